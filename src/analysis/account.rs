@@ -1,0 +1,117 @@
+//! Where the time went: device work, and each idle stretch charged to what the launching thread was doing.
+
+use super::graph::Graph;
+use super::pauses::{Pause, Reason};
+use super::stats::Tally;
+use crate::trace::*;
+
+/// What a stretch of the run is charged to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Activity {
+    DeviceWork,
+    StartUp,
+    Computing,
+    Lock,
+    Gil,
+    Input,
+    HandOff,
+    Launching,
+    Copying,
+    Managing,
+    Syncing,
+    OtherCalls,
+    Profiler,
+    ShutDown,
+    Unexplained,
+}
+
+impl Activity {
+    /// Its name in the JSON, and for people.
+    pub fn names(self) -> (&'static str, &'static str) {
+        match self {
+            Self::DeviceWork => ("device", "GPU or DLA working"),
+            Self::StartUp => ("startup", "start-up"),
+            Self::Computing => ("host", "host code"),
+            Self::Lock => ("lock", "waiting for a lock"),
+            Self::Gil => ("gil", "waiting for Python's lock"),
+            Self::Input => ("input", "sleeping or waiting for input"),
+            Self::HandOff => ("hand-off", "waiting for another thread"),
+            Self::Launching => ("launch", "launching"),
+            Self::Copying => ("copy", "staging copies"),
+            Self::Managing => ("allocation", "allocating, freeing, creating"),
+            Self::Syncing => ("sync", "returning from syncs"),
+            Self::OtherCalls => ("calls", "other CUDA calls"),
+            Self::Profiler => ("profiler", "profiler overhead"),
+            Self::ShutDown => ("shutdown", "after the loop"),
+            Self::Unexplained => ("unexplained", "unexplained"),
+        }
+    }
+
+    pub fn of_call(kind: CallKind) -> Self {
+        match kind {
+            CallKind::Copy | CallKind::CopyAsync => Self::Copying,
+            _ if kind.is_launch() => Self::Launching,
+            _ if kind.is_heavy() => Self::Managing,
+            _ if kind.is_sync() => Self::Syncing,
+            _ => Self::OtherCalls,
+        }
+    }
+
+    pub fn of_block(reason: Reason) -> Self {
+        match reason {
+            Reason::Lock => Self::Lock,
+            Reason::HandOff => Self::HandOff,
+            Reason::Input => Self::Input,
+        }
+    }
+}
+
+/// A pause's time by activity. The parts add up to its length.
+pub fn parts_of(pause: &Pause) -> impl Iterator<Item = (Activity, Nanos)> + use<> {
+    let block = pause.block.map(|block| (Activity::of_block(block.reason), block.waited));
+    [(Activity::Computing, pause.cpu()), (Activity::Profiler, pause.overhead), (Activity::Gil, pause.gil), (Activity::Input, pause.sleep)].into_iter().chain(block)
+}
+
+/// Splits `run` into parts that add up to it, the largest first.
+pub fn account(graph: &Graph, busy: &Cover, run: Span, window: Span) -> Vec<(Activity, Nanos)> {
+    let mut parts = Tally::default();
+    parts.add(Activity::DeviceWork, busy.within(run));
+    for (stretch, activity) in [(Span::new(run.start, window.start), Activity::StartUp), (Span::new(window.end, run.end), Activity::ShutDown)] {
+        for hole in busy.holes(stretch.clip(run)) {
+            let overhead = graph.pauses.overhead.within(hole);
+            parts.add(Activity::Profiler, overhead);
+            parts.add(activity, hole.len() - overhead);
+        }
+    }
+    let mut ops = graph.chains.ops_by_start.iter().map(|op| *op as usize).peekable();
+    for hole in busy.holes(window.clip(run)) {
+        while ops.next_if(|op| graph.trace.ops.span[*op].start < hole.end).is_some() {}
+        ops.peek().into_iter().for_each(|op| charge(graph, hole, *op, &mut parts));
+    }
+    parts.add(Activity::Unexplained, run.len() - parts.total().time);
+    parts.ranked().into_iter().map(|(activity, sum)| (activity, sum.time)).filter(|(_, time)| *time > 0).collect()
+}
+
+/// Charges an idle stretch to what the thread that launched the next operation did during it.
+fn charge(graph: &Graph, hole: Span, op: usize, parts: &mut Tally<Activity>) {
+    let (Some(issued), chains) = (graph.issued(op), &graph.chains) else { return };
+    let launcher = chains.launcher[op] as usize;
+    let starting = Span::new(issued, hole.end).overlap(hole);
+    if graph.blocks_on_itself(launcher) {
+        parts.add(Activity::Copying, starting);
+    } else if starting <= graph.pace.short_lag {
+        parts.add(Activity::Launching, starting);
+    }
+    let hole = Span::new(hole.start, issued.min(hole.end));
+    let steps = std::iter::successors(Some(launcher), |step| chains.previous(*step));
+    for step in steps.take_while(|step| hole.len() > 0 && chains.steps.span[*step].end > hole.start) {
+        parts.add(Activity::of_call(chains.steps.kind[step]), chains.steps.span[step].overlap(hole));
+        match graph.pause(step) {
+            None => parts.add(Activity::Launching, chains.gap(step).overlap(hole)),
+            Some(pause) => {
+                let share = ratio(pause.span.overlap(hole), pause.span.len());
+                parts_of(pause).for_each(|(activity, time)| parts.add(activity, scaled(time, share)));
+            }
+        }
+    }
+}

@@ -1,0 +1,226 @@
+//! What a diagnosis says. This is `report.json`, and every other output renders it.
+//!
+//! Released files must keep opening: add fields, with defaults, and never rename or remove one.
+
+use crate::causes::{Confidence, Fact, Phase};
+use serde::{Deserialize, Serialize};
+
+pub const SCHEMA: u32 = 1;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Verdict {
+    Stalled,
+    GpuBound,
+    #[default]
+    Inconclusive,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Report {
+    pub schema: u32,
+    pub version: String,
+    pub verdict: Verdict,
+    /// The diagnosis in one line.
+    pub headline: String,
+    /// A few sentences that go with it.
+    pub summary: Vec<String>,
+    pub totals: Totals,
+    pub run: Run,
+    pub findings: Vec<Finding>,
+    pub notes: Vec<Note>,
+    /// The profiler command that would answer what this input cannot.
+    pub record_next: Option<String>,
+    pub all_fixes: Option<AllFixes>,
+    pub self_check: Option<SelfCheck>,
+    pub account: Vec<Part>,
+    pub iterations: Option<Iterations>,
+    pub spans: Vec<Labelled>,
+    pub calls: Vec<Row>,
+    pub kernels: Vec<Row>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub board: Option<Board>,
+    pub platform: Platform,
+    pub command: String,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Totals {
+    pub kernels: usize,
+    pub kernel_s: f64,
+    pub copies: usize,
+    pub busy_s: f64,
+    pub dla_tasks: usize,
+    pub dla_s: f64,
+    pub calls: usize,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Run {
+    /// On the trace's clock.
+    pub start_s: f64,
+    pub length_s: f64,
+    pub startup_s: f64,
+    pub steady_s: f64,
+    /// The share of the steady state in which a GPU or DLA worked.
+    pub busy_share: Option<f64>,
+    /// That share in equal slices of the whole run.
+    pub busy_over_time: Vec<f64>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Finding {
+    pub code: String,
+    pub phase: Phase,
+    pub saving_s: Option<f64>,
+    #[serde(default)]
+    pub title: String,
+    #[serde(default)]
+    pub confidence: Confidence,
+    /// What it saves once the other fixes are made, where that is much more.
+    #[serde(default)]
+    pub saving_after_others_s: Option<f64>,
+    #[serde(default)]
+    pub evidence: Vec<String>,
+    #[serde(default)]
+    pub facts: Vec<Fact>,
+    #[serde(default)]
+    pub advice: Vec<String>,
+    /// The causes that are only its symptoms here.
+    #[serde(default)]
+    pub symptoms: Vec<String>,
+    /// The start and end of one typical instance, on the trace's clock.
+    #[serde(default)]
+    pub example_s: Option<[f64; 2]>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Note {
+    /// One of the constants on this type.
+    pub kind: String,
+    pub text: String,
+}
+
+impl Note {
+    pub const WARNING: &str = "warning";
+    pub const SUSPECT: &str = "suspect";
+    pub const RARE_STALL: &str = "rare-stall";
+    pub const DISTORTION: &str = "distortion";
+    pub const OBSERVATION: &str = "observation";
+    pub const NOT_CHECKED: &str = "not-checked";
+    pub const READING: &str = "reading";
+
+    pub fn new(kind: &str, text: impl Into<String>) -> Self {
+        Self { kind: kind.to_owned(), text: text.into() }
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct AllFixes {
+    pub steady_s: f64,
+    /// What would hold the run back then.
+    pub limit: String,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct SelfCheck {
+    pub recorded_s: f64,
+    pub replayed_s: f64,
+    /// The share of the recorded time that neither the replay nor a finding explains.
+    pub error: f64,
+}
+
+/// One line of the account of the run.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Part {
+    pub part: String,
+    pub label: String,
+    pub time_s: f64,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Iterations {
+    /// `timestamps`, `marker`, `nvtx`, `sequence` or `trtexec`.
+    pub source: String,
+    pub label: Option<String>,
+    pub count: usize,
+    /// Those that lie in the steady state.
+    pub steady_count: usize,
+    pub threads: usize,
+    pub first_s: f64,
+    /// These four leave the first out.
+    pub median_s: f64,
+    pub p99_s: f64,
+    pub max_s: f64,
+    /// A robust standard deviation.
+    pub spread_s: f64,
+    /// What the slowest had in common.
+    pub slowest: Option<String>,
+    /// In order. Of very many, the longest of each equal group.
+    pub times_s: Vec<f64>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Figures {
+    pub count: usize,
+    pub total_s: f64,
+    pub median_s: Option<f64>,
+    pub p99_s: Option<f64>,
+    pub max_s: Option<f64>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Labelled {
+    pub label: String,
+    #[serde(flatten)]
+    pub figures: Figures,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Row {
+    pub name: String,
+    /// The whole signature, where `name` is shortened.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub full_name: Option<String>,
+    #[serde(flatten)]
+    pub figures: Figures,
+    /// The share of the GPU that a kernel fills while it runs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fills: Option<f64>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Board {
+    pub samples: usize,
+    pub gpu_load_mean: Option<f64>,
+    pub cpu_load_mean: Option<f64>,
+    pub gpu_mhz_max: Option<f64>,
+    pub ram_mb_max: Option<f64>,
+    pub celsius_max: Option<f64>,
+    pub watts_mean: Option<f64>,
+    /// The share of the samples in which a DLA was powered.
+    pub dla_on_share: Option<f64>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Platform {
+    pub inputs: Vec<String>,
+    pub gpus: Vec<String>,
+    pub driver: Option<String>,
+    pub cuda: Option<String>,
+    pub profiler: Option<String>,
+    pub software: Vec<String>,
+}

@@ -1,0 +1,68 @@
+//! Where the profilers are installed.
+
+use anyhow::{Result, bail};
+use std::path::{Path, PathBuf};
+
+#[derive(Clone, Debug)]
+pub enum Profiler {
+    Nsys(PathBuf),
+    Nvprof(PathBuf),
+}
+
+/// Folders that hold one subfolder for each installed version, and the program's place in each.
+const NSYS_HOMES: [(&str, &[&str]); 4] = [
+    ("/usr/local", &["bin/nsys"]),
+    ("/opt/nvidia/nsight-systems", &["bin/nsys", "target-linux-tegra-armv8/nsys", "target-linux-x64/nsys"]),
+    ("/opt/nvidia/nsight-systems-cli", &["bin/nsys"]),
+    ("/opt/nvidia", &["nsys"]),
+];
+const NVPROF_HOMES: [(&str, &[&str]); 1] = [("/usr/local", &["bin/nvprof"])];
+/// Nsight Compute carries a copy of nsys that often cannot finish a report: the last resort.
+const BUNDLED_NSYS: [(&str, &[&str]); 1] = [("/opt/nvidia/nsight-compute", &["host/target-linux-x64/nsys"])];
+
+fn installed(homes: &[(&str, &[&str])]) -> Option<PathBuf> {
+    homes.iter().find_map(|(home, places)| {
+        let mut versions: Vec<PathBuf> = Path::new(home).read_dir().ok()?.flatten().map(|entry| entry.path()).collect();
+        versions.sort();
+        versions.iter().rev().flat_map(|version| places.iter().map(|place| version.join(place))).find(|path| path.is_file())
+    })
+}
+
+fn find(name: &str, homes: &[(&str, &[&str])]) -> Option<PathBuf> {
+    let in_toolkit = || ["CUDA_HOME", "CUDA_PATH"].into_iter().filter_map(std::env::var_os).map(|home| Path::new(&home).join("bin").join(name));
+    which::which(name).ok().or_else(|| in_toolkit().find(|path| path.is_file())).or_else(|| installed(homes))
+}
+
+pub fn find_nsys() -> Option<PathBuf> {
+    find("nsys", &NSYS_HOMES)
+}
+
+pub fn find_tegrastats() -> Option<PathBuf> {
+    which::which("tegrastats").ok().or_else(|| std::env::home_dir().map(|home| home.join("tegrastats")).filter(|path| path.is_file()))
+}
+
+/// The program that the user named, or else nsys, or else nvprof.
+pub fn find_profiler(chosen: Option<&Path>) -> Result<Profiler> {
+    let nsys = || find_nsys().map(Profiler::Nsys);
+    let nvprof = || find("nvprof", &NVPROF_HOMES).map(Profiler::Nvprof);
+    let bundled = || installed(&BUNDLED_NSYS).map(Profiler::Nsys);
+    let found = match chosen {
+        None => nsys().or_else(nvprof).or_else(bundled),
+        Some(name) if name == "nsys" => nsys().or_else(bundled),
+        Some(name) if name == "nvprof" => nvprof(),
+        Some(path) if !path.is_file() => bail!("the profiler {} does not exist", path.display()),
+        Some(path) if path.ends_with("nvprof") => Some(Profiler::Nvprof(path.to_owned())),
+        Some(path) => Some(Profiler::Nsys(path.to_owned())),
+    };
+    match found {
+        Some(profiler) => Ok(profiler),
+        None => bail!(
+            "no profiler (nsys or nvprof) is on the PATH or in the usual CUDA folders. Install Nsight Systems (on a \
+             Jetson it comes with JetPack), or name the program with --profiler. `trace-lens repro` needs no profiler."
+        ),
+    }
+}
+
+pub fn on_jetson() -> bool {
+    Path::new("/etc/nv_tegra_release").exists()
+}

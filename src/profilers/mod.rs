@@ -1,0 +1,28 @@
+//! Finds and runs nsys, nvprof and tegrastats.
+
+pub mod cleanup;
+mod failures;
+mod locate;
+mod nsys;
+mod record;
+
+pub use locate::{Profiler, find_profiler};
+pub use nsys::{export, export_command};
+pub use record::record;
+
+use std::process::Command;
+
+/// A command as it would be typed, safe to paste into a shell.
+pub fn shown(command: &Command) -> String {
+    let words = std::iter::once(command.get_program()).chain(command.get_args());
+    words.map(|word| quoted(&word.to_string_lossy())).collect::<Vec<_>>().join(" ")
+}
+
+/// One word of a command, quoted where a shell would read more into it.
+pub fn quoted(word: &str) -> String {
+    let word = crate::trace::printable(word);
+    if !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || "-_=,./:".contains(c)) {
+        return word;
+    }
+    shlex::try_quote(&word).map(String::from).unwrap_or_default()
+}

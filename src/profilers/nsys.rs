@@ -1,0 +1,84 @@
+//! The command lines of nsys.
+
+use super::cleanup::{Background, Scratch};
+use super::locate::find_nsys;
+use super::{quoted, shown};
+use anyhow::{Context, Result, bail};
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+/// What the user can run to convert a report.
+pub fn export_command(report: &Path) -> String {
+    let (from, to) = (report.to_string_lossy(), report.with_extension("sqlite"));
+    format!("nsys export --type sqlite --output {} {}", quoted(&to.to_string_lossy()), quoted(&from))
+}
+
+/// Converts a report into a database in `scratch`. `None` when no nsys is installed.
+pub fn export(report: &Path, scratch: &Scratch) -> Result<Option<PathBuf>> {
+    find_nsys().map(|nsys| export_with(&nsys, report, scratch)).transpose()
+}
+
+pub fn export_with(nsys: &Path, report: &Path, scratch: &Scratch) -> Result<PathBuf> {
+    let database = scratch.file("export.sqlite");
+    let mut report = std::path::absolute(report)?;
+    if !report.extension().is_some_and(|extension| extension == "nsys-rep" || extension == "qdrep") {
+        // nsys goes by the extension.
+        let link = scratch.file("report.nsys-rep");
+        std::os::unix::fs::symlink(&report, &link)?;
+        report = link;
+    }
+    run_quietly(Command::new(nsys).args(["export", "--type", "sqlite", "--output"]).arg(&database).arg(report), scratch, &database)?;
+    Ok(database)
+}
+
+/// Finishes the raw capture that nsys leaves when its importer did not run.
+pub fn import(nsys: &Path, capture: &Path, scratch: &Scratch) -> Result<PathBuf> {
+    let host = nsys.canonicalize()?.ancestors().nth(2).map(Path::to_owned).unwrap_or_default();
+    let importer = host.read_dir()?.flatten().map(|entry| entry.path().join("QdstrmImporter")).find(|path| path.is_file());
+    let importer = importer.context("this nsys has no QdstrmImporter")?;
+    let report = capture.with_extension("nsys-rep");
+    run_quietly(Command::new(importer).arg("-i").arg(capture), scratch, &report)?;
+    Ok(report)
+}
+
+/// Runs a command that is to write `product`, and shows its words only if it does not.
+fn run_quietly(command: &mut Command, scratch: &Scratch, product: &Path) -> Result<()> {
+    let log = scratch.file("nsys.log");
+    let sink = File::create(&log)?;
+    command.stdin(Stdio::null()).stdout(sink.try_clone()?).stderr(sink);
+    let status = Background::spawn(command).and_then(|mut child| child.wait());
+    let status = status.with_context(|| format!("cannot run {}", shown(command)))?;
+    if !status.success() || !product.exists() {
+        let said = std::fs::read_to_string(log).unwrap_or_default();
+        let last = said.lines().rfind(|line| !line.trim().is_empty()).unwrap_or("no message");
+        bail!("{} failed ({status}): {}", shown(command), crate::trace::words::cut(last.trim(), 300));
+    }
+    Ok(())
+}
+
+/// The flags of `nsys profile` that the diagnosis needs, among those that `help` shows this version to have.
+pub fn profile_flags(help: &str, python: bool, jetson: bool) -> Vec<String> {
+    let mut traced = vec!["cuda", "nvtx", "osrt"];
+    let optional = [("python-gil", python), ("cudla", jetson)];
+    traced.extend(optional.iter().filter(|(name, wanted)| *wanted && help.contains(name)).map(|(name, _)| name));
+    let mut flags = vec![format!("--trace={}", traced.join(","))];
+    if jetson && help.contains("--accelerator-trace") {
+        let accelerators = if help.contains("tegra-accelerators") { "tegra-accelerators" } else { "nvmedia" };
+        flags.push(format!("--accelerator-trace={accelerators}"));
+    }
+    flags
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_flags_that_the_version_knows_are_passed() {
+        let new = "'cuda', 'cudla', 'python-gil' --accelerator-trace 'tegra-accelerators'";
+        assert_eq!(profile_flags("'cuda', 'osrt'", true, true), ["--trace=cuda,nvtx,osrt"]);
+        assert_eq!(profile_flags(new, true, false), ["--trace=cuda,nvtx,osrt,python-gil"]);
+        assert_eq!(profile_flags(new, false, true), ["--trace=cuda,nvtx,osrt,cudla", "--accelerator-trace=tegra-accelerators"]);
+    }
+}

@@ -1,0 +1,48 @@
+//! What the user may tell the readers, and the limits past which they refuse.
+
+use crate::trace::{Nanos, Span};
+
+/// At about 80 bytes an event, this many need 8 GB of memory.
+pub const MOST_EVENTS: u64 = 100_000_000;
+/// A database of `MOST_EVENTS` events takes about 5 GiB.
+pub const LARGEST_UNPACKED: u64 = 32 << 30;
+pub const LARGEST_TEXT: u64 = 1 << 30;
+pub const LONGEST_LINE: usize = 1 << 20;
+
+/// The clock that the user's own timestamps were read from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum OwnClock {
+    /// Time since 1970, in UTC
+    Epoch,
+    /// CLOCK_MONOTONIC
+    Monotonic,
+    /// Time since the start of the capture
+    Trace,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum DecimalMark {
+    Point,
+    Comma,
+}
+
+#[derive(Clone, Debug)]
+pub struct Options {
+    /// The stretch to keep, on the trace's clock.
+    pub range: Option<Span>,
+    pub most_events: u64,
+    /// The length of one unit of the timestamps that name none.
+    pub unit: Option<Nanos>,
+    pub clock: Option<OwnClock>,
+    pub decimal: Option<DecimalMark>,
+    /// The time between tegrastats lines that carry no time.
+    pub interval: Option<Nanos>,
+    /// Print the lines that were not understood on standard error.
+    pub show_skipped: bool,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self { range: None, most_events: MOST_EVENTS, unit: None, clock: None, decimal: None, interval: None, show_skipped: false }
+    }
+}

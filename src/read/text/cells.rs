@@ -1,0 +1,110 @@
+//! The small grammars that the text formats share: fields, numbers, units and lengths of time.
+
+use crate::trace::{MICRO, MILLI, Nanos, SECOND};
+use nom::branch::alt;
+use nom::bytes::complete::{is_not, tag, take_till, take_while, take_while1};
+use nom::character::complete::{char, digit0, i32, one_of, space0};
+use nom::combinator::{all_consuming, map_opt, opt, recognize, value};
+use nom::multi::{fold_many0, separated_list1};
+use nom::sequence::{delimited, preceded};
+use nom::{IResult, Parser};
+
+pub type Parsed<'a, T> = IResult<&'a str, T>;
+
+/// The value of a parser that must take the whole text.
+pub fn whole<'a, T>(text: &'a str, parser: impl Parser<&'a str, Output = T, Error = nom::error::Error<&'a str>>) -> Option<T> {
+    all_consuming(parser).parse(text).ok().map(|(_, value)| value)
+}
+
+/// The trimmed fields of a line. A space as separator stands for any run of blanks.
+pub fn fields(line: &str, separator: char) -> Vec<String> {
+    let splits = move |c: char| c == separator || separator == ' ' && c == '\t';
+    let blanks = || take_while(move |c: char| c == ' ' && separator != ' ');
+    let inside = fold_many0(alt((is_not("\""), value("\"", tag("\"\"")))), String::new, |text, part| text + part);
+    let quoted = delimited((blanks(), char('"')), inside, (char('"'), blanks()));
+    let field = alt((quoted, take_till(splits).map(String::from))).map(|text: String| text.trim().to_owned());
+    let parsed = match separator {
+        ' ' => whole(line.trim(), separated_list1(take_while1(splits), field)),
+        _ => whole(line, separated_list1(char(separator), field)),
+    };
+    parsed.unwrap_or_default()
+}
+
+/// A number held exactly, since an epoch time in nanoseconds has more digits than a float.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Decimal {
+    digits: i128,
+    exponent: i32,
+}
+
+impl Decimal {
+    /// Reads a number whose decimal mark is `mark`. The other mark, spaces and apostrophes group digits.
+    pub fn parse(text: &str, mark: char) -> Option<Self> {
+        let integer = take_while(move |c: char| c.is_ascii_digit() || c != mark && ".,' \u{202f}’_".contains(c));
+        let number = (opt(one_of("+-−")), integer, opt(preceded(char(mark), digit0)), opt(preceded(one_of("eE"), i32)));
+        let (sign, integer, fraction, exponent) = whole(text.trim(), number)?;
+        let fraction = fraction.map_or("", |digits| &digits[..digits.len().min(15)]);
+        let digits: i128 = integer.chars().filter(char::is_ascii_digit).chain(fraction.chars()).collect::<String>().parse().ok()?;
+        let digits = if sign.is_some_and(|sign| sign != '+') { -digits } else { digits };
+        Some(Self { digits, exponent: exponent.unwrap_or(0).checked_sub(fraction.len() as i32)? })
+    }
+
+    /// This many of `unit`, if that is a time that a clock can hold.
+    pub fn times(self, unit: Nanos) -> Option<Nanos> {
+        let (product, power) = (self.digits.checked_mul(unit.into())?, 10i128.checked_pow(self.exponent.unsigned_abs())?);
+        let exact = if self.exponent < 0 { product / power } else { product.checked_mul(power)? };
+        Nanos::try_from(exact).ok().filter(|time| time.unsigned_abs() < Nanos::MAX as u64 / 2)
+    }
+
+    pub fn is_whole(self) -> bool {
+        self.exponent >= 0
+    }
+}
+
+/// The length of a unit of time, by any of its names.
+pub fn parse_unit(word: &str) -> Option<Nanos> {
+    let word = word.trim().to_lowercase();
+    Some(match word.strip_suffix('s').filter(|stem| stem.len() > 2).unwrap_or(&word) {
+        "ns" | "nsec" | "nano" | "nanosecond" => 1,
+        "us" | "µs" | "μs" | "usec" | "micro" | "microsecond" => MICRO,
+        "ms" | "msec" | "milli" | "millisecond" => MILLI,
+        "s" | "sec" | "second" => SECOND,
+        "min" | "minute" => 60 * SECOND,
+        _ => return None,
+    })
+}
+
+pub fn unit(input: &str) -> Parsed<'_, Nanos> {
+    map_opt(take_while1(char::is_alphabetic), parse_unit).parse(input)
+}
+
+/// A number with its unit, such as `9.58s`, `1,5 ms` or `1,234.5 us`.
+pub fn length(input: &str) -> Parsed<'_, Nanos> {
+    let digits = take_while1(|c: char| c.is_ascii_digit() || c == '.' || c == ',');
+    let number = recognize((digits, opt((one_of("eE"), i32))));
+    map_opt((number, space0, unit), |(number, _, unit): (&str, _, _)| Decimal::parse(number, mark_in(number).unwrap_or('.'))?.times(unit)).parse(input)
+}
+
+pub fn parse_length(text: &str) -> Option<Nanos> {
+    whole(text.trim(), length)
+}
+
+/// The decimal mark that a number shows, unless it has none or could be read both ways, as `1,234` can.
+pub fn mark_in(number: &str) -> Option<char> {
+    let at = number.rfind(['.', ','])?;
+    let (last, other) = if number[at..].starts_with('.') { ('.', ',') } else { (',', '.') };
+    let (before, after) = (&number[..at], number[at + 1..].chars().take_while(char::is_ascii_digit).count());
+    match before.trim_start_matches(['-', '+']) {
+        _ if before.contains(other) => Some(last),
+        _ if before.contains(last) => Some(other),
+        lead if after != 3 || lead.len() > 3 || lead.is_empty() || lead.starts_with('0') => Some(last),
+        _ => None,
+    }
+}
+
+/// A count, with its digits grouped in any way.
+pub fn count(text: &str) -> Option<usize> {
+    let grouped = text.starts_with(|c: char| c.is_ascii_digit()) && text.chars().all(|c| c.is_ascii_digit() || ".,'’\u{202f}".contains(c));
+    let number: u32 = text.chars().filter(char::is_ascii_digit).collect::<String>().parse().ok().filter(|_| grouped)?;
+    Some(number as usize)
+}

@@ -1,0 +1,70 @@
+//! Inputs that hold figures and no events: board samples, summary tables and per-inference times.
+
+use super::{Name, Nanos, Span};
+
+/// One line of a tegrastats log. A field that the line lacks is `None`, never zero.
+#[derive(Clone, Debug, Default)]
+pub struct BoardSample {
+    pub time: Nanos,
+    /// From 0 to 1.
+    pub gpu_load: Option<f64>,
+    pub gpu_mhz: Option<f64>,
+    /// The load of each core from 0 to 1, or `None` for a core that is off.
+    pub cores: Vec<Option<f64>>,
+    pub cpu_mhz: Option<f64>,
+    pub memory_mhz: Option<f64>,
+    pub ram_mb: Option<f64>,
+    pub celsius: Option<f64>,
+    pub watts: Option<f64>,
+    /// The clock of the fastest DLA; 0 when all are off.
+    pub dla_mhz: Option<f64>,
+}
+
+impl BoardSample {
+    pub fn busiest_core(&self) -> Option<f64> {
+        self.cores.iter().flatten().copied().reduce(f64::max)
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Board {
+    pub samples: Vec<BoardSample>,
+    /// The samples' times are on the trace's clock.
+    pub tied: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum SummaryKind {
+    Call,
+    Kernel,
+    Copy,
+    Memset,
+    Range,
+    Os,
+}
+
+/// One row of a profiler's summary table.
+#[derive(Clone, Copy, Debug)]
+pub struct SummaryRow {
+    pub kind: SummaryKind,
+    pub name: Name,
+    pub count: usize,
+    pub total: Nanos,
+    pub median: Option<Nanos>,
+    pub max: Option<Nanos>,
+}
+
+/// One inference as trtexec timed it.
+#[derive(Clone, Copy, Debug)]
+pub struct Inference {
+    pub enqueue: Span,
+    pub upload: Span,
+    pub compute: Span,
+    pub download: Span,
+}
+
+impl Inference {
+    pub fn span(&self) -> Span {
+        [self.upload, self.download].into_iter().filter(|part| part.len() > 0).fold(self.enqueue.hull(self.compute), Span::hull)
+    }
+}

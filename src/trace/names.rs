@@ -1,0 +1,170 @@
+//! Interned names, cleaned on the way in so that no output can carry a control character or a home path.
+
+use super::columns::id;
+use rustc_hash::FxHashMap;
+use std::sync::Arc;
+
+id! {
+    /// A name in a trace's [`Names`]. The default is the name of things that have none.
+    Name
+}
+
+/// Longer than any real template kernel's name is useful.
+const LONGEST_NAME: usize = 4096;
+/// A shorter secret would match ordinary words.
+const SHORTEST_SECRET: usize = 3;
+
+#[derive(Debug)]
+pub struct Names {
+    texts: Vec<Arc<str>>,
+    ids: FxHashMap<Arc<str>, Name>,
+    secrets: Vec<String>,
+}
+
+impl Default for Names {
+    fn default() -> Self {
+        Self { texts: vec!["(unnamed)".into()], ids: FxHashMap::default(), secrets: Vec::new() }
+    }
+}
+
+impl Names {
+    pub fn intern(&mut self, text: &str) -> Name {
+        if let Some(name) = self.ids.get(text) {
+            return *name;
+        }
+        let clean = self.clean(text);
+        if clean.is_empty() {
+            return Name::default();
+        }
+        *self.ids.entry(clean.into()).or_insert_with_key(|clean| {
+            self.texts.push(clean.clone());
+            Name(self.texts.len() as u32 - 1)
+        })
+    }
+
+    pub fn text(&self, name: Name) -> &str {
+        &self.texts[name.index()]
+    }
+
+    pub fn len(&self) -> usize {
+        self.texts.len()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (Name, &str)> {
+        self.texts.iter().enumerate().map(|(index, text)| (Name(index as u32), &**text))
+    }
+
+    /// Keeps a host name, user name or folder out of every name interned from now on.
+    pub fn hide(&mut self, secret: &str) {
+        let secret = secret.trim().trim_end_matches('/');
+        if secret.len() >= SHORTEST_SECRET && !self.secrets.iter().any(|known| known == secret) {
+            self.secrets.push(secret.to_owned());
+            self.secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
+        }
+    }
+
+    /// Hides all that `other` hides.
+    pub fn hide_like(&mut self, other: &Names) {
+        other.secrets.iter().for_each(|secret| self.hide(secret));
+    }
+
+    /// `text` as it may be shown.
+    pub fn clean(&self, text: &str) -> String {
+        printable(self.redact(&text[..text.floor_char_boundary(LONGEST_NAME)]).trim())
+    }
+
+    /// `text` without secrets and home folders.
+    pub fn redact(&self, text: &str) -> String {
+        let mut text = text.to_owned();
+        for secret in &self.secrets {
+            if text.contains(secret.as_str()) {
+                text = without_word(&text, secret);
+            }
+        }
+        without_homes(text)
+    }
+}
+
+/// Replaces what could steer a terminal, break a line or reverse the text around it.
+pub fn printable(text: &str) -> String {
+    let steers = |c: char| matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}');
+    let shown = |c: char| match c {
+        '\t' | '\n' | '\r' => ' ',
+        c if c.is_control() || steers(c) => char::REPLACEMENT_CHARACTER,
+        c => c,
+    };
+    text.chars().map(shown).collect()
+}
+
+fn without_word(text: &str, word: &str) -> String {
+    let (mut result, mut done) = (String::new(), 0);
+    for (at, _) in text.match_indices(word) {
+        let joined_before = !word.starts_with('/') && text[..at].ends_with(char::is_alphanumeric);
+        if !joined_before && !text[at + word.len()..].starts_with(char::is_alphanumeric) {
+            result = result + &text[done..at] + "[private]";
+            done = at + word.len();
+        }
+    }
+    result + &text[done..]
+}
+
+fn without_homes(mut text: String) -> String {
+    for home in ["/home/", "/Users/", "\\Users\\"] {
+        while let Some(at) = text.find(home) {
+            let user = at + home.len();
+            let end = text[user..].find(['/', '\\', ' ', '"', '\'', ')']).map_or(text.len(), |length| user + length);
+            text.replace_range(at..end, "~");
+        }
+    }
+    text
+}
+
+/// A function's name for people: no return type, parameters or namespaces, and short template arguments only.
+pub fn shorten(full: &str) -> String {
+    const LONGEST_ARGUMENTS: usize = 24;
+    let full = full.replace("(anonymous namespace)::", "").replace("<unnamed>::", "");
+    let is_signature = full.ends_with(')') || full.ends_with(") const") || full.contains("::") || full.starts_with("void ");
+    if !is_signature || full.starts_with(['[', '(']) {
+        return full;
+    }
+    let (mut depth, mut begin, mut arguments, mut end) = (0usize, 0, None, full.len());
+    for (at, c) in full.char_indices() {
+        match c {
+            '<' => {
+                arguments = arguments.or(Some(at));
+                depth += 1;
+            }
+            '>' => depth = depth.saturating_sub(1),
+            '(' if depth == 0 => {
+                end = at;
+                break;
+            }
+            ' ' | ':' if depth == 0 => (begin, arguments) = (at + 1, None),
+            _ => {}
+        }
+    }
+    match arguments {
+        _ if begin >= end => full,
+        Some(at) if end - at > LONGEST_ARGUMENTS => format!("{}<…>", &full[begin..at]),
+        _ => full[begin..end].to_owned(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn signatures_are_shortened() {
+        assert_eq!(shorten("void add<double>(double const *, double*)"), "add<double>");
+        assert_eq!(shorten("void at::native::(anonymous namespace)::map<4, at::Fill<float>, char *>(int)"), "map<…>");
+        assert_eq!(shorten("maxwell_sgemm_128x64_nn"), "maxwell_sgemm_128x64_nn");
+    }
+
+    #[test]
+    fn secrets_go_only_as_whole_words() {
+        let mut names = Names::default();
+        names.hide("ann");
+        assert_eq!(names.clean("ann scanned /home/bob/a.png\x1b[0m"), "[private] scanned ~/a.png\u{fffd}[0m");
+    }
+}

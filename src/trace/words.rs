@@ -1,0 +1,67 @@
+//! How quantities are written for people.
+
+use super::{Nanos, seconds};
+
+/// A length of time to three significant digits, in the unit that suits it.
+pub fn time(length: Nanos) -> String {
+    time_s(seconds(length))
+}
+
+pub fn time_s(seconds: f64) -> String {
+    let (value, unit) = match seconds.abs() {
+        0.0 => return "0 s".to_owned(),
+        size if size >= 0.9995 => (seconds, "s"),
+        size if size >= 0.9995e-3 => (seconds * 1e3, "ms"),
+        size if size >= 0.9995e-6 => (seconds * 1e6, "µs"),
+        _ => return format!("{:.0} ns", seconds * 1e9),
+    };
+    let decimals = usize::from(value.abs() < 99.95) + usize::from(value.abs() < 9.995);
+    format!("{value:.decimals$} {unit}")
+}
+
+/// A share from 0 to 1 as a percentage.
+pub fn percent(share: f64) -> String {
+    let decimals = usize::from(share != 0.0 && share.abs() < 0.0095);
+    format!("{:.decimals$}%", share * 100.0)
+}
+
+pub fn bytes(count: u64) -> String {
+    let units = [(1u64 << 30, "GiB"), (1 << 20, "MiB"), (1 << 10, "KiB")];
+    match units.into_iter().find(|(size, _)| count >= *size) {
+        Some((size, unit)) => format!("{:.1} {unit}", count as f64 / size as f64).replace(".0 ", " "),
+        None => format!("{count} B"),
+    }
+}
+
+/// A number with its thousands set apart.
+pub fn number(value: usize) -> String {
+    if value < 1000 { value.to_string() } else { format!("{},{:03}", number(value / 1000), value % 1000) }
+}
+
+/// "1 call", "12,004 calls", "3 copies".
+pub fn count(value: usize, noun: &str) -> String {
+    match noun.strip_suffix('y').filter(|stem| !stem.ends_with('a')) {
+        _ if value == 1 => format!("1 {noun}"),
+        Some(stem) => format!("{} {stem}ies", number(value)),
+        None if noun.ends_with("ch") || noun.ends_with('s') => format!("{} {noun}es", number(value)),
+        None => format!("{} {noun}s", number(value)),
+    }
+}
+
+/// "a, b and c", or "a, b, c and 4 more" past `most` items.
+pub fn list(items: &[String], most: usize) -> String {
+    match items {
+        [] => String::new(),
+        [only] => only.clone(),
+        _ if items.len() > most => format!("{} and {} more", items[..most].join(", "), items.len() - most),
+        [rest @ .., last] => format!("{} and {last}", rest.join(", ")),
+    }
+}
+
+/// `text`, ending in an ellipsis if it is longer than `most` characters.
+pub fn cut(text: &str, most: usize) -> String {
+    if text.chars().count() <= most {
+        return text.to_owned();
+    }
+    text.chars().take(most.saturating_sub(1)).chain(['…']).collect()
+}
