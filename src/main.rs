@@ -1,1 +1,3 @@
-fn main(){trace_lens::run()}
+fn main() -> std::process::ExitCode {
+    trace_lens::run()
+}

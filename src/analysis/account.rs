@@ -69,14 +69,23 @@ impl Activity {
 /// A pause's time by activity. The parts add up to its length.
 pub fn parts_of(pause: &Pause) -> impl Iterator<Item = (Activity, Nanos)> + use<> {
     let block = pause.block.map(|block| (Activity::of_block(block.reason), block.waited));
-    [(Activity::Computing, pause.cpu()), (Activity::Profiler, pause.overhead), (Activity::Gil, pause.gil), (Activity::Input, pause.sleep)].into_iter().chain(block)
+    [
+        (Activity::Computing, pause.cpu()),
+        (Activity::Profiler, pause.overhead),
+        (Activity::Gil, pause.gil),
+        (Activity::Input, pause.sleep),
+    ]
+    .into_iter()
+    .chain(block)
 }
 
 /// Splits `run` into parts that add up to it, the largest first.
 pub fn account(graph: &Graph, busy: &Cover, run: Span, window: Span) -> Vec<(Activity, Nanos)> {
     let mut parts = Tally::default();
     parts.add(Activity::DeviceWork, busy.within(run));
-    for (stretch, activity) in [(Span::new(run.start, window.start), Activity::StartUp), (Span::new(window.end, run.end), Activity::ShutDown)] {
+    for (stretch, activity) in
+        [(Span::new(run.start, window.start), Activity::StartUp), (Span::new(window.end, run.end), Activity::ShutDown)]
+    {
         for hole in busy.holes(stretch.clip(run)) {
             let overhead = graph.pauses.overhead.within(hole);
             parts.add(Activity::Profiler, overhead);

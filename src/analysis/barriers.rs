@@ -33,7 +33,8 @@ impl Barriers {
         let mut contexts: FxHashMap<_, (u32, FxHashMap<StreamId, u32>)> = FxHashMap::default();
         for &op in &chains.ops_by_start {
             let (stream, start) = (ops.stream[op as usize], ops.span[op as usize].start);
-            let (last_null, since) = contexts.entry(context(trace.streams[stream.index()])).or_insert((NONE, FxHashMap::default()));
+            let (last_null, since) =
+                contexts.entry(context(trace.streams[stream.index()])).or_insert((NONE, FxHashMap::default()));
             let is_over = |other: &u32| row(*other).is_some_and(|other| ops.span[other].end <= start);
             match barriers.modes[stream.index()] {
                 StreamMode::NonBlocking => {}
@@ -54,12 +55,23 @@ impl Barriers {
         let spans = |stream: StreamId| trace.ops.span[rows_of(&trace.ops.stream, stream)].iter().copied();
         let no_null = !trace.stream_modes.values().any(|mode| *mode == StreamMode::Null);
         let given = |stream: StreamId| {
-            let usual = no_null && trace.streams[stream.index()].number == USUAL_NULL_STREAM && trace.platform.sources.first() != Some(&Source::Reproducer);
+            let usual = no_null
+                && trace.streams[stream.index()].number == USUAL_NULL_STREAM
+                && trace.platform.sources.first() != Some(&Source::Reproducer);
             trace.stream_mode(stream).or(usual.then_some(StreamMode::Null))
         };
         self.inferred = streams().any(|stream| trace.stream_mode(stream).is_none() && spans(stream).next().is_some());
-        let on_null: Cover = streams().filter(|stream| self.inferred && given(*stream) == Some(StreamMode::Null)).flat_map(spans).collect();
-        let guess = |stream| if spans(stream).all(|span| on_null.within(span) == 0) { StreamMode::Blocking } else { StreamMode::NonBlocking };
+        let on_null: Cover = streams()
+            .filter(|stream| self.inferred && given(*stream) == Some(StreamMode::Null))
+            .flat_map(spans)
+            .collect();
+        let guess = |stream| {
+            if spans(stream).all(|span| on_null.within(span) == 0) {
+                StreamMode::Blocking
+            } else {
+                StreamMode::NonBlocking
+            }
+        };
         self.modes = streams().map(|stream| given(stream).unwrap_or_else(|| guess(stream))).collect();
     }
 }

@@ -92,14 +92,19 @@ impl Capacity {
                 let (gpu, shape) = (or_typical(listed), trace.shape(op.shape));
                 let (unit, part) = match op.kind {
                     OpKind::Kernel => (OpKind::Kernel, kernel_share(shape, &gpu)),
-                    OpKind::Memset => (OpKind::Kernel, (shape.bytes as f64 / (MEMSET_BYTES_PER_SM * f64::from(gpu.sms))).min(1.0)),
+                    OpKind::Memset => {
+                        (OpKind::Kernel, (shape.bytes as f64 / (MEMSET_BYTES_PER_SM * f64::from(gpu.sms))).min(1.0))
+                    }
                     OpKind::Graph => (OpKind::Kernel, 1.0),
                     OpKind::Dla => (OpKind::Dla, 0.5),
                     copy => (copy, 1.0),
                 };
                 // Processes take a GPU in turns, not in shares, so each has an engine of its own.
                 let next = engines.len() as u32;
-                (*engines.entry((stream.process, stream.device, unit)).or_insert(next), ((part * f64::from(WHOLE)) as u16).max(1))
+                (
+                    *engines.entry((stream.process, stream.device, unit)).or_insert(next),
+                    ((part * f64::from(WHOLE)) as u16).max(1),
+                )
             });
             engine.push(id);
             share.push(part);
@@ -114,14 +119,18 @@ impl Capacity {
     /// probably as much as the kernels that the program launched by themselves.
     fn guess_graph_shares(&mut self, trace: &Trace, chains: &Chains) {
         let ops = &trace.ops;
-        let graphs: Vec<usize> = chains.ops_by_start.iter().map(|op| *op as usize).filter(|op| ops.kind[*op] == OpKind::Graph).collect();
+        let graphs: Vec<usize> =
+            chains.ops_by_start.iter().map(|op| *op as usize).filter(|op| ops.kind[*op] == OpKind::Graph).collect();
         if graphs.is_empty() {
             return;
         }
         let covered: Cover = graphs.iter().map(|op| ops.span[*op]).collect();
         let overlap = ratio(graphs.iter().map(|op| ops.span[*op].len()).sum(), covered.total()).max(1.0);
-        let typical = self.mean_share(trace, (0..ops.len()).filter(|op| ops.kind[*op] == OpKind::Kernel)).unwrap_or(1.0);
-        graphs.into_iter().for_each(|op| self.share[op] = ((typical.min(1.0 / overlap) * f64::from(WHOLE)) as u16).max(1));
+        let typical =
+            self.mean_share(trace, (0..ops.len()).filter(|op| ops.kind[*op] == OpKind::Kernel)).unwrap_or(1.0);
+        graphs
+            .into_iter()
+            .for_each(|op| self.share[op] = ((typical.min(1.0 / overlap) * f64::from(WHOLE)) as u16).max(1));
     }
 
     /// The share of the GPU that some operations fill while they run, from 0 to 1.
@@ -141,7 +150,9 @@ impl Capacity {
         let mut running: BinaryHeap<Reverse<(Nanos, u32)>> = BinaryHeap::new();
         let starts = chains.ops_by_start.iter().map(|op| (run(*op as usize), Some(*op as usize)));
         for (span, op) in starts.chain([(Span::new(Nanos::MAX, Nanos::MAX), None)]) {
-            while let Some(Reverse((end, over))) = running.peek().copied().filter(|Reverse((end, _))| *end <= span.start) {
+            while let Some(Reverse((end, over))) =
+                running.peek().copied().filter(|Reverse((end, _))| *end <= span.start)
+            {
                 running.pop();
                 let engine: &mut Fluid = &mut engines[self.engine[over as usize] as usize];
                 engine.advance(end.max(engine.now));
@@ -166,7 +177,8 @@ mod tests {
     #[test]
     fn a_share_is_the_larger_of_room_and_arithmetic() {
         let gpu = or_typical(Some(&Gpu { sms: 100, ..Gpu::default() }));
-        let share = |blocks, threads_per_block| kernel_share(Shape { blocks, threads_per_block, ..Shape::default() }, &gpu);
+        let share =
+            |blocks, threads_per_block| kernel_share(Shape { blocks, threads_per_block, ..Shape::default() }, &gpu);
         assert_eq!(share(100, 256), 0.5);
         assert_eq!(share(50, 1024), 0.5);
         assert_eq!(share(4, 128), 0.01);

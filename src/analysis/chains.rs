@@ -55,7 +55,8 @@ impl Chains {
     pub fn during(&self, thread: ThreadId, span: Span) -> Range<usize> {
         let rows = self.of_thread(thread);
         let spans = &self.steps.span[rows.clone()];
-        rows.start + spans.partition_point(|step| step.end < span.start)..rows.start + spans.partition_point(|step| step.start <= span.end)
+        rows.start + spans.partition_point(|step| step.end < span.start)
+            ..rows.start + spans.partition_point(|step| step.start <= span.end)
     }
 
     pub fn ops_of(&self, step: usize) -> &[u32] {
@@ -98,7 +99,11 @@ fn fold(trace: &Trace) -> (Steps, Vec<u32>) {
     let kinds = trace.call_kinds();
     let mut steps = Steps::default();
     let mut owners = Owners::new(trace);
-    for call in trace.calls.iter() {
+    let (mut calls, mut polls) = (trace.calls.iter().peekable(), trace.polls.iter().peekable());
+    let key = |call: &Call| (call.thread, call.span.start);
+    while let Some(call) =
+        polls.next_if(|poll| calls.peek().is_none_or(|call| key(poll) < key(call))).or_else(|| calls.next())
+    {
         let kind = kinds[call.name.index()];
         let last = steps.len().checked_sub(1).filter(|last| steps.thread[*last] == call.thread);
         match last {
@@ -108,9 +113,14 @@ fn fold(trace: &Trace) -> (Steps, Vec<u32>) {
                 }
             }
             _ if kind == CallKind::Trivial && call.span.len() < LONGEST_TRIVIAL => continue,
-            Some(poll) if kind.is_query() && steps.name[poll] == call.name && is_polling(trace, call, steps.span[poll].end) => {
+            Some(poll)
+                if kind.is_query()
+                    && steps.name[poll] == call.name
+                    && is_polling(trace, call, steps.span[poll].end) =>
+            {
                 steps.span[poll].end = call.span.end;
-                steps.kind[poll] = if kind == CallKind::StreamQuery { CallKind::StreamSync } else { CallKind::EventSync };
+                steps.kind[poll] =
+                    if kind == CallKind::StreamQuery { CallKind::StreamSync } else { CallKind::EventSync };
                 steps.correlation[poll] = call.correlation;
             }
             _ => {
@@ -135,7 +145,9 @@ fn is_polling(trace: &Trace, query: Call, since: Nanos) -> bool {
     let slept = || {
         let rows = rows_of(&trace.waits.thread, query.thread);
         let first = rows.start + trace.waits.span[rows.clone()].partition_point(|wait| wait.start < gap.start);
-        first < rows.end && trace.waits.kind[first] == WaitKind::Sleep && 2 * trace.waits.span[first].overlap(gap) > gap.len()
+        first < rows.end
+            && trace.waits.kind[first] == WaitKind::Sleep
+            && 2 * trace.waits.span[first].overlap(gap) > gap.len()
     };
     gap.len() <= LONGEST_POLL_GAP || !trace.captured.os_calls && gap.len() <= 10 * LONGEST_POLL_GAP || slept()
 }
@@ -162,7 +174,9 @@ impl Owners {
             let (least, most, calls) = &mut seen[slot_of_thread[thread.index()]];
             (*least, *most, *calls) = ((*id).min(*least), (*id).max(*most), *calls + 1);
         }
-        let dense = seen.into_iter().map(|(least, most, calls)| (least, vec![NONE; (most.saturating_sub(least) as usize + 1).min(4 * calls)]));
+        let dense = seen
+            .into_iter()
+            .map(|(least, most, calls)| (least, vec![NONE; (most.saturating_sub(least) as usize + 1).min(4 * calls)]));
         Self { slot_of_thread, slots, dense: dense.collect(), sparse: FxHashMap::default() }
     }
 

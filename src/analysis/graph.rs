@@ -42,19 +42,34 @@ impl<'t> Graph<'t> {
         let pace = Pace::new(trace, &chains);
         let link = || {
             let barriers = Barriers::new(trace, &chains);
-            let links = Links::new(trace, &chains, pace, &barriers, trace.ops.stream.iter().map(|stream| stream.0).collect());
+            let links =
+                Links::new(trace, &chains, pace, &barriers, trace.ops.stream.iter().map(|stream| stream.0).collect());
             (barriers, links)
         };
         let weigh = || {
             let finish = links::finishes(trace);
-            let run = |op: usize| Span::new(trace.ops.span[op].start.max(predecessor(trace, op).map_or(Nanos::MIN, |op| finish[op])), finish[op]);
+            let run = |op: usize| {
+                Span::new(
+                    trace.ops.span[op].start.max(predecessor(trace, op).map_or(Nanos::MIN, |op| finish[op])),
+                    finish[op],
+                )
+            };
             (Capacity::new(trace, &chains, run), Pauses::new(trace, &chains, pace))
         };
         let ((barriers, links), (capacity, pauses)) = rayon::join(link, weigh);
         let (own, lag, usual, gpu_time, is_main) = Default::default();
-        let mut graph = Self { trace, chains, pace, barriers, links, capacity, own, lag, usual, gpu_time, is_main, pauses };
-        graph.own = (0..graph.chains.steps.len()).into_par_iter().with_min_len(1 << 14).map(|step| graph.own_span(step).len()).collect();
-        graph.lag = (0..trace.ops.len()).into_par_iter().with_min_len(1 << 14).map(|op| (trace.ops.span[op].start - graph.ready(op)).max(0)).collect();
+        let mut graph =
+            Self { trace, chains, pace, barriers, links, capacity, own, lag, usual, gpu_time, is_main, pauses };
+        graph.own = (0..graph.chains.steps.len())
+            .into_par_iter()
+            .with_min_len(1 << 14)
+            .map(|step| graph.own_span(step).len())
+            .collect();
+        graph.lag = (0..trace.ops.len())
+            .into_par_iter()
+            .with_min_len(1 << 14)
+            .map(|op| (trace.ops.span[op].start - graph.ready(op)).max(0))
+            .collect();
         graph.usual = graph.usual_times();
         graph.weigh_threads();
         graph.pauses.list = wakers::explain(&graph);
@@ -89,7 +104,10 @@ impl<'t> Graph<'t> {
     /// The part of a step after all that it waited for.
     pub fn own_span(&self, step: usize) -> Span {
         let span = self.chains.steps.span[step];
-        Span::new(self.links.latest(self.links.waits.get(step)).map_or(span.start, |over| over.clamp(span.start, span.end)), span.end)
+        Span::new(
+            self.links.latest(self.links.waits.get(step)).map_or(span.start, |over| over.clamp(span.start, span.end)),
+            span.end,
+        )
     }
 
     /// What a step would cost if nothing held it up.
@@ -121,7 +139,11 @@ impl<'t> Graph<'t> {
     pub fn issued(&self, op: usize) -> Option<Nanos> {
         let step = row(self.chains.launcher[op])?;
         let span = self.chains.steps.span[step];
-        Some(if self.blocks_on_itself(step) { span.start } else { self.trace.ops.span[op].start.clamp(self.own_span(step).start, span.end) })
+        Some(if self.blocks_on_itself(step) {
+            span.start
+        } else {
+            self.trace.ops.span[op].start.clamp(self.own_span(step).start, span.end)
+        })
     }
 
     /// When the work that an operation follows on the device was over.

@@ -15,7 +15,6 @@ pub struct Interference {
     /// The slowed label's median with the other running, and without it or with the least of it.
     pub together: Nanos,
     pub alone: Nanos,
-    pub example: Range,
 }
 
 pub fn interference(trace: &Trace) -> Vec<Interference> {
@@ -24,11 +23,18 @@ pub fn interference(trace: &Trace) -> Vec<Interference> {
     }
     let own = || trace.ranges.iter().filter(|range| range.own);
     let labels: Tally<Name> = own().map(|range| (range.name, range.span.len())).collect();
-    let labels: Vec<Vec<Range>> = labels.ranked().iter().take(MOST_LABELS).map(|(name, _)| own().filter(|range| range.name == *name).collect()).collect();
+    let labels: Vec<Vec<Range>> = labels
+        .ranked()
+        .iter()
+        .take(MOST_LABELS)
+        .map(|(name, _)| own().filter(|range| range.name == *name).collect())
+        .collect();
     let mut found = Vec::new();
     for other in &labels {
         let running: Cover = other.iter().map(|range| range.span).collect();
-        let is_apart = |ranges: &&Vec<Range>| ranges[0].name != other[0].name && (ranges[0].thread != other[0].thread || trace.threads.len() == 1);
+        let is_apart = |ranges: &&Vec<Range>| {
+            ranges[0].name != other[0].name && (ranges[0].thread != other[0].thread || trace.threads.len() == 1)
+        };
         found.extend(labels.iter().filter(is_apart).filter_map(|ranges| slowed_by(ranges, other[0].name, &running)));
     }
     found.sort_by_key(|pair| pair.alone - pair.together);
@@ -38,10 +44,18 @@ pub fn interference(trace: &Trace) -> Vec<Interference> {
 fn slowed_by(ranges: &[Range], beside: Name, running: &Cover) -> Option<Interference> {
     let overlap = |range: &Range| ratio(running.within(range.span), range.span.len());
     // The first pays for start-up, whatever runs beside it.
-    let (with, without): (Vec<Range>, Vec<Range>) = ranges.iter().skip(1).filter(|range| !(0.1..0.3).contains(&overlap(range))).partition(|range| overlap(range) >= 0.3);
+    let (with, without): (Vec<Range>, Vec<Range>) = ranges
+        .iter()
+        .skip(1)
+        .filter(|range| !(0.1..0.3).contains(&overlap(range)))
+        .partition(|range| overlap(range) >= 0.3);
     let lengths = |ranges: &[Range]| ranges.iter().map(|range| range.span.len()).collect::<Vec<_>>();
     let (together, alone) = (median(lengths(&with)), median(lengths(&without)));
     let is_clear = together > scaled(alone, SLOWER_BY) && together - alone > 2 * spread(lengths(&without));
-    let example = *with.get(with.len() / 2)?;
-    (with.len().min(without.len()) >= FEWEST_EACH && is_clear).then_some(Interference { slowed: example.name, beside, together, alone, example })
+    (with.len().min(without.len()) >= FEWEST_EACH && is_clear).then_some(Interference {
+        slowed: ranges[0].name,
+        beside,
+        together,
+        alone,
+    })
 }

@@ -41,8 +41,17 @@ impl Iterations {
             list.sort_by_key(|iteration| iteration.span);
             (list.len() >= if origin == Origin::Sequence { FEWEST } else { 2 }).then_some(Self { origin, list })
         };
-        let of_range = |name: Name, own: bool| outermost(trace, |range| range.name == name && range.own == own).map(|range| Iteration { span: range.span, thread: Some(range.thread) }).collect();
-        let inferences = || trace.inferences.iter().map(|inference| Iteration { span: inference.upload.hull(inference.download), thread: None });
+        let of_range = |name: Name, own: bool| {
+            outermost(trace, |range| range.name == name && range.own == own)
+                .map(|range| Iteration { span: range.span, thread: Some(range.thread) })
+                .collect()
+        };
+        let inferences = || {
+            trace
+                .inferences
+                .iter()
+                .map(|inference| Iteration { span: inference.upload.hull(inference.download), thread: None })
+        };
         (trace.markers.first().and_then(|marker| found(Origin::Marker(*marker), between_markers(graph))))
             .or_else(|| found(Origin::Trtexec, inferences().collect()))
             .or_else(|| best_range(graph, true).and_then(|name| found(Origin::Timestamps(name), of_range(name, true))))
@@ -59,7 +68,11 @@ impl Iterations {
 pub fn outermost(trace: &Trace, chosen: impl Fn(Range) -> bool) -> impl Iterator<Item = Range> {
     let mut open: FxHashMap<Name, (ThreadId, Nanos)> = FxHashMap::default();
     trace.ranges.iter().filter(move |range| {
-        let is_nested = || open.get(&range.name).is_some_and(|(thread, end)| *thread == range.thread && range.span.end <= *end && range.span.start < *end);
+        let is_nested = || {
+            open.get(&range.name).is_some_and(|(thread, end)| {
+                *thread == range.thread && range.span.end <= *end && range.span.start < *end
+            })
+        };
         let keep = chosen(*range) && !is_nested();
         if keep {
             open.insert(range.name, (range.thread, range.span.end));
@@ -76,7 +89,9 @@ fn best_range(graph: &Graph, own: bool) -> Option<Name> {
         calls.add(range.name, chains.during(range.thread, range.span).len() as Nanos);
         times.add(range.name, range.span.len());
     }
-    let repeated = || times.ranked().into_iter().filter(|(_, sum)| sum.count >= if own { 2 } else { FEWEST }).map(|(name, _)| name);
+    let repeated = || {
+        times.ranked().into_iter().filter(|(_, sum)| sum.count >= if own { 2 } else { FEWEST }).map(|(name, _)| name)
+    };
     let most = repeated().map(|name| calls.get(&name).time).max()?;
     let launches = chains.launcher.iter().filter(|step| **step != NONE).count() as Nanos;
     let holds_enough = own || ratio(most, launches) >= RANGE_COVERS || launches == 0;
@@ -87,7 +102,10 @@ fn best_range(graph: &Graph, own: bool) -> Option<Name> {
 /// A marker is launched once in each iteration, or in pairs around its work.
 fn between_markers(graph: &Graph) -> Vec<Iteration> {
     let (trace, chains) = (graph.trace, &graph.chains);
-    let mut marks: Vec<(Option<ThreadId>, Nanos, usize)> = (0..trace.ops.len()).filter(|op| trace.markers.contains(&trace.ops.name[*op])).map(|op| (chains.thread_of(op), trace.ops.span[op].start, op)).collect();
+    let mut marks: Vec<(Option<ThreadId>, Nanos, usize)> = (0..trace.ops.len())
+        .filter(|op| trace.markers.contains(&trace.ops.name[*op]))
+        .map(|op| (chains.thread_of(op), trace.ops.span[op].start, op))
+        .collect();
     marks.sort_unstable();
     let mut list = Vec::new();
     for own in marks.chunk_by(|a, b| a.0 == b.0) {
@@ -123,9 +141,15 @@ fn repeats(graph: &Graph) -> Vec<Iteration> {
         for step in chains.of_thread(thread) {
             let span = chains.steps.span[step];
             match (chains.first_op(step), tokens.last_mut()) {
-                (Some(op), _) => tokens.push(Token { span: Span::new(span.start, trace.ops.span[op].end), ..of_op(op) }),
-                (None, Some(last)) if chains.steps.kind[step].is_sync() && last.name == SYNC => last.span.end = span.end,
-                (None, Some(_)) if chains.steps.kind[step].is_sync() => tokens.push(Token { name: SYNC, lane: StreamId::default(), span }),
+                (Some(op), _) => {
+                    tokens.push(Token { span: Span::new(span.start, trace.ops.span[op].end), ..of_op(op) })
+                }
+                (None, Some(last)) if chains.steps.kind[step].is_sync() && last.name == SYNC => {
+                    last.span.end = span.end
+                }
+                (None, Some(_)) if chains.steps.kind[step].is_sync() => {
+                    tokens.push(Token { name: SYNC, lane: StreamId::default(), span })
+                }
                 _ => {}
             }
         }
@@ -154,21 +178,32 @@ fn boundaries(tokens: &[Token]) -> Option<(Vec<usize>, usize)> {
     let on_lanes: Vec<(Name, StreamId)> = probe.iter().map(|token| (token.name, token.lane)).collect();
     let names: Vec<Name> = probe.iter().map(|token| token.name).collect();
     // A program that makes a stream for each request repeats in its names alone.
-    if let Some(period) = exact_period(&on_lanes).filter(|period| 8 * period <= probe.len()).or_else(|| exact_period(&names)) {
+    if let Some(period) =
+        exact_period(&on_lanes).filter(|period| 8 * period <= probe.len()).or_else(|| exact_period(&names))
+    {
         let same = |at: usize| tokens[at].name == tokens[at + period].name;
         let first = (0..from).rev().take_while(|at| same(*at)).last().unwrap_or(from);
         let last = (from..tokens.len() - period).take_while(|at| same(*at)).last().unwrap_or(from) + period;
         // An iteration ends with its sync, if it has one.
         let end = (last + 1 - period..=last).rfind(|at| tokens[*at].name == SYNC).unwrap_or(last);
         if 2 * (last - first) >= tokens.len() {
-            return Some((((first + period - 1)..=end).rev().step_by(period).collect::<Vec<_>>().into_iter().rev().collect(), period));
+            return Some((
+                ((first + period - 1)..=end).rev().step_by(period).collect::<Vec<_>>().into_iter().rev().collect(),
+                period,
+            ));
         }
     }
     // Otherwise the rarest name that comes at a steady distance marks the end of each iteration.
     let counts: Tally<Name> = names.iter().map(|name| (*name, 0)).collect();
     let mut rare: Vec<(usize, bool, usize, Name)> = Vec::new();
     let mut seen = rustc_hash::FxHashSet::default();
-    rare.extend(names.iter().enumerate().filter(|(_, name)| seen.insert(**name)).map(|(at, name)| (counts.get(name).count, *name != SYNC, at, *name)));
+    rare.extend(
+        names
+            .iter()
+            .enumerate()
+            .filter(|(_, name)| seen.insert(**name))
+            .map(|(at, name)| (counts.get(name).count, *name != SYNC, at, *name)),
+    );
     rare.sort_unstable();
     rare.into_iter().filter(|rare| rare.0 >= FEWEST).take(8).find_map(|(.., name)| {
         let places: Vec<usize> = (0..tokens.len()).filter(|at| tokens[*at].name == name).collect();
@@ -179,11 +214,16 @@ fn boundaries(tokens: &[Token]) -> Option<(Vec<usize>, usize)> {
 }
 
 fn cut_into_periods(tokens: &[Token], thread: Option<ThreadId>) -> Vec<Iteration> {
-    let Some((ends, period)) = (tokens.len() >= 2 * FEWEST).then(|| boundaries(tokens)).flatten() else { return Vec::new() };
+    let Some((ends, period)) = (tokens.len() >= 2 * FEWEST).then(|| boundaries(tokens)).flatten() else {
+        return Vec::new();
+    };
     let mut from = (ends[0] + 1).saturating_sub(period);
     let mut start = tokens[from].span.start;
     let next = |last: usize| {
-        let end = tokens[std::mem::replace(&mut from, last + 1)..=last].iter().map(|token| token.span.end).fold(start, Nanos::max);
+        let end = tokens[std::mem::replace(&mut from, last + 1)..=last]
+            .iter()
+            .map(|token| token.span.end)
+            .fold(start, Nanos::max);
         Iteration { span: Span::new(std::mem::replace(&mut start, end), end), thread }
     };
     ends.into_iter().map(next).collect()

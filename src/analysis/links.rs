@@ -111,9 +111,11 @@ impl Links {
         chains.by_start.iter().for_each(|step| sweep.visit(*step as usize));
 
         let Sweep { mut links, after, waits, devices, .. } = sweep;
-        let fences = (trace.ops.len()..links.lane_of.len()).map(|fence| (links.lane_of[fence] as usize - count, fence as u32));
+        let fences =
+            (trace.ops.len()..links.lane_of.len()).map(|fence| (links.lane_of[fence] as usize - count, fence as u32));
         links.lanes.append(Lists::group(devices.len(), fences));
-        let lists = |count, edges: Vec<(u32, u32)>| Lists::group(count, edges.iter().map(|(from, to)| (*from as usize, *to)));
+        let lists =
+            |count, edges: Vec<(u32, u32)>| Lists::group(count, edges.iter().map(|(from, to)| (*from as usize, *to)));
         (links.after, links.waits) = (lists(links.lane_of.len(), after), lists(chains.steps.len(), waits));
         links
     }
@@ -199,8 +201,14 @@ impl Sweep<'_> {
         let is_staged = kind.is_copy() && self.trace.op_shape(op as usize).pageable;
         let may_block = step.kind == CallKind::Copy && kind != OpKind::DeviceCopy || is_staged;
         // An upload from pageable memory returns once it is staged; a small one that ends sooner is no wait.
-        let is_quick_upload = kind == OpKind::Upload && is_staged && step.kind != CallKind::Copy && self.trace.op_shape(op as usize).bytes <= 1 << 16;
-        if may_block && !is_quick_upload && span.end <= step.span.end + CLOCK_SLACK * Nanos::from(kind == OpKind::Download) {
+        let is_quick_upload = kind == OpKind::Upload
+            && is_staged
+            && step.kind != CallKind::Copy
+            && self.trace.op_shape(op as usize).bytes <= 1 << 16;
+        if may_block
+            && !is_quick_upload
+            && span.end <= step.span.end + CLOCK_SLACK * Nanos::from(kind == OpKind::Download)
+        {
             return Some(op);
         }
         if step.span.len() <= 3 * self.pace.launch {
@@ -216,7 +224,10 @@ impl Sweep<'_> {
     fn found_queue_full(&self, step: Step) -> bool {
         let overheads = &self.trace.overheads;
         let inside = overheads[overheads.partition_point(|row| row.span.start < step.span.start)..].iter();
-        inside.take_while(|row| row.span.start < step.span.end).take(RECENT).any(|row| row.kind == OverheadKind::QueueFull && row.thread == Some(step.thread))
+        inside
+            .take_while(|row| row.span.start < step.span.end)
+            .take(RECENT)
+            .any(|row| row.kind == OverheadKind::QueueFull && row.thread == Some(step.thread))
     }
 
     fn target(&self, step: Step) -> Target {
@@ -225,7 +236,9 @@ impl Sweep<'_> {
 
     fn target_lane(&self, step: Step) -> Option<u32> {
         let stream = self.target(step).stream?;
-        let moved = self.habits[step.thread.index()].null_lane.filter(|_| self.barriers.modes[stream.index()] == StreamMode::Null);
+        let moved = self.habits[step.thread.index()]
+            .null_lane
+            .filter(|_| self.barriers.modes[stream.index()] == StreamMode::Null);
         Some(moved.unwrap_or(stream.0))
     }
 
@@ -249,11 +262,14 @@ impl Sweep<'_> {
     }
 
     fn stream_sync(&self, step: Step) -> Vec<u32> {
-        let Some(lane) = self.target_lane(step) else { return self.ended_during(step).or_else(|| self.latest_launch(step)).into_iter().collect() };
+        let Some(lane) = self.target_lane(step) else {
+            return self.ended_during(step).or_else(|| self.latest_launch(step)).into_iter().collect();
+        };
         let mut waited: Vec<u32> = self.work_on(lane).filter_map(|op| self.seen_by(op, step.span)).collect();
         // A sync on the default stream also waits for the blocking streams.
         if self.target(step).stream.is_some_and(|stream| self.barriers.modes[stream.index()] == StreamMode::Null) {
-            let blocks = |op: &u32| self.barriers.modes[self.trace.ops.stream[*op as usize].index()] == StreamMode::Blocking;
+            let blocks =
+                |op: &u32| self.barriers.modes[self.trace.ops.stream[*op as usize].index()] == StreamMode::Blocking;
             waited.extend(self.ended_during(step).filter(blocks));
         }
         waited
@@ -317,7 +333,9 @@ impl Sweep<'_> {
             self.devices[device].unfenced.extend((over != tail).then_some(lane));
         }
         if let Some(finish) = finish {
-            self.links.finish.push(previous.map_or(finish, |previous| finish.max(self.links.finish[previous as usize])));
+            self.links
+                .finish
+                .push(previous.map_or(finish, |previous| finish.max(self.links.finish[previous as usize])));
             self.links.lane_of.push((self.lanes.len() + device) as u32);
             self.devices[device].fence = Some(fence);
         }

@@ -23,7 +23,6 @@ pub use fix::{Fix, LagCut, StepCut};
 pub use graph::Graph;
 pub use links::Links;
 pub use pauses::{Block, Pause, Reason};
-pub use phases::FirstUse;
 pub use replay::Schedule;
 pub use tables::Entry;
 
@@ -61,12 +60,18 @@ impl<'t> Analysis<'t> {
         let (tables, (totals, busy)) = rayon::join(|| Tables::new(trace), || totals::totals(trace));
         let graph = Graph::new(trace);
         let (mut phases, iterations) = rayon::join(|| Phases::new(&graph, &busy), || Iterations::find(&graph));
-        let board = trace.board.samples.first().zip(trace.board.samples.last()).map(|(first, last)| Span::new(first.time, last.time));
+        let board = trace
+            .board
+            .samples
+            .first()
+            .zip(trace.board.samples.last())
+            .map(|(first, last)| Span::new(first.time, last.time));
         let run = trace.extent().or(board).unwrap_or_default();
         if trace.ops.is_empty() {
             phases.window = run;
         }
-        let lags = graph.lag.iter().copied().step_by(graph.lag.len() / 10_000 + 1).filter(|lag| *lag <= graph.pace.short_lag);
+        let lags =
+            graph.lag.iter().copied().step_by(graph.lag.len() / 10_000 + 1).filter(|lag| *lag <= graph.pace.short_lag);
         let usual_lag = stats::quantile(lags, 0.9).max(LEAST_LAG);
         let heavy = heavy_covers(&graph);
         Ok(Self { trace, graph, phases, totals, tables: tables?, iterations, busy, run, usual_lag, heavy })
@@ -100,7 +105,13 @@ impl<'t> Analysis<'t> {
     pub fn feeding_pauses(&self) -> impl Iterator<Item = (ThreadId, &Pause)> + Clone {
         let (graph, threads) = (&self.graph, &self.graph.chains.steps.thread);
         let mut feeds = graph.is_main.clone();
-        for waker in graph.pauses.list.iter().filter(|pause| graph.chains.previous(pause.step as usize).is_some()).filter_map(|pause| pause.block?.waker) {
+        for waker in graph
+            .pauses
+            .list
+            .iter()
+            .filter(|pause| graph.chains.previous(pause.step as usize).is_some())
+            .filter_map(|pause| pause.block?.waker)
+        {
             feeds[threads[waker as usize].index()] = true;
         }
         let pauses = graph.pauses.list.iter().map(|pause| (threads[pause.step as usize], pause));
@@ -116,7 +127,10 @@ impl<'t> Analysis<'t> {
         if graph.own[step] <= 2 * graph.pace.launch || steps.kind[step].is_heavy() {
             return 0;
         }
-        let held = self.heavy.get(&self.trace.process_of(steps.thread[step])).map_or(0, |heavy| heavy.within(graph.own_span(step)));
+        let held = self
+            .heavy
+            .get(&self.trace.process_of(steps.thread[step]))
+            .map_or(0, |heavy| heavy.within(graph.own_span(step)));
         // A queue at the lock outlasts the call that caused it.
         let excess = graph.excess(step);
         if 4 * held >= excess && excess > graph.usual(step) { excess } else { 0 }

@@ -68,12 +68,20 @@ impl Pauses {
         let profiler = || trace.overheads.iter().filter(|row| row.kind == OverheadKind::Profiler);
         let mut by_thread: FxHashMap<Option<ThreadId>, Vec<Span>> = FxHashMap::default();
         profiler().for_each(|row| by_thread.entry(row.thread).or_default().push(row.span));
-        let by_thread: FxHashMap<_, Cover> = by_thread.into_iter().map(|(thread, spans)| (thread, spans.into_iter().collect())).collect();
-        let mut pauses = Self { list: Vec::new(), index: vec![NONE; chains.steps.len()], overhead: profiler().map(|row| row.span).collect() };
+        let by_thread: FxHashMap<_, Cover> =
+            by_thread.into_iter().map(|(thread, spans)| (thread, spans.into_iter().collect())).collect();
+        let mut pauses = Self {
+            list: Vec::new(),
+            index: vec![NONE; chains.steps.len()],
+            overhead: profiler().map(|row| row.span).collect(),
+        };
         let mut inside = Vec::new();
         for thread in chains.threads() {
             let overheads: Vec<&Cover> = [Some(thread), None].iter().filter_map(|key| by_thread.get(key)).collect();
-            let mut waits = rows_of(&trace.waits.thread, thread).map(|row| trace.waits.get(row)).filter(|wait| wait.kind != WaitKind::Wake).peekable();
+            let mut waits = rows_of(&trace.waits.thread, thread)
+                .map(|row| trace.waits.get(row))
+                .filter(|wait| wait.kind != WaitKind::Wake)
+                .peekable();
             for step in chains.of_thread(thread) {
                 let mut span = chains.gap(step);
                 let is_first = chains.previous(step).is_none();
@@ -85,7 +93,13 @@ impl Pauses {
                 if is_first {
                     // Of what came before a thread's first call, only the wait that held that call back matters.
                     let last = inside.iter().rposition(|wait| wait.kind != WaitKind::OffCpu).unwrap_or(inside.len());
-                    let same = inside[..last].iter().rev().take_while(|wait| [inside[last.min(inside.len() - 1)].kind, WaitKind::OffCpu].contains(&wait.kind)).count();
+                    let same = inside[..last]
+                        .iter()
+                        .rev()
+                        .take_while(|wait| {
+                            [inside[last.min(inside.len() - 1)].kind, WaitKind::OffCpu].contains(&wait.kind)
+                        })
+                        .count();
                     inside.drain(..if last == inside.len() { last } else { last - same });
                     span.start = inside.first().map_or(span.end, |wait| wait.span.start);
                 }
@@ -107,8 +121,10 @@ impl Pauses {
 
 fn split(span: Span, waits: &[Wait], pace: Pace) -> Pause {
     let mut pause = Pause { span, ..Pause::default() };
-    let named: Nanos = waits.iter().filter(|wait| wait.kind != WaitKind::OffCpu).map(|wait| wait.span.overlap(span)).sum();
-    let unnamed: Nanos = waits.iter().filter(|wait| wait.kind == WaitKind::OffCpu).map(|wait| wait.span.overlap(span)).sum();
+    let named: Nanos =
+        waits.iter().filter(|wait| wait.kind != WaitKind::OffCpu).map(|wait| wait.span.overlap(span)).sum();
+    let unnamed: Nanos =
+        waits.iter().filter(|wait| wait.kind == WaitKind::OffCpu).map(|wait| wait.span.overlap(span)).sum();
     // The scheduler sees the same waits again, without their names.
     let by_scheduler = unnamed > 2 * named;
     let (mut free_from, mut longest) = (span.start, 0);
@@ -126,7 +142,8 @@ fn split(span: Span, waits: &[Wait], pace: Pace) -> Pause {
             (kind, Some(block)) => {
                 // A thread that wakes only to wait again was waiting all along.
                 let between = part.start - block.span.end;
-                block.waited += part.len() + if between < pace.short_lag && pause.gil + pause.sleep == 0 { between } else { 0 };
+                block.waited +=
+                    part.len() + if between < pace.short_lag && pause.gil + pause.sleep == 0 { between } else { 0 };
                 block.span.end = part.end;
                 if part.len() > longest {
                     (longest, block.kind, block.call) = (part.len(), kind, Some(wait.name));
@@ -134,7 +151,14 @@ fn split(span: Span, waits: &[Wait], pace: Pace) -> Pause {
             }
             (kind, none) => {
                 longest = part.len();
-                *none = Some(Block { reason: Reason::Input, span: part, waited: part.len(), call: Some(wait.name), kind, waker: None });
+                *none = Some(Block {
+                    reason: Reason::Input,
+                    span: part,
+                    waited: part.len(),
+                    call: Some(wait.name),
+                    kind,
+                    waker: None,
+                });
             }
         }
     }

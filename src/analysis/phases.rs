@@ -50,7 +50,8 @@ impl Phases {
         };
         let warm_ups: FxHashMap<Process, Span> = first_kernels.iter().map(warm_up).collect();
         let last = busy.spans().last().map_or(0, |span| span.end);
-        let start = warm_ups.values().map(|span| span.end).min().or(busy.spans().first().map(|span| span.start)).unwrap_or(0);
+        let start =
+            warm_ups.values().map(|span| span.end).min().or(busy.spans().first().map(|span| span.start)).unwrap_or(0);
         let window = without_set_up(graph, busy, Span::new(start.min(last), last));
 
         let mut steady = vec![false; steps.len()];
@@ -77,10 +78,15 @@ fn first_launches(graph: &Graph) -> (FxHashMap<Process, Nanos>, FxHashSet<usize>
     let (trace, chains) = (graph.trace, &graph.chains);
     let mut firsts: FxHashMap<(Process, Name), (Nanos, usize)> = FxHashMap::default();
     let computes = trace.ops.kind.iter().any(|kind| matches!(kind, OpKind::Kernel | OpKind::Graph));
-    for (index, op) in trace.ops.iter().enumerate().filter(|(_, op)| !computes || matches!(op.kind, OpKind::Kernel | OpKind::Graph)) {
+    for (index, op) in
+        trace.ops.iter().enumerate().filter(|(_, op)| !computes || matches!(op.kind, OpKind::Kernel | OpKind::Graph))
+    {
         if let Some(step) = row(chains.launcher[index]) {
             let launch = (chains.steps.span[step].start, step);
-            firsts.entry((trace.streams[op.stream.index()].process, op.name)).and_modify(|first| *first = launch.min(*first)).or_insert(launch);
+            firsts
+                .entry((trace.streams[op.stream.index()].process, op.name))
+                .and_modify(|first| *first = launch.min(*first))
+                .or_insert(launch);
         }
     }
     let mut processes: FxHashMap<Process, Nanos> = FxHashMap::default();
@@ -90,14 +96,28 @@ fn first_launches(graph: &Graph) -> (FxHashMap<Process, Nanos>, FxHashSet<usize>
     (processes, firsts.into_values().map(|(_, step)| step).collect())
 }
 
-fn first_uses(graph: &Graph, first_kernels: &FxHashMap<Process, Nanos>, new_kernels: &FxHashSet<usize>) -> Vec<FirstUse> {
+fn first_uses(
+    graph: &Graph,
+    first_kernels: &FxHashMap<Process, Nanos>,
+    new_kernels: &FxHashSet<usize>,
+) -> Vec<FirstUse> {
     let (trace, steps) = (graph.trace, &graph.chains.steps);
-    let candidates: Vec<usize> = (0..steps.len()).filter(|step| graph.own[*step] > SLOW_BEFORE_WORK || matches!(steps.kind[*step], CallKind::Load | CallKind::Unload)).collect();
+    let candidates: Vec<usize> = (0..steps.len())
+        .filter(|step| {
+            graph.own[*step] > SLOW_BEFORE_WORK || matches!(steps.kind[*step], CallKind::Load | CallKind::Unload)
+        })
+        .collect();
     let last_new = new_kernels.iter().map(|step| steps.span[*step].end).max().unwrap_or(Nanos::MAX);
     // Loading what was just unloaded, with no new kernel to show for it, is churn.
-    let churns_from = candidates.iter().filter(|step| steps.kind[**step] == CallKind::Unload).map(|step| steps.span[*step].start).filter(|time| *time > last_new).min();
+    let churns_from = candidates
+        .iter()
+        .filter(|step| steps.kind[**step] == CallKind::Unload)
+        .map(|step| steps.span[*step].start)
+        .filter(|time| *time > last_new)
+        .min();
     let long: Vec<usize> = candidates.iter().copied().filter(|step| graph.own[*step] > SLOW_ONE_OFF / 4).collect();
-    let equals: Tally<(Process, Name)> = long.iter().map(|step| ((trace.process_of(steps.thread[*step]), steps.name[*step]), 0)).collect();
+    let equals: Tally<(Process, Name)> =
+        long.iter().map(|step| ((trace.process_of(steps.thread[*step]), steps.name[*step]), 0)).collect();
     let heavy: Cover = long.iter().filter(|step| steps.kind[**step].is_heavy()).map(|step| steps.span[*step]).collect();
 
     let is_first_use = |&step: &usize| {
@@ -107,8 +127,16 @@ fn first_uses(graph: &Graph, first_kernels: &FxHashMap<Process, Nanos>, new_kern
         match first_kernels.get(&process) {
             _ if kind == CallKind::Load => churns_from.is_none_or(|from| span.start < from),
             // With no GPU rows, a wait for the GPU cannot be told from a slow call.
-            None => !kind.is_sync() && !matches!(kind, CallKind::Copy | CallKind::Unload | CallKind::Destroy) && own > SLOW_ONE_OFF,
-            Some(first) if span.start < *first => kind != CallKind::Unload && graph.excess(step).max(Nanos::from(graph.chains.first_op(step).is_none()) * own) > SLOW_BEFORE_WORK,
+            None => {
+                !kind.is_sync()
+                    && !matches!(kind, CallKind::Copy | CallKind::Unload | CallKind::Destroy)
+                    && own > SLOW_ONE_OFF
+            }
+            Some(first) if span.start < *first => {
+                kind != CallKind::Unload
+                    && graph.excess(step).max(Nanos::from(graph.chains.first_op(step).is_none()) * own)
+                        > SLOW_BEFORE_WORK
+            }
             Some(_) if is_victim || kind.is_sync() || matches!(kind, CallKind::Unload | CallKind::Destroy) => false,
             Some(_) if new_kernels.contains(&step) => own > SLOW_FIRST_LAUNCH,
             Some(_) => own > SLOW_ONE_OFF && equals.get(&(process, name)).count <= FEW_EQUALS && span.start < last_new,
@@ -116,7 +144,9 @@ fn first_uses(graph: &Graph, first_kernels: &FxHashMap<Process, Nanos>, new_kern
     };
     let with_lead = |step: usize| {
         let span = graph.own_span(step);
-        let lead = graph.pause(step).filter(|pause| steps.kind[step] == CallKind::Load && pause.cpu() > GAP_INTO_LOAD && graph.chains.previous(step).is_some());
+        let lead = graph.pause(step).filter(|pause| {
+            steps.kind[step] == CallKind::Load && pause.cpu() > GAP_INTO_LOAD && graph.chains.previous(step).is_some()
+        });
         FirstUse { step, span: lead.map_or(span, |pause| pause.span.hull(span)) }
     };
     let mut events: Vec<FirstUse> = candidates.into_iter().filter(is_first_use).map(with_lead).collect();
@@ -154,7 +184,8 @@ fn without_set_up(graph: &Graph, busy: &Cover, window: Span) -> Span {
     let resumes = |hole: &Span| {
         let order = &graph.chains.ops_by_start;
         let op = *order.get(order.partition_point(|op| graph.trace.ops.span[*op as usize].start < hole.end))?;
-        row(graph.chains.launcher[op as usize]).map(|step| graph.chains.steps.span[step].start.clamp(hole.start, hole.end))
+        row(graph.chains.launcher[op as usize])
+            .map(|step| graph.chains.steps.span[step].start.clamp(hole.start, hole.end))
     };
     // Many long stretches are a phase of the program, not its set-up.
     let one_offs: Vec<&Span> = head.iter().filter(is_one_off).collect();

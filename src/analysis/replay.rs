@@ -98,7 +98,12 @@ pub fn replay(graph: &Graph, fix: &Fix, usual_lag: Nanos, detail: bool) -> Sched
         threads: graph.chains.threads().map(thread).collect(),
         lanes: vec![Cursor { time: OPEN, ..Cursor::default() }; links.lanes.len()],
         engines: (0..graph.capacity.engines).map(|_| Engine::default()).collect(),
-        runnable: graph.chains.threads().map(|thread| Actor::Thread(thread.0)).chain((0..links.lanes.len() as u32).map(Actor::Lane)).collect(),
+        runnable: graph
+            .chains
+            .threads()
+            .map(|thread| Actor::Thread(thread.0))
+            .chain((0..links.lanes.len() as u32).map(Actor::Lane))
+            .collect(),
         active: Vec::new(),
         starts: BinaryHeap::new(),
         watchers: FxHashMap::default(),
@@ -233,7 +238,10 @@ impl Replay<'_> {
             (_, Some(waker)) => {
                 // What the waker computed before letting go is gone if the fix takes that computation out.
                 let delay = block.span.end - chains.steps.span[waker as usize].end;
-                let spared = chains.next(waker as usize).and_then(|next| self.graph.pause(next)).map_or(0, |pause| self.cut_from(pause));
+                let spared = chains
+                    .next(waker as usize)
+                    .and_then(|next| self.graph.pause(next))
+                    .map_or(0, |pause| self.cut_from(pause));
                 self.time_of(Awaited::Step(waker), actor)? + (delay - spared).max(delay.min(self.graph.pace.short_lag))
             }
         };
@@ -277,7 +285,10 @@ impl Replay<'_> {
                 () => lag,
             };
             let ready = free.max(self.times.op_start[node]);
-            self.starts.push(Reverse((if ready == OPEN { graph.trace.ops.span[node].start } else { ready + lag }, node as u32)));
+            self.starts.push(Reverse((
+                if ready == OPEN { graph.trace.ops.span[node].start } else { ready + lag },
+                node as u32,
+            )));
             // One more than all its waits marks the operation as scheduled.
             self.lanes[id].checked += 1;
             return None;

@@ -53,7 +53,10 @@ impl<K: Clone + Ord + Hash> Tally<K> {
     }
 
     pub fn total(&self) -> Sum {
-        self.0.values().fold(Sum::default(), |all, sum| Sum { count: all.count + sum.count, time: all.time.saturating_add(sum.time) })
+        self.0.values().fold(Sum::default(), |all, sum| Sum {
+            count: all.count + sum.count,
+            time: all.time.saturating_add(sum.time),
+        })
     }
 
     pub fn len(&self) -> usize {
@@ -69,11 +72,6 @@ impl<K: Clone + Ord + Hash> Tally<K> {
         let mut all: Vec<(K, Sum)> = self.0.iter().map(|(key, sum)| (key.clone(), *sum)).collect();
         all.sort_by(|a, b| (b.1.time, &a.0).cmp(&(a.1.time, &b.0)));
         all
-    }
-
-    pub fn top(&self) -> Option<(K, Sum)> {
-        let top = self.0.iter().min_by(|a, b| (b.1.time, a.0).cmp(&(a.1.time, b.0)));
-        top.map(|(key, sum)| (key.clone(), *sum))
     }
 }
 

@@ -29,15 +29,29 @@ impl Tables {
         let table = |names: &[Name], spans: &[Span], kinds: &[SummaryKind]| -> Result<Vec<Entry>> {
             let mut entries = by_name(names, spans)?;
             let listed: rustc_hash::FxHashSet<Name> = entries.iter().map(|entry| entry.name).collect();
-            let is_missing = |row: &&SummaryRow| kinds.contains(&row.kind) && (names.is_empty() || row.kind == SummaryKind::Range && !listed.contains(&row.name));
+            let is_missing = |row: &&SummaryRow| {
+                kinds.contains(&row.kind)
+                    && (names.is_empty() || row.kind == SummaryKind::Range && !listed.contains(&row.name))
+            };
             let summary = trace.summary.iter().filter(is_missing);
-            entries.extend(summary.map(|row| Entry { name: row.name, count: row.count, total: row.total, median: row.median, p99: None, max: row.max }));
+            entries.extend(summary.map(|row| Entry {
+                name: row.name,
+                count: row.count,
+                total: row.total,
+                median: row.median,
+                p99: None,
+                max: row.max,
+            }));
             entries.sort_by(|a, b| (b.total, trace.text(a.name)).cmp(&(a.total, trace.text(b.name))));
             Ok(entries)
         };
         Ok(Self {
             calls: table(&trace.calls.name, &trace.calls.span, &[SummaryKind::Call])?,
-            ops: table(&trace.ops.name, &trace.ops.span, &[SummaryKind::Kernel, SummaryKind::Copy, SummaryKind::Memset])?,
+            ops: table(
+                &trace.ops.name,
+                &trace.ops.span,
+                &[SummaryKind::Kernel, SummaryKind::Copy, SummaryKind::Memset],
+            )?,
             ranges: table(&trace.ranges.name, &trace.ranges.span, &[SummaryKind::Range])?,
         })
     }
@@ -52,9 +66,11 @@ fn by_name(names: &[Name], spans: &[Span]) -> Result<Vec<Entry>> {
         "time" => spans.iter().map(|span| span.len()).collect::<Vec<Nanos>>(),
     )?;
     let time = || col("time");
-    let figures = [len(), time().sum(), time().median(), time().quantile(lit(0.99), QuantileMethod::Nearest), time().max()];
+    let figures =
+        [len(), time().sum(), time().median(), time().quantile(lit(0.99), QuantileMethod::Nearest), time().max()];
     let titles = ["count", "total", "median", "p99", "max"];
-    let figures: Vec<_> = figures.into_iter().zip(titles).map(|(figure, title)| figure.cast(DataType::Int64).alias(title)).collect();
+    let figures: Vec<_> =
+        figures.into_iter().zip(titles).map(|(figure, title)| figure.cast(DataType::Int64).alias(title)).collect();
     let table = events.lazy().group_by([col("name")]).agg(figures).collect()?;
     let column = |title: &str| table.column(title)?.i64();
     let (names, count, total) = (table.column("name")?.u32()?, column("count")?, column("total")?);

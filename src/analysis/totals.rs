@@ -22,7 +22,10 @@ pub fn totals(trace: &Trace) -> (Totals, Cover) {
     let mut devices: BTreeMap<Option<u32>, Vec<Span>> = BTreeMap::new();
     for op in trace.ops.iter() {
         totals.add(op.kind, 1, op.span.len());
-        devices.entry((op.kind != OpKind::Dla).then(|| trace.streams[op.stream.index()].device)).or_default().push(op.span);
+        devices
+            .entry((op.kind != OpKind::Dla).then(|| trace.streams[op.stream.index()].device))
+            .or_default()
+            .push(op.span);
     }
     let mut covers: Vec<Cover> = Vec::new();
     for (device, spans) in devices {
@@ -41,14 +44,17 @@ pub fn totals(trace: &Trace) -> (Totals, Cover) {
         totals.add(kind, row.count, row.total);
         totals.busy = totals.busy.saturating_add(row.total);
     }
-    let any = if covers.len() == 1 { covers.remove(0) } else { covers.iter().flat_map(Cover::spans).copied().collect() };
+    let any =
+        if covers.len() == 1 { covers.remove(0) } else { covers.iter().flat_map(Cover::spans).copied().collect() };
     (totals, any)
 }
 
 impl Totals {
     fn add(&mut self, kind: OpKind, count: usize, time: Nanos) {
         match kind {
-            OpKind::Kernel => (self.kernels, self.kernel_time) = (self.kernels + count, self.kernel_time.saturating_add(time)),
+            OpKind::Kernel => {
+                (self.kernels, self.kernel_time) = (self.kernels + count, self.kernel_time.saturating_add(time))
+            }
             OpKind::Dla => (self.dla_tasks, self.dla_time) = (self.dla_tasks + count, self.dla_time + time),
             _ if kind.is_copy() => self.copies += count,
             _ => {}

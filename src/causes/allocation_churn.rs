@@ -35,7 +35,10 @@ const LEAST_SPREAD: f64 = 0.2;
 const BLOCKS_OTHERS: f64 = 0.25;
 
 pub const BY_SOFTWARE: [(Software, &str); 3] = [
-    (Software::PyTorch, "do not call torch.cuda.empty_cache() in the loop, and reuse pinned tensors. For changing shapes, set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True."),
+    (
+        Software::PyTorch,
+        "do not call torch.cuda.empty_cache() in the loop, and reuse pinned tensors. For changing shapes, set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True.",
+    ),
     (Software::TensorFlow, "keep one session or model alive, and leave the default allocator on."),
     (Software::TensorRt, "create each execution context, its stream and its buffers once, not for each request."),
 ];
@@ -59,13 +62,18 @@ impl Churn {
             places.sort_unstable();
             places.dedup();
             let inner = places.iter().filter(|place| (0.02..0.98).contains(&ratio(**place, whole))).count();
-            places.len() >= FEWEST_ROUNDS && inner >= 2 && ratio(places[places.len() - 1] - places[0], whole) >= LEAST_SPREAD
+            places.len() >= FEWEST_ROUNDS
+                && inner >= 2
+                && ratio(places[places.len() - 1] - places[0], whole) >= LEAST_SPREAD
         });
         let recurring = heavy.iter().filter(|step| places.contains_key(&steps.name[**step]));
         let blocked = run.phases.steady_steps().filter(|step| !heavy.is_empty() && graph.launches(steps.thread[*step]));
         Self {
             heavy: recurring.map(|step| Instance::of_call(run, *step, graph.own[*step])).collect(),
-            blocked: blocked.map(|step| Instance::of_call(run, step, run.blocked_time(step))).filter(|call| call.time > 0).collect(),
+            blocked: blocked
+                .map(|step| Instance::of_call(run, step, run.blocked_time(step)))
+                .filter(|call| call.time > 0)
+                .collect(),
         }
     }
 
@@ -76,15 +84,19 @@ impl Churn {
     /// The cure takes the calls out of the loop, and with them the stalls that they cause.
     pub fn price(&self, run: &Analysis) -> Option<Price> {
         let (graph, steps) = (&run.graph, &run.graph.chains.steps);
-        let time = self.heavy.list.iter().map(|call| steps.span[call.step].len()).sum::<Nanos>() + self.blocked.total().time;
+        let time =
+            self.heavy.list.iter().map(|call| steps.span[call.step].len()).sum::<Nanos>() + self.blocked.total().time;
         let mut fix = Fix::default();
         let mut trims = 0;
         for call in &self.heavy.list {
             fix.cut(graph, call.step, StepCut::Own);
             fix.cut(graph, call.step, StepCut::Waits);
             // A pool gives its memory back in the next sync.
-            let mut later = std::iter::successors(graph.chains.next(call.step), |step| graph.chains.next(*step)).take(8);
-            if let Some(sync) = later.find(|step| steps.kind[call.step] == CallKind::FreeAsync && steps.kind[*step].is_sync()) {
+            let mut later =
+                std::iter::successors(graph.chains.next(call.step), |step| graph.chains.next(*step)).take(8);
+            if let Some(sync) =
+                later.find(|step| steps.kind[call.step] == CallKind::FreeAsync && steps.kind[*step].is_sync())
+            {
                 fix.cut(graph, sync, StepCut::Brisk);
                 trims += graph.own[sync];
             }
@@ -101,16 +113,26 @@ fn find(run: &Analysis) -> Option<Candidate> {
     let (trace, steps) = (run.trace, &run.graph.chains.steps);
     let churn = Some(Churn::new(run)).filter(|churn| !churn.is_a_lock())?;
     let (price, heavy) = (churn.price(run)?, &churn.heavy);
-    let mut evidence = vec![format!("{} spent {} of {} inside the loop.", capital(&heavy.who(trace)), amount(heavy.total(), "call"), heavy.calls(trace, ""))];
+    let mut evidence = vec![format!(
+        "{} spent {} of {} inside the loop.",
+        capital(&heavy.who(trace)),
+        amount(heavy.total(), "call"),
+        heavy.calls(trace, "")
+    )];
     let waited: Nanos = heavy.list.iter().map(|call| steps.span[call.step].len() - call.time).sum();
     if is_worth_a_replay(run, waited) {
         evidence.push(format!("Each free also waits for the whole GPU: {} in all.", words::time(waited)));
     }
     let typical = heavy.typical()?;
     Some(Candidate {
-        title: (!matches!(steps.kind[typical.step], CallKind::Allocate | CallKind::Free | CallKind::FreeAsync)).then(|| "The loop creates and destroys CUDA objects".into()),
+        title: (!matches!(steps.kind[typical.step], CallKind::Allocate | CallKind::Free | CallKind::FreeAsync))
+            .then(|| "The loop creates and destroys CUDA objects".into()),
         facts: heavy.facts(trace, |call| format!("{call} in the loop")),
-        advice: advice(run, "Allocate and create once, before the loop, and reuse. Or take the memory from a pool that keeps it (cudaMallocAsync with a release threshold).", &BY_SOFTWARE),
+        advice: advice(
+            run,
+            "Allocate and create once, before the loop, and reuse. Or take the memory from a pool that keeps it (cudaMallocAsync with a release threshold).",
+            &BY_SOFTWARE,
+        ),
         example: alone(call_mark(run, typical.step, "")),
         evidence,
         price,
@@ -123,11 +145,33 @@ fn from_summary(run: &Analysis) -> Option<Candidate> {
     const FEWEST: usize = 10;
     let trace = run.trace;
     let kind = |entry: &Entry| CallKind::of(trace.text(entry.name));
-    let syncs = run.tables.calls.iter().filter(|entry| kind(entry).is_sync() || kind(entry) == CallKind::Copy).map(|entry| entry.count).max();
-    let requests = run.tables.ops.iter().take(10).map(|entry| entry.count).chain(syncs).filter(|count| *count >= FEWEST).min().unwrap_or(FEWEST);
-    let grows = |entry: &&Entry| kind(entry).is_heavy() && !matches!(kind(entry), CallKind::Load | CallKind::Unload) && entry.count >= FEWEST.max(requests * 9 / 10);
+    let syncs = run
+        .tables
+        .calls
+        .iter()
+        .filter(|entry| kind(entry).is_sync() || kind(entry) == CallKind::Copy)
+        .map(|entry| entry.count)
+        .max();
+    let requests = run
+        .tables
+        .ops
+        .iter()
+        .take(10)
+        .map(|entry| entry.count)
+        .chain(syncs)
+        .filter(|count| *count >= FEWEST)
+        .min()
+        .unwrap_or(FEWEST);
+    let grows = |entry: &&Entry| {
+        kind(entry).is_heavy()
+            && !matches!(kind(entry), CallKind::Load | CallKind::Unload)
+            && entry.count >= FEWEST.max(requests * 9 / 10)
+    };
     let calls: Vec<&Entry> = run.tables.calls.iter().filter(grows).collect();
-    let names: Vec<String> = calls.iter().map(|entry| format!("{} ({})", trace.text(entry.name), words::count(entry.count, "call"))).collect();
+    let names: Vec<String> = calls
+        .iter()
+        .map(|entry| format!("{} ({})", trace.text(entry.name), words::count(entry.count, "call")))
+        .collect();
     (!calls.is_empty()).then(|| Candidate {
         title: Some("Create and destroy calls seem to grow with the requests".into()),
         confidence: Confidence::Low,

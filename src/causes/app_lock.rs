@@ -27,13 +27,16 @@ pub const CAUSE: Cause = Cause {
 
 fn find(run: &Analysis) -> Option<Candidate> {
     let (trace, graph, chains) = (run.trace, &run.graph, &run.graph.chains);
-    let waits: Instances = blocks(run, Reason::Lock).map(|(step, block)| Instance::of_call(run, step, block.waited).named(block.call)).collect();
+    let waits: Instances = blocks(run, Reason::Lock)
+        .map(|(step, block)| Instance::of_call(run, step, block.waited).named(block.call))
+        .collect();
     if !is_worth_a_replay(run, waits.total().time) {
         return None;
     }
     let mut fix = Fix::default();
     waits.list.iter().for_each(|wait| fix.cut(graph, wait.step, StepCut::Lock));
-    let holders: std::collections::BTreeSet<ThreadId> = blocks(run, Reason::Lock).filter_map(|(_, block)| Some(chains.steps.thread[block.waker? as usize])).collect();
+    let holders: std::collections::BTreeSet<ThreadId> =
+        blocks(run, Reason::Lock).filter_map(|(_, block)| Some(chains.steps.thread[block.waker? as usize])).collect();
     let typical = waits.typical()?;
     let block = graph.pause(typical.step)?.block?;
 
@@ -42,21 +45,36 @@ fn find(run: &Analysis) -> Option<Candidate> {
         1 => format!("while {} launched and waited for its kernels", threads(trace, holders)),
         _ => "while another of them launched and waited for its kernels".to_owned(),
     };
-    let mut evidence = vec![format!("{} waited {} in {}, {}, {holder}.", capital(&waits.who(trace)), words::time(waits.total().time), waits.calls(trace, "gaps between calls"), words::count(waits.total().count, "time"))];
+    let mut evidence = vec![format!(
+        "{} waited {} in {}, {}, {holder}.",
+        capital(&waits.who(trace)),
+        words::time(waits.total().time),
+        waits.calls(trace, "gaps between calls"),
+        words::count(waits.total().count, "time")
+    )];
     if block.call.is_none() {
-        evidence.push(format!("The lock is inferred: the gaps end just after the other thread's sync, far more often than by chance. `{RECORD_OS_CALLS}` would name it, unless it spins."));
+        evidence.push(format!("The lock is inferred: the gaps end just after the other thread's sync, far more often than by chance. `{RECORD_OS_CALLS}` would name it, unless it spins. Any host work in those gaps counts as waiting, so the saving is an upper bound."));
     }
     let kernels = (0..trace.ops.len()).filter(|op| matches!(trace.ops.kind[*op], OpKind::Kernel | OpKind::Graph));
-    evidence.extend(graph.capacity.mean_share(trace, kernels).filter(|share| *share < 0.9).map(|share| format!("Those kernels fill about {} of the GPU, so they could run side by side.", words::percent(share))));
+    evidence.extend(graph.capacity.mean_share(trace, kernels).filter(|share| *share < 0.9).map(|share| {
+        format!("Those kernels fill about {} of the GPU, so they could run side by side.", words::percent(share))
+    }));
     let held = block.waker.map(|waker| {
         let thread = chains.steps.thread[waker as usize];
-        let turn = (chains.of_thread(thread).start..=waker as usize).rev().find(|step| graph.pause(*step).is_some_and(|pause| pause.block.is_some()));
+        let turn = (chains.of_thread(thread).start..=waker as usize)
+            .rev()
+            .find(|step| graph.pause(*step).is_some_and(|pause| pause.block.is_some()));
         let from = turn.map_or(block.span.start, |step| chains.steps.span[step].start.max(block.span.start));
         on_thread(thread, Span::new(from, chains.steps.span[waker as usize].end), "has its turn")
     });
-    let label = block.call.map_or("waits its turn (inferred)".to_owned(), |call| format!("waits in {}", trace.text(call)));
+    let label =
+        block.call.map_or("waits its turn (inferred)".to_owned(), |call| format!("waits in {}", trace.text(call)));
     Some(Candidate {
-        confidence: if block.kind == WaitKind::Lock && !graph.capacity.assumed { Confidence::High } else { Confidence::Medium },
+        confidence: if block.kind == WaitKind::Lock && !graph.capacity.assumed {
+            Confidence::High
+        } else {
+            Confidence::Medium
+        },
         facts: waits.facts(trace, |call| format!("waiting in {call}")),
         advice: advice(
             run,

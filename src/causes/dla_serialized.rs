@@ -43,38 +43,77 @@ fn find(run: &Analysis) -> Option<Candidate> {
     let kernels = || (0..ops.len()).filter(|op| matches!(ops.kind[*op], OpKind::Kernel | OpKind::Graph));
     let on_dla: Cover = tasks.iter().map(|op| ops.span[*op]).collect();
     let overlap = on_dla.shared_with(&kernels().map(|op| ops.span[op]).collect());
-    let elsewhere: Cover = kernels().filter(|op| !dla_streams.contains(&ops.stream[*op])).map(|op| ops.span[op].clip(run.phases.window)).collect();
-    let take_turns = is_worth_a_replay(run, elsewhere.total()) && ratio(on_dla.shared_with(&elsewhere), on_dla.total().min(elsewhere.total())) < SELDOM;
+    let elsewhere: Cover = kernels()
+        .filter(|op| !dla_streams.contains(&ops.stream[*op]))
+        .map(|op| ops.span[op].clip(run.phases.window))
+        .collect();
+    let take_turns = is_worth_a_replay(run, elsewhere.total())
+        && ratio(on_dla.shared_with(&elsewhere), on_dla.total().min(elsewhere.total())) < SELDOM;
 
     let chains: Vec<&[usize]> = tasks.chunk_by(|a, b| is_one_inference(run, *a, *b)).collect();
     let per_inference = median(chains.iter().map(|chain| chain.len() as Nanos)) as usize;
     if per_inference < 2 && !take_turns {
         return None;
     }
-    let mut evidence = vec![format!("DLA and GPU overlapped for {} of the DLA's {}. DLA times are inferred from the holes that its tasks leave in the stream.", words::time(overlap), words::time(on_dla.total()))];
-    let mut facts = vec![fact("DLA tasks (inferred)".into(), streams(trace, dla_streams.iter().copied()), Sum { count: tasks.len(), time: run.totals.dla_time })];
+    let mut evidence = vec![format!(
+        "DLA and GPU overlapped for {} of the DLA's {}. DLA times are inferred from the holes that its tasks leave in the stream.",
+        words::time(overlap),
+        words::time(on_dla.total())
+    )];
+    let mut facts = vec![fact(
+        "DLA tasks (inferred)".into(),
+        streams(trace, dla_streams.iter().copied()),
+        Sum { count: tasks.len(), time: run.totals.dla_time },
+    )];
     let mut advice = vec!["Give each engine its own thread and stream, with no sync between their enqueues, and set CUDA_DEVICE_MAX_CONNECTIONS=32.".to_owned()];
     let chain = chains[chains.len() / 2..].iter().chain(&chains).find(|chain| chain.len() == per_inference)?;
-    let mut example = Example { stall: on_stream(run, chain[0], ops.span[chain[0]], "DLA task, the GPU idle"), blocker: None };
+    let mut example =
+        Example { stall: on_stream(run, chain[0], ops.span[chain[0]], "DLA task, the GPU idle"), blocker: None };
     if per_inference > 1 {
-        let between = chains.iter().flat_map(|chain| chain[0]..chain[chain.len() - 1]).filter(|op| ops.kind[*op] == OpKind::Kernel);
+        let between = chains
+            .iter()
+            .flat_map(|chain| chain[0]..chain[chain.len() - 1])
+            .filter(|op| ops.kind[*op] == OpKind::Kernel);
         let layers: Tally<Name> = between.map(|op| (layer_of(run, op), ops.span[op].len())).collect();
-        let (reformats, fallen): (Vec<_>, Vec<_>) = layers.ranked().into_iter().partition(|(name, _)| trace.text(*name).starts_with("Reformatting"));
-        let names: Vec<String> = (if fallen.is_empty() { &reformats } else { &fallen }).iter().map(|(name, _)| words::cut(trace.text(*name), 48)).collect();
+        let (reformats, fallen): (Vec<_>, Vec<_>) =
+            layers.ranked().into_iter().partition(|(name, _)| trace.text(*name).starts_with("Reformatting"));
+        let names: Vec<String> = (if fallen.is_empty() { &reformats } else { &fallen })
+            .iter()
+            .map(|(name, _)| words::cut(trace.text(*name), 48))
+            .collect();
         evidence.insert(0, format!(
             "Each of {} is a chain of {per_inference} DLA tasks with GPU work between them: {} hand-overs, and at each return it queues for the GPU.",
             words::count(chains.len(), "inference"),
             hand_overs(run, chain)
         ));
         evidence.insert(1, format!("Layers that fell back to the GPU: {}.", words::list(&names, 4)));
-        facts.push(fact("GPU kernels between DLA tasks".into(), streams(trace, dla_streams.iter().copied()), layers.total()));
-        facts.extend(fallen.into_iter().take(6).map(|(name, sum)| fact(format!("fallback layer {}", words::cut(trace.text(name), 60)), String::new(), sum)));
+        facts.push(fact(
+            "GPU kernels between DLA tasks".into(),
+            streams(trace, dla_streams.iter().copied()),
+            layers.total(),
+        ));
+        facts.extend(fallen.into_iter().take(6).map(|(name, sum)| {
+            fact(format!("fallback layer {}", words::cut(trace.text(name), 60)), String::new(), sum)
+        }));
         advice.insert(0, "Replace the layers that fall back, or move them to the ends of the network (trtexec --verbose lists them), and use the DLA's native input and output formats.".into());
-        example.stall = on_stream(run, chain[0], ops.span[chain[0]].hull(ops.span[chain[chain.len() - 1]]), &format!("one inference: {per_inference} DLA tasks, GPU layers between"));
+        example.stall = on_stream(
+            run,
+            chain[0],
+            ops.span[chain[0]].hull(ops.span[chain[chain.len() - 1]]),
+            &format!("one inference: {per_inference} DLA tasks, GPU layers between"),
+        );
     }
     if take_turns {
-        evidence.insert(0, format!("A separate GPU engine worked for {}, almost never while the DLA did.", words::time(elsewhere.total())));
-        example.blocker = kernels().find(|op| !dla_streams.contains(&ops.stream[*op]) && ops.span[*op].start >= example.stall.span.end).map(|op| on_stream(run, op, ops.span[op], "GPU engine"));
+        evidence.insert(
+            0,
+            format!(
+                "A separate GPU engine worked for {}, almost never while the DLA did.",
+                words::time(elsewhere.total())
+            ),
+        );
+        example.blocker = kernels()
+            .find(|op| !dla_streams.contains(&ops.stream[*op]) && ops.span[*op].start >= example.stall.span.end)
+            .map(|op| on_stream(run, op, ops.span[op], "GPU engine"));
     }
     Some(Candidate {
         confidence: Confidence::Medium,
@@ -95,24 +134,36 @@ fn is_one_inference(run: &Analysis, first: usize, second: usize) -> bool {
     if trace.ops.stream[first] != trace.ops.stream[second] || chains.steps.thread[from] != chains.steps.thread[to] {
         return false;
     }
-    let is_boundary = |step: usize| run.graph.syncs(step) || chains.first_op(step).is_some_and(|op| matches!(trace.ops.kind[op], OpKind::Upload | OpKind::Download));
-    let enqueue = ranges_around(trace, chains.steps.thread[to], chains.steps.span[to]).filter(|range| trace.text(range.name).contains("ExecutionContext::")).last();
+    let is_boundary = |step: usize| {
+        run.graph.syncs(step)
+            || chains.first_op(step).is_some_and(|op| matches!(trace.ops.kind[op], OpKind::Upload | OpKind::Download))
+    };
+    let enqueue = ranges_around(trace, chains.steps.thread[to], chains.steps.span[to])
+        .filter(|range| trace.text(range.name).contains("ExecutionContext::"))
+        .last();
     !(from..to).any(is_boundary) && enqueue.is_none_or(|range| range.span.contains(chains.steps.span[from].start))
 }
 
 /// The changes of engine from the kernel before a chain to the one after it.
 fn hand_overs(run: &Analysis, chain: &[usize]) -> usize {
     let ops = &run.trace.ops;
-    let around = (chain[0].saturating_sub(1)..(chain[chain.len() - 1] + 2).min(ops.len())).filter(|op| ops.stream[*op] == ops.stream[chain[0]]);
-    let on_dla: Vec<bool> = around.filter(|op| matches!(ops.kind[*op], OpKind::Dla | OpKind::Kernel)).map(|op| ops.kind[op] == OpKind::Dla).collect();
+    let around = (chain[0].saturating_sub(1)..(chain[chain.len() - 1] + 2).min(ops.len()))
+        .filter(|op| ops.stream[*op] == ops.stream[chain[0]]);
+    let on_dla: Vec<bool> = around
+        .filter(|op| matches!(ops.kind[*op], OpKind::Dla | OpKind::Kernel))
+        .map(|op| ops.kind[op] == OpKind::Dla)
+        .collect();
     on_dla.windows(2).filter(|pair| pair[0] != pair[1]).count()
 }
 
 /// TensorRT puts a range with the layer's name around each launch. Without one, the kernel's name must do.
 fn layer_of(run: &Analysis, op: usize) -> Name {
     let steps = &run.graph.chains.steps;
-    let range = row(run.graph.chains.launcher[op]).and_then(|step| ranges_around(run.trace, steps.thread[step], steps.span[step]).next());
-    range.filter(|range| !run.trace.text(range.name).contains("ExecutionContext::")).map_or(run.trace.ops.name[op], |range| range.name)
+    let range = row(run.graph.chains.launcher[op])
+        .and_then(|step| ranges_around(run.trace, steps.thread[step], steps.span[step]).next());
+    range
+        .filter(|range| !run.trace.text(range.name).contains("ExecutionContext::"))
+        .map_or(run.trace.ops.name[op], |range| range.name)
 }
 
 /// Takes out whatever makes one engine wait for the other: a lock, a sync between them, or a delay on the device.
@@ -120,8 +171,14 @@ fn side_by_side(run: &Analysis, dla_streams: &BTreeSet<StreamId>) -> Fix {
     let (trace, graph, chains) = (run.trace, &run.graph, &run.graph.chains);
     let mut fix = Fix::default();
     for thread in chains.threads() {
-        let ops = || chains.of_thread(thread).filter_map(|step| chains.first_op(step)).filter(|op| !trace.ops.kind[*op].is_copy());
-        let drives_both = ops().any(|op| dla_streams.contains(&trace.ops.stream[op])) && ops().any(|op| !dla_streams.contains(&trace.ops.stream[op]));
+        let ops = || {
+            chains
+                .of_thread(thread)
+                .filter_map(|step| chains.first_op(step))
+                .filter(|op| !trace.ops.kind[*op].is_copy())
+        };
+        let drives_both = ops().any(|op| dla_streams.contains(&trace.ops.stream[op]))
+            && ops().any(|op| !dla_streams.contains(&trace.ops.stream[op]));
         for step in chains.of_thread(thread).filter(|step| run.phases.is_steady(*step)) {
             fix.cut(graph, step, StepCut::Lock);
             if graph.syncs(step) && (drives_both || chains.steps.kind[step] == CallKind::DeviceSync) {

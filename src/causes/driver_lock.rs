@@ -31,25 +31,50 @@ fn find(run: &Analysis) -> Option<Candidate> {
     let churn = Some(Churn::new(run)).filter(Churn::is_a_lock)?;
     let (price, blocked) = (churn.price(run)?, &churn.blocked);
     let stalls: Cover = blocked.list.iter().map(|call| run.graph.own_span(call.step)).collect();
-    let heavy = (0..chains.steps.len()).filter(|step| chains.steps.kind[*step].is_heavy() && stalls.within(chains.steps.span[*step]) > 0);
+    let heavy = (0..chains.steps.len())
+        .filter(|step| chains.steps.kind[*step].is_heavy() && stalls.within(chains.steps.span[*step]) > 0);
     let blockers: Instances = heavy.map(|step| Instance::of_call(run, step, chains.steps.span[step].len())).collect();
     let typical = blocked.typical()?;
     let stall = run.graph.own_span(typical.step);
     let others = blockers.list.iter().filter(|call| call.thread != typical.thread);
     let culprit = others.max_by_key(|call| chains.steps.span[call.step].overlap(stall));
     let evidence = vec![
-        format!("{} lost {} of {}, which usually takes {}.", capital(&blocked.who(trace)), amount(blocked.total(), "call"), blocked.calls(trace, ""), words::time(run.graph.usual(typical.step))),
+        format!(
+            "{} lost {} of {}, which usually takes {}.",
+            capital(&blocked.who(trace)),
+            amount(blocked.total(), "call"),
+            blocked.calls(trace, ""),
+            words::time(run.graph.usual(typical.step))
+        ),
         format!(
             "Each time, {} inside {} ({}).",
-            if blockers.threads().len() == 1 { format!("{} was", blockers.who(trace)) } else { format!("another thread (of {}) was", blockers.who(trace)) },
+            if blockers.threads().len() == 1 {
+                format!("{} was", blockers.who(trace))
+            } else {
+                format!("another thread (of {}) was", blockers.who(trace))
+            },
             blockers.calls(trace, ""),
             amount(blockers.total(), "call")
         ),
     ];
     Some(Candidate {
-        facts: [blockers.facts(trace, |call| format!("blocking: {call}")), blocked.facts(trace, |call| format!("blocked: {call}"))].concat(),
-        advice: advice(run, &format!("Take {} out of the running phase: create streams and buffers before the threads start, and reuse them.", blockers.calls(trace, "")), &BY_SOFTWARE),
-        example: Some(Example { stall: call_mark(run, typical.step, "blocked"), blocker: culprit.map(|call| call_mark(run, call.step, "")) }),
+        facts: [
+            blockers.facts(trace, |call| format!("blocking: {call}")),
+            blocked.facts(trace, |call| format!("blocked: {call}")),
+        ]
+        .concat(),
+        advice: advice(
+            run,
+            &format!(
+                "Take {} out of the running phase: create streams and buffers before the threads start, and reuse them.",
+                blockers.calls(trace, "")
+            ),
+            &BY_SOFTWARE,
+        ),
+        example: Some(Example {
+            stall: call_mark(run, typical.step, "blocked"),
+            blocker: culprit.map(|call| call_mark(run, call.step, "")),
+        }),
         evidence,
         price,
         ..Candidate::default()

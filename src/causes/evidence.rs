@@ -65,7 +65,8 @@ impl Instances {
     fn by_name(&self) -> Vec<(Name, Sum, Vec<ThreadId>)> {
         let times: Tally<Name> = self.sums.iter().map(|((name, _), sum)| (*name, sum.time)).collect();
         let whole = |(name, _): (Name, Sum)| {
-            let own: Vec<(ThreadId, Sum)> = self.sums.iter().filter(|(key, _)| key.0 == name).map(|(key, sum)| (key.1, *sum)).collect();
+            let own: Vec<(ThreadId, Sum)> =
+                self.sums.iter().filter(|(key, _)| key.0 == name).map(|(key, sum)| (key.1, *sum)).collect();
             let sum = Sum { count: own.iter().map(|(_, sum)| sum.count).sum(), time: times.get(&name).time };
             (name, sum, own.into_iter().map(|(thread, _)| thread).collect())
         };
@@ -141,7 +142,11 @@ pub fn on_thread(thread: ThreadId, span: Span, label: &str) -> Mark {
 }
 
 pub fn on_stream(run: &Analysis, op: usize, span: Span, label: &str) -> Mark {
-    Mark { place: Place::Stream(run.trace.ops.stream[op]), span, label: format!("{label}, {}", words::time(span.len())) }
+    Mark {
+        place: Place::Stream(run.trace.ops.stream[op]),
+        span,
+        label: format!("{label}, {}", words::time(span.len())),
+    }
 }
 
 /// A step, labelled with its call and what `remark` adds.
@@ -155,14 +160,20 @@ pub fn alone(stall: Mark) -> Option<Example> {
 }
 
 /// The blocks of one reason, in the pauses that the GPU depends on.
-pub fn blocks<'a>(run: &'a Analysis, reason: crate::analysis::Reason) -> impl Iterator<Item = (usize, Block)> + Clone + 'a {
+pub fn blocks<'a>(
+    run: &'a Analysis,
+    reason: crate::analysis::Reason,
+) -> impl Iterator<Item = (usize, Block)> + Clone + 'a {
     run.feeding_pauses().filter_map(move |(_, pause)| Some((pause.step as usize, pause.blocked(reason)?)))
 }
 
 /// The general advice, then that for the first framework that the trace shows.
 pub fn advice(run: &Analysis, general: &str, by_software: &[(Software, &str)]) -> Vec<String> {
     let special = by_software.iter().find(|(software, _)| run.trace.platform.uses(*software));
-    [general.to_owned()].into_iter().chain(special.map(|(software, advice)| format!("In {}: {advice}", software.label()))).collect()
+    [general.to_owned()]
+        .into_iter()
+        .chain(special.map(|(software, advice)| format!("In {}: {advice}", software.label())))
+        .collect()
 }
 
 /// The ranges of a thread that touch `span`, the innermost first.
@@ -171,7 +182,10 @@ pub fn ranges_around(trace: &Trace, thread: ThreadId, span: Span) -> impl Iterat
     const LOOK_BACK: usize = 64;
     let rows = rows_of(&trace.ranges.thread, thread);
     let starts = &trace.ranges.span[rows.clone()];
-    let (from, to) = (starts.partition_point(|range| range.start < span.start), starts.partition_point(|range| range.start <= span.end));
+    let (from, to) = (
+        starts.partition_point(|range| range.start < span.start),
+        starts.partition_point(|range| range.start <= span.end),
+    );
     let rows = rows.start + from.saturating_sub(LOOK_BACK)..rows.start + to;
     rows.rev().map(|row| trace.ranges.get(row)).filter(move |range| range.span.touches(span))
 }

@@ -40,9 +40,15 @@ fn find(run: &Analysis) -> Option<Candidate> {
         run,
         "Run one warm-up pass at start-up and keep the process alive: this is paid once, not for each request. CUDA_MODULE_LOADING=LAZY (CUDA 11.7 on) shortens it.",
         &[
-            (Software::PyTorch, "run one dummy batch of each input shape first. With changing shapes, set torch.backends.cudnn.benchmark = False."),
+            (
+                Software::PyTorch,
+                "run one dummy batch of each input shape first. With changing shapes, set torch.backends.cudnn.benchmark = False.",
+            ),
             (Software::TensorFlow, "run one dummy batch first. TF_CUDNN_USE_AUTOTUNE=0 skips the autotuning."),
-            (Software::TensorRt, "enqueue once after creating the context. An engine built without the cuDNN and cuBLAS tactic sources loads neither."),
+            (
+                Software::TensorRt,
+                "enqueue once after creating the context. An engine built without the cuDNN and cuBLAS tactic sources loads neither.",
+            ),
         ],
     );
     if longest >= LONG_CALL {
@@ -61,34 +67,65 @@ fn find(run: &Analysis) -> Option<Candidate> {
 fn from_calls(run: &Analysis) -> Option<(Candidate, Nanos)> {
     let (trace, graph) = (run.trace, &run.graph);
     let compiled = compiles(run);
-    let compiling = |step: usize| compiled.list.binary_search_by_key(&step, |call| call.step).map_or(0, |at| compiled.list[at].time);
+    let compiling = |step: usize| {
+        compiled.list.binary_search_by_key(&step, |call| call.step).map_or(0, |at| compiled.list[at].time)
+    };
     let events = &run.phases.first_uses;
-    let calls: Instances = events.iter().map(|event| Instance::of_call(run, event.step, graph.own[event.step] - compiling(event.step))).filter(|call| call.time > 0).collect();
+    let calls: Instances = events
+        .iter()
+        .map(|event| Instance::of_call(run, event.step, graph.own[event.step] - compiling(event.step)))
+        .filter(|call| call.time > 0)
+        .collect();
     let longest = *calls.list.iter().max_by_key(|call| call.time)?;
     let paid: Cover = events.iter().map(|event| event.span).chain(run.phases.warm_ups.iter().copied()).collect();
     let overhead = paid.shared_with(&graph.pauses.overhead);
     let saving = paid.total() - overhead - compiled.total().time;
 
-    let mut named: Vec<&Instance> = calls.list.iter().filter(|call| call.time >= LONG_CALL || call.step == longest.step).collect();
+    let mut named: Vec<&Instance> =
+        calls.list.iter().filter(|call| call.time >= LONG_CALL || call.step == longest.step).collect();
     named.sort_by_key(|call| -call.time);
     let describe = |call: &&Instance| {
         let overhead = graph.pauses.overhead.within(graph.own_span(call.step));
-        let split = if 20 * overhead > call.time { format!(" ({} of it the profiler's own overhead)", words::time(overhead)) } else { String::new() };
+        let split = if 20 * overhead > call.time {
+            format!(" ({} of it the profiler's own overhead)", words::time(overhead))
+        } else {
+            String::new()
+        };
         format!("{} took {}{split}", graph.call_name(call.step), words::time(call.time))
     };
-    let mut evidence = vec![format!("{}. No GPU work was waited for: the call that comes first pays for setting up.", words::list(&named.iter().map(describe).collect::<Vec<_>>(), 12))];
+    let mut evidence = vec![format!(
+        "{}. No GPU work was waited for: the call that comes first pays for setting up.",
+        words::list(&named.iter().map(describe).collect::<Vec<_>>(), 12)
+    )];
     let on_host = paid.total() - events.iter().map(|event| graph.own_span(event.step)).collect::<Cover>().total();
     let mut example = alone(call_mark(run, longest.step, "sets up"));
     let mut facts = calls.facts(trace, |call| format!("one-time work in {call}"));
     if 2 * on_host > saving {
         let loads = events.iter().filter(|event| graph.chains.steps.kind[event.step] == CallKind::Load).count();
-        evidence.insert(0, format!("The warm-up took {}, with {}: the host opens libraries and tries out kernels between them (inferred).", words::time(saving), words::count(loads, "load")));
-        facts.insert(0, fact("host time between those calls".into(), calls.who(trace), Sum { count: loads, time: on_host }));
+        evidence.insert(
+            0,
+            format!(
+                "The warm-up took {}, with {}: the host opens libraries and tries out kernels between them (inferred).",
+                words::time(saving),
+                words::count(loads, "load")
+            ),
+        );
+        facts.insert(
+            0,
+            fact("host time between those calls".into(), calls.who(trace), Sum { count: loads, time: on_host }),
+        );
         let lead = events.iter().max_by_key(|event| event.span.len())?;
-        example = alone(on_thread(graph.chains.steps.thread[lead.step], lead.span, &format!("host work ending in {}", graph.call_name(lead.step))));
+        example = alone(on_thread(
+            graph.chains.steps.thread[lead.step],
+            lead.span,
+            &format!("host work ending in {}", graph.call_name(lead.step)),
+        ));
     }
     let confidence = if trace.ops.is_empty() { Confidence::Low } else { Confidence::High };
-    Some((Candidate { confidence, evidence, facts, example, price: Price::Known(saving.max(0)), ..Candidate::default() }, longest.time))
+    Some((
+        Candidate { confidence, evidence, facts, example, price: Price::Known(saving.max(0)), ..Candidate::default() },
+        longest.time,
+    ))
 }
 
 fn from_summary(run: &Analysis) -> Option<(Candidate, Nanos)> {
@@ -96,18 +133,33 @@ fn from_summary(run: &Analysis) -> Option<(Candidate, Nanos)> {
     let gpu_time = run.totals.busy;
     // One call stands out if it is most of a name's total, and too long to have waited for the GPU.
     let one_off = |entry: &Entry| {
-        let (max, kind) = (entry.max.unwrap_or(entry.total / entry.count.max(1) as Nanos), CallKind::of(trace.text(entry.name)));
+        let (max, kind) =
+            (entry.max.unwrap_or(entry.total / entry.count.max(1) as Nanos), CallKind::of(trace.text(entry.name)));
         let may_wait = kind.is_sync() || matches!(kind, CallKind::Copy | CallKind::CopyAsync);
-        let stands_out = max >= 100 * MILLI && 4 * max >= entry.total && (!may_wait || max > 2 * gpu_time && gpu_time > 0);
+        let stands_out =
+            max >= 100 * MILLI && 4 * max >= entry.total && (!may_wait || max > 2 * gpu_time && gpu_time > 0);
         (stands_out && !matches!(kind, CallKind::Unload | CallKind::Destroy)).then_some((*entry, max))
     };
-    let calls: Vec<(Entry, Nanos)> = run.tables.calls.iter().filter(|_| trace.calls.is_empty()).filter_map(one_off).collect();
+    let calls: Vec<(Entry, Nanos)> =
+        run.tables.calls.iter().filter(|_| trace.calls.is_empty()).filter_map(one_off).collect();
     let longest = calls.iter().map(|(_, max)| *max).max()?;
-    let describe = |(entry, max): &(Entry, Nanos)| format!("one call of {} took {}", trace.text(entry.name), words::time(*max));
-    let evidence = format!("{}. A summary has no order, but a lone slow call that waits for nothing is set-up (inferred).", capital(&words::list(&calls.iter().map(describe).collect::<Vec<_>>(), 6)));
-    let facts = calls.iter().map(|(entry, max)| fact(format!("the longest {}", trace.text(entry.name)), String::new(), Sum { count: 1, time: *max })).collect();
+    let describe =
+        |(entry, max): &(Entry, Nanos)| format!("one call of {} took {}", trace.text(entry.name), words::time(*max));
+    let evidence = format!(
+        "{}. A summary has no order, but a lone slow call that waits for nothing is set-up (inferred).",
+        capital(&words::list(&calls.iter().map(describe).collect::<Vec<_>>(), 6))
+    );
+    let facts = calls
+        .iter()
+        .map(|(entry, max)| {
+            fact(format!("the longest {}", trace.text(entry.name)), String::new(), Sum { count: 1, time: *max })
+        })
+        .collect();
     let price = Price::Known(calls.iter().map(|(_, max)| max).sum());
-    Some((Candidate { confidence: Confidence::Medium, evidence: vec![evidence], facts, price, ..Candidate::default() }, longest))
+    Some((
+        Candidate { confidence: Confidence::Medium, evidence: vec![evidence], facts, price, ..Candidate::default() },
+        longest,
+    ))
 }
 
 fn from_iterations(run: &Analysis) -> Option<(Candidate, Nanos)> {
@@ -117,7 +169,11 @@ fn from_iterations(run: &Analysis) -> Option<(Candidate, Nanos)> {
     let candidate = Candidate {
         title: Some("The first iteration pays for start-up".into()),
         confidence: Confidence::Medium,
-        evidence: vec![format!("The first iteration took {}, and the rest {} each. Timestamps cannot show what it did.", words::time(first.span.len()), words::time(rest))],
+        evidence: vec![format!(
+            "The first iteration took {}, and the rest {} each. Timestamps cannot show what it did.",
+            words::time(first.span.len()),
+            words::time(rest)
+        )],
         facts: vec![fact("the first iteration, over the median".into(), String::new(), Sum { count: 1, time: excess })],
         price: Price::Known(excess),
         example: first.thread.and_then(|thread| alone(on_thread(thread, first.span, "first iteration"))),

@@ -28,7 +28,8 @@ fn find(run: &Analysis) -> Option<Candidate> {
     let (trace, graph) = (run.trace, &run.graph);
     let wait = |pause: &Pause| {
         let block = pause.blocked(Reason::Input);
-        Instance::of_call(run, pause.step as usize, pause.sleep + block.map_or(0, |block| block.waited)).named(block.map_or(pause.call, |block| block.call))
+        Instance::of_call(run, pause.step as usize, pause.sleep + block.map_or(0, |block| block.waited))
+            .named(block.map_or(pause.call, |block| block.call))
     };
     let waits: Instances = run.feeding_pauses().map(|(_, pause)| wait(pause)).filter(|wait| wait.time > 0).collect();
     if !is_worth_a_replay(run, waits.total().time) {
@@ -38,25 +39,51 @@ fn find(run: &Analysis) -> Option<Candidate> {
     waits.list.iter().for_each(|wait| fix.cut(graph, wait.step, StepCut::Input));
     let typical = waits.typical()?;
     let pause = graph.pause(typical.step)?;
-    let is_named = typical.name != Name::default() && pause.block.is_none_or(|block| block.kind != WaitKind::OffCpu);
-    let mut evidence = vec![format!("{} waited {} ({}), typically {} at a time.", capital(&waits.who(trace)), amount(waits.total(), "pause"), waits.calls(trace, "no call recorded"), words::time(typical.time))];
+    let is_named = WaitKind::of_call(trace.text(typical.name)).is_some();
+    let mut evidence = vec![format!(
+        "{} waited {} ({}), typically {} at a time.",
+        capital(&waits.who(trace)),
+        amount(waits.total(), "pause"),
+        waits.calls(trace, "no call recorded"),
+        words::time(typical.time)
+    )];
     if typical.name == Name::default() {
         evidence.push("The wait is inferred: each gap ends just after a thread that launches nothing writes or wakes, far more often than by chance.".into());
     }
-    let range = ranges_around(trace, typical.thread, pause.span).find(|range| 2 * range.span.overlap(pause.span) > pause.span.len());
+    let range = ranges_around(trace, typical.thread, pause.span)
+        .find(|range| 2 * range.span.overlap(pause.span) > pause.span.len());
     evidence.extend(range.map(|range| format!("That is inside the range \"{}\".", trace.short(range.name))));
-    let sleeps = pause.block.is_none_or(|block| block.kind == WaitKind::Sleep);
+    let sleeps = WaitKind::of_call(trace.text(typical.name)) == Some(WaitKind::Sleep);
     let general = match sleeps {
-        true => "Remove or shorten the sleep, and wait on the event that it stands for. If it paces the program on purpose, the GPU has this much time to spare.",
-        false => "Read ahead on other threads, or speed up the source. If the source sets the pace, as a camera does, the GPU has this much time to spare.",
+        true => {
+            "Remove or shorten the sleep, and wait on the event that it stands for. If it paces the program on purpose, the GPU has this much time to spare."
+        }
+        false => {
+            "Read ahead on other threads, or speed up the source. If the source sets the pace, as a camera does, the GPU has this much time to spare."
+        }
     };
     Some(Candidate {
         title: sleeps.then(|| "The GPU waits while your thread sleeps".into()),
         confidence: if is_named { Confidence::High } else { Confidence::Medium },
         facts: waits.facts(trace, |call| format!("waiting in {call}")),
-        advice: advice(run, general, &[(Software::PyTorch, "raise the DataLoader's num_workers and prefetch_factor."), (Software::TensorFlow, "end the tf.data pipeline with .prefetch(tf.data.AUTOTUNE).")]),
+        advice: advice(
+            run,
+            general,
+            &[
+                (Software::PyTorch, "raise the DataLoader's num_workers and prefetch_factor."),
+                (Software::TensorFlow, "end the tf.data pipeline with .prefetch(tf.data.AUTOTUNE)."),
+            ],
+        ),
         price: Price::Replay(fix),
-        example: alone(on_thread(typical.thread, pause.block.map_or(pause.span, |block| block.span), &if is_named { format!("waits in {}", trace.text(typical.name)) } else { "waits for input (inferred)".into() })),
+        example: alone(on_thread(
+            typical.thread,
+            pause.block.map_or(pause.span, |block| block.span),
+            &if is_named {
+                format!("waits in {}", trace.text(typical.name))
+            } else {
+                "waits for input (inferred)".into()
+            },
+        )),
         evidence,
         ..Candidate::default()
     })

@@ -33,7 +33,10 @@ const CONTENDED_SHARE: f64 = 0.5;
 const ENQUEUE_SHARE: f64 = 0.8;
 
 pub const BY_SOFTWARE: [(Software, &str); 3] = [
-    (Software::PyTorch, "use torch.compile(model, mode=\"reduce-overhead\"), or capture the step with torch.cuda.graph."),
+    (
+        Software::PyTorch,
+        "use torch.compile(model, mode=\"reduce-overhead\"), or capture the step with torch.cuda.graph.",
+    ),
     (Software::TensorFlow, "wrap the step in tf.function(jit_compile=True), so that XLA fuses it."),
     (Software::TensorRt, "capture the enqueue call in a CUDA graph (try it with trtexec --useCudaGraph)."),
 ];
@@ -60,26 +63,32 @@ impl Bursts {
             _ => false,
         };
         let follows = |step: &usize| {
-            let is_prompt = graph.pause(*step).is_none_or(|pause| pause.cpu() <= graph.pace.short_gap && pause.block.is_none());
+            let is_prompt =
+                graph.pause(*step).is_none_or(|pause| pause.cpu() <= graph.pace.short_gap && pause.block.is_none());
             is_captured(*step) && is_prompt && chains.previous(*step).is_some_and(is_captured)
         };
         // A launch that the driver's lock held up belongs to that cause.
-        let steps: Vec<usize> = run.phases.steady_steps().filter(follows).filter(|step| run.blocked_time(*step) == 0).collect();
-        let mut bursts = Self { calls: Sum { count: steps.len(), time: 0 }, gaps: 0, contended: 0, starved: 0, steps: Vec::new() };
+        let steps: Vec<usize> =
+            run.phases.steady_steps().filter(follows).filter(|step| run.blocked_time(*step) == 0).collect();
+        let mut bursts =
+            Self { calls: Sum { count: steps.len(), time: 0 }, gaps: 0, contended: 0, starved: 0, steps: Vec::new() };
         for &step in &steps {
             bursts.calls.time += graph.own[step];
             bursts.gaps += graph.pause(step).map_or(chains.gap(step).len(), |pause| pause.cpu());
-            bursts.starved += usize::from(chains.first_op(step).is_some_and(|op| graph.issued(op) > graph.unblocked(op)));
+            bursts.starved +=
+                usize::from(chains.first_op(step).is_some_and(|op| graph.issued(op) > graph.unblocked(op)));
         }
         if bursts.is_limit(run) {
             let crowded = crowded(run);
-            bursts.contended = steps.iter().map(|step| graph.excess(*step).min(crowded.within(graph.own_span(*step)))).sum();
+            bursts.contended =
+                steps.iter().map(|step| graph.excess(*step).min(crowded.within(graph.own_span(*step)))).sum();
         }
         Self { steps, ..bursts }
     }
 
     pub fn is_limit(&self, run: &Analysis) -> bool {
-        self.starved as f64 > STARVED_SHARE * self.calls.count as f64 && is_worth_a_replay(run, self.calls.time + self.gaps)
+        self.starved as f64 > STARVED_SHARE * self.calls.count as f64
+            && is_worth_a_replay(run, self.calls.time + self.gaps)
     }
 
     pub fn is_contention(&self) -> bool {
@@ -92,7 +101,12 @@ impl Bursts {
             fix.cut(graph, step, StepCut::Own);
             fix.cut(graph, step, StepCut::Cpu);
             // A longer delay has a reason that the graph does not hold, and a CUDA graph would not remove.
-            let short = graph.chains.ops_of(step).iter().map(|op| *op as usize).filter(|op| graph.lag[*op] <= graph.pace.short_lag);
+            let short = graph
+                .chains
+                .ops_of(step)
+                .iter()
+                .map(|op| *op as usize)
+                .filter(|op| graph.lag[*op] <= graph.pace.short_lag);
             short.for_each(|op| fix.cut_lag(graph, op, LagCut::All));
         }
         Price::Replay(fix)
@@ -116,7 +130,8 @@ impl Bursts {
 fn crowded(run: &Analysis) -> Cover {
     let steps = &run.graph.chains.steps;
     let mut busy_until = rustc_hash::FxHashMap::default();
-    let launches = run.graph.chains.by_start.iter().map(|step| steps.get(*step as usize)).filter(|step| step.kind.is_launch());
+    let launches =
+        run.graph.chains.by_start.iter().map(|step| steps.get(*step as usize)).filter(|step| step.kind.is_launch());
     let overlaps = launches.map(|step| {
         let until = busy_until.entry(run.trace.process_of(step.thread)).or_insert(Nanos::MIN);
         Span::new(step.span.start, step.span.end.min(std::mem::replace(until, step.span.end.max(*until))))
@@ -133,7 +148,11 @@ fn find(run: &Analysis) -> Option<Candidate> {
     let launches = bursts.instances(run);
     let each = |time: Nanos| words::time(time / bursts.calls.count as Nanos);
     let middle = bursts.steps.len() / 2;
-    let burst = bursts.steps[middle..].iter().zip(0..12).take_while(|(step, offset)| **step == bursts.steps[middle] + offset).count();
+    let burst = bursts.steps[middle..]
+        .iter()
+        .zip(0..12)
+        .take_while(|(step, offset)| **step == bursts.steps[middle] + offset)
+        .count();
     let span = chains.steps.span[bursts.steps[middle]].hull(chains.steps.span[bursts.steps[middle + burst - 1]]);
     Some(Candidate {
         evidence: vec![format!(
@@ -144,24 +163,51 @@ fn find(run: &Analysis) -> Option<Candidate> {
             capital(&launches.who(trace)),
             words::count(bursts.calls.count, "launch")
         )],
-        facts: [launches.facts(trace, str::to_owned), vec![fact("host code between launches".into(), launches.who(trace), Sum { time: bursts.gaps, ..bursts.calls })]].concat(),
-        advice: advice(run, "Capture each request's launches in a CUDA graph and replay it, or fuse the kernels, or use a larger batch.", &BY_SOFTWARE),
+        facts: [
+            launches.facts(trace, str::to_owned),
+            vec![fact(
+                "host code between launches".into(),
+                launches.who(trace),
+                Sum { time: bursts.gaps, ..bursts.calls },
+            )],
+        ]
+        .concat(),
+        advice: advice(
+            run,
+            "Capture each request's launches in a CUDA graph and replay it, or fuse the kernels, or use a larger batch.",
+            &BY_SOFTWARE,
+        ),
         price: bursts.price(run),
-        example: alone(on_thread(chains.steps.thread[bursts.steps[middle]], span, &format!("issuing {}", words::count(burst, "kernel")))),
+        example: alone(on_thread(
+            chains.steps.thread[bursts.steps[middle]],
+            span,
+            &format!("issuing {}", words::count(burst, "kernel")),
+        )),
         ..Candidate::default()
     })
 }
 
 fn from_trtexec(run: &Analysis) -> Option<Candidate> {
     let inferences = &run.trace.inferences;
-    let (enqueue, compute) = (median(inferences.iter().map(|one| one.enqueue.len())), median(inferences.iter().map(|one| one.compute.len())));
+    let (enqueue, compute) = (
+        median(inferences.iter().map(|one| one.enqueue.len())),
+        median(inferences.iter().map(|one| one.compute.len())),
+    );
     let middle = inferences.get(inferences.len() / 2).filter(|_| ratio(enqueue, compute) >= ENQUEUE_SHARE)?;
     let lane = run.trace.ranges.iter().find(|range| range.span == middle.enqueue);
     Some(Candidate {
         title: Some("Enqueueing is the limit, not the GPU".into()),
         confidence: Confidence::Medium,
-        evidence: vec![format!("Enqueueing an inference takes {}, and its compute {}, so the GPU waits for the host's launches (inferred).", words::time(enqueue), words::time(compute))],
-        facts: vec![fact("enqueue".into(), String::new(), Sum { count: inferences.len(), time: inferences.iter().map(|one| one.enqueue.len()).sum() })],
+        evidence: vec![format!(
+            "Enqueueing an inference takes {}, and its compute {}, so the GPU waits for the host's launches (inferred).",
+            words::time(enqueue),
+            words::time(compute)
+        )],
+        facts: vec![fact(
+            "enqueue".into(),
+            String::new(),
+            Sum { count: inferences.len(), time: inferences.iter().map(|one| one.enqueue.len()).sum() },
+        )],
         advice: advice(run, "Replay the launches as a CUDA graph, or use a larger batch.", &BY_SOFTWARE),
         example: lane.and_then(|range| alone(on_thread(range.thread, range.span, "enqueue"))),
         ..Candidate::default()

@@ -35,8 +35,14 @@ fn find(run: &Analysis) -> Option<Candidate> {
     let typical = launches.typical()?;
     let stall = chains.steps.span[typical.step];
     // The thread that got its launch in last, just before this one's turn.
-    let rivals = launches.threads().into_iter().filter(|thread| *thread != typical.thread).flat_map(|thread| chains.during(thread, stall));
-    let rival = rivals.filter(|step| chains.steps.kind[*step].is_launch() && stall.contains(chains.steps.span[*step].end)).max_by_key(|step| chains.steps.span[*step].end);
+    let rivals = launches
+        .threads()
+        .into_iter()
+        .filter(|thread| *thread != typical.thread)
+        .flat_map(|thread| chains.during(thread, stall));
+    let rival = rivals
+        .filter(|step| chains.steps.kind[*step].is_launch() && stall.contains(chains.steps.span[*step].end))
+        .max_by_key(|step| chains.steps.span[*step].end);
     Some(Candidate {
         evidence: vec![
             format!(
@@ -46,12 +52,23 @@ fn find(run: &Analysis) -> Option<Candidate> {
                 words::time(bursts.calls.time / bursts.calls.count as Nanos),
                 words::time(graph.pace.launch)
             ),
-            format!("{} of that was spent behind other threads' launches. A typical kernel runs for only {}.", words::time(bursts.contended), words::time(bursts.kernel_time(run))),
+            format!(
+                "{} of that was spent behind other threads' launches. A typical kernel runs for only {}.",
+                words::time(bursts.contended),
+                words::time(bursts.kernel_time(run))
+            ),
         ],
         facts: launches.facts(trace, |call| format!("{call}, beside other launches")),
-        advice: advice(run, "Launch less often: replay each request as one CUDA graph, or batch the requests on one thread.", &BY_SOFTWARE),
+        advice: advice(
+            run,
+            "Launch less often: replay each request as one CUDA graph, or batch the requests on one thread.",
+            &BY_SOFTWARE,
+        ),
         price: bursts.price(run),
-        example: Some(Example { stall: call_mark(run, typical.step, "waits its turn"), blocker: rival.map(|step| call_mark(run, step, "")) }),
+        example: Some(Example {
+            stall: call_mark(run, typical.step, "waits its turn"),
+            blocker: rival.map(|step| call_mark(run, step, "")),
+        }),
         ..Candidate::default()
     })
 }

@@ -49,12 +49,16 @@ fn find(run: &Analysis) -> Option<Candidate> {
     let loaded = samples.iter().filter(|sample| is_loaded(sample)).count();
     let highest = samples.iter().filter_map(|sample| sample.gpu_mhz).fold(0.0, f64::max);
     let top = highest.max(least_top_clock(run.trace));
-    let is_slow = |sample: &BoardSample| is_loaded(sample) && sample.gpu_mhz.is_some_and(|mhz| mhz > 0.0 && mhz < WELL_UNDER * top);
+    let is_slow = |sample: &BoardSample| {
+        is_loaded(sample) && sample.gpu_mhz.is_some_and(|mhz| mhz > 0.0 && mhz < WELL_UNDER * top)
+    };
     let slow: Vec<&BoardSample> = samples.iter().filter(|sample| is_slow(sample)).collect();
     let is_often_slow = slow.len() >= FEWEST_SAMPLES && slow.len() as f64 >= OFTEN * loaded as f64;
     // Cores that the power mode has turned off are never on.
     let cores = samples.first()?.cores.len();
-    let off: Vec<usize> = (0..cores).filter(|core| samples.iter().all(|sample| sample.cores.get(*core).is_none_or(Option::is_none))).collect();
+    let off: Vec<usize> = (0..cores)
+        .filter(|core| samples.iter().all(|sample| sample.cores.get(*core).is_none_or(Option::is_none)))
+        .collect();
     if !is_often_slow && (off.is_empty() || loaded < FEWEST_SAMPLES.max(samples.len() / 10)) {
         return None;
     }
@@ -64,7 +68,11 @@ fn find(run: &Analysis) -> Option<Candidate> {
     let mut advice = vec!["Choose the highest power mode (`sudo nvpmodel -q` shows it; `sudo nvpmodel -m 0` on most boards), then run `sudo jetson_clocks`.".to_owned()];
     if is_often_slow {
         let clock = mean(slow.iter().filter_map(|sample| sample.gpu_mhz)).unwrap_or(0.0);
-        evidence.push(format!("In {} of {} with the GPU loaded, its clock was about {clock:.0} MHz; it can reach at least {top:.0} MHz.", words::number(slow.len()), words::count(loaded, "sample")));
+        evidence.push(format!(
+            "In {} of {} with the GPU loaded, its clock was about {clock:.0} MHz; it can reach at least {top:.0} MHz.",
+            words::number(slow.len()),
+            words::count(loaded, "sample")
+        ));
         if let Some(celsius) = heat {
             title = "Heat holds the GPU's clock down";
             evidence.push(format!("The board was at about {celsius:.0} °C then, so it is throttling (inferred)."));
@@ -76,14 +84,22 @@ fn find(run: &Analysis) -> Option<Candidate> {
     }
     evidence.extend((!off.is_empty()).then(|| format!("{} of {cores} CPU cores are off throughout, which points to a power mode that may cap the GPU too (inferred).", off.len())));
     let marked = |sample: &BoardSample| if is_often_slow { is_slow(sample) } else { is_loaded(sample) };
-    let longest = samples.chunk_by(|a, b| marked(a) == marked(b)).filter(|stretch| marked(&stretch[0])).max_by_key(|stretch| stretch.len())?;
-    let (count, label) = if is_often_slow { (slow.len(), "GPU loaded at a low clock") } else { (loaded, "GPU loaded, cores off") };
+    let longest = samples
+        .chunk_by(|a, b| marked(a) == marked(b))
+        .filter(|stretch| marked(&stretch[0]))
+        .max_by_key(|stretch| stretch.len())?;
+    let (count, label) =
+        if is_often_slow { (slow.len(), "GPU loaded at a low clock") } else { (loaded, "GPU loaded, cores off") };
     let time = scaled(samples[samples.len() - 1].time - samples[0].time, count as f64 / samples.len() as f64);
     Some(Candidate {
         title: Some(title.into()),
         confidence: if is_often_slow { Confidence::Medium } else { Confidence::Low },
         facts: vec![fact(label.into(), String::new(), Sum { count, time })],
-        example: alone(Mark { place: Place::Board, span: Span::new(longest[0].time, longest[longest.len() - 1].time), label: label.into() }),
+        example: alone(Mark {
+            place: Place::Board,
+            span: Span::new(longest[0].time, longest[longest.len() - 1].time),
+            label: label.into(),
+        }),
         evidence,
         advice,
         ..Candidate::default()

@@ -59,6 +59,7 @@ pub struct Cause {
 }
 
 /// The text that `explain` prints and `docs/causes.md` holds.
+#[derive(Serialize)]
 pub struct Page {
     pub title: &'static str,
     pub what: &'static str,

@@ -34,14 +34,23 @@ const SCALAR_BYTES: u64 = 256;
 fn find(run: &Analysis) -> Option<Candidate> {
     let (trace, graph, chains) = (run.trace, &run.graph, &run.graph.chains);
     // Another thread goes on only because this sync has returned, so it has to stay.
-    let blocks = graph.pauses.list.iter().filter(|pause| chains.previous(pause.step as usize).is_some() || pause.blocked(Reason::Lock).is_some());
+    let blocks = graph
+        .pauses
+        .list
+        .iter()
+        .filter(|pause| chains.previous(pause.step as usize).is_some() || pause.blocked(Reason::Lock).is_some());
     let needed: FxHashSet<u32> = blocks.filter_map(|pause| pause.block?.waker).collect();
     let is_removable = |step: &usize| {
         let is_staged = || chains.first_op(*step).is_some_and(|op| pageable_copy::is_staged(trace, op));
         let waits = chains.steps.kind[*step].is_sync() || graph.blocks_on_itself(*step) && !is_staged();
         waits && graph.launches(chains.steps.thread[*step]) && !needed.contains(&(*step as u32))
     };
-    let syncs: Instances = run.phases.steady_steps().filter(is_removable).map(|step| Instance::of_call(run, step, chains.steps.span[step].len())).collect();
+    let syncs: Instances = run
+        .phases
+        .steady_steps()
+        .filter(is_removable)
+        .map(|step| Instance::of_call(run, step, chains.steps.span[step].len()))
+        .collect();
     if syncs.list.len() < FEWEST_SYNCS || !is_worth_a_replay(run, syncs.total().time) {
         return None;
     }
@@ -49,28 +58,43 @@ fn find(run: &Analysis) -> Option<Candidate> {
     let (mut rounds, mut suspicious) = (0, 0);
     for sync in &syncs.list {
         fix.cut(graph, sync.step, StepCut::Waits);
-        // A copy must still be launched; a sync just goes.
+        let read_back = chains.first_op(sync.step).or_else(|| chains.first_op(chains.previous(sync.step)?));
+        let read_back =
+            read_back.filter(|op| trace.ops.kind[*op] == OpKind::Download && trace.op_shape(*op).bytes <= SCALAR_BYTES);
+        let is_scalar = read_back.is_some();
+        // A copy of data must still be launched. A sync just goes, and a scalar's read-back with it.
         match chains.first_op(sync.step) {
-            Some(op) => fix.cut_lag(graph, op, LagCut::Excess),
-            None => fix.cut(graph, sync.step, StepCut::Own),
+            Some(op) if !is_scalar => fix.cut_lag(graph, op, LagCut::Excess),
+            _ => fix.cut(graph, sync.step, StepCut::Own),
+        }
+        if let Some(op) = read_back {
+            fix.cut(graph, chains.launcher[op] as usize, StepCut::Own);
+            fix.cut_lag(graph, op, LagCut::Excess);
         }
         // A read-back and the sync after it are one wait.
         if chains.previous(sync.step).is_none_or(|previous| !fix.cuts(previous, StepCut::Waits)) {
-            let read_back = chains.first_op(sync.step).or_else(|| chains.first_op(chains.previous(sync.step)?));
-            let is_scalar = read_back.is_some_and(|op| trace.ops.kind[op] == OpKind::Download && trace.op_shape(op).bytes <= SCALAR_BYTES);
             rounds += 1;
             suspicious += usize::from(is_scalar || chains.steps.kind[sync.step] == CallKind::DeviceSync);
         }
     }
     let is_kernel = |step: &usize| chains.steps.kind[*step] == CallKind::Launch;
-    let kernels: usize = syncs.threads().into_iter().map(|thread| chains.during(thread, run.phases.window).filter(is_kernel).count()).sum();
+    let kernels: usize = syncs
+        .threads()
+        .into_iter()
+        .map(|thread| chains.during(thread, run.phases.window).filter(is_kernel).count())
+        .sum();
     let per_sync = kernels as f64 / rounds as f64;
     let rate = match per_sync {
         0.0 => String::new(),
         ..1.5 => ", after every kernel".to_owned(),
         _ => format!(", once every {per_sync:.0} kernels"),
     };
-    let mut evidence = vec![format!("{} waited {} in {}{rate}. After each wait the host's next work and the GPU's cannot overlap.", capital(&syncs.who(trace)), words::count(rounds, "time"), syncs.calls(trace, ""))];
+    let mut evidence = vec![format!(
+        "{} waited {} in {}{rate}. After each wait the host's next work and the GPU's cannot overlap.",
+        capital(&syncs.who(trace)),
+        words::count(rounds, "time"),
+        syncs.calls(trace, "")
+    )];
     if syncs.threads().len() > 1 && syncs.list.iter().any(|sync| chains.steps.kind[sync.step] == CallKind::DeviceSync) {
         evidence.push("A device-wide sync also waits for the other threads' streams.".into());
     }
@@ -80,14 +104,27 @@ fn find(run: &Analysis) -> Option<Candidate> {
             run,
             "Wait only where the host needs a result, on that stream or event, and make copies asynchronous from pinned memory. Check that CUDA_LAUNCH_BLOCKING is not set.",
             &[
-                (Software::PyTorch, "keep .item(), .cpu(), print(tensor) and `if tensor` out of the loop; torch.cuda.set_sync_debug_mode(1) finds them."),
-                (Software::TensorFlow, "keep .numpy() out of the loop, and run several steps for each call (steps_per_execution)."),
-                (Software::TensorRt, "use enqueueV3, not execute, and enqueue the next request before waiting for this one."),
+                (
+                    Software::PyTorch,
+                    "keep .item(), .cpu(), print(tensor) and `if tensor` out of the loop; torch.cuda.set_sync_debug_mode(1) finds them.",
+                ),
+                (
+                    Software::TensorFlow,
+                    "keep .numpy() out of the loop, and run several steps for each call (steps_per_execution).",
+                ),
+                (
+                    Software::TensorRt,
+                    "use enqueueV3, not execute, and enqueue the next request before waiting for this one.",
+                ),
             ],
         ),
         price: Price::Replay(fix),
         example: alone(call_mark(run, syncs.typical()?.step, "")),
-        preferred_from: if per_sync > 0.0 && per_sync <= FEW_KERNELS { Some(0.5) } else { (2 * suspicious > rounds).then_some(0.8) },
+        preferred_from: if per_sync > 0.0 && per_sync <= FEW_KERNELS {
+            Some(0.5)
+        } else {
+            (2 * suspicious > rounds).then_some(0.8)
+        },
         evidence,
         ..Candidate::default()
     })

@@ -40,7 +40,10 @@ pub fn is_staged(trace: &Trace, op: usize) -> bool {
 /// In GB/s, which is bytes for each nanosecond: what the link of a GPU's generation gives pinned copies.
 fn assumed_rate(gpu: Option<&Gpu>) -> f64 {
     match gpu.map_or((0, 0), |gpu| gpu.capability) {
-        _ if gpu.is_some_and(Gpu::is_jetson) => [(5, 5.0), (6, 15.0), (7, 25.0)].iter().find(|(major, _)| gpu.is_some_and(|gpu| gpu.capability.0 <= *major)).map_or(25.0, |(_, rate)| *rate),
+        _ if gpu.is_some_and(Gpu::is_jetson) => [(5, 5.0), (6, 15.0), (7, 25.0)]
+            .iter()
+            .find(|(major, _)| gpu.is_some_and(|gpu| gpu.capability.0 <= *major))
+            .map_or(25.0, |(_, rate)| *rate),
         (9.., _) => 52.0,
         (8 | 0, _) => 24.0,
         _ => 12.0,
@@ -49,23 +52,41 @@ fn assumed_rate(gpu: Option<&Gpu>) -> f64 {
 
 fn find(run: &Analysis) -> Option<Candidate> {
     let (trace, graph, ops) = (run.trace, &run.graph, &run.trace.ops);
-    let is_steady = |op: usize| row(graph.chains.launcher[op]).map_or(ops.span[op].start >= run.phases.window.start, |step| run.phases.is_steady(step));
-    let copies: Vec<usize> = (0..ops.len()).filter(|op| ops.kind[*op].is_copy() && is_staged(trace, *op) && is_steady(*op)).collect();
+    let is_steady = |op: usize| {
+        row(graph.chains.launcher[op])
+            .map_or(ops.span[op].start >= run.phases.window.start, |step| run.phases.is_steady(step))
+    };
+    let copies: Vec<usize> =
+        (0..ops.len()).filter(|op| ops.kind[*op].is_copy() && is_staged(trace, *op) && is_steady(*op)).collect();
     let first = *copies.first()?;
-    let calls: Instances = copies.iter().filter_map(|op| row(graph.chains.launcher[*op])).map(|step| Instance::of_call(run, step, graph.chains.steps.span[step].len())).collect();
+    let calls: Instances = copies
+        .iter()
+        .filter_map(|op| row(graph.chains.launcher[*op]))
+        .map(|step| Instance::of_call(run, step, graph.chains.steps.span[step].len()))
+        .collect();
     let moved = Sum { count: copies.len(), time: copies.iter().map(|op| ops.span[*op].len()).sum() };
     if !is_worth_a_replay(run, moved.time.max(calls.total().time)) {
         return None;
     }
     let measured = |kind: Option<OpKind>| {
-        let is_pinned = |op: &usize| matches!(ops.kind[*op], OpKind::Upload | OpKind::Download) && kind.is_none_or(|kind| ops.kind[*op] == kind) && !trace.op_shape(*op).pageable;
-        let rates = (0..ops.len()).filter(is_pinned).filter(|op| trace.op_shape(*op).bytes >= LEAST_BYTES_FOR_RATE).map(|op| (1e3 * trace.op_shape(op).bytes as f64 / ops.span[op].len().max(1) as f64) as Nanos);
+        let is_pinned = |op: &usize| {
+            matches!(ops.kind[*op], OpKind::Upload | OpKind::Download)
+                && kind.is_none_or(|kind| ops.kind[*op] == kind)
+                && !trace.op_shape(*op).pageable
+        };
+        let rates = (0..ops.len())
+            .filter(is_pinned)
+            .filter(|op| trace.op_shape(*op).bytes >= LEAST_BYTES_FOR_RATE)
+            .map(|op| (1e3 * trace.op_shape(op).bytes as f64 / ops.span[op].len().max(1) as f64) as Nanos);
         Some(quantile(rates, 0.75) as f64 / 1e3).filter(|rate| *rate > 0.0)
     };
     let (any, assumed) = (measured(None), assumed_rate(trace.platform.gpus.get(&trace.op_stream(first).device)));
-    let [up, down] = [OpKind::Upload, OpKind::Download].map(|kind| any.and_then(|_| measured(Some(kind))).or(any).unwrap_or(assumed));
+    let [up, down] = [OpKind::Upload, OpKind::Download]
+        .map(|kind| any.and_then(|_| measured(Some(kind))).or(any).unwrap_or(assumed));
     let rate = |op: usize| if ops.kind[op] == OpKind::Upload { up } else { down };
-    let pinned = |op: usize| (COPY_LATENCY + (trace.op_shape(op).bytes as f64 / rate(op)).min(DAY as f64) as Nanos).min(ops.span[op].len());
+    let pinned = |op: usize| {
+        (COPY_LATENCY + (trace.op_shape(op).bytes as f64 / rate(op)).min(DAY as f64) as Nanos).min(ops.span[op].len())
+    };
 
     let mut fix = Fix::default();
     for &op in &copies {
@@ -87,23 +108,46 @@ fn find(run: &Analysis) -> Option<Candidate> {
         words::time(moved.time),
         rate(first)
     )];
-    evidence.extend(calls.typical().map(|_| format!("{} sat in {} for {} meanwhile.", capital(&calls.who(trace)), calls.calls(trace, ""), words::time(calls.total().time))));
+    evidence.extend(calls.typical().map(|_| {
+        format!(
+            "{} sat in {} for {} meanwhile.",
+            capital(&calls.who(trace)),
+            calls.calls(trace, ""),
+            words::time(calls.total().time)
+        )
+    }));
     let typical = calls.typical().and_then(|call| graph.chains.first_op(call.step)).unwrap_or(copies[copies.len() / 2]);
     Some(Candidate {
         confidence: if any.is_some() { Confidence::High } else { Confidence::Medium },
-        facts: [vec![fact("pageable copies".into(), streams(trace, copies.iter().map(|op| ops.stream[*op])), moved)], calls.facts(trace, |call| format!("blocked in {call}"))].concat(),
+        facts: [
+            vec![fact("pageable copies".into(), streams(trace, copies.iter().map(|op| ops.stream[*op])), moved)],
+            calls.facts(trace, |call| format!("blocked in {call}")),
+        ]
+        .concat(),
         advice: advice(
             run,
             "Allocate the host buffers once with cudaMallocHost (or cudaHostRegister them), and copy with cudaMemcpyAsync.",
             &[
-                (Software::PyTorch, "use pin_memory=True (or a reused .pin_memory() tensor) and .to(device, non_blocking=True)."),
+                (
+                    Software::PyTorch,
+                    "use pin_memory=True (or a reused .pin_memory() tensor) and .to(device, non_blocking=True).",
+                ),
                 (Software::TensorFlow, "feed through tf.data with prefetch_to_device, not from NumPy arrays."),
                 (Software::TensorRt, "use page-locked input and output buffers (pycuda: pagelocked_empty)."),
             ],
         ),
         // With no calls there is nothing to replay, and the copies' own gain is all that can be counted.
-        price: if run.is_replayable() { Price::Replay(fix) } else { Price::Known(moved.time - copies.iter().map(|op| pinned(*op)).sum::<Nanos>()) },
-        example: alone(on_stream(run, typical, ops.span[typical], &format!("pageable copy of {}", words::bytes(trace.op_shape(typical).bytes)))),
+        price: if run.is_replayable() {
+            Price::Replay(fix)
+        } else {
+            Price::Known(moved.time - copies.iter().map(|op| pinned(*op)).sum::<Nanos>())
+        },
+        example: alone(on_stream(
+            run,
+            typical,
+            ops.span[typical],
+            &format!("pageable copy of {}", words::bytes(trace.op_shape(typical).bytes)),
+        )),
         evidence,
         ..Candidate::default()
     })

@@ -32,7 +32,8 @@ pub const CHECK: &str = "If another Python thread works on the CPU meanwhile, th
 fn find(run: &Analysis) -> Option<Candidate> {
     let (trace, graph) = (run.trace, &run.graph);
     let pauses = run.feeding_pauses().filter(|(_, pause)| pause.gil > 0);
-    let waits: Instances = pauses.map(|(_, pause)| Instance::of_call(run, pause.step as usize, pause.gil).named(pause.call)).collect();
+    let waits: Instances =
+        pauses.map(|(_, pause)| Instance::of_call(run, pause.step as usize, pause.gil).named(pause.call)).collect();
     if !is_worth_a_replay(run, waits.total().time) {
         return None;
     }
@@ -41,12 +42,26 @@ fn find(run: &Analysis) -> Option<Candidate> {
     let typical = waits.typical()?;
     let span = graph.pause(typical.step)?.span;
     // The holder is not recorded. It is another thread of the interpreter that was not waiting itself.
-    let is_rival = |wait: &Wait| wait.kind == WaitKind::Gil && wait.thread != typical.thread && trace.process_of(wait.thread) == trace.process_of(typical.thread);
-    let rivals: std::collections::BTreeSet<ThreadId> = trace.waits.iter().filter(is_rival).map(|wait| wait.thread).collect();
-    let idle = |thread: &ThreadId| trace.waits.span[rows_of(&trace.waits.thread, *thread)].iter().map(|wait| wait.overlap(span)).sum::<Nanos>();
+    let is_rival = |wait: &Wait| {
+        wait.kind == WaitKind::Gil
+            && wait.thread != typical.thread
+            && trace.process_of(wait.thread) == trace.process_of(typical.thread)
+    };
+    let rivals: std::collections::BTreeSet<ThreadId> =
+        trace.waits.iter().filter(is_rival).map(|wait| wait.thread).collect();
+    let idle = |thread: &ThreadId| {
+        trace.waits.span[rows_of(&trace.waits.thread, *thread)].iter().map(|wait| wait.overlap(span)).sum::<Nanos>()
+    };
     let holder = rivals.iter().copied().min_by_key(idle);
-    let mut evidence = vec![format!("{} waited for the interpreter lock for {} ({}), between its CUDA calls.", capital(&waits.who(trace)), amount(waits.total(), "wait"), waits.calls(trace, ""))];
-    evidence.extend(holder.map(|_| format!("The lock is also used by {}, which must have held it meanwhile (inferred).", threads(trace, rivals))));
+    let mut evidence = vec![format!(
+        "{} waited for the interpreter lock for {} ({}), between its CUDA calls.",
+        capital(&waits.who(trace)),
+        amount(waits.total(), "wait"),
+        waits.calls(trace, "")
+    )];
+    evidence.extend(holder.map(|_| {
+        format!("The lock is also used by {}, which must have held it meanwhile (inferred).", threads(trace, rivals))
+    }));
     Some(Candidate {
         confidence: if trace.text(typical.name).contains("GIL") { Confidence::High } else { Confidence::Medium },
         facts: waits.facts(trace, |call| format!("interpreter lock: {call}")),
@@ -56,7 +71,10 @@ fn find(run: &Analysis) -> Option<Candidate> {
             &[(Software::PyTorch, "load and preprocess in DataLoader workers (num_workers > 0), which are processes.")],
         ),
         price: Price::Replay(fix),
-        example: Some(Example { stall: on_thread(typical.thread, span, "waits for the interpreter lock"), blocker: holder.map(|thread| on_thread(thread, span, "holds it (inferred)")) }),
+        example: Some(Example {
+            stall: on_thread(typical.thread, span, "waits for the interpreter lock"),
+            blocker: holder.map(|thread| on_thread(thread, span, "holds it (inferred)")),
+        }),
         evidence,
         ..Candidate::default()
     })

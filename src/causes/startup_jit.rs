@@ -43,8 +43,12 @@ pub fn compiles(run: &Analysis) -> Instances {
     let compile_time = |step: usize| {
         let (span, thread) = (chains.steps.span[step], chains.steps.thread[step]);
         let own = span.len() - run.graph.pauses.overhead.within(span);
-        let mut earlier = opened.iter().filter(|row| row.span.start <= span.end && row.thread.is_none_or(|other| trace.process_of(other) == trace.process_of(thread)));
-        let opens_here = earlier.clone().any(|row| span.contains(row.span.start) && row.thread.is_none_or(|other| other == thread));
+        let mut earlier = opened.iter().filter(|row| {
+            row.span.start <= span.end
+                && row.thread.is_none_or(|other| trace.process_of(other) == trace.process_of(thread))
+        });
+        let opens_here =
+            earlier.clone().any(|row| span.contains(row.span.start) && row.thread.is_none_or(|other| other == thread));
         match chains.steps.kind[step] {
             _ if compiling.total() > 0 => compiling.within(run.graph.own_span(step)),
             CallKind::Load if opens_here || own > LONG_LATER_LOAD && earlier.next().is_some() => own,
@@ -68,8 +72,10 @@ pub fn architecture_flags(run: &Analysis) -> Option<(u32, u32, String)> {
 pub fn maxwell_is_normal(run: &Analysis) -> Option<String> {
     let has_maxwell = run.tables.ops.iter().any(|entry| run.trace.text(entry.name).contains("maxwell_"));
     let generation = architecture_flags(run).map(|(major, ..)| major);
-    (has_maxwell && generation.is_none_or(|major| major == 6))
-        .then(|| "Kernels named maxwell_* are normal on a Pascal GPU such as the TX2's: they are no sign of a wrong build.".to_owned())
+    (has_maxwell && generation.is_none_or(|major| major == 6)).then(|| {
+        "Kernels named maxwell_* are normal on a Pascal GPU such as the TX2's: they are no sign of a wrong build."
+            .to_owned()
+    })
 }
 
 fn find(run: &Analysis) -> Option<Candidate> {
@@ -77,19 +83,43 @@ fn find(run: &Analysis) -> Option<Candidate> {
     let calls = compiles(run);
     let longest = calls.list.iter().max_by_key(|call| call.time)?;
     let is_measured = trace.overheads.iter().any(|row| row.kind == OverheadKind::Compiler);
-    let proof = if is_measured { "the driver's compiler is recorded at work there" } else { "the driver opened its PTX compiler (libnvidia-ptxjitcompiler) there" };
-    let mut evidence = vec![format!("{} took {} on {}, and {proof}.", calls.calls(trace, ""), words::time(calls.total().time), calls.who(trace))];
-    let trigger = chains.next(longest.step).filter(|next| chains.steps.kind[longest.step] == CallKind::Load && chains.gap(*next).len() < MILLI && chains.steps.kind[*next] != CallKind::Load);
-    evidence.extend(trigger.map(|next| format!("The load came just before {}, which a timer in the program would blame.", run.graph.call_name(next))));
+    let proof = if is_measured {
+        "the driver's compiler is recorded at work there"
+    } else {
+        "the driver opened its PTX compiler (libnvidia-ptxjitcompiler) there"
+    };
+    let mut evidence = vec![format!(
+        "{} took {} on {}, and {proof}.",
+        calls.calls(trace, ""),
+        words::time(calls.total().time),
+        calls.who(trace)
+    )];
+    let trigger = chains.next(longest.step).filter(|next| {
+        chains.steps.kind[longest.step] == CallKind::Load
+            && chains.gap(*next).len() < MILLI
+            && chains.steps.kind[*next] != CallKind::Load
+    });
+    evidence.extend(trigger.map(|next| {
+        format!("The load came just before {}, which a timer in the program would blame.", run.graph.call_name(next))
+    }));
     evidence.extend(maxwell_is_normal(run));
     let (build, torch) = match architecture_flags(run) {
         Some((major, minor, flags)) => (
-            format!("Build the program and its CUDA libraries for this GPU: nvcc {flags} (CMake: -DCMAKE_CUDA_ARCHITECTURES={major}{minor})."),
+            format!(
+                "Build the program and its CUDA libraries for this GPU: nvcc {flags} (CMake: -DCMAKE_CUDA_ARCHITECTURES={major}{minor})."
+            ),
             format!("install a build for this GPU, and build extensions with TORCH_CUDA_ARCH_LIST={major}.{minor}."),
         ),
-        None => ("Build the program and its CUDA libraries for this GPU: nvcc -arch=native.".to_owned(), "install a build whose torch.cuda.get_arch_list() has this GPU.".to_owned()),
+        None => (
+            "Build the program and its CUDA libraries for this GPU: nvcc -arch=native.".to_owned(),
+            "install a build whose torch.cuda.get_arch_list() has this GPU.".to_owned(),
+        ),
     };
-    let by_software = [(Software::PyTorch, &*torch), (Software::TensorFlow, "use a build whose TF_CUDA_COMPUTE_CAPABILITIES lists this GPU."), (Software::TensorRt, "rebuild the plugins, and the engine, on this GPU.")];
+    let by_software = [
+        (Software::PyTorch, &*torch),
+        (Software::TensorFlow, "use a build whose TF_CUDA_COMPUTE_CAPABILITIES lists this GPU."),
+        (Software::TensorRt, "rebuild the plugins, and the engine, on this GPU."),
+    ];
     let mut advice = advice(run, &build, &by_software);
     advice.push("Until then, set CUDA_CACHE_MAXSIZE=4294967296 and keep CUDA_CACHE_PATH writable, so that only the first run pays.".into());
     // Threads that wait for the same compilation do not make it longer.

@@ -72,28 +72,59 @@ pub fn compare(before: Report, after: Report) -> Comparison {
     let (old, new_time) = (loop_time(&before), loop_time(&after) * scale);
     let steady_change_s = new_time - old;
     let moves = moves(&before, &after, scale);
-    let codes = |kind: &str| moves.iter().filter(|one| one.kind == kind).map(|one| one.finding.code.clone()).collect::<Vec<_>>();
+    let codes = |kind: &str| {
+        moves.iter().filter(|one| one.kind == kind).map(|one| one.finding.code.clone()).collect::<Vec<_>>()
+    };
     let of_phase = |phase: Phase| moves.iter().filter(move |one| one.finding.phase == phase);
     let startup_change_s = of_phase(Phase::Startup).fold(0.0, |all, one| all + one.change_s);
     let change_s = steady_change_s + startup_change_s;
 
-    let mut parts: Vec<Share> = moves.iter().filter(|one| one.change_s != 0.0).map(|one| Share { kind: one.kind, what: format!("{} ({})", one.finding.code, one.kind), change_s: one.change_s }).collect();
+    let mut parts: Vec<Share> = moves
+        .iter()
+        .filter(|one| one.change_s != 0.0)
+        .map(|one| Share {
+            kind: one.kind,
+            what: format!("{} ({})", one.finding.code, one.kind),
+            change_s: one.change_s,
+        })
+        .collect();
     // A neighbour's time slices and a slow copy show as longer GPU work, which those causes already count.
-    let is_counted = |name: &str| moves.iter().any(|one| one.finding.code == "gpu-shared" || one.finding.code == "pageable-copy" && name.starts_with("[copy"));
+    let is_counted = |name: &str| {
+        moves.iter().any(|one| {
+            one.finding.code == "gpu-shared" || one.finding.code == "pageable-copy" && name.starts_with("[copy")
+        })
+    };
     parts.extend(kernel_changes(&before, &after, scale).into_iter().filter(|part| !is_counted(&part.what)).take(5));
     let rest = change_s - parts.iter().map(|part| part.change_s).sum::<f64>();
-    parts.extend((rest != 0.0).then(|| Share { kind: "other", what: "other work, and overlap between the parts".into(), change_s: rest }));
+    parts.extend((rest != 0.0).then(|| Share {
+        kind: "other",
+        what: "other work, and overlap between the parts".into(),
+        change_s: rest,
+    }));
 
-    let noise = |report: &Report| report.iterations.as_ref().filter(|found| found.median_s > 0.0).map_or(0.0, |found| found.spread_s / found.median_s);
+    let noise = |report: &Report| {
+        report
+            .iterations
+            .as_ref()
+            .filter(|found| found.median_s > 0.0)
+            .map_or(0.0, |found| found.spread_s / found.median_s)
+    };
     // The spread of iterations that a cause made uneven says nothing of how well the run repeats.
-    let noise_s = old * if of_phase(Phase::Steady).next().is_some() { noise(&before).min(noise(&after)).min(0.1) } else { noise(&before).max(noise(&after)) }.max(LEAST_NOISE);
+    let noise_s = old
+        * if of_phase(Phase::Steady).next().is_some() {
+            noise(&before).min(noise(&after)).min(0.1)
+        } else {
+            noise(&before).max(noise(&after))
+        }
+        .max(LEAST_NOISE);
     let outcome = match change_s {
         _ if steady_change_s.abs() <= noise_s && startup_change_s == 0.0 => Outcome::Noise,
         ..0.0 => Outcome::Faster,
         _ => Outcome::Slower,
     };
     let cured: Vec<&Move> = moves.iter().filter(|one| one.kind == "cured").collect();
-    let predicted_saving_s = (!cured.is_empty()).then(|| -cured.iter().map(|one| one.change_s).sum::<f64>()).filter(|saving| *saving > 0.0);
+    let predicted_saving_s =
+        (!cured.is_empty()).then(|| -cured.iter().map(|one| one.change_s).sum::<f64>()).filter(|saving| *saving > 0.0);
     let count = before.iterations.as_ref().map(|found| found.steady_count as f64).filter(|count| *count > 0.0);
     let base = old + if startup_change_s == 0.0 { 0.0 } else { before.run.startup_s };
     let mut comparison = Comparison {
@@ -122,7 +153,13 @@ pub fn compare(before: Report, after: Report) -> Comparison {
 /// The length of the loop. A summary has only the GPU's time to offer, and a board's log nothing.
 fn loop_time(report: &Report) -> f64 {
     match &report.iterations {
-        Some(found) if report.run.busy_share.is_none() && found.source == "timestamps" && found.times_s.len() == found.count => found.times_s.iter().skip(1).sum(),
+        Some(found)
+            if report.run.busy_share.is_none()
+                && found.source == "timestamps"
+                && found.times_s.len() == found.count =>
+        {
+            found.times_s.iter().skip(1).sum()
+        }
         None if report.run.busy_share.is_none() => report.totals.busy_s,
         _ => report.run.steady_s,
     }
@@ -140,14 +177,31 @@ fn by_name(rows: &[Row]) -> BTreeMap<&str, Figures> {
 
 /// How many times more work BEFORE did than AFTER.
 fn work_ratio(before: &Report, after: &Report) -> f64 {
-    let iterations = before.iterations.as_ref().zip(after.iterations.as_ref()).filter(|(old, new)| old.steady_count > 0 && new.steady_count > 0);
-    let by_iterations = iterations.map(|(old, new)| if old.count == new.count && old.steady_count.abs_diff(new.steady_count) <= old.count / 50 { 1.0 } else { old.steady_count as f64 / new.steady_count as f64 });
-    let is_named = iterations.is_some_and(|(old, new)| old.source != "sequence" && (&old.source, &old.label) == (&new.source, &new.label));
+    let iterations = before
+        .iterations
+        .as_ref()
+        .zip(after.iterations.as_ref())
+        .filter(|(old, new)| old.steady_count > 0 && new.steady_count > 0);
+    let by_iterations = iterations.map(|(old, new)| {
+        if old.count == new.count && old.steady_count.abs_diff(new.steady_count) <= old.count / 50 {
+            1.0
+        } else {
+            old.steady_count as f64 / new.steady_count as f64
+        }
+    });
+    let is_named = iterations
+        .is_some_and(|(old, new)| old.source != "sequence" && (&old.source, &old.label) == (&new.source, &new.label));
     // A cure can move the syncs, and with them what looks like an iteration. The kernels' counts stay.
     let (old, new) = (by_name(&before.kernels), by_name(&after.kernels));
     let kernels = || old.iter().filter(|(name, _)| !name.starts_with('['));
-    let top = kernels().max_by(|a, b| a.1.total_s.total_cmp(&b.1.total_s)).and_then(|(name, old)| Some((old, new.get(name)?)));
-    let by_kernels = top.filter(|(old, new)| old.count > 0 && new.count > 0 && graph_share(before).max(graph_share(after)) < SAME_PROGRAM).map(|(old, new)| old.count as f64 / new.count as f64);
+    let top = kernels()
+        .max_by(|a, b| a.1.total_s.total_cmp(&b.1.total_s))
+        .and_then(|(name, old)| Some((old, new.get(name)?)));
+    let by_kernels = top
+        .filter(|(old, new)| {
+            old.count > 0 && new.count > 0 && graph_share(before).max(graph_share(after)) < SAME_PROGRAM
+        })
+        .map(|(old, new)| old.count as f64 / new.count as f64);
     match (by_iterations, by_kernels) {
         (Some(ratio), _) if is_named || ratio == 1.0 => ratio,
         (Some(ratio), Some(kernels)) if (ratio / kernels - 1.0).abs() < 0.1 && kernels != 1.0 => ratio,
@@ -156,7 +210,8 @@ fn work_ratio(before: &Report, after: &Report) -> f64 {
 }
 
 fn graph_share(report: &Report) -> f64 {
-    let graphs: f64 = report.kernels.iter().filter(|row| row.name.starts_with("[graph")).map(|row| row.figures.total_s).sum();
+    let graphs: f64 =
+        report.kernels.iter().filter(|row| row.name.starts_with("[graph")).map(|row| row.figures.total_s).sum();
     graphs / report.kernels.iter().map(|row| row.figures.total_s).sum::<f64>().max(f64::MIN_POSITIVE)
 }
 
@@ -169,18 +224,31 @@ struct Move<'a> {
 
 fn moves<'a>(before: &'a Report, after: &'a Report, scale: f64) -> Vec<Move<'a>> {
     let mut moves = Vec::new();
-    for (kind, with, without, sign, scales) in [("cured", before, after, -1.0, [1.0, scale]), ("new", after, before, 1.0, [scale, 1.0])] {
+    for (kind, with, without, sign, scales) in
+        [("cured", before, after, -1.0, [1.0, scale]), ("new", after, before, 1.0, [scale, 1.0])]
+    {
         // Savings do not add, so all the steady causes together get no more than the replay of all their fixes gave.
         let mut left = with.all_fixes.as_ref().map_or(f64::MAX, |all| (with.run.steady_s - all.steady_s) * scales[0]);
         for finding in &with.findings {
             let is_steady = finding.phase == Phase::Steady;
-            let size = |finding: &Finding, scale: f64| finding.saving_s.map(|saving| if is_steady { saving * scale } else { saving });
+            let size = |finding: &Finding, scale: f64| {
+                finding.saving_s.map(|saving| if is_steady { saving * scale } else { saving })
+            };
             let twin = without.findings.iter().find(|other| other.code == finding.code);
             let (saving, rest) = (size(finding, scales[0]), twin.map_or(Some(0.0), |twin| size(twin, scales[1])));
             let gone = saving.zip(rest).map(|(saving, rest)| saving - rest);
             // A cause that hovers around the threshold of being shown has neither come nor gone.
-            let least = if is_steady { 0.05 * with.run.steady_s * scales[0] } else if finding.code == "first-use" { START_UP_NOISE_S } else { 0.0 };
-            if saving.zip(gone).map_or(twin.is_none(), |(saving, gone)| gone > (1.0 - MOSTLY_GONE) * saving && gone >= least) {
+            let least = if is_steady {
+                0.05 * with.run.steady_s * scales[0]
+            } else if finding.code == "first-use" {
+                START_UP_NOISE_S
+            } else {
+                0.0
+            };
+            if saving
+                .zip(gone)
+                .map_or(twin.is_none(), |(saving, gone)| gone > (1.0 - MOSTLY_GONE) * saving && gone >= least)
+            {
                 let change = gone.unwrap_or(0.0).min(if is_steady { left } else { f64::MAX });
                 left -= if is_steady { change } else { 0.0 };
                 moves.push(Move { kind, finding, change_s: sign * change });
@@ -197,13 +265,19 @@ fn kernel_changes(before: &Report, after: &Report, scale: f64) -> Vec<Share> {
     }
     let (old, new) = (by_name(&before.kernels), by_name(&after.kernels));
     // Kernels that overlap each other cost the run less than their sum.
-    let overlap = |report: &Report| (report.totals.busy_s / report.kernels.iter().map(|row| row.figures.total_s).sum::<f64>()).min(1.0);
+    let overlap = |report: &Report| {
+        (report.totals.busy_s / report.kernels.iter().map(|row| row.figures.total_s).sum::<f64>()).min(1.0)
+    };
     let names: BTreeSet<&str> = old.keys().chain(new.keys()).copied().collect();
     let change = |name: &str| {
         let total = |rows: &BTreeMap<&str, Figures>| rows.get(name).map_or(0.0, |figures| figures.total_s);
         let (was, is) = (total(&old), total(&new) * scale);
         let matters = (is - was).abs() > (KERNEL_CHANGE * was).max(LEAST_NOISE * loop_time(before));
-        matters.then(|| Share { kind: "kernel", what: format!("{name}: {} to {}", words::time_s(was), words::time_s(is)), change_s: (is - was) * overlap(after) })
+        matters.then(|| Share {
+            kind: "kernel",
+            what: format!("{name}: {} to {}", words::time_s(was), words::time_s(is)),
+            change_s: (is - was) * overlap(after),
+        })
     };
     let mut changes: Vec<Share> = names.into_iter().filter_map(change).collect();
     changes.sort_by(|a, b| b.change_s.abs().total_cmp(&a.change_s.abs()));
@@ -215,18 +289,38 @@ fn warnings(before: &Report, after: &Report) -> Vec<String> {
     let shared = |ours: &BTreeMap<&str, Figures>, theirs: &BTreeMap<&str, Figures>| {
         let kernels = || ours.iter().filter(|(name, _)| !name.starts_with('['));
         let all: f64 = kernels().map(|(_, figures)| figures.total_s).sum();
-        if all > 0.0 { kernels().filter(|(name, _)| theirs.contains_key(*name)).map(|(_, figures)| figures.total_s).sum::<f64>() / all } else { 1.0 }
+        if all > 0.0 {
+            kernels().filter(|(name, _)| theirs.contains_key(*name)).map(|(_, figures)| figures.total_s).sum::<f64>()
+                / all
+        } else {
+            1.0
+        }
     };
-    let has_kernels = before.totals.kernels > 0 && after.totals.kernels > 0 && graph_share(before).max(graph_share(after)) < SAME_PROGRAM;
+    let has_kernels = before.totals.kernels > 0
+        && after.totals.kernels > 0
+        && graph_share(before).max(graph_share(after)) < SAME_PROGRAM;
     let labels = |report: &Report| report.spans.iter().map(|span| span.label.clone()).collect::<BTreeSet<_>>();
-    let other_labels = !has_kernels && !before.spans.is_empty() && !after.spans.is_empty() && labels(before).is_disjoint(&labels(after));
-    let gpu = |report: &Report| report.platform.gpus.first().map(|gpu| gpu.split(" (").next().unwrap_or_default().to_owned());
+    let other_labels = !has_kernels
+        && !before.spans.is_empty()
+        && !after.spans.is_empty()
+        && labels(before).is_disjoint(&labels(after));
+    let gpu =
+        |report: &Report| report.platform.gpus.first().map(|gpu| gpu.split(" (").next().unwrap_or_default().to_owned());
     let profiler = |report: &Report| report.platform.inputs.first().cloned();
     let checks = [
-        (has_kernels && shared(&old, &new).min(shared(&new, &old)) < SAME_PROGRAM || other_labels).then(|| "The runs seem to be of different programs: they share few kernels or labels.".to_owned()),
-        gpu(before).zip(gpu(after)).filter(|(old, new)| old != new).map(|(old, new)| format!("The runs were on different GPUs: {old} and {new}.")),
-        profiler(before).zip(profiler(after)).filter(|(old, new)| old != new).map(|(old, new)| format!("The inputs differ in kind ({old}, {new}), and so in their overhead and in what they can show.")),
-        [before, after].iter().any(|report| report.run.busy_share.is_none() && report.iterations.is_none()).then(|| "An input has no timeline and no iterations, so only summed GPU time is compared.".to_owned()),
+        (has_kernels && shared(&old, &new).min(shared(&new, &old)) < SAME_PROGRAM || other_labels)
+            .then(|| "The runs seem to be of different programs: they share few kernels or labels.".to_owned()),
+        gpu(before)
+            .zip(gpu(after))
+            .filter(|(old, new)| old != new)
+            .map(|(old, new)| format!("The runs were on different GPUs: {old} and {new}.")),
+        profiler(before).zip(profiler(after)).filter(|(old, new)| old != new).map(|(old, new)| {
+            format!("The inputs differ in kind ({old}, {new}), and so in their overhead and in what they can show.")
+        }),
+        [before, after]
+            .iter()
+            .any(|report| report.run.busy_share.is_none() && report.iterations.is_none())
+            .then(|| "An input has no timeline and no iterations, so only summed GPU time is compared.".to_owned()),
     ];
     checks.into_iter().flatten().collect()
 }
@@ -242,19 +336,43 @@ impl Comparison {
             Outcome::Slower => format!("Slower by {change}"),
         } + &if causes.is_empty() { String::new() } else { format!(": {}", causes.join(", ")) };
 
-        let each = self.per_iteration.as_ref().map_or(String::new(), |each| format!(", or {} to {} for each iteration", words::time_s(each.before_s), words::time_s(each.after_s)));
-        let noise = if self.steady_change_s.abs() <= self.noise_s { format!(" That is within the iterations' own spread ({}).", words::time_s(self.noise_s)) } else { String::new() };
-        self.summary.push(format!("The loop went from {} to {}{each}.{noise}", words::time_s(old), words::time_s(old + self.steady_change_s)));
+        let each = self.per_iteration.as_ref().map_or(String::new(), |each| {
+            format!(", or {} to {} for each iteration", words::time_s(each.before_s), words::time_s(each.after_s))
+        });
+        let noise = if self.steady_change_s.abs() <= self.noise_s {
+            format!(" That is within the iterations' own spread ({}).", words::time_s(self.noise_s))
+        } else {
+            String::new()
+        };
+        self.summary.push(format!(
+            "The loop went from {} to {}{each}.{noise}",
+            words::time_s(old),
+            words::time_s(old + self.steady_change_s)
+        ));
         if (scale - 1.0).abs() > LEAST_NOISE {
-            self.summary.push(format!("The runs differ in length, so AFTER's loop is scaled by {scale:.2} to BEFORE's number of iterations."));
+            self.summary.push(format!(
+                "The runs differ in length, so AFTER's loop is scaled by {scale:.2} to BEFORE's number of iterations."
+            ));
         }
         let (was, is) = (self.before.run.startup_s, self.after.run.startup_s);
         if was.max(is) > 0.0 {
-            let counted = if self.startup_change_s == 0.0 { "which is not counted: it varies from run to run" } else { "of which the causes that came or went are counted" };
-            self.summary.push(format!("Start-up went from {} to {}, {counted}.", words::time_s(was), words::time_s(is)));
+            let counted = if self.startup_change_s == 0.0 {
+                "which is not counted: it varies from run to run"
+            } else {
+                "of which the causes that came or went are counted"
+            };
+            self.summary.push(format!(
+                "Start-up went from {} to {}, {counted}.",
+                words::time_s(was),
+                words::time_s(is)
+            ));
         }
         if let Some(predicted) = self.predicted_saving_s {
-            self.summary.push(format!("BEFORE's report predicted a saving of {}; {} came.", words::time_s(predicted), words::time_s(-self.change_s)));
+            self.summary.push(format!(
+                "BEFORE's report predicted a saving of {}; {} came.",
+                words::time_s(predicted),
+                words::time_s(-self.change_s)
+            ));
         }
     }
 }

@@ -30,10 +30,16 @@ pub fn extent(run: &Analysis) -> report::Run {
     let has_ops = !run.trace.ops.is_empty();
     // Without GPU rows, the steady state is whatever follows the first iteration.
     if let Some(iterations) = run.iterations.as_ref().filter(|_| !has_ops) {
-        window = Span::new(iterations.list[1].span.start, iterations.list.iter().map(|iteration| iteration.span.end).max().unwrap_or(0));
+        window = Span::new(
+            iterations.list[1].span.start,
+            iterations.list.iter().map(|iteration| iteration.span.end).max().unwrap_or(0),
+        );
     }
     let edge = |slice: Nanos| whole.start + scaled(whole.len(), ratio(slice, SLICES));
-    let busy = |slice: Nanos| (1e3 * ratio(run.busy.within(Span::new(edge(slice), edge(slice + 1))), whole.len() / SLICES).min(1.0)).round() / 1e3;
+    let busy = |slice: Nanos| {
+        (1e3 * ratio(run.busy.within(Span::new(edge(slice), edge(slice + 1))), whole.len() / SLICES).min(1.0)).round()
+            / 1e3
+    };
     report::Run {
         start_s: seconds(whole.start),
         length_s: seconds(whole.len()),
@@ -48,16 +54,31 @@ pub fn account(run: &Analysis) -> Vec<Part> {
     if run.trace.ops.is_empty() {
         return Vec::new();
     }
-    let part = |(activity, time): (account::Activity, Nanos)| Part { part: activity.names().0.into(), label: activity.names().1.into(), time_s: seconds(time) };
+    let part = |(activity, time): (account::Activity, Nanos)| Part {
+        part: activity.names().0.into(),
+        label: activity.names().1.into(),
+        time_s: seconds(time),
+    };
     account::account(&run.graph, &run.busy, run.run, run.phases.window).into_iter().map(part).collect()
 }
 
 fn figures(entry: &Entry) -> Figures {
-    Figures { count: entry.count, total_s: seconds(entry.total), median_s: entry.median.map(seconds), p99_s: entry.p99.map(seconds), max_s: entry.max.map(seconds) }
+    Figures {
+        count: entry.count,
+        total_s: seconds(entry.total),
+        median_s: entry.median.map(seconds),
+        p99_s: entry.p99.map(seconds),
+        max_s: entry.max.map(seconds),
+    }
 }
 
 pub fn spans(run: &Analysis) -> Vec<Labelled> {
-    run.tables.ranges.iter().take(MOST_LABELS).map(|entry| Labelled { label: run.trace.text(entry.name).to_owned(), figures: figures(entry) }).collect()
+    run.tables
+        .ranges
+        .iter()
+        .take(MOST_LABELS)
+        .map(|entry| Labelled { label: run.trace.text(entry.name).to_owned(), figures: figures(entry) })
+        .collect()
 }
 
 fn row(trace: &Trace, entry: &Entry, fills: Option<f64>) -> Row {
@@ -72,9 +93,14 @@ pub fn calls(run: &Analysis) -> Vec<Row> {
 pub fn kernels(run: &Analysis) -> Vec<Row> {
     const SAMPLE: usize = 64;
     let (trace, capacity) = (run.trace, &run.graph.capacity);
-    let mut instances: FxHashMap<Name, Vec<usize>> = run.tables.ops.iter().take(MOST_ROWS).map(|entry| (entry.name, Vec::new())).collect();
+    let mut instances: FxHashMap<Name, Vec<usize>> =
+        run.tables.ops.iter().take(MOST_ROWS).map(|entry| (entry.name, Vec::new())).collect();
     for op in (0..trace.ops.len()).filter(|op| !capacity.assumed && trace.ops.kind[*op] == OpKind::Kernel) {
-        instances.get_mut(&trace.ops.name[op]).filter(|ops| ops.len() < SAMPLE || op % 97 == 0).into_iter().for_each(|ops| ops.push(op));
+        instances
+            .get_mut(&trace.ops.name[op])
+            .filter(|ops| ops.len() < SAMPLE || op % 97 == 0)
+            .into_iter()
+            .for_each(|ops| ops.push(op));
     }
     let fills = |entry: &Entry| capacity.mean_share(trace, instances[&entry.name].iter().copied());
     run.tables.ops.iter().take(MOST_ROWS).map(|entry| row(trace, entry, fills(entry))).collect()

@@ -61,5 +61,10 @@ pub fn diagnose(run: &Analysis, command: String) -> Diagnosis {
         (Some(fix), _) => Some(Cure::Replay(fix.clone())),
         (None, saving) => (ranked.cause.phase == Phase::Startup).then_some(Cure::Shorten(saving)),
     });
-    Diagnosis { examples: ranking.found.into_iter().map(|ranked| ranked.candidate.example).collect(), report, lead, cure }
+    Diagnosis {
+        examples: ranking.found.into_iter().map(|ranked| ranked.candidate.example).collect(),
+        report,
+        lead,
+        cure,
+    }
 }

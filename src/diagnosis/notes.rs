@@ -15,13 +15,22 @@ const HEAVY_OVERHEAD: f64 = 0.05;
 pub fn notes(run: &Analysis, ranking: &Ranking, rare_stall: Option<Note>) -> Vec<Note> {
     let trace = run.trace;
     let of_kind = |kind: &'static str, texts: Vec<String>| texts.into_iter().map(move |text| Note::new(kind, text));
-    let damage: Vec<String> = trace.damage.iter().filter(|(what, _)| !what.starts_with("lines")).map(|(what, rows)| format!("{what}: {}", words::number(*rows))).collect();
+    let damage: Vec<String> = trace
+        .damage
+        .iter()
+        .filter(|(what, _)| !what.starts_with("lines"))
+        .map(|(what, rows)| format!("{what}: {}", words::number(*rows)))
+        .collect();
     let mut warnings = trace.warnings.clone();
     warnings.extend((!damage.is_empty()).then(|| format!("The input has {}.", damage.join("; "))));
     warnings.extend(ranking.self_check.as_ref().filter(|check| check.is_doubtful()).map(|check| {
         format!("The replay cannot explain {} of the loop: something that the trace does not show delays the GPU. Savings are less certain.", words::percent(check.error))
     }));
-    let suspects = ranking.found.iter().filter_map(|ranked| ranked.candidate.suspect.as_ref()).map(|(code, check)| format!("Suspect {code}: {check}"));
+    let suspects = ranking
+        .found
+        .iter()
+        .filter_map(|ranked| ranked.candidate.suspect.as_ref())
+        .map(|(code, check)| format!("Suspect {code}: {check}"));
     (of_kind(Note::WARNING, warnings))
         .chain(of_kind(Note::SUSPECT, suspects.chain(unseen_dla(run)).collect()))
         .chain(labels(run))
@@ -34,7 +43,10 @@ pub fn notes(run: &Analysis, ranking: &Ranking, rare_stall: Option<Note>) -> Vec
 
 fn distortion(run: &Analysis) -> Vec<String> {
     let (trace, chains) = (run.trace, &run.graph.chains);
-    let by_node: Tally<()> = (0..chains.steps.len()).filter(|step| chains.steps.kind[*step] == CallKind::GraphLaunch && chains.ops_of(*step).len() > 1).map(|step| ((), run.graph.own[step])).collect();
+    let by_node: Tally<()> = (0..chains.steps.len())
+        .filter(|step| chains.steps.kind[*step] == CallKind::GraphLaunch && chains.ops_of(*step).len() > 1)
+        .map(|step| ((), run.graph.own[step]))
+        .collect();
     let overhead = ratio(run.graph.pauses.overhead.within(run.phases.window), run.phases.window.len());
     let notes = [
         (by_node.len() > 0).then(|| {
@@ -55,17 +67,32 @@ fn labels(run: &Analysis) -> Vec<Note> {
     let pairs = interference(trace);
     let observe = |pair: &crate::analysis::interference::Interference| {
         let (slowed, beside) = (trace.short(pair.slowed), trace.short(pair.beside));
-        Note::new(Note::OBSERVATION, format!("\"{slowed}\" is slower while \"{beside}\" runs: {} against {} without it.", words::time(pair.together), words::time(pair.alone)))
+        Note::new(
+            Note::OBSERVATION,
+            format!(
+                "\"{slowed}\" is slower while \"{beside}\" runs: {} against {} without it.",
+                words::time(pair.together),
+                words::time(pair.alone)
+            ),
+        )
     };
     let mut notes: Vec<Note> = pairs.iter().take(3).map(observe).collect();
     if !trace.calls.is_empty() || !trace.inferences.is_empty() {
         return notes;
     }
-    if let (true, Some(Origin::Timestamps(main))) = (pairs.iter().all(|pair| Some(pair.slowed) != run.tables.ranges.first().map(|entry| entry.name)), run.iterations.as_ref().map(|found| found.origin)) {
-        let cover = |name: Name| trace.ranges.iter().filter(|range| range.name == name).map(|range| range.span).collect::<Cover>();
+    if let (true, Some(Origin::Timestamps(main))) = (
+        pairs.iter().all(|pair| Some(pair.slowed) != run.tables.ranges.first().map(|entry| entry.name)),
+        run.iterations.as_ref().map(|found| found.origin),
+    ) {
+        let cover = |name: Name| {
+            trace.ranges.iter().filter(|range| range.name == name).map(|range| range.span).collect::<Cover>()
+        };
         let thread = |name: Name| trace.ranges.iter().find(|range| range.name == name).map(|range| range.thread);
-        let (ours, others) = (cover(main), run.tables.ranges.iter().take(12).filter(|entry| thread(entry.name) != thread(main)));
-        let beside = others.map(|entry| (ratio(ours.shared_with(&cover(entry.name)), ours.total()), entry.name)).find(|(share, _)| *share >= 0.3);
+        let (ours, others) =
+            (cover(main), run.tables.ranges.iter().take(12).filter(|entry| thread(entry.name) != thread(main)));
+        let beside = others
+            .map(|entry| (ratio(ours.shared_with(&cover(entry.name)), ours.total()), entry.name))
+            .find(|(share, _)| *share >= 0.3);
         notes.extend(beside.map(|(share, other)| {
             let (main, other) = (trace.short(main), trace.short(other));
             Note::new(Note::OBSERVATION, format!("\"{other}\" runs during {} of \"{main}\". Whether that makes it slower needs a run of \"{main}\" alone, to compare.", words::percent(share)))
@@ -77,8 +104,14 @@ fn labels(run: &Analysis) -> Vec<Note> {
 
 /// On a board with a DLA, a marked stretch with nothing on the GPU may be a DLA task.
 fn unseen_dla(run: &Analysis) -> Option<String> {
-    let iterations = run.iterations.as_ref().filter(|found| matches!(found.origin, Origin::Marker(_)) && may_hide_dla(run))?;
-    let empty: Vec<Nanos> = iterations.list.iter().filter(|one| 5 * run.busy.within(one.span) < one.span.len()).map(|one| one.span.len()).collect();
+    let iterations =
+        run.iterations.as_ref().filter(|found| matches!(found.origin, Origin::Marker(_)) && may_hide_dla(run))?;
+    let empty: Vec<Nanos> = iterations
+        .list
+        .iter()
+        .filter(|one| 5 * run.busy.within(one.span) < one.span.len())
+        .map(|one| one.span.len())
+        .collect();
     (!empty.is_empty()).then(|| {
         format!(
             "Suspect dla-serialized: {} between markers, of about {}, have next to nothing on the GPU. They may be DLA tasks, which this profiler cannot see.",
@@ -100,18 +133,37 @@ fn not_checked(run: &Analysis) -> Vec<String> {
         return vec!["Locks, syncs, launches, streams and host time were not checked: that needs CUDA calls and their GPU work on one timeline.".into()];
     }
     let checks = [
-        (!trace.captured.os_calls, format!("python-gil and input-wait were not checked, and app-lock only by timing: {}.", if is_nvprof { "nvprof records no OS calls" } else { "no OS calls were recorded (--trace=osrt)" })),
-        (graph.barriers.inferred, "default-stream was checked only by timing: some streams' flags were not recorded.".into()),
+        (
+            !trace.captured.os_calls,
+            format!(
+                "python-gil and input-wait were not checked, and app-lock only by timing: {}.",
+                if is_nvprof { "nvprof records no OS calls" } else { "no OS calls were recorded (--trace=osrt)" }
+            ),
+        ),
+        (
+            graph.barriers.inferred,
+            "default-stream was checked only by timing: some streams' flags were not recorded.".into(),
+        ),
         (graph.capacity.assumed, "The GPU's size was not recorded, so how far kernels can overlap is assumed.".into()),
-        (trace.ranges.is_empty() && trace.samples.is_empty(), "Host time has no names: there are no NVTX ranges and no CPU samples.".into()),
+        (
+            trace.ranges.is_empty() && trace.samples.is_empty(),
+            "Host time has no names: there are no NVTX ranges and no CPU samples.".into(),
+        ),
         (
             may_hide_dla(run),
             format!(
                 "dla-serialized was not checked: {} If you use the DLA, record with `nsys profile --trace=cuda,nvtx,osrt,cudla`.",
-                if is_nvprof { "nvprof cannot see the DLA, so its work looks like idle time." } else { "no DLA submission was recorded, and the DLA cannot be seen otherwise." }
+                if is_nvprof {
+                    "nvprof cannot see the DLA, so its work looks like idle time."
+                } else {
+                    "no DLA submission was recorded, and the DLA cannot be seen otherwise."
+                }
             ),
         ),
-        (trace.platform.is_jetson() && trace.board.samples.is_empty(), "low-clocks was not checked: give a tegrastats log of the same run beside the trace.".into()),
+        (
+            trace.platform.is_jetson() && trace.board.samples.is_empty(),
+            "low-clocks was not checked: give a tegrastats log of the same run beside the trace.".into(),
+        ),
     ];
     checks.into_iter().filter(|(applies, _)| *applies).map(|(_, text)| text).collect()
 }

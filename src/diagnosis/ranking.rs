@@ -65,7 +65,10 @@ impl Ranked {
             facts: candidate.facts.clone(),
             advice: candidate.advice.clone(),
             symptoms: self.symptoms.iter().map(|code| code.to_string()).collect(),
-            example_s: candidate.example.as_ref().map(|example| [example.stall.span.start, example.stall.span.end].map(seconds)),
+            example_s: candidate
+                .example
+                .as_ref()
+                .map(|example| [example.stall.span.start, example.stall.span.end].map(seconds)),
         }
     }
 }
@@ -103,10 +106,16 @@ pub fn rank(run: &Analysis) -> Ranking {
             Price::Known(saving) => (Some(*saving), None),
             Price::Unknown => (None, None),
         };
-        Some((Ranked { cause, candidate, saving, after_others: None, symptoms: Vec::new(), weight: saving.unwrap_or(0) }, end))
+        Some((
+            Ranked { cause, candidate, saving, after_others: None, symptoms: Vec::new(), weight: saving.unwrap_or(0) },
+            end,
+        ))
     };
-    let check = || run.is_replayable().then(|| rayon::join(|| run.end_with(&Fix::default()), || run.end_with(&lags_capped(run))));
-    let (found, ends): (Vec<_>, _) = rayon::join(|| CAUSES.par_iter().with_max_len(1).filter_map(look).collect(), check);
+    let check = || {
+        run.is_replayable().then(|| rayon::join(|| run.end_with(&Fix::default()), || run.end_with(&lags_capped(run))))
+    };
+    let (found, ends): (Vec<_>, _) =
+        rayon::join(|| CAUSES.par_iter().with_max_len(1).filter_map(look).collect(), check);
 
     let mut ranking = Ranking::default();
     let mut replayed = Vec::new();
@@ -135,7 +144,10 @@ pub fn rank(run: &Analysis) -> Ranking {
 fn is_worth_showing(run: &Analysis, ranked: &Ranked) -> bool {
     match (ranked.saving, ranked.cause.phase) {
         (None, _) => true,
-        (Some(saving), Phase::Startup) => saving >= NOTICEABLE_START_UP && (ratio(saving, run.run.len().max(run.totals.busy)) >= WORTH_SHOWING || saving >= SECOND),
+        (Some(saving), Phase::Startup) => {
+            saving >= NOTICEABLE_START_UP
+                && (ratio(saving, run.run.len().max(run.totals.busy)) >= WORTH_SHOWING || saving >= SECOND)
+        }
         (Some(saving), Phase::Steady) => ratio(saving, run.phases.window.len()) >= WORTH_SHOWING,
     }
 }
@@ -144,24 +156,29 @@ fn is_worth_showing(run: &Analysis, ranked: &Ranked) -> bool {
 fn choose(pricer: &Pricer, priced: Vec<Ranked>) -> (Vec<Ranked>, Nanos) {
     let shows = |ranked: &Ranked| pricer.share(ranked.weight) >= WORTH_SHOWING || ranked.candidate.always;
     let (general, specific): (Vec<Ranked>, Vec<Ranked>) = priced.into_iter().partition(|ranked| ranked.cause.general);
-    let (mut kept, hidden): (Vec<Ranked>, Vec<Ranked>) = specific.into_iter().partition(shows);
+    let (mut kept, mut hidden): (Vec<Ranked>, Vec<Ranked>) = specific.into_iter().partition(shows);
     kept.sort_by_key(|ranked| -ranked.weight);
     let mut together = pricer.saving(&kept);
-    together = add_masked(pricer, hidden, &mut kept, together);
+    together = add_masked(pricer, &mut hidden, &mut kept, together);
 
-    let (mut general, hidden): (Vec<Ranked>, Vec<Ranked>) = general.into_iter().partition(shows);
+    let (mut general, faint): (Vec<Ranked>, Vec<Ranked>) = general.into_iter().partition(shows);
     let best = general.iter().map(|ranked| ranked.weight).max().unwrap_or(0);
-    let is_preferred = |ranked: &Ranked| ranked.candidate.preferred_from.is_some_and(|share| ranked.weight >= scaled(best, share));
+    let is_preferred =
+        |ranked: &Ranked| ranked.candidate.preferred_from.is_some_and(|share| ranked.weight >= scaled(best, share));
     general.sort_by_key(|ranked| (!is_preferred(ranked), -ranked.weight));
     let (specifics, after_specifics) = (kept.len(), together);
     // What each is worth once the specific causes are gone. They are independent, so they run side by side.
-    let left = |ranked: &Ranked| if specifics == 0 { ranked.weight } else { pricer.saving(kept.iter().chain([ranked])) - after_specifics };
+    let left = |ranked: &Ranked| {
+        if specifics == 0 { ranked.weight } else { pricer.saving(kept.iter().chain([ranked])) - after_specifics }
+    };
     let left: Vec<Nanos> = general.par_iter().with_max_len(1).map(left).collect();
     for (mut ranked, left) in general.into_iter().zip(left) {
         let alone = ranked.weight;
-        let with_it = if kept.len() == specifics { after_specifics + left } else { pricer.saving(kept.iter().chain([&ranked])) };
+        let with_it =
+            if kept.len() == specifics { after_specifics + left } else { pricer.saving(kept.iter().chain([&ranked])) };
         let rival = kept.get(specifics).map(|first| first.saving.unwrap_or(0));
-        let is_alternative = left >= scaled(alone, SURVIVES) && rival.is_some_and(|rival| alone >= scaled(rival, ALTERNATIVE));
+        let is_alternative =
+            left >= scaled(alone, SURVIVES) && rival.is_some_and(|rival| alone >= scaled(rival, ALTERNATIVE));
         let remainder = (with_it - together).max(0);
         if remainder < scaled(alone, SURVIVES) && !is_alternative {
             let owner = if left < scaled(alone, SURVIVES) { 0 } else { specifics };
@@ -169,34 +186,49 @@ fn choose(pricer: &Pricer, priced: Vec<Ranked>) -> (Vec<Ranked>, Nanos) {
             ranked.candidate.evidence.push(format!("Most of this is a symptom of the cause above: the saving is what is left after that fix, and would be {} alone.", words::time(alone)));
             (ranked.saving, ranked.weight) = (Some(remainder), remainder);
         } else if remainder < scaled(alone, SURVIVES) {
-            ranked.candidate.evidence.push("This is the same idle time as the cause above, seen from the other side: either fix recovers it.".into());
+            ranked.candidate.evidence.push(
+                "This is the same idle time as the cause above, seen from the other side: either fix recovers it."
+                    .into(),
+            );
         }
         // Each is named after the general causes that were chosen before it.
-        ranked.weight = kept.last().filter(|_| kept.len() > specifics).map_or(ranked.weight, |last| ranked.weight.min(last.weight));
+        ranked.weight =
+            kept.last().filter(|_| kept.len() > specifics).map_or(ranked.weight, |last| ranked.weight.min(last.weight));
         if shows(&ranked) {
             together = together.max(with_it);
             kept.push(ranked);
         }
     }
-    if !kept.is_empty() {
-        together = add_masked(pricer, hidden, &mut kept, together);
+    // While the GPU's own work would be the limit, nothing can be hiding.
+    let window = pricer.run.phases.window;
+    if !faint.is_empty() && ratio(pricer.run.busy.within(window), window.len() - together) < 1.0 - WORTH_FIXING {
+        hidden.extend(faint);
+        together = add_masked(pricer, &mut hidden, &mut kept, together);
     }
     (kept, together)
 }
 
 /// Keeps the causes that save little alone, because another holds the run back just as much, but much after it.
-fn add_masked(pricer: &Pricer, hidden: Vec<Ranked>, kept: &mut Vec<Ranked>, together: Nanos) -> Nanos {
+fn add_masked(pricer: &Pricer, hidden: &mut Vec<Ranked>, kept: &mut Vec<Ranked>, together: Nanos) -> Nanos {
     if hidden.is_empty() || hidden.len() + kept.len() < 2 {
         return together;
     }
-    let with_all = pricer.saving(kept.iter().chain(&hidden));
+    let with_all = pricer.saving(kept.iter().chain(&*hidden));
     if pricer.share(with_all - together) < WORTH_FIXING {
         return together;
     }
-    let without = |skipped: usize| with_all - pricer.saving(kept.iter().chain(&hidden[..skipped]).chain(&hidden[skipped + 1..]));
+    let without =
+        |skipped: usize| with_all - pricer.saving(kept.iter().chain(&hidden[..skipped]).chain(&hidden[skipped + 1..]));
     let gains: Vec<Nanos> = (0..hidden.len()).into_par_iter().map(without).collect();
-    for (mut ranked, gain) in hidden.into_iter().zip(gains).filter(|(_, gain)| pricer.share(*gain) >= WORTH_FIXING) {
-        ranked.candidate.evidence.push(format!("Alone this fix gains little, because another cause hides it. After the other fixes it saves {}.", words::time(gain)));
+    for (mut ranked, gain) in std::mem::take(hidden).into_iter().zip(gains) {
+        if pricer.share(gain) < WORTH_FIXING {
+            hidden.push(ranked);
+            continue;
+        }
+        ranked.candidate.evidence.push(format!(
+            "Alone this fix gains little, because another cause hides it. After the other fixes it saves {}.",
+            words::time(gain)
+        ));
         kept.push(Ranked { after_others: Some(gain), ..ranked });
     }
     pricer.saving(kept.iter())
@@ -205,8 +237,13 @@ fn add_masked(pricer: &Pricer, hidden: Vec<Ranked>, kept: &mut Vec<Ranked>, toge
 /// The unchanged replay keeps every recorded delay, and so can hardly be wrong. With them capped, it must explain the run.
 fn lags_capped(run: &Analysis) -> Fix {
     let (graph, mut fix) = (&run.graph, Fix::default());
-    let is_queued = |op: &usize| row(graph.chains.launcher[*op]).is_some_and(|step| run.phases.is_steady(step) && !graph.blocks_on_itself(step));
-    (0..graph.lag.len()).filter(|op| graph.lag[*op] > run.usual_lag).filter(is_queued).for_each(|op| fix.cut_lag(graph, op, LagCut::Excess));
+    let is_queued = |op: &usize| {
+        row(graph.chains.launcher[*op]).is_some_and(|step| run.phases.is_steady(step) && !graph.blocks_on_itself(step))
+    };
+    (0..graph.lag.len())
+        .filter(|op| graph.lag[*op] > run.usual_lag)
+        .filter(is_queued)
+        .for_each(|op| fix.cut_lag(graph, op, LagCut::Excess));
     fix
 }
 
@@ -217,7 +254,8 @@ fn self_check(pricer: &Pricer, recorded: Nanos, capped: Nanos, kept: &mut [Ranke
     let error = pricer.share((pricer.unchanged - capped - explained).max(0) + (recorded - pricer.unchanged).abs());
     for ranked in kept.iter_mut().filter(|_| error > DOUBTFUL) {
         let confidence = &mut ranked.candidate.confidence;
-        *confidence = if *confidence == Confidence::High && error <= UNRELIABLE { Confidence::Medium } else { Confidence::Low };
+        *confidence =
+            if *confidence == Confidence::High && error <= UNRELIABLE { Confidence::Medium } else { Confidence::Low };
         if error > UNRELIABLE {
             (ranked.saving, ranked.after_others) = (None, None);
         }

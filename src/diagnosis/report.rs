@@ -3,7 +3,10 @@
 //! Released files must keep opening: add fields, with defaults, and never rename or remove one.
 
 use crate::causes::{Confidence, Fact, Phase};
+use crate::trace::words;
+use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 pub const SCHEMA: u32 = 1;
 
@@ -43,6 +46,54 @@ pub struct Report {
     pub board: Option<Board>,
     pub platform: Platform,
     pub command: String,
+}
+
+impl Report {
+    /// A saved report. `None` for JSON that is something else.
+    pub fn from_json(text: &str) -> Result<Option<Self>> {
+        let mut value: Value =
+            serde_json::from_str(text).context("is damaged JSON. If it was a report.json, make it again")?;
+        let Some(schema) = value.get("schema").and_then(Value::as_u64) else { return Ok(None) };
+        ensure!(
+            schema <= SCHEMA.into(),
+            "is a report of schema {schema}, and this trace-lens reads up to {SCHEMA}. Upgrade it"
+        );
+        ensure!(
+            value.get("verdict").is_some(),
+            "is not the report of one run. Give compare the report.json that `analyze` wrote"
+        );
+        make_printable(&mut value);
+        Ok(Some(serde_json::from_value(value).context("is a damaged report. Make it again")?))
+    }
+
+    /// "saves about 0.6 s of 1.3 s".
+    pub fn worth(&self, finding: &Finding) -> String {
+        let whole = if finding.phase == Phase::Startup { self.run.length_s } else { self.run.steady_s };
+        let of = if whole > 0.0 { format!(" of {}", words::time_s(whole)) } else { String::new() };
+        match (finding.saving_s, finding.saving_after_others_s) {
+            (_, Some(later)) => format!("saves about {} after the other fixes", words::time_s(later)),
+            (Some(saving), _) if finding.phase == Phase::Startup => {
+                format!("costs {}{of}, once", words::time_s(saving))
+            }
+            (Some(saving), _) => format!("saves about {}{of}", words::time_s(saving)),
+            (None, _) => "saving unknown".to_owned(),
+        }
+    }
+
+    /// The worth of each finding.
+    pub fn worths(&self) -> Vec<String> {
+        self.findings.iter().map(|finding| self.worth(finding)).collect()
+    }
+}
+
+/// A stranger's report is no more to be trusted with a terminal than a stranger's trace.
+fn make_printable(value: &mut Value) {
+    match value {
+        Value::String(text) => *text = crate::trace::printable(text),
+        Value::Array(items) => items.iter_mut().for_each(make_printable),
+        Value::Object(fields) => fields.values_mut().for_each(make_printable),
+        _ => {}
+    }
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

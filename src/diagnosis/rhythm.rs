@@ -22,26 +22,35 @@ pub fn rhythm(run: &Analysis) -> Option<(report::Iterations, Option<Note>)> {
     let rest = || iterations.lengths().skip(1);
     let (middle, deviation) = (median(rest()), spread(rest()));
     let in_window = |iteration: &&Iteration| 2 * iteration.span.overlap(run.phases.window) >= iteration.span.len();
-    let mut by_length: Vec<(usize, &Iteration)> = list.iter().enumerate().skip(1).filter(|(_, iteration)| in_window(iteration)).collect();
+    let mut by_length: Vec<(usize, &Iteration)> =
+        list.iter().enumerate().skip(1).filter(|(_, iteration)| in_window(iteration)).collect();
     by_length.sort_by_key(|(_, iteration)| -iteration.span.len());
-    let stalled = by_length.iter().take_while(|(_, one)| one.span.len() > scaled(middle, STALL_FACTOR).max(middle + STALL_DEVIATIONS * deviation)).count();
+    let stalled = by_length
+        .iter()
+        .take_while(|(_, one)| one.span.len() > scaled(middle, STALL_FACTOR).max(middle + STALL_DEVIATIONS * deviation))
+        .count();
     let slow = &by_length[..stalled.max(by_length.len().div_ceil(100)).min(COMPARED)];
     let typical = &by_length[by_length.len() / 2..(by_length.len() / 2 + COMPARED).min(by_length.len())];
-    let slowest = slow.first().filter(|(_, one)| one.span.len() > scaled(middle, 1.2)).and_then(|_| in_common(run, slow, typical));
+    let slowest = slow
+        .first()
+        .filter(|(_, one)| one.span.len() > scaled(middle, 1.2))
+        .and_then(|_| in_common(run, slow, typical));
 
-    let note = by_length.first().filter(|_| stalled > 0 && stalled as f64 <= RARE * list.len() as f64).map(|(index, worst)| {
-        let text = format!(
-            "{} of {} stalled: up to {} against a median of {} (number {}, at {}).{}",
-            words::number(stalled),
-            words::count(list.len(), "iteration"),
-            words::time(worst.span.len()),
-            words::time(middle),
-            words::number(index + 1),
-            words::time(worst.span.start),
-            slowest.as_ref().map_or(String::new(), |why| format!(" {why}"))
-        );
-        Note::new(Note::RARE_STALL, text)
-    });
+    let note = by_length.first().filter(|_| stalled > 0 && stalled as f64 <= RARE * list.len() as f64).map(
+        |(index, worst)| {
+            let text = format!(
+                "{} of {} stalled: up to {} against a median of {} (number {}, at {}).{}",
+                words::number(stalled),
+                words::count(list.len(), "iteration"),
+                words::time(worst.span.len()),
+                words::time(middle),
+                words::number(index + 1),
+                words::time(worst.span.start),
+                slowest.as_ref().map_or(String::new(), |why| format!(" {why}"))
+            );
+            Note::new(Note::RARE_STALL, text)
+        },
+    );
     let (source, label) = match iterations.origin {
         Origin::Timestamps(name) => ("timestamps", Some(name)),
         Origin::Marker(name) => ("marker", Some(name)),
@@ -61,7 +70,10 @@ pub fn rhythm(run: &Analysis) -> Option<(report::Iterations, Option<Note>)> {
         p99_s: seconds(quantile(rest(), 0.99)),
         max_s: seconds(rest().max().unwrap_or(0)),
         spread_s: seconds(deviation),
-        times_s: groups.filter_map(|group| group.iter().map(|iteration| iteration.span.len()).max()).map(seconds).collect(),
+        times_s: groups
+            .filter_map(|group| group.iter().map(|iteration| iteration.span.len()).max())
+            .map(seconds)
+            .collect(),
         slowest,
     };
     Some((figures, note))
@@ -80,17 +92,28 @@ enum Use {
 fn in_common(run: &Analysis, slow: &[(usize, &Iteration)], typical: &[(usize, &Iteration)]) -> Option<String> {
     let (slow_uses, typical_uses) = (uses(run, slow), uses(run, typical));
     let each = |tally: &Tally<Use>, key: &Use, count: usize| tally.get(key).time / count.max(1) as Nanos;
-    let excess = slow_uses.ranked().into_iter().map(|(key, _)| (each(&slow_uses, &key, slow.len()) - each(&typical_uses, &key, typical.len()), key));
+    let excess = slow_uses
+        .ranked()
+        .into_iter()
+        .map(|(key, _)| (each(&slow_uses, &key, slow.len()) - each(&typical_uses, &key, typical.len()), key));
     let (extra, key) = excess.max()?;
-    let length = |some: &[(usize, &Iteration)]| some.iter().map(|(_, one)| one.span.len()).sum::<Nanos>() / some.len().max(1) as Nanos;
+    let length = |some: &[(usize, &Iteration)]| {
+        some.iter().map(|(_, one)| one.span.len()).sum::<Nanos>() / some.len().max(1) as Nanos
+    };
     let place = match key {
         Use::Call(name) => format!("in {}", run.trace.text(name)),
-        Use::Blocked(name) => format!("in {}, while another thread allocated, freed, created or loaded", run.trace.text(name)),
+        Use::Blocked(name) => {
+            format!("in {}, while another thread allocated, freed, created or loaded", run.trace.text(name))
+        }
         Use::Gpu(name) => format!("on the GPU, in {}", run.trace.short(name)),
-        Use::Pause(Activity::Computing | Activity::Profiler) => format!("in {}", if key == Use::Pause(Activity::Profiler) { "the profiler's own work" } else { "host code" }),
+        Use::Pause(Activity::Computing | Activity::Profiler) => format!(
+            "in {}",
+            if key == Use::Pause(Activity::Profiler) { "the profiler's own work" } else { "host code" }
+        ),
         Use::Pause(activity) => activity.names().1.to_owned(),
     };
-    (4 * extra > length(slow) - length(typical) && extra > 0).then(|| format!("The slowest spent {} more {place}.", words::time(extra)))
+    (4 * extra > length(slow) - length(typical) && extra > 0)
+        .then(|| format!("The slowest spent {} more {place}.", words::time(extra)))
 }
 
 fn uses(run: &Analysis, iterations: &[(usize, &Iteration)]) -> Tally<Use> {
@@ -100,7 +123,10 @@ fn uses(run: &Analysis, iterations: &[(usize, &Iteration)]) -> Tally<Use> {
         let steps = chains.during(thread, span);
         for step in steps.start..(steps.end + 1).min(chains.of_thread(thread).end) {
             let name = chains.steps.name[step];
-            tally.add(if run.blocked_time(step) > 0 { Use::Blocked(name) } else { Use::Call(name) }, graph.own_span(step).overlap(span));
+            tally.add(
+                if run.blocked_time(step) > 0 { Use::Blocked(name) } else { Use::Call(name) },
+                graph.own_span(step).overlap(span),
+            );
             for op in chains.ops_of(step).iter().map(|op| run.trace.ops.get(*op as usize)) {
                 tally.add(Use::Gpu(op.name), op.span.overlap(span));
             }

@@ -4,7 +4,7 @@ const NO_PERMISSION: &str = "The profiler lacks permission. Run `sudo trace-lens
                              allow profiling for all users with the driver option NVreg_RestrictProfilingToAdminUsers=0.";
 const TOO_NEW: &str = "nvprof cannot profile GPUs of compute capability 8.0 or later. Install Nsight Systems (nsys).";
 const NO_LIBRARY: &str = "nsys's importer lacks a library. Install libdw1 and libelf1, or a full Nsight Systems.";
-const NOTHING_SEEN: &str = "The profiler saw no CUDA work. Check that the program reached the GPU and exited normally \
+pub const NOTHING_SEEN: &str = "The profiler saw no CUDA work. Check that the program reached the GPU and exited normally \
                             (a killed process loses its buffers), and that the profiler is no older than the driver.";
 
 const KNOWN: [(&str, &str); 10] = [

@@ -24,12 +24,21 @@ fn installed(homes: &[(&str, &[&str])]) -> Option<PathBuf> {
     homes.iter().find_map(|(home, places)| {
         let mut versions: Vec<PathBuf> = Path::new(home).read_dir().ok()?.flatten().map(|entry| entry.path()).collect();
         versions.sort();
-        versions.iter().rev().flat_map(|version| places.iter().map(|place| version.join(place))).find(|path| path.is_file())
+        versions
+            .iter()
+            .rev()
+            .flat_map(|version| places.iter().map(|place| version.join(place)))
+            .find(|path| path.is_file())
     })
 }
 
 fn find(name: &str, homes: &[(&str, &[&str])]) -> Option<PathBuf> {
-    let in_toolkit = || ["CUDA_HOME", "CUDA_PATH"].into_iter().filter_map(std::env::var_os).map(|home| Path::new(&home).join("bin").join(name));
+    let in_toolkit = || {
+        ["CUDA_HOME", "CUDA_PATH"]
+            .into_iter()
+            .filter_map(std::env::var_os)
+            .map(|home| Path::new(&home).join("bin").join(name))
+    };
     which::which(name).ok().or_else(|| in_toolkit().find(|path| path.is_file())).or_else(|| installed(homes))
 }
 
@@ -38,7 +47,9 @@ pub fn find_nsys() -> Option<PathBuf> {
 }
 
 pub fn find_tegrastats() -> Option<PathBuf> {
-    which::which("tegrastats").ok().or_else(|| std::env::home_dir().map(|home| home.join("tegrastats")).filter(|path| path.is_file()))
+    which::which("tegrastats")
+        .ok()
+        .or_else(|| std::env::home_dir().map(|home| home.join("tegrastats")).filter(|path| path.is_file()))
 }
 
 /// The program that the user named, or else nsys, or else nvprof.

@@ -6,6 +6,7 @@ mod locate;
 mod nsys;
 mod record;
 
+pub use failures::NOTHING_SEEN;
 pub use locate::{Profiler, find_profiler};
 pub use nsys::{export, export_command};
 pub use record::record;

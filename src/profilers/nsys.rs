@@ -28,14 +28,19 @@ pub fn export_with(nsys: &Path, report: &Path, scratch: &Scratch) -> Result<Path
         std::os::unix::fs::symlink(&report, &link)?;
         report = link;
     }
-    run_quietly(Command::new(nsys).args(["export", "--type", "sqlite", "--output"]).arg(&database).arg(report), scratch, &database)?;
+    run_quietly(
+        Command::new(nsys).args(["export", "--type", "sqlite", "--output"]).arg(&database).arg(report),
+        scratch,
+        &database,
+    )?;
     Ok(database)
 }
 
 /// Finishes the raw capture that nsys leaves when its importer did not run.
 pub fn import(nsys: &Path, capture: &Path, scratch: &Scratch) -> Result<PathBuf> {
     let host = nsys.canonicalize()?.ancestors().nth(2).map(Path::to_owned).unwrap_or_default();
-    let importer = host.read_dir()?.flatten().map(|entry| entry.path().join("QdstrmImporter")).find(|path| path.is_file());
+    let importer =
+        host.read_dir()?.flatten().map(|entry| entry.path().join("QdstrmImporter")).find(|path| path.is_file());
     let importer = importer.context("this nsys has no QdstrmImporter")?;
     let report = capture.with_extension("nsys-rep");
     run_quietly(Command::new(importer).arg("-i").arg(capture), scratch, &report)?;
@@ -79,6 +84,9 @@ mod tests {
         let new = "'cuda', 'cudla', 'python-gil' --accelerator-trace 'tegra-accelerators'";
         assert_eq!(profile_flags("'cuda', 'osrt'", true, true), ["--trace=cuda,nvtx,osrt"]);
         assert_eq!(profile_flags(new, true, false), ["--trace=cuda,nvtx,osrt,python-gil"]);
-        assert_eq!(profile_flags(new, false, true), ["--trace=cuda,nvtx,osrt,cudla", "--accelerator-trace=tegra-accelerators"]);
+        assert_eq!(
+            profile_flags(new, false, true),
+            ["--trace=cuda,nvtx,osrt,cudla", "--accelerator-trace=tegra-accelerators"]
+        );
     }
 }

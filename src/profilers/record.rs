@@ -18,9 +18,11 @@ const KEPT_BYTES: usize = 1 << 16;
 /// Profiles `program` and returns the files to analyze, which it leaves in `folder`.
 pub fn record(profiler: &Profiler, program: &[OsString], folder: &Path) -> Result<Vec<PathBuf>> {
     let name = program.first().context("no command to record; give one after `--`")?;
-    let path = which::which(name).map_err(|_| anyhow!("{}: no such program, or it is not executable", name.display()))?;
+    let path =
+        which::which(name).map_err(|_| anyhow!("{}: no such program, or it is not executable", name.display()))?;
     let scratch = std::fs::create_dir_all(folder).and_then(|()| Scratch::inside(folder));
-    let scratch = scratch.with_context(|| format!("cannot write to {}; choose another folder with --out", folder.display()))?;
+    let scratch =
+        scratch.with_context(|| format!("cannot write to {}; choose another folder with --out", folder.display()))?;
     let mut command = profile_command(profiler, is_python(&path), &scratch);
     command.args(program).stdout(std::io::stderr()).stderr(Stdio::piped());
 
@@ -67,7 +69,8 @@ fn profile_command(profiler: &Profiler, python: bool, scratch: &Scratch) -> Comm
     // Both profilers read % in an output name as a pattern.
     let output = |name: &str| scratch.file("").to_string_lossy().replace('%', "%%") + name;
     if let Profiler::Nsys(_) = profiler {
-        let help = Command::new(path).args(["profile", "--help"]).output().map(|help| [help.stdout, help.stderr].concat());
+        let help =
+            Command::new(path).args(["profile", "--help"]).output().map(|help| [help.stdout, help.stderr].concat());
         let flags = nsys::profile_flags(&String::from_utf8_lossy(&help.unwrap_or_default()), python, on_jetson());
         command.arg("profile").args(flags).arg("--output").arg(output("run"));
     } else {
@@ -82,7 +85,8 @@ fn is_python(program: &Path) -> bool {
     _ = File::open(program).and_then(|file| file.take(200).read_to_end(&mut head));
     let head = String::from_utf8_lossy(&head);
     let first_line = head.lines().next().filter(|line| line.starts_with("#!")).unwrap_or_default();
-    first_line.contains("python") || program.file_name().is_some_and(|name| name.to_string_lossy().starts_with("python"))
+    first_line.contains("python")
+        || program.file_name().is_some_and(|name| name.to_string_lossy().starts_with("python"))
 }
 
 fn start_tegrastats(log: &Path) -> Option<Background> {

@@ -10,8 +10,17 @@ pub const NO_TIMES: &str = "rows with no times";
 const NO_NAME: &str = "rows whose name is missing";
 
 /// The columns that [`kernel_shape`] reads.
-pub const SHAPE_COLUMNS: [&str; 9] =
-    ["gridX", "gridY", "gridZ", "blockX", "blockY", "blockZ", "registersPerThread", "staticSharedMemory", "dynamicSharedMemory"];
+pub const SHAPE_COLUMNS: [&str; 9] = [
+    "gridX",
+    "gridY",
+    "gridZ",
+    "blockX",
+    "blockY",
+    "blockZ",
+    "registersPerThread",
+    "staticSharedMemory",
+    "dynamicSharedMemory",
+];
 
 pub fn table(kind: &str) -> String {
     format!("CUPTI_ACTIVITY_KIND_{kind}")
@@ -80,8 +89,11 @@ impl Strings {
 
     /// The name of a kernel, call, range or function. A missing one is counted.
     pub fn name(&mut self, trace: &mut Trace, id: Option<i64>) -> Name {
-        let intern = |text: &String| trace.names.intern(&demangle(if text.starts_with("cu") { call_or_other(text) } else { text }));
-        let name = id.map(|id| *self.names.entry(id).or_insert_with(|| self.texts.get(&id).map(intern).unwrap_or_default()));
+        let intern = |text: &String| {
+            trace.names.intern(&demangle(if text.starts_with("cu") { call_or_other(text) } else { text }))
+        };
+        let name =
+            id.map(|id| *self.names.entry(id).or_insert_with(|| self.texts.get(&id).map(intern).unwrap_or_default()));
         let name = name.unwrap_or_default();
         trace.count_damage(NO_NAME, usize::from(name == Name::default()));
         name
@@ -89,7 +101,8 @@ impl Strings {
 
     /// Hides the user of every home folder that a string mentions.
     pub fn hide_users(&self, names: &mut Names) {
-        let users = self.texts.values().filter_map(|text| text.split("/home/").nth(1)?.split(['/', ':', ' ', ';', '"']).next());
+        let users =
+            self.texts.values().filter_map(|text| text.split("/home/").nth(1)?.split(['/', ':', ' ', ';', '"']).next());
         users.collect::<std::collections::BTreeSet<_>>().into_iter().take(16).for_each(|user| names.hide(user));
     }
 }

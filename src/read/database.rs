@@ -73,7 +73,8 @@ impl<'a> Row<'a> {
     }
 
     pub fn text(self, column: usize) -> String {
-        self.get(column).map_or_else(|| String::from_utf8_lossy(self.bytes(column)).into_owned(), |number| number.to_string())
+        self.get(column)
+            .map_or_else(|| String::from_utf8_lossy(self.bytes(column)).into_owned(), |number| number.to_string())
     }
 }
 
@@ -89,7 +90,8 @@ impl Database {
         let uri = format!("file:{escaped}?immutable=1");
         let (bytes, tables) = (path.metadata()?.len(), BTreeMap::new());
         let mut database = Self { uri, bytes, tables, idle: Mutex::default(), damaged: Mutex::default(), window: None };
-        database.tables = database.with(list_tables).context("is a database too damaged to open. Record or export it again")?;
+        database.tables =
+            database.with(list_tables).context("is a database too damaged to open. Record or export it again")?;
         Ok(database)
     }
 
@@ -129,14 +131,17 @@ impl Database {
 
     /// Whether the file ends early, or any table read so far did.
     pub fn is_damaged(&self) -> bool {
-        let size = |pragma| self.with(|db| db.pragma_query_value(None, pragma, |row| row.get::<_, i64>(0))).unwrap_or(1);
-        !self.bytes.is_multiple_of(size("page_size").max(1) as u64) || !self.damaged.lock().unwrap_or_else(PoisonError::into_inner).is_empty()
+        let size =
+            |pragma| self.with(|db| db.pragma_query_value(None, pragma, |row| row.get::<_, i64>(0))).unwrap_or(1);
+        !self.bytes.is_multiple_of(size("page_size").max(1) as u64)
+            || !self.damaged.lock().unwrap_or_else(PoisonError::into_inner).is_empty()
     }
 
     /// The first and last rowid, if they are dense enough to split the table by.
     fn rowids(&self, table: &str) -> Option<(i64, i64)> {
         let sql = format!("SELECT (SELECT min(rowid) FROM {0}), (SELECT max(rowid) FROM {0})", quote(table));
-        let (first, last): (i64, i64) = self.with(|db| db.query_row(&sql, [], |row| Ok((row.get(0)?, row.get(1)?)))).ok()?;
+        let (first, last): (i64, i64) =
+            self.with(|db| db.query_row(&sql, [], |row| Ok((row.get(0)?, row.get(1)?)))).ok()?;
         let usable = first <= last && last.abs_diff(first) <= self.most_rows() && !self.has_column(table, "rowid");
         usable.then_some((first, last))
     }
@@ -155,7 +160,11 @@ impl Database {
         match self.rowids(table) {
             Some((first, last)) if filter == "1" => last.abs_diff(first) + 1,
             _ => {
-                let sql = format!("SELECT count(*) FROM (SELECT 1 FROM {} NOT INDEXED WHERE {filter} LIMIT {})", quote(table), self.most_rows());
+                let sql = format!(
+                    "SELECT count(*) FROM (SELECT 1 FROM {} NOT INDEXED WHERE {filter} LIMIT {})",
+                    quote(table),
+                    self.most_rows()
+                );
                 self.with(|db| db.query_row(&sql, [], |row| row.get::<_, i64>(0))).unwrap_or(0) as u64
             }
         }
@@ -163,7 +172,9 @@ impl Database {
 
     fn filter(&self, table: &str) -> String {
         match self.window {
-            Some(Span { start, end }) if self.has_column(table, "end") => format!("\"end\" >= {start} AND start <= {end}"),
+            Some(Span { start, end }) if self.has_column(table, "end") => {
+                format!("\"end\" >= {start} AND start <= {end}")
+            }
             _ => "1".to_owned(),
         }
     }
@@ -173,8 +184,10 @@ impl Database {
         if !self.has(table) {
             return;
         }
-        let cells: Vec<String> = columns.iter().map(|name| if self.has_column(table, name) { quote(name) } else { "NULL".into() }).collect();
-        let select = format!("SELECT {} FROM {} NOT INDEXED WHERE {}", cells.join(","), quote(table), self.filter(table));
+        let cells: Vec<String> =
+            columns.iter().map(|name| if self.has_column(table, name) { quote(name) } else { "NULL".into() }).collect();
+        let select =
+            format!("SELECT {} FROM {} NOT INDEXED WHERE {}", cells.join(","), quote(table), self.filter(table));
         let queries: Vec<(String, u64)> = match self.rowids(table) {
             Some((first, last)) => (first..=last)
                 .step_by(CHUNK_ROWS as usize)
@@ -228,10 +241,15 @@ impl Database {
 
 /// Views and virtual tables have no root page, and `table_info` leaves out computed columns: none of them is ever read.
 fn list_tables(db: &Connection) -> rusqlite::Result<BTreeMap<String, Vec<String>>> {
-    let mut statement = db.prepare("SELECT name FROM sqlite_master WHERE type = 'table' AND rootpage > 0 AND sql LIKE 'CREATE TABLE%' LIMIT 5000")?;
+    let mut statement = db.prepare(
+        "SELECT name FROM sqlite_master WHERE type = 'table' AND rootpage > 0 AND sql LIKE 'CREATE TABLE%' LIMIT 5000",
+    )?;
     let names: Vec<String> = statement.query_map([], |row| row.get(0))?.map_while(Result::ok).collect();
     let columns = |table: &str| -> rusqlite::Result<Vec<String>> {
         db.prepare(&format!("PRAGMA table_info({})", quote(table)))?.query_map([], |row| row.get(1))?.collect()
     };
-    Ok(names.into_iter().filter_map(|name| columns(&name).ok().filter(|found| !found.is_empty()).map(|found| (name, found))).collect())
+    Ok(names
+        .into_iter()
+        .filter_map(|name| columns(&name).ok().filter(|found| !found.is_empty()).map(|found| (name, found)))
+        .collect())
 }

@@ -9,8 +9,9 @@ pub mod open;
 mod options;
 mod text;
 
+pub use cupti::demangle;
 pub use options::{DecimalMark, MOST_EVENTS, Options, OwnClock};
-pub use text::{TIMESTAMPS_HEADER, parse_length, parse_unit};
+pub use text::{TIMESTAMPS_HEADER, decode, parse_length, parse_unit};
 
 use crate::trace::{Source, Trace, words};
 use anyhow::{Context, Result, bail, ensure};
@@ -31,7 +32,10 @@ pub fn read(paths: &[PathBuf], options: &Options) -> Result<Trace> {
             trace.board.samples.retain(|sample| range.contains(sample.time));
         }
         let stretch = format!("{} to {}", words::time(range.start), words::time(range.end));
-        ensure!(trace.extent().is_some() || !trace.board.samples.is_empty(), "nothing was recorded from {stretch}; choose another --range");
+        ensure!(
+            trace.extent().is_some() || !trace.board.samples.is_empty(),
+            "nothing was recorded from {stretch}; choose another --range"
+        );
         trace.remarks.push(format!("Only the stretch from {stretch} was analyzed."));
     }
     Ok(trace)
@@ -55,7 +59,9 @@ fn read_input(path: &Path, options: &Options) -> Result<Vec<Trace>> {
     let Some(first) = traces.first_mut() else { return Err(refusals.pop().context("holds nothing")?) };
     first.warnings.append(&mut opened.warnings);
     if !refusals.is_empty() {
-        first.warnings.push(format!("Left out of the archive, as unreadable: {}.", words::count(refusals.len(), "file")));
+        first
+            .warnings
+            .push(format!("Left out of the archive, as unreadable: {}.", words::count(refusals.len(), "file")));
     }
     Ok(traces)
 }
@@ -63,12 +69,16 @@ fn read_input(path: &Path, options: &Options) -> Result<Vec<Trace>> {
 /// Which profiler wrote a database.
 pub fn source_of(db: &Database) -> Result<Source> {
     if db.has("read_only_ops") && db.has("expert_systems_feedback") {
-        bail!("is DLProf's own database, which holds no trace. Analyze the nsys_profile.sqlite that DLProf wrote beside it");
+        bail!(
+            "is DLProf's own database, which holds no trace. Analyze the nsys_profile.sqlite that DLProf wrote beside it"
+        );
     }
     match db {
         _ if nvprof::recognises(db) => Ok(Source::Nvprof),
         _ if nsys::recognises(db) => Ok(Source::Nsys),
-        _ if db.tables().is_empty() => bail!("is an SQLite database with no table that can be read. Record or export it again"),
+        _ if db.tables().is_empty() => {
+            bail!("is an SQLite database with no table that can be read. Record or export it again")
+        }
         _ => bail!(
             "is an SQLite database, but neither an nsys export nor an nvprof profile (its tables: {}). Make one with \
              `nsys export --type sqlite` or `nvprof -o run.nvvp`",
@@ -79,7 +89,8 @@ pub fn source_of(db: &Database) -> Result<Source> {
 
 pub fn read_database(file: &Path, options: &Options) -> Result<Trace> {
     let db = Database::open(file)?;
-    let mut trace = if source_of(&db)? == Source::Nvprof { nvprof::read(db, options)? } else { nsys::read(db, options)? };
+    let mut trace =
+        if source_of(&db)? == Source::Nvprof { nvprof::read(db, options)? } else { nsys::read(db, options)? };
     let mut log = file.as_os_str().to_owned();
     log.push("-wal");
     if Path::new(&log).metadata().is_ok_and(|log| log.len() > 0) {
@@ -90,7 +101,8 @@ pub fn read_database(file: &Path, options: &Options) -> Result<Trace> {
 
 fn warn_of_damage(db: &Database, trace: &mut Trace) {
     if db.is_damaged() {
-        let warning = "The database is cut off or damaged, as when a profiler is killed. What could be read was analyzed.";
+        let warning =
+            "The database is cut off or damaged, as when a profiler is killed. What could be read was analyzed.";
         trace.warnings.push(warning.into());
         trace.captured.cut_off = true;
     }

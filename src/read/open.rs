@@ -38,13 +38,20 @@ pub fn open(path: &Path) -> Result<Opened> {
     let mut file = File::open(path).context("cannot be opened")?;
     let kind = file.metadata()?.file_type();
     ensure!(!kind.is_dir(), "is a folder. Name the trace inside it");
-    if kind.is_file() { opened.add_file(path, path, 0)? } else { opened.add_stream(&mut file, path, 0)? }
+    if kind.is_file() {
+        opened.add_file(path, path, 0)?
+    } else {
+        opened.add_stream(&mut file, path, 0)?
+    }
     Ok(opened)
 }
 
 fn head_of(reader: &mut dyn Read) -> Result<Vec<u8>> {
     let mut head = Vec::new();
-    reader.take(HEAD_BYTES).read_to_end(&mut head).context("cannot be read; if it is packed, the packing is damaged")?;
+    reader
+        .take(HEAD_BYTES)
+        .read_to_end(&mut head)
+        .context("cannot be read; if it is packed, the packing is damaged")?;
     Ok(head)
 }
 
@@ -55,9 +62,13 @@ impl Opened {
         match head.as_slice() {
             _ if head.starts_with(SQLITE) => self.contents.push(Content::Database(path.to_owned())),
             _ if head.starts_with(NSYS_REPORT) => self.add_report(path, named)?,
-            _ if is_packed(&head) && depth >= DEEPEST_PACKING => bail!("is packed more than twice over. Unpack it first"),
+            _ if is_packed(&head) && depth >= DEEPEST_PACKING => {
+                bail!("is packed more than twice over. Unpack it first")
+            }
             [0x1f, 0x8b, ..] => self.add_stream(&mut flate2::bufread::MultiGzDecoder::new(file), named, depth + 1)?,
-            [0xfd, b'7', ..] => self.add_stream(&mut liblzma::bufread::XzDecoder::new_multi_decoder(file), named, depth + 1)?,
+            [0xfd, b'7', ..] => {
+                self.add_stream(&mut liblzma::bufread::XzDecoder::new_multi_decoder(file), named, depth + 1)?
+            }
             [b'P', b'K', 3 | 5, ..] => self.add_zip(file, named, depth + 1)?,
             _ => {
                 refuse_look_alike(&head)?;
@@ -88,7 +99,8 @@ impl Opened {
                 Ok(0) => break,
                 Ok(length) => length,
                 Err(error) => {
-                    self.warnings.push(format!("The packed file is cut off or damaged ({error}); what came before was read."));
+                    self.warnings
+                        .push(format!("The packed file is cut off or damaged ({error}); what came before was read."));
                     break;
                 }
             };
@@ -102,19 +114,25 @@ impl Opened {
 
     fn add_zip(&mut self, file: BufReader<File>, named: &Path, depth: usize) -> Result<()> {
         let mut archive = zip::ZipArchive::new(file).context("is a damaged zip archive. Pack it again")?;
-        ensure!(archive.len() <= MOST_FILES_IN_ZIP, "holds more than {MOST_FILES_IN_ZIP} files. Unpack it and name the trace");
+        ensure!(
+            archive.len() <= MOST_FILES_IN_ZIP,
+            "holds more than {MOST_FILES_IN_ZIP} files. Unpack it and name the trace"
+        );
         let total = archive.decompressed_size().unwrap_or(0);
         ensure!(total <= u128::from(LARGEST_UNPACKED), too_large(LARGEST_UNPACKED));
         let (before, mut refusal) = (self.contents.len(), None);
         for index in 0..archive.len() {
-            let mut entry = archive.by_index(index).context("has an entry that cannot be unpacked. Unpack it yourself")?;
+            let mut entry =
+                archive.by_index(index).context("has an entry that cannot be unpacked. Unpack it yourself")?;
             if !entry.is_dir() && !entry.name_raw().starts_with(b"__MACOSX") {
                 refusal = self.add_stream(&mut entry, named, depth).err().or(refusal);
             }
         }
         match refusal {
             Some(refusal) if self.contents.len() == before => return Err(refusal),
-            Some(_) => self.warnings.push("The zip archive also holds files that cannot be read; they were left out.".into()),
+            Some(_) => {
+                self.warnings.push("The zip archive also holds files that cannot be read; they were left out.".into())
+            }
             None => ensure!(self.contents.len() > before, "is an empty zip archive"),
         }
         Ok(())
@@ -122,7 +140,11 @@ impl Opened {
 
     fn add_report(&mut self, path: &Path, named: &Path) -> Result<()> {
         let (scratch, command) = (Scratch::new()?, profilers::export_command(named));
-        let advice = || format!("is an Nsight Systems report, which only nsys, no older than the one that made it, can read. Run `{command}` and analyze the result");
+        let advice = || {
+            format!(
+                "is an Nsight Systems report, which only nsys, no older than the one that made it, can read. Run `{command}` and analyze the result"
+            )
+        };
         let database = profilers::export(path, &scratch).with_context(advice)?.with_context(advice)?;
         self.contents.push(Content::Database(database));
         self.scratches.push(scratch);
@@ -145,7 +167,10 @@ fn declared_size(head: &[u8]) -> Option<u64> {
 }
 
 fn too_large(limit: u64) -> String {
-    format!("is larger than the limit of {}. Record less, or cut out the stretch that matters (a database: unpack it yourself and use --range 10s..20s)", words::bytes(limit))
+    format!(
+        "is larger than the limit of {}. Record less, or cut out the stretch that matters (a database: unpack it yourself and use --range 10s..20s)",
+        words::bytes(limit)
+    )
 }
 
 /// Fails on files that get mistaken for traces, and on anything else that is not text.
@@ -154,7 +179,9 @@ fn refuse_look_alike(head: &[u8]) -> Result<()> {
     let text = text.trim_start_matches(['\u{feff}', ' ', '\n', '\r']);
     let what = match head {
         [] => "is empty. If a profiler wrote it, it was stopped before it saved anything: record again",
-        _ if text.starts_with("version https://git-lfs") => "is a Git LFS pointer, not the trace itself. Run `git lfs pull`",
+        _ if text.starts_with("version https://git-lfs") => {
+            "is a Git LFS pointer, not the trace itself. Run `git lfs pull`"
+        }
         _ if text.to_lowercase().starts_with("<!doctype html") || text.starts_with("<html") => {
             "is a web page, not a trace. Download the raw file"
         }
@@ -162,9 +189,15 @@ fn refuse_look_alike(head: &[u8]) -> Result<()> {
             "is an XML file, such as a Visual Profiler session, and holds no trace. Use the database that `nvprof -o run.nvvp` writes"
         }
         [0x7f, b'E', b'L', b'F', ..] => "is a program, not a trace. Profile it with `trace-lens record -- PROGRAM`",
-        [0x89, b'P', b'N', b'G', ..] | [0xff, 0xd8, ..] => "is a picture, not a trace. Export the profile with `nsys export --type sqlite`",
-        [b'N', b'V', b'R', 0, ..] => "is an Nsight Compute report, which has no timeline. Record one with `trace-lens record -- PROGRAM`",
-        [0x28, 0xb5, 0x2f, 0xfd, ..] | [b'B', b'Z', b'h', ..] | [b'7', b'z', 0xbc, ..] => "is packed in a format other than .gz, .zip or .xz. Unpack it first",
+        [0x89, b'P', b'N', b'G', ..] | [0xff, 0xd8, ..] => {
+            "is a picture, not a trace. Export the profile with `nsys export --type sqlite`"
+        }
+        [b'N', b'V', b'R', 0, ..] => {
+            "is an Nsight Compute report, which has no timeline. Record one with `trace-lens record -- PROGRAM`"
+        }
+        [0x28, 0xb5, 0x2f, 0xfd, ..] | [b'B', b'Z', b'h', ..] | [b'7', b'z', 0xbc, ..] => {
+            "is packed in a format other than .gz, .zip or .xz. Unpack it first"
+        }
         _ if head.get(257..262) == Some(b"ustar") => "is a tar archive. Unpack it and name the trace",
         _ if super::text::is_text(head) => return Ok(()),
         _ => {

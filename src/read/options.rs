@@ -43,6 +43,14 @@ pub struct Options {
 
 impl Default for Options {
     fn default() -> Self {
-        Self { range: None, most_events: MOST_EVENTS, unit: None, clock: None, decimal: None, interval: None, show_skipped: false }
+        Self {
+            range: None,
+            most_events: MOST_EVENTS,
+            unit: None,
+            clock: None,
+            decimal: None,
+            interval: None,
+            show_skipped: false,
+        }
     }
 }

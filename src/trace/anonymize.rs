@@ -15,7 +15,11 @@ impl Trace {
         kernels.map(|(name, _)| name).chain(&mut self.markers).for_each(|name| replace("kernel", name));
         self.ranges.name.iter_mut().for_each(|name| replace("range", name));
         self.samples.name.iter_mut().for_each(|name| replace("function", name));
-        self.threads.values.iter_mut().filter_map(|thread| thread.label.as_mut()).for_each(|name| replace("thread", name));
+        self.threads
+            .values
+            .iter_mut()
+            .filter_map(|thread| thread.label.as_mut())
+            .for_each(|name| replace("thread", name));
         for row in &mut self.summary {
             match row.kind {
                 SummaryKind::Kernel => replace("kernel", &mut row.name),

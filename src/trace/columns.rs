@@ -129,10 +129,6 @@ impl<T: Copy + Default> Lists<T> {
         &self.items[self.starts[list] as usize..self.starts[list + 1] as usize]
     }
 
-    pub fn items(&self) -> &[T] {
-        &self.items
-    }
-
     /// Adds the lists of `other` after these.
     pub fn append(&mut self, other: Self) {
         let offset = self.items.len() as u32;

@@ -137,7 +137,9 @@ impl WaitKind {
             _ if any(&["pthread_cond_signal", "pthread_cond_broadcast", "sem_post", "write", "send", "mq_send"]) => {
                 Self::Wake
             }
-            _ if any(&["pthread_mutex", "pthread_rwlock", "pthread_spin", "mtx_", "flock", "lockf"]) => Self::Lock,
+            _ if any(&["pthread_mutex", "pthread_rwlock", "pthread_spin", "mtx_", "mutex_", "flock", "lockf"]) => {
+                Self::Lock
+            }
             _ if any(&["pthread_cond", "pthread_barrier", "sem_", "semop", "semtimedop", "futex", "cnd_"]) => {
                 Self::Signal
             }

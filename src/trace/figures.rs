@@ -65,6 +65,9 @@ pub struct Inference {
 
 impl Inference {
     pub fn span(&self) -> Span {
-        [self.upload, self.download].into_iter().filter(|part| part.len() > 0).fold(self.enqueue.hull(self.compute), Span::hull)
+        [self.upload, self.download]
+            .into_iter()
+            .filter(|part| part.len() > 0)
+            .fold(self.enqueue.hull(self.compute), Span::hull)
     }
 }

@@ -10,7 +10,8 @@ impl Trace {
         let process = |process: Process| Process { file: file.map_or(0, |last| last + 1), ..process };
         let names: Vec<Name> = other.names.iter().map(|(_, text)| self.names.intern(text)).collect();
         let name = |name: Name| names[name.index()];
-        let threads = other.threads.iter().map(|t| Thread { process: process(t.process), label: t.label.map(name), ..*t });
+        let threads =
+            other.threads.iter().map(|t| Thread { process: process(t.process), label: t.label.map(name), ..*t });
         let threads: Vec<ThreadId> = threads.map(|thread| self.add_thread(thread)).collect();
         let thread = |thread: ThreadId| threads[thread.index()];
         let devices = self.merge_gpus(std::mem::take(&mut other.platform.gpus));
@@ -21,8 +22,8 @@ impl Trace {
         });
         let streams: Vec<StreamId> = streams.map(|stream| self.add_stream(stream)).collect();
 
-        for row in other.calls.iter() {
-            self.calls.push(Call { thread: thread(row.thread), name: name(row.name), ..row });
+        for (ours, theirs) in [(&mut self.calls, &other.calls), (&mut self.polls, &other.polls)] {
+            theirs.iter().for_each(|row| ours.push(Call { thread: thread(row.thread), name: name(row.name), ..row }));
         }
         for row in other.ops.iter() {
             let shape = self.add_shape(other.shape(row.shape));
@@ -50,9 +51,9 @@ impl Trace {
     fn merge_gpus(&mut self, gpus: BTreeMap<u32, Gpu>) -> BTreeMap<u32, u32> {
         let known = &mut self.platform.gpus;
         let number = |(id, gpu): (u32, Gpu)| {
-            let same = known.iter().find(|(number, other)| {
-                other.identity == gpu.identity && (!gpu.identity.is_empty() || **number == id)
-            });
+            let same = known
+                .iter()
+                .find(|(number, other)| other.identity == gpu.identity && (!gpu.identity.is_empty() || **number == id));
             let free = || (id..u32::MAX).find(|number| !known.contains_key(number)).unwrap_or(id);
             let number = same.map_or_else(free, |(number, _)| *number);
             known.entry(number).or_insert(gpu);

@@ -83,6 +83,8 @@ pub struct Trace {
     shapes: Registry<Shape>,
     pub stream_modes: FxHashMap<(Process, u32), StreamMode>,
     pub calls: Calls,
+    /// Stream queries that the profiler left out of its calls, and logged only as synchronization.
+    pub polls: Calls,
     pub ops: Ops,
     pub waits: Waits,
     pub ranges: Ranges,

@@ -123,7 +123,8 @@ fn without_homes(mut text: String) -> String {
 pub fn shorten(full: &str) -> String {
     const LONGEST_ARGUMENTS: usize = 24;
     let full = full.replace("(anonymous namespace)::", "").replace("<unnamed>::", "");
-    let is_signature = full.ends_with(')') || full.ends_with(") const") || full.contains("::") || full.starts_with("void ");
+    let is_signature =
+        full.ends_with(')') || full.ends_with(") const") || full.contains("::") || full.starts_with("void ");
     if !is_signature || full.starts_with(['[', '(']) {
         return full;
     }

@@ -39,9 +39,16 @@ impl Software {
             _ if any(&["at::native::", "aten::", "libtorch", "pt_autograd"]) => Self::PyTorch,
             _ if any(&["tensorflow::", "libtensorflow", "EigenMetaKernel"]) => Self::TensorFlow,
             _ if any(&["TensorRT", "nvinfer", "ExecutionContext::"]) || text.starts_with("trt_") => Self::TensorRt,
-            _ if any(&["PyEval_", "libpython", "bin/python", "GIL Trace"]) || text.starts_with("python") => Self::Python,
+            _ if any(&["PyEval_", "libpython", "bin/python", "GIL Trace"]) || text.starts_with("python") => {
+                Self::Python
+            }
             _ => return None,
         })
+    }
+
+    /// A harmless name that `named_in` takes for this software.
+    pub fn mark(self) -> &'static str {
+        ["python", "pt_autograd", "libtensorflow", "TensorRT"][self as usize]
     }
 
     pub fn label(self) -> &'static str {

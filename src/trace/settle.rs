@@ -10,7 +10,7 @@ const FARTHEST: Nanos = 30 * DAY;
 /// Runs `$body` on each table of timed events.
 macro_rules! each_table {
     ($trace:expr, |$table:ident| $body:expr) => {
-        each_table!(@ $trace, $table, $body, calls ops waits ranges samples)
+        each_table!(@ $trace, $table, $body, calls polls ops waits ranges samples)
     };
     (@ $trace:expr, $table:ident, $body:expr, $($field:ident)*) => {
         [$({
@@ -68,6 +68,7 @@ impl Trace {
     pub fn settle(&mut self) {
         let (threads, streams) = (self.threads.len(), self.streams.len());
         self.calls.select(&order(threads, &self.calls.span, |row| self.calls.thread[row].index()));
+        self.polls.select(&order(threads, &self.polls.span, |row| self.polls.thread[row].index()));
         self.ops.select(&order(streams, &self.ops.span, |row| self.ops.stream[row].index()));
         self.waits.select(&order(threads, &self.waits.span, |row| self.waits.thread[row].index()));
         self.ranges.select(&order(threads, &self.ranges.span, |row| self.ranges.thread[row].index()));
@@ -96,7 +97,8 @@ impl Trace {
         if !doubled.is_empty() {
             let kept: Vec<u32> = (0..calls.len() as u32).filter(|row| doubled.binary_search(row).is_err()).collect();
             calls.select(&kept);
-            self.remarks.push(format!("The profiler logged {} twice; each counts once.", words::count(doubled.len(), "call")));
+            self.remarks
+                .push(format!("The profiler logged {} twice; each counts once.", words::count(doubled.len(), "call")));
         }
     }
 }

@@ -33,7 +33,10 @@ pub fn infer_tasks(trace: &mut Trace) {
         let after = op_of(closing);
         let end = after.map_or(trace.calls.span[closing].end, |op| trace.ops.span[op].start);
         let synced = trace.targets.get(&(process, trace.calls.correlation[closing])).and_then(|target| target.stream);
-        let neighbour = after.map(|op| trace.ops.stream[op]).or(synced).or_else(|| earlier.find_map(op_of).map(|op| trace.ops.stream[op]));
+        let neighbour = after
+            .map(|op| trace.ops.stream[op])
+            .or(synced)
+            .or_else(|| earlier.find_map(op_of).map(|op| trace.ops.stream[op]));
         let stream = neighbour.unwrap_or_else(|| {
             let number = u32::MAX - 1 - thread.0;
             trace.add_stream(Stream { process, number, ..Stream::default() })
@@ -50,7 +53,10 @@ pub fn infer_tasks(trace: &mut Trace) {
         tasks.push(Op { span: Span::new(start, end), stream, kind: OpKind::Dla, name, correlation, ..Op::default() });
     }
     trace.count_damage("DLA tasks whose end cannot be told", unbounded);
-    trace.remarks.push("nsys does not record DLA tasks. Each is inferred from the hole that its submission leaves in the stream.".into());
+    trace.remarks.push(
+        "nsys does not record DLA tasks. Each is inferred from the hole that its submission leaves in the stream."
+            .into(),
+    );
     tasks.into_iter().for_each(|task| trace.ops.push(task));
     trace.settle();
 }
@@ -64,5 +70,10 @@ fn submissions(trace: &Trace, kinds: &[CallKind]) -> Vec<(usize, Nanos)> {
         let mut inside = (first..own.end).take_while(|&call| trace.calls.span[call].start <= range.span.end);
         inside.find(|&call| kinds[trace.calls.name[call].index()] == CallKind::StreamWaitOutside)
     };
-    trace.ranges.iter().filter(|range| range.name == submit).filter_map(|range| Some((waiting_call(range)?, range.span.end))).collect()
+    trace
+        .ranges
+        .iter()
+        .filter(|range| range.name == submit)
+        .filter_map(|range| Some((waiting_call(range)?, range.span.end)))
+        .collect()
 }

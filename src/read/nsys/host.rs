@@ -32,7 +32,9 @@ impl Reader<'_> {
             if row.int(3) == DOMAIN_CREATED {
                 trace.platform.software.extend(Software::named_in(&text));
             }
-            let Some(span) = row.span().filter(|_| row.get(3).is_none_or(|kind| RANGE_TYPES.contains(&kind))) else { return };
+            let Some(span) = row.span().filter(|_| row.get(3).is_none_or(|kind| RANGE_TYPES.contains(&kind))) else {
+                return;
+            };
             let name = if text.is_empty() { strings.name(trace, row.get(4)) } else { trace.names.intern(&text) };
             let thread = thread(trace, row.int(2));
             match trace.text(name) {
@@ -45,22 +47,32 @@ impl Reader<'_> {
 
     pub(super) fn os_calls(&mut self) {
         let Self { db, strings, trace } = self;
-        let (mut drivers, mut interpreters, mut named) = (FxHashSet::default(), FxHashSet::default(), FxHashSet::default());
+        let (mut drivers, mut interpreters, mut named) =
+            (FxHashSet::default(), FxHashSet::default(), FxHashSet::default());
         let mut modules = FxHashSet::default();
         db.scan("OSRT_CALLCHAINS", &["id", "symbol", "module", "stackDepth"], |row| {
             modules.insert(row.int(2));
             if row.int(3) <= OWNER_DEPTH {
                 let (symbol, module) = (strings.text(row.int(1)), strings.text(row.int(2)));
-                if ["libcuda.so", "libcupti", "libnvidia-", "libnvrm", "libnvcudla"].iter().any(|name| module.contains(name)) {
+                if ["libcuda.so", "libcupti", "libnvidia-", "libnvrm", "libnvcudla"]
+                    .iter()
+                    .any(|name| module.contains(name))
+                {
                     drivers.insert(row.int(0));
-                } else if ["take_gil", "PyEval_RestoreThread", "PyEval_Acquire", "PyGILState_Ensure"].iter().any(|name| symbol.contains(name)) {
+                } else if ["take_gil", "PyEval_RestoreThread", "PyEval_Acquire", "PyGILState_Ensure"]
+                    .iter()
+                    .any(|name| symbol.contains(name))
+                {
                     interpreters.insert(row.int(0));
                 } else if row.int(3) == 1 && !module.contains("python") {
                     named.insert(row.int(0));
                 }
             }
         });
-        trace.platform.software.extend(modules.into_iter().filter_map(|module| Software::named_in(strings.text(module))));
+        trace
+            .platform
+            .software
+            .extend(modules.into_iter().filter_map(|module| Software::named_in(strings.text(module))));
 
         let python = trace.platform.may_be_python();
         let gil_is_traced = !trace.waits.is_empty();
@@ -111,7 +123,8 @@ impl Reader<'_> {
         let mut functions: FxHashMap<i64, ((bool, i64), i64)> = FxHashMap::default();
         db.scan("SAMPLING_CALLCHAINS", &["id", "symbol", "module", "stackDepth", "unresolved", "kernelMode"], |row| {
             if row.int(4) == 0 && row.int(5) == 0 && !strings.text(row.int(1)).starts_with(['[', '0']) {
-                let system = ["libc.so", "libc-", "libstdc++", "libm.so", "libm-", "libpthread", "libToolsInjection", "[vdso]"];
+                let system =
+                    ["libc.so", "libc-", "libstdc++", "libm.so", "libm-", "libpthread", "libToolsInjection", "[vdso]"];
                 let rank = (system.iter().any(|name| strings.text(row.int(2)).contains(name)), row.int(3));
                 let best = functions.entry(row.int(0)).or_insert((rank, row.int(1)));
                 *best = (*best).min((rank, row.int(1)));

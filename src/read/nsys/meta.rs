@@ -4,7 +4,8 @@ use super::Reader;
 use crate::trace::*;
 use chrono::NaiveDateTime;
 
-const KEY_VALUE_TABLES: [&str; 4] = ["META_DATA_EXPORT", "EXPORT_META_DATA", "META_DATA_CAPTURE", "TARGET_INFO_SYSTEM_ENV"];
+const KEY_VALUE_TABLES: [&str; 4] =
+    ["META_DATA_EXPORT", "EXPORT_META_DATA", "META_DATA_CAPTURE", "TARGET_INFO_SYSTEM_ENV"];
 
 /// The columns of a GPU's properties, in today's table and in that of 2020.
 #[rustfmt::skip]
@@ -53,12 +54,16 @@ impl Reader<'_> {
                 _ => {}
             }
         }
-        db.scan("ThreadNames", &["nameId"], |row| platform.software.extend(Software::named_in(strings.text(row.int(0)))));
+        db.scan("ThreadNames", &["nameId"], |row| {
+            platform.software.extend(Software::named_in(strings.text(row.int(0))))
+        });
         for (table, columns) in GPU_TABLES.iter().filter(|(table, columns)| db.has_column(table, columns[0])) {
             db.scan(table, columns, |row| {
                 let uuid = row.text(9);
-                let identity = if uuid.chars().any(|c| c.is_ascii_alphanumeric() && c != '0') { uuid } else { String::new() };
-                let gpu = Gpu { name: words::cut(&printable(&row.text(1)), 60), identity, ..super::cupti::gpu_figures(row) };
+                let identity =
+                    if uuid.chars().any(|c| c.is_ascii_alphanumeric() && c != '0') { uuid } else { String::new() };
+                let gpu =
+                    Gpu { name: words::cut(&printable(&row.text(1)), 60), identity, ..super::cupti::gpu_figures(row) };
                 platform.gpus.insert(row.id(0), gpu);
             });
         }
@@ -67,12 +72,20 @@ impl Reader<'_> {
     /// Ties the capture to outside clocks, and returns the longest that one of its events can be.
     pub(super) fn clock(&mut self) -> Nanos {
         let clock = &mut self.trace.clock;
-        self.db.scan("TARGET_INFO_SESSION_START_TIME", &["utcEpochNs", "systemClockNs", "utcTime", "localTime"], |row| {
-            let parse = |column| NaiveDateTime::parse_from_str(&row.text(column), "%Y-%m-%dT%H:%M:%S").ok();
-            let zone = parse(3).zip(parse(2)).and_then(|(local, utc)| (local - utc).num_nanoseconds());
-            let epoch = row.get(0).filter(|epoch| *epoch > 0);
-            *clock = Clock { epoch, monotonic: row.get(1), local: epoch.zip(zone).and_then(|(at, zone)| at.checked_add(zone)) };
-        });
+        self.db.scan(
+            "TARGET_INFO_SESSION_START_TIME",
+            &["utcEpochNs", "systemClockNs", "utcTime", "localTime"],
+            |row| {
+                let parse = |column| NaiveDateTime::parse_from_str(&row.text(column), "%Y-%m-%dT%H:%M:%S").ok();
+                let zone = parse(3).zip(parse(2)).and_then(|(local, utc)| (local - utc).num_nanoseconds());
+                let epoch = row.get(0).filter(|epoch| *epoch > 0);
+                *clock = Clock {
+                    epoch,
+                    monotonic: row.get(1),
+                    local: epoch.zip(zone).and_then(|(at, zone)| at.checked_add(zone)),
+                };
+            },
+        );
         let mut capture = 0;
         self.db.scan("ANALYSIS_DETAILS", &["duration"], |row| capture = capture.max(row.int(0)));
         // The stated length leaves out the profiler's own start, so an event may honestly exceed it a little.

@@ -12,7 +12,9 @@ use crate::trace::*;
 use anyhow::Result;
 
 pub fn recognises(db: &Database) -> bool {
-    db.has("StringIds") || db.has_column("CUPTI_ACTIVITY_KIND_KERNEL", "globalPid") || db.has_column("CUPTI_ACTIVITY_KIND_RUNTIME", "globalTid")
+    db.has("StringIds")
+        || db.has_column("CUPTI_ACTIVITY_KIND_KERNEL", "globalPid")
+        || db.has_column("CUPTI_ACTIVITY_KIND_RUNTIME", "globalTid")
 }
 
 pub fn read(mut db: Database, options: &Options) -> Result<Trace> {
@@ -20,7 +22,8 @@ pub fn read(mut db: Database, options: &Options) -> Result<Trace> {
     let cuda = ["RUNTIME", "KERNEL", "MEMCPY", "MEMSET", "GRAPH_TRACE"].map(cupti::table);
     cupti::check_size(&db, cuda.into_iter().chain(["OSRT_API", "NVTX_EVENTS"].map(String::from)), options)?;
 
-    let mut reader = Reader { strings: Strings::read(&db, "StringIds", "id"), trace: Trace::new(Source::Nsys), db: &db };
+    let mut reader =
+        Reader { strings: Strings::read(&db, "StringIds", "id"), trace: Trace::new(Source::Nsys), db: &db };
     reader.secrets();
     reader.platform();
     let longest = reader.clock();

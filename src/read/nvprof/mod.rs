@@ -103,7 +103,9 @@ impl Reader<'_> {
             "maxSharedMemoryPerMultiprocessor", "uuid"];
         db.scan(&table("DEVICE"), &columns, |row| {
             let name = words::cut(&printable(strings.text(row.int(1))), 60);
-            platform.gpus.insert(row.id(0), Gpu { name, identity: format!("{:x?}", row.bytes(9)), ..cupti::gpu_figures(row) });
+            platform
+                .gpus
+                .insert(row.id(0), Gpu { name, identity: format!("{:x?}", row.bytes(9)), ..cupti::gpu_figures(row) });
         });
     }
 
@@ -112,7 +114,12 @@ impl Reader<'_> {
         let add = |trace: &mut Trace, row: Row, kind: OpKind, name: Option<Name>, shape: Shape| {
             let Some(span) = timed(trace, row) else { return };
             let name = name.unwrap_or_else(|| trace.names.intern(kind.label()));
-            let stream = trace.add_stream(Stream { process: *process, device: row.id(2), context: row.id(3), number: row.id(4) });
+            let stream = trace.add_stream(Stream {
+                process: *process,
+                device: row.id(2),
+                context: row.id(3),
+                number: row.id(4),
+            });
             let shape = trace.add_shape(shape);
             trace.ops.push(Op { span, stream, kind, name, shape, correlation: row.id(5) });
         };

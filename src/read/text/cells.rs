@@ -12,7 +12,10 @@ use nom::{IResult, Parser};
 pub type Parsed<'a, T> = IResult<&'a str, T>;
 
 /// The value of a parser that must take the whole text.
-pub fn whole<'a, T>(text: &'a str, parser: impl Parser<&'a str, Output = T, Error = nom::error::Error<&'a str>>) -> Option<T> {
+pub fn whole<'a, T>(
+    text: &'a str,
+    parser: impl Parser<&'a str, Output = T, Error = nom::error::Error<&'a str>>,
+) -> Option<T> {
     all_consuming(parser).parse(text).ok().map(|(_, value)| value)
 }
 
@@ -44,14 +47,16 @@ impl Decimal {
         let number = (opt(one_of("+-−")), integer, opt(preceded(char(mark), digit0)), opt(preceded(one_of("eE"), i32)));
         let (sign, integer, fraction, exponent) = whole(text.trim(), number)?;
         let fraction = fraction.map_or("", |digits| &digits[..digits.len().min(15)]);
-        let digits: i128 = integer.chars().filter(char::is_ascii_digit).chain(fraction.chars()).collect::<String>().parse().ok()?;
+        let digits: i128 =
+            integer.chars().filter(char::is_ascii_digit).chain(fraction.chars()).collect::<String>().parse().ok()?;
         let digits = if sign.is_some_and(|sign| sign != '+') { -digits } else { digits };
         Some(Self { digits, exponent: exponent.unwrap_or(0).checked_sub(fraction.len() as i32)? })
     }
 
     /// This many of `unit`, if that is a time that a clock can hold.
     pub fn times(self, unit: Nanos) -> Option<Nanos> {
-        let (product, power) = (self.digits.checked_mul(unit.into())?, 10i128.checked_pow(self.exponent.unsigned_abs())?);
+        let (product, power) =
+            (self.digits.checked_mul(unit.into())?, 10i128.checked_pow(self.exponent.unsigned_abs())?);
         let exact = if self.exponent < 0 { product / power } else { product.checked_mul(power)? };
         Nanos::try_from(exact).ok().filter(|time| time.unsigned_abs() < Nanos::MAX as u64 / 2)
     }
@@ -82,7 +87,10 @@ pub fn unit(input: &str) -> Parsed<'_, Nanos> {
 pub fn length(input: &str) -> Parsed<'_, Nanos> {
     let digits = take_while1(|c: char| c.is_ascii_digit() || c == '.' || c == ',');
     let number = recognize((digits, opt((one_of("eE"), i32))));
-    map_opt((number, space0, unit), |(number, _, unit): (&str, _, _)| Decimal::parse(number, mark_in(number).unwrap_or('.'))?.times(unit)).parse(input)
+    map_opt((number, space0, unit), |(number, _, unit): (&str, _, _)| {
+        Decimal::parse(number, mark_in(number).unwrap_or('.'))?.times(unit)
+    })
+    .parse(input)
 }
 
 pub fn parse_length(text: &str) -> Option<Nanos> {
@@ -104,7 +112,8 @@ pub fn mark_in(number: &str) -> Option<char> {
 
 /// A count, with its digits grouped in any way.
 pub fn count(text: &str) -> Option<usize> {
-    let grouped = text.starts_with(|c: char| c.is_ascii_digit()) && text.chars().all(|c| c.is_ascii_digit() || ".,'’\u{202f}".contains(c));
+    let grouped = text.starts_with(|c: char| c.is_ascii_digit())
+        && text.chars().all(|c| c.is_ascii_digit() || ".,'’\u{202f}".contains(c));
     let number: u32 = text.chars().filter(char::is_ascii_digit).collect::<String>().parse().ok().filter(|_| grouped)?;
     Some(number as usize)
 }

@@ -28,7 +28,10 @@ pub fn is_text(head: &[u8]) -> bool {
 /// The lines of a text with any line ending, less terminal colours and a forum's quote marks.
 pub fn lines(text: &str) -> Vec<Cow<'_, str>> {
     let lines = text.lines().flat_map(|line| line.trim_end_matches('\r').split('\r'));
-    lines.map(unquoted).map(|line| if line.contains(['\x1b', '\u{a0}']) { plain(line).into() } else { line.into() }).collect()
+    lines
+        .map(unquoted)
+        .map(|line| if line.contains(['\x1b', '\u{a0}']) { plain(line).into() } else { line.into() })
+        .collect()
 }
 
 fn unquoted(mut line: &str) -> &str {

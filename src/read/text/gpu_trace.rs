@@ -26,13 +26,20 @@ pub fn read(lines: &mut Lines) -> Option<Trace> {
     let mut trace = Trace::new(Source::GpuTrace);
     let mut table: Option<Table> = None;
     lines.offer(|line| {
-        if line.contains("Start") && line.contains("Duration") && line.contains("Name") && (line.contains("Strm") || line.contains("Stream")) {
+        if line.contains("Start")
+            && line.contains("Duration")
+            && line.contains("Name")
+            && (line.contains("Strm") || line.contains("Stream"))
+        {
             table = Some(Table::new(line));
             return true;
         }
         match nvprof_entry(line).or_else(|| table.as_ref()?.entry(line)) {
             Some(entry) => add(&mut trace, entry),
-            None => return table.as_mut().is_some_and(|table| table.learn(line)) || LEGEND.iter().any(|word| line.trim_start().starts_with(word)),
+            None => {
+                return table.as_mut().is_some_and(|table| table.learn(line))
+                    || LEGEND.iter().any(|word| line.trim_start().starts_with(word));
+            }
         }
         true
     });
@@ -50,12 +57,24 @@ fn add(trace: &mut Trace, entry: Entry) {
         None => OpKind::Kernel,
     };
     // nvprof ends a kernel's name with its correlation id.
-    let plain = entry.name.rsplit_once(" [").filter(|(_, id)| id.trim_end_matches(']').chars().all(|c| c.is_ascii_digit())).map_or(&*entry.name, |(name, _)| name);
+    let plain = entry
+        .name
+        .rsplit_once(" [")
+        .filter(|(_, id)| id.trim_end_matches(']').chars().all(|c| c.is_ascii_digit()))
+        .map_or(&*entry.name, |(name, _)| name);
     let name = trace.names.intern(if kind == OpKind::Kernel { plain } else { kind.label() });
-    let (gpu, device) = entry.device.rsplit_once(" (").map_or((&*entry.device, None), |(gpu, id)| (gpu, id.trim_end_matches(')').parse().ok()));
+    let (gpu, device) = entry
+        .device
+        .rsplit_once(" (")
+        .map_or((&*entry.device, None), |(gpu, id)| (gpu, id.trim_end_matches(')').parse().ok()));
     let device = device.unwrap_or(0);
-    trace.platform.gpus.entry(device).or_insert_with(|| Gpu { name: words::cut(&printable(gpu), 60), ..Gpu::default() });
-    let (stream, shape) = (trace.add_stream(Stream { device, number: entry.stream, ..Stream::default() }), trace.add_shape(entry.shape));
+    trace
+        .platform
+        .gpus
+        .entry(device)
+        .or_insert_with(|| Gpu { name: words::cut(&printable(gpu), 60), ..Gpu::default() });
+    let (stream, shape) =
+        (trace.add_stream(Stream { device, number: entry.stream, ..Stream::default() }), trace.add_shape(entry.shape));
     trace.ops.push(Op { span: entry.span, stream, kind, name, shape, correlation: 0 });
 }
 
@@ -74,18 +93,35 @@ fn size(cell: &str) -> Option<u64> {
 
 /// A plain nvprof line, read by its own shape so that it needs no header and no alignment.
 fn nvprof_entry(line: &str) -> Option<Entry> {
-    let (rest, (start, duration, grid)) = (preceded(space0, length), preceded(space1, length), opt((extent, extent))).parse(line).ok()?;
+    let (rest, (start, duration, grid)) =
+        (preceded(space0, length), preceded(space1, length), opt((extent, extent))).parse(line).ok()?;
     let tokens: Vec<&str> = rest.split_whitespace().collect();
     let is_device = |token: &str| whole(token, (tag("("), u32, tag(")"))).is_some();
-    let device = tokens.windows(4).position(|four| is_device(four[0]) && (count(four[2]).is_some() || four[2] == "-"))?;
-    let is_figure = |token: &&str| *token == "-" || size(token).is_some() || token.ends_with("/s") || ["Device", "Pageable", "Pinned", "Managed", "Array"].contains(token);
+    let device =
+        tokens.windows(4).position(|four| is_device(four[0]) && (count(four[2]).is_some() || four[2] == "-"))?;
+    let is_figure = |token: &&str| {
+        *token == "-"
+            || size(token).is_some()
+            || token.ends_with("/s")
+            || ["Device", "Pageable", "Pinned", "Managed", "Array"].contains(token)
+    };
     let figures = &tokens[..tokens[..device].iter().rposition(is_figure).map_or(0, |last| last + 1)];
     let shape = match grid {
         Some((blocks, threads)) => Shape { blocks, threads_per_block: threads as u32, ..Shape::default() },
-        None => Shape { bytes: figures.iter().find_map(|cell| size(cell)).unwrap_or(0), pageable: figures.contains(&"Pageable"), ..Shape::default() },
+        None => Shape {
+            bytes: figures.iter().find_map(|cell| size(cell)).unwrap_or(0),
+            pageable: figures.contains(&"Pageable"),
+            ..Shape::default()
+        },
     };
     let (name, stream) = (tokens[device + 3..].join(" "), count(tokens[device + 2]).unwrap_or(0) as u32);
-    Some(Entry { span: Span::new(start, start + duration), name, shape, device: tokens[figures.len()..=device].join(" "), stream })
+    Some(Entry {
+        span: Span::new(start, start + duration),
+        name,
+        shape,
+        device: tokens[figures.len()..=device].join(" "),
+        stream,
+    })
 }
 
 /// A table whose cells are found by its header: CSV, or columns over a ruler of dashes.
@@ -106,7 +142,8 @@ impl Table {
     /// Takes a ruler or a line of units.
     fn learn(&mut self, line: &str) -> bool {
         if line.contains("--") && line.chars().all(|c| c == '-' || c == ' ') {
-            self.ruler = (0..line.len()).filter(|&at| line[at..].starts_with('-') && !line[..at].ends_with('-')).collect();
+            self.ruler =
+                (0..line.len()).filter(|&at| line[at..].starts_with('-') && !line[..at].ends_with('-')).collect();
             self.titles = self.cells(&self.header);
         } else if line.split_once(',').is_some_and(|(first, _)| parse_unit(first).is_some()) {
             self.units = fields(line, ',');
@@ -121,12 +158,18 @@ impl Table {
             return fields(line, ',');
         }
         let ends = self.ruler[1..].iter().copied().chain([line.len()]);
-        self.ruler.iter().zip(ends).map(|(&start, end)| line.get(start..end).unwrap_or_default().trim().to_owned()).collect()
+        self.ruler
+            .iter()
+            .zip(ends)
+            .map(|(&start, end)| line.get(start..end).unwrap_or_default().trim().to_owned())
+            .collect()
     }
 
     fn entry(&self, line: &str) -> Option<Entry> {
         let cells = self.cells(line);
-        let column = |names: &[&str]| self.titles.iter().position(|title| names.contains(&title.split(" (").next().unwrap_or_default()));
+        let column = |names: &[&str]| {
+            self.titles.iter().position(|title| names.contains(&title.split(" (").next().unwrap_or_default()))
+        };
         let cell = |names: &[&str]| column(names).and_then(|at| cells.get(at)).map_or("", String::as_str);
         let unit = |names: &[&str]| {
             let at = column(names)?;
@@ -134,11 +177,18 @@ impl Table {
         };
         let time = |name: &str| {
             let (text, unit) = (cell(&[name]), unit(&[name]).and_then(parse_unit).unwrap_or(1));
-            if unit == 1 { text.replace('.', "") } else { text.to_owned() }.split_whitespace().next().and_then(|text| Decimal::parse(text, '.')?.times(unit))
+            if unit == 1 { text.replace('.', "") } else { text.to_owned() }
+                .split_whitespace()
+                .next()
+                .and_then(|text| Decimal::parse(text, '.')?.times(unit))
         };
-        let product = |axes: [[&str; 2]; 3]| axes.iter().fold(1u64, |all, names| all.saturating_mul(count(cell(names)).unwrap_or(0) as u64));
+        let product = |axes: [[&str; 2]; 3]| {
+            axes.iter().fold(1u64, |all, names| all.saturating_mul(count(cell(names)).unwrap_or(0) as u64))
+        };
         let bytes = match (cell(&["Size"]), cell(&["Bytes"])) {
-            ("", megabytes) => Decimal::parse(megabytes, mark_in(megabytes).unwrap_or('.')).and_then(|size| size.times(1_000_000)).map(|bytes| bytes.max(0) as u64),
+            ("", megabytes) => Decimal::parse(megabytes, mark_in(megabytes).unwrap_or('.'))
+                .and_then(|size| size.times(1_000_000))
+                .map(|bytes| bytes.max(0) as u64),
             (number, _) => size(&format!("{number}{}", unit(&["Size"]).unwrap_or("B"))),
         };
         let shape = Shape {
@@ -150,6 +200,12 @@ impl Table {
         };
         let (start, name) = (time("Start")?, Some(cell(&["Name"])).filter(|name| !name.is_empty())?);
         let stream = count(cell(&["Strm", "Stream"])).unwrap_or(0) as u32;
-        Some(Entry { span: Span::new(start, start + time("Duration")?), name: name.to_owned(), shape, device: cell(&["Device"]).to_owned(), stream })
+        Some(Entry {
+            span: Span::new(start, start + time("Duration")?),
+            name: name.to_owned(),
+            shape,
+            device: cell(&["Device"]).to_owned(),
+            stream,
+        })
     }
 }

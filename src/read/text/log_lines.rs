@@ -9,7 +9,8 @@ use nom::sequence::delimited;
 use std::collections::BTreeMap;
 
 /// Words that stand between a label and its length, and are no part of the label.
-const VERBS: [&str; 11] = ["took", "takes", "taken", "cost", "costs", "in", "elapsed", "finished", "done", "completed", "is"];
+const VERBS: [&str; 11] =
+    ["took", "takes", "taken", "cost", "costs", "in", "elapsed", "finished", "done", "completed", "is"];
 /// Words that make a label one of a length.
 const NOUNS: [&str; 3] = ["time", "latency", "duration"];
 const MOST_LABEL_WORDS: usize = 4;
@@ -28,7 +29,12 @@ pub fn read(lines: &mut Lines) -> Option<Trace> {
         // "name: 5 ms" might be a setting, unless it keeps coming back.
         for timing in timings(line).into_iter().filter(|timing| timing.sure || repeats[&timing.label] >= 3) {
             let name = trace.names.intern(&timing.label);
-            trace.ranges.push(Range { span: Span::new(now, now.saturating_add(timing.length)), thread, name, own: true });
+            trace.ranges.push(Range {
+                span: Span::new(now, now.saturating_add(timing.length)),
+                thread,
+                name,
+                own: true,
+            });
             now = now.saturating_add(timing.length);
         }
         trace.ranges.len() > before
@@ -48,7 +54,11 @@ fn timings(line: &str) -> Vec<Timing> {
     for (at, c) in line.char_indices().take(2000) {
         if at >= label_from && c.is_ascii_digit() && " \t:=(".contains(previous) {
             let before = &line[label_from..at];
-            if let Some((before, rest, length)) = length(&line[at..]).ok().map(|(rest, length)| (before, rest, length)).or_else(|| unit_first(before, &line[at..])) {
+            if let Some((before, rest, length)) = length(&line[at..])
+                .ok()
+                .map(|(rest, length)| (before, rest, length))
+                .or_else(|| unit_first(before, &line[at..]))
+            {
                 found.extend(timing(before, length));
                 label_from = line.len() - rest.len();
             }
@@ -61,7 +71,8 @@ fn timings(line: &str) -> Vec<Timing> {
 /// `time (ms): 12.5`, where the unit comes before the number.
 fn unit_first<'a>(before: &'a str, from: &'a str) -> Option<(&'a str, &'a str, Nanos)> {
     let open = before.rfind('(')?;
-    let (between, unit) = delimited(char('('), unit, (char(')'), space0, one_of(":="), space0)).parse(&before[open..]).ok()?;
+    let (between, unit) =
+        delimited(char('('), unit, (char(')'), space0, one_of(":="), space0)).parse(&before[open..]).ok()?;
     let (number, rest) = from.split_at(from.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(from.len()));
     Some((&before[..open], rest, Decimal::parse(number, '.')?.times(unit).filter(|_| between.is_empty())?))
 }
@@ -69,10 +80,12 @@ fn unit_first<'a>(before: &'a str, from: &'a str) -> Option<(&'a str, &'a str, N
 fn timing(before: &str, length: Nanos) -> Option<Timing> {
     let is = |list: &[&str], word: &str| list.contains(&word.to_lowercase().as_str());
     // A logger's prefix ends with a bracket, and a path or an address is no label.
-    let words = before.rsplit([']', '|', ',', ';']).next()?.split_whitespace().filter(|word| !word.contains(['/', '\\', '@']));
+    let words =
+        before.rsplit([']', '|', ',', ';']).next()?.split_whitespace().filter(|word| !word.contains(['/', '\\', '@']));
     let words = words.map(|word| word.trim_matches(|c: char| !c.is_alphanumeric()));
     let mut words: Vec<&str> = words.filter(|word| word.starts_with(char::is_alphabetic)).collect();
-    let sure = words.iter().any(|word| is(&["took", "elapsed"], word)) || words.last().is_some_and(|word| is(&NOUNS, word));
+    let sure =
+        words.iter().any(|word| is(&["took", "elapsed"], word)) || words.last().is_some_and(|word| is(&NOUNS, word));
     let linked = sure || before.trim_end().ends_with([':', '=']) || words.last().is_some_and(|word| is(&VERBS, word));
     while words.len() > 1 && words.last().is_some_and(|word| is(&VERBS, word)) {
         words.pop();

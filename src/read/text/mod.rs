@@ -13,7 +13,7 @@ mod tegrastats;
 mod trtexec;
 
 pub use cells::{parse_length, parse_unit};
-pub use decode::is_text;
+pub use decode::{decode, is_text};
 pub use reproducer::HEADER as TIMESTAMPS_HEADER;
 
 use super::options::{LONGEST_LINE, Options};
@@ -38,8 +38,12 @@ impl Lines<'_> {
 
     /// The numbers, from 1, of the lines that say something and that nobody took.
     fn skipped(&self) -> Vec<usize> {
-        let says_something = |text: &str| text.chars().any(char::is_alphanumeric) && !text.trim_start().starts_with("```");
-        (0..self.texts.len()).filter(|&line| !self.understood[line] && says_something(&self.texts[line])).map(|line| line + 1).collect()
+        let says_something =
+            |text: &str| text.chars().any(char::is_alphanumeric) && !text.trim_start().starts_with("```");
+        (0..self.texts.len())
+            .filter(|&line| !self.understood[line] && says_something(&self.texts[line]))
+            .map(|line| line + 1)
+            .collect()
     }
 }
 
@@ -62,7 +66,10 @@ fn read_lines(text: &str, options: &Options) -> Result<Vec<Trace>> {
         bail!("line {} is longer than the limit of {}. Remove that line", line + 1, words::bytes(LONGEST_LINE as u64));
     }
     if texts.len() as u64 > options.most_events {
-        bail!("has more lines than the limit of {}. Cut out the stretch that matters, or raise --max-events", words::number(options.most_events as usize));
+        bail!(
+            "has more lines than the limit of {}. Cut out the stretch that matters, or raise --max-events",
+            words::number(options.most_events as usize)
+        );
     }
     let mut lines = Lines { understood: vec![false; texts.len()], texts };
     let mut traces: Vec<Trace> = reproducer::read(&mut lines)?.into_iter().collect();
@@ -97,8 +104,16 @@ fn report_skipped(lines: &Lines, trace: &mut Trace, options: &Options) {
         .map(|run| if run.len() == 1 { run[0].to_string() } else { format!("{}-{}", run[0], run[run.len() - 1]) })
         .collect();
     *trace.damage.entry("lines not understood").or_default() += skipped.len();
-    trace.warnings.push(format!("{} not understood: line {} (--show-skipped prints them).", words::count(skipped.len(), "line"), words::list(&runs, 8)));
+    trace.warnings.push(format!(
+        "{} not understood: line {} (--show-skipped prints them).",
+        words::count(skipped.len(), "line"),
+        words::list(&runs, 8)
+    ));
     for line in skipped.into_iter().filter(|_| options.show_skipped) {
-        _ = writeln!(std::io::stderr(), "line {line}: {}", words::cut(&printable(&trace.names.redact(&lines.texts[line - 1])), 200));
+        _ = writeln!(
+            std::io::stderr(),
+            "line {line}: {}",
+            words::cut(&printable(&trace.names.redact(&lines.texts[line - 1])), 200)
+        );
     }
 }

@@ -44,7 +44,9 @@ pub fn read(lines: &mut Lines) -> Option<Trace> {
             (current, table) = (Some(header), table + 1);
             return true;
         }
-        let Some((header, cells)) = current.as_ref().and_then(|header| Some((header, header.cells(line)?))) else { return is_title(line) };
+        let Some((header, cells)) = current.as_ref().and_then(|header| Some((header, header.cells(line)?))) else {
+            return is_title(line);
+        };
         let Some(kind) = header.kind else { return true };
         let Some(row) = header.row(kind, &cells, &mut trace.names) else { return false };
         // Combined tables repeat the rows of the separate ones.
@@ -59,7 +61,9 @@ pub fn read(lines: &mut Lines) -> Option<Trace> {
 
 fn is_title(line: &str) -> bool {
     let line = line.trim();
-    line.ends_with(':') && (line.contains(" Statistics") || line.contains(" Summary")) || line.starts_with("Processing [") || line.ends_with("stats report")
+    line.ends_with(':') && (line.contains(" Statistics") || line.contains(" Summary"))
+        || line.starts_with("Processing [")
+        || line.ends_with("stats report")
 }
 
 fn column(input: &str) -> Parsed<'_, (Column, Option<&str>)> {
@@ -67,7 +71,10 @@ fn column(input: &str) -> Parsed<'_, (Column, Option<&str>)> {
     let title = alt((
         value(Column::Share, (word("Time"), space0, tag("(%)"))),
         value(Column::Total, alt((word("Total Time"), word("Total"), word("Time")))),
-        value(Column::Count, alt((word("Num Calls"), word("Calls"), word("Instances"), word("Count"), word("Operations")))),
+        value(
+            Column::Count,
+            alt((word("Num Calls"), word("Calls"), word("Instances"), word("Count"), word("Operations"))),
+        ),
         value(Column::Median, alt((word("Median"), word("Med")))),
         value(Column::Max, alt((word("Maximum"), word("Max")))),
         value(Column::Other, alt((word("Average"), word("Avg"), word("Minimum"), word("Min"), word("StdDev")))),
@@ -92,7 +99,11 @@ fn header(line: &str) -> Option<Header> {
         true => Some(SummaryKind::Kernel),
     };
     let separator = [',', ';', '\t', '|'].into_iter().find(|separator| line.contains(*separator)).unwrap_or(' ');
-    Some(Header { columns: columns.into_iter().map(|(column, unit)| (column, unit.and_then(parse_unit))).collect(), kind, separator })
+    Some(Header {
+        columns: columns.into_iter().map(|(column, unit)| (column, unit.and_then(parse_unit))).collect(),
+        kind,
+        separator,
+    })
 }
 
 impl Header {
@@ -114,14 +125,28 @@ impl Header {
     }
 
     fn row(&self, kind: SummaryKind, cells: &[String], names: &mut Names) -> Option<SummaryRow> {
-        let find = |wanted: Column| self.columns.iter().zip(cells).find(|((column, _), _)| *column == wanted).map(|((_, unit), cell)| (cell, *unit));
+        let find = |wanted: Column| {
+            self.columns
+                .iter()
+                .zip(cells)
+                .find(|((column, _), _)| *column == wanted)
+                .map(|((_, unit), cell)| (cell, *unit))
+        };
         // The share always has one decimal, so it shows the locale's mark.
         let mark = if find(Column::Share)?.0.contains(',') { ',' } else { '.' };
         let time = |wanted| find(wanted).and_then(|(cell, unit)| Decimal::parse(cell, mark)?.times(unit.unwrap_or(1)));
         let name = cells.last()?;
         let kind = if kind == SummaryKind::Range { kind } else { kind_by_name(name, kind) };
-        let name = names.intern(if kind == SummaryKind::Call { plain_call_name(name) } else { name.trim_start_matches(':') });
+        let name =
+            names.intern(if kind == SummaryKind::Call { plain_call_name(name) } else { name.trim_start_matches(':') });
         let total = time(Column::Total).filter(|total| (0..=30 * DAY).contains(total))?;
-        Some(SummaryRow { kind, name, count: count(find(Column::Count)?.0)?, total, median: time(Column::Median), max: time(Column::Max) })
+        Some(SummaryRow {
+            kind,
+            name,
+            count: count(find(Column::Count)?.0)?,
+            total,
+            median: time(Column::Median),
+            max: time(Column::Max),
+        })
     }
 }

@@ -58,11 +58,15 @@ impl Table {
             self.section = None;
             return true;
         }
-        let headings = [("GPU activities", SummaryKind::Kernel), ("API calls", SummaryKind::Call), ("Range", SummaryKind::Range)];
-        let heading = headings.iter().find_map(|(heading, kind)| Some((line.trim_start_matches('"').strip_prefix(heading)?, *kind)));
+        let headings =
+            [("GPU activities", SummaryKind::Kernel), ("API calls", SummaryKind::Call), ("Range", SummaryKind::Range)];
+        let heading = headings
+            .iter()
+            .find_map(|(heading, kind)| Some((line.trim_start_matches('"').strip_prefix(heading)?, *kind)));
         let rest = heading.map_or(line, |(rest, _)| rest.trim_start_matches([':', '"', ',']));
         let row = plain_row(rest).ok().map(|(name, figures)| (name.to_owned(), figures)).or_else(|| self.csv_row(rest));
-        let Some((name, Figures { total, count, max })) = row.filter(|(_, figures)| (0..=DAY).contains(&figures.total)) else {
+        let Some((name, Figures { total, count, max })) = row.filter(|(_, figures)| (0..=DAY).contains(&figures.total))
+        else {
             return self.take_units(line);
         };
         self.section = heading.map(|(_, kind)| kind).or(self.section);

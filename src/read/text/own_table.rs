@@ -45,14 +45,20 @@ impl Layout {
 
 pub fn read(lines: &mut Lines, options: &Options) -> Result<Option<Trace>> {
     let Some(layout) = with_header(lines).or_else(|| without_header(lines)) else { return Ok(None) };
-    let timed: Vec<usize> = [Role::Start, Role::End, Role::Length].into_iter().filter_map(|role| layout.find(role)).collect();
+    let timed: Vec<usize> =
+        [Role::Start, Role::End, Role::Length].into_iter().filter_map(|role| layout.find(role)).collect();
     let header = fields(&lines.texts[layout.first_line], layout.separator);
     let cut_off = lines.texts.len() - 1;
     let mut rows: Vec<(usize, Vec<String>)> = Vec::new();
     for (number, line) in lines.texts.iter().enumerate().skip(layout.first_line) {
         let cells = fields(line, layout.separator);
-        if cells.iter().skip(header.len()).any(|cell| looks_like_time(cell)) && timed.iter().all(|&at| looks_like_time(&cells[at])) {
-            bail!("line {} has more cells than the header. If commas are its decimal marks, separate the cells with semicolons", number + 1);
+        if cells.iter().skip(header.len()).any(|cell| looks_like_time(cell))
+            && timed.iter().all(|&at| looks_like_time(&cells[at]))
+        {
+            bail!(
+                "line {} has more cells than the header. If commas are its decimal marks, separate the cells with semicolons",
+                number + 1
+            );
         }
         if timed.iter().all(|&at| cells.get(at).is_some_and(|cell| looks_like_time(cell))) && !line.starts_with('#') {
             rows.push((number, cells));
@@ -61,20 +67,37 @@ pub fn read(lines: &mut Lines, options: &Options) -> Result<Option<Trace>> {
         }
     }
     if rows.is_empty() {
-        bail!("has a header of timestamps on line {}, but no row under it with times that can be read", layout.first_line + 1);
+        bail!(
+            "has a header of timestamps on line {}, but no row under it with times that can be read",
+            layout.first_line + 1
+        );
     }
     let column = |role| {
         let at = layout.find(role)?;
         Some(Column { cells: rows.iter().map(|(_, cells)| cells[at].as_str()).collect(), unit: layout.columns[at].1 })
     };
     let mut trace = Trace::new(Source::Timestamps);
-    let times = Times { start: column(Role::Start), end: column(Role::End), length: column(Role::Length), separator: layout.separator };
+    let times = Times {
+        start: column(Role::Start),
+        end: column(Role::End),
+        length: column(Role::Length),
+        separator: layout.separator,
+    };
     let spans = times.resolve(options, &mut trace)?;
     for ((line, cells), span) in rows.iter().zip(spans) {
         // A last line that was cut inside its last number ends before it starts.
         let Some(span) = span.filter(|span| *line != cut_off || span.end >= span.start) else { continue };
-        let text = |role, otherwise| layout.find(role).and_then(|at| cells.get(at)).filter(|cell| !cell.is_empty()).map_or(otherwise, String::as_str);
-        let (thread, name) = (trace.labelled_thread(text(Role::Thread, "timestamps")), trace.names.intern(text(Role::Label, "iteration")));
+        let text = |role, otherwise| {
+            layout
+                .find(role)
+                .and_then(|at| cells.get(at))
+                .filter(|cell| !cell.is_empty())
+                .map_or(otherwise, String::as_str)
+        };
+        let (thread, name) = (
+            trace.labelled_thread(text(Role::Thread, "timestamps")),
+            trace.names.intern(text(Role::Label, "iteration")),
+        );
         trace.ranges.push(Range { span, thread, name, own: true });
         lines.understood[*line] = true;
     }
@@ -92,25 +115,42 @@ fn words_of(title: &str) -> Vec<String> {
         }
         spaced.push(c);
     }
-    spaced.to_lowercase().replace('\u{3bc}', "u").split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty()).map(String::from).collect()
+    spaced
+        .to_lowercase()
+        .replace('\u{3bc}', "u")
+        .split(|c: char| !c.is_alphanumeric())
+        .filter(|word| !word.is_empty())
+        .map(String::from)
+        .collect()
 }
 
 fn with_header(lines: &Lines) -> Option<Layout> {
-    let candidates = (0..lines.texts.len().min(MOST_LINES_BEFORE)).flat_map(|line| SEPARATORS.map(|separator| (line, separator)));
+    let candidates =
+        (0..lines.texts.len().min(MOST_LINES_BEFORE)).flat_map(|line| SEPARATORS.map(|separator| (line, separator)));
     candidates.into_iter().find_map(|(first_line, separator)| {
-        let titles: Vec<Vec<String>> = fields(&lines.texts[first_line], separator).iter().map(|title| words_of(title)).collect();
-        let role = |words: &[String]| ROLES.iter().find(|(_, names)| words.len() <= 4 && words.iter().any(|word| names.contains(&word.as_str()))).map(|(role, _)| *role);
+        let titles: Vec<Vec<String>> =
+            fields(&lines.texts[first_line], separator).iter().map(|title| words_of(title)).collect();
+        let role = |words: &[String]| {
+            ROLES
+                .iter()
+                .find(|(_, names)| words.len() <= 4 && words.iter().any(|word| names.contains(&word.as_str())))
+                .map(|(role, _)| *role)
+        };
         let columns = titles.iter().map(|words| (role(words), words.iter().find_map(|word| parse_unit(word))));
         let mut layout = Layout { separator, columns: columns.collect(), first_line };
         // A bare "time" is the start beside an end or a length, and otherwise the length.
-        if let Some(at) = (0..titles.len()).find(|&at| layout.columns[at].0.is_none() && titles[at].first().is_some_and(|word| ["time", "timestamp", "ts"].contains(&word.as_str()))) {
+        if let Some(at) = (0..titles.len()).find(|&at| {
+            layout.columns[at].0.is_none()
+                && titles[at].first().is_some_and(|word| ["time", "timestamp", "ts"].contains(&word.as_str()))
+        }) {
             let has_other = layout.find(Role::End).or(layout.find(Role::Length)).is_some();
             layout.columns[at].0 = Some(if has_other { Role::Start } else { Role::Length });
         }
         let has = |role| layout.find(role).is_some();
         let known = layout.columns.iter().filter(|column| column.0.is_some()).count();
         // Prose splits at spaces too, so there every word must be a column's title.
-        let is_header = if separator == ' ' { known == titles.len() } else { known >= 2 } && !titles.iter().flatten().any(|word| word.starts_with(|c: char| c.is_ascii_digit()));
+        let is_header = if separator == ' ' { known == titles.len() } else { known >= 2 }
+            && !titles.iter().flatten().any(|word| word.starts_with(|c: char| c.is_ascii_digit()));
         (is_header && known >= 2 && (has(Role::Length) || has(Role::Start) && has(Role::End))).then_some(layout)
     })
 }

@@ -33,12 +33,22 @@ fn date(cell: &str) -> Option<(Nanos, bool)> {
     if !cell.contains(':') {
         return None;
     }
-    let cell = cell.to_uppercase().replace(',', ".").replace('/', "-").replace(" UTC", "Z").replacen(' ', "T", usize::from(cell.len() > 18));
+    let cell = cell.to_uppercase().replace(',', ".").replace('/', "-").replace(" UTC", "Z").replacen(
+        ' ',
+        "T",
+        usize::from(cell.len() > 18),
+    );
     if let Ok(zoned) = DateTime::parse_from_str(&cell, "%Y-%m-%dT%H:%M:%S%.f%#z") {
         return Some((zoned.timestamp_nanos_opt()?, true));
     }
-    let dated = NaiveDateTime::parse_from_str(&cell, "%Y-%m-%dT%H:%M:%S%.f").ok().and_then(|time| time.and_utc().timestamp_nanos_opt());
-    let of_day = || NaiveTime::parse_from_str(&cell, "%H:%M:%S%.f").ok().map(|time| Nanos::from(time.num_seconds_from_midnight()) * SECOND + Nanos::from(time.nanosecond()));
+    let dated = NaiveDateTime::parse_from_str(&cell, "%Y-%m-%dT%H:%M:%S%.f")
+        .ok()
+        .and_then(|time| time.and_utc().timestamp_nanos_opt());
+    let of_day = || {
+        NaiveTime::parse_from_str(&cell, "%H:%M:%S%.f")
+            .ok()
+            .map(|time| Nanos::from(time.num_seconds_from_midnight()) * SECOND + Nanos::from(time.nanosecond()))
+    };
     dated.or_else(of_day).map(|time| (time, false))
 }
 
@@ -54,14 +64,21 @@ impl Times<'_> {
         let moments = self.start.as_ref().or(self.end.as_ref());
         let named = [&self.start, &self.end].into_iter().flatten().find_map(|column| column.unit);
         let unit = named.or_else(|| epoch_unit(moments?, mark).filter(|_| options.unit.is_none())).or(options.unit);
-        let mut times = |column: &Option<Column>| column.as_ref().map(|column| column.times(mark, unit, trace)).transpose();
+        let mut times =
+            |column: &Option<Column>| column.as_ref().map(|column| column.times(mark, unit, trace)).transpose();
         let (starts, ends, lengths) = (times(&self.start)?, times(&self.end)?, times(&self.length)?);
         trace.warnings.dedup();
-        let pair = |a: Vec<Option<Nanos>>, b: Vec<Option<Nanos>>, span: fn(Nanos, Nanos) -> Span| a.into_iter().zip(b).map(|(a, b)| Some(span(a?, b?))).collect();
+        let pair = |a: Vec<Option<Nanos>>, b: Vec<Option<Nanos>>, span: fn(Nanos, Nanos) -> Span| {
+            a.into_iter().zip(b).map(|(a, b)| Some(span(a?, b?))).collect()
+        };
         let spans: Vec<Option<Span>> = match (starts, ends, lengths) {
             (Some(starts), Some(ends), _) => pair(starts, ends, Span::new),
-            (Some(starts), None, Some(lengths)) => pair(starts, lengths, |start, length| Span::new(start, start.saturating_add(length))),
-            (None, Some(ends), Some(lengths)) => pair(ends, lengths, |end, length| Span::new(end.saturating_sub(length), end)),
+            (Some(starts), None, Some(lengths)) => {
+                pair(starts, lengths, |start, length| Span::new(start, start.saturating_add(length)))
+            }
+            (None, Some(ends), Some(lengths)) => {
+                pair(ends, lengths, |end, length| Span::new(end.saturating_sub(length), end))
+            }
             (.., lengths) => {
                 trace.captured.lengths_only = true;
                 let mut now: Nanos = 0;
@@ -74,7 +91,9 @@ impl Times<'_> {
             }
         };
         if spans.len() > 1 && spans.iter().flatten().all(|span| span.len() == 0) {
-            bail!("has no row that ends after it starts. Its times may have been rounded, as spreadsheets do: save it with all digits");
+            bail!(
+                "has no row that ends after it starts. Its times may have been rounded, as spreadsheets do: save it with all digits"
+            );
         }
         let first = spans.iter().flatten().next().map_or(0, |span| span.start);
         let is_date = EPOCH_SECONDS.contains(&(first / SECOND));
@@ -100,10 +119,14 @@ impl Times<'_> {
         match numbers.find(|number| number.contains(',')) {
             None => Ok('.'),
             Some(number) if self.separator == ';' => {
-                trace.warnings.push(format!("The comma in {number} was read as a decimal mark. If it groups thousands, pass --decimal point."));
+                trace.warnings.push(format!(
+                    "The comma in {number} was read as a decimal mark. If it groups thousands, pass --decimal point."
+                ));
                 Ok(',')
             }
-            Some(number) => bail!("has numbers such as {number}, whose comma may mark decimals or thousands. Pass --decimal comma or --decimal point"),
+            Some(number) => bail!(
+                "has numbers such as {number}, whose comma may mark decimals or thousands. Pass --decimal comma or --decimal point"
+            ),
         }
     }
 }
@@ -112,7 +135,10 @@ impl Times<'_> {
 fn epoch_unit(column: &Column, mark: char) -> Option<Nanos> {
     let (first, last) = (Decimal::parse(column.cells.first()?, mark)?, Decimal::parse(column.cells.last()?, mark)?);
     [SECOND, MILLI, MICRO, 1].into_iter().find(|&unit| {
-        first.times(unit).zip(last.times(unit)).is_some_and(|(first, last)| EPOCH_SECONDS.contains(&(first / SECOND)) && (last - first).abs() < 2 * DAY)
+        first
+            .times(unit)
+            .zip(last.times(unit))
+            .is_some_and(|(first, last)| EPOCH_SECONDS.contains(&(first / SECOND)) && (last - first).abs() < 2 * DAY)
     })
 }
 
@@ -123,10 +149,16 @@ impl Column<'_> {
             Some(unit) => unit,
             None if bare().next().is_none() => SECOND,
             None if bare().all(Decimal::is_whole) => {
-                bail!("has whole numbers such as {} with no unit, which could be s, ms, us or ns. Pass --unit, or name it in the header: start_ms", self.cells[0])
+                bail!(
+                    "has whole numbers such as {} with no unit, which could be s, ms, us or ns. Pass --unit, or name it in the header: start_ms",
+                    self.cells[0]
+                )
             }
             None => {
-                trace.warnings.push("The timestamps name no unit, and were read as seconds. If they are not, pass --unit ms, us or ns.".into());
+                trace.warnings.push(
+                    "The timestamps name no unit, and were read as seconds. If they are not, pass --unit ms, us or ns."
+                        .into(),
+                );
                 SECOND
             }
         };

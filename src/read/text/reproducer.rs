@@ -10,16 +10,23 @@ pub const HEADER: &str = "# trace-lens timestamps ";
 const NEWEST_VERSION: u32 = 1;
 
 pub fn read(lines: &mut Lines) -> Result<Option<Trace>> {
-    let Some(version) = lines.texts.iter().take(20).find_map(|line| line.trim().strip_prefix(HEADER)) else { return Ok(None) };
+    let Some(version) = lines.texts.iter().take(20).find_map(|line| line.trim().strip_prefix(HEADER)) else {
+        return Ok(None);
+    };
     if !version.parse().is_ok_and(|version: u32| (1..=NEWEST_VERSION).contains(&version)) {
-        bail!("is a timestamps file of version {}, and this trace-lens reads up to {NEWEST_VERSION}. Upgrade it", words::cut(version, 20));
+        bail!(
+            "is a timestamps file of version {}, and this trace-lens reads up to {NEWEST_VERSION}. Upgrade it",
+            words::cut(version, 20)
+        );
     }
     let mut file = File { trace: Trace::new(Source::Reproducer), process: Process::default(), ended: false };
     file.trace.captured.os_calls = true;
     lines.offer(|line| line.trim_start().starts_with('#') || file.take(&fields(line, ',')).is_some());
     if !file.ended {
         file.trace.captured.cut_off = true;
-        file.trace.warnings.push("The timestamps file is cut off: it has no `end` line. What it holds was analyzed.".into());
+        file.trace
+            .warnings
+            .push("The timestamps file is cut off: it has no `end` line. What it holds was analyzed.".into());
     }
     Ok(Some(file.trace))
 }
@@ -42,16 +49,32 @@ impl File {
             "cuda" => trace.platform.cuda = cuda_version(time(1)?),
             "clock" => {
                 trace.clock = Clock { epoch: time(1), monotonic: time(2), local: None };
-                trace.remarks.push(format!("GPU times were brought onto the host's clock to within {}.", words::time(time(3)?)));
+                trace
+                    .remarks
+                    .push(format!("GPU times were brought onto the host's clock to within {}.", words::time(time(3)?)));
             }
             "gpu" => {
                 let (name, capability, sms) = (words::cut(&printable(text(1)?), 60), (id(2)?, id(3)?), id(4)?);
-                let (warps_per_sm, blocks_per_sm, registers_per_sm, shared_bytes_per_sm) = (id(5)?, id(6)?, id(7)?, id(8)?);
-                let gpu = Gpu { name, identity: String::new(), capability, sms, warps_per_sm, blocks_per_sm, registers_per_sm, shared_bytes_per_sm };
+                let (warps_per_sm, blocks_per_sm, registers_per_sm, shared_bytes_per_sm) =
+                    (id(5)?, id(6)?, id(7)?, id(8)?);
+                let gpu = Gpu {
+                    name,
+                    identity: String::new(),
+                    capability,
+                    sms,
+                    warps_per_sm,
+                    blocks_per_sm,
+                    registers_per_sm,
+                    shared_bytes_per_sm,
+                };
                 trace.platform.gpus.insert(0, gpu);
             }
             "stream" => {
-                let modes = [("blocking", StreamMode::Blocking), ("non-blocking", StreamMode::NonBlocking), ("null", StreamMode::Null)];
+                let modes = [
+                    ("blocking", StreamMode::Blocking),
+                    ("non-blocking", StreamMode::NonBlocking),
+                    ("null", StreamMode::Null),
+                ];
                 trace.stream_modes.insert((*process, id(1)?), modes.iter().find(|mode| Some(mode.0) == text(2))?.1);
             }
             kind => self.take_event(kind, id(1)?, Span::new(time(2)?, time(3)?), &cells[4..])?,
@@ -64,7 +87,9 @@ impl File {
         let Self { trace, process, .. } = self;
         let text = |at: usize| cells.get(at).map(String::as_str);
         let id = |at: usize| text(at)?.parse::<u32>().ok();
-        let stream = |trace: &mut Trace, number: u32| trace.add_stream(Stream { process: *process, number, ..Stream::default() });
+        let stream = |trace: &mut Trace, number: u32| {
+            trace.add_stream(Stream { process: *process, number, ..Stream::default() })
+        };
         if let "call" | "wait" | "range" | "compile" = kind {
             let (thread, name) = (trace.thread_id(process.pid, lane.into()), trace.names.intern(text(0)?));
             match kind {
@@ -81,9 +106,13 @@ impl File {
             }
             return Some(());
         }
-        let copy = || Some(Shape { bytes: text(1)?.parse().ok()?, pageable: text(2)? == "pageable", ..Shape::default() });
+        let copy =
+            || Some(Shape { bytes: text(1)?.parse().ok()?, pageable: text(2)? == "pageable", ..Shape::default() });
         let (kind, shape) = match kind {
-            "kernel" => (OpKind::Kernel, Shape { blocks: id(2)?.into(), threads_per_block: id(3)?, registers: id(4)?, ..Shape::default() }),
+            "kernel" => (
+                OpKind::Kernel,
+                Shape { blocks: id(2)?.into(), threads_per_block: id(3)?, registers: id(4)?, ..Shape::default() },
+            ),
             "upload" => (OpKind::Upload, copy()?),
             "graph" => (OpKind::Graph, Shape::default()),
             _ => return None,

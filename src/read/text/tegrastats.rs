@@ -21,7 +21,9 @@ const INPUT_RAILS: [&str; 3] = ["VDD_IN", "POM_5V_IN", "VIN"];
 pub fn read(lines: &mut Lines, options: &Options) -> Option<Trace> {
     let (mut samples, mut stamps) = (Vec::new(), Vec::new());
     lines.offer(|line| {
-        let Some((at, sample)) = line.find("RAM ").and_then(|at| Some((at, sample(&line[at..])?))) else { return false };
+        let Some((at, sample)) = line.find("RAM ").and_then(|at| Some((at, sample(&line[at..])?))) else {
+            return false;
+        };
         let stamp = NaiveDateTime::parse_from_str(line[..at].trim(), "%m-%d-%Y %H:%M:%S").ok();
         stamps.push(stamp.and_then(|stamp| stamp.and_utc().timestamp_nanos_opt()));
         samples.push(sample);
@@ -32,7 +34,9 @@ pub fn read(lines: &mut Lines, options: &Options) -> Option<Trace> {
         Some(stamps) => {
             // The stamps are whole seconds, so the lines of one second are spread over it.
             let times = stamps.chunk_by(|a, b| a == b).flat_map(|run| {
-                (0..run.len()).map(|line| run[0].saturating_sub(stamps[0]).min(365 * DAY) + SECOND * line as Nanos / run.len() as Nanos)
+                (0..run.len()).map(|line| {
+                    run[0].saturating_sub(stamps[0]).min(365 * DAY) + SECOND * line as Nanos / run.len() as Nanos
+                })
             });
             samples.iter_mut().zip(times).for_each(|(sample, time)| sample.time = time);
             trace.clock.local = Some(stamps[0]);
@@ -40,7 +44,10 @@ pub fn read(lines: &mut Lines, options: &Options) -> Option<Trace> {
         None => {
             let interval = options.interval.unwrap_or(SECOND).min(DAY);
             samples.iter_mut().zip(0..).for_each(|(sample, line)| sample.time = interval.saturating_mul(line));
-            trace.remarks.push(format!("The tegrastats lines carry no usable time; they are taken to be {} apart (--interval).", words::time(interval)));
+            trace.remarks.push(format!(
+                "The tegrastats lines carry no usable time; they are taken to be {} apart (--interval).",
+                words::time(interval)
+            ));
         }
     }
     trace.board.samples = samples;
@@ -48,9 +55,11 @@ pub fn read(lines: &mut Lines, options: &Options) -> Option<Trace> {
 }
 
 fn number(input: &str) -> Parsed<'_, f64> {
-    map_res(recognize((opt(char('-')), digit1, opt((char('.'), digit1)))), str::parse).parse(input).and_then(|(rest, value): (_, f64)| {
-        if value.abs() < 1e9 { Ok((rest, value)) } else { nom::combinator::fail().parse(input) }
-    })
+    map_res(recognize((opt(char('-')), digit1, opt((char('.'), digit1)))), str::parse).parse(input).and_then(
+        |(rest, value): (_, f64)| {
+            if value.abs() < 1e9 { Ok((rest, value)) } else { nom::combinator::fail().parse(input) }
+        },
+    )
 }
 
 /// `@522`, `@[522]` or `@[522,520]`: the highest.
@@ -75,7 +84,8 @@ fn sample(line: &str) -> Option<BoardSample> {
             "RAM" => sample.ram_mb = terminated(number, char('/')).parse(next).ok().map(|(_, used)| used),
             "CPU" | "cpu" if next.starts_with('[') => {
                 let core = alt((value((None, None), tag_no_case("off")), engine));
-                let (cores, shared) = whole(next, (delimited(char('['), separated_list1(char(','), core), char(']')), opt(clock)))?;
+                let (cores, shared) =
+                    whole(next, (delimited(char('['), separated_list1(char(','), core), char(']')), opt(clock)))?;
                 sample.cpu_mhz = cores.iter().filter_map(|core| core.1).reduce(f64::max).or(shared);
                 sample.cores = cores.into_iter().map(|core| core.0).collect();
             }
@@ -87,7 +97,8 @@ fn sample(line: &str) -> Option<BoardSample> {
             }
             _ if name.contains('@') && !name.starts_with("PMIC") => {
                 let celsius = whole(name, delimited((take_till1(|c| c == '@'), char('@')), number, char('C')));
-                sample.celsius = sample.celsius.into_iter().chain(celsius.filter(|value| *value > COLDEST_REAL)).reduce(f64::max);
+                sample.celsius =
+                    sample.celsius.into_iter().chain(celsius.filter(|value| *value > COLDEST_REAL)).reduce(f64::max);
             }
             _ => match power.parse(next) {
                 Ok(("", (milliwatts, ..))) if INPUT_RAILS.contains(&name) => input = Some(milliwatts),

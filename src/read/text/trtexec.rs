@@ -30,7 +30,12 @@ pub fn read(text: &str) -> Result<Option<Trace>> {
         bail!("looks like trtexec's --exportTimes, but holds no whole record with startComputeMs and endComputeMs");
     }
     for Inference { enqueue, upload, compute, download } in trace.inferences.clone() {
-        for (span, label, lane) in [(enqueue, "enqueue", "host"), (upload, "copy in", "copies"), (compute, "compute", "GPU"), (download, "copy out", "copies")] {
+        for (span, label, lane) in [
+            (enqueue, "enqueue", "host"),
+            (upload, "copy in", "copies"),
+            (compute, "compute", "GPU"),
+            (download, "copy out", "copies"),
+        ] {
             if span.len() > 0 {
                 let (thread, name) = (trace.labelled_thread(lane), trace.names.intern(label));
                 trace.ranges.push(Range { span, thread, name, own: true });
@@ -42,8 +47,15 @@ pub fn read(text: &str) -> Result<Option<Trace>> {
 
 fn inference(record: &Value) -> Option<Inference> {
     let time = |key: String| record.get(key)?.as_f64().filter(|ms| ms.abs() < 1e9).map(|ms| from_seconds(ms / 1e3));
-    let span = |names: &[&str]| names.iter().find_map(|name| Some(Span::new(time(format!("start{name}Ms"))?, time(format!("end{name}Ms"))?)));
+    let span = |names: &[&str]| {
+        names.iter().find_map(|name| Some(Span::new(time(format!("start{name}Ms"))?, time(format!("end{name}Ms"))?)))
+    };
     let compute = span(&["Compute"])?;
     let or_nothing = |span: Option<Span>| span.unwrap_or(Span::new(compute.start, compute.start));
-    Some(Inference { enqueue: or_nothing(span(&["Enq"])), upload: or_nothing(span(&["H2d", "In"])), compute, download: or_nothing(span(&["D2h", "Out"])) })
+    Some(Inference {
+        enqueue: or_nothing(span(&["Enq"])),
+        upload: or_nothing(span(&["H2d", "In"])),
+        compute,
+        download: or_nothing(span(&["D2h", "Out"])),
+    })
 }

@@ -1,0 +1,110 @@
+//! `trace-lens analyze`.
+
+use super::Failures;
+use super::inputs::{Reading, share, stem};
+use super::output::{Files, print};
+use super::progress::Progress;
+use crate::analysis::Analysis;
+use crate::causes::{CAUSES, Phase};
+use crate::diagnosis::{Diagnosis, Report, diagnose};
+use crate::report::{self, terminal::Screen};
+use crate::view::Scene;
+use anyhow::Result;
+use std::path::{Path, PathBuf};
+
+/// Diagnose a run, and write report.html, timeline.png, post.md and report.json
+#[derive(clap::Args, Default)]
+#[command(after_help = "\
+Examples:
+  trace-lens analyze run.sqlite
+  trace-lens analyze run.nvvp times.csv tegrastats.log --out report
+  nsys stats run.nsys-rep | trace-lens analyze -
+  trace-lens analyze run.sqlite --json --fail-on app-lock,20%")]
+pub struct Args {
+    /// The inputs of one run: nsys or nvprof databases, timestamps, logs or pasted tables; - is standard input
+    #[arg(required = true, value_name = "INPUT")]
+    inputs: Vec<PathBuf>,
+    /// The folder for the reports [default: the first input's name, with -report]
+    #[arg(long, short, value_name = "DIR")]
+    out: Option<PathBuf>,
+    /// Print report.json and nothing else; write files only with --out
+    #[arg(long)]
+    json: bool,
+    /// Also write the picture as timeline.svg
+    #[arg(long)]
+    svg: bool,
+    /// Exit with status 1 on a finding of this cause, or on any steady saving over this share of the loop
+    #[arg(long, value_name = "CODE|N%", value_delimiter = ',', value_parser = gate)]
+    fail_on: Vec<Gate>,
+    #[command(flatten)]
+    reading: Reading,
+}
+
+#[derive(Clone)]
+enum Gate {
+    Cause(&'static str),
+    Share(f64),
+}
+
+fn gate(text: &str) -> Result<Gate, String> {
+    let cause = crate::causes::by_code(text).map(|cause| Gate::Cause(cause.code));
+    cause.or(share(text).ok().map(Gate::Share)).ok_or_else(|| {
+        format!("expected a percentage such as 10%, or one of {}", CAUSES.map(|cause| cause.code).join(", "))
+    })
+}
+
+fn failures(gates: &[Gate], report: &Report) -> Failures {
+    let failing = report.findings.iter().filter(|finding| {
+        gates.iter().any(|gate| match gate {
+            Gate::Cause(code) => finding.code == *code,
+            Gate::Share(share) => {
+                finding.phase == Phase::Steady
+                    && finding.saving_s.is_some_and(|saving| saving > share * report.run.steady_s)
+            }
+        })
+    });
+    failing.map(|finding| format!("{} was found ({})", finding.code, report.worth(finding))).collect()
+}
+
+pub fn run(args: &Args) -> Result<Failures> {
+    let folder = args.out.clone().or_else(|| (!args.json).then(|| format!("{}-report", stem(&args.inputs[0])).into()));
+    let (diagnosis, footer) = analyze(args, folder.as_deref())?;
+    let report = &diagnosis.report;
+    print(&if args.json {
+        report::json(report)?
+    } else {
+        Screen::of_stdout().diagnosis(report, diagnosis.lead, &footer)
+    })?;
+    Ok(failures(&args.fail_on, report))
+}
+
+/// Diagnoses inputs that another command has just made, with no flags. Also returns where the reports went.
+pub fn plainly(inputs: Vec<PathBuf>, folder: Option<&Path>) -> Result<(Diagnosis, String)> {
+    analyze(&Args { inputs, ..Args::default() }, folder)
+}
+
+fn analyze(args: &Args, folder: Option<&Path>) -> Result<(Diagnosis, String)> {
+    let progress = Progress::new(4);
+    progress.stage("reading");
+    let trace = args.reading.read(&args.inputs)?;
+    progress.stage("linking calls and kernels");
+    let run = Analysis::new(&trace)?;
+    progress.stage("replaying");
+    let diagnosis = diagnose(&run, args.reading.command("analyze", &args.inputs, &trace.names));
+    let Some(folder) = folder else { return Ok((diagnosis, String::new())) };
+
+    progress.stage("drawing");
+    let scene = Scene::new(&run, &diagnosis);
+    let picture = scene.picture();
+    let (png, timeline) = rayon::join(|| report::picture::png(&picture), || scene.timeline("", 1));
+    let png = png?;
+    let files = Files {
+        html: report::html::page(&scene, timeline, &png)?,
+        svg: args.svg.then(|| report::picture::svg(&picture)).transpose()?,
+        post: report::markdown::post(&diagnosis.report)?,
+        json: report::json(&diagnosis.report)?,
+        png,
+    };
+    let footer = files.write(folder, &args.inputs)?;
+    Ok((diagnosis, footer))
+}

@@ -1,0 +1,133 @@
+//! The flags that say how to read inputs, shared by the commands that do.
+
+use crate::read::{self, DecimalMark, OwnClock};
+use crate::trace::*;
+use anyhow::{Result, ensure};
+use std::path::{Path, PathBuf};
+
+#[derive(clap::Args, Default)]
+#[command(next_help_heading = "Reading")]
+pub struct Reading {
+    /// Analyze only this stretch of the trace's clock, such as 10s..20s, 500ms.. or ..2s
+    #[arg(long, value_name = "FROM..TO", value_parser = stretch)]
+    range: Option<Span>,
+    /// An empty kernel that the program launches around each iteration, or once in each
+    #[arg(long, value_name = "NAME")]
+    marker: Option<String>,
+    /// Replace kernel, range and function names with numbers
+    #[arg(long)]
+    anonymize: bool,
+    /// The unit of own timestamps that name none: s, ms, us or ns
+    #[arg(long, value_parser = |text: &str| read::parse_unit(text).ok_or("expected s, ms, us or ns"))]
+    unit: Option<Nanos>,
+    /// The clock of own timestamps, where it cannot be told
+    #[arg(long)]
+    clock: Option<OwnClock>,
+    /// The decimal mark of own timestamps, where it cannot be told
+    #[arg(long, value_name = "MARK")]
+    decimal: Option<DecimalMark>,
+    /// The time between tegrastats lines that carry no time [default: 1s]
+    #[arg(long, value_name = "TIME", value_parser = length)]
+    interval: Option<Nanos>,
+    /// Print the lines of a text input that were not understood
+    #[arg(long)]
+    show_skipped: bool,
+    /// Refuse a trace with more events than this [default: 100000000]
+    #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(u64).range(1..=2_000_000_000))]
+    max_events: Option<u64>,
+}
+
+fn length(text: &str) -> Result<Nanos, String> {
+    read::parse_length(text)
+        .or((text == "0").then_some(0))
+        .ok_or_else(|| format!("expected a time with its unit, such as 10s or 250ms, not {text:?}"))
+}
+
+fn stretch(text: &str) -> Result<Span, String> {
+    let (from, to) = text.split_once("..").ok_or("expected FROM..TO, such as 10s..20s")?;
+    let or = |text: &str, otherwise| if text.is_empty() { Ok(otherwise) } else { length(text) };
+    Some(Span::new(or(from, 0)?, or(to, 30 * DAY)?))
+        .filter(|span| span.len() > 0)
+        .ok_or_else(|| "it must end after it starts".to_owned())
+}
+
+/// A share such as `5%`.
+pub fn share(text: &str) -> Result<f64, String> {
+    let number = text.strip_suffix('%').and_then(|number| number.trim().parse::<f64>().ok());
+    number
+        .filter(|number| number.is_finite() && *number >= 0.0)
+        .map(|number| number / 100.0)
+        .ok_or_else(|| "expected a percentage, such as 5%".to_owned())
+}
+
+/// An input's name without its folder and extensions.
+pub fn stem(input: &Path) -> String {
+    let name = input.file_name().unwrap_or_default().to_string_lossy();
+    name.split('.')
+        .find(|part| !part.is_empty())
+        .map_or("trace", |stem| if input == "-" { "stdin" } else { stem })
+        .to_owned()
+}
+
+impl Reading {
+    pub fn read(&self, inputs: &[PathBuf]) -> Result<Trace> {
+        let options = read::Options {
+            range: self.range,
+            most_events: self.max_events.unwrap_or(read::MOST_EVENTS),
+            unit: self.unit,
+            clock: self.clock,
+            decimal: self.decimal,
+            interval: self.interval,
+            show_skipped: self.show_skipped,
+        };
+        let mut trace = read::read(inputs, &options)?;
+        if let Some(marker) = &self.marker {
+            let is_marker = |text: &str| text == marker || shorten(text).split('<').next() == Some(marker.as_str());
+            let named = trace
+                .names
+                .iter()
+                .filter(|(_, text)| text.contains(marker.as_str()) && is_marker(text))
+                .map(|(name, _)| name);
+            trace.markers = named.filter(|name| trace.ops.name.contains(name)).collect();
+            ensure!(
+                !trace.markers.is_empty(),
+                "--marker {marker}: the trace has no kernel of that name. The `kernels` list of `analyze --json` has the names"
+            );
+        }
+        if self.anonymize {
+            trace.anonymize();
+        }
+        Ok(trace)
+    }
+
+    pub fn is_anonymous(&self) -> bool {
+        self.anonymize
+    }
+
+    /// The command for a report to quote. Inputs keep only their file names, and only plain characters of those.
+    pub fn command(&self, verb: &str, inputs: &[PathBuf], names: &Names) -> String {
+        let plain = |text: &str| {
+            words::cut(&names.redact(text), 60).replace(|c: char| !c.is_alphanumeric() && !"._-+".contains(c), "_")
+        };
+        let name = |(input, number): (&PathBuf, u32)| {
+            if self.anonymize {
+                format!("input{number}")
+            } else {
+                plain(&input.file_name().unwrap_or_default().to_string_lossy())
+            }
+        };
+        let mut words: Vec<String> = ["trace-lens", verb]
+            .map(String::from)
+            .into_iter()
+            .chain(inputs.iter().zip(1..).take(8).map(name))
+            .collect();
+        words.extend(self.range.map(|range| format!("--range {}s..{}s", seconds(range.start), seconds(range.end))));
+        words.extend(
+            self.marker
+                .as_ref()
+                .map(|marker| format!("--marker {}", if self.anonymize { "NAME".to_owned() } else { plain(marker) })),
+        );
+        words.extend(self.anonymize.then(|| "--anonymize".to_owned()));
+        words.join(" ")
+    }
+}

@@ -1,0 +1,119 @@
+//! `trace-lens repro`.
+
+use super::analyze;
+use super::output::{Staged, print, shown, tell};
+use crate::profilers::{self, cleanup::Scratch};
+use crate::report::{self, terminal::Screen};
+use crate::repro::outcome::{self, Trial};
+use crate::repro::{Job, SCENARIOS, Scenario};
+use anyhow::{Context, Result, ensure};
+use clap::builder::PossibleValuesParser;
+use std::path::{Path, PathBuf};
+
+/// Run a built-in workload on the GPU, with a fault and then cured, and check the diagnosis against it
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  trace-lens repro                                 List the scenarios
+  trace-lens repro all                             Predicted against measured saving, for each
+  trace-lens repro driver-lock --threads 1,2,4,8   Plot throughput against threads
+
+It needs only the NVIDIA driver.")]
+pub struct Args {
+    /// A scenario, or all; with none, they are listed
+    #[arg(value_parser = PossibleValuesParser::new(SCENARIOS.iter().map(|scenario| scenario.name).chain(["all"])))]
+    scenario: Option<String>,
+    /// The folder for the timestamps and reports [default: repro-SCENARIO]
+    #[arg(long, short, value_name = "DIR")]
+    out: Option<PathBuf>,
+    /// The number of launching threads; several numbers make a sweep
+    #[arg(long, value_name = "N,...", value_delimiter = ',', value_parser = clap::value_parser!(u32).range(1..=64))]
+    threads: Vec<u32>,
+    /// Also run under nsys or nvprof, and analyze that trace together with the timestamps
+    #[arg(long)]
+    profile: bool,
+    /// nsys, nvprof, or the path of either
+    #[arg(long, value_name = "PROGRAM", requires = "profile")]
+    profiler: Option<PathBuf>,
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    let screen = Screen::of_stdout();
+    let Some(name) = &args.scenario else {
+        let rows = SCENARIOS
+            .iter()
+            .flat_map(|scenario| screen.wrap(scenario.about, &format!("{:19}", scenario.name), &" ".repeat(19)));
+        return print(&format!(
+            "{}\n\nRun `trace-lens repro SCENARIO`, or `trace-lens repro all`.\n",
+            rows.collect::<Vec<_>>().join("\n")
+        ));
+    };
+    let folder = args.out.clone().unwrap_or_else(|| format!("repro-{name}").into());
+    let Some(scenario) = SCENARIOS.iter().find(|scenario| scenario.name == name) else {
+        ensure!(args.threads.len() <= 1, "a sweep of --threads takes one scenario, not all");
+        let trials = SCENARIOS
+            .iter()
+            .map(|scenario| trial(args, scenario, args.threads.first().copied(), &folder.join(scenario.name)));
+        return print(&format!(
+            "{}\nEach scenario's timestamps and reports are in {}\n",
+            outcome::table(&trials.collect::<Result<Vec<_>>>()?),
+            shown(&folder)
+        ));
+    };
+    if args.threads.len() > 1 {
+        let trials = args
+            .threads
+            .iter()
+            .map(|threads| trial(args, scenario, Some(*threads), &folder.join(format!("threads-{threads}"))));
+        let trials = trials.collect::<Result<Vec<_>>>()?;
+        let mut staged = Staged::new(&folder, &[])?;
+        staged.add("sweep.png", report::picture::png(&outcome::sweep_picture(&trials))?)?;
+        staged.commit()?;
+        return print(&format!(
+            "{}\nWrote sweep.png, and each run's timestamps and reports, to {}\n",
+            outcome::sweep_table(&trials),
+            shown(&folder)
+        ));
+    }
+    let trial = trial(args, scenario, args.threads.first().copied(), &folder)?;
+    let footer = format!("The timestamps and reports are in {}", shown(&folder));
+    print(&screen.diagnosis(&trial.faulty.report, trial.faulty.lead, &footer))?;
+    print(&format!(
+        "\n{}\n",
+        trial.sentences().iter().flat_map(|line| screen.wrap(line, "", "")).collect::<Vec<_>>().join("\n")
+    ))
+}
+
+fn trial(args: &Args, scenario: &'static Scenario, threads: Option<u32>, folder: &Path) -> Result<Trial> {
+    let profiler = args.profile.then(|| profilers::find_profiler(args.profiler.as_deref())).transpose()?;
+    let threads = threads.unwrap_or(scenario.threads);
+    let scratch = Scratch::new()?;
+    let job = |faulty_only| Job { scenario: scenario.name.to_owned(), threads, folder: scratch.file(""), faulty_only };
+    let keep = |folder: &Path, name: &str| -> Result<PathBuf> {
+        let mut staged = Staged::new(folder, &[])?;
+        staged.add(name, std::fs::read(scratch.file(name)).context("the workload left no timestamps")?)?;
+        staged.commit()?;
+        Ok(folder.join(name))
+    };
+    job(false).run(|| {
+        tell(&format!("Running {} on {}", scenario.name, crate::trace::words::count(threads as usize, "thread")))
+    })?;
+    let [faulty, cured] = scenario.files();
+    let faulty_run = analyze::plainly(vec![keep(folder, faulty)?], Some(folder))?.0;
+    let cured_run =
+        scratch.file(cured).exists().then(|| analyze::plainly(vec![keep(folder, cured)?], None)).transpose()?;
+    let profiled = profiler.map(|profiler| {
+        let folder = folder.join("profiled");
+        let mut files = profilers::record(&profiler, &job(true).words()?, &folder)?;
+        files.push(keep(&folder, faulty)?);
+        analyze::plainly(files, Some(&folder))
+    });
+    let report = |(diagnosis, _): (crate::diagnosis::Diagnosis, String)| diagnosis.report;
+    Ok(Trial {
+        scenario,
+        threads,
+        faulty: faulty_run,
+        cured: cured_run.map(report),
+        profiled: profiled.transpose()?.map(report),
+    })
+}

@@ -1,0 +1,33 @@
+//! The causes' manual pages: for the terminal, and as `docs/causes.md`.
+
+use super::terminal::Screen;
+use crate::causes::{CAUSES, Cause};
+use anyhow::Result;
+use serde_json::json;
+
+pub fn index(screen: &Screen) -> String {
+    let rows =
+        CAUSES.map(|cause| screen.wrap(cause.page.title, &format!("{:19}", cause.code), &" ".repeat(19)).join("\n"));
+    format!("{}\n\nRun `trace-lens explain CODE` for one cause.\n", rows.join("\n"))
+}
+
+pub fn page(cause: &Cause, screen: &Screen) -> String {
+    let page = &cause.page;
+    let prose =
+        |heading: &str, text: &str| format!("{}\n{}", screen.bold(heading), screen.wrap(text, "  ", "  ").join("\n"));
+    let code = |heading: &str, text: &str| format!("{}\n{}", screen.bold(heading), textwrap::indent(text, "    "));
+    let parts = [
+        screen.bold(&format!("{}: {}", cause.code, page.title)),
+        prose("What it is", page.what),
+        prose("How it is recognised", page.recognised),
+        prose("How to cure it", page.cure),
+        code("Before", page.before),
+        code("After", page.after),
+    ];
+    parts.join("\n\n") + "\n"
+}
+
+pub fn markdown(causes: &[&Cause]) -> Result<String> {
+    let page = |cause: &&Cause| json!({ "code": cause.code, "phase": cause.phase, "page": cause.page });
+    super::templates::render("causes.md", &json!({ "causes": causes.iter().map(page).collect::<Vec<_>>() }))
+}

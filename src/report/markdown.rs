@@ -1,0 +1,25 @@
+//! `post.md`, ready to paste into Discourse or GitHub.
+
+use super::templates::render;
+use crate::diagnosis::Report;
+use crate::diagnosis::compare::Comparison;
+use anyhow::Result;
+use serde_json::json;
+
+/// Discourse takes 32,000 characters, and the user has something to say too.
+const MOST_CHARACTERS: usize = 28_000;
+
+pub fn post(report: &Report) -> Result<String> {
+    let mut text = String::new();
+    for shown in (1..=4).rev() {
+        text = render("post.md", &json!({ "report": report, "worths": report.worths(), "shown": shown }))?;
+        if text.chars().count() <= MOST_CHARACTERS {
+            break;
+        }
+    }
+    Ok(text)
+}
+
+pub fn comparison(comparison: &Comparison, command: &str) -> Result<String> {
+    render("compare.md", &json!({ "comparison": comparison, "command": command }))
+}

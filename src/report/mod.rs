@@ -1,0 +1,17 @@
+//! One file for each output. They only render.
+
+pub mod html;
+pub mod manual;
+pub mod markdown;
+mod panels;
+mod pen;
+pub mod perfetto;
+pub mod picture;
+mod templates;
+pub mod terminal;
+
+use anyhow::Result;
+
+pub fn json(report: &impl serde::Serialize) -> Result<String> {
+    Ok(serde_json::to_string_pretty(report)? + "\n")
+}

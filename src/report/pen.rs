@@ -1,0 +1,142 @@
+//! Drawing primitives over plotters, with text that is measured and made to fit.
+
+use crate::trace::words;
+use anyhow::{Result, anyhow};
+use plotters::coord::Shift;
+use plotters::prelude::*;
+use plotters::style::text_anchor::{HPos, Pos, VPos};
+
+pub const INK: RGBColor = RGBColor(0x1a, 0x1a, 0x1a);
+pub const FAINT: RGBColor = RGBColor(0x55, 0x55, 0x55);
+pub const GRID: RGBColor = RGBColor(0xdd, 0xdd, 0xdd);
+pub const BAND: RGBColor = RGBColor(0xf5, 0xf5, 0xf5);
+pub const ALARM: RGBColor = RGBColor(0xc0, 0x3a, 0x00);
+const FAMILY: &str = "DejaVu Sans";
+
+/// Makes the embedded font known, so that no system font is needed.
+pub fn register_fonts() -> Result<()> {
+    for (style, bytes) in [(FontStyle::Normal, dejavu::sans::regular()), (FontStyle::Bold, dejavu::sans::bold())] {
+        plotters::style::register_font(FAMILY, style, bytes).map_err(|_| anyhow!("the embedded font is damaged"))?;
+    }
+    Ok(())
+}
+
+#[derive(Clone, Copy)]
+pub struct Type {
+    pub size: i32,
+    pub bold: bool,
+    pub colour: RGBColor,
+}
+
+/// Half of this size is still legible, which is what a forum shows.
+pub const BODY: Type = Type { size: 26, bold: false, colour: INK };
+pub const HEADING: Type = Type { bold: true, ..BODY };
+pub const SMALL: Type = Type { size: 24, bold: false, colour: FAINT };
+
+impl Type {
+    fn font(self) -> FontDesc<'static> {
+        FontDesc::new(
+            FontFamily::Name(FAMILY),
+            self.size.into(),
+            if self.bold { FontStyle::Bold } else { FontStyle::Normal },
+        )
+    }
+
+    pub fn width(self, text: &str) -> i32 {
+        self.font().box_size(text).map_or(0, |(width, _)| width as i32)
+    }
+
+    /// `text`, cut to fit `width`.
+    pub fn fit(self, text: &str, width: i32) -> String {
+        let lengths: Vec<usize> = (1..=text.chars().count().min(200)).collect();
+        match lengths.partition_point(|length| self.width(&words::cut(text, *length)) <= width) {
+            0 | 1 if text.chars().count() > 1 => String::new(),
+            length => words::cut(text, length),
+        }
+    }
+}
+
+/// A rectangle in pixels.
+#[derive(Clone, Copy, Debug)]
+pub struct Area {
+    pub left: i32,
+    pub top: i32,
+    pub right: i32,
+    pub bottom: i32,
+}
+
+impl Area {
+    pub fn width(self) -> i32 {
+        self.right - self.left
+    }
+
+    /// The pixel of a share of the width.
+    pub fn x(self, share: f64) -> i32 {
+        self.left + (share.clamp(0.0, 1.0) * f64::from(self.width())).round() as i32
+    }
+
+    /// The pixel of a share of the height, from the bottom.
+    pub fn y(self, share: f64) -> i32 {
+        self.bottom - (share.clamp(0.0, 1.0) * f64::from(self.bottom - self.top)).round() as i32
+    }
+}
+
+pub struct Pen<'a, B: DrawingBackend>(pub &'a DrawingArea<B, Shift>);
+
+fn drawn<E: std::fmt::Display>(result: Result<(), E>) -> Result<()> {
+    result.map_err(|error| anyhow!("the picture cannot be drawn: {error}"))
+}
+
+impl<B: DrawingBackend> Pen<'_, B> {
+    pub fn fill(&self, area: Area, colour: RGBColor) -> Result<()> {
+        drawn(self.0.draw(&Rectangle::new(
+            [(area.left, area.top), (area.right.max(area.left + 1), area.bottom)],
+            colour.filled(),
+        )))
+    }
+
+    pub fn outline(&self, Area { left, top, right, bottom }: Area, colour: RGBColor) -> Result<()> {
+        let sides = [
+            (left - 3, top - 3, right + 3, top),
+            (left - 3, bottom, right + 3, bottom + 3),
+            (left - 3, top, left, bottom),
+            (right, top, right + 3, bottom),
+        ];
+        sides
+            .into_iter()
+            .try_for_each(|(left, top, right, bottom)| self.fill(Area { left, top, right, bottom }, colour))
+    }
+
+    pub fn line(&self, points: Vec<(i32, i32)>, colour: RGBColor, width: u32) -> Result<()> {
+        // Segment by segment, since a thick path's sharp corners grow spikes.
+        points
+            .windows(2)
+            .try_for_each(|pair| drawn(self.0.draw(&PathElement::new(pair.to_vec(), colour.stroke_width(width)))))
+    }
+
+    pub fn dot(&self, at: (i32, i32), colour: RGBColor) -> Result<()> {
+        drawn(self.0.draw(&Circle::new(at, 5, colour.filled())))
+    }
+
+    /// A vertical arrow.
+    pub fn arrow(&self, x: i32, from: i32, to: i32) -> Result<()> {
+        let neck = to - 14 * (to - from).signum();
+        for (colour, margin) in [(WHITE, 2), (INK, 0)] {
+            self.fill(
+                Area { left: x - 2 - margin, right: x + 2 + margin, top: from.min(neck), bottom: from.max(neck) },
+                colour,
+            )?;
+            drawn(
+                self.0
+                    .draw(&Polygon::new([(x, to), (x - 10 - margin, neck), (x + 10 + margin, neck)], colour.filled())),
+            )?;
+        }
+        self.dot((x, from), INK)
+    }
+
+    /// Writes `text` from `x`, with its middle at `y`.
+    pub fn text(&self, text: &str, (x, y): (i32, i32), style: Type) -> Result<()> {
+        let font = style.font().color(&style.colour).pos(Pos::new(HPos::Left, VPos::Center));
+        if text.is_empty() { Ok(()) } else { drawn(self.0.draw_text(text, &font, (x, y))) }
+    }
+}

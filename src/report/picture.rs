@@ -1,0 +1,99 @@
+//! `timeline.png` and its SVG twin: twice the size at which a forum shows a picture.
+
+use super::panels::{LINE, colour};
+use super::pen::*;
+use crate::view::Class;
+use crate::view::picture::{Panel, Picture};
+use anyhow::{Result, anyhow};
+use plotters::prelude::*;
+use std::collections::BTreeSet;
+
+const WIDTH: u32 = 1380;
+const TALLEST: i32 = 1000;
+const MARGIN: i32 = 22;
+const BETWEEN_PANELS: i32 = 10;
+/// The height of the title and the line under it.
+const HEAD: i32 = 112;
+
+pub fn png(picture: &Picture) -> Result<Vec<u8>> {
+    let (heights, total) = layout(picture);
+    let mut pixels = vec![0; WIDTH as usize * total as usize * 3];
+    draw(BitMapBackend::with_buffer(&mut pixels, (WIDTH, total)), picture, &heights)?;
+    let mut bytes = Vec::new();
+    let mut encoder = png::Encoder::new(&mut bytes, WIDTH, total);
+    encoder.set_color(png::ColorType::Rgb);
+    encoder.set_compression(png::Compression::Fast);
+    encoder.write_header()?.write_image_data(&pixels)?;
+    Ok(bytes)
+}
+
+pub fn svg(picture: &Picture) -> Result<String> {
+    let (heights, total) = layout(picture);
+    let mut text = String::new();
+    draw(SVGBackend::with_string(&mut text, (WIDTH, total)), picture, &heights)?;
+    Ok(text)
+}
+
+fn classes(picture: &Picture) -> BTreeSet<Class> {
+    let lanes = picture
+        .panels
+        .iter()
+        .filter_map(|panel| if let Panel::Lanes(panel) = panel { Some(&panel.lanes) } else { None });
+    lanes.flatten().flat_map(|(_, blocks)| blocks).map(|(block, _)| block.class).collect()
+}
+
+fn legend_lines(picture: &Picture) -> i32 {
+    classes(picture).len().div_ceil(7) as i32
+}
+
+/// Each panel's height, and the picture's. Rows shrink together until all fit.
+fn layout(picture: &Picture) -> (Vec<i32>, u32) {
+    // What does not shrink, and the height that the rest would like.
+    let wishes = picture.panels.iter().map(|panel| match panel {
+        Panel::Overview(_) => (2 * LINE, 70),
+        Panel::Lanes(panel) => ((2 + i32::from(panel.has_captions())) * LINE, 64 * panel.lanes.len() as i32),
+        Panel::Plot(_) => (2 * LINE, if picture.panels.len() == 1 { 560 } else { 190 }),
+        Panel::Bars(panel) => (LINE + 2 + 30 * panel.rows.len() as i32, 14 * panel.rows.len() as i32),
+        Panel::Text(lines) => (LINE * lines.len() as i32, 0),
+    });
+    let frame = HEAD
+        + MARGIN / 2
+        + legend_lines(picture) * LINE
+        + wishes.clone().map(|(fixed, _)| fixed + BETWEEN_PANELS).sum::<i32>();
+    let wished: i32 = wishes.clone().map(|(_, wished)| wished).sum();
+    let granted = wished.min(TALLEST - frame).max(0);
+    (wishes.map(|(fixed, own)| fixed + own * granted / wished.max(1)).collect(), (frame + granted) as u32)
+}
+
+fn draw<B: DrawingBackend>(backend: B, picture: &Picture, heights: &[i32]) -> Result<()> {
+    register_fonts()?;
+    let root = backend.into_drawing_area();
+    let (pen, (width, height)) = (Pen(&root), root.dim_in_pixel());
+    pen.fill(Area { left: 0, top: 0, right: width as i32, bottom: height as i32 }, WHITE)?;
+    let page = Area { left: MARGIN, top: 0, right: width as i32 - MARGIN, bottom: height as i32 };
+    let mut sizes = (28..=46).rev().map(|size| Type { size, ..HEADING });
+    let title = sizes.find(|style| style.width(&picture.title) <= page.width()).unwrap_or(Type { size: 28, ..HEADING });
+    pen.text(&title.fit(&picture.title, page.width()), (page.left, 38), title)?;
+    let subtitle = Type { size: 29, ..SMALL };
+    pen.text(&subtitle.fit(&picture.subtitle, page.width()), (page.left, 84), subtitle)?;
+
+    let mut top = HEAD;
+    for (panel, height) in picture.panels.iter().zip(heights) {
+        let area = Area { top, bottom: top + height, ..page };
+        match panel {
+            Panel::Overview(panel) => pen.overview(panel, area)?,
+            Panel::Lanes(panel) => pen.lanes(panel, area)?,
+            Panel::Plot(panel) => pen.plot(panel, area)?,
+            Panel::Bars(panel) => pen.bars(panel, area)?,
+            Panel::Text(lines) => lines.iter().zip(0..).try_for_each(|(line, row)| {
+                pen.text(&BODY.fit(line, page.width()), (page.left, top + LINE * row + LINE / 2), BODY)
+            })?,
+        }
+        top += height + BETWEEN_PANELS;
+    }
+    for (line, row) in classes(picture).into_iter().collect::<Vec<_>>().chunks(7).zip(0..) {
+        line.iter()
+            .try_fold(page.left, |x, class| pen.key(class.label(), colour(*class), (x, top + LINE * row + LINE / 2)))?;
+    }
+    root.present().map_err(|error| anyhow!("the picture cannot be finished: {error}"))
+}

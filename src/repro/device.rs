@@ -1,0 +1,283 @@
+//! The GPU as the scenarios use it: safe calls, and the measurements that size a workload to it.
+
+use super::driver::{Address, Driver, Handle, stored};
+use super::ptx;
+use crate::trace::*;
+use anyhow::{Result, ensure};
+use rustix::time::{ClockId, clock_gettime};
+use std::ffi::{CStr, CString, c_void};
+use std::ptr::{null, null_mut};
+
+/// The kernels do the same; their names tell a report's reader their roles.
+pub const KERNELS: [&str; 4] = ["layer", "other_engine_layer", "tiny", "sweep_memory"];
+/// A run's launches, each with a start and an end.
+pub const SLOTS: u64 = 1 << 20;
+const NON_BLOCKING: u32 = 1;
+const THREAD_LOCAL_CAPTURE: i32 = 1;
+const PTX_INPUT: i32 = 1;
+
+pub fn now() -> Nanos {
+    read_clock(ClockId::Monotonic)
+}
+
+pub fn read_clock(clock: ClockId) -> Nanos {
+    let time = clock_gettime(clock);
+    time.tv_sec * SECOND + time.tv_nsec
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Kernel {
+    /// An index into `KERNELS`.
+    pub which: usize,
+    pub blocks: u32,
+    pub threads: u32,
+    pub rounds: u32,
+    pub data: Address,
+    pub words: u32,
+}
+
+/// One reading of the GPU's clock, and the host's time then.
+#[derive(Clone, Copy)]
+pub struct Tie {
+    pub gpu: u64,
+    pub host: Nanos,
+    pub error: Nanos,
+}
+
+pub struct Device {
+    pub driver: Driver,
+    context: Handle,
+    pub gpu: Gpu,
+    pub cuda: i32,
+    pub free_bytes: usize,
+    functions: Vec<Handle>,
+    tick: Handle,
+    /// The start and end of each launch. Slot 0 takes those that nobody reads.
+    pub slots: Address,
+    /// Rounds of arithmetic that one warp does in a millisecond.
+    rounds_per_milli: f64,
+    pub launch_cost: Nanos,
+    /// What a kernel occupies the GPU for beyond what it can see of itself. Profilers count that in its time.
+    pub ramp: Nanos,
+}
+
+// SAFETY, for all that follows: handles and device addresses come from this driver and are never freed while in use,
+// and every host pointer is to a live value of the type and size that the call expects.
+impl Device {
+    pub fn open() -> Result<Self> {
+        let driver = Driver::load()?;
+        let mut device = unsafe {
+            let id = stored(|id| driver.device(id, 0))?;
+            let context = stored(|context| driver.retain_context(context, id))?;
+            driver.set_context(context)?;
+            let mut name = [0u8; 256];
+            driver.device_name(name.as_mut_ptr().cast(), 255, id)?;
+            let figure = |attribute| stored(|value| driver.attribute(value, attribute, id)).unwrap_or(0) as u32;
+            let gpu = Gpu {
+                name: CStr::from_bytes_until_nul(&name)?.to_string_lossy().replace([',', '"'], " "),
+                identity: String::new(),
+                capability: (figure(75), figure(76)),
+                sms: figure(16).max(1),
+                warps_per_sm: figure(39) / 32,
+                blocks_per_sm: figure(106),
+                registers_per_sm: figure(82),
+                shared_bytes_per_sm: figure(81),
+            };
+            let (cuda, free_bytes) =
+                (stored(|version| driver.version(version))?, stored(|free| driver.memory(free, &mut 0))?);
+            Self {
+                driver,
+                context,
+                gpu,
+                cuda,
+                free_bytes,
+                functions: Vec::new(),
+                tick: 0,
+                slots: 0,
+                rounds_per_milli: 0.0,
+                launch_cost: 0,
+                ramp: 0,
+            }
+        };
+        let module = device.load(&ptx::kernels(&KERNELS))?;
+        let function = |name: &str| {
+            stored(|function| unsafe { device.driver.function(function, module, CString::new(name)?.as_ptr()) })
+        };
+        (device.functions, device.tick) =
+            (KERNELS.into_iter().map(function).collect::<Result<_>>()?, function("tick")?);
+        device.slots = device.zeroed(16 * SLOTS as usize)?;
+        device.calibrate()?;
+        Ok(device)
+    }
+
+    /// Makes the context current on a new thread.
+    pub fn enter(&self) -> Result<()> {
+        unsafe { self.driver.set_context(self.context) }
+    }
+
+    /// `image` is PTX that ends in a zero byte, or machine code from `compile`.
+    pub fn load(&self, image: &[u8]) -> Result<Handle> {
+        stored(|module| unsafe { self.driver.load_module(module, image.as_ptr()) })
+    }
+
+    /// Machine code for this GPU, as a build with the right flags would hold.
+    pub fn compile(&self, ptx: &[u8]) -> Result<Vec<u8>> {
+        unsafe {
+            let link = stored(|link| self.driver.create_link(0, null_mut(), null_mut(), link))?;
+            self.driver.add_to_link(link, PTX_INPUT, ptx.as_ptr(), ptx.len(), null(), 0, null_mut(), null_mut())?;
+            let mut image = null();
+            let size = stored(|size| self.driver.complete_link(link, &mut image, size))?;
+            Ok(std::slice::from_raw_parts(image, size).to_vec())
+        }
+    }
+
+    pub fn allocate(&self, bytes: usize) -> Result<Address> {
+        stored(|address| unsafe { self.driver.allocate(address, bytes) })
+    }
+
+    pub fn free(&self, address: Address) -> Result<()> {
+        unsafe { self.driver.free(address) }
+    }
+
+    pub fn zeroed(&self, bytes: usize) -> Result<Address> {
+        let address = self.allocate(bytes)?;
+        self.clear(address, bytes).map(|()| address)
+    }
+
+    pub fn clear(&self, address: Address, bytes: usize) -> Result<()> {
+        unsafe { self.driver.set_bytes(address, 0, bytes) }.and_then(|()| self.sync(None))
+    }
+
+    pub fn pin(&self, bytes: usize) -> Result<usize> {
+        stored(|memory| unsafe { self.driver.allocate_pinned(memory, bytes) })
+    }
+
+    pub fn unpin(&self, memory: usize) -> Result<()> {
+        unsafe { self.driver.free_pinned(memory) }
+    }
+
+    pub fn read(&self, address: Address, count: usize) -> Result<Vec<u64>> {
+        let mut words = vec![0u64; count];
+        unsafe { self.driver.download(words.as_mut_ptr().cast(), address, 8 * count) }.map(|()| words)
+    }
+
+    pub fn stream(&self, blocking: bool) -> Result<Handle> {
+        stored(|stream| unsafe { self.driver.create_stream(stream, if blocking { 0 } else { NON_BLOCKING }) })
+    }
+
+    /// Waits for one stream, or for the whole device.
+    pub fn sync(&self, stream: Option<Handle>) -> Result<()> {
+        unsafe { stream.map_or_else(|| self.driver.sync_context(), |stream| self.driver.sync_stream(stream)) }
+    }
+
+    pub fn launch(&self, stream: Handle, kernel: &Kernel, slot: u64) -> Result<()> {
+        ensure!(
+            slot < SLOTS,
+            "the workload made more launches than its {SLOTS} timestamps can hold; use fewer --threads"
+        );
+        let slot = self.slots + 16 * slot;
+        let parameters: [*const c_void; 4] = [
+            (&raw const slot).cast(),
+            (&raw const kernel.rounds).cast(),
+            (&raw const kernel.data).cast(),
+            (&raw const kernel.words).cast(),
+        ];
+        unsafe {
+            self.driver.launch(
+                self.functions[kernel.which],
+                kernel.blocks,
+                1,
+                1,
+                kernel.threads,
+                1,
+                1,
+                0,
+                stream,
+                parameters.as_ptr(),
+                null(),
+            )
+        }
+    }
+
+    /// Has the GPU append its clock to `log` once the stream gets there.
+    pub fn tick(&self, stream: Handle, log: Address) -> Result<()> {
+        let parameters: [*const c_void; 1] = [(&raw const log).cast()];
+        unsafe { self.driver.launch(self.tick, 1, 1, 1, 1, 1, 1, 0, stream, parameters.as_ptr(), null()) }
+    }
+
+    pub fn ticks(&self, log: Address) -> Result<Vec<u64>> {
+        Ok(self.read(log, 1 + self.read(log, 1)?[0] as usize)?.split_off(1))
+    }
+
+    /// A graph of `count` kernels between two ticks.
+    pub fn capture(&self, stream: Handle, kernel: &Kernel, count: usize, log: Address) -> Result<Handle> {
+        unsafe { self.driver.begin_capture(stream, THREAD_LOCAL_CAPTURE)? };
+        self.tick(stream, log)?;
+        (0..count).try_for_each(|_| self.launch(stream, kernel, 0))?;
+        self.tick(stream, log)?;
+        let graph = stored(|graph| unsafe { self.driver.end_capture(stream, graph) })?;
+        stored(|executable| unsafe { self.driver.instantiate(executable, graph, null_mut(), null_mut(), 0) })
+    }
+
+    pub fn replay(&self, graph: Handle, stream: Handle) -> Result<()> {
+        unsafe { self.driver.launch_graph(graph, stream) }
+    }
+
+    /// A kernel of one warp, which leaves room for others even on a GPU with a single SM.
+    pub fn kernel(&self, which: usize, length: Nanos) -> Kernel {
+        Kernel {
+            which,
+            blocks: 1,
+            threads: 32,
+            rounds: (self.rounds_per_milli * ratio(length, MILLI)) as u32,
+            ..Kernel::default()
+        }
+    }
+
+    /// A tick falls between its launch and its sync. The narrowest of many such brackets ties the two clocks.
+    pub fn tie(&self) -> Result<Tie> {
+        const TRIES: usize = 50;
+        let (stream, log) = (self.stream(false)?, self.zeroed(8 * (TRIES + 1))?);
+        let bracket = |_| {
+            let start = now();
+            self.tick(stream, log).and_then(|()| self.sync(Some(stream))).map(|()| Span::new(start, now()))
+        };
+        let brackets: Vec<Span> = (0..TRIES).map(bracket).collect::<Result<_>>()?;
+        let best = brackets.into_iter().zip(self.ticks(log)?).min_by_key(|(span, _)| span.len());
+        // Getting to the GPU takes longer than getting back.
+        best.map(|(span, gpu)| Tie { gpu, host: span.start + scaled(span.len(), 0.7), error: scaled(span.len(), 0.7) })
+            .ok_or_else(|| anyhow::anyhow!("the GPU's clock cannot be read"))
+    }
+
+    fn calibrate(&mut self) -> Result<()> {
+        const COUNT: usize = 200;
+        let stream = self.stream(false)?;
+        let timed = |job: &dyn Fn() -> Result<()>| {
+            let start = now();
+            job().map(|()| now() - start)
+        };
+        // Long enough for a governor to raise the clock.
+        let (mut kernel, begun, mut took) = (Kernel { rounds: 20_000, ..self.kernel(0, 0) }, now(), 0);
+        while now() - begun < 300 * MILLI {
+            kernel.rounds = kernel.rounds.saturating_mul(if took < 5 * MILLI { 2 } else { 1 });
+            took = timed(&|| self.launch(stream, &kernel, 0).and_then(|()| self.sync(Some(stream))))?;
+        }
+        self.rounds_per_milli = f64::from(kernel.rounds) / ratio(took, MILLI);
+        let tiny = self.kernel(2, 0);
+        self.launch_cost = crate::analysis::stats::median(
+            (1..=COUNT as u64).map(|slot| timed(&|| self.launch(stream, &tiny, slot))).collect::<Result<Vec<_>>>()?,
+        );
+        self.sync(None)?;
+        if self.driver.has_graphs() {
+            let inside: u64 =
+                self.read(self.slots + 16, 2 * COUNT)?.chunks(2).map(|slot| slot[1].saturating_sub(!slot[0])).sum();
+            let log = self.zeroed(64)?;
+            let graph = self.capture(stream, &tiny, COUNT, log)?;
+            (0..2).try_for_each(|_| self.replay(graph, stream).and_then(|()| self.sync(None)))?;
+            if let [.., start, end] = self.ticks(log)?[..] {
+                self.ramp = (end.saturating_sub(start).saturating_sub(inside) / COUNT as u64) as Nanos;
+            }
+        }
+        Ok(())
+    }
+}

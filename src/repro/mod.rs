@@ -1,0 +1,75 @@
+//! The built-in workloads. Each runs in a process of its own, and writes timestamps files for `read/`.
+
+mod device;
+mod driver;
+pub mod outcome;
+mod ptx;
+mod recorder;
+mod scenarios;
+
+pub use scenarios::{SCENARIOS, Scenario};
+
+use crate::profilers::cleanup::Background;
+use anyhow::{Context, Result, bail};
+use recorder::Recording;
+use scenarios::Workload;
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+
+/// The driver reads these once, as it starts. Its cache would hide the compiling, and lazy loading would move it.
+const ENVIRONMENT: [&str; 2] = ["CUDA_CACHE_DISABLE=1", "CUDA_MODULE_LOADING=EAGER"];
+
+#[derive(clap::Args)]
+pub struct Job {
+    pub scenario: String,
+    pub threads: u32,
+    pub folder: PathBuf,
+    #[arg(long)]
+    pub faulty_only: bool,
+}
+
+impl Job {
+    /// The command that runs this job.
+    pub fn words(&self) -> Result<Vec<OsString>> {
+        let mut words: Vec<OsString> = ["env"].into_iter().chain(ENVIRONMENT).map(OsString::from).collect();
+        words.extend([
+            std::env::current_exe()?.into(),
+            "repro-worker".into(),
+            self.scenario.clone().into(),
+            self.threads.to_string().into(),
+            self.folder.clone().into(),
+        ]);
+        words.extend(self.faulty_only.then(|| "--faulty-only".into()));
+        Ok(words)
+    }
+
+    /// Runs the job in a child process. `starting` is called once it is known that there is a GPU.
+    pub fn run(&self, starting: impl FnOnce()) -> Result<()> {
+        driver::Driver::load()?;
+        starting();
+        let (words, log) = (self.words()?, self.folder.join("worker.log"));
+        let mut child = Background::spawn(
+            Command::new(&words[0]).args(&words[1..]).stdin(Stdio::null()).stderr(std::fs::File::create(&log)?),
+        )?;
+        let status = child.wait()?;
+        match std::fs::read_to_string(log).unwrap_or_default().trim().trim_start_matches("trace-lens: ") {
+            _ if status.success() => Ok(()),
+            "" => bail!("{}: the workload ended with {status}", self.scenario),
+            said => bail!("{}: {said}", self.scenario),
+        }
+    }
+}
+
+/// Does a job in this process.
+pub fn work(job: &Job) -> Result<()> {
+    let scenario = SCENARIOS.iter().find(|scenario| scenario.name == job.scenario).context("no such scenario")?;
+    let device = device::Device::open()?;
+    let can_cure = !job.faulty_only && (device.driver.has_graphs() || !scenario.cured_by_graphs);
+    for (file, faulty) in scenario.files().into_iter().zip([true, false]).take(1 + usize::from(can_cure)) {
+        let recording = Recording::new(&device)?;
+        (scenario.run)(&Workload { recording: &recording, threads: job.threads.max(1) as usize, faulty })?;
+        std::fs::write(job.folder.join(file), recording.finish()?).context("cannot write the timestamps")?;
+    }
+    Ok(())
+}

@@ -1,0 +1,155 @@
+//! What a scenario showed: the predicted saving beside the measured one.
+
+use super::scenarios::{REQUEST, Scenario, WHOLE};
+use crate::causes::Phase;
+use crate::diagnosis::report::{Figures, Finding};
+use crate::diagnosis::{Diagnosis, Report};
+use crate::trace::words;
+use crate::view::charts::{Plot, Scale, Series};
+use crate::view::picture::{Panel, Picture};
+
+pub struct Trial {
+    pub scenario: &'static Scenario,
+    pub threads: u32,
+    pub faulty: Diagnosis,
+    /// `None` if this driver cannot run the cure.
+    pub cured: Option<Report>,
+    /// The faulty run again, under a profiler.
+    pub profiled: Option<Report>,
+}
+
+const NO_CURE: &str = "The cure, a CUDA graph, needs CUDA 10.1 or later, and was skipped.";
+
+fn range(report: &Report, label: &str) -> Figures {
+    report.spans.iter().find(|span| span.label == label).map(|span| span.figures.clone()).unwrap_or_default()
+}
+
+fn throughput(report: &Report) -> f64 {
+    range(report, REQUEST).count as f64 / range(report, WHOLE).total_s
+}
+
+impl Trial {
+    /// The first finding in the phase of the planted cause.
+    fn finding<'r>(&self, report: &'r Report) -> Option<&'r Finding> {
+        let phase = crate::causes::by_code(self.scenario.name).map_or(Phase::Steady, |cause| cause.phase);
+        report.findings.iter().find(|finding| finding.phase == phase)
+    }
+
+    /// What was found, the predicted and measured savings, and the error of the first.
+    fn cells(&self) -> [String; 4] {
+        let finding = self.finding(&self.faulty.report);
+        let predicted = finding.and_then(|finding| finding.saving_s);
+        let measured =
+            self.cured.as_ref().map(|cured| range(&self.faulty.report, WHOLE).total_s - range(cured, WHOLE).total_s);
+        let error = predicted
+            .zip(measured.filter(|saving| *saving > 0.0))
+            .map(|(predicted, measured)| format!("{:+.1}%", 100.0 * (predicted / measured - 1.0)));
+        let cells = [
+            finding.map(|finding| finding.code.clone()),
+            predicted.map(words::time_s),
+            measured.map(words::time_s),
+            error,
+        ];
+        cells.map(|cell| cell.unwrap_or("-".into()))
+    }
+
+    fn beside(&self) -> Option<String> {
+        let (with, without) = (&self.faulty.report, self.cured.as_ref().filter(|_| !self.scenario.plants_a_fault())?);
+        let on_gpu = |report: &Report| report.totals.kernel_s / range(report, REQUEST).count as f64;
+        let in_all = |report: &Report| range(report, REQUEST).median_s.unwrap_or(0.0);
+        let meaning = match (on_gpu(with) / on_gpu(without)).max(in_all(with) / in_all(without)) {
+            ..1.05 => {
+                "Your platform does not slow the GPU for CPU work; if your program sees that, look for a lock in it."
+            }
+            _ => {
+                "Your platform itself slows the GPU when the CPU works, as shared memory or a shared power budget does."
+            }
+        };
+        let [gpu_with, gpu_without, all_with, all_without] =
+            [on_gpu(with), on_gpu(without), in_all(with), in_all(without)].map(words::time_s);
+        Some(format!(
+            "A request takes the GPU {gpu_with} with the CPU thread and {gpu_without} without ({all_with} and {all_without} in all). {meaning}"
+        ))
+    }
+
+    fn under_profiler(&self) -> Option<String> {
+        let report = self.profiled.as_ref()?;
+        let found = self
+            .finding(report)
+            .map_or("no cause".to_owned(), |finding| format!("{} ({})", finding.code, report.worth(finding)));
+        let kernels =
+            report.notes.iter().find(|note| note.text.starts_with("Kernel time")).map_or("", |note| &note.text);
+        Some(format!(
+            "{} under {}: {found}. {kernels}",
+            self.scenario.name,
+            report.platform.profiler.as_deref().unwrap_or("the profiler")
+        ))
+    }
+
+    pub fn sentences(&self) -> Vec<String> {
+        let [found, predicted, measured, error] = self.cells();
+        let check = self.beside().unwrap_or_else(|| match self.cured {
+            _ if found == "-" => format!("Planted: {}. No cause was found; the cure saved {measured}.", self.scenario.name),
+            Some(_) => format!("Planted: {}. Found: {found}. Predicted saving: {predicted}. Measured saving: {measured} (error {error}).", self.scenario.name),
+            None => format!("Planted: {}. Found: {found}. Predicted saving: {predicted}. {NO_CURE}", self.scenario.name),
+        });
+        self.under_profiler().into_iter().chain([check]).collect()
+    }
+}
+
+fn line(first: &str, [found, predicted, measured, error]: [&str; 4]) -> String {
+    format!("{first:18} {found:18} {predicted:>10} {measured:>10} {error:>7}\n")
+}
+
+pub fn table(trials: &[Trial]) -> String {
+    let gpu = trials.first().and_then(|trial| trial.faulty.report.platform.gpus.first()).map_or("", String::as_str);
+    let planted = trials.iter().filter(|trial| trial.scenario.plants_a_fault());
+    let rows: String =
+        planted.map(|trial| line(trial.scenario.name, trial.cells().each_ref().map(String::as_str))).collect();
+    let skipped = trials.iter().any(|trial| trial.cured.is_none()).then(|| NO_CURE.to_owned());
+    let remarks = trials
+        .iter()
+        .filter_map(|trial| Some(format!("{}: {}", trial.scenario.name, trial.beside()?)))
+        .chain(trials.iter().filter_map(Trial::under_profiler));
+    let remarks: String = remarks.chain(skipped).map(|remark| format!("\n{}\n", textwrap::fill(&remark, 80))).collect();
+    format!("{gpu}\n\n{}{rows}{remarks}", line("planted", ["found", "predicted", "measured", "error"]))
+}
+
+pub fn sweep_table(trials: &[Trial]) -> String {
+    let row = |trial: &Trial| {
+        let cured = trial.cured.as_ref().map_or("-".to_owned(), |cured| format!("{:.0}", throughput(cured)));
+        line(
+            &format!("{:2} {:7.0} {cured:>7}", trial.threads, throughput(&trial.faulty.report)),
+            trial.cells().each_ref().map(String::as_str),
+        )
+    };
+    format!(
+        "Requests a second, by threads\n\n{}{}",
+        line("    faulty   cured", ["found", "predicted", "measured", "error"]),
+        trials.iter().map(row).collect::<String>()
+    )
+}
+
+pub fn sweep_picture(trials: &[Trial]) -> Picture {
+    let mut sorted: Vec<&Trial> = trials.iter().collect();
+    sorted.sort_by_key(|trial| trial.threads);
+    let series = |label: &str, report: fn(&Trial) -> Option<&Report>| Series {
+        label: label.into(),
+        points: sorted.iter().map(|trial| (trial.threads.into(), report(trial).map(throughput))).collect(),
+    };
+    let series = vec![
+        series("cured", |trial| trial.cured.as_ref()),
+        series("with the fault", |trial| Some(&trial.faulty.report)),
+    ];
+    Picture {
+        title: format!("{}: throughput against threads", trials[0].scenario.name),
+        subtitle: trials[0].faulty.report.platform.gpus.join(", "),
+        panels: vec![Panel::Plot(Plot {
+            heading: "Requests a second, by threads".into(),
+            x: Scale::Number(""),
+            y: Scale::Number(""),
+            series,
+            marked: None,
+        })],
+    }
+}

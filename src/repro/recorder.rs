@@ -1,0 +1,264 @@
+//! Takes timestamps of every call, lock wait, range and kernel, and writes them as `docs/timestamps.md` defines.
+
+use super::device::{Device, KERNELS, Kernel, SLOTS, Tie, now, read_clock};
+use super::driver::{Address, Handle};
+use crate::read::TIMESTAMPS_HEADER;
+use crate::trace::*;
+use anyhow::{Result, anyhow};
+use std::fmt::Write;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+const FORMAT_VERSION: u32 = 1;
+/// Room for the ticks around a stream's copies and graph replays.
+const LOG_BYTES: usize = 1 << 18;
+
+#[derive(Clone, Copy, Default)]
+pub struct Queue {
+    handle: Handle,
+    /// 0 is the default stream.
+    number: u32,
+    log: Address,
+}
+
+/// Host memory to upload from. A pageable buffer lives as long as this does.
+pub struct HostBuffer {
+    address: usize,
+    bytes: usize,
+    pageable: Option<Vec<u8>>,
+}
+
+enum Work {
+    Kernel(Kernel),
+    /// These two run between a pair of ticks in their stream's log.
+    Upload {
+        bytes: usize,
+        pageable: bool,
+    },
+    Graph,
+}
+
+enum Event {
+    /// A kernel's times are in the slot of its id.
+    Call { name: &'static str, id: u32, queue: Option<Queue>, work: Option<Work> },
+    /// A line of this kind with a name: `wait`, `range` or `compile`.
+    Other(&'static str, &'static str),
+}
+
+/// One run of a workload.
+pub struct Recording<'d> {
+    pub device: &'d Device,
+    first_tie: Tie,
+    last_id: AtomicU32,
+    queues: Mutex<Vec<(Queue, bool)>>,
+    events: Mutex<Vec<(i32, Span, Event)>>,
+}
+
+/// One thread's part in a recording. It keeps its events to itself until it is dropped, so that timing them takes no lock.
+pub struct Timer<'r> {
+    recording: &'r Recording<'r>,
+    pub device: &'r Device,
+    events: Vec<(Span, Event)>,
+}
+
+fn held<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl<'d> Recording<'d> {
+    pub fn new(device: &'d Device) -> Result<Self> {
+        device.clear(device.slots, 16 * SLOTS as usize)?;
+        Ok(Self {
+            device,
+            first_tie: device.tie()?,
+            last_id: AtomicU32::new(0),
+            queues: Mutex::default(),
+            events: Mutex::default(),
+        })
+    }
+
+    pub fn timer(&self) -> Result<Timer<'_>> {
+        self.device.enter()?;
+        Ok(Timer { recording: self, device: self.device, events: Vec::with_capacity(1 << 16) })
+    }
+
+    pub fn queue(&self, blocking: bool) -> Result<Queue> {
+        let mut queues = held(&self.queues);
+        let queue = Queue {
+            handle: self.device.stream(blocking)?,
+            number: queues.len() as u32 + 1,
+            log: self.device.zeroed(LOG_BYTES)?,
+        };
+        queues.push((queue, blocking));
+        Ok(queue)
+    }
+
+    pub fn host_buffer(&self, bytes: usize, pageable: bool) -> Result<HostBuffer> {
+        let pageable = pageable.then(|| vec![1u8; bytes]);
+        let address =
+            pageable.as_ref().map_or_else(|| self.device.pin(bytes), |buffer| Ok(buffer.as_ptr() as usize))?;
+        Ok(HostBuffer { address, bytes, pageable })
+    }
+
+    pub fn capture(&self, queue: Queue, kernel: &Kernel, count: usize) -> Result<Handle> {
+        let graph = self.device.capture(queue.handle, kernel, count, queue.log)?;
+        // The first replay uploads the graph, and is no part of the run.
+        self.device.replay(graph, queue.handle).and_then(|()| self.device.sync(None))?;
+        self.device.clear(queue.log, LOG_BYTES).map(|()| graph)
+    }
+
+    /// The text of the timestamps file.
+    pub fn finish(self) -> Result<String> {
+        let (device, first) = (self.device, self.first_tie);
+        device.sync(None)?;
+        let slots =
+            device.read(device.slots, 2 * (self.last_id.load(Ordering::Relaxed) as usize + 1).min(SLOTS as usize))?;
+        let last = device.tie()?;
+        // Two ties also give the rate, since some Tegras' clocks do not count nanoseconds.
+        let rate = (last.host - first.host) as f64 / last.gpu.wrapping_sub(first.gpu).max(1) as f64;
+        let on_host = |gpu: u64| first.host + (gpu.wrapping_sub(first.gpu) as f64 * rate) as Nanos;
+        let mut events = std::mem::take(&mut *held(&self.events));
+        events.sort_by_key(|(_, span, _)| *span);
+        let zero = events.first().map_or(0, |(_, span, _)| span.start);
+
+        let (
+            Gpu {
+                name,
+                capability: (major, minor),
+                sms,
+                warps_per_sm,
+                blocks_per_sm,
+                registers_per_sm,
+                shared_bytes_per_sm,
+                ..
+            },
+            mut text,
+        ) = (&device.gpu, String::new());
+        writeln!(text, "{TIMESTAMPS_HEADER}{FORMAT_VERSION}\nprocess,{}\ncuda,{}", std::process::id(), device.cuda)?;
+        writeln!(
+            text,
+            "gpu,{name},{major},{minor},{sms},{warps_per_sm},{blocks_per_sm},{registers_per_sm},{shared_bytes_per_sm}"
+        )?;
+        writeln!(
+            text,
+            "clock,{},{zero},{}\nstream,0,null",
+            read_clock(rustix::time::ClockId::Realtime) - now() + zero,
+            first.error.max(last.error)
+        )?;
+        let mut logs = vec![Vec::new().into_iter()];
+        for (queue, blocking) in held(&self.queues).iter() {
+            writeln!(text, "stream,{},{}", queue.number, if *blocking { "blocking" } else { "non-blocking" })?;
+            logs.push(device.ticks(queue.log)?.into_iter());
+        }
+        let mut free_from = vec![0; logs.len()];
+        for (thread, span, event) in events {
+            let Span { start, end } = span.shifted(-zero);
+            let (name, id, queue, work) = match event {
+                Event::Other(kind, name) => {
+                    writeln!(text, "{kind},{thread},{start},{end},{name}")?;
+                    continue;
+                }
+                Event::Call { name, id, queue, work } => (name, id, queue.map(|queue| queue.number as usize), work),
+            };
+            writeln!(
+                text,
+                "call,{thread},{start},{end},{name},{id},{}",
+                queue.map_or(String::new(), |number| number.to_string())
+            )?;
+            let (Some(work), Some(stream)) = (work, queue) else { continue };
+            let mut ticks = || {
+                logs[stream]
+                    .next()
+                    .zip(logs[stream].next())
+                    .map(|(from, to)| (on_host(from), on_host(to)))
+                    .ok_or_else(|| anyhow!("the GPU lost a timestamp"))
+            };
+            let (kind, (from, to), rest) = match work {
+                Work::Kernel(kernel) => {
+                    let times = (on_host(!slots[2 * id as usize]) - device.ramp, on_host(slots[2 * id as usize + 1]));
+                    ("kernel", times, format!(",{},{},{},0", KERNELS[kernel.which], kernel.blocks, kernel.threads))
+                }
+                Work::Upload { bytes, pageable } => {
+                    ("upload", ticks()?, format!(",{bytes},{}", if pageable { "pageable" } else { "pinned" }))
+                }
+                Work::Graph => ("graph", ticks()?, String::new()),
+            };
+            // Within the clocks' error, nothing starts before its call or its stream's last operation.
+            let from = (from - zero).max(start).max(free_from[stream].min(to - zero));
+            free_from[stream] = (to - zero).max(from);
+            writeln!(text, "{kind},{stream},{from},{},{id}{rest}", free_from[stream])?;
+        }
+        Ok(text + "end\n")
+    }
+}
+
+impl Timer<'_> {
+    fn timed<T>(
+        &mut self,
+        name: &'static str,
+        queue: Option<Queue>,
+        work: Option<Work>,
+        call: impl FnOnce(&Device, u32) -> Result<T>,
+    ) -> Result<T> {
+        let id = self.recording.last_id.fetch_add(1, Ordering::Relaxed) + 1;
+        let start = now();
+        let value = call(self.device, id)?;
+        self.events.push((Span::new(start, now()), Event::Call { name, id, queue, work }));
+        Ok(value)
+    }
+
+    /// Times a call that launches nothing.
+    pub fn call<T>(&mut self, name: &'static str, call: impl FnOnce(&Device) -> Result<T>) -> Result<T> {
+        self.timed(name, None, None, |device, _| call(device))
+    }
+
+    pub fn launch(&mut self, queue: Queue, kernel: &Kernel, count: usize) -> Result<()> {
+        (0..count).try_for_each(|_| {
+            self.timed("cuLaunchKernel", Some(queue), Some(Work::Kernel(*kernel)), |device, id| {
+                device.launch(queue.handle, kernel, id.into())
+            })
+        })
+    }
+
+    pub fn replay(&mut self, queue: Queue, graph: Handle) -> Result<()> {
+        self.timed("cuGraphLaunch", Some(queue), Some(Work::Graph), |device, _| device.replay(graph, queue.handle))
+    }
+
+    /// `to` must have room for the whole buffer, and the queue must be synced before the buffer is dropped.
+    pub fn upload(&mut self, queue: Queue, to: Address, from: &HostBuffer) -> Result<()> {
+        self.timed(
+            "cuMemcpyHtoDAsync",
+            Some(queue),
+            Some(Work::Upload { bytes: from.bytes, pageable: from.pageable.is_some() }),
+            |device, _| {
+                device.tick(queue.handle, queue.log)?;
+                // SAFETY: `from` holds that many bytes at that address.
+                unsafe { device.driver.upload(to, from.address, from.bytes, queue.handle)? };
+                device.tick(queue.handle, queue.log)
+            },
+        )
+    }
+
+    pub fn sync(&mut self, queue: Queue) -> Result<()> {
+        self.timed("cuStreamSynchronize", Some(queue), None, |device, _| device.sync(Some(queue.handle)))
+    }
+
+    /// Times something that is no CUDA call, as a line of this `kind`.
+    pub fn during<T>(&mut self, kind: &'static str, name: &'static str, job: impl FnOnce(&mut Self) -> T) -> T {
+        let start = now();
+        let value = job(self);
+        self.events.push((Span::new(start, now()), Event::Other(kind, name)));
+        value
+    }
+
+    pub fn lock<'m>(&mut self, mutex: &'m Mutex<()>) -> MutexGuard<'m, ()> {
+        self.during("wait", "mutex_lock", |_| held(mutex))
+    }
+}
+
+impl Drop for Timer<'_> {
+    fn drop(&mut self) {
+        let thread = rustix::thread::gettid().as_raw_nonzero().get();
+        held(&self.recording.events).extend(self.events.drain(..).map(|(span, event)| (thread, span, event)));
+    }
+}

@@ -1,0 +1,94 @@
+//! What a scrubbed trace keeps. Whatever is not listed here goes.
+
+/// What becomes of the text in a cell, or of the string that its number points to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Text {
+    /// Named by NVIDIA or the C library.
+    Plain,
+    /// A library's path, of which the file name stays.
+    Module,
+    /// A thread's or program's name, which stays only as the software that it gives away.
+    Software,
+    /// Named by the user. The word is what `--anonymize` calls it.
+    Named(&'static str),
+}
+
+const KERNEL: Text = Text::Named("kernel");
+const RANGE: Text = Text::Named("range");
+const FRAMES: &[(&str, Text)] = &[("symbol", Text::Named("function")), ("module", Text::Module)];
+const CALLED: &[(&str, Text)] = &[("nameId", Text::Plain)];
+
+/// Each table that stays, with its columns of text or of string ids. Other columns keep only their numbers.
+#[rustfmt::skip]
+const TABLES: &[(&str, &[(&str, Text)])] = &[
+    ("RUNTIME", CALLED), ("DRIVER", &[]), ("OVERHEAD", CALLED), ("MEMCPY", &[]), ("MEMCPY2", &[]), ("MEMSET", &[]),
+    ("GRAPH_TRACE", &[]), ("SYNCHRONIZATION", &[]), ("CUDA_EVENT", &[]), ("STREAM", &[]), ("CONTEXT", &[]),
+    ("KERNEL", &[("demangledName", KERNEL), ("shortName", KERNEL), ("mangledName", KERNEL), ("name", KERNEL)]),
+    ("CONCURRENT_KERNEL", &[("name", KERNEL)]),
+    ("MARKER", &[("name", RANGE), ("domain", RANGE)]), ("MARKER_DATA", &[]),
+    ("DEVICE", &[("name", Text::Plain)]), ("NAME", &[("name", Text::Software)]), ("Version", &[]),
+    ("NVTX_EVENTS", &[("text", RANGE), ("textId", RANGE)]),
+    ("OSRT_API", CALLED), ("OSRT_CALLCHAINS", FRAMES), ("PROFILER_OVERHEAD", &[("nameId", Text::Module)]),
+    ("SCHED_EVENTS", &[]), ("COMPOSITE_EVENTS", &[]), ("SAMPLING_CALLCHAINS", FRAMES),
+    ("ThreadNames", &[("nameId", Text::Software)]), ("PROCESSES", &[("name", Text::Software)]),
+    ("ANALYSIS_DETAILS", &[]),
+    ("TARGET_INFO_SESSION_START_TIME", &[("utcTime", Text::Plain), ("localTime", Text::Plain)]),
+    ("TARGET_INFO_GPU", &[("name", Text::Plain), ("chipName", Text::Plain)]),
+    ("TARGET_INFO_CUDA_GPU", &[("name", Text::Plain)]),
+    ("TARGET_INFO_CUDA_DEVICE", &[]), ("TARGET_INFO_CUDA_STREAM", &[]), ("TARGET_INFO_CUDA_NULL_STREAM", &[]),
+    ("TARGET_INFO_CUDA_CONTEXT_INFO", &[]),
+    ("MemcpyOperationStrings", &[("name", Text::Plain)]),
+];
+
+const SETTINGS_TABLES: [&str; 4] =
+    ["META_DATA_EXPORT", "EXPORT_META_DATA", "META_DATA_CAPTURE", "TARGET_INFO_SYSTEM_ENV"];
+const NAME_AND_VALUE: &[(&str, Text)] = &[("name", Text::Plain), ("label", Text::Plain), ("value", Text::Plain)];
+const SETTINGS: [&str; 6] = [
+    "EXPORT_PRODUCT_",
+    "EXPORT_SCHEMA_VERSION",
+    "CAPTURE_EVENT_TYPE",
+    "NvDriverVersion",
+    "CudaDriverVersion",
+    "CpuCores",
+];
+
+/// Names that the diagnosis reads, and that are nobody's secret.
+const WELL_KNOWN: [&str; 9] = [
+    "cudlaSubmitTask",
+    "cuDLA",
+    "TensorRT",
+    "ExecutionContext::enqueue",
+    "Waiting for GIL",
+    "Holding GIL",
+    "GIL Trace",
+    "take_gil",
+    "PyEval_RestoreThread",
+];
+
+/// The text columns of a table that stays; `None` for one that goes.
+pub fn texts_of(table: &str) -> Option<&'static [(&'static str, Text)]> {
+    let is_enum =
+        table.starts_with("ENUM_") && table.chars().all(|c| c.is_ascii_uppercase() || c.is_ascii_digit() || c == '_');
+    if is_enum || is_settings(table) {
+        return Some(NAME_AND_VALUE);
+    }
+    let short = table.strip_prefix("CUPTI_ACTIVITY_KIND_").unwrap_or(table);
+    TABLES.iter().find(|(name, _)| *name == short).map(|(_, texts)| *texts)
+}
+
+pub fn is_settings(table: &str) -> bool {
+    SETTINGS_TABLES.contains(&table)
+}
+
+pub fn keeps_setting(name: &str) -> bool {
+    SETTINGS.iter().any(|start| name.starts_with(start))
+}
+
+pub fn is_well_known(name: &str) -> bool {
+    WELL_KNOWN.contains(&name)
+}
+
+/// nvprof packs process and thread ids into this one blob.
+pub fn keeps_blob(column: &str, bytes: &[u8]) -> bool {
+    column == "objectId" && bytes.len() <= 16
+}

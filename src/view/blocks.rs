@@ -1,0 +1,161 @@
+//! The bars of a timeline, and how those too small to see are merged.
+
+use crate::trace::*;
+
+/// What a bar stands for, which decides its colour.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Class {
+    Kernel,
+    Copy,
+    Dla,
+    Launch,
+    Sync,
+    Heavy,
+    Stall,
+    Input,
+    Host,
+    Range,
+    Load,
+}
+
+impl Class {
+    pub const ALL: [Class; 11] = {
+        use Class::*;
+        [Kernel, Copy, Dla, Launch, Sync, Heavy, Stall, Input, Host, Range, Load]
+    };
+
+    pub fn label(self) -> &'static str {
+        [
+            "kernel",
+            "copy",
+            "DLA",
+            "CUDA call",
+            "waits for GPU",
+            "allocate, load",
+            "blocked",
+            "waits for input",
+            "host code",
+            "range",
+            "load",
+        ][self as usize]
+    }
+
+    /// Okabe and Ito's palette, with greys: its colours stay apart under every common colour blindness.
+    pub fn colour(self) -> [u8; 3] {
+        let hex: u32 = [
+            0x0072b2, 0x56b4e9, 0xcc79a7, 0x4d4d4d, 0xd0d0d0, 0xe69f00, 0xc03a00, 0xf0e442, 0x009e73, 0x9a8fbf,
+            0x0072b2,
+        ][self as usize];
+        [(hex >> 16) as u8, (hex >> 8) as u8, hex as u8]
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Block {
+    pub span: Span,
+    pub class: Class,
+    pub name: Option<Name>,
+    /// How many events it stands for.
+    pub count: u32,
+    /// The share of its span that they fill.
+    pub fill: f32,
+    /// The step that it is, or that launched it.
+    pub step: Option<u32>,
+}
+
+impl Block {
+    pub fn new(span: Span, class: Class, name: Option<Name>) -> Self {
+        Self { span, class, name, count: 1, fill: 1.0, step: None }
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+struct Bin {
+    time: [Nanos; Class::ALL.len()],
+    count: u32,
+    last: Option<Block>,
+}
+
+/// Collects a lane's blocks. Those shorter than one slice of the window are summed by slice.
+pub struct Merger {
+    window: Span,
+    slice: Nanos,
+    /// How many threads or streams share the lane. With several, every block is summed.
+    sources: usize,
+    whole: Vec<Block>,
+    bins: Vec<Bin>,
+}
+
+impl Merger {
+    /// With no `slices`, nothing is merged.
+    pub fn new(window: Span, slices: Option<usize>, sources: usize) -> Self {
+        let slice = slices.map_or(0, |slices| window.len() / slices as Nanos + 1);
+        Self {
+            window,
+            slice,
+            sources,
+            whole: Vec::new(),
+            bins: vec![Bin::default(); slices.map_or(0, |slices| slices + 1)],
+        }
+    }
+
+    pub fn add(&mut self, block: Block) {
+        if !block.span.touches(self.window) {
+            return;
+        }
+        if self.slice == 0 || block.span.len() >= self.slice && self.sources == 1 {
+            return self.whole.push(block);
+        }
+        let span = block.span.clip(self.window);
+        let first = (span.start - self.window.start) / self.slice;
+        let mut slice = Span::new(self.window.start + first * self.slice, self.window.start + (first + 1) * self.slice);
+        for bin in &mut self.bins[first as usize..] {
+            bin.time[block.class as usize] += span.overlap(slice).max(1);
+            (bin.count, bin.last) = (bin.count + 1, Some(block));
+            if slice.end >= span.end || self.sources == 1 {
+                break;
+            }
+            slice = slice.shifted(self.slice);
+        }
+    }
+
+    /// In the order to draw them: summed blocks, whole ones, then stalls, so that none of those is hidden.
+    pub fn finish(self) -> Vec<Block> {
+        let summed = self.bins.iter().zip(0..).filter_map(|(bin, index): (&Bin, Nanos)| {
+            let last = bin.last?;
+            if bin.count == 1 && self.sources == 1 {
+                return Some(last);
+            }
+            // However short, a stall colours its slice.
+            let class = Class::ALL.into_iter().max_by_key(|class| {
+                (*class == Class::Stall && bin.time[*class as usize] > 0, bin.time[*class as usize])
+            })?;
+            let start = self.window.start + index * self.slice;
+            let fill =
+                if class == Class::Stall { 1.0 } else { ratio(bin.time.iter().sum(), self.slice).min(1.0) as f32 };
+            Some(Block { count: bin.count, fill, ..Block::new(Span::new(start, start + self.slice), class, None) })
+        });
+        let mut blocks: Vec<Block> = summed.collect();
+        blocks.extend(self.whole);
+        blocks.sort_by_key(|block| block.class == Class::Stall);
+        blocks
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_short_stall_survives_merging() {
+        let mut merger = Merger::new(Span::new(0, 1_000_000), Some(10), 1);
+        for start in (0..1_000_000).step_by(100) {
+            let class = if start == 555_500 { Class::Stall } else { Class::Launch };
+            merger.add(Block::new(Span::new(start, start + 90), class, None));
+        }
+        let blocks = merger.finish();
+        let stalls: Vec<_> = blocks.iter().filter(|block| block.class == Class::Stall).collect();
+        assert_eq!((blocks.len(), stalls.len()), (10, 1));
+        assert!(stalls[0].span.contains(555_500));
+    }
+}
