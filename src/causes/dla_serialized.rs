@@ -159,8 +159,10 @@ fn hand_overs(run: &Analysis, chain: &[usize]) -> usize {
 /// TensorRT puts a range with the layer's name around each launch. Without one, the kernel's name must do.
 fn layer_of(run: &Analysis, op: usize) -> Name {
     let steps = &run.graph.chains.steps;
-    let range = row(run.graph.chains.launcher[op])
-        .and_then(|step| ranges_around(run.trace, steps.thread[step], steps.span[step]).next());
+    let range = row(run.graph.chains.launcher[op]).and_then(|step| {
+        let call = steps.span[step];
+        ranges_around(run.trace, steps.thread[step], call).find(|range| range.span.overlap(call) == call.len())
+    });
     range
         .filter(|range| !run.trace.text(range.name).contains("ExecutionContext::"))
         .map_or(run.trace.ops.name[op], |range| range.name)

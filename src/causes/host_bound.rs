@@ -63,7 +63,7 @@ fn find(run: &Analysis) -> Option<Candidate> {
         words::list(
             &top(tally)
                 .iter()
-                .map(|(name, sum)| format!("\"{}\" ({})", trace.short(*name), words::time(sum.time)))
+                .map(|(name, sum)| format!("\"{}\" ({})", words::cut(trace.text(*name), 60), words::time(sum.time)))
                 .collect::<Vec<_>>(),
             3,
         )
@@ -75,7 +75,7 @@ fn find(run: &Analysis) -> Option<Candidate> {
         facts.extend(
             top(tally)
                 .into_iter()
-                .map(|(name, sum)| fact(format!("{noun} {}", trace.short(name)), gaps.who(trace), sum)),
+                .map(|(name, sum)| fact(format!("{noun} {}", words::cut(trace.text(name), 60)), gaps.who(trace), sum)),
         );
     }
     if facts.len() == 1 {

@@ -53,7 +53,8 @@ fn find(run: &Analysis) -> Option<Candidate> {
         is_loaded(sample) && sample.gpu_mhz.is_some_and(|mhz| mhz > 0.0 && mhz < WELL_UNDER * top)
     };
     let slow: Vec<&BoardSample> = samples.iter().filter(|sample| is_slow(sample)).collect();
-    let is_often_slow = slow.len() >= FEWEST_SAMPLES && slow.len() as f64 >= OFTEN * loaded as f64;
+    let is_often_slow =
+        slow.len() >= FEWEST_SAMPLES.max(samples.len() / 30) && slow.len() as f64 >= OFTEN * loaded as f64;
     // Cores that the power mode has turned off are never on.
     let cores = samples.first()?.cores.len();
     let off: Vec<usize> = (0..cores)

@@ -38,14 +38,16 @@ pub fn is_staged(trace: &Trace, op: usize) -> bool {
 }
 
 /// In GB/s, which is bytes for each nanosecond: what the link of a GPU's generation gives pinned copies.
-fn assumed_rate(gpu: Option<&Gpu>) -> f64 {
+fn assumed_rate(trace: &Trace, device: u32) -> f64 {
+    let gpu = trace.platform.gpus.get(&device);
     match gpu.map_or((0, 0), |gpu| gpu.capability) {
         _ if gpu.is_some_and(Gpu::is_jetson) => [(5, 5.0), (6, 15.0), (7, 25.0)]
             .iter()
             .find(|(major, _)| gpu.is_some_and(|gpu| gpu.capability.0 <= *major))
             .map_or(25.0, |(_, rate)| *rate),
         (9.., _) => 52.0,
-        (8 | 0, _) => 24.0,
+        (8, _) => 24.0,
+        (0, _) if trace.platform.sources.contains(&Source::Nsys) => 24.0,
         _ => 12.0,
     }
 }
@@ -80,7 +82,7 @@ fn find(run: &Analysis) -> Option<Candidate> {
             .map(|op| (1e3 * trace.op_shape(op).bytes as f64 / ops.span[op].len().max(1) as f64) as Nanos);
         Some(quantile(rates, 0.75) as f64 / 1e3).filter(|rate| *rate > 0.0)
     };
-    let (any, assumed) = (measured(None), assumed_rate(trace.platform.gpus.get(&trace.op_stream(first).device)));
+    let (any, assumed) = (measured(None), assumed_rate(trace, trace.op_stream(first).device));
     let [up, down] = [OpKind::Upload, OpKind::Download]
         .map(|kind| any.and_then(|_| measured(Some(kind))).or(any).unwrap_or(assumed));
     let rate = |op: usize| if ops.kind[op] == OpKind::Upload { up } else { down };

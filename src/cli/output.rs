@@ -1,6 +1,7 @@
 //! Writes files whole or not at all, and never over an input.
 
 use crate::profilers::cleanup::{Scratch, uninterrupted};
+pub use crate::profilers::tell;
 use anyhow::{Context, Result, ensure};
 use std::fs::File;
 use std::io::{BufWriter, ErrorKind, Write};
@@ -13,10 +14,6 @@ pub fn print(text: &str) -> Result<()> {
         Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error).context("cannot write to standard output"),
         _ => Ok(()),
     }
-}
-
-pub fn tell(line: &str) {
-    _ = writeln!(std::io::stderr(), "{line}");
 }
 
 /// Files that are written beside their places first, and take them together.

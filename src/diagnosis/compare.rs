@@ -8,6 +8,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 /// A cause is cured when less than this share of its saving is left.
 const MOSTLY_GONE: f64 = 0.35;
+/// And what went must be this share of the longer loop.
+const LEAST_MOVE: f64 = 0.05;
 /// Ordinary start-up varies by tenths of a second from run to run.
 const START_UP_NOISE_S: f64 = 1.0;
 /// No two runs repeat more exactly than this.
@@ -237,9 +239,9 @@ fn moves<'a>(before: &'a Report, after: &'a Report, scale: f64) -> Vec<Move<'a>>
             let twin = without.findings.iter().find(|other| other.code == finding.code);
             let (saving, rest) = (size(finding, scales[0]), twin.map_or(Some(0.0), |twin| size(twin, scales[1])));
             let gone = saving.zip(rest).map(|(saving, rest)| saving - rest);
-            // A cause that hovers around the threshold of being shown has neither come nor gone.
+            // A small cause shows only once a large one is gone, and has neither come nor gone itself.
             let least = if is_steady {
-                0.05 * with.run.steady_s * scales[0]
+                LEAST_MOVE * before.run.steady_s.max(after.run.steady_s * scale)
             } else if finding.code == "first-use" {
                 START_UP_NOISE_S
             } else {

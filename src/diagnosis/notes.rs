@@ -26,9 +26,10 @@ pub fn notes(run: &Analysis, ranking: &Ranking, rare_stall: Option<Note>) -> Vec
     warnings.extend(ranking.self_check.as_ref().filter(|check| check.is_doubtful()).map(|check| {
         format!("The replay cannot explain {} of the loop: something that the trace does not show delays the GPU. Savings are less certain.", words::percent(check.error))
     }));
-    let suspects = ranking
-        .found
-        .iter()
+    let mut by_worth: Vec<_> = ranking.found.iter().collect();
+    by_worth.sort_by_key(|ranked| -ranked.worth());
+    let suspects = by_worth
+        .into_iter()
         .filter_map(|ranked| ranked.candidate.suspect.as_ref())
         .map(|(code, check)| format!("Suspect {code}: {check}"));
     (of_kind(Note::WARNING, warnings))

@@ -84,6 +84,15 @@ fn describe_run(run: &Analysis, report: &Report) -> Vec<String> {
             words::percent(busy)
         ));
     }
+    if let Some(found) = &report.iterations {
+        let label = found.label.as_ref().map_or(String::new(), |label| format!(" of \"{label}\""));
+        let [first, median, p99, jitter] =
+            [found.first_s, found.median_s, found.p99_s, found.spread_s].map(words::time_s);
+        lines.push(format!(
+            "{}{label}: first {first}, median {median}, p99 {p99}, jitter {jitter}.",
+            words::count(found.count, "iteration")
+        ));
+    }
     if trace.calls.is_empty() && !run.tables.calls.is_empty() {
         lines.push(describe_summary(run));
     }

@@ -1,7 +1,7 @@
 //! Temporary folders and child processes that must not outlive trace-lens, even after Ctrl-C.
 
 use anyhow::{Context, Result};
-use rustix::process::{Pid, Signal, kill_process, kill_process_group};
+use rustix::process::{Pid, Signal, WaitOptions, kill_process, kill_process_group, waitpid};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
 use signal_hook::iterator::Signals;
 use std::os::unix::process::CommandExt;
@@ -37,7 +37,11 @@ pub fn watch_signals() -> Result<()> {
             if signal == SIGINT && std::mem::take(&mut left.spare_one) {
                 continue;
             }
-            left.groups.iter().for_each(|group| _ = kill_process_group(*group, Signal::KILL));
+            for group in &left.groups {
+                _ = kill_process_group(*group, Signal::KILL);
+                // The driver takes a moment to let a process go.
+                _ = waitpid(Some(*group), WaitOptions::empty());
+            }
             left.foreground.iter().for_each(|child| _ = kill_process(*child, Signal::TERM));
             left.folders.iter().for_each(|folder| _ = std::fs::remove_dir_all(folder));
             _ = signal_hook::low_level::emulate_default_handler(signal);

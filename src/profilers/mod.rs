@@ -5,13 +5,21 @@ mod failures;
 mod locate;
 mod nsys;
 mod record;
+mod tegrastats;
 
 pub use failures::NOTHING_SEEN;
 pub use locate::{Profiler, find_profiler};
 pub use nsys::{export, export_command};
 pub use record::record;
+pub use tegrastats::STAMP as TEGRASTATS_STAMP;
 
+use std::io::Write;
 use std::process::Command;
+
+/// Writes a line of progress on standard error.
+pub fn tell(line: &str) {
+    _ = writeln!(std::io::stderr(), "{line}");
+}
 
 /// A command as it would be typed, safe to paste into a shell.
 pub fn shown(command: &Command) -> String {

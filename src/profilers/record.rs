@@ -1,8 +1,9 @@
 //! Runs a program under a profiler, with tegrastats beside it.
 
-use super::cleanup::{Background, Scratch, in_foreground};
-use super::locate::{find_tegrastats, on_jetson};
-use super::{Profiler, export_command, failures, nsys, shown};
+use super::cleanup::{Scratch, in_foreground};
+use super::locate::on_jetson;
+use super::tegrastats::Tegrastats;
+use super::{Profiler, export_command, failures, nsys, shown, tell};
 use anyhow::{Context, Result, anyhow, bail};
 use std::ffi::OsString;
 use std::fs::File;
@@ -27,7 +28,7 @@ pub fn record(profiler: &Profiler, program: &[OsString], folder: &Path) -> Resul
     command.args(program).stdout(std::io::stderr()).stderr(Stdio::piped());
 
     let board_log = scratch.file("tegrastats.log");
-    let board = start_tegrastats(&board_log);
+    let board = Tegrastats::start(&board_log);
     tell(&format!("Running {}", shown(&command)));
     let (sender, heard) = mpsc::channel();
     let status = in_foreground(&mut command, |child| relay_errors(child, sender));
@@ -51,10 +52,6 @@ pub fn record(profiler: &Profiler, program: &[OsString], folder: &Path) -> Resul
     advice.into_iter().for_each(tell);
     files.extend(board_log.metadata().is_ok_and(|log| log.len() > 0).then_some(board_log));
     files.iter().map(|file| keep(file, folder)).collect()
-}
-
-fn tell(message: &str) {
-    _ = writeln!(std::io::stderr(), "{message}");
 }
 
 fn keep(file: &Path, folder: &Path) -> Result<PathBuf> {
@@ -87,13 +84,6 @@ fn is_python(program: &Path) -> bool {
     let first_line = head.lines().next().filter(|line| line.starts_with("#!")).unwrap_or_default();
     first_line.contains("python")
         || program.file_name().is_some_and(|name| name.to_string_lossy().starts_with("python"))
-}
-
-fn start_tegrastats(log: &Path) -> Option<Background> {
-    let mut command = Command::new(find_tegrastats()?);
-    command.args(["--interval", "100"]).stdin(Stdio::null()).stdout(File::create(log).ok()?).stderr(Stdio::null());
-    tell(&format!("Running {}", shown(&command)));
-    Background::spawn(&mut command).ok()
 }
 
 /// Passes the child's standard error on, and sends its end when it closes.

@@ -1,12 +1,14 @@
 //! Reads tables of a stranger's SQLite file: read-only, with no view or trigger run, and row ranges in parallel.
 
 use crate::trace::Span;
-use anyhow::{Context, Result};
+use anyhow::{Context as _, Result};
 use rayon::prelude::*;
 use rusqlite::config::DbConfig;
+use rusqlite::functions::{Aggregate, Context, FunctionFlags};
 use rusqlite::limits::Limit;
 use rusqlite::types::ValueRef;
 use rusqlite::{Connection, OpenFlags};
+use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
@@ -104,6 +106,12 @@ impl Database {
         // Lets a file that is shorter than its header says be opened. The connection still cannot write.
         connection.set_db_config(DbConfig::SQLITE_DBCONFIG_WRITABLE_SCHEMA, true)?;
         connection.set_limit(Limit::SQLITE_LIMIT_LENGTH, LONGEST_VALUE)?;
+        connection.create_aggregate_function(
+            "gather",
+            -1,
+            FunctionFlags::SQLITE_UTF8 | FunctionFlags::SQLITE_DIRECTONLY,
+            Gather { most_rows: self.most_rows() },
+        )?;
         Ok(connection)
     }
 
@@ -186,15 +194,18 @@ impl Database {
         }
         let cells: Vec<String> =
             columns.iter().map(|name| if self.has_column(table, name) { quote(name) } else { "NULL".into() }).collect();
-        let select =
-            format!("SELECT {} FROM {} NOT INDEXED WHERE {}", cells.join(","), quote(table), self.filter(table));
-        let queries: Vec<(String, u64)> = match self.rowids(table) {
+        let select = format!(
+            "SELECT gather({}) FROM {} NOT INDEXED WHERE {}",
+            cells.join(","),
+            quote(table),
+            self.filter(table)
+        );
+        let queries: Vec<String> = match self.rowids(table) {
             Some((first, last)) => (first..=last)
                 .step_by(CHUNK_ROWS as usize)
                 .map(|from| format!("{select} AND rowid BETWEEN {from} AND {}", from.saturating_add(CHUNK_ROWS - 1)))
-                .map(|sql| (sql, CHUNK_ROWS as u64))
                 .collect(),
-            None => vec![(select, self.most_rows())],
+            None => vec![select],
         };
         let mut fetched: Vec<Chunk> = Vec::new();
         for wave in queries.chunks(CHUNKS_PER_WAVE).chain([&[][..]]) {
@@ -203,39 +214,57 @@ impl Database {
                     chunk.cells.chunks_exact(columns.len()).for_each(|cells| visit(Row { cells, texts: &chunk.texts }));
                 }
             };
-            let fetch = || wave.par_iter().with_max_len(1).map(|(sql, most)| self.fetch(table, sql, *most)).collect();
+            let fetch = || wave.par_iter().with_max_len(1).map(|sql| self.fetch(table, sql)).collect();
             fetched = rayon::join(consume, fetch).1;
         }
     }
 
-    /// The rows of a query, up to the first damaged page. `most` ends a b-tree that leads in a circle.
-    fn fetch(&self, table: &str, sql: &str, most: u64) -> Chunk {
-        let mut chunk = Chunk::default();
-        let result = self.with(|db| {
-            let mut statement = db.prepare(sql)?;
-            let width = statement.column_count();
-            chunk.cells.reserve(width * CHUNK_ROWS as usize);
-            let (mut rows, mut left) = (statement.raw_query(), most);
-            while let Some(row) = rows.next()?.filter(|_| left > 0) {
-                left -= 1;
-                for column in 0..width {
-                    chunk.cells.push(match row.get_ref(column)? {
-                        ValueRef::Integer(value) if value >= LEAST_INTEGER => value,
-                        ValueRef::Real(value) if value >= LEAST_INTEGER as f64 => value as i64,
-                        ValueRef::Text(bytes) | ValueRef::Blob(bytes) => {
-                            chunk.texts.push(bytes.into());
-                            NULL + chunk.texts.len() as i64
-                        }
-                        _ => NULL,
-                    });
-                }
-            }
-            Ok(())
-        });
-        if result.is_err() {
+    /// The rows of a query, up to the first damaged page.
+    fn fetch(&self, table: &str, sql: &str) -> Chunk {
+        if self.with(|db| db.query_row(sql, [], |_| Ok(()))).is_err() {
             self.damaged.lock().unwrap_or_else(PoisonError::into_inner).insert(table.to_owned());
         }
-        chunk
+        GATHERED.take()
+    }
+}
+
+thread_local! {
+    /// Where `Gather` leaves its rows, since an aggregate can return only one SQL value.
+    static GATHERED: RefCell<Chunk> = RefCell::default();
+}
+
+/// An aggregate that keeps its arguments. That takes half the time of stepping through a result cell by cell.
+struct Gather {
+    /// Ends a b-tree that leads in a circle.
+    most_rows: u64,
+}
+
+impl Aggregate<Chunk, bool> for Gather {
+    fn init(&self, row: &mut Context) -> rusqlite::Result<Chunk> {
+        Ok(Chunk { cells: Vec::with_capacity(row.len() * CHUNK_ROWS as usize), texts: Vec::new() })
+    }
+
+    fn step(&self, row: &mut Context, chunk: &mut Chunk) -> rusqlite::Result<()> {
+        if chunk.cells.len() as u64 > self.most_rows * row.len() as u64 {
+            return Err(rusqlite::Error::QueryReturnedMoreThanOneRow);
+        }
+        for column in 0..row.len() {
+            chunk.cells.push(match row.get_raw(column) {
+                ValueRef::Integer(value) if value >= LEAST_INTEGER => value,
+                ValueRef::Real(value) if value >= LEAST_INTEGER as f64 => value as i64,
+                ValueRef::Text(bytes) | ValueRef::Blob(bytes) => {
+                    chunk.texts.push(bytes.into());
+                    NULL + chunk.texts.len() as i64
+                }
+                _ => NULL,
+            });
+        }
+        Ok(())
+    }
+
+    fn finalize(&self, _: &mut Context, chunk: Option<Chunk>) -> rusqlite::Result<bool> {
+        GATHERED.set(chunk.unwrap_or_default());
+        Ok(true)
     }
 }
 

@@ -24,7 +24,7 @@ pub fn join(mut traces: Vec<Trace>, options: &Options) -> Trace {
                     part.shift(offset);
                     part.board.tied = !part.board.samples.is_empty();
                     adopt_threads(&mut whole, &mut part);
-                    whole.remarks.push(format!("The {what} joined the trace's clock {how}."));
+                    whole.remarks.push(format!("One input ({what}) was put on the trace's clock {how}."));
                 }
                 None => set_aside(&mut part, what),
             }
@@ -161,7 +161,7 @@ fn set_aside(part: &mut Trace, what: &str) {
             "it fits the trace nowhere, so it comes from another run or an unknown clock (--clock and --unit name them)"
         }
     };
-    part.warnings.push(format!("The {what} was not joined to the timeline: {why}."));
+    part.warnings.push(format!("One input ({what}) was not joined to the timeline: {why}."));
     let mut labels: BTreeMap<Name, Vec<Nanos>> = BTreeMap::new();
     part.ranges
         .iter()

@@ -43,6 +43,12 @@ impl Screen {
         textwrap::wrap(&printable(text), options).into_iter().map(String::from).collect()
     }
 
+    /// A command that still runs when its lines are pasted.
+    fn command(&self, command: &str) -> Vec<String> {
+        let lines = Self { width: self.width - 2, ..*self }.wrap(command, "  ", "    ");
+        lines.join(" \\\n").lines().map(String::from).collect()
+    }
+
     fn styled(&self, text: &str, style: Style) -> String {
         if self.colour { format!("{style}{text}{style:#}") } else { text.to_owned() }
     }
@@ -132,7 +138,7 @@ impl Screen {
         if let Some(command) = &report.record_next {
             all.push(Paragraph {
                 rank: 0,
-                lines: [vec!["For a fuller answer, record this:".to_owned()], self.wrap(command, "  ", "  ")].concat(),
+                lines: [vec!["For a fuller answer, record this:".to_owned()], self.command(command)].concat(),
             });
         }
         self.fill(all, footer)

@@ -111,8 +111,10 @@ impl Merger {
         let mut slice = Span::new(self.window.start + first * self.slice, self.window.start + (first + 1) * self.slice);
         for bin in &mut self.bins[first as usize..] {
             bin.time[block.class as usize] += span.overlap(slice).max(1);
-            (bin.count, bin.last) = (bin.count + 1, Some(block));
-            if slice.end >= span.end || self.sources == 1 {
+            if slice.start <= span.start {
+                (bin.count, bin.last) = (bin.count + 1, Some(block));
+            }
+            if slice.end >= span.end {
                 break;
             }
             slice = slice.shifted(self.slice);
@@ -122,18 +124,23 @@ impl Merger {
     /// In the order to draw them: summed blocks, whole ones, then stalls, so that none of those is hidden.
     pub fn finish(self) -> Vec<Block> {
         let summed = self.bins.iter().zip(0..).filter_map(|(bin, index): (&Bin, Nanos)| {
-            let last = bin.last?;
-            if bin.count == 1 && self.sources == 1 {
-                return Some(last);
+            let time: Nanos = bin.time.iter().sum();
+            // A slice that holds only the end of a lone block has been drawn with it.
+            let is_lone = |bin: &Bin| bin.count == 1 && self.sources == 1;
+            if is_lone(bin) || time == 0 || bin.count == 0 && index > 0 && is_lone(&self.bins[index as usize - 1]) {
+                return bin.last;
             }
             // However short, a stall colours its slice.
             let class = Class::ALL.into_iter().max_by_key(|class| {
                 (*class == Class::Stall && bin.time[*class as usize] > 0, bin.time[*class as usize])
             })?;
             let start = self.window.start + index * self.slice;
-            let fill =
-                if class == Class::Stall { 1.0 } else { ratio(bin.time.iter().sum(), self.slice).min(1.0) as f32 };
-            Some(Block { count: bin.count, fill, ..Block::new(Span::new(start, start + self.slice), class, None) })
+            let fill = if class == Class::Stall { 1.0 } else { ratio(time, self.slice).min(1.0) as f32 };
+            Some(Block {
+                count: bin.count.max(2),
+                fill,
+                ..Block::new(Span::new(start, start + self.slice), class, None)
+            })
         });
         let mut blocks: Vec<Block> = summed.collect();
         blocks.extend(self.whole);

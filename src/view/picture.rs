@@ -183,6 +183,30 @@ impl Scene<'_> {
         }
     }
 
+    /// A cause with no price may matter more than the one that leads, so it gets the place of the prediction.
+    fn unpriced_close_up(&self) -> Option<Lanes> {
+        let others = self
+            .diagnosis
+            .report
+            .findings
+            .iter()
+            .zip(&self.diagnosis.examples)
+            .enumerate()
+            .filter(|(index, _)| Some(*index) != self.diagnosis.lead);
+        let mut unpriced = others.filter_map(|(_, (finding, example))| {
+            Some((finding, example.as_ref().filter(|_| finding.saving_s.is_none())?))
+        });
+        let (finding, example) = unpriced.find(|(_, example)| example.stall.place != Place::Board)?;
+        let margin = example.stall.span.len() / 10;
+        let window = Span::new(example.stall.span.start - margin, example.stall.span.end + margin);
+        Some(self.recorded(
+            &format!("Also: {}", finding.title),
+            &self.lanes_for(window, Some(example)),
+            window,
+            Some(example),
+        ))
+    }
+
     pub fn picture(&self) -> Picture {
         let (trace, report) = (self.run.trace, &self.diagnosis.report);
         let lead = self.diagnosis.lead.map(|lead| &report.findings[lead]);
@@ -211,7 +235,9 @@ impl Scene<'_> {
                     .or_else(|| charts::iterations(report).map(Panel::Plot)),
             );
             panels.push(Panel::Lanes(self.recorded("Close-up, as recorded", &lanes, window, example)));
-            if let Some(stretch) =
+            if let Some(panel) = self.unpriced_close_up() {
+                panels.push(Panel::Lanes(panel));
+            } else if let Some(stretch) =
                 example.filter(|_| self.has_prediction()).and_then(|example| self.predicted_stretch(window, example))
             {
                 let cured = self.panel(

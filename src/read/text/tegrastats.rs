@@ -2,6 +2,7 @@
 
 use super::Lines;
 use super::cells::{Parsed, whole};
+use crate::profilers::TEGRASTATS_STAMP;
 use crate::read::Options;
 use crate::trace::*;
 use chrono::NaiveDateTime;
@@ -24,7 +25,7 @@ pub fn read(lines: &mut Lines, options: &Options) -> Option<Trace> {
         let Some((at, sample)) = line.find("RAM ").and_then(|at| Some((at, sample(&line[at..])?))) else {
             return false;
         };
-        let stamp = NaiveDateTime::parse_from_str(line[..at].trim(), "%m-%d-%Y %H:%M:%S").ok();
+        let stamp = NaiveDateTime::parse_from_str(line[..at].trim(), TEGRASTATS_STAMP).ok();
         stamps.push(stamp.and_then(|stamp| stamp.and_utc().timestamp_nanos_opt()));
         samples.push(sample);
         true
