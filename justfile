@@ -1,0 +1,45 @@
+# List the recipes
+default:
+    @just --list
+
+# Run the tests
+test:
+    cargo test
+
+# Open reports in Chromium
+browser:
+    .ci/install
+    cargo build
+    npm test --prefix tests/browser
+
+# Check format, lints and types
+lint:
+    .ci/install
+    .ci/lint
+
+# Run all that CI runs
+ci:
+    .ci/run
+
+# Run the fuzz tests for longer
+fuzz rounds="3000":
+    FUZZ_ROUNDS={{rounds}} cargo test fuzz::
+
+# Make docs/causes.md from the causes' own text
+causes:
+    cargo run --quiet -- explain --markdown > target/causes.md
+    mv target/causes.md docs/causes.md
+
+# Make the README's picture
+picture:
+    cargo run --quiet -- analyze fixtures/recorded/one_blocker.sqlite.xz --out target/picture
+    cp target/picture/timeline.png docs/timeline.png
+
+# Time `analyze` against a bare SQLite pass, and against nsys if it is on the PATH
+bench *repeats:
+    cargo build --release
+    python3 tests/bench/bench.py target/release/trace-lens {{repeats}}
+
+# Build portable x86-64 and aarch64 binaries in target/dist
+dist:
+    .ci/dist

@@ -1,0 +1,108 @@
+"""Times `analyze`, with all four reports, against one bare SQLite pass over the same events.
+
+Usage: bench.py BINARY [REPEATS...]
+
+Each trace is a fixture with its loop repeated. Traces are kept in target/bench; 450 repeats take 1.2 GB.
+"""
+
+import json
+import lzma
+import os
+import shutil
+import sqlite3
+import subprocess
+import sys
+import time
+from contextlib import closing
+from pathlib import Path
+
+ROOT: Path = Path(__file__).parents[2]
+FOLDER: Path = ROOT / "target/bench"
+CALLS, KERNELS, SYNCS = (f"CUPTI_ACTIVITY_KIND_{kind}" for kind in ("RUNTIME", "KERNEL", "SYNCHRONIZATION"))
+NEEDED: dict[str, str] = {
+    CALLS: "start end globalTid nameId correlationId",
+    KERNELS: "start end globalPid deviceId streamId correlationId demangledName gridX blockX",
+    "OSRT_API": "start end globalTid nameId",
+}
+# What makes a trace wide: a stream, a thread or a kernel name for each stretch of the run, or ranges 1,000 deep.
+SHAPES: dict[str, str] = {
+    "streams": "".join(f"UPDATE {table} SET streamId = streamId + start / 50000000 * 100;" for table in (KERNELS, SYNCS)),
+    "threads": "".join(f"UPDATE {table} SET globalTid = globalTid + start / 50000000 * 100;" for table in (CALLS, "OSRT_API")),
+    "names": f"""INSERT INTO StringIds SELECT 1000000 + rowid, 'kernel_' || rowid FROM {KERNELS} WHERE rowid % 10 = 0;
+        UPDATE {KERNELS} SET demangledName = 1000000 + max(10, rowid / 10 * 10);""",
+    "ranges": f"""DROP TABLE IF EXISTS NVTX_EVENTS; CREATE TABLE NVTX_EVENTS AS
+        WITH RECURSIVE depth(n) AS (SELECT 0 UNION ALL SELECT n + 1 FROM depth WHERE n < 999)
+        SELECT start + n AS start, start + 20000000 - n AS end, globalTid, 'level_' || n AS text
+        FROM {CALLS}, depth WHERE {CALLS}.rowid % 3000 = 0;""",
+}
+
+
+def repeat_loop(db: sqlite3.Connection, repeats: int) -> None:
+    """Keeps the start-up, and lays copies of everything from the first sync to the last end to end."""
+    syncs = f"FROM {CALLS} WHERE nameId IN (SELECT id FROM StringIds WHERE value LIKE '%Synchronize%')"
+    begins, ends, ids = db.execute(f"SELECT min(end), max(end), 2 * max(correlationId) {syncs}").fetchone()
+    db.execute("CREATE TEMP TABLE copies (n)")
+    db.executemany("INSERT INTO copies VALUES (?)", [[n] for n in range(1, repeats)])
+    for table in [*NEEDED, SYNCS]:
+        steps = {"start": ends - begins, "end": ends - begins, "correlationId": ids}
+        names = [column[0] for column in db.execute(f"SELECT * FROM {table}").description]
+        cells = ", ".join(f"{name} + n * {steps[name]}" if name in steps else name for name in names)
+        db.execute(f"DELETE FROM {table} WHERE end > {ends}")
+        db.execute(f"CREATE TEMP TABLE loop AS SELECT * FROM {table} WHERE start >= {begins}")
+        db.execute(f"INSERT INTO {table} SELECT {cells} FROM copies CROSS JOIN loop")
+        db.execute("DROP TABLE loop")
+    db.execute(f"UPDATE ANALYSIS_DETAILS SET duration = duration * {repeats}")
+
+
+def trace(repeats: int, shape: str = "") -> Path:
+    path, partial = FOLDER / f"{shape}{repeats}.sqlite", FOLDER / "partial"
+    if not path.exists():
+        partial.write_bytes(lzma.decompress((ROOT / "fixtures/recorded/one_blocker.sqlite.xz").read_bytes()))
+        with closing(sqlite3.connect(partial, isolation_level=None)) as db:
+            db.execute("PRAGMA journal_mode = OFF")
+            repeat_loop(db, repeats)
+            db.executescript(SHAPES.get(shape, ""))
+        partial.rename(path)
+    return path
+
+
+def bare_pass(path: Path) -> float:
+    began = time.perf_counter()
+    with closing(sqlite3.connect(path)) as db:
+        for table, columns in NEEDED.items():
+            db.execute(f"SELECT {', '.join(f'max({column})' for column in columns.split())} FROM {table}").fetchone()
+    return time.perf_counter() - began
+
+
+def timed(*command: str | Path) -> tuple[float, float]:
+    """Seconds, and peak memory in MB."""
+    began = time.perf_counter()
+    _, status, usage = os.wait4(subprocess.Popen(command, stdout=subprocess.DEVNULL).pid, 0)
+    if status:
+        sys.exit(f"{command[0]} failed")
+    return time.perf_counter() - began, usage.ru_maxrss * 1024 / 1e6
+
+
+def analyze(path: Path) -> tuple[float, float]:
+    return min(timed(sys.argv[1], "analyze", path, "--out", FOLDER / "report") for _ in range(3))
+
+
+def main() -> None:
+    FOLDER.mkdir(parents=True, exist_ok=True)
+    print("| Repeats | File | Bare pass | `analyze` | Ratio | Peak memory | Saving for each repeat | `nsys stats` |")
+    print("|--:" * 8 + "|")
+    for repeats in [int(word) for word in sys.argv[2:]] or [1, 45, 450]:
+        path = trace(repeats)
+        bare, (seconds, peak) = min(bare_pass(path) for _ in range(3)), analyze(path)
+        saving = json.loads((FOLDER / "report/report.json").read_text())["findings"][0]["saving_s"] / repeats
+        stats = f"{timed('nsys', 'stats', path)[0]:.1f} s" if shutil.which("nsys") else "not installed"
+        cells = f"{bare:.2f} s | {seconds:.2f} s | {seconds / bare:.1f} | {peak:.0f} MB | {saving:.3f} s | {stats}"
+        print(f"| {repeats} | {path.stat().st_size / 1e6:.0f} MB | {cells} |", flush=True)
+    print("\n| Many | 9 repeats | 90 repeats | Ratio | File | Peak memory |\n|---" + "|--:" * 5 + "|")
+    for shape in SHAPES:
+        (small, _), (large, peak) = analyze(trace(9, shape)), analyze(trace(90, shape))
+        size = trace(90, shape).stat().st_size / 1e6
+        print(f"| {shape} | {small:.2f} s | {large:.2f} s | {large / small:.1f} | {size:.0f} MB | {peak:.0f} MB |", flush=True)
+
+
+main()

@@ -1,0 +1,76 @@
+//! Inputs that are no trace, cut off, hostile or too large.
+
+use crate::built::MS;
+use crate::programs::*;
+use crate::support::*;
+
+#[test]
+fn a_file_that_is_no_trace_is_called_what_it_is() {
+    let desk = Desk::new();
+    let cases: [(&[u8], &str); 8] = [
+        (b"", "is empty"),
+        (b"version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
+        (b"<?xml version=\"1.0\"?><session/>", "XML"),
+        (b"\x7fELF\x02\x01", "is a program"),
+        (b"\x01\x02\x00\x00\x03\x04\x05", "binary data"),
+        (b"Dear forum, my program is slow.", "no line of it is in a known format"),
+        (b"{\"traceEvents\": []}", "is JSON"),
+        (b"# trace-lens timestamps 99\n", "Upgrade"),
+    ];
+    for (bytes, words) in cases {
+        assert_says(desk.refused(&["analyze", desk.write("run.sqlite", bytes)]), &["run.sqlite", words]);
+    }
+    desk.sql("shop", "CREATE TABLE orders (id)");
+    assert_says(desk.refused(&["analyze", "shop"]), &["neither an nsys export nor", "orders"]);
+    assert_says(desk.refused(&["analyze", "missing"]), &["missing", "cannot be opened"]);
+    assert_says(desk.refused(&["analyze", "."]), &["is a folder"]);
+    assert_eq!(desk.list(""), ["run.sqlite", "shop"]);
+}
+
+#[test]
+fn a_cut_off_database_gives_what_it_holds() {
+    let desk = Desk::new();
+    let bytes = unpacked(&recording("sync_each"));
+    let report = desk.analyze(&[desk.write("run", &bytes[..bytes.len() * 2 / 3])]);
+    assert!(number(&report["totals"]["calls"]) > 100.0);
+    assert_says(entry(&report["notes"], "kind", "warning"), &["cut off"]);
+}
+
+#[test]
+fn impossible_rows_are_counted_and_left_out() {
+    let (desk, mut run) = (Desk::new(), healthy());
+    run.kernels[3].end = run.kernels[3].start - MS;
+    run.kernels[4].end = i64::MAX;
+    run.nsys(&desk, "run");
+    desk.sql("run", "UPDATE CUPTI_ACTIVITY_KIND_KERNEL SET demangledName = 9999 WHERE rowid > 477");
+    let report = desk.analyze(&["run"]);
+    assert_eq!(report["totals"]["kernels"], 8 * REQUESTS - 2);
+    assert_says(&report["notes"], &["rows with impossible times: 2", "rows whose name is missing: 3"]);
+}
+
+#[test]
+fn no_view_runs_and_the_input_stays_as_it_was() {
+    let desk = Desk::new();
+    let endless =
+        "WITH RECURSIVE n(start) AS (SELECT 1 UNION ALL SELECT start + 1 FROM n) SELECT start, start AS end FROM n";
+    desk.sql(
+        healthy().nsys(&desk, "run"),
+        &format!("CREATE VIEW CUPTI_ACTIVITY_KIND_MEMCPY AS {endless}; PRAGMA journal_mode = WAL"),
+    );
+    let before = std::fs::read(desk.path("run")).unwrap();
+    assert_eq!(desk.analyze(&["run"])["totals"]["copies"], 0);
+    assert!(std::fs::read(desk.path("run")).unwrap() == before);
+    assert_eq!(desk.list(""), ["run"]);
+}
+
+#[test]
+fn past_a_limit_the_way_out_is_named() {
+    let desk = Desk::new();
+    assert_says(desk.refused(&["analyze", healthy().nsys(&desk, "run"), "--max-events", "500"]), &["--range"]);
+    assert_eq!(desk.analyze(&["run", "--max-events", "500", "--range", "..40ms"])["verdict"], "gpu-bound");
+    assert_says(desk.refused(&["analyze", desk.write("long", "x".repeat(2 << 20))]), &["line 1", "1 MiB"]);
+    // A header that declares 2^31 pages of 4 KiB.
+    let mut huge = std::fs::read(desk.path("run")).unwrap();
+    huge[28] = 0x80;
+    assert_says(text(&desk.pipe(&["analyze", "-"], &huge[..512]).stderr), &["32 GiB", "--range"]);
+}

@@ -1,0 +1,154 @@
+//! Diagnoses of constructed runs.
+
+use crate::built::{MS, Run, US};
+use crate::programs::*;
+use crate::support::*;
+
+#[test]
+fn each_constructed_fault_is_named_first_and_priced() {
+    let desk = Desk::new();
+    for (code, faulty, cured) in faults() {
+        let report = desk.analyze(&[faulty.nsys(&desk, "faulty")]);
+        assert_eq!((codes(&report)[0], &report["verdict"]), (code, &"stalled".into()));
+        assert_near(&report["findings"][0]["saving_s"], faulty.end_s() - cured.end_s(), 0.05);
+        assert_eq!(desk.analyze(&[cured.nsys(&desk, "cured")])["verdict"], "gpu-bound", "{code}, cured");
+    }
+}
+
+#[test]
+fn without_os_calls_a_lock_is_inferred_and_says_so() {
+    let desk = Desk::new();
+    let (faulty, cured) = (behind_a_lock(2, Some("")), behind_a_lock(2, None));
+    let report = desk.analyze(&[faulty.nvprof(&desk, "run")]);
+    let finding = &report["findings"][0];
+    assert_eq!((&finding["code"], &finding["confidence"]), (&"app-lock".into(), &"medium".into()));
+    assert_near(&finding["saving_s"], faulty.end_s() - cured.end_s(), 0.05);
+    assert_says(&report["notes"], &["nvprof records no OS calls"]);
+}
+
+#[test]
+fn a_driver_lock_says_who_blocked_whom() {
+    let desk = Desk::new();
+    let report = desk.analyze(&[beside_a_blocker(true).nsys(&desk, "run")]);
+    let words = ["Thread 501", "15 calls of cudaLaunchKernel", "thread 502", "cudaHostAlloc (180 ms in 15 calls)"];
+    assert_says(&report["findings"][0]["evidence"], &words);
+}
+
+#[test]
+fn launches_that_queue_behind_each_other_are_contention() {
+    let (desk, mut run) = (Desk::new(), Run::new());
+    (0..100).for_each(|_| _ = run.launch(20, "tiny", US));
+    // From here on, the driver serves six threads in turn.
+    let start = run.now();
+    for turn in 0..3000 {
+        let waited = (start - run.on(501 + turn % 6).now()).max(0);
+        let in_call = start + (turn + 1) * 7 * US - run.compute(waited).now() - US;
+        run.slow_launch(20 + turn % 6, "tiny", US, in_call);
+    }
+    assert_eq!(codes(&desk.analyze(&[run.nsys(&desk, "run")])), ["launch-contention"]);
+}
+
+#[test]
+fn two_causes_are_ranked_and_priced_together() {
+    let desk = Desk::new();
+    let run = serve(|run, _| run.compute(6 * MS).call("cudaFree", 2 * MS).call("cudaMalloc", MS));
+    let report = desk.analyze(&[run.nsys(&desk, "run")]);
+    assert_eq!(codes(&report), ["host-bound", "allocation-churn"]);
+    assert_near(&report["all_fixes"]["steady_s"], healthy().end_s(), 0.05);
+    assert_says(&report["summary"], &["Savings do not add"]);
+}
+
+fn slow_start(overhead_kind: i64, overhead: i64) -> Run {
+    let mut run = Run::new();
+    run.capability = (6, 2);
+    run.call("cudaStreamCreateWithFlags", 20_000 * MS).overhead(overhead_kind, overhead);
+    (0..10).for_each(|_| _ = run.launch(20, "maxwell_scudnn_128x64", 3 * MS).sync(20));
+    run
+}
+
+#[test]
+fn a_recorded_compiler_is_startup_jit_with_flags_for_the_gpu() {
+    let desk = Desk::new();
+    let report = desk.analyze(&[slow_start(1, 19_500 * MS).nvprof(&desk, "run")]);
+    assert_eq!(codes(&report)[0], "startup-jit");
+    assert_near(&report["findings"][0]["saving_s"], 19.5, 0.001);
+    assert_says(&report["findings"][0], &["cudaStreamCreateWithFlags", "arch=compute_62,code=sm_62"]);
+}
+
+#[test]
+fn a_slow_first_call_without_proof_is_first_use_with_jit_as_a_suspect() {
+    let desk = Desk::new();
+    let report = desk.analyze(&[slow_start(1 << 17, 4_000 * MS).nvprof(&desk, "run")]);
+    assert_eq!(codes(&report), ["first-use"]);
+    assert_near(&report["findings"][0]["saving_s"], 16.0, 0.001);
+    assert_says(&report["findings"][0], &["took 20.0 s (4.00 s of it the profiler's", "maxwell_* are normal"]);
+    assert_says(entry(&report["notes"], "kind", "suspect"), &["startup-jit", "CUDA_DISABLE_PTX_JIT=1"]);
+}
+
+#[test]
+fn fallback_layers_between_dla_tasks_are_named() {
+    let (desk, mut run) = (Desk::new(), Run::new());
+    for _ in 0..10 {
+        run.launch(20, "reformat", 20 * US);
+        for layer in ["softmax_3", "resize_7", "output"] {
+            run.dla(20, 4 * MS).range(layer, |run| run.launch(20, "generic", 50 * US));
+        }
+        run.sync(20);
+    }
+    let report = desk.analyze(&[run.nsys(&desk, "run")]);
+    assert_eq!(report["totals"]["dla_tasks"], 30);
+    assert_near(&report["totals"]["dla_s"], 0.12, 0.002);
+    let finding = entry(&report["findings"], "code", "dla-serialized");
+    assert_says(finding, &["10 inferences", "3 DLA tasks", "6 hand-overs", "softmax_3", "resize_7", "inferred"]);
+}
+
+#[test]
+fn markers_give_iterations_and_an_empty_stretch_may_be_the_dla() {
+    let (desk, mut run) = (Desk::new(), Run::new());
+    run.capability = (7, 2);
+    for _ in 0..12 {
+        run.launch(20, "_Z4markv", US).compute(30 * MS).launch(20, "_Z4markv", US).sync(20).compute(MS);
+    }
+    let report = desk.analyze(&[run.nvprof(&desk, "run"), "--marker", "mark"]);
+    assert_eq!((&report["iterations"]["source"], &report["iterations"]["count"]), (&"marker".into(), &12.into()));
+    assert_near(&report["iterations"]["median_s"], 0.030, 0.001);
+    assert_says(&report["notes"], &["may be DLA tasks", "nvprof cannot see the DLA"]);
+    assert_says(desk.refused(&["analyze", "run", "--marker", "other"]), &["no kernel of that name"]);
+}
+
+#[test]
+fn one_stalled_iteration_gets_a_note_with_its_place() {
+    let desk = Desk::new();
+    let run = serve(|run, request| if request == 41 { run.call("cudaMalloc", 3 * MS) } else { run });
+    let report = desk.analyze(&[run.nsys(&desk, "run")]);
+    assert_eq!((&report["verdict"], &report["iterations"]["count"]), (&"gpu-bound".into(), &REQUESTS.into()));
+    assert_says(entry(&report["notes"], "kind", "rare-stall"), &["number 42", "more in cudaMalloc"]);
+}
+
+#[test]
+fn a_gpu_bound_run_names_its_kernels() {
+    let desk = Desk::new();
+    assert_says(&desk.analyze(&[healthy().nsys(&desk, "run")])["summary"], &["layer0 (38% of GPU time", "not full"]);
+}
+
+#[test]
+fn launches_without_kernels_are_inconclusive() {
+    let (desk, mut run) = (Desk::new(), preprocessing(5 * MS));
+    run.kernels.clear();
+    let report = desk.analyze(&[run.nsys(&desk, "run")]);
+    assert_eq!((&report["verdict"], codes(&report)), (&"inconclusive".into(), vec![]));
+    assert_says(&report["record_next"], &["nsys profile"]);
+}
+
+#[test]
+fn a_graph_traced_node_by_node_gets_a_warning() {
+    let (desk, mut run) = (Desk::new(), healthy());
+    let graph_of = |id: i64| (id - 1) / 9 * 9 + 1;
+    run.calls.retain(|call| call.id == graph_of(call.id) || call.name.contains("Sync"));
+    run.map(
+        |call| call.name = call.name.replace("LaunchKernel", "GraphLaunch"),
+        |op| op.id = if op.name.starts_with("layer") { graph_of(op.id) } else { op.id },
+    );
+    let report = desk.analyze(&[run.nsys(&desk, "run")]);
+    assert_says(entry(&report["notes"], "kind", "distortion"), &["node by node"]);
+}

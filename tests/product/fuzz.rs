@@ -1,0 +1,110 @@
+//! Seeded damage to every kind of input. FUZZ_ROUNDS sets how much; an overflow panics in this build.
+
+use crate::programs::{beside_a_blocker, two_engines};
+use crate::properties::random_run;
+use crate::support::*;
+use fastrand::Rng;
+use rayon::prelude::*;
+
+const NUMBERS: [&str; 10] = [
+    "0",
+    "-1",
+    "1",
+    "4294967295",
+    "9223372036854775807",
+    "-9223372036854775807",
+    "1e308",
+    "4e18",
+    "86400000000000",
+    "0.5",
+];
+
+fn each_seed(round: impl Fn(&Desk, &mut Rng) -> Vec<&'static str> + Sync) {
+    let rounds = std::env::var("FUZZ_ROUNDS").map_or(60, |rounds| rounds.parse().unwrap());
+    let survives = |seed: u64| {
+        let (desk, rng) = (Desk::new(), &mut Rng::with_seed(seed));
+        let inputs = round(&desk, rng);
+        // Drawing is slow in this build, so only some rounds do it.
+        let command: &[&str] = match seed % 8 {
+            0 => &["analyze"],
+            1 => &["export", "--out", "out.json"],
+            2 => &["compare", "--json", inputs[0]],
+            _ => &["analyze", "--json"],
+        };
+        let output = desk.run(&[command, &inputs].concat());
+        let failed = !matches!(output.status.code(), Some(0 | 2));
+        failed.then(|| format!("seed {seed}: {}", text(&output.stderr)))
+    };
+    let failures: Vec<String> = (0..rounds).into_par_iter().filter_map(survives).collect();
+    assert!(failures.is_empty(), "{}", failures.concat());
+}
+
+fn damage(text: &mut Vec<u8>, rng: &mut Rng) {
+    let at = rng.usize(..text.len());
+    let digits = at + text[at..].iter().take_while(|byte| !byte.is_ascii_digit()).count();
+    let number = digits..digits + text[digits..].iter().take_while(|byte| byte.is_ascii_digit()).count();
+    match rng.u8(..8) {
+        0 => text.truncate(at + 1),
+        1 => text[at] = rng.u8(..),
+        2 => _ = text.splice(at..at, rng.choice([",", "\"", "\n", "µ", "[", "-", " ", "日"]).unwrap().bytes()),
+        3 => _ = text.splice(at..at, text[at..].iter().copied().take(rng.usize(..200)).collect::<Vec<u8>>()),
+        _ => _ = text.splice(number, rng.choice(NUMBERS).unwrap().bytes()),
+    }
+}
+
+#[test]
+fn damaged_text_never_panics() {
+    let mut paths: Vec<_> = std::fs::read_dir(fixture("text")).unwrap().map(|entry| entry.unwrap().path()).collect();
+    paths.sort();
+    paths
+        .extend(["gil.timestamps.csv", "jit_eager.stdout.txt"].map(|name| fixture(&format!("recorded/{name}")).into()));
+    let mut samples: Vec<Vec<u8>> = paths.iter().map(|path| std::fs::read(path).unwrap()).collect();
+    samples.push(unpacked(&fixture("repro/app-lock.timestamps.xz"))[..6000].to_vec());
+    each_seed(|desk, rng| {
+        let mut sample = rng.choice(&samples).unwrap().clone();
+        (0..rng.usize(1..12)).for_each(|_| damage(&mut sample, rng));
+        let beside = (rng.u8(..4) == 0).then(|| random_run(rng).nsys(desk, "run"));
+        [desk.write("text", sample)].into_iter().chain(beside).collect()
+    });
+}
+
+fn database(desk: &Desk, rng: &mut Rng) -> &'static str {
+    match rng.u8(..5) {
+        0 => random_run(rng).nvprof(desk, "run"),
+        1 => two_engines(true).nsys(desk, "run"),
+        2 => beside_a_blocker(true).nsys(desk, "run"),
+        _ => random_run(rng).nsys(desk, "run"),
+    }
+}
+
+#[test]
+fn absurd_cells_never_panic() {
+    each_seed(|desk, rng| {
+        let db = rusqlite::Connection::open(desk.path(database(desk, rng))).unwrap();
+        let mut list = db.prepare("SELECT t.name, c.name FROM sqlite_master t, pragma_table_info(t.name) c").unwrap();
+        let columns: Vec<(String, String)> =
+            list.query_map([], |row| Ok((row.get(0)?, row.get(1)?))).unwrap().flatten().collect();
+        for _ in 0..rng.usize(1..8) {
+            let (table, column) = rng.choice(&columns).unwrap();
+            let moved = format!("{column} + (rowid * 7919 % 2001 - 1000) * {}", 10i64.pow(rng.u32(..12)));
+            let value = rng.choice([&moved, &moved, "NULL", "'text'", NUMBERS[rng.clone().usize(..10)]]).unwrap();
+            let every = rng.choice([1, 2, 7, 50]).unwrap();
+            db.execute(&format!("UPDATE {table} SET {column} = {value} WHERE rowid % {every} = 0"), []).unwrap();
+        }
+        vec!["run"]
+    });
+}
+
+#[test]
+fn damaged_pages_never_panic() {
+    each_seed(|desk, rng| {
+        let mut bytes = std::fs::read(desk.path(database(desk, rng))).unwrap();
+        for _ in 0..rng.usize(1..60) {
+            // Half of the damage goes to the pages' headers, which hold the tree.
+            let at = rng.usize(..bytes.len());
+            bytes[if rng.bool() { at } else { at / 4096 * 4096 + at % 16 }] = rng.u8(..);
+        }
+        bytes.truncate(rng.usize(bytes.len() / 2..2 * bytes.len()));
+        vec![desk.write("run", bytes)]
+    });
+}

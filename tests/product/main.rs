@@ -1,0 +1,18 @@
+//! Tests of the `trace-lens` command, run as a user runs it.
+
+mod broken;
+mod built;
+mod causes;
+mod compare;
+mod fuzz;
+mod inputs;
+mod outputs;
+mod privacy;
+mod programs;
+mod properties;
+mod record;
+mod recordings;
+mod support;
+mod texts;
+mod timestamps;
+mod written;

@@ -1,0 +1,111 @@
+//! The files and the terminal: what they hold, and that they are written whole or not at all.
+
+use crate::built::MS;
+use crate::programs::*;
+use crate::support::*;
+use serde_json::Value;
+use std::process::Stdio;
+
+#[test]
+fn analyze_writes_four_files_and_json_writes_none() {
+    let desk = Desk::new();
+    let printed = desk.analyze(&[camera().nsys(&desk, "run.sqlite.1")]);
+    assert_eq!(desk.list(""), ["run.sqlite.1"]);
+    desk.ok(&["analyze", "run.sqlite.1"]);
+    assert_eq!(desk.list("run-report"), REPORTS);
+    assert_eq!(serde_json::from_str::<Value>(&desk.read("run-report/report.json")).unwrap(), printed);
+    assert_says(
+        desk.read("run-report/post.md"),
+        &["Constructed GPU", "recvmsg", "timeline.png", "trace-lens analyze run"],
+    );
+    let picture = std::io::Cursor::new(std::fs::read(desk.path("run-report/timeline.png")).unwrap());
+    let (width, height) = png::Decoder::new(picture).read_info().unwrap().info().size();
+    assert!(width == 2 * 690 && height <= 2 * 500);
+}
+
+#[test]
+fn the_picture_shows_the_blocker_the_blocked_and_the_prediction() {
+    let desk = Desk::new();
+    desk.ok(&["analyze", beside_a_blocker(true).nsys(&desk, "run"), "--svg"]);
+    let words =
+        ["block the others", "thread 501: cudaLaunchKernel blocked, 12.0 ms", "thread 502: cudaHostAlloc", "predicted"];
+    assert_says(desk.read("run-report/timeline.svg"), &words);
+}
+
+#[test]
+fn the_terminal_diagnosis_fits_its_screen() {
+    let desk = Desk::new();
+    let mut command = desk.command(&["analyze", &recording("jit_eager")]);
+    let screen = text(&command.env("COLUMNS", "60").env("LINES", "24").output().unwrap().stdout);
+    assert!(screen.lines().count() < 24 && screen.lines().all(|line| line.chars().count() <= 60), "{screen}");
+    assert!(screen.contains("startup-jit") && screen.contains("Fix:") && !screen.contains('\x1b'));
+}
+
+#[test]
+fn an_export_has_a_flow_from_each_launch_to_its_kernel() {
+    let (desk, run) = (Desk::new(), preprocessing(5 * MS));
+    desk.ok(&["export", run.nsys(&desk, "run"), "--out", "run.json"]);
+    let export: Value = serde_json::from_str(&desk.read("run.json")).unwrap();
+    let events = || items(&export["traceEvents"]).iter();
+    let flows =
+        |end: &str| events().filter(|event| event[end] == true).map(|event| &event["bind_id"]).collect::<Vec<_>>();
+    assert_eq!((flows("flow_out").len(), flows("flow_out")), (run.kernels.len(), flows("flow_in")));
+    assert_says(entry(&export["traceEvents"], "cat", "finding"), &["host-bound"]);
+    assert_near(&entry(&export["traceEvents"], "cat", "kernel")["ts"], run.kernels[0].start as f64 / 1e3, 1e-9);
+}
+
+#[test]
+fn a_failed_write_leaves_the_earlier_reports_and_nothing_else() {
+    let desk = Desk::new();
+    desk.ok(&["analyze", healthy().nsys(&desk, "first"), "--out", "out"]);
+    let before = REPORTS.map(|name| desk.read(&format!("out/{name}")));
+    // A limit on file size stands in for a full disk.
+    let script = "ulimit -f 20; exec \"$0\" analyze \"$1\" --out out";
+    let args = ["-c", script, env!("CARGO_BIN_EXE_trace-lens"), camera().nsys(&desk, "second")];
+    let output = desk.program("sh").args(args).output().unwrap();
+    assert_eq!(output.status.code(), Some(2));
+    assert_says(text(&output.stderr), &["cannot write out/report.html"]);
+    assert!(REPORTS.map(|name| desk.read(&format!("out/{name}"))) == before);
+    assert_eq!(desk.list("out"), REPORTS);
+}
+
+#[test]
+fn no_output_replaces_an_input() {
+    let desk = Desk::new();
+    healthy().nsys(&desk, "run");
+    for verb in ["scrub", "export"] {
+        assert_says(desk.refused(&[verb, "run", "--out", "./run"]), &["it is an input"]);
+    }
+    assert_says(desk.refused(&["analyze", "run", "--out", "run/report"]), &["cannot write"]);
+    assert_eq!(desk.list(""), ["run"]);
+}
+
+#[test]
+fn a_closed_pipe_is_no_error() {
+    let desk = Desk::new();
+    let (reader, writer) = std::io::pipe().unwrap();
+    drop(reader);
+    let output = desk.command(&["analyze", healthy().nsys(&desk, "run"), "--json"]).stdout(writer).output().unwrap();
+    assert_eq!((output.status.code(), &*text(&output.stderr)), (Some(0), ""));
+}
+
+#[test]
+fn ctrl_c_leaves_no_temporary_file() {
+    let desk = Desk::new();
+    let mut child = desk.command(&["analyze", "-"]).stdin(Stdio::piped()).spawn().unwrap();
+    let mut input = child.stdin.take().unwrap();
+    // More than a pipe holds, so the spool exists by the time that this returns.
+    std::io::Write::write_all(&mut input, &unpacked(&recording("sync_each"))[..300_000]).unwrap();
+    assert_eq!(desk.list("../tmp").len(), 1);
+    rustix::process::kill_process(rustix::process::Pid::from_child(&child), rustix::process::Signal::INT).unwrap();
+    assert!(!child.wait().unwrap().success());
+    assert_eq!(desk.list("../tmp"), [""; 0]);
+}
+
+#[test]
+fn the_manual_is_the_text_that_explain_prints() {
+    let desk = Desk::new();
+    assert!(desk.ok(&["explain", "--markdown"]) == include_str!("../../docs/causes.md"), "run `just causes`");
+    assert_says(desk.ok(&["explain", "over-sync"]), &["Before", "cudaDeviceSynchronize", "After"]);
+    assert_says(desk.ok(&["completions", "bash"]), &["--fail-if-slower"]);
+}

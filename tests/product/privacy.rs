@@ -1,0 +1,77 @@
+//! No output gives the machine away, and text from a trace stays text.
+
+use crate::built::MS;
+use crate::programs::*;
+use crate::support::*;
+
+/// The terminal's text, then every file that `analyze`, `export` and `compare` write.
+fn everything(desk: &Desk, input: &str, flags: &[&str]) -> String {
+    let commands: [&[&str]; 3] = [
+        &["analyze", input, "--svg", "--out", "a"],
+        &["compare", input, input, "--svg", "--out", "b"],
+        &["export", input, "--out", "a/export.json"],
+    ];
+    let printed = commands.map(|command| desk.ok(&[command, flags].concat())).concat();
+    let files = ["a", "b"]
+        .into_iter()
+        .flat_map(|folder| desk.list(folder).into_iter().map(move |name| format!("{folder}/{name}")));
+    printed + &files.filter(|name| !name.ends_with(".png")).map(|name| desk.read(&name)).collect::<String>()
+}
+
+#[test]
+fn no_output_holds_the_host_the_user_or_the_environment() {
+    let (desk, input) = (Desk::new(), recording("cpu_bound_sampled"));
+    assert!(text(&unpacked(&input)).contains("canary"));
+    let said = everything(&desk, &input, &[]);
+    assert!(!said.contains("canary") && !said.contains(env!("CARGO_MANIFEST_DIR")));
+}
+
+#[test]
+fn a_home_path_in_a_range_is_hidden() {
+    let desk = Desk::new();
+    let run = serve(|run, _| run.range("read /home/canary/frames", |run| run.compute(5 * MS)));
+    let said = everything(&desk, run.nsys(&desk, "run"), &[]);
+    assert!(said.contains("read ~/frames") && !said.contains("canary"));
+}
+
+#[test]
+fn anonymize_replaces_the_names_and_keeps_the_diagnosis() {
+    let desk = Desk::new();
+    let said = everything(&desk, preprocessing(5 * MS).nsys(&desk, "secret_model"), &["--anonymize"]);
+    assert!(["layer0", "\"decode", "secret_model"].iter().all(|name| !said.contains(name)));
+    assert_says(said, &["host-bound", "range_1", "kernel_1"]);
+    desk.ok(&["scrub", "secret_model", "--anonymize", "--out", "clean"]);
+    assert!(!desk.read("clean").contains("layer0") && !desk.read("clean").contains("decode"));
+}
+
+#[test]
+fn a_scrubbed_trace_has_no_secret_and_the_same_diagnosis() {
+    let desk = Desk::new();
+    let nvprof = allocating().nvprof(&desk, "nvprof").to_owned();
+    desk.sql(&nvprof, "INSERT INTO StringTable VALUES (900, 'TOKEN=canary'); CREATE TABLE notes AS SELECT 'canary'");
+    for input in [recording("gil"), recording("cpu_bound_sampled"), recording("jit_eager"), nvprof] {
+        assert_says(desk.ok(&["scrub", &input, "--out", "clean"]), &["Removed", "environments"]);
+        assert!(!desk.read("clean").contains("canary"), "{input}");
+        let (before, after) = (desk.analyze(&[&input]), desk.analyze(&["clean"]));
+        ["findings", "totals", "verdict", "platform"]
+            .iter()
+            .for_each(|key| assert_eq!(before[key], after[key], "{input}"));
+    }
+    for (name, magic) in [("clean.zip", b"PK"), ("clean.gz", b"\x1f\x8b")] {
+        desk.ok(&["scrub", "nvprof", "--out", name]);
+        assert!(std::fs::read(desk.path(name)).unwrap().starts_with(magic));
+        assert_eq!(codes(&desk.analyze(&[name])), ["allocation-churn"]);
+    }
+}
+
+#[test]
+fn markup_mentions_and_escapes_stay_text() {
+    let desk = Desk::new();
+    let run = serve(|run, _| run.range("</script><img>`x`|@ann \x1b[31m\u{202e}推論", |run| run.compute(5 * MS)));
+    let said = everything(&desk, run.nsys(&desk, "$(touch x)`.sqlite"), &[]);
+    assert!(!said.contains(['\x1b', '\u{202e}']) && !said.contains("$(touch"));
+    for markup in ["a/report.html", "a/timeline.svg", "a/post.md", "b/report.html"] {
+        assert!(!desk.read(markup).contains("<img>"), "{markup}");
+    }
+    assert_says(desk.read("a/post.md"), &["&lt;img&gt;\\`x\\`\\|@\u{200b}ann", "推論"]);
+}

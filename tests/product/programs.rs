@@ -1,0 +1,105 @@
+//! Constructed programs, each with a fault and cured. The difference between the two is the known saving.
+
+use crate::built::{LAUNCH, MS, Run, US};
+
+pub const REQUESTS: i64 = 60;
+
+fn infer(run: &mut Run, stream: i64, length: i64) -> &mut Run {
+    (0..8).fold(run, |run, layer| run.launch(stream, &format!("layer{}", layer % 3), length / 8)).sync(stream)
+}
+
+/// One thread that does `before` ahead of each request of 2 ms.
+pub fn serve(before: impl Fn(&mut Run, i64) -> &mut Run) -> Run {
+    let mut run = Run::new();
+    (0..REQUESTS).for_each(|request| _ = infer(before(&mut run, request), 20, 2 * MS));
+    run
+}
+
+pub fn healthy() -> Run {
+    serve(|run, _| run)
+}
+
+pub fn preprocessing(length: i64) -> Run {
+    serve(|run, _| run.range("decode", |run| run.compute(length)))
+}
+
+/// A frame comes every 10 ms.
+pub fn camera() -> Run {
+    serve(|run, request| if request == 0 { run } else { run.wait("recvmsg", (1 + 10 * request) * MS) })
+}
+
+/// Threads that each hold a lock, and wait for it in `call`, around a whole request.
+pub fn behind_a_lock(threads: i64, call: Option<&str>) -> Run {
+    let (mut run, mut released) = (Run::new(), 0);
+    for turn in 0..REQUESTS {
+        run.on(501 + turn % threads);
+        call.into_iter().for_each(|call| _ = run.wait(call, released + 20 * US));
+        released = infer(&mut run, 20 + turn % threads, 2 * MS + turn % 7 * 100 * US).now();
+    }
+    run
+}
+
+pub fn stepwise(syncs: bool) -> Run {
+    let mut run = Run::new();
+    for _ in 0..200 {
+        run.compute(300 * US).launch(20, "step", 400 * US);
+        if syncs {
+            run.sync(20);
+        }
+    }
+    run.sync(20).clone()
+}
+
+/// Uploads 24 MB for each request, which an A100's link moves in 1 ms from pinned memory.
+pub fn uploading(pageable: bool) -> Run {
+    serve(|run, _| run.upload(20, 24_000_000, if pageable { 5 * MS } else { MS }, pageable))
+}
+
+pub fn allocating() -> Run {
+    serve(|run, _| run.call("cudaFree", 600 * US).call("cudaMalloc", 400 * US))
+}
+
+/// A second thread pins memory during every fourth request, whose first launch waits for it.
+pub fn beside_a_blocker(blocks: bool) -> Run {
+    let mut run = Run::new();
+    for request in 0..REQUESTS {
+        let (now, stall) = (run.now(), if blocks && request % 4 == 2 { 12 * MS } else { 0 });
+        if stall > 0 {
+            run.on(502).wait("nanosleep", now - 50 * US).call("cudaHostAlloc", stall).on(501);
+        }
+        infer(run.slow_launch(20, "first", 100 * US, stall.max(LAUNCH)), 20, 2 * MS);
+    }
+    run
+}
+
+/// A DLA engine of 8 ms and a GPU engine of 6 ms on one thread.
+pub fn two_engines(waits_between: bool) -> Run {
+    let mut run = Run::new();
+    run.capability = (8, 7);
+    for _ in 0..20 {
+        run.launch(20, "reformat", 20 * US).dla(20, 8 * MS).launch(20, "reformat", 20 * US);
+        if waits_between {
+            run.sync(20);
+        }
+        infer(&mut run, 21, 6 * MS).sync(20);
+    }
+    run
+}
+
+/// Each constructed fault: its code, the run, and the cured run.
+pub fn faults() -> Vec<(&'static str, Run, Run)> {
+    let locked = |threads, call| ("app-lock", behind_a_lock(threads, Some(call)), behind_a_lock(threads, None));
+    vec![
+        ("host-bound", preprocessing(5 * MS), healthy()),
+        ("input-wait", camera(), healthy()),
+        ("over-sync", stepwise(true), stepwise(false)),
+        ("pageable-copy", uploading(true), uploading(false)),
+        ("allocation-churn", allocating(), healthy()),
+        ("driver-lock", beside_a_blocker(true), beside_a_blocker(false)),
+        ("dla-serialized", two_engines(true), two_engines(false)),
+        locked(2, "pthread_mutex_lock"),
+        locked(3, "sem_wait"),
+        locked(2, "pthread_cond_wait"),
+        locked(6, "futex"),
+    ]
+}

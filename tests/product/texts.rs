@@ -1,0 +1,87 @@
+//! What people paste. The expected figures are plain counts of the samples.
+
+use crate::programs::healthy;
+use crate::support::*;
+use serde_json::Value;
+
+fn read(name: &str) -> Value {
+    Desk::new().analyze(&[&fixture(&format!("text/{name}"))])
+}
+
+#[test]
+fn every_tegrastats_dialect_gives_its_load_and_its_finding() {
+    let boards: [(&str, u32, Option<f64>, &[&str]); 6] = [
+        ("tx1", 5, Some(0.05), &["host-bound"]),
+        ("tx2", 5, Some(0.98), &["low-clocks"]),
+        ("nano", 4, Some(0.97), &[]),
+        ("xavier", 4, Some(0.3), &[]),
+        ("orin_hot", 6, Some(0.99), &["low-clocks"]),
+        ("no_load", 4, None, &[]),
+    ];
+    for (board, samples, load, found) in boards {
+        let report = read(&format!("tegrastats_{board}.txt"));
+        assert_eq!((&report["board"]["samples"], &*codes(&report)), (&samples.into(), found), "{board}");
+        assert_eq!(report["board"]["gpu_load_mean"].as_f64().map(|load| (load * 100.0).round() / 100.0), load);
+    }
+    assert_says(&read("tegrastats_orin_hot.txt")["findings"], &["Heat", "nvpmodel", "jetson_clocks"]);
+    assert_eq!(read("tegrastats_xavier.txt")["board"]["dla_on_share"], 0.75);
+    let tx2 = &read("tegrastats_tx2.txt")["board"];
+    assert_eq!((&tx2["celsius_max"], &tx2["watts_mean"]), (&41.0.into(), &6.0.into()));
+}
+
+#[test]
+fn tegrastats_joins_a_trace_only_if_the_clocks_meet() {
+    let desk = Desk::new();
+    let log = std::fs::read_to_string(fixture("text/tegrastats_xavier.txt")).unwrap();
+    let beside = |log: &str| desk.analyze(&[healthy().nsys(&desk, "run"), desk.write("log", log)])["notes"].to_string();
+    assert_says(beside(&log), &["another run"]);
+    // The constructed run starts at 20:26:40 UTC on that day.
+    assert_says(beside(&log.replace("03-14-2026 09:30:1", "05-28-2026 20:26:4")), &["by the wall clock"]);
+}
+
+#[test]
+fn summaries_and_gpu_traces_give_their_totals() {
+    let summaries =
+        ["nvprof_summary.txt", "nvprof_summary.csv", "nsys_stats_old.txt"].map(|name| (name, 300, 0.38, 100));
+    let traces = ["nvprof_gpu_trace.txt", "nvprof_gpu_trace.csv"].map(|name| (name, 2, 0.00275, 2));
+    for (name, kernels, kernel_s, copies) in summaries.into_iter().chain(traces) {
+        let totals = &read(name)["totals"];
+        assert_eq!((&totals["kernels"], &totals["copies"]), (&kernels.into(), &copies.into()), "{name}");
+        assert_near(&totals["kernel_s"], kernel_s, 1e-9);
+    }
+}
+
+#[test]
+fn a_pasted_summary_gets_the_advice_that_the_trace_would() {
+    let report = read("nvprof_summary.txt");
+    assert_says(
+        entry(&report["findings"], "code", "first-use"),
+        &["cudaStreamCreateWithFlags took 20.0 s", "maxwell_"],
+    );
+    assert_says(entry(&report["findings"], "code", "allocation-churn"), &["cudaMalloc (100 calls)"]);
+    assert_says(&report["summary"], &["380 ms in cudaStreamSynchronize is the host waiting"]);
+    assert_says(&report["notes"], &["CUDA_DISABLE_PTX_JIT", "2 lines not understood: line 1 and 4"]);
+    assert_says(&report["record_next"], &["nsys profile"]);
+}
+
+#[test]
+fn trtexec_times_say_whether_enqueueing_is_the_limit() {
+    let (new, old) = (read("trtexec_new.json"), read("trtexec_old.json"));
+    assert_eq!((&new["verdict"], codes(&old)), (&"gpu-bound".into(), vec!["launch-bound"]));
+    assert_eq!(entry(&new["spans"], "label", "compute")["median_s"], 0.02);
+    assert_eq!(entry(&old["spans"], "label", "copy in")["count"], 6);
+}
+
+#[test]
+fn a_last_line_cut_in_half_loses_nothing_else() {
+    let desk = Desk::new();
+    for (name, cut, path, left) in
+        [("tegrastats_nano.txt", 200, "/board/samples", 3), ("trtexec_new.json", 60, "/iterations/count", 5)]
+    {
+        let bytes = std::fs::read(fixture(&format!("text/{name}"))).unwrap();
+        let output = desk.pipe(&["analyze", "-", "--json"], &bytes[..bytes.len() - cut]);
+        let report: Value = serde_json::from_slice(&output.stdout).unwrap();
+        assert_eq!(report.pointer(path).unwrap(), left, "{name}");
+        assert_says(&report["notes"], &["not understood"]);
+    }
+}
