@@ -12,10 +12,12 @@ mod links;
 mod pace;
 mod pauses;
 mod phases;
+mod releases;
 mod replay;
 pub mod stats;
 mod tables;
 mod totals;
+mod turns;
 mod wakers;
 
 pub use barriers::Barriers;

@@ -5,91 +5,21 @@
 
 use super::graph::Graph;
 use super::pauses::{Block, Pause, Reason};
+use super::releases::{Releases, WINDOWS, beats_chance, last_in, releases};
 use super::stats::{Tally, quantile, spread};
+use super::turns::Witness;
 use crate::trace::*;
 use rustc_hash::FxHashMap;
 
-/// How soon after its cause a thread may wake, from a spinning waiter to one behind host work.
-const WINDOWS: [Nanos; 4] = [40 * MICRO, 150 * MICRO, 600 * MICRO, 2 * MILLI];
-/// The share of paused time that ends inside the windows must beat their share of all time by this much.
-const BEATS_CHANCE_BY: f64 = 0.5;
-/// And the chance of that many hits by luck must be under this.
-const LUCK: f64 = 0.01;
-/// Two threads run the same kernels when this much of their GPU time is under the same names.
-const SAME_WORK: f64 = 0.8;
 /// Waits that add up to less than this share of a thread's life do not set its pace.
 const STRAY_SHARE: f64 = 0.05;
-/// A thread with fewer syncs has no loop of its own.
-const LOOP_SYNCS: usize = 10;
-
-/// A moment at which one thread may have let another go on.
-#[derive(Clone, Copy)]
-struct Release {
-    time: Nanos,
-    thread: ThreadId,
-    /// `None` on a thread that launches nothing.
-    step: Option<u32>,
-}
-
-/// The releases of one process, by time.
-#[derive(Default)]
-struct Releases {
-    /// Syncs of launching threads, and the last step of each of their bursts.
-    steps: Vec<Release>,
-    /// Writes, posts and signals by the other threads, and the ends of their own sleeps and reads.
-    feeds: Vec<Release>,
-}
-
-/// The last release by another thread during `span`.
-fn last_in(releases: &[Release], thread: ThreadId, span: Span) -> Option<Release> {
-    let before = &releases[..releases.partition_point(|release| release.time <= span.end)];
-    before
-        .iter()
-        .rev()
-        .take_while(|release| release.time >= span.start)
-        .take(64)
-        .find(|release| release.thread != thread)
-        .copied()
-}
-
-/// The window in which the ends of `spans` follow `releases` better than chance, and by how much.
-fn beats_chance(releases: &[Release], thread: ThreadId, spans: &[Span], graph: &Graph) -> Option<(Nanos, f64)> {
-    let total: Nanos = spans.iter().map(|span| span.len()).sum();
-    let sample: Vec<Span> = spans.iter().copied().step_by(spans.len() / 2000 + 1).collect();
-    let delay = |span: Span| last_in(releases, thread, span).map(|release| span.end - release.time);
-    // Chance is how the same test does at moments spread over the same pauses.
-    let probes = (256 / sample.len().max(1)).max(4) as Nanos;
-    let earlier = |span: Span, probe: Nanos| {
-        Span::new(span.start, span.start + scaled(span.len(), (probe as f64 + 0.37) / probes as f64))
-    };
-    let trials: Vec<(Nanos, Option<Nanos>, Vec<Option<Nanos>>)> = sample
-        .iter()
-        .map(|span| (span.len(), delay(*span), (0..probes).map(|probe| delay(earlier(*span, probe))).collect()))
-        .collect();
-    let weight: Nanos = sample.iter().map(|span| span.len()).sum();
-    let judge = |window: Nanos| {
-        let within = |delay: &Option<Nanos>| delay.is_some_and(|delay| delay <= window);
-        let hits = || trials.iter().filter(|trial| within(&trial.1));
-        let rate = ratio(hits().map(|trial| trial.0).sum(), weight);
-        let chance = ratio(
-            trials
-                .iter()
-                .map(|trial| trial.0 * trial.2.iter().filter(|delay| within(delay)).count() as Nanos / probes)
-                .sum(),
-            weight,
-        );
-        let luck = chance.max(ratio(window * spans.len() as Nanos, total).min(0.5)).powi(hits().count() as i32);
-        (rate - chance >= BEATS_CHANCE_BY && luck < LUCK).then_some((window, rate - chance))
-    };
-    WINDOWS.into_iter().map(|window| graph.pace.here(window)).filter_map(judge).max_by(|a, b| a.1.total_cmp(&b.1))
-}
 
 /// The graph's pauses, each block with its reason and its waker.
 pub fn explain(graph: &Graph) -> Vec<Pause> {
     let releases = releases(graph);
     let mut pauses = graph.pauses.list.clone();
     let thread_of = |pause: &Pause| graph.chains.steps.thread[pause.step as usize];
-    let mut witness = Witness { graph, work: FxHashMap::default() };
+    let mut witness = Witness::new(graph);
     for own in pauses.chunk_by_mut(|a, b| thread_of(a) == thread_of(b)) {
         let thread = thread_of(&own[0]);
         if let Some(releases) = releases.get(&graph.trace.process_of(thread)).filter(|_| graph.launches(thread)) {
@@ -114,33 +44,6 @@ pub fn explain(graph: &Graph) -> Vec<Pause> {
         }
     }
     pauses
-}
-
-fn releases(graph: &Graph) -> FxHashMap<Process, Releases> {
-    let (trace, chains) = (graph.trace, &graph.chains);
-    let mut all: FxHashMap<Process, Releases> = FxHashMap::default();
-    for thread in chains.threads() {
-        let releases = all.entry(trace.process_of(thread)).or_default();
-        if graph.launches(thread) {
-            let ends_burst =
-                |step: &usize| chains.next(*step).is_none_or(|next| graph.pause(next).is_some()) || graph.syncs(*step);
-            let release = |step: usize| Release { time: chains.steps.span[step].end, thread, step: Some(step as u32) };
-            releases.steps.extend(chains.of_thread(thread).filter(ends_burst).map(release));
-        } else {
-            let feed = |wait: Wait| match wait.kind {
-                WaitKind::Wake => Some(wait.span.start),
-                WaitKind::Sleep | WaitKind::Input => Some(wait.span.end),
-                _ => None,
-            };
-            let times = rows_of(&trace.waits.thread, thread).filter_map(|row| feed(trace.waits.get(row)));
-            releases.feeds.extend(times.map(|time| Release { time, thread, step: None }));
-        }
-    }
-    for releases in all.values_mut() {
-        releases.steps.sort_by_key(|release| release.time);
-        releases.feeds.sort_by_key(|release| release.time);
-    }
-    all
 }
 
 /// Waits that the trace names. Those that follow another launching thread are hand-offs for now.
@@ -274,127 +177,5 @@ fn paced_sleeps(pauses: &mut [Pause]) {
         let span = Span::new(pause.span.end - waited, pause.span.end);
         pause.block =
             Some(Block { reason: Reason::Input, span, waited, call: pause.call, kind: WaitKind::Sleep, waker: None });
-    }
-}
-
-struct Witness<'g> {
-    graph: &'g Graph<'g>,
-    /// Each thread's GPU time by name, once it has been asked for.
-    work: FxHashMap<ThreadId, Tally<Name>>,
-}
-
-impl Witness<'_> {
-    fn thread(&self, step: u32) -> ThreadId {
-        self.graph.chains.steps.thread[step as usize]
-    }
-
-    fn same_work(&mut self, a: ThreadId, b: ThreadId) -> bool {
-        [a, b].into_iter().for_each(|thread| _ = self.work.entry(thread).or_insert_with(|| self.graph.work_of(thread)));
-        let (a, b) = (&self.work[&a], &self.work[&b]);
-        let (all_a, all_b) = (a.total().time, b.total().time);
-        a.iter().map(|(name, sum)| ratio(sum.time, all_a).min(ratio(b.get(name).time, all_b))).sum::<f64>() >= SAME_WORK
-    }
-
-    /// Threads take turns if they run the same kernels, or each waits for the other's sync. Otherwise one feeds the other.
-    fn tell_locks_from_hand_offs(&mut self, pauses: &mut [Pause]) {
-        let is_open = |block: &Block| block.reason == Reason::HandOff && block.kind != WaitKind::Join;
-        let (mut waited, mut after_sync, mut wakers, mut unexplained) =
-            (Tally::default(), Tally::default(), Tally::default(), Tally::default());
-        for pause in pauses.iter() {
-            let thread = self.thread(pause.step);
-            unexplained.add(thread, pause.cpu());
-            if let Some((block, waker)) = pause.block.filter(is_open).and_then(|block| Some((block, block.waker?))) {
-                waited.add(thread, block.waited);
-                wakers.add((thread, self.thread(waker)), block.waited);
-                after_sync.add(thread, if self.graph.syncs(waker as usize) { block.waited } else { 0 });
-            }
-        }
-        let follows_syncs = |thread: ThreadId| 2 * after_sync.get(&thread).time > waited.get(&thread).time;
-        let mut takes_turns: FxHashMap<ThreadId, Option<bool>> = FxHashMap::default();
-        for ((thread, waker), _) in wakers.ranked() {
-            takes_turns.entry(thread).or_insert_with(|| {
-                // Two threads that each compute on a steady beat fall into step, and then one seems to wake the other.
-                let is_coincidence =
-                    waited.get(&waker).count == 0 && 2 * unexplained.get(&waker).time > waited.get(&thread).time;
-                (!is_coincidence)
-                    .then(|| follows_syncs(thread) && follows_syncs(waker) || self.same_work(thread, waker))
-            });
-        }
-        for pause in pauses {
-            let Some(block) = pause.block.as_mut().filter(|block| is_open(block)) else { continue };
-            match takes_turns.get(&self.thread(pause.step)) {
-                Some(Some(true)) => block.reason = Reason::Lock,
-                Some(None) if block.call.is_none() => pause.block = None,
-                _ => {}
-            }
-        }
-    }
-
-    /// The waker ran a loop of the same kernels, and stopped after a sync just as this thread went on.
-    fn took_over(&mut self, thread: ThreadId, waker: usize, at: Nanos) -> bool {
-        let (graph, other) = (self.graph, self.thread(waker as u32));
-        let soon = graph.pace.here(WINDOWS[2]);
-        let stops = graph.chains.next(waker).is_none_or(|next| graph.chains.gap(next).len() > 2 * soon);
-        at - graph.chains.steps.span[waker].end <= soon
-            && graph.syncs(waker)
-            && stops
-            && self.loops(thread)
-            && self.loops(other)
-            && self.same_work(thread, other)
-    }
-
-    fn loops(&self, thread: ThreadId) -> bool {
-        self.graph.chains.of_thread(thread).filter(|step| self.graph.syncs(*step)).nth(LOOP_SYNCS).is_some()
-    }
-
-    /// Ties a thread's first call to what let it start, and a long gap to the thread whose end it waited for.
-    /// Locks are unfair, so one thread can run its whole loop in such a gap of another: too few waits for statistics.
-    fn births_and_joins(&mut self, releases: &Releases, pause: &mut Pause, first_turn: Nanos) {
-        let (graph, thread) = (self.graph, self.thread(pause.step));
-        let chains = &graph.chains;
-        let is_first = chains.previous(pause.step as usize).is_none();
-        if pause.block.is_some() || !is_first && pause.sleep > 0 {
-            return;
-        }
-        let since = if is_first { Nanos::MIN } else { pause.span.start };
-        let Some((release, waker)) = last_in(&releases.steps, thread, Span::new(since, pause.span.end))
-            .and_then(|release| Some((release, release.step?)))
-        else {
-            return;
-        };
-        let born = chains.steps.span[chains.of_thread(release.thread).start].start;
-        let outlasted = || {
-            chains
-                .during(release.thread, Span::new(since.max(born), release.time))
-                .filter(|step| graph.syncs(*step))
-                .nth(2)
-                .is_some()
-        };
-        let reason = if !graph.trace.captured.os_calls
-            && outlasted()
-            && self.took_over(thread, waker as usize, pause.span.end)
-        {
-            Reason::Lock
-        } else if is_first
-            || chains.next(waker as usize).is_none()
-                && (born >= pause.span.start || pause.span.end - release.time <= graph.pace.here(WINDOWS[2]))
-        {
-            Reason::HandOff
-        } else {
-            return;
-        };
-        if is_first {
-            let start = if reason == Reason::Lock { first_turn.min(release.time) } else { release.time };
-            *pause = Pause { step: pause.step, span: Span::new(start, pause.span.end), ..Pause::default() };
-        }
-        let span = Span::new(pause.span.start, if is_first { pause.span.end } else { release.time });
-        pause.block = Some(Block {
-            reason,
-            span,
-            waited: span.len().min(pause.cpu()),
-            call: None,
-            kind: WaitKind::Join,
-            waker: Some(waker),
-        });
     }
 }

@@ -113,12 +113,7 @@ fn find(run: &Analysis) -> Option<Candidate> {
     let (trace, steps) = (run.trace, &run.graph.chains.steps);
     let churn = Some(Churn::new(run)).filter(|churn| !churn.is_a_lock())?;
     let (price, heavy) = (churn.price(run)?, &churn.heavy);
-    let mut evidence = vec![format!(
-        "{} spent {} of {} inside the loop.",
-        capital(&heavy.who(trace)),
-        amount(heavy.total(), "call"),
-        heavy.calls(trace, "")
-    )];
+    let mut evidence = vec![format!("Inside the loop, {} spent {}.", heavy.who(trace), heavy.in_calls(trace))];
     let waited: Nanos = heavy.list.iter().map(|call| steps.span[call.step].len() - call.time).sum();
     if is_worth_a_replay(run, waited) {
         evidence.push(format!("Each free also waits for the whole GPU: {} in all.", words::time(waited)));
@@ -172,6 +167,9 @@ fn from_summary(run: &Analysis) -> Option<Candidate> {
         .iter()
         .map(|entry| format!("{} ({})", trace.text(entry.name), words::count(entry.count, "call")))
         .collect();
+    let row = |entry: &&Entry| {
+        fact(trace.text(entry.name).to_owned(), String::new(), Sum { count: entry.count, time: entry.total })
+    };
     (!calls.is_empty()).then(|| Candidate {
         title: Some("Create and destroy calls seem to grow with the requests".into()),
         confidence: Confidence::Low,
@@ -179,7 +177,7 @@ fn from_summary(run: &Analysis) -> Option<Candidate> {
             format!("{} against about {} (inferred from the counts).", words::list(&names, 6), words::count(requests, "request")),
             "Small totals do not clear them: each takes the driver's lock, and a summary cannot show whose launches waited for it.".into(),
         ],
-        facts: calls.iter().map(|entry| fact(trace.text(entry.name).to_owned(), String::new(), Sum { count: entry.count, time: entry.total })).collect(),
+        facts: calls.iter().map(row).collect(),
         advice: advice(run, "Create streams, contexts and buffers once, and reuse them.", &BY_SOFTWARE),
         suspect: Some(("driver-lock", "With several threads, these calls may block the others' launches. A full trace shows whether they do.".into())),
         ..Candidate::default()

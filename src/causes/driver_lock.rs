@@ -40,10 +40,9 @@ fn find(run: &Analysis) -> Option<Candidate> {
     let culprit = others.max_by_key(|call| chains.steps.span[call.step].overlap(stall));
     let evidence = vec![
         format!(
-            "{} lost {} of {}, which usually takes {}.",
+            "{} lost {}, which usually takes {}.",
             capital(&blocked.who(trace)),
-            amount(blocked.total(), "call"),
-            blocked.calls(trace, ""),
+            blocked.in_calls(trace),
             words::time(run.graph.usual(typical.step))
         ),
         format!(

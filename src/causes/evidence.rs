@@ -75,9 +75,20 @@ impl Instances {
 
     /// The calls that matter most, such as "cudaMalloc and cudaFree". `unnamed` stands for an inferred wait.
     pub fn calls(&self, trace: &Trace, unnamed: &str) -> String {
-        let least = self.total().time / 20;
-        let names = self.by_name().into_iter().filter(|(_, sum, _)| sum.time >= least);
+        let names = self.by_name().into_iter().filter(|(_, sum, _)| self.matters(*sum));
         words::list(&names.map(|(name, ..)| name_or(trace, name, unnamed)).collect::<Vec<_>>(), MOST_FACTS)
+    }
+
+    /// "4.3 s in 226 calls of cudaLaunchKernel", or "…, mostly cudaLaunchKernel" where lesser calls count too.
+    pub fn in_calls(&self, trace: &Trace) -> String {
+        let is_all =
+            self.by_name().iter().filter(|(_, sum, _)| self.matters(*sum)).map(|(_, sum, _)| sum.count).sum::<usize>()
+                == self.list.len();
+        format!("{}{} {}", amount(self.total(), "call"), if is_all { " of" } else { ", mostly" }, self.calls(trace, ""))
+    }
+
+    fn matters(&self, sum: Sum) -> bool {
+        sum.time >= self.total().time / 20
     }
 
     /// One row for each call. `what` words it, given the call's name.

@@ -25,6 +25,8 @@ pub const CAUSE: Cause = Cause {
     },
 };
 
+/// Fewer gaps are no sign of a loop by themselves.
+const FEWEST_GAPS: usize = 5;
 const SATURATED_CORE: f64 = 0.9;
 const IDLE_GPU: f64 = 0.3;
 /// The share of a board's samples that must show both.
@@ -87,15 +89,26 @@ fn find(run: &Analysis) -> Option<Candidate> {
     if !sees_waits {
         evidence.push("No OS calls were recorded, so this says only that the thread was elsewhere: it may have been waiting for input or a lock.".into());
     }
-    let label = top(&ranges).first().or(top(&functions).first()).map_or("host code".to_owned(), |(name, _)| {
-        format!("host code, mostly {}", words::cut(&trace.short(*name), 30))
+    let most = [top(&ranges), top(&functions)].into_iter().flatten().find(|(_, sum)| 2 * sum.time > gaps.total().time);
+    let label = most.map_or("host code".to_owned(), |(name, _)| {
+        format!("host code, mostly {}", words::cut(&trace.short(name), 30))
     });
+    let may_be_once = run.iterations.is_none() && gaps.list.len() < FEWEST_GAPS;
+    evidence.extend(
+        may_be_once.then(|| {
+            "Nothing in the trace repeats, so this may be one-time work. Record more iterations to tell.".into()
+        }),
+    );
     // nvprof does not always say what the program was.
     let may_be_python =
         trace.platform.may_be_python() || trace.platform.sources.contains(&Source::Nvprof) && trace.threads.len() > 1;
     Some(Candidate {
         title: (!sees_waits).then(|| "The GPU waits while your thread is busy elsewhere".into()),
-        confidence: if sees_waits { Confidence::High } else { Confidence::Medium },
+        confidence: match (may_be_once, sees_waits) {
+            (true, _) => Confidence::Low,
+            (_, false) => Confidence::Medium,
+            _ => Confidence::High,
+        },
         advice: advice(
             run,
             "Move that work to other threads or to the GPU, or do it for the next request while the GPU runs this one.",

@@ -147,12 +147,15 @@ fn find(run: &Analysis) -> Option<Candidate> {
     let bursts = Some(Bursts::new(run)).filter(|bursts| bursts.is_limit(run) && !bursts.is_contention())?;
     let launches = bursts.instances(run);
     let each = |time: Nanos| words::time(time / bursts.calls.count as Nanos);
-    let middle = bursts.steps.len() / 2;
-    let burst = bursts.steps[middle..]
-        .iter()
-        .zip(0..12)
-        .take_while(|(step, offset)| **step == bursts.steps[middle] + offset)
-        .count();
+    let run_from = |from: usize| {
+        bursts.steps[from..]
+            .iter()
+            .zip(0..12)
+            .take_while(|(step, offset)| **step == bursts.steps[from] + offset)
+            .count()
+    };
+    let middle = (bursts.steps.len() / 2..bursts.steps.len()).take(100).max_by_key(|from| run_from(*from))?;
+    let burst = run_from(middle);
     let span = chains.steps.span[bursts.steps[middle]].hull(chains.steps.span[bursts.steps[middle + burst - 1]]);
     Some(Candidate {
         evidence: vec![format!(

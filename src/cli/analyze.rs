@@ -2,7 +2,7 @@
 
 use super::Failures;
 use super::inputs::{Reading, share, stem};
-use super::output::{Files, print};
+use super::output::{Files, Formats, print};
 use super::progress::Progress;
 use crate::analysis::Analysis;
 use crate::causes::{CAUSES, Phase};
@@ -27,12 +27,8 @@ pub struct Args {
     /// The folder for the reports [default: the first input's name, with -report]
     #[arg(long, short, value_name = "DIR")]
     out: Option<PathBuf>,
-    /// Print report.json and nothing else; write files only with --out
-    #[arg(long)]
-    json: bool,
-    /// Also write the picture as timeline.svg
-    #[arg(long)]
-    svg: bool,
+    #[command(flatten)]
+    formats: Formats,
     /// Exit with status 1 on a finding of this cause, or on any steady saving over this share of the loop
     #[arg(long, value_name = "CODE|N%", value_delimiter = ',', value_parser = gate)]
     fail_on: Vec<Gate>,
@@ -67,10 +63,11 @@ fn failures(gates: &[Gate], report: &Report) -> Failures {
 }
 
 pub fn run(args: &Args) -> Result<Failures> {
-    let folder = args.out.clone().or_else(|| (!args.json).then(|| format!("{}-report", stem(&args.inputs[0])).into()));
+    let folder =
+        args.out.clone().or_else(|| (!args.formats.json).then(|| format!("{}-report", stem(&args.inputs[0])).into()));
     let (diagnosis, footer) = analyze(args, folder.as_deref())?;
     let report = &diagnosis.report;
-    print(&if args.json {
+    print(&if args.formats.json {
         report::json(report)?
     } else {
         Screen::of_stdout().diagnosis(report, diagnosis.lead, &footer)
@@ -100,7 +97,7 @@ fn analyze(args: &Args, folder: Option<&Path>) -> Result<(Diagnosis, String)> {
     let png = png?;
     let files = Files {
         html: report::html::page(&scene, timeline, &png)?,
-        svg: args.svg.then(|| report::picture::svg(&picture)).transpose()?,
+        svg: args.formats.svg.then(|| report::picture::svg(&picture)).transpose()?,
         post: report::markdown::post(&diagnosis.report)?,
         json: report::json(&diagnosis.report)?,
         png,

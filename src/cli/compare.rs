@@ -2,7 +2,7 @@
 
 use super::Failures;
 use super::inputs::{Reading, share, stem};
-use super::output::{Files, print};
+use super::output::{Files, Formats, print};
 use super::progress::Progress;
 use crate::analysis::Analysis;
 use crate::diagnosis::compare::{Outcome, compare};
@@ -28,12 +28,8 @@ pub struct Args {
     /// The folder for the reports [default: BEFORE-vs-AFTER-report]
     #[arg(long, short, value_name = "DIR")]
     out: Option<PathBuf>,
-    /// Print report.json and nothing else; write files only with --out
-    #[arg(long)]
-    json: bool,
-    /// Also write the picture as timeline.svg
-    #[arg(long)]
-    svg: bool,
+    #[command(flatten)]
+    formats: Formats,
     /// Exit with status 1 if AFTER is slower by more than this, and by more than noise
     #[arg(long, value_name = "N%", value_parser = share)]
     fail_if_slower: Option<f64>,
@@ -96,10 +92,9 @@ pub fn run(args: &Args) -> Result<Failures> {
     }
     let comparison = compare(reports.remove(0), reports.remove(0));
 
-    let folder = args
-        .out
-        .clone()
-        .or_else(|| (!args.json).then(|| format!("{}-vs-{}-report", stem(&args.before), stem(&args.after)).into()));
+    let folder = args.out.clone().or_else(|| {
+        (!args.formats.json).then(|| format!("{}-vs-{}-report", stem(&args.before), stem(&args.after)).into())
+    });
     let mut footer = String::new();
     if let Some(folder) = folder {
         progress.stage("drawing");
@@ -113,7 +108,7 @@ pub fn run(args: &Args) -> Result<Failures> {
         let (png, command) = (report::picture::png(&picture)?, args.reading.command("compare", &inputs, &names));
         let files = Files {
             html: report::html::comparison(&comparison, &timelines, &png, &command)?,
-            svg: args.svg.then(|| report::picture::svg(&picture)).transpose()?,
+            svg: args.formats.svg.then(|| report::picture::svg(&picture)).transpose()?,
             post: report::markdown::comparison(&comparison, &command)?,
             json: report::json(&comparison)?,
             png,
@@ -121,7 +116,11 @@ pub fn run(args: &Args) -> Result<Failures> {
         footer = files.write(&folder, &[inputs.clone(), inputs.map(|input| input.join("report.json"))].concat())?;
     }
     drop(progress);
-    print(&if args.json { report::json(&comparison)? } else { Screen::of_stdout().comparison(&comparison, &footer) })?;
+    print(&if args.formats.json {
+        report::json(&comparison)?
+    } else {
+        Screen::of_stdout().comparison(&comparison, &footer)
+    })?;
     let exceeded =
         args.fail_if_slower.filter(|limit| comparison.outcome == Outcome::Slower && comparison.change_share > *limit);
     Ok(exceeded

@@ -92,6 +92,17 @@ impl Staged {
     }
 }
 
+// The flags that `analyze` and `compare` share. A doc comment here would replace their own in `--help`.
+#[derive(clap::Args, Default)]
+pub struct Formats {
+    /// Print report.json and nothing else; write files only with --out
+    #[arg(long)]
+    pub json: bool,
+    /// Also write the picture as timeline.svg
+    #[arg(long)]
+    pub svg: bool,
+}
+
 /// The four files of a report, and the picture as SVG if that is wanted.
 pub struct Files {
     pub html: String,

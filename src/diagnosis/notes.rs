@@ -137,7 +137,8 @@ fn not_checked(run: &Analysis) -> Vec<String> {
         (
             !trace.captured.os_calls,
             format!(
-                "python-gil and input-wait were not checked, and app-lock only by timing: {}.",
+                "{} not checked, and app-lock only by timing: {}.",
+                if trace.captured.scheduler { "python-gil was" } else { "python-gil and input-wait were" },
                 if is_nvprof { "nvprof records no OS calls" } else { "no OS calls were recorded (--trace=osrt)" }
             ),
         ),

@@ -4,7 +4,7 @@ use super::ranking::{Ranked, Ranking, WORTH_FIXING};
 use super::report::{AllFixes, Report, Row, Verdict};
 use crate::analysis::Analysis;
 use crate::analysis::stats::median;
-use crate::causes::{Confidence, Phase};
+use crate::causes::{Confidence, GIL_CHECK, Phase};
 use crate::trace::*;
 
 const BUSY_ENOUGH: f64 = 0.8;
@@ -65,7 +65,9 @@ pub fn judge(run: &Analysis, ranking: &Ranking, lead: Option<usize>, report: &mu
     }
     let has_suspect = ranking.found.iter().any(|ranked| ranked.candidate.suspect.is_some());
     let is_partial = !run.is_replayable() || has_suspect && !trace.captured.os_calls;
-    report.record_next = (report.verdict == Verdict::Inconclusive || is_partial).then(|| record_command(trace));
+    let suspects_gil = report.notes.iter().any(|note| note.text.ends_with(GIL_CHECK));
+    report.record_next =
+        (report.verdict == Verdict::Inconclusive || is_partial).then(|| record_command(trace, suspects_gil));
 }
 
 fn describe_run(run: &Analysis, report: &Report) -> Vec<String> {
@@ -217,9 +219,9 @@ fn all_fixes(run: &Analysis, report: &Report, saved: Nanos) -> AllFixes {
 }
 
 /// The profiler command that records everything that the diagnosis uses.
-fn record_command(trace: &Trace) -> String {
+fn record_command(trace: &Trace, suspects_gil: bool) -> String {
     let (platform, mut traced) = (&trace.platform, vec!["cuda", "nvtx", "osrt"]);
-    traced.extend(platform.may_be_python().then_some("python-gil"));
+    traced.extend((suspects_gil || platform.may_be_python()).then_some("python-gil"));
     traced.extend(platform.gpus.values().any(|gpu| matches!(gpu.capability, (7, 2) | (8, 7))).then_some("cudla"));
     format!(
         "{}nsys profile --trace={} --export=sqlite -o run ./your-program",

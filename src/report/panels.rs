@@ -19,9 +19,13 @@ pub fn colour(class: Class) -> RGBColor {
     RGBColor(red, green, blue)
 }
 
-/// A tick's label, with no more digits than it needs.
-fn tick(scale: Scale, value: f64) -> String {
-    let text = scale.words(value);
+/// A tick's label, exact to `step`, with no more digits than it needs.
+fn tick(scale: Scale, value: f64, step: f64) -> String {
+    let text = match scale {
+        Scale::Seconds if value.abs() >= 1.0 && step < value.abs() / 100.0 => format!("{value:.6} s"),
+        Scale::Seconds if step < value.abs() / 100.0 => format!("{:.6} ms", value * 1e3),
+        _ => scale.words(value),
+    };
     match text.split_once(' ') {
         Some((number, unit)) if number.contains('.') => {
             format!("{} {unit}", number.trim_end_matches('0').trim_end_matches('.'))
@@ -42,7 +46,7 @@ impl<B: DrawingBackend> Pen<'_, B> {
         let mut free_from = i32::MIN;
         let is_usable = to > from && (to - from).is_finite();
         for value in if is_usable { RangedCoordf64::from(from..to).key_points(8) } else { Vec::new() } {
-            let (x, label) = (area.x((value - from) / (to - from)), tick(scale, value));
+            let (x, label) = (area.x((value - from) / (to - from)), tick(scale, value, (to - from) / 10.0));
             let left = (x - SMALL.width(&label) / 2).min(area.right - SMALL.width(&label));
             if left >= free_from && (scale == Scale::Seconds || value.fract() == 0.0) {
                 self.fill(Area { left: x - 1, right: x + 1, top: area.bottom, bottom: area.bottom + 7 }, FAINT)?;
@@ -105,7 +109,19 @@ impl<B: DrawingBackend> Pen<'_, B> {
                     })
                 };
                 if block.class != Class::Range || !is_covered() {
-                    self.name(block, name, cell(lane, block.span))?;
+                    let mut room = cell(lane, block.span);
+                    // A name keeps to the wider side of the line that crosses its block.
+                    match panel
+                        .done
+                        .as_ref()
+                        .map(|(time, _)| x(*time))
+                        .filter(|at| (room.left..room.right).contains(at))
+                    {
+                        Some(at) if at < room.x(0.5) => room.left = at + 2,
+                        Some(at) => room.right = at,
+                        None => {}
+                    }
+                    self.name(block, name, room)?;
                 }
             }
         }
@@ -153,10 +169,16 @@ impl<B: DrawingBackend> Pen<'_, B> {
         let style = Type { size: 22, bold: false, colour: if is_dark { WHITE } else { INK } };
         let text = style.fit(name, cell.width() - 30);
         if text != name && text.chars().count() < 9 {
-            Ok(())
-        } else {
-            self.text(&text, (cell.left + 8, cell.y(0.5)), style)
+            return Ok(());
         }
+        if block.class == Class::Range {
+            // Hides the edges of nested ranges, which would strike the name through.
+            self.fill(
+                Area { left: cell.left + 4, right: cell.left + 12 + style.width(&text), ..cell },
+                colour(block.class),
+            )?;
+        }
+        self.text(&text, (cell.left + 8, cell.y(0.5)), style)
     }
 
     /// Sets one or two labels on a line, each as near to its place as the other allows.
@@ -206,7 +228,7 @@ impl<B: DrawingBackend> Pen<'_, B> {
                 self.line(points, colour(class), if series.points.len() <= 200 { 3 } else { 2 })?;
             }
         }
-        self.in_gutter(&tick(panel.y, top), plot, plot.top + 14)?;
+        self.in_gutter(&tick(panel.y, top, top), plot, plot.top + 14)?;
         self.in_gutter("0", plot, plot.bottom - 10)?;
         self.axis(plot, panel.x, from, to)
     }

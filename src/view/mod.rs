@@ -2,9 +2,11 @@
 
 mod blocks;
 pub mod charts;
+mod fill;
 mod lanes;
 pub mod picture;
+mod scene;
 pub mod timeline;
 
 pub use blocks::{Block, Class};
-pub use lanes::Scene;
+pub use scene::Scene;

@@ -2,7 +2,8 @@
 
 use super::blocks::Block;
 use super::charts::{self, Bars, Plot};
-use super::lanes::{Lane, Scene, Track};
+use super::lanes::{Lane, Track};
+use super::scene::Scene;
 use crate::causes::{Example, Mark, Phase, Place};
 use crate::diagnosis::Report;
 use crate::diagnosis::compare::Comparison;
@@ -111,13 +112,15 @@ impl Scene<'_> {
             }
         }
         let mut tracks = self.tracks_in(window);
-        let is_beside = |track: &Track| matches!(track, Track::Ranges(thread) if !wanted.contains(&Track::Thread(*thread)) && !chains.of_thread(*thread).is_empty());
+        let calls_cuda = |thread: &ThreadId| !chains.of_thread(*thread).is_empty();
+        let is_aside = |thread: &ThreadId| calls_cuda(thread) && !wanted.contains(&Track::Thread(*thread));
         if tracks.len() > MOST_LANES {
-            tracks.retain(|(track, _)| !is_beside(track) && *track != Track::CpuLoad);
+            tracks.retain(|(track, _)| {
+                !matches!(track, Track::Ranges(thread) if is_aside(thread)) && *track != Track::CpuLoad
+            });
         }
         if tracks.len() > MOST_LANES {
-            tracks
-                .retain(|(track, _)| !matches!(track, Track::Ranges(thread) if !chains.of_thread(*thread).is_empty()));
+            tracks.retain(|(track, _)| !matches!(track, Track::Ranges(thread) if calls_cuda(thread)));
         }
         self.lanes(tracks, &wanted, MOST_LANES)
     }
@@ -234,7 +237,10 @@ impl Scene<'_> {
                     .map(Panel::Overview)
                     .or_else(|| charts::iterations(report).map(Panel::Plot)),
             );
-            panels.push(Panel::Lanes(self.recorded("Close-up, as recorded", &lanes, window, example)));
+            panels.extend(
+                (!lanes.is_empty())
+                    .then(|| Panel::Lanes(self.recorded("Close-up, as recorded", &lanes, window, example))),
+            );
             if let Some(panel) = self.unpriced_close_up() {
                 panels.push(Panel::Lanes(panel));
             } else if let Some(stretch) =
@@ -308,9 +314,12 @@ pub fn comparison(comparison: &Comparison, scenes: [Option<&Scene>; 2]) -> Pictu
         let rows = comparison.parts.iter().take(6).map(|part| (part.what.clone(), part.change_s)).collect();
         panels.push(Panel::Bars(Bars { heading: "What changed".into(), rows }));
     }
+    let subject = if comparison.startup_change_s.abs() > comparison.steady_change_s.abs() { "Start-up" } else { "" };
+    let line =
+        comparison.summary.iter().find(|line| line.starts_with(subject)).and_then(|line| line.split(". ").next());
     Picture {
         title: comparison.headline.clone(),
-        subtitle: comparison.summary.first().cloned().unwrap_or_default(),
+        subtitle: line.unwrap_or_default().trim_end_matches('.').to_owned(),
         panels,
     }
 }

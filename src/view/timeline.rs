@@ -1,7 +1,8 @@
 //! The page's zoomable timeline as data, within a size that holds for any trace.
 
 use super::blocks::{Block, Class};
-use super::lanes::{Lane, Scene};
+use super::lanes::Lane;
+use super::scene::Scene;
 use crate::trace::*;
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
