@@ -52,6 +52,16 @@ fn summaries_and_gpu_traces_give_their_totals() {
 }
 
 #[test]
+fn a_profilers_csv_survives_a_spreadsheet() {
+    let desk = Desk::new();
+    for name in ["nvprof_summary.csv", "nvprof_gpu_trace.csv"] {
+        let text = std::fs::read_to_string(fixture(&format!("text/{name}"))).unwrap();
+        let saved = text.replace(", ", " ").replace(',', ";").replace('.', ",").replace("Name", "NAME");
+        assert_eq!(desk.analyze(&[desk.write("saved", saved)])["totals"], read(name)["totals"], "{name}");
+    }
+}
+
+#[test]
 fn a_pasted_summary_gets_the_advice_that_the_trace_would() {
     let report = read("nvprof_summary.txt");
     assert_says(

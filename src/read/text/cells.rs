@@ -110,8 +110,17 @@ pub fn mark_in(number: &str) -> Option<char> {
     }
 }
 
+/// A spreadsheet may have made 200 into 200.0.
+pub fn without_zero_fraction(text: &str) -> &str {
+    [".0", ",0", ".00", ",00"].iter().find_map(|zeros| text.strip_suffix(zeros)).unwrap_or(text)
+}
+
 /// A count, with its digits grouped in any way.
 pub fn count(text: &str) -> Option<usize> {
+    if text.contains(['e', 'E']) {
+        return u32::try_from(Decimal::parse(text, '.')?.times(1)?).ok().map(|count| count as usize);
+    }
+    let text = without_zero_fraction(text);
     let grouped = text.starts_with(|c: char| c.is_ascii_digit())
         && text.chars().all(|c| c.is_ascii_digit() || ".,'’\u{202f}".contains(c));
     let number: u32 = text.chars().filter(char::is_ascii_digit).collect::<String>().parse().ok().filter(|_| grouped)?;

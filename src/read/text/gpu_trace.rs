@@ -1,7 +1,8 @@
 //! Tables with one line for each GPU operation: `nvprof --print-gpu-trace`, and nsys's `cuda_gpu_trace` report.
 
 use super::Lines;
-use super::cells::{Decimal, Parsed, count, fields, length, mark_in, parse_unit, whole};
+use super::cells::{Decimal, Parsed, count, length, whole};
+use super::table::Table;
 use crate::trace::*;
 use nom::Parser;
 use nom::bytes::complete::{tag, take_till1};
@@ -26,15 +27,14 @@ pub fn read(lines: &mut Lines) -> Option<Trace> {
     let mut trace = Trace::new(Source::GpuTrace);
     let mut table: Option<Table> = None;
     lines.offer(|line| {
-        if line.contains("Start")
-            && line.contains("Duration")
-            && line.contains("Name")
-            && (line.contains("Strm") || line.contains("Stream"))
+        if let Some(new) = ["strm", "stream"]
+            .into_iter()
+            .find_map(|stream| Table::new(line, &["start", "duration", "name", "device", stream]))
         {
-            table = Some(Table::new(line));
+            table = Some(new);
             return true;
         }
-        match nvprof_entry(line).or_else(|| table.as_ref()?.entry(line)) {
+        match nvprof_entry(line).or_else(|| table_entry(table.as_ref()?, line)) {
             Some(entry) => add(&mut trace, entry),
             None => {
                 return table.as_mut().is_some_and(|table| table.learn(line))
@@ -87,8 +87,11 @@ fn extent(input: &str) -> Parsed<'_, u64> {
 /// `256.00MB`, where nvprof's K is 1024.
 fn size(cell: &str) -> Option<u64> {
     let (number, unit) = whole(cell, (take_till1(char::is_alphabetic), take_till1(|c| c == '/')))?;
-    let power = ["B", "KB", "MB", "GB"].iter().position(|known| *known == unit)?;
-    u64::try_from(Decimal::parse(number, '.')?.times(1 << (10 * power))?).ok()
+    u64::try_from(Decimal::parse(number, '.')?.times(size_unit(unit)?)?).ok()
+}
+
+fn size_unit(unit: &str) -> Option<i64> {
+    ["B", "KB", "MB", "GB"].iter().position(|known| *known == unit).map(|power| 1 << (10 * power))
 }
 
 /// A plain nvprof line, read by its own shape so that it needs no header and no alignment.
@@ -124,88 +127,29 @@ fn nvprof_entry(line: &str) -> Option<Entry> {
     })
 }
 
-/// A table whose cells are found by its header: CSV, or columns over a ruler of dashes.
-struct Table {
-    header: String,
-    titles: Vec<String>,
-    /// nvprof's CSV gives the units on a line of their own.
-    units: Vec<String>,
-    /// Where each column of a plain table starts.
-    ruler: Vec<usize>,
-}
-
-impl Table {
-    fn new(header: &str) -> Self {
-        Self { header: header.to_owned(), titles: fields(header, ','), units: Vec::new(), ruler: Vec::new() }
-    }
-
-    /// Takes a ruler or a line of units.
-    fn learn(&mut self, line: &str) -> bool {
-        if line.contains("--") && line.chars().all(|c| c == '-' || c == ' ') {
-            self.ruler =
-                (0..line.len()).filter(|&at| line[at..].starts_with('-') && !line[..at].ends_with('-')).collect();
-            self.titles = self.cells(&self.header);
-        } else if line.split_once(',').is_some_and(|(first, _)| parse_unit(first).is_some()) {
-            self.units = fields(line, ',');
-        } else {
-            return false;
-        }
-        true
-    }
-
-    fn cells(&self, line: &str) -> Vec<String> {
-        if self.ruler.is_empty() {
-            return fields(line, ',');
-        }
-        let ends = self.ruler[1..].iter().copied().chain([line.len()]);
-        self.ruler
-            .iter()
-            .zip(ends)
-            .map(|(&start, end)| line.get(start..end).unwrap_or_default().trim().to_owned())
-            .collect()
-    }
-
-    fn entry(&self, line: &str) -> Option<Entry> {
-        let cells = self.cells(line);
-        let column = |names: &[&str]| {
-            self.titles.iter().position(|title| names.contains(&title.split(" (").next().unwrap_or_default()))
-        };
-        let cell = |names: &[&str]| column(names).and_then(|at| cells.get(at)).map_or("", String::as_str);
-        let unit = |names: &[&str]| {
-            let at = column(names)?;
-            self.titles[at].split(['(', ')']).nth(1).or(self.units.get(at).map(String::as_str))
-        };
-        let time = |name: &str| {
-            let (text, unit) = (cell(&[name]), unit(&[name]).and_then(parse_unit).unwrap_or(1));
-            if unit == 1 { text.replace('.', "") } else { text.to_owned() }
-                .split_whitespace()
-                .next()
-                .and_then(|text| Decimal::parse(text, '.')?.times(unit))
-        };
-        let product = |axes: [[&str; 2]; 3]| {
-            axes.iter().fold(1u64, |all, names| all.saturating_mul(count(cell(names)).unwrap_or(0) as u64))
-        };
-        let bytes = match (cell(&["Size"]), cell(&["Bytes"])) {
-            ("", megabytes) => Decimal::parse(megabytes, mark_in(megabytes).unwrap_or('.'))
-                .and_then(|size| size.times(1_000_000))
-                .map(|bytes| bytes.max(0) as u64),
-            (number, _) => size(&format!("{number}{}", unit(&["Size"]).unwrap_or("B"))),
-        };
-        let shape = Shape {
-            blocks: product([["GrdX", "Grid X"], ["GrdY", "Grid Y"], ["GrdZ", "Grid Z"]]),
-            threads_per_block: product([["BlkX", "Block X"], ["BlkY", "Block Y"], ["BlkZ", "Block Z"]]) as u32,
-            bytes: bytes.unwrap_or(0),
-            pageable: cells.iter().any(|cell| cell == "Pageable"),
-            ..Shape::default()
-        };
-        let (start, name) = (time("Start")?, Some(cell(&["Name"])).filter(|name| !name.is_empty())?);
-        let stream = count(cell(&["Strm", "Stream"])).unwrap_or(0) as u32;
-        Some(Entry {
-            span: Span::new(start, start + time("Duration")?),
-            name: name.to_owned(),
-            shape,
-            device: cell(&["Device"]).to_owned(),
-            stream,
-        })
-    }
+fn table_entry(table: &Table, line: &str) -> Option<Entry> {
+    let row = table.row(line);
+    let product = |axes: [[&str; 2]; 3]| {
+        axes.iter().fold(1u64, |all, names| all.saturating_mul(count(row.text(names)).unwrap_or(0) as u64))
+    };
+    // nvprof's K is 1024, and nsys's 1000.
+    let bytes = match row.number("Size") {
+        Some(size) => size.times(size_unit(table.unit("Size").unwrap_or("B")).unwrap_or(1)),
+        None => row.number("Bytes").and_then(|megabytes| megabytes.times(1_000_000)),
+    };
+    let shape = Shape {
+        blocks: product([["GrdX", "Grid X"], ["GrdY", "Grid Y"], ["GrdZ", "Grid Z"]]),
+        threads_per_block: product([["BlkX", "Block X"], ["BlkY", "Block Y"], ["BlkZ", "Block Z"]]) as u32,
+        bytes: bytes.unwrap_or(0).max(0) as u64,
+        pageable: row.cells.iter().any(|cell| cell == "Pageable"),
+        ..Shape::default()
+    };
+    let (start, name) = (row.time("Start")?, Some(row.text(&["Name"])).filter(|name| !name.is_empty())?);
+    Some(Entry {
+        span: Span::new(start, start + row.time("Duration")?),
+        name: name.to_owned(),
+        shape,
+        device: row.text(&["Device"]).to_owned(),
+        stream: count(row.text(&["Strm", "Stream"])).unwrap_or(0) as u32,
+    })
 }

@@ -9,6 +9,7 @@ mod nvprof_summary;
 mod own_table;
 mod own_times;
 mod reproducer;
+mod table;
 mod tegrastats;
 mod trtexec;
 

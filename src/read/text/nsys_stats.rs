@@ -119,7 +119,7 @@ impl Header {
             }
             cells.push(rest.to_owned());
         } else {
-            cells = fields(line.trim().trim_matches('|'), self.separator);
+            cells = fields(line.trim().trim_matches(self.separator), self.separator);
         }
         (cells.len() == self.columns.len() && cells[0].starts_with(|c: char| c.is_ascii_digit())).then_some(cells)
     }

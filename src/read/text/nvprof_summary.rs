@@ -1,7 +1,8 @@
 //! nvprof's summary tables, plain or CSV.
 
 use super::Lines;
-use super::cells::{Decimal, Parsed, count, fields, length, parse_unit};
+use super::cells::{Parsed, count, length};
+use super::table::{Row, Table};
 use crate::trace::*;
 use nom::Parser;
 use nom::bytes::complete::take_while1;
@@ -10,21 +11,20 @@ use nom::combinator::map_opt;
 use nom::sequence::preceded;
 
 pub fn read(lines: &mut Lines) -> Option<Trace> {
-    let mut table = Table { trace: Trace::new(Source::Summary), section: None, range: None, units: Vec::new() };
-    lines.offer(|line| table.take(line.trim()));
-    let mut trace = table.trace;
+    let mut summary = Summary { trace: Trace::new(Source::Summary), section: None, range: None, csv: None };
+    lines.offer(|line| summary.take(line.trim_matches(' ')));
+    let mut trace = summary.trace;
     trace.platform.profiler = Some("nvprof".to_owned());
     (!trace.summary.is_empty()).then_some(trace)
 }
 
-struct Table {
+struct Summary {
     trace: Trace,
     /// What the rows now coming are, where a heading has said so.
     section: Option<SummaryKind>,
     /// The NVTX range whose own table this is. Its calls and kernels repeat those of the main table.
     range: Option<Name>,
-    /// The units of the total, mean, least and most, from a CSV's second line.
-    units: Vec<Nanos>,
+    csv: Option<Table>,
 }
 
 struct Figures {
@@ -44,7 +44,7 @@ pub fn kind_by_name(name: &str, otherwise: SummaryKind) -> SummaryKind {
     }
 }
 
-impl Table {
+impl Summary {
     fn take(&mut self, line: &str) -> bool {
         if line.starts_with("==") && line[2..].contains("== ") {
             if let Some((_, name)) = line.split_once("Range \"") {
@@ -54,20 +54,23 @@ impl Table {
             }
             return true;
         }
-        if line.contains("Time(%)") && line.contains("Calls") && line.contains("Avg") && !line.contains("(ns)") {
-            self.section = None;
+        if let Some(table) = Table::new(line, &["time(%)", "calls", "avg"]).filter(|_| !line.contains("(ns)")) {
+            (self.section, self.csv) = (None, Some(table));
             return true;
         }
+        let csv = self.csv.as_ref().map(|table| table.row(line));
+        let kind =
+            csv.as_ref().map(|row| row.text(&["Type"])).filter(|kind| !kind.is_empty()).unwrap_or(line.trim_start());
         let headings =
             [("GPU activities", SummaryKind::Kernel), ("API calls", SummaryKind::Call), ("Range", SummaryKind::Range)];
-        let heading = headings
-            .iter()
-            .find_map(|(heading, kind)| Some((line.trim_start_matches('"').strip_prefix(heading)?, *kind)));
-        let rest = heading.map_or(line, |(rest, _)| rest.trim_start_matches([':', '"', ',']));
-        let row = plain_row(rest).ok().map(|(name, figures)| (name.to_owned(), figures)).or_else(|| self.csv_row(rest));
+        let heading = headings.into_iter().find(|(heading, _)| kind.starts_with(heading));
+        let rest = heading
+            .and_then(|(heading, _)| line.trim_start().strip_prefix(heading))
+            .map_or(line, |rest| rest.trim_start_matches(':'));
+        let row = plain_row(rest).ok().map(|(name, figures)| (name.to_owned(), figures)).or_else(|| csv_row(&csv?));
         let Some((name, Figures { total, count, max })) = row.filter(|(_, figures)| (0..=DAY).contains(&figures.total))
         else {
-            return self.take_units(line);
+            return self.csv.as_mut().is_some_and(|table| table.learn(line));
         };
         self.section = heading.map(|(_, kind)| kind).or(self.section);
         let kind = match self.section {
@@ -81,21 +84,11 @@ impl Table {
         }
         true
     }
+}
 
-    fn take_units(&mut self, line: &str) -> bool {
-        let is_units = line.trim_start_matches(',').starts_with("%,");
-        if is_units {
-            self.units = line.split(',').filter_map(parse_unit).collect();
-        }
-        is_units
-    }
-
-    fn csv_row(&self, line: &str) -> Option<(String, Figures)> {
-        let &[total_unit, _, _, max_unit] = self.units.as_slice() else { return None };
-        let [_, total, calls, _, _, max, name] = <[String; 7]>::try_from(fields(line, ',')).ok()?;
-        let time = |cell: &str, unit| Decimal::parse(cell, '.')?.times(unit);
-        Some((name, Figures { total: time(&total, total_unit)?, count: count(&calls)?, max: time(&max, max_unit)? }))
-    }
+fn csv_row(row: &Row) -> Option<(String, Figures)> {
+    let figures = Figures { total: row.time("Time")?, count: count(row.text(&["Calls"]))?, max: row.time("Max")? };
+    Some((row.text(&["Name"]).to_owned(), figures)).filter(|(name, _)| !name.is_empty())
 }
 
 /// `23.63%  229.60ms  103  2.2291ms  896ns  155.07ms  `, leaving the name.

@@ -66,9 +66,14 @@ pub fn read(lines: &mut Lines, options: &Options) -> Result<Option<Trace>> {
             lines.understood[number] = cells == header;
         }
     }
+    // A spreadsheet's row of sums is no event.
+    let is_sum = |cells: &[String]| ["total", "sum"].iter().any(|word| cells[0].eq_ignore_ascii_case(word));
+    if rows.len() > 1 && rows.iter().position(|(_, cells)| is_sum(cells)) == Some(rows.len() - 1) {
+        rows.pop();
+    }
     if rows.is_empty() {
         bail!(
-            "has a header of timestamps on line {}, but no row under it with times that can be read",
+            "has a header of timestamps on line {}, but no row under it with times that can be read, as numbers or ISO 8601 dates",
             layout.first_line + 1
         );
     }

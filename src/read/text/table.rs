@@ -1,0 +1,92 @@
+//! A profiler's table whose cells are found by its header: CSV with any separator, or columns over a ruler of dashes.
+
+use super::cells::{Decimal, fields, mark_in, parse_unit, without_zero_fraction};
+use crate::trace::Nanos;
+
+pub struct Table {
+    header: String,
+    separator: char,
+    titles: Vec<String>,
+    /// nvprof's CSV gives the units on a line of their own.
+    units: Vec<String>,
+    /// Where each column of a plain table starts.
+    ruler: Vec<usize>,
+}
+
+pub struct Row<'t> {
+    table: &'t Table,
+    pub cells: Vec<String>,
+}
+
+impl Table {
+    /// The table that `header` starts, if it holds each of `words` in any letter case.
+    pub fn new(header: &str, words: &[&str]) -> Option<Self> {
+        let lower = header.to_lowercase();
+        let separator = [';', '\t', '|'].into_iter().find(|separator| header.contains(*separator)).unwrap_or(',');
+        words.iter().all(|word| lower.contains(word)).then(|| Self {
+            header: header.to_owned(),
+            separator,
+            titles: fields(header, separator),
+            units: Vec::new(),
+            ruler: Vec::new(),
+        })
+    }
+
+    /// Takes a ruler or a line of units.
+    pub fn learn(&mut self, line: &str) -> bool {
+        let cells = fields(line, self.separator);
+        if line.contains("--") && line.chars().all(|c| c == '-' || c == ' ') {
+            self.ruler =
+                (0..line.len()).filter(|&at| line[at..].starts_with('-') && !line[..at].ends_with('-')).collect();
+            self.titles = self.row(&self.header).cells;
+        } else if cells.iter().filter(|cell| parse_unit(cell).is_some()).count() >= 2 {
+            self.units = cells;
+        } else {
+            return false;
+        }
+        true
+    }
+
+    pub fn row(&self, line: &str) -> Row<'_> {
+        if self.ruler.is_empty() {
+            return Row { table: self, cells: fields(line, self.separator) };
+        }
+        let ends = self.ruler[1..].iter().copied().chain([line.len()]);
+        let cell = |(&start, end): (&usize, usize)| line.get(start..end).unwrap_or_default().trim().to_owned();
+        Row { table: self, cells: self.ruler.iter().zip(ends).map(cell).collect() }
+    }
+
+    fn column(&self, names: &[&str]) -> Option<usize> {
+        let is_named = |title: &str| names.iter().any(|name| name.eq_ignore_ascii_case(title));
+        self.titles.iter().position(|title| is_named(title.split(" (").next().unwrap_or_default()))
+    }
+
+    pub fn unit(&self, name: &str) -> Option<&str> {
+        let at = self.column(&[name])?;
+        self.titles[at].split(['(', ')']).nth(1).or(self.units.get(at).map(String::as_str))
+    }
+}
+
+impl Row<'_> {
+    /// The cell under any of these titles, or nothing.
+    pub fn text(&self, names: &[&str]) -> &str {
+        self.table.column(names).and_then(|at| self.cells.get(at)).map_or("", String::as_str)
+    }
+
+    pub fn number(&self, name: &str) -> Option<Decimal> {
+        let text = self.text(&[name]).split_whitespace().next()?;
+        Decimal::parse(
+            text,
+            mark_in(text).unwrap_or(if self.table.separator == ';' && text.contains(',') { ',' } else { '.' }),
+        )
+    }
+
+    /// A time with no unit is not guessed at.
+    pub fn time(&self, name: &str) -> Option<Nanos> {
+        match parse_unit(self.table.unit(name)?)? {
+            // Nanoseconds are whole, so any mark in them groups digits.
+            1 => Decimal::parse(&without_zero_fraction(self.text(&[name])).replace('.', ""), '.')?.times(1),
+            unit => self.number(name)?.times(unit),
+        }
+    }
+}
