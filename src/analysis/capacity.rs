@@ -133,6 +133,22 @@ impl Capacity {
             .for_each(|op| self.share[op] = ((typical.min(1.0 / overlap) * f64::from(WHOLE)) as u16).max(1));
     }
 
+    /// By engine: its lanes cannot oversubscribe it even all at once, so no operation there slows another.
+    pub fn has_room(&self, lanes: &Lists) -> Vec<bool> {
+        let mut loads = vec![0u64; self.engines];
+        let mut largest: Vec<(u32, u16)> = Vec::new();
+        for lane in 0..lanes.len() {
+            for op in lanes.get(lane).iter().map(|node| *node as usize).filter(|node| *node < self.engine.len()) {
+                match largest.iter_mut().find(|(engine, _)| *engine == self.engine[op]) {
+                    Some((_, share)) => *share = self.share[op].max(*share),
+                    None => largest.push((self.engine[op], self.share[op])),
+                }
+            }
+            largest.drain(..).for_each(|(engine, share)| loads[engine as usize] += u64::from(share));
+        }
+        loads.into_iter().map(|load| load <= u64::from(WHOLE)).collect()
+    }
+
     /// The share of the GPU that some operations fill while they run, from 0 to 1.
     pub fn mean_share(&self, trace: &Trace, ops: impl Iterator<Item = usize>) -> Option<f64> {
         let weigh = |(filled, time): (f64, f64), op: usize| {

@@ -23,6 +23,8 @@ pub struct Graph<'t> {
     pub barriers: Barriers,
     pub links: Links,
     pub capacity: Capacity,
+    /// `Capacity::has_room` for the recorded lanes.
+    pub has_room: Vec<bool>,
     /// What is left of each step once all that it waited for was over.
     pub own: Vec<Nanos>,
     /// How long each operation took to start once it was launched and free to.
@@ -58,8 +60,21 @@ impl<'t> Graph<'t> {
         };
         let ((barriers, links), (capacity, pauses)) = rayon::join(link, weigh);
         let (own, lag, usual, gpu_time, is_main) = Default::default();
-        let mut graph =
-            Self { trace, chains, pace, barriers, links, capacity, own, lag, usual, gpu_time, is_main, pauses };
+        let mut graph = Self {
+            has_room: capacity.has_room(&links.lanes),
+            trace,
+            chains,
+            pace,
+            barriers,
+            links,
+            capacity,
+            own,
+            lag,
+            usual,
+            gpu_time,
+            is_main,
+            pauses,
+        };
         graph.own = (0..graph.chains.steps.len())
             .into_par_iter()
             .with_min_len(1 << 14)

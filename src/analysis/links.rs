@@ -44,6 +44,8 @@ pub fn finishes(trace: &Trace) -> Vec<Nanos> {
 struct Lane {
     /// The last operation launched so far.
     tail: Option<u32>,
+    /// How many have been launched, which is about the next one's place.
+    launched: usize,
     /// What event waits have put ahead of the next one.
     pending: Vec<u32>,
     device: usize,
@@ -181,6 +183,7 @@ impl Sweep<'_> {
         }
         self.waits.extend(self.held_by(step, op).map(|node| (index as u32, node)));
         let lane = &mut self.lanes[id as usize];
+        lane.launched += 1;
         if lane.tail.is_none_or(|tail| self.trace.ops.span[tail as usize].start <= start) {
             lane.tail = Some(op);
         }
@@ -214,9 +217,11 @@ impl Sweep<'_> {
         if step.span.len() <= 3 * self.pace.launch {
             return None;
         }
-        let lane = self.links.lanes.get(self.links.lane_of[op as usize] as usize);
-        let position = lane.partition_point(|other| self.trace.ops.span[*other as usize].start < span.start);
-        let over = lane[..position].partition_point(|other| self.links.finish[*other as usize] <= step.span.end);
+        let id = self.links.lane_of[op as usize] as usize;
+        let (lane, guess) = (self.links.lanes.get(id), self.lanes[id].launched);
+        let position = partition_near(lane, guess, |other| self.trace.ops.span[*other as usize].start < span.start);
+        let over =
+            partition_near(&lane[..position], position, |other| self.links.finish[*other as usize] <= step.span.end);
         let freed = *lane[..over].last().filter(|freed| self.links.finish[**freed as usize] > step.span.start)?;
         (may_block || position - over >= DEEP_QUEUE || self.found_queue_full(step)).then_some(freed)
     }

@@ -1,6 +1,6 @@
 //! Runs the graph again with a fix made, and says when everything would then happen.
 //!
-//! Only the device's events need to come in time order. A thread or a stream runs ahead until it needs
+//! Only the events of a crowded GPU need to come in time order. A thread or a stream runs ahead until it needs
 //! something that is not over yet, and is woken when that is.
 
 use super::capacity::Fluid;
@@ -72,6 +72,8 @@ struct Replay<'a> {
     threads: Vec<Cursor>,
     lanes: Vec<Cursor>,
     engines: Vec<Engine>,
+    /// By engine: its operations need not come in time order.
+    has_room: Vec<bool>,
     /// The engines that have something running.
     active: Vec<usize>,
     starts: BinaryHeap<Reverse<(Nanos, u32)>>,
@@ -104,6 +106,7 @@ pub fn replay(graph: &Graph, fix: &Fix, usual_lag: Nanos, detail: bool) -> Sched
             .map(|thread| Actor::Thread(thread.0))
             .chain((0..links.lanes.len() as u32).map(Actor::Lane))
             .collect(),
+        has_room: if fix.links.is_some() { graph.capacity.has_room(&links.lanes) } else { graph.has_room.clone() },
         active: Vec::new(),
         starts: BinaryHeap::new(),
         watchers: FxHashMap::default(),
@@ -285,10 +288,13 @@ impl Replay<'_> {
                 () => lag,
             };
             let ready = free.max(self.times.op_start[node]);
-            self.starts.push(Reverse((
-                if ready == OPEN { graph.trace.ops.span[node].start } else { ready + lag },
-                node as u32,
-            )));
+            let start = if ready == OPEN { graph.trace.ops.span[node].start } else { ready + lag };
+            if self.has_room[graph.capacity.engine[node] as usize] {
+                self.times.op_start[node] = start;
+                self.finish(node, start.saturating_add(self.work[node]));
+                continue;
+            }
+            self.starts.push(Reverse((start, node as u32)));
             // One more than all its waits marks the operation as scheduled.
             self.lanes[id].checked += 1;
             return None;

@@ -97,6 +97,18 @@ pub fn rows_of<K: Ord>(column: &[K], key: K) -> Range<usize> {
     column.partition_point(|other| *other < key)..column.partition_point(|other| *other <= key)
 }
 
+/// `partition_point`, for an answer that lies close to `guess`. In a long list that saves most of the cache misses.
+pub fn partition_near<T>(items: &[T], guess: usize, is_before: impl Fn(&T) -> bool) -> usize {
+    let (mut low, mut high, mut step) = (guess.min(items.len()), guess.min(items.len()), 1);
+    while low > 0 && !is_before(&items[low - 1]) {
+        (high, low, step) = (low - 1, low.saturating_sub(step), 2 * step);
+    }
+    while high < items.len() && is_before(&items[high]) {
+        (low, high, step) = (high + 1, (high + step).min(items.len()), 2 * step);
+    }
+    low + items[low..high].partition_point(is_before)
+}
+
 /// Many short lists in one allocation.
 #[derive(Clone, Debug, Default)]
 pub struct Lists<T = u32> {
@@ -148,5 +160,16 @@ impl<T: Copy + Default> Lists<T> {
         let mut rest = self.items.as_mut_slice();
         let lists = self.starts.windows(2).filter_map(|list| rest.split_off_mut(..(list[1] - list[0]) as usize));
         lists.collect::<Vec<_>>().into_par_iter().for_each(|list| list.sort_by_key(&key));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn any_guess_finds_the_partition() {
+        let items: Vec<usize> = (0..40).collect();
+        for (wanted, guess) in (0..=40).flat_map(|wanted| (0..45).map(move |guess| (wanted, guess))) {
+            assert_eq!(super::partition_near(&items, guess, |item| *item < wanted), wanted);
+        }
     }
 }

@@ -14,7 +14,7 @@ mod time;
 pub mod words;
 
 pub use call_kind::{CallKind, plain_call_name};
-pub use columns::{Lists, NONE, row, rows_of};
+pub use columns::{Lists, NONE, partition_near, row, rows_of};
 pub use events::*;
 pub use figures::*;
 pub use names::{Name, Names, printable, shorten};
