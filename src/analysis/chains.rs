@@ -63,6 +63,11 @@ impl Chains {
         self.launched.get(step)
     }
 
+    /// How many operations a run of steps launched.
+    pub fn launched_by(&self, steps: Range<usize>) -> usize {
+        self.launched.items_in(steps)
+    }
+
     pub fn first_op(&self, step: usize) -> Option<usize> {
         self.ops_of(step).first().map(|op| *op as usize)
     }

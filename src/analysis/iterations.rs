@@ -6,6 +6,7 @@ use crate::trace::*;
 use rustc_hash::FxHashMap;
 
 const FEWEST: usize = 3;
+const FEWEST_NUMBERED: usize = 5;
 /// A range stands for an iteration if its instances hold this share of the launches.
 const RANGE_COVERS: f64 = 0.5;
 /// The period of a sequence is sought in this many launches from its middle.
@@ -41,8 +42,9 @@ impl Iterations {
             list.sort_by_key(|iteration| iteration.span);
             (list.len() >= if origin == Origin::Sequence { FEWEST } else { 2 }).then_some(Self { origin, list })
         };
+        let families = families(trace);
         let of_range = |name: Name, own: bool| {
-            outermost(trace, |range| range.name == name && range.own == own)
+            outermost(trace, |range| families[range.name.index()] == name && range.own == own)
                 .map(|range| Iteration { span: range.span, thread: Some(range.thread) })
                 .collect()
         };
@@ -54,8 +56,13 @@ impl Iterations {
         };
         (trace.markers.first().and_then(|marker| found(Origin::Marker(*marker), between_markers(graph))))
             .or_else(|| found(Origin::Trtexec, inferences().collect()))
-            .or_else(|| best_range(graph, true).and_then(|name| found(Origin::Timestamps(name), of_range(name, true))))
-            .or_else(|| best_range(graph, false).and_then(|name| found(Origin::Nvtx(name), of_range(name, false))))
+            .or_else(|| {
+                best_range(graph, &families, true)
+                    .and_then(|name| found(Origin::Timestamps(name), of_range(name, true)))
+            })
+            .or_else(|| {
+                best_range(graph, &families, false).and_then(|name| found(Origin::Nvtx(name), of_range(name, false)))
+            })
             .or_else(|| found(Origin::Sequence, repeats(graph)))
     }
 
@@ -81,22 +88,48 @@ pub fn outermost(trace: &Trace, chosen: impl Fn(Range) -> bool) -> impl Iterator
     })
 }
 
+/// A label without the number that a program gives each instance: "frame" for "frame 12".
+pub fn unnumbered(label: &str) -> &str {
+    let stem = label.trim_end_matches(|c: char| c.is_ascii_digit());
+    if stem.len() < label.len() && stem.ends_with([' ', '#']) { stem.trim_end_matches([' ', '#']) } else { label }
+}
+
+/// By name: the first range name that differs from it only in its number, if many do.
+fn families(trace: &Trace) -> Vec<Name> {
+    let mut families: Vec<Name> = trace.names.iter().map(|(name, _)| name).collect();
+    let mut members: FxHashMap<&str, Vec<Name>> = FxHashMap::default();
+    for (name, text) in trace.names.iter().filter(|(_, text)| unnumbered(text) != *text) {
+        members.entry(unnumbered(text)).or_default().push(name);
+    }
+    let uses: Tally<Name> = trace.ranges.name.iter().filter(|_| !members.is_empty()).map(|name| (*name, 0)).collect();
+    // Numbered layers come back, and numbered iterations do not.
+    let is_counter = |names: &&Vec<Name>| {
+        names.len() >= FEWEST_NUMBERED
+            && names.iter().all(|name| uses.get(name).count <= trace.threads.len().min(names.len() / 2))
+    };
+    members
+        .values()
+        .filter(is_counter)
+        .for_each(|names| names.iter().for_each(|name| families[name.index()] = names[0]));
+    families
+}
+
 /// The repeated range that holds most of the launches; among equals, the one that holds the most time.
-fn best_range(graph: &Graph, own: bool) -> Option<Name> {
+fn best_range(graph: &Graph, families: &[Name], own: bool) -> Option<Name> {
     let (trace, chains) = (graph.trace, &graph.chains);
-    let (mut calls, mut times) = (Tally::default(), Tally::default());
+    let (mut launched, mut times) = (Tally::default(), Tally::default());
     for range in outermost(trace, |range| range.own == own) {
-        calls.add(range.name, chains.during(range.thread, range.span).len() as Nanos);
-        times.add(range.name, range.span.len());
+        let name = families[range.name.index()];
+        launched.add(name, chains.launched_by(chains.during(range.thread, range.span)) as Nanos);
+        times.add(name, range.span.len());
     }
     let repeated = || {
         times.ranked().into_iter().filter(|(_, sum)| sum.count >= if own { 2 } else { FEWEST }).map(|(name, _)| name)
     };
-    let most = repeated().map(|name| calls.get(&name).time).max()?;
-    let launches = chains.launcher.iter().filter(|step| **step != NONE).count() as Nanos;
+    let most = repeated().map(|name| launched.get(&name).time).max()?;
+    let launches = chains.launched_by(0..chains.steps.len()) as Nanos;
     let holds_enough = own || ratio(most, launches) >= RANGE_COVERS || launches == 0;
-    // Ranges that call CUDA nowhere are told apart by the thread that they are on.
-    repeated().find(|name| holds_enough && calls.get(name).time >= scaled(most, 0.9))
+    repeated().find(|name| holds_enough && launched.get(name).time >= scaled(most, 0.9))
 }
 
 /// A marker is launched once in each iteration, or in pairs around its work.

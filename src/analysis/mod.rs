@@ -84,6 +84,11 @@ impl<'t> Analysis<'t> {
         self.graph.is_main.contains(&true) && !self.trace.captured.serialised_kernels
     }
 
+    /// The board has a DLA, and the trace shows none of its work.
+    pub fn may_hide_dla(&self) -> bool {
+        self.totals.dla_tasks == 0 && self.trace.platform.gpus.values().any(Gpu::may_have_dla)
+    }
+
     /// When the run would end with a fix made.
     pub fn end_with(&self, fix: &Fix) -> Option<Nanos> {
         replay::replay(&self.graph, fix, self.usual_lag, false).end

@@ -21,6 +21,9 @@ const EDGE_SHARE: f64 = 0.05;
 /// An idle stretch there is no part of the loop if it is this many times longer than any in the loop.
 const ONE_OFF_IDLE: Nanos = 3;
 
+/// More one-off stretches than this, with the loop going on after each, are part of it.
+const FEW_STALLS: usize = 100;
+
 /// One-time work in a call, with the host time that led into it.
 #[derive(Clone, Copy, Debug)]
 pub struct FirstUse {
@@ -180,7 +183,12 @@ fn without_set_up(graph: &Graph, busy: &Cover, window: Span) -> Span {
         }
     }
     let is_one_off = |hole: &&Span| hole.len() > ONE_OFF_IDLE * longest;
-    let end = tail.iter().find(is_one_off).map_or(window.end, |hole| hole.start);
+    let end = tail
+        .iter()
+        .filter(is_one_off)
+        .take(FEW_STALLS)
+        .find(|hole| !loop_goes_on(graph, **hole))
+        .map_or(window.end, |hole| hole.start);
     let resumes = |hole: &Span| {
         let order = &graph.chains.ops_by_start;
         let op = *order.get(order.partition_point(|op| graph.trace.ops.span[*op as usize].start < hole.end))?;
@@ -191,4 +199,15 @@ fn without_set_up(graph: &Graph, busy: &Cover, window: Span) -> Span {
     let one_offs: Vec<&Span> = head.iter().filter(is_one_off).collect();
     let is_loop = one_offs.len() > 8 && one_offs.len() > head.len() / 2;
     Span::new(one_offs.last().filter(|_| !is_loop).and_then(|hole| resumes(hole)).unwrap_or(window.start), end)
+}
+
+/// The kernels just after an idle stretch were also running just before it, so it is a stall and not the loop's end.
+fn loop_goes_on(graph: &Graph, hole: Span) -> bool {
+    const NEARBY: usize = 2000;
+    let (ops, order) = (&graph.trace.ops, &graph.chains.ops_by_start);
+    let (before, after) = order.split_at(order.partition_point(|op| ops.span[*op as usize].start < hole.end));
+    let kernel = |op: &u32| Some(ops.get(*op as usize)).filter(|op| matches!(op.kind, OpKind::Kernel | OpKind::Graph));
+    let known: Tally<Name> = before.iter().rev().take(NEARBY).filter_map(kernel).map(|op| (op.name, 0)).collect();
+    let next: Vec<Op> = after.iter().take(NEARBY).filter_map(kernel).collect();
+    2 * next.iter().filter(|op| known.get(&op.name).count >= FEW_EQUALS).count() > next.len()
 }

@@ -74,7 +74,9 @@ impl<'g> Witness<'g> {
         let (graph, other) = (self.graph, self.thread(waker as u32));
         let soon = graph.pace.here(WINDOWS[2]);
         let stops = graph.chains.next(waker).is_none_or(|next| graph.chains.gap(next).len() > 2 * soon);
-        at - graph.chains.steps.span[waker].end <= soon
+        // The runtime takes about a millisecond to get a thread ready for its first call.
+        let is_first = graph.chains.steps.span[graph.chains.of_thread(thread).start].start == at;
+        at - graph.chains.steps.span[waker].end <= if is_first { graph.pace.here(WINDOWS[3]) } else { soon }
             && graph.syncs(waker)
             && stops
             && self.loops(thread)

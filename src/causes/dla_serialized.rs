@@ -3,7 +3,7 @@
 use super::evidence::*;
 use super::{Candidate, Cause, Confidence, Example, Page, Phase, Price};
 use crate::analysis::stats::{Sum, Tally, median};
-use crate::analysis::{Analysis, Fix, LagCut, StepCut};
+use crate::analysis::{Analysis, Fix, LagCut, Reason, StepCut};
 use crate::trace::*;
 use std::collections::BTreeSet;
 
@@ -103,6 +103,14 @@ fn find(run: &Analysis) -> Option<Candidate> {
             &format!("one inference: {per_inference} DLA tasks, GPU layers between"),
         );
     }
+    // A lock that the trace names is the cause, and its finding has the price.
+    let locked: Nanos =
+        blocks(run, Reason::Lock).filter(|(_, block)| block.call.is_some()).map(|(_, block)| block.waited).sum();
+    let is_locked = take_turns && 2 * locked > on_dla.total().min(elsewhere.total());
+    if is_locked {
+        evidence.push("Their threads wait for one lock (see app-lock), which is why.".into());
+        *advice.last_mut()? = "Remove the lock between the two engines first, then record again.".into();
+    }
     if take_turns {
         evidence.insert(
             0,
@@ -117,7 +125,7 @@ fn find(run: &Analysis) -> Option<Candidate> {
     }
     Some(Candidate {
         confidence: Confidence::Medium,
-        price: if take_turns { Price::Replay(side_by_side(run, &dla_streams)) } else { Price::Unknown },
+        price: if take_turns && !is_locked { Price::Replay(side_by_side(run, &dla_streams)) } else { Price::Unknown },
         always: per_inference > 1,
         example: Some(example),
         evidence,

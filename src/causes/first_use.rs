@@ -131,11 +131,15 @@ fn from_calls(run: &Analysis) -> Option<(Candidate, Nanos)> {
 fn from_summary(run: &Analysis) -> Option<(Candidate, Nanos)> {
     let trace = run.trace;
     let gpu_time = run.totals.busy;
+    let waits = |kind: CallKind| kind.is_sync() || matches!(kind, CallKind::Copy | CallKind::CopyAsync);
+    let waited = run.tables.calls.iter().filter(|entry| waits(CallKind::of(trace.text(entry.name))));
+    let unawaited = waited.fold(gpu_time, |left, entry| left.saturating_sub(entry.total));
     // One call stands out if it is most of a name's total, and too long to have waited for the GPU.
     let one_off = |entry: &Entry| {
         let (max, kind) =
             (entry.max.unwrap_or(entry.total / entry.count.max(1) as Nanos), CallKind::of(trace.text(entry.name)));
-        let may_wait = kind.is_sync() || matches!(kind, CallKind::Copy | CallKind::CopyAsync);
+        // A free waits for whatever GPU work nothing else has waited for.
+        let may_wait = waits(kind) || kind == CallKind::Free && unawaited > max / 2;
         let stands_out =
             max >= 100 * MILLI && 4 * max >= entry.total && (!may_wait || max > 2 * gpu_time && gpu_time > 0);
         (stands_out && !matches!(kind, CallKind::Unload | CallKind::Destroy)).then_some((*entry, max))

@@ -5,7 +5,7 @@ use super::{Candidate, Cause, Confidence, Example, Page, Phase, Price};
 use crate::analysis::stats::{Sum, median, quantile, spread};
 use crate::analysis::{Analysis, Fix, LagCut};
 use crate::trace::*;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 pub const CAUSE: Cause = Cause {
     code: "gpu-shared",
@@ -75,6 +75,8 @@ fn find(run: &Analysis) -> Option<Candidate> {
     let rivals: std::collections::BTreeSet<Process> =
         tenants.keys().filter(|a| tenants.keys().any(|b| is_rival(a, b))).map(|key| key.1).collect();
     let stretched = stretched(run);
+    // Unseen DLA tasks also make kernels start late, but only a neighbour freezes them half-way.
+    let starts_late = starts_late && (!run.may_hide_dla() || stretched.len() >= FEWEST_LATE);
     if !starts_late && rivals.is_empty() && !keeps_a_beat(run, &stretched) {
         return None;
     }
@@ -195,5 +197,26 @@ fn keeps_a_beat(run: &Analysis, stretched: &[(usize, Nanos)]) -> bool {
     };
     // Slices are equal, so the time between two frozen stretches is about the length of one.
     let is_fair = (0.3..=2.0).contains(&ratio(median(apart.iter().copied()), median(excess.iter().copied())));
-    stretched.len() >= FEWEST_ON_BEAT && is_steady(&excess, 8) && is_steady(&apart, 3) && is_fair
+    stretched.len() >= FEWEST_ON_BEAT
+        && is_steady(&excess, 8)
+        && is_steady(&apart, 3)
+        && is_fair
+        && !follows_the_launches(run, stretched)
+}
+
+/// The long kernels come back at the same places in their stream, as when one kernel serves layers of two sizes.
+/// A neighbour's slices drift against the launches.
+fn follows_the_launches(run: &Analysis, stretched: &[(usize, Nanos)]) -> bool {
+    const LONGEST_PATTERN: usize = 64;
+    let streams = &run.trace.ops.stream;
+    let rows = rows_of(streams, streams[stretched[stretched.len() / 2].0]);
+    let long: FxHashSet<usize> = stretched.iter().map(|(op, _)| *op).filter(|op| rows.contains(op)).collect();
+    let last = long.iter().copied().max().unwrap_or(0);
+    let iteration =
+        run.iterations.as_ref().map(|found| (streams.len() as f64 / found.list.len() as f64).round() as usize);
+    (2..=LONGEST_PATTERN).chain(iteration).any(|period| {
+        let early = || long.iter().filter(|op| **op + period <= last);
+        2 * early().count() > long.len()
+            && 100 * early().filter(|op| !long.contains(&(**op + period))).count() <= long.len()
+    })
 }

@@ -31,6 +31,8 @@ const WELL_UNDER: f64 = 0.8;
 /// The share of the loaded samples that must be slow.
 const OFTEN: f64 = 0.2;
 const FEWEST_SAMPLES: usize = 3;
+/// Near the top clock of the fastest boards: a GPU that gets here is not capped, whichever cores are off.
+const UNCAPPED_MHZ: f64 = 1250.0;
 /// Jetsons begin to throttle between about 80 and 100 °C.
 const HOT: f64 = 80.0;
 
@@ -60,7 +62,8 @@ fn find(run: &Analysis) -> Option<Candidate> {
     let off: Vec<usize> = (0..cores)
         .filter(|core| samples.iter().all(|sample| sample.cores.get(*core).is_none_or(Option::is_none)))
         .collect();
-    if !is_often_slow && (off.is_empty() || loaded < FEWEST_SAMPLES.max(samples.len() / 10)) {
+    if !is_often_slow && (off.is_empty() || highest >= UNCAPPED_MHZ || loaded < FEWEST_SAMPLES.max(samples.len() / 10))
+    {
         return None;
     }
 

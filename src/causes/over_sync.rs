@@ -95,7 +95,8 @@ fn find(run: &Analysis) -> Option<Candidate> {
         words::count(rounds, "time"),
         syncs.calls(trace, "")
     )];
-    if syncs.threads().len() > 1 && syncs.list.iter().any(|sync| chains.steps.kind[sync.step] == CallKind::DeviceSync) {
+    let device_wide = syncs.list.iter().filter(|sync| chains.steps.kind[sync.step] == CallKind::DeviceSync).count();
+    if syncs.threads().len() > 1 && device_wide >= FEWEST_SYNCS {
         evidence.push("A device-wide sync also waits for the other threads' streams.".into());
     }
     Some(Candidate {

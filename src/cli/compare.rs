@@ -92,6 +92,12 @@ pub fn run(args: &Args) -> Result<Failures> {
     }
     let comparison = compare(reports.remove(0), reports.remove(0));
 
+    ensure!(
+        args.fail_if_slower.is_none() || comparison.outcome != Outcome::Unknown,
+        "--fail-if-slower cannot be judged: {} or {} holds no GPU work or iterations to time. Compare traces or timestamps",
+        args.before.display(),
+        args.after.display()
+    );
     let folder = args.out.clone().or_else(|| {
         (!args.formats.json).then(|| format!("{}-vs-{}-report", stem(&args.before), stem(&args.after)).into())
     });

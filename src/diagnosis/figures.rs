@@ -132,6 +132,7 @@ pub fn platform(trace: &Trace) -> report::Platform {
     report::Platform {
         inputs: platform.sources.iter().map(|source| source.label().to_owned()).collect(),
         gpus: gpus.take(16).map(|(_, gpu)| describe(gpu)).collect(),
+        os_calls: trace.captured.os_calls,
         driver: platform.driver.clone(),
         cuda: platform.cuda.clone(),
         profiler: platform.profiler.clone(),

@@ -56,7 +56,8 @@ pub fn diagnose(run: &Analysis, command: String) -> Diagnosis {
     let lead = verdict::lead(run, &ranking);
     verdict::judge(run, &ranking, lead, &mut report);
     // A hint from an input that cannot prove it is still the thing to look at.
-    let lead = lead.or_else(|| (!run.is_replayable() && !ranking.found.is_empty()).then_some(0));
+    let surest = (0..ranking.found.len()).rev().max_by_key(|index| ranking.found[*index].candidate.confidence);
+    let lead = lead.or(surest.filter(|_| !run.is_replayable()));
     let cure = lead.map(|index| &ranking.found[index]).and_then(|ranked| match (ranked.fix(), ranked.saving?) {
         (Some(fix), _) => Some(Cure::Replay(fix.clone())),
         (None, saving) => (ranked.cause.phase == Phase::Startup).then_some(Cure::Shorten(saving)),

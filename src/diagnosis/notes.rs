@@ -11,6 +11,8 @@ use crate::trace::*;
 
 /// The profiler distorts a run when its recorded overhead takes this share of the steady state.
 const HEAVY_OVERHEAD: f64 = 0.05;
+/// Holes in streams are worth a note when they fill this share of the steady state.
+const HOLES: f64 = 0.1;
 
 pub fn notes(run: &Analysis, ranking: &Ranking, rare_stall: Option<Note>) -> Vec<Note> {
     let trace = run.trace;
@@ -37,6 +39,7 @@ pub fn notes(run: &Analysis, ranking: &Ranking, rare_stall: Option<Note>) -> Vec
         .chain(labels(run))
         .chain(of_kind(Note::DISTORTION, distortion(run)))
         .chain(rare_stall)
+        .chain(early_pause(run))
         .chain(of_kind(Note::NOT_CHECKED, not_checked(run)))
         .chain(of_kind(Note::READING, trace.remarks.clone()))
         .collect()
@@ -103,28 +106,42 @@ fn labels(run: &Analysis) -> Vec<Note> {
     notes
 }
 
-/// On a board with a DLA, a marked stretch with nothing on the GPU may be a DLA task.
+/// On a board with a DLA, a marked stretch with nothing on the GPU, or a hole in a stream, may be a DLA task.
 fn unseen_dla(run: &Analysis) -> Option<String> {
-    let iterations =
-        run.iterations.as_ref().filter(|found| matches!(found.origin, Origin::Marker(_)) && may_hide_dla(run))?;
-    let empty: Vec<Nanos> = iterations
-        .list
-        .iter()
-        .filter(|one| 5 * run.busy.within(one.span) < one.span.len())
-        .map(|one| one.span.len())
-        .collect();
-    (!empty.is_empty()).then(|| {
-        format!(
-            "Suspect dla-serialized: {} between markers, of about {}, have next to nothing on the GPU. They may be DLA tasks, which this profiler cannot see.",
+    let marked =
+        run.iterations.iter().filter(|found| matches!(found.origin, Origin::Marker(_))).flat_map(|found| &found.list);
+    let empty: Vec<Nanos> =
+        marked.filter(|one| 5 * run.busy.within(one.span) < one.span.len()).map(|one| one.span.len()).collect();
+    let holes = || run.graph.lag.iter().copied().filter(|lag| *lag > MILLI);
+    let seen = match () {
+        () if !run.may_hide_dla() => return None,
+        () if !empty.is_empty() => format!(
+            "{} between markers, of about {}, have next to nothing on the GPU",
             words::count(empty.len(), "stretch"),
             words::time(median(empty))
-        )
-    })
+        ),
+        () if holes().count() >= 3 && ratio(holes().sum(), run.phases.window.len()) > HOLES => format!(
+            "{}, of about {}, lie in a stream before work that was ready",
+            words::count(holes().count(), "hole"),
+            words::time(median(holes()))
+        ),
+        () => return None,
+    };
+    Some(format!("Suspect dla-serialized: {seen}. They may be DLA tasks, which this recording cannot see."))
 }
 
-/// The Xavier and most Orins have a DLA.
-fn may_hide_dla(run: &Analysis) -> bool {
-    run.totals.dla_tasks == 0 && run.trace.platform.gpus.values().any(|gpu| matches!(gpu.capability, (7, 2) | (8, 7)))
+/// A long pause before the loop that no one-time call explains.
+fn early_pause(run: &Analysis) -> Option<Note> {
+    let first = run.busy.spans().first()?.start;
+    let pause = run.busy.holes(Span::new(first, run.phases.window.start)).max_by_key(|hole| hole.len())?;
+    let explained: Nanos = run.phases.first_uses.iter().map(|event| event.span.overlap(pause)).sum();
+    (pause.len() > SECOND.max(run.run.len() / 10) && 2 * explained < pause.len()).then(|| {
+        let (length, start) = (words::time(pause.len()), words::time(pause.start));
+        Note::new(
+            Note::OBSERVATION,
+            format!("The GPU idled once for {length}, at {start}. That was so early that it counts as start-up."),
+        )
+    })
 }
 
 fn not_checked(run: &Analysis) -> Vec<String> {
@@ -152,7 +169,7 @@ fn not_checked(run: &Analysis) -> Vec<String> {
             "Host time has no names: there are no NVTX ranges and no CPU samples.".into(),
         ),
         (
-            may_hide_dla(run),
+            run.may_hide_dla(),
             format!(
                 "dla-serialized was not checked: {} If you use the DLA, record with `nsys profile --trace=cuda,nvtx,osrt,cudla`.",
                 if is_nvprof {

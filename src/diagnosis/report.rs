@@ -274,4 +274,6 @@ pub struct Platform {
     pub cuda: Option<String>,
     pub profiler: Option<String>,
     pub software: Vec<String>,
+    /// OS calls were recorded.
+    pub os_calls: bool,
 }

@@ -3,7 +3,7 @@
 use super::report::{self, Note};
 use crate::analysis::Analysis;
 use crate::analysis::account::{Activity, parts_of};
-use crate::analysis::iterations::{Iteration, Origin};
+use crate::analysis::iterations::{Iteration, Origin, unnumbered};
 use crate::analysis::stats::{Tally, median, quantile, spread};
 use crate::trace::*;
 
@@ -29,7 +29,7 @@ pub fn rhythm(run: &Analysis) -> Option<(report::Iterations, Option<Note>)> {
         .iter()
         .take_while(|(_, one)| one.span.len() > scaled(middle, STALL_FACTOR).max(middle + STALL_DEVIATIONS * deviation))
         .count();
-    let slow = &by_length[..stalled.max(by_length.len().div_ceil(100)).min(COMPARED)];
+    let slow = &by_length[..if stalled > 0 { stalled } else { by_length.len().div_ceil(100) }.min(COMPARED)];
     let typical = &by_length[by_length.len() / 2..(by_length.len() / 2 + COMPARED).min(by_length.len())];
     let slowest = slow
         .first()
@@ -61,7 +61,10 @@ pub fn rhythm(run: &Analysis) -> Option<(report::Iterations, Option<Note>)> {
     let groups = list.chunks(list.len().div_ceil(MOST_PLOTTED));
     let figures = report::Iterations {
         source: source.to_owned(),
-        label: label.map(|name| trace.short(name)),
+        label: label.map(|name| {
+            let is_alone = trace.ranges.name.iter().filter(|other| **other == name).count() < list.len();
+            if is_alone { unnumbered(&trace.short(name)).to_owned() } else { trace.short(name) }
+        }),
         count: list.len(),
         steady_count: if trace.ops.is_empty() { list.len() - 1 } else { list.iter().filter(in_window).count() },
         threads: list.iter().map(|iteration| iteration.thread).collect::<rustc_hash::FxHashSet<_>>().len(),

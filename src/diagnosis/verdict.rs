@@ -19,7 +19,8 @@ pub fn lead(run: &Analysis, ranking: &Ranking) -> Option<usize> {
         .filter(|(_, ranked)| ranked.candidate.confidence > Confidence::Low)
         .map(|(_, ranked)| ranked.worth())
         .sum();
-    let slow_start = start_up > LONG_START_UP && ratio(start_up, run.run.len().max(run.totals.busy)) >= WORTH_FIXING;
+    let slow_start =
+        start_up > LONG_START_UP && ratio(start_up, run.run.len().max(run.totals.busy).max(1)) >= WORTH_FIXING;
     let is_worth_fixing = |ranked: &Ranked| match ranked.saving {
         Some(_) => ratio(ranked.worth(), run.phases.window.len()) >= WORTH_FIXING,
         None => ranked.candidate.confidence > Confidence::Low,
@@ -44,7 +45,12 @@ pub fn judge(run: &Analysis, ranking: &Ranking, lead: Option<usize>, report: &mu
     (report.verdict, report.headline) = match (lead, load) {
         (Some(index), _) => (Verdict::Stalled, report.findings[index].title.clone()),
         (None, Some(load)) if load >= BUSY_ENOUGH => {
-            (Verdict::GpuBound, format!("The GPU is the limit: it works {} of the time", words::percent(load)))
+            let limit = match run.totals {
+                totals if totals.dla_time > totals.busy => "The DLA is the limit: it or the GPU",
+                totals if totals.gpus > 1 => "The GPUs are the limit: at least one",
+                _ => "The GPU is the limit: it",
+            };
+            (Verdict::GpuBound, format!("{limit} works {} of the time", words::percent(load)))
         }
         (None, _) => (Verdict::Inconclusive, why_not(run, load)),
     };
@@ -86,6 +92,7 @@ fn describe_run(run: &Analysis, report: &Report) -> Vec<String> {
             words::percent(busy)
         ));
     }
+    lines.extend(each_gpu(run));
     if let Some(found) = &report.iterations {
         let label = found.label.as_ref().map_or(String::new(), |label| format!(" of \"{label}\""));
         let [first, median, p99, jitter] =
@@ -133,13 +140,36 @@ fn describe_run(run: &Analysis, report: &Report) -> Vec<String> {
     lines
 }
 
+/// With several GPUs, one that is busy would hide one that starves.
+fn each_gpu(run: &Analysis) -> Option<String> {
+    let (trace, window) = (run.trace, run.phases.window);
+    let mut devices: std::collections::BTreeMap<u32, Vec<Span>> = Default::default();
+    for op in trace.ops.iter().filter(|op| run.totals.gpus > 1 && op.kind != OpKind::Dla) {
+        devices.entry(trace.streams[op.stream.index()].device).or_default().push(op.span);
+    }
+    let describe = |(device, spans): (u32, Vec<Span>)| {
+        format!("GPU {device} for {}", words::percent(ratio(Cover::from_iter(spans).within(window), window.len())))
+    };
+    let shares: Vec<String> = devices.into_iter().map(describe).collect();
+    (!shares.is_empty()).then(|| format!("Each GPU worked for a share of the loop: {}.", words::list(&shares, 8)))
+}
+
 /// Sorts a summary's API time into what was only waiting and what was not, beside what the GPU did.
 fn describe_summary(run: &Analysis) -> String {
     let waits = |name: Name| {
         let kind = CallKind::of(run.trace.text(name));
         kind.is_sync() || kind == CallKind::Copy
     };
-    let waiting: Vec<_> = run.tables.calls.iter().filter(|entry| waits(entry.name)).collect();
+    let mut waiting: Vec<_> = run.tables.calls.iter().filter(|entry| waits(entry.name)).collect();
+    if waiting.is_empty() {
+        let is_as_long = |total: Nanos| (0.5..1.5).contains(&ratio(total, run.totals.busy));
+        waiting.extend(
+            run.tables
+                .calls
+                .iter()
+                .find(|entry| CallKind::of(run.trace.text(entry.name)) == CallKind::Free && is_as_long(entry.total)),
+        );
+    }
     let work = match run.totals.busy {
         0 => "The table of GPU work is missing.".to_owned(),
         busy => format!(
@@ -192,7 +222,9 @@ fn costliest(kernels: &[Row], busy_s: f64) -> Option<String> {
     let top: Vec<String> =
         kernels.iter().take(3).filter(|row| row.figures.total_s >= 0.03 * total).map(describe).collect();
     let is_narrow = kernels.first()?.fills.is_some_and(|share| share < 0.3);
-    let next = if is_narrow {
+    let next = if kernels[0].name == OpKind::Dla.label() {
+        "Run the network in INT8, or spread the requests over both DLA cores and the GPU."
+    } else if is_narrow {
         "The GPU is busy but not full: a larger batch, or several streams, would use the rest."
     } else {
         "Make that work smaller, or profile it with Nsight Compute."
@@ -222,7 +254,7 @@ fn all_fixes(run: &Analysis, report: &Report, saved: Nanos) -> AllFixes {
 fn record_command(trace: &Trace, suspects_gil: bool) -> String {
     let (platform, mut traced) = (&trace.platform, vec!["cuda", "nvtx", "osrt"]);
     traced.extend((suspects_gil || platform.may_be_python()).then_some("python-gil"));
-    traced.extend(platform.gpus.values().any(|gpu| matches!(gpu.capability, (7, 2) | (8, 7))).then_some("cudla"));
+    traced.extend(platform.gpus.values().any(Gpu::may_have_dla).then_some("cudla"));
     format!(
         "{}nsys profile --trace={} --export=sqlite -o run ./your-program",
         if platform.is_jetson() { "sudo " } else { "" },

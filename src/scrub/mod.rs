@@ -82,7 +82,7 @@ pub fn scrub(input: &Path, output: &Path, anonymize: bool) -> Result<Outcome> {
         .map(|table| words::cut(&scrubber.names.clean(table), 40))
         .collect();
     let mut lines =
-        vec!["Wrote a copy with no host name, user name, path, command line or environment. Removed:".to_owned()];
+        vec!["Wrote a copy with no host name, user name, home path, command line or environment. Removed:".to_owned()];
     lines.extend(
         scrubber
             .removed
@@ -98,7 +98,7 @@ pub fn scrub(input: &Path, output: &Path, anonymize: bool) -> Result<Outcome> {
         if anonymize {
             "Kernel, range and function names were replaced by numbers."
         } else {
-            "Kernel, range and function names stay; --anonymize replaces those too."
+            "Kernel, range, function and library names stay; --anonymize replaces those too."
         }
         .to_owned(),
     );
@@ -227,6 +227,9 @@ impl Scrubber<'_> {
         match rule {
             Text::Module if text.starts_with('/') && !file.contains(".so") && !file.starts_with("python") => {
                 "program".to_owned()
+            }
+            Text::Module if self.anonymize && file.contains(".so") && !policy::is_common_library(file) => {
+                if text.starts_with("dlopen(") { "dlopen(library.so)" } else { "library.so" }.to_owned()
             }
             Text::Module if text.starts_with("dlopen(") && text.contains('/') => {
                 self.names.redact(&format!("dlopen({file}"))

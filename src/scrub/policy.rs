@@ -88,6 +88,25 @@ pub fn is_well_known(name: &str) -> bool {
     WELL_KNOWN.contains(&name)
 }
 
+/// A library of the system's, NVIDIA's or a framework's. The diagnosis reads their names.
+pub fn is_common_library(file: &str) -> bool {
+    let common = [
+        "libc.",
+        "libc-",
+        "libm.",
+        "libm-",
+        "libstdc++",
+        "libpthread",
+        "libcuda",
+        "libcupti",
+        "libnv",
+        "libToolsInjection",
+    ];
+    let file = file.trim_start_matches("dlopen(");
+    common.iter().any(|start| file.starts_with(start))
+        || file.starts_with("lib") && crate::trace::Software::named_in(file).is_some()
+}
+
 /// nvprof packs process and thread ids into this one blob.
 pub fn keeps_blob(column: &str, bytes: &[u8]) -> bool {
     column == "objectId" && bytes.len() <= 16

@@ -141,6 +141,10 @@ impl<T: Copy + Default> Lists<T> {
         &self.items[self.starts[list] as usize..self.starts[list + 1] as usize]
     }
 
+    pub fn items_in(&self, lists: Range<usize>) -> usize {
+        self.starts[lists.end].saturating_sub(self.starts[lists.start]) as usize
+    }
+
     /// Adds the lists of `other` after these.
     pub fn append(&mut self, other: Self) {
         let offset = self.items.len() as u32;

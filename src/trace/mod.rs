@@ -9,6 +9,7 @@ mod figures;
 mod merge;
 mod names;
 mod platform;
+mod secrets;
 mod settle;
 mod time;
 pub mod words;
@@ -128,6 +129,14 @@ impl Trace {
                 self.add_thread(Thread { label, ..Thread::default() })
             }
         }
+    }
+
+    /// Lays one of the user's lengths, which has no start, after the last.
+    pub fn add_length(&mut self, thread: &str, label: &str, length: Nanos) {
+        let start = self.ranges.span.last().map_or(0, |last| last.end);
+        let (thread, name) = (self.labelled_thread(thread), self.names.intern(label));
+        self.ranges.push(Range { span: Span::new(start, start.saturating_add(length)), thread, name, own: true });
+        self.captured.lengths_only = true;
     }
 
     pub fn add_thread(&mut self, thread: Thread) -> ThreadId {

@@ -75,13 +75,7 @@ impl Names {
 
     /// `text` without secrets and home folders.
     pub fn redact(&self, text: &str) -> String {
-        let mut text = text.to_owned();
-        for secret in &self.secrets {
-            if text.contains(secret.as_str()) {
-                text = without_word(&text, secret);
-            }
-        }
-        without_homes(text)
+        super::secrets::redact(text, &self.secrets)
     }
 }
 
@@ -94,29 +88,6 @@ pub fn printable(text: &str) -> String {
         c => c,
     };
     text.chars().map(shown).collect()
-}
-
-fn without_word(text: &str, word: &str) -> String {
-    let (mut result, mut done) = (String::new(), 0);
-    for (at, _) in text.match_indices(word) {
-        let joined_before = !word.starts_with('/') && text[..at].ends_with(char::is_alphanumeric);
-        if !joined_before && !text[at + word.len()..].starts_with(char::is_alphanumeric) {
-            result = result + &text[done..at] + "[private]";
-            done = at + word.len();
-        }
-    }
-    result + &text[done..]
-}
-
-fn without_homes(mut text: String) -> String {
-    for home in ["/home/", "/Users/", "\\Users\\"] {
-        while let Some(at) = text.find(home) {
-            let user = at + home.len();
-            let end = text[user..].find(['/', '\\', ' ', '"', '\'', ')']).map_or(text.len(), |length| user + length);
-            text.replace_range(at..end, "~");
-        }
-    }
-    text
 }
 
 /// A function's name for people: no return type, parameters or namespaces, and short template arguments only.
@@ -160,12 +131,5 @@ mod tests {
         assert_eq!(shorten("void add<double>(double const *, double*)"), "add<double>");
         assert_eq!(shorten("void at::native::(anonymous namespace)::map<4, at::Fill<float>, char *>(int)"), "map<…>");
         assert_eq!(shorten("maxwell_sgemm_128x64_nn"), "maxwell_sgemm_128x64_nn");
-    }
-
-    #[test]
-    fn secrets_go_only_as_whole_words() {
-        let mut names = Names::default();
-        names.hide("ann");
-        assert_eq!(names.clean("ann scanned /home/bob/a.png\x1b[0m"), "[private] scanned ~/a.png\u{fffd}[0m");
     }
 }

@@ -17,6 +17,11 @@ pub struct Gpu {
 }
 
 impl Gpu {
+    /// The Xavier and most Orins do.
+    pub fn may_have_dla(&self) -> bool {
+        matches!(self.capability, (7, 2) | (8, 7))
+    }
+
     /// Jetsons have compute capabilities that no other GPU has.
     pub fn is_jetson(&self) -> bool {
         matches!(self.capability, (3, 2) | (5, 3) | (6, 2) | (7, 2) | (8, 7) | (10, 1) | (11, 0))

@@ -152,3 +152,52 @@ fn a_graph_traced_node_by_node_gets_a_warning() {
     let report = desk.analyze(&[run.nsys(&desk, "run")]);
     assert_says(entry(&report["notes"], "kind", "distortion"), &["node by node"]);
 }
+
+#[test]
+fn a_stall_near_the_end_is_part_of_the_loop() {
+    let desk = Desk::new();
+    let (faulty, cured) = (blocked_during(|request| request == REQUESTS - 2, 400 * MS), beside_a_blocker(false));
+    let report = desk.analyze(&[faulty.nsys(&desk, "run")]);
+    assert_eq!(codes(&report)[0], "driver-lock");
+    assert_near(&report["findings"][0]["saving_s"], faulty.end_s() - cured.end_s(), 0.05);
+}
+
+#[test]
+fn engines_behind_a_mutex_are_the_locks_fault() {
+    let (desk, mut run, mut released) = (Desk::new(), Run::new(), 0);
+    run.capability = (8, 7);
+    for _ in 0..20 {
+        run.on(501).wait("pthread_mutex_lock", released + 20 * US).launch(20, "reformat", 20 * US);
+        released = run.dla(20, 8 * MS).launch(20, "reformat", 20 * US).sync(20).now();
+        run.on(502).wait("pthread_mutex_lock", released + 20 * US);
+        released = run.launch(21, "conv", 3 * MS).launch(21, "pool", 3 * MS).sync(21).now();
+    }
+    let report = desk.analyze(&[run.nsys(&desk, "run")]);
+    assert_eq!(codes(&report)[0], "app-lock");
+    assert_near(&report["findings"][0]["saving_s"], 20.0 * 0.006, 0.1);
+}
+
+#[test]
+fn a_busy_dla_is_called_the_limit() {
+    let (desk, mut run) = (Desk::new(), Run::new());
+    run.capability = (8, 7);
+    (0..20).for_each(|_| _ = run.launch(20, "in", 20 * US).dla(20, 8 * MS).launch(20, "out", 20 * US).sync(20));
+    assert_says(&desk.analyze(&[run.nsys(&desk, "run")])["headline"], &["The DLA is the limit"]);
+}
+
+#[test]
+fn one_kernel_that_serves_two_sizes_is_no_neighbour() {
+    let (desk, mut run) = (Desk::new(), Run::new());
+    for layer in 0..900 {
+        run.launch(20, "gemm", if layer % 9 == 0 { 2_250 * US } else { 250 * US });
+    }
+    assert_eq!(codes(&desk.analyze(&[run.sync(20).nsys(&desk, "run")])), [""; 0]);
+}
+
+#[test]
+fn numbered_ranges_are_one_kind_of_iteration() {
+    let (desk, mut run) = (Desk::new(), Run::new());
+    (0..30).for_each(|frame| _ = run.range(&format!("frame {frame}"), |run| run.launch(20, "conv", MS).sync(20)));
+    let iterations = &desk.analyze(&[run.nsys(&desk, "run")])["iterations"];
+    assert_eq!((&iterations["label"], &iterations["count"]), (&"frame".into(), &30.into()));
+}

@@ -77,3 +77,18 @@ fn gates_exit_with_1_only_when_they_fail() {
         assert_eq!(desk.run(&[args, &["--json"]].concat()).status.code(), Some(status), "{args:?}");
     }
 }
+
+#[test]
+fn inputs_with_no_times_pass_no_gate() {
+    let (desk, logs) = (Desk::new(), ["tx2", "nano"].map(|board| fixture(&format!("text/tegrastats_{board}.txt"))));
+    assert_eq!(desk.json("compare", &[&logs[0], &logs[1]])["outcome"], "unknown");
+    assert_says(desk.refused(&["compare", &logs[0], &logs[1], "--fail-if-slower", "5%"]), &["cannot be judged"]);
+}
+
+#[test]
+fn a_cause_that_one_profiler_cannot_see_is_not_cured() {
+    let desk = Desk::new();
+    let comparison = desk.json("compare", &[camera().nsys(&desk, "a"), camera().nvprof(&desk, "b")]);
+    assert_eq!([&comparison["cured"], &comparison["new"]], [&json!([]), &json!([])]);
+    assert_says(&comparison["warnings"], &["Only one recording has OS calls"]);
+}

@@ -59,11 +59,15 @@ pub fn allocating() -> Run {
     serve(|run, _| run.call("cudaFree", 600 * US).call("cudaMalloc", 400 * US))
 }
 
-/// A second thread pins memory during every fourth request, whose first launch waits for it.
 pub fn beside_a_blocker(blocks: bool) -> Run {
+    blocked_during(|request| blocks && request % 4 == 2, 12 * MS)
+}
+
+/// A second thread pins memory during some requests, whose first launch waits for it.
+pub fn blocked_during(chosen: impl Fn(i64) -> bool, length: i64) -> Run {
     let mut run = Run::new();
     for request in 0..REQUESTS {
-        let (now, stall) = (run.now(), if blocks && request % 4 == 2 { 12 * MS } else { 0 });
+        let (now, stall) = (run.now(), if chosen(request) { length } else { 0 });
         if stall > 0 {
             run.on(502).wait("nanosleep", now - 50 * US).call("cudaHostAlloc", stall).on(501);
         }

@@ -95,3 +95,17 @@ fn a_last_line_cut_in_half_loses_nothing_else() {
         assert_says(&report["notes"], &["not understood"]);
     }
 }
+
+#[test]
+fn a_free_that_waits_for_the_gpu_is_not_start_up() {
+    let desk = Desk::new();
+    let summary = "==7== Profiling result:
+            Type  Time(%)      Time     Calls       Avg       Min       Max  Name
+ GPU activities:  100.00%  3.00000s         1  3.00000s  3.00000s  3.00000s  solve(float*)
+      API calls:   99.99%  3.00010s         1  3.00010s  3.00010s  3.00010s  cudaFree
+                    0.01%  30.000us         1  30.000us  30.000us  30.000us  cudaLaunchKernel
+";
+    let report = desk.analyze(&[desk.write("pasted", summary)]);
+    assert_eq!(codes(&report), [""; 0]);
+    assert_says(&report["summary"], &["in cudaFree is the host waiting"]);
+}

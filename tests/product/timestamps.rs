@@ -16,6 +16,10 @@ fn every_way_of_saving_two_inferences_of_250_ms_reads_the_same() {
         "label,start,end\ninfer,1780000000000000000,1780000000250000000\ninfer,1780000001000000000,1780000001250000000\n",
         "label,start,end\ninfer,2026-05-01T10:00:00Z,2026-05-01T10:00:00.25Z\ninfer,2026-05-01T12:00:01+02:00,2026-05-01T12:00:01.25+02:00\n",
         "loading\n[INFO] infer #1 took 0.25s\nsaved\n[INFO] infer #2 took 250 ms\n",
+        "frame,decode_ms,infer_ms\n1,4.5,250\n2,4.0,250\n",
+        "frame;Decode (ms);Infer (ms)\n1;4,5;250,0\n2;4;250\n",
+        "Speed: 1.2ms preprocess, 250.0ms infer\nSpeed: 1.1ms preprocess, 250.0ms infer\n",
+        "[detector-1] frame 1: infer took 0m0.25s\n[detector-1] frame 2: infer took 0m0.25s\n",
     ];
     let utf16: Vec<u8> = format!("\u{feff}{plain}").encode_utf16().flat_map(u16::to_le_bytes).collect();
     for bytes in tables.map(str::as_bytes).into_iter().chain([&*utf16]) {

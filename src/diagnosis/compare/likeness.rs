@@ -1,5 +1,6 @@
 //! Whether two runs did the same work, and how much of it.
 
+use crate::causes::Phase;
 use crate::diagnosis::report::{Figures, Report, Row};
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -19,6 +20,13 @@ pub fn loop_time(report: &Report) -> f64 {
         None if report.run.busy_share.is_none() => report.totals.busy_s,
         _ => report.run.steady_s,
     }
+}
+
+/// A summary has no start-up phase, only its causes.
+pub fn start_up(report: &Report) -> f64 {
+    let causes =
+        report.findings.iter().filter(|finding| finding.phase == Phase::Startup).filter_map(|finding| finding.saving_s);
+    report.run.startup_s.max(causes.sum())
 }
 
 pub fn by_name(rows: &[Row]) -> BTreeMap<&str, Figures> {
@@ -104,9 +112,12 @@ pub fn warnings(before: &Report, after: &Report) -> Vec<String> {
         profiler(before).zip(profiler(after)).filter(|(old, new)| old != new).map(|(old, new)| {
             format!("The inputs differ in kind ({old}, {new}), and so in their overhead and in what they can show.")
         }),
+        (before.platform.os_calls != after.platform.os_calls).then(|| {
+            "Only one recording has OS calls, so a lock or a wait may have different names in the two.".to_owned()
+        }),
         [before, after]
             .iter()
-            .any(|report| report.run.busy_share.is_none() && report.iterations.is_none())
+            .any(|report| report.run.busy_share.is_none() && report.iterations.is_none() && report.totals.busy_s > 0.0)
             .then(|| "An input has no timeline and no iterations, so only summed GPU time is compared.".to_owned()),
     ];
     checks.into_iter().flatten().collect()

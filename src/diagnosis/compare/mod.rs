@@ -6,7 +6,7 @@ mod parts;
 use super::report::{Report, SCHEMA};
 use crate::causes::Phase;
 use crate::trace::words;
-use likeness::{loop_time, warnings, work_ratio};
+use likeness::{loop_time, start_up, warnings, work_ratio};
 use parts::{Move, kernel_changes, moves};
 use serde::Serialize;
 
@@ -19,6 +19,8 @@ pub enum Outcome {
     Faster,
     Slower,
     Noise,
+    /// An input holds no times.
+    Unknown,
 }
 
 #[derive(Debug, Serialize)]
@@ -65,9 +67,17 @@ pub struct Share {
 
 pub fn compare(before: Report, after: Report) -> Comparison {
     let scale = work_ratio(&before, &after);
-    let (old, new_time) = (loop_time(&before), loop_time(&after) * scale);
+    let is_timed = loop_time(&before) > 0.0 && loop_time(&after) > 0.0;
+    let (old, new_time) = if is_timed { (loop_time(&before), loop_time(&after) * scale) } else { (0.0, 0.0) };
     let steady_change_s = new_time - old;
-    let moves = moves(&before, &after, scale);
+    let mut moves = moves(&before, &after, scale);
+    // A cause that one recording cannot show has not come or gone, unless the time moved with it.
+    let sight = |report: &Report| (report.self_check.is_some(), report.platform.os_calls, report.board.is_some());
+    moves.retain(|one| {
+        let shows_in_time =
+            is_timed && steady_change_s * one.change_s > 0.0 && steady_change_s.abs() > one.change_s.abs() / 2.0;
+        sight(&before) == sight(&after) || if one.finding.phase == Phase::Steady { shows_in_time } else { is_timed }
+    });
     let codes = |kind: &str| {
         moves.iter().filter(|one| one.kind == kind).map(|one| one.finding.code.clone()).collect::<Vec<_>>()
     };
@@ -87,14 +97,16 @@ pub fn compare(before: Report, after: Report) -> Comparison {
     // A neighbour's time slices and a slow copy show as longer GPU work, which those causes already count.
     let is_counted = |name: &str| {
         moves.iter().any(|one| {
-            one.finding.code == "gpu-shared" || one.finding.code == "pageable-copy" && name.starts_with("[copy")
+            one.finding.code == "gpu-shared"
+                || name.starts_with("[DLA") && one.finding.phase == Phase::Steady
+                || one.finding.code == "pageable-copy" && name.starts_with("[copy")
         })
     };
     parts.extend(kernel_changes(&before, &after, scale).into_iter().filter(|part| !is_counted(&part.what)).take(5));
     let rest = change_s - parts.iter().map(|part| part.change_s).sum::<f64>();
     let what =
         if parts.is_empty() { "not tied to a cause or a kernel" } else { "other work, and overlap between the parts" };
-    parts.extend((rest != 0.0).then(|| Share { kind: "other", what: what.into(), change_s: rest }));
+    parts.extend((rest.abs() >= 1e-9).then(|| Share { kind: "other", what: what.into(), change_s: rest }));
 
     let noise = |report: &Report| {
         report
@@ -112,6 +124,7 @@ pub fn compare(before: Report, after: Report) -> Comparison {
         }
         .max(LEAST_NOISE);
     let outcome = match change_s {
+        _ if !is_timed && startup_change_s == 0.0 => Outcome::Unknown,
         _ if steady_change_s.abs() <= noise_s && startup_change_s == 0.0 => Outcome::Noise,
         ..0.0 => Outcome::Faster,
         _ => Outcome::Slower,
@@ -120,7 +133,7 @@ pub fn compare(before: Report, after: Report) -> Comparison {
     let predicted_saving_s =
         (!cured.is_empty()).then(|| -cured.iter().map(|one| one.change_s).sum::<f64>()).filter(|saving| *saving > 0.0);
     let count = before.iterations.as_ref().map(|found| found.steady_count as f64).filter(|count| *count > 0.0);
-    let base = old + if startup_change_s == 0.0 { 0.0 } else { before.run.startup_s };
+    let base = old + if startup_change_s == 0.0 { 0.0 } else { start_up(&before) };
     let mut comparison = Comparison {
         schema: SCHEMA,
         headline: String::new(),
@@ -151,6 +164,7 @@ impl Comparison {
         let change = format!("{} ({})", words::time_s(self.change_s.abs()), words::percent(self.change_share.abs()));
         self.headline = match self.outcome {
             Outcome::Noise => "No change beyond noise".to_owned(),
+            Outcome::Unknown => "These inputs hold no loop times to compare".to_owned(),
             Outcome::Faster => format!("Faster by {change}"),
             Outcome::Slower => format!("Slower by {change}"),
         } + &if causes.is_empty() { String::new() } else { format!(": {}", causes.join(", ")) };
@@ -159,21 +173,27 @@ impl Comparison {
             format!(", or {} to {} for each iteration", words::time_s(each.before_s), words::time_s(each.after_s))
         });
         let noise = if self.steady_change_s.abs() <= self.noise_s {
-            format!(" That is within the iterations' own spread ({}).", words::time_s(self.noise_s))
+            format!(" That is within noise ({}).", words::time_s(self.noise_s))
         } else {
             String::new()
         };
-        self.summary.push(format!(
-            "The loop went from {} to {}{each}.{noise}",
-            words::time_s(old),
-            words::time_s(old + self.steady_change_s)
-        ));
+        self.summary.extend((old > 0.0).then(|| {
+            format!(
+                "The loop went from {} to {}{each}.{noise}",
+                words::time_s(old),
+                words::time_s(old + self.steady_change_s)
+            )
+        }));
+        let loads = [&self.before, &self.after].map(|report| report.board.as_ref()?.gpu_load_mean.map(words::percent));
+        if let [Some(was), Some(is)] = loads {
+            self.summary.push(format!("The GPU's mean load went from {was} to {is}."));
+        }
         if (scale - 1.0).abs() > LEAST_NOISE {
             self.summary.push(format!(
                 "The runs differ in length, so AFTER's loop is scaled by {scale:.2} to BEFORE's number of iterations."
             ));
         }
-        let (was, is) = (self.before.run.startup_s, self.after.run.startup_s);
+        let (was, is) = (start_up(&self.before), start_up(&self.after));
         if was.max(is) > 0.0 {
             let counted = if self.startup_change_s == 0.0 {
                 "which is not counted: it varies from run to run"

@@ -61,7 +61,10 @@ pub fn moves<'a>(before: &'a Report, after: &'a Report, scale: f64) -> Vec<Move<
 
 /// The kernels whose time for the same work changed, the largest change first.
 pub fn kernel_changes(before: &Report, after: &Report, scale: f64) -> Vec<Share> {
-    if graph_share(before).max(graph_share(after)) >= SAME_PROGRAM {
+    if before.kernels.is_empty()
+        || after.kernels.is_empty()
+        || graph_share(before).max(graph_share(after)) >= SAME_PROGRAM
+    {
         return Vec::new();
     }
     let (old, new) = (by_name(&before.kernels), by_name(&after.kernels));

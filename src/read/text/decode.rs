@@ -38,6 +38,15 @@ fn unquoted(mut line: &str) -> &str {
     while let Some(rest) = line.trim_start().strip_prefix('>') {
         line = rest;
     }
+    // A launcher such as ROS's puts `[node-1] ` before each line.
+    let is_node = |name: &str| {
+        !name.contains(' ') && name.rsplit_once('-').is_some_and(|(_, number)| number.parse::<u16>().is_ok())
+    };
+    let line = line
+        .strip_prefix('[')
+        .and_then(|rest| rest.split_once("] "))
+        .filter(|(name, _)| is_node(name))
+        .map_or(line, |(_, rest)| rest);
     line.trim_start_matches('\u{feff}').trim_end_matches([' ', '\x1a'])
 }
 

@@ -1,11 +1,15 @@
 //! Lengths of time in a program's own output, such as `Inference #1 took 9.58s`.
 
 use super::Lines;
-use super::cells::{Decimal, length, unit};
+use super::cells::{Decimal, Parsed, length, unit};
 use crate::trace::*;
 use nom::Parser;
-use nom::character::complete::{char, one_of, space0};
-use nom::sequence::delimited;
+use nom::branch::alt;
+use nom::bytes::complete::tag;
+use nom::character::complete::{alpha1, char, one_of, space0, space1, u16};
+use nom::combinator::verify;
+use nom::multi::separated_list1;
+use nom::sequence::{delimited, separated_pair};
 use std::collections::BTreeMap;
 
 /// Words that stand between a label and its length, and are no part of the label.
@@ -15,28 +19,19 @@ const VERBS: [&str; 11] =
 const NOUNS: [&str; 3] = ["time", "latency", "duration"];
 const MOST_LABEL_WORDS: usize = 4;
 
-pub fn read(lines: &mut Lines) -> Option<Trace> {
+/// `unit` is for a time that names none.
+pub fn read(lines: &mut Lines, unit: Option<Nanos>) -> Option<Trace> {
     let mut repeats: BTreeMap<String, usize> = BTreeMap::new();
     lines.offer(|line| {
-        timings(line).into_iter().for_each(|timing| *repeats.entry(timing.label).or_default() += 1);
+        timings(line, unit).into_iter().for_each(|timing| *repeats.entry(timing.label).or_default() += 1);
         false
     });
     let mut trace = Trace::new(Source::Log);
-    trace.captured.lengths_only = true;
-    let (thread, mut now) = (trace.labelled_thread("log"), 0);
     lines.offer(|line| {
         let before = trace.ranges.len();
         // "name: 5 ms" might be a setting, unless it keeps coming back.
-        for timing in timings(line).into_iter().filter(|timing| timing.sure || repeats[&timing.label] >= 3) {
-            let name = trace.names.intern(&timing.label);
-            trace.ranges.push(Range {
-                span: Span::new(now, now.saturating_add(timing.length)),
-                thread,
-                name,
-                own: true,
-            });
-            now = now.saturating_add(timing.length);
-        }
+        let timed = timings(line, unit).into_iter().filter(|timing| timing.sure || repeats[&timing.label] >= 3);
+        timed.for_each(|timing| trace.add_length("log", &timing.label, timing.length));
         trace.ranges.len() > before
     });
     (!trace.ranges.is_empty()).then_some(trace)
@@ -49,23 +44,44 @@ struct Timing {
     sure: bool,
 }
 
-fn timings(line: &str) -> Vec<Timing> {
+fn timings(line: &str, bare_unit: Option<Nanos>) -> Vec<Timing> {
     let (mut found, mut label_from, mut previous) = (Vec::new(), 0, ' ');
     for (at, c) in line.char_indices().take(2000) {
         if at >= label_from && c.is_ascii_digit() && " \t:=(".contains(previous) {
-            let before = &line[label_from..at];
-            if let Some((before, rest, length)) = length(&line[at..])
-                .ok()
-                .map(|(rest, length)| (before, rest, length))
-                .or_else(|| unit_first(before, &line[at..]))
+            let (before, from) = (&line[label_from..at], &line[at..]);
+            if let Ok((rest, labelled)) = labels_after(from) {
+                found.extend(labelled.into_iter().map(|(length, label)| Timing {
+                    label: label.to_owned(),
+                    length,
+                    sure: true,
+                }));
+                label_from = line.len() - rest.len();
+            } else if let Some((before, rest, length)) =
+                long_length(from).ok().map(|(rest, length)| (before, rest, length)).or_else(|| unit_first(before, from))
             {
                 found.extend(timing(before, length));
                 label_from = line.len() - rest.len();
+            } else if let Some(length) = bare_unit.and_then(|unit| Decimal::parse(from, '.')?.times(unit)) {
+                found.extend(timing(before, length).filter(|timing| timing.sure));
             }
         }
         previous = c;
     }
     found
+}
+
+/// A length that may have minutes before it, as in `1m30.5s`.
+fn long_length(input: &str) -> Parsed<'_, Nanos> {
+    let with_minutes = (u16, alt((tag("min"), tag("m"))), space0, length)
+        .map(|(minutes, .., rest)| Nanos::from(minutes) * 60 * SECOND + rest);
+    alt((with_minutes, length)).parse(input)
+}
+
+/// `1.2ms preprocess, 7.1ms inference` or `21ms/step`.
+fn labels_after(input: &str) -> Parsed<'_, Vec<(Nanos, &str)>> {
+    let several =
+        verify(separated_list1(tag(", "), separated_pair(length, space1, alpha1)), |list: &[_]| list.len() > 1);
+    alt((several, separated_pair(length, char('/'), alpha1).map(|pair| vec![pair]))).parse(input)
 }
 
 /// `time (ms): 12.5`, where the unit comes before the number.
@@ -82,15 +98,20 @@ fn timing(before: &str, length: Nanos) -> Option<Timing> {
     // A logger's prefix ends with a bracket, and a path or an address is no label.
     let words =
         before.rsplit([']', '|', ',', ';']).next()?.split_whitespace().filter(|word| !word.contains(['/', '\\', '@']));
-    let words = words.map(|word| word.trim_matches(|c: char| !c.is_alphanumeric()));
+    // In "frame 3: decode 4 ms", the label is what follows the colon.
+    let words: Vec<&str> = words.collect();
+    let counter = words.iter().rposition(|word| {
+        word.strip_suffix(':').is_some_and(|number| number.trim_start_matches('#').parse::<u64>().is_ok())
+    });
+    let named = counter.map(|at| &words[at + 1..]).filter(|after| after.iter().any(|word| !is(&VERBS, word)));
+    let words = named.unwrap_or(&words).iter().map(|word| word.trim_matches(|c: char| !c.is_alphanumeric()));
     let mut words: Vec<&str> = words.filter(|word| word.starts_with(char::is_alphabetic)).collect();
     let sure =
         words.iter().any(|word| is(&["took", "elapsed"], word)) || words.last().is_some_and(|word| is(&NOUNS, word));
-    let linked = sure || before.trim_end().ends_with([':', '=']) || words.last().is_some_and(|word| is(&VERBS, word));
     while words.len() > 1 && words.last().is_some_and(|word| is(&VERBS, word)) {
         words.pop();
     }
     words.retain(|word| !["INFO", "DEBUG", "WARN", "WARNING"].contains(word));
     let label = words[words.len().saturating_sub(MOST_LABEL_WORDS)..].join(" ");
-    (linked && !label.is_empty() && length <= DAY).then_some(Timing { label, length, sure })
+    (!label.is_empty() && length <= DAY).then_some(Timing { label, length, sure })
 }

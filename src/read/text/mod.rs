@@ -6,6 +6,7 @@ mod gpu_trace;
 mod log_lines;
 mod nsys_stats;
 mod nvprof_summary;
+mod own_stages;
 mod own_table;
 mod own_times;
 mod reproducer;
@@ -81,13 +82,13 @@ fn read_lines(text: &str, options: &Options) -> Result<Vec<Trace>> {
         traces.extend(nsys_stats::read(&mut lines));
     }
     if traces.is_empty() {
-        traces.extend(own_table::read(&mut lines, options)?);
+        traces.extend(own_table::read(&mut lines, options)?.or_else(|| own_stages::read(&mut lines)));
     }
-    traces.extend(log_lines::read(&mut lines));
+    traces.extend(log_lines::read(&mut lines, options.unit));
     let Some(first) = traces.first_mut() else {
         bail!(
             "is text, but no line of it is in a known format: timestamps (label,thread,start,end), log lines such as \
-             `Inference took 9.58s`, tegrastats, nvprof or `nsys stats` tables, or trtexec's --exportTimes"
+             `Inference took 9.58s` (with no unit, pass --unit), tegrastats, nvprof or `nsys stats` tables, or trtexec's --exportTimes"
         );
     };
     report_skipped(&lines, first, options);

@@ -14,6 +14,8 @@ pub fn read(lines: &mut Lines) -> Option<Trace> {
     let mut summary = Summary { trace: Trace::new(Source::Summary), section: None, range: None, csv: None };
     lines.offer(|line| summary.take(line.trim_matches(' ')));
     let mut trace = summary.trace;
+    let results = lines.texts.iter().filter(|line| line.contains("== Profiling result")).count();
+    trace.warnings.extend((results > 1).then(|| format!("The text holds {results} nvprof summaries, and their figures were added. If they are separate runs, save each to a file and use `trace-lens compare`.")));
     trace.platform.profiler = Some("nvprof".to_owned());
     (!trace.summary.is_empty()).then_some(trace)
 }

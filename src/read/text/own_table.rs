@@ -9,7 +9,7 @@ use anyhow::{Result, bail};
 
 const SEPARATORS: [char; 5] = [',', ';', '\t', '|', ' '];
 /// A header may follow this many lines of titles or program output.
-const MOST_LINES_BEFORE: usize = 200;
+pub const MOST_LINES_BEFORE: usize = 200;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Role {
@@ -112,7 +112,7 @@ pub fn read(lines: &mut Lines, options: &Options) -> Result<Option<Trace>> {
 }
 
 /// The words of a title such as `Start (ms)`, `start_ms` or `startMs`.
-fn words_of(title: &str) -> Vec<String> {
+pub fn words_of(title: &str) -> Vec<String> {
     let mut spaced = String::new();
     for c in title.chars() {
         if c.is_uppercase() && spaced.ends_with(char::is_lowercase) {
