@@ -91,16 +91,7 @@ impl Pauses {
                     inside.extend((is_first || wait.span.start >= span.start).then_some(wait));
                 }
                 if is_first {
-                    // Of what came before a thread's first call, only the wait that held that call back matters.
-                    let last = inside.iter().rposition(|wait| wait.kind != WaitKind::OffCpu).unwrap_or(inside.len());
-                    let same = inside[..last]
-                        .iter()
-                        .rev()
-                        .take_while(|wait| {
-                            [inside[last.min(inside.len() - 1)].kind, WaitKind::OffCpu].contains(&wait.kind)
-                        })
-                        .count();
-                    inside.drain(..if last == inside.len() { last } else { last - same });
+                    keep_last_wait(&mut inside, pace);
                     span.start = inside.first().map_or(span.end, |wait| wait.span.start);
                 }
                 if is_first || !inside.is_empty() || span.len() > pace.short_gap {
@@ -117,6 +108,20 @@ impl Pauses {
     pub fn before(&self, step: usize) -> Option<&Pause> {
         row(self.index[step]).map(|index| &self.list[index])
     }
+}
+
+/// Of what came before a thread's first call, only the wait that held that call back matters.
+fn keep_last_wait(waits: &mut Vec<Wait>, pace: Pace) {
+    let is_named = |wait: &Wait| wait.kind != WaitKind::OffCpu;
+    // The runtime takes a few brief locks as it gets a thread ready, just after the real wait.
+    let set_up = Span::new(waits.last().map_or(0, |wait| wait.span.end) - pace.here(MILLI), Nanos::MAX);
+    let real = waits.iter().rposition(|wait| is_named(wait) && wait.span.len() > pace.short_lag);
+    let last = real.filter(|at| waits[*at].span.touches(set_up)).or_else(|| waits.iter().rposition(is_named));
+    let from = last.map_or(waits.len(), |last| {
+        let other = waits[..last].iter().rposition(|wait| is_named(wait) && wait.kind != waits[last].kind);
+        other.map_or(0, |at| at + 1)
+    });
+    waits.drain(..from);
 }
 
 fn split(span: Span, waits: &[Wait], pace: Pace) -> Pause {

@@ -180,7 +180,10 @@ impl Scene<'_> {
                 if self.diagnosis.report.findings[self.diagnosis.lead?].phase == Phase::Steady =>
             {
                 let lead = (trace.ops.span[first].start - window.start).min(window.len() / 50);
-                Some(Span::new(self.op_span(first, true).start - lead, self.op_span(last, true).end))
+                // Start-up does not move.
+                let has_start_up = window.start < self.run.phases.window.start;
+                let start = if has_start_up { window.start } else { self.op_span(first, true).start - lead };
+                Some(Span::new(start, self.op_span(last, true).end))
             }
             _ => Some(Span::new(self.predicted_time(thread, window.start), self.predicted_time(thread, window.end))),
         }

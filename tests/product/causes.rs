@@ -201,3 +201,23 @@ fn numbered_ranges_are_one_kind_of_iteration() {
     let iterations = &desk.analyze(&[run.nsys(&desk, "run")])["iterations"];
     assert_eq!((&iterations["label"], &iterations["count"]), (&"frame".into(), &30.into()));
 }
+
+#[test]
+fn threads_that_wait_out_whole_loops_before_their_first_call_are_behind_a_lock() {
+    let desk = Desk::new();
+    let in_turn = |waits: bool| {
+        let (mut run, mut released) = (Run::new(), 0);
+        for thread in 0..4 {
+            if waits && thread > 0 {
+                let woken = run.on(501 + thread).wait("sem_wait", released + 20 * US).compute(50 * US).now();
+                run.wait("pthread_mutex_lock", woken + 2 * US);
+            }
+            (0..20)
+                .for_each(|_| released = run.on(501 + thread).launch(20 + thread, "conv", MS).sync(20 + thread).now());
+        }
+        run
+    };
+    let report = desk.analyze(&[in_turn(true).nsys(&desk, "run")]);
+    assert_eq!(codes(&report)[0], "app-lock");
+    assert_near(&report["findings"][0]["saving_s"], in_turn(true).end_s() - in_turn(false).end_s(), 0.05);
+}
