@@ -32,7 +32,7 @@ pub struct Reading {
     /// Print the lines of a text input that were not understood
     #[arg(long)]
     show_skipped: bool,
-    /// Refuse a trace with more events than this [default: 100000000]
+    /// Refuse a trace with more events than this [default: what fits in memory, up to 100000000]
     #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(u64).range(1..=2_000_000_000))]
     max_events: Option<u64>,
 }
@@ -73,7 +73,7 @@ impl Reading {
     pub fn read(&self, inputs: &[PathBuf]) -> Result<Trace> {
         let options = read::Options {
             range: self.range,
-            most_events: self.max_events.unwrap_or(read::MOST_EVENTS),
+            most_events: self.max_events.unwrap_or_else(read::most_events),
             unit: self.unit,
             clock: self.clock,
             decimal: self.decimal,

@@ -1,6 +1,7 @@
 //! What nsys exports and nvprof databases share, since both store CUPTI's records.
 
 use super::database::{Database, Row};
+use super::memory::BYTES_PER_EVENT;
 use super::options::Options;
 use crate::trace::*;
 use anyhow::{Result, ensure};
@@ -58,7 +59,7 @@ pub fn check_size(db: &Database, tables: impl Iterator<Item = String>, options: 
     ensure!(
         events <= options.most_events,
         "holds {} events, more than the limit of {}. Analyze a stretch with --range 10s..20s, or raise --max-events if \
-         there is memory for about 100 bytes an event",
+         there is memory for about {BYTES_PER_EVENT} bytes an event",
         words::number(events as usize),
         words::number(options.most_events as usize)
     );

@@ -3,6 +3,7 @@
 mod cupti;
 pub mod database;
 mod join;
+mod memory;
 mod nsys;
 mod nvprof;
 pub mod open;
@@ -10,7 +11,8 @@ mod options;
 mod text;
 
 pub use cupti::demangle;
-pub use options::{DecimalMark, MOST_EVENTS, Options, OwnClock};
+pub use memory::most_events;
+pub use options::{DecimalMark, Options, OwnClock};
 pub use text::{TIMESTAMPS_HEADER, decode, parse_length, parse_unit};
 
 use crate::trace::{Source, Trace, words};

@@ -2,7 +2,7 @@
 
 use crate::trace::{Nanos, Span};
 
-/// At about 80 bytes an event, this many need 8 GB of memory.
+/// This many need 10 GB of memory.
 pub const MOST_EVENTS: u64 = 100_000_000;
 /// A database of `MOST_EVENTS` events takes about 5 GiB.
 pub const LARGEST_UNPACKED: u64 = 32 << 30;

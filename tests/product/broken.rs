@@ -74,3 +74,16 @@ fn past_a_limit_the_way_out_is_named() {
     huge[28] = 0x80;
     assert_says(text(&desk.pipe(&["analyze", "-"], &huge[..512]).stderr), &["32 GiB", "--range"]);
 }
+
+#[test]
+fn more_events_than_fit_in_memory_are_refused() {
+    let desk = Desk::new();
+    // Rows are counted by their ids, and a table that fills its file could hold 15 million.
+    let padded = "CREATE TABLE padding AS SELECT zeroblob(100000000);
+        UPDATE CUPTI_ACTIVITY_KIND_KERNEL SET rowid = 15000000 WHERE rowid = 1";
+    desk.sql(healthy().nsys(&desk, "run"), padded);
+    let args = ["-c", "ulimit -v 1400000; exec \"$0\" analyze run", env!("CARGO_BIN_EXE_trace-lens")];
+    let output = desk.program("sh").env("RAYON_NUM_THREADS", "2").args(args).output().unwrap();
+    assert_eq!(output.status.code(), Some(2));
+    assert_says(text(&output.stderr), &["limit of 14,336,000", "--range"]);
+}
