@@ -60,6 +60,8 @@ fn damaged_text_never_panics() {
         .extend(["gil.timestamps.csv", "jit_eager.stdout.txt"].map(|name| fixture(&format!("recorded/{name}")).into()));
     let mut samples: Vec<Vec<u8>> = paths.iter().map(|path| std::fs::read(path).unwrap()).collect();
     samples.push(unpacked(&fixture("repro/app-lock.timestamps.xz"))[..6000].to_vec());
+    samples.push(b"frame,decode_ms,infer_ms\n1,4.5,250\n2,4.0,251\n3,4.2,249\n".to_vec());
+    samples.push(b"[node-1] frame 1: 1.2ms load, 7.1ms infer\n21ms/step\nepoch 2 took 1m30s\n".repeat(3));
     each_seed(|desk, rng| {
         let mut sample = rng.choice(&samples).unwrap().clone();
         (0..rng.usize(1..12)).for_each(|_| damage(&mut sample, rng));

@@ -16,7 +16,7 @@ fn every_way_of_saving_two_inferences_of_250_ms_reads_the_same() {
         "label,start,end\ninfer,1780000000000000000,1780000000250000000\ninfer,1780000001000000000,1780000001250000000\n",
         "label,start,end\ninfer,2026-05-01T10:00:00Z,2026-05-01T10:00:00.25Z\ninfer,2026-05-01T12:00:01+02:00,2026-05-01T12:00:01.25+02:00\n",
         "loading\n[INFO] infer #1 took 0.25s\nsaved\n[INFO] infer #2 took 250 ms\n",
-        "frame,decode_ms,infer_ms\n1,4.5,250\n2,4.0,250\n",
+        "frame,decode_ms,infer_ms\n1,4.5,250\n2,4.0,0.25 s\n",
         "frame;Decode (ms);Infer (ms)\n1;4,5;250,0\n2;4;250\n",
         "Speed: 1.2ms preprocess, 250.0ms infer\nSpeed: 1.1ms preprocess, 250.0ms infer\n",
         "[detector-1] frame 1: infer took 0m0.25s\n[detector-1] frame 2: infer took 0m0.25s\n",
@@ -34,6 +34,7 @@ fn what_is_ambiguous_names_the_flag_that_settles_it() {
     let desk = Desk::new();
     for (table, flag, value, median) in [
         ("label,start,end\na,0,250\na,1000,1250\n", "--unit", "ms", 0.25),
+        ("frame\tinfer_ms\n1\t1,250\n2\t1,250\n", "--decimal", "comma", 0.00125),
         ("label\tduration_ms\na\t1,250\na\t1,250\n", "--decimal", "point", 1.25),
     ] {
         assert_says(desk.refused(&["analyze", desk.write("times", table)]), &[flag]);
@@ -83,4 +84,12 @@ fn monotonic_times_are_tied_by_the_traces_own_reading_of_that_clock() {
     let desk = Desk::new();
     let table = desk.write("times", "label,start_s,end_s\na,5000.01,5000.02\na,5000.03,5000.04\n");
     assert_says(&desk.analyze(&[healthy().nsys(&desk, "run"), table])["notes"], &["by CLOCK_MONOTONIC"]);
+}
+
+#[test]
+fn a_stages_cell_that_is_no_time_is_counted() {
+    let desk = Desk::new();
+    let report = desk.analyze(&[desk.write("times", "frame,decode_ms,infer_ms\n1,n/a,250\n2,4,250\n3,,250\n")]);
+    assert_eq!(entry(&report["spans"], "label", "infer")["count"], 3);
+    assert_says(&report["notes"], &["cells that hold no time: 1"]);
 }

@@ -82,7 +82,10 @@ fn read_lines(text: &str, options: &Options) -> Result<Vec<Trace>> {
         traces.extend(nsys_stats::read(&mut lines));
     }
     if traces.is_empty() {
-        traces.extend(own_table::read(&mut lines, options)?.or_else(|| own_stages::read(&mut lines)));
+        traces.extend(own_table::read(&mut lines, options)?);
+    }
+    if traces.is_empty() {
+        traces.extend(own_stages::read(&mut lines, options)?);
     }
     traces.extend(log_lines::read(&mut lines, options.unit));
     let Some(first) = traces.first_mut() else {

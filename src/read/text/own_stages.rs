@@ -1,9 +1,12 @@
 //! The user's own table with one row for each iteration, and a column of lengths for each stage.
 
 use super::Lines;
-use super::cells::{Decimal, fields, mark_in, parse_unit};
+use super::cells::{fields, parse_unit};
 use super::own_table::{MOST_LINES_BEFORE, words_of};
+use super::own_times::{Column, Times, looks_like_time};
+use crate::read::Options;
 use crate::trace::*;
+use anyhow::Result;
 
 /// A column's place, label and unit.
 type Stage = (usize, String, Nanos);
@@ -19,28 +22,37 @@ fn stages(header: &str, separator: char) -> Vec<Stage> {
     fields(header, separator).iter().enumerate().filter_map(stage).collect()
 }
 
-pub fn read(lines: &mut Lines) -> Option<Trace> {
-    let (header, separator, stages) = lines.texts.iter().take(MOST_LINES_BEFORE).find_map(|line| {
+pub fn read(lines: &mut Lines, options: &Options) -> Result<Option<Trace>> {
+    let found = lines.texts.iter().take(MOST_LINES_BEFORE).find_map(|line| {
         let separator = [';', '\t', '|'].into_iter().find(|separator| line.contains(*separator)).unwrap_or(',');
         Some((line.to_string(), separator, stages(line, separator))).filter(|(.., stages)| !stages.is_empty())
-    })?;
-    let mut trace = Trace::new(Source::Timestamps);
-    let (width, usual_mark) = (fields(&header, separator).len(), if separator == ';' { ',' } else { '.' });
-    lines.offer(|line| {
-        let cells = Some(fields(line, separator)).filter(|cells| cells.len() == width).unwrap_or_default();
-        let before = trace.ranges.len();
-        for (at, label, unit) in &stages {
-            let length = cells.get(*at).and_then(|cell| {
-                let mark = if cell.contains(usual_mark) || separator != ';' {
-                    mark_in(cell).unwrap_or(usual_mark)
-                } else {
-                    '.'
-                };
-                Decimal::parse(cell, mark)?.times(*unit)
-            });
-            length.into_iter().for_each(|length| trace.add_length("timestamps", label, length));
-        }
-        trace.ranges.len() > before || line == header
     });
-    (!trace.ranges.is_empty()).then_some(trace)
+    let Some((header, separator, stages)) = found else { return Ok(None) };
+    let (width, mut rows) = (fields(&header, separator).len(), Vec::new());
+    lines.offer(|line| {
+        let cells = fields(line, separator);
+        let is_row = cells.len() == width && stages.iter().any(|(at, ..)| looks_like_time(&cells[*at]));
+        rows.extend(is_row.then_some(cells));
+        is_row
+    });
+    if rows.is_empty() {
+        return Ok(None);
+    }
+    lines.offer(|line| line == header);
+
+    let mut trace = Trace::new(Source::Timestamps);
+    let spans_of = |(at, _, unit): &Stage| {
+        let length = Some(Column { cells: rows.iter().map(|row| row[*at].as_str()).collect(), unit: Some(*unit) });
+        Times { start: None, end: None, length, separator }.resolve(options, &mut trace)
+    };
+    let columns = stages.iter().map(spans_of).collect::<Result<Vec<_>>>()?;
+    for (row, cells) in rows.iter().enumerate() {
+        for ((at, label, _), spans) in stages.iter().zip(&columns) {
+            match spans[row] {
+                Some(span) => trace.add_length("timestamps", label, span.end - span.start),
+                None => trace.count_damage("cells that hold no time", usize::from(!cells[*at].is_empty())),
+            }
+        }
+    }
+    Ok(Some(trace))
 }
