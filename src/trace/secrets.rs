@@ -50,7 +50,10 @@ fn without_credentials(word: &str) -> String {
     };
     match (word.split_once("://"), word.split_once('=').filter(is_secret), word.split_once('/')) {
         (_, Some((key, _)), _) if !key.contains("://") => format!("{key}={HIDDEN}"),
-        (Some((scheme, _)), ..) => format!("{scheme}://{HIDDEN}"),
+        (Some((scheme, rest)), ..) => {
+            let address = rest.trim_end_matches([')', ']', '>', '"', '\'', '`', ',']);
+            format!("{scheme}://{HIDDEN}{}", &rest[address.len()..])
+        }
         (.., Some((user, path))) if user.starts_with('~') => format!("~/{path}"),
         _ => word.to_owned(),
     }
@@ -63,6 +66,7 @@ mod tests {
         for (name, shown) in [
             ("ann scanned /home/bob/a.png", "[private] scanned ~/a.png"),
             ("read rtsp://admin:pw@10.0.0.5/cam?token=x now", "read rtsp://[private] now"),
+            ("open(\"http://box.lan/a\")", "open(\"http://[private]\")"),
             ("HF_TOKEN=hf_abc /root/a ~bob/b /media/bob/c", "HF_TOKEN=[private] ~/a ~/b ~/c"),
             ("/model.10/attn/MatMul max_tokens=512 ~Engine()", "/model.10/attn/MatMul max_tokens=512 ~Engine()"),
         ] {
