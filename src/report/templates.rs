@@ -49,9 +49,16 @@ fn escape_markdown(text: &str) -> String {
             ':' if after == '/' || !before.is_alphanumeric() && before != ':' && after.is_alphanumeric() => {
                 escaped.extend([c, BREAK])
             }
-            '.' if chars[..at].ends_with(&['w'; 3]) => escaped.extend([BREAK, c]),
+            '/' if after == '/' => escaped.extend([c, BREAK]),
+            '.' if chars[..at].ends_with(&['w'; 3]) || is_linked_ending(&chars[at + 1..]) => escaped.extend([BREAK, c]),
             _ => escaped.push(c),
         }
     }
     escaped
+}
+
+/// Forums make a link of a bare name that ends in a common top-level domain.
+fn is_linked_ending(after_dot: &[char]) -> bool {
+    let word: String = after_dot.iter().take_while(|c| c.is_alphanumeric()).collect();
+    "com net org io onion co tv ru cn us uk me de fr fi gov".split(' ').any(|domain| word.eq_ignore_ascii_case(domain))
 }

@@ -113,7 +113,7 @@ test("a comparison has both timelines", () =>
   }));
 
 test("hostile names are plain text in the page and in the post", async () => {
-  const name = "</script><img src=x onerror=alert(1)> `a`|**b** [c](//d.example) www.e.example 推論";
+  const name = "</script><img src=x onerror=alert(1)> `a`|**b** [c](//d) e.com www.f.example 推論";
   const rows = [9, 1, 1, 1].map((length, row) => `"${name}",main,${row * 10}.0,${row * 10 + length}.0`);
   writeFileSync(join(folder, "times.csv"), ["label,thread,start_s,end_s", ...rows].join("\n"));
   const report = make("hostile", "analyze", join(folder, "times.csv"));
