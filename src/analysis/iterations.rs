@@ -101,7 +101,10 @@ fn families(trace: &Trace) -> Vec<Name> {
     for (name, text) in trace.names.iter().filter(|(_, text)| unnumbered(text) != *text) {
         members.entry(unnumbered(text)).or_default().push(name);
     }
-    let uses: Tally<Name> = trace.ranges.name.iter().filter(|_| !members.is_empty()).map(|name| (*name, 0)).collect();
+    if members.is_empty() {
+        return families;
+    }
+    let uses: Tally<Name> = trace.ranges.name.iter().map(|name| (*name, 0)).collect();
     // Numbered layers come back, and numbered iterations do not.
     let is_counter = |names: &&Vec<Name>| {
         names.len() >= FEWEST_NUMBERED

@@ -48,6 +48,8 @@ pub struct Analysis<'t> {
     pub iterations: Option<Iterations>,
     /// The time that any GPU or DLA was working.
     pub busy: Cover,
+    /// With several GPUs, the time that each was working.
+    pub busy_by_gpu: Vec<(u32, Cover)>,
     /// From the first event to the last.
     pub run: Span,
     /// A delay before an operation that nine in ten stay under.
@@ -59,7 +61,7 @@ pub struct Analysis<'t> {
 impl<'t> Analysis<'t> {
     pub fn new(trace: &'t Trace) -> Result<Self> {
         // The tables need room for a while, so they are done before the graph is built.
-        let (tables, (totals, busy)) = rayon::join(|| Tables::new(trace), || totals::totals(trace));
+        let (tables, (totals, busy, busy_by_gpu)) = rayon::join(|| Tables::new(trace), || totals::totals(trace));
         let graph = Graph::new(trace);
         let (mut phases, iterations) = rayon::join(|| Phases::new(&graph, &busy), || Iterations::find(&graph));
         let board = trace
@@ -76,7 +78,7 @@ impl<'t> Analysis<'t> {
             graph.lag.iter().copied().step_by(graph.lag.len() / 10_000 + 1).filter(|lag| *lag <= graph.pace.short_lag);
         let usual_lag = stats::quantile(lags, 0.9).max(LEAST_LAG);
         let heavy = heavy_covers(&graph);
-        Ok(Self { trace, graph, phases, totals, tables: tables?, iterations, busy, run, usual_lag, heavy })
+        Ok(Self { trace, graph, phases, totals, tables: tables?, iterations, busy, busy_by_gpu, run, usual_lag, heavy })
     }
 
     /// Calls and the work that they launched are both there, so fixes can be priced.

@@ -15,8 +15,8 @@ pub struct Totals {
     pub dla_time: Nanos,
 }
 
-/// The totals, and the time that any GPU or DLA was working.
-pub fn totals(trace: &Trace) -> (Totals, Cover) {
+/// The totals, the time that any GPU or DLA was working, and with several GPUs the time that each was.
+pub fn totals(trace: &Trace) -> (Totals, Cover, Vec<(u32, Cover)>) {
     let mut totals = Totals::default();
     // The DLA stands under no GPU's number.
     let mut devices: BTreeMap<Option<u32>, Vec<Span>> = BTreeMap::new();
@@ -27,12 +27,12 @@ pub fn totals(trace: &Trace) -> (Totals, Cover) {
             .or_default()
             .push(op.span);
     }
-    let mut covers: Vec<Cover> = Vec::new();
+    let mut covers: Vec<(Option<u32>, Cover)> = Vec::new();
     for (device, spans) in devices {
         let cover: Cover = spans.into_iter().collect();
         totals.busy += device.map_or(0, |_| cover.total());
         totals.gpus += usize::from(device.is_some());
-        covers.push(cover);
+        covers.push((device, cover));
     }
     for row in trace.summary.iter().filter(|_| trace.ops.is_empty()) {
         let kind = match row.kind {
@@ -44,9 +44,12 @@ pub fn totals(trace: &Trace) -> (Totals, Cover) {
         totals.add(kind, row.count, row.total);
         totals.busy = totals.busy.saturating_add(row.total);
     }
-    let any =
-        if covers.len() == 1 { covers.remove(0) } else { covers.iter().flat_map(Cover::spans).copied().collect() };
-    (totals, any)
+    let any = match covers.len() {
+        1 => covers.remove(0).1,
+        _ => covers.iter().flat_map(|(_, cover)| cover.spans()).copied().collect(),
+    };
+    let each = covers.into_iter().filter(|_| totals.gpus > 1).filter_map(|(device, cover)| Some((device?, cover)));
+    (totals, any, each.collect())
 }
 
 impl Totals {

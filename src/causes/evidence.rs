@@ -75,20 +75,18 @@ impl Instances {
 
     /// The calls that matter most, such as "cudaMalloc and cudaFree". `unnamed` stands for an inferred wait.
     pub fn calls(&self, trace: &Trace, unnamed: &str) -> String {
-        let names = self.by_name().into_iter().filter(|(_, sum, _)| self.matters(*sum));
-        words::list(&names.map(|(name, ..)| name_or(trace, name, unnamed)).collect::<Vec<_>>(), MOST_FACTS)
+        words::list(&self.main_calls().map(|(name, _)| name_or(trace, name, unnamed)).collect::<Vec<_>>(), MOST_FACTS)
     }
 
     /// "4.3 s in 226 calls of cudaLaunchKernel", or "…, mostly cudaLaunchKernel" where lesser calls count too.
     pub fn in_calls(&self, trace: &Trace) -> String {
-        let is_all =
-            self.by_name().iter().filter(|(_, sum, _)| self.matters(*sum)).map(|(_, sum, _)| sum.count).sum::<usize>()
-                == self.list.len();
+        let is_all = self.main_calls().map(|(_, sum)| sum.count).sum::<usize>() == self.list.len();
         format!("{}{} {}", amount(self.total(), "call"), if is_all { " of" } else { ", mostly" }, self.calls(trace, ""))
     }
 
-    fn matters(&self, sum: Sum) -> bool {
-        sum.time >= self.total().time / 20
+    fn main_calls(&self) -> impl Iterator<Item = (Name, Sum)> {
+        let least = self.total().time / 20;
+        self.by_name().into_iter().map(|(name, sum, _)| (name, sum)).filter(move |(_, sum)| sum.time >= least)
     }
 
     /// One row for each call. `what` words it, given the call's name.

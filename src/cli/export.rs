@@ -31,11 +31,7 @@ pub fn run(args: &Args) -> Result<()> {
     let progress = Progress::new(3);
     progress.stage("reading");
     let trace = args.reading.read(&args.inputs)?;
-    ensure!(
-        trace.extent().is_some() || !trace.board.samples.is_empty(),
-        "{}: holds no timeline to export",
-        crate::read::describe(&args.inputs[0])
-    );
+    ensure!(trace.has_timeline(), "{}: holds no timeline to export", crate::read::describe(&args.inputs[0]));
     progress.stage("replaying");
     let run = Analysis::new(&trace)?;
     let diagnosis = diagnose(&run, String::new());

@@ -108,24 +108,28 @@ fn labels(run: &Analysis) -> Vec<Note> {
 
 /// On a board with a DLA, a marked stretch with nothing on the GPU, or a hole in a stream, may be a DLA task.
 fn unseen_dla(run: &Analysis) -> Option<String> {
+    if !run.may_hide_dla() {
+        return None;
+    }
     let marked =
         run.iterations.iter().filter(|found| matches!(found.origin, Origin::Marker(_))).flat_map(|found| &found.list);
     let empty: Vec<Nanos> =
         marked.filter(|one| 5 * run.busy.within(one.span) < one.span.len()).map(|one| one.span.len()).collect();
-    let holes = || run.graph.lag.iter().copied().filter(|lag| *lag > MILLI);
-    let seen = match () {
-        () if !run.may_hide_dla() => return None,
-        () if !empty.is_empty() => format!(
+    let holes: Vec<Nanos> = run.graph.lag.iter().copied().filter(|lag| *lag > MILLI).collect();
+    let seen = if !empty.is_empty() {
+        format!(
             "{} between markers, of about {}, have next to nothing on the GPU",
             words::count(empty.len(), "stretch"),
             words::time(median(empty))
-        ),
-        () if holes().count() >= 3 && ratio(holes().sum(), run.phases.window.len()) > HOLES => format!(
+        )
+    } else if holes.len() >= 3 && ratio(holes.iter().sum(), run.phases.window.len()) > HOLES {
+        format!(
             "{}, of about {}, lie in a stream before work that was ready",
-            words::count(holes().count(), "hole"),
-            words::time(median(holes()))
-        ),
-        () => return None,
+            words::count(holes.len(), "hole"),
+            words::time(median(holes))
+        )
+    } else {
+        return None;
     };
     Some(format!("Suspect dla-serialized: {seen}. They may be DLA tasks, which this recording cannot see."))
 }

@@ -142,15 +142,11 @@ fn describe_run(run: &Analysis, report: &Report) -> Vec<String> {
 
 /// With several GPUs, one that is busy would hide one that starves.
 fn each_gpu(run: &Analysis) -> Option<String> {
-    let (trace, window) = (run.trace, run.phases.window);
-    let mut devices: std::collections::BTreeMap<u32, Vec<Span>> = Default::default();
-    for op in trace.ops.iter().filter(|op| run.totals.gpus > 1 && op.kind != OpKind::Dla) {
-        devices.entry(trace.streams[op.stream.index()].device).or_default().push(op.span);
-    }
-    let describe = |(device, spans): (u32, Vec<Span>)| {
-        format!("GPU {device} for {}", words::percent(ratio(Cover::from_iter(spans).within(window), window.len())))
+    let window = run.phases.window;
+    let describe = |(device, busy): &(u32, Cover)| {
+        format!("GPU {device} for {}", words::percent(ratio(busy.within(window), window.len())))
     };
-    let shares: Vec<String> = devices.into_iter().map(describe).collect();
+    let shares: Vec<String> = run.busy_by_gpu.iter().map(describe).collect();
     (!shares.is_empty()).then(|| format!("Each GPU worked for a share of the loop: {}.", words::list(&shares, 8)))
 }
 
@@ -206,7 +202,7 @@ fn why_not(run: &Analysis, load: Option<f64>) -> String {
         () if only(Source::Trtexec) => "The GPU has idle time, but trtexec's times cannot say why".into(),
         () if only(Source::Timestamps) || only(Source::Log) => "Timestamps show how long things took, not why".into(),
         () if only(Source::Tegrastats) => "tegrastats shows the load, not its cause".into(),
-        () if trace.extent().is_none() => {
+        () if !trace.has_events() => {
             "The trace is empty: the profiler saw no CUDA work, or was stopped before it saved any".into()
         }
         () => "The trace holds no GPU work".into(),

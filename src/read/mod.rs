@@ -30,14 +30,11 @@ pub fn read(paths: &[PathBuf], options: &Options) -> Result<Trace> {
     let mut trace = join::join(traces, options);
     if let Some(range) = options.range {
         trace.keep_spans(|span| span.touches(range));
-        if trace.board.tied || trace.extent().is_none() {
+        if trace.shows_board() {
             trace.board.samples.retain(|sample| range.contains(sample.time));
         }
         let stretch = format!("{} to {}", words::time(range.start), words::time(range.end));
-        ensure!(
-            trace.extent().is_some() || !trace.board.samples.is_empty(),
-            "nothing was recorded from {stretch}; choose another --range"
-        );
+        ensure!(trace.has_timeline(), "nothing was recorded from {stretch}; choose another --range");
         trace.remarks.push(format!("Only the stretch from {stretch} was analyzed."));
     }
     Ok(trace)

@@ -128,7 +128,7 @@ impl<W: Write> Writer<'_, W> {
 
     fn board(&mut self) -> Result<()> {
         let board = &self.trace.board;
-        for sample in board.samples.iter().filter(|_| board.tied || self.trace.extent().is_none()) {
+        for sample in board.samples.iter().filter(|_| self.trace.shows_board()) {
             let readings = [
                 ("GPU load", sample.gpu_load),
                 ("GPU MHz", sample.gpu_mhz),

@@ -198,6 +198,21 @@ impl Trace {
         }
     }
 
+    /// There is a call, an operation or a range.
+    pub fn has_events(&self) -> bool {
+        !(self.calls.is_empty() && self.ops.is_empty() && self.ranges.is_empty())
+    }
+
+    /// There are events or board samples to lay along a clock.
+    pub fn has_timeline(&self) -> bool {
+        self.has_events() || !self.board.samples.is_empty()
+    }
+
+    /// The board's samples belong on the timeline: they are on its clock, or are all that it has.
+    pub fn shows_board(&self) -> bool {
+        self.board.tied || !self.has_events()
+    }
+
     /// From the first call, operation or range to the last.
     pub fn extent(&self) -> Option<Span> {
         self.calls.span.iter().chain(&self.ops.span).chain(&self.ranges.span).copied().reduce(Span::hull)

@@ -64,7 +64,7 @@ impl Scene<'_> {
             };
             tracks.extend([(Track::Stream(stream), ops.len() - tasks), (Track::Dla(stream), tasks)]);
         }
-        let samples = if trace.board.tied || trace.extent().is_none() { trace.board.samples.len().min(1) } else { 0 };
+        let samples = if trace.shows_board() { trace.board.samples.len().min(1) } else { 0 };
         tracks.extend([(Track::GpuLoad, samples), (Track::CpuLoad, samples)]);
         tracks.retain(|(_, events)| *events > 0);
         tracks

@@ -222,8 +222,8 @@ impl Scene<'_> {
             .chain(report.platform.gpus.first().map(|gpu| gpu.split(" (").next().unwrap_or_default().to_owned()))
             .collect();
         let example = self.example().filter(|example| example.stall.place != Place::Board);
-        let is_of_board = self.example().is_some() && example.is_none()
-            || trace.extent().is_none() && !trace.board.samples.is_empty();
+        let is_of_board =
+            self.example().is_some() && example.is_none() || !trace.has_events() && !trace.board.samples.is_empty();
         let mut panels = Vec::new();
         if is_of_board {
             let mut plots = charts::board(trace);
@@ -232,7 +232,7 @@ impl Scene<'_> {
             });
             plots.iter_mut().take(1).for_each(|plot| plot.marked = marked.clone());
             panels.extend(plots.into_iter().take(4).map(Panel::Plot));
-        } else if trace.extent().is_some() {
+        } else if trace.has_events() {
             let window = self.close_up(example);
             let lanes = self.lanes_for(window, example);
             panels.extend(
@@ -288,7 +288,7 @@ pub fn comparison(comparison: &Comparison, scenes: [Option<&Scene>; 2]) -> Pictu
         });
         panels.extend(on_scale.map(Panel::Overview));
     }
-    if let [Some(before), Some(after)] = scenes.map(|scene| scene.filter(|scene| scene.run.trace.extent().is_some())) {
+    if let [Some(before), Some(after)] = scenes.map(|scene| scene.filter(|scene| scene.run.trace.has_events())) {
         let windows = [before, after].map(|scene| scene.close_up(scene.example()));
         let length =
             if before.example().is_some() || after.example().is_none() { windows[0].len() } else { windows[1].len() };
