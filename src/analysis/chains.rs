@@ -68,6 +68,11 @@ impl Chains {
         self.launched.items_in(steps)
     }
 
+    /// A thread's first step that launched anything.
+    pub fn first_launch(&self, thread: ThreadId) -> Option<usize> {
+        self.of_thread(thread).find(|step| self.first_op(*step).is_some())
+    }
+
     pub fn first_op(&self, step: usize) -> Option<usize> {
         self.ops_of(step).first().map(|op| *op as usize)
     }

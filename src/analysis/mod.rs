@@ -64,13 +64,7 @@ impl<'t> Analysis<'t> {
         let (tables, (totals, busy, busy_by_gpu)) = rayon::join(|| Tables::new(trace), || totals::totals(trace));
         let graph = Graph::new(trace);
         let (mut phases, iterations) = rayon::join(|| Phases::new(&graph, &busy), || Iterations::find(&graph));
-        let board = trace
-            .board
-            .samples
-            .first()
-            .zip(trace.board.samples.last())
-            .map(|(first, last)| Span::new(first.time, last.time));
-        let run = trace.extent().or(board).unwrap_or_default();
+        let run = trace.extent().or(trace.board.extent()).unwrap_or_default();
         if trace.ops.is_empty() {
             phases.window = run;
         }

@@ -80,10 +80,8 @@ impl Phases {
 fn first_launches(graph: &Graph) -> (FxHashMap<Process, Nanos>, FxHashSet<usize>) {
     let (trace, chains) = (graph.trace, &graph.chains);
     let mut firsts: FxHashMap<(Process, Name), (Nanos, usize)> = FxHashMap::default();
-    let computes = trace.ops.kind.iter().any(|kind| matches!(kind, OpKind::Kernel | OpKind::Graph));
-    for (index, op) in
-        trace.ops.iter().enumerate().filter(|(_, op)| !computes || matches!(op.kind, OpKind::Kernel | OpKind::Graph))
-    {
+    let computes = trace.ops.kind.iter().any(|kind| kind.computes());
+    for (index, op) in trace.ops.iter().enumerate().filter(|(_, op)| !computes || op.kind.computes()) {
         if let Some(step) = row(chains.launcher[index]) {
             let launch = (chains.steps.span[step].start, step);
             firsts
@@ -206,7 +204,7 @@ fn loop_goes_on(graph: &Graph, hole: Span) -> bool {
     const NEARBY: usize = 2000;
     let (ops, order) = (&graph.trace.ops, &graph.chains.ops_by_start);
     let (before, after) = order.split_at(order.partition_point(|op| ops.span[*op as usize].start < hole.end));
-    let kernel = |op: &u32| Some(ops.get(*op as usize)).filter(|op| matches!(op.kind, OpKind::Kernel | OpKind::Graph));
+    let kernel = |op: &u32| Some(ops.get(*op as usize)).filter(|op| op.kind.computes());
     let known: Tally<Name> = before.iter().rev().take(NEARBY).filter_map(kernel).map(|op| (op.name, 0)).collect();
     let next: Vec<Op> = after.iter().take(NEARBY).filter_map(kernel).collect();
     2 * next.iter().filter(|op| known.get(&op.name).count >= FEW_EQUALS).count() > next.len()

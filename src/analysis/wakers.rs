@@ -29,13 +29,7 @@ pub fn explain(graph: &Graph) -> Vec<Pause> {
         }
     }
     witness.tell_locks_from_hand_offs(&mut pauses);
-    let first_launch = |thread| {
-        graph
-            .chains
-            .of_thread(thread)
-            .find(|step| graph.chains.first_op(*step).is_some())
-            .map(|step| graph.chains.steps.span[step].start)
-    };
+    let first_launch = |thread| graph.chains.first_launch(thread).map(|step| graph.chains.steps.span[step].start);
     let first_turn =
         graph.chains.threads().filter(|thread| witness.loops(*thread)).filter_map(first_launch).min().unwrap_or(0);
     for pause in pauses.iter_mut().filter(|pause| graph.launches(thread_of(pause))) {
@@ -114,7 +108,7 @@ fn unrecorded_waits(graph: &Graph, releases: &Releases, thread: ThreadId, pauses
         pause.block.is_none() && pause.cpu() > graph.pace.short_gap && 2 * pause.cpu() > pause.span.len()
     };
     // The program's set-up would drown the pauses of its loop.
-    let first_launch = graph.chains.of_thread(thread).find(|step| graph.chains.first_op(*step).is_some()).unwrap_or(0);
+    let first_launch = graph.chains.first_launch(thread).unwrap_or(0);
     let blanks: Vec<Span> = pauses
         .iter()
         .filter(|pause| is_blank(pause) && pause.step as usize > first_launch)

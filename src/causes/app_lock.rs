@@ -55,7 +55,7 @@ fn find(run: &Analysis) -> Option<Candidate> {
     if block.call.is_none() {
         evidence.push(format!("The lock is inferred: the gaps end just after the other thread's sync, far more often than by chance. `{RECORD_OS_CALLS}` would name it, unless it spins. Any host work in those gaps counts as waiting, so the saving is an upper bound."));
     }
-    let kernels = (0..trace.ops.len()).filter(|op| matches!(trace.ops.kind[*op], OpKind::Kernel | OpKind::Graph));
+    let kernels = (0..trace.ops.len()).filter(|op| trace.ops.kind[*op].computes());
     evidence.extend(graph.capacity.mean_share(trace, kernels).filter(|share| *share < 0.9).map(|share| {
         format!("Those kernels fill about {} of the GPU, so they could run side by side.", words::percent(share))
     }));

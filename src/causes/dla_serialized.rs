@@ -40,7 +40,7 @@ fn find(run: &Analysis) -> Option<Candidate> {
     }
     let tasks: Vec<usize> = (0..ops.len()).filter(|op| ops.kind[*op] == OpKind::Dla).collect();
     let dla_streams: BTreeSet<StreamId> = tasks.iter().map(|op| ops.stream[*op]).collect();
-    let kernels = || (0..ops.len()).filter(|op| matches!(ops.kind[*op], OpKind::Kernel | OpKind::Graph));
+    let kernels = || (0..ops.len()).filter(|op| ops.kind[*op].computes());
     let on_dla: Cover = tasks.iter().map(|op| ops.span[*op]).collect();
     let overlap = on_dla.shared_with(&kernels().map(|op| ops.span[op]).collect());
     let elsewhere: Cover = kernels()

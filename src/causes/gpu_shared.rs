@@ -164,7 +164,7 @@ fn starts_by_itself(run: &Analysis, op: usize) -> bool {
 /// The kernels that took at least a time slice more than usual, in the order that they ran, each with its usual time.
 fn stretched(run: &Analysis) -> Vec<(usize, Nanos)> {
     let (ops, work) = (&run.trace.ops, &run.graph.capacity.work);
-    let computes = |op: &usize| matches!(ops.kind[*op], OpKind::Kernel | OpKind::Graph);
+    let computes = |op: &usize| ops.kind[*op].computes();
     let key = |op: usize| (ops.name[op], ops.shape[op], run.trace.op_stream(op).process);
     let long: Vec<usize> = (0..ops.len()).filter(|op| work[*op] > *SLICE.start()).filter(computes).collect();
     let mut times: FxHashMap<_, Vec<Nanos>> = long.iter().map(|op| (key(*op), Vec::new())).collect();

@@ -121,6 +121,13 @@ pub struct Example {
     pub blocker: Option<Mark>,
 }
 
+impl Example {
+    /// The stall, then its blocker.
+    pub fn marks(&self) -> impl Iterator<Item = &Mark> {
+        [&self.stall].into_iter().chain(&self.blocker)
+    }
+}
+
 /// One row of a finding's evidence table.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]

@@ -40,9 +40,7 @@ pub struct Args {
 pub fn run(args: &Args) -> Result<()> {
     let screen = Screen::of_stdout();
     let Some(name) = &args.scenario else {
-        let rows = SCENARIOS
-            .iter()
-            .flat_map(|scenario| screen.wrap(scenario.about, &format!("{:19}", scenario.name), &" ".repeat(19)));
+        let rows = SCENARIOS.iter().map(|scenario| screen.entry(scenario.name, scenario.about));
         return print(&format!(
             "{}\n\nRun `trace-lens repro SCENARIO`, or `trace-lens repro all`.\n",
             rows.collect::<Vec<_>>().join("\n")

@@ -277,3 +277,10 @@ pub struct Platform {
     /// OS calls were recorded.
     pub os_calls: bool,
 }
+
+impl Platform {
+    /// The first GPU's model, without its figures.
+    pub fn gpu_name(&self) -> Option<&str> {
+        self.gpus.first()?.split(" (").next()
+    }
+}

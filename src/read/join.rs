@@ -18,7 +18,7 @@ pub fn join(mut traces: Vec<Trace>, options: &Options) -> Trace {
         if part.platform.sources.contains(&Source::Reproducer) {
             keep_what_the_profiler_lacks(&mut whole, &mut part);
         }
-        if let Some(extent) = board_extent(&part).or(part.extent()) {
+        if let Some(extent) = part.board.extent().or(part.extent()) {
             match place(&whole, &part, extent, options) {
                 Some((offset, how)) => {
                     part.shift(offset);
@@ -33,10 +33,6 @@ pub fn join(mut traces: Vec<Trace>, options: &Options) -> Trace {
         whole.settle();
     }
     whole
-}
-
-fn board_extent(trace: &Trace) -> Option<Span> {
-    Some(Span::new(trace.board.samples.first()?.time, trace.board.samples.last()?.time))
 }
 
 /// What to add to the part's times, and how that was found.

@@ -12,6 +12,7 @@ mod text;
 
 pub use cupti::demangle;
 pub use memory::most_events;
+pub use nsys::process as process_of_global_id;
 pub use options::{DecimalMark, Options, OwnClock};
 pub use text::{TIMESTAMPS_HEADER, decode, parse_length, parse_unit};
 

@@ -6,8 +6,7 @@ use anyhow::Result;
 use serde_json::json;
 
 pub fn index(screen: &Screen) -> String {
-    let rows =
-        CAUSES.map(|cause| screen.wrap(cause.page.title, &format!("{:19}", cause.code), &" ".repeat(19)).join("\n"));
+    let rows = CAUSES.map(|cause| screen.entry(cause.code, cause.page.title));
     format!("{}\n\nRun `trace-lens explain CODE` for one cause.\n", rows.join("\n"))
 }
 

@@ -43,6 +43,11 @@ impl Screen {
         textwrap::wrap(&printable(text), options).into_iter().map(String::from).collect()
     }
 
+    /// One row of a list of codes, each with its description.
+    pub fn entry(&self, code: &str, about: &str) -> String {
+        self.wrap(about, &format!("{code:19}"), &" ".repeat(19)).join("\n")
+    }
+
     /// A command that still runs when its lines are pasted.
     fn command(&self, command: &str) -> Vec<String> {
         let lines = Self { width: self.width - 2, ..*self }.wrap(command, "  ", "    ");

@@ -173,7 +173,7 @@ impl Scrubber<'_> {
                         Some("settings, among them the environment, host and user")
                     }
                     () if number(owner)
-                        .is_some_and(|global| !self.traced.contains(&((global >> 24) as u32 & 0xff_ffff))) =>
+                        .is_some_and(|global| !self.traced.contains(&read::process_of_global_id(global).pid)) =>
                     {
                         Some("rows of other processes")
                     }

@@ -90,6 +90,11 @@ impl OpKind {
         }
     }
 
+    /// A kernel, or a graph of them replayed whole.
+    pub fn computes(self) -> bool {
+        matches!(self, Self::Kernel | Self::Graph)
+    }
+
     pub fn is_copy(self) -> bool {
         matches!(self, Self::Upload | Self::Download | Self::DeviceCopy)
     }

@@ -33,6 +33,12 @@ pub struct Board {
     pub tied: bool,
 }
 
+impl Board {
+    pub fn extent(&self) -> Option<Span> {
+        Some(Span::new(self.samples.first()?.time, self.samples.last()?.time))
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum SummaryKind {
     Call,

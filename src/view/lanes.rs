@@ -1,7 +1,7 @@
 //! Chooses the lanes of a stretch, and names them.
 
 use super::scene::Scene;
-use crate::causes::Place;
+use crate::causes::{Mark, Place};
 use crate::trace::*;
 use std::collections::BTreeSet;
 
@@ -42,6 +42,12 @@ impl Scene<'_> {
             Place::Stream(stream) => Track::Stream(stream),
             Place::Board => Track::GpuLoad,
         }
+    }
+
+    /// Which of `lanes` shows a mark.
+    pub fn lane_of(&self, mark: &Mark, lanes: &[Lane]) -> Option<usize> {
+        let track = self.track_of(mark.place, mark.span);
+        lanes.iter().position(|lane| lane.tracks.contains(&track))
     }
 
     /// Every track with something in `window`, and how many events that is.

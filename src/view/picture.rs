@@ -96,7 +96,7 @@ impl Scene<'_> {
 
     fn lanes_for(&self, window: Span, example: Option<&Example>) -> Vec<Lane> {
         let (trace, chains) = (self.run.trace, &self.run.graph.chains);
-        let marks = example.into_iter().flat_map(|example| [Some(&example.stall), example.blocker.as_ref()]).flatten();
+        let marks = example.into_iter().flat_map(Example::marks);
         let mut wanted = Vec::new();
         for mark in marks {
             wanted.push(self.track_of(mark.place, mark.span));
@@ -143,7 +143,7 @@ impl Scene<'_> {
 
     fn recorded(&self, heading: &str, lanes: &[Lane], window: Span, example: Option<&Example>) -> Lanes {
         let pointer = |mark: &Mark| {
-            let lane = lanes.iter().position(|lane| lane.tracks.contains(&self.track_of(mark.place, mark.span)))?;
+            let lane = self.lane_of(mark, lanes)?;
             mark.span.touches(window).then(|| Pointer { lane, span: mark.span, label: mark.label.clone() })
         };
         let panel = self.panel(
@@ -217,10 +217,7 @@ impl Scene<'_> {
         let (trace, report) = (self.run.trace, &self.diagnosis.report);
         let lead = self.diagnosis.lead.map(|lead| &report.findings[lead]);
         let cause = lead.map(|finding| format!("{} · {}", finding.code, report.worth(finding)));
-        let subtitle: Vec<String> = cause
-            .into_iter()
-            .chain(report.platform.gpus.first().map(|gpu| gpu.split(" (").next().unwrap_or_default().to_owned()))
-            .collect();
+        let subtitle: Vec<String> = cause.into_iter().chain(report.platform.gpu_name().map(str::to_owned)).collect();
         let example = self.example().filter(|example| example.stall.place != Place::Board);
         let is_of_board =
             self.example().is_some() && example.is_none() || !trace.has_events() && !trace.board.samples.is_empty();

@@ -3,6 +3,7 @@
 use super::blocks::{Block, Class};
 use super::lanes::Lane;
 use super::scene::Scene;
+use crate::causes::Example;
 use crate::trace::*;
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
@@ -50,8 +51,7 @@ impl Scene<'_> {
         // A step may bring a pause with it.
         let events = tracks.iter().map(|(_, events)| events).sum::<usize>() + self.run.graph.pauses.list.len();
         let examples = || self.diagnosis.examples.iter().map(Option::as_ref);
-        let marks =
-            || examples().flatten().flat_map(|example| [Some(&example.stall), example.blocker.as_ref()]).flatten();
+        let marks = || examples().flatten().flat_map(Example::marks);
         let wanted: Vec<_> = marks().map(|mark| self.track_of(mark.place, mark.span)).collect();
         let lanes = Some(self.lanes(tracks, &wanted, MOST_LANES)).filter(|lanes| !lanes.is_empty())?;
         let budget = MOST_BLOCKS / views;
@@ -76,8 +76,8 @@ impl Scene<'_> {
         let (recorded, predicted) = (pack(recorded), predicted.map(&mut pack));
         let evidence = examples().map(|example| {
             let (example, window) = (example?, self.close_up(example));
-            let marks = [Some(&example.stall), example.blocker.as_ref()].into_iter().flatten().filter_map(|mark| {
-                let lane = lanes.iter().position(|lane| lane.tracks.contains(&self.track_of(mark.place, mark.span)))?;
+            let marks = example.marks().filter_map(|mark| {
+                let lane = self.lane_of(mark, &lanes)?;
                 Some((lane, mark.span.start, mark.span.end, mark.label.clone()))
             });
             let predicted_start =

@@ -5,7 +5,7 @@ use crate::diagnosis::report::{Figures, Report, Row};
 use std::collections::{BTreeMap, BTreeSet};
 
 /// Two runs are of one program if this share of their GPU time is under the same names.
-pub const SAME_PROGRAM: f64 = 0.5;
+const SAME_PROGRAM: f64 = 0.5;
 
 /// The length of the loop. A summary has only the GPU's time to offer, and a board's log nothing.
 pub fn loop_time(report: &Report) -> f64 {
@@ -62,9 +62,7 @@ pub fn work_ratio(before: &Report, after: &Report) -> f64 {
         .max_by(|a, b| a.1.total_s.total_cmp(&b.1.total_s))
         .and_then(|(name, old)| Some((old, new.get(name)?)));
     let by_kernels = top
-        .filter(|(old, new)| {
-            old.count > 0 && new.count > 0 && graph_share(before).max(graph_share(after)) < SAME_PROGRAM
-        })
+        .filter(|(old, new)| old.count > 0 && new.count > 0 && shows_kernels(before, after))
         .map(|(old, new)| old.count as f64 / new.count as f64);
     match (by_iterations, by_kernels) {
         (Some(ratio), _) if is_named || ratio == 1.0 => ratio,
@@ -73,7 +71,12 @@ pub fn work_ratio(before: &Report, after: &Report) -> f64 {
     }
 }
 
-pub fn graph_share(report: &Report) -> f64 {
+/// Neither run has most of its kernels inside graphs, where they have no names.
+pub fn shows_kernels(before: &Report, after: &Report) -> bool {
+    graph_share(before).max(graph_share(after)) < SAME_PROGRAM
+}
+
+fn graph_share(report: &Report) -> f64 {
     let graphs: f64 =
         report.kernels.iter().filter(|row| row.name.starts_with("[graph")).map(|row| row.figures.total_s).sum();
     graphs / report.kernels.iter().map(|row| row.figures.total_s).sum::<f64>().max(f64::MIN_POSITIVE)
@@ -91,22 +94,20 @@ pub fn warnings(before: &Report, after: &Report) -> Vec<String> {
             1.0
         }
     };
-    let has_kernels = before.totals.kernels > 0
-        && after.totals.kernels > 0
-        && graph_share(before).max(graph_share(after)) < SAME_PROGRAM;
+    let has_kernels = before.totals.kernels > 0 && after.totals.kernels > 0 && shows_kernels(before, after);
     let labels = |report: &Report| report.spans.iter().map(|span| span.label.clone()).collect::<BTreeSet<_>>();
     let other_labels = !has_kernels
         && !before.spans.is_empty()
         && !after.spans.is_empty()
         && labels(before).is_disjoint(&labels(after));
-    let gpu =
-        |report: &Report| report.platform.gpus.first().map(|gpu| gpu.split(" (").next().unwrap_or_default().to_owned());
     let profiler = |report: &Report| report.platform.inputs.first().cloned();
     let checks = [
         (has_kernels && shared(&old, &new).min(shared(&new, &old)) < SAME_PROGRAM || other_labels)
             .then(|| "The runs seem to be of different programs: they share few kernels or labels.".to_owned()),
-        gpu(before)
-            .zip(gpu(after))
+        before
+            .platform
+            .gpu_name()
+            .zip(after.platform.gpu_name())
             .filter(|(old, new)| old != new)
             .map(|(old, new)| format!("The runs were on different GPUs: {old} and {new}.")),
         profiler(before).zip(profiler(after)).filter(|(old, new)| old != new).map(|(old, new)| {

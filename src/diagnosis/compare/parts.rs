@@ -1,6 +1,6 @@
 //! The parts of a change: causes that came or went, and kernels that changed.
 
-use super::likeness::{SAME_PROGRAM, by_name, graph_share, loop_time};
+use super::likeness::{by_name, loop_time, shows_kernels};
 use super::{LEAST_NOISE, Share};
 use crate::causes::Phase;
 use crate::diagnosis::report::{Figures, Finding, Report};
@@ -61,10 +61,7 @@ pub fn moves<'a>(before: &'a Report, after: &'a Report, scale: f64) -> Vec<Move<
 
 /// The kernels whose time for the same work changed, the largest change first.
 pub fn kernel_changes(before: &Report, after: &Report, scale: f64) -> Vec<Share> {
-    if before.kernels.is_empty()
-        || after.kernels.is_empty()
-        || graph_share(before).max(graph_share(after)) >= SAME_PROGRAM
-    {
+    if before.kernels.is_empty() || after.kernels.is_empty() || !shows_kernels(before, after) {
         return Vec::new();
     }
     let (old, new) = (by_name(&before.kernels), by_name(&after.kernels));

@@ -75,9 +75,8 @@ impl Reader<'_> {
 /// nsys leaves `cudaStreamQuery` out of its calls, but keeps its synchronization rows. Ids are handed out in
 /// order, so a row with no call of its own goes to the thread that last launched on its stream.
 fn add_polls(trace: &mut Trace, mut waits: Vec<(Process, u32, Span)>) {
-    let has_call = |name: Name| CallKind::of(trace.text(name)) == CallKind::StreamSync;
-    let names: Vec<bool> = trace.names.iter().map(|(name, _)| has_call(name)).collect();
-    if waits.len() <= trace.calls.name.iter().filter(|name| names[name.index()]).count() + 1 {
+    let kinds = trace.call_kinds();
+    if waits.len() <= trace.calls.name.iter().filter(|name| kinds[name.index()] == CallKind::StreamSync).count() + 1 {
         return;
     }
     let called: rustc_hash::FxHashMap<(Process, u32), ThreadId> =

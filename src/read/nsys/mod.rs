@@ -49,7 +49,7 @@ struct Reader<'a> {
 }
 
 /// A global id holds the process in bits 24 to 47 and the thread below.
-fn process(global: i64) -> Process {
+pub fn process(global: i64) -> Process {
     Process { pid: (global >> 24) as u32 & 0xff_ffff, file: 0 }
 }
 

@@ -19,6 +19,11 @@ pub fn whole<'a, T>(
     all_consuming(parser).parse(text).ok().map(|(_, value)| value)
 }
 
+/// The separator of a CSV header. Titles may hold commas, so any other separator goes first.
+pub fn separator_of(header: &str) -> char {
+    [';', '\t', '|'].into_iter().find(|separator| header.contains(*separator)).unwrap_or(',')
+}
+
 /// The trimmed fields of a line. A space as separator stands for any run of blanks.
 pub fn fields(line: &str, separator: char) -> Vec<String> {
     let splits = move |c: char| c == separator || separator == ' ' && c == '\t';

@@ -19,10 +19,10 @@ pub use decode::{decode, is_text};
 pub use reproducer::HEADER as TIMESTAMPS_HEADER;
 
 use super::options::{LONGEST_LINE, Options};
+use crate::profilers::tell;
 use crate::trace::{DAY, Trace, printable, words};
 use anyhow::{Result, bail};
 use std::borrow::Cow;
-use std::io::Write;
 
 /// The lines of a text, and which of them some reader has understood.
 struct Lines<'a> {
@@ -115,10 +115,6 @@ fn report_skipped(lines: &Lines, trace: &mut Trace, options: &Options) {
         words::list(&runs, 8)
     ));
     for line in skipped.into_iter().filter(|_| options.show_skipped) {
-        _ = writeln!(
-            std::io::stderr(),
-            "line {line}: {}",
-            words::cut(&printable(&trace.names.redact(&lines.texts[line - 1])), 200)
-        );
+        tell(&format!("line {line}: {}", words::cut(&printable(&trace.names.redact(&lines.texts[line - 1])), 200)));
     }
 }

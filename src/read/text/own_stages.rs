@@ -1,7 +1,7 @@
 //! The user's own table with one row for each iteration, and a column of lengths for each stage.
 
 use super::Lines;
-use super::cells::{fields, parse_unit};
+use super::cells::{fields, parse_unit, separator_of};
 use super::own_table::{MOST_LINES_BEFORE, words_of};
 use super::own_times::{Column, Times, looks_like_time};
 use crate::read::Options;
@@ -24,7 +24,7 @@ fn stages(header: &str, separator: char) -> Vec<Stage> {
 
 pub fn read(lines: &mut Lines, options: &Options) -> Result<Option<Trace>> {
     let found = lines.texts.iter().take(MOST_LINES_BEFORE).find_map(|line| {
-        let separator = [';', '\t', '|'].into_iter().find(|separator| line.contains(*separator)).unwrap_or(',');
+        let separator = separator_of(line);
         Some((line.to_string(), separator, stages(line, separator))).filter(|(.., stages)| !stages.is_empty())
     });
     let Some((header, separator, stages)) = found else { return Ok(None) };

@@ -1,6 +1,6 @@
 //! A profiler's table whose cells are found by its header: CSV with any separator, or columns over a ruler of dashes.
 
-use super::cells::{Decimal, fields, mark_in, parse_unit, without_zero_fraction};
+use super::cells::{Decimal, fields, mark_in, parse_unit, separator_of, without_zero_fraction};
 use crate::trace::Nanos;
 
 pub struct Table {
@@ -22,7 +22,7 @@ impl Table {
     /// The table that `header` starts, if it holds each of `words` in any letter case.
     pub fn new(header: &str, words: &[&str]) -> Option<Self> {
         let lower = header.to_lowercase();
-        let separator = [';', '\t', '|'].into_iter().find(|separator| header.contains(*separator)).unwrap_or(',');
+        let separator = separator_of(header);
         words.iter().all(|word| lower.contains(word)).then(|| Self {
             header: header.to_owned(),
             separator,
