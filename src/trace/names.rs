@@ -132,4 +132,11 @@ mod tests {
         assert_eq!(shorten("void at::native::(anonymous namespace)::map<4, at::Fill<float>, char *>(int)"), "map<…>");
         assert_eq!(shorten("maxwell_sgemm_128x64_nn"), "maxwell_sgemm_128x64_nn");
     }
+
+    #[test]
+    fn secrets_go_only_as_whole_words() {
+        let mut names = Names::default();
+        names.hide("ann");
+        assert_eq!(names.clean("ann scanned /home/bob/a.png\x1b[0m"), "[private] scanned ~/a.png\u{fffd}[0m");
+    }
 }
