@@ -6,6 +6,10 @@ default:
 test:
     cargo test
 
+# Rewrite the snapshots of the fixtures' diagnoses; read the diff before committing it
+snapshots:
+    INSTA_UPDATE=always cargo test snapshots::
+
 # Open reports in Chromium
 browser:
     .ci/install

@@ -12,6 +12,7 @@ mod programs;
 mod properties;
 mod record;
 mod recordings;
+mod snapshots;
 mod support;
 mod texts;
 mod timestamps;
