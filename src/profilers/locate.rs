@@ -20,16 +20,25 @@ const NVPROF_HOMES: [(&str, &[&str]); 1] = [("/usr/local", &["bin/nvprof"])];
 /// Nsight Compute carries a copy of nsys that often cannot finish a report: the last resort.
 const BUNDLED_NSYS: [(&str, &[&str]); 1] = [("/opt/nvidia/nsight-compute", &["host/target-linux-x64/nsys"])];
 
+/// The newest version in the first home that has any.
 fn installed(homes: &[(&str, &[&str])]) -> Option<PathBuf> {
-    homes.iter().find_map(|(home, places)| {
-        let mut versions: Vec<PathBuf> = Path::new(home).read_dir().ok()?.flatten().map(|entry| entry.path()).collect();
-        versions.sort();
-        versions
-            .iter()
-            .rev()
-            .flat_map(|version| places.iter().map(|place| version.join(place)))
-            .find(|path| path.is_file())
-    })
+    for (home, places) in homes {
+        let Ok(entries) = Path::new(home).read_dir() else { continue };
+        let mut versions: Vec<PathBuf> = entries.flatten().map(|entry| entry.path()).collect();
+        versions.sort_by_cached_key(|folder| (version_of(folder), folder.clone()));
+        for version in versions.iter().rev() {
+            if let Some(program) = places.iter().map(|place| version.join(place)).find(|path| path.is_file()) {
+                return Some(program);
+            }
+        }
+    }
+    None
+}
+
+/// The numbers in a folder's name: 12 and 4 for `cuda-12.4`.
+fn version_of(folder: &Path) -> Vec<u64> {
+    let name = folder.file_name().unwrap_or_default().to_string_lossy();
+    name.split(|c: char| !c.is_ascii_digit()).filter_map(|digits| digits.parse().ok()).collect()
 }
 
 fn find(name: &str, homes: &[(&str, &[&str])]) -> Option<PathBuf> {
@@ -76,4 +85,20 @@ pub fn find_profiler(chosen: Option<&Path>) -> Result<Profiler> {
 
 pub fn on_jetson() -> bool {
     Path::new("/etc/nv_tegra_release").exists()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::installed;
+
+    #[test]
+    fn the_newest_version_is_chosen_by_number() {
+        let home = tempfile::tempdir().unwrap();
+        for version in ["cuda", "cuda-9.2", "cuda-12.4", "cuda-12.10"] {
+            std::fs::create_dir(home.path().join(version)).unwrap();
+            std::fs::write(home.path().join(version).join("nsys"), "").unwrap();
+        }
+        let found = installed(&[(home.path().to_str().unwrap(), &["nsys"])]);
+        assert_eq!(found, Some(home.path().join("cuda-12.10/nsys")));
+    }
 }
