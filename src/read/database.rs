@@ -2,6 +2,7 @@
 
 use crate::trace::Span;
 use anyhow::{Context as _, Result};
+use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
 use rayon::prelude::*;
 use rusqlite::config::DbConfig;
 use rusqlite::functions::{Aggregate, Context, FunctionFlags};
@@ -87,7 +88,7 @@ pub fn quote(identifier: &str) -> String {
 impl Database {
     pub fn open(path: &Path) -> Result<Self> {
         let absolute = std::path::absolute(path)?;
-        let escaped: String = absolute.as_os_str().as_bytes().iter().map(|byte| format!("%{byte:02x}")).collect();
+        let escaped = percent_encode(absolute.as_os_str().as_bytes(), NON_ALPHANUMERIC);
         // An immutable database needs no lock and no side file, so it may sit in a read-only folder.
         let uri = format!("file:{escaped}?immutable=1");
         let (bytes, tables) = (path.metadata()?.len(), BTreeMap::new());

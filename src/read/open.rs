@@ -201,8 +201,8 @@ fn refuse_look_alike(head: &[u8]) -> Result<()> {
         _ if head.get(257..262) == Some(b"ustar") => "is a tar archive. Unpack it and name the trace",
         _ if super::text::is_text(head) => return Ok(()),
         _ => {
-            "is binary data in no known format: perhaps a raw .qdstrm capture, or the output of an nvprof from before SQLite. \
-             trace-lens reads `nsys export --type sqlite` and `nvprof -o` files"
+            "is binary data in no known format: perhaps a raw .qdstrm capture, the output of an nvprof from before SQLite, \
+             or UTF-16 text with no byte-order mark (save it as UTF-8). trace-lens reads `nsys export --type sqlite` and `nvprof -o` files"
         }
     };
     bail!(what)

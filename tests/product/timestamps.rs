@@ -30,6 +30,24 @@ fn every_way_of_saving_two_inferences_of_250_ms_reads_the_same() {
 }
 
 #[test]
+fn a_stray_byte_changes_no_other_line() {
+    let desk = Desk::new();
+    let log = ["décodage took 250 µs\n".as_bytes(), b"caf\xe9\n", "décodage took 250 µs\n".as_bytes()].concat();
+    let report = desk.analyze(&[desk.write("log", log)]);
+    assert_eq!(entry(&report["spans"], "label", "décodage")["total_s"], 0.0005);
+    assert_says(&report["notes"], &["Line 2 holds bytes that are not UTF-8"]);
+}
+
+#[test]
+fn microseconds_saved_as_windows_1252_stay_microseconds() {
+    let desk = Desk::new();
+    let texts: [&[u8]; 3] = [b"label,duration_\xb5s\na,250\n", b"label,duration\na,250 \xb5s\n", b"a took 250 \xb5s\n"];
+    for bytes in texts {
+        assert_eq!(desk.analyze(&[desk.write("times", bytes)])["spans"][0]["total_s"], 0.00025);
+    }
+}
+
+#[test]
 fn what_is_ambiguous_names_the_flag_that_settles_it() {
     let desk = Desk::new();
     for (table, flag, value, median) in [

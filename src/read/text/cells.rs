@@ -1,12 +1,10 @@
-//! The small grammars that the text formats share: fields, numbers, units and lengths of time.
+//! The small grammars that the text formats share: numbers, units and lengths of time.
 
 use crate::trace::{MICRO, MILLI, Nanos, SECOND};
-use nom::branch::alt;
-use nom::bytes::complete::{is_not, tag, take_till, take_while, take_while1};
+use nom::bytes::complete::{take_while, take_while1};
 use nom::character::complete::{char, digit0, i32, one_of, space0};
-use nom::combinator::{all_consuming, map_opt, opt, recognize, value};
-use nom::multi::{fold_many0, separated_list1};
-use nom::sequence::{delimited, preceded};
+use nom::combinator::{all_consuming, map_opt, opt, recognize};
+use nom::sequence::preceded;
 use nom::{IResult, Parser};
 
 pub type Parsed<'a, T> = IResult<&'a str, T>;
@@ -17,25 +15,6 @@ pub fn whole<'a, T>(
     parser: impl Parser<&'a str, Output = T, Error = nom::error::Error<&'a str>>,
 ) -> Option<T> {
     all_consuming(parser).parse(text).ok().map(|(_, value)| value)
-}
-
-/// The separator of a CSV header. Titles may hold commas, so any other separator goes first.
-pub fn separator_of(header: &str) -> char {
-    [';', '\t', '|'].into_iter().find(|separator| header.contains(*separator)).unwrap_or(',')
-}
-
-/// The trimmed fields of a line. A space as separator stands for any run of blanks.
-pub fn fields(line: &str, separator: char) -> Vec<String> {
-    let splits = move |c: char| c == separator || separator == ' ' && c == '\t';
-    let blanks = || take_while(move |c: char| c == ' ' && separator != ' ');
-    let inside = fold_many0(alt((is_not("\""), value("\"", tag("\"\"")))), String::new, |text, part| text + part);
-    let quoted = delimited((blanks(), char('"')), inside, (char('"'), blanks()));
-    let field = alt((quoted, take_till(splits).map(String::from))).map(|text: String| text.trim().to_owned());
-    let parsed = match separator {
-        ' ' => whole(line.trim(), separated_list1(take_while1(splits), field)),
-        _ => whole(line, separated_list1(char(separator), field)),
-    };
-    parsed.unwrap_or_default()
 }
 
 /// A number held exactly, since an epoch time in nanoseconds has more digits than a float.
@@ -74,9 +53,10 @@ impl Decimal {
 /// The length of a unit of time, by any of its names.
 pub fn parse_unit(word: &str) -> Option<Nanos> {
     let word = word.trim().to_lowercase();
-    Some(match word.strip_suffix('s').filter(|stem| stem.len() > 2).unwrap_or(&word) {
+    Some(match word.strip_suffix('s').filter(|stem| stem.chars().count() > 2).unwrap_or(&word) {
         "ns" | "nsec" | "nano" | "nanosecond" => 1,
-        "us" | "µs" | "μs" | "usec" | "micro" | "microsecond" => MICRO,
+        // U+FFFD is the µ of a file that is not UTF-8: no other unit has a letter outside ASCII.
+        "us" | "µs" | "μs" | "\u{fffd}s" | "usec" | "micro" | "microsecond" => MICRO,
         "ms" | "msec" | "milli" | "millisecond" => MILLI,
         "s" | "sec" | "second" => SECOND,
         "min" | "minute" => 60 * SECOND,
@@ -85,7 +65,12 @@ pub fn parse_unit(word: &str) -> Option<Nanos> {
 }
 
 pub fn unit(input: &str) -> Parsed<'_, Nanos> {
-    map_opt(take_while1(char::is_alphabetic), parse_unit).parse(input)
+    map_opt(take_while1(is_letter), parse_unit).parse(input)
+}
+
+/// A letter, or a byte that was one in the encoding that the file was saved in.
+pub fn is_letter(c: char) -> bool {
+    c.is_alphabetic() || c == char::REPLACEMENT_CHARACTER
 }
 
 /// A number with its unit, such as `9.58s`, `1,5 ms` or `1,234.5 us`.

@@ -2,6 +2,7 @@
 
 mod cells;
 mod decode;
+mod fields;
 mod gpu_trace;
 mod log_lines;
 mod nsys_stats;
@@ -95,6 +96,12 @@ fn read_lines(text: &str, options: &Options) -> Result<Vec<Trace>> {
         );
     };
     report_skipped(&lines, first, options);
+    if let Some(line) = lines.texts.iter().position(|line| line.contains(char::REPLACEMENT_CHARACTER)) {
+        first.warnings.push(format!(
+            "Line {} holds bytes that are not UTF-8, so a letter there may be lost. Save the file as UTF-8.",
+            line + 1
+        ));
+    }
     Ok(traces)
 }
 

@@ -1,7 +1,8 @@
 //! The summary tables of `nsys stats`, plain or CSV. Their headers say what they hold, so titles are not needed.
 
 use super::Lines;
-use super::cells::{Decimal, Parsed, count, fields, parse_unit, whole};
+use super::cells::{Decimal, Parsed, count, parse_unit, whole};
+use super::fields::fields;
 use super::nvprof_summary::kind_by_name;
 use crate::trace::*;
 use nom::Parser;

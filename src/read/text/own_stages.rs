@@ -1,7 +1,8 @@
 //! The user's own table with one row for each iteration, and a column of lengths for each stage.
 
 use super::Lines;
-use super::cells::{fields, parse_unit, separator_of};
+use super::cells::parse_unit;
+use super::fields::{fields, separator_of};
 use super::own_table::{MOST_LINES_BEFORE, words_of};
 use super::own_times::{Column, Times, looks_like_time};
 use crate::read::Options;

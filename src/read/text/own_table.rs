@@ -1,7 +1,8 @@
 //! The user's own timestamps as a table: finds its separator, its header and its rows.
 
 use super::Lines;
-use super::cells::{fields, parse_unit};
+use super::cells::{is_letter, parse_unit};
+use super::fields::fields;
 use super::own_times::{Column, Times, looks_like_time};
 use crate::read::Options;
 use crate::trace::*;
@@ -123,7 +124,7 @@ pub fn words_of(title: &str) -> Vec<String> {
     spaced
         .to_lowercase()
         .replace('\u{3bc}', "u")
-        .split(|c: char| !c.is_alphanumeric())
+        .split(|c: char| !is_letter(c) && !c.is_numeric())
         .filter(|word| !word.is_empty())
         .map(String::from)
         .collect()

@@ -1,6 +1,6 @@
 //! Turns the time cells of the user's own table into spans: their decimal mark, unit and clock.
 
-use super::cells::{Decimal, mark_in, parse_unit};
+use super::cells::{Decimal, is_letter, mark_in, parse_unit};
 use crate::read::{DecimalMark, Options, OwnClock};
 use crate::trace::*;
 use anyhow::{Result, bail};
@@ -24,7 +24,7 @@ pub struct Times<'a> {
 
 /// A cell's number, and the unit that follows it.
 fn split_unit(cell: &str) -> (&str, Option<Nanos>) {
-    let number = cell.trim_end_matches(char::is_alphabetic);
+    let number = cell.trim_end_matches(is_letter);
     parse_unit(&cell[number.len()..]).map_or((cell, None), |unit| (number.trim_end(), Some(unit)))
 }
 

@@ -1,7 +1,7 @@
 //! The timestamps file that `trace-lens repro` writes. `docs/timestamps.md` defines it.
 
 use super::Lines;
-use super::cells::fields;
+use super::fields::fields;
 use crate::trace::*;
 use anyhow::{Result, bail};
 

@@ -1,6 +1,7 @@
 //! A profiler's table whose cells are found by its header: CSV with any separator, or columns over a ruler of dashes.
 
-use super::cells::{Decimal, fields, mark_in, parse_unit, separator_of, without_zero_fraction};
+use super::cells::{Decimal, mark_in, parse_unit, without_zero_fraction};
+use super::fields::{fields, separator_of};
 use crate::trace::Nanos;
 
 pub struct Table {
