@@ -1,149 +1,165 @@
-//! What several causes need: phases, iterations, idle time, the dependency graph, the replay and statistics.
+//! What several causes need, worked out in stages. Each stage is a folder, and reads only those before it:
+//! `steps`, `links`, `graph`, `pauses`, `phases` and `iterations`, then `replay` and `figures`.
 
-pub mod account;
-mod barriers;
-mod capacity;
-mod chains;
-mod fix;
+#[cfg(test)]
+pub mod built;
+pub mod figures;
 mod graph;
-pub mod interference;
-pub mod iterations;
+mod iterations;
 mod links;
-mod pace;
 mod pauses;
 mod phases;
-mod releases;
 mod replay;
 pub mod stats;
-mod tables;
-mod totals;
-mod turns;
-mod wakers;
+mod steps;
 
-pub use barriers::Barriers;
-pub use fix::{Fix, LagCut, StepCut};
 pub use graph::Graph;
-pub use links::Links;
-pub use pauses::{Block, Pause, Reason};
-pub use replay::Schedule;
-pub use tables::Entry;
+pub use iterations::{Iteration, Iterations, Origin, unnumbered};
+pub use links::EdgeKind;
+pub use pauses::{Block, Pause, Pauses, Reason};
+pub use replay::{Destination, Edit, Fix, LagCut, Plan, Schedule, StepCut, Stuck};
+pub use steps::{Step, StepId};
 
-use crate::trace::*;
+use crate::trace::{Captured, Column, Cover, Duration, GpuId, Instant, Process, Span, ThreadId, Trace, ratio};
 use anyhow::Result;
-use iterations::Iterations;
+use figures::{Busy, Tables, Totals};
 use phases::Phases;
-use tables::Tables;
-use totals::Totals;
-
-/// No operation starts sooner after the one before it.
-const LEAST_LAG: Nanos = 3 * MICRO;
+use rustc_hash::FxHashMap;
 
 /// Everything that is known of a run before any cause is sought.
 pub struct Analysis<'t> {
     pub trace: &'t Trace,
     pub graph: Graph<'t>,
+    pub pauses: Pauses,
     pub phases: Phases,
+    pub iterations: Option<Iterations>,
     pub totals: Totals,
     pub tables: Tables,
-    pub iterations: Option<Iterations>,
     /// The time that any GPU or DLA was working.
     pub busy: Cover,
     /// With several GPUs, the time that each was working.
-    pub busy_by_gpu: Vec<(u32, Cover)>,
+    pub busy_by_gpu: Vec<(GpuId, Cover)>,
     /// From the first event to the last.
     pub run: Span,
-    /// A delay before an operation that nine in ten stay under.
-    pub usual_lag: Nanos,
     /// The time that a create, destroy, allocate, free or load call held the driver, by process.
-    pub heavy: rustc_hash::FxHashMap<Process, Cover>,
+    heavy: FxHashMap<Process, Cover>,
+    /// By thread: it launches a real share of the work, or another thread waits for it.
+    feeds_gpu: Column<ThreadId, bool>,
 }
 
 impl<'t> Analysis<'t> {
     pub fn new(trace: &'t Trace) -> Result<Self> {
         // The tables need room for a while, so they are done before the graph is built.
-        let (tables, (totals, busy, busy_by_gpu)) = rayon::join(|| Tables::new(trace), || totals::totals(trace));
+        let (tables, busy) = rayon::join(|| Tables::new(trace), || Busy::new(trace));
+        let totals = Totals::new(trace, &busy);
         let graph = Graph::new(trace);
-        let (mut phases, iterations) = rayon::join(|| Phases::new(&graph, &busy), || Iterations::find(&graph));
         let run = trace.extent().or(trace.board.extent()).unwrap_or_default();
-        if trace.ops.is_empty() {
-            phases.window = run;
-        }
-        let lags =
-            graph.lag.iter().copied().step_by(graph.lag.len() / 10_000 + 1).filter(|lag| *lag <= graph.pace.short_lag);
-        let usual_lag = stats::quantile(lags, 0.9).max(LEAST_LAG);
-        let heavy = heavy_covers(&graph);
-        Ok(Self { trace, graph, phases, totals, tables: tables?, iterations, busy, busy_by_gpu, run, usual_lag, heavy })
+        let pause_and_phase = || {
+            let pauses = Pauses::new(&graph);
+            let phases = Phases::new(&graph, &pauses, &busy.any, run);
+            (pauses, phases)
+        };
+        let ((pauses, phases), (iterations, heavy)) =
+            rayon::join(pause_and_phase, || (Iterations::find(&graph), heavy_covers(&graph)));
+        let feeds_gpu = feeding_threads(&graph, &pauses);
+        let Busy { any: busy, each: busy_by_gpu, .. } = busy;
+        Ok(Self {
+            trace,
+            graph,
+            pauses,
+            phases,
+            iterations,
+            totals,
+            tables: tables?,
+            busy,
+            busy_by_gpu,
+            run,
+            heavy,
+            feeds_gpu,
+        })
+    }
+
+    pub fn step(&self, step: StepId) -> Step {
+        self.graph.chains.steps.get(step)
     }
 
     /// Calls and the work that they launched are both there, so fixes can be priced.
     pub fn is_replayable(&self) -> bool {
-        self.graph.is_main.contains(&true) && !self.trace.captured.serialised_kernels
+        self.graph.timing.is_main.contains(&true) && !self.trace.has(Captured::SERIALISED_KERNELS)
     }
 
     /// The board has a DLA, and the trace shows none of its work.
     pub fn may_hide_dla(&self) -> bool {
-        self.totals.dla_tasks == 0 && self.trace.platform.gpus.values().any(Gpu::may_have_dla)
+        self.totals.dla_tasks.count == 0 && self.trace.platform.may_have_dla()
     }
 
-    /// When the run would end with a fix made.
-    pub fn end_with(&self, fix: &Fix) -> Option<Nanos> {
-        replay::replay(&self.graph, fix, self.usual_lag, false).end
+    /// When the run would end with these fixes made together.
+    pub fn end_with(&self, fixes: &[&Fix]) -> Result<Instant, Stuck> {
+        replay::end(&self.graph, &self.pauses, &Plan::new(&self.graph, fixes))
     }
 
-    pub fn schedule_with(&self, fix: &Fix) -> Schedule {
-        replay::replay(&self.graph, fix, self.usual_lag, true)
+    pub fn schedule_with(&self, plan: &Plan) -> Result<Schedule, Stuck> {
+        replay::schedule(&self.graph, &self.pauses, plan)
     }
 
     /// When the run did end, by the measure that the replay uses.
-    pub fn recorded_end(&self) -> Option<Nanos> {
-        replay::last_end(&self.graph, |op| self.graph.links.finish[op])
+    pub fn recorded_end(&self) -> Option<Instant> {
+        self.graph.last_end(|op| self.graph.links.finish_of(op))
+    }
+
+    /// A length as a share of the steady state.
+    pub fn share_of_loop(&self, time: Duration) -> f64 {
+        ratio(time, self.phases.window.len())
     }
 
     /// The share of the steady state in which a GPU or DLA was working.
     pub fn busy_share(&self) -> f64 {
-        ratio(self.busy.within(self.phases.window), self.phases.window.len())
+        self.share_of_loop(self.busy.within(self.phases.window))
     }
 
     /// The steady pauses of the threads that the GPU depends on.
-    pub fn feeding_pauses(&self) -> impl Iterator<Item = (ThreadId, &Pause)> + Clone {
-        let (graph, threads) = (&self.graph, &self.graph.chains.steps.thread);
-        let mut feeds = graph.is_main.clone();
-        for waker in graph
-            .pauses
-            .list
-            .iter()
-            .filter(|pause| graph.chains.previous(pause.step as usize).is_some())
-            .filter_map(|pause| pause.block?.waker)
-        {
-            feeds[threads[waker as usize].index()] = true;
-        }
-        let pauses = graph.pauses.list.iter().map(|pause| (threads[pause.step as usize], pause));
-        pauses.filter(move |(thread, pause)| {
+    pub fn feeding_pauses(&self) -> impl Iterator<Item = &Pause> + Clone {
+        self.pauses.list.iter().filter(|pause| {
             let began_in_window = pause.span.start >= self.phases.window.start || pause.blocked(Reason::Lock).is_some();
-            feeds[thread.index()] && self.phases.is_steady(pause.step as usize) && began_in_window
+            self.feeds_gpu[self.graph.thread(pause.step)] && self.phases.is_steady(pause.step) && began_in_window
         })
     }
 
+    /// The blocks of one reason in those pauses, each with the step that it held back.
+    pub fn feeding_blocks(&self, reason: Reason) -> impl Iterator<Item = (StepId, Block)> + Clone {
+        self.feeding_pauses().filter_map(move |pause| Some((pause.step, pause.blocked(reason)?)))
+    }
+
     /// The part of a call's time over its usual cost that another thread's heavy call explains.
-    pub fn blocked_time(&self, step: usize) -> Nanos {
-        let (graph, steps) = (&self.graph, &self.graph.chains.steps);
-        if graph.own[step] <= 2 * graph.pace.launch || steps.kind[step].is_heavy() {
-            return 0;
+    pub fn blocked_time(&self, step: StepId) -> Duration {
+        let graph = &self.graph;
+        if graph.own(step) <= 2 * graph.pace.launch || graph.kind(step).is_heavy() {
+            return Duration::ZERO;
         }
-        let held = self
-            .heavy
-            .get(&self.trace.process_of(steps.thread[step]))
-            .map_or(0, |heavy| heavy.within(graph.own_span(step)));
-        // A queue at the lock outlasts the call that caused it.
-        let excess = graph.excess(step);
-        if 4 * held >= excess && excess > graph.usual(step) { excess } else { 0 }
+        let Some(heavy) = self.heavy.get(&self.trace.process_of(graph.thread(step))) else { return Duration::ZERO };
+        // A queue at the lock outlasts the call that caused it, so a quarter of the excess is enough.
+        let (held, excess) = (heavy.within(graph.own_span(step)), graph.excess(step));
+        if 4 * held >= excess && excess > graph.usual(step) { excess } else { Duration::ZERO }
     }
 }
 
-fn heavy_covers(graph: &Graph) -> rustc_hash::FxHashMap<Process, Cover> {
-    let mut spans: rustc_hash::FxHashMap<Process, Vec<Span>> = Default::default();
-    for step in graph.chains.steps.iter().filter(|step| step.kind.is_heavy()) {
-        spans.entry(graph.trace.process_of(step.thread)).or_default().push(step.span);
+fn heavy_covers(graph: &Graph) -> FxHashMap<Process, Cover> {
+    let mut spans: FxHashMap<Process, Vec<Span>> = FxHashMap::default();
+    for step in graph.chains.steps.ids().filter(|step| graph.kind(*step).is_heavy()) {
+        spans.entry(graph.trace.process_of(graph.thread(step))).or_default().push(graph.span(step));
     }
     spans.into_iter().map(|(process, spans)| (process, spans.into_iter().collect())).collect()
+}
+
+fn feeding_threads(graph: &Graph, pauses: &Pauses) -> Column<ThreadId, bool> {
+    let mut feeds = graph.timing.is_main.clone();
+    for pause in &pauses.list {
+        // A thread that only starts another does not feed it.
+        if let Some(waker) = pause.waker()
+            && !graph.chains.is_first(pause.step)
+        {
+            feeds[graph.thread(waker)] = true;
+        }
+    }
+    feeds
 }

@@ -1,35 +1,56 @@
 //! Order statistics of small samples, and sums by key.
 
-use crate::trace::Nanos;
+use crate::trace::{Duration, Sum};
 use rustc_hash::FxHashMap;
 use std::hash::Hash;
 
-/// The value that `share` of the others lie under, or 0 for none.
-pub fn quantile(values: impl IntoIterator<Item = Nanos>, share: f64) -> Nanos {
-    let mut values: Vec<Nanos> = values.into_iter().collect();
-    let Some(last) = values.len().checked_sub(1) else { return 0 };
+/// Scales a median absolute deviation to a normal distribution's standard deviation.
+const MAD_TO_DEVIATION: f64 = 1.4826;
+
+/// The value that `share` of the others lie under, or zero for none.
+pub fn quantile<T: Copy + Default + Ord>(values: impl IntoIterator<Item = T>, share: f64) -> T {
+    let mut values: Vec<T> = values.into_iter().collect();
+    let Some(last) = values.len().checked_sub(1) else { return T::default() };
     *values.select_nth_unstable((last as f64 * share).round() as usize).1
 }
 
-pub fn median(values: impl IntoIterator<Item = Nanos>) -> Nanos {
+pub fn median<T: Copy + Default + Ord>(values: impl IntoIterator<Item = T>) -> T {
     quantile(values, 0.5)
 }
 
 pub fn mean(values: impl IntoIterator<Item = f64>) -> Option<f64> {
     let (count, sum) = values.into_iter().fold((0usize, 0.0), |(count, sum), value| (count + 1, sum + value));
-    (count > 0).then(|| sum / count as f64)
+    if count > 0 { Some(sum / count as f64) } else { None }
 }
 
-/// A robust standard deviation: the median distance from the median, scaled to match a normal distribution's.
-pub fn spread(values: impl IntoIterator<Item = Nanos> + Clone) -> Nanos {
+/// A robust standard deviation, from the median distance to the median.
+pub fn spread(values: impl IntoIterator<Item = Duration> + Clone) -> Duration {
     let middle = median(values.clone());
-    crate::trace::scaled(median(values.into_iter().map(|value| (value - middle).abs())), 1.4826)
+    median(values.into_iter().map(|value| (value - middle).abs())).scaled(MAD_TO_DEVIATION)
 }
 
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Sum {
-    pub count: usize,
-    pub time: Nanos,
+/// `part / whole` of two counts, or 0 when there is no whole.
+pub fn fraction(part: usize, whole: usize) -> f64 {
+    if whole > 0 { part as f64 / whole as f64 } else { 0.0 }
+}
+
+/// How often each key comes.
+pub struct Counts<K>(FxHashMap<K, usize>);
+
+impl<K: Eq + Hash> Counts<K> {
+    pub fn of(&self, key: &K) -> usize {
+        self.0.get(key).copied().unwrap_or(0)
+    }
+}
+
+impl<K: Eq + Hash> FromIterator<K> for Counts<K> {
+    fn from_iter<I: IntoIterator<Item = K>>(keys: I) -> Self {
+        let mut counts = FxHashMap::default();
+        for key in keys {
+            *counts.entry(key).or_default() += 1;
+        }
+        Self(counts)
+    }
 }
 
 /// Counts and times by key.
@@ -42,43 +63,38 @@ impl<K> Default for Tally<K> {
     }
 }
 
-impl<K: Clone + Ord + Hash> Tally<K> {
-    pub fn add(&mut self, key: K, time: Nanos) {
-        let sum = self.0.entry(key).or_default();
-        *sum = Sum { count: sum.count + 1, time: sum.time.saturating_add(time) };
+impl<K: Copy + Ord + Hash> Tally<K> {
+    pub fn add(&mut self, key: K, time: Duration) {
+        self.0.entry(key).or_default().add(time);
     }
 
-    pub fn get(&self, key: &K) -> Sum {
-        self.0.get(key).copied().unwrap_or_default()
+    pub fn get(&self, key: K) -> Sum {
+        self.0.get(&key).copied().unwrap_or_default()
     }
 
     pub fn total(&self) -> Sum {
-        self.0.values().fold(Sum::default(), |all, sum| Sum {
-            count: all.count + sum.count,
-            time: all.time.saturating_add(sum.time),
-        })
+        Sum { count: self.0.values().map(|sum| sum.count).sum(), time: self.0.values().map(|sum| sum.time).sum() }
     }
 
-    pub fn len(&self) -> usize {
-        self.0.len()
-    }
-
-    pub fn iter(&self) -> impl Iterator<Item = (&K, &Sum)> {
-        self.0.iter()
+    /// In no order.
+    pub fn iter(&self) -> impl Iterator<Item = (K, Sum)> {
+        self.0.iter().map(|(key, sum)| (*key, *sum))
     }
 
     /// The most time first.
     pub fn ranked(&self) -> Vec<(K, Sum)> {
-        let mut all: Vec<(K, Sum)> = self.0.iter().map(|(key, sum)| (key.clone(), *sum)).collect();
-        all.sort_by(|a, b| (b.1.time, &a.0).cmp(&(a.1.time, &b.0)));
+        let mut all: Vec<(K, Sum)> = self.iter().collect();
+        all.sort_by_key(|(key, sum)| (-sum.time, *key));
         all
     }
 }
 
-impl<K: Clone + Ord + Hash> FromIterator<(K, Nanos)> for Tally<K> {
-    fn from_iter<I: IntoIterator<Item = (K, Nanos)>>(items: I) -> Self {
+impl<K: Copy + Ord + Hash> FromIterator<(K, Duration)> for Tally<K> {
+    fn from_iter<I: IntoIterator<Item = (K, Duration)>>(items: I) -> Self {
         let mut tally = Self::default();
-        items.into_iter().for_each(|(key, time)| tally.add(key, time));
+        for (key, time) in items {
+            tally.add(key, time);
+        }
         tally
     }
 }

@@ -1,15 +1,19 @@
 //! The program's own lock makes GPU work take turns.
 
-use super::evidence::*;
-use super::{Candidate, Cause, Confidence, Example, Page, Phase, Price};
-use crate::analysis::{Analysis, Fix, Reason, StepCut};
-use crate::trace::*;
+use super::advice::Tip;
+use super::cause::detect;
+use super::shared::{Instance, Instances, capital, threads};
+use super::{Cause, Confidence, Evidence, Mark, Page, Phase, Price, Wording};
+use crate::analysis::Analysis;
+use crate::analysis::{Block, Fix, Reason, StepCut};
+use crate::trace::{Software, Span, ThreadId, WaitKind, words};
+use std::collections::BTreeSet;
 
 pub const CAUSE: Cause = Cause {
     code: "app-lock",
     phase: Phase::Steady,
     general: false,
-    find,
+    detect: detect::<AppLock>,
     page: Page {
         title: "Your threads take turns on the GPU",
         what: "A mutex, semaphore or condition variable is held while one thread launches and waits for its kernels, so \
@@ -25,69 +29,97 @@ pub const CAUSE: Cause = Cause {
     },
 };
 
-fn find(run: &Analysis) -> Option<Candidate> {
-    let (trace, graph, chains) = (run.trace, &run.graph, &run.graph.chains);
-    let waits: Instances = blocks(run, Reason::Lock)
-        .map(|(step, block)| Instance::of_call(run, step, block.waited).named(block.call))
-        .collect();
-    if !is_worth_a_replay(run, waits.total().time) {
-        return None;
-    }
-    let mut fix = Fix::default();
-    waits.list.iter().for_each(|wait| fix.cut(graph, wait.step, StepCut::Lock));
-    let holders: std::collections::BTreeSet<ThreadId> =
-        blocks(run, Reason::Lock).filter_map(|(_, block)| Some(chains.steps.thread[block.waker? as usize])).collect();
-    let typical = waits.typical()?;
-    let block = graph.pause(typical.step)?.block?;
+/// Kernels that fill more of the GPU than this leave no room for another thread's.
+const FULL: f64 = 0.9;
 
-    let holder = match holders.len() {
-        0 => "for a thread that launches nothing".to_owned(),
-        1 => format!("while {} launched and waited for its kernels", threads(trace, holders)),
-        _ => "while another of them launched and waited for its kernels".to_owned(),
-    };
-    let mut evidence = vec![format!(
-        "{} waited {} in {}, {}, {holder}.",
-        capital(&waits.who(trace)),
-        words::time(waits.total().time),
-        waits.calls(trace, "gaps between calls"),
-        words::count(waits.total().count, "time")
-    )];
-    if block.call.is_none() {
-        evidence.push(format!("The lock is inferred: the gaps end just after the other thread's sync, far more often than by chance. `{RECORD_OS_CALLS}` would name it, unless it spins. Any host work in those gaps counts as waiting, so the saving is an upper bound."));
+struct AppLock {
+    waits: Instances,
+    /// The threads whose steps ended them.
+    holders: BTreeSet<ThreadId>,
+    typical: Instance,
+    /// The typical wait.
+    block: Block,
+}
+
+impl Evidence for AppLock {
+    fn detect(run: &Analysis) -> Option<Self> {
+        let blocks = run.feeding_blocks(Reason::Lock);
+        let waits: Instances =
+            blocks.clone().map(|(step, block)| Instance::in_gap(run, step, block.call, block.waited)).collect();
+        let waits = waits.if_worth_a_replay(run)?;
+        let holders = blocks.filter_map(|(_, block)| block.waker).map(|waker| run.graph.thread(waker)).collect();
+        let typical = waits.typical()?;
+        Some(Self { block: run.pauses.before(typical.step)?.block?, waits, holders, typical })
     }
-    let kernels = (0..trace.ops.len()).filter(|op| trace.ops.kind[*op].computes());
-    evidence.extend(graph.capacity.mean_share(trace, kernels).filter(|share| *share < 0.9).map(|share| {
-        format!("Those kernels fill about {} of the GPU, so they could run side by side.", words::percent(share))
-    }));
-    let held = block.waker.map(|waker| {
-        let thread = chains.steps.thread[waker as usize];
-        let turn = (chains.of_thread(thread).start..=waker as usize)
-            .rev()
-            .find(|step| graph.pause(*step).is_some_and(|pause| pause.block.is_some()));
-        let from = turn.map_or(block.span.start, |step| chains.steps.span[step].start.max(block.span.start));
-        on_thread(thread, Span::new(from, chains.steps.span[waker as usize].end), "has its turn")
-    });
-    let label =
-        block.call.map_or("waits its turn (inferred)".to_owned(), |call| format!("waits in {}", trace.text(call)));
-    Some(Candidate {
-        confidence: if block.kind == WaitKind::Lock && !graph.capacity.assumed {
-            Confidence::High
-        } else {
-            Confidence::Medium
-        },
-        facts: waits.facts(trace, |call| format!("waiting in {call}")),
-        advice: advice(
-            run,
-            "Give each thread its own stream and buffers, and hold the lock only around shared data. Check first that it guards nothing else.",
-            &[
-                (Software::TensorRt, "an engine may be shared; create one IExecutionContext for each thread."),
-                (Software::PyTorch, "inference needs no lock; run each thread under its own torch.cuda.stream(...)."),
-                (Software::TensorFlow, "Session.run and model calls are thread-safe and need no lock."),
-            ],
-        ),
-        price: Price::Replay(fix),
-        example: Some(Example { stall: on_thread(typical.thread, block.span, &label), blocker: held }),
-        evidence,
-        ..Candidate::default()
-    })
+
+    fn price(&self, _: &Analysis) -> Price {
+        Price::Replay(Fix::cutting(StepCut::LOCK, self.waits.steps()))
+    }
+
+    fn confidence(&self, run: &Analysis) -> Confidence {
+        Confidence::recorded_if(self.block.kind == WaitKind::Lock && !run.graph.capacity.assumed)
+    }
+
+    fn wording(&self, run: &Analysis) -> Wording {
+        let (trace, waits, mut wording) = (run.trace, &self.waits, Wording::default());
+        let holder = match self.holders.len() {
+            0 => "for a thread that launches nothing".to_owned(),
+            1 => format!("while {} launched and waited for its kernels", threads(trace, self.holders.iter().copied())),
+            _ => "while another of them launched and waited for its kernels".to_owned(),
+        };
+        wording.say(format!(
+            "{} waited {} in {}, {}, {holder}.",
+            capital(&waits.who(trace)),
+            words::time(waits.total.time),
+            waits.calls_or(trace, "gaps between calls"),
+            words::count(waits.total.count, "time")
+        ));
+        if self.block.call.is_none() {
+            wording.say(
+                "The lock is inferred: the gaps end just after the other thread's sync, far more often than by chance. \
+                 `nsys profile --trace=cuda,nvtx,osrt` would name it, unless it spins. Any host work in those gaps \
+                 counts as waiting, so the saving is an upper bound.",
+            );
+        }
+        let kernels = trace.ops.ids().filter(|op| trace.ops.kind[*op].computes());
+        if let Some(share) = run.graph.capacity.mean_share(trace, kernels)
+            && share < FULL
+        {
+            wording.say(format!(
+                "Those kernels fill about {} of the GPU, so they could run side by side.",
+                words::percent(share)
+            ));
+        }
+        waits.tabulate(trace, &mut wording, |call| format!("waiting in {call}"));
+        let label = match self.block.call {
+            Some(call) => format!("waits in {}", trace.shown(call)),
+            None => "waits its turn (inferred)".to_owned(),
+        };
+        wording.show(Mark::on_thread(self.typical.thread, self.block.span, &label), holders_turn(run, self.block));
+        wording
+    }
+
+    fn tips(&self, _: &Analysis) -> Vec<Tip> {
+        vec![
+            Tip::new(
+                "Give each thread its own stream and buffers, and hold the lock only around shared data. Check \
+                 first that it guards nothing else.",
+            ),
+            Tip::of(Software::TensorRt, "an engine may be shared; create one IExecutionContext for each thread."),
+            Tip::of(
+                Software::PyTorch,
+                "inference needs no lock; run each thread under its own torch.cuda.stream(...).",
+            ),
+            Tip::of(Software::TensorFlow, "Session.run and model calls are thread-safe and need no lock."),
+        ]
+    }
+}
+
+/// From when the thread that ended a wait last went on after one of its own.
+fn holders_turn(run: &Analysis, block: Block) -> Option<Mark> {
+    let (graph, waker) = (&run.graph, block.waker?);
+    let mut steps = std::iter::once(waker).chain(graph.chains.earlier(waker));
+    let first = steps.find(|step| run.pauses.before(*step).is_some_and(|pause| pause.block.is_some()));
+    let from = first.map_or(block.span.start, |step| graph.span(step).start.max(block.span.start));
+    Some(Mark::on_thread(graph.thread(waker), Span::new(from, graph.span(waker).end), "has its turn"))
 }

@@ -1,18 +1,22 @@
 //! Work on the legacy default stream fences the other streams.
 
-use super::evidence::*;
-use super::{Candidate, Cause, Confidence, Example, Page, Phase, Price};
+use super::advice::Tip;
+use super::cause::detect;
+use super::shared::{capital, is_worth_a_replay, streams, threads};
+use super::{Cause, Confidence, Evidence, Mark, Page, Phase, Price, Wording};
+use crate::analysis::Analysis;
 use crate::analysis::stats::Tally;
-use crate::analysis::{Analysis, Barriers, Fix, Links, Reason, StepCut};
-use crate::trace::*;
-use std::collections::BTreeSet;
-use std::sync::Arc;
+use crate::analysis::{Destination, EdgeKind, Edit, Fix, Reason, StepCut};
+use crate::trace::{
+    CallKind, Column, Cover, Duration, Name, OpId, Software, Span, StreamMode, ThreadId, WaitKind, micros, words,
+};
+use rustc_hash::FxHashMap;
 
 pub const CAUSE: Cause = Cause {
     code: "default-stream",
     phase: Phase::Steady,
     general: false,
-    find,
+    detect: detect::<DefaultStream>,
     page: Page {
         title: "The default stream makes your streams take turns",
         what: "Work that names no stream goes to the legacy default stream. It waits for every blocking stream, and they \
@@ -28,170 +32,171 @@ pub const CAUSE: Cause = Cause {
     },
 };
 
-fn find(run: &Analysis) -> Option<Candidate> {
-    let (trace, graph, chains, ops) = (run.trace, &run.graph, &run.graph.chains, &run.trace.ops);
-    let mode = |op: usize| graph.barriers.modes[ops.stream[op].index()];
-    if !graph.barriers.modes.contains(&StreamMode::Null) || !run.is_replayable() {
-        return None;
-    }
-    let group = groups(run);
-    let is_stranger = |op: usize| {
-        op > 0
-            && ops.stream[op - 1] == ops.stream[op]
-            && chains
-                .thread_of(op)
-                .zip(chains.thread_of(op - 1))
-                .is_some_and(|(a, b)| group[a.index()] != group[b.index()])
-    };
-    let shared = (0..ops.len()).filter(|op| mode(*op) == StreamMode::Null && is_stranger(*op)).map(|op| (op, op - 1));
-    // How long each operation was held by one that only the default stream ties it to.
-    let held = |(op, by): (usize, usize)| {
-        let free = graph.issued(op)?.max(if op > 0 && op - 1 != by && ops.stream[op - 1] == ops.stream[op] {
-            ops.span[op - 1].end
-        } else {
-            Nanos::MIN
-        });
-        let span = Span::new(free, ops.span[by].end);
-        (span.len() > 0 && ops.span[op].start >= run.phases.window.start).then_some((op, by, span))
-    };
-    let holds: Vec<(usize, usize, Span)> = graph
-        .barriers
-        .edges
-        .iter()
-        .map(|(op, by)| (*op as usize, *by as usize))
-        .chain(shared)
-        .filter_map(held)
-        .collect();
-    let waited: Cover = holds.iter().map(|hold| hold.2).collect();
-    if holds.len() < 3 || !is_worth_a_replay(run, waited.total()) {
-        return None;
-    }
-    let on_null: Vec<usize> = (0..ops.len())
-        .filter(|op| mode(*op) == StreamMode::Null && ops.span[*op].start >= run.phases.window.start)
-        .collect();
-    let culprits: Tally<Name> = on_null.iter().map(|op| (ops.name[*op], ops.span[*op].len())).collect();
-    let who = threads(trace, on_null.iter().filter_map(|op| chains.thread_of(*op)).collect::<BTreeSet<_>>());
-    let fenced: BTreeSet<StreamId> = holds
-        .iter()
-        .flat_map(|(op, by, _)| [*op, *by])
-        .filter(|op| mode(*op) != StreamMode::Null)
-        .map(|op| ops.stream[op])
-        .collect();
-    let what = words::list(&culprits.ranked().iter().map(|(name, _)| trace.short(*name)).collect::<Vec<_>>(), 2);
-    let effect = match fenced.is_empty() {
-        true => "so each thread's work queues behind the others'".to_owned(),
-        false => format!("and each one waited for, and then held up, {}", streams(trace, fenced.iter().copied())),
-    };
-    let mut evidence = vec![format!(
-        "{} put {} on the default stream ({what}), {effect}.",
-        capital(&who),
-        words::count(on_null.len(), "operation")
-    )];
-    evidence.extend(graph.barriers.inferred.then(|| {
-        "The trace lacks stream flags: that the streams are blocking is inferred from their never overlapping."
-            .to_owned()
-    }));
-    let is_victim = |hold: &&(usize, usize, Span)| mode(hold.1) == StreamMode::Null;
-    let victims: Vec<&(usize, usize, Span)> = holds.iter().filter(is_victim).collect();
-    let &(op, by, span) = victims.get(victims.len() / 2).copied().unwrap_or(&holds[holds.len() / 2]);
-    Some(Candidate {
-        title: fenced.is_empty().then(|| "Your threads queue on the one default stream".into()),
-        confidence: if graph.barriers.inferred || graph.capacity.assumed {
-            Confidence::Medium
-        } else {
-            Confidence::High
-        },
-        facts: culprits
-            .ranked()
-            .into_iter()
-            .take(4)
-            .map(|(name, sum)| fact(format!("{} on the default stream", trace.short(name)), who.clone(), sum))
-            .collect(),
-        advice: advice(
-            run,
-            "Pass a stream to that work. Or create the streams with cudaStreamNonBlocking, or build with nvcc --default-stream per-thread.",
-            &[
-                (
-                    Software::PyTorch,
-                    "every thread starts on the default stream; wrap each one's work in `with torch.cuda.stream(torch.cuda.Stream())`.",
-                ),
-                (Software::TensorRt, "pass each context a stream of its own, never 0, in enqueue and in plugins."),
-            ],
-        ),
-        price: Price::Replay(fix(run, &group)),
-        example: Some(Example {
-            stall: on_stream(
-                run,
-                op,
-                Span::new(
-                    span.start.max(span.end - 8 * ops.span[op].len().max(ops.span[by].len()).max(MILLI / 8)),
-                    ops.span[op].start,
-                ),
-                "ready, but fenced",
-            ),
-            blocker: Some(on_stream(run, by, ops.span[by], &words::cut(&trace.short(ops.name[by]), 30))),
-        }),
-        evidence,
-        ..Candidate::default()
-    })
+/// Fewer are set-up, not a loop.
+const FEWEST_HOLDS: usize = 3;
+/// The example shows at most this many times the longer of its two operations, or of the second.
+const EXAMPLE_LENGTHS: i64 = 8;
+const SHORTEST_EXAMPLE_OP: Duration = micros(125);
+const MOST_CULPRITS: usize = 4;
+
+/// An operation was ready, and held by one that only the default stream ties it to.
+#[derive(Clone, Copy)]
+struct Hold {
+    op: OpId,
+    by: OpId,
+    span: Span,
 }
 
-/// For each thread, one that stands for all those joined to it by hand-offs. They keep a shared stream.
-fn groups(run: &Analysis) -> Vec<usize> {
-    let (graph, threads) = (&run.graph, &run.graph.chains.steps.thread);
-    let mut group: Vec<usize> = (0..run.trace.threads.len()).collect();
-    let root = |group: &mut Vec<usize>, mut thread: usize| {
-        while group[thread] != thread {
-            group[thread] = group[group[thread]];
-            thread = group[thread];
-        }
-        thread
-    };
-    for pause in &graph.pauses.list {
-        if let Some(waker) =
-            pause.blocked(Reason::HandOff).filter(|block| block.kind != WaitKind::Join).and_then(|block| block.waker)
-        {
-            let (a, b) = (
-                root(&mut group, threads[pause.step as usize].index()),
-                root(&mut group, threads[waker as usize].index()),
-            );
-            group[a] = b;
-        }
-    }
-    (0..group.len()).map(|thread| root(&mut group, thread)).collect()
+struct DefaultStream {
+    holds: Vec<Hold>,
+    /// For each thread, one that stands for all those joined to it by hand-offs. They keep a shared stream.
+    teams: Column<ThreadId, ThreadId>,
 }
 
-fn fix(run: &Analysis, group: &[usize]) -> Fix {
-    let (trace, graph, chains) = (run.trace, &run.graph, &run.graph.chains);
-    let mut fix = Fix::default();
-    let mut lane_of: Vec<u32> = trace.ops.stream.iter().map(|stream| stream.0).collect();
-    let mut own_lanes = rustc_hash::FxHashMap::default();
-    for thread in chains.threads() {
-        let (mut last, mut switches) = (None, 0);
-        for step in chains.of_thread(thread) {
-            for op in chains.ops_of(step).iter().map(|op| *op as usize) {
-                let stream = trace.ops.stream[op];
-                match graph.barriers.modes[stream.index()] {
-                    StreamMode::Blocking => {
-                        switches += usize::from(last.replace(stream.0).is_some_and(|other| other != stream.0))
-                    }
-                    StreamMode::NonBlocking => {}
-                    StreamMode::Null => {
-                        let next = (trace.streams.len() + own_lanes.len()) as u32;
-                        lane_of[op] =
-                            last.unwrap_or_else(|| *own_lanes.entry((group[thread.index()], stream)).or_insert(next));
+impl Evidence for DefaultStream {
+    fn detect(run: &Analysis) -> Option<Self> {
+        let (trace, graph) = (run.trace, &run.graph);
+        if !graph.modes.of_stream.contains(&StreamMode::Null) || !run.is_replayable() {
+            return None;
+        }
+        let mut holds = Vec::new();
+        for &op in &graph.chains.ops_by_start {
+            let barriers = graph.links.after.get(op.into()).iter().filter(|edge| edge.kind == EdgeKind::DefaultStream);
+            holds.extend(barriers.filter_map(|edge| hold(run, op, graph.links.op_of(edge.node)?)));
+        }
+        let teams = teams(run);
+        let team_of = |op: OpId| graph.chains.thread_of(op).map(|thread| teams[thread]);
+        for op in trace.ops.ids().filter(|op| graph.mode_of(*op) == StreamMode::Null) {
+            if let Some(before) = trace.op_before(op)
+                && let (Some(ours), Some(theirs)) = (team_of(op), team_of(before))
+                && ours != theirs
+            {
+                holds.extend(hold(run, op, before));
+            }
+        }
+        let waited: Cover = holds.iter().map(|hold| hold.span).collect();
+        if holds.len() >= FEWEST_HOLDS && is_worth_a_replay(run, waited.total()) {
+            Some(Self { holds, teams })
+        } else {
+            None
+        }
+    }
+
+    /// Each default-stream operation goes to the stream that its thread used last, or to one for its team.
+    fn price(&self, run: &Analysis) -> Price {
+        let (trace, graph) = (run.trace, &run.graph);
+        let (mut moves, mut made_async, mut new_streams) = (Vec::new(), Vec::new(), FxHashMap::default());
+        for thread in trace.threads.ids() {
+            let (mut last, mut switches) = (None, 0);
+            for step in graph.chains.of_thread(thread) {
+                for &op in graph.chains.ops_of(step) {
+                    let stream = trace.ops.stream[op];
+                    if graph.mode_of(op) == StreamMode::Blocking {
+                        switches += usize::from(last.is_some_and(|other| other != stream));
+                        last = Some(stream);
+                    } else if graph.mode_of(op) == StreamMode::Null {
+                        let next = Destination::NewStream(new_streams.len());
+                        let of_team = || *new_streams.entry((self.teams[thread], stream)).or_insert(next);
+                        moves.push((op, last.map_or_else(of_team, Destination::Stream)));
                         // A copy can only name a stream by being Async, which matters to a thread that feeds several.
-                        if switches > 1 && chains.steps.kind[step] == CallKind::Copy && run.phases.is_steady(step) {
-                            fix.cut(graph, step, StepCut::Waits);
+                        if switches > 1 && graph.kind(step) == CallKind::Copy && run.phases.is_steady(step) {
+                            made_async.push(step);
                         }
                     }
                 }
             }
         }
+        Price::Replay(Fix::new([Edit::UnblockStreams, Edit::Move(moves), Edit::Steps(StepCut::WAITS, made_async)]))
     }
-    let modes =
-        graph.barriers.modes.iter().map(|mode| if *mode == StreamMode::Null { *mode } else { StreamMode::NonBlocking });
-    let unfenced = Barriers { modes: modes.collect(), ..Barriers::default() };
-    fix.links = Some(Arc::new(Links::new(trace, chains, graph.pace, &unfenced, lane_of)));
-    fix
+
+    fn confidence(&self, run: &Analysis) -> Confidence {
+        Confidence::recorded_if(!run.graph.modes.inferred && !run.graph.capacity.assumed)
+    }
+
+    fn wording(&self, run: &Analysis) -> Wording {
+        let (trace, graph, ops, mut wording) = (run.trace, &run.graph, &run.trace.ops, Wording::default());
+        let is_on_null = |op: &OpId| graph.mode_of(*op) == StreamMode::Null;
+        let on_null: Vec<OpId> =
+            ops.ids().filter(|op| is_on_null(op) && ops.span[*op].start >= run.phases.window.start).collect();
+        let culprits = on_null.iter().map(|op| (ops.name[*op], ops.span[*op].len())).collect::<Tally<Name>>().ranked();
+        let who = threads(trace, on_null.iter().filter_map(|op| graph.chains.thread_of(*op)));
+        let fenced: Vec<OpId> =
+            self.holds.iter().flat_map(|hold| [hold.op, hold.by]).filter(|op| !is_on_null(op)).collect();
+        let effect = if fenced.is_empty() {
+            wording.title = Some("Your threads queue on the one default stream");
+            "so each thread's work queues behind the others'".to_owned()
+        } else {
+            format!("and each one waited for, and then held up, {}", streams(trace, &fenced))
+        };
+        let what = words::list(&culprits.iter().map(|(name, _)| trace.short(*name)).collect::<Vec<_>>(), 2);
+        let count = words::count(on_null.len(), "operation");
+        wording.say(format!("{} put {count} on the default stream ({what}), {effect}.", capital(&who)));
+        if graph.modes.inferred {
+            wording.say(
+                "The trace lacks stream flags: that the streams are blocking is inferred from their never overlapping.",
+            );
+        }
+        for (name, sum) in culprits.into_iter().take(MOST_CULPRITS) {
+            wording.fact(format!("{} on the default stream", trace.short(name)), &who, sum);
+        }
+        let victims: Vec<&Hold> = self.holds.iter().filter(|hold| is_on_null(&hold.by)).collect();
+        let hold = victims.get(victims.len() / 2).copied().unwrap_or(&self.holds[self.holds.len() / 2]);
+        let (op, by) = (ops.get(hold.op), ops.get(hold.by));
+        let longest = EXAMPLE_LENGTHS * op.span.len().max(by.span.len()).max(SHORTEST_EXAMPLE_OP);
+        let fenced = Span::new(hold.span.start.max(hold.span.end - longest), op.span.start);
+        let blocker = Mark::of_op(by, &words::cut(&trace.short(by.name), 30));
+        wording.show(Mark::on_stream(op.stream, fenced, "ready, but fenced"), Some(blocker));
+        wording
+    }
+
+    fn tips(&self, _: &Analysis) -> Vec<Tip> {
+        vec![
+            Tip::new(
+                "Pass a stream to that work. Or create the streams with cudaStreamNonBlocking, or build with \
+                 nvcc --default-stream per-thread.",
+            ),
+            Tip::of(
+                Software::PyTorch,
+                "every thread starts on the default stream; wrap each one's work in `with \
+                 torch.cuda.stream(torch.cuda.Stream())`.",
+            ),
+            Tip::of(Software::TensorRt, "pass each context a stream of its own, never 0, in enqueue and in plugins."),
+        ]
+    }
+}
+
+/// `None` if `by` was over before `op` could have started anyway.
+fn hold(run: &Analysis, op: OpId, by: OpId) -> Option<Hold> {
+    let spans = &run.trace.ops.span;
+    let mut free = run.graph.issued(op)?;
+    if let Some(before) = run.trace.op_before(op)
+        && before != by
+    {
+        free = free.max(spans[before].end);
+    }
+    let span = Span::new(free, spans[by].end);
+    if !span.is_empty() && spans[op].start >= run.phases.window.start { Some(Hold { op, by, span }) } else { None }
+}
+
+fn teams(run: &Analysis) -> Column<ThreadId, ThreadId> {
+    let mut leaders: Column<ThreadId, ThreadId> = run.trace.threads.ids().collect();
+    for pause in &run.pauses.list {
+        if let Some(block) = pause.blocked(Reason::HandOff)
+            && block.kind != WaitKind::Join
+            && let Some(waker) = block.waker
+        {
+            let ours = leader(&mut leaders, run.graph.thread(pause.step));
+            leaders[ours] = leader(&mut leaders, run.graph.thread(waker));
+        }
+    }
+    run.trace.threads.ids().map(|thread| leader(&mut leaders, thread)).collect()
+}
+
+/// The root of a union-find, halving the path on the way.
+fn leader(leaders: &mut Column<ThreadId, ThreadId>, mut thread: ThreadId) -> ThreadId {
+    while leaders[thread] != thread {
+        leaders[thread] = leaders[leaders[thread]];
+        thread = leaders[thread];
+    }
+    thread
 }

@@ -1,17 +1,23 @@
 //! The DLA and the GPU take turns where they could overlap.
 
-use super::evidence::*;
-use super::{Candidate, Cause, Confidence, Example, Page, Phase, Price};
-use crate::analysis::stats::{Sum, Tally, median};
-use crate::analysis::{Analysis, Fix, LagCut, Reason, StepCut};
-use crate::trace::*;
+use super::advice::Tip;
+use super::cause::detect;
+use super::shared::{is_worth_a_replay, streams};
+use super::{Cause, Claim, Confidence, Evidence, Mark, Page, Phase, Price, Wording};
+use crate::analysis::Analysis;
+use crate::analysis::stats::{Tally, median};
+use crate::analysis::{Edit, Fix, LagCut, Reason, StepCut, StepId};
+use crate::trace::{
+    CallKind, Column, Cover, Duration, Id, Ids, Name, Op, OpId, OpKind, StreamId, ThreadId, Trace, is_tensorrt_enqueue,
+    is_tensorrt_reformat, ratio, words,
+};
 use std::collections::BTreeSet;
 
 pub const CAUSE: Cause = Cause {
     code: "dla-serialized",
     phase: Phase::Steady,
     general: false,
-    find,
+    detect: detect::<DlaSerialized>,
     page: Page {
         title: "The DLA and the GPU take turns",
         what: "Layers that the DLA cannot run fall back to the GPU, so one inference is a chain of DLA and GPU pieces, and \
@@ -32,170 +38,205 @@ pub const CAUSE: Cause = Cause {
 
 /// Separate engines take turns if they overlap for less than this share of the one with less work.
 const SELDOM: f64 = 0.2;
+const MOST_LAYERS: usize = 6;
 
-fn find(run: &Analysis) -> Option<Candidate> {
-    let (trace, ops) = (run.trace, &run.trace.ops);
-    if run.totals.dla_tasks == 0 {
-        return None;
-    }
-    let tasks: Vec<usize> = (0..ops.len()).filter(|op| ops.kind[*op] == OpKind::Dla).collect();
-    let dla_streams: BTreeSet<StreamId> = tasks.iter().map(|op| ops.stream[*op]).collect();
-    let kernels = || (0..ops.len()).filter(|op| ops.kind[*op].computes());
-    let on_dla: Cover = tasks.iter().map(|op| ops.span[*op]).collect();
-    let overlap = on_dla.shared_with(&kernels().map(|op| ops.span[op]).collect());
-    let elsewhere: Cover = kernels()
-        .filter(|op| !dla_streams.contains(&ops.stream[*op]))
-        .map(|op| ops.span[op].clip(run.phases.window))
-        .collect();
-    let take_turns = is_worth_a_replay(run, elsewhere.total())
-        && ratio(on_dla.shared_with(&elsewhere), on_dla.total().min(elsewhere.total())) < SELDOM;
+struct DlaSerialized {
+    /// The DLA tasks of each inference.
+    inferences: Vec<Vec<OpId>>,
+    /// One from mid-run with the usual number of tasks.
+    typical: Vec<OpId>,
+    dla_streams: BTreeSet<StreamId>,
+    on_dla: Cover,
+    /// A GPU engine on other streams that seldom works while the DLA does.
+    rival: Option<Rival>,
+}
 
-    let chains: Vec<&[usize]> = tasks.chunk_by(|a, b| is_one_inference(run, *a, *b)).collect();
-    let per_inference = median(chains.iter().map(|chain| chain.len() as Nanos)) as usize;
-    if per_inference < 2 && !take_turns {
-        return None;
+#[derive(Clone, Copy)]
+struct Rival {
+    worked: Duration,
+    /// A lock that the trace names is the reason, and its finding has the price.
+    is_locked: bool,
+}
+
+impl Evidence for DlaSerialized {
+    fn detect(run: &Analysis) -> Option<Self> {
+        if run.totals.dla_tasks.count == 0 {
+            return None;
+        }
+        let ops = &run.trace.ops;
+        let tasks: Vec<OpId> = ops.ids().filter(|op| ops.kind[*op] == OpKind::Dla).collect();
+        let dla_streams: BTreeSet<StreamId> = tasks.iter().map(|op| ops.stream[*op]).collect();
+        let on_dla: Cover = tasks.iter().map(|op| ops.span[*op]).collect();
+        let rival = find_rival(run, &dla_streams, &on_dla);
+        let inferences: Vec<Vec<OpId>> =
+            tasks.chunk_by(|a, b| is_one_inference(run, *a, *b)).map(<[OpId]>::to_vec).collect();
+        let usual = median(inferences.iter().map(Vec::len));
+        let mut from_middle = inferences[inferences.len() / 2..].iter().chain(&inferences);
+        let typical = from_middle.find(|tasks| tasks.len() == usual)?.clone();
+        let found = Self { inferences, typical, dla_streams, on_dla, rival };
+        if found.falls_back() || rival.is_some() { Some(found) } else { None }
     }
-    let mut evidence = vec![format!(
-        "DLA and GPU overlapped for {} of the DLA's {}. DLA times are inferred from the holes that its tasks leave in the stream.",
-        words::time(overlap),
-        words::time(on_dla.total())
-    )];
-    let mut facts = vec![fact(
-        "DLA tasks (inferred)".into(),
-        streams(trace, dla_streams.iter().copied()),
-        Sum { count: tasks.len(), time: run.totals.dla_time },
-    )];
-    let mut advice = vec!["Give each engine its own thread and stream, with no sync between their enqueues, and set CUDA_DEVICE_MAX_CONNECTIONS=32.".to_owned()];
-    let chain = chains[chains.len() / 2..].iter().chain(&chains).find(|chain| chain.len() == per_inference)?;
-    let mut example =
-        Example { stall: on_stream(run, chain[0], ops.span[chain[0]], "DLA task, the GPU idle"), blocker: None };
-    if per_inference > 1 {
-        let between = chains
-            .iter()
-            .flat_map(|chain| chain[0]..chain[chain.len() - 1])
-            .filter(|op| ops.kind[*op] == OpKind::Kernel);
-        let layers: Tally<Name> = between.map(|op| (layer_of(run, op), ops.span[op].len())).collect();
-        let (reformats, fallen): (Vec<_>, Vec<_>) =
-            layers.ranked().into_iter().partition(|(name, _)| trace.text(*name).starts_with("Reformatting"));
-        let names: Vec<String> = (if fallen.is_empty() { &reformats } else { &fallen })
-            .iter()
-            .map(|(name, _)| words::cut(trace.text(*name), 48))
-            .collect();
-        evidence.insert(0, format!(
-            "Each of {} is a chain of {per_inference} DLA tasks with GPU work between them: {} hand-overs, and at each return it queues for the GPU.",
-            words::count(chains.len(), "inference"),
-            hand_overs(run, chain)
-        ));
-        evidence.insert(1, format!("Layers that fell back to the GPU: {}.", words::list(&names, 4)));
-        facts.push(fact(
-            "GPU kernels between DLA tasks".into(),
-            streams(trace, dla_streams.iter().copied()),
-            layers.total(),
-        ));
-        facts.extend(fallen.into_iter().take(6).map(|(name, sum)| {
-            fact(format!("fallback layer {}", words::cut(trace.text(name), 60)), String::new(), sum)
-        }));
-        advice.insert(0, "Replace the layers that fall back, or move them to the ends of the network (trtexec --verbose lists them), and use the DLA's native input and output formats.".into());
-        example.stall = on_stream(
-            run,
-            chain[0],
-            ops.span[chain[0]].hull(ops.span[chain[chain.len() - 1]]),
-            &format!("one inference: {per_inference} DLA tasks, GPU layers between"),
-        );
+
+    /// Takes out whatever makes one engine wait for the other: a lock, a sync between them, or a delay on the device.
+    fn price(&self, run: &Analysis) -> Price {
+        if self.rival.is_none_or(|rival| rival.is_locked) {
+            return Price::Unknown;
+        }
+        let graph = &run.graph;
+        let drives_both: Column<ThreadId, bool> =
+            run.trace.threads.ids().map(|thread| self.drives_both(run, thread)).collect();
+        let steady = run.phases.steady_steps();
+        let is_between = |step: &StepId| {
+            graph.syncs(*step) && (drives_both[graph.thread(*step)] || graph.kind(*step) == CallKind::DeviceSync)
+        };
+        Price::Replay(Fix::new([
+            Edit::Steps(StepCut::LOCK, steady.clone().collect()),
+            Edit::Steps(StepCut::WAITS, steady.clone().filter(is_between).collect()),
+            Edit::Lags(LagCut::Excess, steady.flat_map(|step| graph.chains.ops_of(step)).copied().collect()),
+        ]))
     }
-    // A lock that the trace names is the cause, and its finding has the price.
-    let locked: Nanos =
-        blocks(run, Reason::Lock).filter(|(_, block)| block.call.is_some()).map(|(_, block)| block.waited).sum();
-    let is_locked = take_turns && 2 * locked > on_dla.total().min(elsewhere.total());
-    if is_locked {
-        evidence.push("Their threads wait for one lock (see app-lock), which is why.".into());
-        *advice.last_mut()? = "Remove the lock between the two engines first, then record again.".into();
+
+    fn confidence(&self, _: &Analysis) -> Confidence {
+        Confidence::Medium
     }
-    if take_turns {
-        evidence.insert(
-            0,
-            format!(
+
+    fn claim(&self) -> Claim {
+        if self.falls_back() { Claim::Always } else { Claim::BySaving }
+    }
+
+    fn wording(&self, run: &Analysis) -> Wording {
+        let (trace, mut wording) = (run.trace, Wording::default());
+        let kernels = || trace.ops.iter().filter(|op| op.kind.computes());
+        if let Some(rival) = self.rival {
+            wording.say(format!(
                 "A separate GPU engine worked for {}, almost never while the DLA did.",
-                words::time(elsewhere.total())
-            ),
-        );
-        example.blocker = kernels()
-            .find(|op| !dla_streams.contains(&ops.stream[*op]) && ops.span[*op].start >= example.stall.span.end)
-            .map(|op| on_stream(run, op, ops.span[op], "GPU engine"));
+                words::time(rival.worked)
+            ));
+        }
+        wording.fact("DLA tasks (inferred)", streams(trace, self.inferences.iter().flatten()), run.totals.dla_tasks);
+        let mut label = "DLA task, the GPU idle".to_owned();
+        if self.falls_back() {
+            self.describe_fallback(run, &mut wording);
+            label = format!("one inference: {} DLA tasks, GPU layers between", self.typical.len());
+        }
+        wording.say(format!(
+            "DLA and GPU overlapped for {} of the DLA's {}. DLA times are inferred from the holes that its \
+                 tasks leave in the stream.",
+            words::time(self.on_dla.shared_with(&kernels().map(|op| op.span).collect())),
+            words::time(self.on_dla.total())
+        ));
+        if self.rival.is_some_and(|rival| rival.is_locked) {
+            wording.say("Their threads wait for one lock (see app-lock), which is why.");
+        }
+        let (first, last) = (trace.ops.get(self.typical[0]), trace.ops.get(self.typical[self.typical.len() - 1]));
+        let follows =
+            |op: &Op| self.rival.is_some() && !self.dla_streams.contains(&op.stream) && op.span.start >= last.span.end;
+        let blocker = kernels().find(follows).map(|op| Mark::of_op(op, "GPU engine"));
+        wording.show(Mark::on_stream(first.stream, first.span.hull(last.span), &label), blocker);
+        wording
     }
-    Some(Candidate {
-        confidence: Confidence::Medium,
-        price: if take_turns && !is_locked { Price::Replay(side_by_side(run, &dla_streams)) } else { Price::Unknown },
-        always: per_inference > 1,
-        example: Some(example),
-        evidence,
-        facts,
-        advice,
-        ..Candidate::default()
-    })
+
+    fn tips(&self, _: &Analysis) -> Vec<Tip> {
+        let mut tips = Vec::new();
+        if self.falls_back() {
+            tips.push(Tip::new(
+                "Replace the layers that fall back, or move them to the ends of the network (trtexec --verbose \
+                 lists them), and use the DLA's native input and output formats.",
+            ));
+        }
+        if self.rival.is_some_and(|rival| rival.is_locked) {
+            tips.push(Tip::new("Remove the lock between the two engines first, then record again."));
+        } else {
+            tips.push(Tip::new(
+                "Give each engine its own thread and stream, with no sync between their enqueues, and set \
+                 CUDA_DEVICE_MAX_CONNECTIONS=32.",
+            ));
+        }
+        tips
+    }
+}
+
+impl DlaSerialized {
+    /// An inference goes back to the GPU between its DLA tasks.
+    fn falls_back(&self) -> bool {
+        self.typical.len() > 1
+    }
+
+    fn drives_both(&self, run: &Analysis, thread: ThreadId) -> bool {
+        let launched = run.graph.chains.of_thread(thread).filter_map(|step| run.graph.chains.first_op(step));
+        let work = launched.map(|op| run.trace.ops.get(op)).filter(|op| !op.kind.is_copy());
+        work.map(|op| self.dla_streams.contains(&op.stream)).collect::<BTreeSet<bool>>().len() == 2
+    }
+
+    fn describe_fallback(&self, run: &Analysis, wording: &mut Wording) {
+        let (trace, ops) = (run.trace, &run.trace.ops);
+        let between = self.inferences.iter().flat_map(|tasks| Ids::between(tasks[0], tasks[tasks.len() - 1]));
+        let kernels = between.filter(|op| ops.kind[*op] == OpKind::Kernel);
+        let layers: Tally<Name> = kernels.map(|op| (layer_of(run, op), ops.span[op].len())).collect();
+        let (reformats, fallen): (Vec<_>, Vec<_>) =
+            layers.ranked().into_iter().partition(|(name, _)| is_tensorrt_reformat(trace.recorded(*name)));
+        let named = if fallen.is_empty() { &reformats } else { &fallen };
+        let names: Vec<String> = named.iter().map(|(name, _)| words::cut(trace.shown(*name), 48)).collect();
+        wording.say(format!(
+            "Each of {} is a chain of {} DLA tasks with GPU work between them: {} hand-overs, and at each \
+                 return it queues for the GPU.",
+            words::count(self.inferences.len(), "inference"),
+            self.typical.len(),
+            hand_overs(trace, &self.typical)
+        ));
+        wording.say(format!("Layers that fell back to the GPU: {}.", words::list(&names, 4)));
+        wording.fact("GPU kernels between DLA tasks", streams(trace, self.inferences.iter().flatten()), layers.total());
+        for (name, sum) in fallen.into_iter().take(MOST_LAYERS) {
+            wording.fact(format!("fallback layer {}", words::cut(trace.shown(name), 60)), "", sum);
+        }
+    }
+}
+
+fn find_rival(run: &Analysis, dla_streams: &BTreeSet<StreamId>, on_dla: &Cover) -> Option<Rival> {
+    let kernels = run.trace.ops.iter().filter(|op| op.kind.computes() && !dla_streams.contains(&op.stream));
+    let elsewhere: Cover = kernels.map(|op| op.span.clip(run.phases.window)).collect();
+    let lesser = on_dla.total().min(elsewhere.total());
+    if !is_worth_a_replay(run, elsewhere.total()) || ratio(on_dla.shared_with(&elsewhere), lesser) >= SELDOM {
+        return None;
+    }
+    let named_locks = run.feeding_blocks(Reason::Lock).filter(|(_, block)| block.call.is_some());
+    let locked: Duration = named_locks.map(|(_, block)| block.waited).sum();
+    Some(Rival { worked: elsewhere.total(), is_locked: 2 * locked > lesser })
 }
 
 /// Two tasks of a stream belong together if one enqueue submitted both: nothing but launches came between.
-fn is_one_inference(run: &Analysis, first: usize, second: usize) -> bool {
-    let (trace, chains) = (run.trace, &run.graph.chains);
-    let (Some(from), Some(to)) = (row(chains.launcher[first]), row(chains.launcher[second])) else { return false };
-    if trace.ops.stream[first] != trace.ops.stream[second] || chains.steps.thread[from] != chains.steps.thread[to] {
+fn is_one_inference(run: &Analysis, first: OpId, second: OpId) -> bool {
+    let (trace, graph) = (run.trace, &run.graph);
+    let (Some(from), Some(to)) = (graph.chains.launcher[first], graph.chains.launcher[second]) else { return false };
+    if trace.ops.stream[first] != trace.ops.stream[second] || graph.thread(from) != graph.thread(to) {
         return false;
     }
-    let is_boundary = |step: usize| {
-        run.graph.syncs(step)
-            || chains.first_op(step).is_some_and(|op| matches!(trace.ops.kind[op], OpKind::Upload | OpKind::Download))
+    let is_boundary = |step: StepId| {
+        graph.syncs(step) || graph.chains.first_op(step).is_some_and(|op| trace.ops.kind[op].is_transfer())
     };
-    let enqueue = ranges_around(trace, chains.steps.thread[to], chains.steps.span[to])
-        .filter(|range| trace.text(range.name).contains("ExecutionContext::"))
-        .last();
-    !(from..to).any(is_boundary) && enqueue.is_none_or(|range| range.span.contains(chains.steps.span[from].start))
+    let ranges = trace.ranges_around(graph.thread(to), graph.span(to));
+    let enqueue = ranges.filter(|range| is_tensorrt_enqueue(trace.recorded(range.name))).last();
+    !Ids::between(from, to).any(is_boundary) && enqueue.is_none_or(|range| range.span.contains(graph.span(from).start))
 }
 
-/// The changes of engine from the kernel before a chain to the one after it.
-fn hand_overs(run: &Analysis, chain: &[usize]) -> usize {
-    let ops = &run.trace.ops;
-    let around = (chain[0].saturating_sub(1)..(chain[chain.len() - 1] + 2).min(ops.len()))
-        .filter(|op| ops.stream[*op] == ops.stream[chain[0]]);
-    let on_dla: Vec<bool> = around
-        .filter(|op| matches!(ops.kind[*op], OpKind::Dla | OpKind::Kernel))
-        .map(|op| ops.kind[op] == OpKind::Dla)
-        .collect();
-    on_dla.windows(2).filter(|pair| pair[0] != pair[1]).count()
+/// The changes of engine from the operation before an inference's tasks to the one after them.
+fn hand_overs(trace: &Trace, tasks: &[OpId]) -> usize {
+    let stream = trace.ops_on(trace.ops.stream[tasks[0]]);
+    let around = Ids::between(tasks[0].preceding().unwrap_or(tasks[0]), tasks[tasks.len() - 1].following().following());
+    let kinds = around.filter(|op| stream.contains(*op)).map(|op| trace.ops.kind[op]);
+    let engines: Vec<OpKind> = kinds.filter(|kind| matches!(kind, OpKind::Dla | OpKind::Kernel)).collect();
+    engines.windows(2).filter(|pair| pair[0] != pair[1]).count()
 }
 
 /// TensorRT puts a range with the layer's name around each launch. Without one, the kernel's name must do.
-fn layer_of(run: &Analysis, op: usize) -> Name {
-    let steps = &run.graph.chains.steps;
-    let range = row(run.graph.chains.launcher[op]).and_then(|step| {
-        let call = steps.span[step];
-        ranges_around(run.trace, steps.thread[step], call).find(|range| range.span.overlap(call) == call.len())
-    });
-    range
-        .filter(|range| !run.trace.text(range.name).contains("ExecutionContext::"))
-        .map_or(run.trace.ops.name[op], |range| range.name)
-}
-
-/// Takes out whatever makes one engine wait for the other: a lock, a sync between them, or a delay on the device.
-fn side_by_side(run: &Analysis, dla_streams: &BTreeSet<StreamId>) -> Fix {
-    let (trace, graph, chains) = (run.trace, &run.graph, &run.graph.chains);
-    let mut fix = Fix::default();
-    for thread in chains.threads() {
-        let ops = || {
-            chains
-                .of_thread(thread)
-                .filter_map(|step| chains.first_op(step))
-                .filter(|op| !trace.ops.kind[*op].is_copy())
-        };
-        let drives_both = ops().any(|op| dla_streams.contains(&trace.ops.stream[op]))
-            && ops().any(|op| !dla_streams.contains(&trace.ops.stream[op]));
-        for step in chains.of_thread(thread).filter(|step| run.phases.is_steady(*step)) {
-            fix.cut(graph, step, StepCut::Lock);
-            if graph.syncs(step) && (drives_both || chains.steps.kind[step] == CallKind::DeviceSync) {
-                fix.cut(graph, step, StepCut::Waits);
-            }
-            chains.ops_of(step).iter().for_each(|op| fix.cut_lag(graph, *op as usize, LagCut::Excess));
-        }
+fn layer_of(run: &Analysis, op: OpId) -> Name {
+    let trace = run.trace;
+    if let Some(call) = run.graph.chains.launcher[op].map(|step| run.step(step))
+        && let Some(range) =
+            trace.ranges_around(call.thread, call.span).find(|range| range.span.overlap(call.span) == call.span.len())
+        && !is_tensorrt_enqueue(trace.recorded(range.name))
+    {
+        return range.name;
     }
-    fix
+    trace.ops.name[op]
 }

@@ -1,16 +1,17 @@
 //! One thread's heavy call blocks the launches of the others.
 
-use super::allocation_churn::{BY_SOFTWARE, Churn};
-use super::evidence::*;
-use super::{Candidate, Cause, Example, Page, Phase};
+use super::advice::Tip;
+use super::cause::detect;
+use super::shared::{Churn, Instance, Instances, REUSE_TIPS, amount, capital};
+use super::{Cause, Confidence, Evidence, Mark, Page, Phase, Price, Wording};
 use crate::analysis::Analysis;
-use crate::trace::*;
+use crate::trace::{Cover, words};
 
 pub const CAUSE: Cause = Cause {
     code: "driver-lock",
     phase: Phase::Steady,
     general: false,
-    find,
+    detect: detect::<DriverLock>,
     page: Page {
         title: "One thread's CUDA calls block the others' launches",
         what: "Creating or destroying a stream or context, allocating or freeing memory, and loading a module all take \
@@ -26,56 +27,69 @@ pub const CAUSE: Cause = Cause {
     },
 };
 
-fn find(run: &Analysis) -> Option<Candidate> {
-    let (trace, chains) = (run.trace, &run.graph.chains);
-    let churn = Some(Churn::new(run)).filter(Churn::is_a_lock)?;
-    let (price, blocked) = (churn.price(run)?, &churn.blocked);
-    let stalls: Cover = blocked.list.iter().map(|call| run.graph.own_span(call.step)).collect();
-    let heavy = (0..chains.steps.len())
-        .filter(|step| chains.steps.kind[*step].is_heavy() && stalls.within(chains.steps.span[*step]) > 0);
-    let blockers: Instances = heavy.map(|step| Instance::of_call(run, step, chains.steps.span[step].len())).collect();
-    let typical = blocked.typical()?;
-    let stall = run.graph.own_span(typical.step);
-    let others = blockers.list.iter().filter(|call| call.thread != typical.thread);
-    let culprit = others.max_by_key(|call| chains.steps.span[call.step].overlap(stall));
-    let evidence = vec![
-        format!(
-            "{} lost {}, which usually takes {}.",
+struct DriverLock {
+    churn: Churn,
+    /// The heavy calls that some blocked call waited during.
+    blockers: Instances,
+    /// One of the blocked calls.
+    typical: Instance,
+}
+
+impl Evidence for DriverLock {
+    fn detect(run: &Analysis) -> Option<Self> {
+        let (graph, churn) = (&run.graph, Churn::detect(run)?);
+        if !churn.is_a_lock() {
+            return None;
+        }
+        let stalls: Cover = churn.blocked.steps().map(|step| graph.own_span(step)).collect();
+        let heavy = graph.chains.steps.ids().filter(|step| graph.kind(*step).is_heavy());
+        let blocking = heavy.filter(|step| stalls.within(graph.span(*step)).is_positive());
+        let blockers = blocking.map(|step| Instance::in_call(run, step, graph.span(step).len())).collect();
+        Some(Self { typical: churn.blocked.typical()?, churn, blockers })
+    }
+
+    fn price(&self, _: &Analysis) -> Price {
+        Price::Replay(self.churn.fix())
+    }
+
+    fn confidence(&self, _: &Analysis) -> Confidence {
+        Confidence::High
+    }
+
+    fn wording(&self, run: &Analysis) -> Wording {
+        let (trace, graph, mut wording) = (run.trace, &run.graph, Wording::default());
+        let (blocked, blockers, typical) = (&self.churn.blocked, &self.blockers, self.typical);
+        let usual = words::time(graph.usual(typical.step));
+        wording.say(format!(
+            "{} lost {}, which usually takes {usual}.",
             capital(&blocked.who(trace)),
-            blocked.in_calls(trace),
-            words::time(run.graph.usual(typical.step))
-        ),
-        format!(
-            "Each time, {} inside {} ({}).",
-            if blockers.threads().len() == 1 {
-                format!("{} was", blockers.who(trace))
-            } else {
-                format!("another thread (of {}) was", blockers.who(trace))
-            },
-            blockers.calls(trace, ""),
-            amount(blockers.total(), "call")
-        ),
-    ];
-    Some(Candidate {
-        facts: [
-            blockers.facts(trace, |call| format!("blocking: {call}")),
-            blocked.facts(trace, |call| format!("blocked: {call}")),
-        ]
-        .concat(),
-        advice: advice(
-            run,
-            &format!(
-                "Take {} out of the running phase: create streams and buffers before the threads start, and reuse them.",
-                blockers.calls(trace, "")
-            ),
-            &BY_SOFTWARE,
-        ),
-        example: Some(Example {
-            stall: call_mark(run, typical.step, "blocked"),
-            blocker: culprit.map(|call| call_mark(run, call.step, "")),
-        }),
-        evidence,
-        price,
-        ..Candidate::default()
-    })
+            blocked.in_calls(trace)
+        ));
+        let holder = match blockers.threads().len() {
+            1 => blockers.who(trace),
+            _ => format!("another thread (of {})", blockers.who(trace)),
+        };
+        wording.say(format!(
+            "Each time, {holder} was inside {} ({}).",
+            blockers.calls(trace),
+            amount(blockers.total, "call")
+        ));
+        blockers.tabulate(trace, &mut wording, |call| format!("blocking: {call}"));
+        blocked.tabulate(trace, &mut wording, |call| format!("blocked: {call}"));
+        let stall = graph.own_span(typical.step);
+        let others = blockers.list.iter().filter(|call| call.thread != typical.thread);
+        let culprit = others.max_by_key(|call| graph.span(call.step).overlap(stall));
+        wording
+            .show(Mark::of_call(run, typical.step, "blocked"), culprit.map(|call| Mark::of_call(run, call.step, "")));
+        wording
+    }
+
+    fn tips(&self, run: &Analysis) -> Vec<Tip> {
+        let calls = self.blockers.calls(run.trace);
+        let general = format!(
+            "Take {calls} out of the running phase: create streams and buffers before the threads start, and \
+             reuse them."
+        );
+        [Tip::new(general)].into_iter().chain(REUSE_TIPS).collect()
+    }
 }

@@ -1,17 +1,21 @@
 //! One-time work hides in an innocent call or in the first iteration.
 
-use super::evidence::*;
-use super::startup_jit::{architecture_flags, compiles, maxwell_is_normal};
-use super::{Candidate, Cause, Confidence, Page, Phase, Price};
-use crate::analysis::stats::{Sum, median};
-use crate::analysis::{Analysis, Entry};
-use crate::trace::*;
+use super::advice::Architecture;
+use super::advice::Tip;
+use super::cause::detect;
+use super::shared::{Instance, Instances, capital, compiles, maxwell_is_normal};
+use super::{Cause, Code, Confidence, Evidence, Mark, Page, Phase, Price, Suspect, Wording};
+use crate::analysis::Analysis;
+use crate::analysis::figures::Entry;
+use crate::analysis::stats::median;
+use crate::analysis::{Iteration, StepId};
+use crate::trace::{CallKind, Cover, Duration, Name, Software, Sum, Trace, millis, ratio, secs, words};
 
 pub const CAUSE: Cause = Cause {
     code: "first-use",
     phase: Phase::Startup,
     general: false,
-    find,
+    detect: detect::<FirstUse>,
     page: Page {
         title: "One-time start-up work hides in your first calls",
         what: "CUDA and its libraries set themselves up lazily: the context, cuDNN and cuBLAS, their kernels, and \
@@ -30,158 +34,222 @@ pub const CAUSE: Cause = Cause {
 };
 
 /// Creating a context takes up to a second on a Jetson. A longer call is named, and may be compiling.
-const LONG_CALL: Nanos = SECOND;
+const LONG_CALL: Duration = secs(1);
+/// In a summary, a shorter call does not stand out.
+const SLOW_IN_SUMMARY: Duration = millis(100);
 /// A first iteration counts when it is this many times the median.
-const SLOW_FIRST: Nanos = 3;
+const SLOW_FIRST: i64 = 3;
+/// The profiler's part of a call is mentioned from this share on.
+const NOTABLE_OVERHEAD: f64 = 0.05;
 
-fn find(run: &Analysis) -> Option<Candidate> {
-    let (mut candidate, longest) = from_calls(run).or_else(|| from_summary(run)).or_else(|| from_iterations(run))?;
-    candidate.advice = advice(
-        run,
-        "Run one warm-up pass at start-up and keep the process alive: this is paid once, not for each request. CUDA_MODULE_LOADING=LAZY (CUDA 11.7 on) shortens it.",
-        &[
-            (
-                Software::PyTorch,
-                "run one dummy batch of each input shape first. With changing shapes, set torch.backends.cudnn.benchmark = False.",
-            ),
-            (Software::TensorFlow, "run one dummy batch first. TF_CUDNN_USE_AUTOTUNE=0 skips the autotuning."),
-            (
-                Software::TensorRt,
-                "enqueue once after creating the context. An engine built without the cuDNN and cuBLAS tactic sources loads neither.",
-            ),
-        ],
-    );
-    if longest >= LONG_CALL {
-        let flags = architecture_flags(run).map_or("-arch=native".to_owned(), |(.., flags)| flags);
+enum FirstUse {
+    Traced(Traced),
+    /// From a summary: each call that stands out, with its longest time.
+    LoneCalls(Vec<(Name, Duration)>),
+    FirstIteration {
+        first: Iteration,
+        others: Duration,
+    },
+}
+
+struct Traced {
+    /// Each with its own time, less any that it spent compiling.
+    calls: Instances,
+    longest: Instance,
+    /// All the one-time work, less compiling and the profiler's overhead.
+    saving: Duration,
+    /// The host time between the calls.
+    on_host: Duration,
+}
+
+impl Evidence for FirstUse {
+    fn detect(run: &Analysis) -> Option<Self> {
+        if run.trace.calls.is_empty() { from_summary(run).or_else(|| from_iterations(run)) } else { from_calls(run) }
+    }
+
+    fn price(&self, _: &Analysis) -> Price {
+        Price::Known(match self {
+            Self::Traced(traced) => traced.saving.or_zero(),
+            Self::LoneCalls(calls) => calls.iter().map(|(_, time)| *time).sum(),
+            Self::FirstIteration { first, others } => first.span.len() - *others,
+        })
+    }
+
+    fn confidence(&self, run: &Analysis) -> Confidence {
+        match self {
+            Self::Traced(_) if run.trace.ops.is_empty() => Confidence::Low,
+            Self::Traced(_) => Confidence::High,
+            Self::LoneCalls(_) | Self::FirstIteration { .. } => Confidence::Medium,
+        }
+    }
+
+    fn suspect(&self, run: &Analysis) -> Option<Suspect> {
+        if !self.may_be_compiling() {
+            return None;
+        }
+        let flags = Architecture::of(run.trace).map_or("-arch=native".to_owned(), Architecture::gencode);
         let check = format!(
             "The driver may be compiling PTX (JIT); this input has no proof either way. To settle it, run once with CUDA_DISABLE_PTX_JIT=1: \
              if the program then fails to load its kernels, it was compiling, and needs a build with {flags}."
         );
-        candidate.suspect = Some(("startup-jit", check));
-        candidate.evidence.extend(maxwell_is_normal(run));
+        Some(Suspect { code: Code::StartupJit, check })
     }
-    Some(candidate)
-}
 
-/// The candidate, and its longest single call.
-fn from_calls(run: &Analysis) -> Option<(Candidate, Nanos)> {
-    let (trace, graph) = (run.trace, &run.graph);
-    let compiled = compiles(run);
-    let compiling = |step: usize| {
-        compiled.list.binary_search_by_key(&step, |call| call.step).map_or(0, |at| compiled.list[at].time)
-    };
-    let events = &run.phases.first_uses;
-    let calls: Instances = events
-        .iter()
-        .map(|event| Instance::of_call(run, event.step, graph.own[event.step] - compiling(event.step)))
-        .filter(|call| call.time > 0)
-        .collect();
-    let longest = *calls.list.iter().max_by_key(|call| call.time)?;
-    let paid: Cover = events.iter().map(|event| event.span).chain(run.phases.warm_ups.iter().copied()).collect();
-    let overhead = paid.shared_with(&graph.pauses.overhead);
-    let saving = paid.total() - overhead - compiled.total().time;
-
-    let mut named: Vec<&Instance> =
-        calls.list.iter().filter(|call| call.time >= LONG_CALL || call.step == longest.step).collect();
-    named.sort_by_key(|call| -call.time);
-    let describe = |call: &&Instance| {
-        let overhead = graph.pauses.overhead.within(graph.own_span(call.step));
-        let split = if 20 * overhead > call.time {
-            format!(" ({} of it the profiler's own overhead)", words::time(overhead))
-        } else {
-            String::new()
+    fn wording(&self, run: &Analysis) -> Wording {
+        let mut wording = match self {
+            Self::Traced(traced) => traced_wording(run, traced),
+            Self::LoneCalls(calls) => lone_calls_wording(run.trace, calls),
+            Self::FirstIteration { first, others } => first_iteration_wording(*first, *others),
         };
-        format!("{} took {}{split}", graph.call_name(call.step), words::time(call.time))
-    };
-    let mut evidence = vec![format!(
-        "{}. No GPU work was waited for: the call that comes first pays for setting up.",
-        words::list(&named.iter().map(describe).collect::<Vec<_>>(), 12)
-    )];
-    let on_host = paid.total() - events.iter().map(|event| graph.own_span(event.step)).collect::<Cover>().total();
-    let mut example = alone(call_mark(run, longest.step, "sets up"));
-    let mut facts = calls.facts(trace, |call| format!("one-time work in {call}"));
-    if 2 * on_host > saving {
-        let loads = events.iter().filter(|event| graph.chains.steps.kind[event.step] == CallKind::Load).count();
-        evidence.insert(
-            0,
-            format!(
-                "The warm-up took {}, with {}: the host opens libraries and tries out kernels between them (inferred).",
-                words::time(saving),
-                words::count(loads, "load")
-            ),
-        );
-        facts.insert(
-            0,
-            fact("host time between those calls".into(), calls.who(trace), Sum { count: loads, time: on_host }),
-        );
-        let lead = events.iter().max_by_key(|event| event.span.len())?;
-        example = alone(on_thread(
-            graph.chains.steps.thread[lead.step],
-            lead.span,
-            &format!("host work ending in {}", graph.call_name(lead.step)),
-        ));
+        if self.may_be_compiling() {
+            wording.evidence.extend(maxwell_is_normal(run));
+        }
+        wording
     }
-    let confidence = if trace.ops.is_empty() { Confidence::Low } else { Confidence::High };
-    Some((
-        Candidate { confidence, evidence, facts, example, price: Price::Known(saving.max(0)), ..Candidate::default() },
-        longest.time,
-    ))
+
+    fn tips(&self, _: &Analysis) -> Vec<Tip> {
+        vec![
+            Tip::new(
+                "Run one warm-up pass at start-up and keep the process alive: this is paid once, not for each \
+                 request. CUDA_MODULE_LOADING=LAZY (CUDA 11.7 on) shortens it.",
+            ),
+            Tip::of(
+                Software::PyTorch,
+                "run one dummy batch of each input shape first. With changing shapes, set \
+                 torch.backends.cudnn.benchmark = False.",
+            ),
+            Tip::of(Software::TensorFlow, "run one dummy batch first. TF_CUDNN_USE_AUTOTUNE=0 skips the autotuning."),
+            Tip::of(
+                Software::TensorRt,
+                "enqueue once after creating the context. An engine built without the cuDNN and cuBLAS tactic \
+                 sources loads neither.",
+            ),
+        ]
+    }
 }
 
-fn from_summary(run: &Analysis) -> Option<(Candidate, Nanos)> {
-    let trace = run.trace;
+impl FirstUse {
+    fn may_be_compiling(&self) -> bool {
+        match self {
+            Self::Traced(traced) => traced.longest.time >= LONG_CALL,
+            Self::LoneCalls(calls) => calls.iter().any(|(_, time)| *time >= LONG_CALL),
+            Self::FirstIteration { first, others } => first.span.len() - *others >= LONG_CALL,
+        }
+    }
+}
+
+fn from_calls(run: &Analysis) -> Option<FirstUse> {
+    let (graph, events, compiled) = (&run.graph, &run.phases.first_uses, compiles(run));
+    let compiling = |step: StepId| match compiled.list.binary_search_by_key(&step, |call| call.step) {
+        Ok(at) => compiled.list[at].time,
+        Err(_) => Duration::ZERO,
+    };
+    let calls =
+        events.iter().map(|event| Instance::in_call(run, event.step, graph.own(event.step) - compiling(event.step)));
+    let calls: Instances = calls.filter(|call| call.time.is_positive()).collect();
+    let paid: Cover = events.iter().map(|event| event.span).chain(run.phases.warm_ups.iter().copied()).collect();
+    let in_calls: Cover = events.iter().map(|event| graph.own_span(event.step)).collect();
+    Some(FirstUse::Traced(Traced {
+        longest: calls.longest()?,
+        saving: paid.total() - paid.shared_with(&run.pauses.overhead) - compiled.total.time,
+        on_host: paid.total() - in_calls.total(),
+        calls,
+    }))
+}
+
+/// One call stands out if it is a good part of its name's total, and too long to have waited for the GPU.
+fn from_summary(run: &Analysis) -> Option<FirstUse> {
+    let kind = |entry: &Entry| CallKind::of(run.trace.recorded(entry.name));
+    let waits = |entry: &&Entry| kind(entry).waits_for_gpu() || kind(entry) == CallKind::CopyAsync;
     let gpu_time = run.totals.busy;
-    let waits = |kind: CallKind| kind.is_sync() || matches!(kind, CallKind::Copy | CallKind::CopyAsync);
-    let waited = run.tables.calls.iter().filter(|entry| waits(CallKind::of(trace.text(entry.name))));
-    let unawaited = waited.fold(gpu_time, |left, entry| left.saturating_sub(entry.total));
-    // One call stands out if it is most of a name's total, and too long to have waited for the GPU.
-    let one_off = |entry: &Entry| {
-        let (max, kind) =
-            (entry.max.unwrap_or(entry.total / entry.count.max(1) as Nanos), CallKind::of(trace.text(entry.name)));
+    let unawaited = gpu_time - run.tables.calls.iter().filter(waits).map(|entry| entry.total).sum();
+    let mut calls = Vec::new();
+    for entry in &run.tables.calls {
+        let longest = entry.max.unwrap_or(entry.sum().mean());
         // A free waits for whatever GPU work nothing else has waited for.
-        let may_wait = waits(kind) || kind == CallKind::Free && unawaited > max / 2;
-        let stands_out =
-            max >= 100 * MILLI && 4 * max >= entry.total && (!may_wait || max > 2 * gpu_time && gpu_time > 0);
-        (stands_out && !matches!(kind, CallKind::Unload | CallKind::Destroy)).then_some((*entry, max))
-    };
-    let calls: Vec<(Entry, Nanos)> =
-        run.tables.calls.iter().filter(|_| trace.calls.is_empty()).filter_map(one_off).collect();
-    let longest = calls.iter().map(|(_, max)| *max).max()?;
-    let describe =
-        |(entry, max): &(Entry, Nanos)| format!("one call of {} took {}", trace.text(entry.name), words::time(*max));
-    let evidence = format!(
-        "{}. A summary has no order, but a lone slow call that waits for nothing is set-up (inferred).",
-        capital(&words::list(&calls.iter().map(describe).collect::<Vec<_>>(), 6))
-    );
-    let facts = calls
-        .iter()
-        .map(|(entry, max)| {
-            fact(format!("the longest {}", trace.text(entry.name)), String::new(), Sum { count: 1, time: *max })
-        })
-        .collect();
-    let price = Price::Known(calls.iter().map(|(_, max)| max).sum());
-    Some((
-        Candidate { confidence: Confidence::Medium, evidence: vec![evidence], facts, price, ..Candidate::default() },
-        longest,
-    ))
+        let may_wait = waits(&entry) || kind(entry) == CallKind::Free && unawaited > longest / 2;
+        let outlasts_gpu = gpu_time.is_positive() && longest > 2 * gpu_time;
+        let stands_out = longest >= SLOW_IN_SUMMARY && 4 * longest >= entry.total && (!may_wait || outlasts_gpu);
+        if stands_out && !matches!(kind(entry), CallKind::Unload | CallKind::Destroy) {
+            calls.push((entry.name, longest));
+        }
+    }
+    if calls.is_empty() { None } else { Some(FirstUse::LoneCalls(calls)) }
 }
 
-fn from_iterations(run: &Analysis) -> Option<(Candidate, Nanos)> {
-    let iterations = run.iterations.as_ref().filter(|_| run.trace.calls.is_empty() && run.trace.ops.is_empty())?;
-    let (first, rest) = (iterations.list[0], median(iterations.lengths().skip(1)));
-    let excess = Some(first.span.len() - rest).filter(|_| first.span.len() > SLOW_FIRST * rest)?;
-    let candidate = Candidate {
-        title: Some("The first iteration pays for start-up".into()),
-        confidence: Confidence::Medium,
-        evidence: vec![format!(
-            "The first iteration took {}, and the rest {} each. Timestamps cannot show what it did.",
-            words::time(first.span.len()),
-            words::time(rest)
-        )],
-        facts: vec![fact("the first iteration, over the median".into(), String::new(), Sum { count: 1, time: excess })],
-        price: Price::Known(excess),
-        example: first.thread.and_then(|thread| alone(on_thread(thread, first.span, "first iteration"))),
-        ..Candidate::default()
-    };
-    Some((candidate, excess))
+fn from_iterations(run: &Analysis) -> Option<FirstUse> {
+    let iterations = run.iterations.as_ref()?;
+    let (first, others) = (iterations.list[0], median(iterations.lengths().skip(1)));
+    let is_slow = run.trace.ops.is_empty() && first.span.len() > SLOW_FIRST * others;
+    if is_slow { Some(FirstUse::FirstIteration { first, others }) } else { None }
+}
+
+fn traced_wording(run: &Analysis, traced: &Traced) -> Wording {
+    let (graph, events, mut wording) = (&run.graph, &run.phases.first_uses, Wording::default());
+    if 2 * traced.on_host > traced.saving
+        && let Some(lead) = events.iter().max_by_key(|event| event.span.len())
+    {
+        let loads = events.iter().filter(|event| graph.kind(event.step) == CallKind::Load).count();
+        wording.say(format!(
+            "The warm-up took {}, with {}: the host opens libraries and tries out kernels between them (inferred).",
+            words::time(traced.saving),
+            words::count(loads, "load")
+        ));
+        wording.fact(
+            "host time between those calls",
+            traced.calls.who(run.trace),
+            Sum { count: loads, time: traced.on_host },
+        );
+        let label = format!("host work ending in {}", graph.call_name(lead.step));
+        wording.show(Mark::on_thread(graph.thread(lead.step), lead.span, &label), None);
+    } else {
+        wording.show(Mark::of_call(run, traced.longest.step, "sets up"), None);
+    }
+    let mut named: Vec<&Instance> =
+        traced.calls.list.iter().filter(|call| call.time >= LONG_CALL || call.step == traced.longest.step).collect();
+    named.sort_by_key(|call| -call.time);
+    let named: Vec<String> = named.into_iter().map(|call| describe_call(run, call)).collect();
+    wording.say(format!(
+        "{}. No GPU work was waited for: the call that comes first pays for setting up.",
+        words::list(&named, 12)
+    ));
+    traced.calls.tabulate(run.trace, &mut wording, |call| format!("one-time work in {call}"));
+    wording
+}
+
+fn describe_call(run: &Analysis, call: &Instance) -> String {
+    let took = format!("{} took {}", run.graph.call_name(call.step), words::time(call.time));
+    let overhead = run.pauses.overhead.within(run.graph.own_span(call.step));
+    if ratio(overhead, call.time) > NOTABLE_OVERHEAD {
+        format!("{took} ({} of it the profiler's own overhead)", words::time(overhead))
+    } else {
+        took
+    }
+}
+
+fn lone_calls_wording(trace: &Trace, calls: &[(Name, Duration)]) -> Wording {
+    let (mut wording, mut named) = (Wording::default(), Vec::new());
+    for &(name, time) in calls {
+        named.push(format!("one call of {} took {}", trace.shown(name), words::time(time)));
+        wording.fact(format!("the longest {}", trace.shown(name)), "", Sum { count: 1, time });
+    }
+    wording.say(format!(
+        "{}. A summary has no order, but a lone slow call that waits for nothing is set-up (inferred).",
+        capital(&words::list(&named, 6))
+    ));
+    wording
+}
+
+fn first_iteration_wording(first: Iteration, others: Duration) -> Wording {
+    let mut wording = Wording { title: Some("The first iteration pays for start-up"), ..Wording::default() };
+    wording.say(format!(
+        "The first iteration took {}, and the rest {} each. Timestamps cannot show what it did.",
+        words::time(first.span.len()),
+        words::time(others)
+    ));
+    wording.fact("the first iteration, over the median", "", Sum { count: 1, time: first.span.len() - others });
+    if let Some(thread) = first.thread {
+        wording.show(Mark::on_thread(thread, first.span, "first iteration"), None);
+    }
+    wording
 }

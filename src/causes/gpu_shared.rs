@@ -1,17 +1,24 @@
 //! Another process takes the GPU.
 
-use super::evidence::*;
-use super::{Candidate, Cause, Confidence, Example, Page, Phase, Price};
-use crate::analysis::stats::{Sum, median, quantile, spread};
-use crate::analysis::{Analysis, Fix, LagCut};
-use crate::trace::*;
+use super::advice::Tip;
+use super::advice::When;
+use super::cause::detect;
+use super::shared::{capital, is_worth_a_replay, streams};
+use super::{Cause, Confidence, Evidence, Mark, Page, Phase, Price, Wording};
+use crate::analysis::Analysis;
+use crate::analysis::stats::{median, quantile, spread};
+use crate::analysis::{Edit, Fix, LagCut};
+use crate::trace::{
+    CallKind, Cover, Duration, GpuId, Id, OpId, OpKind, Process, Span, Stream, Sum, Trace, micros, millis, ratio, words,
+};
 use rustc_hash::{FxHashMap, FxHashSet};
+use std::collections::BTreeSet;
 
 pub const CAUSE: Cause = Cause {
     code: "gpu-shared",
     phase: Phase::Steady,
     general: false,
-    find,
+    detect: detect::<GpuShared>,
     page: Page {
         title: "Another process takes the GPU",
         what: "Processes share a GPU in time slices of a millisecond or two. During another's slice, your kernels start \
@@ -28,195 +35,225 @@ pub const CAUSE: Cause = Cause {
 };
 
 /// Time slices are from about one to a few milliseconds, on a Jetson and on a server alike.
-const SLICE: std::ops::RangeInclusive<Nanos> = 700 * MICRO..=6 * MILLI;
-const LATE: Nanos = 300 * MICRO;
+const SLICE: std::ops::RangeInclusive<Duration> = micros(700)..=millis(6);
+/// A kernel is late by more than this, and by more than this many of the machine's short lags.
+const LATE: Duration = micros(300);
+const LATE_IN_SHORT_LAGS: i64 = 5;
 const FEWEST_LATE: usize = 5;
 const FEWEST_ON_BEAT: usize = 20;
 /// Even beside a busy neighbour, this share of short kernels runs undisturbed.
 const UNDISTURBED: f64 = 0.15;
+/// Slices are equal, so the time between two frozen stretches is about this many times the length of one.
+const FAIR: std::ops::RangeInclusive<f64> = 0.3..=2.0;
+/// How many steps before a launch may have told its stream to wait.
+const LOOK_BACK: usize = 8;
+/// The longest pattern of kernels that is tried, apart from a whole iteration.
+const LONGEST_PATTERN: usize = 64;
 
-fn find(run: &Analysis) -> Option<Candidate> {
-    let (trace, graph, ops) = (run.trace, &run.graph, &run.trace.ops);
-    if !run.is_replayable() {
-        return None;
-    }
-    let mut tenants: FxHashMap<(u32, Process), Vec<Span>> = FxHashMap::default();
-    let late: Vec<usize> = (0..ops.len())
-        .filter(|op| graph.lag[*op] > LATE.max(5 * graph.pace.short_lag) && starts_by_itself(run, *op))
-        .collect();
-    let is_alone = trace
-        .streams
-        .iter()
-        .all(|stream| (stream.process, stream.device) == (trace.streams[0].process, trace.streams[0].device));
-    for op in (0..ops.len()).filter(|op| !is_alone && ops.kind[*op] != OpKind::Dla) {
-        tenants.entry((trace.op_stream(op).device, trace.op_stream(op).process)).or_default().push(ops.span[op]);
-    }
-    let tenants: FxHashMap<(u32, Process), Cover> =
-        tenants.into_iter().map(|(key, spans)| (key, spans.into_iter().collect())).collect();
-    let wait = |op: usize| Span::new(ops.span[op].start - graph.lag[op], ops.span[op].start);
-    let ours = |op: usize| tenants.get(&(trace.op_stream(op).device, trace.op_stream(op).process)).unwrap_or(&run.busy);
-    let unexplained: Vec<usize> = late
-        .iter()
-        .copied()
-        .filter(|op| 2 * (ours(*op).within(wait(*op)) + graph.pauses.overhead.within(wait(*op))) < graph.lag[*op])
-        .collect();
-    let waited =
-        Sum { count: unexplained.len(), time: unexplained.iter().map(|op| wait(*op)).collect::<Cover>().total() };
-    let starts_late = waited.count >= FEWEST_LATE && is_worth_a_replay(run, waited.time);
+struct GpuShared {
+    /// Kernels that were ready and started late.
+    late: Vec<OpId>,
+    /// Those with nothing of their own process running meanwhile, if they are enough to count.
+    unexplained: Vec<OpId>,
+    /// Kernels that took a time slice more than usual, in the order that they ran, each with its usual time.
+    stretched: Vec<(OpId, Duration)>,
+    /// How many processes in the trace use one GPU at the same time.
+    rivals: usize,
+}
 
-    let extent = |cover: &Cover| {
-        cover.spans().first().zip(cover.spans().last()).map(|(first, last)| first.hull(*last)).unwrap_or_default()
-    };
-    let is_rival = |a: &(u32, Process), b: &(u32, Process)| {
-        a.0 == b.0
-            && a.1 != b.1
-            && is_worth_a_replay(run, tenants[b].within(extent(&tenants[a]).clip(run.phases.window)))
-    };
-    let rivals: std::collections::BTreeSet<Process> =
-        tenants.keys().filter(|a| tenants.keys().any(|b| is_rival(a, b))).map(|key| key.1).collect();
-    let stretched = stretched(run);
-    // Unseen DLA tasks also make kernels start late, but only a neighbour freezes them half-way.
-    let starts_late = starts_late && (!run.may_hide_dla() || stretched.len() >= FEWEST_LATE);
-    if !starts_late && rivals.is_empty() && !keeps_a_beat(run, &stretched) {
-        return None;
-    }
+/// When each process worked on each GPU. Empty if there is only one of each.
+type Tenants = FxHashMap<(GpuId, Process), Cover>;
 
-    let mut fix = Fix::default();
-    late.iter().for_each(|op| fix.cut_lag(graph, *op, LagCut::Excess));
-    fix.work = stretched.iter().map(|(op, usual)| (*op as u32, *usual)).collect();
-    let frozen =
-        Sum { count: stretched.len(), time: stretched.iter().map(|(op, usual)| ops.span[*op].len() - usual).sum() };
-    let mut evidence = vec![match rivals.len() {
-        0 => "The other process is not in the trace; it is inferred from these delays.".to_owned(),
-        many => format!(
-            "{} in the trace use the same GPU at the same time, and take it in slices.",
-            capital(&words::count(many, "process"))
-        ),
-    }];
-    let mut facts = Vec::new();
-    if starts_late {
-        evidence.insert(
-            0,
-            format!(
-                "{} were ready and started about {} late, with nothing of their process running.",
-                words::count(waited.count, "kernel"),
-                words::time(median(unexplained.iter().map(|op| graph.lag[*op])))
-            ),
-        );
-        facts.push(fact(
-            "ready, but started late".into(),
-            streams(trace, unexplained.iter().map(|op| ops.stream[*op])),
-            waited,
-        ));
-    }
-    if frozen.count > 0 {
-        evidence.insert(
-            0,
-            format!(
-                "{} took about {} longer than others of the same name and size.",
-                words::count(frozen.count, "kernel"),
-                words::time(frozen.time / frozen.count as Nanos)
-            ),
-        );
-        facts.push(fact(
-            "time over the usual, in stretched kernels".into(),
-            streams(trace, stretched.iter().map(|(op, _)| ops.stream[*op])),
-            frozen,
-        ));
-    }
-    let stall =
-        match (unexplained.get(unexplained.len() / 2).filter(|_| starts_late), stretched.get(stretched.len() / 2)) {
-            (Some(op), _) => Some(on_stream(run, *op, wait(*op), "ready, but not started")),
-            (None, stretched) => stretched.map(|(op, usual)| {
-                on_stream(run, *op, ops.span[*op], &format!("a kernel of {} is stretched", words::time(*usual)))
-            }),
+impl Evidence for GpuShared {
+    fn detect(run: &Analysis) -> Option<Self> {
+        if !run.is_replayable() {
+            return None;
+        }
+        let (trace, graph) = (run.trace, &run.graph);
+        let least = LATE.max(LATE_IN_SHORT_LAGS * graph.pace.short_lag);
+        let late: Vec<OpId> =
+            trace.ops.ids().filter(|op| graph.lag(*op) > least && starts_by_itself(run, *op)).collect();
+        let (tenants, stretched) = (tenants(trace), stretched(run));
+        let is_unexplained = |op: &OpId| {
+            let (stream, delay) = (trace.op_stream(*op), delay(run, *op));
+            let ours = tenants.get(&(stream.gpu, stream.process)).unwrap_or(&run.busy);
+            2 * (ours.within(delay) + run.pauses.overhead.within(delay)) < delay.len()
         };
-    Some(Candidate {
-        title: (!rivals.is_empty()).then(|| "Your processes take turns on one GPU".into()),
-        confidence: [(!rivals.is_empty(), Confidence::High), (starts_late, Confidence::Medium)]
-            .into_iter()
-            .find(|(seen, _)| *seen)
-            .map_or(Confidence::Low, |(_, confidence)| confidence),
-        advice: vec![format!(
-            "Find the other user of the GPU ({}), and stop it or move it. If both are yours, run them as threads of one process, or under MPS. The saving assumes a GPU to yourself.",
-            if trace.platform.is_jetson() { "the desktop counts too" } else { "nvidia-smi lists it" }
-        )],
-        price: Price::Replay(fix),
-        example: stall.map(|stall| Example { stall, blocker: None }),
-        evidence,
-        facts,
-        ..Candidate::default()
-    })
+        let mut unexplained: Vec<OpId> = late.iter().copied().filter(is_unexplained).collect();
+        // Unseen DLA tasks also make kernels start late, but only a neighbour freezes them half-way.
+        let may_be_dla = run.may_hide_dla() && stretched.len() < FEWEST_LATE;
+        if unexplained.len() < FEWEST_LATE || !is_worth_a_replay(run, delayed(run, &unexplained).time) || may_be_dla {
+            unexplained.clear();
+        }
+        let rivals = count_rivals(run, &tenants);
+        let is_shared = !unexplained.is_empty() || rivals > 0 || keeps_a_beat(run, &stretched);
+        if is_shared { Some(Self { late, unexplained, stretched, rivals }) } else { None }
+    }
+
+    fn price(&self, _: &Analysis) -> Price {
+        Price::Replay(Fix::new([Edit::Lags(LagCut::Excess, self.late.clone()), Edit::Work(self.stretched.clone())]))
+    }
+
+    fn confidence(&self, _: &Analysis) -> Confidence {
+        if self.rivals > 0 {
+            Confidence::High
+        } else if self.unexplained.is_empty() {
+            Confidence::Low
+        } else {
+            Confidence::Medium
+        }
+    }
+
+    fn wording(&self, run: &Analysis) -> Wording {
+        let (trace, mut wording) = (run.trace, Wording::default());
+        let frozen: Sum = self.stretched.iter().map(|(op, usual)| trace.ops.span[*op].len() - *usual).collect();
+        if let Some(&(op, usual)) = self.stretched.get(self.stretched.len() / 2) {
+            let (kernels, longer) = (words::count(frozen.count, "kernel"), words::time(frozen.mean()));
+            wording.say(format!("{kernels} took about {longer} longer than others of the same name and size."));
+            wording.show(
+                Mark::of_op(trace.ops.get(op), &format!("a kernel of {} is stretched", words::time(usual))),
+                None,
+            );
+        }
+        if let Some(&op) = self.unexplained.get(self.unexplained.len() / 2) {
+            wording.say(format!(
+                "{} were ready and started about {} late, with nothing of their process running.",
+                words::count(self.unexplained.len(), "kernel"),
+                words::time(median(self.unexplained.iter().map(|op| run.graph.lag(*op))))
+            ));
+            wording.fact("ready, but started late", streams(trace, &self.unexplained), delayed(run, &self.unexplained));
+            wording.show(Mark::on_stream(trace.ops.stream[op], delay(run, op), "ready, but not started"), None);
+        }
+        if frozen.count > 0 {
+            let on = streams(trace, self.stretched.iter().map(|(op, _)| op));
+            wording.fact("time over the usual, in stretched kernels", on, frozen);
+        }
+        if self.rivals == 0 {
+            wording.say("The other process is not in the trace; it is inferred from these delays.");
+        } else {
+            wording.title = Some("Your processes take turns on one GPU");
+            let processes = capital(&words::count(self.rivals, "process"));
+            wording.say(format!("{processes} in the trace use the same GPU at the same time, and take it in slices."));
+        }
+        wording
+    }
+
+    fn tips(&self, _: &Analysis) -> Vec<Tip> {
+        let find = |hint: &str| {
+            Tip::new(format!(
+                "Find the other user of the GPU ({hint}), and stop it or move it. If both are yours, run them as threads \
+                 of one process, or under MPS. The saving assumes a GPU to yourself."
+            ))
+        };
+        vec![find("the desktop counts too").when(When::OnJetson), find("nvidia-smi lists it").when(When::OffJetson)]
+    }
+}
+
+/// From when an operation was ready to its start.
+fn delay(run: &Analysis, op: OpId) -> Span {
+    let start = run.trace.ops.span[op].start;
+    Span::new(start - run.graph.lag(op), start)
+}
+
+fn delayed(run: &Analysis, ops: &[OpId]) -> Sum {
+    Sum { count: ops.len(), time: ops.iter().map(|op| delay(run, *op)).collect::<Cover>().total() }
 }
 
 /// Nothing that the graph lacks, such as a semaphore, a host function or a first load, can have held the kernel back.
-fn starts_by_itself(run: &Analysis, op: usize) -> bool {
-    let chains = &run.graph.chains;
-    let Some(step) = row(chains.launcher[op]).filter(|step| run.phases.is_steady(*step)) else { return false };
-    let earlier = std::iter::successors(chains.previous(step), |step| chains.previous(*step)).take(8);
-    let mut since_last_launch = earlier.take_while(|step| {
-        chains.first_op(*step).is_none_or(|other| run.trace.ops.stream[other] != run.trace.ops.stream[op])
-    });
-    matches!(run.trace.ops.kind[op], OpKind::Kernel | OpKind::Graph | OpKind::Memset)
-        && !since_last_launch.any(|step| chains.steps.kind[step] == CallKind::StreamWaitOutside)
+fn starts_by_itself(run: &Analysis, op: OpId) -> bool {
+    let (graph, ops) = (&run.graph, &run.trace.ops);
+    let Some(step) = graph.chains.launcher[op] else { return false };
+    let earlier = graph.chains.earlier(step).take(LOOK_BACK);
+    let mut since_last_launch =
+        earlier.take_while(|step| graph.chains.first_op(*step).is_none_or(|other| ops.stream[other] != ops.stream[op]));
+    run.phases.is_steady(step)
+        && matches!(ops.kind[op], OpKind::Kernel | OpKind::Graph | OpKind::Memset)
+        && !since_last_launch.any(|step| graph.kind(step) == CallKind::StreamWaitOutside)
 }
 
-/// The kernels that took at least a time slice more than usual, in the order that they ran, each with its usual time.
-fn stretched(run: &Analysis) -> Vec<(usize, Nanos)> {
+fn tenants(trace: &Trace) -> Tenants {
+    let tenant = |stream: &Stream| (stream.gpu, stream.process);
+    let mut spans: FxHashMap<(GpuId, Process), Vec<Span>> = FxHashMap::default();
+    if trace.streams.iter().map(tenant).collect::<BTreeSet<_>>().len() > 1 {
+        for op in trace.ops.iter().filter(|op| op.kind != OpKind::Dla) {
+            spans.entry(tenant(&trace.streams[op.stream])).or_default().push(op.span);
+        }
+    }
+    spans.into_iter().map(|(tenant, spans)| (tenant, spans.into_iter().collect())).collect()
+}
+
+fn count_rivals(run: &Analysis, tenants: &Tenants) -> usize {
+    let mut rivals = BTreeSet::new();
+    for (&(gpu, process), ours) in tenants {
+        let active = ours.extent().unwrap_or_default().clip(run.phases.window);
+        let mut others = tenants.iter().filter(|(other, _)| other.0 == gpu && other.1 != process);
+        if others.any(|(_, theirs)| is_worth_a_replay(run, theirs.within(active))) {
+            rivals.insert(process);
+        }
+    }
+    rivals.len()
+}
+
+fn stretched(run: &Analysis) -> Vec<(OpId, Duration)> {
     let (ops, work) = (&run.trace.ops, &run.graph.capacity.work);
-    let computes = |op: &usize| ops.kind[*op].computes();
-    let key = |op: usize| (ops.name[op], ops.shape[op], run.trace.op_stream(op).process);
-    let long: Vec<usize> = (0..ops.len()).filter(|op| work[*op] > *SLICE.start()).filter(computes).collect();
-    let mut times: FxHashMap<_, Vec<Nanos>> = long.iter().map(|op| (key(*op), Vec::new())).collect();
-    (0..ops.len())
-        .filter(|op| !long.is_empty() && computes(op))
-        .for_each(|op| times.get_mut(&key(op)).into_iter().for_each(|times| times.push(work[op])));
-    let usual: FxHashMap<_, Nanos> =
-        times.into_iter().map(|(key, times)| (key, quantile(times, UNDISTURBED))).collect();
-    let is_stretched = |(op, usual): &(usize, Nanos)| {
-        work[*op] - usual > (*SLICE.start()).max(usual / 4) && ops.span[*op].start >= run.phases.window.start
-    };
-    let mut found: Vec<(usize, Nanos)> =
-        long.into_iter().map(|op| (op, usual[&key(op)])).filter(is_stretched).collect();
+    let kernels = || ops.ids().filter(|op| ops.kind[*op].computes());
+    let sort = |op: OpId| (ops.name[op], ops.shape[op], run.trace.op_stream(op).process);
+    let long: Vec<OpId> = kernels().filter(|op| work[*op] > *SLICE.start()).collect();
+    if long.is_empty() {
+        return Vec::new();
+    }
+    let mut times: FxHashMap<_, Vec<Duration>> = long.iter().map(|op| (sort(*op), Vec::new())).collect();
+    for op in kernels() {
+        if let Some(times) = times.get_mut(&sort(op)) {
+            times.push(work[op]);
+        }
+    }
+    let usual: FxHashMap<_, Duration> =
+        times.into_iter().map(|(sort, times)| (sort, quantile(times, UNDISTURBED))).collect();
+    let mut found = Vec::new();
+    for op in long {
+        let usual = usual[&sort(op)];
+        // A long kernel varies by a slice on its own.
+        if work[op] - usual > (*SLICE.start()).max(usual / 4) && ops.span[op].start >= run.phases.window.start {
+            found.push((op, usual));
+        }
+    }
     found.sort_by_key(|(op, _)| ops.span[*op].start);
     found
 }
 
 /// With a deep queue no kernel starts late, but kernels are stretched by one slice, one slice apart.
-fn keeps_a_beat(run: &Analysis, stretched: &[(usize, Nanos)]) -> bool {
+fn keeps_a_beat(run: &Analysis, stretched: &[(OpId, Duration)]) -> bool {
     let spans = &run.trace.ops.span;
-    let excess: Vec<Nanos> = stretched.iter().map(|(op, usual)| spans[*op].len() - usual).collect();
+    let frozen: Vec<Duration> = stretched.iter().map(|(op, usual)| spans[*op].len() - *usual).collect();
     let apart = stretched
         .windows(2)
-        .zip(&excess)
-        .map(|(pair, excess)| spans[pair[1].0].start - spans[pair[0].0].start - excess);
-    let apart: Vec<Nanos> = apart.filter(|time| *time > 0).collect();
-    let is_steady = |times: &[Nanos], within: Nanos| {
-        SLICE.contains(&median(times.iter().copied()))
-            && within * spread(times.iter().copied()) <= median(times.iter().copied())
+        .zip(&frozen)
+        .map(|(pair, frozen)| spans[pair[1].0].start - spans[pair[0].0].start - *frozen);
+    let apart: Vec<Duration> = apart.filter(|time| time.is_positive()).collect();
+    let usual = |times: &[Duration]| median(times.iter().copied());
+    let is_one_slice_to_a_part_in = |times: &[Duration], parts: i64| {
+        SLICE.contains(&usual(times)) && parts * spread(times.iter().copied()) <= usual(times)
     };
-    // Slices are equal, so the time between two frozen stretches is about the length of one.
-    let is_fair = (0.3..=2.0).contains(&ratio(median(apart.iter().copied()), median(excess.iter().copied())));
     stretched.len() >= FEWEST_ON_BEAT
-        && is_steady(&excess, 8)
-        && is_steady(&apart, 3)
-        && is_fair
+        && is_one_slice_to_a_part_in(&frozen, 8)
+        && is_one_slice_to_a_part_in(&apart, 3)
+        && FAIR.contains(&ratio(usual(&apart), usual(&frozen)))
         && !follows_the_launches(run, stretched)
 }
 
 /// The long kernels come back at the same places in their stream, as when one kernel serves layers of two sizes.
 /// A neighbour's slices drift against the launches.
-fn follows_the_launches(run: &Analysis, stretched: &[(usize, Nanos)]) -> bool {
-    const LONGEST_PATTERN: usize = 64;
-    let streams = &run.trace.ops.stream;
-    let rows = rows_of(streams, streams[stretched[stretched.len() / 2].0]);
-    let long: FxHashSet<usize> = stretched.iter().map(|(op, _)| *op).filter(|op| rows.contains(op)).collect();
-    let last = long.iter().copied().max().unwrap_or(0);
-    let iteration =
-        run.iterations.as_ref().map(|found| (streams.len() as f64 / found.list.len() as f64).round() as usize);
+fn follows_the_launches(run: &Analysis, stretched: &[(OpId, Duration)]) -> bool {
+    let ops = &run.trace.ops;
+    let stream = ops.stream[stretched[stretched.len() / 2].0];
+    let places: FxHashSet<usize> =
+        stretched.iter().filter(|(op, _)| ops.stream[*op] == stream).map(|(op, _)| op.index()).collect();
+    let last = places.iter().copied().max().unwrap_or(0);
+    let iteration = run.iterations.as_ref().map(|found| (ops.len() as f64 / found.list.len() as f64).round() as usize);
     (2..=LONGEST_PATTERN).chain(iteration).any(|period| {
-        let early = || long.iter().filter(|op| **op + period <= last);
-        2 * early().count() > long.len()
-            && 100 * early().filter(|op| !long.contains(&(**op + period))).count() <= long.len()
+        let testable = || places.iter().filter(|place| **place + period <= last);
+        let misses = testable().filter(|place| !places.contains(&(**place + period))).count();
+        2 * testable().count() > places.len() && 100 * misses <= places.len()
     })
 }

@@ -1,16 +1,20 @@
 //! The GPU waits while the launching thread computes.
 
-use super::evidence::*;
-use super::{Candidate, Cause, Confidence, Mark, Page, Phase, Place, Price, python_gil};
-use crate::analysis::stats::{Sum, Tally};
-use crate::analysis::{Analysis, Fix, StepCut};
-use crate::trace::*;
+use super::advice::Tip;
+use super::cause::detect;
+use super::python_gil;
+use super::shared::{Instance, Instances, amount, capital, longest_stretch};
+use super::{Cause, Confidence, Evidence, Mark, Page, Phase, Price, Suspect, Wording};
+use crate::analysis::Analysis;
+use crate::analysis::stats::{Tally, fraction};
+use crate::analysis::{Fix, StepCut};
+use crate::trace::{BoardSample, Captured, Ids, Name, Range, Software, Span, Sum, Trace, ratio, words};
 
 pub const CAUSE: Cause = Cause {
     code: "host-bound",
     phase: Phase::Steady,
     general: true,
-    find,
+    detect: detect::<HostBound>,
     page: Page {
         title: "The GPU waits for your CPU code",
         what: "Between its CUDA calls the launching thread decodes, resizes, post-processes or logs, and meanwhile the \
@@ -27,169 +31,208 @@ pub const CAUSE: Cause = Cause {
 
 /// Fewer gaps are no sign of a loop by themselves.
 const FEWEST_GAPS: usize = 5;
+/// At most this many ranges or functions are named, each with more than this share of the gaps' time.
+const MOST_PLACES: usize = 3;
+const LEAST_SHARE: f64 = 0.05;
 const SATURATED_CORE: f64 = 0.9;
 const IDLE_GPU: f64 = 0.3;
 /// The share of a board's samples that must show both.
 const MOST_SAMPLES: f64 = 0.4;
 
-fn find(run: &Analysis) -> Option<Candidate> {
-    let (trace, graph) = (run.trace, &run.graph);
-    if !run.is_replayable() {
-        return from_board(run);
-    }
-    let pauses = run.feeding_pauses().filter(|(_, pause)| {
-        pause.cpu() > graph.pace.short_gap && graph.chains.previous(pause.step as usize).is_some()
-    });
-    let gaps: Instances = pauses.map(|(_, pause)| Instance::of_call(run, pause.step as usize, pause.cpu())).collect();
-    if !is_worth_a_replay(run, gaps.total().time) {
-        return None;
-    }
-    let mut fix = Fix::default();
-    gaps.list.iter().for_each(|gap| fix.cut(graph, gap.step, StepCut::Cpu));
-    let typical = gaps.typical()?;
-    let sees_waits = trace.captured.os_calls || trace.captured.scheduler;
-    let mut evidence = vec![format!(
-        "{} spent {} outside CUDA, typically {} at a time, and the GPU worked for {} of the loop.",
-        capital(&gaps.who(trace)),
-        amount(gaps.total(), "gap"),
-        words::time(typical.time),
-        words::percent(run.busy_share())
-    )];
-    let mut facts = vec![fact("between CUDA calls".into(), gaps.who(trace), gaps.total())];
-
-    let (ranges, functions) = (in_ranges(run, &gaps), in_functions(run, &gaps));
-    let top = |tally: &Tally<Name>| {
-        tally.ranked().into_iter().take(3).filter(|(_, sum)| 20 * sum.time > gaps.total().time).collect::<Vec<_>>()
-    };
-    let listed = |tally: &Tally<Name>| {
-        words::list(
-            &top(tally)
-                .iter()
-                .map(|(name, sum)| format!("\"{}\" ({})", words::cut(trace.text(*name), 60), words::time(sum.time)))
-                .collect::<Vec<_>>(),
-            3,
-        )
-    };
-    for (tally, sentence, noun) in
-        [(&ranges, "The time is in the ranges", "range"), (&functions, "CPU samples put it in", "sampled in")]
-    {
-        evidence.extend((!top(tally).is_empty()).then(|| format!("{sentence} {}.", listed(tally))));
-        facts.extend(
-            top(tally)
-                .into_iter()
-                .map(|(name, sum)| fact(format!("{noun} {}", words::cut(trace.text(name), 60)), gaps.who(trace), sum)),
-        );
-    }
-    if facts.len() == 1 {
-        evidence.push(
-            "The trace does not say where: add NVTX ranges, or record with `nsys profile --sample=process-tree`."
-                .into(),
-        );
-    }
-    if !sees_waits {
-        evidence.push("No OS calls were recorded, so this says only that the thread was elsewhere: it may have been waiting for input or a lock.".into());
-    }
-    let most = [top(&ranges), top(&functions)].into_iter().flatten().find(|(_, sum)| 2 * sum.time > gaps.total().time);
-    let label = most.map_or("host code".to_owned(), |(name, _)| {
-        format!("host code, mostly {}", words::cut(&trace.short(name), 30))
-    });
-    let may_be_once = run.iterations.is_none() && gaps.list.len() < FEWEST_GAPS;
-    evidence.extend(
-        may_be_once.then(|| {
-            "Nothing in the trace repeats, so this may be one-time work. Record more iterations to tell.".into()
-        }),
-    );
-    // nvprof does not always say what the program was.
-    let may_be_python =
-        trace.platform.may_be_python() || trace.platform.sources.contains(&Source::Nvprof) && trace.threads.len() > 1;
-    Some(Candidate {
-        title: (!sees_waits).then(|| "The GPU waits while your thread is busy elsewhere".into()),
-        confidence: match (may_be_once, sees_waits) {
-            (true, _) => Confidence::Low,
-            (_, false) => Confidence::Medium,
-            _ => Confidence::High,
-        },
-        advice: advice(
-            run,
-            "Move that work to other threads or to the GPU, or do it for the next request while the GPU runs this one.",
-            &[
-                (
-                    Software::PyTorch,
-                    "preprocess in DataLoader workers (num_workers > 0), or on the GPU with torchvision.transforms.v2.",
-                ),
-                (
-                    Software::TensorFlow,
-                    "preprocess with tf.data: .map(..., num_parallel_calls=tf.data.AUTOTUNE).prefetch(tf.data.AUTOTUNE).",
-                ),
-                (Software::TensorRt, "resize and normalise on the GPU, and build NMS into the engine."),
-            ],
-        ),
-        price: Price::Replay(fix),
-        example: alone(on_thread(typical.thread, graph.pause(typical.step)?.span, &label)),
-        suspect: (!trace.captured.os_calls && may_be_python).then(|| ("python-gil", python_gil::CHECK.into())),
-        evidence,
-        facts,
-        ..Candidate::default()
-    })
+enum HostBound {
+    Gaps {
+        gaps: Instances,
+        typical: Instance,
+    },
+    /// From a board's log: this many samples have a saturated core and an idle GPU.
+    Starved {
+        samples: usize,
+        longest: Span,
+    },
 }
 
-/// The gaps' time by the innermost range that holds it.
-fn in_ranges(run: &Analysis, gaps: &Instances) -> Tally<Name> {
-    let mut tally = Tally::default();
-    for (gap, pause) in gaps.list.iter().filter_map(|gap| Some((gap, run.graph.pause(gap.step)?))) {
-        let mut ranges: Vec<Range> = ranges_around(run.trace, gap.thread, pause.span).collect();
-        ranges.reverse();
-        // Outermost first: each range takes its time from the one that encloses it.
-        let (mut open, mut times): (Vec<usize>, Vec<Nanos>) =
-            (Vec::new(), ranges.iter().map(|range| range.span.overlap(pause.span)).collect());
-        for (index, range) in ranges.iter().enumerate() {
-            while open.pop_if(|outer| ranges[*outer].span.end < range.span.end).is_some() {}
-            open.last().into_iter().for_each(|outer| times[*outer] -= range.span.overlap(pause.span));
-            open.push(index);
+impl Evidence for HostBound {
+    fn detect(run: &Analysis) -> Option<Self> {
+        if !run.is_replayable() {
+            return from_board(&run.trace.board.samples);
         }
-        let share = ratio(gap.time, pause.span.len());
-        ranges
-            .iter()
-            .zip(times)
-            .filter(|(_, time)| *time > 0)
-            .for_each(|(range, time)| tally.add(range.name, scaled(time, share)));
+        let graph = &run.graph;
+        let long = run
+            .feeding_pauses()
+            .filter(|pause| pause.cpu() > graph.pace.short_gap && !graph.chains.is_first(pause.step));
+        let gaps: Instances = long.map(|pause| Instance::in_gap(run, pause.step, None, pause.cpu())).collect();
+        let gaps = gaps.if_worth_a_replay(run)?;
+        Some(Self::Gaps { typical: gaps.typical()?, gaps })
     }
-    tally
+
+    fn price(&self, _: &Analysis) -> Price {
+        match self {
+            Self::Gaps { gaps, .. } => Price::Replay(Fix::cutting(StepCut::CPU, gaps.steps())),
+            Self::Starved { .. } => Price::Unknown,
+        }
+    }
+
+    fn confidence(&self, run: &Analysis) -> Confidence {
+        match self {
+            Self::Gaps { gaps, .. } if !may_be_once(run, gaps) => Confidence::recorded_if(sees_waits(run.trace)),
+            _ => Confidence::Low,
+        }
+    }
+
+    fn suspect(&self, run: &Analysis) -> Option<Suspect> {
+        let trace = run.trace;
+        let is_unknown_and_threaded = trace.platform.cuda_only_profiler.is_some() && trace.threads.len() > 1;
+        let may_be_gil = !trace.has(Captured::OS_CALLS) && (trace.platform.may_be_python() || is_unknown_and_threaded);
+        if may_be_gil && matches!(self, Self::Gaps { .. }) { Some(python_gil::suspect()) } else { None }
+    }
+
+    fn wording(&self, run: &Analysis) -> Wording {
+        match self {
+            Self::Gaps { gaps, typical } => gaps_wording(run, gaps, *typical),
+            Self::Starved { samples, longest } => starved_wording(run, *samples, *longest),
+        }
+    }
+
+    fn tips(&self, _: &Analysis) -> Vec<Tip> {
+        if let Self::Starved { .. } = self {
+            return vec![Tip::new(
+                "Record a trace to see which code it is; then move that work to other threads or to the GPU.",
+            )];
+        }
+        vec![
+            Tip::new(
+                "Move that work to other threads or to the GPU, or do it for the next request while the GPU runs \
+                 this one.",
+            ),
+            Tip::of(
+                Software::PyTorch,
+                "preprocess in DataLoader workers (num_workers > 0), or on the GPU with torchvision.transforms.v2.",
+            ),
+            Tip::of(
+                Software::TensorFlow,
+                "preprocess with tf.data: .map(..., num_parallel_calls=tf.data.AUTOTUNE).prefetch(tf.data.AUTOTUNE).",
+            ),
+            Tip::of(Software::TensorRt, "resize and normalise on the GPU, and build NMS into the engine."),
+        ]
+    }
 }
 
-/// The gaps' time by the function that their CPU samples fall in.
-fn in_functions(run: &Analysis, gaps: &Instances) -> Tally<Name> {
-    let samples = &run.trace.samples;
-    let inside = |gap: &Instance| {
-        let (rows, span) = (rows_of(&samples.thread, gap.thread), run.graph.chains.gap(gap.step));
-        let times = &samples.span[rows.clone()];
-        &samples.name[rows.start + times.partition_point(|sample| sample.start < span.start)
-            ..rows.start + times.partition_point(|sample| sample.start <= span.end)]
-    };
-    let each = gaps.total().time / gaps.list.iter().map(|gap| inside(gap).len() as Nanos).sum::<Nanos>().max(1);
-    gaps.list.iter().flat_map(inside).map(|name| (*name, each)).collect()
+fn sees_waits(trace: &Trace) -> bool {
+    trace.captured.intersects(Captured::OS_CALLS | Captured::SCHEDULER)
 }
 
-fn from_board(run: &Analysis) -> Option<Candidate> {
-    let samples = &run.trace.board.samples;
+fn may_be_once(run: &Analysis, gaps: &Instances) -> bool {
+    run.iterations.is_none() && gaps.list.len() < FEWEST_GAPS
+}
+
+fn from_board(all: &[BoardSample]) -> Option<HostBound> {
     let starves = |sample: &BoardSample| {
         sample.gpu_load.is_some_and(|load| load <= IDLE_GPU)
             && sample.busiest_core().is_some_and(|load| load >= SATURATED_CORE)
     };
-    let count = samples.iter().filter(|sample| starves(sample)).count();
-    let longest = samples
-        .chunk_by(|a, b| starves(a) == starves(b))
-        .filter(|stretch| starves(&stretch[0]))
-        .max_by_key(|stretch| stretch.len())?;
-    let span = Span::new(longest[0].time, longest[longest.len() - 1].time);
-    let share = count as f64 / samples.len() as f64;
-    (share >= MOST_SAMPLES).then(|| Candidate {
-        title: Some("The GPU seems to wait for CPU code".into()),
-        confidence: Confidence::Low,
-        evidence: vec![format!("In {} of the samples one core is saturated while the GPU's load is under {}. tegrastats cannot show whether that core feeds the GPU.", words::percent(share), words::percent(IDLE_GPU))],
-        facts: vec![fact("a core saturated, the GPU idle".into(), String::new(), Sum { count, time: scaled(run.run.len(), share) })],
-        advice: vec!["Record a trace to see which code it is; then move that work to other threads or to the GPU.".into()],
-        example: alone(Mark { place: Place::Board, span, label: "a core saturated, the GPU idle".into() }),
-        ..Candidate::default()
-    })
+    let (samples, longest) = (all.iter().filter(|sample| starves(sample)).count(), longest_stretch(all, starves)?);
+    if fraction(samples, all.len()) >= MOST_SAMPLES { Some(HostBound::Starved { samples, longest }) } else { None }
+}
+
+/// The gaps' time by the innermost range that holds it, the most first.
+fn in_ranges(run: &Analysis, gaps: &Instances) -> Vec<(Name, Sum)> {
+    let mut tally = Tally::default();
+    for gap in &gaps.list {
+        let span = run.graph.chains.gap(gap.step);
+        // Inner ranges come first, and each takes its time from the one that encloses it.
+        let mut unclaimed: Vec<Range> = Vec::new();
+        for range in run.trace.ranges_around(gap.thread, span) {
+            let mut own = range.span.overlap(span);
+            while let Some(inner) = unclaimed.pop_if(|inner| inner.span.end <= range.span.end) {
+                own -= inner.span.overlap(span);
+            }
+            unclaimed.push(range);
+            if own.is_positive() {
+                tally.add(range.name, own.scaled(ratio(gap.time, span.len())));
+            }
+        }
+    }
+    tally.ranked()
+}
+
+/// The gaps' time by the function that their CPU samples fall in, the most first.
+fn in_functions(run: &Analysis, gaps: &Instances) -> Vec<(Name, Sum)> {
+    let (samples, mut functions) = (&run.trace.samples, Vec::new());
+    for gap in &gaps.list {
+        let span = run.graph.chains.gap(gap.step);
+        let inside = Ids::holding(&samples.thread, gap.thread)
+            .narrowed(|sample| samples.span[sample].start < span.start, |sample| samples.span[sample].start > span.end);
+        functions.extend(inside.filter_map(|sample| run.trace.stacks.function(samples.stack[sample])));
+    }
+    let each = gaps.total.time.per(functions.len());
+    let mut times: Vec<(Name, Sum)> =
+        functions.iter().map(|function| (*function, each)).collect::<Tally<Name>>().ranked();
+    times.truncate(MOST_PLACES);
+    // Few samples make for ties, which go to the function that came first.
+    times.sort_by_key(|(function, sum)| (-sum.time, functions.iter().position(|other| other == function)));
+    times
+}
+
+fn gaps_wording(run: &Analysis, gaps: &Instances, typical: Instance) -> Wording {
+    let (trace, who, mut wording) = (run.trace, gaps.who(run.trace), Wording::default());
+    wording.say(format!(
+        "{} spent {} outside CUDA, typically {} at a time, and the GPU worked for {} of the loop.",
+        capital(&who),
+        amount(gaps.total, "gap"),
+        words::time(typical.time),
+        words::percent(run.busy_share())
+    ));
+    wording.fact("between CUDA calls", &who, gaps.total);
+    let mut places = Vec::new();
+    for (times, sentence, noun) in [
+        (in_ranges(run, gaps), "The time is in the ranges", "range"),
+        (in_functions(run, gaps), "CPU samples put it in", "sampled in"),
+    ] {
+        let mut listed = Vec::new();
+        for (name, sum) in times.into_iter().take(MOST_PLACES) {
+            if ratio(sum.time, gaps.total.time) > LEAST_SHARE {
+                let shown = words::cut(trace.shown(name), 60);
+                listed.push(format!("\"{shown}\" ({})", words::time(sum.time)));
+                wording.fact(format!("{noun} {shown}"), &who, sum);
+                places.push((name, sum.time));
+            }
+        }
+        if !listed.is_empty() {
+            wording.say(format!("{sentence} {}.", words::list(&listed, MOST_PLACES)));
+        }
+    }
+    if places.is_empty() {
+        wording
+            .say("The trace does not say where: add NVTX ranges, or record with `nsys profile --sample=process-tree`.");
+    }
+    if !sees_waits(trace) {
+        wording.title = Some("The GPU waits while your thread is busy elsewhere");
+        wording.say(
+            "No OS calls were recorded, so this says only that the thread was elsewhere: it may have been \
+             waiting for input or a lock.",
+        );
+    }
+    if may_be_once(run, gaps) {
+        wording.say("Nothing in the trace repeats, so this may be one-time work. Record more iterations to tell.");
+    }
+    let label = match places.iter().find(|(_, time)| 2 * *time > gaps.total.time) {
+        Some((name, _)) => format!("host code, mostly {}", words::cut(&trace.short(*name), 30)),
+        None => "host code".to_owned(),
+    };
+    wording.show(Mark::on_thread(typical.thread, run.graph.chains.gap(typical.step), &label), None);
+    wording
+}
+
+fn starved_wording(run: &Analysis, samples: usize, longest: Span) -> Wording {
+    let (share, label) = (fraction(samples, run.trace.board.samples.len()), "a core saturated, the GPU idle");
+    let mut wording = Wording { title: Some("The GPU seems to wait for CPU code"), ..Wording::default() };
+    wording.say(format!(
+        "In {} of the samples one core is saturated while the GPU's load is under {}. tegrastats cannot \
+             show whether that core feeds the GPU.",
+        words::percent(share),
+        words::percent(IDLE_GPU)
+    ));
+    wording.fact(label, "", Sum { count: samples, time: run.run.len().scaled(share) });
+    wording.show(Mark::on_board(longest, label), None);
+    wording
 }

@@ -1,15 +1,18 @@
 //! The launching thread sleeps, or waits for input.
 
-use super::evidence::*;
-use super::{Candidate, Cause, Confidence, Page, Phase, Price};
-use crate::analysis::{Analysis, Fix, Pause, Reason, StepCut};
-use crate::trace::*;
+use super::advice::Tip;
+use super::cause::detect;
+use super::shared::{Instance, Instances, amount, capital};
+use super::{Cause, Confidence, Evidence, Mark, Page, Phase, Price, Wording};
+use crate::analysis::Analysis;
+use crate::analysis::{Fix, Pause, Reason, StepCut};
+use crate::trace::{Range, Software, WaitKind, words};
 
 pub const CAUSE: Cause = Cause {
     code: "input-wait",
     phase: Phase::Steady,
     general: false,
-    find,
+    detect: detect::<InputWait>,
     page: Page {
         title: "The GPU waits while your thread waits for input",
         what: "The thread that feeds the GPU is asleep, or blocked on a camera, a socket, a file or a queue. The GPU is \
@@ -24,67 +27,79 @@ pub const CAUSE: Cause = Cause {
     },
 };
 
-fn find(run: &Analysis) -> Option<Candidate> {
-    let (trace, graph) = (run.trace, &run.graph);
-    let wait = |pause: &Pause| {
-        let block = pause.blocked(Reason::Input);
-        Instance::of_call(run, pause.step as usize, pause.sleep + block.map_or(0, |block| block.waited))
-            .named(block.map_or(pause.call, |block| block.call))
-    };
-    let waits: Instances = run.feeding_pauses().map(|(_, pause)| wait(pause)).filter(|wait| wait.time > 0).collect();
-    if !is_worth_a_replay(run, waits.total().time) {
-        return None;
+struct InputWait {
+    waits: Instances,
+    typical: Instance,
+    /// The pause that holds the typical wait.
+    pause: Pause,
+    /// What that wait's OS call does. `None` where it is inferred, or only the scheduler saw it.
+    kind: Option<WaitKind>,
+}
+
+impl Evidence for InputWait {
+    fn detect(run: &Analysis) -> Option<Self> {
+        let wait = |pause: &Pause| match pause.blocked(Reason::Input) {
+            Some(block) => Instance::in_gap(run, pause.step, block.call, pause.sleep + block.waited),
+            None => Instance::in_gap(run, pause.step, pause.call, pause.sleep),
+        };
+        let waits: Instances = run.feeding_pauses().map(wait).filter(|wait| wait.time.is_positive()).collect();
+        let waits = waits.if_worth_a_replay(run)?;
+        let typical = waits.typical()?;
+        let kind = typical.call.and_then(|call| WaitKind::of_call(run.trace.recorded(call)));
+        Some(Self { pause: *run.pauses.before(typical.step)?, waits, typical, kind })
     }
-    let mut fix = Fix::default();
-    waits.list.iter().for_each(|wait| fix.cut(graph, wait.step, StepCut::Input));
-    let typical = waits.typical()?;
-    let pause = graph.pause(typical.step)?;
-    let is_named = WaitKind::of_call(trace.text(typical.name)).is_some();
-    let mut evidence = vec![format!(
-        "{} waited {} ({}), typically {} at a time.",
-        capital(&waits.who(trace)),
-        amount(waits.total(), "pause"),
-        waits.calls(trace, "no call recorded"),
-        words::time(typical.time)
-    )];
-    if typical.name == Name::default() {
-        evidence.push("The wait is inferred: each gap ends just after a thread that launches nothing writes or wakes, far more often than by chance.".into());
+
+    fn price(&self, _: &Analysis) -> Price {
+        Price::Replay(Fix::cutting(StepCut::INPUT, self.waits.steps()))
     }
-    let range = ranges_around(trace, typical.thread, pause.span)
-        .find(|range| 2 * range.span.overlap(pause.span) > pause.span.len());
-    evidence.extend(range.map(|range| format!("That is inside the range \"{}\".", trace.short(range.name))));
-    let sleeps = WaitKind::of_call(trace.text(typical.name)) == Some(WaitKind::Sleep);
-    let general = match sleeps {
-        true => {
-            "Remove or shorten the sleep, and wait on the event that it stands for. If it paces the program on purpose, the GPU has this much time to spare."
+
+    fn confidence(&self, _: &Analysis) -> Confidence {
+        Confidence::recorded_if(self.kind.is_some())
+    }
+
+    fn wording(&self, run: &Analysis) -> Wording {
+        let (Self { waits, typical, pause, kind }, trace, mut wording) = (self, run.trace, Wording::default());
+        if *kind == Some(WaitKind::Sleep) {
+            wording.title = Some("The GPU waits while your thread sleeps");
         }
-        false => {
-            "Read ahead on other threads, or speed up the source. If the source sets the pace, as a camera does, the GPU has this much time to spare."
+        wording.say(format!(
+            "{} waited {} ({}), typically {} at a time.",
+            capital(&waits.who(trace)),
+            amount(waits.total, "pause"),
+            waits.calls_or(trace, "no call recorded"),
+            words::time(typical.time)
+        ));
+        if typical.call.is_none() {
+            wording.say(
+                "The wait is inferred: each gap ends just after a thread that launches nothing writes or wakes, \
+                 far more often than by chance.",
+            );
         }
-    };
-    Some(Candidate {
-        title: sleeps.then(|| "The GPU waits while your thread sleeps".into()),
-        confidence: if is_named { Confidence::High } else { Confidence::Medium },
-        facts: waits.facts(trace, |call| format!("waiting in {call}")),
-        advice: advice(
-            run,
-            general,
-            &[
-                (Software::PyTorch, "raise the DataLoader's num_workers and prefetch_factor."),
-                (Software::TensorFlow, "end the tf.data pipeline with .prefetch(tf.data.AUTOTUNE)."),
-            ],
-        ),
-        price: Price::Replay(fix),
-        example: alone(on_thread(
-            typical.thread,
-            pause.block.map_or(pause.span, |block| block.span),
-            &if is_named {
-                format!("waits in {}", trace.text(typical.name))
-            } else {
-                "waits for input (inferred)".into()
-            },
-        )),
-        evidence,
-        ..Candidate::default()
-    })
+        let holds_most = |range: &Range| 2 * range.span.overlap(pause.span) > pause.span.len();
+        if let Some(range) = trace.ranges_around(typical.thread, pause.span).find(holds_most) {
+            wording.say(format!("That is inside the range \"{}\".", trace.short(range.name)));
+        }
+        waits.tabulate(trace, &mut wording, |call| format!("waiting in {call}"));
+        let label = match (typical.call, kind) {
+            (Some(call), Some(_)) => format!("waits in {}", trace.shown(call)),
+            _ => "waits for input (inferred)".to_owned(),
+        };
+        wording.show(Mark::on_thread(typical.thread, pause.block.map_or(pause.span, |block| block.span), &label), None);
+        wording
+    }
+
+    fn tips(&self, _: &Analysis) -> Vec<Tip> {
+        let general = if self.kind == Some(WaitKind::Sleep) {
+            "Remove or shorten the sleep, and wait on the event that it stands for. If it paces the program \
+                 on purpose, the GPU has this much time to spare."
+        } else {
+            "Read ahead on other threads, or speed up the source. If the source sets the pace, as a camera \
+                 does, the GPU has this much time to spare."
+        };
+        vec![
+            Tip::new(general),
+            Tip::of(Software::PyTorch, "raise the DataLoader's num_workers and prefetch_factor."),
+            Tip::of(Software::TensorFlow, "end the tf.data pipeline with .prefetch(tf.data.AUTOTUNE)."),
+        ]
+    }
 }

@@ -1,16 +1,18 @@
 //! Launches slow down because many threads launch at once.
 
-use super::evidence::*;
-use super::launch_bound::{BY_SOFTWARE, Bursts};
-use super::{Candidate, Cause, Example, Page, Phase};
+use super::advice::Tip;
+use super::cause::detect;
+use super::shared::{Bursts, GRAPH_TIPS, Instance, capital};
+use super::{Cause, Confidence, Evidence, Mark, Page, Phase, Price, Wording};
 use crate::analysis::Analysis;
-use crate::trace::*;
+use crate::analysis::StepId;
+use crate::trace::words;
 
 pub const CAUSE: Cause = Cause {
     code: "launch-contention",
     phase: Phase::Steady,
     general: true,
-    find,
+    detect: detect::<LaunchContention>,
     page: Page {
         title: "Your threads get in each other's way when they launch",
         what: "The driver takes the launches of one context one at a time. When many threads launch short kernels at \
@@ -25,50 +27,61 @@ pub const CAUSE: Cause = Cause {
     },
 };
 
-fn find(run: &Analysis) -> Option<Candidate> {
-    let (trace, graph, chains) = (run.trace, &run.graph, &run.graph.chains);
-    if graph.gpu_time.iter().filter(|time| **time > 0).count() < 2 {
-        return None;
+struct LaunchContention {
+    bursts: Bursts,
+    typical: Instance,
+}
+
+impl Evidence for LaunchContention {
+    fn detect(run: &Analysis) -> Option<Self> {
+        if run.trace.threads.ids().filter(|thread| run.graph.launches(*thread)).count() < 2 {
+            return None;
+        }
+        let bursts = Bursts::detect(run)?;
+        if bursts.is_contention() { Some(Self { typical: bursts.launches.typical()?, bursts }) } else { None }
     }
-    let bursts = Some(Bursts::new(run)).filter(|bursts| bursts.is_limit(run) && bursts.is_contention())?;
-    let launches = bursts.instances(run);
-    let typical = launches.typical()?;
-    let stall = chains.steps.span[typical.step];
-    // The thread that got its launch in last, just before this one's turn.
-    let rivals = launches
-        .threads()
-        .into_iter()
-        .filter(|thread| *thread != typical.thread)
-        .flat_map(|thread| chains.during(thread, stall));
-    let rival = rivals
-        .filter(|step| chains.steps.kind[*step].is_launch() && stall.contains(chains.steps.span[*step].end))
-        .max_by_key(|step| chains.steps.span[*step].end);
-    Some(Candidate {
-        evidence: vec![
-            format!(
-                "{} made {} that took {} each, against {} for one made alone.",
-                capital(&launches.who(trace)),
-                words::count(bursts.calls.count, "launch"),
-                words::time(bursts.calls.time / bursts.calls.count as Nanos),
-                words::time(graph.pace.launch)
-            ),
-            format!(
-                "{} of that was spent behind other threads' launches. A typical kernel runs for only {}.",
-                words::time(bursts.contended),
-                words::time(bursts.kernel_time(run))
-            ),
-        ],
-        facts: launches.facts(trace, |call| format!("{call}, beside other launches")),
-        advice: advice(
-            run,
-            "Launch less often: replay each request as one CUDA graph, or batch the requests on one thread.",
-            &BY_SOFTWARE,
-        ),
-        price: bursts.price(run),
-        example: Some(Example {
-            stall: call_mark(run, typical.step, "waits its turn"),
-            blocker: rival.map(|step| call_mark(run, step, "")),
-        }),
-        ..Candidate::default()
-    })
+
+    fn price(&self, run: &Analysis) -> Price {
+        Price::Replay(self.bursts.fix(run))
+    }
+
+    fn confidence(&self, _: &Analysis) -> Confidence {
+        Confidence::High
+    }
+
+    fn wording(&self, run: &Analysis) -> Wording {
+        let (trace, launches, mut wording) = (run.trace, &self.bursts.launches, Wording::default());
+        wording.say(format!(
+            "{} made {} that took {} each, against {} for one made alone.",
+            capital(&launches.who(trace)),
+            words::count(launches.total.count, "launch"),
+            words::time(launches.total.mean()),
+            words::time(run.graph.pace.launch)
+        ));
+        wording.say(format!(
+            "{} of that was spent behind other threads' launches. A typical kernel runs for only {}.",
+            words::time(self.bursts.contended),
+            words::time(self.bursts.kernel_time(run))
+        ));
+        launches.tabulate(trace, &mut wording, |call| format!("{call}, beside other launches"));
+        let rival = self.rival(run).map(|step| Mark::of_call(run, step, ""));
+        wording.show(Mark::of_call(run, self.typical.step, "waits its turn"), rival);
+        wording
+    }
+
+    fn tips(&self, _: &Analysis) -> Vec<Tip> {
+        let general = "Launch less often: replay each request as one CUDA graph, or batch the requests on one thread.";
+        [Tip::new(general)].into_iter().chain(GRAPH_TIPS).collect()
+    }
+}
+
+impl LaunchContention {
+    /// The launch of another thread that got in last, just before the typical one's turn.
+    fn rival(&self, run: &Analysis) -> Option<StepId> {
+        let (graph, stall) = (&run.graph, run.graph.span(self.typical.step));
+        let others = self.bursts.launches.threads().into_iter().filter(|thread| *thread != self.typical.thread);
+        let meanwhile = others.flat_map(|thread| graph.chains.during(thread, stall));
+        let launches = meanwhile.filter(|step| graph.kind(*step).is_launch() && stall.contains(graph.span(*step).end));
+        launches.max_by_key(|step| graph.span(*step).end)
+    }
 }

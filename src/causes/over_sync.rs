@@ -1,16 +1,21 @@
 //! The host waits more often, or for more work, than it needs to.
 
-use super::evidence::*;
-use super::{Candidate, Cause, Page, Phase, Price, pageable_copy};
-use crate::analysis::{Analysis, Fix, LagCut, Reason, StepCut};
-use crate::trace::*;
+use super::advice::Tip;
+use super::cause::detect;
+use super::pageable_copy::is_staged;
+use super::shared::{Instance, Instances, capital};
+use super::{Cause, Claim, Confidence, Evidence, Mark, Page, Phase, Price, Wording};
+use crate::analysis::Analysis;
+use crate::analysis::stats::fraction;
+use crate::analysis::{Edit, Fix, LagCut, Reason, StepCut, StepId};
+use crate::trace::{CallKind, OpId, OpKind, Software, words};
 use rustc_hash::FxHashSet;
 
 pub const CAUSE: Cause = Cause {
     code: "over-sync",
     phase: Phase::Steady,
     general: true,
-    find,
+    detect: detect::<OverSync>,
     page: Page {
         title: "The host waits for the GPU too often",
         what: "After each sync the GPU is empty, and stays so while the host prepares the next piece. A device-wide sync \
@@ -28,105 +33,139 @@ pub const CAUSE: Cause = Cause {
 const FEWEST_SYNCS: usize = 4;
 /// With this few kernels for each sync, the syncs are the fault even if they explain only half of the idle time.
 const FEW_KERNELS: f64 = 4.0;
+const PREFERRED_WITH_FEW_KERNELS: f64 = 0.5;
+/// Syncs that are mostly device-wide or scalar read-backs are the fault if they explain this much of it.
+const PREFERRED_WHEN_NEEDLESS: f64 = 0.8;
 /// A read-back of this many bytes is a loss, a count or a flag.
 const SCALAR_BYTES: u64 = 256;
 
-fn find(run: &Analysis) -> Option<Candidate> {
-    let (trace, graph, chains) = (run.trace, &run.graph, &run.graph.chains);
-    // Another thread goes on only because this sync has returned, so it has to stay.
-    let blocks = graph
-        .pauses
-        .list
-        .iter()
-        .filter(|pause| chains.previous(pause.step as usize).is_some() || pause.blocked(Reason::Lock).is_some());
-    let needed: FxHashSet<u32> = blocks.filter_map(|pause| pause.block?.waker).collect();
-    let is_removable = |step: &usize| {
-        let is_staged = || chains.first_op(*step).is_some_and(|op| pageable_copy::is_staged(trace, op));
-        let waits = chains.steps.kind[*step].is_sync() || graph.blocks_on_itself(*step) && !is_staged();
-        waits && graph.launches(chains.steps.thread[*step]) && !needed.contains(&(*step as u32))
-    };
-    let syncs: Instances = run
-        .phases
-        .steady_steps()
-        .filter(is_removable)
-        .map(|step| Instance::of_call(run, step, chains.steps.span[step].len()))
-        .collect();
-    if syncs.list.len() < FEWEST_SYNCS || !is_worth_a_replay(run, syncs.total().time) {
-        return None;
-    }
-    let mut fix = Fix::default();
-    let (mut rounds, mut suspicious) = (0, 0);
-    for sync in &syncs.list {
-        fix.cut(graph, sync.step, StepCut::Waits);
-        let read_back = chains.first_op(sync.step).or_else(|| chains.first_op(chains.previous(sync.step)?));
-        let read_back =
-            read_back.filter(|op| trace.ops.kind[*op] == OpKind::Download && trace.op_shape(*op).bytes <= SCALAR_BYTES);
-        let is_scalar = read_back.is_some();
-        // A copy of data must still be launched. A sync just goes, and a scalar's read-back with it.
-        match chains.first_op(sync.step) {
-            Some(op) if !is_scalar => fix.cut_lag(graph, op, LagCut::Excess),
-            _ => fix.cut(graph, sync.step, StepCut::Own),
+struct OverSync {
+    syncs: Instances,
+    /// How often the host waited. A read-back and the sync after it are one wait.
+    rounds: usize,
+    /// Those that are device-wide or read a scalar back.
+    needless: usize,
+    kernels_per_round: f64,
+}
+
+impl Evidence for OverSync {
+    fn detect(run: &Analysis) -> Option<Self> {
+        let (graph, chains) = (&run.graph, &run.graph.chains);
+        // Another thread goes on only because this sync has returned, so it has to stay.
+        let blocks = run
+            .pauses
+            .list
+            .iter()
+            .filter(|pause| !chains.is_first(pause.step) || pause.blocked(Reason::Lock).is_some());
+        let needed: FxHashSet<StepId> = blocks.filter_map(|pause| pause.waker()).collect();
+        let removable = run.phases.steady_steps().filter(|step| only_waits(run, *step) && !needed.contains(step));
+        let syncs: Instances = removable.map(|step| Instance::in_call(run, step, graph.span(step).len())).collect();
+        if syncs.list.len() < FEWEST_SYNCS {
+            return None;
         }
-        if let Some(op) = read_back {
-            fix.cut(graph, chains.launcher[op] as usize, StepCut::Own);
-            fix.cut_lag(graph, op, LagCut::Excess);
-        }
-        // A read-back and the sync after it are one wait.
-        if chains.previous(sync.step).is_none_or(|previous| !fix.cuts(previous, StepCut::Waits)) {
+        let syncs = syncs.if_worth_a_replay(run)?;
+        let (mut rounds, mut needless) = (0, 0);
+        for round in syncs.list.chunk_by(|a, b| chains.next(a.step) == Some(b.step)) {
+            let first = round[0].step;
             rounds += 1;
-            suspicious += usize::from(is_scalar || chains.steps.kind[sync.step] == CallKind::DeviceSync);
+            needless +=
+                usize::from(scalar_read_back(run, first).is_some() || graph.kind(first) == CallKind::DeviceSync);
+        }
+        let in_loop = syncs.threads().into_iter().flat_map(|thread| chains.during(thread, run.phases.window));
+        let kernels = in_loop.filter(|step| graph.kind(*step) == CallKind::Launch).count();
+        Some(Self { syncs, rounds, needless, kernels_per_round: fraction(kernels, rounds) })
+    }
+
+    /// A copy of data must still be launched. A sync just goes, and a scalar's read-back with it.
+    fn price(&self, run: &Analysis) -> Price {
+        let chains = &run.graph.chains;
+        let (mut gone, mut copies) = (Vec::new(), Vec::new());
+        for step in self.syncs.steps() {
+            match (scalar_read_back(run, step), chains.first_op(step)) {
+                (Some(read_back), _) => {
+                    gone.extend([Some(step), chains.launcher[read_back]].into_iter().flatten());
+                    copies.push(read_back);
+                }
+                (None, Some(copy)) => copies.push(copy),
+                (None, None) => gone.push(step),
+            }
+        }
+        let unwaited = Edit::Steps(StepCut::WAITS, self.syncs.steps().collect());
+        Price::Replay(Fix::new([unwaited, Edit::Steps(StepCut::OWN, gone), Edit::Lags(LagCut::Excess, copies)]))
+    }
+
+    fn confidence(&self, _: &Analysis) -> Confidence {
+        Confidence::High
+    }
+
+    fn claim(&self) -> Claim {
+        if self.kernels_per_round > 0.0 && self.kernels_per_round <= FEW_KERNELS {
+            Claim::PreferredFrom(PREFERRED_WITH_FEW_KERNELS)
+        } else if 2 * self.needless > self.rounds {
+            Claim::PreferredFrom(PREFERRED_WHEN_NEEDLESS)
+        } else {
+            Claim::BySaving
         }
     }
-    let is_kernel = |step: &usize| chains.steps.kind[*step] == CallKind::Launch;
-    let kernels: usize = syncs
-        .threads()
-        .into_iter()
-        .map(|thread| chains.during(thread, run.phases.window).filter(is_kernel).count())
-        .sum();
-    let per_sync = kernels as f64 / rounds as f64;
-    let rate = match per_sync {
-        0.0 => String::new(),
-        ..1.5 => ", after every kernel".to_owned(),
-        _ => format!(", once every {per_sync:.0} kernels"),
-    };
-    let mut evidence = vec![format!(
-        "{} waited {} in {}{rate}. After each wait the host's next work and the GPU's cannot overlap.",
-        capital(&syncs.who(trace)),
-        words::count(rounds, "time"),
-        syncs.calls(trace, "")
-    )];
-    let device_wide = syncs.list.iter().filter(|sync| chains.steps.kind[sync.step] == CallKind::DeviceSync).count();
-    if syncs.threads().len() > 1 && device_wide >= FEWEST_SYNCS {
-        evidence.push("A device-wide sync also waits for the other threads' streams.".into());
+
+    fn wording(&self, run: &Analysis) -> Wording {
+        let (trace, syncs, mut wording) = (run.trace, &self.syncs, Wording::default());
+        let rate = match self.kernels_per_round {
+            0.0 => String::new(),
+            ..1.5 => ", after every kernel".to_owned(),
+            kernels => format!(", once every {kernels:.0} kernels"),
+        };
+        wording.say(format!(
+            "{} waited {} in {}{rate}. After each wait the host's next work and the GPU's cannot overlap.",
+            capital(&syncs.who(trace)),
+            words::count(self.rounds, "time"),
+            syncs.calls(trace)
+        ));
+        let device_wide = syncs.steps().filter(|step| run.graph.kind(*step) == CallKind::DeviceSync).count();
+        if syncs.threads().len() > 1 && device_wide >= FEWEST_SYNCS {
+            wording.say("A device-wide sync also waits for the other threads' streams.");
+        }
+        syncs.tabulate(trace, &mut wording, |call| format!("waiting in {call}"));
+        if let Some(typical) = syncs.typical() {
+            wording.show(Mark::of_call(run, typical.step, ""), None);
+        }
+        wording
     }
-    Some(Candidate {
-        facts: syncs.facts(trace, |call| format!("waiting in {call}")),
-        advice: advice(
-            run,
-            "Wait only where the host needs a result, on that stream or event, and make copies asynchronous from pinned memory. Check that CUDA_LAUNCH_BLOCKING is not set.",
-            &[
-                (
-                    Software::PyTorch,
-                    "keep .item(), .cpu(), print(tensor) and `if tensor` out of the loop; torch.cuda.set_sync_debug_mode(1) finds them.",
-                ),
-                (
-                    Software::TensorFlow,
-                    "keep .numpy() out of the loop, and run several steps for each call (steps_per_execution).",
-                ),
-                (
-                    Software::TensorRt,
-                    "use enqueueV3, not execute, and enqueue the next request before waiting for this one.",
-                ),
-            ],
-        ),
-        price: Price::Replay(fix),
-        example: alone(call_mark(run, syncs.typical()?.step, "")),
-        preferred_from: if per_sync > 0.0 && per_sync <= FEW_KERNELS {
-            Some(0.5)
-        } else {
-            (2 * suspicious > rounds).then_some(0.8)
-        },
-        evidence,
-        ..Candidate::default()
-    })
+
+    fn tips(&self, _: &Analysis) -> Vec<Tip> {
+        vec![
+            Tip::new(
+                "Wait only where the host needs a result, on that stream or event, and make copies asynchronous \
+                 from pinned memory. Check that CUDA_LAUNCH_BLOCKING is not set.",
+            ),
+            Tip::of(
+                Software::PyTorch,
+                "keep .item(), .cpu(), print(tensor) and `if tensor` out of the loop; \
+                 torch.cuda.set_sync_debug_mode(1) finds them.",
+            ),
+            Tip::of(
+                Software::TensorFlow,
+                "keep .numpy() out of the loop, and run several steps for each call (steps_per_execution).",
+            ),
+            Tip::of(
+                Software::TensorRt,
+                "use enqueueV3, not execute, and enqueue the next request before waiting for this one.",
+            ),
+        ]
+    }
+}
+
+/// A launching thread's sync or blocking copy. A large pageable copy belongs to that cause.
+fn only_waits(run: &Analysis, step: StepId) -> bool {
+    let graph = &run.graph;
+    let stages = || graph.chains.first_op(step).is_some_and(|op| is_staged(run.trace, op));
+    graph.launches(graph.thread(step))
+        && (graph.kind(step).is_sync() || graph.links.blocks_on_itself(step) && !stages())
+}
+
+/// The tiny download that a sync is, or comes just after.
+fn scalar_read_back(run: &Analysis, sync: StepId) -> Option<OpId> {
+    let (trace, chains) = (run.trace, &run.graph.chains);
+    let op = chains.first_op(sync).or_else(|| chains.first_op(chains.previous(sync)?))?;
+    if trace.ops.kind[op] == OpKind::Download && trace.op_shape(op).bytes <= SCALAR_BYTES { Some(op) } else { None }
 }

@@ -1,16 +1,19 @@
 //! Copies go through pageable memory.
 
-use super::evidence::*;
-use super::{Candidate, Cause, Confidence, Page, Phase, Price};
-use crate::analysis::stats::{Sum, quantile};
-use crate::analysis::{Analysis, Fix, LagCut, StepCut};
-use crate::trace::*;
+use super::advice::Tip;
+use super::cause::detect;
+use super::shared::{Instance, Instances, capital, is_worth_a_replay, streams};
+use super::{Cause, Confidence, Evidence, Mark, Page, Phase, Price, Wording};
+use crate::analysis::Analysis;
+use crate::analysis::stats::quantile;
+use crate::analysis::{Edit, Fix, LagCut, StepCut};
+use crate::trace::{CallKind, Captured, Duration, Gpu, OpId, OpKind, Software, Sum, Trace, micros, nanos, words};
 
 pub const CAUSE: Cause = Cause {
     code: "pageable-copy",
     phase: Phase::Steady,
     general: false,
-    find,
+    detect: detect::<PageableCopy>,
     page: Page {
         title: "Your copies go through pageable memory",
         what: "The GPU can only reach pinned host memory. A copy from malloc or a std::vector is staged through a pinned \
@@ -29,128 +32,166 @@ pub const CAUSE: Cause = Cause {
 const LEAST_BYTES: u64 = 64 << 10;
 /// A smaller copy's time says more about latency than about the link's rate.
 const LEAST_BYTES_FOR_RATE: u64 = 1 << 20;
-const COPY_LATENCY: Nanos = 2 * MICRO;
+/// A quarter of the pinned copies are taken to have had the link to themselves.
+const UNHINDERED: f64 = 0.75;
+const COPY_LATENCY: Duration = micros(2);
+
+struct PageableCopy {
+    copies: Vec<OpId>,
+    /// The calls that made them, where those were recorded.
+    calls: Instances,
+    moved: Sum,
+    pinned: Rates,
+}
+
+/// What pinned copies reach, in GB/s, which is bytes for each nanosecond.
+struct Rates {
+    upload: f64,
+    download: f64,
+    /// From the trace's own pinned copies.
+    is_measured: bool,
+}
+
+impl Evidence for PageableCopy {
+    fn detect(run: &Analysis) -> Option<Self> {
+        let (trace, graph) = (run.trace, &run.graph);
+        let is_steady = |op: OpId| match graph.chains.launcher[op] {
+            Some(step) => run.phases.is_steady(step),
+            None => trace.ops.span[op].start >= run.phases.window.start,
+        };
+        let copies: Vec<OpId> = trace.ops.ids().filter(|op| is_staged(trace, *op) && is_steady(*op)).collect();
+        let gpu = &trace.platform.gpus[trace.op_stream(*copies.first()?).gpu];
+        let launchers = copies.iter().filter_map(|op| graph.chains.launcher[*op]);
+        let calls: Instances = launchers.map(|step| Instance::in_call(run, step, graph.span(step).len())).collect();
+        let moved: Sum = copies.iter().map(|op| trace.ops.span[*op].len()).collect();
+        if !is_worth_a_replay(run, moved.time.max(calls.total.time)) {
+            return None;
+        }
+        Some(Self { copies, calls, moved, pinned: Rates::new(trace, gpu) })
+    }
+
+    fn price(&self, run: &Analysis) -> Price {
+        let (trace, graph) = (run.trace, &run.graph);
+        let work: Vec<(OpId, Duration)> =
+            self.copies.iter().map(|op| (*op, self.pinned.time_for(trace, *op))).collect();
+        // With no calls there is nothing to replay, and the copies' own gain is all that can be counted.
+        if !run.is_replayable() {
+            return Price::Known(self.moved.time - work.iter().map(|(_, time)| *time).sum());
+        }
+        let (mut returning, mut awaited) = (Vec::new(), Vec::new());
+        for &op in &self.copies {
+            let Some(step) = graph.chains.launcher[op] else { continue };
+            // A blocking download is waited for because its result is needed.
+            if trace.ops.kind[op] == OpKind::Upload || graph.kind(step) == CallKind::CopyAsync {
+                returning.push(step);
+            } else {
+                awaited.push(step);
+            }
+        }
+        Price::Replay(Fix::new([
+            Edit::Work(work),
+            Edit::Lags(LagCut::Excess, self.copies.clone()),
+            Edit::Steps(StepCut::WAITS, returning),
+            Edit::Steps(StepCut::BRISK, awaited),
+        ]))
+    }
+
+    fn confidence(&self, _: &Analysis) -> Confidence {
+        Confidence::recorded_if(self.pinned.is_measured)
+    }
+
+    fn wording(&self, run: &Analysis) -> Wording {
+        let (Self { copies, calls, moved, pinned }, trace, mut wording) = (self, run.trace, Wording::default());
+        let bytes = copies.iter().fold(0u64, |all, op| all.saturating_add(trace.op_shape(*op).bytes));
+        wording.say(format!(
+            "{} of about {} each moved at {:.1} GB/s and took {}. Pinned, they would reach {:.0} GB/s ({}).",
+            words::count(copies.len(), "pageable copy"),
+            words::bytes(bytes / copies.len() as u64),
+            bytes as f64 / moved.time.nanos().max(1) as f64,
+            words::time(moved.time),
+            pinned.of(trace.ops.kind[copies[0]]),
+            if pinned.is_measured { "as this trace's own pinned copies do" } else { "assumed for this kind of GPU" }
+        ));
+        if !calls.list.is_empty() {
+            let (who, time) = (capital(&calls.who(trace)), words::time(calls.total.time));
+            wording.say(format!("{who} sat in {} for {time} meanwhile.", calls.calls(trace)));
+        }
+        wording.fact("pageable copies", streams(trace, copies), *moved);
+        calls.tabulate(trace, &mut wording, |call| format!("blocked in {call}"));
+        let typical =
+            calls.typical().and_then(|call| run.graph.chains.first_op(call.step)).unwrap_or(copies[copies.len() / 2]);
+        let label = format!("pageable copy of {}", words::bytes(trace.op_shape(typical).bytes));
+        wording.show(Mark::of_op(trace.ops.get(typical), &label), None);
+        wording
+    }
+
+    fn tips(&self, _: &Analysis) -> Vec<Tip> {
+        vec![
+            Tip::new(
+                "Allocate the host buffers once with cudaMallocHost (or cudaHostRegister them), and copy with \
+                 cudaMemcpyAsync.",
+            ),
+            Tip::of(
+                Software::PyTorch,
+                "use pin_memory=True (or a reused .pin_memory() tensor) and .to(device, non_blocking=True).",
+            ),
+            Tip::of(Software::TensorFlow, "feed through tf.data with prefetch_to_device, not from NumPy arrays."),
+            Tip::of(Software::TensorRt, "use page-locked input and output buffers (pycuda: pagelocked_empty)."),
+        ]
+    }
+}
 
 /// A large copy to or from pageable memory.
-pub fn is_staged(trace: &Trace, op: usize) -> bool {
-    let shape = trace.op_shape(op);
-    matches!(trace.ops.kind[op], OpKind::Upload | OpKind::Download) && shape.pageable && shape.bytes >= LEAST_BYTES
+pub fn is_staged(trace: &Trace, op: OpId) -> bool {
+    trace.ops.kind[op].is_transfer() && trace.op_shape(op).pageable && trace.op_shape(op).bytes >= LEAST_BYTES
 }
 
-/// In GB/s, which is bytes for each nanosecond: what the link of a GPU's generation gives pinned copies.
-fn assumed_rate(trace: &Trace, device: u32) -> f64 {
-    let gpu = trace.platform.gpus.get(&device);
-    match gpu.map_or((0, 0), |gpu| gpu.capability) {
-        _ if gpu.is_some_and(Gpu::is_jetson) => [(5, 5.0), (6, 15.0), (7, 25.0)]
-            .iter()
-            .find(|(major, _)| gpu.is_some_and(|gpu| gpu.capability.0 <= *major))
-            .map_or(25.0, |(_, rate)| *rate),
-        (9.., _) => 52.0,
-        (8, _) => 24.0,
-        (0, _) if trace.platform.sources.contains(&Source::Nsys) => 24.0,
-        _ => 12.0,
-    }
-}
-
-fn find(run: &Analysis) -> Option<Candidate> {
-    let (trace, graph, ops) = (run.trace, &run.graph, &run.trace.ops);
-    let is_steady = |op: usize| {
-        row(graph.chains.launcher[op])
-            .map_or(ops.span[op].start >= run.phases.window.start, |step| run.phases.is_steady(step))
-    };
-    let copies: Vec<usize> =
-        (0..ops.len()).filter(|op| ops.kind[*op].is_copy() && is_staged(trace, *op) && is_steady(*op)).collect();
-    let first = *copies.first()?;
-    let calls: Instances = copies
-        .iter()
-        .filter_map(|op| row(graph.chains.launcher[*op]))
-        .map(|step| Instance::of_call(run, step, graph.chains.steps.span[step].len()))
-        .collect();
-    let moved = Sum { count: copies.len(), time: copies.iter().map(|op| ops.span[*op].len()).sum() };
-    if !is_worth_a_replay(run, moved.time.max(calls.total().time)) {
-        return None;
-    }
-    let measured = |kind: Option<OpKind>| {
-        let is_pinned = |op: &usize| {
-            matches!(ops.kind[*op], OpKind::Upload | OpKind::Download)
-                && kind.is_none_or(|kind| ops.kind[*op] == kind)
-                && !trace.op_shape(*op).pageable
-        };
-        let rates = (0..ops.len())
-            .filter(is_pinned)
-            .filter(|op| trace.op_shape(*op).bytes >= LEAST_BYTES_FOR_RATE)
-            .map(|op| (1e3 * trace.op_shape(op).bytes as f64 / ops.span[op].len().max(1) as f64) as Nanos);
-        Some(quantile(rates, 0.75) as f64 / 1e3).filter(|rate| *rate > 0.0)
-    };
-    let (any, assumed) = (measured(None), assumed_rate(trace, trace.op_stream(first).device));
-    let [up, down] = [OpKind::Upload, OpKind::Download]
-        .map(|kind| any.and_then(|_| measured(Some(kind))).or(any).unwrap_or(assumed));
-    let rate = |op: usize| if ops.kind[op] == OpKind::Upload { up } else { down };
-    let pinned = |op: usize| {
-        (COPY_LATENCY + (trace.op_shape(op).bytes as f64 / rate(op)).min(DAY as f64) as Nanos).min(ops.span[op].len())
-    };
-
-    let mut fix = Fix::default();
-    for &op in &copies {
-        fix.work.push((op as u32, pinned(op)));
-        fix.cut_lag(graph, op, LagCut::Excess);
-        if let Some(step) = row(graph.chains.launcher[op]) {
-            // A blocking download is waited for because its result is needed.
-            let returns = ops.kind[op] == OpKind::Upload || graph.chains.steps.kind[step] == CallKind::CopyAsync;
-            fix.cut(graph, step, if returns { StepCut::Waits } else { StepCut::Brisk });
+impl Rates {
+    /// A direction that has no pinned copies takes the other's rate.
+    fn new(trace: &Trace, gpu: &Gpu) -> Self {
+        let (upload, download) = (measured_rate(trace, OpKind::Upload), measured_rate(trace, OpKind::Download));
+        let assumed = assumed_rate(trace, gpu);
+        Self {
+            upload: upload.or(download).unwrap_or(assumed),
+            download: download.or(upload).unwrap_or(assumed),
+            is_measured: upload.or(download).is_some(),
         }
     }
-    let bytes = copies.iter().fold(0u64, |all, op| all.saturating_add(trace.op_shape(*op).bytes));
-    let source = if any.is_some() { "as this trace's own pinned copies do" } else { "assumed for this kind of GPU" };
-    let mut evidence = vec![format!(
-        "{} of about {} each moved at {:.1} GB/s and took {}. Pinned, they would reach {:.0} GB/s ({source}).",
-        words::count(copies.len(), "pageable copy"),
-        words::bytes(bytes / copies.len() as u64),
-        bytes as f64 / moved.time.max(1) as f64,
-        words::time(moved.time),
-        rate(first)
-    )];
-    evidence.extend(calls.typical().map(|_| {
-        format!(
-            "{} sat in {} for {} meanwhile.",
-            capital(&calls.who(trace)),
-            calls.calls(trace, ""),
-            words::time(calls.total().time)
-        )
-    }));
-    let typical = calls.typical().and_then(|call| graph.chains.first_op(call.step)).unwrap_or(copies[copies.len() / 2]);
-    Some(Candidate {
-        confidence: if any.is_some() { Confidence::High } else { Confidence::Medium },
-        facts: [
-            vec![fact("pageable copies".into(), streams(trace, copies.iter().map(|op| ops.stream[*op])), moved)],
-            calls.facts(trace, |call| format!("blocked in {call}")),
-        ]
-        .concat(),
-        advice: advice(
-            run,
-            "Allocate the host buffers once with cudaMallocHost (or cudaHostRegister them), and copy with cudaMemcpyAsync.",
-            &[
-                (
-                    Software::PyTorch,
-                    "use pin_memory=True (or a reused .pin_memory() tensor) and .to(device, non_blocking=True).",
-                ),
-                (Software::TensorFlow, "feed through tf.data with prefetch_to_device, not from NumPy arrays."),
-                (Software::TensorRt, "use page-locked input and output buffers (pycuda: pagelocked_empty)."),
-            ],
-        ),
-        // With no calls there is nothing to replay, and the copies' own gain is all that can be counted.
-        price: if run.is_replayable() {
-            Price::Replay(fix)
-        } else {
-            Price::Known(moved.time - copies.iter().map(|op| pinned(*op)).sum::<Nanos>())
-        },
-        example: alone(on_stream(
-            run,
-            typical,
-            ops.span[typical],
-            &format!("pageable copy of {}", words::bytes(trace.op_shape(typical).bytes)),
-        )),
-        evidence,
-        ..Candidate::default()
-    })
+
+    fn of(&self, kind: OpKind) -> f64 {
+        if kind == OpKind::Upload { self.upload } else { self.download }
+    }
+
+    fn time_for(&self, trace: &Trace, op: OpId) -> Duration {
+        let moving = nanos((trace.op_shape(op).bytes as f64 / self.of(trace.ops.kind[op])) as i64);
+        (COPY_LATENCY + moving).min(trace.ops.span[op].len())
+    }
+}
+
+fn measured_rate(trace: &Trace, kind: OpKind) -> Option<f64> {
+    let mut megabytes_per_second = Vec::new();
+    for op in trace.ops.ids().filter(|op| trace.ops.kind[*op] == kind) {
+        let shape = trace.op_shape(op);
+        if !shape.pageable && shape.bytes >= LEAST_BYTES_FOR_RATE {
+            megabytes_per_second
+                .push((1e3 * shape.bytes as f64 / trace.ops.span[op].len().nanos().max(1) as f64) as u64);
+        }
+    }
+    match quantile(megabytes_per_second, UNHINDERED) {
+        0 => None,
+        rate => Some(rate as f64 / 1e3),
+    }
+}
+
+/// What the memory of a Jetson, or the PCIe link of a GPU's generation, gives pinned copies.
+fn assumed_rate(trace: &Trace, gpu: &Gpu) -> f64 {
+    match (gpu.is_jetson(), gpu.capability.0) {
+        (true, ..=5) => 5.0,
+        (true, 6) => 15.0,
+        (true, _) => 25.0,
+        (false, 9..) => 52.0,
+        (false, 8) => 24.0,
+        (false, 0) if trace.has(Captured::BY_RECENT_TOOLS) => 24.0,
+        (false, _) => 12.0,
+    }
 }

@@ -1,15 +1,19 @@
 //! The launching thread waits for Python's interpreter lock.
 
-use super::evidence::*;
-use super::{Candidate, Cause, Confidence, Example, Page, Phase, Price};
-use crate::analysis::{Analysis, Fix, StepCut};
-use crate::trace::*;
+use super::advice::Tip;
+use super::cause::detect;
+use super::shared::{Instance, Instances, amount, capital, threads};
+use super::{Cause, Code, Confidence, Evidence, Mark, Page, Phase, Price, Suspect, Wording};
+use crate::analysis::Analysis;
+use crate::analysis::{Fix, StepCut};
+use crate::trace::{Captured, Duration, Software, Span, ThreadId, WaitKind};
+use std::collections::BTreeSet;
 
 pub const CAUSE: Cause = Cause {
     code: "python-gil",
     phase: Phase::Steady,
     general: false,
-    find,
+    detect: detect::<PythonGil>,
     page: Page {
         title: "Your GPU thread waits for Python's interpreter lock",
         what: "Only one Python thread runs at a time. The thread that feeds the GPU gives the lock up in every CUDA \
@@ -25,57 +29,84 @@ pub const CAUSE: Cause = Cause {
     },
 };
 
-/// What settles the suspicion, for inputs that cannot.
-pub const CHECK: &str = "If another Python thread works on the CPU meanwhile, this may be the interpreter lock. To settle it, record with \
-                         `nsys profile --trace=cuda,nvtx,osrt,python-gil`, or move that work to another process and compare.";
+/// For inputs that cannot show the lock.
+pub fn suspect() -> Suspect {
+    let check = "If another Python thread works on the CPU meanwhile, this may be the interpreter lock. To settle it, record with \
+                 `nsys profile --trace=cuda,nvtx,osrt,python-gil`, or move that work to another process and compare.";
+    Suspect { code: Code::PythonGil, check: check.into() }
+}
 
-fn find(run: &Analysis) -> Option<Candidate> {
-    let (trace, graph) = (run.trace, &run.graph);
-    let pauses = run.feeding_pauses().filter(|(_, pause)| pause.gil > 0);
-    let waits: Instances =
-        pauses.map(|(_, pause)| Instance::of_call(run, pause.step as usize, pause.gil).named(pause.call)).collect();
-    if !is_worth_a_replay(run, waits.total().time) {
-        return None;
+struct PythonGil {
+    waits: Instances,
+    typical: Instance,
+    /// The pause that holds the typical wait.
+    span: Span,
+    /// The interpreter's other threads that use the lock.
+    rivals: BTreeSet<ThreadId>,
+}
+
+impl Evidence for PythonGil {
+    fn detect(run: &Analysis) -> Option<Self> {
+        let trace = run.trace;
+        let pauses = run.feeding_pauses().filter(|pause| pause.gil.is_positive());
+        let waits: Instances = pauses.map(|pause| Instance::in_gap(run, pause.step, pause.call, pause.gil)).collect();
+        let waits = waits.if_worth_a_replay(run)?;
+        let typical = waits.typical()?;
+        let users = trace.waits.iter().filter(|wait| wait.kind == WaitKind::Gil).map(|wait| wait.thread);
+        let is_rival = |thread: &ThreadId| {
+            *thread != typical.thread && trace.process_of(*thread) == trace.process_of(typical.thread)
+        };
+        Some(Self {
+            span: run.pauses.before(typical.step)?.span,
+            rivals: users.filter(is_rival).collect(),
+            waits,
+            typical,
+        })
     }
-    let mut fix = Fix::default();
-    waits.list.iter().for_each(|wait| fix.cut(graph, wait.step, StepCut::Gil));
-    let typical = waits.typical()?;
-    let span = graph.pause(typical.step)?.span;
-    // The holder is not recorded. It is another thread of the interpreter that was not waiting itself.
-    let is_rival = |wait: &Wait| {
-        wait.kind == WaitKind::Gil
-            && wait.thread != typical.thread
-            && trace.process_of(wait.thread) == trace.process_of(typical.thread)
-    };
-    let rivals: std::collections::BTreeSet<ThreadId> =
-        trace.waits.iter().filter(is_rival).map(|wait| wait.thread).collect();
-    let idle = |thread: &ThreadId| {
-        trace.waits.span[rows_of(&trace.waits.thread, *thread)].iter().map(|wait| wait.overlap(span)).sum::<Nanos>()
-    };
-    let holder = rivals.iter().copied().min_by_key(idle);
-    let mut evidence = vec![format!(
-        "{} waited for the interpreter lock for {} ({}), between its CUDA calls.",
-        capital(&waits.who(trace)),
-        amount(waits.total(), "wait"),
-        waits.calls(trace, "")
-    )];
-    evidence.extend(holder.map(|_| {
-        format!("The lock is also used by {}, which must have held it meanwhile (inferred).", threads(trace, rivals))
-    }));
-    Some(Candidate {
-        confidence: if trace.text(typical.name).contains("GIL") { Confidence::High } else { Confidence::Medium },
-        facts: waits.facts(trace, |call| format!("interpreter lock: {call}")),
-        advice: advice(
-            run,
-            "Move the other thread's CPU work to a process (multiprocessing), or make its extension release the lock (Py_BEGIN_ALLOW_THREADS, pybind11's gil_scoped_release).",
-            &[(Software::PyTorch, "load and preprocess in DataLoader workers (num_workers > 0), which are processes.")],
-        ),
-        price: Price::Replay(fix),
-        example: Some(Example {
-            stall: on_thread(typical.thread, span, "waits for the interpreter lock"),
-            blocker: holder.map(|thread| on_thread(thread, span, "holds it (inferred)")),
-        }),
-        evidence,
-        ..Candidate::default()
-    })
+
+    fn price(&self, _: &Analysis) -> Price {
+        Price::Replay(Fix::cutting(StepCut::GIL, self.waits.steps()))
+    }
+
+    fn confidence(&self, run: &Analysis) -> Confidence {
+        Confidence::recorded_if(run.trace.has(Captured::GIL))
+    }
+
+    fn wording(&self, run: &Analysis) -> Wording {
+        let (trace, waits, mut wording) = (run.trace, &self.waits, Wording::default());
+        wording.say(format!(
+            "{} waited for the interpreter lock for {} ({}), between its CUDA calls.",
+            capital(&waits.who(trace)),
+            amount(waits.total, "wait"),
+            waits.calls(trace)
+        ));
+        if !self.rivals.is_empty() {
+            let rivals = threads(trace, self.rivals.iter().copied());
+            wording.say(format!("The lock is also used by {rivals}, which must have held it meanwhile (inferred)."));
+        }
+        waits.tabulate(trace, &mut wording, |call| format!("interpreter lock: {call}"));
+        // The holder is not recorded. It is the rival that was least waiting itself.
+        let waited = |thread: &ThreadId| -> Duration {
+            trace.waits_of(*thread).map(|wait| trace.waits.span[wait].overlap(self.span)).sum()
+        };
+        let holder = self.rivals.iter().copied().min_by_key(waited);
+        wording.show(
+            Mark::on_thread(self.typical.thread, self.span, "waits for the interpreter lock"),
+            holder.map(|thread| Mark::on_thread(thread, self.span, "holds it (inferred)")),
+        );
+        wording
+    }
+
+    fn tips(&self, _: &Analysis) -> Vec<Tip> {
+        vec![
+            Tip::new(
+                "Move the other thread's CPU work to a process (multiprocessing), or make its extension release \
+                 the lock (Py_BEGIN_ALLOW_THREADS, pybind11's gil_scoped_release).",
+            ),
+            Tip::of(
+                Software::PyTorch,
+                "load and preprocess in DataLoader workers (num_workers > 0), which are processes.",
+            ),
+        ]
+    }
 }

@@ -1,15 +1,18 @@
 //! The driver compiles PTX at start-up.
 
-use super::evidence::*;
-use super::{Candidate, Cause, Confidence, Page, Phase, Price};
+use super::advice::Tip;
+use super::advice::When;
+use super::cause::detect;
+use super::shared::{Instance, Instances, compiles, maxwell_is_normal};
+use super::{Cause, Confidence, Evidence, Mark, Page, Phase, Price, Wording};
 use crate::analysis::Analysis;
-use crate::trace::*;
+use crate::trace::{CallKind, Cover, Duration, OverheadKind, Software, millis, words};
 
 pub const CAUSE: Cause = Cause {
     code: "startup-jit",
     phase: Phase::Startup,
     general: false,
-    find,
+    detect: detect::<StartupJit>,
     page: Page {
         title: "The driver compiles your kernels at start-up",
         what: "The program, or a library in it, holds no machine code for this GPU, only PTX. The driver compiles that \
@@ -26,111 +29,84 @@ pub const CAUSE: Cause = Cause {
     },
 };
 
-/// Some drivers open the compiler while they create a context, and compile nothing. That takes under a second.
-const LONG_FOR_OTHER_CALLS: Nanos = SECOND;
-/// The compiler is opened once. A later load this long is taken to use it too.
-const LONG_LATER_LOAD: Nanos = 100 * MILLI;
+/// A call that follows a load within this time is the one that made the runtime load.
+const TRIGGERED_WITHIN: Duration = millis(1);
 
-/// The calls in which the driver compiled, each with the time that it spent on that.
-pub fn compiles(run: &Analysis) -> Instances {
-    let (trace, chains) = (run.trace, &run.graph.chains);
-    let records = |kind| trace.overheads.iter().filter(move |row| row.kind == kind);
-    let compiling: Cover = records(OverheadKind::Compiler).map(|row| row.span).collect();
-    let opened: Vec<&Overhead> = records(OverheadKind::CompilerLoaded).collect();
-    if compiling.total() == 0 && opened.is_empty() {
-        return [].into_iter().collect();
+struct StartupJit {
+    calls: Instances,
+    longest: Instance,
+    /// The compiler's time is recorded, and not only that it was opened.
+    is_measured: bool,
+}
+
+impl Evidence for StartupJit {
+    fn detect(run: &Analysis) -> Option<Self> {
+        let calls = compiles(run);
+        let is_measured = run.trace.overheads.iter().any(|row| row.kind == OverheadKind::Compiler);
+        Some(Self { longest: calls.longest()?, calls, is_measured })
     }
-    let compile_time = |step: usize| {
-        let (span, thread) = (chains.steps.span[step], chains.steps.thread[step]);
-        let own = span.len() - run.graph.pauses.overhead.within(span);
-        let mut earlier = opened.iter().filter(|row| {
-            row.span.start <= span.end
-                && row.thread.is_none_or(|other| trace.process_of(other) == trace.process_of(thread))
-        });
-        let opens_here =
-            earlier.clone().any(|row| span.contains(row.span.start) && row.thread.is_none_or(|other| other == thread));
-        match chains.steps.kind[step] {
-            _ if compiling.total() > 0 => compiling.within(run.graph.own_span(step)),
-            CallKind::Load if opens_here || own > LONG_LATER_LOAD && earlier.next().is_some() => own,
-            _ if opens_here && own > LONG_FOR_OTHER_CALLS => own,
-            _ => 0,
+
+    /// Threads that wait for the same compilation do not make it longer.
+    fn price(&self, run: &Analysis) -> Price {
+        let in_calls: Cover = self.calls.steps().map(|step| run.graph.span(step)).collect();
+        Price::Known(self.calls.total.time.min(in_calls.total()))
+    }
+
+    fn confidence(&self, _: &Analysis) -> Confidence {
+        Confidence::High
+    }
+
+    fn wording(&self, run: &Analysis) -> Wording {
+        let (trace, graph, calls, mut wording) = (run.trace, &run.graph, &self.calls, Wording::default());
+        let proof = if self.is_measured {
+            "the driver's compiler is recorded at work there"
+        } else {
+            "the driver opened its PTX compiler (libnvidia-ptxjitcompiler) there"
+        };
+        wording.say(format!(
+            "{} took {} on {}, and {proof}.",
+            calls.calls(trace),
+            words::time(calls.total.time),
+            calls.who(trace)
+        ));
+        if graph.kind(self.longest.step) == CallKind::Load
+            && let Some(next) = graph.chains.next(self.longest.step)
+            && graph.kind(next) != CallKind::Load
+            && graph.chains.gap(next).len() < TRIGGERED_WITHIN
+        {
+            wording.say(format!(
+                "The load came just before {}, which a timer in the program would blame.",
+                graph.call_name(next)
+            ));
         }
-    };
-    let slow = (0..chains.steps.len()).filter(|step| run.graph.own[*step] > MILLI);
-    slow.map(|step| Instance::of_call(run, step, compile_time(step))).filter(|call| call.time > 0).collect()
-}
+        wording.evidence.extend(maxwell_is_normal(run));
+        calls.tabulate(trace, &mut wording, |call| format!("compiling PTX in {call}"));
+        wording.show(Mark::of_call(run, self.longest.step, "compiles PTX"), None);
+        wording
+    }
 
-/// The flags that build for this GPU.
-pub fn architecture_flags(run: &Analysis) -> Option<(u32, u32, String)> {
-    let used = run.trace.ops.stream.first().map(|stream| run.trace.streams[stream.index()].device);
-    let gpus = &run.trace.platform.gpus;
-    let (major, minor) = used.and_then(|device| gpus.get(&device)).or(gpus.values().next())?.capability;
-    (major > 0).then(|| (major, minor, format!("-gencode arch=compute_{major}{minor},code=sm_{major}{minor}")))
-}
-
-/// Puts the usual false lead to rest.
-pub fn maxwell_is_normal(run: &Analysis) -> Option<String> {
-    let has_maxwell = run.tables.ops.iter().any(|entry| run.trace.text(entry.name).contains("maxwell_"));
-    let generation = architecture_flags(run).map(|(major, ..)| major);
-    (has_maxwell && generation.is_none_or(|major| major == 6)).then(|| {
-        "Kernels named maxwell_* are normal on a Pascal GPU such as the TX2's: they are no sign of a wrong build."
-            .to_owned()
-    })
-}
-
-fn find(run: &Analysis) -> Option<Candidate> {
-    let (trace, chains) = (run.trace, &run.graph.chains);
-    let calls = compiles(run);
-    let longest = calls.list.iter().max_by_key(|call| call.time)?;
-    let is_measured = trace.overheads.iter().any(|row| row.kind == OverheadKind::Compiler);
-    let proof = if is_measured {
-        "the driver's compiler is recorded at work there"
-    } else {
-        "the driver opened its PTX compiler (libnvidia-ptxjitcompiler) there"
-    };
-    let mut evidence = vec![format!(
-        "{} took {} on {}, and {proof}.",
-        calls.calls(trace, ""),
-        words::time(calls.total().time),
-        calls.who(trace)
-    )];
-    let trigger = chains.next(longest.step).filter(|next| {
-        chains.steps.kind[longest.step] == CallKind::Load
-            && chains.gap(*next).len() < MILLI
-            && chains.steps.kind[*next] != CallKind::Load
-    });
-    evidence.extend(trigger.map(|next| {
-        format!("The load came just before {}, which a timer in the program would blame.", run.graph.call_name(next))
-    }));
-    evidence.extend(maxwell_is_normal(run));
-    let (build, torch) = match architecture_flags(run) {
-        Some((major, minor, flags)) => (
-            format!(
-                "Build the program and its CUDA libraries for this GPU: nvcc {flags} (CMake: -DCMAKE_CUDA_ARCHITECTURES={major}{minor})."
+    fn tips(&self, _: &Analysis) -> Vec<Tip> {
+        vec![
+            Tip::new(
+                "Build the program and its CUDA libraries for this GPU: nvcc {gencode} (CMake: \
+                 -DCMAKE_CUDA_ARCHITECTURES={sm}).",
+            )
+            .when(When::GpuKnown),
+            Tip::new("Build the program and its CUDA libraries for this GPU: nvcc -arch=native.")
+                .when(When::GpuUnknown),
+            Tip::of(
+                Software::PyTorch,
+                "install a build for this GPU, and build extensions with TORCH_CUDA_ARCH_LIST={capability}.",
+            )
+            .when(When::GpuKnown),
+            Tip::of(Software::PyTorch, "install a build whose torch.cuda.get_arch_list() has this GPU.")
+                .when(When::GpuUnknown),
+            Tip::of(Software::TensorFlow, "use a build whose TF_CUDA_COMPUTE_CAPABILITIES lists this GPU."),
+            Tip::of(Software::TensorRt, "rebuild the plugins, and the engine, on this GPU."),
+            Tip::new(
+                "Until then, set CUDA_CACHE_MAXSIZE=4294967296 and keep CUDA_CACHE_PATH writable, so that only \
+                 the first run pays.",
             ),
-            format!("install a build for this GPU, and build extensions with TORCH_CUDA_ARCH_LIST={major}.{minor}."),
-        ),
-        None => (
-            "Build the program and its CUDA libraries for this GPU: nvcc -arch=native.".to_owned(),
-            "install a build whose torch.cuda.get_arch_list() has this GPU.".to_owned(),
-        ),
-    };
-    let by_software = [
-        (Software::PyTorch, &*torch),
-        (Software::TensorFlow, "use a build whose TF_CUDA_COMPUTE_CAPABILITIES lists this GPU."),
-        (Software::TensorRt, "rebuild the plugins, and the engine, on this GPU."),
-    ];
-    let mut advice = advice(run, &build, &by_software);
-    advice.push("Until then, set CUDA_CACHE_MAXSIZE=4294967296 and keep CUDA_CACHE_PATH writable, so that only the first run pays.".into());
-    // Threads that wait for the same compilation do not make it longer.
-    let spans: Cover = calls.list.iter().map(|call| chains.steps.span[call.step]).collect();
-    Some(Candidate {
-        confidence: Confidence::High,
-        facts: calls.facts(trace, |call| format!("compiling PTX in {call}")),
-        price: Price::Known(calls.total().time.min(spans.total())),
-        example: alone(call_mark(run, longest.step, "compiles PTX")),
-        evidence,
-        advice,
-        ..Candidate::default()
-    })
+        ]
+    }
 }

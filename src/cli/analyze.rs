@@ -5,9 +5,11 @@ use super::inputs::{Reading, share, stem};
 use super::output::{Files, Formats, print};
 use super::progress::Progress;
 use crate::analysis::Analysis;
-use crate::causes::{CAUSES, Phase};
-use crate::diagnosis::{Diagnosis, Report, diagnose};
+use crate::causes::{Code, Phase};
+use crate::diagnosis::report::Finding;
+use crate::diagnosis::{Diagnosis, Report};
 use crate::report::{self, terminal::Screen};
+use crate::trace::Aliases;
 use crate::view::Scene;
 use anyhow::Result;
 use std::path::{Path, PathBuf};
@@ -29,7 +31,7 @@ pub struct Args {
     out: Option<PathBuf>,
     #[command(flatten)]
     formats: Formats,
-    /// Exit with status 1 on a finding of this cause, or on any steady saving over this share of the loop
+    /// Exit with status 1 on a finding of this cause, or on any steady saving that is over this share of the loop, alone or after the other fixes, or is withheld
     #[arg(long, value_name = "CODE|N%", value_delimiter = ',', value_parser = gate)]
     fail_on: Vec<Gate>,
     #[command(flatten)]
@@ -38,27 +40,35 @@ pub struct Args {
 
 #[derive(Clone)]
 enum Gate {
-    Cause(&'static str),
+    Cause(Code),
     Share(f64),
 }
 
 fn gate(text: &str) -> Result<Gate, String> {
-    let cause = crate::causes::by_code(text).map(|cause| Gate::Cause(cause.code));
-    cause.or(share(text).ok().map(Gate::Share)).ok_or_else(|| {
-        format!("expected a percentage such as 10%, or one of {}", CAUSES.map(|cause| cause.code).join(", "))
+    Code::parse(text).map(Gate::Cause).or(share(text).ok().map(Gate::Share)).ok_or_else(|| {
+        let codes: Vec<&str> = Code::ALL.iter().map(|code| code.as_str()).collect();
+        format!("expected a percentage such as 10%, or one of {}", codes.join(", "))
     })
 }
 
-fn failures(gates: &[Gate], report: &Report) -> Failures {
-    let failing = report.findings.iter().filter(|finding| {
-        gates.iter().any(|gate| match gate {
-            Gate::Cause(code) => finding.code == *code,
-            Gate::Share(share) => {
-                finding.phase == Phase::Steady
-                    && finding.saving_s.is_some_and(|saving| saving > share * report.run.steady_s)
+impl Gate {
+    fn is_failed_by(&self, finding: &Finding, report: &Report) -> bool {
+        match self {
+            Self::Cause(code) => finding.code == *code,
+            Self::Share(share) => {
+                let is_over = |saving: f64| saving > share * report.run.steady_s;
+                // A saving that was withheld may be of any size.
+                let may_be_over = finding.saving_withheld
+                    || finding.saving_s.is_some_and(is_over)
+                    || finding.saving_after_others_s.is_some_and(is_over);
+                finding.phase == Phase::Steady && may_be_over
             }
-        })
-    });
+        }
+    }
+}
+
+fn failures(gates: &[Gate], report: &Report) -> Failures {
+    let failing = report.findings.iter().filter(|finding| gates.iter().any(|gate| gate.is_failed_by(finding, report)));
     failing.map(|finding| format!("{} was found ({})", finding.code, report.worth(finding))).collect()
 }
 
@@ -83,11 +93,11 @@ pub fn plainly(inputs: Vec<PathBuf>, folder: Option<&Path>) -> Result<(Diagnosis
 fn analyze(args: &Args, folder: Option<&Path>) -> Result<(Diagnosis, String)> {
     let progress = Progress::new(4);
     progress.stage("reading");
-    let trace = args.reading.read(&args.inputs)?;
+    let trace = args.reading.read(&args.inputs, &mut Aliases::default())?;
     progress.stage("linking calls and kernels");
     let run = Analysis::new(&trace)?;
     progress.stage("replaying");
-    let diagnosis = diagnose(&run, args.reading.command("analyze", &args.inputs, &trace.names));
+    let diagnosis = args.reading.diagnose(&run, &args.inputs);
     let Some(folder) = folder else { return Ok((diagnosis, String::new())) };
 
     progress.stage("drawing");

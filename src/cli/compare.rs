@@ -5,10 +5,10 @@ use super::inputs::{Reading, share, stem};
 use super::output::{Files, Formats, print};
 use super::progress::Progress;
 use crate::analysis::Analysis;
-use crate::diagnosis::compare::{Outcome, compare};
-use crate::diagnosis::{Diagnosis, Report, diagnose};
+use crate::diagnosis::compare::{Comparison, Outcome, Pairing, compare};
+use crate::diagnosis::{Diagnosis, Report};
 use crate::report::{self, terminal::Screen};
-use crate::trace::{Names, Trace, words};
+use crate::trace::{Aliases, Names, Trace, words};
 use crate::view::{Scene, picture};
 use anyhow::{Context, Result, ensure};
 use std::io::Read;
@@ -37,9 +37,40 @@ pub struct Args {
     reading: Reading,
 }
 
-enum Side {
+enum Input {
     Saved(Box<Report>),
     Recorded(Box<Trace>),
+}
+
+/// One of the two runs, diagnosed.
+enum Side<'a> {
+    Saved(&'a Report),
+    Recorded(Box<(Analysis<'a>, Diagnosis)>),
+}
+
+impl<'a> Side<'a> {
+    fn new(input: &'a Input, path: &PathBuf, reading: &Reading) -> Result<Self> {
+        Ok(match input {
+            Input::Saved(report) => Self::Saved(report),
+            Input::Recorded(trace) => {
+                let run = Analysis::new(trace)?;
+                let diagnosis = reading.diagnose(&run, std::slice::from_ref(path));
+                Self::Recorded((run, diagnosis).into())
+            }
+        })
+    }
+
+    fn report(&self) -> &Report {
+        match self {
+            Self::Saved(report) => report,
+            Self::Recorded(recorded) => &recorded.1.report,
+        }
+    }
+
+    fn scene(&self) -> Option<Scene<'_>> {
+        let Self::Recorded(recorded) = self else { return None };
+        Some(Scene::as_recorded(&recorded.0, &recorded.1))
+    }
 }
 
 /// The report in a file, or in the folder that `analyze` wrote, if that is what `path` is.
@@ -55,71 +86,40 @@ fn saved(path: &Path) -> Result<Option<Report>> {
     Report::from_json(&crate::read::decode(&std::fs::read(&path)?))
 }
 
-fn side(path: &PathBuf, reading: &Reading) -> Result<Side> {
+fn open(path: &PathBuf, reading: &Reading, aliases: &mut Aliases) -> Result<Input> {
     let Some(report) = saved(path).with_context(|| path.display().to_string())? else {
-        return Ok(Side::Recorded(reading.read(std::slice::from_ref(path))?.into()));
+        return Ok(Input::Recorded(reading.read(std::slice::from_ref(path), aliases)?.into()));
     };
     ensure!(
-        !reading.is_anonymous() || report.command.contains("--anonymize"),
+        !reading.is_anonymous() || report.anonymized,
         "{}: a saved report cannot be anonymized; make it with `analyze --anonymize`",
         path.display()
     );
-    Ok(Side::Saved(report.into()))
+    Ok(Input::Saved(report.into()))
 }
 
 pub fn run(args: &Args) -> Result<Failures> {
     let progress = Progress::new(3);
     progress.stage("reading");
-    let inputs = [args.before.clone(), args.after.clone()];
-    let sides = [side(&args.before, &args.reading)?, side(&args.after, &args.reading)?];
-    let mut names = Names::default();
-    let mut runs: Vec<Option<(Analysis, Diagnosis)>> = Vec::new();
-    let mut reports = Vec::new();
+    let (reading, mut aliases) = (&args.reading, Aliases::default());
+    let (before, after) = (open(&args.before, reading, &mut aliases)?, open(&args.after, reading, &mut aliases)?);
     progress.stage("replaying");
-    for (side, input) in sides.iter().zip(&inputs) {
-        match side {
-            Side::Saved(report) => reports.push(Report::clone(report)),
-            Side::Recorded(trace) => {
-                names.hide_like(&trace.names);
-                let run = Analysis::new(trace)?;
-                let diagnosis =
-                    diagnose(&run, args.reading.command("analyze", std::slice::from_ref(input), &trace.names));
-                reports.push(diagnosis.report.clone());
-                runs.push(Some((run, diagnosis)));
-            }
-        }
-        runs.resize_with(reports.len(), || None);
-    }
-    let comparison = compare(reports.remove(0), reports.remove(0));
-
+    let sides = [Side::new(&before, &args.before, reading)?, Side::new(&after, &args.after, reading)?];
+    let has_own_aliases = sides.iter().any(|side| matches!(side, Side::Saved(report) if report.anonymized));
+    let pairing = if has_own_aliases { Pairing::Impossible } else { Pairing::ByName };
+    let comparison = compare(sides[0].report().clone(), sides[1].report().clone(), pairing);
     ensure!(
         args.fail_if_slower.is_none() || comparison.outcome != Outcome::Unknown,
         "--fail-if-slower cannot be judged: {} or {} holds no GPU work or iterations to time. Compare traces or timestamps",
         args.before.display(),
         args.after.display()
     );
-    let folder = args.out.clone().or_else(|| {
-        (!args.formats.json).then(|| format!("{}-vs-{}-report", stem(&args.before), stem(&args.after)).into())
-    });
+
     let mut footer = String::new();
-    if let Some(folder) = folder {
+    if args.out.is_some() || !args.formats.json {
         progress.stage("drawing");
-        let scenes = [0, 1].map(|side| runs[side].as_ref().map(|(run, diagnosis)| Scene::as_recorded(run, diagnosis)));
-        let timelines: Vec<_> = scenes
-            .iter()
-            .zip(["Before", "After"])
-            .filter_map(|(scene, title)| scene.as_ref()?.timeline(title, 2))
-            .collect();
-        let picture = picture::comparison(&comparison, scenes.each_ref().map(Option::as_ref));
-        let (png, command) = (report::picture::png(&picture)?, args.reading.command("compare", &inputs, &names));
-        let files = Files {
-            html: report::html::comparison(&comparison, &timelines, &png, &command)?,
-            svg: args.formats.svg.then(|| report::picture::svg(&picture)).transpose()?,
-            post: report::markdown::comparison(&comparison, &command)?,
-            json: report::json(&comparison)?,
-            png,
-        };
-        footer = files.write(&folder, &[inputs.clone(), inputs.map(|input| input.join("report.json"))].concat())?;
+        let named_after_inputs = || format!("{}-vs-{}-report", stem(&args.before), stem(&args.after)).into();
+        footer = write_files(args, &comparison, &sides, &args.out.clone().unwrap_or_else(named_after_inputs))?;
     }
     drop(progress);
     print(&if args.formats.json {
@@ -127,16 +127,36 @@ pub fn run(args: &Args) -> Result<Failures> {
     } else {
         Screen::of_stdout().comparison(&comparison, &footer)
     })?;
-    let exceeded =
-        args.fail_if_slower.filter(|limit| comparison.outcome == Outcome::Slower && comparison.change_share > *limit);
-    Ok(exceeded
-        .map(|limit| {
-            format!(
-                "AFTER is {} slower, over the limit of {}",
-                words::percent(comparison.change_share),
-                words::percent(limit)
-            )
-        })
-        .into_iter()
-        .collect())
+    let mut failures = Failures::new();
+    if let Some(limit) = args.fail_if_slower
+        && comparison.outcome == Outcome::Slower
+        && comparison.change_share > limit
+    {
+        let (change, limit) = (words::percent(comparison.change_share), words::percent(limit));
+        failures.push(format!("AFTER is {change} slower, over the limit of {limit}"));
+    }
+    Ok(failures)
+}
+
+/// Returns the line that tells the user where they are.
+fn write_files(args: &Args, comparison: &Comparison, sides: &[Side; 2], folder: &Path) -> Result<String> {
+    let scenes = sides.each_ref().map(Side::scene);
+    let (mut names, mut timelines) = (Names::default(), Vec::new());
+    for (scene, title) in scenes.iter().zip(["Before", "After"]) {
+        if let Some(scene) = scene {
+            names.hide_like(&scene.run.trace.names);
+            timelines.extend(scene.timeline(title, scenes.len()));
+        }
+    }
+    let inputs = [args.before.clone(), args.after.clone()];
+    let picture = picture::comparison(comparison, scenes.each_ref().map(Option::as_ref));
+    let (png, command) = (report::picture::png(&picture)?, args.reading.command("compare", &inputs, &names));
+    let files = Files {
+        html: report::html::comparison(comparison, &timelines, &png, &command)?,
+        svg: if args.formats.svg { Some(report::picture::svg(&picture)?) } else { None },
+        post: report::markdown::comparison(comparison, &command)?,
+        json: report::json(comparison)?,
+        png,
+    };
+    files.write(folder, &[inputs.clone(), inputs.map(|input| input.join("report.json"))].concat())
 }

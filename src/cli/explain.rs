@@ -1,7 +1,7 @@
 //! `trace-lens explain`.
 
 use super::output::print;
-use crate::causes::{CAUSES, by_code};
+use crate::causes::Code;
 use crate::report::{manual, terminal::Screen};
 use anyhow::Result;
 use clap::builder::PossibleValuesParser;
@@ -11,7 +11,7 @@ use clap::builder::PossibleValuesParser;
 #[command(after_help = "Example:\n  trace-lens explain driver-lock")]
 pub struct Args {
     /// A cause's code; with none, they are listed
-    #[arg(value_parser = PossibleValuesParser::new(CAUSES.map(|cause| cause.code)))]
+    #[arg(value_parser = PossibleValuesParser::new(Code::ALL.iter().map(|code| code.as_str())))]
     code: Option<String>,
     /// Print the whole text as Markdown
     #[arg(long)]
@@ -19,10 +19,10 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    print(&match (args.code.as_deref().and_then(by_code), args.markdown) {
+    print(&match (args.code.as_deref().and_then(Code::parse), args.markdown) {
         (None, false) => manual::index(&Screen::of_stdout()),
-        (Some(cause), false) => manual::page(cause, &Screen::of_stdout()),
-        (None, true) => manual::markdown(&CAUSES)?,
-        (Some(cause), true) => manual::markdown(&[cause])?,
+        (Some(code), false) => manual::page(code.cause(), &Screen::of_stdout()),
+        (None, true) => manual::markdown(Code::ALL)?,
+        (Some(code), true) => manual::markdown(&[code])?,
     })
 }

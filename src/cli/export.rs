@@ -6,6 +6,7 @@ use super::progress::Progress;
 use crate::analysis::Analysis;
 use crate::diagnosis::diagnose;
 use crate::report::perfetto;
+use crate::trace::Aliases;
 use anyhow::{Result, ensure};
 use flate2::{Compression, write::GzEncoder};
 use std::io::BufWriter;
@@ -30,11 +31,11 @@ pub struct Args {
 pub fn run(args: &Args) -> Result<()> {
     let progress = Progress::new(3);
     progress.stage("reading");
-    let trace = args.reading.read(&args.inputs)?;
+    let trace = args.reading.read(&args.inputs, &mut Aliases::default())?;
     ensure!(trace.has_timeline(), "{}: holds no timeline to export", crate::read::describe(&args.inputs[0]));
     progress.stage("replaying");
     let run = Analysis::new(&trace)?;
-    let diagnosis = diagnose(&run, String::new());
+    let diagnosis = diagnose(&run);
     progress.stage("writing");
     let (mut staged, name) = Staged::for_file(&args.out, &args.inputs)?;
     staged.write(name, |file| {

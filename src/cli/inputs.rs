@@ -1,7 +1,9 @@
 //! The flags that say how to read inputs, shared by the commands that do.
 
+use crate::analysis::Analysis;
+use crate::diagnosis::{Diagnosis, diagnose};
 use crate::read::{self, DecimalMark, OwnClock};
-use crate::trace::*;
+use crate::trace::{Aliases, Duration, Instant, Names, Span, Trace, days, shorten, words};
 use anyhow::{Result, ensure};
 use std::path::{Path, PathBuf};
 
@@ -19,7 +21,7 @@ pub struct Reading {
     anonymize: bool,
     /// The unit of own timestamps that name none: s, ms, us or ns
     #[arg(long, value_parser = |text: &str| read::parse_unit(text).ok_or("expected s, ms, us or ns"))]
-    unit: Option<Nanos>,
+    unit: Option<Duration>,
     /// The clock of own timestamps, where it cannot be told
     #[arg(long)]
     clock: Option<OwnClock>,
@@ -28,7 +30,7 @@ pub struct Reading {
     decimal: Option<DecimalMark>,
     /// The time between tegrastats lines that carry no time [default: 1s]
     #[arg(long, value_name = "TIME", value_parser = length)]
-    interval: Option<Nanos>,
+    interval: Option<Duration>,
     /// Print the lines of a text input that were not understood
     #[arg(long)]
     show_skipped: bool,
@@ -37,18 +39,18 @@ pub struct Reading {
     max_events: Option<u64>,
 }
 
-fn length(text: &str) -> Result<Nanos, String> {
-    read::parse_length(text)
-        .or((text == "0").then_some(0))
-        .ok_or_else(|| format!("expected a time with its unit, such as 10s or 250ms, not {text:?}"))
+fn length(text: &str) -> Result<Duration, String> {
+    if text == "0" {
+        return Ok(Duration::ZERO);
+    }
+    read::parse_length(text).ok_or_else(|| format!("expected a time with its unit, such as 10s or 250ms, not {text:?}"))
 }
 
 fn stretch(text: &str) -> Result<Span, String> {
     let (from, to) = text.split_once("..").ok_or("expected FROM..TO, such as 10s..20s")?;
     let or = |text: &str, otherwise| if text.is_empty() { Ok(otherwise) } else { length(text) };
-    Some(Span::new(or(from, 0)?, or(to, 30 * DAY)?))
-        .filter(|span| span.len() > 0)
-        .ok_or_else(|| "it must end after it starts".to_owned())
+    let span = Span::new(Instant::ZERO + or(from, Duration::ZERO)?, Instant::ZERO + or(to, days(30))?);
+    if span.is_empty() { Err("it must end after it starts".to_owned()) } else { Ok(span) }
 }
 
 /// A share such as `5%`.
@@ -70,7 +72,8 @@ pub fn stem(input: &Path) -> String {
 }
 
 impl Reading {
-    pub fn read(&self, inputs: &[PathBuf]) -> Result<Trace> {
+    /// With `--anonymize`, the trace's names are shown as numbers from `aliases`.
+    pub fn read(&self, inputs: &[PathBuf], aliases: &mut Aliases) -> Result<Trace> {
         let options = read::Options {
             range: self.range,
             most_events: self.max_events.unwrap_or_else(read::most_events),
@@ -95,9 +98,17 @@ impl Reading {
             );
         }
         if self.anonymize {
-            trace.anonymize();
+            aliases.apply(&mut trace);
         }
         Ok(trace)
+    }
+
+    /// Diagnoses a run that `read` gave.
+    pub fn diagnose(&self, run: &Analysis, inputs: &[PathBuf]) -> Diagnosis {
+        let mut diagnosis = diagnose(run);
+        diagnosis.report.command = self.command("analyze", inputs, &run.trace.names);
+        diagnosis.report.anonymized = self.anonymize;
+        diagnosis
     }
 
     pub fn is_anonymous(&self) -> bool {
@@ -121,13 +132,15 @@ impl Reading {
             .into_iter()
             .chain(inputs.iter().zip(1..).take(8).map(name))
             .collect();
-        words.extend(self.range.map(|range| format!("--range {}s..{}s", seconds(range.start), seconds(range.end))));
+        words.extend(self.range.map(|range| format!("--range {}s..{}s", range.start.seconds(), range.end.seconds())));
         words.extend(
             self.marker
                 .as_ref()
                 .map(|marker| format!("--marker {}", if self.anonymize { "NAME".to_owned() } else { plain(marker) })),
         );
-        words.extend(self.anonymize.then(|| "--anonymize".to_owned()));
+        if self.anonymize {
+            words.push("--anonymize".to_owned());
+        }
         words.join(" ")
     }
 }

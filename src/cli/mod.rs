@@ -81,7 +81,9 @@ fn dispatch(command: Command) -> Result<Failures> {
 pub fn run() -> ExitCode {
     match dispatch(Cli::parse().command) {
         Ok(failures) => {
-            failures.iter().for_each(|failure| output::tell(&format!("trace-lens: gate failed: {failure}")));
+            for failure in &failures {
+                output::tell(&format!("trace-lens: gate failed: {failure}"));
+            }
             ExitCode::from(u8::from(!failures.is_empty()))
         }
         Err(error) => {

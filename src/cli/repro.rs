@@ -106,12 +106,11 @@ fn trial(args: &Args, scenario: &'static Scenario, threads: Option<u32>, folder:
         files.push(keep(&folder, faulty)?);
         analyze::plainly(files, Some(&folder))
     });
-    let report = |(diagnosis, _): (crate::diagnosis::Diagnosis, String)| diagnosis.report;
     Ok(Trial {
         scenario,
         threads,
         faulty: faulty_run,
-        cured: cured_run.map(report),
-        profiled: profiled.transpose()?.map(report),
+        cured: cured_run.map(|(diagnosis, _)| diagnosis.report),
+        profiled: profiled.transpose()?.map(|(diagnosis, _)| diagnosis),
     })
 }

@@ -1,52 +1,59 @@
 //! The report's plain figures: totals, tables, the account, the board and the platform.
 
 use super::report::{self, Figures, Labelled, Part, Row};
+use crate::analysis::Analysis;
+use crate::analysis::figures::{self, Activity, Entry};
 use crate::analysis::stats::mean;
-use crate::analysis::{Analysis, Entry, account};
-use crate::trace::*;
+use crate::trace::{BoardSample, Captured, Duration, Gpu, GpuId, Id, Name, OpId, OpKind, Span, Trace, ratio, words};
 use rustc_hash::FxHashMap;
+use std::collections::BTreeSet;
 
 /// A table keeps the rows with the most time.
 const MOST_ROWS: usize = 500;
 /// Labels are few, unless a program numbers them.
 const MOST_LABELS: usize = 10_000;
-const SLICES: Nanos = 200;
+const MOST_GPUS: usize = 16;
+const LONGEST_FULL_NAME: usize = 1000;
+const SLICES: usize = 200;
+/// How much of the GPU a kernel fills is taken from its first launches, then from one operation in a prime number.
+const FIRST_LAUNCHES: usize = 64;
+const SAMPLING_STRIDE: usize = 97;
 
 pub fn totals(run: &Analysis) -> report::Totals {
     let totals = run.totals;
     report::Totals {
-        kernels: totals.kernels,
-        kernel_s: seconds(totals.kernel_time),
+        kernels: totals.kernels.count,
+        kernel_s: totals.kernels.time.seconds(),
         copies: totals.copies,
-        busy_s: seconds(totals.busy),
-        dla_tasks: totals.dla_tasks,
-        dla_s: seconds(totals.dla_time),
+        busy_s: totals.busy.seconds(),
+        dla_tasks: totals.dla_tasks.count,
+        dla_s: totals.dla_tasks.time.seconds(),
         calls: run.tables.calls.iter().map(|entry| entry.count).sum(),
     }
 }
 
 pub fn extent(run: &Analysis) -> report::Run {
     let (whole, mut window) = (run.run, run.phases.window);
-    let has_ops = !run.trace.ops.is_empty();
-    // Without GPU rows, the steady state is whatever follows the first iteration.
-    if let Some(iterations) = run.iterations.as_ref().filter(|_| !has_ops) {
-        window = Span::new(
-            iterations.list[1].span.start,
-            iterations.list.iter().map(|iteration| iteration.span.end).max().unwrap_or(0),
-        );
+    let (mut busy_share, mut busy_over_time) = (None, Vec::new());
+    if !run.trace.ops.is_empty() {
+        busy_share = Some(run.busy_share());
+        let edge = |slice: usize| whole.start + whole.len().scaled(slice as f64 / SLICES as f64);
+        for slice in 0..SLICES {
+            let share = ratio(run.busy.within(Span::new(edge(slice), edge(slice + 1))), whole.len().per(SLICES));
+            busy_over_time.push((1e3 * share.min(1.0)).round() / 1e3);
+        }
+    } else if let Some(iterations) = &run.iterations {
+        // Without GPU rows, the steady state is whatever follows the first iteration.
+        let ends = iterations.list.iter().map(|iteration| iteration.span.end);
+        window = Span::new(iterations.list[1].span.start, ends.max().unwrap_or_default());
     }
-    let edge = |slice: Nanos| whole.start + scaled(whole.len(), ratio(slice, SLICES));
-    let busy = |slice: Nanos| {
-        (1e3 * ratio(run.busy.within(Span::new(edge(slice), edge(slice + 1))), whole.len() / SLICES).min(1.0)).round()
-            / 1e3
-    };
     report::Run {
-        start_s: seconds(whole.start),
-        length_s: seconds(whole.len()),
-        startup_s: seconds(Span::new(whole.start, window.start).len()),
-        steady_s: seconds(window.len()),
-        busy_share: has_ops.then(|| run.busy_share()),
-        busy_over_time: (0..SLICES).filter(|_| has_ops).map(busy).collect(),
+        start_s: whole.start.seconds(),
+        length_s: whole.len().seconds(),
+        startup_s: Span::new(whole.start, window.start).len().seconds(),
+        steady_s: window.len().seconds(),
+        busy_share,
+        busy_over_time,
     }
 }
 
@@ -54,36 +61,32 @@ pub fn account(run: &Analysis) -> Vec<Part> {
     if run.trace.ops.is_empty() {
         return Vec::new();
     }
-    let part = |(activity, time): (account::Activity, Nanos)| Part {
-        part: activity.names().0.into(),
-        label: activity.names().1.into(),
-        time_s: seconds(time),
+    let part = |(activity, time): (Activity, Duration)| {
+        let (part, label) = activity.names();
+        Part { part: part.into(), label: label.into(), time_s: time.seconds() }
     };
-    account::account(&run.graph, &run.busy, run.run, run.phases.window).into_iter().map(part).collect()
+    figures::account(&run.graph, &run.pauses, &run.busy, run.run, run.phases.window).into_iter().map(part).collect()
 }
 
-fn figures(entry: &Entry) -> Figures {
+fn figures_of(entry: &Entry) -> Figures {
     Figures {
         count: entry.count,
-        total_s: seconds(entry.total),
-        median_s: entry.median.map(seconds),
-        p99_s: entry.p99.map(seconds),
-        max_s: entry.max.map(seconds),
+        total_s: entry.total.seconds(),
+        median_s: entry.median.map(Duration::seconds),
+        p99_s: entry.p99.map(Duration::seconds),
+        max_s: entry.max.map(Duration::seconds),
     }
 }
 
 pub fn spans(run: &Analysis) -> Vec<Labelled> {
-    run.tables
-        .ranges
-        .iter()
-        .take(MOST_LABELS)
-        .map(|entry| Labelled { label: run.trace.text(entry.name).to_owned(), figures: figures(entry) })
-        .collect()
+    let span = |entry: &Entry| Labelled { label: run.trace.shown(entry.name).to_owned(), figures: figures_of(entry) };
+    run.tables.ranges.iter().take(MOST_LABELS).map(span).collect()
 }
 
 fn row(trace: &Trace, entry: &Entry, fills: Option<f64>) -> Row {
-    let (name, full) = (trace.short(entry.name), trace.text(entry.name));
-    Row { full_name: (name != full).then(|| words::cut(full, 1000)), name, figures: figures(entry), fills }
+    let (name, full) = (trace.short(entry.name), trace.shown(entry.name));
+    let full_name = if name == full { None } else { Some(words::cut(full, LONGEST_FULL_NAME)) };
+    Row { name, full_name, kind: entry.kind, figures: figures_of(entry), fills }
 }
 
 pub fn calls(run: &Analysis) -> Vec<Row> {
@@ -91,25 +94,26 @@ pub fn calls(run: &Analysis) -> Vec<Row> {
 }
 
 pub fn kernels(run: &Analysis) -> Vec<Row> {
-    const SAMPLE: usize = 64;
     let (trace, capacity) = (run.trace, &run.graph.capacity);
-    let mut instances: FxHashMap<Name, Vec<usize>> =
-        run.tables.ops.iter().take(MOST_ROWS).map(|entry| (entry.name, Vec::new())).collect();
-    for op in (0..trace.ops.len()).filter(|op| !capacity.assumed && trace.ops.kind[*op] == OpKind::Kernel) {
-        instances
-            .get_mut(&trace.ops.name[op])
-            .filter(|ops| ops.len() < SAMPLE || op % 97 == 0)
-            .into_iter()
-            .for_each(|ops| ops.push(op));
+    let entries = run.tables.ops.iter().take(MOST_ROWS);
+    let mut samples: FxHashMap<Name, Vec<OpId>> = entries.clone().map(|entry| (entry.name, Vec::new())).collect();
+    for op in trace.ops.ids().filter(|op| !capacity.assumed && trace.ops.kind[*op] == OpKind::Kernel) {
+        if let Some(sample) = samples.get_mut(&trace.ops.name[op])
+            && (sample.len() < FIRST_LAUNCHES || op.index() % SAMPLING_STRIDE == 0)
+        {
+            sample.push(op);
+        }
     }
-    let fills = |entry: &Entry| capacity.mean_share(trace, instances[&entry.name].iter().copied());
-    run.tables.ops.iter().take(MOST_ROWS).map(|entry| row(trace, entry, fills(entry))).collect()
+    entries.map(|entry| row(trace, entry, capacity.mean_share(trace, samples[&entry.name].iter().copied()))).collect()
 }
 
 pub fn board(trace: &Trace) -> Option<report::Board> {
     let samples = &trace.board.samples;
+    if samples.is_empty() {
+        return None;
+    }
     let values = |field: fn(&BoardSample) -> Option<f64>| samples.iter().filter_map(field);
-    (!samples.is_empty()).then(|| report::Board {
+    Some(report::Board {
         samples: samples.len(),
         gpu_load_mean: mean(values(|sample| sample.gpu_load)),
         cpu_load_mean: mean(values(|sample| mean(sample.cores.iter().flatten().copied()))),
@@ -117,22 +121,28 @@ pub fn board(trace: &Trace) -> Option<report::Board> {
         ram_mb_max: values(|sample| sample.ram_mb).reduce(f64::max),
         celsius_max: values(|sample| sample.celsius).reduce(f64::max),
         watts_mean: mean(values(|sample| sample.watts)),
-        dla_on_share: mean(values(|sample| Some(f64::from(u8::from(sample.dla_mhz? > 0.0))))),
+        dla_on_share: mean(values(|sample| Some(if sample.dla_mhz? > 0.0 { 1.0 } else { 0.0 }))),
     })
 }
 
 pub fn platform(trace: &Trace) -> report::Platform {
     let platform = &trace.platform;
-    let used: std::collections::BTreeSet<u32> = trace.streams.iter().map(|stream| stream.device).collect();
-    let describe = |gpu: &Gpu| match gpu.capability {
+    let used: BTreeSet<GpuId> = trace.streams.iter().map(|stream| stream.gpu).collect();
+    let listed = platform
+        .gpus
+        .iter_enumerated()
+        .filter(|(id, gpu)| !gpu.name.is_empty() && (used.is_empty() || used.contains(id)));
+    let mut gpus: Vec<&Gpu> = listed.map(|(_, gpu)| gpu).collect();
+    gpus.sort_by_key(|gpu| gpu.number);
+    let describe = |gpu: &&Gpu| match gpu.capability {
         (0, _) => gpu.name.clone(),
         (major, minor) => format!("{} (compute {major}.{minor}, {})", gpu.name, words::count(gpu.sms as usize, "SM")),
     };
-    let gpus = platform.gpus.iter().filter(|(id, gpu)| !gpu.name.is_empty() && (used.is_empty() || used.contains(id)));
     report::Platform {
-        inputs: platform.sources.iter().map(|source| source.label().to_owned()).collect(),
-        gpus: gpus.take(16).map(|(_, gpu)| describe(gpu)).collect(),
-        os_calls: trace.captured.os_calls,
+        inputs: platform.inputs.iter().map(|input| input.to_string()).collect(),
+        gpus: gpus.iter().take(MOST_GPUS).map(describe).collect(),
+        gpu_model: gpus.first().map(|gpu| gpu.name.clone()),
+        os_calls: trace.has(Captured::OS_CALLS),
         driver: platform.driver.clone(),
         cuda: platform.cuda.clone(),
         profiler: platform.profiler.clone(),

@@ -2,17 +2,23 @@
 
 pub mod compare;
 mod figures;
+mod found;
+mod labels;
 mod notes;
+mod pricing;
 mod ranking;
 pub mod report;
 mod rhythm;
+mod saved;
+mod summary;
 mod verdict;
 
 pub use report::Report;
 
 use crate::analysis::{Analysis, Fix};
 use crate::causes::{Example, Phase};
-use crate::trace::Nanos;
+use crate::trace::Duration;
+use found::Found;
 
 pub struct Diagnosis {
     pub report: Report,
@@ -22,50 +28,60 @@ pub struct Diagnosis {
     pub lead: Option<usize>,
     /// What curing that finding does to the run.
     pub cure: Option<Cure>,
+    /// The note that sets a program's own kernel times beside the profiler's, if the run has both.
+    pub kernel_check: Option<String>,
 }
 
 pub enum Cure {
     Replay(Fix),
     /// The finding's example, and so all after it, is shorter by this much.
-    Shorten(Nanos),
+    Shorten(Duration),
 }
 
-/// `command` is what the user typed, cleaned of anything private.
-pub fn diagnose(run: &Analysis, command: String) -> Diagnosis {
+/// The report's `command` and `anonymized` are left for the caller, who knows them.
+pub fn diagnose(run: &Analysis) -> Diagnosis {
     let figures = || (rhythm::rhythm(run), figures::account(run), figures::kernels(run));
-    let (ranking, (rhythm, account, kernels)) = rayon::join(|| ranking::rank(run), figures);
+    let (mut priced, (rhythm, account, kernels)) = rayon::join(|| pricing::price(run), figures);
     let (iterations, rare_stall) = rhythm.unzip();
+    let (mut findings, mut examples, mut above) = (Vec::new(), Vec::new(), None);
+    for found in &priced.found {
+        let (finding, example) = found.in_words(run, above);
+        findings.push(finding);
+        examples.push(example);
+        above = Some(found.code);
+    }
     let mut report = Report {
         schema: report::SCHEMA,
         version: env!("CARGO_PKG_VERSION").to_owned(),
         totals: figures::totals(run),
         run: figures::extent(run),
-        findings: ranking.found.iter().map(ranking::Ranked::finding).collect(),
-        notes: notes::notes(run, &ranking, rare_stall.flatten()),
-        self_check: ranking.self_check.clone(),
+        notes: notes::notes(run, &priced, rare_stall.flatten()),
+        self_check: priced.self_check.clone(),
         spans: figures::spans(run),
         calls: figures::calls(run),
         board: figures::board(run.trace),
         platform: figures::platform(run.trace),
+        findings,
         account,
         iterations,
         kernels,
-        command,
         ..Report::default()
     };
-    let lead = verdict::lead(run, &ranking);
-    verdict::judge(run, &ranking, lead, &mut report);
+    let mut lead = verdict::lead(run, &priced.found);
+    verdict::judge(run, &priced, lead, &mut report);
     // A hint from an input that cannot prove it is still the thing to look at.
-    let surest = (0..ranking.found.len()).rev().max_by_key(|index| ranking.found[*index].candidate.confidence);
-    let lead = lead.or(surest.filter(|_| !run.is_replayable()));
-    let cure = lead.map(|index| &ranking.found[index]).and_then(|ranked| match (ranked.fix(), ranked.saving?) {
-        (Some(fix), _) => Some(Cure::Replay(fix.clone())),
-        (None, saving) => (ranked.cause.phase == Phase::Startup).then_some(Cure::Shorten(saving)),
-    });
-    Diagnosis {
-        examples: ranking.found.into_iter().map(|ranked| ranked.candidate.example).collect(),
-        report,
-        lead,
-        cure,
+    if lead.is_none() && !run.is_replayable() {
+        lead = (0..priced.found.len()).rev().max_by_key(|index| priced.found[*index].confidence);
+    }
+    let cure = lead.and_then(|index| cure(priced.found.swap_remove(index)));
+    Diagnosis { report, examples, lead, cure, kernel_check: run.trace.kernel_check.map(notes::kernel_check) }
+}
+
+fn cure(found: Found) -> Option<Cure> {
+    let (saving, phase) = (found.saving.known()?, found.phase());
+    match found.fix {
+        Some(fix) => Some(Cure::Replay(fix)),
+        None if phase == Phase::Startup => Some(Cure::Shorten(saving)),
+        None => None,
     }
 }

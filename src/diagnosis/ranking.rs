@@ -1,270 +1,311 @@
-//! Prices the causes that have evidence, and chooses between those that explain the same time.
+//! Chooses between causes that explain the same time. It knows nothing of a run but what each set of fixes saves.
 
-use super::report::{Finding, SelfCheck};
-use crate::analysis::{Analysis, Fix, LagCut};
-use crate::causes::{CAUSES, Candidate, Cause, Confidence, Phase, Price};
-use crate::trace::*;
+use crate::causes::Claim;
+use crate::trace::{Duration, ratio};
 use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
 
 /// A saving under this share of its phase is not reported.
-const WORTH_SHOWING: f64 = 0.03;
-/// Nor is a start-up cost that nobody would notice.
-const NOTICEABLE_START_UP: Nanos = 50 * MILLI;
+pub const WORTH_SHOWING: f64 = 0.03;
 /// A saving of this share of its phase is worth making.
 pub const WORTH_FIXING: f64 = 0.1;
 /// A general cause is a symptom if less than this share of its saving survives the other fixes.
 const SURVIVES: f64 = 0.3;
 /// Two general causes are two cures for the same idle time if the lesser saves this share of the greater.
 const ALTERNATIVE: f64 = 0.5;
-/// With this share of the steady state unexplained, confidence drops; with the second, savings are withheld.
-const DOUBTFUL: f64 = 0.05;
-const UNRELIABLE: f64 = 0.5;
 
-pub struct Ranked {
-    pub cause: &'static Cause,
-    pub candidate: Candidate,
-    pub saving: Option<Nanos>,
-    after_others: Option<Nanos>,
-    symptoms: Vec<&'static str>,
-    /// What it is sorted by: its saving, unless it is preferred to a cause that saves more.
-    weight: Nanos,
+/// A cause with a priced fix. The ranking knows it by its place in the list.
+#[derive(Clone, Copy)]
+pub struct Contender {
+    /// What its fix saves by itself.
+    pub alone: Duration,
+    pub general: bool,
+    pub claim: Claim,
 }
 
-#[derive(Default)]
+/// The steady state that the savings come out of.
+#[derive(Clone, Copy)]
+pub struct Loop {
+    pub length: Duration,
+    /// The time that a GPU worked in it.
+    pub busy: Duration,
+}
+
+/// How a cause stands to the others.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "kind", content = "cause", rename_all = "kebab-case")]
+pub enum Role<Other> {
+    Primary,
+    /// That cause's fix removes most of this one.
+    SymptomOf(Other),
+    /// Either fix recovers the same time.
+    AlternativeTo(Other),
+    /// This fix saves little until that one is made.
+    MaskedBy(Other),
+}
+
+impl<Other> Role<Other> {
+    pub fn map<T>(self, convert: impl FnOnce(Other) -> T) -> Role<T> {
+        match self {
+            Self::Primary => Role::Primary,
+            Self::SymptomOf(other) => Role::SymptomOf(convert(other)),
+            Self::AlternativeTo(other) => Role::AlternativeTo(convert(other)),
+            Self::MaskedBy(other) => Role::MaskedBy(convert(other)),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Placing {
+    pub contender: usize,
+    pub role: Role<usize>,
+    /// Its saving alone. For a symptom, what is left after the fixes ahead of it.
+    pub saving: Duration,
+    /// For a masked cause, what it saves after the other fixes.
+    pub after_others: Option<Duration>,
+    /// What it is sorted by: its saving, unless it comes after a preferred cause that saves less.
+    pub weight: Duration,
+}
+
 pub struct Ranking {
-    /// The steady phase first; within a phase, the most important first.
-    pub found: Vec<Ranked>,
-    /// What all the steady fixes save together.
-    pub together: Option<Nanos>,
-    pub self_check: Option<SelfCheck>,
+    /// The causes to report, the most important first.
+    pub placings: Vec<Placing>,
+    /// Each symptom with the cause that it belongs to, whether or not enough is left of it to be reported.
+    pub symptoms: Vec<(usize, usize)>,
+    /// What the reported fixes save together.
+    pub together: Duration,
 }
 
-impl Ranked {
-    pub fn fix(&self) -> Option<&Fix> {
-        match &self.candidate.price {
-            Price::Replay(fix) => Some(fix),
-            _ => None,
-        }
-    }
+/// `saving` says what two or more contenders' fixes save together.
+pub fn rank(contenders: &[Contender], steady: Loop, saving: &(dyn Fn(&[usize]) -> Duration + Sync)) -> Ranking {
+    let ranking = Ranking { placings: Vec::new(), symptoms: Vec::new(), together: Duration::ZERO };
+    let mut ranker = Ranker { contenders, steady, saving, ranking };
+    let (general, specific): (Vec<usize>, Vec<usize>) = (0..contenders.len()).partition(|one| contenders[*one].general);
+    let (specific, mut hidden) = ranker.split_by_worth(specific);
+    let (general, faint) = ranker.split_by_worth(general);
 
-    /// The most that it is worth, alone or after the other fixes.
-    pub fn worth(&self) -> Nanos {
-        self.saving.max(self.after_others).unwrap_or(0)
-    }
-
-    pub fn finding(&self) -> Finding {
-        let candidate = &self.candidate;
-        Finding {
-            code: self.cause.code.to_owned(),
-            phase: self.cause.phase,
-            saving_s: self.saving.map(seconds),
-            title: candidate.title.clone().unwrap_or_else(|| self.cause.page.title.to_owned()),
-            confidence: candidate.confidence,
-            saving_after_others_s: self.after_others.map(seconds),
-            evidence: candidate.evidence.clone(),
-            facts: candidate.facts.clone(),
-            advice: candidate.advice.clone(),
-            symptoms: self.symptoms.iter().map(|code| code.to_string()).collect(),
-            example_s: candidate
-                .example
-                .as_ref()
-                .map(|example| [example.stall.span.start, example.stall.span.end].map(seconds)),
-        }
-    }
-}
-
-/// Prices fixes against the unchanged replay.
-struct Pricer<'a> {
-    run: &'a Analysis<'a>,
-    unchanged: Nanos,
-}
-
-impl Pricer<'_> {
-    fn saving<'r>(&self, causes: impl IntoIterator<Item = &'r Ranked>) -> Nanos {
-        match causes.into_iter().collect::<Vec<_>>().as_slice() {
-            [] => 0,
-            [only] if !only.cause.general => only.weight,
-            several => self.of(&Fix::all(several.iter().filter_map(|ranked| ranked.fix()))),
-        }
-    }
-
-    fn of(&self, fix: &Fix) -> Nanos {
-        self.run.end_with(fix).map_or(0, |end| (self.unchanged - end).clamp(0, self.run.run.len()))
-    }
-
-    fn share(&self, time: Nanos) -> f64 {
-        ratio(time, self.run.phases.window.len())
-    }
-}
-
-pub fn rank(run: &Analysis) -> Ranking {
-    let look = |cause: &&'static Cause| {
-        let candidate = (cause.find)(run)?;
-        let (saving, end) = match &candidate.price {
-            Price::Replay(_) if !run.is_replayable() => return None,
-            Price::Replay(fix) => (None, run.end_with(fix)),
-            Price::Known(saving) => (Some(*saving), None),
-            Price::Unknown => (None, None),
-        };
-        Some((
-            Ranked { cause, candidate, saving, after_others: None, symptoms: Vec::new(), weight: saving.unwrap_or(0) },
-            end,
-        ))
-    };
-    let check = || {
-        run.is_replayable().then(|| rayon::join(|| run.end_with(&Fix::default()), || run.end_with(&lags_capped(run))))
-    };
-    let (found, ends): (Vec<_>, _) =
-        rayon::join(|| CAUSES.par_iter().with_max_len(1).filter_map(look).collect(), check);
-
-    let mut ranking = Ranking::default();
-    let mut replayed = Vec::new();
-    for (ranked, end) in found {
-        if ranked.fix().is_some() {
-            replayed.push((ranked, end));
-        } else if is_worth_showing(run, &ranked) {
-            ranking.found.push(ranked);
-        }
-    }
-    if let (Some((Some(unchanged), Some(capped))), Some(recorded)) = (ends, run.recorded_end()) {
-        let pricer = Pricer { run, unchanged };
-        let priced = replayed.into_iter().map(|(ranked, end)| {
-            let saving = end.map_or(0, |end| (unchanged - end).clamp(0, run.run.len()));
-            Ranked { saving: Some(saving), weight: saving, ..ranked }
-        });
-        let (mut kept, together) = choose(&pricer, priced.collect());
-        ranking.together = (!kept.is_empty()).then_some(together);
-        ranking.self_check = Some(self_check(&pricer, recorded, capped, &mut kept));
-        ranking.found.extend(kept);
-    }
-    ranking.found.sort_by_key(|ranked| (ranked.cause.phase, -ranked.weight));
-    ranking
-}
-
-fn is_worth_showing(run: &Analysis, ranked: &Ranked) -> bool {
-    match (ranked.saving, ranked.cause.phase) {
-        (None, _) => true,
-        (Some(saving), Phase::Startup) => {
-            saving >= NOTICEABLE_START_UP
-                && (ratio(saving, run.run.len().max(run.totals.busy)) >= WORTH_SHOWING || saving >= SECOND)
-        }
-        (Some(saving), Phase::Steady) => ratio(saving, run.phases.window.len()) >= WORTH_SHOWING,
-    }
-}
-
-/// The causes to report, and what they save together.
-fn choose(pricer: &Pricer, priced: Vec<Ranked>) -> (Vec<Ranked>, Nanos) {
-    let shows = |ranked: &Ranked| pricer.share(ranked.weight) >= WORTH_SHOWING || ranked.candidate.always;
-    let (general, specific): (Vec<Ranked>, Vec<Ranked>) = priced.into_iter().partition(|ranked| ranked.cause.general);
-    let (mut kept, mut hidden): (Vec<Ranked>, Vec<Ranked>) = specific.into_iter().partition(shows);
-    kept.sort_by_key(|ranked| -ranked.weight);
-    let mut together = pricer.saving(&kept);
-    together = add_masked(pricer, &mut hidden, &mut kept, together);
-
-    let (mut general, faint): (Vec<Ranked>, Vec<Ranked>) = general.into_iter().partition(shows);
-    let best = general.iter().map(|ranked| ranked.weight).max().unwrap_or(0);
-    let is_preferred =
-        |ranked: &Ranked| ranked.candidate.preferred_from.is_some_and(|share| ranked.weight >= scaled(best, share));
-    general.sort_by_key(|ranked| (!is_preferred(ranked), -ranked.weight));
-    let (specifics, after_specifics) = (kept.len(), together);
-    // What each is worth once the specific causes are gone. They are independent, so they run side by side.
-    let left = |ranked: &Ranked| {
-        if specifics == 0 { ranked.weight } else { pricer.saving(kept.iter().chain([ranked])) - after_specifics }
-    };
-    let left: Vec<Nanos> = general.par_iter().with_max_len(1).map(left).collect();
-    for (mut ranked, left) in general.into_iter().zip(left) {
-        let alone = ranked.weight;
-        let with_it =
-            if kept.len() == specifics { after_specifics + left } else { pricer.saving(kept.iter().chain([&ranked])) };
-        let rival = kept.get(specifics).map(|first| first.saving.unwrap_or(0));
-        let is_alternative =
-            left >= scaled(alone, SURVIVES) && rival.is_some_and(|rival| alone >= scaled(rival, ALTERNATIVE));
-        let remainder = (with_it - together).max(0);
-        if remainder < scaled(alone, SURVIVES) && !is_alternative {
-            let owner = if left < scaled(alone, SURVIVES) { 0 } else { specifics };
-            kept.get_mut(owner).into_iter().for_each(|cause| cause.symptoms.push(ranked.cause.code));
-            ranked.candidate.evidence.push(format!("Most of this is a symptom of the cause above: the saving is what is left after that fix, and would be {} alone.", words::time(alone)));
-            (ranked.saving, ranked.weight) = (Some(remainder), remainder);
-        } else if remainder < scaled(alone, SURVIVES) {
-            ranked.candidate.evidence.push(
-                "This is the same idle time as the cause above, seen from the other side: either fix recovers it."
-                    .into(),
-            );
-        }
-        // Each is named after the general causes that were chosen before it.
-        ranked.weight =
-            kept.last().filter(|_| kept.len() > specifics).map_or(ranked.weight, |last| ranked.weight.min(last.weight));
-        if shows(&ranked) {
-            together = together.max(with_it);
-            kept.push(ranked);
-        }
-    }
-    // While the GPU's own work would be the limit, nothing can be hiding.
-    let window = pricer.run.phases.window;
-    if !faint.is_empty() && ratio(pricer.run.busy.within(window), window.len() - together) < 1.0 - WORTH_FIXING {
+    ranker.place_specific(specific);
+    ranker.place_masked(&mut hidden);
+    ranker.place_general(general);
+    // Where the GPU's own work would be the limit, nothing can be hiding.
+    if !faint.is_empty() && ratio(steady.busy, steady.length - ranker.ranking.together) < 1.0 - WORTH_FIXING {
         hidden.extend(faint);
-        together = add_masked(pricer, &mut hidden, &mut kept, together);
+        ranker.place_masked(&mut hidden);
     }
-    (kept, together)
+    ranker.ranking.placings.sort_by_key(|placing| -placing.weight);
+    ranker.ranking
 }
 
-/// Keeps the causes that save little alone, because another holds the run back just as much, but much after it.
-fn add_masked(pricer: &Pricer, hidden: &mut Vec<Ranked>, kept: &mut Vec<Ranked>, together: Nanos) -> Nanos {
-    if hidden.is_empty() || hidden.len() + kept.len() < 2 {
-        return together;
-    }
-    let with_all = pricer.saving(kept.iter().chain(&*hidden));
-    if pricer.share(with_all - together) < WORTH_FIXING {
-        return together;
-    }
-    let without =
-        |skipped: usize| with_all - pricer.saving(kept.iter().chain(&hidden[..skipped]).chain(&hidden[skipped + 1..]));
-    let gains: Vec<Nanos> = (0..hidden.len()).into_par_iter().map(without).collect();
-    for (mut ranked, gain) in std::mem::take(hidden).into_iter().zip(gains) {
-        if pricer.share(gain) < WORTH_FIXING {
-            hidden.push(ranked);
-            continue;
-        }
-        ranked.candidate.evidence.push(format!(
-            "Alone this fix gains little, because another cause hides it. After the other fixes it saves {}.",
-            words::time(gain)
-        ));
-        kept.push(Ranked { after_others: Some(gain), ..ranked });
-    }
-    pricer.saving(kept.iter())
+struct Ranker<'a> {
+    contenders: &'a [Contender],
+    steady: Loop,
+    saving: &'a (dyn Fn(&[usize]) -> Duration + Sync),
+    ranking: Ranking,
 }
 
-/// The unchanged replay keeps every recorded delay, and so can hardly be wrong. With them capped, it must explain the run.
-fn lags_capped(run: &Analysis) -> Fix {
-    let (graph, mut fix) = (&run.graph, Fix::default());
-    let is_queued = |op: &usize| {
-        row(graph.chains.launcher[*op]).is_some_and(|step| run.phases.is_steady(step) && !graph.blocks_on_itself(step))
-    };
-    (0..graph.lag.len())
-        .filter(|op| graph.lag[*op] > run.usual_lag)
-        .filter(is_queued)
-        .for_each(|op| fix.cut_lag(graph, op, LagCut::Excess));
-    fix
-}
+impl Ranker<'_> {
+    fn alone(&self, one: usize) -> Duration {
+        self.contenders[one].alone
+    }
 
-fn self_check(pricer: &Pricer, recorded: Nanos, capped: Nanos, kept: &mut [Ranked]) -> SelfCheck {
-    let start = pricer.run.phases.window.start;
-    let trims_lags = |ranked: &&Ranked| ranked.fix().is_some_and(Fix::trims_lags);
-    let explained: Nanos = kept.iter().filter(trims_lags).filter_map(|ranked| ranked.saving).sum();
-    let error = pricer.share((pricer.unchanged - capped - explained).max(0) + (recorded - pricer.unchanged).abs());
-    for ranked in kept.iter_mut().filter(|_| error > DOUBTFUL) {
-        let confidence = &mut ranked.candidate.confidence;
-        *confidence =
-            if *confidence == Confidence::High && error <= UNRELIABLE { Confidence::Medium } else { Confidence::Low };
-        if error > UNRELIABLE {
-            (ranked.saving, ranked.after_others) = (None, None);
+    fn saving_of(&self, set: &[usize]) -> Duration {
+        match set {
+            [] => Duration::ZERO,
+            [only] => self.alone(*only),
+            _ => (self.saving)(set),
         }
     }
-    SelfCheck { recorded_s: seconds(recorded - start), replayed_s: seconds(capped - start), error }
+
+    fn placed(&self) -> Vec<usize> {
+        self.ranking.placings.iter().map(|placing| placing.contender).collect()
+    }
+
+    /// What the causes placed so far save together with some more.
+    fn saving_with(&self, more: &[usize]) -> Duration {
+        self.saving_of(&[&self.placed(), more].concat())
+    }
+
+    fn share(&self, saving: Duration) -> f64 {
+        ratio(saving, self.steady.length)
+    }
+
+    fn is_worth_showing(&self, one: usize, saving: Duration) -> bool {
+        self.share(saving) >= WORTH_SHOWING || self.contenders[one].claim == Claim::Always
+    }
+
+    /// Those that are worth showing for what they save alone, the largest first; and the rest.
+    fn split_by_worth(&self, some: Vec<usize>) -> (Vec<usize>, Vec<usize>) {
+        let (mut shown, rest): (Vec<usize>, Vec<usize>) =
+            some.into_iter().partition(|one| self.is_worth_showing(*one, self.alone(*one)));
+        shown.sort_by_key(|one| -self.alone(*one));
+        (shown, rest)
+    }
+
+    fn primary(&self, contender: usize) -> Placing {
+        let saving = self.alone(contender);
+        Placing { contender, role: Role::Primary, saving, after_others: None, weight: saving }
+    }
+
+    /// Of some other causes, the one after whose fix `one` still saves the most or the least, by `score`.
+    fn partner(&self, one: usize, others: &[usize], score: fn(Duration) -> Duration) -> usize {
+        if let [only] = others {
+            return *only;
+        }
+        let left_after = |other: usize| self.saving_of(&[other, one]) - self.alone(other);
+        let scored = others.par_iter().enumerate().map(|(place, other)| (-score(left_after(*other)), place));
+        scored.min().map_or(one, |(_, place)| others[place])
+    }
+
+    fn place_specific(&mut self, specific: Vec<usize>) {
+        self.ranking.together = self.saving_of(&specific);
+        self.ranking.placings = specific.into_iter().map(|one| self.primary(one)).collect();
+    }
+
+    /// Places the causes that save little alone, because another holds the run back just as much, but much after it.
+    fn place_masked(&mut self, hidden: &mut Vec<usize>) {
+        let all = [&self.placed(), &hidden[..]].concat();
+        if hidden.is_empty() || all.len() < 2 {
+            return;
+        }
+        let with_all = self.saving_of(&all);
+        if self.share(with_all - self.ranking.together) < WORTH_FIXING {
+            return;
+        }
+        let unmask = |&one: &usize| {
+            let others: Vec<usize> = all.iter().copied().filter(|other| *other != one).collect();
+            let gain = with_all - self.saving_of(&others);
+            if self.share(gain) < WORTH_FIXING {
+                return None;
+            }
+            let role = Role::MaskedBy(self.partner(one, &others, |left| left));
+            Some(Placing { role, after_others: Some(gain), ..self.primary(one) })
+        };
+        let masked: Vec<Placing> = hidden.par_iter().filter_map(unmask).collect();
+        hidden.retain(|one| masked.iter().all(|placing| placing.contender != *one));
+        self.ranking.placings.extend(masked);
+        self.ranking.together = self.saving_with(&[]);
+    }
+
+    /// Each general cause counts for what is left after the specific ones, and after the general ones ahead of it.
+    fn place_general(&mut self, mut general: Vec<usize>) {
+        let best = general.first().map_or(Duration::ZERO, |one| self.alone(*one));
+        let is_preferred = |one: usize| matches!(self.contenders[one].claim, Claim::PreferredFrom(share) if self.alone(one) >= best.scaled(share));
+        general.sort_by_key(|one| !is_preferred(*one));
+        let (specifics, after_specifics) = (self.ranking.placings.len(), self.ranking.together);
+        let with_specifics: Vec<Duration> =
+            general.par_iter().with_max_len(1).map(|one| self.saving_with(&[*one])).collect();
+        for (one, with_specifics) in general.into_iter().zip(with_specifics) {
+            let ahead = &self.ranking.placings[specifics..];
+            let with_all = if ahead.is_empty() { with_specifics } else { self.saving_with(&[one]) };
+            let remainder = (with_all - self.ranking.together).or_zero();
+            let mut placing = self.primary(one);
+            placing.role = self.role_of_general(one, remainder, with_specifics - after_specifics, ahead.first());
+            if let Role::SymptomOf(owner) = placing.role {
+                self.ranking.symptoms.push((one, owner));
+                placing.saving = remainder;
+            }
+            placing.weight = ahead.last().map_or(placing.saving, |last| last.weight.min(placing.saving));
+            if self.is_worth_showing(one, placing.weight) {
+                self.ranking.together = self.ranking.together.max(with_all);
+                self.ranking.placings.push(placing);
+            }
+        }
+    }
+
+    /// `remainder` is what it saves after all the causes placed so far, and `first` the first general one among them.
+    fn role_of_general(
+        &self,
+        one: usize,
+        remainder: Duration,
+        after_specifics: Duration,
+        first: Option<&Placing>,
+    ) -> Role<usize> {
+        let (alone, most_gone) = (self.alone(one), self.alone(one).scaled(SURVIVES));
+        match first {
+            _ if remainder >= most_gone => Role::Primary,
+            Some(first) if after_specifics >= most_gone && alone >= first.saving.scaled(ALTERNATIVE) => {
+                Role::AlternativeTo(first.contender)
+            }
+            _ => Role::SymptomOf(self.partner(one, &self.placed(), |left| -left)),
+        }
+    }
 }
 
-impl SelfCheck {
-    pub fn is_doubtful(&self) -> bool {
-        self.error > DOUBTFUL
+#[cfg(test)]
+mod tests {
+    use super::{Contender, Loop, Ranking, Role, rank};
+    use crate::causes::Claim;
+    use crate::trace::{Duration, millis};
+    use std::ops::Range;
+
+    const SPECIFIC: bool = false;
+    const GENERAL: bool = true;
+    const SECOND_LONG: Loop = Loop { length: millis(1000), busy: millis(100) };
+
+    /// Each fix removes the idle milliseconds in its range. What two fixes both remove is saved once.
+    fn rank_removing(fixes: &[(bool, Claim, Range<i64>)]) -> Ranking {
+        let saving = |set: &[usize]| {
+            millis((0..1000).filter(|ms| set.iter().any(|fix| fixes[*fix].2.contains(ms))).count() as i64)
+        };
+        let contenders: Vec<Contender> = fixes
+            .iter()
+            .enumerate()
+            .map(|(one, (general, claim, _))| Contender { alone: saving(&[one]), general: *general, claim: *claim })
+            .collect();
+        rank(&contenders, SECOND_LONG, &saving)
+    }
+
+    fn roles(ranking: &Ranking) -> Vec<(usize, Role<usize>, Duration)> {
+        ranking.placings.iter().map(|placing| (placing.contender, placing.role, placing.saving)).collect()
+    }
+
+    #[test]
+    fn independent_causes_are_all_primary_and_a_tiny_one_goes() {
+        let ranking = rank_removing(&[
+            (SPECIFIC, Claim::BySaving, 0..200),
+            (GENERAL, Claim::BySaving, 200..600),
+            (SPECIFIC, Claim::BySaving, 600..610),
+        ]);
+        assert_eq!(roles(&ranking), [(1, Role::Primary, millis(400)), (0, Role::Primary, millis(200))]);
+        assert_eq!(ranking.together, millis(600));
+    }
+
+    #[test]
+    fn a_symptom_belongs_to_the_fix_that_removes_it_and_not_to_the_largest() {
+        let ranking = rank_removing(&[
+            (SPECIFIC, Claim::BySaving, 0..500),
+            (SPECIFIC, Claim::BySaving, 500..700),
+            (GENERAL, Claim::BySaving, 500..740),
+        ]);
+        assert_eq!(roles(&ranking)[2], (2, Role::SymptomOf(1), millis(40)));
+        assert_eq!(ranking.symptoms, [(2, 1)]);
+    }
+
+    #[test]
+    fn a_symptom_with_nothing_left_is_only_named() {
+        let ranking = rank_removing(&[(SPECIFIC, Claim::BySaving, 0..500), (GENERAL, Claim::BySaving, 0..400)]);
+        assert_eq!((roles(&ranking), ranking.symptoms), (vec![(0, Role::Primary, millis(500))], vec![(1, 0)]));
+    }
+
+    #[test]
+    fn two_cures_for_one_stall_are_alternatives_and_the_preferred_leads() {
+        let ranking =
+            rank_removing(&[(GENERAL, Claim::BySaving, 0..500), (GENERAL, Claim::PreferredFrom(0.5), 0..450)]);
+        assert_eq!(roles(&ranking), [(1, Role::Primary, millis(450)), (0, Role::AlternativeTo(1), millis(500))]);
+        assert_eq!(ranking.together, millis(500));
+    }
+
+    #[test]
+    fn a_cause_that_waits_behind_another_is_masked_by_it() {
+        // Two threads of 1000 and 700 ms, whose fixes bring each to 100 ms. The third fix shortens neither.
+        let saving = |set: &[usize]| {
+            let length = |fix: usize, unfixed: i64| if set.contains(&fix) { 100 } else { unfixed };
+            millis(1000 - length(1, 1000).max(length(2, 700)))
+        };
+        let contenders =
+            [0, 1, 2].map(|one| Contender { alone: saving(&[one]), general: false, claim: Claim::BySaving });
+        let ranking = rank(&contenders, SECOND_LONG, &saving);
+        assert_eq!(roles(&ranking), [(1, Role::Primary, millis(300)), (2, Role::MaskedBy(1), Duration::ZERO)]);
+        assert_eq!((ranking.placings[1].after_others, ranking.together), (Some(millis(600)), millis(900)));
     }
 }

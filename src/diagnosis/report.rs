@@ -2,11 +2,11 @@
 //!
 //! Released files must keep opening: add fields, with defaults, and never rename or remove one.
 
-use crate::causes::{Confidence, Fact, Phase};
+use super::ranking::Role;
+use crate::analysis::figures::WorkKind;
+use crate::causes::{Code, Confidence, Fact, Phase};
 use crate::trace::words;
-use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
 pub const SCHEMA: u32 = 1;
 
@@ -46,24 +46,18 @@ pub struct Report {
     pub board: Option<Board>,
     pub platform: Platform,
     pub command: String,
+    /// Kernels, ranges and functions have numbers in place of their names.
+    pub anonymized: bool,
 }
 
 impl Report {
-    /// A saved report. `None` for JSON that is something else.
-    pub fn from_json(text: &str) -> Result<Option<Self>> {
-        let mut value: Value =
-            serde_json::from_str(text).context("is damaged JSON. If it was a report.json, make it again")?;
-        let Some(schema) = value.get("schema").and_then(Value::as_u64) else { return Ok(None) };
-        ensure!(
-            schema <= SCHEMA.into(),
-            "is a report of schema {schema}, and this trace-lens reads up to {SCHEMA}. Upgrade it"
-        );
-        ensure!(
-            value.get("verdict").is_some(),
-            "is not the report of one run. Give compare the report.json that `analyze` wrote"
-        );
-        make_printable(&mut value);
-        Ok(Some(serde_json::from_value(value).context("is a damaged report. Make it again")?))
+    pub fn has(&self, code: Code) -> bool {
+        self.findings.iter().any(|finding| finding.code == code)
+    }
+
+    /// The summed time of all the listed GPU work.
+    pub fn work_s(&self) -> f64 {
+        self.kernels.iter().map(|row| row.figures.total_s).sum()
     }
 
     /// "saves about 0.6 s of 1.3 s".
@@ -76,6 +70,7 @@ impl Report {
                 format!("costs {}{of}, once", words::time_s(saving))
             }
             (Some(saving), _) => format!("saves about {}{of}", words::time_s(saving)),
+            (None, _) if finding.saving_withheld => "saving withheld".to_owned(),
             (None, _) => "saving unknown".to_owned(),
         }
     }
@@ -83,16 +78,6 @@ impl Report {
     /// The worth of each finding.
     pub fn worths(&self) -> Vec<String> {
         self.findings.iter().map(|finding| self.worth(finding)).collect()
-    }
-}
-
-/// A stranger's report is no more to be trusted with a terminal than a stranger's trace.
-fn make_printable(value: &mut Value) {
-    match value {
-        Value::String(text) => *text = crate::trace::printable(text),
-        Value::Array(items) => items.iter_mut().for_each(make_printable),
-        Value::Object(fields) => fields.values_mut().for_each(make_printable),
-        _ => {}
     }
 }
 
@@ -124,7 +109,7 @@ pub struct Run {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Finding {
-    pub code: String,
+    pub code: Code,
     pub phase: Phase,
     pub saving_s: Option<f64>,
     #[serde(default)]
@@ -134,6 +119,12 @@ pub struct Finding {
     /// What it saves once the other fixes are made, where that is much more.
     #[serde(default)]
     pub saving_after_others_s: Option<f64>,
+    /// `saving_s` is null because the replay did not finish or cannot be trusted.
+    #[serde(default)]
+    pub saving_withheld: bool,
+    /// `None` in reports of the first release.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub role: Option<Role<Code>>,
     #[serde(default)]
     pub evidence: Vec<String>,
     #[serde(default)]
@@ -142,31 +133,38 @@ pub struct Finding {
     pub advice: Vec<String>,
     /// The causes that are only its symptoms here.
     #[serde(default)]
-    pub symptoms: Vec<String>,
+    pub symptoms: Vec<Code>,
     /// The start and end of one typical instance, on the trace's clock.
     #[serde(default)]
     pub example_s: Option<[f64; 2]>,
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum NoteKind {
+    Warning,
+    Suspect,
+    RareStall,
+    Distortion,
+    #[default]
+    Observation,
+    NotChecked,
+    Reading,
+}
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Note {
-    /// One of the constants on this type.
-    pub kind: String,
+    pub kind: NoteKind,
+    /// The suspect, in a note of that kind.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cause: Option<Code>,
     pub text: String,
 }
 
 impl Note {
-    pub const WARNING: &str = "warning";
-    pub const SUSPECT: &str = "suspect";
-    pub const RARE_STALL: &str = "rare-stall";
-    pub const DISTORTION: &str = "distortion";
-    pub const OBSERVATION: &str = "observation";
-    pub const NOT_CHECKED: &str = "not-checked";
-    pub const READING: &str = "reading";
-
-    pub fn new(kind: &str, text: impl Into<String>) -> Self {
-        Self { kind: kind.to_owned(), text: text.into() }
+    pub fn new(kind: NoteKind, text: String) -> Self {
+        Self { kind, cause: None, text }
     }
 }
 
@@ -196,11 +194,21 @@ pub struct Part {
     pub time_s: f64,
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum IterationSource {
+    Timestamps,
+    Marker,
+    Nvtx,
+    #[default]
+    Sequence,
+    Trtexec,
+}
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Iterations {
-    /// `timestamps`, `marker`, `nvtx`, `sequence` or `trtexec`.
-    pub source: String,
+    pub source: IterationSource,
     pub label: Option<String>,
     pub count: usize,
     /// Those that lie in the steady state.
@@ -244,6 +252,9 @@ pub struct Row {
     /// The whole signature, where `name` is shortened.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub full_name: Option<String>,
+    /// `None` for a call.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kind: Option<WorkKind>,
     #[serde(flatten)]
     pub figures: Figures,
     /// The share of the GPU that a kernel fills while it runs.
@@ -270,17 +281,12 @@ pub struct Board {
 pub struct Platform {
     pub inputs: Vec<String>,
     pub gpus: Vec<String>,
+    /// The first GPU's name, without its figures.
+    pub gpu_model: Option<String>,
     pub driver: Option<String>,
     pub cuda: Option<String>,
     pub profiler: Option<String>,
     pub software: Vec<String>,
     /// OS calls were recorded.
     pub os_calls: bool,
-}
-
-impl Platform {
-    /// The first GPU's model, without its figures.
-    pub fn gpu_name(&self) -> Option<&str> {
-        self.gpus.first()?.split(" (").next()
-    }
 }

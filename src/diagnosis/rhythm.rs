@@ -1,85 +1,96 @@
 //! How even the iterations are, and what the slowest had in common.
 
-use super::report::{self, Note};
-use crate::analysis::Analysis;
-use crate::analysis::account::{Activity, parts_of};
-use crate::analysis::iterations::{Iteration, Origin, unnumbered};
-use crate::analysis::stats::{Tally, median, quantile, spread};
-use crate::trace::*;
+use super::report::{self, IterationSource, Note, NoteKind};
+use crate::analysis::figures::{Activity, parts_of};
+use crate::analysis::stats::{Tally, fraction, median, quantile, spread};
+use crate::analysis::{Analysis, Iteration, Iterations, Origin, unnumbered};
+use crate::trace::{Duration, Id, Ids, Name, Sum, Trace, ratio, words};
+use rustc_hash::FxHashSet;
 
 /// An iteration stalls if it takes this many times the median, and is this many deviations above it.
 const STALL_FACTOR: f64 = 2.0;
-const STALL_DEVIATIONS: Nanos = 6;
+const STALL_DEVIATIONS: i64 = 6;
 /// Stalls in more than this share of the iterations are their rule, and the findings' business.
 const RARE: f64 = 0.2;
+/// The slowest iterations are set against typical ones, this many of each, if they take this many times the median.
 const COMPARED: usize = 30;
+const WORTH_COMPARING: f64 = 1.2;
+/// One use of time is what they have in common if it makes up this share of the difference.
+const MAIN_USE: f64 = 0.25;
 const MOST_PLOTTED: usize = 1000;
 
 /// The iterations' figures, and a note if a few of them stall.
 pub fn rhythm(run: &Analysis) -> Option<(report::Iterations, Option<Note>)> {
-    let (trace, iterations) = (run.trace, run.iterations.as_ref()?);
+    let iterations = run.iterations.as_ref()?;
     let list = &iterations.list;
     let rest = || iterations.lengths().skip(1);
     let (middle, deviation) = (median(rest()), spread(rest()));
-    let in_window = |iteration: &&Iteration| 2 * iteration.span.overlap(run.phases.window) >= iteration.span.len();
-    let mut by_length: Vec<(usize, &Iteration)> =
-        list.iter().enumerate().skip(1).filter(|(_, iteration)| in_window(iteration)).collect();
-    by_length.sort_by_key(|(_, iteration)| -iteration.span.len());
-    let stalled = by_length
-        .iter()
-        .take_while(|(_, one)| one.span.len() > scaled(middle, STALL_FACTOR).max(middle + STALL_DEVIATIONS * deviation))
-        .count();
-    let slow = &by_length[..if stalled > 0 { stalled } else { by_length.len().div_ceil(100) }.min(COMPARED)];
-    let typical = &by_length[by_length.len() / 2..(by_length.len() / 2 + COMPARED).min(by_length.len())];
-    let slowest = slow
-        .first()
-        .filter(|(_, one)| one.span.len() > scaled(middle, 1.2))
-        .and_then(|_| in_common(run, slow, typical));
+    let is_steady = |iteration: &Iteration| 2 * iteration.span.overlap(run.phases.window) >= iteration.span.len();
+    let mut by_length: Vec<Iteration> = list[1..].iter().copied().filter(is_steady).collect();
+    by_length.sort_by_key(|iteration| -iteration.span.len());
+    let longest_sound = middle.scaled(STALL_FACTOR).max(middle + STALL_DEVIATIONS * deviation);
+    let stalled = by_length.partition_point(|iteration| iteration.span.len() > longest_sound);
 
-    let note = by_length.first().filter(|_| stalled > 0 && stalled as f64 <= RARE * list.len() as f64).map(
-        |(index, worst)| {
-            let text = format!(
-                "{} of {} stalled: up to {} against a median of {} (number {}, at {}).{}",
-                words::number(stalled),
-                words::count(list.len(), "iteration"),
-                words::time(worst.span.len()),
-                words::time(middle),
-                words::number(index + 1),
-                words::time(worst.span.start),
-                slowest.as_ref().map_or(String::new(), |why| format!(" {why}"))
-            );
-            Note::new(Note::RARE_STALL, text)
-        },
-    );
-    let (source, label) = match iterations.origin {
-        Origin::Timestamps(name) => ("timestamps", Some(name)),
-        Origin::Marker(name) => ("marker", Some(name)),
-        Origin::Nvtx(name) => ("nvtx", Some(name)),
-        Origin::Sequence => ("sequence", None),
-        Origin::Trtexec => ("trtexec", None),
-    };
+    let mut slowest = None;
+    if by_length.first().is_some_and(|worst| worst.span.len() > middle.scaled(WORTH_COMPARING)) {
+        let slow = if stalled > 0 { stalled } else { by_length.len().div_ceil(100) };
+        let typical = &by_length[by_length.len() / 2..];
+        slowest = in_common(run, &by_length[..slow.min(COMPARED)], &typical[..typical.len().min(COMPARED)]);
+    }
+    let mut note = None;
+    if stalled > 0 && fraction(stalled, list.len()) <= RARE {
+        let worst = by_length[0].span;
+        let mut text = format!(
+            "{} of {} stalled: up to {} against a median of {} (number {}, at {}).",
+            words::number(stalled),
+            words::count(list.len(), "iteration"),
+            words::time(worst.len()),
+            words::time(middle),
+            words::number(list.partition_point(|iteration| iteration.span < worst) + 1),
+            words::moment(worst.start),
+        );
+        if let Some(why) = &slowest {
+            text = format!("{text} {why}");
+        }
+        note = Some(Note::new(NoteKind::RareStall, text));
+    }
+
+    let (source, label) = origin_in_words(run.trace, iterations);
     let groups = list.chunks(list.len().div_ceil(MOST_PLOTTED));
+    let longest_of_each = groups.filter_map(|group| group.iter().map(|iteration| iteration.span.len()).max());
     let figures = report::Iterations {
-        source: source.to_owned(),
-        label: label.map(|name| {
-            let is_alone = trace.ranges.name.iter().filter(|other| **other == name).count() < list.len();
-            if is_alone { unnumbered(&trace.short(name)).to_owned() } else { trace.short(name) }
-        }),
+        source,
+        label,
         count: list.len(),
-        steady_count: if trace.ops.is_empty() { list.len() - 1 } else { list.iter().filter(in_window).count() },
-        threads: list.iter().map(|iteration| iteration.thread).collect::<rustc_hash::FxHashSet<_>>().len(),
-        first_s: seconds(list[0].span.len()),
-        median_s: seconds(middle),
-        p99_s: seconds(quantile(rest(), 0.99)),
-        max_s: seconds(rest().max().unwrap_or(0)),
-        spread_s: seconds(deviation),
-        times_s: groups
-            .filter_map(|group| group.iter().map(|iteration| iteration.span.len()).max())
-            .map(seconds)
-            .collect(),
+        steady_count: if run.trace.ops.is_empty() {
+            list.len() - 1
+        } else {
+            list.iter().filter(|one| is_steady(one)).count()
+        },
+        threads: list.iter().map(|iteration| iteration.thread).collect::<FxHashSet<_>>().len(),
+        first_s: list[0].span.len().seconds(),
+        median_s: middle.seconds(),
+        p99_s: quantile(rest(), 0.99).seconds(),
+        max_s: rest().max().unwrap_or_default().seconds(),
+        spread_s: deviation.seconds(),
+        times_s: longest_of_each.map(Duration::seconds).collect(),
         slowest,
     };
     Some((figures, note))
+}
+
+fn origin_in_words(trace: &Trace, iterations: &Iterations) -> (IterationSource, Option<String>) {
+    let (source, name) = match iterations.origin {
+        Origin::Timestamps(name) => (IterationSource::Timestamps, name),
+        Origin::Marker(name) => (IterationSource::Marker, name),
+        Origin::Nvtx(name) => (IterationSource::Nvtx, name),
+        Origin::Sequence => return (IterationSource::Sequence, None),
+        Origin::Inferences => return (IterationSource::Trtexec, None),
+    };
+    let label = trace.short(name);
+    // A name that comes less often than the iterations do stands for a numbered family.
+    let is_numbered = trace.ranges.name.iter().filter(|other| **other == name).count() < iterations.list.len();
+    (source, Some(if is_numbered { unnumbered(&label).to_owned() } else { label }))
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -92,50 +103,46 @@ enum Use {
 }
 
 /// Where the slow iterations spent the time that the typical ones did not.
-fn in_common(run: &Analysis, slow: &[(usize, &Iteration)], typical: &[(usize, &Iteration)]) -> Option<String> {
-    let (slow_uses, typical_uses) = (uses(run, slow), uses(run, typical));
-    let each = |tally: &Tally<Use>, key: &Use, count: usize| tally.get(key).time / count.max(1) as Nanos;
-    let excess = slow_uses
-        .ranked()
-        .into_iter()
-        .map(|(key, _)| (each(&slow_uses, &key, slow.len()) - each(&typical_uses, &key, typical.len()), key));
-    let (extra, key) = excess.max()?;
-    let length = |some: &[(usize, &Iteration)]| {
-        some.iter().map(|(_, one)| one.span.len()).sum::<Nanos>() / some.len().max(1) as Nanos
-    };
+fn in_common(run: &Analysis, slow: &[Iteration], typical: &[Iteration]) -> Option<String> {
+    let typical_uses = uses(run, typical);
+    let excess =
+        |(key, sum): (Use, Sum)| (sum.time.per(slow.len()) - typical_uses.get(key).time.per(typical.len()), key);
+    let (extra, key) = uses(run, slow).iter().map(excess).max()?;
+    let length = |some: &[Iteration]| some.iter().map(|one| one.span.len()).collect::<Sum>().mean();
+    if !extra.is_positive() || extra <= (length(slow) - length(typical)).scaled(MAIN_USE) {
+        return None;
+    }
     let place = match key {
-        Use::Call(name) => format!("in {}", run.trace.text(name)),
+        Use::Call(name) => format!("in {}", run.trace.shown(name)),
         Use::Blocked(name) => {
-            format!("in {}, while another thread allocated, freed, created or loaded", run.trace.text(name))
+            format!("in {}, while another thread allocated, freed, created or loaded", run.trace.shown(name))
         }
         Use::Gpu(name) => format!("on the GPU, in {}", run.trace.short(name)),
-        Use::Pause(Activity::Computing | Activity::Profiler) => format!(
-            "in {}",
-            if key == Use::Pause(Activity::Profiler) { "the profiler's own work" } else { "host code" }
-        ),
+        Use::Pause(Activity::Computing) => "in host code".to_owned(),
+        Use::Pause(Activity::Profiler) => "in the profiler's own work".to_owned(),
         Use::Pause(activity) => activity.names().1.to_owned(),
     };
-    (4 * extra > length(slow) - length(typical) && extra > 0)
-        .then(|| format!("The slowest spent {} more {place}.", words::time(extra)))
+    Some(format!("The slowest spent {} more {place}.", words::time(extra)))
 }
 
-fn uses(run: &Analysis, iterations: &[(usize, &Iteration)]) -> Tally<Use> {
+fn uses(run: &Analysis, iterations: &[Iteration]) -> Tally<Use> {
     let (graph, chains) = (&run.graph, &run.graph.chains);
     let mut tally = Tally::default();
-    for (thread, span) in iterations.iter().filter_map(|(_, iteration)| Some((iteration.thread?, iteration.span))) {
-        let steps = chains.during(thread, span);
-        for step in steps.start..(steps.end + 1).min(chains.of_thread(thread).end) {
+    for &Iteration { span, thread } in iterations {
+        let Some(thread) = thread else { continue };
+        // The pause before the step that follows may reach into the iteration.
+        let inside = chains.during(thread, span);
+        for step in Ids::between(inside.start(), inside.end().following().min(chains.of_thread(thread).end())) {
             let name = chains.steps.name[step];
-            tally.add(
-                if run.blocked_time(step) > 0 { Use::Blocked(name) } else { Use::Call(name) },
-                graph.own_span(step).overlap(span),
-            );
-            for op in chains.ops_of(step).iter().map(|op| run.trace.ops.get(*op as usize)) {
+            let call = if run.blocked_time(step).is_positive() { Use::Blocked(name) } else { Use::Call(name) };
+            tally.add(call, graph.own_span(step).overlap(span));
+            for op in chains.ops_of(step).iter().map(|op| run.trace.ops.get(*op)) {
                 tally.add(Use::Gpu(op.name), op.span.overlap(span));
             }
-            if let Some(pause) = graph.pause(step) {
-                let share = ratio(pause.span.overlap(span), pause.span.len());
-                parts_of(pause).for_each(|(activity, time)| tally.add(Use::Pause(activity), scaled(time, share)));
+            let Some(pause) = run.pauses.before(step) else { continue };
+            let share = ratio(pause.span.overlap(span), pause.span.len());
+            for (activity, time) in parts_of(pause) {
+                tally.add(Use::Pause(activity), time.scaled(share));
             }
         }
     }

@@ -1,44 +1,46 @@
-//! One file or folder for each input format, each yielding the model. No later folder knows a format.
+//! One file or folder for each input format, each filling the model. No later folder knows a format.
 
 mod cupti;
 pub mod database;
+mod format;
 mod join;
-mod memory;
+mod limits;
 mod nsys;
 mod nvprof;
 pub mod open;
 mod options;
+mod profile;
 mod text;
+mod trtexec;
 
-pub use cupti::demangle;
-pub use memory::most_events;
+pub use cupti::{StringRow, demangle, gpu_stand_in};
+pub use limits::most_events;
 pub use nsys::process as process_of_global_id;
+pub use nvprof::recognises as is_nvprof;
 pub use options::{DecimalMark, Options, OwnClock};
 pub use text::{TIMESTAMPS_HEADER, decode, parse_length, parse_unit};
 
-use crate::trace::{Source, Trace, words};
-use anyhow::{Context, Result, bail, ensure};
-use database::Database;
-use open::Content;
+use crate::trace::{Builder, Span, Trace, words};
+use anyhow::{Context, Error, Result, ensure};
+use format::Part;
+use limits::Budget;
+use open::{Content, Opened};
+use profile::Profile;
+use rayon::prelude::*;
 use std::path::{Path, PathBuf};
 
 /// Reads the inputs of one run into one trace on one clock.
 pub fn read(paths: &[PathBuf], options: &Options) -> Result<Trace> {
-    let mut traces = Vec::new();
-    for path in paths {
-        traces.extend(read_input(path, options).with_context(|| describe(path))?);
-    }
-    let mut trace = join::join(traces, options);
+    let opened: Vec<Result<Input>> = paths.par_iter().map(|path| Input::open(path)).collect();
+    let mut inputs = opened.into_iter().collect::<Result<Vec<Input>>>()?;
+    let budget = plan(&mut inputs, options)?;
+    let read: Vec<Result<Vec<Part>>> = inputs.into_par_iter().map(|input| input.read(options, &budget)).collect();
+    let parts = read.into_iter().collect::<Result<Vec<Vec<Part>>>>()?;
+    let mut whole = join::join(parts.into_iter().flatten().collect(), options);
     if let Some(range) = options.range {
-        trace.keep_spans(|span| span.touches(range));
-        if trace.shows_board() {
-            trace.board.samples.retain(|sample| range.contains(sample.time));
-        }
-        let stretch = format!("{} to {}", words::time(range.start), words::time(range.end));
-        ensure!(trace.has_timeline(), "nothing was recorded from {stretch}; choose another --range");
-        trace.remarks.push(format!("Only the stretch from {stretch} was analyzed."));
+        cut(&mut whole, range)?;
     }
-    Ok(trace)
+    Ok(whole.finish())
 }
 
 /// An input's name in a message.
@@ -46,64 +48,84 @@ pub fn describe(path: &Path) -> String {
     if path == "-" { "standard input".to_owned() } else { path.display().to_string() }
 }
 
-fn read_input(path: &Path, options: &Options) -> Result<Vec<Trace>> {
-    let mut opened = open::open(path)?;
-    let (mut traces, mut refusals) = (Vec::new(), Vec::new());
-    for content in std::mem::take(&mut opened.contents) {
-        let read = match content {
-            Content::Database(file) => read_database(&file, options).map(|trace| vec![trace]),
-            Content::Text(bytes) => text::read(&bytes, options),
-        };
-        read.map_or_else(|refusal| refusals.push(refusal), |read| traces.extend(read));
+/// Decides which rows of the databases to read, and refuses too many before any is read.
+fn plan(inputs: &mut [Input], options: &Options) -> Result<Budget> {
+    let has_text = inputs.iter().any(|input| !input.texts.is_empty());
+    let paths: Vec<&Path> = inputs.iter().map(|input| input.path).collect();
+    let mut profiles: Vec<&mut Profile> = inputs.iter_mut().flat_map(|input| &mut input.profiles).collect();
+    let count = |profiles: &[&mut Profile]| profiles.iter().map(|profile| profile.events).sum::<u64>();
+    // Timestamps that carry no clock are placed by the whole run's syncs, so beside a text all is read if it fits.
+    if let Some(range) = options.range
+        && (!has_text || count(&profiles) > options.most_events)
+    {
+        profile::narrow(&mut profiles, range);
     }
-    let Some(first) = traces.first_mut() else { return Err(refusals.pop().context("holds nothing")?) };
-    first.warnings.append(&mut opened.warnings);
-    if !refusals.is_empty() {
-        first
-            .warnings
-            .push(format!("Left out of the archive, as unreadable: {}.", words::count(refusals.len(), "file")));
-    }
-    Ok(traces)
+    let subject = match paths[..] {
+        [only] => format!("{}: holds", describe(only)),
+        _ => "the inputs together hold".to_owned(),
+    };
+    Budget::after(count(&profiles), options.most_events, &subject)
 }
 
-/// Which profiler wrote a database.
-pub fn source_of(db: &Database) -> Result<Source> {
-    if db.has("read_only_ops") && db.has("expert_systems_feedback") {
-        bail!(
-            "is DLProf's own database, which holds no trace. Analyze the nsys_profile.sqlite that DLProf wrote beside it"
-        );
+fn cut(whole: &mut Builder, range: Span) -> Result<()> {
+    whole.keep_spans(|span| span.touches(range));
+    if whole.shows_board() {
+        whole.board.samples.retain(|sample| range.contains(sample.time));
     }
-    match db {
-        _ if nvprof::recognises(db) => Ok(Source::Nvprof),
-        _ if nsys::recognises(db) => Ok(Source::Nsys),
-        _ if db.tables().is_empty() => {
-            bail!("is an SQLite database with no table that can be read. Record or export it again")
+    let stretch = format!("{} to {}", words::moment(range.start), words::moment(range.end));
+    ensure!(whole.has_timeline(), "nothing was recorded from {stretch}; choose another --range");
+    whole.remarks.push(format!("Only the stretch from {stretch} was analyzed."));
+    Ok(())
+}
+
+/// One path that the user gave. An archive may hold several files.
+struct Input<'p> {
+    path: &'p Path,
+    opened: Opened,
+    profiles: Vec<Profile>,
+    texts: Vec<PathBuf>,
+    /// Why some of its files cannot be read.
+    refusals: Vec<Error>,
+}
+
+impl<'p> Input<'p> {
+    fn open(path: &'p Path) -> Result<Self> {
+        let mut opened = open::open(path).with_context(|| describe(path))?;
+        let (mut profiles, mut texts, mut refusals) = (Vec::new(), Vec::new(), Vec::new());
+        for content in std::mem::take(&mut opened.contents) {
+            match content {
+                Content::Text(file) => texts.push(file),
+                Content::Database(file) => match Profile::open(&file) {
+                    Ok(profile) => profiles.push(profile),
+                    Err(refusal) => refusals.push(refusal),
+                },
+            }
         }
-        _ => bail!(
-            "is an SQLite database, but neither an nsys export nor an nvprof profile (its tables: {}). Make one with \
-             `nsys export --type sqlite` or `nvprof -o run.nvvp`",
-            words::list(&db.tables().keys().map(|name| words::cut(name, 40)).collect::<Vec<_>>(), 4)
-        ),
+        Ok(Self { path, opened, profiles, texts, refusals })
+    }
+
+    fn read(mut self, options: &Options, budget: &Budget) -> Result<Vec<Part>> {
+        let mut parts: Vec<Part> = self.profiles.into_iter().map(Profile::read).collect();
+        for file in &self.texts {
+            match text::read(file, options, budget) {
+                Ok(found) => parts.extend(found),
+                Err(refusal) => self.refusals.push(refusal),
+            }
+        }
+        let Some(first) = parts.first_mut() else {
+            let refusal = self.refusals.pop().unwrap_or_else(|| Error::msg("holds nothing"));
+            return Err(refusal.context(describe(self.path)));
+        };
+        first.events.warnings.append(&mut self.opened.warnings);
+        if !self.refusals.is_empty() {
+            let files = words::count(self.refusals.len(), "file");
+            first.events.warnings.push(format!("Left out of the archive, as unreadable: {files}."));
+        }
+        Ok(parts)
     }
 }
 
-pub fn read_database(file: &Path, options: &Options) -> Result<Trace> {
-    let db = Database::open(file)?;
-    let mut trace =
-        if source_of(&db)? == Source::Nvprof { nvprof::read(db, options)? } else { nsys::read(db, options)? };
-    let mut log = file.as_os_str().to_owned();
-    log.push("-wal");
-    if Path::new(&log).metadata().is_ok_and(|log| log.len() > 0) {
-        trace.warnings.push("A -wal file beside the database holds rows that were not read. Open the database once in sqlite3 to fold them in.".into());
-    }
-    Ok(trace)
-}
-
-fn warn_of_damage(db: &Database, trace: &mut Trace) {
-    if db.is_damaged() {
-        let warning =
-            "The database is cut off or damaged, as when a profiler is killed. What could be read was analyzed.";
-        trace.warnings.push(warning.into());
-        trace.captured.cut_off = true;
-    }
+/// Reads one unpacked database whole, however large.
+pub fn read_database(file: &Path) -> Result<Trace> {
+    Ok(Profile::open(file)?.read().events.finish())
 }

@@ -17,7 +17,7 @@ const MOST_FILES_IN_ZIP: usize = 256;
 
 pub enum Content {
     Database(PathBuf),
-    Text(Vec<u8>),
+    Text(PathBuf),
 }
 
 /// What an input holds. Unpacked files last as long as this does.
@@ -73,7 +73,7 @@ impl Opened {
             _ => {
                 refuse_look_alike(&head)?;
                 ensure!(path.metadata()?.len() <= LARGEST_TEXT, too_large(LARGEST_TEXT));
-                self.contents.push(Content::Text(std::fs::read(path)?));
+                self.contents.push(Content::Text(path.to_owned()));
             }
         }
         Ok(())

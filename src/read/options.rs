@@ -1,6 +1,6 @@
 //! What the user may tell the readers, and the limits past which they refuse.
 
-use crate::trace::{Nanos, Span};
+use crate::trace::{Duration, Span};
 
 /// This many need 10 GB of memory.
 pub const MOST_EVENTS: u64 = 100_000_000;
@@ -32,25 +32,11 @@ pub struct Options {
     pub range: Option<Span>,
     pub most_events: u64,
     /// The length of one unit of the timestamps that name none.
-    pub unit: Option<Nanos>,
+    pub unit: Option<Duration>,
     pub clock: Option<OwnClock>,
     pub decimal: Option<DecimalMark>,
     /// The time between tegrastats lines that carry no time.
-    pub interval: Option<Nanos>,
+    pub interval: Option<Duration>,
     /// Print the lines that were not understood on standard error.
     pub show_skipped: bool,
-}
-
-impl Default for Options {
-    fn default() -> Self {
-        Self {
-            range: None,
-            most_events: MOST_EVENTS,
-            unit: None,
-            clock: None,
-            decimal: None,
-            interval: None,
-            show_skipped: false,
-        }
-    }
 }

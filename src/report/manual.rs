@@ -1,12 +1,12 @@
 //! The causes' manual pages: for the terminal, and as `docs/causes.md`.
 
 use super::terminal::Screen;
-use crate::causes::{CAUSES, Cause};
+use crate::causes::{Cause, Code};
 use anyhow::Result;
 use serde_json::json;
 
 pub fn index(screen: &Screen) -> String {
-    let rows = CAUSES.map(|cause| screen.entry(cause.code, cause.page.title));
+    let rows: Vec<String> = Code::ALL.iter().map(|code| screen.entry(code.as_str(), code.cause().page.title)).collect();
     format!("{}\n\nRun `trace-lens explain CODE` for one cause.\n", rows.join("\n"))
 }
 
@@ -26,7 +26,7 @@ pub fn page(cause: &Cause, screen: &Screen) -> String {
     parts.join("\n\n") + "\n"
 }
 
-pub fn markdown(causes: &[&Cause]) -> Result<String> {
-    let page = |cause: &&Cause| json!({ "code": cause.code, "phase": cause.phase, "page": cause.page });
-    super::templates::render("causes.md", &json!({ "causes": causes.iter().map(page).collect::<Vec<_>>() }))
+pub fn markdown(codes: &[Code]) -> Result<String> {
+    let page = |code: &Code| json!({ "code": code, "phase": code.cause().phase, "page": code.cause().page });
+    super::templates::render("causes.md", &json!({ "causes": codes.iter().map(page).collect::<Vec<_>>() }))
 }

@@ -1,7 +1,7 @@
 //! Draws each kind of panel into the room that it is given.
 
-use super::pen::*;
-use crate::trace::{Nanos, Span, ratio, seconds, words};
+use super::pen::{ALARM, Area, BAND, BODY, FAINT, GRID, HEADING, INK, Pen, SMALL, Type};
+use crate::trace::{Instant, Span, ratio, words};
 use crate::view::charts::{Bars, Plot, Scale};
 use crate::view::picture::{Lanes, Overview, Pointer};
 use crate::view::{Block, Class};
@@ -65,7 +65,7 @@ impl<B: DrawingBackend> Pen<'_, B> {
 
     pub fn overview(&self, panel: &Overview, area: Area) -> Result<()> {
         let plot = self.begin(&panel.heading, area)?;
-        let x = |time: Nanos| plot.x(ratio(time.saturating_sub(panel.axis.start), panel.axis.len()));
+        let x = |time: Instant| plot.x(ratio(time - panel.axis.start, panel.axis.len()));
         let stretch = |span: Span| Area { left: x(span.start), right: x(span.end), ..plot };
         self.fill(stretch(panel.run), BAND)?;
         self.fill(stretch(panel.start_up), GRID)?;
@@ -82,7 +82,7 @@ impl<B: DrawingBackend> Pen<'_, B> {
         }
         panel.close_up.into_iter().try_for_each(|window| self.outline(stretch(window), ALARM))?;
         self.in_gutter("0 to 100%", plot, plot.y(0.5))?;
-        self.axis(plot, Scale::Seconds, seconds(panel.axis.start), seconds(panel.axis.end))
+        self.axis(plot, Scale::Seconds, panel.axis.start.seconds(), panel.axis.end.seconds())
     }
 
     pub fn lanes(&self, panel: &Lanes, area: Area) -> Result<()> {
@@ -90,7 +90,7 @@ impl<B: DrawingBackend> Pen<'_, B> {
         let captions = plot.top + LINE / 2 - 4;
         plot.top += if panel.has_captions() { LINE } else { 0 };
         let height = (plot.bottom - plot.top) / panel.lanes.len().max(1) as i32;
-        let x = |time: Nanos| plot.x(ratio(time - panel.window.start, panel.window.len()));
+        let x = |time: Instant| plot.x(ratio(time - panel.window.start, panel.window.len()));
         let cell = |lane: usize, span: Span| Area {
             left: x(span.start),
             right: x(span.end),
@@ -105,7 +105,7 @@ impl<B: DrawingBackend> Pen<'_, B> {
             for (block, name) in blocks.iter().filter(|(_, name)| !name.is_empty() && height >= 30) {
                 let is_covered = || {
                     blocks.iter().any(|(other, name)| {
-                        !name.is_empty() && other.fill < block.fill && other.span.overlap(block.span) > 0
+                        !name.is_empty() && other.fill < block.fill && other.span.overlap(block.span).is_positive()
                     })
                 };
                 if block.class != Class::Range || !is_covered() {
@@ -150,7 +150,7 @@ impl<B: DrawingBackend> Pen<'_, B> {
             labels.push((x(*time), label.clone(), INK));
         }
         self.captions(labels, Area { top: captions, ..area })?;
-        self.axis(plot, Scale::Seconds, 0.0, seconds(panel.window.len()))
+        self.axis(plot, Scale::Seconds, 0.0, panel.window.len().seconds())
     }
 
     fn block(&self, block: &Block, cell: Area) -> Result<()> {

@@ -1,8 +1,8 @@
 //! The timeline in the Trace Event JSON format, which Perfetto opens.
 
-use crate::analysis::Analysis;
+use crate::analysis::{Analysis, StepId};
 use crate::diagnosis::Diagnosis;
-use crate::trace::*;
+use crate::trace::{Column, Duration, Id, Instant, Name, OpKind, Owner, Process, Span, StackId, Trace, shorten};
 use anyhow::Result;
 use serde_json::json;
 use std::io::Write;
@@ -17,17 +17,23 @@ struct Writer<'a, W> {
     out: W,
     trace: &'a Trace,
     /// Each name as a JSON string.
-    names: Vec<String>,
+    names: Column<Name, String>,
     /// Added to every time, since the format has no negative ones.
-    offset: Nanos,
+    offset: Duration,
     /// The rows of the track being written: each one's id, and the ends of its open slices.
-    rows: Vec<(u32, Vec<Nanos>)>,
+    rows: Vec<(u32, Vec<Instant>)>,
     last_id: u32,
     title: String,
 }
 
-fn micros(time: Nanos) -> String {
-    format!("{}.{:03}", time / MICRO, time % MICRO)
+/// In microseconds, exact to the nanosecond.
+fn decimal(time: Duration) -> String {
+    format!("{}.{:03}", time.nanos() / 1000, time.nanos() % 1000)
+}
+
+/// The fields that tie a launch to its work. `end` is `flow_out` or `flow_in`.
+fn flow(step: StepId, end: &str) -> String {
+    format!(",\"bind_id\":\"{:#x}\",\"{end}\":true", step.index() + 1)
 }
 
 impl<W: Write> Writer<'_, W> {
@@ -56,8 +62,9 @@ impl<W: Write> Writer<'_, W> {
 
     /// `more` is further JSON fields, each after a comma.
     fn slice(&mut self, group: u32, category: &str, name: Name, span: Span, more: &str) -> Result<()> {
-        let (row, start, length) = (self.row_for(group, span)?, micros(span.start + self.offset), micros(span.len()));
-        let name = &self.names[name.index()];
+        let (row, start, length) =
+            (self.row_for(group, span)?, decimal(span.start.since_zero() + self.offset), decimal(span.len()));
+        let name = &self.names[name];
         Ok(write!(
             self.out,
             ",\n{{\"ph\":\"X\",\"cat\":\"{category}\",\"name\":{name},\"pid\":{group},\"tid\":{row},\"ts\":{start},\"dur\":{length}{more}}}"
@@ -66,60 +73,68 @@ impl<W: Write> Writer<'_, W> {
 
     fn findings(&mut self, run: &Analysis, diagnosis: &Diagnosis) -> Result<()> {
         for (finding, example) in diagnosis.report.findings.iter().zip(&diagnosis.examples) {
-            self.begin_track(finding.code.clone());
+            self.begin_track(finding.code.to_string());
             let span = example.as_ref().map_or(run.run, |example| example.stall.span);
             let (row, name) = (self.row_for(FINDINGS, span)?, format!("{}: {}", finding.code, finding.title));
             let args = json!({ "saving_s": finding.saving_s, "evidence": finding.evidence.join(" "), "fix": finding.advice.join(" ") });
-            let (start, length) = ((span.start + self.offset) as f64 / 1e3, span.len() as f64 / 1e3);
+            let (start, length) = ((span.start + self.offset).nanos() as f64 / 1e3, span.len().nanos() as f64 / 1e3);
             self.event(&json!({ "ph": "X", "cat": "finding", "name": name, "pid": FINDINGS, "tid": row, "ts": start, "dur": length, "args": args }))?;
         }
         Ok(())
     }
 
+    /// The field that names the function that made a call, if its stack was recorded.
+    fn caller(&self, stack: Option<StackId>) -> String {
+        let frames = stack.into_iter().flat_map(|stack| self.trace.stacks.frames(stack));
+        let mut own = frames.filter(|frame| matches!(frame.owner, Owner::Program | Owner::Python));
+        match own.find_map(|frame| frame.function) {
+            Some(function) => format!(",\"args\":{{\"from\":{}}}", self.names[function]),
+            None => String::new(),
+        }
+    }
+
     fn threads(&mut self, run: &Analysis) -> Result<()> {
         let (trace, chains) = (self.trace, &run.graph.chains);
-        for thread in chains.threads() {
-            let label = trace.thread_label(thread);
-            self.begin_track(format!("thread {label} ranges"));
-            rows_of(&trace.ranges.thread, thread)
-                .try_for_each(|row| self.slice(HOST, "range", trace.ranges.name[row], trace.ranges.span[row], ""))?;
-            self.begin_track(format!("thread {label} CUDA"));
-            for step in chains.of_thread(thread) {
-                let flow = chains
-                    .first_op(step)
-                    .map_or(String::new(), |_| format!(",\"bind_id\":\"{:#x}\",\"flow_out\":true", step + 1));
-                self.slice(HOST, "call", chains.steps.name[step], chains.steps.span[step], &flow)?;
-            }
+        for thread in trace.threads.ids() {
             // A thread that neither calls CUDA nor has ranges may belong to any process on the machine.
-            if !chains.of_thread(thread).is_empty() || !rows_of(&trace.ranges.thread, thread).is_empty() {
-                self.begin_track(format!("thread {label} waits"));
-                rows_of(&trace.waits.thread, thread)
-                    .try_for_each(|row| self.slice(HOST, "wait", trace.waits.name[row], trace.waits.span[row], ""))?;
+            if chains.of_thread(thread).is_empty() && trace.ranges_of(thread).is_empty() {
+                continue;
+            }
+            let title = format!("{}thread {}", self.rank(trace.process_of(thread)), trace.thread_label(thread));
+            self.begin_track(format!("{title} ranges"));
+            for range in trace.ranges_of(thread).map(|range| trace.ranges.get(range)) {
+                self.slice(HOST, "range", range.name, range.span, "")?;
+            }
+            self.begin_track(format!("{title} CUDA"));
+            for id in chains.of_thread(thread) {
+                let step = chains.steps.get(id);
+                let flow = if chains.first_op(id).is_some() { flow(id, "flow_out") } else { String::new() };
+                self.slice(HOST, "call", step.name, step.span, &(flow + &self.caller(step.stack)))?;
+            }
+            self.begin_track(format!("{title} waits"));
+            for wait in trace.waits_of(thread).map(|wait| trace.waits.get(wait)) {
+                self.slice(HOST, "wait", wait.name, wait.span, &self.caller(wait.stack))?;
             }
         }
         Ok(())
     }
 
+    /// What begins the title of a process's tracks.
+    fn rank(&self, process: Process) -> String {
+        self.trace.ranks.get(&process).map_or(String::new(), |rank| format!("rank {rank}: "))
+    }
+
     fn streams(&mut self, run: &Analysis) -> Result<()> {
         let trace = self.trace;
-        for (stream, id) in trace.streams.iter().zip(0..) {
-            for (is_dla, title) in [
-                (false, format!("GPU {} stream {}", stream.device, stream.number)),
-                (true, "DLA (inferred)".to_owned()),
-            ] {
+        for (id, stream) in trace.streams.iter_enumerated() {
+            let gpu = trace.platform.gpus[stream.gpu].number;
+            let on_gpu = format!("{}GPU {gpu} stream {}", self.rank(stream.process), stream.number);
+            for (is_dla, title) in [(false, on_gpu), (true, "DLA (inferred)".to_owned())] {
                 self.begin_track(title);
-                for op in
-                    rows_of(&trace.ops.stream, StreamId(id)).filter(|op| (trace.ops.kind[*op] == OpKind::Dla) == is_dla)
-                {
-                    let flow = row(run.graph.chains.launcher[op])
-                        .map_or(String::new(), |step| format!(",\"bind_id\":\"{:#x}\",\"flow_in\":true", step + 1));
-                    self.slice(
-                        DEVICE,
-                        if trace.ops.kind[op] == OpKind::Kernel { "kernel" } else { "device" },
-                        trace.ops.name[op],
-                        trace.ops.span[op],
-                        &flow,
-                    )?;
+                for op in trace.ops_on(id).filter(|op| (trace.ops.kind[*op] == OpKind::Dla) == is_dla) {
+                    let flow = run.graph.chains.launcher[op].map_or(String::new(), |step| flow(step, "flow_in"));
+                    let category = if trace.ops.kind[op] == OpKind::Kernel { "kernel" } else { "device" };
+                    self.slice(DEVICE, category, trace.ops.name[op], trace.ops.span[op], &flow)?;
                 }
             }
         }
@@ -137,7 +152,7 @@ impl<W: Write> Writer<'_, W> {
                 ("watts", sample.watts),
             ];
             for (name, value) in readings.into_iter().filter(|(_, value)| value.is_some()) {
-                self.event(&json!({ "ph": "C", "name": name, "pid": BOARD, "ts": (sample.time + self.offset) as f64 / 1e3, "args": { "value": value } }))?;
+                self.event(&json!({ "ph": "C", "name": name, "pid": BOARD, "ts": (sample.time + self.offset).nanos() as f64 / 1e3, "args": { "value": value } }))?;
             }
         }
         Ok(())
@@ -146,22 +161,29 @@ impl<W: Write> Writer<'_, W> {
 
 pub fn write(run: &Analysis, diagnosis: &Diagnosis, out: impl Write) -> Result<()> {
     let trace = run.trace;
-    let names = trace.names.iter().map(|(_, text)| json!(shorten(text)).to_string()).collect();
+    let names = trace.names.iter().map(|(name, _)| json!(shorten(trace.shown(name))).to_string()).collect();
     let first = trace
         .waits
         .span
         .iter()
         .map(|span| span.start)
         .chain(trace.board.samples.first().map(|sample| sample.time))
-        .fold(run.run.start, Nanos::min);
-    let mut writer =
-        Writer { out, trace, names, offset: (-first).max(0), rows: Vec::new(), last_id: BOARD, title: String::new() };
+        .fold(run.run.start, Instant::min);
+    let mut writer = Writer {
+        out,
+        trace,
+        names,
+        offset: (-first.since_zero()).or_zero(),
+        rows: Vec::new(),
+        last_id: BOARD,
+        title: String::new(),
+    };
     let group =
         |pid: u32, name: &str| json!({ "ph": "M", "name": "process_name", "pid": pid, "args": { "name": name } });
     write!(writer.out, "{{\"displayTimeUnit\":\"ns\",\"traceEvents\":[\n{}", group(FINDINGS, "trace-lens findings"))?;
-    [(HOST, "Host threads"), (DEVICE, "GPU and DLA"), (BOARD, "Board")]
-        .into_iter()
-        .try_for_each(|(pid, name)| writer.event(&group(pid, name)))?;
+    for (pid, name) in [(HOST, "Host threads"), (DEVICE, "GPU and DLA"), (BOARD, "Board")] {
+        writer.event(&group(pid, name))?;
+    }
     writer.findings(run, diagnosis)?;
     writer.threads(run)?;
     writer.streams(run)?;

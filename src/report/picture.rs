@@ -1,7 +1,7 @@
 //! `timeline.png` and its SVG twin: twice the size at which a forum shows a picture.
 
 use super::panels::{LINE, colour};
-use super::pen::*;
+use super::pen::{Area, BODY, HEADING, Pen, SMALL, Type, register_fonts};
 use crate::view::Class;
 use crate::view::picture::{Panel, Picture};
 use anyhow::{Result, anyhow};

@@ -1,9 +1,9 @@
 //! The diagnosis on a terminal: one screen, wrapped to its width, in colour only where that is wanted.
 
-use crate::causes::Confidence;
+use crate::causes::{Code, Confidence};
 use crate::diagnosis::Report;
 use crate::diagnosis::compare::Comparison;
-use crate::diagnosis::report::{Note, Verdict};
+use crate::diagnosis::report::{NoteKind, Verdict};
 use crate::trace::{printable, words};
 use anstyle::{AnsiColor, Style};
 use std::io::IsTerminal;
@@ -101,10 +101,11 @@ impl Screen {
         let others = (0..report.findings.len()).filter(|index| Some(*index) != lead);
         for index in lead.into_iter().chain(others) {
             let (finding, is_lead) = (&report.findings[index], Some(index) == lead);
-            let doubt = [(Confidence::Medium, " · inferred"), (Confidence::Low, " · low confidence")]
-                .iter()
-                .find(|pair| pair.0 == finding.confidence)
-                .map_or("", |pair| pair.1);
+            let doubt = match finding.confidence {
+                Confidence::High => "",
+                Confidence::Medium => " · inferred",
+                Confidence::Low => " · low confidence",
+            };
             let price = format!("{} · {}{doubt}", finding.code, report.worth(finding));
             let room =
                 self.width.checked_sub(finding.title.chars().count() + price.chars().count()).filter(|room| *room >= 2);
@@ -114,7 +115,7 @@ impl Screen {
             };
             all.extend([blank(if is_lead { 0 } else { 4 }), Paragraph { rank: if is_lead { 0 } else { 2 }, lines }]);
             let is_minor = finding.saving_s.is_some_and(|saving| {
-                saving < 0.1 * report.run.steady_s || finding.code == "first-use" && saving < 1.0
+                saving < 0.1 * report.run.steady_s || finding.code == Code::FirstUse && saving < 1.0
             }) && finding.saving_after_others_s.is_none();
             let rank = |place: usize| if is_lead { [0, 1, 3][place.min(2)] } else { [5, 6, 7][place.min(2)] };
             if is_lead || !is_minor {
@@ -132,11 +133,11 @@ impl Screen {
         }
         all.push(blank(4));
         for note in &report.notes {
-            let (rank, label) = match note.kind.as_str() {
-                Note::WARNING => (1, "Warning: "),
-                Note::SUSPECT => (2, ""),
-                Note::NOT_CHECKED | Note::READING => (8, "Note: "),
-                _ => (3, "Note: "),
+            let (rank, label) = match note.kind {
+                NoteKind::Warning => (1, "Warning: "),
+                NoteKind::Suspect => (2, ""),
+                NoteKind::NotChecked | NoteKind::Reading => (8, "Note: "),
+                NoteKind::RareStall | NoteKind::Distortion | NoteKind::Observation => (3, "Note: "),
             };
             all.push(self.paragraph(rank, &format!("{label}{}", note.text), "- ", if rank == 8 { dim } else { plain }));
         }

@@ -2,7 +2,8 @@
 
 use super::driver::{Address, Driver, Handle, stored};
 use super::ptx;
-use crate::trace::*;
+use crate::analysis::stats::median;
+use crate::trace::{Duration, Gpu, Instant, Span, millis, nanos, ratio, secs};
 use anyhow::{Result, ensure};
 use rustix::time::{ClockId, clock_gettime};
 use std::ffi::{CStr, CString, c_void};
@@ -16,13 +17,13 @@ const NON_BLOCKING: u32 = 1;
 const THREAD_LOCAL_CAPTURE: i32 = 1;
 const PTX_INPUT: i32 = 1;
 
-pub fn now() -> Nanos {
-    read_clock(ClockId::Monotonic)
+pub fn now() -> Instant {
+    Instant::ZERO + read_clock(ClockId::Monotonic)
 }
 
-pub fn read_clock(clock: ClockId) -> Nanos {
+pub fn read_clock(clock: ClockId) -> Duration {
     let time = clock_gettime(clock);
-    time.tv_sec * SECOND + time.tv_nsec
+    secs(time.tv_sec) + nanos(time.tv_nsec)
 }
 
 #[derive(Clone, Copy, Default)]
@@ -40,8 +41,8 @@ pub struct Kernel {
 #[derive(Clone, Copy)]
 pub struct Tie {
     pub gpu: u64,
-    pub host: Nanos,
-    pub error: Nanos,
+    pub host: Instant,
+    pub error: Duration,
 }
 
 pub struct Device {
@@ -56,9 +57,9 @@ pub struct Device {
     pub slots: Address,
     /// Rounds of arithmetic that one warp does in a millisecond.
     rounds_per_milli: f64,
-    pub launch_cost: Nanos,
+    pub launch_cost: Duration,
     /// What a kernel occupies the GPU for beyond what it can see of itself. Profilers count that in its time.
-    pub ramp: Nanos,
+    pub ramp: Duration,
 }
 
 // SAFETY, for all that follows: handles and device addresses come from this driver and are never freed while in use,
@@ -75,13 +76,13 @@ impl Device {
             let figure = |attribute| stored(|value| driver.attribute(value, attribute, id)).unwrap_or(0) as u32;
             let gpu = Gpu {
                 name: CStr::from_bytes_until_nul(&name)?.to_string_lossy().replace([',', '"'], " "),
-                identity: String::new(),
                 capability: (figure(75), figure(76)),
                 sms: figure(16).max(1),
                 warps_per_sm: figure(39) / 32,
                 blocks_per_sm: figure(106),
                 registers_per_sm: figure(82),
                 shared_bytes_per_sm: figure(81),
+                ..Gpu::default()
             };
             let (cuda, free_bytes) =
                 (stored(|version| driver.version(version))?, stored(|free| driver.memory(free, &mut 0))?);
@@ -95,8 +96,8 @@ impl Device {
                 tick: 0,
                 slots: 0,
                 rounds_per_milli: 0.0,
-                launch_cost: 0,
-                ramp: 0,
+                launch_cost: Duration::ZERO,
+                ramp: Duration::ZERO,
             }
         };
         let module = device.load(&ptx::kernels(&KERNELS))?;
@@ -224,12 +225,12 @@ impl Device {
     }
 
     /// A kernel of one warp, which leaves room for others even on a GPU with a single SM.
-    pub fn kernel(&self, which: usize, length: Nanos) -> Kernel {
+    pub fn kernel(&self, which: usize, length: Duration) -> Kernel {
         Kernel {
             which,
             blocks: 1,
             threads: 32,
-            rounds: (self.rounds_per_milli * ratio(length, MILLI)) as u32,
+            rounds: (self.rounds_per_milli * ratio(length, millis(1))) as u32,
             ..Kernel::default()
         }
     }
@@ -245,7 +246,7 @@ impl Device {
         let brackets: Vec<Span> = (0..TRIES).map(bracket).collect::<Result<_>>()?;
         let best = brackets.into_iter().zip(self.ticks(log)?).min_by_key(|(span, _)| span.len());
         // Getting to the GPU takes longer than getting back.
-        best.map(|(span, gpu)| Tie { gpu, host: span.start + scaled(span.len(), 0.7), error: scaled(span.len(), 0.7) })
+        best.map(|(span, gpu)| Tie { gpu, host: span.start + span.len().scaled(0.7), error: span.len().scaled(0.7) })
             .ok_or_else(|| anyhow::anyhow!("the GPU's clock cannot be read"))
     }
 
@@ -257,14 +258,15 @@ impl Device {
             job().map(|()| now() - start)
         };
         // Long enough for a governor to raise the clock.
-        let (mut kernel, begun, mut took) = (Kernel { rounds: 20_000, ..self.kernel(0, 0) }, now(), 0);
-        while now() - begun < 300 * MILLI {
-            kernel.rounds = kernel.rounds.saturating_mul(if took < 5 * MILLI { 2 } else { 1 });
+        let (mut kernel, begun, mut took) =
+            (Kernel { rounds: 20_000, ..self.kernel(0, Duration::ZERO) }, now(), Duration::ZERO);
+        while now() - begun < millis(300) {
+            kernel.rounds = kernel.rounds.saturating_mul(if took < millis(5) { 2 } else { 1 });
             took = timed(&|| self.launch(stream, &kernel, 0).and_then(|()| self.sync(Some(stream))))?;
         }
-        self.rounds_per_milli = f64::from(kernel.rounds) / ratio(took, MILLI);
-        let tiny = self.kernel(2, 0);
-        self.launch_cost = crate::analysis::stats::median(
+        self.rounds_per_milli = f64::from(kernel.rounds) / ratio(took, millis(1));
+        let tiny = self.kernel(2, Duration::ZERO);
+        self.launch_cost = median(
             (1..=COUNT as u64).map(|slot| timed(&|| self.launch(stream, &tiny, slot))).collect::<Result<Vec<_>>>()?,
         );
         self.sync(None)?;
@@ -275,7 +277,7 @@ impl Device {
             let graph = self.capture(stream, &tiny, COUNT, log)?;
             (0..2).try_for_each(|_| self.replay(graph, stream).and_then(|()| self.sync(None)))?;
             if let [.., start, end] = self.ticks(log)?[..] {
-                self.ramp = (end.saturating_sub(start).saturating_sub(inside) / COUNT as u64) as Nanos;
+                self.ramp = nanos(end.saturating_sub(start).saturating_sub(inside) as i64).per(COUNT);
             }
         }
         Ok(())

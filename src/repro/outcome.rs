@@ -1,7 +1,7 @@
 //! What a scenario showed: the predicted saving beside the measured one.
 
 use super::scenarios::{REQUEST, Scenario, WHOLE};
-use crate::causes::Phase;
+use crate::causes::{Code, Phase};
 use crate::diagnosis::report::{Figures, Finding};
 use crate::diagnosis::{Diagnosis, Report};
 use crate::trace::words;
@@ -15,7 +15,7 @@ pub struct Trial {
     /// `None` if this driver cannot run the cure.
     pub cured: Option<Report>,
     /// The faulty run again, under a profiler.
-    pub profiled: Option<Report>,
+    pub profiled: Option<Diagnosis>,
 }
 
 const NO_CURE: &str = "The cure, a CUDA graph, needs CUDA 10.1 or later, and was skipped.";
@@ -31,7 +31,7 @@ fn throughput(report: &Report) -> f64 {
 impl Trial {
     /// The first finding in the phase of the planted cause.
     fn finding<'r>(&self, report: &'r Report) -> Option<&'r Finding> {
-        let phase = crate::causes::by_code(self.scenario.name).map_or(Phase::Steady, |cause| cause.phase);
+        let phase = Code::parse(self.scenario.name).map_or(Phase::Steady, |code| code.cause().phase);
         report.findings.iter().find(|finding| finding.phase == phase)
     }
 
@@ -45,7 +45,7 @@ impl Trial {
             .zip(measured.filter(|saving| *saving > 0.0))
             .map(|(predicted, measured)| format!("{:+.1}%", 100.0 * (predicted / measured - 1.0)));
         let cells = [
-            finding.map(|finding| finding.code.clone()),
+            finding.map(|finding| finding.code.to_string()),
             predicted.map(words::time_s),
             measured.map(words::time_s),
             error,
@@ -73,12 +73,11 @@ impl Trial {
     }
 
     fn under_profiler(&self) -> Option<String> {
-        let report = self.profiled.as_ref()?;
+        let Diagnosis { report, kernel_check, .. } = self.profiled.as_ref()?;
         let found = self
             .finding(report)
             .map_or("no cause".to_owned(), |finding| format!("{} ({})", finding.code, report.worth(finding)));
-        let kernels =
-            report.notes.iter().find(|note| note.text.starts_with("Kernel time")).map_or("", |note| &note.text);
+        let kernels = kernel_check.as_deref().unwrap_or_default();
         Some(format!(
             "{} under {}: {found}. {kernels}",
             self.scenario.name,
@@ -89,7 +88,7 @@ impl Trial {
     pub fn sentences(&self) -> Vec<String> {
         let [found, predicted, measured, error] = self.cells();
         let check = self.beside().unwrap_or_else(|| match self.cured {
-            _ if found == "-" => format!("Planted: {}. No cause was found; the cure saved {measured}.", self.scenario.name),
+            _ if self.finding(&self.faulty.report).is_none() => format!("Planted: {}. No cause was found; the cure saved {measured}.", self.scenario.name),
             Some(_) => format!("Planted: {}. Found: {found}. Predicted saving: {predicted}. Measured saving: {measured} (error {error}).", self.scenario.name),
             None => format!("Planted: {}. Found: {found}. Predicted saving: {predicted}. {NO_CURE}", self.scenario.name),
         });

@@ -3,7 +3,7 @@
 use super::device::{Device, KERNELS, Kernel, SLOTS, Tie, now, read_clock};
 use super::driver::{Address, Handle};
 use crate::read::TIMESTAMPS_HEADER;
-use crate::trace::*;
+use crate::trace::{Gpu, Instant, Span, nanos};
 use anyhow::{Result, anyhow};
 use std::fmt::Write;
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -115,11 +115,11 @@ impl<'d> Recording<'d> {
             device.read(device.slots, 2 * (self.last_id.load(Ordering::Relaxed) as usize + 1).min(SLOTS as usize))?;
         let last = device.tie()?;
         // Two ties also give the rate, since some Tegras' clocks do not count nanoseconds.
-        let rate = (last.host - first.host) as f64 / last.gpu.wrapping_sub(first.gpu).max(1) as f64;
-        let on_host = |gpu: u64| first.host + (gpu.wrapping_sub(first.gpu) as f64 * rate) as Nanos;
+        let rate = (last.host - first.host).nanos() as f64 / last.gpu.wrapping_sub(first.gpu).max(1) as f64;
+        let on_host = |gpu: u64| first.host + nanos((gpu.wrapping_sub(first.gpu) as f64 * rate) as i64);
         let mut events = std::mem::take(&mut *held(&self.events));
         events.sort_by_key(|(_, span, _)| *span);
-        let zero = events.first().map_or(0, |(_, span, _)| span.start);
+        let zero = events.first().map_or(Instant::ZERO, |(_, span, _)| span.start);
 
         let (
             Gpu {
@@ -141,9 +141,10 @@ impl<'d> Recording<'d> {
         )?;
         writeln!(
             text,
-            "clock,{},{zero},{}\nstream,0,null",
-            read_clock(rustix::time::ClockId::Realtime) - now() + zero,
-            first.error.max(last.error)
+            "clock,{},{},{}\nstream,0,null",
+            (read_clock(rustix::time::ClockId::Realtime) - (now() - zero)).nanos(),
+            zero.nanos(),
+            first.error.max(last.error).nanos()
         )?;
         let mut logs = vec![Vec::new().into_iter()];
         for (queue, blocking) in held(&self.queues).iter() {
@@ -152,7 +153,8 @@ impl<'d> Recording<'d> {
         }
         let mut free_from = vec![0; logs.len()];
         for (thread, span, event) in events {
-            let Span { start, end } = span.shifted(-zero);
+            let in_file = |time: Instant| (time - zero).nanos();
+            let (start, end) = (in_file(span.start), in_file(span.end));
             let (name, id, queue, work) = match event {
                 Event::Other(kind, name) => {
                     writeln!(text, "{kind},{thread},{start},{end},{name}")?;
@@ -184,8 +186,8 @@ impl<'d> Recording<'d> {
                 Work::Graph => ("graph", ticks()?, String::new()),
             };
             // Within the clocks' error, nothing starts before its call or its stream's last operation.
-            let from = (from - zero).max(start).max(free_from[stream].min(to - zero));
-            free_from[stream] = (to - zero).max(from);
+            let from = in_file(from).max(start).max(free_from[stream].min(in_file(to)));
+            free_from[stream] = in_file(to).max(from);
             writeln!(text, "{kind},{stream},{from},{},{id}{rest}", free_from[stream])?;
         }
         Ok(text + "end\n")

@@ -3,11 +3,11 @@
 use super::device::{Kernel, now};
 use super::ptx;
 use super::recorder::{Queue, Recording, Timer};
-use crate::trace::*;
+use crate::causes::Code;
+use crate::trace::{Duration, micros, millis, ratio, secs};
 use anyhow::{Result, anyhow};
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 use std::sync::{Barrier, Mutex, OnceLock};
-use std::time::Duration;
 
 pub struct Scenario {
     /// The cause that it plants, if it plants one.
@@ -50,7 +50,7 @@ pub static SCENARIOS: [Scenario; 11] = [
 
 impl Scenario {
     pub fn plants_a_fault(&self) -> bool {
-        crate::causes::by_code(self.name).is_some()
+        Code::parse(self.name).is_some()
     }
 
     /// The timestamps files of its two runs.
@@ -79,7 +79,7 @@ pub struct Workload<'r> {
     pub faulty: bool,
 }
 
-fn compute(length: Nanos) {
+fn compute(length: Duration) {
     let until = now() + length;
     while now() < until {
         std::hint::spin_loop();
@@ -88,17 +88,17 @@ fn compute(length: Nanos) {
 
 impl Workload<'_> {
     /// A kernel's length beside which launching it costs next to nothing, on this machine.
-    fn beat(&self) -> Nanos {
-        (25 * self.recording.device.launch_cost).clamp(100 * MICRO, 2 * MILLI)
+    fn beat(&self) -> Duration {
+        (25 * self.recording.device.launch_cost).clamp(micros(100), millis(2))
     }
 
-    fn kernel(&self, which: usize, beats: Nanos) -> Kernel {
+    fn kernel(&self, which: usize, beats: i64) -> Kernel {
         self.recording.device.kernel(which, beats * self.beat())
     }
 
     /// How many requests of this length fill `budget`.
-    fn requests(&self, budget: Nanos, each: Nanos) -> usize {
-        (budget / each.max(1)).clamp(12, 2000) as usize
+    fn requests(&self, budget: Duration, each: Duration) -> usize {
+        (budget.nanos() / each.nanos().max(1)).clamp(12, 2000) as usize
     }
 
     /// `most` bytes, or less on a small board.
@@ -171,7 +171,7 @@ fn startup_jit(load: &Workload) -> Result<()> {
     let (device, start) = (load.recording.device, now());
     device.load(&ptx::library(PROBE_KERNELS))?;
     let source = LIBRARY
-        .get_or_init(|| ptx::library((PROBE_KERNELS as Nanos * 2 * SECOND / (now() - start)).clamp(8, 2000) as usize));
+        .get_or_init(|| ptx::library(((PROBE_KERNELS as f64 * ratio(secs(2), now() - start)) as usize).clamp(8, 2000)));
     let image = if load.faulty { source.clone() } else { device.compile(source)? };
     let mut timer = load.recording.timer()?;
     timer.during("range", WHOLE, |timer| {
@@ -180,7 +180,7 @@ fn startup_jit(load: &Workload) -> Result<()> {
         if load.faulty { timer.during("compile", "PTX", load_image) } else { load_image(timer) }
     })?;
     let (queues, kernel) = (load.queues()?, load.kernel(LAYER, 1));
-    load.serve(load.requests(100 * MILLI, 20 * load.beat()), |timer, thread, _| {
+    load.serve(load.requests(millis(100), 20 * load.beat()), |timer, thread, _| {
         infer(timer, queues[thread], &kernel, 20)
     })
 }
@@ -192,11 +192,11 @@ fn driver_lock(load: &Workload) -> Result<()> {
             let memory = timer.call("cuMemAllocHost", |device| device.pin(bytes))?;
             timer.call("cuMemFreeHost", |device| device.unpin(memory))?;
         }
-        timer.during("wait", "nanosleep", |_| std::thread::sleep(Duration::from_millis(12)));
+        timer.during("wait", "nanosleep", |_| std::thread::sleep(std::time::Duration::from_millis(12)));
         Ok(())
     };
     load.beside(chore, |begun| {
-        load.serve(load.requests(400 * MILLI, 15 * load.beat()), |timer, thread, _| {
+        load.serve(load.requests(millis(400), 15 * load.beat()), |timer, thread, _| {
             begun.store(true, Relaxed);
             infer(timer, queues[thread], &kernel, 15)
         })
@@ -204,7 +204,7 @@ fn driver_lock(load: &Workload) -> Result<()> {
 }
 
 /// `between` is the host's own work for each launch.
-fn tiny_kernels(load: &Workload, count: usize, between: Nanos, requests: usize) -> Result<()> {
+fn tiny_kernels(load: &Workload, count: usize, between: Duration, requests: usize) -> Result<()> {
     let (queues, kernel) = (load.queues()?, load.kernel(TINY, 0));
     let graphs = queues
         .iter()
@@ -221,19 +221,19 @@ fn tiny_kernels(load: &Workload, count: usize, between: Nanos, requests: usize) 
 }
 
 fn launch_contention(load: &Workload) -> Result<()> {
-    tiny_kernels(load, 100, 0, load.requests(10 * MILLI, 100 * load.recording.device.launch_cost))
+    tiny_kernels(load, 100, Duration::ZERO, load.requests(millis(10), 100 * load.recording.device.launch_cost))
 }
 
 fn launch_bound(load: &Workload) -> Result<()> {
     // A framework spends a few launches' worth of time on each operator.
     let cost = load.recording.device.launch_cost;
-    tiny_kernels(load, 200, 2 * cost, load.requests(100 * MILLI, 600 * cost))
+    tiny_kernels(load, 200, 2 * cost, load.requests(millis(100), 600 * cost))
 }
 
 fn app_lock(load: &Workload) -> Result<()> {
     let (queues, engines, mutex) =
         (load.queues()?, [load.kernel(LAYER, 2), load.kernel(OTHER_ENGINE, 2)], Mutex::new(()));
-    load.serve(load.requests(400 * MILLI, 30 * load.beat()), |timer, thread, _| {
+    load.serve(load.requests(millis(400), 30 * load.beat()), |timer, thread, _| {
         compute(load.beat());
         let _turn = load.faulty.then(|| timer.lock(&mutex));
         infer(timer, queues[thread], &engines[thread % 2], 15)
@@ -243,7 +243,7 @@ fn app_lock(load: &Workload) -> Result<()> {
 fn default_stream(load: &Workload) -> Result<()> {
     let queues = load.each(|| (0..4).map(|_| load.recording.queue(true)).collect::<Result<Vec<_>>>())?;
     let (kernel, tiny) = (load.kernel(LAYER, 4), load.kernel(TINY, 0));
-    load.serve(load.requests(250 * MILLI, 16 * load.beat()), |timer, thread, _| {
+    load.serve(load.requests(millis(250), 16 * load.beat()), |timer, thread, _| {
         for queue in &queues[thread] {
             timer.launch(*queue, &kernel, 4)?;
             timer.launch(if load.faulty { Queue::default() } else { *queue }, &tiny, 1)?;
@@ -254,7 +254,7 @@ fn default_stream(load: &Workload) -> Result<()> {
 
 fn over_sync(load: &Workload) -> Result<()> {
     let (queues, kernel, requests) =
-        (load.queues()?, load.kernel(LAYER, 4), load.requests(400 * MILLI, 4 * load.beat()));
+        (load.queues()?, load.kernel(LAYER, 4), load.requests(millis(400), 4 * load.beat()));
     load.serve(requests, |timer, thread, index| {
         compute(3 * load.beat());
         timer.launch(queues[thread], &kernel, 1)?;
@@ -273,7 +273,7 @@ fn pageable_copy(load: &Workload) -> Result<()> {
     // A few pinned copies first, which show the analysis this machine's pinned rate.
     let (mut timer, pinned) = (load.recording.timer()?, load.recording.host_buffer(bytes, false)?);
     (0..3).try_for_each(|_| timer.upload(queues[0], buffers[0].0, &pinned).and_then(|()| timer.sync(queues[0])))?;
-    load.serve(load.requests(800 * MILLI, 40 * load.beat()), |timer, thread, _| {
+    load.serve(load.requests(millis(800), 40 * load.beat()), |timer, thread, _| {
         timer.upload(queues[thread], buffers[thread].0, &buffers[thread].1)?;
         infer(timer, queues[thread], &kernel, 5)
     })
@@ -281,7 +281,7 @@ fn pageable_copy(load: &Workload) -> Result<()> {
 
 fn allocation_churn(load: &Workload) -> Result<()> {
     let (queues, kernel, bytes) = (load.queues()?, load.kernel(LAYER, 1), load.bytes(512 * MIB));
-    load.serve(load.requests(250 * MILLI, 5 * load.beat()), |timer, thread, _| {
+    load.serve(load.requests(millis(250), 5 * load.beat()), |timer, thread, _| {
         let buffer = load.faulty.then(|| timer.call("cuMemAlloc", |device| device.allocate(bytes))).transpose()?;
         infer(timer, queues[thread], &kernel, 5)?;
         buffer.into_iter().try_for_each(|buffer| timer.call("cuMemFree", |device| device.free(buffer)))
@@ -290,8 +290,8 @@ fn allocation_churn(load: &Workload) -> Result<()> {
 
 fn host_bound(load: &Workload) -> Result<()> {
     let (queues, kernel) = (load.queues()?, load.kernel(LAYER, 1));
-    load.serve(load.requests(SECOND, 100 * load.beat()), |timer, thread, _| {
-        timer.during("range", "preprocess", |_| compute(if load.faulty { 80 * load.beat() } else { 0 }));
+    load.serve(load.requests(secs(1), 100 * load.beat()), |timer, thread, _| {
+        timer.during("range", "preprocess", |_| compute(if load.faulty { 80 * load.beat() } else { Duration::ZERO }));
         infer(timer, queues[thread], &kernel, 20)
     })
 }
@@ -312,12 +312,12 @@ fn cpu_beside_gpu(load: &Workload) -> Result<()> {
             true => timer.during("range", "cpu work", |_| {
                 frames.iter().step_by(16).for_each(|word| word.store(word.load(Relaxed).wrapping_mul(3), Relaxed))
             }),
-            false => std::thread::sleep(Duration::from_millis(10)),
+            false => std::thread::sleep(std::time::Duration::from_millis(10)),
         }
         Ok(())
     };
     load.beside(chore, |begun| {
-        load.serve(load.requests(300 * MILLI, 10 * load.beat()), |timer, thread, index| {
+        load.serve(load.requests(millis(300), 10 * load.beat()), |timer, thread, index| {
             begun.store(true, Relaxed);
             std::hint::black_box(
                 frames.iter().skip(index).step_by(frames.len() / 64 + 1).fold(0, |all, word| all ^ word.load(Relaxed)),

@@ -4,8 +4,8 @@ mod policy;
 
 use crate::read::database::{Database, quote};
 use crate::read::open::{Content, open};
-use crate::read::{self, Options};
-use crate::trace::*;
+use crate::read::{self, StringRow};
+use crate::trace::{Names, Software, Trace, words};
 use anyhow::{Context, Result, bail};
 use policy::Text;
 use rusqlite::types::{Value, ValueRef};
@@ -45,13 +45,13 @@ pub fn scrub(input: &Path, output: &Path, anonymize: bool) -> Result<Outcome> {
             "is not one nsys or nvprof database, which is what scrub copies. The reports made from a text input are safe to attach"
         );
     };
-    let trace = read::read_database(file, &Options { most_events: u64::MAX, ..Options::default() })?;
-    let is_nvprof = trace.platform.sources.contains(&Source::Nvprof);
+    let trace = read::read_database(file)?;
     let threads = trace.calls.thread.iter().chain(&trace.ranges.thread).map(|thread| trace.process_of(*thread).pid);
     let traced = threads.chain(trace.streams.iter().map(|stream| stream.process.pid)).collect();
     let Trace { names, warnings, .. } = trace;
 
     let (source, copy) = (Database::open(file)?, Connection::open(output)?);
+    let is_nvprof = read::is_nvprof(&source);
     let (strings, chains, aliases, removed) = Default::default();
     let mut scrubber =
         Scrubber { source: &source, copy: &copy, names, anonymize, traced, strings, chains, aliases, removed };
@@ -202,6 +202,18 @@ impl Scrubber<'_> {
     }
 
     fn cell(&mut self, cell: ValueRef, column: &str, rule: Option<Text>) -> Value {
+        // Copies of different GPUs must stay apart when they are analyzed together.
+        if column == "uuid"
+            && let ValueRef::Text(uuid) | ValueRef::Blob(uuid) = cell
+            && let Some(stand_in) = read::gpu_stand_in(uuid)
+        {
+            *self.removed.entry("GPU UUIDs, of which a short checksum stays").or_default() += 1;
+            return if matches!(cell, ValueRef::Text(_)) {
+                Value::Text(stand_in)
+            } else {
+                Value::Blob(stand_in.into())
+            };
+        }
         match (cell, rule) {
             (ValueRef::Null, _) => Value::Null,
             (ValueRef::Real(number), _) => Value::Real(number),
@@ -215,7 +227,7 @@ impl Scrubber<'_> {
             (ValueRef::Blob(bytes), _) if policy::keeps_blob(column, bytes) => Value::Blob(bytes.to_vec()),
             (ValueRef::Blob(bytes), _) => Value::Blob(vec![0; bytes.len().min(16)]),
             (ValueRef::Text(bytes), None) => {
-                *self.removed.entry("other text, such as device ids and range payloads").or_default() +=
+                *self.removed.entry("other text, such as bus addresses and range payloads").or_default() +=
                     usize::from(!bytes.is_empty());
                 Value::Text(String::new())
             }
@@ -255,7 +267,7 @@ impl Scrubber<'_> {
     fn copy_strings(&mut self, (table, id): (&str, &str)) -> Result<()> {
         self.copy.execute(&format!("CREATE TABLE {table} ({id} INTEGER PRIMARY KEY, value TEXT)"), [])?;
         let mut all = Vec::new();
-        self.source.scan(table, &[id, "value"], |row| all.push((row.int(0), row.text(1))));
+        self.source.scan::<StringRow>(table, |row| all.push((row.id.int(), row.value.text())));
         let mut insert = self.copy.prepare(&format!("INSERT OR IGNORE INTO {table} VALUES (?, ?)"))?;
         for (id, text) in all {
             match self.strings.get(&id).copied() {

@@ -98,10 +98,18 @@ impl CallKind {
         matches!(self, Self::StreamQuery | Self::EventQuery)
     }
 
+    /// Returns only when some GPU work is done, whatever else it does.
+    pub fn waits_for_gpu(self) -> bool {
+        self.is_sync() || self == Self::Copy
+    }
+
+    pub fn manages_memory(self) -> bool {
+        matches!(self, Self::Allocate | Self::Free | Self::FreeAsync)
+    }
+
     /// Takes the driver's lock for long enough to hold up other threads.
     pub fn is_heavy(self) -> bool {
-        use CallKind::*;
-        matches!(self, Allocate | Free | FreeAsync | Create | Destroy | Load | Unload)
+        self.manages_memory() || matches!(self, Self::Create | Self::Destroy | Self::Load | Self::Unload)
     }
 
     /// Hands work to the GPU and returns.

@@ -1,26 +1,25 @@
-//! The kinds of event that a trace holds.
+//! The kinds of event that a trace holds, and the threads and streams that they lie on.
 
-use super::columns::{columns, id};
-use super::{Name, Span};
+use super::columns::columns;
+use super::ids::id;
+use super::{GpuId, Name, Span, StackId, WaitKind};
 
-id! {
-    /// An entry of `Trace::threads`.
-    ThreadId
-}
-id! {
-    /// An entry of `Trace::streams`.
-    StreamId
-}
-id! {
-    /// An entry of `Trace::shapes`. The default is the shape that is not known.
-    ShapeId
-}
+id! { ThreadId }
+id! { StreamId }
+id! { ShapeId }
 
 /// A process. Two files may use one pid for different processes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Process {
     pub pid: u32,
     pub file: u32,
+}
+
+impl Process {
+    /// A process of the file that is being read.
+    pub fn new(pid: u32) -> Self {
+        Self { pid, file: 0 }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -34,7 +33,8 @@ pub struct Thread {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Stream {
     pub process: Process,
-    pub device: u32,
+    /// The GPU itself, whatever ordinal the process knows it by.
+    pub gpu: GpuId,
     pub context: u32,
     pub number: u32,
 }
@@ -47,14 +47,7 @@ pub enum StreamMode {
     Null,
 }
 
-impl StreamMode {
-    /// From CUPTI's stream flag, which both profilers store.
-    pub fn from_flag(flag: i64) -> Option<Self> {
-        [Self::Blocking, Self::NonBlocking, Self::Null].get(usize::try_from(flag - 1).ok()?).copied()
-    }
-}
-
-/// What a GPU operation asks of the device.
+/// What a GPU operation asks of the device. Zero stands for a figure that is not known.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Shape {
     pub blocks: u64,
@@ -81,15 +74,6 @@ pub enum OpKind {
 }
 
 impl OpKind {
-    /// From CUPTI's copy kind, which both profilers store.
-    pub fn from_copy_kind(kind: i64) -> Self {
-        match kind {
-            1 | 3 | 11 => Self::Upload,
-            2 | 4 | 12 => Self::Download,
-            _ => Self::DeviceCopy,
-        }
-    }
-
     /// A kernel, or a graph of them replayed whole.
     pub fn computes(self) -> bool {
         matches!(self, Self::Kernel | Self::Graph)
@@ -97,6 +81,11 @@ impl OpKind {
 
     pub fn is_copy(self) -> bool {
         matches!(self, Self::Upload | Self::Download | Self::DeviceCopy)
+    }
+
+    /// A copy between the host and the device.
+    pub fn is_transfer(self) -> bool {
+        matches!(self, Self::Upload | Self::Download)
     }
 
     /// The name of operations that have none of their own.
@@ -110,53 +99,6 @@ impl OpKind {
             Self::Graph => "[graph replay]",
             Self::Dla => "[DLA task]",
         }
-    }
-}
-
-/// What a thread was doing in the operating system.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum WaitKind {
-    /// A mutex or a reader-writer lock.
-    Lock,
-    /// A semaphore, condition variable, futex or barrier: what it means depends on who ends it.
-    Signal,
-    Join,
-    Sleep,
-    Input,
-    /// Python's interpreter lock.
-    Gil,
-    /// Blocked in the scheduler, in no known call.
-    #[default]
-    OffCpu,
-    /// No wait: a call that may end another thread's.
-    Wake,
-}
-
-impl WaitKind {
-    /// The kind of a C library call, or `None` for calls that neither wait nor wake.
-    pub fn of_call(name: &str) -> Option<Self> {
-        let name = name.trim_start_matches('_').trim_end_matches("64");
-        let any = |prefixes: &[&str]| prefixes.iter().any(|prefix| name.starts_with(prefix));
-        Some(match name {
-            _ if name.contains("try") || name.contains("unlock") => return None,
-            _ if any(&["pthread_cond_signal", "pthread_cond_broadcast", "sem_post", "write", "send", "mq_send"]) => {
-                Self::Wake
-            }
-            _ if any(&["pthread_mutex", "pthread_rwlock", "pthread_spin", "mtx_", "mutex_", "flock", "lockf"]) => {
-                Self::Lock
-            }
-            _ if any(&["pthread_cond", "pthread_barrier", "sem_", "semop", "semtimedop", "futex", "cnd_"]) => {
-                Self::Signal
-            }
-            _ if name.contains("join") => Self::Join,
-            _ if name.contains("sleep") || name == "pause" => Self::Sleep,
-            _ if any(&["read", "pread", "fread", "fgets", "getc", "getline", "getdelim", "recv", "accept", "mq_"])
-                || any(&["poll", "ppoll", "epoll", "select", "pselect", "msgrcv", "wait", "sigwait", "ioctl"]) =>
-            {
-                Self::Input
-            }
-            _ => return None,
-        })
     }
 }
 
@@ -174,17 +116,18 @@ pub enum OverheadKind {
 
 columns! {
     /// A CUDA runtime or driver call.
-    Calls of Call {
+    Calls of Call by CallId {
         thread: ThreadId,
         name: Name,
         /// Ties the call to its GPU work within its process; 0 for none.
         correlation: u32,
+        stack: Option<StackId>,
     }
 }
 
 columns! {
     /// Work on a GPU or DLA.
-    Ops of Op {
+    Ops of Op by OpId {
         stream: StreamId,
         kind: OpKind,
         name: Name,
@@ -195,28 +138,31 @@ columns! {
 
 columns! {
     /// A wait of the program's own, or a call that ends one.
-    Waits of Wait {
+    Waits of Wait by WaitId {
         thread: ThreadId,
         name: Name,
         kind: WaitKind,
+        stack: Option<StackId>,
     }
 }
 
 columns! {
     /// An NVTX range, or a stretch of the user's own timestamps.
-    Ranges of Range {
+    Ranges of Range by RangeId {
         thread: ThreadId,
         name: Name,
         /// From the user's own timestamps.
         own: bool,
+        /// The innermost range of its thread that encloses it. The builder works this out.
+        parent: Option<RangeId>,
     }
 }
 
 columns! {
-    /// A CPU sample, with the innermost function that has a name.
-    Samples of Sample {
+    /// A CPU sample.
+    Samples of Sample by SampleId {
         thread: ThreadId,
-        name: Name,
+        stack: StackId,
     }
 }
 

@@ -1,11 +1,46 @@
-//! Inputs that hold figures and no events: board samples, summary tables and per-inference times.
+//! Figures that are no events: sums, board samples, summary tables and per-inference times.
 
-use super::{Name, Nanos, Span};
+use super::{Duration, Instant, Name, Span};
+
+/// How many there were of something, and how long they took together.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Sum {
+    pub count: usize,
+    pub time: Duration,
+}
+
+impl Sum {
+    pub fn add(&mut self, time: Duration) {
+        self.count += 1;
+        self.time += time;
+    }
+
+    pub fn mean(self) -> Duration {
+        self.time.per(self.count)
+    }
+}
+
+impl FromIterator<Duration> for Sum {
+    fn from_iter<I: IntoIterator<Item = Duration>>(times: I) -> Self {
+        let mut sum = Self::default();
+        for time in times {
+            sum.add(time);
+        }
+        sum
+    }
+}
+
+/// The same kernels as a program timed them, and as a profiler did.
+#[derive(Clone, Copy, Debug)]
+pub struct KernelCheck {
+    pub own: Sum,
+    pub profiled: Sum,
+}
 
 /// One line of a tegrastats log. A field that the line lacks is `None`, never zero.
 #[derive(Clone, Debug, Default)]
 pub struct BoardSample {
-    pub time: Nanos,
+    pub time: Instant,
     /// From 0 to 1.
     pub gpu_load: Option<f64>,
     pub gpu_mhz: Option<f64>,
@@ -55,9 +90,9 @@ pub struct SummaryRow {
     pub kind: SummaryKind,
     pub name: Name,
     pub count: usize,
-    pub total: Nanos,
-    pub median: Option<Nanos>,
-    pub max: Option<Nanos>,
+    pub total: Duration,
+    pub median: Option<Duration>,
+    pub max: Option<Duration>,
 }
 
 /// One inference as trtexec timed it.
@@ -73,7 +108,7 @@ impl Inference {
     pub fn span(&self) -> Span {
         [self.upload, self.download]
             .into_iter()
-            .filter(|part| part.len() > 0)
+            .filter(|part| !part.is_empty())
             .fold(self.enqueue.hull(self.compute), Span::hull)
     }
 }

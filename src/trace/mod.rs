@@ -1,88 +1,77 @@
-//! The model that every reader fills: events in columns, typed ids, interned names, one clock,
-//! and a record of what was not captured.
+//! The model that every reader fills: events in columns, typed ids, interned names and stacks, one clock,
+//! and a record of what was captured.
 
-mod anonymize;
+mod aliases;
+mod append;
+mod builder;
 mod call_kind;
+mod captured;
 pub mod columns;
 mod events;
 mod figures;
-mod merge;
+mod ids;
+mod lists;
 mod names;
 mod platform;
 mod secrets;
 mod settle;
+mod software;
+mod span;
+mod stacks;
 mod time;
+mod wait_kind;
 pub mod words;
 
+pub use aliases::Aliases;
+pub use builder::Builder;
 pub use call_kind::{CallKind, plain_call_name};
-pub use columns::{Lists, NONE, partition_near, row, rows_of};
-pub use events::*;
-pub use figures::*;
+pub use captured::Captured;
+pub use events::{
+    Call, CallId, Calls, Op, OpId, OpKind, Ops, Overhead, OverheadKind, Process, Range, RangeId, Ranges, Sample,
+    Samples, Shape, ShapeId, Stream, StreamId, StreamMode, Target, Thread, ThreadId, Wait, WaitId, Waits,
+};
+pub use figures::{Board, BoardSample, Inference, KernelCheck, Sum, SummaryKind, SummaryRow};
+pub(crate) use ids::id;
+pub use ids::{Column, Id, Ids, Registry, filled};
+pub use lists::{Lists, partition_near};
 pub use names::{Name, Names, printable, shorten};
-pub use platform::*;
-pub use time::*;
+pub use platform::{Gpu, GpuId, GpuIdentity, Platform, cuda_version, version};
+pub use software::{Software, is_tensorrt_enqueue, is_tensorrt_reformat};
+pub use span::{Cover, Span};
+pub use stacks::{Frame, FrameId, Owner, StackId, Stacks};
+pub use time::{Duration, Instant, days, micros, millis, nanos, ratio, secs};
+pub use wait_kind::{WaitKind, waits_for_a_source};
 
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
-use std::hash::Hash;
-use std::ops::Deref;
 
-/// A list that holds each value once.
-#[derive(Debug, Default)]
-pub struct Registry<T> {
-    values: Vec<T>,
-    ids: FxHashMap<T, u32>,
-}
+/// The most characters of a name, and of a thread's label, that a sentence has room for.
+const LONGEST_SHOWN_NAME: usize = 60;
+const LONGEST_THREAD_LABEL: usize = 30;
 
-impl<T: Copy + Eq + Hash> Registry<T> {
-    fn intern(&mut self, value: T) -> u32 {
-        *self.ids.entry(value).or_insert_with(|| {
-            self.values.push(value);
-            self.values.len() as u32 - 1
-        })
-    }
-}
-
-impl<T> Deref for Registry<T> {
-    type Target = [T];
-
-    fn deref(&self) -> &[T] {
-        &self.values
-    }
-}
-
-/// What the clocks outside a trace read at its time zero, in nanoseconds.
+/// What the clocks outside a trace read at its time zero.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Clock {
     /// Since 1970, in UTC.
-    pub epoch: Option<Nanos>,
+    pub epoch: Option<Duration>,
     /// Since 1970, as the machine's local time.
-    pub local: Option<Nanos>,
+    pub local: Option<Duration>,
     /// `CLOCK_MONOTONIC`.
-    pub monotonic: Option<Nanos>,
+    pub monotonic: Option<Duration>,
 }
 
-/// What the recording was set to capture. A kind of event that is absent here is unknown, not zero.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Captured {
-    pub os_calls: bool,
-    pub scheduler: bool,
-    /// The file ends early, so rows of any kind may be missing.
-    pub cut_off: bool,
-    /// The profiler ran kernels one at a time.
-    pub serialised_kernels: bool,
-    /// The user's timestamps give lengths only, and were laid end to end.
-    pub lengths_only: bool,
-}
-
-/// One run. Once [`Trace::settle`] has run, the rows of each table are sorted by thread or stream, then by start.
+/// One run, as a [`Builder`] finishes it: the rows of each table are sorted by thread or stream, then by start.
 #[derive(Debug, Default)]
 pub struct Trace {
     pub names: Names,
-    pub threads: Registry<Thread>,
-    pub streams: Registry<Stream>,
-    shapes: Registry<Shape>,
+    pub stacks: Stacks,
+    pub threads: Registry<ThreadId, Thread>,
+    pub streams: Registry<StreamId, Stream>,
+    pub shapes: Registry<ShapeId, Shape>,
+    /// By the process and number of the stream.
     pub stream_modes: FxHashMap<(Process, u32), StreamMode>,
+    /// The place of each process in a distributed job, where the input gives it.
+    pub ranks: BTreeMap<Process, u32>,
     pub calls: Calls,
     /// Stream queries that the profiler left out of its calls, and logged only as synchronization.
     pub polls: Calls,
@@ -90,6 +79,7 @@ pub struct Trace {
     pub waits: Waits,
     pub ranges: Ranges,
     pub samples: Samples,
+    /// By start.
     pub overheads: Vec<Overhead>,
     /// By the process and correlation id of the call.
     pub targets: FxHashMap<(Process, u32), Target>,
@@ -98,10 +88,11 @@ pub struct Trace {
     pub board: Board,
     pub summary: Vec<SummaryRow>,
     pub inferences: Vec<Inference>,
+    pub kernel_check: Option<KernelCheck>,
     pub platform: Platform,
     pub clock: Clock,
     pub captured: Captured,
-    /// Rows and lines that were bad or lost, counted under what was wrong with them.
+    /// Rows that were bad or lost, counted under what was wrong with them.
     pub damage: BTreeMap<&'static str, usize>,
     /// What the user must know about how the input was read.
     pub warnings: Vec<String>,
@@ -110,92 +101,100 @@ pub struct Trace {
 }
 
 impl Trace {
-    pub fn new(source: Source) -> Self {
-        let mut trace = Self::default();
-        trace.platform.sources.insert(source);
-        trace
+    pub fn has(&self, captured: Captured) -> bool {
+        self.captured.contains(captured)
     }
 
-    pub fn thread_id(&mut self, pid: u32, tid: u64) -> ThreadId {
-        self.add_thread(Thread { process: Process { pid, file: 0 }, tid, label: None })
+    pub fn op_shape(&self, op: OpId) -> Shape {
+        self.shapes[self.ops.shape[op]]
     }
 
-    /// The thread that a text input calls `label`, which may be its number.
-    pub fn labelled_thread(&mut self, label: &str) -> ThreadId {
-        match label.parse() {
-            Ok(tid) => self.thread_id(0, tid),
-            Err(_) => {
-                let label = Some(self.names.intern(label));
-                self.add_thread(Thread { label, ..Thread::default() })
+    pub fn op_stream(&self, op: OpId) -> Stream {
+        self.streams[self.ops.stream[op]]
+    }
+
+    pub fn ops_on(&self, stream: StreamId) -> Ids<OpId> {
+        Ids::holding(&self.ops.stream, stream)
+    }
+
+    /// The operation before `op` on its stream.
+    pub fn op_before(&self, op: OpId) -> Option<OpId> {
+        let before = op.preceding()?;
+        if self.ops.stream[before] == self.ops.stream[op] { Some(before) } else { None }
+    }
+
+    pub fn waits_of(&self, thread: ThreadId) -> Ids<WaitId> {
+        Ids::holding(&self.waits.thread, thread)
+    }
+
+    pub fn ranges_of(&self, thread: ThreadId) -> Ids<RangeId> {
+        Ids::holding(&self.ranges.thread, thread)
+    }
+
+    /// The ranges of a thread that touch `span`, the innermost first.
+    pub fn ranges_around(&self, thread: ThreadId, span: Span) -> impl Iterator<Item = Range> {
+        let own = self.ranges_of(thread);
+        let mut next = own.partition_point(|range| self.ranges.span[range].start <= span.end).preceding();
+        std::iter::from_fn(move || {
+            while let Some(id) = next
+                && own.contains(id)
+            {
+                let range = self.ranges.get(id);
+                if range.span.end >= span.start {
+                    next = id.preceding();
+                    return Some(range);
+                }
+                // Every range between this one and its parent ends sooner still.
+                next = range.parent;
             }
-        }
-    }
-
-    /// Lays one of the user's lengths, which has no start, after the last.
-    pub fn add_length(&mut self, thread: &str, label: &str, length: Nanos) {
-        let start = self.ranges.span.last().map_or(0, |last| last.end);
-        let (thread, name) = (self.labelled_thread(thread), self.names.intern(label));
-        self.ranges.push(Range { span: Span::new(start, start.saturating_add(length)), thread, name, own: true });
-        self.captured.lengths_only = true;
-    }
-
-    pub fn add_thread(&mut self, thread: Thread) -> ThreadId {
-        ThreadId(self.threads.intern(thread))
-    }
-
-    pub fn add_stream(&mut self, stream: Stream) -> StreamId {
-        StreamId(self.streams.intern(stream))
-    }
-
-    pub fn add_shape(&mut self, shape: Shape) -> ShapeId {
-        ShapeId(self.shapes.intern(shape) + 1)
-    }
-
-    pub fn shape(&self, id: ShapeId) -> Shape {
-        id.index().checked_sub(1).map(|index| self.shapes[index]).unwrap_or_default()
-    }
-
-    pub fn op_shape(&self, op: usize) -> Shape {
-        self.shape(self.ops.shape[op])
-    }
-
-    pub fn op_stream(&self, op: usize) -> Stream {
-        self.streams[self.ops.stream[op].index()]
+            None
+        })
     }
 
     pub fn stream_mode(&self, stream: StreamId) -> Option<StreamMode> {
-        let stream = self.streams[stream.index()];
+        let stream = self.streams[stream];
         self.stream_modes.get(&(stream.process, stream.number)).copied()
     }
 
-    pub fn process_of(&self, thread: ThreadId) -> Process {
-        self.threads[thread.index()].process
+    /// The GPU of the first stream that did any work, or else the first that is known.
+    pub fn main_gpu(&self) -> Option<&Gpu> {
+        match self.ops.stream.first() {
+            Some(stream) => Some(&self.platform.gpus[self.streams[*stream].gpu]),
+            None => self.platform.gpus.iter().min_by_key(|gpu| gpu.number),
+        }
     }
 
-    pub fn text(&self, name: Name) -> &str {
-        self.names.text(name)
+    pub fn process_of(&self, thread: ThreadId) -> Process {
+        self.threads[thread].process
+    }
+
+    /// A name as it was recorded, for rules to read. Never show it: `--anonymize` does not reach it.
+    pub fn recorded(&self, name: Name) -> &str {
+        self.names.recorded(name)
+    }
+
+    /// A name as it may be shown.
+    pub fn shown(&self, name: Name) -> &str {
+        self.names.shown(name)
     }
 
     /// A kernel's or function's name as people say it.
     pub fn short(&self, name: Name) -> String {
-        words::cut(&shorten(self.text(name)), 60)
+        words::cut(&shorten(self.shown(name)), LONGEST_SHOWN_NAME)
     }
 
     /// A thread's number, or the user's word for it.
     pub fn thread_label(&self, thread: ThreadId) -> String {
-        let thread = self.threads[thread.index()];
-        thread.label.map_or_else(|| thread.tid.to_string(), |label| words::cut(self.text(label), 30))
-    }
-
-    /// The kind of call that each name stands for, by the name's index.
-    pub fn call_kinds(&self) -> Vec<CallKind> {
-        self.names.iter().map(|(_, text)| CallKind::of(text)).collect()
-    }
-
-    pub fn count_damage(&mut self, what: &'static str, rows: usize) {
-        if rows > 0 {
-            *self.damage.entry(what).or_default() += rows;
+        let thread = self.threads[thread];
+        match thread.label {
+            Some(label) => words::cut(self.shown(label), LONGEST_THREAD_LABEL),
+            None => thread.tid.to_string(),
         }
+    }
+
+    /// The kind of call that each name stands for.
+    pub fn call_kinds(&self) -> Column<Name, CallKind> {
+        self.names.iter().map(|(_, text)| CallKind::of(text)).collect()
     }
 
     /// There is a call, an operation or a range.

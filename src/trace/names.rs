@@ -1,6 +1,6 @@
 //! Interned names, cleaned on the way in so that no output can carry a control character or a home path.
 
-use super::columns::id;
+use super::ids::{Column, id};
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
 
@@ -16,14 +16,17 @@ const SHORTEST_SECRET: usize = 3;
 
 #[derive(Debug)]
 pub struct Names {
-    texts: Vec<Arc<str>>,
+    texts: Column<Name, Arc<str>>,
     ids: FxHashMap<Arc<str>, Name>,
     secrets: Vec<String>,
+    /// What is shown in place of a name.
+    aliases: FxHashMap<Name, String>,
 }
 
 impl Default for Names {
     fn default() -> Self {
-        Self { texts: vec!["(unnamed)".into()], ids: FxHashMap::default(), secrets: Vec::new() }
+        let texts = vec!["(unnamed)".into()].into();
+        Self { texts, ids: FxHashMap::default(), secrets: Vec::new(), aliases: FxHashMap::default() }
     }
 }
 
@@ -36,22 +39,32 @@ impl Names {
         if clean.is_empty() {
             return Name::default();
         }
-        *self.ids.entry(clean.into()).or_insert_with_key(|clean| {
-            self.texts.push(clean.clone());
-            Name(self.texts.len() as u32 - 1)
-        })
+        *self.ids.entry(clean.into()).or_insert_with_key(|clean| self.texts.push_and_get_key(clean.clone()))
     }
 
-    pub fn text(&self, name: Name) -> &str {
-        &self.texts[name.index()]
+    pub fn find(&self, text: &str) -> Option<Name> {
+        self.ids.get(text).copied()
+    }
+
+    pub fn recorded(&self, name: Name) -> &str {
+        &self.texts[name]
+    }
+
+    pub fn shown(&self, name: Name) -> &str {
+        self.aliases.get(&name).map_or(self.recorded(name), String::as_str)
+    }
+
+    pub(super) fn show_as(&mut self, aliases: Vec<(Name, String)>) {
+        self.aliases.extend(aliases);
     }
 
     pub fn len(&self) -> usize {
         self.texts.len()
     }
 
+    /// Every name, as it was recorded.
     pub fn iter(&self) -> impl Iterator<Item = (Name, &str)> {
-        self.texts.iter().enumerate().map(|(index, text)| (Name(index as u32), &**text))
+        self.texts.iter_enumerated().map(|(name, text)| (name, &**text))
     }
 
     /// Keeps a host name, user name or folder out of every name interned from now on.
@@ -65,7 +78,9 @@ impl Names {
 
     /// Hides all that `other` hides.
     pub fn hide_like(&mut self, other: &Names) {
-        other.secrets.iter().for_each(|secret| self.hide(secret));
+        for secret in &other.secrets {
+            self.hide(secret);
+        }
     }
 
     /// `text` as it may be shown.
@@ -124,7 +139,7 @@ pub fn shorten(full: &str) -> String {
 
 #[cfg(test)]
 mod tests {
-    use super::*;
+    use super::{Names, shorten};
 
     #[test]
     fn signatures_are_shortened() {

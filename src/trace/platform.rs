@@ -1,13 +1,29 @@
 //! The machine and software that a trace comes from. Only what is listed here can reach a report.
 
-use std::collections::{BTreeMap, BTreeSet};
+use super::ids::{Column, id};
+use super::software::Software;
+use super::{printable, words};
+use std::collections::BTreeSet;
+
+const LONGEST_GPU_NAME: usize = 60;
+const LONGEST_VERSION: usize = 24;
+
+id! {
+    /// A GPU itself. Processes may know it by different ordinals, and different GPUs by the same one.
+    GpuId
+}
+
+/// A checksum of a GPU's UUID: enough to tell GPUs apart across files, too little to give the UUID back.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct GpuIdentity(pub u32);
 
 /// A GPU's properties. Zero stands for a figure that the input lacks.
 #[derive(Clone, Debug, Default)]
 pub struct Gpu {
     pub name: String,
-    /// Tells GPUs apart across files. Never shown.
-    pub identity: String,
+    /// Its number on its machine, or the next free one where the files of several machines are joined.
+    pub number: u32,
+    pub identity: Option<GpuIdentity>,
     pub capability: (u32, u32),
     pub sms: u32,
     pub warps_per_sm: u32,
@@ -17,6 +33,11 @@ pub struct Gpu {
 }
 
 impl Gpu {
+    /// A GPU of which only the name is known so far.
+    pub fn named(name: &str) -> Self {
+        Self { name: words::cut(&printable(name), LONGEST_GPU_NAME), ..Self::default() }
+    }
+
     /// The Xavier and most Orins do.
     pub fn may_have_dla(&self) -> bool {
         matches!(self.capability, (7, 2) | (8, 7))
@@ -26,84 +47,27 @@ impl Gpu {
     pub fn is_jetson(&self) -> bool {
         matches!(self.capability, (3, 2) | (5, 3) | (6, 2) | (7, 2) | (8, 7) | (10, 1) | (11, 0))
     }
-}
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Software {
-    Python,
-    PyTorch,
-    TensorFlow,
-    TensorRt,
-}
-
-impl Software {
-    /// The software that a kernel, range, domain, library or command of this name belongs to.
-    pub fn named_in(text: &str) -> Option<Self> {
-        let any = |marks: &[&str]| marks.iter().any(|mark| text.contains(mark));
-        Some(match text {
-            _ if any(&["at::native::", "aten::", "libtorch", "pt_autograd"]) => Self::PyTorch,
-            _ if any(&["tensorflow::", "libtensorflow", "EigenMetaKernel"]) => Self::TensorFlow,
-            _ if any(&["TensorRT", "nvinfer", "ExecutionContext::"]) || text.starts_with("trt_") => Self::TensorRt,
-            _ if any(&["PyEval_", "libpython", "bin/python", "GIL Trace"]) || text.starts_with("python") => {
-                Self::Python
-            }
-            _ => return None,
-        })
-    }
-
-    /// A harmless name that `named_in` takes for this software.
-    pub fn mark(self) -> &'static str {
-        ["python", "pt_autograd", "libtensorflow", "TensorRT"][self as usize]
-    }
-
-    pub fn label(self) -> &'static str {
-        match self {
-            Self::Python => "Python",
-            Self::PyTorch => "PyTorch",
-            Self::TensorFlow => "TensorFlow",
-            Self::TensorRt => "TensorRT",
-        }
-    }
-}
-
-/// The formats that a trace was read from.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Source {
-    Nsys,
-    Nvprof,
-    Reproducer,
-    Timestamps,
-    Log,
-    Tegrastats,
-    Summary,
-    GpuTrace,
-    Trtexec,
-}
-
-impl Source {
-    pub fn label(self) -> &'static str {
-        match self {
-            Self::Nsys => "nsys export",
-            Self::Nvprof => "nvprof database",
-            Self::Reproducer => "reproducer timestamps",
-            Self::Timestamps => "own timestamps",
-            Self::Log => "log lines",
-            Self::Tegrastats => "tegrastats log",
-            Self::Summary => "profiler summary",
-            Self::GpuTrace => "GPU trace text",
-            Self::Trtexec => "trtexec times",
-        }
+    /// Where neither has an identity, the number and the model must do.
+    fn is_same(&self, other: &Gpu) -> bool {
+        let same_model = self.name == other.name || self.name.is_empty() || other.name.is_empty();
+        self.identity == other.identity && (self.identity.is_some() || self.number == other.number && same_model)
     }
 }
 
 #[derive(Debug, Default)]
 pub struct Platform {
-    pub sources: BTreeSet<Source>,
-    pub gpus: BTreeMap<u32, Gpu>,
+    /// What the inputs were, in words for the user. No rule reads these.
+    pub inputs: Vec<&'static str>,
+    pub gpus: Column<GpuId, Gpu>,
     pub driver: Option<String>,
     pub cuda: Option<String>,
     pub profiler: Option<String>,
+    /// The name of the profiler, if it can record nothing but CUDA and NVTX: no OS call, DLA task or program name.
+    pub cuda_only_profiler: Option<&'static str>,
     pub software: BTreeSet<Software>,
+    /// A log that only a Jetson writes came with the run.
+    pub has_jetson_log: bool,
 }
 
 impl Platform {
@@ -117,17 +81,62 @@ impl Platform {
     }
 
     pub fn is_jetson(&self) -> bool {
-        self.sources.contains(&Source::Tegrastats) || self.gpus.values().any(Gpu::is_jetson)
+        self.has_jetson_log || self.gpus.iter().any(Gpu::is_jetson)
+    }
+
+    pub fn may_have_dla(&self) -> bool {
+        self.gpus.iter().any(Gpu::may_have_dla)
+    }
+
+    /// The GPU of this number on the machine that is being read. It is added, undescribed, if it is new.
+    pub fn gpu_numbered(&mut self, number: u32) -> GpuId {
+        match self.gpus.position(|gpu| gpu.number == number) {
+            Some(gpu) => gpu,
+            None => self.gpus.push_and_get_key(Gpu { number, ..Gpu::default() }),
+        }
+    }
+
+    /// Says what the GPU of `gpu.number` is.
+    pub fn describe_gpu(&mut self, gpu: Gpu) -> GpuId {
+        let id = self.gpu_numbered(gpu.number);
+        self.gpus[id] = gpu;
+        id
+    }
+
+    /// The id of a GPU from another file, which is added if it is new here.
+    pub(super) fn add_gpu(&mut self, gpu: &Gpu) -> GpuId {
+        if let Some(same) = self.gpus.position(|known| known.is_same(gpu)) {
+            return same;
+        }
+        let taken: BTreeSet<u32> = self.gpus.iter().map(|known| known.number).collect();
+        let number = (gpu.number..u32::MAX).find(|number| !taken.contains(number)).unwrap_or(gpu.number);
+        self.gpus.push_and_get_key(Gpu { number, ..gpu.clone() })
+    }
+
+    /// Takes from another file of the run what this one does not say. Its GPUs come by `add_gpu`.
+    pub(super) fn learn_from(&mut self, other: Platform) {
+        for input in other.inputs {
+            if !self.inputs.contains(&input) {
+                self.inputs.push(input);
+            }
+        }
+        self.software.extend(other.software);
+        self.driver = self.driver.take().or(other.driver);
+        self.cuda = self.cuda.take().or(other.cuda);
+        self.profiler = self.profiler.take().or(other.profiler);
+        self.cuda_only_profiler = self.cuda_only_profiler.or(other.cuda_only_profiler);
+        self.has_jetson_log |= other.has_jetson_log;
     }
 }
 
 /// `text` if it is a version number and nothing else.
 pub fn version(text: &str) -> Option<String> {
-    let is_version = (1..=24).contains(&text.len()) && text.chars().all(|c| c.is_ascii_digit() || c == '.');
-    is_version.then(|| text.to_owned())
+    let is_version =
+        (1..=LONGEST_VERSION).contains(&text.len()) && text.chars().all(|c| c.is_ascii_digit() || c == '.');
+    if is_version { Some(text.to_owned()) } else { None }
 }
 
 /// "12.4" for CUDA's own 12040.
 pub fn cuda_version(number: i64) -> Option<String> {
-    (number > 0).then(|| format!("{}.{}", number / 1000, number % 1000 / 10))
+    if number > 0 { Some(format!("{}.{}", number / 1000, number % 1000 / 10)) } else { None }
 }

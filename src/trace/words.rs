@@ -1,10 +1,15 @@
 //! How quantities are written for people.
 
-use super::{Nanos, seconds};
+use super::{Duration, Instant};
 
 /// A length of time to three significant digits, in the unit that suits it.
-pub fn time(length: Nanos) -> String {
-    time_s(seconds(length))
+pub fn time(length: Duration) -> String {
+    time_s(length.seconds())
+}
+
+/// A moment, by its distance from the trace's zero.
+pub fn moment(at: Instant) -> String {
+    time(at.since_zero())
 }
 
 pub fn time_s(seconds: f64) -> String {

@@ -1,6 +1,7 @@
 //! The bars of a timeline, and how those too small to see are merged.
 
-use crate::trace::*;
+use crate::analysis::StepId;
+use crate::trace::{Duration, Name, Span, nanos, ratio};
 
 /// What a bar stands for, which decides its colour.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -19,10 +20,19 @@ pub enum Class {
 }
 
 impl Class {
-    pub const ALL: [Class; 11] = {
-        use Class::*;
-        [Kernel, Copy, Dla, Launch, Sync, Heavy, Stall, Input, Host, Range, Load]
-    };
+    pub const ALL: [Class; 11] = [
+        Self::Kernel,
+        Self::Copy,
+        Self::Dla,
+        Self::Launch,
+        Self::Sync,
+        Self::Heavy,
+        Self::Stall,
+        Self::Input,
+        Self::Host,
+        Self::Range,
+        Self::Load,
+    ];
 
     pub fn label(self) -> &'static str {
         [
@@ -60,7 +70,7 @@ pub struct Block {
     /// The share of its span that they fill.
     pub fill: f32,
     /// The step that it is, or that launched it.
-    pub step: Option<u32>,
+    pub step: Option<StepId>,
 }
 
 impl Block {
@@ -71,7 +81,7 @@ impl Block {
 
 #[derive(Clone, Copy, Default)]
 struct Bin {
-    time: [Nanos; Class::ALL.len()],
+    time: [Duration; Class::ALL.len()],
     count: u32,
     last: Option<Block>,
 }
@@ -79,7 +89,7 @@ struct Bin {
 /// Collects a lane's blocks. Those shorter than one slice of the window are summed by slice.
 pub struct Merger {
     window: Span,
-    slice: Nanos,
+    slice: Duration,
     /// How many threads or streams share the lane. With several, every block is summed.
     sources: usize,
     whole: Vec<Block>,
@@ -89,7 +99,7 @@ pub struct Merger {
 impl Merger {
     /// With no `slices`, nothing is merged.
     pub fn new(window: Span, slices: Option<usize>, sources: usize) -> Self {
-        let slice = slices.map_or(0, |slices| window.len() / slices as Nanos + 1);
+        let slice = slices.map_or(Duration::ZERO, |slices| window.len().per(slices) + nanos(1));
         Self {
             window,
             slice,
@@ -103,14 +113,14 @@ impl Merger {
         if !block.span.touches(self.window) {
             return;
         }
-        if self.slice == 0 || block.span.len() >= self.slice && self.sources == 1 {
+        if self.bins.is_empty() || block.span.len() >= self.slice && self.sources == 1 {
             return self.whole.push(block);
         }
         let span = block.span.clip(self.window);
-        let first = (span.start - self.window.start) / self.slice;
-        let mut slice = Span::new(self.window.start + first * self.slice, self.window.start + (first + 1) * self.slice);
+        let first = (span.start - self.window.start).nanos() / self.slice.nanos();
+        let mut slice = Span::lasting(self.window.start + first * self.slice, self.slice);
         for bin in &mut self.bins[first as usize..] {
-            bin.time[block.class as usize] += span.overlap(slice).max(1);
+            bin.time[block.class as usize] += span.overlap(slice).max(nanos(1));
             if slice.start <= span.start {
                 (bin.count, bin.last) = (bin.count + 1, Some(block));
             }
@@ -123,16 +133,19 @@ impl Merger {
 
     /// In the order to draw them: summed blocks, whole ones, then stalls, so that none of those is hidden.
     pub fn finish(self) -> Vec<Block> {
-        let summed = self.bins.iter().zip(0..).filter_map(|(bin, index): (&Bin, Nanos)| {
-            let time: Nanos = bin.time.iter().sum();
+        let summed = self.bins.iter().zip(0..).filter_map(|(bin, index): (&Bin, i64)| {
+            let time: Duration = bin.time.into_iter().sum();
             // A slice that holds only the end of a lone block has been drawn with it.
             let is_lone = |bin: &Bin| bin.count == 1 && self.sources == 1;
-            if is_lone(bin) || time == 0 || bin.count == 0 && index > 0 && is_lone(&self.bins[index as usize - 1]) {
+            if is_lone(bin)
+                || !time.is_positive()
+                || bin.count == 0 && index > 0 && is_lone(&self.bins[index as usize - 1])
+            {
                 return bin.last;
             }
             // However short, a stall colours its slice.
             let class = Class::ALL.into_iter().max_by_key(|class| {
-                (*class == Class::Stall && bin.time[*class as usize] > 0, bin.time[*class as usize])
+                (*class == Class::Stall && bin.time[*class as usize].is_positive(), bin.time[*class as usize])
             })?;
             let start = self.window.start + index * self.slice;
             let fill = if class == Class::Stall { 1.0 } else { ratio(time, self.slice).min(1.0) as f32 };
@@ -151,18 +164,19 @@ impl Merger {
 
 #[cfg(test)]
 mod tests {
-    use super::*;
+    use super::{Block, Class, Merger};
+    use crate::trace::{Instant, Span};
 
     #[test]
     fn a_short_stall_survives_merging() {
-        let mut merger = Merger::new(Span::new(0, 1_000_000), Some(10), 1);
+        let mut merger = Merger::new(Span::from_nanos(0, 1_000_000), Some(10), 1);
         for start in (0..1_000_000).step_by(100) {
             let class = if start == 555_500 { Class::Stall } else { Class::Launch };
-            merger.add(Block::new(Span::new(start, start + 90), class, None));
+            merger.add(Block::new(Span::from_nanos(start, start + 90), class, None));
         }
         let blocks = merger.finish();
         let stalls: Vec<_> = blocks.iter().filter(|block| block.class == Class::Stall).collect();
         assert_eq!((blocks.len(), stalls.len()), (10, 1));
-        assert!(stalls[0].span.contains(555_500));
+        assert!(stalls[0].span.contains(Instant::from_nanos(555_500)));
     }
 }

@@ -1,8 +1,9 @@
 //! Plots and bar charts of a report's figures.
 
+use crate::analysis::stats::mean;
 use crate::diagnosis::Report;
 use crate::diagnosis::report::Row;
-use crate::trace::*;
+use crate::trace::{BoardSample, Trace, words};
 
 const MOST_POINTS: usize = 600;
 
@@ -87,9 +88,7 @@ pub fn board(trace: &Trace) -> Vec<Plot> {
     type Described<'a> = (&'a str, &'static str, &'a [(&'a str, Field)]);
     let samples = &trace.board.samples;
     let series = |(label, field): &(&str, Field)| {
-        let point = |group: &[BoardSample]| {
-            (seconds(group[0].time), crate::analysis::stats::mean(group.iter().filter_map(field)))
-        };
+        let point = |group: &[BoardSample]| (group[0].time.seconds(), mean(group.iter().filter_map(field)));
         let points: Vec<_> = samples.chunks(samples.len().div_ceil(MOST_POINTS).max(1)).map(point).collect();
         points.iter().any(|(_, value)| value.is_some()).then(|| Series { label: label.to_string(), points })
     };

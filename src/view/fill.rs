@@ -2,10 +2,13 @@
 
 use super::blocks::{Block, Class, Merger};
 use super::lanes::{Lane, Track};
-use super::scene::{Scene, rows_touching};
-use crate::analysis::StepCut;
-use crate::analysis::account::{Activity, parts_of};
-use crate::trace::*;
+use super::scene::{Scene, touching};
+use crate::analysis::figures::{Activity, parts_of};
+use crate::analysis::{Pause, StepCut, StepId};
+use crate::trace::{BoardSample, Id, Ids, Name, OpKind, Span, StreamId, ThreadId};
+
+/// Deeper ranges are a pixel high at most.
+const DEEPEST: usize = 4;
 
 impl Scene<'_> {
     /// A lane's blocks in `window`, with those shorter than one of its `slices` merged.
@@ -15,116 +18,115 @@ impl Scene<'_> {
             match *track {
                 Track::Thread(thread) => self.thread_blocks(thread, window, predicted, &mut merger),
                 Track::Ranges(thread) => self.range_blocks(thread, window, slices.is_some(), predicted, &mut merger),
-                Track::Stream(stream) | Track::Dla(stream) => {
-                    let ops = &self.run.trace.ops;
-                    for op in self
-                        .ops_in(stream, window, predicted)
-                        .filter(|op| (ops.kind[*op] == OpKind::Dla) == (*track == Track::Dla(stream)))
-                    {
-                        let class = match ops.kind[op] {
-                            OpKind::Kernel | OpKind::Graph => Class::Kernel,
-                            OpKind::Dla => Class::Dla,
-                            _ => Class::Copy,
-                        };
-                        let step = Some(self.run.graph.chains.launcher[op]).filter(|step| *step != NONE);
-                        merger
-                            .add(Block { step, ..Block::new(self.op_span(op, predicted), class, Some(ops.name[op])) });
-                    }
-                }
-                Track::GpuLoad | Track::CpuLoad => {
-                    for pair in self.run.trace.board.samples.windows(2).filter(|_| !predicted) {
-                        let load = if *track == Track::GpuLoad { pair[1].gpu_load } else { pair[1].busiest_core() };
-                        load.into_iter().for_each(|load| {
-                            merger.add(Block {
-                                fill: load as f32,
-                                ..Block::new(Span::new(pair[0].time, pair[1].time), Class::Load, None)
-                            })
-                        });
-                    }
-                }
+                Track::Stream(stream) => self.op_blocks(stream, false, window, predicted, &mut merger),
+                Track::Dla(stream) => self.op_blocks(stream, true, window, predicted, &mut merger),
+                Track::GpuLoad | Track::CpuLoad if predicted => {}
+                Track::GpuLoad => self.load_blocks(|sample| sample.gpu_load, &mut merger),
+                Track::CpuLoad => self.load_blocks(BoardSample::busiest_core, &mut merger),
             }
         }
         merger.finish()
     }
 
-    fn thread_blocks(&self, thread: ThreadId, window: Span, predicted: bool, merger: &mut Merger) {
-        let (graph, chains) = (&self.run.graph, &self.run.graph.chains);
-        let fix = self.fix(predicted);
-        let is_cut = |step: usize, cut: StepCut| fix.is_some_and(|fix| fix.cuts(step, cut));
-        let own = chains.of_thread(thread);
-        let inside = rows_touching(own.clone(), window, |step| self.step_span(step, predicted));
-        for step in inside.start..(inside.end + 1).min(own.end) {
-            let (span, kind) = (self.step_span(step, predicted), chains.steps.kind[step]);
-            if let Some(pause) = graph.pause(step) {
-                let cut_of = |activity| {
-                    [
-                        (Activity::Computing, StepCut::Cpu),
-                        (Activity::Lock, StepCut::Lock),
-                        (Activity::Gil, StepCut::Gil),
-                        (Activity::Input, StepCut::Input),
-                    ]
-                    .into_iter()
-                    .find(|pair| pair.0 == activity)
-                };
-                let left = parts_of(pause).filter(|(activity, time)| {
-                    *time > 0 && cut_of(*activity).is_none_or(|(_, cut)| !is_cut(step, cut))
-                });
-                let start =
-                    chains.previous(step).map_or(if predicted { span.start } else { pause.span.start }, |previous| {
-                        self.step_span(previous, predicted).end
-                    });
-                let block = match left.max_by_key(|(_, time)| *time).map(|(activity, _)| activity) {
-                    Some(Activity::Computing) => Some((Class::Host, None)),
-                    Some(Activity::Lock) => Some((Class::Stall, pause.block.and_then(|block| block.call))),
-                    Some(Activity::Gil) => Some((Class::Stall, pause.call)),
-                    Some(Activity::Input) => Some((Class::Input, pause.block.map_or(pause.call, |block| block.call))),
-                    _ => None,
-                };
-                block
-                    .filter(|_| start < span.start)
-                    .into_iter()
-                    .for_each(|(class, name)| merger.add(Block::new(Span::new(start, span.start), class, name)));
-            }
-            let class = match kind {
-                _ if kind.is_heavy() => Class::Heavy,
-                _ if !is_cut(step, StepCut::Excess)
-                    && self.run.phases.is_steady(step)
-                    && self.run.blocked_time(step) > graph.pace.short_gap =>
-                {
-                    Class::Stall
-                }
-                _ if kind.is_sync() || !graph.links.waits.get(step).is_empty() && !is_cut(step, StepCut::Waits) => {
-                    Class::Sync
-                }
-                _ => Class::Launch,
+    fn op_blocks(&self, stream: StreamId, on_dla: bool, window: Span, predicted: bool, merger: &mut Merger) {
+        let ops = &self.run.trace.ops;
+        for op in self.ops_in(stream, window, predicted).filter(|op| (ops.kind[*op] == OpKind::Dla) == on_dla) {
+            let class = match ops.kind[op] {
+                OpKind::Kernel | OpKind::Graph => Class::Kernel,
+                OpKind::Dla => Class::Dla,
+                _ => Class::Copy,
             };
-            if span.len() > 0 || !predicted {
-                merger.add(Block { step: Some(step as u32), ..Block::new(span, class, Some(chains.steps.name[step])) });
+            let step = self.run.graph.chains.launcher[op];
+            merger.add(Block { step, ..Block::new(self.op_span(op, predicted), class, Some(ops.name[op])) });
+        }
+    }
+
+    /// A sample tells of the time since the one before.
+    fn load_blocks(&self, load: fn(&BoardSample) -> Option<f64>, merger: &mut Merger) {
+        for pair in self.run.trace.board.samples.windows(2) {
+            if let Some(load) = load(&pair[1]) {
+                merger.add(Block {
+                    fill: load as f32,
+                    ..Block::new(Span::new(pair[0].time, pair[1].time), Class::Load, None)
+                });
             }
         }
     }
 
-    fn range_blocks(&self, thread: ThreadId, window: Span, is_merged: bool, predicted: bool, merger: &mut Merger) {
-        /// Deeper ranges are a pixel high at most.
-        const DEEPEST: usize = 4;
-        let ranges = &self.run.trace.ranges;
-        let mut open: Vec<Nanos> = Vec::new();
-        for row in if predicted { rows_of(&ranges.thread, thread) } else { self.ranges_in(thread, window) } {
-            let span = ranges.span[row];
-            while open.pop_if(|end| *end <= span.start).is_some() {}
-            open.push(span.end);
-            if open.len() <= DEEPEST || !is_merged {
-                let span = if predicted {
-                    Span::new(self.predicted_time(thread, span.start), self.predicted_time(thread, span.end))
-                } else {
-                    span
+    fn thread_blocks(&self, thread: ThreadId, window: Span, predicted: bool, merger: &mut Merger) {
+        let chains = &self.run.graph.chains;
+        let own = chains.of_thread(thread);
+        let inside = touching(own.clone(), window, |step| self.step_span(step, predicted));
+        // The pause before the step that follows may reach into the window.
+        for step in Ids::between(inside.start(), inside.end().following().min(own.end())) {
+            let (span, cuts) = (self.step_span(step, predicted), self.cuts(step, predicted));
+            if let Some(pause) = self.run.pauses.before(step)
+                && let Some((class, name)) = pause_look(pause, cuts)
+            {
+                let start = match chains.previous(step) {
+                    Some(previous) => self.step_span(previous, predicted).end,
+                    None if predicted => span.start,
+                    None => pause.span.start,
                 };
+                if start < span.start {
+                    merger.add(Block::new(Span::new(start, span.start), class, name));
+                }
+            }
+            if !span.is_empty() || !predicted {
+                let block = Block::new(span, self.class_of(step, cuts), Some(chains.steps.name[step]));
+                merger.add(Block { step: Some(step), ..block });
+            }
+        }
+    }
+
+    fn class_of(&self, step: StepId, cuts: StepCut) -> Class {
+        let (run, graph) = (self.run, &self.run.graph);
+        let is_blocked = || run.phases.is_steady(step) && run.blocked_time(step) > graph.pace.short_gap;
+        if graph.kind(step).is_heavy() {
+            Class::Heavy
+        } else if !cuts.contains(StepCut::EXCESS) && is_blocked() {
+            Class::Stall
+        } else if graph.kind(step).is_sync()
+            || !graph.links.waits.get(step).is_empty() && !cuts.contains(StepCut::WAITS)
+        {
+            Class::Sync
+        } else {
+            Class::Launch
+        }
+    }
+
+    fn range_blocks(&self, thread: ThreadId, window: Span, is_merged: bool, predicted: bool, merger: &mut Merger) {
+        let trace = self.run.trace;
+        for id in if predicted { trace.ranges_of(thread) } else { self.ranges_in(thread, window) } {
+            let range = trace.ranges.get(id);
+            let depth = std::iter::successors(Some(id), |range| trace.ranges.parent[*range]).take(DEEPEST + 1).count();
+            if depth <= DEEPEST || !is_merged {
+                let span = if predicted { self.predicted_span(thread, range.span) } else { range.span };
                 // A nested range is drawn lower than the one around it.
                 merger.add(Block {
-                    fill: 1.0 / open.len().min(DEEPEST) as f32,
-                    ..Block::new(span, Class::Range, Some(ranges.name[row]))
+                    fill: 1.0 / depth.min(DEEPEST) as f32,
+                    ..Block::new(span, Class::Range, Some(range.name))
                 });
             }
         }
+    }
+}
+
+/// How to draw a pause, by the largest of its parts that the fix leaves.
+fn pause_look(pause: &Pause, cuts: StepCut) -> Option<(Class, Option<Name>)> {
+    let is_cut = |activity: Activity| match activity {
+        Activity::Computing => cuts.contains(StepCut::CPU),
+        Activity::Lock => cuts.contains(StepCut::LOCK),
+        Activity::Gil => cuts.contains(StepCut::GIL),
+        Activity::Input => cuts.contains(StepCut::INPUT),
+        _ => false,
+    };
+    let left = parts_of(pause).filter(|(activity, time)| time.is_positive() && !is_cut(*activity));
+    match left.max_by_key(|(_, time)| *time)?.0 {
+        Activity::Computing => Some((Class::Host, None)),
+        Activity::Lock => Some((Class::Stall, pause.block.and_then(|block| block.call))),
+        Activity::Gil => Some((Class::Stall, pause.call)),
+        Activity::Input => Some((Class::Input, pause.block.map_or(pause.call, |block| block.call))),
+        _ => None,
     }
 }

@@ -2,7 +2,7 @@
 
 use super::scene::Scene;
 use crate::causes::{Mark, Place};
-use crate::trace::*;
+use crate::trace::{Id, OpId, OpKind, Span, StreamId, StreamMode, Thread, ThreadId};
 use std::collections::BTreeSet;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -24,21 +24,14 @@ pub struct Lane {
 impl Scene<'_> {
     /// The track that shows a marked place.
     pub fn track_of(&self, place: Place, span: Span) -> Track {
+        let (trace, chains) = (self.run.trace, &self.run.graph.chains);
+        let starts_the_mark = |op: OpId| trace.ops.kind[op] == OpKind::Dla && trace.ops.span[op].start == span.start;
         match place {
-            Place::Thread(thread)
-                if self.run.graph.chains.of_thread(thread).is_empty()
-                    && !rows_of(&self.run.trace.ranges.thread, thread).is_empty() =>
-            {
+            Place::Thread(thread) if chains.of_thread(thread).is_empty() && !trace.ranges_of(thread).is_empty() => {
                 Track::Ranges(thread)
             }
             Place::Thread(thread) => Track::Thread(thread),
-            Place::Stream(stream)
-                if self.ops_in(stream, span, false).any(|op| {
-                    self.run.trace.ops.kind[op] == OpKind::Dla && self.run.trace.ops.span[op].start == span.start
-                }) =>
-            {
-                Track::Dla(stream)
-            }
+            Place::Stream(stream) if self.ops_in(stream, span, false).any(starts_the_mark) => Track::Dla(stream),
             Place::Stream(stream) => Track::Stream(stream),
             Place::Board => Track::GpuLoad,
         }
@@ -54,16 +47,16 @@ impl Scene<'_> {
     pub fn tracks_in(&self, window: Span) -> Vec<(Track, usize)> {
         let (trace, chains) = (self.run.trace, &self.run.graph.chains);
         let mut tracks = Vec::new();
-        for thread in chains.threads() {
+        for thread in trace.threads.ids() {
             let (own, inside) = (chains.of_thread(thread), chains.during(thread, window));
             let pauses_here =
-                self.run.graph.is_main[thread.index()] && inside.start > own.start && inside.start < own.end;
+                self.run.graph.timing.is_main[thread] && inside.start() > own.start() && inside.start() < own.end();
             tracks.push((Track::Thread(thread), inside.len().max(usize::from(pauses_here))));
             tracks.push((Track::Ranges(thread), self.ranges_in(thread, window).len()));
         }
-        for stream in (0..trace.streams.len() as u32).map(StreamId) {
+        for stream in trace.streams.ids() {
             let ops = self.ops_in(stream, window, false);
-            let tasks = if self.run.totals.dla_tasks == 0 {
+            let tasks = if self.run.totals.dla_tasks.count == 0 {
                 0
             } else {
                 ops.clone().filter(|op| trace.ops.kind[*op] == OpKind::Dla).count()
@@ -123,17 +116,13 @@ impl Scene<'_> {
         let (trace, is_group) = (self.run.trace, lane.tracks.len() > 1);
         match lane.tracks[0] {
             Track::Ranges(thread) | Track::Thread(thread) => {
-                let Thread { process, tid, .. } = trace.threads[thread.index()];
+                let Thread { process, tid, .. } = trace.threads[thread];
                 (0, is_group, process.pid.into(), tid, lane.tracks[0] == Track::Thread(thread))
             }
-            Track::Stream(stream) => (
-                1,
-                is_group,
-                trace.streams[stream.index()].process.pid.into(),
-                trace.streams[stream.index()].number.into(),
-                false,
-            ),
-            Track::Dla(stream) => (2, is_group, 0, stream.0.into(), false),
+            Track::Stream(stream) => {
+                (1, is_group, trace.streams[stream].process.pid.into(), trace.streams[stream].number.into(), false)
+            }
+            Track::Dla(stream) => (2, is_group, 0, stream.index() as u64, false),
             board => (3, false, 0, 0, board == Track::CpuLoad),
         }
     }
@@ -142,19 +131,25 @@ impl Scene<'_> {
         let trace = self.run.trace;
         match *tracks {
             [Track::Thread(thread)] => format!("thread {}", trace.thread_label(thread)),
-            [Track::Ranges(thread)] if trace.threads[thread.index()].label.is_some() => trace.thread_label(thread),
+            [Track::Ranges(thread)] if trace.threads[thread].label.is_some() => trace.thread_label(thread),
             [Track::Ranges(thread)] => format!("ranges {}", trace.thread_label(thread)),
             [Track::Stream(id)] => {
-                let stream = trace.streams[id.index()];
+                let stream = trace.streams[id];
                 let name = if trace.stream_mode(id) == Some(StreamMode::Null) {
                     "default stream".to_owned()
                 } else {
                     format!("stream {}", stream.number)
                 };
-                match trace.streams.iter().any(|other| other.process != stream.process) {
-                    _ if self.run.totals.gpus > 1 => format!("GPU {} {name}", stream.device),
-                    true => format!("{}: {name}", stream.process.pid),
-                    false => name,
+                if let Some(rank) = trace.ranks.get(&stream.process)
+                    && trace.ranks.len() > 1
+                {
+                    format!("rank {rank}: {name}")
+                } else if self.run.totals.gpus > 1 {
+                    format!("GPU {} {name}", trace.platform.gpus[stream.gpu].number)
+                } else if trace.streams.iter().any(|other| other.process != stream.process) {
+                    format!("{}: {name}", stream.process.pid)
+                } else {
+                    name
                 }
             }
             [Track::Dla(_), ..] => "DLA (inferred)".to_owned(),

@@ -8,7 +8,7 @@ use crate::causes::{Example, Mark, Phase, Place};
 use crate::diagnosis::Report;
 use crate::diagnosis::compare::Comparison;
 use crate::diagnosis::report::Verdict;
-use crate::trace::*;
+use crate::trace::{Duration, Ids, Instant, Span, ThreadId, micros, words};
 
 /// More would not be legible at forum size.
 const MOST_LANES: usize = 6;
@@ -48,7 +48,7 @@ pub struct Lanes {
     pub stall: Option<Pointer>,
     pub blocker: Option<Pointer>,
     /// When the recorded stretch's work is over in a prediction, and words for that.
-    pub done: Option<(Nanos, String)>,
+    pub done: Option<(Instant, String)>,
 }
 
 pub struct Pointer {
@@ -58,10 +58,13 @@ pub struct Pointer {
 }
 
 fn overview(heading: &str, report: &Report, close_up: Option<Span>) -> Option<Overview> {
-    let start = from_seconds(report.run.start_s);
-    let run = Span::new(start, start.saturating_add(from_seconds(report.run.length_s)));
-    let start_up = Span::new(start, start.saturating_add(from_seconds(report.run.startup_s)));
-    (!report.run.busy_over_time.is_empty()).then(|| Overview {
+    if report.run.busy_over_time.is_empty() {
+        return None;
+    }
+    let start = Instant::ZERO + Duration::from_seconds(report.run.start_s);
+    let [run, start_up] =
+        [report.run.length_s, report.run.startup_s].map(|length| Span::lasting(start, Duration::from_seconds(length)));
+    Some(Overview {
         heading: heading.into(),
         axis: run,
         run,
@@ -79,10 +82,11 @@ impl Scene<'_> {
     /// The stretch around an example, or a few iterations from the middle of the run.
     pub fn close_up(&self, example: Option<&Example>) -> Span {
         let run = self.run;
-        let middle =
-            || run.iterations.as_ref().map(|found| found.list[found.list.len() / 2].span).filter(|span| span.len() > 0);
+        let middle = || {
+            run.iterations.as_ref().map(|found| found.list[found.list.len() / 2].span).filter(|span| !span.is_empty())
+        };
         let Some(core) = example.map(|example| example.stall.span).or_else(middle) else {
-            return if run.phases.window.len() > 0 { run.phases.window } else { run.run };
+            return if run.phases.window.is_empty() { run.run } else { run.phases.window };
         };
         // A blocker far longer than the stall is shown only in part.
         let near = Span::new(core.start - 2 * core.len(), core.end + core.len());
@@ -90,8 +94,8 @@ impl Scene<'_> {
             .and_then(|example| example.blocker.as_ref())
             .filter(|blocker| blocker.span.touches(near))
             .map_or(core, |blocker| core.hull(blocker.span.clip(near)));
-        let margin = scaled(core.len().max(10 * MICRO), (CONTEXT - 1.0) / 2.0);
-        Span::new(core.start - margin, core.end + margin).clip(run.run.hull(core))
+        let margin = core.len().max(micros(10)).scaled((CONTEXT - 1.0) / 2.0);
+        core.widened(margin).clip(run.run.hull(core))
     }
 
     fn lanes_for(&self, window: Span, example: Option<&Example>) -> Vec<Lane> {
@@ -103,8 +107,10 @@ impl Scene<'_> {
             // A thread comes with its stream, and a stream with its thread.
             match mark.place {
                 Place::Thread(thread) => {
-                    let from = chains.during(thread, mark.span).start;
-                    let op = (from..chains.of_thread(thread).end).take(1000).find_map(|step| chains.first_op(step));
+                    let from = chains.during(thread, mark.span).start();
+                    let op = Ids::between(from, chains.of_thread(thread).end())
+                        .take(1000)
+                        .find_map(|step| chains.first_op(step));
                     wanted.extend(op.map(|op| Track::Stream(trace.ops.stream[op])));
                 }
                 Place::Stream(stream) => wanted.push(Track::Stream(stream)),
@@ -147,7 +153,7 @@ impl Scene<'_> {
             mark.span.touches(window).then(|| Pointer { lane, span: mark.span, label: mark.label.clone() })
         };
         let panel = self.panel(
-            format!("{heading}: {} from {}", words::time(window.len()), words::time(window.start)),
+            format!("{heading}: {} from {}", words::time(window.len()), words::moment(window.start)),
             lanes,
             window,
             false,
@@ -164,7 +170,8 @@ impl Scene<'_> {
         let (trace, chains) = (self.run.trace, &self.run.graph.chains);
         let thread = match example.stall.place {
             Place::Thread(thread) => thread,
-            Place::Stream(stream) => rows_of(&trace.ops.stream, stream)
+            Place::Stream(stream) => trace
+                .ops_on(stream)
                 .find(|op| trace.ops.span[*op].end >= example.stall.span.start)
                 .and_then(|op| chains.thread_of(op))?,
             Place::Board => return None,
@@ -185,7 +192,7 @@ impl Scene<'_> {
                 let start = if has_start_up { window.start } else { self.op_span(first, true).start - lead };
                 Some(Span::new(start, self.op_span(last, true).end))
             }
-            _ => Some(Span::new(self.predicted_time(thread, window.start), self.predicted_time(thread, window.end))),
+            _ => Some(self.predicted_span(thread, window)),
         }
     }
 
@@ -203,8 +210,7 @@ impl Scene<'_> {
             Some((finding, example.as_ref().filter(|_| finding.saving_s.is_none())?))
         });
         let (finding, example) = unpriced.find(|(_, example)| example.stall.place != Place::Board)?;
-        let margin = example.stall.span.len() / 10;
-        let window = Span::new(example.stall.span.start - margin, example.stall.span.end + margin);
+        let window = example.stall.span.widened(example.stall.span.len() / 10);
         Some(self.recorded(
             &format!("Also: {}", finding.title),
             &self.lanes_for(window, Some(example)),
@@ -217,7 +223,7 @@ impl Scene<'_> {
         let (trace, report) = (self.run.trace, &self.diagnosis.report);
         let lead = self.diagnosis.lead.map(|lead| &report.findings[lead]);
         let cause = lead.map(|finding| format!("{} · {}", finding.code, report.worth(finding)));
-        let subtitle: Vec<String> = cause.into_iter().chain(report.platform.gpu_name().map(str::to_owned)).collect();
+        let subtitle: Vec<String> = cause.into_iter().chain(report.platform.gpu_model.clone()).collect();
         let example = self.example().filter(|example| example.stall.place != Place::Board);
         let is_of_board =
             self.example().is_some() && example.is_none() || !trace.has_events() && !trace.board.samples.is_empty();
@@ -225,9 +231,11 @@ impl Scene<'_> {
         if is_of_board {
             let mut plots = charts::board(trace);
             let marked = self.example().map(|example| {
-                (seconds(example.stall.span.start), seconds(example.stall.span.end), example.stall.label.clone())
+                (example.stall.span.start.seconds(), example.stall.span.end.seconds(), example.stall.label.clone())
             });
-            plots.iter_mut().take(1).for_each(|plot| plot.marked = marked.clone());
+            if let Some(first) = plots.first_mut() {
+                first.marked = marked;
+            }
             panels.extend(plots.into_iter().take(4).map(Panel::Plot));
         } else if trace.has_events() {
             let window = self.close_up(example);
@@ -275,14 +283,11 @@ impl Scene<'_> {
 /// Both runs on one scale. A saved report has no scene, and shows only its overview.
 pub fn comparison(comparison: &Comparison, scenes: [Option<&Scene>; 2]) -> Picture {
     let reports = [("Before", &comparison.before), ("After", &comparison.after)];
-    let longest = from_seconds(comparison.before.run.length_s.max(comparison.after.run.length_s));
+    let longest = Duration::from_seconds(comparison.before.run.length_s.max(comparison.after.run.length_s));
     let mut panels = Vec::new();
     for (name, report) in reports {
         let whole = overview(&format!("{name}, whole run: GPU busy"), report, None);
-        let on_scale = whole.map(|whole| Overview {
-            axis: Span::new(whole.run.start, whole.run.start.saturating_add(longest)),
-            ..whole
-        });
+        let on_scale = whole.map(|whole| Overview { axis: Span::lasting(whole.run.start, longest), ..whole });
         panels.extend(on_scale.map(Panel::Overview));
     }
     if let [Some(before), Some(after)] = scenes.map(|scene| scene.filter(|scene| scene.run.trace.has_events())) {
@@ -314,12 +319,5 @@ pub fn comparison(comparison: &Comparison, scenes: [Option<&Scene>; 2]) -> Pictu
         let rows = comparison.parts.iter().take(6).map(|part| (part.what.clone(), part.change_s)).collect();
         panels.push(Panel::Bars(Bars { heading: "What changed".into(), rows }));
     }
-    let subject = if comparison.startup_change_s.abs() > comparison.steady_change_s.abs() { "Start-up" } else { "" };
-    let line =
-        comparison.summary.iter().find(|line| line.starts_with(subject)).and_then(|line| line.split(". ").next());
-    Picture {
-        title: comparison.headline.clone(),
-        subtitle: line.unwrap_or_default().trim_end_matches('.').to_owned(),
-        panels,
-    }
+    Picture { title: comparison.headline.clone(), subtitle: comparison.gist.clone(), panels }
 }

@@ -1,12 +1,12 @@
 //! A diagnosed run, and where each of its events lies as recorded and as predicted.
 
-use crate::analysis::{Analysis, Fix, Schedule};
+use crate::analysis::{Analysis, Plan, Schedule, StepCut, StepId};
 use crate::causes::Example;
 use crate::diagnosis::{Cure, Diagnosis};
-use crate::trace::*;
+use crate::trace::{Column, Id, Ids, Instant, OpId, RangeId, Span, StreamId, ThreadId, ratio};
 
-enum Prediction<'a> {
-    Replayed(&'a Fix, Schedule),
+enum Prediction {
+    Replayed(Plan, Schedule),
     /// This stretch is cut out of the recording.
     Cut(Span),
 }
@@ -15,36 +15,26 @@ enum Prediction<'a> {
 pub struct Scene<'a> {
     pub run: &'a Analysis<'a>,
     pub diagnosis: &'a Diagnosis,
-    prediction: Option<Prediction<'a>>,
-    /// By range: the latest end of its thread's ranges so far, which unlike their own ends is sorted.
-    reach: Vec<Nanos>,
+    prediction: Option<Prediction>,
+    /// The latest end of its thread's ranges so far, which unlike their own ends is sorted.
+    reach: Column<RangeId, Instant>,
 }
 
-pub fn rows_touching(
-    rows: std::ops::Range<usize>,
-    window: Span,
-    span: impl Fn(usize) -> Span,
-) -> std::ops::Range<usize> {
-    let first_where = |is_past: &dyn Fn(Span) -> bool| {
-        let (mut low, mut high) = (rows.start, rows.end);
-        while low < high {
-            let middle = low + (high - low) / 2;
-            if is_past(span(middle)) { high = middle } else { low = middle + 1 }
-        }
-        low
-    };
-    first_where(&|span| span.end >= window.start)..first_where(&|span| span.start > window.end)
+/// The ids whose spans touch `window`, where both the starts and the ends are in order.
+pub fn touching<I: Id>(ids: Ids<I>, window: Span, span: impl Fn(I) -> Span) -> Ids<I> {
+    ids.narrowed(|id| span(id).end < window.start, |id| span(id).start > window.end)
 }
 
 impl<'a> Scene<'a> {
     pub fn new(run: &'a Analysis<'a>, diagnosis: &'a Diagnosis) -> Self {
         let example = diagnosis.lead.and_then(|lead| diagnosis.examples[lead].as_ref());
         let prediction = match (&diagnosis.cure, example) {
-            (Some(Cure::Replay(fix)), _) => Some(run.schedule_with(fix))
-                .filter(|times| times.end.is_some())
-                .map(|times| Prediction::Replayed(fix, times)),
+            (Some(Cure::Replay(fix)), _) => {
+                let plan = Plan::new(&run.graph, &[fix]);
+                run.schedule_with(&plan).ok().map(|times| Prediction::Replayed(plan, times))
+            }
             (Some(Cure::Shorten(by)), Some(Example { stall, .. })) => {
-                Some(Prediction::Cut(Span::new(stall.span.start, stall.span.end.min(stall.span.start + by))))
+                Some(Prediction::Cut(Span::lasting(stall.span.start, *by).clip(stall.span)))
             }
             _ => None,
         };
@@ -53,11 +43,10 @@ impl<'a> Scene<'a> {
 
     /// A scene with no prediction, which saves a replay.
     pub fn as_recorded(run: &'a Analysis<'a>, diagnosis: &'a Diagnosis) -> Self {
-        let ranges = &run.trace.ranges;
-        let mut reach: Vec<Nanos> = ranges.span.iter().map(|span| span.end).collect();
-        (1..reach.len())
-            .filter(|row| ranges.thread[*row] == ranges.thread[row - 1])
-            .for_each(|row| reach[row] = reach[row].max(reach[row - 1]));
+        let mut reach: Column<RangeId, Instant> = Column::with_capacity(run.trace.ranges.len());
+        for range in run.trace.ranges.iter() {
+            reach.push(range.parent.map_or(range.span.end, |parent| reach[parent]));
+        }
         Self { run, diagnosis, prediction: None, reach }
     }
 
@@ -65,70 +54,73 @@ impl<'a> Scene<'a> {
         self.prediction.is_some()
     }
 
-    /// The fix that a predicted view was replayed with.
-    pub fn fix(&self, predicted: bool) -> Option<&Fix> {
-        match self.prediction(predicted) {
-            Some(Prediction::Replayed(fix, _)) => Some(fix),
-            _ => None,
-        }
+    fn prediction(&self, predicted: bool) -> Option<&Prediction> {
+        if predicted { self.prediction.as_ref() } else { None }
     }
 
-    fn prediction(&self, predicted: bool) -> Option<&Prediction<'a>> {
-        self.prediction.as_ref().filter(|_| predicted)
+    /// What the view's fix takes from a step.
+    pub fn cuts(&self, step: StepId, predicted: bool) -> StepCut {
+        match self.prediction(predicted) {
+            Some(Prediction::Replayed(plan, _)) => plan.cuts(step),
+            _ => StepCut::empty(),
+        }
     }
 
     fn after_cut(&self, span: Span, predicted: bool) -> Span {
         let Some(Prediction::Cut(cut)) = self.prediction(predicted) else { return span };
-        let moved = |time: Nanos| time - cut.overlap(Span::new(cut.start, time));
+        let moved = |time: Instant| time - cut.overlap(Span::new(cut.start, time));
         Span::new(moved(span.start), moved(span.end))
     }
 
-    pub fn step_span(&self, step: usize, predicted: bool) -> Span {
+    pub fn step_span(&self, step: StepId, predicted: bool) -> Span {
         match self.prediction(predicted) {
-            Some(Prediction::Replayed(_, times)) => Span::new(times.step_start[step], times.step_end[step]),
-            _ => self.after_cut(self.run.graph.chains.steps.span[step], predicted),
+            Some(Prediction::Replayed(_, times)) => times.step(step),
+            _ => self.after_cut(self.run.graph.span(step), predicted),
         }
     }
 
-    pub fn op_span(&self, op: usize, predicted: bool) -> Span {
+    pub fn op_span(&self, op: OpId, predicted: bool) -> Span {
         match self.prediction(predicted) {
-            Some(Prediction::Replayed(_, times)) => Span::new(times.op_start[op], times.op_end[op]),
+            Some(Prediction::Replayed(_, times)) => times.op(op),
             _ => self.after_cut(self.run.trace.ops.span[op], predicted),
         }
     }
 
-    /// Where a moment on a thread lands in the prediction: it keeps its place between the calls around it.
-    pub fn predicted_time(&self, thread: ThreadId, time: Nanos) -> Nanos {
+    /// Where a stretch of a thread lands in the prediction.
+    pub fn predicted_span(&self, thread: ThreadId, span: Span) -> Span {
+        Span::new(self.predicted_time(thread, span.start), self.predicted_time(thread, span.end))
+    }
+
+    /// A moment keeps its place between the calls around it.
+    fn predicted_time(&self, thread: ThreadId, time: Instant) -> Instant {
         let chains = &self.run.graph.chains;
-        let (own, next) = (chains.of_thread(thread), chains.during(thread, Span::new(time, time)).start);
-        if own.is_empty() || !matches!(self.prediction, Some(Prediction::Replayed(..))) {
-            return self.after_cut(Span::new(time, time), true).start;
-        }
-        let step = next.min(own.end - 1);
-        let (was, is) = (chains.steps.span[step], self.step_span(step, true));
-        let (was, is) = match chains.previous(step) {
-            _ if time > was.end => return is.end + time - was.end,
-            _ if time >= was.start => (was, is),
-            Some(previous) => (chains.gap(step), Span::new(self.step_span(previous, true).end, is.start)),
-            None => return is.start + time - was.start,
+        let (Some(last), Some(Prediction::Replayed(_, times))) =
+            (chains.of_thread(thread).next_back(), &self.prediction)
+        else {
+            return self.after_cut(Span::at(time), true).start;
         };
-        is.start + scaled(is.len(), ratio(time - was.start, was.len()))
+        let step = chains.during(thread, Span::at(time)).start().min(last);
+        let (was, is) = (chains.steps.span[step], times.step(step));
+        let (was, is) = match chains.previous(step) {
+            _ if time > was.end => return is.end + (time - was.end),
+            _ if time >= was.start => (was, is),
+            Some(previous) => (chains.gap(step), Span::new(times.step(previous).end, is.start)),
+            None => return is.start + (time - was.start),
+        };
+        is.start + is.len().scaled(ratio(time - was.start, was.len()))
     }
 
-    pub fn ops_in(&self, stream: StreamId, window: Span, predicted: bool) -> std::ops::Range<usize> {
-        let rows = rows_of(&self.run.trace.ops.stream, stream);
+    pub fn ops_in(&self, stream: StreamId, window: Span, predicted: bool) -> Ids<OpId> {
+        let (trace, all) = (self.run.trace, self.run.trace.ops_on(stream));
         match self.prediction(predicted) {
-            // A fix may move a stream's work to others, and so out of order.
-            Some(Prediction::Replayed(fix, _)) if fix.links.is_some() => rows,
-            Some(_) => rows_touching(rows, window, |op| self.op_span(op, true)),
-            None => rows_touching(rows, window, |op| {
-                Span::new(self.run.trace.ops.span[op].start, self.run.graph.links.finish[op])
-            }),
+            Some(Prediction::Replayed(plan, _)) if plan.is_rewired() => all,
+            Some(_) => touching(all, window, |op| self.op_span(op, true)),
+            None => touching(all, window, |op| Span::new(trace.ops.span[op].start, self.run.graph.links.finish_of(op))),
         }
     }
 
-    pub fn ranges_in(&self, thread: ThreadId, window: Span) -> std::ops::Range<usize> {
-        let ranges = &self.run.trace.ranges;
-        rows_touching(rows_of(&ranges.thread, thread), window, |row| Span::new(ranges.span[row].start, self.reach[row]))
+    pub fn ranges_in(&self, thread: ThreadId, window: Span) -> Ids<RangeId> {
+        let trace = self.run.trace;
+        touching(trace.ranges_of(thread), window, |range| Span::new(trace.ranges.span[range].start, self.reach[range]))
     }
 }

@@ -4,7 +4,7 @@ use super::blocks::{Block, Class};
 use super::lanes::Lane;
 use super::scene::Scene;
 use crate::causes::Example;
-use crate::trace::*;
+use crate::trace::{Id, Instant, Name, Span, Trace};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 use serde::Serialize;
@@ -20,7 +20,7 @@ const MOST_NAME_BYTES: usize = 250_000;
 #[derive(Serialize)]
 pub struct Timeline {
     title: String,
-    span: [Nanos; 2],
+    span: [i64; 2],
     /// Each class's label and colour.
     classes: Vec<(&'static str, String)>,
     names: Vec<String>,
@@ -36,11 +36,11 @@ pub struct Timeline {
 
 #[derive(Serialize)]
 struct Evidence {
-    window: [Nanos; 2],
+    window: [i64; 2],
     /// Where that window starts in the prediction.
-    predicted_start: Option<Nanos>,
+    predicted_start: Option<i64>,
     /// The lane, start, end and label of the stall, then of its blocker.
-    marks: Vec<(usize, Nanos, Nanos, String)>,
+    marks: Vec<(usize, i64, i64, String)>,
 }
 
 impl Scene<'_> {
@@ -49,7 +49,7 @@ impl Scene<'_> {
         let (trace, whole) = (self.run.trace, self.run.run);
         let tracks = self.tracks_in(whole);
         // A step may bring a pause with it.
-        let events = tracks.iter().map(|(_, events)| events).sum::<usize>() + self.run.graph.pauses.list.len();
+        let events = tracks.iter().map(|(_, events)| events).sum::<usize>() + self.run.pauses.list.len();
         let examples = || self.diagnosis.examples.iter().map(Option::as_ref);
         let marks = || examples().flatten().flat_map(Example::marks);
         let wanted: Vec<_> = marks().map(|mark| self.track_of(mark.place, mark.span)).collect();
@@ -78,15 +78,21 @@ impl Scene<'_> {
             let (example, window) = (example?, self.close_up(example));
             let marks = example.marks().filter_map(|mark| {
                 let lane = self.lane_of(mark, &lanes)?;
-                Some((lane, mark.span.start, mark.span.end, mark.label.clone()))
+                Some((lane, mark.span.start.nanos(), mark.span.end.nanos(), mark.label.clone()))
             });
-            let predicted_start =
-                predicted.as_ref().and_then(|_| self.predicted_stretch(window, example)).map(|stretch| stretch.start);
-            Some(Evidence { window: [window.start, window.end], predicted_start, marks: marks.collect() })
+            let predicted_start = predicted
+                .as_ref()
+                .and_then(|_| self.predicted_stretch(window, example))
+                .map(|stretch| stretch.start.nanos());
+            Some(Evidence {
+                window: [window.start.nanos(), window.end.nanos()],
+                predicted_start,
+                marks: marks.collect(),
+            })
         });
         Some(Timeline {
             title: title.to_owned(),
-            span: [whole.start, whole.end],
+            span: [whole.start.nanos(), whole.end.nanos()],
             classes: Class::ALL
                 .iter()
                 .map(|class| {
@@ -118,7 +124,7 @@ impl Scene<'_> {
                 let is_kept = !block.span.touches(window);
                 let pieces = parts
                     .into_iter()
-                    .filter(move |part| !is_kept && block.count > 1 && part.len() > 0)
+                    .filter(move |part| !is_kept && block.count > 1 && !part.is_empty())
                     .map(move |span| Block { span, ..block });
                 pieces.chain(is_kept.then_some(block))
             };
@@ -148,18 +154,18 @@ impl NameList<'_> {
     }
 
     fn pack(&mut self, mut blocks: Vec<Block>) -> Vec<i64> {
-        blocks.sort_by_key(|block| (block.span.start, -block.span.end));
-        let mut last = 0;
+        blocks.sort_by_key(|block| (block.span.start, std::cmp::Reverse(block.span.end)));
+        let mut last = Instant::ZERO;
         let numbers = |block: Block| {
             let look = block.class as i64 + 16 * (100.0 * block.fill) as i64;
             let after = block.span.start - std::mem::replace(&mut last, block.span.start);
             [
-                after,
-                block.span.len(),
+                after.nanos(),
+                block.span.len().nanos(),
                 look,
                 block.name.map_or(0, |name| self.id(name)),
                 block.count.into(),
-                block.step.map_or(0, |step| i64::from(step) + 1),
+                block.step.map_or(0, |step| step.index() as i64 + 1),
             ]
         };
         blocks.into_iter().flat_map(numbers).collect()

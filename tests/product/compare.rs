@@ -1,9 +1,9 @@
 //! `compare`, and the gates for CI.
 
-use crate::built::{MS, Run};
+use crate::built::{MS, Run, US};
 use crate::programs::*;
 use crate::support::*;
-use serde_json::json;
+use serde_json::{Value, json};
 
 #[test]
 fn a_recorded_cure_is_named_with_its_measured_saving() {
@@ -31,12 +31,36 @@ fn a_run_against_its_saved_report_shows_no_change() {
     assert_eq!(desk.list("both"), REPORTS);
 }
 
+/// Every value of `saved` is in `opened`, in its place. `opened` may have more fields.
+fn assert_holds(opened: &Value, saved: &Value, path: &str) {
+    match saved {
+        Value::Object(fields) => {
+            for (key, value) in fields {
+                assert_holds(
+                    opened.get(key).unwrap_or_else(|| panic!("{path}/{key} is lost")),
+                    value,
+                    &format!("{path}/{key}"),
+                );
+            }
+        }
+        Value::Array(rows) => {
+            assert_eq!(items(opened).len(), rows.len(), "{path}");
+            for (opened, saved) in items(opened).iter().zip(rows) {
+                assert_holds(opened, saved, path);
+            }
+        }
+        _ => assert_eq!(opened, saved, "{path}"),
+    }
+}
+
 #[test]
 fn a_report_of_schema_1_opens_whole() {
     let path = fixture("saved/report-1.json");
-    let saved: serde_json::Value = serde_json::from_slice(&std::fs::read(&path).unwrap()).unwrap();
+    let saved: Value = serde_json::from_slice(&std::fs::read(&path).unwrap()).unwrap();
     let comparison = Desk::new().json("compare", &[&path, &recording("sync_each_cured")]);
-    saved.as_object().unwrap().iter().for_each(|(key, value)| assert_eq!(&comparison["before"][key], value, "{key}"));
+    assert_holds(&comparison["before"], &saved, "");
+    assert_eq!(comparison["before"]["kernels"][0]["kind"], "kernel");
+    assert_eq!(comparison["before"]["platform"]["gpu_model"], "NVIDIA H200");
     assert_near(&comparison["change_s"], -0.4806, 0.1);
 }
 
@@ -91,4 +115,72 @@ fn a_cause_that_one_profiler_cannot_see_is_not_cured() {
     let comparison = desk.json("compare", &[camera().nsys(&desk, "a"), camera().nvprof(&desk, "b")]);
     assert_eq!([&comparison["cured"], &comparison["new"]], [&json!([]), &json!([])]);
     assert_says(&comparison["warnings"], &["Only one recording has OS calls"]);
+}
+
+#[test]
+fn anonymized_runs_pair_their_kernels_as_named_ones_do() {
+    let desk = Desk::new();
+    let mut faster = Run::new();
+    // The same kernels, which this run meets in the other order.
+    faster.launch(20, "tail", MS).sync(20);
+    (0..40).for_each(|_| _ = faster.launch(20, "conv", 3 * MS).launch(20, "tail", MS).sync(20));
+    let before = requests(40, "conv", 4 * MS).nsys(&desk, "before");
+    for after in [faster.nsys(&desk, "faster"), requests(40, "sort", 3 * MS).nsys(&desk, "other")] {
+        let (named, hidden) =
+            (desk.json("compare", &[before, after]), desk.json("compare", &[before, after, "--anonymize"]));
+        let changes = |comparison: &Value| {
+            items(&comparison["parts"]).iter().map(|part| number(&part["change_s"])).collect::<Vec<_>>()
+        };
+        assert_eq!((changes(&named), &named["warnings"]), (changes(&hidden), &hidden["warnings"]));
+        assert!(!hidden.to_string().contains("conv"));
+    }
+    assert_says(&desk.json("compare", &[before, "other", "--anonymize"])["warnings"], &["different programs"]);
+}
+
+#[test]
+fn the_numbers_of_a_saved_anonymized_report_are_paired_with_nothing() {
+    let desk = Desk::new();
+    desk.ok(&["analyze", requests(40, "conv", 4 * MS).nsys(&desk, "a"), "--anonymize"]);
+    let comparison = desk.json("compare", &["a-report", requests(40, "sort", 3 * MS).nsys(&desk, "b"), "--anonymize"]);
+    assert!(items(&comparison["parts"]).iter().all(|part| part["kind"] != "kernel"));
+    assert_says(&comparison["warnings"], &["kernels were not compared"]);
+}
+
+#[test]
+fn a_masked_saving_fails_its_gate() {
+    // One thread computes before each request and another sleeps as long, so either fix alone saves nothing.
+    let (desk, mut run) = (Desk::new(), Run::new());
+    for request in 0..REQUESTS {
+        run.on(501).compute(4 * MS + request % 7 * 300 * US).launch(20, "left", MS).sync(20);
+        let awake = run.on(502).now() + 4 * MS + request % 5 * 450 * US;
+        run.wait("nanosleep", awake).launch(21, "right", MS).sync(21);
+    }
+    let report = desk.analyze(&[run.nsys(&desk, "run")]);
+    let sleeping = entry(&report["findings"], "code", "input-wait");
+    assert_eq!(sleeping["role"], json!({ "kind": "masked-by", "cause": "host-bound" }));
+    assert!(
+        items(&report["findings"]).iter().all(|finding| number(&finding["saving_s"]) < 0.25 * run.end_s()),
+        "{}",
+        report["findings"]
+    );
+    for (gate, status) in [("50%", 1), ("90%", 0)] {
+        assert_eq!(desk.run(&["analyze", "run", "--json", "--fail-on", gate]).status.code(), Some(status), "{gate}");
+    }
+}
+
+#[test]
+fn a_replay_that_cannot_finish_says_so_and_fails_the_gate() {
+    let (desk, mut run) = (Desk::new(), preprocessing(5 * MS));
+    // The last kernel seems to run before the one that its thread had already waited for.
+    run.launch(20, "first", 100 * US).sync(20).launch(20, "second", 100 * US);
+    let last = run.kernels.last_mut().unwrap();
+    (last.start, last.end) = (last.start - 400 * US, last.end - 400 * US);
+    let report = desk.analyze(&[run.nsys(&desk, "run")]);
+    let finding = entry(&report["findings"], "code", "host-bound");
+    assert_eq!([&finding["saving_s"], &finding["saving_withheld"]], [&json!(null), &json!(true)]);
+    assert_eq!([&finding["confidence"], &report["verdict"]], ["low", "inconclusive"]);
+    assert_says(entry(&report["notes"], "kind", "warning"), &["The replay could not finish"]);
+    let gated = desk.run(&["analyze", "run", "--fail-on", "99%"]);
+    assert_eq!(gated.status.code(), Some(1));
+    assert_says(text(&gated.stderr), &["host-bound was found (saving withheld)"]);
 }

@@ -1,6 +1,6 @@
 //! No output gives the machine away, and text from a trace stays text.
 
-use crate::built::MS;
+use crate::built::{MS, Run};
 use crate::programs::*;
 use crate::support::*;
 
@@ -74,4 +74,59 @@ fn markup_mentions_and_escapes_stay_text() {
         assert!(!desk.read(markup).contains("<img>"), "{markup}");
     }
     assert_says(desk.read("a/post.md"), &["&lt;img&gt;\\`x\\`\\|@\u{200b}ann", "推論"]);
+}
+
+/// Requests in ranges called "frame 0", "frame 1" and so on, each with host work in "decode".
+fn numbered_frames() -> Run {
+    let mut run = Run::new();
+    for frame in 0..REQUESTS {
+        run.range(&format!("frame {frame}"), |run| {
+            run.range("decode", |run| run.compute(5 * MS)).launch(20, "at::native::conv", MS).sync(20)
+        });
+    }
+    run
+}
+
+/// A report with every text blanked, so that only its figures and its shape are left.
+fn figures(report: &serde_json::Value) -> serde_json::Value {
+    match report {
+        serde_json::Value::Object(fields) => fields
+            .iter()
+            .filter(|(_, value)| !value.is_string() && !value.is_boolean())
+            .map(|(key, value)| (key.clone(), figures(value)))
+            .collect(),
+        serde_json::Value::Array(rows) => rows.iter().map(figures).collect(),
+        serde_json::Value::String(_) => "".into(),
+        figure => figure.clone(),
+    }
+}
+
+#[test]
+fn anonymize_changes_no_figure() {
+    let desk = Desk::new();
+    for input in [numbered_frames().nsys(&desk, "run").to_owned(), recording("cpu_bound_sampled"), recording("gil")] {
+        let (named, hidden) = (desk.analyze(&[&input]), desk.analyze(&[&input, "--anonymize"]));
+        assert_eq!((figures(&named), codes(&named)), (figures(&hidden), codes(&hidden)), "{input}");
+        assert_eq!(named["iterations"]["source"], hidden["iterations"]["source"], "{input}");
+    }
+    assert_eq!(desk.analyze(&["run", "--anonymize"])["iterations"]["source"], "nvtx");
+}
+
+#[test]
+fn scrubbed_copies_of_two_gpus_stay_two_and_of_one_gpu_one() {
+    let desk = Desk::new();
+    for (name, uuid) in [("a", "GPU-11111111-aaaa"), ("b", "GPU-22222222-bbbb"), ("also_a", "GPU-11111111-aaaa")] {
+        healthy().nsys(&desk, name);
+        desk.sql(name, &format!("ALTER TABLE TARGET_INFO_GPU ADD COLUMN uuid DEFAULT '{uuid}'"));
+        desk.ok(&["scrub", name, "--out", &format!("{name}.clean")]);
+        assert!(!desk.read(&format!("{name}.clean")).contains(&uuid[4..12]));
+    }
+    for (other, gpus) in [("b.clean", 2), ("also_a.clean", 1), ("also_a", 1)] {
+        let report = desk.analyze(&["a.clean", other]);
+        assert_eq!(
+            (items(&report["platform"]["gpus"]).len(), codes(&report).contains(&"gpu-shared")),
+            (gpus, false),
+            "{other}"
+        );
+    }
 }

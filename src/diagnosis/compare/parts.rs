@@ -1,11 +1,11 @@
 //! The parts of a change: causes that came or went, and kernels that changed.
 
-use super::likeness::{by_name, loop_time, shows_kernels};
-use super::{LEAST_NOISE, Share};
-use crate::causes::Phase;
-use crate::diagnosis::report::{Figures, Finding, Report};
+use super::likeness::{Runs, by_name, loop_time};
+use super::{LEAST_NOISE, Share, ShareKind};
+use crate::analysis::figures::WorkKind;
+use crate::causes::{Code, Phase};
+use crate::diagnosis::report::{Finding, Report};
 use crate::trace::words;
-use std::collections::{BTreeMap, BTreeSet};
 
 /// A cause is cured when less than this share of its saving is left.
 const MOSTLY_GONE: f64 = 0.35;
@@ -15,72 +15,96 @@ const LEAST_MOVE: f64 = 0.05;
 const START_UP_NOISE_S: f64 = 1.0;
 /// A kernel has changed if its mean time moved by this share.
 const KERNEL_CHANGE: f64 = 0.05;
+const MOST_KERNELS: usize = 5;
 
 /// A cause that went or came.
-pub struct Move<'a> {
-    pub kind: &'static str,
-    pub finding: &'a Finding,
+#[derive(Clone, Copy)]
+pub struct Move {
+    pub code: Code,
+    pub phase: Phase,
+    pub is_cured: bool,
     pub change_s: f64,
 }
 
-pub fn moves<'a>(before: &'a Report, after: &'a Report, scale: f64) -> Vec<Move<'a>> {
+/// A report, and what its steady times are multiplied by to stand for BEFORE's amount of work.
+#[derive(Clone, Copy)]
+struct Scaled<'r>(&'r Report, f64);
+
+impl Scaled<'_> {
+    fn saving(self, finding: &Finding) -> Option<f64> {
+        finding.saving_s.map(|saving| if finding.phase == Phase::Steady { saving * self.1 } else { saving })
+    }
+}
+
+/// `scale` is how many times more work BEFORE did.
+pub fn moves(runs: Runs, scale: f64) -> Vec<Move> {
+    let (before, after) = (Scaled(runs.before, 1.0), Scaled(runs.after, scale));
+    let longer_loop = runs.before.run.steady_s.max(runs.after.run.steady_s * scale);
+    let cured = only_in(before, after, longer_loop).into_iter().map(|one| Move {
+        is_cured: true,
+        change_s: -one.change_s,
+        ..one
+    });
+    cured.chain(only_in(after, before, longer_loop)).collect()
+}
+
+/// The causes that one run has and the other has mostly not, as if they were new.
+fn only_in(with: Scaled, without: Scaled, longer_loop: f64) -> Vec<Move> {
+    let Scaled(report, scale) = with;
+    // Savings do not add, so all the steady causes together get no more than the replay of all their fixes gave.
+    let mut left = report.all_fixes.as_ref().map_or(f64::MAX, |all| (report.run.steady_s - all.steady_s) * scale);
     let mut moves = Vec::new();
-    for (kind, with, without, sign, scales) in
-        [("cured", before, after, -1.0, [1.0, scale]), ("new", after, before, 1.0, [scale, 1.0])]
-    {
-        // Savings do not add, so all the steady causes together get no more than the replay of all their fixes gave.
-        let mut left = with.all_fixes.as_ref().map_or(f64::MAX, |all| (with.run.steady_s - all.steady_s) * scales[0]);
-        for finding in &with.findings {
-            let is_steady = finding.phase == Phase::Steady;
-            let size = |finding: &Finding, scale: f64| {
-                finding.saving_s.map(|saving| if is_steady { saving * scale } else { saving })
-            };
-            let twin = without.findings.iter().find(|other| other.code == finding.code);
-            let (saving, rest) = (size(finding, scales[0]), twin.map_or(Some(0.0), |twin| size(twin, scales[1])));
-            let gone = saving.zip(rest).map(|(saving, rest)| saving - rest);
-            // A small cause shows only once a large one is gone, and has neither come nor gone itself.
-            let least = if is_steady {
-                LEAST_MOVE * before.run.steady_s.max(after.run.steady_s * scale)
-            } else if finding.code == "first-use" {
-                START_UP_NOISE_S
-            } else {
-                0.0
-            };
-            if saving
-                .zip(gone)
-                .map_or(twin.is_none(), |(saving, gone)| gone > (1.0 - MOSTLY_GONE) * saving && gone >= least)
-            {
-                let change = gone.unwrap_or(0.0).min(if is_steady { left } else { f64::MAX });
-                left -= if is_steady { change } else { 0.0 };
-                moves.push(Move { kind, finding, change_s: sign * change });
-            }
+    for finding in &report.findings {
+        let twin = without.0.findings.iter().find(|other| other.code == finding.code);
+        // A small cause shows only once a large one is gone, and has neither come nor gone itself.
+        let least = match (finding.phase, finding.code) {
+            (Phase::Steady, _) => LEAST_MOVE * longer_loop,
+            (Phase::Startup, Code::FirstUse) => START_UP_NOISE_S,
+            (Phase::Startup, _) => 0.0,
+        };
+        let mut change_s = match (with.saving(finding), twin.map_or(Some(0.0), |twin| without.saving(twin))) {
+            (Some(saving), Some(rest)) if rest < MOSTLY_GONE * saving && saving - rest >= least => saving - rest,
+            (None, _) if twin.is_none() => 0.0,
+            _ => continue,
+        };
+        if finding.phase == Phase::Steady {
+            change_s = change_s.min(left);
+            left -= change_s;
         }
+        moves.push(Move { code: finding.code, phase: finding.phase, is_cured: false, change_s });
     }
     moves
 }
 
-/// The kernels whose time for the same work changed, the largest change first.
-pub fn kernel_changes(before: &Report, after: &Report, scale: f64) -> Vec<Share> {
-    if before.kernels.is_empty() || after.kernels.is_empty() || !shows_kernels(before, after) {
+/// A neighbour's time slices, a slow copy and a DLA's waits show as longer work, which those causes already count.
+fn is_counted_by(one: &Move, kind: Option<WorkKind>) -> bool {
+    one.code == Code::GpuShared
+        || one.code == Code::PageableCopy && kind == Some(WorkKind::Copy)
+        || one.phase == Phase::Steady && kind == Some(WorkKind::Dla)
+}
+
+/// The kernels whose time for the same work changed most, the largest change first.
+pub fn kernel_changes(runs: Runs, scale: f64, moves: &[Move]) -> Vec<Share> {
+    let Runs { before, after, .. } = runs;
+    if before.kernels.is_empty() || after.kernels.is_empty() || !runs.shows_kernels() {
         return Vec::new();
     }
-    let (old, new) = (by_name(&before.kernels), by_name(&after.kernels));
+    let (old, new) = (by_name(before), by_name(after));
     // Kernels that overlap each other cost the run less than their sum.
-    let overlap = |report: &Report| {
-        (report.totals.busy_s / report.kernels.iter().map(|row| row.figures.total_s).sum::<f64>()).min(1.0)
-    };
-    let names: BTreeSet<&str> = old.keys().chain(new.keys()).copied().collect();
-    let change = |name: &str| {
-        let total = |rows: &BTreeMap<&str, Figures>| rows.get(name).map_or(0.0, |figures| figures.total_s);
-        let (was, is) = (total(&old), total(&new) * scale);
+    let overlap = (after.totals.busy_s / after.work_s()).min(1.0);
+    let mut all = old.clone();
+    all.extend(&new);
+    let mut changes = Vec::new();
+    for (name, work) in all {
+        let was = old.get(name).map_or(0.0, |work| work.total_s);
+        let is = new.get(name).map_or(0.0, |work| work.total_s) * scale;
         let matters = (is - was).abs() > (KERNEL_CHANGE * was).max(LEAST_NOISE * loop_time(before));
-        matters.then(|| Share {
-            kind: "kernel",
-            what: format!("{name}: {} to {}", words::time_s(was), words::time_s(is)),
-            change_s: (is - was) * overlap(after),
-        })
-    };
-    let mut changes: Vec<Share> = names.into_iter().filter_map(change).collect();
+        if matters && !moves.iter().any(|one| is_counted_by(one, work.kind)) {
+            let what = format!("{name}: {} to {}", words::time_s(was), words::time_s(is));
+            changes.push(Share { kind: ShareKind::Kernel, what, change_s: (is - was) * overlap });
+        }
+    }
     changes.sort_by(|a, b| b.change_s.abs().total_cmp(&a.change_s.abs()));
+    changes.truncate(MOST_KERNELS);
     changes
 }

@@ -1,79 +1,101 @@
 //! Infers DLA tasks, which nsys does not record, from the holes that they leave in a stream.
 
-use crate::trace::*;
+use crate::trace::{
+    Builder, CallId, CallKind, Column, Id, Ids, Instant, Name, OpId, OpKind, Process, Shape, Span, Stream, StreamId,
+    ThreadId, Trace,
+};
 use rustc_hash::FxHashMap;
 
 /// A task is submitted within a few calls of the GPU work around it.
 const NEARBY_CALLS: usize = 256;
 
-/// A task runs from its submission, or the end of the work before it, to the start of the work after it.
-pub fn infer_tasks(trace: &mut Trace) {
-    let kinds = trace.call_kinds();
-    let submits = submissions(trace, &kinds);
-    if submits.is_empty() {
-        return;
-    }
-    let launched: FxHashMap<(Process, u32), usize> =
-        (0..trace.ops.len()).map(|op| ((trace.op_stream(op).process, trace.ops.correlation[op]), op)).collect();
-    let name = trace.names.intern(OpKind::Dla.label());
-    let mut tasks: Vec<Op> = Vec::new();
-    let mut unbounded = 0;
-    for (call, submitted) in submits {
-        let thread = trace.calls.thread[call];
-        let (process, own) = (trace.process_of(thread), rows_of(&trace.calls.thread, thread));
-        let op_of = |call: usize| launched.get(&(process, trace.calls.correlation[call])).copied();
-        let mut earlier = (own.start..call).rev().take(NEARBY_CALLS);
-        let mut later = (call + 1..own.end).take(NEARBY_CALLS);
-        // The hole ends with the next operation, or with the sync that waited for the task.
-        let closing = later.find(|&call| op_of(call).is_some() || kinds[trace.calls.name[call].index()].is_sync());
-        let Some(closing) = closing else {
-            unbounded += 1;
-            continue;
-        };
-        let after = op_of(closing);
-        let end = after.map_or(trace.calls.span[closing].end, |op| trace.ops.span[op].start);
-        let synced = trace.targets.get(&(process, trace.calls.correlation[closing])).and_then(|target| target.stream);
-        let neighbour = after
-            .map(|op| trace.ops.stream[op])
-            .or(synced)
-            .or_else(|| earlier.find_map(op_of).map(|op| trace.ops.stream[op]));
-        let stream = neighbour.unwrap_or_else(|| {
-            let number = u32::MAX - 1 - thread.0;
-            trace.add_stream(Stream { process, number, ..Stream::default() })
-        });
-        let on_stream = &trace.ops.span[rows_of(&trace.ops.stream, stream)];
-        let before = on_stream[..on_stream.partition_point(|span| span.start < end)].last();
-        let mut start = submitted.max(before.map_or(submitted, |span| span.end)).min(end);
-        // Two tasks with no GPU work between them share one hole, and where they meet is not known.
-        if let Some(last) = tasks.last_mut().filter(|last| last.stream == stream && last.span.end == end) {
-            start = start.max(last.span.start + last.span.len() / 2);
-            last.span.end = start;
-        }
-        let correlation = trace.calls.correlation[call];
-        tasks.push(Op { span: Span::new(start, end), stream, kind: OpKind::Dla, name, correlation, ..Op::default() });
-    }
-    trace.count_damage("DLA tasks whose end cannot be told", unbounded);
-    trace.remarks.push(
-        "nsys does not record DLA tasks. Each is inferred from the hole that its submission leaves in the stream."
-            .into(),
-    );
-    tasks.into_iter().for_each(|task| trace.ops.push(task));
-    trace.settle();
+struct Task {
+    span: Span,
+    stream: StreamId,
+    correlation: u32,
 }
 
-/// For each `cudlaSubmitTask` range: the call inside it that makes the stream wait, and the range's end.
-fn submissions(trace: &Trace, kinds: &[CallKind]) -> Vec<(usize, Nanos)> {
-    let Some((submit, _)) = trace.names.iter().find(|(_, text)| *text == "cudlaSubmitTask") else { return Vec::new() };
-    let waiting_call = |range: Range| {
-        let own = rows_of(&trace.calls.thread, range.thread);
-        let first = own.start + trace.calls.span[own.clone()].partition_point(|span| span.start < range.span.start);
-        let mut inside = (first..own.end).take_while(|&call| trace.calls.span[call].start <= range.span.end);
-        inside.find(|&call| kinds[trace.calls.name[call].index()] == CallKind::StreamWaitOutside)
-    };
-    trace
-        .ranges
-        .iter()
-        .filter(|range| range.name == submit)
-        .filter_map(|range| Some((waiting_call(range)?, range.span.end)))
-        .collect()
+/// A task runs from its submission, or the end of the work before it, to the start of the work after it.
+pub fn infer_tasks(trace: &mut Builder) {
+    let Some(submit) = trace.names.find("cudlaSubmitTask") else { return };
+    trace.sort();
+    let kinds = trace.call_kinds();
+    let submissions = submissions(trace, submit, &kinds);
+    if submissions.is_empty() {
+        return;
+    }
+    let launched = trace.ops.ids().map(|op| ((trace.op_stream(op).process, trace.ops.correlation[op]), op)).collect();
+    let finder = Finder { kinds, launched };
+    let mut tasks: Vec<Task> = Vec::new();
+    for (call, submitted) in submissions {
+        let Some(mut task) = finder.task(trace, call, submitted) else {
+            trace.count_damage("DLA tasks whose end cannot be told", 1);
+            continue;
+        };
+        // Two tasks with no GPU work between them share one hole, and where they meet is not known.
+        if let Some(last) = tasks.last_mut()
+            && (last.stream, last.span.end) == (task.stream, task.span.end)
+        {
+            task.span.start = task.span.start.max(last.span.start + last.span.len() / 2);
+            last.span.end = task.span.start;
+        }
+        tasks.push(task);
+    }
+    for task in tasks {
+        trace.add_op(task.span, task.stream, (OpKind::Dla, None, Shape::default()), task.correlation);
+    }
+    let remark =
+        "nsys does not record DLA tasks. Each is inferred from the hole that its submission leaves in the stream.";
+    trace.remarks.push(remark.into());
+}
+
+/// For each range called `submit`: the call inside it that makes the stream wait, and the range's end.
+fn submissions(trace: &Trace, submit: Name, kinds: &Column<Name, CallKind>) -> Vec<(CallId, Instant)> {
+    let calls = &trace.calls;
+    let mut found = Vec::new();
+    for range in trace.ranges.iter().filter(|range| range.name == submit) {
+        let mut inside = Ids::holding(&calls.thread, range.thread)
+            .narrowed(|call| calls.span[call].start < range.span.start, |call| calls.span[call].start > range.span.end);
+        if let Some(call) = inside.find(|call| kinds[calls.name[*call]] == CallKind::StreamWaitOutside) {
+            found.push((call, range.span.end));
+        }
+    }
+    found
+}
+
+struct Finder {
+    kinds: Column<Name, CallKind>,
+    /// By process and correlation id.
+    launched: FxHashMap<(Process, u32), OpId>,
+}
+
+impl Finder {
+    /// `None` if nothing after the submission says when the task was over.
+    fn task(&self, trace: &mut Builder, call: CallId, submitted: Instant) -> Option<Task> {
+        let (calls, thread) = (&trace.calls, trace.calls.thread[call]);
+        let (process, own) = (trace.process_of(thread), Ids::holding(&calls.thread, thread));
+        let op_of = |call: CallId| self.launched.get(&(process, calls.correlation[call])).copied();
+        let mut earlier = Ids::between(own.start(), call).rev().take(NEARBY_CALLS);
+        let mut later = Ids::between(call.following(), own.end()).take(NEARBY_CALLS);
+        // The hole ends with the next operation, or with the sync that waited for the task.
+        let closing = later.find(|call| op_of(*call).is_some() || self.kinds[calls.name[*call]].is_sync())?;
+        let (end, stream) = match op_of(closing) {
+            Some(op) => (trace.ops.span[op].start, Some(trace.ops.stream[op])),
+            None => {
+                let synced = trace.targets.get(&(process, calls.correlation[closing])).and_then(|target| target.stream);
+                (calls.span[closing].end, synced.or_else(|| earlier.find_map(op_of).map(|op| trace.ops.stream[op])))
+            }
+        };
+        let stream = stream.unwrap_or_else(|| stream_of_its_own(trace, thread));
+        let on_stream = trace.ops_on(stream).of(&trace.ops.span);
+        let before = on_stream[..on_stream.partition_point(|span| span.start < end)].last();
+        let start = before.map_or(submitted, |span| span.end.max(submitted)).min(end);
+        Some(Task { span: Span::new(start, end), stream, correlation: trace.calls.correlation[call] })
+    }
+}
+
+/// For a thread that gives the GPU nothing. The number is one that CUPTI never reaches.
+fn stream_of_its_own(trace: &mut Builder, thread: ThreadId) -> StreamId {
+    let (process, gpu) = (trace.process_of(thread), trace.platform.gpu_numbered(0));
+    trace.streams.intern(Stream { process, gpu, context: 0, number: u32::MAX - 1 - thread.index() as u32 })
 }

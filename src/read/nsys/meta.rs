@@ -1,94 +1,142 @@
-//! The machine, the versions and the clock of an nsys export.
+//! The machine, the versions, the ranks and the clock of an nsys export.
 
-use super::Reader;
-use crate::trace::*;
+use super::{Export, process};
+use crate::read::cupti::GpuRow;
+use crate::read::database::{Cell, Database, record};
+use crate::trace::{Captured, Clock, Duration, Process, cuda_version, days, nanos, secs, version};
 use chrono::NaiveDateTime;
+use std::collections::BTreeSet;
 
-const KEY_VALUE_TABLES: [&str; 4] =
+const SETTINGS_TABLES: [&str; 4] =
     ["META_DATA_EXPORT", "EXPORT_META_DATA", "META_DATA_CAPTURE", "TARGET_INFO_SYSTEM_ENV"];
+const PRIVATE_SETTINGS: [&str; 6] =
+    ["Hostname", "DEVICE_DISPLAY_NAME", "EXPORT_HOST", "EXPORT_USER", "USER_NAME", "WORKING_DIR"];
+/// Where torchrun, Open MPI, MPICH and Slurm tell a process its rank. The launcher nearest to the program comes first.
+const RANK_VARIABLES: [&str; 4] = ["RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID"];
 
-/// The columns of a GPU's properties, in today's table and in that of 2020.
-#[rustfmt::skip]
-const GPU_TABLES: [(&str, [&str; 10]); 2] = [
-    ("TARGET_INFO_GPU", ["id", "name", "computeMajor", "computeMinor", "smCount", "maxWarpsPerSm", "maxBlocksPerSm",
-        "maxRegistersPerSm", "maxShmemPerSm", "uuid"]),
-    ("TARGET_INFO_CUDA_GPU", ["deviceId", "name", "computeCapabilityMajor", "computeCapabilityMinor",
-        "numMultiprocessors", "maxWarpsPerMultiprocessor", "maxBlocksPerMultiprocessor",
-        "maxRegistersPerMultiprocessor", "maxSharedMemoryPerMultiprocessor", "uuid"]),
-];
-
-impl Reader<'_> {
-    fn settings(&self) -> Vec<(String, String)> {
-        let mut settings = Vec::new();
-        for table in KEY_VALUE_TABLES {
-            self.db.scan(table, &["name", "value"], |row| settings.push((row.text(0), row.text(1))));
-        }
-        settings
+record! {
+    SettingRow {
+        name: "name",
+        value: "value",
     }
+}
 
-    /// Learns the host and user names first, so that they stay out of every name read later.
-    pub(super) fn secrets(&mut self) {
-        for (key, value) in self.settings() {
-            let private = ["Hostname", "DEVICE_DISPLAY_NAME", "EXPORT_HOST", "EXPORT_USER", "USER_NAME", "WORKING_DIR"];
+record! {
+    ThreadNameRow {
+        name: "nameId",
+    }
+}
+
+record! {
+    RankRow {
+        thread: "globalTid",
+        rank: "rank",
+    }
+}
+
+record! {
+    StartRow {
+        epoch: "utcEpochNs",
+        monotonic: "systemClockNs",
+        utc: "utcTime",
+        local: "localTime",
+    }
+}
+
+record! {
+    DetailsRow {
+        duration: "duration",
+    }
+}
+
+/// A setting's name and value.
+type Setting = (String, String);
+
+pub fn settings(db: &Database) -> Vec<Setting> {
+    let mut settings = Vec::new();
+    for table in SETTINGS_TABLES {
+        db.scan::<SettingRow>(table, |row| settings.push((row.name.text(), row.value.text())));
+    }
+    settings
+}
+
+/// Ties the capture to outside clocks.
+pub fn clock(db: &Database) -> Clock {
+    let mut clock = Clock::default();
+    db.scan::<StartRow>("TARGET_INFO_SESSION_START_TIME", |row| {
+        let parse = |cell: Cell| NaiveDateTime::parse_from_str(&cell.text(), "%Y-%m-%dT%H:%M:%S").ok();
+        let zone = parse(row.local).zip(parse(row.utc)).and_then(|(local, utc)| (local - utc).num_nanoseconds());
+        clock = Clock { monotonic: row.monotonic.get().map(nanos), ..Clock::default() };
+        if row.epoch.int() > 0 {
+            let epoch = nanos(row.epoch.int());
+            clock.epoch = Some(epoch);
+            clock.local = zone.map(|zone| epoch + nanos(zone));
+        }
+    });
+    clock
+}
+
+/// The longest that an event of this capture can be.
+pub fn longest_event(db: &Database) -> Duration {
+    let mut capture = Duration::ZERO;
+    db.scan::<DetailsRow>("ANALYSIS_DETAILS", |row| capture = capture.max(nanos(row.duration.int())));
+    // The stated length leaves out the profiler's own start, so an event may honestly exceed it a little.
+    if capture.is_positive() && capture < days(1) { 2 * capture + secs(60) } else { days(1) }
+}
+
+impl Export<'_> {
+    pub(super) fn secrets(&mut self, settings: &[Setting]) {
+        for (key, value) in settings {
             // Everybody's "root" and "Local" give nothing away, and are words that a range may well use.
-            if private.iter().any(|name| key.ends_with(name)) && !["root", "Local"].contains(&value.as_str()) {
-                self.trace.names.hide(&value);
+            if PRIVATE_SETTINGS.iter().any(|name| key.ends_with(name)) && !["root", "Local"].contains(&value.as_str()) {
+                self.trace.names.hide(value);
             }
         }
         self.strings.hide_users(&mut self.trace.names);
     }
 
-    pub(super) fn platform(&mut self) {
-        let settings = self.settings();
+    pub(super) fn platform(&mut self, settings: &[Setting]) {
         let Self { db, strings, trace } = self;
-        let platform = &mut trace.platform;
         for (key, value) in settings {
             match key.as_str() {
-                "EXPORT_PRODUCT_VERSION" => platform.profiler = version(&value).map(|number| format!("nsys {number}")),
-                "NvDriverVersion" if value != "0" => platform.driver = version(&value),
-                "CudaDriverVersion" => platform.cuda = value.parse().ok().and_then(cuda_version),
-                "CAPTURE_EVENT_TYPE" if value == "OSRuntime" => trace.captured.os_calls = db.count("OSRT_API") > 0,
-                _ if key.ends_with(":COMMAND") => {
-                    platform.software.extend(Software::named_in(value.rsplit('/').next().unwrap_or_default()));
+                "EXPORT_PRODUCT_VERSION" => {
+                    trace.platform.profiler = version(value).map(|number| format!("nsys {number}"))
                 }
+                "NvDriverVersion" if value != "0" => trace.platform.driver = version(value),
+                "CudaDriverVersion" => trace.platform.cuda = value.parse().ok().and_then(cuda_version),
+                "CAPTURE_EVENT_TYPE" if value == "OSRuntime" && db.count("OSRT_API") > 0 => {
+                    trace.captured |= Captured::OS_CALLS;
+                }
+                _ if key.ends_with(":COMMAND") => trace.note_software(value.rsplit('/').next().unwrap_or_default()),
                 _ => {}
             }
         }
-        db.scan("ThreadNames", &["nameId"], |row| {
-            platform.software.extend(Software::named_in(strings.text(row.int(0))))
-        });
-        for (table, columns) in GPU_TABLES.iter().filter(|(table, columns)| db.has_column(table, columns[0])) {
-            db.scan(table, columns, |row| {
-                let uuid = row.text(9);
-                let identity =
-                    if uuid.chars().any(|c| c.is_ascii_alphanumeric() && c != '0') { uuid } else { String::new() };
-                let gpu =
-                    Gpu { name: words::cut(&printable(&row.text(1)), 60), identity, ..super::cupti::gpu_figures(row) };
-                platform.gpus.insert(row.id(0), gpu);
-            });
+        db.scan::<ThreadNameRow>("ThreadNames", |row| trace.note_software(strings.text(row.name.int())));
+        // In 2020 the first of these tables had no figures.
+        for (table, key) in [("TARGET_INFO_GPU", "id"), ("TARGET_INFO_CUDA_GPU", "deviceId")] {
+            if db.has_column(table, key) {
+                db.scan::<GpuRow>(table, |row| {
+                    trace.platform.describe_gpu(row.gpu(&row.name.text()));
+                });
+            }
         }
     }
 
-    /// Ties the capture to outside clocks, and returns the longest that one of its events can be.
-    pub(super) fn clock(&mut self) -> Nanos {
-        let clock = &mut self.trace.clock;
-        self.db.scan(
-            "TARGET_INFO_SESSION_START_TIME",
-            &["utcEpochNs", "systemClockNs", "utcTime", "localTime"],
-            |row| {
-                let parse = |column| NaiveDateTime::parse_from_str(&row.text(column), "%Y-%m-%dT%H:%M:%S").ok();
-                let zone = parse(3).zip(parse(2)).and_then(|(local, utc)| (local - utc).num_nanoseconds());
-                let epoch = row.get(0).filter(|epoch| *epoch > 0);
-                *clock = Clock {
-                    epoch,
-                    monotonic: row.get(1),
-                    local: epoch.zip(zone).and_then(|(at, zone)| at.checked_add(zone)),
-                };
-            },
-        );
-        let mut capture = 0;
-        self.db.scan("ANALYSIS_DETAILS", &["duration"], |row| capture = capture.max(row.int(0)));
-        // The stated length leaves out the profiler's own start, so an event may honestly exceed it a little.
-        if (1..DAY).contains(&capture) { 2 * capture + 60 * SECOND } else { DAY }
+    /// MPI tracing records each process's rank. The environment's is the launched process's, and may be inherited.
+    pub(super) fn ranks(&mut self, settings: &[Setting]) {
+        let Self { db, trace, .. } = self;
+        let users: BTreeSet<Process> = trace.streams.iter().map(|stream| stream.process).collect();
+        if let (Some(rank), Some(only), 1) = (rank_in_environment(settings), users.first(), users.len()) {
+            trace.ranks.insert(*only, rank);
+        }
+        db.scan::<RankRow>("MPI_RANKS", |row| {
+            trace.ranks.insert(process(row.thread.int()), row.rank.id());
+        });
     }
+}
+
+fn rank_in_environment(settings: &[Setting]) -> Option<u32> {
+    let variables = || settings.iter().filter(|(key, _)| key.ends_with(":ENVIRONMENT_VARIABLE"));
+    let value_of = |name: &str| variables().find_map(|(_, variable)| variable.strip_prefix(name)?.strip_prefix('='));
+    RANK_VARIABLES.into_iter().find_map(value_of)?.trim_matches('"').parse().ok()
 }

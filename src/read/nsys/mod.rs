@@ -1,58 +1,79 @@
 //! Nsight Systems SQLite exports, from 2020 on. Tables and columns that a version lacks read as empty.
 
+mod callchains;
 mod device;
 mod dla;
 mod host;
 mod meta;
+mod waits;
 
-use super::cupti::{self, Strings};
-use super::database::Database;
-use super::options::Options;
-use crate::trace::*;
-use anyhow::Result;
+use super::cupti::{Strings, table};
+use super::database::{Cell, Database};
+use super::format::{DatabaseReader, Format, Reader, Standing};
+use crate::trace::{Builder, Captured, Process, ThreadId};
 
-pub fn recognises(db: &Database) -> bool {
-    db.has("StringIds")
-        || db.has_column("CUPTI_ACTIVITY_KIND_KERNEL", "globalPid")
-        || db.has_column("CUPTI_ACTIVITY_KIND_RUNTIME", "globalTid")
-}
+pub const FORMAT: Format = Format {
+    label: "nsys export",
+    standing: Standing::Profile,
+    reader: Reader::Database(DatabaseReader {
+        recognises,
+        event_tables: &[
+            table!("RUNTIME"),
+            table!("KERNEL"),
+            table!("MEMCPY"),
+            table!("MEMSET"),
+            table!("GRAPH_TRACE"),
+            "OSRT_API",
+            "NVTX_EVENTS",
+        ],
+        epoch: |db| meta::clock(db).epoch,
+        starts_at_first_event: false,
+        read,
+    }),
+};
 
-pub fn read(mut db: Database, options: &Options) -> Result<Trace> {
-    db.window = options.range;
-    let cuda = ["RUNTIME", "KERNEL", "MEMCPY", "MEMSET", "GRAPH_TRACE"].map(cupti::table);
-    cupti::check_size(&db, cuda.into_iter().chain(["OSRT_API", "NVTX_EVENTS"].map(String::from)), options)?;
+/// A global id holds a process in its second 24 bits, and a thread in its first.
+const ID_BITS: u32 = 24;
+const ID_MASK: i64 = (1 << ID_BITS) - 1;
 
-    let mut reader =
-        Reader { strings: Strings::read(&db, "StringIds", "id"), trace: Trace::new(Source::Nsys), db: &db };
-    reader.secrets();
-    reader.platform();
-    let longest = reader.clock();
-    reader.calls();
-    reader.device_work();
-    reader.ranges();
-    reader.os_calls();
-    reader.scheduler();
-    reader.samples();
-    reader.overheads();
-    let mut trace = reader.trace;
-    super::warn_of_damage(&db, &mut trace);
-    trace.drop_impossible(longest);
-    trace.settle();
-    dla::infer_tasks(&mut trace);
-    Ok(trace)
-}
-
-struct Reader<'a> {
+struct Export<'a> {
     db: &'a Database,
     strings: Strings,
-    trace: Trace,
+    trace: &'a mut Builder,
 }
 
-/// A global id holds the process in bits 24 to 47 and the thread below.
+fn recognises(db: &Database) -> bool {
+    db.has("StringIds") || db.has_column(table!("KERNEL"), "globalPid") || db.has_column(table!("RUNTIME"), "globalTid")
+}
+
+fn read(db: &Database, trace: &mut Builder) {
+    trace.captured |= Captured::BY_RECENT_TOOLS;
+    trace.clock = meta::clock(db);
+    let mut export = Export { db, strings: Strings::read(db, "StringIds"), trace };
+    let settings = meta::settings(db);
+    // The host and user names come first, so that they stay out of every name read later.
+    export.secrets(&settings);
+    export.platform(&settings);
+    export.calls();
+    export.device_work();
+    export.ranges();
+    export.os_calls();
+    export.scheduler();
+    export.samples();
+    export.overheads();
+    export.ranks(&settings);
+    trace.drop_impossible(meta::longest_event(db));
+    dla::infer_tasks(trace);
+}
+
 pub fn process(global: i64) -> Process {
-    Process { pid: (global >> 24) as u32 & 0xff_ffff, file: 0 }
+    Process::new((global >> ID_BITS & ID_MASK) as u32)
 }
 
-fn thread(trace: &mut Trace, global: i64) -> ThreadId {
-    trace.thread_id(process(global).pid, global as u64 & 0xff_ffff)
+fn thread(trace: &mut Builder, global: Cell) -> ThreadId {
+    thread_of(trace, global.int())
+}
+
+fn thread_of(trace: &mut Builder, global: i64) -> ThreadId {
+    trace.thread(process(global), (global & ID_MASK) as u64)
 }

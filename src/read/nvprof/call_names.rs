@@ -1,10 +1,11 @@
 //! The names behind nvprof's call numbers, which are CUPTI's callback ids.
 
-/// Each line holds a number, then the names from that number on.
+/// Each line holds a number, then the names from that number on. An unused number has `-`.
 pub const RUNTIME: &str = include_str!("runtime_calls.txt");
 pub const DRIVER: &str = include_str!("driver_calls.txt");
 
-/// The names in one of the lists above, by number. An unused number has `-`.
-pub fn by_number(list: &str) -> Vec<&str> {
-    list.lines().flat_map(|line| line.split(' ').skip(1)).collect()
+/// The names in one of the lists above, by number.
+pub fn by_number(list: &str) -> Vec<Option<&str>> {
+    let names = list.lines().flat_map(|line| line.split(' ').skip(1));
+    names.map(|name| if name == "-" { None } else { Some(name) }).collect()
 }

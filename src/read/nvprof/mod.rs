@@ -2,180 +2,213 @@
 
 mod call_names;
 
-use super::cupti::{self, SHAPE_COLUMNS, Strings, table, timed};
-use super::database::{Database, Row, quote};
-use super::options::Options;
-use crate::trace::*;
-use anyhow::Result;
+use super::cupti::{self, GpuRow, Streams, Strings, table, timed};
+use super::database::{Cell, Database, record};
+use super::format::{DatabaseReader, Format, Reader, Standing};
+use crate::trace::{
+    Builder, Call, Captured, Duration, Instant, OpKind, Overhead, OverheadKind, Process, Span, StreamMode, ThreadId,
+    days,
+};
 use rustc_hash::FxHashMap;
 
-const EVENT_TABLES: [&str; 7] = ["RUNTIME", "DRIVER", "CONCURRENT_KERNEL", "KERNEL", "MEMCPY", "MEMCPY2", "MEMSET"];
-const COMMON: [&str; 6] = ["start", "end", "deviceId", "contextId", "streamId", "correlationId"];
+pub const FORMAT: Format = Format {
+    label: "nvprof database",
+    standing: Standing::Profile,
+    reader: Reader::Database(DatabaseReader {
+        recognises,
+        event_tables: &[
+            table!("RUNTIME"),
+            table!("DRIVER"),
+            table!("CONCURRENT_KERNEL"),
+            SERIALISED_KERNELS,
+            table!("MEMCPY"),
+            table!("MEMCPY2"),
+            table!("MEMSET"),
+        ],
+        // Its times count from 1970.
+        epoch: |_| Some(Duration::ZERO),
+        starts_at_first_event: true,
+        read,
+    }),
+};
+
+/// Kernels go here when the profiler runs them one at a time.
+const SERIALISED_KERNELS: &str = table!("KERNEL");
+const OP_TABLES: [(&str, OpKind); 5] = [
+    (table!("CONCURRENT_KERNEL"), OpKind::Kernel),
+    (SERIALISED_KERNELS, OpKind::Kernel),
+    (table!("MEMCPY"), OpKind::DeviceCopy),
+    (table!("MEMCPY2"), OpKind::DeviceCopy),
+    (table!("MEMSET"), OpKind::Memset),
+];
 const PAGEABLE: i64 = 1;
 const DRIVER_COMPILER: i64 = 1;
 const RANGE_STARTS: i64 = 2;
 const RANGE_ENDS: i64 = 4;
 const THREAD_OBJECT: i64 = 2;
 
+record! {
+    CallRow {
+        start: "start",
+        end: "end",
+        pid: "processId",
+        tid: "threadId",
+        number: "cbid",
+        correlation: "correlationId",
+    }
+}
+
+record! {
+    /// The schema's version, or the program's name.
+    FactRow {
+        value: "version" | "name",
+    }
+}
+
+record! {
+    StreamRow {
+        number: "streamId",
+        flag: "flag",
+    }
+}
+
+record! {
+    ContextRow {
+        context: "contextId",
+        device: "deviceId",
+        null_stream: "nullStreamId",
+    }
+}
+
+record! {
+    MarkerRow {
+        id: "id",
+        flags: "flags",
+        time: "timestamp",
+        name: "name",
+        object: "objectId",
+        domain: "domain",
+    }
+}
+
+record! {
+    OverheadRow {
+        start: "start",
+        end: "end",
+        kind: "overheadKind",
+        object_kind: "objectKind",
+        object: "objectId",
+    }
+}
+
 pub fn recognises(db: &Database) -> bool {
-    db.has("StringTable") && db.tables().keys().any(|name| name.starts_with("CUPTI_ACTIVITY_KIND_"))
+    db.has("StringTable") && db.tables().keys().any(|name| name.starts_with(table!("")))
 }
 
-pub fn read(mut db: Database, options: &Options) -> Result<Trace> {
-    if let Some(range) = options.range {
-        db.window = Some(range.shifted(first_time(&db)));
-    }
-    cupti::check_size(&db, EVENT_TABLES.into_iter().map(table), options)?;
-    let strings = Strings::read(&db, "StringTable", "_id_");
-    let mut reader = Reader { db: &db, strings, trace: Trace::new(Source::Nvprof), process: Process::default() };
-    reader.strings.hide_users(&mut reader.trace.names);
-    reader.calls();
-    reader.platform();
-    reader.device_work();
-    reader.streams();
-    reader.ranges();
-    reader.overheads();
-    let mut trace = reader.trace;
-    super::warn_of_damage(&db, &mut trace);
-    trace.clock.epoch = Some(0);
-    if let (Some(window), Some(range)) = (db.window, options.range) {
-        trace.shift(range.start.saturating_sub(window.start));
-    }
-    trace.drop_impossible(DAY);
-    trace.settle();
-    Ok(trace)
+fn read(db: &Database, trace: &mut Builder) {
+    let strings = Strings::read(db, "StringTable");
+    strings.hide_users(&mut trace.names);
+    trace.clock.epoch = Some(Duration::ZERO);
+    let mut profile = Nvprof { db, strings, trace, process: Process::default() };
+    profile.calls();
+    profile.platform();
+    profile.device_work();
+    profile.ranges();
+    profile.overheads();
+    trace.drop_impossible(days(1));
 }
 
-fn first_time(db: &Database) -> Nanos {
-    let first = |kind| {
-        let sql = format!("SELECT min(start) FROM {} NOT INDEXED WHERE start > 0", quote(&table(kind)));
-        db.has(&table(kind)).then(|| db.with(|db| db.query_row(&sql, [], |row| row.get::<_, Nanos>(0))).ok())?
-    };
-    EVENT_TABLES.into_iter().filter_map(first).min().unwrap_or(0)
-}
-
-struct Reader<'a> {
+struct Nvprof<'a> {
     db: &'a Database,
     strings: Strings,
-    trace: Trace,
+    trace: &'a mut Builder,
     process: Process,
 }
 
 /// The thread in an `objectId`, which packs the process and thread ids.
-fn packed_thread(trace: &mut Trace, process: Process, object: &[u8]) -> Option<ThreadId> {
-    let tid = u32::from_le_bytes(object.get(4..8)?.try_into().ok()?);
-    Some(trace.thread_id(process.pid, tid.into()))
+fn packed_thread(trace: &mut Builder, process: Process, object: Cell) -> Option<ThreadId> {
+    let tid = u32::from_le_bytes(object.bytes().get(4..8)?.try_into().ok()?);
+    Some(trace.thread(process, tid.into()))
 }
 
-impl Reader<'_> {
+impl Nvprof<'_> {
     fn calls(&mut self) {
         let Self { db, trace, process, .. } = self;
-        for (kind, list) in [("RUNTIME", call_names::RUNTIME), ("DRIVER", call_names::DRIVER)] {
+        let interfaces =
+            [("runtime", table!("RUNTIME"), call_names::RUNTIME), ("driver", table!("DRIVER"), call_names::DRIVER)];
+        for (interface, table, list) in interfaces {
             let (known, mut names) = (call_names::by_number(list), FxHashMap::default());
-            db.scan(&table(kind), &["start", "end", "processId", "threadId", "cbid", "correlationId"], |row| {
-                let Some(span) = timed(trace, row) else { return };
+            db.scan::<CallRow>(table, |row| {
+                let Some(span) = timed(trace, row.start, row.end) else { return };
                 if trace.calls.is_empty() {
-                    process.pid = row.id(2);
+                    process.pid = row.pid.id();
                 }
-                let known = known.get(row.id(4) as usize).filter(|name| **name != "-");
+                let number = row.number.id();
+                let known = known.get(number as usize).copied().flatten();
                 trace.count_damage("calls with an unknown number", usize::from(known.is_none()));
-                let name = *names.entry(row.id(4)).or_insert_with(|| match known {
-                    Some(name) => trace.names.intern(name),
-                    None => trace.names.intern(&format!("[{} call {}]", kind.to_lowercase(), row.id(4))),
+                let name = *names.entry(number).or_insert_with(|| match known {
+                    Some(name) => trace.name(name),
+                    None => trace.name(&format!("[{interface} call {number}]")),
                 });
-                let thread = trace.thread_id(process.pid, row.id(3).into());
-                trace.calls.push(Call { span, thread, name, correlation: row.id(5) });
+                let thread = trace.thread(*process, row.tid.id().into());
+                trace.calls.push(Call { span, thread, name, correlation: row.correlation.id(), stack: None });
             });
         }
     }
 
     fn platform(&mut self) {
         let Self { db, strings, trace, .. } = self;
-        let platform = &mut trace.platform;
-        db.scan("Version", &["version"], |row| platform.profiler = Some(format!("nvprof (schema {})", row.int(0))));
-        db.scan(&table("NAME"), &["name"], |row| {
-            let program = strings.text(row.int(0)).split(' ').next().and_then(|path| path.rsplit('/').next());
-            platform.software.extend(program.and_then(Software::named_in));
+        trace.platform.cuda_only_profiler = Some("nvprof");
+        db.scan::<FactRow>("Version", |row| {
+            trace.platform.profiler = Some(format!("nvprof (schema {})", row.value.int()))
         });
-        #[rustfmt::skip]
-        let columns = ["id", "name", "computeCapabilityMajor", "computeCapabilityMinor", "numMultiprocessors",
-            "maxWarpsPerMultiprocessor", "maxBlocksPerMultiprocessor", "maxRegistersPerMultiprocessor",
-            "maxSharedMemoryPerMultiprocessor", "uuid"];
-        db.scan(&table("DEVICE"), &columns, |row| {
-            let name = words::cut(&printable(strings.text(row.int(1))), 60);
-            platform
-                .gpus
-                .insert(row.id(0), Gpu { name, identity: format!("{:x?}", row.bytes(9)), ..cupti::gpu_figures(row) });
+        db.scan::<FactRow>(table!("NAME"), |row| {
+            let path = strings.text(row.value.int()).split(' ').next().unwrap_or_default();
+            trace.note_software(path.rsplit('/').next().unwrap_or_default());
+        });
+        db.scan::<GpuRow>(table!("DEVICE"), |row| {
+            trace.platform.describe_gpu(row.gpu(strings.text(row.name.int())));
         });
     }
 
     fn device_work(&mut self) {
-        let Self { db, strings, trace, process } = self;
-        let add = |trace: &mut Trace, row: Row, kind: OpKind, name: Option<Name>, shape: Shape| {
-            let Some(span) = timed(trace, row) else { return };
-            let name = name.unwrap_or_else(|| trace.names.intern(kind.label()));
-            let stream = trace.add_stream(Stream {
-                process: *process,
-                device: row.id(2),
-                context: row.id(3),
-                number: row.id(4),
-            });
-            let shape = trace.add_shape(shape);
-            trace.ops.push(Op { span, stream, kind, name, shape, correlation: row.id(5) });
-        };
-        let columns = |more: &[&'static str]| [&COMMON[..], more].concat();
-        for kind in ["CONCURRENT_KERNEL", "KERNEL"] {
-            db.scan(&table(kind), &columns(&[&["name"][..], &SHAPE_COLUMNS].concat()), |row| {
-                trace.captured.serialised_kernels |= kind == "KERNEL";
-                let name = strings.name(trace, row.get(6));
-                add(trace, row, OpKind::Kernel, Some(name), cupti::kernel_shape(row, 7));
-            });
-        }
-        let sized = |row: Row| Shape { bytes: row.int(6).max(0) as u64, ..Shape::default() };
-        for kind in ["MEMCPY", "MEMCPY2"] {
-            db.scan(&table(kind), &columns(&["bytes", "copyKind", "srcKind", "dstKind"]), |row| {
-                let shape = Shape { pageable: row.int(8) == PAGEABLE || row.int(9) == PAGEABLE, ..sized(row) };
-                add(trace, row, OpKind::from_copy_kind(row.int(7)), None, shape);
-            });
-        }
-        db.scan(&table("MEMSET"), &columns(&["bytes"]), |row| add(trace, row, OpKind::Memset, None, sized(row)));
-    }
-
-    fn streams(&mut self) {
-        let Self { db, trace, process, .. } = self;
-        db.scan(&table("STREAM"), &["streamId", "flag"], |row| {
-            trace.stream_modes.extend(StreamMode::from_flag(row.int(1)).map(|mode| ((*process, row.id(0)), mode)));
+        let process = self.process;
+        let Self { db, strings, trace, .. } = self;
+        db.scan::<StreamRow>(table!("STREAM"), |row| {
+            if let Some(mode) = cupti::stream_mode(row.flag.int()) {
+                trace.stream_modes.insert((process, row.number.id()), mode);
+            }
         });
-        let mut devices = FxHashMap::default();
-        db.scan(&table("CONTEXT"), &["contextId", "deviceId", "nullStreamId"], |row| {
-            devices.insert(row.id(0), row.id(1));
-            trace.stream_modes.insert((*process, row.id(2)), StreamMode::Null);
+        let mut contexts = FxHashMap::default();
+        db.scan::<ContextRow>(table!("CONTEXT"), |row| {
+            contexts.insert(row.context.id(), row.device.id());
+            trace.stream_modes.insert((process, row.null_stream.id()), StreamMode::Null);
         });
-        for (kind, event) in [("SYNCHRONIZATION", "cudaEventId"), ("CUDA_EVENT", "eventId")] {
-            db.scan(&table(kind), &["contextId", "streamId", "correlationId", event], |row| {
-                let device = devices.get(&row.id(0)).copied().unwrap_or(0);
-                let stream = Stream { process: *process, device, context: row.id(0), number: row.id(1) };
-                let target = cupti::target(trace, stream, row.id(3));
-                trace.targets.insert((*process, row.id(2)), target);
-            });
+        let mut streams = Streams { process_of: Box::new(move |_| process), gpus: FxHashMap::default(), contexts };
+        for table in OP_TABLES {
+            cupti::read_ops(db, table, PAGEABLE, strings, &mut streams, trace);
         }
+        trace.captured.set(Captured::SERIALISED_KERNELS, db.count(SERIALISED_KERNELS) > 0);
+        cupti::read_targets(db, &mut streams, trace);
     }
 
     fn ranges(&mut self) {
         let Self { db, strings, trace, process } = self;
         let (mut opened, mut closed) = (Vec::new(), FxHashMap::default());
-        db.scan(&table("MARKER"), &["id", "flags", "timestamp", "name", "objectId", "domain"], |row| {
-            if row.int(1) & RANGE_STARTS != 0 {
-                trace.platform.software.extend(Software::named_in(strings.text(row.int(5))));
-                let thread = packed_thread(trace, *process, row.bytes(4));
-                opened.extend(thread.map(|thread| (row.int(0), row.int(2), thread, strings.name(trace, row.get(3)))));
-            } else if row.int(1) & RANGE_ENDS != 0 {
-                closed.insert(row.int(0), row.int(2));
+        db.scan::<MarkerRow>(table!("MARKER"), |row| {
+            let time = Instant::from_nanos(row.time.int());
+            if row.flags.int() & RANGE_STARTS != 0 {
+                trace.note_software(strings.text(row.domain.int()));
+                if let Some(thread) = packed_thread(trace, *process, row.object) {
+                    opened.push((row.id.int(), time, thread, strings.name(trace, row.name.get())));
+                }
+            } else if row.flags.int() & RANGE_ENDS != 0 {
+                closed.insert(row.id.int(), time);
             }
         });
         for (id, start, thread, name) in opened {
             match closed.get(&id) {
-                Some(end) => trace.ranges.push(Range { span: Span::new(start, *end), thread, name, own: false }),
+                Some(end) => trace.add_range(Span::new(start, *end), thread, name),
                 None => trace.count_damage("NVTX ranges that never end", 1),
             }
         }
@@ -183,10 +216,13 @@ impl Reader<'_> {
 
     fn overheads(&mut self) {
         let Self { db, trace, process, .. } = self;
-        db.scan(&table("OVERHEAD"), &["start", "end", "overheadKind", "objectKind", "objectId"], |row| {
-            let kind = if row.int(2) == DRIVER_COMPILER { OverheadKind::Compiler } else { OverheadKind::Profiler };
-            let thread = (row.int(3) == THREAD_OBJECT).then(|| packed_thread(trace, *process, row.bytes(4))).flatten();
-            trace.overheads.extend(row.span().map(|span| Overhead { span, thread, kind }));
+        db.scan::<OverheadRow>(table!("OVERHEAD"), |row| {
+            let kind = if row.kind.int() == DRIVER_COMPILER { OverheadKind::Compiler } else { OverheadKind::Profiler };
+            let is_on_thread = row.object_kind.int() == THREAD_OBJECT;
+            let thread = if is_on_thread { packed_thread(trace, *process, row.object) } else { None };
+            if let Some(span) = row.start.until(row.end) {
+                trace.overheads.push(Overhead { span, thread, kind });
+            }
         });
     }
 }

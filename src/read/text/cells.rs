@@ -1,6 +1,6 @@
 //! The small grammars that the text formats share: numbers, units and lengths of time.
 
-use crate::trace::{MICRO, MILLI, Nanos, SECOND};
+use crate::trace::{Duration, micros, millis, nanos, secs};
 use nom::bytes::complete::{take_while, take_while1};
 use nom::character::complete::{char, digit0, i32, one_of, space0};
 use nom::combinator::{all_consuming, map_opt, opt, recognize};
@@ -37,12 +37,17 @@ impl Decimal {
         Some(Self { digits, exponent: exponent.unwrap_or(0).checked_sub(fraction.len() as i32)? })
     }
 
-    /// This many of `unit`, if that is a time that a clock can hold.
-    pub fn times(self, unit: Nanos) -> Option<Nanos> {
+    /// This many of `unit`, as a whole number that leaves room to add another.
+    pub fn times(self, unit: i64) -> Option<i64> {
         let (product, power) =
             (self.digits.checked_mul(unit.into())?, 10i128.checked_pow(self.exponent.unsigned_abs())?);
         let exact = if self.exponent < 0 { product / power } else { product.checked_mul(power)? };
-        Nanos::try_from(exact).ok().filter(|time| time.unsigned_abs() < Nanos::MAX as u64 / 2)
+        if exact.unsigned_abs() < i64::MAX as u128 / 2 { Some(exact as i64) } else { None }
+    }
+
+    /// This many of `unit`, if that is a time that a clock can hold.
+    pub fn time(self, unit: Duration) -> Option<Duration> {
+        self.times(unit.nanos()).map(nanos)
     }
 
     pub fn is_whole(self) -> bool {
@@ -51,20 +56,20 @@ impl Decimal {
 }
 
 /// The length of a unit of time, by any of its names.
-pub fn parse_unit(word: &str) -> Option<Nanos> {
+pub fn parse_unit(word: &str) -> Option<Duration> {
     let word = word.trim().to_lowercase();
     Some(match word.strip_suffix('s').filter(|stem| stem.chars().count() > 2).unwrap_or(&word) {
-        "ns" | "nsec" | "nano" | "nanosecond" => 1,
+        "ns" | "nsec" | "nano" | "nanosecond" => nanos(1),
         // U+FFFD is the µ of a file that is not UTF-8: no other unit has a letter outside ASCII.
-        "us" | "µs" | "μs" | "\u{fffd}s" | "usec" | "micro" | "microsecond" => MICRO,
-        "ms" | "msec" | "milli" | "millisecond" => MILLI,
-        "s" | "sec" | "second" => SECOND,
-        "min" | "minute" => 60 * SECOND,
+        "us" | "µs" | "μs" | "\u{fffd}s" | "usec" | "micro" | "microsecond" => micros(1),
+        "ms" | "msec" | "milli" | "millisecond" => millis(1),
+        "s" | "sec" | "second" => secs(1),
+        "min" | "minute" => secs(60),
         _ => return None,
     })
 }
 
-pub fn unit(input: &str) -> Parsed<'_, Nanos> {
+pub fn unit(input: &str) -> Parsed<'_, Duration> {
     map_opt(take_while1(is_letter), parse_unit).parse(input)
 }
 
@@ -74,16 +79,16 @@ pub fn is_letter(c: char) -> bool {
 }
 
 /// A number with its unit, such as `9.58s`, `1,5 ms` or `1,234.5 us`.
-pub fn length(input: &str) -> Parsed<'_, Nanos> {
+pub fn length(input: &str) -> Parsed<'_, Duration> {
     let digits = take_while1(|c: char| c.is_ascii_digit() || c == '.' || c == ',');
     let number = recognize((digits, opt((one_of("eE"), i32))));
     map_opt((number, space0, unit), |(number, _, unit): (&str, _, _)| {
-        Decimal::parse(number, mark_in(number).unwrap_or('.'))?.times(unit)
+        Decimal::parse(number, mark_in(number).unwrap_or('.'))?.time(unit)
     })
     .parse(input)
 }
 
-pub fn parse_length(text: &str) -> Option<Nanos> {
+pub fn parse_length(text: &str) -> Option<Duration> {
     whole(text.trim(), length)
 }
 

@@ -3,12 +3,18 @@
 use super::Lines;
 use super::cells::{Decimal, Parsed, count, length, whole};
 use super::table::Table;
-use crate::trace::*;
+use crate::read::Options;
+use crate::read::format::{Format, Reader, Standing};
+use crate::trace::{Builder, Gpu, Instant, OpKind, Shape, Span, Stream};
+use anyhow::Result;
 use nom::Parser;
 use nom::bytes::complete::{tag, take_till1};
 use nom::character::complete::{char, space0, space1, u32};
 use nom::combinator::opt;
 use nom::sequence::{delimited, preceded};
+
+pub const FORMAT: Format =
+    Format { label: "GPU trace text", standing: Standing::Profile, reader: Reader::Lines { only_alone: false, read } };
 
 /// The legend that nvprof prints under the table.
 const LEGEND: [&str; 5] = ["Regs:", "SSMem:", "DSMem:", "SrcMemType:", "DstMemType:"];
@@ -23,8 +29,7 @@ struct Entry {
     stream: u32,
 }
 
-pub fn read(lines: &mut Lines) -> Option<Trace> {
-    let mut trace = Trace::new(Source::GpuTrace);
+fn read(lines: &mut Lines, _: &Options, trace: &mut Builder) -> Result<bool> {
     let mut table: Option<Table> = None;
     lines.offer(|line| {
         if let Some(new) = ["strm", "stream"]
@@ -35,7 +40,7 @@ pub fn read(lines: &mut Lines) -> Option<Trace> {
             return true;
         }
         match nvprof_entry(line).or_else(|| table_entry(table.as_ref()?, line)) {
-            Some(entry) => add(&mut trace, entry),
+            Some(entry) => add(trace, entry),
             None => {
                 return table.as_mut().is_some_and(|table| table.learn(line))
                     || LEGEND.iter().any(|word| line.trim_start().starts_with(word));
@@ -43,10 +48,10 @@ pub fn read(lines: &mut Lines) -> Option<Trace> {
         }
         true
     });
-    (!trace.ops.is_empty()).then_some(trace)
+    Ok(!trace.ops.is_empty())
 }
 
-fn add(trace: &mut Trace, entry: Entry) {
+fn add(trace: &mut Builder, entry: Entry) {
     let lower = entry.name.to_lowercase();
     let kind = match lower.strip_prefix("[cuda memcpy ") {
         Some(way) if way.starts_with("hto") || way.starts_with("host-to-d") => OpKind::Upload,
@@ -56,26 +61,25 @@ fn add(trace: &mut Trace, entry: Entry) {
         None if lower.starts_with("[unified memory") => OpKind::DeviceCopy,
         None => OpKind::Kernel,
     };
-    // nvprof ends a kernel's name with its correlation id.
-    let plain = entry
-        .name
-        .rsplit_once(" [")
-        .filter(|(_, id)| id.trim_end_matches(']').chars().all(|c| c.is_ascii_digit()))
-        .map_or(&*entry.name, |(name, _)| name);
-    let name = trace.names.intern(if kind == OpKind::Kernel { plain } else { kind.label() });
-    let (gpu, device) = entry
-        .device
-        .rsplit_once(" (")
-        .map_or((&*entry.device, None), |(gpu, id)| (gpu, id.trim_end_matches(')').parse().ok()));
-    let device = device.unwrap_or(0);
-    trace
-        .platform
-        .gpus
-        .entry(device)
-        .or_insert_with(|| Gpu { name: words::cut(&printable(gpu), 60), ..Gpu::default() });
-    let (stream, shape) =
-        (trace.add_stream(Stream { device, number: entry.stream, ..Stream::default() }), trace.add_shape(entry.shape));
-    trace.ops.push(Op { span: entry.span, stream, kind, name, shape, correlation: 0 });
+    let name = if kind == OpKind::Kernel { Some(trace.name(without_correlation_id(&entry.name))) } else { None };
+    let (model, number) = match entry.device.rsplit_once(" (") {
+        Some((model, number)) => (model, number.trim_end_matches(')').parse().unwrap_or(0)),
+        None => (&*entry.device, 0),
+    };
+    let gpu = trace.platform.gpu_numbered(number);
+    if trace.platform.gpus[gpu].name.is_empty() {
+        trace.platform.describe_gpu(Gpu { number, ..Gpu::named(model) });
+    }
+    let stream = trace.streams.intern(Stream { gpu, number: entry.stream, ..Stream::default() });
+    trace.add_op(entry.span, stream, (kind, name, entry.shape), 0);
+}
+
+/// nvprof ends a kernel's name with its correlation id in brackets.
+fn without_correlation_id(name: &str) -> &str {
+    match name.rsplit_once(" [") {
+        Some((plain, id)) if id.trim_end_matches(']').chars().all(|c| c.is_ascii_digit()) => plain,
+        _ => name,
+    }
 }
 
 /// `(32768 1 1)`: the product.
@@ -119,7 +123,7 @@ fn nvprof_entry(line: &str) -> Option<Entry> {
     };
     let (name, stream) = (tokens[device + 3..].join(" "), count(tokens[device + 2]).unwrap_or(0) as u32);
     Some(Entry {
-        span: Span::new(start, start + duration),
+        span: Span::lasting(Instant::ZERO + start, duration),
         name,
         shape,
         device: tokens[figures.len()..=device].join(" "),
@@ -146,7 +150,7 @@ fn table_entry(table: &Table, line: &str) -> Option<Entry> {
     };
     let (start, name) = (row.time("Start")?, Some(row.text(&["Name"])).filter(|name| !name.is_empty())?);
     Some(Entry {
-        span: Span::new(start, start + row.time("Duration")?),
+        span: Span::lasting(Instant::ZERO + start, row.time("Duration")?),
         name: name.to_owned(),
         shape,
         device: row.text(&["Device"]).to_owned(),

@@ -2,7 +2,10 @@
 
 use super::Lines;
 use super::cells::{Decimal, Parsed, length, unit};
-use crate::trace::*;
+use crate::read::Options;
+use crate::read::format::{Format, Reader, Standing};
+use crate::trace::{Builder, Duration, days, secs};
+use anyhow::Result;
 use nom::Parser;
 use nom::branch::alt;
 use nom::bytes::complete::tag;
@@ -12,39 +15,47 @@ use nom::multi::separated_list1;
 use nom::sequence::{delimited, separated_pair};
 use std::collections::BTreeMap;
 
+pub const FORMAT: Format =
+    Format { label: "log lines", standing: Standing::OwnTimes, reader: Reader::Lines { only_alone: false, read } };
+
 /// Words that stand between a label and its length, and are no part of the label.
 const VERBS: [&str; 11] =
     ["took", "takes", "taken", "cost", "costs", "in", "elapsed", "finished", "done", "completed", "is"];
 /// Words that make a label one of a length.
 const NOUNS: [&str; 3] = ["time", "latency", "duration"];
 const MOST_LABEL_WORDS: usize = 4;
+/// "name: 5 ms" might be a setting, unless it comes this often.
+const FEWEST_REPEATS: usize = 3;
 
-/// `unit` is for a time that names none.
-pub fn read(lines: &mut Lines, unit: Option<Nanos>) -> Option<Trace> {
+fn read(lines: &mut Lines, options: &Options, trace: &mut Builder) -> Result<bool> {
     let mut repeats: BTreeMap<String, usize> = BTreeMap::new();
     lines.offer(|line| {
-        timings(line, unit).into_iter().for_each(|timing| *repeats.entry(timing.label).or_default() += 1);
+        for timing in timings(line, options.unit) {
+            *repeats.entry(timing.label).or_default() += 1;
+        }
         false
     });
-    let mut trace = Trace::new(Source::Log);
     lines.offer(|line| {
         let before = trace.ranges.len();
-        // "name: 5 ms" might be a setting, unless it keeps coming back.
-        let timed = timings(line, unit).into_iter().filter(|timing| timing.sure || repeats[&timing.label] >= 3);
-        timed.for_each(|timing| trace.add_length("log", &timing.label, timing.length));
+        for timing in timings(line, options.unit) {
+            if timing.sure || repeats[&timing.label] >= FEWEST_REPEATS {
+                trace.add_length("log", &timing.label, timing.length);
+            }
+        }
         trace.ranges.len() > before
     });
-    (!trace.ranges.is_empty()).then_some(trace)
+    Ok(!trace.ranges.is_empty())
 }
 
 struct Timing {
     label: String,
-    length: Nanos,
+    length: Duration,
     /// The wording leaves no doubt that something was timed.
     sure: bool,
 }
 
-fn timings(line: &str, bare_unit: Option<Nanos>) -> Vec<Timing> {
+/// `bare_unit` is for a time that names none.
+fn timings(line: &str, bare_unit: Option<Duration>) -> Vec<Timing> {
     let (mut found, mut label_from, mut previous) = (Vec::new(), 0, ' ');
     for (at, c) in line.char_indices().take(2000) {
         if at >= label_from && c.is_ascii_digit() && " \t:=(".contains(previous) {
@@ -61,7 +72,7 @@ fn timings(line: &str, bare_unit: Option<Nanos>) -> Vec<Timing> {
             {
                 found.extend(timing(before, length));
                 label_from = line.len() - rest.len();
-            } else if let Some(length) = bare_unit.and_then(|unit| Decimal::parse(from, '.')?.times(unit)) {
+            } else if let Some(length) = bare_unit.and_then(|unit| Decimal::parse(from, '.')?.time(unit)) {
                 found.extend(timing(before, length).filter(|timing| timing.sure));
             }
         }
@@ -71,29 +82,29 @@ fn timings(line: &str, bare_unit: Option<Nanos>) -> Vec<Timing> {
 }
 
 /// A length that may have minutes before it, as in `1m30.5s`.
-fn long_length(input: &str) -> Parsed<'_, Nanos> {
+fn long_length(input: &str) -> Parsed<'_, Duration> {
     let with_minutes = (u16, alt((tag("min"), tag("m"))), space0, length)
-        .map(|(minutes, .., rest)| Nanos::from(minutes) * 60 * SECOND + rest);
+        .map(|(minutes, .., rest)| i64::from(minutes) * secs(60) + rest);
     alt((with_minutes, length)).parse(input)
 }
 
 /// `1.2ms preprocess, 7.1ms inference` or `21ms/step`.
-fn labels_after(input: &str) -> Parsed<'_, Vec<(Nanos, &str)>> {
+fn labels_after(input: &str) -> Parsed<'_, Vec<(Duration, &str)>> {
     let several =
         verify(separated_list1(tag(", "), separated_pair(length, space1, alpha1)), |list: &[_]| list.len() > 1);
     alt((several, separated_pair(length, char('/'), alpha1).map(|pair| vec![pair]))).parse(input)
 }
 
 /// `time (ms): 12.5`, where the unit comes before the number.
-fn unit_first<'a>(before: &'a str, from: &'a str) -> Option<(&'a str, &'a str, Nanos)> {
+fn unit_first<'a>(before: &'a str, from: &'a str) -> Option<(&'a str, &'a str, Duration)> {
     let open = before.rfind('(')?;
     let (between, unit) =
         delimited(char('('), unit, (char(')'), space0, one_of(":="), space0)).parse(&before[open..]).ok()?;
     let (number, rest) = from.split_at(from.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(from.len()));
-    Some((&before[..open], rest, Decimal::parse(number, '.')?.times(unit).filter(|_| between.is_empty())?))
+    Some((&before[..open], rest, Decimal::parse(number, '.')?.time(unit).filter(|_| between.is_empty())?))
 }
 
-fn timing(before: &str, length: Nanos) -> Option<Timing> {
+fn timing(before: &str, length: Duration) -> Option<Timing> {
     let is = |list: &[&str], word: &str| list.contains(&word.to_lowercase().as_str());
     // A logger's prefix ends with a bracket, and a path or an address is no label.
     let words =
@@ -113,5 +124,5 @@ fn timing(before: &str, length: Nanos) -> Option<Timing> {
     }
     words.retain(|word| !["INFO", "DEBUG", "WARN", "WARNING"].contains(word));
     let label = words[words.len().saturating_sub(MOST_LABEL_WORDS)..].join(" ");
-    (!label.is_empty() && length <= DAY).then_some(Timing { label, length, sure })
+    (!label.is_empty() && length <= days(1)).then_some(Timing { label, length, sure })
 }

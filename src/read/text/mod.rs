@@ -1,32 +1,35 @@
-//! Text inputs, told apart by content. A paste may mix several, among a program's own output.
+//! Text inputs, told apart by content. A paste may mix several formats, among a program's own output.
 
 mod cells;
 mod decode;
 mod fields;
-mod gpu_trace;
-mod log_lines;
-mod nsys_stats;
-mod nvprof_summary;
-mod own_stages;
-mod own_table;
+pub mod gpu_trace;
+mod json;
+pub mod log_lines;
+pub mod nsys_stats;
+pub mod nvprof_summary;
+pub mod own_stages;
+pub mod own_table;
 mod own_times;
-mod reproducer;
+pub mod reproducer;
 mod table;
-mod tegrastats;
-mod trtexec;
+pub mod tegrastats;
 
 pub use cells::{parse_length, parse_unit};
 pub use decode::{decode, is_text};
 pub use reproducer::HEADER as TIMESTAMPS_HEADER;
 
+use super::format::{FORMATS, Part, Reader};
+use super::limits::Budget;
 use super::options::{LONGEST_LINE, Options};
 use crate::profilers::tell;
-use crate::trace::{DAY, Trace, printable, words};
+use crate::trace::{Builder, days, printable, words};
 use anyhow::{Result, bail};
 use std::borrow::Cow;
+use std::path::Path;
 
-/// The lines of a text, and which of them some reader has understood.
-struct Lines<'a> {
+/// The lines of a text, and which of them some format has understood.
+pub struct Lines<'a> {
     texts: Vec<Cow<'a, str>>,
     understood: Vec<bool>,
 }
@@ -43,70 +46,58 @@ impl Lines<'_> {
     fn skipped(&self) -> Vec<usize> {
         let says_something =
             |text: &str| text.chars().any(char::is_alphanumeric) && !text.trim_start().starts_with("```");
-        (0..self.texts.len())
-            .filter(|&line| !self.understood[line] && says_something(&self.texts[line]))
-            .map(|line| line + 1)
-            .collect()
+        let lines = (0..self.texts.len()).filter(|&line| !self.understood[line] && says_something(&self.texts[line]));
+        lines.map(|line| line + 1).collect()
     }
 }
 
-pub fn read(bytes: &[u8], options: &Options) -> Result<Vec<Trace>> {
-    let text = decode::decode(bytes);
-    let mut traces = match trtexec::read(&text)? {
-        Some(trace) => vec![trace],
-        None => read_lines(&text, options)?,
+pub fn read(file: &Path, options: &Options, budget: &Budget) -> Result<Vec<Part>> {
+    let mut parts = match json::read(file)? {
+        Some(part) => vec![part],
+        None => read_lines(&decode(&std::fs::read(file)?), options, budget)?,
     };
-    for trace in &mut traces {
-        trace.drop_impossible(DAY);
-        trace.settle();
+    for part in &mut parts {
+        part.events.drop_impossible(days(1));
     }
-    Ok(traces)
+    Ok(parts)
 }
 
-fn read_lines(text: &str, options: &Options) -> Result<Vec<Trace>> {
+fn read_lines(text: &str, options: &Options, budget: &Budget) -> Result<Vec<Part>> {
     let texts = decode::lines(text);
     if let Some(line) = texts.iter().position(|line| line.len() > LONGEST_LINE) {
         bail!("line {} is longer than the limit of {}. Remove that line", line + 1, words::bytes(LONGEST_LINE as u64));
     }
-    if texts.len() as u64 > options.most_events {
-        bail!(
-            "has more lines than the limit of {}. Cut out the stretch that matters, or raise --max-events",
-            words::number(options.most_events as usize)
-        );
-    }
+    budget.spend_lines(texts.len())?;
     let mut lines = Lines { understood: vec![false; texts.len()], texts };
-    let mut traces: Vec<Trace> = reproducer::read(&mut lines)?.into_iter().collect();
-    if traces.is_empty() {
-        traces.extend(tegrastats::read(&mut lines, options));
-        traces.extend(gpu_trace::read(&mut lines));
-        traces.extend(nvprof_summary::read(&mut lines));
-        traces.extend(nsys_stats::read(&mut lines));
+    let mut parts = Vec::new();
+    for (place, format) in FORMATS.iter().enumerate() {
+        if let Reader::Lines { only_alone, read } = format.reader
+            && (!only_alone || parts.is_empty())
+        {
+            let mut part = Part::new(place);
+            if read(&mut lines, options, &mut part.events)? {
+                parts.push(part);
+            }
+        }
     }
-    if traces.is_empty() {
-        traces.extend(own_table::read(&mut lines, options)?);
-    }
-    if traces.is_empty() {
-        traces.extend(own_stages::read(&mut lines, options)?);
-    }
-    traces.extend(log_lines::read(&mut lines, options.unit));
-    let Some(first) = traces.first_mut() else {
+    let Some(first) = parts.first_mut() else {
         bail!(
             "is text, but no line of it is in a known format: timestamps (label,thread,start,end), log lines such as \
              `Inference took 9.58s` (with no unit, pass --unit), tegrastats, nvprof or `nsys stats` tables, or trtexec's --exportTimes"
         );
     };
-    report_skipped(&lines, first, options);
+    report_skipped(&lines, &mut first.events, options);
     if let Some(line) = lines.texts.iter().position(|line| line.contains(char::REPLACEMENT_CHARACTER)) {
-        first.warnings.push(format!(
+        first.events.warnings.push(format!(
             "Line {} holds bytes that are not UTF-8, so a letter there may be lost. Save the file as UTF-8.",
             line + 1
         ));
     }
-    Ok(traces)
+    Ok(parts)
 }
 
 /// A report gives only the lines' numbers, since a program's output may hold anything.
-fn report_skipped(lines: &Lines, trace: &mut Trace, options: &Options) {
+fn report_skipped(lines: &Lines, trace: &mut Builder, options: &Options) {
     let skipped = lines.skipped();
     if skipped.is_empty() {
         return;
@@ -115,13 +106,14 @@ fn report_skipped(lines: &Lines, trace: &mut Trace, options: &Options) {
         .chunk_by(|line, next| line + 1 == *next)
         .map(|run| if run.len() == 1 { run[0].to_string() } else { format!("{}-{}", run[0], run[run.len() - 1]) })
         .collect();
-    *trace.damage.entry("lines not understood").or_default() += skipped.len();
     trace.warnings.push(format!(
         "{} not understood: line {} (--show-skipped prints them).",
         words::count(skipped.len(), "line"),
         words::list(&runs, 8)
     ));
-    for line in skipped.into_iter().filter(|_| options.show_skipped) {
-        tell(&format!("line {line}: {}", words::cut(&printable(&trace.names.redact(&lines.texts[line - 1])), 200)));
+    if options.show_skipped {
+        for line in skipped {
+            tell(&format!("line {line}: {}", words::cut(&printable(&trace.names.redact(&lines.texts[line - 1])), 200)));
+        }
     }
 }

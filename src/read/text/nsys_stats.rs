@@ -4,7 +4,10 @@ use super::Lines;
 use super::cells::{Decimal, Parsed, count, parse_unit, whole};
 use super::fields::fields;
 use super::nvprof_summary::kind_by_name;
-use crate::trace::*;
+use crate::read::Options;
+use crate::read::format::{Format, Reader, Standing};
+use crate::trace::{Builder, Captured, Duration, Names, SummaryKind, SummaryRow, days, nanos, plain_call_name};
+use anyhow::Result;
 use nom::Parser;
 use nom::branch::alt;
 use nom::bytes::complete::{tag, tag_no_case, take_till1, take_while};
@@ -13,8 +16,11 @@ use nom::combinator::{opt, value};
 use nom::multi::many1;
 use nom::sequence::{delimited, preceded, terminated};
 
+pub const FORMAT: Format =
+    Format { label: "profiler summary", standing: Standing::Totals, reader: Reader::Lines { only_alone: false, read } };
+
 #[derive(Clone, Copy, PartialEq)]
-enum Column {
+enum Title {
     Share,
     Total,
     Count,
@@ -29,14 +35,14 @@ enum Column {
 
 struct Header {
     /// Each with the length of its unit of time, if it has one.
-    columns: Vec<(Column, Option<Nanos>)>,
+    columns: Vec<(Title, Option<Duration>)>,
     /// What a row is unless its name says otherwise; `None` for a table of sizes.
     kind: Option<SummaryKind>,
     separator: char,
 }
 
-pub fn read(lines: &mut Lines) -> Option<Trace> {
-    let mut trace = Trace::new(Source::Summary);
+fn read(lines: &mut Lines, _: &Options, trace: &mut Builder) -> Result<bool> {
+    trace.captured |= Captured::TOTALS;
     let mut current: Option<Header> = None;
     let mut seen = rustc_hash::FxHashMap::default();
     let mut table = 0;
@@ -57,7 +63,7 @@ pub fn read(lines: &mut Lines) -> Option<Trace> {
         true
     });
     trace.platform.profiler = Some("nsys".to_owned());
-    (!trace.summary.is_empty()).then_some(trace)
+    Ok(!trace.summary.is_empty())
 }
 
 fn is_title(line: &str) -> bool {
@@ -67,20 +73,20 @@ fn is_title(line: &str) -> bool {
         || line.ends_with("stats report")
 }
 
-fn column(input: &str) -> Parsed<'_, (Column, Option<&str>)> {
+fn column(input: &str) -> Parsed<'_, (Title, Option<&str>)> {
     let word = tag_no_case;
     let title = alt((
-        value(Column::Share, (word("Time"), space0, tag("(%)"))),
-        value(Column::Total, alt((word("Total Time"), word("Total"), word("Time")))),
+        value(Title::Share, (word("Time"), space0, tag("(%)"))),
+        value(Title::Total, alt((word("Total Time"), word("Total"), word("Time")))),
         value(
-            Column::Count,
+            Title::Count,
             alt((word("Num Calls"), word("Calls"), word("Instances"), word("Count"), word("Operations"))),
         ),
-        value(Column::Median, alt((word("Median"), word("Med")))),
-        value(Column::Max, alt((word("Maximum"), word("Max")))),
-        value(Column::Other, alt((word("Average"), word("Avg"), word("Minimum"), word("Min"), word("StdDev")))),
-        value(Column::Word, alt((word("Style"), word("Category")))),
-        value(Column::Name, alt((word("Name"), word("Operation"), word("Range")))),
+        value(Title::Median, alt((word("Median"), word("Med")))),
+        value(Title::Max, alt((word("Maximum"), word("Max")))),
+        value(Title::Other, alt((word("Average"), word("Avg"), word("Minimum"), word("Min"), word("StdDev")))),
+        value(Title::Word, alt((word("Style"), word("Category")))),
+        value(Title::Name, alt((word("Name"), word("Operation"), word("Range")))),
     ));
     (title, opt(preceded(space0, delimited(char('('), take_till1(|c| c == ')'), char(')'))))).parse(input)
 }
@@ -88,12 +94,12 @@ fn column(input: &str) -> Parsed<'_, (Column, Option<&str>)> {
 fn header(line: &str) -> Option<Header> {
     let between = || take_while(|c: char| " \t,;|\"".contains(c));
     let columns = whole(line, preceded(between(), many1(terminated(column, between()))))?;
-    let has = |wanted: Column| columns.iter().any(|(column, _)| *column == wanted);
-    if !has(Column::Total) || !has(Column::Count) || columns.last()?.0 != Column::Name {
+    let has = |wanted: Title| columns.iter().any(|(column, _)| *column == wanted);
+    if !has(Title::Total) || !has(Title::Count) || columns.last()?.0 != Title::Name {
         return None;
     }
     let lower = line.to_lowercase();
-    let kind = match has(Column::Share) {
+    let kind = match has(Title::Share) {
         false => None,
         true if lower.contains("range") => Some(SummaryKind::Range),
         true if lower.contains("calls") => Some(SummaryKind::Os),
@@ -126,7 +132,7 @@ impl Header {
     }
 
     fn row(&self, kind: SummaryKind, cells: &[String], names: &mut Names) -> Option<SummaryRow> {
-        let find = |wanted: Column| {
+        let find = |wanted: Title| {
             self.columns
                 .iter()
                 .zip(cells)
@@ -134,20 +140,21 @@ impl Header {
                 .map(|((_, unit), cell)| (cell, *unit))
         };
         // The share always has one decimal, so it shows the locale's mark.
-        let mark = if find(Column::Share)?.0.contains(',') { ',' } else { '.' };
-        let time = |wanted| find(wanted).and_then(|(cell, unit)| Decimal::parse(cell, mark)?.times(unit.unwrap_or(1)));
+        let mark = if find(Title::Share)?.0.contains(',') { ',' } else { '.' };
+        let time =
+            |wanted| find(wanted).and_then(|(cell, unit)| Decimal::parse(cell, mark)?.time(unit.unwrap_or(nanos(1))));
         let name = cells.last()?;
         let kind = if kind == SummaryKind::Range { kind } else { kind_by_name(name, kind) };
         let name =
             names.intern(if kind == SummaryKind::Call { plain_call_name(name) } else { name.trim_start_matches(':') });
-        let total = time(Column::Total).filter(|total| (0..=30 * DAY).contains(total))?;
+        let total = time(Title::Total).filter(|total| (Duration::ZERO..=days(30)).contains(total))?;
         Some(SummaryRow {
             kind,
             name,
-            count: count(find(Column::Count)?.0)?,
+            count: count(find(Title::Count)?.0)?,
             total,
-            median: time(Column::Median),
-            max: time(Column::Max),
+            median: time(Title::Median),
+            max: time(Title::Max),
         })
     }
 }

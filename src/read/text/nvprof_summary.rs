@@ -3,25 +3,36 @@
 use super::Lines;
 use super::cells::{Parsed, count, length};
 use super::table::{Row, Table};
-use crate::trace::*;
+use crate::read::Options;
+use crate::read::format::{Format, Reader, Standing};
+use crate::trace::{Builder, Captured, Duration, Name, SummaryKind, SummaryRow, days, plain_call_name};
+use anyhow::Result;
 use nom::Parser;
 use nom::bytes::complete::take_while1;
 use nom::character::complete::{char, space0, space1};
 use nom::combinator::map_opt;
 use nom::sequence::preceded;
 
-pub fn read(lines: &mut Lines) -> Option<Trace> {
-    let mut summary = Summary { trace: Trace::new(Source::Summary), section: None, range: None, csv: None };
+pub const FORMAT: Format =
+    Format { label: "profiler summary", standing: Standing::Totals, reader: Reader::Lines { only_alone: false, read } };
+
+fn read(lines: &mut Lines, _: &Options, trace: &mut Builder) -> Result<bool> {
+    let mut summary = Summary { trace, section: None, range: None, csv: None };
     lines.offer(|line| summary.take(line.trim_matches(' ')));
-    let mut trace = summary.trace;
     let results = lines.texts.iter().filter(|line| line.contains("== Profiling result")).count();
-    trace.warnings.extend((results > 1).then(|| format!("The text holds {results} nvprof summaries, and their figures were added. If they are separate runs, save each to a file and use `trace-lens compare`.")));
+    if results > 1 {
+        trace.warnings.push(format!(
+            "The text holds {results} nvprof summaries, and their figures were added. If they are separate runs, \
+             save each to a file and use `trace-lens compare`."
+        ));
+    }
+    trace.captured |= Captured::TOTALS;
     trace.platform.profiler = Some("nvprof".to_owned());
-    (!trace.summary.is_empty()).then_some(trace)
+    Ok(!trace.summary.is_empty())
 }
 
-struct Summary {
-    trace: Trace,
+struct Summary<'a> {
+    trace: &'a mut Builder,
     /// What the rows now coming are, where a heading has said so.
     section: Option<SummaryKind>,
     /// The NVTX range whose own table this is. Its calls and kernels repeat those of the main table.
@@ -30,9 +41,9 @@ struct Summary {
 }
 
 struct Figures {
-    total: Nanos,
+    total: Duration,
     count: usize,
-    max: Nanos,
+    max: Duration,
 }
 
 /// The kind of a row that no heading explains.
@@ -46,7 +57,7 @@ pub fn kind_by_name(name: &str, otherwise: SummaryKind) -> SummaryKind {
     }
 }
 
-impl Summary {
+impl Summary<'_> {
     fn take(&mut self, line: &str) -> bool {
         if line.starts_with("==") && line[2..].contains("== ") {
             if let Some((_, name)) = line.split_once("Range \"") {
@@ -70,7 +81,8 @@ impl Summary {
             .and_then(|(heading, _)| line.trim_start().strip_prefix(heading))
             .map_or(line, |rest| rest.trim_start_matches(':'));
         let row = plain_row(rest).ok().map(|(name, figures)| (name.to_owned(), figures)).or_else(|| csv_row(&csv?));
-        let Some((name, Figures { total, count, max })) = row.filter(|(_, figures)| (0..=DAY).contains(&figures.total))
+        let Some((name, Figures { total, count, max })) =
+            row.filter(|(_, figures)| (Duration::ZERO..=days(1)).contains(&figures.total))
         else {
             return self.csv.as_mut().is_some_and(|table| table.learn(line));
         };

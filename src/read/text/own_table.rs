@@ -3,10 +3,14 @@
 use super::Lines;
 use super::cells::{is_letter, parse_unit};
 use super::fields::fields;
-use super::own_times::{Column, Times, looks_like_time};
+use super::own_times::{TimeCells, Times, looks_like_time};
 use crate::read::Options;
-use crate::trace::*;
+use crate::read::format::{Format, Reader, Standing};
+use crate::trace::{Builder, Duration, days};
 use anyhow::{Result, bail};
+
+pub const FORMAT: Format =
+    Format { label: "own timestamps", standing: Standing::OwnTimes, reader: Reader::Lines { only_alone: true, read } };
 
 const SEPARATORS: [char; 5] = [',', ';', '\t', '|', ' '];
 /// A header may follow this many lines of titles or program output.
@@ -33,7 +37,7 @@ const ROLES: [(Role, &[&str]); 5] = [
 struct Layout {
     separator: char,
     /// Each column's role and unit.
-    columns: Vec<(Option<Role>, Option<Nanos>)>,
+    columns: Vec<(Option<Role>, Option<Duration>)>,
     /// The line of the header, or of the first row where there is none.
     first_line: usize,
 }
@@ -44,8 +48,8 @@ impl Layout {
     }
 }
 
-pub fn read(lines: &mut Lines, options: &Options) -> Result<Option<Trace>> {
-    let Some(layout) = with_header(lines).or_else(|| without_header(lines)) else { return Ok(None) };
+fn read(lines: &mut Lines, options: &Options, trace: &mut Builder) -> Result<bool> {
+    let Some(layout) = with_header(lines).or_else(|| without_header(lines)) else { return Ok(false) };
     let timed: Vec<usize> =
         [Role::Start, Role::End, Role::Length].into_iter().filter_map(|role| layout.find(role)).collect();
     let header = fields(&lines.texts[layout.first_line], layout.separator);
@@ -80,16 +84,18 @@ pub fn read(lines: &mut Lines, options: &Options) -> Result<Option<Trace>> {
     }
     let column = |role| {
         let at = layout.find(role)?;
-        Some(Column { cells: rows.iter().map(|(_, cells)| cells[at].as_str()).collect(), unit: layout.columns[at].1 })
+        Some(TimeCells {
+            cells: rows.iter().map(|(_, cells)| cells[at].as_str()).collect(),
+            unit: layout.columns[at].1,
+        })
     };
-    let mut trace = Trace::new(Source::Timestamps);
     let times = Times {
         start: column(Role::Start),
         end: column(Role::End),
         length: column(Role::Length),
         separator: layout.separator,
     };
-    let spans = times.resolve(options, &mut trace)?;
+    let spans = times.resolve(options, trace)?;
     for ((line, cells), span) in rows.iter().zip(spans) {
         // A last line that was cut inside its last number ends before it starts.
         let Some(span) = span.filter(|span| *line != cut_off || span.end >= span.start) else { continue };
@@ -100,16 +106,13 @@ pub fn read(lines: &mut Lines, options: &Options) -> Result<Option<Trace>> {
                 .filter(|cell| !cell.is_empty())
                 .map_or(otherwise, String::as_str)
         };
-        let (thread, name) = (
-            trace.labelled_thread(text(Role::Thread, "timestamps")),
-            trace.names.intern(text(Role::Label, "iteration")),
-        );
-        trace.ranges.push(Range { span, thread, name, own: true });
+        let thread = trace.labelled_thread(text(Role::Thread, "timestamps"));
+        trace.add_own_range(span, thread, text(Role::Label, "iteration"));
         lines.understood[*line] = true;
     }
-    trace.drop_impossible(DAY);
+    trace.drop_impossible(days(1));
     trace.rebase();
-    Ok(Some(trace))
+    Ok(true)
 }
 
 /// The words of a title such as `Start (ms)`, `start_ms` or `startMs`.

@@ -2,16 +2,31 @@
 
 use super::Lines;
 use super::fields::fields;
-use crate::trace::*;
+use crate::read::Options;
+use crate::read::format::{Format, Reader, Standing};
+use crate::trace::{
+    Builder, Call, Captured, Clock, Gpu, OpKind, Overhead, OverheadKind, Process, Shape, Span, Stream, StreamId,
+    StreamMode, Target, Wait, WaitKind, cuda_version, nanos, words,
+};
 use anyhow::{Result, bail};
+use std::str::FromStr;
+
+pub const FORMAT: Format = Format {
+    label: "reproducer timestamps",
+    standing: Standing::OwnEvents,
+    reader: Reader::Lines { only_alone: false, read },
+};
 
 /// The first line, up to the format's version.
 pub const HEADER: &str = "# trace-lens timestamps ";
 const NEWEST_VERSION: u32 = 1;
+/// A post may say a few words before the file.
+const MOST_LINES_BEFORE: usize = 20;
 
-pub fn read(lines: &mut Lines) -> Result<Option<Trace>> {
-    let Some(version) = lines.texts.iter().take(20).find_map(|line| line.trim().strip_prefix(HEADER)) else {
-        return Ok(None);
+fn read(lines: &mut Lines, _: &Options, trace: &mut Builder) -> Result<bool> {
+    let Some(version) = lines.texts.iter().take(MOST_LINES_BEFORE).find_map(|line| line.trim().strip_prefix(HEADER))
+    else {
+        return Ok(false);
     };
     if !version.parse().is_ok_and(|version: u32| (1..=NEWEST_VERSION).contains(&version)) {
         bail!(
@@ -19,107 +34,125 @@ pub fn read(lines: &mut Lines) -> Result<Option<Trace>> {
             words::cut(version, 20)
         );
     }
-    let mut file = File { trace: Trace::new(Source::Reproducer), process: Process::default(), ended: false };
-    file.trace.captured.os_calls = true;
-    lines.offer(|line| line.trim_start().starts_with('#') || file.take(&fields(line, ',')).is_some());
-    if !file.ended {
-        file.trace.captured.cut_off = true;
-        file.trace
-            .warnings
-            .push("The timestamps file is cut off: it has no `end` line. What it holds was analyzed.".into());
+    trace.captured |= Captured::OS_CALLS | Captured::OWN_STREAM_NUMBERS;
+    let mut file = File { trace, process: Process::default(), has_ended: false };
+    lines.offer(|line| line.trim_start().starts_with('#') || file.take(Cells(fields(line, ',').iter())).is_some());
+    if !file.has_ended {
+        trace.warnings.push("The timestamps file is cut off: it has no `end` line. What it holds was analyzed.".into());
     }
-    Ok(Some(file.trace))
+    Ok(true)
 }
 
-struct File {
-    trace: Trace,
+/// The cells of a line that are still to be read.
+struct Cells<'a>(std::slice::Iter<'a, String>);
+
+impl<'a> Cells<'a> {
+    fn text(&mut self) -> Option<&'a str> {
+        self.0.next().map(String::as_str)
+    }
+
+    fn number<T: FromStr>(&mut self) -> Option<T> {
+        self.text()?.parse().ok()
+    }
+
+    fn span(&mut self) -> Option<Span> {
+        Some(Span::from_nanos(self.number()?, self.number()?))
+    }
+}
+
+struct File<'a> {
+    trace: &'a mut Builder,
     process: Process,
-    ended: bool,
+    has_ended: bool,
 }
 
-impl File {
-    fn take(&mut self, cells: &[String]) -> Option<()> {
-        let text = |at: usize| cells.get(at).map(String::as_str);
-        let id = |at: usize| text(at)?.parse::<u32>().ok();
-        let time = |at: usize| text(at)?.parse::<Nanos>().ok();
-        let Self { trace, process, ended } = self;
-        match text(0)? {
-            "end" => *ended = true,
-            "process" => process.pid = id(1)?,
-            "cuda" => trace.platform.cuda = cuda_version(time(1)?),
+impl File<'_> {
+    /// `None` for a line that is not understood.
+    fn take(&mut self, mut cells: Cells) -> Option<()> {
+        let trace = &mut *self.trace;
+        match cells.text()? {
+            "end" => self.has_ended = true,
+            "process" => self.process.pid = cells.number()?,
+            "cuda" => trace.platform.cuda = cuda_version(cells.number()?),
             "clock" => {
-                trace.clock = Clock { epoch: time(1), monotonic: time(2), local: None };
-                trace
-                    .remarks
-                    .push(format!("GPU times were brought onto the host's clock to within {}.", words::time(time(3)?)));
+                trace.clock =
+                    Clock { epoch: cells.number().map(nanos), monotonic: cells.number().map(nanos), local: None };
+                let error = words::time(nanos(cells.number()?));
+                trace.remarks.push(format!("GPU times were brought onto the host's clock to within {error}."));
             }
             "gpu" => {
-                let (name, capability, sms) = (words::cut(&printable(text(1)?), 60), (id(2)?, id(3)?), id(4)?);
-                let (warps_per_sm, blocks_per_sm, registers_per_sm, shared_bytes_per_sm) =
-                    (id(5)?, id(6)?, id(7)?, id(8)?);
-                let gpu = Gpu {
-                    name,
-                    identity: String::new(),
-                    capability,
-                    sms,
-                    warps_per_sm,
-                    blocks_per_sm,
-                    registers_per_sm,
-                    shared_bytes_per_sm,
-                };
-                trace.platform.gpus.insert(0, gpu);
+                let named = Gpu::named(cells.text()?);
+                trace.platform.describe_gpu(Gpu {
+                    capability: (cells.number()?, cells.number()?),
+                    sms: cells.number()?,
+                    warps_per_sm: cells.number()?,
+                    blocks_per_sm: cells.number()?,
+                    registers_per_sm: cells.number()?,
+                    shared_bytes_per_sm: cells.number()?,
+                    ..named
+                });
             }
             "stream" => {
-                let modes = [
-                    ("blocking", StreamMode::Blocking),
-                    ("non-blocking", StreamMode::NonBlocking),
-                    ("null", StreamMode::Null),
-                ];
-                trace.stream_modes.insert((*process, id(1)?), modes.iter().find(|mode| Some(mode.0) == text(2))?.1);
+                let number = cells.number()?;
+                let mode = match cells.text()? {
+                    "blocking" => StreamMode::Blocking,
+                    "non-blocking" => StreamMode::NonBlocking,
+                    "null" => StreamMode::Null,
+                    _ => return None,
+                };
+                trace.stream_modes.insert((self.process, number), mode);
             }
-            kind => self.take_event(kind, id(1)?, Span::new(time(2)?, time(3)?), &cells[4..])?,
+            kind @ ("call" | "wait" | "range" | "compile") => self.take_host_event(kind, cells)?,
+            kind => self.take_op(kind, cells)?,
         }
         Some(())
     }
 
-    /// `lane` is a thread's id or a stream's number.
-    fn take_event(&mut self, kind: &str, lane: u32, span: Span, cells: &[String]) -> Option<()> {
-        let Self { trace, process, .. } = self;
-        let text = |at: usize| cells.get(at).map(String::as_str);
-        let id = |at: usize| text(at)?.parse::<u32>().ok();
-        let stream = |trace: &mut Trace, number: u32| {
-            trace.add_stream(Stream { process: *process, number, ..Stream::default() })
-        };
-        if let "call" | "wait" | "range" | "compile" = kind {
-            let (thread, name) = (trace.thread_id(process.pid, lane.into()), trace.names.intern(text(0)?));
-            match kind {
-                "call" => {
-                    let correlation = id(1)?;
-                    trace.calls.push(Call { span, thread, name, correlation });
-                    if let Some(stream) = id(2).map(|number| stream(trace, number)) {
-                        trace.targets.insert((*process, correlation), Target { stream: Some(stream), event: None });
-                    }
+    fn stream(&mut self, number: u32) -> StreamId {
+        let gpu = self.trace.platform.gpu_numbered(0);
+        self.trace.streams.intern(Stream { process: self.process, gpu, context: 0, number })
+    }
+
+    fn take_host_event(&mut self, kind: &str, mut cells: Cells) -> Option<()> {
+        let (tid, span, label) = (cells.number::<u32>()?, cells.span()?, cells.text()?);
+        let (thread, name) = (self.trace.thread(self.process, tid.into()), self.trace.name(label));
+        match kind {
+            "call" => {
+                let correlation = cells.number()?;
+                self.trace.calls.push(Call { span, thread, name, correlation, stack: None });
+                if let Some(number) = cells.number() {
+                    let target = Target { stream: Some(self.stream(number)), event: None };
+                    self.trace.targets.insert((self.process, correlation), target);
                 }
-                "wait" => trace.waits.push(Wait { span, thread, name, kind: WaitKind::of_call(text(0)?)? }),
-                "range" => trace.ranges.push(Range { span, thread, name, own: true }),
-                _ => trace.overheads.push(Overhead { span, thread: Some(thread), kind: OverheadKind::Compiler }),
             }
-            return Some(());
+            "wait" => {
+                self.trace.waits.push(Wait { span, thread, name, kind: WaitKind::of_call(label)?, stack: None });
+            }
+            "range" => self.trace.add_own_range(span, thread, label),
+            _ => self.trace.overheads.push(Overhead { span, thread: Some(thread), kind: OverheadKind::Compiler }),
         }
-        let copy =
-            || Some(Shape { bytes: text(1)?.parse().ok()?, pageable: text(2)? == "pageable", ..Shape::default() });
-        let (kind, shape) = match kind {
-            "kernel" => (
-                OpKind::Kernel,
-                Shape { blocks: id(2)?.into(), threads_per_block: id(3)?, registers: id(4)?, ..Shape::default() },
-            ),
-            "upload" => (OpKind::Upload, copy()?),
-            "graph" => (OpKind::Graph, Shape::default()),
+        Some(())
+    }
+
+    fn take_op(&mut self, kind: &str, mut cells: Cells) -> Option<()> {
+        let (number, span, correlation) = (cells.number()?, cells.span()?, cells.number()?);
+        let what = match kind {
+            "kernel" => {
+                let name = cells.text()?;
+                let (blocks, threads_per_block, registers) =
+                    (cells.number::<u32>()?.into(), cells.number()?, cells.number()?);
+                let shape = Shape { blocks, threads_per_block, registers, ..Shape::default() };
+                (OpKind::Kernel, Some(self.trace.name(name)), shape)
+            }
+            "upload" => {
+                let shape = Shape { bytes: cells.number()?, pageable: cells.text()? == "pageable", ..Shape::default() };
+                (OpKind::Upload, None, shape)
+            }
+            "graph" => (OpKind::Graph, None, Shape::default()),
             _ => return None,
         };
-        let name = trace.names.intern(if kind == OpKind::Kernel { text(1)? } else { kind.label() });
-        let (stream, shape) = (stream(trace, lane), trace.add_shape(shape));
-        trace.ops.push(Op { span, stream, kind, name, shape, correlation: id(0)? });
+        let stream = self.stream(number);
+        self.trace.add_op(span, stream, what, correlation);
         Some(())
     }
 }

@@ -2,7 +2,7 @@
 
 use super::cells::{Decimal, mark_in, parse_unit, without_zero_fraction};
 use super::fields::{fields, separator_of};
-use crate::trace::Nanos;
+use crate::trace::{Duration, nanos};
 
 pub struct Table {
     header: String,
@@ -83,11 +83,12 @@ impl Row<'_> {
     }
 
     /// A time with no unit is not guessed at.
-    pub fn time(&self, name: &str) -> Option<Nanos> {
-        match parse_unit(self.table.unit(name)?)? {
+    pub fn time(&self, name: &str) -> Option<Duration> {
+        let unit = parse_unit(self.table.unit(name)?)?;
+        if unit == nanos(1) {
             // Nanoseconds are whole, so any mark in them groups digits.
-            1 => Decimal::parse(&without_zero_fraction(self.text(&[name])).replace('.', ""), '.')?.times(1),
-            unit => self.number(name)?.times(unit),
+            return Decimal::parse(&without_zero_fraction(self.text(&[name])).replace('.', ""), '.')?.time(unit);
         }
+        self.number(name)?.time(unit)
     }
 }

@@ -4,7 +4,9 @@ use super::Lines;
 use super::cells::{Parsed, whole};
 use crate::profilers::TEGRASTATS_STAMP;
 use crate::read::Options;
-use crate::trace::*;
+use crate::read::format::{Format, Reader, Standing};
+use crate::trace::{BoardSample, Builder, Duration, Instant, days, nanos, secs, words};
+use anyhow::Result;
 use chrono::NaiveDateTime;
 use nom::Parser;
 use nom::branch::alt;
@@ -14,45 +16,55 @@ use nom::combinator::{map_res, opt, recognize, value};
 use nom::multi::separated_list1;
 use nom::sequence::{delimited, preceded, terminated};
 
+pub const FORMAT: Format =
+    Format { label: "tegrastats log", standing: Standing::Board, reader: Reader::Lines { only_alone: false, read } };
+
 /// Sensors that are missing read -256, and the PMIC of some boards always reads 100 or 50.
 const COLDEST_REAL: f64 = -100.0;
 /// The rails that feed a whole board, by generation.
 const INPUT_RAILS: [&str; 3] = ["VDD_IN", "POM_5V_IN", "VIN"];
 
-pub fn read(lines: &mut Lines, options: &Options) -> Option<Trace> {
+fn read(lines: &mut Lines, options: &Options, trace: &mut Builder) -> Result<bool> {
     let (mut samples, mut stamps) = (Vec::new(), Vec::new());
     lines.offer(|line| {
         let Some((at, sample)) = line.find("RAM ").and_then(|at| Some((at, sample(&line[at..])?))) else {
             return false;
         };
         let stamp = NaiveDateTime::parse_from_str(line[..at].trim(), TEGRASTATS_STAMP).ok();
-        stamps.push(stamp.and_then(|stamp| stamp.and_utc().timestamp_nanos_opt()));
+        stamps.push(stamp.and_then(|stamp| stamp.and_utc().timestamp_nanos_opt()).map(nanos));
         samples.push(sample);
         true
     });
-    let mut trace = Trace::new(Source::Tegrastats);
-    match stamps.into_iter().collect::<Option<Vec<Nanos>>>().filter(|stamps| !stamps.is_empty() && stamps.is_sorted()) {
-        Some(stamps) => {
-            // The stamps are whole seconds, so the lines of one second are spread over it.
-            let times = stamps.chunk_by(|a, b| a == b).flat_map(|run| {
-                (0..run.len()).map(|line| {
-                    run[0].saturating_sub(stamps[0]).min(365 * DAY) + SECOND * line as Nanos / run.len() as Nanos
-                })
-            });
-            samples.iter_mut().zip(times).for_each(|(sample, time)| sample.time = time);
+    if samples.is_empty() {
+        return Ok(false);
+    }
+    let times = match stamps.into_iter().collect::<Option<Vec<Duration>>>() {
+        Some(stamps) if stamps.is_sorted() => {
             trace.clock.local = Some(stamps[0]);
+            spread_over_seconds(&stamps)
         }
-        None => {
-            let interval = options.interval.unwrap_or(SECOND).min(DAY);
-            samples.iter_mut().zip(0..).for_each(|(sample, line)| sample.time = interval.saturating_mul(line));
+        _ => {
+            let interval = options.interval.unwrap_or(secs(1)).min(days(1));
             trace.remarks.push(format!(
                 "The tegrastats lines carry no usable time; they are taken to be {} apart (--interval).",
                 words::time(interval)
             ));
+            (0..samples.len() as i64).map(|line| Instant::ZERO + line * interval).collect()
         }
+    };
+    trace.board.samples = samples.into_iter().zip(times).map(|(sample, time)| BoardSample { time, ..sample }).collect();
+    trace.platform.has_jetson_log = true;
+    Ok(true)
+}
+
+/// The stamps are whole seconds, so the lines of one second are spread over it.
+fn spread_over_seconds(stamps: &[Duration]) -> Vec<Instant> {
+    let mut times = Vec::new();
+    for second in stamps.chunk_by(|a, b| a == b) {
+        let start = Instant::ZERO + (second[0] - stamps[0]).min(days(365));
+        times.extend((0..second.len() as i64).map(|line| start + secs(line).per(second.len())));
     }
-    trace.board.samples = samples;
-    (!trace.board.samples.is_empty()).then_some(trace)
+    times
 }
 
 fn number(input: &str) -> Parsed<'_, f64> {

@@ -1,0 +1,11 @@
+//! A run's plain figures, which no cause changes: sums, tables, and where the time went.
+
+mod account;
+mod interference;
+mod tables;
+mod totals;
+
+pub use account::{Activity, account, parts_of};
+pub use interference::{Interference, interference};
+pub use tables::{Entry, Tables, WorkKind};
+pub use totals::{Busy, Totals};

@@ -1,0 +1,78 @@
+//! The plain sums of a run.
+
+use crate::trace::{Cover, Duration, GpuId, OpKind, Span, Sum, SummaryKind, Trace};
+use std::collections::BTreeMap;
+
+/// When the devices were working.
+pub struct Busy {
+    /// Any GPU or DLA.
+    pub any: Cover,
+    /// Each GPU, if there are several.
+    pub each: Vec<(GpuId, Cover)>,
+    /// How many GPUs worked, and for how long, summed over them.
+    gpus: Sum,
+}
+
+impl Busy {
+    pub fn new(trace: &Trace) -> Self {
+        // The DLA stands under no GPU.
+        let mut devices: BTreeMap<Option<GpuId>, Vec<Span>> = BTreeMap::new();
+        for op in trace.ops.iter() {
+            let gpu = if op.kind == OpKind::Dla { None } else { Some(trace.streams[op.stream].gpu) };
+            devices.entry(gpu).or_default().push(op.span);
+        }
+        let mut covers: Vec<(Option<GpuId>, Cover)> =
+            devices.into_iter().map(|(gpu, spans)| (gpu, spans.into_iter().collect())).collect();
+        let gpus: Sum = covers.iter().filter(|(gpu, _)| gpu.is_some()).map(|(_, cover)| cover.total()).collect();
+        let any = match covers.len() {
+            1 => covers.remove(0).1,
+            _ => covers.iter().flat_map(|(_, cover)| cover.spans()).copied().collect(),
+        };
+        let mut each = Vec::new();
+        if gpus.count > 1 {
+            each.extend(covers.into_iter().filter_map(|(gpu, cover)| Some((gpu?, cover))));
+            each.sort_by_key(|(gpu, _)| trace.platform.gpus[*gpu].number);
+        }
+        Self { any, each, gpus }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Totals {
+    pub kernels: Sum,
+    pub copies: usize,
+    pub dla_tasks: Sum,
+    /// For each GPU, the time that anything ran on it; summed over GPUs.
+    pub busy: Duration,
+    pub gpus: usize,
+}
+
+impl Totals {
+    /// A pasted summary stands in for the events that the input lacks.
+    pub fn new(trace: &Trace, busy: &Busy) -> Self {
+        let mut totals = Self { busy: busy.gpus.time, gpus: busy.gpus.count, ..Self::default() };
+        for (kind, span) in trace.ops.kind.iter().zip(&trace.ops.span) {
+            match kind {
+                OpKind::Kernel => totals.kernels.add(span.len()),
+                OpKind::Dla => totals.dla_tasks.add(span.len()),
+                _ => totals.copies += usize::from(kind.is_copy()),
+            }
+        }
+        if !trace.ops.is_empty() {
+            return totals;
+        }
+        for row in &trace.summary {
+            match row.kind {
+                SummaryKind::Kernel => {
+                    totals.kernels.count += row.count;
+                    totals.kernels.time += row.total;
+                }
+                SummaryKind::Copy => totals.copies += row.count,
+                SummaryKind::Memset => {}
+                SummaryKind::Call | SummaryKind::Range | SummaryKind::Os => continue,
+            }
+            totals.busy += row.total;
+        }
+        totals
+    }
+}

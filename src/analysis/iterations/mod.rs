@@ -1,0 +1,73 @@
+//! Finds a run's iterations: from a marker kernel, the user's timestamps, NVTX ranges, or repeating launches.
+
+mod markers;
+mod ranges;
+mod sequence;
+#[cfg(test)]
+mod tests;
+
+pub use ranges::unnumbered;
+
+use super::graph::Graph;
+use crate::trace::{Duration, Name, Span, ThreadId};
+use ranges::Families;
+
+/// What the user has marked as iterations needs only two to be believed. What is guessed needs three.
+const FEWEST_MARKED: usize = 2;
+const FEWEST_GUESSED: usize = 3;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Origin {
+    Timestamps(Name),
+    Marker(Name),
+    Nvtx(Name),
+    Sequence,
+    /// A benchmark's record of each inference.
+    Inferences,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Iteration {
+    pub span: Span,
+    pub thread: Option<ThreadId>,
+}
+
+pub struct Iterations {
+    pub origin: Origin,
+    /// By start. There are at least two.
+    pub list: Vec<Iteration>,
+}
+
+impl Iterations {
+    pub fn find(graph: &Graph) -> Option<Self> {
+        let trace = graph.trace;
+        if let Some(marker) = trace.markers.first()
+            && let Some(found) = Self::of(Origin::Marker(*marker), markers::between_markers(graph))
+        {
+            return Some(found);
+        }
+        let inferences =
+            trace.inferences.iter().map(|one| Iteration { span: one.upload.hull(one.download), thread: None });
+        if let Some(found) = Self::of(Origin::Inferences, inferences.collect()) {
+            return Some(found);
+        }
+        let families = Families::new(trace);
+        for own in [true, false] {
+            if let Some(name) = families.best(graph, own) {
+                let origin = if own { Origin::Timestamps(name) } else { Origin::Nvtx(name) };
+                return Self::of(origin, families.instances(trace, name, own));
+            }
+        }
+        Self::of(Origin::Sequence, sequence::repeats(graph))
+    }
+
+    fn of(origin: Origin, mut list: Vec<Iteration>) -> Option<Self> {
+        list.sort_by_key(|iteration| iteration.span);
+        let fewest = if origin == Origin::Sequence { FEWEST_GUESSED } else { FEWEST_MARKED };
+        if list.len() >= fewest { Some(Self { origin, list }) } else { None }
+    }
+
+    pub fn lengths(&self) -> impl Iterator<Item = Duration> + Clone {
+        self.list.iter().map(|iteration| iteration.span.len())
+    }
+}

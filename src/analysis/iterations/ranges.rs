@@ -1,0 +1,87 @@
+//! Iterations from a range that repeats.
+
+use super::{FEWEST_GUESSED, FEWEST_MARKED, Iteration};
+use crate::analysis::graph::Graph;
+use crate::analysis::stats::{Counts, Tally, fraction};
+use crate::trace::{Column, Name, Range, Trace};
+use rustc_hash::FxHashMap;
+
+/// Fewer names that differ only in a number are not a counter.
+const FEWEST_NUMBERED: usize = 5;
+/// An NVTX range stands for an iteration if its instances hold this share of the launches.
+const RANGE_COVERS: f64 = 0.5;
+/// Two ranges hold as many launches if the lesser holds this share of the greater's.
+const AS_MANY: f64 = 0.9;
+
+/// A label without the number that a program gives each instance: "frame" for "frame 12".
+pub fn unnumbered(label: &str) -> &str {
+    let stem = label.trim_end_matches(|c: char| c.is_ascii_digit());
+    if stem.len() < label.len() && stem.ends_with([' ', '#']) { stem.trim_end_matches([' ', '#']) } else { label }
+}
+
+/// For each name, the first range name that differs from it only in its number, if many do.
+pub struct Families(Column<Name, Name>);
+
+impl Families {
+    pub fn new(trace: &Trace) -> Self {
+        let mut families: Column<Name, Name> = trace.names.iter().map(|(name, _)| name).collect();
+        let mut members: FxHashMap<&str, Vec<Name>> = FxHashMap::default();
+        for (name, text) in trace.names.iter().filter(|(_, text)| unnumbered(text) != *text) {
+            members.entry(unnumbered(text)).or_default().push(name);
+        }
+        members.retain(|_, names| names.len() >= FEWEST_NUMBERED);
+        if members.is_empty() {
+            return Self(families);
+        }
+        let uses: Counts<Name> = trace.ranges.name.iter().copied().collect();
+        for names in members.values() {
+            // Numbered layers come back, and numbered iterations come once for each thread at most.
+            if names.iter().all(|name| uses.of(name) <= trace.threads.len().min(names.len() / 2)) {
+                for name in names {
+                    families[*name] = names[0];
+                }
+            }
+        }
+        Self(families)
+    }
+
+    /// The repeated range that holds most of the launches; among equals, the one that holds the most time.
+    /// `own` chooses between the user's timestamps and NVTX.
+    pub fn best(&self, graph: &Graph, own: bool) -> Option<Name> {
+        let chains = &graph.chains;
+        let (mut launched, mut times) = (FxHashMap::<Name, usize>::default(), Tally::default());
+        for range in outermost(graph.trace, |range| range.own == own) {
+            let family = self.0[range.name];
+            *launched.entry(family).or_default() += chains.launched_by(&chains.during(range.thread, range.span));
+            times.add(family, range.span.len());
+        }
+        let fewest = if own { FEWEST_MARKED } else { FEWEST_GUESSED };
+        let repeated: Vec<Name> =
+            times.ranked().into_iter().filter(|(_, sum)| sum.count >= fewest).map(|(name, _)| name).collect();
+        let most = repeated.iter().map(|name| launched[name]).max()?;
+        let launches = chains.launched_by(&chains.steps.ids());
+        if !own && launches > 0 && fraction(most, launches) < RANGE_COVERS {
+            return None;
+        }
+        repeated.into_iter().find(|name| launched[name] >= (most as f64 * AS_MANY) as usize)
+    }
+
+    pub fn instances(&self, trace: &Trace, family: Name, own: bool) -> Vec<Iteration> {
+        let ranges = outermost(trace, |range| self.0[range.name] == family && range.own == own);
+        ranges.map(|range| Iteration { span: range.span, thread: Some(range.thread) }).collect()
+    }
+}
+
+/// The chosen ranges, less those that nest inside another of their name.
+fn outermost(trace: &Trace, is_chosen: impl Fn(&Range) -> bool) -> impl Iterator<Item = Range> {
+    let mut last_of_name: FxHashMap<Name, Range> = FxHashMap::default();
+    trace.ranges.iter().filter(is_chosen).filter(move |range| {
+        let is_nested = last_of_name.get(&range.name).is_some_and(|outer| {
+            outer.thread == range.thread && range.span.end <= outer.span.end && range.span.start < outer.span.end
+        });
+        if !is_nested {
+            last_of_name.insert(range.name, *range);
+        }
+        !is_nested
+    })
+}

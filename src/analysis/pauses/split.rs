@@ -1,0 +1,123 @@
+//! Splits each gap by the waits that were recorded in it. Every block is taken to be for input, until its waker is found.
+
+use super::pause::{Block, Pause, Reason};
+use crate::analysis::graph::Graph;
+use crate::analysis::steps::{Pace, StepId};
+use crate::trace::{Cover, Duration, OverheadKind, Span, ThreadId, Trace, Wait, WaitKind, millis};
+use rustc_hash::FxHashMap;
+
+/// The runtime takes about this long to get a thread ready for its first call.
+const THREAD_SET_UP: Duration = millis(1);
+
+/// By step.
+pub fn split_gaps(graph: &Graph) -> Vec<Pause> {
+    let (trace, chains) = (graph.trace, &graph.chains);
+    let overheads = overheads_by_thread(trace);
+    let (mut pauses, mut inside) = (Vec::new(), Vec::new());
+    for thread in trace.threads.ids() {
+        let overheads: Vec<&Cover> = [Some(thread), None].iter().filter_map(|key| overheads.get(key)).collect();
+        let waits = trace.waits_of(thread).map(|wait| trace.waits.get(wait));
+        let mut waits = waits.filter(|wait| wait.kind != WaitKind::Wake).peekable();
+        for step in chains.of_thread(thread) {
+            let (mut gap, is_first) = (chains.gap(step), chains.is_first(step));
+            inside.clear();
+            while let Some(wait) = waits.next_if(|wait| wait.span.start < gap.end) {
+                // A wait that starts inside a CUDA call is the driver's.
+                if is_first || wait.span.start >= gap.start {
+                    inside.push(wait);
+                }
+            }
+            if is_first {
+                keep_last_wait(&mut inside, graph.pace);
+                gap.start = inside.first().map_or(gap.end, |wait| wait.span.start);
+            }
+            if is_first || !inside.is_empty() || gap.len() > graph.pace.short_gap {
+                let mut pause = split(step, gap, &inside, graph.pace);
+                pause.overhead = overheads.iter().map(|cover| cover.within(gap)).sum::<Duration>().min(pause.cpu());
+                pauses.push(pause);
+            }
+        }
+    }
+    pauses
+}
+
+/// `None` holds what was recorded for a whole process.
+fn overheads_by_thread(trace: &Trace) -> FxHashMap<Option<ThreadId>, Cover> {
+    let mut spans: FxHashMap<Option<ThreadId>, Vec<Span>> = FxHashMap::default();
+    for row in trace.overheads.iter().filter(|row| row.kind == OverheadKind::Profiler) {
+        spans.entry(row.thread).or_default().push(row.span);
+    }
+    spans.into_iter().map(|(thread, spans)| (thread, spans.into_iter().collect())).collect()
+}
+
+fn is_named(wait: &Wait) -> bool {
+    wait.kind != WaitKind::OffCpu
+}
+
+/// Of what came before a thread's first call, only the wait that held that call back matters.
+fn keep_last_wait(waits: &mut Vec<Wait>, pace: Pace) {
+    let Some(mut last) = waits.iter().rposition(is_named) else { return waits.clear() };
+    // The runtime takes a few brief locks as it gets a thread ready, just after the real wait.
+    let set_up_from = waits[waits.len() - 1].span.end - pace.here(THREAD_SET_UP);
+    if let Some(real) = waits.iter().rposition(|wait| is_named(wait) && wait.span.len() > pace.short_lag)
+        && waits[real].span.end >= set_up_from
+    {
+        last = real;
+    }
+    if let Some(other) = waits[..last].iter().rposition(|wait| is_named(wait) && wait.kind != waits[last].kind) {
+        waits.drain(..=other);
+    }
+}
+
+fn split(step: StepId, gap: Span, waits: &[Wait], pace: Pace) -> Pause {
+    let mut pause = Pause { step, span: gap, ..Pause::default() };
+    let time = |named: bool| {
+        waits.iter().filter(|wait| is_named(wait) == named).map(|wait| wait.span.overlap(gap)).sum::<Duration>()
+    };
+    // The scheduler sees the same waits again, without their names. Its view counts only where it sees far more.
+    let by_name = time(false) <= 2 * time(true);
+    let (mut free_from, mut longest) = (gap.start, Duration::ZERO);
+    for wait in waits.iter().filter(|wait| is_named(wait) == by_name) {
+        let part = wait.span.clip(Span::new(free_from, gap.end));
+        if part.is_empty() {
+            continue;
+        }
+        free_from = part.end;
+        match wait.kind {
+            WaitKind::Gil => {
+                pause.gil += part.len();
+                pause.call = pause.call.or(Some(wait.name));
+            }
+            WaitKind::Sleep => {
+                pause.sleep += part.len();
+                pause.call = Some(wait.name);
+            }
+            // A read that returns at once is computation.
+            WaitKind::Input if part.len() < pace.short_lag => {}
+            kind => {
+                let has_only_blocked = !(pause.gil + pause.sleep).is_positive();
+                let block = pause.block.get_or_insert(Block {
+                    reason: Reason::Input,
+                    span: Span::at(part.start),
+                    waited: Duration::ZERO,
+                    call: None,
+                    kind,
+                    waker: None,
+                });
+                // A thread that wakes only to wait again was waiting all along.
+                let awake = part.start - block.span.end;
+                if awake < pace.short_lag && has_only_blocked {
+                    block.waited += awake;
+                }
+                block.waited += part.len();
+                block.span.end = part.end;
+                if part.len() > longest {
+                    longest = part.len();
+                    block.kind = kind;
+                    block.call = Some(wait.name);
+                }
+            }
+        }
+    }
+    pause
+}

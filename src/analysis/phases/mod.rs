@@ -1,0 +1,80 @@
+//! Tells start-up, which is paid once, from the steady state, which is paid on every iteration.
+
+mod first_use;
+#[cfg(test)]
+mod tests;
+mod window;
+
+use super::graph::Graph;
+use super::pauses::Pauses;
+use super::steps::StepId;
+use crate::trace::{Column, Cover, Duration, Ids, Instant, Process, Span, filled, ratio};
+use first_use::{FirstUse, Firsts};
+use rustc_hash::FxHashMap;
+
+/// Start-up goes on while first-use events fill this much of the time.
+const WARM_UP_FILL: f64 = 0.4;
+
+pub struct Phases {
+    /// The steady state. With no GPU rows it is the whole run.
+    pub window: Span,
+    /// By start.
+    pub first_uses: Vec<FirstUse>,
+    /// For each process, from its first kernel to the last first-use event of its warm-up.
+    pub warm_ups: Vec<Span>,
+    /// The step is part of the steady state, and no one-time work.
+    steady: Column<StepId, bool>,
+}
+
+impl Phases {
+    pub fn new(graph: &Graph, pauses: &Pauses, busy: &Cover, run: Span) -> Self {
+        let trace = graph.trace;
+        let firsts = Firsts::new(graph);
+        let first_uses = firsts.first_uses(graph, pauses);
+        let warm_ups = warm_ups(graph, &firsts, &first_uses);
+        let working = busy.extent().unwrap_or_default();
+        let start = warm_ups.values().map(|span| span.end).min().unwrap_or(working.start);
+        let window = window::without_set_up(graph, busy, Span::new(start.min(working.end), working.end));
+
+        let mut steady: Column<StepId, bool> = filled(graph.chains.steps.len(), false);
+        for thread in trace.threads.ids() {
+            let from = warm_ups.get(&trace.process_of(thread)).map_or(window.start, |span| span.end.max(window.start));
+            for step in graph.chains.during(thread, Span::new(from, window.end)) {
+                steady[step] = graph.span(step).start >= from;
+            }
+        }
+        for event in &first_uses {
+            steady[event.step] = false;
+        }
+        let window = if trace.ops.is_empty() { run } else { window };
+        Self { window, first_uses, warm_ups: warm_ups.into_values().collect(), steady }
+    }
+
+    pub fn is_steady(&self, step: StepId) -> bool {
+        self.steady[step]
+    }
+
+    pub fn steady_steps(&self) -> impl Iterator<Item = StepId> + Clone {
+        Ids::new(0..self.steady.len()).filter(|step: &StepId| self.steady[*step])
+    }
+}
+
+fn warm_ups(graph: &Graph, firsts: &Firsts, first_uses: &[FirstUse]) -> FxHashMap<Process, Span> {
+    // Each with the first-use time that has come since its end.
+    let mut warm_ups: FxHashMap<Process, (Span, Duration)> = firsts
+        .kernel_of_process
+        .iter()
+        .map(|(process, first)| (*process, (Span::at(*first), Duration::ZERO)))
+        .collect();
+    for event in first_uses {
+        let Some((warm_up, since)) = warm_ups.get_mut(&graph.trace.process_of(graph.thread(event.step))) else {
+            continue;
+        };
+        *since += event.span.overlap(Span::new(warm_up.end, Instant::MAX));
+        if ratio(*since, event.span.end - warm_up.end) >= WARM_UP_FILL {
+            warm_up.end = event.span.end;
+            *since = Duration::ZERO;
+        }
+    }
+    warm_ups.into_iter().map(|(process, (warm_up, _))| (process, warm_up)).collect()
+}

@@ -1,0 +1,68 @@
+//! Moves the steady state's ends past one-off idle stretches, such as allocating after a warm-up or checking results.
+
+use crate::analysis::graph::Graph;
+use crate::analysis::stats::Counts;
+use crate::trace::{Cover, Duration, Instant, Name, OpId, Span};
+
+/// Set-up and clean-up lie within this share of the GPU's work from either end.
+const EDGE_SHARE: f64 = 0.05;
+/// An idle stretch there is no part of the loop if it is this many times longer than any in the loop.
+const ONE_OFF_IDLE: i64 = 3;
+/// More one-off stretches than this at the start are a phase of the program, not its set-up.
+const FEW_SET_UPS: usize = 8;
+/// More than this at the end, with the loop going on after each, are part of the loop.
+const FEW_STALLS: usize = 100;
+/// How many operations on each side of an idle stretch are compared, and how often a kernel of the loop comes in them.
+const NEARBY: usize = 2000;
+const FEWEST_REPEATS: usize = 3;
+
+pub fn without_set_up(graph: &Graph, busy: &Cover, window: Span) -> Span {
+    let total = busy.within(window);
+    let edge = total.scaled(EDGE_SHARE);
+    let (mut head, mut tail, mut longest_in_loop) = (Vec::new(), Vec::new(), Duration::ZERO);
+    let (mut worked, mut last_end) = (Duration::ZERO, window.start);
+    for hole in busy.holes(window) {
+        worked += hole.start - last_end;
+        last_end = hole.end;
+        if hole.len() <= graph.pace.short_gap {
+            continue;
+        }
+        if worked <= edge {
+            head.push(hole);
+        } else if worked >= total - edge {
+            tail.push(hole);
+        } else {
+            longest_in_loop = longest_in_loop.max(hole.len());
+        }
+    }
+    let is_one_off = |hole: &Span| hole.len() > ONE_OFF_IDLE * longest_in_loop;
+    let clean_up = tail.into_iter().filter(is_one_off).take(FEW_STALLS).find(|hole| !loop_goes_on(graph, *hole));
+    let set_ups: Vec<Span> = head.iter().copied().filter(is_one_off).collect();
+    let is_a_phase = set_ups.len() > FEW_SET_UPS && set_ups.len() > head.len() / 2;
+    let start = match set_ups.last() {
+        Some(hole) if !is_a_phase => resumed(graph, *hole),
+        _ => None,
+    };
+    Span::new(start.unwrap_or(window.start), clean_up.map_or(window.end, |hole| hole.start))
+}
+
+/// The operations that start before an idle stretch ends, and those from then on.
+fn around<'g>(graph: &'g Graph, hole: Span) -> (&'g [OpId], &'g [OpId]) {
+    let order = &graph.chains.ops_by_start;
+    order.split_at(order.partition_point(|op| graph.trace.ops.span[*op].start < hole.end))
+}
+
+/// When the call began that ended an idle stretch.
+fn resumed(graph: &Graph, hole: Span) -> Option<Instant> {
+    let step = graph.chains.launcher[*around(graph, hole).1.first()?]?;
+    Some(graph.span(step).start.clamp(hole.start, hole.end))
+}
+
+/// The kernels just after an idle stretch were also running just before it, so it is a stall and not the loop's end.
+fn loop_goes_on(graph: &Graph, hole: Span) -> bool {
+    let (ops, (before, after)) = (&graph.trace.ops, around(graph, hole));
+    let computes = |op: &&OpId| ops.kind[**op].computes();
+    let known: Counts<Name> = before.iter().rev().take(NEARBY).filter(computes).map(|op| ops.name[*op]).collect();
+    let next: Vec<Name> = after.iter().take(NEARBY).filter(computes).map(|op| ops.name[*op]).collect();
+    2 * next.iter().filter(|name| known.of(name) >= FEWEST_REPEATS).count() > next.len()
+}

@@ -1,0 +1,89 @@
+//! The crowded engines in the replay, whose operations slow each other and so must start and end in time order.
+
+use crate::analysis::graph::{Capacity, EngineId, Fluid};
+use crate::trace::{Column, Duration, Instant, OpId, filled, nanos};
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
+#[derive(Clone, Default)]
+struct Engine {
+    fluid: Fluid,
+    /// By the bits of the `done` at which each is over; positive floats order as their bits do.
+    running: BinaryHeap<Reverse<(u64, OpId)>>,
+    next_end: Instant,
+}
+
+impl Engine {
+    fn look_ahead(&mut self) {
+        if let Some(Reverse((goal, _))) = self.running.peek() {
+            let left = (f64::from_bits(*goal) - self.fluid.done).max(0.0) * self.fluid.slowdown();
+            self.next_end = self.fluid.now + nanos((left + 0.5) as i64);
+        }
+    }
+}
+
+pub struct Engines<'a> {
+    capacity: &'a Capacity,
+    all: Column<EngineId, Engine>,
+    /// Those that have something running.
+    active: Vec<EngineId>,
+    /// Operations whose start is known, and still to come.
+    starts: BinaryHeap<Reverse<(Instant, OpId)>>,
+}
+
+impl<'a> Engines<'a> {
+    pub fn new(capacity: &'a Capacity) -> Self {
+        Self {
+            capacity,
+            all: filled(capacity.engines, Engine::default()),
+            active: Vec::new(),
+            starts: BinaryHeap::new(),
+        }
+    }
+
+    pub fn queue(&mut self, op: OpId, start: Instant) {
+        self.starts.push(Reverse((start, op)));
+    }
+
+    /// Starts what is due, noting when in `started`, until some operation ends. `None` if nothing is left to run.
+    pub fn run_to_next_end(
+        &mut self,
+        work: &Column<OpId, Duration>,
+        started: &mut Column<OpId, Instant>,
+    ) -> Option<(OpId, Instant)> {
+        loop {
+            let ending = self.active.iter().map(|engine| (self.all[*engine].next_end, *engine)).min();
+            match self.starts.peek() {
+                Some(&Reverse((start, op))) if ending.is_none_or(|(end, _)| start < end) => {
+                    self.starts.pop();
+                    started[op] = self.start(op, start, work[op]);
+                }
+                _ => return self.end(ending?.1),
+            }
+        }
+    }
+
+    /// Returns when it really started.
+    fn start(&mut self, op: OpId, time: Instant, work: Duration) -> Instant {
+        let id = self.capacity.engine[op];
+        let engine = &mut self.all[id];
+        if engine.running.is_empty() {
+            self.active.push(id);
+        }
+        engine.fluid.start(time, self.capacity.share[op]);
+        engine.running.push(Reverse(((engine.fluid.done + work.nanos() as f64).to_bits(), op)));
+        engine.look_ahead();
+        engine.fluid.now
+    }
+
+    fn end(&mut self, id: EngineId) -> Option<(OpId, Instant)> {
+        let engine = &mut self.all[id];
+        let (Reverse((_, op)), time) = (engine.running.pop()?, engine.next_end);
+        engine.fluid.end(time, self.capacity.share[op]);
+        engine.look_ahead();
+        if engine.running.is_empty() {
+            self.active.retain(|other| *other != id);
+        }
+        Some((op, time))
+    }
+}

@@ -1,0 +1,84 @@
+//! What a cure changes in a run: a list of edits. The edits of any number of fixes compose.
+
+use crate::analysis::links::Links;
+use crate::analysis::steps::StepId;
+use crate::trace::{Duration, OpId, StreamId};
+use std::sync::{Arc, OnceLock};
+
+bitflags::bitflags! {
+    /// What can be taken from a step, or from the gap before it.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+    pub struct StepCut: u16 {
+        /// The call costs no more than usual.
+        const EXCESS = 1 << 0;
+        /// The call costs no more than a launch, however slow its kind usually is.
+        const BRISK = 1 << 1;
+        /// The call costs nothing.
+        const OWN = 1 << 2;
+        /// The call returns without waiting for the GPU, at the cost of a launch.
+        const WAITS = 1 << 3;
+        /// The gap holds no computation.
+        const CPU = 1 << 4;
+        /// The gap holds no wait for a turn.
+        const LOCK = 1 << 5;
+        /// The gap holds no wait for Python's lock.
+        const GIL = 1 << 6;
+        /// The gap holds no sleep and no wait for input.
+        const INPUT = 1 << 7;
+    }
+}
+
+/// What can be taken from the delay before an operation. The later takes more.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum LagCut {
+    /// It is no longer than most.
+    Excess,
+    All,
+}
+
+/// Where a moved operation runs.
+#[derive(Clone, Copy, Debug)]
+pub enum Destination {
+    Stream(StreamId),
+    /// A stream that the edit creates. Each edit numbers its own from 0.
+    NewStream(usize),
+}
+
+pub enum Edit {
+    Steps(StepCut, Vec<StepId>),
+    Lags(LagCut, Vec<OpId>),
+    /// Each operation has no more work than this.
+    Work(Vec<(OpId, Duration)>),
+    /// Where several edits move one operation, the last counts.
+    Move(Vec<(OpId, Destination)>),
+    /// No stream waits for the legacy default stream any more, nor that for them.
+    UnblockStreams,
+}
+
+#[derive(Default)]
+pub struct Fix {
+    pub(super) edits: Vec<Edit>,
+    /// The links with this fix's edits alone. They take as long to work out as a replay, and ranking makes many.
+    pub(super) links: OnceLock<Arc<Links>>,
+}
+
+impl Fix {
+    pub fn new(edits: impl IntoIterator<Item = Edit>) -> Self {
+        Self { edits: edits.into_iter().collect(), links: OnceLock::new() }
+    }
+
+    /// A fix of one edit, which takes the same from each of some steps.
+    pub fn cutting(cut: StepCut, steps: impl IntoIterator<Item = StepId>) -> Self {
+        Self::new([Edit::Steps(cut, steps.into_iter().collect())])
+    }
+
+    /// The fix explains some of the long delays before operations.
+    pub fn trims_lags(&self) -> bool {
+        self.edits.iter().any(|edit| matches!(edit, Edit::Lags(LagCut::Excess, ops) if !ops.is_empty()))
+    }
+
+    /// The fix changes what waits for what.
+    pub(super) fn rewires(&self) -> bool {
+        self.edits.iter().any(|edit| matches!(edit, Edit::Move(_) | Edit::UnblockStreams))
+    }
+}

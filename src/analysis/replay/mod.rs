@@ -1,0 +1,166 @@
+//! The last stage: runs the graph again with fixes made, and says when everything would then happen.
+//!
+//! Only the events of a crowded GPU need to come in time order. A thread or a lane runs ahead until it needs
+//! something that is not over yet, and is woken when that is.
+
+mod engines;
+mod fix;
+mod lanes;
+mod plan;
+#[cfg(test)]
+mod tests;
+mod threads;
+
+pub use fix::{Destination, Edit, Fix, LagCut, StepCut};
+pub use plan::Plan;
+
+use super::graph::{EngineId, Graph};
+use super::links::{LaneId, Links, NodeId};
+use super::pauses::Pauses;
+use super::steps::StepId;
+use crate::trace::{Column, Duration, Instant, OpId, Span, ThreadId, filled};
+use engines::Engines;
+use lanes::LaneCursor;
+use rustc_hash::FxHashMap;
+use std::borrow::Cow;
+use threads::ThreadCursor;
+
+/// Not known yet.
+const OPEN: Instant = Instant::MIN;
+/// Not known yet, and somebody is waiting for it.
+const WATCHED: Instant = Instant::from_nanos(i64::MIN + 1);
+
+/// The replay cannot finish: some of the recording's waits go in a circle, as skewed clocks or lost rows can make them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Stuck;
+
+/// When each step and operation happens.
+pub struct Schedule {
+    /// Empty where only the run's end is wanted.
+    step_start: Column<StepId, Instant>,
+    step_end: Column<StepId, Instant>,
+    /// Holds the time of the launch until the operation starts.
+    op_start: Column<OpId, Instant>,
+    node_end: Column<NodeId, Instant>,
+}
+
+impl Schedule {
+    pub fn step(&self, step: StepId) -> Span {
+        Span::new(self.step_start[step], self.step_end[step])
+    }
+
+    pub fn op(&self, op: OpId) -> Span {
+        Span::new(self.op_start[op], self.node_end[NodeId::from(op)])
+    }
+}
+
+/// When the last operation that matters is over.
+pub fn end(graph: &Graph, pauses: &Pauses, plan: &Plan) -> Result<Instant, Stuck> {
+    let times = Replay::new(graph, pauses, plan, Column::new()).run()?;
+    graph.last_end(|op| times.op(op).end).ok_or(Stuck)
+}
+
+pub fn schedule(graph: &Graph, pauses: &Pauses, plan: &Plan) -> Result<Schedule, Stuck> {
+    Replay::new(graph, pauses, plan, filled(graph.chains.steps.len(), Instant::ZERO)).run()
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Awaited {
+    Node(NodeId),
+    Step(StepId),
+}
+
+#[derive(Clone, Copy)]
+enum Actor {
+    Thread(ThreadId),
+    Lane(LaneId),
+}
+
+struct Replay<'a> {
+    graph: &'a Graph<'a>,
+    pauses: &'a Pauses,
+    plan: &'a Plan,
+    links: &'a Links,
+    work: Cow<'a, Column<OpId, Duration>>,
+    /// By engine: its operations need not come in time order.
+    has_room: Cow<'a, Column<EngineId, bool>>,
+    times: Schedule,
+    threads: Column<ThreadId, ThreadCursor>,
+    lanes: Column<LaneId, LaneCursor>,
+    engines: Engines<'a>,
+    watchers: FxHashMap<Awaited, Vec<Actor>>,
+    runnable: Vec<Actor>,
+}
+
+impl<'a> Replay<'a> {
+    fn new(graph: &'a Graph, pauses: &'a Pauses, plan: &'a Plan, step_start: Column<StepId, Instant>) -> Self {
+        let (trace, chains) = (graph.trace, &graph.chains);
+        let (links, has_room) = match plan.links.as_deref() {
+            Some(links) => (links, Cow::Owned(graph.capacity.has_room(links))),
+            None => (&graph.links, Cow::Borrowed(&graph.has_room)),
+        };
+        let mut work = Cow::Borrowed(&graph.capacity.work);
+        for &(op, less) in &plan.work {
+            work.to_mut()[op] = work[op].min(less);
+        }
+        Self {
+            times: Schedule {
+                step_start,
+                step_end: filled(chains.steps.len(), OPEN),
+                op_start: filled(trace.ops.len(), OPEN),
+                node_end: filled(links.lane_of.len(), OPEN),
+            },
+            threads: trace.threads.ids().map(|thread| ThreadCursor::before(chains.of_thread(thread).start())).collect(),
+            lanes: links.lanes.owners().map(|_| LaneCursor::idle(0, OPEN)).collect(),
+            engines: Engines::new(&graph.capacity),
+            watchers: FxHashMap::default(),
+            runnable: trace.threads.ids().map(Actor::Thread).chain(links.lanes.owners().map(Actor::Lane)).collect(),
+            graph,
+            pauses,
+            plan,
+            links,
+            work,
+            has_room,
+        }
+    }
+
+    fn run(mut self) -> Result<Schedule, Stuck> {
+        loop {
+            while let Some(actor) = self.runnable.pop() {
+                match actor {
+                    Actor::Thread(thread) => self.run_thread(thread),
+                    Actor::Lane(lane) => self.run_lane(lane),
+                };
+            }
+            let Some((op, end)) = self.engines.run_to_next_end(&self.work, &mut self.times.op_start) else { break };
+            self.finish(op.into(), end);
+            self.run_lane(self.links.lane_of[NodeId::from(op)]);
+        }
+        let is_over = |op: OpId| self.times.op(op).end > WATCHED;
+        if self.graph.trace.ops.ids().all(is_over) { Ok(self.times) } else { Err(Stuck) }
+    }
+
+    fn end_of(&mut self, awaited: Awaited) -> &mut Instant {
+        match awaited {
+            Awaited::Node(node) => &mut self.times.node_end[node],
+            Awaited::Step(step) => &mut self.times.step_end[step],
+        }
+    }
+
+    /// The time of something that is over. If it is not, `actor` is woken when it is.
+    fn time_of(&mut self, awaited: Awaited, actor: Actor) -> Option<Instant> {
+        let time = self.end_of(awaited);
+        if *time > WATCHED {
+            return Some(*time);
+        }
+        *time = WATCHED;
+        self.watchers.entry(awaited).or_default().push(actor);
+        None
+    }
+
+    fn settle(&mut self, awaited: Awaited, time: Instant) {
+        if std::mem::replace(self.end_of(awaited), time) == WATCHED {
+            self.runnable.extend(self.watchers.remove(&awaited).unwrap_or_default());
+        }
+    }
+}

@@ -1,0 +1,115 @@
+//! A thread in the replay: its gaps, its calls, and what they wait for.
+
+use super::fix::StepCut;
+use super::{Actor, Awaited, Replay};
+use crate::analysis::pauses::{Block, Pause, Reason};
+use crate::analysis::steps::StepId;
+use crate::trace::{Duration, Id, Ids, Instant, ThreadId};
+
+#[derive(Clone, Copy)]
+pub struct ThreadCursor {
+    step: StepId,
+    has_begun: bool,
+    /// How many of the step's waits are known to be over.
+    waits_over: usize,
+    /// When the step before was over, or the latest of this one's start and those waits.
+    time: Instant,
+}
+
+impl ThreadCursor {
+    pub fn before(step: StepId) -> Self {
+        Self { step, has_begun: false, waits_over: 0, time: Instant::ZERO }
+    }
+}
+
+impl Replay<'_> {
+    /// Returns `None` when the thread has to wait.
+    pub(super) fn run_thread(&mut self, thread: ThreadId) -> Option<()> {
+        let (graph, actor) = (self.graph, Actor::Thread(thread));
+        for step in Ids::between(self.threads[thread].step, graph.chains.of_thread(thread).end()) {
+            let (cuts, ops) = (self.plan.cuts(step), graph.chains.ops_of(step));
+            // A call that waits for its own work hands it over first. Any other does so once its waits are over.
+            let (issued_first, issued_last) =
+                if graph.links.blocks_on_itself(step) { (ops, &[][..]) } else { (&[][..], ops) };
+            if !self.threads[thread].has_begun {
+                let start = self.step_start(step, cuts, self.threads[thread].time, actor)?;
+                self.threads[thread] = ThreadCursor { has_begun: true, time: start, ..ThreadCursor::before(step) };
+                if let Some(wanted) = self.times.step_start.get_mut(step) {
+                    *wanted = start;
+                }
+                for &op in issued_first {
+                    self.issue(op, start);
+                }
+            }
+            let waits = if cuts.contains(StepCut::WAITS) { &[] } else { self.links.waits.get(step) };
+            while let Some(edge) = waits.get(self.threads[thread].waits_over) {
+                let over = self.time_of(Awaited::Node(edge.node), actor)?;
+                let cursor = &mut self.threads[thread];
+                cursor.time = cursor.time.max(over);
+                cursor.waits_over += 1;
+            }
+            let (from, own) = (self.threads[thread].time, self.own(step, cuts));
+            for &op in issued_last {
+                // Work often starts before the call that launched it has returned.
+                let early = (graph.span(step).end - graph.trace.ops.span[op].start).or_zero();
+                self.issue(op, from + (own - early).or_zero());
+            }
+            self.threads[thread] = ThreadCursor { time: from + own, ..ThreadCursor::before(step.following()) };
+            self.settle(Awaited::Step(step), from + own);
+        }
+        Some(())
+    }
+
+    fn own(&self, step: StepId, cuts: StepCut) -> Duration {
+        let (graph, own) = (self.graph, self.graph.own(step));
+        if cuts.contains(StepCut::OWN) {
+            Duration::ZERO
+        } else if cuts.contains(StepCut::WAITS) {
+            graph.pace.launch
+        } else if cuts.contains(StepCut::BRISK) {
+            own.min(graph.pace.launch)
+        } else if cuts.contains(StepCut::EXCESS) {
+            own.min(graph.usual(step))
+        } else {
+            own
+        }
+    }
+
+    /// The time that the plan takes out of a pause, apart from its block.
+    fn cut_from(&self, pause: &Pause) -> Duration {
+        let cuts = self.plan.cuts(pause.step);
+        let parts = [(StepCut::CPU, pause.cpu()), (StepCut::GIL, pause.gil), (StepCut::INPUT, pause.sleep)];
+        parts.into_iter().filter(|(cut, _)| cuts.contains(*cut)).map(|(_, time)| time).sum()
+    }
+
+    /// `None` while the step of another thread that lets this one go is not over.
+    fn step_start(&mut self, step: StepId, cuts: StepCut, last_end: Instant, actor: Actor) -> Option<Instant> {
+        let chains = &self.graph.chains;
+        let Some(pause) = self.pauses.before(step) else {
+            return Some(if cuts.contains(StepCut::CPU) { last_end } else { last_end + chains.gap(step).len() });
+        };
+        let (is_first, cut) = (chains.is_first(step), self.cut_from(pause));
+        let unhindered = (if is_first { pause.span.start } else { last_end }) + pause.span.len() - cut;
+        let Some(block) = pause.block else { return Some(unhindered) };
+        let arrival = unhindered - block.waited;
+        let woken = match (block.reason, block.waker) {
+            (Reason::Lock, _) if cuts.contains(StepCut::LOCK) => return Some(arrival),
+            (Reason::Input, _) if cuts.contains(StepCut::INPUT) => return Some(arrival),
+            (Reason::Input, _) => block.span.end,
+            (_, None) => return Some(unhindered),
+            (_, Some(waker)) => self.time_of(Awaited::Step(waker), actor)? + self.wake_delay(block, waker),
+        };
+        let resumed = woken + (pause.span.end - block.span.end - cut).or_zero();
+        // A thread that another one starts has no time of its own to arrive at.
+        Some(if is_first && block.waker.is_some() { resumed } else { arrival.max(resumed) })
+    }
+
+    /// From the end of the waker's step to the wake-up. What the waker computed before letting go is gone
+    /// if the plan takes that computation out.
+    fn wake_delay(&self, block: Block, waker: StepId) -> Duration {
+        let delay = block.span.end - self.graph.span(waker).end;
+        let next_pause = self.graph.chains.next(waker).and_then(|next| self.pauses.before(next));
+        let spared = next_pause.map_or(Duration::ZERO, |pause| self.cut_from(pause));
+        (delay - spared).max(delay.min(self.graph.pace.short_lag))
+    }
+}

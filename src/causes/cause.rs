@@ -1,0 +1,110 @@
+//! What every cause provides.
+
+use super::Code;
+use super::advice::Tip;
+use super::wording::Wording;
+use crate::analysis::{Analysis, Fix};
+use crate::trace::Duration;
+use serde::{Deserialize, Serialize};
+
+pub struct Cause {
+    pub code: &'static str,
+    pub phase: Phase,
+    /// Nearly any stall shows up as this, so it counts only for what is left after the specific causes.
+    pub general: bool,
+    /// Write `detect::<TheEvidence>`.
+    pub detect: fn(&Analysis) -> Option<Box<dyn Evidence>>,
+    pub page: Page,
+}
+
+pub fn detect<E: Evidence + 'static>(run: &Analysis) -> Option<Box<dyn Evidence>> {
+    Some(Box::new(E::detect(run)?))
+}
+
+/// What a run shows of one cause, as data. It is put into words only once it has been ranked and is to be reported.
+pub trait Evidence: Send + Sync {
+    fn detect(run: &Analysis) -> Option<Self>
+    where
+        Self: Sized;
+
+    fn price(&self, run: &Analysis) -> Price;
+
+    fn confidence(&self, run: &Analysis) -> Confidence;
+
+    fn claim(&self) -> Claim {
+        Claim::BySaving
+    }
+
+    /// A cause that may hide behind this one.
+    fn suspect(&self, _run: &Analysis) -> Option<Suspect> {
+        None
+    }
+
+    fn wording(&self, run: &Analysis) -> Wording;
+
+    /// All the advice that this evidence supports. `advise` keeps what suits the platform.
+    fn tips(&self, run: &Analysis) -> Vec<Tip>;
+}
+
+/// The text that `explain` prints and `docs/causes.md` holds.
+#[derive(Serialize)]
+pub struct Page {
+    pub title: &'static str,
+    pub what: &'static str,
+    pub recognised: &'static str,
+    pub cure: &'static str,
+    /// The language of `before` and `after`.
+    pub language: &'static str,
+    pub before: &'static str,
+    pub after: &'static str,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Phase {
+    Steady,
+    Startup,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Confidence {
+    /// The input hints at it.
+    Low,
+    /// Inferred from timing.
+    Medium,
+    /// The trace records it.
+    #[default]
+    High,
+}
+
+impl Confidence {
+    /// High if the trace records the cause, and medium if it is inferred.
+    pub fn recorded_if(is_recorded: bool) -> Self {
+        if is_recorded { Self::High } else { Self::Medium }
+    }
+}
+
+pub enum Price {
+    /// What the replay gains with this fix.
+    Replay(Fix),
+    Known(Duration),
+    Unknown,
+}
+
+/// What earns a cause its place in the ranking.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Claim {
+    BySaving,
+    /// It is reported however little it saves.
+    Always,
+    /// It is named ahead of the best general cause if it saves at least this share of what that does.
+    PreferredFrom(f64),
+}
+
+/// A cause that the input cannot prove or rule out.
+pub struct Suspect {
+    pub code: Code,
+    /// What would tell, in words.
+    pub check: String,
+}

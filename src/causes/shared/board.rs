@@ -1,0 +1,10 @@
+//! Stretches of a board's log.
+
+use crate::trace::{BoardSample, Span};
+
+/// The longest run of samples that all pass.
+pub fn longest_stretch(samples: &[BoardSample], passes: impl Fn(&BoardSample) -> bool) -> Option<Span> {
+    let stretches = samples.chunk_by(|a, b| passes(a) == passes(b)).filter(|stretch| passes(&stretch[0]));
+    let longest = stretches.max_by_key(|stretch| stretch.len())?;
+    Some(Span::new(longest.first()?.time, longest.last()?.time))
+}

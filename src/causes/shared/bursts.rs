@@ -1,0 +1,112 @@
+//! Launches that a CUDA graph would replace: `launch-bound` by themselves, and `launch-contention` if threads collide.
+
+use super::{Instance, Instances, is_worth_a_replay};
+use crate::analysis::stats::{fraction, median};
+use crate::analysis::{Analysis, Edit, Fix, LagCut, StepCut, StepId};
+use crate::causes::advice::Tip;
+use crate::trace::{CallKind, Cover, Duration, Instant, Software, Span, ratio};
+use rustc_hash::FxHashMap;
+
+/// Launches are the limit only if more than this share of them find the GPU waiting.
+const STARVED_SHARE: f64 = 0.1;
+/// They contend when more than this share of their time is excess beside other threads' launches.
+const CONTENDED_SHARE: f64 = 0.5;
+/// Enough kernels for a steady median.
+const SAMPLE: usize = 10_000;
+
+pub const GRAPH_TIPS: [Tip; 3] = [
+    Tip::of(
+        Software::PyTorch,
+        "use torch.compile(model, mode=\"reduce-overhead\"), or capture the step with torch.cuda.graph.",
+    ),
+    Tip::of(Software::TensorFlow, "wrap the step in tf.function(jit_compile=True), so that XLA fuses it."),
+    Tip::of(Software::TensorRt, "capture the enqueue call in a CUDA graph (try it with trtexec --useCudaGraph)."),
+];
+
+pub struct Bursts {
+    /// Every launch of a burst but its first, each with its own time.
+    pub launches: Instances,
+    /// The host code before them.
+    pub gaps: Duration,
+    /// The excess of those that overlap another thread's launch.
+    pub contended: Duration,
+}
+
+impl Bursts {
+    /// `None` unless launching is what holds the GPU back.
+    pub fn detect(run: &Analysis) -> Option<Self> {
+        let graph = &run.graph;
+        // A launch that the driver's lock held up belongs to that cause.
+        let in_bursts = run
+            .phases
+            .steady_steps()
+            .filter(|step| follows_promptly(run, *step) && !run.blocked_time(*step).is_positive());
+        let steps: Vec<StepId> = in_bursts.collect();
+        let (mut own, mut gaps, mut starved) = (Duration::ZERO, Duration::ZERO, 0);
+        for &step in &steps {
+            own += graph.own(step);
+            gaps += run.pauses.before(step).map_or(graph.chains.gap(step).len(), |pause| pause.cpu());
+            starved += usize::from(graph.chains.first_op(step).is_some_and(|op| graph.found_stream_idle(op)));
+        }
+        if fraction(starved, steps.len()) <= STARVED_SHARE || !is_worth_a_replay(run, own + gaps) {
+            return None;
+        }
+        let crowded = crowded(run);
+        let contended = steps.iter().map(|step| graph.excess(*step).min(crowded.within(graph.own_span(*step)))).sum();
+        let launches = steps.into_iter().map(|step| Instance::in_call(run, step, graph.own(step))).collect();
+        Some(Self { launches, gaps, contended })
+    }
+
+    pub fn is_contention(&self) -> bool {
+        ratio(self.contended, self.launches.total.time) > CONTENDED_SHARE
+    }
+
+    pub fn fix(&self, run: &Analysis) -> Fix {
+        let graph = &run.graph;
+        let launched = self.launches.steps().flat_map(|step| graph.chains.ops_of(step)).copied();
+        // A longer delay has a reason that the replay does not know, and a CUDA graph would not remove.
+        let prompt = launched.filter(|op| graph.lag(*op) <= graph.pace.short_lag);
+        Fix::new([
+            Edit::Steps(StepCut::OWN | StepCut::CPU, self.launches.steps().collect()),
+            Edit::Lags(LagCut::All, prompt.collect()),
+        ])
+    }
+
+    /// The usual length of the launched kernels.
+    pub fn kernel_time(&self, run: &Analysis) -> Duration {
+        let sample = self.launches.steps().step_by(self.launches.list.len() / SAMPLE + 1);
+        median(sample.filter_map(|step| run.graph.chains.first_op(step)).map(|op| run.trace.ops.span[op].len()))
+    }
+}
+
+fn can_be_captured(run: &Analysis, step: StepId) -> bool {
+    let launched = || run.graph.chains.first_op(step);
+    match run.graph.kind(step) {
+        CallKind::EventRecord | CallKind::StreamWaitEvent => true,
+        CallKind::Launch | CallKind::Memset => launched().is_some(),
+        CallKind::CopyAsync => launched().is_some_and(|op| !run.trace.op_shape(op).pageable),
+        _ => false,
+    }
+}
+
+/// One graph could hold this step and the one before it.
+fn follows_promptly(run: &Analysis, step: StepId) -> bool {
+    can_be_captured(run, step)
+        && run.pauses.before(step).is_none_or(|pause| pause.cpu() <= run.graph.pace.short_gap && pause.block.is_none())
+        && run.graph.chains.previous(step).is_some_and(|previous| can_be_captured(run, previous))
+}
+
+/// The time in which two or more threads of a process were launching.
+fn crowded(run: &Analysis) -> Cover {
+    let graph = &run.graph;
+    let (mut busy_until, mut overlaps) = (FxHashMap::default(), Vec::new());
+    for &step in graph.chains.by_start.iter().filter(|step| graph.kind(**step).is_launch()) {
+        let (span, process) = (graph.span(step), run.trace.process_of(graph.thread(step)));
+        let until = busy_until.entry(process).or_insert(Instant::MIN);
+        if *until > span.start {
+            overlaps.push(Span::new(span.start, span.end.min(*until)));
+        }
+        *until = span.end.max(*until);
+    }
+    overlaps.into_iter().collect()
+}

@@ -1,0 +1,103 @@
+//! Heavy calls that a loop keeps making: `allocation-churn` by themselves, and `driver-lock` if they hold up others.
+
+use super::{Instance, Instances, is_worth_a_replay};
+use crate::analysis::{Analysis, Edit, Fix, StepCut, StepId};
+use crate::causes::advice::Tip;
+use crate::trace::{CallKind, Duration, Name, Software, Span, ratio};
+use rustc_hash::FxHashMap;
+
+/// A call is part of the loop if it comes at this many places, spread over this share of the GPU's work,
+/// and twice or more within the middle.
+const FEWEST_ROUNDS: usize = 3;
+const LEAST_SPREAD: f64 = 0.2;
+const MIDDLE: std::ops::Range<f64> = 0.02..0.98;
+/// The calls are a lock when other threads lose at least this share of their time again.
+const BLOCKS_OTHERS: f64 = 0.25;
+/// A pool gives its memory back in the next sync, if that comes within this many steps.
+const STEPS_TO_SYNC: usize = 8;
+
+pub const REUSE_TIPS: [Tip; 3] = [
+    Tip::of(
+        Software::PyTorch,
+        "do not call torch.cuda.empty_cache() in the loop, and reuse pinned tensors. For changing \
+             shapes, set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True.",
+    ),
+    Tip::of(Software::TensorFlow, "keep one session or model alive, and leave the default allocator on."),
+    Tip::of(
+        Software::TensorRt,
+        "create each execution context, its stream and its buffers once, not for each request.",
+    ),
+];
+
+pub struct Churn {
+    /// Each with its own time.
+    pub heavy: Instances,
+    /// The time that heavy calls cost other threads' calls.
+    pub blocked: Instances,
+    /// The syncs in which a pool gave memory back, once for each free.
+    trims: Vec<StepId>,
+}
+
+impl Churn {
+    /// `None` if there is too little to be worth a replay.
+    pub fn detect(run: &Analysis) -> Option<Self> {
+        let graph = &run.graph;
+        let all_heavy: Vec<StepId> = run.phases.steady_steps().filter(|step| graph.kind(*step).is_heavy()).collect();
+        if all_heavy.is_empty() {
+            return None;
+        }
+        let heavy: Instances =
+            recurring(run, all_heavy).map(|step| Instance::in_call(run, step, graph.own(step))).collect();
+        let launching = run.phases.steady_steps().filter(|step| graph.launches(graph.thread(*step)));
+        let blocked = launching.map(|step| Instance::in_call(run, step, run.blocked_time(step)));
+        let blocked: Instances = blocked.filter(|call| call.time.is_positive()).collect();
+        let next_sync =
+            |free: StepId| graph.chains.later(free).take(STEPS_TO_SYNC).find(|step| graph.kind(*step).is_sync());
+        let pool_frees = heavy.steps().filter(|step| graph.kind(*step) == CallKind::FreeAsync);
+        let trims: Vec<StepId> = pool_frees.filter_map(next_sync).collect();
+
+        let in_calls: Duration = heavy.steps().map(|step| graph.span(step).len()).sum();
+        let in_trims: Duration = trims.iter().map(|sync| graph.own(*sync)).sum();
+        if is_worth_a_replay(run, in_calls + blocked.total.time + in_trims) {
+            Some(Self { heavy, blocked, trims })
+        } else {
+            None
+        }
+    }
+
+    pub fn is_a_lock(&self) -> bool {
+        self.blocked.total.time > self.heavy.total.time.scaled(BLOCKS_OTHERS)
+    }
+
+    /// The cure takes the calls out of the loop, and with them the stalls that they cause.
+    pub fn fix(&self) -> Fix {
+        Fix::new([
+            Edit::Steps(StepCut::OWN | StepCut::WAITS, self.heavy.steps().collect()),
+            Edit::Steps(StepCut::BRISK, self.trims.clone()),
+            Edit::Steps(StepCut::EXCESS, self.blocked.steps().collect()),
+        ])
+    }
+}
+
+/// The calls whose name keeps coming back. The GPU's work so far says how far into the loop a call comes,
+/// so set-up calls all come at one place.
+fn recurring(run: &Analysis, calls: Vec<StepId>) -> impl Iterator<Item = StepId> {
+    let (names, window) = (&run.graph.chains.steps.name, run.phases.window);
+    let mut places: FxHashMap<Name, Vec<Duration>> = FxHashMap::default();
+    for &step in &calls {
+        places
+            .entry(names[step])
+            .or_default()
+            .push(run.busy.within(Span::new(window.start, run.graph.span(step).start)));
+    }
+    let whole = run.busy.within(window);
+    places.retain(|_, places| {
+        places.sort_unstable();
+        places.dedup();
+        let inner = places.iter().filter(|place| MIDDLE.contains(&ratio(**place, whole))).count();
+        places.len() >= FEWEST_ROUNDS
+            && inner >= 2
+            && ratio(places[places.len() - 1] - places[0], whole) >= LEAST_SPREAD
+    });
+    calls.into_iter().filter(move |step| places.contains_key(&names[*step]))
+}

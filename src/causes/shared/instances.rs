@@ -1,0 +1,127 @@
+//! The instances of a stall, and the phrases and table rows that sum them up.
+
+use super::{amount, is_worth_a_replay, threads};
+use crate::analysis::stats::Tally;
+use crate::analysis::{Analysis, StepId};
+use crate::causes::Wording;
+use crate::trace::{Duration, Name, Sum, ThreadId, Trace, words};
+use std::collections::BTreeSet;
+
+const MOST_CALLS: usize = 4;
+/// A call with less than one part in this many of the time is not named in a sentence.
+const MINOR: i64 = 20;
+/// Two instances are alike if they differ by less than one part in this many.
+const ALIKE: i64 = 20;
+
+/// One instance of a stall: in a step, or in the gap before it.
+#[derive(Clone, Copy)]
+pub struct Instance {
+    pub step: StepId,
+    pub thread: ThreadId,
+    /// `None` for a wait that is inferred.
+    pub call: Option<Name>,
+    pub time: Duration,
+}
+
+impl Instance {
+    pub fn in_call(run: &Analysis, step: StepId, time: Duration) -> Self {
+        Self::in_gap(run, step, Some(run.graph.chains.steps.name[step]), time)
+    }
+
+    /// `call` is the OS call that the thread waited in.
+    pub fn in_gap(run: &Analysis, step: StepId, call: Option<Name>, time: Duration) -> Self {
+        Self { step, thread: run.graph.thread(step), call, time }
+    }
+}
+
+pub struct Instances {
+    pub list: Vec<Instance>,
+    pub total: Sum,
+}
+
+impl FromIterator<Instance> for Instances {
+    fn from_iter<I: IntoIterator<Item = Instance>>(instances: I) -> Self {
+        let list: Vec<Instance> = instances.into_iter().collect();
+        Self { total: list.iter().map(|one| one.time).collect(), list }
+    }
+}
+
+impl Instances {
+    pub fn if_worth_a_replay(self, run: &Analysis) -> Option<Self> {
+        if is_worth_a_replay(run, self.total.time) { Some(self) } else { None }
+    }
+
+    pub fn steps(&self) -> impl Iterator<Item = StepId> {
+        self.list.iter().map(|one| one.step)
+    }
+
+    pub fn threads(&self) -> BTreeSet<ThreadId> {
+        self.list.chunk_by(|a, b| a.thread == b.thread).map(|own| own[0].thread).collect()
+    }
+
+    pub fn longest(&self) -> Option<Instance> {
+        self.list.iter().copied().max_by_key(|one| one.time)
+    }
+
+    /// An instance that is large but no outlier: half of the time is in larger ones. From mid-run, if several are alike.
+    pub fn typical(&self) -> Option<Instance> {
+        let mut times: Vec<Duration> = self.list.iter().map(|one| one.time).collect();
+        times.sort_unstable();
+        let mut size = times.pop()?;
+        let mut larger = size;
+        while larger < self.total.time / 2 {
+            size = times.pop()?;
+            larger += size;
+        }
+        let alike: Vec<&Instance> = self.list.iter().filter(|one| (one.time - size).abs() <= size / ALIKE).collect();
+        let first_thread = alike.first()?.thread;
+        Some(*alike[alike.iter().filter(|one| one.thread == first_thread).count() / 2])
+    }
+
+    /// "thread 12" or "threads 12, 13 and 14".
+    pub fn who(&self, trace: &Trace) -> String {
+        threads(trace, self.threads())
+    }
+
+    /// The few calls with the most time.
+    fn by_call(&self) -> impl Iterator<Item = (Option<Name>, Sum)> {
+        let times: Tally<Option<Name>> = self.list.iter().map(|one| (one.call, one.time)).collect();
+        times.ranked().into_iter().take(MOST_CALLS)
+    }
+
+    fn main_calls(&self) -> impl Iterator<Item = (Option<Name>, Sum)> {
+        self.by_call().filter(|(_, sum)| sum.time >= self.total.time / MINOR)
+    }
+
+    /// The calls that matter most, such as "cudaMalloc and cudaFree".
+    pub fn calls(&self, trace: &Trace) -> String {
+        self.calls_or(trace, "")
+    }
+
+    /// The same, where `inferred` stands for a wait that has no call.
+    pub fn calls_or(&self, trace: &Trace, inferred: &str) -> String {
+        let names: Vec<String> = self.main_calls().map(|(call, _)| name_or(trace, call, inferred)).collect();
+        words::list(&names, MOST_CALLS)
+    }
+
+    /// "4.3 s in 226 calls of cudaLaunchKernel", or "…, mostly cudaLaunchKernel" where lesser calls count too.
+    pub fn in_calls(&self, trace: &Trace) -> String {
+        let is_all = self.main_calls().map(|(_, sum)| sum.count).sum::<usize>() == self.list.len();
+        format!("{}{} {}", amount(self.total, "call"), if is_all { " of" } else { ", mostly" }, self.calls(trace))
+    }
+
+    /// Adds a row for each call. `what` words it, given the call's name.
+    pub fn tabulate(&self, trace: &Trace, wording: &mut Wording, what: impl Fn(&str) -> String) {
+        for (call, sum) in self.by_call() {
+            let callers = self.list.iter().filter(|one| one.call == call).map(|one| one.thread);
+            wording.fact(what(&name_or(trace, call, "a gap between calls")), threads(trace, callers), sum);
+        }
+    }
+}
+
+fn name_or(trace: &Trace, call: Option<Name>, inferred: &str) -> String {
+    match call {
+        Some(call) => trace.short(call),
+        None => inferred.to_owned(),
+    }
+}

@@ -1,0 +1,38 @@
+//! Phrases that several causes use.
+
+use crate::trace::{OpId, Sum, ThreadId, Trace, words};
+use std::collections::BTreeSet;
+
+/// More threads or streams than this are counted, not listed.
+const MOST_LISTED: usize = 3;
+
+fn numbered(noun: &str, mut labels: Vec<String>) -> String {
+    labels.sort_by(|a, b| (a.len(), a).cmp(&(b.len(), b)));
+    labels.dedup();
+    match labels.len() {
+        1 => format!("{noun} {}", labels[0]),
+        2..=MOST_LISTED => format!("{noun}s {}", words::list(&labels, MOST_LISTED)),
+        many => words::count(many, noun),
+    }
+}
+
+/// "thread 12" or "threads 12, 13 and 14".
+pub fn threads(trace: &Trace, threads: impl IntoIterator<Item = ThreadId>) -> String {
+    let threads: BTreeSet<ThreadId> = threads.into_iter().collect();
+    numbered("thread", threads.into_iter().map(|thread| trace.thread_label(thread)).collect())
+}
+
+/// The streams that some operations ran on.
+pub fn streams<'o>(trace: &Trace, ops: impl IntoIterator<Item = &'o OpId>) -> String {
+    let numbers: BTreeSet<u32> = ops.into_iter().map(|op| trace.op_stream(*op).number).collect();
+    numbered("stream", numbers.iter().map(u32::to_string).collect())
+}
+
+/// "0.61 s in 199 waits".
+pub fn amount(sum: Sum, noun: &str) -> String {
+    format!("{} in {}", words::time(sum.time), words::count(sum.count, noun))
+}
+
+pub fn capital(text: &str) -> String {
+    text.chars().take(1).flat_map(char::to_uppercase).chain(text.chars().skip(1)).collect()
+}

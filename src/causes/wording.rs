@@ -1,0 +1,99 @@
+//! A cause's evidence as the user reads and sees it.
+
+use crate::analysis::{Analysis, StepId};
+use crate::trace::{Op, Span, StreamId, Sum, ThreadId, words};
+use serde::{Deserialize, Serialize};
+
+#[derive(Default)]
+pub struct Wording {
+    /// In place of the page's.
+    pub title: Option<&'static str>,
+    pub evidence: Vec<String>,
+    pub facts: Vec<Fact>,
+    pub example: Option<Example>,
+}
+
+impl Wording {
+    /// Adds a sentence of evidence.
+    pub fn say(&mut self, sentence: impl Into<String>) {
+        self.evidence.push(sentence.into());
+    }
+
+    /// Adds a row to the table. `who` names the threads or streams, if any.
+    pub fn fact(&mut self, what: impl Into<String>, who: impl Into<String>, sum: Sum) {
+        self.facts.push(Fact { what: what.into(), who: who.into(), count: sum.count, time_s: sum.time.seconds() });
+    }
+
+    /// Gives the timeline one typical instance to show.
+    pub fn show(&mut self, stall: Mark, blocker: Option<Mark>) {
+        self.example = Some(Example { stall, blocker });
+    }
+}
+
+/// One row of a finding's evidence table.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Fact {
+    pub what: String,
+    /// The threads or streams.
+    pub who: String,
+    pub count: usize,
+    pub time_s: f64,
+}
+
+/// One typical instance of a cause.
+#[derive(Clone, Debug)]
+pub struct Example {
+    pub stall: Mark,
+    pub blocker: Option<Mark>,
+}
+
+impl Example {
+    /// The stall, then its blocker.
+    pub fn marks(&self) -> impl Iterator<Item = &Mark> {
+        [&self.stall].into_iter().chain(&self.blocker)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Place {
+    Thread(ThreadId),
+    Stream(StreamId),
+    Board,
+}
+
+/// A stretch on one lane of the timeline, and a few words for it.
+#[derive(Clone, Debug)]
+pub struct Mark {
+    pub place: Place,
+    pub span: Span,
+    pub label: String,
+}
+
+impl Mark {
+    pub fn on_thread(thread: ThreadId, span: Span, label: &str) -> Self {
+        Self::with_length(Place::Thread(thread), span, label)
+    }
+
+    pub fn on_stream(stream: StreamId, span: Span, label: &str) -> Self {
+        Self::with_length(Place::Stream(stream), span, label)
+    }
+
+    pub fn on_board(span: Span, label: &str) -> Self {
+        Self { place: Place::Board, span, label: label.to_owned() }
+    }
+
+    pub fn of_op(op: Op, label: &str) -> Self {
+        Self::on_stream(op.stream, op.span, label)
+    }
+
+    /// A step, labelled with its call and what `remark` adds.
+    pub fn of_call(run: &Analysis, step: StepId, remark: &str) -> Self {
+        let graph = &run.graph;
+        Self::on_thread(graph.thread(step), graph.span(step), format!("{} {remark}", graph.call_name(step)).trim_end())
+    }
+
+    fn with_length(place: Place, span: Span, label: &str) -> Self {
+        Self { place, span, label: format!("{label}, {}", words::time(span.len())) }
+    }
+}

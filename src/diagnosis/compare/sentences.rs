@@ -1,0 +1,89 @@
+//! A comparison in words.
+
+use super::likeness::start_up;
+use super::{Comparison, LEAST_NOISE, Outcome};
+use crate::causes::Code;
+use crate::trace::words::{self, time_s};
+
+impl Comparison {
+    /// `old` is the length of BEFORE's loop, and `scale` how many times more work it did.
+    pub(super) fn put_in_words(&mut self, old: f64, scale: f64) {
+        self.headline = self.headline();
+        let (the_loop, loads, start_up) = (self.the_loop(old), self.loads(), self.start_up());
+        let main = if self.startup_change_s.abs() > self.steady_change_s.abs() {
+            start_up.as_ref()
+        } else {
+            the_loop.as_ref().or(loads.as_ref())
+        };
+        self.gist = main.or(start_up.as_ref()).cloned().unwrap_or_default();
+        if let Some(the_loop) = the_loop {
+            let mut line = format!("{the_loop}.");
+            if self.steady_change_s.abs() <= self.noise_s {
+                line += &format!(" That is within noise ({}).", time_s(self.noise_s));
+            }
+            self.summary.push(line);
+        }
+        self.summary.extend(loads.map(|loads| format!("{loads}.")));
+        if (scale - 1.0).abs() > LEAST_NOISE {
+            self.summary.push(format!(
+                "The runs differ in length, so AFTER's loop is scaled by {scale:.2} to BEFORE's number of iterations."
+            ));
+        }
+        self.summary.extend(start_up.map(|start_up| format!("{start_up}.")));
+        if let Some(predicted) = self.predicted_saving_s {
+            self.summary.push(format!(
+                "BEFORE's report predicted a saving of {}; {} came.",
+                time_s(predicted),
+                time_s(-self.change_s)
+            ));
+        }
+    }
+
+    fn headline(&self) -> String {
+        let change = format!("{} ({})", time_s(self.change_s.abs()), words::percent(self.change_share.abs()));
+        let outcome = match self.outcome {
+            Outcome::Noise => "No change beyond noise".to_owned(),
+            Outcome::Unknown => "These inputs hold no loop times to compare".to_owned(),
+            Outcome::Faster => format!("Faster by {change}"),
+            Outcome::Slower => format!("Slower by {change}"),
+        };
+        let mut causes = Vec::new();
+        for (codes, word) in [(&self.cured, "cured"), (&self.new, "new")] {
+            if !codes.is_empty() {
+                causes
+                    .push(format!("{} {word}", words::list(&codes.iter().map(Code::to_string).collect::<Vec<_>>(), 2)));
+            }
+        }
+        if causes.is_empty() { outcome } else { format!("{outcome}: {}", causes.join(", ")) }
+    }
+
+    fn the_loop(&self, old: f64) -> Option<String> {
+        if old <= 0.0 {
+            return None;
+        }
+        let mut text = format!("The loop went from {} to {}", time_s(old), time_s(old + self.steady_change_s));
+        if let Some(each) = &self.per_iteration {
+            text += &format!(", or {} to {} for each iteration", time_s(each.before_s), time_s(each.after_s));
+        }
+        Some(text)
+    }
+
+    fn loads(&self) -> Option<String> {
+        let [was, is] =
+            [&self.before, &self.after].map(|report| report.board.as_ref()?.gpu_load_mean.map(words::percent));
+        Some(format!("The GPU's mean load went from {} to {}", was?, is?))
+    }
+
+    fn start_up(&self) -> Option<String> {
+        let (was, is) = (start_up(&self.before), start_up(&self.after));
+        if was.max(is) <= 0.0 {
+            return None;
+        }
+        let counted = if self.startup_change_s == 0.0 {
+            "which is not counted: it varies from run to run"
+        } else {
+            "of which the causes that came or went are counted"
+        };
+        Some(format!("Start-up went from {} to {}, {counted}", time_s(was), time_s(is)))
+    }
+}

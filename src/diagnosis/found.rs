@@ -1,0 +1,139 @@
+//! A cause that is to be reported, and its one step from data to words.
+
+use super::ranking::{Contender, Ranking, Role};
+use super::report::Finding;
+use crate::analysis::{Analysis, Fix};
+use crate::causes::{Code, Confidence, Evidence, Example, Phase, advise};
+use crate::trace::{Duration, words};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Saving {
+    Known(Duration),
+    /// This input cannot price the fix.
+    Unknown,
+    /// It should have, but the replay did not finish or cannot be trusted.
+    Withheld,
+}
+
+impl Saving {
+    pub fn known(self) -> Option<Duration> {
+        match self {
+            Self::Known(saving) => Some(saving),
+            Self::Unknown | Self::Withheld => None,
+        }
+    }
+}
+
+pub struct Found {
+    pub code: Code,
+    pub evidence: Box<dyn Evidence>,
+    pub confidence: Confidence,
+    pub fix: Option<Fix>,
+    pub saving: Saving,
+    /// What it is sorted by.
+    pub weight: Duration,
+    role: Role<Code>,
+    /// What its fix saves by itself, though a symptom's `saving` is less.
+    alone: Duration,
+    after_others: Option<Duration>,
+    symptoms: Vec<Code>,
+}
+
+impl Found {
+    /// Not yet priced.
+    pub fn new(run: &Analysis, code: Code, evidence: Box<dyn Evidence>) -> Self {
+        Self {
+            code,
+            confidence: evidence.confidence(run),
+            evidence,
+            fix: None,
+            saving: Saving::Unknown,
+            weight: Duration::ZERO,
+            role: Role::Primary,
+            alone: Duration::ZERO,
+            after_others: None,
+            symptoms: Vec::new(),
+        }
+    }
+
+    /// Those that the ranking placed, in its order. `all` and `contenders` are the same causes.
+    pub fn place_all(all: Vec<Found>, contenders: &[Contender], ranking: &Ranking) -> Vec<Found> {
+        let codes: Vec<Code> = all.iter().map(|found| found.code).collect();
+        let mut all: Vec<Option<Found>> = all.into_iter().map(Some).collect();
+        let mut placed = Vec::new();
+        for placing in &ranking.placings {
+            let Some(found) = all[placing.contender].take() else { continue };
+            let symptoms = ranking.symptoms.iter().filter(|(_, owner)| *owner == placing.contender);
+            placed.push(Found {
+                saving: Saving::Known(placing.saving),
+                weight: placing.weight,
+                role: placing.role.map(|other| codes[other]),
+                alone: contenders[placing.contender].alone,
+                after_others: placing.after_others,
+                symptoms: symptoms.map(|(symptom, _)| codes[*symptom]).collect(),
+                ..found
+            });
+        }
+        placed
+    }
+
+    pub fn withheld(self) -> Self {
+        Self { saving: Saving::Withheld, after_others: None, confidence: Confidence::Low, ..self }
+    }
+
+    pub fn phase(&self) -> Phase {
+        self.code.cause().phase
+    }
+
+    /// The most that it is worth, alone or after the other fixes.
+    pub fn worth(&self) -> Duration {
+        self.saving.known().max(self.after_others).unwrap_or_default()
+    }
+
+    /// `above` is the cause that the report lists just before this one.
+    pub fn in_words(&self, run: &Analysis, above: Option<Code>) -> (Finding, Option<Example>) {
+        let mut wording = self.evidence.wording(run);
+        wording.evidence.extend(self.role_in_words(above));
+        let stall = wording.example.as_ref().map(|example| example.stall.span);
+        let finding = Finding {
+            code: self.code,
+            phase: self.phase(),
+            saving_s: self.saving.known().map(Duration::seconds),
+            title: wording.title.unwrap_or(self.code.cause().page.title).to_owned(),
+            confidence: self.confidence,
+            saving_after_others_s: self.after_others.map(Duration::seconds),
+            saving_withheld: self.saving == Saving::Withheld,
+            role: Some(self.role),
+            evidence: wording.evidence,
+            facts: wording.facts,
+            advice: advise(self.evidence.tips(run), run.trace),
+            symptoms: self.symptoms.clone(),
+            example_s: stall.map(|span| [span.start.seconds(), span.end.seconds()]),
+        };
+        (finding, wording.example)
+    }
+
+    fn role_in_words(&self, above: Option<Code>) -> Option<String> {
+        let name = |other: Code| if Some(other) == above { "the cause above" } else { other.as_str() };
+        // A role rests on the same replays as the saving.
+        self.saving.known()?;
+        Some(match self.role {
+            Role::Primary => return None,
+            Role::SymptomOf(owner) => format!(
+                "Most of this is a symptom of {}: the saving is what is left after that fix, and would be {} alone.",
+                name(owner),
+                words::time(self.alone)
+            ),
+            Role::AlternativeTo(other) => {
+                format!(
+                    "This is the same idle time as {}, seen from the other side: either fix recovers it.",
+                    name(other)
+                )
+            }
+            Role::MaskedBy(_) => format!(
+                "Alone this fix gains little, because another cause hides it. After the other fixes it saves {}.",
+                words::time(self.after_others?)
+            ),
+        })
+    }
+}

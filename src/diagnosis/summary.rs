@@ -1,0 +1,157 @@
+//! The few sentences that go with the verdict.
+
+use super::report::{self, Report, Row, Verdict};
+use crate::analysis::Analysis;
+use crate::analysis::figures::{Entry, WorkKind};
+use crate::analysis::stats::median;
+use crate::causes::Code;
+use crate::trace::{CallKind, Duration, Inference, ratio, words};
+
+/// A start-up under this share of the run, and a kernel under the second of the GPU's time, are not mentioned.
+const NOTABLE_START_UP: f64 = 0.01;
+const NOTABLE_KERNEL: f64 = 0.03;
+const MOST_KERNELS: usize = 3;
+const MOST_GPUS: usize = 8;
+/// A kernel that fills less of the GPU than this leaves room for more work beside it.
+const NARROW: f64 = 0.3;
+
+/// `report` has its figures, findings and verdict. `steady_fixes` is how many of those were replayed.
+pub fn sentences(run: &Analysis, report: &Report, steady_fixes: usize) -> Vec<String> {
+    let mut lines = Vec::new();
+    lines.extend(the_loop(run, &report.run));
+    lines.extend(each_gpu(run));
+    lines.extend(report.iterations.as_ref().map(iterations));
+    if run.trace.calls.is_empty() && !run.tables.calls.is_empty() {
+        lines.push(totals_by_name(run));
+    }
+    if !run.trace.inferences.is_empty() {
+        lines.push(inferences(&run.trace.inferences, report));
+    }
+    lines.extend(report.board.as_ref().map(board));
+    if report.verdict == Verdict::GpuBound {
+        lines.extend(costliest(&report.kernels, report.totals.busy_s));
+    }
+    if let Some(all) = &report.all_fixes
+        && steady_fixes > 1
+    {
+        let steady = words::time_s(all.steady_s);
+        lines.push(format!(
+            "Savings do not add. With all fixes the loop would take about {steady}, limited by {}.",
+            all.limit
+        ));
+    }
+    lines
+}
+
+fn the_loop(run: &Analysis, extent: &report::Run) -> Option<String> {
+    if run.trace.ops.len() < 2 {
+        return None;
+    }
+    let device = if run.totals.dla_tasks.count > 0 { "GPU or DLA" } else { "GPU" };
+    let start = if extent.startup_s > NOTABLE_START_UP * extent.length_s {
+        format!("After {} of start-up, the", words::time_s(extent.startup_s))
+    } else {
+        "The".to_owned()
+    };
+    let (length, busy) = (words::time_s(extent.steady_s), words::percent(extent.busy_share?));
+    Some(format!("{start} loop ran for {length}, with the {device} working {busy} of that."))
+}
+
+/// With several GPUs, one that is busy would hide one that starves.
+fn each_gpu(run: &Analysis) -> Option<String> {
+    let mut shares = Vec::new();
+    for (gpu, busy) in &run.busy_by_gpu {
+        let share = words::percent(run.share_of_loop(busy.within(run.phases.window)));
+        shares.push(format!("GPU {} for {share}", run.trace.platform.gpus[*gpu].number));
+    }
+    if shares.is_empty() {
+        None
+    } else {
+        Some(format!("Each GPU worked for a share of the loop: {}.", words::list(&shares, MOST_GPUS)))
+    }
+}
+
+fn iterations(found: &report::Iterations) -> String {
+    let label = found.label.as_ref().map_or(String::new(), |label| format!(" of \"{label}\""));
+    let [first, median, p99, jitter] = [found.first_s, found.median_s, found.p99_s, found.spread_s].map(words::time_s);
+    format!(
+        "{}{label}: first {first}, median {median}, p99 {p99}, jitter {jitter}.",
+        words::count(found.count, "iteration")
+    )
+}
+
+fn inferences(all: &[Inference], report: &Report) -> String {
+    let each = |part: fn(&Inference) -> Duration| words::time(median(all.iter().map(part)));
+    format!(
+        "Each inference takes {} to enqueue, {} to copy and {} to compute.{}",
+        each(|one| one.enqueue.len()),
+        each(|one| one.upload.len() + one.download.len()),
+        each(|one| one.compute.len()),
+        if report.has(Code::LaunchBound) { "" } else { " Enqueueing is not the limit." }
+    )
+}
+
+fn board(board: &report::Board) -> String {
+    let load = board.gpu_load_mean.map_or("not logged".to_owned(), words::percent);
+    let parts = [
+        board.cpu_load_mean.map(|load| format!("CPU load {}", words::percent(load))),
+        board.celsius_max.map(|celsius| format!("up to {celsius:.0} °C")),
+        board.watts_mean.map(|watts| format!("{watts:.1} W")),
+        board.dla_on_share.map(|share| format!("DLA powered in {} (its load is never logged)", words::percent(share))),
+    ];
+    let parts: Vec<String> = parts.into_iter().flatten().collect();
+    format!(
+        "In {} the GPU's mean load is {load}; {}.",
+        words::count(board.samples, "tegrastats sample"),
+        parts.join(", ")
+    )
+}
+
+/// Sorts a summary's API time into what was only waiting and what was not, beside what the GPU did.
+fn totals_by_name(run: &Analysis) -> String {
+    let (calls, busy) = (&run.tables.calls, run.totals.busy);
+    let kind = |entry: &Entry| CallKind::of(run.trace.recorded(entry.name));
+    let mut waiting: Vec<&Entry> = calls.iter().filter(|entry| kind(entry).waits_for_gpu()).collect();
+    if waiting.is_empty() {
+        // With no sync, a free that took about as long as the GPU worked did the waiting.
+        waiting.extend(
+            calls.iter().find(|entry| kind(entry) == CallKind::Free && (0.5..1.5).contains(&ratio(entry.total, busy))),
+        );
+    }
+    let mut text = "The table of GPU work is missing.".to_owned();
+    if busy.is_positive() {
+        let (busy, kernels) = (words::time(busy), words::time(run.totals.kernels.time));
+        text = format!("The GPU really worked for {busy}: {kernels} in kernels, the rest in copies.");
+    }
+    if let Some(top) = waiting.first() {
+        text += &format!(
+            " The {} in {}{} is the host waiting for that work, not a cost of its own.",
+            words::time(waiting.iter().map(|entry| entry.total).sum()),
+            run.trace.shown(top.name),
+            if waiting.len() > 1 { " and its like" } else { "" }
+        );
+    }
+    text + " The API and GPU percentages have different totals."
+}
+
+fn costliest(kernels: &[Row], busy_s: f64) -> Option<String> {
+    let first = kernels.first()?;
+    let total: f64 = kernels.iter().map(|row| row.figures.total_s).sum();
+    let mut top = Vec::new();
+    for row in kernels.iter().take(MOST_KERNELS).filter(|row| row.figures.total_s >= NOTABLE_KERNEL * total) {
+        let fills = row.fills.map_or(String::new(), |share| format!(", fills {} of the GPU", words::percent(share)));
+        top.push(format!(
+            "{} ({} of GPU time{fills})",
+            row.name,
+            words::percent(row.figures.total_s / total.max(busy_s))
+        ));
+    }
+    let next = if first.kind == Some(WorkKind::Dla) {
+        "Run the network in INT8, or spread the requests over both DLA cores and the GPU."
+    } else if first.fills.is_some_and(|share| share < NARROW) {
+        "The GPU is busy but not full: a larger batch, or several streams, would use the rest."
+    } else {
+        "Make that work smaller, or profile it with Nsight Compute."
+    };
+    if top.is_empty() { None } else { Some(format!("The time goes to {}. {next}", words::list(&top, MOST_KERNELS))) }
+}

@@ -1,0 +1,98 @@
+//! What every input format provides, and the list of them.
+
+use super::database::Database;
+use super::options::Options;
+use super::text::{
+    Lines, gpu_trace, log_lines, nsys_stats, nvprof_summary, own_stages, own_table, reproducer, tegrastats,
+};
+use super::{nsys, nvprof, trtexec};
+use crate::trace::{Builder, Duration, Span};
+use anyhow::Result;
+use std::io::BufRead;
+
+/// An input is offered to the formats of its kind in this order.
+pub const FORMATS: &[Format] = &[
+    nsys::FORMAT,
+    nvprof::FORMAT,
+    reproducer::FORMAT,
+    tegrastats::FORMAT,
+    gpu_trace::FORMAT,
+    nvprof_summary::FORMAT,
+    nsys_stats::FORMAT,
+    own_table::FORMAT,
+    own_stages::FORMAT,
+    log_lines::FORMAT,
+    trtexec::FORMAT,
+];
+
+pub struct Format {
+    /// What a report calls an input of this format.
+    pub label: &'static str,
+    pub standing: Standing,
+    pub reader: Reader,
+}
+
+/// When inputs are joined, the one that comes first here gives the run its clock.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Standing {
+    /// A profiler's events.
+    Profile,
+    /// A program's own record of its calls and kernels, which a profile of the same process overrules.
+    OwnEvents,
+    OwnTimes,
+    Board,
+    Totals,
+}
+
+/// How a format recognises its input, and streams it into a builder.
+pub enum Reader {
+    Database(DatabaseReader),
+    Json {
+        /// By the first few thousand characters.
+        recognises: fn(&str) -> bool,
+        read: fn(&mut dyn BufRead, &mut Builder) -> Result<()>,
+    },
+    /// A paste may mix several formats, so each takes the lines that it knows, and says whether there were any.
+    Lines {
+        /// Its grammar is loose, so it is not tried on a text in which an earlier format found anything.
+        only_alone: bool,
+        read: fn(&mut Lines, &Options, &mut Builder) -> Result<bool>,
+    },
+}
+
+pub struct DatabaseReader {
+    pub recognises: fn(&Database) -> bool,
+    /// The tables whose rows count as events.
+    pub event_tables: &'static [&'static str],
+    /// What the wall clock read at the file's time zero.
+    pub epoch: fn(&Database) -> Option<Duration>,
+    /// The file has no zero of its own, so its first event becomes that.
+    pub starts_at_first_event: bool,
+    pub read: fn(&Database, &mut Builder),
+}
+
+/// What one format found in one file.
+pub struct Part {
+    /// The format's place in `FORMATS`.
+    format: usize,
+    pub events: Builder,
+    /// Where the file's events lie, if `--range` kept some of them from being read.
+    pub uncut: Option<Span>,
+}
+
+impl Part {
+    pub fn new(format: usize) -> Self {
+        let mut events = Builder::default();
+        events.platform.inputs.push(FORMATS[format].label);
+        Self { format, events, uncut: None }
+    }
+
+    pub fn format(&self) -> &'static Format {
+        &FORMATS[self.format]
+    }
+
+    /// The part with the least gives the run its clock.
+    pub fn precedence(&self) -> (Standing, usize, Option<Duration>) {
+        (self.format().standing, self.format, self.events.clock.epoch)
+    }
+}

@@ -1,0 +1,116 @@
+//! Puts the parts of one run on one clock, and says how. Parts of another run get a warning.
+
+mod clocks;
+mod overruled;
+
+use super::format::{Part, Standing};
+use super::options::Options;
+use crate::trace::{Builder, Captured, Duration, Name, Span, SummaryKind, SummaryRow, ThreadId, words};
+use clocks::Placement;
+use std::collections::BTreeMap;
+
+/// The parts joined so far.
+struct Whole {
+    events: Builder,
+    /// Where their events lie, those that `--range` kept from being read included.
+    extent: Option<Span>,
+    is_cut: bool,
+}
+
+pub fn join(mut parts: Vec<Part>, options: &Options) -> Builder {
+    parts.sort_by_key(Part::precedence);
+    let mut parts = parts.into_iter();
+    let Some(first) = parts.next() else { return Builder::default() };
+    if parts.len() == 0 {
+        return first.events;
+    }
+    let extent = first.uncut.or_else(|| first.events.extent());
+    let mut whole = Whole { extent, is_cut: first.uncut.is_some(), events: first.events };
+    // How many parts of each kind were placed in each way.
+    let mut placed: Vec<((&str, String), usize)> = Vec::new();
+    for (mut part, file) in parts.zip(1..) {
+        if let Some(how) = whole.take_in(&mut part, options) {
+            let way = (part.format().label, how);
+            match placed.iter_mut().find(|(other, _)| *other == way) {
+                Some((_, count)) => *count += 1,
+                None => placed.push((way, 1)),
+            }
+        }
+        whole.events.append(part.events, file);
+    }
+    for ((what, how), count) in placed {
+        whole.events.remarks.push(match count {
+            1 => format!("One input ({what}) was put on the trace's clock {how}."),
+            _ => format!("{} inputs ({what}) were put on the trace's clock {how}.", words::number(count)),
+        });
+    }
+    whole.events
+}
+
+impl Whole {
+    /// Moves a part onto the run's clock and says how that was found, or sets it aside.
+    fn take_in(&mut self, part: &mut Part, options: &Options) -> Option<String> {
+        if part.format().standing == Standing::OwnEvents {
+            overruled::keep_what_the_profiler_lacks(self, &mut part.events);
+        }
+        let extent = part.uncut.or(part.events.board.extent()).or_else(|| part.events.extent())?;
+        let Some(Placement { offset, how }) = clocks::place(self, part, extent, options) else {
+            set_aside(part);
+            return None;
+        };
+        let events = &mut part.events;
+        events.shift(offset);
+        if events.board.samples.is_empty() {
+            self.extent = self.extent.map(|so_far| so_far.hull(extent.shifted(offset)));
+        } else {
+            events.board.tied = true;
+        }
+        adopt_threads(&mut self.events, events);
+        Some(how)
+    }
+}
+
+/// Moves the user's ranges onto the traced threads that have their numbers.
+fn adopt_threads(whole: &mut Builder, part: &mut Builder) {
+    if !part.has(Captured::OWN_TIMES) || !part.calls.is_empty() {
+        return;
+    }
+    let traced = whole.threads.iter_enumerated().filter(|(_, thread)| thread.process.pid != 0);
+    let traced: BTreeMap<u64, ThreadId> = traced.map(|(id, thread)| (thread.tid, id)).collect();
+    let mut strangers = Vec::new();
+    for id in part.ranges.ids() {
+        let range = part.ranges.get(id);
+        match traced.get(&part.threads[range.thread].tid) {
+            Some(thread) => whole.add_own_range(range.span, *thread, part.recorded(range.name)),
+            None => strangers.push(id),
+        }
+    }
+    part.ranges.select(&strangers);
+}
+
+/// Keeps the figures of a part that has no place on the clock, and none of its events.
+fn set_aside(part: &mut Part) {
+    let (what, events) = (part.format().label, &mut part.events);
+    let why = if events.clock.epoch.is_some() || events.clock.local.is_some() {
+        "its times lie outside the trace's, so it seems to come from another run"
+    } else if events.ranges.is_empty() {
+        "it carries no clock"
+    } else {
+        "it fits the trace nowhere, so it comes from another run or an unknown clock (--clock and --unit name them)"
+    };
+    events.warnings.push(format!("One input ({what}) was not joined to the timeline: {why}."));
+    let mut labels: BTreeMap<Name, Vec<Duration>> = BTreeMap::new();
+    for range in events.ranges.iter().filter(|range| range.own) {
+        labels.entry(range.name).or_default().push(range.span.len());
+    }
+    for (name, mut lengths) in labels {
+        lengths.sort_unstable();
+        let (count, total) = (lengths.len(), lengths.iter().copied().sum());
+        let (median, max) = (Some((lengths[count / 2] + lengths[(count - 1) / 2]) / 2), lengths.last().copied());
+        events.summary.push(SummaryRow { kind: SummaryKind::Range, name, count, total, median, max });
+    }
+    let inferences = std::mem::take(&mut events.inferences);
+    events.keep_spans(|_| false);
+    events.inferences = inferences;
+    events.captured = Captured::empty();
+}

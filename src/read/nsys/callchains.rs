@@ -1,0 +1,70 @@
+//! The call stacks of an nsys export. Calls, OS calls and samples each have a table of them, in one form.
+
+use super::Export;
+use crate::read::cupti::Strings;
+use crate::read::database::record;
+use crate::trace::{Builder, Frame, FrameId, Owner, StackId};
+use rustc_hash::FxHashMap;
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+
+record! {
+    FrameRow {
+        chain: "id",
+        depth: "stackDepth",
+        symbol: "symbol",
+        module: "module",
+        unresolved: "unresolved",
+        kernel_mode: "kernelMode",
+    }
+}
+
+pub struct Callchains {
+    /// By the id that events refer to.
+    pub stacks: FxHashMap<i64, StackId>,
+    /// The strings that name the frames' libraries.
+    pub modules: BTreeSet<i64>,
+}
+
+impl Callchains {
+    pub fn get(&self, chain: Option<i64>) -> Option<StackId> {
+        self.stacks.get(&chain?).copied()
+    }
+}
+
+impl Export<'_> {
+    pub(super) fn callchains(&mut self, table: &str) -> Callchains {
+        let Self { db, strings, trace } = self;
+        let (mut known, mut rows) = (FxHashMap::default(), Vec::new());
+        db.scan::<FrameRow>(table, |row| {
+            let symbol = if row.unresolved.int() == 0 { row.symbol.get() } else { None };
+            let key = (symbol, row.module.int(), row.kernel_mode.int() != 0);
+            let frame = *known.entry(key).or_insert_with(|| add_frame(trace, strings, key));
+            rows.push((row.chain.int(), row.depth.id(), frame));
+        });
+        rows.sort_by_key(|(chain, ..)| *chain);
+        let mut stacks = FxHashMap::default();
+        for frames in rows.chunk_by_mut(|a, b| a.0 == b.0) {
+            frames.sort_unstable_by_key(|(_, depth, _)| Reverse(*depth));
+            let mut stack = None;
+            for (_, _, frame) in &*frames {
+                stack = Some(trace.stacks.add_call(stack, *frame));
+            }
+            stacks.extend(stack.map(|stack| (frames[0].0, stack)));
+        }
+        Callchains { stacks, modules: known.keys().map(|(_, module, _)| *module).collect() }
+    }
+}
+
+fn add_frame(
+    trace: &mut Builder,
+    strings: &mut Strings,
+    (symbol, module, is_kernel): (Option<i64>, i64, bool),
+) -> FrameId {
+    let text = symbol.map_or("", |symbol| strings.text(symbol));
+    // Some versions write an address, or a remark in brackets, where they found no symbol.
+    let is_named = !text.is_empty() && !text.starts_with(['[', '0']);
+    let function = if is_named { Some(strings.name(trace, symbol)) } else { None };
+    let owner = if is_kernel { Owner::System } else { Owner::of_module(strings.text(module)) };
+    trace.stacks.add_frame(Frame { function, owner })
+}

@@ -1,0 +1,134 @@
+//! The program's waits in an nsys export: its OS calls, and its time off the CPU.
+
+use super::{Export, thread, thread_of};
+use crate::read::database::record;
+use crate::trace::{Captured, Duration, Frame, Instant, Owner, Span, StackId, Trace, Wait, WaitKind, micros, millis};
+use rustc_hash::FxHashMap;
+
+/// `threadState` of a thread that was taken off the CPU while it could still run.
+const PREEMPTED: i64 = 1;
+/// A shorter time off the CPU is the scheduler's own doing.
+const SHORTEST_BLOCK: Duration = micros(100);
+/// Who is waiting shows in the C library's frame and the three above it.
+const OWNER_FRAMES: usize = 4;
+const TAKES_THE_GIL: [&str; 4] = ["take_gil", "PyEval_RestoreThread", "PyEval_Acquire", "PyGILState_Ensure"];
+/// CPython takes its lock with timed waits of 5 ms.
+const LONGEST_GIL_WAIT: Duration = millis(10);
+
+record! {
+    OsCallRow {
+        start: "start",
+        end: "end",
+        thread: "globalTid",
+        name: "nameId",
+        chain: "callchainId",
+    }
+}
+
+record! {
+    SwitchRow {
+        thread: "globalTid",
+        time: "start",
+        is_in: "isSchedIn",
+        state: "threadState",
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Switch {
+    thread: i64,
+    time: Instant,
+    is_in: bool,
+    is_preempted: bool,
+}
+
+/// On whose behalf an OS call was made.
+#[derive(Clone, Copy, PartialEq)]
+enum Waiter {
+    Driver,
+    /// Python, taking its lock.
+    Gil,
+    /// Code that is not Python's.
+    Program,
+    Unknown,
+}
+
+fn waiter(trace: &Trace, stack: StackId) -> Waiter {
+    let frames: Vec<Frame> = trace.stacks.frames(stack).take(OWNER_FRAMES).collect();
+    let mut functions = frames.iter().filter_map(|frame| frame.function).map(|function| trace.recorded(function));
+    if frames.iter().any(|frame| frame.owner == Owner::Driver) {
+        Waiter::Driver
+    } else if functions.any(|function| TAKES_THE_GIL.iter().any(|name| function.contains(name))) {
+        Waiter::Gil
+    } else if frames.get(1).is_some_and(|caller| caller.owner != Owner::Python) {
+        Waiter::Program
+    } else {
+        Waiter::Unknown
+    }
+}
+
+impl Export<'_> {
+    pub(super) fn os_calls(&mut self) {
+        let chains = self.callchains("OSRT_CALLCHAINS");
+        let Self { db, strings, trace } = self;
+        for module in &chains.modules {
+            trace.note_software(strings.text(*module));
+        }
+        let may_be_python = trace.platform.may_be_python();
+        let (mut kinds, mut waiters) = (FxHashMap::default(), FxHashMap::default());
+        db.scan::<OsCallRow>("OSRT_API", |row| {
+            trace.captured |= Captured::OS_CALLS;
+            let (kind, is_timed_wait) = *kinds.entry(row.name.int()).or_insert_with(|| {
+                let name = strings.text(row.name.int());
+                (WaitKind::of_call(name), name == "pthread_cond_timedwait")
+            });
+            let (Some(mut kind), Some(span)) = (kind, row.start.until(row.end)) else { return };
+            let stack = chains.get(row.chain.get());
+            let waiter =
+                stack.map_or(Waiter::Unknown, |stack| *waiters.entry(stack).or_insert_with(|| waiter(trace, stack)));
+            let takes_gil = match waiter {
+                Waiter::Driver => return,
+                Waiter::Gil => true,
+                Waiter::Program => false,
+                // The interpreter's symbols are often stripped.
+                Waiter::Unknown => may_be_python && is_timed_wait && span.len() < LONGEST_GIL_WAIT,
+            };
+            if kind == WaitKind::Signal && takes_gil {
+                if trace.has(Captured::GIL) {
+                    return;
+                }
+                kind = WaitKind::Gil;
+            }
+            let (thread, name) = (thread(trace, row.thread), strings.name(trace, row.name.get()));
+            trace.waits.push(Wait { span, thread, name, kind, stack });
+        });
+    }
+
+    pub(super) fn scheduler(&mut self) {
+        let Self { db, trace, .. } = self;
+        let mut switches = Vec::new();
+        db.scan::<SwitchRow>("SCHED_EVENTS", |row| {
+            switches.push(Switch {
+                thread: row.thread.int(),
+                time: Instant::from_nanos(row.time.int()),
+                is_in: row.is_in.int() != 0,
+                is_preempted: row.state.int() == PREEMPTED,
+            });
+        });
+        switches.sort_unstable();
+        trace.captured.set(Captured::SCHEDULER, !switches.is_empty());
+        for pair in switches.windows(2) {
+            let (out, back) = (pair[0], pair[1]);
+            let span = Span::new(out.time, back.time);
+            if out.thread == back.thread
+                && !out.is_in
+                && !out.is_preempted
+                && back.is_in
+                && span.len() >= SHORTEST_BLOCK
+            {
+                let (thread, name) = (thread_of(trace, out.thread), trace.name("[off the CPU]"));
+                trace.waits.push(Wait { span, thread, name, kind: WaitKind::OffCpu, stack: None });
+            }
+        }
+    }
+}

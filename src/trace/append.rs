@@ -1,0 +1,111 @@
+//! Adds what one builder holds to another that is on the same clock.
+
+use super::{
+    Builder, Call, Column, Frame, GpuId, Name, Op, Overhead, Process, Range, Sample, ShapeId, StackId, Stream,
+    StreamId, SummaryRow, Target, Thread, ThreadId, Trace, Wait,
+};
+
+/// What the ids of a part have become in the whole.
+struct Renumbering {
+    file: u32,
+    names: Column<Name, Name>,
+    stacks: Column<StackId, StackId>,
+    threads: Column<ThreadId, ThreadId>,
+    streams: Column<StreamId, StreamId>,
+    shapes: Column<ShapeId, ShapeId>,
+}
+
+impl Renumbering {
+    fn new(whole: &mut Trace, part: &Trace, file: u32) -> Self {
+        whole.names.hide_like(&part.names);
+        let names: Column<Name, Name> = part.names.iter().map(|(_, text)| whole.names.intern(text)).collect();
+        let mut stacks: Column<StackId, StackId> = Column::new();
+        for (caller, frame) in part.stacks.iter() {
+            let frame = whole.stacks.add_frame(Frame { function: frame.function.map(|name| names[name]), ..frame });
+            stacks.push(whole.stacks.add_call(caller.map(|caller| stacks[caller]), frame));
+        }
+        let moved = |process: Process| Process { file, ..process };
+        let threads = part.threads.iter().map(|thread| {
+            let label = thread.label.map(|label| names[label]);
+            whole.threads.intern(Thread { process: moved(thread.process), label, ..*thread })
+        });
+        let threads = threads.collect();
+        let gpus: Column<GpuId, GpuId> = part.platform.gpus.iter().map(|gpu| whole.platform.add_gpu(gpu)).collect();
+        let streams = part.streams.iter().map(|stream| {
+            whole.streams.intern(Stream { process: moved(stream.process), gpu: gpus[stream.gpu], ..*stream })
+        });
+        let streams = streams.collect();
+        let shapes = part.shapes.iter().map(|shape| whole.shapes.intern(*shape)).collect();
+        Self { file, names, stacks, threads, streams, shapes }
+    }
+
+    fn process(&self, process: Process) -> Process {
+        Process { file: self.file, ..process }
+    }
+
+    fn stack(&self, stack: Option<StackId>) -> Option<StackId> {
+        stack.map(|stack| self.stacks[stack])
+    }
+
+    fn call(&self, call: Call) -> Call {
+        Call { thread: self.threads[call.thread], name: self.names[call.name], stack: self.stack(call.stack), ..call }
+    }
+}
+
+impl Builder {
+    /// Takes over everything in `part`, in time that depends on its size alone. Its processes get the number `file`.
+    pub fn append(&mut self, part: Builder, file: u32) {
+        let (whole, part) = (&mut self.0, part.0);
+        let new = Renumbering::new(whole, &part, file);
+        append_events(whole, &part, &new);
+        for (&(process, number), &mode) in &part.stream_modes {
+            whole.stream_modes.insert((new.process(process), number), mode);
+        }
+        for (&(process, correlation), target) in &part.targets {
+            let stream = target.stream.map(|stream| new.streams[stream]);
+            whole.targets.insert((new.process(process), correlation), Target { stream, ..*target });
+        }
+        whole.ranks.extend(part.ranks.iter().map(|(process, rank)| (new.process(*process), *rank)));
+        whole.summary.extend(part.summary.iter().map(|row| SummaryRow { name: new.names[row.name], ..*row }));
+        whole.board.tied = part.board.tied || whole.board.tied && part.board.samples.is_empty();
+        whole.board.samples.extend(part.board.samples);
+        whole.inferences.extend(part.inferences);
+        whole.platform.learn_from(part.platform);
+        whole.captured |= part.captured;
+        whole.warnings.extend(part.warnings);
+        whole.remarks.extend(part.remarks);
+        for (what, rows) in part.damage {
+            self.count_damage(what, rows);
+        }
+    }
+}
+
+fn append_events(whole: &mut Trace, part: &Trace, new: &Renumbering) {
+    for call in part.calls.iter() {
+        whole.calls.push(new.call(call));
+    }
+    for poll in part.polls.iter() {
+        whole.polls.push(new.call(poll));
+    }
+    for op in part.ops.iter() {
+        whole.ops.push(Op {
+            stream: new.streams[op.stream],
+            name: new.names[op.name],
+            shape: new.shapes[op.shape],
+            ..op
+        });
+    }
+    for wait in part.waits.iter() {
+        let (thread, name) = (new.threads[wait.thread], new.names[wait.name]);
+        whole.waits.push(Wait { thread, name, stack: new.stack(wait.stack), ..wait });
+    }
+    for range in part.ranges.iter() {
+        whole.ranges.push(Range { thread: new.threads[range.thread], name: new.names[range.name], ..range });
+    }
+    for sample in part.samples.iter() {
+        whole.samples.push(Sample { thread: new.threads[sample.thread], stack: new.stacks[sample.stack], ..sample });
+    }
+    for overhead in &part.overheads {
+        whole.overheads.push(Overhead { thread: overhead.thread.map(|thread| new.threads[thread]), ..*overhead });
+    }
+}

@@ -1,0 +1,157 @@
+//! A trace that is being filled. Readers add events in any order, and `finish` sorts them once.
+
+use super::{
+    Captured, Clock, Duration, Inference, Instant, Name, Op, OpKind, Process, Range, Shape, Software, Span, StreamId,
+    Thread, ThreadId, Trace, days,
+};
+use std::ops::{Deref, DerefMut};
+
+/// No capture is this long, so a row this far from the others is broken.
+const FARTHEST: Duration = days(30);
+/// Enough rows of each table to find the middle of a capture.
+const SAMPLE: usize = 500;
+
+/// Runs `$body` on each table of timed events.
+macro_rules! each_table {
+    ($trace:expr, |$table:ident| $body:expr) => {
+        each_table!(@ $trace, $table, $body, calls polls ops waits ranges samples)
+    };
+    (@ $trace:expr, $table:ident, $body:expr, $($field:ident)*) => {
+        [$({
+            let $table = &mut $trace.$field;
+            $body
+        }),*]
+    };
+}
+
+/// It gives access to the trace inside, whose tables are not sorted yet.
+#[derive(Debug, Default)]
+pub struct Builder(pub(super) Trace);
+
+impl Deref for Builder {
+    type Target = Trace;
+
+    fn deref(&self) -> &Trace {
+        &self.0
+    }
+}
+
+impl DerefMut for Builder {
+    fn deref_mut(&mut self) -> &mut Trace {
+        &mut self.0
+    }
+}
+
+impl Builder {
+    pub fn name(&mut self, text: &str) -> Name {
+        self.names.intern(text)
+    }
+
+    pub fn thread(&mut self, process: Process, tid: u64) -> ThreadId {
+        self.threads.intern(Thread { process, tid, label: None })
+    }
+
+    /// The thread that a text input calls `label`, which may be its number.
+    pub fn labelled_thread(&mut self, label: &str) -> ThreadId {
+        match label.parse() {
+            Ok(tid) => self.thread(Process::default(), tid),
+            Err(_) => {
+                let label = Some(self.name(label));
+                self.threads.intern(Thread { label, ..Thread::default() })
+            }
+        }
+    }
+
+    /// Adds an operation. One with no name is called after its kind.
+    pub fn add_op(&mut self, span: Span, stream: StreamId, what: (OpKind, Option<Name>, Shape), correlation: u32) {
+        let (kind, name, shape) = what;
+        let name = name.unwrap_or_else(|| self.name(kind.label()));
+        let shape = self.shapes.intern(shape);
+        self.ops.push(Op { span, stream, kind, name, shape, correlation });
+    }
+
+    /// Adds an NVTX range.
+    pub fn add_range(&mut self, span: Span, thread: ThreadId, name: Name) {
+        self.ranges.push(Range { span, thread, name, own: false, parent: None });
+    }
+
+    /// Adds a stretch that the program timed itself.
+    pub fn add_own_range(&mut self, span: Span, thread: ThreadId, label: &str) {
+        let name = self.name(label);
+        self.ranges.push(Range { span, thread, name, own: true, parent: None });
+        self.captured |= Captured::OWN_TIMES;
+    }
+
+    /// Lays one of the program's own lengths, which has no start, after the last.
+    pub fn add_length(&mut self, thread: &str, label: &str, length: Duration) {
+        let start = self.ranges.span.last().map_or(Instant::ZERO, |last| last.end);
+        let thread = self.labelled_thread(thread);
+        self.add_own_range(Span::lasting(start, length), thread, label);
+        self.captured |= Captured::LENGTHS_ONLY;
+    }
+
+    /// Notes the software that a library, program or domain of this name belongs to.
+    pub fn note_software(&mut self, name: &str) {
+        self.platform.software.extend(Software::named_in(name));
+    }
+
+    pub fn count_damage(&mut self, what: &'static str, rows: usize) {
+        if rows > 0 {
+            *self.damage.entry(what).or_default() += rows;
+        }
+    }
+
+    /// Drops and counts rows that end before they start, last longer than `longest`, or lie far from the rest.
+    pub fn drop_impossible(&mut self, longest: Duration) {
+        let tables = each_table!(self.0, |table| table.span.iter().step_by(table.len() / SAMPLE + 1));
+        let mut starts: Vec<Instant> = tables.into_iter().flatten().map(|span| span.start).collect();
+        starts.sort_unstable();
+        let middle = starts.get(starts.len() / 2).copied().unwrap_or_default();
+        let is_possible =
+            |span: Span| span.end >= span.start && span.len() <= longest && (span.start - middle).abs() <= FARTHEST;
+        let dropped = self.keep_spans(is_possible);
+        self.count_damage("rows with impossible times", dropped);
+        if middle.since_zero().abs() > FARTHEST {
+            self.rebase();
+        }
+    }
+
+    /// Keeps the events whose span passes, and returns how many went.
+    pub fn keep_spans(&mut self, keep: impl Fn(Span) -> bool) -> usize {
+        let overheads = self.overheads.len();
+        self.overheads.retain(|overhead| keep(overhead.span));
+        self.inferences.retain(|inference| keep(inference.span()));
+        let dropped: usize = each_table!(self.0, |table| table.retain(|row| keep(row.span))).iter().sum();
+        dropped + overheads - self.overheads.len()
+    }
+
+    /// Moves time zero to the first event.
+    pub fn rebase(&mut self) {
+        let firsts = each_table!(self.0, |table| table.span.iter().map(|span| span.start).min());
+        let first = firsts.into_iter().flatten().min().unwrap_or_default();
+        self.shift(-first.since_zero());
+    }
+
+    /// Adds `by` to every time, keeping the ties to outside clocks true.
+    pub fn shift(&mut self, by: Duration) {
+        let trace = &mut self.0;
+        for span in each_table!(trace, |table| &mut table.span.raw).into_iter().flatten() {
+            *span = span.shifted(by);
+        }
+        for overhead in &mut trace.overheads {
+            overhead.span = overhead.span.shifted(by);
+        }
+        for sample in &mut trace.board.samples {
+            sample.time += by;
+        }
+        for Inference { enqueue, upload, compute, download } in &mut trace.inferences {
+            for span in [enqueue, upload, compute, download] {
+                *span = span.shifted(by);
+            }
+        }
+        let Clock { epoch, local, monotonic } = &mut trace.clock;
+        for reading in [epoch, local, monotonic].into_iter().flatten() {
+            *reading -= by;
+        }
+    }
+}

@@ -1,0 +1,24 @@
+//! What a recording could see. Later folders ask this, never which format it came in.
+
+bitflags::bitflags! {
+    /// A kind of event whose flag is not set is unknown, not absent.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+    pub struct Captured: u32 {
+        const OS_CALLS = 1 << 0;
+        const SCHEDULER = 1 << 1;
+        /// Waits for Python's lock are recorded as such, and not inferred from OS calls.
+        const GIL = 1 << 2;
+        /// The profiler ran kernels one at a time.
+        const SERIALISED_KERNELS = 1 << 3;
+        /// Stretches that the program timed itself.
+        const OWN_TIMES = 1 << 4;
+        /// The program's own times give lengths only, and were laid end to end.
+        const LENGTHS_ONLY = 1 << 5;
+        /// A profiler's totals by name, with no order in time.
+        const TOTALS = 1 << 6;
+        /// The streams were numbered by the program, so no number is the default stream's by convention.
+        const OWN_STREAM_NUMBERS = 1 << 7;
+        /// The tools are from 2020 or later, so a GPU that is not described is probably as recent.
+        const BY_RECENT_TOOLS = 1 << 8;
+    }
+}

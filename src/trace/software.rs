@@ -1,0 +1,56 @@
+//! The frameworks that names in a trace give away.
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Software {
+    Python,
+    PyTorch,
+    TensorFlow,
+    TensorRt,
+}
+
+impl Software {
+    /// The software that a kernel, range, domain, library or command of this name belongs to.
+    pub fn named_in(text: &str) -> Option<Self> {
+        let any = |marks: &[&str]| marks.iter().any(|mark| text.contains(mark));
+        if any(&["at::native::", "aten::", "libtorch", "pt_autograd"]) {
+            Some(Self::PyTorch)
+        } else if any(&["tensorflow::", "libtensorflow", "EigenMetaKernel"]) {
+            Some(Self::TensorFlow)
+        } else if any(&["TensorRT", "nvinfer"]) || is_tensorrt_enqueue(text) || text.starts_with("trt_") {
+            Some(Self::TensorRt)
+        } else if any(&["PyEval_", "libpython", "bin/python", "GIL Trace"]) || text.starts_with("python") {
+            Some(Self::Python)
+        } else {
+            None
+        }
+    }
+
+    /// A harmless name that `named_in` takes for this software.
+    pub fn mark(self) -> &'static str {
+        match self {
+            Self::Python => "python",
+            Self::PyTorch => "pt_autograd",
+            Self::TensorFlow => "libtensorflow",
+            Self::TensorRt => "TensorRT",
+        }
+    }
+
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::Python => "Python",
+            Self::PyTorch => "PyTorch",
+            Self::TensorFlow => "TensorFlow",
+            Self::TensorRt => "TensorRT",
+        }
+    }
+}
+
+/// The range that TensorRT puts around one inference. The ranges inside it are the layers.
+pub fn is_tensorrt_enqueue(range: &str) -> bool {
+    range.contains("ExecutionContext::")
+}
+
+/// A layer that TensorRT adds to convert a tensor's format.
+pub fn is_tensorrt_reformat(layer: &str) -> bool {
+    layer.starts_with("Reformatting")
+}

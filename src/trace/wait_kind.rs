@@ -1,0 +1,52 @@
+//! What a thread was doing in the operating system, told from the name of its call.
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum WaitKind {
+    /// A mutex or a reader-writer lock.
+    Lock,
+    /// A semaphore, condition variable, futex or barrier: what it means depends on who ends it.
+    Signal,
+    Join,
+    Sleep,
+    Input,
+    /// Python's interpreter lock.
+    Gil,
+    /// Blocked in the scheduler, in no known call.
+    #[default]
+    OffCpu,
+    /// No wait: a call that may end another thread's.
+    Wake,
+}
+
+impl WaitKind {
+    /// The kind of a C library call, or `None` for calls that neither wait nor wake.
+    pub fn of_call(name: &str) -> Option<Self> {
+        let name = name.trim_start_matches('_').trim_end_matches("64");
+        let any = |prefixes: &[&str]| prefixes.iter().any(|prefix| name.starts_with(prefix));
+        Some(match name {
+            _ if name.contains("try") || name.contains("unlock") => return None,
+            _ if any(&["pthread_cond_signal", "pthread_cond_broadcast", "sem_post", "write", "send", "mq_send"]) => {
+                Self::Wake
+            }
+            _ if any(&["pthread_mutex", "pthread_rwlock", "pthread_spin", "mtx_", "mutex_", "flock", "lockf"]) => {
+                Self::Lock
+            }
+            _ if any(&["pthread_cond", "pthread_barrier", "sem_", "semop", "semtimedop", "futex", "cnd_"]) => {
+                Self::Signal
+            }
+            _ if name.contains("join") => Self::Join,
+            _ if name.contains("sleep") || name == "pause" => Self::Sleep,
+            _ if any(&["read", "pread", "fread", "fgets", "getc", "getline", "getdelim", "recv", "accept", "mq_"])
+                || any(&["poll", "ppoll", "epoll", "select", "pselect", "msgrcv", "wait", "sigwait", "ioctl"]) =>
+            {
+                Self::Input
+            }
+            _ => return None,
+        })
+    }
+}
+
+/// A C library call that returns when a socket or a device delivers. A file is ready whenever it is read.
+pub fn waits_for_a_source(call: &str) -> bool {
+    ["poll", "select", "recv", "accept", "ioctl"].iter().any(|part| call.contains(part))
+}
