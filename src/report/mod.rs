@@ -1,5 +1,6 @@
 //! One file for each output. They only render.
 
+mod chart;
 pub mod html;
 pub mod manual;
 pub mod markdown;

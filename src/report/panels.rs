@@ -1,62 +1,18 @@
 //! Draws each kind of panel into the room that it is given.
 
-use super::pen::{ALARM, Area, BAND, BODY, FAINT, GRID, HEADING, INK, Pen, SMALL, Type};
+use super::chart::Axis;
+use super::pen::{ALARM, Area, BAND, BODY, GRID, GUTTER, INK, LINE, Pen, SMALL, Type, colour};
 use crate::trace::{Instant, Span, ratio, words};
-use crate::view::charts::{Bars, Plot, Scale};
+use crate::view::charts::{Bars, Scale};
 use crate::view::picture::{Lanes, Overview, Pointer};
 use crate::view::{Block, Class};
 use anyhow::Result;
-use plotters::coord::types::RangedCoordf64;
-use plotters::prelude::{DrawingBackend, RGBColor, Ranged, WHITE};
+use plotters::prelude::{DrawingBackend, RGBColor, WHITE};
 
-/// The room for lane names and axis values.
-const GUTTER: i32 = 215;
-pub const LINE: i32 = 34;
-const SERIES: [Class; 4] = [Class::Kernel, Class::Heavy, Class::Host, Class::Dla];
-
-pub fn colour(class: Class) -> RGBColor {
-    let [red, green, blue] = class.colour();
-    RGBColor(red, green, blue)
-}
-
-/// A tick's label, exact to `step`, with no more digits than it needs.
-fn tick(scale: Scale, value: f64, step: f64) -> String {
-    let text = match scale {
-        Scale::Seconds if value.abs() >= 1.0 && step < value.abs() / 100.0 => format!("{value:.6} s"),
-        Scale::Seconds if step < value.abs() / 100.0 => format!("{:.6} ms", value * 1e3),
-        _ => scale.words(value),
-    };
-    match text.split_once(' ') {
-        Some((number, unit)) if number.contains('.') => {
-            format!("{} {unit}", number.trim_end_matches('0').trim_end_matches('.'))
-        }
-        _ => text,
-    }
-}
+/// A lower lane has no room for the names of its blocks.
+const LOWEST_NAMED_LANE: i32 = 30;
 
 impl<B: DrawingBackend> Pen<'_, B> {
-    /// Writes a heading, and returns the room under it and to the right of the gutter, less a line for the axis.
-    fn begin(&self, heading: &str, area: Area) -> Result<Area> {
-        self.text(&HEADING.fit(heading, area.width()), (area.left, area.top + LINE / 2), HEADING)?;
-        Ok(Area { left: area.left + GUTTER, top: area.top + LINE + 2, bottom: area.bottom - LINE, ..area })
-    }
-
-    fn axis(&self, area: Area, scale: Scale, from: f64, to: f64) -> Result<()> {
-        self.fill(Area { top: area.bottom, bottom: area.bottom + 2, ..area }, FAINT)?;
-        let mut free_from = i32::MIN;
-        let is_usable = to > from && (to - from).is_finite();
-        for value in if is_usable { RangedCoordf64::from(from..to).key_points(8) } else { Vec::new() } {
-            let (x, label) = (area.x((value - from) / (to - from)), tick(scale, value, (to - from) / 10.0));
-            let left = (x - SMALL.width(&label) / 2).min(area.right - SMALL.width(&label));
-            if left >= free_from && (scale == Scale::Seconds || value.fract() == 0.0) {
-                self.fill(Area { left: x - 1, right: x + 1, top: area.bottom, bottom: area.bottom + 7 }, FAINT)?;
-                self.text(&label, (left, area.bottom + 21), SMALL)?;
-                free_from = left + SMALL.width(&label) + 16;
-            }
-        }
-        Ok(())
-    }
-
     fn in_gutter(&self, text: &str, area: Area, y: i32) -> Result<()> {
         let style = Type { colour: INK, ..SMALL };
         let text = style.fit(text, GUTTER - 10);
@@ -67,6 +23,7 @@ impl<B: DrawingBackend> Pen<'_, B> {
         let plot = self.begin(&panel.heading, area)?;
         let x = |time: Instant| plot.x(ratio(time - panel.axis.start, panel.axis.len()));
         let stretch = |span: Span| Area { left: x(span.start), right: x(span.end), ..plot };
+        self.axes(plot, &Axis(Scale::Seconds, panel.axis.start.seconds()..panel.axis.end.seconds()), None)?;
         self.fill(stretch(panel.run), BAND)?;
         self.fill(stretch(panel.start_up), GRID)?;
         if stretch(panel.start_up).width() > SMALL.width("start-up") + 16 {
@@ -80,9 +37,11 @@ impl<B: DrawingBackend> Pen<'_, B> {
                 colour(Class::Kernel),
             )?;
         }
-        panel.close_up.into_iter().try_for_each(|window| self.outline(stretch(window), ALARM))?;
+        if let Some(window) = panel.close_up {
+            self.outline(stretch(window), ALARM)?;
+        }
         self.in_gutter("0 to 100%", plot, plot.y(0.5))?;
-        self.axis(plot, Scale::Seconds, panel.axis.start.seconds(), panel.axis.end.seconds())
+        Ok(())
     }
 
     pub fn lanes(&self, panel: &Lanes, area: Area) -> Result<()> {
@@ -97,31 +56,18 @@ impl<B: DrawingBackend> Pen<'_, B> {
             top: plot.top + height * lane as i32 + 3,
             bottom: plot.top + height * (lane as i32 + 1) - 3,
         };
+        self.axes(plot, &Axis(Scale::Seconds, 0.0..panel.window.len().seconds()), None)?;
+        let done = panel.done.as_ref().map(|(time, _)| x(*time));
         for (lane, (label, blocks)) in panel.lanes.iter().enumerate() {
             let whole = cell(lane, panel.window);
             self.fill(whole, BAND)?;
             self.in_gutter(label, plot, whole.y(0.5))?;
-            blocks.iter().try_for_each(|(block, _)| self.block(block, cell(lane, block.span)))?;
-            for (block, name) in blocks.iter().filter(|(_, name)| !name.is_empty() && height >= 30) {
-                let is_covered = || {
-                    blocks.iter().any(|(other, name)| {
-                        !name.is_empty() && other.fill < block.fill && other.span.overlap(block.span).is_positive()
-                    })
-                };
-                if block.class != Class::Range || !is_covered() {
-                    let mut room = cell(lane, block.span);
-                    // A name keeps to the wider side of the line that crosses its block.
-                    match panel
-                        .done
-                        .as_ref()
-                        .map(|(time, _)| x(*time))
-                        .filter(|at| (room.left..room.right).contains(at))
-                    {
-                        Some(at) if at < room.x(0.5) => room.left = at + 2,
-                        Some(at) => room.right = at,
-                        None => {}
-                    }
-                    self.name(block, name, room)?;
+            for (block, _) in blocks {
+                self.block(block, cell(lane, block.span))?;
+            }
+            for (block, name) in blocks.iter().filter(|(_, name)| !name.is_empty()) {
+                if height >= LOWEST_NAMED_LANE && !is_covered(block, blocks) {
+                    self.name(block, name, beside_line(cell(lane, block.span), done))?;
                 }
             }
         }
@@ -149,8 +95,7 @@ impl<B: DrawingBackend> Pen<'_, B> {
             self.fill(Area { left: x(*time) - 2, right: x(*time) + 2, top: plot.top - 6, ..plot }, INK)?;
             labels.push((x(*time), label.clone(), INK));
         }
-        self.captions(labels, Area { top: captions, ..area })?;
-        self.axis(plot, Scale::Seconds, 0.0, panel.window.len().seconds())
+        self.captions(labels, Area { top: captions, ..area })
     }
 
     fn block(&self, block: &Block, cell: Area) -> Result<()> {
@@ -199,47 +144,6 @@ impl<B: DrawingBackend> Pen<'_, B> {
         Ok(())
     }
 
-    pub fn plot(&self, panel: &Plot, area: Area) -> Result<()> {
-        let plot = self.begin(&panel.heading, area)?;
-        let (from, to, top) = panel.bounds();
-        let x = |value: f64| plot.x((value - from) / (to - from));
-        self.fill(plot, BAND)?;
-        let mut key = area.left + HEADING.width(&panel.heading) + 30;
-        for (series, class) in panel.series.iter().zip(SERIES).filter(|(series, _)| !series.label.is_empty()) {
-            key = self.key(&series.label, colour(class), (key, area.top + LINE / 2))?;
-        }
-        if let Some((start, end, label)) = &panel.marked {
-            self.outline(Area { left: x(*start), right: x(*end), ..plot }, ALARM)?;
-            let label = SMALL.fit(label, area.right - key);
-            self.text(
-                &label,
-                (area.right - SMALL.width(&label), area.top + LINE / 2),
-                Type { colour: ALARM, ..SMALL },
-            )?;
-        }
-        for (series, class) in panel.series.iter().zip(SERIES).rev() {
-            for known in series.points.split(|(_, value)| value.is_none()) {
-                let points: Vec<(i32, i32)> =
-                    known.iter().map(|(at, value)| (x(*at), plot.y(0.96 * value.unwrap_or(0.0) / top))).collect();
-                points
-                    .iter()
-                    .filter(|_| series.points.len() <= 60)
-                    .try_for_each(|point| self.dot(*point, colour(class)))?;
-                self.line(points, colour(class), if series.points.len() <= 200 { 3 } else { 2 })?;
-            }
-        }
-        self.in_gutter(&tick(panel.y, top, top), plot, plot.top + 14)?;
-        self.in_gutter("0", plot, plot.bottom - 10)?;
-        self.axis(plot, panel.x, from, to)
-    }
-
-    /// One entry of a legend. Returns where the next may start.
-    pub fn key(&self, label: &str, colour: RGBColor, (x, y): (i32, i32)) -> Result<i32> {
-        self.fill(Area { left: x, right: x + 22, top: y - 11, bottom: y + 11 }, colour)?;
-        self.text(label, (x + 28, y), SMALL)?;
-        Ok(x + 28 + SMALL.width(label) + 22)
-    }
-
     pub fn bars(&self, panel: &Bars, area: Area) -> Result<()> {
         let plot = Area {
             left: area.left + area.width() * 9 / 20,
@@ -261,6 +165,23 @@ impl<B: DrawingBackend> Pen<'_, B> {
             self.text(&words::time_s(*time), (bar.right + 10, bar.y(0.5)), style)?;
         }
         Ok(())
+    }
+}
+
+/// A range's name gives way to that of a range inside it.
+fn is_covered(block: &Block, lane: &[(Block, String)]) -> bool {
+    let covers = |(other, name): &(Block, String)| {
+        !name.is_empty() && other.fill < block.fill && other.span.overlap(block.span).is_positive()
+    };
+    block.class == Class::Range && lane.iter().any(covers)
+}
+
+/// A name keeps to the wider side of a line that crosses its block.
+fn beside_line(room: Area, line: Option<i32>) -> Area {
+    match line {
+        Some(at) if (room.left..room.x(0.5)).contains(&at) => Area { left: at + 2, ..room },
+        Some(at) if (room.x(0.5)..room.right).contains(&at) => Area { right: at, ..room },
+        _ => room,
     }
 }
 

@@ -1,9 +1,13 @@
 //! Drawing primitives over plotters, with text that is measured and made to fit.
 
 use crate::trace::words;
+use crate::view::Class;
 use anyhow::{Result, anyhow};
 use plotters::coord::Shift;
-use plotters::prelude::*;
+use plotters::prelude::{
+    Circle, Color, DrawingArea, DrawingBackend, FontDesc, FontFamily, FontStyle, Polygon, RGBColor, Rectangle,
+    TextStyle, WHITE,
+};
 use plotters::style::text_anchor::{HPos, Pos, VPos};
 
 pub const INK: RGBColor = RGBColor(0x1a, 0x1a, 0x1a);
@@ -12,6 +16,14 @@ pub const GRID: RGBColor = RGBColor(0xdd, 0xdd, 0xdd);
 pub const BAND: RGBColor = RGBColor(0xf5, 0xf5, 0xf5);
 pub const ALARM: RGBColor = RGBColor(0xc0, 0x3a, 0x00);
 const FAMILY: &str = "DejaVu Sans";
+/// The room for lane names and axis values, and the height of a line of text.
+pub const GUTTER: i32 = 215;
+pub const LINE: i32 = 34;
+
+pub fn colour(class: Class) -> RGBColor {
+    let [red, green, blue] = class.colour();
+    RGBColor(red, green, blue)
+}
 
 /// Makes the embedded font known, so that no system font is needed.
 pub fn register_fonts() -> Result<()> {
@@ -40,6 +52,10 @@ impl Type {
             self.size.into(),
             if self.bold { FontStyle::Bold } else { FontStyle::Normal },
         )
+    }
+
+    pub fn style(self) -> TextStyle<'static> {
+        self.font().color(&self.colour)
     }
 
     pub fn width(self, text: &str) -> i32 {
@@ -83,7 +99,7 @@ impl Area {
 
 pub struct Pen<'a, B: DrawingBackend>(pub &'a DrawingArea<B, Shift>);
 
-fn drawn<E: std::fmt::Display>(result: Result<(), E>) -> Result<()> {
+pub fn drawn<T, E: std::fmt::Display>(result: Result<T, E>) -> Result<T> {
     result.map_err(|error| anyhow!("the picture cannot be drawn: {error}"))
 }
 
@@ -102,20 +118,23 @@ impl<B: DrawingBackend> Pen<'_, B> {
             (left - 3, top, left, bottom),
             (right, top, right + 3, bottom),
         ];
-        sides
-            .into_iter()
-            .try_for_each(|(left, top, right, bottom)| self.fill(Area { left, top, right, bottom }, colour))
+        for (left, top, right, bottom) in sides {
+            self.fill(Area { left, top, right, bottom }, colour)?;
+        }
+        Ok(())
     }
 
-    pub fn line(&self, points: Vec<(i32, i32)>, colour: RGBColor, width: u32) -> Result<()> {
-        // Segment by segment, since a thick path's sharp corners grow spikes.
-        points
-            .windows(2)
-            .try_for_each(|pair| drawn(self.0.draw(&PathElement::new(pair.to_vec(), colour.stroke_width(width)))))
+    /// Writes a heading, and returns the room under it and to the right of the gutter, less a line for the axis.
+    pub fn begin(&self, heading: &str, area: Area) -> Result<Area> {
+        self.text(&HEADING.fit(heading, area.width()), (area.left, area.top + LINE / 2), HEADING)?;
+        Ok(Area { left: area.left + GUTTER, top: area.top + LINE + 2, bottom: area.bottom - LINE, ..area })
     }
 
-    pub fn dot(&self, at: (i32, i32), colour: RGBColor) -> Result<()> {
-        drawn(self.0.draw(&Circle::new(at, 5, colour.filled())))
+    /// One entry of a legend. Returns where the next may start.
+    pub fn key(&self, label: &str, colour: RGBColor, (x, y): (i32, i32)) -> Result<i32> {
+        self.fill(Area { left: x, right: x + 22, top: y - 11, bottom: y + 11 }, colour)?;
+        self.text(label, (x + 28, y), SMALL)?;
+        Ok(x + 28 + SMALL.width(label) + 22)
     }
 
     /// A vertical arrow.
@@ -131,12 +150,12 @@ impl<B: DrawingBackend> Pen<'_, B> {
                     .draw(&Polygon::new([(x, to), (x - 10 - margin, neck), (x + 10 + margin, neck)], colour.filled())),
             )?;
         }
-        self.dot((x, from), INK)
+        drawn(self.0.draw(&Circle::new((x, from), 5, INK.filled())))
     }
 
     /// Writes `text` from `x`, with its middle at `y`.
     pub fn text(&self, text: &str, (x, y): (i32, i32), style: Type) -> Result<()> {
-        let font = style.font().color(&style.colour).pos(Pos::new(HPos::Left, VPos::Center));
+        let font = style.style().pos(Pos::new(HPos::Left, VPos::Center));
         if text.is_empty() { Ok(()) } else { drawn(self.0.draw_text(text, &font, (x, y))) }
     }
 }

@@ -1,11 +1,10 @@
 //! `timeline.png` and its SVG twin: twice the size at which a forum shows a picture.
 
-use super::panels::{LINE, colour};
-use super::pen::{Area, BODY, HEADING, Pen, SMALL, Type, register_fonts};
+use super::pen::{Area, BODY, HEADING, LINE, Pen, SMALL, Type, colour, register_fonts};
 use crate::view::Class;
 use crate::view::picture::{Panel, Picture};
 use anyhow::{Result, anyhow};
-use plotters::prelude::*;
+use plotters::prelude::{BitMapBackend, DrawingBackend, IntoDrawingArea, SVGBackend, WHITE};
 use std::collections::BTreeSet;
 
 const WIDTH: u32 = 1380;
@@ -85,9 +84,11 @@ fn draw<B: DrawingBackend>(backend: B, picture: &Picture, heights: &[i32]) -> Re
             Panel::Lanes(panel) => pen.lanes(panel, area)?,
             Panel::Plot(panel) => pen.plot(panel, area)?,
             Panel::Bars(panel) => pen.bars(panel, area)?,
-            Panel::Text(lines) => lines.iter().zip(0..).try_for_each(|(line, row)| {
-                pen.text(&BODY.fit(line, page.width()), (page.left, top + LINE * row + LINE / 2), BODY)
-            })?,
+            Panel::Text(lines) => {
+                for (line, row) in lines.iter().zip(0..) {
+                    pen.text(&BODY.fit(line, page.width()), (page.left, top + LINE * row + LINE / 2), BODY)?;
+                }
+            }
         }
         top += height + BETWEEN_PANELS;
     }

@@ -58,7 +58,10 @@ pub struct Bars {
 
 pub fn bars(heading: &str, rows: &[Row]) -> Option<Bars> {
     let row = |row: &Row| (format!("{} ×{}", row.name, words::number(row.figures.count)), row.figures.total_s);
-    (!rows.is_empty()).then(|| Bars { heading: heading.into(), rows: rows.iter().take(6).map(row).collect() })
+    if rows.is_empty() {
+        return None;
+    }
+    Some(Bars { heading: heading.into(), rows: rows.iter().take(6).map(row).collect() })
 }
 
 pub fn iterations(report: &Report) -> Option<Plot> {
@@ -90,7 +93,10 @@ pub fn board(trace: &Trace) -> Vec<Plot> {
     let series = |(label, field): &(&str, Field)| {
         let point = |group: &[BoardSample]| (group[0].time.seconds(), mean(group.iter().filter_map(field)));
         let points: Vec<_> = samples.chunks(samples.len().div_ceil(MOST_POINTS).max(1)).map(point).collect();
-        points.iter().any(|(_, value)| value.is_some()).then(|| Series { label: label.to_string(), points })
+        if points.iter().all(|(_, value)| value.is_none()) {
+            return None;
+        }
+        Some(Series { label: label.to_string(), points })
     };
     let plots: [Described; 5] = [
         (

@@ -2,6 +2,7 @@
 
 mod blocks;
 pub mod charts;
+mod close_up;
 mod fill;
 mod lanes;
 pub mod picture;

@@ -4,17 +4,17 @@ use super::blocks::Block;
 use super::charts::{self, Bars, Plot};
 use super::lanes::{Lane, Track};
 use super::scene::Scene;
-use crate::causes::{Example, Mark, Phase, Place};
+use crate::causes::{Example, Mark, Place};
 use crate::diagnosis::Report;
 use crate::diagnosis::compare::Comparison;
 use crate::diagnosis::report::Verdict;
-use crate::trace::{Duration, Ids, Instant, Span, ThreadId, micros, words};
+use crate::trace::{Duration, Instant, Span, words};
 
-/// More would not be legible at forum size.
-const MOST_LANES: usize = 6;
+/// Short events are merged into this many slices, which are a pixel or two wide.
 const SLICES: usize = 560;
-/// The close-up is this many times as long as the stall that it shows.
-const CONTEXT: f64 = 4.0;
+/// With this many panels, a picture has no room for tables or text.
+const FULL: usize = 3;
+const MOST_BOARD_PLOTS: usize = 4;
 
 pub struct Picture {
     pub title: String,
@@ -79,58 +79,6 @@ impl Scene<'_> {
         self.diagnosis.examples[self.diagnosis.lead?].as_ref()
     }
 
-    /// The stretch around an example, or a few iterations from the middle of the run.
-    pub fn close_up(&self, example: Option<&Example>) -> Span {
-        let run = self.run;
-        let middle = || {
-            run.iterations.as_ref().map(|found| found.list[found.list.len() / 2].span).filter(|span| !span.is_empty())
-        };
-        let Some(core) = example.map(|example| example.stall.span).or_else(middle) else {
-            return if run.phases.window.is_empty() { run.run } else { run.phases.window };
-        };
-        // A blocker far longer than the stall is shown only in part.
-        let near = Span::new(core.start - 2 * core.len(), core.end + core.len());
-        let core = example
-            .and_then(|example| example.blocker.as_ref())
-            .filter(|blocker| blocker.span.touches(near))
-            .map_or(core, |blocker| core.hull(blocker.span.clip(near)));
-        let margin = core.len().max(micros(10)).scaled((CONTEXT - 1.0) / 2.0);
-        core.widened(margin).clip(run.run.hull(core))
-    }
-
-    fn lanes_for(&self, window: Span, example: Option<&Example>) -> Vec<Lane> {
-        let (trace, chains) = (self.run.trace, &self.run.graph.chains);
-        let marks = example.into_iter().flat_map(Example::marks);
-        let mut wanted = Vec::new();
-        for mark in marks {
-            wanted.push(self.track_of(mark.place, mark.span));
-            // A thread comes with its stream, and a stream with its thread.
-            match mark.place {
-                Place::Thread(thread) => {
-                    let from = chains.during(thread, mark.span).start();
-                    let op = Ids::between(from, chains.of_thread(thread).end())
-                        .take(1000)
-                        .find_map(|step| chains.first_op(step));
-                    wanted.extend(op.map(|op| Track::Stream(trace.ops.stream[op])));
-                }
-                Place::Stream(stream) => wanted.push(Track::Stream(stream)),
-                Place::Board => {}
-            }
-        }
-        let mut tracks = self.tracks_in(window);
-        let calls_cuda = |thread: &ThreadId| !chains.of_thread(*thread).is_empty();
-        let is_aside = |thread: &ThreadId| calls_cuda(thread) && !wanted.contains(&Track::Thread(*thread));
-        if tracks.len() > MOST_LANES {
-            tracks.retain(|(track, _)| {
-                !matches!(track, Track::Ranges(thread) if is_aside(thread)) && *track != Track::CpuLoad
-            });
-        }
-        if tracks.len() > MOST_LANES {
-            tracks.retain(|(track, _)| !matches!(track, Track::Ranges(thread) if calls_cuda(thread)));
-        }
-        self.lanes(tracks, &wanted, MOST_LANES)
-    }
-
     fn panel(&self, heading: String, lanes: &[Lane], window: Span, predicted: bool) -> Lanes {
         let named = |block: Block| {
             (
@@ -150,7 +98,10 @@ impl Scene<'_> {
     fn recorded(&self, heading: &str, lanes: &[Lane], window: Span, example: Option<&Example>) -> Lanes {
         let pointer = |mark: &Mark| {
             let lane = self.lane_of(mark, lanes)?;
-            mark.span.touches(window).then(|| Pointer { lane, span: mark.span, label: mark.label.clone() })
+            if !mark.span.touches(window) {
+                return None;
+            }
+            Some(Pointer { lane, span: mark.span, label: mark.label.clone() })
         };
         let panel = self.panel(
             format!("{heading}: {} from {}", words::time(window.len()), words::moment(window.start)),
@@ -162,37 +113,6 @@ impl Scene<'_> {
             stall: example.and_then(|example| pointer(&example.stall)),
             blocker: example.and_then(|example| pointer(example.blocker.as_ref()?)),
             ..panel
-        }
-    }
-
-    /// Where a recorded stretch lands in the prediction, by the work of the thread that stalled.
-    pub fn predicted_stretch(&self, window: Span, example: &Example) -> Option<Span> {
-        let (trace, chains) = (self.run.trace, &self.run.graph.chains);
-        let thread = match example.stall.place {
-            Place::Thread(thread) => thread,
-            Place::Stream(stream) => trace
-                .ops_on(stream)
-                .find(|op| trace.ops.span[*op].end >= example.stall.span.start)
-                .and_then(|op| chains.thread_of(op))?,
-            Place::Board => return None,
-        };
-        // Host calls can run far ahead of the GPU, so the stretch is followed by its GPU work where it has any.
-        let ops = chains.of_thread(thread).filter_map(|step| chains.first_op(step));
-        let mut inside = ops
-            .skip_while(|op| trace.ops.span[*op].start < window.start)
-            .take_while(|op| trace.ops.span[*op].start < window.end)
-            .filter(|op| trace.ops.span[*op].end <= window.end);
-        match (inside.next(), inside.last()) {
-            (Some(first), Some(last))
-                if self.diagnosis.report.findings[self.diagnosis.lead?].phase == Phase::Steady =>
-            {
-                let lead = (trace.ops.span[first].start - window.start).min(window.len() / 50);
-                // Start-up does not move.
-                let has_start_up = window.start < self.run.phases.window.start;
-                let start = if has_start_up { window.start } else { self.op_span(first, true).start - lead };
-                Some(Span::new(start, self.op_span(last, true).end))
-            }
-            _ => Some(self.predicted_span(thread, window)),
         }
     }
 
@@ -219,60 +139,67 @@ impl Scene<'_> {
         ))
     }
 
+    fn board_panels(&self) -> Vec<Panel> {
+        let mut plots = charts::board(self.run.trace);
+        if let (Some(first), Some(Example { stall, .. })) = (plots.first_mut(), self.example()) {
+            first.marked = Some((stall.span.start.seconds(), stall.span.end.seconds(), stall.label.clone()));
+        }
+        plots.into_iter().take(MOST_BOARD_PLOTS).map(Panel::Plot).collect()
+    }
+
+    fn cured_close_up(&self, lanes: &[Lane], window: Span, example: Option<&Example>) -> Option<Lanes> {
+        if !self.has_prediction() {
+            return None;
+        }
+        let stretch = self.predicted_stretch(window, example?)?;
+        let heading = "The same stretch after the fix (predicted)".into();
+        let mut cured = self.panel(heading, lanes, Span::lasting(stretch.start, window.len()), true);
+        if 10 * stretch.len() < 9 * window.len() {
+            cured.done = Some((stretch.end, "the work above is done by here".to_owned()));
+        }
+        Some(cured)
+    }
+
+    fn timeline_panels(&self, example: Option<&Example>) -> Vec<Panel> {
+        let (report, window) = (&self.diagnosis.report, self.close_up(example));
+        let lanes = self.lanes_for(window, example);
+        let mut panels = Vec::new();
+        match overview("Whole run: GPU busy", report, Some(window)) {
+            Some(whole) => panels.push(Panel::Overview(whole)),
+            None => panels.extend(charts::iterations(report).map(Panel::Plot)),
+        }
+        if !lanes.is_empty() {
+            panels.push(Panel::Lanes(self.recorded("Close-up, as recorded", &lanes, window, example)));
+        }
+        let last = self.unpriced_close_up().or_else(|| self.cured_close_up(&lanes, window, example));
+        panels.extend(last.map(Panel::Lanes));
+        panels
+    }
+
     pub fn picture(&self) -> Picture {
         let (trace, report) = (self.run.trace, &self.diagnosis.report);
         let lead = self.diagnosis.lead.map(|lead| &report.findings[lead]);
         let cause = lead.map(|finding| format!("{} · {}", finding.code, report.worth(finding)));
         let subtitle: Vec<String> = cause.into_iter().chain(report.platform.gpu_model.clone()).collect();
-        let example = self.example().filter(|example| example.stall.place != Place::Board);
-        let is_of_board =
-            self.example().is_some() && example.is_none() || !trace.has_events() && !trace.board.samples.is_empty();
-        let mut panels = Vec::new();
-        if is_of_board {
-            let mut plots = charts::board(trace);
-            let marked = self.example().map(|example| {
-                (example.stall.span.start.seconds(), example.stall.span.end.seconds(), example.stall.label.clone())
-            });
-            if let Some(first) = plots.first_mut() {
-                first.marked = marked;
-            }
-            panels.extend(plots.into_iter().take(4).map(Panel::Plot));
+        let is_of_board = self.example().is_some_and(|example| example.stall.place == Place::Board)
+            || !trace.has_events() && !trace.board.samples.is_empty();
+        let mut panels = if is_of_board {
+            self.board_panels()
         } else if trace.has_events() {
-            let window = self.close_up(example);
-            let lanes = self.lanes_for(window, example);
-            panels.extend(
-                overview("Whole run: GPU busy", report, Some(window))
-                    .map(Panel::Overview)
-                    .or_else(|| charts::iterations(report).map(Panel::Plot)),
-            );
-            panels.extend(
-                (!lanes.is_empty())
-                    .then(|| Panel::Lanes(self.recorded("Close-up, as recorded", &lanes, window, example))),
-            );
-            if let Some(panel) = self.unpriced_close_up() {
-                panels.push(Panel::Lanes(panel));
-            } else if let Some(stretch) =
-                example.filter(|_| self.has_prediction()).and_then(|example| self.predicted_stretch(window, example))
-            {
-                let cured = self.panel(
-                    "The same stretch after the fix (predicted)".into(),
-                    &lanes,
-                    Span::new(stretch.start, stretch.start + window.len()),
-                    true,
-                );
-                let done = (10 * stretch.len() < 9 * window.len())
-                    .then(|| (stretch.end, "the work above is done by here".to_owned()));
-                panels.push(Panel::Lanes(Lanes { done, ..cured }));
-            }
-        }
-        if panels.len() < 3 && !is_of_board {
+            self.timeline_panels(self.example())
+        } else {
+            Vec::new()
+        };
+        if panels.len() < FULL && !is_of_board {
             let kernels = charts::bars("GPU time", &report.kernels);
-            let calls = charts::bars("Time in CUDA calls, waiting included", &report.calls)
-                .filter(|_| kernels.is_none() || panels.is_empty());
-            panels.extend([calls, kernels].into_iter().flatten().map(Panel::Bars));
+            if kernels.is_none() || panels.is_empty() {
+                panels.extend(charts::bars("Time in CUDA calls, waiting included", &report.calls).map(Panel::Bars));
+            }
+            panels.extend(kernels.map(Panel::Bars));
         }
-        if let Some(command) =
-            report.record_next.as_ref().filter(|_| report.verdict == Verdict::Inconclusive && panels.len() < 3)
+        if let Some(command) = &report.record_next
+            && report.verdict == Verdict::Inconclusive
+            && panels.len() < FULL
         {
             panels.push(Panel::Text(vec!["To find out, record this:".into(), command.clone()]));
         }

@@ -53,9 +53,12 @@ impl Scene<'_> {
         let examples = || self.diagnosis.examples.iter().map(Option::as_ref);
         let marks = || examples().flatten().flat_map(Example::marks);
         let wanted: Vec<_> = marks().map(|mark| self.track_of(mark.place, mark.span)).collect();
-        let lanes = Some(self.lanes(tracks, &wanted, MOST_LANES)).filter(|lanes| !lanes.is_empty())?;
+        let lanes = self.lanes(tracks, &wanted, MOST_LANES);
+        if lanes.is_empty() {
+            return None;
+        }
         let budget = MOST_BLOCKS / views;
-        let slices = (events > budget).then(|| (budget / (3 * lanes.len())).min(4000));
+        let slices = if events > budget { Some((budget / (3 * lanes.len())).min(4000)) } else { None };
         let details: Vec<Span> =
             examples().flatten().filter(|_| slices.is_some()).map(|example| self.close_up(Some(example))).collect();
 
@@ -70,7 +73,8 @@ impl Scene<'_> {
             };
             lanes.par_iter().with_max_len(1).map(one).collect()
         };
-        let (recorded, predicted) = rayon::join(|| fill(false), || self.has_prediction().then(|| fill(true)));
+        let (recorded, predicted) =
+            rayon::join(|| fill(false), || if self.has_prediction() { Some(fill(true)) } else { None });
         let mut names = NameList { trace, texts: Vec::new(), ids: FxHashMap::default(), bytes: 0 };
         let mut pack = |lanes: Vec<Vec<Block>>| lanes.into_iter().map(|blocks| names.pack(blocks)).collect::<Vec<_>>();
         let (recorded, predicted) = (pack(recorded), predicted.map(&mut pack));
@@ -116,19 +120,19 @@ impl Scene<'_> {
             if detail.len() > most {
                 detail = self.blocks(lane, window, Some(most / 2), false);
             }
-            let outside = |block: Block| {
-                let parts = [
-                    Span::new(block.span.start, block.span.end.min(window.start)),
-                    Span::new(block.span.start.max(window.end), block.span.end),
-                ];
-                let is_kept = !block.span.touches(window);
-                let pieces = parts
-                    .into_iter()
-                    .filter(move |part| !is_kept && block.count > 1 && !part.is_empty())
-                    .map(move |span| Block { span, ..block });
-                pieces.chain(is_kept.then_some(block))
-            };
-            blocks = blocks.into_iter().flat_map(outside).chain(detail).collect();
+            let mut outside = Vec::with_capacity(blocks.len() + detail.len());
+            for block in blocks {
+                if !block.span.touches(window) {
+                    outside.push(block);
+                } else if block.count > 1 {
+                    let before = Span::new(block.span.start, block.span.end.min(window.start));
+                    let after = Span::new(block.span.start.max(window.end), block.span.end);
+                    let pieces = [before, after].into_iter().filter(|piece| !piece.is_empty());
+                    outside.extend(pieces.map(|span| Block { span, ..block }));
+                }
+            }
+            blocks = outside;
+            blocks.extend(detail);
         }
         blocks
     }

@@ -1,0 +1,114 @@
+//! Axes and line plots, drawn by plotters' charts.
+
+use super::pen::{ALARM, Area, BAND, FAINT, GUTTER, HEADING, LINE, Pen, SMALL, Type, colour, drawn};
+use crate::view::Class;
+use crate::view::charts::{Plot, Scale};
+use anyhow::Result;
+use plotters::coord::types::RangedCoordf64;
+use plotters::prelude::{Cartesian2d, ChartBuilder, ChartContext, Color, DrawingBackend, LineSeries};
+use std::ops::Range;
+
+const SERIES: [Class; 4] = [Class::Kernel, Class::Heavy, Class::Host, Class::Dla];
+const MOST_X_LABELS: i32 = 8;
+/// The least room between two labels of an axis, in pixels.
+const LABELS_APART: i32 = 24;
+/// How far the last label may reach past its axis, into the picture's margin.
+const OVERHANG: i32 = 20;
+/// The top of a plot lies this many times higher than its highest point.
+const HEADROOM: f64 = 1.06;
+/// A line of up to this many points shows each, and one of up to the second is drawn thick.
+const MOST_DOTS: usize = 60;
+const MOST_THICK: usize = 200;
+
+type Chart<'a, B> = ChartContext<'a, B, Cartesian2d<RangedCoordf64, RangedCoordf64>>;
+
+/// What an axis measures, and from where to where.
+pub struct Axis(pub Scale, pub Range<f64>);
+
+impl Axis {
+    fn length(&self) -> f64 {
+        self.1.end - self.1.start
+    }
+
+    /// A tick's label, with no more digits than it needs. A count has no label between whole numbers.
+    fn label(&self, value: f64) -> String {
+        let is_fine = self.length() < value.abs() / 10.0;
+        let text = match self.0 {
+            Scale::Seconds if is_fine && value.abs() >= 1.0 => format!("{value:.6} s"),
+            Scale::Seconds if is_fine => format!("{:.6} ms", value * 1e3),
+            Scale::Number("") if value.fract() != 0.0 => String::new(),
+            scale => scale.words(value),
+        };
+        match text.split_once(' ') {
+            Some((number, unit)) if number.contains('.') => {
+                format!("{} {unit}", number.trim_end_matches('0').trim_end_matches('.'))
+            }
+            _ => text,
+        }
+    }
+}
+
+impl<B: DrawingBackend> Pen<'_, B> {
+    /// Draws the axes of `plot` in the line under it and the gutter beside it. `None` if an axis has no length.
+    pub fn axes(&self, plot: Area, x: &Axis, y: Option<&Axis>) -> Result<Option<Chart<'_, B>>> {
+        if ![Some(x), y].into_iter().flatten().all(|axis| axis.length() > 0.0 && axis.length().is_finite()) {
+            return Ok(None);
+        }
+        let height = plot.bottom - plot.top;
+        let room = self.0.clone().shrink((plot.left - GUTTER, plot.top), (GUTTER + plot.width(), height + LINE));
+        let mut frame = ChartBuilder::on(&room);
+        frame.x_label_area_size(LINE).y_label_area_size(GUTTER);
+        let mut chart = drawn(frame.build_cartesian_2d(x.1.clone(), y.map_or(0.0..1.0, |y| y.1.clone())))?;
+
+        let x_label = |value: &f64| {
+            let label = x.label(*value);
+            let right = plot.x((value - x.1.start) / x.length()) + SMALL.width(&label) / 2;
+            if right <= plot.right + OVERHANG { label } else { String::new() }
+        };
+        let y_label = |value: &f64| y.map_or(String::new(), |y| y.label(*value));
+        let x_labels = (plot.width() / (SMALL.width(&x.label(x.1.end)) + LABELS_APART)).clamp(2, MOST_X_LABELS);
+        let mut mesh = chart.configure_mesh();
+        mesh.disable_mesh().axis_style(FAINT.stroke_width(2)).label_style(SMALL.style()).set_all_tick_mark_size(5);
+        mesh.x_labels(x_labels as usize).x_label_formatter(&x_label);
+        mesh.y_labels((height / LINE).clamp(3, 6) as usize).y_label_formatter(&y_label);
+        if y.is_none() {
+            mesh.disable_y_axis();
+        }
+        drawn(mesh.draw())?;
+        Ok(Some(chart))
+    }
+
+    pub fn plot(&self, panel: &Plot, area: Area) -> Result<()> {
+        let plot = self.begin(&panel.heading, area)?;
+        let (from, to, top) = panel.bounds();
+        self.fill(plot, BAND)?;
+        let mut key = area.left + HEADING.width(&panel.heading) + 30;
+        for (series, class) in panel.series.iter().zip(SERIES).filter(|(series, _)| !series.label.is_empty()) {
+            key = self.key(&series.label, colour(class), (key, area.top + LINE / 2))?;
+        }
+        let y = Axis(panel.y, 0.0..top * HEADROOM);
+        let Some(mut chart) = self.axes(plot, &Axis(panel.x, from..to), Some(&y))? else { return Ok(()) };
+        if let Some((start, end, label)) = &panel.marked {
+            let [left, right] = [start, end].map(|value| plot.x((value - from) / (to - from)));
+            self.outline(Area { left, right, ..plot }, ALARM)?;
+            let label = SMALL.fit(label, area.right - key);
+            self.text(
+                &label,
+                (area.right - SMALL.width(&label), area.top + LINE / 2),
+                Type { colour: ALARM, ..SMALL },
+            )?;
+        }
+        for (series, class) in panel.series.iter().zip(SERIES).rev() {
+            let style = colour(class).filled().stroke_width(if series.points.len() <= MOST_THICK { 3 } else { 2 });
+            let dot = if series.points.len() <= MOST_DOTS { 5 } else { 0 };
+            for known in series.points.split(|(_, value)| value.is_none()) {
+                let points: Vec<(f64, f64)> = known.iter().filter_map(|(at, value)| Some((*at, (*value)?))).collect();
+                // Segment by segment, since a thick path's sharp corners grow spikes.
+                for segment in points.windows(points.len().clamp(1, 2)) {
+                    drawn(chart.draw_series(LineSeries::new(segment.iter().copied(), style).point_size(dot)))?;
+                }
+            }
+        }
+        Ok(())
+    }
+}

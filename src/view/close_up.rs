@@ -1,0 +1,96 @@
+//! Chooses the stretch and the lanes that show one example, and finds that stretch again in the prediction.
+
+use super::lanes::{Lane, Track};
+use super::scene::Scene;
+use crate::causes::{Example, Phase, Place};
+use crate::trace::{Ids, Span, ThreadId, micros};
+
+/// More would not be legible at forum size.
+const MOST_LANES: usize = 6;
+/// The close-up is this many times as long as the stall that it shows.
+const CONTEXT: f64 = 4.0;
+
+impl Scene<'_> {
+    /// The stretch around an example, or a few iterations from the middle of the run.
+    pub fn close_up(&self, example: Option<&Example>) -> Span {
+        let run = self.run;
+        let middle = || {
+            run.iterations.as_ref().map(|found| found.list[found.list.len() / 2].span).filter(|span| !span.is_empty())
+        };
+        let Some(core) = example.map(|example| example.stall.span).or_else(middle) else {
+            return if run.phases.window.is_empty() { run.run } else { run.phases.window };
+        };
+        // A blocker far longer than the stall is shown only in part.
+        let near = Span::new(core.start - 2 * core.len(), core.end + core.len());
+        let core = example
+            .and_then(|example| example.blocker.as_ref())
+            .filter(|blocker| blocker.span.touches(near))
+            .map_or(core, |blocker| core.hull(blocker.span.clip(near)));
+        let margin = core.len().max(micros(10)).scaled((CONTEXT - 1.0) / 2.0);
+        core.widened(margin).clip(run.run.hull(core))
+    }
+
+    pub fn lanes_for(&self, window: Span, example: Option<&Example>) -> Vec<Lane> {
+        let (trace, chains) = (self.run.trace, &self.run.graph.chains);
+        let marks = example.into_iter().flat_map(Example::marks);
+        let mut wanted = Vec::new();
+        for mark in marks {
+            wanted.push(self.track_of(mark.place, mark.span));
+            // A thread comes with its stream, and a stream with its thread.
+            match mark.place {
+                Place::Thread(thread) => {
+                    let from = chains.during(thread, mark.span).start();
+                    let op = Ids::between(from, chains.of_thread(thread).end())
+                        .take(1000)
+                        .find_map(|step| chains.first_op(step));
+                    wanted.extend(op.map(|op| Track::Stream(trace.ops.stream[op])));
+                }
+                Place::Stream(stream) => wanted.push(Track::Stream(stream)),
+                Place::Board => {}
+            }
+        }
+        let mut tracks = self.tracks_in(window);
+        let calls_cuda = |thread: &ThreadId| !chains.of_thread(*thread).is_empty();
+        let is_aside = |thread: &ThreadId| calls_cuda(thread) && !wanted.contains(&Track::Thread(*thread));
+        if tracks.len() > MOST_LANES {
+            tracks.retain(|(track, _)| {
+                !matches!(track, Track::Ranges(thread) if is_aside(thread)) && *track != Track::CpuLoad
+            });
+        }
+        if tracks.len() > MOST_LANES {
+            tracks.retain(|(track, _)| !matches!(track, Track::Ranges(thread) if calls_cuda(thread)));
+        }
+        self.lanes(tracks, &wanted, MOST_LANES)
+    }
+
+    /// Where a recorded stretch lands in the prediction, by the work of the thread that stalled.
+    pub fn predicted_stretch(&self, window: Span, example: &Example) -> Option<Span> {
+        let (trace, chains) = (self.run.trace, &self.run.graph.chains);
+        let thread = match example.stall.place {
+            Place::Thread(thread) => thread,
+            Place::Stream(stream) => trace
+                .ops_on(stream)
+                .find(|op| trace.ops.span[*op].end >= example.stall.span.start)
+                .and_then(|op| chains.thread_of(op))?,
+            Place::Board => return None,
+        };
+        // Host calls can run far ahead of the GPU, so the stretch is followed by its GPU work where it has any.
+        let ops = chains.of_thread(thread).filter_map(|step| chains.first_op(step));
+        let mut inside = ops
+            .skip_while(|op| trace.ops.span[*op].start < window.start)
+            .take_while(|op| trace.ops.span[*op].start < window.end)
+            .filter(|op| trace.ops.span[*op].end <= window.end);
+        match (inside.next(), inside.last()) {
+            (Some(first), Some(last))
+                if self.diagnosis.report.findings[self.diagnosis.lead?].phase == Phase::Steady =>
+            {
+                let lead = (trace.ops.span[first].start - window.start).min(window.len() / 50);
+                // Start-up does not move.
+                let has_start_up = window.start < self.run.phases.window.start;
+                let start = if has_start_up { window.start } else { self.op_span(first, true).start - lead };
+                Some(Span::new(start, self.op_span(last, true).end))
+            }
+            _ => Some(self.predicted_span(thread, window)),
+        }
+    }
+}
