@@ -130,3 +130,13 @@ fn scrubbed_copies_of_two_gpus_stay_two_and_of_one_gpu_one() {
         );
     }
 }
+
+#[test]
+fn scrub_says_which_findings_need_the_names_that_it_removes() {
+    let desk = Desk::new();
+    let said = desk.ok(&["scrub", numbered_frames().nsys(&desk, "run"), "--anonymize", "--out", "clean"]);
+    assert_says(said, &["- host-bound is still found, but points at numbers", "uses PyTorch"]);
+    assert_eq!(desk.analyze(&["clean"])["iterations"]["source"], "nvtx");
+    let said = desk.ok(&["scrub", allocating().nsys(&desk, "run"), "--anonymize", "--out", "clean"]);
+    assert_says(said, &["No finding needs those names"]);
+}

@@ -1,0 +1,55 @@
+//! What an anonymized copy can no longer say, found by diagnosing both it and the original.
+
+use crate::analysis::Analysis;
+use crate::diagnosis::report::Finding;
+use crate::diagnosis::{Report, diagnose};
+use crate::trace::{Trace, words};
+use anyhow::Result;
+
+/// A saving that moves by less than this share has not changed.
+const SAME_SAVING: f64 = 0.01;
+
+pub fn report_of(trace: &Trace) -> Result<Report> {
+    Ok(diagnose(&Analysis::new(trace)?).report)
+}
+
+/// Lines for the user.
+pub fn losses(original: &Report, copy: &Report) -> Vec<String> {
+    let mut lines = Vec::new();
+    for finding in &original.findings {
+        let loss = match copy.findings.iter().find(|other| other.code == finding.code) {
+            None => "is no longer found".to_owned(),
+            Some(other) if !saves_the_same(finding, other) => {
+                format!("now {}, where it {}", copy.worth(other), original.worth(finding))
+            }
+            Some(other) if finding.evidence != other.evidence || finding.facts != other.facts => {
+                "is still found, but points at numbers where it named your code".to_owned()
+            }
+            Some(_) => continue,
+        };
+        lines.push(format!("- {} {loss}", finding.code));
+    }
+    for finding in copy.findings.iter().filter(|finding| !original.has(finding.code)) {
+        lines.push(format!("- {} is found only in the copy", finding.code));
+    }
+    let iterations = |report: &Report| report.iterations.as_ref().map(|found| (found.source, found.count));
+    if iterations(original) != iterations(copy) {
+        lines.push("- the iterations are told apart differently".to_owned());
+    }
+    let mut unseen = original.platform.software.clone();
+    unseen.retain(|software| !copy.platform.software.contains(software));
+    if !unseen.is_empty() {
+        lines
+            .push(format!("- the advice no longer knows that the program uses {}", words::list(&unseen, unseen.len())));
+    }
+    let heading = if lines.is_empty() { "No finding needs those names." } else { "Without those names:" };
+    lines.insert(0, heading.to_owned());
+    lines
+}
+
+fn saves_the_same(ours: &Finding, theirs: &Finding) -> bool {
+    match (ours.saving_s, theirs.saving_s) {
+        (Some(ours), Some(theirs)) => (ours - theirs).abs() <= SAME_SAVING * ours,
+        (ours, theirs) => ours == theirs,
+    }
+}

@@ -1,0 +1,193 @@
+//! Copies the tables and rows that may stay into a new database.
+
+use super::cells::Cleaner;
+use super::policy::{self, Text};
+use crate::read::database::{Database, quote};
+use crate::read::{self, StringRow};
+use anyhow::Result;
+use rusqlite::{Connection, Row, params_from_iter};
+use rustc_hash::FxHashSet;
+
+/// A stack that a row points to. Waits and samples number theirs apart.
+#[derive(PartialEq, Eq, Hash)]
+enum Chain {
+    OfWait(i64),
+    OfSample(i64),
+}
+
+pub struct Copier<'a> {
+    source: &'a Database,
+    copy: &'a Connection,
+    cleaner: &'a mut Cleaner,
+    /// The processes that used CUDA or NVTX.
+    traced: FxHashSet<u32>,
+    /// The stacks that a kept row points to.
+    chains: FxHashSet<Chain>,
+}
+
+/// Where a table has the columns that decide whether a row stays.
+struct Keys {
+    owner: Option<usize>,
+    id: Option<usize>,
+    chain: Option<usize>,
+    name: Option<usize>,
+    value: Option<usize>,
+}
+
+impl Keys {
+    fn among(columns: &[String]) -> Self {
+        let at = |name: &str| columns.iter().position(|column| column == name);
+        let owner = at("globalTid").or(at("globalPid"));
+        Self { owner, id: at("id"), chain: at("callchainId"), name: at("name"), value: at("value") }
+    }
+
+    /// The name of the setting that a row holds, if `table` is one of settings.
+    fn setting(&self, table: &str, row: &Row) -> Option<String> {
+        if !policy::is_settings(table) {
+            return None;
+        }
+        Some(self.name.and_then(|column| row.get(column).ok()).unwrap_or_default())
+    }
+}
+
+fn number(row: &Row, column: Option<usize>) -> Option<i64> {
+    row.get(column?).ok()
+}
+
+/// A command line stays, cut down to the kind of program that it ran.
+fn is_command(setting: &str) -> bool {
+    setting.ends_with(":COMMAND")
+}
+
+fn is_identifier(name: &str) -> bool {
+    name.len() < 64 && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+}
+
+impl<'a> Copier<'a> {
+    pub fn new(source: &'a Database, copy: &'a Connection, cleaner: &'a mut Cleaner, traced: FxHashSet<u32>) -> Self {
+        Self { source, copy, cleaner, traced, chains: FxHashSet::default() }
+    }
+
+    /// Returns the tables whose rows were all left behind.
+    pub fn copy_all(mut self) -> Result<Vec<String>> {
+        let is_nvprof = read::is_nvprof(self.source);
+        let (strings, string_id) = if is_nvprof { ("StringTable", "_id_") } else { ("StringIds", "id") };
+        let tables = self.source.tables().keys().filter(|table| *table != strings);
+        let (mut kept, dropped): (Vec<&String>, Vec<&String>) =
+            tables.partition(|table| policy::texts_of(table).is_some());
+        // Frames are kept only for the rows that were.
+        kept.sort_by_key(|table| table.ends_with("CALLCHAINS"));
+        self.copy.execute_batch("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; BEGIN")?;
+        for table in kept {
+            self.copy_table(table)?;
+        }
+        self.copy_strings(strings, string_id)?;
+        for table in &dropped {
+            // `nvprof -i` insists on the tables of its schema, so those that go are left empty.
+            if is_nvprof && table.starts_with("CUPTI_ACTIVITY_KIND_") && is_identifier(table) {
+                self.create(table)?;
+            }
+        }
+        self.copy.execute_batch("COMMIT")?;
+        Ok(dropped.into_iter().cloned().collect())
+    }
+
+    /// Makes the table anew from its columns' names and kinds, so that no comment, default or trigger comes along.
+    fn create(&self, table: &str) -> Result<Vec<String>> {
+        let describe = |db: &Connection| -> rusqlite::Result<Vec<(String, String, i64)>> {
+            db.prepare(&format!("PRAGMA table_info({})", quote(table)))?
+                .query_map([], |row| Ok((row.get(1)?, row.get(2)?, row.get(5)?)))?
+                .collect()
+        };
+        let mut columns = self.source.with(describe)?;
+        columns.retain(|(name, ..)| is_identifier(name));
+        let has_one_key = columns.iter().filter(|(.., key)| *key > 0).count() == 1;
+        let define = |(name, kind, key): &(String, String, i64)| {
+            let kind = ["INTEGER", "INT", "TEXT", "REAL", "BLOB"]
+                .into_iter()
+                .find(|known| kind.eq_ignore_ascii_case(known))
+                .unwrap_or_default();
+            format!(
+                "{} {kind}{}",
+                quote(name),
+                if has_one_key && *key > 0 && kind == "INTEGER" { " PRIMARY KEY" } else { "" }
+            )
+        };
+        self.copy.execute(
+            &format!("CREATE TABLE {} ({})", quote(table), columns.iter().map(define).collect::<Vec<_>>().join(", ")),
+            [],
+        )?;
+        Ok(columns.into_iter().map(|(name, ..)| name).collect())
+    }
+
+    fn copy_table(&mut self, table: &str) -> Result<()> {
+        let (columns, texts) = (self.create(table)?, policy::texts_of(table).unwrap_or_default());
+        let rules: Vec<Option<Text>> =
+            columns.iter().map(|column| texts.iter().find(|(name, _)| name == column).map(|(_, rule)| *rule)).collect();
+        let (source, keys) = (self.source, Keys::among(&columns));
+        let places = vec!["?"; columns.len()].join(",");
+        let mut insert = self.copy.prepare(&format!("INSERT OR IGNORE INTO {} VALUES ({places})", quote(table)))?;
+        let list = columns.iter().map(|name| quote(name)).collect::<Vec<_>>().join(",");
+        let select = format!("SELECT {list} FROM {} NOT INDEXED LIMIT {}", quote(table), source.most_rows());
+        Ok(source.with(|db| {
+            let mut statement = db.prepare(&select)?;
+            let mut rows = statement.raw_query();
+            // A damaged table gives the rows before the damage, as it does to `analyze`.
+            while let Ok(Some(row)) = rows.next() {
+                if let Some(what) = self.removed_as(table, &keys, row) {
+                    self.cleaner.count_removed(what);
+                    continue;
+                }
+                match table {
+                    "OSRT_API" => self.chains.extend(number(row, keys.chain).map(Chain::OfWait)),
+                    "COMPOSITE_EVENTS" => self.chains.extend(number(row, keys.id).map(Chain::OfSample)),
+                    _ => {}
+                }
+                let holds_command = keys.setting(table, row).is_some_and(|setting| is_command(&setting));
+                let mut cells = Vec::with_capacity(columns.len());
+                for (place, column) in columns.iter().enumerate() {
+                    let is_command_line = holds_command && Some(place) == keys.value;
+                    let rule = if is_command_line { Some(Text::Software) } else { rules[place] };
+                    cells.push(self.cleaner.cell(row.get_ref(place)?, column, rule));
+                }
+                insert.execute(params_from_iter(cells))?;
+            }
+            Ok(())
+        })?)
+    }
+
+    /// What to count a row as, if it must go.
+    fn removed_as(&self, table: &str, keys: &Keys, row: &Row) -> Option<&'static str> {
+        if keys.setting(table, row).is_some_and(|setting| !policy::keeps_setting(&setting) && !is_command(&setting)) {
+            return Some("settings, among them the environment, host and user");
+        }
+        if number(row, keys.owner).is_some_and(|global| !self.traced.contains(&read::process_of_global_id(global).pid))
+        {
+            return Some("rows of other processes");
+        }
+        if table.ends_with("CALLCHAINS") {
+            let chain = if table.starts_with("OSRT") { Chain::OfWait } else { Chain::OfSample };
+            if !number(row, keys.id).is_some_and(|id| self.chains.contains(&chain(id))) {
+                return Some("stack frames that no kept row uses");
+            }
+        }
+        None
+    }
+
+    fn copy_strings(&mut self, table: &str, id: &str) -> Result<()> {
+        self.copy.execute(&format!("CREATE TABLE {table} ({id} INTEGER PRIMARY KEY, value TEXT)"), [])?;
+        let mut all = Vec::new();
+        self.source.scan::<StringRow>(table, |row| all.push((row.id.int(), row.value.text())));
+        let mut insert = self.copy.prepare(&format!("INSERT OR IGNORE INTO {table} VALUES (?, ?)"))?;
+        for (id, text) in all {
+            if text == "-- null --" {
+                insert.execute((id, text))?;
+            } else if let Some(rule) = self.cleaner.strings.get(&id).copied() {
+                insert.execute((id, self.cleaner.rewrite(&text, rule)))?;
+            } else {
+                self.cleaner.count_removed("strings that no kept row uses, such as environments and paths");
+            }
+        }
+        Ok(())
+    }
+}
