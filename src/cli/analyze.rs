@@ -73,8 +73,10 @@ fn failures(gates: &[Gate], report: &Report) -> Failures {
 }
 
 pub fn run(args: &Args) -> Result<Failures> {
-    let folder =
-        args.out.clone().or_else(|| (!args.formats.json).then(|| format!("{}-report", stem(&args.inputs[0])).into()));
+    let mut folder = args.out.clone();
+    if folder.is_none() && !args.formats.json {
+        folder = Some(format!("{}-report", stem(&args.inputs[0])).into());
+    }
     let (diagnosis, footer) = analyze(args, folder.as_deref())?;
     let report = &diagnosis.report;
     print(&if args.formats.json {
@@ -107,7 +109,7 @@ fn analyze(args: &Args, folder: Option<&Path>) -> Result<(Diagnosis, String)> {
     let png = png?;
     let files = Files {
         html: report::html::page(&scene, timeline, &png)?,
-        svg: args.formats.svg.then(|| report::picture::svg(&picture)).transpose()?,
+        svg: if args.formats.svg { Some(report::picture::svg(&picture)?) } else { None },
         post: report::markdown::post(&diagnosis.report)?,
         json: report::json(&diagnosis.report)?,
         png,

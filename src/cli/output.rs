@@ -120,7 +120,9 @@ impl Files {
         staged.add("timeline.png", &self.png)?;
         staged.add("post.md", &self.post)?;
         staged.add("report.json", &self.json)?;
-        self.svg.iter().try_for_each(|svg| staged.add("timeline.svg", svg))?;
+        if let Some(svg) = &self.svg {
+            staged.add("timeline.svg", svg)?;
+        }
         staged.commit()?;
         Ok(format!("Wrote report.html, timeline.png, post.md and report.json to {}", shown(folder)))
     }

@@ -83,7 +83,7 @@ pub fn run(args: &Args) -> Result<()> {
 }
 
 fn trial(args: &Args, scenario: &'static Scenario, threads: Option<u32>, folder: &Path) -> Result<Trial> {
-    let profiler = args.profile.then(|| profilers::find_profiler(args.profiler.as_deref())).transpose()?;
+    let profiler = if args.profile { Some(profilers::find_profiler(args.profiler.as_deref())?) } else { None };
     let threads = threads.unwrap_or(scenario.threads);
     let scratch = Scratch::new()?;
     let job = |faulty_only| Job { scenario: scenario.name.to_owned(), threads, folder: scratch.file(""), faulty_only };
@@ -99,7 +99,7 @@ fn trial(args: &Args, scenario: &'static Scenario, threads: Option<u32>, folder:
     let [faulty, cured] = scenario.files();
     let faulty_run = analyze::plainly(vec![keep(folder, faulty)?], Some(folder))?.0;
     let cured_run =
-        scratch.file(cured).exists().then(|| analyze::plainly(vec![keep(folder, cured)?], None)).transpose()?;
+        if scratch.file(cured).exists() { Some(analyze::plainly(vec![keep(folder, cured)?], None)?) } else { None };
     let profiled = profiler.map(|profiler| {
         let folder = folder.join("profiled");
         let mut files = profilers::record(&profiler, &job(true).words()?, &folder)?;

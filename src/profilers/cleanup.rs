@@ -42,8 +42,12 @@ pub fn watch_signals() -> Result<()> {
                 // The driver takes a moment to let a process go.
                 _ = waitpid(Some(*group), WaitOptions::empty());
             }
-            left.foreground.iter().for_each(|child| _ = kill_process(*child, Signal::TERM));
-            left.folders.iter().for_each(|folder| _ = std::fs::remove_dir_all(folder));
+            if let Some(child) = &left.foreground {
+                _ = kill_process(*child, Signal::TERM);
+            }
+            for folder in &left.folders {
+                _ = std::fs::remove_dir_all(folder);
+            }
             _ = signal_hook::low_level::emulate_default_handler(signal);
         }
     });

@@ -77,7 +77,7 @@ pub fn profile_flags(help: &str, python: bool, jetson: bool) -> Vec<String> {
 
 #[cfg(test)]
 mod tests {
-    use super::*;
+    use super::profile_flags;
 
     #[test]
     fn only_flags_that_the_version_knows_are_passed() {

@@ -49,8 +49,12 @@ pub fn record(profiler: &Profiler, program: &[OsString], folder: &Path) -> Resul
     if files.is_empty() {
         bail!("the profiler wrote no trace. {}", advice.unwrap_or("Its own words above may say why."));
     }
-    advice.into_iter().for_each(tell);
-    files.extend(board_log.metadata().is_ok_and(|log| log.len() > 0).then_some(board_log));
+    if let Some(advice) = advice {
+        tell(advice);
+    }
+    if board_log.metadata().is_ok_and(|log| log.len() > 0) {
+        files.push(board_log);
+    }
     files.iter().map(|file| keep(file, folder)).collect()
 }
 

@@ -124,5 +124,8 @@ fn timing(before: &str, length: Duration) -> Option<Timing> {
     }
     words.retain(|word| !["INFO", "DEBUG", "WARN", "WARNING"].contains(word));
     let label = words[words.len().saturating_sub(MOST_LABEL_WORDS)..].join(" ");
-    (!label.is_empty() && length <= days(1)).then_some(Timing { label, length, sure })
+    if label.is_empty() || length > days(1) {
+        return None;
+    }
+    Some(Timing { label, length, sure })
 }

@@ -99,11 +99,14 @@ fn header(line: &str) -> Option<Header> {
         return None;
     }
     let lower = line.to_lowercase();
-    let kind = match has(Title::Share) {
-        false => None,
-        true if lower.contains("range") => Some(SummaryKind::Range),
-        true if lower.contains("calls") => Some(SummaryKind::Os),
-        true => Some(SummaryKind::Kernel),
+    let kind = if !has(Title::Share) {
+        None
+    } else if lower.contains("range") {
+        Some(SummaryKind::Range)
+    } else if lower.contains("calls") {
+        Some(SummaryKind::Os)
+    } else {
+        Some(SummaryKind::Kernel)
     };
     let separator = [',', ';', '\t', '|'].into_iter().find(|separator| line.contains(*separator)).unwrap_or(' ');
     Some(Header {
@@ -128,7 +131,8 @@ impl Header {
         } else {
             cells = fields(line.trim().trim_matches(self.separator), self.separator);
         }
-        (cells.len() == self.columns.len() && cells[0].starts_with(|c: char| c.is_ascii_digit())).then_some(cells)
+        let is_row = cells.len() == self.columns.len() && cells[0].starts_with(|c: char| c.is_ascii_digit());
+        if is_row { Some(cells) } else { None }
     }
 
     fn row(&self, kind: SummaryKind, cells: &[String], names: &mut Names) -> Option<SummaryRow> {

@@ -160,7 +160,8 @@ fn with_header(lines: &Lines) -> Option<Layout> {
         // Prose splits at spaces too, so there every word must be a column's title.
         let is_header = if separator == ' ' { known == titles.len() } else { known >= 2 }
             && !titles.iter().flatten().any(|word| word.starts_with(|c: char| c.is_ascii_digit()));
-        (is_header && known >= 2 && (has(Role::Length) || has(Role::Start) && has(Role::End))).then_some(layout)
+        let has_times = has(Role::Length) || has(Role::Start) && has(Role::End);
+        if is_header && known >= 2 && has_times { Some(layout) } else { None }
     })
 }
 
@@ -175,6 +176,9 @@ fn without_header(lines: &Lines) -> Option<Layout> {
             _ => return None,
         };
         let fits = !looks_like_time(&cells[0]) && cells[cells.len() - 2..].iter().all(|cell| looks_like_time(cell));
-        fits.then(|| Layout { separator, columns: roles.iter().map(|role| (Some(*role), None)).collect(), first_line })
+        if !fits {
+            return None;
+        }
+        Some(Layout { separator, columns: roles.iter().map(|role| (Some(*role), None)).collect(), first_line })
     })
 }

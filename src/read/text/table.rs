@@ -24,7 +24,10 @@ impl Table {
     pub fn new(header: &str, words: &[&str]) -> Option<Self> {
         let lower = header.to_lowercase();
         let separator = separator_of(header);
-        words.iter().all(|word| lower.contains(word)).then(|| Self {
+        if !words.iter().all(|word| lower.contains(word)) {
+            return None;
+        }
+        Some(Self {
             header: header.to_owned(),
             separator,
             titles: fields(header, separator),

@@ -121,5 +121,8 @@ fn sample(line: &str) -> Option<BoardSample> {
         }
     }
     sample.watts = input.or(rails).map(|milliwatts: f64| milliwatts / 1000.0);
-    (sample.ram_mb.is_some() && !sample.cores.is_empty()).then_some(sample)
+    if sample.ram_mb.is_none() || sample.cores.is_empty() {
+        return None;
+    }
+    Some(sample)
 }
