@@ -2,7 +2,8 @@
 
 Usage: bench.py BINARY [REPEATS...]
 
-Each trace is a fixture with its loop repeated. Traces are kept in target/bench; 450 repeats take 1.2 GB.
+Each trace is a fixture with its loop repeated. Traces are kept in target/bench; 450 repeats take 1.2 GB,
+and 512 ranks 1.6 GB.
 """
 
 import json
@@ -66,6 +67,19 @@ def trace(repeats: int, shape: str = "") -> Path:
     return path
 
 
+def ranks(count: int) -> list[Path]:
+    """One file for each rank: the same run on a GPU of its own, begun a millisecond after the rank before."""
+    paths = [FOLDER / f"rank{rank}.sqlite" for rank in range(count)]
+    for rank, path in enumerate(paths):
+        if not path.exists():
+            partial = shutil.copyfile(trace(1), FOLDER / "partial")
+            with closing(sqlite3.connect(partial, isolation_level=None)) as db:
+                db.execute(f"UPDATE TARGET_INFO_GPU SET uuid = 'gpu-{rank}-' || id")
+                db.execute(f"UPDATE TARGET_INFO_SESSION_START_TIME SET utcEpochNs = utcEpochNs + {rank} * 1000000")
+            partial.rename(path)
+    return paths
+
+
 def bare_pass(path: Path) -> float:
     began = time.perf_counter()
     with closing(sqlite3.connect(path)) as db:
@@ -83,8 +97,8 @@ def timed(*command: str | Path) -> tuple[float, float]:
     return time.perf_counter() - began, usage.ru_maxrss * 1024 / 1e6
 
 
-def analyze(path: Path) -> tuple[float, float]:
-    return min(timed(sys.argv[1], "analyze", path, "--out", FOLDER / "report") for _ in range(3))
+def analyze(*paths: Path) -> tuple[float, float]:
+    return min(timed(sys.argv[1], "analyze", *paths, "--out", FOLDER / "report") for _ in range(3))
 
 
 def main() -> None:
@@ -103,6 +117,10 @@ def main() -> None:
         (small, _), (large, peak) = analyze(trace(9, shape)), analyze(trace(90, shape))
         size = trace(90, shape).stat().st_size / 1e6
         print(f"| {shape} | {small:.2f} s | {large:.2f} s | {large / small:.1f} | {size:.0f} MB | {peak:.0f} MB |", flush=True)
+    print("\n| Files | `analyze` | Peak memory |\n" + "|--:" * 3 + "|")
+    for count in (64, 512):
+        seconds, peak = analyze(*ranks(count))
+        print(f"| {count} | {seconds:.2f} s | {peak:.0f} MB |", flush=True)
 
 
 main()
