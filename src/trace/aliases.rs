@@ -6,30 +6,55 @@ use rustc_hash::FxHashMap;
 /// The numbers given so far. Runs that are compared share them, so that one kernel has one alias in both.
 #[derive(Default)]
 pub struct Aliases {
-    /// By what the name is of, then by its short form: profilers spell signatures differently.
-    numbers: FxHashMap<&'static str, FxHashMap<String, usize>>,
+    numbers: FxHashMap<Noun, FxHashMap<String, usize>>,
 }
 
 impl Aliases {
-    /// Changes how kernels, ranges, functions and named threads are shown. Rules still read the recorded names.
+    /// Changes how every name is shown, but for those that CUDA or the OS chose. Rules still read the recorded names.
     pub fn apply(&mut self, trace: &mut Trace) {
         let mut is_done: Column<Name, bool> = filled(trace.names.len(), false);
-        // CUDA and OS calls keep their names, though a stack or a range may repeat them.
-        let summed_calls = summed(trace, &[SummaryKind::Call, SummaryKind::Os]);
-        for name in trace.calls.name.iter().chain(&trace.waits.name).copied().chain(summed_calls) {
+        for name in public_names(trace) {
             is_done[name] = true;
         }
-        is_done[Name::default()] = true;
         let mut aliases = Vec::new();
-        for (noun, name) in private_names(trace) {
-            if !std::mem::replace(&mut is_done[name], true) {
-                let given = self.numbers.entry(noun).or_default();
-                let next = given.len() + 1;
-                let number = given.entry(shorten(trace.recorded(name))).or_insert(next);
-                aliases.push((name, format!("{noun}_{number}")));
+        for (noun, name) in names_by_use(trace) {
+            if !is_done[name] {
+                is_done[name] = true;
+                aliases.push((name, self.alias(noun, trace.recorded(name))));
             }
         }
         trace.names.show_as(aliases);
+    }
+
+    fn alias(&mut self, noun: Noun, text: &str) -> String {
+        // Profilers spell a kernel's signature differently, so two runs share only its short form.
+        let key = if noun == Noun::Kernel { shorten(text) } else { text.to_owned() };
+        let given = self.numbers.entry(noun).or_default();
+        let next = given.len() + 1;
+        format!("{}_{}", noun.word(), given.entry(key).or_insert(next))
+    }
+}
+
+/// What a name is of.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Noun {
+    Kernel,
+    Range,
+    Function,
+    Thread,
+    /// No row has the name any more, as after `--range`.
+    Unused,
+}
+
+impl Noun {
+    fn word(self) -> &'static str {
+        match self {
+            Self::Kernel => "kernel",
+            Self::Range => "range",
+            Self::Function => "function",
+            Self::Thread => "thread",
+            Self::Unused => "name",
+        }
     }
 }
 
@@ -37,15 +62,23 @@ fn summed(trace: &Trace, kinds: &[SummaryKind]) -> impl Iterator<Item = Name> {
     trace.summary.iter().filter(|row| kinds.contains(&row.kind)).map(|row| row.name)
 }
 
-/// Each use of a name that the user chose, with what it names.
-fn private_names(trace: &Trace) -> impl Iterator<Item = (&'static str, Name)> {
-    let kernels = trace.ops.iter().filter(|op| op.kind == OpKind::Kernel).map(|op| op.name);
-    let kernels = kernels.chain(summed(trace, &[SummaryKind::Kernel]));
+/// Calls, copies and the like keep their names, though a stack or a range may repeat them.
+fn public_names(trace: &Trace) -> impl Iterator<Item = Name> {
+    let calls = trace.calls.name.iter().chain(&trace.polls.name).chain(&trace.waits.name).copied();
+    let ops = trace.ops.iter().filter(|op| op.kind != OpKind::Kernel).map(|op| op.name);
+    let totals = summed(trace, &[SummaryKind::Call, SummaryKind::Os, SummaryKind::Copy, SummaryKind::Memset]);
+    calls.chain(ops).chain(totals).chain([Name::default()])
+}
+
+/// Every name at least once, with what it names.
+fn names_by_use(trace: &Trace) -> impl Iterator<Item = (Noun, Name)> {
+    let kernels = trace.ops.name.iter().copied().chain(summed(trace, &[SummaryKind::Kernel]));
     let ranges = trace.ranges.name.iter().copied().chain(summed(trace, &[SummaryKind::Range]));
     let functions = trace.stacks.iter().filter_map(|(_, frame)| frame.function);
     let threads = trace.threads.iter().filter_map(|thread| thread.label);
-    (kernels.map(|name| ("kernel", name)))
-        .chain(ranges.map(|name| ("range", name)))
-        .chain(functions.map(|name| ("function", name)))
-        .chain(threads.map(|name| ("thread", name)))
+    (kernels.map(|name| (Noun::Kernel, name)))
+        .chain(ranges.map(|name| (Noun::Range, name)))
+        .chain(functions.map(|name| (Noun::Function, name)))
+        .chain(threads.map(|name| (Noun::Thread, name)))
+        .chain(trace.names.iter().map(|(name, _)| (Noun::Unused, name)))
 }

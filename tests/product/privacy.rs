@@ -140,3 +140,21 @@ fn scrub_says_which_findings_need_the_names_that_it_removes() {
     let said = desk.ok(&["scrub", allocating().nsys(&desk, "run"), "--anonymize", "--out", "clean"]);
     assert_says(said, &["No finding needs those names"]);
 }
+
+#[test]
+fn anonymize_hides_a_name_whose_rows_were_cut_away() {
+    let desk = Desk::new();
+    let rows: String = (0..40).map(|frame| format!("canary {frame},1,{frame}.0,{frame}.5\n")).collect();
+    let times = desk.write("times", format!("label,thread,start_s,end_s\n{rows}"));
+    assert_says(desk.ok(&["analyze", times, "--range", "10s..30s"]), &["iterations of \"canary"]);
+    let said = everything(&desk, times, &["--range", "10s..30s", "--anonymize"]);
+    assert!(said.contains("iterations of \"range_1") && !said.contains("canary"), "{said}");
+}
+
+#[test]
+fn ranges_that_differ_only_in_their_class_get_two_numbers() {
+    let desk = Desk::new();
+    let times = |label: &str| format!("label,thread,start_s,end_s\n{label},1,0,1\n{label},1,2,3\n{label},1,4,5\n");
+    let (a, b) = (desk.write("a", times("Encoder::run")), desk.write("b", times("Decoder::run")));
+    assert_says(&desk.json("compare", &[a, b, "--anonymize"])["warnings"], &["different programs"]);
+}

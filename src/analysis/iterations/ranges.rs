@@ -37,8 +37,9 @@ impl Families {
         for names in members.values() {
             // Numbered layers come back, and numbered iterations come once for each thread at most.
             if names.iter().all(|name| uses.of(name) <= trace.threads.len().min(names.len() / 2)) {
+                let head = names.iter().copied().find(|name| uses.of(name) > 0).unwrap_or(names[0]);
                 for name in names {
-                    families[*name] = names[0];
+                    families[*name] = head;
                 }
             }
         }
