@@ -31,7 +31,7 @@ const TABLES: &[(&str, &[(&str, Text)])] = &[
     ("OSRT_API", CALLED), ("OSRT_CALLCHAINS", FRAMES), ("PROFILER_OVERHEAD", &[("nameId", Text::Module)]),
     ("SCHED_EVENTS", &[]), ("COMPOSITE_EVENTS", &[]), ("SAMPLING_CALLCHAINS", FRAMES),
     ("ThreadNames", &[("nameId", Text::Software)]), ("PROCESSES", &[("name", Text::Software)]),
-    ("ANALYSIS_DETAILS", &[]),
+    ("ANALYSIS_DETAILS", &[]), ("CUDA_CALLCHAINS", FRAMES), ("MPI_RANKS", &[]),
     ("TARGET_INFO_SESSION_START_TIME", &[("utcTime", Text::Plain), ("localTime", Text::Plain)]),
     ("TARGET_INFO_GPU", &[("name", Text::Plain), ("chipName", Text::Plain)]),
     ("TARGET_INFO_CUDA_GPU", &[("name", Text::Plain)]),
@@ -80,8 +80,9 @@ pub fn is_settings(table: &str) -> bool {
     SETTINGS_TABLES.contains(&table)
 }
 
-pub fn keeps_setting(name: &str) -> bool {
-    SETTINGS.iter().any(|start| name.starts_with(start))
+/// Of the environment, only a process's rank stays.
+pub fn keeps_setting(name: &str, value: &str) -> bool {
+    SETTINGS.iter().any(|start| name.starts_with(start)) || crate::read::rank_in_setting(name, value).is_some()
 }
 
 pub fn is_well_known(name: &str) -> bool {

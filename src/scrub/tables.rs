@@ -8,11 +8,12 @@ use anyhow::Result;
 use rusqlite::{Connection, Row, params_from_iter};
 use rustc_hash::FxHashSet;
 
-/// A stack that a row points to. Waits and samples number theirs apart.
+/// A stack that a row points to. Calls, waits and samples number theirs apart.
 #[derive(PartialEq, Eq, Hash)]
 enum Chain {
-    OfWait(i64),
-    OfSample(i64),
+    Call(i64),
+    Wait(i64),
+    Sample(i64),
 }
 
 pub struct Copier<'a> {
@@ -46,12 +47,16 @@ impl Keys {
         if !policy::is_settings(table) {
             return None;
         }
-        Some(self.name.and_then(|column| row.get(column).ok()).unwrap_or_default())
+        Some(text(row, self.name))
     }
 }
 
 fn number(row: &Row, column: Option<usize>) -> Option<i64> {
     row.get(column?).ok()
+}
+
+fn text(row: &Row, column: Option<usize>) -> String {
+    column.and_then(|column| row.get(column).ok()).unwrap_or_default()
 }
 
 /// A command line stays, cut down to the kind of program that it ran.
@@ -139,8 +144,9 @@ impl<'a> Copier<'a> {
                     continue;
                 }
                 match table {
-                    "OSRT_API" => self.chains.extend(number(row, keys.chain).map(Chain::OfWait)),
-                    "COMPOSITE_EVENTS" => self.chains.extend(number(row, keys.id).map(Chain::OfSample)),
+                    "CUPTI_ACTIVITY_KIND_RUNTIME" => self.chains.extend(number(row, keys.chain).map(Chain::Call)),
+                    "OSRT_API" => self.chains.extend(number(row, keys.chain).map(Chain::Wait)),
+                    "COMPOSITE_EVENTS" => self.chains.extend(number(row, keys.id).map(Chain::Sample)),
                     _ => {}
                 }
                 let holds_command = keys.setting(table, row).is_some_and(|setting| is_command(&setting));
@@ -158,7 +164,10 @@ impl<'a> Copier<'a> {
 
     /// What to count a row as, if it must go.
     fn removed_as(&self, table: &str, keys: &Keys, row: &Row) -> Option<&'static str> {
-        if keys.setting(table, row).is_some_and(|setting| !policy::keeps_setting(&setting) && !is_command(&setting)) {
+        if let Some(setting) = keys.setting(table, row)
+            && !is_command(&setting)
+            && !policy::keeps_setting(&setting, &text(row, keys.value))
+        {
             return Some("settings, among them the environment, host and user");
         }
         if number(row, keys.owner).is_some_and(|global| !self.traced.contains(&read::process_of_global_id(global).pid))
@@ -166,7 +175,11 @@ impl<'a> Copier<'a> {
             return Some("rows of other processes");
         }
         if table.ends_with("CALLCHAINS") {
-            let chain = if table.starts_with("OSRT") { Chain::OfWait } else { Chain::OfSample };
+            let chain = match table {
+                "CUDA_CALLCHAINS" => Chain::Call,
+                "OSRT_CALLCHAINS" => Chain::Wait,
+                _ => Chain::Sample,
+            };
             if !number(row, keys.id).is_some_and(|id| self.chains.contains(&chain(id))) {
                 return Some("stack frames that no kept row uses");
             }

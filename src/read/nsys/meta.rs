@@ -136,7 +136,16 @@ impl Export<'_> {
 }
 
 fn rank_in_environment(settings: &[Setting]) -> Option<u32> {
-    let variables = || settings.iter().filter(|(key, _)| key.ends_with(":ENVIRONMENT_VARIABLE"));
-    let value_of = |name: &str| variables().find_map(|(_, variable)| variable.strip_prefix(name)?.strip_prefix('='));
-    RANK_VARIABLES.into_iter().find_map(value_of)?.trim_matches('"').parse().ok()
+    let (_, rank) =
+        settings.iter().filter_map(|(key, value)| rank_in_setting(key, value)).min_by_key(|(place, _)| *place)?;
+    Some(rank)
+}
+
+/// The variable's place in `RANK_VARIABLES` and the rank, if the setting gives one.
+pub fn rank_in_setting(key: &str, value: &str) -> Option<(usize, u32)> {
+    if !key.ends_with(":ENVIRONMENT_VARIABLE") {
+        return None;
+    }
+    let (variable, rank) = value.split_once('=')?;
+    Some((RANK_VARIABLES.iter().position(|known| *known == variable)?, rank.trim_matches('"').parse().ok()?))
 }

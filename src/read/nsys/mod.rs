@@ -7,6 +7,8 @@ mod host;
 mod meta;
 mod waits;
 
+pub use meta::rank_in_setting;
+
 use super::cupti::{Strings, table};
 use super::database::{Cell, Database};
 use super::format::{DatabaseReader, Format, Reader, Standing};
