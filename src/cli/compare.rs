@@ -67,6 +67,11 @@ impl<'a> Side<'a> {
         }
     }
 
+    /// Its names became numbers apart from the other side's.
+    fn has_own_numbers(&self) -> bool {
+        self.report().input_anonymized || matches!(self, Self::Saved(report) if report.anonymized)
+    }
+
     fn scene(&self) -> Option<Scene<'_>> {
         let Self::Recorded(recorded) = self else { return None };
         Some(Scene::as_recorded(&recorded.0, &recorded.1))
@@ -105,8 +110,7 @@ pub fn run(args: &Args) -> Result<Failures> {
     let (before, after) = (open(&args.before, reading, &mut aliases)?, open(&args.after, reading, &mut aliases)?);
     progress.stage("replaying");
     let sides = [Side::new(&before, &args.before, reading)?, Side::new(&after, &args.after, reading)?];
-    let has_own_aliases = sides.iter().any(|side| matches!(side, Side::Saved(report) if report.anonymized));
-    let pairing = if has_own_aliases { Pairing::Impossible } else { Pairing::ByName };
+    let pairing = if sides.iter().any(Side::has_own_numbers) { Pairing::Impossible } else { Pairing::ByName };
     let comparison = compare(sides[0].report().clone(), sides[1].report().clone(), pairing);
     ensure!(
         args.fail_if_slower.is_none() || comparison.outcome != Outcome::Unknown,

@@ -103,7 +103,7 @@ impl Found {
             confidence: self.confidence,
             saving_after_others_s: self.after_others.map(Duration::seconds),
             saving_withheld: self.saving == Saving::Withheld,
-            role: Some(self.role),
+            role: if self.saving == Saving::Withheld { None } else { Some(self.role) },
             evidence: wording.evidence,
             facts: wording.facts,
             advice: advise(self.evidence.tips(run), run.trace),

@@ -17,7 +17,7 @@ pub use report::Report;
 
 use crate::analysis::{Analysis, Fix};
 use crate::causes::{Example, Phase};
-use crate::trace::Duration;
+use crate::trace::{Captured, Duration};
 use found::Found;
 
 pub struct Diagnosis {
@@ -61,6 +61,7 @@ pub fn diagnose(run: &Analysis) -> Diagnosis {
         calls: figures::calls(run),
         board: figures::board(run.trace),
         platform: figures::platform(run.trace),
+        input_anonymized: run.trace.has(Captured::NUMBERED_NAMES),
         findings,
         account,
         iterations,

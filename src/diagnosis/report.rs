@@ -48,6 +48,9 @@ pub struct Report {
     pub command: String,
     /// Kernels, ranges and functions have numbers in place of their names.
     pub anonymized: bool,
+    /// The input itself had such numbers, from `scrub --anonymize`.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub input_anonymized: bool,
 }
 
 impl Report {
@@ -122,7 +125,7 @@ pub struct Finding {
     /// `saving_s` is null because the replay did not finish or cannot be trusted.
     #[serde(default)]
     pub saving_withheld: bool,
-    /// `None` in reports of the first release.
+    /// `None` where the saving is withheld, and in reports of the first release.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub role: Option<Role<Code>>,
     #[serde(default)]

@@ -2,10 +2,13 @@
 
 use super::database::Database;
 use super::format::{DatabaseReader, FORMATS, Part, Reader};
-use crate::trace::{Duration, Instant, Span, words};
+use crate::trace::{Captured, Duration, Instant, Span, words};
 use anyhow::{Error, Result, anyhow};
 use rayon::prelude::*;
 use std::path::Path;
+
+/// An empty table that marks a copy made by `scrub --anonymize`.
+pub const NUMBERED_NAMES_TABLE: &str = "TRACE_LENS_NUMBERED_NAMES";
 
 pub struct Profile {
     db: Database,
@@ -62,6 +65,9 @@ impl Profile {
         let mut part = Part::new(self.format);
         let events = &mut part.events;
         (self.reader.read)(&self.db, events);
+        if self.db.has(NUMBERED_NAMES_TABLE) {
+            events.captured |= Captured::NUMBERED_NAMES;
+        }
         if self.db.is_damaged() {
             let warning =
                 "The database is cut off or damaged, as when a profiler is killed. What could be read was analyzed.";

@@ -40,6 +40,9 @@ pub fn scrub(input: &Path, output: &Path, anonymize: bool) -> Result<Outcome> {
     let mut dropped = Copier::new(&source, &copy, &mut cleaner, traced)
         .copy_all()
         .context("cannot be copied; set TMPDIR to a folder with more room")?;
+    if anonymize || source.has(read::NUMBERED_NAMES_TABLE) {
+        copy.execute(&format!("CREATE TABLE {} (unused INTEGER)", read::NUMBERED_NAMES_TABLE), [])?;
+    }
     dropped.retain(|table| source.count(table) > 0);
 
     let mut lines = removals(&cleaner, &dropped);

@@ -20,5 +20,7 @@ bitflags::bitflags! {
         const OWN_STREAM_NUMBERS = 1 << 7;
         /// The tools are from 2020 or later, so a GPU that is not described is probably as recent.
         const BY_RECENT_TOOLS = 1 << 8;
+        /// The file is an anonymized copy: a name is a number that means nothing in any other file.
+        const NUMBERED_NAMES = 1 << 9;
     }
 }

@@ -147,6 +147,21 @@ fn the_numbers_of_a_saved_anonymized_report_are_paired_with_nothing() {
 }
 
 #[test]
+fn the_numbers_of_two_scrubbed_copies_are_not_paired() {
+    let desk = Desk::new();
+    for (name, length) in [("conv", 4 * MS), ("sort", 3 * MS)] {
+        desk.ok(&["scrub", requests(40, name, length).nsys(&desk, "run"), "--anonymize", "--out", name]);
+    }
+    desk.ok(&["scrub", "sort", "--out", "again"]);
+    desk.ok(&["analyze", "again"]);
+    for pair in [["conv", "sort"], ["run", "again-report"]] {
+        let comparison = desk.json("compare", &pair);
+        assert!(items(&comparison["parts"]).iter().all(|part| part["kind"] != "kernel"));
+        assert_says(&comparison["warnings"], &["kernels were not compared"]);
+    }
+}
+
+#[test]
 fn a_masked_saving_fails_its_gate() {
     // One thread computes before each request and another sleeps as long, so either fix alone saves nothing.
     let (desk, mut run) = (Desk::new(), Run::new());
@@ -180,6 +195,9 @@ fn a_replay_that_cannot_finish_says_so_and_fails_the_gate() {
     assert_eq!([&finding["saving_s"], &finding["saving_withheld"]], [&json!(null), &json!(true)]);
     assert_eq!([&finding["confidence"], &report["verdict"]], ["low", "inconclusive"]);
     assert_says(entry(&report["notes"], "kind", "warning"), &["The replay could not finish"]);
+    assert_eq!(finding["role"], json!(null));
+    let comparison = desk.json("compare", &[preprocessing(5 * MS).nsys(&desk, "whole"), "run"]);
+    assert_says(&comparison["warnings"], &["The replay of AFTER did not finish"]);
     let gated = desk.run(&["analyze", "run", "--fail-on", "99%"]);
     assert_eq!(gated.status.code(), Some(1));
     assert_says(text(&gated.stderr), &["host-bound was found (saving withheld)"]);

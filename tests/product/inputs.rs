@@ -159,6 +159,9 @@ fn an_export_names_the_rank_and_the_function_that_made_each_call() {
     );
     desk.ok(&["export", "run", "--out", "named.json"]);
     assert_says(desk.read("named.json"), &["rank 3: thread 501 CUDA", r#""args":{"from":"run_model"}"#]);
+    desk.ok(&["scrub", "run", "--out", "clean"]);
+    desk.ok(&["export", "clean", "--out", "clean.json"]);
+    assert_says(desk.read("clean.json"), &["rank 3: thread 501 CUDA", r#""args":{"from":"run_model"}"#]);
     desk.ok(&["export", "run", "--anonymize", "--out", "hidden.json"]);
     assert!(!desk.read("hidden.json").contains("run_model"));
 }

@@ -133,8 +133,8 @@ impl Runs<'_> {
         let (Self { before, after, pairing }, mut warnings) = (self, Vec::new());
         if pairing == Pairing::Impossible {
             warnings.push(
-                "A saved report has numbers in place of its names, so kernels were not compared, and the runs \
-                 may be of different programs. Compare the two traces with --anonymize for that."
+                "An input was anonymized by itself, so kernels were not compared, and the runs may be of different \
+                 programs. Compare the two original traces with --anonymize for that."
                     .to_owned(),
             );
         } else if self.seem_to_be_different_programs() {
@@ -156,6 +156,14 @@ impl Runs<'_> {
             warnings.push(
                 "Only one recording has OS calls, so a lock or a wait may have different names in the two.".to_owned(),
             );
+        }
+        for (side, report) in [("BEFORE", before), ("AFTER", after)] {
+            if report.findings.iter().any(|finding| finding.saving_withheld) {
+                warnings.push(format!(
+                    "The replay of {side} did not finish or cannot be trusted, so the change may have a cause that \
+                     is not listed. `analyze` on that input says why."
+                ));
+            }
         }
         let has_only_sums = |report: &Report| {
             report.run.busy_share.is_none() && report.iterations.is_none() && report.totals.busy_s > 0.0
