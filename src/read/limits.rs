@@ -43,15 +43,34 @@ impl Budget {
         Ok(Self { spent: events.into(), limit })
     }
 
-    /// Counts each line of a text as an event.
-    pub fn spend_lines(&self, lines: usize) -> Result<()> {
-        let before = self.spent.fetch_add(lines as u64, Ordering::Relaxed);
-        ensure!(
-            before + lines as u64 <= self.limit,
-            "has more lines than the limit of {}{}. Cut out the stretch that matters, or raise --max-events",
-            words::number(self.limit as usize),
-            if before > 0 { " leaves beside the other inputs" } else { "" }
-        );
+    /// Counts what a text holds. `noun` is "lines" or "events".
+    pub fn spend(&self, count: usize, noun: &'static str) -> Result<(), OverLimit> {
+        let before = self.spent.fetch_add(count as u64, Ordering::Relaxed);
+        if before + count as u64 > self.limit {
+            return Err(OverLimit { noun, limit: self.limit, is_shared: before > 0 });
+        }
         Ok(())
+    }
+}
+
+/// A text holds too much. Unlike a file that cannot be read, it is not left out of an archive: the run is refused.
+#[derive(Debug)]
+pub struct OverLimit {
+    noun: &'static str,
+    limit: u64,
+    is_shared: bool,
+}
+
+impl std::error::Error for OverLimit {}
+
+impl std::fmt::Display for OverLimit {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(
+            out,
+            "has more {} than the limit of {}{}. Cut out the stretch that matters, or raise --max-events",
+            self.noun,
+            words::number(self.limit as usize),
+            if self.is_shared { " leaves beside the other inputs" } else { "" }
+        )
     }
 }

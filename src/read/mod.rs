@@ -24,7 +24,7 @@ pub use text::{TIMESTAMPS_HEADER, decode, parse_length, parse_unit};
 use crate::trace::{Builder, Span, Trace, words};
 use anyhow::{Context, Error, Result, ensure};
 use format::Part;
-use limits::Budget;
+use limits::{Budget, OverLimit};
 use open::{Content, Opened};
 use profile::Profile;
 use rayon::prelude::*;
@@ -110,6 +110,7 @@ impl<'p> Input<'p> {
         for file in &self.texts {
             match text::read(file, options, budget) {
                 Ok(found) => parts.extend(found),
+                Err(refusal) if refusal.is::<OverLimit>() => return Err(refusal.context(describe(self.path))),
                 Err(refusal) => self.refusals.push(refusal),
             }
         }

@@ -134,6 +134,21 @@ fn the_limit_on_events_is_for_all_inputs_together() {
 }
 
 #[test]
+fn the_limit_on_events_holds_for_json_and_inside_an_archive() {
+    let desk = Desk::new();
+    let json = fixture("text/trtexec_old.json");
+    assert_says(desk.refused(&["analyze", &json, "--max-events", "5"]), &["more events than the limit of 5"]);
+    let mut zip = zip::ZipWriter::new(std::io::Cursor::new(Vec::new()));
+    for name in ["a.log", "b.log"] {
+        zip.start_file(name, zip::write::SimpleFileOptions::default()).unwrap();
+        zip.write_all("infer took 2 ms\n".repeat(10).as_bytes()).unwrap();
+    }
+    let archive = desk.write("logs.zip", zip.finish().unwrap().into_inner());
+    desk.analyze(&[archive, "--max-events", "20"]);
+    assert_says(desk.refused(&["analyze", archive, "--max-events", "19"]), &["more lines than the limit of 19"]);
+}
+
+#[test]
 fn a_processs_ordinal_is_mapped_to_its_gpu() {
     let desk = Desk::new();
     healthy().nsys(&desk, "run");

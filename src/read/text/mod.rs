@@ -53,7 +53,11 @@ impl Lines<'_> {
 
 pub fn read(file: &Path, options: &Options, budget: &Budget) -> Result<Vec<Part>> {
     let mut parts = match json::read(file)? {
-        Some(part) => vec![part],
+        Some(part) => {
+            let events = &part.events;
+            budget.spend(events.calls.len() + events.ops.len() + events.ranges.len(), "events")?;
+            vec![part]
+        }
         None => read_lines(&decode(&std::fs::read(file)?), options, budget)?,
     };
     for part in &mut parts {
@@ -67,7 +71,7 @@ fn read_lines(text: &str, options: &Options, budget: &Budget) -> Result<Vec<Part
     if let Some(line) = texts.iter().position(|line| line.len() > LONGEST_LINE) {
         bail!("line {} is longer than the limit of {}. Remove that line", line + 1, words::bytes(LONGEST_LINE as u64));
     }
-    budget.spend_lines(texts.len())?;
+    budget.spend(texts.len(), "lines")?;
     let mut lines = Lines { understood: vec![false; texts.len()], texts };
     let mut parts = Vec::new();
     for (place, format) in FORMATS.iter().enumerate() {
