@@ -2,27 +2,24 @@
 
 use super::database::Database;
 use super::options::Options;
-use super::text::{
-    Lines, gpu_trace, log_lines, nsys_stats, nvprof_summary, own_stages, own_table, reproducer, tegrastats,
-};
-use super::{nsys, nvprof, trtexec};
+use super::text::{self, Lines};
 use crate::trace::{Builder, Duration, Span};
 use anyhow::Result;
 use std::io::BufRead;
 
 /// An input is offered to the formats of its kind in this order.
 pub const FORMATS: &[Format] = &[
-    nsys::FORMAT,
-    nvprof::FORMAT,
-    reproducer::FORMAT,
-    tegrastats::FORMAT,
-    gpu_trace::FORMAT,
-    nvprof_summary::FORMAT,
-    nsys_stats::FORMAT,
-    own_table::FORMAT,
-    own_stages::FORMAT,
-    log_lines::FORMAT,
-    trtexec::FORMAT,
+    super::nsys::FORMAT,
+    super::nvprof::FORMAT,
+    text::reproducer::FORMAT,
+    text::tegrastats::FORMAT,
+    text::gpu_trace::FORMAT,
+    text::nvprof_summary::FORMAT,
+    text::nsys_stats::FORMAT,
+    text::own_table::FORMAT,
+    text::own_stages::FORMAT,
+    text::log_lines::FORMAT,
+    super::trtexec::FORMAT,
 ];
 
 pub struct Format {
@@ -48,6 +45,8 @@ pub enum Standing {
 pub enum Reader {
     Database(DatabaseReader),
     Json {
+        /// For the message that refuses other JSON.
+        written_by: &'static str,
         /// By the first few thousand characters.
         recognises: fn(&str) -> bool,
         read: fn(&mut dyn BufRead, &mut Builder) -> Result<()>,

@@ -1,6 +1,7 @@
 //! The JSON that `trtexec --exportTimes` writes.
 
 use super::format::{Format, Reader, Standing};
+use super::text;
 use crate::trace::{Builder, Duration, Inference, Instant, Software, Span};
 use anyhow::{Result, ensure};
 use serde::Deserialize;
@@ -10,6 +11,7 @@ pub const FORMAT: Format = Format {
     label: "trtexec times",
     standing: Standing::OwnTimes,
     reader: Reader::Json {
+        written_by: "`trtexec --exportTimes`",
         recognises: |head| head.contains("\"startComputeMs\"") || head.contains("\"computeMs\""),
         read,
     },
@@ -38,19 +40,34 @@ struct Record {
 
 fn read(mut json: &mut dyn BufRead, trace: &mut Builder) -> Result<()> {
     trace.platform.software.insert(Software::TensorRt);
+    let (mut between, mut is_after_broken, mut has_other_text) = (Vec::new(), false, false);
     // Record by record, so that a list which is cut off or shortened for a post loses only the broken ones.
-    while json.skip_until(b'{')? > 0 && !json.fill_buf()?.is_empty() {
+    while json.read_until(b'{', &mut between)? > 0 {
+        has_other_text |= !is_after_broken && says_something(&between);
+        between.clear();
+        if json.fill_buf()?.is_empty() {
+            break;
+        }
         let record = Record::deserialize(&mut serde_json::Deserializer::from_reader(b"{".chain(&mut json)));
+        is_after_broken = record.is_err();
         match record.ok().and_then(Record::inference) {
             Some(inference) => add(trace, inference),
             None => trace.count_damage("trtexec records not understood", 1),
         }
+    }
+    if has_other_text {
+        let warning = "Text around trtexec's records was not read. If it is another log, give it as a file of its own.";
+        trace.warnings.push(warning.into());
     }
     ensure!(
         !trace.inferences.is_empty(),
         "looks like trtexec's --exportTimes, but holds no whole record with startComputeMs and endComputeMs"
     );
     Ok(())
+}
+
+fn says_something(text: &[u8]) -> bool {
+    String::from_utf8_lossy(text).lines().any(text::says_something)
 }
 
 fn add(trace: &mut Builder, inference: Inference) {

@@ -83,6 +83,19 @@ fn trtexec_times_say_whether_enqueueing_is_the_limit() {
 }
 
 #[test]
+fn a_log_pasted_around_trtexecs_times_is_not_dropped_in_silence() {
+    let desk = Desk::new();
+    let [json, log] = ["trtexec_new.json", "tegrastats_nano.txt"]
+        .map(|name| std::fs::read_to_string(fixture(&format!("text/{name}"))).unwrap());
+    for (paste, warns) in
+        [(format!("{log}{json}"), true), (format!("{json}{log}"), true), (format!("```json\n{json}\n```"), false)]
+    {
+        let report = desk.analyze(&[desk.write("paste", &paste)]);
+        assert_eq!(report["notes"].to_string().contains("was not read"), warns, "{paste}");
+    }
+}
+
+#[test]
 fn a_last_line_cut_in_half_loses_nothing_else() {
     let desk = Desk::new();
     for (name, cut, path, left) in

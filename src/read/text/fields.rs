@@ -19,12 +19,22 @@ pub fn fields(line: &str, separator: char) -> Vec<String> {
     if separator == ' ' {
         return split(&line.split_whitespace().collect::<Vec<_>>().join(" "), separator);
     }
-    // People type a blank after the separator, but a quote opens a field only as its first character.
-    // A doubled quote is inside a field, and keeps the blank before it.
-    let (typed, strict) = (format!("{separator} \""), format!("{separator}\""));
-    let pieces: Vec<String> =
-        line.trim_start_matches(' ').split("\"\"").map(|piece| piece.replace(&typed, &strict)).collect();
-    split(&pieces.join("\"\""), separator)
+    split(&without_leading_blanks(line, separator), separator)
+}
+
+/// People type blanks after the separator, but a quote opens a field only as its first character.
+fn without_leading_blanks(line: &str, separator: char) -> String {
+    let (mut kept, mut is_quoted) = (String::with_capacity(line.len()), false);
+    for letter in line.chars() {
+        if letter == '"' {
+            is_quoted = !is_quoted;
+        }
+        let starts_field = !is_quoted && (kept.is_empty() || kept.ends_with(separator));
+        if !(starts_field && letter.is_whitespace() && letter != separator) {
+            kept.push(letter);
+        }
+    }
+    kept
 }
 
 fn split(line: &str, separator: char) -> Vec<String> {
@@ -54,6 +64,7 @@ mod tests {
     fn quotes_and_blanks_are_taken_off() {
         assert_eq!(fields(r#"a, "b, ""c""" ,,1 "#, ','), ["a", r#"b, "c""#, "", "1"]);
         assert_eq!(fields(" a \t\"b c\"  2", ' '), ["a", "b c", "2"]);
+        assert_eq!(fields("1,   \"b, c\",\t\"\"", ','), ["1", "b, c", ""]);
         assert_eq!(fields("", ';'), [""]);
     }
 }

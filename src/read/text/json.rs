@@ -18,10 +18,11 @@ pub fn read(file: &Path) -> Result<Option<Part>> {
     File::open(file)?.take(HEAD_BYTES).read_to_end(&mut head)?;
     let head = decode(&head);
     let is_bare = head.trim_start().starts_with(['{', '[']);
+    let mut known = Vec::new();
     for (place, format) in FORMATS.iter().enumerate() {
-        if let Reader::Json { recognises, read } = format.reader
-            && recognises(&head)
-        {
+        let Reader::Json { written_by, recognises, read } = format.reader else { continue };
+        known.push(written_by);
+        if recognises(&head) {
             let mut part = Part::new(place);
             if is_bare {
                 read(&mut stream(file)?, &mut part.events)?;
@@ -35,7 +36,7 @@ pub fn read(file: &Path) -> Result<Option<Part>> {
         bail!("is a trace-lens report, not a trace. `trace-lens compare` reads those");
     }
     if is_bare && serde_json::from_reader::<_, IgnoredAny>(stream(file)?).is_ok() {
-        bail!("is JSON, but not the output of `trtexec --exportTimes`, the one JSON input that trace-lens reads");
+        bail!("is JSON, but not the output of {}, and trace-lens reads no other JSON", known.join(" or "));
     }
     Ok(None)
 }

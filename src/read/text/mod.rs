@@ -44,11 +44,14 @@ impl Lines<'_> {
 
     /// The numbers, from 1, of the lines that say something and that nobody took.
     fn skipped(&self) -> Vec<usize> {
-        let says_something =
-            |text: &str| text.chars().any(char::is_alphanumeric) && !text.trim_start().starts_with("```");
         let lines = (0..self.texts.len()).filter(|&line| !self.understood[line] && says_something(&self.texts[line]));
         lines.map(|line| line + 1).collect()
     }
+}
+
+/// The line is more than punctuation or a post's code fence.
+pub fn says_something(line: &str) -> bool {
+    line.chars().any(char::is_alphanumeric) && !line.trim_start().starts_with("```")
 }
 
 pub fn read(file: &Path, options: &Options, budget: &Budget) -> Result<Vec<Part>> {
