@@ -51,7 +51,7 @@ impl Architecture {
     }
 
     /// The flags with which nvcc builds for it.
-    pub fn gencode(self) -> String {
+    fn gencode(self) -> String {
         format!("-gencode arch=compute_{0}{1},code=sm_{0}{1}", self.major, self.minor)
     }
 
@@ -61,6 +61,11 @@ impl Architecture {
             .replace("{sm}", &format!("{major}{minor}"))
             .replace("{capability}", &format!("{major}.{minor}"))
     }
+}
+
+/// The flags with which nvcc builds for the trace's GPU, or for whichever it finds.
+pub fn build_flags(trace: &Trace) -> String {
+    Architecture::of(trace).map_or("-arch=native".to_owned(), Architecture::gencode)
 }
 
 /// The tips that suit the trace's platform, in their order.

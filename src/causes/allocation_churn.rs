@@ -3,7 +3,7 @@
 use super::advice::Tip;
 use super::cause::detect;
 use super::shared::{Churn, Instance, REUSE_TIPS, is_worth_a_replay};
-use super::{Cause, Code, Confidence, Evidence, Mark, Page, Phase, Price, Suspect, Wording};
+use super::{Cause, Code, Confidence, Evidence, Mark, Page, Phase, Price, Suspect, Traits, Wording};
 use crate::analysis::Analysis;
 use crate::analysis::figures::Entry;
 use crate::trace::{CallKind, Duration, Trace, words};
@@ -11,7 +11,7 @@ use crate::trace::{CallKind, Duration, Trace, words};
 pub const CAUSE: Cause = Cause {
     code: "allocation-churn",
     phase: Phase::Steady,
-    general: false,
+    traits: Traits::empty(),
     detect: detect::<AllocationChurn>,
     page: Page {
         title: "The loop allocates and frees memory",

@@ -3,16 +3,15 @@
 use super::advice::Tip;
 use super::cause::detect;
 use super::shared::{Instance, Instances, capital, threads};
-use super::{Cause, Confidence, Evidence, Mark, Page, Phase, Price, Wording};
-use crate::analysis::Analysis;
-use crate::analysis::{Block, Fix, Reason, StepCut};
+use super::{Cause, Confidence, Evidence, Mark, Page, Phase, Price, Traits, Wording};
+use crate::analysis::{Analysis, Block, Fix, Reason, StepCut};
 use crate::trace::{Software, Span, ThreadId, WaitKind, words};
 use std::collections::BTreeSet;
 
 pub const CAUSE: Cause = Cause {
     code: "app-lock",
     phase: Phase::Steady,
-    general: false,
+    traits: Traits::empty(),
     detect: detect::<AppLock>,
     page: Page {
         title: "Your threads take turns on the GPU",

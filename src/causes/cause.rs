@@ -4,18 +4,34 @@ use super::Code;
 use super::advice::Tip;
 use super::wording::Wording;
 use crate::analysis::{Analysis, Fix};
-use crate::trace::Duration;
+use crate::trace::{Duration, secs};
 use serde::{Deserialize, Serialize};
 
 pub struct Cause {
     pub code: &'static str,
     pub phase: Phase,
-    /// Nearly any stall shows up as this, so it counts only for what is left after the specific causes.
-    pub general: bool,
+    pub traits: Traits,
     /// Write `detect::<TheEvidence>`.
     pub detect: fn(&Analysis) -> Option<Box<dyn Evidence>>,
     pub page: Page,
 }
+
+bitflags::bitflags! {
+    /// What the ranking and `compare` must know of a cause. Most causes have none of these.
+    #[derive(Clone, Copy)]
+    pub struct Traits: u8 {
+        /// Nearly any stall shows up as this, so it counts only for what is left after the specific causes.
+        const GENERAL = 1 << 0;
+        /// Every program pays up to `ORDINARY_START_UP` of it, and that varies from run to run.
+        const ORDINARY = 1 << 1;
+        /// Its time shows as longer copies, or as longer work of any kind.
+        const SLOWS_COPIES = 1 << 2;
+        const SLOWS_ALL_WORK = 1 << 3;
+    }
+}
+
+/// Every CUDA program takes some tenths of a second to start.
+pub const ORDINARY_START_UP: Duration = secs(1);
 
 pub fn detect<E: Evidence + 'static>(run: &Analysis) -> Option<Box<dyn Evidence>> {
     Some(Box::new(E::detect(run)?))

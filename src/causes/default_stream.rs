@@ -3,10 +3,9 @@
 use super::advice::Tip;
 use super::cause::detect;
 use super::shared::{capital, is_worth_a_replay, streams, threads};
-use super::{Cause, Confidence, Evidence, Mark, Page, Phase, Price, Wording};
-use crate::analysis::Analysis;
+use super::{Cause, Confidence, Evidence, Mark, Page, Phase, Price, Traits, Wording};
 use crate::analysis::stats::Tally;
-use crate::analysis::{Destination, EdgeKind, Edit, Fix, Reason, StepCut};
+use crate::analysis::{Analysis, Destination, EdgeKind, Edit, Fix, Reason, StepCut};
 use crate::trace::{
     CallKind, Column, Cover, Duration, Name, OpId, Software, Span, StreamMode, ThreadId, WaitKind, micros, words,
 };
@@ -15,7 +14,7 @@ use rustc_hash::FxHashMap;
 pub const CAUSE: Cause = Cause {
     code: "default-stream",
     phase: Phase::Steady,
-    general: false,
+    traits: Traits::empty(),
     detect: detect::<DefaultStream>,
     page: Page {
         title: "The default stream makes your streams take turns",

@@ -3,10 +3,9 @@
 use super::advice::Tip;
 use super::cause::detect;
 use super::shared::{is_worth_a_replay, streams};
-use super::{Cause, Claim, Confidence, Evidence, Mark, Page, Phase, Price, Wording};
-use crate::analysis::Analysis;
+use super::{Cause, Claim, Confidence, Evidence, Mark, Page, Phase, Price, Traits, Wording};
 use crate::analysis::stats::{Tally, median};
-use crate::analysis::{Edit, Fix, LagCut, Reason, StepCut, StepId};
+use crate::analysis::{Analysis, Edit, Fix, LagCut, Reason, StepCut, StepId};
 use crate::trace::{
     CallKind, Column, Cover, Duration, Id, Ids, Name, Op, OpId, OpKind, StreamId, ThreadId, Trace, is_tensorrt_enqueue,
     is_tensorrt_reformat, ratio, words,
@@ -16,7 +15,7 @@ use std::collections::BTreeSet;
 pub const CAUSE: Cause = Cause {
     code: "dla-serialized",
     phase: Phase::Steady,
-    general: false,
+    traits: Traits::empty(),
     detect: detect::<DlaSerialized>,
     page: Page {
         title: "The DLA and the GPU take turns",

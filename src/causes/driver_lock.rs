@@ -3,14 +3,14 @@
 use super::advice::Tip;
 use super::cause::detect;
 use super::shared::{Churn, Instance, Instances, REUSE_TIPS, amount, capital};
-use super::{Cause, Confidence, Evidence, Mark, Page, Phase, Price, Wording};
+use super::{Cause, Confidence, Evidence, Mark, Page, Phase, Price, Traits, Wording};
 use crate::analysis::Analysis;
 use crate::trace::{Cover, words};
 
 pub const CAUSE: Cause = Cause {
     code: "driver-lock",
     phase: Phase::Steady,
-    general: false,
+    traits: Traits::empty(),
     detect: detect::<DriverLock>,
     page: Page {
         title: "One thread's CUDA calls block the others' launches",

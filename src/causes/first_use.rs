@@ -1,20 +1,18 @@
 //! One-time work hides in an innocent call or in the first iteration.
 
-use super::advice::Architecture;
-use super::advice::Tip;
+use super::advice::{Tip, build_flags};
 use super::cause::detect;
 use super::shared::{Instance, Instances, capital, compiles, maxwell_is_normal};
-use super::{Cause, Code, Confidence, Evidence, Mark, Page, Phase, Price, Suspect, Wording};
-use crate::analysis::Analysis;
+use super::{Cause, Code, Confidence, Evidence, Mark, Page, Phase, Price, Suspect, Traits, Wording};
 use crate::analysis::figures::Entry;
 use crate::analysis::stats::median;
-use crate::analysis::{Iteration, StepId};
+use crate::analysis::{Analysis, Iteration, StepId};
 use crate::trace::{CallKind, Cover, Duration, Name, Software, Sum, Trace, millis, ratio, secs, words};
 
 pub const CAUSE: Cause = Cause {
     code: "first-use",
     phase: Phase::Startup,
-    general: false,
+    traits: Traits::ORDINARY,
     detect: detect::<FirstUse>,
     page: Page {
         title: "One-time start-up work hides in your first calls",
@@ -37,6 +35,10 @@ pub const CAUSE: Cause = Cause {
 const LONG_CALL: Duration = secs(1);
 /// In a summary, a shorter call does not stand out.
 const SLOW_IN_SUMMARY: Duration = millis(100);
+/// It is alone if all the calls of its name take no more than this many times as long.
+const NAME_TOTAL_IN_LONGEST: i64 = 4;
+/// A call that is this many times as long as all the GPU's work was not waiting for it.
+const OUTLASTS_GPU: i64 = 2;
 /// A first iteration counts when it is this many times the median.
 const SLOW_FIRST: i64 = 3;
 /// The profiler's part of a call is mentioned from this share on.
@@ -87,7 +89,7 @@ impl Evidence for FirstUse {
         if !self.may_be_compiling() {
             return None;
         }
-        let flags = Architecture::of(run.trace).map_or("-arch=native".to_owned(), Architecture::gencode);
+        let flags = build_flags(run.trace);
         let check = format!(
             "The driver may be compiling PTX (JIT); this input has no proof either way. To settle it, run once with CUDA_DISABLE_PTX_JIT=1: \
              if the program then fails to load its kernels, it was compiling, and needs a build with {flags}."
@@ -168,8 +170,9 @@ fn from_summary(run: &Analysis) -> Option<FirstUse> {
         let longest = entry.max.unwrap_or(entry.sum().mean());
         // A free waits for whatever GPU work nothing else has waited for.
         let may_wait = waits(&entry) || kind(entry) == CallKind::Free && unawaited > longest / 2;
-        let outlasts_gpu = gpu_time.is_positive() && longest > 2 * gpu_time;
-        let stands_out = longest >= SLOW_IN_SUMMARY && 4 * longest >= entry.total && (!may_wait || outlasts_gpu);
+        let outlasts_gpu = gpu_time.is_positive() && longest > OUTLASTS_GPU * gpu_time;
+        let stands_out =
+            longest >= SLOW_IN_SUMMARY && NAME_TOTAL_IN_LONGEST * longest >= entry.total && (!may_wait || outlasts_gpu);
         if stands_out && !matches!(kind(entry), CallKind::Unload | CallKind::Destroy) {
             calls.push((entry.name, longest));
         }

@@ -1,13 +1,11 @@
 //! Another process takes the GPU.
 
-use super::advice::Tip;
-use super::advice::When;
+use super::advice::{Tip, When};
 use super::cause::detect;
 use super::shared::{capital, is_worth_a_replay, streams};
-use super::{Cause, Confidence, Evidence, Mark, Page, Phase, Price, Wording};
-use crate::analysis::Analysis;
+use super::{Cause, Confidence, Evidence, Mark, Page, Phase, Price, Traits, Wording};
 use crate::analysis::stats::{median, quantile, spread};
-use crate::analysis::{Edit, Fix, LagCut};
+use crate::analysis::{Analysis, Edit, Fix, LagCut};
 use crate::trace::{
     CallKind, Cover, Duration, GpuId, Id, OpId, OpKind, Process, Span, Stream, Sum, Trace, micros, millis, ratio, words,
 };
@@ -17,7 +15,7 @@ use std::collections::BTreeSet;
 pub const CAUSE: Cause = Cause {
     code: "gpu-shared",
     phase: Phase::Steady,
-    general: false,
+    traits: Traits::SLOWS_ALL_WORK,
     detect: detect::<GpuShared>,
     page: Page {
         title: "Another process takes the GPU",
@@ -49,6 +47,8 @@ const FAIR: std::ops::RangeInclusive<f64> = 0.3..=2.0;
 const LOOK_BACK: usize = 8;
 /// The longest pattern of kernels that is tried, apart from a whole iteration.
 const LONGEST_PATTERN: usize = 64;
+/// A pattern of the program's own is exact, but for a stray kernel in this many.
+const ONE_MISS_IN: usize = 100;
 
 struct GpuShared {
     /// Kernels that were ready and started late.
@@ -254,6 +254,6 @@ fn follows_the_launches(run: &Analysis, stretched: &[(OpId, Duration)]) -> bool 
     (2..=LONGEST_PATTERN).chain(iteration).any(|period| {
         let testable = || places.iter().filter(|place| **place + period <= last);
         let misses = testable().filter(|place| !places.contains(&(**place + period))).count();
-        2 * testable().count() > places.len() && 100 * misses <= places.len()
+        2 * testable().count() > places.len() && ONE_MISS_IN * misses <= places.len()
     })
 }

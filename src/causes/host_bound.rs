@@ -2,18 +2,16 @@
 
 use super::advice::Tip;
 use super::cause::detect;
-use super::python_gil;
 use super::shared::{Instance, Instances, amount, capital, longest_stretch};
-use super::{Cause, Confidence, Evidence, Mark, Page, Phase, Price, Suspect, Wording};
-use crate::analysis::Analysis;
+use super::{Cause, Confidence, Evidence, Mark, Page, Phase, Price, Suspect, Traits, Wording, python_gil};
 use crate::analysis::stats::{Tally, fraction};
-use crate::analysis::{Fix, StepCut};
+use crate::analysis::{Analysis, Fix, StepCut};
 use crate::trace::{BoardSample, Captured, Ids, Name, Range, Software, Span, Sum, Trace, ratio, words};
 
 pub const CAUSE: Cause = Cause {
     code: "host-bound",
     phase: Phase::Steady,
-    general: true,
+    traits: Traits::GENERAL,
     detect: detect::<HostBound>,
     page: Page {
         title: "The GPU waits for your CPU code",

@@ -3,15 +3,14 @@
 use super::advice::Tip;
 use super::cause::detect;
 use super::shared::{Instance, Instances, amount, capital};
-use super::{Cause, Confidence, Evidence, Mark, Page, Phase, Price, Wording};
-use crate::analysis::Analysis;
-use crate::analysis::{Fix, Pause, Reason, StepCut};
+use super::{Cause, Confidence, Evidence, Mark, Page, Phase, Price, Traits, Wording};
+use crate::analysis::{Analysis, Fix, Pause, Reason, StepCut};
 use crate::trace::{Range, Software, WaitKind, words};
 
 pub const CAUSE: Cause = Cause {
     code: "input-wait",
     phase: Phase::Steady,
-    general: false,
+    traits: Traits::empty(),
     detect: detect::<InputWait>,
     page: Page {
         title: "The GPU waits while your thread waits for input",

@@ -3,7 +3,7 @@
 use super::advice::Tip;
 use super::cause::detect;
 use super::shared::{Bursts, GRAPH_TIPS, Instance, capital};
-use super::{Cause, Confidence, Evidence, Mark, Page, Phase, Price, Wording};
+use super::{Cause, Confidence, Evidence, Mark, Page, Phase, Price, Traits, Wording};
 use crate::analysis::Analysis;
 use crate::analysis::stats::median;
 use crate::trace::{Duration, Id, Sum, Trace, ratio, words};
@@ -11,7 +11,7 @@ use crate::trace::{Duration, Id, Sum, Trace, ratio, words};
 pub const CAUSE: Cause = Cause {
     code: "launch-bound",
     phase: Phase::Steady,
-    general: true,
+    traits: Traits::GENERAL,
     detect: detect::<LaunchBound>,
     page: Page {
         title: "Your kernels are too short to hide their launches",

@@ -3,15 +3,14 @@
 use super::advice::Tip;
 use super::cause::detect;
 use super::shared::{Bursts, GRAPH_TIPS, Instance, capital};
-use super::{Cause, Confidence, Evidence, Mark, Page, Phase, Price, Wording};
-use crate::analysis::Analysis;
-use crate::analysis::StepId;
+use super::{Cause, Confidence, Evidence, Mark, Page, Phase, Price, Traits, Wording};
+use crate::analysis::{Analysis, StepId};
 use crate::trace::words;
 
 pub const CAUSE: Cause = Cause {
     code: "launch-contention",
     phase: Phase::Steady,
-    general: true,
+    traits: Traits::GENERAL,
     detect: detect::<LaunchContention>,
     page: Page {
         title: "Your threads get in each other's way when they launch",

@@ -3,7 +3,7 @@
 use super::advice::Tip;
 use super::cause::detect;
 use super::shared::longest_stretch;
-use super::{Cause, Confidence, Evidence, Mark, Page, Phase, Price, Wording};
+use super::{Cause, Confidence, Evidence, Mark, Page, Phase, Price, Traits, Wording};
 use crate::analysis::Analysis;
 use crate::analysis::stats::{fraction, mean};
 use crate::trace::{BoardSample, Span, Sum, Trace, words};
@@ -11,7 +11,7 @@ use crate::trace::{BoardSample, Span, Sum, Trace, words};
 pub const CAUSE: Cause = Cause {
     code: "low-clocks",
     phase: Phase::Steady,
-    general: false,
+    traits: Traits::empty(),
     detect: detect::<LowClocks>,
     page: Page {
         title: "The board holds the GPU's clock down",

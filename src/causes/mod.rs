@@ -22,7 +22,7 @@ mod startup_jit;
 mod wording;
 
 pub use advice::advise;
-pub use cause::{Cause, Claim, Confidence, Evidence, Page, Phase, Price, Suspect};
+pub use cause::{Cause, Claim, Confidence, Evidence, ORDINARY_START_UP, Page, Phase, Price, Suspect, Traits};
 pub use python_gil::suspect as suspect_gil;
 pub use wording::{Example, Fact, Mark, Place, Wording};
 
@@ -73,6 +73,10 @@ causes! {
 impl Code {
     pub fn as_str(self) -> &'static str {
         self.cause().code
+    }
+
+    pub fn has(self, traits: Traits) -> bool {
+        self.cause().traits.contains(traits)
     }
 
     pub fn parse(text: &str) -> Option<Self> {

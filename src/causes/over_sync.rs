@@ -4,17 +4,16 @@ use super::advice::Tip;
 use super::cause::detect;
 use super::pageable_copy::is_staged;
 use super::shared::{Instance, Instances, capital};
-use super::{Cause, Claim, Confidence, Evidence, Mark, Page, Phase, Price, Wording};
-use crate::analysis::Analysis;
+use super::{Cause, Claim, Confidence, Evidence, Mark, Page, Phase, Price, Traits, Wording};
 use crate::analysis::stats::fraction;
-use crate::analysis::{Edit, Fix, LagCut, Reason, StepCut, StepId};
+use crate::analysis::{Analysis, Edit, Fix, LagCut, Reason, StepCut, StepId};
 use crate::trace::{CallKind, OpId, OpKind, Software, words};
 use rustc_hash::FxHashSet;
 
 pub const CAUSE: Cause = Cause {
     code: "over-sync",
     phase: Phase::Steady,
-    general: true,
+    traits: Traits::GENERAL,
     detect: detect::<OverSync>,
     page: Page {
         title: "The host waits for the GPU too often",

@@ -3,16 +3,15 @@
 use super::advice::Tip;
 use super::cause::detect;
 use super::shared::{Instance, Instances, capital, is_worth_a_replay, streams};
-use super::{Cause, Confidence, Evidence, Mark, Page, Phase, Price, Wording};
-use crate::analysis::Analysis;
+use super::{Cause, Confidence, Evidence, Mark, Page, Phase, Price, Traits, Wording};
 use crate::analysis::stats::quantile;
-use crate::analysis::{Edit, Fix, LagCut, StepCut};
+use crate::analysis::{Analysis, Edit, Fix, LagCut, StepCut};
 use crate::trace::{CallKind, Captured, Duration, Gpu, OpId, OpKind, Software, Sum, Trace, micros, nanos, words};
 
 pub const CAUSE: Cause = Cause {
     code: "pageable-copy",
     phase: Phase::Steady,
-    general: false,
+    traits: Traits::SLOWS_COPIES,
     detect: detect::<PageableCopy>,
     page: Page {
         title: "Your copies go through pageable memory",

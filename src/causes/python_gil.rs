@@ -3,16 +3,15 @@
 use super::advice::Tip;
 use super::cause::detect;
 use super::shared::{Instance, Instances, amount, capital, threads};
-use super::{Cause, Code, Confidence, Evidence, Mark, Page, Phase, Price, Suspect, Wording};
-use crate::analysis::Analysis;
-use crate::analysis::{Fix, StepCut};
+use super::{Cause, Code, Confidence, Evidence, Mark, Page, Phase, Price, Suspect, Traits, Wording};
+use crate::analysis::{Analysis, Fix, StepCut};
 use crate::trace::{Captured, Duration, Software, Span, ThreadId, WaitKind};
 use std::collections::BTreeSet;
 
 pub const CAUSE: Cause = Cause {
     code: "python-gil",
     phase: Phase::Steady,
-    general: false,
+    traits: Traits::empty(),
     detect: detect::<PythonGil>,
     page: Page {
         title: "Your GPU thread waits for Python's interpreter lock",

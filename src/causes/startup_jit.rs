@@ -1,17 +1,16 @@
 //! The driver compiles PTX at start-up.
 
-use super::advice::Tip;
-use super::advice::When;
+use super::advice::{Tip, When};
 use super::cause::detect;
 use super::shared::{Instance, Instances, compiles, maxwell_is_normal};
-use super::{Cause, Confidence, Evidence, Mark, Page, Phase, Price, Wording};
+use super::{Cause, Confidence, Evidence, Mark, Page, Phase, Price, Traits, Wording};
 use crate::analysis::Analysis;
 use crate::trace::{CallKind, Cover, Duration, OverheadKind, Software, millis, words};
 
 pub const CAUSE: Cause = Cause {
     code: "startup-jit",
     phase: Phase::Startup,
-    general: false,
+    traits: Traits::empty(),
     detect: detect::<StartupJit>,
     page: Page {
         title: "The driver compiles your kernels at start-up",

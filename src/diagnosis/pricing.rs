@@ -4,7 +4,7 @@ use super::found::{Found, Saving};
 use super::ranking::{self, Contender, Loop, WORTH_SHOWING};
 use super::report::SelfCheck;
 use crate::analysis::{Analysis, Edit, Fix, LagCut, Stuck};
-use crate::causes::{Code, Confidence, Phase, Price};
+use crate::causes::{Code, Confidence, Phase, Price, Traits};
 use crate::trace::{Duration, Instant, OpId, millis, ratio, secs};
 use rayon::prelude::*;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -44,7 +44,12 @@ struct Baseline {
     capped: Instant,
 }
 
-/// A cause whose fix was replayed, and when the run then ended.
+/// A cause that was detected. If its fix was replayed, `end` is when the run then ended.
+struct Detected {
+    found: Found,
+    end: Option<Result<Instant, Stuck>>,
+}
+
 struct Replayed {
     found: Found,
     end: Result<Instant, Stuck>,
@@ -52,11 +57,16 @@ struct Replayed {
 
 pub fn price(run: &Analysis) -> Priced {
     let look_for_all =
-        || -> Vec<Replayed> { Code::ALL.par_iter().with_max_len(1).filter_map(|code| look_for(run, *code)).collect() };
+        || -> Vec<Detected> { Code::ALL.par_iter().with_max_len(1).filter_map(|code| look_for(run, *code)).collect() };
     let (all, baseline) = rayon::join(look_for_all, || if run.is_replayable() { Some(baseline(run)) } else { None });
-    let (replayed, others): (Vec<Replayed>, Vec<Replayed>) = all.into_iter().partition(|one| one.found.fix.is_some());
-    let mut priced = Priced::default();
-    priced.found.extend(others.into_iter().map(|one| one.found).filter(|found| is_worth_showing(run, found)));
+    let (mut priced, mut replayed) = (Priced::default(), Vec::new());
+    for Detected { found, end } in all {
+        if let Some(end) = end {
+            replayed.push(Replayed { found, end });
+        } else if is_worth_showing(run, &found) {
+            priced.found.push(found);
+        }
+    }
     match baseline {
         Some(Ok(baseline)) => priced.rank(run, baseline, replayed),
         Some(Err(Stuck)) => {
@@ -69,14 +79,14 @@ pub fn price(run: &Analysis) -> Priced {
     priced
 }
 
-fn look_for(run: &Analysis, code: Code) -> Option<Replayed> {
+fn look_for(run: &Analysis, code: Code) -> Option<Detected> {
     let evidence = (code.cause().detect)(run)?;
     let price = evidence.price(run);
-    let mut one = Replayed { found: Found::new(run, code, evidence), end: Err(Stuck) };
+    let mut one = Detected { found: Found::new(run, code, evidence), end: None };
     match price {
         Price::Replay(_) if !run.is_replayable() => return None,
         Price::Replay(fix) => {
-            one.end = run.end_with(&[&fix]);
+            one.end = Some(run.end_with(&[&fix]));
             one.found.fix = Some(fix);
         }
         Price::Known(saving) => {
@@ -126,7 +136,7 @@ impl Priced {
             };
             contenders.push(Contender {
                 alone: saving_at(end),
-                general: found.code.cause().general,
+                general: found.code.has(Traits::GENERAL),
                 claim: found.evidence.claim(),
             });
             finished.push(found);

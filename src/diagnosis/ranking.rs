@@ -146,14 +146,19 @@ impl Ranker<'_> {
         Placing { contender, role: Role::Primary, saving, after_others: None, weight: saving }
     }
 
-    /// Of some other causes, the one after whose fix `one` still saves the most or the least, by `score`.
-    fn partner(&self, one: usize, others: &[usize], score: fn(Duration) -> Duration) -> usize {
+    /// What `one` saves once the fix for `other` is made.
+    fn left_after(&self, one: usize, other: usize) -> Duration {
+        self.saving_of(&[other, one]) - self.alone(other)
+    }
+
+    /// Of some other causes, the first with the least `key`. A key costs a replay, so a lone cause needs none.
+    fn least_by(others: &[usize], key: impl Fn(usize) -> Duration + Sync) -> usize {
         if let [only] = others {
             return *only;
         }
-        let left_after = |other: usize| self.saving_of(&[other, one]) - self.alone(other);
-        let scored = others.par_iter().enumerate().map(|(place, other)| (-score(left_after(*other)), place));
-        scored.min().map_or(one, |(_, place)| others[place])
+        let keyed = others.par_iter().enumerate().map(|(place, other)| (key(*other), place));
+        let (_, place) = keyed.min().expect("a role names one of at least one other cause");
+        others[place]
     }
 
     fn place_specific(&mut self, specific: Vec<usize>) {
@@ -177,7 +182,7 @@ impl Ranker<'_> {
             if self.share(gain) < WORTH_FIXING {
                 return None;
             }
-            let role = Role::MaskedBy(self.partner(one, &others, |left| left));
+            let role = Role::MaskedBy(Self::least_by(&others, |other| -self.left_after(one, other)));
             Some(Placing { role, after_others: Some(gain), ..self.primary(one) })
         };
         let masked: Vec<Placing> = hidden.par_iter().filter_map(unmask).collect();
@@ -189,7 +194,10 @@ impl Ranker<'_> {
     /// Each general cause counts for what is left after the specific ones, and after the general ones ahead of it.
     fn place_general(&mut self, mut general: Vec<usize>) {
         let best = general.first().map_or(Duration::ZERO, |one| self.alone(*one));
-        let is_preferred = |one: usize| matches!(self.contenders[one].claim, Claim::PreferredFrom(share) if self.alone(one) >= best.scaled(share));
+        let is_preferred = |one: usize| match self.contenders[one].claim {
+            Claim::PreferredFrom(share) => self.alone(one) >= best.scaled(share),
+            Claim::BySaving | Claim::Always => false,
+        };
         general.sort_by_key(|one| !is_preferred(*one));
         let (specifics, after_specifics) = (self.ranking.placings.len(), self.ranking.together);
         let with_specifics: Vec<Duration> =
@@ -221,13 +229,17 @@ impl Ranker<'_> {
         first: Option<&Placing>,
     ) -> Role<usize> {
         let (alone, most_gone) = (self.alone(one), self.alone(one).scaled(SURVIVES));
-        match first {
-            _ if remainder >= most_gone => Role::Primary,
-            Some(first) if after_specifics >= most_gone && alone >= first.saving.scaled(ALTERNATIVE) => {
-                Role::AlternativeTo(first.contender)
-            }
-            _ => Role::SymptomOf(self.partner(one, &self.placed(), |left| -left)),
+        let placed = self.placed();
+        if remainder >= most_gone || placed.is_empty() {
+            return Role::Primary;
         }
+        if let Some(first) = first
+            && after_specifics >= most_gone
+            && alone >= first.saving.scaled(ALTERNATIVE)
+        {
+            return Role::AlternativeTo(first.contender);
+        }
+        Role::SymptomOf(Self::least_by(&placed, |other| self.left_after(one, other)))
     }
 }
 

@@ -2,9 +2,9 @@
 //!
 //! Released files must keep opening: add fields, with defaults, and never rename or remove one.
 
-use super::ranking::Role;
+use super::ranking::{Role, WORTH_FIXING};
 use crate::analysis::figures::WorkKind;
-use crate::causes::{Code, Confidence, Fact, Phase};
+use crate::causes::{Code, Confidence, Fact, ORDINARY_START_UP, Phase, Traits};
 use crate::trace::words;
 use serde::{Deserialize, Serialize};
 
@@ -76,6 +76,13 @@ impl Report {
             (None, _) if finding.saving_withheld => "saving withheld".to_owned(),
             (None, _) => "saving unknown".to_owned(),
         }
+    }
+
+    /// It saves too little to need more than its title.
+    pub fn is_minor(&self, finding: &Finding) -> bool {
+        let (Some(saving), None) = (finding.saving_s, finding.saving_after_others_s) else { return false };
+        let is_ordinary = finding.code.has(Traits::ORDINARY) && saving < ORDINARY_START_UP.seconds();
+        is_ordinary || saving < WORTH_FIXING * self.run.steady_s
     }
 
     /// The worth of each finding.

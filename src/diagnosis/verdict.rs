@@ -7,13 +7,11 @@ use super::report::{AllFixes, Report, Verdict};
 use super::summary;
 use crate::analysis::Analysis;
 use crate::analysis::figures::WorkKind;
-use crate::causes::{Code, Confidence, Phase};
-use crate::trace::{CallKind, Captured, Cover, Duration, Platform, ratio, secs, words};
+use crate::causes::{Code, Confidence, ORDINARY_START_UP, Phase, Traits};
+use crate::trace::{CallKind, Captured, Cover, Duration, Platform, ratio, words};
 
 /// A GPU that works this share of the time is the limit.
 const BUSY_ENOUGH: f64 = 0.8;
-/// Every CUDA program takes some tenths of a second to start.
-const LONG_START_UP: Duration = secs(1);
 
 /// The finding that leads the report, if one is worth a fix.
 pub fn lead(run: &Analysis, found: &[Found]) -> Option<usize> {
@@ -26,7 +24,7 @@ pub fn lead(run: &Analysis, found: &[Found]) -> Option<usize> {
     let start_up: Duration =
         of_phase(Phase::Startup).filter(|one| one.confidence > Confidence::Low).map(Found::worth).sum();
     let mut leaders = Vec::new();
-    if start_up > LONG_START_UP && start_up >= run.run.len().max(run.totals.busy).scaled(WORTH_FIXING) {
+    if start_up > ORDINARY_START_UP && start_up >= run.run.len().max(run.totals.busy).scaled(WORTH_FIXING) {
         leaders.extend(first_of(Phase::Startup));
     }
     if of_phase(Phase::Steady).any(is_worth_fixing) {
@@ -112,8 +110,9 @@ fn why_not(run: &Analysis, priced: &Priced, load: Option<f64>) -> String {
 fn all_fixes(run: &Analysis, report: &Report, saved: Duration) -> AllFixes {
     let steady = (run.phases.window.len() - saved).or_zero();
     let is_gpu_bound = ratio(run.busy.within(run.phases.window), steady) >= BUSY_ENOUGH;
+    let speeds_up_copies = report.findings.iter().any(|finding| finding.code.has(Traits::SLOWS_COPIES));
     let limit = match report.kernels.first() {
-        Some(row) if is_gpu_bound && row.kind == Some(WorkKind::Copy) && report.has(Code::PageableCopy) => {
+        Some(row) if is_gpu_bound && row.kind == Some(WorkKind::Copy) && speeds_up_copies => {
             "the GPU's kernels and the pinned copies".to_owned()
         }
         Some(row) if is_gpu_bound => format!("the GPU's own work, mostly {}", row.name),

@@ -142,8 +142,10 @@ impl<W: Write> Writer<'_, W> {
     }
 
     fn board(&mut self) -> Result<()> {
-        let board = &self.trace.board;
-        for sample in board.samples.iter().filter(|_| self.trace.shows_board()) {
+        if !self.trace.shows_board() {
+            return Ok(());
+        }
+        for sample in &self.trace.board.samples {
             let readings = [
                 ("GPU load", sample.gpu_load),
                 ("GPU MHz", sample.gpu_mhz),

@@ -1,9 +1,9 @@
 //! The diagnosis on a terminal: one screen, wrapped to its width, in colour only where that is wanted.
 
-use crate::causes::{Code, Confidence};
+use crate::causes::Confidence;
 use crate::diagnosis::Report;
 use crate::diagnosis::compare::Comparison;
-use crate::diagnosis::report::{NoteKind, Verdict};
+use crate::diagnosis::report::{Finding, Note, NoteKind, Verdict};
 use crate::trace::{printable, words};
 use anstyle::{AnsiColor, Style};
 use std::io::IsTerminal;
@@ -14,16 +14,45 @@ pub struct Screen {
     colour: bool,
 }
 
-/// A paragraph, and how late it gives way when the screen is full: 0 never does.
+/// When the screen is full, the paragraphs with the last of these give way first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Priority {
+    /// It never gives way.
+    Essential,
+    High,
+    Medium,
+    Low,
+    Spacing,
+    /// The first, second and later sentences of a finding that does not lead.
+    OtherFirst,
+    OtherSecond,
+    OtherRest,
+    Aside,
+}
+
+/// Those of the first, second and later sentences of a finding's evidence, and of its advice.
+const OF_LEAD: [Priority; 3] = [Priority::Essential, Priority::High, Priority::Low];
+const OF_OTHERS: [Priority; 3] = [Priority::OtherFirst, Priority::OtherSecond, Priority::OtherRest];
+/// The blank line above the footer, and the shell's prompt.
+const LINES_KEPT_FREE: usize = 2;
+/// Between a title and the price beside it.
+const LEAST_GAP: usize = 2;
+
 struct Paragraph {
-    rank: u8,
+    priority: Priority,
     lines: Vec<String>,
+}
+
+impl Paragraph {
+    fn blank(priority: Priority) -> Self {
+        Self { priority, lines: vec![String::new()] }
+    }
 }
 
 impl Screen {
     pub fn of_stdout() -> Self {
         let is_terminal = std::io::stdout().is_terminal();
-        let size = terminal_size::terminal_size().filter(|_| is_terminal);
+        let size = if is_terminal { terminal_size::terminal_size() } else { None };
         let variable = |name: &str| std::env::var(name).ok().filter(|value| !value.is_empty());
         let figure = |name, measured: Option<u16>, otherwise| {
             variable(name).and_then(|value| value.parse().ok()).or(measured.map(usize::from)).unwrap_or(otherwise)
@@ -62,106 +91,119 @@ impl Screen {
         self.styled(text, Style::new().bold())
     }
 
-    fn paragraph(&self, rank: u8, text: &str, indent: &str, style: Style) -> Paragraph {
+    fn paragraph(&self, priority: Priority, text: &str, indent: &str, style: Style) -> Paragraph {
         let lines = self.wrap(text, indent, if indent.is_empty() { "" } else { "  " });
-        Paragraph { rank, lines: lines.iter().map(|line| self.styled(line, style)).collect() }
+        Paragraph { priority, lines: lines.iter().map(|line| self.styled(line, style)).collect() }
     }
 
     /// Leaves out the least important paragraphs until the rest fit above `footer` and the prompt.
     fn fill(&self, mut paragraphs: Vec<Paragraph>, footer: &str) -> String {
         let footer = self.wrap(footer, "", "");
-        while paragraphs.iter().map(|one| one.lines.len()).sum::<usize>() + footer.len() + 2 > self.height {
-            let Some(last) =
-                (0..paragraphs.len()).filter(|at| paragraphs[*at].rank > 0).max_by_key(|at| paragraphs[*at].rank)
-            else {
-                break;
-            };
-            paragraphs.remove(last);
+        let room = self.height.saturating_sub(footer.len() + LINES_KEPT_FREE);
+        while paragraphs.iter().map(|one| one.lines.len()).sum::<usize>() > room
+            && let Some(least) = (0..paragraphs.len()).max_by_key(|at| paragraphs[*at].priority)
+            && paragraphs[least].priority != Priority::Essential
+        {
+            paragraphs.remove(least);
         }
-        let mut lines: Vec<String> =
-            paragraphs.into_iter().flat_map(|one| one.lines).chain([String::new()]).chain(footer).collect();
+        let mut lines: Vec<String> = paragraphs.into_iter().flat_map(|one| one.lines).collect();
+        lines.push(String::new());
+        lines.extend(footer);
         lines.dedup_by(|a, b| a.is_empty() && b.is_empty());
         lines.join("\n").trim_end().to_owned() + "\n"
     }
 
     /// `lead` is the finding that gets the most room.
     pub fn diagnosis(&self, report: &Report, lead: Option<usize>, footer: &str) -> String {
-        let (plain, bold, dim) = (Style::new(), Style::new().bold(), Style::new().dimmed());
         let (word, colour) = match report.verdict {
             Verdict::Stalled => ("stalled", AnsiColor::Red),
             Verdict::GpuBound => ("gpu-bound", AnsiColor::Green),
             Verdict::Inconclusive => ("inconclusive", AnsiColor::Yellow),
         };
-        let blank = |rank| Paragraph { rank, lines: vec![String::new()] };
-        let mut all =
-            vec![self.paragraph(0, &format!("{word}: {}", report.headline), "", bold.fg_color(Some(colour.into())))];
-        all.extend(
-            report.summary.iter().map(|line| self.paragraph(if lead.is_some() { 3 } else { 1 }, line, "", plain)),
-        );
+        let (headline, style) = (format!("{word}: {}", report.headline), colour.on_default().bold());
+        let mut all = vec![self.paragraph(Priority::Essential, &headline, "", style)];
+        for line in &report.summary {
+            let priority = if lead.is_some() { Priority::Low } else { Priority::High };
+            all.push(self.paragraph(priority, line, "", Style::new()));
+        }
         let others = (0..report.findings.len()).filter(|index| Some(*index) != lead);
         for index in lead.into_iter().chain(others) {
-            let (finding, is_lead) = (&report.findings[index], Some(index) == lead);
-            let doubt = match finding.confidence {
-                Confidence::High => "",
-                Confidence::Medium => " · inferred",
-                Confidence::Low => " · low confidence",
-            };
-            let price = format!("{} · {}{doubt}", finding.code, report.worth(finding));
-            let room =
-                self.width.checked_sub(finding.title.chars().count() + price.chars().count()).filter(|room| *room >= 2);
-            let lines = match room {
-                Some(room) => vec![format!("{}{}{price}", self.bold(&finding.title), " ".repeat(room))],
-                None => [self.paragraph(0, &finding.title, "", bold).lines, self.wrap(&price, "  ", "  ")].concat(),
-            };
-            all.extend([blank(if is_lead { 0 } else { 4 }), Paragraph { rank: if is_lead { 0 } else { 2 }, lines }]);
-            let is_minor = finding.saving_s.is_some_and(|saving| {
-                saving < 0.1 * report.run.steady_s || finding.code == Code::FirstUse && saving < 1.0
-            }) && finding.saving_after_others_s.is_none();
-            let rank = |place: usize| if is_lead { [0, 1, 3][place.min(2)] } else { [5, 6, 7][place.min(2)] };
-            if is_lead || !is_minor {
-                all.extend(
-                    finding
-                        .evidence
-                        .iter()
-                        .enumerate()
-                        .map(|(place, line)| self.paragraph(rank(place), line, "  ", plain)),
-                );
-                all.extend(finding.advice.iter().enumerate().map(|(place, line)| {
-                    self.paragraph(rank(place), line, if place == 0 { "  Fix: " } else { "  " }, plain)
-                }));
-            }
+            all.extend(self.finding(report, &report.findings[index], Some(index) == lead));
         }
-        all.push(blank(4));
-        for note in &report.notes {
-            let (rank, label) = match note.kind {
-                NoteKind::Warning => (1, "Warning: "),
-                NoteKind::Suspect => (2, ""),
-                NoteKind::NotChecked | NoteKind::Reading => (8, "Note: "),
-                NoteKind::RareStall | NoteKind::Distortion | NoteKind::Observation => (3, "Note: "),
-            };
-            all.push(self.paragraph(rank, &format!("{label}{}", note.text), "- ", if rank == 8 { dim } else { plain }));
-        }
+        all.push(Paragraph::blank(Priority::Spacing));
+        all.extend(report.notes.iter().map(|note| self.note(note)));
         if let Some(command) = &report.record_next {
-            all.push(Paragraph {
-                rank: 0,
-                lines: [vec!["For a fuller answer, record this:".to_owned()], self.command(command)].concat(),
-            });
+            let mut lines = vec!["For a fuller answer, record this:".to_owned()];
+            lines.extend(self.command(command));
+            all.push(Paragraph { priority: Priority::Essential, lines });
         }
         self.fill(all, footer)
     }
 
+    fn finding(&self, report: &Report, finding: &Finding, is_lead: bool) -> Vec<Paragraph> {
+        let (space, title, sentences) = if is_lead {
+            (Priority::Essential, Priority::Essential, OF_LEAD)
+        } else {
+            (Priority::Spacing, Priority::Medium, OF_OTHERS)
+        };
+        let mut all = vec![Paragraph::blank(space), Paragraph { priority: title, lines: self.title(report, finding) }];
+        if !is_lead && report.is_minor(finding) {
+            return all;
+        }
+        let priority = |place: usize| sentences[place.min(sentences.len() - 1)];
+        for (place, line) in finding.evidence.iter().enumerate() {
+            all.push(self.paragraph(priority(place), line, "  ", Style::new()));
+        }
+        for (place, line) in finding.advice.iter().enumerate() {
+            let indent = if place == 0 { "  Fix: " } else { "  " };
+            all.push(self.paragraph(priority(place), line, indent, Style::new()));
+        }
+        all
+    }
+
+    /// The title, with the code and the saving beside it or under it.
+    fn title(&self, report: &Report, finding: &Finding) -> Vec<String> {
+        let doubt = match finding.confidence {
+            Confidence::High => "",
+            Confidence::Medium => " · inferred",
+            Confidence::Low => " · low confidence",
+        };
+        let price = format!("{} · {}{doubt}", finding.code, report.worth(finding));
+        let gap = self.width.saturating_sub(finding.title.chars().count() + price.chars().count());
+        if gap >= LEAST_GAP {
+            return vec![format!("{}{}{price}", self.bold(&finding.title), " ".repeat(gap))];
+        }
+        let mut lines: Vec<String> = self.wrap(&finding.title, "", "").iter().map(|line| self.bold(line)).collect();
+        lines.extend(self.wrap(&price, "  ", "  "));
+        lines
+    }
+
+    fn note(&self, note: &Note) -> Paragraph {
+        let (priority, label) = match note.kind {
+            NoteKind::Warning => (Priority::High, "Warning: "),
+            NoteKind::Suspect => (Priority::Medium, ""),
+            NoteKind::RareStall | NoteKind::Distortion | NoteKind::Observation => (Priority::Low, "Note: "),
+            NoteKind::NotChecked | NoteKind::Reading => (Priority::Aside, "Note: "),
+        };
+        let style = if priority == Priority::Aside { Style::new().dimmed() } else { Style::new() };
+        self.paragraph(priority, &format!("{label}{}", note.text), "- ", style)
+    }
+
     pub fn comparison(&self, comparison: &Comparison, footer: &str) -> String {
         let plain = Style::new();
-        let mut all = vec![self.paragraph(0, &comparison.headline, "", plain.bold())];
-        all.extend(comparison.summary.iter().map(|line| self.paragraph(1, line, "", plain)));
-        all.push(Paragraph { rank: 0, lines: vec![String::new()] });
+        let mut all = vec![self.paragraph(Priority::Essential, &comparison.headline, "", plain.bold())];
+        for line in &comparison.summary {
+            all.push(self.paragraph(Priority::High, line, "", plain));
+        }
+        all.push(Paragraph::blank(Priority::Essential));
         for part in &comparison.parts {
             let change = format!("{}{}", if part.change_s > 0.0 { "+" } else { "" }, words::time_s(part.change_s));
-            all.push(Paragraph { rank: 2, lines: self.wrap(&part.what, &format!("{change:>10}  "), &" ".repeat(12)) });
+            let lines = self.wrap(&part.what, &format!("{change:>10}  "), &" ".repeat(12));
+            all.push(Paragraph { priority: Priority::Medium, lines });
         }
-        all.extend(
-            comparison.warnings.iter().map(|warning| self.paragraph(0, &format!("Warning: {warning}"), "- ", plain)),
-        );
+        for warning in &comparison.warnings {
+            all.push(self.paragraph(Priority::Essential, &format!("Warning: {warning}"), "- ", plain));
+        }
         self.fill(all, footer)
     }
 }

@@ -14,6 +14,8 @@ use crate::trace::{Duration, Instant, Span, words};
 const SLICES: usize = 560;
 /// With this many panels, a picture has no room for tables or text.
 const FULL: usize = 3;
+/// A block has room for its name if fewer than this many would fill the window.
+const MOST_NAMED_BLOCKS: i64 = 20;
 const MOST_BOARD_PLOTS: usize = 4;
 
 pub struct Picture {
@@ -80,14 +82,9 @@ impl Scene<'_> {
     }
 
     fn panel(&self, heading: String, lanes: &[Lane], window: Span, predicted: bool) -> Lanes {
-        let named = |block: Block| {
-            (
-                block,
-                block
-                    .name
-                    .filter(|_| 20 * block.span.len() > window.len())
-                    .map_or(String::new(), |name| self.run.trace.short(name)),
-            )
+        let named = |block: Block| match block.name {
+            Some(name) if MOST_NAMED_BLOCKS * block.span.len() > window.len() => (block, self.run.trace.short(name)),
+            _ => (block, String::new()),
         };
         let fill = |lane: &Lane| {
             (lane.label.clone(), self.blocks(lane, window, Some(SLICES), predicted).into_iter().map(named).collect())
@@ -118,18 +115,12 @@ impl Scene<'_> {
 
     /// A cause with no price may matter more than the one that leads, so it gets the place of the prediction.
     fn unpriced_close_up(&self) -> Option<Lanes> {
-        let others = self
-            .diagnosis
-            .report
-            .findings
-            .iter()
-            .zip(&self.diagnosis.examples)
-            .enumerate()
-            .filter(|(index, _)| Some(*index) != self.diagnosis.lead);
-        let mut unpriced = others.filter_map(|(_, (finding, example))| {
-            Some((finding, example.as_ref().filter(|_| finding.saving_s.is_none())?))
-        });
-        let (finding, example) = unpriced.find(|(_, example)| example.stall.place != Place::Board)?;
+        let diagnosis = self.diagnosis;
+        let (finding, example) = diagnosis.report.findings.iter().enumerate().find_map(|(index, finding)| {
+            let example = diagnosis.examples[index].as_ref()?;
+            let is_unpriced = Some(index) != diagnosis.lead && finding.saving_s.is_none();
+            if is_unpriced && example.stall.place != Place::Board { Some((finding, example)) } else { None }
+        })?;
         let window = example.stall.span.widened(example.stall.span.len() / 10);
         Some(self.recorded(
             &format!("Also: {}", finding.title),

@@ -59,8 +59,10 @@ impl Scene<'_> {
         }
         let budget = MOST_BLOCKS / views;
         let slices = if events > budget { Some((budget / (3 * lanes.len())).min(4000)) } else { None };
-        let details: Vec<Span> =
-            examples().flatten().filter(|_| slices.is_some()).map(|example| self.close_up(Some(example))).collect();
+        let mut details: Vec<Span> = Vec::new();
+        if slices.is_some() {
+            details.extend(examples().flatten().map(|example| self.close_up(Some(example))));
+        }
 
         let fill = |predicted: bool| -> Vec<Vec<Block>> {
             let one = |lane: &Lane| {

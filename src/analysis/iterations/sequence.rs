@@ -2,7 +2,7 @@
 
 use super::{FEWEST_GUESSED, Iteration};
 use crate::analysis::graph::Graph;
-use crate::analysis::stats::{Counts, median};
+use crate::analysis::stats::{Counts, fraction, median};
 use crate::trace::{Instant, Name, Op, Span, StreamId, ThreadId};
 use rustc_hash::FxHashSet;
 
@@ -12,6 +12,9 @@ const PROBE: usize = 100_000;
 const FEWEST_PERIODS_ON_STREAMS: usize = 8;
 /// How many of the rarest names are tried as the mark of an iteration.
 const MOST_MARKS: usize = 8;
+/// A mark keeps the rhythm if distances within the first share of its usual one make up the second of the sequence.
+const NEAR_PERIOD: f64 = 0.2;
+const IN_RHYTHM: f64 = 0.6;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 enum Word {
@@ -136,9 +139,8 @@ fn rhythm_of_a_mark(tokens: &[Token], probe: std::ops::Range<usize>) -> Option<R
         let ends: Vec<usize> = (0..tokens.len()).filter(|at| tokens[*at].word == mark).collect();
         let distances = || ends.windows(2).map(|pair| pair[1] - pair[0]);
         let period = median(distances());
-        // Distances within a fifth of the usual one must make up three fifths of the sequence.
-        let steady = distances().filter(|distance| distance.abs_diff(period) <= period / 5).count();
-        if period > 1 && 5 * steady * period >= 3 * (tokens.len() - period) {
+        let steady = distances().filter(|distance| fraction(distance.abs_diff(period), period) <= NEAR_PERIOD).count();
+        if period > 1 && fraction(steady * period, tokens.len() - period) >= IN_RHYTHM {
             return Some(Rhythm { ends, period });
         }
     }

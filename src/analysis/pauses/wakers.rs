@@ -14,6 +14,11 @@ const STRAY_SHARE: f64 = 0.05;
 const SLOW_WAKE_UP: i64 = 4;
 /// Fewer sleeps show no beat.
 const FEWEST_SLEEPS: usize = 8;
+/// What a thread computes at one place is this quantile of its times there, since the longer ones may hold a wait.
+const UNDISTURBED: f64 = 0.25;
+/// It is no computation if it is this many times as long as the shortest blank pauses, which are the second quantile.
+const LONG_BESIDE_BLANKS: i64 = 2;
+const SHORTEST_BLANKS: f64 = 0.05;
 
 /// `pauses` are by step. Those that follow another launching thread become hand-offs, until `turns` has looked at them.
 pub fn find_wakers(graph: &Graph, releases: &FxHashMap<Process, ProcessReleases>, pauses: &mut [Pause]) {
@@ -167,7 +172,7 @@ fn computation_by_site<'p>(
     for pause in unhindered {
         times.entry(site(graph, pause)).or_default().push(pause.cpu());
     }
-    let longest = 2 * quantile(blanks.iter().map(|span| span.len()), 0.05);
+    let longest = LONG_BESIDE_BLANKS * quantile(blanks.iter().map(|span| span.len()), SHORTEST_BLANKS);
     let repeated = times.into_iter().filter(|(_, times)| times.len() >= FEWEST_WAITS);
-    repeated.map(|(site, times)| (site, quantile(times, 0.25))).filter(|(_, time)| *time <= longest).collect()
+    repeated.map(|(site, times)| (site, quantile(times, UNDISTURBED))).filter(|(_, time)| *time <= longest).collect()
 }

@@ -3,7 +3,7 @@
 use super::likeness::{Runs, by_name, loop_time};
 use super::{LEAST_NOISE, Share, ShareKind};
 use crate::analysis::figures::WorkKind;
-use crate::causes::{Code, Phase};
+use crate::causes::{Code, ORDINARY_START_UP, Phase, Traits};
 use crate::diagnosis::report::{Finding, Report};
 use crate::trace::words;
 
@@ -11,8 +11,6 @@ use crate::trace::words;
 const MOSTLY_GONE: f64 = 0.35;
 /// And what went must be this share of the longer loop.
 const LEAST_MOVE: f64 = 0.05;
-/// Ordinary start-up varies by tenths of a second from run to run.
-const START_UP_NOISE_S: f64 = 1.0;
 /// A kernel has changed if its mean time moved by this share.
 const KERNEL_CHANGE: f64 = 0.05;
 const MOST_KERNELS: usize = 5;
@@ -57,10 +55,10 @@ fn only_in(with: Scaled, without: Scaled, longer_loop: f64) -> Vec<Move> {
     for finding in &report.findings {
         let twin = without.0.findings.iter().find(|other| other.code == finding.code);
         // A small cause shows only once a large one is gone, and has neither come nor gone itself.
-        let least = match (finding.phase, finding.code) {
-            (Phase::Steady, _) => LEAST_MOVE * longer_loop,
-            (Phase::Startup, Code::FirstUse) => START_UP_NOISE_S,
-            (Phase::Startup, _) => 0.0,
+        let least = match finding.phase {
+            Phase::Steady => LEAST_MOVE * longer_loop,
+            Phase::Startup if finding.code.has(Traits::ORDINARY) => ORDINARY_START_UP.seconds(),
+            Phase::Startup => 0.0,
         };
         let mut change_s = match (with.saving(finding), twin.map_or(Some(0.0), |twin| without.saving(twin))) {
             (Some(saving), Some(rest)) if rest < MOSTLY_GONE * saving && saving - rest >= least => saving - rest,
@@ -78,8 +76,8 @@ fn only_in(with: Scaled, without: Scaled, longer_loop: f64) -> Vec<Move> {
 
 /// A neighbour's time slices, a slow copy and a DLA's waits show as longer work, which those causes already count.
 fn is_counted_by(one: &Move, kind: Option<WorkKind>) -> bool {
-    one.code == Code::GpuShared
-        || one.code == Code::PageableCopy && kind == Some(WorkKind::Copy)
+    one.code.has(Traits::SLOWS_ALL_WORK)
+        || one.code.has(Traits::SLOWS_COPIES) && kind == Some(WorkKind::Copy)
         || one.phase == Phase::Steady && kind == Some(WorkKind::Dla)
 }
 

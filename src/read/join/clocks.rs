@@ -16,6 +16,9 @@ const CLOSE_AFTER_SYNC: Duration = micros(500);
 const CLOSER_THAN_SPACING: i64 = 20;
 /// A label with fewer ranges fits somewhere by chance.
 const FEWEST_ENDS: usize = 5;
+/// Lengths that ran back to back fill this share of the run, and may have begun a little before the profiler did.
+const LENGTHS_COVER: f64 = 0.5;
+const LENGTHS_OVERRUN: f64 = 1.1;
 // These bound the search: labels tried, ends of each, and syncs that its first end may belong to.
 const MOST_LABELS: usize = 16;
 const MOST_PROBES: usize = 32;
@@ -81,7 +84,7 @@ fn sync_ends(whole: &Whole) -> Vec<Instant> {
 /// Lengths alone can only be laid back from the end of the run, if they are about as long as it.
 fn end_on_last_sync(syncs: &[Instant], run: Span, extent: Span) -> Option<Placement> {
     let last = *syncs.last()?;
-    if extent.len() < run.len() / 2 || extent.len() > last.since_zero().scaled(1.1) {
+    if extent.len() < run.len().scaled(LENGTHS_COVER) || extent.len() > last.since_zero().scaled(LENGTHS_OVERRUN) {
         return None;
     }
     let how = "by inference: the lengths were laid end to end, back from the last sync, which is exact only if they ran back to back";

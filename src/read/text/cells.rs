@@ -118,6 +118,9 @@ pub fn count(text: &str) -> Option<usize> {
     let text = without_zero_fraction(text);
     let grouped = text.starts_with(|c: char| c.is_ascii_digit())
         && text.chars().all(|c| c.is_ascii_digit() || ".,'’\u{202f}".contains(c));
-    let number: u32 = text.chars().filter(char::is_ascii_digit).collect::<String>().parse().ok().filter(|_| grouped)?;
+    if !grouped {
+        return None;
+    }
+    let number: u32 = text.chars().filter(char::is_ascii_digit).collect::<String>().parse().ok()?;
     Some(number as usize)
 }

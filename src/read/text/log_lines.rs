@@ -100,8 +100,11 @@ fn unit_first<'a>(before: &'a str, from: &'a str) -> Option<(&'a str, &'a str, D
     let open = before.rfind('(')?;
     let (between, unit) =
         delimited(char('('), unit, (char(')'), space0, one_of(":="), space0)).parse(&before[open..]).ok()?;
+    if !between.is_empty() {
+        return None;
+    }
     let (number, rest) = from.split_at(from.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(from.len()));
-    Some((&before[..open], rest, Decimal::parse(number, '.')?.time(unit).filter(|_| between.is_empty())?))
+    Some((&before[..open], rest, Decimal::parse(number, '.')?.time(unit)?))
 }
 
 fn timing(before: &str, length: Duration) -> Option<Timing> {

@@ -67,7 +67,9 @@ impl Summary<'_> {
             }
             return true;
         }
-        if let Some(table) = Table::new(line, &["time(%)", "calls", "avg"]).filter(|_| !line.contains("(ns)")) {
+        if !line.contains("(ns)")
+            && let Some(table) = Table::new(line, &["time(%)", "calls", "avg"])
+        {
             (self.section, self.csv) = (None, Some(table));
             return true;
         }

@@ -64,7 +64,7 @@ impl Times<'_> {
         let mark = self.decimal_mark(options, trace)?;
         let moments = self.start.as_ref().or(self.end.as_ref());
         let named = [&self.start, &self.end].into_iter().flatten().find_map(|column| column.unit);
-        let unit = named.or_else(|| epoch_unit(moments?, mark).filter(|_| options.unit.is_none())).or(options.unit);
+        let unit = named.or(options.unit).or_else(|| epoch_unit(moments?, mark));
         let mut times =
             |column: &Option<TimeCells>| column.as_ref().map(|column| column.times(mark, unit, trace)).transpose();
         let (starts, ends, lengths) = (times(&self.start)?, times(&self.end)?, times(&self.length)?);
