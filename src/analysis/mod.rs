@@ -49,10 +49,9 @@ pub struct Analysis<'t> {
 
 impl<'t> Analysis<'t> {
     pub fn new(trace: &'t Trace) -> Result<Self> {
-        // The tables need room for a while, so they are done before the graph is built.
-        let (tables, busy) = rayon::join(|| Tables::new(trace), || Busy::new(trace));
+        // Much of the graph is built on one core, which leaves the others for the figures.
+        let (graph, (tables, busy)) = rayon::join(|| Graph::new(trace), || (Tables::new(trace), Busy::new(trace)));
         let totals = Totals::new(trace, &busy);
-        let graph = Graph::new(trace);
         let run = trace.extent().or(trace.board.extent()).unwrap_or_default();
         let pause_and_phase = || {
             let pauses = Pauses::new(&graph);

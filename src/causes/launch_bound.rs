@@ -46,7 +46,7 @@ impl Evidence for LaunchBound {
     fn detect(run: &Analysis) -> Option<Self> {
         if run.is_replayable() {
             let bursts = Bursts::detect(run)?;
-            return if bursts.is_contention() { None } else { Some(Self::Bursts(bursts)) };
+            return if bursts.contended.is_some() { None } else { Some(Self::Bursts(bursts)) };
         }
         let enqueue = median(run.trace.inferences.iter().map(|one| one.enqueue.len()));
         let compute = median(run.trace.inferences.iter().map(|one| one.compute.len()));

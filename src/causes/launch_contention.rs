@@ -5,7 +5,7 @@ use super::cause::detect;
 use super::shared::{Bursts, GRAPH_TIPS, Instance, capital};
 use super::{Cause, Confidence, Evidence, Mark, Page, Phase, Price, Traits, Wording};
 use crate::analysis::{Analysis, StepId};
-use crate::trace::words;
+use crate::trace::{Duration, words};
 
 pub const CAUSE: Cause = Cause {
     code: "launch-contention",
@@ -28,6 +28,7 @@ pub const CAUSE: Cause = Cause {
 
 struct LaunchContention {
     bursts: Bursts,
+    contended: Duration,
     typical: Instance,
 }
 
@@ -37,7 +38,7 @@ impl Evidence for LaunchContention {
             return None;
         }
         let bursts = Bursts::detect(run)?;
-        if bursts.is_contention() { Some(Self { typical: bursts.launches.typical()?, bursts }) } else { None }
+        Some(Self { contended: bursts.contended?, typical: bursts.launches.typical()?, bursts })
     }
 
     fn price(&self, run: &Analysis) -> Price {
@@ -59,7 +60,7 @@ impl Evidence for LaunchContention {
         ));
         wording.say(format!(
             "{} of that was spent behind other threads' launches. A typical kernel runs for only {}.",
-            words::time(self.bursts.contended),
+            words::time(self.contended),
             words::time(self.bursts.kernel_time(run))
         ));
         launches.tabulate(trace, &mut wording, |call| format!("{call}, beside other launches"));

@@ -121,7 +121,7 @@ impl Builder {
         let overheads = self.overheads.len();
         self.overheads.retain(|overhead| keep(overhead.span));
         self.inferences.retain(|inference| keep(inference.span()));
-        let dropped: usize = each_table!(self.0, |table| table.retain(|row| keep(row.span))).iter().sum();
+        let dropped: usize = each_table!(self.0, |table| table.keep_spans(&keep)).iter().sum();
         dropped + overheads - self.overheads.len()
     }
 

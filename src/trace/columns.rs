@@ -36,11 +36,13 @@ macro_rules! columns {
                 $crate::trace::Ids::new(0..self.len())
             }
 
+            #[inline]
             pub fn push(&mut self, row: $row) -> $id {
                 $(self.$field.push(row.$field);)*
                 self.span.push_and_get_key(row.span)
             }
 
+            #[inline]
             pub fn get(&self, id: $id) -> $row {
                 $row { span: self.span[id], $($field: self.$field[id],)* }
             }
@@ -55,12 +57,12 @@ macro_rules! columns {
                 $($crate::trace::columns::gather(&mut self.$field, rows);)*
             }
 
-            /// Keeps the rows that pass, and returns how many went.
-            pub fn retain(&mut self, keep: impl Fn($row) -> bool) -> usize {
-                if self.iter().all(&keep) {
+            /// Keeps the rows whose span passes, and returns how many went.
+            pub fn keep_spans(&mut self, keep: impl Fn($crate::trace::Span) -> bool) -> usize {
+                if self.span.iter().all(|span| keep(*span)) {
                     return 0;
                 }
-                let rows: Vec<$id> = self.ids().filter(|id| keep(self.get(*id))).collect();
+                let rows: Vec<$id> = self.ids().filter(|id| keep(self.span[*id])).collect();
                 let dropped = self.len() - rows.len();
                 self.select(&rows);
                 dropped

@@ -169,10 +169,13 @@ impl<I: Id, T> Default for Registry<I, T> {
 
 impl<I: Id, T: Copy + Eq + Hash> Registry<I, T> {
     pub fn intern(&mut self, value: T) -> I {
-        *self.ids.entry(value).or_insert_with(|| {
-            self.values.push(value);
-            I::from(self.values.len() - 1)
-        })
+        if let Some(id) = self.ids.get(&value) {
+            return *id;
+        }
+        let id = I::from(self.values.len());
+        self.values.push(value);
+        self.ids.insert(value, id);
+        id
     }
 
     pub fn ids(&self) -> Ids<I> {

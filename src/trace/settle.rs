@@ -16,9 +16,11 @@ impl Builder {
     pub fn sort(&mut self) {
         let trace = &mut self.0;
         let (threads, streams) = (trace.threads.len(), trace.streams.len());
-        trace.calls.select(&order(threads, &trace.calls.thread, &trace.calls.span));
+        rayon::join(
+            || trace.calls.select(&order(threads, &trace.calls.thread, &trace.calls.span)),
+            || trace.ops.select(&order(streams, &trace.ops.stream, &trace.ops.span)),
+        );
         trace.polls.select(&order(threads, &trace.polls.thread, &trace.polls.span));
-        trace.ops.select(&order(streams, &trace.ops.stream, &trace.ops.span));
         trace.waits.select(&order(threads, &trace.waits.thread, &trace.waits.span));
         trace.ranges.select(&order(threads, &trace.ranges.thread, &trace.ranges.span));
         trace.samples.select(&order(threads, &trace.samples.thread, &trace.samples.span));

@@ -129,6 +129,7 @@ impl Links {
     }
 
     /// The part of a step after all that it waited for.
+    #[inline]
     pub fn own_span(&self, chains: &Chains, step: StepId) -> Span {
         let span = chains.steps.span[step];
         match self.latest(self.waits.get(step)) {
@@ -138,6 +139,7 @@ impl Links {
     }
 
     /// When the GPU was handed an operation.
+    #[inline]
     pub fn issued(&self, trace: &Trace, chains: &Chains, op: OpId) -> Option<Instant> {
         let step = chains.launcher[op]?;
         if self.blocks_on_itself(step) {

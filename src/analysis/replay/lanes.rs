@@ -89,6 +89,7 @@ impl Replay<'_> {
         }
     }
 
+    #[inline]
     pub(super) fn finish(&mut self, node: NodeId, time: Instant) {
         let cursor = &mut self.lanes[self.links.lane_of[node]];
         *cursor = LaneCursor::idle(cursor.place + 1, time);

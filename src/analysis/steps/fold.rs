@@ -18,11 +18,11 @@ pub fn fold(trace: &Trace) -> (Steps, Column<OpId, Option<StepId>>) {
     let kinds = trace.call_kinds();
     let mut steps = Steps::default();
     let mut owners = Owners::new(trace);
-    for call in calls_and_polls(trace) {
+    visit_calls_and_polls(trace, |call| {
         if let Some(step) = add(trace, &mut steps, call, kinds[call.name]) {
             owners.set(call.thread, call.correlation, step);
         }
-    }
+    });
     let launcher = trace.ops.ids().par_map(|op| {
         let step = owners.get(trace.op_stream(op).process, trace.ops.correlation[op])?;
         if steps.span[step].start <= trace.ops.span[op].end + LARGEST_SKEW { Some(step) } else { None }
@@ -31,12 +31,16 @@ pub fn fold(trace: &Trace) -> (Steps, Column<OpId, Option<StepId>>) {
 }
 
 /// By thread, then by start.
-fn calls_and_polls(trace: &Trace) -> impl Iterator<Item = Call> {
-    let (mut calls, mut polls) = (trace.calls.iter().peekable(), trace.polls.iter().peekable());
+fn visit_calls_and_polls(trace: &Trace, mut visit: impl FnMut(Call)) {
     let place = |call: &Call| (call.thread, call.span.start);
-    std::iter::from_fn(move || {
-        polls.next_if(|poll| calls.peek().is_none_or(|call| place(poll) < place(call))).or_else(|| calls.next())
-    })
+    let mut polls = trace.polls.iter().peekable();
+    for call in trace.calls.iter() {
+        while let Some(poll) = polls.next_if(|poll| place(poll) < place(&call)) {
+            visit(poll);
+        }
+        visit(call);
+    }
+    polls.for_each(visit);
 }
 
 /// Returns the step that the call became, or became part of.

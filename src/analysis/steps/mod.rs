@@ -96,6 +96,7 @@ impl Chains {
     }
 
     /// From the end of the thread's step before to this one's start.
+    #[inline]
     pub fn gap(&self, step: StepId) -> Span {
         let start = self.steps.span[step].start;
         Span::new(self.previous(step).map_or(start, |previous| self.steps.span[previous].end), start)

@@ -28,8 +28,8 @@ pub struct Bursts {
     pub launches: Instances,
     /// The host code before them.
     pub gaps: Duration,
-    /// The excess of those that overlap another thread's launch.
-    pub contended: Duration,
+    /// If the launches contend, the excess of those that overlap another thread's launch.
+    pub contended: Option<Duration>,
 }
 
 impl Bursts {
@@ -51,14 +51,9 @@ impl Bursts {
         if fraction(starved, steps.len()) <= STARVED_SHARE || !is_worth_a_replay(run, own + gaps) {
             return None;
         }
-        let crowded = crowded(run);
-        let contended = steps.iter().map(|step| graph.excess(*step).min(crowded.within(graph.own_span(*step)))).sum();
+        let contended = contended(run, &steps, own);
         let launches = steps.into_iter().map(|step| Instance::in_call(run, step, graph.own(step))).collect();
         Some(Self { launches, gaps, contended })
-    }
-
-    pub fn is_contention(&self) -> bool {
-        ratio(self.contended, self.launches.total.time) > CONTENDED_SHARE
     }
 
     pub fn fix(&self, run: &Analysis) -> Fix {
@@ -94,6 +89,19 @@ fn follows_promptly(run: &Analysis, step: StepId) -> bool {
     can_be_captured(run, step)
         && run.pauses.before(step).is_none_or(|pause| pause.cpu() <= run.graph.pace.short_gap && pause.block.is_none())
         && run.graph.chains.previous(step).is_some_and(|previous| can_be_captured(run, previous))
+}
+
+/// The excess of some launches beside other threads' launches, if it is enough of their `own` time to be contention.
+fn contended(run: &Analysis, launches: &[StepId], own: Duration) -> Option<Duration> {
+    let graph = &run.graph;
+    let is_enough = |time: Duration| ratio(time, own) > CONTENDED_SHARE;
+    // Finding the overlaps is slow, and of no use where all the excess would be too little.
+    if !is_enough(launches.iter().map(|step| graph.excess(*step)).sum()) {
+        return None;
+    }
+    let crowded = crowded(run);
+    let contended = launches.iter().map(|step| graph.excess(*step).min(crowded.within(graph.own_span(*step)))).sum();
+    if is_enough(contended) { Some(contended) } else { None }
 }
 
 /// The time in which two or more threads of a process were launching.

@@ -20,11 +20,16 @@ pub struct Chunk {
 
 impl Database {
     /// Visits every row in order. An absent table has none.
-    pub fn scan<R: Record>(&self, table: &str, mut visit: impl FnMut(R::Row<'_>) + Send) {
+    pub fn scan<R: Record>(&self, table: &str, visit: impl FnMut(R::Row<'_>) + Send) {
+        self.scan_without::<R>(table, &[], visit);
+    }
+
+    /// The same, but the `unwanted` columns are not fetched, and read as null.
+    pub fn scan_without<R: Record>(&self, table: &str, unwanted: &[&str], mut visit: impl FnMut(R::Row<'_>) + Send) {
         if !self.has(table) {
             return;
         }
-        let (columns, places) = self.find_columns(table, R::COLUMNS);
+        let (columns, places) = self.find_columns(table, R::COLUMNS, unwanted);
         let queries = self.queries(table, &columns);
         let mut fetched: Vec<Chunk> = Vec::new();
         // The empty last wave fetches nothing, and has the one before it visited.
@@ -41,10 +46,10 @@ impl Database {
     }
 
     /// The columns to select, and the place of each wanted field among them.
-    fn find_columns(&self, table: &str, wanted: &[&[&str]]) -> (Vec<String>, Vec<usize>) {
+    fn find_columns(&self, table: &str, wanted: &[&[&str]], unwanted: &[&str]) -> (Vec<String>, Vec<usize>) {
         let (mut columns, mut places) = (Vec::new(), Vec::new());
         for names in wanted {
-            match names.iter().find(|name| self.has_column(table, name)) {
+            match names.iter().find(|name| self.has_column(table, name) && !unwanted.contains(name)) {
                 Some(name) => {
                     places.push(columns.len());
                     columns.push(quote(name));

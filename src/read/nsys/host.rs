@@ -60,7 +60,9 @@ impl Export<'_> {
     pub(super) fn calls(&mut self) {
         let chains = self.callchains("CUDA_CALLCHAINS");
         let Self { db, strings, trace } = self;
-        db.scan::<CallRow>(table!("RUNTIME"), |row| {
+        // Most captures have no stacks, and fetching their empty column for every call is slow.
+        let unwanted: &[&str] = if chains.stacks.is_empty() { &["callchainId"] } else { &[] };
+        db.scan_without::<CallRow>(table!("RUNTIME"), unwanted, |row| {
             let Some(span) = timed(trace, row.start, row.end) else { return };
             let (thread, name) = (thread(trace, row.thread), strings.name(trace, row.name.get()));
             let stack = chains.get(row.chain.get());
