@@ -3,7 +3,7 @@
 Usage: bench.py BINARY [REPEATS...]
 
 Each trace is a fixture with its loop repeated. Traces are kept in target/bench; 450 repeats take 1.2 GB,
-and 512 ranks 1.6 GB.
+and 512 ranks 1.5 GB.
 """
 
 import json
