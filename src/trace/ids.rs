@@ -169,6 +169,7 @@ impl<I: Id, T> Default for Registry<I, T> {
 
 impl<I: Id, T: Copy + Eq + Hash> Registry<I, T> {
     pub fn intern(&mut self, value: T) -> I {
+        // Nearly every value is known already, and a plain look-up costs less than `entry`.
         if let Some(id) = self.ids.get(&value) {
             return *id;
         }

@@ -21,7 +21,7 @@ record! {
 
 pub struct Callchains {
     /// By the id that events refer to.
-    pub stacks: FxHashMap<i64, StackId>,
+    stacks: FxHashMap<i64, StackId>,
     /// The strings that name the frames' libraries.
     pub modules: BTreeSet<i64>,
 }
@@ -29,6 +29,11 @@ pub struct Callchains {
 impl Callchains {
     pub fn get(&self, chain: Option<i64>) -> Option<StackId> {
         self.stacks.get(&chain?).copied()
+    }
+
+    /// With no stacks, the column that refers to them is not worth fetching for every event.
+    pub fn unwanted_columns(&self) -> &'static [&'static str] {
+        if self.stacks.is_empty() { &["callchainId"] } else { &[] }
     }
 }
 

@@ -60,9 +60,7 @@ impl Export<'_> {
     pub(super) fn calls(&mut self) {
         let chains = self.callchains("CUDA_CALLCHAINS");
         let Self { db, strings, trace } = self;
-        // Most captures have no stacks, and fetching their empty column for every call is slow.
-        let unwanted: &[&str] = if chains.stacks.is_empty() { &["callchainId"] } else { &[] };
-        db.scan_without::<CallRow>(table!("RUNTIME"), unwanted, |row| {
+        db.scan_without::<CallRow>(table!("RUNTIME"), chains.unwanted_columns(), |row| {
             let Some(span) = timed(trace, row.start, row.end) else { return };
             let (thread, name) = (thread(trace, row.thread), strings.name(trace, row.name.get()));
             let stack = chains.get(row.chain.get());

@@ -76,7 +76,7 @@ impl Export<'_> {
         }
         let may_be_python = trace.platform.may_be_python();
         let (mut kinds, mut waiters) = (FxHashMap::default(), FxHashMap::default());
-        db.scan::<OsCallRow>("OSRT_API", |row| {
+        db.scan_without::<OsCallRow>("OSRT_API", chains.unwanted_columns(), |row| {
             trace.captured |= Captured::OS_CALLS;
             let (kind, is_timed_wait) = *kinds.entry(row.name.int()).or_insert_with(|| {
                 let name = strings.text(row.name.int());
