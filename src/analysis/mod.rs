@@ -12,19 +12,28 @@ mod phases;
 mod replay;
 pub mod stats;
 mod steps;
+pub mod unprofiled;
 
 pub use graph::Graph;
 pub use iterations::{Iteration, Iterations, Origin, unnumbered};
 pub use links::EdgeKind;
 pub use pauses::{Block, Pause, Pauses, Reason};
-pub use replay::{Destination, Edit, Fix, LagCut, Plan, Schedule, StepCut, Stuck};
-pub use steps::{Step, StepId};
+pub use phases::Recompiles;
+pub use replay::{Destination, Edit, Fix, Haste, LagCut, Plan, Schedule, StepCut, Stuck};
+pub use steps::{CLOCK_SLACK, Step, StepId};
 
-use crate::trace::{Captured, Column, Cover, Duration, GpuId, Instant, Process, Span, ThreadId, Trace, ratio};
+use crate::trace::{
+    Captured, Column, Cover, Duration, GpuId, Instant, OpKind, Process, Span, ThreadId, Trace, ratio, secs,
+};
 use anyhow::Result;
 use figures::{Busy, Tables, Totals};
 use phases::Phases;
 use rustc_hash::FxHashMap;
+use unprofiled::Unprofiled;
+
+/// A start-up is worth a headline from this length, and this share of itself and the steady state.
+const LONG_START_UP: Duration = secs(1);
+const NEARLY_ALL: f64 = 0.9;
 
 /// Everything that is known of a run before any cause is sought.
 pub struct Analysis<'t> {
@@ -41,6 +50,8 @@ pub struct Analysis<'t> {
     pub busy_by_gpu: Vec<(GpuId, Cover)>,
     /// From the first event to the last.
     pub run: Span,
+    /// The user gave an iteration's time with no profiler.
+    pub unprofiled: Option<Unprofiled>,
     /// The time that a create, destroy, allocate, free or load call held the driver, by process.
     heavy: FxHashMap<Process, Cover>,
     /// By thread: it launches a real share of the work, or another thread waits for it.
@@ -53,13 +64,9 @@ impl<'t> Analysis<'t> {
         let (graph, (tables, busy)) = rayon::join(|| Graph::new(trace), || (Tables::new(trace), Busy::new(trace)));
         let totals = Totals::new(trace, &busy);
         let run = trace.extent().or(trace.board.extent()).unwrap_or_default();
-        let pause_and_phase = || {
-            let pauses = Pauses::new(&graph);
-            let phases = Phases::new(&graph, &pauses, &busy.any, run);
-            (pauses, phases)
-        };
-        let ((pauses, phases), (iterations, heavy)) =
-            rayon::join(pause_and_phase, || (Iterations::find(&graph), heavy_covers(&graph)));
+        let (pauses, (iterations, heavy)) =
+            rayon::join(|| Pauses::new(&graph), || (Iterations::find(&graph), heavy_covers(&graph)));
+        let phases = Phases::new(&graph, &pauses, iterations.as_ref(), &busy.any, run);
         let feeds_gpu = feeding_threads(&graph, &pauses);
         let Busy { any: busy, each: busy_by_gpu, .. } = busy;
         Ok(Self {
@@ -73,9 +80,32 @@ impl<'t> Analysis<'t> {
             busy,
             busy_by_gpu,
             run,
+            unprofiled: None,
             heavy,
             feeds_gpu,
         })
+    }
+
+    /// For a trace that `unprofiled::retime` gave.
+    pub fn with_unprofiled(mut self, mut unprofiled: Unprofiled) -> Self {
+        if let Some(recorded) = unprofiled.recorded.take() {
+            (self.totals, self.tables) = recorded;
+        }
+        Self { unprofiled: Some(unprofiled), ..self }
+    }
+
+    /// The iterations that lie mostly in the steady state.
+    pub fn steady_iterations(&self) -> impl Iterator<Item = &Iteration> {
+        let all = self.iterations.iter().flat_map(|found| &found.list);
+        all.filter(|iteration| 2 * iteration.span.overlap(self.phases.window) >= iteration.span.len())
+    }
+
+    /// How many of something each of those has, if there are any.
+    pub fn per_iteration(&self, count: usize) -> Option<f64> {
+        match self.steady_iterations().count() {
+            0 => None,
+            iterations => Some(stats::fraction(count, iterations)),
+        }
     }
 
     pub fn step(&self, step: StepId) -> Step {
@@ -114,6 +144,25 @@ impl<'t> Analysis<'t> {
     /// The share of the steady state in which a GPU or DLA was working.
     pub fn busy_share(&self) -> f64 {
         self.share_of_loop(self.busy.within(self.phases.window))
+    }
+
+    /// Start-up is long by any measure, and many times as long as the steady state.
+    pub fn is_nearly_all_start_up(&self) -> bool {
+        let start_up = Span::new(self.run.start, self.phases.window.start);
+        let own = start_up.len() - self.pauses.overhead.within(start_up);
+        own > LONG_START_UP && ratio(own, own + self.phases.window.len()) >= NEARLY_ALL
+    }
+
+    /// The time in the steady state that operations of some kinds cover.
+    pub fn time_in(&self, is_wanted: fn(OpKind) -> bool) -> Duration {
+        let wanted = self.trace.ops.iter().filter(|op| is_wanted(op.kind));
+        wanted.map(|op| op.span.clip(self.phases.window)).collect::<Cover>().total()
+    }
+
+    /// Copies between the host and the device take longer than the kernels.
+    pub fn is_limited_by_copies(&self) -> bool {
+        let copying = self.time_in(OpKind::is_transfer);
+        2 * copying > self.busy.within(self.phases.window) && copying > self.time_in(OpKind::computes)
     }
 
     /// The steady pauses of the threads that the GPU depends on.

@@ -1,6 +1,6 @@
 //! Order statistics of small samples, and sums by key.
 
-use crate::trace::{Duration, Sum};
+use crate::trace::{Duration, Sum, ratio};
 use rustc_hash::FxHashMap;
 use std::hash::Hash;
 
@@ -41,6 +41,10 @@ impl<K: Eq + Hash> Counts<K> {
     pub fn of(&self, key: &K) -> usize {
         self.0.get(key).copied().unwrap_or(0)
     }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
 }
 
 impl<K: Eq + Hash> FromIterator<K> for Counts<K> {
@@ -74,6 +78,12 @@ impl<K: Copy + Ord + Hash> Tally<K> {
 
     pub fn total(&self) -> Sum {
         Sum { count: self.0.values().map(|sum| sum.count).sum(), time: self.0.values().map(|sum| sum.time).sum() }
+    }
+
+    /// The share of the time that lies under the same keys in both, from 0 to 1.
+    pub fn likeness(&self, other: &Self) -> f64 {
+        let (ours, theirs) = (self.total().time, other.total().time);
+        self.iter().map(|(key, sum)| ratio(sum.time, ours).min(ratio(other.get(key).time, theirs))).sum()
     }
 
     /// In no order.

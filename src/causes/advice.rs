@@ -1,7 +1,7 @@
 //! Chooses a finding's advice. A cause lists its tips, each with what it needs of the platform, and only this file
 //! looks at the platform to decide.
 
-use crate::trace::{Software, Trace};
+use crate::trace::{Software, Trace, WaitKind};
 use std::borrow::Cow;
 
 /// What must hold of the platform for a tip to be given.
@@ -23,6 +23,7 @@ pub struct Tip {
 }
 
 impl Tip {
+    /// `{workers}` in the text stands for other threads, or for processes where threads would share Python's lock.
     pub fn new(text: impl Into<Cow<'static, str>>) -> Self {
         Self { text: text.into(), framework: None, when: When::Always }
     }
@@ -72,6 +73,8 @@ pub fn build_flags(trace: &Trace) -> String {
 pub fn advise(tips: Vec<Tip>, trace: &Trace) -> Vec<String> {
     let (platform, architecture) = (&trace.platform, Architecture::of(trace));
     let framework = tips.iter().filter_map(|tip| tip.framework).find(|framework| platform.uses(*framework));
+    let has_gil = platform.may_be_python() || trace.waits.kind.contains(&WaitKind::Gil);
+    let workers = if has_gil { "other processes" } else { "other threads" };
     let mut advice = Vec::new();
     for tip in tips {
         let text = match (tip.when, architecture) {
@@ -82,7 +85,7 @@ pub fn advise(tips: Vec<Tip>, trace: &Trace) -> Vec<String> {
             _ => continue,
         };
         match tip.framework {
-            None => advice.push(text),
+            None => advice.push(text.replace("{workers}", workers)),
             Some(own) if Some(own) == framework => advice.push(format!("In {}: {text}", own.label())),
             Some(_) => {}
         }

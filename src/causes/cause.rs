@@ -27,6 +27,8 @@ bitflags::bitflags! {
         /// Its time shows as longer copies, or as longer work of any kind.
         const SLOWS_COPIES = 1 << 2;
         const SLOWS_ALL_WORK = 1 << 3;
+        /// It grows with the cost of a call, and so a profiler can cause it.
+        const TRACING_ADDS = 1 << 4;
     }
 }
 
@@ -49,6 +51,11 @@ pub trait Evidence: Send + Sync {
 
     fn claim(&self) -> Claim {
         Claim::BySaving
+    }
+
+    /// Causes that are named ahead of this one if they are worth fixing, because they are surer.
+    fn comes_after(&self) -> &'static [Code] {
+        &[]
     }
 
     /// A cause that may hide behind this one.

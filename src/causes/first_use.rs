@@ -120,6 +120,7 @@ impl Evidence for FirstUse {
                 "run one dummy batch of each input shape first. With changing shapes, set \
                  torch.backends.cudnn.benchmark = False.",
             ),
+            Tip::of(Software::Jax, "set jax_compilation_cache_dir, so that later runs find what this one compiled."),
             Tip::of(Software::TensorFlow, "run one dummy batch first. TF_CUDNN_USE_AUTOTUNE=0 skips the autotuning."),
             Tip::of(
                 Software::TensorRt,
@@ -204,7 +205,7 @@ fn traced_wording(run: &Analysis, traced: &Traced) -> Wording {
             Sum { count: loads, time: traced.on_host },
         );
         let label = format!("host work ending in {}", graph.call_name(lead.step));
-        wording.show(Mark::on_thread(graph.thread(lead.step), lead.span, &label), None);
+        wording.show(Mark::on_thread(graph.chains.caller(lead.step), lead.span, &label), None);
     } else {
         wording.show(Mark::of_call(run, traced.longest.step, "sets up"), None);
     }

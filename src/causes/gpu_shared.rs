@@ -4,10 +4,10 @@ use super::advice::{Tip, When};
 use super::cause::detect;
 use super::shared::{capital, is_worth_a_replay, streams};
 use super::{Cause, Confidence, Evidence, Mark, Page, Phase, Price, Traits, Wording};
-use crate::analysis::stats::{median, quantile, spread};
+use crate::analysis::stats::{fraction, median, quantile, spread};
 use crate::analysis::{Analysis, Edit, Fix, LagCut};
 use crate::trace::{
-    CallKind, Cover, Duration, GpuId, Id, OpId, OpKind, Process, Span, Stream, Sum, Trace, micros, millis, ratio, words,
+    Cover, Duration, GpuId, Id, OpId, OpKind, Process, Span, Stream, Sum, Trace, micros, millis, ratio, words,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::BTreeSet;
@@ -24,7 +24,8 @@ pub const CAUSE: Cause = Cause {
         recognised: "Kernels that were ready start far too late with nothing of their process running, or two traced \
                      processes overlap on one GPU, or kernels are stretched by one slice at the beat of the slices. The \
                      replay trims those delays, and cuts stretched kernels to the usual time of their name and size. A \
-                     neighbour that stretches every kernel alike is underpriced.",
+                     neighbour that stretches every kernel alike is underpriced. Processes whose short kernels overlap \
+                     run under MPS, and do not count.",
         cure: "Stop the other process or give it another GPU. If both are yours, run them as threads of one process, or under MPS.",
         language: "sh",
         before: "./detector & ./tracker &",
@@ -37,6 +38,8 @@ const SLICE: std::ops::RangeInclusive<Duration> = micros(700)..=millis(6);
 /// A kernel is late by more than this, and by more than this many of the machine's short lags.
 const LATE: Duration = micros(300);
 const LATE_IN_SHORT_LAGS: i64 = 5;
+/// Processes run side by side if this share of the short kernels start beside another's.
+const SIDE_BY_SIDE: f64 = 0.1;
 const FEWEST_LATE: usize = 5;
 const FEWEST_ON_BEAT: usize = 20;
 /// Even beside a busy neighbour, this share of short kernels runs undisturbed.
@@ -73,7 +76,11 @@ impl Evidence for GpuShared {
         let least = LATE.max(LATE_IN_SHORT_LAGS * graph.pace.short_lag);
         let late: Vec<OpId> =
             trace.ops.ids().filter(|op| graph.lag(*op) > least && starts_by_itself(run, *op)).collect();
-        let (tenants, stretched) = (tenants(trace), stretched(run));
+        let tenants = tenants(trace);
+        if tenants.len() > 1 && run_side_by_side(run) {
+            return None;
+        }
+        let stretched = stretched(run);
         let is_unexplained = |op: &OpId| {
             let (stream, delay) = (trace.op_stream(*op), delay(run, *op));
             let ours = tenants.get(&(stream.gpu, stream.process)).unwrap_or(&run.busy);
@@ -168,7 +175,7 @@ fn starts_by_itself(run: &Analysis, op: OpId) -> bool {
         earlier.take_while(|step| graph.chains.first_op(*step).is_none_or(|other| ops.stream[other] != ops.stream[op]));
     run.phases.is_steady(step)
         && matches!(ops.kind[op], OpKind::Kernel | OpKind::Graph | OpKind::Memset)
-        && !since_last_launch.any(|step| graph.kind(step) == CallKind::StreamWaitOutside)
+        && !since_last_launch.any(|step| graph.holds_stream(step))
 }
 
 fn tenants(trace: &Trace) -> Tenants {
@@ -180,6 +187,24 @@ fn tenants(trace: &Trace) -> Tenants {
         }
     }
     spans.into_iter().map(|(tenant, spans)| (tenant, spans.into_iter().collect())).collect()
+}
+
+/// A kernel shorter than a slice was never frozen. Where those of two processes overlap, they share the GPU under MPS.
+fn run_side_by_side(run: &Analysis) -> bool {
+    let (ops, mut last, mut overlaps) = (&run.trace.ops, FxHashMap::<GpuId, OpId>::default(), 0);
+    let is_short = |op: &&OpId| ops.kind[**op].computes() && ops.span[**op].len() < *SLICE.start();
+    let mut short = 0;
+    for &op in run.graph.chains.ops_by_start.iter().filter(is_short) {
+        let stream = run.trace.op_stream(op);
+        short += 1;
+        if let Some(other) = last.insert(stream.gpu, op)
+            && run.trace.op_stream(other).process != stream.process
+            && 4 * ops.span[other].overlap(ops.span[op]) > ops.span[op].len().min(ops.span[other].len())
+        {
+            overlaps += 1;
+        }
+    }
+    fraction(overlaps, short) > SIDE_BY_SIDE
 }
 
 fn count_rivals(run: &Analysis, tenants: &Tenants) -> usize {
@@ -196,7 +221,9 @@ fn count_rivals(run: &Analysis, tenants: &Tenants) -> usize {
 
 fn stretched(run: &Analysis) -> Vec<(OpId, Duration)> {
     let (ops, work) = (&run.trace.ops, &run.graph.capacity.work);
-    let kernels = || ops.ids().filter(|op| ops.kind[*op].computes());
+    let migrating: Cover = ops.iter().filter(|op| op.kind == OpKind::Migration).map(|op| op.span).collect();
+    // A kernel that waits for pages is long for that reason.
+    let kernels = || ops.ids().filter(|op| ops.kind[*op].computes() && !migrating.within(ops.span[*op]).is_positive());
     let sort = |op: OpId| (ops.name[op], ops.shape[op], run.trace.op_stream(op).process);
     let long: Vec<OpId> = kernels().filter(|op| work[*op] > *SLICE.start()).collect();
     if long.is_empty() {

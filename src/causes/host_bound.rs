@@ -2,11 +2,11 @@
 
 use super::advice::Tip;
 use super::cause::detect;
-use super::shared::{Instance, Instances, amount, capital, longest_stretch};
+use super::shared::{Instance, Instances, Surroundings, amount, capital, is_dispatch, longest_stretch};
 use super::{Cause, Confidence, Evidence, Mark, Page, Phase, Price, Suspect, Traits, Wording, python_gil};
 use crate::analysis::stats::{Tally, fraction};
 use crate::analysis::{Analysis, Fix, StepCut};
-use crate::trace::{BoardSample, Captured, Ids, Name, Range, Software, Span, Sum, Trace, ratio, words};
+use crate::trace::{BoardSample, Captured, Duration, Ids, Name, Range, Software, Span, Sum, Trace, ratio, words};
 
 pub const CAUSE: Cause = Cause {
     code: "host-bound",
@@ -32,6 +32,7 @@ const FEWEST_GAPS: usize = 5;
 /// At most this many ranges or functions are named, each with more than this share of the gaps' time.
 const MOST_PLACES: usize = 3;
 const LEAST_SHARE: f64 = 0.05;
+const NOTABLY_PREEMPTED: f64 = 0.2;
 const SATURATED_CORE: f64 = 0.9;
 const IDLE_GPU: f64 = 0.3;
 /// The share of a board's samples that must show both.
@@ -55,9 +56,10 @@ impl Evidence for HostBound {
             return from_board(&run.trace.board.samples);
         }
         let graph = &run.graph;
-        let long = run
-            .feeding_pauses()
-            .filter(|pause| pause.cpu() > graph.pace.short_gap && !graph.chains.is_first(pause.step));
+        let is_dispatch = is_dispatch(run);
+        let long = run.feeding_pauses().filter(|pause| {
+            pause.cpu() > graph.pace.short_gap && !graph.chains.is_first(pause.step) && !is_dispatch(pause.step)
+        });
         let gaps: Instances = long.map(|pause| Instance::in_gap(run, pause.step, None, pause.cpu())).collect();
         let gaps = gaps.if_worth_a_replay(run)?;
         Some(Self::Gaps { typical: gaps.typical()?, gaps })
@@ -78,10 +80,8 @@ impl Evidence for HostBound {
     }
 
     fn suspect(&self, run: &Analysis) -> Option<Suspect> {
-        let trace = run.trace;
-        let is_unknown_and_threaded = trace.platform.cuda_only_profiler.is_some() && trace.threads.len() > 1;
-        let may_be_gil = !trace.has(Captured::OS_CALLS) && (trace.platform.may_be_python() || is_unknown_and_threaded);
-        if may_be_gil && matches!(self, Self::Gaps { .. }) { Some(python_gil::suspect()) } else { None }
+        let Self::Gaps { gaps, .. } = self else { return None };
+        python_gil::suspect_in(run, gaps)
     }
 
     fn wording(&self, run: &Analysis) -> Wording {
@@ -91,21 +91,38 @@ impl Evidence for HostBound {
         }
     }
 
-    fn tips(&self, _: &Analysis) -> Vec<Tip> {
-        if let Self::Starved { .. } = self {
+    fn tips(&self, run: &Analysis) -> Vec<Tip> {
+        let Self::Gaps { gaps, typical } = self else {
             return vec![Tip::new(
-                "Record a trace to see which code it is; then move that work to other threads or to the GPU.",
+                "Record a trace to see which code it is; then move that work to {workers} or to the GPU.",
             )];
+        };
+        let around = Surroundings::of(run, gaps, *typical);
+        if around.occasional.is_some() {
+            let mut tips =
+                vec![Tip::new("Do that work less often, or hand its data to {workers} and let the loop go on.")];
+            if around.downloaded_before.is_some() {
+                tips.push(Tip::of(
+                    Software::PyTorch,
+                    "if it is torch.save, copy the state to the CPU and write it in the background, as \
+                     torch.distributed.checkpoint.async_save does.",
+                ));
+            }
+            return tips;
+        }
+        let general = Tip::new(
+            "Move that work to {workers} or to the GPU, or do it for the next request while the GPU runs this one.",
+        );
+        if !around.prepare_input() {
+            return vec![general];
         }
         vec![
-            Tip::new(
-                "Move that work to other threads or to the GPU, or do it for the next request while the GPU runs \
-                 this one.",
-            ),
+            general,
             Tip::of(
                 Software::PyTorch,
-                "preprocess in DataLoader workers (num_workers > 0), or on the GPU with torchvision.transforms.v2.",
+                "preprocess in DataLoader workers (raise num_workers), or on the GPU with torchvision.transforms.v2.",
             ),
+            Tip::of(Software::Jax, "prepare batches in worker processes, and jax.device_put the next one ahead."),
             Tip::of(
                 Software::TensorFlow,
                 "preprocess with tf.data: .map(..., num_parallel_calls=tf.data.AUTOTUNE).prefetch(tf.data.AUTOTUNE).",
@@ -174,12 +191,21 @@ fn in_functions(run: &Analysis, gaps: &Instances) -> Vec<(Name, Sum)> {
 fn gaps_wording(run: &Analysis, gaps: &Instances, typical: Instance) -> Wording {
     let (trace, who, mut wording) = (run.trace, gaps.who(run.trace), Wording::default());
     wording.say(format!(
-        "{} spent {} outside CUDA, typically {} at a time, and the GPU worked for {} of the loop.",
+        "{} spent {} outside CUDA, {}, and the GPU worked for {} of the loop.",
         capital(&who),
         amount(gaps.total, "gap"),
-        words::time(typical.time),
+        gaps.how_long(),
         words::percent(run.busy_share())
     ));
+    Surroundings::of(run, gaps, typical).describe(&mut wording);
+    let preempted: Duration =
+        gaps.steps().filter_map(|step| run.pauses.before(step)).map(|pause| pause.preempted).sum();
+    if ratio(preempted, gaps.total.time) > NOTABLY_PREEMPTED {
+        wording.say(format!(
+            "For {} of that it was off the CPU in no known wait: other programs or threads may be taking its core.",
+            words::time(preempted)
+        ));
+    }
     wording.fact("between CUDA calls", &who, gaps.total);
     let mut places = Vec::new();
     for (times, sentence, noun) in [

@@ -2,10 +2,10 @@
 
 use super::advice::Tip;
 use super::cause::detect;
-use super::shared::{Instance, Instances, amount, capital};
+use super::shared::{Instance, Instances, Surroundings, amount, capital};
 use super::{Cause, Confidence, Evidence, Mark, Page, Phase, Price, Traits, Wording};
 use crate::analysis::{Analysis, Fix, Pause, Reason, StepCut};
-use crate::trace::{Range, Software, WaitKind, words};
+use crate::trace::{Range, Software, WaitKind};
 
 pub const CAUSE: Cause = Cause {
     code: "input-wait",
@@ -16,7 +16,7 @@ pub const CAUSE: Cause = Cause {
         title: "The GPU waits while your thread waits for input",
         what: "The thread that feeds the GPU is asleep, or blocked on a camera, a socket, a file or a queue. The GPU is \
                idle because there is nothing to give it. If the source sets the pace on purpose, nothing is wrong.",
-        recognised: "Sleeps, reads and polls on a launching thread, time off the CPU, and gaps that keep ending just \
+        recognised: "Sleeps, reads, polls and EGL frame waits on a launching thread, time off the CPU at one place, and gaps that keep ending just \
                      after a thread that launches nothing has written or signalled. The replay removes them, so the \
                      saving assumes input that is always ready.",
         cure: "Read ahead on other threads into a queue, speed up the source, or serve several sources from one GPU.",
@@ -62,12 +62,13 @@ impl Evidence for InputWait {
             wording.title = Some("The GPU waits while your thread sleeps");
         }
         wording.say(format!(
-            "{} waited {} ({}), typically {} at a time.",
+            "{} waited {} ({}), {}.",
             capital(&waits.who(trace)),
             amount(waits.total, "pause"),
             waits.calls_or(trace, "no call recorded"),
-            words::time(typical.time)
+            waits.how_long()
         ));
+        Surroundings::of(run, waits, *typical).describe(&mut wording);
         if typical.call.is_none() {
             wording.say(
                 "The wait is inferred: each gap ends just after a thread that launches nothing writes or wakes, \
@@ -87,14 +88,17 @@ impl Evidence for InputWait {
         wording
     }
 
-    fn tips(&self, _: &Analysis) -> Vec<Tip> {
+    fn tips(&self, run: &Analysis) -> Vec<Tip> {
         let general = if self.kind == Some(WaitKind::Sleep) {
             "Remove or shorten the sleep, and wait on the event that it stands for. If it paces the program \
                  on purpose, the GPU has this much time to spare."
         } else {
-            "Read ahead on other threads, or speed up the source. If the source sets the pace, as a camera \
+            "Read ahead in {workers}, or speed up the source. If the source sets the pace, as a camera \
                  does, the GPU has this much time to spare."
         };
+        if !Surroundings::of(run, &self.waits, self.typical).prepare_input() || self.kind == Some(WaitKind::Sleep) {
+            return vec![Tip::new(general)];
+        }
         vec![
             Tip::new(general),
             Tip::of(Software::PyTorch, "raise the DataLoader's num_workers and prefetch_factor."),

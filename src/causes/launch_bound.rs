@@ -2,16 +2,16 @@
 
 use super::advice::Tip;
 use super::cause::detect;
-use super::shared::{Bursts, GRAPH_TIPS, Instance, capital};
+use super::shared::{Bursts, GRAPH_TIPS, Instance, capital, how_often, is_scalar_read_back, steady_transfers};
 use super::{Cause, Confidence, Evidence, Mark, Page, Phase, Price, Traits, Wording};
 use crate::analysis::Analysis;
 use crate::analysis::stats::median;
-use crate::trace::{Duration, Id, Sum, Trace, ratio, words};
+use crate::trace::{Duration, Id, Software, Sum, Trace, ratio, words};
 
 pub const CAUSE: Cause = Cause {
     code: "launch-bound",
     phase: Phase::Steady,
-    traits: Traits::GENERAL,
+    traits: Traits::GENERAL.union(Traits::TRACING_ADDS),
     detect: detect::<LaunchBound>,
     page: Page {
         title: "Your kernels are too short to hide their launches",
@@ -19,7 +19,7 @@ pub const CAUSE: Cause = Cause {
                than that, the GPU finishes each before the next arrives, and a faster GPU changes nothing.",
         recognised: "Bursts of launches that find their stream empty. The replay turns each burst into a CUDA graph: \
                      after its first launch, the calls, the short gaps between them and the short start delays go. \
-                     From trtexec's times: enqueueing takes about as long as computing.",
+                     Tracing makes launches slower, so check a close case with --unprofiled. From trtexec's times: enqueueing takes about as long as computing.",
         cure: "Capture the sequence in a CUDA graph and replay it, fuse the kernels, or give each more work with a larger batch.",
         language: "cpp",
         before: "for (auto& layer : layers) layer.launch(stream);   // for every request",
@@ -29,6 +29,7 @@ pub const CAUSE: Cause = Cause {
 
 /// A benchmark's enqueue is the limit when it takes this share of the compute time, which then includes waiting for it.
 const ENQUEUE_SHARE: f64 = 0.8;
+const SEVERAL_READ_BACKS: f64 = 1.5;
 /// The example shows at most this many launches in a row, sought among this many from mid-run.
 const EXAMPLE_LAUNCHES: usize = 12;
 const EXAMPLES_TRIED: usize = 100;
@@ -71,7 +72,20 @@ impl Evidence for LaunchBound {
         }
     }
 
-    fn tips(&self, _: &Analysis) -> Vec<Tip> {
+    fn tips(&self, run: &Analysis) -> Vec<Tip> {
+        if read_backs_in_the_way(run).is_some() {
+            return vec![
+                Tip::new(
+                    "First keep those values on the GPU, and read them back together once an iteration. Then fuse \
+                     the kernels, use a larger batch, or capture what lies between two read-backs in a CUDA graph.",
+                ),
+                Tip::of(
+                    Software::PyTorch,
+                    "torch.cuda.set_sync_debug_mode(1) finds each .item() and `if tensor`. Once they are out of the \
+                     step, use torch.compile(model, mode=\"reduce-overhead\").",
+                ),
+            ];
+        }
         let general = match self {
             Self::Bursts(_) => {
                 "Capture each request's launches in a CUDA graph and replay it, or fuse the kernels, or use a \
@@ -83,6 +97,12 @@ impl Evidence for LaunchBound {
     }
 }
 
+/// How many scalars the loop reads back, if it is more than each iteration's result.
+fn read_backs_in_the_way(run: &Analysis) -> Option<usize> {
+    let count = steady_transfers(run).filter(|op| is_scalar_read_back(run.trace, *op)).count();
+    if run.per_iteration(count)? >= SEVERAL_READ_BACKS { Some(count) } else { None }
+}
+
 fn bursts_wording(run: &Analysis, bursts: &Bursts) -> Wording {
     let (trace, launches, mut wording) = (run.trace, &bursts.launches, Wording::default());
     let between = Sum { time: bursts.gaps, ..launches.total };
@@ -90,19 +110,26 @@ fn bursts_wording(run: &Analysis, bursts: &Bursts) -> Wording {
         "A typical kernel runs for {}, but issuing one takes {} in the call and {} of host code. {} made \
              {} like that.",
         words::time(bursts.kernel_time(run)),
-        words::time(launches.total.mean()),
-        words::time(between.mean()),
+        words::time(bursts.usual(run, |step, _| run.graph.own(step))),
+        words::time(bursts.usual(run, |step, _| run.graph.chains.gap(step).len())),
         capital(&launches.who(trace)),
-        words::count(launches.total.count, "launch")
+        how_often(run, launches.steps().filter(|step| run.graph.chains.first_op(*step).is_some()).count(), "launch")
     ));
+    if let Some(count) = read_backs_in_the_way(run) {
+        let read_backs = how_often(run, count, "read-back");
+        wording.say(format!(
+            "Among them are {read_backs} of a few bytes, such as .item(), which a CUDA graph cannot hold."
+        ));
+    }
     launches.tabulate(trace, &mut wording, str::to_owned);
     wording.fact("host code between launches", launches.who(trace), between);
     let all = &launches.list;
     let tried = (all.len() / 2..all.len()).take(EXAMPLES_TRIED).map(|from| in_a_row(&all[from..]));
     if let Some(burst) = tried.max_by_key(|burst| burst.len()) {
         let span = run.graph.span(burst[0].step).hull(run.graph.span(burst[burst.len() - 1].step));
+        let kernels = burst.iter().filter(|call| run.graph.chains.first_op(call.step).is_some()).count();
         wording.show(
-            Mark::on_thread(burst[0].thread, span, &format!("issuing {}", words::count(burst.len(), "kernel"))),
+            Mark::on_thread(burst[0].thread, span, &format!("issuing {}", words::count(kernels, "kernel"))),
             None,
         );
     }

@@ -10,7 +10,7 @@ use crate::trace::{Duration, words};
 pub const CAUSE: Cause = Cause {
     code: "launch-contention",
     phase: Phase::Steady,
-    traits: Traits::GENERAL,
+    traits: Traits::GENERAL.union(Traits::TRACING_ADDS),
     detect: detect::<LaunchContention>,
     page: Page {
         title: "Your threads get in each other's way when they launch",

@@ -3,6 +3,7 @@
 mod advice;
 mod allocation_churn;
 mod app_lock;
+mod blocking_launch;
 mod cause;
 mod default_stream;
 mod dla_serialized;
@@ -15,9 +16,15 @@ mod launch_bound;
 mod launch_contention;
 mod low_clocks;
 mod over_sync;
+mod page_faults;
 mod pageable_copy;
 mod python_gil;
+mod recompile;
+mod round_trip;
+mod serial_copy;
 mod shared;
+mod slow_call;
+mod small_copies;
 mod startup_jit;
 mod wording;
 
@@ -68,6 +75,13 @@ causes! {
     InputWait in input_wait,
     GpuShared in gpu_shared,
     LowClocks in low_clocks,
+    BlockingLaunch in blocking_launch,
+    Recompile in recompile,
+    SmallCopies in small_copies,
+    SerialCopy in serial_copy,
+    RoundTrip in round_trip,
+    PageFaults in page_faults,
+    SlowCall in slow_call,
 }
 
 impl Code {

@@ -2,18 +2,17 @@
 
 use super::advice::Tip;
 use super::cause::detect;
-use super::pageable_copy::is_staged;
-use super::shared::{Instance, Instances, capital};
+use super::shared::{Instance, Instances, capital, how_often, is_scalar_read_back, is_staged};
 use super::{Cause, Claim, Confidence, Evidence, Mark, Page, Phase, Price, Traits, Wording};
 use crate::analysis::stats::fraction;
 use crate::analysis::{Analysis, Edit, Fix, LagCut, Reason, StepCut, StepId};
-use crate::trace::{CallKind, OpId, OpKind, Software, words};
+use crate::trace::{CallKind, OpId, Software, ThreadId, words};
 use rustc_hash::FxHashSet;
 
 pub const CAUSE: Cause = Cause {
     code: "over-sync",
     phase: Phase::Steady,
-    traits: Traits::GENERAL,
+    traits: Traits::GENERAL.union(Traits::TRACING_ADDS),
     detect: detect::<OverSync>,
     page: Page {
         title: "The host waits for the GPU too often",
@@ -35,8 +34,6 @@ const FEW_KERNELS: f64 = 4.0;
 const PREFERRED_WITH_FEW_KERNELS: f64 = 0.5;
 /// Syncs that are mostly device-wide or scalar read-backs are the fault if they explain this much of it.
 const PREFERRED_WHEN_NEEDLESS: f64 = 0.8;
-/// A read-back of this many bytes is a loss, a count or a flag.
-const SCALAR_BYTES: u64 = 256;
 
 struct OverSync {
     syncs: Instances,
@@ -70,7 +67,8 @@ impl Evidence for OverSync {
             needless +=
                 usize::from(scalar_read_back(run, first).is_some() || graph.kind(first) == CallKind::DeviceSync);
         }
-        let in_loop = syncs.threads().into_iter().flat_map(|thread| chains.during(thread, run.phases.window));
+        let leaders: FxHashSet<ThreadId> = syncs.threads().into_iter().map(|thread| chains.leader(thread)).collect();
+        let in_loop = leaders.into_iter().flat_map(|thread| chains.during(thread, run.phases.window));
         let kernels = in_loop.filter(|step| graph.kind(*step) == CallKind::Launch).count();
         Some(Self { syncs, rounds, needless, kernels_per_round: fraction(kernels, rounds) })
     }
@@ -120,6 +118,11 @@ impl Evidence for OverSync {
             words::count(self.rounds, "time"),
             syncs.calls(trace)
         ));
+        let read_backs: FxHashSet<OpId> = syncs.steps().filter_map(|step| scalar_read_back(run, step)).collect();
+        if 2 * read_backs.len() > self.rounds {
+            let read_backs = how_often(run, read_backs.len(), "read-back");
+            wording.say(format!("It waits for {read_backs} of a few bytes, such as a loss, a count or a flag."));
+        }
         let device_wide = syncs.steps().filter(|step| run.graph.kind(*step) == CallKind::DeviceSync).count();
         if syncs.threads().len() > 1 && device_wide >= FEWEST_SYNCS {
             wording.say("A device-wide sync also waits for the other threads' streams.");
@@ -135,13 +138,15 @@ impl Evidence for OverSync {
         vec![
             Tip::new(
                 "Wait only where the host needs a result, on that stream or event, and make copies asynchronous \
-                 from pinned memory. Check that CUDA_LAUNCH_BLOCKING is not set.",
+                 from pinned memory.",
             ),
             Tip::of(
                 Software::PyTorch,
                 "keep .item(), .cpu(), print(tensor) and `if tensor` out of the loop; \
                  torch.cuda.set_sync_debug_mode(1) finds them.",
             ),
+            Tip::of(Software::Jax, "keep float(x), .item() and block_until_ready() out of the loop."),
+            Tip::of(Software::CuPy, "keep float(x), .item(), .get() and `if x` out of the loop."),
             Tip::of(
                 Software::TensorFlow,
                 "keep .numpy() out of the loop, and run several steps for each call (steps_per_execution).",
@@ -154,17 +159,20 @@ impl Evidence for OverSync {
     }
 }
 
-/// A launching thread's sync or blocking copy. A large pageable copy belongs to that cause.
+/// A launching thread's sync or blocking copy. A large pageable copy belongs to that cause, and a wait for
+/// something that the trace does not show would be there without it.
 fn only_waits(run: &Analysis, step: StepId) -> bool {
     let graph = &run.graph;
+    let copies = matches!(graph.kind(step), CallKind::Copy | CallKind::CopyAsync);
     let stages = || graph.chains.first_op(step).is_some_and(|op| is_staged(run.trace, op));
     graph.launches(graph.thread(step))
-        && (graph.kind(step).is_sync() || graph.links.blocks_on_itself(step) && !stages())
+        && (graph.kind(step).is_sync() || copies && graph.links.blocks_on_itself(step) && !stages())
+        && !graph.waits_for_unseen(step)
 }
 
 /// The tiny download that a sync is, or comes just after.
 fn scalar_read_back(run: &Analysis, sync: StepId) -> Option<OpId> {
     let (trace, chains) = (run.trace, &run.graph.chains);
     let op = chains.first_op(sync).or_else(|| chains.first_op(chains.previous(sync)?))?;
-    if trace.ops.kind[op] == OpKind::Download && trace.op_shape(op).bytes <= SCALAR_BYTES { Some(op) } else { None }
+    if is_scalar_read_back(trace, op) { Some(op) } else { None }
 }

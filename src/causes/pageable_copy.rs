@@ -2,11 +2,10 @@
 
 use super::advice::Tip;
 use super::cause::detect;
-use super::shared::{Instance, Instances, capital, is_worth_a_replay, streams};
+use super::shared::{Instance, Instances, Rates, capital, is_staged, is_worth_a_replay, steady_transfers, streams};
 use super::{Cause, Confidence, Evidence, Mark, Page, Phase, Price, Traits, Wording};
-use crate::analysis::stats::quantile;
 use crate::analysis::{Analysis, Edit, Fix, LagCut, StepCut};
-use crate::trace::{CallKind, Captured, Duration, Gpu, OpId, OpKind, Software, Sum, Trace, micros, nanos, words};
+use crate::trace::{CallKind, Duration, OpId, OpKind, Software, Sum, words};
 
 pub const CAUSE: Cause = Cause {
     code: "pageable-copy",
@@ -27,14 +26,6 @@ pub const CAUSE: Cause = Cause {
     },
 };
 
-/// A smaller copy travels with its command, and pinning would not speed it up.
-const LEAST_BYTES: u64 = 64 << 10;
-/// A smaller copy's time says more about latency than about the link's rate.
-const LEAST_BYTES_FOR_RATE: u64 = 1 << 20;
-/// A quarter of the pinned copies are taken to have had the link to themselves.
-const UNHINDERED: f64 = 0.75;
-const COPY_LATENCY: Duration = micros(2);
-
 struct PageableCopy {
     copies: Vec<OpId>,
     /// The calls that made them, where those were recorded.
@@ -43,22 +34,10 @@ struct PageableCopy {
     pinned: Rates,
 }
 
-/// What pinned copies reach, in GB/s, which is bytes for each nanosecond.
-struct Rates {
-    upload: f64,
-    download: f64,
-    /// From the trace's own pinned copies.
-    is_measured: bool,
-}
-
 impl Evidence for PageableCopy {
     fn detect(run: &Analysis) -> Option<Self> {
         let (trace, graph) = (run.trace, &run.graph);
-        let is_steady = |op: OpId| match graph.chains.launcher[op] {
-            Some(step) => run.phases.is_steady(step),
-            None => trace.ops.span[op].start >= run.phases.window.start,
-        };
-        let copies: Vec<OpId> = trace.ops.ids().filter(|op| is_staged(trace, *op) && is_steady(*op)).collect();
+        let copies: Vec<OpId> = steady_transfers(run).filter(|op| is_staged(trace, *op)).collect();
         let gpu = &trace.platform.gpus[trace.op_stream(*copies.first()?).gpu];
         let launchers = copies.iter().filter_map(|op| graph.chains.launcher[*op]);
         let calls: Instances = launchers.map(|step| Instance::in_call(run, step, graph.span(step).len())).collect();
@@ -101,12 +80,12 @@ impl Evidence for PageableCopy {
 
     fn wording(&self, run: &Analysis) -> Wording {
         let (Self { copies, calls, moved, pinned }, trace, mut wording) = (self, run.trace, Wording::default());
-        let bytes = copies.iter().fold(0u64, |all, op| all.saturating_add(trace.op_shape(*op).bytes));
+        let bytes = trace.bytes_of(copies.iter().copied());
         wording.say(format!(
-            "{} of about {} each moved at {:.1} GB/s and took {}. Pinned, they would reach {:.0} GB/s ({}).",
+            "{} of about {} each moved at {} and took {}. Pinned, they would reach {:.0} GB/s ({}).",
             words::count(copies.len(), "pageable copy"),
             words::bytes(bytes / copies.len() as u64),
-            bytes as f64 / moved.time.nanos().max(1) as f64,
+            words::rate(bytes, moved.time),
             words::time(moved.time),
             pinned.of(trace.ops.kind[copies[0]]),
             if pinned.is_measured { "as this trace's own pinned copies do" } else { "assumed for this kind of GPU" }
@@ -134,63 +113,12 @@ impl Evidence for PageableCopy {
                 Software::PyTorch,
                 "use pin_memory=True (or a reused .pin_memory() tensor) and .to(device, non_blocking=True).",
             ),
+            Tip::of(
+                Software::CuPy,
+                "keep host arrays in cupyx.empty_pinned buffers, and copy with .set() and .get(out=...).",
+            ),
             Tip::of(Software::TensorFlow, "feed through tf.data with prefetch_to_device, not from NumPy arrays."),
             Tip::of(Software::TensorRt, "use page-locked input and output buffers (pycuda: pagelocked_empty)."),
         ]
-    }
-}
-
-/// A large copy to or from pageable memory.
-pub fn is_staged(trace: &Trace, op: OpId) -> bool {
-    trace.ops.kind[op].is_transfer() && trace.op_shape(op).pageable && trace.op_shape(op).bytes >= LEAST_BYTES
-}
-
-impl Rates {
-    /// A direction that has no pinned copies takes the other's rate.
-    fn new(trace: &Trace, gpu: &Gpu) -> Self {
-        let (upload, download) = (measured_rate(trace, OpKind::Upload), measured_rate(trace, OpKind::Download));
-        let assumed = assumed_rate(trace, gpu);
-        Self {
-            upload: upload.or(download).unwrap_or(assumed),
-            download: download.or(upload).unwrap_or(assumed),
-            is_measured: upload.or(download).is_some(),
-        }
-    }
-
-    fn of(&self, kind: OpKind) -> f64 {
-        if kind == OpKind::Upload { self.upload } else { self.download }
-    }
-
-    fn time_for(&self, trace: &Trace, op: OpId) -> Duration {
-        let moving = nanos((trace.op_shape(op).bytes as f64 / self.of(trace.ops.kind[op])) as i64);
-        (COPY_LATENCY + moving).min(trace.ops.span[op].len())
-    }
-}
-
-fn measured_rate(trace: &Trace, kind: OpKind) -> Option<f64> {
-    let mut megabytes_per_second = Vec::new();
-    for op in trace.ops.ids().filter(|op| trace.ops.kind[*op] == kind) {
-        let shape = trace.op_shape(op);
-        if !shape.pageable && shape.bytes >= LEAST_BYTES_FOR_RATE {
-            megabytes_per_second
-                .push((1e3 * shape.bytes as f64 / trace.ops.span[op].len().nanos().max(1) as f64) as u64);
-        }
-    }
-    match quantile(megabytes_per_second, UNHINDERED) {
-        0 => None,
-        rate => Some(rate as f64 / 1e3),
-    }
-}
-
-/// What the memory of a Jetson, or the PCIe link of a GPU's generation, gives pinned copies.
-fn assumed_rate(trace: &Trace, gpu: &Gpu) -> f64 {
-    match (gpu.is_jetson(), gpu.capability.0) {
-        (true, ..=5) => 5.0,
-        (true, 6) => 15.0,
-        (true, _) => 25.0,
-        (false, 9..) => 52.0,
-        (false, 8) => 24.0,
-        (false, 0) if trace.has(Captured::BY_RECENT_TOOLS) => 24.0,
-        (false, _) => 12.0,
     }
 }

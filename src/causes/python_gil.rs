@@ -5,7 +5,7 @@ use super::cause::detect;
 use super::shared::{Instance, Instances, amount, capital, threads};
 use super::{Cause, Code, Confidence, Evidence, Mark, Page, Phase, Price, Suspect, Traits, Wording};
 use crate::analysis::{Analysis, Fix, StepCut};
-use crate::trace::{Captured, Duration, Software, Span, ThreadId, WaitKind};
+use crate::trace::{Captured, Duration, Software, Span, Sum, ThreadId, WaitKind, millis, ratio};
 use std::collections::BTreeSet;
 
 pub const CAUSE: Cause = Cause {
@@ -20,7 +20,8 @@ pub const CAUSE: Cause = Cause {
                in an extension that keeps the lock.",
         recognised: "nsys's own \"Waiting for GIL\" ranges, or timed condition waits of the interpreter, on a launching \
                      thread and outside CUDA. The replay removes them. A trace without OS calls cannot show them, and \
-                     reports host-bound with this cause as a suspect.",
+                     reports host-bound, with this cause as a suspect if the gaps last the lock's 5 ms or another \
+                     thread is at work.",
         cure: "Move the CPU work to another process, or have the extension release the lock while it computes.",
         language: "python",
         before: "threading.Thread(target=track_objects).start()",
@@ -33,6 +34,31 @@ pub fn suspect() -> Suspect {
     let check = "If another Python thread works on the CPU meanwhile, this may be the interpreter lock. To settle it, record with \
                  `nsys profile --trace=cuda,nvtx,osrt,python-gil`, or move that work to another process and compare.";
     Suspect { code: Code::PythonGil, check: check.into() }
+}
+
+/// The interpreter takes its lock from a running thread after this long.
+const SWITCH_INTERVAL: Duration = millis(5);
+/// Gaps of that length point to the lock if they hold this share of the time, and come more than once an iteration.
+const TELLING_SHARE: f64 = 0.4;
+
+/// With no OS calls recorded, some gaps may be waits for the lock if they last its switch interval, or if another
+/// thread is seen at work in the process.
+pub fn suspect_in(run: &Analysis, gaps: &Instances) -> Option<Suspect> {
+    let (trace, chains) = (run.trace, &run.graph.chains);
+    let may_be_python = trace.platform.may_be_python() || trace.platform.cuda_only_profiler.is_some();
+    if !may_be_python || trace.captured.intersects(Captured::OS_CALLS | Captured::GIL) {
+        return None;
+    }
+    let is_a_switch = |time: &Duration| (0.95..1.2).contains(&ratio(*time, SWITCH_INTERVAL));
+    let switches: Sum = gaps.list.iter().map(|gap| gap.time).filter(is_a_switch).collect();
+    let keeps_switching = ratio(switches.time, gaps.total.time) >= TELLING_SHARE
+        && run.per_iteration(switches.count).is_none_or(|each| each > 1.5);
+    let waiter = chains.leader(gaps.list.first()?.thread);
+    let is_rival = |thread: ThreadId| {
+        let works = trace.ranges_of(thread).len() > 1 || chains.during(thread, run.phases.window).len() > 1;
+        chains.leader(thread) != waiter && trace.process_of(thread) == trace.process_of(waiter) && works
+    };
+    if keeps_switching || trace.threads.ids().any(is_rival) { Some(suspect()) } else { None }
 }
 
 struct PythonGil {

@@ -59,6 +59,8 @@ impl Example {
 pub enum Place {
     Thread(ThreadId),
     Stream(StreamId),
+    /// A stream's uploads and downloads, which then get a lane apart from its kernels.
+    Copies(StreamId),
     Board,
 }
 
@@ -87,10 +89,18 @@ impl Mark {
         Self::on_stream(op.stream, op.span, label)
     }
 
+    pub fn of_transfer(op: Op, label: &str) -> Self {
+        Self::with_length(Place::Copies(op.stream), op.span, label)
+    }
+
     /// A step, labelled with its call and what `remark` adds.
     pub fn of_call(run: &Analysis, step: StepId, remark: &str) -> Self {
         let graph = &run.graph;
-        Self::on_thread(graph.thread(step), graph.span(step), format!("{} {remark}", graph.call_name(step)).trim_end())
+        Self::on_thread(
+            graph.chains.caller(step),
+            graph.span(step),
+            format!("{} {remark}", graph.call_name(step)).trim_end(),
+        )
     }
 
     fn with_length(place: Place, span: Span, label: &str) -> Self {

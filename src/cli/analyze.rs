@@ -1,10 +1,10 @@
 //! `trace-lens analyze`.
 
 use super::Failures;
-use super::inputs::{Reading, share, stem};
+use super::inputs::{Profiling, Reading, share, stem};
 use super::output::{Files, Formats, print};
 use super::progress::Progress;
-use crate::analysis::Analysis;
+use crate::analysis::{Analysis, unprofiled};
 use crate::causes::{Code, Phase};
 use crate::diagnosis::report::Finding;
 use crate::diagnosis::{Diagnosis, Report};
@@ -34,6 +34,8 @@ pub struct Args {
     /// Exit with status 1 on a finding of this cause, or on any steady saving that is over this share of the loop, alone or after the other fixes, or is withheld
     #[arg(long, value_name = "CODE|N%", value_delimiter = ',', value_parser = gate)]
     fail_on: Vec<Gate>,
+    #[command(flatten)]
+    profiling: Profiling,
     #[command(flatten)]
     reading: Reading,
 }
@@ -79,27 +81,33 @@ pub fn run(args: &Args) -> Result<Failures> {
     }
     let (diagnosis, footer) = analyze(args, folder.as_deref())?;
     let report = &diagnosis.report;
-    print(&if args.formats.json {
-        report::json(report)?
-    } else {
-        Screen::of_stdout().diagnosis(report, diagnosis.lead, &footer)
-    })?;
+    print(&if args.formats.json { report::json(report)? } else { Screen::of_stdout().diagnosis(report, &footer) })?;
     Ok(failures(&args.fail_on, report))
 }
 
-/// Diagnoses inputs that another command has just made, with no flags. Also returns where the reports went.
-pub fn plainly(inputs: Vec<PathBuf>, folder: Option<&Path>) -> Result<(Diagnosis, String)> {
-    analyze(&Args { inputs, ..Args::default() }, folder)
+/// Diagnoses inputs that another command has just made. Also returns where the reports went.
+pub fn plainly(inputs: Vec<PathBuf>, profiling: Profiling, folder: Option<&Path>) -> Result<(Diagnosis, String)> {
+    analyze(&Args { inputs, profiling, ..Args::default() }, folder)
 }
 
 fn analyze(args: &Args, folder: Option<&Path>) -> Result<(Diagnosis, String)> {
     let progress = Progress::new(4);
     progress.stage("reading");
-    let trace = args.reading.read(&args.inputs, &mut Aliases::default())?;
+    let mut trace = args.reading.read(&args.inputs, &mut Aliases::default())?;
     progress.stage("linking calls and kernels");
-    let run = Analysis::new(&trace)?;
+    let run = match args.profiling.unprofiled {
+        Some(iteration) => {
+            let outcome;
+            (trace, outcome) = unprofiled::retime(trace, iteration)?;
+            Analysis::new(&trace)?.with_unprofiled(outcome)
+        }
+        None => Analysis::new(&trace)?,
+    };
     progress.stage("replaying");
-    let diagnosis = args.reading.diagnose(&run, &args.inputs);
+    let mut diagnosis = args.reading.diagnose(&run, &args.inputs);
+    if let Some(iteration) = args.profiling.unprofiled {
+        diagnosis.report.command += &format!(" --unprofiled {}ms", iteration.nanos() as f64 / 1e6);
+    }
     let Some(folder) = folder else { return Ok((diagnosis, String::new())) };
 
     progress.stage("drawing");

@@ -39,6 +39,18 @@ pub struct Reading {
     max_events: Option<u64>,
 }
 
+#[derive(clap::Args, Clone, Copy, Default)]
+pub struct Profiling {
+    /// How long one iteration takes with no profiler, such as 15ms. The verdict and the savings are then for that run
+    #[arg(long, value_name = "TIME", value_parser = iteration)]
+    pub unprofiled: Option<Duration>,
+}
+
+fn iteration(text: &str) -> Result<Duration, String> {
+    let time = length(text)?;
+    if time.is_positive() { Ok(time) } else { Err("an iteration takes longer than 0".to_owned()) }
+}
+
 fn length(text: &str) -> Result<Duration, String> {
     if text == "0" {
         return Ok(Duration::ZERO);

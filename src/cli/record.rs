@@ -1,6 +1,7 @@
 //! `trace-lens record`.
 
 use super::analyze;
+use super::inputs::Profiling;
 use super::output::{print, tell};
 use crate::profilers;
 use crate::report::terminal::Screen;
@@ -23,6 +24,8 @@ pub struct Args {
     /// nsys, nvprof, or the path of either [default: nsys if it is installed, else nvprof]
     #[arg(long, value_name = "PROGRAM")]
     profiler: Option<PathBuf>,
+    #[command(flatten)]
+    profiling: Profiling,
     /// The program and its arguments, which no shell sees
     #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
     command: Vec<OsString>,
@@ -31,12 +34,12 @@ pub struct Args {
 pub fn run(args: &Args) -> Result<()> {
     let profiler = profilers::find_profiler(args.profiler.as_deref())?;
     let files = profilers::record(&profiler, &args.command, &args.out)?;
-    let (diagnosis, footer) = analyze::plainly(files, Some(&args.out))?;
+    let (diagnosis, footer) = analyze::plainly(files, args.profiling, Some(&args.out))?;
     if diagnosis.report.run.busy_share.is_none() {
         tell(profilers::NOTHING_SEEN);
     }
     let footer = format!(
         "{footer}. The raw trace there holds your host name and environment: attach it only after `trace-lens scrub`."
     );
-    print(&Screen::of_stdout().diagnosis(&diagnosis.report, diagnosis.lead, &footer))
+    print(&Screen::of_stdout().diagnosis(&diagnosis.report, &footer))
 }

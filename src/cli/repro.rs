@@ -1,6 +1,7 @@
 //! `trace-lens repro`.
 
 use super::analyze;
+use super::inputs::Profiling;
 use super::output::{Staged, print, shown, tell};
 use crate::profilers::{self, cleanup::Scratch};
 use crate::report::{self, terminal::Screen};
@@ -75,7 +76,7 @@ pub fn run(args: &Args) -> Result<()> {
     }
     let trial = trial(args, scenario, args.threads.first().copied(), &folder)?;
     let footer = format!("The timestamps and reports are in {}", shown(&folder));
-    print(&screen.diagnosis(&trial.faulty.report, trial.faulty.lead, &footer))?;
+    print(&screen.diagnosis(&trial.faulty.report, &footer))?;
     print(&format!(
         "\n{}\n",
         trial.sentences().iter().flat_map(|line| screen.wrap(line, "", "")).collect::<Vec<_>>().join("\n")
@@ -97,14 +98,17 @@ fn trial(args: &Args, scenario: &'static Scenario, threads: Option<u32>, folder:
         tell(&format!("Running {} on {}", scenario.name, crate::trace::words::count(threads as usize, "thread")))
     })?;
     let [faulty, cured] = scenario.files();
-    let faulty_run = analyze::plainly(vec![keep(folder, faulty)?], Some(folder))?.0;
-    let cured_run =
-        if scratch.file(cured).exists() { Some(analyze::plainly(vec![keep(folder, cured)?], None)?) } else { None };
+    let faulty_run = analyze::plainly(vec![keep(folder, faulty)?], Profiling::default(), Some(folder))?.0;
+    let cured_run = if scratch.file(cured).exists() {
+        Some(analyze::plainly(vec![keep(folder, cured)?], Profiling::default(), None)?)
+    } else {
+        None
+    };
     let profiled = profiler.map(|profiler| {
         let folder = folder.join("profiled");
         let mut files = profilers::record(&profiler, &job(true).words()?, &folder)?;
         files.push(keep(&folder, faulty)?);
-        analyze::plainly(files, Some(&folder))
+        analyze::plainly(files, Profiling::default(), Some(&folder))
     });
     Ok(Trial {
         scenario,

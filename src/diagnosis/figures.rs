@@ -149,3 +149,13 @@ pub fn platform(trace: &Trace) -> report::Platform {
         software: platform.software.iter().map(|software| software.label().to_owned()).collect(),
     }
 }
+
+pub fn unprofiled(run: &Analysis) -> Option<report::Unprofiled> {
+    let unprofiled = run.unprofiled.as_ref()?;
+    let (recorded, modelled) = unprofiled.means?;
+    Some(report::Unprofiled {
+        given_s: unprofiled.given.seconds(),
+        recorded_s: recorded.seconds(),
+        modelled_s: modelled.seconds(),
+    })
+}

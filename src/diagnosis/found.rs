@@ -32,6 +32,8 @@ pub struct Found {
     pub saving: Saving,
     /// What it is sorted by.
     pub weight: Duration,
+    /// What it would save without the profiler's cost at its most, if that is little.
+    pub without_tracing: Option<Duration>,
     role: Role<Code>,
     /// What its fix saves by itself, though a symptom's `saving` is less.
     alone: Duration,
@@ -49,6 +51,7 @@ impl Found {
             fix: None,
             saving: Saving::Unknown,
             weight: Duration::ZERO,
+            without_tracing: None,
             role: Role::Primary,
             alone: Duration::ZERO,
             after_others: None,
@@ -81,6 +84,14 @@ impl Found {
         Self { saving: Saving::Withheld, after_others: None, confidence: Confidence::Low, ..self }
     }
 
+    pub fn lower_confidence(&mut self) {
+        self.confidence = if self.confidence == Confidence::High { Confidence::Medium } else { Confidence::Low };
+    }
+
+    pub fn is_primary(&self) -> bool {
+        self.role == Role::Primary
+    }
+
     pub fn phase(&self) -> Phase {
         self.code.cause().phase
     }
@@ -94,11 +105,24 @@ impl Found {
     pub fn in_words(&self, run: &Analysis, above: Option<Code>) -> (Finding, Option<Example>) {
         let mut wording = self.evidence.wording(run);
         wording.evidence.extend(self.role_in_words(above));
+        if let Some(left) = self.without_tracing {
+            let left =
+                if left.is_positive() { format!("as little as {}", words::time(left)) } else { "nothing".to_owned() };
+            let doubt = format!(
+                "The profiler slows every call and may be the cause: without it this could save {left}. To check, time \
+                 one iteration with no profiler, and add --unprofiled TIME."
+            );
+            wording.evidence.insert(wording.evidence.len().min(1), doubt);
+        }
+        let iterations = if self.phase() == Phase::Steady { run.steady_iterations().count() } else { 0 };
+        let each = self.saving.known().filter(|_| iterations > 0).map(|saving| saving.per(iterations));
         let stall = wording.example.as_ref().map(|example| example.stall.span);
         let finding = Finding {
             code: self.code,
             phase: self.phase(),
             saving_s: self.saving.known().map(Duration::seconds),
+            saving_per_iteration_s: each.map(Duration::seconds),
+            saving_without_tracing_s: self.without_tracing.map(Duration::seconds),
             title: wording.title.unwrap_or(self.code.cause().page.title).to_owned(),
             confidence: self.confidence,
             saving_after_others_s: self.after_others.map(Duration::seconds),

@@ -1,8 +1,11 @@
 //! Chooses between causes that explain the same time, ranks them, gives the verdict, and compares two runs.
 
 pub mod compare;
+mod doubts;
 mod figures;
 mod found;
+mod headline;
+mod idle;
 mod labels;
 mod notes;
 mod pricing;
@@ -62,6 +65,7 @@ pub fn diagnose(run: &Analysis) -> Diagnosis {
         board: figures::board(run.trace),
         platform: figures::platform(run.trace),
         input_anonymized: run.trace.has(Captured::NUMBERED_NAMES),
+        unprofiled: figures::unprofiled(run),
         findings,
         account,
         iterations,
@@ -74,6 +78,7 @@ pub fn diagnose(run: &Analysis) -> Diagnosis {
     if lead.is_none() && !run.is_replayable() {
         lead = (0..priced.found.len()).rev().max_by_key(|index| priced.found[*index].confidence);
     }
+    report.lead = lead;
     let cure = lead.and_then(|index| cure(priced.found.swap_remove(index)));
     Diagnosis { report, examples, lead, cure, kernel_check: run.trace.kernel_check.map(notes::kernel_check) }
 }

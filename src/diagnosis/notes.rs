@@ -5,9 +5,10 @@ use super::labels;
 use super::pricing::{DOUBTFUL, Priced, Unfinished};
 use super::report::{Note, NoteKind};
 use crate::analysis::stats::median;
+use crate::analysis::unprofiled::Unprofiled;
 use crate::analysis::{Analysis, Origin};
 use crate::causes::{Code, Suspect};
-use crate::trace::{CallKind, Captured, Duration, KernelCheck, Span, Sum, Trace, millis, secs, words};
+use crate::trace::{CallKind, Captured, Duration, KernelCheck, Span, Sum, millis, ratio, secs, words};
 
 /// The profiler distorts a run when its recorded overhead takes this share of the steady state.
 const HEAVY_OVERHEAD: f64 = 0.05;
@@ -20,6 +21,10 @@ const HOLES: f64 = 0.1;
 /// An idle stretch before the loop is worth a note if it is longer than this, and than this share of the run.
 const LONG_EARLY_PAUSE: Duration = secs(1);
 const EARLY_PAUSE_SHARE: f64 = 0.1;
+/// The replay has met the unprofiled time if that is within these multiples of its own.
+const MET_FROM: f64 = 0.9;
+const MET_UP_TO: f64 = 1.1;
+const MOST_COMPLAINTS: usize = 2;
 
 pub fn notes(run: &Analysis, priced: &Priced, rare_stall: Option<Note>) -> Vec<Note> {
     let of_kind = |kind: NoteKind, texts: Vec<String>| texts.into_iter().map(move |text| Note::new(kind, text));
@@ -27,7 +32,7 @@ pub fn notes(run: &Analysis, priced: &Priced, rare_stall: Option<Note>) -> Vec<N
     by_worth.sort_by_key(|found| -found.worth());
     let suspects = by_worth.into_iter().filter_map(|found| found.evidence.suspect(run)).chain(unseen_dla(run));
 
-    let mut notes: Vec<Note> = of_kind(NoteKind::Warning, warnings(run.trace, priced)).collect();
+    let mut notes: Vec<Note> = of_kind(NoteKind::Warning, warnings(run, priced)).collect();
     notes.extend(suspects.map(Note::from));
     notes.extend(labels::notes(run));
     notes.extend(of_kind(NoteKind::Distortion, distortion(run)));
@@ -35,6 +40,7 @@ pub fn notes(run: &Analysis, priced: &Priced, rare_stall: Option<Note>) -> Vec<N
     notes.extend(early_pause(run));
     notes.extend(of_kind(NoteKind::NotChecked, not_checked(run)));
     notes.extend(run.trace.kernel_check.map(|check| Note::new(NoteKind::Reading, kernel_check(check))));
+    notes.extend(teams(run));
     notes.extend(of_kind(NoteKind::Reading, run.trace.remarks.clone()));
     notes
 }
@@ -50,8 +56,61 @@ pub fn kernel_check(KernelCheck { own, profiled }: KernelCheck) -> String {
     format!("Kernel time by the reproducer's own timestamps: {}. By the profiler: {}.", amount(own), amount(profiled))
 }
 
-fn warnings(trace: &Trace, priced: &Priced) -> Vec<String> {
+/// Launches with no kernel row, if the trace has kernels at all.
+fn lost_launches(run: &Analysis) -> Option<String> {
+    let graph = &run.graph;
+    let lost = graph.chains.steps.ids().filter(|step| graph.is_lost(*step)).count();
+    if lost == 0 || !run.is_replayable() {
+        return None;
+    }
+    Some(format!(
+        "The trace has no kernel row for {}: the profiler lost them, or stopped before they ran. The GPU was busier \
+         than it looks, and no saving is claimed for that time.",
+        words::count(lost, "launch")
+    ))
+}
+
+fn unprofiled(run: &Analysis) -> Option<String> {
+    let Unprofiled { given, means, .. } = *run.unprofiled.as_ref()?;
+    let Some((recorded, modelled)) = means else {
+        return Some(
+            "--unprofiled was not used: it needs CUDA calls, their GPU work and iterations. Mark each iteration with \
+             an NVTX range or --marker."
+                .to_owned(),
+        );
+    };
+    let why = match ratio(given, modelled) {
+        ..=MET_FROM => format!("with the quickest host that is plausible it still takes {}", words::time(modelled)),
+        MET_UP_TO.. => "that is longer than under the profiler, so nothing was scaled".to_owned(),
+        _ => return None,
+    };
+    Some(format!(
+        "--unprofiled gave {} for an iteration that was recorded at {}: {why}. Check that both mean the same \
+         iteration, and that your timing waits for the GPU.",
+        words::time(given),
+        words::time(recorded)
+    ))
+}
+
+fn teams(run: &Analysis) -> Option<Note> {
+    let (trace, chains) = (run.trace, &run.graph.chains);
+    let leader =
+        trace.threads.ids().find(|thread| chains.leader(*thread) != *thread).map(|thread| chains.leader(thread))?;
+    let team = trace.threads.ids().filter(|thread| chains.leader(*thread) == leader);
+    let labels: Vec<String> = team.map(|thread| trace.thread_label(thread)).collect();
+    let text =
+        format!("Threads {} take turns at one job and never overlap, so they count as one.", words::list(&labels, 4));
+    Some(Note::new(NoteKind::Reading, text))
+}
+
+fn warnings(run: &Analysis, priced: &Priced) -> Vec<String> {
+    let (trace, lost) = (run.trace, lost_launches(run));
     let mut warnings = trace.warnings.clone();
+    if trace.ops.is_empty() || lost.is_some() {
+        warnings.extend(trace.complaints.iter().take(MOST_COMPLAINTS).cloned());
+    }
+    warnings.extend(lost);
+    warnings.extend(unprofiled(run));
     let damage: Vec<String> =
         trace.damage.iter().map(|(what, rows)| format!("{what}: {}", words::number(*rows))).collect();
     if !damage.is_empty() {

@@ -1,10 +1,11 @@
 //! Detects every cause, prices its fix with the replay, and checks how far the replay can be trusted.
 
+use super::doubts;
 use super::found::{Found, Saving};
 use super::ranking::{self, Contender, Loop, WORTH_SHOWING};
 use super::report::SelfCheck;
 use crate::analysis::{Analysis, Edit, Fix, LagCut, Stuck};
-use crate::causes::{Code, Confidence, Phase, Price, Traits};
+use crate::causes::{Code, Phase, Price, Traits};
 use crate::trace::{Duration, Instant, OpId, millis, ratio, secs};
 use rayon::prelude::*;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -164,10 +165,11 @@ impl Priced {
             placed = placed.into_iter().map(Found::withheld).collect();
         } else if check.error > DOUBTFUL {
             for found in &mut placed {
-                found.confidence =
-                    if found.confidence == Confidence::High { Confidence::Medium } else { Confidence::Low };
+                found.lower_confidence();
             }
         }
+        doubts::weigh_tracing(run, baseline.unchanged, &mut placed);
+        doubts::give_way(run, &mut placed);
         self.found.extend(placed);
         self.self_check = Some(check);
     }

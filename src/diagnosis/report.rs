@@ -32,9 +32,15 @@ pub struct Report {
     pub totals: Totals,
     pub run: Run,
     pub findings: Vec<Finding>,
+    /// The place in `findings` of the one that the headline is about.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lead: Option<usize>,
     pub notes: Vec<Note>,
     /// The profiler command that would answer what this input cannot.
     pub record_next: Option<String>,
+    /// With `--unprofiled`: the loop's times are then estimates for the program with no profiler.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unprofiled: Option<Unprofiled>,
     pub all_fixes: Option<AllFixes>,
     pub self_check: Option<SelfCheck>,
     pub account: Vec<Part>,
@@ -63,7 +69,14 @@ impl Report {
         self.kernels.iter().map(|row| row.figures.total_s).sum()
     }
 
-    /// "saves about 0.6 s of 1.3 s".
+    /// The places of the findings as they are shown: the headline's first.
+    pub fn order(&self) -> Vec<usize> {
+        let mut places: Vec<usize> = (0..self.findings.len()).collect();
+        places.sort_by_key(|place| Some(*place) != self.lead);
+        places
+    }
+
+    /// "saves about 0.6 s of 1.3 s, 3 ms an iteration".
     pub fn worth(&self, finding: &Finding) -> String {
         let whole = if finding.phase == Phase::Startup { self.run.length_s } else { self.run.steady_s };
         let of = if whole > 0.0 { format!(" of {}", words::time_s(whole)) } else { String::new() };
@@ -72,7 +85,10 @@ impl Report {
             (Some(saving), _) if finding.phase == Phase::Startup => {
                 format!("costs {}{of}, once", words::time_s(saving))
             }
-            (Some(saving), _) => format!("saves about {}{of}", words::time_s(saving)),
+            (Some(saving), _) => {
+                let each = finding.saving_per_iteration_s.map(|each| format!(", {} an iteration", words::time_s(each)));
+                format!("saves about {}{of}{}", words::time_s(saving), each.unwrap_or_default())
+            }
             (None, _) if finding.saving_withheld => "saving withheld".to_owned(),
             (None, _) => "saving unknown".to_owned(),
         }
@@ -122,6 +138,12 @@ pub struct Finding {
     pub code: Code,
     pub phase: Phase,
     pub saving_s: Option<f64>,
+    /// `saving_s` over the steady iterations, for a steady finding.
+    #[serde(default)]
+    pub saving_per_iteration_s: Option<f64>,
+    /// What would be left of `saving_s` if tracing cost the most that it can, where that is little.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub saving_without_tracing_s: Option<f64>,
     #[serde(default)]
     pub title: String,
     #[serde(default)]
@@ -221,6 +243,9 @@ pub struct Iterations {
     pub source: IterationSource,
     pub label: Option<String>,
     pub count: usize,
+    /// One iteration is one pass of the loop, however many threads or ranks share it. The first release counted the
+    /// passes of each thread, and sometimes several as one.
+    pub counts_passes: bool,
     /// Those that lie in the steady state.
     pub steady_count: usize,
     pub threads: usize,
@@ -235,6 +260,33 @@ pub struct Iterations {
     pub slowest: Option<String>,
     /// In order. Of very many, the longest of each equal group.
     pub times_s: Vec<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub each: Option<EachIteration>,
+}
+
+/// What the mean steady iteration does.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct EachIteration {
+    pub calls: f64,
+    /// Of kernels and graphs.
+    pub launches: f64,
+    pub syncs: f64,
+    /// Between the host and the device.
+    pub copies: f64,
+    pub copied_bytes: f64,
+    /// Those that work in the loop at all.
+    pub streams: f64,
+}
+
+/// The mean iteration with no profiler.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Unprofiled {
+    pub given_s: f64,
+    pub recorded_s: f64,
+    /// What the replay could bring it to.
+    pub modelled_s: f64,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -4,7 +4,7 @@ use super::report::{self, IterationSource, Note, NoteKind};
 use crate::analysis::figures::{Activity, parts_of};
 use crate::analysis::stats::{Tally, fraction, median, quantile, spread};
 use crate::analysis::{Analysis, Iteration, Iterations, Origin, unnumbered};
-use crate::trace::{Duration, Id, Ids, Name, Sum, Trace, ratio, words};
+use crate::trace::{CallKind, Duration, Id, Ids, Name, OpId, Sum, Trace, ratio, words};
 use rustc_hash::FxHashSet;
 
 /// An iteration stalls if it takes this many times the median, and is this many deviations above it.
@@ -62,6 +62,8 @@ pub fn rhythm(run: &Analysis) -> Option<(report::Iterations, Option<Note>)> {
         source,
         label,
         count: list.len(),
+        counts_passes: true,
+        each: each_iteration(run),
         steady_count: if run.trace.ops.is_empty() {
             list.len() - 1
         } else {
@@ -77,6 +79,28 @@ pub fn rhythm(run: &Analysis) -> Option<(report::Iterations, Option<Note>)> {
         slowest,
     };
     Some((figures, note))
+}
+
+fn each_iteration(run: &Analysis) -> Option<report::EachIteration> {
+    let (trace, graph, window) = (run.trace, &run.graph, run.phases.window);
+    if !run.is_replayable() {
+        return None;
+    }
+    let (mut launches, mut syncs) = (0, 0);
+    for kind in run.phases.steady_steps().map(|step| graph.kind(step)) {
+        launches += usize::from(matches!(kind, CallKind::Launch | CallKind::GraphLaunch));
+        syncs += usize::from(kind.waits_for_gpu());
+    }
+    let in_loop = |op: &OpId| window.contains(trace.ops.span[*op].start);
+    let copies: Vec<OpId> = trace.ops.ids().filter(|op| trace.ops.kind[*op].is_transfer()).filter(in_loop).collect();
+    Some(report::EachIteration {
+        calls: run.per_iteration(trace.calls.span.iter().filter(|call| window.contains(call.start)).count())?,
+        launches: run.per_iteration(launches)?,
+        syncs: run.per_iteration(syncs)?,
+        copies: run.per_iteration(copies.len())?,
+        copied_bytes: run.per_iteration(trace.bytes_of(copies) as usize)?,
+        streams: trace.streams.ids().filter(|stream| trace.ops_on(*stream).any(|op| in_loop(&op))).count() as f64,
+    })
 }
 
 fn origin_in_words(trace: &Trace, iterations: &Iterations) -> (IterationSource, Option<String>) {
@@ -132,7 +156,7 @@ fn uses(run: &Analysis, iterations: &[Iteration]) -> Tally<Use> {
         let Some(thread) = thread else { continue };
         // The pause before the step that follows may reach into the iteration.
         let inside = chains.during(thread, span);
-        for step in Ids::between(inside.start(), inside.end().following().min(chains.of_thread(thread).end())) {
+        for step in Ids::between(inside.start(), inside.end().following().min(chains.chain_of(thread).end())) {
             let name = chains.steps.name[step];
             let call = if run.blocked_time(step).is_positive() { Use::Blocked(name) } else { Use::Call(name) };
             tally.add(call, graph.own_span(step).overlap(span));

@@ -1,15 +1,18 @@
 //! The few sentences that go with the verdict.
 
+use super::idle::Idle;
 use super::report::{self, Report, Row, Verdict};
 use crate::analysis::Analysis;
 use crate::analysis::figures::{Entry, WorkKind};
-use crate::analysis::stats::median;
+use crate::analysis::stats::{Tally, median};
 use crate::causes::Code;
-use crate::trace::{CallKind, Duration, Inference, ratio, words};
+use crate::trace::{CallKind, Duration, Inference, OpId, OpKind, Span, WaitKind, ratio, words};
 
 /// A start-up under this share of the run, and a kernel under the second of the GPU's time, are not mentioned.
 const NOTABLE_START_UP: f64 = 0.01;
 const NOTABLE_KERNEL: f64 = 0.03;
+/// Copies are given in bytes from this share of the loop.
+const NOTABLE_COPIES: f64 = 0.1;
 const MOST_KERNELS: usize = 3;
 const MOST_GPUS: usize = 8;
 /// A kernel that fills less of the GPU than this leaves room for more work beside it.
@@ -19,7 +22,13 @@ const NARROW: f64 = 0.3;
 pub fn sentences(run: &Analysis, report: &Report, steady_fixes: usize) -> Vec<String> {
     let mut lines = Vec::new();
     lines.extend(the_loop(run, &report.run));
+    lines.extend(long_start_up(run));
+    lines.extend(report.unprofiled.as_ref().and_then(unprofiled));
+    if report.verdict == Verdict::Inconclusive && (run.iterations.is_some() || !run.is_nearly_all_start_up()) {
+        lines.extend(Idle::of(run).map(|idle| idle.sentence));
+    }
     lines.extend(each_gpu(run));
+    lines.extend(copies(run));
     lines.extend(report.iterations.as_ref().map(iterations));
     if run.trace.calls.is_empty() && !run.tables.calls.is_empty() {
         lines.push(totals_by_name(run));
@@ -29,7 +38,7 @@ pub fn sentences(run: &Analysis, report: &Report, steady_fixes: usize) -> Vec<St
     }
     lines.extend(report.board.as_ref().map(board));
     if report.verdict == Verdict::GpuBound {
-        lines.extend(costliest(&report.kernels, report.totals.busy_s));
+        lines.extend(costliest(run, &report.kernels, report.totals.busy_s));
     }
     if let Some(all) = &report.all_fixes
         && steady_fixes > 1
@@ -54,7 +63,56 @@ fn the_loop(run: &Analysis, extent: &report::Run) -> Option<String> {
         "The".to_owned()
     };
     let (length, busy) = (words::time_s(extent.steady_s), words::percent(extent.busy_share?));
-    Some(format!("{start} loop ran for {length}, with the {device} working {busy} of that."))
+    let what = if run.iterations.is_none() && run.is_nearly_all_start_up() { "rest" } else { "loop" };
+    Some(format!("{start} {what} ran for {length}, with the {device} working {busy} of that."))
+}
+
+/// The OS call that most of a long start-up was spent in, if there is one.
+fn long_start_up(run: &Analysis) -> Option<String> {
+    let (trace, start_up) = (run.trace, Span::new(run.run.start, run.phases.window.start));
+    if !run.is_nearly_all_start_up() {
+        return None;
+    }
+    let main = trace.threads.ids().max_by_key(|thread| run.graph.timing.gpu_time[*thread])?;
+    let waits = trace.waits_of(main).map(|wait| trace.waits.get(wait)).filter(|wait| wait.kind != WaitKind::OffCpu);
+    let (call, sum) =
+        *waits.map(|wait| (wait.name, wait.span.overlap(start_up))).collect::<Tally<_>>().ranked().first()?;
+    let meaning =
+        if trace.recorded(call).starts_with("wait") { ", for a child process such as a compiler" } else { "" };
+    let sentence =
+        format!("For {} of the start-up, the program waited in {}{meaning}.", words::time(sum.time), trace.shown(call));
+    if 2 * sum.time > start_up.len() { Some(sentence) } else { None }
+}
+
+fn unprofiled(means: &report::Unprofiled) -> Option<String> {
+    let (recorded, modelled) = (words::time_s(means.recorded_s), words::time_s(means.modelled_s));
+    let sentence = format!(
+        "These times are estimates for a run with no profiler: host time was scaled so that an iteration takes \
+         {modelled}, not the recorded {recorded}."
+    );
+    if means.modelled_s < means.recorded_s { Some(sentence) } else { None }
+}
+
+fn copies(run: &Analysis) -> Option<String> {
+    let (trace, window) = (run.trace, run.phases.window);
+    if run.share_of_loop(run.time_in(OpKind::is_transfer)) < NOTABLE_COPIES {
+        return None;
+    }
+    let mut clauses = Vec::new();
+    for (kind, verb) in [(OpKind::Upload, "uploads"), (OpKind::Download, "downloads")] {
+        let is_one = |op: &OpId| trace.ops.kind[*op] == kind && window.contains(trace.ops.span[*op].start);
+        let bytes = trace.bytes_of(trace.ops.ids().filter(is_one));
+        let time: Duration = trace.ops.ids().filter(is_one).map(|op| trace.ops.span[op].len()).sum();
+        if bytes > 0 && run.share_of_loop(time) >= NOTABLE_COPIES / 2.0 {
+            clauses.push(format!(
+                "{verb} {} in {} ({})",
+                words::bytes(bytes),
+                words::time(time),
+                words::rate(bytes, time)
+            ));
+        }
+    }
+    if clauses.is_empty() { None } else { Some(format!("The loop {}.", clauses.join(" and "))) }
 }
 
 /// With several GPUs, one that is busy would hide one that starves.
@@ -134,7 +192,7 @@ fn totals_by_name(run: &Analysis) -> String {
     text + " The API and GPU percentages have different totals."
 }
 
-fn costliest(kernels: &[Row], busy_s: f64) -> Option<String> {
+fn costliest(run: &Analysis, kernels: &[Row], busy_s: f64) -> Option<String> {
     let first = kernels.first()?;
     let total: f64 = kernels.iter().map(|row| row.figures.total_s).sum();
     let mut top = Vec::new();
@@ -148,6 +206,8 @@ fn costliest(kernels: &[Row], busy_s: f64) -> Option<String> {
     }
     let next = if first.kind == Some(WorkKind::Dla) {
         "Run the network in INT8, or spread the requests over both DLA cores and the GPU."
+    } else if run.is_limited_by_copies() || first.kind == Some(WorkKind::Copy) {
+        "Move fewer bytes: keep data on the GPU between stages, or send a smaller type and convert it there."
     } else if first.fills.is_some_and(|share| share < NARROW) {
         "The GPU is busy but not full: a larger batch, or several streams, would use the rest."
     } else {

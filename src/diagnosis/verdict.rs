@@ -1,14 +1,15 @@
-//! The verdict, its headline, and what to record next.
+//! The verdict, and what to record next.
 
 use super::found::{Found, Saving};
-use super::pricing::{Priced, Unfinished};
+use super::headline;
+use super::pricing::Priced;
 use super::ranking::WORTH_FIXING;
 use super::report::{AllFixes, Report, Verdict};
 use super::summary;
 use crate::analysis::Analysis;
 use crate::analysis::figures::WorkKind;
 use crate::causes::{Code, Confidence, ORDINARY_START_UP, Phase, Traits};
-use crate::trace::{CallKind, Captured, Cover, Duration, Platform, ratio, words};
+use crate::trace::{Captured, Cover, Duration, Platform, ratio};
 
 /// A GPU that works this share of the time is the limit.
 const BUSY_ENOUGH: f64 = 0.8;
@@ -27,7 +28,9 @@ pub fn lead(run: &Analysis, found: &[Found]) -> Option<usize> {
     if start_up > ORDINARY_START_UP && start_up >= run.run.len().max(run.totals.busy).scaled(WORTH_FIXING) {
         leaders.extend(first_of(Phase::Startup));
     }
-    if of_phase(Phase::Steady).any(is_worth_fixing) {
+    // The little that follows a long start-up is no loop unless something in it repeats.
+    let has_loop = run.iterations.is_some() || !run.is_nearly_all_start_up();
+    if has_loop && of_phase(Phase::Steady).any(is_worth_fixing) {
         leaders.extend(first_of(Phase::Steady));
     }
     leaders.into_iter().max_by_key(|index| found[*index].worth())
@@ -36,9 +39,9 @@ pub fn lead(run: &Analysis, found: &[Found]) -> Option<usize> {
 /// Fills in the verdict, the headline, the summary and what to record next.
 pub fn judge(run: &Analysis, priced: &Priced, lead: Option<usize>, report: &mut Report) {
     (report.verdict, report.headline) = match (lead, load(run, report)) {
-        (Some(index), _) => (Verdict::Stalled, report.findings[index].title.clone()),
-        (None, Some(load)) if load >= BUSY_ENOUGH => (Verdict::GpuBound, busy_headline(run, load)),
-        (None, load) => (Verdict::Inconclusive, why_not(run, priced, load)),
+        (Some(index), _) => (Verdict::Stalled, headline::of_finding(run, &report.findings[index])),
+        (None, Some(load)) if load >= BUSY_ENOUGH => (Verdict::GpuBound, headline::when_busy(run, load)),
+        (None, load) => (Verdict::Inconclusive, headline::when_unsure(run, priced, load)),
     };
     if priced.found.iter().all(|found| found.saving != Saving::Withheld) {
         report.all_fixes = priced.together.map(|saved| all_fixes(run, report, saved));
@@ -64,46 +67,6 @@ fn load(run: &Analysis, report: &Report) -> Option<f64> {
         report.board.as_ref()?.gpu_load_mean
     } else {
         None
-    }
-}
-
-fn busy_headline(run: &Analysis, load: f64) -> String {
-    let limit = if run.totals.dla_tasks.time > run.totals.busy {
-        "The DLA is the limit: it or the GPU"
-    } else if run.totals.gpus > 1 {
-        "The GPUs are the limit: at least one"
-    } else {
-        "The GPU is the limit: it"
-    };
-    format!("{limit} works {} of the time", words::percent(load))
-}
-
-fn why_not(run: &Analysis, priced: &Priced, load: Option<f64>) -> String {
-    let trace = run.trace;
-    let launches = run.tables.calls.iter().any(|entry| CallKind::of(trace.recorded(entry.name)) == CallKind::Launch);
-    let (load, no_calls) = (words::percent(load.unwrap_or(0.0)), trace.calls.is_empty());
-    if trace.has(Captured::SERIALISED_KERNELS) {
-        "This profile holds kernel metrics, not a timeline".into()
-    } else if priced.unfinished.iter().any(|replay| *replay != Unfinished::Combination) {
-        format!("The GPU works only {load} of the time, and the replay that would say why could not finish")
-    } else if run.is_replayable() {
-        format!("No known cause explains why the GPU works only {load} of the time")
-    } else if !trace.ops.is_empty() {
-        "The GPU has idle time, but no CUDA calls were recorded to say why".into()
-    } else if no_calls && trace.has(Captured::TOTALS) {
-        "A summary cannot show when the GPU was idle".into()
-    } else if launches {
-        "Launches were recorded but their kernels were not: the GPU was unseen, not idle".into()
-    } else if no_calls && !trace.inferences.is_empty() {
-        "The GPU has idle time, but trtexec's times cannot say why".into()
-    } else if no_calls && trace.has(Captured::OWN_TIMES) {
-        "Timestamps show how long things took, not why".into()
-    } else if no_calls && !trace.board.samples.is_empty() {
-        "tegrastats shows the load, not its cause".into()
-    } else if !trace.has_events() {
-        "The trace is empty: the profiler saw no CUDA work, or was stopped before it saved any".into()
-    } else {
-        "The trace holds no GPU work".into()
     }
 }
 

@@ -15,7 +15,7 @@ mod trtexec;
 
 pub use cupti::{StringRow, demangle, gpu_stand_in};
 pub use limits::most_events;
-pub use nsys::{process as process_of_global_id, rank_in_setting};
+pub use nsys::{Complaint, blocks_launches, process as process_of_global_id, rank_in_setting};
 pub use nvprof::recognises as is_nvprof;
 pub use options::{DecimalMark, Options, OwnClock};
 pub use profile::NUMBERED_NAMES_TABLE;

@@ -59,6 +59,7 @@ pub fn page(scene: &Scene, timeline: Option<Timeline>, png: &[u8]) -> Result<Str
     let context = json!({
         "report": report,
         "worths": report.worths(),
+        "order": report.order(),
         "cured": scene.diagnosis.lead.map(|lead| &report.findings[lead].code),
         "has_timeline": timeline.is_some(),
         "iterations": charts::iterations(report).as_ref().map(drawn),
@@ -69,7 +70,7 @@ pub fn page(scene: &Scene, timeline: Option<Timeline>, png: &[u8]) -> Result<Str
 }
 
 pub fn comparison(comparison: &Comparison, timelines: &[Timeline], png: &[u8], command: &str) -> Result<String> {
-    let side = |name: &str, report: &Report| json!({ "name": name, "report": report, "worths": report.worths() });
+    let side = |name: &str, report: &Report| json!({ "name": name, "report": report, "worths": report.worths(), "order": report.order() });
     let sides = [side("Before", &comparison.before), side("After", &comparison.after)];
     render(
         "compare.html",

@@ -12,7 +12,10 @@ const MOST_CHARACTERS: usize = 28_000;
 pub fn post(report: &Report) -> Result<String> {
     let mut text = String::new();
     for shown in (1..=4).rev() {
-        text = render("post.md", &json!({ "report": report, "worths": report.worths(), "shown": shown }))?;
+        text = render(
+            "post.md",
+            &json!({ "report": report, "worths": report.worths(), "order": report.order(), "shown": shown }),
+        )?;
         if text.chars().count() <= MOST_CHARACTERS {
             break;
         }

@@ -97,7 +97,7 @@ impl<W: Write> Writer<'_, W> {
         let (trace, chains) = (self.trace, &run.graph.chains);
         for thread in trace.threads.ids() {
             // A thread that neither calls CUDA nor has ranges may belong to any process on the machine.
-            if chains.of_thread(thread).is_empty() && trace.ranges_of(thread).is_empty() {
+            if chains.chain_of(thread).is_empty() && trace.ranges_of(thread).is_empty() {
                 continue;
             }
             let title = format!("{}thread {}", self.rank(trace.process_of(thread)), trace.thread_label(thread));
@@ -106,7 +106,7 @@ impl<W: Write> Writer<'_, W> {
                 self.slice(HOST, "range", range.name, range.span, "")?;
             }
             self.begin_track(format!("{title} CUDA"));
-            for id in chains.of_thread(thread) {
+            for id in chains.chain_of(thread).filter(|step| chains.caller(*step) == thread) {
                 let step = chains.steps.get(id);
                 let flow = if chains.first_op(id).is_some() { flow(id, "flow_out") } else { String::new() };
                 self.slice(HOST, "call", step.name, step.span, &(flow + &self.caller(step.stack)))?;

@@ -21,10 +21,12 @@ enum Priority {
     Essential,
     High,
     Medium,
+    /// The fix of a finding that does not lead, and then its first sentence of evidence.
+    OtherFix,
+    OtherFirst,
     Low,
     Spacing,
-    /// The first, second and later sentences of a finding that does not lead.
-    OtherFirst,
+    /// Its second and later sentences.
     OtherSecond,
     OtherRest,
     Aside,
@@ -113,8 +115,9 @@ impl Screen {
         lines.join("\n").trim_end().to_owned() + "\n"
     }
 
-    /// `lead` is the finding that gets the most room.
-    pub fn diagnosis(&self, report: &Report, lead: Option<usize>, footer: &str) -> String {
+    /// The headline's finding gets the most room.
+    pub fn diagnosis(&self, report: &Report, footer: &str) -> String {
+        let lead = report.lead;
         let (word, colour) = match report.verdict {
             Verdict::Stalled => ("stalled", AnsiColor::Red),
             Verdict::GpuBound => ("gpu-bound", AnsiColor::Green),
@@ -123,11 +126,10 @@ impl Screen {
         let (headline, style) = (format!("{word}: {}", report.headline), colour.on_default().bold());
         let mut all = vec![self.paragraph(Priority::Essential, &headline, "", style)];
         for line in &report.summary {
-            let priority = if lead.is_some() { Priority::Low } else { Priority::High };
+            let priority = if lead.is_some() && report.unprofiled.is_none() { Priority::Low } else { Priority::High };
             all.push(self.paragraph(priority, line, "", Style::new()));
         }
-        let others = (0..report.findings.len()).filter(|index| Some(*index) != lead);
-        for index in lead.into_iter().chain(others) {
+        for index in report.order() {
             all.extend(self.finding(report, &report.findings[index], Some(index) == lead));
         }
         all.push(Paragraph::blank(Priority::Spacing));
@@ -156,7 +158,8 @@ impl Screen {
         }
         for (place, line) in finding.advice.iter().enumerate() {
             let indent = if place == 0 { "  Fix: " } else { "  " };
-            all.push(self.paragraph(priority(place), line, indent, Style::new()));
+            let priority = if place == 0 { priority(0).min(Priority::OtherFix) } else { priority(place) };
+            all.push(self.paragraph(priority, line, indent, Style::new()));
         }
         all
     }
@@ -181,7 +184,7 @@ impl Screen {
     fn note(&self, note: &Note) -> Paragraph {
         let (priority, label) = match note.kind {
             NoteKind::Warning => (Priority::High, "Warning: "),
-            NoteKind::Suspect => (Priority::Medium, ""),
+            NoteKind::Suspect => (Priority::OtherFirst, ""),
             NoteKind::RareStall | NoteKind::Distortion | NoteKind::Observation => (Priority::Low, "Note: "),
             NoteKind::NotChecked | NoteKind::Reading => (Priority::Aside, "Note: "),
         };

@@ -23,7 +23,7 @@ const fn scenario(name: &'static str, threads: u32, run: fn(&Workload) -> Result
     Scenario { name, about, threads, cured_by_graphs: false, run }
 }
 
-pub static SCENARIOS: [Scenario; 11] = [
+pub static SCENARIOS: [Scenario; 13] = [
     scenario("startup-jit", 1, startup_jit, "Loads a library as PTX; cured, as machine code"),
     scenario("driver-lock", 3, driver_lock, "One thread pins and unpins memory while others launch"),
     Scenario {
@@ -34,6 +34,8 @@ pub static SCENARIOS: [Scenario; 11] = [
     scenario("default-stream", 1, default_stream, "A tiny kernel on the default stream between four streams"),
     scenario("over-sync", 1, over_sync, "A device sync after every kernel"),
     scenario("pageable-copy", 1, pageable_copy, "Uploads from pageable memory; cured, from pinned"),
+    scenario("serial-copy", 1, serial_copy, "Uploads each input on the compute stream; cured, one ahead on another"),
+    scenario("small-copies", 1, small_copies, "Uploads 128 rows one by one; cured, in one copy"),
     scenario("allocation-churn", 1, allocation_churn, "Allocates and frees a buffer for each request"),
     Scenario {
         cured_by_graphs: true,
@@ -275,6 +277,42 @@ fn pageable_copy(load: &Workload) -> Result<()> {
     (0..3).try_for_each(|_| timer.upload(queues[0], buffers[0].0, &pinned).and_then(|()| timer.sync(queues[0])))?;
     load.serve(load.requests(millis(800), 40 * load.beat()), |timer, thread, _| {
         timer.upload(queues[thread], buffers[thread].0, &buffers[thread].1)?;
+        infer(timer, queues[thread], &kernel, 5)
+    })
+}
+
+fn serial_copy(load: &Workload) -> Result<()> {
+    let (device, bytes) = (load.recording.device, load.bytes(64 * MIB));
+    let (queues, side_queues, host) = (load.queues()?, load.queues()?, load.recording.host_buffer(bytes, false)?);
+    let inputs = load.each(|| Ok([device.allocate(bytes)?, device.allocate(bytes)?]))?;
+    // The kernels take a little longer than the upload, whatever this machine's link does.
+    let mut timer = load.recording.timer()?;
+    let mut upload_once = || {
+        let start = now();
+        timer.upload(queues[0], inputs[0][0], &host)?;
+        timer.sync(queues[0]).map(|()| now() - start)
+    };
+    let upload = upload_once()?.min(upload_once()?);
+    let kernel = device.kernel(LAYER, upload / 4);
+    load.serve(load.requests(millis(400), 2 * upload), |timer, thread, index| {
+        let (queue, ahead) = if load.faulty { (queues[thread], 0) } else { (side_queues[thread], 1) };
+        timer.upload(queue, inputs[thread][(index + ahead) % 2], &host)?;
+        infer(timer, queues[thread], &kernel, 5)?;
+        if load.faulty { Ok(()) } else { timer.sync(queue) }
+    })
+}
+
+fn small_copies(load: &Workload) -> Result<()> {
+    const ROWS: usize = 128;
+    const ROW_BYTES: usize = 1024;
+    let (queues, kernel, copies) = (load.queues()?, load.kernel(LAYER, 1), if load.faulty { ROWS } else { 1 });
+    let host = load.recording.host_buffer(ROWS * ROW_BYTES / copies, false)?;
+    let tables = load.each(|| load.recording.device.allocate(ROWS * ROW_BYTES))?;
+    load.serve(load.requests(millis(100), 25 * load.beat()), |timer, thread, _| {
+        for row in 0..copies {
+            timer.upload(queues[thread], tables[thread] + (row * ROW_BYTES) as u64, &host)?;
+            timer.sync(queues[thread])?;
+        }
         infer(timer, queues[thread], &kernel, 5)
     })
 }

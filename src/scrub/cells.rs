@@ -76,6 +76,7 @@ impl Cleaner {
                 self.names.redact(&format!("dlopen({file}"))
             }
             Text::Module => self.names.redact(file),
+            Text::Message => read::Complaint::in_message(text).map(|kept| kept.message()).unwrap_or_default(),
             Text::Software => {
                 let program = text.split(' ').next().and_then(|path| path.rsplit('/').next());
                 program.and_then(Software::named_in).map_or("program", Software::mark).to_owned()

@@ -9,6 +9,8 @@ pub enum Text {
     Module,
     /// A thread's or program's name, which stays only as the software that it gives away.
     Software,
+    /// One of nsys's messages, of which only the complaint stays.
+    Message,
     /// Named by the user. The word is what `--anonymize` calls it.
     Named(&'static str),
 }
@@ -37,6 +39,7 @@ const TABLES: &[(&str, &[(&str, Text)])] = &[
     ("TARGET_INFO_CUDA_GPU", &[("name", Text::Plain)]),
     ("TARGET_INFO_CUDA_DEVICE", &[]), ("TARGET_INFO_CUDA_STREAM", &[]), ("TARGET_INFO_CUDA_NULL_STREAM", &[]),
     ("TARGET_INFO_CUDA_CONTEXT_INFO", &[]),
+    ("UNIFIED_MEMORY_COUNTER", &[]), ("DIAGNOSTIC_EVENT", &[("text", Text::Message)]),
     ("MemcpyOperationStrings", &[("name", Text::Plain)]),
 ];
 
@@ -80,9 +83,11 @@ pub fn is_settings(table: &str) -> bool {
     SETTINGS_TABLES.contains(&table)
 }
 
-/// Of the environment, only a process's rank stays.
+/// Of the environment, only a process's rank and CUDA_LAUNCH_BLOCKING=1 stay.
 pub fn keeps_setting(name: &str, value: &str) -> bool {
-    SETTINGS.iter().any(|start| name.starts_with(start)) || crate::read::rank_in_setting(name, value).is_some()
+    SETTINGS.iter().any(|start| name.starts_with(start))
+        || crate::read::rank_in_setting(name, value).is_some()
+        || crate::read::blocks_launches(name, value)
 }
 
 pub fn is_well_known(name: &str) -> bool {

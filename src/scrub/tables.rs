@@ -33,13 +33,14 @@ struct Keys {
     chain: Option<usize>,
     name: Option<usize>,
     value: Option<usize>,
+    text: Option<usize>,
 }
 
 impl Keys {
     fn among(columns: &[String]) -> Self {
         let at = |name: &str| columns.iter().position(|column| column == name);
         let owner = at("globalTid").or(at("globalPid"));
-        Self { owner, id: at("id"), chain: at("callchainId"), name: at("name"), value: at("value") }
+        Self { owner, id: at("id"), chain: at("callchainId"), name: at("name"), value: at("value"), text: at("text") }
     }
 
     /// The name of the setting that a row holds, if `table` is one of settings.
@@ -169,6 +170,11 @@ impl<'a> Copier<'a> {
             && !policy::keeps_setting(&setting, &text(row, keys.value))
         {
             return Some("settings, among them the environment, host and user");
+        }
+        // An empty capture has no traced process, and needs these most.
+        if table == "DIAGNOSTIC_EVENT" {
+            let is_complaint = read::Complaint::in_message(&text(row, keys.text)).is_some();
+            return if is_complaint { None } else { Some("the profiler's routine messages") };
         }
         if number(row, keys.owner).is_some_and(|global| !self.traced.contains(&read::process_of_global_id(global).pid))
         {

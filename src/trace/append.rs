@@ -72,6 +72,7 @@ impl Builder {
         whole.inferences.extend(part.inferences);
         whole.platform.learn_from(part.platform);
         whole.captured |= part.captured;
+        whole.complaints.extend(part.complaints);
         whole.warnings.extend(part.warnings);
         whole.remarks.extend(part.remarks);
         for (what, rows) in part.damage {

@@ -15,8 +15,18 @@ pub enum CallKind {
     EventQuery,
     EventRecord,
     StreamWaitEvent,
-    /// Makes a stream wait for something outside the GPU: a value, a semaphore or a host function.
+    /// Makes a stream wait for something that has no row: a value, a semaphore, a prefetch or a graphics API.
     StreamWaitOutside,
+    /// Has a stream run a function on the host, and wait for it.
+    HostFunction,
+    /// Returns when a camera, a decoder or a display has a frame.
+    AwaitFrame,
+    BeginCapture,
+    EndCapture,
+    /// A launch between those two, which only adds a node to a graph.
+    Captured,
+    /// Starts the profiler's capture range.
+    ProfilerStart,
     Allocate,
     /// A free that waits for the device.
     Free,
@@ -30,6 +40,45 @@ pub enum CallKind {
     #[default]
     Other,
 }
+
+// How the calls of CUDA 13 begin, after "cu" or "cuda".
+#[rustfmt::skip]
+const HOLDS_STREAM: &[&str] = &[
+    "StreamWaitValue", "StreamBatchMemOp", "WaitExternal", "MemPrefetch", "MemDiscard", "MemBatchDecompress",
+    "MemMapArrayAsync", "StreamAttachMem", "GraphUpload", "GraphicsMap", "GraphicsUnmap", "GLMap", "GLUnmap",
+    "EGLStreamProducerPresentFrame", "EGLStreamConsumerReleaseFrame",
+];
+#[rustfmt::skip]
+const ALLOCATES: &[&str] = &[
+    "Malloc", "MemAlloc", "HostAlloc", "MemHostAlloc", "HostRegister", "MemHostRegister", "MemCreate", "MemMap",
+    "MemSetAccess", "MemAddressReserve", "ArrayCreate", "Array3DCreate", "MipmappedArrayCreate", "IpcOpenMemHandle",
+    "MemImportFrom", "MemPoolImport", "MulticastCreate", "MulticastBind",
+];
+/// These wait for the device, unless they are Async.
+const FREES: &[&str] =
+    &["Free", "MemFree", "HostUnregister", "MemHostUnregister", "ArrayDestroy", "MipmappedArrayDestroy"];
+#[rustfmt::skip]
+const UNMAPS: &[&str] = &[
+    "MemUnmap", "MemRelease", "MemAddressFree", "MemPoolTrimTo", "DeviceGraphMemTrim", "IpcCloseMemHandle",
+    "MulticastUnbind",
+];
+#[rustfmt::skip]
+const CREATES: &[&str] = &[
+    "StreamCreate", "CtxCreate", "GreenCtxCreate", "GreenCtxStreamCreate", "ExecutionCtxStreamCreate",
+    "DevicePrimaryCtxRetain", "GraphInstantiate", "MemPoolCreate", "ImportExternal", "GLRegister",
+    "EGLStreamConsumerConnect", "EGLStreamProducerConnect", "CtxEnablePeerAccess", "DeviceEnablePeerAccess",
+];
+#[rustfmt::skip]
+const DESTROYS: &[&str] = &[
+    "StreamDestroy", "CtxDestroy", "GreenCtxDestroy", "ExecutionCtxDestroy", "DevicePrimaryCtxRe", "DeviceReset",
+    "ThreadExit", "GraphExecDestroy", "MemPoolDestroy", "DestroyExternal", "GraphicsUnregister", "GLUnregister",
+    "EGLStreamConsumerDisconnect", "EGLStreamProducerDisconnect", "CtxDisablePeerAccess", "DeviceDisablePeerAccess",
+];
+#[rustfmt::skip]
+const LOOKS_UP: &[&str] = &[
+    "Occupancy", "Peek", "SetDevice", "Setup", "Configure", "StreamIsCapturing", "FuncSet", "KernelSet",
+    "CtxSetCurrent", "CtxPush", "CtxPop", "ThreadExchange", "EventElapsed", "TensorMap",
+];
 
 /// A call's name without the versions and the per-thread-stream suffix that profilers append.
 pub fn plain_call_name(mut name: &str) -> &str {
@@ -53,40 +102,40 @@ impl CallKind {
         match verb {
             "StreamSynchronize" => Self::StreamSync,
             "EventSynchronize" => Self::EventSync,
-            "DeviceSynchronize" | "CtxSynchronize" | "ThreadSynchronize" => Self::DeviceSync,
+            "DeviceSynchronize" | "CtxSynchronize" | "ThreadSynchronize" | "ExecutionCtxSynchronize" => {
+                Self::DeviceSync
+            }
             "StreamQuery" => Self::StreamQuery,
             "EventQuery" => Self::EventQuery,
-            "StreamWaitEvent" => Self::StreamWaitEvent,
-            "GraphLaunch" => Self::GraphLaunch,
-            _ if any(&["EventRecord"]) => Self::EventRecord,
-            _ if any(&["StreamWaitValue", "StreamBatchMemOp", "WaitExternal", "LaunchHost", "StreamAddCallback"]) => {
-                Self::StreamWaitOutside
-            }
+            "ProfilerStart" => Self::ProfilerStart,
+            "EGLStreamConsumerAcquireFrame" | "EGLStreamProducerReturnFrame" => Self::AwaitFrame,
+            "Init" | "InitDevice" => Self::Create,
+            _ if verb.ends_with("WaitEvent") => Self::StreamWaitEvent,
+            _ if verb.ends_with("RecordEvent") || any(&["EventRecord"]) => Self::EventRecord,
+            _ if any(&["GraphLaunch"]) => Self::GraphLaunch,
+            _ if any(&["StreamBeginCapture"]) => Self::BeginCapture,
+            _ if any(&["StreamEndCapture"]) => Self::EndCapture,
+            _ if any(&["LaunchHost", "StreamAddCallback"]) => Self::HostFunction,
+            _ if any(HOLDS_STREAM) => Self::StreamWaitOutside,
             _ if any(&["Launch"]) => Self::Launch,
             _ if any(&["Memcpy"]) && is_async => Self::CopyAsync,
             _ if any(&["Memcpy"]) => Self::Copy,
             _ if any(&["Memset"]) => Self::Memset,
-            _ if any(&["Malloc", "MemAlloc", "HostAlloc", "MemHostAlloc", "HostRegister", "MemHostRegister"])
-                || any(&["MemCreate", "MemMap", "MemSetAccess", "ArrayCreate", "Array3DCreate"]) =>
-            {
-                Self::Allocate
-            }
-            _ if any(&["Free", "MemFree"]) && is_async || any(&["MemUnmap", "MemRelease"]) => Self::FreeAsync,
-            _ if any(&["Free", "MemFree", "HostUnregister", "MemHostUnregister", "ArrayDestroy"]) => Self::Free,
-            _ if any(&["StreamCreate", "CtxCreate", "DevicePrimaryCtxRetain", "GraphInstantiate"]) => Self::Create,
-            _ if any(&["StreamDestroy", "CtxDestroy", "DevicePrimaryCtxRe", "DeviceReset", "GraphExecDestroy"]) => {
-                Self::Destroy
-            }
-            _ if any(&["ModuleLoad", "LibraryLoad", "LinkAdd", "LinkComplete"]) => Self::Load,
+            _ if any(ALLOCATES) => Self::Allocate,
+            _ if any(FREES) && is_async || any(UNMAPS) => Self::FreeAsync,
+            _ if any(FREES) => Self::Free,
+            _ if any(CREATES) || verb.starts_with("Graphics") && verb.contains("Register") => Self::Create,
+            _ if any(DESTROYS) => Self::Destroy,
+            _ if any(&["ModuleLoad", "LibraryLoad", "FuncLoad", "LinkAdd", "LinkComplete"]) => Self::Load,
             _ if any(&["ModuleUnload", "LibraryUnload"]) => Self::Unload,
-            _ if verb.contains("Get")
-                || any(&["Occupancy", "Peek", "SetDevice", "Setup", "Configure", "StreamIsCapturing", "FuncSet"])
-                || any(&["CtxSetCurrent", "CtxPush", "CtxPop", "ThreadExchange", "EventElapsed"]) =>
-            {
-                Self::Trivial
-            }
+            _ if verb.contains("Get") || any(LOOKS_UP) => Self::Trivial,
             _ => Self::Other,
         }
+    }
+
+    /// The stream's next work waits for something that the trace has no row for.
+    pub fn holds_stream(self) -> bool {
+        matches!(self, Self::StreamWaitOutside | Self::HostFunction)
     }
 
     /// Waits for the GPU and does nothing else.
@@ -115,5 +164,30 @@ impl CallKind {
     /// Hands work to the GPU and returns.
     pub fn is_launch(self) -> bool {
         matches!(self, Self::Launch | Self::GraphLaunch | Self::Memset | Self::CopyAsync)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::CallKind;
+
+    #[test]
+    fn calls_that_block_allocate_or_order_work_are_known() {
+        for (name, kind) in [
+            ("cudaGraphicsEGLRegisterImage", CallKind::Create),
+            ("cuGraphicsUnregisterResource", CallKind::Destroy),
+            ("cudaGraphicsMapResources", CallKind::StreamWaitOutside),
+            ("cudaMemPrefetchBatchAsync", CallKind::StreamWaitOutside),
+            ("cuLaunchHostFunc", CallKind::HostFunction),
+            ("cudaEGLStreamConsumerAcquireFrame", CallKind::AwaitFrame),
+            ("cuGreenCtxWaitEvent", CallKind::StreamWaitEvent),
+            ("cuCtxRecordEvent", CallKind::EventRecord),
+            ("cudaExecutionCtxSynchronize", CallKind::DeviceSync),
+            ("cudaMemcpyBatchAsync", CallKind::CopyAsync),
+            ("cudaMemPoolTrimTo", CallKind::FreeAsync),
+            ("cudaMemGetInfo", CallKind::Trivial),
+        ] {
+            assert_eq!(CallKind::of(name), kind, "{name}");
+        }
     }
 }

@@ -22,5 +22,11 @@ bitflags::bitflags! {
         const BY_RECENT_TOOLS = 1 << 8;
         /// The file is an anonymized copy: a name is a number that means nothing in any other file.
         const NUMBERED_NAMES = 1 << 9;
+        /// The program's environment has `CUDA_LAUNCH_BLOCKING=1`.
+        const LAUNCH_BLOCKING = 1 << 10;
+        /// Migrations were read from counters. They are no rows of copies, and count in no total.
+        const MIGRATION_COUNTERS = 1 << 11;
+        /// A profiler traced each call, which makes calls slower.
+        const TRACED_CALLS = 1 << 12;
     }
 }

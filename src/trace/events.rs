@@ -67,6 +67,8 @@ pub enum OpKind {
     Upload,
     Download,
     DeviceCopy,
+    /// Pages of managed memory that the driver moves on a fault. They are no stream's work.
+    Migration,
     Memset,
     /// A CUDA graph, replayed as a whole.
     Graph,
@@ -80,7 +82,7 @@ impl OpKind {
     }
 
     pub fn is_copy(self) -> bool {
-        matches!(self, Self::Upload | Self::Download | Self::DeviceCopy)
+        matches!(self, Self::Upload | Self::Download | Self::DeviceCopy | Self::Migration)
     }
 
     /// A copy between the host and the device.
@@ -95,6 +97,7 @@ impl OpKind {
             Self::Upload => "[copy to device]",
             Self::Download => "[copy to host]",
             Self::DeviceCopy => "[copy on device]",
+            Self::Migration => "[page migration]",
             Self::Memset => "[memset]",
             Self::Graph => "[graph replay]",
             Self::Dla => "[DLA task]",

@@ -36,7 +36,7 @@ pub use ids::{Column, Id, Ids, Registry, filled};
 pub use lists::{Lists, partition_near};
 pub use names::{Name, Names, printable, shorten};
 pub use platform::{Gpu, GpuId, GpuIdentity, Platform, cuda_version, version};
-pub use software::{Software, is_tensorrt_enqueue, is_tensorrt_reformat};
+pub use software::{Software, is_collective, is_optimizer_step, is_tensorrt_enqueue, is_tensorrt_reformat};
 pub use span::{Cover, Span};
 pub use stacks::{Frame, FrameId, Owner, StackId, Stacks};
 pub use time::{Duration, Instant, days, micros, millis, nanos, ratio, secs};
@@ -94,6 +94,8 @@ pub struct Trace {
     pub captured: Captured,
     /// Rows that were bad or lost, counted under what was wrong with them.
     pub damage: BTreeMap<&'static str, usize>,
+    /// The profiler's own account of what went wrong, the gravest first. Sound captures have some too.
+    pub complaints: Vec<String>,
     /// What the user must know about how the input was read.
     pub warnings: Vec<String>,
     /// How inputs were put on one clock, and other facts of the reading.
@@ -109,8 +111,19 @@ impl Trace {
         self.shapes[self.ops.shape[op]]
     }
 
+    /// What some copies moved in all.
+    pub fn bytes_of(&self, ops: impl IntoIterator<Item = OpId>) -> u64 {
+        ops.into_iter().fold(0, |all, op| all.saturating_add(self.op_shape(op).bytes))
+    }
+
     pub fn op_stream(&self, op: OpId) -> Stream {
         self.streams[self.ops.stream[op]]
+    }
+
+    /// The operations that count in the totals.
+    pub fn counted_ops(&self) -> impl Iterator<Item = Op> {
+        let are_counters = self.has(Captured::MIGRATION_COUNTERS);
+        self.ops.iter().filter(move |op| !are_counters || op.kind != OpKind::Migration)
     }
 
     pub fn ops_on(&self, stream: StreamId) -> Ids<OpId> {

@@ -77,7 +77,7 @@ impl Platform {
 
     /// Python is seen, or a framework that is nearly always driven from it.
     pub fn may_be_python(&self) -> bool {
-        [Software::Python, Software::PyTorch, Software::TensorFlow].into_iter().any(|software| self.uses(software))
+        self.software.iter().any(|software| *software != Software::TensorRt)
     }
 
     pub fn is_jetson(&self) -> bool {

@@ -1,10 +1,14 @@
 //! Brings freshly read events into the order that all later code relies on.
 
-use super::{Builder, CallId, Calls, Column, Id, Lists, Name, Ranges, Software, Span, Trace, filled, words};
+use super::{
+    Builder, Call, CallId, CallKind, Calls, Column, Id, Instant, Lists, Name, OpId, OverheadKind, Ranges, Software,
+    Span, ThreadId, Trace, Wait, WaitKind, filled, words,
+};
 use std::cmp::Reverse;
 
 impl Builder {
     pub fn finish(mut self) -> Trace {
+        add_frame_waits(&mut self.0);
         self.sort();
         let mut trace = self.0;
         find_parents(&mut trace.ranges);
@@ -31,6 +35,52 @@ impl Builder {
             let calls = words::count(doubled, "call");
             trace.remarks.push(format!("The profiler logged {calls} twice; each counts once."));
         }
+    }
+}
+
+impl Trace {
+    /// The same events at other times, with no profiler overhead from `unprofiled_from` on.
+    pub fn retimed(
+        mut self,
+        moved: impl Fn(Option<ThreadId>, Instant) -> Instant,
+        ops: Column<OpId, Span>,
+        unprofiled_from: Instant,
+    ) -> Self {
+        let move_span = |thread: Option<ThreadId>, span: &mut Span| {
+            *span = Span::new(moved(thread, span.start), moved(thread, span.end));
+        };
+        for (threads, spans) in [
+            (&self.calls.thread.raw, &mut self.calls.span.raw),
+            (&self.polls.thread.raw, &mut self.polls.span.raw),
+            (&self.waits.thread.raw, &mut self.waits.span.raw),
+            (&self.ranges.thread.raw, &mut self.ranges.span.raw),
+            (&self.samples.thread.raw, &mut self.samples.span.raw),
+        ] {
+            for (thread, span) in threads.iter().zip(spans) {
+                move_span(Some(*thread), span);
+            }
+        }
+        self.overheads.retain(|row| row.kind != OverheadKind::Profiler || row.span.start < unprofiled_from);
+        for row in &mut self.overheads {
+            move_span(row.thread, &mut row.span);
+        }
+        self.ops.span = ops;
+        let mut builder = Builder(self);
+        builder.sort();
+        find_parents(&mut builder.ranges);
+        builder.0
+    }
+}
+
+/// A CUDA call that waits for a frame is a wait for input, like a read from the camera.
+fn add_frame_waits(trace: &mut Trace) {
+    let kinds = trace.call_kinds();
+    if !kinds.contains(&CallKind::AwaitFrame) {
+        return;
+    }
+    for call in trace.calls.iter().filter(|call| kinds[call.name] == CallKind::AwaitFrame) {
+        let Call { span, thread, name, stack, .. } = call;
+        trace.waits.push(Wait { span, thread, name, kind: WaitKind::Input, stack });
     }
 }
 

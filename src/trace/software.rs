@@ -6,6 +6,8 @@ pub enum Software {
     PyTorch,
     TensorFlow,
     TensorRt,
+    Jax,
+    CuPy,
 }
 
 impl Software {
@@ -18,6 +20,10 @@ impl Software {
             Some(Self::TensorFlow)
         } else if any(&["TensorRT", "nvinfer"]) || is_tensorrt_enqueue(text) || text.starts_with("trt_") {
             Some(Self::TensorRt)
+        } else if any(&["py_xla_", "jaxlib", "libjax"]) {
+            Some(Self::Jax)
+        } else if text.starts_with("cupy_") || text.starts_with("cupyx_") {
+            Some(Self::CuPy)
         } else if any(&["PyEval_", "libpython", "bin/python", "GIL Trace"]) || text.starts_with("python") {
             Some(Self::Python)
         } else {
@@ -31,6 +37,8 @@ impl Software {
             Self::Python => "python",
             Self::PyTorch => "pt_autograd",
             Self::TensorFlow => "libtensorflow",
+            Self::Jax => "py_xla_execute",
+            Self::CuPy => "cupy_",
             Self::TensorRt => "TensorRT",
         }
     }
@@ -40,6 +48,8 @@ impl Software {
             Self::Python => "Python",
             Self::PyTorch => "PyTorch",
             Self::TensorFlow => "TensorFlow",
+            Self::Jax => "JAX",
+            Self::CuPy => "CuPy",
             Self::TensorRt => "TensorRT",
         }
     }
@@ -53,4 +63,14 @@ pub fn is_tensorrt_enqueue(range: &str) -> bool {
 /// A layer that TensorRT adds to convert a tensor's format.
 pub fn is_tensorrt_reformat(layer: &str) -> bool {
     layer.starts_with("Reformatting")
+}
+
+/// A kernel of NCCL's, which the ranks of one job run together.
+pub fn is_collective(kernel: &str) -> bool {
+    kernel.starts_with("ncclKernel") || kernel.starts_with("ncclDevKernel")
+}
+
+/// A kernel with which PyTorch, Apex or TensorFlow updates the weights, once in a training step.
+pub fn is_optimizer_step(kernel: &str) -> bool {
+    ["multi_tensor_apply_kernel", "ApplyAdam", "ApplyMomentum"].iter().any(|mark| kernel.contains(mark))
 }

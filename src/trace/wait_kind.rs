@@ -1,5 +1,7 @@
 //! What a thread was doing in the operating system, told from the name of its call.
 
+use super::CallKind;
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum WaitKind {
     /// A mutex or a reader-writer lock.
@@ -19,11 +21,12 @@ pub enum WaitKind {
 }
 
 impl WaitKind {
-    /// The kind of a C library call, or `None` for calls that neither wait nor wake.
+    /// The kind of a C library call or a wait for a frame, or `None` for calls that neither wait nor wake.
     pub fn of_call(name: &str) -> Option<Self> {
         let name = name.trim_start_matches('_').trim_end_matches("64");
         let any = |prefixes: &[&str]| prefixes.iter().any(|prefix| name.starts_with(prefix));
         Some(match name {
+            _ if CallKind::of(name) == CallKind::AwaitFrame => Self::Input,
             _ if name.contains("try") || name.contains("unlock") => return None,
             _ if any(&["pthread_cond_signal", "pthread_cond_broadcast", "sem_post", "write", "send", "mq_send"]) => {
                 Self::Wake
@@ -46,7 +49,8 @@ impl WaitKind {
     }
 }
 
-/// A C library call that returns when a socket or a device delivers. A file is ready whenever it is read.
+/// A call that returns when a socket or a device delivers. A file is ready whenever it is read.
 pub fn waits_for_a_source(call: &str) -> bool {
     ["poll", "select", "recv", "accept", "ioctl"].iter().any(|part| call.contains(part))
+        || CallKind::of(call) == CallKind::AwaitFrame
 }

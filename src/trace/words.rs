@@ -38,6 +38,13 @@ pub fn bytes(count: u64) -> String {
     }
 }
 
+/// How fast some bytes moved.
+pub fn rate(bytes: u64, time: Duration) -> String {
+    let gigabytes_per_second = bytes as f64 / time.nanos().max(1) as f64;
+    let decimals = if gigabytes_per_second < 0.1 { 3 } else { 1 };
+    format!("{gigabytes_per_second:.decimals$} GB/s")
+}
+
 /// A number with its thousands set apart.
 pub fn number(value: usize) -> String {
     if value < 1000 { value.to_string() } else { format!("{},{:03}", number(value / 1000), value % 1000) }

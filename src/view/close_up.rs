@@ -40,17 +40,18 @@ impl Scene<'_> {
             match mark.place {
                 Place::Thread(thread) => {
                     let from = chains.during(thread, mark.span).start();
-                    let op = Ids::between(from, chains.of_thread(thread).end())
+                    let op = Ids::between(from, chains.chain_of(thread).end())
                         .take(1000)
                         .find_map(|step| chains.first_op(step));
                     wanted.extend(op.map(|op| Track::Stream(trace.ops.stream[op])));
                 }
                 Place::Stream(stream) => wanted.push(Track::Stream(stream)),
+                Place::Copies(_) => {}
                 Place::Board => {}
             }
         }
         let mut tracks = self.tracks_in(window);
-        let calls_cuda = |thread: &ThreadId| !chains.of_thread(*thread).is_empty();
+        let calls_cuda = |thread: &ThreadId| !chains.chain_of(*thread).is_empty();
         let is_aside = |thread: &ThreadId| calls_cuda(thread) && !wanted.contains(&Track::Thread(*thread));
         if tracks.len() > MOST_LANES {
             tracks.retain(|(track, _)| {
@@ -68,14 +69,14 @@ impl Scene<'_> {
         let (trace, chains) = (self.run.trace, &self.run.graph.chains);
         let thread = match example.stall.place {
             Place::Thread(thread) => thread,
-            Place::Stream(stream) => trace
+            Place::Stream(stream) | Place::Copies(stream) => trace
                 .ops_on(stream)
                 .find(|op| trace.ops.span[*op].end >= example.stall.span.start)
                 .and_then(|op| chains.thread_of(op))?,
             Place::Board => return None,
         };
         // Host calls can run far ahead of the GPU, so the stretch is followed by its GPU work where it has any.
-        let ops = chains.of_thread(thread).filter_map(|step| chains.first_op(step));
+        let ops = chains.chain_of(thread).filter_map(|step| chains.first_op(step));
         let mut inside = ops
             .skip_while(|op| trace.ops.span[*op].start < window.start)
             .take_while(|op| trace.ops.span[*op].start < window.end)

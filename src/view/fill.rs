@@ -18,8 +18,9 @@ impl Scene<'_> {
             match *track {
                 Track::Thread(thread) => self.thread_blocks(thread, window, predicted, &mut merger),
                 Track::Ranges(thread) => self.range_blocks(thread, window, slices.is_some(), predicted, &mut merger),
-                Track::Stream(stream) => self.op_blocks(stream, false, window, predicted, &mut merger),
-                Track::Dla(stream) => self.op_blocks(stream, true, window, predicted, &mut merger),
+                Track::Stream(stream) | Track::Copies(stream) | Track::Dla(stream) => {
+                    self.op_blocks(stream, *track, window, predicted, &mut merger);
+                }
                 Track::GpuLoad | Track::CpuLoad if predicted => {}
                 Track::GpuLoad => self.load_blocks(|sample| sample.gpu_load, &mut merger),
                 Track::CpuLoad => self.load_blocks(BoardSample::busiest_core, &mut merger),
@@ -28,9 +29,9 @@ impl Scene<'_> {
         merger.finish()
     }
 
-    fn op_blocks(&self, stream: StreamId, on_dla: bool, window: Span, predicted: bool, merger: &mut Merger) {
+    fn op_blocks(&self, stream: StreamId, track: Track, window: Span, predicted: bool, merger: &mut Merger) {
         let ops = &self.run.trace.ops;
-        for op in self.ops_in(stream, window, predicted).filter(|op| (ops.kind[*op] == OpKind::Dla) == on_dla) {
+        for op in self.ops_in(stream, window, predicted).filter(|op| self.track_of_op(*op) == track) {
             let class = match ops.kind[op] {
                 OpKind::Kernel | OpKind::Graph => Class::Kernel,
                 OpKind::Dla => Class::Dla,
@@ -55,10 +56,11 @@ impl Scene<'_> {
 
     fn thread_blocks(&self, thread: ThreadId, window: Span, predicted: bool, merger: &mut Merger) {
         let chains = &self.run.graph.chains;
-        let own = chains.of_thread(thread);
+        let own = chains.chain_of(thread);
         let inside = touching(own.clone(), window, |step| self.step_span(step, predicted));
         // The pause before the step that follows may reach into the window.
-        for step in Ids::between(inside.start(), inside.end().following().min(own.end())) {
+        let steps = Ids::between(inside.start(), inside.end().following().min(own.end()));
+        for step in steps.filter(|step| chains.caller(*step) == thread) {
             let (span, cuts) = (self.step_span(step, predicted), self.cuts(step, predicted));
             if let Some(pause) = self.run.pauses.before(step)
                 && let Some((class, name)) = pause_look(pause, cuts)

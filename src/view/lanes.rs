@@ -2,7 +2,7 @@
 
 use super::scene::Scene;
 use crate::causes::{Mark, Place};
-use crate::trace::{Id, OpId, OpKind, Span, StreamId, StreamMode, Thread, ThreadId};
+use crate::trace::{Id, OpId, OpKind, Span, Stream, StreamId, StreamMode, Thread, ThreadId};
 use std::collections::BTreeSet;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -10,6 +10,8 @@ pub enum Track {
     Ranges(ThreadId),
     Thread(ThreadId),
     Stream(StreamId),
+    /// A stream's uploads and downloads, where the scene shows them apart.
+    Copies(StreamId),
     Dla(StreamId),
     GpuLoad,
     CpuLoad,
@@ -27,13 +29,23 @@ impl Scene<'_> {
         let (trace, chains) = (self.run.trace, &self.run.graph.chains);
         let starts_the_mark = |op: OpId| trace.ops.kind[op] == OpKind::Dla && trace.ops.span[op].start == span.start;
         match place {
-            Place::Thread(thread) if chains.of_thread(thread).is_empty() && !trace.ranges_of(thread).is_empty() => {
+            Place::Thread(thread) if chains.chain_of(thread).is_empty() && !trace.ranges_of(thread).is_empty() => {
                 Track::Ranges(thread)
             }
             Place::Thread(thread) => Track::Thread(thread),
             Place::Stream(stream) if self.ops_in(stream, span, false).any(starts_the_mark) => Track::Dla(stream),
             Place::Stream(stream) => Track::Stream(stream),
+            Place::Copies(stream) => Track::Copies(stream),
             Place::Board => Track::GpuLoad,
+        }
+    }
+
+    pub fn track_of_op(&self, op: OpId) -> Track {
+        let ops = &self.run.trace.ops;
+        match ops.kind[op] {
+            OpKind::Dla => Track::Dla(ops.stream[op]),
+            kind if kind.is_transfer() && self.shows_copies_apart => Track::Copies(ops.stream[op]),
+            _ => Track::Stream(ops.stream[op]),
         }
     }
 
@@ -48,20 +60,18 @@ impl Scene<'_> {
         let (trace, chains) = (self.run.trace, &self.run.graph.chains);
         let mut tracks = Vec::new();
         for thread in trace.threads.ids() {
-            let (own, inside) = (chains.of_thread(thread), chains.during(thread, window));
+            let (own, inside) = (chains.chain_of(thread), chains.during(thread, window));
             let pauses_here =
                 self.run.graph.timing.is_main[thread] && inside.start() > own.start() && inside.start() < own.end();
-            tracks.push((Track::Thread(thread), inside.len().max(usize::from(pauses_here))));
+            let calls = inside.filter(|step| chains.caller(*step) == thread).count();
+            tracks.push((Track::Thread(thread), calls.max(usize::from(pauses_here))));
             tracks.push((Track::Ranges(thread), self.ranges_in(thread, window).len()));
         }
         for stream in trace.streams.ids() {
-            let ops = self.ops_in(stream, window, false);
-            let tasks = if self.run.totals.dla_tasks.count == 0 {
-                0
-            } else {
-                ops.clone().filter(|op| trace.ops.kind[*op] == OpKind::Dla).count()
-            };
-            tracks.extend([(Track::Stream(stream), ops.len() - tasks), (Track::Dla(stream), tasks)]);
+            for track in [Track::Stream(stream), Track::Copies(stream), Track::Dla(stream)] {
+                let ops = self.ops_in(stream, window, false);
+                tracks.push((track, ops.filter(|op| self.track_of_op(*op) == track).count()));
+            }
         }
         let samples = if trace.shows_board() { trace.board.samples.len().min(1) } else { 0 };
         tracks.extend([(Track::GpuLoad, samples), (Track::CpuLoad, samples)]);
@@ -119,8 +129,9 @@ impl Scene<'_> {
                 let Thread { process, tid, .. } = trace.threads[thread];
                 (0, is_group, process.pid.into(), tid, lane.tracks[0] == Track::Thread(thread))
             }
-            Track::Stream(stream) => {
-                (1, is_group, trace.streams[stream].process.pid.into(), trace.streams[stream].number.into(), false)
+            Track::Stream(stream) | Track::Copies(stream) => {
+                let Stream { process, number, .. } = trace.streams[stream];
+                (1, is_group, process.pid.into(), number.into(), lane.tracks[0] == Track::Copies(stream))
             }
             Track::Dla(stream) => (2, is_group, 0, stream.index() as u64, false),
             board => (3, false, 0, 0, board == Track::CpuLoad),
@@ -135,7 +146,9 @@ impl Scene<'_> {
             [Track::Ranges(thread)] => format!("ranges {}", trace.thread_label(thread)),
             [Track::Stream(id)] => {
                 let stream = trace.streams[id];
-                let name = if trace.stream_mode(id) == Some(StreamMode::Null) {
+                let name = if trace.ops_on(id).next().is_some_and(|op| trace.ops.kind[op] == OpKind::Migration) {
+                    "page migrations".to_owned()
+                } else if trace.stream_mode(id) == Some(StreamMode::Null) {
                     "default stream".to_owned()
                 } else {
                     format!("stream {}", stream.number)
@@ -152,6 +165,9 @@ impl Scene<'_> {
                     name
                 }
             }
+            [Track::Copies(id)] if trace.stream_mode(id) == Some(StreamMode::Null) => "default's copies".to_owned(),
+            [Track::Copies(id)] => format!("copies of {}", trace.streams[id].number),
+            [Track::Copies(_), ..] => format!("copies of +{}", tracks.len()),
             [Track::Dla(_), ..] => "DLA (inferred)".to_owned(),
             [Track::GpuLoad] => "GPU load".to_owned(),
             [Track::CpuLoad] => "busiest core".to_owned(),

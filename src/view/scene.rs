@@ -1,7 +1,7 @@
 //! A diagnosed run, and where each of its events lies as recorded and as predicted.
 
 use crate::analysis::{Analysis, Plan, Schedule, StepCut, StepId};
-use crate::causes::Example;
+use crate::causes::{Example, Place};
 use crate::diagnosis::{Cure, Diagnosis};
 use crate::trace::{Column, Id, Ids, Instant, OpId, RangeId, Span, StreamId, ThreadId, ratio};
 
@@ -15,6 +15,8 @@ enum Prediction {
 pub struct Scene<'a> {
     pub run: &'a Analysis<'a>,
     pub diagnosis: &'a Diagnosis,
+    /// A finding is about copies beside kernels, so the two get lanes of their own.
+    pub shows_copies_apart: bool,
     prediction: Option<Prediction>,
     /// The latest end of its thread's ranges so far, which unlike their own ends is sorted.
     reach: Column<RangeId, Instant>,
@@ -47,7 +49,9 @@ impl<'a> Scene<'a> {
         for range in run.trace.ranges.iter() {
             reach.push(range.parent.map_or(range.span.end, |parent| reach[parent]));
         }
-        Self { run, diagnosis, prediction: None, reach }
+        let mut stalls = diagnosis.examples.iter().flatten().map(|example| example.stall.place);
+        let shows_copies_apart = stalls.any(|place| matches!(place, Place::Copies(_)));
+        Self { run, diagnosis, shows_copies_apart, prediction: None, reach }
     }
 
     pub fn has_prediction(&self) -> bool {
@@ -95,7 +99,7 @@ impl<'a> Scene<'a> {
     fn predicted_time(&self, thread: ThreadId, time: Instant) -> Instant {
         let chains = &self.run.graph.chains;
         let (Some(last), Some(Prediction::Replayed(_, times))) =
-            (chains.of_thread(thread).next_back(), &self.prediction)
+            (chains.chain_of(thread).next_back(), &self.prediction)
         else {
             return self.after_cut(Span::at(time), true).start;
         };

@@ -3,7 +3,7 @@
 use crate::analysis::graph::Graph;
 use crate::analysis::pauses::{Pause, Pauses, Reason};
 use crate::analysis::stats::Tally;
-use crate::trace::{CallKind, Cover, Duration, OpId, Span, ratio};
+use crate::trace::{CallKind, Cover, Duration, OpId, OpKind, Span, ratio};
 
 /// What a stretch of the run is charged to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -20,6 +20,7 @@ pub enum Activity {
     Managing,
     Syncing,
     OtherCalls,
+    Unseen,
     Profiler,
     ShutDown,
     Unexplained,
@@ -41,6 +42,7 @@ impl Activity {
             Self::Managing => ("allocation", "allocating, freeing, creating"),
             Self::Syncing => ("sync", "returning from syncs"),
             Self::OtherCalls => ("calls", "other CUDA calls"),
+            Self::Unseen => ("unseen", "waiting for work that the trace does not show"),
             Self::Profiler => ("profiler", "profiler overhead"),
             Self::ShutDown => ("shutdown", "after the loop"),
             Self::Unexplained => ("unexplained", "unexplained"),
@@ -110,10 +112,16 @@ pub fn account(graph: &Graph, pauses: &Pauses, busy: &Cover, run: Span, window: 
 
 /// Charges an idle stretch to what the thread that launched the next operation did during it.
 fn charge(graph: &Graph, pauses: &Pauses, hole: Span, op: OpId, parts: &mut Tally<Activity>) {
+    // The host touches managed memory, and waits for each page.
+    if graph.trace.ops.kind[op] == OpKind::Migration {
+        return parts.add(Activity::Copying, hole.len());
+    }
     let (Some(launcher), Some(issued)) = (graph.chains.launcher[op], graph.issued(op)) else { return };
     let starting = Span::new(issued, hole.end).overlap(hole);
-    if graph.links.blocks_on_itself(launcher) {
-        parts.add(Activity::Copying, starting);
+    if starting > graph.pace.short_lag && graph.holder_before(launcher).is_some() {
+        parts.add(Activity::Unseen, starting);
+    } else if graph.links.blocks_on_itself(launcher) {
+        parts.add(Activity::of_call(graph.kind(launcher)), starting);
     } else if starting <= graph.pace.short_lag {
         parts.add(Activity::Launching, starting);
     }
@@ -122,7 +130,9 @@ fn charge(graph: &Graph, pauses: &Pauses, hole: Span, op: OpId, parts: &mut Tall
         if hole.is_empty() || graph.span(step).end <= hole.start {
             break;
         }
-        parts.add(Activity::of_call(graph.kind(step)), graph.span(step).overlap(hole));
+        let activity =
+            if graph.waits_for_unseen(step) { Activity::Unseen } else { Activity::of_call(graph.kind(step)) };
+        parts.add(activity, graph.span(step).overlap(hole));
         let Some(pause) = pauses.before(step) else {
             parts.add(Activity::Launching, graph.chains.gap(step).overlap(hole));
             continue;

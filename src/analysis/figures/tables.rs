@@ -21,7 +21,7 @@ impl From<OpKind> for WorkKind {
     fn from(kind: OpKind) -> Self {
         match kind {
             OpKind::Kernel => Self::Kernel,
-            OpKind::Upload | OpKind::Download | OpKind::DeviceCopy => Self::Copy,
+            OpKind::Upload | OpKind::Download | OpKind::DeviceCopy | OpKind::Migration => Self::Copy,
             OpKind::Memset => Self::Memset,
             OpKind::Graph => Self::Graph,
             OpKind::Dla => Self::Dla,

@@ -1,6 +1,6 @@
 //! The plain sums of a run.
 
-use crate::trace::{Cover, Duration, GpuId, OpKind, Span, Sum, SummaryKind, Trace};
+use crate::trace::{Cover, Duration, GpuId, Op, OpKind, Span, Sum, SummaryKind, Trace};
 use std::collections::BTreeMap;
 
 /// When the devices were working.
@@ -17,7 +17,7 @@ impl Busy {
     pub fn new(trace: &Trace) -> Self {
         // The DLA stands under no GPU.
         let mut devices: BTreeMap<Option<GpuId>, Vec<Span>> = BTreeMap::new();
-        for op in trace.ops.iter() {
+        for op in trace.counted_ops() {
             let gpu = if op.kind == OpKind::Dla { None } else { Some(trace.streams[op.stream].gpu) };
             devices.entry(gpu).or_default().push(op.span);
         }
@@ -51,7 +51,7 @@ impl Totals {
     /// A pasted summary stands in for the events that the input lacks.
     pub fn new(trace: &Trace, busy: &Busy) -> Self {
         let mut totals = Self { busy: busy.gpus.time, gpus: busy.gpus.count, ..Self::default() };
-        for (kind, span) in trace.ops.kind.iter().zip(&trace.ops.span) {
+        for Op { kind, span, .. } in trace.counted_ops() {
             match kind {
                 OpKind::Kernel => totals.kernels.add(span.len()),
                 OpKind::Dla => totals.dla_tasks.add(span.len()),

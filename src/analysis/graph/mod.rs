@@ -2,6 +2,7 @@
 
 mod capacity;
 mod timing;
+mod unseen;
 
 pub use capacity::{Capacity, EngineId, Fluid};
 
@@ -11,6 +12,8 @@ use super::steps::{Chains, Pace, StepId};
 use crate::trace::{CallKind, Column, Duration, Instant, Name, OpId, Span, StreamMode, ThreadId, Trace, nanos};
 use timing::Timing;
 
+/// Two threads run the same kernels when this much of their GPU time is under the same names.
+pub const SAME_WORK: f64 = 0.8;
 /// A sync that has nothing to wait for costs no more than this many launches.
 const IDLE_SYNC_LAUNCHES: i64 = 3;
 /// Enough of a thread's steps to tell what kind of work it does.
@@ -50,6 +53,7 @@ impl<'t> Graph<'t> {
         self.chains.steps.kind[step]
     }
 
+    /// The thread whose chain holds the step. `chains.caller` is the one to name.
     pub fn thread(&self, step: StepId) -> ThreadId {
         self.chains.steps.thread[step]
     }

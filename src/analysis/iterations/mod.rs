@@ -1,15 +1,17 @@
 //! Finds a run's iterations: from a marker kernel, the user's timestamps, NVTX ranges, or repeating launches.
 
+mod landmarks;
 mod markers;
 mod ranges;
 mod sequence;
+mod sharing;
 #[cfg(test)]
 mod tests;
 
 pub use ranges::unnumbered;
 
 use super::graph::Graph;
-use crate::trace::{Duration, Name, Span, ThreadId};
+use crate::trace::{Duration, Instant, Name, Span, ThreadId};
 use ranges::Families;
 
 /// What the user has marked as iterations needs only two to be believed. What is guessed needs three.
@@ -52,19 +54,25 @@ impl Iterations {
             return Some(found);
         }
         let families = Families::new(trace);
-        for own in [true, false] {
-            if let Some(name) = families.best(graph, own) {
-                let origin = if own { Origin::Timestamps(name) } else { Origin::Nvtx(name) };
-                return Self::of(origin, families.instances(trace, name, own));
-            }
+        if let Some(name) = families.best(graph, true) {
+            return Self::of(Origin::Timestamps(name), families.instances(trace, name, true));
         }
-        Self::of(Origin::Sequence, sequence::repeats(graph))
+        let (origin, list) = match families.best(graph, false) {
+            Some(name) => (Origin::Nvtx(name), ranges::end_to_end(graph, families.instances(trace, name, false))),
+            None => (Origin::Sequence, sequence::repeats(graph)),
+        };
+        Self::of(origin, sharing::each_once(graph, list))
     }
 
     fn of(origin: Origin, mut list: Vec<Iteration>) -> Option<Self> {
         list.sort_by_key(|iteration| iteration.span);
         let fewest = if origin == Origin::Sequence { FEWEST_GUESSED } else { FEWEST_MARKED };
         if list.len() >= fewest { Some(Self { origin, list }) } else { None }
+    }
+
+    /// The place in the list of the last iteration that had begun by `time`, or of the first.
+    pub fn number_at(&self, time: Instant) -> usize {
+        self.list.partition_point(|iteration| iteration.span.start <= time).saturating_sub(1)
     }
 
     pub fn lengths(&self) -> impl Iterator<Item = Duration> + Clone {

@@ -3,7 +3,7 @@
 use super::{FEWEST_GUESSED, FEWEST_MARKED, Iteration};
 use crate::analysis::graph::Graph;
 use crate::analysis::stats::{Counts, Tally, fraction};
-use crate::trace::{Column, Name, Range, Trace};
+use crate::trace::{Column, Instant, Name, Range, Span, Trace};
 use rustc_hash::FxHashMap;
 
 /// Fewer names that differ only in a number are not a counter.
@@ -71,6 +71,25 @@ impl Families {
         let ranges = outermost(trace, |range| self.0[range.name] == family && range.own == own);
         ranges.map(|range| Iteration { span: range.span, thread: Some(range.thread) }).collect()
     }
+}
+
+/// A range may hold only the enqueueing. An iteration lasts until the next one starts, and until its work is over.
+/// `list` is by thread, then by start.
+pub fn end_to_end(graph: &Graph, mut list: Vec<Iteration>) -> Vec<Iteration> {
+    let chains = &graph.chains;
+    for own in list.chunk_by_mut(|a, b| a.thread == b.thread) {
+        let mut free = Instant::MIN;
+        for at in 0..own.len() {
+            let Iteration { span, thread } = own[at];
+            let steps = thread.into_iter().flat_map(|thread| chains.during(thread, span));
+            let work_ends = steps.flat_map(|step| chains.ops_of(step)).map(|op| graph.trace.ops.span[*op].end);
+            let next_start = own.get(at + 1).map_or(span.end, |next| next.span.start);
+            let start = span.start.max(free);
+            free = work_ends.fold(next_start.max(start), Instant::max);
+            own[at].span = Span::new(start, free);
+        }
+    }
+    list
 }
 
 /// The chosen ranges, less those that nest inside another of their name.

@@ -1,53 +1,47 @@
 //! Iterations from a sequence of launches that repeats.
 
+use super::landmarks;
 use super::{FEWEST_GUESSED, Iteration};
 use crate::analysis::graph::Graph;
-use crate::analysis::stats::{Counts, fraction, median};
-use crate::trace::{Instant, Name, Op, Span, StreamId, ThreadId};
-use rustc_hash::FxHashSet;
+use crate::trace::{Instant, Name, Op, OpKind, Span, StreamId, ThreadId, Trace};
 
 /// The period is sought in at most this many tokens, after the first third and before the last twentieth.
 const PROBE: usize = 100_000;
 /// A period of names and streams is believed if the probe holds this many. Else the names alone must repeat.
 const FEWEST_PERIODS_ON_STREAMS: usize = 8;
-/// How many of the rarest names are tried as the mark of an iteration.
-const MOST_MARKS: usize = 8;
-/// A mark keeps the rhythm if distances within the first share of its usual one make up the second of the sequence.
-const NEAR_PERIOD: f64 = 0.2;
-const IN_RHYTHM: f64 = 0.6;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-enum Word {
+pub enum Word {
     Sync,
-    Launch(Name),
+    Launch(OpKind, Name),
 }
 
 /// One launch of a sequence, or one or more syncs.
 #[derive(Clone, Copy)]
-struct Token {
-    word: Word,
+pub struct Token {
+    pub word: Word,
     stream: Option<StreamId>,
     span: Span,
 }
 
-struct Rhythm {
+pub struct Rhythm {
     /// The place of the last token of each iteration.
-    ends: Vec<usize>,
+    pub ends: Vec<usize>,
     /// How many tokens one has.
-    period: usize,
+    pub period: usize,
 }
 
 pub fn repeats(graph: &Graph) -> Vec<Iteration> {
     if graph.chains.steps.is_empty() {
         let tokens: Vec<Token> = graph.chains.ops_by_start.iter().map(|op| launch(graph.trace.ops.get(*op))).collect();
-        return cut_into_periods(&tokens, None);
+        return cut_into_periods(graph.trace, &tokens, None);
     }
     let main_threads = graph.trace.threads.ids().filter(|thread| graph.timing.is_main[*thread]);
-    main_threads.flat_map(|thread| cut_into_periods(&tokens_of(graph, thread), Some(thread))).collect()
+    main_threads.flat_map(|thread| cut_into_periods(graph.trace, &tokens_of(graph, thread), Some(thread))).collect()
 }
 
 fn launch(op: Op) -> Token {
-    Token { word: Word::Launch(op.name), stream: Some(op.stream), span: op.span }
+    Token { word: Word::Launch(op.kind, op.name), stream: Some(op.stream), span: op.span }
 }
 
 fn tokens_of(graph: &Graph, thread: ThreadId) -> Vec<Token> {
@@ -69,14 +63,16 @@ fn tokens_of(graph: &Graph, thread: ThreadId) -> Vec<Token> {
     tokens
 }
 
-fn cut_into_periods(tokens: &[Token], thread: Option<ThreadId>) -> Vec<Iteration> {
+fn cut_into_periods(trace: &Trace, tokens: &[Token], thread: Option<ThreadId>) -> Vec<Iteration> {
     if tokens.len() < 2 * FEWEST_GUESSED {
         return Vec::new();
     }
     let from = tokens.len() / 3;
     let probe = from..(tokens.len() - tokens.len() / 20).min(from + PROBE);
-    let Some(Rhythm { ends, period }) = exact_rhythm(tokens, probe.clone()).or_else(|| rhythm_of_a_mark(tokens, probe))
-    else {
+    let exact = exact_rhythm(tokens, probe);
+    let levels = landmarks::levels(trace, tokens);
+    let level = landmarks::pass_of_the_loop(&levels, exact.as_ref().map(|rhythm| rhythm.ends.len()));
+    let Some(Rhythm { ends, period }) = level.map(|level| level.rhythm(tokens.len())).or(exact) else {
         return Vec::new();
     };
     let mut first = (ends[0] + 1).saturating_sub(period);
@@ -126,23 +122,4 @@ fn exact_rhythm(tokens: &[Token], probe: std::ops::Range<usize>) -> Option<Rhyth
     let mut ends: Vec<usize> = (first + period - 1..=end).rev().step_by(period).collect();
     ends.reverse();
     Some(Rhythm { ends, period })
-}
-
-/// The rarest word that comes at a steady distance marks the end of each iteration. Among equals, a sync goes first.
-fn rhythm_of_a_mark(tokens: &[Token], probe: std::ops::Range<usize>) -> Option<Rhythm> {
-    let words = || tokens[probe.clone()].iter().map(|token| token.word);
-    let counts: Counts<Word> = words().collect();
-    let mut seen = FxHashSet::default();
-    let mut marks: Vec<Word> = words().filter(|word| counts.of(word) >= FEWEST_GUESSED && seen.insert(*word)).collect();
-    marks.sort_by_key(|word| (counts.of(word), *word != Word::Sync));
-    for mark in marks.into_iter().take(MOST_MARKS) {
-        let ends: Vec<usize> = (0..tokens.len()).filter(|at| tokens[*at].word == mark).collect();
-        let distances = || ends.windows(2).map(|pair| pair[1] - pair[0]);
-        let period = median(distances());
-        let steady = distances().filter(|distance| fraction(distance.abs_diff(period), period) <= NEAR_PERIOD).count();
-        if period > 1 && fraction(steady * period, tokens.len() - period) >= IN_RHYTHM {
-            return Some(Rhythm { ends, period });
-        }
-    }
-    None
 }

@@ -1,7 +1,7 @@
 //! The order that the legacy default stream forces on other streams.
 
 use crate::analysis::steps::Chains;
-use crate::trace::{Captured, Column, Cover, OpId, StreamId, StreamMode, Trace};
+use crate::trace::{Captured, Column, Cover, OpId, OpKind, StreamId, StreamMode, Trace};
 use rustc_hash::FxHashMap;
 
 /// The number that CUPTI gives the first context's default stream.
@@ -23,12 +23,14 @@ impl Modes {
             mode => mode,
         };
         let spans = |stream: StreamId| trace.ops_on(stream).of(&trace.ops.span);
-        let inferred =
-            trace.streams.ids().any(|stream| trace.stream_mode(stream).is_none() && !spans(stream).is_empty());
+        // Migrations are listed under a stream, but are on none.
+        let is_real = |stream: StreamId| trace.ops_on(stream).any(|op| trace.ops.kind[op] != OpKind::Migration);
+        let inferred = trace.streams.ids().any(|stream| trace.stream_mode(stream).is_none() && is_real(stream));
         let null_streams = trace.streams.ids().filter(|stream| inferred && given(*stream) == Some(StreamMode::Null));
         let on_null: Cover = null_streams.flat_map(spans).copied().collect();
         let mode = |stream: StreamId| match given(stream) {
             Some(mode) => mode,
+            None if !spans(stream).is_empty() && !is_real(stream) => StreamMode::NonBlocking,
             None if spans(stream).iter().any(|span| on_null.within(*span).is_positive()) => StreamMode::NonBlocking,
             None => StreamMode::Blocking,
         };

@@ -1,8 +1,8 @@
 //! What a launch adds to its lane, and what can keep it from returning.
 
-use super::sweep::{CLOCK_SLACK, RECENT, Sweep, remember};
+use super::sweep::{RECENT, Sweep, remember};
 use super::{Edge, EdgeKind};
-use crate::analysis::steps::{Step, StepId};
+use crate::analysis::steps::{CLOCK_SLACK, Step, StepId};
 use crate::trace::{CallKind, Duration, OpId, OpKind, OverheadKind, StreamMode, partition_near};
 
 /// Launches block once about a thousand operations are queued; far fewer than this never do.
@@ -23,6 +23,7 @@ impl Sweep<'_> {
             }
         }
         self.wait(id, self.held_by(step, op), EdgeKind::Queue);
+        self.was_launched[self.trace.ops.name[op]] = true;
 
         let lane = &mut self.lanes[lane_id];
         lane.launched += 1;
@@ -40,12 +41,16 @@ impl Sweep<'_> {
         }
     }
 
-    /// What kept a launching call from returning: its own copy, or the work queued ahead of it.
+    /// What kept a launching call from returning: its own work, or the work queued ahead of it.
     fn held_by(&self, step: Step, op: OpId) -> Option<OpId> {
         let kind = self.trace.ops.kind[op];
         let is_staged = kind.is_copy() && self.trace.op_shape(op).pageable;
         let may_block = is_staged || step.kind == CallKind::Copy && kind != OpKind::DeviceCopy;
         if may_block && self.waited_for_copy(step, op) {
+            return Some(op);
+        }
+        let blocks = self.chains.blocking.contains(&self.trace.process_of(step.thread));
+        if blocks && self.trace.ops.span[op].end <= step.span.end + CLOCK_SLACK {
             return Some(op);
         }
         if step.span.len() <= PROMPT_LAUNCHES * self.pace.launch {
@@ -57,7 +62,9 @@ impl Sweep<'_> {
         let over = partition_near(&lane[..ahead], ahead, |other| self.finish_of(*other) <= step.span.end);
         let freed = *lane[..over].last()?;
         let ended_in_call = self.finish_of(freed) > step.span.start;
-        if ended_in_call && (may_block || ahead - over >= DEEP_QUEUE || self.found_queue_full(step)) {
+        // Loading a kernel for its first launch waits for the work that is running.
+        let loads = over == ahead && !self.was_launched[self.trace.ops.name[op]];
+        if ended_in_call && (may_block || loads || ahead - over >= DEEP_QUEUE || self.found_queue_full(step)) {
             Some(freed)
         } else {
             None

@@ -1,16 +1,13 @@
 //! Walks the steps in time order, and keeps what the driver would know at each.
 
 use super::{Edge, EdgeKind, LaneId, Links, NodeId, Wiring, barriers, finishes};
-use crate::analysis::steps::{Chains, Pace, StepId};
+use crate::analysis::steps::{CLOCK_SLACK, Chains, Pace, StepId};
 use crate::trace::{
-    CallKind, Column, Duration, Id, Instant, Lists, OpId, Process, Registry, Span, StreamMode, ThreadId, Trace, filled,
-    id, micros,
+    CallKind, Column, Id, Instant, Lists, Name, OpId, Process, Registry, Span, StreamMode, ThreadId, Trace, filled, id,
 };
 use rustc_hash::FxHashMap;
 use std::collections::VecDeque;
 
-/// The host's and the GPU's clocks agree to about this much.
-pub const CLOCK_SLACK: Duration = micros(5);
 /// How many of a thread's streams and event records are searched when a sync does not name its own.
 pub const RECENT: usize = 16;
 
@@ -64,6 +61,8 @@ pub struct Sweep<'a> {
     pub last_device: FxHashMap<Process, DeviceId>,
     /// What each event was last recorded behind.
     pub events: FxHashMap<(Process, u32), Vec<OpId>>,
+    /// An operation of this name has been launched.
+    pub was_launched: Column<Name, bool>,
     pub after: Vec<(NodeId, Edge)>,
     pub waits: Vec<(StepId, Edge)>,
 }
@@ -95,6 +94,7 @@ impl<'a> Sweep<'a> {
             devices: filled(devices.len(), Device::default()),
             last_device: FxHashMap::default(),
             events: FxHashMap::default(),
+            was_launched: filled(trace.names.len(), false),
             trace,
             chains,
             pace,

@@ -1,8 +1,8 @@
 //! What each kind of sync waits for. Where the trace does not name its stream or event, the thread's habits stand in.
 
-use super::sweep::{CLOCK_SLACK, RECENT, Sweep, remember};
+use super::sweep::{RECENT, Sweep, remember};
 use super::{Edge, EdgeKind, LaneId, NodeId};
-use crate::analysis::steps::Step;
+use crate::analysis::steps::{CLOCK_SLACK, Step};
 use crate::trace::{OpId, StreamMode, Target};
 
 /// A stream that is told to wait and never given work would otherwise collect events without end.

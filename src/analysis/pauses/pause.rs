@@ -36,6 +36,8 @@ pub struct Pause {
     pub gil: Duration,
     /// Sleeps and reads that take as long whenever they start.
     pub sleep: Duration,
+    /// The part of `cpu` in which the thread seems to have been ready, and kept off the CPU.
+    pub preempted: Duration,
     /// The call behind `gil` or `sleep`.
     pub call: Option<Name>,
     pub block: Option<Block>,

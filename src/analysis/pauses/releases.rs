@@ -124,6 +124,9 @@ pub fn by_process(graph: &Graph, pauses: &[Pause]) -> FxHashMap<Process, Process
     let mut paused_steps = pauses.iter().map(|pause| pause.step).peekable();
     for thread in trace.threads.ids() {
         let releases = all.entry(trace.process_of(thread)).or_default();
+        if chains.leader(thread) != thread {
+            continue;
+        }
         if !graph.launches(thread) {
             let times = trace.waits_of(thread).filter_map(|wait| feed_time(trace.waits.get(wait)));
             releases.feeds.0.extend(times.map(|time| Release { time, thread, step: None }));

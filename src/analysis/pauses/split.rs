@@ -3,42 +3,68 @@
 use super::pause::{Block, Pause, Reason};
 use crate::analysis::graph::Graph;
 use crate::analysis::steps::{Pace, StepId};
-use crate::trace::{Cover, Duration, OverheadKind, Span, ThreadId, Trace, Wait, WaitKind, millis};
+use crate::trace::{Column, Cover, Duration, Ids, OverheadKind, Span, ThreadId, Trace, Wait, WaitKind, millis};
 use rustc_hash::FxHashMap;
 
 /// The runtime takes about this long to get a thread ready for its first call.
 const THREAD_SET_UP: Duration = millis(1);
+/// How many of each thread's latest waits are searched at a hand-over.
+const WAITS_AT_HAND_OVER: usize = 32;
 
 /// By step.
 pub fn split_gaps(graph: &Graph) -> Vec<Pause> {
     let (trace, chains) = (graph.trace, &graph.chains);
     let overheads = overheads_by_thread(trace);
     let (mut pauses, mut inside) = (Vec::new(), Vec::new());
-    for thread in trace.threads.ids() {
-        let overheads: Vec<&Cover> = [Some(thread), None].iter().filter_map(|key| overheads.get(key)).collect();
-        let waits = trace.waits_of(thread).map(|wait| trace.waits.get(wait));
-        let mut waits = waits.filter(|wait| wait.kind != WaitKind::Wake).peekable();
-        for step in chains.of_thread(thread) {
-            let (mut gap, is_first) = (chains.gap(step), chains.is_first(step));
-            inside.clear();
-            while let Some(wait) = waits.next_if(|wait| wait.span.start < gap.end) {
-                // A wait that starts inside a CUDA call is the driver's.
-                if is_first || wait.span.start >= gap.start {
-                    inside.push(wait);
-                }
+    let mut to_come: Column<ThreadId, _> =
+        trace.threads.ids().map(|thread| trace.waits_of(thread).peekable()).collect();
+    for step in chains.steps.ids() {
+        let (mut gap, thread) = (chains.gap(step), chains.caller(step));
+        let before = chains.previous(step).map(|previous| chains.caller(previous));
+        let is_first = before.is_none();
+        inside.clear();
+        while let Some(wait) = to_come[thread].next_if(|wait| trace.waits.span[*wait].start < gap.end) {
+            let wait = trace.waits.get(wait);
+            // A wait that starts inside a CUDA call is the driver's.
+            if wait.kind != WaitKind::Wake && (is_first || wait.span.start >= gap.start) {
+                inside.push(wait);
             }
-            if is_first {
+        }
+        match before {
+            None => {
                 keep_last_wait(&mut inside, graph.pace);
                 gap.start = inside.first().map_or(gap.end, |wait| wait.span.start);
             }
-            if is_first || !inside.is_empty() || gap.len() > graph.pace.short_gap {
-                let mut pause = split(step, gap, &inside, graph.pace);
-                pause.overhead = overheads.iter().map(|cover| cover.within(gap)).sum::<Duration>().min(pause.cpu());
-                pauses.push(pause);
-            }
+            Some(other) if other != thread => inside = waits_of_both(trace, [other, thread], gap),
+            Some(_) => {}
+        }
+        if is_first || !inside.is_empty() || gap.len() > graph.pace.short_gap {
+            let mut pause = split(step, gap, &inside, graph.pace);
+            let covers = [Some(thread), None].into_iter().filter_map(|key| overheads.get(&key));
+            pause.overhead = covers.map(|cover| cover.within(gap)).sum::<Duration>().min(pause.cpu());
+            pauses.push(pause);
         }
     }
     pauses
+}
+
+/// As one thread of a team hands over to another, the team waits only while both do, and not just for each other.
+fn waits_of_both(trace: &Trace, threads: [ThreadId; 2], gap: Span) -> Vec<Wait> {
+    let [ours, theirs] = threads.map(|thread| {
+        let own = trace.waits_of(thread);
+        let begun = Ids::between(own.start(), own.partition_point(|wait| trace.waits.span[wait].start < gap.end));
+        let recent = begun.rev().take(WAITS_AT_HAND_OVER).map(|wait| trace.waits.get(wait));
+        recent.filter(|wait| wait.kind != WaitKind::Wake && wait.span.overlap(gap).is_positive()).collect::<Vec<Wait>>()
+    });
+    let mut both = Vec::new();
+    for (waits, others) in [(&ours, &theirs), (&theirs, &ours)] {
+        for wait in waits.iter().filter(|wait| matches!(wait.kind, WaitKind::Input | WaitKind::Sleep | WaitKind::Gil)) {
+            let parts = others.iter().map(|other| wait.span.clip(other.span).clip(gap));
+            both.extend(parts.filter(|span| !span.is_empty()).map(|span| Wait { span, ..*wait }));
+        }
+    }
+    both.sort_by_key(|wait| wait.span);
+    both
 }
 
 /// `None` holds what was recorded for a whole process.
@@ -75,7 +101,12 @@ fn split(step: StepId, gap: Span, waits: &[Wait], pace: Pace) -> Pause {
         waits.iter().filter(|wait| is_named(wait) == named).map(|wait| wait.span.overlap(gap)).sum::<Duration>()
     };
     // The scheduler sees the same waits again, without their names. Its view counts only where it sees far more.
-    let by_name = time(false) <= 2 * time(true);
+    let mut by_name = time(false) <= 2 * time(true);
+    // A thread that waits leaves the CPU once. One that is preempted comes and goes.
+    if !by_name && waits.iter().all(|wait| 2 * wait.span.overlap(gap) < gap.len()) {
+        pause.preempted = time(false) - time(true);
+        by_name = true;
+    }
     let (mut free_from, mut longest) = (gap.start, Duration::ZERO);
     for wait in waits.iter().filter(|wait| is_named(wait) == by_name) {
         let part = wait.span.clip(Span::new(free_from, gap.end));

@@ -2,14 +2,12 @@
 
 use super::pause::{Block, Pause, Reason};
 use super::releases::{LATEST, ProcessReleases, Releases, SOON};
-use crate::analysis::graph::Graph;
+use crate::analysis::graph::{Graph, SAME_WORK};
 use crate::analysis::stats::Tally;
 use crate::analysis::steps::StepId;
-use crate::trace::{Captured, Ids, Instant, Name, Process, Span, ThreadId, WaitKind, ratio};
+use crate::trace::{Captured, Ids, Instant, Name, Process, Span, ThreadId, WaitKind};
 use rustc_hash::FxHashMap;
 
-/// Two threads run the same kernels when this much of their GPU time is under the same names.
-const SAME_WORK: f64 = 0.8;
 /// A thread with no more syncs than this has no loop of its own.
 const LOOP_SYNCS: usize = 10;
 /// A thread had a turn during another's gap if it made more syncs than this there.
@@ -54,9 +52,7 @@ impl Witness<'_> {
         for thread in [a, b] {
             self.work.entry(thread).or_insert_with(|| self.graph.work_of(thread));
         }
-        let (a, b) = (&self.work[&a], &self.work[&b]);
-        let (all_a, all_b) = (a.total().time, b.total().time);
-        a.iter().map(|(name, sum)| ratio(sum.time, all_a).min(ratio(b.get(name).time, all_b))).sum::<f64>() >= SAME_WORK
+        self.work[&a].likeness(&self.work[&b]) >= SAME_WORK
     }
 
     fn syncs_more_than(&self, steps: Ids<StepId>, count: usize) -> bool {

@@ -3,7 +3,8 @@
 use super::pause::{Block, Pause, Reason};
 use super::releases::{LATEST, ProcessReleases, Release, WOKEN};
 use crate::analysis::graph::Graph;
-use crate::analysis::stats::{Tally, quantile, spread};
+use crate::analysis::stats::{Counts, Tally, quantile, spread};
+use crate::analysis::steps::StepId;
 use crate::trace::{Duration, Name, Process, Span, ThreadId, WaitKind, ratio, waits_for_a_source};
 use rustc_hash::FxHashMap;
 
@@ -27,6 +28,9 @@ pub fn find_wakers(graph: &Graph, releases: &FxHashMap<Process, ProcessReleases>
         if graph.launches(thread) {
             let mut waiter = Waiter { graph, releases: &releases[&graph.trace.process_of(thread)], thread, pauses };
             let is_fed = waiter.explain_recorded_waits();
+            if !is_fed {
+                waiter.find_preemptions();
+            }
             waiter.unpin(is_fed);
             waiter.find_unrecorded_waits();
             waiter.find_paced_sleeps();
@@ -70,6 +74,27 @@ impl Waiter<'_> {
             }
         }
         by_feeds.is_some()
+    }
+
+    /// A thread waits for input at the same place in its program each time, and is preempted anywhere.
+    fn find_preemptions(&mut self) {
+        let graph = self.graph;
+        let off_cpu = |pause: &Pause| pause.blocked(Reason::Input).filter(|block| block.kind == WaitKind::OffCpu);
+        let stops: Counts<Site> =
+            self.pauses.iter().filter(|pause| off_cpu(pause).is_some()).map(|pause| site(graph, pause.step)).collect();
+        if stops.is_empty() {
+            return;
+        }
+        let visits: Counts<Site> = graph.chains.of_thread(self.thread).map(|step| site(graph, step)).collect();
+        for pause in self.pauses.iter_mut() {
+            let site = site(graph, pause.step);
+            if let Some(block) = off_cpu(pause)
+                && (stops.of(&site) < FEWEST_WAITS || 2 * stops.of(&site) < visits.of(&site))
+            {
+                pause.preempted = block.waited;
+                pause.block = None;
+            }
+        }
     }
 
     fn waits_by_call(&self, reason: Reason) -> Tally<Option<Name>> {
@@ -122,7 +147,7 @@ impl Waiter<'_> {
         let computes = computation_by_site(graph, unhindered, &blanks);
         for pause in self.pauses.iter_mut().filter(|pause| is_blank(pause)) {
             let Some(release) = waker(pause) else { continue };
-            let computed = computes.get(&site(graph, pause)).copied().unwrap_or_default();
+            let computed = computes.get(&site(graph, pause.step)).copied().unwrap_or_default();
             let wake = pause.span.end.min(release.time + pace.here(WOKEN));
             let span = Span::new((pause.span.start + computed).min(wake), wake);
             let waited = span.len().min(pause.cpu());
@@ -156,9 +181,9 @@ impl Waiter<'_> {
 /// A place in the program, by the calls before and after a pause.
 type Site = (Option<Name>, Name);
 
-fn site(graph: &Graph, pause: &Pause) -> Site {
+fn site(graph: &Graph, step: StepId) -> Site {
     let names = &graph.chains.steps.name;
-    (graph.chains.previous(pause.step).map(|previous| names[previous]), names[pause.step])
+    (graph.chains.previous(step).map(|previous| names[previous]), names[step])
 }
 
 /// What the thread computes at each place when it does not have to wait. A time that is long beside its shortest
@@ -170,7 +195,7 @@ fn computation_by_site<'p>(
 ) -> FxHashMap<Site, Duration> {
     let mut times: FxHashMap<Site, Vec<Duration>> = FxHashMap::default();
     for pause in unhindered {
-        times.entry(site(graph, pause)).or_default().push(pause.cpu());
+        times.entry(site(graph, pause.step)).or_default().push(pause.cpu());
     }
     let longest = LONG_BESIDE_BLANKS * quantile(blanks.iter().map(|span| span.len()), SHORTEST_BLANKS);
     let repeated = times.into_iter().filter(|(_, times)| times.len() >= FEWEST_WAITS);

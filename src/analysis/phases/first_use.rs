@@ -99,12 +99,15 @@ impl Firsts {
         if kind == CallKind::Load {
             return span.start < company.churns_from;
         }
+        // A large copy is slow by itself.
+        if graph.chains.first_op(step).is_some_and(|op| 2 * graph.trace.ops.span[op].overlap(span) > span.len()) {
+            return false;
+        }
         let Some(&first_kernel) = self.kernel_of_process.get(&process) else {
             // With no GPU rows, a wait for the GPU cannot be told from a slow call.
             return !kind.waits_for_gpu() && !tears_down && own > SLOW_ONE_OFF;
         };
         if span.start < first_kernel {
-            // A large copy is slow every time.
             let unusual = if graph.chains.first_op(step).is_some() { graph.excess(step) } else { own };
             return kind != CallKind::Unload && unusual > SLOW_BEFORE_WORK;
         }

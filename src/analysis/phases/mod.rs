@@ -1,11 +1,15 @@
 //! Tells start-up, which is paid once, from the steady state, which is paid on every iteration.
 
 mod first_use;
+mod recompiles;
 #[cfg(test)]
 mod tests;
 mod window;
 
+pub use recompiles::Recompiles;
+
 use super::graph::Graph;
+use super::iterations::Iterations;
 use super::pauses::Pauses;
 use super::steps::StepId;
 use crate::trace::{Column, Cover, Duration, Ids, Instant, Process, Span, filled, ratio};
@@ -22,32 +26,43 @@ pub struct Phases {
     pub first_uses: Vec<FirstUse>,
     /// For each process, from its first kernel to the last first-use event of its warm-up.
     pub warm_ups: Vec<Span>,
-    /// The step is part of the steady state, and no one-time work.
+    pub recompiles: Option<Recompiles>,
+    /// The step is part of the steady state, and is neither one-time work nor compiling.
     steady: Column<StepId, bool>,
 }
 
 impl Phases {
-    pub fn new(graph: &Graph, pauses: &Pauses, busy: &Cover, run: Span) -> Self {
+    pub fn new(graph: &Graph, pauses: &Pauses, iterations: Option<&Iterations>, busy: &Cover, run: Span) -> Self {
         let trace = graph.trace;
         let firsts = Firsts::new(graph);
-        let first_uses = firsts.first_uses(graph, pauses);
-        let warm_ups = warm_ups(graph, &firsts, &first_uses);
+        let mut first_uses = firsts.first_uses(graph, pauses);
+        let opening = iterations.and_then(|found| window::opening_of_capture(graph, found));
+        let recompiles = iterations.and_then(|found| {
+            let from = opening.unwrap_or(found.list[0].span.end);
+            let recompiles = Recompiles::find(graph, pauses, found, from)?;
+            first_uses.retain(|event| graph.span(event.step).start < from);
+            Some(recompiles)
+        });
+        let warm_ups = if opening.is_some() { FxHashMap::default() } else { warm_ups(graph, &firsts, &first_uses) };
         let working = busy.extent().unwrap_or_default();
         let start = warm_ups.values().map(|span| span.end).min().unwrap_or(working.start);
-        let window = window::without_set_up(graph, busy, Span::new(start.min(working.end), working.end));
+        let mut window = window::without_set_up(graph, busy, Span::new(start.min(working.end), working.end));
+        if let Some(found) = iterations {
+            window.start = opening.or_else(|| window::after_loading(graph, found, window)).unwrap_or(window.start);
+        }
 
         let mut steady: Column<StepId, bool> = filled(graph.chains.steps.len(), false);
-        for thread in trace.threads.ids() {
+        for thread in trace.threads.ids().filter(|thread| graph.chains.leader(*thread) == *thread) {
             let from = warm_ups.get(&trace.process_of(thread)).map_or(window.start, |span| span.end.max(window.start));
             for step in graph.chains.during(thread, Span::new(from, window.end)) {
                 steady[step] = graph.span(step).start >= from;
             }
         }
-        for event in &first_uses {
-            steady[event.step] = false;
+        for step in first_uses.iter().map(|event| event.step).chain(recompiles.iter().flat_map(Recompiles::steps)) {
+            steady[step] = false;
         }
         let window = if trace.ops.is_empty() { run } else { window };
-        Self { window, first_uses, warm_ups: warm_ups.into_values().collect(), steady }
+        Self { window, first_uses, warm_ups: warm_ups.into_values().collect(), recompiles, steady }
     }
 
     pub fn is_steady(&self, step: StepId) -> bool {

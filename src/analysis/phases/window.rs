@@ -1,8 +1,9 @@
-//! Moves the steady state's ends past one-off idle stretches, such as allocating after a warm-up or checking results.
+//! Moves the steady state's ends to those of the loop: past loading, allocating after a warm-up and checking results.
 
 use crate::analysis::graph::Graph;
-use crate::analysis::stats::Counts;
-use crate::trace::{Cover, Duration, Instant, Name, OpId, Span};
+use crate::analysis::iterations::Iterations;
+use crate::analysis::stats::{Counts, median};
+use crate::trace::{CallKind, Cover, Duration, Instant, Name, OpId, OpKind, Span};
 
 /// Set-up and clean-up lie within this share of the GPU's work from either end.
 const EDGE_SHARE: f64 = 0.05;
@@ -15,6 +16,34 @@ const FEW_STALLS: usize = 100;
 /// How many operations on each side of an idle stretch are compared, and how often a kernel of the loop comes in them.
 const NEARBY: usize = 2000;
 const FEWEST_REPEATS: usize = 3;
+/// A first iteration is like the others if it takes no more than this many times as long.
+const LIKE_THE_OTHERS: i64 = 2;
+
+/// Where the program started the profiler, if the loop begins right there with no warm-up.
+pub fn opening_of_capture(graph: &Graph, iterations: &Iterations) -> Option<Instant> {
+    let first = iterations.list[0];
+    let before = graph.chains.by_start.iter().take_while(|step| graph.span(**step).start < first.span.end);
+    let start = before.filter(|step| graph.kind(**step) == CallKind::ProfilerStart).last()?;
+    let opening = graph.span(*start).end;
+    let usual = median(iterations.lengths().skip(1));
+    if first.span.end - opening <= LIKE_THE_OTHERS * usual { Some(opening) } else { None }
+}
+
+/// The start of the first iteration, if all before it in `window` is a model being loaded: uploads, and next to no
+/// kernel time.
+pub fn after_loading(graph: &Graph, iterations: &Iterations, window: Span) -> Option<Instant> {
+    let (ops, first) = (&graph.trace.ops, iterations.list[0].span);
+    let lead = Span::new(window.start, first.start);
+    if lead.len() <= first.len() || !window.contains(first.start) {
+        return None;
+    }
+    let time_in = |span: Span, is_wanted: fn(OpKind) -> bool| -> Duration {
+        ops.ids().filter(|op| is_wanted(ops.kind[*op])).map(|op| ops.span[op].overlap(span)).sum()
+    };
+    let (computing, uploading) = (time_in(lead, OpKind::computes), time_in(lead, |kind| kind == OpKind::Upload));
+    let is_loading = uploading > computing && computing <= time_in(window, OpKind::computes).scaled(EDGE_SHARE);
+    if is_loading { Some(first.start) } else { None }
+}
 
 pub fn without_set_up(graph: &Graph, busy: &Cover, window: Span) -> Span {
     let total = busy.within(window);

@@ -2,7 +2,7 @@
 
 use crate::analysis::links::Links;
 use crate::analysis::steps::StepId;
-use crate::trace::{Duration, OpId, StreamId};
+use crate::trace::{Duration, Instant, OpId, StreamId};
 use std::sync::{Arc, OnceLock};
 
 bitflags::bitflags! {
@@ -44,6 +44,16 @@ pub enum Destination {
     NewStream(usize),
 }
 
+/// A host that is quicker from some moment on, and has no profiler overhead. Times are multiplied by these.
+#[derive(Clone, Copy, Debug)]
+pub struct Haste {
+    pub from: Instant,
+    /// Calls, and the framework's code between them: what tracing slows.
+    pub calls: f64,
+    /// Longer computation.
+    pub host: f64,
+}
+
 pub enum Edit {
     Steps(StepCut, Vec<StepId>),
     Lags(LagCut, Vec<OpId>),
@@ -53,6 +63,7 @@ pub enum Edit {
     Move(Vec<(OpId, Destination)>),
     /// No stream waits for the legacy default stream any more, nor that for them.
     UnblockStreams,
+    Hasten(Haste),
 }
 
 #[derive(Default)]

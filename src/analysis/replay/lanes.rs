@@ -75,7 +75,7 @@ impl Replay<'_> {
         let lag = match self.plan.lag_cut(op) {
             Some(LagCut::All) => Duration::ZERO,
             Some(LagCut::Excess) => graph.lag(op).min(graph.timing.usual_lag),
-            None => graph.lag(op),
+            None => self.recorded_lag(op),
         };
         let ready = self.lanes[lane].free.max(self.times.op_start[op]);
         // With no launch and nothing before it, an operation keeps its recorded start.
@@ -87,6 +87,19 @@ impl Replay<'_> {
             self.engines.queue(op, start);
             self.lanes[lane].stage = Stage::Running;
         }
+    }
+
+    /// Where a call waits for its own work, a short lag is the time that it takes to hand that over.
+    fn recorded_lag(&self, op: OpId) -> Duration {
+        let (graph, lag) = (self.graph, self.graph.lag(op));
+        if self.plan.haste.is_some()
+            && let Some(step) = graph.chains.launcher[op]
+            && graph.links.blocks_on_itself(step)
+            && lag <= graph.pace.short_lag
+        {
+            return self.hastened(step, lag);
+        }
+        lag
     }
 
     #[inline]

@@ -11,7 +11,7 @@ mod plan;
 mod tests;
 mod threads;
 
-pub use fix::{Destination, Edit, Fix, LagCut, StepCut};
+pub use fix::{Destination, Edit, Fix, Haste, LagCut, StepCut};
 pub use plan::Plan;
 
 use super::graph::{EngineId, Graph};

@@ -62,7 +62,7 @@ impl Replay<'_> {
 
     fn own(&self, step: StepId, cuts: StepCut) -> Duration {
         let (graph, own) = (self.graph, self.graph.own(step));
-        if cuts.contains(StepCut::OWN) {
+        let own = if cuts.contains(StepCut::OWN) {
             Duration::ZERO
         } else if cuts.contains(StepCut::WAITS) {
             graph.pace.launch
@@ -72,21 +72,40 @@ impl Replay<'_> {
             own.min(graph.usual(step))
         } else {
             own
+        };
+        if own <= graph.pace.dispatch_gap && !graph.kind(step).is_heavy() { self.hastened(step, own) } else { own }
+    }
+
+    /// Some time in a step or the gap before it, on the plan's host.
+    pub(super) fn hastened(&self, step: StepId, time: Duration) -> Duration {
+        match self.plan.haste {
+            Some(haste) if self.graph.span(step).start >= haste.from => {
+                time.scaled(if time <= self.graph.pace.dispatch_gap { haste.calls } else { haste.host })
+            }
+            _ => time,
         }
     }
 
     /// The time that the plan takes out of a pause, apart from its block.
     fn cut_from(&self, pause: &Pause) -> Duration {
         let cuts = self.plan.cuts(pause.step);
-        let parts = [(StepCut::CPU, pause.cpu()), (StepCut::GIL, pause.gil), (StepCut::INPUT, pause.sleep)];
-        parts.into_iter().filter(|(cut, _)| cuts.contains(*cut)).map(|(_, time)| time).sum()
+        let computed =
+            if cuts.contains(StepCut::CPU) { Duration::ZERO } else { self.hastened(pause.step, pause.cpu()) };
+        let is_unprofiled = self.plan.haste.is_some_and(|haste| pause.span.start >= haste.from);
+        let parts = [
+            (cuts.contains(StepCut::GIL), pause.gil),
+            (cuts.contains(StepCut::INPUT), pause.sleep),
+            (is_unprofiled, pause.overhead),
+        ];
+        pause.cpu() - computed + parts.into_iter().filter(|(is_cut, _)| *is_cut).map(|(_, time)| time).sum()
     }
 
     /// `None` while the step of another thread that lets this one go is not over.
     fn step_start(&mut self, step: StepId, cuts: StepCut, last_end: Instant, actor: Actor) -> Option<Instant> {
         let chains = &self.graph.chains;
         let Some(pause) = self.pauses.before(step) else {
-            return Some(if cuts.contains(StepCut::CPU) { last_end } else { last_end + chains.gap(step).len() });
+            let gap = if cuts.contains(StepCut::CPU) { Duration::ZERO } else { chains.gap(step).len() };
+            return Some(last_end + self.hastened(step, gap));
         };
         let (is_first, cut) = (chains.is_first(step), self.cut_from(pause));
         let unhindered = (if is_first { pause.span.start } else { last_end }) + pause.span.len() - cut;

@@ -5,7 +5,7 @@ use super::{Step, StepId, Steps};
 use crate::trace::{Call, CallKind, Captured, Column, Duration, OpId, Span, ThreadId, Trace, WaitKind, micros, millis};
 
 /// A look-up that takes longer is hiding other work, and stays a step.
-const LONGEST_TRIVIAL: Duration = micros(100);
+const LONGEST_TRIVIAL: Duration = micros(40);
 /// Queries further apart than this, with no sleep between them, are checks and not a polling loop.
 const LONGEST_POLL_GAP: Duration = micros(200);
 /// Where sleeps were not recorded, a gap up to this long is taken for one.
@@ -18,8 +18,16 @@ pub fn fold(trace: &Trace) -> (Steps, Column<OpId, Option<StepId>>) {
     let kinds = trace.call_kinds();
     let mut steps = Steps::default();
     let mut owners = Owners::new(trace);
+    let mut capturing: Option<ThreadId> = None;
     visit_calls_and_polls(trace, |call| {
-        if let Some(step) = add(trace, &mut steps, call, kinds[call.name]) {
+        let mut kind = kinds[call.name];
+        match kind {
+            CallKind::BeginCapture => capturing = Some(call.thread),
+            CallKind::EndCapture => capturing = None,
+            CallKind::Launch if capturing == Some(call.thread) => kind = CallKind::Captured,
+            _ => {}
+        }
+        if let Some(step) = add(trace, &mut steps, call, kind) {
             owners.set(call.thread, call.correlation, step);
         }
     });
@@ -57,7 +65,8 @@ fn add(trace: &Trace, steps: &mut Steps, call: Call, kind: CallKind) -> Option<S
         }
         return Some(outer);
     }
-    if kind == CallKind::Trivial && call.span.len() < LONGEST_TRIVIAL {
+    // A wait for a frame is one of the trace's waits, and so part of the next step's pause.
+    if kind == CallKind::Trivial && call.span.len() < LONGEST_TRIVIAL || kind == CallKind::AwaitFrame {
         return None;
     }
     if let Some(poll) = last

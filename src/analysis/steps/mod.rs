@@ -1,13 +1,24 @@
 //! The first stage: each thread as a chain of steps, and the step that launched each operation.
+//!
+//! Threads that take turns share the chain of their leader, which is then the `thread` of all their steps.
 
+mod blocking;
 mod fold;
 mod owners;
 mod pace;
+mod teams;
 
 pub use pace::Pace;
 
 use crate::trace::columns::columns;
-use crate::trace::{CallKind, Column, Id, Ids, Lists, Name, OpId, Span, StackId, ThreadId, Trace};
+use crate::trace::{
+    CallKind, Column, Duration, Id, Ids, Lists, Name, OpId, Process, Span, StackId, ThreadId, Trace, micros,
+};
+use std::collections::BTreeSet;
+use teams::Teams;
+
+/// The host's and the GPU's clocks agree to about this much.
+pub const CLOCK_SLACK: Duration = micros(5);
 
 columns! {
     /// A CUDA call that matters to the replay.
@@ -29,27 +40,48 @@ pub struct Chains {
     pub ops_by_start: Vec<OpId>,
     /// `None` where the call was not recorded.
     pub launcher: Column<OpId, Option<StepId>>,
+    /// The processes in which every launch waits for its own kernel.
+    pub blocking: BTreeSet<Process>,
+    teams: Teams,
     launched: Lists<StepId, OpId>,
     of_thread: Column<ThreadId, Ids<StepId>>,
 }
 
 impl Chains {
     pub fn new(trace: &Trace) -> Self {
-        let ((steps, launcher), ops_by_start) = rayon::join(|| fold::fold(trace), || by_start(&trace.ops.span));
+        let ((mut steps, mut launcher), ops_by_start) = rayon::join(|| fold::fold(trace), || by_start(&trace.ops.span));
+        let teams = Teams::join(trace, &mut steps, &mut launcher);
+        let blocking = blocking::processes(trace, &steps, &launcher);
         let pairs = trace.ops.ids().filter_map(|op| Some((launcher[op]?, op)));
         let (launched, by_start) = rayon::join(|| Lists::group(steps.len(), pairs), || by_start(&steps.span));
         let of_thread = trace.threads.ids().map(|thread| Ids::holding(&steps.thread, thread)).collect();
-        Self { steps, by_start, ops_by_start, launcher, launched, of_thread }
+        Self { steps, by_start, ops_by_start, launcher, blocking, teams, launched, of_thread }
     }
 
+    /// The thread whose chain holds this thread's steps.
+    pub fn leader(&self, thread: ThreadId) -> ThreadId {
+        self.teams.leader[thread]
+    }
+
+    /// The thread that really made a call.
+    pub fn caller(&self, step: StepId) -> ThreadId {
+        self.teams.caller.get(step).copied().unwrap_or(self.steps.thread[step])
+    }
+
+    /// Empty for a thread whose steps are in another's chain.
     pub fn of_thread(&self, thread: ThreadId) -> Ids<StepId> {
         self.of_thread[thread].clone()
     }
 
-    /// The steps of a thread that touch `span`.
+    /// The chain that holds a thread's steps.
+    pub fn chain_of(&self, thread: ThreadId) -> Ids<StepId> {
+        self.of_thread(self.leader(thread))
+    }
+
+    /// The steps of that chain that touch `span`.
     pub fn during(&self, thread: ThreadId, span: Span) -> Ids<StepId> {
         let spans = &self.steps.span;
-        self.of_thread[thread].narrowed(|step| spans[step].end < span.start, |step| spans[step].start > span.end)
+        self.chain_of(thread).narrowed(|step| spans[step].end < span.start, |step| spans[step].start > span.end)
     }
 
     pub fn ops_of(&self, step: StepId) -> &[OpId] {

@@ -12,6 +12,8 @@ const SLOWEST_HOST: f64 = 12.0;
 const SHORT_GAP: Duration = micros(60);
 /// An interpreter spends this much between two operators without doing anything that deserves a name.
 const SHORT_GAP_IN_PYTHON: Duration = micros(250);
+/// Entering an optimizer, waking the backward thread or running an eager JAX operator takes up to this long.
+const DISPATCH_IN_PYTHON: Duration = micros(1000);
 const SHORT_LAG: Duration = micros(40);
 /// Enough launches for a steady quantile.
 const SAMPLE: usize = 20_000;
@@ -26,6 +28,8 @@ pub struct Pace {
     pub launch: Duration,
     /// The longest gap between two calls that is still part of making them.
     pub short_gap: Duration,
+    /// The longest that a framework takes to get from one operator to the next.
+    pub dispatch_gap: Duration,
     /// The longest delay before an operation starts that is still part of starting it.
     pub short_lag: Duration,
     slowness: f64,
@@ -33,10 +37,12 @@ pub struct Pace {
 
 impl Pace {
     pub fn new(trace: &Trace, chains: &Chains) -> Self {
-        let launch = usual_launch(chains).clamp(FASTEST_LAUNCH, SERVER_LAUNCH.scaled(SLOWEST_HOST));
+        let launch = usual_launch(trace, chains).clamp(FASTEST_LAUNCH, SERVER_LAUNCH.scaled(SLOWEST_HOST));
         let slowness = ratio(launch, SERVER_LAUNCH).max(1.0);
-        let short_gap = if trace.platform.may_be_python() { SHORT_GAP_IN_PYTHON } else { SHORT_GAP };
-        Self { launch, short_gap: short_gap.scaled(slowness), short_lag: SHORT_LAG.scaled(slowness), slowness }
+        let gaps =
+            if trace.platform.may_be_python() { [SHORT_GAP_IN_PYTHON, DISPATCH_IN_PYTHON] } else { [SHORT_GAP; 2] };
+        let [short_gap, dispatch_gap] = gaps.map(|gap| gap.scaled(slowness));
+        Self { launch, short_gap, dispatch_gap, short_lag: SHORT_LAG.scaled(slowness), slowness }
     }
 
     /// What a time that holds on a server comes to here.
@@ -46,8 +52,17 @@ impl Pace {
 }
 
 /// The median of the launches that no other launch or heavy call overlaps.
-fn usual_launch(chains: &Chains) -> Duration {
-    let calls = chains.by_start.iter().map(|step| chains.steps.get(*step));
+fn usual_launch(trace: &Trace, chains: &Chains) -> Duration {
+    let calls = chains.by_start.iter().map(|step| {
+        let mut call = chains.steps.get(*step);
+        // A launch that waits for its kernel would otherwise have returned about when that began.
+        if chains.blocking.contains(&trace.process_of(call.thread))
+            && let Some(op) = chains.first_op(*step)
+        {
+            call.span.end = trace.ops.span[op].start.clamp(call.span.start, call.span.end);
+        }
+        call
+    });
     let mut calls = calls.filter(|call| call.kind == CallKind::Launch || call.kind.is_heavy()).peekable();
     let (mut all, mut alone, mut busy_until) = (Vec::new(), Vec::new(), Instant::MIN);
     while let Some(call) = calls.next()

@@ -4,21 +4,25 @@ use super::{Instance, Instances, is_worth_a_replay};
 use crate::analysis::stats::{fraction, median};
 use crate::analysis::{Analysis, Edit, Fix, LagCut, StepCut, StepId};
 use crate::causes::advice::Tip;
-use crate::trace::{CallKind, Cover, Duration, Instant, Software, Span, ratio};
+use crate::trace::{CallKind, Cover, Duration, Instant, OpId, Software, Span, ratio};
 use rustc_hash::FxHashMap;
 
 /// Launches are the limit only if more than this share of them find the GPU waiting.
 const STARVED_SHARE: f64 = 0.1;
 /// They contend when more than this share of their time is excess beside other threads' launches.
 const CONTENDED_SHARE: f64 = 0.5;
+/// A framework's longer gaps count as dispatch only in iterations of this many launches.
+const MANY_LAUNCHES: usize = 20;
 /// Enough kernels for a steady median.
 const SAMPLE: usize = 10_000;
 
-pub const GRAPH_TIPS: [Tip; 3] = [
+pub const GRAPH_TIPS: [Tip; 5] = [
     Tip::of(
         Software::PyTorch,
         "use torch.compile(model, mode=\"reduce-overhead\"), or capture the step with torch.cuda.graph.",
     ),
+    Tip::of(Software::Jax, "put the whole step under one jax.jit, and its loops in lax.scan."),
+    Tip::of(Software::CuPy, "join elementwise steps with cupy.fuse, or capture the step with Stream.begin_capture."),
     Tip::of(Software::TensorFlow, "wrap the step in tf.function(jit_compile=True), so that XLA fuses it."),
     Tip::of(Software::TensorRt, "capture the enqueue call in a CUDA graph (try it with trtexec --useCudaGraph)."),
 ];
@@ -37,18 +41,20 @@ impl Bursts {
     pub fn detect(run: &Analysis) -> Option<Self> {
         let graph = &run.graph;
         // A launch that the driver's lock held up belongs to that cause.
-        let in_bursts = run
-            .phases
-            .steady_steps()
-            .filter(|step| follows_promptly(run, *step) && !run.blocked_time(*step).is_positive());
+        let is_dispatch = is_dispatch(run);
+        let in_bursts =
+            run.phases.steady_steps().filter(|step| is_dispatch(*step) && !run.blocked_time(*step).is_positive());
         let steps: Vec<StepId> = in_bursts.collect();
         let (mut own, mut gaps, mut starved) = (Duration::ZERO, Duration::ZERO, 0);
         for &step in &steps {
             own += graph.own(step);
             gaps += run.pauses.before(step).map_or(graph.chains.gap(step).len(), |pause| pause.cpu());
-            starved += usize::from(graph.chains.first_op(step).is_some_and(|op| graph.found_stream_idle(op)));
+            starved += usize::from(graph.chains.first_op(step).is_some_and(|op| found_no_queue(run, op)));
         }
-        if fraction(starved, steps.len()) <= STARVED_SHARE || !is_worth_a_replay(run, own + gaps) {
+        if fraction(starved, steps.iter().filter(|step| graph.chains.first_op(**step).is_some()).count())
+            <= STARVED_SHARE
+            || !is_worth_a_replay(run, own + gaps)
+        {
             return None;
         }
         let contended = contended(run, &steps, own);
@@ -67,28 +73,46 @@ impl Bursts {
         ])
     }
 
+    /// The median of some time that each kernel's launch has.
+    pub fn usual(&self, run: &Analysis, time: impl Fn(StepId, OpId) -> Duration) -> Duration {
+        let sample = self.launches.steps().step_by(self.launches.list.len() / SAMPLE + 1);
+        median(sample.filter_map(|step| Some(time(step, run.graph.chains.first_op(step)?))))
+    }
+
     /// The usual length of the launched kernels.
     pub fn kernel_time(&self, run: &Analysis) -> Duration {
-        let sample = self.launches.steps().step_by(self.launches.list.len() / SAMPLE + 1);
-        median(sample.filter_map(|step| run.graph.chains.first_op(step)).map(|op| run.trace.ops.span[op].len()))
+        self.usual(run, |_, op| run.trace.ops.span[op].len())
     }
+}
+
+/// The GPU was waiting for the operation, or about to. Kernels shorter than a launch's way to the GPU overlap that.
+fn found_no_queue(run: &Analysis, op: OpId) -> bool {
+    let (graph, start) = (&run.graph, run.trace.ops.span[op].start);
+    graph.found_stream_idle(op) || graph.issued(op).is_some_and(|issued| start - issued <= graph.pace.short_lag / 4)
 }
 
 fn can_be_captured(run: &Analysis, step: StepId) -> bool {
     let launched = || run.graph.chains.first_op(step);
     match run.graph.kind(step) {
-        CallKind::EventRecord | CallKind::StreamWaitEvent => true,
-        CallKind::Launch | CallKind::Memset => launched().is_some(),
+        // Look-ups and settings go with the launch that they are made for.
+        CallKind::Trivial | CallKind::Other => run.graph.own(step) <= run.graph.pace.short_gap,
+        CallKind::EventRecord | CallKind::StreamWaitEvent | CallKind::HostFunction => true,
+        CallKind::Launch | CallKind::Memset => launched().is_some() && !run.graph.links.blocks_on_itself(step),
         CallKind::CopyAsync => launched().is_some_and(|op| !run.trace.op_shape(op).pageable),
         _ => false,
     }
 }
 
-/// One graph could hold this step and the one before it.
-fn follows_promptly(run: &Analysis, step: StepId) -> bool {
-    can_be_captured(run, step)
-        && run.pauses.before(step).is_none_or(|pause| pause.cpu() <= run.graph.pace.short_gap && pause.block.is_none())
-        && run.graph.chains.previous(step).is_some_and(|previous| can_be_captured(run, previous))
+/// Tells whether one graph could hold a step and the one before it, with only the framework's code between them.
+pub fn is_dispatch(run: &Analysis) -> impl Fn(StepId) -> bool {
+    let (graph, pace) = (&run.graph, run.graph.pace);
+    let has_many = run.iterations.as_ref().is_some_and(|found| run.trace.ops.len() >= MANY_LAUNCHES * found.list.len());
+    let longest = if has_many { pace.dispatch_gap } else { pace.short_gap };
+    move |step| {
+        can_be_captured(run, step)
+            && run.pauses.before(step).is_none_or(|pause| pause.cpu() <= longest && pause.block.is_none())
+            && graph.chains.previous(step).is_some_and(|previous| can_be_captured(run, previous))
+    }
 }
 
 /// The excess of some launches beside other threads' launches, if it is enough of their `own` time to be contention.

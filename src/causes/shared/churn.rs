@@ -1,27 +1,22 @@
 //! Heavy calls that a loop keeps making: `allocation-churn` by themselves, and `driver-lock` if they hold up others.
 
-use super::{Instance, Instances, is_worth_a_replay};
+use super::{Instance, Instances, is_worth_a_replay, recurring};
 use crate::analysis::{Analysis, Edit, Fix, StepCut, StepId};
 use crate::causes::advice::Tip;
-use crate::trace::{CallKind, Duration, Name, Software, Span, ratio};
-use rustc_hash::FxHashMap;
+use crate::trace::{CallKind, Duration, Software};
 
-/// A call is part of the loop if it comes at this many places, spread over this share of the GPU's work,
-/// and twice or more within the middle.
-const FEWEST_ROUNDS: usize = 3;
-const LEAST_SPREAD: f64 = 0.2;
-const MIDDLE: std::ops::Range<f64> = 0.02..0.98;
 /// The calls are a lock when other threads lose at least this share of their time again.
 const BLOCKS_OTHERS: f64 = 0.25;
 /// A pool gives its memory back in the next sync, if that comes within this many steps.
 const STEPS_TO_SYNC: usize = 8;
 
-pub const REUSE_TIPS: [Tip; 3] = [
+pub const REUSE_TIPS: [Tip; 4] = [
     Tip::of(
         Software::PyTorch,
         "do not call torch.cuda.empty_cache() in the loop, and reuse pinned tensors. For changing \
              shapes, set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True.",
     ),
+    Tip::of(Software::CuPy, "leave the memory pool on, and do not call free_all_blocks() in the loop."),
     Tip::of(Software::TensorFlow, "keep one session or model alive, and leave the default allocator on."),
     Tip::of(
         Software::TensorRt,
@@ -77,27 +72,4 @@ impl Churn {
             Edit::Steps(StepCut::EXCESS, self.blocked.steps().collect()),
         ])
     }
-}
-
-/// The calls whose name keeps coming back. The GPU's work so far says how far into the loop a call comes,
-/// so set-up calls all come at one place.
-fn recurring(run: &Analysis, calls: Vec<StepId>) -> impl Iterator<Item = StepId> {
-    let (names, window) = (&run.graph.chains.steps.name, run.phases.window);
-    let mut places: FxHashMap<Name, Vec<Duration>> = FxHashMap::default();
-    for &step in &calls {
-        places
-            .entry(names[step])
-            .or_default()
-            .push(run.busy.within(Span::new(window.start, run.graph.span(step).start)));
-    }
-    let whole = run.busy.within(window);
-    places.retain(|_, places| {
-        places.sort_unstable();
-        places.dedup();
-        let inner = places.iter().filter(|place| MIDDLE.contains(&ratio(**place, whole))).count();
-        places.len() >= FEWEST_ROUNDS
-            && inner >= 2
-            && ratio(places[places.len() - 1] - places[0], whole) >= LEAST_SPREAD
-    });
-    calls.into_iter().filter(move |step| places.contains_key(&names[*step]))
 }

@@ -30,6 +30,8 @@ pub fn compiles(run: &Analysis) -> Instances {
         }
     };
     let slow = graph.chains.steps.ids().filter(|step| graph.own(*step) > SHORTEST_COMPILATION);
+    let again: &[StepId] = run.phases.recompiles.as_ref().map_or(&[], |found| &found.loads);
+    let slow = slow.filter(|step| again.binary_search(step).is_err());
     slow.map(|step| Instance::in_call(run, step, time_in(step))).filter(|call| call.time.is_positive()).collect()
 }
 

@@ -1,7 +1,7 @@
 //! The instances of a stall, and the phrases and table rows that sum them up.
 
 use super::{amount, is_worth_a_replay, threads};
-use crate::analysis::stats::Tally;
+use crate::analysis::stats::{Tally, median};
 use crate::analysis::{Analysis, StepId};
 use crate::causes::Wording;
 use crate::trace::{Duration, Name, Sum, ThreadId, Trace, words};
@@ -30,7 +30,7 @@ impl Instance {
 
     /// `call` is the OS call that the thread waited in.
     pub fn in_gap(run: &Analysis, step: StepId, call: Option<Name>, time: Duration) -> Self {
-        Self { step, thread: run.graph.thread(step), call, time }
+        Self { step, thread: run.graph.chains.caller(step), call, time }
     }
 }
 
@@ -76,6 +76,15 @@ impl Instances {
         let alike: Vec<&Instance> = self.list.iter().filter(|one| (one.time - size).abs() <= size / ALIKE).collect();
         let first_thread = alike.first()?.thread;
         Some(*alike[alike.iter().filter(|one| one.thread == first_thread).count() / 2])
+    }
+
+    /// "typically 21 ms at a time", or where most are far shorter than those that hold the time, how long those are.
+    pub fn how_long(&self) -> String {
+        let (usual, weighty) = (median(self.list.iter().map(|one| one.time)), self.typical().map(|one| one.time));
+        match weighty {
+            Some(time) if time > 2 * usual => format!("half of it in stretches of {} or more", words::time(time)),
+            _ => format!("typically {} at a time", words::time(usual)),
+        }
     }
 
     /// "thread 12" or "threads 12, 13 and 14".

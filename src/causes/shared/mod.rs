@@ -4,15 +4,21 @@ mod board;
 mod bursts;
 mod churn;
 mod compiling;
+mod copies;
 mod instances;
 mod phrases;
+mod recurring;
+mod surroundings;
 
 pub use board::longest_stretch;
-pub use bursts::{Bursts, GRAPH_TIPS};
+pub use bursts::{Bursts, GRAPH_TIPS, is_dispatch};
 pub use churn::{Churn, REUSE_TIPS};
 pub use compiling::{compiles, maxwell_is_normal};
+pub use copies::{LARGE_BYTES, Rates, is_scalar_read_back, is_staged, steady_transfers};
 pub use instances::{Instance, Instances};
-pub use phrases::{amount, capital, streams, threads};
+pub use phrases::{amount, capital, how_often, streams, threads};
+pub use recurring::recurring;
+pub use surroundings::Surroundings;
 
 use crate::analysis::Analysis;
 use crate::trace::Duration;

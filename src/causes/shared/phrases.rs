@@ -1,5 +1,6 @@
 //! Phrases that several causes use.
 
+use crate::analysis::Analysis;
 use crate::trace::{OpId, Sum, ThreadId, Trace, words};
 use std::collections::BTreeSet;
 
@@ -31,6 +32,16 @@ pub fn streams<'o>(trace: &Trace, ops: impl IntoIterator<Item = &'o OpId>) -> St
 /// "0.61 s in 199 waits".
 pub fn amount(sum: Sum, noun: &str) -> String {
     format!("{} in {}", words::time(sum.time), words::count(sum.count, noun))
+}
+
+/// "1,610 read-backs (161 in each iteration)".
+pub fn how_often(run: &Analysis, count: usize, noun: &str) -> String {
+    match run.per_iteration(count) {
+        Some(each) if each >= 1.5 => {
+            format!("{} ({} in each iteration)", words::count(count, noun), words::number(each.round() as usize))
+        }
+        _ => words::count(count, noun),
+    }
 }
 
 pub fn capital(text: &str) -> String {

@@ -1,12 +1,15 @@
 //! Whether two runs did the same work, and how much of it.
 
 use crate::analysis::figures::WorkKind;
-use crate::causes::Phase;
+use crate::analysis::stats::fraction;
+use crate::causes::{Code, Phase};
 use crate::diagnosis::report::{IterationSource, Report};
 use std::collections::{BTreeMap, BTreeSet};
 
 /// Two runs are of one program if this share of their GPU time is under the same names.
 const SAME_PROGRAM: f64 = 0.5;
+/// Or if this share of their kinds of kernel are the same.
+const SAME_KINDS: f64 = 0.25;
 /// Runs with as many iterations did as much work, if their steady ones differ by no more than one in this many.
 const SAME_STEADY_COUNT: usize = 50;
 /// The iterations and the kernels agree on how much work was done if they differ by less than this share.
@@ -86,15 +89,20 @@ impl Runs<'_> {
     pub fn work_ratio(self) -> f64 {
         // A cure can move the syncs, and with them what looks like an iteration. The kernels' counts stay.
         match (self.ratio_of_iterations(), self.ratio_of_kernels()) {
-            (Some(ratio), _) if ratio == 1.0 || self.mark_the_same_iterations() => ratio,
+            (Some(ratio), _) if ratio == 1.0 || self.mark_the_same_iterations() || self.has_trials() => ratio,
             (Some(ratio), Some(kernels)) if (ratio / kernels - 1.0).abs() < AGREE && kernels != 1.0 => ratio,
             (ratio, kernels) => kernels.or(ratio).unwrap_or(1.0),
         }
     }
 
+    /// An autotuner's kernels are not the program's work.
+    fn has_trials(self) -> bool {
+        self.before.has(Code::Recompile) || self.after.has(Code::Recompile)
+    }
+
     fn ratio_of_iterations(self) -> Option<f64> {
         let (old, new) = (self.before.iterations.as_ref()?, self.after.iterations.as_ref()?);
-        if old.steady_count == 0 || new.steady_count == 0 {
+        if old.steady_count == 0 || new.steady_count == 0 || self.counted_apart() {
             None
         } else if old.count == new.count && old.steady_count.abs_diff(new.steady_count) <= old.count / SAME_STEADY_COUNT
         {
@@ -104,26 +112,56 @@ impl Runs<'_> {
         }
     }
 
+    /// One report is the first release's, whose iterations may be several to a pass, or a part of one.
+    fn counted_apart(self) -> bool {
+        let (Some(old), Some(new)) = (&self.before.iterations, &self.after.iterations) else { return false };
+        let is_own = |source| matches!(source, IterationSource::Timestamps | IterationSource::Trtexec);
+        old.counts_passes != new.counts_passes && !(is_own(old.source) && is_own(new.source))
+    }
+
+    /// BEFORE's number of passes. Where it did not count them, AFTER's count stands in, scaled to its work.
+    pub fn passes(self, scale: f64) -> Option<f64> {
+        let old = self.before.iterations.as_ref()?;
+        let count = match &self.after.iterations {
+            Some(new) if self.counted_apart() && new.counts_passes => new.steady_count as f64 * scale,
+            _ => old.steady_count as f64,
+        };
+        if count > 0.0 { Some(count) } else { None }
+    }
+
     fn mark_the_same_iterations(self) -> bool {
         let (Some(old), Some(new)) = (&self.before.iterations, &self.after.iterations) else { return false };
         old.source != IterationSource::Sequence && (old.source, &old.label) == (new.source, &new.label)
     }
 
-    /// By the kernel with the most time.
+    /// The middle one of the ratios of the shared kernels' counts, by their time.
     fn ratio_of_kernels(self) -> Option<f64> {
-        let (name, old) = kernels(self.before).into_iter().max_by(|a, b| a.1.total_s.total_cmp(&b.1.total_s))?;
-        let new = *kernels(self.after).get(name)?;
-        if self.shows_kernels() && old.count > 0 && new.count > 0 {
-            Some(old.count as f64 / new.count as f64)
-        } else {
-            None
+        let (after, mut ratios) = (kernels(self.after), Vec::new());
+        for (name, old) in kernels(self.before) {
+            if let Some(new) = after.get(name)
+                && self.shows_kernels()
+                && old.count.min(new.count) > 0
+            {
+                ratios.push((old.count as f64 / new.count as f64, old.total_s));
+            }
         }
+        ratios.sort_by(|a, b| a.0.total_cmp(&b.0));
+        let mut to_middle = ratios.iter().map(|(_, time)| time).sum::<f64>() / 2.0;
+        for (ratio, time) in ratios {
+            to_middle -= time;
+            if to_middle <= 0.0 {
+                return Some(ratio);
+            }
+        }
+        None
     }
 
     fn seem_to_be_different_programs(self) -> bool {
         let Self { before, after, .. } = self;
         if before.totals.kernels > 0 && after.totals.kernels > 0 && self.shows_kernels() {
-            return shared_time(before, after).min(shared_time(after, before)) < SAME_PROGRAM;
+            // Another layout or precision takes other kernels for the heavy work, and keeps the rest of them.
+            let of_both = |share: fn(&Report, &Report) -> f64| share(before, after).min(share(after, before));
+            return of_both(shared_time) < SAME_PROGRAM && of_both(shared_kinds) < SAME_KINDS;
         }
         let labels = |report: &Report| report.spans.iter().map(|span| span.label.clone()).collect::<BTreeSet<_>>();
         !before.spans.is_empty() && !after.spans.is_empty() && labels(before).is_disjoint(&labels(after))
@@ -139,6 +177,17 @@ impl Runs<'_> {
             );
         } else if self.seem_to_be_different_programs() {
             warnings.push("The runs seem to be of different programs: they share few kernels or labels.".to_owned());
+        }
+        if self.counted_apart() && self.ratio_of_kernels().is_none() {
+            warnings.push(
+                "One report is from a release that counted iterations in another way, and the kernels cannot match \
+                 the work, so both runs are taken to do the same amount. Analyze its trace again."
+                    .to_owned(),
+            );
+        }
+        if before.unprofiled.is_some() != after.unprofiled.is_some() {
+            warnings
+                .push("Only one report was made with --unprofiled, so the other holds the profiler's cost.".to_owned());
         }
         if let (Some(old), Some(new)) = (&before.platform.gpu_model, &after.platform.gpu_model)
             && old != new
@@ -182,4 +231,12 @@ fn shared_time(ours: &Report, theirs: &Report) -> f64 {
     let all: f64 = ours.values().map(|work| work.total_s).sum();
     let shared: f64 = ours.iter().filter(|(name, _)| theirs.contains_key(*name)).map(|(_, work)| work.total_s).sum();
     if all > 0.0 { shared / all } else { 1.0 }
+}
+
+/// The share of one run's kinds of kernel that the other has too, whatever their template arguments.
+fn shared_kinds(ours: &Report, theirs: &Report) -> f64 {
+    let [ours, theirs] = [ours, theirs].map(|report| -> BTreeSet<&str> {
+        kernels(report).into_keys().map(|name| name.split('<').next().unwrap_or(name)).collect()
+    });
+    fraction(ours.intersection(&theirs).count(), ours.len())
 }

@@ -1,5 +1,6 @@
 //! What changed between two runs, and why. It works on reports, so saved ones compare like fresh ones.
 
+mod counts;
 mod likeness;
 mod parts;
 mod sentences;
@@ -8,6 +9,7 @@ pub use likeness::Pairing;
 
 use super::report::{Report, SCHEMA};
 use crate::causes::{Code, Phase};
+use counts::Count;
 use likeness::{Runs, loop_time, start_up};
 use parts::{Move, kernel_changes};
 use serde::Serialize;
@@ -47,6 +49,8 @@ pub struct Comparison {
     /// Of the start-up causes that are cured or new.
     pub startup_change_s: f64,
     pub per_iteration: Option<PerIteration>,
+    /// What each iteration does differently.
+    pub counts: Vec<Count>,
     /// The steady change that the iterations' spread could explain.
     pub noise_s: f64,
     /// They add up to `change_s`.
@@ -93,6 +97,7 @@ pub fn compare(before: Report, after: Report, pairing: Pairing) -> Comparison {
             |one: &Move| steady_change_s * one.change_s > 0.0 && steady_change_s.abs() > one.change_s.abs() / 2.0;
         moves.retain(|one| is_timed && (one.phase == Phase::Startup || moved_with(one)));
     }
+    parts::credit(runs, &mut moves, steady_change_s);
     let change_of =
         |keep: fn(&Move) -> bool| moves.iter().filter(|one| keep(one)).fold(0.0, |all, one| all + one.change_s);
     let startup_change_s = change_of(|one| one.phase == Phase::Startup);
@@ -107,8 +112,6 @@ pub fn compare(before: Report, after: Report, pairing: Pairing) -> Comparison {
     } else {
         Outcome::Slower
     };
-    let predicted = -change_of(|one| one.is_cured);
-    let count = before.iterations.as_ref().map_or(0.0, |found| found.steady_count as f64);
     let base = old + if startup_change_s == 0.0 { 0.0 } else { start_up(&before) };
     let mut comparison = Comparison {
         schema: SCHEMA,
@@ -118,12 +121,9 @@ pub fn compare(before: Report, after: Report, pairing: Pairing) -> Comparison {
         cured: moves.iter().filter(|one| one.is_cured).map(|one| one.code).collect(),
         new: moves.iter().filter(|one| !one.is_cured).map(|one| one.code).collect(),
         change_share: if base > 0.0 { change_s / base } else { 0.0 },
-        per_iteration: if count > 0.0 {
-            Some(PerIteration { before_s: old / count, after_s: new / count })
-        } else {
-            None
-        },
-        predicted_saving_s: if predicted > 0.0 { Some(predicted) } else { None },
+        per_iteration: runs.passes(scale).map(|count| PerIteration { before_s: old / count, after_s: new / count }),
+        counts: counts::changes(runs),
+        predicted_saving_s: parts::predicted(&before, &moves),
         parts: shares(runs, scale, &moves, change_s),
         warnings: runs.warnings(),
         outcome,

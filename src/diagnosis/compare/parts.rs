@@ -4,6 +4,7 @@ use super::likeness::{Runs, by_name, loop_time};
 use super::{LEAST_NOISE, Share, ShareKind};
 use crate::analysis::figures::WorkKind;
 use crate::causes::{Code, ORDINARY_START_UP, Phase, Traits};
+use crate::diagnosis::ranking::Role;
 use crate::diagnosis::report::{Finding, Report};
 use crate::trace::words;
 
@@ -72,6 +73,51 @@ fn only_in(with: Scaled, without: Scaled, longer_loop: f64) -> Vec<Move> {
         moves.push(Move { code: finding.code, phase: finding.phase, is_cured: false, change_s });
     }
     moves
+}
+
+/// Leaves the change to the causes that explain it. A general cause that shows only in the faster run was hidden
+/// behind the one that went, and no cause is credited with more than the loop changed by.
+pub fn credit(runs: Runs, moves: &mut Vec<Move>, steady_change_s: f64) {
+    let explains = |one: &Move| one.phase == Phase::Steady && one.change_s * steady_change_s > 0.0;
+    if !moves.iter().any(explains) {
+        return;
+    }
+    moves.retain(|one| {
+        one.phase == Phase::Startup || explains(one) || !one.code.has(Traits::GENERAL) || one.change_s == 0.0
+    });
+    let stands = |one: &Move| {
+        let report = if one.is_cured { runs.before } else { runs.after };
+        let role = report.findings.iter().find(|finding| finding.code == one.code).and_then(|finding| finding.role);
+        role.is_none_or(|role| role == Role::Primary)
+    };
+    let against: f64 =
+        moves.iter().filter(|one| one.phase == Phase::Steady && !explains(one)).map(|one| one.change_s.abs()).sum();
+    let mut left = steady_change_s.abs() + against;
+    let mut explaining: Vec<&mut Move> = moves.iter_mut().filter(|one| explains(one)).collect();
+    explaining.sort_by_key(|one| !stands(one));
+    for one in explaining {
+        let credited = one.change_s.abs().min(left);
+        one.change_s = credited.copysign(one.change_s);
+        left -= credited;
+    }
+}
+
+/// What BEFORE's report said that the cured causes would save: no more together than all its fixes.
+pub fn predicted(before: &Report, moves: &[Move]) -> Option<f64> {
+    let is_cured =
+        |finding: &&Finding| moves.iter().any(|one| one.is_cured && one.code == finding.code && one.change_s != 0.0);
+    let savings = |phase: Phase| {
+        before
+            .findings
+            .iter()
+            .filter(is_cured)
+            .filter(move |finding| finding.phase == phase)
+            .filter_map(|finding| finding.saving_s)
+    };
+    let together = before.all_fixes.as_ref().map_or(f64::MAX, |all| before.run.steady_s - all.steady_s);
+    let steady = savings(Phase::Steady).sum::<f64>().min(together);
+    let predicted = steady + savings(Phase::Startup).sum::<f64>();
+    if predicted > 0.0 { Some(predicted) } else { None }
 }
 
 /// A neighbour's time slices, a slow copy and a DLA's waits show as longer work, which those causes already count.

@@ -1,5 +1,6 @@
 //! A comparison in words.
 
+use super::counts::Count;
 use super::likeness::start_up;
 use super::{Comparison, LEAST_NOISE, Outcome};
 use crate::causes::Code;
@@ -22,6 +23,10 @@ impl Comparison {
                 line += &format!(" That is within noise ({}).", time_s(self.noise_s));
             }
             self.summary.push(line);
+        }
+        let counts: Vec<String> = self.counts.iter().map(Count::in_words).collect();
+        if !counts.is_empty() {
+            self.summary.push(format!("Each iteration changed: {}.", words::list(&counts, counts.len())));
         }
         self.summary.extend(loads.map(|loads| format!("{loads}.")));
         if (scale - 1.0).abs() > LEAST_NOISE {

@@ -27,6 +27,7 @@ record! {
         dynamic_shared: "dynamicSharedMemory",
         bytes: "bytes",
         copy_kind: "copyKind",
+        migration_cause: "migrationCause",
         source: "srcKind",
         destination: "dstKind",
     }
@@ -48,6 +49,8 @@ record! {
 
 /// CUPTI writes all ones for "none".
 const NO_ID: u32 = u32::MAX;
+/// From `CUpti_ActivityUnifiedMemoryMigrationCause`.
+pub const PREFETCHED_BY_USER: i64 = 1;
 
 /// Finds the stream that a row names. A row's device is its process's own ordinal for a GPU.
 pub struct Streams {
@@ -88,7 +91,7 @@ pub fn read_ops(
             OpKind::Kernel => (kind, Some(strings.name(trace, row.name.get())), kernel_shape(&row)),
             OpKind::DeviceCopy => {
                 let pageable = row.source.get() == Some(pageable) || row.destination.get() == Some(pageable);
-                (copy_direction(row.copy_kind.int()), None, Shape { pageable, ..sized })
+                (copy_kind(&row), None, Shape { pageable, ..sized })
             }
             _ => (kind, None, sized),
         };
@@ -108,9 +111,10 @@ fn kernel_shape(row: &OpRow) -> Shape {
     }
 }
 
-/// From `CUpti_ActivityMemcpyKind`, with nsys's two kinds for unified memory.
-fn copy_direction(kind: i64) -> OpKind {
-    match kind {
+/// From `CUpti_ActivityMemcpyKind`, with nsys's three kinds for managed memory.
+fn copy_kind(row: &OpRow) -> OpKind {
+    match row.copy_kind.int() {
+        11..=13 if row.migration_cause.int() != PREFETCHED_BY_USER => OpKind::Migration,
         1 | 3 | 11 => OpKind::Upload,
         2 | 4 | 12 => OpKind::Download,
         _ => OpKind::DeviceCopy,

@@ -23,6 +23,7 @@ record! {
 
 record! {
     ThreadNameRow {
+        thread: "globalTid",
         name: "nameId",
     }
 }
@@ -96,7 +97,7 @@ impl Export<'_> {
     }
 
     pub(super) fn platform(&mut self, settings: &[Setting]) {
-        let Self { db, strings, trace } = self;
+        let Self { db, trace, .. } = self;
         for (key, value) in settings {
             match key.as_str() {
                 "EXPORT_PRODUCT_VERSION" => {
@@ -107,11 +108,11 @@ impl Export<'_> {
                 "CAPTURE_EVENT_TYPE" if value == "OSRuntime" && db.count("OSRT_API") > 0 => {
                     trace.captured |= Captured::OS_CALLS;
                 }
+                _ if blocks_launches(key, value) => trace.captured |= Captured::LAUNCH_BLOCKING,
                 _ if key.ends_with(":COMMAND") => trace.note_software(value.rsplit('/').next().unwrap_or_default()),
                 _ => {}
             }
         }
-        db.scan::<ThreadNameRow>("ThreadNames", |row| trace.note_software(strings.text(row.name.int())));
         // In 2020 the first of these tables had no figures.
         for (table, key) in [("TARGET_INFO_GPU", "id"), ("TARGET_INFO_CUDA_GPU", "deviceId")] {
             if db.has_column(table, key) {
@@ -120,6 +121,17 @@ impl Export<'_> {
                 });
             }
         }
+    }
+
+    /// The table holds the threads of the whole machine. Only those of a traced process tell of its software.
+    pub(super) fn thread_names(&mut self) {
+        let Self { db, strings, trace } = self;
+        let traced: BTreeSet<Process> = trace.threads.iter().map(|thread| thread.process).collect();
+        db.scan::<ThreadNameRow>("ThreadNames", |row| {
+            if traced.contains(&process(row.thread.int())) {
+                trace.note_software(strings.text(row.name.int()));
+            }
+        });
     }
 
     /// MPI tracing records each process's rank. The environment's is the launched process's, and may be inherited.
@@ -141,11 +153,18 @@ fn rank_in_environment(settings: &[Setting]) -> Option<u32> {
     Some(rank)
 }
 
+/// The name and value of the environment variable that a setting holds.
+fn variable<'v>(key: &str, value: &'v str) -> Option<(&'v str, &'v str)> {
+    let (name, value) = value.split_once('=')?;
+    if key.ends_with(":ENVIRONMENT_VARIABLE") { Some((name, value.trim_matches('"'))) } else { None }
+}
+
 /// The variable's place in `RANK_VARIABLES` and the rank, if the setting gives one.
 pub fn rank_in_setting(key: &str, value: &str) -> Option<(usize, u32)> {
-    if !key.ends_with(":ENVIRONMENT_VARIABLE") {
-        return None;
-    }
-    let (variable, rank) = value.split_once('=')?;
-    Some((RANK_VARIABLES.iter().position(|known| *known == variable)?, rank.trim_matches('"').parse().ok()?))
+    let (name, rank) = variable(key, value)?;
+    Some((RANK_VARIABLES.iter().position(|known| *known == name)?, rank.parse().ok()?))
+}
+
+pub fn blocks_launches(key: &str, value: &str) -> bool {
+    variable(key, value) == Some(("CUDA_LAUNCH_BLOCKING", "1"))
 }

@@ -1,13 +1,15 @@
 //! Nsight Systems SQLite exports, from 2020 on. Tables and columns that a version lacks read as empty.
 
 mod callchains;
+mod complaints;
 mod device;
 mod dla;
 mod host;
 mod meta;
 mod waits;
 
-pub use meta::rank_in_setting;
+pub use complaints::Complaint;
+pub use meta::{blocks_launches, rank_in_setting};
 
 use super::cupti::{Strings, table};
 use super::database::{Cell, Database};
@@ -49,7 +51,7 @@ fn recognises(db: &Database) -> bool {
 }
 
 fn read(db: &Database, trace: &mut Builder) {
-    trace.captured |= Captured::BY_RECENT_TOOLS;
+    trace.captured |= Captured::BY_RECENT_TOOLS | Captured::TRACED_CALLS;
     trace.clock = meta::clock(db);
     let mut export = Export { db, strings: Strings::read(db, "StringIds"), trace };
     let settings = meta::settings(db);
@@ -59,11 +61,13 @@ fn read(db: &Database, trace: &mut Builder) {
     export.calls();
     export.device_work();
     export.ranges();
+    export.thread_names();
     export.os_calls();
     export.scheduler();
     export.samples();
     export.overheads();
     export.ranks(&settings);
+    export.complaints();
     trace.drop_impossible(meta::longest_event(db));
     dla::infer_tasks(trace);
 }

@@ -5,7 +5,8 @@ use crate::read::database::record;
 use crate::trace::{Captured, Duration, Frame, Instant, Owner, Span, StackId, Trace, Wait, WaitKind, micros, millis};
 use rustc_hash::FxHashMap;
 
-/// `threadState` of a thread that was taken off the CPU while it could still run.
+/// `threadState` of a thread that was taken off the CPU while it could still run. Linux gives no state, and there
+/// the pauses tell a preempted thread by its pattern.
 const PREEMPTED: i64 = 1;
 /// A shorter time off the CPU is the scheduler's own doing.
 const SHORTEST_BLOCK: Duration = micros(100);

@@ -2,12 +2,12 @@
 
 mod call_names;
 
-use super::cupti::{self, GpuRow, Streams, Strings, table, timed};
+use super::cupti::{self, GpuRow, PREFETCHED_BY_USER, Streams, Strings, table, timed};
 use super::database::{Cell, Database, record};
 use super::format::{DatabaseReader, Format, Reader, Standing};
 use crate::trace::{
-    Builder, Call, Captured, Duration, Instant, OpKind, Overhead, OverheadKind, Process, Span, StreamMode, ThreadId,
-    days,
+    Builder, Call, Captured, Duration, Instant, OpKind, Overhead, OverheadKind, Process, Shape, Span, Stream,
+    StreamMode, ThreadId, days,
 };
 use rustc_hash::FxHashMap;
 
@@ -24,6 +24,7 @@ pub const FORMAT: Format = Format {
             table!("MEMCPY"),
             table!("MEMCPY2"),
             table!("MEMSET"),
+            MANAGED_MEMORY,
         ],
         // Its times count from 1970.
         epoch: |_| Some(Duration::ZERO),
@@ -34,6 +35,11 @@ pub const FORMAT: Format = Format {
 
 /// Kernels go here when the profiler runs them one at a time.
 const SERIALISED_KERNELS: &str = table!("KERNEL");
+const MANAGED_MEMORY: &str = table!("UNIFIED_MEMORY_COUNTER");
+// The kinds of its rows that are transfers.
+const TO_DEVICE: i64 = 1;
+const TO_HOST: i64 = 2;
+const TO_PEER: i64 = 8;
 const OP_TABLES: [(&str, OpKind); 5] = [
     (table!("CONCURRENT_KERNEL"), OpKind::Kernel),
     (SERIALISED_KERNELS, OpKind::Kernel),
@@ -81,6 +87,18 @@ record! {
 }
 
 record! {
+    CounterRow {
+        start: "start",
+        end: "end",
+        kind: "counterKind",
+        bytes: "value",
+        source: "srcId",
+        destination: "dstId",
+        cause: "flags",
+    }
+}
+
+record! {
     MarkerRow {
         id: "id",
         flags: "flags",
@@ -109,10 +127,12 @@ fn read(db: &Database, trace: &mut Builder) {
     let strings = Strings::read(db, "StringTable");
     strings.hide_users(&mut trace.names);
     trace.clock.epoch = Some(Duration::ZERO);
+    trace.captured |= Captured::TRACED_CALLS;
     let mut profile = Nvprof { db, strings, trace, process: Process::default() };
     profile.calls();
     profile.platform();
     profile.device_work();
+    profile.migrations();
     profile.ranges();
     profile.overheads();
     trace.drop_impossible(days(1));
@@ -190,6 +210,23 @@ impl Nvprof<'_> {
         }
         trace.captured.set(Captured::SERIALISED_KERNELS, db.count(SERIALISED_KERNELS) > 0);
         cupti::read_targets(db, &mut streams, trace);
+    }
+
+    fn migrations(&mut self) {
+        let Self { db, trace, process, .. } = self;
+        db.scan::<CounterRow>(MANAGED_MEMORY, |row| {
+            let device = match row.kind.int() {
+                TO_DEVICE | TO_PEER => row.destination,
+                TO_HOST => row.source,
+                _ => return,
+            };
+            let (Some(span), false) = (row.start.until(row.end), row.cause.int() == PREFETCHED_BY_USER) else { return };
+            let gpu = trace.platform.gpu_numbered(device.id());
+            let stream = trace.streams.intern(Stream { process: *process, gpu, ..Stream::default() });
+            let shape = Shape { bytes: row.bytes.int().max(0) as u64, ..Shape::default() };
+            trace.add_op(span, stream, (OpKind::Migration, None, shape), 0);
+            trace.captured |= Captured::MIGRATION_COUNTERS;
+        });
     }
 
     fn ranges(&mut self) {

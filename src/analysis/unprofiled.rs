@@ -1,0 +1,138 @@
+//! The run as it would be with no profiler. Tracing makes each call, and the framework's code around it, slower.
+
+use super::figures::{Tables, Totals};
+use super::{Analysis, Edit, Fix, Haste, Plan, Schedule};
+use crate::trace::{Column, Duration, Instant, OpId, Span, Sum, ThreadId, Trace, ratio};
+use anyhow::Result;
+
+/// Tracing makes calls at most four times as slow, and other host code twice.
+const LEAST_CALLS: f64 = 0.25;
+const LEAST_HOST: f64 = 0.5;
+/// Tracing can add this many times the length of a traced launch to each launch, in the call and around it.
+const MOST_COST_IN_LAUNCHES: i64 = 2;
+/// Two runs differ by this share with nothing changed.
+const NOISE: f64 = 0.01;
+const BISECTIONS: usize = 8;
+
+/// What became of the iteration time that the user gave.
+pub struct Unprofiled {
+    pub given: Duration,
+    /// The mean iteration as recorded, and in the run that stands in for it. `None` with no iterations to replay.
+    pub means: Option<(Duration, Duration)>,
+    /// These stay as they were recorded.
+    pub(super) recorded: Option<(Totals, Tables)>,
+}
+
+/// The run with the most taken off its launches that tracing can have added.
+pub fn without_tracing_at_most(run: &Analysis) -> Fix {
+    let graph = &run.graph;
+    let (mut launches, mut issuing) = (0, Duration::ZERO);
+    for step in run.phases.steady_steps() {
+        launches += i64::from(graph.chains.first_op(step).is_some());
+        let parts = [graph.own(step), graph.chains.gap(step).len()];
+        issuing += parts.into_iter().filter(|time| *time <= graph.pace.dispatch_gap).sum();
+    }
+    let traced = ratio(launches * MOST_COST_IN_LAUNCHES * graph.pace.launch, issuing);
+    hastened(run, (1.0 - traced).max(LEAST_CALLS), 1.0)
+}
+
+fn hastened(run: &Analysis, calls: f64, host: f64) -> Fix {
+    Fix::new([Edit::Hasten(Haste { from: run.phases.window.start, calls, host })])
+}
+
+/// Moves the events to where they would be if an iteration took `given`.
+pub fn retime(trace: Trace, given: Duration) -> Result<(Trace, Unprofiled)> {
+    let run = Analysis::new(&trace)?;
+    let mut outcome = Unprofiled { given, means: None, recorded: None };
+    let recorded = run.steady_iterations().map(|iteration| iteration.span.len()).collect::<Sum>().mean();
+    if !run.is_replayable() || !recorded.is_positive() {
+        return Ok((trace, outcome));
+    }
+    outcome.means = Some((recorded, recorded));
+    let Some((fix, share)) = fit(&run, ratio(given, recorded)) else { return Ok((trace, outcome)) };
+    let Ok(schedule) = run.schedule_with(&Plan::new(&run.graph, &[&fix])) else { return Ok((trace, outcome)) };
+    let (clocks, ops, from) = (Clocks::new(&run, &schedule), op_spans(&run, &schedule), run.phases.window.start);
+    outcome.means = Some((recorded, recorded.scaled(share)));
+    outcome.recorded = Some((run.totals, run.tables));
+    Ok((trace.retimed(|thread, time| clocks.moved(thread, time), ops, from), outcome))
+}
+
+/// The least haste that brings the loop to `wanted` of its length, and the share that it does bring it to. Calls are
+/// hastened first, and other host code only for what they cannot explain.
+fn fit(run: &Analysis, wanted: f64) -> Option<(Fix, f64)> {
+    if wanted >= 1.0 {
+        return None;
+    }
+    let unchanged = run.end_with(&[]).ok()?;
+    let share = |fix: &Fix| run.end_with(&[fix]).map_or(1.0, |end| 1.0 - run.share_of_loop(unchanged - end));
+    // From 0, as recorded, through 1, with the quickest calls, to 2.
+    let fix_at = |haste: f64| {
+        let towards = |least: f64, part: f64| 1.0 - (1.0 - least) * part.clamp(0.0, 1.0);
+        hastened(run, towards(LEAST_CALLS, haste), towards(LEAST_HOST, haste - 1.0))
+    };
+    // Once the GPU is the limit more haste gains nothing, and would only hide how close the host is to being it.
+    let goal = wanted.max(share(&fix_at(2.0)) + NOISE);
+    let (mut too_slow, mut enough) = (0.0, 2.0);
+    for _ in 0..BISECTIONS {
+        let middle = f64::midpoint(too_slow, enough);
+        if share(&fix_at(middle)) <= goal {
+            enough = middle;
+        } else {
+            too_slow = middle;
+        }
+    }
+    let fix = fix_at(enough);
+    let reached = share(&fix);
+    Some((fix, reached))
+}
+
+/// An operation with no launch, such as a migration, moves with the one before it.
+fn op_spans(run: &Analysis, schedule: &Schedule) -> Column<OpId, Span> {
+    let (chains, mut spans) = (&run.graph.chains, run.trace.ops.span.clone());
+    let mut shift = Duration::ZERO;
+    for &op in &chains.ops_by_start {
+        if chains.launcher[op].is_some() {
+            shift = schedule.op(op).start - spans[op].start;
+            spans[op] = schedule.op(op);
+        } else {
+            spans[op] = spans[op].shifted(shift);
+        }
+    }
+    spans
+}
+
+/// Where each thread's moments move to.
+struct Clocks {
+    /// By chain: the recorded and the new time of each step's start and end.
+    knots: Column<ThreadId, Vec<(Instant, Instant)>>,
+    /// The chain that each thread follows. One that launches nothing follows the busiest.
+    chain: Column<ThreadId, ThreadId>,
+}
+
+impl Clocks {
+    fn new(run: &Analysis, schedule: &Schedule) -> Self {
+        let (graph, threads) = (&run.graph, run.trace.threads.ids());
+        let busiest = threads.clone().max_by_key(|thread| graph.timing.gpu_time[*thread]).unwrap_or_default();
+        let knots_of = |thread: ThreadId| {
+            let spans = graph.chains.of_thread(thread).map(|step| (graph.span(step), schedule.step(step)));
+            spans.flat_map(|(was, is)| [(was.start, is.start), (was.end, is.end)]).collect()
+        };
+        let leaders = threads.clone().map(|thread| graph.chains.leader(thread));
+        Self {
+            knots: threads.map(knots_of).collect(),
+            chain: leaders.map(|leader| if graph.launches(leader) { leader } else { busiest }).collect(),
+        }
+    }
+
+    fn moved(&self, thread: Option<ThreadId>, time: Instant) -> Instant {
+        let knots = &self.knots[self.chain[thread.unwrap_or_default()]];
+        let (before, after) = knots.split_at(knots.partition_point(|(was, _)| *was <= time));
+        match (before.last(), after.first()) {
+            (Some(&(was, is)), Some(&(next_was, next_is))) => {
+                is + (next_is - is).scaled(ratio(time - was, next_was - was))
+            }
+            (Some(&(was, is)), None) | (None, Some(&(was, is))) => is + (time - was),
+            (None, None) => time,
+        }
+    }
+}

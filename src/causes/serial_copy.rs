@@ -1,0 +1,162 @@
+//! Copies and kernels take turns where they could overlap.
+
+use super::advice::Tip;
+use super::cause::detect;
+use super::shared::{LARGE_BYTES, is_worth_a_replay, steady_transfers, streams};
+use super::{Cause, Confidence, Evidence, Mark, Page, Phase, Price, Traits, Wording};
+use crate::analysis::{Analysis, Destination, Edit, Fix, LagCut, StepCut};
+use crate::trace::{Cover, Duration, OpId, OpKind, Software, Sum, ratio, words};
+
+pub const CAUSE: Cause = Cause {
+    code: "serial-copy",
+    phase: Phase::Steady,
+    traits: Traits::SLOWS_COPIES,
+    detect: detect::<SerialCopy>,
+    page: Page {
+        title: "Your copies and kernels take turns",
+        what: "A GPU has copy engines that work beside its kernels, but only for copies on another stream. On the \
+               compute stream, or behind a sync, each upload or download leaves the kernels waiting. The GPU looks \
+               busy all the time, and an iteration costs the sum of both in place of the larger.",
+        recognised: "Pinned copies of 64 KiB or more with no kernel running beside them, and kernels with no copy. The \
+                     replay gives each direction a stream of its own, as if it ran one iteration ahead or behind. The \
+                     trace cannot tell whether the next input is known that early. Pageable copies need pinning first.",
+        cure: "Use two buffers. Upload the next input on a second stream, and download the last result on a third, while this iteration's kernels run.",
+        language: "cpp",
+        before: "cudaMemcpyAsync(input, host[i], bytes, cudaMemcpyHostToDevice, stream);\ninfer(input, stream);",
+        after: "cudaMemcpyAsync(input[(i + 1) % 2], host[i + 1], bytes, cudaMemcpyHostToDevice, copies);\ninfer(input[i % 2], stream);   // events order the two streams",
+    },
+};
+
+/// Fewer are no loop, and have no next iteration to overlap with.
+const FEWEST_COPIES: usize = 3;
+
+struct SerialCopy {
+    /// Those that mostly ran with no kernel beside them.
+    copies: Vec<OpId>,
+    /// The time in which kernels ran with none of the pinned copies beside them.
+    kernels_alone: Duration,
+}
+
+impl Evidence for SerialCopy {
+    fn detect(run: &Analysis) -> Option<Self> {
+        let (trace, ops) = (run.trace, &run.trace.ops);
+        let is_pinned = |op: &OpId| {
+            let shape = trace.op_shape(*op);
+            !shape.pageable && shape.bytes >= LARGE_BYTES && run.graph.chains.launcher[*op].is_some()
+        };
+        let mut copies: Vec<OpId> = steady_transfers(run).filter(is_pinned).collect();
+        let copying: Cover = copies.iter().map(|op| ops.span[*op]).collect();
+        if !is_worth_a_replay(run, copying.total()) {
+            return None;
+        }
+        let kernels = ops.iter().filter(|op| op.kind.computes()).map(|op| op.span.clip(run.phases.window));
+        let computing: Cover = kernels.collect();
+        let kernels_alone = computing.total() - computing.shared_with(&copying);
+        copies.retain(|op| 2 * computing.within(ops.span[*op]) < ops.span[*op].len());
+        let alone: Duration = copies.iter().map(|op| ops.span[*op].len()).sum();
+        if copies.len() >= FEWEST_COPIES && is_worth_a_replay(run, alone.min(kernels_alone)) {
+            Some(Self { copies, kernels_alone })
+        } else {
+            None
+        }
+    }
+
+    fn price(&self, run: &Analysis) -> Price {
+        let (graph, ops) = (&run.graph, &run.trace.ops);
+        let downloading = self.sum(run, OpKind::Download).time;
+        let showing = 1.0 - ratio(self.kernels_alone.max(self.sum(run, OpKind::Upload).time), downloading).min(1.0);
+        let (mut moves, mut returning, mut hidden) = (Vec::new(), Vec::new(), Vec::new());
+        for &op in &self.copies {
+            let blocking = graph.chains.launcher[op].filter(|step| graph.links.blocks_on_itself(*step));
+            if ops.kind[op] == OpKind::Upload {
+                moves.push((op, Destination::NewStream(0)));
+                returning.extend(blocking);
+            } else if blocking.is_none() {
+                moves.push((op, Destination::NewStream(1)));
+            } else {
+                // The call is also the host's wait for the kernels, which is no part of this cause and stays.
+                hidden.push((op, ops.span[op].len().scaled(showing)));
+            }
+        }
+        Price::Replay(Fix::new([
+            Edit::Move(moves),
+            Edit::Steps(StepCut::WAITS, returning),
+            Edit::Work(hidden),
+            Edit::Lags(LagCut::Excess, self.copies.clone()),
+        ]))
+    }
+
+    fn confidence(&self, _: &Analysis) -> Confidence {
+        Confidence::High
+    }
+
+    fn wording(&self, run: &Analysis) -> Wording {
+        let (trace, mut wording, mut clauses) = (run.trace, Wording::default(), Vec::new());
+        for (kind, noun) in [(OpKind::Upload, "upload"), (OpKind::Download, "download")] {
+            let (copies, sum): (Vec<OpId>, Sum) = (self.of_kind(run, kind).collect(), self.sum(run, kind));
+            if sum.count == 0 {
+                continue;
+            }
+            let bytes = trace.bytes_of(copies.iter().copied());
+            clauses.push(format!(
+                "{} of about {} took {} at {}",
+                words::count(sum.count, &format!("pinned {noun}")),
+                words::bytes(bytes / sum.count as u64),
+                words::time(sum.time),
+                words::rate(bytes, sum.time)
+            ));
+            wording.fact(format!("{noun}s with no kernel beside them"), streams(trace, &copies), sum);
+        }
+        wording.say(format!(
+            "{}, with no kernel running. Kernels ran for {} with no such copy beside them.",
+            clauses.join(", and "),
+            words::time(self.kernels_alone)
+        ));
+        wording.say("The saving assumes that an iteration's input does not depend on the result of the one before.");
+        let mut largest = self.copies.clone();
+        let most = self.copies.iter().map(|op| trace.op_shape(*op).bytes).max().unwrap_or_default();
+        largest.retain(|op| trace.op_shape(*op).bytes >= most / 2);
+        let typical = largest[largest.len() / 2];
+        let label = format!("{} with no kernel beside it", words::bytes(trace.op_shape(typical).bytes));
+        wording.show(Mark::of_transfer(trace.ops.get(typical), &label), None);
+        wording
+    }
+
+    fn tips(&self, run: &Analysis) -> Vec<Tip> {
+        if self.sum(run, OpKind::Upload).time >= self.sum(run, OpKind::Download).time {
+            return vec![
+                Tip::new(
+                    "Upload the next input on a second stream, into a second buffer, while this one's kernels run. Or \
+                     upload fewer bytes, and convert on the GPU.",
+                ),
+                Tip::of(
+                    Software::PyTorch,
+                    "prefetch under `with torch.cuda.stream(side)` with non_blocking=True, then wait_stream(side) and \
+                     record_stream before use.",
+                ),
+                Tip::of(Software::Jax, "jax.device_put the next batch before you wait for this step's result."),
+                Tip::of(Software::TensorRt, "use two sets of buffers, and a stream for the copies."),
+            ];
+        }
+        vec![
+            Tip::new(
+                "Download each result on a second stream, from a second buffer, while the next one's kernels run.",
+            ),
+            Tip::of(
+                Software::PyTorch,
+                "call side.wait_stream(current), then copy with non_blocking=True under `with torch.cuda.stream(side)`.",
+            ),
+            Tip::of(Software::Jax, "start the next step before you read this result, and use copy_to_host_async()."),
+        ]
+    }
+}
+
+impl SerialCopy {
+    fn of_kind(&self, run: &Analysis, kind: OpKind) -> impl Iterator<Item = OpId> {
+        self.copies.iter().copied().filter(move |op| run.trace.ops.kind[*op] == kind)
+    }
+
+    fn sum(&self, run: &Analysis, kind: OpKind) -> Sum {
+        self.of_kind(run, kind).map(|op| run.trace.ops.span[op].len()).collect()
+    }
+}

@@ -1,0 +1,73 @@
+//! The diagnosis in one line.
+
+use super::idle::Idle;
+use super::pricing::{Priced, Unfinished};
+use super::report::Finding;
+use crate::analysis::Analysis;
+use crate::causes::Phase;
+use crate::trace::{CallKind, Captured, words};
+
+pub fn of_finding(run: &Analysis, finding: &Finding) -> String {
+    if finding.phase == Phase::Startup {
+        return finding.title.clone();
+    }
+    let doubt = if finding.saving_without_tracing_s.is_some() { ", at least under the profiler" } else { "" };
+    after_start_up(run, format!("{}{doubt}", finding.title))
+}
+
+/// A run that is nearly all start-up says so first.
+fn after_start_up(run: &Analysis, of_the_loop: String) -> String {
+    if !run.is_nearly_all_start_up() {
+        return of_the_loop;
+    }
+    let (first, rest) = of_the_loop.split_at(1);
+    format!("Nearly all of this run is start-up; after it, {}{rest}", first.to_lowercase())
+}
+
+pub fn when_busy(run: &Analysis, load: f64) -> String {
+    let limit = if run.totals.dla_tasks.time > run.totals.busy {
+        "The DLA is the limit: it or the GPU works"
+    } else if run.is_limited_by_copies() {
+        "Copies are the limit: the GPU copies or computes"
+    } else if run.totals.gpus > 1 {
+        "The GPUs are the limit: at least one works"
+    } else {
+        "The GPU is the limit: it works"
+    };
+    after_start_up(run, format!("{limit} {} of the time", words::percent(load)))
+}
+
+pub fn when_unsure(run: &Analysis, priced: &Priced, load: Option<f64>) -> String {
+    let trace = run.trace;
+    let launches = run.tables.calls.iter().any(|entry| CallKind::of(trace.recorded(entry.name)) == CallKind::Launch);
+    let (load, no_calls) = (words::percent(load.unwrap_or(0.0)), trace.calls.is_empty());
+    if trace.has(Captured::SERIALISED_KERNELS) {
+        "This profile holds kernel metrics, not a timeline".into()
+    } else if priced.unfinished.iter().any(|replay| *replay != Unfinished::Combination) {
+        format!("The GPU works only {load} of the time, and the replay that would say why could not finish")
+    } else if run.is_nearly_all_start_up() && run.iterations.is_none() {
+        "Nearly all of this run is start-up, and no loop follows it".into()
+    } else if let Some(idle) = Idle::of(run) {
+        after_start_up(run, format!("The GPU works only {load} of the time; {}", idle.clause))
+    } else if run.is_replayable() {
+        "The trace holds too little GPU work to judge".into()
+    } else if trace.ops.is_empty() && !trace.complaints.is_empty() {
+        "The profiler failed to record the GPU's work".into()
+    } else if !trace.ops.is_empty() {
+        "The GPU has idle time, but no CUDA calls were recorded to say why".into()
+    } else if no_calls && trace.has(Captured::TOTALS) {
+        "A summary cannot show when the GPU was idle".into()
+    } else if launches {
+        "Launches were recorded but their kernels were not: the GPU was unseen, not idle".into()
+    } else if no_calls && !trace.inferences.is_empty() {
+        "The GPU has idle time, but trtexec's times cannot say why".into()
+    } else if no_calls && trace.has(Captured::OWN_TIMES) {
+        "Timestamps show how long things took, not why".into()
+    } else if no_calls && !trace.board.samples.is_empty() {
+        "tegrastats shows the load, not its cause".into()
+    } else if !trace.has_events() {
+        "The trace is empty: the profiler saw no CUDA work, or was stopped before it saved any".into()
+    } else {
+        "The trace holds no GPU work".into()
+    }
+}

@@ -1,0 +1,76 @@
+//! The best answer that the account allows, for a GPU whose idle time no priced cause explains.
+
+use crate::analysis::Analysis;
+use crate::analysis::figures::{Activity, account};
+use crate::analysis::stats::Tally;
+use crate::trace::{Name, words};
+
+pub struct Idle {
+    /// For the headline.
+    pub clause: String,
+    /// How much it is, and what to do.
+    pub sentence: String,
+}
+
+impl Idle {
+    pub fn of(run: &Analysis) -> Option<Self> {
+        if !run.is_replayable() {
+            return None;
+        }
+        let window = run.phases.window;
+        let parts = account(&run.graph, &run.pauses, &run.busy, window, window);
+        let (activity, time) = parts.into_iter().find(|(activity, _)| *activity != Activity::DeviceWork)?;
+        let (what, next) = match activity {
+            Activity::Unseen => unseen(run),
+            Activity::Unexplained => (
+                "late starts of work that was ready".to_owned(),
+                "Something outside the trace may hold the GPU: another process, graphics, or a power state.",
+            ),
+            _ => (activity.names().1.to_owned(), next_step(activity)),
+        };
+        Some(Self {
+            clause: format!("most idle time goes to {what}"),
+            sentence: format!(
+                "Of the {} in which it is idle, {} goes to {what}. {next}",
+                words::time(window.len() - run.busy.within(window)),
+                words::time(time)
+            ),
+        })
+    }
+}
+
+fn next_step(activity: Activity) -> &'static str {
+    match activity {
+        Activity::Launching | Activity::Syncing | Activity::OtherCalls => {
+            "No one fix would save a tenth of the loop; fewer, larger kernels with fewer syncs between them would help."
+        }
+        Activity::Copying => "Fewer and larger copies, from pinned or prefetched memory, would shorten that.",
+        Activity::Managing => "Those calls do not repeat in this trace, so they may be set-up. Record more iterations.",
+        Activity::Profiler => "The program is faster without it. Record fewer kinds of event.",
+        _ => "No one fix would save a tenth of the loop. NVTX ranges around the host's stages would name that time.",
+    }
+}
+
+/// What holds the streams, by the calls before the waits that outlast the recorded work.
+fn unseen(run: &Analysis) -> (String, &'static str) {
+    let graph = &run.graph;
+    let held = |step| {
+        let late = graph.chains.first_op(step).map_or(graph.own(step), |op| graph.lag(op));
+        let holder = if late > graph.pace.short_lag { graph.holder_before(step)? } else { return None };
+        Some(((graph.chains.steps.name[holder], graph.is_lost(holder)), late))
+    };
+    let holders: Tally<(Name, bool)> = run.phases.steady_steps().filter_map(held).collect();
+    match holders.ranked().first() {
+        Some(((_, true), _)) => {
+            ("kernels that the profiler lost".to_owned(), "The GPU was probably busy then. Record a shorter run.")
+        }
+        Some(((call, false), _)) => (
+            format!("streams held by {}", run.trace.shown(*call)),
+            "The trace does not show that work, so nothing is priced. Shorten it, or give it a stream of its own.",
+        ),
+        None => (
+            "syncs that outlast the recorded work".to_owned(),
+            "They wait for something that the trace does not show, so nothing is priced.",
+        ),
+    }
+}

@@ -1,0 +1,79 @@
+//! What nsys itself says went wrong. Its messages hold paths, so only versions and error codes are taken from them.
+
+use super::Export;
+use crate::read::database::record;
+use crate::trace::version;
+use std::collections::BTreeSet;
+
+const UNSUPPORTED_DRIVER: &str = "is not supported by this build of Nsight Systems";
+const FAILED_IMPORT: &str = "Error when processing events";
+const CUPTI_ERROR: &str = "CUPTI_ERROR_";
+const DROPPED: &str = "events were dropped";
+const LONGEST_ERROR_CODE: usize = 60;
+
+record! {
+    DiagnosticRow {
+        text: "text",
+    }
+}
+
+/// The gravest first. "Not all CUDA events might have been collected" is none: every capture range has it.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub enum Complaint {
+    /// With the driver's CUDA version.
+    UnsupportedDriver(String),
+    FailedImport,
+    /// With the rest of the error's name.
+    Cupti(String),
+    Dropped,
+}
+
+impl Complaint {
+    pub fn in_message(text: &str) -> Option<Self> {
+        if text.contains(UNSUPPORTED_DRIVER) {
+            Some(Self::UnsupportedDriver(version(text.split(['(', ')']).nth(1)?)?))
+        } else if text.contains(FAILED_IMPORT) {
+            Some(Self::FailedImport)
+        } else if let Some((_, rest)) = text.split_once(CUPTI_ERROR) {
+            let code = rest.chars().take_while(|c| c.is_ascii_uppercase() || *c == '_');
+            Some(Self::Cupti(code.take(LONGEST_ERROR_CODE).collect()))
+        } else if text.contains("dropped") && (text.contains("CUDA") || text.contains("CUPTI")) {
+            Some(Self::Dropped)
+        } else {
+            None
+        }
+    }
+
+    /// The least of a message that reads as this complaint.
+    pub fn message(&self) -> String {
+        match self {
+            Self::UnsupportedDriver(cuda) => format!("Installed CUDA driver version ({cuda}) {UNSUPPORTED_DRIVER}"),
+            Self::FailedImport => FAILED_IMPORT.to_owned(),
+            Self::Cupti(code) => format!("{CUPTI_ERROR}{code}"),
+            Self::Dropped => format!("CUDA {DROPPED}"),
+        }
+    }
+
+    fn in_words(&self) -> String {
+        match self {
+            Self::UnsupportedDriver(cuda) => {
+                format!(
+                    "nsys says that the driver (CUDA {cuda}) is not supported by its version. Record with a newer nsys."
+                )
+            }
+            Self::FailedImport => "nsys failed with an error while it imported the capture. Record again with a newer \
+                                   nsys, or with --trace=cuda alone."
+                .to_owned(),
+            Self::Cupti(code) => format!("nsys's CUDA tracing failed with {CUPTI_ERROR}{code}."),
+            Self::Dropped => "nsys says that it dropped CUDA events. Record a shorter run.".to_owned(),
+        }
+    }
+}
+
+impl Export<'_> {
+    pub(super) fn complaints(&mut self) {
+        let mut all = BTreeSet::new();
+        self.db.scan::<DiagnosticRow>("DIAGNOSTIC_EVENT", |row| all.extend(Complaint::in_message(&row.text.text())));
+        self.trace.complaints.extend(all.iter().map(Complaint::in_words));
+    }
+}
