@@ -10,6 +10,7 @@ mod links;
 mod pauses;
 mod phases;
 mod replay;
+mod searches;
 pub mod stats;
 mod steps;
 pub mod unprofiled;

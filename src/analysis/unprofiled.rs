@@ -26,13 +26,15 @@ pub struct Unprofiled {
 /// The run with the most taken off its launches that tracing can have added.
 pub fn without_tracing_at_most(run: &Analysis) -> Fix {
     let graph = &run.graph;
-    let (mut launches, mut issuing) = (0, Duration::ZERO);
+    let (mut launching, mut issuing) = (Duration::ZERO, Duration::ZERO);
     for step in run.phases.steady_steps() {
-        launches += i64::from(graph.chains.first_op(step).is_some());
+        if graph.chains.first_op(step).is_some() {
+            launching += graph.span(step).len().min(graph.pace.launch);
+        }
         let parts = [graph.own(step), graph.chains.gap(step).len()];
         issuing += parts.into_iter().filter(|time| *time <= graph.pace.dispatch_gap).sum();
     }
-    let traced = ratio(launches * MOST_COST_IN_LAUNCHES * graph.pace.launch, issuing);
+    let traced = ratio(MOST_COST_IN_LAUNCHES * launching, issuing);
     hastened(run, (1.0 - traced).max(LEAST_CALLS), 1.0)
 }
 

@@ -57,7 +57,7 @@ impl Evidence for RoundTrip {
             return None;
         }
         let bytes = trips.iter().map(|trip| trace.op_shape(trip.up).bytes).max()?;
-        let alike = steady_transfers(run).filter(|op| trace.op_shape(*op).bytes == bytes);
+        let alike = ops.ids().filter(|op| ops.kind[*op].is_transfer() && trace.op_shape(*op).bytes == bytes);
         let first = alike.min_by_key(|op| ops.span[*op].start)?;
         Some(Self { trips, may_be_frames: ops.kind[first] == OpKind::Upload })
     }

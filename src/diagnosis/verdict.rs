@@ -19,6 +19,8 @@ pub fn lead(run: &Analysis, found: &[Found]) -> Option<usize> {
     let of_phase = |phase: Phase| found.iter().filter(move |one| one.phase() == phase);
     let first_of = |phase: Phase| found.iter().position(|one| one.phase() == phase);
     let is_worth_fixing = |one: &Found| match one.saving {
+        // A GPU that is busy even under the profiler is the limit, unless a finding would hold without that.
+        Saving::Known(_) if one.without_tracing.is_some() && run.busy_share() >= BUSY_ENOUGH => false,
         Saving::Known(_) => run.share_of_loop(one.worth()) >= WORTH_FIXING,
         Saving::Unknown | Saving::Withheld => one.confidence > Confidence::Low,
     };

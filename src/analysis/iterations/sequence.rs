@@ -3,7 +3,10 @@
 use super::landmarks;
 use super::{FEWEST_GUESSED, Iteration};
 use crate::analysis::graph::Graph;
-use crate::trace::{Instant, Name, Op, OpKind, Span, StreamId, ThreadId, Trace};
+use crate::analysis::searches::searches;
+use crate::analysis::steps::StepId;
+use crate::trace::{Instant, Name, Op, OpId, OpKind, Span, StreamId, ThreadId, Trace};
+use rustc_hash::FxHashSet;
 
 /// The period is sought in at most this many tokens, after the first third and before the last twentieth.
 const PROBE: usize = 100_000;
@@ -37,17 +40,31 @@ pub fn repeats(graph: &Graph) -> Vec<Iteration> {
         return cut_into_periods(graph.trace, &tokens, None);
     }
     let main_threads = graph.trace.threads.ids().filter(|thread| graph.timing.is_main[*thread]);
-    main_threads.flat_map(|thread| cut_into_periods(graph.trace, &tokens_of(graph, thread), Some(thread))).collect()
+    let trying = trying_out(graph);
+    main_threads
+        .flat_map(|thread| cut_into_periods(graph.trace, &tokens_of(graph, thread, &trying), Some(thread)))
+        .collect()
+}
+
+/// The steps of an autotuner, whose trials repeat too but are no passes of the program's loop.
+fn trying_out(graph: &Graph) -> FxHashSet<StepId> {
+    let (ops, mut steps) = (&graph.trace.ops, FxHashSet::default());
+    for search in searches(graph, |_, _| true).into_iter().filter(|search| search.moves_on) {
+        let names: FxHashSet<Name> = search.tried.iter().map(|(name, _)| *name).collect();
+        let is_trial = |op: OpId| ops.kind[op] == OpKind::Memset || names.contains(&ops.name[op]);
+        steps.extend(search.steps.filter(|step| graph.chains.first_op(*step).is_none_or(is_trial)));
+    }
+    steps
 }
 
 fn launch(op: Op) -> Token {
     Token { word: Word::Launch(op.kind, op.name), stream: Some(op.stream), span: op.span }
 }
 
-fn tokens_of(graph: &Graph, thread: ThreadId) -> Vec<Token> {
+fn tokens_of(graph: &Graph, thread: ThreadId, trying: &FxHashSet<StepId>) -> Vec<Token> {
     let steps = graph.chains.of_thread(thread);
     let mut tokens: Vec<Token> = Vec::with_capacity(steps.len());
-    for step in steps {
+    for step in steps.filter(|step| !trying.contains(step)) {
         let call = graph.span(step);
         if let Some(op) = graph.chains.first_op(step) {
             let token = launch(graph.trace.ops.get(op));
@@ -117,8 +134,10 @@ fn exact_rhythm(tokens: &[Token], probe: std::ops::Range<usize>) -> Option<Rhyth
     if 2 * (last - first) < tokens.len() {
         return None;
     }
-    // An iteration ends with its sync, if it has one.
-    let end = (last + 1 - period..=last).rfind(|at| tokens[*at].word == Word::Sync).unwrap_or(last);
+    // An iteration ends with its sync, unless the loop itself begins and ends elsewhere.
+    let passes_to = |end: usize| (end + 1 - first) / period;
+    let sync = (last + 1 - period..=last).rfind(|at| tokens[*at].word == Word::Sync);
+    let end = sync.filter(|sync| passes_to(*sync) == passes_to(last)).unwrap_or(last);
     let mut ends: Vec<usize> = (first + period - 1..=end).rev().step_by(period).collect();
     ends.reverse();
     Some(Rhythm { ends, period })

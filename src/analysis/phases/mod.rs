@@ -18,6 +18,8 @@ use rustc_hash::FxHashMap;
 
 /// Start-up goes on while first-use events fill this much of the time.
 const WARM_UP_FILL: f64 = 0.4;
+/// A capture range does not begin warm if they fill more than this of its first iteration.
+const WARM_START: f64 = 0.2;
 
 pub struct Phases {
     /// The steady state. With no GPU rows it is the whole run.
@@ -36,13 +38,20 @@ impl Phases {
         let trace = graph.trace;
         let firsts = Firsts::new(graph);
         let mut first_uses = firsts.first_uses(graph, pauses);
-        let opening = iterations.and_then(|found| window::opening_of_capture(graph, found));
+        let mut opening = iterations.and_then(|found| window::opening_of_capture(graph, found));
         let recompiles = iterations.and_then(|found| {
             let from = opening.unwrap_or(found.list[0].span.end);
             let recompiles = Recompiles::find(graph, pauses, found, from)?;
             first_uses.retain(|event| graph.span(event.step).start < from);
             Some(recompiles)
         });
+        if let (Some(from), Some(found), None) = (opening, iterations, &recompiles) {
+            let first = Span::new(from, found.list[0].span.end);
+            let warming: Duration = first_uses.iter().map(|event| event.span.overlap(first)).sum();
+            if ratio(warming, first.len()) > WARM_START {
+                opening = None;
+            }
+        }
         let warm_ups = if opening.is_some() { FxHashMap::default() } else { warm_ups(graph, &firsts, &first_uses) };
         let working = busy.extent().unwrap_or_default();
         let start = warm_ups.values().map(|span| span.end).min().unwrap_or(working.start);

@@ -3,8 +3,9 @@
 use crate::analysis::graph::Graph;
 use crate::analysis::iterations::Iterations;
 use crate::analysis::pauses::Pauses;
+use crate::analysis::searches::searches;
 use crate::analysis::steps::StepId;
-use crate::trace::{CallKind, Duration, Id, Ids, Instant, Name, OpKind, ShapeId, millis};
+use crate::trace::{CallKind, Duration, Ids, Instant, Name, OpKind, ShapeId, millis};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::BTreeSet;
 
@@ -12,17 +13,13 @@ use std::collections::BTreeSet;
 const SHORTEST_COMPILATION: Duration = millis(5);
 /// A framework makes up to this many calls between compiling and loading: it checks memory and readies buffers.
 const STEPS_TO_LOAD: usize = 16;
+/// An autotuner fills its buffers with a few kernels. More are the program's own work.
 const BUFFER_KERNELS: usize = 4;
 /// Host time that ends in an upload of this size made a batch, not code.
 const BATCH_BYTES: u64 = 64 << 10;
 /// It recurs if this many iterations after the first have it, and not all within this share of the loop.
 const FEWEST_ITERATIONS: usize = 3;
 const WARM_UP_SHARE: f64 = 0.1;
-/// An autotuner times at least this many candidates, with at most this many steps between two.
-const FEWEST_TRIALS: usize = 4;
-const STEPS_BETWEEN_TRIALS: usize = 48;
-/// A trial has at most this many launches.
-const LONGEST_TRIAL: usize = 64;
 
 #[derive(Default)]
 pub struct Recompiles {
@@ -67,26 +64,16 @@ impl Recompiles {
 
     /// A program that times its own work has trials too, but of the kernels that it always runs.
     fn add_searches(&mut self, graph: &Graph, pauses: &Pauses, iterations: &Iterations, from: Instant) {
-        let (chains, ops) = (&graph.chains, &graph.trace.ops);
-        let number = |trial: &Ids<StepId>| iterations.number_at(graph.span(trial.start()).start);
-        let belong_together = |a: &Ids<StepId>, b: &Ids<StepId>| {
-            Ids::between(a.end(), b.start()).len() <= STEPS_BETWEEN_TRIALS
-                && graph.thread(a.start()) == graph.thread(b.start())
-                && number(a) == number(b)
-        };
+        let number = |step: StepId| iterations.number_at(graph.span(step).start);
         let mut first_tried: FxHashMap<(Name, ShapeId), usize> = FxHashMap::default();
-        for search in trials(graph).chunk_by(belong_together).filter(|search| search.len() >= FEWEST_TRIALS) {
-            let launched = search.iter().cloned().flatten().filter_map(|step| chains.first_op(step));
-            let kernels: FxHashSet<(Name, ShapeId)> =
-                launched.filter(|op| ops.kind[*op].computes()).map(|op| (ops.name[op], ops.shape[op])).collect();
-            let now = number(&search[0]);
-            let new = kernels.iter().filter(|kernel| *first_tried.entry(**kernel).or_insert(now) == now).count();
-            let steps = Ids::between(search[0].start(), search[search.len() - 1].end());
-            if new > 0 && graph.span(steps.start()).start >= from {
-                self.gaps.extend(steps.clone().filter(|step| pauses.before(*step).is_some()));
-                self.trials += search.len();
-                self.tried.extend(kernels);
-                self.searches.push(steps);
+        for search in searches(graph, |a, b| number(a) == number(b)) {
+            let now = number(search.steps.start());
+            let new = search.tried.iter().filter(|kernel| *first_tried.entry(**kernel).or_insert(now) == now).count();
+            if new > 0 && graph.span(search.steps.start()).start >= from {
+                self.gaps.extend(search.steps.clone().filter(|step| pauses.before(*step).is_some()));
+                self.trials += search.trials;
+                self.tried.extend(search.tried);
+                self.searches.push(search.steps);
             }
         }
     }
@@ -103,7 +90,6 @@ fn gaps_around(graph: &Graph, pauses: &Pauses, load: StepId) -> Vec<StepId> {
     let mut near: Vec<StepId> = vec![load];
     let mut kernels = 0;
     for step in chains.earlier(load).take(STEPS_TO_LOAD) {
-        // An autotuner fills its buffers with a kernel or two. Past that, it is the program's own work.
         kernels += usize::from(is_kernel(step));
         if kernels > BUFFER_KERNELS || graph.kind(step) == CallKind::Load {
             break;
@@ -119,44 +105,4 @@ fn gaps_around(graph: &Graph, pauses: &Pauses, load: StepId) -> Vec<StepId> {
     let is_long = |step: StepId| pauses.before(step).is_some_and(|pause| pause.span.len() >= SHORTEST_COMPILATION);
     near.retain(|step| is_long(*step) && !uploads_a_batch(*step));
     near
-}
-
-/// Launches between two event records, whose time the host then waits for. Each ends with its second record, or with
-/// the sync after that.
-fn trials(graph: &Graph) -> Vec<Ids<StepId>> {
-    let chains = &graph.chains;
-    let (mut trials, mut unawaited) = (Vec::new(), Vec::new());
-    let mut opened: Option<StepId> = None;
-    for step in chains.steps.ids() {
-        match graph.kind(step) {
-            CallKind::EventRecord => {
-                let timed = opened.map(|record| Ids::between(record, step.following()));
-                match timed.filter(|timed| (1..=LONGEST_TRIAL).contains(&chains.launched_by(timed))) {
-                    Some(timed) => {
-                        unawaited.push(timed);
-                        opened = None;
-                    }
-                    None => opened = Some(step),
-                }
-            }
-            kind if kind.is_sync() => {
-                if let Some(last) = unawaited.pop() {
-                    trials.append(&mut unawaited);
-                    trials.push(Ids::between(last.start(), step.following()));
-                }
-                opened = None;
-            }
-            // These records order streams, and time nothing.
-            CallKind::StreamWaitEvent => {
-                unawaited.clear();
-                opened = None;
-            }
-            _ => {}
-        }
-        if chains.next(step).is_none() {
-            unawaited.clear();
-            opened = None;
-        }
-    }
-    trials
 }

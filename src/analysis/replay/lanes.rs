@@ -3,7 +3,10 @@
 use super::fix::LagCut;
 use super::{Actor, Awaited, OPEN, Replay};
 use crate::analysis::links::{LaneId, NodeId};
-use crate::trace::{Duration, Instant, OpId};
+use crate::trace::{Duration, Instant, OpId, micros};
+
+/// With no profiler, a queued kernel starts about this long after the one before.
+const QUICKEST_START: Duration = micros(1);
 
 #[derive(Clone, Copy, PartialEq)]
 enum Stage {
@@ -89,15 +92,14 @@ impl Replay<'_> {
         }
     }
 
-    /// Where a call waits for its own work, a short lag is the time that it takes to hand that over.
+    /// A short lag is the launch's way to the GPU, which tracing lengthens too.
     fn recorded_lag(&self, op: OpId) -> Duration {
         let (graph, lag) = (self.graph, self.graph.lag(op));
         if self.plan.haste.is_some()
             && let Some(step) = graph.chains.launcher[op]
-            && graph.links.blocks_on_itself(step)
             && lag <= graph.pace.short_lag
         {
-            return self.hastened(step, lag);
+            return self.hastened(step, lag).max(lag.min(QUICKEST_START));
         }
         lag
     }

@@ -18,6 +18,7 @@ const BURST_GAP: Duration = micros(60);
 const STRAY_OVERLAP: f64 = 0.03;
 /// Enough of a thread's steps to tell that.
 const SAMPLE: usize = 500;
+/// It takes this many turns to form a team. One is enough to join one.
 const FEWEST_TURNS: usize = 2;
 /// A thread that waits for a mutex for this share of its life takes turns because of that.
 const LOCKED_SHARE: f64 = 0.1;
@@ -71,9 +72,9 @@ struct Member {
 
 fn leaders(trace: &Trace, steps: &Steps, launcher: &Column<OpId, Option<StepId>>) -> Column<ThreadId, ThreadId> {
     let mut leader: Column<ThreadId, ThreadId> = trace.threads.ids().collect();
-    let mut teams: Vec<Vec<Member>> = Vec::new();
-    for member in members(trace, steps, launcher) {
-        match teams.iter_mut().find(|team| fits(trace, steps, &member, team)) {
+    let (all, mut teams) = (members(trace, steps, launcher), Vec::<Vec<&Member>>::new());
+    for member in &all {
+        match teams.iter_mut().find(|team| fits(trace, steps, member, team, &all)) {
             Some(team) => {
                 leader[member.thread] = team[0].thread;
                 team.push(member);
@@ -111,27 +112,40 @@ fn waits_for_a_lock(trace: &Trace, steps: &Steps, member: &Member) -> bool {
     ratio(waited, spans[0].hull(spans[spans.len() - 1]).len()) > LOCKED_SHARE
 }
 
-fn fits(trace: &Trace, steps: &Steps, member: &Member, team: &[Member]) -> bool {
-    let is_apart = |other: &Member| !overlaps(steps, member, other) && !overlaps(steps, other, member);
-    if trace.process_of(member.thread) != trace.process_of(team[0].thread) || !team.iter().all(is_apart) {
+fn fits(trace: &Trace, steps: &Steps, member: &Member, team: &[&Member], all: &[Member]) -> bool {
+    let are_apart = |a: &Member, b: &Member| {
+        trace.process_of(a.thread) == trace.process_of(b.thread) && !overlaps(steps, a, b) && !overlaps(steps, b, a)
+    };
+    if !team.iter().all(|other| are_apart(member, other)) {
         return false;
     }
-    let turns = turns(steps, member, team);
+    // The turns of a pool's worker lie between those of threads that may not have joined yet.
+    let may_join = |other: &&Member| other.thread == team[0].thread || are_apart(other, team[0]);
+    let others: Vec<&Member> = all.iter().filter(|other| other.thread != member.thread).filter(may_join).collect();
+    let turns = turns(steps, member, &others);
     let mostly = |holds: &dyn Fn(&Turn) -> bool| 2 * turns.iter().filter(|turn| holds(turn)).count() > turns.len();
     // Threads that each wait for their own work and then give way serve requests of their own, behind a lock.
-    let is_a_lock = mostly(&|turn| ends_in_sync(steps, turn.own_last) && ends_in_sync(steps, turn.after));
+    let is_a_lock = mostly(&|turn| {
+        let before = latest_before(steps, &others, turn.first);
+        ends_in_sync(steps, turn.last) && before.is_some_and(|step| ends_in_sync(steps, step))
+    });
     let shares_stream = team.iter().any(|other| !other.streams.is_disjoint(&member.streams));
     let follows_events = mostly(&|turn| {
-        let mut opening = Ids::between(turn.own_first, turn.own_last.following()).take(EDGE_STEPS);
+        let mut opening = Ids::between(turn.first, turn.last.following()).take(EDGE_STEPS);
         opening.any(|step| steps.kind[step] == CallKind::StreamWaitEvent)
     });
-    turns.len() >= FEWEST_TURNS && !is_a_lock && (shares_stream || follows_events)
+    let fewest = if team.len() > 1 { 1 } else { FEWEST_TURNS };
+    turns.len() >= fewest && !is_a_lock && (shares_stream || follows_events)
 }
 
 /// The last of a member's steps that began before `step` did.
 fn last_before(steps: &Steps, member: &Member, step: StepId) -> Option<StepId> {
     let before = member.steps.partition_point(|own| steps.span[own].start < steps.span[step].start).preceding()?;
     if member.steps.contains(before) { Some(before) } else { None }
+}
+
+fn latest_before(steps: &Steps, members: &[&Member], step: StepId) -> Option<StepId> {
+    members.iter().filter_map(|member| last_before(steps, member, step)).max_by_key(|other| steps.span[*other].start)
 }
 
 /// More than a few of `ours`'s steps begin while `theirs` is in a call, or between two calls of a burst.
@@ -148,26 +162,23 @@ fn overlaps(steps: &Steps, ours: &Member, theirs: &Member) -> bool {
 
 /// A member's steps between two of its team's.
 struct Turn {
-    /// The team's step before them.
-    after: StepId,
-    own_first: StepId,
-    own_last: StepId,
+    first: StepId,
+    last: StepId,
 }
 
-fn turns(steps: &Steps, member: &Member, team: &[Member]) -> Vec<Turn> {
+fn turns(steps: &Steps, member: &Member, team: &[&Member]) -> Vec<Turn> {
     let mut turns: Vec<Turn> = Vec::new();
     for step in member.steps.clone() {
         let own_end = if step > member.steps.start() { step.preceding().map(|own| steps.span[own].end) } else { None };
         let mut after = None;
         if own_end.is_none_or(|end| steps.span[step].start - end > BURST_GAP) {
-            let others = team.iter().filter_map(|other| last_before(steps, other, step));
-            after = others.max_by_key(|other| steps.span[*other].start);
+            after = latest_before(steps, team, step);
         }
         match (after, turns.last_mut()) {
             (Some(after), _) if Some(steps.span[after].start) >= own_end => {
-                turns.push(Turn { after, own_first: step, own_last: step });
+                turns.push(Turn { first: step, last: step });
             }
-            (_, Some(turn)) => turn.own_last = step,
+            (_, Some(turn)) => turn.last = step,
             (_, None) => {}
         }
     }

@@ -40,10 +40,11 @@ impl Bursts {
     /// `None` unless launching is what holds the GPU back.
     pub fn detect(run: &Analysis) -> Option<Self> {
         let graph = &run.graph;
-        // A launch that the driver's lock held up belongs to that cause.
+        // A launch that waits for its kernel, or that the driver's lock held up, belongs to that cause.
         let is_dispatch = is_dispatch(run);
-        let in_bursts =
-            run.phases.steady_steps().filter(|step| is_dispatch(*step) && !run.blocked_time(*step).is_positive());
+        let in_bursts = run.phases.steady_steps().filter(|step| {
+            is_dispatch(*step) && !graph.links.blocks_on_itself(*step) && !run.blocked_time(*step).is_positive()
+        });
         let steps: Vec<StepId> = in_bursts.collect();
         let (mut own, mut gaps, mut starved) = (Duration::ZERO, Duration::ZERO, 0);
         for &step in &steps {
@@ -97,7 +98,7 @@ fn can_be_captured(run: &Analysis, step: StepId) -> bool {
         // Look-ups and settings go with the launch that they are made for.
         CallKind::Trivial | CallKind::Other => run.graph.own(step) <= run.graph.pace.short_gap,
         CallKind::EventRecord | CallKind::StreamWaitEvent | CallKind::HostFunction => true,
-        CallKind::Launch | CallKind::Memset => launched().is_some() && !run.graph.links.blocks_on_itself(step),
+        CallKind::Launch | CallKind::Memset => launched().is_some(),
         CallKind::CopyAsync => launched().is_some_and(|op| !run.trace.op_shape(op).pageable),
         _ => false,
     }
