@@ -65,9 +65,14 @@ impl<'t> Analysis<'t> {
         let (graph, (tables, busy)) = rayon::join(|| Graph::new(trace), || (Tables::new(trace), Busy::new(trace)));
         let totals = Totals::new(trace, &busy);
         let run = trace.extent().or(trace.board.extent()).unwrap_or_default();
-        let (pauses, (iterations, heavy)) =
+        let (pauses, (mut iterations, heavy)) =
             rayon::join(|| Pauses::new(&graph), || (Iterations::find(&graph), heavy_covers(&graph)));
         let phases = Phases::new(&graph, &pauses, iterations.as_ref(), &busy.any, run);
+        if let Some(Iterations { origin: Origin::Sequence, list }) = &mut iterations
+            && phases.opens_with_capture
+        {
+            list[0].span.start = phases.window.start;
+        }
         let feeds_gpu = feeding_threads(&graph, &pauses);
         let Busy { any: busy, each: busy_by_gpu, .. } = busy;
         Ok(Self {
@@ -152,6 +157,11 @@ impl<'t> Analysis<'t> {
         let start_up = Span::new(self.run.start, self.phases.window.start);
         let own = start_up.len() - self.pauses.overhead.within(start_up);
         own > LONG_START_UP && ratio(own, own + self.phases.window.len()) >= NEARLY_ALL
+    }
+
+    /// What follows a long start-up is no loop unless something in it repeats.
+    pub fn has_loop(&self) -> bool {
+        self.iterations.is_some() || !self.is_nearly_all_start_up()
     }
 
     /// The time in the steady state that operations of some kinds cover.

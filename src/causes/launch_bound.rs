@@ -29,7 +29,6 @@ pub const CAUSE: Cause = Cause {
 
 /// A benchmark's enqueue is the limit when it takes this share of the compute time, which then includes waiting for it.
 const ENQUEUE_SHARE: f64 = 0.8;
-const SEVERAL_READ_BACKS: f64 = 1.5;
 /// The example shows at most this many launches in a row, sought among this many from mid-run.
 const EXAMPLE_LAUNCHES: usize = 12;
 const EXAMPLES_TRIED: usize = 100;
@@ -97,10 +96,14 @@ impl Evidence for LaunchBound {
     }
 }
 
-/// How many scalars the loop reads back, if it is more than each iteration's result.
+/// How many scalars the loop reads back, if most iterations read more than their result.
 fn read_backs_in_the_way(run: &Analysis) -> Option<usize> {
-    let count = steady_transfers(run).filter(|op| is_scalar_read_back(run.trace, *op)).count();
-    if run.per_iteration(count)? >= SEVERAL_READ_BACKS { Some(count) } else { None }
+    let iterations = run.iterations.as_ref()?;
+    let mut counts = vec![0; iterations.list.len()];
+    for op in steady_transfers(run).filter(|op| is_scalar_read_back(run.trace, *op)) {
+        counts[iterations.number_at(run.trace.ops.span[op].start)] += 1;
+    }
+    if median(counts.iter().copied()) > 1 { Some(counts.iter().sum()) } else { None }
 }
 
 fn bursts_wording(run: &Analysis, bursts: &Bursts) -> Wording {

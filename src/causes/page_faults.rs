@@ -99,7 +99,9 @@ impl Evidence for PageFaults {
         ));
         wording.say("That the kernels only waited meanwhile is inferred, so the saving is an upper bound.");
         wording.fact("migrations inside kernels", streams(trace, kernels.iter().map(|one| &one.kernel)), waited);
-        if let Some(worst) = kernels.iter().max_by_key(|one| one.waited) {
+        let longest = kernels.iter().map(|one| one.waited).max().unwrap_or_default();
+        let long: Vec<&Faulting> = kernels.iter().filter(|one| 2 * one.waited >= longest).collect();
+        if let Some(worst) = long.get(long.len() / 2) {
             let kernel = trace.ops.get(worst.kernel);
             let label =
                 format!("{} waits for {}", words::cut(&trace.short(kernel.name), 30), words::bytes(worst.bytes));

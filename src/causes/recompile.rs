@@ -2,7 +2,7 @@
 
 use super::advice::Tip;
 use super::cause::detect;
-use super::shared::{Instance, Instances, amount, capital};
+use super::shared::{Instance, Instances};
 use super::{Cause, Confidence, Evidence, Mark, Page, Phase, Price, Traits, Wording};
 use crate::analysis::{Analysis, Edit, Fix, LagCut, Recompiles, StepCut, StepId};
 use crate::trace::{Duration, Id, Ids, OpId, OpKind, Software, Span, Sum, words};
@@ -94,25 +94,26 @@ impl Evidence for Recompile {
         }
         if !searches.list.is_empty() {
             let trials = Sum { count: recompiles(run).trials, ..searches.total };
-            let who = searches.who(trace);
-            let opening = if loads.list.is_empty() { format!("In {when}, {who}") } else { capital(&who) };
+            let opening =
+                if loads.list.is_empty() { format!("In {when}, the program") } else { "The program also".to_owned() };
             wording.say(format!(
-                "{opening} spent {} of kernels that had not run at that size, as an autotuner does for each new shape.",
-                amount(trials, "timed trial")
+                "{opening} timed {} of kernels that had not run at that size, as an autotuner does for each new shape.",
+                words::count(trials.count, "trial")
             ));
-            wording.fact("timed trials", who, trials);
+            wording.fact("from the first trial of a search to its last", searches.who(trace), trials);
         }
         self.show(run, &mut wording);
         wording
     }
 
     fn tips(&self, _: &Analysis) -> Vec<Tip> {
-        let in_pytorch = if self.loads.list.is_empty() {
-            "with shapes that vary, set torch.backends.cudnn.benchmark = False."
-        } else {
+        let in_pytorch = if self.searches.list.is_empty() {
             "TORCH_LOGS=recompiles says why torch.compile starts again, and dynamic=True covers changing sizes. Make a \
-             changing Triton constexpr an argument. cuDNN compiles for each shape with cudnn.benchmark and in its \
-             attention (torch.backends.cuda.enable_cudnn_sdp(False))."
+             changing Triton constexpr an argument. cuDNN's attention compiles for each length: \
+             torch.backends.cuda.enable_cudnn_sdp(False) avoids it."
+        } else {
+            "with shapes that vary, set torch.backends.cudnn.benchmark = False, give torch.compile dynamic=True, and \
+             keep changing sizes out of triton.autotune's key."
         };
         vec![
             Tip::new(

@@ -11,7 +11,11 @@ pub fn of_finding(run: &Analysis, finding: &Finding) -> String {
     if finding.phase == Phase::Startup {
         return finding.title.clone();
     }
-    let doubt = if finding.saving_without_tracing_s.is_some() { ", at least under the profiler" } else { "" };
+    let doubt = if finding.saving_without_tracing_s.is_some() && !run.is_nearly_all_start_up() {
+        ", at least under the profiler"
+    } else {
+        ""
+    };
     after_start_up(run, format!("{}{doubt}", finding.title))
 }
 
@@ -21,7 +25,7 @@ fn after_start_up(run: &Analysis, of_the_loop: String) -> String {
         return of_the_loop;
     }
     let (first, rest) = of_the_loop.split_at(1);
-    format!("Nearly all of this run is start-up; after it, {}{rest}", first.to_lowercase())
+    format!("Nearly all start-up; then {}{rest}", first.to_lowercase())
 }
 
 pub fn when_busy(run: &Analysis, load: f64) -> String {
@@ -45,10 +49,10 @@ pub fn when_unsure(run: &Analysis, priced: &Priced, load: Option<f64>) -> String
         "This profile holds kernel metrics, not a timeline".into()
     } else if priced.unfinished.iter().any(|replay| *replay != Unfinished::Combination) {
         format!("The GPU works only {load} of the time, and the replay that would say why could not finish")
-    } else if run.is_nearly_all_start_up() && run.iterations.is_none() {
+    } else if !run.has_loop() {
         "Nearly all of this run is start-up, and no loop follows it".into()
     } else if let Some(idle) = Idle::of(run) {
-        after_start_up(run, format!("The GPU works only {load} of the time; {}", idle.clause))
+        after_start_up(run, idle.headline)
     } else if run.is_replayable() {
         "The trace holds too little GPU work to judge".into()
     } else if trace.ops.is_empty() && !trace.complaints.is_empty() {

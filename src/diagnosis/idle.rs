@@ -6,8 +6,7 @@ use crate::analysis::stats::Tally;
 use crate::trace::{Name, words};
 
 pub struct Idle {
-    /// For the headline.
-    pub clause: String,
+    pub headline: String,
     /// How much it is, and what to do.
     pub sentence: String,
 }
@@ -28,10 +27,11 @@ impl Idle {
             ),
             _ => (activity.names().1.to_owned(), next_step(activity)),
         };
+        let verb = if activity == Activity::Unseen { "seems" } else { "is" };
         Some(Self {
-            clause: format!("most idle time goes to {what}"),
+            headline: format!("The GPU {verb} idle {} of the time: {what}", words::percent(1.0 - run.busy_share())),
             sentence: format!(
-                "Of the {} in which it is idle, {} goes to {what}. {next}",
+                "Of the {} with nothing on the GPU, {} goes to {what}. {next}",
                 words::time(window.len() - run.busy.within(window)),
                 words::time(time)
             ),

@@ -6,7 +6,7 @@ use super::pricing::{DOUBTFUL, Priced, Unfinished};
 use super::report::{Note, NoteKind};
 use crate::analysis::stats::median;
 use crate::analysis::unprofiled::Unprofiled;
-use crate::analysis::{Analysis, Origin};
+use crate::analysis::{Analysis, Origin, StepId};
 use crate::causes::{Code, Suspect};
 use crate::trace::{CallKind, Captured, Duration, KernelCheck, Span, Sum, millis, ratio, secs, words};
 
@@ -32,7 +32,9 @@ pub fn notes(run: &Analysis, priced: &Priced, rare_stall: Option<Note>) -> Vec<N
     by_worth.sort_by_key(|found| -found.worth());
     let suspects = by_worth.into_iter().filter_map(|found| found.evidence.suspect(run)).chain(unseen_dla(run));
 
-    let mut notes: Vec<Note> = of_kind(NoteKind::Warning, warnings(run, priced)).collect();
+    let mut notes = Vec::from_iter(lost_launches(run));
+    let has_lost_rows = notes.iter().any(|note| note.kind == NoteKind::Warning);
+    notes.extend(of_kind(NoteKind::Warning, warnings(run, priced, has_lost_rows)));
     notes.extend(suspects.map(Note::from));
     notes.extend(labels::notes(run));
     notes.extend(of_kind(NoteKind::Distortion, distortion(run)));
@@ -56,18 +58,28 @@ pub fn kernel_check(KernelCheck { own, profiled }: KernelCheck) -> String {
     format!("Kernel time by the reproducer's own timestamps: {}. By the profiler: {}.", amount(own), amount(profiled))
 }
 
-/// Launches with no kernel row, if the trace has kernels at all.
-fn lost_launches(run: &Analysis) -> Option<String> {
+/// Launches with no kernel row, if the trace has kernels at all. Those still queued as the capture ended lose nothing.
+fn lost_launches(run: &Analysis) -> Option<Note> {
     let graph = &run.graph;
-    let lost = graph.chains.steps.ids().filter(|step| graph.is_lost(*step)).count();
-    if lost == 0 || !run.is_replayable() {
+    let lost: Vec<StepId> = graph.chains.steps.ids().filter(|step| graph.is_lost(*step)).collect();
+    if lost.is_empty() || !run.is_replayable() {
         return None;
     }
-    Some(format!(
-        "The trace has no kernel row for {}: the profiler lost them, or stopped before they ran. The GPU was busier \
-         than it looks, and no saving is claimed for that time.",
-        words::count(lost, "launch")
-    ))
+    let launches = words::count(lost.len(), "launch");
+    let end = run.busy.extent()?.end + graph.pace.short_gap;
+    let was_queued =
+        |step: &StepId| graph.span(*step).start <= end && graph.chains.launched_by(&graph.chains.later(*step)) == 0;
+    if lost.iter().all(was_queued) {
+        return Some(Note::new(
+            NoteKind::Reading,
+            format!("The capture ends before the kernels of its last {launches}."),
+        ));
+    }
+    let text = format!(
+        "The trace has no kernel row for {launches}: the profiler lost them, or they failed. The GPU was probably \
+         busier than it looks, and no saving is claimed for that time."
+    );
+    Some(Note::new(NoteKind::Warning, text))
 }
 
 fn unprofiled(run: &Analysis) -> Option<String> {
@@ -103,13 +115,11 @@ fn teams(run: &Analysis) -> Option<Note> {
     Some(Note::new(NoteKind::Reading, text))
 }
 
-fn warnings(run: &Analysis, priced: &Priced) -> Vec<String> {
-    let (trace, lost) = (run.trace, lost_launches(run));
-    let mut warnings = trace.warnings.clone();
-    if trace.ops.is_empty() || lost.is_some() {
+fn warnings(run: &Analysis, priced: &Priced, has_lost_rows: bool) -> Vec<String> {
+    let (trace, mut warnings) = (run.trace, run.trace.warnings.clone());
+    if trace.ops.is_empty() || has_lost_rows {
         warnings.extend(trace.complaints.iter().take(MOST_COMPLAINTS).cloned());
     }
-    warnings.extend(lost);
     warnings.extend(unprofiled(run));
     let damage: Vec<String> =
         trace.damage.iter().map(|(what, rows)| format!("{what}: {}", words::number(*rows))).collect();

@@ -163,7 +163,7 @@ impl Priced {
         let check = self_check(run, baseline, &placed);
         if check.error > UNRELIABLE {
             placed = placed.into_iter().map(Found::withheld).collect();
-        } else if check.error > DOUBTFUL {
+        } else if check.error > DOUBTFUL || !run.has_loop() {
             for found in &mut placed {
                 found.lower_confidence();
             }

@@ -289,6 +289,12 @@ pub struct Unprofiled {
     pub modelled_s: f64,
 }
 
+impl Unprofiled {
+    pub fn is_scaled(&self) -> bool {
+        self.modelled_s < self.recorded_s
+    }
+}
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Figures {

@@ -24,7 +24,7 @@ pub fn sentences(run: &Analysis, report: &Report, steady_fixes: usize) -> Vec<St
     lines.extend(the_loop(run, &report.run));
     lines.extend(long_start_up(run));
     lines.extend(report.unprofiled.as_ref().and_then(unprofiled));
-    if report.verdict == Verdict::Inconclusive && (run.iterations.is_some() || !run.is_nearly_all_start_up()) {
+    if report.verdict == Verdict::Inconclusive && run.has_loop() {
         lines.extend(Idle::of(run).map(|idle| idle.sentence));
     }
     lines.extend(each_gpu(run));
@@ -42,6 +42,7 @@ pub fn sentences(run: &Analysis, report: &Report, steady_fixes: usize) -> Vec<St
     }
     if let Some(all) = &report.all_fixes
         && steady_fixes > 1
+        && run.has_loop()
     {
         let steady = words::time_s(all.steady_s);
         lines.push(format!(
@@ -63,7 +64,7 @@ fn the_loop(run: &Analysis, extent: &report::Run) -> Option<String> {
         "The".to_owned()
     };
     let (length, busy) = (words::time_s(extent.steady_s), words::percent(extent.busy_share?));
-    let what = if run.iterations.is_none() && run.is_nearly_all_start_up() { "rest" } else { "loop" };
+    let what = if run.has_loop() { "loop" } else { "rest" };
     Some(format!("{start} {what} ran for {length}, with the {device} working {busy} of that."))
 }
 
@@ -90,7 +91,7 @@ fn unprofiled(means: &report::Unprofiled) -> Option<String> {
         "These times are estimates for a run with no profiler: host time was scaled so that an iteration takes \
          {modelled}, not the recorded {recorded}."
     );
-    if means.modelled_s < means.recorded_s { Some(sentence) } else { None }
+    if means.is_scaled() { Some(sentence) } else { None }
 }
 
 fn copies(run: &Analysis) -> Option<String> {

@@ -30,9 +30,7 @@ pub fn lead(run: &Analysis, found: &[Found]) -> Option<usize> {
     if start_up > ORDINARY_START_UP && start_up >= run.run.len().max(run.totals.busy).scaled(WORTH_FIXING) {
         leaders.extend(first_of(Phase::Startup));
     }
-    // The little that follows a long start-up is no loop unless something in it repeats.
-    let has_loop = run.iterations.is_some() || !run.is_nearly_all_start_up();
-    if has_loop && of_phase(Phase::Steady).any(is_worth_fixing) {
+    if run.has_loop() && of_phase(Phase::Steady).any(is_worth_fixing) {
         leaders.extend(first_of(Phase::Steady));
     }
     leaders.into_iter().max_by_key(|index| found[*index].worth())
@@ -78,7 +76,7 @@ fn all_fixes(run: &Analysis, report: &Report, saved: Duration) -> AllFixes {
     let speeds_up_copies = report.findings.iter().any(|finding| finding.code.has(Traits::SLOWS_COPIES));
     let limit = match report.kernels.first() {
         Some(row) if is_gpu_bound && row.kind == Some(WorkKind::Copy) && speeds_up_copies => {
-            "the GPU's kernels and the pinned copies".to_owned()
+            "the GPU's kernels and the copies that are left".to_owned()
         }
         Some(row) if is_gpu_bound => format!("the GPU's own work, mostly {}", row.name),
         _ => "the launches, waits and host time that are left".to_owned(),

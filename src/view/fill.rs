@@ -35,6 +35,8 @@ impl Scene<'_> {
             let class = match ops.kind[op] {
                 OpKind::Kernel | OpKind::Graph => Class::Kernel,
                 OpKind::Dla => Class::Dla,
+                // Nothing launches a migration, so the replay cannot place it.
+                OpKind::Migration if predicted => continue,
                 _ => Class::Copy,
             };
             let step = self.run.graph.chains.launcher[op];

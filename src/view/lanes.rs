@@ -63,8 +63,11 @@ impl Scene<'_> {
             let (own, inside) = (chains.chain_of(thread), chains.during(thread, window));
             let pauses_here =
                 self.run.graph.timing.is_main[thread] && inside.start() > own.start() && inside.start() < own.end();
-            let calls = inside.filter(|step| chains.caller(*step) == thread).count();
-            tracks.push((Track::Thread(thread), calls.max(usize::from(pauses_here))));
+            let events = match inside.len() {
+                0 => usize::from(pauses_here),
+                _ => inside.filter(|step| chains.caller(*step) == thread).count(),
+            };
+            tracks.push((Track::Thread(thread), events));
             tracks.push((Track::Ranges(thread), self.ranges_in(thread, window).len()));
         }
         for stream in trace.streams.ids() {

@@ -160,7 +160,9 @@ impl Scene<'_> {
             None => panels.extend(charts::iterations(report).map(Panel::Plot)),
         }
         if !lanes.is_empty() {
-            panels.push(Panel::Lanes(self.recorded("Close-up, as recorded", &lanes, window, example)));
+            let is_estimate = self.diagnosis.report.unprofiled.as_ref().is_some_and(|means| means.is_scaled());
+            let heading = if is_estimate { "Close-up, estimated with no profiler" } else { "Close-up, as recorded" };
+            panels.push(Panel::Lanes(self.recorded(heading, &lanes, window, example)));
         }
         let last = self.unpriced_close_up().or_else(|| self.cured_close_up(&lanes, window, example));
         panels.extend(last.map(Panel::Lanes));

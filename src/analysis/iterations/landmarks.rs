@@ -115,11 +115,12 @@ impl Level {
 
     /// This finer level is a whole pass, and `coarse` an extra on some of them. `None` has no landmark of its own.
     fn is_a_pass_under(&self, coarse: Option<&Level>) -> bool {
-        let (kernels, meets_host) = coarse.map_or((0, false), |level| (level.kernels, level.meets_host));
+        let kernels = coarse.map_or(0, |level| level.kernels);
         if coarse.is_some_and(|level| level.updates_weights) {
             return false;
         }
-        let ends_passes = self.mark.word == Word::Sync || self.meets_host && !meets_host;
+        let ends_passes =
+            self.mark.word == Word::Sync || self.meets_host && coarse.is_some_and(|level| !level.meets_host);
         self.updates_weights
             || ends_passes && kernels <= FEW_KERNELS.min(self.kernels)
             || self.kernels >= MANY_KERNELS.max(TIMES_AS_MANY * (kernels + 1))

@@ -28,6 +28,8 @@ pub struct Phases {
     pub first_uses: Vec<FirstUse>,
     /// For each process, from its first kernel to the last first-use event of its warm-up.
     pub warm_ups: Vec<Span>,
+    /// The window begins where the program started the profiler, which is where its first iteration does.
+    pub opens_with_capture: bool,
     pub recompiles: Option<Recompiles>,
     /// The step is part of the steady state, and is neither one-time work nor compiling.
     steady: Column<StepId, bool>,
@@ -71,7 +73,14 @@ impl Phases {
             steady[step] = false;
         }
         let window = if trace.ops.is_empty() { run } else { window };
-        Self { window, first_uses, warm_ups: warm_ups.into_values().collect(), recompiles, steady }
+        Self {
+            window,
+            first_uses,
+            warm_ups: warm_ups.into_values().collect(),
+            opens_with_capture: opening.is_some(),
+            recompiles,
+            steady,
+        }
     }
 
     pub fn is_steady(&self, step: StepId) -> bool {

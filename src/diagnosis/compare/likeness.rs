@@ -8,8 +8,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 /// Two runs are of one program if this share of their GPU time is under the same names.
 const SAME_PROGRAM: f64 = 0.5;
-/// Or if this share of their kinds of kernel are the same.
+/// Or if this share of their kinds of kernel are the same, and it is more than a helper or two.
 const SAME_KINDS: f64 = 0.25;
+const FEWEST_SHARED_KINDS: usize = 3;
 /// Runs with as many iterations did as much work, if their steady ones differ by no more than one in this many.
 const SAME_STEADY_COUNT: usize = 50;
 /// The iterations and the kernels agree on how much work was done if they differ by less than this share.
@@ -238,5 +239,6 @@ fn shared_kinds(ours: &Report, theirs: &Report) -> f64 {
     let [ours, theirs] = [ours, theirs].map(|report| -> BTreeSet<&str> {
         kernels(report).into_keys().map(|name| name.split('<').next().unwrap_or(name)).collect()
     });
-    fraction(ours.intersection(&theirs).count(), ours.len())
+    let shared = ours.intersection(&theirs).count();
+    if shared >= FEWEST_SHARED_KINDS { fraction(shared, ours.len()) } else { 0.0 }
 }
