@@ -8,15 +8,18 @@ use rustc_hash::FxHashSet;
 
 /// A search has at least this many trials, with at most this many steps between two.
 const FEWEST_TRIALS: usize = 4;
-const STEPS_BETWEEN_TRIALS: usize = 48;
+const STEPS_BETWEEN_TRIALS: usize = 96;
+/// More steps may warm the next candidate up, if they launch no more different operations than this.
+const WARM_UP_KERNELS: usize = 2;
 /// A trial has at most this many launches, and its sync comes within this many steps.
 const LONGEST_TRIAL: usize = 24;
 const STEPS_TO_SYNC: usize = 3;
 
 pub struct Search {
-    /// From the first trial to the last.
+    /// From the warm-up for the first trial to the last.
     pub steps: Ids<StepId>,
     pub trials: usize,
+    /// The candidates, and the kernels that clear caches or check results between them.
     pub tried: FxHashSet<(Name, ShapeId)>,
     /// It goes from one candidate to another, and does not keep coming back to them as a timed loop would.
     pub moves_on: bool,
@@ -25,9 +28,15 @@ pub struct Search {
 /// `may_share` says whether two steps can belong to one search.
 pub fn searches(graph: &Graph, may_share: impl Fn(StepId, StepId) -> bool) -> Vec<Search> {
     let belong_together = |a: &Ids<StepId>, b: &Ids<StepId>| {
-        Ids::between(a.end(), b.start()).len() <= STEPS_BETWEEN_TRIALS
-            && graph.thread(a.start()) == graph.thread(b.start())
+        let between = Ids::between(a.end(), b.start());
+        let warms_up = || {
+            let launched = between.clone().filter_map(|step| graph.chains.first_op(step));
+            let names: FxHashSet<Name> = launched.map(|op| graph.trace.ops.name[op]).collect();
+            names.len() <= WARM_UP_KERNELS && candidate(graph, b).is_some_and(|(name, _)| names.contains(&name))
+        };
+        graph.thread(a.start()) == graph.thread(b.start())
             && may_share(a.start(), b.start())
+            && (between.len() <= STEPS_BETWEEN_TRIALS || warms_up())
     };
     let trials = trials(graph);
     let groups = trials.chunk_by(belong_together).filter(|group| group.len() >= FEWEST_TRIALS);
@@ -48,7 +57,7 @@ fn candidate(graph: &Graph, trial: &Ids<StepId>) -> Option<(Name, u32)> {
 fn search(graph: &Graph, trials: &[Ids<StepId>]) -> Option<Search> {
     let sort = |op: OpId| (graph.trace.ops.name[op], graph.trace.ops.shape[op]);
     let steps = Ids::between(trials[0].start(), trials[trials.len() - 1].end());
-    let tried: FxHashSet<(Name, ShapeId)> =
+    let mut tried: FxHashSet<(Name, ShapeId)> =
         trials.iter().flat_map(|trial| kernels(graph, trial.clone())).map(sort).collect();
     let runs: Counts<(Name, ShapeId)> = kernels(graph, steps.clone()).map(sort).collect();
     let repeats = 2 * tried.iter().filter(|kernel| runs.of(kernel) > 1).count() > tried.len();
@@ -56,6 +65,12 @@ fn search(graph: &Graph, trials: &[Ids<StepId>]) -> Option<Search> {
     if !repeats && !around.any(|step| graph.kind(step).manages_memory()) {
         return None;
     }
+    let serves_trials = |kernel: &(Name, ShapeId)| runs.of(kernel) >= FEWEST_TRIALS.max(trials.len() / 2);
+    tried.extend(kernels(graph, steps.clone()).map(sort).filter(serves_trials));
+    let earlier = graph.chains.earlier(steps.start()).take(STEPS_BETWEEN_TRIALS);
+    let launches = earlier.filter_map(|step| Some((step, graph.chains.first_op(step)?)));
+    let warm_up = launches.take_while(|(_, op)| tried.contains(&sort(*op))).last();
+    let steps = Ids::between(warm_up.map_or(steps.start(), |(step, _)| step), steps.end());
     let mut candidates: Vec<(Name, u32)> = trials.iter().filter_map(|trial| candidate(graph, trial)).collect();
     candidates.dedup();
     let different = candidates.iter().collect::<FxHashSet<_>>().len();

@@ -55,8 +55,9 @@ pub fn retime(trace: Trace, given: Duration) -> Result<(Trace, Unprofiled)> {
     let Ok(schedule) = run.schedule_with(&Plan::new(&run.graph, &[&fix])) else { return Ok((trace, outcome)) };
     let (clocks, ops, from) = (Clocks::new(&run, &schedule), op_spans(&run, &schedule), run.phases.window.start);
     outcome.means = Some((recorded, recorded.scaled(share)));
+    let leaders = Some(trace.threads.ids().map(|thread| run.graph.chains.leader(thread)).collect());
     outcome.recorded = Some((run.totals, run.tables));
-    Ok((trace.retimed(|thread, time| clocks.moved(thread, time), ops, from), outcome))
+    Ok((Trace { leaders, ..trace.retimed(|thread, time| clocks.moved(thread, time), ops, from) }, outcome))
 }
 
 /// The least haste that brings the loop to `wanted` of its length, and the share that it does bring it to. Calls are

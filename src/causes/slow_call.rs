@@ -2,9 +2,9 @@
 
 use super::advice::Tip;
 use super::cause::detect;
-use super::shared::{Instance, Instances, capital, recurring};
+use super::shared::{Instance, Instances, amount, capital, is_worth_a_replay, recurring};
 use super::{Cause, Confidence, Evidence, Mark, Page, Phase, Price, Traits, Wording};
-use crate::analysis::{Analysis, Fix, StepCut, StepId};
+use crate::analysis::{Analysis, Edit, Fix, StepCut, StepId};
 use crate::trace::{CallKind, Software, Span};
 
 pub const CAUSE: Cause = Cause {
@@ -18,8 +18,9 @@ pub const CAUSE: Cause = Cause {
                cudaGetDeviceProperties, cudaMemGetInfo, creating a texture object. A helper that makes one for every \
                launch can cost more than the kernels.",
         recognised: "Calls that launch, allocate and wait for nothing, take several times as long as a launch, and keep \
-                     coming back in the steady state. The replay removes them.",
-        cure: "Make the call once, and keep its answer. For one property, cudaDeviceGetAttribute is far cheaper.",
+                     coming back in the steady state. nsys leaves some queries out; with OS calls recorded, the \
+                     driver's ioctl between two calls gives those away. The replay removes them.",
+        cure: "Make the call once, and keep its answer.",
         language: "cpp",
         before: "void launch() {\n    cudaGetDeviceProperties(&properties, 0);\n    kernel<<<properties.multiProcessorCount, 256>>>();\n}",
         after: "static const int sms = count_sms();   // once\nvoid launch() { kernel<<<sms, 256>>>(); }",
@@ -28,7 +29,8 @@ pub const CAUSE: Cause = Cause {
 
 struct SlowCall {
     calls: Instances,
-    typical: Instance,
+    /// The driver's time in gaps, for calls that the profiler left out.
+    unrecorded: Instances,
 }
 
 impl Evidence for SlowCall {
@@ -36,32 +38,64 @@ impl Evidence for SlowCall {
         let slow: Vec<StepId> = run.phases.steady_steps().filter(|step| is_slow_by_itself(run, *step)).collect();
         let calls: Instances =
             recurring(run, slow).map(|step| Instance::in_call(run, step, run.graph.own(step))).collect();
-        let calls = calls.if_worth_a_replay(run)?;
-        Some(Self { typical: calls.typical()?, calls })
+        let in_driver =
+            run.feeding_pauses().filter(|pause| pause.driver.is_positive()).map(|pause| pause.step).collect();
+        let in_gap = |step| Some(Instance::in_gap(run, step, None, run.pauses.before(step)?.driver));
+        let unrecorded: Instances = recurring(run, in_driver).filter_map(in_gap).collect();
+        if is_worth_a_replay(run, calls.total.time + unrecorded.total.time) {
+            Some(Self { calls, unrecorded })
+        } else {
+            None
+        }
     }
 
     fn price(&self, _: &Analysis) -> Price {
-        Price::Replay(Fix::cutting(StepCut::OWN, self.calls.steps()))
+        Price::Replay(Fix::new([
+            Edit::Steps(StepCut::OWN, self.calls.steps().collect()),
+            Edit::Steps(StepCut::DRIVER, self.unrecorded.steps().collect()),
+        ]))
     }
 
     fn confidence(&self, _: &Analysis) -> Confidence {
-        Confidence::High
+        Confidence::recorded_if(self.is_named())
     }
 
     fn wording(&self, run: &Analysis) -> Wording {
-        let (trace, calls, mut wording) = (run.trace, &self.calls, Wording::default());
-        wording.say(format!(
-            "{} spent {} inside the loop, {}. These calls launch nothing and wait for no GPU work.",
-            capital(&calls.who(trace)),
-            calls.in_calls(trace),
-            calls.how_long()
-        ));
+        let (Self { calls, unrecorded }, trace, mut wording) = (self, run.trace, Wording::default());
+        if self.is_named() {
+            wording.say(format!(
+                "{} spent {} inside the loop, {}. These calls launch nothing and wait for no GPU work.",
+                capital(&calls.who(trace)),
+                calls.in_calls(trace),
+                calls.how_long()
+            ));
+            if let Some(call) = calls.typical() {
+                wording.show(Mark::of_call(run, call.step, ""), None);
+            }
+        } else {
+            wording.say(format!(
+                "Between its recorded calls, {} was inside the GPU's driver for {}, {}. That is a CUDA call which \
+                 nsys leaves out by default (inferred).",
+                unrecorded.who(trace),
+                amount(unrecorded.total, "gap"),
+                unrecorded.how_long()
+            ));
+            if let Some(gap) = unrecorded.typical() {
+                wording.show(Mark::on_thread(gap.thread, run.graph.chains.gap(gap.step), "in the driver"), None);
+            }
+        }
         calls.tabulate(trace, &mut wording, |call| format!("{call} in the loop"));
-        wording.show(Mark::of_call(run, self.typical.step, ""), None);
+        unrecorded.tabulate(trace, &mut wording, |gap| format!("in the driver, in {gap}"));
         wording
     }
 
     fn tips(&self, run: &Analysis) -> Vec<Tip> {
+        if !self.is_named() {
+            return vec![Tip::new(
+                "Look for a query in the loop, such as cudaDeviceGetAttribute of a clock rate, and make it once. \
+                 `nsys profile --cuda-trace-all-apis=true` names it.",
+            )];
+        }
         let calls = self.calls.calls(run.trace);
         let mut tips = vec![Tip::new(format!(
             "Call {calls} once before the loop and keep the result, or call it far less often."
@@ -73,6 +107,13 @@ impl Evidence for SlowCall {
             ));
         }
         tips
+    }
+}
+
+impl SlowCall {
+    /// Most of the time is in calls that were recorded.
+    fn is_named(&self) -> bool {
+        self.calls.total.time >= self.unrecorded.total.time
     }
 }
 

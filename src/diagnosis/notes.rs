@@ -32,9 +32,10 @@ pub fn notes(run: &Analysis, priced: &Priced, rare_stall: Option<Note>) -> Vec<N
     by_worth.sort_by_key(|found| -found.worth());
     let suspects = by_worth.into_iter().filter_map(|found| found.evidence.suspect(run)).chain(unseen_dla(run));
 
-    let mut notes = Vec::from_iter(lost_launches(run));
-    let has_lost_rows = notes.iter().any(|note| note.kind == NoteKind::Warning);
-    notes.extend(of_kind(NoteKind::Warning, warnings(run, priced, has_lost_rows)));
+    let lost = lost_launches(run);
+    let has_lost_rows = lost.as_ref().is_some_and(|note| note.kind == NoteKind::Warning);
+    let mut notes: Vec<Note> = of_kind(NoteKind::Warning, warnings(run, priced, has_lost_rows)).collect();
+    notes.extend(lost);
     notes.extend(suspects.map(Note::from));
     notes.extend(labels::notes(run));
     notes.extend(of_kind(NoteKind::Distortion, distortion(run)));

@@ -87,7 +87,7 @@ fn each_iteration(run: &Analysis) -> Option<report::EachIteration> {
         return None;
     }
     let (mut launches, mut syncs) = (0, 0);
-    for kind in run.phases.steady_steps().map(|step| graph.kind(step)) {
+    for kind in graph.chains.steps.iter().filter(|step| window.contains(step.span.start)).map(|step| step.kind) {
         launches += usize::from(matches!(kind, CallKind::Launch | CallKind::GraphLaunch));
         syncs += usize::from(kind.waits_for_gpu());
     }

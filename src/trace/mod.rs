@@ -85,6 +85,8 @@ pub struct Trace {
     pub targets: FxHashMap<(Process, u32), Target>,
     /// The kernels that the user launches to mark iterations.
     pub markers: Vec<Name>,
+    /// In a retimed trace, whose times no longer show it: the thread that each one takes turns with, or itself.
+    pub leaders: Option<Column<ThreadId, ThreadId>>,
     pub board: Board,
     pub summary: Vec<SummaryRow>,
     pub inferences: Vec<Inference>,

@@ -13,6 +13,8 @@ pub enum WaitKind {
     Input,
     /// Python's interpreter lock.
     Gil,
+    /// The GPU's driver at work. Between recorded calls, it is a CUDA call that the profiler leaves out.
+    Driver,
     /// Blocked in the scheduler, in no known call.
     #[default]
     OffCpu,

@@ -123,12 +123,14 @@ fn pause_look(pause: &Pause, cuts: StepCut) -> Option<(Class, Option<Name>)> {
         Activity::Lock => cuts.contains(StepCut::LOCK),
         Activity::Gil => cuts.contains(StepCut::GIL),
         Activity::Input => cuts.contains(StepCut::INPUT),
+        Activity::OtherCalls => cuts.contains(StepCut::DRIVER),
         _ => false,
     };
     let left = parts_of(pause).filter(|(activity, time)| time.is_positive() && !is_cut(*activity));
     match left.max_by_key(|(_, time)| *time)?.0 {
         Activity::Computing => Some((Class::Host, None)),
         Activity::Lock => Some((Class::Stall, pause.block.and_then(|block| block.call))),
+        Activity::OtherCalls => Some((Class::Launch, None)),
         Activity::Gil => Some((Class::Stall, pause.call)),
         Activity::Input => Some((Class::Input, pause.block.map_or(pause.call, |block| block.call))),
         _ => None,

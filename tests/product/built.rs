@@ -19,10 +19,11 @@ pub struct Event {
 }
 
 #[derive(Clone)]
-pub struct Upload {
+pub struct Transfer {
     pub event: Event,
     pub bytes: i64,
     pub pageable: bool,
+    pub is_download: bool,
 }
 
 /// Threads that run one statement after another, on a GPU with room for all their kernels.
@@ -30,7 +31,7 @@ pub struct Upload {
 pub struct Run {
     pub calls: Vec<Event>,
     pub kernels: Vec<Event>,
-    pub uploads: Vec<Upload>,
+    pub transfers: Vec<Transfer>,
     /// The lane is the stream, and the id that of the call.
     pub syncs: Vec<Event>,
     pub waits: Vec<Event>,
@@ -118,8 +119,32 @@ impl Run {
         if pageable {
             self.calls.last_mut().unwrap().end = self.spend("", event.end + US - self.now()).end;
         }
-        self.uploads.push(Upload { event, bytes, pageable });
+        self.transfers.push(Transfer { event, bytes, pageable, is_download: false });
         self
+    }
+
+    pub fn download(&mut self, stream: i64, bytes: i64, length: i64, pageable: bool) -> &mut Self {
+        self.upload(stream, bytes, length, pageable).transfers.last_mut().unwrap().is_download = true;
+        self
+    }
+
+    /// A launch that returns when its kernel is over.
+    pub fn blocking_launch(&mut self, stream: i64, name: &str, length: i64) -> &mut Self {
+        let end = self.launch(stream, name, length).free[&stream] + US;
+        self.calls.last_mut().unwrap().end = end;
+        self.compute(end - self.now())
+    }
+
+    /// Has a stream wait for something that leaves no row.
+    pub fn hold(&mut self, stream: i64, call: &str, length: i64) -> &mut Self {
+        self.call(call, LAUNCH).enqueue(stream, "", length);
+        self
+    }
+
+    /// Goes on with another thread, which sleeps until now.
+    pub fn hand_to(&mut self, thread: i64) -> &mut Self {
+        self.clocks.insert(thread, self.now() + 100 * US);
+        self.on(thread)
     }
 
     /// A DLA task as cuDLA shows it: a range, two calls, and a hole in the stream.
@@ -145,7 +170,7 @@ impl Run {
     /// Applies `host` to the events of threads, and `device` to those of streams.
     pub fn map(&mut self, host: impl Fn(&mut Event), device: impl Fn(&mut Event)) {
         [&mut self.calls, &mut self.waits, &mut self.ranges, &mut self.overheads].into_iter().flatten().for_each(host);
-        let uploads = self.uploads.iter_mut().map(|upload| &mut upload.event);
-        self.kernels.iter_mut().chain(&mut self.syncs).chain(uploads).for_each(device);
+        let transfers = self.transfers.iter_mut().map(|transfer| &mut transfer.event);
+        self.kernels.iter_mut().chain(&mut self.syncs).chain(transfers).for_each(device);
     }
 }

@@ -11,7 +11,13 @@ fn each_constructed_fault_is_named_first_and_priced() {
         let report = desk.analyze(&[faulty.nsys(&desk, "faulty")]);
         assert_eq!((codes(&report)[0], &report["verdict"]), (code, &"stalled".into()));
         assert_near(&report["findings"][0]["saving_s"], faulty.end_s() - cured.end_s(), 0.05);
-        assert_eq!(desk.analyze(&[cured.nsys(&desk, "cured")])["verdict"], "gpu-bound", "{code}, cured");
+        let cured = desk.analyze(&[cured.nsys(&desk, "cured")]);
+        // Once they are pinned, the copies can be overlapped.
+        if code == "pageable-copy" {
+            assert_eq!(codes(&cured), ["serial-copy"]);
+        } else {
+            assert_eq!(cured["verdict"], "gpu-bound", "{code}, cured");
+        }
     }
 }
 

@@ -6,6 +6,7 @@ mod causes;
 mod compare;
 mod fuzz;
 mod inputs;
+mod model;
 mod outputs;
 mod privacy;
 mod programs;

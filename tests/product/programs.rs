@@ -28,6 +28,13 @@ pub fn camera() -> Run {
     serve(|run, request| if request == 0 { run } else { run.wait("recvmsg", (1 + 10 * request) * MS) })
 }
 
+pub fn from_an_egl_stream() -> Run {
+    serve(|run, request| {
+        let wait = (1 + 10 * request) * MS - run.now();
+        if request == 0 { run } else { run.call("cuEGLStreamConsumerAcquireFrame", wait) }
+    })
+}
+
 /// Threads that each hold a lock, and wait for it in `call`, around a whole request.
 pub fn behind_a_lock(threads: i64, call: Option<&str>) -> Run {
     let (mut run, mut released) = (Run::new(), 0);
@@ -90,6 +97,71 @@ pub fn two_engines(waits_between: bool) -> Run {
     run
 }
 
+pub fn debugging(blocks: bool) -> Run {
+    let mut run = Run::new();
+    for layer in 0..400 {
+        let (run, name) = (run.compute(50 * US), format!("layer{}", layer % 4));
+        if blocks {
+            run.blocking_launch(20, &name, 100 * US)
+        } else {
+            run.launch(20, &name, 100 * US)
+        };
+    }
+    run.sync(20).clone()
+}
+
+/// 40 ms of host time lead into a load in each request but the first.
+pub fn compiling() -> Run {
+    serve(|run, request| if request == 0 { run } else { run.compute(40 * MS).call("cuModuleLoadData", 200 * US) })
+}
+
+/// Each request but the first times six candidates at a size of its own, each after a warm-up.
+pub fn autotuning() -> Run {
+    serve(|run, request| {
+        for candidate in (0..6).filter(|_| request > 0) {
+            let name = format!("conv_{request}_{candidate}");
+            run.launch(20, &name, MS)
+                .call("cudaEventRecord", US)
+                .launch(20, &name, MS)
+                .call("cudaEventRecord", US)
+                .sync(20);
+        }
+        run
+    })
+}
+
+/// 100 KB go up in this many pieces for each request.
+pub fn in_pieces(pieces: i64) -> Run {
+    serve(|run, _| {
+        (0..pieces).fold(run, |run, _| run.compute(20 * US).upload(20, 100_000 / pieces, 2 * US, false).sync(20))
+    })
+}
+
+/// Each request's input goes up on the compute stream, or on another while the request before runs.
+pub fn prefetching(is_ahead: bool) -> Run {
+    serve(|run, _| run.upload(if is_ahead { 21 } else { 20 }, 24_000_000, MS, false))
+}
+
+pub fn reading_results(is_behind: bool) -> Run {
+    serve(|run, _| run.download(if is_behind { 21 } else { 20 }, 24_000_000, MS, false))
+}
+
+/// Between two stages, 8 MB go to the host and back.
+pub fn two_stages(via_host: bool) -> Run {
+    serve(|run, _| {
+        run.launch(20, "backbone", MS);
+        if via_host {
+            run.download(20, 8_000_000, 2 * MS, true).compute(MS).upload(20, 8_000_000, MS, true)
+        } else {
+            run
+        }
+    })
+}
+
+pub fn asking() -> Run {
+    serve(|run, _| run.call("cudaMemGetInfo", MS))
+}
+
 /// Each constructed fault: its code, the run, and the cured run.
 pub fn faults() -> Vec<(&'static str, Run, Run)> {
     let locked = |threads, call| ("app-lock", behind_a_lock(threads, Some(call)), behind_a_lock(threads, None));
@@ -101,6 +173,16 @@ pub fn faults() -> Vec<(&'static str, Run, Run)> {
         ("allocation-churn", allocating(), healthy()),
         ("driver-lock", beside_a_blocker(true), beside_a_blocker(false)),
         ("dla-serialized", two_engines(true), two_engines(false)),
+        ("blocking-launch", debugging(true), debugging(false)),
+        ("recompile", compiling(), healthy()),
+        ("recompile", autotuning(), healthy()),
+        ("small-copies", in_pieces(100), in_pieces(1)),
+        ("serial-copy", prefetching(false), prefetching(true)),
+        ("serial-copy", reading_results(false), reading_results(true)),
+        ("round-trip", two_stages(true), two_stages(false)),
+        ("slow-call", asking(), healthy()),
+        ("allocation-churn", serve(|run, _| run.call("cudaGraphicsEGLRegisterImage", MS)), healthy()),
+        ("input-wait", from_an_egl_stream(), healthy()),
         locked(2, "pthread_mutex_lock"),
         locked(3, "sem_wait"),
         locked(2, "pthread_cond_wait"),

@@ -10,15 +10,23 @@ fn judge(report: &Value, case: &Value) -> Vec<(&'static str, bool, String)> {
     let is_near = |value: &Value, truth: &Value, share: f64| {
         value.as_f64().is_some_and(|value| (value - number(truth)).abs() <= share * number(truth))
     };
-    let totals = case["totals"].as_object().unwrap();
-    let is_read = totals.iter().all(|(name, total)| is_near(&report["totals"][name], total, 1e-6));
+    let mut totals = case["totals"].as_object().into_iter().flatten();
+    let is_read = totals.all(|(name, total)| is_near(&report["totals"][name], total, 1e-6));
     let mut checks = vec![("read", is_read && !report.to_string().contains("canary"), report["totals"].to_string())];
     for (rank, cause) in case["causes"].as_array().into_iter().flatten().enumerate() {
-        let ranked = findings(report, cause["phase"].as_str().unwrap());
+        let mut ranked = findings(report, cause["phase"].as_str().unwrap());
+        ranked.retain(|finding| cause["may_follow"].as_array().is_none_or(|codes| !codes.contains(&finding["code"])));
         let place = ranked.iter().position(|finding| items(&cause["codes"]).contains(&finding["code"]));
         let saving = place.map_or(&Value::Null, |place| &ranked[place]["saving_s"]);
         checks.push(("cause", place == Some(rank) && report["verdict"] == "stalled", format!("{:?}", codes(report))));
-        checks.push(("saving", is_near(saving, &cause["saving_s"], 0.1), format!("{saving} for {cause}")));
+        if !cause["saving_s"].is_null() {
+            let is_close = is_near(saving, &cause["saving_s"], case["tolerance"].as_f64().unwrap_or(0.1));
+            checks.push(("saving", is_close, format!("{saving} for {cause}")));
+        }
+    }
+    if let Some(passes) = case["iterations"].as_u64() {
+        let count = &report["iterations"]["count"];
+        checks.push(("steps", count.as_u64().is_some_and(|count| count.abs_diff(passes) <= 1), count.to_string()));
     }
     let claims_more = |finding: &Value, limit: f64| finding["saving_s"].as_f64().is_none_or(|saving| saving > limit);
     if case["healthy"] == true {
@@ -37,12 +45,17 @@ fn judge(report: &Value, case: &Value) -> Vec<(&'static str, bool, String)> {
 /// TRUTH names a folder to check in place of the fixtures.
 #[test]
 fn recordings_match_their_measured_truth() {
-    let folders = std::env::var("TRUTH").map_or(vec![fixture("recorded"), fixture("repro")], |folder| vec![folder]);
+    let ours = ["recorded", "libraries", "repro"].map(fixture).to_vec();
+    let folders = std::env::var("TRUTH").map_or(ours, |folder| vec![folder]);
     let (desk, mut counts) = (Desk::new(), BTreeMap::<&str, (u32, u32)>::new());
     for folder in folders {
         let cases: Vec<Value> =
             serde_json::from_slice(&std::fs::read(format!("{folder}/truth.json")).unwrap()).unwrap();
-        let analyze = |case: &Value| desk.analyze(&[&format!("{folder}/{}", case["file"].as_str().unwrap())]);
+        let analyze = |case: &Value| {
+            let file = format!("{folder}/{}", case["file"].as_str().unwrap());
+            let flags = case["flags"].as_array().into_iter().flatten().map(|flag| flag.as_str().unwrap());
+            desk.analyze(&[file.as_str()].into_iter().chain(flags).collect::<Vec<_>>())
+        };
         for (case, report) in cases.iter().zip(cases.par_iter().map(analyze).collect::<Vec<_>>()) {
             for (check, passed, seen) in judge(&report, case) {
                 let count = counts.entry(check).or_default();

@@ -72,3 +72,8 @@ fn reproducer_runs() {
 fn pasted_texts() {
     pin("text", &[".txt", ".csv", ".json"]);
 }
+
+#[test]
+fn programs_on_libraries() {
+    pin("libraries", &[".xz"]);
+}

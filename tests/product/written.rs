@@ -74,9 +74,10 @@ impl Run {
             let cells = row![file.string(&kernel.name), 2, 1, 1, 128, 1, 1];
             on_stream(&file, "_KERNEL", &format!("demangledName,{SHAPE}"), kernel, cells);
         }
-        for upload in &self.uploads {
-            let cells = row![upload.bytes, 1, i64::from(!upload.pageable), 2];
-            on_stream(&file, "_MEMCPY", "bytes,copyKind,srcKind,dstKind", &upload.event, cells);
+        for copy in &self.transfers {
+            let host = i64::from(!copy.pageable);
+            let cells = if copy.is_download { row![copy.bytes, 2, 2, host] } else { row![copy.bytes, 1, host, 2] };
+            on_stream(&file, "_MEMCPY", "bytes,copyKind,srcKind,dstKind", &copy.event, cells);
         }
         self.syncs.iter().for_each(|sync| on_stream(&file, "_SYNCHRONIZATION", "eventId", sync, row![0]));
         for stream in self.streams() {
@@ -115,7 +116,7 @@ impl Run {
             let columns = format!("start,end,deviceId,contextId,streamId,correlationId,name,{SHAPE}");
             file.add("_CONCURRENT_KERNEL", &columns, [times(kernel), cells].concat());
         }
-        for upload in &self.uploads {
+        for upload in self.transfers.iter().filter(|copy| !copy.is_download) {
             let cells =
                 row![0, 1, upload.event.lane, upload.event.id, upload.bytes, 1, 2 - i64::from(upload.pageable), 3];
             let columns = "start,end,deviceId,contextId,streamId,correlationId,bytes,copyKind,srcKind,dstKind";

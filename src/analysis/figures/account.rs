@@ -76,6 +76,7 @@ pub fn parts_of(pause: &Pause) -> impl Iterator<Item = (Activity, Duration)> + u
         (Activity::Profiler, pause.overhead),
         (Activity::Gil, pause.gil),
         (Activity::Input, pause.sleep),
+        (Activity::OtherCalls, pause.driver),
     ]
     .into_iter()
     .chain(block)

@@ -120,7 +120,7 @@ impl Level {
             return false;
         }
         let ends_passes =
-            self.mark.word == Word::Sync || self.meets_host && coarse.is_some_and(|level| !level.meets_host);
+            self.mark.word == Word::Sync || self.meets_host && coarse.is_none_or(|level| !level.meets_host);
         self.updates_weights
             || ends_passes && kernels <= FEW_KERNELS.min(self.kernels)
             || self.kernels >= MANY_KERNELS.max(TIMES_AS_MANY * (kernels + 1))

@@ -36,6 +36,8 @@ pub struct Pause {
     pub gil: Duration,
     /// Sleeps and reads that take as long whenever they start.
     pub sleep: Duration,
+    /// In the driver, for a CUDA call that was not recorded.
+    pub driver: Duration,
     /// The part of `cpu` in which the thread seems to have been ready, and kept off the CPU.
     pub preempted: Duration,
     /// The call behind `gil` or `sleep`.
@@ -47,7 +49,7 @@ impl Pause {
     /// The time that nothing explains: the thread computed, or was elsewhere.
     pub fn cpu(&self) -> Duration {
         let blocked = self.block.map_or(Duration::ZERO, |block| block.waited);
-        (self.span.len() - self.overhead - self.gil - self.sleep - blocked).or_zero()
+        (self.span.len() - self.overhead - self.gil - self.sleep - self.driver - blocked).or_zero()
     }
 
     pub fn blocked(&self, reason: Reason) -> Option<Block> {

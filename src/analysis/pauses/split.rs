@@ -26,7 +26,8 @@ pub fn split_gaps(graph: &Graph) -> Vec<Pause> {
         while let Some(wait) = to_come[thread].next_if(|wait| trace.waits.span[*wait].start < gap.end) {
             let wait = trace.waits.get(wait);
             // A wait that starts inside a CUDA call is the driver's.
-            if wait.kind != WaitKind::Wake && (is_first || wait.span.start >= gap.start) {
+            let is_inside = if is_first { wait.kind != WaitKind::Driver } else { wait.span.start >= gap.start };
+            if wait.kind != WaitKind::Wake && is_inside {
                 inside.push(wait);
             }
         }
@@ -123,6 +124,7 @@ fn split(step: StepId, gap: Span, waits: &[Wait], pace: Pace) -> Pause {
                 pause.sleep += part.len();
                 pause.call = Some(wait.name);
             }
+            WaitKind::Driver => pause.driver += part.len(),
             // A read that returns at once is computation.
             WaitKind::Input if part.len() < pace.short_lag => {}
             kind => {

@@ -60,6 +60,10 @@ impl Phases {
         let mut window = window::without_set_up(graph, busy, Span::new(start.min(working.end), working.end));
         if let Some(found) = iterations {
             window.start = opening.or_else(|| window::after_loading(graph, found, window)).unwrap_or(window.start);
+            // A compiler's gaps dwarf the GPU's work, and would pass for set-up or clean-up.
+            if recompiles.is_some() {
+                window = window.hull(Span::new(found.list[0].span.end, found.list[found.list.len() - 1].span.end));
+            }
         }
 
         let mut steady: Column<StepId, bool> = filled(graph.chains.steps.len(), false);

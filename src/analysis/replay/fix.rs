@@ -25,6 +25,8 @@ bitflags::bitflags! {
         const GIL = 1 << 6;
         /// The gap holds no sleep and no wait for input.
         const INPUT = 1 << 7;
+        /// The gap holds no call that the profiler left out.
+        const DRIVER = 1 << 8;
     }
 }
 

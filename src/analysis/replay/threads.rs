@@ -95,6 +95,7 @@ impl Replay<'_> {
         let parts = [
             (cuts.contains(StepCut::GIL), pause.gil),
             (cuts.contains(StepCut::INPUT), pause.sleep),
+            (cuts.contains(StepCut::DRIVER), pause.driver),
             (is_unprofiled, pause.overhead),
         ];
         pause.cpu() - computed + parts.into_iter().filter(|(is_cut, _)| *is_cut).map(|(_, time)| time).sum()

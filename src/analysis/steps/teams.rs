@@ -18,7 +18,7 @@ const BURST_GAP: Duration = micros(60);
 const STRAY_OVERLAP: f64 = 0.03;
 /// Enough of a thread's steps to tell that.
 const SAMPLE: usize = 500;
-/// It takes this many turns to form a team. One is enough to join one.
+/// It takes this many turns to form a team. One is enough to join one, or where no threads overlap at all.
 const FEWEST_TURNS: usize = 2;
 /// A thread that waits for a mutex for this share of its life takes turns because of that.
 const LOCKED_SHARE: f64 = 0.1;
@@ -35,7 +35,7 @@ pub struct Teams {
 impl Teams {
     /// Finds the teams, and makes each one's steps a chain of its leader's.
     pub fn join(trace: &Trace, steps: &mut Steps, launcher: &mut Column<OpId, Option<StepId>>) -> Self {
-        let leader = leaders(trace, steps, launcher);
+        let leader = trace.leaders.clone().unwrap_or_else(|| leaders(trace, steps, launcher));
         if leader.iter_enumerated().all(|(thread, leader)| thread == *leader) {
             return Self { leader, caller: Column::new() };
         }
@@ -134,7 +134,8 @@ fn fits(trace: &Trace, steps: &Steps, member: &Member, team: &[&Member], all: &[
         let mut opening = Ids::between(turn.first, turn.last.following()).take(EDGE_STEPS);
         opening.any(|step| steps.kind[step] == CallKind::StreamWaitEvent)
     });
-    let fewest = if team.len() > 1 { 1 } else { FEWEST_TURNS };
+    let in_process = all.iter().filter(|other| trace.process_of(other.thread) == trace.process_of(member.thread));
+    let fewest = if team.len() > 1 || in_process.count() == others.len() + 1 { 1 } else { FEWEST_TURNS };
     turns.len() >= fewest && !is_a_lock && (shares_stream || follows_events)
 }
 

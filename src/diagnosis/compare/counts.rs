@@ -8,6 +8,7 @@ use serde::Serialize;
 /// A count has changed if it moved by this share of the larger, and by this much.
 const LEAST_SHARE: f64 = 0.1;
 const LEAST_CHANGE: f64 = 0.5;
+const LEAST_BYTES: f64 = 65_536.0;
 const BYTES: &str = "bytes copied";
 
 #[derive(Debug, Serialize)]
@@ -29,18 +30,24 @@ impl Count {
     }
 }
 
-pub fn changes(runs: Runs) -> Vec<Count> {
+/// `scale` is how many times more work BEFORE did. AFTER's counts are for the work of one of BEFORE's iterations.
+pub fn changes(runs: Runs, scale: f64) -> Vec<Count> {
     let each = |report: &Report| -> Option<EachIteration> { report.iterations.as_ref()?.each };
     let (Some(old), Some(new)) = (each(runs.before), each(runs.after)) else { return Vec::new() };
-    let count = |what, before, after| Count { what, before, after };
+    let passes = |report: &Report| report.iterations.as_ref().map_or(1, |found| found.steady_count.max(1)) as f64;
+    let in_each = scale * passes(runs.after) / passes(runs.before);
+    let count = |what, before, after: f64| Count { what, before, after: after * in_each };
     let mut counts = vec![
         count("CUDA calls", old.calls, new.calls),
         count("launches", old.launches, new.launches),
         count("syncs", old.syncs, new.syncs),
         count("copies", old.copies, new.copies),
         count(BYTES, old.copied_bytes, new.copied_bytes),
-        count("streams", old.streams, new.streams),
+        Count { what: "streams", before: old.streams, after: new.streams },
     ];
-    counts.retain(|one| (one.after - one.before).abs() >= LEAST_CHANGE.max(LEAST_SHARE * one.before.max(one.after)));
+    counts.retain(|one| {
+        let least = if one.what == BYTES { LEAST_BYTES } else { LEAST_CHANGE };
+        (one.after - one.before).abs() >= least.max(LEAST_SHARE * one.before.max(one.after))
+    });
     counts
 }

@@ -15,6 +15,11 @@ const FEWEST_SHARED_KINDS: usize = 3;
 const SAME_STEADY_COUNT: usize = 50;
 /// The iterations and the kernels agree on how much work was done if they differ by less than this share.
 const AGREE: f64 = 0.1;
+/// Two figures are far apart from this factor.
+const FAR_APART: f64 = 2.0;
+/// Iterations that copy this many bytes do the same work in all if their sums differ by less than this share.
+const LARGE_COPIES: f64 = 1e6;
+const SAME_BYTES: f64 = 0.02;
 
 /// Whether a name in one run means what it does in the other.
 #[derive(Clone, Copy, PartialEq)]
@@ -88,12 +93,35 @@ impl Runs<'_> {
 
     /// How many times more work BEFORE did than AFTER.
     pub fn work_ratio(self) -> f64 {
+        // Work that is cut into more pieces, to overlap its copies, still moves the same bytes.
+        if self.copy_as_much() {
+            return 1.0;
+        }
         // A cure can move the syncs, and with them what looks like an iteration. The kernels' counts stay.
         match (self.ratio_of_iterations(), self.ratio_of_kernels()) {
             (Some(ratio), _) if ratio == 1.0 || self.mark_the_same_iterations() || self.has_trials() => ratio,
             (Some(ratio), Some(kernels)) if (ratio / kernels - 1.0).abs() < AGREE && kernels != 1.0 => ratio,
+            (Some(ratio), None) if self.packs_steps_into_graphs(ratio) => 1.0,
             (ratio, kernels) => kernels.or(ratio).unwrap_or(1.0),
         }
+    }
+
+    /// The counts of iterations are far apart, but the GPU's time is not: one graph replay holds many steps.
+    fn packs_steps_into_graphs(self, ratio: f64) -> bool {
+        let is_near = |ratio: f64| (1.0 / FAR_APART..FAR_APART).contains(&ratio);
+        let with_graphs = if ratio > 1.0 { self.after } else { self.before };
+        graph_share(with_graphs) >= SAME_PROGRAM
+            && !is_near(ratio)
+            && is_near(self.before.work_s() / self.after.work_s())
+    }
+
+    fn copy_as_much(self) -> bool {
+        let copied = |report: &Report| {
+            let iterations = report.iterations.as_ref()?;
+            let bytes = iterations.each?.copied_bytes;
+            if bytes >= LARGE_COPIES { Some(bytes * iterations.steady_count as f64) } else { None }
+        };
+        copied(self.before).zip(copied(self.after)).is_some_and(|(old, new)| (old / new - 1.0).abs() < SAME_BYTES)
     }
 
     /// An autotuner's kernels are not the program's work.
@@ -159,6 +187,9 @@ impl Runs<'_> {
 
     fn seem_to_be_different_programs(self) -> bool {
         let Self { before, after, .. } = self;
+        if self.has_trials() {
+            return false;
+        }
         if before.totals.kernels > 0 && after.totals.kernels > 0 && self.shows_kernels() {
             // Another layout or precision takes other kernels for the heavy work, and keeps the rest of them.
             let of_both = |share: fn(&Report, &Report) -> f64| share(before, after).min(share(after, before));

@@ -122,7 +122,7 @@ pub fn compare(before: Report, after: Report, pairing: Pairing) -> Comparison {
         new: moves.iter().filter(|one| !one.is_cured).map(|one| one.code).collect(),
         change_share: if base > 0.0 { change_s / base } else { 0.0 },
         per_iteration: runs.passes(scale).map(|count| PerIteration { before_s: old / count, after_s: new / count }),
-        counts: counts::changes(runs),
+        counts: counts::changes(runs, scale),
         predicted_saving_s: parts::predicted(&before, &moves),
         parts: shares(runs, scale, &moves, change_s),
         warnings: runs.warnings(),

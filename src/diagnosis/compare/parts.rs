@@ -12,6 +12,8 @@ use crate::trace::words;
 const MOSTLY_GONE: f64 = 0.35;
 /// And what went must be this share of the longer loop.
 const LEAST_MOVE: f64 = 0.05;
+/// A cause is a lesser part of a change if it is credited with under this share of what the largest is.
+const LESSER: f64 = 0.33;
 /// A kernel has changed if its mean time moved by this share.
 const KERNEL_CHANGE: f64 = 0.05;
 const MOST_KERNELS: usize = 5;
@@ -102,21 +104,21 @@ pub fn credit(runs: Runs, moves: &mut Vec<Move>, steady_change_s: f64) {
     }
 }
 
-/// What BEFORE's report said that the cured causes would save: no more together than all its fixes.
+/// What BEFORE's report said that the cured causes would save. A lesser cause that went with the first is left out,
+/// and several get no more than all its fixes together.
 pub fn predicted(before: &Report, moves: &[Move]) -> Option<f64> {
-    let is_cured =
-        |finding: &&Finding| moves.iter().any(|one| one.is_cured && one.code == finding.code && one.change_s != 0.0);
-    let savings = |phase: Phase| {
-        before
-            .findings
-            .iter()
-            .filter(is_cured)
-            .filter(move |finding| finding.phase == phase)
-            .filter_map(|finding| finding.saving_s)
+    let cured = |phase: Phase| moves.iter().filter(move |one| one.is_cured && one.phase == phase);
+    let saving = |one: &Move| before.findings.iter().find(|finding| finding.code == one.code)?.saving_s;
+    let largest = cured(Phase::Steady).map(|one| one.change_s.abs()).fold(0.0, f64::max);
+    let main = cured(Phase::Steady).filter(|one| one.change_s.abs() > LESSER * largest);
+    let steady = match main.filter_map(saving).collect::<Vec<f64>>()[..] {
+        [only] => only,
+        ref several => {
+            let together = before.all_fixes.as_ref().map_or(f64::MAX, |all| before.run.steady_s - all.steady_s);
+            several.iter().sum::<f64>().min(together)
+        }
     };
-    let together = before.all_fixes.as_ref().map_or(f64::MAX, |all| before.run.steady_s - all.steady_s);
-    let steady = savings(Phase::Steady).sum::<f64>().min(together);
-    let predicted = steady + savings(Phase::Startup).sum::<f64>();
+    let predicted = steady + cured(Phase::Startup).filter_map(saving).sum::<f64>();
     if predicted > 0.0 { Some(predicted) } else { None }
 }
 

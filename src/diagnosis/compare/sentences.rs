@@ -2,7 +2,7 @@
 
 use super::counts::Count;
 use super::likeness::start_up;
-use super::{Comparison, LEAST_NOISE, Outcome};
+use super::{Comparison, LEAST_NOISE, Outcome, ShareKind};
 use crate::causes::Code;
 use crate::trace::words::{self, time_s};
 
@@ -52,6 +52,13 @@ impl Comparison {
             Outcome::Faster => format!("Faster by {change}"),
             Outcome::Slower => format!("Slower by {change}"),
         };
+        // Less work for the GPU lays the host's limits bare, which is no reason for the gain.
+        let kernels_gained =
+            self.parts.iter().any(|part| matches!(part.kind, ShareKind::Kernel) && part.change_s < 0.0);
+        if self.outcome == Outcome::Faster && self.cured.is_empty() && kernels_gained {
+            let shown = self.new.first().map(|code| format!(", and {code} now shows"));
+            return format!("{outcome}: the GPU's work is shorter{}", shown.unwrap_or_default());
+        }
         let mut causes = Vec::new();
         for (codes, word) in [(&self.cured, "cured"), (&self.new, "new")] {
             if !codes.is_empty() {

@@ -88,6 +88,10 @@ impl Export<'_> {
             let waiter =
                 stack.map_or(Waiter::Unknown, |stack| *waiters.entry(stack).or_insert_with(|| waiter(trace, stack)));
             let takes_gil = match waiter {
+                Waiter::Driver if strings.text(row.name.int()) == "ioctl" => {
+                    kind = WaitKind::Driver;
+                    false
+                }
                 Waiter::Driver => return,
                 Waiter::Gil => true,
                 Waiter::Program => false,
