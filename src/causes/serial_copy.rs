@@ -29,6 +29,8 @@ pub const CAUSE: Cause = Cause {
 
 /// Fewer are no loop, and have no next iteration to overlap with.
 const FEWEST_COPIES: usize = 3;
+/// The advice is for both directions if the lesser takes this share of the greater's time.
+const BOTH_WAYS: f64 = 0.25;
 
 struct SerialCopy {
     /// Those that mostly ran with no kernel beside them.
@@ -123,32 +125,57 @@ impl Evidence for SerialCopy {
     }
 
     fn tips(&self, run: &Analysis) -> Vec<Tip> {
-        if self.sum(run, OpKind::Upload).time >= self.sum(run, OpKind::Download).time {
-            return vec![
-                Tip::new(
-                    "Upload the next input on a second stream, into a second buffer, while this one's kernels run. Or \
-                     upload fewer bytes, and convert on the GPU.",
-                ),
-                Tip::of(
-                    Software::PyTorch,
-                    "prefetch under `with torch.cuda.stream(side)` with non_blocking=True, then wait_stream(side) and \
-                     record_stream before use.",
-                ),
-                Tip::of(Software::Jax, "jax.device_put the next batch before you wait for this step's result."),
-                Tip::of(Software::TensorRt, "use two sets of buffers, and a stream for the copies."),
-            ];
+        let [uploading, downloading] = [OpKind::Upload, OpKind::Download].map(|kind| self.sum(run, kind).time);
+        if uploading.min(downloading) >= uploading.max(downloading).scaled(BOTH_WAYS) {
+            tips_for_both_ways()
+        } else if uploading > downloading {
+            tips_for_uploads()
+        } else {
+            tips_for_downloads()
         }
-        vec![
-            Tip::new(
-                "Download each result on a second stream, from a second buffer, while the next one's kernels run.",
-            ),
-            Tip::of(
-                Software::PyTorch,
-                "call side.wait_stream(current), then copy with non_blocking=True under `with torch.cuda.stream(side)`.",
-            ),
-            Tip::of(Software::Jax, "start the next step before you read this result, and use copy_to_host_async()."),
-        ]
     }
+}
+
+fn tips_for_both_ways() -> Vec<Tip> {
+    vec![
+        Tip::new(
+            "Use two sets of buffers. While this iteration's kernels run, upload the next input on a second stream, \
+             and download the last result on a third.",
+        ),
+        Tip::of(
+            Software::PyTorch,
+            "copy with non_blocking=True under `with torch.cuda.stream(side)`, and order the streams with wait_stream.",
+        ),
+        Tip::of(Software::Jax, "jax.device_put the next batch early, and fetch results with copy_to_host_async()."),
+        Tip::of(Software::TensorRt, "give each set of buffers its own stream."),
+    ]
+}
+
+fn tips_for_uploads() -> Vec<Tip> {
+    vec![
+        Tip::new(
+            "Upload the next input on a second stream, into a second buffer, while this one's kernels run. Or upload \
+             fewer bytes, and convert on the GPU.",
+        ),
+        Tip::of(
+            Software::PyTorch,
+            "prefetch under `with torch.cuda.stream(side)` with non_blocking=True, then wait_stream(side) and \
+             record_stream before use.",
+        ),
+        Tip::of(Software::Jax, "jax.device_put the next batch before you wait for this step's result."),
+        Tip::of(Software::TensorRt, "use two sets of buffers, and a stream for the copies."),
+    ]
+}
+
+fn tips_for_downloads() -> Vec<Tip> {
+    vec![
+        Tip::new("Download each result on a second stream, from a second buffer, while the next one's kernels run."),
+        Tip::of(
+            Software::PyTorch,
+            "call side.wait_stream(current), then copy with non_blocking=True under `with torch.cuda.stream(side)`.",
+        ),
+        Tip::of(Software::Jax, "start the next step before you read this result, and use copy_to_host_async()."),
+    ]
 }
 
 impl SerialCopy {

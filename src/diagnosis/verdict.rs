@@ -76,7 +76,7 @@ fn all_fixes(run: &Analysis, report: &Report, saved: Duration) -> AllFixes {
     let speeds_up_copies = report.findings.iter().any(|finding| finding.code.has(Traits::SLOWS_COPIES));
     let limit = match report.kernels.first() {
         Some(row) if is_gpu_bound && row.kind == Some(WorkKind::Copy) && speeds_up_copies => {
-            "the GPU's kernels and the copies that are left".to_owned()
+            "the GPU's kernels and any copies that are left".to_owned()
         }
         Some(row) if is_gpu_bound => format!("the GPU's own work, mostly {}", row.name),
         _ => "the launches, waits and host time that are left".to_owned(),

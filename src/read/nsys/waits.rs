@@ -2,8 +2,10 @@
 
 use super::{Export, thread, thread_of};
 use crate::read::database::record;
-use crate::trace::{Captured, Duration, Frame, Instant, Owner, Span, StackId, Trace, Wait, WaitKind, micros, millis};
-use rustc_hash::FxHashMap;
+use crate::trace::{
+    Captured, Duration, Frame, Instant, Name, Owner, Span, StackId, ThreadId, Trace, Wait, WaitKind, micros, millis,
+};
+use rustc_hash::{FxHashMap, FxHashSet};
 
 /// `threadState` of a thread that was taken off the CPU while it could still run. Linux gives no state, and there
 /// the pauses tell a preempted thread by its pattern.
@@ -68,6 +70,22 @@ fn waiter(trace: &Trace, stack: StackId) -> Waiter {
     }
 }
 
+/// nsys takes no stack of a short call. Where all of a thread's ioctls that have one are the driver's, so are the rest.
+fn claim_short_driver_calls(trace: &mut Trace) {
+    let drivers: FxHashSet<(ThreadId, Name)> =
+        trace.waits.iter().filter(|wait| wait.kind == WaitKind::Driver).map(|wait| (wait.thread, wait.name)).collect();
+    if drivers.is_empty() {
+        return;
+    }
+    let others = trace.waits.iter().filter(|wait| wait.kind == WaitKind::Input && wait.stack.is_some());
+    let only_drivers = &drivers - &others.map(|wait| (wait.thread, wait.name)).collect();
+    for wait in trace.waits.ids() {
+        if only_drivers.contains(&(trace.waits.thread[wait], trace.waits.name[wait])) {
+            trace.waits.kind[wait] = WaitKind::Driver;
+        }
+    }
+}
+
 impl Export<'_> {
     pub(super) fn os_calls(&mut self) {
         let chains = self.callchains("OSRT_CALLCHAINS");
@@ -107,6 +125,7 @@ impl Export<'_> {
             let (thread, name) = (thread(trace, row.thread), strings.name(trace, row.name.get()));
             trace.waits.push(Wait { span, thread, name, kind, stack });
         });
+        claim_short_driver_calls(trace);
     }
 
     pub(super) fn scheduler(&mut self) {
