@@ -73,6 +73,10 @@ impl<'t> Analysis<'t> {
         {
             list[0].span.start = phases.window.start;
         }
+        // What repeats only during start-up is no loop.
+        let is_steady = |one: &Iteration| one.lies_mostly_in(phases.window);
+        let iterations =
+            iterations.filter(|found| found.origin != Origin::Sequence || found.list.iter().any(is_steady));
         let feeds_gpu = feeding_threads(&graph, &pauses);
         let Busy { any: busy, each: busy_by_gpu, .. } = busy;
         Ok(Self {
@@ -103,7 +107,7 @@ impl<'t> Analysis<'t> {
     /// The iterations that lie mostly in the steady state.
     pub fn steady_iterations(&self) -> impl Iterator<Item = &Iteration> {
         let all = self.iterations.iter().flat_map(|found| &found.list);
-        all.filter(|iteration| 2 * iteration.span.overlap(self.phases.window) >= iteration.span.len())
+        all.filter(|iteration| iteration.lies_mostly_in(self.phases.window))
     }
 
     /// How many of something each of those has, if there are any.

@@ -1,9 +1,10 @@
 //! The run as it would be with no profiler. Tracing makes each call, and the framework's code around it, slower.
 
 use super::figures::{Tables, Totals};
-use super::{Analysis, Edit, Fix, Haste, Plan, Schedule};
-use crate::trace::{Column, Duration, Instant, OpId, Span, Sum, ThreadId, Trace, ratio};
+use super::{Analysis, Destination, Edit, Fix, Haste, Plan, Schedule, StepCut};
+use crate::trace::{CallKind, Column, Duration, Instant, OpId, Span, StreamId, Sum, ThreadId, Trace, ratio};
 use anyhow::Result;
+use rustc_hash::FxHashSet;
 
 /// Tracing makes calls at most four times as slow, and other host code twice.
 const LEAST_CALLS: f64 = 0.25;
@@ -12,6 +13,8 @@ const LEAST_HOST: f64 = 0.5;
 const MOST_COST_IN_LAUNCHES: i64 = 2;
 /// Two runs differ by this share with nothing changed.
 const NOISE: f64 = 0.01;
+/// A given time past this multiple of the recorded one is of some other iteration, or of another run.
+const LONGEST_GIVEN: f64 = 1.1;
 const BISECTIONS: usize = 8;
 
 /// What became of the iteration time that the user gave.
@@ -21,6 +24,13 @@ pub struct Unprofiled {
     pub means: Option<(Duration, Duration)>,
     /// These stay as they were recorded.
     pub(super) recorded: Option<(Totals, Tables)>,
+}
+
+impl Unprofiled {
+    /// The given time is of the recorded iteration, or at least no longer, so the profiler's cost is accounted for.
+    pub fn was_used(&self) -> bool {
+        self.means.is_some_and(|(recorded, _)| ratio(self.given, recorded) < LONGEST_GIVEN)
+    }
 }
 
 /// The run with the most taken off its launches that tracing can have added.
@@ -35,11 +45,27 @@ pub fn without_tracing_at_most(run: &Analysis) -> Fix {
         issuing += parts.into_iter().filter(|time| *time <= graph.pace.dispatch_gap).sum();
     }
     let traced = ratio(MOST_COST_IN_LAUNCHES * launching, issuing);
-    hastened(run, (1.0 - traced).max(LEAST_CALLS), 1.0)
+    // Tracing a graph's launch costs more the more nodes it has, and can be nearly all of the call.
+    let graphs = run.phases.steady_steps().filter(|step| graph.kind(*step) == CallKind::GraphLaunch);
+    Fix::new([hastened(run, (1.0 - traced).max(LEAST_CALLS), 1.0), Edit::Steps(StepCut::BRISK, graphs.collect())])
 }
 
-fn hastened(run: &Analysis, calls: f64, host: f64) -> Fix {
-    Fix::new([Edit::Hasten(Haste { from: run.phases.window.start, calls, host })])
+fn hastened(run: &Analysis, calls: f64, host: f64) -> Edit {
+    Edit::Hasten(Haste { from: run.phases.window.start, calls, host })
+}
+
+/// A helper, such as a thread that saves a checkpoint, keeps its own time. The recorded order of a stream that it
+/// shares with the loop would make the quicker loop wait for it.
+fn helpers_aside(run: &Analysis) -> Option<Edit> {
+    let (graph, ops) = (&run.graph, &run.trace.ops);
+    let is_main = |op: &OpId| graph.chains.thread_of(*op).is_none_or(|thread| graph.timing.is_main[thread]);
+    let (main, helping): (Vec<OpId>, Vec<OpId>) = ops.ids().partition(is_main);
+    let shared: FxHashSet<StreamId> = main.into_iter().map(|op| ops.stream[op]).collect();
+    let aside = helping
+        .into_iter()
+        .filter(|op| shared.contains(&ops.stream[*op]) && run.phases.window.contains(ops.span[*op].start));
+    let moves: Vec<(OpId, Destination)> = aside.map(|op| (op, Destination::NewStream(0))).collect();
+    if moves.is_empty() { None } else { Some(Edit::Move(moves)) }
 }
 
 /// Moves the events to where they would be if an iteration took `given`.
@@ -71,7 +97,8 @@ fn fit(run: &Analysis, wanted: f64) -> Option<(Fix, f64)> {
     // From 0, as recorded, through 1, with the quickest calls, to 2.
     let fix_at = |haste: f64| {
         let towards = |least: f64, part: f64| 1.0 - (1.0 - least) * part.clamp(0.0, 1.0);
-        hastened(run, towards(LEAST_CALLS, haste), towards(LEAST_HOST, haste - 1.0))
+        let quicker = hastened(run, towards(LEAST_CALLS, haste), towards(LEAST_HOST, haste - 1.0));
+        Fix::new([quicker].into_iter().chain(helpers_aside(run)))
     };
     // Once the GPU is the limit more haste gains nothing, and would only hide how close the host is to being it.
     let goal = wanted.max(share(&fix_at(2.0)) + NOISE);

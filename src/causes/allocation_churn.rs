@@ -83,8 +83,11 @@ impl Evidence for AllocationChurn {
         }
     }
 
-    fn tips(&self, _: &Analysis) -> Vec<Tip> {
+    fn tips(&self, run: &Analysis) -> Vec<Tip> {
         let general = match self {
+            Self::Traced { typical, .. } if !run.graph.kind(typical.step).manages_memory() => {
+                "Create or register each object once, before the loop, and reuse it."
+            }
             Self::Traced { .. } => {
                 "Allocate and create once, before the loop, and reuse. Or take the memory from a pool that keeps \
                  it (cudaMallocAsync with a release threshold)."

@@ -24,11 +24,13 @@ bitflags::bitflags! {
         const GENERAL = 1 << 0;
         /// Every program pays up to `ORDINARY_START_UP` of it, and that varies from run to run.
         const ORDINARY = 1 << 1;
-        /// Its time shows as longer copies, or as longer work of any kind.
+        /// Its time shows as longer copies, or as more or longer work of any kind.
         const SLOWS_COPIES = 1 << 2;
         const SLOWS_ALL_WORK = 1 << 3;
         /// It grows with the cost of a call, and so a profiler can cause it.
         const TRACING_ADDS = 1 << 4;
+        /// Its cure copies fewer bytes, which shows whether it was made.
+        const NEEDLESS_BYTES = 1 << 5;
     }
 }
 

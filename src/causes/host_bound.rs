@@ -113,14 +113,15 @@ impl Evidence for HostBound {
         let general = Tip::new(
             "Move that work to {workers} or to the GPU, or do it for the next request while the GPU runs this one.",
         );
-        if !around.prepare_input() {
+        if !around.prepare_input() || !run.has_loop() {
             return vec![general];
         }
         vec![
             general,
             Tip::of(
                 Software::PyTorch,
-                "preprocess in DataLoader workers (raise num_workers), or on the GPU with torchvision.transforms.v2.",
+                "preprocess in DataLoader workers (raise num_workers), or on the GPU, where torchvision's and \
+                 torchaudio's transforms run too.",
             ),
             Tip::of(Software::Jax, "prepare batches in worker processes, and jax.device_put the next one ahead."),
             Tip::of(

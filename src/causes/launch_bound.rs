@@ -75,8 +75,8 @@ impl Evidence for LaunchBound {
         if read_backs_in_the_way(run).is_some() {
             return vec![
                 Tip::new(
-                    "First keep those values on the GPU, and read them back together once an iteration. Then fuse \
-                     the kernels, use a larger batch, or capture what lies between two read-backs in a CUDA graph.",
+                    "First keep the values that the loop reads back on the GPU, and fetch them together once an \
+                     iteration. Then fuse the kernels, use a larger batch, or capture what lies between two read-backs in a CUDA graph.",
                 ),
                 Tip::of(
                     Software::PyTorch,
@@ -87,7 +87,7 @@ impl Evidence for LaunchBound {
         }
         let general = match self {
             Self::Bursts(_) => {
-                "Capture each request's launches in a CUDA graph and replay it, or fuse the kernels, or use a \
+                "Capture each iteration's launches in a CUDA graph and replay it, or fuse the kernels, or use a \
                  larger batch."
             }
             Self::Enqueue { .. } => "Replay the launches as a CUDA graph, or use a larger batch.",
@@ -116,12 +116,12 @@ fn bursts_wording(run: &Analysis, bursts: &Bursts) -> Wording {
         words::time(bursts.usual(run, |step, _| run.graph.own(step))),
         words::time(bursts.usual(run, |step, _| run.graph.chains.gap(step).len())),
         capital(&launches.who(trace)),
-        how_often(run, launches.steps().filter(|step| run.graph.chains.first_op(*step).is_some()).count(), "launch")
+        how_often(run, launches.steps().filter(|step| run.graph.kind(*step).launches_kernels()).count(), "launch")
     ));
     if let Some(count) = read_backs_in_the_way(run) {
         let read_backs = how_often(run, count, "read-back");
         wording.say(format!(
-            "Among them are {read_backs} of a few bytes, such as .item(), which a CUDA graph cannot hold."
+            "The loop also makes {read_backs} of a few bytes, such as .item(), which a CUDA graph cannot hold."
         ));
     }
     launches.tabulate(trace, &mut wording, str::to_owned);

@@ -6,7 +6,7 @@ use super::shared::{Instance, Instances, capital, how_often, is_scalar_read_back
 use super::{Cause, Claim, Confidence, Evidence, Mark, Page, Phase, Price, Traits, Wording};
 use crate::analysis::stats::fraction;
 use crate::analysis::{Analysis, Edit, Fix, LagCut, Reason, StepCut, StepId};
-use crate::trace::{CallKind, OpId, Software, ThreadId, words};
+use crate::trace::{CallKind, OpId, OpKind, Software, ThreadId, words};
 use rustc_hash::FxHashSet;
 
 pub const CAUSE: Cause = Cause {
@@ -109,6 +109,7 @@ impl Evidence for OverSync {
         let (trace, syncs, mut wording) = (run.trace, &self.syncs, Wording::default());
         let rate = match self.kernels_per_round {
             0.0 => String::new(),
+            kernels @ ..0.5 => format!(", {:.0} times for each kernel", 1.0 / kernels),
             ..1.5 => ", after every kernel".to_owned(),
             kernels => format!(", once every {kernels:.0} kernels"),
         };
@@ -123,6 +124,9 @@ impl Evidence for OverSync {
             let read_backs = how_often(run, read_backs.len(), "read-back");
             wording.say(format!("It waits for {read_backs} of a few bytes, such as a loss, a count or a flag."));
         }
+        if self.comes_once_an_iteration(run) {
+            wording.say("That is once an iteration, which may be where the program needs its result.");
+        }
         let device_wide = syncs.steps().filter(|step| run.graph.kind(*step) == CallKind::DeviceSync).count();
         if syncs.threads().len() > 1 && device_wide >= FEWEST_SYNCS {
             wording.say("A device-wide sync also waits for the other threads' streams.");
@@ -134,12 +138,22 @@ impl Evidence for OverSync {
         wording
     }
 
-    fn tips(&self, _: &Analysis) -> Vec<Tip> {
+    fn tips(&self, run: &Analysis) -> Vec<Tip> {
+        if 2 * self.syncs.steps().filter(|step| ends_an_upload(run, *step)).count() > self.rounds {
+            return vec![
+                Tip::new("The waits are for uploads. Make those asynchronous, from pinned memory, and wait for none."),
+                Tip::of(Software::PyTorch, "use pinned tensors and .to(device, non_blocking=True)."),
+            ];
+        }
+        let general = if self.comes_once_an_iteration(run) {
+            "Drop the wait if nothing needs the result yet. Otherwise launch the next iteration first, and then wait \
+             on an event of this one."
+        } else {
+            "Wait only where the host needs a result, on that stream or event, and make copies asynchronous from \
+             pinned memory."
+        };
         vec![
-            Tip::new(
-                "Wait only where the host needs a result, on that stream or event, and make copies asynchronous \
-                 from pinned memory.",
-            ),
+            Tip::new(general),
             Tip::of(
                 Software::PyTorch,
                 "keep .item(), .cpu(), print(tensor) and `if tensor` out of the loop; \
@@ -159,6 +173,14 @@ impl Evidence for OverSync {
     }
 }
 
+impl OverSync {
+    /// One wait ends a pass of many kernels. With few, the passes were most likely cut at the waits themselves.
+    fn comes_once_an_iteration(&self, run: &Analysis) -> bool {
+        let has_few_kernels = self.kernels_per_round > 0.0 && self.kernels_per_round <= FEW_KERNELS;
+        !has_few_kernels && run.per_iteration(self.rounds).is_some_and(|each| each.round() == 1.0)
+    }
+}
+
 /// A launching thread's sync or blocking copy. A large pageable copy belongs to that cause, and a wait for
 /// something that the trace does not show would be there without it.
 fn only_waits(run: &Analysis, step: StepId) -> bool {
@@ -170,9 +192,16 @@ fn only_waits(run: &Analysis, step: StepId) -> bool {
         && !graph.waits_for_unseen(step)
 }
 
-/// The tiny download that a sync is, or comes just after.
+/// The operation that a sync is, or comes just after.
+fn awaited(run: &Analysis, sync: StepId) -> Option<OpId> {
+    let chains = &run.graph.chains;
+    chains.first_op(sync).or_else(|| chains.first_op(chains.previous(sync)?))
+}
+
 fn scalar_read_back(run: &Analysis, sync: StepId) -> Option<OpId> {
-    let (trace, chains) = (run.trace, &run.graph.chains);
-    let op = chains.first_op(sync).or_else(|| chains.first_op(chains.previous(sync)?))?;
-    if is_scalar_read_back(trace, op) { Some(op) } else { None }
+    awaited(run, sync).filter(|op| is_scalar_read_back(run.trace, *op))
+}
+
+fn ends_an_upload(run: &Analysis, sync: StepId) -> bool {
+    awaited(run, sync).is_some_and(|op| run.trace.ops.kind[op] == OpKind::Upload)
 }

@@ -117,6 +117,7 @@ impl Evidence for PageableCopy {
                 Software::CuPy,
                 "keep host arrays in cupyx.empty_pinned buffers, and copy with .set() and .get(out=...).",
             ),
+            Tip::of(Software::Numba, "keep host arrays in cuda.pinned_array buffers, and pass a stream to each copy."),
             Tip::of(Software::TensorFlow, "feed through tf.data with prefetch_to_device, not from NumPy arrays."),
             Tip::of(Software::TensorRt, "use page-locked input and output buffers (pycuda: pagelocked_empty)."),
         ]

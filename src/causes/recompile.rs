@@ -10,14 +10,14 @@ use crate::trace::{Duration, Id, Ids, OpId, OpKind, Software, Span, Sum, words};
 pub const CAUSE: Cause = Cause {
     code: "recompile",
     phase: Phase::Steady,
-    traits: Traits::empty(),
+    traits: Traits::SLOWS_ALL_WORK,
     detect: detect::<Recompile>,
     page: Page {
         title: "The loop compiles again and again",
         what: "JAX, torch.compile, Triton, CuPy and cuDNN compile or autotune a kernel for each new shape, constant or \
                source text. That takes from tens of milliseconds to seconds. It is meant to happen once, but if \
                something changes in every iteration it never ends.",
-        recognised: "In three or more iterations after the first, a long host gap leads into a module load, or kernels \
+        recognised: "In three iterations after the first, or all of a shorter run, a long host gap leads into a module load, or kernels \
                      that are new are timed between event records. The compiler itself is not recorded, so the gaps \
                      are inferred to be its time. The replay removes the gaps, the loads and the trials.",
         cure: "Keep shapes the same by padding to a few sizes, pass changing values as arguments, and define compiled \
@@ -117,7 +117,8 @@ impl Evidence for Recompile {
         };
         vec![
             Tip::new(
-                "Find what changes between iterations. Pad shapes to a few sizes, and pass changing values as arguments.",
+                "Find what changes between iterations. Pad changing shapes to a few sizes, and pass changing values as \
+                 arguments, not as constants or source text.",
             ),
             Tip::of(Software::Jax, "JAX_EXPLAIN_CACHE_MISSES=1 says why. Call jax.jit once, outside the loop."),
             Tip::of(Software::CuPy, "do not format values into a kernel's source: each new text is compiled."),

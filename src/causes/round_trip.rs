@@ -5,13 +5,13 @@ use super::cause::detect;
 use super::shared::{LARGE_BYTES, is_worth_a_replay, steady_transfers, streams, threads};
 use super::{Cause, Code, Confidence, Evidence, Mark, Page, Phase, Price, Traits, Wording};
 use crate::analysis::{Analysis, CLOCK_SLACK, Edit, Fix, LagCut, StepCut, StepId};
-use crate::trace::{CallKind, Duration, Id, Ids, OpId, OpKind, Software, Span, Sum, nanos, words};
+use crate::trace::{Duration, Id, Ids, OpId, OpKind, Software, Span, Sum, nanos, words};
 use rustc_hash::FxHashMap;
 
 pub const CAUSE: Cause = Cause {
     code: "round-trip",
     phase: Phase::Steady,
-    traits: Traits::SLOWS_COPIES,
+    traits: Traits::SLOWS_COPIES.union(Traits::NEEDLESS_BYTES),
     detect: detect::<RoundTrip>,
     page: Page {
         title: "Data seems to go to the host and straight back",
@@ -67,7 +67,7 @@ impl Evidence for RoundTrip {
         let (mut gone, mut prompt) = (Vec::new(), Vec::new());
         for trip in &self.trips {
             let [down, up] = trip.steps;
-            let is_kernel = |step: &StepId| matches!(graph.kind(*step), CallKind::Launch | CallKind::GraphLaunch);
+            let is_kernel = |step: &StepId| graph.kind(*step).launches_kernels();
             let first = chains.earlier(down).take(NEARBY).take_while(|step| !is_kernel(step)).last().unwrap_or(down);
             let next_kernel = chains.later(up).take(NEARBY).find(is_kernel).unwrap_or(up);
             let waits = Ids::between(down, next_kernel).filter(|step| graph.kind(*step).is_sync());
@@ -143,6 +143,7 @@ impl Evidence for RoundTrip {
                 "look for np.asarray, device_get or a NumPy function on a result that goes into the next call.",
             ),
             Tip::of(Software::CuPy, "look for .get() or asnumpy before an asarray. cupyx.scipy has most of SciPy."),
+            Tip::of(Software::Numba, "a NumPy array given to a kernel is copied both ways. Use cuda.to_device once."),
         ]
     }
 }

@@ -108,7 +108,8 @@ impl Evidence for SmallCopies {
         let row = &self.rows[self.rows.len() / 2];
         let few = &row[row.len().saturating_sub(EXAMPLE_COPIES)..];
         let label = format!("{} of {}", words::count(few.len(), "copy"), words::bytes(trace.op_shape(few[0].1).bytes));
-        wording.show(Mark::on_thread(run.graph.chains.caller(few[0].0), span_of(run, few), &label), None);
+        let calling = Span::new(run.graph.own_span(few[0].0).start, run.graph.span(few[few.len() - 1].0).end);
+        wording.show(Mark::on_thread(run.graph.chains.caller(few[0].0), calling, &label), None);
         wording
     }
 
@@ -119,6 +120,7 @@ impl Evidence for SmallCopies {
                 Tip::of(Software::PyTorch, "torch.stack or torch.cat on the CPU, then one .to(device)."),
                 Tip::of(Software::Jax, "np.stack first, then one jax.device_put."),
                 Tip::of(Software::CuPy, "np.stack first, then one cupy.asarray."),
+                Tip::of(Software::Numba, "np.stack first, then one cuda.to_device."),
             ];
         }
         vec![
@@ -126,6 +128,7 @@ impl Evidence for SmallCopies {
             Tip::of(Software::PyTorch, "torch.stack(values).tolist(), not .item() or .cpu() on each."),
             Tip::of(Software::Jax, "one np.asarray of the whole array, not float() on each element."),
             Tip::of(Software::CuPy, "one .get() of the whole array, not float() on each element."),
+            Tip::of(Software::Numba, "one copy_to_host() of the whole array: indexing a device array copies."),
         ]
     }
 }
@@ -141,10 +144,10 @@ impl SmallCopies {
     }
 }
 
-/// From the first call to the last, less any wait for earlier work in the first.
+/// From the start of the first copy until the last one and its call are over.
 fn span_of(run: &Analysis, row: &[Piece]) -> Span {
-    let start = run.graph.span(row[0].0).start.max(run.trace.ops.span[row[0].1].start);
-    Span::new(start, run.graph.span(row[row.len() - 1].0).end)
+    let [first, last] = [row[0], row[row.len() - 1]].map(|(step, op)| (run.graph.span(step), run.trace.ops.span[op]));
+    Span::new(first.0.start.max(first.1.start), last.0.end.max(last.1.end))
 }
 
 /// One copy could do the work of both.

@@ -3,7 +3,7 @@
 use super::found::Found;
 use super::ranking::WORTH_FIXING;
 use crate::analysis::Analysis;
-use crate::analysis::unprofiled::without_tracing_at_most;
+use crate::analysis::unprofiled::{Unprofiled, without_tracing_at_most};
 use crate::causes::{Phase, Traits};
 use crate::trace::{Captured, Duration, Instant, nanos, ratio};
 
@@ -17,7 +17,8 @@ pub fn weigh_tracing(run: &Analysis, unchanged: Instant, found: &mut [Found]) {
         one.code.has(Traits::TRACING_ADDS)
             && one.saving.known().is_some_and(|saving| run.share_of_loop(saving) >= WORTH_FIXING)
     };
-    if !run.trace.has(Captured::TRACED_CALLS) || run.unprofiled.is_some() || !found.iter().any(is_open) {
+    let is_settled = run.unprofiled.as_ref().is_some_and(Unprofiled::was_used);
+    if !run.trace.has(Captured::TRACED_CALLS) || is_settled || !found.iter().any(is_open) {
         return;
     }
     let untraced = without_tracing_at_most(run);

@@ -43,7 +43,7 @@ pub fn when_busy(run: &Analysis, load: f64) -> String {
 
 pub fn when_unsure(run: &Analysis, priced: &Priced, load: Option<f64>) -> String {
     let trace = run.trace;
-    let launches = run.tables.calls.iter().any(|entry| CallKind::of(trace.recorded(entry.name)) == CallKind::Launch);
+    let launches = run.tables.calls.iter().any(|entry| CallKind::of(trace.recorded(entry.name)).launches_kernels());
     let (load, no_calls) = (words::percent(load.unwrap_or(0.0)), trace.calls.is_empty());
     if trace.has(Captured::SERIALISED_KERNELS) {
         "This profile holds kernel metrics, not a timeline".into()

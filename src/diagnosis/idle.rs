@@ -3,7 +3,7 @@
 use crate::analysis::Analysis;
 use crate::analysis::figures::{Activity, account};
 use crate::analysis::stats::Tally;
-use crate::trace::{Name, words};
+use crate::trace::{Cover, Duration, Name, words};
 
 pub struct Idle {
     pub headline: String,
@@ -21,6 +21,10 @@ impl Idle {
         let (activity, time) = parts.into_iter().find(|(activity, _)| *activity != Activity::DeviceWork)?;
         let (what, next) = match activity {
             Activity::Unseen => unseen(run),
+            Activity::Launching | Activity::Managing | Activity::OtherCalls if 2 * idle_in_first_uses(run) > time => (
+                "one-time work in first calls".to_owned(),
+                "Later passes will not pay that. Record several of them to judge the loop.",
+            ),
             Activity::Unexplained => (
                 "late starts of work that was ready".to_owned(),
                 "Something outside the trace may hold the GPU: another process, graphics, or a power state.",
@@ -37,6 +41,11 @@ impl Idle {
             ),
         })
     }
+}
+
+fn idle_in_first_uses(run: &Analysis) -> Duration {
+    let first_uses: Cover = run.phases.first_uses.iter().map(|event| event.span.clip(run.phases.window)).collect();
+    first_uses.total() - first_uses.shared_with(&run.busy)
 }
 
 fn next_step(activity: Activity) -> &'static str {

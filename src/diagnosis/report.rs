@@ -87,7 +87,9 @@ impl Report {
             }
             (Some(saving), _) => {
                 let each = finding.saving_per_iteration_s.map(|each| format!(", {} an iteration", words::time_s(each)));
-                format!("saves about {}{of}{}", words::time_s(saving), each.unwrap_or_default())
+                let is_all = words::time_s(saving) == words::time_s(whole);
+                let amount = if is_all { "nearly all".to_owned() } else { format!("about {}", words::time_s(saving)) };
+                format!("saves {amount}{of}{}", each.unwrap_or_default())
             }
             (None, _) if finding.saving_withheld => "saving withheld".to_owned(),
             (None, _) => "saving unknown".to_owned(),
@@ -290,8 +292,11 @@ pub struct Unprofiled {
 }
 
 impl Unprofiled {
+    /// Above this share, the two times read the same.
+    const NOTABLY_LESS: f64 = 0.995;
+
     pub fn is_scaled(&self) -> bool {
-        self.modelled_s < self.recorded_s
+        self.modelled_s < self.recorded_s * Self::NOTABLY_LESS
     }
 }
 

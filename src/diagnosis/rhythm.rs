@@ -4,7 +4,7 @@ use super::report::{self, IterationSource, Note, NoteKind};
 use crate::analysis::figures::{Activity, parts_of};
 use crate::analysis::stats::{Tally, fraction, median, quantile, spread};
 use crate::analysis::{Analysis, Iteration, Iterations, Origin, unnumbered};
-use crate::trace::{CallKind, Duration, Id, Ids, Name, OpId, Sum, Trace, ratio, words};
+use crate::trace::{Duration, Id, Ids, Name, OpId, Sum, Trace, ratio, words};
 use rustc_hash::FxHashSet;
 
 /// An iteration stalls if it takes this many times the median, and is this many deviations above it.
@@ -25,7 +25,7 @@ pub fn rhythm(run: &Analysis) -> Option<(report::Iterations, Option<Note>)> {
     let list = &iterations.list;
     let rest = || iterations.lengths().skip(1);
     let (middle, deviation) = (median(rest()), spread(rest()));
-    let is_steady = |iteration: &Iteration| 2 * iteration.span.overlap(run.phases.window) >= iteration.span.len();
+    let is_steady = |iteration: &Iteration| iteration.lies_mostly_in(run.phases.window);
     let mut by_length: Vec<Iteration> = list[1..].iter().copied().filter(is_steady).collect();
     by_length.sort_by_key(|iteration| -iteration.span.len());
     let longest_sound = middle.scaled(STALL_FACTOR).max(middle + STALL_DEVIATIONS * deviation);
@@ -88,7 +88,7 @@ fn each_iteration(run: &Analysis) -> Option<report::EachIteration> {
     }
     let (mut launches, mut syncs) = (0, 0);
     for kind in graph.chains.steps.iter().filter(|step| window.contains(step.span.start)).map(|step| step.kind) {
-        launches += usize::from(matches!(kind, CallKind::Launch | CallKind::GraphLaunch));
+        launches += usize::from(kind.launches_kernels());
         syncs += usize::from(kind.waits_for_gpu());
     }
     let in_loop = |op: &OpId| window.contains(trace.ops.span[*op].start);

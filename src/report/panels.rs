@@ -87,7 +87,8 @@ impl<B: DrawingBackend> Pen<'_, B> {
             let at = (from.right.min(to.right) - 14)
                 .max(from.left.max(to.left).midpoint(from.right.min(to.right)))
                 .clamp(from.left, from.right.max(from.left));
-            if from.top != to.top {
+            // A mark that lies wholly after the stall did not cause it.
+            if from.top != to.top && from.left <= to.right {
                 self.arrow(at, from.y(0.5), if to.top > from.top { to.top + 4 } else { to.bottom - 4 })?;
             }
         }
@@ -127,16 +128,20 @@ impl<B: DrawingBackend> Pen<'_, B> {
     }
 
     /// Sets one or two labels on a line, each as near to its place as the other allows.
-    fn captions(&self, labels: Vec<(i32, String, RGBColor)>, line: Area) -> Result<()> {
+    fn captions(&self, mut labels: Vec<(i32, String, RGBColor)>, line: Area) -> Result<()> {
         const APART: i32 = 36;
+        labels.sort_by_key(|(place, ..)| *place);
         let plain = Type { size: 24, ..BODY };
         let is_crowded = labels.iter().map(|(_, text, _)| plain.width(text) + APART).sum::<i32>() > line.width();
         let room = if is_crowded { line.width() / labels.len() as i32 - APART / 2 } else { line.width() };
         let texts: Vec<String> = labels.iter().map(|(_, text, _)| plain.fit(text, room)).collect();
         let total = texts.iter().map(|text| plain.width(text) + APART).sum::<i32>() - APART;
-        let mut x = (labels.last().map_or(0, |label| label.0) - total / 2)
-            .min(line.right - total)
-            .max(if total < line.width() - GUTTER { line.left + GUTTER } else { line.left });
+        let middle = labels.iter().map(|(place, ..)| place).sum::<i32>() / labels.len().max(1) as i32;
+        let mut x = (middle - total / 2).min(line.right - total).max(if total < line.width() - GUTTER {
+            line.left + GUTTER
+        } else {
+            line.left
+        });
         for (text, (_, _, colour)) in texts.iter().zip(labels) {
             self.text(text, (x, line.top), Type { colour, ..plain })?;
             x += plain.width(text) + APART;
@@ -168,12 +173,17 @@ impl<B: DrawingBackend> Pen<'_, B> {
     }
 }
 
-/// A range's name gives way to that of a range inside it.
+/// A range's name gives way to that of a range inside it, and a copy's to that of one which began before it.
 fn is_covered(block: &Block, lane: &[(Block, String)]) -> bool {
     let covers = |(other, name): &(Block, String)| {
-        !name.is_empty() && other.fill < block.fill && other.span.overlap(block.span).is_positive()
+        let has_precedence = match block.class {
+            Class::Range => other.fill < block.fill,
+            Class::Copy => other.span < block.span,
+            _ => false,
+        };
+        has_precedence && !name.is_empty() && other.span.overlap(block.span).is_positive()
     };
-    block.class == Class::Range && lane.iter().any(covers)
+    lane.iter().any(covers)
 }
 
 /// A name keeps to the wider side of a line that crosses its block.

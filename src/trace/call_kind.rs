@@ -161,6 +161,11 @@ impl CallKind {
         self.manages_memory() || matches!(self, Self::Create | Self::Destroy | Self::Load | Self::Unload)
     }
 
+    /// Launches a kernel, or a graph of them.
+    pub fn launches_kernels(self) -> bool {
+        matches!(self, Self::Launch | Self::GraphLaunch)
+    }
+
     /// Hands work to the GPU and returns.
     pub fn is_launch(self) -> bool {
         matches!(self, Self::Launch | Self::GraphLaunch | Self::Memset | Self::CopyAsync)

@@ -8,6 +8,7 @@ pub enum Software {
     TensorRt,
     Jax,
     CuPy,
+    Numba,
 }
 
 impl Software {
@@ -24,6 +25,8 @@ impl Software {
             Some(Self::Jax)
         } else if text.starts_with("cupy_") || text.starts_with("cupyx_") {
             Some(Self::CuPy)
+        } else if any(&["cudapy::", "mutable, aligned>"]) {
+            Some(Self::Numba)
         } else if any(&["PyEval_", "libpython", "bin/python", "GIL Trace"]) || text.starts_with("python") {
             Some(Self::Python)
         } else {
@@ -39,6 +42,7 @@ impl Software {
             Self::TensorFlow => "libtensorflow",
             Self::Jax => "py_xla_execute",
             Self::CuPy => "cupy_",
+            Self::Numba => "cudapy::",
             Self::TensorRt => "TensorRT",
         }
     }
@@ -50,6 +54,7 @@ impl Software {
             Self::TensorFlow => "TensorFlow",
             Self::Jax => "JAX",
             Self::CuPy => "CuPy",
+            Self::Numba => "Numba",
             Self::TensorRt => "TensorRT",
         }
     }

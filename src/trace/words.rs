@@ -42,6 +42,9 @@ pub fn bytes(count: u64) -> String {
 pub fn rate(bytes: u64, time: Duration) -> String {
     let gigabytes_per_second = bytes as f64 / time.nanos().max(1) as f64;
     let decimals = if gigabytes_per_second < 0.1 { 3 } else { 1 };
+    if gigabytes_per_second < 0.001 {
+        return "under 0.001 GB/s".to_owned();
+    }
     format!("{gigabytes_per_second:.decimals$} GB/s")
 }
 

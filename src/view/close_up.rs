@@ -20,6 +20,13 @@ impl Scene<'_> {
         let Some(core) = example.map(|example| example.stall.span).or_else(middle) else {
             return if run.phases.window.is_empty() { run.run } else { run.phases.window };
         };
+        // What follows from a stall, such as the way back of a copy, belongs in the picture however late it comes.
+        if let Some(sequel) = example.and_then(|example| example.blocker.as_ref())
+            && sequel.span.start >= core.end
+        {
+            let both = core.hull(sequel.span);
+            return both.widened(both.len() / 2).clip(run.run.hull(both));
+        }
         // A blocker far longer than the stall is shown only in part.
         let near = Span::new(core.start - 2 * core.len(), core.end + core.len());
         let core = example

@@ -202,3 +202,34 @@ fn a_replay_that_cannot_finish_says_so_and_fails_the_gate() {
     assert_eq!(gated.status.code(), Some(1));
     assert_says(text(&gated.stderr), &["host-bound was found (saving withheld)"]);
 }
+
+#[test]
+fn it_counts_what_an_iteration_does_and_quotes_the_prediction() {
+    let desk = Desk::new();
+    let comparison = desk.json("compare", &[in_pieces(100).nsys(&desk, "before"), in_pieces(1).nsys(&desk, "after")]);
+    assert_eq!(comparison["cured"][0], "small-copies");
+    assert_eq!(comparison["predicted_saving_s"], comparison["before"]["findings"][0]["saving_s"]);
+    let copies = entry(&comparison["counts"], "what", "copies");
+    assert_near(&copies["before"], 100.0, 0.02);
+    assert_near(&copies["after"], 1.0, 0.02);
+}
+
+#[test]
+fn the_bytes_tell_a_cured_round_trip_from_copies_that_were_pinned_or_overlapped() {
+    let desk = Desk::new();
+    let gone = desk.json("compare", &[two_stages(true).nsys(&desk, "before"), two_stages(false).nsys(&desk, "after")]);
+    assert_eq!(items(&gone["cured"]), ["round-trip"]);
+    let [serial, overlapped] =
+        ["frame_filter", "frame_filter_cured"].map(|name| fixture(&format!("libraries/{name}.sqlite.xz")));
+    assert_eq!(items(&desk.json("compare", &[&serial, &overlapped])["cured"]), ["serial-copy"]);
+}
+
+#[test]
+fn a_cause_that_was_hidden_behind_the_cured_one_is_not_new() {
+    let desk = Desk::new();
+    let uploads = |length, pageable| serve(|run, _| run.upload(20, 24_000_000, length, pageable));
+    let comparison =
+        desk.json("compare", &[uploads(4 * MS, true).nsys(&desk, "before"), uploads(MS, false).nsys(&desk, "after")]);
+    assert_eq!(comparison["after"]["findings"][0]["code"], "serial-copy");
+    assert_eq!((items(&comparison["cured"]), items(&comparison["new"])), (&["pageable-copy".into()][..], &[][..]));
+}

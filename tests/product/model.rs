@@ -92,6 +92,22 @@ fn compiling_in_the_first_iterations_alone_is_start_up() {
 }
 
 #[test]
+fn compiling_in_each_iteration_of_a_short_capture_recurs() {
+    let (desk, mut run) = (Desk::new(), Run::new());
+    (0..3).for_each(|_| _ = layers(run.compute(900 * MS).call("cuModuleLoadData", MS), "layer", MS).sync(20));
+    assert_eq!(codes(&desk.analyze(&[run.nsys(&desk, "run")]))[0], "recompile");
+}
+
+#[test]
+fn launches_that_nothing_ends_are_said_to_be_perhaps_layers() {
+    let (desk, mut run) = (Desk::new(), Run::new());
+    (0..24).for_each(|_| _ = layers(&mut run, "at::native::part", 200 * US));
+    let doubts = |run: &Run| text_of(&desk.analyze(&[run.nsys(&desk, "run")])).contains("layers of a longer pass");
+    assert!(doubts(run.sync(20)));
+    assert!(!doubts(&training(|run, _| run)));
+}
+
+#[test]
 fn a_program_that_times_its_own_stages_is_not_autotuning() {
     let desk = Desk::new();
     let timed = serve(|run, _| {
@@ -147,6 +163,19 @@ fn launches_with_no_kernel_row_are_counted_and_not_priced() {
     let report = desk.analyze(&[run.nsys(&desk, "run")]);
     assert_eq!(codes(&report), [""; 0]);
     assert_says(&report["notes"], &["no kernel row for 201 launches"]);
+}
+
+#[test]
+fn graphs_and_copies_with_no_row_are_not_priced() {
+    let desk = Desk::new();
+    let graphs = serve(|run, _| run.hold(20, "cudaGraphLaunch", 3 * MS).sync(20));
+    let mut copies = prefetching(false);
+    copies.transfers.clear();
+    for (run, warning) in [(graphs, "no kernel row for 60 launches"), (copies, "60 copy calls but no row")] {
+        let report = desk.analyze(&[run.nsys(&desk, "run")]);
+        assert_eq!(codes(&report), [""; 0], "{warning}");
+        assert_says(&report["notes"], &[warning]);
+    }
 }
 
 #[test]
@@ -284,25 +313,31 @@ fn a_finding_that_tracing_could_explain_says_so_and_the_unprofiled_time_settles_
 }
 
 #[test]
+fn a_helper_on_the_loops_stream_does_not_hold_up_the_unprofiled_run() {
+    let (desk, mut run) = (Desk::new(), Run::new());
+    for step in 0..20 {
+        (0..20).fold(&mut run, |run, block| layers(run, &format!("block{block}_"), 19 * US)).sync(20);
+        if step == 15 {
+            run.hand_to(502).download(20, 1 << 20, 40 * US, false).on(501).compute(200 * US);
+            run.on(502).call("cudaStreamQuery", 3 * MS).on(501);
+        }
+    }
+    let report = desk.analyze(&[run.nsys(&desk, "run"), "--unprofiled", "4.9ms"]);
+    assert_eq!((&report["verdict"], codes(&report).contains(&"default-stream")), (&"gpu-bound".into(), false));
+    assert_near(&report["unprofiled"]["modelled_s"], 0.0049, 0.03);
+}
+
+#[test]
 fn an_unprofiled_time_that_cannot_be_met_is_a_warning_and_a_bad_one_is_refused() {
     let desk = Desk::new();
     let run = close_to_the_limit().nsys(&desk, "run");
     assert_says(&desk.analyze(&[run, "--unprofiled", "1ms"])["notes"], &["it still takes"]);
-    assert_says(&desk.analyze(&[run, "--unprofiled", "1s"])["notes"], &["longer than under the profiler"]);
+    let unused = desk.analyze(&[run, "--unprofiled", "1s"]);
+    assert_says(&unused["notes"], &["longer than under the profiler"]);
+    assert_eq!(unused["findings"][0]["confidence"], "medium");
     assert_says(&desk.analyze(&[&fixture("text/nsys_stats.txt"), "--unprofiled", "1s"])["notes"], &["was not used"]);
     assert_says(desk.refused(&["analyze", run, "--unprofiled", "15"]), &["unit"]);
     assert_says(desk.refused(&["analyze", run, "--unprofiled", "0"]), &["longer than 0"]);
-}
-
-#[test]
-fn compare_counts_what_an_iteration_does_and_quotes_the_prediction() {
-    let desk = Desk::new();
-    let comparison = desk.json("compare", &[in_pieces(100).nsys(&desk, "before"), in_pieces(1).nsys(&desk, "after")]);
-    assert_eq!(comparison["cured"][0], "small-copies");
-    assert_eq!(comparison["predicted_saving_s"], comparison["before"]["findings"][0]["saving_s"]);
-    let copies = entry(&comparison["counts"], "what", "copies");
-    assert_near(&copies["before"], 100.0, 0.02);
-    assert_near(&copies["after"], 1.0, 0.02);
 }
 
 #[test]

@@ -11,14 +11,16 @@ const FAR_TOO_LATE_IN_SHORT_LAGS: i64 = 50;
 const LOOK_BACK: usize = 256;
 
 impl Graph<'_> {
-    /// A launch whose kernel is not in the trace.
+    /// A launch whose kernel or graph is not in the trace.
     pub fn is_lost(&self, step: StepId) -> bool {
-        self.kind(step) == CallKind::Launch && self.chains.first_op(step).is_none()
+        self.kind(step).launches_kernels() && self.chains.first_op(step).is_none()
     }
 
-    /// The step gave its stream something to wait for that the trace does not show.
+    /// The step gave its stream something to wait for that the trace does not show. A copy with no row need not be
+    /// lost: one of no bytes, or between two host buffers, has none.
     pub fn holds_stream(&self, step: StepId) -> bool {
-        self.kind(step).holds_stream() || self.is_lost(step)
+        let is_unseen_copy = self.kind(step) == CallKind::CopyAsync && self.chains.first_op(step).is_none();
+        self.kind(step).holds_stream() || self.is_lost(step) || is_unseen_copy
     }
 
     /// The last such step before `step`, since its thread last waited for the GPU.

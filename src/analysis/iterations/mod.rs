@@ -34,6 +34,12 @@ pub struct Iteration {
     pub thread: Option<ThreadId>,
 }
 
+impl Iteration {
+    pub fn lies_mostly_in(&self, span: Span) -> bool {
+        2 * self.span.overlap(span) >= self.span.len()
+    }
+}
+
 pub struct Iterations {
     pub origin: Origin,
     /// By start. There are at least two.

@@ -71,6 +71,8 @@ fn tokens_of(graph: &Graph, thread: ThreadId, trying: &FxHashSet<StepId>) -> Vec
             tokens.push(Token { span: Span::new(call.start, token.span.end), ..token });
         } else if graph.kind(step).is_sync() {
             match tokens.last_mut() {
+                // A sync that comes much later, as an autotuner's first does, belongs to the next iteration.
+                Some(last) if last.word == Word::Sync && call.start - last.span.end > graph.pace.dispatch_gap => {}
                 Some(last) if last.word == Word::Sync => last.span.end = call.end,
                 Some(_) => tokens.push(Token { word: Word::Sync, stream: None, span: call }),
                 None => {}

@@ -19,6 +19,7 @@ const BUFFER_KERNELS: usize = 4;
 const BATCH_BYTES: u64 = 64 << 10;
 /// It recurs if this many iterations after the first have it, and not all within this share of the loop.
 const FEWEST_ITERATIONS: usize = 3;
+const FEWEST_IN_A_SHORT_RUN: usize = 2;
 const WARM_UP_SHARE: f64 = 0.1;
 
 #[derive(Default)]
@@ -54,7 +55,9 @@ impl Recompiles {
         let numbers: BTreeSet<usize> = events.map(|step| iterations.number_at(graph.span(step).start)).collect();
         found.iterations = numbers.len();
         let goes_on = *numbers.last()? as f64 >= WARM_UP_SHARE * iterations.list.len() as f64;
-        if goes_on && numbers.range(1..).count() >= FEWEST_ITERATIONS { Some(found) } else { None }
+        // A short capture has fewer, and then it must be in each of them.
+        let fewest = FEWEST_ITERATIONS.min(iterations.list.len() - 1).max(FEWEST_IN_A_SHORT_RUN);
+        if goes_on && numbers.range(1..).count() >= fewest { Some(found) } else { None }
     }
 
     /// The steps in which the program only compiles or tries out.
@@ -66,10 +69,18 @@ impl Recompiles {
     fn add_searches(&mut self, graph: &Graph, pauses: &Pauses, iterations: &Iterations, from: Instant) {
         let number = |step: StepId| iterations.number_at(graph.span(step).start);
         let mut first_tried: FxHashMap<(Name, ShapeId), usize> = FxHashMap::default();
-        for search in searches(graph, |a, b| number(a) == number(b)) {
+        let all = searches(graph, |a, b| number(a) == number(b));
+        // A candidate's grid may be one that an earlier size had too, so one new size makes it new for the iteration.
+        let mut new: FxHashSet<(usize, Name)> = FxHashSet::default();
+        for search in &all {
             let now = number(search.steps.start());
-            let new = search.tried.iter().filter(|kernel| *first_tried.entry(**kernel).or_insert(now) == now).count();
-            if new > 0 && graph.span(search.steps.start()).start >= from {
+            let first_time = search.tried.iter().filter(|kernel| *first_tried.entry(**kernel).or_insert(now) == now);
+            new.extend(first_time.map(|(name, _)| (now, *name)));
+        }
+        for search in all {
+            let now = number(search.steps.start());
+            let is_new = search.tried.iter().any(|(name, _)| new.contains(&(now, *name)));
+            if is_new && graph.span(search.steps.start()).start >= from {
                 self.gaps.extend(search.steps.clone().filter(|step| pauses.before(*step).is_some()));
                 self.trials += search.trials;
                 self.tried.extend(search.tried);
@@ -86,7 +97,7 @@ fn gaps_around(graph: &Graph, pauses: &Pauses, load: StepId) -> Vec<StepId> {
         let is_batch = |op| trace.ops.kind[op] == OpKind::Upload && trace.op_shape(op).bytes >= BATCH_BYTES;
         chains.first_op(step).is_some_and(is_batch)
     };
-    let is_kernel = |step: StepId| matches!(graph.kind(step), CallKind::Launch | CallKind::GraphLaunch);
+    let is_kernel = |step: StepId| graph.kind(step).launches_kernels();
     let mut near: Vec<StepId> = vec![load];
     let mut kernels = 0;
     for step in chains.earlier(load).take(STEPS_TO_LOAD) {

@@ -24,7 +24,7 @@ pub fn fold(trace: &Trace) -> (Steps, Column<OpId, Option<StepId>>) {
         match kind {
             CallKind::BeginCapture => capturing = Some(call.thread),
             CallKind::EndCapture => capturing = None,
-            CallKind::Launch if capturing == Some(call.thread) => kind = CallKind::Captured,
+            _ if kind.is_launch() && capturing == Some(call.thread) => kind = CallKind::Captured,
             _ => {}
         }
         if let Some(step) = add(trace, &mut steps, call, kind) {

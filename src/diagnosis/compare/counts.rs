@@ -19,10 +19,20 @@ pub struct Count {
 }
 
 impl Count {
+    /// The share of the larger that it moved by.
+    pub fn share_moved(&self) -> f64 {
+        (self.after - self.before).abs() / self.before.max(self.after)
+    }
+
+    pub fn is_halved_or_doubled(&self) -> bool {
+        self.share_moved() >= 0.5
+    }
+
     /// "syncs from 512 to 1".
     pub fn in_words(&self) -> String {
         let amount = |value: f64| match self.what {
             BYTES => words::bytes(value.round() as u64),
+            _ if value > 0.0 && value < 0.095 => format!("{value:.2}").replace("0.00", "under 0.01"),
             _ if value < 9.95 => format!("{value:.1}").trim_end_matches(".0").to_owned(),
             _ => words::number(value.round() as usize),
         };
@@ -47,7 +57,7 @@ pub fn changes(runs: Runs, scale: f64) -> Vec<Count> {
     ];
     counts.retain(|one| {
         let least = if one.what == BYTES { LEAST_BYTES } else { LEAST_CHANGE };
-        (one.after - one.before).abs() >= least.max(LEAST_SHARE * one.before.max(one.after))
+        (one.after - one.before).abs() >= least && one.share_moved() >= LEAST_SHARE
     });
     counts
 }

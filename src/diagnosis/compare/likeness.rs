@@ -115,7 +115,7 @@ impl Runs<'_> {
             && is_near(self.before.work_s() / self.after.work_s())
     }
 
-    fn copy_as_much(self) -> bool {
+    pub fn copy_as_much(self) -> bool {
         let copied = |report: &Report| {
             let iterations = report.iterations.as_ref()?;
             let bytes = iterations.each?.copied_bytes;

@@ -97,12 +97,15 @@ pub fn compare(before: Report, after: Report, pairing: Pairing) -> Comparison {
             |one: &Move| steady_change_s * one.change_s > 0.0 && steady_change_s.abs() > one.change_s.abs() / 2.0;
         moves.retain(|one| is_timed && (one.phase == Phase::Startup || moved_with(one)));
     }
-    parts::credit(runs, &mut moves, steady_change_s);
+    parts::credit(&mut moves, steady_change_s);
     let change_of =
         |keep: fn(&Move) -> bool| moves.iter().filter(|one| keep(one)).fold(0.0, |all, one| all + one.change_s);
     let startup_change_s = change_of(|one| one.phase == Phase::Startup);
     let change_s = steady_change_s + startup_change_s;
-    let noise_s = old * noise(runs, &moves);
+    let counts = counts::changes(runs, scale);
+    let has_reason =
+        moves.iter().any(|one| one.phase == Phase::Steady) || counts.iter().any(Count::is_halved_or_doubled);
+    let noise_s = old * noise(runs, has_reason);
     let outcome = if !is_timed && startup_change_s == 0.0 {
         Outcome::Unknown
     } else if steady_change_s.abs() <= noise_s && startup_change_s == 0.0 {
@@ -122,7 +125,7 @@ pub fn compare(before: Report, after: Report, pairing: Pairing) -> Comparison {
         new: moves.iter().filter(|one| !one.is_cured).map(|one| one.code).collect(),
         change_share: if base > 0.0 { change_s / base } else { 0.0 },
         per_iteration: runs.passes(scale).map(|count| PerIteration { before_s: old / count, after_s: new / count }),
-        counts: counts::changes(runs, scale),
+        counts,
         predicted_saving_s: parts::predicted(&before, &moves),
         parts: shares(runs, scale, &moves, change_s),
         warnings: runs.warnings(),
@@ -143,15 +146,14 @@ fn sight(report: &Report) -> [bool; 3] {
     [report.self_check.is_some(), report.platform.os_calls, report.board.is_some()]
 }
 
-/// The share by which the loop's time may differ with nothing changed.
-fn noise(runs: Runs, moves: &[Move]) -> f64 {
+/// The share by which the loop's time may differ with nothing changed. With `has_reason`, the loop does other things.
+fn noise(runs: Runs, has_reason: bool) -> f64 {
     let [before, after] = [runs.before, runs.after].map(|report| match &report.iterations {
         Some(found) if found.median_s > 0.0 => found.spread_s / found.median_s,
         _ => 0.0,
     });
     // The spread of iterations that a cause made uneven says nothing of how well the run repeats.
-    let has_steady_move = moves.iter().any(|one| one.phase == Phase::Steady);
-    let noise = if has_steady_move { before.min(after).min(MOST_NOISE_BESIDE_A_CAUSE) } else { before.max(after) };
+    let noise = if has_reason { before.min(after).min(MOST_NOISE_BESIDE_A_CAUSE) } else { before.max(after) };
     noise.max(LEAST_NOISE)
 }
 

@@ -41,21 +41,27 @@ impl Scaled<'_> {
 pub fn moves(runs: Runs, scale: f64) -> Vec<Move> {
     let (before, after) = (Scaled(runs.before, 1.0), Scaled(runs.after, scale));
     let longer_loop = runs.before.run.steady_s.max(runs.after.run.steady_s * scale);
-    let cured = only_in(before, after, longer_loop).into_iter().map(|one| Move {
+    let cured = only_in(runs, before, after, longer_loop).into_iter().map(|one| Move {
         is_cured: true,
         change_s: -one.change_s,
         ..one
     });
-    cured.chain(only_in(after, before, longer_loop)).collect()
+    cured.chain(only_in(runs, after, before, longer_loop)).collect()
 }
 
-/// The causes that one run has and the other has mostly not, as if they were new.
-fn only_in(with: Scaled, without: Scaled, longer_loop: f64) -> Vec<Move> {
+/// The causes that one run has and the other has mostly not, as if they were new. The surest come first.
+fn only_in(runs: Runs, with: Scaled, without: Scaled, longer_loop: f64) -> Vec<Move> {
     let Scaled(report, scale) = with;
-    // Savings do not add, so all the steady causes together get no more than the replay of all their fixes gave.
-    let mut left = report.all_fixes.as_ref().map_or(f64::MAX, |all| (report.run.steady_s - all.steady_s) * scale);
+    let copies_more = copies_more(runs, report, without.0);
+    let is_about_bytes = |finding: &Finding| finding.code.has(Traits::NEEDLESS_BYTES);
+    let mut findings: Vec<&Finding> = report.findings.iter().collect();
+    findings.retain(|finding| !is_about_bytes(finding) || copies_more != Some(false));
+    findings.sort_by_key(|finding| {
+        let is_proven = is_about_bytes(finding) && copies_more == Some(true);
+        (!is_proven, finding.code.has(Traits::GENERAL), finding.role.is_some_and(|role| role != Role::Primary))
+    });
     let mut moves = Vec::new();
-    for finding in &report.findings {
+    for finding in findings {
         let twin = without.0.findings.iter().find(|other| other.code == finding.code);
         // A small cause shows only once a large one is gone, and has neither come nor gone itself.
         let least = match finding.phase {
@@ -63,45 +69,57 @@ fn only_in(with: Scaled, without: Scaled, longer_loop: f64) -> Vec<Move> {
             Phase::Startup if finding.code.has(Traits::ORDINARY) => ORDINARY_START_UP.seconds(),
             Phase::Startup => 0.0,
         };
-        let mut change_s = match (with.saving(finding), twin.map_or(Some(0.0), |twin| without.saving(twin))) {
+        let change_s = match (with.saving(finding), twin.map_or(Some(0.0), |twin| without.saving(twin))) {
             (Some(saving), Some(rest)) if rest < MOSTLY_GONE * saving && saving - rest >= least => saving - rest,
             (None, _) if twin.is_none() => 0.0,
             _ => continue,
         };
-        if finding.phase == Phase::Steady {
-            change_s = change_s.min(left);
-            left -= change_s;
-        }
         moves.push(Move { code: finding.code, phase: finding.phase, is_cured: false, change_s });
     }
+    // Savings do not add, so all the steady causes together get no more than the replay of all their fixes gave.
+    let together = report.all_fixes.as_ref().map_or(f64::MAX, |all| (report.run.steady_s - all.steady_s) * scale);
+    share_out(together, &mut moves, |one| one.phase == Phase::Steady && one.change_s > 0.0);
     moves
 }
 
-/// Leaves the change to the causes that explain it. A general cause that shows only in the faster run was hidden
-/// behind the one that went, and no cause is credited with more than the loop changed by.
-pub fn credit(runs: Runs, moves: &mut Vec<Move>, steady_change_s: f64) {
-    let explains = |one: &Move| one.phase == Phase::Steady && one.change_s * steady_change_s > 0.0;
-    if !moves.iter().any(explains) {
-        return;
-    }
-    moves.retain(|one| {
-        one.phase == Phase::Startup || explains(one) || !one.code.has(Traits::GENERAL) || one.change_s == 0.0
+/// `None` if a report does not say how much it copies.
+fn copies_more(runs: Runs, ours: &Report, theirs: &Report) -> Option<bool> {
+    let in_each = |report: &Report| Some(report.iterations.as_ref()?.each?.copied_bytes);
+    Some(in_each(ours)? > in_each(theirs)? && !runs.copy_as_much())
+}
+
+/// Gives some time to the moves that claim it, in their order. One that gets little of its claim only went along with
+/// those before it, and is dropped.
+fn share_out(time: f64, moves: &mut Vec<Move>, claims: impl Fn(&Move) -> bool) {
+    let mut left = time;
+    moves.retain_mut(|one| {
+        if !claims(one) {
+            return true;
+        }
+        let share = one.change_s.abs().min(left);
+        if left < time && share < MOSTLY_GONE * one.change_s.abs() {
+            return false;
+        }
+        one.change_s = share.copysign(one.change_s);
+        left -= share;
+        true
     });
-    let stands = |one: &Move| {
-        let report = if one.is_cured { runs.before } else { runs.after };
-        let role = report.findings.iter().find(|finding| finding.code == one.code).and_then(|finding| finding.role);
-        role.is_none_or(|role| role == Role::Primary)
-    };
-    let against: f64 =
-        moves.iter().filter(|one| one.phase == Phase::Steady && !explains(one)).map(|one| one.change_s.abs()).sum();
-    let mut left = steady_change_s.abs() + against;
-    let mut explaining: Vec<&mut Move> = moves.iter_mut().filter(|one| explains(one)).collect();
-    explaining.sort_by_key(|one| !stands(one));
-    for one in explaining {
-        let credited = one.change_s.abs().min(left);
-        one.change_s = credited.copysign(one.change_s);
-        left -= credited;
+}
+
+/// Leaves the change to the causes that explain it, the largest first. None is credited with more than the loop
+/// changed by. One that shows only in the faster run, and is not needed for the sum, was hidden behind them.
+pub fn credit(moves: &mut Vec<Move>, steady_change_s: f64) {
+    let explains = |one: &Move| one.phase == Phase::Steady && one.change_s * steady_change_s > 0.0;
+    let offsets = |one: &Move| one.phase == Phase::Steady && one.change_s * steady_change_s < 0.0;
+    let explained: f64 = moves.iter().filter(|one| explains(one)).map(|one| one.change_s.abs()).sum();
+    if explained > 0.0 {
+        let room = explained - steady_change_s.abs();
+        let costs_time = |one: &Move| !one.code.has(Traits::GENERAL) && room >= MOSTLY_GONE * one.change_s.abs();
+        moves.retain(|one| !offsets(one) || costs_time(one));
+        let against: f64 = moves.iter().filter(|one| offsets(one)).map(|one| one.change_s.abs()).sum();
+        share_out(steady_change_s.abs() + against, moves, explains);
     }
+    moves.sort_by(|a, b| b.change_s.abs().total_cmp(&a.change_s.abs()));
 }
 
 /// What BEFORE's report said that the cured causes would save. A lesser cause that went with the first is left out,
@@ -122,7 +140,7 @@ pub fn predicted(before: &Report, moves: &[Move]) -> Option<f64> {
     if predicted > 0.0 { Some(predicted) } else { None }
 }
 
-/// A neighbour's time slices, a slow copy and a DLA's waits show as longer work, which those causes already count.
+/// A neighbour's time slices, an autotuner's trials, a slow copy and a DLA's waits show as longer work, which those causes already count.
 fn is_counted_by(one: &Move, kind: Option<WorkKind>) -> bool {
     one.code.has(Traits::SLOWS_ALL_WORK)
         || one.code.has(Traits::SLOWS_COPIES) && kind == Some(WorkKind::Copy)

@@ -10,7 +10,7 @@ impl Comparison {
     /// `old` is the length of BEFORE's loop, and `scale` how many times more work it did.
     pub(super) fn put_in_words(&mut self, old: f64, scale: f64) {
         self.headline = self.headline();
-        let (the_loop, loads, start_up) = (self.the_loop(old), self.loads(), self.start_up());
+        let (the_loop, loads, start_up) = (self.the_loop(old), self.loads(), self.start_up(old));
         let main = if self.startup_change_s.abs() > self.steady_change_s.abs() {
             start_up.as_ref()
         } else {
@@ -66,7 +66,16 @@ impl Comparison {
                     .push(format!("{} {word}", words::list(&codes.iter().map(Code::to_string).collect::<Vec<_>>(), 2)));
             }
         }
-        if causes.is_empty() { outcome } else { format!("{outcome}: {}", causes.join(", ")) }
+        if !causes.is_empty() {
+            return format!("{outcome}: {}", causes.join(", "));
+        }
+        let large = self.counts.iter().rev().filter(|count| count.is_halved_or_doubled());
+        match large.max_by(|a, b| a.share_moved().total_cmp(&b.share_moved())) {
+            Some(count) if self.outcome != Outcome::Noise => {
+                format!("{outcome}, with {} an iteration", count.in_words())
+            }
+            _ => outcome,
+        }
     }
 
     fn the_loop(&self, old: f64) -> Option<String> {
@@ -86,9 +95,9 @@ impl Comparison {
         Some(format!("The GPU's mean load went from {} to {}", was?, is?))
     }
 
-    fn start_up(&self) -> Option<String> {
+    fn start_up(&self, old: f64) -> Option<String> {
         let (was, is) = (start_up(&self.before), start_up(&self.after));
-        if was.max(is) <= 0.0 {
+        if was.max(is) <= LEAST_NOISE * old {
             return None;
         }
         let counted = if self.startup_change_s == 0.0 {

@@ -1,0 +1,159 @@
+//! What is worth knowing and is no ranked cause: damage, distortion, suspects, and checks that could not run.
+
+mod not_checked;
+mod warnings;
+
+use super::found::Found;
+use super::labels;
+use super::pricing::Priced;
+use super::report::{Note, NoteKind};
+use crate::analysis::stats::median;
+use crate::analysis::{Analysis, Origin, StepId};
+use crate::causes::{Code, Suspect};
+use crate::trace::{
+    CallKind, Captured, Duration, KernelCheck, OpId, Span, Sum, is_optimizer_step, millis, secs, words,
+};
+
+/// The profiler distorts a run when its recorded overhead takes this share of the steady state.
+const HEAVY_OVERHEAD: f64 = 0.05;
+/// A marked stretch in which the GPU works for less than this share has next to nothing on it.
+const NEXT_TO_NOTHING: f64 = 0.2;
+/// Holes in streams are worth a note when this many, each this long, fill this share of the steady state.
+const FEWEST_HOLES: usize = 3;
+const SHORTEST_HOLE: Duration = millis(1);
+const HOLES: f64 = 0.1;
+/// An idle stretch before the loop is worth a note if it is longer than this, and than this share of the run.
+const LONG_EARLY_PAUSE: Duration = secs(1);
+const EARLY_PAUSE_SHARE: f64 = 0.1;
+
+pub fn notes(run: &Analysis, priced: &Priced, rare_stall: Option<Note>) -> Vec<Note> {
+    let of_kind = |kind: NoteKind, texts: Vec<String>| texts.into_iter().map(move |text| Note::new(kind, text));
+    let mut by_worth: Vec<&Found> = priced.found.iter().collect();
+    by_worth.sort_by_key(|found| -found.worth());
+    let suspects = by_worth.into_iter().filter_map(|found| found.evidence.suspect(run)).chain(unseen_dla(run));
+
+    let mut notes = warnings::notes(run, priced);
+    notes.extend(suspects.map(Note::from));
+    notes.extend(labels::notes(run));
+    notes.extend(of_kind(NoteKind::Distortion, distortion(run)));
+    notes.extend(rare_stall);
+    notes.extend(early_pause(run));
+    notes.extend(of_kind(NoteKind::NotChecked, not_checked::sentences(run)));
+    notes.extend(run.trace.kernel_check.map(|check| Note::new(NoteKind::Reading, kernel_check(check))));
+    notes.extend(teams(run));
+    notes.extend(may_be_layers(run));
+    notes.extend(of_kind(NoteKind::Reading, run.trace.remarks.clone()));
+    notes
+}
+
+impl From<Suspect> for Note {
+    fn from(Suspect { code, check }: Suspect) -> Self {
+        Self { kind: NoteKind::Suspect, cause: Some(code), text: format!("Suspect {code}: {check}") }
+    }
+}
+
+pub fn kernel_check(KernelCheck { own, profiled }: KernelCheck) -> String {
+    let amount = |sum: Sum| format!("{} in {}", words::time(sum.time), words::count(sum.count, "kernel"));
+    format!("Kernel time by the reproducer's own timestamps: {}. By the profiler: {}.", amount(own), amount(profiled))
+}
+
+fn teams(run: &Analysis) -> Option<Note> {
+    let (trace, chains) = (run.trace, &run.graph.chains);
+    let leader =
+        trace.threads.ids().find(|thread| chains.leader(*thread) != *thread).map(|thread| chains.leader(thread))?;
+    let team = trace.threads.ids().filter(|thread| chains.leader(*thread) == leader);
+    let labels: Vec<String> = team.map(|thread| trace.thread_label(thread)).collect();
+    let text =
+        format!("Threads {} take turns at one job and never overlap, so they count as one.", words::list(&labels, 4));
+    Some(Note::new(NoteKind::Reading, text))
+}
+
+/// Nothing but their repeating says that a framework's launches are passes of a loop.
+fn may_be_layers(run: &Analysis) -> Option<Note> {
+    let (graph, found) = (&run.graph, run.iterations.as_ref().filter(|found| found.origin == Origin::Sequence)?);
+    let middle = found.list[found.list.len() / 2];
+    let ends_a_pass = |step: StepId| {
+        let is_mark = |op: OpId| {
+            let op = run.trace.ops.get(op);
+            op.kind.is_transfer() || is_optimizer_step(run.trace.recorded(op.name))
+        };
+        graph.syncs(step)
+            || graph.kind(step) == CallKind::GraphLaunch
+            || graph.chains.first_op(step).is_some_and(is_mark)
+    };
+    let chain = graph.chains.chain_of(middle.thread?);
+    let iterations = found.list.iter().filter(|one| one.thread == middle.thread).count();
+    if !run.trace.platform.may_be_python() || 2 * chain.filter(|step| ends_a_pass(*step)).count() >= iterations {
+        return None;
+    }
+    let text = "No sync, transfer or optimizer step ends the iterations, so they may be the layers of a longer pass. An \
+                NVTX range around your own iteration would settle it.";
+    Some(Note::new(NoteKind::Reading, text.to_owned()))
+}
+
+fn distortion(run: &Analysis) -> Vec<String> {
+    let (graph, mut notes) = (&run.graph, Vec::new());
+    let graph_launches = graph.chains.steps.ids().filter(|step| graph.kind(*step) == CallKind::GraphLaunch);
+    let by_node: Sum =
+        graph_launches.filter(|step| graph.chains.ops_of(*step).len() > 1).map(|step| graph.own(step)).collect();
+    if by_node.count > 0 {
+        notes.push(format!(
+            "The profiler traced CUDA graphs node by node, which slows them: their launches took {}. Record \
+                 with --cuda-graph-trace=graph for true times.",
+            words::time(by_node.time)
+        ));
+    }
+    let overhead = run.share_of_loop(run.pauses.overhead.within(run.phases.window));
+    if overhead > HEAVY_OVERHEAD && !run.trace.ops.is_empty() {
+        let share = words::percent(overhead);
+        notes.push(format!(
+            "The profiler's own overhead fills {share} of the loop, so the program is faster without it."
+        ));
+    }
+    if run.trace.has(Captured::SERIALISED_KERNELS) {
+        notes.push(
+            "The profiler ran kernels one at a time, as it does to collect metrics. The timeline is not the \
+             program's own."
+                .into(),
+        );
+    }
+    notes
+}
+
+/// On a board with a DLA, a marked stretch with nothing on the GPU, or a hole in a stream, may be a DLA task.
+fn unseen_dla(run: &Analysis) -> Option<Suspect> {
+    if !run.may_hide_dla() {
+        return None;
+    }
+    let marked =
+        run.iterations.iter().filter(|found| matches!(found.origin, Origin::Marker(_))).flat_map(|found| &found.list);
+    let is_empty = |span: &Span| run.busy.within(*span) < span.len().scaled(NEXT_TO_NOTHING);
+    let empty: Vec<Duration> = marked.map(|one| one.span).filter(is_empty).map(Span::len).collect();
+    let holes: Vec<Duration> = run.graph.timing.lag.iter().copied().filter(|lag| *lag > SHORTEST_HOLE).collect();
+    let seen = if !empty.is_empty() {
+        let stretches = words::count(empty.len(), "stretch");
+        format!("{stretches} between markers, of about {}, have next to nothing on the GPU", words::time(median(empty)))
+    } else if holes.len() >= FEWEST_HOLES && run.share_of_loop(holes.iter().copied().sum()) > HOLES {
+        let count = words::count(holes.len(), "hole");
+        format!("{count}, of about {}, lie in a stream before work that was ready", words::time(median(holes)))
+    } else {
+        return None;
+    };
+    Some(Suspect {
+        code: Code::DlaSerialized,
+        check: format!("{seen}. They may be DLA tasks, which this recording cannot see."),
+    })
+}
+
+/// A long pause before the loop that no one-time call explains.
+fn early_pause(run: &Analysis) -> Option<Note> {
+    let before_loop = Span::new(run.busy.extent()?.start, run.phases.window.start);
+    let pause = run.busy.holes(before_loop).max_by_key(|hole| hole.len())?;
+    let explained: Duration = run.phases.first_uses.iter().map(|event| event.span.overlap(pause)).sum();
+    if pause.len() <= LONG_EARLY_PAUSE.max(run.run.len().scaled(EARLY_PAUSE_SHARE)) || 2 * explained >= pause.len() {
+        return None;
+    }
+    let (length, start) = (words::time(pause.len()), words::moment(pause.start));
+    let text = format!("The GPU idled once for {length}, at {start}. That was so early that it counts as start-up.");
+    Some(Note::new(NoteKind::Observation, text))
+}

@@ -1,0 +1,124 @@
+//! Why a diagnosis may be wrong: damaged or lost rows, a replay that failed, or a given time that does not fit.
+
+use crate::analysis::unprofiled::Unprofiled;
+use crate::analysis::{Analysis, StepId};
+use crate::diagnosis::pricing::{DOUBTFUL, Priced, Unfinished};
+use crate::diagnosis::report::{Note, NoteKind};
+use crate::trace::{CallKind, ratio, words};
+
+/// The replay has met the unprofiled time if that is over this share of its own.
+const MET_FROM: f64 = 0.9;
+const MOST_COMPLAINTS: usize = 2;
+const FEWEST_LOST_COPIES: usize = 10;
+
+pub fn notes(run: &Analysis, priced: &Priced) -> Vec<Note> {
+    let lost = lost_launches(run);
+    let has_lost_rows = lost.as_ref().is_some_and(|note| note.kind == NoteKind::Warning);
+    let warnings = warnings(run, priced, has_lost_rows).into_iter().map(|text| Note::new(NoteKind::Warning, text));
+    warnings.chain(lost).chain(lost_copies(run)).collect()
+}
+
+fn warnings(run: &Analysis, priced: &Priced, has_lost_rows: bool) -> Vec<String> {
+    let (trace, mut warnings) = (run.trace, run.trace.warnings.clone());
+    if trace.ops.is_empty() || has_lost_rows {
+        warnings.extend(trace.complaints.iter().take(MOST_COMPLAINTS).cloned());
+    }
+    warnings.extend(unprofiled(run));
+    let damage: Vec<String> =
+        trace.damage.iter().map(|(what, rows)| format!("{what}: {}", words::number(*rows))).collect();
+    if !damage.is_empty() {
+        warnings.push(format!("The input has {}.", damage.join("; ")));
+    }
+    for unfinished in &priced.unfinished {
+        warnings.push(match unfinished {
+            Unfinished::Recording => {
+                "The replay could not finish: the trace has work that starts before the calls it must follow, as \
+                     when clocks are skewed or rows are lost. No saving in the loop is known, and the causes listed \
+                     may not matter. Record the run again."
+                    .to_owned()
+            }
+            Unfinished::Fix(code) => {
+                format!("The replay could not finish with the fix for {code}, so its saving is withheld.")
+            }
+            Unfinished::Combination => {
+                "The replay could not finish with some fixes made together, so their joint saving is not known, \
+                     and one cause may be another's symptom."
+                    .to_owned()
+            }
+        });
+    }
+    if let Some(check) = &priced.self_check
+        && check.error > DOUBTFUL
+    {
+        warnings.push(format!(
+            "The replay cannot explain {} of the loop: something that the trace does not show delays the \
+                 GPU. Savings are less certain.",
+            words::percent(check.error)
+        ));
+    }
+    warnings
+}
+
+/// Launches with no kernel row, if the trace has kernels at all. Those still queued as the capture ended lose nothing.
+fn lost_launches(run: &Analysis) -> Option<Note> {
+    let graph = &run.graph;
+    let lost: Vec<StepId> = graph.chains.steps.ids().filter(|step| graph.is_lost(*step)).collect();
+    if lost.is_empty() || !run.is_replayable() {
+        return None;
+    }
+    let launches = words::count(lost.len(), "launch");
+    let end = run.busy.extent()?.end + graph.pace.short_gap;
+    let was_queued =
+        |step: &StepId| graph.span(*step).start <= end && graph.chains.launched_by(&graph.chains.later(*step)) == 0;
+    if lost.iter().all(was_queued) {
+        return Some(Note::new(
+            NoteKind::Reading,
+            format!("The capture ends before the kernels of its last {launches}."),
+        ));
+    }
+    let text = format!(
+        "The trace has no kernel row for {launches}: the profiler lost them, or they failed. The GPU was probably \
+         busier than it looks, and no saving is claimed for that time."
+    );
+    Some(Note::new(NoteKind::Warning, text))
+}
+
+/// Some copies rightly have no row, but hardly all of a program's.
+fn lost_copies(run: &Analysis) -> Option<Note> {
+    let calls = run.graph.chains.steps.kind.iter().filter(|kind| matches!(kind, CallKind::Copy | CallKind::CopyAsync));
+    let calls = calls.count();
+    let has_rows = run.trace.ops.kind.iter().any(|kind| kind.is_copy());
+    if calls < FEWEST_LOST_COPIES || has_rows || !run.is_replayable() {
+        return None;
+    }
+    let text = format!(
+        "The trace has {} but no row for any copy, so copies were not checked, and their time looks idle.",
+        words::count(calls, "copy call")
+    );
+    Some(Note::new(NoteKind::Warning, text))
+}
+
+fn unprofiled(run: &Analysis) -> Option<String> {
+    let outcome = run.unprofiled.as_ref()?;
+    let Unprofiled { given, means, .. } = *outcome;
+    let Some((recorded, modelled)) = means else {
+        return Some(
+            "--unprofiled was not used: it needs CUDA calls, their GPU work and iterations. Mark each iteration with \
+             an NVTX range or --marker."
+                .to_owned(),
+        );
+    };
+    let why = if !outcome.was_used() {
+        "that is longer than under the profiler, so nothing was scaled".to_owned()
+    } else if ratio(given, modelled) <= MET_FROM {
+        format!("with the quickest host that is plausible it still takes {}", words::time(modelled))
+    } else {
+        return None;
+    };
+    Some(format!(
+        "--unprofiled gave {} for an iteration that was recorded at {}: {why}. Check that both mean the same \
+         iteration, and that your timing waits for the GPU.",
+        words::time(given),
+        words::time(recorded)
+    ))
+}
