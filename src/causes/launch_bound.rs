@@ -6,7 +6,7 @@ use super::shared::{Bursts, GRAPH_TIPS, Instance, capital, how_often, is_scalar_
 use super::{Cause, Confidence, Evidence, Mark, Page, Phase, Price, Traits, Wording};
 use crate::analysis::Analysis;
 use crate::analysis::stats::median;
-use crate::trace::{Duration, Id, Software, Sum, Trace, ratio, words};
+use crate::trace::{Duration, Id, Software, Span, Sum, Trace, ratio, words};
 
 pub const CAUSE: Cause = Cause {
     code: "launch-bound",
@@ -126,10 +126,8 @@ fn bursts_wording(run: &Analysis, bursts: &Bursts) -> Wording {
     }
     launches.tabulate(trace, &mut wording, str::to_owned);
     wording.fact("host code between launches", launches.who(trace), between);
-    let all = &launches.list;
-    let tried = (all.len() / 2..all.len()).take(EXAMPLES_TRIED).map(|from| in_a_row(&all[from..]));
-    if let Some(burst) = tried.max_by_key(|burst| burst.len()) {
-        let span = run.graph.span(burst[0].step).hull(run.graph.span(burst[burst.len() - 1].step));
+    if let Some(burst) = example(run, &launches.list) {
+        let span = span_of(run, burst);
         let kernels = burst.iter().filter(|call| run.graph.chains.first_op(call.step).is_some()).count();
         wording.show(
             Mark::on_thread(burst[0].thread, span, &format!("issuing {}", words::count(kernels, "kernel"))),
@@ -137,6 +135,22 @@ fn bursts_wording(run: &Analysis, bursts: &Bursts) -> Wording {
         );
     }
     wording
+}
+
+/// A long row of launches from mid-run, during which the GPU is idler than during most.
+fn example<'l>(run: &Analysis, all: &'l [Instance]) -> Option<&'l [Instance]> {
+    let middle = all.len() / 3..all.len() - all.len() / 3;
+    let stride = middle.len() / EXAMPLES_TRIED + 1;
+    let mut tried: Vec<&[Instance]> = middle.step_by(stride).map(|from| in_a_row(&all[from..])).collect();
+    let longest = tried.iter().map(|burst| burst.len()).max()?;
+    tried.retain(|burst| burst.len() == longest);
+    let busy = |burst: &[Instance]| ratio(run.busy.within(span_of(run, burst)), span_of(run, burst).len());
+    tried.sort_by(|a, b| busy(a).total_cmp(&busy(b)));
+    Some(tried[tried.len() / 4])
+}
+
+fn span_of(run: &Analysis, burst: &[Instance]) -> Span {
+    run.graph.span(burst[0].step).hull(run.graph.span(burst[burst.len() - 1].step))
 }
 
 /// The first few launches, as far as no other step comes between them.
