@@ -169,15 +169,15 @@ impl<'t> Analysis<'t> {
     }
 
     /// The time in the steady state that operations of some kinds cover.
-    pub fn time_in(&self, is_wanted: fn(OpKind) -> bool) -> Duration {
+    pub fn cover_of(&self, is_wanted: fn(OpKind) -> bool) -> Cover {
         let wanted = self.trace.ops.iter().filter(|op| is_wanted(op.kind));
-        wanted.map(|op| op.span.clip(self.phases.window)).collect::<Cover>().total()
+        wanted.map(|op| op.span.clip(self.phases.window)).collect()
     }
 
     /// Copies between the host and the device take longer than the kernels.
     pub fn is_limited_by_copies(&self) -> bool {
-        let copying = self.time_in(OpKind::is_transfer);
-        2 * copying > self.busy.within(self.phases.window) && copying > self.time_in(OpKind::computes)
+        let copying = self.cover_of(OpKind::is_transfer).total();
+        2 * copying > self.busy.within(self.phases.window) && copying > self.cover_of(OpKind::computes).total()
     }
 
     /// The steady pauses of the threads that the GPU depends on.

@@ -56,7 +56,7 @@ fn hastened(run: &Analysis, calls: f64, host: f64) -> Edit {
 
 /// A helper, such as a thread that saves a checkpoint, keeps its own time. The recorded order of a stream that it
 /// shares with the loop would make the quicker loop wait for it.
-fn helpers_aside(run: &Analysis) -> Option<Edit> {
+fn helpers_aside(run: &Analysis) -> Fix {
     let (graph, ops) = (&run.graph, &run.trace.ops);
     let is_main = |op: &OpId| graph.chains.thread_of(*op).is_none_or(|thread| graph.timing.is_main[thread]);
     let (main, helping): (Vec<OpId>, Vec<OpId>) = ops.ids().partition(is_main);
@@ -65,7 +65,7 @@ fn helpers_aside(run: &Analysis) -> Option<Edit> {
         .into_iter()
         .filter(|op| shared.contains(&ops.stream[*op]) && run.phases.window.contains(ops.span[*op].start));
     let moves: Vec<(OpId, Destination)> = aside.map(|op| (op, Destination::NewStream(0))).collect();
-    if moves.is_empty() { None } else { Some(Edit::Move(moves)) }
+    if moves.is_empty() { Fix::default() } else { Fix::new([Edit::Move(moves)]) }
 }
 
 /// Moves the events to where they would be if an iteration took `given`.
@@ -77,8 +77,9 @@ pub fn retime(trace: Trace, given: Duration) -> Result<(Trace, Unprofiled)> {
         return Ok((trace, outcome));
     }
     outcome.means = Some((recorded, recorded));
-    let Some((fix, share)) = fit(&run, ratio(given, recorded)) else { return Ok((trace, outcome)) };
-    let Ok(schedule) = run.schedule_with(&Plan::new(&run.graph, &[&fix])) else { return Ok((trace, outcome)) };
+    let aside = helpers_aside(&run);
+    let Some((fix, share)) = fit(&run, &aside, ratio(given, recorded)) else { return Ok((trace, outcome)) };
+    let Ok(schedule) = run.schedule_with(&Plan::new(&run.graph, &[&aside, &fix])) else { return Ok((trace, outcome)) };
     let (clocks, ops, from) = (Clocks::new(&run, &schedule), op_spans(&run, &schedule), run.phases.window.start);
     outcome.means = Some((recorded, recorded.scaled(share)));
     let leaders = Some(trace.threads.ids().map(|thread| run.graph.chains.leader(thread)).collect());
@@ -88,17 +89,16 @@ pub fn retime(trace: Trace, given: Duration) -> Result<(Trace, Unprofiled)> {
 
 /// The least haste that brings the loop to `wanted` of its length, and the share that it does bring it to. Calls are
 /// hastened first, and other host code only for what they cannot explain.
-fn fit(run: &Analysis, wanted: f64) -> Option<(Fix, f64)> {
+fn fit(run: &Analysis, aside: &Fix, wanted: f64) -> Option<(Fix, f64)> {
     if wanted >= 1.0 {
         return None;
     }
     let unchanged = run.end_with(&[]).ok()?;
-    let share = |fix: &Fix| run.end_with(&[fix]).map_or(1.0, |end| 1.0 - run.share_of_loop(unchanged - end));
+    let share = |fix: &Fix| run.end_with(&[aside, fix]).map_or(1.0, |end| 1.0 - run.share_of_loop(unchanged - end));
     // From 0, as recorded, through 1, with the quickest calls, to 2.
     let fix_at = |haste: f64| {
         let towards = |least: f64, part: f64| 1.0 - (1.0 - least) * part.clamp(0.0, 1.0);
-        let quicker = hastened(run, towards(LEAST_CALLS, haste), towards(LEAST_HOST, haste - 1.0));
-        Fix::new([quicker].into_iter().chain(helpers_aside(run)))
+        Fix::new([hastened(run, towards(LEAST_CALLS, haste), towards(LEAST_HOST, haste - 1.0))])
     };
     // Once the GPU is the limit more haste gains nothing, and would only hide how close the host is to being it.
     let goal = wanted.max(share(&fix_at(2.0)) + NOISE);
@@ -142,7 +142,7 @@ struct Clocks {
 impl Clocks {
     fn new(run: &Analysis, schedule: &Schedule) -> Self {
         let (graph, threads) = (&run.graph, run.trace.threads.ids());
-        let busiest = threads.clone().max_by_key(|thread| graph.timing.gpu_time[*thread]).unwrap_or_default();
+        let busiest = graph.busiest_thread().unwrap_or_default();
         let knots_of = |thread: ThreadId| {
             let spans = graph.chains.of_thread(thread).map(|step| (graph.span(step), schedule.step(step)));
             spans.flat_map(|(was, is)| [(was.start, is.start), (was.end, is.end)]).collect()

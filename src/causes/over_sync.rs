@@ -96,7 +96,7 @@ impl Evidence for OverSync {
     }
 
     fn claim(&self) -> Claim {
-        if self.kernels_per_round > 0.0 && self.kernels_per_round <= FEW_KERNELS {
+        if self.has_few_kernels() {
             Claim::PreferredFrom(PREFERRED_WITH_FEW_KERNELS)
         } else if 2 * self.needless > self.rounds {
             Claim::PreferredFrom(PREFERRED_WHEN_NEEDLESS)
@@ -174,10 +174,13 @@ impl Evidence for OverSync {
 }
 
 impl OverSync {
+    fn has_few_kernels(&self) -> bool {
+        self.kernels_per_round > 0.0 && self.kernels_per_round <= FEW_KERNELS
+    }
+
     /// One wait ends a pass of many kernels. With few, the passes were most likely cut at the waits themselves.
     fn comes_once_an_iteration(&self, run: &Analysis) -> bool {
-        let has_few_kernels = self.kernels_per_round > 0.0 && self.kernels_per_round <= FEW_KERNELS;
-        !has_few_kernels && run.per_iteration(self.rounds).is_some_and(|each| each.round() == 1.0)
+        !self.has_few_kernels() && run.per_iteration(self.rounds).is_some_and(|each| each.round() == 1.0)
     }
 }
 
@@ -185,7 +188,7 @@ impl OverSync {
 /// something that the trace does not show would be there without it.
 fn only_waits(run: &Analysis, step: StepId) -> bool {
     let graph = &run.graph;
-    let copies = matches!(graph.kind(step), CallKind::Copy | CallKind::CopyAsync);
+    let copies = graph.kind(step).is_copy();
     let stages = || graph.chains.first_op(step).is_some_and(|op| is_staged(run.trace, op));
     graph.launches(graph.thread(step))
         && (graph.kind(step).is_sync() || copies && graph.links.blocks_on_itself(step) && !stages())

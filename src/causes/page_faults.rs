@@ -5,7 +5,7 @@ use super::cause::detect;
 use super::shared::{Rates, is_worth_a_replay, streams};
 use super::{Cause, Confidence, Evidence, Mark, Page, Phase, Price, Traits, Wording};
 use crate::analysis::{Analysis, Edit, Fix};
-use crate::trace::{Duration, GpuId, Op, OpId, OpKind, Software, Span, Sum, millis, nanos, words};
+use crate::trace::{Duration, GpuId, OpId, OpKind, Software, Span, Sum, millis, nanos, words};
 use std::collections::BTreeMap;
 
 pub const CAUSE: Cause = Cause {
@@ -51,9 +51,9 @@ impl Evidence for PageFaults {
         if !ops.kind.contains(&OpKind::Migration) {
             return None;
         }
-        let mut by_gpu: BTreeMap<GpuId, Vec<Op>> = BTreeMap::new();
+        let mut by_gpu: BTreeMap<GpuId, Vec<OpId>> = BTreeMap::new();
         for &op in run.graph.chains.ops_by_start.iter().filter(|op| ops.kind[**op] == OpKind::Migration) {
-            by_gpu.entry(trace.op_stream(op).gpu).or_default().push(ops.get(op));
+            by_gpu.entry(trace.op_stream(op).gpu).or_default().push(op);
         }
         let in_loop = ops.ids().filter(|op| ops.kind[*op].computes() && ops.span[*op].end > run.phases.window.start);
         let kernels: Vec<Faulting> =
@@ -122,17 +122,18 @@ impl Evidence for PageFaults {
 }
 
 /// `migrations` are those of the kernel's GPU, by start.
-fn faulting(run: &Analysis, kernel: OpId, migrations: &[Op]) -> Option<Faulting> {
-    let span = run.trace.ops.span[kernel];
-    let begun_by = |time| migrations.partition_point(|migration| migration.span.start < time);
+fn faulting(run: &Analysis, kernel: OpId, migrations: &[OpId]) -> Option<Faulting> {
+    let spans = &run.trace.ops.span;
+    let span = spans[kernel];
+    let begun_by = |time| migrations.partition_point(|migration| spans[*migration].start < time);
     let inside = &migrations[begun_by(span.start)..begun_by(span.end)];
     let (mut waited, mut until) = (Duration::ZERO, span.start);
-    for migration in inside {
-        let from = if migration.span.start - until <= FAULT_HANDLING { until } else { migration.span.start };
-        waited += Span::new(from, migration.span.end).overlap(span);
-        until = until.max(migration.span.end);
+    for migration in inside.iter().map(|op| spans[*op]) {
+        let from = if migration.start - until <= FAULT_HANDLING { until } else { migration.start };
+        waited += Span::new(from, migration.end).overlap(span);
+        until = until.max(migration.end);
     }
-    let bytes = inside.iter().fold(0u64, |all, migration| all.saturating_add(run.trace.shapes[migration.shape].bytes));
-    let migrations = inside.iter().map(|migration| migration.span.overlap(span)).collect();
+    let bytes = run.trace.bytes_of(inside.iter().copied());
+    let migrations = inside.iter().map(|op| spans[*op].overlap(span)).collect();
     if inside.is_empty() { None } else { Some(Faulting { kernel, migrations, bytes, waited }) }
 }

@@ -51,8 +51,7 @@ impl Evidence for SerialCopy {
         if !is_worth_a_replay(run, copying.total()) {
             return None;
         }
-        let kernels = ops.iter().filter(|op| op.kind.computes()).map(|op| op.span.clip(run.phases.window));
-        let computing: Cover = kernels.collect();
+        let computing = run.cover_of(OpKind::computes);
         let kernels_alone = computing.total() - computing.shared_with(&copying);
         copies.retain(|op| 2 * computing.within(ops.span[*op]) < ops.span[*op].len());
         let alone: Duration = copies.iter().map(|op| ops.span[*op].len()).sum();

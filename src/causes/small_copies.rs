@@ -44,7 +44,7 @@ type Piece = (StepId, OpId);
 
 struct SmallCopies {
     rows: Vec<Vec<Piece>>,
-    /// From each row's first call to its last.
+    /// From each row's first copy to its last.
     time: Duration,
 }
 

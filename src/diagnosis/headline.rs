@@ -41,7 +41,7 @@ pub fn when_busy(run: &Analysis, load: f64) -> String {
     after_start_up(run, format!("{limit} {} of the time", words::percent(load)))
 }
 
-pub fn when_unsure(run: &Analysis, priced: &Priced, load: Option<f64>) -> String {
+pub fn when_unsure(run: &Analysis, priced: &Priced, load: Option<f64>, idle: Option<&Idle>) -> String {
     let trace = run.trace;
     let launches = run.tables.calls.iter().any(|entry| CallKind::of(trace.recorded(entry.name)).launches_kernels());
     let (load, no_calls) = (words::percent(load.unwrap_or(0.0)), trace.calls.is_empty());
@@ -51,8 +51,8 @@ pub fn when_unsure(run: &Analysis, priced: &Priced, load: Option<f64>) -> String
         format!("The GPU works only {load} of the time, and the replay that would say why could not finish")
     } else if !run.has_loop() {
         "Nearly all of this run is start-up, and no loop follows it".into()
-    } else if let Some(idle) = Idle::of(run) {
-        after_start_up(run, idle.headline)
+    } else if let Some(idle) = idle {
+        after_start_up(run, idle.headline.clone())
     } else if run.is_replayable() {
         "The trace holds too little GPU work to judge".into()
     } else if trace.ops.is_empty() && !trace.complaints.is_empty() {

@@ -13,7 +13,7 @@ pub struct Idle {
 
 impl Idle {
     pub fn of(run: &Analysis) -> Option<Self> {
-        if !run.is_replayable() {
+        if !run.is_replayable() || !run.has_loop() {
             return None;
         }
         let window = run.phases.window;

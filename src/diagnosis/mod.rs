@@ -27,9 +27,7 @@ pub struct Diagnosis {
     pub report: Report,
     /// One for each of the report's findings.
     pub examples: Vec<Option<Example>>,
-    /// The finding that the picture is to show.
-    pub lead: Option<usize>,
-    /// What curing that finding does to the run.
+    /// What curing the report's lead does to the run.
     pub cure: Option<Cure>,
     /// The note that sets a program's own kernel times beside the profiler's, if the run has both.
     pub kernel_check: Option<String>,
@@ -72,15 +70,14 @@ pub fn diagnose(run: &Analysis) -> Diagnosis {
         kernels,
         ..Report::default()
     };
-    let mut lead = verdict::lead(run, &priced.found);
-    verdict::judge(run, &priced, lead, &mut report);
+    report.lead = verdict::lead(run, &priced.found);
+    verdict::judge(run, &priced, &mut report);
     // A hint from an input that cannot prove it is still the thing to look at.
-    if lead.is_none() && !run.is_replayable() {
-        lead = (0..priced.found.len()).rev().max_by_key(|index| priced.found[*index].confidence);
+    if report.lead.is_none() && !run.is_replayable() {
+        report.lead = (0..priced.found.len()).rev().max_by_key(|index| priced.found[*index].confidence);
     }
-    report.lead = lead;
-    let cure = lead.and_then(|index| cure(priced.found.swap_remove(index)));
-    Diagnosis { report, examples, lead, cure, kernel_check: run.trace.kernel_check.map(notes::kernel_check) }
+    let cure = report.lead.and_then(|index| cure(priced.found.swap_remove(index)));
+    Diagnosis { report, examples, cure, kernel_check: run.trace.kernel_check.map(notes::kernel_check) }
 }
 
 fn cure(found: Found) -> Option<Cure> {

@@ -69,6 +69,10 @@ impl Report {
         self.kernels.iter().map(|row| row.figures.total_s).sum()
     }
 
+    pub fn each_iteration(&self) -> Option<EachIteration> {
+        self.iterations.as_ref()?.each
+    }
+
     /// The places of the findings as they are shown: the headline's first.
     pub fn order(&self) -> Vec<usize> {
         let mut places: Vec<usize> = (0..self.findings.len()).collect();

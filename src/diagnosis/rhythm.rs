@@ -64,11 +64,7 @@ pub fn rhythm(run: &Analysis) -> Option<(report::Iterations, Option<Note>)> {
         count: list.len(),
         counts_passes: true,
         each: each_iteration(run),
-        steady_count: if run.trace.ops.is_empty() {
-            list.len() - 1
-        } else {
-            list.iter().filter(|one| is_steady(one)).count()
-        },
+        steady_count: if run.trace.ops.is_empty() { list.len() - 1 } else { run.steady_iterations().count() },
         threads: list.iter().map(|iteration| iteration.thread).collect::<FxHashSet<_>>().len(),
         first_s: list[0].span.len().seconds(),
         median_s: middle.seconds(),

@@ -19,14 +19,12 @@ const MOST_GPUS: usize = 8;
 const NARROW: f64 = 0.3;
 
 /// `report` has its figures, findings and verdict. `steady_fixes` is how many of those were replayed.
-pub fn sentences(run: &Analysis, report: &Report, steady_fixes: usize) -> Vec<String> {
+pub fn sentences(run: &Analysis, report: &Report, idle: Option<Idle>, steady_fixes: usize) -> Vec<String> {
     let mut lines = Vec::new();
     lines.extend(the_loop(run, &report.run));
     lines.extend(long_start_up(run));
     lines.extend(report.unprofiled.as_ref().and_then(unprofiled));
-    if report.verdict == Verdict::Inconclusive && run.has_loop() {
-        lines.extend(Idle::of(run).map(|idle| idle.sentence));
-    }
+    lines.extend(idle.map(|idle| idle.sentence));
     lines.extend(each_gpu(run));
     lines.extend(copies(run));
     lines.extend(report.iterations.as_ref().map(iterations));
@@ -74,7 +72,7 @@ fn long_start_up(run: &Analysis) -> Option<String> {
     if !run.is_nearly_all_start_up() {
         return None;
     }
-    let main = trace.threads.ids().max_by_key(|thread| run.graph.timing.gpu_time[*thread])?;
+    let main = run.graph.busiest_thread()?;
     let waits = trace.waits_of(main).map(|wait| trace.waits.get(wait)).filter(|wait| wait.kind != WaitKind::OffCpu);
     let (call, sum) =
         *waits.map(|wait| (wait.name, wait.span.overlap(start_up))).collect::<Tally<_>>().ranked().first()?;
@@ -96,7 +94,7 @@ fn unprofiled(means: &report::Unprofiled) -> Option<String> {
 
 fn copies(run: &Analysis) -> Option<String> {
     let (trace, window) = (run.trace, run.phases.window);
-    if run.share_of_loop(run.time_in(OpKind::is_transfer)) < NOTABLE_COPIES {
+    if run.share_of_loop(run.cover_of(OpKind::is_transfer).total()) < NOTABLE_COPIES {
         return None;
     }
     let mut clauses = Vec::new();

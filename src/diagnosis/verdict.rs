@@ -2,6 +2,7 @@
 
 use super::found::{Found, Saving};
 use super::headline;
+use super::idle::Idle;
 use super::pricing::Priced;
 use super::ranking::WORTH_FIXING;
 use super::report::{AllFixes, Report, Verdict};
@@ -37,17 +38,21 @@ pub fn lead(run: &Analysis, found: &[Found]) -> Option<usize> {
 }
 
 /// Fills in the verdict, the headline, the summary and what to record next.
-pub fn judge(run: &Analysis, priced: &Priced, lead: Option<usize>, report: &mut Report) {
-    (report.verdict, report.headline) = match (lead, load(run, report)) {
+pub fn judge(run: &Analysis, priced: &Priced, report: &mut Report) {
+    let mut idle = None;
+    (report.verdict, report.headline) = match (report.lead, load(run, report)) {
         (Some(index), _) => (Verdict::Stalled, headline::of_finding(run, &report.findings[index])),
         (None, Some(load)) if load >= BUSY_ENOUGH => (Verdict::GpuBound, headline::when_busy(run, load)),
-        (None, load) => (Verdict::Inconclusive, headline::when_unsure(run, priced, load)),
+        (None, load) => {
+            idle = Idle::of(run);
+            (Verdict::Inconclusive, headline::when_unsure(run, priced, load, idle.as_ref()))
+        }
     };
     if priced.found.iter().all(|found| found.saving != Saving::Withheld) {
         report.all_fixes = priced.together.map(|saved| all_fixes(run, report, saved));
     }
     let steady_fixes = priced.found.iter().filter(|found| found.fix.is_some()).count();
-    report.summary = summary::sentences(run, report, steady_fixes);
+    report.summary = summary::sentences(run, report, idle, steady_fixes);
     let has_suspect = priced.found.iter().any(|found| found.evidence.suspect(run).is_some());
     let is_partial = !run.is_replayable() || has_suspect && !run.trace.has(Captured::OS_CALLS);
     if report.verdict == Verdict::Inconclusive || is_partial {

@@ -60,7 +60,7 @@ pub fn page(scene: &Scene, timeline: Option<Timeline>, png: &[u8]) -> Result<Str
         "report": report,
         "worths": report.worths(),
         "order": report.order(),
-        "cured": scene.diagnosis.lead.map(|lead| &report.findings[lead].code),
+        "cured": report.lead.map(|lead| &report.findings[lead].code),
         "has_timeline": timeline.is_some(),
         "iterations": charts::iterations(report).as_ref().map(drawn),
         "board": charts::board(scene.run.trace).iter().map(drawn).collect::<Vec<_>>(),

@@ -175,15 +175,13 @@ impl<B: DrawingBackend> Pen<'_, B> {
 
 /// A range's name gives way to that of a range inside it, and a copy's to that of one which began before it.
 fn is_covered(block: &Block, lane: &[(Block, String)]) -> bool {
-    let covers = |(other, name): &(Block, String)| {
-        let has_precedence = match block.class {
-            Class::Range => other.fill < block.fill,
-            Class::Copy => other.span < block.span,
-            _ => false,
-        };
-        has_precedence && !name.is_empty() && other.span.overlap(block.span).is_positive()
-    };
-    lane.iter().any(covers)
+    let mut beside =
+        lane.iter().filter(|(other, name)| !name.is_empty() && other.span.overlap(block.span).is_positive());
+    match block.class {
+        Class::Range => beside.any(|(other, _)| other.fill < block.fill),
+        Class::Copy => beside.any(|(other, _)| other.span < block.span),
+        _ => false,
+    }
 }
 
 /// A name keeps to the wider side of a line that crosses its block.

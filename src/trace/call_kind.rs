@@ -143,6 +143,10 @@ impl CallKind {
         matches!(self, Self::StreamSync | Self::EventSync | Self::DeviceSync)
     }
 
+    pub fn is_copy(self) -> bool {
+        matches!(self, Self::Copy | Self::CopyAsync)
+    }
+
     pub fn is_query(self) -> bool {
         matches!(self, Self::StreamQuery | Self::EventQuery)
     }

@@ -53,8 +53,7 @@ impl Scene<'_> {
                     wanted.extend(op.map(|op| Track::Stream(trace.ops.stream[op])));
                 }
                 Place::Stream(stream) => wanted.push(Track::Stream(stream)),
-                Place::Copies(_) => {}
-                Place::Board => {}
+                Place::Copies(_) | Place::Board => {}
             }
         }
         let mut tracks = self.tracks_in(window);
@@ -90,7 +89,7 @@ impl Scene<'_> {
             .filter(|op| trace.ops.span[*op].end <= window.end);
         match (inside.next(), inside.last()) {
             (Some(first), Some(last))
-                if self.diagnosis.report.findings[self.diagnosis.lead?].phase == Phase::Steady =>
+                if self.diagnosis.report.findings[self.diagnosis.report.lead?].phase == Phase::Steady =>
             {
                 let lead = (trace.ops.span[first].start - window.start).min(window.len() / 50);
                 // Start-up does not move.

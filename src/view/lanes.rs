@@ -71,10 +71,15 @@ impl Scene<'_> {
             tracks.push((Track::Ranges(thread), self.ranges_in(thread, window).len()));
         }
         for stream in trace.streams.ids() {
-            for track in [Track::Stream(stream), Track::Copies(stream), Track::Dla(stream)] {
-                let ops = self.ops_in(stream, window, false);
-                tracks.push((track, ops.filter(|op| self.track_of_op(*op) == track).count()));
-            }
+            let ops = self.ops_in(stream, window, false);
+            let count = |track: Track| ops.clone().filter(|op| self.track_of_op(*op) == track).count();
+            let copies = if self.shows_copies_apart { count(Track::Copies(stream)) } else { 0 };
+            let tasks = if self.run.totals.dla_tasks.count > 0 { count(Track::Dla(stream)) } else { 0 };
+            tracks.extend([
+                (Track::Stream(stream), ops.len() - copies - tasks),
+                (Track::Copies(stream), copies),
+                (Track::Dla(stream), tasks),
+            ]);
         }
         let samples = if trace.shows_board() { trace.board.samples.len().min(1) } else { 0 };
         tracks.extend([(Track::GpuLoad, samples), (Track::CpuLoad, samples)]);

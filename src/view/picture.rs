@@ -78,7 +78,7 @@ fn overview(heading: &str, report: &Report, close_up: Option<Span>) -> Option<Ov
 
 impl Scene<'_> {
     fn example(&self) -> Option<&Example> {
-        self.diagnosis.examples[self.diagnosis.lead?].as_ref()
+        self.diagnosis.examples[self.diagnosis.report.lead?].as_ref()
     }
 
     fn panel(&self, heading: String, lanes: &[Lane], window: Span, predicted: bool) -> Lanes {
@@ -118,7 +118,7 @@ impl Scene<'_> {
         let diagnosis = self.diagnosis;
         let (finding, example) = diagnosis.report.findings.iter().enumerate().find_map(|(index, finding)| {
             let example = diagnosis.examples[index].as_ref()?;
-            let is_unpriced = Some(index) != diagnosis.lead && finding.saving_s.is_none();
+            let is_unpriced = Some(index) != diagnosis.report.lead && finding.saving_s.is_none();
             if is_unpriced && example.stall.place != Place::Board { Some((finding, example)) } else { None }
         })?;
         let window = example.stall.span.widened(example.stall.span.len() / 10);
@@ -171,7 +171,7 @@ impl Scene<'_> {
 
     pub fn picture(&self) -> Picture {
         let (trace, report) = (self.run.trace, &self.diagnosis.report);
-        let lead = self.diagnosis.lead.map(|lead| &report.findings[lead]);
+        let lead = report.lead.map(|lead| &report.findings[lead]);
         let cause = lead.map(|finding| format!("{} · {}", finding.code, report.worth(finding)));
         let subtitle: Vec<String> = cause.into_iter().chain(report.platform.gpu_model.clone()).collect();
         let is_of_board = self.example().is_some_and(|example| example.stall.place == Place::Board)

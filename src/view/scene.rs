@@ -29,7 +29,7 @@ pub fn touching<I: Id>(ids: Ids<I>, window: Span, span: impl Fn(I) -> Span) -> I
 
 impl<'a> Scene<'a> {
     pub fn new(run: &'a Analysis<'a>, diagnosis: &'a Diagnosis) -> Self {
-        let example = diagnosis.lead.and_then(|lead| diagnosis.examples[lead].as_ref());
+        let example = diagnosis.report.lead.and_then(|lead| diagnosis.examples[lead].as_ref());
         let prediction = match (&diagnosis.cure, example) {
             (Some(Cure::Replay(fix)), _) => {
                 let plan = Plan::new(&run.graph, &[fix]);

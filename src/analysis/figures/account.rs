@@ -51,7 +51,7 @@ impl Activity {
 
     pub fn of_call(kind: CallKind) -> Self {
         match kind {
-            CallKind::Copy | CallKind::CopyAsync => Self::Copying,
+            _ if kind.is_copy() => Self::Copying,
             _ if kind.is_launch() => Self::Launching,
             _ if kind.is_heavy() => Self::Managing,
             _ if kind.is_sync() => Self::Syncing,

@@ -71,6 +71,11 @@ impl<'t> Graph<'t> {
         self.timing.gpu_time[thread].is_positive()
     }
 
+    /// The one that launched the most GPU time.
+    pub fn busiest_thread(&self) -> Option<ThreadId> {
+        self.trace.threads.ids().max_by_key(|thread| self.timing.gpu_time[*thread])
+    }
+
     /// What is left of a step once all that it waited for was over.
     pub fn own(&self, step: StepId) -> Duration {
         self.timing.own[step]

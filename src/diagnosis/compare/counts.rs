@@ -1,7 +1,7 @@
 //! What an iteration does more or less often than it did.
 
 use super::likeness::Runs;
-use crate::diagnosis::report::{EachIteration, Report};
+use crate::diagnosis::report::Report;
 use crate::trace::words;
 use serde::Serialize;
 
@@ -32,7 +32,8 @@ impl Count {
     pub fn in_words(&self) -> String {
         let amount = |value: f64| match self.what {
             BYTES => words::bytes(value.round() as u64),
-            _ if value > 0.0 && value < 0.095 => format!("{value:.2}").replace("0.00", "under 0.01"),
+            _ if value > 0.0 && value < 0.005 => "under 0.01".to_owned(),
+            _ if value > 0.0 && value < 0.095 => format!("{value:.2}"),
             _ if value < 9.95 => format!("{value:.1}").trim_end_matches(".0").to_owned(),
             _ => words::number(value.round() as usize),
         };
@@ -42,8 +43,7 @@ impl Count {
 
 /// `scale` is how many times more work BEFORE did. AFTER's counts are for the work of one of BEFORE's iterations.
 pub fn changes(runs: Runs, scale: f64) -> Vec<Count> {
-    let each = |report: &Report| -> Option<EachIteration> { report.iterations.as_ref()?.each };
-    let (Some(old), Some(new)) = (each(runs.before), each(runs.after)) else { return Vec::new() };
+    let (Some(old), Some(new)) = (runs.before.each_iteration(), runs.after.each_iteration()) else { return Vec::new() };
     let passes = |report: &Report| report.iterations.as_ref().map_or(1, |found| found.steady_count.max(1)) as f64;
     let in_each = scale * passes(runs.after) / passes(runs.before);
     let count = |what, before, after: f64| Count { what, before, after: after * in_each };

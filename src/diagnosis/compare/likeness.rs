@@ -165,10 +165,12 @@ impl Runs<'_> {
 
     /// The middle one of the ratios of the shared kernels' counts, by their time.
     fn ratio_of_kernels(self) -> Option<f64> {
+        if !self.shows_kernels() {
+            return None;
+        }
         let (after, mut ratios) = (kernels(self.after), Vec::new());
         for (name, old) in kernels(self.before) {
             if let Some(new) = after.get(name)
-                && self.shows_kernels()
                 && old.count.min(new.count) > 0
             {
                 ratios.push((old.count as f64 / new.count as f64, old.total_s));

@@ -76,16 +76,19 @@ fn only_in(runs: Runs, with: Scaled, without: Scaled, longer_loop: f64) -> Vec<M
         };
         moves.push(Move { code: finding.code, phase: finding.phase, is_cured: false, change_s });
     }
-    // Savings do not add, so all the steady causes together get no more than the replay of all their fixes gave.
-    let together = report.all_fixes.as_ref().map_or(f64::MAX, |all| (report.run.steady_s - all.steady_s) * scale);
+    let together = saving_of_all(report).map_or(f64::MAX, |saving| saving * scale);
     share_out(together, &mut moves, |one| one.phase == Phase::Steady && one.change_s > 0.0);
     moves
 }
 
+/// Savings do not add, so the steady causes together get no more than this, which the replay of all their fixes gave.
+fn saving_of_all(report: &Report) -> Option<f64> {
+    Some(report.run.steady_s - report.all_fixes.as_ref()?.steady_s)
+}
+
 /// `None` if a report does not say how much it copies.
 fn copies_more(runs: Runs, ours: &Report, theirs: &Report) -> Option<bool> {
-    let in_each = |report: &Report| Some(report.iterations.as_ref()?.each?.copied_bytes);
-    Some(in_each(ours)? > in_each(theirs)? && !runs.copy_as_much())
+    Some(ours.each_iteration()?.copied_bytes > theirs.each_iteration()?.copied_bytes && !runs.copy_as_much())
 }
 
 /// Gives some time to the moves that claim it, in their order. One that gets little of its claim only went along with
@@ -131,16 +134,14 @@ pub fn predicted(before: &Report, moves: &[Move]) -> Option<f64> {
     let main = cured(Phase::Steady).filter(|one| one.change_s.abs() > LESSER * largest);
     let steady = match main.filter_map(saving).collect::<Vec<f64>>()[..] {
         [only] => only,
-        ref several => {
-            let together = before.all_fixes.as_ref().map_or(f64::MAX, |all| before.run.steady_s - all.steady_s);
-            several.iter().sum::<f64>().min(together)
-        }
+        ref several => several.iter().sum::<f64>().min(saving_of_all(before).unwrap_or(f64::MAX)),
     };
     let predicted = steady + cured(Phase::Startup).filter_map(saving).sum::<f64>();
     if predicted > 0.0 { Some(predicted) } else { None }
 }
 
-/// A neighbour's time slices, an autotuner's trials, a slow copy and a DLA's waits show as longer work, which those causes already count.
+/// A neighbour's time slices, an autotuner's trials, a slow copy and a DLA's waits show as longer work, which those
+/// causes already count.
 fn is_counted_by(one: &Move, kind: Option<WorkKind>) -> bool {
     one.code.has(Traits::SLOWS_ALL_WORK)
         || one.code.has(Traits::SLOWS_COPIES) && kind == Some(WorkKind::Copy)

@@ -4,7 +4,7 @@ use crate::analysis::unprofiled::Unprofiled;
 use crate::analysis::{Analysis, StepId};
 use crate::diagnosis::pricing::{DOUBTFUL, Priced, Unfinished};
 use crate::diagnosis::report::{Note, NoteKind};
-use crate::trace::{CallKind, ratio, words};
+use crate::trace::{ratio, words};
 
 /// The replay has met the unprofiled time if that is over this share of its own.
 const MET_FROM: f64 = 0.9;
@@ -85,8 +85,7 @@ fn lost_launches(run: &Analysis) -> Option<Note> {
 
 /// Some copies rightly have no row, but hardly all of a program's.
 fn lost_copies(run: &Analysis) -> Option<Note> {
-    let calls = run.graph.chains.steps.kind.iter().filter(|kind| matches!(kind, CallKind::Copy | CallKind::CopyAsync));
-    let calls = calls.count();
+    let calls = run.graph.chains.steps.kind.iter().filter(|kind| kind.is_copy()).count();
     let has_rows = run.trace.ops.kind.iter().any(|kind| kind.is_copy());
     if calls < FEWEST_LOST_COPIES || has_rows || !run.is_replayable() {
         return None;
