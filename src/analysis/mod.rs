@@ -1,5 +1,5 @@
 //! What several causes need, worked out in stages. Each stage is a folder, and reads only those before it:
-//! `steps`, `links`, `graph`, `pauses`, `phases` and `iterations`, then `replay` and `figures`.
+//! `steps`, `links`, `graph`, `pauses`, `phases` and `iterations`, then `replay`, `figures` and `places`.
 
 #[cfg(test)]
 pub mod built;
@@ -9,7 +9,9 @@ mod iterations;
 mod links;
 mod pauses;
 mod phases;
+pub mod places;
 mod replay;
+pub mod sampled;
 mod searches;
 pub mod stats;
 mod steps;
@@ -30,6 +32,7 @@ use anyhow::Result;
 use figures::{Busy, Tables, Totals};
 use phases::Phases;
 use rustc_hash::FxHashMap;
+use sampled::Sampled;
 use unprofiled::Unprofiled;
 
 /// A start-up is worth a headline from this length, and this share of itself and the steady state.
@@ -53,6 +56,8 @@ pub struct Analysis<'t> {
     pub run: Span,
     /// The user gave an iteration's time with no profiler.
     pub unprofiled: Option<Unprofiled>,
+    /// With samples of Python and no CUDA calls: what those show.
+    pub sampled: Option<Sampled>,
     /// The time that a create, destroy, allocate, free or load call held the driver, by process.
     heavy: FxHashMap<Process, Cover>,
     /// By thread: it launches a real share of the work, or another thread waits for it.
@@ -91,6 +96,7 @@ impl<'t> Analysis<'t> {
             busy_by_gpu,
             run,
             unprofiled: None,
+            sampled: Sampled::of(trace),
             heavy,
             feeds_gpu,
         })

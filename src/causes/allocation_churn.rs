@@ -6,6 +6,7 @@ use super::shared::{Churn, Instance, REUSE_TIPS, is_worth_a_replay};
 use super::{Cause, Code, Confidence, Evidence, Mark, Page, Phase, Price, Suspect, Traits, Wording};
 use crate::analysis::Analysis;
 use crate::analysis::figures::Entry;
+use crate::analysis::places::{Site, Sites};
 use crate::trace::{CallKind, Duration, Trace, words};
 
 pub const CAUSE: Cause = Cause {
@@ -74,6 +75,15 @@ impl Evidence for AllocationChurn {
         let check =
             "With several threads, these calls may block the others' launches. A full trace shows whether they do.";
         Some(Suspect { code: Code::DriverLock, check: check.into() })
+    }
+
+    fn sites(&self, run: &Analysis) -> Sites {
+        match self {
+            Self::Traced { churn, .. } => {
+                churn.heavy.steps().map(|step| Site::call(run, step, run.graph.span(step).len())).collect()
+            }
+            Self::Counted { .. } => Sites::default(),
+        }
     }
 
     fn wording(&self, run: &Analysis) -> Wording {

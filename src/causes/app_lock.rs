@@ -4,7 +4,8 @@ use super::advice::Tip;
 use super::cause::detect;
 use super::shared::{Instance, Instances, capital, threads};
 use super::{Cause, Confidence, Evidence, Mark, Page, Phase, Price, Traits, Wording};
-use crate::analysis::{Analysis, Block, Fix, Reason, StepCut};
+use crate::analysis::places::{Site, Sites};
+use crate::analysis::{Analysis, Block, Fix, Reason, StepCut, StepId};
 use crate::trace::{Software, Span, ThreadId, WaitKind, words};
 use std::collections::BTreeSet;
 
@@ -59,6 +60,18 @@ impl Evidence for AppLock {
         Confidence::recorded_if(self.block.kind == WaitKind::Lock && !run.graph.capacity.assumed)
     }
 
+    fn sites(&self, run: &Analysis) -> Sites {
+        self.waits.gap_sites(run).flat_map(|gap| gap.in_waits(run.trace, |kind| kind != WaitKind::Gil)).collect()
+    }
+
+    fn holders(&self, run: &Analysis) -> Sites {
+        let turn = |(_, block): (StepId, Block)| {
+            let (waker, (thread, span)) = (block.waker?, holders_turn(run, block)?);
+            Some(Site { thread, span, ..Site::call(run, waker, block.waited) })
+        };
+        run.feeding_blocks(Reason::Lock).filter_map(turn).collect()
+    }
+
     fn wording(&self, run: &Analysis) -> Wording {
         let (trace, waits, mut wording) = (run.trace, &self.waits, Wording::default());
         let holder = match self.holders.len() {
@@ -94,7 +107,8 @@ impl Evidence for AppLock {
             Some(call) => format!("waits in {}", trace.shown(call)),
             None => "waits its turn (inferred)".to_owned(),
         };
-        wording.show(Mark::on_thread(self.typical.thread, self.block.span, &label), holders_turn(run, self.block));
+        let turn = holders_turn(run, self.block).map(|(thread, span)| Mark::on_thread(thread, span, "has its turn"));
+        wording.show(Mark::on_thread(self.typical.thread, self.block.span, &label), turn);
         wording
     }
 
@@ -115,10 +129,10 @@ impl Evidence for AppLock {
 }
 
 /// From when the thread that ended a wait last went on after one of its own.
-fn holders_turn(run: &Analysis, block: Block) -> Option<Mark> {
+fn holders_turn(run: &Analysis, block: Block) -> Option<(ThreadId, Span)> {
     let (graph, waker) = (&run.graph, block.waker?);
     let mut steps = std::iter::once(waker).chain(graph.chains.earlier(waker));
     let first = steps.find(|step| run.pauses.before(*step).is_some_and(|pause| pause.block.is_some()));
     let from = first.map_or(block.span.start, |step| graph.span(step).start.max(block.span.start));
-    Some(Mark::on_thread(graph.thread(waker), Span::new(from, graph.span(waker).end), "has its turn"))
+    Some((graph.thread(waker), Span::new(from, graph.span(waker).end)))
 }

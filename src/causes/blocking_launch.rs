@@ -4,6 +4,7 @@ use super::advice::Tip;
 use super::cause::detect;
 use super::shared::{Instance, Instances, capital, how_often};
 use super::{Cause, Confidence, Evidence, Mark, Page, Phase, Price, Traits, Wording};
+use crate::analysis::places::Sites;
 use crate::analysis::{Analysis, Edit, Fix, LagCut, StepCut, StepId};
 use crate::trace::{Captured, Software, words};
 
@@ -55,6 +56,10 @@ impl Evidence for BlockingLaunch {
 
     fn confidence(&self, _: &Analysis) -> Confidence {
         Confidence::High
+    }
+
+    fn sites(&self, run: &Analysis) -> Sites {
+        self.launches.call_sites(run).collect()
     }
 
     fn wording(&self, run: &Analysis) -> Wording {

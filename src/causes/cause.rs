@@ -3,6 +3,7 @@
 use super::Code;
 use super::advice::Tip;
 use super::wording::Wording;
+use crate::analysis::places::Sites;
 use crate::analysis::{Analysis, Fix};
 use crate::trace::{Duration, secs};
 use serde::{Deserialize, Serialize};
@@ -31,6 +32,8 @@ bitflags::bitflags! {
         const TRACING_ADDS = 1 << 4;
         /// Its cure copies fewer bytes, which shows whether it was made.
         const NEEDLESS_BYTES = 1 << 5;
+        /// It lies outside the program, which has no line to change.
+        const OUTSIDE = 1 << 6;
     }
 }
 
@@ -63,6 +66,14 @@ pub trait Evidence: Send + Sync {
     /// A cause that may hide behind this one.
     fn suspect(&self, _run: &Analysis) -> Option<Suspect> {
         None
+    }
+
+    /// The stretches of the program's threads in which the cause lies.
+    fn sites(&self, run: &Analysis) -> Sites;
+
+    /// For a lock: where its holders were meanwhile.
+    fn holders(&self, _run: &Analysis) -> Sites {
+        Sites::default()
     }
 
     fn wording(&self, run: &Analysis) -> Wording;
@@ -115,6 +126,8 @@ pub enum Price {
     Replay(Fix),
     Known(Duration),
     Unknown,
+    /// The saving is not known either, but the cause takes this long, which ranks it.
+    Takes(Duration),
 }
 
 /// What earns a cause its place in the ranking.

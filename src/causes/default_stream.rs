@@ -4,6 +4,7 @@ use super::advice::Tip;
 use super::cause::detect;
 use super::shared::{capital, is_worth_a_replay, streams, threads};
 use super::{Cause, Confidence, Evidence, Mark, Page, Phase, Price, Traits, Wording};
+use crate::analysis::places::{Site, Sites};
 use crate::analysis::stats::Tally;
 use crate::analysis::{Analysis, Destination, EdgeKind, Edit, Fix, Reason, StepCut};
 use crate::trace::{
@@ -110,6 +111,11 @@ impl Evidence for DefaultStream {
 
     fn confidence(&self, run: &Analysis) -> Confidence {
         Confidence::recorded_if(!run.graph.modes.inferred && !run.graph.capacity.assumed)
+    }
+
+    fn sites(&self, run: &Analysis) -> Sites {
+        let on_null = |hold: &Hold| if run.graph.mode_of(hold.op) == StreamMode::Null { hold.op } else { hold.by };
+        self.holds.iter().filter_map(|hold| Site::launch_of(run, on_null(hold), hold.span.len())).collect()
     }
 
     fn wording(&self, run: &Analysis) -> Wording {

@@ -4,6 +4,7 @@ use super::advice::Tip;
 use super::cause::detect;
 use super::shared::{is_worth_a_replay, streams};
 use super::{Cause, Claim, Confidence, Evidence, Mark, Page, Phase, Price, Traits, Wording};
+use crate::analysis::places::{Site, Sites};
 use crate::analysis::stats::{Tally, median};
 use crate::analysis::{Analysis, Edit, Fix, LagCut, Reason, StepCut, StepId};
 use crate::trace::{
@@ -101,6 +102,11 @@ impl Evidence for DlaSerialized {
 
     fn claim(&self) -> Claim {
         if self.falls_back() { Claim::Always } else { Claim::BySaving }
+    }
+
+    fn sites(&self, run: &Analysis) -> Sites {
+        let tasks = self.inferences.iter().flatten();
+        tasks.filter_map(|task| Site::launch_of(run, *task, run.trace.ops.span[*task].len())).collect()
     }
 
     fn wording(&self, run: &Analysis) -> Wording {

@@ -5,6 +5,7 @@ use super::cause::detect;
 use super::shared::{Churn, Instance, Instances, REUSE_TIPS, amount, capital};
 use super::{Cause, Confidence, Evidence, Mark, Page, Phase, Price, Traits, Wording};
 use crate::analysis::Analysis;
+use crate::analysis::places::Sites;
 use crate::trace::{Cover, words};
 
 pub const CAUSE: Cause = Cause {
@@ -54,6 +55,14 @@ impl Evidence for DriverLock {
 
     fn confidence(&self, _: &Analysis) -> Confidence {
         Confidence::High
+    }
+
+    fn sites(&self, run: &Analysis) -> Sites {
+        self.churn.blocked.call_sites(run).collect()
+    }
+
+    fn holders(&self, run: &Analysis) -> Sites {
+        self.blockers.call_sites(run).collect()
     }
 
     fn wording(&self, run: &Analysis) -> Wording {

@@ -5,9 +5,10 @@ use super::cause::detect;
 use super::shared::{Instance, Instances, capital, compiles, maxwell_is_normal};
 use super::{Cause, Code, Confidence, Evidence, Mark, Page, Phase, Price, Suspect, Traits, Wording};
 use crate::analysis::figures::Entry;
+use crate::analysis::places::{Site, Sites};
 use crate::analysis::stats::median;
 use crate::analysis::{Analysis, Iteration, StepId};
-use crate::trace::{CallKind, Cover, Duration, Name, Software, Sum, Trace, millis, ratio, secs, words};
+use crate::trace::{CallKind, Cover, Duration, Name, Software, Span, Sum, Trace, millis, ratio, secs, words};
 
 pub const CAUSE: Cause = Cause {
     code: "first-use",
@@ -95,6 +96,22 @@ impl Evidence for FirstUse {
              if the program then fails to load its kernels, it was compiling, and needs a build with {flags}."
         );
         Some(Suspect { code: Code::StartupJit, check })
+    }
+
+    fn sites(&self, run: &Analysis) -> Sites {
+        match self {
+            Self::Traced(_) => {
+                let sites = run.phases.first_uses.iter().flat_map(|event| {
+                    let call = Site::call(run, event.step, run.graph.own(event.step));
+                    [Site::stretch(call.thread, Span::new(event.span.start, call.span.start)), call]
+                });
+                sites.collect()
+            }
+            Self::LoneCalls(_) => Sites::default(),
+            Self::FirstIteration { first, .. } => {
+                first.thread.map(|thread| Site::stretch(thread, first.span)).into_iter().collect()
+            }
+        }
     }
 
     fn wording(&self, run: &Analysis) -> Wording {

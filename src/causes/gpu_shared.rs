@@ -4,6 +4,7 @@ use super::advice::{Tip, When};
 use super::cause::detect;
 use super::shared::{capital, is_worth_a_replay, streams};
 use super::{Cause, Confidence, Evidence, Mark, Page, Phase, Price, Traits, Wording};
+use crate::analysis::places::Sites;
 use crate::analysis::stats::{fraction, median, quantile, spread};
 use crate::analysis::{Analysis, Edit, Fix, LagCut};
 use crate::trace::{
@@ -15,7 +16,7 @@ use std::collections::BTreeSet;
 pub const CAUSE: Cause = Cause {
     code: "gpu-shared",
     phase: Phase::Steady,
-    traits: Traits::SLOWS_ALL_WORK,
+    traits: Traits::SLOWS_ALL_WORK.union(Traits::OUTSIDE),
     detect: detect::<GpuShared>,
     page: Page {
         title: "Another process takes the GPU",
@@ -109,6 +110,11 @@ impl Evidence for GpuShared {
         } else {
             Confidence::Medium
         }
+    }
+
+    /// The cause is in another program.
+    fn sites(&self, _: &Analysis) -> Sites {
+        Sites::default()
     }
 
     fn wording(&self, run: &Analysis) -> Wording {

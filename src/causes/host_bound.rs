@@ -2,24 +2,29 @@
 
 use super::advice::Tip;
 use super::cause::detect;
-use super::shared::{Instance, Instances, Surroundings, amount, capital, is_dispatch, longest_stretch};
+use super::shared::{
+    Doing, Instance, Instances, Surroundings, amount, capital, from_samples, is_dispatch, longest_stretch,
+};
 use super::{Cause, Confidence, Evidence, Mark, Page, Phase, Price, Suspect, Traits, Wording, python_gil};
-use crate::analysis::stats::{Tally, fraction};
+use crate::analysis::places::Sites;
+use crate::analysis::stats::fraction;
 use crate::analysis::{Analysis, Fix, StepCut};
-use crate::trace::{BoardSample, Captured, Duration, Ids, Name, Range, Software, Span, Sum, Trace, ratio, words};
+use crate::trace::{
+    BoardSample, Captured, Cover, Duration, Software, Span, Sum, Trace, is_inline_loader, ratio, words,
+};
 
 pub const CAUSE: Cause = Cause {
     code: "host-bound",
     phase: Phase::Steady,
     traits: Traits::GENERAL,
-    detect: detect::<HostBound>,
+    detect: |run| if run.sampled.is_some() { from_samples(run, Doing::Computing) } else { detect::<HostBound>(run) },
     page: Page {
         title: "The GPU waits for your CPU code",
         what: "Between its CUDA calls the launching thread decodes, resizes, post-processes or logs, and meanwhile the \
                GPU has nothing to do. GPU load stays low, and a faster model changes little.",
-        recognised: "Gaps on a launching thread that are longer than making a call needs, and that no wait explains. NVTX \
-                     ranges and CPU samples say where the time goes. Without OS or scheduler rows it means only that the \
-                     thread was elsewhere. From tegrastats: one core is saturated while the GPU idles.",
+        recognised: "Gaps on a launching thread that are longer than making a call needs, and that no wait explains. Without \
+                     OS or scheduler rows it means only that the thread was elsewhere. From Python samples alone: the \
+                     thread runs while the GPU's load is low. From tegrastats: one core is saturated while the GPU idles.",
         cure: "Move that work to other threads or to the GPU, make it cheaper, or overlap it with the GPU's work on the previous request.",
         language: "cpp",
         before: "for (auto& frame : frames) {\n    preprocess(frame);\n    infer(frame);\n}",
@@ -29,9 +34,6 @@ pub const CAUSE: Cause = Cause {
 
 /// Fewer gaps are no sign of a loop by themselves.
 const FEWEST_GAPS: usize = 5;
-/// At most this many ranges or functions are named, each with more than this share of the gaps' time.
-const MOST_PLACES: usize = 3;
-const LEAST_SHARE: f64 = 0.05;
 const NOTABLY_PREEMPTED: f64 = 0.2;
 const SATURATED_CORE: f64 = 0.9;
 const IDLE_GPU: f64 = 0.3;
@@ -84,6 +86,13 @@ impl Evidence for HostBound {
         python_gil::suspect_in(run, gaps)
     }
 
+    fn sites(&self, run: &Analysis) -> Sites {
+        match self {
+            Self::Gaps { gaps, .. } => gaps.gap_sites(run).flat_map(|gap| gap.between_waits(run.trace)).collect(),
+            Self::Starved { .. } => Sites::default(),
+        }
+    }
+
     fn wording(&self, run: &Analysis) -> Wording {
         match self {
             Self::Gaps { gaps, typical } => gaps_wording(run, gaps, *typical),
@@ -97,6 +106,12 @@ impl Evidence for HostBound {
                 "Record a trace to see which code it is; then move that work to {workers} or to the GPU.",
             )];
         };
+        if loads_inline(run, gaps) {
+            return vec![Tip::new(
+                "Give the DataLoader workers (num_workers of about the number of cores), with pin_memory=True and \
+                 persistent_workers=True.",
+            )];
+        }
         let around = Surroundings::of(run, gaps, *typical);
         if around.occasional.is_some() {
             let mut tips =
@@ -134,7 +149,7 @@ impl Evidence for HostBound {
 }
 
 fn sees_waits(trace: &Trace) -> bool {
-    trace.captured.intersects(Captured::OS_CALLS | Captured::SCHEDULER)
+    trace.captured.intersects(Captured::OS_CALLS | Captured::SCHEDULER | Captured::THREAD_STATES)
 }
 
 fn may_be_once(run: &Analysis, gaps: &Instances) -> bool {
@@ -150,43 +165,12 @@ fn from_board(all: &[BoardSample]) -> Option<HostBound> {
     if fraction(samples, all.len()) >= MOST_SAMPLES { Some(HostBound::Starved { samples, longest }) } else { None }
 }
 
-/// The gaps' time by the innermost range that holds it, the most first.
-fn in_ranges(run: &Analysis, gaps: &Instances) -> Vec<(Name, Sum)> {
-    let mut tally = Tally::default();
-    for gap in &gaps.list {
-        let span = run.graph.chains.gap(gap.step);
-        // Inner ranges come first, and each takes its time from the one that encloses it.
-        let mut unclaimed: Vec<Range> = Vec::new();
-        for range in run.trace.ranges_around(gap.thread, span) {
-            let mut own = range.span.overlap(span);
-            while let Some(inner) = unclaimed.pop_if(|inner| inner.span.end <= range.span.end) {
-                own -= inner.span.overlap(span);
-            }
-            unclaimed.push(range);
-            if own.is_positive() {
-                tally.add(range.name, own.scaled(ratio(gap.time, span.len())));
-            }
-        }
-    }
-    tally.ranked()
-}
-
-/// The gaps' time by the function that their CPU samples fall in, the most first.
-fn in_functions(run: &Analysis, gaps: &Instances) -> Vec<(Name, Sum)> {
-    let (samples, mut functions) = (&run.trace.samples, Vec::new());
-    for gap in &gaps.list {
-        let span = run.graph.chains.gap(gap.step);
-        let inside = Ids::holding(&samples.thread, gap.thread)
-            .narrowed(|sample| samples.span[sample].start < span.start, |sample| samples.span[sample].start > span.end);
-        functions.extend(inside.filter_map(|sample| run.trace.stacks.function(samples.stack[sample])));
-    }
-    let each = gaps.total.time.per(functions.len());
-    let mut times: Vec<(Name, Sum)> =
-        functions.iter().map(|function| (*function, each)).collect::<Tally<Name>>().ranked();
-    times.truncate(MOST_PLACES);
-    // Few samples make for ties, which go to the function that came first.
-    times.sort_by_key(|(function, sum)| (-sum.time, functions.iter().position(|other| other == function)));
-    times
+/// Most of the gaps' time is in a DataLoader that has no workers.
+fn loads_inline(run: &Analysis, gaps: &Instances) -> bool {
+    let trace = run.trace;
+    let loaders = trace.ranges.iter().filter(|range| is_inline_loader(trace.recorded(range.name)));
+    let loading: Cover = loaders.map(|range| range.span).collect();
+    2 * gaps.steps().map(|step| loading.within(run.graph.chains.gap(step))).sum::<Duration>() > gaps.total.time
 }
 
 fn gaps_wording(run: &Analysis, gaps: &Instances, typical: Instance) -> Wording {
@@ -198,7 +182,12 @@ fn gaps_wording(run: &Analysis, gaps: &Instances, typical: Instance) -> Wording 
         gaps.how_long(),
         words::percent(run.busy_share())
     ));
-    Surroundings::of(run, gaps, typical).describe(&mut wording);
+    let is_loader = loads_inline(run, gaps);
+    if is_loader {
+        wording.say("Most of that is in a DataLoader with no workers, which makes each batch on this thread.");
+    } else {
+        Surroundings::of(run, gaps, typical).describe(&mut wording);
+    }
     let preempted: Duration =
         gaps.steps().filter_map(|step| run.pauses.before(step)).map(|pause| pause.preempted).sum();
     if ratio(preempted, gaps.total.time) > NOTABLY_PREEMPTED {
@@ -208,29 +197,7 @@ fn gaps_wording(run: &Analysis, gaps: &Instances, typical: Instance) -> Wording 
         ));
     }
     wording.fact("between CUDA calls", &who, gaps.total);
-    let mut places = Vec::new();
-    for (times, sentence, noun) in [
-        (in_ranges(run, gaps), "The time is in the ranges", "range"),
-        (in_functions(run, gaps), "CPU samples put it in", "sampled in"),
-    ] {
-        let mut listed = Vec::new();
-        for (name, sum) in times.into_iter().take(MOST_PLACES) {
-            if ratio(sum.time, gaps.total.time) > LEAST_SHARE {
-                let shown = words::cut(trace.shown(name), 60);
-                listed.push(format!("\"{shown}\" ({})", words::time(sum.time)));
-                wording.fact(format!("{noun} {shown}"), &who, sum);
-                places.push((name, sum.time));
-            }
-        }
-        if !listed.is_empty() {
-            wording.say(format!("{sentence} {}.", words::list(&listed, MOST_PLACES)));
-        }
-    }
-    if places.is_empty() {
-        wording
-            .say("The trace does not say where: add NVTX ranges, or record with `nsys profile --sample=process-tree`.");
-    }
-    if !sees_waits(trace) {
+    if !sees_waits(trace) && !is_loader {
         wording.title = Some("The GPU waits while your thread is busy elsewhere");
         wording.say(
             "No OS calls were recorded, so this says only that the thread was elsewhere: it may have been \
@@ -240,11 +207,7 @@ fn gaps_wording(run: &Analysis, gaps: &Instances, typical: Instance) -> Wording 
     if may_be_once(run, gaps) {
         wording.say("Nothing in the trace repeats, so this may be one-time work. Record more iterations to tell.");
     }
-    let label = match places.iter().find(|(_, time)| 2 * *time > gaps.total.time) {
-        Some((name, _)) => format!("host code, mostly {}", words::cut(&trace.short(*name), 30)),
-        None => "host code".to_owned(),
-    };
-    wording.show(Mark::on_thread(typical.thread, run.graph.chains.gap(typical.step), &label), None);
+    wording.show(Mark::on_thread(typical.thread, run.graph.chains.gap(typical.step), "host code"), None);
     wording
 }
 

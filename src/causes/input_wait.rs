@@ -2,16 +2,17 @@
 
 use super::advice::Tip;
 use super::cause::detect;
-use super::shared::{Instance, Instances, Surroundings, amount, capital};
+use super::shared::{Doing, Instance, Instances, Surroundings, amount, capital, from_samples};
 use super::{Cause, Confidence, Evidence, Mark, Page, Phase, Price, Traits, Wording};
+use crate::analysis::places::Sites;
 use crate::analysis::{Analysis, Fix, Pause, Reason, StepCut};
-use crate::trace::{Range, Software, WaitKind};
+use crate::trace::{BATCH_WAIT, Software, WaitKind};
 
 pub const CAUSE: Cause = Cause {
     code: "input-wait",
     phase: Phase::Steady,
     traits: Traits::empty(),
-    detect: detect::<InputWait>,
+    detect: |run| detect::<InputWait>(run).or_else(|| from_samples(run, Doing::Waiting)),
     page: Page {
         title: "The GPU waits while your thread waits for input",
         what: "The thread that feeds the GPU is asleep, or blocked on a camera, a socket, a file or a queue. The GPU is \
@@ -56,6 +57,11 @@ impl Evidence for InputWait {
         Confidence::recorded_if(self.kind.is_some())
     }
 
+    fn sites(&self, run: &Analysis) -> Sites {
+        let is_for_input = |kind: WaitKind| !matches!(kind, WaitKind::Gil | WaitKind::Driver);
+        self.waits.gap_sites(run).flat_map(|gap| gap.in_waits(run.trace, is_for_input)).collect()
+    }
+
     fn wording(&self, run: &Analysis) -> Wording {
         let (Self { waits, typical, pause, kind }, trace, mut wording) = (self, run.trace, Wording::default());
         if *kind == Some(WaitKind::Sleep) {
@@ -75,10 +81,6 @@ impl Evidence for InputWait {
                  far more often than by chance.",
             );
         }
-        let holds_most = |range: &Range| 2 * range.span.overlap(pause.span) > pause.span.len();
-        if let Some(range) = trace.ranges_around(typical.thread, pause.span).find(holds_most) {
-            wording.say(format!("That is inside the range \"{}\".", trace.short(range.name)));
-        }
         waits.tabulate(trace, &mut wording, |call| format!("waiting in {call}"));
         let label = match (typical.call, kind) {
             (Some(call), Some(_)) => format!("waits in {}", trace.shown(call)),
@@ -89,6 +91,12 @@ impl Evidence for InputWait {
     }
 
     fn tips(&self, run: &Analysis) -> Vec<Tip> {
+        if self.typical.call.is_some_and(|call| run.trace.recorded(call) == BATCH_WAIT) {
+            return vec![Tip::new(
+                "The DataLoader's workers cannot keep up. Raise num_workers if cores are free; otherwise make each \
+                 sample cheaper, or decode and augment on the GPU.",
+            )];
+        }
         let general = if self.kind == Some(WaitKind::Sleep) {
             "Remove or shorten the sleep, and wait on the event that it stands for. If it paces the program \
                  on purpose, the GPU has this much time to spare."

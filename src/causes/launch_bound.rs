@@ -5,6 +5,7 @@ use super::cause::detect;
 use super::shared::{Bursts, GRAPH_TIPS, Instance, capital, how_often, is_scalar_read_back, steady_transfers};
 use super::{Cause, Confidence, Evidence, Mark, Page, Phase, Price, Traits, Wording};
 use crate::analysis::Analysis;
+use crate::analysis::places::Sites;
 use crate::analysis::stats::median;
 use crate::trace::{Duration, Id, Software, Span, Sum, Trace, ratio, words};
 
@@ -62,6 +63,13 @@ impl Evidence for LaunchBound {
 
     fn confidence(&self, _: &Analysis) -> Confidence {
         Confidence::recorded_if(matches!(self, Self::Bursts(_)))
+    }
+
+    fn sites(&self, run: &Analysis) -> Sites {
+        match self {
+            Self::Bursts(bursts) => bursts.sites(run),
+            Self::Enqueue { .. } => Sites::default(),
+        }
     }
 
     fn wording(&self, run: &Analysis) -> Wording {

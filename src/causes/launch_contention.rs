@@ -4,6 +4,7 @@ use super::advice::Tip;
 use super::cause::detect;
 use super::shared::{Bursts, GRAPH_TIPS, Instance, capital};
 use super::{Cause, Confidence, Evidence, Mark, Page, Phase, Price, Traits, Wording};
+use crate::analysis::places::Sites;
 use crate::analysis::{Analysis, StepId};
 use crate::trace::{Duration, words};
 
@@ -47,6 +48,10 @@ impl Evidence for LaunchContention {
 
     fn confidence(&self, _: &Analysis) -> Confidence {
         Confidence::High
+    }
+
+    fn sites(&self, run: &Analysis) -> Sites {
+        self.bursts.sites(run)
     }
 
     fn wording(&self, run: &Analysis) -> Wording {

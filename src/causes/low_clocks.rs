@@ -5,13 +5,14 @@ use super::cause::detect;
 use super::shared::longest_stretch;
 use super::{Cause, Confidence, Evidence, Mark, Page, Phase, Price, Traits, Wording};
 use crate::analysis::Analysis;
+use crate::analysis::places::Sites;
 use crate::analysis::stats::{fraction, mean};
 use crate::trace::{BoardSample, Span, Sum, Trace, words};
 
 pub const CAUSE: Cause = Cause {
     code: "low-clocks",
     phase: Phase::Steady,
-    traits: Traits::empty(),
+    traits: Traits::OUTSIDE,
     detect: detect::<LowClocks>,
     page: Page {
         title: "The board holds the GPU's clock down",
@@ -102,6 +103,11 @@ impl Evidence for LowClocks {
 
     fn confidence(&self, _: &Analysis) -> Confidence {
         if self.slow.is_some() { Confidence::Medium } else { Confidence::Low }
+    }
+
+    /// The cause is in no program.
+    fn sites(&self, _: &Analysis) -> Sites {
+        Sites::default()
     }
 
     fn wording(&self, run: &Analysis) -> Wording {

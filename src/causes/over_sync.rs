@@ -4,6 +4,7 @@ use super::advice::Tip;
 use super::cause::detect;
 use super::shared::{Instance, Instances, capital, how_often, is_scalar_read_back, is_staged};
 use super::{Cause, Claim, Confidence, Evidence, Mark, Page, Phase, Price, Traits, Wording};
+use crate::analysis::places::Sites;
 use crate::analysis::stats::fraction;
 use crate::analysis::{Analysis, Edit, Fix, LagCut, Reason, StepCut, StepId};
 use crate::trace::{CallKind, OpId, OpKind, Software, ThreadId, words};
@@ -103,6 +104,10 @@ impl Evidence for OverSync {
         } else {
             Claim::BySaving
         }
+    }
+
+    fn sites(&self, run: &Analysis) -> Sites {
+        self.syncs.call_sites(run).collect()
     }
 
     fn wording(&self, run: &Analysis) -> Wording {

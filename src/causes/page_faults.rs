@@ -4,6 +4,7 @@ use super::advice::Tip;
 use super::cause::detect;
 use super::shared::{Rates, is_worth_a_replay, streams};
 use super::{Cause, Confidence, Evidence, Mark, Page, Phase, Price, Traits, Wording};
+use crate::analysis::places::{Site, Sites};
 use crate::analysis::{Analysis, Edit, Fix};
 use crate::trace::{Duration, GpuId, OpId, OpKind, Software, Span, Sum, millis, nanos, words};
 use std::collections::BTreeMap;
@@ -78,6 +79,10 @@ impl Evidence for PageFaults {
 
     fn confidence(&self, _: &Analysis) -> Confidence {
         Confidence::Medium
+    }
+
+    fn sites(&self, run: &Analysis) -> Sites {
+        self.kernels.iter().filter_map(|one| Site::launch_of(run, one.kernel, one.waited)).collect()
     }
 
     fn wording(&self, run: &Analysis) -> Wording {

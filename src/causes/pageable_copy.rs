@@ -4,6 +4,7 @@ use super::advice::Tip;
 use super::cause::detect;
 use super::shared::{Instance, Instances, Rates, capital, is_staged, is_worth_a_replay, steady_transfers, streams};
 use super::{Cause, Confidence, Evidence, Mark, Page, Phase, Price, Traits, Wording};
+use crate::analysis::places::Sites;
 use crate::analysis::{Analysis, Edit, Fix, LagCut, StepCut};
 use crate::trace::{CallKind, Duration, OpId, OpKind, Software, Sum, words};
 
@@ -76,6 +77,10 @@ impl Evidence for PageableCopy {
 
     fn confidence(&self, _: &Analysis) -> Confidence {
         Confidence::recorded_if(self.pinned.is_measured)
+    }
+
+    fn sites(&self, run: &Analysis) -> Sites {
+        self.calls.call_sites(run).collect()
     }
 
     fn wording(&self, run: &Analysis) -> Wording {

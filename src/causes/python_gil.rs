@@ -2,17 +2,19 @@
 
 use super::advice::Tip;
 use super::cause::detect;
-use super::shared::{Instance, Instances, amount, capital, threads};
+use super::shared::{Doing, Instance, Instances, amount, capital, from_samples, gil_holders, threads};
 use super::{Cause, Code, Confidence, Evidence, Mark, Page, Phase, Price, Suspect, Traits, Wording};
+use crate::analysis::places::Sites;
 use crate::analysis::{Analysis, Fix, StepCut};
-use crate::trace::{Captured, Duration, Software, Span, Sum, ThreadId, WaitKind, millis, ratio};
+use crate::trace::{Captured, Duration, Software, Span, Sum, ThreadId, ThreadState, WaitKind, millis, ratio};
+use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 pub const CAUSE: Cause = Cause {
     code: "python-gil",
     phase: Phase::Steady,
     traits: Traits::empty(),
-    detect: detect::<PythonGil>,
+    detect: |run| detect::<PythonGil>(run).or_else(|| from_samples(run, Doing::WaitingForGil)),
     page: Page {
         title: "Your GPU thread waits for Python's interpreter lock",
         what: "Only one Python thread runs at a time. The thread that feeds the GPU gives the lock up in every CUDA \
@@ -32,7 +34,7 @@ pub const CAUSE: Cause = Cause {
 /// For inputs that cannot show the lock.
 pub fn suspect() -> Suspect {
     let check = "If another Python thread works on the CPU meanwhile, this may be the interpreter lock. To settle it, record with \
-                 `nsys profile --trace=cuda,nvtx,osrt,python-gil`, or move that work to another process and compare.";
+                 `trace-lens record`, or move that work to another process and compare.";
     Suspect { code: Code::PythonGil, check: check.into() }
 }
 
@@ -45,8 +47,8 @@ const TELLING_SHARE: f64 = 0.4;
 /// thread is seen at work in the process.
 pub fn suspect_in(run: &Analysis, gaps: &Instances) -> Option<Suspect> {
     let (trace, chains) = (run.trace, &run.graph.chains);
-    let may_be_python = trace.platform.may_be_python() || trace.platform.cuda_only_profiler.is_some();
-    if !may_be_python || trace.captured.intersects(Captured::OS_CALLS | Captured::GIL) {
+    let may_be_python = trace.platform.may_be_python() || trace.platform.recorder.is_some();
+    if !may_be_python || trace.captured.intersects(Captured::OS_CALLS | Captured::GIL | Captured::THREAD_STATES) {
         return None;
     }
     let is_a_switch = |time: &Duration| (0.95..1.2).contains(&ratio(*time, SWITCH_INTERVAL));
@@ -78,6 +80,8 @@ impl Evidence for PythonGil {
         let waits = waits.if_worth_a_replay(run)?;
         let typical = waits.typical()?;
         let users = trace.waits.iter().filter(|wait| wait.kind == WaitKind::Gil).map(|wait| wait.thread);
+        let holders = trace.python_samples.iter().filter(|sample| sample.state == ThreadState::Holding);
+        let users = users.chain(holders.map(|sample| sample.thread));
         let is_rival = |thread: &ThreadId| {
             *thread != typical.thread && trace.process_of(*thread) == trace.process_of(typical.thread)
         };
@@ -97,6 +101,14 @@ impl Evidence for PythonGil {
         Confidence::recorded_if(run.trace.has(Captured::GIL))
     }
 
+    fn sites(&self, run: &Analysis) -> Sites {
+        self.waits.gap_sites(run).flat_map(|gap| gap.in_waits(run.trace, |kind| kind == WaitKind::Gil)).collect()
+    }
+
+    fn holders(&self, run: &Analysis) -> Sites {
+        gil_holders(run.trace, &self.sites(run))
+    }
+
     fn wording(&self, run: &Analysis) -> Wording {
         let (trace, waits, mut wording) = (run.trace, &self.waits, Wording::default());
         wording.say(format!(
@@ -107,17 +119,24 @@ impl Evidence for PythonGil {
         ));
         if !self.rivals.is_empty() {
             let rivals = threads(trace, self.rivals.iter().copied());
-            wording.say(format!("The lock is also used by {rivals}, which must have held it meanwhile (inferred)."));
+            let inferred =
+                if trace.python_samples.is_empty() { ", which must have held it meanwhile (inferred)" } else { "" };
+            wording.say(format!("The lock is also used by {rivals}{inferred}."));
         }
         waits.tabulate(trace, &mut wording, |call| format!("interpreter lock: {call}"));
-        // The holder is not recorded. It is the rival that was least waiting itself.
+        // Where no sample shows the holder, it is the rival that was least waiting itself.
         let waited = |thread: &ThreadId| -> Duration {
             trace.waits_of(*thread).map(|wait| trace.waits.span[wait].overlap(self.span)).sum()
         };
-        let holder = self.rivals.iter().copied().min_by_key(waited);
+        let held = |thread: &ThreadId| {
+            let samples = trace.python_samples.within(*thread, self.span);
+            samples.filter(|sample| trace.python_samples.state[*sample] == ThreadState::Holding).count()
+        };
+        let holder = self.rivals.iter().copied().min_by_key(|thread| (Reverse(held(thread)), waited(thread)));
+        let label = |thread: ThreadId| if held(&thread) > 0 { "holds it" } else { "holds it (inferred)" };
         wording.show(
             Mark::on_thread(self.typical.thread, self.span, "waits for the interpreter lock"),
-            holder.map(|thread| Mark::on_thread(thread, self.span, "holds it (inferred)")),
+            holder.map(|thread| Mark::on_thread(thread, self.span, label(thread))),
         );
         wording
     }

@@ -4,6 +4,7 @@ use super::advice::Tip;
 use super::cause::detect;
 use super::shared::{Instance, Instances};
 use super::{Cause, Confidence, Evidence, Mark, Page, Phase, Price, Traits, Wording};
+use crate::analysis::places::{Site, Sites};
 use crate::analysis::{Analysis, Edit, Fix, LagCut, Recompiles, StepCut, StepId};
 use crate::trace::{Duration, Id, Ids, OpId, OpKind, Software, Span, Sum, words};
 
@@ -75,6 +76,12 @@ impl Evidence for Recompile {
 
     fn confidence(&self, _: &Analysis) -> Confidence {
         Confidence::Medium
+    }
+
+    fn sites(&self, run: &Analysis) -> Sites {
+        let searches = run.phases.recompiles.iter().flat_map(|found| &found.searches).flat_map(|steps| steps.clone());
+        let trials = searches.map(|step| Site::call(run, step, run.graph.span(step).len()));
+        self.gaps.gap_sites(run).chain(self.loads.call_sites(run)).chain(trials).collect()
     }
 
     fn wording(&self, run: &Analysis) -> Wording {

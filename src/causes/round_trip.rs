@@ -4,6 +4,7 @@ use super::advice::Tip;
 use super::cause::detect;
 use super::shared::{LARGE_BYTES, is_worth_a_replay, steady_transfers, streams, threads};
 use super::{Cause, Code, Confidence, Evidence, Mark, Page, Phase, Price, Traits, Wording};
+use crate::analysis::places::{Site, Sites};
 use crate::analysis::{Analysis, CLOCK_SLACK, Edit, Fix, LagCut, StepCut, StepId};
 use crate::trace::{Duration, Id, Ids, OpId, OpKind, Software, Span, Sum, nanos, words};
 use rustc_hash::FxHashMap;
@@ -94,6 +95,10 @@ impl Evidence for RoundTrip {
 
     fn comes_after(&self) -> &'static [Code] {
         if self.may_be_frames { &[Code::PageableCopy, Code::SerialCopy] } else { &[] }
+    }
+
+    fn sites(&self, run: &Analysis) -> Sites {
+        self.copies().filter_map(|op| Site::launch_of(run, op, run.trace.ops.span[op].len())).collect()
     }
 
     fn wording(&self, run: &Analysis) -> Wording {

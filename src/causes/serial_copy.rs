@@ -4,6 +4,7 @@ use super::advice::Tip;
 use super::cause::detect;
 use super::shared::{LARGE_BYTES, is_worth_a_replay, steady_transfers, streams};
 use super::{Cause, Confidence, Evidence, Mark, Page, Phase, Price, Traits, Wording};
+use crate::analysis::places::{Site, Sites};
 use crate::analysis::{Analysis, Destination, Edit, Fix, LagCut, StepCut};
 use crate::trace::{Cover, Duration, OpId, OpKind, Software, Sum, ratio, words};
 
@@ -89,6 +90,10 @@ impl Evidence for SerialCopy {
 
     fn confidence(&self, _: &Analysis) -> Confidence {
         Confidence::High
+    }
+
+    fn sites(&self, run: &Analysis) -> Sites {
+        self.copies.iter().filter_map(|op| Site::launch_of(run, *op, run.trace.ops.span[*op].len())).collect()
     }
 
     fn wording(&self, run: &Analysis) -> Wording {

@@ -4,8 +4,9 @@ use super::advice::Tip;
 use super::cause::detect;
 use super::shared::{Instance, Instances, amount, capital, is_worth_a_replay, recurring};
 use super::{Cause, Confidence, Evidence, Mark, Page, Phase, Price, Traits, Wording};
+use crate::analysis::places::{Site, Sites};
 use crate::analysis::{Analysis, Edit, Fix, StepCut, StepId};
-use crate::trace::{CallKind, Software, Span};
+use crate::trace::{CallKind, Software, Span, WaitKind};
 
 pub const CAUSE: Cause = Cause {
     code: "slow-call",
@@ -58,6 +59,11 @@ impl Evidence for SlowCall {
 
     fn confidence(&self, _: &Analysis) -> Confidence {
         Confidence::recorded_if(self.is_named())
+    }
+
+    fn sites(&self, run: &Analysis) -> Sites {
+        let in_driver = |gap: Site| gap.in_waits(run.trace, |kind| kind == WaitKind::Driver);
+        self.calls.call_sites(run).chain(self.unrecorded.gap_sites(run).flat_map(in_driver)).collect()
     }
 
     fn wording(&self, run: &Analysis) -> Wording {

@@ -6,6 +6,7 @@ use super::shared::{
     Instance, Instances, capital, how_often, is_scalar_read_back, is_worth_a_replay, steady_transfers,
 };
 use super::{Cause, Confidence, Evidence, Mark, Page, Phase, Price, Traits, Wording};
+use crate::analysis::places::{Site, Sites};
 use crate::analysis::stats::median;
 use crate::analysis::{Analysis, Edit, Fix, LagCut, StepCut, StepId};
 use crate::trace::{CallKind, Duration, Id, Ids, OpId, OpKind, Software, Span, Sum, nanos, words};
@@ -80,6 +81,19 @@ impl Evidence for SmallCopies {
 
     fn confidence(&self, _: &Analysis) -> Confidence {
         Confidence::High
+    }
+
+    fn sites(&self, run: &Analysis) -> Sites {
+        // A call's own stack also stands for the code that led up to it.
+        let piece = |step: StepId| {
+            let span = run.graph.chains.gap(step).hull(run.graph.span(step));
+            Site { span, ..Site::call(run, step, span.len()) }
+        };
+        self.rows
+            .iter()
+            .flat_map(|row| Ids::between(row[0].0.following(), row[row.len() - 1].0.following()))
+            .map(piece)
+            .collect()
     }
 
     fn wording(&self, run: &Analysis) -> Wording {

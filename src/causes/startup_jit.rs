@@ -5,6 +5,7 @@ use super::cause::detect;
 use super::shared::{Instance, Instances, compiles, maxwell_is_normal};
 use super::{Cause, Confidence, Evidence, Mark, Page, Phase, Price, Traits, Wording};
 use crate::analysis::Analysis;
+use crate::analysis::places::Sites;
 use crate::trace::{CallKind, Cover, Duration, OverheadKind, Software, millis, words};
 
 pub const CAUSE: Cause = Cause {
@@ -53,6 +54,10 @@ impl Evidence for StartupJit {
 
     fn confidence(&self, _: &Analysis) -> Confidence {
         Confidence::High
+    }
+
+    fn sites(&self, run: &Analysis) -> Sites {
+        self.calls.call_sites(run).collect()
     }
 
     fn wording(&self, run: &Analysis) -> Wording {

@@ -23,7 +23,7 @@ Examples:
   nsys stats run.nsys-rep | trace-lens analyze -
   trace-lens analyze run.sqlite --json --fail-on app-lock,20%")]
 pub struct Args {
-    /// The inputs of one run: nsys or nvprof databases, timestamps, logs or pasted tables; - is standard input
+    /// The inputs of one run: nsys or nvprof databases, PyTorch's profiler JSON, samples, timestamps, logs or pasted tables; - is standard input
     #[arg(required = true, value_name = "INPUT")]
     inputs: Vec<PathBuf>,
     /// The folder for the reports [default: the first input's name, with -report]
@@ -104,7 +104,7 @@ fn analyze(args: &Args, folder: Option<&Path>) -> Result<(Diagnosis, String)> {
         None => Analysis::new(&trace)?,
     };
     progress.stage("replaying");
-    let mut diagnosis = args.reading.diagnose(&run, &args.inputs);
+    let mut diagnosis = args.reading.diagnose(&run, &args.inputs)?;
     if let Some(iteration) = args.profiling.unprofiled {
         diagnosis.report.command += &format!(" --unprofiled {}ms", iteration.nanos() as f64 / 1e6);
     }

@@ -54,7 +54,7 @@ impl<'a> Side<'a> {
             Input::Saved(report) => Self::Saved(report),
             Input::Recorded(trace) => {
                 let run = Analysis::new(trace)?;
-                let diagnosis = reading.diagnose(&run, std::slice::from_ref(path));
+                let diagnosis = reading.diagnose(&run, std::slice::from_ref(path))?;
                 Self::Recorded((run, diagnosis).into())
             }
         })
@@ -83,9 +83,10 @@ fn saved(path: &Path) -> Result<Option<Report>> {
     let path = if path.join("report.json").is_file() { path.join("report.json") } else { path.to_owned() };
     let mut head = Vec::new();
     if path.is_file() {
-        std::fs::File::open(&path)?.take(4096).read_to_end(&mut head)?;
+        std::fs::File::open(&path)?.take(64 << 10).read_to_end(&mut head)?;
     }
-    if !crate::read::decode(&head).trim_start().starts_with('{') {
+    let head = crate::read::decode(&head);
+    if !head.trim_start().starts_with('{') || !head.contains("\"schema\"") && crate::read::kineto::recognises(&head) {
         return Ok(None);
     }
     Report::from_json(&crate::read::decode(&std::fs::read(&path)?))

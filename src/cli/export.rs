@@ -35,7 +35,7 @@ pub fn run(args: &Args) -> Result<()> {
     ensure!(trace.has_timeline(), "{}: holds no timeline to export", crate::read::describe(&args.inputs[0]));
     progress.stage("replaying");
     let run = Analysis::new(&trace)?;
-    let diagnosis = diagnose(&run);
+    let diagnosis = diagnose(&run)?;
     progress.stage("writing");
     let (mut staged, name) = Staged::for_file(&args.out, &args.inputs)?;
     staged.write(name, |file| {

@@ -16,7 +16,7 @@ pub struct Reading {
     /// An empty kernel that the program launches around each iteration, or once in each
     #[arg(long, value_name = "NAME")]
     marker: Option<String>,
-    /// Replace kernel, range and function names with numbers
+    /// Replace kernel, range, function, file and thread names with numbers
     #[arg(long)]
     anonymize: bool,
     /// The unit of own timestamps that name none: s, ms, us or ns
@@ -116,11 +116,11 @@ impl Reading {
     }
 
     /// Diagnoses a run that `read` gave.
-    pub fn diagnose(&self, run: &Analysis, inputs: &[PathBuf]) -> Diagnosis {
-        let mut diagnosis = diagnose(run);
+    pub fn diagnose(&self, run: &Analysis, inputs: &[PathBuf]) -> Result<Diagnosis> {
+        let mut diagnosis = diagnose(run)?;
         diagnosis.report.command = self.command("analyze", inputs, &run.trace.names);
         diagnosis.report.anonymized = self.anonymize;
-        diagnosis
+        Ok(diagnosis)
     }
 
     pub fn is_anonymous(&self) -> bool {

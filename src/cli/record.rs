@@ -3,7 +3,7 @@
 use super::analyze;
 use super::inputs::Profiling;
 use super::output::{print, tell};
-use crate::profilers;
+use crate::profilers::{self, Profiler};
 use crate::report::terminal::Screen;
 use anyhow::Result;
 use std::ffi::OsString;
@@ -15,13 +15,14 @@ use std::path::PathBuf;
 Examples:
   trace-lens record -- ./app --frames 200
   sudo trace-lens record --out slow -- python3 infer.py    # a Jetson needs root to profile
+  trace-lens record --profiler none -- python3 infer.py    # where no profiler will run
 
 Ctrl-C ends the recording and analyzes what there is; a second one gives up.")]
 pub struct Args {
     /// The folder for the trace and the reports
     #[arg(long, short, value_name = "DIR", default_value = "run-report")]
     out: PathBuf,
-    /// nsys, nvprof, or the path of either [default: nsys if it is installed, else nvprof]
+    /// nsys, nvprof, the path of either, or none to sample only Python and the GPU's load [default: the first of these that is installed]
     #[arg(long, value_name = "PROGRAM")]
     profiler: Option<PathBuf>,
     #[command(flatten)]
@@ -31,15 +32,29 @@ pub struct Args {
     command: Vec<OsString>,
 }
 
-pub fn run(args: &Args) -> Result<()> {
-    let profiler = profilers::find_profiler(args.profiler.as_deref())?;
-    let files = profilers::record(&profiler, &args.command, &args.out)?;
-    let (diagnosis, footer) = analyze::plainly(files, args.profiling, Some(&args.out))?;
-    if diagnosis.report.run.busy_share.is_none() {
-        tell(profilers::NOTHING_SEEN);
+/// `None` if the user wants none, or if there is none and the program may be Python, which can be sampled without.
+fn profiler(args: &Args) -> Result<Option<Profiler>> {
+    if args.profiler.as_deref().is_some_and(|name| name == "none") {
+        return Ok(None);
     }
-    let footer = format!(
-        "{footer}. The raw trace there holds your host name and environment: attach it only after `trace-lens scrub`."
-    );
+    match profilers::find_profiler(args.profiler.as_deref()) {
+        Err(_) if args.profiler.is_none() && profilers::may_run_python(&args.command)? => {
+            tell("No profiler (nsys or nvprof) was found, so only Python's stacks and the GPU's load are sampled.");
+            Ok(None)
+        }
+        found => Ok(Some(found?)),
+    }
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    let recording = profilers::record(profiler(args)?.as_ref(), &args.command, &args.out)?;
+    let (diagnosis, mut footer) = analyze::plainly(recording.files, args.profiling, Some(&args.out))?;
+    if recording.is_profiled {
+        if diagnosis.report.run.busy_share.is_none() {
+            tell(if recording.has_forked_cuda { profilers::FORKED } else { profilers::NOTHING_SEEN });
+        }
+        footer +=
+            ". The raw trace there holds your host name and environment: attach it only after `trace-lens scrub`.";
+    }
     print(&Screen::of_stdout().diagnosis(&diagnosis.report, &footer))
 }

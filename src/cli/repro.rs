@@ -106,7 +106,7 @@ fn trial(args: &Args, scenario: &'static Scenario, threads: Option<u32>, folder:
     };
     let profiled = profiler.map(|profiler| {
         let folder = folder.join("profiled");
-        let mut files = profilers::record(&profiler, &job(true).words()?, &folder)?;
+        let mut files = profilers::record(Some(&profiler), &job(true).words()?, &folder)?.files;
         files.push(keep(&folder, faulty)?);
         analyze::plainly(files, Profiling::default(), Some(&folder))
     });

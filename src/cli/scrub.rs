@@ -15,12 +15,12 @@ use std::path::PathBuf;
     after_help = "Example:\n  trace-lens scrub run.sqlite --out run.zip    # GitHub takes .zip and .gz, not .sqlite"
 )]
 pub struct Args {
-    /// An nsys export or report, or an nvprof database
+    /// An nsys export or report, an nvprof database, or a trace of PyTorch's profiler
     input: PathBuf,
     /// The copy; packed if its name ends in .zip, .gz or .xz
     #[arg(long, short, value_name = "FILE")]
     out: PathBuf,
-    /// Also replace kernel, range and function names with numbers
+    /// Also replace kernel, range, function, file and thread names with numbers
     #[arg(long)]
     anonymize: bool,
 }

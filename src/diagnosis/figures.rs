@@ -3,6 +3,7 @@
 use super::report::{self, Figures, Labelled, Part, Row};
 use crate::analysis::Analysis;
 use crate::analysis::figures::{self, Activity, Entry};
+use crate::analysis::places::{Launcher, OperatorTables};
 use crate::analysis::stats::mean;
 use crate::trace::{BoardSample, Captured, Duration, Gpu, GpuId, Id, Name, OpId, OpKind, Span, Trace, ratio, words};
 use rustc_hash::FxHashMap;
@@ -13,6 +14,7 @@ const MOST_ROWS: usize = 500;
 /// Labels are few, unless a program numbers them.
 const MOST_LABELS: usize = 10_000;
 const MOST_GPUS: usize = 16;
+const LONGEST_NAME: usize = 60;
 const LONGEST_FULL_NAME: usize = 1000;
 const SLICES: usize = 200;
 /// How much of the GPU a kernel fills is taken from its first launches, then from one operation in a prime number.
@@ -42,6 +44,8 @@ pub fn extent(run: &Analysis) -> report::Run {
             let share = ratio(run.busy.within(Span::new(edge(slice), edge(slice + 1))), whole.len().per(SLICES));
             busy_over_time.push((1e3 * share.min(1.0)).round() / 1e3);
         }
+    } else if let Some(sampled) = &run.sampled {
+        window = sampled.window;
     } else if let Some(iterations) = &run.iterations {
         // Without GPU rows, the steady state is whatever follows the first iteration.
         let ends = iterations.list.iter().map(|iteration| iteration.span.end);
@@ -83,17 +87,23 @@ pub fn spans(run: &Analysis) -> Vec<Labelled> {
     run.tables.ranges.iter().take(MOST_LABELS).map(span).collect()
 }
 
-fn row(trace: &Trace, entry: &Entry, fills: Option<f64>) -> Row {
-    let (name, full) = (trace.short(entry.name), trace.shown(entry.name));
+/// `name` is the entry's, shortened.
+fn row(trace: &Trace, entry: &Entry, name: String) -> Row {
+    let full = trace.shown(entry.name);
     let full_name = if name == full { None } else { Some(words::cut(full, LONGEST_FULL_NAME)) };
-    Row { name, full_name, kind: entry.kind, figures: figures_of(entry), fills }
+    Row { name, full_name, kind: entry.kind, figures: figures_of(entry), ..Row::default() }
 }
 
-pub fn calls(run: &Analysis) -> Vec<Row> {
-    run.tables.calls.iter().take(MOST_ROWS).map(|entry| row(run.trace, entry, None)).collect()
+fn plain_name(trace: &Trace, name: Name) -> String {
+    words::cut(trace.shown(name), LONGEST_NAME)
 }
 
-pub fn kernels(run: &Analysis) -> Vec<Row> {
+/// Of calls, operators or modules.
+pub fn rows(trace: &Trace, table: &[Entry]) -> Vec<Row> {
+    table.iter().take(MOST_ROWS).map(|entry| row(trace, entry, plain_name(trace, entry.name))).collect()
+}
+
+pub fn kernels(run: &Analysis, tables: &OperatorTables) -> Vec<Row> {
     let (trace, capacity) = (run.trace, &run.graph.capacity);
     let entries = run.tables.ops.iter().take(MOST_ROWS);
     let mut samples: FxHashMap<Name, Vec<OpId>> = entries.clone().map(|entry| (entry.name, Vec::new())).collect();
@@ -104,7 +114,16 @@ pub fn kernels(run: &Analysis) -> Vec<Row> {
             sample.push(op);
         }
     }
-    entries.map(|entry| row(trace, entry, capacity.mean_share(trace, samples[&entry.name].iter().copied()))).collect()
+    let kernel = |entry: &Entry| {
+        let Launcher { operator, module } = tables.launchers.get(&entry.name).copied().unwrap_or_default();
+        Row {
+            fills: capacity.mean_share(trace, samples[&entry.name].iter().copied()),
+            operator: operator.map(|name| plain_name(trace, name)),
+            module: module.map(|name| plain_name(trace, name)),
+            ..row(trace, entry, trace.short(entry.name))
+        }
+    };
+    entries.map(kernel).collect()
 }
 
 pub fn board(trace: &Trace) -> Option<report::Board> {

@@ -2,6 +2,7 @@
 
 use super::ranking::{Contender, Ranking, Role};
 use super::report::Finding;
+use super::whereabouts::Whereabouts;
 use crate::analysis::{Analysis, Fix};
 use crate::causes::{Code, Confidence, Evidence, Example, Phase, advise};
 use crate::trace::{Duration, words};
@@ -102,7 +103,12 @@ impl Found {
     }
 
     /// `above` is the cause that the report lists just before this one.
-    pub fn in_words(&self, run: &Analysis, above: Option<Code>) -> (Finding, Option<Example>) {
+    pub fn in_words(
+        &self,
+        run: &Analysis,
+        above: Option<Code>,
+        whereabouts: &Whereabouts,
+    ) -> (Finding, Option<Example>) {
         let mut wording = self.evidence.wording(run);
         wording.evidence.extend(self.role_in_words(above));
         if let Some(left) = self.without_tracing {
@@ -116,6 +122,9 @@ impl Found {
         }
         let iterations = if self.phase() == Phase::Steady { run.steady_iterations().count() } else { 0 };
         let each = self.saving.known().filter(|_| iterations > 0).map(|saving| saving.per(iterations));
+        if let Some(example) = &mut wording.example {
+            whereabouts.label(run, example);
+        }
         let stall = wording.example.as_ref().map(|example| example.stall.span);
         let finding = Finding {
             code: self.code,
@@ -128,6 +137,8 @@ impl Found {
             saving_after_others_s: self.after_others.map(Duration::seconds),
             saving_withheld: self.saving == Saving::Withheld,
             role: if self.saving == Saving::Withheld { None } else { Some(self.role) },
+            places: whereabouts.places(run.trace),
+            stacks: whereabouts.stacks(run.trace),
             evidence: wording.evidence,
             facts: wording.facts,
             advice: advise(self.evidence.tips(run), run.trace),

@@ -67,6 +67,11 @@ pub fn when_unsure(run: &Analysis, priced: &Priced, load: Option<f64>, idle: Opt
         "The GPU has idle time, but trtexec's times cannot say why".into()
     } else if no_calls && trace.has(Captured::OWN_TIMES) {
         "Timestamps show how long things took, not why".into()
+    } else if let Some(sampled) = &run.sampled {
+        match sampled.load {
+            Some(_) => format!("The GPU's load is {load}, and samples of Python cannot say why"),
+            None => "Samples show where Python spends its time, but the GPU's load was not logged".into(),
+        }
     } else if no_calls && !trace.board.samples.is_empty() {
         "tegrastats shows the load, not its cause".into()
     } else if !trace.has_events() {

@@ -8,20 +8,26 @@ mod headline;
 mod idle;
 mod labels;
 mod notes;
+pub mod places;
 mod pricing;
 mod ranking;
 pub mod report;
 mod rhythm;
+mod rocm;
 mod saved;
 mod summary;
 mod verdict;
+mod whereabouts;
 
 pub use report::Report;
 
+use crate::analysis::places::OperatorTables;
 use crate::analysis::{Analysis, Fix};
 use crate::causes::{Example, Phase};
 use crate::trace::{Captured, Duration};
+use anyhow::Result;
 use found::Found;
+use whereabouts::Whereabouts;
 
 pub struct Diagnosis {
     pub report: Report,
@@ -40,13 +46,14 @@ pub enum Cure {
 }
 
 /// The report's `command` and `anonymized` are left for the caller, who knows them.
-pub fn diagnose(run: &Analysis) -> Diagnosis {
-    let figures = || (rhythm::rhythm(run), figures::account(run), figures::kernels(run));
+pub fn diagnose(run: &Analysis) -> Result<Diagnosis> {
+    let launchers = OperatorTables::new(run)?;
+    let figures = || (rhythm::rhythm(run), figures::account(run), figures::kernels(run, &launchers));
     let (mut priced, (rhythm, account, kernels)) = rayon::join(|| pricing::price(run), figures);
     let (iterations, rare_stall) = rhythm.unzip();
     let (mut findings, mut examples, mut above) = (Vec::new(), Vec::new(), None);
-    for found in &priced.found {
-        let (finding, example) = found.in_words(run, above);
+    for (found, whereabouts) in priced.found.iter().zip(Whereabouts::of_all(run, &priced.found)?) {
+        let (finding, example) = found.in_words(run, above, &whereabouts);
         findings.push(finding);
         examples.push(example);
         above = Some(found.code);
@@ -59,7 +66,10 @@ pub fn diagnose(run: &Analysis) -> Diagnosis {
         notes: notes::notes(run, &priced, rare_stall.flatten()),
         self_check: priced.self_check.clone(),
         spans: figures::spans(run),
-        calls: figures::calls(run),
+        calls: figures::rows(run.trace, &run.tables.calls),
+        operators: figures::rows(run.trace, &launchers.operators),
+        modules: figures::rows(run.trace, &launchers.modules),
+        sampled: Whereabouts::of_sampled_thread(run)?.places(run.trace),
         board: figures::board(run.trace),
         platform: figures::platform(run.trace),
         input_anonymized: run.trace.has(Captured::NUMBERED_NAMES),
@@ -76,8 +86,12 @@ pub fn diagnose(run: &Analysis) -> Diagnosis {
     if report.lead.is_none() && !run.is_replayable() {
         report.lead = (0..priced.found.len()).rev().max_by_key(|index| priced.found[*index].confidence);
     }
+    report.notes.extend(notes::how_to_place(run, &report));
+    if run.trace.platform.is_rocm {
+        rocm::reword(&mut report);
+    }
     let cure = report.lead.and_then(|index| cure(priced.found.swap_remove(index)));
-    Diagnosis { report, examples, cure, kernel_check: run.trace.kernel_check.map(notes::kernel_check) }
+    Ok(Diagnosis { report, examples, cure, kernel_check: run.trace.kernel_check.map(notes::kernel_check) })
 }
 
 fn cure(found: Found) -> Option<Cure> {

@@ -94,6 +94,7 @@ fn look_for(run: &Analysis, code: Code) -> Option<Detected> {
             one.found.saving = Saving::Known(saving);
             one.found.weight = saving;
         }
+        Price::Takes(time) => one.found.weight = time,
         Price::Unknown => {}
     }
     Some(one)

@@ -2,6 +2,7 @@
 //!
 //! Released files must keep opening: add fields, with defaults, and never rename or remove one.
 
+use super::places::{self, Place, StackBranch};
 use super::ranking::{Role, WORTH_FIXING};
 use crate::analysis::figures::WorkKind;
 use crate::causes::{Code, Confidence, Fact, ORDINARY_START_UP, Phase, Traits};
@@ -48,6 +49,14 @@ pub struct Report {
     pub spans: Vec<Labelled>,
     pub calls: Vec<Row>,
     pub kernels: Vec<Row>,
+    /// The GPU's work by the operator that launched it, and by the class of its module.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub operators: Vec<Row>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub modules: Vec<Row>,
+    /// With Python samples and no profiler: where the thread that feeds the GPU spent its time.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub sampled: Vec<Place>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub board: Option<Board>,
     pub platform: Platform,
@@ -98,6 +107,23 @@ impl Report {
             (None, _) if finding.saving_withheld => "saving withheld".to_owned(),
             (None, _) => "saving unknown".to_owned(),
         }
+    }
+
+    /// "app.py:27 in preprocess (NumPy) 14 ms, app.py:24 in preprocess (OpenCV) 9 ms, in each iteration."
+    pub fn whereabouts(&self, finding: &Finding) -> Option<String> {
+        match self.iterations.as_ref().map(|found| found.steady_count) {
+            _ if !self.sampled.is_empty() => {
+                places::sentences(&finding.places, |time| words::percent(time / self.run.steady_s), " of the time")
+            }
+            Some(count @ 1..) if finding.phase == Phase::Steady => {
+                places::sentences(&finding.places, |time| words::time_s(time / count as f64), " an iteration")
+            }
+            _ => places::sentences(&finding.places, words::time_s, ""),
+        }
+    }
+
+    pub fn all_whereabouts(&self) -> Vec<Option<String>> {
+        self.findings.iter().map(|finding| self.whereabouts(finding)).collect()
     }
 
     /// It saves too little to need more than its title.
@@ -163,6 +189,9 @@ pub struct Finding {
     /// `None` where the saving is withheld, and in reports of the first release.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub role: Option<Role<Code>>,
+    /// The costliest first, but for the holders of a lock, which come before all.
+    #[serde(default, rename = "where")]
+    pub places: Vec<Place>,
     #[serde(default)]
     pub evidence: Vec<String>,
     #[serde(default)]
@@ -175,6 +204,8 @@ pub struct Finding {
     /// The start and end of one typical instance, on the trace's clock.
     #[serde(default)]
     pub example_s: Option<[f64; 2]>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub stacks: Vec<StackBranch>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -337,6 +368,11 @@ pub struct Row {
     /// The share of the GPU that a kernel fills while it runs.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fills: Option<f64>,
+    /// What launched most of this work, and the class of the module that did.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub operator: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub module: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

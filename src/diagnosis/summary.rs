@@ -4,6 +4,7 @@ use super::idle::Idle;
 use super::report::{self, Report, Row, Verdict};
 use crate::analysis::Analysis;
 use crate::analysis::figures::{Entry, WorkKind};
+use crate::analysis::sampled::Sampled;
 use crate::analysis::stats::{Tally, median};
 use crate::causes::Code;
 use crate::trace::{CallKind, Duration, Inference, OpId, OpKind, Span, WaitKind, ratio, words};
@@ -34,7 +35,10 @@ pub fn sentences(run: &Analysis, report: &Report, idle: Option<Idle>, steady_fix
     if !run.trace.inferences.is_empty() {
         lines.push(inferences(&run.trace.inferences, report));
     }
-    lines.extend(report.board.as_ref().map(board));
+    lines.extend(run.sampled.as_ref().and_then(|sampled| samples(run, sampled, report)));
+    if run.trace.platform.has_jetson_log {
+        lines.extend(report.board.as_ref().map(board));
+    }
     if report.verdict == Verdict::GpuBound {
         lines.extend(costliest(run, &report.kernels, report.totals.busy_s));
     }
@@ -148,6 +152,19 @@ fn inferences(all: &[Inference], report: &Report) -> String {
     )
 }
 
+fn samples(run: &Analysis, sampled: &Sampled, report: &Report) -> Option<String> {
+    let gpu = sampled.load.map_or("In it".to_owned(), |load| format!("The GPU is at {}, and", words::percent(load)));
+    let top = report.sampled.first()?;
+    Some(format!(
+        "After {} of start-up, {} was sampled for {}. {gpu} {} of the time is at {}.",
+        words::time_s(report.run.startup_s),
+        run.trace.thread_in_words(sampled.feeder),
+        words::time(sampled.window.len()),
+        words::percent(top.time_s / sampled.window.len().seconds()),
+        top.in_words()
+    ))
+}
+
 fn board(board: &report::Board) -> String {
     let load = board.gpu_load_mean.map_or("not logged".to_owned(), words::percent);
     let parts = [
@@ -197,8 +214,10 @@ fn costliest(run: &Analysis, kernels: &[Row], busy_s: f64) -> Option<String> {
     let mut top = Vec::new();
     for row in kernels.iter().take(MOST_KERNELS).filter(|row| row.figures.total_s >= NOTABLE_KERNEL * total) {
         let fills = row.fills.map_or(String::new(), |share| format!(", fills {} of the GPU", words::percent(share)));
+        let launcher: Vec<&str> = [&row.operator, &row.module].into_iter().flatten().map(String::as_str).collect();
+        let from = if launcher.is_empty() { String::new() } else { format!(" from {}", launcher.join(" in ")) };
         top.push(format!(
-            "{} ({} of GPU time{fills})",
+            "{}{from} ({} of GPU time{fills})",
             row.name,
             words::percent(row.figures.total_s / total.max(busy_s))
         ));

@@ -55,7 +55,8 @@ pub fn judge(run: &Analysis, priced: &Priced, report: &mut Report) {
     report.summary = summary::sentences(run, report, idle, steady_fixes);
     let has_suspect = priced.found.iter().any(|found| found.evidence.suspect(run).is_some());
     let is_partial = !run.is_replayable() || has_suspect && !run.trace.has(Captured::OS_CALLS);
-    if report.verdict == Verdict::Inconclusive || is_partial {
+    // nsys is of no use on an AMD GPU.
+    if (report.verdict == Verdict::Inconclusive || is_partial) && !run.trace.platform.is_rocm {
         report.record_next = Some(record_command(&run.trace.platform, report));
     }
 }
@@ -68,6 +69,8 @@ fn load(run: &Analysis, report: &Report) -> Option<f64> {
     } else if !trace.inferences.is_empty() {
         let computing: Cover = trace.inferences.iter().map(|inference| inference.compute).collect();
         Some(ratio(computing.total(), run.run.len()))
+    } else if let Some(sampled) = &run.sampled {
+        sampled.load
     } else if trace.calls.is_empty() {
         report.board.as_ref()?.gpu_load_mean
     } else {

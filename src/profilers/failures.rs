@@ -7,21 +7,33 @@ const NO_LIBRARY: &str = "nsys's importer lacks a library. Install libdw1 and li
 pub const NOTHING_SEEN: &str = "The profiler saw no CUDA work. Check that the program reached the GPU and exited normally \
                             (a killed process loses its buffers), and that the profiler is no older than the driver.";
 
-const KNOWN: [(&str, &str); 10] = [
-    ("err_nvgpuctrperm", NO_PERMISSION),
-    ("insufficient privilege", NO_PERMISSION),
-    ("does not have permission", NO_PERMISSION),
-    ("requires root", NO_PERMISSION),
-    ("permission denied", NO_PERMISSION),
-    ("not supported on devices with compute capability", TOO_NEW),
-    ("libdw.so", NO_LIBRARY),
-    ("importer binary and its dependencies were not found", NO_LIBRARY),
-    ("no kernels were profiled", NOTHING_SEEN),
-    ("no cuda application was profiled", NOTHING_SEEN),
-];
+pub const FORKED: &str = "The GPU's work was in forked workers, which nsys does not follow. Start them with \
+                          multiprocessing.set_start_method(\"spawn\"), or record by hand with `nsys profile \
+                          --trace-fork-before-exec=true`, which can deadlock.";
 
-/// The advice for the first known complaint in what a profiler printed.
+/// Each complaint with its advice, and the marks of which its line must have one, where a program might say the same.
+const KNOWN: [(&str, &[&str], &str); 10] = [
+    ("err_nvgpuctrperm", &[], NO_PERMISSION),
+    ("insufficient privilege", OF_PROFILING, NO_PERMISSION),
+    ("does not have permission", OF_PROFILING, NO_PERMISSION),
+    ("requires root", OF_PROFILING, NO_PERMISSION),
+    ("permission denied", OF_A_PROFILER, NO_PERMISSION),
+    ("not supported on devices with compute capability", &[], TOO_NEW),
+    ("libdw.so", &[], NO_LIBRARY),
+    ("importer binary and its dependencies were not found", &[], NO_LIBRARY),
+    ("no kernels were profiled", &[], NOTHING_SEEN),
+    ("no cuda application was profiled", &[], NOTHING_SEEN),
+];
+/// nvprof begins its lines with `==123==` or a row of those signs. nsys keeps its files under /tmp/nvidia.
+const OF_A_PROFILER: &[&str] = &["== error", "== warning", "nsight", "/tmp/nvidia", "perf_event"];
+const OF_PROFILING: &[&str] = &["== error", "== warning", "nsight", "nsys", "profiling", "to profile", "tracing"];
+
+/// The advice for the first known complaint in what a profiler printed, among its program's own errors.
 pub fn explain(said: &str) -> Option<&'static str> {
     let said = said.to_lowercase();
-    KNOWN.iter().find(|(complaint, _)| said.contains(complaint)).map(|(_, advice)| *advice)
+    let is_said = |complaint: &str, marks: &[&str]| {
+        let mut lines = said.lines().filter(|line| line.contains(complaint));
+        lines.any(|line| marks.is_empty() || marks.iter().any(|mark| line.contains(mark)))
+    };
+    KNOWN.iter().find(|(complaint, marks, _)| is_said(complaint, marks)).map(|(.., advice)| *advice)
 }

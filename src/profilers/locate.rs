@@ -78,7 +78,8 @@ pub fn find_profiler(chosen: Option<&Path>) -> Result<Profiler> {
         Some(profiler) => Ok(profiler),
         None => bail!(
             "no profiler (nsys or nvprof) is on the PATH or in the usual CUDA folders. Install Nsight Systems (on a \
-             Jetson it comes with JetPack), or name the program with --profiler. `trace-lens repro` needs no profiler."
+             Jetson it comes with JetPack), or name the program with --profiler. `trace-lens repro` needs no profiler, \
+             and neither does a Python program."
         ),
     }
 }

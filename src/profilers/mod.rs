@@ -1,16 +1,18 @@
-//! Finds and runs nsys, nvprof and tegrastats.
+//! Finds and runs nsys, nvprof and tegrastats, and samples Python beside them.
 
 pub mod cleanup;
 mod failures;
 mod locate;
 mod nsys;
 mod record;
+mod sampler;
 mod tegrastats;
 
-pub use failures::NOTHING_SEEN;
+pub use failures::{FORKED, NOTHING_SEEN};
 pub use locate::{Profiler, find_profiler};
-pub use nsys::{export, export_command};
-pub use record::record;
+pub use nsys::{TooOld, export, export_command};
+pub use record::{may_run_python, record};
+pub use sampler::HEADER as SAMPLES_HEADER;
 pub use tegrastats::STAMP as TEGRASTATS_STAMP;
 
 use std::io::Write;

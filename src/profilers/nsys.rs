@@ -3,10 +3,48 @@
 use super::cleanup::{Background, Scratch};
 use super::locate::find_nsys;
 use super::{quoted, shown};
+use crate::trace::{version, words};
 use anyhow::{Context, Result, bail};
 use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+
+/// nsys refused a report that a later version made.
+#[derive(Debug)]
+pub struct TooOld {
+    /// The version that made the report, and the installed one.
+    versions: Vec<String>,
+}
+
+impl TooOld {
+    fn in_message(said: &str) -> Option<Self> {
+        let (_, from) = said.split_once("created in")?;
+        let versions = from.split(['(', ')']).filter_map(|part| version(part.split('-').next()?)).collect();
+        if from.contains("newer than") { Some(Self { versions }) } else { None }
+    }
+}
+
+impl std::error::Error for TooOld {}
+
+impl std::fmt::Display for TooOld {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        let (theirs, ours) = match &self.versions[..] {
+            [theirs, ours, ..] => (format!("nsys {theirs}"), format!(" ({ours})")),
+            _ => ("a later nsys".to_owned(), String::new()),
+        };
+        write!(
+            out,
+            "was made by {theirs}, and the nsys here{ours} is too old to read it. Install that version or a later one, \
+             or export the report to SQLite on the machine that recorded it"
+        )
+    }
+}
+
+/// What this version says of one of its commands.
+pub fn help(nsys: &Path, command: &str) -> String {
+    let said = Command::new(nsys).args([command, "--help"]).output().map(|help| [help.stdout, help.stderr].concat());
+    String::from_utf8_lossy(&said.unwrap_or_default()).into_owned()
+}
 
 /// What the user can run to convert a report.
 pub fn export_command(report: &Path) -> String {
@@ -28,11 +66,13 @@ pub fn export_with(nsys: &Path, report: &Path, scratch: &Scratch) -> Result<Path
         std::os::unix::fs::symlink(&report, &link)?;
         report = link;
     }
-    run_quietly(
-        Command::new(nsys).args(["export", "--type", "sqlite", "--output"]).arg(&database).arg(report),
-        scratch,
-        &database,
-    )?;
+    let mut command = Command::new(nsys);
+    command.args(["export", "--type", "sqlite", "--output"]).arg(&database);
+    // Without this, Python's samples are exported with no frames.
+    if help(nsys, "export").contains("--include-json") {
+        command.arg("--include-json=true");
+    }
+    run_quietly(command.arg(report), scratch, &database)?;
     Ok(database)
 }
 
@@ -56,8 +96,11 @@ fn run_quietly(command: &mut Command, scratch: &Scratch, product: &Path) -> Resu
     let status = status.with_context(|| format!("cannot run {}", shown(command)))?;
     if !status.success() || !product.exists() {
         let said = std::fs::read_to_string(log).unwrap_or_default();
+        if let Some(too_old) = TooOld::in_message(&said) {
+            return Err(too_old.into());
+        }
         let last = said.lines().rfind(|line| !line.trim().is_empty()).unwrap_or("no message");
-        bail!("{} failed ({status}): {}", shown(command), crate::trace::words::cut(last.trim(), 300));
+        bail!("{} failed ({status}): {}", shown(command), words::cut(last.trim(), 300));
     }
     Ok(())
 }
@@ -68,6 +111,9 @@ pub fn profile_flags(help: &str, python: bool, jetson: bool) -> Vec<String> {
     let optional = [("python-gil", python), ("cudla", jetson)];
     traced.extend(optional.iter().filter(|(name, wanted)| *wanted && help.contains(name)).map(|(name, _)| name));
     let mut flags = vec![format!("--trace={}", traced.join(","))];
+    if python && help.contains("--python-sampling") {
+        flags.push("--python-sampling=true".to_owned());
+    }
     if jetson && help.contains("--accelerator-trace") {
         let accelerators = if help.contains("tegra-accelerators") { "tegra-accelerators" } else { "nvmedia" };
         flags.push(format!("--accelerator-trace={accelerators}"));
@@ -83,6 +129,7 @@ mod tests {
     fn only_flags_that_the_version_knows_are_passed() {
         let new = "'cuda', 'cudla', 'python-gil' --accelerator-trace 'tegra-accelerators'";
         assert_eq!(profile_flags("'cuda', 'osrt'", true, true), ["--trace=cuda,nvtx,osrt"]);
+        assert_eq!(profile_flags("--python-sampling=", true, false)[1], "--python-sampling=true");
         assert_eq!(profile_flags(new, true, false), ["--trace=cuda,nvtx,osrt,python-gil"]);
         assert_eq!(
             profile_flags(new, false, true),

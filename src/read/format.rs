@@ -1,6 +1,7 @@
 //! What every input format provides, and the list of them.
 
 use super::database::Database;
+use super::limits::Budget;
 use super::options::Options;
 use super::text::{self, Lines};
 use crate::trace::{Builder, Duration, Span};
@@ -11,7 +12,9 @@ use std::io::BufRead;
 pub const FORMATS: &[Format] = &[
     super::nsys::FORMAT,
     super::nvprof::FORMAT,
+    super::kineto::FORMAT,
     text::reproducer::FORMAT,
+    text::samples::FORMAT,
     text::tegrastats::FORMAT,
     text::gpu_trace::FORMAT,
     text::nvprof_summary::FORMAT,
@@ -37,6 +40,8 @@ pub enum Standing {
     /// A program's own record of its calls and kernels, which a profile of the same process overrules.
     OwnEvents,
     OwnTimes,
+    /// Samples of Python's threads, taken from outside.
+    Samples,
     Board,
     Totals,
 }
@@ -49,7 +54,8 @@ pub enum Reader {
         written_by: &'static str,
         /// By the first few thousand characters.
         recognises: fn(&str) -> bool,
-        read: fn(&mut dyn BufRead, &mut Builder) -> Result<()>,
+        /// It counts its events against the budget.
+        read: fn(&mut dyn BufRead, &Budget, &mut Builder) -> Result<()>,
     },
     /// A paste may mix several formats, so each takes the lines that it knows, and says whether there were any.
     Lines {

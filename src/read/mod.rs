@@ -4,21 +4,27 @@ mod cupti;
 pub mod database;
 mod format;
 mod join;
+pub mod kineto;
 mod limits;
 mod nsys;
 mod nvprof;
 pub mod open;
 mod options;
 mod profile;
+mod sampled_waits;
 mod text;
 mod trtexec;
 
 pub use cupti::{StringRow, demangle, gpu_stand_in};
 pub use limits::most_events;
-pub use nsys::{Complaint, blocks_launches, process as process_of_global_id, rank_in_setting};
+pub use nsys::{
+    Complaint, Layout as PythonLayout, PYTHON_DOMAINS, blocks_launches, process as process_of_global_id,
+    rank_in_setting, unescaped,
+};
 pub use nvprof::recognises as is_nvprof;
 pub use options::{DecimalMark, Options, OwnClock};
 pub use profile::NUMBERED_NAMES_TABLE;
+pub use text::json::{head as head_of_json, stream as stream_of_json};
 pub use text::{TIMESTAMPS_HEADER, decode, parse_length, parse_unit};
 
 use crate::trace::{Builder, Span, Trace, words};
@@ -41,6 +47,7 @@ pub fn read(paths: &[PathBuf], options: &Options) -> Result<Trace> {
     if let Some(range) = options.range {
         cut(&mut whole, range)?;
     }
+    sampled_waits::infer(&mut whole);
     Ok(whole.finish())
 }
 
@@ -130,4 +137,11 @@ impl<'p> Input<'p> {
 /// Reads one unpacked database whole, however large.
 pub fn read_database(file: &Path) -> Result<Trace> {
     Ok(Profile::open(file)?.read().events.finish())
+}
+
+/// Reads one unpacked text whole, as far as memory allows.
+pub fn read_text(file: &Path) -> Result<Trace> {
+    let options = Options { most_events: most_events(), ..Options::default() };
+    let parts = text::read(file, &options, &Budget::after(0, options.most_events, "")?)?;
+    Ok(join::join(parts, &options).finish())
 }

@@ -1,7 +1,7 @@
 //! Gets from a path to a database or a text, by content: unpacks it, exports it, or says what else it is.
 
 use super::options::{LARGEST_TEXT, LARGEST_UNPACKED};
-use crate::profilers::{self, cleanup::Scratch};
+use crate::profilers::{self, TooOld, cleanup::Scratch};
 use crate::trace::words;
 use anyhow::{Context, Result, bail, ensure};
 use std::fs::File;
@@ -72,7 +72,8 @@ impl Opened {
             [b'P', b'K', 3 | 5, ..] => self.add_zip(file, named, depth + 1)?,
             _ => {
                 refuse_look_alike(&head)?;
-                ensure!(path.metadata()?.len() <= LARGEST_TEXT, too_large(LARGEST_TEXT));
+                let limit = largest_text(&head);
+                ensure!(path.metadata()?.len() <= limit, too_large(limit));
                 self.contents.push(Content::Text(path.to_owned()));
             }
         }
@@ -88,7 +89,7 @@ impl Opened {
         }
         let declared = declared_size(&head);
         ensure!(declared.unwrap_or(0) <= LARGEST_UNPACKED, too_large(LARGEST_UNPACKED));
-        let limit = if is_binary { LARGEST_UNPACKED } else { LARGEST_TEXT };
+        let limit = if is_binary { LARGEST_UNPACKED } else { largest_text(&head) };
         let scratch = Scratch::new()?;
         let path = scratch.file("unpacked");
         let mut spool = File::create(&path)?;
@@ -142,10 +143,13 @@ impl Opened {
         let (scratch, command) = (Scratch::new()?, profilers::export_command(named));
         let advice = || {
             format!(
-                "is an Nsight Systems report, which only nsys, no older than the one that made it, can read. Run `{command}` and analyze the result"
+                "is an Nsight Systems report, which only nsys, no older than the one that made it, can read. Run `{command}`, with --include-json true for a Python program, and analyze the result"
             )
         };
-        let database = profilers::export(path, &scratch).with_context(advice)?.with_context(advice)?;
+        let database = match profilers::export(path, &scratch) {
+            Err(too_old) if too_old.is::<TooOld>() => return Err(too_old),
+            exported => exported.with_context(advice)?.with_context(advice)?,
+        };
         self.contents.push(Content::Database(database));
         self.scratches.push(scratch);
         Ok(())
@@ -166,7 +170,12 @@ fn declared_size(head: &[u8]) -> Option<u64> {
     Some(page * u64::from(u32::from_be_bytes([head[28], head[29], head[30], head[31]]))).filter(|size| *size > 0)
 }
 
-fn too_large(limit: u64) -> String {
+/// A JSON object is read as a stream.
+fn largest_text(head: &[u8]) -> u64 {
+    if super::decode(head).trim_start().starts_with('{') { LARGEST_UNPACKED } else { LARGEST_TEXT }
+}
+
+pub fn too_large(limit: u64) -> String {
     format!(
         "is larger than the limit of {}. Record less, or cut out the stretch that matters (a database: unpack it yourself and use --range 10s..20s)",
         words::bytes(limit)

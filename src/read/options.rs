@@ -26,7 +26,7 @@ pub enum DecimalMark {
     Comma,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Options {
     /// The stretch to keep, on the trace's clock.
     pub range: Option<Span>,

@@ -1,6 +1,7 @@
 //! The JSON that `trtexec --exportTimes` writes.
 
 use super::format::{Format, Reader, Standing};
+use super::limits::Budget;
 use super::text;
 use crate::trace::{Builder, Duration, Inference, Instant, Software, Span};
 use anyhow::{Result, ensure};
@@ -38,7 +39,7 @@ struct Record {
     end_d2h_ms: Option<f64>,
 }
 
-fn read(mut json: &mut dyn BufRead, trace: &mut Builder) -> Result<()> {
+fn read(mut json: &mut dyn BufRead, budget: &Budget, trace: &mut Builder) -> Result<()> {
     trace.platform.software.insert(Software::TensorRt);
     let (mut between, mut is_after_broken, mut has_other_text) = (Vec::new(), false, false);
     // Record by record, so that a list which is cut off or shortened for a post loses only the broken ones.
@@ -55,6 +56,7 @@ fn read(mut json: &mut dyn BufRead, trace: &mut Builder) -> Result<()> {
             None => trace.count_damage("trtexec records not understood", 1),
         }
     }
+    budget.spend(trace.ranges.len(), "events")?;
     if has_other_text {
         let warning = "Text around trtexec's records was not read. If it is another log, give it as a file of its own.";
         trace.warnings.push(warning.into());

@@ -3,6 +3,7 @@
 use super::templates::render;
 use crate::diagnosis::Report;
 use crate::diagnosis::compare::Comparison;
+use crate::diagnosis::places::Place;
 use crate::view::Scene;
 use crate::view::charts::{self, Plot};
 use crate::view::timeline::Timeline;
@@ -59,7 +60,9 @@ pub fn page(scene: &Scene, timeline: Option<Timeline>, png: &[u8]) -> Result<Str
     let context = json!({
         "report": report,
         "worths": report.worths(),
+        "wheres": report.all_whereabouts(),
         "order": report.order(),
+        "sampled": report.sampled.iter().map(Place::in_words).collect::<Vec<_>>(),
         "cured": report.lead.map(|lead| &report.findings[lead].code),
         "has_timeline": timeline.is_some(),
         "iterations": charts::iterations(report).as_ref().map(drawn),
@@ -70,7 +73,7 @@ pub fn page(scene: &Scene, timeline: Option<Timeline>, png: &[u8]) -> Result<Str
 }
 
 pub fn comparison(comparison: &Comparison, timelines: &[Timeline], png: &[u8], command: &str) -> Result<String> {
-    let side = |name: &str, report: &Report| json!({ "name": name, "report": report, "worths": report.worths(), "order": report.order() });
+    let side = |name: &str, report: &Report| json!({ "name": name, "report": report, "worths": report.worths(), "wheres": report.all_whereabouts(), "order": report.order() });
     let sides = [side("Before", &comparison.before), side("After", &comparison.after)];
     render(
         "compare.html",

@@ -14,7 +14,7 @@ pub fn post(report: &Report) -> Result<String> {
     for shown in (1..=4).rev() {
         text = render(
             "post.md",
-            &json!({ "report": report, "worths": report.worths(), "order": report.order(), "shown": shown }),
+            &json!({ "report": report, "worths": report.worths(), "wheres": report.all_whereabouts(), "order": report.order(), "shown": shown }),
         )?;
         if text.chars().count() <= MOST_CHARACTERS {
             break;

@@ -2,8 +2,12 @@
 
 use crate::analysis::{Analysis, StepId};
 use crate::diagnosis::Diagnosis;
-use crate::trace::{Column, Duration, Id, Instant, Name, OpKind, Owner, Process, Span, StackId, Trace, shorten};
+use crate::diagnosis::places::frame_in_words;
+use crate::trace::{
+    Column, Duration, Frame, Id, Ids, Instant, Name, OpKind, Owner, Process, Span, StackId, ThreadId, Trace, shorten,
+};
 use anyhow::Result;
+use rustc_hash::FxHashMap;
 use serde_json::json;
 use std::io::Write;
 
@@ -17,7 +21,8 @@ struct Writer<'a, W> {
     out: W,
     trace: &'a Trace,
     /// Each name as a JSON string.
-    names: Column<Name, String>,
+    names: &'a Column<Name, String>,
+    frames: FxHashMap<Frame, String>,
     /// Added to every time, since the format has no negative ones.
     offset: Duration,
     /// The rows of the track being written: each one's id, and the ends of its open slices.
@@ -62,9 +67,13 @@ impl<W: Write> Writer<'_, W> {
 
     /// `more` is further JSON fields, each after a comma.
     fn slice(&mut self, group: u32, category: &str, name: Name, span: Span, more: &str) -> Result<()> {
+        self.named_slice(group, category, &self.names[name], span, more)
+    }
+
+    /// `name` is a JSON string.
+    fn named_slice(&mut self, group: u32, category: &str, name: &str, span: Span, more: &str) -> Result<()> {
         let (row, start, length) =
             (self.row_for(group, span)?, decimal(span.start.since_zero() + self.offset), decimal(span.len()));
-        let name = &self.names[name];
         Ok(write!(
             self.out,
             ",\n{{\"ph\":\"X\",\"cat\":\"{category}\",\"name\":{name},\"pid\":{group},\"tid\":{row},\"ts\":{start},\"dur\":{length}{more}}}"
@@ -76,34 +85,71 @@ impl<W: Write> Writer<'_, W> {
             self.begin_track(finding.code.to_string());
             let span = example.as_ref().map_or(run.run, |example| example.stall.span);
             let (row, name) = (self.row_for(FINDINGS, span)?, format!("{}: {}", finding.code, finding.title));
-            let args = json!({ "saving_s": finding.saving_s, "evidence": finding.evidence.join(" "), "fix": finding.advice.join(" ") });
+            let name = finding.places.first().map_or(name.clone(), |place| format!("{name} · {}", place.short()));
+            let places = diagnosis.report.whereabouts(finding);
+            let args = json!({ "saving_s": finding.saving_s, "where": places, "evidence": finding.evidence.join(" "), "fix": finding.advice.join(" ") });
             let (start, length) = ((span.start + self.offset).nanos() as f64 / 1e3, span.len().nanos() as f64 / 1e3);
             self.event(&json!({ "ph": "X", "cat": "finding", "name": name, "pid": FINDINGS, "tid": row, "ts": start, "dur": length, "args": args }))?;
         }
         Ok(())
     }
 
-    /// The field that names the function that made a call, if its stack was recorded.
+    /// The field that names the place that made a call, if its stack was recorded.
     fn caller(&self, stack: Option<StackId>) -> String {
-        let frames = stack.into_iter().flat_map(|stack| self.trace.stacks.frames(stack));
-        let mut own = frames.filter(|frame| matches!(frame.owner, Owner::Program | Owner::Python));
-        match own.find_map(|frame| frame.function) {
-            Some(function) => format!(",\"args\":{{\"from\":{}}}", self.names[function]),
+        let frames = || {
+            stack.into_iter().flat_map(|stack| self.trace.stacks.frames(stack)).filter(|frame| frame.function.is_some())
+        };
+        let own = frames().find(|frame| frame.owner == Owner::Program);
+        match own.or_else(|| frames().find(|frame| frame.owner == Owner::Library)) {
+            Some(frame) => format!(",\"args\":{}", json!({ "from": frame_in_words(self.trace, frame) })),
             None => String::new(),
         }
+    }
+
+    fn frame(&mut self, category: &str, stack: StackId, span: Span) -> Result<()> {
+        let (trace, frame) = (self.trace, self.trace.stacks.innermost(stack));
+        let name = self.frames.entry(frame).or_insert_with(|| json!(frame_in_words(trace, frame)).to_string()).clone();
+        self.named_slice(HOST, category, &name, span, "")
+    }
+
+    /// Each frame lasts from the first sample that has it to the first that does not.
+    fn python_samples(&mut self, thread: ThreadId) -> Result<()> {
+        let (samples, stacks) = (&self.trace.python_samples, &self.trace.stacks);
+        let (mut slices, mut open): (Vec<(Span, StackId)>, Vec<usize>) = (Vec::new(), Vec::new());
+        for sample in samples.of(thread).map(|sample| samples.get(sample)) {
+            for slice in &open {
+                slices[*slice].0.end = sample.span.start;
+            }
+            let mut now: Vec<StackId> = stacks.outwards(sample.stack).collect();
+            now.reverse();
+            open.truncate(open.iter().zip(&now).take_while(|(slice, stack)| slices[**slice].1 == **stack).count());
+            for stack in &now[open.len()..] {
+                open.push(slices.len());
+                slices.push((sample.span, *stack));
+            }
+        }
+        slices.into_iter().try_for_each(|(span, stack)| self.frame("sampled", stack, span))
     }
 
     fn threads(&mut self, run: &Analysis) -> Result<()> {
         let (trace, chains) = (self.trace, &run.graph.chains);
         for thread in trace.threads.ids() {
             // A thread that neither calls CUDA nor has ranges may belong to any process on the machine.
-            if chains.chain_of(thread).is_empty() && trace.ranges_of(thread).is_empty() {
+            let scopes = Ids::holding(&trace.scopes.thread, thread);
+            let has_stacks = !scopes.is_empty() || !trace.python_samples.of(thread).is_empty();
+            if chains.chain_of(thread).is_empty() && trace.ranges_of(thread).is_empty() && !has_stacks {
                 continue;
             }
             let title = format!("{}thread {}", self.rank(trace.process_of(thread)), trace.thread_label(thread));
             self.begin_track(format!("{title} ranges"));
             for range in trace.ranges_of(thread).map(|range| trace.ranges.get(range)) {
                 self.slice(HOST, "range", range.name, range.span, "")?;
+            }
+            self.begin_track(format!("{title} Python samples"));
+            self.python_samples(thread)?;
+            self.begin_track(format!("{title} functions and operators"));
+            for scope in scopes.map(|scope| trace.scopes.get(scope)) {
+                self.frame("scope", scope.stack, scope.span)?;
             }
             self.begin_track(format!("{title} CUDA"));
             for id in chains.chain_of(thread).filter(|step| chains.caller(*step) == thread) {
@@ -168,13 +214,17 @@ pub fn write(run: &Analysis, diagnosis: &Diagnosis, out: impl Write) -> Result<(
         .waits
         .span
         .iter()
+        .chain(&trace.scopes.span)
+        .chain(&trace.python_samples.span)
+        .chain(&trace.unlisted.span)
         .map(|span| span.start)
         .chain(trace.board.samples.first().map(|sample| sample.time))
         .fold(run.run.start, Instant::min);
     let mut writer = Writer {
         out,
         trace,
-        names,
+        names: &names,
+        frames: FxHashMap::default(),
         offset: (-first.since_zero()).or_zero(),
         rows: Vec::new(),
         last_id: BOARD,

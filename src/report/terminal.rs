@@ -149,7 +149,12 @@ impl Screen {
             (Priority::Spacing, Priority::Medium, OF_OTHERS)
         };
         let mut all = vec![Paragraph::blank(space), Paragraph { priority: title, lines: self.title(report, finding) }];
-        if !is_lead && report.is_minor(finding) {
+        let is_minor = !is_lead && report.is_minor(finding);
+        if let Some(places) = report.whereabouts(finding) {
+            let priority = if is_minor { Priority::Low } else { title };
+            all.push(self.paragraph(priority, &places, "  Where: ", Style::new()));
+        }
+        if is_minor {
             return all;
         }
         let priority = |place: usize| sentences[place.min(sentences.len() - 1)];

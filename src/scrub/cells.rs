@@ -3,16 +3,18 @@
 use super::policy::{self, Text};
 use crate::analysis::unnumbered;
 use crate::read;
-use crate::trace::{Names, Software};
+use crate::trace::{Names, Owner, Provenance, Software, Trace, is_listed};
 use rusqlite::types::{Value, ValueRef};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::BTreeMap;
 
 #[derive(Default)]
 pub struct Cleaner {
     /// Knows the host and user names.
     pub names: Names,
-    anonymize: bool,
+    /// Those that a report would show.
+    thread_names: FxHashSet<String>,
+    pub anonymize: bool,
     aliases: FxHashMap<String, String>,
     /// The strings that a kept row points to.
     pub strings: BTreeMap<i64, Text>,
@@ -21,8 +23,9 @@ pub struct Cleaner {
 }
 
 impl Cleaner {
-    pub fn new(names: Names, anonymize: bool) -> Self {
-        Self { names, anonymize, ..Self::default() }
+    pub fn new(trace: Trace, anonymize: bool) -> Self {
+        let thread_names = trace.thread_names.values().map(|named| trace.recorded(named.name).to_owned()).collect();
+        Self { names: trace.names, thread_names, anonymize, ..Self::default() }
     }
 
     pub fn count_removed(&mut self, what: &'static str) {
@@ -47,8 +50,7 @@ impl Cleaner {
             (ValueRef::Real(number), _) => Value::Real(number),
             (ValueRef::Integer(number), None) => Value::Integer(number),
             (ValueRef::Integer(id), Some(rule)) => {
-                // A string that is used in two ways gets the gentler rule, which has shown it to be harmless.
-                self.strings.entry(id).and_modify(|other| *other = rule.min(*other)).or_insert(rule);
+                self.keep_string(id, rule);
                 Value::Integer(id)
             }
             (ValueRef::Text(bytes), Some(rule)) => Value::Text(self.rewrite(&String::from_utf8_lossy(bytes), rule)),
@@ -63,29 +65,54 @@ impl Cleaner {
         }
     }
 
+    /// A string that is used in two ways gets the gentler rule, which has shown it to be harmless.
+    pub fn keep_string(&mut self, id: i64, rule: Text) {
+        self.strings.entry(id).and_modify(|other| *other = rule.min(*other)).or_insert(rule);
+    }
+
+    fn module(&mut self, path: &str) -> String {
+        self.path(Provenance::of_module(path))
+    }
+
+    /// With `--anonymize`, only the files of the runtimes and of well-known libraries keep their names.
+    fn path(&mut self, mut code: Provenance) -> String {
+        let is_known = match code.owner {
+            Owner::Program => code.file == "program",
+            Owner::Library => code.library.as_deref().is_some_and(is_listed),
+            _ => true,
+        };
+        if self.anonymize && !is_known {
+            let extension = if code.file.contains(".so") { "so" } else { "py" };
+            code.file = format!("{}.{extension}", self.alias("file", &code.file));
+        }
+        self.names.redact(&code.harmless_path())
+    }
+
+    fn alias(&mut self, noun: &str, text: &str) -> String {
+        let next = format!("{noun}_{}", self.aliases.len() + 1);
+        self.aliases.entry(text.to_owned()).or_insert(next).clone()
+    }
+
     pub fn rewrite(&mut self, text: &str, rule: Text) -> String {
-        let file = text.rsplit('/').next().unwrap_or_default();
         match rule {
-            Text::Module if text.starts_with('/') && !file.contains(".so") && !file.starts_with("python") => {
-                "program".to_owned()
+            Text::Module => match text.strip_prefix("dlopen(") {
+                Some(path) => format!("dlopen({})", self.module(path.trim_end_matches(')'))),
+                None if text.contains('/') || text.contains(".so") => self.module(text),
+                None => self.names.redact(text),
+            },
+            Text::Source => self.path(Provenance::of_source(&read::unescaped(text))),
+            Text::Thread if self.thread_names.contains(text) && Software::named_in(text).is_none() => {
+                self.rewrite(text, Text::Named("thread"))
             }
-            Text::Module if self.anonymize && file.contains(".so") && !policy::is_common_library(file) => {
-                if text.starts_with("dlopen(") { "dlopen(library.so)" } else { "library.so" }.to_owned()
-            }
-            Text::Module if text.starts_with("dlopen(") && text.contains('/') => {
-                self.names.redact(&format!("dlopen({file}"))
-            }
-            Text::Module => self.names.redact(file),
             Text::Message => read::Complaint::in_message(text).map(|kept| kept.message()).unwrap_or_default(),
-            Text::Software => {
+            Text::Software | Text::Thread => {
                 let program = text.split(' ').next().and_then(|path| path.rsplit('/').next());
                 program.and_then(Software::named_in).map_or("program", Software::mark).to_owned()
             }
             Text::Named(noun) if self.anonymize && !policy::is_well_known(text) && !text.starts_with(['[', '0']) => {
-                let alias = format!("{noun}_{}", self.aliases.len() + 1);
                 // "frame 12" keeps its number, by which its family is known as the iterations.
                 let stem = unnumbered(text);
-                format!("{}{}", self.aliases.entry(stem.to_owned()).or_insert(alias), &text[stem.len()..])
+                format!("{}{}", self.alias(noun, stem), &text[stem.len()..])
             }
             // A mangled name has no word boundaries to find a secret by, so it is checked in its readable form.
             Text::Named(_) if text.starts_with("_Z") => {

@@ -10,7 +10,7 @@ use anyhow::Result;
 const SAME_SAVING: f64 = 0.01;
 
 pub fn report_of(trace: &Trace) -> Result<Report> {
-    Ok(diagnose(&Analysis::new(trace)?).report)
+    Ok(diagnose(&Analysis::new(trace)?)?.report)
 }
 
 /// Lines for the user.
@@ -22,7 +22,11 @@ pub fn losses(original: &Report, copy: &Report) -> Vec<String> {
             Some(other) if !saves_the_same(finding, other) => {
                 format!("now {}, where it {}", copy.worth(other), original.worth(finding))
             }
-            Some(other) if finding.evidence != other.evidence || finding.facts != other.facts => {
+            Some(other)
+                if finding.evidence != other.evidence
+                    || finding.facts != other.facts
+                    || finding.places != other.places =>
+            {
                 "is still found, but points at numbers where it named your code".to_owned()
             }
             Some(_) => continue,

@@ -1,6 +1,7 @@
-//! A copy of a trace that is safe to attach: a new database, into which only what is known to be harmless is copied.
+//! A copy of a trace that is safe to attach: a new file, into which only what is known to be harmless is copied.
 
 mod cells;
+mod kineto;
 mod losses;
 mod policy;
 mod tables;
@@ -12,11 +13,14 @@ use crate::trace::{Trace, words};
 use anyhow::{Context, Result, bail};
 use cells::Cleaner;
 use rusqlite::Connection;
+use rustc_hash::FxHashSet;
 use std::path::Path;
 use tables::Copier;
 
+const NO_ROOM: &str = "cannot be copied; set TMPDIR to a folder with more room";
+
 pub struct Outcome {
-    /// What to call the database inside an archive.
+    /// What to call the copy inside an archive.
     pub file_name: &'static str,
     /// What was removed, for the user.
     pub lines: Vec<String>,
@@ -24,36 +28,58 @@ pub struct Outcome {
 
 pub fn scrub(input: &Path, output: &Path, anonymize: bool) -> Result<Outcome> {
     let opened = open(input)?;
-    let [Content::Database(file)] = opened.contents.as_slice() else {
-        bail!(
-            "is not one nsys or nvprof database, which is what scrub copies. The reports made from a text input are safe to attach"
-        );
+    let (file, is_json) = match opened.contents.as_slice() {
+        [Content::Database(file)] => (file, false),
+        [Content::Text(file)] if read::kineto::recognises(&read::head_of_json(file)?) => (file, true),
+        _ => bail!(
+            "is not one nsys or nvprof database or one trace of PyTorch's profiler, which is what scrub copies. A \
+             samples file, and the reports made from any other text, are safe to attach"
+        ),
     };
-    let trace = read::read_database(file)?;
-    let threads = trace.calls.thread.iter().chain(&trace.ranges.thread).map(|thread| trace.process_of(*thread).pid);
-    let traced = threads.chain(trace.streams.iter().map(|stream| stream.process.pid)).collect();
+    let read_whole = if is_json { read::read_text } else { read::read_database };
+    let mut trace = read_whole(file)?;
     let original = if anonymize { Some(losses::report_of(&trace)?) } else { None };
-    let Trace { names, warnings, .. } = trace;
-
-    let (source, copy) = (Database::open(file)?, Connection::open(output)?);
-    let mut cleaner = Cleaner::new(names, anonymize);
-    let mut dropped = Copier::new(&source, &copy, &mut cleaner, traced)
-        .copy_all()
-        .context("cannot be copied; set TMPDIR to a folder with more room")?;
-    if anonymize || source.has(read::NUMBERED_NAMES_TABLE) {
-        copy.execute(&format!("CREATE TABLE {} (unused INTEGER)", read::NUMBERED_NAMES_TABLE), [])?;
-    }
-    dropped.retain(|table| source.count(table) > 0);
+    let (warnings, traced) = (std::mem::take(&mut trace.warnings), traced_processes(&trace));
+    let mut cleaner = Cleaner::new(trace, anonymize);
+    let (file_name, dropped) = if is_json {
+        kineto::copy(file, output, &mut cleaner).context(NO_ROOM)?;
+        ("trace.json", Vec::new())
+    } else {
+        copy_database(file, output, &mut cleaner, traced)?
+    };
 
     let mut lines = removals(&cleaner, &dropped);
     if let Some(original) = original {
-        lines.push("Kernel, range and function names were replaced by numbers.".to_owned());
-        lines.extend(losses::losses(&original, &losses::report_of(&read::read_database(output)?)?));
+        lines.push("Kernel, range, function, file and thread names were replaced by numbers.".to_owned());
+        lines.extend(losses::losses(&original, &losses::report_of(&read_whole(output)?)?));
     } else {
-        lines.push("Kernel, range, function and library names stay; --anonymize replaces those too.".to_owned());
+        lines.push("Kernel, range, function, file and thread names stay; --anonymize replaces those too.".to_owned());
     }
     lines.extend(warnings);
-    Ok(Outcome { file_name: if read::is_nvprof(&source) { "trace.nvvp" } else { "trace.sqlite" }, lines })
+    Ok(Outcome { file_name, lines })
+}
+
+/// Those that used CUDA or NVTX, or whose Python was sampled.
+fn traced_processes(trace: &Trace) -> FxHashSet<u32> {
+    let threads = trace.calls.thread.iter().chain(&trace.ranges.thread).chain(&trace.python_samples.thread);
+    let of_threads = threads.map(|thread| trace.process_of(*thread).pid);
+    of_threads.chain(trace.streams.iter().map(|stream| stream.process.pid)).collect()
+}
+
+/// Returns what to call the copy, and the tables that were left out of it.
+fn copy_database(
+    file: &Path,
+    output: &Path,
+    cleaner: &mut Cleaner,
+    traced: FxHashSet<u32>,
+) -> Result<(&'static str, Vec<String>)> {
+    let (source, copy) = (Database::open(file)?, Connection::open(output)?);
+    let mut dropped = Copier::new(&source, &copy, cleaner, traced).copy_all().context(NO_ROOM)?;
+    if cleaner.anonymize || source.has(read::NUMBERED_NAMES_TABLE) {
+        copy.execute(&format!("CREATE TABLE {} (unused INTEGER)", read::NUMBERED_NAMES_TABLE), [])?;
+    }
+    dropped.retain(|table| source.count(table) > 0);
+    Ok((if read::is_nvprof(&source) { "trace.nvvp" } else { "trace.sqlite" }, dropped))
 }
 
 fn removals(cleaner: &Cleaner, dropped: &[String]) -> Vec<String> {

@@ -5,9 +5,13 @@
 pub enum Text {
     /// Named by NVIDIA or the C library.
     Plain,
-    /// A library's path, of which the file name stays.
+    /// A library's path, of which the file name stays, or the path inside its package.
     Module,
-    /// A thread's or program's name, which stays only as the software that it gives away.
+    /// The same for a Python file.
+    Source,
+    /// A thread's name. It stays if a report would show it, and otherwise as `Software`.
+    Thread,
+    /// A program's name, which stays only as the software that it gives away.
     Software,
     /// One of nsys's messages, of which only the complaint stays.
     Message,
@@ -17,7 +21,8 @@ pub enum Text {
 
 const KERNEL: Text = Text::Named("kernel");
 const RANGE: Text = Text::Named("range");
-const FRAMES: &[(&str, Text)] = &[("symbol", Text::Named("function")), ("module", Text::Module)];
+pub const FUNCTION: Text = Text::Named("function");
+const FRAMES: &[(&str, Text)] = &[("symbol", FUNCTION), ("module", Text::Module)];
 const CALLED: &[(&str, Text)] = &[("nameId", Text::Plain)];
 
 /// Each table that stays, with its columns of text or of string ids. Other columns keep only their numbers.
@@ -32,7 +37,7 @@ const TABLES: &[(&str, &[(&str, Text)])] = &[
     ("NVTX_EVENTS", &[("text", RANGE), ("textId", RANGE)]),
     ("OSRT_API", CALLED), ("OSRT_CALLCHAINS", FRAMES), ("PROFILER_OVERHEAD", &[("nameId", Text::Module)]),
     ("SCHED_EVENTS", &[]), ("COMPOSITE_EVENTS", &[]), ("SAMPLING_CALLCHAINS", FRAMES),
-    ("ThreadNames", &[("nameId", Text::Software)]), ("PROCESSES", &[("name", Text::Software)]),
+    ("ThreadNames", &[("nameId", Text::Thread)]), ("PROCESSES", &[("name", Text::Software)]),
     ("ANALYSIS_DETAILS", &[]), ("CUDA_CALLCHAINS", FRAMES), ("MPI_RANKS", &[]),
     ("TARGET_INFO_SESSION_START_TIME", &[("utcTime", Text::Plain), ("localTime", Text::Plain)]),
     ("TARGET_INFO_GPU", &[("name", Text::Plain), ("chipName", Text::Plain)]),
@@ -91,26 +96,7 @@ pub fn keeps_setting(name: &str, value: &str) -> bool {
 }
 
 pub fn is_well_known(name: &str) -> bool {
-    WELL_KNOWN.contains(&name)
-}
-
-/// A library of the system's, NVIDIA's or a framework's. The diagnosis reads their names.
-pub fn is_common_library(file: &str) -> bool {
-    let common = [
-        "libc.",
-        "libc-",
-        "libm.",
-        "libm-",
-        "libstdc++",
-        "libpthread",
-        "libcuda",
-        "libcupti",
-        "libnv",
-        "libToolsInjection",
-    ];
-    let file = file.trim_start_matches("dlopen(");
-    common.iter().any(|start| file.starts_with(start))
-        || file.starts_with("lib") && crate::trace::Software::named_in(file).is_some()
+    WELL_KNOWN.contains(&name) || crate::read::PYTHON_DOMAINS.contains(&name)
 }
 
 /// nvprof packs process and thread ids into this one blob.

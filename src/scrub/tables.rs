@@ -3,8 +3,9 @@
 use super::cells::Cleaner;
 use super::policy::{self, Text};
 use crate::read::database::{Database, quote};
-use crate::read::{self, StringRow};
+use crate::read::{self, PythonLayout, StringRow};
 use anyhow::Result;
+use rusqlite::types::Value;
 use rusqlite::{Connection, Row, params_from_iter};
 use rustc_hash::FxHashSet;
 
@@ -24,6 +25,7 @@ pub struct Copier<'a> {
     traced: FxHashSet<u32>,
     /// The stacks that a kept row points to.
     chains: FxHashSet<Chain>,
+    python: PythonLayout,
 }
 
 /// Where a table has the columns that decide whether a row stays.
@@ -34,13 +36,24 @@ struct Keys {
     name: Option<usize>,
     value: Option<usize>,
     text: Option<usize>,
+    json: Option<usize>,
+    bytes: Option<usize>,
 }
 
 impl Keys {
     fn among(columns: &[String]) -> Self {
         let at = |name: &str| columns.iter().position(|column| column == name);
         let owner = at("globalTid").or(at("globalPid"));
-        Self { owner, id: at("id"), chain: at("callchainId"), name: at("name"), value: at("value"), text: at("text") }
+        Self {
+            owner,
+            id: at("id"),
+            chain: at("callchainId"),
+            name: at("name"),
+            value: at("value"),
+            text: at("text"),
+            json: at("jsonText"),
+            bytes: at("binaryData"),
+        }
     }
 
     /// The name of the setting that a row holds, if `table` is one of settings.
@@ -71,7 +84,7 @@ fn is_identifier(name: &str) -> bool {
 
 impl<'a> Copier<'a> {
     pub fn new(source: &'a Database, copy: &'a Connection, cleaner: &'a mut Cleaner, traced: FxHashSet<u32>) -> Self {
-        Self { source, copy, cleaner, traced, chains: FxHashSet::default() }
+        Self { source, copy, cleaner, traced, chains: FxHashSet::default(), python: PythonLayout::read(source) }
     }
 
     /// Returns the tables whose rows were all left behind.
@@ -153,14 +166,33 @@ impl<'a> Copier<'a> {
                 let holds_command = keys.setting(table, row).is_some_and(|setting| is_command(&setting));
                 let mut cells = Vec::with_capacity(columns.len());
                 for (place, column) in columns.iter().enumerate() {
+                    if Some(place) == keys.json || Some(place) == keys.bytes {
+                        cells.push(Value::Null);
+                        continue;
+                    }
                     let is_command_line = holds_command && Some(place) == keys.value;
                     let rule = if is_command_line { Some(Text::Software) } else { rules[place] };
                     cells.push(self.cleaner.cell(row.get_ref(place)?, column, rule));
+                }
+                if let Some((place, json)) = keys.json.zip(self.python_stack(&keys, row)) {
+                    cells[place] = json.into();
                 }
                 insert.execute(params_from_iter(cells))?;
             }
             Ok(())
         })?)
+    }
+
+    /// The Python stack of a row, written anew as JSON whichever form it had.
+    fn python_stack(&mut self, keys: &Keys, row: &Row) -> Option<String> {
+        let bytes = |column: Option<usize>| column.and_then(|column| row.get_ref(column).ok()?.as_bytes().ok());
+        let payload =
+            self.python.payload(bytes(keys.json).unwrap_or_default(), bytes(keys.bytes).unwrap_or_default())?;
+        for frame in &payload.frames {
+            self.cleaner.keep_string(frame.function, policy::FUNCTION);
+            self.cleaner.keep_string(frame.file, Text::Source);
+        }
+        Some(payload.to_json())
     }
 
     /// What to count a row as, if it must go.

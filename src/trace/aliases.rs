@@ -1,6 +1,6 @@
 //! Numbers that are shown in place of the names that could give a model away.
 
-use super::{Column, Name, OpKind, SummaryKind, Trace, filled, shorten};
+use super::{Column, MAIN_THREAD, Name, OpKind, PROFILER_STEP, SummaryKind, Trace, filled, is_listed, shorten};
 use rustc_hash::FxHashMap;
 
 /// The numbers given so far. Runs that are compared share them, so that one kernel has one alias in both.
@@ -41,6 +41,8 @@ enum Noun {
     Kernel,
     Range,
     Function,
+    File,
+    Library,
     Thread,
     /// No row has the name any more, as after `--range`.
     Unused,
@@ -52,6 +54,8 @@ impl Noun {
             Self::Kernel => "kernel",
             Self::Range => "range",
             Self::Function => "function",
+            Self::File => "file",
+            Self::Library => "library",
             Self::Thread => "thread",
             Self::Unused => "name",
         }
@@ -64,21 +68,28 @@ fn summed(trace: &Trace, kinds: &[SummaryKind]) -> impl Iterator<Item = Name> {
 
 /// Calls, copies and the like keep their names, though a stack or a range may repeat them.
 fn public_names(trace: &Trace) -> impl Iterator<Item = Name> {
-    let calls = trace.calls.name.iter().chain(&trace.polls.name).chain(&trace.waits.name).copied();
+    let calls = trace.calls.name.iter().chain(&trace.unlisted.name).chain(&trace.waits.name).copied();
     let ops = trace.ops.iter().filter(|op| op.kind != OpKind::Kernel).map(|op| op.name);
     let totals = summed(trace, &[SummaryKind::Call, SummaryKind::Os, SummaryKind::Copy, SummaryKind::Memset]);
-    calls.chain(ops).chain(totals).chain([Name::default()])
+    let libraries = trace.stacks.all_frames().filter_map(|frame| frame.library);
+    let well_known = libraries.filter(|library| is_listed(trace.recorded(*library)));
+    let ours = [MAIN_THREAD, PROFILER_STEP].into_iter().filter_map(|text| trace.names.find(text));
+    calls.chain(ops).chain(totals).chain(well_known).chain(ours).chain([Name::default()])
 }
 
 /// Every name at least once, with what it names.
 fn names_by_use(trace: &Trace) -> impl Iterator<Item = (Noun, Name)> {
     let kernels = trace.ops.name.iter().copied().chain(summed(trace, &[SummaryKind::Kernel]));
     let ranges = trace.ranges.name.iter().copied().chain(summed(trace, &[SummaryKind::Range]));
-    let functions = trace.stacks.iter().filter_map(|(_, frame)| frame.function);
-    let threads = trace.threads.iter().filter_map(|thread| thread.label);
+    let in_frames = trace
+        .stacks
+        .all_frames()
+        .flat_map(|frame| [(Noun::Function, frame.function), (Noun::File, frame.file), (Noun::Library, frame.library)]);
+    let named = trace.threads.ids().filter_map(|thread| Some(trace.thread_names.get(&thread)?.name));
+    let threads = trace.threads.iter().filter_map(|thread| thread.label).chain(named);
     (kernels.map(|name| (Noun::Kernel, name)))
         .chain(ranges.map(|name| (Noun::Range, name)))
-        .chain(functions.map(|name| (Noun::Function, name)))
+        .chain(in_frames.filter_map(|(noun, name)| Some((noun, name?))))
         .chain(threads.map(|name| (Noun::Thread, name)))
         .chain(trace.names.iter().map(|(name, _)| (Noun::Unused, name)))
 }

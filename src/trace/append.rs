@@ -1,9 +1,10 @@
 //! Adds what one builder holds to another that is on the same clock.
 
 use super::{
-    Builder, Call, Column, Frame, GpuId, Name, Op, Overhead, Process, Range, Sample, ShapeId, StackId, Stream,
-    StreamId, SummaryRow, Target, Thread, ThreadId, Trace, Wait,
+    Builder, Call, Column, GpuId, Name, Op, Overhead, Process, Range, Sample, Scope, ShapeId, StackId, Stream,
+    StreamId, SummaryRow, Target, Thread, ThreadId, ThreadName, Trace, Wait,
 };
+use rustc_hash::FxHashMap;
 
 /// What the ids of a part have become in the whole.
 struct Renumbering {
@@ -16,18 +17,19 @@ struct Renumbering {
 }
 
 impl Renumbering {
-    fn new(whole: &mut Trace, part: &Trace, file: u32) -> Self {
+    fn new(whole: &mut Trace, part: &Trace, file: u32, adopted: &FxHashMap<ThreadId, Thread>) -> Self {
         whole.names.hide_like(&part.names);
         let names: Column<Name, Name> = part.names.iter().map(|(_, text)| whole.names.intern(text)).collect();
         let mut stacks: Column<StackId, StackId> = Column::new();
         for (caller, frame) in part.stacks.iter() {
-            let frame = whole.stacks.add_frame(Frame { function: frame.function.map(|name| names[name]), ..frame });
+            let frame = whole.stacks.add_frame(frame.renamed(|name| names[name]));
             stacks.push(whole.stacks.add_call(caller.map(|caller| stacks[caller]), frame));
         }
         let moved = |process: Process| Process { file, ..process };
-        let threads = part.threads.iter().map(|thread| {
+        let threads = part.threads.iter_enumerated().map(|(id, thread)| {
             let label = thread.label.map(|label| names[label]);
-            whole.threads.intern(Thread { process: moved(thread.process), label, ..*thread })
+            let own = Thread { process: moved(thread.process), label, ..*thread };
+            whole.threads.intern(adopted.get(&id).copied().unwrap_or(own))
         });
         let threads = threads.collect();
         let gpus: Column<GpuId, GpuId> = part.platform.gpus.iter().map(|gpu| whole.platform.add_gpu(gpu)).collect();
@@ -53,10 +55,14 @@ impl Renumbering {
 }
 
 impl Builder {
-    /// Takes over everything in `part`, in time that depends on its size alone. Its processes get the number `file`.
-    pub fn append(&mut self, part: Builder, file: u32) {
+    /// Takes over everything in `part`, in time that depends on its size alone. Its processes get the number `file`,
+    /// but for the `adopted` threads, which are known here as others.
+    pub fn append(&mut self, part: Builder, file: u32, adopted: &FxHashMap<ThreadId, Thread>) {
         let (whole, part) = (&mut self.0, part.0);
-        let new = Renumbering::new(whole, &part, file);
+        let new = Renumbering::new(whole, &part, file, adopted);
+        for (thread, named) in &part.thread_names {
+            whole.thread_names.insert(new.threads[*thread], ThreadName { name: new.names[named.name], ..*named });
+        }
         append_events(whole, &part, &new);
         for (&(process, number), &mode) in &part.stream_modes {
             whole.stream_modes.insert((new.process(process), number), mode);
@@ -85,8 +91,8 @@ fn append_events(whole: &mut Trace, part: &Trace, new: &Renumbering) {
     for call in part.calls.iter() {
         whole.calls.push(new.call(call));
     }
-    for poll in part.polls.iter() {
-        whole.polls.push(new.call(poll));
+    for call in part.unlisted.iter() {
+        whole.unlisted.push(new.call(call));
     }
     for op in part.ops.iter() {
         whole.ops.push(Op {
@@ -103,8 +109,13 @@ fn append_events(whole: &mut Trace, part: &Trace, new: &Renumbering) {
     for range in part.ranges.iter() {
         whole.ranges.push(Range { thread: new.threads[range.thread], name: new.names[range.name], ..range });
     }
-    for sample in part.samples.iter() {
-        whole.samples.push(Sample { thread: new.threads[sample.thread], stack: new.stacks[sample.stack], ..sample });
+    for (all, samples) in [(&mut whole.samples, &part.samples), (&mut whole.python_samples, &part.python_samples)] {
+        for sample in samples.iter() {
+            all.push(Sample { thread: new.threads[sample.thread], stack: new.stacks[sample.stack], ..sample });
+        }
+    }
+    for scope in part.scopes.iter() {
+        whole.scopes.push(Scope { thread: new.threads[scope.thread], stack: new.stacks[scope.stack], ..scope });
     }
     for overhead in &part.overheads {
         whole.overheads.push(Overhead { thread: overhead.thread.map(|thread| new.threads[thread]), ..*overhead });

@@ -1,8 +1,8 @@
 //! A trace that is being filled. Readers add events in any order, and `finish` sorts them once.
 
 use super::{
-    Captured, Clock, Duration, Inference, Instant, Name, Op, OpKind, Process, Range, Shape, Software, Span, StreamId,
-    Thread, ThreadId, Trace, days,
+    Captured, Clock, Duration, Frame, FrameId, FrameKind, Inference, Instant, Name, Op, OpKind, Process, Provenance,
+    Range, Shape, Software, Span, StreamId, Thread, ThreadId, Trace, days,
 };
 use std::ops::{Deref, DerefMut};
 
@@ -14,7 +14,7 @@ const SAMPLE: usize = 500;
 /// Runs `$body` on each table of timed events.
 macro_rules! each_table {
     ($trace:expr, |$table:ident| $body:expr) => {
-        each_table!(@ $trace, $table, $body, calls polls ops waits ranges samples)
+        each_table!(@ $trace, $table, $body, calls unlisted ops waits ranges samples python_samples scopes)
     };
     (@ $trace:expr, $table:ident, $body:expr, $($field:ident)*) => {
         [$({
@@ -60,6 +60,18 @@ impl Builder {
                 self.threads.intern(Thread { label, ..Thread::default() })
             }
         }
+    }
+
+    /// A frame of Python code. `kind` says what `line` is; Python gives 0 where it has none.
+    pub fn python_frame(&mut self, kind: FrameKind, function: &str, path: &str, line: u32) -> FrameId {
+        let Provenance { file, owner, library } = Provenance::of_source(path);
+        let (function, file) = (Some(self.name(function)), Some(self.name(&file)));
+        if let Some(library) = &library {
+            self.platform.software.extend(Software::labelled(library));
+        }
+        let library = library.map(|library| self.name(&library));
+        self.platform.software.insert(Software::Python);
+        self.stacks.add_frame(Frame { kind, function, file, line: Some(line).filter(|line| *line > 0), owner, library })
     }
 
     /// Adds an operation. One with no name is called after its kind.

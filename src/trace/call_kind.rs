@@ -41,7 +41,10 @@ pub enum CallKind {
     Other,
 }
 
-// How the calls of CUDA 13 begin, after "cu" or "cuda".
+/// The name of the step that stands for the start of a profiler that logs no call for it.
+pub const CAPTURE_BEGINS: &str = "[capture begins]";
+
+// How the calls of CUDA 13 begin, after "cu" or "cuda". HIP's begin the same after "hip", but for a few.
 #[rustfmt::skip]
 const HOLDS_STREAM: &[&str] = &[
     "StreamWaitValue", "StreamBatchMemOp", "WaitExternal", "MemPrefetch", "MemDiscard", "MemBatchDecompress",
@@ -52,11 +55,12 @@ const HOLDS_STREAM: &[&str] = &[
 const ALLOCATES: &[&str] = &[
     "Malloc", "MemAlloc", "HostAlloc", "MemHostAlloc", "HostRegister", "MemHostRegister", "MemCreate", "MemMap",
     "MemSetAccess", "MemAddressReserve", "ArrayCreate", "Array3DCreate", "MipmappedArrayCreate", "IpcOpenMemHandle",
-    "MemImportFrom", "MemPoolImport", "MulticastCreate", "MulticastBind",
+    "MemImportFrom", "MemPoolImport", "MulticastCreate", "MulticastBind", "HostMalloc",
+    "ExtMalloc",
 ];
 /// These wait for the device, unless they are Async.
 const FREES: &[&str] =
-    &["Free", "MemFree", "HostUnregister", "MemHostUnregister", "ArrayDestroy", "MipmappedArrayDestroy"];
+    &["Free", "MemFree", "HostFree", "HostUnregister", "MemHostUnregister", "ArrayDestroy", "MipmappedArrayDestroy"];
 #[rustfmt::skip]
 const UNMAPS: &[&str] = &[
     "MemUnmap", "MemRelease", "MemAddressFree", "MemPoolTrimTo", "DeviceGraphMemTrim", "IpcCloseMemHandle",
@@ -94,8 +98,8 @@ pub fn plain_call_name(mut name: &str) -> &str {
 
 impl CallKind {
     pub fn of(name: &str) -> Self {
-        let Some(verb) = name.strip_prefix("cuda").or_else(|| name.strip_prefix("cu")) else {
-            return Self::Other;
+        let Some(verb) = ["cuda", "cu", "hip"].iter().find_map(|api| name.strip_prefix(api)) else {
+            return if name == CAPTURE_BEGINS { Self::ProfilerStart } else { Self::Other };
         };
         let any = |prefixes: &[&str]| prefixes.iter().any(|prefix| verb.starts_with(prefix));
         let is_async = verb.contains("Async");
@@ -117,7 +121,7 @@ impl CallKind {
             _ if any(&["StreamEndCapture"]) => Self::EndCapture,
             _ if any(&["LaunchHost", "StreamAddCallback"]) => Self::HostFunction,
             _ if any(HOLDS_STREAM) => Self::StreamWaitOutside,
-            _ if any(&["Launch"]) => Self::Launch,
+            _ if any(&["Launch", "ModuleLaunch", "ExtLaunch", "ExtModuleLaunch"]) => Self::Launch,
             _ if any(&["Memcpy"]) && is_async => Self::CopyAsync,
             _ if any(&["Memcpy"]) => Self::Copy,
             _ if any(&["Memset"]) => Self::Memset,
@@ -195,6 +199,8 @@ mod tests {
             ("cudaMemcpyBatchAsync", CallKind::CopyAsync),
             ("cudaMemPoolTrimTo", CallKind::FreeAsync),
             ("cudaMemGetInfo", CallKind::Trivial),
+            ("hipExtModuleLaunchKernel", CallKind::Launch),
+            ("hipMemcpyWithStream", CallKind::Copy),
         ] {
             assert_eq!(CallKind::of(name), kind, "{name}");
         }

@@ -28,5 +28,9 @@ bitflags::bitflags! {
         const MIGRATION_COUNTERS = 1 << 11;
         /// A profiler traced each call, which makes calls slower.
         const TRACED_CALLS = 1 << 12;
+        /// Python's threads were sampled from outside, and their waits are told from those samples.
+        const THREAD_STATES = 1 << 13;
+        /// No stream but the default one is a blocking stream, as in PyTorch.
+        const NON_BLOCKING_STREAMS = 1 << 14;
     }
 }

@@ -2,7 +2,7 @@
 
 use super::columns::columns;
 use super::ids::id;
-use super::{GpuId, Name, Span, StackId, WaitKind};
+use super::{GpuId, Id, Ids, Instant, Name, Span, StackId, WaitKind};
 
 id! { ThreadId }
 id! { StreamId }
@@ -117,6 +117,16 @@ pub enum OverheadKind {
     QueueFull,
 }
 
+/// What a thread was doing when it was sampled.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum ThreadState {
+    #[default]
+    Running,
+    /// It had Python's interpreter lock, or was running where the lock was not recorded.
+    Holding,
+    Waiting,
+}
+
 columns! {
     /// A CUDA runtime or driver call.
     Calls of Call by CallId {
@@ -162,10 +172,43 @@ columns! {
 }
 
 columns! {
-    /// A CPU sample.
+    /// A thread's stack at one moment.
     Samples of Sample by SampleId {
         thread: ThreadId,
         stack: StackId,
+        state: ThreadState,
+    }
+}
+
+impl Samples {
+    pub fn of(&self, thread: ThreadId) -> Ids<SampleId> {
+        Ids::holding(&self.thread, thread)
+    }
+
+    /// Those of a thread that were taken in `span`.
+    pub fn within(&self, thread: ThreadId, span: Span) -> Ids<SampleId> {
+        self.of(thread).narrowed(|id| self.span[id].start < span.start, |id| self.span[id].start >= span.end)
+    }
+}
+
+columns! {
+    /// One call of a function, module or operator, where the profiler timed each. Those of a thread nest.
+    Scopes of Scope by ScopeId {
+        thread: ThreadId,
+        stack: StackId,
+        /// The builder works this out.
+        parent: Option<ScopeId>,
+    }
+}
+
+impl Scopes {
+    /// The stack that a thread had at a moment.
+    pub fn stack_at(&self, thread: ThreadId, time: Instant) -> Option<StackId> {
+        let own = Ids::holding(&self.thread, thread);
+        let last = own.partition_point(|scope| self.span[scope].start <= time).preceding();
+        let mut outwards =
+            std::iter::successors(last.filter(|scope| own.contains(*scope)), |scope| self.parent[*scope]);
+        outwards.find(|scope| self.span[*scope].end > time).map(|scope| self.stack[scope])
     }
 }
 

@@ -13,41 +13,48 @@ mod ids;
 mod lists;
 mod names;
 mod platform;
+mod provenance;
 mod secrets;
 mod settle;
 mod software;
 mod span;
 mod stacks;
+mod thread_names;
 mod time;
 mod wait_kind;
 pub mod words;
 
 pub use aliases::Aliases;
 pub use builder::Builder;
-pub use call_kind::{CallKind, plain_call_name};
+pub use call_kind::{CAPTURE_BEGINS, CallKind, plain_call_name};
 pub use captured::Captured;
 pub use events::{
     Call, CallId, Calls, Op, OpId, OpKind, Ops, Overhead, OverheadKind, Process, Range, RangeId, Ranges, Sample,
-    Samples, Shape, ShapeId, Stream, StreamId, StreamMode, Target, Thread, ThreadId, Wait, WaitId, Waits,
+    SampleId, Samples, Scope, Scopes, Shape, ShapeId, Stream, StreamId, StreamMode, Target, Thread, ThreadId,
+    ThreadState, Wait, WaitId, Waits,
 };
 pub use figures::{Board, BoardSample, Inference, KernelCheck, Sum, SummaryKind, SummaryRow};
 pub(crate) use ids::id;
 pub use ids::{Column, Id, Ids, Registry, filled};
 pub use lists::{Lists, partition_near};
 pub use names::{Name, Names, printable, shorten};
-pub use platform::{Gpu, GpuId, GpuIdentity, Platform, cuda_version, version};
-pub use software::{Software, is_collective, is_optimizer_step, is_tensorrt_enqueue, is_tensorrt_reformat};
+pub use platform::{Gpu, GpuId, GpuIdentity, Platform, Recorder, cuda_version, version};
+pub use provenance::{Owner, PYTORCH, Provenance, is_gpu_framework, is_listed};
+pub use software::{
+    PROFILER_STEP, Software, is_collective, is_inline_loader, is_optimizer_step, is_pytorch_stage, is_tensorrt_enqueue,
+    is_tensorrt_reformat,
+};
 pub use span::{Cover, Span};
-pub use stacks::{Frame, FrameId, Owner, StackId, Stacks};
+pub use stacks::{Frame, FrameId, FrameKind, StackId, Stacks};
+pub use thread_names::{MAIN_THREAD, ThreadName};
 pub use time::{Duration, Instant, days, micros, millis, nanos, ratio, secs};
-pub use wait_kind::{WaitKind, waits_for_a_source};
+pub use wait_kind::{BATCH_WAIT, OFF_THE_CPU, WaitKind, waits_for_a_source};
 
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
 
-/// The most characters of a name, and of a thread's label, that a sentence has room for.
+/// The most characters of a name that a sentence has room for.
 const LONGEST_SHOWN_NAME: usize = 60;
-const LONGEST_THREAD_LABEL: usize = 30;
 
 /// What the clocks outside a trace read at its time zero.
 #[derive(Clone, Copy, Debug, Default)]
@@ -66,6 +73,9 @@ pub struct Trace {
     pub names: Names,
     pub stacks: Stacks,
     pub threads: Registry<ThreadId, Thread>,
+    pub thread_names: FxHashMap<ThreadId, ThreadName>,
+    /// Each sampled thread's `pthread_t`, until its part is joined: nvprof knows a thread only by that.
+    pub thread_handles: FxHashMap<ThreadId, u64>,
     pub streams: Registry<StreamId, Stream>,
     pub shapes: Registry<ShapeId, Shape>,
     /// By the process and number of the stream.
@@ -73,12 +83,16 @@ pub struct Trace {
     /// The place of each process in a distributed job, where the input gives it.
     pub ranks: BTreeMap<Process, u32>,
     pub calls: Calls,
-    /// Stream queries that the profiler left out of its calls, and logged only as synchronization.
-    pub polls: Calls,
+    /// Steps that the profiler logged as no call: stream queries, and its own start.
+    pub unlisted: Calls,
     pub ops: Ops,
     pub waits: Waits,
     pub ranges: Ranges,
+    /// Of native code, while it ran.
     pub samples: Samples,
+    /// Of Python's threads, whether they ran or not.
+    pub python_samples: Samples,
+    pub scopes: Scopes,
     /// By start.
     pub overheads: Vec<Overhead>,
     /// By the process and correlation id of the call.
@@ -198,15 +212,6 @@ impl Trace {
         words::cut(&shorten(self.shown(name)), LONGEST_SHOWN_NAME)
     }
 
-    /// A thread's number, or the user's word for it.
-    pub fn thread_label(&self, thread: ThreadId) -> String {
-        let thread = self.threads[thread];
-        match thread.label {
-            Some(label) => words::cut(self.shown(label), LONGEST_THREAD_LABEL),
-            None => thread.tid.to_string(),
-        }
-    }
-
     /// The kind of call that each name stands for.
     pub fn call_kinds(&self) -> Column<Name, CallKind> {
         self.names.iter().map(|(_, text)| CallKind::of(text)).collect()
@@ -217,9 +222,9 @@ impl Trace {
         !(self.calls.is_empty() && self.ops.is_empty() && self.ranges.is_empty())
     }
 
-    /// There are events or board samples to lay along a clock.
+    /// There are events or samples to lay along a clock.
     pub fn has_timeline(&self) -> bool {
-        self.has_events() || !self.board.samples.is_empty()
+        self.has_events() || !self.python_samples.is_empty() || !self.board.samples.is_empty()
     }
 
     /// The board's samples belong on the timeline: they are on its clock, or are all that it has.
@@ -227,8 +232,9 @@ impl Trace {
         self.board.tied || !self.has_events()
     }
 
-    /// From the first call, operation or range to the last.
+    /// From the first call, operation or range to the last. With none, from the first scope or Python sample.
     pub fn extent(&self) -> Option<Span> {
-        self.calls.span.iter().chain(&self.ops.span).chain(&self.ranges.span).copied().reduce(Span::hull)
+        let events = self.calls.span.iter().chain(&self.ops.span).chain(&self.ranges.span).copied().reduce(Span::hull);
+        events.or_else(|| self.scopes.span.iter().chain(&self.python_samples.span).copied().reduce(Span::hull))
     }
 }

@@ -76,6 +76,11 @@ impl Names {
         }
     }
 
+    /// Takes the secrets out of the names that were interned before they were known.
+    pub fn clean_again(&mut self) {
+        self.texts = self.texts.iter().map(|text| self.clean(text).into()).collect();
+    }
+
     /// Hides all that `other` hides.
     pub fn hide_like(&mut self, other: &Names) {
         for secret in &other.secrets {

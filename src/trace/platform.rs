@@ -55,6 +55,23 @@ impl Gpu {
     }
 }
 
+/// A profiler other than nsys. What it cannot record takes another tool, not another flag.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Recorder {
+    /// It records nothing but CUDA and NVTX: no OS call, DLA task or program name.
+    Nvprof,
+    PyTorch,
+}
+
+impl Recorder {
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::Nvprof => "nvprof",
+            Self::PyTorch => "PyTorch's profiler",
+        }
+    }
+}
+
 #[derive(Debug, Default)]
 pub struct Platform {
     /// What the inputs were, in words for the user. No rule reads these.
@@ -63,8 +80,9 @@ pub struct Platform {
     pub driver: Option<String>,
     pub cuda: Option<String>,
     pub profiler: Option<String>,
-    /// The name of the profiler, if it can record nothing but CUDA and NVTX: no OS call, DLA task or program name.
-    pub cuda_only_profiler: Option<&'static str>,
+    pub recorder: Option<Recorder>,
+    /// The GPU is AMD's, and the calls are HIP's.
+    pub is_rocm: bool,
     pub software: BTreeSet<Software>,
     /// A log that only a Jetson writes came with the run.
     pub has_jetson_log: bool,
@@ -124,7 +142,8 @@ impl Platform {
         self.driver = self.driver.take().or(other.driver);
         self.cuda = self.cuda.take().or(other.cuda);
         self.profiler = self.profiler.take().or(other.profiler);
-        self.cuda_only_profiler = self.cuda_only_profiler.or(other.cuda_only_profiler);
+        self.recorder = self.recorder.or(other.recorder);
+        self.is_rocm |= other.is_rocm;
         self.has_jetson_log |= other.has_jetson_log;
     }
 }

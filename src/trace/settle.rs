@@ -1,22 +1,35 @@
 //! Brings freshly read events into the order that all later code relies on.
 
 use super::{
-    Builder, Call, CallId, CallKind, Calls, Column, Id, Instant, Lists, Name, OpId, OverheadKind, Ranges, Software,
-    Span, ThreadId, Trace, Wait, WaitKind, filled, words,
+    Builder, Call, CallId, CallKind, Calls, Column, Id, Ids, Instant, Lists, Name, OpId, OverheadKind, Software, Span,
+    ThreadId, Trace, Wait, WaitKind, filled, thread_names, words,
 };
 use std::cmp::Reverse;
 
 impl Builder {
     pub fn finish(mut self) -> Trace {
         add_frame_waits(&mut self.0);
-        self.sort();
+        self.settle();
         let mut trace = self.0;
-        find_parents(&mut trace.ranges);
         note_software(&mut trace);
+        thread_names::settle(&mut trace);
         trace
     }
 
-    /// Sorts every table by thread or stream, then by start. `finish` does this; a reader needs it only to infer events.
+    fn settle(&mut self) {
+        self.sort();
+        self.sort_scopes();
+        self.ranges.parent = parents(&self.ranges.thread, &self.ranges.span);
+    }
+
+    /// `finish` does this; a reader needs it only to look stacks up in its own scopes.
+    pub fn sort_scopes(&mut self) {
+        let scopes = &mut self.0.scopes;
+        scopes.select(&order(self.0.threads.len(), &scopes.thread, &scopes.span));
+        scopes.parent = parents(&scopes.thread, &scopes.span);
+    }
+
+    /// Sorts the other tables by thread or stream, then by start. `finish` does this; a reader needs it only to infer events.
     pub fn sort(&mut self) {
         let trace = &mut self.0;
         let (threads, streams) = (trace.threads.len(), trace.streams.len());
@@ -24,10 +37,12 @@ impl Builder {
             || trace.calls.select(&order(threads, &trace.calls.thread, &trace.calls.span)),
             || trace.ops.select(&order(streams, &trace.ops.stream, &trace.ops.span)),
         );
-        trace.polls.select(&order(threads, &trace.polls.thread, &trace.polls.span));
+        trace.unlisted.select(&order(threads, &trace.unlisted.thread, &trace.unlisted.span));
         trace.waits.select(&order(threads, &trace.waits.thread, &trace.waits.span));
         trace.ranges.select(&order(threads, &trace.ranges.thread, &trace.ranges.span));
-        trace.samples.select(&order(threads, &trace.samples.thread, &trace.samples.span));
+        for samples in [&mut trace.samples, &mut trace.python_samples] {
+            samples.select(&order(threads, &samples.thread, &samples.span));
+        }
         trace.overheads.sort_by_key(|overhead| overhead.span);
         trace.board.samples.sort_by_key(|sample| sample.time);
         let doubled = drop_doubled_calls(&mut trace.calls);
@@ -51,10 +66,12 @@ impl Trace {
         };
         for (threads, spans) in [
             (&self.calls.thread.raw, &mut self.calls.span.raw),
-            (&self.polls.thread.raw, &mut self.polls.span.raw),
+            (&self.unlisted.thread.raw, &mut self.unlisted.span.raw),
             (&self.waits.thread.raw, &mut self.waits.span.raw),
             (&self.ranges.thread.raw, &mut self.ranges.span.raw),
             (&self.samples.thread.raw, &mut self.samples.span.raw),
+            (&self.python_samples.thread.raw, &mut self.python_samples.span.raw),
+            (&self.scopes.thread.raw, &mut self.scopes.span.raw),
         ] {
             for (thread, span) in threads.iter().zip(spans) {
                 move_span(Some(*thread), span);
@@ -66,8 +83,7 @@ impl Trace {
         }
         self.ops.span = ops;
         let mut builder = Builder(self);
-        builder.sort();
-        find_parents(&mut builder.ranges);
+        builder.settle();
         builder.0
     }
 }
@@ -113,16 +129,19 @@ fn drop_doubled_calls(calls: &mut Calls) -> usize {
     doubled.len()
 }
 
-fn find_parents(ranges: &mut Ranges) {
-    for range in ranges.ids() {
-        let mut parent = range.preceding();
-        while let Some(other) = parent
-            && (ranges.thread[other] != ranges.thread[range] || ranges.span[other].end < ranges.span[range].end)
+/// For each of some sorted rows, the innermost of its thread's that encloses it.
+fn parents<Row: Id>(threads: &Column<Row, ThreadId>, spans: &Column<Row, Span>) -> Column<Row, Option<Row>> {
+    let mut parents: Vec<Option<Row>> = Vec::with_capacity(spans.len());
+    for row in Ids::<Row>::new(0..spans.len()) {
+        let mut parent = row.preceding();
+        while let Some(other) = parent.map(Id::index)
+            && (threads.raw[other] != threads.raw[row.index()] || spans.raw[other].end < spans.raw[row.index()].end)
         {
-            parent = ranges.parent[other];
+            parent = parents[other];
         }
-        ranges.parent[range] = parent;
+        parents.push(parent);
     }
+    parents.into()
 }
 
 /// Notes the software that the events' names give away. The outer frames of a stack may be any process's.

@@ -34,6 +34,12 @@ impl Software {
         }
     }
 
+    /// The framework that `libraries.txt` has under this label.
+    pub fn labelled(library: &str) -> Option<Self> {
+        let all = [Self::PyTorch, Self::TensorFlow, Self::TensorRt, Self::Jax, Self::CuPy, Self::Numba];
+        all.into_iter().find(|software| software.label() == library)
+    }
+
     /// A harmless name that `named_in` takes for this software.
     pub fn mark(self) -> &'static str {
         match self {
@@ -58,6 +64,19 @@ impl Software {
             Self::TensorRt => "TensorRT",
         }
     }
+}
+
+/// The range that PyTorch's profiler puts around each iteration, less its number.
+pub const PROFILER_STEP: &str = "ProfilerStep";
+
+/// An annotation that PyTorch makes itself, around a DataLoader's or an optimizer's work.
+pub fn is_pytorch_stage(range: &str) -> bool {
+    ["enumerate(DataLoader)", "Optimizer.step#", "Optimizer.zero_grad#"].iter().any(|stage| range.starts_with(stage))
+}
+
+/// The range in which a PyTorch DataLoader with no workers makes a batch.
+pub fn is_inline_loader(range: &str) -> bool {
+    range.starts_with("enumerate(DataLoader)#_SingleProcess")
 }
 
 /// The range that TensorRT puts around one inference. The ranges inside it are the layers.

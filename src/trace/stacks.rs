@@ -2,6 +2,7 @@
 
 use super::ids::{Registry, id};
 use super::names::Name;
+use super::provenance::Owner;
 
 id! { FrameId }
 id! {
@@ -9,51 +10,45 @@ id! {
     StackId
 }
 
-/// Whose code a frame is in.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Owner {
-    /// The program, or a library that it chose.
-    Program,
-    /// The C and C++ runtimes, and the profiler's hooks into them.
-    Runtime,
-    /// NVIDIA's driver.
-    Driver,
-    /// Python, or one of its packages.
-    Python,
-    /// The operating system's kernel.
-    System,
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum FrameKind {
+    /// Compiled code.
+    #[default]
+    Native,
+    /// A Python function, at the line that it was running.
+    Line,
+    /// A Python function, of which only the first line is known.
+    Function,
+    /// A function of an extension or of the interpreter, as Python knows it.
+    Builtin,
+    /// A PyTorch module, by its class.
+    Module,
+    Operator,
+    /// A stage that PyTorch marks itself, such as a DataLoader's or an optimizer's. It stands for its operators.
+    Stage,
 }
 
-impl Owner {
-    /// By the path of the library or program that holds the code.
-    pub fn of_module(path: &str) -> Self {
-        let is_any = |marks: &[&str]| marks.iter().any(|mark| path.contains(mark));
-        if is_any(&["libcuda.so", "libcupti", "libnvidia-", "libnvrm", "libnvcudla"]) {
-            Self::Driver
-        } else if is_any(&[
-            "libc.so",
-            "libc-",
-            "libstdc++",
-            "libm.so",
-            "libm-",
-            "libpthread",
-            "libToolsInjection",
-            "[vdso]",
-        ]) {
-            Self::Runtime
-        } else if is_any(&["python"]) {
-            Self::Python
-        } else {
-            Self::Program
-        }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Frame {
+    pub kind: FrameKind,
     /// `None` where the profiler found no symbol.
     pub function: Option<Name>,
+    /// The source file, for Python.
+    pub file: Option<Name>,
+    pub line: Option<u32>,
     pub owner: Owner,
+    pub library: Option<Name>,
+}
+
+impl Frame {
+    pub fn is_python(self) -> bool {
+        matches!(self.kind, FrameKind::Line | FrameKind::Function)
+    }
+
+    /// The same frame with other names.
+    pub fn renamed(self, new: impl Fn(Name) -> Name) -> Self {
+        Self { function: self.function.map(&new), file: self.file.map(&new), library: self.library.map(&new), ..self }
+    }
 }
 
 #[derive(Debug, Default)]
@@ -73,15 +68,41 @@ impl Stacks {
         self.stacks.intern((caller, frame))
     }
 
+    /// The stack of some frames, the outermost first, called from `caller`.
+    pub fn add_calls(&mut self, caller: Option<StackId>, frames: impl IntoIterator<Item = FrameId>) -> Option<StackId> {
+        frames.into_iter().fold(caller, |stack, frame| Some(self.add_call(stack, frame)))
+    }
+
     /// Every stack's caller and innermost frame, by id.
     pub fn iter(&self) -> impl Iterator<Item = (Option<StackId>, Frame)> {
         self.stacks.iter().map(|(caller, frame)| (*caller, self.frames[*frame]))
     }
 
+    /// Each frame once.
+    pub fn all_frames(&self) -> impl Iterator<Item = Frame> {
+        self.frames.iter().copied()
+    }
+
+    pub fn frame(&self, frame: FrameId) -> Frame {
+        self.frames[frame]
+    }
+
+    pub fn innermost(&self, stack: StackId) -> Frame {
+        self.frames[self.stacks[stack].1]
+    }
+
+    pub fn caller(&self, stack: StackId) -> Option<StackId> {
+        self.stacks[stack].0
+    }
+
+    /// The stack itself, then each that it was called from.
+    pub fn outwards(&self, stack: StackId) -> impl Iterator<Item = StackId> {
+        std::iter::successors(Some(stack), |stack| self.caller(*stack))
+    }
+
     /// The innermost first.
     pub fn frames(&self, stack: StackId) -> impl Iterator<Item = Frame> {
-        let outwards = std::iter::successors(Some(stack), |stack| self.stacks[*stack].0);
-        outwards.map(|stack| self.frames[self.stacks[stack].1])
+        self.outwards(stack).map(|stack| self.innermost(stack))
     }
 
     /// The innermost function that has a name, passing over the runtime's if there is another.

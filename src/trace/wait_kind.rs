@@ -2,6 +2,10 @@
 
 use super::CallKind;
 
+/// The names of a wait for a PyTorch DataLoader's workers, and of one that only the thread's state shows.
+pub const BATCH_WAIT: &str = "DataLoader.__next__";
+pub const OFF_THE_CPU: &str = "[off the CPU]";
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum WaitKind {
     /// A mutex or a reader-writer lock.
@@ -28,6 +32,7 @@ impl WaitKind {
         let name = name.trim_start_matches('_').trim_end_matches("64");
         let any = |prefixes: &[&str]| prefixes.iter().any(|prefix| name.starts_with(prefix));
         Some(match name {
+            BATCH_WAIT => Self::Input,
             _ if CallKind::of(name) == CallKind::AwaitFrame => Self::Input,
             _ if name.contains("try") || name.contains("unlock") => return None,
             _ if any(&["pthread_cond_signal", "pthread_cond_broadcast", "sem_post", "write", "send", "mq_send"]) => {

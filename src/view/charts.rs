@@ -64,6 +64,12 @@ pub fn bars(heading: &str, rows: &[Row]) -> Option<Bars> {
     Some(Bars { heading: heading.into(), rows: rows.iter().take(6).map(row).collect() })
 }
 
+/// Where a sampled thread spent its time.
+pub fn places(report: &Report) -> Bars {
+    let rows = report.sampled.iter().take(6).map(|place| (place.in_words(), place.time_s)).collect();
+    Bars { heading: format!("Where Python spent its {}", words::time_s(report.run.steady_s)), rows }
+}
+
 pub fn iterations(report: &Report) -> Option<Plot> {
     let found = report.iterations.as_ref()?;
     let step = found.count as f64 / found.times_s.len().max(1) as f64;

@@ -82,7 +82,8 @@ impl Scene<'_> {
             ]);
         }
         let samples = if trace.shows_board() { trace.board.samples.len().min(1) } else { 0 };
-        tracks.extend([(Track::GpuLoad, samples), (Track::CpuLoad, samples)]);
+        let cores = if trace.platform.has_jetson_log { samples } else { 0 };
+        tracks.extend([(Track::GpuLoad, samples), (Track::CpuLoad, cores)]);
         tracks.retain(|(_, events)| *events > 0);
         tracks
     }
@@ -149,9 +150,9 @@ impl Scene<'_> {
     pub fn label(&self, tracks: &[Track]) -> String {
         let trace = self.run.trace;
         match *tracks {
-            [Track::Thread(thread)] => format!("thread {}", trace.thread_label(thread)),
+            [Track::Thread(thread)] => trace.thread_in_words(thread).trim_start_matches("the ").to_owned(),
             [Track::Ranges(thread)] if trace.threads[thread].label.is_some() => trace.thread_label(thread),
-            [Track::Ranges(thread)] => format!("ranges {}", trace.thread_label(thread)),
+            [Track::Ranges(thread)] => format!("ranges of {}", trace.thread_label(thread)),
             [Track::Stream(id)] => {
                 let stream = trace.streams[id];
                 let name = if trace.ops_on(id).next().is_some_and(|op| trace.ops.kind[op] == OpKind::Migration) {

@@ -173,10 +173,16 @@ impl Scene<'_> {
         let (trace, report) = (self.run.trace, &self.diagnosis.report);
         let lead = report.lead.map(|lead| &report.findings[lead]);
         let cause = lead.map(|finding| format!("{} · {}", finding.code, report.worth(finding)));
-        let subtitle: Vec<String> = cause.into_iter().chain(report.platform.gpu_model.clone()).collect();
+        let place = lead
+            .and_then(|finding| finding.places.first())
+            .filter(|place| place.line.is_some())
+            .map(|place| place.short());
+        let subtitle: Vec<String> = cause.into_iter().chain(place).chain(report.platform.gpu_model.clone()).collect();
         let is_of_board = self.example().is_some_and(|example| example.stall.place == Place::Board)
             || !trace.has_events() && !trace.board.samples.is_empty();
-        let mut panels = if is_of_board {
+        let mut panels = if !report.sampled.is_empty() {
+            self.board_panels().into_iter().take(1).chain([Panel::Bars(charts::places(report))]).collect()
+        } else if is_of_board {
             self.board_panels()
         } else if trace.has_events() {
             self.timeline_panels(self.example())

@@ -98,7 +98,7 @@ impl Tables {
     }
 }
 
-fn by_name(names: &[Name], spans: &[Span]) -> Result<Vec<Entry>> {
+pub fn by_name(names: &[Name], spans: &[Span]) -> Result<Vec<Entry>> {
     if names.is_empty() {
         return Ok(Vec::new());
     }

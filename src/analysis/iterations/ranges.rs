@@ -3,7 +3,7 @@
 use super::{FEWEST_GUESSED, FEWEST_MARKED, Iteration};
 use crate::analysis::graph::Graph;
 use crate::analysis::stats::{Counts, Tally, fraction};
-use crate::trace::{Column, Instant, Name, Range, Span, Trace};
+use crate::trace::{Column, Instant, Name, PROFILER_STEP, Range, Span, Trace};
 use rustc_hash::FxHashMap;
 
 /// Fewer names that differ only in a number are not a counter.
@@ -50,6 +50,13 @@ impl Families {
     /// `own` chooses between the user's timestamps and NVTX.
     pub fn best(&self, graph: &Graph, own: bool) -> Option<Name> {
         let chains = &graph.chains;
+        let is_marked =
+            |step: &Name| graph.trace.ranges.name.iter().filter(|name| *name == step).count() >= FEWEST_MARKED;
+        if let Some(step) = graph.trace.names.find(PROFILER_STEP).filter(is_marked)
+            && !own
+        {
+            return Some(step);
+        }
         let (mut launched, mut times) = (FxHashMap::<Name, usize>::default(), Tally::default());
         for range in outermost(graph.trace, |range| range.own == own) {
             let family = self.0[range.name];

@@ -20,12 +20,14 @@ impl Modes {
             && !trace.stream_modes.values().any(|mode| *mode == StreamMode::Null);
         let given = |stream: StreamId| match trace.stream_mode(stream) {
             None if goes_by_number && trace.streams[stream].number == USUAL_NULL_STREAM => Some(StreamMode::Null),
+            None if trace.has(Captured::NON_BLOCKING_STREAMS) => Some(StreamMode::NonBlocking),
             mode => mode,
         };
         let spans = |stream: StreamId| trace.ops_on(stream).of(&trace.ops.span);
         // Migrations are listed under a stream, but are on none.
         let is_real = |stream: StreamId| trace.ops_on(stream).any(|op| trace.ops.kind[op] != OpKind::Migration);
-        let inferred = trace.streams.ids().any(|stream| trace.stream_mode(stream).is_none() && is_real(stream));
+        let inferred = !trace.has(Captured::NON_BLOCKING_STREAMS)
+            && trace.streams.ids().any(|stream| trace.stream_mode(stream).is_none() && is_real(stream));
         let null_streams = trace.streams.ids().filter(|stream| inferred && given(*stream) == Some(StreamMode::Null));
         let on_null: Cover = null_streams.flat_map(spans).copied().collect();
         let mode = |stream: StreamId| match given(stream) {

@@ -15,7 +15,8 @@ const PROMPT_LAUNCHES: i64 = 3;
 impl Sweep<'_> {
     pub fn launch(&mut self, id: StepId, step: Step, op: OpId) {
         let (lane_id, start) = (self.wiring.lane_of[op], self.trace.ops.span[op].start);
-        for pending in std::mem::take(&mut self.lanes[lane_id].pending) {
+        let awaited = self.awaited_blindly(step, op);
+        for pending in std::mem::take(&mut self.lanes[lane_id].pending).into_iter().chain(awaited) {
             if let Some(other) = self.over_by(pending, start)
                 && other != op
             {
@@ -27,6 +28,7 @@ impl Sweep<'_> {
 
         let lane = &mut self.lanes[lane_id];
         lane.launched += 1;
+        lane.blind_waits = self.blind_waits;
         if lane.tail.is_none_or(|tail| self.trace.ops.span[tail].start <= start) {
             lane.tail = Some(op);
         }
@@ -86,6 +88,6 @@ impl Sweep<'_> {
         let overheads = &self.trace.overheads;
         let from_start = overheads[overheads.partition_point(|row| row.span.start < step.span.start)..].iter();
         let mut inside = from_start.take_while(|row| row.span.start < step.span.end).take(RECENT);
-        inside.any(|row| row.kind == OverheadKind::QueueFull && row.thread == Some(step.thread))
+        inside.any(|row| row.kind == OverheadKind::QueueFull && row.thread.is_none_or(|thread| thread == step.thread))
     }
 }

@@ -24,6 +24,8 @@ pub struct Lane {
     pub launched: usize,
     /// What event waits have put ahead of the next one.
     pub pending: Vec<OpId>,
+    /// `Sweep::blind_waits` at its last launch.
+    pub blind_waits: usize,
     pub device: DeviceId,
     /// It has work that no fence covers yet.
     pub unfenced: bool,
@@ -61,6 +63,8 @@ pub struct Sweep<'a> {
     pub last_device: FxHashMap<Process, DeviceId>,
     /// What each event was last recorded behind.
     pub events: FxHashMap<(Process, u32), Vec<OpId>>,
+    /// How many event waits so far have not named the stream that is to wait.
+    pub blind_waits: usize,
     /// An operation of this name has been launched.
     pub was_launched: Column<Name, bool>,
     pub after: Vec<(NodeId, Edge)>,
@@ -94,6 +98,7 @@ impl<'a> Sweep<'a> {
             devices: filled(devices.len(), Device::default()),
             last_device: FxHashMap::default(),
             events: FxHashMap::default(),
+            blind_waits: 0,
             was_launched: filled(trace.names.len(), false),
             trace,
             chains,

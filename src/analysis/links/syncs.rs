@@ -92,7 +92,10 @@ impl Sweep<'_> {
     }
 
     pub fn wait_for_event(&mut self, step: Step) {
-        let Some(lane) = self.target_lane(step) else { return };
+        let Some(lane) = self.target_lane(step) else {
+            self.blind_waits += 1;
+            return;
+        };
         let is_elsewhere = |op: &OpId| self.wiring.lane_of[*op] != lane;
         let awaited: Vec<OpId> = match self.recorded(step) {
             Some(ops) => ops.iter().copied().filter(is_elsewhere).collect(),
@@ -103,6 +106,19 @@ impl Sweep<'_> {
             pending.drain(..pending.len().saturating_sub(MOST_PENDING));
             pending.push(op);
         }
+    }
+
+    /// After an event wait that named no stream: the work on another lane that `op` was late for, and started right after.
+    pub fn awaited_blindly(&self, step: Step, op: OpId) -> Option<OpId> {
+        let (own, start) = (self.wiring.lane_of[op], self.trace.ops.span[op].start);
+        if self.lanes[own].blind_waits == self.blind_waits {
+            return None;
+        }
+        let ready = self.lanes[own].tail.map_or(step.span.end, |tail| self.finish_of(tail).max(step.span.end));
+        let others = self.habits[step.thread].lanes.iter().filter(|lane| **lane != own);
+        let over = others.filter_map(|lane| self.over_by(self.lanes[*lane].tail?, start));
+        let last = over.max_by_key(|other| self.finish_of(*other))?;
+        if self.finish_of(last) > ready.max(start - self.pace.short_lag) { Some(last) } else { None }
     }
 
     /// The fence behind everything that the thread's device has been given so far.

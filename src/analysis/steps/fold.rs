@@ -19,7 +19,7 @@ pub fn fold(trace: &Trace) -> (Steps, Column<OpId, Option<StepId>>) {
     let mut steps = Steps::default();
     let mut owners = Owners::new(trace);
     let mut capturing: Option<ThreadId> = None;
-    visit_calls_and_polls(trace, |call| {
+    visit_all_calls(trace, |call| {
         let mut kind = kinds[call.name];
         match kind {
             CallKind::BeginCapture => capturing = Some(call.thread),
@@ -39,16 +39,16 @@ pub fn fold(trace: &Trace) -> (Steps, Column<OpId, Option<StepId>>) {
 }
 
 /// By thread, then by start.
-fn visit_calls_and_polls(trace: &Trace, mut visit: impl FnMut(Call)) {
+fn visit_all_calls(trace: &Trace, mut visit: impl FnMut(Call)) {
     let place = |call: &Call| (call.thread, call.span.start);
-    let mut polls = trace.polls.iter().peekable();
+    let mut unlisted = trace.unlisted.iter().peekable();
     for call in trace.calls.iter() {
-        while let Some(poll) = polls.next_if(|poll| place(poll) < place(&call)) {
-            visit(poll);
+        while let Some(earlier) = unlisted.next_if(|other| place(other) < place(&call)) {
+            visit(earlier);
         }
         visit(call);
     }
-    polls.for_each(visit);
+    unlisted.for_each(visit);
 }
 
 /// Returns the step that the call became, or became part of.

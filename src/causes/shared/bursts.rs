@@ -1,6 +1,7 @@
 //! Launches that a CUDA graph would replace: `launch-bound` by themselves, and `launch-contention` if threads collide.
 
 use super::{Instance, Instances, is_worth_a_replay};
+use crate::analysis::places::{Site, Sites};
 use crate::analysis::stats::{fraction, median};
 use crate::analysis::{Analysis, Edit, Fix, LagCut, StepCut, StepId};
 use crate::causes::advice::Tip;
@@ -72,6 +73,15 @@ impl Bursts {
             Edit::Steps(StepCut::OWN | StepCut::CPU, self.launches.steps().collect()),
             Edit::Lags(LagCut::All, prompt.collect()),
         ])
+    }
+
+    /// Each launch, with the host code before it.
+    pub fn sites(&self, run: &Analysis) -> Sites {
+        let with_gap = |step: StepId| {
+            let span = run.graph.chains.gap(step).hull(run.graph.span(step));
+            Site { stack: run.step(step).stack, ..Site::stretch(run.graph.chains.caller(step), span) }
+        };
+        self.launches.steps().map(with_gap).collect()
     }
 
     /// The median of some time that each kernel's launch has.

@@ -1,6 +1,7 @@
 //! The instances of a stall, and the phrases and table rows that sum them up.
 
 use super::{amount, is_worth_a_replay, threads};
+use crate::analysis::places::Site;
 use crate::analysis::stats::{Tally, median};
 use crate::analysis::{Analysis, StepId};
 use crate::causes::Wording;
@@ -53,6 +54,16 @@ impl Instances {
 
     pub fn steps(&self) -> impl Iterator<Item = StepId> {
         self.list.iter().map(|one| one.step)
+    }
+
+    /// Of instances that lie in calls.
+    pub fn call_sites(&self, run: &Analysis) -> impl Iterator<Item = Site> {
+        self.list.iter().map(|one| Site::call(run, one.step, one.time))
+    }
+
+    /// Of instances that lie in gaps.
+    pub fn gap_sites(&self, run: &Analysis) -> impl Iterator<Item = Site> {
+        self.list.iter().map(|one| Site::gap_before(run, one.step, one.time))
     }
 
     pub fn threads(&self) -> BTreeSet<ThreadId> {

@@ -5,9 +5,11 @@ mod bursts;
 mod churn;
 mod compiling;
 mod copies;
+mod holders;
 mod instances;
 mod phrases;
 mod recurring;
+mod sampled;
 mod surroundings;
 
 pub use board::longest_stretch;
@@ -15,9 +17,11 @@ pub use bursts::{Bursts, GRAPH_TIPS, is_dispatch};
 pub use churn::{Churn, REUSE_TIPS};
 pub use compiling::{compiles, maxwell_is_normal};
 pub use copies::{LARGE_BYTES, Rates, is_scalar_read_back, is_staged, steady_transfers};
+pub use holders::gil_holders;
 pub use instances::{Instance, Instances};
 pub use phrases::{amount, capital, how_often, streams, threads};
 pub use recurring::recurring;
+pub use sampled::{Doing, from_samples};
 pub use surroundings::Surroundings;
 
 use crate::analysis::Analysis;

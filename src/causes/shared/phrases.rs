@@ -17,9 +17,12 @@ fn numbered(noun: &str, mut labels: Vec<String>) -> String {
     }
 }
 
-/// "thread 12" or "threads 12, 13 and 14".
+/// "the main thread", "thread 12" or "threads main, 13 and 14".
 pub fn threads(trace: &Trace, threads: impl IntoIterator<Item = ThreadId>) -> String {
     let threads: BTreeSet<ThreadId> = threads.into_iter().collect();
+    if let (Some(only), 1) = (threads.first(), threads.len()) {
+        return trace.thread_in_words(*only);
+    }
     numbered("thread", threads.into_iter().map(|thread| trace.thread_label(thread)).collect())
 }
 

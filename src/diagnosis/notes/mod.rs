@@ -1,7 +1,10 @@
 //! What is worth knowing and is no ranked cause: damage, distortion, suspects, and checks that could not run.
 
 mod not_checked;
+mod placing;
 mod warnings;
+
+pub use placing::how_to_place;
 
 use super::found::Found;
 use super::labels;
@@ -11,7 +14,7 @@ use crate::analysis::stats::median;
 use crate::analysis::{Analysis, Origin, StepId};
 use crate::causes::{Code, Suspect};
 use crate::trace::{
-    CallKind, Captured, Duration, KernelCheck, OpId, Span, Sum, is_optimizer_step, millis, secs, words,
+    CallKind, Captured, Duration, KernelCheck, OpId, Recorder, Span, Sum, is_optimizer_step, millis, secs, words,
 };
 
 /// The profiler distorts a run when its recorded overhead takes this share of the steady state.
@@ -86,9 +89,15 @@ fn may_be_layers(run: &Analysis) -> Option<Note> {
     if !run.trace.platform.may_be_python() || 2 * chain.filter(|step| ends_a_pass(*step)).count() >= iterations {
         return None;
     }
-    let text = "No sync, transfer or optimizer step ends the iterations, so they may be the layers of a longer pass. An \
-                NVTX range around your own iteration would settle it.";
-    Some(Note::new(NoteKind::Reading, text.to_owned()))
+    let mark = match run.trace.platform.recorder {
+        Some(Recorder::PyTorch) => "Calling the profiler's step() after each of several iterations",
+        _ => "An NVTX range around your own iteration",
+    };
+    let text = format!(
+        "No sync, transfer or optimizer step ends the iterations, so they may be the layers of a longer pass. {mark} \
+         would settle it."
+    );
+    Some(Note::new(NoteKind::Reading, text))
 }
 
 fn distortion(run: &Analysis) -> Vec<String> {
@@ -96,7 +105,7 @@ fn distortion(run: &Analysis) -> Vec<String> {
     let graph_launches = graph.chains.steps.ids().filter(|step| graph.kind(*step) == CallKind::GraphLaunch);
     let by_node: Sum =
         graph_launches.filter(|step| graph.chains.ops_of(*step).len() > 1).map(|step| graph.own(step)).collect();
-    if by_node.count > 0 {
+    if by_node.count > 0 && run.trace.platform.recorder != Some(Recorder::PyTorch) {
         notes.push(format!(
             "The profiler traced CUDA graphs node by node, which slows them: their launches took {}. Record \
                  with --cuda-graph-trace=graph for true times.",

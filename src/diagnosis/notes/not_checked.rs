@@ -1,7 +1,7 @@
 //! The checks that a recording does not allow, and what would allow them.
 
 use crate::analysis::Analysis;
-use crate::trace::Captured;
+use crate::trace::{Captured, FrameKind, Recorder, Trace};
 
 pub fn sentences(run: &Analysis) -> Vec<String> {
     let (trace, graph, mut notes) = (run.trace, &run.graph, Vec::new());
@@ -12,10 +12,12 @@ pub fn sentences(run: &Analysis) -> Vec<String> {
                 .into(),
         ];
     }
-    if !trace.has(Captured::OS_CALLS) {
+    if trace.platform.recorder == Some(Recorder::PyTorch) {
+        notes.push(beyond_pytorchs_profiler(trace));
+    } else if !trace.captured.intersects(Captured::OS_CALLS | Captured::THREAD_STATES) {
         let causes = if trace.has(Captured::SCHEDULER) { "python-gil was" } else { "python-gil and input-wait were" };
-        let why = match trace.platform.cuda_only_profiler {
-            Some(profiler) => format!("{profiler} records no OS calls"),
+        let why = match trace.platform.recorder {
+            Some(recorder) => format!("{} records no OS calls", recorder.label()),
             None => "no OS calls were recorded (--trace=osrt)".to_owned(),
         };
         notes.push(format!("{causes} not checked, and app-lock only by timing: {why}."));
@@ -26,12 +28,9 @@ pub fn sentences(run: &Analysis) -> Vec<String> {
     if graph.capacity.assumed {
         notes.push("The GPU's size was not recorded, so how far kernels can overlap is assumed.".into());
     }
-    if trace.ranges.is_empty() && trace.samples.is_empty() {
-        notes.push("Host time has no names: there are no NVTX ranges and no CPU samples.".into());
-    }
     if run.may_hide_dla() {
-        let why = match trace.platform.cuda_only_profiler {
-            Some(profiler) => format!("{profiler} cannot see the DLA, so its work looks like idle time."),
+        let why = match trace.platform.recorder {
+            Some(recorder) => format!("{} cannot see the DLA, so its work looks like idle time.", recorder.label()),
             None => "no DLA submission was recorded, and the DLA cannot be seen otherwise.".to_owned(),
         };
         notes.push(format!(
@@ -43,4 +42,17 @@ pub fn sentences(run: &Analysis) -> Vec<String> {
         notes.push("low-clocks was not checked: give a tegrastats log of the same run beside the trace.".into());
     }
     notes
+}
+
+fn beyond_pytorchs_profiler(trace: &Trace) -> String {
+    let has_functions = trace.stacks.all_frames().any(|frame| frame.kind == FrameKind::Function);
+    let (gil, waits) = match (trace.has(Captured::THREAD_STATES), has_functions) {
+        (true, _) => ("", ""),
+        (false, true) => ("python-gil, ", " app-lock and input-wait were checked only in Python's own waits."),
+        (false, false) => ("python-gil, ", " app-lock was checked only by timing, and input-wait only in DataLoaders."),
+    };
+    format!(
+        "{gil}page-faults and startup-jit were not checked, nor default-stream against streams made outside PyTorch: \
+         its profiler cannot show them.{waits}"
+    )
 }

@@ -57,7 +57,7 @@ impl Strings {
     }
 }
 
-fn user_in(text: &str) -> Option<&str> {
+pub fn user_in(text: &str) -> Option<&str> {
     text.split("/home/").nth(1)?.split(['/', ':', ' ', ';', '"']).next()
 }
 

@@ -140,10 +140,12 @@ impl Database {
         if self.has_column(table, "end") { self.window } else { None }
     }
 
-    /// A query's FROM and WHERE.
+    /// A query's FROM and WHERE. A row with no end, such as one that names a domain, may hold for all that follows.
     fn rows_in_window(&self, table: &str) -> String {
         let condition = match self.window_of(table) {
-            Some(Span { start, end }) => format!("\"end\" >= {} AND start <= {}", start.nanos(), end.nanos()),
+            Some(Span { start, end }) => {
+                format!("coalesce(\"end\" >= {}, 1) AND start <= {}", start.nanos(), end.nanos())
+            }
             None => "1".to_owned(),
         };
         format!("FROM {} NOT INDEXED WHERE {condition}", quote(table))

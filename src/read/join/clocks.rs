@@ -33,10 +33,12 @@ pub struct Placement {
 
 /// `extent` is the part's, on its own clock.
 pub fn place(whole: &Whole, part: &Part, extent: Span, options: &Options) -> Option<Placement> {
-    let run = whole.extent?;
+    let is_sampled = part.format().standing == Standing::Samples;
+    // A capture that is empty still has a start, and the samples are then all that there is.
+    let run = if is_sampled { whole.extent.unwrap_or_default() } else { whole.extent? };
     let (ours, theirs, events) = (whole.events.clock, part.events.clock, &part.events);
     let is_board = part.format().standing == Standing::Board;
-    let is_profile = part.format().standing == Standing::Profile || !events.calls.is_empty();
+    let is_profile = part.format().standing == Standing::Profile || is_sampled || !events.calls.is_empty();
     let slack = match (is_profile, is_board) {
         (true, _) => SAME_RUN_SLACK,
         (_, true) => BOARD_SLACK,

@@ -2,6 +2,7 @@
 
 mod clocks;
 mod overruled;
+mod sampled;
 
 use super::format::{Part, Standing};
 use super::options::Options;
@@ -36,7 +37,8 @@ pub fn join(mut parts: Vec<Part>, options: &Options) -> Builder {
                 None => placed.push((way, 1)),
             }
         }
-        whole.events.append(part.events, file);
+        let adopted = sampled::adopt(&whole.events, &mut part.events);
+        whole.events.append(part.events, file, &adopted);
     }
     for ((what, how), count) in placed {
         whole.events.remarks.push(match count {

@@ -3,7 +3,7 @@
 use super::Export;
 use crate::read::cupti::Strings;
 use crate::read::database::record;
-use crate::trace::{Builder, Frame, FrameId, Owner, StackId};
+use crate::trace::{Builder, Frame, FrameId, Owner, Provenance, StackId};
 use rustc_hash::FxHashMap;
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
@@ -51,10 +51,7 @@ impl Export<'_> {
         let mut stacks = FxHashMap::default();
         for frames in rows.chunk_by_mut(|a, b| a.0 == b.0) {
             frames.sort_unstable_by_key(|(_, depth, _)| Reverse(*depth));
-            let mut stack = None;
-            for (_, _, frame) in &*frames {
-                stack = Some(trace.stacks.add_call(stack, *frame));
-            }
+            let stack = trace.stacks.add_calls(None, frames.iter().map(|(_, _, frame)| *frame));
             stacks.extend(stack.map(|stack| (frames[0].0, stack)));
         }
         Callchains { stacks, modules: known.keys().map(|(_, module, _)| *module).collect() }
@@ -70,6 +67,11 @@ fn add_frame(
     // Some versions write an address, or a remark in brackets, where they found no symbol.
     let is_named = !text.is_empty() && !text.starts_with(['[', '0']);
     let function = if is_named { Some(strings.name(trace, symbol)) } else { None };
-    let owner = if is_kernel { Owner::System } else { Owner::of_module(strings.text(module)) };
-    trace.stacks.add_frame(Frame { function, owner })
+    if is_kernel {
+        return trace.stacks.add_frame(Frame { function, owner: Owner::System, ..Frame::default() });
+    }
+    let Provenance { owner, library, .. } =
+        Provenance::of_module(strings.text(module)).for_function(function.map_or("", |name| trace.recorded(name)));
+    let library = library.map(|library| trace.name(&library));
+    trace.stacks.add_frame(Frame { function, owner, library, ..Frame::default() })
 }

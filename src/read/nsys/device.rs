@@ -80,7 +80,7 @@ fn add_polls(trace: &mut Builder, stream_waits: Vec<(Process, u32, Span)>) {
             && last.0 == stream
             && let Some(&thread) = callers.get(&(process, last.1))
         {
-            trace.polls.push(Call { span, thread, name, correlation, stack: None });
+            trace.unlisted.push(Call { span, thread, name, correlation, stack: None });
         }
     }
 }

@@ -1,12 +1,14 @@
 //! Calls, ranges, samples and the profiler's own time, in an nsys export.
 
+use super::python::PythonRows;
 use super::{Export, thread};
 use crate::read::cupti::{table, timed};
 use crate::read::database::record;
-use crate::trace::{Call, Captured, Instant, Overhead, OverheadKind, Sample, Span, Wait, WaitKind};
+use crate::trace::{Call, Captured, Instant, Overhead, OverheadKind, Sample, Span, ThreadState, Wait, WaitKind};
 
 /// NVTX event types that are ranges: push and pop, start and end, and their two NVTXT twins.
 const RANGE_TYPES: [i64; 4] = [59, 60, 70, 71];
+const THREAD_NAMED: i64 = 39;
 const DOMAIN_CREATED: i64 = 75;
 
 // Values of `overheadType`.
@@ -32,6 +34,7 @@ record! {
         end: "end",
         thread: "globalTid",
         kind: "eventType",
+        domain: "domainId",
         registered_text: "textId",
         text: "text",
     }
@@ -68,12 +71,19 @@ impl Export<'_> {
         });
     }
 
-    pub(super) fn ranges(&mut self) {
+    /// Also returns what the table says of Python, and the names that threads gave themselves.
+    pub(super) fn ranges(&mut self) -> (PythonRows, Vec<(i64, String)>) {
         let Self { db, strings, trace } = self;
+        let (mut python, mut thread_names) = (PythonRows::default(), Vec::new());
         db.scan::<NvtxRow>("NVTX_EVENTS", |row| {
             let text = row.text.text();
-            if row.kind.int() == DOMAIN_CREATED {
-                trace.note_software(&text);
+            match row.kind.int() {
+                DOMAIN_CREATED => {
+                    trace.note_software(&text);
+                    python.add_domain(row.thread.int(), row.domain.int(), &text);
+                }
+                THREAD_NAMED => thread_names.push((row.thread.int(), text.clone())),
+                _ => {}
             }
             let is_range = row.kind.get().is_none_or(|kind| RANGE_TYPES.contains(&kind));
             let (Some(span), true) = (row.start.until(row.end), is_range) else { return };
@@ -84,10 +94,11 @@ impl Export<'_> {
                     trace.waits.push(Wait { span, thread, name, kind: WaitKind::Gil, stack: None });
                     trace.captured |= Captured::GIL;
                 }
-                "Holding GIL" => {}
+                "Holding GIL" => python.holds.push((thread, span)),
                 _ => trace.add_range(span, thread, name),
             }
         });
+        (python, thread_names)
     }
 
     pub(super) fn samples(&mut self) {
@@ -97,10 +108,9 @@ impl Export<'_> {
             // A row with no cycles is a stack taken at a context switch, and stands for no CPU time.
             if row.cycles.get() != Some(0)
                 && let Some(stack) = chains.get(row.chain.get())
-                && trace.stacks.function(stack).is_some()
             {
                 let (span, thread) = (Span::at(Instant::from_nanos(row.time.int())), thread(trace, row.thread));
-                trace.samples.push(Sample { span, thread, stack });
+                trace.samples.push(Sample { span, thread, stack, state: ThreadState::Running });
             }
         });
     }

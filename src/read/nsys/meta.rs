@@ -1,6 +1,6 @@
 //! The machine, the versions, the ranks and the clock of an nsys export.
 
-use super::{Export, process};
+use super::{Export, process, thread_of};
 use crate::read::cupti::GpuRow;
 use crate::read::database::{Cell, Database, record};
 use crate::trace::{Captured, Clock, Duration, Process, cuda_version, days, nanos, secs, version};
@@ -124,14 +124,21 @@ impl Export<'_> {
     }
 
     /// The table holds the threads of the whole machine. Only those of a traced process tell of its software.
-    pub(super) fn thread_names(&mut self) {
+    /// `own` are the names that threads gave themselves through NVTX.
+    pub(super) fn thread_names(&mut self, own: Vec<(i64, String)>) {
         let Self { db, strings, trace } = self;
         let traced: BTreeSet<Process> = trace.threads.iter().map(|thread| thread.process).collect();
+        let mut names = Vec::new();
         db.scan::<ThreadNameRow>("ThreadNames", |row| {
-            if traced.contains(&process(row.thread.int())) {
-                trace.note_software(strings.text(row.name.int()));
-            }
+            names.push((row.thread.int(), strings.text(row.name.int()).to_owned()));
         });
+        for (global, name) in names.into_iter().chain(own) {
+            if traced.contains(&process(global)) && !name.is_empty() {
+                trace.note_software(&name);
+                let thread = thread_of(trace, global);
+                trace.name_thread(thread, &name);
+            }
+        }
     }
 
     /// MPI tracing records each process's rank. The environment's is the launched process's, and may be inherited.

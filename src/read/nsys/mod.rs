@@ -6,10 +6,13 @@ mod device;
 mod dla;
 mod host;
 mod meta;
+mod payload;
+mod python;
 mod waits;
 
 pub use complaints::Complaint;
 pub use meta::{blocks_launches, rank_in_setting};
+pub use payload::{Layout, PYTHON_DOMAINS, unescaped};
 
 use super::cupti::{Strings, table};
 use super::database::{Cell, Database};
@@ -60,11 +63,12 @@ fn read(db: &Database, trace: &mut Builder) {
     export.platform(&settings);
     export.calls();
     export.device_work();
-    export.ranges();
-    export.thread_names();
+    let (python, own_names) = export.ranges();
+    export.thread_names(own_names);
     export.os_calls();
     export.scheduler();
     export.samples();
+    export.python(python);
     export.overheads();
     export.ranks(&settings);
     export.complaints();

@@ -3,7 +3,8 @@
 use super::{Export, thread, thread_of};
 use crate::read::database::record;
 use crate::trace::{
-    Captured, Duration, Frame, Instant, Name, Owner, Span, StackId, ThreadId, Trace, Wait, WaitKind, micros, millis,
+    Captured, Duration, Frame, Instant, Name, OFF_THE_CPU, Owner, Span, StackId, ThreadId, Trace, Wait, WaitKind,
+    micros, millis,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -63,7 +64,7 @@ fn waiter(trace: &Trace, stack: StackId) -> Waiter {
         Waiter::Driver
     } else if functions.any(|function| TAKES_THE_GIL.iter().any(|name| function.contains(name))) {
         Waiter::Gil
-    } else if frames.get(1).is_some_and(|caller| caller.owner != Owner::Python) {
+    } else if frames.get(1).is_some_and(|caller| caller.owner != Owner::Interpreter) {
         Waiter::Program
     } else {
         Waiter::Unknown
@@ -150,7 +151,7 @@ impl Export<'_> {
                 && back.is_in
                 && span.len() >= SHORTEST_BLOCK
             {
-                let (thread, name) = (thread_of(trace, out.thread), trace.name("[off the CPU]"));
+                let (thread, name) = (thread_of(trace, out.thread), trace.name(OFF_THE_CPU));
                 trace.waits.push(Wait { span, thread, name, kind: WaitKind::OffCpu, stack: None });
             }
         }

@@ -6,7 +6,7 @@ use super::cupti::{self, GpuRow, PREFETCHED_BY_USER, Streams, Strings, table, ti
 use super::database::{Cell, Database, record};
 use super::format::{DatabaseReader, Format, Reader, Standing};
 use crate::trace::{
-    Builder, Call, Captured, Duration, Instant, OpKind, Overhead, OverheadKind, Process, Shape, Span, Stream,
+    Builder, Call, Captured, Duration, Instant, OpKind, Overhead, OverheadKind, Process, Recorder, Shape, Span, Stream,
     StreamMode, ThreadId, days,
 };
 use rustc_hash::FxHashMap;
@@ -178,7 +178,7 @@ impl Nvprof<'_> {
 
     fn platform(&mut self) {
         let Self { db, strings, trace, .. } = self;
-        trace.platform.cuda_only_profiler = Some("nvprof");
+        trace.platform.recorder = Some(Recorder::Nvprof);
         db.scan::<FactRow>("Version", |row| {
             trace.platform.profiler = Some(format!("nvprof (schema {})", row.value.int()))
         });

@@ -2,6 +2,7 @@
 
 use super::decode::{decode, lines};
 use crate::read::format::{FORMATS, Part, Reader};
+use crate::read::limits::Budget;
 use anyhow::{Result, bail};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use serde::de::IgnoredAny;
@@ -10,14 +11,24 @@ use std::io::{BufRead, BufReader, Cursor, Read};
 use std::path::Path;
 
 /// Enough for a format to find its first record.
-const HEAD_BYTES: u64 = 8192;
+const HEAD_BYTES: u64 = 64 << 10;
 
-/// `None` for a text that is not JSON.
-pub fn read(file: &Path) -> Result<Option<Part>> {
+pub fn head(file: &Path) -> Result<String> {
     let mut head = Vec::new();
     File::open(file)?.take(HEAD_BYTES).read_to_end(&mut head)?;
-    let head = decode(&head);
+    Ok(decode(&head).into_owned())
+}
+
+/// `None` for a text that is not JSON.
+pub fn read(file: &Path, budget: &Budget) -> Result<Option<Part>> {
+    let head = head(file)?;
     let is_bare = head.trim_start().starts_with(['{', '[']);
+    if head.trim_start().starts_with('{') && head.contains("\"verdict\"") {
+        bail!("is a trace-lens report, not a trace. `trace-lens compare` reads those");
+    }
+    if head.contains("\"trace-lens findings\"") {
+        bail!("is what `trace-lens export` wrote for Perfetto. Analyze the trace that it was made from");
+    }
     let mut known = Vec::new();
     for (place, format) in FORMATS.iter().enumerate() {
         let Reader::Json { written_by, recognises, read } = format.reader else { continue };
@@ -25,15 +36,12 @@ pub fn read(file: &Path) -> Result<Option<Part>> {
         if recognises(&head) {
             let mut part = Part::new(place);
             if is_bare {
-                read(&mut stream(file)?, &mut part.events)?;
+                read(&mut stream(file)?, budget, &mut part.events)?;
             } else {
-                read(&mut unquoted(file)?, &mut part.events)?;
+                read(&mut unquoted(file)?, budget, &mut part.events)?;
             }
             return Ok(Some(part));
         }
-    }
-    if head.trim_start().starts_with('{') && head.contains("\"verdict\"") {
-        bail!("is a trace-lens report, not a trace. `trace-lens compare` reads those");
     }
     if is_bare && serde_json::from_reader::<_, IgnoredAny>(stream(file)?).is_ok() {
         bail!("is JSON, but not the output of {}, and trace-lens reads no other JSON", known.join(" or "));
@@ -41,11 +49,11 @@ pub fn read(file: &Path) -> Result<Option<Part>> {
     Ok(None)
 }
 
-fn stream(file: &Path) -> Result<impl BufRead> {
+pub fn stream(file: &Path) -> Result<impl BufRead + use<>> {
     Ok(BufReader::new(DecodeReaderBytesBuilder::new().build(File::open(file)?)))
 }
 
 /// JSON in a forum post, less its quote marks.
 fn unquoted(file: &Path) -> Result<impl BufRead> {
-    Ok(Cursor::new(lines(&decode(&std::fs::read(file)?)).join("\n")))
+    Ok(Cursor::new(lines(&decode(&super::whole(file)?)).join("\n")))
 }

@@ -4,14 +4,16 @@ mod cells;
 mod decode;
 mod fields;
 pub mod gpu_trace;
-mod json;
+pub mod json;
 pub mod log_lines;
 pub mod nsys_stats;
 pub mod nvprof_summary;
+mod own_file;
 pub mod own_stages;
 pub mod own_table;
 mod own_times;
 pub mod reproducer;
+pub mod samples;
 mod table;
 pub mod tegrastats;
 
@@ -21,10 +23,11 @@ pub use reproducer::HEADER as TIMESTAMPS_HEADER;
 
 use super::format::{FORMATS, Part, Reader};
 use super::limits::Budget;
-use super::options::{LONGEST_LINE, Options};
+use super::open::too_large;
+use super::options::{LARGEST_TEXT, LONGEST_LINE, Options};
 use crate::profilers::tell;
 use crate::trace::{Builder, days, printable, words};
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use std::borrow::Cow;
 use std::path::Path;
 
@@ -55,18 +58,20 @@ pub fn says_something(line: &str) -> bool {
 }
 
 pub fn read(file: &Path, options: &Options, budget: &Budget) -> Result<Vec<Part>> {
-    let mut parts = match json::read(file)? {
-        Some(part) => {
-            let events = &part.events;
-            budget.spend(events.calls.len() + events.ops.len() + events.ranges.len(), "events")?;
-            vec![part]
-        }
-        None => read_lines(&decode(&std::fs::read(file)?), options, budget)?,
+    let mut parts = match json::read(file, budget)? {
+        Some(part) => vec![part],
+        None => read_lines(&decode(&whole(file)?), options, budget)?,
     };
     for part in &mut parts {
         part.events.drop_impossible(days(1));
     }
     Ok(parts)
+}
+
+/// Only bare JSON is streamed, and may be larger.
+fn whole(file: &Path) -> Result<Vec<u8>> {
+    ensure!(file.metadata()?.len() <= LARGEST_TEXT, too_large(LARGEST_TEXT));
+    Ok(std::fs::read(file)?)
 }
 
 fn read_lines(text: &str, options: &Options, budget: &Budget) -> Result<Vec<Part>> {

@@ -1,15 +1,14 @@
 //! The timestamps file that `trace-lens repro` writes. `docs/timestamps.md` defines it.
 
 use super::Lines;
-use super::fields::fields;
+use super::own_file::{self, Cells};
 use crate::read::Options;
 use crate::read::format::{Format, Reader, Standing};
 use crate::trace::{
-    Builder, Call, Captured, Clock, Gpu, OpKind, Overhead, OverheadKind, Process, Shape, Span, Stream, StreamId,
-    StreamMode, Target, Wait, WaitKind, cuda_version, nanos, words,
+    Builder, Call, Captured, Clock, Gpu, OpKind, Overhead, OverheadKind, Process, Shape, Stream, StreamId, StreamMode,
+    Target, Wait, WaitKind, cuda_version, nanos, words,
 };
-use anyhow::{Result, bail};
-use std::str::FromStr;
+use anyhow::Result;
 
 pub const FORMAT: Format = Format {
     label: "reproducer timestamps",
@@ -20,44 +19,18 @@ pub const FORMAT: Format = Format {
 /// The first line, up to the format's version.
 pub const HEADER: &str = "# trace-lens timestamps ";
 const NEWEST_VERSION: u32 = 1;
-/// A post may say a few words before the file.
-const MOST_LINES_BEFORE: usize = 20;
 
 fn read(lines: &mut Lines, _: &Options, trace: &mut Builder) -> Result<bool> {
-    let Some(version) = lines.texts.iter().take(MOST_LINES_BEFORE).find_map(|line| line.trim().strip_prefix(HEADER))
-    else {
+    if !own_file::begins(lines, HEADER, NEWEST_VERSION)? {
         return Ok(false);
-    };
-    if !version.parse().is_ok_and(|version: u32| (1..=NEWEST_VERSION).contains(&version)) {
-        bail!(
-            "is a timestamps file of version {}, and this trace-lens reads up to {NEWEST_VERSION}. Upgrade it",
-            words::cut(version, 20)
-        );
     }
     trace.captured |= Captured::OS_CALLS | Captured::OWN_STREAM_NUMBERS;
     let mut file = File { trace, process: Process::default(), has_ended: false };
-    lines.offer(|line| line.trim_start().starts_with('#') || file.take(Cells(fields(line, ',').iter())).is_some());
+    own_file::offer(lines, |cells| file.take(cells));
     if !file.has_ended {
         trace.warnings.push("The timestamps file is cut off: it has no `end` line. What it holds was analyzed.".into());
     }
     Ok(true)
-}
-
-/// The cells of a line that are still to be read.
-struct Cells<'a>(std::slice::Iter<'a, String>);
-
-impl<'a> Cells<'a> {
-    fn text(&mut self) -> Option<&'a str> {
-        self.0.next().map(String::as_str)
-    }
-
-    fn number<T: FromStr>(&mut self) -> Option<T> {
-        self.text()?.parse().ok()
-    }
-
-    fn span(&mut self) -> Option<Span> {
-        Some(Span::from_nanos(self.number()?, self.number()?))
-    }
 }
 
 struct File<'a> {

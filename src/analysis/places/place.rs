@@ -1,0 +1,94 @@
+//! The one frame of a stack that the user should look at, and what it called.
+
+use super::Hit;
+use crate::trace::{Frame, FrameKind, Name, Owner, Trace};
+
+/// What a place is known by, the most telling first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Spot {
+    /// A function, with its file and line if it is Python's.
+    Code(Frame),
+    Operator(Name),
+    Range(Name),
+    Library(Name),
+    Interpreter,
+    /// The program's own native code, with no symbols.
+    Stripped,
+}
+
+pub struct Placed {
+    pub spot: Spot,
+    pub library: Option<Name>,
+    /// The operator, or the library's function, that the time is in.
+    pub callee: Option<Name>,
+}
+
+/// `None` where a hit shows only the C runtime or the operating system.
+pub fn place(trace: &Trace, hit: &Hit) -> Option<Placed> {
+    let mut frames: Vec<Frame> = hit.stack.into_iter().flat_map(|stack| trace.stacks.frames(stack)).collect();
+    frames.reverse();
+    let own = own_frame(&frames);
+    let called = &frames[own.map_or(0, |at| at + 1)..];
+    // What starts a thread or the program is no callee.
+    let called = &called[called.iter().rposition(|frame| frame.owner == Owner::Interpreter).map_or(0, |at| at + 1)..];
+    let (library, operator) = (library(called), operator(trace, called));
+    let has = |owner: Owner| frames.iter().any(|frame| frame.owner == owner);
+    let spot = match (own, operator, hit.range, library) {
+        (Some(at), ..) => Spot::Code(frames[at]),
+        (None, Some(operator), ..) => Spot::Operator(operator),
+        (None, None, Some(range), _) => Spot::Range(range),
+        (None, None, None, Some(library)) => Spot::Library(library),
+        _ if has(Owner::Program) => Spot::Stripped,
+        _ if frames.last().is_some_and(|frame| frame.owner == Owner::Interpreter) => Spot::Interpreter,
+        _ => return None,
+    };
+    let callee = if own.is_some() { callee(trace, called, library, operator) } else { None };
+    Some(Placed { spot, library, callee })
+}
+
+/// The innermost frame of the user's own. A program that is itself a package, such as a server, has none, and then
+/// the package that was entered first stands in.
+fn own_frame(frames: &[Frame]) -> Option<usize> {
+    let is_own = |frame: &Frame| frame.owner == Owner::Program && frame.function.is_some();
+    let in_python = frames.iter().rposition(|frame| is_own(frame) && frame.is_python());
+    in_python.or_else(|| frames.iter().rposition(is_own)).or_else(|| {
+        let packages = || frames.iter().filter(|frame| frame.is_python() && frame.owner == Owner::Library);
+        // PyTorch's decorators and launchers wrap the packages that are built on it.
+        let is_wrapper = |frame: &&Frame| packages().next_back().is_some_and(|last| last.library == frame.library);
+        let first = packages().find(|frame| !is_wrapper(frame)).or(packages().next())?.library;
+        frames.iter().rposition(|frame| frame.is_python() && frame.library == first)
+    })
+}
+
+/// The first library among some frames. The standard library and the driver count only where there is no other.
+fn library(called: &[Frame]) -> Option<Name> {
+    let of = |owner: Owner| called.iter().filter(|frame| frame.owner == owner).find_map(|frame| frame.library);
+    of(Owner::Library).or_else(|| of(Owner::Runtime)).or_else(|| of(Owner::Driver))
+}
+
+/// The stage that some frames are in, or else the operator that their code called.
+fn operator(trace: &Trace, called: &[Frame]) -> Option<Name> {
+    let stage = called.iter().find(|frame| frame.kind == FrameKind::Stage);
+    stage.and_then(|frame| frame.function).or_else(|| called_operator(trace, called))
+}
+
+/// ATen's operators call each other, and the outermost is the one that was asked for. Others, such as a compiled
+/// region, only wrap those inside them.
+pub fn called_operator(trace: &Trace, outermost_first: &[Frame]) -> Option<Name> {
+    let mut operators =
+        outermost_first.iter().filter(|frame| frame.kind == FrameKind::Operator).filter_map(|frame| frame.function);
+    operators.clone().find(|name| trace.recorded(*name).starts_with("aten::")).or_else(|| operators.next_back())
+}
+
+/// What the user's line calls, where that has a name which the user would know.
+fn callee(trace: &Trace, called: &[Frame], library: Option<Name>, operator: Option<Name>) -> Option<Name> {
+    if called.iter().any(|frame| frame.kind == FrameKind::Stage) {
+        return operator;
+    }
+    let first = called.iter().find(|frame| frame.library == library && frame.function.is_some())?;
+    let is_private = |name: &Name| {
+        let text = trace.recorded(*name);
+        text.starts_with(['_', '<']) || ["wrap", "decorate", "inner", "THP"].iter().any(|word| text.contains(word))
+    };
+    first.function.filter(|name| !is_private(name)).or(operator)
+}

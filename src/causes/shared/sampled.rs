@@ -1,0 +1,137 @@
+//! The causes that samples of Python can show with no profiler: the GPU idles while its thread computes or waits.
+
+use super::{capital, gil_holders};
+use crate::analysis::Analysis;
+use crate::analysis::places::{Site, Sites};
+use crate::analysis::sampled::Sampled;
+use crate::analysis::stats::fraction;
+use crate::causes::advice::Tip;
+use crate::causes::{Confidence, Evidence, Price, Wording};
+use crate::trace::{Cover, Duration, Software, Span, Sum, WaitKind, is_gpu_framework, ratio, words};
+
+/// From this load on, the thread may well be waiting for the GPU, inside a call that looks like computing.
+const BUSY_GPU: f64 = 0.6;
+/// What the thread does for less than this share of the time is no finding.
+const LEAST_SHARE: f64 = 0.2;
+const FEWEST_SAMPLES: usize = 50;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Doing {
+    Computing,
+    Waiting,
+    WaitingForGil,
+}
+
+struct FromSamples {
+    doing: Doing,
+    stretches: Cover,
+    load: f64,
+    /// Most of it is inside the framework that drives the GPU.
+    is_in_framework: bool,
+}
+
+pub fn from_samples(run: &Analysis, doing: Doing) -> Option<Box<dyn Evidence>> {
+    Some(Box::new(FromSamples::of(run, doing)?))
+}
+
+impl FromSamples {
+    fn of(run: &Analysis, doing: Doing) -> Option<Self> {
+        let (trace, Sampled { window, feeder, load, .. }) = (run.trace, run.sampled.as_ref()?);
+        let load = load.filter(|load| *load < BUSY_GPU)?;
+        let waits = trace.waits_of(*feeder).map(|wait| trace.waits.get(wait));
+        let is_meant =
+            |kind: WaitKind| doing == Doing::Computing || (kind == WaitKind::Gil) == (doing == Doing::WaitingForGil);
+        let mut stretches: Cover =
+            waits.filter(|wait| is_meant(wait.kind)).map(|wait| wait.span.clip(*window)).collect();
+        if doing == Doing::Computing {
+            stretches = stretches.holes(*window).collect();
+        }
+        let samples = &trace.python_samples;
+        let inside = || stretches.spans().iter().flat_map(|span| samples.within(*feeder, *span));
+        // The GPU's own share of the time may be spent waiting for it.
+        if ratio(stretches.total(), window.len()) < LEAST_SHARE.max(load)
+            || samples.within(*feeder, *window).len() < FEWEST_SAMPLES
+        {
+            return None;
+        }
+        let library = |sample| trace.stacks.innermost(samples.stack[sample]).library;
+        let in_framework =
+            inside().filter_map(library).filter(|library| is_gpu_framework(trace.recorded(*library))).count();
+        let is_in_framework = fraction(in_framework, inside().count()) > 0.5;
+        Some(Self { doing, stretches, load, is_in_framework })
+    }
+}
+
+impl Evidence for FromSamples {
+    fn detect(run: &Analysis) -> Option<Self> {
+        Self::of(run, Doing::Computing)
+    }
+
+    fn price(&self, _: &Analysis) -> Price {
+        Price::Takes(self.stretches.total())
+    }
+
+    fn confidence(&self, run: &Analysis) -> Confidence {
+        let is_sure = run.sampled.as_ref().is_some_and(|sampled| sampled.is_sure);
+        if is_sure && !self.is_in_framework { Confidence::Medium } else { Confidence::Low }
+    }
+
+    fn sites(&self, run: &Analysis) -> Sites {
+        let site = |span: &Span| Some(Site::stretch(run.sampled.as_ref()?.feeder, *span));
+        self.stretches.spans().iter().filter_map(site).collect()
+    }
+
+    fn holders(&self, run: &Analysis) -> Sites {
+        if self.doing == Doing::WaitingForGil { gil_holders(run.trace, &self.sites(run)) } else { Sites::default() }
+    }
+
+    fn wording(&self, run: &Analysis) -> Wording {
+        let mut wording = Wording::default();
+        let Some(sampled) = &run.sampled else { return wording };
+        let (who, time): (String, Duration) = (run.trace.thread_in_words(sampled.feeder), self.stretches.total());
+        let what = match self.doing {
+            Doing::Computing => "runs",
+            Doing::Waiting => "is asleep or blocked",
+            Doing::WaitingForGil => "waits while another thread holds the interpreter lock",
+        };
+        wording.say(format!(
+            "The GPU's load is {}, and {who} {what} for {} of the time.",
+            words::percent(self.load),
+            words::percent(ratio(time, sampled.window.len()))
+        ));
+        if self.is_in_framework {
+            wording.title = Some("The GPU idles while Python is inside its framework");
+            wording.say(
+                "Most of that is inside the framework. It may be launching short kernels, copying, waiting for its own \
+                 threads or computing on the CPU, which samples cannot tell apart.",
+            );
+        }
+        if !sampled.is_sure {
+            wording
+                .say(format!("{} is the busiest, but the samples do not show that it feeds the GPU.", capital(&who)));
+        }
+        let count =
+            self.stretches.spans().iter().map(|span| run.trace.python_samples.within(sampled.feeder, *span).len());
+        wording.fact(format!("samples in which it {what}"), who, Sum { count: count.sum(), time });
+        wording
+    }
+
+    fn tips(&self, _: &Analysis) -> Vec<Tip> {
+        if self.is_in_framework {
+            return vec![
+                Tip::new(
+                    "Check that the model and its inputs are on the GPU, and try a larger batch. A trace would name the cause.",
+                ),
+                Tip::of(Software::PyTorch, "torch.profiler records one, and needs no other tool."),
+            ];
+        }
+        vec![Tip::new(match self.doing {
+            Doing::Computing => "Move that work to other processes or to the GPU, or make it cheaper.",
+            Doing::Waiting => {
+                "Read ahead in other threads or processes, or speed up what it waits for. If the source sets the pace, \
+                 as a camera does, the GPU has this much time to spare."
+            }
+            Doing::WaitingForGil => "Move the other thread's CPU work to a process (multiprocessing).",
+        })]
+    }
+}

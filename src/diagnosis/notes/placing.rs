@@ -1,0 +1,37 @@
+//! What to record so that the leading finding gets a line, where it has none.
+
+use crate::analysis::Analysis;
+use crate::causes::Traits;
+use crate::diagnosis::Report;
+use crate::diagnosis::report::{Note, NoteKind};
+use crate::trace::{Captured, Frame, Recorder};
+
+pub fn how_to_place(run: &Analysis, report: &Report) -> Option<Note> {
+    let (trace, lead) = (run.trace, &report.findings[report.lead?]);
+    let is_python = trace.platform.may_be_python();
+    let is_placed = match lead.places.first() {
+        Some(_) if !is_python => trace.stacks.all_frames().next().is_some(),
+        place => place.is_some_and(|place| place.line.is_some()),
+    };
+    if is_placed || lead.code.has(Traits::OUTSIDE) || !trace.has(Captured::TRACED_CALLS) {
+        return None;
+    }
+    let has_lines = trace.stacks.all_frames().any(Frame::is_python);
+    let text = match trace.platform.recorder {
+        Some(Recorder::PyTorch) if has_lines => return None,
+        Some(Recorder::PyTorch) => "The trace names no source line. Pass with_stack=True to the profiler for that.",
+        Some(Recorder::Nvprof) => {
+            "The trace names no source line. `trace-lens record` adds those of a Python program; in others, mark the \
+             stages with NVTX ranges."
+        }
+        None if has_lines => {
+            "No sample fell in the calls behind this. For their line, record with `nsys profile --cudabacktrace=all:0 \
+             --python-backtrace=cuda`."
+        }
+        None if is_python => "The trace names no source line. `trace-lens record -- python3 app.py` records them.",
+        None => {
+            "The trace names no function of yours. `trace-lens record -- ./app` records stacks; build with symbols."
+        }
+    };
+    Some(Note::new(NoteKind::NotChecked, text.to_owned()))
+}

@@ -1,0 +1,121 @@
+//! Where in the program each finding lies, as the report gives it.
+
+use super::found::Found;
+use super::places::{Place, StackBranch};
+use crate::analysis::Analysis;
+use crate::analysis::places::{self, Hit, Site, Sites};
+use crate::causes::{self, Example, Mark};
+use crate::trace::{Duration, Trace};
+use anyhow::Result;
+use rayon::prelude::*;
+
+const MOST_PLACES: usize = 8;
+/// A place with less than one part in this many of a finding's time is left out.
+const SMALLEST_PLACE: i64 = 50;
+/// A place with this share of the time is that of any instance.
+const NEARLY_ALL: f64 = 0.8;
+
+/// The sites of a finding, or of the holders of its lock, and what was found at them.
+#[derive(Default)]
+struct Party {
+    sites: Sites,
+    hits: Vec<Hit>,
+    places: Vec<places::Place>,
+}
+
+#[derive(Default)]
+pub struct Whereabouts {
+    own: Party,
+    holders: Party,
+}
+
+/// The trace has anything that can place a stretch of a thread.
+fn can_place(trace: &Trace) -> bool {
+    !trace.ranges.is_empty() || trace.stacks.all_frames().next().is_some()
+}
+
+impl Party {
+    fn new(run: &Analysis, sites: Sites) -> Self {
+        Self { hits: places::hits(run, &sites), sites, places: Vec::new() }
+    }
+
+    fn place_all(trace: &Trace, mut parties: Vec<&mut Party>) -> Result<()> {
+        let hits: Vec<&[Hit]> = parties.iter().map(|party| party.hits.as_slice()).collect();
+        let table = places::table(trace, &hits)?;
+        for (party, places) in parties.iter_mut().zip(table) {
+            party.places = places;
+        }
+        Ok(())
+    }
+
+    fn time(&self) -> Duration {
+        if self.sites.of_gil_holders { self.places.iter().map(|place| place.time).sum() } else { self.sites.time() }
+    }
+
+    fn listed(&self, trace: &Trace, holds: bool) -> impl Iterator<Item = Place> {
+        let least = self.time() / SMALLEST_PLACE;
+        let large = self.places.iter().filter(move |place| place.time >= least).take(MOST_PLACES);
+        large.map(move |place| Place::new(trace, place, holds))
+    }
+
+    /// The place that holds most of a marked stretch.
+    fn place_of(&self, run: &Analysis, mark: &Mark) -> Option<Place> {
+        let thread = if let causes::Place::Thread(thread) = mark.place { Some(thread) } else { None };
+        let mut part = Self::new(run, self.sites.within(thread, mark.span));
+        Self::place_all(run.trace, vec![&mut part]).ok()?;
+        let main = |party: &Self, share: f64| {
+            party.places.first().filter(|top| top.time > party.time().scaled(share)).copied()
+        };
+        let place = main(&part, 0.0).or_else(|| main(self, NEARLY_ALL))?;
+        Some(Place::new(run.trace, &place, false))
+    }
+}
+
+impl Whereabouts {
+    /// One for each finding.
+    pub fn of_all(run: &Analysis, found: &[Found]) -> Result<Vec<Self>> {
+        let of_one = |found: &Found| match can_place(run.trace) {
+            true => Self {
+                own: Party::new(run, found.evidence.sites(run)),
+                holders: Party::new(run, found.evidence.holders(run)),
+            },
+            false => Self::default(),
+        };
+        let mut all: Vec<Self> = found.par_iter().map(of_one).collect();
+        Party::place_all(run.trace, all.iter_mut().flat_map(|one| [&mut one.own, &mut one.holders]).collect())?;
+        Ok(all)
+    }
+
+    /// Of all that the sampled thread did, for a run with no finding to place.
+    pub fn of_sampled_thread(run: &Analysis) -> Result<Self> {
+        let sites = run.sampled.iter().map(|sampled| Site::stretch(sampled.feeder, sampled.window)).collect();
+        let mut own = Party::new(run, sites);
+        Party::place_all(run.trace, vec![&mut own])?;
+        Ok(Self { own, holders: Party::default() })
+    }
+
+    /// A lock's holders first.
+    pub fn places(&self, trace: &Trace) -> Vec<Place> {
+        self.holders.listed(trace, true).chain(self.own.listed(trace, false)).collect()
+    }
+
+    pub fn stacks(&self, trace: &Trace) -> Vec<StackBranch> {
+        let of = |party: &Party, holds: bool| {
+            let tree = places::tree(&trace.stacks, &party.hits);
+            tree.iter().map(|branch| StackBranch::new(trace, branch, holds)).collect::<Vec<_>>()
+        };
+        [of(&self.holders, true), of(&self.own, false)].concat()
+    }
+
+    /// Adds its place to the label of each mark.
+    pub fn label(&self, run: &Analysis, example: &mut Example) {
+        let blocker = example.blocker.as_mut().map(|mark| (mark, &self.holders));
+        for (mark, party) in [(&mut example.stall, &self.own)].into_iter().chain(blocker) {
+            if !party.places.is_empty()
+                && let Some(place) = party.place_of(run, mark)
+            {
+                mark.label += &format!(" · {}", place.short());
+            }
+        }
+    }
+}

@@ -1,0 +1,78 @@
+//! The descendants of this process, as /proc shows them.
+
+use std::collections::BTreeMap;
+use std::fs::read_to_string;
+
+/// `PF_FORKNOEXEC` among the kernel's flags of a process.
+const FORKED: u64 = 0x40;
+/// The thread in which nsys samples Python itself. It is there only for a version of Python that this nsys supports.
+const NSYS_SAMPLER: &str = "NSys PySampling";
+
+pub struct Member {
+    pub pid: i32,
+    /// It still runs the program that it was forked from.
+    pub is_forked: bool,
+    /// It has the threads that CUDA's driver starts.
+    pub uses_cuda: bool,
+    pub is_sampled_by_nsys: bool,
+}
+
+#[derive(Default)]
+pub struct Family {
+    /// Whether each process on the machine belongs to it.
+    known: BTreeMap<i32, bool>,
+}
+
+/// The names of a folder's entries that are numbers.
+pub fn numbers_in(folder: &str) -> Vec<i32> {
+    let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
+    let mut numbers: Vec<i32> = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
+    numbers.sort_unstable();
+    numbers
+}
+
+/// A field of a `stat` file, counted from the state, which follows a name that may hold anything.
+fn stat_field(path: &str, place: usize) -> Option<String> {
+    Some(read_to_string(path).ok()?.rsplit_once(") ")?.1.split(' ').nth(place)?.to_owned())
+}
+
+/// `None` for a thread that has ended.
+pub fn is_running(pid: i32, tid: u64) -> Option<bool> {
+    Some(stat_field(&format!("/proc/{pid}/task/{tid}/stat"), 0)? == "R")
+}
+
+/// The interpreter itself, or a program that embeds it.
+pub fn has_python(pid: i32) -> bool {
+    let maps = read_to_string(format!("/proc/{pid}/maps")).unwrap_or_default();
+    let mut files = maps.lines().filter_map(|line| line.rsplit_once('/')).map(|(_, file)| file);
+    files.any(|file| file.starts_with("python") || file.starts_with("libpython"))
+}
+
+impl Family {
+    /// The oldest first.
+    pub fn members(&mut self) -> Vec<Member> {
+        let (us, alive) = (std::process::id() as i32, numbers_in("/proc"));
+        self.known.retain(|pid, _| alive.binary_search(pid).is_ok());
+        for pid in alive {
+            if !self.known.contains_key(&pid) {
+                let parent = stat_field(&format!("/proc/{pid}/stat"), 1).and_then(|parent| parent.parse().ok());
+                let belongs = parent.is_some_and(|parent: i32| parent == us || self.known.get(&parent) == Some(&true));
+                self.known.insert(pid, belongs);
+            }
+        }
+        self.known.iter().filter(|(_, belongs)| **belongs).filter_map(|(pid, _)| member(*pid)).collect()
+    }
+}
+
+fn member(pid: i32) -> Option<Member> {
+    let flags: u64 = stat_field(&format!("/proc/{pid}/stat"), 6)?.parse().ok()?;
+    let others = numbers_in(&format!("/proc/{pid}/task")).into_iter().filter(|tid| *tid != pid);
+    let names: Vec<String> =
+        others.filter_map(|tid| read_to_string(format!("/proc/{pid}/task/{tid}/comm")).ok()).collect();
+    Some(Member {
+        pid,
+        is_forked: flags & FORKED != 0,
+        uses_cuda: names.iter().any(|name| name.starts_with("cuda-EvtHandlr") || name.starts_with("cuda0")),
+        is_sampled_by_nsys: names.iter().any(|name| name.trim_end() == NSYS_SAMPLER),
+    })
+}

@@ -1,0 +1,138 @@
+//! Reads the stacks of Python processes with py-spy.
+
+use super::file::{SamplesFile, ThreadSample};
+use super::processes::{Member, has_python, is_running, numbers_in};
+use crate::trace::ThreadState;
+use anyhow::Result;
+use py_spy::config::LockingStrategy;
+use py_spy::{Config, PythonSpy, StackTrace};
+use rustc_hash::FxHashMap;
+use std::os::unix::fs::FileExt;
+
+const MOST_PROCESSES: usize = 64;
+/// An interpreter cannot be read until it is set up, which takes a few tries.
+const MOST_TRIES: usize = 30;
+/// A process that is not paused is sometimes caught changing its stack. This many in a row, and it is looked at anew.
+const MOST_TORN_READS: usize = 50;
+/// The C library keeps a thread's id within this many bytes of where its `pthread_t` points.
+const THREAD_BLOCK_BYTES: usize = 1024;
+
+struct Python {
+    spy: PythonSpy,
+    uses_cuda: bool,
+    torn_reads: usize,
+    /// By `pthread_t`, for the versions that do not store their threads' ids.
+    tids: FxHashMap<u64, u64>,
+}
+
+#[derive(Default)]
+pub struct Pythons {
+    followed: Vec<Python>,
+    tries: FxHashMap<i32, usize>,
+    last_error: Option<String>,
+    has_read_any: bool,
+    turn: usize,
+}
+
+impl Pythons {
+    pub fn is_empty(&self) -> bool {
+        self.followed.is_empty()
+    }
+
+    pub fn failure(self) -> Option<String> {
+        if self.has_read_any { None } else { self.last_error }
+    }
+
+    /// Attaches to the new Python processes among `members`, and lets go of those that have ended.
+    pub fn follow(&mut self, members: &[Member]) {
+        let wanted = || members.iter().filter(|member| !member.is_sampled_by_nsys);
+        self.followed.retain(|python| {
+            python.torn_reads < MOST_TORN_READS && wanted().any(|member| member.pid == python.spy.pid)
+        });
+        self.has_read_any |= members.iter().any(|member| member.is_sampled_by_nsys);
+        for member in wanted() {
+            if let Some(python) = self.followed.iter_mut().find(|python| python.spy.pid == member.pid) {
+                python.uses_cuda = member.uses_cuda;
+            } else if self.followed.len() < MOST_PROCESSES {
+                self.attach(member);
+            }
+        }
+    }
+
+    fn attach(&mut self, member: &Member) {
+        let tries = self.tries.entry(member.pid).or_default();
+        if *tries >= MOST_TRIES || !has_python(member.pid) {
+            return;
+        }
+        *tries += 1;
+        let config = Config { blocking: LockingStrategy::NonBlocking, full_filenames: true, ..Config::default() };
+        match PythonSpy::new(member.pid, &config) {
+            Ok(spy) => self.followed.push(Python {
+                spy,
+                uses_cuda: member.uses_cuda,
+                torn_reads: 0,
+                tids: FxHashMap::default(),
+            }),
+            Err(error) => self.last_error = Some(format!("{error:#}")),
+        }
+    }
+
+    /// Reads each process that uses CUDA, and one of the others in turn, so that many workers do not thin the samples out.
+    pub fn sample(&mut self, file: &mut SamplesFile) -> Result<()> {
+        let (mut chosen, mut others): (Vec<&mut Python>, Vec<&mut Python>) =
+            self.followed.iter_mut().partition(|python| python.uses_cuda);
+        self.turn += 1;
+        if !others.is_empty() {
+            chosen.push(others.swap_remove(self.turn % others.len()));
+        }
+        for python in chosen {
+            self.has_read_any |= python.sample(file)?;
+        }
+        Ok(())
+    }
+}
+
+impl Python {
+    /// Says whether the process could be read.
+    fn sample(&mut self, file: &mut SamplesFile) -> Result<bool> {
+        let Ok(threads) = self.spy.get_stack_traces() else {
+            self.torn_reads += 1;
+            return Ok(false);
+        };
+        self.torn_reads = 0;
+        let time = file.now();
+        let states: Vec<Option<(u64, ThreadState)>> = threads.iter().map(|thread| self.state(thread)).collect();
+        for (thread, state) in threads.iter().zip(states) {
+            if let Some((tid, state)) = state {
+                file.sample(time, &ThreadSample { trace: thread, tid, state })?;
+            }
+        }
+        Ok(true)
+    }
+
+    /// With the thread's id. py-spy's own word on whether it runs is older than the stack, and often only a guess.
+    fn state(&mut self, thread: &StackTrace) -> Option<(u64, ThreadState)> {
+        let pid = self.spy.pid;
+        let stored = thread.os_thread_id.or_else(|| self.tids.get(&thread.thread_id).copied());
+        let (tid, is_running) = stored.and_then(|tid| Some((tid, is_running(pid, tid)?))).or_else(|| {
+            let tid = tid_behind(pid, thread.thread_id)?;
+            self.tids.insert(thread.thread_id, tid);
+            Some((tid, is_running(pid, tid)?))
+        })?;
+        let state = match (thread.owns_gil, is_running) {
+            (true, true) => ThreadState::Holding,
+            (false, true) => ThreadState::Running,
+            (_, false) => ThreadState::Waiting,
+        };
+        Some((tid, state))
+    }
+}
+
+/// The first id of one of the process's threads in the block that `handle` points to.
+fn tid_behind(pid: i32, handle: u64) -> Option<u64> {
+    let (mut block, tids) = ([0; THREAD_BLOCK_BYTES], numbers_in(&format!("/proc/{pid}/task")));
+    let length = std::fs::File::open(format!("/proc/{pid}/mem")).ok()?.read_at(&mut block, handle).ok()?;
+    // The upper half of a pointer could pass for an id, and the field lies where a pointer would begin.
+    let mut fields = block[..length].chunks_exact(size_of::<usize>()).filter_map(|field| field.first_chunk());
+    fields.find_map(|field| Some(i32::from_ne_bytes(*field)).filter(|tid| tids.contains(tid))).map(|tid| tid as u64)
+}

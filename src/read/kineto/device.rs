@@ -1,0 +1,101 @@
+//! GPU work, what syncs wait for, and the profiler's own time.
+
+use super::event::{Category, Event, Number};
+use crate::read::cupti::demangle;
+use crate::trace::{Builder, Name, OpKind, Overhead, OverheadKind, Process, Shape, Span, Stream, StreamId, Target};
+use rustc_hash::FxHashMap;
+
+/// Holds the streams' work under one process until the events have said which it is.
+const TRACED: Process = Process { pid: 0, file: 0 };
+
+#[derive(Default)]
+pub struct Device {
+    kernels: FxHashMap<String, Name>,
+    /// By the correlation id of the call.
+    targets: Vec<(u32, Target)>,
+}
+
+impl Device {
+    pub fn add_work(&mut self, trace: &mut Builder, event: &Event, category: Category, span: Span) {
+        let args = &event.args;
+        let sized = Shape { bytes: args.bytes.get().unwrap_or(0).max(0) as u64, ..Shape::default() };
+        let what = match category {
+            Category::Kernel => {
+                let shape = Shape {
+                    blocks: args.grid.product(),
+                    threads_per_block: args.block.product().min(u32::MAX.into()) as u32,
+                    registers: args.registers.id(),
+                    shared_bytes: args.shared_bytes.id(),
+                    ..Shape::default()
+                };
+                (OpKind::Kernel, Some(self.kernel(trace, &event.name)), shape)
+            }
+            Category::Copy => {
+                (copy_kind(&event.name), None, Shape { pageable: event.name.contains("Pageable"), ..sized })
+            }
+            _ => (OpKind::Memset, None, sized),
+        };
+        let number = if args.stream.get().is_some() { args.stream } else { event.tid };
+        if let Some(stream) = stream(trace, event, number) {
+            trace.add_op(span, stream, what, args.correlation.id());
+        } else {
+            trace.count_damage("GPU work on no stream", 1);
+        }
+    }
+
+    fn kernel(&mut self, trace: &mut Builder, name: &str) -> Name {
+        if let Some(known) = self.kernels.get(name) {
+            return *known;
+        }
+        *self.kernels.entry(name.to_owned()).or_insert(trace.name(&demangle(name)))
+    }
+
+    /// An event goes by the call that recorded it, since that is what a sync names.
+    pub fn add_sync(&mut self, trace: &mut Builder, event: &Event) {
+        let args = &event.args;
+        let record = args.awaited_record.get().filter(|record| *record > 0).map(|record| record as u32);
+        self.targets.push((args.correlation.id(), Target { stream: stream(trace, event, args.stream), event: record }));
+        if let Some(record) = record {
+            self.targets
+                .push((record, Target { stream: stream(trace, event, args.awaited_stream), event: Some(record) }));
+        }
+    }
+
+    /// Hands the streams to the process that was traced.
+    pub fn belong_to(self, trace: &mut Builder, process: Process) {
+        for stream in std::mem::take(&mut trace.streams).iter() {
+            trace.streams.intern(Stream { process, ..*stream });
+        }
+        trace.targets.extend(self.targets.into_iter().map(|(correlation, target)| ((process, correlation), target)));
+    }
+}
+
+/// `None` for CUPTI's number for no stream.
+fn stream(trace: &mut Builder, event: &Event, number: Number) -> Option<StreamId> {
+    let number = Some(number.get()? as u32).filter(|number| *number != u32::MAX)?;
+    let device = if event.args.device.get().is_some() { event.args.device } else { event.pid };
+    let gpu = trace.platform.gpu_numbered(device.id());
+    Some(trace.streams.intern(Stream { process: TRACED, gpu, context: event.args.context.id(), number }))
+}
+
+/// By a name such as "Memcpy HtoD (Pageable -> Device)", or ROCm's "CopyHostToDevice".
+fn copy_kind(name: &str) -> OpKind {
+    if ["HtoD", "HtoA", "HostToDevice"].iter().any(|way| name.contains(way)) {
+        OpKind::Upload
+    } else if ["DtoH", "AtoH", "DeviceToHost"].iter().any(|way| name.contains(way)) {
+        OpKind::Download
+    } else {
+        OpKind::DeviceCopy
+    }
+}
+
+/// Loading modules and functions is the program's own first-use cost.
+pub fn add_overhead(trace: &mut Builder, name: &str, span: Span) {
+    let kind = match name {
+        "Command Buffer Full" => OverheadKind::QueueFull,
+        "Driver Compiler" => OverheadKind::Compiler,
+        _ if name.contains("Loading") => return,
+        _ => OverheadKind::Profiler,
+    };
+    trace.overheads.push(Overhead { span, thread: None, kind });
+}

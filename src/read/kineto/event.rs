@@ -1,0 +1,152 @@
+//! One event as Kineto writes it. These are all the fields that are read, and all that a scrubbed copy keeps.
+
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use std::borrow::Cow;
+
+/// What an event is, by its category today or in 2021.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Category {
+    Operator,
+    Annotation,
+    Python,
+    Call,
+    Kernel,
+    Copy,
+    Memset,
+    Sync,
+    Overhead,
+    ThreadName,
+}
+
+#[derive(Deserialize, Serialize)]
+pub struct Event<'a> {
+    #[serde(default)]
+    ph: &'a str,
+    #[serde(default, skip_serializing_if = "str::is_empty")]
+    cat: &'a str,
+    #[serde(default, borrow)]
+    pub name: Cow<'a, str>,
+    #[serde(default)]
+    pub pid: Number<'a>,
+    #[serde(default)]
+    pub tid: Number<'a>,
+    #[serde(default, skip_serializing_if = "Number::is_absent")]
+    pub ts: Number<'a>,
+    #[serde(default, skip_serializing_if = "Number::is_absent")]
+    pub dur: Number<'a>,
+    #[serde(default)]
+    pub args: Args<'a>,
+}
+
+/// Declares `Args`: each of its numbers, or lists of them, with its key.
+macro_rules! args {
+    ($($field:ident: $key:literal,)+) => {
+        #[derive(Clone, Default, Deserialize, Serialize)]
+        #[serde(default)]
+        pub struct Args<'a> {
+            /// A thread's.
+            #[serde(borrow, skip_serializing_if = "str::is_empty")]
+            pub name: Cow<'a, str>,
+            /// An operator's in 2021: Python's frames, the innermost first, with semicolons between.
+            #[serde(borrow, rename = "Call stack", skip_serializing_if = "str::is_empty")]
+            pub call_stack: Cow<'a, str>,
+            $(
+                #[serde(borrow, rename = $key, skip_serializing_if = "Number::is_absent")]
+                pub $field: Number<'a>,
+            )+
+        }
+    };
+}
+
+args! {
+    correlation: "correlation",
+    device: "device",
+    context: "context",
+    stream: "stream",
+    bytes: "bytes",
+    grid: "grid",
+    block: "block",
+    registers: "registers per thread",
+    shared_bytes: "shared memory",
+    sequence: "Sequence number",
+    forward_thread: "Fwd thread id",
+    awaited_stream: "wait_on_stream",
+    awaited_record: "wait_on_cuda_event_record_corr_id",
+}
+
+/// A number as it was written: versions differ in whether they quote it, and a time has more digits than an `f64`.
+#[derive(Clone, Copy, Default, Deserialize)]
+#[serde(transparent)]
+pub struct Number<'a>(#[serde(borrow)] Option<&'a RawValue>);
+
+impl<'a> Number<'a> {
+    fn is_absent(&self) -> bool {
+        self.0.is_none()
+    }
+
+    fn text(self) -> &'a str {
+        self.0.map_or("", |raw| raw.get().trim_matches('"').trim_start_matches("stream "))
+    }
+
+    pub fn get(self) -> Option<i64> {
+        self.text().parse().ok()
+    }
+
+    /// The low 32 bits, which is all that ids have.
+    pub fn id(self) -> u32 {
+        self.get().unwrap_or(0) as u32
+    }
+
+    /// Of a list such as a grid's, or 0.
+    pub fn product(self) -> u64 {
+        let axes = self.text().trim_matches(['[', ']']).split(',');
+        axes.map(|axis| axis.trim().parse().unwrap_or(0)).fold(1, u64::saturating_mul)
+    }
+
+    /// Of a time in microseconds.
+    pub fn nanos(self) -> Option<i64> {
+        let text = self.text();
+        if text.contains(['e', 'E', '-']) {
+            return text.parse::<f64>().ok().filter(|micros| micros.is_finite()).map(|micros| (micros * 1e3) as i64);
+        }
+        let (whole, decimals) = text.split_once('.').unwrap_or((text, ""));
+        let mut nanos: i64 = whole.parse().ok()?;
+        for digit in decimals.chars().chain(['0'; 3]).take(3) {
+            nanos = nanos.checked_mul(10)?.checked_add(digit.to_digit(10)?.into())?;
+        }
+        Some(nanos)
+    }
+}
+
+/// Only digits are written, so no text can pass for a number.
+impl Serialize for Number<'_> {
+    fn serialize<S: serde::Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        let is_numeric = self.text().chars().all(|c| c.is_ascii_digit() || c.is_whitespace() || "[],.+-eE".contains(c));
+        serde_json::from_str::<&RawValue>(self.text()).ok().filter(|_| is_numeric).serialize(out)
+    }
+}
+
+impl<'a> Event<'a> {
+    /// `None` for what is not read, such as flows, counters and the GPU's copies of annotations.
+    pub fn category(&self) -> Option<Category> {
+        Some(match (self.ph, self.cat) {
+            ("M", "") if self.name == "thread_name" => Category::ThreadName,
+            ("X", "cpu_op" | "Operator") => Category::Operator,
+            ("X", "user_annotation") => Category::Annotation,
+            ("X", "python_function") => Category::Python,
+            ("X", "cuda_runtime" | "cuda_driver" | "Runtime") => Category::Call,
+            ("X", "kernel" | "Kernel") => Category::Kernel,
+            ("X", "gpu_memcpy" | "Memcpy") => Category::Copy,
+            ("X", "gpu_memset" | "Memset") => Category::Memset,
+            ("X", "cuda_sync") => Category::Sync,
+            ("X", "overhead") => Category::Overhead,
+            _ => return None,
+        })
+    }
+
+    /// The same event with other text.
+    pub fn with(&self, name: String, args: Args<'a>) -> Self {
+        Self { name: name.into(), args, ..*self }
+    }
+}

@@ -1,0 +1,107 @@
+//! What a trace says before and after its events: the GPUs, the versions, the rank and the clock.
+
+use super::stream::Rest;
+use crate::trace::{Builder, Captured, Gpu, Process, cuda_version};
+use serde::{Deserialize, Serialize};
+
+/// These are all the fields that are read. A scrubbed copy keeps them, but for the host and the user.
+#[derive(Default, Deserialize, Serialize)]
+#[serde(default)]
+pub struct Header {
+    #[serde(rename = "deviceProperties")]
+    devices: Vec<Device>,
+    #[serde(rename = "distributedInfo", skip_serializing_if = "Option::is_none")]
+    job: Option<Job>,
+    #[serde(rename = "baseTimeNanoseconds", skip_serializing_if = "Option::is_none")]
+    pub base_time: Option<i64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cuda_driver_version: Option<i64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    hip_runtime_version: Option<i64>,
+    /// The file is a copy that `scrub --anonymize` made.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    trace_lens_numbered_names: bool,
+    #[serde(skip_serializing)]
+    host_name: String,
+    #[serde(skip_serializing)]
+    username: String,
+}
+
+#[derive(Default, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Device {
+    id: u32,
+    name: String,
+    compute_major: u32,
+    compute_minor: u32,
+    num_sms: u32,
+    max_threads_per_multiprocessor: u32,
+    warp_size: u32,
+    regs_per_multiprocessor: u32,
+    shared_mem_per_multiprocessor: u32,
+}
+
+#[derive(Default, Deserialize, Serialize)]
+#[serde(default)]
+struct Job {
+    rank: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    world_size: Option<u32>,
+}
+
+impl Header {
+    /// Where the text after the events is cut off or broken, that before them is still read.
+    pub fn of(rest: &Rest) -> Option<Self> {
+        let parse = |after: &[u8]| {
+            let text = [&rest.before[..], b"\"traceEvents\":0", after].concat();
+            serde_json::Deserializer::from_str(&String::from_utf8_lossy(&text)).into_iter().next()?.ok()
+        };
+        parse(&rest.after).or_else(|| parse(b"}"))
+    }
+
+    pub fn scrubbed(self, anonymize: bool) -> Self {
+        Self { trace_lens_numbered_names: self.trace_lens_numbered_names || anonymize, ..self }
+    }
+
+    pub fn describe(self, trace: &mut Builder) {
+        // Everybody's "root" gives nothing away.
+        for secret in [&self.host_name, &self.username].into_iter().filter(|secret| *secret != "root") {
+            trace.names.hide(secret);
+        }
+        trace.captured.set(Captured::NUMBERED_NAMES, self.trace_lens_numbered_names);
+        trace.platform.is_rocm |= self.hip_runtime_version.is_some();
+        trace.platform.cuda = self.cuda_driver_version.and_then(cuda_version);
+        for device in self.devices {
+            let gpu = if trace.platform.is_rocm { device.amd_gpu() } else { device.nvidia_gpu() };
+            trace.platform.describe_gpu(gpu);
+        }
+        let process: Option<Process> = trace.threads.first().map(|thread| thread.process);
+        if let (Some(process), Some(Job { rank: Some(rank), world_size })) = (process, self.job)
+            && world_size.is_some_and(|size| size > 1)
+        {
+            trace.ranks.insert(process, rank);
+        }
+    }
+}
+
+impl Device {
+    fn nvidia_gpu(&self) -> Gpu {
+        Gpu { capability: (self.compute_major, self.compute_minor), ..self.gpu(&self.name) }
+    }
+
+    /// Its version is no compute capability, so nothing that follows from one is assumed.
+    fn amd_gpu(&self) -> Gpu {
+        self.gpu(if self.name.is_empty() { "AMD GPU" } else { &self.name })
+    }
+
+    fn gpu(&self, name: &str) -> Gpu {
+        Gpu {
+            number: self.id,
+            sms: self.num_sms,
+            warps_per_sm: self.max_threads_per_multiprocessor.checked_div(self.warp_size).unwrap_or(0),
+            registers_per_sm: self.regs_per_multiprocessor,
+            shared_bytes_per_sm: self.shared_mem_per_multiprocessor,
+            ..Gpu::named(name)
+        }
+    }
+}

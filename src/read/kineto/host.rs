@@ -1,0 +1,188 @@
+//! Operators, annotations and Python functions, and the stacks that their nesting makes.
+
+use super::event::{Category, Event};
+use super::names::{Marked, Python, stage_in_words};
+use crate::trace::{
+    Builder, Frame, FrameId, FrameKind, Name, Owner, PROFILER_STEP, PYTORCH, Provenance, Scope, Span, StackId,
+    ThreadId, Wait, WaitKind,
+};
+use rustc_hash::FxHashMap;
+use std::cmp::Reverse;
+
+/// What every event of one name becomes.
+#[derive(Clone, Copy, Default)]
+struct Meaning {
+    frame: Option<FrameId>,
+    range: Option<Name>,
+    wait: Option<(Name, WaitKind)>,
+}
+
+/// How an operator stands to the autograd node of its sequence number.
+#[derive(Clone, Copy)]
+enum Pass {
+    Neither,
+    Forward(u32),
+    Backward(u32),
+}
+
+/// A scope whose stack is not known yet, since the events come in no order.
+struct Unplaced {
+    span: Span,
+    thread: ThreadId,
+    frame: FrameId,
+    /// The Python stack that an operator of 2021 carries.
+    caller: Option<StackId>,
+    pass: Pass,
+}
+
+#[derive(Default)]
+pub struct Host {
+    python: FxHashMap<String, Meaning>,
+    operators: FxHashMap<String, Meaning>,
+    annotations: FxHashMap<String, Meaning>,
+    call_stacks: FxHashMap<String, Option<StackId>>,
+    unplaced: Vec<Unplaced>,
+    /// Every user whose home folder a path shows.
+    pub users: Vec<String>,
+}
+
+impl Host {
+    pub fn add(&mut self, trace: &mut Builder, event: &Event, category: Category, thread: ThreadId, span: Span) {
+        let Meaning { frame, range, wait } = self.meaning(trace, category, &event.name);
+        if let Some(name) = range {
+            trace.add_range(span, thread, name);
+        }
+        if let Some((name, kind)) = wait {
+            trace.waits.push(Wait { span, thread, name, kind, stack: None });
+        }
+        let Some(frame) = frame else { return };
+        let pass = match (event.args.sequence.get(), event.args.forward_thread.id()) {
+            (None, _) => Pass::Neither,
+            (Some(number), 0) => Pass::Forward(number as u32),
+            (Some(number), _) => Pass::Backward(number as u32),
+        };
+        let caller = self.call_stack(trace, &event.args.call_stack);
+        self.unplaced.push(Unplaced { span, thread, frame, caller, pass });
+    }
+
+    fn meaning(&mut self, trace: &mut Builder, category: Category, name: &str) -> Meaning {
+        // Builtins are named with the address of their object, and steps with their number.
+        let key = match category {
+            Category::Python if name.ends_with('>') => name.rsplit_once(" at 0x").map_or(name, |(start, _)| start),
+            _ => name,
+        };
+        let known = match category {
+            Category::Python => &mut self.python,
+            Category::Operator => &mut self.operators,
+            _ => &mut self.annotations,
+        };
+        if let Some(meaning) = known.get(key) {
+            return *meaning;
+        }
+        let meaning = match category {
+            Category::Python => python(trace, &Python::of(name)),
+            _ => marked(trace, &Marked::of(name), category),
+        };
+        known.insert(key.to_owned(), meaning);
+        self.note_user(name);
+        meaning
+    }
+
+    fn note_user(&mut self, text: &str) {
+        if let Some(user) =
+            crate::read::cupti::user_in(text).filter(|user| !self.users.iter().any(|known| known == user))
+        {
+            self.users.push(user.to_owned());
+        }
+    }
+
+    fn call_stack(&mut self, trace: &mut Builder, text: &str) -> Option<StackId> {
+        if text.is_empty() {
+            return None;
+        }
+        if let Some(stack) = self.call_stacks.get(text) {
+            return *stack;
+        }
+        let mut stack = None;
+        for frame in text.rsplit(';').map(Python::of) {
+            if let Python::Function { path, line, function } = frame {
+                let frame = trace.python_frame(FrameKind::Line, function, path, line);
+                stack = Some(trace.stacks.add_call(stack, frame));
+            }
+        }
+        self.call_stacks.insert(text.to_owned(), stack);
+        self.note_user(text);
+        stack
+    }
+
+    /// Gives each scope, call and wait its stack. The work of the backward pass goes under the Python code and the
+    /// modules that made its node in the forward pass.
+    pub fn place(self, trace: &mut Builder) {
+        let (mut unplaced, has_functions) = (self.unplaced, !self.python.is_empty());
+        unplaced.sort_unstable_by_key(|scope| (scope.span.start, Reverse(scope.span.end), scope.frame));
+        let mut open: Vec<Vec<(Span, StackId)>> = vec![Vec::new(); trace.threads.len()];
+        let mut made_by: FxHashMap<u32, Option<StackId>> = FxHashMap::default();
+        for Unplaced { mut span, thread, frame, caller, pass } in unplaced {
+            let open = &mut open[usize::from(thread)];
+            // Times were rounded, so a scope can seem to outlast the one that it is in.
+            while open.pop_if(|(outer, _)| outer.end <= span.start || 2 * outer.overlap(span) < span.len()).is_some() {}
+            span.end = open.last().map_or(span.end, |(outer, _)| span.end.min(outer.end));
+            let mut outer = open.last().map(|(_, stack)| *stack);
+            let is_in_python = outer.is_some_and(|stack| trace.stacks.innermost(stack).kind != FrameKind::Operator);
+            if caller.is_some() && !has_functions && (outer.is_none() || is_in_python) {
+                outer = caller;
+            }
+            match pass {
+                Pass::Forward(number) if is_in_python || caller.is_some() => _ = made_by.insert(number, outer),
+                Pass::Backward(number) if outer.is_none() => outer = made_by.get(&number).copied().flatten(),
+                _ => {}
+            }
+            let stack = trace.stacks.add_call(outer, frame);
+            open.push((span, stack));
+            trace.scopes.push(Scope { span, thread, stack, parent: None });
+        }
+        trace.sort_scopes();
+        let middle = |span: Span| span.start + span.len() / 2;
+        for call in trace.calls.ids() {
+            trace.calls.stack[call] = trace.scopes.stack_at(trace.calls.thread[call], middle(trace.calls.span[call]));
+        }
+    }
+}
+
+fn python(trace: &mut Builder, python: &Python) -> Meaning {
+    let frame = match *python {
+        Python::Function { path, line, function } => trace.python_frame(FrameKind::Function, function, path, line),
+        Python::Module(class) => add_frame(trace, FrameKind::Module, class, Some(PYTORCH)),
+        Python::Builtin { class: None, function } => add_frame(trace, FrameKind::Builtin, function, None),
+        Python::Builtin { class: Some(class), function } => {
+            let library = match class {
+                "Tensor" | "Parameter" => Some(PYTORCH.to_owned()),
+                _ => Provenance::of_source(class).library,
+            };
+            let short = class.rsplit('.').next().unwrap_or(class);
+            add_frame(trace, FrameKind::Builtin, &format!("{short}.{function}"), library.as_deref())
+        }
+    };
+    let wait = python.wait().map(|(name, kind)| (trace.name(name), kind));
+    Meaning { frame: Some(frame), range: None, wait }
+}
+
+fn marked(trace: &mut Builder, marked: &Marked, category: Category) -> Meaning {
+    let (frame, range) = match *marked {
+        Marked::Step => (None, Some(PROFILER_STEP)),
+        Marked::Stage(name) => (Some((FrameKind::Stage, stage_in_words(name))), Some(name)),
+        Marked::Other(name) if category == Category::Annotation => (None, Some(name)),
+        Marked::BackwardNode(name) | Marked::Other(name) => (Some((FrameKind::Operator, name)), None),
+    };
+    Meaning {
+        frame: frame.map(|(kind, name)| add_frame(trace, kind, name, Some(PYTORCH))),
+        range: range.map(|name| trace.name(name)),
+        wait: marked.wait().map(|(name, kind)| (trace.name(name), kind)),
+    }
+}
+
+fn add_frame(trace: &mut Builder, kind: FrameKind, function: &str, library: Option<&str>) -> FrameId {
+    let (function, library) = (Some(trace.name(function)), library.map(|library| trace.name(library)));
+    let owner = if library.is_some() { Owner::Library } else { Owner::Runtime };
+    trace.stacks.add_frame(Frame { kind, function, owner, library, ..Frame::default() })
+}

@@ -1,0 +1,179 @@
+//! The JSON that PyTorch's profiler writes through Kineto, from 2021 on, for CUDA and for ROCm.
+
+mod device;
+mod event;
+mod header;
+mod host;
+mod names;
+mod stream;
+
+pub use event::{Args, Category, Event};
+pub use header::Header;
+pub use names::{Marked, Python, thread_name};
+pub use stream::walk;
+
+use super::format::{Format, Reader, Standing};
+use super::limits::Budget;
+use crate::trace::{
+    Builder, CAPTURE_BEGINS, Call, Captured, Duration, FrameKind, Instant, Process, Recorder, Scope, Software, Span,
+    ThreadId, days, nanos, plain_call_name, secs,
+};
+use anyhow::{Result, bail, ensure};
+use device::Device;
+use host::Host;
+use std::io::BufRead;
+
+pub const FORMAT: Format = Format {
+    label: "PyTorch profiler trace",
+    standing: Standing::Profile,
+    reader: Reader::Json { written_by: "PyTorch's profiler", recognises, read },
+};
+
+/// How many events are counted against the limit at a time.
+const BATCH: usize = 1 << 10;
+/// Times from here on count from 1970.
+const EARLIEST_EPOCH: Duration = days(40 * 365);
+/// Where the first call comes later than this, work that is stamped at zero has lost its time.
+const CLOCK_WELL_UNDER_WAY: Duration = secs(60);
+const MOST_USERS: usize = 16;
+
+/// The key of the events may come after much else.
+pub fn recognises(head: &str) -> bool {
+    let keys = ["\"traceEvents\"", "\"deviceProperties\"", "\"distributedInfo\"", "\"torch_profiler"];
+    keys.iter().any(|key| head.contains(key)) || head.contains("\"CPU functions\"")
+}
+
+#[derive(Default)]
+struct File {
+    host: Host,
+    device: Device,
+    thread_names: Vec<(Process, u64, String)>,
+    events: usize,
+    /// Other tools write this JSON too, and some use its category for kernels.
+    is_kineto: bool,
+}
+
+fn read(json: &mut dyn BufRead, budget: &Budget, trace: &mut Builder) -> Result<()> {
+    if json.fill_buf()?.trim_ascii_start().starts_with(b"[") {
+        bail!(
+            "is from PyTorch's profiler of before 2021, which records no CUDA calls. Record with torch.profiler, in \
+             PyTorch 1.8.1 or later"
+        );
+    }
+    let mut file = File::default();
+    let rest = walk(json, |event| {
+        let Some(category) = event.category() else { return Ok(()) };
+        file.add(trace, event, category);
+        file.events += 1;
+        if file.events.is_multiple_of(BATCH) {
+            budget.spend(BATCH, "events")?;
+        }
+        Ok(())
+    })?;
+    budget.spend(file.events % BATCH, "events")?;
+    ensure!(
+        file.is_kineto || !rest.is_cut_off,
+        "is cut off before its first event of PyTorch's profiler. If the program was killed while it wrote the file, record again"
+    );
+    ensure!(
+        file.is_kineto,
+        "is a timeline in Chrome's trace format, but holds no operator or CUDA call of PyTorch's profiler. If that wrote \
+         it, the profiler was not active: check its schedule. For other programs use `trace-lens record -- PROGRAM`"
+    );
+    trace.count_damage("events that are not valid JSON", rest.bad_events);
+    if rest.is_cut_off {
+        let warning = "The file is cut off, as when a program is killed while it writes. What it holds was analyzed, but \
+                       PyTorch's profiler writes the GPU's work last.";
+        trace.warnings.push(warning.into());
+    }
+    let header = Header::of(&rest);
+    trace.count_damage("headers that are not valid JSON", usize::from(header.is_none()));
+    file.finish(trace, header.unwrap_or_default());
+    Ok(())
+}
+
+fn thread_of(event: &Event) -> (Process, u64) {
+    (Process::new(event.pid.id()), event.tid.id().into())
+}
+
+impl File {
+    fn add(&mut self, trace: &mut Builder, event: &Event, category: Category) {
+        let (process, tid) = thread_of(event);
+        if category == Category::ThreadName {
+            self.thread_names.extend(thread_name(&event.args.name).map(|name| (process, tid, name.to_owned())));
+            return;
+        }
+        let (Some(start), Some(length)) = (event.ts.nanos(), event.dur.nanos()) else {
+            return trace.count_damage("rows with no times", 1);
+        };
+        let span = Span::lasting(Instant::from_nanos(start), nanos(length));
+        let is_on_gpu = matches!(category, Category::Kernel | Category::Copy | Category::Memset);
+        self.is_kineto |= !is_on_gpu || event.args.correlation.get().is_some();
+        match category {
+            Category::Kernel | Category::Copy | Category::Memset => self.device.add_work(trace, event, category, span),
+            Category::Sync => self.device.add_sync(trace, event),
+            Category::Overhead => device::add_overhead(trace, &event.name, span),
+            Category::Call => {
+                trace.platform.is_rocm |= event.name.starts_with("hip");
+                let (thread, name) = (trace.thread(process, tid), trace.name(plain_call_name(&event.name)));
+                trace.calls.push(Call { span, thread, name, correlation: event.args.correlation.id(), stack: None });
+            }
+            _ => {
+                let thread = trace.thread(process, tid);
+                self.host.add(trace, event, category, thread, span);
+            }
+        }
+    }
+
+    fn finish(self, trace: &mut Builder, header: Header) {
+        trace.captured |= Captured::BY_RECENT_TOOLS | Captured::TRACED_CALLS | Captured::NON_BLOCKING_STREAMS;
+        trace.platform.recorder = Some(Recorder::PyTorch);
+        trace.platform.software.extend([Software::Python, Software::PyTorch]);
+        let process = trace.calls.thread.first().map(|thread| trace.process_of(*thread)).unwrap_or_default();
+        self.device.belong_to(trace, process);
+        for (process, tid, name) in self.thread_names {
+            // A thread is listed under the name that it inherited too.
+            let thread = trace.threads.position(|thread| (thread.process, thread.tid) == (process, tid));
+            if let Some(thread) = thread.filter(|thread| !trace.thread_names.contains_key(thread) || is_own_name(&name))
+            {
+                trace.name_thread(thread, &name);
+            }
+        }
+        for user in self.host.users.iter().take(MOST_USERS) {
+            trace.names.hide(user);
+        }
+        self.host.place(trace);
+        drop_work_at_zero(trace);
+        let first = trace.extent().unwrap_or_default().start.since_zero();
+        trace.clock.epoch = if first >= EARLIEST_EPOCH { Some(Duration::ZERO) } else { header.base_time.map(nanos) };
+        header.describe(trace);
+        trace.names.clean_again();
+        trace.drop_impossible(days(1));
+        add_beginning(trace);
+        trace.rebase();
+    }
+}
+
+fn is_own_name(name: &str) -> bool {
+    !name.starts_with("python") && name != "pt_main_thread"
+}
+
+fn drop_work_at_zero(trace: &mut Builder) {
+    if trace.calls.span.iter().all(|span| span.start.since_zero() > CLOCK_WELL_UNDER_WAY) && !trace.calls.is_empty() {
+        let dropped = trace.ops.keep_spans(|span| span.start != Instant::ZERO);
+        trace.count_damage("rows with no times", dropped);
+    }
+}
+
+/// What a thread does before its first call is part of its first iteration, and needs a step to be a gap after.
+fn add_beginning(trace: &mut Builder) {
+    let Some(first) = trace.calls.iter().min_by_key(|call| call.span.start) else { return };
+    let thread: ThreadId = first.thread;
+    let is_operator = |scope: &Scope| matches!(trace.stacks.innermost(scope.stack).kind, FrameKind::Operator);
+    let operators =
+        trace.scopes.iter().filter(|scope| scope.thread == thread).find(is_operator).map(|scope| scope.span);
+    let ranges = trace.ranges.iter().filter(|range| range.thread == thread).map(|range| range.span);
+    let start = ranges.chain(operators).map(|span| span.start).fold(first.span.start, Instant::min);
+    let name = trace.name(CAPTURE_BEGINS);
+    trace.unlisted.push(Call { span: Span::at(start - nanos(1)), thread, name, correlation: 0, stack: None });
+}

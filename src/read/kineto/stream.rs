@@ -1,0 +1,110 @@
+//! Walks a trace's JSON one event at a time, so that its size does not matter and a bad event loses only itself.
+
+use super::event::Event;
+use anyhow::{Result, bail};
+use nom::Parser;
+use nom::branch::alt;
+use nom::bytes::complete::tag;
+use nom::character::complete::{char, multispace0};
+use nom::combinator::{peek, value};
+use std::io::Read;
+
+/// How much is read at a time. An event that is longer than this is taken to be broken.
+const CHUNK_BYTES: usize = 1 << 20;
+/// The most that may stand before the events, and after them.
+const LONGEST_SURROUNDINGS: usize = 16 << 20;
+/// What some versions write where JSON has no number.
+const NOT_NUMBERS: [&str; 6] = [": inf", ": -inf", ": nan", ": -nan", ": NaN", ": N/A"];
+
+type Parsed<'a, T> = nom::IResult<&'a [u8], T, ()>;
+
+/// What a file holds besides its good events.
+#[derive(Default)]
+pub struct Rest {
+    /// The text up to the key of the events, and from the end of their list.
+    pub before: Vec<u8>,
+    pub after: Vec<u8>,
+    pub bad_events: usize,
+    pub is_cut_off: bool,
+}
+
+struct Window<'r> {
+    source: &'r mut dyn Read,
+    bytes: Vec<u8>,
+    at: usize,
+    has_ended: bool,
+}
+
+impl Window<'_> {
+    /// What is still to come: at least `wanted` bytes, unless the file ends sooner.
+    fn ahead(&mut self, wanted: usize) -> Result<&[u8]> {
+        if self.bytes.len() - self.at < wanted && !self.has_ended {
+            self.bytes.drain(..std::mem::take(&mut self.at));
+            let more = wanted + 3 * CHUNK_BYTES;
+            self.has_ended = self.source.take(more as u64).read_to_end(&mut self.bytes)? < more;
+        }
+        Ok(&self.bytes[self.at..])
+    }
+
+    fn take_opening(&mut self) -> Result<Vec<u8>> {
+        for wanted in [CHUNK_BYTES, LONGEST_SURROUNDINGS] {
+            let text = self.ahead(wanted)?;
+            let opens = |at: usize| Some((at, opening(&text[at..]).ok()?.0.len()));
+            if let Some((key, left)) = (0..text.len()).find_map(opens) {
+                let (before, taken) = (text[..key].to_vec(), text.len() - left);
+                self.at += taken;
+                return Ok(before);
+            }
+        }
+        bail!("has no list of traceEvents. If PyTorch's profiler was killed while it wrote the file, record again")
+    }
+}
+
+fn opening(input: &[u8]) -> Parsed<'_, ()> {
+    value((), (tag("\"traceEvents\""), multispace0, char(':'), multispace0, char('['))).parse(input)
+}
+
+/// The brace that ends an event: the next event follows it, or the end of the list.
+fn event_end(input: &[u8]) -> Parsed<'_, ()> {
+    let next_event = value((), (char(','), multispace0, char('{'), multispace0, char('"')));
+    let list_end = value((), (char(']'), multispace0, alt((char(','), char('}')))));
+    value((), (char('}'), multispace0, peek(alt((next_event, list_end))))).parse(input)
+}
+
+/// Visits each event that can be read, until `visit` fails.
+pub fn walk(source: &mut dyn Read, mut visit: impl FnMut(&Event) -> Result<()>) -> Result<Rest> {
+    let mut window = Window { source, bytes: Vec::new(), at: 0, has_ended: false };
+    let mut rest = Rest { before: window.take_opening()?, ..Rest::default() };
+    loop {
+        let text = window.ahead(CHUNK_BYTES)?;
+        let length = match text.first() {
+            None => return Ok(Rest { is_cut_off: true, ..rest }),
+            Some(b']') => return Ok(Rest { after: window.ahead(LONGEST_SURROUNDINGS)?[1..].to_vec(), ..rest }),
+            Some(byte) if is_filler(byte) => text.iter().take_while(|byte| is_filler(byte)).count(),
+            Some(_) => {
+                let mut events = serde_json::Deserializer::from_slice(text).into_iter::<Event>();
+                if let Some(Ok(event)) = events.next() {
+                    visit(&event)?;
+                    events.byte_offset()
+                } else {
+                    let end = (0..text.len()).find(|at| event_end(&text[*at..]).is_ok());
+                    let broken = &text[..end.map_or(text.len(), |end| end + 1)];
+                    match serde_json::from_str(&with_nulls(broken)) {
+                        Ok(event) => visit(&event)?,
+                        Err(_) => rest.bad_events += 1,
+                    }
+                    broken.len()
+                }
+            }
+        };
+        window.at += length;
+    }
+}
+
+fn is_filler(byte: &u8) -> bool {
+    byte.is_ascii_whitespace() || *byte == b','
+}
+
+fn with_nulls(event: &[u8]) -> String {
+    NOT_NUMBERS.iter().fold(String::from_utf8_lossy(event).into_owned(), |text, word| text.replace(word, ": null"))
+}

@@ -1,0 +1,194 @@
+//! Python's stacks in an nsys export: samples of its threads, and the stacks of CUDA calls.
+
+use super::payload::{Layout, PYTHON_DOMAINS, PayloadFrame, unescaped};
+use super::{Export, process, thread};
+use crate::read::database::record;
+use crate::trace::{
+    Builder, Frame, FrameId, FrameKind, Instant, Name, Owner, Process, Sample, Span, StackId, ThreadId, ThreadState,
+    Trace,
+};
+use rustc_hash::FxHashMap;
+
+const MARK: i64 = 34;
+/// It takes this many native samples to say which library a line calls.
+const FEWEST_VOTES: usize = 3;
+
+record! {
+    MarkRow {
+        time: "start",
+        thread: "globalTid",
+        kind: "eventType",
+        domain: "domainId",
+        json: "jsonText",
+        bytes: "binaryData",
+    }
+}
+
+/// What the first pass over the NVTX events found.
+#[derive(Default)]
+pub struct PythonRows {
+    /// For each of Python's domains, whether it is that of the samples.
+    domains: FxHashMap<(Process, i64), bool>,
+    /// When each thread held the interpreter lock.
+    pub holds: Vec<(ThreadId, Span)>,
+}
+
+impl PythonRows {
+    pub fn add_domain(&mut self, global: i64, domain: i64, name: &str) {
+        if PYTHON_DOMAINS.contains(&name) {
+            self.domains.insert((process(global), domain), name == PYTHON_DOMAINS[0]);
+        }
+    }
+
+    /// `holds` must be sorted.
+    fn state(&self, thread: ThreadId, time: Instant, is_running: bool) -> ThreadState {
+        let begun = self.holds.partition_point(|(other, span)| (*other, span.start) <= (thread, time));
+        let holds = match self.holds[..begun].last() {
+            _ if self.holds.is_empty() => is_running,
+            Some((other, span)) => *other == thread && span.contains(time),
+            None => false,
+        };
+        match (holds, is_running) {
+            (true, _) => ThreadState::Holding,
+            (false, true) => ThreadState::Running,
+            (false, false) => ThreadState::Waiting,
+        }
+    }
+}
+
+impl Export<'_> {
+    /// Comes after the calls and the native samples, which it joins Python's frames to.
+    pub(super) fn python(&mut self, mut rows: PythonRows) {
+        if rows.domains.is_empty() {
+            return;
+        }
+        let Self { db, strings, trace } = self;
+        rows.holds.sort_unstable();
+        let layout = Layout::read(db);
+        let (mut known, mut of_calls, mut dropped) = (FxHashMap::default(), Vec::new(), 0);
+        db.scan::<MarkRow>("NVTX_EVENTS", |row| {
+            let domain = rows.domains.get(&(process(row.thread.int()), row.domain.int()));
+            let (Some(&is_sample), MARK) = (domain, row.kind.int()) else { return };
+            let Some(payload) = layout.payload(row.json.bytes(), row.bytes.bytes()) else {
+                if row.json.bytes().is_empty() && row.bytes.bytes().is_empty() {
+                    dropped += 1;
+                } else {
+                    trace.count_damage("Python stacks not understood", 1);
+                }
+                return;
+            };
+            let mut stack = None;
+            for frame in payload.frames.iter().rev() {
+                let PayloadFrame { function, file, line } = *frame;
+                let frame = *known.entry(*frame).or_insert_with(|| {
+                    let (function, file) = (unescaped(strings.text(function)), unescaped(strings.text(file)));
+                    trace.python_frame(FrameKind::Line, &function, &file, u32::try_from(line).unwrap_or(0))
+                });
+                stack = Some(trace.stacks.add_call(stack, frame));
+            }
+            let (thread, time) = (thread(trace, row.thread), Instant::from_nanos(row.time.int()));
+            match stack {
+                Some(stack) if is_sample => {
+                    let state = rows.state(thread, time, payload.is_running());
+                    trace.python_samples.push(Sample { span: Span::at(time), thread, stack, state });
+                }
+                Some(stack) => of_calls.push((thread, time, stack)),
+                None => {}
+            }
+        });
+        if dropped > 0 {
+            let warning = "nsys recorded Python's stacks, but this export dropped their frames, so no source line can be \
+                           given. Export the report again with `nsys export --type sqlite --include-json true`, or give \
+                           trace-lens the .nsys-rep itself.";
+            trace.warnings.push(warning.into());
+        }
+        join_to_calls(trace, of_calls);
+        add_called_libraries(trace);
+    }
+}
+
+/// The native frames that Python called, the outermost first.
+fn called_from_python(trace: &Trace, native: StackId) -> Vec<Frame> {
+    let mut frames: Vec<Frame> =
+        trace.stacks.frames(native).take_while(|frame| frame.owner != Owner::Interpreter).collect();
+    frames.reverse();
+    frames
+}
+
+/// A call's stack becomes Python's frames, with its native ones under them.
+fn join_to_calls(trace: &mut Builder, mut stacks: Vec<(ThreadId, Instant, StackId)>) {
+    if stacks.is_empty() {
+        return;
+    }
+    stacks.sort_unstable();
+    let mut joined = FxHashMap::default();
+    for id in trace.calls.ids() {
+        let call = trace.calls.get(id);
+        let next = stacks.partition_point(|(thread, time, _)| (*thread, *time) < (call.thread, call.span.start));
+        if let Some(&(thread, time, python)) = stacks.get(next)
+            && thread == call.thread
+            && call.span.contains(time)
+        {
+            trace.calls.stack[id] = *joined.entry((python, call.stack)).or_insert_with(|| {
+                let native = call.stack.map_or(Vec::new(), |native| called_from_python(trace, native));
+                let native: Vec<FrameId> = native.into_iter().map(|frame| trace.stacks.add_frame(frame)).collect();
+                trace.stacks.add_calls(Some(python), native)
+            });
+        }
+    }
+}
+
+/// Where the native samples fell that were taken while Python was at one line.
+#[derive(Default)]
+struct Votes {
+    interpreter: usize,
+    driver: usize,
+    libraries: FxHashMap<Name, usize>,
+}
+
+impl Votes {
+    fn add(&mut self, trace: &Trace, native: StackId) {
+        let frames = called_from_python(trace, native);
+        let library = frames.iter().find(|frame| frame.owner == Owner::Library).and_then(|frame| frame.library);
+        match library {
+            Some(library) => *self.libraries.entry(library).or_default() += 1,
+            None if frames.iter().any(|frame| frame.owner == Owner::Driver) => self.driver += 1,
+            None if frames.is_empty() => self.interpreter += 1,
+            None => {}
+        }
+    }
+
+    /// Most samples have no callers, so those in the driver go to the library that the others show.
+    fn winner(&self) -> Option<Name> {
+        let (library, votes) = self.libraries.iter().max_by_key(|(library, votes)| (**votes, **library))?;
+        let is_most = 2 * votes > self.libraries.values().sum() && votes + self.driver > self.interpreter;
+        if is_most && *votes >= FEWEST_VOTES { Some(*library) } else { None }
+    }
+}
+
+/// An extension has no Python frame, so the native samples must say which one a line calls.
+fn add_called_libraries(trace: &mut Builder) {
+    let place = |sample: &Sample| (sample.thread, sample.span.start);
+    let mut python: Vec<Sample> = trace.python_samples.iter().collect();
+    python.sort_unstable_by_key(place);
+    let mut votes: FxHashMap<Frame, Votes> = FxHashMap::default();
+    for native in trace.samples.iter() {
+        let next = python.partition_point(|sample| place(sample) < place(&native));
+        if let Some([before, after]) = python.get(next.saturating_sub(1)..=next)
+            && (before.thread, after.thread, before.stack) == (native.thread, native.thread, after.stack)
+        {
+            votes.entry(trace.stacks.innermost(before.stack)).or_default().add(trace, native.stack);
+        }
+    }
+    let called: FxHashMap<Frame, Name> =
+        votes.iter().filter_map(|(line, votes)| Some((*line, votes.winner()?))).collect();
+    for sample in trace.python_samples.ids() {
+        let stack = trace.python_samples.stack[sample];
+        let line = trace.stacks.innermost(stack);
+        if let Some(&library) = called.get(&line).filter(|library| Some(**library) != line.library) {
+            let frame =
+                trace.stacks.add_frame(Frame { owner: Owner::Library, library: Some(library), ..Frame::default() });
+            trace.python_samples.stack[sample] = trace.stacks.add_call(Some(stack), frame);
+        }
+    }
+}

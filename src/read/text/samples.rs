@@ -1,0 +1,120 @@
+//! The samples file that `trace-lens record` writes. `docs/samples.md` defines it.
+
+use super::Lines;
+use super::own_file::{self, Cells};
+use crate::profilers::SAMPLES_HEADER;
+use crate::read::Options;
+use crate::read::format::{Format, Reader, Standing};
+use crate::trace::{
+    BoardSample, Builder, Captured, Clock, FrameKind, Gpu, Instant, Process, Sample, Span, StackId, ThreadId,
+    ThreadState, nanos,
+};
+use anyhow::Result;
+use rustc_hash::FxHashMap;
+use std::collections::BTreeMap;
+
+pub const FORMAT: Format =
+    Format { label: "Python samples", standing: Standing::Samples, reader: Reader::Lines { only_alone: false, read } };
+
+const NEWEST_VERSION: u32 = 1;
+
+fn read(lines: &mut Lines, _: &Options, trace: &mut Builder) -> Result<bool> {
+    if !own_file::begins(lines, SAMPLES_HEADER, NEWEST_VERSION)? {
+        return Ok(false);
+    }
+    let mut file = File::default();
+    own_file::offer(lines, |cells| file.take(trace, cells));
+    if !file.has_ended {
+        trace.warnings.push("The samples file is cut off: it has no `end` line. What it holds was analyzed.".into());
+    }
+    if !trace.python_samples.is_empty() {
+        trace.captured |= Captured::THREAD_STATES;
+    }
+    file.keep_the_programs_gpu(trace);
+    Ok(true)
+}
+
+#[derive(Default)]
+struct Logged {
+    name: String,
+    /// Each with the memory in use, in MB.
+    loads: Vec<(BoardSample, i64)>,
+}
+
+#[derive(Default)]
+struct File {
+    /// By the file's own numbers.
+    threads: FxHashMap<u32, ThreadId>,
+    stacks: FxHashMap<u32, StackId>,
+    gpus: BTreeMap<u32, Logged>,
+    has_ended: bool,
+}
+
+impl File {
+    /// `None` for a line that is not understood.
+    fn take(&mut self, trace: &mut Builder, mut cells: Cells) -> Option<()> {
+        match cells.text()? {
+            "end" => self.has_ended = true,
+            "clock" => {
+                let (epoch, monotonic) = (nanos(cells.number()?), nanos(cells.number()?));
+                trace.clock = Clock { epoch: Some(epoch), monotonic: Some(monotonic), local: None };
+            }
+            "thread" => {
+                let (number, pid, tid, handle) = (cells.number()?, cells.number()?, cells.number()?, cells.number()?);
+                let thread = trace.thread(Process::new(pid), tid);
+                self.threads.insert(number, thread);
+                trace.thread_handles.insert(thread, handle);
+                if let Some(name) = cells.text().filter(|name| !name.is_empty()) {
+                    trace.name_thread(thread, name);
+                }
+            }
+            "stack" => {
+                let number = cells.number()?;
+                let caller = match cells.number()? {
+                    0 => None,
+                    caller => Some(*self.stacks.get(&caller)?),
+                };
+                let frame = trace.python_frame(FrameKind::Line, cells.text()?, cells.text()?, cells.number()?);
+                self.stacks.insert(number, trace.stacks.add_call(caller, frame));
+            }
+            "sample" => {
+                let span = Span::at(Instant::from_nanos(cells.number()?));
+                let (thread, stack) = (*self.threads.get(&cells.number()?)?, *self.stacks.get(&cells.number()?)?);
+                let state = match cells.text()? {
+                    "holding" => ThreadState::Holding,
+                    "running" => ThreadState::Running,
+                    "waiting" => ThreadState::Waiting,
+                    _ => return None,
+                };
+                trace.python_samples.push(Sample { span, thread, stack, state });
+            }
+            "gpu" => {
+                let (number, name) = (cells.number()?, cells.text()?);
+                self.gpus.entry(number).or_default().name = name.to_owned();
+            }
+            "load" => {
+                let (time, gpu) = (Instant::from_nanos(cells.number()?), cells.number()?);
+                let (percent, megabytes): (u8, u32) = (cells.number().filter(|load| *load <= 100)?, cells.number()?);
+                let sample = BoardSample { time, gpu_load: Some(f64::from(percent) / 100.0), ..BoardSample::default() };
+                self.gpus.entry(gpu).or_default().loads.push((sample, megabytes.into()));
+            }
+            _ => return None,
+        }
+        Some(())
+    }
+
+    /// Every GPU of the machine is logged. The program's is the one whose memory in use grew most.
+    fn keep_the_programs_gpu(self, trace: &mut Builder) {
+        let growth = |gpu: &Logged| {
+            let used = gpu.loads.iter().map(|(_, megabytes)| *megabytes);
+            Some(used.clone().max()? - used.clone().next()?)
+        };
+        let count = self.gpus.len();
+        let Some((number, gpu)) = self.gpus.into_iter().rev().max_by_key(|(_, gpu)| growth(gpu)) else { return };
+        if count > 1 {
+            trace.remarks.push(format!("The load is that of GPU {number}, whose memory in use grew most (inferred)."));
+        }
+        trace.platform.describe_gpu(Gpu { number, ..Gpu::named(&gpu.name) });
+        trace.board.samples = gpu.loads.into_iter().map(|(sample, _)| sample).collect();
+    }
+}

@@ -1,0 +1,63 @@
+//! Writes a trace of PyTorch's profiler anew, with only the events and fields that the diagnosis reads.
+
+use super::cells::Cleaner;
+use super::policy::{FUNCTION, Text};
+use crate::read::kineto::{Args, Category, Event, Header, Marked, Python, thread_name, walk};
+use anyhow::Result;
+use rustc_hash::FxHashMap;
+use std::fs::File;
+use std::io::{BufWriter, Write};
+use std::path::Path;
+
+pub fn copy(input: &Path, output: &Path, cleaner: &mut Cleaner) -> Result<()> {
+    let mut out = BufWriter::new(File::create(output)?);
+    out.write_all(b"{\"traceEvents\": [")?;
+    let (mut separator, mut names): (&[u8], FxHashMap<(Category, String), String>) = (b"\n", FxHashMap::default());
+    let rest = walk(&mut crate::read::stream_of_json(input)?, |event| {
+        let Some(category) = event.category() else {
+            cleaner.count_removed("events that the diagnosis does not use, such as flows and memory events");
+            return Ok(());
+        };
+        let name = names.entry((category, event.name.to_string())).or_insert_with(|| name(cleaner, event, category));
+        out.write_all(std::mem::replace(&mut separator, b",\n"))?;
+        Ok(serde_json::to_writer(&mut out, &event.with(name.clone(), args(cleaner, event, category)))?)
+    })?;
+    let header = serde_json::to_string(&Header::of(&rest).unwrap_or_default().scrubbed(cleaner.anonymize))?;
+    writeln!(out, "\n], {}", &header[1..])?;
+    Ok(out.flush()?)
+}
+
+fn name(cleaner: &mut Cleaner, event: &Event, category: Category) -> String {
+    let name: &str = &event.name;
+    match category {
+        Category::Kernel => cleaner.rewrite(name, Text::Named("kernel")),
+        Category::Operator => Marked::of(name).to_name(name, |text| cleaner.rewrite(text, FUNCTION)),
+        Category::Annotation => Marked::of(name).to_name(name, |text| cleaner.rewrite(text, Text::Named("range"))),
+        Category::Python => python(cleaner, name),
+        _ => cleaner.rewrite(name, Text::Plain),
+    }
+}
+
+fn python(cleaner: &mut Cleaner, name: &str) -> String {
+    match Python::of(name) {
+        Python::Function { path, line, function } => {
+            let (path, function) = (cleaner.rewrite(path, Text::Source), cleaner.rewrite(function, FUNCTION));
+            Python::Function { path: &path, line, function: &function }.to_name()
+        }
+        Python::Module(class) => Python::Module(&cleaner.rewrite(class, FUNCTION)).to_name(),
+        wait if wait.wait().is_some() => wait.to_name(),
+        Python::Builtin { class, function } => {
+            let class =
+                class.map(|class| if class == "Tensor" { class.to_owned() } else { cleaner.rewrite(class, FUNCTION) });
+            Python::Builtin { class: class.as_deref(), function: &cleaner.rewrite(function, FUNCTION) }.to_name()
+        }
+    }
+}
+
+fn args<'a>(cleaner: &mut Cleaner, event: &Event<'a>, category: Category) -> Args<'a> {
+    let named = thread_name(&event.args.name).filter(|_| category == Category::ThreadName);
+    let name = named.map(|name| format!("thread {} ({})", event.tid.id(), cleaner.rewrite(name, Text::Thread)));
+    let frames = event.args.call_stack.split(';').filter(|frame| !frame.is_empty());
+    let call_stack: Vec<String> = frames.map(|frame| python(cleaner, frame)).collect();
+    Args { name: name.unwrap_or_default().into(), call_stack: call_stack.join(";").into(), ..event.args.clone() }
+}

@@ -1,0 +1,241 @@
+//! Whose code a source file or a native module holds, told from its path, and how much of that path may be shown.
+
+use super::CallKind;
+use std::sync::LazyLock;
+
+/// The label under which `libraries.txt` lists the standard library.
+const PYTHON: &str = "Python";
+pub const PYTORCH: &str = "PyTorch";
+const CUDA: &str = "CUDA";
+/// The libraries through which a Python program gives the GPU its work.
+const GPU_FRAMEWORKS: [&str; 9] =
+    [PYTORCH, "TensorFlow", "JAX", "CuPy", "Numba", "TensorRT", "ONNX Runtime", "PyCUDA", "Triton"];
+const DRIVER_FILES: [&str; 5] = ["libcuda.so", "libcupti", "libnvidia-", "libnvrm", "libnvcudla"];
+#[rustfmt::skip]
+const RUNTIME_FILES: [&str; 11] = [
+    "libc.so", "libc-", "libstdc++", "libm.so", "libm-", "libpthread", "libgcc_s", "libdl", "ld-", "libToolsInjection", "[",
+];
+const SYSTEM_FOLDERS: [&str; 5] = ["/usr/lib", "/lib", "/usr/local/lib", "/usr/local/cuda", "/opt/nvidia"];
+/// PyTorch is often run from where it was built.
+const TORCH_FOLDERS: [&str; 7] = [
+    "/torch/_",
+    "/torch/nn/",
+    "/torch/autograd/",
+    "/torch/optim/",
+    "/torch/utils/",
+    "/torch/cuda/",
+    "/torch/distributed/",
+];
+
+/// Each mark with its library's label.
+static MARKS: LazyLock<Vec<(&str, &str)>> = LazyLock::new(|| {
+    let lines = include_str!("libraries.txt").lines().filter(|line| !line.starts_with('#'));
+    let libraries = lines.filter_map(|line| line.split_once(": "));
+    libraries.flat_map(|(label, marks)| marks.split(' ').map(move |mark| (mark, label))).collect()
+});
+
+/// Whose code a frame is in.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Owner {
+    /// The user's own.
+    #[default]
+    Program,
+    /// A library that the program chose.
+    Library,
+    /// The C and C++ runtimes, Python's standard library, launchers, and the profiler's hooks.
+    Runtime,
+    /// NVIDIA's driver.
+    Driver,
+    /// Python's own native code.
+    Interpreter,
+    /// The operating system's kernel.
+    System,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Provenance {
+    /// A base name, or a path inside a package.
+    pub file: String,
+    pub owner: Owner,
+    pub library: Option<String>,
+}
+
+/// The library is one that everybody has, so its name gives nothing away.
+pub fn is_listed(library: &str) -> bool {
+    MARKS.iter().any(|(_, label)| *label == library)
+}
+
+pub fn is_gpu_framework(library: &str) -> bool {
+    GPU_FRAMEWORKS.contains(&library)
+}
+
+fn base_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
+}
+
+/// "numpy" for `numpy/linalg.py` and `numpy.libs/blas.so`.
+fn package(path: &str) -> &str {
+    path.split(['/', '.']).next().unwrap_or(path)
+}
+
+/// `path` is a file's name, or starts at its package.
+fn listed(path: &str) -> Option<&'static str> {
+    let fits = |mark: &str| mark.strip_suffix('*').map_or(mark == package(path), |start| path.starts_with(start));
+    MARKS.iter().find(|(mark, _)| fits(mark)).map(|(_, label)| *label)
+}
+
+fn inside_installed(path: &str) -> Option<&str> {
+    Some(path.rsplit_once("site-packages/").or(path.rsplit_once("dist-packages/"))?.1)
+}
+
+fn inside_standard_library(path: &str) -> Option<&str> {
+    let (_, versioned) = path.rsplit_once("lib/python").or(path.rsplit_once("lib64/python")).unwrap_or_default();
+    match versioned.split_once('/') {
+        Some((version, file)) if version.starts_with(['2', '3']) => Some(file.trim_start_matches("lib-dynload/")),
+        _ => Some(path.rsplit_once("/Lib/")?.1),
+    }
+}
+
+impl Provenance {
+    fn new(file: &str, owner: Owner, library: Option<&str>) -> Self {
+        Self { file: file.to_owned(), owner, library: library.map(str::to_owned) }
+    }
+
+    fn in_standard_library(file: &str) -> Self {
+        Self::new(file, Owner::Runtime, Some(package(file)))
+    }
+
+    fn in_package(file: &str) -> Self {
+        match listed(file) {
+            Some(PYTHON) => Self::in_standard_library(file),
+            label => Self::new(file, Owner::Library, label.or(Some(package(file)))),
+        }
+    }
+
+    /// Of a Python file. Its path may be whole, or start at a folder that Python imports from.
+    pub fn of_source(path: &str) -> Self {
+        let path = path.replace('\\', "/");
+        let base = base_name(&path);
+        let is_whole = path.starts_with(['/', '.', '~']) || path.contains(":/");
+        if path.contains("torchinductor_") || base.starts_with("<eval_with_key>") {
+            Self::new("torch/generated.py", Owner::Library, Some(PYTORCH))
+        } else if let Some(file) = inside_installed(&path) {
+            Self::in_package(file)
+        } else if let Some(file) = inside_standard_library(&path) {
+            Self::in_standard_library(file)
+        } else if let Some(at) = TORCH_FOLDERS.iter().find_map(|folder| path.find(folder)).filter(|_| is_whole) {
+            Self::in_package(&path[at + 1..])
+        } else if path.starts_with('<') && !path.starts_with("<ipython") && path != "<stdin>" {
+            Self::new(base, Owner::Runtime, None)
+        } else if path.contains("/bin/") && !base.contains('.') {
+            Self::new("<launcher>", Owner::Runtime, None)
+        } else if !is_whole && listed(&path).is_some() {
+            Self::in_package(&path)
+        } else {
+            Self::new(base, Owner::Program, None)
+        }
+    }
+
+    /// Of a native library or program.
+    pub fn of_module(path: &str) -> Self {
+        let base = base_name(path);
+        let is_any = |starts: &[&str]| starts.iter().any(|start| base.starts_with(start));
+        let is_shared = base.contains(".so");
+        if is_any(&DRIVER_FILES) {
+            Self::new(base, Owner::Driver, Some(CUDA))
+        } else if is_any(&RUNTIME_FILES) {
+            Self::new(base, Owner::Runtime, None)
+        } else if is_any(&["python", "libpython"]) {
+            Self::new(base, Owner::Interpreter, None)
+        } else if let Some(file) = inside_installed(path) {
+            // NVIDIA's wheels hold many libraries, and others carry their own copies of some.
+            Self::new(file, Owner::Library, listed(file).or(listed(base)).or(Some(package(file))))
+        } else if let Some(file) = inside_standard_library(path) {
+            Self::new(file, Owner::Library, Some(package(file).trim_start_matches('_')))
+        } else if let Some(label) = listed(base).filter(|_| is_shared) {
+            Self::new(base, Owner::Library, Some(label))
+        } else if is_shared && SYSTEM_FOLDERS.iter().any(|folder| path.starts_with(folder)) {
+            Self::new(base, Owner::Library, Some(package(base)))
+        } else {
+            Self::new(if is_shared { base } else { "program" }, Owner::Program, None)
+        }
+    }
+
+    /// Templates and static libraries put other people's functions into the program's own module.
+    pub fn for_function(self, function: &str) -> Self {
+        let qualified =
+            function.split(['<', '(']).next().and_then(|start| start.rsplit(' ').next()).unwrap_or_default();
+        let library = MARKS.iter().find(|(mark, _)| mark.ends_with("::") && qualified.starts_with(mark));
+        let is_cuda = CallKind::of(qualified) != CallKind::Other
+            || ["__cudart", "libcudart_static", "cudart::", "__device_stub"]
+                .iter()
+                .any(|mark| qualified.contains(mark));
+        match library {
+            _ if self.owner != Owner::Program => self,
+            Some((_, label)) => Self::new(&self.file, Owner::Library, Some(label)),
+            None if is_cuda => Self::new(&self.file, Owner::Library, Some(CUDA)),
+            None if ["std::", "__gnu_cxx::", "_start"].iter().any(|start| qualified.starts_with(start)) => {
+                Self::new(&self.file, Owner::Runtime, None)
+            }
+            None => self,
+        }
+    }
+
+    /// A path with no folder of the user's, which `of_source` or `of_module` takes for the same code.
+    pub fn harmless_path(&self) -> String {
+        match (self.owner, &self.library) {
+            (Owner::Library, _) => format!("site-packages/{}", self.file),
+            (Owner::Runtime, Some(_)) => format!("lib/python3/{}", self.file),
+            (Owner::Program, _) => format!("./{}", self.file),
+            _ => self.file.clone(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{Owner, Provenance};
+
+    #[test]
+    fn sources_are_told_by_their_paths_and_keep_no_folder() {
+        for (path, file, owner, library) in [
+            ("/home/ann/src/app.py", "app.py", Owner::Program, None),
+            ("/home/ann/queue.py", "queue.py", Owner::Program, None),
+            ("C:\\Users\\ann\\train.py", "train.py", Owner::Program, None),
+            ("datasets/coco.py", "coco.py", Owner::Program, None),
+            ("/v/lib/python3.12/site-packages/PIL/Image.py", "PIL/Image.py", Owner::Library, Some("Pillow")),
+            ("/usr/lib/python3/dist-packages/rare/a.py", "rare/a.py", Owner::Library, Some("rare")),
+            ("torch/nn/functional.py", "torch/nn/functional.py", Owner::Library, Some("PyTorch")),
+            ("/src/pytorch/torch/_ops.py", "torch/_ops.py", Owner::Library, Some("PyTorch")),
+            ("/tmp/torchinductor_ann/ab/c.py", "torch/generated.py", Owner::Library, Some("PyTorch")),
+            ("/usr/lib/python3.6/json/encoder.py", "json/encoder.py", Owner::Runtime, Some("json")),
+            ("threading.py", "threading.py", Owner::Runtime, Some("threading")),
+            ("/home/ann/venv/bin/torchrun", "<launcher>", Owner::Runtime, None),
+        ] {
+            let found = Provenance::of_source(path);
+            assert_eq!(found, Provenance::new(file, owner, library));
+            assert_eq!(Provenance::of_source(&found.harmless_path()), found);
+        }
+    }
+
+    #[test]
+    fn native_code_is_told_by_its_module_and_its_namespace() {
+        for (path, function, owner, library) in [
+            ("/v/site-packages/cv2/cv2.abi3.so", "", Owner::Library, Some("OpenCV")),
+            ("/v/site-packages/numpy.libs/libscipy_openblas64_.so", "", Owner::Library, Some("NumPy")),
+            ("/v/site-packages/nvidia/cudnn/lib/libcudnn.so.9", "", Owner::Library, Some("cuDNN")),
+            ("/usr/lib/aarch64-linux-gnu/libwebp.so.6", "", Owner::Library, Some("libwebp")),
+            ("/usr/bin/python3.8", "", Owner::Interpreter, None),
+            ("/home/ann/build/libdetect.so", "Detector::run(int)", Owner::Program, None),
+            ("/home/ann/app", "cudaResize(float*)", Owner::Program, None),
+            ("/home/ann/app", "cudaMalloc", Owner::Library, Some("CUDA")),
+            ("/home/ann/app", "void thrust::sort<int>(int)", Owner::Library, Some("Thrust")),
+            ("/home/ann/app", "std::thread::_State_impl<run>::_M_run()", Owner::Runtime, None),
+        ] {
+            let found = Provenance::of_module(path).for_function(function);
+            assert_eq!((found.owner, found.library.as_deref()), (owner, library), "{path} {function}");
+            let copied = Provenance::of_module(&Provenance::of_module(path).harmless_path());
+            assert_eq!(copied.for_function(function), found);
+        }
+    }
+}

@@ -1,0 +1,102 @@
+//! What threads are called: by the names that they were given, or else by what they run.
+
+use super::{Builder, FrameKind, Name, Owner, StackId, ThreadId, Trace, shorten, words};
+use rustc_hash::FxHashMap;
+
+pub const MAIN_THREAD: &str = "main";
+/// The most characters of a label that a sentence has room for.
+const LONGEST_LABEL: usize = 30;
+
+#[derive(Clone, Copy, Debug)]
+pub struct ThreadName {
+    pub name: Name,
+    /// Another thread has the same one.
+    pub(super) is_shared: bool,
+}
+
+impl Builder {
+    pub fn name_thread(&mut self, thread: ThreadId, text: &str) {
+        let name = self.name(text);
+        self.thread_names.insert(thread, ThreadName { name, is_shared: false });
+    }
+}
+
+impl Trace {
+    pub fn is_main_thread(&self, thread: ThreadId) -> bool {
+        let thread = self.threads[thread];
+        thread.process.pid != 0 && thread.tid == u64::from(thread.process.pid)
+    }
+
+    /// A thread's name, or the user's word for it, or its number.
+    pub fn thread_label(&self, thread: ThreadId) -> String {
+        let (own, shown) = (self.threads[thread], |name| words::cut(&shorten(self.shown(name)), LONGEST_LABEL));
+        match (own.label, self.thread_names.get(&thread)) {
+            (Some(label), _) => words::cut(self.shown(label), LONGEST_LABEL),
+            (None, Some(named)) if named.is_shared => format!("{} {}", shown(named.name), own.tid),
+            (None, Some(named)) => shown(named.name),
+            (None, None) => own.tid.to_string(),
+        }
+    }
+
+    /// "the main thread", "thread decoder" or "thread 4312".
+    pub fn thread_in_words(&self, thread: ThreadId) -> String {
+        match self.thread_label(thread) {
+            label if label == MAIN_THREAD => "the main thread".to_owned(),
+            label => format!("thread {label}"),
+        }
+    }
+}
+
+/// Drops the names that say nothing, and finds some for the threads that then have none.
+pub(super) fn settle(trace: &mut Trace) {
+    let given = std::mem::take(&mut trace.thread_names);
+    // A thread inherits its name from the one that started it.
+    let mains = given.iter().filter(|(thread, _)| trace.is_main_thread(**thread));
+    let inherited: Vec<Name> = mains.map(|(_, named)| named.name).collect();
+    let (main, entries) = (trace.names.intern(MAIN_THREAD), entry_points(trace));
+    let mut names = Vec::new();
+    for thread in trace.threads.ids() {
+        let is_own = |name: &Name| !inherited.contains(name) && !is_generic(trace.recorded(*name));
+        let own = given.get(&thread).map(|named| named.name).filter(is_own);
+        let name = if trace.is_main_thread(thread) { Some(main) } else { own.or(entries.get(&thread).copied()) };
+        names.extend(name.map(|name| (thread, name)));
+    }
+    let mut uses: FxHashMap<Name, usize> = FxHashMap::default();
+    for (_, name) in names.iter().filter(|(thread, _)| is_at_work(trace, *thread)) {
+        *uses.entry(*name).or_default() += 1;
+    }
+    for (thread, name) in names {
+        let others = uses.get(&name).map_or(0, |count| count - usize::from(is_at_work(trace, thread)));
+        trace.thread_names.insert(thread, ThreadName { name, is_shared: others > 0 });
+    }
+}
+
+/// What Python and the profilers call a thread that the program did not name.
+fn is_generic(name: &str) -> bool {
+    ["python", "Thread-", "Dummy-", "program", "pt_main_thread"].iter().any(|start| name.starts_with(start))
+}
+
+/// Only such a thread is ever mentioned.
+fn is_at_work(trace: &Trace, thread: ThreadId) -> bool {
+    let has_calls = trace.calls.thread.raw.binary_search(&thread).is_ok();
+    has_calls || !trace.ranges_of(thread).is_empty() || !trace.python_samples.of(thread).is_empty()
+}
+
+/// The outermost function of the program's own in each thread's stacks.
+fn entry_points(trace: &Trace) -> FxHashMap<ThreadId, Name> {
+    let outermost = |stack: StackId| {
+        let own = trace.stacks.frames(stack).filter(|frame| frame.owner == Owner::Program);
+        // A thread that runs the backward pass is shown under the forward pass's functions, which are not its own.
+        own.filter(|frame| matches!(frame.kind, FrameKind::Native | FrameKind::Line)).last()?.function
+    };
+    let mut entries = FxHashMap::default();
+    for samples in [&trace.samples, &trace.python_samples] {
+        for thread in trace.threads.ids() {
+            let stacks = samples.of(thread).of(&samples.stack);
+            let has_callers = |stack: &&StackId| trace.stacks.caller(**stack).is_some();
+            let entry = stacks[stacks.len() / 2..].iter().find(has_callers).and_then(|stack| outermost(*stack));
+            entries.extend(entry.map(|name| (thread, name)));
+        }
+    }
+    entries
+}
