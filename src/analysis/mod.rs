@@ -18,7 +18,7 @@ mod steps;
 pub mod unprofiled;
 
 pub use graph::Graph;
-pub use iterations::{Iteration, Iterations, Origin, unnumbered};
+pub use iterations::{Iteration, Iterations, Origin, may_be_layers, unnumbered};
 pub use links::EdgeKind;
 pub use pauses::{Block, Pause, Pauses, Reason};
 pub use phases::Recompiles;

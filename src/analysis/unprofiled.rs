@@ -2,7 +2,9 @@
 
 use super::figures::{Tables, Totals};
 use super::{Analysis, Destination, Edit, Fix, Haste, Plan, Schedule, StepCut};
-use crate::trace::{CallKind, Column, Duration, Instant, OpId, Span, StreamId, Sum, ThreadId, Trace, ratio};
+use crate::trace::{
+    CallKind, Column, Duration, FrameKind, Instant, OpId, Scope, Span, StreamId, Sum, ThreadId, Trace, ratio,
+};
 use anyhow::Result;
 use rustc_hash::FxHashSet;
 
@@ -11,6 +13,8 @@ const LEAST_CALLS: f64 = 0.25;
 const LEAST_HOST: f64 = 0.5;
 /// Tracing can add this many times the length of a traced launch to each launch, in the call and around it.
 const MOST_COST_IN_LAUNCHES: i64 = 2;
+/// Timing an operator can cost as much as a launch, and timing a Python function this share of that.
+const FUNCTION_COST_IN_LAUNCHES: f64 = 0.2;
 /// Two runs differ by this share with nothing changed.
 const NOISE: f64 = 0.01;
 /// A given time past this multiple of the recorded one is of some other iteration, or of another run.
@@ -44,10 +48,26 @@ pub fn without_tracing_at_most(run: &Analysis) -> Fix {
         let parts = [graph.own(step), graph.chains.gap(step).len()];
         issuing += parts.into_iter().filter(|time| *time <= graph.pace.dispatch_gap).sum();
     }
-    let traced = ratio(MOST_COST_IN_LAUNCHES * launching, issuing);
+    let traced = ratio(MOST_COST_IN_LAUNCHES * launching + cost_of_scopes(run), issuing);
     // Tracing a graph's launch costs more the more nodes it has, and can be nearly all of the call.
     let graphs = run.phases.steady_steps().filter(|step| graph.kind(*step) == CallKind::GraphLaunch);
     Fix::new([hastened(run, (1.0 - traced).max(LEAST_CALLS), 1.0), Edit::Steps(StepCut::BRISK, graphs.collect())])
+}
+
+/// The most that timing each operator and Python function has cost, where the profiler did.
+fn cost_of_scopes(run: &Analysis) -> Duration {
+    let (trace, launch) = (run.trace, run.graph.pace.launch);
+    let cost = |scope: Scope| match trace.stacks.innermost(scope.stack).kind {
+        FrameKind::Operator => launch,
+        _ => launch.scaled(FUNCTION_COST_IN_LAUNCHES),
+    };
+    let is_issuing = |scope: &Scope| {
+        let next = run.graph.chains.during(scope.thread, Span::new(scope.span.start, Instant::MAX)).next();
+        next.is_some_and(|step| {
+            run.phases.is_steady(step) && run.graph.chains.gap(step).len() <= run.graph.pace.dispatch_gap
+        })
+    };
+    trace.scopes.iter().filter(is_issuing).map(cost).sum()
 }
 
 fn hastened(run: &Analysis, calls: f64, host: f64) -> Edit {

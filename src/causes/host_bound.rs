@@ -10,7 +10,7 @@ use crate::analysis::places::Sites;
 use crate::analysis::stats::fraction;
 use crate::analysis::{Analysis, Fix, StepCut};
 use crate::trace::{
-    BoardSample, Captured, Cover, Duration, Software, Span, Sum, Trace, is_inline_loader, ratio, words,
+    BoardSample, Captured, Cover, Duration, FrameKind, Software, Span, Sum, Trace, is_inline_loader, ratio, words,
 };
 
 pub const CAUSE: Cause = Cause {
@@ -197,7 +197,8 @@ fn gaps_wording(run: &Analysis, gaps: &Instances, typical: Instance) -> Wording 
         ));
     }
     wording.fact("between CUDA calls", &who, gaps.total);
-    if !sees_waits(trace) && !is_loader {
+    let sees_pythons_waits = trace.stacks.all_frames().any(|frame| frame.kind == FrameKind::Function);
+    if !sees_waits(trace) && !sees_pythons_waits && !is_loader {
         wording.title = Some("The GPU waits while your thread is busy elsewhere");
         wording.say(
             "No OS calls were recorded, so this says only that the thread was elsewhere: it may have been \

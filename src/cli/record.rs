@@ -50,8 +50,15 @@ pub fn run(args: &Args) -> Result<()> {
     let recording = profilers::record(profiler(args)?.as_ref(), &args.command, &args.out)?;
     let (diagnosis, mut footer) = analyze::plainly(recording.files, args.profiling, Some(&args.out))?;
     if recording.is_profiled {
-        if diagnosis.report.run.busy_share.is_none() {
-            tell(if recording.has_forked_cuda { profilers::FORKED } else { profilers::NOTHING_SEEN });
+        match diagnosis.report.run.busy_share {
+            None if recording.has_forked_cuda => {
+                tell(&format!(
+                    "The profiler did not follow the forked workers that used the GPU. {}",
+                    profilers::FORKED_CURE
+                ));
+            }
+            None => tell(profilers::NOTHING_SEEN),
+            Some(_) => {}
         }
         footer +=
             ". The raw trace there holds your host name and environment: attach it only after `trace-lens scrub`.";

@@ -9,6 +9,8 @@ use crate::trace::{Captured, Duration, Instant, nanos, ratio};
 
 /// A finding may be the profiler's doing if less than this share of its saving is left without that cost.
 const SURVIVES: f64 = 0.3;
+/// Of two such findings, one is the surer if this many times as much is left of it.
+const CLEARLY_MORE: f64 = 1.5;
 
 /// Prices each finding that grows with the cost of a call again, with the most that tracing can cost taken off.
 /// `unchanged` is when the replay ends with no fix.
@@ -42,9 +44,11 @@ pub fn give_way(run: &Analysis, found: &mut [Found]) {
     for at in 0..found.len() {
         let one = &found[at];
         let is_surer = |other: &&Found| {
-            let outlasts =
-                one.without_tracing.is_some_and(|left| other.without_tracing.is_none() && other.weight > left);
-            (outlasts && other.is_primary() || one.evidence.comes_after().contains(&other.code))
+            let outlasts = one.without_tracing.is_some_and(|left| match other.without_tracing {
+                None => other.weight > left,
+                Some(theirs) => theirs > left.scaled(CLEARLY_MORE),
+            });
+            (outlasts && other.stands_without(one.code) || one.evidence.comes_after().contains(&other.code))
                 && other.phase() == Phase::Steady
                 && run.share_of_loop(other.weight) >= WORTH_FIXING
         };

@@ -89,8 +89,9 @@ impl Found {
         self.confidence = if self.confidence == Confidence::High { Confidence::Medium } else { Confidence::Low };
     }
 
-    pub fn is_primary(&self) -> bool {
-        self.role == Role::Primary
+    /// It is a cause in its own right, or would be if `other` were not listed.
+    pub fn stands_without(&self, other: Code) -> bool {
+        self.role == Role::Primary || self.role == Role::AlternativeTo(other)
     }
 
     pub fn phase(&self) -> Phase {

@@ -5,7 +5,9 @@ use super::pricing::{Priced, Unfinished};
 use super::report::Finding;
 use crate::analysis::Analysis;
 use crate::causes::Phase;
-use crate::trace::{CallKind, Captured, words};
+use crate::trace::{CallKind, Captured, Recorder, words};
+
+const NO_GPU_WORK: &str = "The trace holds no GPU work";
 
 pub fn of_finding(run: &Analysis, finding: &Finding) -> String {
     if finding.phase == Phase::Startup {
@@ -56,7 +58,12 @@ pub fn when_unsure(run: &Analysis, priced: &Priced, load: Option<f64>, idle: Opt
     } else if run.is_replayable() {
         "The trace holds too little GPU work to judge".into()
     } else if trace.ops.is_empty() && !trace.complaints.is_empty() {
-        "The profiler failed to record the GPU's work".into()
+        if trace.platform.recorder == Some(Recorder::PyTorch) {
+            NO_GPU_WORK
+        } else {
+            "The profiler failed to record the GPU's work"
+        }
+        .into()
     } else if !trace.ops.is_empty() {
         "The GPU has idle time, but no CUDA calls were recorded to say why".into()
     } else if no_calls && trace.has(Captured::TOTALS) {
@@ -77,6 +84,6 @@ pub fn when_unsure(run: &Analysis, priced: &Priced, load: Option<f64>, idle: Opt
     } else if !trace.has_events() {
         "The trace is empty: the profiler saw no CUDA work, or was stopped before it saved any".into()
     } else {
-        "The trace holds no GPU work".into()
+        NO_GPU_WORK.into()
     }
 }

@@ -39,11 +39,25 @@ fn shown(trace: &Trace, name: Name) -> String {
     words::cut(trace.shown(name), LONGEST_NAME)
 }
 
+/// "run" in `std::_Function_handler<void (), run(int)::{lambda()#1}>::_M_invoke()`.
+fn owner_of_lambda(function: &str) -> Option<&str> {
+    let (mut before, mut depth) = (function.split_once("::{lambda")?.0.trim_end_matches(" const"), 0);
+    while depth > 0 || before.ends_with([')', '>']) {
+        let (at, last) = before.char_indices().next_back()?;
+        depth += i32::from(")>".contains(last)) - i32::from("(<".contains(last));
+        before = &before[..at];
+    }
+    before.rsplit(|c: char| !c.is_alphanumeric() && !"_:".contains(c)).next().filter(|owner| !owner.is_empty())
+}
+
 /// A C++ function keeps its class or namespace, and loses its parameters.
 fn function(trace: &Trace, frame: Frame) -> Option<String> {
     let full = trace.shown(frame.function?);
     if frame.kind != FrameKind::Native {
         return Some(words::cut(full, LONGEST_NAME));
+    }
+    if let Some(owner) = owner_of_lambda(full) {
+        return Some(words::cut(&format!("a lambda in {owner}"), LONGEST_NAME));
     }
     let short = shorten(full);
     let before = full.find(short.trim_end_matches("<…>")).and_then(|at| full[..at].strip_suffix("::"));

@@ -60,7 +60,9 @@ fn the_loop(run: &Analysis, extent: &report::Run) -> Option<String> {
         return None;
     }
     let device = if run.totals.dla_tasks.count > 0 { "GPU or DLA" } else { "GPU" };
-    let start = if extent.startup_s > NOTABLE_START_UP * extent.length_s {
+    let start = if run.phases.follows_unseen_work {
+        format!("For {} the GPU ran work from before the capture (inferred). Then the", words::time_s(extent.startup_s))
+    } else if extent.startup_s > NOTABLE_START_UP * extent.length_s {
         format!("After {} of start-up, the", words::time_s(extent.startup_s))
     } else {
         "The".to_owned()

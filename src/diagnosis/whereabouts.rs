@@ -39,9 +39,9 @@ impl Party {
         Self { hits: places::hits(run, &sites), sites, places: Vec::new() }
     }
 
-    fn place_all(trace: &Trace, mut parties: Vec<&mut Party>) -> Result<()> {
+    fn place_all(run: &Analysis, mut parties: Vec<&mut Party>) -> Result<()> {
         let hits: Vec<&[Hit]> = parties.iter().map(|party| party.hits.as_slice()).collect();
-        let table = places::table(trace, &hits)?;
+        let table = places::table(run, &hits)?;
         for (party, places) in parties.iter_mut().zip(table) {
             party.places = places;
         }
@@ -62,7 +62,7 @@ impl Party {
     fn place_of(&self, run: &Analysis, mark: &Mark) -> Option<Place> {
         let thread = if let causes::Place::Thread(thread) = mark.place { Some(thread) } else { None };
         let mut part = Self::new(run, self.sites.within(thread, mark.span));
-        Self::place_all(run.trace, vec![&mut part]).ok()?;
+        Self::place_all(run, vec![&mut part]).ok()?;
         let main = |party: &Self, share: f64| {
             party.places.first().filter(|top| top.time > party.time().scaled(share)).copied()
         };
@@ -82,7 +82,7 @@ impl Whereabouts {
             false => Self::default(),
         };
         let mut all: Vec<Self> = found.par_iter().map(of_one).collect();
-        Party::place_all(run.trace, all.iter_mut().flat_map(|one| [&mut one.own, &mut one.holders]).collect())?;
+        Party::place_all(run, all.iter_mut().flat_map(|one| [&mut one.own, &mut one.holders]).collect())?;
         Ok(all)
     }
 
@@ -90,7 +90,7 @@ impl Whereabouts {
     pub fn of_sampled_thread(run: &Analysis) -> Result<Self> {
         let sites = run.sampled.iter().map(|sampled| Site::stretch(sampled.feeder, sampled.window)).collect();
         let mut own = Party::new(run, sites);
-        Party::place_all(run.trace, vec![&mut own])?;
+        Party::place_all(run, vec![&mut own])?;
         Ok(Self { own, holders: Party::default() })
     }
 

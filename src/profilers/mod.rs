@@ -8,7 +8,7 @@ mod record;
 mod sampler;
 mod tegrastats;
 
-pub use failures::{FORKED, NOTHING_SEEN};
+pub use failures::{FORKED_CURE, NOTHING_SEEN};
 pub use locate::{Profiler, find_profiler};
 pub use nsys::{TooOld, export, export_command};
 pub use record::{may_run_python, record};

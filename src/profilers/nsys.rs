@@ -9,6 +9,12 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
+/// nsys takes the interpreter lock for each sample. At its default rate that cuts other threads' waits for the lock to a
+/// quarter, and at this one by a tenth.
+const PYTHON_SAMPLING: [&str; 2] = ["--python-sampling=true", "--python-sampling-frequency=200"];
+/// From 80 µs. A stack for every call would slow the short ones by half.
+const STACKS_OF_LONG_CALLS: &str = "--cudabacktrace=kernel:80000,memory:80000,sync:80000,other:80000";
+
 /// nsys refused a report that a later version made.
 #[derive(Debug)]
 pub struct TooOld {
@@ -112,7 +118,10 @@ pub fn profile_flags(help: &str, python: bool, jetson: bool) -> Vec<String> {
     traced.extend(optional.iter().filter(|(name, wanted)| *wanted && help.contains(name)).map(|(name, _)| name));
     let mut flags = vec![format!("--trace={}", traced.join(","))];
     if python && help.contains("--python-sampling") {
-        flags.push("--python-sampling=true".to_owned());
+        flags.extend(PYTHON_SAMPLING.map(String::from));
+    }
+    if !python && help.contains("--cudabacktrace") {
+        flags.push(STACKS_OF_LONG_CALLS.to_owned());
     }
     if jetson && help.contains("--accelerator-trace") {
         let accelerators = if help.contains("tegra-accelerators") { "tegra-accelerators" } else { "nvmedia" };

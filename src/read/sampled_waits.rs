@@ -1,55 +1,31 @@
 //! Infers waits from the states of sampled threads, where no OS calls were recorded.
 
 use crate::trace::{
-    Builder, Captured, Duration, Id, Ids, Instant, OFF_THE_CPU, Process, SampleId, Span, ThreadId, ThreadState, Trace,
-    Wait, WaitKind, millis, nanos,
+    Builder, Captured, Id, Ids, Instant, OFF_THE_CPU, SampleId, Span, ThreadId, ThreadState, Trace, Wait, WaitKind,
+    nanos,
 };
-use rustc_hash::FxHashSet;
-
-/// The interpreter hands its lock on after 5 ms. A wait this long, at one line, is taken to be the program's own.
-const LONGEST_GIL_WAIT: Duration = millis(12);
-/// The functions of the standard library in which a thread waits for something other than the interpreter.
-const BLOCKING_MODULES: [&str; 6] = ["threading", "queue", "selectors", "socket", "subprocess", "multiprocessing"];
 
 pub fn infer(trace: &mut Builder) {
     if !trace.has(Captured::THREAD_STATES) || trace.captured.intersects(Captured::OS_CALLS | Captured::SCHEDULER) {
         return;
     }
     trace.sort();
-    let holding = trace.python_samples.iter().filter(|sample| sample.state == ThreadState::Holding);
-    let held: FxHashSet<(Process, Instant)> =
-        holding.map(|sample| (trace.process_of(sample.thread), sample.span.start)).collect();
-    let (off_cpu, lock) = (trace.name(OFF_THE_CPU), trace.name("[sampled wait]"));
+    let (off_cpu, lock) = (trace.name(OFF_THE_CPU), trace.name("[seen in samples]"));
     for thread in trace.threads.ids() {
-        let mut waits = Vec::new();
-        for Run { span, samples } in runs(trace, thread) {
-            let is_held = |sample: &SampleId| {
-                held.contains(&(trace.process_of(thread), trace.python_samples.span[*sample].start))
-            };
-            let stack = trace.python_samples.stack[samples[0]];
-            let module = trace.stacks.innermost(stack).library.map_or("", |library| trace.recorded(library));
-            let is_gil =
-                span.len() <= LONGEST_GIL_WAIT && samples.iter().all(is_held) && !BLOCKING_MODULES.contains(&module);
-            let (name, kind) = if is_gil { (lock, WaitKind::Gil) } else { (off_cpu, WaitKind::OffCpu) };
-            waits.push(Wait { span, thread, name, kind, stack: None });
-        }
-        for wait in waits {
-            trace.waits.push(wait);
+        for (span, state) in stretches(trace, thread) {
+            let (name, kind) =
+                if state == ThreadState::Contending { (lock, WaitKind::Gil) } else { (off_cpu, WaitKind::OffCpu) };
+            trace.waits.push(Wait { span, thread, name, kind, stack: None });
         }
     }
 }
 
-/// Consecutive samples of a thread that waits at one line, outside CUDA.
-struct Run {
-    span: Span,
-    samples: Vec<SampleId>,
-}
-
-fn runs(trace: &Trace, thread: ThreadId) -> Vec<Run> {
+/// Where a thread kept waiting in one way, outside CUDA.
+fn stretches(trace: &Trace, thread: ThreadId) -> Vec<(Span, ThreadState)> {
     let (samples, own) = (&trace.python_samples, trace.python_samples.of(thread));
-    let mut runs: Vec<Run> = Vec::new();
-    for sample in own.clone().filter(|sample| samples.state[*sample] == ThreadState::Waiting) {
-        let time = samples.span[sample].start;
+    let mut stretches: Vec<(Span, ThreadState)> = Vec::new();
+    for sample in own.clone().filter(|sample| !samples.state[*sample].is_running()) {
+        let (time, state) = (samples.span[sample].start, samples.state[sample]);
         // A sample stands for the time up to halfway to its neighbours.
         let halfway = |other: Option<SampleId>| match other.filter(|other| own.contains(*other)) {
             Some(other) => time + (samples.span[other].start - time) / 2,
@@ -57,17 +33,12 @@ fn runs(trace: &Trace, thread: ThreadId) -> Vec<Run> {
         };
         let Some(gap) = gap_around(trace, thread, time) else { continue };
         let span = Span::new(halfway(sample.preceding()), halfway(Some(sample.following()))).clip(gap);
-        match runs.last_mut() {
-            Some(run)
-                if span.start - run.span.end <= nanos(1) && samples.stack[run.samples[0]] == samples.stack[sample] =>
-            {
-                run.span.end = span.end;
-                run.samples.push(sample);
-            }
-            _ => runs.push(Run { span, samples: vec![sample] }),
+        match stretches.last_mut() {
+            Some((last, same)) if *same == state && span.start - last.end <= nanos(1) => last.end = span.end,
+            _ => stretches.push((span, state)),
         }
     }
-    runs
+    stretches
 }
 
 /// From the thread's call before `time` to its next. `None` inside a call.

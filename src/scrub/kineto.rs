@@ -40,6 +40,9 @@ fn name(cleaner: &mut Cleaner, event: &Event, category: Category) -> String {
 
 fn python(cleaner: &mut Cleaner, name: &str) -> String {
     match Python::of(name) {
+        compiler @ Python::Function { line, function, .. } if compiler.compiles() => {
+            Python::Function { path: "triton/compiler/compiler.py", line, function }.to_name()
+        }
         Python::Function { path, line, function } => {
             let (path, function) = (cleaner.rewrite(path, Text::Source), cleaner.rewrite(function, FUNCTION));
             Python::Function { path: &path, line, function: &function }.to_name()

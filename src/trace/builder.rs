@@ -65,6 +65,8 @@ impl Builder {
     /// A frame of Python code. `kind` says what `line` is; Python gives 0 where it has none.
     pub fn python_frame(&mut self, kind: FrameKind, function: &str, path: &str, line: u32) -> FrameId {
         let Provenance { file, owner, library } = Provenance::of_source(path);
+        // Newer versions put the enclosing functions before the name.
+        let function = function.rsplit("<locals>.").next().unwrap_or(function);
         let (function, file) = (Some(self.name(function)), Some(self.name(&file)));
         if let Some(library) = &library {
             self.platform.software.extend(Software::labelled(library));

@@ -43,6 +43,8 @@ pub enum CallKind {
 
 /// The name of the step that stands for the start of a profiler that logs no call for it.
 pub const CAPTURE_BEGINS: &str = "[capture begins]";
+/// The same for a load of code that was just compiled.
+pub const NEW_CODE: &str = "[load of new code]";
 
 // How the calls of CUDA 13 begin, after "cu" or "cuda". HIP's begin the same after "hip", but for a few.
 #[rustfmt::skip]
@@ -99,7 +101,11 @@ pub fn plain_call_name(mut name: &str) -> &str {
 impl CallKind {
     pub fn of(name: &str) -> Self {
         let Some(verb) = ["cuda", "cu", "hip"].iter().find_map(|api| name.strip_prefix(api)) else {
-            return if name == CAPTURE_BEGINS { Self::ProfilerStart } else { Self::Other };
+            return match name {
+                CAPTURE_BEGINS => Self::ProfilerStart,
+                NEW_CODE => Self::Load,
+                _ => Self::Other,
+            };
         };
         let any = |prefixes: &[&str]| prefixes.iter().any(|prefix| verb.starts_with(prefix));
         let is_async = verb.contains("Async");

@@ -32,5 +32,9 @@ bitflags::bitflags! {
         const THREAD_STATES = 1 << 13;
         /// No stream but the default one is a blocking stream, as in PyTorch.
         const NON_BLOCKING_STREAMS = 1 << 14;
+        /// The profiler took Python's interpreter lock so often that it changed how long other threads wait for it.
+        const GIL_DISTURBED = 1 << 15;
+        /// The capture began in mid-run, so work that was queued before it has no rows.
+        const MID_RUN = 1 << 16;
     }
 }

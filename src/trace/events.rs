@@ -124,7 +124,15 @@ pub enum ThreadState {
     Running,
     /// It had Python's interpreter lock, or was running where the lock was not recorded.
     Holding,
+    /// It waited for that lock.
+    Contending,
     Waiting,
+}
+
+impl ThreadState {
+    pub fn is_running(self) -> bool {
+        matches!(self, Self::Running | Self::Holding)
+    }
 }
 
 columns! {

@@ -26,7 +26,7 @@ pub mod words;
 
 pub use aliases::Aliases;
 pub use builder::Builder;
-pub use call_kind::{CAPTURE_BEGINS, CallKind, plain_call_name};
+pub use call_kind::{CAPTURE_BEGINS, CallKind, NEW_CODE, plain_call_name};
 pub use captured::Captured;
 pub use events::{
     Call, CallId, Calls, Op, OpId, OpKind, Ops, Overhead, OverheadKind, Process, Range, RangeId, Ranges, Sample,
@@ -39,14 +39,14 @@ pub use ids::{Column, Id, Ids, Registry, filled};
 pub use lists::{Lists, partition_near};
 pub use names::{Name, Names, printable, shorten};
 pub use platform::{Gpu, GpuId, GpuIdentity, Platform, Recorder, cuda_version, version};
-pub use provenance::{Owner, PYTORCH, Provenance, is_gpu_framework, is_listed};
+pub use provenance::{CUDA, Owner, PYTORCH, Provenance, is_gpu_framework, is_listed};
 pub use software::{
     PROFILER_STEP, Software, is_collective, is_inline_loader, is_optimizer_step, is_pytorch_stage, is_tensorrt_enqueue,
     is_tensorrt_reformat,
 };
 pub use span::{Cover, Span};
 pub use stacks::{Frame, FrameId, FrameKind, StackId, Stacks};
-pub use thread_names::{MAIN_THREAD, ThreadName};
+pub use thread_names::{CUDA_THREAD, MAIN_THREAD, NSYS_SAMPLER, ThreadName};
 pub use time::{Duration, Instant, days, micros, millis, nanos, ratio, secs};
 pub use wait_kind::{BATCH_WAIT, OFF_THE_CPU, WaitKind, waits_for_a_source};
 

@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 /// The label under which `libraries.txt` lists the standard library.
 const PYTHON: &str = "Python";
 pub const PYTORCH: &str = "PyTorch";
-const CUDA: &str = "CUDA";
+pub const CUDA: &str = "CUDA";
 /// The libraries through which a Python program gives the GPU its work.
 const GPU_FRAMEWORKS: [&str; 9] =
     [PYTORCH, "TensorFlow", "JAX", "CuPy", "Numba", "TensorRT", "ONNX Runtime", "PyCUDA", "Triton"];
@@ -174,6 +174,8 @@ impl Provenance {
             _ if self.owner != Owner::Program => self,
             Some((_, label)) => Self::new(&self.file, Owner::Library, Some(label)),
             None if is_cuda => Self::new(&self.file, Owner::Library, Some(CUDA)),
+            // A lambda of the program's is compiled into the template that calls it.
+            None if function.contains("{lambda") => self,
             None if ["std::", "__gnu_cxx::", "_start"].iter().any(|start| qualified.starts_with(start)) => {
                 Self::new(&self.file, Owner::Runtime, None)
             }
@@ -230,6 +232,7 @@ mod tests {
             ("/home/ann/app", "cudaResize(float*)", Owner::Program, None),
             ("/home/ann/app", "cudaMalloc", Owner::Library, Some("CUDA")),
             ("/home/ann/app", "void thrust::sort<int>(int)", Owner::Library, Some("Thrust")),
+            ("/home/ann/app", "std::_Function_handler<void (), main::{lambda()#1}>::_M_invoke()", Owner::Program, None),
             ("/home/ann/app", "std::thread::_State_impl<run>::_M_run()", Owner::Runtime, None),
         ] {
             let found = Provenance::of_module(path).for_function(function);

@@ -1,11 +1,17 @@
 //! What threads are called: by the names that they were given, or else by what they run.
 
-use super::{Builder, FrameKind, Name, Owner, StackId, ThreadId, Trace, shorten, words};
+use super::{Builder, Name, Owner, StackId, ThreadId, Trace, shorten, words};
 use rustc_hash::FxHashMap;
 
 pub const MAIN_THREAD: &str = "main";
+/// The thread that the driver starts with a process's first context.
+pub const CUDA_THREAD: &str = "cuda-EvtHandlr";
+/// The thread in which nsys samples Python. It is there only for a version of Python that this nsys supports.
+pub const NSYS_SAMPLER: &str = "NSys PySampling";
 /// The most characters of a label that a sentence has room for.
 const LONGEST_LABEL: usize = 30;
+/// Most native samples have no callers.
+const STACKS_TRIED: usize = 16;
 
 #[derive(Clone, Copy, Debug)]
 pub struct ThreadName {
@@ -85,16 +91,16 @@ fn is_at_work(trace: &Trace, thread: ThreadId) -> bool {
 /// The outermost function of the program's own in each thread's stacks.
 fn entry_points(trace: &Trace) -> FxHashMap<ThreadId, Name> {
     let outermost = |stack: StackId| {
-        let own = trace.stacks.frames(stack).filter(|frame| frame.owner == Owner::Program);
-        // A thread that runs the backward pass is shown under the forward pass's functions, which are not its own.
-        own.filter(|frame| matches!(frame.kind, FrameKind::Native | FrameKind::Line)).last()?.function
+        // A native stack may be cut short, and then its outermost frame is no entry.
+        let is_whole = trace.stacks.frames(stack).last()?.owner == Owner::Runtime;
+        let own = trace.stacks.frames(stack).filter(|frame| frame.owner == Owner::Program).last()?;
+        own.function.filter(|name| is_whole && !trace.recorded(*name).contains("lambda"))
     };
     let mut entries = FxHashMap::default();
     for samples in [&trace.samples, &trace.python_samples] {
         for thread in trace.threads.ids() {
             let stacks = samples.of(thread).of(&samples.stack);
-            let has_callers = |stack: &&StackId| trace.stacks.caller(**stack).is_some();
-            let entry = stacks[stacks.len() / 2..].iter().find(has_callers).and_then(|stack| outermost(*stack));
+            let entry = stacks[stacks.len() / 2..].iter().take(STACKS_TRIED).find_map(|stack| outermost(*stack));
             entries.extend(entry.map(|name| (thread, name)));
         }
     }

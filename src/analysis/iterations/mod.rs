@@ -1,6 +1,7 @@
 //! Finds a run's iterations: from a marker kernel, the user's timestamps, NVTX ranges, or repeating launches.
 
 mod landmarks;
+mod layers;
 mod markers;
 mod ranges;
 mod sequence;
@@ -8,6 +9,7 @@ mod sharing;
 #[cfg(test)]
 mod tests;
 
+pub use layers::may_be_layers;
 pub use ranges::unnumbered;
 
 use super::graph::Graph;
@@ -65,7 +67,11 @@ impl Iterations {
         }
         let (origin, list) = match families.best(graph, false) {
             Some(name) => (Origin::Nvtx(name), ranges::end_to_end(graph, families.instances(trace, name, false))),
-            None => (Origin::Sequence, sequence::repeats(graph)),
+            None => {
+                let repeats = sequence::repeats(graph);
+                let passes = layers::passes_around(graph, &repeats);
+                (Origin::Sequence, passes.map_or(repeats, |passes| ranges::end_to_end(graph, passes)))
+            }
         };
         Self::of(origin, sharing::each_once(graph, list))
     }

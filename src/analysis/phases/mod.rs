@@ -30,6 +30,8 @@ pub struct Phases {
     pub warm_ups: Vec<Span>,
     /// The window begins where the program started the profiler, which is where its first iteration does.
     pub opens_with_capture: bool,
+    /// The window begins with the first GPU row, since work from before the capture ran until then.
+    pub follows_unseen_work: bool,
     pub recompiles: Option<Recompiles>,
     /// The step is part of the steady state, and is neither one-time work nor compiling.
     steady: Column<StepId, bool>,
@@ -65,6 +67,10 @@ impl Phases {
                 window = window.hull(Span::new(found.list[0].span.end, found.list[found.list.len() - 1].span.end));
             }
         }
+        let follows_unseen_work = window.start < working.start && window::begins_behind_unseen_work(graph);
+        if follows_unseen_work {
+            (window.start, opening) = (working.start, None);
+        }
 
         let mut steady: Column<StepId, bool> = filled(graph.chains.steps.len(), false);
         for thread in trace.threads.ids().filter(|thread| graph.chains.leader(*thread) == *thread) {
@@ -82,6 +88,7 @@ impl Phases {
             first_uses,
             warm_ups: warm_ups.into_values().collect(),
             opens_with_capture: opening.is_some(),
+            follows_unseen_work,
             recompiles,
             steady,
         }

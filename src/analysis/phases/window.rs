@@ -3,7 +3,7 @@
 use crate::analysis::graph::Graph;
 use crate::analysis::iterations::Iterations;
 use crate::analysis::stats::{Counts, median};
-use crate::trace::{CallKind, Cover, Duration, Instant, Name, OpId, OpKind, Span};
+use crate::trace::{CallKind, Captured, Cover, Duration, Instant, Name, OpId, OpKind, Span};
 
 /// Set-up and clean-up lie within this share of the GPU's work from either end.
 const EDGE_SHARE: f64 = 0.05;
@@ -18,6 +18,8 @@ const NEARBY: usize = 2000;
 const FEWEST_REPEATS: usize = 3;
 /// A first iteration is like the others if it takes no more than this many times as long.
 const LIKE_THE_OTHERS: i64 = 2;
+/// A wait of this many short lags has a reason.
+const UNSEEN_IN_SHORT_LAGS: i64 = 25;
 
 /// Where the program started the profiler, if the loop begins right there with no warm-up.
 pub fn opening_of_capture(graph: &Graph, iterations: &Iterations) -> Option<Instant> {
@@ -27,6 +29,15 @@ pub fn opening_of_capture(graph: &Graph, iterations: &Iterations) -> Option<Inst
     let opening = graph.span(*start).end;
     let usual = median(iterations.lengths().skip(1));
     if first.span.end - opening <= LIKE_THE_OTHERS * usual { Some(opening) } else { None }
+}
+
+/// The capture began in mid-run, and the first work or a sync before it waited for work that has no rows.
+pub fn begins_behind_unseen_work(graph: &Graph) -> bool {
+    let chains = &graph.chains;
+    let Some(&first) = chains.ops_by_start.first().filter(|_| graph.trace.has(Captured::MID_RUN)) else { return false };
+    let before = chains.by_start.iter().take_while(|step| graph.span(**step).start < graph.trace.ops.span[first].start);
+    let syncs = before.filter(|step| graph.kind(**step).is_sync()).map(|step| graph.own(*step));
+    syncs.chain([graph.lag(first)]).any(|wait| wait > UNSEEN_IN_SHORT_LAGS * graph.pace.short_lag)
 }
 
 /// The start of the first iteration, if all before it in `window` is a model being loaded: uploads, and next to no

@@ -11,7 +11,7 @@ use crate::trace::{
 /// Fewer samples say nothing of where time goes.
 const FEWEST_SAMPLES: usize = 3;
 /// Most native samples have no callers. With this many that do, the others are left out.
-const ENOUGH_WITH_CALLERS: usize = 20;
+const ENOUGH_WITH_CALLERS: usize = 8;
 /// Scopes and ranges are looked up at this many moments, spread evenly over the sites' time.
 const PROBES: usize = 20_000;
 /// Shifts each probe by another part of its share, so that none keeps step with a loop.
@@ -90,7 +90,10 @@ fn native(run: &Analysis, sites: &[Site], of_gil_holders: bool) -> Vec<(Sample, 
     all.retain(|(sample, _)| {
         !of_gil_holders || stacks.frames(sample.stack).any(|frame| frame.owner == Owner::Interpreter)
     });
-    let has_callers = |(sample, _): &(Sample, f64)| stacks.caller(sample.stack).is_some();
+    let has_callers = |(sample, _): &(Sample, f64)| {
+        let mut callers = stacks.frames(sample.stack).skip(1);
+        callers.any(|frame| matches!(frame.owner, Owner::Program | Owner::Library | Owner::Interpreter))
+    };
     if all.iter().filter(|one| has_callers(one)).count() >= ENOUGH_WITH_CALLERS {
         all.retain(has_callers);
     }

@@ -1,7 +1,8 @@
 //! The one frame of a stack that the user should look at, and what it called.
 
 use super::Hit;
-use crate::trace::{Frame, FrameKind, Name, Owner, Trace};
+use crate::trace::{CUDA, Frame, FrameKind, Name, Owner, Trace, is_gpu_framework};
+use rustc_hash::FxHashSet;
 
 /// What a place is known by, the most telling first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -23,22 +24,21 @@ pub struct Placed {
     pub callee: Option<Name>,
 }
 
-/// `None` where a hit shows only the C runtime or the operating system.
-pub fn place(trace: &Trace, hit: &Hit) -> Option<Placed> {
+/// `None` where a hit shows only CUDA, the C runtime or the operating system.
+pub fn place(trace: &Trace, kernels: &FxHashSet<Name>, hit: &Hit) -> Option<Placed> {
     let mut frames: Vec<Frame> = hit.stack.into_iter().flat_map(|stack| trace.stacks.frames(stack)).collect();
     frames.reverse();
-    let own = own_frame(&frames);
+    let own = own_frame(trace, kernels, &frames);
     let called = &frames[own.map_or(0, |at| at + 1)..];
     // What starts a thread or the program is no callee.
     let called = &called[called.iter().rposition(|frame| frame.owner == Owner::Interpreter).map_or(0, |at| at + 1)..];
     let (library, operator) = (library(called), operator(trace, called));
-    let has = |owner: Owner| frames.iter().any(|frame| frame.owner == owner);
     let spot = match (own, operator, hit.range, library) {
         (Some(at), ..) => Spot::Code(frames[at]),
         (None, Some(operator), ..) => Spot::Operator(operator),
         (None, None, Some(range), _) => Spot::Range(range),
-        (None, None, None, Some(library)) => Spot::Library(library),
-        _ if has(Owner::Program) => Spot::Stripped,
+        (None, None, None, Some(library)) if trace.recorded(library) != CUDA => Spot::Library(library),
+        _ if frames.iter().any(|frame| frame.owner == Owner::Program && frame.function.is_none()) => Spot::Stripped,
         _ if frames.last().is_some_and(|frame| frame.owner == Owner::Interpreter) => Spot::Interpreter,
         _ => return None,
     };
@@ -48,14 +48,18 @@ pub fn place(trace: &Trace, hit: &Hit) -> Option<Placed> {
 
 /// The innermost frame of the user's own. A program that is itself a package, such as a server, has none, and then
 /// the package that was entered first stands in.
-fn own_frame(frames: &[Frame]) -> Option<usize> {
-    let is_own = |frame: &Frame| frame.owner == Owner::Program && frame.function.is_some();
+fn own_frame(trace: &Trace, kernels: &FxHashSet<Name>, frames: &[Frame]) -> Option<usize> {
+    // The compiler writes a host function of each kernel's name, which only launches it.
+    let is_stub =
+        |frame: &Frame| frame.kind == FrameKind::Native && frame.function.is_none_or(|name| kernels.contains(&name));
+    let is_own = |frame: &Frame| frame.owner == Owner::Program && !is_stub(frame);
     let in_python = frames.iter().rposition(|frame| is_own(frame) && frame.is_python());
     in_python.or_else(|| frames.iter().rposition(is_own)).or_else(|| {
-        let packages = || frames.iter().filter(|frame| frame.is_python() && frame.owner == Owner::Library);
-        // PyTorch's decorators and launchers wrap the packages that are built on it.
-        let is_wrapper = |frame: &&Frame| packages().next_back().is_some_and(|last| last.library == frame.library);
-        let first = packages().find(|frame| !is_wrapper(frame)).or(packages().next())?.library;
+        let mut packages = frames.iter().filter(|frame| frame.is_python() && frame.owner == Owner::Library);
+        // A framework's decorators and launchers wrap the packages that are built on it.
+        let is_built_on_top =
+            |frame: &&Frame| !frame.library.is_some_and(|name| is_gpu_framework(trace.recorded(name)));
+        let first = packages.clone().find(is_built_on_top).or(packages.next())?.library;
         frames.iter().rposition(|frame| frame.is_python() && frame.library == first)
     })
 }
@@ -85,7 +89,9 @@ fn callee(trace: &Trace, called: &[Frame], library: Option<Name>, operator: Opti
     if called.iter().any(|frame| frame.kind == FrameKind::Stage) {
         return operator;
     }
-    let first = called.iter().find(|frame| frame.library == library && frame.function.is_some())?;
+    let first = called.iter().find(|frame| {
+        frame.library == library && (library.is_some() || frame.kind == FrameKind::Builtin) && frame.function.is_some()
+    })?;
     let is_private = |name: &Name| {
         let text = trace.recorded(*name);
         text.starts_with(['_', '<']) || ["wrap", "decorate", "inner", "THP"].iter().any(|word| text.contains(word))

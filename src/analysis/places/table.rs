@@ -2,7 +2,8 @@
 
 use super::Hit;
 use super::place::{Spot, place};
-use crate::trace::{Duration, Id, Name, Registry, Trace, id, nanos};
+use crate::analysis::Analysis;
+use crate::trace::{Duration, Id, Name, Registry, id, nanos};
 use anyhow::Result;
 use polars::prelude::{DataFrame, IntoLazy, LazyFrame, SortMultipleOptions, col, df};
 use rustc_hash::FxHashMap;
@@ -22,10 +23,10 @@ pub struct Place {
 const DETAILS: [&str; 3] = ["library", "callee", "range"];
 
 /// For each list of hits, its places, the costliest first.
-pub fn table(trace: &Trace, causes: &[&[Hit]]) -> Result<Vec<Vec<Place>>> {
+pub fn table(run: &Analysis, causes: &[&[Hit]]) -> Result<Vec<Vec<Place>>> {
     let mut places = vec![Vec::new(); causes.len()];
     let mut spots: Registry<SpotId, Spot> = Registry::default();
-    let hits = frame_of_hits(trace, causes, &mut spots)?;
+    let hits = frame_of_hits(run, causes, &mut spots)?;
     if hits.height() == 0 {
         return Ok(places);
     }
@@ -46,13 +47,14 @@ pub fn table(trace: &Trace, causes: &[&[Hit]]) -> Result<Vec<Vec<Place>>> {
     Ok(places)
 }
 
-fn frame_of_hits(trace: &Trace, causes: &[&[Hit]], spots: &mut Registry<SpotId, Spot>) -> Result<DataFrame> {
+fn frame_of_hits(run: &Analysis, causes: &[&[Hit]], spots: &mut Registry<SpotId, Spot>) -> Result<DataFrame> {
+    let kernels = run.tables.ops.iter().map(|entry| entry.name).collect();
     let number = |name: Option<Name>| name.map(|name| name.index() as u32);
     let (mut cause, mut spot, mut time) = (Vec::new(), Vec::new(), Vec::new());
     let (mut library, mut callee, mut range) = (Vec::new(), Vec::new(), Vec::new());
     for (hits, index) in causes.iter().zip(0u32..) {
         for hit in *hits {
-            let Some(placed) = place(trace, hit) else { continue };
+            let Some(placed) = place(run.trace, &kernels, hit) else { continue };
             cause.push(index);
             spot.push(spots.intern(placed.spot).index() as u32);
             time.push(hit.time.nanos());

@@ -78,7 +78,11 @@ impl Bursts {
     /// Each launch, with the host code before it.
     pub fn sites(&self, run: &Analysis) -> Sites {
         let with_gap = |step: StepId| {
-            let span = run.graph.chains.gap(step).hull(run.graph.span(step));
+            let mut span = run.graph.chains.gap(step).hull(run.graph.span(step));
+            // The time of a wait is another cause's.
+            if run.pauses.before(step).is_some_and(|pause| pause.gil.is_positive() || pause.sleep.is_positive()) {
+                span = run.graph.span(step);
+            }
             Site { stack: run.step(step).stack, ..Site::stretch(run.graph.chains.caller(step), span) }
         };
         self.launches.steps().map(with_gap).collect()

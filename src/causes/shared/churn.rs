@@ -9,6 +9,7 @@ use crate::trace::{CallKind, Duration, Software};
 const BLOCKS_OTHERS: f64 = 0.25;
 /// A pool gives its memory back in the next sync, if that comes within this many steps.
 const STEPS_TO_SYNC: usize = 8;
+const PASSES_TO_FILL: usize = 5;
 
 pub const REUSE_TIPS: [Tip; 4] = [
     Tip::of(
@@ -33,12 +34,24 @@ pub struct Churn {
     trims: Vec<StepId>,
 }
 
+/// PyTorch allocates until its cache holds what an iteration needs. A few passes that free nothing show only that.
+fn only_fills_a_cache(run: &Analysis, heavy: &[StepId]) -> bool {
+    run.trace.platform.uses(Software::PyTorch)
+        && run.steady_iterations().count() < PASSES_TO_FILL
+        && heavy.iter().all(|step| {
+            !matches!(
+                run.graph.kind(*step),
+                CallKind::Free | CallKind::FreeAsync | CallKind::Destroy | CallKind::Unload
+            )
+        })
+}
+
 impl Churn {
     /// `None` if there is too little to be worth a replay.
     pub fn detect(run: &Analysis) -> Option<Self> {
         let graph = &run.graph;
         let all_heavy: Vec<StepId> = run.phases.steady_steps().filter(|step| graph.kind(*step).is_heavy()).collect();
-        if all_heavy.is_empty() {
+        if all_heavy.is_empty() || only_fills_a_cache(run, &all_heavy) {
             return None;
         }
         let heavy: Instances =

@@ -57,7 +57,7 @@ impl FromSamples {
         let library = |sample| trace.stacks.innermost(samples.stack[sample]).library;
         let in_framework =
             inside().filter_map(library).filter(|library| is_gpu_framework(trace.recorded(*library))).count();
-        let is_in_framework = fraction(in_framework, inside().count()) > 0.5;
+        let is_in_framework = doing == Doing::Computing && fraction(in_framework, inside().count()) > 0.5;
         Some(Self { doing, stretches, load, is_in_framework })
     }
 }
@@ -106,6 +106,12 @@ impl Evidence for FromSamples {
                  threads or computing on the CPU, which samples cannot tell apart.",
             );
         }
+        if self.doing == Doing::Computing && !self.is_in_framework {
+            wording.title = Some("The GPU idles while your Python code runs");
+            wording.say(
+                "Samples do not show CUDA calls: a line that makes many, as .item() in a loop does, looks the same.",
+            );
+        }
         if !sampled.is_sure {
             wording
                 .say(format!("{} is the busiest, but the samples do not show that it feeds the GPU.", capital(&who)));
@@ -126,7 +132,10 @@ impl Evidence for FromSamples {
             ];
         }
         vec![Tip::new(match self.doing {
-            Doing::Computing => "Move that work to other processes or to the GPU, or make it cheaper.",
+            Doing::Computing => {
+                "Make that line cheaper, or move its work to other processes or to the GPU. If it reads values back one \
+                 by one, fetch them together."
+            }
             Doing::Waiting => {
                 "Read ahead in other threads or processes, or speed up what it waits for. If the source sets the pace, \
                  as a camera does, the GPU has this much time to spare."

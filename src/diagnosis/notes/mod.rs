@@ -11,11 +11,9 @@ use super::labels;
 use super::pricing::Priced;
 use super::report::{Note, NoteKind};
 use crate::analysis::stats::median;
-use crate::analysis::{Analysis, Origin, StepId};
+use crate::analysis::{Analysis, Origin, may_be_layers};
 use crate::causes::{Code, Suspect};
-use crate::trace::{
-    CallKind, Captured, Duration, KernelCheck, OpId, Recorder, Span, Sum, is_optimizer_step, millis, secs, words,
-};
+use crate::trace::{CallKind, Captured, Duration, KernelCheck, Recorder, Span, Sum, millis, secs, words};
 
 /// The profiler distorts a run when its recorded overhead takes this share of the steady state.
 const HEAVY_OVERHEAD: f64 = 0.05;
@@ -38,13 +36,13 @@ pub fn notes(run: &Analysis, priced: &Priced, rare_stall: Option<Note>) -> Vec<N
     let mut notes = warnings::notes(run, priced);
     notes.extend(suspects.map(Note::from));
     notes.extend(labels::notes(run));
-    notes.extend(of_kind(NoteKind::Distortion, distortion(run)));
+    notes.extend(of_kind(NoteKind::Distortion, distortion(run, priced)));
     notes.extend(rare_stall);
     notes.extend(early_pause(run));
     notes.extend(of_kind(NoteKind::NotChecked, not_checked::sentences(run)));
     notes.extend(run.trace.kernel_check.map(|check| Note::new(NoteKind::Reading, kernel_check(check))));
     notes.extend(teams(run));
-    notes.extend(may_be_layers(run));
+    notes.extend(layers(run));
     notes.extend(of_kind(NoteKind::Reading, run.trace.remarks.clone()));
     notes
 }
@@ -71,24 +69,10 @@ fn teams(run: &Analysis) -> Option<Note> {
     Some(Note::new(NoteKind::Reading, text))
 }
 
-/// Nothing but their repeating says that a framework's launches are passes of a loop.
-fn may_be_layers(run: &Analysis) -> Option<Note> {
-    let (graph, found) = (&run.graph, run.iterations.as_ref().filter(|found| found.origin == Origin::Sequence)?);
-    let middle = found.list[found.list.len() / 2];
-    let ends_a_pass = |step: StepId| {
-        let is_mark = |op: OpId| {
-            let op = run.trace.ops.get(op);
-            op.kind.is_transfer() || is_optimizer_step(run.trace.recorded(op.name))
-        };
-        graph.syncs(step)
-            || graph.kind(step) == CallKind::GraphLaunch
-            || graph.chains.first_op(step).is_some_and(is_mark)
-    };
-    let chain = graph.chains.chain_of(middle.thread?);
-    let iterations = found.list.iter().filter(|one| one.thread == middle.thread).count();
-    if !run.trace.platform.may_be_python() || 2 * chain.filter(|step| ends_a_pass(*step)).count() >= iterations {
-        return None;
-    }
+fn layers(run: &Analysis) -> Option<Note> {
+    run.iterations
+        .as_ref()
+        .filter(|found| found.origin == Origin::Sequence && may_be_layers(&run.graph, &found.list))?;
     let mark = match run.trace.platform.recorder {
         Some(Recorder::PyTorch) => "Calling the profiler's step() after each of several iterations",
         _ => "An NVTX range around your own iteration",
@@ -100,7 +84,7 @@ fn may_be_layers(run: &Analysis) -> Option<Note> {
     Some(Note::new(NoteKind::Reading, text))
 }
 
-fn distortion(run: &Analysis) -> Vec<String> {
+fn distortion(run: &Analysis, priced: &Priced) -> Vec<String> {
     let (graph, mut notes) = (&run.graph, Vec::new());
     let graph_launches = graph.chains.steps.ids().filter(|step| graph.kind(*step) == CallKind::GraphLaunch);
     let by_node: Sum =
@@ -118,6 +102,13 @@ fn distortion(run: &Analysis) -> Vec<String> {
         notes.push(format!(
             "The profiler's own overhead fills {share} of the loop, so the program is faster without it."
         ));
+    }
+    if run.trace.has(Captured::GIL_DISTURBED) && priced.found.iter().any(|found| found.code == Code::PythonGil) {
+        notes.push(
+            "nsys took the interpreter lock for each of its Python samples, which shortens the waits for it: without \
+             the profiler python-gil may cost several times as much. --python-sampling-frequency=200 avoids that."
+                .into(),
+        );
     }
     if run.trace.has(Captured::SERIALISED_KERNELS) {
         notes.push(

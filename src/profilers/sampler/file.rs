@@ -68,6 +68,7 @@ impl SamplesFile {
         let thread = self.thread(sample)?;
         let state = match sample.state {
             ThreadState::Holding => "holding",
+            ThreadState::Contending => "contending",
             ThreadState::Running => "running",
             ThreadState::Waiting => "waiting",
         };

@@ -1,18 +1,19 @@
 //! The descendants of this process, as /proc shows them.
 
+use crate::trace::{CUDA_THREAD, NSYS_SAMPLER};
 use std::collections::BTreeMap;
 use std::fs::read_to_string;
 
 /// `PF_FORKNOEXEC` among the kernel's flags of a process.
 const FORKED: u64 = 0x40;
-/// The thread in which nsys samples Python itself. It is there only for a version of Python that this nsys supports.
-const NSYS_SAMPLER: &str = "NSys PySampling";
+/// The number of that system call.
+const FUTEX: &str = if cfg!(target_arch = "x86_64") { "202" } else { "98" };
 
 pub struct Member {
     pub pid: i32,
     /// It still runs the program that it was forked from.
     pub is_forked: bool,
-    /// It has the threads that CUDA's driver starts.
+    /// It has a CUDA context.
     pub uses_cuda: bool,
     pub is_sampled_by_nsys: bool,
 }
@@ -39,6 +40,12 @@ fn stat_field(path: &str, place: usize) -> Option<String> {
 /// `None` for a thread that has ended.
 pub fn is_running(pid: i32, tid: u64) -> Option<bool> {
     Some(stat_field(&format!("/proc/{pid}/task/{tid}/stat"), 0)? == "R")
+}
+
+/// The thread is in a futex wait that has a time limit, as a wait for the interpreter lock has.
+pub fn is_in_timed_wait(pid: i32, tid: u64) -> bool {
+    let call = read_to_string(format!("/proc/{pid}/task/{tid}/syscall")).unwrap_or_default();
+    matches!(call.split(' ').collect::<Vec<_>>()[..], [FUTEX, _, _, _, limit, ..] if limit != "0x0")
 }
 
 /// The interpreter itself, or a program that embeds it.
@@ -72,7 +79,7 @@ fn member(pid: i32) -> Option<Member> {
     Some(Member {
         pid,
         is_forked: flags & FORKED != 0,
-        uses_cuda: names.iter().any(|name| name.starts_with("cuda-EvtHandlr") || name.starts_with("cuda0")),
+        uses_cuda: names.iter().any(|name| name.trim_end() == CUDA_THREAD),
         is_sampled_by_nsys: names.iter().any(|name| name.trim_end() == NSYS_SAMPLER),
     })
 }

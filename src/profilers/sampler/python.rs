@@ -1,7 +1,7 @@
 //! Reads the stacks of Python processes with py-spy.
 
 use super::file::{SamplesFile, ThreadSample};
-use super::processes::{Member, has_python, is_running, numbers_in};
+use super::processes::{Member, has_python, is_in_timed_wait, is_running, numbers_in};
 use crate::trace::ThreadState;
 use anyhow::Result;
 use py_spy::config::LockingStrategy;
@@ -101,7 +101,9 @@ impl Python {
         };
         self.torn_reads = 0;
         let time = file.now();
-        let states: Vec<Option<(u64, ThreadState)>> = threads.iter().map(|thread| self.state(thread)).collect();
+        let is_held = threads.iter().any(|thread| thread.owns_gil);
+        let states: Vec<Option<(u64, ThreadState)>> =
+            threads.iter().map(|thread| self.state(thread, is_held)).collect();
         for (thread, state) in threads.iter().zip(states) {
             if let Some((tid, state)) = state {
                 file.sample(time, &ThreadSample { trace: thread, tid, state })?;
@@ -111,7 +113,7 @@ impl Python {
     }
 
     /// With the thread's id. py-spy's own word on whether it runs is older than the stack, and often only a guess.
-    fn state(&mut self, thread: &StackTrace) -> Option<(u64, ThreadState)> {
+    fn state(&mut self, thread: &StackTrace, is_held: bool) -> Option<(u64, ThreadState)> {
         let pid = self.spy.pid;
         let stored = thread.os_thread_id.or_else(|| self.tids.get(&thread.thread_id).copied());
         let (tid, is_running) = stored.and_then(|tid| Some((tid, is_running(pid, tid)?))).or_else(|| {
@@ -122,10 +124,19 @@ impl Python {
         let state = match (thread.owns_gil, is_running) {
             (true, true) => ThreadState::Holding,
             (false, true) => ThreadState::Running,
+            (false, false) if is_held && !blocks_itself(thread) && is_in_timed_wait(pid, tid) => {
+                ThreadState::Contending
+            }
             (_, false) => ThreadState::Waiting,
         };
         Some((tid, state))
     }
+}
+
+/// The thread is where the standard library waits for a queue, an event or another thread.
+fn blocks_itself(thread: &StackTrace) -> bool {
+    let waiting = ["/threading.py", "/queue.py", "/queues.py", "/synchronize.py"];
+    thread.frames.first().is_some_and(|frame| waiting.iter().any(|file| frame.filename.ends_with(file)))
 }
 
 /// The first id of one of the process's threads in the block that `handle` points to.

@@ -2,7 +2,9 @@
 
 use super::event::{Category, Event, Number};
 use crate::read::cupti::demangle;
-use crate::trace::{Builder, Name, OpKind, Overhead, OverheadKind, Process, Shape, Span, Stream, StreamId, Target};
+use crate::trace::{
+    Builder, Instant, Name, OpKind, Overhead, OverheadKind, Process, Shape, Span, Stream, StreamId, Target,
+};
 use rustc_hash::FxHashMap;
 
 /// Holds the streams' work under one process until the events have said which it is.
@@ -13,6 +15,8 @@ pub struct Device {
     kernels: FxHashMap<String, Name>,
     /// By the correlation id of the call.
     targets: Vec<(u32, Target)>,
+    /// When the driver loaded a kernel for its first launch.
+    pub loadings: Vec<Instant>,
 }
 
 impl Device {
@@ -61,6 +65,17 @@ impl Device {
         }
     }
 
+    /// Loading modules and functions is the program's own cost, not the profiler's.
+    pub fn add_overhead(&mut self, trace: &mut Builder, name: &str, span: Span) {
+        let kind = match name {
+            "Command Buffer Full" => OverheadKind::QueueFull,
+            "Driver Compiler" => OverheadKind::Compiler,
+            _ if name.contains("Loading") => return self.loadings.push(span.start),
+            _ => OverheadKind::Profiler,
+        };
+        trace.overheads.push(Overhead { span, thread: None, kind });
+    }
+
     /// Hands the streams to the process that was traced.
     pub fn belong_to(self, trace: &mut Builder, process: Process) {
         for stream in std::mem::take(&mut trace.streams).iter() {
@@ -87,15 +102,4 @@ fn copy_kind(name: &str) -> OpKind {
     } else {
         OpKind::DeviceCopy
     }
-}
-
-/// Loading modules and functions is the program's own first-use cost.
-pub fn add_overhead(trace: &mut Builder, name: &str, span: Span) {
-    let kind = match name {
-        "Command Buffer Full" => OverheadKind::QueueFull,
-        "Driver Compiler" => OverheadKind::Compiler,
-        _ if name.contains("Loading") => return,
-        _ => OverheadKind::Profiler,
-    };
-    trace.overheads.push(Overhead { span, thread: None, kind });
 }

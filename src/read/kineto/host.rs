@@ -2,12 +2,16 @@
 
 use super::event::{Category, Event};
 use super::names::{Marked, Python, stage_in_words};
+use crate::read::cupti::user_in;
 use crate::trace::{
-    Builder, Frame, FrameId, FrameKind, Name, Owner, PROFILER_STEP, PYTORCH, Provenance, Scope, Span, StackId,
-    ThreadId, Wait, WaitKind,
+    Builder, Column, Frame, FrameId, FrameKind, Instant, Name, Owner, PROFILER_STEP, PYTORCH, Provenance, Scope, Span,
+    StackId, ThreadId, Wait, WaitKind, filled,
 };
 use rustc_hash::FxHashMap;
 use std::cmp::Reverse;
+
+/// The method in which a thread waits while others run the backward pass.
+const RUNS_BACKWARD: &str = "_EngineBase.run_backward";
 
 /// What every event of one name becomes.
 #[derive(Clone, Copy, Default)]
@@ -15,6 +19,7 @@ struct Meaning {
     frame: Option<FrameId>,
     range: Option<Name>,
     wait: Option<(Name, WaitKind)>,
+    compiles: bool,
 }
 
 /// How an operator stands to the autograd node of its sequence number.
@@ -35,6 +40,15 @@ struct Unplaced {
     pass: Pass,
 }
 
+/// A scope that has begun.
+#[derive(Clone, Copy)]
+struct Open {
+    end: Instant,
+    stack: StackId,
+    /// That stack without its operators.
+    python: Option<StackId>,
+}
+
 #[derive(Default)]
 pub struct Host {
     python: FxHashMap<String, Meaning>,
@@ -42,13 +56,18 @@ pub struct Host {
     annotations: FxHashMap<String, Meaning>,
     call_stacks: FxHashMap<String, Option<StackId>>,
     unplaced: Vec<Unplaced>,
+    /// When a compiler finished on each thread.
+    pub compiled: Vec<(ThreadId, Instant)>,
     /// Every user whose home folder a path shows.
     pub users: Vec<String>,
 }
 
 impl Host {
     pub fn add(&mut self, trace: &mut Builder, event: &Event, category: Category, thread: ThreadId, span: Span) {
-        let Meaning { frame, range, wait } = self.meaning(trace, category, &event.name);
+        let Meaning { frame, range, wait, compiles } = self.meaning(trace, category, &event.name);
+        if compiles {
+            self.compiled.push((thread, span.end));
+        }
         if let Some(name) = range {
             trace.add_range(span, thread, name);
         }
@@ -89,9 +108,7 @@ impl Host {
     }
 
     fn note_user(&mut self, text: &str) {
-        if let Some(user) =
-            crate::read::cupti::user_in(text).filter(|user| !self.users.iter().any(|known| known == user))
-        {
+        if let Some(user) = user_in(text).filter(|user| !self.users.iter().any(|known| known == user)) {
             self.users.push(user.to_owned());
         }
     }
@@ -115,30 +132,42 @@ impl Host {
         stack
     }
 
-    /// Gives each scope, call and wait its stack. The work of the backward pass goes under the Python code and the
-    /// modules that made its node in the forward pass.
+    /// Gives each scope and call its stack. The work of the backward pass goes under the Python code and the modules
+    /// that made its node in the forward pass, or else under the call that started the pass.
     pub fn place(self, trace: &mut Builder) {
         let (mut unplaced, has_functions) = (self.unplaced, !self.python.is_empty());
         unplaced.sort_unstable_by_key(|scope| (scope.span.start, Reverse(scope.span.end), scope.frame));
-        let mut open: Vec<Vec<(Span, StackId)>> = vec![Vec::new(); trace.threads.len()];
-        let mut made_by: FxHashMap<u32, Option<StackId>> = FxHashMap::default();
+        let mut open: Column<ThreadId, Vec<Open>> = filled(trace.threads.len(), Vec::new());
+        let (mut made_by, mut backward): (FxHashMap<u32, StackId>, Option<Open>) = Default::default();
+        let runs_backward = trace.names.find(RUNS_BACKWARD);
         for Unplaced { mut span, thread, frame, caller, pass } in unplaced {
-            let open = &mut open[usize::from(thread)];
+            let open = &mut open[thread];
             // Times were rounded, so a scope can seem to outlast the one that it is in.
-            while open.pop_if(|(outer, _)| outer.end <= span.start || 2 * outer.overlap(span) < span.len()).is_some() {}
-            span.end = open.last().map_or(span.end, |(outer, _)| span.end.min(outer.end));
-            let mut outer = open.last().map(|(_, stack)| *stack);
-            let is_in_python = outer.is_some_and(|stack| trace.stacks.innermost(stack).kind != FrameKind::Operator);
-            if caller.is_some() && !has_functions && (outer.is_none() || is_in_python) {
-                outer = caller;
+            while open.pop_if(|outer| outer.end <= span.start + span.len() / 2).is_some() {}
+            span.end = open.last().map_or(span.end, |outer| span.end.min(outer.end));
+            let (mut outer, mut python) = open.last().map_or((None, None), |outer| (Some(outer.stack), outer.python));
+            if caller.is_some() && !has_functions && outer == python {
+                (outer, python) = (caller, caller);
             }
             match pass {
-                Pass::Forward(number) if is_in_python || caller.is_some() => _ = made_by.insert(number, outer),
-                Pass::Backward(number) if outer.is_none() => outer = made_by.get(&number).copied().flatten(),
+                Pass::Forward(number) => made_by.extend(python.map(|python| (number, python))),
+                Pass::Backward(number) if outer.is_none() => outer = made_by.get(&number).copied(),
                 _ => {}
             }
+            let own = trace.stacks.frame(frame);
+            if own.kind == FrameKind::Operator {
+                outer = outer.or(backward.filter(|call| call.end > span.start).map(|call| call.stack));
+            }
             let stack = trace.stacks.add_call(outer, frame);
-            open.push((span, stack));
+            let scope = Open {
+                end: span.end,
+                stack,
+                python: if own.kind == FrameKind::Operator { python } else { Some(stack) },
+            };
+            if own.function == runs_backward {
+                backward = Some(scope);
+            }
+            open.push(scope);
             trace.scopes.push(Scope { span, thread, stack, parent: None });
         }
         trace.sort_scopes();
@@ -164,7 +193,7 @@ fn python(trace: &mut Builder, python: &Python) -> Meaning {
         }
     };
     let wait = python.wait().map(|(name, kind)| (trace.name(name), kind));
-    Meaning { frame: Some(frame), range: None, wait }
+    Meaning { frame: Some(frame), range: None, wait, compiles: python.compiles() }
 }
 
 fn marked(trace: &mut Builder, marked: &Marked, category: Category) -> Meaning {
@@ -178,6 +207,7 @@ fn marked(trace: &mut Builder, marked: &Marked, category: Category) -> Meaning {
         frame: frame.map(|(kind, name)| add_frame(trace, kind, name, Some(PYTORCH))),
         range: range.map(|name| trace.name(name)),
         wait: marked.wait().map(|(name, kind)| (trace.name(name), kind)),
+        compiles: marked.compiles(),
     }
 }
 

@@ -6,6 +6,7 @@ mod header;
 mod host;
 mod names;
 mod stream;
+mod unlisted;
 
 pub use event::{Args, Category, Event};
 pub use header::Header;
@@ -15,8 +16,7 @@ pub use stream::walk;
 use super::format::{Format, Reader, Standing};
 use super::limits::Budget;
 use crate::trace::{
-    Builder, CAPTURE_BEGINS, Call, Captured, Duration, FrameKind, Instant, Process, Recorder, Scope, Software, Span,
-    ThreadId, days, nanos, plain_call_name, secs,
+    Builder, Call, Captured, Duration, Instant, Process, Recorder, Software, Span, days, nanos, plain_call_name, secs,
 };
 use anyhow::{Result, bail, ensure};
 use device::Device;
@@ -86,6 +86,11 @@ fn read(json: &mut dyn BufRead, budget: &Budget, trace: &mut Builder) -> Result<
                        PyTorch's profiler writes the GPU's work last.";
         trace.warnings.push(warning.into());
     }
+    if trace.calls.is_empty() && trace.ops.is_empty() && !rest.is_cut_off {
+        let complaint = "The profiler recorded only the CPU. If the program uses a GPU, give it activities=[ProfilerActivity.CPU, \
+                         ProfilerActivity.CUDA], and look for a CUPTI error in the program's output.";
+        trace.complaints.push(complaint.into());
+    }
     let header = Header::of(&rest);
     trace.count_damage("headers that are not valid JSON", usize::from(header.is_none()));
     file.finish(trace, header.unwrap_or_default());
@@ -112,7 +117,7 @@ impl File {
         match category {
             Category::Kernel | Category::Copy | Category::Memset => self.device.add_work(trace, event, category, span),
             Category::Sync => self.device.add_sync(trace, event),
-            Category::Overhead => device::add_overhead(trace, &event.name, span),
+            Category::Overhead => self.device.add_overhead(trace, &event.name, span),
             Category::Call => {
                 trace.platform.is_rocm |= event.name.starts_with("hip");
                 let (thread, name) = (trace.thread(process, tid), trace.name(plain_call_name(&event.name)));
@@ -125,11 +130,13 @@ impl File {
         }
     }
 
-    fn finish(self, trace: &mut Builder, header: Header) {
-        trace.captured |= Captured::BY_RECENT_TOOLS | Captured::TRACED_CALLS | Captured::NON_BLOCKING_STREAMS;
+    fn finish(mut self, trace: &mut Builder, header: Header) {
+        trace.captured |=
+            Captured::BY_RECENT_TOOLS | Captured::TRACED_CALLS | Captured::NON_BLOCKING_STREAMS | Captured::MID_RUN;
         trace.platform.recorder = Some(Recorder::PyTorch);
         trace.platform.software.extend([Software::Python, Software::PyTorch]);
         let process = trace.calls.thread.first().map(|thread| trace.process_of(*thread)).unwrap_or_default();
+        let (compiled, loadings) = (std::mem::take(&mut self.host.compiled), std::mem::take(&mut self.device.loadings));
         self.device.belong_to(trace, process);
         for (process, tid, name) in self.thread_names {
             // A thread is listed under the name that it inherited too.
@@ -148,8 +155,9 @@ impl File {
         trace.clock.epoch = if first >= EARLIEST_EPOCH { Some(Duration::ZERO) } else { header.base_time.map(nanos) };
         header.describe(trace);
         trace.names.clean_again();
+        unlisted::add_loads(trace, &compiled, &loadings);
         trace.drop_impossible(days(1));
-        add_beginning(trace);
+        unlisted::add_beginning(trace);
         trace.rebase();
     }
 }
@@ -163,17 +171,4 @@ fn drop_work_at_zero(trace: &mut Builder) {
         let dropped = trace.ops.keep_spans(|span| span.start != Instant::ZERO);
         trace.count_damage("rows with no times", dropped);
     }
-}
-
-/// What a thread does before its first call is part of its first iteration, and needs a step to be a gap after.
-fn add_beginning(trace: &mut Builder) {
-    let Some(first) = trace.calls.iter().min_by_key(|call| call.span.start) else { return };
-    let thread: ThreadId = first.thread;
-    let is_operator = |scope: &Scope| matches!(trace.stacks.innermost(scope.stack).kind, FrameKind::Operator);
-    let operators =
-        trace.scopes.iter().filter(|scope| scope.thread == thread).find(is_operator).map(|scope| scope.span);
-    let ranges = trace.ranges.iter().filter(|range| range.thread == thread).map(|range| range.span);
-    let start = ranges.chain(operators).map(|span| span.start).fold(first.span.start, Instant::min);
-    let name = trace.name(CAPTURE_BEGINS);
-    trace.unlisted.push(Call { span: Span::at(start - nanos(1)), thread, name, correlation: 0, stack: None });
 }

@@ -55,6 +55,11 @@ impl<'a> Python<'a> {
         }
     }
 
+    /// It is Triton's compiler.
+    pub fn compiles(&self) -> bool {
+        matches!(self, Self::Function { path, function: "compile", .. } if path.ends_with("triton/compiler/compiler.py"))
+    }
+
     /// The wait that it is, with a name that says so.
     pub fn wait(&self) -> Option<(&'a str, WaitKind)> {
         match *self {
@@ -98,6 +103,11 @@ impl<'a> Marked<'a> {
         }
     }
 
+    /// It is torch.compile at work on a function.
+    pub fn compiles(&self) -> bool {
+        matches!(self, Self::Other(name) if name.ends_with("compile_inner (dynamo_timed)"))
+    }
+
     /// A DataLoader with workers only waits for them.
     pub fn wait(&self) -> Option<(&'a str, WaitKind)> {
         match self {
@@ -119,6 +129,7 @@ impl<'a> Marked<'a> {
                 None => rename(name),
             },
             Self::BackwardNode(node) => format!("{BACKWARD_NODE}{}", rename(node)),
+            Self::Other(_) if self.compiles() => "compile_inner (dynamo_timed)".to_owned(),
             Self::Other(name) => rename(name),
         }
     }

@@ -3,7 +3,7 @@
 use super::Export;
 use crate::read::cupti::Strings;
 use crate::read::database::record;
-use crate::trace::{Builder, Frame, FrameId, Owner, Provenance, StackId};
+use crate::trace::{Builder, CallId, Frame, FrameId, Instant, Owner, Provenance, StackId, ThreadId, Trace};
 use rustc_hash::FxHashMap;
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
@@ -56,6 +56,24 @@ impl Export<'_> {
         }
         Callchains { stacks, modules: known.keys().map(|(_, module, _)| *module).collect() }
     }
+}
+
+/// A stack that a thread had at a moment.
+pub type StackAt = (ThreadId, Instant, StackId);
+
+/// Each call in which one of some stacks was taken, with the first of those.
+pub fn inside_calls(trace: &Trace, mut stacks: Vec<StackAt>) -> Vec<(CallId, StackId)> {
+    if stacks.is_empty() {
+        return Vec::new();
+    }
+    stacks.sort_unstable();
+    let inside = |id: CallId| {
+        let call = trace.calls.get(id);
+        let next = stacks.partition_point(|(thread, time, _)| (*thread, *time) < (call.thread, call.span.start));
+        let (thread, time, stack) = *stacks.get(next)?;
+        if thread == call.thread && call.span.contains(time) { Some((id, stack)) } else { None }
+    };
+    trace.calls.ids().filter_map(inside).collect()
 }
 
 fn add_frame(

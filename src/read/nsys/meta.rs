@@ -22,7 +22,7 @@ record! {
 }
 
 record! {
-    ThreadNameRow {
+    pub(super) ThreadNameRow {
         thread: "globalTid",
         name: "nameId",
     }

@@ -4,6 +4,7 @@ mod callchains;
 mod complaints;
 mod device;
 mod dla;
+mod forks;
 mod host;
 mod meta;
 mod payload;
@@ -66,12 +67,13 @@ fn read(db: &Database, trace: &mut Builder) {
     let (python, own_names) = export.ranges();
     export.thread_names(own_names);
     export.os_calls();
+    export.complaints();
+    export.forked_workers();
     export.scheduler();
     export.samples();
     export.python(python);
     export.overheads();
     export.ranks(&settings);
-    export.complaints();
     trace.drop_impossible(meta::longest_event(db));
     dla::infer_tasks(trace);
 }

@@ -1,17 +1,20 @@
 //! Python's stacks in an nsys export: samples of its threads, and the stacks of CUDA calls.
 
+use super::callchains::{StackAt, inside_calls};
 use super::payload::{Layout, PYTHON_DOMAINS, PayloadFrame, unescaped};
 use super::{Export, process, thread};
 use crate::read::database::record;
 use crate::trace::{
-    Builder, Frame, FrameId, FrameKind, Instant, Name, Owner, Process, Sample, Span, StackId, ThreadId, ThreadState,
-    Trace,
+    Builder, Captured, Duration, Frame, FrameId, FrameKind, Instant, NSYS_SAMPLER, Name, Owner, Process, Sample, Span,
+    StackId, ThreadId, ThreadState, Trace, WaitId, millis,
 };
 use rustc_hash::FxHashMap;
 
 const MARK: i64 = 34;
 /// It takes this many native samples to say which library a line calls.
 const FEWEST_VOTES: usize = 3;
+/// Samples closer than this take the lock more often than the interpreter would hand it on.
+const DISTURBING_PERIOD: Duration = millis(3);
 
 record! {
     MarkRow {
@@ -104,6 +107,7 @@ impl Export<'_> {
         }
         join_to_calls(trace, of_calls);
         add_called_libraries(trace);
+        set_sampler_aside(trace);
     }
 }
 
@@ -116,25 +120,32 @@ fn called_from_python(trace: &Trace, native: StackId) -> Vec<Frame> {
 }
 
 /// A call's stack becomes Python's frames, with its native ones under them.
-fn join_to_calls(trace: &mut Builder, mut stacks: Vec<(ThreadId, Instant, StackId)>) {
-    if stacks.is_empty() {
-        return;
-    }
-    stacks.sort_unstable();
+fn join_to_calls(trace: &mut Builder, stacks: Vec<StackAt>) {
     let mut joined = FxHashMap::default();
-    for id in trace.calls.ids() {
-        let call = trace.calls.get(id);
-        let next = stacks.partition_point(|(thread, time, _)| (*thread, *time) < (call.thread, call.span.start));
-        if let Some(&(thread, time, python)) = stacks.get(next)
-            && thread == call.thread
-            && call.span.contains(time)
-        {
-            trace.calls.stack[id] = *joined.entry((python, call.stack)).or_insert_with(|| {
-                let native = call.stack.map_or(Vec::new(), |native| called_from_python(trace, native));
-                let native: Vec<FrameId> = native.into_iter().map(|frame| trace.stacks.add_frame(frame)).collect();
-                trace.stacks.add_calls(Some(python), native)
-            });
-        }
+    for (call, python) in inside_calls(trace, stacks) {
+        let native = trace.calls.stack[call];
+        trace.calls.stack[call] = *joined.entry((python, native)).or_insert_with(|| {
+            let native = native.map_or(Vec::new(), |native| called_from_python(trace, native));
+            let native: Vec<FrameId> = native.into_iter().map(|frame| trace.stacks.add_frame(frame)).collect();
+            trace.stacks.add_calls(Some(python), native)
+        });
+    }
+}
+
+/// nsys's sampler takes the interpreter lock too. It is no thread of the program's, but it does change the others' waits.
+fn set_sampler_aside(trace: &mut Builder) {
+    let is_sampler = |wait: &WaitId| {
+        trace
+            .thread_names
+            .get(&trace.waits.thread[*wait])
+            .is_some_and(|named| trace.recorded(named.name) == NSYS_SAMPLER)
+    };
+    let others: Vec<WaitId> = trace.waits.ids().filter(|wait| !is_sampler(wait)).collect();
+    trace.waits.select(&others);
+    let Some(thread) = trace.python_samples.thread.first().copied() else { return };
+    let own = trace.python_samples.iter().filter(|sample| sample.thread == thread).map(|sample| sample.span);
+    if own.clone().reduce(Span::hull).unwrap_or_default().len().per(own.count()) < DISTURBING_PERIOD {
+        trace.captured |= Captured::GIL_DISTURBED;
     }
 }
 

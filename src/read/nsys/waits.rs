@@ -1,5 +1,6 @@
 //! The program's waits in an nsys export: its OS calls, and its time off the CPU.
 
+use super::callchains::inside_calls;
 use super::{Export, thread, thread_of};
 use crate::read::database::record;
 use crate::trace::{
@@ -95,7 +96,7 @@ impl Export<'_> {
             trace.note_software(strings.text(*module));
         }
         let may_be_python = trace.platform.may_be_python();
-        let (mut kinds, mut waiters) = (FxHashMap::default(), FxHashMap::default());
+        let (mut kinds, mut waiters, mut in_driver) = (FxHashMap::default(), FxHashMap::default(), Vec::new());
         db.scan_without::<OsCallRow>("OSRT_API", chains.unwanted_columns(), |row| {
             trace.captured |= Captured::OS_CALLS;
             let (kind, is_timed_wait) = *kinds.entry(row.name.int()).or_insert_with(|| {
@@ -106,6 +107,9 @@ impl Export<'_> {
             let stack = chains.get(row.chain.get());
             let waiter =
                 stack.map_or(Waiter::Unknown, |stack| *waiters.entry(stack).or_insert_with(|| waiter(trace, stack)));
+            if let (Waiter::Driver, Some(stack)) = (waiter, stack) {
+                in_driver.push((thread(trace, row.thread), span.start, stack));
+            }
             let takes_gil = match waiter {
                 Waiter::Driver if strings.text(row.name.int()) == "ioctl" => {
                     kind = WaitKind::Driver;
@@ -127,6 +131,11 @@ impl Export<'_> {
             trace.waits.push(Wait { span, thread, name, kind, stack });
         });
         claim_short_driver_calls(trace);
+        // The stack of the driver's own wait also says who made the CUDA call, unless it ends inside the driver.
+        in_driver.retain(|(.., stack)| trace.stacks.frames(*stack).any(|frame| frame.owner == Owner::Program));
+        for (call, stack) in inside_calls(trace, in_driver) {
+            trace.calls.stack[call].get_or_insert(stack);
+        }
     }
 
     pub(super) fn scheduler(&mut self) {

@@ -82,6 +82,7 @@ impl File {
                 let (thread, stack) = (*self.threads.get(&cells.number()?)?, *self.stacks.get(&cells.number()?)?);
                 let state = match cells.text()? {
                     "holding" => ThreadState::Holding,
+                    "contending" => ThreadState::Contending,
                     "running" => ThreadState::Running,
                     "waiting" => ThreadState::Waiting,
                     _ => return None,
