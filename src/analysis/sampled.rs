@@ -1,7 +1,11 @@
 //! What samples of Python show with no profiler beside them: which thread feeds the GPU, and when its loop ran.
 
 use super::stats::mean;
-use crate::trace::{BoardSample, Frame, Instant, Sample, Span, ThreadId, ThreadState, Trace, is_gpu_framework};
+use crate::trace::{
+    BoardSample, Column, Instant, Name, Owner, Sample, Span, StackId, ThreadId, ThreadState, Trace, filled,
+    is_gpu_framework,
+};
+use rustc_hash::FxHashMap;
 
 /// A GPU that shows a load for less than this share of the run has only been set up, and says nothing of the loop.
 const LOADED_FOR: f64 = 0.25;
@@ -19,26 +23,36 @@ pub struct Sampled {
     pub load: Option<f64>,
 }
 
+/// The samples in which a thread ran, or would have but for the interpreter lock.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+struct Work {
+    in_framework: usize,
+    in_all: usize,
+}
+
 impl Sampled {
     pub fn of(trace: &Trace) -> Option<Self> {
         if !trace.calls.is_empty() || !trace.ops.is_empty() {
             return None;
         }
         let whole = trace.python_samples.span.iter().copied().reduce(Span::hull)?;
-        let count = |thread: ThreadId, is_counted: &dyn Fn(Sample) -> bool| {
-            let own = trace.python_samples.of(thread).map(|sample| trace.python_samples.get(sample));
-            own.filter(|sample| {
-                sample.state != ThreadState::Waiting && !has_frame(trace, *sample, is_aside) && is_counted(*sample)
-            })
-            .count()
-        };
-        let running = |thread: ThreadId| count(thread, &|_| true);
-        let in_framework = |thread: ThreadId| count(thread, &|sample| has_frame(trace, sample, is_framework));
-        let feeder = trace.threads.ids().rev().max_by_key(|thread| (in_framework(*thread), running(*thread)))?;
+        let mut at_work: Column<ThreadId, Work> = filled(trace.threads.len(), Work::default());
+        let mut known = FxHashMap::default();
+        for Sample { thread, stack, .. } in
+            trace.python_samples.iter().filter(|sample| sample.state != ThreadState::Waiting)
+        {
+            let (is_aside, is_in_framework) =
+                *known.entry(stack).or_insert_with(|| (is_aside(trace, stack), is_in_framework(trace, stack)));
+            if !is_aside {
+                at_work[thread].in_framework += usize::from(is_in_framework);
+                at_work[thread].in_all += 1;
+            }
+        }
+        let feeder = trace.threads.ids().rev().max_by_key(|thread| at_work[*thread])?;
         let is_rival = |thread: ThreadId| {
-            thread != feeder && running(thread) as f64 > AT_WORK * trace.python_samples.of(feeder).len() as f64
+            thread != feeder && at_work[thread].in_all as f64 > AT_WORK * trace.python_samples.of(feeder).len() as f64
         };
-        let is_sure = in_framework(feeder) > 0 || !trace.threads.ids().any(is_rival);
+        let is_sure = at_work[feeder].in_framework > 0 || !trace.threads.ids().any(is_rival);
         let after_imports = Span::new(end_of_imports(trace, feeder).unwrap_or(whole.start), whole.end);
         let logged = |span: Span| {
             let samples = trace.board.samples.iter().filter(|_| trace.board.tied || trace.clock.local.is_none());
@@ -52,29 +66,31 @@ impl Sampled {
     }
 }
 
-fn has_frame(trace: &Trace, sample: Sample, is_meant: fn(&Trace, Frame) -> bool) -> bool {
-    trace.stacks.frames(sample.stack).any(|frame| is_meant(trace, frame))
+fn is_in_framework(trace: &Trace, stack: StackId) -> bool {
+    let mut libraries = trace.stacks.frames(stack).filter_map(|frame| frame.library);
+    libraries.any(|library| is_gpu_framework(trace.recorded(library)))
 }
 
-fn is_framework(trace: &Trace, frame: Frame) -> bool {
-    frame.library.is_some_and(|library| is_gpu_framework(trace.recorded(library)))
-}
-
-fn is_import(trace: &Trace, frame: Frame) -> bool {
-    frame.file.is_some_and(|file| trace.recorded(file).contains("importlib"))
+/// nsys leaves importlib's frames out, and then only the body of a library's module, run from another's, shows it.
+fn is_import(trace: &Trace, stack: StackId) -> bool {
+    let is = |name: Option<Name>, text: &str| name.is_some_and(|name| trace.recorded(name).contains(text));
+    let mut bodies = trace.stacks.frames(stack).filter(|frame| is(frame.function, "<module>"));
+    let runs_a_body = bodies.next().is_some_and(|body| body.owner != Owner::Program) && bodies.next().is_some();
+    runs_a_body || trace.stacks.frames(stack).any(|frame| is(frame.file, "importlib"))
 }
 
 /// Importing a framework feeds no GPU, and neither do a DataLoader's helpers.
-fn is_aside(trace: &Trace, frame: Frame) -> bool {
-    let is_helper = |function| ["_worker_loop", "_pin_memory_loop"].contains(&trace.recorded(function));
-    is_import(trace, frame) || frame.function.is_some_and(is_helper)
+fn is_aside(trace: &Trace, stack: StackId) -> bool {
+    let mut functions = trace.stacks.frames(stack).filter_map(|frame| frame.function);
+    functions.any(|name| ["_worker_loop", "_pin_memory_loop"].contains(&trace.recorded(name)))
+        || is_import(trace, stack)
 }
 
 /// The moment up to which a thread was importing more than it was doing anything else, by the widest margin.
 fn end_of_imports(trace: &Trace, thread: ThreadId) -> Option<Instant> {
     let (mut margin, mut widest, mut end) = (0, 0, None);
     for sample in trace.python_samples.of(thread).map(|sample| trace.python_samples.get(sample)) {
-        margin += if has_frame(trace, sample, is_import) { 1 } else { -1 };
+        margin += if is_import(trace, sample.stack) { 1 } else { -1 };
         if margin > widest {
             (widest, end) = (margin, Some(sample.span.end));
         }

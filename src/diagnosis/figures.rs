@@ -5,7 +5,7 @@ use crate::analysis::Analysis;
 use crate::analysis::figures::{self, Activity, Entry};
 use crate::analysis::places::{Launcher, OperatorTables};
 use crate::analysis::stats::mean;
-use crate::trace::{BoardSample, Captured, Duration, Gpu, GpuId, Id, Name, OpId, OpKind, Span, Trace, ratio, words};
+use crate::trace::{BoardSample, Captured, Duration, Gpu, GpuId, Id, Name, OpId, Span, Trace, ratio, words};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeSet;
 
@@ -107,7 +107,7 @@ pub fn kernels(run: &Analysis, tables: &OperatorTables) -> Vec<Row> {
     let (trace, capacity) = (run.trace, &run.graph.capacity);
     let entries = run.tables.ops.iter().take(MOST_ROWS);
     let mut samples: FxHashMap<Name, Vec<OpId>> = entries.clone().map(|entry| (entry.name, Vec::new())).collect();
-    for op in trace.ops.ids().filter(|op| !capacity.assumed && trace.ops.kind[*op] == OpKind::Kernel) {
+    for op in trace.ops.ids().filter(|op| !capacity.assumed && trace.op_shape(*op).blocks > 0) {
         if let Some(sample) = samples.get_mut(&trace.ops.name[op])
             && (sample.len() < FIRST_LAUNCHES || op.index() % SAMPLING_STRIDE == 0)
         {

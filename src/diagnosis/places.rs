@@ -109,7 +109,7 @@ impl Place {
     pub fn in_words(&self) -> String {
         let mut text = match (with_line(self.file.as_deref(), self.line), &self.range) {
             (Some(line), _) => format!("{line} in {}", self.function),
-            (None, Some(range)) => format!("{} in \"{range}\"", self.function),
+            (None, Some(range)) => format!("{} during \"{range}\"", self.function),
             (None, None) => self.function.clone(),
         };
         let called: Vec<&str> = [&self.library, &self.calls].into_iter().flatten().map(String::as_str).collect();

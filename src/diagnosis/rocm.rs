@@ -20,6 +20,7 @@ const TWINS: [(&str, &str); 8] = [
 ];
 
 fn reworded(text: &str) -> String {
+    let text = text.replace("Nsight Compute", "ROCm Compute Profiler");
     let kept = text.split_inclusive(". ").filter(|sentence| !ONLY_NVIDIA.iter().any(|word| sentence.contains(word)));
     TWINS.iter().fold(kept.collect::<String>(), |text, (ours, twin)| text.replace(ours, twin)).trim_end().to_owned()
 }

@@ -58,16 +58,20 @@ impl Party {
         large.map(move |place| Place::new(trace, place, holds))
     }
 
-    /// The place that holds most of a marked stretch.
-    fn place_of(&self, run: &Analysis, mark: &Mark) -> Option<Place> {
+    /// The place that holds most of a marked stretch, or the two largest.
+    fn places_of(&self, run: &Analysis, mark: &Mark) -> Option<String> {
         let thread = if let causes::Place::Thread(thread) = mark.place { Some(thread) } else { None };
         let mut part = Self::new(run, self.sites.within(thread, mark.span));
         Self::place_all(run, vec![&mut part]).ok()?;
-        let main = |party: &Self, share: f64| {
-            party.places.first().filter(|top| top.time > party.time().scaled(share)).copied()
+        let holds =
+            |party: &Self, share: f64| party.places.first().is_some_and(|top| top.time > party.time().scaled(share));
+        let main = match part.places.len() {
+            0 if holds(self, NEARLY_ALL) => &self.places[..1],
+            0 => return None,
+            _ if holds(&part, 0.5) => &part.places[..1],
+            count => &part.places[..count.min(2)],
         };
-        let place = main(&part, 0.0).or_else(|| main(self, NEARLY_ALL))?;
-        Some(Place::new(run.trace, &place, false))
+        Some(main.iter().map(|place| Place::new(run.trace, place, false).short()).collect::<Vec<_>>().join(", "))
     }
 }
 
@@ -112,9 +116,10 @@ impl Whereabouts {
         let blocker = example.blocker.as_mut().map(|mark| (mark, &self.holders));
         for (mark, party) in [(&mut example.stall, &self.own)].into_iter().chain(blocker) {
             if !party.places.is_empty()
-                && let Some(place) = party.place_of(run, mark)
+                && mark.place != causes::Place::Board
+                && let Some(places) = party.places_of(run, mark)
             {
-                mark.label += &format!(" · {}", place.short());
+                mark.label += &format!(" · {places}");
             }
         }
     }

@@ -7,7 +7,7 @@ const NO_LIBRARY: &str = "nsys's importer lacks a library. Install libdw1 and li
 pub const NOTHING_SEEN: &str = "The profiler saw no CUDA work. Check that the program reached the GPU and exited normally \
                             (a killed process loses its buffers), and that the profiler is no older than the driver.";
 
-pub const FORKED_CURE: &str = "Start them with multiprocessing.set_start_method(\"spawn\"), or record with `nsys profile \
+pub const FORKED_CURE: &str = "Start workers with multiprocessing.set_start_method(\"spawn\"), or record with `nsys profile \
                                --trace-fork-before-exec=true`, which can deadlock.";
 
 /// Each complaint with its advice, and the marks of which its line must have one, where a program might say the same.

@@ -147,11 +147,10 @@ impl Provenance {
             Self::new(base, Owner::Runtime, None)
         } else if is_any(&["python", "libpython"]) {
             Self::new(base, Owner::Interpreter, None)
-        } else if let Some(file) = inside_installed(path) {
+        } else if let Some(file) = inside_installed(path).or(inside_standard_library(path)) {
             // NVIDIA's wheels hold many libraries, and others carry their own copies of some.
-            Self::new(file, Owner::Library, listed(file).or(listed(base)).or(Some(package(file))))
-        } else if let Some(file) = inside_standard_library(path) {
-            Self::new(file, Owner::Library, Some(package(file).trim_start_matches('_')))
+            let label = listed(file).or(listed(base)).filter(|label| *label != PYTHON);
+            Self::new(file, Owner::Library, label.or(Some(package(file).trim_start_matches('_'))))
         } else if let Some(label) = listed(base).filter(|_| is_shared) {
             Self::new(base, Owner::Library, Some(label))
         } else if is_shared && SYSTEM_FOLDERS.iter().any(|folder| path.starts_with(folder)) {
@@ -227,6 +226,7 @@ mod tests {
             ("/v/site-packages/numpy.libs/libscipy_openblas64_.so", "", Owner::Library, Some("NumPy")),
             ("/v/site-packages/nvidia/cudnn/lib/libcudnn.so.9", "", Owner::Library, Some("cuDNN")),
             ("/usr/lib/aarch64-linux-gnu/libwebp.so.6", "", Owner::Library, Some("libwebp")),
+            ("/usr/lib/python3.8/lib-dynload/_ctypes.cpython-38.so", "", Owner::Library, Some("ctypes")),
             ("/usr/bin/python3.8", "", Owner::Interpreter, None),
             ("/home/ann/build/libdetect.so", "Detector::run(int)", Owner::Program, None),
             ("/home/ann/app", "cudaResize(float*)", Owner::Program, None),

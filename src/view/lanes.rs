@@ -2,7 +2,7 @@
 
 use super::scene::Scene;
 use crate::causes::{Mark, Place};
-use crate::trace::{Id, OpId, OpKind, Span, Stream, StreamId, StreamMode, Thread, ThreadId};
+use crate::trace::{Id, MAIN_THREAD, OpId, OpKind, Span, Stream, StreamId, StreamMode, Thread, ThreadId};
 use std::collections::BTreeSet;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -150,7 +150,11 @@ impl Scene<'_> {
     pub fn label(&self, tracks: &[Track]) -> String {
         let trace = self.run.trace;
         match *tracks {
-            [Track::Thread(thread)] => trace.thread_in_words(thread).trim_start_matches("the ").to_owned(),
+            [Track::Thread(thread)] => match trace.thread_label(thread) {
+                label if label == MAIN_THREAD => "main thread".to_owned(),
+                label if trace.thread_names.contains_key(&thread) => label,
+                label => format!("thread {label}"),
+            },
             [Track::Ranges(thread)] if trace.threads[thread].label.is_some() => trace.thread_label(thread),
             [Track::Ranges(thread)] => format!("ranges of {}", trace.thread_label(thread)),
             [Track::Stream(id)] => {

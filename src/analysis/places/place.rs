@@ -1,7 +1,8 @@
 //! The one frame of a stack that the user should look at, and what it called.
 
 use super::Hit;
-use crate::trace::{CUDA, Frame, FrameKind, Name, Owner, Trace, is_gpu_framework};
+use crate::analysis::Analysis;
+use crate::trace::{CUDA, Frame, FrameKind, Name, Owner, Trace, is_gpu_framework, shorten};
 use rustc_hash::FxHashSet;
 
 /// What a place is known by, the most telling first.
@@ -24,8 +25,21 @@ pub struct Placed {
     pub callee: Option<Name>,
 }
 
+/// The names of a run's kernels, without their template arguments, which symbol tables spell in other ways.
+pub struct Kernels(FxHashSet<String>);
+
+fn bare(function: &str) -> String {
+    shorten(function).split('<').next().unwrap_or_default().to_owned()
+}
+
+impl Kernels {
+    pub fn of(run: &Analysis) -> Self {
+        Self(run.tables.ops.iter().map(|entry| bare(run.trace.recorded(entry.name))).collect())
+    }
+}
+
 /// `None` where a hit shows only CUDA, the C runtime or the operating system.
-pub fn place(trace: &Trace, kernels: &FxHashSet<Name>, hit: &Hit) -> Option<Placed> {
+pub fn place(trace: &Trace, kernels: &Kernels, hit: &Hit) -> Option<Placed> {
     let mut frames: Vec<Frame> = hit.stack.into_iter().flat_map(|stack| trace.stacks.frames(stack)).collect();
     frames.reverse();
     let own = own_frame(trace, kernels, &frames);
@@ -48,10 +62,12 @@ pub fn place(trace: &Trace, kernels: &FxHashSet<Name>, hit: &Hit) -> Option<Plac
 
 /// The innermost frame of the user's own. A program that is itself a package, such as a server, has none, and then
 /// the package that was entered first stands in.
-fn own_frame(trace: &Trace, kernels: &FxHashSet<Name>, frames: &[Frame]) -> Option<usize> {
+fn own_frame(trace: &Trace, kernels: &Kernels, frames: &[Frame]) -> Option<usize> {
     // The compiler writes a host function of each kernel's name, which only launches it.
-    let is_stub =
-        |frame: &Frame| frame.kind == FrameKind::Native && frame.function.is_none_or(|name| kernels.contains(&name));
+    let is_stub = |frame: &Frame| {
+        frame.kind == FrameKind::Native
+            && frame.function.is_none_or(|name| kernels.0.contains(&bare(trace.recorded(name))))
+    };
     let is_own = |frame: &Frame| frame.owner == Owner::Program && !is_stub(frame);
     let in_python = frames.iter().rposition(|frame| is_own(frame) && frame.is_python());
     in_python.or_else(|| frames.iter().rposition(is_own)).or_else(|| {

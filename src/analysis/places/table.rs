@@ -1,7 +1,7 @@
 //! The places of every cause, summed with polars.
 
 use super::Hit;
-use super::place::{Spot, place};
+use super::place::{Kernels, Spot, place};
 use crate::analysis::Analysis;
 use crate::trace::{Duration, Id, Name, Registry, id, nanos};
 use anyhow::Result;
@@ -48,7 +48,7 @@ pub fn table(run: &Analysis, causes: &[&[Hit]]) -> Result<Vec<Vec<Place>>> {
 }
 
 fn frame_of_hits(run: &Analysis, causes: &[&[Hit]], spots: &mut Registry<SpotId, Spot>) -> Result<DataFrame> {
-    let kernels = run.tables.ops.iter().map(|entry| entry.name).collect();
+    let kernels = Kernels::of(run);
     let number = |name: Option<Name>| name.map(|name| name.index() as u32);
     let (mut cause, mut spot, mut time) = (Vec::new(), Vec::new(), Vec::new());
     let (mut library, mut callee, mut range) = (Vec::new(), Vec::new(), Vec::new());

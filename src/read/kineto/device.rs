@@ -25,8 +25,9 @@ impl Device {
         let sized = Shape { bytes: args.bytes.get().unwrap_or(0).max(0) as u64, ..Shape::default() };
         let what = match category {
             Category::Kernel => {
+                // ROCm gives no registers, and its grid is in blocks for some launches and in threads for others.
                 let shape = Shape {
-                    blocks: args.grid.product(),
+                    blocks: if args.registers.get().is_some() { args.grid.product() } else { 0 },
                     threads_per_block: args.block.product().min(u32::MAX.into()) as u32,
                     registers: args.registers.id(),
                     shared_bytes: args.shared_bytes.id(),

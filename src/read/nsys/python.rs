@@ -34,6 +34,13 @@ pub struct PythonRows {
     domains: FxHashMap<(Process, i64), bool>,
     /// When each thread held the interpreter lock.
     pub holds: Vec<(ThreadId, Span)>,
+    waits: Vec<(ThreadId, Span)>,
+}
+
+/// `spans` must be sorted.
+fn is_inside(spans: &[(ThreadId, Span)], thread: ThreadId, time: Instant) -> bool {
+    let begun = spans.partition_point(|(other, span)| (*other, span.start) <= (thread, time));
+    spans[..begun].last().is_some_and(|(other, span)| *other == thread && span.contains(time))
 }
 
 impl PythonRows {
@@ -43,14 +50,10 @@ impl PythonRows {
         }
     }
 
-    /// `holds` must be sorted.
-    fn state(&self, thread: ThreadId, time: Instant, is_running: bool) -> ThreadState {
-        let begun = self.holds.partition_point(|(other, span)| (*other, span.start) <= (thread, time));
-        let holds = match self.holds[..begun].last() {
-            _ if self.holds.is_empty() => is_running,
-            Some((other, span)) => *other == thread && span.contains(time),
-            None => false,
-        };
+    fn state(&self, thread: ThreadId, time: Instant, is_said_to_run: bool) -> ThreadState {
+        // nsys calls a thread running while it sleeps in native code.
+        let is_running = is_said_to_run && !is_inside(&self.waits, thread, time);
+        let holds = if self.holds.is_empty() { is_running } else { is_inside(&self.holds, thread, time) };
         match (holds, is_running) {
             (true, _) => ThreadState::Holding,
             (false, true) => ThreadState::Running,
@@ -60,12 +63,14 @@ impl PythonRows {
 }
 
 impl Export<'_> {
-    /// Comes after the calls and the native samples, which it joins Python's frames to.
+    /// Comes after the calls, the waits and the native samples, which it joins Python's frames to.
     pub(super) fn python(&mut self, mut rows: PythonRows) {
         if rows.domains.is_empty() {
             return;
         }
         let Self { db, strings, trace } = self;
+        rows.waits = trace.waits.iter().map(|wait| (wait.thread, wait.span)).collect();
+        rows.waits.sort_unstable();
         rows.holds.sort_unstable();
         let layout = Layout::read(db);
         let (mut known, mut of_calls, mut dropped) = (FxHashMap::default(), Vec::new(), 0);
@@ -187,6 +192,8 @@ fn add_called_libraries(trace: &mut Builder) {
         let next = python.partition_point(|sample| place(sample) < place(&native));
         if let Some([before, after]) = python.get(next.saturating_sub(1)..=next)
             && (before.thread, after.thread, before.stack) == (native.thread, native.thread, after.stack)
+            // A line that waits is left and reached again between two samples, and what ran was other lines.
+            && (before.state.is_running() && after.state.is_running())
         {
             votes.entry(trace.stacks.innermost(before.stack)).or_default().add(trace, native.stack);
         }
