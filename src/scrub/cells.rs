@@ -101,7 +101,9 @@ impl Cleaner {
                 None => self.names.redact(text),
             },
             Text::Source => self.path(Provenance::of_source(&read::unescaped(text))),
-            Text::Thread if self.thread_names.contains(text) && !(self.anonymize && Software::named_in(text).is_some()) => {
+            Text::Thread
+                if self.thread_names.contains(text) && !(self.anonymize && Software::named_in(text).is_some()) =>
+            {
                 self.rewrite(text, Text::Named("thread"))
             }
             Text::Message => read::Complaint::in_message(text).map(|kept| kept.message()).unwrap_or_default(),

@@ -2,6 +2,7 @@
 
 use crate::programs::{beside_a_blocker, two_engines};
 use crate::properties::random_run;
+use crate::samples::samples_of;
 use crate::support::*;
 use fastrand::Rng;
 use rayon::prelude::*;
@@ -29,6 +30,7 @@ fn each_seed(round: impl Fn(&Desk, &mut Rng) -> Vec<&'static str> + Sync) {
             0 => &["analyze"],
             1 => &["export", "--out", "out.json"],
             2 => &["compare", "--json", inputs[0]],
+            3 => &["scrub", "--out", "clean"],
             _ => &["analyze", "--json"],
         };
         let output = desk.run(&[command, &inputs].concat());
@@ -67,6 +69,45 @@ fn damaged_text_never_panics() {
         (0..rng.usize(1..12)).for_each(|_| damage(&mut sample, rng));
         let beside = (rng.u8(..4) == 0).then(|| random_run(rng).nsys(desk, "run"));
         [desk.write("text", sample)].into_iter().chain(beside).collect()
+    });
+}
+
+#[test]
+fn damaged_json_never_panics() {
+    each_seed(|desk, rng| {
+        let mut json = random_run(rng).kineto().into_bytes();
+        (0..rng.usize(1..40)).for_each(|_| damage(&mut json, rng));
+        vec![desk.write("run.json", json)]
+    });
+}
+
+#[test]
+fn damaged_samples_never_panic() {
+    each_seed(|desk, rng| {
+        let run = random_run(rng);
+        let mut samples = samples_of(&run, 501).into_bytes();
+        (0..rng.usize(1..12)).for_each(|_| damage(&mut samples, rng));
+        let beside = rng.bool().then(|| run.nsys(desk, "run"));
+        [desk.write("run.samples", samples)].into_iter().chain(beside).collect()
+    });
+}
+
+#[test]
+fn damaged_python_frames_never_panic() {
+    let recorded = unpacked(&fixture("lines/camera.sqlite.xz"));
+    each_seed(|desk, rng| {
+        let (number, every) = (rng.choice(NUMBERS).unwrap(), rng.choice([1, 3, 50]).unwrap());
+        let key = rng.choice(["Function", "File", "Line"]).unwrap();
+        let change = [
+            format!("jsonText = json_set(jsonText, '$.Python.Frames[0].{key}', {number})"),
+            format!("jsonText = substr(jsonText, 1, {})", rng.u8(..)),
+            "jsonText = NULL, binaryData = CAST(jsonText AS BLOB)".to_owned(),
+            format!("start = {number}"),
+            format!("globalTid = {number}"),
+        ];
+        let change = rng.choice(change).unwrap();
+        desk.sql(desk.write("run", &recorded), &format!("UPDATE NVTX_EVENTS SET {change} WHERE rowid % {every} = 0"));
+        vec!["run"]
     });
 }
 

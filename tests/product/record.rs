@@ -2,7 +2,6 @@
 
 use crate::programs::*;
 use crate::support::*;
-use std::os::unix::fs::PermissionsExt;
 
 const NSYS: &str = r#"
 case "$1 $2" in
@@ -11,23 +10,13 @@ profile*) printf '%s\n' "$@" > arguments; while [ "$1" != --output ]; do shift; 
 export*) cp canned "$5" ;;
 esac"#;
 
-fn install(desk: &Desk, name: &str, script: &str) {
-    std::fs::create_dir_all(desk.path("bin")).unwrap();
-    // Written by a child, since a file that this process has open for writing cannot be run by its other threads.
-    let path = desk.path("bin").join(name);
-    let source = desk.write("../script", format!("#!/bin/sh\n{script}\n"));
-    assert!(desk.program("cp").arg(source).arg(&path).status().unwrap().success());
-    std::fs::set_permissions(path, std::fs::Permissions::from_mode(0o755)).unwrap();
-}
-
 #[test]
 fn record_passes_arguments_untouched_and_analyzes_with_tegrastats() {
     let desk = Desk::new();
     camera().nsys(&desk, "canned");
-    install(&desk, "nsys", &format!("until [ -s board ] || [ \"$2\" = --help ]; do sleep 0.05; done{NSYS}"));
-    install(&desk, "python3", "");
-    install(
-        &desk,
+    desk.install("nsys", &format!("until [ -s board ] || [ \"$2\" = --help ]; do sleep 0.05; done{NSYS}"));
+    desk.install("python3", "");
+    desk.install(
         "tegrastats",
         &format!("cat '{}'; echo $$ > board; exec sleep 60", fixture("text/tegrastats_nano.txt")),
     );
@@ -44,7 +33,7 @@ fn record_passes_arguments_untouched_and_analyzes_with_tegrastats() {
 fn record_reads_what_nvprof_leaves() {
     let desk = Desk::new();
     allocating().nvprof(&desk, "canned");
-    install(&desk, "nvprof", r#"cp canned "$(echo "$3" | sed s/%p/77/)""#);
+    desk.install("nvprof", r#"cp canned "$(echo "$3" | sed s/%p/77/)""#);
     assert_says(desk.ok(&["record", "--profiler", "nvprof", "--", "true"]), &["allocation-churn"]);
 }
 
@@ -56,10 +45,44 @@ fn the_usual_failures_are_explained() {
         ("nvprof is not supported on devices with compute capability 8.0", "Install Nsight Systems"),
         ("No kernels were profiled.", "saw no CUDA work"),
     ] {
-        install(&desk, "nvprof", &format!("echo '{complaint}' >&2; exit 1"));
+        desk.install("nvprof", &format!("echo '{complaint}' >&2; exit 1"));
         assert_says(desk.refused(&["record", "--profiler", "nvprof", "--", "true"]), &[advice]);
     }
     assert_says(desk.refused(&["record", "--profiler", "nvprof", "--", "no-such"]), &["no such program"]);
+}
+
+#[test]
+fn the_programs_own_permission_error_is_not_the_profilers() {
+    let desk = Desk::new();
+    desk.install("nvprof", "echo \"PermissionError: [Errno 13] Permission denied: 'out.mp4'\" >&2; exit 1");
+    assert!(!desk.refused(&["record", "--profiler", "nvprof", "--", "true"]).contains("sudo"));
+}
+
+#[test]
+fn an_nsys_too_old_for_a_report_is_named_with_both_versions() {
+    let desk = Desk::new();
+    let complaint = "The report was created in Nsight Systems version (2026.1.1.9-1), newer than your current version \
+                     (2023.4.4.54-2). Please update";
+    desk.install("nsys", &format!("echo '{complaint}'; exit 1"));
+    let said = desk.refused(&["analyze", desk.write("run.nsys-rep", "NVIDIA Tegra Profiler Report")]);
+    assert_says(&said, &["nsys 2026.1", "(2023.4", "too old"]);
+    assert!(!said.contains("nsys export"));
+}
+
+#[test]
+fn our_export_asks_for_pythons_frames() {
+    let desk = Desk::new();
+    camera().nsys(&desk, "canned");
+    desk.install("nsys", r#"[ "$2" = --help ] && echo --include-json && exit; echo "$@" > arguments; cp canned "$5""#);
+    desk.analyze(&[desk.write("run.nsys-rep", "NVIDIA Tegra Profiler Report")]);
+    assert_says(desk.read("arguments"), &["--include-json=true"]);
+}
+
+#[test]
+fn a_capture_that_is_empty_after_a_fork_says_so() {
+    let (desk, mut run) = (Desk::new(), crate::built::Run::new());
+    run.wait("fork", 2_000_000).wait("waitpid", 3_000_000_000);
+    assert_says(desk.analyze(&[run.nsys(&desk, "run")]), &["does not follow forked workers", "set_start_method"]);
 }
 
 #[test]
@@ -67,9 +90,9 @@ fn an_nsys_report_is_exported_or_the_command_is_given() {
     let desk = Desk::new();
     camera().nsys(&desk, "canned");
     let report = desk.write("my run.nsys-rep", "NVIDIA Tegra Profiler Report");
-    install(&desk, "nsys", NSYS);
+    desk.install("nsys", NSYS);
     assert_eq!(codes(&desk.analyze(&[report]))[0], "input-wait");
-    install(&desk, "nsys", "exit 1");
+    desk.install("nsys", "exit 1");
     assert_says(desk.refused(&["analyze", report]), &["nsys export --type sqlite --output 'my run.sqlite'"]);
 }
 

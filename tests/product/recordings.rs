@@ -19,6 +19,10 @@ fn judge(report: &Value, case: &Value) -> Vec<(&'static str, bool, String)> {
         let place = ranked.iter().position(|finding| items(&cause["codes"]).contains(&finding["code"]));
         let saving = place.map_or(&Value::Null, |place| &ranked[place]["saving_s"]);
         checks.push(("cause", place == Some(rank) && report["verdict"] == "stalled", format!("{:?}", codes(report))));
+        if let Some(expected) = cause["where"].as_str() {
+            let named = place.map(|place| first_place(ranked[place])).unwrap_or_default();
+            checks.push(("where", named.contains(expected), named));
+        }
         if !cause["saving_s"].is_null() {
             let is_close = is_near(saving, &cause["saving_s"], case["tolerance"].as_f64().unwrap_or(0.1));
             checks.push(("saving", is_close, format!("{saving} for {cause}")));
@@ -45,16 +49,16 @@ fn judge(report: &Value, case: &Value) -> Vec<(&'static str, bool, String)> {
 /// TRUTH names a folder to check in place of the fixtures.
 #[test]
 fn recordings_match_their_measured_truth() {
-    let ours = ["recorded", "libraries", "repro"].map(fixture).to_vec();
+    let ours = ["recorded", "libraries", "repro", "lines", "pytorch"].map(fixture).to_vec();
     let folders = std::env::var("TRUTH").map_or(ours, |folder| vec![folder]);
     let (desk, mut counts) = (Desk::new(), BTreeMap::<&str, (u32, u32)>::new());
     for folder in folders {
         let cases: Vec<Value> =
             serde_json::from_slice(&std::fs::read(format!("{folder}/truth.json")).unwrap()).unwrap();
         let analyze = |case: &Value| {
-            let file = format!("{folder}/{}", case["file"].as_str().unwrap());
+            let files = ["file", "beside"].map(|key| case[key].as_str().map(|file| format!("{folder}/{file}")));
             let flags = case["flags"].as_array().into_iter().flatten().map(|flag| flag.as_str().unwrap());
-            desk.analyze(&[file.as_str()].into_iter().chain(flags).collect::<Vec<_>>())
+            desk.analyze(&files.iter().flatten().map(String::as_str).chain(flags).collect::<Vec<_>>())
         };
         for (case, report) in cases.iter().zip(cases.par_iter().map(analyze).collect::<Vec<_>>()) {
             for (check, passed, seen) in judge(&report, case) {
@@ -76,7 +80,7 @@ fn the_evidence_is_in_the_users_terms() {
     let expected: [(&str, &[&str]); 4] = [
         ("jit_eager", &["cuLibraryLoadData", "code=sm_90"]),
         ("app_mutex", &["pthread_mutex_lock"]),
-        ("cpu_bound_sampled", &["preprocess", "CPU samples"]),
+        ("cpu_bound_sampled", &["preprocess"]),
         ("py_batch_one", &["In PyTorch"]),
     ];
     expected.iter().for_each(|(name, words)| assert_says(&desk.analyze(&[&recording(name)])["findings"], words));

@@ -35,6 +35,9 @@ fn findings(report: &Value) -> String {
                 value => writeln!(text, "{field}: {value}").unwrap(),
             }
         }
+        for place in finding["where"].as_array().into_iter().flatten() {
+            writeln!(text, "where: {place}").unwrap();
+        }
         text.push('\n');
     }
     text
@@ -71,6 +74,16 @@ fn reproducer_runs() {
 #[test]
 fn pasted_texts() {
     pin("text", &[".txt", ".csv", ".json"]);
+}
+
+#[test]
+fn programs_with_stacks() {
+    pin("lines", &[".sqlite.xz", "alone.samples.xz"]);
+}
+
+#[test]
+fn pytorchs_profiler() {
+    pin("pytorch", &["numpy.json.xz", "logging.json.xz", "download.json.xz"]);
 }
 
 #[test]

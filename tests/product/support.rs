@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 use std::io::{Read, Write};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
 
@@ -53,6 +54,16 @@ impl Desk {
         let mut names: Vec<String> = entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
         names.sort();
         names
+    }
+
+    /// Puts a shell script on the path.
+    pub fn install(&self, name: &str, script: &str) {
+        std::fs::create_dir_all(self.path("bin")).unwrap();
+        // Written by a child, since a file that this process has open for writing cannot be run by its other threads.
+        let path = self.path("bin").join(name);
+        let source = self.write("../script", format!("#!/bin/sh\n{script}\n"));
+        assert!(self.program("cp").arg(source).arg(&path).status().unwrap().success());
+        std::fs::set_permissions(path, std::fs::Permissions::from_mode(0o755)).unwrap();
     }
 
     pub fn sql(&self, database: &str, statements: &str) {
@@ -127,6 +138,13 @@ pub fn findings<'r>(report: &'r Value, phase: &str) -> Vec<&'r Value> {
 
 pub fn codes(report: &Value) -> Vec<&str> {
     items(&report["findings"]).iter().map(|finding| finding["code"].as_str().unwrap()).collect()
+}
+
+/// "app.py:27 in preprocess", or the function alone.
+pub fn first_place(finding: &Value) -> String {
+    let place = &finding["where"][0];
+    let function = place["function"].as_str().unwrap_or_default();
+    place["file"].as_str().map_or(function.to_owned(), |file| format!("{file}:{} in {function}", place["line"]))
 }
 
 #[track_caller]
