@@ -1,4 +1,4 @@
-//! Answers "why is my CUDA program slow?" from an nsys or nvprof trace.
+//! Answers "why is my CUDA program slow?" from a trace of nsys, nvprof or PyTorch's profiler.
 //!
 //! The interface is the `trace-lens` command and its `report.json`. This library only runs that command.
 

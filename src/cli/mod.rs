@@ -25,7 +25,7 @@ Examples:
 
 Exit status: 0 when the job was done, 1 when a --fail-... gate failed, 2 for bad usage or input.";
 
-/// Answers "why is my CUDA program slow?" from an nsys or nvprof trace.
+/// Answers "why is my CUDA program slow?" from a trace of nsys, nvprof or PyTorch's profiler.
 #[derive(Parser)]
 #[command(name = "trace-lens", version, after_help = EXAMPLES)]
 struct Cli {

@@ -93,9 +93,7 @@ impl Place {
         }
         // PyTorch's own stages are both an operator and a range.
         let is_stage = |name: &Name| is_pytorch_stage(trace.recorded(*name));
-        if !matches!(place.spot, Spot::Range(_)) {
-            new.range = place.range.filter(|name| !is_stage(name)).map(range);
-        }
+        new.range = place.range.filter(|name| !is_stage(name)).map(range);
         new
     }
 
@@ -109,6 +107,7 @@ impl Place {
     pub fn in_words(&self) -> String {
         let mut text = match (with_line(self.file.as_deref(), self.line), &self.range) {
             (Some(line), _) => format!("{line} in {}", self.function),
+            (None, Some(range)) if *range == self.function => format!("the range \"{range}\""),
             (None, Some(range)) => format!("{} during \"{range}\"", self.function),
             (None, None) => self.function.clone(),
         };

@@ -3,17 +3,19 @@
 Usage: bench.py BINARY [REPEATS...]
 
 Each trace is a fixture with its loop repeated. Traces are kept in target/bench; 450 repeats take 1.2 GB,
-and 512 ranks 1.5 GB.
+512 ranks 1.5 GB, and PyTorch's JSON 2.1 GB.
 """
 
 import json
 import lzma
 import os
+import re
 import shutil
 import sqlite3
 import subprocess
 import sys
 import time
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing
 from pathlib import Path
 
@@ -80,6 +82,31 @@ def ranks(count: int) -> list[Path]:
     return paths
 
 
+def pytorch_trace(repeats: int) -> Path:
+    """PyTorch's profiler on a training loop, with its events laid end to end."""
+    path, partial = FOLDER / f"pytorch{repeats}.json", FOLDER / "partial"
+    if not path.exists():
+        text = lzma.decompress((ROOT / "fixtures/pytorch/loader_inline.json.xz").read_bytes()).decode()
+        first, last = text.index("[", text.index('"traceEvents"')) + 1, text.rindex("]")
+        parts = re.split(r'(?:(?<="ts": )|(?<="correlation": ))(\d+)', text[first:last])
+        times = [int(time) for key, time in zip(parts[::2], parts[1::2]) if key.endswith('"ts": ')]
+        steps = [max(times) - min(times) if key.endswith('"ts": ') else 1_000_000 for key in parts[:-1:2]]
+        with partial.open("w") as out:
+            out.write(text[:last])
+            for _ in range(1, repeats):
+                parts[1::2] = [str(int(number) + step) for number, step in zip(parts[1::2], steps)]
+                out.write("," + "".join(parts))
+            out.write(text[last:])
+        partial.rename(path)
+    return path
+
+
+def json_loads(path: Path) -> float:
+    text, began = path.read_text(), time.perf_counter()
+    json.loads(text)
+    return time.perf_counter() - began
+
+
 def bare_pass(path: Path) -> float:
     began = time.perf_counter()
     with closing(sqlite3.connect(path)) as db:
@@ -121,6 +148,15 @@ def main() -> None:
     for count in (64, 512):
         seconds, peak = analyze(*ranks(count))
         print(f"| {count} | {seconds:.2f} s | {peak:.0f} MB |", flush=True)
+    print("\n| PyTorch's JSON | `json.loads` | `analyze` | Peak memory |\n" + "|--:" * 4 + "|")
+    for repeats in (1, 42):
+        # A child's peak memory starts at its parent's, so the large strings stay in another process.
+        with ProcessPoolExecutor(1) as helper:
+            path = helper.submit(pytorch_trace, repeats).result()
+            loads = f"{min(helper.map(json_loads, [path] * 3)):.2f} s" if repeats == 1 else "not run"
+        seconds, peak = analyze(path)
+        print(f"| {path.stat().st_size / 1e6:,.0f} MB | {loads} | {seconds:.2f} s | {peak:,.0f} MB |", flush=True)
 
 
-main()
+if __name__ == "__main__":
+    main()

@@ -106,6 +106,15 @@ test("the findings read on a dark phone with scripts off", () =>
     assert.match(await page.evaluate(() => getComputedStyle(document.body).backgroundColor), /^rgb\(\d\d, /);
   }));
 
+test("a finding opens to its tree of stacks, which fits a phone", () =>
+  visit(make("lines", "analyze", join(root, "fixtures/lines/video.sqlite.xz")), { viewport: { width: 360, height: 700 } }, async (page) => {
+    const finding = page.locator("article").first();
+    assert.doesNotMatch(await finding.innerText(), /lines.py:103 in run/);
+    await finding.getByText("Stacks").click();
+    assert.match(await finding.locator(".stacks").innerText(), /lines.py:103 in run[^]*lines.py:29 in blur/);
+    assert.equal(await page.evaluate(() => document.documentElement.scrollWidth), 360);
+  }));
+
 test("a comparison has both timelines", () =>
   visit(make("both", "compare", recording("sync_each"), recording("sync_each_cured")), {}, async (page) => {
     assert.match(await page.locator("h1").innerText(), /Faster.*over-sync/);

@@ -5,6 +5,9 @@ use crate::trace::{Captured, FrameKind, Recorder, Trace};
 
 pub fn sentences(run: &Analysis) -> Vec<String> {
     let (trace, graph, mut notes) = (run.trace, &run.graph, Vec::new());
+    if run.sampled.is_some() {
+        return vec!["Syncs, copies, launches and streams were not checked: samples do not show CUDA calls.".into()];
+    }
     if !run.is_replayable() {
         return vec![
             "Locks, syncs, launches, streams and host time were not checked: that needs CUDA calls and their \
