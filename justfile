@@ -36,7 +36,7 @@ causes:
 
 # Make the README's picture
 picture:
-    cargo run --quiet -- analyze fixtures/recorded/one_blocker.sqlite.xz --out target/picture
+    cargo run --quiet -- analyze fixtures/lines/video.sqlite.xz --out target/picture
     cp target/picture/timeline.png docs/timeline.png
 
 # Time `analyze` against a bare SQLite pass, and against nsys if it is on the PATH

@@ -22,7 +22,7 @@ pub fn copy(input: &Path, output: &Path, cleaner: &mut Cleaner) -> Result<()> {
         out.write_all(std::mem::replace(&mut separator, b",\n"))?;
         Ok(serde_json::to_writer(&mut out, &event.with(name.clone(), args(cleaner, event, category)))?)
     })?;
-    let header = serde_json::to_string(&Header::of(&rest).unwrap_or_default().scrubbed(cleaner.anonymize))?;
+    let header = serde_json::to_string(&Header::of(&rest).scrubbed(cleaner.anonymize))?;
     writeln!(out, "\n], {}", &header[1..])?;
     Ok(out.flush()?)
 }

@@ -6,6 +6,7 @@ Each trace is a fixture with its loop repeated. Traces are kept in target/bench;
 512 ranks 1.5 GB, and PyTorch's JSON 2.1 GB.
 """
 
+import itertools
 import json
 import lzma
 import os
@@ -89,12 +90,14 @@ def pytorch_trace(repeats: int) -> Path:
         text = lzma.decompress((ROOT / "fixtures/pytorch/loader_inline.json.xz").read_bytes()).decode()
         first, last = text.index("[", text.index('"traceEvents"')) + 1, text.rindex("]")
         parts = re.split(r'(?:(?<="ts": )|(?<="correlation": ))(\d+)', text[first:last])
-        times = [int(time) for key, time in zip(parts[::2], parts[1::2]) if key.endswith('"ts": ')]
-        steps = [max(times) - min(times) if key.endswith('"ts": ') else 1_000_000 for key in parts[:-1:2]]
+        is_time = [key.endswith('"ts": ') for key in parts[:-1:2]]
+        times = [int(time) for time in itertools.compress(parts[1::2], is_time)]
+        length = max(times) - min(times)
+        steps = [length if time else 1_000_000 for time in is_time]
         with partial.open("w") as out:
             out.write(text[:last])
             for _ in range(1, repeats):
-                parts[1::2] = [str(int(number) + step) for number, step in zip(parts[1::2], steps)]
+                parts[1::2] = [str(int(number) + step) for number, step in zip(parts[1::2], steps, strict=True)]
                 out.write("," + "".join(parts))
             out.write(text[last:])
         partial.rename(path)

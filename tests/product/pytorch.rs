@@ -109,6 +109,7 @@ fn a_bad_event_loses_only_itself() {
     let (left, notes) = kernels(json.replacen("\"layer1\"", "\"lay\"er1\"", 1).as_bytes());
     assert_eq!(left, 8 * REQUESTS - 1);
     assert_says(notes, &["not valid JSON"]);
+    assert_says(kernels(json.replace("canary-host", "C:\\host").as_bytes()).1, &["headers that are not valid JSON"]);
     // Real files hold these, and they lose nothing.
     assert_eq!(
         kernels(json.replace("\"context\":1", "\"blocks per SM\": inf,\"context\":1").as_bytes()).0,

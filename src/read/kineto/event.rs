@@ -90,7 +90,7 @@ impl<'a> Number<'a> {
     }
 
     pub fn get(self) -> Option<i64> {
-        self.text().parse().ok()
+        self.text().trim_end_matches(".0").parse().ok()
     }
 
     /// The low 32 bits, which is all that ids have.

@@ -25,6 +25,8 @@ pub struct Header {
     host_name: String,
     #[serde(skip_serializing)]
     username: String,
+    #[serde(skip)]
+    pub is_broken: bool,
 }
 
 #[derive(Default, Deserialize, Serialize)]
@@ -51,12 +53,12 @@ struct Job {
 
 impl Header {
     /// Where the text after the events is cut off or broken, that before them is still read.
-    pub fn of(rest: &Rest) -> Option<Self> {
+    pub fn of(rest: &Rest) -> Self {
         let parse = |after: &[u8]| {
             let text = [&rest.before[..], b"\"traceEvents\":0", after].concat();
             serde_json::Deserializer::from_str(&String::from_utf8_lossy(&text)).into_iter().next()?.ok()
         };
-        parse(&rest.after).or_else(|| parse(b"}"))
+        parse(&rest.after).unwrap_or_else(|| Self { is_broken: true, ..parse(b"}").unwrap_or_default() })
     }
 
     pub fn scrubbed(self, anonymize: bool) -> Self {

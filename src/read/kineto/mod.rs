@@ -92,8 +92,8 @@ fn read(json: &mut dyn BufRead, budget: &Budget, trace: &mut Builder) -> Result<
         trace.complaints.push(complaint.into());
     }
     let header = Header::of(&rest);
-    trace.count_damage("headers that are not valid JSON", usize::from(header.is_none()));
-    file.finish(trace, header.unwrap_or_default());
+    trace.count_damage("headers that are not valid JSON", usize::from(header.is_broken && !rest.is_cut_off));
+    file.finish(trace, header);
     Ok(())
 }
 
