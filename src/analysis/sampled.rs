@@ -2,7 +2,7 @@
 
 use super::stats::mean;
 use crate::trace::{
-    BoardSample, Column, Instant, Name, Owner, Sample, Span, StackId, ThreadId, ThreadState, Trace, filled,
+    BoardSample, Column, Frame, Instant, Name, Owner, Sample, Span, StackId, ThreadId, ThreadState, Trace, filled,
     is_gpu_framework,
 };
 use rustc_hash::FxHashMap;
@@ -11,6 +11,7 @@ use rustc_hash::FxHashMap;
 const LOADED_FOR: f64 = 0.25;
 /// Another thread is at work if it runs in this share of as many samples as the feeder has.
 const AT_WORK: f64 = 0.2;
+const FEWEST_SAMPLES: usize = 50;
 
 pub struct Sampled {
     /// After the imports, and from the GPU's first load to its last.
@@ -21,6 +22,8 @@ pub struct Sampled {
     pub is_sure: bool,
     /// The GPU's mean load in the window, from 0 to 1.
     pub load: Option<f64>,
+    /// The window holds too few samples to say anything.
+    pub is_brief: bool,
 }
 
 /// The samples in which a thread ran, or would have but for the interpreter lock.
@@ -62,7 +65,9 @@ impl Sampled {
         let loaded = logged(after_imports).filter(is_loaded).map(|sample| Span::at(sample.time)).reduce(Span::hull);
         let window =
             loaded.filter(|span| span.len() >= after_imports.len().scaled(LOADED_FOR)).unwrap_or(after_imports);
-        Some(Self { window, feeder, is_sure, load: mean(logged(window).filter_map(|sample| sample.gpu_load)) })
+        let load = mean(logged(window).filter_map(|sample| sample.gpu_load));
+        let is_brief = trace.python_samples.within(feeder, window).len() < FEWEST_SAMPLES;
+        Some(Self { window, feeder, is_sure, load, is_brief })
     }
 }
 
@@ -74,9 +79,11 @@ fn is_in_framework(trace: &Trace, stack: StackId) -> bool {
 /// nsys leaves importlib's frames out, and then only the body of a library's module, run from another's, shows it.
 fn is_import(trace: &Trace, stack: StackId) -> bool {
     let is = |name: Option<Name>, text: &str| name.is_some_and(|name| trace.recorded(name).contains(text));
-    let mut bodies = trace.stacks.frames(stack).filter(|frame| is(frame.function, "<module>"));
-    let runs_a_body = bodies.next().is_some_and(|body| body.owner != Owner::Program) && bodies.next().is_some();
-    runs_a_body || trace.stacks.frames(stack).any(|frame| is(frame.file, "importlib"))
+    let is_body = |frame: &Frame| is(frame.function, "<module>");
+    let runs_two_bodies = trace.stacks.frames(stack).filter(is_body).nth(1).is_some();
+    // The program's own loop may run in the body of a module that it imports.
+    let mut inner = trace.stacks.frames(stack).take_while(|frame| !is_body(frame) || frame.owner != Owner::Program);
+    inner.any(|frame| is(frame.file, "importlib") || runs_two_bodies && is_body(&frame))
 }
 
 /// Importing a framework feeds no GPU, and neither do a DataLoader's helpers.

@@ -126,15 +126,17 @@ pub fn kernels(run: &Analysis, tables: &OperatorTables) -> Vec<Row> {
     entries.map(kernel).collect()
 }
 
-pub fn board(trace: &Trace) -> Option<report::Board> {
-    let samples = &trace.board.samples;
+/// NVML's load is logged only for the samples' sake, so it is given for the stretch that they judge.
+pub fn board(run: &Analysis) -> Option<report::Board> {
+    let samples = &run.trace.board.samples;
+    let judged = run.sampled.as_ref().filter(|_| !run.trace.platform.has_jetson_log).and_then(|sampled| sampled.load);
     if samples.is_empty() {
         return None;
     }
     let values = |field: fn(&BoardSample) -> Option<f64>| samples.iter().filter_map(field);
     Some(report::Board {
         samples: samples.len(),
-        gpu_load_mean: mean(values(|sample| sample.gpu_load)),
+        gpu_load_mean: judged.or_else(|| mean(values(|sample| sample.gpu_load))),
         cpu_load_mean: mean(values(|sample| mean(sample.cores.iter().flatten().copied()))),
         gpu_mhz_max: values(|sample| sample.gpu_mhz).reduce(f64::max),
         ram_mb_max: values(|sample| sample.ram_mb).reduce(f64::max),

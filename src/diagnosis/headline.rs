@@ -76,8 +76,12 @@ pub fn when_unsure(run: &Analysis, priced: &Priced, load: Option<f64>, idle: Opt
         "Timestamps show how long things took, not why".into()
     } else if let Some(sampled) = &run.sampled {
         match sampled.load {
-            Some(_) => format!("The GPU's load is {load}, and samples of Python cannot say why"),
-            None => "Samples show where Python spends its time, but the GPU's load was not logged".into(),
+            _ if sampled.is_brief => "Python ran too briefly for its samples to say anything".into(),
+            Some(_) if priced.found.is_empty() => {
+                format!("The GPU's load is {load}, and samples of Python cannot say why")
+            }
+            Some(_) => format!("The GPU's load is {load}, and samples of Python only hint at why"),
+            None => "Samples show where Python spends its time, but no input has the GPU's load beside them".into(),
         }
     } else if no_calls && !trace.board.samples.is_empty() {
         "tegrastats shows the load, not its cause".into()

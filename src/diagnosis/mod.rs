@@ -70,7 +70,7 @@ pub fn diagnose(run: &Analysis) -> Result<Diagnosis> {
         operators: figures::rows(run.trace, &launchers.operators),
         modules: figures::rows(run.trace, &launchers.modules),
         sampled: Whereabouts::of_sampled_thread(run)?.places(run.trace),
-        board: figures::board(run.trace),
+        board: figures::board(run),
         platform: figures::platform(run.trace),
         input_anonymized: run.trace.has(Captured::NUMBERED_NAMES),
         unprofiled: figures::unprofiled(run),

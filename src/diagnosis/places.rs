@@ -78,6 +78,8 @@ impl Place {
             Spot::Operator(name) | Spot::Library(name) => shown(trace, name),
             Spot::Range(name) => range(name),
             Spot::Interpreter => "Python code".to_owned(),
+            Spot::Outside if trace.scopes.is_empty() => "code outside any range".to_owned(),
+            Spot::Outside => "code outside any operator".to_owned(),
             Spot::Stripped => "your program's own code (no symbols)".to_owned(),
         };
         if let Spot::Code(frame) = place.spot {
@@ -97,15 +99,20 @@ impl Place {
         new
     }
 
-    /// "app.py:27", or else the function.
+    /// "app.py:27", or "preprocess in app.py" where the line is not the one that ran, or else the function.
     pub fn short(&self) -> String {
         let base = self.file.as_ref().and_then(|file| file.rsplit('/').next());
-        words::cut(&with_line(base, self.line).unwrap_or_else(|| self.function.clone()), LONGEST_NAME / 2)
+        let text = match base {
+            Some(base) if self.line_begins_function => format!("{} in {base}", self.function),
+            _ => with_line(base, self.line).unwrap_or_else(|| self.function.clone()),
+        };
+        words::cut(&text, LONGEST_NAME / 2)
     }
 
     /// "app.py:27 in preprocess (NumPy)".
     pub fn in_words(&self) -> String {
         let mut text = match (with_line(self.file.as_deref(), self.line), &self.range) {
+            (Some(line), _) if self.line_begins_function => format!("{} defined at {line}", self.function),
             (Some(line), _) => format!("{line} in {}", self.function),
             (None, Some(range)) if *range == self.function => format!("the range \"{range}\""),
             (None, Some(range)) => format!("{} during \"{range}\"", self.function),
@@ -127,16 +134,12 @@ pub fn sentences(places: &[Place], amount: impl Fn(f64) -> String, each: &str) -
         let main = own().filter(|place| place.time_s >= least).take(MOST_IN_A_SENTENCE);
         Some(main.map(|place| format!("{} {}", place.in_words(), amount(place.time_s))).collect::<Vec<_>>().join(", "))
     };
-    let mut text = match (list(true), list(false)) {
-        (Some(holders), Some(waiters)) => format!("Held at {holders}{each}. Waited for at {waiters}."),
-        (Some(holders), None) => format!("Held at {holders}{each}."),
-        (None, Some(own)) => format!("{own}{each}."),
-        (None, None) => return None,
-    };
-    if places[0].line_begins_function {
-        text += " A line is where its function begins.";
+    match (list(true), list(false)) {
+        (Some(holders), Some(waiters)) => Some(format!("Held at {holders}{each}. Waited for at {waiters}.")),
+        (Some(holders), None) => Some(format!("Held at {holders}{each}.")),
+        (None, Some(own)) => Some(format!("{own}{each}.")),
+        (None, None) => None,
     }
-    Some(text)
 }
 
 /// Frames that call each other in a row, the outermost first, and the branches under the last.
@@ -166,6 +169,7 @@ pub fn frame_in_words(trace: &Trace, frame: Frame) -> String {
         (frame.file.map(|file| shown(trace, file)), frame.library.map(|library| shown(trace, library)));
     match (function(trace, frame), with_line(file.as_deref(), frame.line), library) {
         (Some(class), ..) if frame.kind == FrameKind::Module => format!("module {class}"),
+        (Some(function), Some(line), _) if frame.kind == FrameKind::Function => format!("{function} defined at {line}"),
         (Some(function), Some(line), _) => format!("{line} in {function}"),
         (Some(function), None, Some(library)) if frame.kind == FrameKind::Native => format!("{function} ({library})"),
         (Some(function), None, _) => function,

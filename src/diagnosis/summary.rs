@@ -157,9 +157,12 @@ fn inferences(all: &[Inference], report: &Report) -> String {
 fn samples(run: &Analysis, sampled: &Sampled, report: &Report) -> Option<String> {
     let gpu = sampled.load.map_or("In it".to_owned(), |load| format!("The GPU is at {}, and", words::percent(load)));
     let top = report.sampled.first()?;
+    let mut after = String::new();
+    if report.run.startup_s > NOTABLE_START_UP * report.run.length_s {
+        after = format!(", after {} of start-up", words::time_s(report.run.startup_s));
+    }
     Some(format!(
-        "After {} of start-up, {} was sampled for {}. {gpu} {} of the time is at {}.",
-        words::time_s(report.run.startup_s),
+        "Samples of {} cover {}{after}. {gpu} {} of the time is at {}.",
         run.trace.thread_in_words(sampled.feeder),
         words::time(sampled.window.len()),
         words::percent(top.time_s / sampled.window.len().seconds()),

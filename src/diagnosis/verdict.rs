@@ -10,7 +10,7 @@ use super::summary;
 use crate::analysis::Analysis;
 use crate::analysis::figures::WorkKind;
 use crate::causes::{Code, Confidence, ORDINARY_START_UP, Phase, Traits};
-use crate::trace::{Captured, Cover, Duration, Platform, ratio};
+use crate::trace::{Captured, Cover, Duration, ratio};
 
 /// A GPU that works this share of the time is the limit.
 const BUSY_ENOUGH: f64 = 0.8;
@@ -57,7 +57,7 @@ pub fn judge(run: &Analysis, priced: &Priced, report: &mut Report) {
     let is_partial = !run.is_replayable() || has_suspect && !run.trace.has(Captured::OS_CALLS);
     // nsys is of no use on an AMD GPU.
     if (report.verdict == Verdict::Inconclusive || is_partial) && !run.trace.platform.is_rocm {
-        report.record_next = Some(record_command(&run.trace.platform, report));
+        report.record_next = Some(record_command(run, report));
     }
 }
 
@@ -93,7 +93,12 @@ fn all_fixes(run: &Analysis, report: &Report, saved: Duration) -> AllFixes {
 }
 
 /// The profiler command that records everything that the diagnosis uses.
-fn record_command(platform: &Platform, report: &Report) -> String {
+fn record_command(run: &Analysis, report: &Report) -> String {
+    let platform = &run.trace.platform;
+    let sudo = if platform.is_jetson() { "sudo " } else { "" };
+    if run.sampled.is_some() {
+        return format!("{sudo}trace-lens record --profiler nsys -- python3 your-program.py");
+    }
     let mut traced = vec!["cuda", "nvtx", "osrt"];
     if platform.may_be_python() || report.notes.iter().any(|note| note.cause == Some(Code::PythonGil)) {
         traced.push("python-gil");
@@ -101,6 +106,5 @@ fn record_command(platform: &Platform, report: &Report) -> String {
     if platform.may_have_dla() {
         traced.push("cudla");
     }
-    let sudo = if platform.is_jetson() { "sudo " } else { "" };
     format!("{sudo}nsys profile --trace={} --export=sqlite -o run ./your-program", traced.join(","))
 }

@@ -10,7 +10,7 @@ pub fn infer(trace: &mut Builder) {
         return;
     }
     trace.sort();
-    let (off_cpu, lock) = (trace.name(OFF_THE_CPU), trace.name("seen in samples"));
+    let (off_cpu, lock) = (trace.name(OFF_THE_CPU), trace.name("GIL wait, from samples"));
     for thread in trace.threads.ids() {
         for (span, state) in stretches(trace, thread) {
             let (name, kind) =

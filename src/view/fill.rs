@@ -59,6 +59,9 @@ impl Scene<'_> {
     fn thread_blocks(&self, thread: ThreadId, window: Span, predicted: bool, merger: &mut Merger) {
         let chains = &self.run.graph.chains;
         let own = chains.chain_of(thread);
+        if own.is_empty() && !predicted {
+            return self.sampled_blocks(thread, window, merger);
+        }
         let inside = touching(own.clone(), window, |step| self.step_span(step, predicted));
         // The pause before the step that follows may reach into the window.
         let steps = Ids::between(inside.start(), inside.end().following().min(own.end()));
@@ -79,6 +82,17 @@ impl Scene<'_> {
             if !span.is_empty() || !predicted {
                 let block = Block::new(span, self.class_of(step, cuts), Some(chains.steps.name[step]));
                 merger.add(Block { step: Some(step), ..block });
+            }
+        }
+    }
+
+    /// Of a thread that makes no CUDA call: it ran between two samples that both found it running.
+    fn sampled_blocks(&self, thread: ThreadId, window: Span, merger: &mut Merger) {
+        let samples = &self.run.trace.python_samples;
+        let inside = samples.within(thread, window);
+        for (times, states) in inside.of(&samples.span).windows(2).zip(inside.of(&samples.state).windows(2)) {
+            if states.iter().all(|state| state.is_running()) {
+                merger.add(Block::new(times[0].hull(times[1]), Class::Host, None));
             }
         }
     }

@@ -1,6 +1,6 @@
 //! The JSON of PyTorch's profiler, in its dialects and with its damage. The runs are constructed, unless a fixture is named.
 
-use crate::built::{MS, Run, US};
+use crate::built::{Event, MS, Run, US};
 use crate::programs::*;
 use crate::support::*;
 use serde_json::Value;
@@ -61,6 +61,33 @@ fn a_loader_with_workers_is_a_wait_and_one_without_is_host_code() {
         let report = analyzed(run.kineto());
         assert_eq!((codes(&report)[0], first_place(&report["findings"][0]).as_str()), (code, "DataLoader.__next__"));
     }
+}
+
+#[test]
+fn time_between_operators_is_not_blamed_on_one() {
+    let run = serve(|run, _| run.compute(5 * MS).range("aten::view", |run| run.compute(300 * US)));
+    assert_eq!(first_place(&analyzed(run.kineto())["findings"][0]), "code outside any operator");
+}
+
+#[test]
+fn a_graph_that_is_handed_over_in_two_parts_shows_no_neighbour() {
+    let mut run = Run::new();
+    for _ in 0..30 {
+        run.call("cudaGraphLaunch", 700 * US);
+        let call = run.calls.last().unwrap().clone();
+        for node in 0..300 {
+            let start = if node < 50 { call.start + 40 * US } else { call.end - 145 * US } + node * 3 * US;
+            run.kernels.push(Event {
+                lane: 7,
+                name: format!("node{}", node % 9),
+                start,
+                end: start + 2 * US,
+                id: call.id,
+            });
+        }
+        run.call("cudaDeviceSynchronize", 760 * US);
+    }
+    assert!(!codes(&analyzed(run.kineto())).contains(&"gpu-shared"));
 }
 
 #[test]

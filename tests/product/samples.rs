@@ -107,6 +107,18 @@ fn the_holder_of_the_interpreter_lock_is_seen_in_a_child_process() {
 }
 
 #[test]
+fn a_loop_in_an_imported_module_is_no_start_up_and_names_keep_no_folder() {
+    let desk = Desk::new();
+    desk.write("work.py", BUSY.replace("sum(range(1000000))", "sum(x * x for x in range(100000))"));
+    let source = "import os, threading, time
+threading.Thread(target=lambda: time.sleep(9), name='reads ' + os.getcwd(), daemon=True).start()
+import work";
+    let (_, report) = recorded(&desk, source, &["--profiler", "none", "--", "python3", "pipeline.py"]);
+    assert_eq!(first_place(&report["findings"][0]), "work.py:3 in blur");
+    assert_says(desk.read("out/run.samples"), &["\"reads [private]\""]);
+}
+
+#[test]
 fn where_the_profiler_fails_the_samples_still_answer() {
     let desk = Desk::new();
     desk.install("nvprof", r#"shift 3; "$@"; echo '==7== Error: ERR_NVGPUCTRPERM' >&2"#);

@@ -63,7 +63,9 @@ impl Sweep<'_> {
         let ahead = partition_near(lane, guess, |other| self.trace.ops.span[*other].start < start);
         let over = partition_near(&lane[..ahead], ahead, |other| self.finish_of(*other) <= step.span.end);
         let freed = *lane[..over].last()?;
-        let ended_in_call = self.finish_of(freed) > step.span.start;
+        // A graph's first nodes run while its launch is still handing over the rest.
+        let is_own = self.chains.launcher[freed] == self.chains.launcher[op];
+        let ended_in_call = self.finish_of(freed) > step.span.start && !is_own;
         // Loading a kernel for its first launch waits for the work that is running.
         let loads = over == ahead && !self.was_launched[self.trace.ops.name[op]];
         if ended_in_call && (may_block || loads || ahead - over >= DEEP_QUEUE || self.found_queue_full(step)) {

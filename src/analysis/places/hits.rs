@@ -4,8 +4,8 @@ use super::{Site, Sites};
 use crate::analysis::Analysis;
 use crate::analysis::stats::Tally;
 use crate::trace::{
-    Duration, Frame, Instant, Name, Owner, PROFILER_STEP, Sample, Samples, Span, StackId, ThreadId, ThreadState, nanos,
-    ratio,
+    Duration, Frame, Instant, Name, Owner, PROFILER_STEP, Sample, Samples, Span, StackId, Sum, ThreadId, ThreadState,
+    nanos, ratio,
 };
 
 /// Fewer samples say nothing of where time goes.
@@ -17,7 +17,7 @@ const PROBES: usize = 20_000;
 /// Shifts each probe by another part of its share, so that none keeps step with a loop.
 const GOLDEN_RATIO: f64 = 0.618_033_988_749_895;
 
-/// Time in one stack, inside one range.
+/// Time in one stack, inside one range. With neither, it lies outside every scope and range.
 #[derive(Clone, Copy)]
 pub struct Hit {
     pub stack: Option<StackId>,
@@ -25,9 +25,9 @@ pub struct Hit {
     pub time: Duration,
 }
 
-type Found = Tally<(Option<StackId>, Option<Name>)>;
+type Key = (Option<StackId>, Option<Name>);
+type Found = Tally<Key>;
 
-/// The time that nothing places is left out.
 pub fn hits(run: &Analysis, sites: &Sites) -> Vec<Hit> {
     let (trace, mut found) = (run.trace, Found::default());
     // A line of Python says more than the native stack of a call, or than its operator.
@@ -52,8 +52,14 @@ pub fn hits(run: &Analysis, sites: &Sites) -> Vec<Hit> {
     } else {
         probe(run, &rest, &mut found);
     }
-    let placed = found.ranked().into_iter().filter(|(key, _)| *key != (None, None));
-    placed.map(|((stack, range), sum)| Hit { stack, range, time: sum.time }).collect()
+    let mut ranked = found.ranked();
+    let is_placed = |(key, _): &(Key, Sum)| *key != (None, None);
+    // Scopes and ranges cover a thread whole, so time in none of them is known to lie outside. Stacks leave holes.
+    let is_covered = !trace.scopes.is_empty() || trace.stacks.all_frames().next().is_none();
+    if !is_covered || !ranked.iter().any(is_placed) {
+        ranked.retain(is_placed);
+    }
+    ranked.into_iter().map(|((stack, range), sum)| Hit { stack, range, time: sum.time }).collect()
 }
 
 /// The sites of a lock's possible holders come once for each thread, and only one of those held it at a time.

@@ -16,6 +16,8 @@ pub enum Spot {
     Interpreter,
     /// The program's own native code, with no symbols.
     Stripped,
+    /// In no operator and no range.
+    Outside,
 }
 
 pub struct Placed {
@@ -54,6 +56,7 @@ pub fn place(trace: &Trace, kernels: &Kernels, hit: &Hit) -> Option<Placed> {
         (None, None, None, Some(library)) if trace.recorded(library) != CUDA => Spot::Library(library),
         _ if frames.iter().any(|frame| frame.owner == Owner::Program && frame.function.is_none()) => Spot::Stripped,
         _ if frames.last().is_some_and(|frame| frame.owner == Owner::Interpreter) => Spot::Interpreter,
+        _ if hit.stack.is_none() => Spot::Outside,
         _ => return None,
     };
     let callee = if own.is_some() { callee(trace, called, library, operator) } else { None };
@@ -69,7 +72,12 @@ fn own_frame(trace: &Trace, kernels: &Kernels, frames: &[Frame]) -> Option<usize
             && frame.function.is_none_or(|name| kernels.0.contains(&bare(trace.recorded(name))))
     };
     let is_own = |frame: &Frame| frame.owner == Owner::Program && !is_stub(frame);
-    let in_python = frames.iter().rposition(|frame| is_own(frame) && frame.is_python());
+    let mut in_python = frames.iter().rposition(|frame| is_own(frame) && frame.is_python());
+    // A comprehension or a lambda on its caller's line is no place of its own.
+    let line = |at: usize| (frames[at].file, frames[at].line);
+    while let Some(at) = in_python.filter(|at| *at > 0 && line(at - 1) == line(*at)) {
+        in_python = Some(at - 1);
+    }
     in_python.or_else(|| frames.iter().rposition(is_own)).or_else(|| {
         let mut packages = frames.iter().filter(|frame| frame.is_python() && frame.owner == Owner::Library);
         // A framework's decorators and launchers wrap the packages that are built on it.

@@ -13,7 +13,6 @@ use crate::trace::{Cover, Duration, Software, Span, Sum, WaitKind, is_gpu_framew
 const BUSY_GPU: f64 = 0.6;
 /// What the thread does for less than this share of the time is no finding.
 const LEAST_SHARE: f64 = 0.2;
-const FEWEST_SAMPLES: usize = 50;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Doing {
@@ -36,7 +35,7 @@ pub fn from_samples(run: &Analysis, doing: Doing) -> Option<Box<dyn Evidence>> {
 
 impl FromSamples {
     fn of(run: &Analysis, doing: Doing) -> Option<Self> {
-        let (trace, Sampled { window, feeder, load, .. }) = (run.trace, run.sampled.as_ref()?);
+        let (trace, Sampled { window, feeder, load, is_brief, .. }) = (run.trace, run.sampled.as_ref()?);
         let load = load.filter(|load| *load < BUSY_GPU)?;
         let waits = trace.waits_of(*feeder).map(|wait| trace.waits.get(wait));
         let is_meant =
@@ -49,9 +48,7 @@ impl FromSamples {
         let samples = &trace.python_samples;
         let inside = || stretches.spans().iter().flat_map(|span| samples.within(*feeder, *span));
         // The GPU's own share of the time may be spent waiting for it.
-        if ratio(stretches.total(), window.len()) < LEAST_SHARE.max(load)
-            || samples.within(*feeder, *window).len() < FEWEST_SAMPLES
-        {
+        if ratio(stretches.total(), window.len()) < LEAST_SHARE.max(load) || *is_brief {
             return None;
         }
         let library = |sample| trace.stacks.innermost(samples.stack[sample]).library;
@@ -113,8 +110,10 @@ impl Evidence for FromSamples {
             );
         }
         if !sampled.is_sure {
-            wording
-                .say(format!("{} is the busiest, but the samples do not show that it feeds the GPU.", capital(&who)));
+            wording.say(format!(
+                "{} is taken to feed the GPU, but other threads work too, and the samples do not show which does.",
+                capital(&who)
+            ));
         }
         let count =
             self.stretches.spans().iter().map(|span| run.trace.python_samples.within(sampled.feeder, *span).len());

@@ -1,7 +1,7 @@
 //! Writes the samples file. `docs/samples.md` defines it.
 
 use super::nvml::Load;
-use crate::trace::{Names, Provenance, ThreadState};
+use crate::trace::{Names, Provenance, ThreadState, printable};
 use py_spy::StackTrace;
 use rustc_hash::FxHashMap;
 use rustix::time::{ClockId, clock_gettime};
@@ -27,11 +27,24 @@ pub struct SamplesFile {
     threads: FxHashMap<(u64, bool), usize>,
     stacks: FxHashMap<(usize, String, String, i32), usize>,
     has_data: bool,
+    /// Knows what is private on this machine.
+    names: Names,
 }
 
-/// A cell of CSV, with nothing private in it.
 fn cell(text: &str) -> String {
-    format!("\"{}\"", Names::default().clean(text).replace('"', "\"\""))
+    format!("\"{}\"", printable(text).replace('"', "\"\""))
+}
+
+/// A program may put the host, the user or its folder into the names of its threads and code.
+fn private_names() -> Names {
+    let host = std::fs::read_to_string("/proc/sys/kernel/hostname").ok();
+    let folder = std::env::current_dir().ok().map(|folder| folder.display().to_string());
+    let users = ["USER", "SUDO_USER"].map(|name| std::env::var(name).ok().filter(|user| user != "root"));
+    let mut names = Names::default();
+    for secret in [host, folder].into_iter().chain(users).flatten() {
+        names.hide(&secret);
+    }
+    names
 }
 
 impl SamplesFile {
@@ -42,7 +55,14 @@ impl SamplesFile {
             time.tv_sec * 1_000_000_000 + time.tv_nsec
         });
         writeln!(out, "{HEADER}{VERSION}\nclock,{epoch},{monotonic}")?;
-        Ok(Self { out, zero, threads: FxHashMap::default(), stacks: FxHashMap::default(), has_data: false })
+        Ok(Self {
+            out,
+            zero,
+            threads: FxHashMap::default(),
+            stacks: FxHashMap::default(),
+            has_data: false,
+            names: private_names(),
+        })
     }
 
     /// In nanoseconds, on the file's clock.
@@ -80,7 +100,7 @@ impl SamplesFile {
         let (key, next) = ((*tid, trace.thread_name.is_some()), self.threads.len() + 1);
         let number = *self.threads.entry(key).or_insert(next);
         if number == next {
-            let name = cell(trace.thread_name.as_deref().unwrap_or_default());
+            let name = cell(&self.names.clean(trace.thread_name.as_deref().unwrap_or_default()));
             writeln!(self.out, "thread,{number},{},{tid},{},{name}", trace.pid, trace.thread_id)?;
         }
         Ok(number)
@@ -94,12 +114,16 @@ impl SamplesFile {
             stack =
                 *self.stacks.entry((caller, frame.name.clone(), frame.filename.clone(), frame.line)).or_insert(next);
             if stack == next {
-                let path = Provenance::of_source(&frame.filename).harmless_path();
+                let mut source = Provenance::of_source(&frame.filename);
+                // A package may share its name with the user, as `nvidia` does on a Jetson.
+                if source.library.is_none() {
+                    source.file = self.names.clean(&source.file);
+                }
                 writeln!(
                     self.out,
                     "stack,{stack},{caller},{},{},{}",
-                    cell(&frame.name),
-                    cell(&path),
+                    cell(&self.names.clean(&frame.name)),
+                    cell(&source.harmless_path()),
                     frame.line.max(0)
                 )?;
             }

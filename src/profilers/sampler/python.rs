@@ -73,7 +73,7 @@ impl Pythons {
                 torn_reads: 0,
                 tids: FxHashMap::default(),
             }),
-            Err(error) => self.last_error = Some(format!("{error:#}")),
+            Err(error) => self.last_error = Some(error.root_cause().to_string()),
         }
     }
 

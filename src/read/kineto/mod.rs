@@ -84,7 +84,8 @@ fn read(json: &mut dyn BufRead, budget: &Budget, trace: &mut Builder) -> Result<
     if rest.is_cut_off {
         let warning = "The file is cut off, as when a program is killed while it writes. What it holds was analyzed, but \
                        PyTorch's profiler writes the GPU's work last.";
-        trace.warnings.push(warning.into());
+        let told_as = if trace.ops.is_empty() { &mut trace.complaints } else { &mut trace.warnings };
+        told_as.push(warning.into());
     }
     if trace.calls.is_empty() && trace.ops.is_empty() && !rest.is_cut_off {
         let complaint = "The profiler recorded only the CPU. If the program uses a GPU, give it activities=[ProfilerActivity.CPU, \
