@@ -56,7 +56,6 @@ def main():
     end = time.time() + 2
     while time.time() < end:
         blur()
-        time.sleep(0.001)
 main()
 ";
 
@@ -99,10 +98,11 @@ fn the_holder_of_the_interpreter_lock_is_seen_in_a_child_process() {
     recorded(&desk, CONTENDING, &["--profiler", "none", "--", "sh", "-c", "python3 pipeline.py; true"]);
     let samples = desk.read("out/run.samples");
     let rows: Vec<Vec<&str>> = samples.lines().map(|line| line.split(',').collect()).collect();
-    let tracker = rows.iter().find(|row| row[0] == "thread" && row[5] == "\"tracker\"").unwrap()[1];
-    let holders: Vec<&str> =
-        rows.iter().filter(|row| row[0] == "sample" && row[4] == "holding").map(|row| row[2]).collect();
-    assert!(2 * holders.iter().filter(|thread| **thread == tracker).count() > holders.len(), "{holders:?}");
+    let in_track: Vec<&str> =
+        rows.iter().filter(|row| row[0] == "stack" && row[3] == "\"track\"").map(|row| row[1]).collect();
+    let held: Vec<&str> =
+        rows.iter().filter(|row| row[0] == "sample" && row[4] == "holding").map(|row| row[3]).collect();
+    assert!(2 * held.iter().filter(|stack| in_track.contains(stack)).count() > held.len(), "{held:?}");
     assert_says(samples, &["\"track\",\"./pipeline.py\",3", "contending"]);
 }
 
