@@ -10,7 +10,7 @@ use crate::analysis::places::Sites;
 use crate::analysis::stats::fraction;
 use crate::analysis::{Analysis, Fix, StepCut};
 use crate::trace::{
-    BoardSample, Captured, Cover, Duration, FrameKind, Software, Span, Sum, Trace, is_inline_loader, ratio, words,
+    BoardSample, Captured, Cover, Duration, Software, Span, Sum, Trace, is_inline_loader, ratio, words,
 };
 
 pub const CAUSE: Cause = Cause {
@@ -197,7 +197,7 @@ fn gaps_wording(run: &Analysis, gaps: &Instances, typical: Instance) -> Wording 
         ));
     }
     wording.fact("between CUDA calls", &who, gaps.total);
-    let sees_pythons_waits = trace.stacks.all_frames().any(|frame| frame.kind == FrameKind::Function);
+    let sees_pythons_waits = trace.stacks.has_timed_functions();
     if !sees_waits(trace) && !sees_pythons_waits && !is_loader {
         wording.title = Some("The GPU waits while your thread is busy elsewhere");
         wording.say(

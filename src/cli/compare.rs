@@ -11,7 +11,6 @@ use crate::report::{self, terminal::Screen};
 use crate::trace::{Aliases, Names, Trace, words};
 use crate::view::{Scene, picture};
 use anyhow::{Context, Result, ensure};
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
 /// Say what changed between two runs, and why
@@ -81,11 +80,7 @@ impl<'a> Side<'a> {
 /// The report in a file, or in the folder that `analyze` wrote, if that is what `path` is.
 fn saved(path: &Path) -> Result<Option<Report>> {
     let path = if path.join("report.json").is_file() { path.join("report.json") } else { path.to_owned() };
-    let mut head = Vec::new();
-    if path.is_file() {
-        std::fs::File::open(&path)?.take(64 << 10).read_to_end(&mut head)?;
-    }
-    let head = crate::read::decode(&head);
+    let head = if path.is_file() { crate::read::head_of_json(&path)? } else { String::new() };
     if !head.trim_start().starts_with('{') || !head.contains("\"schema\"") && crate::read::kineto::recognises(&head) {
         return Ok(None);
     }

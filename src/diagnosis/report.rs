@@ -109,7 +109,7 @@ impl Report {
         }
     }
 
-    /// "app.py:27 in preprocess (NumPy) 14 ms, app.py:24 in preprocess (OpenCV) 9 ms, in each iteration."
+    /// "app.py:27 in preprocess (NumPy) 14 ms, app.py:24 in preprocess (OpenCV) 9 ms an iteration."
     pub fn whereabouts(&self, finding: &Finding) -> Option<String> {
         match self.iterations.as_ref().map(|found| found.steady_count) {
             _ if !self.sampled.is_empty() => {

@@ -31,7 +31,7 @@ pub struct Whereabouts {
 
 /// The trace has anything that can place a stretch of a thread.
 fn can_place(trace: &Trace) -> bool {
-    !trace.ranges.is_empty() || trace.stacks.all_frames().next().is_some()
+    !trace.ranges.is_empty() || !trace.stacks.is_empty()
 }
 
 impl Party {

@@ -1,8 +1,7 @@
 //! Infers waits from the states of sampled threads, where no OS calls were recorded.
 
 use crate::trace::{
-    Builder, Captured, Id, Ids, Instant, OFF_THE_CPU, SampleId, Span, ThreadId, ThreadState, Trace, Wait, WaitKind,
-    nanos,
+    Builder, Captured, Id, Instant, OFF_THE_CPU, SampleId, Span, ThreadId, ThreadState, Trace, Wait, WaitKind, nanos,
 };
 
 pub fn infer(trace: &mut Builder) {
@@ -43,7 +42,7 @@ fn stretches(trace: &Trace, thread: ThreadId) -> Vec<(Span, ThreadState)> {
 
 /// From the thread's call before `time` to its next. `None` inside a call.
 fn gap_around(trace: &Trace, thread: ThreadId, time: Instant) -> Option<Span> {
-    let calls = Ids::holding(&trace.calls.thread, thread).of(&trace.calls.span);
+    let calls = trace.calls_of(thread).of(&trace.calls.span);
     let (before, after) = calls.split_at(calls.partition_point(|call| call.start <= time));
     let gap = Span::new(
         before.last().map_or(Instant::MIN, |call| call.end),

@@ -3,9 +3,9 @@
 use super::driver::{Address, Driver, Handle, stored};
 use super::ptx;
 use crate::analysis::stats::median;
-use crate::trace::{Duration, Gpu, Instant, Span, millis, nanos, ratio, secs};
+use crate::trace::{Duration, Gpu, Instant, Span, millis, nanos, ratio, read_clock};
 use anyhow::{Result, ensure};
-use rustix::time::{ClockId, clock_gettime};
+use rustix::time::ClockId;
 use std::ffi::{CStr, CString, c_void};
 use std::ptr::{null, null_mut};
 
@@ -19,11 +19,6 @@ const PTX_INPUT: i32 = 1;
 
 pub fn now() -> Instant {
     Instant::ZERO + read_clock(ClockId::Monotonic)
-}
-
-pub fn read_clock(clock: ClockId) -> Duration {
-    let time = clock_gettime(clock);
-    secs(time.tv_sec) + nanos(time.tv_nsec)
 }
 
 #[derive(Clone, Copy, Default)]

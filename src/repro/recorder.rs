@@ -1,9 +1,9 @@
 //! Takes timestamps of every call, lock wait, range and kernel, and writes them as `docs/timestamps.md` defines.
 
-use super::device::{Device, KERNELS, Kernel, SLOTS, Tie, now, read_clock};
+use super::device::{Device, KERNELS, Kernel, SLOTS, Tie, now};
 use super::driver::{Address, Handle};
 use crate::read::TIMESTAMPS_HEADER;
-use crate::trace::{Gpu, Instant, Span, nanos};
+use crate::trace::{Gpu, Instant, Span, nanos, read_clock};
 use anyhow::{Result, anyhow};
 use std::fmt::Write;
 use std::sync::atomic::{AtomicU32, Ordering};

@@ -47,7 +47,7 @@ pub use software::{
 pub use span::{Cover, Span};
 pub use stacks::{Frame, FrameId, FrameKind, StackId, Stacks};
 pub use thread_names::{CUDA_THREAD, MAIN_THREAD, NSYS_SAMPLER, ThreadName};
-pub use time::{Duration, Instant, days, micros, millis, nanos, ratio, secs};
+pub use time::{Duration, Instant, days, micros, millis, nanos, ratio, read_clock, secs};
 pub use wait_kind::{BATCH_WAIT, OFF_THE_CPU, WaitKind, waits_for_a_source};
 
 use rustc_hash::FxHashMap;
@@ -150,6 +150,10 @@ impl Trace {
     pub fn op_before(&self, op: OpId) -> Option<OpId> {
         let before = op.preceding()?;
         if self.ops.stream[before] == self.ops.stream[op] { Some(before) } else { None }
+    }
+
+    pub fn calls_of(&self, thread: ThreadId) -> Ids<CallId> {
+        Ids::holding(&self.calls.thread, thread)
     }
 
     pub fn waits_of(&self, thread: ThreadId) -> Ids<WaitId> {

@@ -162,6 +162,9 @@ impl Provenance {
 
     /// Templates and static libraries put other people's functions into the program's own module.
     pub fn for_function(self, function: &str) -> Self {
+        if self.owner != Owner::Program {
+            return self;
+        }
         let qualified =
             function.split(['<', '(']).next().and_then(|start| start.rsplit(' ').next()).unwrap_or_default();
         let library = MARKS.iter().find(|(mark, _)| mark.ends_with("::") && qualified.starts_with(mark));
@@ -170,7 +173,6 @@ impl Provenance {
                 .iter()
                 .any(|mark| qualified.contains(mark));
         match library {
-            _ if self.owner != Owner::Program => self,
             Some((_, label)) => Self::new(&self.file, Owner::Library, Some(label)),
             None if is_cuda => Self::new(&self.file, Owner::Library, Some(CUDA)),
             // A lambda of the program's is compiled into the template that calls it.

@@ -31,6 +31,10 @@ impl Span {
         (self.end - self.start).or_zero()
     }
 
+    pub fn middle(self) -> Instant {
+        self.start + self.len() / 2
+    }
+
     pub fn is_empty(self) -> bool {
         self.end <= self.start
     }

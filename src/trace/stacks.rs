@@ -83,6 +83,15 @@ impl Stacks {
         self.frames.iter().copied()
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.frames.is_empty()
+    }
+
+    /// A profiler timed each call of a Python function.
+    pub fn has_timed_functions(&self) -> bool {
+        self.all_frames().any(|frame| frame.kind == FrameKind::Function)
+    }
+
     pub fn frame(&self, frame: FrameId) -> Frame {
         self.frames[frame]
     }

@@ -84,7 +84,7 @@ fn is_generic(name: &str) -> bool {
 
 /// Only such a thread is ever mentioned.
 fn is_at_work(trace: &Trace, thread: ThreadId) -> bool {
-    let has_calls = trace.calls.thread.raw.binary_search(&thread).is_ok();
+    let has_calls = !trace.calls_of(thread).is_empty();
     has_calls || !trace.ranges_of(thread).is_empty() || !trace.python_samples.of(thread).is_empty()
 }
 

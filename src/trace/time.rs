@@ -36,6 +36,12 @@ pub fn ratio(part: Duration, whole: Duration) -> f64 {
     if whole.is_positive() { part.0 as f64 / whole.0 as f64 } else { 0.0 }
 }
 
+/// What one of this machine's clocks reads now.
+pub fn read_clock(clock: rustix::time::ClockId) -> Duration {
+    let time = rustix::time::clock_gettime(clock);
+    secs(time.tv_sec) + nanos(time.tv_nsec)
+}
+
 impl Duration {
     pub const ZERO: Self = Self(0);
 

@@ -7,5 +7,5 @@ mod totals;
 
 pub use account::{Activity, account, parts_of};
 pub use interference::{Interference, interference};
-pub use tables::{Entry, Tables, WorkKind, by_name};
+pub use tables::{Entry, Tables, WorkKind, by_name, sort_by_cost};
 pub use totals::{Busy, Totals};

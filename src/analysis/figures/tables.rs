@@ -92,10 +92,15 @@ impl Tables {
             }
         }
         for table in [&mut calls, &mut ops, &mut ranges] {
-            table.sort_by_key(|entry| (-entry.total, trace.recorded(entry.name)));
+            sort_by_cost(trace, table);
         }
         Ok(Self { calls, ops, ranges })
     }
+}
+
+/// The most time first.
+pub fn sort_by_cost(trace: &Trace, table: &mut [Entry]) {
+    table.sort_by_key(|entry| (-entry.total, trace.recorded(entry.name)));
 }
 
 pub fn by_name(names: &[Name], spans: &[Span]) -> Result<Vec<Entry>> {

@@ -55,7 +55,7 @@ pub fn hits(run: &Analysis, sites: &Sites) -> Vec<Hit> {
     let mut ranked = found.ranked();
     let is_placed = |(key, _): &(Key, Sum)| *key != (None, None);
     // Scopes and ranges cover a thread whole, so time in none of them is known to lie outside. Stacks leave holes.
-    let is_covered = !trace.scopes.is_empty() || trace.stacks.all_frames().next().is_none();
+    let is_covered = !trace.scopes.is_empty() || trace.stacks.is_empty();
     if !is_covered || !ranked.iter().any(is_placed) {
         ranked.retain(is_placed);
     }
@@ -64,11 +64,7 @@ pub fn hits(run: &Analysis, sites: &Sites) -> Vec<Hit> {
 
 /// The sites of a lock's possible holders come once for each thread, and only one of those held it at a time.
 fn time_of(sites: &[Site], of_holders: bool) -> Duration {
-    let mut sites = sites.to_vec();
-    if of_holders {
-        sites.dedup_by_key(|site| site.span);
-    }
-    sites.iter().map(|site| site.time).sum()
+    sites.chunk_by(|a, b| of_holders && a.span == b.span).map(|alike| alike[0].time).sum()
 }
 
 /// The samples in some sites, each with its site's cost for each unit of its length. A thread that has none, such as

@@ -2,7 +2,7 @@
 
 use super::place::called_operator;
 use crate::analysis::Analysis;
-use crate::analysis::figures::{Entry, by_name};
+use crate::analysis::figures::{Entry, by_name, sort_by_cost};
 use crate::analysis::stats::Tally;
 use crate::trace::{Frame, FrameKind, Name, Span, StackId, Trace};
 use anyhow::Result;
@@ -54,7 +54,7 @@ impl Launched {
 
     fn table(&self, trace: &Trace) -> Result<Vec<Entry>> {
         let mut table = by_name(&self.by, &self.spans)?;
-        table.sort_by_key(|entry| (-entry.total, trace.recorded(entry.name)));
+        sort_by_cost(trace, &mut table);
         Ok(table)
     }
 

@@ -25,6 +25,9 @@ const DETAILS: [&str; 3] = ["library", "callee", "range"];
 /// For each list of hits, its places, the costliest first.
 pub fn table(run: &Analysis, causes: &[&[Hit]]) -> Result<Vec<Vec<Place>>> {
     let mut places = vec![Vec::new(); causes.len()];
+    if causes.iter().all(|hits| hits.is_empty()) {
+        return Ok(places);
+    }
     let mut spots: Registry<SpotId, Spot> = Registry::default();
     let hits = frame_of_hits(run, causes, &mut spots)?;
     if hits.height() == 0 {

@@ -1,7 +1,7 @@
 //! The checks that a recording does not allow, and what would allow them.
 
 use crate::analysis::Analysis;
-use crate::trace::{Captured, FrameKind, Recorder, Trace};
+use crate::trace::{Captured, Recorder, Trace};
 
 pub fn sentences(run: &Analysis) -> Vec<String> {
     let (trace, graph, mut notes) = (run.trace, &run.graph, Vec::new());
@@ -48,7 +48,7 @@ pub fn sentences(run: &Analysis) -> Vec<String> {
 }
 
 fn beyond_pytorchs_profiler(trace: &Trace) -> String {
-    let has_functions = trace.stacks.all_frames().any(|frame| frame.kind == FrameKind::Function);
+    let has_functions = trace.stacks.has_timed_functions();
     let (gil, waits) = match (trace.has(Captured::THREAD_STATES), has_functions) {
         (true, _) => ("", ""),
         (false, true) => ("python-gil, ", " app-lock and input-wait were checked only in Python's own waits."),

@@ -10,7 +10,7 @@ pub fn how_to_place(run: &Analysis, report: &Report) -> Option<Note> {
     let (trace, lead) = (run.trace, &report.findings[report.lead?]);
     let is_python = trace.platform.may_be_python();
     let is_placed = match lead.places.first() {
-        Some(_) if !is_python => trace.stacks.all_frames().next().is_some(),
+        Some(_) if !is_python => !trace.stacks.is_empty(),
         place => place.is_some_and(|place| place.line.is_some()),
     };
     if is_placed || lead.code.has(Traits::OUTSIDE) || !trace.has(Captured::TRACED_CALLS) {

@@ -1,10 +1,10 @@
 //! Writes the samples file. `docs/samples.md` defines it.
 
 use super::nvml::Load;
-use crate::trace::{Names, Provenance, ThreadState, printable};
+use crate::trace::{Names, Provenance, ThreadState, printable, read_clock};
 use py_spy::StackTrace;
 use rustc_hash::FxHashMap;
-use rustix::time::{ClockId, clock_gettime};
+use rustix::time::ClockId;
 use std::fs::File;
 use std::io::{BufWriter, Result, Write};
 use std::path::Path;
@@ -50,10 +50,7 @@ fn private_names() -> Names {
 impl SamplesFile {
     pub fn create(path: &Path) -> Result<Self> {
         let (mut out, zero) = (BufWriter::new(File::create(path)?), Instant::now());
-        let [epoch, monotonic] = [ClockId::Realtime, ClockId::Monotonic].map(|clock| {
-            let time = clock_gettime(clock);
-            time.tv_sec * 1_000_000_000 + time.tv_nsec
-        });
+        let [epoch, monotonic] = [ClockId::Realtime, ClockId::Monotonic].map(|clock| read_clock(clock).nanos());
         writeln!(out, "{HEADER}{VERSION}\nclock,{epoch},{monotonic}")?;
         Ok(Self {
             out,

@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 use std::collections::BTreeSet;
 
 /// A machine's strings mention few users. A file with more would only make every name slow to clean.
-const MOST_USERS: usize = 16;
+pub const MOST_USERS: usize = 16;
 
 record! {
     pub StringRow {

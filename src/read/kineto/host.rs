@@ -85,7 +85,7 @@ impl Host {
     }
 
     fn meaning(&mut self, trace: &mut Builder, category: Category, name: &str) -> Meaning {
-        // Builtins are named with the address of their object, and steps with their number.
+        // Builtins are named with the address of their object.
         let key = match category {
             Category::Python if name.ends_with('>') => name.rsplit_once(" at 0x").map_or(name, |(start, _)| start),
             _ => name,
@@ -143,7 +143,7 @@ impl Host {
         for Unplaced { mut span, thread, frame, caller, pass } in unplaced {
             let open = &mut open[thread];
             // Times were rounded, so a scope can seem to outlast the one that it is in.
-            while open.pop_if(|outer| outer.end <= span.start + span.len() / 2).is_some() {}
+            while open.pop_if(|outer| outer.end <= span.middle()).is_some() {}
             span.end = open.last().map_or(span.end, |outer| span.end.min(outer.end));
             let (mut outer, mut python) = open.last().map_or((None, None), |outer| (Some(outer.stack), outer.python));
             if caller.is_some() && !has_functions && outer == python {
@@ -171,9 +171,8 @@ impl Host {
             trace.scopes.push(Scope { span, thread, stack, parent: None });
         }
         trace.sort_scopes();
-        let middle = |span: Span| span.start + span.len() / 2;
         for call in trace.calls.ids() {
-            trace.calls.stack[call] = trace.scopes.stack_at(trace.calls.thread[call], middle(trace.calls.span[call]));
+            trace.calls.stack[call] = trace.scopes.stack_at(trace.calls.thread[call], trace.calls.span[call].middle());
         }
     }
 }

@@ -13,6 +13,7 @@ pub use header::Header;
 pub use names::{Marked, Python, thread_name};
 pub use stream::walk;
 
+use super::cupti::MOST_USERS;
 use super::format::{Format, Reader, Standing};
 use super::limits::Budget;
 use crate::trace::{
@@ -35,7 +36,6 @@ const BATCH: usize = 1 << 10;
 const EARLIEST_EPOCH: Duration = days(40 * 365);
 /// Where the first call comes later than this, work that is stamped at zero has lost its time.
 const CLOCK_WELL_UNDER_WAY: Duration = secs(60);
-const MOST_USERS: usize = 16;
 
 /// The key of the events may come after much else.
 pub fn recognises(head: &str) -> bool {

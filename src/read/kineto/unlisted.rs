@@ -1,6 +1,6 @@
 //! The steps that PyTorch's profiler logs no call for: its own start, and the loading of new code.
 
-use crate::trace::{Builder, CAPTURE_BEGINS, Call, Ids, Instant, NEW_CODE, Name, Span, ThreadId, Trace, nanos};
+use crate::trace::{Builder, CAPTURE_BEGINS, Call, Instant, NEW_CODE, Name, Span, ThreadId, Trace, nanos};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::BTreeSet;
 
@@ -26,7 +26,7 @@ pub fn add_loads(trace: &mut Builder, compiled: &[(ThreadId, Instant)], loadings
     }
     trace.sort();
     let next_call = |&(thread, end): &(ThreadId, Instant)| {
-        let calls = Ids::holding(&trace.calls.thread, thread).of(&trace.calls.span);
+        let calls = trace.calls_of(thread).of(&trace.calls.span);
         Some((thread, calls.get(calls.partition_point(|call| call.start < end))?.start))
     };
     let loads: BTreeSet<(ThreadId, Instant)> =

@@ -3,7 +3,10 @@
 use super::Export;
 use crate::read::cupti::Strings;
 use crate::read::database::record;
-use crate::trace::{Builder, CallId, Frame, FrameId, Instant, Owner, Provenance, StackId, ThreadId, Trace};
+use crate::trace::{
+    Builder, CallId, Column, Frame, FrameId, Instant, Owner, Provenance, StackId, ThreadId, Trace, filled,
+    partition_near,
+};
 use rustc_hash::FxHashMap;
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
@@ -67,9 +70,13 @@ pub fn inside_calls(trace: &Trace, mut stacks: Vec<StackAt>) -> Vec<(CallId, Sta
         return Vec::new();
     }
     stacks.sort_unstable();
+    // A thread's calls come nearly in order, so each search begins where its last one ended.
+    let mut guesses: Column<ThreadId, usize> = filled(trace.threads.len(), 0);
     let inside = |id: CallId| {
         let call = trace.calls.get(id);
-        let next = stacks.partition_point(|(thread, time, _)| (*thread, *time) < (call.thread, call.span.start));
+        let is_before = |(thread, time, _): &StackAt| (*thread, *time) < (call.thread, call.span.start);
+        let next = partition_near(&stacks, guesses[call.thread], is_before);
+        guesses[call.thread] = next;
         let (thread, time, stack) = *stacks.get(next)?;
         if thread == call.thread && call.span.contains(time) { Some((id, stack)) } else { None }
     };

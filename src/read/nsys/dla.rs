@@ -36,7 +36,7 @@ pub fn infer_tasks(trace: &mut Builder) {
         if let Some(last) = tasks.last_mut()
             && (last.stream, last.span.end) == (task.stream, task.span.end)
         {
-            task.span.start = task.span.start.max(last.span.start + last.span.len() / 2);
+            task.span.start = task.span.start.max(last.span.middle());
             last.span.end = task.span.start;
         }
         tasks.push(task);
@@ -54,7 +54,8 @@ fn submissions(trace: &Trace, submit: Name, kinds: &Column<Name, CallKind>) -> V
     let calls = &trace.calls;
     let mut found = Vec::new();
     for range in trace.ranges.iter().filter(|range| range.name == submit) {
-        let mut inside = Ids::holding(&calls.thread, range.thread)
+        let mut inside = trace
+            .calls_of(range.thread)
             .narrowed(|call| calls.span[call].start < range.span.start, |call| calls.span[call].start > range.span.end);
         if let Some(call) = inside.find(|call| kinds[calls.name[*call]] == CallKind::StreamWaitOutside) {
             found.push((call, range.span.end));
@@ -73,7 +74,7 @@ impl Finder {
     /// `None` if nothing after the submission says when the task was over.
     fn task(&self, trace: &mut Builder, call: CallId, submitted: Instant) -> Option<Task> {
         let (calls, thread) = (&trace.calls, trace.calls.thread[call]);
-        let (process, own) = (trace.process_of(thread), Ids::holding(&calls.thread, thread));
+        let (process, own) = (trace.process_of(thread), trace.calls_of(thread));
         let op_of = |call: CallId| self.launched.get(&(process, calls.correlation[call])).copied();
         let mut earlier = Ids::between(own.start(), call).rev().take(NEARBY_CALLS);
         let mut later = Ids::between(call.following(), own.end()).take(NEARBY_CALLS);
