@@ -1,12 +1,15 @@
 //! What several causes need, worked out in stages. Each stage is a folder, and reads only those before it:
-//! `steps`, `links`, `graph`, `pauses`, `phases` and `iterations`, then `replay`, `figures`, `kernels` and `places`.
+//! `steps`, `collectives`, `links`, `graph`, `pauses`, `phases` and `iterations`, then `replay`, `figures`, `lateness`,
+//! `kernels` and `places`.
 
 #[cfg(test)]
 pub mod built;
+pub mod collectives;
 pub mod figures;
 mod graph;
 mod iterations;
 pub mod kernels;
+pub mod lateness;
 mod links;
 mod pauses;
 mod phases;
@@ -18,7 +21,7 @@ pub mod stats;
 mod steps;
 pub mod unprofiled;
 
-pub use graph::{Graph, WARP, or_typical, resident_blocks};
+pub use graph::{Delay, Graph, WARP, or_typical, resident_blocks};
 pub use iterations::{Iteration, Iterations, Origin, may_be_layers, unnumbered};
 pub use links::EdgeKind;
 pub use pauses::{Block, Pause, Pauses, Reason};
@@ -26,12 +29,11 @@ pub use phases::Recompiles;
 pub use replay::{Destination, Edit, Fix, GroupId, Haste, LagCut, Plan, Schedule, Speedup, StepCut, Stuck};
 pub use steps::{CLOCK_SLACK, Step, StepId};
 
-use crate::trace::{
-    Captured, Column, Cover, Duration, GpuId, Instant, OpKind, Process, Span, ThreadId, Trace, ratio, secs,
-};
+use crate::trace::{Captured, Column, Cover, Duration, Instant, OpKind, Process, Span, ThreadId, Trace, ratio, secs};
 use anyhow::Result;
-use figures::{Busy, Tables, Totals};
+use figures::{Busy, Idling, Load, Tables, Totals};
 use kernels::Kinds;
+use lateness::Lateness;
 use phases::Phases;
 use rustc_hash::FxHashMap;
 use sampled::Sampled;
@@ -51,10 +53,12 @@ pub struct Analysis<'t> {
     pub totals: Totals,
     pub tables: Tables,
     pub kinds: Kinds,
-    /// The time that any GPU or DLA was working.
+    /// The time that anything ran on any GPU or DLA, be it only to wait for another rank.
     pub busy: Cover,
-    /// With several GPUs, the time that each was working.
-    pub busy_by_gpu: Vec<(GpuId, Cover)>,
+    /// With several GPUs or with collectives, what each GPU did.
+    pub loads: Vec<Load>,
+    /// With several ranks.
+    pub lateness: Option<Lateness>,
     /// From the first event to the last.
     pub run: Span,
     /// The user gave an iteration's time with no profiler.
@@ -86,8 +90,9 @@ impl<'t> Analysis<'t> {
         let iterations =
             iterations.filter(|found| found.origin != Origin::Sequence || found.list.iter().any(is_steady));
         let (feeds_gpu, tables) = (feeding_threads(&graph, &pauses), tables?);
-        let kinds = Kinds::new(trace, &tables, phases.window);
-        let Busy { any: busy, each: busy_by_gpu, .. } = busy;
+        let kinds = Kinds::new(&graph, &tables, phases.window);
+        let loads = Load::of_each(&graph);
+        let lateness = Lateness::new(&graph, &loads, iterations.as_ref(), phases.window);
         Ok(Self {
             trace,
             graph,
@@ -97,8 +102,9 @@ impl<'t> Analysis<'t> {
             totals,
             tables,
             kinds,
-            busy,
-            busy_by_gpu,
+            busy: busy.any,
+            loads,
+            lateness,
             run,
             unprofiled: None,
             sampled: Sampled::of(trace),
@@ -162,9 +168,30 @@ impl<'t> Analysis<'t> {
         ratio(time, self.phases.window.len())
     }
 
-    /// The share of the steady state in which a GPU or DLA was working.
+    /// How much of `span` the GPU or DLA worked. Of several GPUs, the mean one.
+    pub fn worked(&self, span: Span) -> Duration {
+        if self.loads.is_empty() { self.busy.within(span) } else { self.mean_load(|load| load.worked(span)) }
+    }
+
+    pub fn mean_load(&self, time: impl Fn(&Load) -> Duration) -> Duration {
+        self.loads.iter().map(time).sum::<Duration>().per(self.loads.len())
+    }
+
+    /// The share of the steady state that `worked` gives.
     pub fn busy_share(&self) -> f64 {
-        self.share_of_loop(self.busy.within(self.phases.window))
+        self.share_of_loop(self.worked(self.phases.window))
+    }
+
+    /// For the idle stretches of one GPU in `span`.
+    pub fn idling<'a>(&'a self, load: &'a Load, span: Span) -> Idling<'a> {
+        let (graph, is_one_of_several) = (&self.graph, self.loads.len() > 1);
+        Idling {
+            graph,
+            pauses: &self.pauses,
+            occupied: &load.occupied,
+            ops: load.ops_from(graph, span),
+            is_one_of_several,
+        }
     }
 
     /// Start-up is long by any measure, and many times as long as the steady state.
@@ -185,10 +212,21 @@ impl<'t> Analysis<'t> {
         wanted.map(|op| op.span.clip(self.phases.window)).collect()
     }
 
+    /// The length of that. Of several GPUs, the mean one's.
+    pub fn time_in(&self, is_wanted: fn(OpKind) -> bool) -> Duration {
+        if self.loads.is_empty() {
+            return self.cover_of(is_wanted).total();
+        }
+        self.mean_load(|load| {
+            let wanted = load.ops.iter().map(|op| self.trace.ops.get(*op)).filter(|op| is_wanted(op.kind));
+            wanted.map(|op| op.span.clip(self.phases.window)).collect::<Cover>().total()
+        })
+    }
+
     /// Copies between the host and the device take longer than the kernels.
     pub fn is_limited_by_copies(&self) -> bool {
-        let copying = self.cover_of(OpKind::is_transfer).total();
-        2 * copying > self.busy.within(self.phases.window) && copying > self.cover_of(OpKind::computes).total()
+        let copying = self.time_in(OpKind::is_transfer);
+        2 * copying > self.worked(self.phases.window) && copying > self.time_in(OpKind::computes)
     }
 
     /// The steady pauses of the threads that the GPU depends on.

@@ -77,6 +77,12 @@ impl<K: Copy + Ord + Hash> Tally<K> {
         *own = [*own, sum].into_iter().sum();
     }
 
+    pub fn add_all(&mut self, other: &Self) {
+        for (key, sum) in other.iter() {
+            self.add_sum(key, sum);
+        }
+    }
+
     pub fn get(&self, key: K) -> Sum {
         self.0.get(&key).copied().unwrap_or_default()
     }

@@ -125,7 +125,7 @@ fn from_summary(run: &Analysis) -> Option<AllocationChurn> {
 fn traced_wording(run: &Analysis, churn: &Churn, typical: Instance) -> Wording {
     let (trace, heavy, mut wording) = (run.trace, &churn.heavy, Wording::default());
     if !run.graph.kind(typical.step).manages_memory() {
-        wording.title = Some("The loop creates and destroys CUDA objects");
+        wording.title = Some("The loop creates and destroys CUDA objects".into());
     }
     wording.say(format!("Inside the loop, {} spent {}.", heavy.who(trace), heavy.in_calls(trace)));
     let waited: Duration = heavy.list.iter().map(|call| run.graph.span(call.step).len() - call.time).sum();
@@ -139,7 +139,7 @@ fn traced_wording(run: &Analysis, churn: &Churn, typical: Instance) -> Wording {
 
 fn counted_wording(trace: &Trace, calls: &[Entry], requests: usize) -> Wording {
     let mut wording =
-        Wording { title: Some("Create and destroy calls seem to grow with the requests"), ..Wording::default() };
+        Wording { title: Some("Create and destroy calls seem to grow with the requests".into()), ..Wording::default() };
     let counts: Vec<String> = calls
         .iter()
         .map(|entry| format!("{} ({})", trace.shown(entry.name), words::count(entry.count, "call")))

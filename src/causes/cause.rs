@@ -73,6 +73,21 @@ pub trait Evidence: Send + Sync {
     /// The stretches of the program's threads in which the cause lies.
     fn sites(&self, run: &Analysis) -> Sites;
 
+    /// Where a rank that is on time spends like time. Only what `sites` have over these is at fault.
+    fn usual_sites(&self, _run: &Analysis) -> Sites {
+        Sites::default()
+    }
+
+    /// How many ranks' time the sites add up.
+    fn ranks(&self, run: &Analysis) -> usize {
+        run.graph.collectives.ranks.len()
+    }
+
+    /// The cause lies in the program's code, so a recording with stacks would place it.
+    fn has_a_line(&self) -> bool {
+        true
+    }
+
     /// For a lock: where its holders were meanwhile.
     fn holders(&self, _run: &Analysis) -> Sites {
         Sites::default()
@@ -191,6 +206,8 @@ pub enum Claim {
     Always,
     /// It is named ahead of the best general cause if it saves at least this share of what that does.
     PreferredFrom(f64),
+    /// Any cause that its fix mostly removes is its inner cause, and not a finding beside it.
+    Enclosing,
 }
 
 /// A cause that the input cannot prove or rule out.

@@ -128,7 +128,7 @@ impl Evidence for DefaultStream {
         let fenced: Vec<OpId> =
             self.holds.iter().flat_map(|hold| [hold.op, hold.by]).filter(|op| !is_on_null(op)).collect();
         let effect = if fenced.is_empty() {
-            wording.title = Some("Your threads queue on the one default stream");
+            wording.title = Some("Your threads queue on the one default stream".into());
             "so each thread's work queues behind the others'".to_owned()
         } else {
             format!("and each one waited for, and then held up, {}", streams(trace, &fenced))

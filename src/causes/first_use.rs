@@ -262,7 +262,7 @@ fn lone_calls_wording(trace: &Trace, calls: &[(Name, Duration)]) -> Wording {
 }
 
 fn first_iteration_wording(first: Iteration, others: Duration) -> Wording {
-    let mut wording = Wording { title: Some("The first iteration pays for start-up"), ..Wording::default() };
+    let mut wording = Wording { title: Some("The first iteration pays for start-up".into()), ..Wording::default() };
     wording.say(format!(
         "The first iteration took {}, and the rest {} each. Timestamps cannot show what it did.",
         words::time(first.span.len()),

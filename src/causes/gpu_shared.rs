@@ -144,7 +144,7 @@ impl Evidence for GpuShared {
         if self.rivals == 0 {
             wording.say("The other process is not in the trace; it is inferred from these delays.");
         } else {
-            wording.title = Some("Your processes take turns on one GPU");
+            wording.title = Some("Your processes take turns on one GPU".into());
             let processes = capital(&words::count(self.rivals, "process"));
             wording.say(format!("{processes} in the trace use the same GPU at the same time, and take it in slices."));
         }
@@ -228,8 +228,11 @@ fn count_rivals(run: &Analysis, tenants: &Tenants) -> usize {
 fn stretched(run: &Analysis) -> Vec<(OpId, Duration)> {
     let (ops, work) = (&run.trace.ops, &run.graph.capacity.work);
     let migrating: Cover = ops.iter().filter(|op| op.kind == OpKind::Migration).map(|op| op.span).collect();
-    // A kernel that waits for pages is long for that reason.
-    let kernels = || ops.ids().filter(|op| ops.kind[*op].computes() && !migrating.within(ops.span[*op]).is_positive());
+    // A kernel that waits for pages or for other ranks is long for that reason.
+    let kernels = || {
+        let own = ops.ids().filter(|op| ops.kind[*op].computes() && run.graph.collectives.member(*op).is_none());
+        own.filter(|op| !migrating.within(ops.span[*op]).is_positive())
+    };
     let sort = |op: OpId| (ops.name[op], ops.shape[op], run.trace.op_stream(op).process);
     let long: Vec<OpId> = kernels().filter(|op| work[*op] > *SLICE.start()).collect();
     if long.is_empty() {

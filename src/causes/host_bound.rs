@@ -199,7 +199,7 @@ fn gaps_wording(run: &Analysis, gaps: &Instances, typical: Instance) -> Wording 
     wording.fact("between CUDA calls", &who, gaps.total);
     let sees_pythons_waits = trace.stacks.has_timed_functions();
     if !sees_waits(trace) && !sees_pythons_waits && !is_loader {
-        wording.title = Some("The GPU waits while your thread is busy elsewhere");
+        wording.title = Some("The GPU waits while your thread is busy elsewhere".into());
         wording.say(
             "No OS calls were recorded, so this says only that the thread was elsewhere: it may have been \
              waiting for input or a lock.",
@@ -214,7 +214,7 @@ fn gaps_wording(run: &Analysis, gaps: &Instances, typical: Instance) -> Wording 
 
 fn starved_wording(run: &Analysis, samples: usize, longest: Span) -> Wording {
     let (share, label) = (fraction(samples, run.trace.board.samples.len()), "a core saturated, the GPU idle");
-    let mut wording = Wording { title: Some("The GPU seems to wait for CPU code"), ..Wording::default() };
+    let mut wording = Wording { title: Some("The GPU seems to wait for CPU code".into()), ..Wording::default() };
     wording.say(format!(
         "In {} of the samples one core is saturated while the GPU's load is under {}. tegrastats cannot \
              show whether that core feeds the GPU.",

@@ -65,7 +65,7 @@ impl Evidence for InputWait {
     fn wording(&self, run: &Analysis) -> Wording {
         let (Self { waits, typical, pause, kind }, trace, mut wording) = (self, run.trace, Wording::default());
         if *kind == Some(WaitKind::Sleep) {
-            wording.title = Some("The GPU waits while your thread sleeps");
+            wording.title = Some("The GPU waits while your thread sleeps".into());
         }
         wording.say(format!(
             "{} waited {} ({}), {}.",

@@ -168,7 +168,7 @@ fn in_a_row(launches: &[Instance]) -> &[Instance] {
 }
 
 fn enqueue_wording(trace: &Trace, enqueue: Duration, compute: Duration) -> Wording {
-    let mut wording = Wording { title: Some("Enqueueing is the limit, not the GPU"), ..Wording::default() };
+    let mut wording = Wording { title: Some("Enqueueing is the limit, not the GPU".into()), ..Wording::default() };
     wording.say(format!(
         "Enqueueing an inference takes {}, and its compute {}, so the GPU waits for the host's launches \
              (inferred).",

@@ -112,7 +112,7 @@ impl Evidence for LowClocks {
 
     fn wording(&self, run: &Analysis) -> Wording {
         let board = &run.trace.board;
-        let mut wording = Wording { title: Some("The board runs in a capped power mode"), ..Wording::default() };
+        let mut wording = Wording { title: Some("The board runs in a capped power mode".into()), ..Wording::default() };
         if let Some(Slow { samples, mhz, top_mhz, why }) = self.slow {
             wording.say(format!(
                 "In {} of {} with the GPU loaded, its clock was about {mhz:.0} MHz; it can reach at least \
@@ -122,12 +122,12 @@ impl Evidence for LowClocks {
             ));
             match why {
                 Why::Heat { celsius } => {
-                    wording.title = Some("Heat holds the GPU's clock down");
+                    wording.title = Some("Heat holds the GPU's clock down".into());
                     wording
                         .say(format!("The board was at about {celsius:.0} °C then, so it is throttling (inferred)."));
                 }
                 Why::Governor => {
-                    wording.title = Some("The GPU's clock lags behind its load");
+                    wording.title = Some("The GPU's clock lags behind its load".into());
                     wording.say("It does get there at times, so the governor lowers it in each idle spell and raises it late (inferred).");
                 }
                 Why::PowerMode => {}

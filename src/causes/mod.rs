@@ -8,6 +8,7 @@ mod cause;
 mod default_stream;
 mod dla_serialized;
 mod driver_lock;
+mod exposed_communication;
 mod first_use;
 mod gpu_shared;
 mod host_bound;
@@ -26,6 +27,7 @@ mod round_trip;
 mod serial_copy;
 mod shared;
 mod slow_call;
+mod slow_rank;
 mod small_copies;
 mod small_grid;
 mod startup_jit;
@@ -89,6 +91,8 @@ causes! {
     RoundTrip in round_trip,
     PageFaults in page_faults,
     SlowCall in slow_call,
+    SlowRank in slow_rank,
+    ExposedCommunication in exposed_communication,
     NoTensorCores in no_tensor_cores,
     LayoutConversion in layout_conversion,
     UnfusedKernels in unfused_kernels,

@@ -136,7 +136,7 @@ impl Evidence for NoTensorCores {
     fn wording(&self, run: &Analysis) -> Wording {
         let (Self { quicker, units, .. }, mut wording) = (self, Wording::default());
         if !units.has_tensor_cores {
-            wording.title = Some("Matrix work runs in FP32, where FP16 is faster");
+            wording.title = Some("Matrix work runs in FP32, where FP16 is faster".into());
         }
         let families: Vec<String> = self.families.iter().map(|family| family.label().to_owned()).collect();
         let what = if families.is_empty() { "matrix kernels".to_owned() } else { words::list(&families, 2) };

@@ -89,7 +89,7 @@ impl Evidence for Recompile {
         let all = run.iterations.as_ref().map_or(0, |found| found.list.len());
         let when = format!("{} of {}", words::number(recompiles(run).iterations), words::count(all, "iteration"));
         if loads.list.is_empty() {
-            wording.title = Some("The loop autotunes again and again");
+            wording.title = Some("The loop autotunes again and again".into());
         } else {
             wording.say(format!(
                 "In {when}, new code was loaded ({}) with {} of host time around it: a compiler at work (inferred).",

@@ -107,7 +107,7 @@ impl Evidence for SmallGrid {
             }
         }
         if threads < WARP {
-            wording.title = Some("Blocks have too few threads to fill a warp");
+            wording.title = Some("Blocks have too few threads to fill a warp".into());
             waste.push(format!("{} of each warp's 32 lanes idle", WARP - threads));
         }
         let waste = if waste.is_empty() { "that fills no GPU".to_owned() } else { words::list(&waste, 2) };

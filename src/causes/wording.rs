@@ -1,13 +1,15 @@
 //! A cause's evidence as the user reads and sees it.
 
+use crate::analysis::collectives::RankId;
 use crate::analysis::{Analysis, StepId};
 use crate::trace::{Op, Span, StreamId, Sum, ThreadId, words};
 use serde::{Deserialize, Serialize};
+use std::borrow::Cow;
 
 #[derive(Default)]
 pub struct Wording {
     /// In place of the page's.
-    pub title: Option<&'static str>,
+    pub title: Option<Cow<'static, str>>,
     pub evidence: Vec<String>,
     pub facts: Vec<Fact>,
     pub example: Option<Example>,
@@ -26,7 +28,7 @@ impl Wording {
 
     /// Gives the timeline one typical instance to show.
     pub fn show(&mut self, stall: Mark, blocker: Option<Mark>) {
-        self.example = Some(Example { stall, blocker, context: None });
+        self.example = Some(Example { stall, blocker, context: None, ranks: Vec::new() });
     }
 }
 
@@ -48,6 +50,8 @@ pub struct Example {
     pub blocker: Option<Mark>,
     /// The stretch to show, where a few times the stall's length would be too little.
     pub context: Option<Span>,
+    /// For a cause between ranks: those to show side by side, a late one first. Its places are then the blocker's.
+    pub ranks: Vec<RankId>,
 }
 
 impl Example {

@@ -67,7 +67,7 @@ pub fn add_next_step(run: &Analysis, report: &mut Report) {
         let command = "nsys profile --trace=cuda --cuda-graph-trace=node --export=sqlite -o run ./your-program";
         ("The graphs' kernels were not recorded, so they could not be judged.", Some(command.to_owned()))
     } else if share_of(Family::Collective) >= MUCH {
-        ("Much of that is in collectives, whose time includes waiting for other ranks.", None)
+        ("Much of that is in collectives, which mostly run beside other work.", None)
     } else if in_fp64 >= MUCH {
         (
             "Much of that is in FP64. If FP32 is precise enough, most GPUs are 2 to 64 times as fast in it.",

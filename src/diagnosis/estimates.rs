@@ -141,7 +141,7 @@ pub fn estimate(
 
 /// The kernels' own gain is all that can be counted, less what they overlap.
 fn without_replay(run: &Analysis, quickening: &Quickening) -> Bounds {
-    let busy = if run.trace.ops.is_empty() { run.kinds.total() } else { run.busy.within(run.phases.window) };
+    let busy = if run.trace.ops.is_empty() { run.kinds.total() } else { run.worked(run.phases.window) };
     let share = ratio(busy, run.kinds.total()).min(1.0);
     Bounds::new(quickening.gains.map(|gain| gain.scaled(share)), quickening.has_ceiling)
 }

@@ -43,7 +43,7 @@ pub fn extent(run: &Analysis) -> report::Run {
         busy_share = Some(run.busy_share());
         let edge = |slice: usize| whole.start + whole.len().scaled(slice as f64 / SLICES as f64);
         for slice in 0..SLICES {
-            let share = ratio(run.busy.within(Span::new(edge(slice), edge(slice + 1))), whole.len().per(SLICES));
+            let share = ratio(run.worked(Span::new(edge(slice), edge(slice + 1))), whole.len().per(SLICES));
             busy_over_time.push((1e3 * share.min(1.0)).round() / 1e3);
         }
     } else if let Some(sampled) = &run.sampled {
@@ -71,7 +71,7 @@ pub fn account(run: &Analysis) -> Vec<Part> {
         let (part, label) = activity.names();
         Part { part: part.into(), label: label.into(), time_s: time.seconds() }
     };
-    figures::account(&run.graph, &run.pauses, &run.busy, run.run, run.phases.window).into_iter().map(part).collect()
+    figures::account(run, run.run).into_iter().map(part).collect()
 }
 
 fn figures_of(entry: &Entry) -> Figures {
@@ -178,9 +178,15 @@ pub fn platform(trace: &Trace) -> report::Platform {
         (0, _) => gpu.name.clone(),
         (major, minor) => format!("{} (compute {major}.{minor}, {})", gpu.name, words::count(gpu.sms as usize, "SM")),
     };
+    let mut described: Vec<String> = gpus.iter().map(describe).collect();
+    if described.len() > 2 {
+        let alike = described.chunk_by(|a, b| a == b);
+        described = alike.map(|same| format!("{} × {}", same.len(), same[0])).collect();
+    }
+    described.truncate(MOST_GPUS);
     report::Platform {
         inputs: platform.inputs.iter().map(|input| input.to_string()).collect(),
-        gpus: gpus.iter().take(MOST_GPUS).map(describe).collect(),
+        gpus: described,
         gpu_model: gpus.first().map(|gpu| gpu.name.clone()),
         os_calls: trace.has(Captured::OS_CALLS),
         driver: platform.driver.clone(),

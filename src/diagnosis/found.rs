@@ -8,6 +8,7 @@ use super::whereabouts::Whereabouts;
 use crate::analysis::{Analysis, Fix};
 use crate::causes::{Code, Confidence, Evidence, Example, Phase, advise};
 use crate::trace::{Duration, words};
+use std::sync::Arc;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Saving {
@@ -29,7 +30,7 @@ impl Saving {
 
 pub struct Found {
     pub code: Code,
-    pub evidence: Box<dyn Evidence>,
+    pub evidence: Arc<dyn Evidence>,
     pub confidence: Confidence,
     pub fix: Option<Fix>,
     pub saving: Saving,
@@ -44,6 +45,8 @@ pub struct Found {
     alone: Duration,
     after_others: Option<Duration>,
     symptoms: Vec<Code>,
+    /// What makes a late rank late.
+    inner: Option<(Code, Arc<dyn Evidence>)>,
 }
 
 impl Found {
@@ -52,7 +55,7 @@ impl Found {
         Self {
             code,
             confidence: evidence.confidence(run),
-            evidence,
+            evidence: evidence.into(),
             fix: None,
             saving: Saving::Unknown,
             weight: Duration::ZERO,
@@ -62,12 +65,14 @@ impl Found {
             alone: Duration::ZERO,
             after_others: None,
             symptoms: Vec::new(),
+            inner: None,
         }
     }
 
     /// Those that the ranking placed, in its order. `all` and `contenders` are the same causes.
     pub fn place_all(all: Vec<Found>, contenders: &[Contender], ranking: &Ranking) -> Vec<Found> {
         let codes: Vec<Code> = all.iter().map(|found| found.code).collect();
+        let inner = ranking.inner.map(|(outer, inner)| (outer, (codes[inner], all[inner].evidence.clone())));
         let mut all: Vec<Option<Found>> = all.into_iter().map(Some).collect();
         let mut placed = Vec::new();
         for placing in &ranking.placings {
@@ -80,6 +85,7 @@ impl Found {
                 alone: contenders[placing.contender].alone,
                 after_others: placing.after_others,
                 symptoms: symptoms.map(|(symptom, _)| codes[*symptom]).collect(),
+                inner: inner.clone().filter(|(outer, _)| *outer == placing.contender).map(|(_, inner)| inner),
                 ..found
             });
         }
@@ -116,6 +122,13 @@ impl Found {
         whereabouts: &Whereabouts,
     ) -> (Finding, Option<Example>) {
         let mut wording = self.evidence.wording(run);
+        let mut advice = advise(self.evidence.tips(run), run.trace);
+        if let Some((code, inner)) = &self.inner {
+            let title = inner.wording(run).title.unwrap_or(code.cause().page.title.into());
+            let sentence = format!("On the late rank, that is {code}: {}.", words::uncapitalised(&title));
+            wording.evidence.insert(wording.evidence.len().min(2), sentence);
+            advice.extend(advise(inner.tips(run), run.trace));
+        }
         wording.evidence.extend(self.role_in_words(above));
         if let Some(left) = self.without_tracing {
             let left =
@@ -145,7 +158,7 @@ impl Found {
             saving_s: self.saving.known().map(Duration::seconds),
             saving_per_iteration_s: each.map(Duration::seconds),
             saving_without_tracing_s: self.without_tracing.map(Duration::seconds),
-            title: wording.title.unwrap_or(self.code.cause().page.title).to_owned(),
+            title: wording.title.unwrap_or(self.code.cause().page.title.into()).into_owned(),
             confidence: self.confidence,
             saving_after_others_s: after_others.map(Duration::seconds),
             saving_withheld: self.saving == Saving::Withheld,
@@ -155,7 +168,7 @@ impl Found {
             stacks: whereabouts.stacks(run.trace),
             evidence: wording.evidence,
             facts: wording.facts,
-            advice: advise(self.evidence.tips(run), run.trace),
+            advice,
             symptoms: self.symptoms.clone(),
             example_s: stall.map(|span| [span.start.seconds(), span.end.seconds()]),
         };

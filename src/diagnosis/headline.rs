@@ -3,6 +3,7 @@
 use super::idle::Idle;
 use super::pricing::{Priced, Unfinished};
 use super::report::{Finding, Verdict};
+use super::verdict::BUSY_ENOUGH;
 use crate::analysis::Analysis;
 use crate::causes::Phase;
 use crate::trace::{CallKind, Captured, Recorder, words};
@@ -35,12 +36,18 @@ fn after_start_up(run: &Analysis, of_the_loop: String) -> String {
 }
 
 pub fn when_busy(run: &Analysis, load: f64) -> String {
+    let busiest = run.loads.iter().rev().max_by_key(|one| one.worked(run.phases.window));
+    if let Some(busiest) = busiest.filter(|_| run.busy_share() < BUSY_ENOUGH) {
+        let (name, load) = (busiest.name(&run.graph), words::percent(load));
+        return after_start_up(run, format!("The limit is {name}: it works {load} of the time, and the others less"));
+    }
+    let load = if run.loads.is_empty() { load } else { run.busy_share() };
     let limit = if run.totals.dla_tasks.time > run.totals.busy {
         "The DLA is the limit: it or the GPU works"
     } else if run.is_limited_by_copies() {
         "Copies are the limit: the GPU copies or computes"
-    } else if run.totals.gpus > 1 {
-        "The GPUs are the limit: at least one works"
+    } else if run.loads.len() > 1 {
+        "The GPUs are the limit: they work"
     } else {
         "The GPU is the limit: it works"
     };

@@ -17,8 +17,10 @@ impl Idle {
             return None;
         }
         let window = run.phases.window;
-        let parts = account(&run.graph, &run.pauses, &run.busy, window, window);
-        let (activity, time) = parts.into_iter().find(|(activity, _)| *activity != Activity::DeviceWork)?;
+        let parts = account(run, window);
+        let (activity, time) = parts
+            .into_iter()
+            .find(|(activity, _)| !matches!(activity, Activity::DeviceWork | Activity::Transferring))?;
         let (what, next) = match activity {
             Activity::Unseen => unseen(run),
             Activity::Launching | Activity::Managing | Activity::OtherCalls if 2 * idle_in_first_uses(run) > time => (
@@ -31,12 +33,25 @@ impl Idle {
             ),
             _ => (activity.names().1.to_owned(), next_step(activity)),
         };
-        let verb = if activity == Activity::Unseen { "seems" } else { "is" };
+        if activity == Activity::Unsettled {
+            let share = words::percent(run.share_of_loop(time));
+            return Some(Self {
+                headline: format!("{share} of the time is in collectives: a late rank or the network"),
+                sentence: "The ranks that were given cannot tell which. The note below says what to add.".to_owned(),
+            });
+        }
+        let subject = match (run.loads.len() > 1, activity == Activity::Unseen) {
+            (false, false) => "The GPU is",
+            (false, true) => "The GPU seems",
+            (true, false) => "The GPUs are",
+            (true, true) => "The GPUs seem",
+        };
+        let idle = if run.loads.is_empty() { "nothing on the GPU" } else { "no work on the mean GPU" };
         Some(Self {
-            headline: format!("The GPU {verb} idle {} of the time: {what}", words::percent(1.0 - run.busy_share())),
+            headline: format!("{subject} idle {} of the time: {what}", words::percent(1.0 - run.busy_share())),
             sentence: format!(
-                "Of the {} with nothing on the GPU, {} goes to {what}. {next}",
-                words::time(window.len() - run.busy.within(window)),
+                "Of the {} with {idle}, {} goes to {what}. {next}",
+                words::time(window.len() - run.worked(window)),
                 words::time(time)
             ),
         })
@@ -55,6 +70,13 @@ fn next_step(activity: Activity) -> &'static str {
         }
         Activity::Copying => "Fewer and larger copies, from pinned or prefetched memory, would shorten that.",
         Activity::Managing => "Those calls do not repeat in this trace, so they may be set-up. Record more iterations.",
+        Activity::OtherRank => {
+            "No rank is slower than the rest, so they seem to take turns, as a pipeline's stages do. More micro-batches \
+             in flight would fill those gaps."
+        }
+        Activity::OtherGpu => {
+            "The GPUs take turns. Split each batch, so that one GPU starts on a part while the other works."
+        }
         Activity::Profiler => "The program is faster without it. Record fewer kinds of event.",
         _ => "No one fix would save a tenth of the loop. NVTX ranges around the host's stages would name that time.",
     }

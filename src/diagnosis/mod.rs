@@ -13,6 +13,7 @@ mod notes;
 pub mod places;
 mod pricing;
 mod ranking;
+pub mod ranks;
 mod reading;
 pub mod report;
 mod rhythm;
@@ -72,6 +73,7 @@ pub fn diagnose(run: &Analysis) -> Result<Diagnosis> {
         run: figures::extent(run),
         notes: notes::notes(run, &priced, rare_stall.flatten()),
         self_check: priced.self_check.clone(),
+        ranks: ranks::table(run)?,
         spans: figures::spans(run),
         calls: figures::rows(run.trace, &run.tables.calls),
         operators: figures::rows(run.trace, &launchers.operators),
@@ -95,7 +97,9 @@ pub fn diagnose(run: &Analysis) -> Result<Diagnosis> {
     if report.lead_place().is_none() && !run.is_replayable() {
         report.lead = (0..priced.found.len()).rev().max_by_key(|index| priced.found[*index].confidence);
     }
-    report.notes.extend(notes::how_to_place(run, &report));
+    if report.lead.is_none_or(|lead| priced.found[lead].evidence.has_a_line()) {
+        report.notes.extend(notes::how_to_place(run, &report));
+    }
     if run.trace.platform.is_rocm {
         rocm::reword(&mut report);
     }

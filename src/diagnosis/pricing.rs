@@ -160,7 +160,7 @@ impl Priced {
                 set.iter().map(|one| contenders[*one].alone).max().unwrap_or_default()
             })
         };
-        let steady = Loop { length: run.phases.window.len(), busy: run.busy.within(run.phases.window) };
+        let steady = Loop { length: run.phases.window.len(), busy: run.worked(run.phases.window) };
         let ranking = ranking::rank(&contenders, steady, &saving);
         if is_any_stuck.into_inner() {
             self.unfinished.push(Unfinished::Combination);

@@ -14,6 +14,9 @@ const SURVIVES: f64 = 0.3;
 /// Two general causes are two cures for the same idle time if the lesser saves this share of the greater.
 const ALTERNATIVE: f64 = 0.5;
 
+/// A cause lies inside an enclosing one if less than this share of its saving survives that one's fix.
+const INSIDE: f64 = 0.5;
+
 /// A cause with a priced fix. The ranking knows it by its place in the list.
 #[derive(Clone, Copy)]
 pub struct Contender {
@@ -72,15 +75,19 @@ pub struct Ranking {
     pub placings: Vec<Placing>,
     /// Each symptom with the cause that it belongs to, whether or not enough is left of it to be reported.
     pub symptoms: Vec<(usize, usize)>,
+    /// An enclosing cause, and the one inside it that explains most of it.
+    pub inner: Option<(usize, usize)>,
     /// What the reported fixes save together.
     pub together: Duration,
 }
 
 /// `saving` says what two or more contenders' fixes save together.
 pub fn rank(contenders: &[Contender], steady: Loop, saving: &(dyn Fn(&[usize]) -> Duration + Sync)) -> Ranking {
-    let ranking = Ranking { placings: Vec::new(), symptoms: Vec::new(), together: Duration::ZERO };
+    let ranking = Ranking { placings: Vec::new(), symptoms: Vec::new(), inner: None, together: Duration::ZERO };
     let mut ranker = Ranker { contenders, steady, saving, ranking };
-    let (general, specific): (Vec<usize>, Vec<usize>) = (0..contenders.len()).partition(|one| contenders[*one].general);
+    let enclosed = ranker.enclosed();
+    let outside = (0..contenders.len()).filter(|one| enclosed.iter().all(|placing| placing.contender != *one));
+    let (general, specific): (Vec<usize>, Vec<usize>) = outside.partition(|one| contenders[*one].general);
     let (specific, mut hidden) = ranker.split_by_worth(specific);
     let (general, faint) = ranker.split_by_worth(general);
 
@@ -92,6 +99,7 @@ pub fn rank(contenders: &[Contender], steady: Loop, saving: &(dyn Fn(&[usize]) -
         hidden.extend(faint);
         ranker.place_masked(&mut hidden);
     }
+    ranker.place_enclosed(enclosed);
     ranker.ranking.placings.sort_by_key(|placing| -placing.weight);
     ranker.ranking
 }
@@ -161,6 +169,38 @@ impl Ranker<'_> {
         others[place]
     }
 
+    /// The causes inside an enclosing one, each with what is left of it.
+    fn enclosed(&mut self) -> Vec<Placing> {
+        let all = 0..self.contenders.len();
+        let is_shown = |one: usize| self.is_worth_showing(one, self.alone(one));
+        let Some(outer) = all.clone().find(|one| self.contenders[*one].claim == Claim::Enclosing && is_shown(*one))
+        else {
+            return Vec::new();
+        };
+        let inside = |one: usize| {
+            let left = self.left_after(one, outer).or_zero();
+            let placing = Placing { role: Role::SymptomOf(outer), saving: left, weight: left, ..self.primary(one) };
+            if left < self.alone(one).scaled(INSIDE) { Some(placing) } else { None }
+        };
+        let others = all.into_par_iter().filter(|one| *one != outer && is_shown(*one));
+        let enclosed: Vec<Placing> = others.filter_map(inside).collect();
+        let explains =
+            |placing: &&Placing| self.alone(placing.contender) - placing.saving >= self.alone(outer).scaled(INSIDE);
+        let by_worth = |one: &usize| (!self.contenders[*one].general, self.alone(*one));
+        let inner = enclosed.iter().filter(explains).map(|placing| placing.contender).max_by_key(by_worth);
+        self.ranking.inner = inner.map(|inner| (outer, inner));
+        self.ranking.symptoms.extend(enclosed.iter().map(|placing| (placing.contender, outer)));
+        enclosed
+    }
+
+    fn place_enclosed(&mut self, mut enclosed: Vec<Placing>) {
+        enclosed.retain(|placing| self.share(placing.saving) >= WORTH_SHOWING);
+        if !enclosed.is_empty() {
+            self.ranking.placings.extend(enclosed);
+            self.ranking.together = self.saving_with(&[]);
+        }
+    }
+
     fn place_specific(&mut self, specific: Vec<usize>) {
         self.ranking.together = self.saving_of(&specific);
         self.ranking.placings = specific.into_iter().map(|one| self.primary(one)).collect();
@@ -196,7 +236,7 @@ impl Ranker<'_> {
         let best = general.first().map_or(Duration::ZERO, |one| self.alone(*one));
         let is_preferred = |one: usize| match self.contenders[one].claim {
             Claim::PreferredFrom(share) => self.alone(one) >= best.scaled(share),
-            Claim::BySaving | Claim::Always => false,
+            Claim::BySaving | Claim::Always | Claim::Enclosing => false,
         };
         general.sort_by_key(|one| !is_preferred(*one));
         let (specifics, after_specifics) = (self.ranking.placings.len(), self.ranking.together);
@@ -297,6 +337,15 @@ mod tests {
     fn a_symptom_with_nothing_left_is_only_named() {
         let ranking = rank_removing(&[(SPECIFIC, Claim::BySaving, 0..500), (GENERAL, Claim::BySaving, 0..400)]);
         assert_eq!((roles(&ranking), ranking.symptoms), (vec![(0, Role::Primary, millis(500))], vec![(1, 0)]));
+    }
+
+    #[test]
+    fn a_late_ranks_own_cause_goes_inside_it_unless_every_rank_has_it() {
+        let ranking = rank_removing(&[(SPECIFIC, Claim::BySaving, 0..600), (SPECIFIC, Claim::Enclosing, 0..500)]);
+        assert_eq!(roles(&ranking), [(1, Role::Primary, millis(500)), (0, Role::SymptomOf(1), millis(100))]);
+        assert_eq!(ranking.inner, Some((1, 0)));
+        let ranking = rank_removing(&[(SPECIFIC, Claim::BySaving, 0..600), (SPECIFIC, Claim::Enclosing, 0..200)]);
+        assert_eq!(roles(&ranking), [(0, Role::Primary, millis(600)), (1, Role::Primary, millis(200))]);
     }
 
     #[test]

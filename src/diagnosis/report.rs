@@ -4,6 +4,7 @@
 
 use super::places::{Place, StackBranch};
 use super::ranking::Role;
+use super::ranks::Ranks;
 use crate::analysis::figures::WorkKind;
 use crate::causes::{Code, Confidence, Fact, Phase};
 use crate::trace::{Family, Precision};
@@ -51,6 +52,9 @@ pub struct Report {
     pub self_check: Option<SelfCheck>,
     pub account: Vec<Part>,
     pub iterations: Option<Iterations>,
+    /// For a run with collectives.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ranks: Option<Ranks>,
     pub spans: Vec<Labelled>,
     pub calls: Vec<Row>,
     pub kernels: Vec<Row>,
@@ -95,7 +99,7 @@ pub struct Run {
     pub length_s: f64,
     pub startup_s: f64,
     pub steady_s: f64,
-    /// The share of the steady state in which a GPU or DLA worked.
+    /// The share of the steady state in which a GPU or DLA worked: of several GPUs, the mean one.
     pub busy_share: Option<f64>,
     /// That share in equal slices of the whole run.
     pub busy_over_time: Vec<f64>,

@@ -2,6 +2,7 @@
 
 use super::busy;
 use super::idle::Idle;
+use super::ranks;
 use super::report::{self, Report, Verdict};
 use crate::analysis::Analysis;
 use crate::analysis::figures::Entry;
@@ -14,7 +15,6 @@ use crate::trace::{CallKind, Duration, Inference, OpId, OpKind, Span, WaitKind, 
 const NOTABLE_START_UP: f64 = 0.01;
 /// Copies are given in bytes from this share of the loop.
 const NOTABLE_COPIES: f64 = 0.1;
-const MOST_GPUS: usize = 8;
 
 /// `report` has its figures, findings and verdict. `steady_fixes` is how many of those were replayed.
 pub fn sentences(run: &Analysis, report: &Report, idle: Option<Idle>, steady_fixes: usize) -> Vec<String> {
@@ -23,7 +23,8 @@ pub fn sentences(run: &Analysis, report: &Report, idle: Option<Idle>, steady_fix
     lines.extend(long_start_up(run));
     lines.extend(report.unprofiled.as_ref().and_then(unprofiled));
     lines.extend(idle.map(|idle| idle.sentence));
-    lines.extend(each_gpu(run));
+    lines.extend(ranks::each_gpu(run));
+    lines.extend(ranks::collectives(run));
     lines.extend(copies(run));
     lines.extend(report.iterations.as_ref().map(iterations));
     if run.trace.calls.is_empty() && !run.tables.calls.is_empty() {
@@ -56,7 +57,11 @@ fn the_loop(run: &Analysis, extent: &report::Run) -> Option<String> {
     if run.trace.ops.len() < 2 {
         return None;
     }
-    let device = if run.totals.dla_tasks.count > 0 { "GPU or DLA" } else { "GPU" };
+    let device = match run.loads.len() {
+        _ if run.totals.dla_tasks.count > 0 => "GPU or DLA",
+        0 | 1 => "GPU",
+        _ => "mean GPU",
+    };
     let start = if run.phases.follows_unseen_work {
         format!("For {} the GPU ran work from before the capture (inferred). Then the", words::time_s(extent.startup_s))
     } else if extent.startup_s > NOTABLE_START_UP * extent.length_s {
@@ -97,7 +102,7 @@ fn unprofiled(means: &report::Unprofiled) -> Option<String> {
 
 fn copies(run: &Analysis) -> Option<String> {
     let (trace, window) = (run.trace, run.phases.window);
-    if run.share_of_loop(run.cover_of(OpKind::is_transfer).total()) < NOTABLE_COPIES {
+    if run.share_of_loop(run.time_in(OpKind::is_transfer)) < NOTABLE_COPIES {
         return None;
     }
     let mut clauses = Vec::new();
@@ -105,7 +110,7 @@ fn copies(run: &Analysis) -> Option<String> {
         let is_one = |op: &OpId| trace.ops.kind[*op] == kind && window.contains(trace.ops.span[*op].start);
         let bytes = trace.bytes_of(trace.ops.ids().filter(is_one));
         let time: Duration = trace.ops.ids().filter(is_one).map(|op| trace.ops.span[op].len()).sum();
-        if bytes > 0 && run.share_of_loop(time) >= NOTABLE_COPIES / 2.0 {
+        if bytes > 0 && run.share_of_loop(time.per(run.loads.len())) >= NOTABLE_COPIES / 2.0 {
             clauses.push(format!(
                 "{verb} {} in {} ({})",
                 words::bytes(bytes),
@@ -115,20 +120,6 @@ fn copies(run: &Analysis) -> Option<String> {
         }
     }
     if clauses.is_empty() { None } else { Some(format!("The loop {}.", clauses.join(" and "))) }
-}
-
-/// With several GPUs, one that is busy would hide one that starves.
-fn each_gpu(run: &Analysis) -> Option<String> {
-    let mut shares = Vec::new();
-    for (gpu, busy) in &run.busy_by_gpu {
-        let share = words::percent(run.share_of_loop(busy.within(run.phases.window)));
-        shares.push(format!("GPU {} for {share}", run.trace.platform.gpus[*gpu].number));
-    }
-    if shares.is_empty() {
-        None
-    } else {
-        Some(format!("Each GPU worked for a share of the loop: {}.", words::list(&shares, MOST_GPUS)))
-    }
 }
 
 fn iterations(found: &report::Iterations) -> String {

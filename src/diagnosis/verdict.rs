@@ -15,7 +15,7 @@ use crate::causes::{Code, Confidence, ORDINARY_START_UP, Phase, Traits};
 use crate::trace::{Captured, Cover, Duration, ratio};
 
 /// A GPU that works this share of the time is the limit.
-const BUSY_ENOUGH: f64 = 0.8;
+pub const BUSY_ENOUGH: f64 = 0.8;
 
 /// The finding that leads the report, if one is worth a fix.
 pub fn lead(run: &Analysis, found: &[Found]) -> Option<usize> {
@@ -76,11 +76,13 @@ fn can_lead(run: &Analysis, found: &Found) -> bool {
     found.confidence > Confidence::Low && ratio(worth, estimates::whole(run)) > WORTH_FIXING
 }
 
-/// The share of the time that the GPU works, by the best measure that the input has.
+/// The share of the time that the busiest GPU works, by the best measure that the input has.
 fn load(run: &Analysis, report: &Report) -> Option<f64> {
     let trace = run.trace;
     if !trace.ops.is_empty() {
-        if trace.ops.len() > 1 && !trace.has(Captured::SERIALISED_KERNELS) { report.run.busy_share } else { None }
+        let busiest = run.loads.iter().map(|load| run.share_of_loop(load.worked(run.phases.window))).reduce(f64::max);
+        let load = busiest.or(report.run.busy_share);
+        if trace.ops.len() > 1 && !trace.has(Captured::SERIALISED_KERNELS) { load } else { None }
     } else if !trace.inferences.is_empty() {
         let computing: Cover = trace.inferences.iter().map(|inference| inference.compute).collect();
         Some(ratio(computing.total(), run.run.len()))
@@ -95,7 +97,7 @@ fn load(run: &Analysis, report: &Report) -> Option<f64> {
 
 fn all_fixes(run: &Analysis, report: &Report, saved: Duration) -> AllFixes {
     let steady = (run.phases.window.len() - saved).or_zero();
-    let is_gpu_bound = ratio(run.busy.within(run.phases.window), steady) >= BUSY_ENOUGH;
+    let is_gpu_bound = ratio(run.worked(run.phases.window), steady) >= BUSY_ENOUGH;
     let speeds_up_copies = report.findings.iter().any(|finding| finding.code.has(Traits::SLOWS_COPIES));
     let limit = match report.kernels.first() {
         Some(row) if is_gpu_bound && row.kind == Some(WorkKind::Copy) && speeds_up_copies => {
@@ -121,5 +123,7 @@ fn record_command(run: &Analysis, report: &Report) -> String {
     if platform.may_have_dla() {
         traced.push("cudla");
     }
-    format!("{sudo}nsys profile --trace={} --export=sqlite -o run ./your-program", traced.join(","))
+    // Each rank needs a file of its own.
+    let name = if run.graph.collectives.ranks.is_empty() { "run" } else { "run.%h.%p" };
+    format!("{sudo}nsys profile --trace={} --export=sqlite -o {name} ./your-program", traced.join(","))
 }

@@ -24,12 +24,17 @@ struct Party {
     sites: Sites,
     hits: Vec<Hit>,
     places: Vec<places::Place>,
+    /// The part of the sites' time that a rank which is on time has too.
+    usual: Duration,
 }
 
 #[derive(Default)]
 pub struct Whereabouts {
     own: Party,
     holders: Party,
+    usual: Party,
+    /// How many ranks the sites lie on. Times are given for one of them.
+    ranks: usize,
 }
 
 /// The trace has anything that can place a stretch of a thread.
@@ -39,7 +44,7 @@ fn can_place(trace: &Trace) -> bool {
 
 impl Party {
     fn new(run: &Analysis, sites: Sites) -> Self {
-        Self { hits: places::hits(run, &sites), sites, places: Vec::new() }
+        Self { hits: places::hits(run, &sites), sites, ..Self::default() }
     }
 
     fn place_all(run: &Analysis, mut parties: Vec<&mut Party>) -> Result<()> {
@@ -52,7 +57,21 @@ impl Party {
     }
 
     fn time(&self) -> Duration {
-        if self.sites.of_gil_holders { self.places.iter().map(|place| place.time).sum() } else { self.sites.time() }
+        if self.sites.of_gil_holders {
+            self.places.iter().map(|place| place.time).sum()
+        } else {
+            self.sites.time() - self.usual
+        }
+    }
+
+    fn subtract(&mut self, usual: &Self) {
+        self.usual = usual.time();
+        for place in &mut self.places {
+            place.time -=
+                usual.places.iter().find(|other| other.spot == place.spot).map(|other| other.time).unwrap_or_default();
+        }
+        self.places.retain(|place| place.time.is_positive());
+        self.places.sort_by_key(|place| -place.time);
     }
 
     fn listed(&self, trace: &Trace, holds: bool) -> impl Iterator<Item = Place> {
@@ -85,11 +104,19 @@ impl Whereabouts {
             true => Self {
                 own: Party::new(run, found.evidence.sites(run)),
                 holders: Party::new(run, found.evidence.holders(run)),
+                usual: Party::new(run, found.evidence.usual_sites(run)),
+                ranks: found.evidence.ranks(run),
             },
             false => Self::default(),
         };
         let mut all: Vec<Self> = found.par_iter().map(of_one).collect();
-        Party::place_all(run, all.iter_mut().flat_map(|one| [&mut one.own, &mut one.holders]).collect())?;
+        Party::place_all(
+            run,
+            all.iter_mut().flat_map(|one| [&mut one.own, &mut one.holders, &mut one.usual]).collect(),
+        )?;
+        for one in all.iter_mut().filter(|one| !one.usual.places.is_empty()) {
+            one.own.subtract(&one.usual);
+        }
         Ok(all)
     }
 
@@ -98,12 +125,13 @@ impl Whereabouts {
         let sites = run.sampled.iter().map(|sampled| Site::stretch(sampled.feeder, sampled.window)).collect();
         let mut own = Party::new(run, sites);
         Party::place_all(run, vec![&mut own])?;
-        Ok(Self { own, holders: Party::default() })
+        Ok(Self { own, ..Self::default() })
     }
 
     /// A lock's holders first.
     pub fn places(&self, trace: &Trace) -> Vec<Place> {
-        self.holders.listed(trace, true).chain(self.own.listed(trace, false)).collect()
+        let all = self.holders.listed(trace, true).chain(self.own.listed(trace, false));
+        all.map(|place| Place { time_s: place.time_s / self.ranks.max(1) as f64, ..place }).collect()
     }
 
     pub fn stacks(&self, trace: &Trace) -> Vec<StackBranch> {
@@ -131,8 +159,10 @@ impl Whereabouts {
 
     /// Adds its place to the label of each mark.
     pub fn label(&self, run: &Analysis, example: &mut Example) {
-        let blocker = example.blocker.as_mut().map(|mark| (mark, &self.holders));
-        for (mark, party) in [(&mut example.stall, &self.own)].into_iter().chain(blocker) {
+        let is_late_rank = !example.ranks.is_empty() && example.blocker.is_some();
+        let (stalled, blocking) = if is_late_rank { (&self.holders, &self.own) } else { (&self.own, &self.holders) };
+        let blocker = example.blocker.as_mut().map(|mark| (mark, blocking));
+        for (mark, party) in [(&mut example.stall, stalled)].into_iter().chain(blocker) {
             if !party.places.is_empty()
                 && mark.place != causes::Place::Board
                 && let Some(places) = party.places_of(run, mark)

@@ -83,13 +83,15 @@ pub struct Part {
     pub events: Builder,
     /// Where the file's events lie, if `--range` kept some of them from being read.
     pub uncut: Option<Span>,
+    /// How its wall clock was corrected, if it was.
+    pub tied: Option<String>,
 }
 
 impl Part {
     pub fn new(format: usize) -> Self {
         let mut events = Builder::default();
         events.platform.inputs.push(FORMATS[format].label);
-        Self { format, events, uncut: None }
+        Self { format, events, uncut: None, tied: None }
     }
 
     pub fn format(&self) -> &'static Format {
@@ -97,7 +99,8 @@ impl Part {
     }
 
     /// The part with the least gives the run its clock.
-    pub fn precedence(&self) -> (Standing, usize, Option<Duration>) {
-        (self.format().standing, self.format, self.events.clock.epoch)
+    pub fn precedence(&self) -> (Standing, usize, Option<u32>, Option<Duration>) {
+        let rank = self.events.job.ranks.values().min().copied();
+        (self.format().standing, self.format, rank, self.events.clock.epoch)
     }
 }

@@ -19,8 +19,8 @@ mod trtexec;
 pub use cupti::{StringRow, demangle, gpu_stand_in};
 pub use limits::most_events;
 pub use nsys::{
-    Complaint, Layout as PythonLayout, PYTHON_DOMAINS, blocks_launches, process as process_of_global_id,
-    rank_in_setting, unescaped,
+    Complaint, Layout as PythonLayout, NcclCall, NcclPayload, PYTHON_DOMAINS, blocks_launches, names_host,
+    places_in_job, process as process_of_global_id, unescaped,
 };
 pub use nvprof::recognises as is_nvprof;
 pub use options::{DecimalMark, Options, OwnClock};
@@ -63,9 +63,10 @@ fn plan(inputs: &mut [Input], options: &Options) -> Result<Budget> {
     let paths: Vec<&Path> = inputs.iter().map(|input| input.path).collect();
     let mut profiles: Vec<&mut Profile> = inputs.iter_mut().flat_map(|input| &mut input.profiles).collect();
     let count = |profiles: &[&mut Profile]| profiles.iter().map(|profile| profile.events).sum::<u64>();
-    // Timestamps that carry no clock are placed by the whole run's syncs, so beside a text all is read if it fits.
+    // Timestamps that carry no clock are placed by the whole run's syncs, and ranks by all their collectives. So where
+    // inputs are joined, all is read if it fits.
     if let Some(range) = options.range
-        && (!has_text || count(&profiles) > options.most_events)
+        && (!has_text && profiles.len() == 1 || count(&profiles) > options.most_events)
     {
         profile::narrow(&mut profiles, range);
     }
@@ -87,7 +88,7 @@ fn cut(whole: &mut Builder, range: Span) -> Result<()> {
     Ok(())
 }
 
-/// One path that the user gave. An archive may hold several files.
+/// One path that the user gave. A folder or an archive may hold several files.
 struct Input<'p> {
     path: &'p Path,
     opened: Opened,
@@ -100,23 +101,27 @@ struct Input<'p> {
 impl<'p> Input<'p> {
     fn open(path: &'p Path) -> Result<Self> {
         let mut opened = open::open(path).with_context(|| describe(path))?;
-        let (mut profiles, mut texts, mut refusals) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut databases, mut texts) = (Vec::new(), Vec::new());
         for content in std::mem::take(&mut opened.contents) {
             match content {
                 Content::Text(file) => texts.push(file),
-                Content::Database(file) => match Profile::open(&file) {
-                    Ok(profile) => profiles.push(profile),
-                    Err(refusal) => refusals.push(refusal),
-                },
+                Content::Database(file) => databases.push(file),
+            }
+        }
+        let (mut profiles, mut refusals) = (Vec::new(), Vec::new());
+        for outcome in databases.par_iter().map(|file| Profile::open(file)).collect::<Vec<Result<Profile>>>() {
+            match outcome {
+                Ok(profile) => profiles.push(profile),
+                Err(refusal) => refusals.push(refusal),
             }
         }
         Ok(Self { path, opened, profiles, texts, refusals })
     }
 
     fn read(mut self, options: &Options, budget: &Budget) -> Result<Vec<Part>> {
-        let mut parts: Vec<Part> = self.profiles.into_iter().map(Profile::read).collect();
-        for file in &self.texts {
-            match text::read(file, options, budget) {
+        let mut parts: Vec<Part> = self.profiles.into_par_iter().map(Profile::read).collect();
+        for outcome in self.texts.par_iter().map(|file| text::read(file, options, budget)).collect::<Vec<_>>() {
+            match outcome {
                 Ok(found) => parts.extend(found),
                 Err(refusal) if refusal.is::<OverLimit>() => return Err(refusal.context(describe(self.path))),
                 Err(refusal) => self.refusals.push(refusal),
@@ -127,9 +132,10 @@ impl<'p> Input<'p> {
             return Err(refusal.context(describe(self.path)));
         };
         first.events.warnings.append(&mut self.opened.warnings);
+        first.events.remarks.append(&mut self.opened.remarks);
         if !self.refusals.is_empty() {
             let files = words::count(self.refusals.len(), "file");
-            first.events.warnings.push(format!("Left out of the archive, as unreadable: {files}."));
+            first.events.warnings.push(format!("Left out of the archive or folder, as unreadable: {files}."));
         }
         Ok(parts)
     }

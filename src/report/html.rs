@@ -65,6 +65,7 @@ pub fn page(scene: &Scene, timeline: Option<Timeline>, png: &[u8]) -> Result<Str
         "cured": report.leader().map(|lead| lead.code),
         "has_timeline": timeline.is_some(),
         "iterations": charts::iterations(report).as_ref().map(drawn),
+        "heat_map": scene.heat_map(),
         "board": charts::board(scene.run.trace).iter().map(drawn).collect::<Vec<_>>(),
         "assets": assets(timeline.as_slice(), png)?,
     });

@@ -1,6 +1,7 @@
 //! One file for each output. They only render.
 
 mod chart;
+mod heat_map;
 pub mod html;
 pub mod manual;
 pub mod markdown;

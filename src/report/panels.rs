@@ -13,8 +13,8 @@ use plotters::prelude::{DrawingBackend, RGBColor, WHITE};
 const LOWEST_NAMED_LANE: i32 = 30;
 
 impl<B: DrawingBackend> Pen<'_, B> {
-    fn in_gutter(&self, text: &str, area: Area, y: i32) -> Result<()> {
-        let style = Type { colour: INK, ..SMALL };
+    pub fn in_gutter(&self, text: &str, area: Area, y: i32, colour: RGBColor) -> Result<()> {
+        let style = Type { colour, ..SMALL };
         let text = style.fit(text, GUTTER - 10);
         self.text(&text, (area.left - 10 - style.width(&text), y), style)
     }
@@ -40,7 +40,7 @@ impl<B: DrawingBackend> Pen<'_, B> {
         if let Some(window) = panel.close_up {
             self.outline(stretch(window), ALARM)?;
         }
-        self.in_gutter("0 to 100%", plot, plot.y(0.5))?;
+        self.in_gutter("0 to 100%", plot, plot.y(0.5), INK)?;
         Ok(())
     }
 
@@ -61,7 +61,7 @@ impl<B: DrawingBackend> Pen<'_, B> {
         for (lane, (label, blocks)) in panel.lanes.iter().enumerate() {
             let whole = cell(lane, panel.window);
             self.fill(whole, BAND)?;
-            self.in_gutter(label, plot, whole.y(0.5))?;
+            self.in_gutter(label, plot, whole.y(0.5), INK)?;
             for (block, _) in blocks {
                 self.block(block, cell(lane, block.span))?;
             }
@@ -111,7 +111,8 @@ impl<B: DrawingBackend> Pen<'_, B> {
     }
 
     fn name(&self, block: &Block, name: &str, cell: Area) -> Result<()> {
-        let is_dark = matches!(block.class, Class::Kernel | Class::SlowKernel | Class::Launch | Class::Stall);
+        let is_dark =
+            matches!(block.class, Class::Kernel | Class::SlowKernel | Class::Launch | Class::Stall | Class::Collective);
         let style = Type { size: 22, bold: false, colour: if is_dark { WHITE } else { INK } };
         let text = style.fit(name, cell.width() - 30);
         if text != name && text.chars().count() < 9 {

@@ -140,7 +140,8 @@ impl<W: Write> Writer<'_, W> {
             if chains.chain_of(thread).is_empty() && trace.ranges_of(thread).is_empty() && !has_stacks {
                 continue;
             }
-            let title = format!("{}thread {}", self.rank(trace.process_of(thread)), trace.thread_label(thread));
+            let title =
+                format!("{}thread {}", self.rank(trace.process_of(thread)), trace.thread_label_in_process(thread));
             self.begin_track(format!("{title} ranges"));
             for range in trace.ranges_of(thread).map(|range| trace.ranges.get(range)) {
                 self.slice(HOST, "range", range.name, range.span, "")?;
@@ -167,7 +168,7 @@ impl<W: Write> Writer<'_, W> {
 
     /// What begins the title of a process's tracks.
     fn rank(&self, process: Process) -> String {
-        self.trace.ranks.get(&process).map_or(String::new(), |rank| format!("rank {rank}: "))
+        self.trace.job.ranks.get(&process).map_or(String::new(), |rank| format!("rank {rank}: "))
     }
 
     fn streams(&mut self, run: &Analysis) -> Result<()> {

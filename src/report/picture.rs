@@ -50,6 +50,7 @@ fn layout(picture: &Picture) -> (Vec<i32>, u32) {
     // What does not shrink, and the height that the rest would like.
     let wishes = picture.panels.iter().map(|panel| match panel {
         Panel::Overview(_) => (2 * LINE, 70),
+        Panel::HeatMap(map) => (2 * LINE + (28 * map.rows.len() as i32).min(160), 0),
         Panel::Lanes(panel) => ((2 + i32::from(panel.has_captions())) * LINE, 64 * panel.lanes.len() as i32),
         Panel::Plot(_) => (2 * LINE, if picture.panels.len() == 1 { 560 } else { 190 }),
         Panel::Bars(panel) => (LINE + 2 + 30 * panel.rows.len() as i32, 14 * panel.rows.len() as i32),
@@ -81,6 +82,7 @@ fn draw<B: DrawingBackend>(backend: B, picture: &Picture, heights: &[i32]) -> Re
         let area = Area { top, bottom: top + height, ..page };
         match panel {
             Panel::Overview(panel) => pen.overview(panel, area)?,
+            Panel::HeatMap(map) => pen.heat_map(map, area)?,
             Panel::Lanes(panel) => pen.lanes(panel, area)?,
             Panel::Plot(panel) => pen.plot(panel, area)?,
             Panel::Bars(panel) => pen.bars(panel, area)?,

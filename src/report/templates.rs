@@ -11,9 +11,16 @@ macro_rules! templates {
 
 pub fn render(template: &str, context: &impl serde::Serialize) -> Result<String> {
     let mut engine = Environment::new();
-    for (name, source) in
-        templates!("page.html", "parts.html", "report.html", "compare.html", "post.md", "compare.md", "causes.md")
-    {
+    for (name, source) in templates!(
+        "page.html",
+        "parts.html",
+        "ranks.html",
+        "report.html",
+        "compare.html",
+        "post.md",
+        "compare.md",
+        "causes.md"
+    ) {
         engine.add_template(name, source)?;
     }
     engine.set_auto_escape_callback(|name| if name.ends_with(".html") { AutoEscape::Html } else { AutoEscape::None });

@@ -3,7 +3,7 @@
 use super::policy::{self, Text};
 use crate::analysis::unnumbered;
 use crate::read;
-use crate::trace::{Names, Owner, Provenance, Software, Trace, is_listed};
+use crate::trace::{Host, Names, Owner, Provenance, Software, Trace, is_listed};
 use rusqlite::types::{Value, ValueRef};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::BTreeMap;
@@ -15,6 +15,8 @@ pub struct Cleaner {
     /// Those that a report would show.
     thread_names: FxHashSet<String>,
     pub anonymize: bool,
+    /// Of a rank.
+    pub host: Option<Host>,
     aliases: FxHashMap<String, String>,
     /// The strings that a kept row points to.
     pub strings: BTreeMap<i64, Text>,
@@ -25,7 +27,8 @@ pub struct Cleaner {
 impl Cleaner {
     pub fn new(trace: Trace, anonymize: bool) -> Self {
         let thread_names = trace.thread_names.values().map(|named| trace.recorded(named.name).to_owned()).collect();
-        Self { names: trace.names, thread_names, anonymize, ..Self::default() }
+        let host = trace.job.hosts.values().next().copied().filter(|_| trace.is_of_a_job());
+        Self { names: trace.names, thread_names, anonymize, host, ..Self::default() }
     }
 
     pub fn count_removed(&mut self, what: &'static str) {

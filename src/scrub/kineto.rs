@@ -2,7 +2,7 @@
 
 use super::cells::Cleaner;
 use super::policy::{FUNCTION, Text};
-use crate::read::kineto::{Args, Category, Event, Header, Marked, Python, thread_name, walk};
+use crate::read::kineto::{Args, Category, Event, Header, KeptMessage, Marked, Python, thread_name, walk};
 use anyhow::Result;
 use rustc_hash::FxHashMap;
 use std::fs::File;
@@ -22,7 +22,7 @@ pub fn copy(input: &Path, output: &Path, cleaner: &mut Cleaner) -> Result<()> {
         out.write_all(std::mem::replace(&mut separator, b",\n"))?;
         Ok(serde_json::to_writer(&mut out, &event.with(name.clone(), args(cleaner, event, category)))?)
     })?;
-    let header = serde_json::to_string(&Header::of(&rest).scrubbed(cleaner.anonymize))?;
+    let header = serde_json::to_string(&Header::of(&rest).scrubbed(cleaner.anonymize, cleaner.host))?;
     writeln!(out, "\n], {}", &header[1..])?;
     Ok(out.flush()?)
 }
@@ -63,5 +63,6 @@ fn args<'a>(cleaner: &mut Cleaner, event: &Event<'a>, category: Category) -> Arg
     let frames = event.args.call_stack.split(';').filter(|frame| !frame.is_empty());
     let call_stack: Vec<String> = frames.map(|frame| python(cleaner, frame)).collect();
     let (name, call_stack) = (name.unwrap_or_default().into(), call_stack.join(";").into());
-    Args { name, call_stack, flops: event.flops(), ..event.args.clone() }
+    let kept_message = event.args.message().filter(|_| category == Category::Kernel).map(KeptMessage::of).map(Box::new);
+    Args { name, call_stack, flops: event.flops(), kept_message, ..event.args.clone() }
 }

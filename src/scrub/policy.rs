@@ -1,5 +1,8 @@
 //! What a scrubbed trace keeps. Whatever is not listed here goes.
 
+use crate::read::NcclCall;
+use crate::trace::Pattern;
+
 /// What becomes of the text in a cell, or of the string that its number points to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Text {
@@ -88,15 +91,20 @@ pub fn is_settings(table: &str) -> bool {
     SETTINGS_TABLES.contains(&table)
 }
 
-/// Of the environment, only a process's rank and CUDA_LAUNCH_BLOCKING=1 stay.
+/// Of the environment, only a process's rank, the number of ranks and CUDA_LAUNCH_BLOCKING=1 stay.
 pub fn keeps_setting(name: &str, value: &str) -> bool {
     SETTINGS.iter().any(|start| name.starts_with(start))
-        || crate::read::rank_in_setting(name, value).is_some()
+        || crate::read::places_in_job(name, value)
         || crate::read::blocks_launches(name, value)
 }
 
 pub fn is_well_known(name: &str) -> bool {
-    WELL_KNOWN.contains(&name) || crate::read::PYTHON_DOMAINS.contains(&name)
+    WELL_KNOWN.contains(&name) || crate::read::PYTHON_DOMAINS.contains(&name) || is_of_a_collective(name)
+}
+
+/// NCCL's kernels and ranges, without which the ranks cannot be matched.
+fn is_of_a_collective(name: &str) -> bool {
+    name.starts_with("nccl") && Pattern::of_kernel(name).is_some() || NcclCall::pattern_of(name).is_some()
 }
 
 /// nvprof packs process and thread ids into this one blob.

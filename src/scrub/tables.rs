@@ -3,7 +3,8 @@
 use super::cells::Cleaner;
 use super::policy::{self, Text};
 use crate::read::database::{Database, quote};
-use crate::read::{self, PythonLayout, StringRow};
+use crate::read::{self, NcclPayload, PythonLayout, StringRow};
+use crate::trace::Host;
 use anyhow::Result;
 use rusqlite::types::Value;
 use rusqlite::{Connection, Row, params_from_iter};
@@ -174,8 +175,11 @@ impl<'a> Copier<'a> {
                     let rule = if is_command_line { Some(Text::Software) } else { rules[place] };
                     cells.push(self.cleaner.cell(row.get_ref(place)?, column, rule));
                 }
-                if let Some((place, json)) = keys.json.zip(self.python_stack(&keys, row)) {
+                if let Some((place, json)) = keys.json.zip(self.payload(&keys, row)) {
                     cells[place] = json.into();
+                }
+                if let Some((place, host)) = keys.value.zip(self.kept_host(table, &keys, row)) {
+                    cells[place] = host.stand_in().into();
                 }
                 insert.execute(params_from_iter(cells))?;
             }
@@ -183,9 +187,17 @@ impl<'a> Copier<'a> {
         })?)
     }
 
-    /// The Python stack of a row, written anew as JSON whichever form it had.
-    fn python_stack(&mut self, keys: &Keys, row: &Row) -> Option<String> {
+    /// For the row that names a rank's host.
+    fn kept_host(&self, table: &str, keys: &Keys, row: &Row) -> Option<Host> {
+        self.cleaner.host.filter(|_| keys.setting(table, row).is_some_and(|setting| read::names_host(&setting)))
+    }
+
+    /// A row's Python stack or collective, written anew as JSON whichever form it had.
+    fn payload(&mut self, keys: &Keys, row: &Row) -> Option<String> {
         let bytes = |column: Option<usize>| column.and_then(|column| row.get_ref(column).ok()?.as_bytes().ok());
+        if let Some(collective) = bytes(keys.json).and_then(NcclPayload::parse) {
+            return serde_json::to_string(&collective).ok();
+        }
         let payload =
             self.python.payload(bytes(keys.json).unwrap_or_default(), bytes(keys.bytes).unwrap_or_default())?;
         for frame in &payload.frames {
@@ -199,6 +211,7 @@ impl<'a> Copier<'a> {
     fn removed_as(&self, table: &str, keys: &Keys, row: &Row) -> Option<&'static str> {
         if let Some(setting) = keys.setting(table, row)
             && !is_command(&setting)
+            && self.kept_host(table, keys, row).is_none()
             && !policy::keeps_setting(&setting, &text(row, keys.value))
         {
             return Some("settings, among them the environment, host and user");

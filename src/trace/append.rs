@@ -32,7 +32,7 @@ impl Renumbering {
             whole.threads.intern(adopted.get(&id).copied().unwrap_or(own))
         });
         let threads = threads.collect();
-        let gpus: Column<GpuId, GpuId> = part.platform.gpus.iter().map(|gpu| whole.platform.add_gpu(gpu)).collect();
+        let gpus = add_gpus(whole, part);
         let streams = part.streams.iter().map(|stream| {
             whole.streams.intern(Stream { process: moved(stream.process), gpu: gpus[stream.gpu], ..*stream })
         });
@@ -54,6 +54,16 @@ impl Renumbering {
     }
 }
 
+/// A rank lists every GPU of its host. It needs only those that it uses, and shares none unless a UUID says so.
+fn add_gpus(whole: &mut Trace, part: &Trace) -> Column<GpuId, GpuId> {
+    let is_rank = part.is_of_a_job();
+    let add = |(id, gpu)| match part.streams.iter().any(|stream| stream.gpu == id) {
+        false if is_rank => GpuId::default(),
+        _ => whole.platform.add_gpu(gpu, is_rank),
+    };
+    part.platform.gpus.iter_enumerated().map(add).collect()
+}
+
 impl Builder {
     /// Takes over everything in `part`, in time that depends on its size alone. Its processes get the number `file`,
     /// but for the `adopted` threads, which are known here as others.
@@ -71,7 +81,7 @@ impl Builder {
             let stream = target.stream.map(|stream| new.streams[stream]);
             whole.targets.insert((new.process(process), correlation), Target { stream, ..*target });
         }
-        whole.ranks.extend(part.ranks.iter().map(|(process, rank)| (new.process(*process), *rank)));
+        whole.job.append(&part.job, file);
         whole.summary.extend(part.summary.iter().map(|row| SummaryRow { name: new.names[row.name], ..*row }));
         whole.board.tied = part.board.tied || whole.board.tied && part.board.samples.is_empty();
         whole.board.samples.extend(part.board.samples);

@@ -146,15 +146,26 @@ impl Builder {
         self.shift(-first.since_zero());
     }
 
-    /// Adds `by` to every time, keeping the ties to outside clocks true.
-    pub fn shift(&mut self, by: Duration) {
+    /// Corrects a clock that runs slow by the share `drift`. The time `around` stays as it is.
+    pub fn stretch(&mut self, drift: f64, around: Instant) {
+        let moved = |time: Instant| time + (time - around).scaled(drift);
+        self.move_spans(|span| Span::new(moved(span.start), moved(span.end)));
+    }
+
+    fn move_spans(&mut self, moved: impl Fn(Span) -> Span) {
         let trace = &mut self.0;
         for span in each_table!(trace, |table| &mut table.span.raw).into_iter().flatten() {
-            *span = span.shifted(by);
+            *span = moved(*span);
         }
         for overhead in &mut trace.overheads {
-            overhead.span = overhead.span.shifted(by);
+            overhead.span = moved(overhead.span);
         }
+    }
+
+    /// Adds `by` to every time, keeping the ties to outside clocks true.
+    pub fn shift(&mut self, by: Duration) {
+        self.move_spans(|span| span.shifted(by));
+        let trace = &mut self.0;
         for sample in &mut trace.board.samples {
             sample.time += by;
         }

@@ -10,6 +10,7 @@ pub mod columns;
 mod events;
 mod figures;
 mod ids;
+mod job;
 mod kernel_labels;
 mod kernels;
 mod lists;
@@ -39,6 +40,7 @@ pub use events::{
 pub use figures::{Board, BoardSample, Inference, KernelCheck, Sum, SummaryKind, SummaryRow};
 pub(crate) use ids::id;
 pub use ids::{Column, Id, Ids, Registry, filled};
+pub use job::{Host, Job, Message, Pattern, checksum};
 pub use kernel_labels::{brief, operation};
 pub use kernels::{Family, Habits, KernelClass, Precision};
 pub use lists::{Lists, partition_near};
@@ -46,8 +48,8 @@ pub use names::{Name, Names, bare, printable, shorten};
 pub use platform::{Gpu, GpuId, GpuIdentity, Platform, Recorder, cuda_version, version};
 pub use provenance::{CUDA, Owner, PYTORCH, Provenance, is_gpu_framework, is_listed};
 pub use software::{
-    Directive, PROFILER_STEP, Software, is_collective, is_inline_loader, is_optimizer_step, is_pytorch_stage,
-    is_tensorrt_enqueue, is_tensorrt_reformat, operator_of_range,
+    Directive, PROFILER_STEP, Software, is_inline_loader, is_optimizer_step, is_pytorch_stage, is_tensorrt_enqueue,
+    is_tensorrt_reformat, operator_of_range,
 };
 pub use span::{Cover, Span};
 pub use stacks::{Frame, FrameId, FrameKind, StackId, Stacks};
@@ -86,8 +88,7 @@ pub struct Trace {
     pub shapes: Registry<ShapeId, Shape>,
     /// By the process and number of the stream.
     pub stream_modes: FxHashMap<(Process, u32), StreamMode>,
-    /// The place of each process in a distributed job, where the input gives it.
-    pub ranks: BTreeMap<Process, u32>,
+    pub job: Job,
     pub calls: Calls,
     /// Steps that the profiler logged as no call: stream queries, and its own start.
     pub unlisted: Calls,

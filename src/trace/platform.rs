@@ -14,7 +14,7 @@ id! {
 }
 
 /// A checksum of a GPU's UUID: enough to tell GPUs apart across files, too little to give the UUID back.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct GpuIdentity(pub u32);
 
 /// A GPU's properties. Zero stands for a figure that the input lacks.
@@ -123,13 +123,16 @@ impl Platform {
         id
     }
 
-    /// The id of a GPU from another file, which is added if it is new here.
-    pub(super) fn add_gpu(&mut self, gpu: &Gpu) -> GpuId {
-        if let Some(same) = self.gpus.position(|known| known.is_same(gpu)) {
+    /// The id of a GPU from another file, which is added if it is new here. Every rank may call its own GPU 0.
+    pub(super) fn add_gpu(&mut self, gpu: &Gpu, is_a_ranks: bool) -> GpuId {
+        if let Some(same) = self.gpus.position(|known| known.is_same(gpu))
+            && (gpu.identity.is_some() || !is_a_ranks)
+        {
             return same;
         }
-        let taken: BTreeSet<u32> = self.gpus.iter().map(|known| known.number).collect();
-        let number = (gpu.number..u32::MAX).find(|number| !taken.contains(number)).unwrap_or(gpu.number);
+        let numbers = || self.gpus.iter().map(|known| known.number);
+        let next = numbers().max().map_or(0, |last| last.saturating_add(1));
+        let number = if numbers().any(|taken| taken == gpu.number) { next } else { gpu.number };
         self.gpus.push_and_get_key(Gpu { number, ..gpu.clone() })
     }
 

@@ -139,11 +139,6 @@ pub fn is_tensorrt_reformat(layer: &str) -> bool {
     layer.starts_with("Reformatting")
 }
 
-/// A kernel of NCCL's, which the ranks of one job run together.
-pub fn is_collective(kernel: &str) -> bool {
-    kernel.starts_with("ncclKernel") || kernel.starts_with("ncclDevKernel")
-}
-
 /// A kernel with which PyTorch, Apex or TensorFlow updates the weights, once in a training step.
 pub fn is_optimizer_step(kernel: &str) -> bool {
     ["multi_tensor_apply_kernel", "ApplyAdam", "ApplyMomentum"].iter().any(|mark| kernel.contains(mark))

@@ -2,7 +2,7 @@
 
 use super::time::{Duration, Instant};
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Span {
     pub start: Instant,
     pub end: Instant,
@@ -130,6 +130,11 @@ impl Cover {
         let starts = std::iter::once(span.start).chain(inside.iter().map(|s| s.end));
         let ends = inside.iter().map(|s| s.start).chain(std::iter::once(span.end));
         starts.zip(ends).map(|(start, end)| Span::new(start, end)).filter(|hole| !hole.is_empty())
+    }
+
+    /// The parts of some spans that are not covered.
+    pub fn uncovered(&self, spans: impl IntoIterator<Item = Span>) -> Cover {
+        spans.into_iter().filter(|span| !span.is_empty()).flat_map(|span| self.holes(span)).collect()
     }
 
     fn before(&self, time: Instant) -> Duration {

@@ -35,6 +35,14 @@ impl Trace {
 
     /// A thread's name, or the user's word for it, or its number.
     pub fn thread_label(&self, thread: ThreadId) -> String {
+        match self.job.rank_among_others(self.process_of(thread)) {
+            Some(rank) => format!("{} of rank {rank}", self.thread_label_in_process(thread)),
+            None => self.thread_label_in_process(thread),
+        }
+    }
+
+    /// The same, where its rank is said beside it.
+    pub fn thread_label_in_process(&self, thread: ThreadId) -> String {
         let (own, shown) = (self.threads[thread], |name| words::cut(&shorten(self.shown(name)), LONGEST_LABEL));
         match (own.label, self.thread_names.get(&thread)) {
             (Some(label), _) => words::cut(self.shown(label), LONGEST_LABEL),
@@ -46,9 +54,11 @@ impl Trace {
 
     /// "the main thread", "thread decoder" or "thread 4312".
     pub fn thread_in_words(&self, thread: ThreadId) -> String {
-        match self.thread_label(thread) {
-            label if label == MAIN_THREAD => "the main thread".to_owned(),
-            label => format!("thread {label}"),
+        let label = self.thread_label(thread);
+        if self.thread_label_in_process(thread) == MAIN_THREAD {
+            label.replacen(MAIN_THREAD, "the main thread", 1)
+        } else {
+            format!("thread {label}")
         }
     }
 }
@@ -67,12 +77,15 @@ pub(super) fn settle(trace: &mut Trace) {
         let name = if trace.is_main_thread(thread) { Some(main) } else { own.or(entries.get(&thread).copied()) };
         names.extend(name.map(|name| (thread, name)));
     }
-    let mut uses: FxHashMap<Name, usize> = FxHashMap::default();
-    for (_, name) in names.iter().filter(|(thread, _)| is_at_work(trace, *thread)) {
-        *uses.entry(*name).or_default() += 1;
+    // Threads of different ranks are told apart by those.
+    let rank_of = |trace: &Trace, thread: ThreadId| trace.job.rank_among_others(trace.process_of(thread));
+    let mut uses: FxHashMap<(Name, Option<u32>), usize> = FxHashMap::default();
+    for (thread, name) in names.iter().filter(|(thread, _)| is_at_work(trace, *thread)) {
+        *uses.entry((*name, rank_of(trace, *thread))).or_default() += 1;
     }
     for (thread, name) in names {
-        let others = uses.get(&name).map_or(0, |count| count - usize::from(is_at_work(trace, thread)));
+        let others =
+            uses.get(&(name, rank_of(trace, thread))).map_or(0, |count| count - usize::from(is_at_work(trace, thread)));
         trace.thread_names.insert(thread, ThreadName { name, is_shared: others > 0 });
     }
 }

@@ -18,10 +18,12 @@ pub enum Class {
     Range,
     Load,
     SlowKernel,
+    Collective,
+    OtherRank,
 }
 
 impl Class {
-    pub const ALL: [Class; 12] = [
+    pub const ALL: [Class; 14] = [
         Self::Kernel,
         Self::Copy,
         Self::Dla,
@@ -34,6 +36,8 @@ impl Class {
         Self::Range,
         Self::Load,
         Self::SlowKernel,
+        Self::Collective,
+        Self::OtherRank,
     ];
 
     pub fn label(self) -> &'static str {
@@ -50,14 +54,16 @@ impl Class {
             "range",
             "load",
             "kernel to speed up",
+            "collective",
+            "waits for a rank",
         ][self as usize]
     }
 
-    /// Okabe and Ito's palette, with greys and Tol's wine: its colours stay apart under every common colour blindness.
+    /// Okabe and Ito's palette, with greys and three of Tol's: its colours stay apart under every common colour blindness.
     pub fn colour(self) -> [u8; 3] {
         let hex: u32 = [
             0x0072b2, 0x56b4e9, 0xcc79a7, 0x4d4d4d, 0xd0d0d0, 0xe69f00, 0xc03a00, 0xf0e442, 0x009e73, 0x9a8fbf,
-            0x0072b2, 0x882255,
+            0x0072b2, 0x882255, 0x332288, 0xffaabb,
         ][self as usize];
         [(hex >> 16) as u8, (hex >> 8) as u8, hex as u8]
     }

@@ -42,6 +42,13 @@ impl Scene<'_> {
 
     pub fn lanes_for(&self, window: Span, example: Option<&Example>) -> Vec<Lane> {
         let (trace, chains) = (self.run.trace, &self.run.graph.chains);
+        let ranks = match example {
+            Some(example) => example.ranks.clone(),
+            None => self.run.graph.collectives.ranks.keys().take(2).collect(),
+        };
+        if ranks.len() > 1 {
+            return ranks.into_iter().flat_map(|rank| self.rank_lanes(rank, window)).collect();
+        }
         let marks = example.into_iter().flat_map(Example::marks);
         let mut wanted = Vec::new();
         for mark in marks {

@@ -32,6 +32,14 @@ impl Scene<'_> {
     fn op_blocks(&self, stream: StreamId, track: Track, window: Span, predicted: bool, merger: &mut Merger) {
         let ops = &self.run.trace.ops;
         for op in self.ops_in(stream, window, predicted).filter(|op| self.track_of_op(*op) == track) {
+            let step = self.run.graph.chains.launcher[op];
+            if let Some(member) = self.run.graph.collectives.member(op) {
+                let parts = self.member_spans(member, predicted).into_iter().zip([Class::OtherRank, Class::Collective]);
+                for (span, class) in parts.filter(|(span, _)| !span.is_empty()) {
+                    merger.add(Block { step, ..Block::new(span, class, Some(ops.name[op])) });
+                }
+                continue;
+            }
             let class = match ops.kind[op] {
                 OpKind::Kernel if self.is_at_fault(op) => Class::SlowKernel,
                 OpKind::Kernel | OpKind::Graph => Class::Kernel,
@@ -40,7 +48,6 @@ impl Scene<'_> {
                 OpKind::Migration if predicted => continue,
                 _ => Class::Copy,
             };
-            let step = self.run.graph.chains.launcher[op];
             merger.add(Block { step, ..Block::new(self.op_span(op, predicted), class, Some(ops.name[op])) });
         }
     }

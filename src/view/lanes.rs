@@ -2,7 +2,7 @@
 
 use super::scene::Scene;
 use crate::causes::{Mark, Place};
-use crate::trace::{Id, MAIN_THREAD, OpId, OpKind, Span, Stream, StreamId, StreamMode, Thread, ThreadId};
+use crate::trace::{Id, MAIN_THREAD, OpId, OpKind, Process, Span, StreamId, StreamMode, Thread, ThreadId};
 use std::collections::BTreeSet;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -133,14 +133,15 @@ impl Scene<'_> {
 
     fn order(&self, lane: &Lane) -> (u8, bool, u64, u64, bool) {
         let (trace, is_group) = (self.run.trace, lane.tracks.len() > 1);
+        let number = |process: Process| u64::from(trace.job.rank_among_others(process).unwrap_or(process.pid));
         match lane.tracks[0] {
             Track::Ranges(thread) | Track::Thread(thread) => {
                 let Thread { process, tid, .. } = trace.threads[thread];
-                (0, is_group, process.pid.into(), tid, lane.tracks[0] == Track::Thread(thread))
+                (0, is_group, number(process), tid, lane.tracks[0] == Track::Thread(thread))
             }
             Track::Stream(stream) | Track::Copies(stream) => {
-                let Stream { process, number, .. } = trace.streams[stream];
-                (1, is_group, process.pid.into(), number.into(), lane.tracks[0] == Track::Copies(stream))
+                let own = trace.streams[stream];
+                (1, is_group, number(own.process), own.number.into(), lane.tracks[0] == Track::Copies(stream))
             }
             Track::Dla(stream) => (2, is_group, 0, stream.index() as u64, false),
             board => (3, false, 0, 0, board == Track::CpuLoad),
@@ -150,11 +151,14 @@ impl Scene<'_> {
     pub fn label(&self, tracks: &[Track]) -> String {
         let trace = self.run.trace;
         match *tracks {
-            [Track::Thread(thread)] => match trace.thread_label(thread) {
-                label if label == MAIN_THREAD => "main thread".to_owned(),
-                label if trace.thread_names.contains_key(&thread) => label,
-                label => format!("thread {label}"),
-            },
+            [Track::Thread(thread)] => {
+                match (trace.job.rank_among_others(trace.process_of(thread)), trace.thread_label_in_process(thread)) {
+                    (Some(rank), label) => format!("rank {rank}: {label}"),
+                    (None, label) if label == MAIN_THREAD => "main thread".to_owned(),
+                    (None, label) if trace.thread_names.contains_key(&thread) => label,
+                    (None, label) => format!("thread {label}"),
+                }
+            }
             [Track::Ranges(thread)] if trace.threads[thread].label.is_some() => trace.thread_label(thread),
             [Track::Ranges(thread)] => format!("ranges of {}", trace.thread_label(thread)),
             [Track::Stream(id)] => {
@@ -166,9 +170,7 @@ impl Scene<'_> {
                 } else {
                     format!("stream {}", stream.number)
                 };
-                if let Some(rank) = trace.ranks.get(&stream.process)
-                    && trace.ranks.len() > 1
-                {
+                if let Some(rank) = trace.job.rank_among_others(stream.process) {
                     format!("rank {rank}: {name}")
                 } else if self.run.totals.gpus > 1 {
                     format!("GPU {} {name}", trace.platform.gpus[stream.gpu].number)

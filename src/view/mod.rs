@@ -4,8 +4,10 @@ mod blocks;
 pub mod charts;
 mod close_up;
 mod fill;
+pub mod heat_map;
 mod lanes;
 pub mod picture;
+mod rank_lanes;
 mod scene;
 pub mod timeline;
 

@@ -2,6 +2,7 @@
 
 use super::blocks::Block;
 use super::charts::{self, Bars, Plot};
+use super::heat_map::HeatMap;
 use super::lanes::{Lane, Track};
 use super::scene::Scene;
 use crate::analysis::stats::Tally;
@@ -27,6 +28,7 @@ pub struct Picture {
 
 pub enum Panel {
     Overview(Overview),
+    HeatMap(HeatMap),
     Lanes(Lanes),
     Plot(Plot),
     Bars(Bars),
@@ -169,7 +171,11 @@ impl Scene<'_> {
         let lanes = self.lanes_for(window, example);
         let mut panels = Vec::new();
         let whole = || overview("Whole run: GPU busy", report, Some(window)).map(Panel::Overview);
-        panels.extend(self.families().or_else(whole).or_else(|| charts::iterations(report).map(Panel::Plot)));
+        let is_of_ranks = example.is_none_or(|example| !example.ranks.is_empty());
+        let ranks = || self.heat_map().filter(|map| is_of_ranks && map.steps[0] < map.steps[1]).map(Panel::HeatMap);
+        panels.extend(
+            self.families().or_else(ranks).or_else(whole).or_else(|| charts::iterations(report).map(Panel::Plot)),
+        );
         if !lanes.is_empty() {
             let is_estimate = self.diagnosis.report.unprofiled.as_ref().is_some_and(|means| means.is_scaled());
             let heading = if is_estimate { "Close-up, estimated with no profiler" } else { "Close-up, as recorded" };
@@ -241,7 +247,7 @@ pub fn comparison(comparison: &Comparison, scenes: [Option<&Scene>; 2]) -> Pictu
                 scene.example().filter(|example| example.stall.place != Place::Board),
             );
             let mut lanes = scene.lanes_for(window, example);
-            if lanes.len() > 4 {
+            if lanes.len() > 4 && scene.run.lateness.is_none() {
                 let wanted: Vec<Track> = example
                     .map(|example| scene.track_of(example.stall.place, example.stall.span))
                     .into_iter()

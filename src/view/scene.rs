@@ -1,7 +1,9 @@
 //! A diagnosed run, and where each of its events lies as recorded and as predicted.
 
+use super::heat_map::HeatMap;
+use crate::analysis::collectives::Member;
 use crate::analysis::{Analysis, Plan, Schedule, StepCut, StepId};
-use crate::causes::{Example, Place};
+use crate::causes::{Code, Example, Place};
 use crate::diagnosis::{Cure, Diagnosis};
 use crate::trace::{Column, Id, Ids, Instant, OpId, RangeId, Span, StreamId, ThreadId, ratio};
 
@@ -93,6 +95,20 @@ impl<'a> Scene<'a> {
             Some(Prediction::Replayed(_, times)) => times.op(op),
             _ => self.after_cut(self.run.trace.ops.span[op], predicted),
         }
+    }
+
+    /// The parts of a collective's kernel: waiting for the last rank, then the transfer.
+    pub fn member_spans(&self, member: &Member, predicted: bool) -> [Span; 2] {
+        let whole = self.op_span(member.op, predicted);
+        let joined = match self.prediction(predicted) {
+            Some(Prediction::Replayed(_, times)) => times.transfer_start(member),
+            _ => self.after_cut(member.transfer, predicted).start,
+        };
+        [Span::new(whole.start, joined), Span::new(joined, whole.end)]
+    }
+
+    pub fn heat_map(&self) -> Option<HeatMap> {
+        HeatMap::new(self.run, self.diagnosis.report.has(Code::SlowRank))
     }
 
     /// Where a stretch of a thread lands in the prediction.

@@ -1,14 +1,19 @@
 //! Where the time went: device work, and each idle stretch charged to what the launching thread was doing.
 
-use crate::analysis::graph::Graph;
-use crate::analysis::pauses::{Pause, Pauses, Reason};
+use super::Idling;
+use crate::analysis::Analysis;
+use crate::analysis::pauses::{Pause, Reason};
 use crate::analysis::stats::Tally;
-use crate::trace::{CallKind, Cover, Duration, OpId, OpKind, Span, ratio};
+use crate::trace::{CallKind, Duration, Span};
 
 /// What a stretch of the run is charged to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Activity {
     DeviceWork,
+    Transferring,
+    Unsettled,
+    OtherRank,
+    OtherGpu,
     StartUp,
     Computing,
     Lock,
@@ -31,6 +36,10 @@ impl Activity {
     pub fn names(self) -> (&'static str, &'static str) {
         match self {
             Self::DeviceWork => ("device", "GPU or DLA working"),
+            Self::Transferring => ("communication", "transferring between ranks"),
+            Self::Unsettled => ("collective", "collectives with ranks that were not recorded"),
+            Self::OtherRank => ("rank", "waiting for another rank"),
+            Self::OtherGpu => ("other-gpu", "waiting for another GPU"),
             Self::StartUp => ("startup", "start-up"),
             Self::Computing => ("host", "host code"),
             Self::Lock => ("lock", "waiting for a lock"),
@@ -83,65 +92,42 @@ pub fn parts_of(pause: &Pause) -> impl Iterator<Item = (Activity, Duration)> + u
     .chain(block)
 }
 
-/// Splits `run` into parts that add up to it, the largest first. `window` is its steady state.
-pub fn account(graph: &Graph, pauses: &Pauses, busy: &Cover, run: Span, window: Span) -> Vec<(Activity, Duration)> {
-    let mut parts = Tally::default();
-    parts.add(Activity::DeviceWork, busy.within(run));
-    for (stretch, activity) in
-        [(Span::new(run.start, window.start), Activity::StartUp), (Span::new(window.end, run.end), Activity::ShutDown)]
-    {
-        for hole in busy.holes(stretch.clip(run)) {
-            let overhead = pauses.overhead.within(hole);
+/// Splits `span` into parts that add up to it, the largest first. With several GPUs it is the mean one's account.
+pub fn account(run: &Analysis, span: Span) -> Vec<(Activity, Duration)> {
+    let (graph, pauses, mut parts) = (&run.graph, &run.pauses, Tally::default());
+    if run.loads.is_empty() {
+        let all =
+            Idling { graph, pauses, occupied: &run.busy, ops: &graph.chains.ops_by_start, is_one_of_several: false };
+        parts.add(Activity::DeviceWork, run.busy.within(span));
+        add_idle_time(all, span, run.phases.window, &mut parts);
+    }
+    for load in &run.loads {
+        parts.add(Activity::DeviceWork, load.working.within(span));
+        parts.add(Activity::Transferring, load.transferring.within(span));
+        parts.add(Activity::Unsettled, load.unsettled.within(span));
+        parts.add(Activity::OtherRank, load.waiting.within(span));
+        let end = load.occupied.extent().unwrap_or_default().end.max(run.phases.window.start);
+        let window = Span::new(run.phases.window.start, run.phases.window.end.min(end));
+        add_idle_time(run.idling(load, span), span, window, &mut parts);
+    }
+    let mut mean: Tally<Activity> =
+        parts.iter().map(|(activity, sum)| (activity, sum.time.per(run.loads.len()))).collect();
+    mean.add(Activity::Unexplained, span.len() - mean.total().time);
+    let ranked = mean.ranked().into_iter().map(|(activity, sum)| (activity, sum.time));
+    ranked.filter(|(_, time)| time.is_positive()).collect()
+}
+
+/// `window` is the steady state.
+fn add_idle_time(idling: Idling, span: Span, window: Span, parts: &mut Tally<Activity>) {
+    for (stretch, activity) in [
+        (Span::new(span.start, window.start), Activity::StartUp),
+        (Span::new(window.end, span.end), Activity::ShutDown),
+    ] {
+        for hole in idling.occupied.holes(stretch.clip(span)) {
+            let overhead = idling.pauses.overhead.within(hole);
             parts.add(Activity::Profiler, overhead);
             parts.add(activity, hole.len() - overhead);
         }
     }
-    let mut ops = graph.chains.ops_by_start.iter().copied().peekable();
-    for hole in busy.holes(window.clip(run)) {
-        while ops.next_if(|op| graph.trace.ops.span[*op].start < hole.end).is_some() {}
-        if let Some(&next) = ops.peek() {
-            charge(graph, pauses, hole, next, &mut parts);
-        }
-    }
-    parts.add(Activity::Unexplained, run.len() - parts.total().time);
-    parts
-        .ranked()
-        .into_iter()
-        .map(|(activity, sum)| (activity, sum.time))
-        .filter(|(_, time)| time.is_positive())
-        .collect()
-}
-
-/// Charges an idle stretch to what the thread that launched the next operation did during it.
-fn charge(graph: &Graph, pauses: &Pauses, hole: Span, op: OpId, parts: &mut Tally<Activity>) {
-    // The host touches managed memory, and waits for each page.
-    if graph.trace.ops.kind[op] == OpKind::Migration {
-        return parts.add(Activity::Copying, hole.len());
-    }
-    let (Some(launcher), Some(issued)) = (graph.chains.launcher[op], graph.issued(op)) else { return };
-    let starting = Span::new(issued, hole.end).overlap(hole);
-    if starting > graph.pace.short_lag && graph.holder_before(launcher).is_some() {
-        parts.add(Activity::Unseen, starting);
-    } else if graph.links.blocks_on_itself(launcher) {
-        parts.add(Activity::of_call(graph.kind(launcher)), starting);
-    } else if starting <= graph.pace.short_lag {
-        parts.add(Activity::Launching, starting);
-    }
-    let hole = Span::new(hole.start, issued.min(hole.end));
-    for step in std::iter::once(launcher).chain(graph.chains.earlier(launcher)) {
-        if hole.is_empty() || graph.span(step).end <= hole.start {
-            break;
-        }
-        let activity =
-            if graph.waits_for_unseen(step) { Activity::Unseen } else { Activity::of_call(graph.kind(step)) };
-        parts.add(activity, graph.span(step).overlap(hole));
-        let Some(pause) = pauses.before(step) else {
-            parts.add(Activity::Launching, graph.chains.gap(step).overlap(hole));
-            continue;
-        };
-        let share = ratio(pause.span.overlap(hole), pause.span.len());
-        for (activity, time) in parts_of(pause) {
-            parts.add(activity, time.scaled(share));
-        }
-    }
+    idling.charge(window.clip(span), |charge| parts.add(charge.activity, charge.time));
 }

@@ -3,12 +3,10 @@
 use crate::trace::{Cover, Duration, GpuId, Op, OpKind, Span, Sum, SummaryKind, Trace};
 use std::collections::BTreeMap;
 
-/// When the devices were working.
+/// When anything ran on the devices.
 pub struct Busy {
     /// Any GPU or DLA.
     pub any: Cover,
-    /// Each GPU, if there are several.
-    pub each: Vec<(GpuId, Cover)>,
     /// How many GPUs worked, and for how long, summed over them.
     gpus: Sum,
 }
@@ -28,12 +26,7 @@ impl Busy {
             1 => covers.remove(0).1,
             _ => covers.iter().flat_map(|(_, cover)| cover.spans()).copied().collect(),
         };
-        let mut each = Vec::new();
-        if gpus.count > 1 {
-            each.extend(covers.into_iter().filter_map(|(gpu, cover)| Some((gpu?, cover))));
-            each.sort_by_key(|(gpu, _)| trace.platform.gpus[*gpu].number);
-        }
-        Self { any, each, gpus }
+        Self { any, gpus }
     }
 }
 

@@ -2,6 +2,7 @@
 //!
 //! Capacity is fluid: when the running operations' shares add up to F > 1, all run at 1/F of their speed.
 
+use crate::analysis::collectives::Collectives;
 use crate::analysis::links::{Links, finishes};
 use crate::analysis::steps::Chains;
 use crate::trace::{
@@ -23,7 +24,8 @@ const DLA_TASK_SHARE: f64 = 0.5;
 
 id! {
     /// A GPU's SMs, one direction of its copies, or a DLA, as one process sees it.
-    /// Processes take a GPU in turns, not in shares, so each has engines of its own.
+    /// Processes take a GPU in turns, not in shares, so each has engines of its own. So has each stream's
+    /// collectives, whose pace the links between the GPUs set.
     EngineId
 }
 
@@ -121,23 +123,27 @@ fn out_of_whole(share: f64) -> u16 {
 }
 
 impl Capacity {
-    pub fn new(trace: &Trace, chains: &Chains) -> Self {
+    pub fn new(trace: &Trace, chains: &Chains, collectives: &Collectives) -> Self {
         let mut engines: Registry<EngineId, _> = Registry::default();
         let (mut engine, mut share) = (Column::with_capacity(trace.ops.len()), Column::with_capacity(trace.ops.len()));
         let (mut assumed, mut known) = (false, FxHashMap::default());
-        for op in trace.ops.iter() {
-            let (id, part) = *known.entry((op.stream, op.kind, op.shape)).or_insert_with(|| {
+        for (op, id) in trace.ops.iter().zip(trace.ops.ids()) {
+            let apart = collectives.member(id).map(|_| op.stream);
+            let (id, part) = *known.entry((op.stream, op.kind, op.shape, apart)).or_insert_with(|| {
                 let stream = trace.streams[op.stream];
                 let gpu = &trace.platform.gpus[stream.gpu];
                 assumed |= gpu.sms == 0;
                 let (unit, part) = demand(op.kind, trace.shapes[op.shape], &or_typical(gpu));
-                (engines.intern((stream.process, stream.gpu, unit)), out_of_whole(part))
+                (engines.intern((stream.process, stream.gpu, unit, apart)), out_of_whole(part))
             });
             engine.push(id);
             share.push(part);
         }
         guess_graph_shares(trace, &mut share);
-        let work = measure_work(trace, chains, filled(engines.len(), Fluid::default()), &engine, &share);
+        let mut work = measure_work(trace, chains, filled(engines.len(), Fluid::default()), &engine, &share);
+        for member in collectives.all_members() {
+            work[member.op] = member.transfer.len();
+        }
         Self { engine, engines: engines.len(), share, work, assumed }
     }
 

@@ -6,6 +6,7 @@ mod unseen;
 
 pub use capacity::{Capacity, EngineId, Fluid, WARP, or_typical, resident_blocks};
 
+use super::collectives::Collectives;
 use super::links::{Links, Modes, Wiring};
 use super::stats::Tally;
 use super::steps::{Chains, Pace, StepId};
@@ -19,12 +20,23 @@ const IDLE_SYNC_LAUNCHES: i64 = 3;
 /// Enough of a thread's steps to tell what kind of work it does.
 const SAMPLE: usize = 50_000;
 
+/// A stretch in which a GPU may have to wait for its next operation.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Delay {
+    /// The one before a step.
+    Gap(StepId),
+    /// A step's own time.
+    Call(StepId),
+    Lag(OpId),
+}
+
 pub struct Graph<'t> {
     pub trace: &'t Trace,
     pub chains: Chains,
     pub pace: Pace,
     pub modes: Modes,
     pub links: Links,
+    pub collectives: Collectives,
     pub capacity: Capacity,
     pub timing: Timing,
     /// `Capacity::has_room` for the recorded lanes.
@@ -33,16 +45,16 @@ pub struct Graph<'t> {
 
 impl<'t> Graph<'t> {
     pub fn new(trace: &'t Trace) -> Self {
-        let chains = Chains::new(trace);
+        let (chains, collectives) = rayon::join(|| Chains::new(trace), || Collectives::new(trace));
         let pace = Pace::new(trace, &chains);
         let modes = Modes::new(trace);
         let (links, capacity) = rayon::join(
             || Links::new(trace, &chains, pace, Wiring::as_recorded(trace, &modes)),
-            || Capacity::new(trace, &chains),
+            || Capacity::new(trace, &chains, &collectives),
         );
         let (timing, has_room) =
-            rayon::join(|| Timing::new(trace, &chains, &links, pace), || capacity.has_room(&links));
-        Self { trace, chains, pace, modes, links, capacity, timing, has_room }
+            rayon::join(|| Timing::new(trace, &chains, &links, &collectives, pace), || capacity.has_room(&links));
+        Self { trace, chains, pace, modes, links, collectives, capacity, timing, has_room }
     }
 
     pub fn span(&self, step: StepId) -> Span {
@@ -110,6 +122,15 @@ impl<'t> Graph<'t> {
         self.timing.lag[op]
     }
 
+    /// As it was recorded.
+    pub fn length_of(&self, delay: Delay) -> Duration {
+        match delay {
+            Delay::Gap(step) => self.chains.gap(step).len(),
+            Delay::Call(step) => self.own(step),
+            Delay::Lag(op) => self.lag(op),
+        }
+    }
+
     /// When the GPU was handed an operation.
     pub fn issued(&self, op: OpId) -> Option<Instant> {
         self.links.issued(self.trace, &self.chains, op)
@@ -123,7 +144,8 @@ impl<'t> Graph<'t> {
     /// The GPU time that a thread launched, by the operations' names.
     pub fn work_of(&self, thread: ThreadId) -> Tally<Name> {
         let ops = self.chains.of_thread(thread).take(SAMPLE).flat_map(|step| self.chains.ops_of(step));
-        ops.map(|op| (self.trace.ops.name[*op], self.trace.ops.span[*op].len().max(nanos(1)))).collect()
+        let time = |op: OpId| self.trace.ops.span[op].len() - self.collectives.waited(op);
+        ops.map(|op| (self.trace.ops.name[*op], time(*op).max(nanos(1)))).collect()
     }
 
     /// A run ends with the last operation of a thread that does more than keep house.

@@ -1,5 +1,6 @@
 //! The time that each step and operation took by itself, once its waits are taken off.
 
+use crate::analysis::collectives::Collectives;
 use crate::analysis::links::Links;
 use crate::analysis::stats::quantile;
 use crate::analysis::steps::{Chains, Pace, StepId};
@@ -29,7 +30,7 @@ pub struct Timing {
 }
 
 impl Timing {
-    pub fn new(trace: &Trace, chains: &Chains, links: &Links, pace: Pace) -> Self {
+    pub fn new(trace: &Trace, chains: &Chains, links: &Links, collectives: &Collectives, pace: Pace) -> Self {
         let own = chains.steps.ids().par_map(|step| links.own_span(chains, step).len());
         let lag = trace.ops.ids().par_map(|op| match links.issued(trace, chains, op).max(links.unblocked(trace, op)) {
             Some(ready) => (trace.ops.span[op].start - ready).or_zero(),
@@ -37,7 +38,7 @@ impl Timing {
         });
         let short_lags = lag.iter().copied().step_by(lag.len() / LAGS_SAMPLED + 1).filter(|lag| *lag <= pace.short_lag);
         let usual_lag = quantile(short_lags, 0.9).max(LEAST_LAG);
-        let gpu_time = gpu_times(trace, chains);
+        let gpu_time = gpu_times(trace, chains, collectives);
         let housekeeping = gpu_time.iter().copied().max().unwrap_or_default().scaled(HOUSEKEEPING_SHARE);
         let is_main = gpu_time.iter().map(|time| *time > housekeeping).collect();
         Self { usual: usual_times(trace, chains, &own), own, lag, usual_lag, gpu_time, is_main }
@@ -54,12 +55,12 @@ fn usual_times(trace: &Trace, chains: &Chains, own: &Column<StepId, Duration>) -
     samples.into_iter().map(|sample| quantile(sample, UNHINDERED)).collect()
 }
 
-fn gpu_times(trace: &Trace, chains: &Chains) -> Column<ThreadId, Duration> {
+fn gpu_times(trace: &Trace, chains: &Chains, collectives: &Collectives) -> Column<ThreadId, Duration> {
     let mut times: Column<ThreadId, Duration> = filled(trace.threads.len(), Duration::ZERO);
     for op in trace.ops.ids() {
         if let Some(thread) = chains.thread_of(op) {
             // An operation of no length still makes its thread one that launches.
-            times[thread] += trace.ops.span[op].len().max(nanos(1));
+            times[thread] += (trace.ops.span[op].len() - collectives.waited(op)).max(nanos(1));
         }
     }
     times

@@ -61,7 +61,7 @@ impl Iterations {
         if let Some(found) = Self::of(Origin::Inferences, inferences.collect()) {
             return Some(found);
         }
-        let families = Families::new(trace);
+        let families = Families::new(graph);
         if let Some(name) = families.best(graph, true) {
             return Self::of(Origin::Timestamps(name), families.instances(trace, name, true));
         }

@@ -3,8 +3,8 @@
 use super::{FEWEST_GUESSED, FEWEST_MARKED, Iteration};
 use crate::analysis::graph::Graph;
 use crate::analysis::stats::{Counts, Tally, fraction};
-use crate::trace::{Column, Instant, Name, PROFILER_STEP, Range, Span, Trace};
-use rustc_hash::FxHashMap;
+use crate::trace::{Column, Instant, Name, PROFILER_STEP, Process, Range, Span, Trace};
+use rustc_hash::{FxHashMap, FxHashSet};
 
 /// Fewer names that differ only in a number are not a counter.
 const FEWEST_NUMBERED: usize = 5;
@@ -19,11 +19,18 @@ pub fn unnumbered(label: &str) -> &str {
     if stem.len() < label.len() && stem.ends_with([' ', '#']) { stem.trim_end_matches([' ', '#']) } else { label }
 }
 
+/// Each rank marks the same iterations again.
+fn ranks_in(graph: &Graph) -> usize {
+    let processes: FxHashSet<Process> = graph.collectives.ranks.iter().map(|rank| rank.process).collect();
+    processes.len().max(graph.trace.job.ranks.len()).max(1)
+}
+
 /// For each name, the first range name that differs from it only in its number, if many do.
 pub struct Families(Column<Name, Name>);
 
 impl Families {
-    pub fn new(trace: &Trace) -> Self {
+    pub fn new(graph: &Graph) -> Self {
+        let (trace, ranks) = (graph.trace, ranks_in(graph));
         let mut families: Column<Name, Name> = trace.names.iter().map(|(name, _)| name).collect();
         let mut members: FxHashMap<&str, Vec<Name>> = FxHashMap::default();
         for (name, text) in trace.names.iter().filter(|(_, text)| unnumbered(text) != *text) {
@@ -36,7 +43,7 @@ impl Families {
         let uses: Counts<Name> = trace.ranges.name.iter().copied().collect();
         for names in members.values() {
             // Numbered layers come back, and numbered iterations come once for each thread at most.
-            if names.iter().all(|name| uses.of(name) <= trace.threads.len().min(names.len() / 2)) {
+            if names.iter().all(|name| uses.of(name) <= trace.threads.len().min(ranks * (names.len() / 2))) {
                 let head = names.iter().copied().find(|name| uses.of(name) > 0).unwrap_or(names[0]);
                 for name in names {
                     families[*name] = head;
@@ -50,8 +57,9 @@ impl Families {
     /// `own` chooses between the user's timestamps and NVTX.
     pub fn best(&self, graph: &Graph, own: bool) -> Option<Name> {
         let chains = &graph.chains;
-        let is_marked =
-            |step: &Name| graph.trace.ranges.name.iter().filter(|name| *name == step).count() >= FEWEST_MARKED;
+        let is_marked = |step: &Name| {
+            graph.trace.ranges.name.iter().filter(|name| *name == step).count() >= FEWEST_MARKED * ranks_in(graph)
+        };
         if let Some(step) = graph.trace.names.find(PROFILER_STEP).filter(is_marked)
             && !own
         {
@@ -63,7 +71,7 @@ impl Families {
             *launched.entry(family).or_default() += chains.launched_by(&chains.during(range.thread, range.span));
             times.add(family, range.span.len());
         }
-        let fewest = if own { FEWEST_MARKED } else { FEWEST_GUESSED };
+        let fewest = if own { FEWEST_MARKED } else { FEWEST_GUESSED * ranks_in(graph) };
         let repeated: Vec<Name> =
             times.ranked().into_iter().filter(|(_, sum)| sum.count >= fewest).map(|(name, _)| name).collect();
         let most = repeated.iter().map(|name| launched[name]).max()?;

@@ -3,7 +3,7 @@
 use super::Iteration;
 use crate::analysis::graph::{Graph, SAME_WORK};
 use crate::analysis::stats::Counts;
-use crate::trace::{ThreadId, is_collective};
+use crate::trace::ThreadId;
 use std::collections::BTreeSet;
 
 /// Two threads make as many passes if their counts differ by one, or by one in this many.
@@ -18,7 +18,7 @@ pub fn each_once(graph: &Graph, mut list: Vec<Iteration>) -> Vec<Iteration> {
     let (Some(busiest), 2..) = (busiest, threads.len()) else { return list };
     let counts: Counts<ThreadId> = list.iter().filter_map(|iteration| iteration.thread).collect();
     let (count, work) = (counts.of(&busiest), graph.work_of(chains.leader(busiest)));
-    let is_one_job = trace.ranks.len() > 1 || work.iter().any(|(name, _)| is_collective(trace.recorded(name)));
+    let is_one_job = trace.job.ranks.len() > 1 || !graph.collectives.ranks.is_empty();
     let is_a_stage = |thread: ThreadId| {
         counts.of(&thread).abs_diff(count) <= (count / EQUAL_COUNTS).max(1)
             && graph.launches(chains.leader(busiest))

@@ -10,8 +10,8 @@ pub use crowding::room_beside_others;
 pub use families::{FamilyEntry, families};
 pub use fill::Fill;
 
-use super::GroupId;
 use super::figures::{Tables, WorkKind};
+use super::{Graph, GroupId};
 use crate::trace::{
     Column, Duration, Family, GpuId, Habits, KernelClass, Name, OpId, OpKind, Precision, Shape, ShapeId, Span, Sum,
     Trace, micros,
@@ -53,7 +53,8 @@ fn class_of(trace: &Trace, name: Name, kind: WorkKind) -> KernelClass {
 
 impl Kinds {
     /// A pasted summary's rows are kinds as they stand.
-    pub fn new(trace: &Trace, tables: &Tables, window: Span) -> Self {
+    pub fn new(graph: &Graph, tables: &Tables, window: Span) -> Self {
+        let trace = graph.trace;
         let unseen = |name: Name, kind: WorkKind| Kind {
             name,
             class: class_of(trace, name, kind),
@@ -71,7 +72,7 @@ impl Kinds {
         let mut by_name: FxHashMap<Name, Kind> = FxHashMap::default();
         let mut ids: FxHashMap<(Name, Option<ShapeId>, GpuId), GroupId> = FxHashMap::default();
         let mut of_op = Column::with_capacity(trace.ops.len());
-        for op in trace.ops.iter() {
+        for (op, at) in trace.ops.iter().zip(trace.ops.ids()) {
             // A kernel's time includes the migrations inside it.
             if !window.contains(op.span.middle()) || op.kind == OpKind::Migration {
                 of_op.push(None);
@@ -88,7 +89,7 @@ impl Kinds {
                 }
                 list.push_and_get_key(Kind { class, shape, gpu: Some(gpu), ..kind })
             });
-            list[id].sum.add(op.span.len());
+            list[id].sum.add(op.span.len() - graph.collectives.waited(at));
             of_op.push(Some(id));
         }
         let least_kernel = if trace.platform.is_jetson() { LEAST_KERNEL_ON_A_JETSON } else { LEAST_KERNEL };

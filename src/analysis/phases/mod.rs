@@ -72,6 +72,8 @@ impl Phases {
             (window.start, opening) = (working.start, None);
         }
 
+        window = window::on_all_ranks(graph, window);
+
         let mut steady: Column<StepId, bool> = filled(graph.chains.steps.len(), false);
         for thread in trace.threads.ids().filter(|thread| graph.chains.leader(*thread) == *thread) {
             let from = warm_ups.get(&trace.process_of(thread)).map_or(window.start, |span| span.end.max(window.start));

@@ -3,7 +3,8 @@
 use crate::analysis::graph::Graph;
 use crate::analysis::iterations::Iterations;
 use crate::analysis::stats::{Counts, median};
-use crate::trace::{CallKind, Captured, Cover, Duration, Instant, Name, OpId, OpKind, Span};
+use crate::trace::{CallKind, Captured, Cover, Duration, Instant, Name, OpId, OpKind, Process, Span};
+use rustc_hash::FxHashMap;
 
 /// Set-up and clean-up lie within this share of the GPU's work from either end.
 const EDGE_SHARE: f64 = 0.05;
@@ -54,6 +55,29 @@ pub fn after_loading(graph: &Graph, iterations: &Iterations, window: Span) -> Op
     let (computing, uploading) = (time_in(lead, OpKind::computes), time_in(lead, |kind| kind == OpKind::Upload));
     let is_loading = uploading > computing && computing <= time_in(window, OpKind::computes).scaled(EDGE_SHARE);
     if is_loading { Some(first.start) } else { None }
+}
+
+/// The part of `window` in which every rank's profiler was running.
+pub fn on_all_ranks(graph: &Graph, window: Span) -> Span {
+    let trace = graph.trace;
+    if graph.collectives.ranks.len() < 2 {
+        return window;
+    }
+    let mut recorded: FxHashMap<Process, Span> = FxHashMap::default();
+    let of_threads = trace.threads.ids().flat_map(|thread| {
+        let spans = [trace.calls_of(thread).of(&trace.calls.span), trace.ranges_of(thread).of(&trace.ranges.span)];
+        spans.map(|spans| (trace.process_of(thread), spans))
+    });
+    let of_streams =
+        trace.streams.ids().map(|stream| (trace.streams[stream].process, trace.ops_on(stream).of(&trace.ops.span)));
+    for (process, spans) in of_threads.chain(of_streams) {
+        if let (Some(first), Some(last)) = (spans.first(), spans.last()) {
+            let so_far = recorded.entry(process).or_insert(*first);
+            *so_far = so_far.hull(*first).hull(*last);
+        }
+    }
+    let common = graph.collectives.ranks.iter().map(|rank| recorded[&rank.process]).fold(window, Span::clip);
+    if common.is_empty() { window } else { common }
 }
 
 pub fn without_set_up(graph: &Graph, busy: &Cover, window: Span) -> Span {

@@ -10,23 +10,24 @@ struct Engine {
     fluid: Fluid,
     /// By the bits of the `done` at which each is over; positive floats order as their bits do.
     running: BinaryHeap<Reverse<(u64, OpId)>>,
-    next_end: Instant,
+    next_end: Option<Instant>,
 }
 
 impl Engine {
-    fn look_ahead(&mut self) {
-        if let Some(Reverse((goal, _))) = self.running.peek() {
+    fn look_ahead(&mut self) -> Option<Instant> {
+        self.next_end = self.running.peek().map(|Reverse((goal, _))| {
             let left = (f64::from_bits(*goal) - self.fluid.done).max(0.0) * self.fluid.slowdown();
-            self.next_end = self.fluid.now + nanos((left + 0.5) as i64);
-        }
+            self.fluid.now + nanos((left + 0.5) as i64)
+        });
+        self.next_end
     }
 }
 
 pub struct Engines<'a> {
     capacity: &'a Capacity,
     all: Column<EngineId, Engine>,
-    /// Those that have something running.
-    active: Vec<EngineId>,
+    /// When each engine next ends an operation. An entry is stale once its engine has started or ended another.
+    ends: BinaryHeap<Reverse<(Instant, EngineId)>>,
     /// Operations whose start is known, and still to come.
     starts: BinaryHeap<Reverse<(Instant, OpId)>>,
 }
@@ -36,7 +37,7 @@ impl<'a> Engines<'a> {
         Self {
             capacity,
             all: filled(capacity.engines, Engine::default()),
-            active: Vec::new(),
+            ends: BinaryHeap::new(),
             starts: BinaryHeap::new(),
         }
     }
@@ -52,7 +53,7 @@ impl<'a> Engines<'a> {
         started: &mut Column<OpId, Instant>,
     ) -> Option<(OpId, Instant)> {
         loop {
-            let ending = self.active.iter().map(|engine| (self.all[*engine].next_end, *engine)).min();
+            let ending = self.next_end();
             match self.starts.peek() {
                 Some(&Reverse((start, op))) if ending.is_none_or(|(end, _)| start < end) => {
                     self.starts.pop();
@@ -63,27 +64,32 @@ impl<'a> Engines<'a> {
         }
     }
 
+    fn next_end(&mut self) -> Option<(Instant, EngineId)> {
+        loop {
+            let &Reverse((end, id)) = self.ends.peek()?;
+            if self.all[id].next_end == Some(end) {
+                return Some((end, id));
+            }
+            self.ends.pop();
+        }
+    }
+
     /// Returns when it really started.
     fn start(&mut self, op: OpId, time: Instant, work: Duration) -> Instant {
         let id = self.capacity.engine[op];
         let engine = &mut self.all[id];
-        if engine.running.is_empty() {
-            self.active.push(id);
-        }
         engine.fluid.start(time, self.capacity.share[op]);
         engine.running.push(Reverse(((engine.fluid.done + work.nanos() as f64).to_bits(), op)));
-        engine.look_ahead();
+        self.ends.extend(engine.look_ahead().map(|end| Reverse((end, id))));
         engine.fluid.now
     }
 
     fn end(&mut self, id: EngineId) -> Option<(OpId, Instant)> {
         let engine = &mut self.all[id];
-        let (Reverse((_, op)), time) = (engine.running.pop()?, engine.next_end);
+        let (Reverse((_, op)), time) = (engine.running.pop()?, engine.next_end?);
         engine.fluid.end(time, self.capacity.share[op]);
-        engine.look_ahead();
-        if engine.running.is_empty() {
-            self.active.retain(|other| *other != id);
-        }
+        self.ends.pop();
+        self.ends.extend(engine.look_ahead().map(|end| Reverse((end, id))));
         Some((op, time))
     }
 }

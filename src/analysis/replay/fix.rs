@@ -1,5 +1,6 @@
 //! What a cure changes in a run: a list of edits. The edits of any number of fixes compose.
 
+use crate::analysis::graph::Delay;
 use crate::analysis::links::Links;
 use crate::analysis::steps::StepId;
 use crate::trace::{Column, Duration, Instant, OpId, StreamId, id};
@@ -80,6 +81,8 @@ pub enum Edit {
     Lags(LagCut, Vec<OpId>),
     /// Each operation has no more work than this.
     Work(Vec<(OpId, Duration)>),
+    /// Each delay lasts no longer than this, whatever filled it.
+    Limit(Vec<(Delay, Duration)>),
     Quicken(Speedup),
     /// Where several edits move one operation, the last counts.
     Move(Vec<(OpId, Destination)>),

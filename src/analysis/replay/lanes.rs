@@ -2,6 +2,7 @@
 
 use super::fix::LagCut;
 use super::{Actor, Awaited, OPEN, Replay};
+use crate::analysis::graph::Delay;
 use crate::analysis::links::{LaneId, NodeId};
 use crate::trace::{Duration, Instant, OpId, micros};
 
@@ -14,7 +15,7 @@ enum Stage {
     Idle,
     /// That node waits for other lanes.
     Waiting,
-    /// It has been handed to a crowded engine.
+    /// It has been handed to a crowded engine, or waits for other ranks.
     Running,
 }
 
@@ -80,10 +81,14 @@ impl Replay<'_> {
             Some(LagCut::Excess) => graph.lag(op).min(graph.timing.usual_lag),
             None => self.recorded_lag(op),
         };
+        let lag = self.plan.limited(Delay::Lag(op), lag);
         let ready = self.lanes[lane].free.max(self.times.op_start[op]);
         // With no launch and nothing before it, an operation keeps its recorded start.
         let start = if ready == OPEN { graph.trace.ops.span[op].start } else { ready + lag };
-        if self.has_room[graph.capacity.engine[op]] {
+        if let Some(member) = graph.collectives.member(op) {
+            self.lanes[lane].stage = Stage::Running;
+            self.join(member, start);
+        } else if self.has_room[graph.capacity.engine[op]] {
             self.times.op_start[op] = start;
             self.finish(op.into(), start + self.work[op]);
         } else {

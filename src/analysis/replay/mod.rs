@@ -6,6 +6,7 @@
 mod engines;
 mod fix;
 mod lanes;
+mod meetings;
 mod plan;
 #[cfg(test)]
 mod tests;
@@ -14,6 +15,7 @@ mod threads;
 pub use fix::{Destination, Edit, Fix, GroupId, Haste, LagCut, Speedup, StepCut};
 pub use plan::Plan;
 
+use super::collectives::{MeetingId, Member};
 use super::graph::{EngineId, Graph};
 use super::links::{LaneId, Links, NodeId};
 use super::pauses::Pauses;
@@ -42,6 +44,8 @@ pub struct Schedule {
     /// Holds the time of the launch until the operation starts.
     op_start: Column<OpId, Instant>,
     node_end: Column<NodeId, Instant>,
+    /// How much later than in the recording each collective's last rank joins.
+    moved: Column<MeetingId, Duration>,
 }
 
 impl Schedule {
@@ -51,6 +55,11 @@ impl Schedule {
 
     pub fn op(&self, op: OpId) -> Span {
         Span::new(self.op_start[op], self.node_end[NodeId::from(op)])
+    }
+
+    /// When a rank's kernel has done waiting.
+    pub fn transfer_start(&self, member: &Member) -> Instant {
+        member.transfer.start + self.moved[member.meeting]
     }
 }
 
@@ -88,6 +97,8 @@ struct Replay<'a> {
     threads: Column<ThreadId, ThreadCursor>,
     lanes: Column<LaneId, LaneCursor>,
     engines: Engines<'a>,
+    /// How many ranks have come to each collective.
+    joined: Column<MeetingId, usize>,
     watchers: FxHashMap<Awaited, Vec<Actor>>,
     runnable: Vec<Actor>,
 }
@@ -114,10 +125,12 @@ impl<'a> Replay<'a> {
                 step_end: filled(chains.steps.len(), OPEN),
                 op_start: filled(trace.ops.len(), OPEN),
                 node_end: filled(links.lane_of.len(), OPEN),
+                moved: filled(graph.collectives.meetings.len(), Duration::ZERO),
             },
             threads: trace.threads.ids().map(|thread| ThreadCursor::before(chains.of_thread(thread).start())).collect(),
             lanes: links.lanes.owners().map(|_| LaneCursor::idle(0, OPEN)).collect(),
             engines: Engines::new(&graph.capacity),
+            joined: filled(graph.collectives.meetings.len(), 0),
             watchers: FxHashMap::default(),
             runnable: trace.threads.ids().map(Actor::Thread).chain(links.lanes.owners().map(Actor::Lane)).collect(),
             graph,

@@ -1,16 +1,18 @@
 //! The edits of some fixes, made together and laid out for the replay to look up.
 
 use super::fix::{Destination, Edit, Fix, Haste, LagCut, Speedup, StepCut};
-use crate::analysis::graph::Graph;
+use crate::analysis::graph::{Delay, Graph};
 use crate::analysis::links::{LaneId, Links, Wiring};
 use crate::analysis::steps::StepId;
 use crate::trace::{Column, Duration, Id, OpId, StreamMode};
+use rustc_hash::FxHashMap;
 use std::sync::Arc;
 
 pub struct Plan {
     /// These two are empty while no edit touches them.
     steps: Column<StepId, StepCut>,
     lags: Column<OpId, Option<LagCut>>,
+    limits: FxHashMap<Delay, Duration>,
     pub(super) work: Vec<(OpId, Duration)>,
     pub(super) speedups: Vec<Speedup>,
     pub(super) haste: Option<Haste>,
@@ -21,7 +23,7 @@ pub struct Plan {
 impl Plan {
     pub fn new(graph: &Graph, fixes: &[&Fix]) -> Self {
         let (mut steps, mut lags, mut work) = (Column::new(), Column::new(), Vec::new());
-        let (mut speedups, mut haste) = (Vec::new(), None);
+        let (mut speedups, mut haste, mut limits) = (Vec::new(), None, FxHashMap::default());
         for edit in fixes.iter().flat_map(|fix| &fix.edits) {
             match edit {
                 Edit::Steps(cut, cut_steps) => {
@@ -37,6 +39,7 @@ impl Plan {
                     }
                 }
                 Edit::Work(less) => work.extend(less),
+                Edit::Limit(some) => limits.extend(some.iter().copied()),
                 Edit::Quicken(speedup) => speedups.push(speedup.clone()),
                 Edit::Hasten(quicker) => haste = Some(*quicker),
                 Edit::Move(_) | Edit::UnblockStreams => {}
@@ -48,7 +51,7 @@ impl Plan {
             [only] => Some(only.links.get_or_init(|| rewire(graph, &rewiring)).clone()),
             _ => Some(rewire(graph, &rewiring)),
         };
-        Self { steps, lags, work, speedups, haste, links }
+        Self { steps, lags, limits, work, speedups, haste, links }
     }
 
     pub fn cuts(&self, step: StepId) -> StepCut {
@@ -57,6 +60,11 @@ impl Plan {
 
     pub(super) fn lag_cut(&self, op: OpId) -> Option<LagCut> {
         *self.lags.get(op)?
+    }
+
+    #[inline]
+    pub(super) fn limited(&self, delay: Delay, time: Duration) -> Duration {
+        self.limits.get(&delay).map_or(time, |most| time.min(*most))
     }
 
     /// Operations may run on other streams than they did, and so in another order.
@@ -85,7 +93,7 @@ fn rewire(graph: &Graph, fixes: &[&Fix]) -> Arc<Links> {
                     *mode = StreamMode::NonBlocking;
                 }
             }
-            Edit::Steps(..) | Edit::Lags(..) | Edit::Work(_) | Edit::Quicken(_) | Edit::Hasten(_) => {}
+            Edit::Steps(..) | Edit::Lags(..) | Edit::Work(_) | Edit::Limit(_) | Edit::Quicken(_) | Edit::Hasten(_) => {}
         }
     }
     Arc::new(Links::new(graph.trace, &graph.chains, graph.pace, wiring))

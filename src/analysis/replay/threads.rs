@@ -2,6 +2,7 @@
 
 use super::fix::StepCut;
 use super::{Actor, Awaited, Replay};
+use crate::analysis::graph::Delay;
 use crate::analysis::pauses::{Block, Pause, Reason};
 use crate::analysis::steps::StepId;
 use crate::trace::{Duration, Id, Ids, Instant, ThreadId};
@@ -32,7 +33,9 @@ impl Replay<'_> {
             let (issued_first, issued_last) =
                 if graph.links.blocks_on_itself(step) { (ops, &[][..]) } else { (&[][..], ops) };
             if !self.threads[thread].has_begun {
-                let start = self.step_start(step, cuts, self.threads[thread].time, actor)?;
+                let last_end = self.threads[thread].time;
+                let gap = self.step_start(step, cuts, last_end, actor)? - last_end;
+                let start = last_end + self.plan.limited(Delay::Gap(step), gap);
                 self.threads[thread] = ThreadCursor { has_begun: true, time: start, ..ThreadCursor::before(step) };
                 if let Some(wanted) = self.times.step_start.get_mut(step) {
                     *wanted = start;
@@ -48,7 +51,7 @@ impl Replay<'_> {
                 cursor.time = cursor.time.max(over);
                 cursor.waits_over += 1;
             }
-            let (from, own) = (self.threads[thread].time, self.own(step, cuts));
+            let (from, own) = (self.threads[thread].time, self.plan.limited(Delay::Call(step), self.own(step, cuts)));
             for &op in issued_last {
                 // Work often starts before the call that launched it has returned.
                 let early = (graph.span(step).end - graph.trace.ops.span[op].start).or_zero();

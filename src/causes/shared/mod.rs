@@ -7,6 +7,7 @@ mod compiling;
 mod copies;
 mod holders;
 mod instances;
+pub mod late_ranks;
 mod phrases;
 mod quicker;
 mod recurring;

@@ -193,5 +193,5 @@ pub fn example(run: &Analysis, kind: GroupId, label: &str) -> Option<Example> {
     let near = run.trace.ops_on(ops.stream[op]).narrowed(is_before, is_after);
     let around = near.map(|other| ops.span[other]).filter(|other| other.clip(reach) == *other).fold(span, Span::hull);
     let context = Some(around.widened(around.len() / 100)).filter(|_| around.len() > 4 * span.len());
-    Some(Example { stall: Mark::of_op(ops.get(op), label), blocker: None, context })
+    Some(Example { stall: Mark::of_op(ops.get(op), label), blocker: None, context, ranks: Vec::new() })
 }

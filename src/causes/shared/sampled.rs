@@ -97,14 +97,14 @@ impl Evidence for FromSamples {
             words::percent(ratio(time, sampled.window.len()))
         ));
         if self.is_in_framework {
-            wording.title = Some("The GPU idles while Python is inside its framework");
+            wording.title = Some("The GPU idles while Python is inside its framework".into());
             wording.say(
                 "Most of that is inside the framework. It may be launching short kernels, copying, waiting for its own \
                  threads or computing on the CPU, which samples cannot tell apart.",
             );
         }
         if self.doing == Doing::Computing && !self.is_in_framework {
-            wording.title = Some("The GPU idles while your Python code runs");
+            wording.title = Some("The GPU idles while your Python code runs".into());
             wording.say(
                 "Samples do not show CUDA calls: a line that makes many, as .item() in a loop does, looks the same.",
             );

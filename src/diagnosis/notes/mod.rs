@@ -9,6 +9,7 @@ pub use placing::how_to_place;
 use super::found::Found;
 use super::labels;
 use super::pricing::Priced;
+use super::ranks;
 use super::report::{Note, NoteKind};
 use crate::analysis::stats::median;
 use crate::analysis::{Analysis, Origin, may_be_layers};
@@ -36,6 +37,7 @@ pub fn notes(run: &Analysis, priced: &Priced, rare_stall: Option<Note>) -> Vec<N
 
     let mut notes = warnings::notes(run, priced);
     notes.extend(suspects.map(Note::from));
+    notes.extend(ranks::notes(run, priced.found.iter().any(|found| found.code == Code::SlowRank)));
     notes.extend(labels::notes(run));
     notes.extend(of_kind(NoteKind::Distortion, distortion(run, priced)));
     notes.extend(rare_stall);

@@ -1,7 +1,7 @@
 //! A GPU's properties, and what tells it from other GPUs.
 
 use crate::read::database::record;
-use crate::trace::{Gpu, GpuIdentity};
+use crate::trace::{Gpu, GpuIdentity, checksum};
 
 /// With eight hexadecimal digits after it, a stand-in is as long as the UUID that nvprof stores.
 const STAND_IN: &str = "scrubbed";
@@ -48,9 +48,7 @@ fn identity(uuid: &[u8]) -> Option<GpuIdentity> {
     if let Some(digits) = uuid.strip_prefix(STAND_IN.as_bytes()) {
         return u32::from_str_radix(str::from_utf8(digits).ok()?, 16).ok().map(GpuIdentity);
     }
-    let mut checksum = flate2::Crc::new();
-    checksum.update(uuid);
-    Some(GpuIdentity(checksum.sum()))
+    Some(GpuIdentity(checksum(uuid)))
 }
 
 /// What a scrubbed copy holds in place of a UUID. It reads as the same GPU as the original does.

@@ -2,12 +2,16 @@
 
 mod clocks;
 mod overruled;
+mod rhythms;
+mod runs;
 mod sampled;
+mod ties;
 
 use super::format::{Part, Standing};
 use super::options::Options;
 use crate::trace::{Builder, Captured, Duration, Name, Span, SummaryKind, SummaryRow, ThreadId, words};
 use clocks::Placement;
+use runs::LeftOut;
 use std::collections::BTreeMap;
 
 /// The parts joined so far.
@@ -19,12 +23,48 @@ struct Whole {
 }
 
 pub fn join(mut parts: Vec<Part>, options: &Options) -> Builder {
+    if parts.len() < 2 {
+        return parts.pop().map(|only| only.events).unwrap_or_default();
+    }
+    let mut left_out = LeftOut::default();
+    parts.sort_by_cached_key(runs::wall_extent);
+    left_out.drop_repeats(&mut parts);
     parts.sort_by_key(Part::precedence);
+    ties::tie(&mut parts);
+    parts.sort_by_cached_key(runs::wall_extent);
+    left_out.drop_later_runs(&mut parts);
+    parts.sort_by_key(Part::precedence);
+    if let Some(lead) = runs::lead_of_earliest(&parts) {
+        parts[0].events.shift(lead);
+        parts[0].uncut = parts[0].uncut.map(|uncut| uncut.shifted(lead));
+    }
+    let mut whole = join_in_order(parts, options);
+    whole.warnings.splice(0..0, left_out.warning());
+    whole.remarks.extend(left_out.remark());
+    say_once(&mut whole.warnings);
+    say_once(&mut whole.remarks);
+    say_once(&mut whole.complaints);
+    whole
+}
+
+/// What is true of several inputs is said once, with their number.
+fn say_once(sentences: &mut Vec<String>) {
+    let mut counted: Vec<(String, usize)> = Vec::new();
+    for sentence in sentences.drain(..) {
+        match counted.iter_mut().find(|(other, _)| *other == sentence) {
+            Some((_, count)) => *count += 1,
+            None => counted.push((sentence, 1)),
+        }
+    }
+    sentences.extend(counted.into_iter().map(|(sentence, count)| match count {
+        1 => sentence,
+        _ => format!("{sentence} (This holds for {} inputs.)", words::number(count)),
+    }));
+}
+
+fn join_in_order(parts: Vec<Part>, options: &Options) -> Builder {
     let mut parts = parts.into_iter();
     let Some(first) = parts.next() else { return Builder::default() };
-    if parts.len() == 0 {
-        return first.events;
-    }
     let extent = first.uncut.or_else(|| first.events.extent());
     let mut whole = Whole { extent, is_cut: first.uncut.is_some(), events: first.events };
     // How many parts of each kind were placed in each way.
@@ -37,7 +77,10 @@ pub fn join(mut parts: Vec<Part>, options: &Options) -> Builder {
                 None => placed.push((way, 1)),
             }
         }
-        let adopted = sampled::adopt(&whole.events, &mut part.events);
+        let adopted = match part.format().standing {
+            Standing::Samples => sampled::adopt(&whole.events, &mut part.events),
+            _ => Default::default(),
+        };
         whole.events.append(part.events, file, &adopted);
     }
     for ((what, how), count) in placed {
@@ -68,7 +111,7 @@ impl Whole {
             events.board.tied = true;
         }
         adopt_threads(&mut self.events, events);
-        Some(how)
+        Some(part.tied.take().unwrap_or(how))
     }
 }
 
@@ -94,7 +137,7 @@ fn adopt_threads(whole: &mut Builder, part: &mut Builder) {
 fn set_aside(part: &mut Part) {
     let (what, events) = (part.format().label, &mut part.events);
     let why = if events.clock.epoch.is_some() || events.clock.local.is_some() {
-        "its times lie outside the trace's, so it seems to come from another run"
+        "its times lie outside the trace's, so it seems to come from another run, which `trace-lens compare` is for"
     } else if events.ranges.is_empty() {
         "it carries no clock"
     } else {
@@ -115,4 +158,5 @@ fn set_aside(part: &mut Part) {
     events.keep_spans(|_| false);
     events.inferences = inferences;
     events.captured = Captured::empty();
+    events.job = Default::default();
 }

@@ -3,7 +3,7 @@
 use super::event::{Category, Event, Number};
 use crate::read::cupti::demangle;
 use crate::trace::{
-    Builder, Instant, Name, OpKind, Overhead, OverheadKind, Process, Shape, Span, Stream, StreamId, Target,
+    Builder, Instant, Message, Name, OpKind, Overhead, OverheadKind, Process, Shape, Span, Stream, StreamId, Target,
 };
 use rustc_hash::FxHashMap;
 
@@ -15,6 +15,7 @@ pub struct Device {
     kernels: FxHashMap<String, Name>,
     /// By the correlation id of the call.
     targets: Vec<(u32, Target)>,
+    messages: Vec<(u32, Message)>,
     /// When the driver loaded a kernel for its first launch.
     pub loadings: Vec<Instant>,
 }
@@ -33,6 +34,7 @@ impl Device {
                     shared_bytes: args.shared_bytes.id(),
                     ..Shape::default()
                 };
+                self.messages.extend(args.message().map(|message| (args.correlation.id(), message)));
                 (OpKind::Kernel, Some(self.kernel(trace, &event.name)), shape)
             }
             Category::Copy => {
@@ -83,6 +85,7 @@ impl Device {
             trace.streams.intern(Stream { process, ..*stream });
         }
         trace.targets.extend(self.targets.into_iter().map(|(correlation, target)| ((process, correlation), target)));
+        trace.job.messages.extend(self.messages.into_iter().map(|(launch, message)| ((process, launch), message)));
     }
 }
 

@@ -1,5 +1,6 @@
 //! One event as Kineto writes it. These are all the fields that are read, and a scrubbed copy keeps no others.
 
+use super::collective::KeptMessage;
 use crate::read::shapes;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
@@ -60,6 +61,22 @@ macro_rules! args {
             /// What a scrubbed copy keeps of those two.
             #[serde(rename = "trace_lens_flops", skip_serializing_if = "Option::is_none")]
             pub flops: Option<f64>,
+            /// A collective's.
+            #[serde(borrow, rename = "Collective name", skip_serializing)]
+            pub collective: Number<'a>,
+            #[serde(borrow, rename = "Process Group Name", skip_serializing)]
+            pub group: Number<'a>,
+            #[serde(borrow, rename = "Group size", skip_serializing)]
+            pub group_size: Number<'a>,
+            #[serde(borrow, rename = "In msg nelems", skip_serializing)]
+            pub elements_in: Number<'a>,
+            #[serde(borrow, rename = "Out msg nelems", skip_serializing)]
+            pub elements_out: Number<'a>,
+            #[serde(borrow, rename = "dtype", skip_serializing)]
+            pub element_type: Number<'a>,
+            /// What a scrubbed copy keeps of those.
+            #[serde(rename = "trace_lens_collective", skip_serializing_if = "Option::is_none")]
+            pub kept_message: Option<Box<KeptMessage>>,
             $(
                 #[serde(borrow, rename = $key, skip_serializing_if = "Number::is_absent")]
                 pub $field: Number<'a>,
@@ -94,7 +111,7 @@ impl<'a> Number<'a> {
         self.0.is_none()
     }
 
-    fn text(self) -> &'a str {
+    pub(super) fn text(self) -> &'a str {
         self.0.map_or("", |raw| raw.get().trim_matches('"').trim_start_matches("stream "))
     }
 

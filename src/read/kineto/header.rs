@@ -1,10 +1,10 @@
 //! What a trace says before and after its events: the GPUs, the versions, the rank and the clock.
 
 use super::stream::Rest;
-use crate::trace::{Builder, Captured, Gpu, Process, cuda_version};
+use crate::trace::{Builder, Captured, Gpu, Host, Process, cuda_version};
 use serde::{Deserialize, Serialize};
 
-/// These are all the fields that are read. A scrubbed copy keeps them, but for the host and the user.
+/// These are all the fields that are read. A scrubbed copy keeps them, but for the user and the host's name.
 #[derive(Default, Deserialize, Serialize)]
 #[serde(default)]
 pub struct Header {
@@ -21,7 +21,7 @@ pub struct Header {
     /// The file is a copy that `scrub --anonymize` made.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     trace_lens_numbered_names: bool,
-    #[serde(skip_serializing)]
+    #[serde(skip_serializing_if = "String::is_empty")]
     host_name: String,
     #[serde(skip_serializing)]
     username: String,
@@ -61,8 +61,10 @@ impl Header {
         parse(&rest.after).unwrap_or_else(|| Self { is_broken: true, ..parse(b"}").unwrap_or_default() })
     }
 
-    pub fn scrubbed(self, anonymize: bool) -> Self {
-        Self { trace_lens_numbered_names: self.trace_lens_numbered_names || anonymize, ..self }
+    /// `host` is given for a rank, so that the copies still show which ranks share one.
+    pub fn scrubbed(self, anonymize: bool, host: Option<Host>) -> Self {
+        let host_name = host.map(Host::stand_in).unwrap_or_default();
+        Self { host_name, trace_lens_numbered_names: self.trace_lens_numbered_names || anonymize, ..self }
     }
 
     pub fn describe(self, trace: &mut Builder) {
@@ -77,11 +79,14 @@ impl Header {
             let gpu = if trace.platform.is_rocm { device.amd_gpu() } else { device.nvidia_gpu() };
             trace.platform.describe_gpu(gpu);
         }
-        let process: Option<Process> = trace.threads.first().map(|thread| thread.process);
+        trace.job.hosts.extend(Host::named(&self.host_name).map(|host| (0, host)));
+        let of_work = trace.streams.first().map(|stream| stream.process);
+        let process: Option<Process> = of_work.or(trace.threads.first().map(|thread| thread.process));
         if let (Some(process), Some(Job { rank: Some(rank), world_size })) = (process, self.job)
             && world_size.is_some_and(|size| size > 1)
         {
-            trace.ranks.insert(process, rank);
+            trace.job.ranks.insert(process, rank);
+            trace.job.size = world_size;
         }
     }
 }

@@ -1,5 +1,6 @@
 //! The JSON that PyTorch's profiler writes through Kineto, from 2021 on, for CUDA and for ROCm.
 
+mod collective;
 mod device;
 mod event;
 mod header;
@@ -8,6 +9,7 @@ mod names;
 mod stream;
 mod unlisted;
 
+pub use collective::KeptMessage;
 pub use event::{Args, Category, Event};
 pub use header::Header;
 pub use names::{Marked, Python, thread_name};

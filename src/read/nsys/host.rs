@@ -1,5 +1,6 @@
 //! Calls, ranges, samples and the profiler's own time, in an nsys export.
 
+use super::nccl::{self, NcclCall};
 use super::python::PythonRows;
 use super::{Export, thread};
 use crate::read::cupti::{table, timed};
@@ -39,6 +40,7 @@ record! {
         thread: "globalTid",
         kind: "eventType",
         domain: "domainId",
+        json: "jsonText",
         registered_text: "textId",
         text: "text",
     }
@@ -78,7 +80,7 @@ impl Export<'_> {
     /// Also returns what the table says of Python, and the names that threads gave themselves.
     pub(super) fn ranges(&mut self) -> (PythonRows, Vec<(i64, String)>) {
         let Self { db, strings, trace } = self;
-        let (mut python, mut thread_names) = (PythonRows::default(), Vec::new());
+        let (mut python, mut thread_names, mut nccl_calls) = (PythonRows::default(), Vec::new(), Vec::new());
         db.scan::<NvtxRow>("NVTX_EVENTS", |row| {
             let text = row.text.text();
             match row.kind.int() {
@@ -93,6 +95,7 @@ impl Export<'_> {
             let (Some(span), true) = (row.start.until(row.end), is_range) else { return };
             let name = if text.is_empty() { strings.name(trace, row.registered_text.get()) } else { trace.name(&text) };
             let thread = thread(trace, row.thread);
+            nccl_calls.extend(NcclCall::of_range(trace.recorded(name), thread, span.start, row.json.bytes()));
             match trace.recorded(name) {
                 "Waiting for GIL" => {
                     trace.waits.push(Wait { span, thread, name, kind: WaitKind::Gil, stack: None });
@@ -102,6 +105,7 @@ impl Export<'_> {
                 _ => add_range(trace, span, thread, name),
             }
         });
+        nccl::attach(trace, nccl_calls);
         (python, thread_names)
     }
 

@@ -1,4 +1,4 @@
-//! The machine, the versions, the ranks and the clock of an nsys export.
+//! The machine, the versions and the clock of an nsys export.
 
 use super::{Export, process, thread_of};
 use crate::read::cupti::GpuRow;
@@ -11,8 +11,6 @@ const SETTINGS_TABLES: [&str; 4] =
     ["META_DATA_EXPORT", "EXPORT_META_DATA", "META_DATA_CAPTURE", "TARGET_INFO_SYSTEM_ENV"];
 const PRIVATE_SETTINGS: [&str; 6] =
     ["Hostname", "DEVICE_DISPLAY_NAME", "EXPORT_HOST", "EXPORT_USER", "USER_NAME", "WORKING_DIR"];
-/// Where torchrun, Open MPI, MPICH and Slurm tell a process its rank. The launcher nearest to the program comes first.
-const RANK_VARIABLES: [&str; 4] = ["RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID"];
 
 record! {
     SettingRow {
@@ -25,13 +23,6 @@ record! {
     pub(super) ThreadNameRow {
         thread: "globalTid",
         name: "nameId",
-    }
-}
-
-record! {
-    RankRow {
-        thread: "globalTid",
-        rank: "rank",
     }
 }
 
@@ -51,7 +42,7 @@ record! {
 }
 
 /// A setting's name and value.
-type Setting = (String, String);
+pub type Setting = (String, String);
 
 pub fn settings(db: &Database) -> Vec<Setting> {
     let mut settings = Vec::new();
@@ -140,36 +131,12 @@ impl Export<'_> {
             }
         }
     }
-
-    /// MPI tracing records each process's rank. The environment's is the launched process's, and may be inherited.
-    pub(super) fn ranks(&mut self, settings: &[Setting]) {
-        let Self { db, trace, .. } = self;
-        let users: BTreeSet<Process> = trace.streams.iter().map(|stream| stream.process).collect();
-        if let (Some(rank), Some(only), 1) = (rank_in_environment(settings), users.first(), users.len()) {
-            trace.ranks.insert(*only, rank);
-        }
-        db.scan::<RankRow>("MPI_RANKS", |row| {
-            trace.ranks.insert(process(row.thread.int()), row.rank.id());
-        });
-    }
-}
-
-fn rank_in_environment(settings: &[Setting]) -> Option<u32> {
-    let (_, rank) =
-        settings.iter().filter_map(|(key, value)| rank_in_setting(key, value)).min_by_key(|(place, _)| *place)?;
-    Some(rank)
 }
 
 /// The name and value of the environment variable that a setting holds.
-fn variable<'v>(key: &str, value: &'v str) -> Option<(&'v str, &'v str)> {
+pub(super) fn variable<'v>(key: &str, value: &'v str) -> Option<(&'v str, &'v str)> {
     let (name, value) = value.split_once('=')?;
     if key.ends_with(":ENVIRONMENT_VARIABLE") { Some((name, value.trim_matches('"'))) } else { None }
-}
-
-/// The variable's place in `RANK_VARIABLES` and the rank, if the setting gives one.
-pub fn rank_in_setting(key: &str, value: &str) -> Option<(usize, u32)> {
-    let (name, rank) = variable(key, value)?;
-    Some((RANK_VARIABLES.iter().position(|known| *known == name)?, rank.parse().ok()?))
 }
 
 pub fn blocks_launches(key: &str, value: &str) -> bool {

@@ -6,13 +6,17 @@ mod device;
 mod dla;
 mod forks;
 mod host;
+mod job;
 mod meta;
+mod nccl;
 mod payload;
 mod python;
 mod waits;
 
 pub use complaints::Complaint;
-pub use meta::{blocks_launches, rank_in_setting};
+pub use job::{names_host, places_in_job};
+pub use meta::blocks_launches;
+pub use nccl::{NcclCall, NcclPayload};
 pub use payload::{Layout, PYTHON_DOMAINS, unescaped};
 
 use super::cupti::{Strings, table};
@@ -73,7 +77,7 @@ fn read(db: &Database, trace: &mut Builder) {
     export.samples();
     export.python(python);
     export.overheads();
-    export.ranks(&settings);
+    export.job(&settings);
     trace.drop_impossible(meta::longest_event(db));
     dla::infer_tasks(trace);
 }

@@ -1,9 +1,12 @@
 //! Gets from a path to a database or a text, by content: unpacks it, exports it, or says what else it is.
 
+mod bundles;
+
 use super::options::{LARGEST_TEXT, LARGEST_UNPACKED};
 use crate::profilers::{self, TooOld, cleanup::Scratch};
 use crate::trace::words;
 use anyhow::{Context, Result, bail, ensure};
+use bundles::is_tar;
 use std::fs::File;
 use std::io::{self, BufReader, Read, Write};
 use std::path::{Path, PathBuf};
@@ -13,7 +16,6 @@ const NSYS_REPORT: &[u8] = b"NVIDIA Tegra Profiler Report";
 const HEAD_BYTES: u64 = 512;
 /// A packed file inside a packed file is as deep as people go.
 const DEEPEST_PACKING: usize = 2;
-const MOST_FILES_IN_ZIP: usize = 256;
 
 pub enum Content {
     Database(PathBuf),
@@ -25,10 +27,13 @@ pub enum Content {
 pub struct Opened {
     pub contents: Vec<Content>,
     pub warnings: Vec<String>,
+    pub remarks: Vec<String>,
     scratches: Vec<Scratch>,
+    /// It is one of the files of a folder or a tar archive.
+    is_bundled: bool,
 }
 
-/// Opens a file, or standard input for `-`.
+/// Opens a file or a folder, or standard input for `-`.
 pub fn open(path: &Path) -> Result<Opened> {
     let mut opened = Opened::default();
     if path == "-" {
@@ -37,8 +42,9 @@ pub fn open(path: &Path) -> Result<Opened> {
     }
     let mut file = File::open(path).context("cannot be opened")?;
     let kind = file.metadata()?.file_type();
-    ensure!(!kind.is_dir(), "is a folder. Name the trace inside it");
-    if kind.is_file() {
+    if kind.is_dir() {
+        opened.add_folder(path)?
+    } else if kind.is_file() {
         opened.add_file(path, path, 0)?
     } else {
         opened.add_stream(&mut file, path, 0)?
@@ -62,6 +68,7 @@ impl Opened {
         match head.as_slice() {
             _ if head.starts_with(SQLITE) => self.contents.push(Content::Database(path.to_owned())),
             _ if head.starts_with(NSYS_REPORT) => self.add_report(path, named)?,
+            _ if is_tar(&head) => self.add_tar(file, named)?,
             _ if is_packed(&head) && depth >= DEEPEST_PACKING => {
                 bail!("is packed more than twice over. Unpack it first")
             }
@@ -83,7 +90,7 @@ impl Opened {
     /// Spools a stream to a file, since SQLite and zip need to seek.
     fn add_stream(&mut self, stream: &mut dyn Read, named: &Path, depth: usize) -> Result<()> {
         let head = head_of(stream)?;
-        let is_binary = head.starts_with(SQLITE) || head.starts_with(NSYS_REPORT) || is_packed(&head);
+        let is_binary = head.starts_with(SQLITE) || head.starts_with(NSYS_REPORT) || is_packed(&head) || is_tar(&head);
         if !is_binary {
             refuse_look_alike(&head)?;
         }
@@ -111,32 +118,6 @@ impl Opened {
         }
         self.scratches.push(scratch);
         self.add_file(&path, named, depth)
-    }
-
-    fn add_zip(&mut self, file: BufReader<File>, named: &Path, depth: usize) -> Result<()> {
-        let mut archive = zip::ZipArchive::new(file).context("is a damaged zip archive. Pack it again")?;
-        ensure!(
-            archive.len() <= MOST_FILES_IN_ZIP,
-            "holds more than {MOST_FILES_IN_ZIP} files. Unpack it and name the trace"
-        );
-        let total = archive.decompressed_size().unwrap_or(0);
-        ensure!(total <= u128::from(LARGEST_UNPACKED), too_large(LARGEST_UNPACKED));
-        let (before, mut refusal) = (self.contents.len(), None);
-        for index in 0..archive.len() {
-            let mut entry =
-                archive.by_index(index).context("has an entry that cannot be unpacked. Unpack it yourself")?;
-            if !entry.is_dir() && !entry.name_raw().starts_with(b"__MACOSX") {
-                refusal = self.add_stream(&mut entry, named, depth).err().or(refusal);
-            }
-        }
-        match refusal {
-            Some(refusal) if self.contents.len() == before => return Err(refusal),
-            Some(_) => {
-                self.warnings.push("The zip archive also holds files that cannot be read; they were left out.".into())
-            }
-            None => ensure!(self.contents.len() > before, "is an empty zip archive"),
-        }
-        Ok(())
     }
 
     fn add_report(&mut self, path: &Path, named: &Path) -> Result<()> {
@@ -207,7 +188,6 @@ fn refuse_look_alike(head: &[u8]) -> Result<()> {
         [0x28, 0xb5, 0x2f, 0xfd, ..] | [b'B', b'Z', b'h', ..] | [b'7', b'z', 0xbc, ..] => {
             "is packed in a format other than .gz, .zip or .xz. Unpack it first"
         }
-        _ if head.get(257..262) == Some(b"ustar") => "is a tar archive. Unpack it and name the trace",
         _ if super::text::is_text(head) => return Ok(()),
         _ => {
             "is binary data in no known format: perhaps a raw .qdstrm capture, the output of an nvprof from before SQLite, \

@@ -1,0 +1,115 @@
+//! How late each rank is. Between two moments at which all ranks are level, a late one needs more time of its own.
+//!
+//! The length of a wait would not do: a rank that waited for a late one in their group is then late for the others.
+
+mod excess;
+mod rounds;
+mod table;
+
+pub use excess::{Excess, Why};
+pub use table::{TableRow, table};
+
+use super::collectives::RankId;
+use super::figures::Load;
+use super::graph::Graph;
+use super::iterations::Iterations;
+use crate::trace::{Column, Duration, Id, Span, Sum, filled, ratio};
+use rayon::prelude::*;
+
+/// A rank shares the blame for a round if it is this share as late as the latest.
+const TO_BLAME: f64 = 0.3;
+/// It is the slow rank if it is to blame for rounds that hold this share of the lost time.
+const NEARLY_ALWAYS: f64 = 0.7;
+
+pub struct Round {
+    /// On each rank.
+    pub spans: Column<RankId, Span>,
+    /// The time that each rank spent outside collectives, less that of the typical rank.
+    pub late: Column<RankId, Duration>,
+    /// The one with the median time, or the quicker of the middle two.
+    pub typical: RankId,
+    /// The place of its iteration in their list. With no iterations, its own place.
+    pub step: usize,
+}
+
+pub struct Lateness {
+    /// In order.
+    pub rounds: Vec<Round>,
+    /// The ranks that are late time and again, the latest first.
+    pub slow: Vec<RankId>,
+    /// The most by which any rank was late for the first collective, if that is no round. Profilers that start at
+    /// different moments look the same.
+    pub unproven: Duration,
+}
+
+impl Round {
+    fn new(loads: &[Load], spans: Column<RankId, Span>, step: usize) -> Self {
+        let own: Column<RankId, Duration> =
+            spans.iter().zip(loads).map(|(span, load)| span.len() - load.in_collectives(*span)).collect();
+        let mut order: Vec<RankId> = own.keys().collect();
+        let typical = *order.select_nth_unstable_by_key((own.len() - 1) / 2, |rank| (own[*rank], *rank)).1;
+        Self { late: own.iter().map(|time| (*time - own[typical]).or_zero()).collect(), spans, typical, step }
+    }
+
+    /// The time that it takes longer than on the typical rank.
+    pub fn lost(&self) -> Duration {
+        self.late.iter().copied().max().unwrap_or_default()
+    }
+
+    pub fn latest(&self) -> RankId {
+        self.late.keys().max_by_key(|rank| self.late[*rank]).unwrap_or_default()
+    }
+
+    /// Those that share the blame.
+    fn blamed(&self) -> impl Iterator<Item = RankId> {
+        let least = self.lost().scaled(TO_BLAME);
+        self.late.keys().filter(move |rank| self.late[*rank] > least)
+    }
+}
+
+impl Lateness {
+    /// `None` unless several ranks meet in `window`.
+    pub fn new(graph: &Graph, loads: &[Load], iterations: Option<&Iterations>, window: Span) -> Option<Self> {
+        let loads = &loads[..graph.collectives.ranks.len()];
+        let cuts = rounds::cuts(graph, loads, iterations, window)?;
+        let round = |(place, pair): (usize, &[rounds::Cut])| {
+            let spans: Column<RankId, Span> =
+                pair[0].iter().zip(&pair[1]).map(|(from, to)| Span::new(*from, *to)).collect();
+            let step = iterations.map_or(place, |found| found.number_at(spans.raw[0].middle()));
+            Round::new(loads, spans, step)
+        };
+        let mut rounds: Vec<Round> = cuts.par_windows(2).enumerate().map(round).collect();
+        let slow = slow_ranks(&rounds[1..], loads.len());
+        let unproven = if slow.contains(&rounds[0].latest()) { Duration::ZERO } else { rounds.remove(0).lost() };
+        Some(Self { rounds, slow, unproven })
+    }
+
+    pub fn lost(&self) -> Duration {
+        self.rounds.iter().map(Round::lost).sum()
+    }
+
+    /// In how many steps a rank is later than the typical one, and by how much in all.
+    pub fn of(&self, rank: RankId) -> Sum {
+        let steps = self.steps().map(|rounds| rounds.iter().map(|round| round.late[rank]).sum::<Duration>());
+        steps.filter(|late| late.is_positive()).collect()
+    }
+
+    /// The rounds of each step.
+    pub fn steps(&self) -> impl Iterator<Item = &[Round]> + Clone {
+        self.rounds.chunk_by(|a, b| a.step == b.step)
+    }
+}
+
+fn slow_ranks(rounds: &[Round], ranks: usize) -> Vec<RankId> {
+    let mut blame: Column<RankId, (Duration, Duration)> = filled(ranks, Default::default());
+    for round in rounds {
+        let lost = round.lost();
+        for rank in round.blamed() {
+            blame[rank] = (blame[rank].0 + lost, blame[rank].1 + round.late[rank]);
+        }
+    }
+    let lost: Duration = rounds.iter().map(Round::lost).sum();
+    let mut slow: Vec<RankId> = blame.keys().filter(|rank| ratio(blame[*rank].0, lost) >= NEARLY_ALWAYS).collect();
+    slow.sort_by_key(|rank| (-blame[*rank].1, rank.index()));
+    slow
+}

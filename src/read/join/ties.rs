@@ -1,0 +1,166 @@
+//! Ties the clocks of a job's files: a collective ends on all of its ranks at about one time.
+
+use super::rhythms::{Fit, Rhythms};
+use crate::read::format::{Part, Standing};
+use crate::trace::{Duration, Host, Name, Pattern, Span, StreamId, bare, micros, millis, ratio, secs, words};
+use rayon::prelude::*;
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+/// Only the longest series of a file are tried.
+const MOST_SERIES: usize = 8;
+/// The search ends when this many files in a row have tied no other.
+const MOST_IN_VAIN: usize = 16;
+/// Two profilers on one host agree to within this, and two hosts that keep their clocks to within the second.
+const SAME_HOST: Duration = millis(1);
+const KEPT_CLOCKS: Duration = secs(1);
+/// The ends of one collective may always differ by this much, and by its transfer time if that is more.
+const CLOSE: Duration = micros(25);
+/// Only a fit this close overrules clocks that say that two files are of different runs.
+const BEYOND_DOUBT: Duration = micros(10);
+
+/// The collectives of one kernel and communicator on one stream, on the wall clock and by their ends.
+struct Series {
+    kernel: String,
+    pattern: Pattern,
+    communicator: Option<u64>,
+    spans: Vec<Span>,
+}
+
+struct File {
+    /// Its place among the parts.
+    place: usize,
+    host: Option<Host>,
+    series: Vec<Series>,
+    /// The corrections that tie it, once they are known.
+    fit: Option<Fit>,
+}
+
+impl File {
+    fn new(place: usize, part: &Part) -> Option<Self> {
+        let (events, patterns) = (&part.events, part.events.collective_patterns());
+        let epoch = events.clock.epoch.unwrap_or_default();
+        let mut found: BTreeMap<(StreamId, Name, Pattern, Option<u64>), Vec<Span>> = BTreeMap::new();
+        for op in events.ops.iter() {
+            if let Some(message) = events.message_of(op, &patterns) {
+                let key = (op.stream, op.name, message.pattern.unwrap_or_default(), message.communicator);
+                found.entry(key).or_default().push(op.span.shifted(epoch));
+            }
+        }
+        // The processes of one file share its clock, so one of them is enough.
+        let process = found.keys().map(|(stream, ..)| events.streams[*stream].process).min()?;
+        let mut series = Vec::new();
+        for ((stream, name, pattern, communicator), mut spans) in found {
+            if events.streams[stream].process == process && spans.len() > 1 {
+                spans.sort_unstable_by_key(|span| span.end);
+                series.push(Series { kernel: bare(events.recorded(name)), pattern, communicator, spans });
+            }
+        }
+        series.sort_by_key(|one| (!one.pattern.binds_all(), Reverse(one.spans.len())));
+        series.truncate(MOST_SERIES);
+        Some(Self { place, host: events.job.host_of(process), series, fit: None })
+    }
+
+    fn apply(&mut self, fit: Fit) {
+        for span in self.series.iter_mut().flat_map(|series| &mut series.spans) {
+            *span = span.shifted(fit.offset + (span.end - fit.around).scaled(fit.drift));
+        }
+        self.fit = Some(fit);
+    }
+
+    /// Ranks in step have like collectives of their own too. Those that they share show it by ending together though
+    /// they began apart.
+    fn fit_to(&self, tied: &File) -> Option<Fit> {
+        let mut fits = Vec::new();
+        for own in &self.series {
+            for theirs in tied.series.iter().filter(|theirs| own.may_be(theirs)) {
+                let is_named = own.communicator.is_some() && own.communicator == theirs.communicator;
+                fits.extend(self.fit_series(own, tied, theirs).map(|fit| ((own.pattern.binds_all(), is_named), fit)));
+            }
+        }
+        let proof = |fit: &Fit| ratio(fit.waiting + micros(1), fit.miss + micros(1));
+        let best = fits.into_iter().max_by(|a, b| a.0.cmp(&b.0).then(proof(&a.1).total_cmp(&proof(&b.1))));
+        best.map(|(_, fit)| fit)
+    }
+
+    fn fit_series(&self, own: &Series, tied: &File, theirs: &Series) -> Option<Fit> {
+        let (rhythms, expected) = (Rhythms::new(&own.spans, &theirs.spans), tied.offset());
+        let is_close = |fit: &Fit| fit.miss <= CLOSE.max(fit.transfer);
+        if self.host.is_some() && self.host == tied.host {
+            let near = rhythms.fit(expected, Some(SAME_HOST)).filter(is_close);
+            // A send and its receive do not end together, so they are worth less than a shared clock.
+            if near.is_some() || !own.pattern.binds_all() {
+                return near.map(|fit| if own.pattern.binds_all() { fit } else { Fit { offset: expected, ..fit } });
+            }
+        }
+        let fit = rhythms.fit(expected, None).filter(is_close)?;
+        let is_likely = own.extent().shifted(expected).widened(KEPT_CLOCKS).touches(theirs.extent());
+        if is_likely || fit.miss <= BEYOND_DOUBT { Some(fit) } else { None }
+    }
+
+    fn offset(&self) -> Duration {
+        self.fit.map_or(Duration::ZERO, |fit| fit.offset)
+    }
+}
+
+impl Series {
+    fn may_be(&self, other: &Series) -> bool {
+        self.kernel == other.kernel && self.communicator.zip(other.communicator).is_none_or(|(a, b)| a == b)
+    }
+
+    fn extent(&self) -> Span {
+        self.spans[0].hull(self.spans[self.spans.len() - 1])
+    }
+}
+
+/// Corrects the wall clock of each profile whose collectives fit those of the first rank, or of one that is tied to it.
+pub fn tie(parts: &mut [Part]) {
+    let profiles = parts.par_iter().enumerate().filter(|(_, part)| part.format().standing == Standing::Profile);
+    let mut pending: Vec<File> = profiles.filter_map(|(place, part)| File::new(place, part)).collect();
+    if pending.len() < 2 {
+        return;
+    }
+    let (mut tied, mut next, mut in_vain) = (vec![pending.remove(0)], 0, 0);
+    while !pending.is_empty() && next < tied.len() && in_vain < MOST_IN_VAIN {
+        pending.par_iter_mut().for_each(|file| {
+            if let Some(fit) = file.fit_to(&tied[next]) {
+                file.apply(fit);
+            }
+        });
+        let before = tied.len();
+        tied.extend(pending.extract_if(.., |file| file.fit.is_some()));
+        (next, in_vain) = (next + 1, if tied.len() > before { 0 } else { in_vain + 1 });
+    }
+    // A file that shares no collective with those still shares its host's clock.
+    for mut file in pending {
+        if let Some(neighbour) = tied.iter().find(|other| file.host.is_some() && other.host == file.host) {
+            file.fit = neighbour.fit;
+            tied.push(file);
+        }
+    }
+    correct(parts, &tied);
+}
+
+fn correct(parts: &mut [Part], tied: &[File]) {
+    let fits = || tied.iter().filter_map(|file| file.fit);
+    let Some(miss) = fits().map(|fit| fit.miss).max() else { return };
+    let mut how = format!("by the ends of their collectives, to within about {}", words::time(miss.max(micros(1))));
+    if tied.iter().all(|file| parts[file.place].events.clock.epoch.is_some()) {
+        let apart = fits().map(|fit| fit.offset.abs()).max().unwrap_or_default();
+        how += &format!("; the clocks were up to {} apart", words::time(apart));
+    }
+    if fits().any(|fit| fit.drift != 0.0) {
+        how += ", and their drift was taken out";
+    }
+    for file in tied {
+        let part = &mut parts[file.place];
+        let epoch = part.events.clock.epoch.unwrap_or_default();
+        part.events.clock.epoch = Some(epoch + file.offset());
+        if let Some(fit) = file.fit {
+            if fit.drift != 0.0 {
+                part.events.stretch(fit.drift, fit.around - epoch);
+            }
+            part.tied = Some(how.clone());
+        }
+    }
+}

@@ -1,0 +1,96 @@
+//! NCCL's own NVTX ranges, which say what the next collective kernel of their thread carries.
+
+use crate::trace::{Builder, CallKind, Instant, Message, Pattern, Process, ThreadId};
+use rustc_hash::{FxHashMap, FxHashSet};
+use serde::{Deserialize, Serialize};
+
+/// One kernel with this many sends and as many receives is an all-to-all.
+const FEWEST_PEERS: usize = 2;
+
+/// An export has it only with `--include-json true`. These are all the fields that are read, and that `scrub` keeps.
+#[derive(Clone, Copy, Default, Deserialize, Serialize)]
+pub struct NcclPayload {
+    #[serde(rename = "NCCL communicator ID", skip_serializing_if = "Option::is_none")]
+    communicator: Option<u64>,
+    #[serde(rename = "Message size [bytes]")]
+    bytes: u64,
+}
+
+impl NcclPayload {
+    pub fn parse(json: &[u8]) -> Option<Self> {
+        serde_json::from_slice(json).ok()
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct NcclCall {
+    thread: ThreadId,
+    start: Instant,
+    pattern: Pattern,
+    receives: bool,
+    payload: NcclPayload,
+}
+
+impl NcclCall {
+    /// The pattern of a range such as `ncclAllReduce`.
+    pub fn pattern_of(range: &str) -> Option<Pattern> {
+        let operation = range.strip_prefix("nccl").filter(|rest| rest.chars().all(|c| c.is_ascii_alphabetic()))?;
+        Pattern::named(operation)
+    }
+
+    pub fn of_range(range: &str, thread: ThreadId, start: Instant, json: &[u8]) -> Option<Self> {
+        let (pattern, payload) = (Self::pattern_of(range)?, NcclPayload::parse(json).unwrap_or_default());
+        Some(Self { thread, start, pattern, receives: range == "ncclRecv", payload })
+    }
+}
+
+/// Gives each collective's launch the calls that its thread has made since the one before.
+pub fn attach(trace: &mut Builder, mut calls: Vec<NcclCall>) {
+    if calls.is_empty() {
+        return;
+    }
+    calls.sort_by_key(|call| (call.thread, call.start));
+    let mut rest = calls.as_slice();
+    for (thread, start, correlation) in launches(trace) {
+        let (before, after) = rest.split_at(rest.partition_point(|call| (call.thread, call.start) <= (thread, start)));
+        rest = after;
+        if let Some(message) = message_of(&before[before.partition_point(|call| call.thread < thread)..]) {
+            let process = trace.process_of(thread);
+            trace.job.messages.insert((process, correlation), message);
+        }
+    }
+}
+
+/// By thread, then by start. A process that drives several GPUs makes the calls for all before it launches any.
+fn launches(trace: &Builder) -> Vec<(ThreadId, Instant, u32)> {
+    let (patterns, kinds) = (trace.collective_patterns(), trace.call_kinds());
+    let (mut ids, mut gpus) = (FxHashSet::default(), FxHashMap::<Process, FxHashSet<_>>::default());
+    for op in trace.ops.iter().filter(|op| patterns[op.name].is_some()) {
+        let stream = trace.streams[op.stream];
+        ids.insert((stream.process, op.correlation));
+        gpus.entry(stream.process).or_default().insert(stream.gpu);
+    }
+    let mut launches = Vec::new();
+    for call in trace.calls.iter().filter(|call| kinds[call.name] == CallKind::Launch) {
+        let process = trace.process_of(call.thread);
+        if ids.contains(&(process, call.correlation)) && gpus[&process].len() == 1 {
+            launches.push((call.thread, call.span.start, call.correlation));
+        }
+    }
+    launches.sort_unstable();
+    launches
+}
+
+/// `None` for a group of calls that mixes patterns or communicators.
+fn message_of(calls: &[NcclCall]) -> Option<Message> {
+    let NcclCall { mut pattern, payload: NcclPayload { communicator, .. }, .. } = *calls.first()?;
+    if calls.iter().any(|call| call.pattern != pattern || call.payload.communicator != communicator) {
+        return None;
+    }
+    let (received, sent): (Vec<&NcclCall>, Vec<&NcclCall>) = calls.iter().partition(|call| call.receives);
+    if received.len() >= FEWEST_PEERS && received.len() == sent.len() {
+        pattern = Pattern::AllToAll;
+    }
+    let bytes = |calls: &[&NcclCall]| calls.iter().fold(0u64, |all, call| all.saturating_add(call.payload.bytes));
+    Some(Message { pattern: Some(pattern), communicator, ranks: 0, bytes: bytes(&sent).max(bytes(&received)) })
+}

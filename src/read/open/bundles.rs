@@ -1,0 +1,157 @@
+//! Inputs that hold many files: a folder, a tar archive or a zip archive.
+
+use super::{Content, Opened, head_of, too_large};
+use crate::profilers::cleanup::Scratch;
+use crate::read::options::LARGEST_UNPACKED;
+use crate::read::{head_of_json, kineto};
+use crate::trace::words;
+use anyhow::{Context, Error, Result, bail, ensure};
+use rayon::prelude::*;
+use std::fs::File;
+use std::io::{self, BufReader};
+use std::path::{Path, PathBuf};
+
+/// Room for a report, an export and a log from each of a thousand ranks.
+const MOST_FILES: usize = 4096;
+/// As in `traces/step_10/node_3/rank_25.json`.
+const DEEPEST_FOLDER: usize = 3;
+
+fn too_many() -> String {
+    format!("holds more than {} files. Name the traces inside it", words::number(MOST_FILES))
+}
+
+pub fn is_tar(head: &[u8]) -> bool {
+    head.get(257..262) == Some(b"ustar")
+}
+
+/// Adds the files under a folder, by name. Links to folders are not followed.
+fn list(folder: &Path, depth: usize, files: &mut Vec<PathBuf>) -> Result<()> {
+    let mut entries = folder.read_dir().context("cannot be listed")?.collect::<io::Result<Vec<_>>>()?;
+    entries.sort_by_key(|entry| entry.file_name());
+    for entry in entries.iter().filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b".")) {
+        if entry.file_type()?.is_dir() && depth < DEEPEST_FOLDER {
+            list(&entry.path(), depth + 1, files)?;
+        } else if entry.path().is_file() {
+            files.push(entry.path());
+        }
+        ensure!(files.len() <= MOST_FILES, "is a folder that {}", too_many());
+    }
+    Ok(())
+}
+
+impl Content {
+    fn is_profile(&self) -> bool {
+        match self {
+            Self::Database(_) => true,
+            Self::Text(file) => head_of_json(file).is_ok_and(|head| kineto::recognises(&head)),
+        }
+    }
+}
+
+impl Opened {
+    pub(super) fn add_folder(&mut self, folder: &Path) -> Result<()> {
+        let mut files = Vec::new();
+        list(folder, 0, &mut files)?;
+        let refusal = self.add_each(&files, None);
+        if self.keep_profiles(files.len()) {
+            return Ok(());
+        }
+        match refusal {
+            Some(refusal) => Err(refusal.context("is a folder with a report that")),
+            None => bail!("is a folder with no trace of nsys, nvprof or PyTorch's profiler. Name the file to analyze"),
+        }
+    }
+
+    pub(super) fn add_tar(&mut self, file: BufReader<File>, named: &Path) -> Result<()> {
+        ensure!(!self.is_bundled, "is an archive inside an archive or a folder. Unpack it first");
+        let (scratch, mut archive, mut files) = (Scratch::new()?, tar::Archive::new(file), Vec::new());
+        for entry in archive.entries()? {
+            let Ok(mut entry) = entry else {
+                self.warnings.push("The tar archive is cut off or damaged; what came before was read.".into());
+                break;
+            };
+            if entry.header().entry_type().is_file() {
+                ensure!(files.len() < MOST_FILES, too_many());
+                // The entry's own path is never used, so nothing lands outside the scratch folder.
+                let path = scratch.file(&files.len().to_string());
+                io::copy(&mut entry, &mut File::create(&path)?)
+                    .context("cannot be unpacked; set TMPDIR to a folder with more room")?;
+                files.push(path);
+            }
+        }
+        self.scratches.push(scratch);
+        let refusal = self.add_each(&files, Some(named));
+        if self.keep_profiles(files.len()) || !self.contents.is_empty() {
+            return Ok(());
+        }
+        Err(refusal.unwrap_or_else(|| Error::msg("is a tar archive with no trace in it")))
+    }
+
+    /// Opens files on all cores. Those that are no traces are passed over, but why a report of nsys could not be
+    /// exported is returned. `named` is what the user calls them, if not their paths.
+    fn add_each(&mut self, files: &[PathBuf], named: Option<&Path>) -> Option<Error> {
+        let open = |file: &PathBuf| {
+            let mut one = Opened { is_bundled: true, ..Opened::default() };
+            one.add_file(file, named.unwrap_or(file), 0).map(|()| one)
+        };
+        let (mut refusal, mut unread) = (None, 0);
+        for (file, opened) in files.iter().zip(files.par_iter().map(open).collect::<Vec<Result<Opened>>>()) {
+            match opened {
+                Ok(one) => {
+                    self.contents.extend(one.contents);
+                    self.warnings.extend(one.warnings);
+                    self.scratches.extend(one.scratches);
+                }
+                Err(error) if is_nsys_report(file) => (refusal, unread) = (Some(error), unread + 1),
+                Err(_) => {}
+            }
+        }
+        if unread > 0 {
+            let reports = words::count(unread, "nsys report");
+            self.remarks.push(format!("No nsys here could read {reports}. That loses nothing if each has its export."));
+        }
+        refusal
+    }
+
+    /// Beside the profiles of a job lie its logs and checkpoints, which are no input. False if there is no profile.
+    fn keep_profiles(&mut self, files: usize) -> bool {
+        if !self.contents.iter().any(Content::is_profile) {
+            return false;
+        }
+        self.contents.retain(Content::is_profile);
+        if files > self.contents.len() {
+            self.remarks.push(format!(
+                "Only the profiles were read, not the {} beside them. To join a log or timestamps, name that file too.",
+                words::count(files - self.contents.len(), "other file")
+            ));
+        }
+        true
+    }
+
+    pub(super) fn add_zip(&mut self, file: BufReader<File>, named: &Path, depth: usize) -> Result<()> {
+        let mut archive = zip::ZipArchive::new(file).context("is a damaged zip archive. Pack it again")?;
+        ensure!(archive.len() <= MOST_FILES, too_many());
+        let total = archive.decompressed_size().unwrap_or(0);
+        ensure!(total <= u128::from(LARGEST_UNPACKED), too_large(LARGEST_UNPACKED));
+        let (before, mut refusal) = (self.contents.len(), None);
+        for index in 0..archive.len() {
+            let mut entry =
+                archive.by_index(index).context("has an entry that cannot be unpacked. Unpack it yourself")?;
+            if !entry.is_dir() && !entry.name_raw().starts_with(b"__MACOSX") {
+                refusal = self.add_stream(&mut entry, named, depth).err().or(refusal);
+            }
+        }
+        match refusal {
+            Some(refusal) if self.contents.len() == before => return Err(refusal),
+            Some(_) => {
+                self.warnings.push("The zip archive also holds files that cannot be read; they were left out.".into())
+            }
+            None => ensure!(self.contents.len() > before, "is an empty zip archive"),
+        }
+        Ok(())
+    }
+}
+
+fn is_nsys_report(file: &Path) -> bool {
+    File::open(file).is_ok_and(|mut file| head_of(&mut file).is_ok_and(|head| head.starts_with(super::NSYS_REPORT)))
+}

@@ -1,0 +1,208 @@
+//! What is known of a distributed job: its ranks, their hosts, and what each collective carried.
+
+use super::{Column, Name, Op, OpKind, Process, Trace};
+use rustc_hash::FxHashMap;
+use std::collections::BTreeMap;
+
+/// What a scrubbed copy calls its host, before four hexadecimal digits.
+const STAND_IN: &str = "scrubbed-host-";
+/// All-reduces that frameworks run without NCCL. They too hold each rank until all have come.
+const OWN_ALL_REDUCES: [&str; 4] =
+    ["vllm::cross_device_reduce", "one_shot_all_reduce", "two_shot_all_reduce", "multimem_all_reduce"];
+
+/// How the ranks of a collective exchange their data.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Pattern {
+    AllReduce,
+    AllGather,
+    ReduceScatter,
+    AllToAll,
+    Broadcast,
+    Reduce,
+    /// One kernel serves sends, receives and all-to-alls alike.
+    SendReceive,
+    #[default]
+    Unnamed,
+}
+
+impl Pattern {
+    /// By the name of an operation in NCCL or PyTorch, such as `ncclAllGather` or `_allgather_base`.
+    pub fn named(name: &str) -> Option<Self> {
+        let letters = name.to_ascii_lowercase().replace(['_', '-'], "");
+        let words = [
+            ("allreduce", Self::AllReduce),
+            ("allgather", Self::AllGather),
+            ("reducescatter", Self::ReduceScatter),
+            ("alltoall", Self::AllToAll),
+            ("broadcast", Self::Broadcast),
+            ("reduce", Self::Reduce),
+            ("send", Self::SendReceive),
+            ("recv", Self::SendReceive),
+        ];
+        words.into_iter().find(|(word, _)| letters.contains(word)).map(|(_, pattern)| pattern)
+    }
+
+    /// `None` for a kernel that a rank runs by itself.
+    pub fn of_kernel(signature: &str) -> Option<Self> {
+        let function = signature.split(['(', '<']).next()?.trim_start_matches("void ");
+        if (function.starts_with("nccl") || function.starts_with("rccl")) && function.contains("Kernel") {
+            return Some(Self::named(function).unwrap_or_default());
+        }
+        let is_own = OWN_ALL_REDUCES.iter().any(|mark| signature.contains(mark));
+        if is_own { Some(Self::AllReduce) } else { None }
+    }
+
+    /// Every rank needs something of every other, so none can end before all have joined.
+    pub fn binds_all(self) -> bool {
+        matches!(self, Self::AllReduce | Self::AllGather | Self::ReduceScatter | Self::AllToAll)
+    }
+
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::AllReduce => "all-reduce",
+            Self::AllGather => "all-gather",
+            Self::ReduceScatter => "reduce-scatter",
+            Self::AllToAll => "all-to-all",
+            Self::Broadcast => "broadcast",
+            Self::Reduce => "reduce",
+            Self::SendReceive => "send/receive",
+            Self::Unnamed => "collective",
+        }
+    }
+
+    /// The whole buffer of a collective whose `Message` has `bytes`.
+    pub fn buffer_bytes(self, bytes: u64, ranks: usize) -> u64 {
+        match self {
+            Self::AllGather | Self::ReduceScatter => bytes.saturating_mul(ranks as u64),
+            _ => bytes,
+        }
+    }
+
+    /// What each link carries for such a buffer, as nccl-tests count it for their bus bandwidth.
+    pub fn bus_bytes(self, buffer: u64, ranks: usize) -> u64 {
+        let others = 1.0 - 1.0 / ranks.max(1) as f64;
+        let factor = match self {
+            Self::AllReduce => 2.0 * others,
+            Self::AllGather | Self::ReduceScatter | Self::AllToAll => others,
+            _ => 1.0,
+        };
+        (buffer as f64 * factor) as u64
+    }
+}
+
+/// What the framework or NCCL said of one collective. Zero stands for a figure that is not known.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Message {
+    pub pattern: Option<Pattern>,
+    /// The same number on every rank of the communicator.
+    pub communicator: Option<u64>,
+    pub ranks: u32,
+    /// For an all-gather or a reduce-scatter, one rank's part.
+    pub bytes: u64,
+}
+
+/// A checksum of a host's name: enough to tell a job's hosts apart, and short enough to fit countless other names.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Host(u16);
+
+impl Host {
+    pub fn named(name: &str) -> Option<Self> {
+        if let Some(digits) = name.strip_prefix(STAND_IN) {
+            return u16::from_str_radix(digits, 16).ok().map(Self);
+        }
+        if name.is_empty() { None } else { Some(Self(checksum(name.as_bytes()) as u16)) }
+    }
+
+    /// What a scrubbed copy holds in place of the name. It reads as the same host.
+    pub fn stand_in(self) -> String {
+        format!("{STAND_IN}{:04x}", self.0)
+    }
+}
+
+pub fn checksum(bytes: &[u8]) -> u32 {
+    let mut checksum = flate2::Crc::new();
+    checksum.update(bytes);
+    checksum.sum()
+}
+
+#[derive(Debug, Default)]
+pub struct Job {
+    /// The rank of each process, where the input gives it.
+    pub ranks: BTreeMap<Process, u32>,
+    /// How many ranks the job has, in the inputs or not.
+    pub size: Option<u32>,
+    /// By `Process::file`.
+    pub hosts: BTreeMap<u32, Host>,
+    /// By the process and correlation id of the launch.
+    pub messages: FxHashMap<(Process, u32), Message>,
+}
+
+impl Job {
+    /// Takes in what is known from another input, whose processes get the number `file`.
+    pub(super) fn append(&mut self, part: &Job, file: u32) {
+        let moved = |process: Process| Process { file, ..process };
+        self.ranks.extend(part.ranks.iter().map(|(process, rank)| (moved(*process), *rank)));
+        self.size = self.size.max(part.size);
+        self.hosts.extend(part.hosts.values().map(|host| (file, *host)));
+        self.messages.extend(part.messages.iter().map(|(&(process, id), message)| ((moved(process), id), *message)));
+    }
+
+    pub fn host_of(&self, process: Process) -> Option<Host> {
+        self.hosts.get(&process.file).copied()
+    }
+
+    /// A process's rank, if there are several to tell apart.
+    pub fn rank_among_others(&self, process: Process) -> Option<u32> {
+        self.ranks.get(&process).copied().filter(|_| self.ranks.len() > 1)
+    }
+}
+
+impl Trace {
+    /// For each name: the pattern of a collective's kernel.
+    pub fn collective_patterns(&self) -> Column<Name, Option<Pattern>> {
+        self.names.iter().map(|(_, text)| Pattern::of_kernel(text)).collect()
+    }
+
+    /// What is known of an operation that is a collective. Its `pattern` is always set.
+    pub fn message_of(&self, op: Op, patterns: &Column<Name, Option<Pattern>>) -> Option<Message> {
+        let by_name = patterns[op.name].filter(|_| op.kind == OpKind::Kernel)?;
+        let launch = (self.streams[op.stream].process, op.correlation);
+        let message = self.job.messages.get(&launch).copied().unwrap_or_default();
+        Some(Message { pattern: message.pattern.or(Some(by_name)), ..message })
+    }
+
+    pub fn has_collectives(&self) -> bool {
+        let patterns = self.collective_patterns();
+        self.ops.name.iter().any(|name| patterns[*name].is_some())
+    }
+
+    pub fn is_of_a_job(&self) -> bool {
+        !self.job.ranks.is_empty() || self.has_collectives()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{Host, Pattern};
+
+    #[test]
+    fn collectives_are_told_by_their_kernels_in_old_and_new_versions() {
+        for (kernel, pattern) in [
+            ("ncclAllReduceRingLLKernel_sum_f32(ncclColl)", Some(Pattern::AllReduce)),
+            ("ncclKernel_SendRecv_RING_SIMPLE_Sum_int8_t(ncclDevComm*)", Some(Pattern::SendReceive)),
+            ("ncclDevKernel_ReduceScatter_Sum_bf16_RING_LL(ncclDevKernelArgs)", Some(Pattern::ReduceScatter)),
+            ("ncclDevKernel_Generic(ncclDevComm*)", Some(Pattern::Unnamed)),
+            ("void vllm::cross_device_reduce_1stage<half, 8>(int)", Some(Pattern::AllReduce)),
+            ("void at::native::reduce_kernel<512, 1>(int)", None),
+        ] {
+            assert_eq!(Pattern::of_kernel(kernel), pattern, "{kernel}");
+        }
+    }
+
+    #[test]
+    fn a_hosts_stand_in_reads_as_that_host() {
+        let host = Host::named("node-17").unwrap();
+        assert_eq!(Host::named(&host.stand_in()), Some(host));
+        assert_ne!(Host::named("node-18"), Some(host));
+    }
+}

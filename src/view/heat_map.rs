@@ -1,0 +1,75 @@
+//! Ranks by steps, coloured by lateness.
+
+use crate::analysis::Analysis;
+use crate::analysis::collectives::RankId;
+use crate::analysis::lateness::Round;
+use crate::analysis::stats::median;
+use crate::trace::{Duration, ratio, words};
+use serde::Serialize;
+
+/// Beyond these, a cell stands for several ranks or steps and shows the latest, so that one late rank is never lost.
+const MOST_ROWS: usize = 32;
+const MOST_COLUMNS: usize = 120;
+/// The darkest colour stands for at least this share of a step, so that ranks in step look pale.
+const DARKEST_AT_LEAST: f64 = 0.2;
+
+#[derive(Serialize)]
+pub struct HeatMap {
+    pub heading: String,
+    /// What the columns are, and the numbers of the first and the last.
+    pub noun: &'static str,
+    pub steps: [usize; 2],
+    pub rows: Vec<Row>,
+}
+
+#[derive(Serialize)]
+pub struct Row {
+    pub label: String,
+    /// It holds a rank that the report blames, and its label is that one's.
+    pub is_slow: bool,
+    /// From 0 for on time to 1.
+    pub cells: Vec<f64>,
+}
+
+/// A rank's name where room is short.
+pub fn short_name(run: &Analysis, rank: RankId) -> String {
+    run.graph.collectives.ranks[rank].name.replace("process", "pid").replace(" of input ", "/").replace(" of ", ", ")
+}
+
+impl HeatMap {
+    /// `blames` is whether the report has a finding about the slow ranks.
+    pub fn new(run: &Analysis, blames: bool) -> Option<Self> {
+        let lateness = run.lateness.as_ref()?;
+        let mut steps: Vec<&[Round]> = lateness.steps().collect();
+        let (mut noun, mut numbers) = ("step", [steps.first()?[0].step + 1, steps.last()?[0].step + 1]);
+        if run.iterations.is_none() || steps.len() == 1 {
+            steps = lateness.rounds.chunks(1).collect();
+            (noun, numbers) = ("round", [1, steps.len()]);
+        }
+        let late = |step: &[Round], rank: RankId| step.iter().map(|round| round.late[rank]).sum::<Duration>();
+        let length =
+            median(steps.iter().map(|step| step.iter().map(|round| round.spans.raw[0].len()).sum::<Duration>()));
+        let ranks: Vec<RankId> = run.graph.collectives.ranks.keys().collect();
+        let latest = |steps: &[&[Round]], ranks: &[RankId]| {
+            steps.iter().flat_map(|step| ranks.iter().map(|rank| late(step, *rank))).max().unwrap_or_default()
+        };
+        let darkest = latest(&steps, &ranks).max(length.scaled(DARKEST_AT_LEAST));
+        let row = |ranks: &[RankId]| {
+            let slow = lateness.slow.iter().find(|slow| blames && ranks.contains(slow));
+            let columns = steps.chunks(steps.len().div_ceil(MOST_COLUMNS));
+            Row {
+                label: short_name(run, *slow.unwrap_or(&ranks[0])),
+                is_slow: slow.is_some(),
+                cells: columns.map(|steps| (100.0 * ratio(latest(steps, ranks), darkest)).round() / 100.0).collect(),
+            }
+        };
+        let together = ranks.len().div_ceil(MOST_ROWS);
+        let rows = if together > 1 { format!(" ({together} ranks to a row)") } else { String::new() };
+        Some(Self {
+            heading: format!("Lateness by {noun}{rows}: pale is on time, darkest {} late", words::time(darkest)),
+            noun,
+            steps: numbers,
+            rows: ranks.chunks(together).map(row).collect(),
+        })
+    }
+}
