@@ -16,7 +16,7 @@ pub const CAUSE: Cause = Cause {
     traits: Traits::SLOWS_ALL_WORK,
     detect: detect::<Exposed>,
     page: Page {
-        title: "The GPUs wait for their transfers, not for a late rank",
+        title: "The GPUs wait for transfers between them",
         what: "Once all ranks have joined a collective, its data still has to cross the links between the GPUs. With no \
                kernel running beside it, every step pays for that in full.",
         recognised: "A collective's transfer is its kernel on the rank that joined last. The part that counts is the one \
@@ -53,7 +53,6 @@ impl Evidence for Exposed {
         for (id, _) in collectives.meetings.iter_enumerated().filter(|(_, meeting)| meeting.is_whole) {
             let members = collectives.members.get(id);
             let exposed = members.iter().map(alone).min()?;
-            // A lone receive may have waited for a rank whose send was not recorded.
             if members.len() > 1 && exposed.is_positive() && run.phases.window.contains(members[0].transfer.end) {
                 meetings.push((id, exposed));
                 time += members.len() as i64 * exposed;
@@ -93,6 +92,10 @@ impl Evidence for Exposed {
                 wording.say(self.describe(run, pattern));
             }
             wording.fact(format!("{} with nothing beside it", pattern.label()), "", sum);
+        }
+        let waiting = run.mean_load(|load| load.waiting.within(run.phases.window));
+        if MINOR * waiting < self.time {
+            wording.evidence[0] += " No rank is to blame.";
         }
         let working = run.mean_load(|load| load.working.within(run.phases.window));
         wording.say(if working < self.time {

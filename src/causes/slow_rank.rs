@@ -38,8 +38,9 @@ const LEAST_OF_ONE_RANK: f64 = 0.05;
 const LEAST_OF_ANY_RANK: f64 = 0.1;
 /// A second reason is given from this share of the blame.
 const ALSO: f64 = 0.25;
-/// Fewer steps show no pattern.
+/// Fewer steps show no pattern, nor do fewer rounds of collectives where no steps are known.
 const FEWEST_STEPS: usize = 3;
+const FEWEST_ROUNDS: usize = 20;
 const MOST_LISTED: usize = 4;
 
 struct SlowRank {
@@ -73,7 +74,7 @@ impl Evidence for SlowRank {
     }
 
     fn confidence(&self, run: &Analysis) -> Confidence {
-        let is_settled = self.late.all_steps >= FEWEST_STEPS && run.graph.collectives.missing() == 0;
+        let is_settled = self.has_enough_steps(run) && run.graph.collectives.missing() == 0;
         Confidence::recorded_if(is_settled)
     }
 
@@ -126,7 +127,7 @@ impl Evidence for SlowRank {
         }
         wording.evidence.extend(self.one_host(run));
         wording.say(self.not_the_network(run));
-        if self.late.all_steps < FEWEST_STEPS {
+        if !self.has_enough_steps(run) {
             wording.say("So few steps cannot show whether it is always the same rank. Record ten or more.");
         }
         let mut latest: Vec<(RankId, Sum)> = ranks.ranks.keys().map(|rank| (rank, lateness.of(rank))).collect();
@@ -143,8 +144,8 @@ impl Evidence for SlowRank {
         let is_fixed = !self.slow.is_empty();
         match self.reasons[0].0 {
             Why::Host if is_fixed => vec![Tip::new(
-                "Take what only this rank does (logging, checkpoints, evaluation) out of the step, or hand it to \
-                 {workers}. If all ranks run the same code, check that this one has as many free cores.",
+                "Take what only a late rank does (logging, checkpoints, evaluation) out of the step, or hand it to \
+                 {workers}. If all ranks run the same code, check that it has as many free cores.",
             )],
             Why::Host => vec![
                 Tip::new(
@@ -198,6 +199,10 @@ fn in_short(why: Why) -> &'static str {
 }
 
 impl SlowRank {
+    fn has_enough_steps(&self, run: &Analysis) -> bool {
+        self.late.all_steps >= if run.iterations.is_some() { FEWEST_STEPS } else { FEWEST_ROUNDS }
+    }
+
     fn in_turn(&self, run: &Analysis, lateness: &Lateness) -> String {
         let last: Tally<RankId> = lateness.rounds.iter().map(|round| (round.latest(), round.lost())).collect();
         let (first, sum) = last.ranked()[0];

@@ -2,11 +2,12 @@
 
 use super::report::{Note, NoteKind};
 use crate::analysis::Analysis;
-use crate::analysis::collectives::Collectives;
+use crate::analysis::collectives::{Collectives, RankId};
 use crate::analysis::figures::Load;
 use crate::analysis::lateness::{self, TableRow};
+use crate::analysis::stats::Counts;
 use crate::causes::{Code, Suspect};
-use crate::trace::{Cover, Duration, Host, Id, Pattern, Recorder, Span, words};
+use crate::trace::{Cover, Duration, GpuId, Host, Id, Pattern, Recorder, Span, words};
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
@@ -97,10 +98,7 @@ pub fn each_gpu(run: &Analysis) -> Option<String> {
     let by_work = |load: &&Load| load.worked(run.phases.window);
     let (least, most) = (run.loads.iter().min_by_key(by_work)?, run.loads.iter().rev().max_by_key(by_work)?);
     let each = match run.loads.len() {
-        1 => return None,
-        count if share(least) == share(most) => {
-            return Some(format!("Each of the {count} GPUs worked for {} of the loop.", share(most)));
-        }
+        _ if share(least) == share(most) => return None,
         ..=MOST_LISTED => words::list(&run.loads.iter().map(named).collect::<Vec<_>>(), MOST_LISTED),
         _ => format!("from {} to {}", named(least), named(most)),
     };
@@ -116,16 +114,17 @@ pub fn collectives(run: &Analysis) -> Option<String> {
     let share =
         |time: fn(&Load) -> &Cover| words::percent(run.share_of_loop(run.mean_load(|load| time(load).within(window))));
     Some(format!(
-        "With nothing else running, the mean rank waits for others in collectives for {} of the loop, and transfers for {}.",
+        "Outside its own work, the mean rank waits in collectives for {} of the loop, and transfers for {}.",
         share(|load| &load.waiting),
         share(|load| &load.transferring)
     ))
 }
 
-pub fn notes(run: &Analysis, has_slow_rank: bool) -> Vec<Note> {
+pub fn notes(run: &Analysis) -> Vec<Note> {
     let mut notes = Vec::from_iter(missing(run));
+    notes.extend(sharing(&run.graph.collectives));
     let unproven = run.lateness.as_ref().map(|lateness| lateness.unproven).unwrap_or_default();
-    if run.share_of_loop(unproven) >= NOTABLE && !has_slow_rank {
+    if run.share_of_loop(unproven) >= NOTABLE {
         let text = format!(
             "The ranks come to their first collective up to {} apart. That is not counted as a slow rank: profilers \
              start at different moments. Record more steps to tell.",
@@ -134,6 +133,18 @@ pub fn notes(run: &Analysis, has_slow_rank: bool) -> Vec<Note> {
         notes.push(Note::new(NoteKind::Observation, text));
     }
     notes
+}
+
+fn sharing(collectives: &Collectives) -> Option<Note> {
+    let ranks = &collectives.ranks;
+    let tenants: Counts<GpuId> = ranks.iter().map(|rank| rank.gpu).collect();
+    let crowded = ranks.iter().find(|rank| tenants.of(&rank.gpu) > 1)?.gpu;
+    let sharers: Vec<RankId> = ranks.keys().filter(|rank| ranks[*rank].gpu == crowded).collect();
+    let text = format!(
+        "One GPU serves {}. Unless they run under MPS they take turns on it, which makes every collective slower.",
+        collectives.in_words(&sharers)
+    );
+    Some(Note::new(NoteKind::Observation, text))
 }
 
 fn missing(run: &Analysis) -> Option<Note> {

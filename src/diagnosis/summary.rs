@@ -57,10 +57,10 @@ fn the_loop(run: &Analysis, extent: &report::Run) -> Option<String> {
     if run.trace.ops.len() < 2 {
         return None;
     }
-    let device = match run.loads.len() {
-        _ if run.totals.dla_tasks.count > 0 => "GPU or DLA",
-        0 | 1 => "GPU",
-        _ => "mean GPU",
+    let (device, mean) = match run.loads.len() {
+        0 | 1 if run.totals.dla_tasks.count > 0 => ("GPU or DLA".to_owned(), ""),
+        0 | 1 => ("GPU".to_owned(), ""),
+        count => (words::count(count, if run.lateness.is_some() { "rank" } else { "GPU" }), " on average"),
     };
     let start = if run.phases.follows_unseen_work {
         format!("For {} the GPU ran work from before the capture (inferred). Then the", words::time_s(extent.startup_s))
@@ -71,7 +71,7 @@ fn the_loop(run: &Analysis, extent: &report::Run) -> Option<String> {
     };
     let (length, busy) = (words::time_s(extent.steady_s), words::percent(extent.busy_share?));
     let what = if run.has_loop() { "loop" } else { "rest" };
-    Some(format!("{start} {what} ran for {length}, with the {device} working {busy} of that."))
+    Some(format!("{start} {what} ran for {length}, with the {device} working {busy} of that{mean}."))
 }
 
 /// The OS call that most of a long start-up was spent in, if there is one.

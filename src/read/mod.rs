@@ -19,8 +19,8 @@ mod trtexec;
 pub use cupti::{StringRow, demangle, gpu_stand_in};
 pub use limits::most_events;
 pub use nsys::{
-    Complaint, Layout as PythonLayout, NcclCall, NcclPayload, PYTHON_DOMAINS, blocks_launches, names_host,
-    places_in_job, process as process_of_global_id, unescaped,
+    Communicators, Complaint, Layout as PythonLayout, NcclCall, NcclPayload, PYTHON_DOMAINS, blocks_launches,
+    names_host, places_in_job, process as process_of_global_id, unescaped,
 };
 pub use nvprof::recognises as is_nvprof;
 pub use options::{DecimalMark, Options, OwnClock};

@@ -1,6 +1,6 @@
 //! The diagnosis on a terminal: one screen, wrapped to its width, in colour only where that is wanted.
 
-use crate::causes::Confidence;
+use crate::causes::{Code, Confidence};
 use crate::diagnosis::Report;
 use crate::diagnosis::compare::Comparison;
 use crate::diagnosis::report::{Finding, Note, NoteKind, Verdict};
@@ -190,6 +190,7 @@ impl Screen {
     fn note(&self, note: &Note) -> Paragraph {
         let (priority, label) = match note.kind {
             NoteKind::Warning => (Priority::High, "Warning: "),
+            NoteKind::Suspect if note.cause == Some(Code::SlowRank) => (Priority::High, ""),
             NoteKind::Suspect => (Priority::OtherFirst, ""),
             NoteKind::RareStall | NoteKind::Distortion | NoteKind::Observation => (Priority::Low, "Note: "),
             NoteKind::NotChecked | NoteKind::Reading => (Priority::Aside, "Note: "),

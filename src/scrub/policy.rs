@@ -1,6 +1,6 @@
 //! What a scrubbed trace keeps. Whatever is not listed here goes.
 
-use crate::read::NcclCall;
+use crate::read::{Communicators, NcclCall};
 use crate::trace::Pattern;
 
 /// What becomes of the text in a cell, or of the string that its number points to.
@@ -104,7 +104,9 @@ pub fn is_well_known(name: &str) -> bool {
 
 /// NCCL's kernels and ranges, without which the ranks cannot be matched.
 fn is_of_a_collective(name: &str) -> bool {
-    name.starts_with("nccl") && Pattern::of_kernel(name).is_some() || NcclCall::pattern_of(name).is_some()
+    name.starts_with("nccl") && Pattern::of_kernel(name).is_some()
+        || NcclCall::pattern_of(name).is_some()
+        || Communicators::is_made_in(name) && name.chars().all(|c| c.is_ascii_alphabetic())
 }
 
 /// nvprof packs process and thread ids into this one blob.

@@ -15,6 +15,8 @@ const SKEW: Duration = micros(20);
 const CLOSE: Duration = micros(25);
 /// A receive that waited ends after its send by no more than one part in this many of its length.
 const RECEIVE_TAIL: i64 = 4;
+/// Where the clocks are in doubt, it may seem to end before the send by one part in this many.
+const CLOCK_DOUBT: i64 = 10;
 /// How many unfinished groups a kernel is tried in.
 const LOOK_BACK: usize = 8;
 
@@ -45,31 +47,34 @@ pub fn match_up(parts: Vec<Part>, ranks: usize) -> Vec<Vec<Part>> {
         let binds = are_named && part.message.pattern != Some(Pattern::SendReceive);
         sorts.entry((part.kernel, part.message.communicator.filter(|_| binds))).or_default().push(part);
     }
+    // Clocks are tied by ends that may differ by a transfer time.
+    let binding = sorts.iter().filter(|((kernel, _), _)| kernel.binds_all());
+    let doubt = binding.map(|(_, parts)| usual_transfer(parts)).max().unwrap_or_default();
     let mut all = Vec::new();
     for ((kernel, communicator), parts) in sorts {
-        if communicator.is_some() || ranks == 2 {
-            all.extend(group(parts, |_, _| true));
-        } else {
-            all.extend(group_by_ends(parts, kernel));
+        // With no communicator to go by, a short collective of some ranks may lie inside a long one of others.
+        let (is_known, close) = (communicator.is_some() || ranks == 2, CLOSE.max(usual_transfer(&parts)));
+        let mut groups = group(parts, |group, part| {
+            let is_close = part.span.end - group.last_end <= close.max(group.shortest.min(part.span.len()));
+            part.span.start <= group.first_end + SKEW && (is_known || is_close)
+        });
+        if !kernel.binds_all() {
+            let lone: Vec<Part> = groups.extract_if(.., |parts| parts.len() == 1).flatten().collect();
+            groups.extend(pair_up(lone, doubt));
         }
+        all.extend(groups);
     }
     all.sort_by_key(|parts| parts[0].span.end);
     all
 }
 
-/// With no communicator to go by, a short collective of some ranks may lie inside a long one of others.
-fn group_by_ends(parts: Vec<Part>, kernel: Pattern) -> Vec<Vec<Part>> {
-    let close = CLOSE.max(usual_transfer(&parts));
-    let mut groups =
-        group(parts, |group, part| part.span.end - group.last_end <= close.max(group.shortest.min(part.span.len())));
-    if !kernel.binds_all() {
-        let lone: Vec<Part> = groups.extract_if(.., |parts| parts.len() == 1).flatten().collect();
-        groups.extend(group(lone, |group, part| {
-            let longer = group.shortest.max(part.span.len());
-            group.parts.len() == 1 && part.span.end - group.last_end <= longer / RECEIVE_TAIL
-        }));
-    }
-    groups
+/// A send and its receive do not end together, but close to each other beside the wait of the one that came first.
+fn pair_up(lone: Vec<Part>, doubt: Duration) -> Vec<Vec<Part>> {
+    group(lone, |group, part| {
+        let longer = group.shortest.max(part.span.len());
+        let meets = part.span.start <= group.first_end + SKEW.max(doubt.min(longer / CLOCK_DOUBT));
+        group.parts.len() == 1 && meets && part.span.end - group.last_end <= longer / RECEIVE_TAIL
+    })
 }
 
 /// The median length on the rank that waits least.
@@ -81,13 +86,13 @@ fn usual_transfer(parts: &[Part]) -> Duration {
     lengths.into_values().map(median).min().unwrap_or_default()
 }
 
-/// Puts each part in the latest group that it shares a moment with and `fits`, keeping each rank's order.
+/// Puts each part in the latest group that it `fits`, keeping each rank's order.
 fn group(mut parts: Vec<Part>, fits: impl Fn(&Group, &Part) -> bool) -> Vec<Vec<Part>> {
     parts.sort_by_key(|part| (part.span.end, part.rank));
     let (mut groups, mut first_free): (Vec<Group>, FxHashMap<RankId, usize>) = Default::default();
     for part in parts {
         let free = first_free.entry(part.rank).or_default();
-        let takes = |at: &usize| part.span.start <= groups[*at].first_end + SKEW && fits(&groups[*at], &part);
+        let takes = |at: &usize| fits(&groups[*at], &part);
         let at = (*free..groups.len()).rev().take(LOOK_BACK).find(takes).unwrap_or(groups.len());
         let (end, length) = (part.span.end, part.span.len());
         match groups.get_mut(at) {

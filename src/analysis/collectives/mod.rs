@@ -131,10 +131,9 @@ impl Meeting {
         let ranks = Some(message.ranks as usize).filter(|ranks| *ranks > 0 && pattern != Pattern::SendReceive);
         let is_whole = match ranks {
             Some(ranks) if parts.len() >= ranks => true,
-            // A send or a broadcast may be over before its partner begins.
-            _ if !pattern.binds_all() => has_all_ranks,
-            Some(_) => false,
-            None => has_all_ranks && parts.len() > 1,
+            Some(_) if pattern.binds_all() => false,
+            // The root of a broadcast may be done before the last rank begins.
+            _ => has_all_ranks && parts.len() > 1,
         };
         let bytes = pattern.buffer_bytes(message.bytes, ranks.unwrap_or(parts.len()));
         Self { pattern, ranks, bytes: Some(bytes).filter(|bytes| *bytes > 0), is_whole }

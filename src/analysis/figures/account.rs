@@ -37,7 +37,7 @@ impl Activity {
         match self {
             Self::DeviceWork => ("device", "GPU or DLA working"),
             Self::Transferring => ("communication", "transferring between ranks"),
-            Self::Unsettled => ("collective", "collectives with ranks that were not recorded"),
+            Self::Unsettled => ("collective", "collectives not seen on all their ranks"),
             Self::OtherRank => ("rank", "waiting for another rank"),
             Self::OtherGpu => ("other-gpu", "waiting for another GPU"),
             Self::StartUp => ("startup", "start-up"),

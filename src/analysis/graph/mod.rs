@@ -23,7 +23,7 @@ const SAMPLE: usize = 50_000;
 /// A stretch in which a GPU may have to wait for its next operation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Delay {
-    /// The one before a step.
+    /// The one before a step. That before a thread's first step runs from the clock's zero.
     Gap(StepId),
     /// A step's own time.
     Call(StepId),
@@ -125,6 +125,7 @@ impl<'t> Graph<'t> {
     /// As it was recorded.
     pub fn length_of(&self, delay: Delay) -> Duration {
         match delay {
+            Delay::Gap(step) if self.chains.is_first(step) => self.span(step).start.since_zero(),
             Delay::Gap(step) => self.chains.gap(step).len(),
             Delay::Call(step) => self.own(step),
             Delay::Lag(op) => self.lag(op),

@@ -13,7 +13,7 @@ pub use layers::may_be_layers;
 pub use ranges::unnumbered;
 
 use super::graph::Graph;
-use crate::trace::{Duration, Instant, Name, Span, ThreadId};
+use crate::trace::{Duration, Instant, Name, PROFILER_STEP, Span, ThreadId};
 use ranges::Families;
 
 /// What the user has marked as iterations needs only two to be believed. What is guessed needs three.
@@ -67,6 +67,8 @@ impl Iterations {
         }
         let (origin, list) = match families.best(graph, false) {
             Some(name) => (Origin::Nvtx(name), ranges::end_to_end(graph, families.instances(trace, name, false))),
+            // What repeats inside one step of a job is its layers, or the syncs between its collectives.
+            None if graph.collectives.ranks.len() > 1 && trace.names.find(PROFILER_STEP).is_some() => return None,
             None => {
                 let repeats = sequence::repeats(graph);
                 let passes = layers::passes_around(graph, &repeats);

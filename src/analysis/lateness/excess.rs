@@ -166,10 +166,8 @@ impl Excess {
         let graph = &run.graph;
         let cuts: Tally<Delay> =
             self.charges.iter().map(|(charge, share)| (charge.delay, charge.time.scaled(*share))).collect();
-        // What comes before a thread's first call is no gap of its own.
-        let cuts = cuts.iter().filter(|(delay, _)| !matches!(delay, Delay::Gap(step) if graph.chains.is_first(*step)));
         Fix::new([
-            Edit::Limit(cuts.map(|(delay, cut)| (delay, (graph.length_of(delay) - cut.time).or_zero())).collect()),
+            Edit::Limit(cuts.iter().map(|(delay, cut)| (delay, graph.length_of(delay) - cut.time)).collect()),
             Edit::Work(self.ops.iter().map(|(op, cut)| (*op, graph.capacity.work[*op] - *cut)).collect()),
         ])
     }

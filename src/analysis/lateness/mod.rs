@@ -15,11 +15,14 @@ use super::graph::Graph;
 use super::iterations::Iterations;
 use crate::trace::{Column, Duration, Id, Span, Sum, filled, ratio};
 use rayon::prelude::*;
+use std::collections::BTreeSet;
 
 /// A rank shares the blame for a round if it is this share as late as the latest.
 const TO_BLAME: f64 = 0.3;
 /// It is the slow rank if it is to blame for rounds that hold this share of the lost time.
 const NEARLY_ALWAYS: f64 = 0.7;
+/// Lateness for the first collective counts only if it comes again in this many steps.
+const FEWEST_REPEATS: usize = 2;
 
 pub struct Round {
     /// On each rank.
@@ -37,7 +40,7 @@ pub struct Lateness {
     pub rounds: Vec<Round>,
     /// The ranks that are late time and again, the latest first.
     pub slow: Vec<RankId>,
-    /// The most by which any rank was late for the first collective, if that is no round. Profilers that start at
+    /// How late a rank was for the first collective, if no later steps bear that out. Profilers that start at
     /// different moments look the same.
     pub unproven: Duration,
 }
@@ -79,8 +82,14 @@ impl Lateness {
             Round::new(loads, spans, step)
         };
         let mut rounds: Vec<Round> = cuts.par_windows(2).enumerate().map(round).collect();
-        let slow = slow_ranks(&rounds[1..], loads.len());
-        let unproven = if slow.contains(&rounds[0].latest()) { Duration::ZERO } else { rounds.remove(0).lost() };
+        let (first, later) = (&rounds[0], &rounds[1..]);
+        let slow = slow_ranks(later, loads.len());
+        let as_late = later.iter().filter(|round| 2 * round.lost() >= first.lost());
+        let comes_again = as_late.map(|round| round.step).collect::<BTreeSet<usize>>().len() >= FEWEST_REPEATS;
+        let unproven = if comes_again { Duration::ZERO } else { first.lost() };
+        if !comes_again || iterations.is_none() || !slow.contains(&first.latest()) {
+            rounds.remove(0);
+        }
         Some(Self { rounds, slow, unproven })
     }
 
@@ -109,7 +118,9 @@ fn slow_ranks(rounds: &[Round], ranks: usize) -> Vec<RankId> {
         }
     }
     let lost: Duration = rounds.iter().map(Round::lost).sum();
-    let mut slow: Vec<RankId> = blame.keys().filter(|rank| ratio(blame[*rank].0, lost) >= NEARLY_ALWAYS).collect();
+    let is_slow =
+        |(blamed, late): (Duration, Duration)| ratio(blamed, lost) >= NEARLY_ALWAYS && ratio(late, lost) > TO_BLAME;
+    let mut slow: Vec<RankId> = blame.keys().filter(|rank| is_slow(blame[*rank])).collect();
     slow.sort_by_key(|rank| (-blame[*rank].1, rank.index()));
     slow
 }

@@ -21,8 +21,10 @@ pub fn cuts(graph: &Graph, loads: &[Load], iterations: Option<&Iterations>, wind
     let at = |time: Instant| -> Cut { filled(loads.len(), time) };
 
     let stops_all = |members: &&&[Member]| {
+        // An all-to-all may be known only as sends and receives that all end together.
+        let end_together = members[members.len() - 1].transfer.end - end_of(members) <= graph.pace.short_lag;
         members.len() == loads.len()
-            && collectives.meetings[members[0].meeting].pattern.binds_all()
+            && (collectives.meetings[members[0].meeting].pattern.binds_all() || end_together && loads.len() > 2)
             && members.iter().all(|member| stops(graph, &loads[member.rank.index()], member))
     };
     let barriers: Vec<&&[Member]> = shared.iter().filter(stops_all).collect();

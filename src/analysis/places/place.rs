@@ -101,7 +101,8 @@ fn operator(trace: &Trace, called: &[Frame]) -> Option<Name> {
 pub fn called_operator(trace: &Trace, outermost_first: &[Frame]) -> Option<Name> {
     let mut operators =
         outermost_first.iter().filter(|frame| frame.kind == FrameKind::Operator).filter_map(|frame| frame.function);
-    operators.clone().find(|name| trace.recorded(*name).starts_with("aten::")).or_else(|| operators.next_back())
+    let is_asked_for = |name: &Name| ["aten::", "c10d::"].iter().any(|start| trace.recorded(*name).starts_with(start));
+    operators.clone().find(is_asked_for).or_else(|| operators.next_back())
 }
 
 /// What the user's line calls, where that has a name which the user would know.

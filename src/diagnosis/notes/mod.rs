@@ -37,7 +37,7 @@ pub fn notes(run: &Analysis, priced: &Priced, rare_stall: Option<Note>) -> Vec<N
 
     let mut notes = warnings::notes(run, priced);
     notes.extend(suspects.map(Note::from));
-    notes.extend(ranks::notes(run, priced.found.iter().any(|found| found.code == Code::SlowRank)));
+    notes.extend(ranks::notes(run));
     notes.extend(labels::notes(run));
     notes.extend(of_kind(NoteKind::Distortion, distortion(run, priced)));
     notes.extend(rare_stall);

@@ -94,6 +94,10 @@ impl File {
             }
         }
         let fit = rhythms.fit(expected, None).filter(is_close)?;
+        // One host has one clock, and the ends of a long transfer do differ.
+        if self.host.is_some() && self.host == tied.host && (fit.offset - expected).abs() <= fit.transfer {
+            return Some(Fit { offset: expected, drift: 0.0, ..fit });
+        }
         let is_likely = own.extent().shifted(expected).widened(KEPT_CLOCKS).touches(theirs.extent());
         if is_likely || fit.miss <= BEYOND_DOUBT { Some(fit) } else { None }
     }
@@ -144,9 +148,9 @@ pub fn tie(parts: &mut [Part]) {
 fn correct(parts: &mut [Part], tied: &[File]) {
     let fits = || tied.iter().filter_map(|file| file.fit);
     let Some(miss) = fits().map(|fit| fit.miss).max() else { return };
-    let mut how = format!("by the ends of their collectives, to within about {}", words::time(miss.max(micros(1))));
-    if tied.iter().all(|file| parts[file.place].events.clock.epoch.is_some()) {
-        let apart = fits().map(|fit| fit.offset.abs()).max().unwrap_or_default();
+    let mut how = format!("by the ends of collectives, to within about {}", words::time(miss.max(micros(1))));
+    let apart = fits().map(|fit| fit.offset.abs()).max().unwrap_or_default();
+    if apart > miss.max(CLOSE) && tied.iter().all(|file| parts[file.place].events.clock.epoch.is_some()) {
         how += &format!("; the clocks were up to {} apart", words::time(apart));
     }
     if fits().any(|fit| fit.drift != 0.0) {

@@ -2,7 +2,7 @@
 
 use super::nccl::{self, NcclCall};
 use super::python::PythonRows;
-use super::{Export, thread};
+use super::{Communicators, Export, thread};
 use crate::read::cupti::{table, timed};
 use crate::read::database::record;
 use crate::read::shapes::flops;
@@ -81,6 +81,7 @@ impl Export<'_> {
     pub(super) fn ranges(&mut self) -> (PythonRows, Vec<(i64, String)>) {
         let Self { db, strings, trace } = self;
         let (mut python, mut thread_names, mut nccl_calls) = (PythonRows::default(), Vec::new(), Vec::new());
+        let mut communicators = Communicators::default();
         db.scan::<NvtxRow>("NVTX_EVENTS", |row| {
             let text = row.text.text();
             match row.kind.int() {
@@ -96,6 +97,9 @@ impl Export<'_> {
             let name = if text.is_empty() { strings.name(trace, row.registered_text.get()) } else { trace.name(&text) };
             let thread = thread(trace, row.thread);
             nccl_calls.extend(NcclCall::of_range(trace.recorded(name), thread, span.start, row.json.bytes()));
+            if Communicators::is_made_in(trace.recorded(name)) {
+                communicators.note(trace.process_of(thread), row.json.bytes());
+            }
             match trace.recorded(name) {
                 "Waiting for GIL" => {
                     trace.waits.push(Wait { span, thread, name, kind: WaitKind::Gil, stack: None });
@@ -106,6 +110,7 @@ impl Export<'_> {
             }
         });
         nccl::attach(trace, nccl_calls);
+        communicators.apply(trace);
         (python, thread_names)
     }
 

@@ -1,6 +1,7 @@
 //! Nsight Systems SQLite exports, from 2020 on. Tables and columns that a version lacks read as empty.
 
 mod callchains;
+mod communicators;
 mod complaints;
 mod device;
 mod dla;
@@ -13,6 +14,7 @@ mod payload;
 mod python;
 mod waits;
 
+pub use communicators::Communicators;
 pub use complaints::Complaint;
 pub use job::{names_host, places_in_job};
 pub use meta::blocks_launches;

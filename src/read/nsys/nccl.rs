@@ -11,14 +11,18 @@ const FEWEST_PEERS: usize = 2;
 #[derive(Clone, Copy, Default, Deserialize, Serialize)]
 pub struct NcclPayload {
     #[serde(rename = "NCCL communicator ID", skip_serializing_if = "Option::is_none")]
-    communicator: Option<u64>,
-    #[serde(rename = "Message size [bytes]")]
-    bytes: u64,
+    pub(super) communicator: Option<u64>,
+    #[serde(rename = "Message size [bytes]", skip_serializing_if = "Option::is_none")]
+    pub(super) bytes: Option<u64>,
+    #[serde(rename = "No. of ranks", skip_serializing_if = "Option::is_none")]
+    pub(super) ranks: Option<u32>,
+    #[serde(rename = "Rank", skip_serializing_if = "Option::is_none")]
+    pub(super) rank: Option<u32>,
 }
 
 impl NcclPayload {
     pub fn parse(json: &[u8]) -> Option<Self> {
-        serde_json::from_slice(json).ok()
+        serde_json::from_slice(json).ok().filter(|payload: &Self| payload.bytes.is_some() || payload.ranks.is_some())
     }
 }
 
@@ -91,6 +95,7 @@ fn message_of(calls: &[NcclCall]) -> Option<Message> {
     if received.len() >= FEWEST_PEERS && received.len() == sent.len() {
         pattern = Pattern::AllToAll;
     }
-    let bytes = |calls: &[&NcclCall]| calls.iter().fold(0u64, |all, call| all.saturating_add(call.payload.bytes));
+    let bytes =
+        |calls: &[&NcclCall]| calls.iter().fold(0u64, |all, call| all.saturating_add(call.payload.bytes.unwrap_or(0)));
     Some(Message { pattern: Some(pattern), communicator, ranks: 0, bytes: bytes(&sent).max(bytes(&received)) })
 }

@@ -124,7 +124,7 @@ impl Opened {
         let (scratch, command) = (Scratch::new()?, profilers::export_command(named));
         let advice = || {
             format!(
-                "is an Nsight Systems report, which only nsys, no older than the one that made it, can read. Run `{command}`, with --include-json true for a Python program, and analyze the result"
+                "is an Nsight Systems report, which only nsys, no older than the one that made it, can read. Run `{command}`, with --include-json true for a Python or NCCL program, and analyze the result"
             )
         };
         let database = match profilers::export(path, &scratch) {
