@@ -79,7 +79,8 @@ impl<'t> Analysis<'t> {
         let run = trace.extent().or(trace.board.extent()).unwrap_or_default();
         let (pauses, (mut iterations, heavy)) =
             rayon::join(|| Pauses::new(&graph), || (Iterations::find(&graph), heavy_covers(&graph)));
-        let phases = Phases::new(&graph, &pauses, iterations.as_ref(), &busy.any, run);
+        let groups = graph.collectives.groups(iterations.as_ref().map_or(1, |found| found.list.len() / 2));
+        let phases = Phases::new(&graph, &pauses, iterations.as_ref(), &groups, &busy.any, run);
         if let Some(Iterations { origin: Origin::Sequence, list }) = &mut iterations
             && phases.opens_with_capture
         {
@@ -92,7 +93,7 @@ impl<'t> Analysis<'t> {
         let (feeds_gpu, tables) = (feeding_threads(&graph, &pauses), tables?);
         let kinds = Kinds::new(&graph, &tables, phases.window);
         let loads = Load::of_each(&graph);
-        let lateness = Lateness::new(&graph, &loads, iterations.as_ref(), phases.window);
+        let lateness = Lateness::new(&graph, &loads, &groups, iterations.as_ref(), phases.window);
         Ok(Self {
             trace,
             graph,

@@ -58,8 +58,13 @@ impl Evidence for Exposed {
                 time += members.len() as i64 * exposed;
             }
         }
-        let time =
-            time.per(collectives.ranks.len()).min(run.mean_load(|load| load.transferring.within(run.phases.window)));
+        let window = run.phases.window;
+        let mut time = time.per(collectives.ranks.len()).min(run.mean_load(|load| load.transferring.within(window)));
+        // Sends and receives may be mispaired. But a slow link holds up every rank, and a pipeline's ends by half.
+        if collectives.meetings.iter().all(|meeting| !meeting.pattern.binds_all()) {
+            let ranks = &run.loads[..collectives.ranks.len()];
+            time = time.min(2 * ranks.iter().map(|load| load.in_collectives(window)).min()?);
+        }
         if run.share_of_loop(time) >= LEAST { Some(Self { meetings, time }) } else { None }
     }
 

@@ -269,7 +269,7 @@ impl SlowRank {
         let transfer: Duration = run.mean_load(|load| load.transferring.within(window) + load.unsettled.within(window));
         format!(
             "{} waits {} in collectives, {} of the loop. The transfers themselves hold it up for {}.",
-            if self.slow.is_empty() { "The mean rank" } else { "Each other rank" },
+            if self.slow.is_empty() { "The mean rank" } else { "On average each other rank" },
             words::time(waiting.mean()),
             words::percent(run.share_of_loop(waiting.mean())),
             words::time(transfer)

@@ -20,10 +20,11 @@ use std::path::{Path, PathBuf};
 Examples:
   trace-lens analyze run.sqlite
   trace-lens analyze run.nvvp times.csv tegrastats.log --out report
+  trace-lens analyze traces/    # one file for each rank of a job
   nsys stats run.nsys-rep | trace-lens analyze -
   trace-lens analyze run.sqlite --json --fail-on app-lock,20%")]
 pub struct Args {
-    /// The inputs of one run: nsys or nvprof databases, PyTorch's profiler JSON, samples, timestamps, logs or pasted tables; - is standard input
+    /// The inputs of one run: nsys or nvprof databases, PyTorch's profiler JSON, samples, timestamps, logs or pasted tables, or a folder or tar archive of ranks; - is standard input
     #[arg(required = true, value_name = "INPUT")]
     inputs: Vec<PathBuf>,
     /// The folder for the reports [default: the first input's name, with -report]

@@ -37,7 +37,7 @@ impl Idle {
             let share = words::percent(run.share_of_loop(time));
             return Some(Self {
                 headline: format!("{share} of the time is in collectives: a late rank or the network"),
-                sentence: "The ranks that were given cannot tell which. The note below says what to add.".to_owned(),
+                sentence: unsettled(run).to_owned(),
             });
         }
         let subject = match (run.loads.len() > 1, activity == Activity::Unseen) {
@@ -55,6 +55,16 @@ impl Idle {
                 words::time(time)
             ),
         })
+    }
+}
+
+fn unsettled(run: &Analysis) -> &'static str {
+    let collectives = &run.graph.collectives;
+    if collectives.missing() > 0 || collectives.ranks.len() == 1 {
+        "The ranks that were given cannot tell which. The note below says what to add."
+    } else {
+        "Those collectives could not be matched between the ranks, so the trace cannot tell which. Record all ranks \
+         over the same steps, with NVTX ranges or PyTorch's profiler, which name the communicators."
     }
 }
 

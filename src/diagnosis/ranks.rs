@@ -14,7 +14,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 /// With more GPUs than this, only the least and the most busy are named.
 const MOST_LISTED: usize = 4;
-/// Time in collectives is worth a suspicion from this share of the loop.
+/// Time in collectives, or a difference between GPUs, is worth a word from this share of the loop.
 const NOTABLE: f64 = 0.05;
 /// It takes this many collectives of one size to know how quick one can be.
 const FEWEST_ALIKE: usize = 3;
@@ -98,7 +98,7 @@ pub fn each_gpu(run: &Analysis) -> Option<String> {
     let by_work = |load: &&Load| load.worked(run.phases.window);
     let (least, most) = (run.loads.iter().min_by_key(by_work)?, run.loads.iter().rev().max_by_key(by_work)?);
     let each = match run.loads.len() {
-        _ if share(least) == share(most) => return None,
+        _ if run.share_of_loop(by_work(&most) - by_work(&least)) < NOTABLE => return None,
         ..=MOST_LISTED => words::list(&run.loads.iter().map(named).collect::<Vec<_>>(), MOST_LISTED),
         _ => format!("from {} to {}", named(least), named(most)),
     };

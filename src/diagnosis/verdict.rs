@@ -12,7 +12,7 @@ use super::summary;
 use crate::analysis::Analysis;
 use crate::analysis::figures::WorkKind;
 use crate::causes::{Code, Confidence, ORDINARY_START_UP, Phase, Traits};
-use crate::trace::{Captured, Cover, Duration, ratio};
+use crate::trace::{Captured, Cover, Duration, Pattern, ratio};
 
 /// A GPU that works this share of the time is the limit.
 pub const BUSY_ENOUGH: f64 = 0.8;
@@ -97,9 +97,14 @@ fn load(run: &Analysis, report: &Report) -> Option<f64> {
 
 fn all_fixes(run: &Analysis, report: &Report, saved: Duration) -> AllFixes {
     let steady = (run.phases.window.len() - saved).or_zero();
-    let is_gpu_bound = ratio(run.worked(run.phases.window), steady) >= BUSY_ENOUGH;
+    let transfers = run.mean_load(|load| load.transferring.within(run.phases.window));
+    let own = run.worked(run.phases.window) - transfers;
+    let are_hidden = report.findings.iter().any(|finding| finding.code == Code::ExposedCommunication);
+    let transfers = if are_hidden { Duration::ZERO } else { transfers };
+    let is_gpu_bound = ratio(own + transfers, steady) >= BUSY_ENOUGH;
     let speeds_up_copies = report.findings.iter().any(|finding| finding.code.has(Traits::SLOWS_COPIES));
-    let limit = match report.kernels.first() {
+    let limit = match report.kernels.iter().find(|row| Pattern::of_kernel(&row.name).is_none()) {
+        _ if is_gpu_bound && transfers > own => "the transfers between ranks".to_owned(),
         Some(row) if is_gpu_bound && row.kind == Some(WorkKind::Copy) && speeds_up_copies => {
             "the GPU's kernels and any copies that are left".to_owned()
         }

@@ -3,7 +3,7 @@
 Usage: bench.py BINARY [REPEATS...]
 
 Each trace is a fixture with its loop repeated. Traces are kept in target/bench; 450 repeats take 1.2 GB,
-512 ranks 1.5 GB, and PyTorch's JSON 2.1 GB.
+512 ranks 0.2 GB, and PyTorch's JSON 2.1 GB.
 """
 
 import itertools
@@ -15,6 +15,7 @@ import shutil
 import sqlite3
 import subprocess
 import sys
+import tarfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing
@@ -70,17 +71,27 @@ def trace(repeats: int, shape: str = "") -> Path:
     return path
 
 
-def ranks(count: int) -> list[Path]:
-    """One file for each rank: the same run on a GPU of its own, begun a millisecond after the rank before."""
-    paths = [FOLDER / f"rank{rank}.sqlite" for rank in range(count)]
-    for rank, path in enumerate(paths):
-        if not path.exists():
-            partial = shutil.copyfile(trace(1), FOLDER / "partial")
-            with closing(sqlite3.connect(partial, isolation_level=None)) as db:
-                db.execute(f"UPDATE TARGET_INFO_GPU SET uuid = 'gpu-{rank}-' || id")
-                db.execute(f"UPDATE TARGET_INFO_SESSION_START_TIME SET utcEpochNs = utcEpochNs + {rank} * 1000000")
-            partial.rename(path)
-    return paths
+def job(ranks: int) -> Path:
+    """A folder with one file for each rank of a recorded job of two: its late rank once, and the other for the rest.
+
+    Each has a GPU of its own. A host has eight, and a clock that is a millisecond ahead of the host before.
+    """
+    folder, partial = FOLDER / f"job{ranks}", FOLDER / "partial_job"
+    if not folder.exists():
+        with tarfile.open(ROOT / "fixtures/ranks/host.tar.xz") as archive:
+            archive.extractall(FOLDER / "recorded", filter="data")
+        partial.mkdir(exist_ok=True)
+        for rank in range(ranks):
+            path = shutil.copyfile(FOLDER / f"recorded/rank{int(rank == ranks // 3)}.sqlite", partial / f"rank{rank}.sqlite")
+            with closing(sqlite3.connect(path, isolation_level=None)) as db:
+                db.executescript(f"""PRAGMA synchronous = OFF;
+                    UPDATE TARGET_INFO_GPU SET uuid = 'gpu-{rank}-' || id;
+                    UPDATE TARGET_INFO_SYSTEM_ENV SET value = 'node{rank // 8}' WHERE name = 'Hostname';
+                    UPDATE TARGET_INFO_SESSION_START_TIME SET utcEpochNs = utcEpochNs + {rank // 8} * 1000000;
+                    UPDATE META_DATA_CAPTURE SET value = 'RANK={rank}' WHERE value LIKE 'RANK=%';
+                    UPDATE META_DATA_CAPTURE SET value = 'WORLD_SIZE={ranks}' WHERE value LIKE 'WORLD_SIZE=%';""")
+        partial.rename(folder)
+    return folder
 
 
 def pytorch_trace(repeats: int) -> Path:
@@ -147,10 +158,11 @@ def main() -> None:
         (small, _), (large, peak) = analyze(trace(9, shape)), analyze(trace(90, shape))
         size = trace(90, shape).stat().st_size / 1e6
         print(f"| {shape} | {small:.2f} s | {large:.2f} s | {large / small:.1f} | {size:.0f} MB | {peak:.0f} MB |", flush=True)
-    print("\n| Files | `analyze` | Peak memory |\n" + "|--:" * 3 + "|")
-    for count in (64, 512):
-        seconds, peak = analyze(*ranks(count))
-        print(f"| {count} | {seconds:.2f} s | {peak:.0f} MB |", flush=True)
+    print("\n| Ranks | `analyze` | Against a tenth of the ranks | Peak memory | Headline |\n" + "|--:" * 4 + "|---|")
+    for ranks in (51, 512):
+        (small, _), (large, peak) = analyze(job(round(ranks / 10))), analyze(job(ranks))
+        headline = json.loads((FOLDER / "report/report.json").read_text())["headline"]
+        print(f"| {ranks} | {large:.2f} s | {large / small:.1f} | {peak:.0f} MB | {headline} |", flush=True)
     print("\n| PyTorch's JSON | `json.loads` | `analyze` | Peak memory |\n" + "|--:" * 4 + "|")
     for repeats in (1, 42):
         # A child's peak memory starts at its parent's, so the large strings stay in another process.

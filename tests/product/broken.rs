@@ -23,8 +23,9 @@ fn a_file_that_is_no_trace_is_called_what_it_is() {
     desk.sql("shop", "CREATE TABLE orders (id)");
     assert_says(desk.refused(&["analyze", "shop"]), &["neither an nsys export nor", "orders"]);
     assert_says(desk.refused(&["analyze", "missing"]), &["missing", "cannot be opened"]);
-    assert_says(desk.refused(&["analyze", "."]), &["is a folder"]);
     assert_eq!(desk.list(""), ["run.sqlite", "shop"]);
+    std::fs::remove_file(desk.path("shop")).unwrap();
+    assert_says(desk.refused(&["analyze", "."]), &["is a folder with no trace"]);
 }
 
 #[test]

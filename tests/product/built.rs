@@ -137,6 +137,20 @@ impl Run {
         self.compute(end - self.now())
     }
 
+    /// Has the last kernel run until `end`.
+    pub fn prolong(&mut self, end: i64) {
+        let kernel = self.kernels.last_mut().unwrap();
+        kernel.end = end;
+        self.free.insert(kernel.lane, end);
+    }
+
+    /// Has a stream wait for all that another has been given.
+    pub fn wait_for(&mut self, stream: i64, other: i64) -> &mut Self {
+        let free = self.free[&other].max(self.free.get(&stream).copied().unwrap_or(0));
+        self.free.insert(stream, free);
+        self.call("cudaEventRecord", US).call("cudaStreamWaitEvent", US)
+    }
+
     /// Has a stream wait for something that leaves no row.
     pub fn hold(&mut self, stream: i64, call: &str, length: i64) -> &mut Self {
         self.call(call, LAUNCH).enqueue(stream, "", length);

@@ -1,5 +1,6 @@
 //! Seeded damage to every kind of input. FUZZ_ROUNDS sets how much; an overflow panics in this build.
 
+use crate::built_job::data_parallel;
 use crate::programs::{beside_a_blocker, two_engines};
 use crate::properties::random_run;
 use crate::samples::samples_of;
@@ -78,6 +79,28 @@ fn damaged_json_never_panics() {
         let mut json = random_run(rng).kineto().into_bytes();
         (0..rng.usize(1..40)).for_each(|_| damage(&mut json, rng));
         vec![desk.write("run.json", json)]
+    });
+}
+
+#[test]
+fn damaged_jobs_and_archives_never_panic() {
+    let job = data_parallel(3, |rank, _| {
+        let length = 2_000_000 * rank.number as i64;
+        rank.compute(length);
+    });
+    each_seed(|desk, rng| {
+        let names = ["0.json", "1.json", "2.json"];
+        for (rank, name) in names.into_iter().enumerate() {
+            let mut json = job.kineto_of(rank).into_bytes();
+            (0..rng.usize(0..20)).for_each(|_| damage(&mut json, rng));
+            desk.write(name, json);
+        }
+        if rng.bool() {
+            return names.into();
+        }
+        let mut archive = desk.program("tar").arg("c").args(names).output().unwrap().stdout;
+        (0..rng.usize(0..3)).for_each(|_| damage(&mut archive, rng));
+        vec![desk.write("job.tar", archive)]
     });
 }
 

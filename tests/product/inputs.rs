@@ -55,10 +55,15 @@ fn the_files_of_two_processes_join_on_one_clock() {
     let (desk, mut second) = (Desk::new(), healthy());
     second.pid = 600;
     second.nsys(&desk, "second");
-    desk.sql("second", "UPDATE TARGET_INFO_SESSION_START_TIME SET utcEpochNs = utcEpochNs + 2000000000");
+    desk.sql("second", "UPDATE TARGET_INFO_SESSION_START_TIME SET utcEpochNs = utcEpochNs + 51000000");
     let report = desk.analyze(&[healthy().nsys(&desk, "first"), "second"]);
     assert_eq!(report["totals"]["kernels"], 16 * REQUESTS);
-    assert_near(&report["run"]["length_s"], 2.0 + second.end_s(), 0.001);
+    assert_near(&report["run"]["length_s"], 0.05 + second.end_s(), 0.001);
+
+    desk.sql("second", "UPDATE TARGET_INFO_SESSION_START_TIME SET utcEpochNs = utcEpochNs + 2000000000");
+    let one_after_the_other = desk.analyze(&["second", "first"]);
+    assert_eq!(one_after_the_other["totals"]["kernels"], 8 * REQUESTS);
+    assert_says(&one_after_the_other["notes"][0], &["not one run", "trace-lens compare"]);
 }
 
 #[test]

@@ -2,11 +2,13 @@
 
 mod broken;
 mod built;
+mod built_job;
 mod busy;
 mod causes;
 mod compare;
 mod fuzz;
 mod inputs;
+mod late_ranks;
 mod model;
 mod outputs;
 mod places;
@@ -14,6 +16,7 @@ mod privacy;
 mod programs;
 mod properties;
 mod pytorch;
+mod rank_files;
 mod record;
 mod recordings;
 mod samples;

@@ -92,6 +92,11 @@ fn programs_on_libraries() {
 }
 
 #[test]
+fn jobs_of_several_ranks() {
+    pin("ranks", &[".tar.xz"]);
+}
+
+#[test]
 fn busy_gpus() {
     pin(
         "busy",

@@ -12,7 +12,7 @@ use std::collections::BTreeMap;
 /// The ranks' clocks, once tied, agree to within this.
 const SKEW: Duration = micros(20);
 /// The ends of one collective may always differ by this much, and by its transfer time if that is more.
-const CLOSE: Duration = micros(25);
+pub const CLOSE: Duration = micros(25);
 /// A receive that waited ends after its send by no more than one part in this many of its length.
 const RECEIVE_TAIL: i64 = 4;
 /// Where the clocks are in doubt, it may seem to end before the send by one part in this many.
@@ -55,7 +55,9 @@ pub fn match_up(parts: Vec<Part>, ranks: usize) -> Vec<Vec<Part>> {
         // With no communicator to go by, a short collective of some ranks may lie inside a long one of others.
         let (is_known, close) = (communicator.is_some() || ranks == 2, CLOSE.max(usual_transfer(&parts)));
         let mut groups = group(parts, |group, part| {
-            let is_close = part.span.end - group.last_end <= close.max(group.shortest.min(part.span.len()));
+            // One that began only as the others ended may be waiting for another partner.
+            let shared = if kernel.binds_all() { part.span.len() } else { group.first_end - part.span.start };
+            let is_close = part.span.end - group.last_end <= close.max(group.shortest.min(shared));
             part.span.start <= group.first_end + SKEW && (is_known || is_close)
         });
         if !kernel.binds_all() {
@@ -78,7 +80,7 @@ fn pair_up(lone: Vec<Part>, doubt: Duration) -> Vec<Vec<Part>> {
 }
 
 /// The median length on the rank that waits least.
-fn usual_transfer(parts: &[Part]) -> Duration {
+pub fn usual_transfer(parts: &[Part]) -> Duration {
     let mut lengths: FxHashMap<RankId, Vec<Duration>> = FxHashMap::default();
     for part in parts {
         lengths.entry(part.rank).or_default().push(part.span.len());

@@ -1,11 +1,13 @@
 //! The collectives of a job, matched across its ranks. A rank's kernel waits until the last has joined, then transfers.
 
+mod groups;
 mod matching;
+mod neighbours;
 mod ranks;
 
 pub use ranks::{Rank, RankId};
 
-use crate::trace::{Column, Duration, Lists, Message, OpId, Pattern, Span, Trace, id, words};
+use crate::trace::{Column, Duration, Instant, Lists, Message, OpId, Pattern, Span, Trace, id, words};
 use matching::Part;
 use rustc_hash::FxHashMap;
 
@@ -22,6 +24,8 @@ pub struct Meeting {
     pub bytes: Option<u64>,
     /// None of its ranks is known to be missing, so what is not waiting is transfer.
     pub is_whole: bool,
+    /// A kernel of another meeting that this one waited for, and its start.
+    pub neighbour: Option<(OpId, Instant)>,
 }
 
 /// One rank's kernel in a meeting.
@@ -45,6 +49,7 @@ pub struct Collectives {
     pub meetings: Column<MeetingId, Meeting>,
     pub members: Lists<MeetingId, Member>,
     of_op: FxHashMap<OpId, Member>,
+    awaiting: FxHashMap<OpId, Vec<MeetingId>>,
 }
 
 impl Collectives {
@@ -68,12 +73,21 @@ impl Collectives {
         };
         let groups = matching::match_up(found.into_iter().map(part).collect(), ranks.len());
         let has_all = ranks.len() > 1 && size.is_none_or(|size| size <= ranks.len());
-        let meetings: Column<MeetingId, Meeting> = groups.iter().map(|parts| Meeting::of(parts, has_all)).collect();
+        let with_neighbours = groups.iter().zip(neighbours::awaited(&groups));
+        let meetings: Column<MeetingId, Meeting> =
+            with_neighbours.map(|(parts, neighbour)| Meeting::of(parts, neighbour, has_all)).collect();
+        let mut awaiting: FxHashMap<OpId, Vec<MeetingId>> = FxHashMap::default();
+        for (id, meeting) in meetings.iter_enumerated() {
+            if let Some((op, _)) = meeting.neighbour {
+                awaiting.entry(op).or_default().push(id);
+            }
+        }
         let all: Vec<Member> =
             meetings.iter_enumerated().zip(&groups).flat_map(|((id, one), parts)| one.members(id, parts)).collect();
         Self {
             members: Lists::group(meetings.len(), all.iter().map(|member| (member.meeting, *member))),
             of_op: all.iter().map(|member| (member.op, *member)).collect(),
+            awaiting,
             ranks,
             size,
             meetings,
@@ -84,6 +98,11 @@ impl Collectives {
     #[inline]
     pub fn member(&self, op: OpId) -> Option<&Member> {
         self.of_op.get(&op)
+    }
+
+    /// The meetings whose neighbour an operation is.
+    pub fn awaiting(&self, op: OpId) -> &[MeetingId] {
+        self.awaiting.get(&op).map_or(&[], Vec::as_slice)
     }
 
     /// How long an operation only waited for other ranks.
@@ -125,7 +144,7 @@ impl Member {
 }
 
 impl Meeting {
-    fn of(parts: &[Part], has_all_ranks: bool) -> Self {
+    fn of(parts: &[Part], neighbour: Option<Part>, has_all_ranks: bool) -> Self {
         let message = parts.iter().map(|part| part.message).max_by_key(|message| message.bytes).unwrap_or_default();
         let pattern = message.pattern.unwrap_or_default();
         let ranks = Some(message.ranks as usize).filter(|ranks| *ranks > 0 && pattern != Pattern::SendReceive);
@@ -133,16 +152,18 @@ impl Meeting {
             Some(ranks) if parts.len() >= ranks => true,
             Some(_) if pattern.binds_all() => false,
             // The root of a broadcast may be done before the last rank begins.
-            _ => has_all_ranks && parts.len() > 1,
+            _ => has_all_ranks && (parts.len() > 1 || neighbour.is_some()),
         };
         let bytes = pattern.buffer_bytes(message.bytes, ranks.unwrap_or(parts.len()));
-        Self { pattern, ranks, bytes: Some(bytes).filter(|bytes| *bytes > 0), is_whole }
+        let neighbour = neighbour.map(|part| (part.op, part.span.start));
+        Self { pattern, ranks, bytes: Some(bytes).filter(|bytes| *bytes > 0), is_whole, neighbour }
     }
 
     /// Where all ranks end together, their kernels' lengths tell who waited, whatever their clocks say.
     fn members(self, meeting: MeetingId, parts: &[Part]) -> impl Iterator<Item = Member> {
         let shortest = parts.iter().map(|part| part.span.len()).min().unwrap_or_default();
-        let last_start = parts.iter().map(|part| part.span.start).max().unwrap_or_default();
+        let starts = parts.iter().map(|part| part.span.start).chain(self.neighbour.map(|(_, start)| start));
+        let last_start = starts.max().unwrap_or_default();
         parts.iter().map(move |&Part { op, rank, span, .. }| {
             let joined = if self.pattern.binds_all() { span.end - shortest } else { last_start.min(span.end) };
             Member { op, rank, meeting, waiting: Span::new(span.start, joined), transfer: Span::new(joined, span.end) }

@@ -7,6 +7,7 @@ use crate::analysis::stats::Tally;
 use crate::analysis::{Analysis, Delay, Edit, Fix};
 use crate::trace::{Duration, Id, Name, OpId, ShapeId, Span, ratio};
 use rayon::prelude::*;
+use rustc_hash::FxHashMap;
 
 /// A GPU is slower if kernels with this share of its time each take at least half as much longer as all do.
 const ACROSS_THE_BOARD: f64 = 0.7;
@@ -89,9 +90,10 @@ impl Excess {
     /// `is_late` picks the ranks of each round.
     pub fn new(run: &Analysis, rounds: &[Round], is_late: impl Fn(&Round, RankId) -> bool + Sync) -> Self {
         let of_round = |round: &Round| {
-            let (mut excess, mut usual) = (Self::default(), None);
+            let (mut excess, mut usual) = (Self::default(), FxHashMap::default());
             for rank in round.late.keys().filter(|rank| is_late(round, *rank)) {
-                let usual = usual.get_or_insert_with(|| Doings::new(run, round.typical, round.spans[round.typical]));
+                let typical = round.typical[rank];
+                let usual = usual.entry(typical).or_insert_with(|| Doings::new(run, typical, round.spans[typical]));
                 excess.add(run, &Doings::new(run, rank, round.spans[rank]), usual);
             }
             excess

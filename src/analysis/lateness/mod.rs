@@ -13,6 +13,7 @@ use super::collectives::RankId;
 use super::figures::Load;
 use super::graph::Graph;
 use super::iterations::Iterations;
+use super::stats::median;
 use crate::trace::{Column, Duration, Id, Span, Sum, filled, ratio};
 use rayon::prelude::*;
 use std::collections::BTreeSet;
@@ -29,8 +30,8 @@ pub struct Round {
     pub spans: Column<RankId, Span>,
     /// The time that each rank spent outside collectives, less that of the typical rank.
     pub late: Column<RankId, Duration>,
-    /// The one with the median time, or the quicker of the middle two.
-    pub typical: RankId,
+    /// For each rank, the one of its group with the median time, or the quicker of the middle two.
+    pub typical: Column<RankId, RankId>,
     /// The place of its iteration in their list. With no iterations, its own place.
     pub step: usize,
 }
@@ -46,12 +47,18 @@ pub struct Lateness {
 }
 
 impl Round {
-    fn new(loads: &[Load], spans: Column<RankId, Span>, step: usize) -> Self {
+    fn new(loads: &[Load], groups: &[Vec<RankId>], spans: Column<RankId, Span>, step: usize) -> Self {
         let own: Column<RankId, Duration> =
             spans.iter().zip(loads).map(|(span, load)| span.len() - load.in_collectives(*span)).collect();
-        let mut order: Vec<RankId> = own.keys().collect();
-        let typical = *order.select_nth_unstable_by_key((own.len() - 1) / 2, |rank| (own[*rank], *rank)).1;
-        Self { late: own.iter().map(|time| (*time - own[typical]).or_zero()).collect(), spans, typical, step }
+        let mut typical: Column<RankId, RankId> = own.keys().collect();
+        for group in groups {
+            let middle = median(group.iter().map(|rank| (-own[*rank], *rank))).1;
+            for rank in group {
+                typical[*rank] = middle;
+            }
+        }
+        let late = own.keys().map(|rank| (own[rank] - own[typical[rank]]).or_zero()).collect();
+        Self { late, spans, typical, step }
     }
 
     /// The time that it takes longer than on the typical rank.
@@ -72,14 +79,20 @@ impl Round {
 
 impl Lateness {
     /// `None` unless several ranks meet in `window`.
-    pub fn new(graph: &Graph, loads: &[Load], iterations: Option<&Iterations>, window: Span) -> Option<Self> {
+    pub fn new(
+        graph: &Graph,
+        loads: &[Load],
+        groups: &[Vec<RankId>],
+        iterations: Option<&Iterations>,
+        window: Span,
+    ) -> Option<Self> {
         let loads = &loads[..graph.collectives.ranks.len()];
         let cuts = rounds::cuts(graph, loads, iterations, window)?;
         let round = |(place, pair): (usize, &[rounds::Cut])| {
             let spans: Column<RankId, Span> =
                 pair[0].iter().zip(&pair[1]).map(|(from, to)| Span::new(*from, *to)).collect();
             let step = iterations.map_or(place, |found| found.number_at(spans.raw[0].middle()));
-            Round::new(loads, spans, step)
+            Round::new(loads, groups, spans, step)
         };
         let mut rounds: Vec<Round> = cuts.par_windows(2).enumerate().map(round).collect();
         let (first, later) = (&rounds[0], &rounds[1..]);

@@ -8,6 +8,7 @@ mod window;
 
 pub use recompiles::Recompiles;
 
+use super::collectives::RankId;
 use super::graph::Graph;
 use super::iterations::Iterations;
 use super::pauses::Pauses;
@@ -38,7 +39,14 @@ pub struct Phases {
 }
 
 impl Phases {
-    pub fn new(graph: &Graph, pauses: &Pauses, iterations: Option<&Iterations>, busy: &Cover, run: Span) -> Self {
+    pub fn new(
+        graph: &Graph,
+        pauses: &Pauses,
+        iterations: Option<&Iterations>,
+        groups: &[Vec<RankId>],
+        busy: &Cover,
+        run: Span,
+    ) -> Self {
         let trace = graph.trace;
         let firsts = Firsts::new(graph);
         let mut first_uses = firsts.first_uses(graph, pauses);
@@ -72,7 +80,7 @@ impl Phases {
             (window.start, opening) = (working.start, None);
         }
 
-        window = window::on_all_ranks(graph, window);
+        window = window::on_all_ranks(graph, groups, window);
 
         let mut steady: Column<StepId, bool> = filled(graph.chains.steps.len(), false);
         for thread in trace.threads.ids().filter(|thread| graph.chains.leader(*thread) == *thread) {

@@ -1,5 +1,6 @@
 //! Moves the steady state's ends to those of the loop: past loading, allocating after a warm-up and checking results.
 
+use crate::analysis::collectives::RankId;
 use crate::analysis::graph::Graph;
 use crate::analysis::iterations::Iterations;
 use crate::analysis::stats::{Counts, median};
@@ -57,8 +58,8 @@ pub fn after_loading(graph: &Graph, iterations: &Iterations, window: Span) -> Op
     if is_loading { Some(first.start) } else { None }
 }
 
-/// The part of `window` in which every rank's profiler was running.
-pub fn on_all_ranks(graph: &Graph, window: Span) -> Span {
+/// The part of `window` in which the profilers of all ranks were running, in any of their `groups`.
+pub fn on_all_ranks(graph: &Graph, groups: &[Vec<RankId>], window: Span) -> Span {
     let trace = graph.trace;
     if graph.collectives.ranks.len() < 2 {
         return window;
@@ -76,8 +77,10 @@ pub fn on_all_ranks(graph: &Graph, window: Span) -> Span {
             *so_far = so_far.hull(*first).hull(*last);
         }
     }
-    let common = graph.collectives.ranks.iter().map(|rank| recorded[&rank.process]).fold(window, Span::clip);
-    if common.is_empty() { window } else { common }
+    let common = |group: &Vec<RankId>| {
+        group.iter().map(|rank| recorded[&graph.collectives.ranks[*rank].process]).fold(window, Span::clip)
+    };
+    groups.iter().map(common).filter(|span| !span.is_empty()).reduce(Span::hull).unwrap_or(window)
 }
 
 pub fn without_set_up(graph: &Graph, busy: &Cover, window: Span) -> Span {

@@ -1,25 +1,34 @@
 //! Collectives in the replay: each rank transfers from when the last one has joined.
 
 use super::{Actor, Replay};
-use crate::analysis::collectives::Member;
+use crate::analysis::collectives::{MeetingId, Member};
 use crate::analysis::links::NodeId;
-use crate::trace::Instant;
+use crate::trace::{Instant, OpId};
 
 impl Replay<'_> {
     /// A rank's kernel starts. Its lane is held until the kernels of all the others have started too.
     pub(super) fn join(&mut self, member: &Member, start: Instant) {
         self.times.op_start[member.op] = start;
-        self.joined[member.meeting] += 1;
-        let members = self.graph.collectives.members.get(member.meeting);
-        if self.joined[member.meeting] < members.len() {
+        self.arrive(member.meeting, member.op);
+        for &meeting in self.graph.collectives.awaiting(member.op) {
+            self.arrive(meeting, member.op);
+        }
+    }
+
+    fn arrive(&mut self, meeting: MeetingId, op: OpId) {
+        self.joined[meeting] += 1;
+        let collectives = &self.graph.collectives;
+        let (members, neighbour) = (collectives.members.get(meeting), collectives.meetings[meeting].neighbour);
+        if self.joined[meeting] < members.len() + usize::from(neighbour.is_some()) {
             return;
         }
         // All move by the same amount, which keeps the small differences between their ends.
-        let moved = members.iter().map(|one| self.times.op_start[one.op] - one.transfer.start).max();
-        self.times.moved[member.meeting] = moved.unwrap_or_default();
+        let recorded = members.iter().map(|one| (one.op, one.transfer.start)).chain(neighbour);
+        let moved = recorded.map(|(op, joined)| self.times.op_start[op] - joined).max();
+        self.times.moved[meeting] = moved.unwrap_or_default();
         for one in members {
             self.finish(one.op.into(), self.times.transfer_start(one) + self.work[one.op]);
-            if one.op != member.op {
+            if one.op != op {
                 self.runnable.push(Actor::Lane(self.links.lane_of[NodeId::from(one.op)]));
             }
         }

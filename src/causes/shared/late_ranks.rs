@@ -46,16 +46,20 @@ impl Late {
     }
 }
 
-/// "all 60 steps", "steps 2, 6 and 10 of 12" or "41 of 60 steps".
+/// "every step", "3 of 12 steps (no. 2, 6 and 10)" or "41 of 60 steps".
 pub fn steps_in_words(run: &Analysis, late: &Late) -> String {
-    let noun = if run.iterations.is_some() { "step" } else { "round" };
-    let all = words::count(late.all_steps, noun) + if run.iterations.is_some() { "" } else { " between collectives" };
-    let numbers: Vec<String> = late.steps.iter().take(MOST_LISTED).map(|(place, _)| words::number(place + 1)).collect();
-    match late.steps.len() {
-        _ if late.all_steps == 1 => format!("the one {noun} that can be judged"),
-        count if count == late.all_steps => format!("all {all}"),
-        count @ ..=MOST_LISTED => format!("{} of {all} (no. {})", count, words::list(&numbers, MOST_LISTED)),
-        count => format!("{} of {all}", words::number(count)),
+    let count = words::number(late.steps.len());
+    let Some(iterations) = &run.iterations else {
+        return format!("{count} of {} between collectives", words::count(late.all_steps, "round"));
+    };
+    let all = words::count(iterations.list.len(), "step");
+    if late.steps.len() == late.all_steps && late.all_steps > 1 {
+        "every step".to_owned()
+    } else if late.steps.len() <= MOST_LISTED {
+        let numbers: Vec<String> = late.steps.iter().map(|(place, _)| words::number(place + 1)).collect();
+        format!("{count} of {all} (no. {})", words::list(&numbers, MOST_LISTED))
+    } else {
+        format!("{count} of {all}")
     }
 }
 
@@ -65,8 +69,9 @@ pub fn example(run: &Analysis, late: &Late, excess: &Excess, why: Why, label: &s
     let round = &run.lateness.as_ref()?.rounds[place];
     let (span, ops) = (round.spans[rank], &run.trace.ops);
     let of_rank = |rank: RankId| run.loads[rank.index()].ops_in(graph, round.spans[rank]).iter().copied();
-    let waiter =
-        of_rank(round.typical).filter_map(|op| graph.collectives.member(op)).max_by_key(|one| one.waiting.len())?;
+    let waiter = of_rank(round.typical[rank])
+        .filter_map(|op| graph.collectives.member(op))
+        .max_by_key(|one| one.waiting.len())?;
     let stall = Mark::on_stream(ops.stream[waiter.op], waiter.waiting, "waits");
 
     let owner = &graph.collectives.ranks[rank];
@@ -98,5 +103,5 @@ pub fn example(run: &Analysis, late: &Late, excess: &Excess, why: Why, label: &s
     };
     let context = span.hull(waiter.span());
     let context = Some(context.widened(context.len() / 2).clip(run.run));
-    Some(Example { stall, blocker, context, ranks: vec![rank, round.typical] })
+    Some(Example { stall, blocker, context, ranks: vec![rank, round.typical[rank]] })
 }

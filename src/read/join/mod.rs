@@ -1,6 +1,7 @@
 //! Puts the parts of one run on one clock, and says how. Parts of another run get a warning.
 
 mod clocks;
+mod handovers;
 mod overruled;
 mod rhythms;
 mod runs;

@@ -6,7 +6,7 @@
 use crate::trace::{Duration, Instant, Span, micros, ratio};
 
 /// Ends are not compared more finely than this.
-const FINEST: Duration = micros(1);
+pub const FINEST: Duration = micros(1);
 /// A gap that agrees by chance scores about this much, which is taken off.
 const CHANCE: f64 = 1.5;
 /// Offsets that score this share of the best fit as well, and the wall clock then decides.

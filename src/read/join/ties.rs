@@ -1,5 +1,6 @@
 //! Ties the clocks of a job's files: a collective ends on all of its ranks at about one time.
 
+use super::handovers;
 use super::rhythms::{Fit, Rhythms};
 use crate::read::format::{Part, Standing};
 use crate::trace::{Duration, Host, Name, Pattern, Span, StreamId, bare, micros, millis, ratio, secs, words};
@@ -72,10 +73,10 @@ impl File {
     /// they began apart.
     fn fit_to(&self, tied: &File) -> Option<Fit> {
         let mut fits = Vec::new();
-        for own in &self.series {
+        for own in self.series.iter().filter(|own| own.pattern.binds_all()) {
             for theirs in tied.series.iter().filter(|theirs| own.may_be(theirs)) {
                 let is_named = own.communicator.is_some() && own.communicator == theirs.communicator;
-                fits.extend(self.fit_series(own, tied, theirs).map(|fit| ((own.pattern.binds_all(), is_named), fit)));
+                fits.extend(self.fit_series(own, tied, theirs).map(|fit| (is_named, fit)));
             }
         }
         let proof = |fit: &Fit| ratio(fit.waiting + micros(1), fit.miss + micros(1));
@@ -86,20 +87,40 @@ impl File {
     fn fit_series(&self, own: &Series, tied: &File, theirs: &Series) -> Option<Fit> {
         let (rhythms, expected) = (Rhythms::new(&own.spans, &theirs.spans), tied.offset());
         let is_close = |fit: &Fit| fit.miss <= CLOSE.max(fit.transfer);
-        if self.host.is_some() && self.host == tied.host {
-            let near = rhythms.fit(expected, Some(SAME_HOST)).filter(is_close);
-            // A send and its receive do not end together, so they are worth less than a shared clock.
-            if near.is_some() || !own.pattern.binds_all() {
-                return near.map(|fit| if own.pattern.binds_all() { fit } else { Fit { offset: expected, ..fit } });
-            }
+        if self.shares_host(tied)
+            && let Some(near) = rhythms.fit(expected, Some(SAME_HOST)).filter(is_close)
+        {
+            return Some(near);
         }
         let fit = rhythms.fit(expected, None).filter(is_close)?;
         // One host has one clock, and the ends of a long transfer do differ.
-        if self.host.is_some() && self.host == tied.host && (fit.offset - expected).abs() <= fit.transfer {
+        if self.shares_host(tied) && (fit.offset - expected).abs() <= fit.transfer {
             return Some(Fit { offset: expected, drift: 0.0, ..fit });
         }
         let is_likely = own.extent().shifted(expected).widened(KEPT_CLOCKS).touches(theirs.extent());
         if is_likely || fit.miss <= BEYOND_DOUBT { Some(fit) } else { None }
+    }
+
+    /// For a file that shares no collective with those that are tied. Sends and receives say less than a shared host
+    /// does, and a pipeline's stages are so alike that only the rank before is tried.
+    fn fit_loosely(&self, tied: &[File]) -> Option<Fit> {
+        if let Some(neighbour) = tied.iter().find(|other| self.shares_host(other)) {
+            return neighbour.fit;
+        }
+        let before = tied.iter().filter(|other| other.place < self.place).max_by_key(|other| other.place)?;
+        handovers::fit(&self.handovers(), &before.handovers(), before.offset())
+    }
+
+    /// The kernels that do not hold all ranks, by their ends.
+    fn handovers(&self) -> Vec<Span> {
+        let loose = self.series.iter().filter(|series| !series.pattern.binds_all());
+        let mut spans: Vec<Span> = loose.flat_map(|series| &series.spans).copied().collect();
+        spans.sort_unstable_by_key(|span| span.end);
+        spans
+    }
+
+    fn shares_host(&self, other: &File) -> bool {
+        self.host.is_some() && self.host == other.host
     }
 
     fn offset(&self) -> Duration {
@@ -124,7 +145,20 @@ pub fn tie(parts: &mut [Part]) {
     if pending.len() < 2 {
         return;
     }
-    let (mut tied, mut next, mut in_vain) = (vec![pending.remove(0)], 0, 0);
+    let mut tied: Vec<File> = Vec::new();
+    while !pending.is_empty() {
+        let mut first = pending.remove(0);
+        if let Some(fit) = first.fit_loosely(&tied) {
+            first.apply(fit);
+        }
+        tied.extend(spread(first, &mut pending));
+    }
+    correct(parts, &tied);
+}
+
+/// `first`, and the files that share collectives with it or with one of those.
+fn spread(first: File, pending: &mut Vec<File>) -> Vec<File> {
+    let (mut tied, mut next, mut in_vain) = (vec![first], 0, 0);
     while !pending.is_empty() && next < tied.len() && in_vain < MOST_IN_VAIN {
         pending.par_iter_mut().for_each(|file| {
             if let Some(fit) = file.fit_to(&tied[next]) {
@@ -135,14 +169,7 @@ pub fn tie(parts: &mut [Part]) {
         tied.extend(pending.extract_if(.., |file| file.fit.is_some()));
         (next, in_vain) = (next + 1, if tied.len() > before { 0 } else { in_vain + 1 });
     }
-    // A file that shares no collective with those still shares its host's clock.
-    for mut file in pending {
-        if let Some(neighbour) = tied.iter().find(|other| file.host.is_some() && other.host == file.host) {
-            file.fit = neighbour.fit;
-            tied.push(file);
-        }
-    }
-    correct(parts, &tied);
+    tied
 }
 
 fn correct(parts: &mut [Part], tied: &[File]) {

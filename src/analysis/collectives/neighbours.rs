@@ -1,0 +1,30 @@
+//! Exchanges with several neighbours in one kernel, as a stencil's halos are.
+//!
+//! Such a kernel ends a transfer time after its last neighbour has begun. That neighbour may go on waiting for one of
+//! its own, so the two do not end together, and matching cannot pair them.
+
+use super::matching::{CLOSE, Part, usual_transfer};
+use crate::trace::Pattern;
+
+/// A neighbour's start explains an end that follows within this many usual transfers.
+const SOON: i64 = 2;
+/// Only a group that lasts this many usual transfers needs explaining.
+const LONG: i64 = 4;
+
+/// For each group, the kernel outside it whose start let it end, if there is one.
+pub fn awaited(groups: &[Vec<Part>]) -> Vec<Option<Part>> {
+    let is_exchange = |part: &Part| part.kernel == Pattern::SendReceive;
+    let mut exchanges: Vec<Part> = groups.iter().flatten().copied().filter(is_exchange).collect();
+    exchanges.sort_unstable_by_key(|part| (part.span.start, part.rank));
+    let usual = CLOSE.max(usual_transfer(&exchanges));
+    let of_group = |parts: &Vec<Part>| {
+        let (last_start, end) = (parts.iter().map(|part| part.span.start).max()?, parts[0].span.end);
+        if !is_exchange(&parts[0]) || end - last_start < LONG * usual {
+            return None;
+        }
+        let before = &exchanges[..exchanges.partition_point(|other| other.span.start < end)];
+        let mut recent = before.iter().rev().take_while(|other| end - other.span.start <= SOON * usual);
+        recent.find(|other| other.span.end > end && parts.iter().all(|part| part.rank != other.rank)).copied()
+    };
+    groups.iter().map(of_group).collect()
+}

@@ -1,0 +1,107 @@
+//! The files of a job: folders, archives, scrubbed copies, and files of another run.
+
+use crate::built::MS;
+use crate::built_job::*;
+use crate::support::*;
+
+fn late_third(ranks: usize) -> Job {
+    Job::new(ranks, |rank, _| rank.layers(if rank.number == 2 { 6 * MS } else { 4 * MS }).reduce())
+}
+
+/// Writes a job into a folder of that name.
+fn in_folder(desk: &Desk, job: &Job, folder: &str) {
+    std::fs::create_dir(desk.path(folder)).unwrap();
+    for file in job.kineto(desk) {
+        std::fs::rename(desk.path(&file), desk.path(folder).join(&file)).unwrap();
+    }
+}
+
+#[test]
+fn a_folder_and_a_tar_archive_read_as_their_files_do() {
+    let (desk, job) = (Desk::new(), late_third(4));
+    let expected = analyze(&desk, &job.kineto(&desk));
+    in_folder(&desk, &job, "job");
+    desk.write("job/README.md", "The traces of Tuesday's run.\n");
+    for (archive, flags) in [("job.tar", "cf"), ("job.tgz", "czf")] {
+        assert!(desk.program("tar").args([flags, archive, "job"]).status().unwrap().success());
+    }
+    for input in ["job", "job.tar", "job.tgz"] {
+        let report = desk.analyze(&[input]);
+        assert_eq!((&report["findings"], &report["ranks"]), (&expected["findings"], &expected["ranks"]), "{input}");
+    }
+    assert_eq!(desk.list("../tmp"), [""; 0]);
+}
+
+#[test]
+fn what_holds_for_every_input_is_said_once() {
+    let desk = Desk::new();
+    let report = analyze(&desk, &late_third(24).nsys(&desk));
+    assert!(items(&report["notes"]).len() <= 2, "{}", report["notes"]);
+    assert_says(&report["notes"], &["23 inputs"]);
+    assert_eq!(items(&report["platform"]["gpus"]), ["24 × Constructed GPU (compute 8.0, 80 SMs)"]);
+    assert_eq!(items(&report["platform"]["inputs"]).len(), 1);
+}
+
+#[test]
+fn two_runs_of_a_job_are_not_one_and_compare_takes_a_folder_of_each() {
+    let (desk, mut cured) = (Desk::new(), data_parallel(4, |_, _| {}));
+    cured.clocks.fill(60_000 * MS);
+    in_folder(&desk, &late_third(4), "before");
+    in_folder(&desk, &cured, "after");
+    let together = desk.analyze(&["after", "before"]);
+    assert_says(entry(&together["notes"], "kind", "warning"), &["not one run", "trace-lens compare"]);
+    assert_eq!(together["findings"], desk.analyze(&["before"])["findings"]);
+    assert_says(desk.ok(&["compare", "before", "after"]), &["Faster by", "slow-rank cured"]);
+}
+
+#[test]
+fn scrubbed_copies_keep_ranks_hosts_and_sizes_but_no_names() {
+    let (desk, mut job) = (Desk::new(), late_third(4));
+    job.clocks[1] = 3 * MS;
+    for files in [job.nsys(&desk), job.kineto(&desk)] {
+        for flags in [&[][..], &["--anonymize"]] {
+            let copies: Vec<String> = files.iter().map(|file| format!("clean{}-{file}", flags.len())).collect();
+            for (file, copy) in files.iter().zip(&copies) {
+                desk.ok(&[&["scrub", file, "--out", copy], flags].concat());
+                assert!(!desk.read(copy).contains("canary"));
+            }
+            let (before, after) = (analyze(&desk, &files), analyze(&desk, &copies));
+            assert_eq!((&before["headline"], &before["ranks"]), (&after["headline"], &after["ranks"]));
+            let hosts: Vec<f64> = items(&after["ranks"]["rows"]).iter().map(|row| number(&row["host"])).collect();
+            assert_eq!(hosts, [1.0, 1.0, 2.0, 2.0]);
+        }
+    }
+}
+
+#[test]
+fn no_output_names_a_host_and_the_page_maps_the_late_rank_among_many() {
+    let desk = Desk::new();
+    in_folder(&desk, &late_third(70), "job");
+    desk.ok(&["analyze", "job", "--out", "report"]);
+    for name in REPORTS {
+        assert!(!desk.read(&format!("report/{name}")).contains("canary"), "{name}");
+    }
+    let page = desk.read("report/report.html");
+    assert_says(&page, &["3 ranks to a row", "<th class=\"slow\">rank 2</th>", "id=\"collectives\""]);
+    assert_eq!(page.matches("opacity=\"0.9").count() + page.matches("opacity=\"1.0\"").count(), STEPS);
+}
+
+/// Recordings of `programs/ranks.py`, with the fault that each has planted.
+#[test]
+fn recorded_jobs_name_the_planted_fault() {
+    let cases: [(&str, usize, &[&str]); 8] = [
+        ("host", 2, &["wait for rank 1: host code"]),
+        ("host_torch", 2, &["wait for rank 1: host code", "augment"]),
+        ("host_torchrun", 2, &["wait for rank 1: host code"]),
+        ("large_torch", 2, &["exposed-communication", "48 all-reduces of 64 MiB"]),
+        ("more_work_torch", 2, &["wait for rank 1: more work", "aten::matmul"]),
+        ("pairs", 4, &["wait for rank 2: host code"]),
+        ("rotating", 3, &["a different one each time: host code"]),
+        ("stages_torch", 3, &["wait for rank 1: host code"]),
+    ];
+    for (name, ranks, words) in cases {
+        let report = Desk::new().analyze(&[&fixture(&format!("ranks/{name}.tar.xz"))]);
+        assert_says(&report["findings"][0], words);
+        assert_eq!((items(&report["ranks"]["rows"]).len(), &report["ranks"]["size"]), (ranks, &ranks.into()), "{name}");
+    }
+}
