@@ -53,7 +53,8 @@ impl HeatMap {
         let latest = |steps: &[&[Round]], ranks: &[RankId]| {
             steps.iter().flat_map(|step| ranks.iter().map(|rank| late(step, *rank))).max().unwrap_or_default()
         };
-        let darkest = latest(&steps, &ranks).max(length.scaled(DARKEST_AT_LEAST));
+        let worst = latest(&steps, &ranks);
+        let darkest = worst.max(length.scaled(DARKEST_AT_LEAST));
         let row = |ranks: &[RankId]| {
             let slow = lateness.slow.iter().find(|slow| blames && ranks.contains(slow));
             let columns = steps.chunks(steps.len().div_ceil(MOST_COLUMNS));
@@ -66,7 +67,7 @@ impl HeatMap {
         let together = ranks.len().div_ceil(MOST_ROWS);
         let rows = if together > 1 { format!(" ({together} ranks to a row)") } else { String::new() };
         Some(Self {
-            heading: format!("Lateness by {noun}{rows}: pale is on time, darkest {} late", words::time(darkest)),
+            heading: format!("Lateness by {noun}{rows}: grey is on time, the reddest {} late", words::time(worst)),
             noun,
             steps: numbers,
             rows: ranks.chunks(together).map(row).collect(),

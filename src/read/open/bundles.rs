@@ -73,7 +73,7 @@ impl Opened {
             if entry.header().entry_type().is_file() {
                 ensure!(files.len() < MOST_FILES, too_many());
                 // The entry's own path is never used, so nothing lands outside the scratch folder.
-                let path = scratch.file(&files.len().to_string());
+                let path = scratch.file(files.len().to_string());
                 io::copy(&mut entry, &mut File::create(&path)?)
                     .context("cannot be unpacked; set TMPDIR to a folder with more room")?;
                 files.push(path);
