@@ -105,3 +105,25 @@ fn recorded_jobs_name_the_planted_fault() {
         assert_eq!((items(&report["ranks"]["rows"]).len(), &report["ranks"]["size"]), (ranks, &ranks.into()), "{name}");
     }
 }
+
+/// Each rank of PyTorch has a forward and a backward thread, and all of them must be followed.
+#[test]
+fn more_ranks_in_step_change_no_saving() {
+    const RANKS: usize = 40;
+    let (desk, archive) = (Desk::new(), fixture("ranks/host.tar.xz"));
+    assert!(desk.program("tar").args(["xf", &archive]).status().unwrap().success());
+    std::fs::create_dir(desk.path("job")).unwrap();
+    for rank in 0..RANKS {
+        let copy = format!("job/{rank}.sqlite");
+        std::fs::copy(desk.path(&format!("rank{}.sqlite", usize::from(rank == 17))), desk.path(&copy)).unwrap();
+        let changes = format!(
+            "UPDATE TARGET_INFO_GPU SET uuid = 'gpu-{rank}-' || id;
+             UPDATE META_DATA_CAPTURE SET value = 'RANK={rank}' WHERE value LIKE 'RANK=%';
+             UPDATE META_DATA_CAPTURE SET value = 'WORLD_SIZE={RANKS}' WHERE value LIKE 'WORLD_SIZE=%';"
+        );
+        desk.sql(&copy, &changes);
+    }
+    let (two, many) = (desk.analyze(&[&archive]), desk.analyze(&["job"]));
+    assert_says(&many["headline"], &["wait for rank 17: host code"]);
+    assert_near(&many["findings"][0]["saving_s"], number(&two["findings"][0]["saving_s"]), 0.01);
+}

@@ -10,7 +10,7 @@ use crate::trace::{
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
-/// Only this many of the busiest threads are tried.
+/// Only this many of a process's busiest threads are tried.
 const MOST_THREADS: usize = 48;
 /// Calls this close together are one burst.
 const BURST_GAP: Duration = micros(60);
@@ -72,20 +72,23 @@ struct Member {
 
 fn leaders(trace: &Trace, steps: &Steps, launcher: &Column<OpId, Option<StepId>>) -> Column<ThreadId, ThreadId> {
     let mut leader: Column<ThreadId, ThreadId> = trace.threads.ids().collect();
-    let (all, mut teams) = (members(trace, steps, launcher), Vec::<Vec<&Member>>::new());
-    for member in &all {
-        match teams.iter_mut().find(|team| fits(trace, steps, member, team, &all)) {
-            Some(team) => {
-                leader[member.thread] = team[0].thread;
-                team.push(member);
+    let members = members(trace, steps, launcher);
+    for process in members.chunk_by(|a, b| trace.process_of(a.thread) == trace.process_of(b.thread)) {
+        let (all, mut teams) = (&process[..process.len().min(MOST_THREADS)], Vec::<Vec<&Member>>::new());
+        for member in all {
+            match teams.iter_mut().find(|team| fits(steps, member, team, all)) {
+                Some(team) => {
+                    leader[member.thread] = team[0].thread;
+                    team.push(member);
+                }
+                None => teams.push(vec![member]),
             }
-            None => teams.push(vec![member]),
         }
     }
     leader
 }
 
-/// The busiest first.
+/// By process, and then the busiest first.
 fn members(trace: &Trace, steps: &Steps, launcher: &Column<OpId, Option<StepId>>) -> Vec<Member> {
     let member = |thread| Member { thread, steps: Ids::holding(&steps.thread, thread), streams: BTreeSet::new() };
     let mut all: Vec<Member> = trace.threads.ids().map(member).collect();
@@ -100,8 +103,7 @@ fn members(trace: &Trace, steps: &Steps, launcher: &Column<OpId, Option<StepId>>
         last = user;
     }
     all.retain(|member| !member.streams.is_empty() && !waits_for_a_lock(trace, steps, member));
-    all.sort_by_key(|member| Reverse(member.steps.len()));
-    all.truncate(MOST_THREADS);
+    all.sort_by_key(|member| (trace.process_of(member.thread), Reverse(member.steps.len())));
     all
 }
 
@@ -112,10 +114,9 @@ fn waits_for_a_lock(trace: &Trace, steps: &Steps, member: &Member) -> bool {
     ratio(waited, spans[0].hull(spans[spans.len() - 1]).len()) > LOCKED_SHARE
 }
 
-fn fits(trace: &Trace, steps: &Steps, member: &Member, team: &[&Member], all: &[Member]) -> bool {
-    let are_apart = |a: &Member, b: &Member| {
-        trace.process_of(a.thread) == trace.process_of(b.thread) && !overlaps(steps, a, b) && !overlaps(steps, b, a)
-    };
+/// `all` are of one process.
+fn fits(steps: &Steps, member: &Member, team: &[&Member], all: &[Member]) -> bool {
+    let are_apart = |a: &Member, b: &Member| !overlaps(steps, a, b) && !overlaps(steps, b, a);
     if !team.iter().all(|other| are_apart(member, other)) {
         return false;
     }
@@ -134,8 +135,7 @@ fn fits(trace: &Trace, steps: &Steps, member: &Member, team: &[&Member], all: &[
         let mut opening = Ids::between(turn.first, turn.last.following()).take(EDGE_STEPS);
         opening.any(|step| steps.kind[step] == CallKind::StreamWaitEvent)
     });
-    let in_process = all.iter().filter(|other| trace.process_of(other.thread) == trace.process_of(member.thread));
-    let fewest = if team.len() > 1 || in_process.count() == others.len() + 1 { 1 } else { FEWEST_TURNS };
+    let fewest = if team.len() > 1 || all.len() == others.len() + 1 { 1 } else { FEWEST_TURNS };
     turns.len() >= fewest && !is_a_lock && (shares_stream || follows_events)
 }
 
