@@ -114,7 +114,7 @@ pub fn collectives(run: &Analysis) -> Option<String> {
     let share =
         |time: fn(&Load) -> &Cover| words::percent(run.share_of_loop(run.mean_load(|load| time(load).within(window))));
     Some(format!(
-        "Outside its own work, the mean rank waits in collectives for {} of the loop, and transfers for {}.",
+        "The mean rank spends {} of the loop just waiting in collectives, and {} just transferring, which counts as work.",
         share(|load| &load.waiting),
         share(|load| &load.transferring)
     ))

@@ -37,7 +37,9 @@ impl<B: DrawingBackend> Pen<'_, B> {
         order.sort_by_key(|place| !map.rows[*place].is_slow);
         let mut labelled: Vec<i32> = Vec::new();
         for place in order {
-            let (row, y) = (&map.rows[place], edge(place).midpoint(edge(place + 1)));
+            let row = &map.rows[place];
+            // The label of a thin first row would touch the heading.
+            let y = edge(place).midpoint(edge(place + 1)).max(plot.top + LABEL / 2);
             if labelled.iter().all(|other| (other - y).abs() >= LABEL) {
                 self.in_gutter(&row.label, plot, y, if row.is_slow { ALARM } else { INK })?;
                 labelled.push(y);
