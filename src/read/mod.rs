@@ -28,7 +28,7 @@ pub use profile::NUMBERED_NAMES_TABLE;
 pub use text::json::{head as head_of_json, stream as stream_of_json};
 pub use text::{TIMESTAMPS_HEADER, decode, parse_length, parse_unit};
 
-use crate::trace::{Builder, Span, Trace, words};
+use crate::trace::{Builder, Captured, Span, Trace, words};
 use anyhow::{Context, Error, Result, ensure};
 use format::Part;
 use limits::{Budget, OverLimit};
@@ -127,6 +127,8 @@ impl<'p> Input<'p> {
                 Err(refusal) => self.refusals.push(refusal),
             }
         }
+        // The first carries what is said of the whole input, and one that is cut off may be left out.
+        parts.sort_by_key(|part| part.events.has(Captured::CUT_OFF));
         let Some(first) = parts.first_mut() else {
             let refusal = self.refusals.pop().unwrap_or_else(|| Error::msg("holds nothing"));
             return Err(refusal.context(describe(self.path)));

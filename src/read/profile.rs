@@ -69,6 +69,7 @@ impl Profile {
             events.captured |= Captured::NUMBERED_NAMES;
         }
         if self.db.is_damaged() {
+            events.captured |= Captured::CUT_OFF;
             let warning =
                 "The database is cut off or damaged, as when a profiler is killed. What could be read was analyzed.";
             events.warnings.push(warning.into());

@@ -36,5 +36,7 @@ bitflags::bitflags! {
         const GIL_DISTURBED = 1 << 15;
         /// The capture began in mid-run, so work that was queued before it has no rows.
         const MID_RUN = 1 << 16;
+        /// The file is cut off or damaged, so any of its work may be missing.
+        const CUT_OFF = 1 << 17;
     }
 }

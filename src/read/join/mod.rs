@@ -28,6 +28,7 @@ pub fn join(mut parts: Vec<Part>, options: &Options) -> Builder {
         return parts.pop().map(|only| only.events).unwrap_or_default();
     }
     let mut left_out = LeftOut::default();
+    left_out.drop_cut_off_ranks(&mut parts);
     parts.sort_by_cached_key(runs::wall_extent);
     left_out.drop_repeats(&mut parts);
     parts.sort_by_key(Part::precedence);
@@ -40,7 +41,7 @@ pub fn join(mut parts: Vec<Part>, options: &Options) -> Builder {
         parts[0].uncut = parts[0].uncut.map(|uncut| uncut.shifted(lead));
     }
     let mut whole = join_in_order(parts, options);
-    whole.warnings.splice(0..0, left_out.warning());
+    whole.warnings.splice(0..0, left_out.warnings());
     whole.remarks.extend(left_out.remark());
     say_once(&mut whole.warnings);
     say_once(&mut whole.remarks);

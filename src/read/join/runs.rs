@@ -1,7 +1,7 @@
-//! Profiles that are not of one run: the same capture twice, or a program that was recorded again.
+//! Profiles that are left out: the same capture twice, a program that was recorded again, or a rank that is cut off.
 
 use crate::read::format::{Part, Standing};
-use crate::trace::{Duration, GpuIdentity, Host, OpKind, Span, bare, words};
+use crate::trace::{Captured, Duration, GpuIdentity, Host, OpKind, Span, bare, words};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 /// What has been left out so far.
@@ -9,6 +9,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 pub struct LeftOut {
     copies: usize,
     of_other_runs: usize,
+    cut_off: usize,
 }
 
 /// What two files of one run cannot both have.
@@ -46,6 +47,14 @@ fn kernel_names(part: &Part) -> FxHashSet<String> {
 }
 
 impl LeftOut {
+    /// Beside whole ranks, one that has lost its work or its clock would look idle, late or of another run.
+    pub fn drop_cut_off_ranks(&mut self, parts: &mut Vec<Part>) {
+        let is_cut_off = |part: &Part| part.events.has(Captured::CUT_OFF);
+        if parts.iter().any(|part| !is_cut_off(part) && part.events.has_collectives()) {
+            self.cut_off = parts.extract_if(.., |part| is_cut_off(part)).count();
+        }
+    }
+
     /// Keeps the earliest file of each rank or process. `parts` are by their start.
     pub fn drop_repeats(&mut self, parts: &mut Vec<Part>) {
         let mut seen: FxHashMap<Identity, Span> = FxHashMap::default();
@@ -84,15 +93,22 @@ impl LeftOut {
         });
     }
 
-    pub fn warning(&self) -> Option<String> {
-        if self.of_other_runs == 0 {
-            return None;
+    pub fn warnings(&self) -> Vec<String> {
+        let mut warnings = Vec::new();
+        if self.cut_off > 0 {
+            warnings.push(format!(
+                "Left out of the job, as cut off or damaged: {}. A rank that has lost some of its work would look idle.",
+                words::count(self.cut_off, "file")
+            ));
         }
-        Some(format!(
-            "The inputs are not one run: the same program was recorded more than once. Only the earliest recording was \
-             analyzed, and not the {}. To see what changed, run `trace-lens compare BEFORE AFTER`.",
+        if self.of_other_runs > 0 {
+            warnings.push(format!(
+                "The inputs are not one run: the same program was recorded more than once. Only the earliest recording was \
+                 analyzed, and not the {}. To see what changed, run `trace-lens compare BEFORE AFTER`.",
             words::count(self.of_other_runs, "later file")
-        ))
+        ));
+        }
+        warnings
     }
 
     pub fn remark(&self) -> Option<String> {

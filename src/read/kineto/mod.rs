@@ -84,6 +84,7 @@ fn read(json: &mut dyn BufRead, budget: &Budget, trace: &mut Builder) -> Result<
     );
     trace.count_damage("events that are not valid JSON", rest.bad_events);
     if rest.is_cut_off {
+        trace.captured |= Captured::CUT_OFF;
         let warning = "The file is cut off, as when a program is killed while it writes. What it holds was analyzed, but \
                        PyTorch's profiler writes the GPU's work last.";
         let told_as = if trace.ops.is_empty() { &mut trace.complaints } else { &mut trace.warnings };
