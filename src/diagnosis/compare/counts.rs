@@ -44,6 +44,9 @@ impl Count {
 /// `scale` is how many times more work BEFORE did. AFTER's counts are for the work of one of BEFORE's iterations.
 pub fn changes(runs: Runs, scale: f64) -> Vec<Count> {
     let (Some(old), Some(new)) = (runs.before.each_iteration(), runs.after.each_iteration()) else { return Vec::new() };
+    if !runs.have_as_many_ranks() {
+        return Vec::new();
+    }
     let passes = |report: &Report| report.iterations.as_ref().map_or(1, |found| found.steady_count.max(1)) as f64;
     let in_each = scale * passes(runs.after) / passes(runs.before);
     let count = |what, before, after: f64| Count { what, before, after: after * in_each };

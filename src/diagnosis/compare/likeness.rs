@@ -91,10 +91,28 @@ fn graph_share(report: &Report) -> f64 {
     graphs.map(|row| row.figures.total_s).sum::<f64>() / report.work_s().max(f64::MIN_POSITIVE)
 }
 
+/// How many ranks a report holds. A run with no collectives is one.
+pub fn ranks(report: &Report) -> usize {
+    report.ranks.as_ref().map_or(1, |ranks| ranks.rows.len())
+}
+
+/// How many the job has.
+pub fn job_size(report: &Report) -> usize {
+    report.ranks.as_ref().and_then(|ranks| ranks.size).unwrap_or(0).max(ranks(report))
+}
+
 impl Runs<'_> {
-    /// Kernels can be paired: their names mean the same, and neither run has most of them inside graphs.
+    /// Kernels can be paired: their names mean the same, their sums are of as many ranks, and neither run has most of
+    /// them inside graphs.
     pub fn shows_kernels(self) -> bool {
-        self.pairing == Pairing::ByName && graph_share(self.before).max(graph_share(self.after)) < SAME_PROGRAM
+        self.pairing == Pairing::ByName
+            && self.have_as_many_ranks()
+            && graph_share(self.before).max(graph_share(self.after)) < SAME_PROGRAM
+    }
+
+    /// A report of the first release lists no ranks, whatever it holds.
+    pub fn have_as_many_ranks(self) -> bool {
+        self.before.ranks.is_none() || self.after.ranks.is_none() || ranks(self.before) == ranks(self.after)
     }
 
     /// How many times more work BEFORE did than AFTER.
@@ -264,12 +282,26 @@ impl Runs<'_> {
                 "The inputs differ in kind ({old}, {new}), and so in their overhead and in what they can show."
             ));
         }
+        if !self.have_as_many_ranks() {
+            warnings.push(format!(
+                "The runs hold different numbers of ranks, {} and {}, so only the steps' times and causes were compared.",
+                ranks(before),
+                ranks(after)
+            ));
+        }
         if before.platform.os_calls != after.platform.os_calls {
             warnings.push(
                 "Only one recording has OS calls, so a lock or a wait may have different names in the two.".to_owned(),
             );
         }
         for (side, report) in [("BEFORE", before), ("AFTER", after)] {
+            if ranks(report) < job_size(report) {
+                warnings.push(format!(
+                    "{side} holds only {} of its {} ranks, so a late rank or a slow link may go unseen in it.",
+                    ranks(report),
+                    job_size(report)
+                ));
+            }
             if report.findings.iter().any(|finding| finding.saving_withheld) {
                 warnings.push(format!(
                     "The replay of {side} did not finish or cannot be trusted, so the change may have a cause that \

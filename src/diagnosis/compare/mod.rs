@@ -12,7 +12,7 @@ use super::report::{Report, SCHEMA};
 use crate::causes::{Code, Phase, Traits};
 use counts::Count;
 use gpu_work::Estimated;
-use likeness::{Runs, loop_time, start_up};
+use likeness::{Runs, job_size, loop_time, ranks, start_up};
 use parts::{Move, kernel_changes};
 use serde::Serialize;
 
@@ -147,9 +147,10 @@ pub fn compare(before: Report, after: Report, pairing: Pairing) -> Comparison {
     comparison
 }
 
-/// Which causes a recording can show: those of the replay, those of OS calls, and those of a board.
-fn sight(report: &Report) -> [bool; 3] {
-    [report.self_check.is_some(), report.platform.os_calls, report.board.is_some()]
+/// Which causes a recording can show: those of the replay, those of OS calls, those of a board, and those that
+/// take all ranks.
+fn sight(report: &Report) -> [bool; 4] {
+    [report.self_check.is_some(), report.platform.os_calls, report.board.is_some(), ranks(report) == job_size(report)]
 }
 
 /// The share by which the loop's time may differ with nothing changed. With `has_reason`, the loop does other things.

@@ -6,7 +6,7 @@ use crate::analysis::figures::WorkKind;
 use crate::causes::{Code, ORDINARY_START_UP, Phase, Traits};
 use crate::diagnosis::ranking::Role;
 use crate::diagnosis::report::{Finding, Report};
-use crate::trace::words;
+use crate::trace::{Pattern, words};
 
 /// A cause is cured when less than this share of its saving is left.
 pub const MOSTLY_GONE: f64 = 0.35;
@@ -159,6 +159,10 @@ pub fn kernel_changes(runs: Runs, scale: f64, moves: &[Move]) -> Vec<Share> {
     let overlap = (after.totals.busy_s / after.work_s()).min(1.0);
     let mut all = old.clone();
     all.extend(new.clone());
+    // A collective's kernel is as long as its wait for the last rank.
+    if before.has(Code::SlowRank) || after.has(Code::SlowRank) {
+        all.retain(|name, _| Pattern::of_kernel(name).is_none());
+    }
     let mut changes = Vec::new();
     for (name, work) in all {
         let was = old.get(&name).map_or(0.0, |work| work.total_s);
