@@ -20,7 +20,7 @@ pub struct Cause {
 bitflags::bitflags! {
     /// What the ranking and `compare` must know of a cause. Most causes have none of these.
     #[derive(Clone, Copy)]
-    pub struct Traits: u8 {
+    pub struct Traits: u16 {
         /// Nearly any stall shows up as this, so it counts only for what is left after the specific causes.
         const GENERAL = 1 << 0;
         /// Every program pays up to `ORDINARY_START_UP` of it, and that varies from run to run.
@@ -36,6 +36,8 @@ bitflags::bitflags! {
         const OUTSIDE = 1 << 6;
         /// It lies in the GPU's own work, and its saving is an estimate. It is listed apart, and changes no verdict.
         const GPU_WORK = 1 << 7;
+        /// Its saving is that of all of it gone, which a cure may not reach.
+        const CEILING = 1 << 8;
     }
 }
 
@@ -63,6 +65,11 @@ pub trait Evidence: Send + Sync {
     /// Causes that are named ahead of this one if they are worth fixing, because they are surer.
     fn comes_after(&self) -> &'static [Code] {
         &[]
+    }
+
+    /// For an enclosing cause: this one is not what lies inside it, though its fix would save the same time.
+    fn rules_out(&self, _inner: Code) -> bool {
+        false
     }
 
     /// A cause that may hide behind this one.

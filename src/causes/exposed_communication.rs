@@ -13,7 +13,7 @@ use std::collections::BTreeSet;
 pub const CAUSE: Cause = Cause {
     code: "exposed-communication",
     phase: Phase::Steady,
-    traits: Traits::SLOWS_ALL_WORK,
+    traits: Traits::SLOWS_ALL_WORK.union(Traits::CEILING),
     detect: detect::<Exposed>,
     page: Page {
         title: "The GPUs wait for transfers between them",

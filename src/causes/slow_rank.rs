@@ -4,10 +4,10 @@ use super::advice::Tip;
 use super::cause::detect;
 use super::shared::capital;
 use super::shared::late_ranks::{Late, example, steps_in_words};
-use super::{Cause, Claim, Confidence, Evidence, Page, Phase, Price, Traits, Wording};
+use super::{Cause, Claim, Code, Confidence, Evidence, Page, Phase, Price, Traits, Wording};
 use crate::analysis::collectives::RankId;
 use crate::analysis::figures::Charge;
-use crate::analysis::lateness::{Excess, Lateness, Why};
+use crate::analysis::lateness::{Excess, Lateness, Round, Why};
 use crate::analysis::places::{Site, Sites};
 use crate::analysis::stats::{Tally, median};
 use crate::analysis::{Analysis, Delay};
@@ -58,9 +58,7 @@ impl Evidence for SlowRank {
         let (slow, lost) = (lateness.slow.clone(), lateness.lost());
         let waited = run.loads.iter().map(|load| load.waiting.within(window)).max()?;
         let least = if slow.is_empty() { LEAST_OF_ANY_RANK } else { LEAST_OF_ONE_RANK };
-        // If even the latest rank waits, a rank that was not recorded may be later still.
-        let unsettled = run.loads.iter().map(|load| load.unsettled.within(window)).min()?;
-        if run.share_of_loop(lost.min(2 * waited)) < least || 2 * unsettled > lost {
+        if run.share_of_loop(lost.min(2 * waited)) < least || 2 * surely_lost(run, lateness) < lost {
             return None;
         }
         let is_meant = |rank: RankId| slow.is_empty() || slow.contains(&rank);
@@ -80,6 +78,18 @@ impl Evidence for SlowRank {
 
     fn claim(&self) -> Claim {
         Claim::Enclosing
+    }
+
+    /// Without syncs a host runs ahead, which hides its own delays. But those are what make it late.
+    fn rules_out(&self, inner: Code) -> bool {
+        let (mut outside_cuda, mut all) = (Duration::ZERO, Duration::ZERO);
+        for (charge, share) in &self.excess.charges {
+            all += charge.time.scaled(*share);
+            if matches!(charge.delay, Delay::Gap(_)) {
+                outside_cuda += charge.time.scaled(*share);
+            }
+        }
+        inner == Code::OverSync && ratio(outside_cuda, all) >= 1.0 - ALSO
     }
 
     fn ranks(&self, _: &Analysis) -> usize {
@@ -179,6 +189,15 @@ impl Evidence for SlowRank {
     }
 }
 
+/// Leaves out the rounds in which even the latest rank waits: a rank that was not recorded may be later still.
+fn surely_lost(run: &Analysis, lateness: &Lateness) -> Duration {
+    let is_sure = |round: &&Round| {
+        let latest = round.latest();
+        2 * run.loads[latest.index()].unsettled.within(round.spans[latest]) <= round.lost()
+    };
+    lateness.rounds.iter().filter(is_sure).map(Round::lost).sum()
+}
+
 fn site(run: &Analysis, charge: &Charge) -> Option<Site> {
     match charge.delay {
         Delay::Gap(step) => Some(Site::gap_before(run, step, charge.time)),
@@ -262,16 +281,17 @@ impl SlowRank {
     }
 
     fn not_the_network(&self, run: &Analysis) -> String {
-        let window = run.phases.window;
+        let (window, is_whole) = (run.phases.window, run.graph.collectives.missing() == 0);
         let is_other = |rank: &RankId| !self.slow.contains(rank);
         let others = run.graph.collectives.ranks.keys().filter(is_other).map(|rank| &run.loads[rank.index()]);
         let waiting: Sum = others.map(|load| load.waiting.within(window)).collect();
         let transfer: Duration = run.mean_load(|load| load.transferring.within(window) + load.unsettled.within(window));
         format!(
-            "{} waits {} in collectives, {} of the loop. The transfers themselves hold it up for {}.",
+            "{} waits {} in collectives, {} of the loop. {} hold it up for {}.",
             if self.slow.is_empty() { "The mean rank" } else { "On average each other rank" },
             words::time(waiting.mean()),
             words::percent(run.share_of_loop(waiting.mean())),
+            if is_whole { "The transfers themselves" } else { "Transfers, or ranks that were not given," },
             words::time(transfer)
         )
     }

@@ -72,7 +72,8 @@ impl Found {
     /// Those that the ranking placed, in its order. `all` and `contenders` are the same causes.
     pub fn place_all(all: Vec<Found>, contenders: &[Contender], ranking: &Ranking) -> Vec<Found> {
         let codes: Vec<Code> = all.iter().map(|found| found.code).collect();
-        let inner = ranking.inner.map(|(outer, inner)| (outer, (codes[inner], all[inner].evidence.clone())));
+        let inner = ranking.inner.filter(|(outer, inner)| !all[*outer].evidence.rules_out(codes[*inner]));
+        let inner = inner.map(|(outer, inner)| (outer, (codes[inner], all[inner].evidence.clone())));
         let mut all: Vec<Option<Found>> = all.into_iter().map(Some).collect();
         let mut placed = Vec::new();
         for placing in &ranking.placings {

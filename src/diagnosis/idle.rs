@@ -34,7 +34,7 @@ impl Idle {
             _ => (activity.names().1.to_owned(), next_step(activity)),
         };
         if activity == Activity::Unsettled {
-            let share = words::percent(run.share_of_loop(time));
+            let share = words::percent(run.share_of_loop(run.mean_load(|load| load.in_collectives(window))));
             return Some(Self {
                 headline: format!("{share} of the time is in collectives: a late rank or the network"),
                 sentence: unsettled(run).to_owned(),

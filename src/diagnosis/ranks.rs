@@ -161,10 +161,14 @@ fn missing(run: &Analysis) -> Option<Note> {
     };
     let unsettled = run.mean_load(|load| load.unsettled.within(run.phases.window));
     let (time, share) = (words::time(unsettled), run.share_of_loop(unsettled));
-    let seen = format!(
+    let waited = run.mean_load(|load| load.waiting.within(run.phases.window));
+    let mut seen = format!(
         "{who} {spends} {time}, {} of the loop, in collectives with nothing beside them",
         words::percent(share)
     );
+    if run.share_of_loop(waited) >= NOTABLE {
+        seen += &format!(" (besides {} of waiting for each other)", words::time(waited));
+    }
     let settle = files_to_add(run);
     if share < NOTABLE {
         let text =

@@ -72,15 +72,21 @@ impl Report {
         }
         let whole = if finding.phase == Phase::Startup { self.run.length_s } else { self.run.steady_s };
         let of = if whole > 0.0 { format!(" of {}", words::time_s(whole)) } else { String::new() };
+        let is_ceiling = finding.code.has(Traits::CEILING);
+        let about = if is_ceiling { "at most" } else { "about" };
         match (finding.saving_s, finding.saving_after_others_s) {
-            (_, Some(later)) => format!("saves about {} after the other fixes", words::time_s(later)),
+            (_, Some(later)) => format!("saves {about} {} after the other fixes", words::time_s(later)),
             (Some(saving), _) if finding.phase == Phase::Startup => {
                 format!("costs {}{of}, once", words::time_s(saving))
             }
             (Some(saving), _) => {
                 let each = finding.saving_per_iteration_s.map(|each| format!(", {} an iteration", words::time_s(each)));
                 let is_all = words::time_s(saving) == words::time_s(whole);
-                let amount = if is_all { "nearly all".to_owned() } else { format!("about {}", words::time_s(saving)) };
+                let amount = if is_all && !is_ceiling {
+                    "nearly all".to_owned()
+                } else {
+                    format!("{about} {}", words::time_s(saving))
+                };
                 format!("saves {amount}{of}{}", each.unwrap_or_default())
             }
             (None, _) if finding.saving_withheld => "saving withheld".to_owned(),

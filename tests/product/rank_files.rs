@@ -55,6 +55,39 @@ fn two_runs_of_a_job_are_not_one_and_compare_takes_a_folder_of_each() {
 }
 
 #[test]
+fn leaving_out_the_late_ranks_file_cures_nothing() {
+    let desk = Desk::new();
+    in_folder(&desk, &late_third(4), "all");
+    in_folder(&desk, &late_third(4), "some");
+    std::fs::remove_file(desk.path("some").join(&desk.list("some")[2])).unwrap();
+    let comparison = desk.ok(&["compare", "all", "some"]);
+    assert_says(&comparison, &["No change beyond noise", "only 3 of its 4 ranks"]);
+    assert!(!comparison.contains("cured"), "{comparison}");
+}
+
+#[test]
+fn a_rank_that_is_cut_off_is_left_out_and_the_whole_ones_are_kept() {
+    let desk = Desk::new();
+    assert!(desk.program("tar").args(["xf", &fixture("ranks/stages_torch.tar.xz")]).status().unwrap().success());
+    let text = desk.read("rank2.json");
+    desk.write("rank2.json", &text[..text.len() / 2]);
+    let report = desk.analyze(&["rank2.json", "rank0.json", "rank1.json"]);
+    assert_says(&report["headline"], &["wait for rank 1: host code"]);
+    assert_says(&report["notes"], &["cut off or damaged: 1 file", "traces of rank 2"]);
+}
+
+/// Each of the three is late in a third of the steps.
+#[test]
+fn two_of_three_ranks_that_are_late_in_turn_show_their_part_of_the_delay() {
+    let (desk, archive) = (Desk::new(), fixture("ranks/rotating.tar.xz"));
+    assert!(desk.program("tar").args(["xf", &archive]).status().unwrap().success());
+    let (all, two) = (desk.analyze(&[&archive]), desk.analyze(&["rank0.sqlite", "rank1.sqlite"]));
+    assert_says(&two["headline"], &["a different one each time: host code"]);
+    assert!(!two["findings"][0]["evidence"].to_string().contains("that is over-sync"));
+    assert_near(&two["findings"][0]["saving_s"], number(&all["findings"][0]["saving_s"]) * 2.0 / 3.0, 0.15);
+}
+
+#[test]
 fn scrubbed_copies_keep_ranks_hosts_and_sizes_but_no_names() {
     let (desk, mut job) = (Desk::new(), late_third(4));
     job.clocks[1] = 3 * MS;
