@@ -148,7 +148,7 @@ fn more_ranks_in_step_change_no_saving() {
     std::fs::create_dir(desk.path("job")).unwrap();
     for rank in 0..RANKS {
         let copy = format!("job/{rank}.sqlite");
-        std::fs::copy(desk.path(&format!("rank{}.sqlite", usize::from(rank == 17))), desk.path(&copy)).unwrap();
+        std::fs::copy(desk.path(format!("rank{}.sqlite", usize::from(rank == 17))), desk.path(&copy)).unwrap();
         let changes = format!(
             "UPDATE TARGET_INFO_GPU SET uuid = 'gpu-{rank}-' || id;
              UPDATE META_DATA_CAPTURE SET value = 'RANK={rank}' WHERE value LIKE 'RANK=%';
