@@ -82,14 +82,18 @@ impl Evidence for SlowRank {
 
     /// Without syncs a host runs ahead, which hides its own delays. But those are what make it late.
     fn rules_out(&self, inner: Code) -> bool {
+        if inner != Code::OverSync {
+            return false;
+        }
         let (mut outside_cuda, mut all) = (Duration::ZERO, Duration::ZERO);
         for (charge, share) in &self.excess.charges {
-            all += charge.time.scaled(*share);
+            let time = charge.time.scaled(*share);
+            all += time;
             if matches!(charge.delay, Delay::Gap(_)) {
-                outside_cuda += charge.time.scaled(*share);
+                outside_cuda += time;
             }
         }
-        inner == Code::OverSync && ratio(outside_cuda, all) >= 1.0 - ALSO
+        ratio(outside_cuda, all) >= 1.0 - ALSO
     }
 
     fn ranks(&self, _: &Analysis) -> usize {

@@ -16,6 +16,10 @@ fn in_folder(desk: &Desk, job: &Job, folder: &str) {
     }
 }
 
+fn untar(desk: &Desk, archive: &str) {
+    assert!(desk.program("tar").args(["xf", archive]).status().unwrap().success());
+}
+
 #[test]
 fn a_folder_and_a_tar_archive_read_as_their_files_do() {
     let (desk, job) = (Desk::new(), late_third(4));
@@ -68,7 +72,7 @@ fn leaving_out_the_late_ranks_file_cures_nothing() {
 #[test]
 fn a_rank_that_is_cut_off_is_left_out_and_the_whole_ones_are_kept() {
     let desk = Desk::new();
-    assert!(desk.program("tar").args(["xf", &fixture("ranks/stages_torch.tar.xz")]).status().unwrap().success());
+    untar(&desk, &fixture("ranks/stages_torch.tar.xz"));
     let text = desk.read("rank2.json");
     desk.write("rank2.json", &text[..text.len() / 2]);
     let report = desk.analyze(&["rank2.json", "rank0.json", "rank1.json"]);
@@ -80,7 +84,7 @@ fn a_rank_that_is_cut_off_is_left_out_and_the_whole_ones_are_kept() {
 #[test]
 fn two_of_three_ranks_that_are_late_in_turn_show_their_part_of_the_delay() {
     let (desk, archive) = (Desk::new(), fixture("ranks/rotating.tar.xz"));
-    assert!(desk.program("tar").args(["xf", &archive]).status().unwrap().success());
+    untar(&desk, &archive);
     let (all, two) = (desk.analyze(&[&archive]), desk.analyze(&["rank0.sqlite", "rank1.sqlite"]));
     assert_says(&two["headline"], &["a different one each time: host code"]);
     assert!(!two["findings"][0]["evidence"].to_string().contains("that is over-sync"));
@@ -144,7 +148,7 @@ fn recorded_jobs_name_the_planted_fault() {
 fn more_ranks_in_step_change_no_saving() {
     const RANKS: usize = 40;
     let (desk, archive) = (Desk::new(), fixture("ranks/host.tar.xz"));
-    assert!(desk.program("tar").args(["xf", &archive]).status().unwrap().success());
+    untar(&desk, &archive);
     std::fs::create_dir(desk.path("job")).unwrap();
     for rank in 0..RANKS {
         let copy = format!("job/{rank}.sqlite");

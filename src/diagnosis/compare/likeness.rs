@@ -92,13 +92,17 @@ fn graph_share(report: &Report) -> f64 {
 }
 
 /// How many ranks a report holds. A run with no collectives is one.
-pub fn ranks(report: &Report) -> usize {
+fn ranks(report: &Report) -> usize {
     report.ranks.as_ref().map_or(1, |ranks| ranks.rows.len())
 }
 
 /// How many the job has.
-pub fn job_size(report: &Report) -> usize {
+fn job_size(report: &Report) -> usize {
     report.ranks.as_ref().and_then(|ranks| ranks.size).unwrap_or(0).max(ranks(report))
+}
+
+pub fn has_all_ranks(report: &Report) -> bool {
+    ranks(report) == job_size(report)
 }
 
 impl Runs<'_> {
@@ -295,7 +299,7 @@ impl Runs<'_> {
             );
         }
         for (side, report) in [("BEFORE", before), ("AFTER", after)] {
-            if ranks(report) < job_size(report) {
+            if !has_all_ranks(report) {
                 warnings.push(format!(
                     "{side} holds only {} of its {} ranks, so a late rank or a slow link may go unseen in it.",
                     ranks(report),

@@ -12,7 +12,7 @@ use super::report::{Report, SCHEMA};
 use crate::causes::{Code, Phase, Traits};
 use counts::Count;
 use gpu_work::Estimated;
-use likeness::{Runs, job_size, loop_time, ranks, start_up};
+use likeness::{Runs, has_all_ranks, loop_time, start_up};
 use parts::{Move, kernel_changes};
 use serde::Serialize;
 
@@ -150,7 +150,7 @@ pub fn compare(before: Report, after: Report, pairing: Pairing) -> Comparison {
 /// Which causes a recording can show: those of the replay, those of OS calls, those of a board, and those that
 /// take all ranks.
 fn sight(report: &Report) -> [bool; 4] {
-    [report.self_check.is_some(), report.platform.os_calls, report.board.is_some(), ranks(report) == job_size(report)]
+    [report.self_check.is_some(), report.platform.os_calls, report.board.is_some(), has_all_ranks(report)]
 }
 
 /// The share by which the loop's time may differ with nothing changed. With `has_reason`, the loop does other things.

@@ -103,10 +103,10 @@ impl LeftOut {
         }
         if self.of_other_runs > 0 {
             warnings.push(format!(
-                "The inputs are not one run: the same program was recorded more than once. Only the earliest recording was \
-                 analyzed, and not the {}. To see what changed, run `trace-lens compare BEFORE AFTER`.",
-            words::count(self.of_other_runs, "later file")
-        ));
+                "The inputs are not one run: the same program was recorded more than once. Only the earliest \
+                 recording was analyzed, and not the {}. To see what changed, run `trace-lens compare BEFORE AFTER`.",
+                words::count(self.of_other_runs, "later file")
+            ));
         }
         warnings
     }
