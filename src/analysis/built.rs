@@ -84,7 +84,8 @@ impl Run {
     }
 
     pub fn call(&mut self, name: &str, length: Duration) -> &mut Self {
-        let (span, name) = (Span::lasting(self.now(), length), self.trace.name(name));
+        let span = Span::lasting(self.now(), length);
+        let name = self.trace.name(name);
         let correlation = self.trace.calls.len() as u32 + 1;
         self.trace.calls.push(Call { span, thread: self.thread, name, correlation, stack: None });
         self.compute(length)
@@ -92,7 +93,9 @@ impl Run {
 
     /// Waits in an OS call until `time`, if that is still to come.
     pub fn wait(&mut self, call: &str, time: Instant) -> &mut Self {
-        let (span, name, kind) = (Span::new(self.now(), time), self.trace.name(call), WaitKind::of_call(call).unwrap());
+        let span = Span::new(self.now(), time);
+        let name = self.trace.name(call);
+        let kind = WaitKind::of_call(call).unwrap();
         if !span.is_empty() {
             self.trace.waits.push(Wait { span, thread: self.thread, name, kind, stack: None });
         }
@@ -100,7 +103,8 @@ impl Run {
     }
 
     pub fn range(&mut self, label: &str, body: impl FnOnce(&mut Self) -> &mut Self) -> &mut Self {
-        let (start, name) = (self.now(), self.trace.name(label));
+        let start = self.now();
+        let name = self.trace.name(label);
         let end = body(self).now();
         self.trace.add_range(Span::new(start, end), self.thread, name);
         self
@@ -141,10 +145,12 @@ impl Run {
             other.gpu == own.gpu && modes.contains(&StreamMode::Null) && modes.contains(&StreamMode::Blocking)
         };
         let free = self.queues.values().filter(excludes).map(|other| other.free).fold(own.free, Instant::max);
-        let (span, id) = (Span::lasting(free.max(self.now()) + LAG, length), own.id);
+        let span = Span::lasting(free.max(self.now()) + LAG, length);
+        let id = own.id;
         self.gpu = own.gpu;
         self.queues.get_mut(&stream).unwrap().free = span.end;
-        let (name, correlation) = (name.map(|name| self.trace.name(name)), self.trace.calls.len() as u32);
+        let name = name.map(|name| self.trace.name(name));
+        let correlation = self.trace.calls.len() as u32;
         self.trace.add_op(
             span,
             id,

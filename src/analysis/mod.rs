@@ -102,7 +102,8 @@ impl<'t> Analysis<'t> {
         let is_steady = |one: &Iteration| one.lies_mostly_in(phases.window);
         let iterations =
             iterations.filter(|found| found.origin != Origin::Sequence || found.list.iter().any(is_steady));
-        let (feeds_gpu, tables) = (feeding_threads(&graph, &pauses), tables?);
+        let feeds_gpu = feeding_threads(&graph, &pauses);
+        let tables = tables?;
         let kinds = Kinds::new(&graph, &tables, phases.window);
         let loads = Load::of_each(&graph);
         let lateness = Lateness::new(&graph, &loads, &groups, iterations.as_ref(), phases.window);
@@ -206,7 +207,8 @@ impl<'t> Analysis<'t> {
 
     /// For the idle stretches of one GPU in `span`.
     pub fn idling<'a>(&'a self, load: &'a Load, span: Span) -> Idling<'a> {
-        let (graph, is_one_of_several) = (&self.graph, self.loads.len() > 1);
+        let graph = &self.graph;
+        let is_one_of_several = self.loads.len() > 1;
         Idling {
             graph,
             pauses: &self.pauses,
@@ -272,7 +274,8 @@ impl<'t> Analysis<'t> {
         }
         let Some(heavy) = self.heavy.get(&self.trace.process_of(graph.thread(step))) else { return Duration::ZERO };
         // A queue at the lock outlasts the call that caused it, so a quarter of the excess is enough.
-        let (held, excess) = (heavy.within(graph.own_span(step)), graph.excess(step));
+        let held = heavy.within(graph.own_span(step));
+        let excess = graph.excess(step);
         if 4 * held >= excess && excess > graph.usual(step) { excess } else { Duration::ZERO }
     }
 }

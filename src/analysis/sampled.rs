@@ -95,11 +95,14 @@ fn is_aside(trace: &Trace, stack: StackId) -> bool {
 
 /// The moment up to which a thread was importing more than it was doing anything else, by the widest margin.
 fn end_of_imports(trace: &Trace, thread: ThreadId) -> Option<Instant> {
-    let (mut margin, mut widest, mut end) = (0, 0, None);
+    let mut margin = 0;
+    let mut widest = 0;
+    let mut end = None;
     for sample in trace.python_samples.of(thread).map(|sample| trace.python_samples.get(sample)) {
         margin += if is_import(trace, sample.stack) { 1 } else { -1 };
         if margin > widest {
-            (widest, end) = (margin, Some(sample.span.end));
+            widest = margin;
+            end = Some(sample.span.end);
         }
     }
     end

@@ -84,7 +84,9 @@ fn search(graph: &Graph, trials: &[Ids<StepId>]) -> Option<Search> {
 
 /// Each from its first record to its second, or to the sync after that. One sync may serve repeats of one candidate.
 fn trials(graph: &Graph) -> Vec<Ids<StepId>> {
-    let (chains, mut trials, mut unawaited) = (&graph.chains, Vec::new(), Vec::<Ids<StepId>>::new());
+    let chains = &graph.chains;
+    let mut trials = Vec::new();
+    let mut unawaited = Vec::<Ids<StepId>>::new();
     let mut opened: Option<StepId> = None;
     for step in chains.steps.ids() {
         let kind = graph.kind(step);

@@ -93,7 +93,8 @@ impl<K: Copy + Ord + Hash> Tally<K> {
 
     /// The share of the time that lies under the same keys in both, from 0 to 1.
     pub fn likeness(&self, other: &Self) -> f64 {
-        let (ours, theirs) = (self.total().time, other.total().time);
+        let ours = self.total().time;
+        let theirs = other.total().time;
         self.iter().map(|(key, sum)| ratio(sum.time, ours).min(ratio(other.get(key).time, theirs))).sum()
     }
 

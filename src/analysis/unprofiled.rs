@@ -53,7 +53,8 @@ pub(super) fn without_tracing_launches(run: &Analysis) -> Fix {
 
 /// The run with as much taken off as a profiler has been measured to add. It gives the low end of a saving.
 pub fn without_tracing_at_worst(run: &Analysis) -> Fix {
-    let (from, calls) = (run.phases.window.start, left_of_calls(run));
+    let from = run.phases.window.start;
+    let calls = left_of_calls(run);
     let haste = if run.trace.platform.may_be_python() {
         let calls = calls.min(PYTHON_CALLS_AT_WORST);
         Haste { from, calls, short_heavy_calls: calls, host: PYTHON_HOST_AT_WORST }
@@ -66,7 +67,8 @@ pub fn without_tracing_at_worst(run: &Analysis) -> Fix {
 /// The share of the time in calls, and between them, that is left without the cost of tracing each launch.
 fn left_of_calls(run: &Analysis) -> f64 {
     let graph = &run.graph;
-    let (mut launching, mut issuing) = (Duration::ZERO, Duration::ZERO);
+    let mut launching = Duration::ZERO;
+    let mut issuing = Duration::ZERO;
     for step in run.phases.steady_steps() {
         if graph.chains.first_op(step).is_some() {
             launching += graph.span(step).len().min(graph.pace.launch);
@@ -86,7 +88,8 @@ fn brisk_graphs(run: &Analysis) -> Edit {
 
 /// The most that timing each operator and Python function has cost, where the profiler did.
 fn cost_of_scopes(run: &Analysis) -> Duration {
-    let (trace, launch) = (run.trace, run.graph.pace.launch);
+    let trace = run.trace;
+    let launch = run.graph.pace.launch;
     let cost = |scope: Scope| match trace.stacks.innermost(scope.stack).kind {
         FrameKind::Operator => launch,
         _ => launch.scaled(FUNCTION_COST_IN_LAUNCHES),
@@ -107,7 +110,8 @@ fn hastened(run: &Analysis, calls: f64, host: f64) -> Edit {
 /// A helper, such as a thread that saves a checkpoint, keeps its own time. The recorded order of a stream that it
 /// shares with the loop would make the quicker loop wait for it.
 fn helpers_aside(run: &Analysis) -> Fix {
-    let (graph, ops) = (&run.graph, &run.trace.ops);
+    let graph = &run.graph;
+    let ops = &run.trace.ops;
     let is_main = |op: &OpId| graph.chains.thread_of(*op).is_none_or(|thread| graph.timing.is_main[thread]);
     let (main, helping): (Vec<OpId>, Vec<OpId>) = ops.ids().partition(is_main);
     let shared: FxHashSet<StreamId> = main.into_iter().map(|op| ops.stream[op]).collect();
@@ -130,7 +134,9 @@ pub fn retime(trace: Trace, given: Duration) -> Result<(Trace, Unprofiled)> {
     let aside = helpers_aside(&run);
     let Some((fix, share)) = fit(&run, &aside, ratio(given, recorded)) else { return Ok((trace, outcome)) };
     let Ok(schedule) = run.schedule_with(&Plan::new(&run.graph, &[&aside, &fix])) else { return Ok((trace, outcome)) };
-    let (clocks, ops, from) = (Clocks::new(&run, &schedule), op_spans(&run, &schedule), run.phases.window.start);
+    let clocks = Clocks::new(&run, &schedule);
+    let ops = op_spans(&run, &schedule);
+    let from = run.phases.window.start;
     outcome.means = Some((recorded, recorded.scaled(share)));
     let leaders = Some(trace.threads.ids().map(|thread| run.graph.chains.leader(thread)).collect());
     outcome.recorded = Some((run.totals, run.tables));
@@ -152,7 +158,8 @@ fn fit(run: &Analysis, aside: &Fix, wanted: f64) -> Option<(Fix, f64)> {
     };
     // Once the GPU is the limit more haste gains nothing, and would only hide how close the host is to being it.
     let goal = wanted.max(share(&fix_at(2.0)) + NOISE);
-    let (mut too_slow, mut enough) = (0.0, 2.0);
+    let mut too_slow = 0.0;
+    let mut enough = 2.0;
     for _ in 0..BISECTIONS {
         let middle = f64::midpoint(too_slow, enough);
         if share(&fix_at(middle)) <= goal {
@@ -168,7 +175,8 @@ fn fit(run: &Analysis, aside: &Fix, wanted: f64) -> Option<(Fix, f64)> {
 
 /// An operation with no launch, such as a migration, moves with the one before it.
 fn op_spans(run: &Analysis, schedule: &Schedule) -> Column<OpId, Span> {
-    let (chains, mut spans) = (&run.graph.chains, run.trace.ops.span.clone());
+    let chains = &run.graph.chains;
+    let mut spans = run.trace.ops.span.clone();
     let mut shift = Duration::ZERO;
     for &op in &chains.ops_by_start {
         if chains.launcher[op].is_some() {
@@ -191,7 +199,8 @@ struct Clocks {
 
 impl Clocks {
     fn new(run: &Analysis, schedule: &Schedule) -> Self {
-        let (graph, threads) = (&run.graph, run.trace.threads.ids());
+        let graph = &run.graph;
+        let threads = run.trace.threads.ids();
         let busiest = graph.busiest_thread().unwrap_or_default();
         let knots_of = |thread: ThreadId| {
             let spans = graph.chains.of_thread(thread).map(|step| (graph.span(step), schedule.step(step)));

@@ -129,7 +129,8 @@ fn fill_in(text: &str, (major, minor): (u32, u32)) -> String {
 
 /// The tips that suit the trace's platform, in their order.
 pub fn advise(tips: Vec<Tip>, trace: &Trace) -> Vec<String> {
-    let (platform, capability) = (&trace.platform, trace.capability());
+    let platform = &trace.platform;
+    let capability = trace.capability();
     let framework = tips.iter().filter_map(|tip| tip.framework).find(|framework| platform.uses(*framework));
     let holds = |when: When| match when {
         When::Always => true,

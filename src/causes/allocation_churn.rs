@@ -78,7 +78,9 @@ impl Evidence for AllocationChurn {
 }
 
 fn wording(run: &Analysis, churn: &Churn, typical: Instance) -> Wording {
-    let (trace, heavy, mut wording) = (run.trace, &churn.heavy, Wording::default());
+    let trace = run.trace;
+    let heavy = &churn.heavy;
+    let mut wording = Wording::default();
     if !run.graph.kind(typical.step).manages_memory() {
         wording.title = Some("The loop creates and destroys CUDA objects".into());
     }

@@ -75,14 +75,17 @@ impl Evidence for AppLock {
 
     fn holders(&self, run: &Analysis) -> Sites {
         let turn = |(_, block): (StepId, Block)| {
-            let (waker, (thread, span)) = (block.waker?, holders_turn(run, block)?);
+            let waker = block.waker?;
+            let (thread, span) = holders_turn(run, block)?;
             Some(Site { thread, span, ..Site::call(run, waker, block.waited) })
         };
         run.feeding_blocks(Reason::Lock).filter_map(turn).collect()
     }
 
     fn wording(&self, run: &Analysis) -> Wording {
-        let (trace, waits, mut wording) = (run.trace, &self.waits, Wording::default());
+        let trace = run.trace;
+        let waits = &self.waits;
+        let mut wording = Wording::default();
         let holder = match self.holders.len() {
             0 => "for a thread that launches nothing".to_owned(),
             1 => format!("while {} launched and waited for its kernels", threads(trace, self.holders.iter().copied())),
@@ -149,7 +152,8 @@ impl Evidence for AppLock {
 
 /// From when the thread that ended a wait last went on after one of its own.
 fn holders_turn(run: &Analysis, block: Block) -> Option<(ThreadId, Span)> {
-    let (graph, waker) = (&run.graph, block.waker?);
+    let graph = &run.graph;
+    let waker = block.waker?;
     let mut steps = std::iter::once(waker).chain(graph.chains.earlier(waker));
     let first = steps.find(|step| run.pauses.before(*step).is_some_and(|pause| pause.block.is_some()));
     let from = first.map_or(block.span.start, |step| graph.span(step).start.max(block.span.start));

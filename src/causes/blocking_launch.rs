@@ -66,7 +66,9 @@ impl Evidence for BlockingLaunch {
     }
 
     fn wording(&self, run: &Analysis) -> Wording {
-        let (trace, launches, mut wording) = (run.trace, &self.launches, Wording::default());
+        let trace = run.trace;
+        let launches = &self.launches;
+        let mut wording = Wording::default();
         wording.say(format!(
             "{} made {}, and each returned only after its own work was over: {} in all.",
             capital(&launches.who(trace)),

@@ -96,14 +96,17 @@ impl Evidence for CudaError {
     }
 
     fn sites(&self, run: &Analysis) -> Sites {
-        let (calls, root) = (&run.trace.calls, self.root());
+        let calls = &run.trace.calls;
+        let root = self.root();
         let call = run.trace.calls_of(root.thread).find(|call| calls.span[*call] == root.span);
         let stack = call.and_then(|call| calls.stack[call]);
         [Site { stack, ..Site::stretch(root.thread, root.span) }].into_iter().collect()
     }
 
     fn wording(&self, run: &Analysis) -> Wording {
-        let (trace, root, mut wording) = (run.trace, self.root(), Wording::default());
+        let trace = run.trace;
+        let root = self.root();
+        let mut wording = Wording::default();
         wording.title = Some(format!("CUDA calls fail with {}", root.status.in_words()).into());
         wording.say(format!(
             "{} of {} failed, so their work was not done. The first with {} was {}, at {}.",

@@ -57,7 +57,8 @@ struct DefaultStream {
 
 impl Detect for DefaultStream {
     fn detect(run: &Analysis) -> Option<Self> {
-        let (trace, graph) = (run.trace, &run.graph);
+        let trace = run.trace;
+        let graph = &run.graph;
         if !graph.modes.of_stream.contains(&StreamMode::Null) || !run.is_replayable() {
             return None;
         }
@@ -88,10 +89,14 @@ impl Detect for DefaultStream {
 impl Evidence for DefaultStream {
     /// Each default-stream operation goes to the stream that its thread used last, or to one for its team.
     fn price(&self, run: &Analysis) -> Price {
-        let (trace, graph) = (run.trace, &run.graph);
-        let (mut moves, mut made_async, mut new_streams) = (Vec::new(), Vec::new(), FxHashMap::default());
+        let trace = run.trace;
+        let graph = &run.graph;
+        let mut moves = Vec::new();
+        let mut made_async = Vec::new();
+        let mut new_streams = FxHashMap::default();
         for thread in trace.threads.ids() {
-            let (mut last, mut switches) = (None, 0);
+            let mut last = None;
+            let mut switches = 0;
             for step in graph.chains.of_thread(thread) {
                 for &op in graph.chains.ops_of(step) {
                     let stream = trace.ops.stream[op];
@@ -123,7 +128,10 @@ impl Evidence for DefaultStream {
     }
 
     fn wording(&self, run: &Analysis) -> Wording {
-        let (trace, graph, ops, mut wording) = (run.trace, &run.graph, &run.trace.ops, Wording::default());
+        let trace = run.trace;
+        let graph = &run.graph;
+        let ops = &run.trace.ops;
+        let mut wording = Wording::default();
         let is_on_null = |op: &OpId| graph.mode_of(*op) == StreamMode::Null;
         let on_null: Vec<OpId> =
             ops.ids().filter(|op| is_on_null(op) && ops.span[*op].start >= run.phases.window.start).collect();
@@ -150,7 +158,8 @@ impl Evidence for DefaultStream {
         }
         let victims: Vec<&Hold> = self.holds.iter().filter(|hold| is_on_null(&hold.by)).collect();
         let hold = victims.get(victims.len() / 2).copied().unwrap_or(&self.holds[self.holds.len() / 2]);
-        let (op, by) = (ops.get(hold.op), ops.get(hold.by));
+        let op = ops.get(hold.op);
+        let by = ops.get(hold.by);
         let longest = EXAMPLE_LENGTHS * op.span.len().max(by.span.len()).max(SHORTEST_EXAMPLE_OP);
         let fenced = Span::new(hold.span.start.max(hold.span.end - longest), op.span.start);
         let blocker = Mark::of_op(by, &words::cut(&trace.short(by.name), 30));

@@ -121,7 +121,8 @@ impl Evidence for DlaSerialized {
     }
 
     fn wording(&self, run: &Analysis) -> Wording {
-        let (trace, mut wording) = (run.trace, Wording::default());
+        let trace = run.trace;
+        let mut wording = Wording::default();
         let kernels = || trace.ops.iter().filter(|op| op.kind.computes());
         if let Some(rival) = self.rival {
             wording.say(format!(
@@ -144,7 +145,8 @@ impl Evidence for DlaSerialized {
         if self.rival.is_some_and(|rival| rival.is_locked) {
             wording.say("Their threads wait for one lock (see app-lock), which is why.");
         }
-        let (first, last) = (trace.ops.get(self.typical[0]), trace.ops.get(self.typical[self.typical.len() - 1]));
+        let first = trace.ops.get(self.typical[0]);
+        let last = trace.ops.get(self.typical[self.typical.len() - 1]);
         let follows =
             |op: &Op| self.rival.is_some() && !self.dla_streams.contains(&op.stream) && op.span.start >= last.span.end;
         let blocker = kernels().find(follows).map(|op| Mark::of_op(op, "GPU engine"));
@@ -184,7 +186,8 @@ impl DlaSerialized {
     }
 
     fn describe_fallback(&self, run: &Analysis, wording: &mut Wording) {
-        let (trace, ops) = (run.trace, &run.trace.ops);
+        let trace = run.trace;
+        let ops = &run.trace.ops;
         let between = self.inferences.iter().flat_map(|tasks| Ids::between(tasks[0], tasks[tasks.len() - 1]));
         let kernels = between.filter(|op| ops.kind[*op] == OpKind::Kernel);
         let layers: Tally<Name> = kernels.map(|op| (layer_of(run, op), ops.span[op].len())).collect();
@@ -221,7 +224,8 @@ fn find_rival(run: &Analysis, dla_streams: &BTreeSet<StreamId>, on_dla: &Cover) 
 
 /// Two tasks of a stream belong together if one enqueue submitted both: nothing but launches came between.
 fn is_one_inference(run: &Analysis, first: OpId, second: OpId) -> bool {
-    let (trace, graph) = (run.trace, &run.graph);
+    let trace = run.trace;
+    let graph = &run.graph;
     let (Some(from), Some(to)) = (graph.chains.launcher[first], graph.chains.launcher[second]) else { return false };
     if trace.ops.stream[first] != trace.ops.stream[second] || graph.thread(from) != graph.thread(to) {
         return false;

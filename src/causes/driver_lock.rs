@@ -44,7 +44,8 @@ struct DriverLock {
 
 impl Detect for DriverLock {
     fn detect(run: &Analysis) -> Option<Self> {
-        let (graph, churn) = (&run.graph, Churn::detect(run)?);
+        let graph = &run.graph;
+        let churn = Churn::detect(run)?;
         if !churn.is_a_lock() {
             return None;
         }
@@ -74,8 +75,12 @@ impl Evidence for DriverLock {
     }
 
     fn wording(&self, run: &Analysis) -> Wording {
-        let (trace, graph, mut wording) = (run.trace, &run.graph, Wording::default());
-        let (blocked, blockers, typical) = (&self.churn.blocked, &self.blockers, self.typical);
+        let trace = run.trace;
+        let graph = &run.graph;
+        let mut wording = Wording::default();
+        let blocked = &self.churn.blocked;
+        let blockers = &self.blockers;
+        let typical = self.typical;
         let usual = words::time(graph.usual(typical.step));
         wording.say(format!(
             "{} lost {}, which usually takes {usual}.",

@@ -61,7 +61,8 @@ impl Detect for Exposed {
     fn detect(run: &Analysis) -> Option<Self> {
         let collectives = &run.graph.collectives;
         let alone = |member: &Member| run.loads[member.rank.index()].transferring.within(member.transfer);
-        let (mut meetings, mut time) = (Vec::new(), Duration::ZERO);
+        let mut meetings = Vec::new();
+        let mut time = Duration::ZERO;
         for (id, _) in collectives.meetings.iter_enumerated().filter(|(_, meeting)| meeting.is_whole) {
             let members = collectives.members.get(id);
             let exposed = members.iter().map(alone).min()?;
@@ -99,7 +100,8 @@ impl Evidence for Exposed {
     }
 
     fn wording(&self, run: &Analysis) -> Wording {
-        let (collectives, mut wording) = (&run.graph.collectives, Wording::default());
+        let collectives = &run.graph.collectives;
+        let mut wording = Wording::default();
         wording.say(format!(
             "With all ranks there, transfers take {} of each rank's time, {} of the loop, and nothing runs beside them.",
             words::time(self.time),
@@ -195,14 +197,17 @@ impl Exposed {
 
     /// "60 all-reduces of 25 MiB between 8 ranks on 2 hosts typically take 5 ms: a bus bandwidth of 9.2 GB/s."
     fn describe(&self, run: &Analysis, pattern: Pattern) -> String {
-        let (collectives, typical) = (&run.graph.collectives, self.typical(run, pattern).unwrap_or_default());
-        let (Meeting { bytes, ranks, .. }, members) = (collectives.meetings[typical], collectives.members.get(typical));
+        let collectives = &run.graph.collectives;
+        let typical = self.typical(run, pattern).unwrap_or_default();
+        let Meeting { bytes, ranks, .. } = collectives.meetings[typical];
+        let members = collectives.members.get(typical);
         let is_alike =
             |id: &MeetingId| (collectives.meetings[*id].pattern, collectives.meetings[*id].bytes) == (pattern, bytes);
         let transfer = |id: MeetingId| collectives.members.get(id).iter().map(|member| member.transfer.len()).max();
         let times: Vec<Duration> =
             self.meetings.iter().map(|(id, _)| *id).filter(is_alike).filter_map(transfer).collect();
-        let (all, time): (Sum, Duration) = (times.iter().copied().collect(), median(times));
+        let all: Sum = times.iter().copied().collect();
+        let time: Duration = median(times);
         let hosts: BTreeSet<_> = members.iter().filter_map(|member| collectives.ranks[member.rank].host).collect();
         let across = if hosts.len() > 1 { format!(" across {} hosts", hosts.len()) } else { String::new() };
         let count = words::count(all.count, pattern.label());

@@ -188,7 +188,9 @@ fn jit_checks() -> Vec<Tip> {
 }
 
 fn from_calls(run: &Analysis) -> Option<FirstUse> {
-    let (graph, events, compiled) = (&run.graph, &run.phases.first_uses, compiles(run));
+    let graph = &run.graph;
+    let events = &run.phases.first_uses;
+    let compiled = compiles(run);
     let compiling = |step: StepId| match compiled.list.binary_search_by_key(&step, |call| call.step) {
         Ok(at) => compiled.list[at].time,
         Err(_) => Duration::ZERO,
@@ -226,7 +228,9 @@ fn from_iterations(run: &Analysis) -> Option<FirstUse> {
 }
 
 fn traced_wording(run: &Analysis, traced: &Traced) -> Wording {
-    let (graph, events, mut wording) = (&run.graph, &run.phases.first_uses, Wording::default());
+    let graph = &run.graph;
+    let events = &run.phases.first_uses;
+    let mut wording = Wording::default();
     if 2 * traced.on_host > traced.saving
         && let Some(lead) = events.iter().max_by_key(|event| event.span.len())
     {
@@ -269,9 +273,11 @@ fn describe_call(run: &Analysis, call: &Instance) -> String {
 }
 
 fn lone_calls_wording(trace: &Trace, calls: &[CallSum]) -> Wording {
-    let (mut wording, mut named) = (Wording::default(), Vec::new());
+    let mut wording = Wording::default();
+    let mut named = Vec::new();
     for CallSum { entry, kind, once } in calls {
-        let (name, time) = (trace.shown(entry.name), words::time(*once));
+        let name = trace.shown(entry.name);
+        let time = words::time(*once);
         if *kind == CallKind::Load && entry.count > 1 {
             named.push(format!("{} of {name} took {time}", words::count(entry.count, "call")));
             wording.fact(name, "", entry.sum());

@@ -74,7 +74,8 @@ impl Detect for GpuShared {
         if !run.is_replayable() {
             return None;
         }
-        let (trace, graph) = (run.trace, &run.graph);
+        let trace = run.trace;
+        let graph = &run.graph;
         let least = LATE.max(LATE_IN_SHORT_LAGS * graph.pace.short_lag);
         let late: Vec<OpId> =
             trace.ops.ids().filter(|op| graph.lag(*op) > least && starts_by_itself(run, *op)).collect();
@@ -84,7 +85,8 @@ impl Detect for GpuShared {
         }
         let stretched = stretched(run);
         let is_unexplained = |op: &OpId| {
-            let (stream, delay) = (trace.op_stream(*op), delay(run, *op));
+            let stream = trace.op_stream(*op);
+            let delay = delay(run, *op);
             let ours = tenants.get(&(stream.gpu, stream.process)).unwrap_or(&run.busy);
             2 * (ours.within(delay) + run.pauses.overhead.within(delay)) < delay.len()
         };
@@ -121,10 +123,12 @@ impl Evidence for GpuShared {
     }
 
     fn wording(&self, run: &Analysis) -> Wording {
-        let (trace, mut wording) = (run.trace, Wording::default());
+        let trace = run.trace;
+        let mut wording = Wording::default();
         let frozen: Sum = self.stretched.iter().map(|(op, usual)| trace.ops.span[*op].len() - *usual).collect();
         if let Some(&(op, usual)) = self.stretched.get(self.stretched.len() / 2) {
-            let (kernels, longer) = (words::count(frozen.count, "kernel"), words::time(frozen.mean()));
+            let kernels = words::count(frozen.count, "kernel");
+            let longer = words::time(frozen.mean());
             wording.say(format!("{kernels} took about {longer} longer than others of the same name and size."));
             wording.show(
                 Mark::of_op(trace.ops.get(op), &format!("a kernel of {} is stretched", words::time(usual))),
@@ -181,7 +185,8 @@ fn delayed(run: &Analysis, ops: &[OpId]) -> Sum {
 
 /// Nothing that the graph lacks, such as a semaphore, a host function or a first load, can have held the kernel back.
 fn starts_by_itself(run: &Analysis, op: OpId) -> bool {
-    let (graph, ops) = (&run.graph, &run.trace.ops);
+    let graph = &run.graph;
+    let ops = &run.trace.ops;
     let Some(step) = graph.chains.launcher[op] else { return false };
     let earlier = graph.chains.earlier(step).take(LOOK_BACK);
     let mut since_last_launch =
@@ -204,7 +209,9 @@ fn tenants(trace: &Trace) -> Tenants {
 
 /// A kernel shorter than a slice was never frozen. Where those of two processes overlap, they share the GPU under MPS.
 fn run_side_by_side(run: &Analysis) -> bool {
-    let (ops, mut last, mut overlaps) = (&run.trace.ops, FxHashMap::<GpuId, OpId>::default(), 0);
+    let ops = &run.trace.ops;
+    let mut last = FxHashMap::<GpuId, OpId>::default();
+    let mut overlaps = 0;
     let is_short = |op: &&OpId| ops.kind[**op].computes() && ops.span[**op].len() < *SLICE.start();
     let mut short = 0;
     for &op in run.graph.chains.ops_by_start.iter().filter(is_short) {
@@ -233,7 +240,8 @@ fn count_rivals(run: &Analysis, tenants: &Tenants) -> usize {
 }
 
 fn stretched(run: &Analysis) -> Vec<(OpId, Duration)> {
-    let (ops, work) = (&run.trace.ops, &run.graph.capacity.work);
+    let ops = &run.trace.ops;
+    let work = &run.graph.capacity.work;
     let migrating: Cover = ops.iter().filter(|op| op.kind == OpKind::Migration).map(|op| op.span).collect();
     // A kernel that waits for pages or for other ranks is long for that reason.
     let kernels = || {

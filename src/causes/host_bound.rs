@@ -182,7 +182,8 @@ fn from_board(all: &[BoardSample]) -> Option<HostBound> {
         sample.gpu_load.is_some_and(|load| load <= IDLE_GPU)
             && sample.busiest_core().is_some_and(|load| load >= SATURATED_CORE)
     };
-    let (samples, longest) = (all.iter().filter(|sample| starves(sample)).count(), longest_stretch(all, starves)?);
+    let samples = all.iter().filter(|sample| starves(sample)).count();
+    let longest = longest_stretch(all, starves)?;
     if fraction(samples, all.len()) >= MOST_SAMPLES { Some(HostBound::Starved { samples, longest }) } else { None }
 }
 
@@ -195,7 +196,9 @@ fn loads_inline(run: &Analysis, gaps: &Instances) -> bool {
 }
 
 fn gaps_wording(run: &Analysis, gaps: &Instances, typical: Instance) -> Wording {
-    let (trace, who, mut wording) = (run.trace, gaps.who(run.trace), Wording::default());
+    let trace = run.trace;
+    let who = gaps.who(run.trace);
+    let mut wording = Wording::default();
     wording.say(format!(
         "{} spent {} outside CUDA, {}, and the GPU worked for {} of the loop.",
         capital(&who),
@@ -234,7 +237,8 @@ fn gaps_wording(run: &Analysis, gaps: &Instances, typical: Instance) -> Wording 
 }
 
 fn starved_wording(run: &Analysis, samples: usize, longest: Span) -> Wording {
-    let (share, label) = (fraction(samples, run.trace.board.samples.len()), "a core saturated, the GPU idle");
+    let share = fraction(samples, run.trace.board.samples.len());
+    let label = "a core saturated, the GPU idle";
     let mut wording = Wording { title: Some("The GPU seems to wait for CPU code".into()), ..Wording::default() };
     wording.say(format!(
         "In {} of the samples one core is saturated while the GPU's load is under {}. tegrastats cannot \

@@ -72,7 +72,9 @@ impl Evidence for InputWait {
     }
 
     fn wording(&self, run: &Analysis) -> Wording {
-        let (Self { waits, typical, pause, kind }, trace, mut wording) = (self, run.trace, Wording::default());
+        let Self { waits, typical, pause, kind } = self;
+        let trace = run.trace;
+        let mut wording = Wording::default();
         if *kind == Some(WaitKind::Sleep) {
             wording.title = Some("The GPU waits while your thread sleeps".into());
         }

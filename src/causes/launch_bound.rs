@@ -114,7 +114,9 @@ fn read_backs_in_the_way(run: &Analysis) -> Option<usize> {
 }
 
 fn bursts_wording(run: &Analysis, bursts: &Bursts) -> Wording {
-    let (trace, launches, mut wording) = (run.trace, &bursts.launches, Wording::default());
+    let trace = run.trace;
+    let launches = &bursts.launches;
+    let mut wording = Wording::default();
     let between = Sum { time: bursts.gaps, ..launches.total };
     wording.say(format!(
         "A typical kernel runs for {}, but issuing one takes {} in the call and {} of host code. {} made \

@@ -61,7 +61,9 @@ impl Evidence for LaunchContention {
     }
 
     fn wording(&self, run: &Analysis) -> Wording {
-        let (trace, launches, mut wording) = (run.trace, &self.bursts.launches, Wording::default());
+        let trace = run.trace;
+        let launches = &self.bursts.launches;
+        let mut wording = Wording::default();
         wording.say(format!(
             "{} made {} that took {} each, against {} for one made alone.",
             capital(&launches.who(trace)),
@@ -90,7 +92,8 @@ impl Evidence for LaunchContention {
 impl LaunchContention {
     /// The launch of another thread that got in last, just before the typical one's turn.
     fn rival(&self, run: &Analysis) -> Option<StepId> {
-        let (graph, stall) = (&run.graph, run.graph.span(self.typical.step));
+        let graph = &run.graph;
+        let stall = run.graph.span(self.typical.step);
         let others = self.bursts.launches.threads().into_iter().filter(|thread| *thread != self.typical.thread);
         let meanwhile = others.flat_map(|thread| graph.chains.during(thread, stall));
         let launches = meanwhile.filter(|step| graph.kind(*step).is_launch() && stall.contains(graph.span(*step).end));

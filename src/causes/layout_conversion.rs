@@ -78,7 +78,8 @@ fn of_nchw_twin(run: &Analysis, kind: &Kind) -> Estimate<f64> {
 
 impl Detect for LayoutConversion {
     fn detect(run: &Analysis) -> Option<Self> {
-        let (mut counted, is_for_cudnn) = (Habits::empty(), converts_for_cudnn(run));
+        let mut counted = Habits::empty();
+        let is_for_cudnn = converts_for_cudnn(run);
         counted.set(Habits::RELAYOUT, is_for_cudnn);
         counted.set(Habits::REFORMAT, share_of(run, Habits::REFORMAT) >= NOTABLE);
         counted.set(Habits::TRANSPOSE, share_of(run, Habits::TRANSPOSE) >= MANY_TRANSPOSES);
@@ -111,7 +112,8 @@ impl Evidence for LayoutConversion {
     }
 
     fn wording(&self, run: &Analysis) -> Wording {
-        let (mut wording, converts) = (Wording::default(), |kind: &Kind| kind.class.has(self.counted));
+        let mut wording = Wording::default();
+        let converts = |kind: &Kind| kind.class.has(self.counted);
         let converting: Sum = run.kinds.list.iter().filter(|kind| converts(kind)).map(|kind| kind.sum).sum();
         let what = match self.main_habit(run) {
             Habits::RELAYOUT => "convert tensors between NCHW and NHWC",

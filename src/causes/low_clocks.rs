@@ -104,8 +104,8 @@ impl Detect for LowClocks {
         let is_slow = |sample: &BoardSample| is_under(sample, WELL_UNDER * top_mhz);
         let why = if highest >= WELL_UNDER * top_mhz { Why::Governor } else { Why::PowerMode };
         let found = |is_meant: &dyn Fn(&BoardSample) -> bool, why: Option<Why>| {
-            let (slow, longest): (Vec<&BoardSample>, _) =
-                (samples.iter().filter(|sample| is_meant(sample)).collect(), longest_stretch(samples, is_meant)?);
+            let slow: Vec<&BoardSample> = samples.iter().filter(|sample| is_meant(sample)).collect();
+            let longest = longest_stretch(samples, is_meant)?;
             let is_often = slow.len() >= samples.len() / RAREST_SLOW && fraction(slow.len(), loaded) >= OFTEN;
             // Throttling comes and goes within its spell.
             let in_all = run.trace.board.extent()?.len().scaled(fraction(slow.len(), samples.len()));
@@ -169,8 +169,8 @@ impl Evidence for LowClocks {
                 words::count(self.loaded, "sample")
             ));
             if self.longest.len() >= LONG_SPELL {
-                let (length, start) =
-                    (words::long_time(self.longest.len()), words::long_time(self.longest.start.since_zero()));
+                let length = words::long_time(self.longest.len());
+                let start = words::long_time(self.longest.start.since_zero());
                 wording.say(format!("The longest such stretch lasts {length}, from {start} into the log."));
             }
             match why {

@@ -138,7 +138,8 @@ impl Evidence for NoTensorCores {
     }
 
     fn wording(&self, run: &Analysis) -> Wording {
-        let (Self { quicker, units, .. }, mut wording) = (self, Wording::default());
+        let Self { quicker, units, .. } = self;
+        let mut wording = Wording::default();
         if !units.has_tensor_cores {
             wording.title = Some("Matrix work runs in FP32, where FP16 is faster".into());
         }

@@ -53,7 +53,8 @@ struct OverSync {
 
 impl Detect for OverSync {
     fn detect(run: &Analysis) -> Option<Self> {
-        let (graph, chains) = (&run.graph, &run.graph.chains);
+        let graph = &run.graph;
+        let chains = &run.graph.chains;
         // Another thread goes on only because this sync has returned, so it has to stay.
         let blocks = run
             .pauses
@@ -67,7 +68,8 @@ impl Detect for OverSync {
             return None;
         }
         let syncs = syncs.if_worth_a_replay(run)?;
-        let (mut rounds, mut needless) = (0, 0);
+        let mut rounds = 0;
+        let mut needless = 0;
         for round in syncs.list.chunk_by(|a, b| chains.next(a.step) == Some(b.step)) {
             let first = round[0].step;
             rounds += 1;
@@ -85,7 +87,8 @@ impl Evidence for OverSync {
     /// A copy of data must still be launched. A sync just goes, and a scalar's read-back with it.
     fn price(&self, run: &Analysis) -> Price {
         let chains = &run.graph.chains;
-        let (mut gone, mut copies) = (Vec::new(), Vec::new());
+        let mut gone = Vec::new();
+        let mut copies = Vec::new();
         for step in self.syncs.steps() {
             match (scalar_read_back(run, step), chains.first_op(step)) {
                 (Some(read_back), _) => {
@@ -119,7 +122,9 @@ impl Evidence for OverSync {
     }
 
     fn wording(&self, run: &Analysis) -> Wording {
-        let (trace, syncs, mut wording) = (run.trace, &self.syncs, Wording::default());
+        let trace = run.trace;
+        let syncs = &self.syncs;
+        let mut wording = Wording::default();
         let rate = match self.kernels_per_round {
             0.0 => String::new(),
             kernels @ ..0.5 => format!(", {:.0} times for each kernel", 1.0 / kernels),

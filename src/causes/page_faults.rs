@@ -55,7 +55,8 @@ struct PageFaults {
 
 impl Detect for PageFaults {
     fn detect(run: &Analysis) -> Option<Self> {
-        let (trace, ops) = (run.trace, &run.trace.ops);
+        let trace = run.trace;
+        let ops = &run.trace.ops;
         if !ops.kind.contains(&OpKind::Migration) {
             return None;
         }
@@ -95,7 +96,9 @@ impl Evidence for PageFaults {
     }
 
     fn wording(&self, run: &Analysis) -> Wording {
-        let (trace, kernels, mut wording) = (run.trace, &self.kernels, Wording::default());
+        let trace = run.trace;
+        let kernels = &self.kernels;
+        let mut wording = Wording::default();
         let running: Sum = kernels.iter().map(|one| trace.ops.span[one.kernel].len()).collect();
         let waited = Sum {
             count: kernels.iter().map(|one| one.migrations.count).sum(),
@@ -145,7 +148,8 @@ fn faulting(run: &Analysis, kernel: OpId, migrations: &[OpId]) -> Option<Faultin
     let span = spans[kernel];
     let begun_by = |time| migrations.partition_point(|migration| spans[*migration].start < time);
     let inside = &migrations[begun_by(span.start)..begun_by(span.end)];
-    let (mut waited, mut until) = (Duration::ZERO, span.start);
+    let mut waited = Duration::ZERO;
+    let mut until = span.start;
     for migration in inside.iter().map(|op| spans[*op]) {
         let from = if migration.start - until <= FAULT_HANDLING { until } else { migration.start };
         waited += Span::new(from, migration.end).overlap(span);

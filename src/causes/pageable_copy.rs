@@ -52,7 +52,8 @@ struct PageableCopy {
 
 impl Detect for PageableCopy {
     fn detect(run: &Analysis) -> Option<Self> {
-        let (trace, graph) = (run.trace, &run.graph);
+        let trace = run.trace;
+        let graph = &run.graph;
         let copies: Vec<OpId> = steady_transfers(run).filter(|op| is_staged(trace, *op)).collect();
         let gpu = &trace.platform.gpus[trace.op_stream(*copies.first()?).gpu];
         let launchers = copies.iter().filter_map(|op| graph.chains.launcher[*op]);
@@ -74,14 +75,16 @@ impl PageableCopy {
 
 impl Evidence for PageableCopy {
     fn price(&self, run: &Analysis) -> Price {
-        let (trace, graph) = (run.trace, &run.graph);
+        let trace = run.trace;
+        let graph = &run.graph;
         let work: Vec<(OpId, Duration)> =
             self.copies.iter().map(|op| (*op, self.pinned.time_for(trace, *op))).collect();
         // With no calls there is nothing to replay, and the copies' own gain is all that can be counted.
         if !run.is_replayable() {
             return Price::Known(self.moved.time - work.iter().map(|(_, time)| *time).sum());
         }
-        let (mut returning, mut awaited) = (Vec::new(), Vec::new());
+        let mut returning = Vec::new();
+        let mut awaited = Vec::new();
         for &op in &self.copies {
             let Some(step) = graph.chains.launcher[op] else { continue };
             // A blocking download is waited for because its result is needed.
@@ -108,7 +111,9 @@ impl Evidence for PageableCopy {
     }
 
     fn wording(&self, run: &Analysis) -> Wording {
-        let (Self { copies, calls, moved, pinned }, trace, mut wording) = (self, run.trace, Wording::default());
+        let Self { copies, calls, moved, pinned } = self;
+        let trace = run.trace;
+        let mut wording = Wording::default();
         let bytes = trace.bytes_of(copies.iter().copied());
         wording.say(format!(
             "{} of about {} each moved at {} and took {}. Pinned, they would reach {:.0} GB/s ({}).",
@@ -123,7 +128,8 @@ impl Evidence for PageableCopy {
             wording.say("Most of that time is in downloads.");
         }
         if !calls.list.is_empty() {
-            let (who, time) = (capital(&calls.who(trace)), words::time(calls.total.time));
+            let who = capital(&calls.who(trace));
+            let time = words::time(calls.total.time);
             wording.say(format!("{who} sat in {} for {time} meanwhile.", calls.calls(trace)));
         }
         wording.fact("pageable copies", streams(trace, copies), *moved);

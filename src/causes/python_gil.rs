@@ -55,7 +55,8 @@ const TELLING_SHARE: f64 = 0.4;
 /// With no OS calls recorded, some gaps may be waits for the lock if they last its switch interval, or if another
 /// thread is seen at work in the process.
 pub fn suspect_in(run: &Analysis, gaps: &Instances) -> Option<Suspect> {
-    let (trace, chains) = (run.trace, &run.graph.chains);
+    let trace = run.trace;
+    let chains = &run.graph.chains;
     let may_be_python = trace.platform.may_be_python() || trace.platform.recorder.is_some();
     if !may_be_python || trace.captured.intersects(Captured::OS_CALLS | Captured::GIL | Captured::THREAD_STATES) {
         return None;
@@ -121,7 +122,9 @@ impl Evidence for PythonGil {
     }
 
     fn wording(&self, run: &Analysis) -> Wording {
-        let (trace, waits, mut wording) = (run.trace, &self.waits, Wording::default());
+        let trace = run.trace;
+        let waits = &self.waits;
+        let mut wording = Wording::default();
         wording.say(format!(
             "{} waited for the interpreter lock for {} ({}), between its CUDA calls.",
             capital(&waits.who(trace)),

@@ -55,7 +55,8 @@ fn span_of(run: &Analysis, steps: &Ids<StepId>) -> Span {
 
 impl Detect for Recompile {
     fn detect(run: &Analysis) -> Option<Self> {
-        let (found, graph) = (run.phases.recompiles.as_ref()?, &run.graph);
+        let found = run.phases.recompiles.as_ref()?;
+        let graph = &run.graph;
         let gap = |step: &StepId| Instance::in_gap(run, *step, None, graph.chains.gap(*step).len());
         let search = |steps: &Ids<StepId>| Instance::in_call(run, steps.start(), span_of(run, steps).len());
         Some(Self {
@@ -69,7 +70,8 @@ impl Detect for Recompile {
 impl Evidence for Recompile {
     /// A search also holds some of the program's own kernels, which stay.
     fn price(&self, run: &Analysis) -> Price {
-        let (found, ops) = (recompiles(run), &run.trace.ops);
+        let found = recompiles(run);
+        let ops = &run.trace.ops;
         let is_trial =
             |op: &OpId| ops.kind[*op] == OpKind::Memset || found.tried.contains(&(ops.name[*op], ops.shape[*op]));
         let launched = found.steps().flat_map(|step| run.graph.chains.ops_of(step)).copied();
@@ -94,7 +96,9 @@ impl Evidence for Recompile {
     }
 
     fn wording(&self, run: &Analysis) -> Wording {
-        let (Self { gaps, loads, searches }, trace, mut wording) = (self, run.trace, Wording::default());
+        let Self { gaps, loads, searches } = self;
+        let trace = run.trace;
+        let mut wording = Wording::default();
         let all = run.iterations.as_ref().map_or(0, |found| found.list.len());
         let when = format!("{} of {}", words::number(recompiles(run).iterations), words::count(all, "iteration"));
         if loads.list.is_empty() {

@@ -52,7 +52,8 @@ struct RoundTrip {
 
 impl Detect for RoundTrip {
     fn detect(run: &Analysis) -> Option<Self> {
-        let (trace, ops) = (run.trace, &run.trace.ops);
+        let trace = run.trace;
+        let ops = &run.trace.ops;
         let trips = trips(run);
         let time = trips.iter().map(|trip| trip.span(run).len()).sum();
         if trips.len() < FEWEST_TRIPS || !is_worth_a_replay(run, time) {
@@ -67,8 +68,10 @@ impl Detect for RoundTrip {
 
 impl Evidence for RoundTrip {
     fn price(&self, run: &Analysis) -> Price {
-        let (graph, chains) = (&run.graph, &run.graph.chains);
-        let (mut gone, mut prompt) = (Vec::new(), Vec::new());
+        let graph = &run.graph;
+        let chains = &run.graph.chains;
+        let mut gone = Vec::new();
+        let mut prompt = Vec::new();
         for trip in &self.trips {
             let [down, up] = trip.steps;
             let is_kernel = |step: &StepId| graph.kind(*step).launches_kernels();
@@ -105,8 +108,11 @@ impl Evidence for RoundTrip {
     }
 
     fn wording(&self, run: &Analysis) -> Wording {
-        let (trace, trips, mut wording) = (run.trace, &self.trips, Wording::default());
-        let (copies, bytes): (Vec<OpId>, u64) = (self.copies().collect(), trace.bytes_of(self.copies()));
+        let trace = run.trace;
+        let trips = &self.trips;
+        let mut wording = Wording::default();
+        let copies: Vec<OpId> = self.copies().collect();
+        let bytes: u64 = trace.bytes_of(self.copies());
         let moving: Sum = copies.iter().map(|op| trace.ops.span[*op].len()).collect();
         wording.say(format!(
             "{}, a download of about {} was followed by an upload of the same size, with no kernel between. The \
@@ -180,7 +186,8 @@ impl Trip {
 }
 
 fn trips(run: &Analysis) -> Vec<Trip> {
-    let (trace, graph) = (run.trace, &run.graph);
+    let trace = run.trace;
+    let graph = &run.graph;
     let large = steady_transfers(run).filter(|op| trace.op_shape(*op).bytes >= LARGE_BYTES);
     let mut copies: Vec<(StepId, OpId)> = large.filter_map(|op| Some((graph.chains.launcher[op]?, op))).collect();
     copies.sort_unstable();

@@ -56,7 +56,8 @@ struct SerialCopy {
 
 impl Detect for SerialCopy {
     fn detect(run: &Analysis) -> Option<Self> {
-        let (trace, ops) = (run.trace, &run.trace.ops);
+        let trace = run.trace;
+        let ops = &run.trace.ops;
         let is_pinned = |op: &OpId| {
             let shape = trace.op_shape(*op);
             !shape.pageable && shape.bytes >= LARGE_BYTES && run.graph.chains.launcher[*op].is_some()
@@ -80,10 +81,13 @@ impl Detect for SerialCopy {
 
 impl Evidence for SerialCopy {
     fn price(&self, run: &Analysis) -> Price {
-        let (graph, ops) = (&run.graph, &run.trace.ops);
+        let graph = &run.graph;
+        let ops = &run.trace.ops;
         let downloading = self.sum(run, OpKind::Download).time;
         let showing = 1.0 - ratio(self.kernels_alone.max(self.sum(run, OpKind::Upload).time), downloading).min(1.0);
-        let (mut moves, mut returning, mut hidden) = (Vec::new(), Vec::new(), Vec::new());
+        let mut moves = Vec::new();
+        let mut returning = Vec::new();
+        let mut hidden = Vec::new();
         for &op in &self.copies {
             let blocking = graph.chains.launcher[op].filter(|step| graph.links.blocks_on_itself(*step));
             if ops.kind[op] == OpKind::Upload {
@@ -113,9 +117,12 @@ impl Evidence for SerialCopy {
     }
 
     fn wording(&self, run: &Analysis) -> Wording {
-        let (trace, mut wording, mut clauses) = (run.trace, Wording::default(), Vec::new());
+        let trace = run.trace;
+        let mut wording = Wording::default();
+        let mut clauses = Vec::new();
         for (kind, noun) in [(OpKind::Upload, "upload"), (OpKind::Download, "download")] {
-            let (copies, sum): (Vec<OpId>, Sum) = (self.of_kind(run, kind).collect(), self.sum(run, kind));
+            let copies: Vec<OpId> = self.of_kind(run, kind).collect();
+            let sum: Sum = self.sum(run, kind);
             if sum.count == 0 {
                 continue;
             }

@@ -70,7 +70,9 @@ impl Evidence for SlowCall {
     }
 
     fn wording(&self, run: &Analysis) -> Wording {
-        let (Self { calls, unrecorded }, trace, mut wording) = (self, run.trace, Wording::default());
+        let Self { calls, unrecorded } = self;
+        let trace = run.trace;
+        let mut wording = Wording::default();
         if self.is_named() {
             wording.say(format!(
                 "{} spent {} inside the loop, {}. These calls launch nothing and wait for no GPU work.",
@@ -133,7 +135,8 @@ impl SlowCall {
 
 /// Neither another thread's heavy call nor the GPU explains its time.
 fn is_slow_by_itself(run: &Analysis, step: StepId) -> bool {
-    let (graph, short_lag) = (&run.graph, run.graph.pace.short_lag);
+    let graph = &run.graph;
+    let short_lag = run.graph.pace.short_lag;
     if !matches!(graph.kind(step), CallKind::Trivial | CallKind::Other) || graph.own(step) < short_lag {
         return false;
     }

@@ -60,8 +60,10 @@ struct SlowRank {
 
 impl Detect for SlowRank {
     fn detect(run: &Analysis) -> Option<Self> {
-        let (lateness, window) = (run.lateness.as_ref()?, run.phases.window);
-        let (slow, lost) = (lateness.slow.clone(), lateness.lost());
+        let lateness = run.lateness.as_ref()?;
+        let window = run.phases.window;
+        let slow = lateness.slow.clone();
+        let lost = lateness.lost();
         let waited = run.loads.iter().map(|load| load.waiting.within(window)).max()?;
         let least = if slow.is_empty() { LEAST_OF_ANY_RANK } else { LEAST_OF_ONE_RANK };
         if run.share_of_loop(lost.min(2 * waited)) < least || 2 * surely_lost(run, lateness) < lost {
@@ -93,7 +95,8 @@ impl Evidence for SlowRank {
         if inner != Code::OverSync {
             return false;
         }
-        let (mut outside_cuda, mut all) = (Duration::ZERO, Duration::ZERO);
+        let mut outside_cuda = Duration::ZERO;
+        let mut all = Duration::ZERO;
         for (charge, share) in &self.excess.charges {
             let time = charge.time.scaled(*share);
             all += time;
@@ -128,14 +131,16 @@ impl Evidence for SlowRank {
     }
 
     fn wording(&self, run: &Analysis) -> Wording {
-        let (mut wording, why) = (Wording::default(), self.reasons[0].0);
+        let mut wording = Wording::default();
+        let why = self.reasons[0].0;
         let Some(lateness) = &run.lateness else { return wording };
         let ranks = &run.graph.collectives;
         if self.slow.is_empty() {
             wording.title = Some(format!("The ranks wait for a different one each time: {}", in_short(why)).into());
             wording.say(self.in_turn(run, lateness));
         } else {
-            let (who, is) = (ranks.in_words(&self.slow), if self.slow.len() > 1 { "are" } else { "is" });
+            let who = ranks.in_words(&self.slow);
+            let is = if self.slow.len() > 1 { "are" } else { "is" };
             wording.title = Some(format!("The other ranks wait for {who}: {}", in_short(why)).into());
             wording.say(format!(
                 "{} {is} late in {}, typically by {}.",
@@ -296,7 +301,8 @@ impl SlowRank {
     }
 
     fn not_the_network(&self, run: &Analysis) -> String {
-        let (window, is_whole) = (run.phases.window, run.graph.collectives.missing() == 0);
+        let window = run.phases.window;
+        let is_whole = run.graph.collectives.missing() == 0;
         let is_other = |rank: &RankId| !self.slow.contains(rank);
         let others = run.graph.collectives.ranks.keys().filter(is_other).map(|rank| &run.loads[rank.index()]);
         let waiting: Sum = others.map(|load| load.waiting.within(window)).collect();

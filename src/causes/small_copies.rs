@@ -52,7 +52,8 @@ struct SmallCopies {
 
 impl Detect for SmallCopies {
     fn detect(run: &Analysis) -> Option<Self> {
-        let (trace, chains) = (run.trace, &run.graph.chains);
+        let trace = run.trace;
+        let chains = &run.graph.chains;
         let small = steady_transfers(run).filter(|op| trace.op_shape(*op).bytes <= SMALL_BYTES);
         let mut pieces: Vec<Piece> = small.filter_map(|op| Some((chains.launcher[op]?, op))).collect();
         pieces.sort_unstable_by_key(|(step, op)| (trace.ops.kind[*op], *step));
@@ -66,9 +67,12 @@ impl Detect for SmallCopies {
 impl Evidence for SmallCopies {
     /// The last copy of each row stays, with its wait.
     fn price(&self, run: &Analysis) -> Price {
-        let (graph, mut gone, mut prompt) = (&run.graph, Vec::new(), Vec::new());
+        let graph = &run.graph;
+        let mut gone = Vec::new();
+        let mut prompt = Vec::new();
         for row in &self.rows {
-            let (first, last) = (row[0].0, row[row.len() - 1].0);
+            let first = row[0].0;
+            let last = row[row.len() - 1].0;
             gone.extend(Ids::between(first, last).filter(|step| graph.kind(*step) != CallKind::Launch));
             let after_first = Ids::between(first.following(), last.following());
             prompt.extend(after_first.filter(|step| graph.kind(*step) != CallKind::Launch));
@@ -100,10 +104,12 @@ impl Evidence for SmallCopies {
     }
 
     fn wording(&self, run: &Analysis) -> Wording {
-        let (trace, mut wording) = (run.trace, Wording::default());
+        let trace = run.trace;
+        let mut wording = Wording::default();
         let in_call = |(step, _): &Piece| Instance::in_call(run, *step, run.graph.own(*step));
         let calls: Instances = self.rows.iter().flatten().map(in_call).collect();
-        let (bytes, count) = (trace.bytes_of(self.copies()), calls.total.count);
+        let bytes = trace.bytes_of(self.copies());
+        let count = calls.total.count;
         wording.say(format!(
             "{} made {} of typically {}. With their syncs and the code between them they took {} for {}: {}.",
             capital(&calls.who(trace)),
@@ -173,7 +179,8 @@ fn span_of(run: &Analysis, row: &[Piece]) -> Span {
 
 /// One copy could do the work of both.
 fn are_in_a_row(run: &Analysis, (from, first): Piece, (to, second): Piece) -> bool {
-    let (graph, ops) = (&run.graph, &run.trace.ops);
+    let graph = &run.graph;
+    let ops = &run.trace.ops;
     let between = Ids::between(from.following(), to);
     let launched = graph.chains.launched_by(&between);
     if ops.kind[first] != ops.kind[second] || graph.thread(from) != graph.thread(to) || launched > MOST_KERNELS_BETWEEN

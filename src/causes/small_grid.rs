@@ -62,7 +62,8 @@ fn gpu_of<'a>(run: &'a Analysis, kind: &Kind) -> Option<&'a Gpu> {
 
 /// The least and the most speedup of a kind that counts, if it had the GPU to itself.
 fn speedups(run: &Analysis, kind: &Kind) -> Option<[f64; 2]> {
-    let (class, gpu) = (kind.class, gpu_of(run, kind)?);
+    let class = kind.class;
+    let gpu = gpu_of(run, kind)?;
     let is_by_design = class.family == Family::Collective
         || class.has(Habits::RESIDENT)
         || class.family.is_tuned() && Fill::of(kind, gpu)?.sms > FEW_SMS_FOR_A_LIBRARY;
@@ -104,10 +105,13 @@ impl Evidence for SmallGrid {
     }
 
     fn wording(&self, run: &Analysis) -> Wording {
-        let (kind, mut wording) = (&run.kinds.list[self.costliest], Wording::default());
-        let (blocks, threads) = (kind.shape.blocks as usize, kind.shape.threads_per_block);
+        let kind = &run.kinds.list[self.costliest];
+        let mut wording = Wording::default();
+        let blocks = kind.shape.blocks as usize;
+        let threads = kind.shape.threads_per_block;
         let grid = format!("{} of {}", words::count(blocks, "block"), words::count(threads as usize, "thread"));
-        let (sms, mut waste) = (gpu_of(run, kind).map_or(0, |gpu| gpu.sms as usize), Vec::new());
+        let sms = gpu_of(run, kind).map_or(0, |gpu| gpu.sms as usize);
+        let mut waste = Vec::new();
         match sms {
             0 => {}
             _ if blocks < sms => waste.push(format!("{} of the GPU's {sms} SMs get no block", sms - blocks)),

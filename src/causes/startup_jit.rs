@@ -64,7 +64,10 @@ impl Evidence for StartupJit {
     }
 
     fn wording(&self, run: &Analysis) -> Wording {
-        let (trace, graph, calls, mut wording) = (run.trace, &run.graph, &self.calls, Wording::default());
+        let trace = run.trace;
+        let graph = &run.graph;
+        let calls = &self.calls;
+        let mut wording = Wording::default();
         let proof = if self.is_measured {
             "the driver's compiler is recorded at work there"
         } else {

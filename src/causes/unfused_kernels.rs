@@ -139,7 +139,8 @@ impl Evidence for UnfusedKernels {
     }
 
     fn wording(&self, run: &Analysis) -> Wording {
-        let (trace, mut wording) = (run.trace, Wording::default());
+        let trace = run.trace;
+        let mut wording = Wording::default();
         self.quicker.tabulate(run, &mut wording);
         let Some((chain, alike)) = typical(trace, &self.chains) else {
             wording.say(format!(

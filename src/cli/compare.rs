@@ -102,8 +102,10 @@ fn open(path: &PathBuf, reading: &Reading, aliases: &mut Aliases) -> Result<Inpu
 pub fn run(args: &Args) -> Result<Failures> {
     let progress = Progress::new(3);
     progress.stage("reading");
-    let (reading, mut aliases) = (&args.reading, Aliases::default());
-    let (before, after) = (open(&args.before, reading, &mut aliases)?, open(&args.after, reading, &mut aliases)?);
+    let reading = &args.reading;
+    let mut aliases = Aliases::default();
+    let before = open(&args.before, reading, &mut aliases)?;
+    let after = open(&args.after, reading, &mut aliases)?;
     progress.stage("replaying");
     let sides = [Side::new(&before, &args.before, reading)?, Side::new(&after, &args.after, reading)?];
     let pairing = if sides.iter().any(Side::has_own_numbers) { Pairing::Impossible } else { Pairing::ByName };
@@ -133,7 +135,8 @@ pub fn run(args: &Args) -> Result<Failures> {
         && comparison.outcome == Outcome::Slower
         && comparison.change_share > limit
     {
-        let (change, limit) = (words::percent(comparison.change_share), words::percent(limit));
+        let change = words::percent(comparison.change_share);
+        let limit = words::percent(limit);
         failures.push(format!("AFTER is {change} slower, over the limit of {limit}"));
     }
     Ok(failures)
@@ -142,7 +145,8 @@ pub fn run(args: &Args) -> Result<Failures> {
 /// Returns the line that tells the user where they are.
 fn write_files(args: &Args, comparison: &Comparison, sides: &[Side; 2], folder: &Path) -> Result<String> {
     let scenes = sides.each_ref().map(Side::scene);
-    let (mut names, mut timelines) = (Names::default(), Vec::new());
+    let mut names = Names::default();
+    let mut timelines = Vec::new();
     for (scene, title) in scenes.iter().zip(["Before", "After"]) {
         if let Some(scene) = scene {
             names.hide_like(&scene.run.trace.names);
@@ -151,7 +155,8 @@ fn write_files(args: &Args, comparison: &Comparison, sides: &[Side; 2], folder: 
     }
     let inputs = [args.before.clone(), args.after.clone()];
     let picture = picture::comparison(comparison, scenes.each_ref().map(Option::as_ref));
-    let (png, command) = (report::picture::png(&picture)?, args.reading.command("compare", &inputs, &names));
+    let png = report::picture::png(&picture)?;
+    let command = args.reading.command("compare", &inputs, &names);
     let files = Files {
         html: report::html::comparison(comparison, &timelines, &png, &command)?,
         svg: if args.formats.svg { Some(report::picture::svg(&picture)?) } else { None },

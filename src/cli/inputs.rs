@@ -66,7 +66,8 @@ fn length(text: &str) -> Result<Duration, String> {
 fn stretch(text: &str) -> Result<Span, String> {
     let (from, to) = text.split_once("..").ok_or("expected FROM..TO, such as 10s..20s")?;
     let or = |text: &str, otherwise| if text.is_empty() { Ok(otherwise) } else { length(text) };
-    let (from, to) = (from.trim(), to.trim());
+    let from = from.trim();
+    let to = to.trim();
     let span =
         Span::new(Instant::ZERO + or(from, Duration::ZERO)?, Instant::ZERO + or(to, read::OPEN_END.since_zero())?);
     if span.is_empty() { Err("it must end after it starts".to_owned()) } else { Ok(span) }

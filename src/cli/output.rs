@@ -108,7 +108,8 @@ impl Staged {
         name: impl AsRef<Path>,
         fill: impl FnOnce(&mut BufWriter<File>) -> Result<()>,
     ) -> Result<()> {
-        let (target, place) = (self.folder.join(&name), self.place(name)?);
+        let target = self.folder.join(&name);
+        let place = self.place(name)?;
         let write = || {
             let mut file = BufWriter::new(File::create(place)?);
             fill(&mut file)?;

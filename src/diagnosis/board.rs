@@ -56,7 +56,8 @@ pub fn sentences(trace: &Trace, board: &report::Board) -> Vec<String> {
 
 /// `has_finding` says that low-clocks is reported.
 pub fn notes(trace: &Trace, has_finding: bool) -> Vec<Note> {
-    let (board, mut notes) = (&trace.board, Vec::new());
+    let board = &trace.board;
+    let mut notes = Vec::new();
     if !trace.platform.has_jetson_log {
         return notes;
     }

@@ -111,7 +111,8 @@ fn runs_side_by_side(report: &Report) -> bool {
 
 /// The command that profiles the costliest kernel of the loop.
 fn kernel_profile(run: &Analysis) -> Option<String> {
-    let (trace, kinds) = (run.trace, run.kinds.list.iter().filter(|kind| kind.is_kernel));
+    let trace = run.trace;
+    let kinds = run.kinds.list.iter().filter(|kind| kind.is_kernel);
     let (name, _) = *kinds.map(|kind| (kind.name, kind.sum.time)).collect::<Tally<Name>>().ranked().first()?;
     // Only letters, digits and underscores reach the shell. A dot matches any other character.
     let pattern = |text: &str| -> String {

@@ -61,7 +61,8 @@ fn doubt_causes(run: &Analysis, unchanged: Instant, found: &mut [Found]) {
     }
     let untraced = run.untraced();
     let Ok(end) = run.end_with(&[untraced]) else { return };
-    let (tracing, length) = (unchanged - end, end - run.phases.window.start);
+    let tracing = unchanged - end;
+    let length = end - run.phases.window.start;
     for one in found.iter_mut().filter(|one| is_open(one)) {
         let is_little = |left: Duration| ratio(left, length) < WORTH_FIXING || ratio(left, one.worth()) < SURVIVES;
         if let Some(fix) = &one.fix

@@ -73,13 +73,14 @@ fn replayed(run: &Analysis, quickening: &Quickening, setting: Setting, untraced:
     let Quickening { fixes, gains, .. } = quickening;
     let (low, high) =
         rayon::join(|| setting.saving(run, &fixes.low), || untraced.unwrap_or(setting).saving(run, &fixes.high));
-    let (low, high) = (low?, high?.max(low?));
+    let low = low?;
+    let high = high?.max(low);
     if run.share_of_loop(high) < NOTHING {
         return Some(Bounds { low: Duration::ZERO, likely: Duration::ZERO, high: Some(Duration::ZERO) });
     }
     let likely = low + (high - low).scaled(ratio(gains.likely - gains.low, gains.high - gains.low));
-    let (low, high) =
-        (low.min(likely.scaled(1.0 - REPLAY_ERROR)), high.max(gains.high.min(likely.scaled(1.0 + REPLAY_ERROR))));
+    let low = low.min(likely.scaled(1.0 - REPLAY_ERROR));
+    let high = high.max(gains.high.min(likely.scaled(1.0 + REPLAY_ERROR)));
     Some(Bounds::new(Estimate::new(low, likely, high), quickening.has_ceiling, whole(run)))
 }
 

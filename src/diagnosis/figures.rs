@@ -36,8 +36,10 @@ pub fn totals(run: &Analysis) -> report::Totals {
 }
 
 pub fn extent(run: &Analysis) -> report::Run {
-    let (whole, mut window) = (run.run, run.phases.window);
-    let (mut busy_share, mut busy_over_time) = (None, Vec::new());
+    let whole = run.run;
+    let mut window = run.phases.window;
+    let mut busy_share = None;
+    let mut busy_over_time = Vec::new();
     if !run.trace.ops.is_empty() {
         busy_share = Some(run.busy_share());
         let edge = |slice: usize| whole.start + whole.len().scaled(slice as f64 / SLICES as f64);
@@ -105,7 +107,8 @@ pub fn rows(trace: &Trace, table: &[Entry]) -> Vec<Row> {
 }
 
 pub fn kernels(run: &Analysis, tables: &OperatorTables) -> Vec<Row> {
-    let (trace, capacity) = (run.trace, &run.graph.capacity);
+    let trace = run.trace;
+    let capacity = &run.graph.capacity;
     let entries = run.tables.ops.iter().take(MOST_ROWS);
     let mut samples: FxHashMap<Name, Vec<OpId>> = entries.clone().map(|entry| (entry.name, Vec::new())).collect();
     for op in trace.ops.ids().filter(|op| !capacity.assumed && trace.op_shape(*op).blocks > 0) {

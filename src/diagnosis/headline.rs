@@ -48,7 +48,8 @@ pub fn when_busy(run: &Analysis, load: f64) -> String {
     }
     let busiest = run.loads.iter().rev().max_by_key(|one| one.worked(run.phases.window));
     if let Some(busiest) = busiest.filter(|_| run.busy_share() < BUSY_ENOUGH) {
-        let (name, load) = (busiest.name(&run.graph), words::percent(load));
+        let name = busiest.name(&run.graph);
+        let load = words::percent(load);
         return after_start_up(run, format!("The limit is {name}: it works {load} of the time, and the others less"));
     }
     let load = if run.loads.is_empty() { load } else { run.busy_share() };
@@ -74,7 +75,8 @@ pub fn when_unsure(
 ) -> String {
     let trace = run.trace;
     let launches = run.tables.calls.iter().any(|entry| CallKind::of(trace.recorded(entry.name)).launches_kernels());
-    let (load, no_calls) = (words::percent(measured.unwrap_or(0.0)), trace.calls.is_empty());
+    let load = words::percent(measured.unwrap_or(0.0));
+    let no_calls = trace.calls.is_empty();
     if trace.has(Captured::SERIALISED_KERNELS) {
         "This profile holds kernel metrics, not a timeline".into()
     } else if priced.unfinished.iter().any(|replay| *replay != Unfinished::Combination) {

@@ -90,7 +90,8 @@ pub fn stages_of_each(run: &Analysis, iterations: usize) -> Vec<Stage> {
 
 /// A whole, and what its stages leave of it, if that is more than any of them takes.
 fn untimed(run: &Analysis) -> Option<(Name, Duration)> {
-    let ((name, whole), ranges) = (whole(run)?, &run.trace.ranges);
+    let (name, whole) = whole(run)?;
+    let ranges = &run.trace.ranges;
     let parts = ranges.iter().filter(|range| range.parent.is_some_and(|parent| ranges.name[parent] == name));
     let parts: FxHashSet<Name> = parts.map(|range| range.name).collect();
     let times: Vec<Duration> =
@@ -105,7 +106,8 @@ fn rise(report: &Report) -> Option<(f64, f64)> {
     let quarter = |number: usize| &times[number * times.len() / QUARTERS..(number + 1) * times.len() / QUARTERS];
     let least: Vec<f64> =
         (0..QUARTERS).map(|number| quarter(number).iter().copied().fold(f64::MAX, f64::min)).collect();
-    let (first, last) = (least[0], least[QUARTERS - 1]);
+    let first = least[0];
+    let last = least[QUARTERS - 1];
     if least.is_sorted_by(|a, b| a < b) && last >= RISEN * first { Some((first, last)) } else { None }
 }
 
@@ -193,7 +195,8 @@ fn other_fields(run: &Analysis) -> Option<Note> {
     if others.is_empty() || run.trace.iteration_label.is_some() {
         return None;
     }
-    let (main, others) = (run.trace.short(main), words::list(&others, MOST_STAGES));
+    let main = run.trace.short(main);
+    let others = words::list(&others, MOST_STAGES);
     Some(Note::new(
         NoteKind::Reading,
         format!("\"{main}\" was taken as the iteration. --field chooses another: {others}."),
@@ -201,8 +204,10 @@ fn other_fields(run: &Analysis) -> Option<Note> {
 }
 
 fn slowed(trace: &Trace, pair: &Interference) -> Note {
-    let (slowed, beside) = (trace.short(pair.slowed), trace.short(pair.beside));
-    let (together, alone) = (words::time(pair.together), words::time(pair.alone));
+    let slowed = trace.short(pair.slowed);
+    let beside = trace.short(pair.beside);
+    let together = words::time(pair.together);
+    let alone = words::time(pair.alone);
     Note::new(
         NoteKind::Observation,
         format!("\"{slowed}\" is slower while \"{beside}\" runs: {together} against {alone} without it."),
@@ -219,7 +224,9 @@ fn companion(run: &Analysis, main: Name) -> Option<Note> {
     for other in run.tables.ranges.iter().take(MOST_LABELS).map(|entry| entry.name) {
         let share = ratio(ours.shared_with(&cover(other)), ours.total());
         if thread(other) != thread(main) && share >= BESIDE {
-            let (main, other, share) = (trace.short(main), trace.short(other), words::percent(share));
+            let main = trace.short(main);
+            let other = trace.short(other);
+            let share = words::percent(share);
             let text = format!(
                 "\"{other}\" runs during {share} of \"{main}\". Whether that makes it slower needs a run of \
                  \"{main}\" alone, to compare."

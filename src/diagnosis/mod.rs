@@ -82,7 +82,9 @@ fn diagnose_as_one(run: &Analysis) -> Result<Diagnosis> {
     let stall = lead.map(|lead| &priced.found[lead]).filter(|found| found.phase() == Phase::Steady);
     let of_gpu = estimates::estimate(run, std::mem::take(&mut priced.to_estimate), priced.unchanged, stall);
     let all: Vec<&Found> = priced.found.iter().chain(&of_gpu).collect();
-    let (mut findings, mut examples, mut above) = (Vec::new(), Vec::new(), None);
+    let mut findings = Vec::new();
+    let mut examples = Vec::new();
+    let mut above = None;
     for (found, whereabouts) in all.iter().zip(Whereabouts::of_all(run, &all)?) {
         let (finding, example) = found.in_words(run, above, &whereabouts);
         findings.push(finding);
@@ -130,7 +132,8 @@ fn diagnose_as_one(run: &Analysis) -> Result<Diagnosis> {
 
 fn cure(run: &Analysis, found: Found) -> Option<Cure> {
     let least = found.estimated.as_ref().map(|estimated| estimated.alone.low);
-    let (saving, phase) = (found.saving.known().or(least)?, found.phase());
+    let saving = found.saving.known().or(least)?;
+    let phase = found.phase();
     let means = match found.fix {
         Some(fix) => Means::Replay(fix),
         None if phase == Phase::Startup => {

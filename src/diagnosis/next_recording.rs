@@ -12,7 +12,8 @@ pub fn nvprof(trace: &Trace) -> &'static str {
 
 /// The profiler command that records everything that the diagnosis uses.
 pub fn command(run: &Analysis, report: &Report) -> String {
-    let (trace, platform) = (run.trace, &run.trace.platform);
+    let trace = run.trace;
+    let platform = &run.trace.platform;
     let sudo = if platform.is_jetson() { "sudo " } else { "" };
     let is_old = platform.jetson().is_some_and(Jetson::ends_at_cuda_10);
     if run.sampled.is_some() {
@@ -39,7 +40,8 @@ pub fn command(run: &Analysis, report: &Report) -> String {
 
 /// A Nano, a TX1 or a TX2 may have only nvprof. It is of no more use to someone who gave its whole recording.
 pub fn without_nsys(run: &Analysis, report: &Report) -> Option<String> {
-    let (trace, platform) = (run.trace, &run.trace.platform);
+    let trace = run.trace;
+    let platform = &run.trace.platform;
     let may_be_old = platform.is_jetson() && platform.jetson().is_none_or(Jetson::ends_at_cuda_10);
     let has_nsys = platform.profiler.as_ref().is_some_and(|profiler| profiler.starts_with("nsys"));
     let asks_for_nsys = report.record_next.as_ref().is_some_and(|command| command.contains("nsys profile"));

@@ -46,7 +46,8 @@ fn shown(trace: &Trace, name: Name) -> String {
 
 /// "run" in `std::_Function_handler<void (), run(int)::{lambda()#1}>::_M_invoke()`.
 fn owner_of_lambda(function: &str) -> Option<&str> {
-    let (mut before, mut depth) = (function.split_once("::{lambda")?.0.trim_end_matches(" const"), 0);
+    let mut before = function.split_once("::{lambda")?.0.trim_end_matches(" const");
+    let mut depth = 0;
     while depth > 0 || before.ends_with([')', '>']) {
         let (at, last) = before.char_indices().next_back()?;
         depth += i32::from(")>".contains(last)) - i32::from("(<".contains(last));
@@ -92,7 +93,8 @@ impl Place {
             Spot::Stripped => "your program's own code (no symbols)".to_owned(),
         };
         if let Spot::Code(frame) = place.spot {
-            (new.file, new.line) = (frame.file.map(|file| shown(trace, file)), frame.line);
+            new.file = frame.file.map(|file| shown(trace, file));
+            new.line = frame.line;
             new.line_begins_function = frame.kind == FrameKind::Function;
             let in_callee = |name| function(trace, Frame { function: Some(name), ..Frame::default() });
             new.calls = place
@@ -189,8 +191,8 @@ pub struct StackFrame {
 
 /// "app.py:27 in preprocess", or what else is known of a frame.
 pub fn frame_in_words(trace: &Trace, frame: Frame) -> String {
-    let (file, library) =
-        (frame.file.map(|file| shown(trace, file)), frame.library.map(|library| shown(trace, library)));
+    let file = frame.file.map(|file| shown(trace, file));
+    let library = frame.library.map(|library| shown(trace, library));
     match (function(trace, frame), with_line(file.as_deref(), frame.line), library) {
         (Some(class), ..) if frame.kind == FrameKind::Module => format!("module {class}"),
         (Some(function), Some(line), _) if frame.kind == FrameKind::Function => format!("{function} defined at {line}"),

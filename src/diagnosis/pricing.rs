@@ -67,7 +67,8 @@ pub fn price(run: &Analysis) -> Priced {
     let look_for_all =
         || -> Vec<Detected> { Code::ALL.par_iter().with_max_len(1).filter_map(|code| look_for(run, *code)).collect() };
     let (all, baseline) = rayon::join(look_for_all, || if run.is_replayable() { Some(baseline(run)) } else { None });
-    let (mut priced, mut replayed) = (Priced::default(), Vec::new());
+    let mut priced = Priced::default();
+    let mut replayed = Vec::new();
     for Detected { found, end, quickening } in all {
         if let Some(quickening) = quickening {
             priced.to_estimate.push((found, quickening));
@@ -168,7 +169,8 @@ impl Priced {
     fn rank(&mut self, run: &Analysis, baseline: Baseline, replayed: Vec<Replayed>) {
         // The replay ends with the last GPU work, which may come after the loop; what is saved there is not the loop's.
         let saving_at = |end: Instant| (baseline.unchanged - end).clamp(Duration::ZERO, run.phases.window.len());
-        let (mut finished, mut contenders) = (Vec::new(), Vec::new());
+        let mut finished = Vec::new();
+        let mut contenders = Vec::new();
         for Replayed { found, end } in replayed {
             let Ok(end) = end else {
                 self.unfinished.push(Unfinished::Fix(found.code));

@@ -239,7 +239,8 @@ impl Ranker<'_> {
             Claim::BySaving | Claim::Always | Claim::Enclosing => false,
         };
         general.sort_by_key(|one| !is_preferred(*one));
-        let (specifics, after_specifics) = (self.ranking.placings.len(), self.ranking.together);
+        let specifics = self.ranking.placings.len();
+        let after_specifics = self.ranking.together;
         let with_specifics: Vec<Duration> =
             general.par_iter().with_max_len(1).map(|one| self.saving_with(&[*one])).collect();
         for (one, with_specifics) in general.into_iter().zip(with_specifics) {
@@ -268,7 +269,8 @@ impl Ranker<'_> {
         after_specifics: Duration,
         first: Option<&Placing>,
     ) -> Role<usize> {
-        let (alone, most_gone) = (self.alone(one), self.alone(one).scaled(SURVIVES));
+        let alone = self.alone(one);
+        let most_gone = self.alone(one).scaled(SURVIVES);
         let placed = self.placed();
         if remainder >= most_gone || placed.is_empty() {
             return Role::Primary;

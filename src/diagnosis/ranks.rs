@@ -61,7 +61,8 @@ pub struct CollectiveRow {
 }
 
 pub fn table(run: &Analysis) -> Result<Option<Ranks>> {
-    let (collectives, window) = (&run.graph.collectives, run.phases.window);
+    let collectives = &run.graph.collectives;
+    let window = run.phases.window;
     let (mut rows, mut hosts): (Vec<RankRow>, Vec<Host>) = Default::default();
     for ((id, rank), load) in collectives.ranks.iter_enumerated().zip(&run.loads) {
         hosts.extend(rank.host.filter(|host| !hosts.contains(host)));
@@ -96,7 +97,8 @@ pub fn each_gpu(run: &Analysis) -> Option<String> {
     let share = |load: &Load| words::percent(run.share_of_loop(load.worked(run.phases.window)));
     let named = |load: &Load| format!("{} for {}", load.name(&run.graph), share(load));
     let by_work = |load: &&Load| load.worked(run.phases.window);
-    let (least, most) = (run.loads.iter().min_by_key(by_work)?, run.loads.iter().rev().max_by_key(by_work)?);
+    let least = run.loads.iter().min_by_key(by_work)?;
+    let most = run.loads.iter().rev().max_by_key(by_work)?;
     let each = match run.loads.len() {
         _ if run.share_of_loop(by_work(&most) - by_work(&least)) < NOTABLE => return None,
         ..=MOST_LISTED => words::list(&run.loads.iter().map(named).collect::<Vec<_>>(), MOST_LISTED),
@@ -107,7 +109,8 @@ pub fn each_gpu(run: &Analysis) -> Option<String> {
 
 /// Whether it is a rank or the network.
 pub fn collectives(run: &Analysis) -> Option<String> {
-    let (collectives, window) = (&run.graph.collectives, run.phases.window);
+    let collectives = &run.graph.collectives;
+    let window = run.phases.window;
     if !collectives.meetings.iter().any(|meeting| meeting.is_whole) || collectives.ranks.len() < 2 {
         return None;
     }
@@ -160,7 +163,8 @@ fn missing(run: &Analysis) -> Option<Note> {
         (None, _) => "Only one rank was given.".to_owned(),
     };
     let unsettled = run.mean_load(|load| load.unsettled.within(run.phases.window));
-    let (time, share) = (words::time(unsettled), run.share_of_loop(unsettled));
+    let time = words::time(unsettled);
+    let share = run.share_of_loop(unsettled);
     let waited = run.mean_load(|load| load.waiting.within(run.phases.window));
     let mut seen = format!(
         "{who} {spends} {time}, {} of the loop, in collectives with nothing beside them",

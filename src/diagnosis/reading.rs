@@ -134,7 +134,8 @@ impl Report {
 
 /// "163 ms to 333 ms".
 pub fn between(low_s: f64, high_s: f64) -> String {
-    let (low, high) = (words::time_s(low_s), words::time_s(high_s));
+    let low = words::time_s(low_s);
+    let high = words::time_s(high_s);
     if low == high {
         format!("about {low}")
     } else if low_s > 0.0 {

@@ -25,7 +25,8 @@ pub fn rhythm(run: &Analysis) -> Option<(report::Iterations, Option<Note>)> {
     let iterations = run.iterations.as_ref()?;
     let list = &iterations.list;
     let rest = || iterations.lengths().skip(1);
-    let (middle, deviation) = (median(rest()), spread(rest()));
+    let middle = median(rest());
+    let deviation = spread(rest());
     let is_steady = |iteration: &Iteration| iteration.lies_mostly_in(run.phases.window);
     let mut by_length: Vec<Iteration> = list[1..].iter().copied().filter(is_steady).collect();
     by_length.sort_by_key(|iteration| -iteration.span.len());
@@ -80,11 +81,14 @@ pub fn rhythm(run: &Analysis) -> Option<(report::Iterations, Option<Note>)> {
 }
 
 fn each_iteration(run: &Analysis) -> Option<report::EachIteration> {
-    let (trace, graph, window) = (run.trace, &run.graph, run.phases.window);
+    let trace = run.trace;
+    let graph = &run.graph;
+    let window = run.phases.window;
     if !run.is_replayable() {
         return None;
     }
-    let (mut launches, mut syncs) = (0, 0);
+    let mut launches = 0;
+    let mut syncs = 0;
     for kind in graph.chains.steps.iter().filter(|step| window.contains(step.span.start)).map(|step| step.kind) {
         launches += usize::from(kind.launches_kernels());
         syncs += usize::from(kind.waits_for_gpu());
@@ -148,7 +152,8 @@ fn in_common(run: &Analysis, slow: &[Iteration], typical: &[Iteration]) -> Optio
 }
 
 fn uses(run: &Analysis, iterations: &[Iteration]) -> Tally<Use> {
-    let (graph, chains) = (&run.graph, &run.graph.chains);
+    let graph = &run.graph;
+    let chains = &run.graph.chains;
     let mut tally = Tally::default();
     for &Iteration { span, thread } in iterations {
         let Some(thread) = thread else { continue };

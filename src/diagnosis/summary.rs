@@ -71,14 +71,16 @@ fn the_loop(run: &Analysis, extent: &report::Run) -> Option<String> {
     } else {
         "The".to_owned()
     };
-    let (length, busy) = (words::time_s(extent.steady_s), words::percent(extent.busy_share?));
+    let length = words::time_s(extent.steady_s);
+    let busy = words::percent(extent.busy_share?);
     let what = if run.has_loop() { "loop" } else { "rest" };
     Some(format!("{start} {what} ran for {length}, with the {device} working {busy} of that{mean}."))
 }
 
 /// The OS call that most of a long start-up was spent in, if there is one.
 fn long_start_up(run: &Analysis) -> Option<String> {
-    let (trace, start_up) = (run.trace, Span::new(run.run.start, run.phases.window.start));
+    let trace = run.trace;
+    let start_up = Span::new(run.run.start, run.phases.window.start);
     if !run.is_nearly_all_start_up() {
         return None;
     }
@@ -94,7 +96,8 @@ fn long_start_up(run: &Analysis) -> Option<String> {
 }
 
 fn unprofiled(means: &report::Unprofiled) -> Option<String> {
-    let (recorded, modelled) = (words::time_s(means.recorded_s), words::time_s(means.modelled_s));
+    let recorded = words::time_s(means.recorded_s);
+    let modelled = words::time_s(means.modelled_s);
     let sentence = format!(
         "These times are estimates for a run with no profiler: host time was scaled so that an iteration takes \
          {modelled}, not the recorded {recorded}."
@@ -103,7 +106,8 @@ fn unprofiled(means: &report::Unprofiled) -> Option<String> {
 }
 
 fn copies(run: &Analysis) -> Option<String> {
-    let (trace, window) = (run.trace, run.phases.window);
+    let trace = run.trace;
+    let window = run.phases.window;
     if run.share_of_loop(run.time_in(OpKind::is_transfer)) < NOTABLE_COPIES {
         return None;
     }

@@ -20,7 +20,8 @@ pub fn private_names() -> Names {
 
 /// The values of the variables that are named for a token, a password or the like.
 fn credentials() -> Vec<String> {
-    let (no_secrets, mut values) = (Names::default(), Vec::new());
+    let no_secrets = Names::default();
+    let mut values = Vec::new();
     for (name, value) in std::env::vars_os() {
         let probe = format!("{}: x", name.display());
         // PWD and OLDPWD hold folders.

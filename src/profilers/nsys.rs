@@ -59,7 +59,8 @@ pub fn exports_frames(nsys: &Path) -> bool {
 
 /// What the user can run to convert a report.
 pub fn export_command(report: &Path) -> String {
-    let (from, to) = (report.to_string_lossy(), report.with_extension("sqlite"));
+    let from = report.to_string_lossy();
+    let to = report.with_extension("sqlite");
     format!("nsys export --type sqlite --output {} {}", quoted(&to.to_string_lossy()), quoted(&from))
 }
 

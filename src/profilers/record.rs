@@ -231,7 +231,8 @@ pub fn may_run_python(program: &[OsString]) -> Result<bool> {
 fn relay_errors(child: &mut Child, sender: mpsc::Sender<String>) {
     let Some(mut errors) = child.stderr.take() else { return };
     std::thread::spawn(move || {
-        let (mut said, mut buffer) = (Vec::new(), [0; 4096]);
+        let mut said = Vec::new();
+        let mut buffer = [0; 4096];
         while let Ok(length @ 1..) = errors.read(&mut buffer) {
             _ = std::io::stderr().write_all(&buffer[..length]);
             said.extend(&buffer[..length]);

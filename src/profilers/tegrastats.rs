@@ -24,10 +24,12 @@ impl Tegrastats {
     /// `None` on a machine that has no tegrastats.
     pub fn start(log: &Path) -> Option<Self> {
         let mut command = Command::new(find_tegrastats()?);
-        let (mut log, (reader, writer)) = (File::create(log).ok()?, std::io::pipe().ok()?);
+        let mut log = File::create(log).ok()?;
+        let (reader, writer) = std::io::pipe().ok()?;
         command.args(["--interval", "100"]).stdin(Stdio::null()).stdout(writer).stderr(Stdio::null());
         tell(&format!("Running {}", shown(&command)));
-        let (child, (copier, copying)) = (Background::spawn(&mut command).ok()?, mpsc::channel());
+        let child = Background::spawn(&mut command).ok()?;
+        let (copier, copying) = mpsc::channel();
         std::thread::spawn(move || {
             for line in BufReader::new(reader).lines().map_while(Result::ok) {
                 // Older releases write no time, without which the log could not be tied to the trace.

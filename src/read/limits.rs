@@ -90,7 +90,8 @@ impl Budget {
 
     /// Counts what a text holds. A text may do so in several steps, and `counted` is what it has spent before.
     pub fn spend(&self, count: usize, unit: Unit, counted: usize) -> Result<(), OverLimit> {
-        let (count, bytes) = (count as u64, count as u64 * unit.bytes());
+        let count = count as u64;
+        let bytes = count * unit.bytes();
         let events_before = self.events.fetch_add(count, Ordering::Relaxed);
         let bytes_before = self.bytes.fetch_add(bytes, Ordering::Relaxed);
         if events_before + count > self.limit.events || bytes_before + bytes > self.limit.bytes {

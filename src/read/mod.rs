@@ -116,14 +116,16 @@ struct Input<'p> {
 impl<'p> Input<'p> {
     fn open(path: &'p Path) -> Result<Self> {
         let mut opened = open::open(path).with_context(|| describe(path))?;
-        let (mut databases, mut texts) = (Vec::new(), Vec::new());
+        let mut databases = Vec::new();
+        let mut texts = Vec::new();
         for content in std::mem::take(&mut opened.contents) {
             match content {
                 Content::Text(file) => texts.push(file),
                 Content::Database(file) => databases.push(file),
             }
         }
-        let (mut profiles, mut refusals) = (Vec::new(), Vec::new());
+        let mut profiles = Vec::new();
+        let mut refusals = Vec::new();
         for outcome in databases.par_iter().map(|file| Profile::open(file)).collect::<Vec<Result<Profile>>>() {
             match outcome {
                 Ok(profile) => profiles.push(profile),
@@ -160,7 +162,8 @@ impl<'p> Input<'p> {
 
 /// Reads one unpacked database whole, as far as memory allows.
 pub fn read_database(file: &Path) -> Result<Trace> {
-    let (profile, most) = (Profile::open(file)?, Limit::default().most(Unit::DatabaseRow));
+    let profile = Profile::open(file)?;
+    let most = Limit::default().most(Unit::DatabaseRow);
     ensure!(
         profile.events <= most,
         "holds {} events, and there is memory for {}. Record a shorter run, or use a machine with more memory",

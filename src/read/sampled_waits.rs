@@ -9,7 +9,8 @@ pub fn infer(trace: &mut Builder) {
         return;
     }
     trace.sort();
-    let (off_cpu, lock) = (trace.name(OFF_THE_CPU), trace.name("GIL wait, from samples"));
+    let off_cpu = trace.name(OFF_THE_CPU);
+    let lock = trace.name("GIL wait, from samples");
     for thread in trace.threads.ids() {
         for (span, state) in stretches(trace, thread) {
             let (name, kind) =
@@ -21,10 +22,12 @@ pub fn infer(trace: &mut Builder) {
 
 /// Where a thread kept waiting in one way, outside CUDA.
 fn stretches(trace: &Trace, thread: ThreadId) -> Vec<(Span, ThreadState)> {
-    let (samples, own) = (&trace.python_samples, trace.python_samples.of(thread));
+    let samples = &trace.python_samples;
+    let own = trace.python_samples.of(thread);
     let mut stretches: Vec<(Span, ThreadState)> = Vec::new();
     for sample in own.clone().filter(|sample| !samples.state[*sample].is_running()) {
-        let (time, state) = (samples.span[sample].start, samples.state[sample]);
+        let time = samples.span[sample].start;
+        let state = samples.state[sample];
         // A sample stands for the time up to halfway to its neighbours.
         let halfway = |other: Option<SampleId>| match other.filter(|other| own.contains(*other)) {
             Some(other) => time + (samples.span[other].start - time) / 2,

@@ -52,7 +52,9 @@ struct Record {
 
 fn read(mut json: &mut dyn BufRead, budget: &Budget, trace: &mut Builder) -> Result<()> {
     trace.platform.software.insert(Software::TensorRt);
-    let (mut between, mut is_after_broken, mut has_other_text) = (Vec::new(), false, false);
+    let mut between = Vec::new();
+    let mut is_after_broken = false;
+    let mut has_other_text = false;
     let mut inferences = Vec::new();
     // Record by record, so that a list which is cut off or shortened for a post loses only the broken ones.
     while json.read_until(b'{', &mut between)? > 0 {

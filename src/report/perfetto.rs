@@ -48,7 +48,8 @@ impl<W: Write> Writer<'_, W> {
     }
 
     fn begin_track(&mut self, title: String) {
-        (self.title, self.rows) = (title, Vec::new());
+        self.title = title;
+        self.rows = Vec::new();
     }
 
     /// Slices on one row must nest, so one that overlaps another's end goes to a further row.
@@ -73,8 +74,9 @@ impl<W: Write> Writer<'_, W> {
 
     /// `name` is a JSON string.
     fn named_slice(&mut self, group: u32, category: &str, name: &str, span: Span, more: &str) -> Result<()> {
-        let (row, start, length) =
-            (self.row_for(group, span)?, decimal(span.start.since_zero() + self.offset), decimal(span.len()));
+        let row = self.row_for(group, span)?;
+        let start = decimal(span.start.since_zero() + self.offset);
+        let length = decimal(span.len());
         Ok(write!(
             self.out,
             ",\n{{\"ph\":\"X\",\"cat\":\"{category}\",\"name\":{name},\"pid\":{group},\"tid\":{row},\"ts\":{start},\"dur\":{length}{more}}}"
@@ -85,7 +87,8 @@ impl<W: Write> Writer<'_, W> {
         for (finding, example) in diagnosis.report.all_findings().zip(&diagnosis.examples) {
             self.begin_track(finding.code.to_string());
             let span = example.as_ref().map_or(run.run, |example| example.stall.span);
-            let (row, name) = (self.row_for(FINDINGS, span)?, format!("{}: {}", finding.code, finding.title));
+            let row = self.row_for(FINDINGS, span)?;
+            let name = format!("{}: {}", finding.code, finding.title);
             let name = finding.places.first().map_or(name.clone(), |place| format!("{name} · {}", place.short()));
             let places = diagnosis.report.whereabouts(finding);
             let args = json!({
@@ -97,7 +100,8 @@ impl<W: Write> Writer<'_, W> {
                 "evidence": finding.evidence.join(" "),
                 "fix": finding.advice.join(" "),
             });
-            let (start, length) = ((span.start + self.offset).nanos() as f64 / 1e3, span.len().nanos() as f64 / 1e3);
+            let start = (span.start + self.offset).nanos() as f64 / 1e3;
+            let length = span.len().nanos() as f64 / 1e3;
             self.event(&json!({ "ph": "X", "cat": "finding", "name": name, "pid": FINDINGS, "tid": row, "ts": start, "dur": length, "args": args }))?;
         }
         Ok(())
@@ -116,15 +120,18 @@ impl<W: Write> Writer<'_, W> {
     }
 
     fn frame(&mut self, category: &str, stack: StackId, span: Span) -> Result<()> {
-        let (trace, frame) = (self.trace, self.trace.stacks.innermost(stack));
+        let trace = self.trace;
+        let frame = self.trace.stacks.innermost(stack);
         let name = self.frames.entry(frame).or_insert_with(|| json!(frame_in_words(trace, frame)).to_string()).clone();
         self.named_slice(HOST, category, &name, span, "")
     }
 
     /// Each frame lasts from the first sample that has it to the first that does not.
     fn python_samples(&mut self, thread: ThreadId) -> Result<()> {
-        let (samples, stacks) = (&self.trace.python_samples, &self.trace.stacks);
-        let (mut slices, mut open): (Vec<(Span, StackId)>, Vec<usize>) = (Vec::new(), Vec::new());
+        let samples = &self.trace.python_samples;
+        let stacks = &self.trace.stacks;
+        let mut slices: Vec<(Span, StackId)> = Vec::new();
+        let mut open: Vec<usize> = Vec::new();
         for sample in samples.of(thread).map(|sample| samples.get(sample)) {
             for slice in &open {
                 slices[*slice].0.end = sample.span.start;
@@ -141,7 +148,8 @@ impl<W: Write> Writer<'_, W> {
     }
 
     fn threads(&mut self, run: &Analysis) -> Result<()> {
-        let (trace, chains) = (self.trace, &run.graph.chains);
+        let trace = self.trace;
+        let chains = &run.graph.chains;
         for thread in trace.threads.ids() {
             // A thread that neither calls CUDA nor has ranges may belong to any process on the machine.
             let scopes = Ids::holding(&trace.scopes.thread, thread);

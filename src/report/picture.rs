@@ -68,7 +68,8 @@ fn layout(picture: &Picture) -> (Vec<i32>, u32) {
 fn draw<B: DrawingBackend>(backend: B, picture: &Picture, heights: &[i32]) -> Result<()> {
     register_fonts()?;
     let root = backend.into_drawing_area();
-    let (pen, (width, height)) = (Pen(&root), root.dim_in_pixel());
+    let pen = Pen(&root);
+    let (width, height) = root.dim_in_pixel();
     pen.fill(Area { left: 0, top: 0, right: width as i32, bottom: height as i32 }, WHITE)?;
     let page = Area { left: MARGIN, top: 0, right: width as i32 - MARGIN, bottom: height as i32 };
     let mut sizes = (28..=46).rev().map(|size| Type { size, ..HEADING });

@@ -37,8 +37,8 @@ pub fn render(template: &str, context: &impl serde::Serialize, reports: &[&Repor
     engine.add_filter("tflops", |rate: Option<f64>| rate.map_or("–".to_owned(), words::tflops));
     engine.add_filter("number", words::number);
     engine.add_filter("cut", |text: &str, most: usize| words::cut(text, most));
-    let (is_html, marks_code) =
-        (template.ends_with(".html"), !reports.iter().any(|report| has_backtick_in_a_name(report)));
+    let is_html = template.ends_with(".html");
+    let marks_code = !reports.iter().any(|report| has_backtick_in_a_name(report));
     engine.add_filter("prose", move |text: &str| Value::from_safe_string(prose(text, is_html, marks_code)));
     Ok(engine.get_template(template)?.render(Value::from(Serde(context)))?.trim().to_owned() + "\n")
 }
@@ -69,10 +69,11 @@ fn prose(text: &str, is_html: bool, marks_code: bool) -> String {
 /// Makes GitHub and Discourse show `text` as it is: no markup, link, mention, issue reference or emoji.
 fn escape_markdown(text: &str) -> String {
     const BREAK: char = '\u{200b}';
-    let (chars, mut escaped): (Vec<char>, String) = (crate::trace::printable(text).chars().collect(), String::new());
+    let chars: Vec<char> = crate::trace::printable(text).chars().collect();
+    let mut escaped: String = String::new();
     for (at, &c) in chars.iter().enumerate() {
-        let (before, after) =
-            (at.checked_sub(1).map_or(' ', |at| chars[at]), chars.get(at + 1).copied().unwrap_or(' '));
+        let before = at.checked_sub(1).map_or(' ', |at| chars[at]);
+        let after = chars.get(at + 1).copied().unwrap_or(' ');
         match c {
             '<' => escaped.push_str("&lt;"),
             '>' => escaped.push_str("&gt;"),

@@ -132,7 +132,8 @@ impl Screen {
             Verdict::GpuBound => ("gpu-bound", AnsiColor::Green),
             Verdict::Inconclusive => ("inconclusive", AnsiColor::Yellow),
         };
-        let (headline, style) = (format!("{word}: {}", report.headline), colour.on_default().bold());
+        let headline = format!("{word}: {}", report.headline);
+        let style = colour.on_default().bold();
         let mut all = vec![self.paragraph(Priority::Essential, &headline, "", style)];
         for line in &report.summary {
             let priority =
@@ -186,7 +187,8 @@ impl Screen {
             Confidence::Medium => " · inferred",
             Confidence::Low => " · low confidence",
         };
-        let (title, price) = (report.title(finding), format!("{} · {}{doubt}", finding.code, report.worth(finding)));
+        let title = report.title(finding);
+        let price = format!("{} · {}{doubt}", finding.code, report.worth(finding));
         let gap = self.width.saturating_sub(title.chars().count() + price.chars().count());
         if gap >= LEAST_GAP {
             return vec![format!("{}{}{price}", self.bold(&title), " ".repeat(gap))];

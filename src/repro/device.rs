@@ -79,8 +79,8 @@ impl Device {
                 shared_bytes_per_sm: figure(81),
                 ..Gpu::default()
             };
-            let (cuda, free_bytes) =
-                (stored(|version| driver.version(version))?, stored(|free| driver.memory(free, &mut 0))?);
+            let cuda = stored(|version| driver.version(version))?;
+            let free_bytes = stored(|free| driver.memory(free, &mut 0))?;
             Self {
                 driver,
                 context,
@@ -99,8 +99,8 @@ impl Device {
         let function = |name: &str| {
             stored(|function| unsafe { device.driver.function(function, module, CString::new(name)?.as_ptr()) })
         };
-        (device.functions, device.tick) =
-            (KERNELS.into_iter().map(function).collect::<Result<_>>()?, function("tick")?);
+        device.functions = KERNELS.into_iter().map(function).collect::<Result<_>>()?;
+        device.tick = function("tick")?;
         device.slots = device.zeroed(16 * SLOTS as usize)?;
         device.calibrate()?;
         Ok(device)
@@ -233,7 +233,8 @@ impl Device {
     /// A tick falls between its launch and its sync. The narrowest of many such brackets ties the two clocks.
     pub fn tie(&self) -> Result<Tie> {
         const TRIES: usize = 50;
-        let (stream, log) = (self.stream(false)?, self.zeroed(8 * (TRIES + 1))?);
+        let stream = self.stream(false)?;
+        let log = self.zeroed(8 * (TRIES + 1))?;
         let bracket = |_| {
             let start = now();
             self.tick(stream, log).and_then(|()| self.sync(Some(stream))).map(|()| Span::new(start, now()))
@@ -253,8 +254,9 @@ impl Device {
             job().map(|()| now() - start)
         };
         // Long enough for a governor to raise the clock.
-        let (mut kernel, begun, mut took) =
-            (Kernel { rounds: 20_000, ..self.kernel(0, Duration::ZERO) }, now(), Duration::ZERO);
+        let mut kernel = Kernel { rounds: 20_000, ..self.kernel(0, Duration::ZERO) };
+        let begun = now();
+        let mut took = Duration::ZERO;
         while now() - begun < millis(300) {
             kernel.rounds = kernel.rounds.saturating_mul(if took < millis(5) { 2 } else { 1 });
             took = timed(&|| self.launch(stream, &kernel, 0).and_then(|()| self.sync(Some(stream))))?;

@@ -48,7 +48,8 @@ impl Job {
     pub fn run(&self, starting: impl FnOnce()) -> Result<()> {
         driver::Driver::load()?;
         starting();
-        let (words, log) = (self.words()?, self.folder.join("worker.log"));
+        let words = self.words()?;
+        let log = self.folder.join("worker.log");
         let mut child = Background::spawn(
             Command::new(&words[0]).args(&words[1..]).stdin(Stdio::null()).stderr(std::fs::File::create(&log)?),
         )?;

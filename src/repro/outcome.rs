@@ -59,7 +59,8 @@ impl Trial {
     }
 
     fn beside(&self) -> Option<String> {
-        let (with, without) = (&self.faulty.report, self.cured.as_ref().filter(|_| !self.scenario.plants_a_fault())?);
+        let with = &self.faulty.report;
+        let without = self.cured.as_ref().filter(|_| !self.scenario.plants_a_fault())?;
         let on_gpu = |report: &Report| report.totals.kernel_s / range(report, REQUEST).count as f64;
         let in_all = |report: &Report| range(report, REQUEST).median_s.unwrap_or(0.0);
         let meaning = match (on_gpu(with) / on_gpu(without)).max(in_all(with) / in_all(without)) {

@@ -109,7 +109,8 @@ impl<'d> Recording<'d> {
 
     /// The text of the timestamps file.
     pub fn finish(self) -> Result<String> {
-        let (device, first) = (self.device, self.first_tie);
+        let device = self.device;
+        let first = self.first_tie;
         device.sync(None)?;
         let slots =
             device.read(device.slots, 2 * (self.last_id.load(Ordering::Relaxed) as usize + 1).min(SLOTS as usize))?;
@@ -121,19 +122,17 @@ impl<'d> Recording<'d> {
         events.sort_by_key(|(_, span, _)| *span);
         let zero = events.first().map_or(Instant::ZERO, |(_, span, _)| span.start);
 
-        let (
-            Gpu {
-                name,
-                capability: (major, minor),
-                sms,
-                warps_per_sm,
-                blocks_per_sm,
-                registers_per_sm,
-                shared_bytes_per_sm,
-                ..
-            },
-            mut text,
-        ) = (&device.gpu, String::new());
+        let Gpu {
+            name,
+            capability: (major, minor),
+            sms,
+            warps_per_sm,
+            blocks_per_sm,
+            registers_per_sm,
+            shared_bytes_per_sm,
+            ..
+        } = &device.gpu;
+        let mut text = String::new();
         writeln!(text, "{TIMESTAMPS_HEADER}{FORMAT_VERSION}\nprocess,{}\ncuda,{}", std::process::id(), device.cuda)?;
         writeln!(
             text,
@@ -154,7 +153,8 @@ impl<'d> Recording<'d> {
         let mut free_from = vec![0; logs.len()];
         for (thread, span, event) in events {
             let in_file = |time: Instant| (time - zero).nanos();
-            let (start, end) = (in_file(span.start), in_file(span.end));
+            let start = in_file(span.start);
+            let end = in_file(span.end);
             let (name, id, queue, work) = match event {
                 Event::Other(kind, name) => {
                     writeln!(text, "{kind},{thread},{start},{end},{name}")?;

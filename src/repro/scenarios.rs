@@ -119,7 +119,8 @@ impl Workload<'_> {
 
     /// Warms up, then runs `request(timer, thread, index)` in a loop on each thread.
     fn serve(&self, requests: usize, request: impl Fn(&mut Timer, usize, usize) -> Result<()> + Sync) -> Result<()> {
-        let (mut timer, queue) = (self.recording.timer()?, self.recording.queue(false)?);
+        let mut timer = self.recording.timer()?;
+        let queue = self.recording.queue(false)?;
         // Launches made alone, which show the analysis what one usually costs.
         [LAYER, OTHER_ENGINE, TINY, SWEEP]
             .into_iter()
@@ -148,7 +149,8 @@ impl Workload<'_> {
         chore: impl Fn(&mut Timer) -> Result<()> + Sync,
         main: impl FnOnce(&AtomicBool) -> Result<()>,
     ) -> Result<()> {
-        let (begun, done) = (AtomicBool::new(false), AtomicBool::new(false));
+        let begun = AtomicBool::new(false);
+        let done = AtomicBool::new(false);
         std::thread::scope(|scope| {
             let other = scope.spawn(|| {
                 let mut timer = self.recording.timer()?;
@@ -171,7 +173,8 @@ fn infer(timer: &mut Timer, queue: Queue, kernel: &Kernel, count: usize) -> Resu
 fn startup_jit(load: &Workload) -> Result<()> {
     const PROBE_KERNELS: usize = 8;
     static LIBRARY: OnceLock<Vec<u8>> = OnceLock::new();
-    let (device, start) = (load.recording.device, now());
+    let device = load.recording.device;
+    let start = now();
     device.load(&ptx::library(PROBE_KERNELS))?;
     let source = LIBRARY
         .get_or_init(|| ptx::library(((PROBE_KERNELS as f64 * ratio(secs(2), now() - start)) as usize).clamp(8, 2000)));
@@ -182,14 +185,17 @@ fn startup_jit(load: &Workload) -> Result<()> {
         // Handed PTX with its cache turned off, the driver has no choice but to compile.
         if load.faulty { timer.during("compile", "PTX", load_image) } else { load_image(timer) }
     })?;
-    let (queues, kernel) = (load.queues()?, load.kernel(LAYER, 1));
+    let queues = load.queues()?;
+    let kernel = load.kernel(LAYER, 1);
     load.serve(load.requests(millis(100), 20 * load.beat()), |timer, thread, _| {
         infer(timer, queues[thread], &kernel, 20)
     })
 }
 
 fn driver_lock(load: &Workload) -> Result<()> {
-    let (queues, kernel, bytes) = (load.queues()?, load.kernel(LAYER, 1), load.bytes(128 * MIB));
+    let queues = load.queues()?;
+    let kernel = load.kernel(LAYER, 1);
+    let bytes = load.bytes(128 * MIB);
     let chore = |timer: &mut Timer| {
         if load.faulty {
             let memory = timer.call("cuMemAllocHost", |device| device.pin(bytes))?;
@@ -208,7 +214,8 @@ fn driver_lock(load: &Workload) -> Result<()> {
 
 /// `between` is the host's own work for each launch.
 fn tiny_kernels(load: &Workload, count: usize, between: Duration, requests: usize) -> Result<()> {
-    let (queues, kernel) = (load.queues()?, load.kernel(TINY, 0));
+    let queues = load.queues()?;
+    let kernel = load.kernel(TINY, 0);
     let graphs = queues
         .iter()
         .filter(|_| !load.faulty)
@@ -234,8 +241,9 @@ fn launch_bound(load: &Workload) -> Result<()> {
 }
 
 fn app_lock(load: &Workload) -> Result<()> {
-    let (queues, engines, mutex) =
-        (load.queues()?, [load.kernel(LAYER, 2), load.kernel(OTHER_ENGINE, 2)], Mutex::new(()));
+    let queues = load.queues()?;
+    let engines = [load.kernel(LAYER, 2), load.kernel(OTHER_ENGINE, 2)];
+    let mutex = Mutex::new(());
     load.serve(load.requests(millis(400), 30 * load.beat()), |timer, thread, _| {
         compute(load.beat());
         let _turn = load.faulty.then(|| timer.lock(&mutex));
@@ -245,7 +253,8 @@ fn app_lock(load: &Workload) -> Result<()> {
 
 fn default_stream(load: &Workload) -> Result<()> {
     let queues = load.each(|| (0..4).map(|_| load.recording.queue(true)).collect::<Result<Vec<_>>>())?;
-    let (kernel, tiny) = (load.kernel(LAYER, 4), load.kernel(TINY, 0));
+    let kernel = load.kernel(LAYER, 4);
+    let tiny = load.kernel(TINY, 0);
     load.serve(load.requests(millis(250), 16 * load.beat()), |timer, thread, _| {
         for queue in &queues[thread] {
             timer.launch(*queue, &kernel, 4)?;
@@ -256,8 +265,9 @@ fn default_stream(load: &Workload) -> Result<()> {
 }
 
 fn over_sync(load: &Workload) -> Result<()> {
-    let (queues, kernel, requests) =
-        (load.queues()?, load.kernel(LAYER, 4), load.requests(millis(400), 4 * load.beat()));
+    let queues = load.queues()?;
+    let kernel = load.kernel(LAYER, 4);
+    let requests = load.requests(millis(400), 4 * load.beat());
     load.serve(requests, |timer, thread, index| {
         compute(3 * load.beat());
         timer.launch(queues[thread], &kernel, 1)?;
@@ -270,11 +280,14 @@ fn over_sync(load: &Workload) -> Result<()> {
 }
 
 fn pageable_copy(load: &Workload) -> Result<()> {
-    let (queues, kernel, bytes) = (load.queues()?, load.kernel(LAYER, 1), load.bytes(32 * MIB));
+    let queues = load.queues()?;
+    let kernel = load.kernel(LAYER, 1);
+    let bytes = load.bytes(32 * MIB);
     let buffers =
         load.each(|| Ok((load.recording.device.allocate(bytes)?, load.recording.host_buffer(bytes, load.faulty)?)))?;
     // A few pinned copies first, which show the analysis this machine's pinned rate.
-    let (mut timer, pinned) = (load.recording.timer()?, load.recording.host_buffer(bytes, false)?);
+    let mut timer = load.recording.timer()?;
+    let pinned = load.recording.host_buffer(bytes, false)?;
     (0..3).try_for_each(|_| timer.upload(queues[0], buffers[0].0, &pinned).and_then(|()| timer.sync(queues[0])))?;
     load.serve(load.requests(millis(800), 40 * load.beat()), |timer, thread, _| {
         timer.upload(queues[thread], buffers[thread].0, &buffers[thread].1)?;
@@ -283,8 +296,11 @@ fn pageable_copy(load: &Workload) -> Result<()> {
 }
 
 fn serial_copy(load: &Workload) -> Result<()> {
-    let (device, bytes) = (load.recording.device, load.bytes(64 * MIB));
-    let (queues, side_queues, host) = (load.queues()?, load.queues()?, load.recording.host_buffer(bytes, false)?);
+    let device = load.recording.device;
+    let bytes = load.bytes(64 * MIB);
+    let queues = load.queues()?;
+    let side_queues = load.queues()?;
+    let host = load.recording.host_buffer(bytes, false)?;
     let inputs = load.each(|| Ok([device.allocate(bytes)?, device.allocate(bytes)?]))?;
     // The kernels take a little longer than the upload, whatever this machine's link does.
     let mut timer = load.recording.timer()?;
@@ -306,7 +322,9 @@ fn serial_copy(load: &Workload) -> Result<()> {
 fn small_copies(load: &Workload) -> Result<()> {
     const ROWS: usize = 128;
     const ROW_BYTES: usize = 1024;
-    let (queues, kernel, copies) = (load.queues()?, load.kernel(LAYER, 1), if load.faulty { ROWS } else { 1 });
+    let queues = load.queues()?;
+    let kernel = load.kernel(LAYER, 1);
+    let copies = if load.faulty { ROWS } else { 1 };
     let host = load.recording.host_buffer(ROWS * ROW_BYTES / copies, false)?;
     let tables = load.each(|| load.recording.device.allocate(ROWS * ROW_BYTES))?;
     load.serve(load.requests(millis(100), 25 * load.beat()), |timer, thread, _| {
@@ -319,7 +337,9 @@ fn small_copies(load: &Workload) -> Result<()> {
 }
 
 fn allocation_churn(load: &Workload) -> Result<()> {
-    let (queues, kernel, bytes) = (load.queues()?, load.kernel(LAYER, 1), load.bytes(512 * MIB));
+    let queues = load.queues()?;
+    let kernel = load.kernel(LAYER, 1);
+    let bytes = load.bytes(512 * MIB);
     load.serve(load.requests(millis(250), 5 * load.beat()), |timer, thread, _| {
         let buffer = load.faulty.then(|| timer.call("cuMemAlloc", |device| device.allocate(bytes))).transpose()?;
         infer(timer, queues[thread], &kernel, 5)?;
@@ -328,7 +348,8 @@ fn allocation_churn(load: &Workload) -> Result<()> {
 }
 
 fn host_bound(load: &Workload) -> Result<()> {
-    let (queues, kernel) = (load.queues()?, load.kernel(LAYER, 1));
+    let queues = load.queues()?;
+    let kernel = load.kernel(LAYER, 1);
     load.serve(load.requests(secs(1), 100 * load.beat()), |timer, thread, _| {
         timer.during("range", "preprocess", |_| compute(if load.faulty { 80 * load.beat() } else { Duration::ZERO }));
         infer(timer, queues[thread], &kernel, 20)
@@ -337,7 +358,9 @@ fn host_bound(load: &Workload) -> Result<()> {
 
 /// One warp is too little for any GPU, even one with a single SM.
 fn small_grid(load: &Workload) -> Result<()> {
-    let (device, queues, bytes) = (load.recording.device, load.queues()?, load.bytes(4 * MIB));
+    let device = load.recording.device;
+    let queues = load.queues()?;
+    let bytes = load.bytes(4 * MIB);
     let one_warp = Kernel { data: device.zeroed(bytes)?, words: (bytes / 4) as u32, ..load.kernel(SWEEP, 0) };
     let kernel = if load.faulty { one_warp } else { Kernel { blocks: 8 * device.gpu.sms, threads: 256, ..one_warp } };
     load.serve(24, |timer, thread, _| infer(timer, queues[thread], &kernel, 2))
@@ -345,7 +368,9 @@ fn small_grid(load: &Workload) -> Result<()> {
 
 /// The kernel is bound by memory, which on a Jetson the CPU shares, so the platform may slow it with no fault of the program's.
 fn cpu_beside_gpu(load: &Workload) -> Result<()> {
-    let (device, queues, bytes) = (load.recording.device, load.queues()?, load.bytes(128 * MIB));
+    let device = load.recording.device;
+    let queues = load.queues()?;
+    let bytes = load.bytes(128 * MIB);
     let kernel = Kernel {
         blocks: 8 * device.gpu.sms,
         threads: 256,

@@ -16,7 +16,8 @@ pub const BEGINNING: &str = "{\"traceEvents\": [\n{\"";
 pub fn copy(input: &Path, output: &Path, cleaner: &mut Cleaner, marks: Marks) -> Result<()> {
     let mut out = BufWriter::new(File::create(output)?);
     out.write_all(b"{\"traceEvents\": [")?;
-    let (mut separator, mut names): (&[u8], FxHashMap<(Category, String), String>) = (b"\n", FxHashMap::default());
+    let mut separator: &[u8] = b"\n";
+    let mut names: FxHashMap<(Category, String), String> = FxHashMap::default();
     let rest = walk(&mut crate::read::stream_of_json(input)?, |event| {
         let Some(category) = event.category() else {
             cleaner.count_removed("events that the diagnosis does not use, such as flows and memory events");
@@ -48,7 +49,8 @@ fn python(cleaner: &mut Cleaner, name: &str) -> String {
             Python::Function { path: "triton/compiler/compiler.py", line, function }.to_name()
         }
         Python::Function { path, line, function } => {
-            let (path, function) = (cleaner.rewrite(path, Text::Source), cleaner.rewrite(function, FUNCTION));
+            let path = cleaner.rewrite(path, Text::Source);
+            let function = cleaner.rewrite(function, FUNCTION);
             Python::Function { path: &path, line, function: &function }.to_name()
         }
         Python::Module(class) => Python::Module(&cleaner.rewrite(class, FUNCTION)).to_name(),
@@ -66,7 +68,8 @@ fn args<'a>(cleaner: &mut Cleaner, event: &Event<'a>, category: Category) -> Arg
     let name = named.map(|name| format!("thread {} ({})", event.tid.id(), cleaner.rewrite(name, Text::Thread)));
     let frames = event.args.call_stack.split(';').filter(|frame| !frame.is_empty());
     let call_stack: Vec<String> = frames.map(|frame| python(cleaner, frame)).collect();
-    let (name, call_stack) = (name.unwrap_or_default().into(), call_stack.join(";").into());
+    let name = name.unwrap_or_default().into();
+    let call_stack = call_stack.join(";").into();
     let kept_message = event.args.message().filter(|_| category == Category::Kernel).map(KeptMessage::of).map(Box::new);
     Args { name, call_stack, flops: event.flops(), kept_message, ..event.args.clone() }
 }

@@ -47,7 +47,8 @@ pub fn scrub(input: &Path, output: &Path, settings: &Settings) -> Result<Outcome
     let read_whole = if is_json { read::read_text } else { read::read_database };
     let mut trace = read_whole(file)?;
     let original = if anonymize { Some(losses::report_of(&trace)?) } else { None };
-    let (warnings, traced) = (std::mem::take(&mut trace.warnings), traced_processes(&trace));
+    let warnings = std::mem::take(&mut trace.warnings);
+    let traced = traced_processes(&trace);
     let marks = Marks {
         has_numbered_names: anonymize || trace.has(Captured::NUMBERED_NAMES),
         is_cut_off: trace.has(Captured::CUT_OFF),
@@ -119,7 +120,8 @@ fn copy_database(
     traced: FxHashSet<u32>,
     marks: Marks,
 ) -> Result<(&'static str, Vec<String>)> {
-    let (source, copy) = (Database::open(file)?, Connection::open(output)?);
+    let source = Database::open(file)?;
+    let copy = Connection::open(output)?;
     let mut dropped = Copier::new(&source, &copy, cleaner, traced).copy_all()?;
     marks.write(&copy)?;
     dropped.retain(|table| source.count(table) > 0 && !Marks::is_table(table));

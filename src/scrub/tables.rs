@@ -154,10 +154,12 @@ impl<'a> Copier<'a> {
     }
 
     fn copy_table(&mut self, table: &str) -> Result<()> {
-        let (columns, texts) = (self.create(table)?, policy::texts_of(table).unwrap_or_default());
+        let columns = self.create(table)?;
+        let texts = policy::texts_of(table).unwrap_or_default();
         let rules: Vec<Option<Text>> =
             columns.iter().map(|column| texts.iter().find(|(name, _)| name == column).map(|(_, rule)| *rule)).collect();
-        let (source, keys) = (self.source, Keys::among(&columns));
+        let source = self.source;
+        let keys = Keys::among(&columns);
         let places = vec!["?"; columns.len()].join(",");
         let mut insert = self.copy.prepare(&format!("INSERT OR IGNORE INTO {} VALUES ({places})", quote(table)))?;
         let list = columns.iter().map(|name| quote(name)).collect::<Vec<_>>().join(",");

@@ -68,7 +68,8 @@ impl Builder {
     /// Takes over everything in `part`, in time that depends on its size alone. Its processes get the number `file`,
     /// but for the `adopted` threads, which are known here as others.
     pub fn append(&mut self, part: Builder, file: u32, adopted: &FxHashMap<ThreadId, Thread>) {
-        let (whole, part) = (&mut self.0, part.0);
+        let whole = &mut self.0;
+        let part = part.0;
         let new = Renumbering::new(whole, &part, file, adopted);
         for (thread, named) in &part.thread_names {
             whole.thread_names.insert(new.threads[*thread], ThreadName { name: new.names[named.name], ..*named });
@@ -123,7 +124,8 @@ fn append_events(whole: &mut Trace, part: &Trace, new: &Renumbering) {
         });
     }
     for wait in part.waits.iter() {
-        let (thread, name) = (new.threads[wait.thread], new.names[wait.name]);
+        let thread = new.threads[wait.thread];
+        let name = new.names[wait.name];
         whole.waits.push(Wait { thread, name, stack: new.stack(wait.stack), ..wait });
     }
     for range in part.ranges.iter() {

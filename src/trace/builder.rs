@@ -67,7 +67,8 @@ impl Builder {
         let Provenance { file, owner, library } = Provenance::of_source(path);
         // Newer versions put the enclosing functions before the name.
         let function = function.rsplit("<locals>.").next().unwrap_or(function);
-        let (function, file) = (Some(self.name(function)), Some(self.name(&file)));
+        let function = Some(self.name(function));
+        let file = Some(self.name(&file));
         if let Some(library) = &library {
             self.platform.software.extend(Software::labelled(library));
         }

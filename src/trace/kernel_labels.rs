@@ -201,7 +201,8 @@ mod tests {
 
     #[test]
     fn twins_get_the_word_in_which_they_differ() {
-        let (float, double) = (add("float"), add("double"));
+        let float = add("float");
+        let double = add("double");
         let solve = |edge: &str| format!("void solve<Mesh<float, float>, Boundary::{edge}, 128>(int)");
         let labels = tell_apart(&[TANH, &float, &double, &solve("Periodic"), &solve("Open")]);
         let arguments: Vec<&str> = labels.iter().map(|label| label.split_once('<').unwrap().1).collect();

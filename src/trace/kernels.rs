@@ -167,7 +167,8 @@ static MARKS: LazyLock<Vec<Mark>> = LazyLock::new(|| {
 
 impl KernelClass {
     pub fn of(signature: &str) -> Self {
-        let (function, mut class) = (bare(signature), Self::default());
+        let function = bare(signature);
+        let mut class = Self::default();
         for mark in MARKS.iter() {
             let fits = || mark.fits(signature, &function);
             match mark.tag {

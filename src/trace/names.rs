@@ -132,7 +132,10 @@ pub fn shorten(full: &str) -> String {
     if !is_signature || full.starts_with(['[', '(']) {
         return full;
     }
-    let (mut depth, mut begin, mut arguments, mut end) = (0usize, 0, None, full.len());
+    let mut depth = 0usize;
+    let mut begin = 0;
+    let mut arguments = None;
+    let mut end = full.len();
     for (at, c) in full.char_indices() {
         match c {
             '<' => {

@@ -11,7 +11,8 @@ const LONGEST_TRUE_OVERLAP: Duration = micros(100);
 /// `trace` has its operations sorted.
 pub fn cut(trace: &mut Trace) {
     let ops = &mut trace.ops;
-    let (mut count, mut removed) = (0, Duration::ZERO);
+    let mut count = 0;
+    let mut removed = Duration::ZERO;
     let mut next: Option<OpId> = None;
     // The nodes of a graph share their launch, and may run side by side. So it takes another launch to tell.
     let mut of_next_launch: Option<OpId> = None;

@@ -35,7 +35,8 @@ impl Builder {
     /// Sorts the other tables by thread or stream, then by start. `finish` does this; a reader needs it only to infer events.
     pub fn sort(&mut self) {
         let trace = &mut self.0;
-        let (threads, streams) = (trace.threads.len(), trace.streams.len());
+        let threads = trace.threads.len();
+        let streams = trace.streams.len();
         rayon::join(
             || trace.calls.select(&order(threads, &trace.calls.thread, &trace.calls.span)),
             || trace.ops.select(&order(streams, &trace.ops.stream, &trace.ops.span)),

@@ -90,7 +90,8 @@ impl FromIterator<Span> for Cover {
             joins
         });
         spans.shrink_to_fit();
-        let (mut running, mut total) = (Vec::with_capacity(spans.len()), Duration::ZERO);
+        let mut running = Vec::with_capacity(spans.len());
+        let mut total = Duration::ZERO;
         for span in &spans {
             total += span.len();
             running.push(total);

@@ -43,7 +43,8 @@ impl Trace {
 
     /// The same, where its rank is said beside it.
     pub fn thread_label_in_process(&self, thread: ThreadId) -> String {
-        let (own, shown) = (self.threads[thread], |name| words::cut(&shorten(self.shown(name)), LONGEST_LABEL));
+        let own = self.threads[thread];
+        let shown = |name| words::cut(&shorten(self.shown(name)), LONGEST_LABEL);
         match (own.label, self.thread_names.get(&thread)) {
             (Some(label), _) => words::cut(self.shown(label), LONGEST_LABEL),
             (None, Some(named)) if named.is_shared => format!("{} {}", shown(named.name), own.tid),
@@ -69,7 +70,8 @@ pub(super) fn settle(trace: &mut Trace) {
     // A thread inherits its name from the one that started it.
     let mains = given.iter().filter(|(thread, _)| trace.is_main_thread(**thread));
     let inherited: Vec<Name> = mains.map(|(_, named)| named.name).collect();
-    let (main, entries) = (trace.names.intern(MAIN_THREAD), entry_points(trace));
+    let main = trace.names.intern(MAIN_THREAD);
+    let entries = entry_points(trace);
     let mut names = Vec::new();
     for thread in trace.threads.ids() {
         let is_own = |name: &Name| !inherited.contains(name) && !is_generic(trace.recorded(*name));

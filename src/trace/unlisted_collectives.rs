@@ -40,7 +40,8 @@ pub fn infer(trace: &mut Trace) {
 /// `by_rank` holds each rank's launches of one kernel.
 fn end_together(mut by_rank: Vec<&mut Vec<Span>>) -> bool {
     let counts = || by_rank.iter().map(|spans| spans.len());
-    let (fewest, most) = (counts().min().unwrap_or(0), counts().max().unwrap_or(0));
+    let fewest = counts().min().unwrap_or(0);
+    let most = counts().max().unwrap_or(0);
     if by_rank.len() < 2 || fewest < FEWEST_LAUNCHES || most - fewest > MOST_MISSED_LAUNCHES {
         return false;
     }
@@ -54,7 +55,8 @@ fn end_together(mut by_rank: Vec<&mut Vec<Span>>) -> bool {
 
 /// Each rank has as many launches, in order.
 fn mostly_wait(by_rank: &[&[Span]]) -> bool {
-    let (mut all_time, mut time_together) = (Duration::ZERO, Duration::ZERO);
+    let mut all_time = Duration::ZERO;
+    let mut time_together = Duration::ZERO;
     let mut together = 0;
     for launch in 0..by_rank[0].len() {
         let spans = || by_rank.iter().map(|spans| spans[launch]);

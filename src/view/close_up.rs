@@ -41,7 +41,8 @@ impl Scene<'_> {
     }
 
     pub fn lanes_for(&self, window: Span, example: Option<&Example>) -> Vec<Lane> {
-        let (trace, chains) = (self.run.trace, &self.run.graph.chains);
+        let trace = self.run.trace;
+        let chains = &self.run.graph.chains;
         let ranks = match example {
             Some(example) => example.ranks.clone(),
             None => self.run.graph.collectives.ranks.keys().take(2).collect(),
@@ -99,7 +100,8 @@ impl Scene<'_> {
 
     /// Where a recorded stretch lands in the prediction, by the work of the thread that stalled.
     pub fn predicted_stretch(&self, window: Span, example: &Example) -> Option<Span> {
-        let (trace, chains) = (self.run.trace, &self.run.graph.chains);
+        let trace = self.run.trace;
+        let chains = &self.run.graph.chains;
         let thread = match example.stall.place {
             Place::Thread(thread) => thread,
             Place::Stream(stream) | Place::Copies(stream) => trace

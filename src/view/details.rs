@@ -46,7 +46,8 @@ pub struct Describer<'a> {
 
 impl<'a> Describer<'a> {
     pub fn new(scene: &'a Scene<'a>) -> Self {
-        let (run, trace) = (scene.run, scene.run.trace);
+        let run = scene.run;
+        let trace = scene.run.trace;
         let mut heavy_calls: Vec<StepId> =
             run.graph.chains.steps.ids().filter(|step| run.graph.kind(*step).is_heavy()).collect();
         heavy_calls.sort_by_key(|step| run.graph.span(*step).start);
@@ -71,7 +72,8 @@ impl<'a> Describer<'a> {
             },
             Some(Subject::PauseBefore(step)) => self.of_pause(step, block.class),
             Some(Subject::Op(op)) => {
-                let (stream, step) = (self.stream_of(op), chains.launcher[op]);
+                let stream = self.stream_of(op);
+                let step = chains.launcher[op];
                 let launcher = step.map(|step| self.trace.thread_in_words(chains.caller(step)));
                 Details {
                     owner: launcher.map_or(stream.clone(), |thread| format!("{stream}, launched by {thread}")),
@@ -116,7 +118,8 @@ impl<'a> Describer<'a> {
     }
 
     fn stack_of_call(&self, step: StepId) -> Option<Stack> {
-        let (call, thread) = (self.run.step(step), self.run.graph.chains.caller(step));
+        let call = self.run.step(step);
+        let thread = self.run.graph.chains.caller(step);
         match call.stack.or_else(|| self.trace.scopes.stack_at(thread, call.span.start)) {
             Some(id) => Some(Stack { id, is_of_a_moment: false }),
             None => self.stack_during(thread, call.span),
@@ -172,7 +175,8 @@ impl<'a> Describer<'a> {
 
     fn heavy_call_during(&self, step: StepId) -> Option<Blocker> {
         let graph = &self.run.graph;
-        let (span, process) = (graph.span(step), self.trace.process_of(graph.thread(step)));
+        let span = graph.span(step);
+        let process = self.trace.process_of(graph.thread(step));
         let begun = self.heavy_calls.partition_point(|heavy| graph.span(*heavy).start < span.end);
         let near = self.heavy_calls[..begun].iter().rev().take(HEAVY_CALLS_TRIED);
         let overlap = |heavy: StepId| graph.span(heavy).overlap(span);
@@ -182,7 +186,8 @@ impl<'a> Describer<'a> {
     }
 
     fn gil_holder(&self, waiter: ThreadId, span: Span) -> Option<Blocker> {
-        let (trace, samples) = (self.trace, &self.trace.python_samples);
+        let trace = self.trace;
+        let samples = &self.trace.python_samples;
         let held = |thread: ThreadId| {
             samples.within(thread, span).filter(|sample| samples.state[*sample] == ThreadState::Holding).count()
         };

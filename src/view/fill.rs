@@ -75,7 +75,8 @@ impl Scene<'_> {
         // The pause before the step that follows may reach into the window.
         let steps = Ids::between(inside.start(), inside.end().following().min(own.end()));
         for step in steps.filter(|step| chains.caller(*step) == thread) {
-            let (span, cuts) = (self.step_span(step, predicted), self.cuts(step, predicted));
+            let span = self.step_span(step, predicted);
+            let cuts = self.cuts(step, predicted);
             if let Some(pause) = self.run.pauses.before(step)
                 && let Some((class, name)) = pause_look(pause, cuts | self.unshown(pause))
             {
@@ -113,7 +114,8 @@ impl Scene<'_> {
     }
 
     fn class_of(&self, step: StepId, cuts: StepCut) -> Class {
-        let (run, graph) = (self.run, &self.run.graph);
+        let run = self.run;
+        let graph = &self.run.graph;
         let is_blocked = || run.phases.is_steady(step) && run.blocked_time(step) > graph.pace.short_gap;
         if graph.kind(step).is_heavy() {
             Class::Heavy

@@ -67,7 +67,8 @@ impl Gauge {
         let first = samples.partition_point(|sample| sample.time < window.start).max(1);
         let end = (samples.partition_point(|sample| sample.time < window.end) + 1).min(samples.len());
         let each = slices.map_or(1, |slices| end.saturating_sub(first).div_ceil(slices).max(1));
-        let (full, mut blocks) = (self.full(board), Vec::new());
+        let full = self.full(board);
+        let mut blocks = Vec::new();
         for from in (first..end).step_by(each) {
             let group = &samples[from..end.min(from + each)];
             if let Some(reading) = mean(group.iter().filter_map(|sample| self.read(sample))) {

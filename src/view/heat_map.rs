@@ -41,10 +41,12 @@ impl HeatMap {
     pub fn new(run: &Analysis, blames: bool) -> Option<Self> {
         let lateness = run.lateness.as_ref()?;
         let mut steps: Vec<&[Round]> = lateness.steps().collect();
-        let (mut noun, mut numbers) = ("step", [steps.first()?[0].step + 1, steps.last()?[0].step + 1]);
+        let mut noun = "step";
+        let mut numbers = [steps.first()?[0].step + 1, steps.last()?[0].step + 1];
         if run.iterations.is_none() || steps.len() == 1 {
             steps = lateness.rounds.chunks(1).collect();
-            (noun, numbers) = ("round", [1, steps.len()]);
+            noun = "round";
+            numbers = [1, steps.len()];
         }
         let late = |step: &[Round], rank: RankId| step.iter().map(|round| round.late[rank]).sum::<Duration>();
         let length =

@@ -31,7 +31,8 @@ pub struct Lane {
 impl Scene<'_> {
     /// The track that shows a marked place.
     pub fn track_of(&self, place: Place, span: Span) -> Track {
-        let (trace, chains) = (self.run.trace, &self.run.graph.chains);
+        let trace = self.run.trace;
+        let chains = &self.run.graph.chains;
         let starts_the_mark = |op: OpId| trace.ops.kind[op] == OpKind::Dla && trace.ops.span[op].start == span.start;
         match place {
             Place::Thread(thread) if chains.chain_of(thread).is_empty() && !trace.ranges_of(thread).is_empty() => {
@@ -62,10 +63,12 @@ impl Scene<'_> {
 
     /// Every track with something in `window`, and how many events that is.
     pub fn tracks_in(&self, window: Span) -> Vec<(Track, usize)> {
-        let (trace, chains) = (self.run.trace, &self.run.graph.chains);
+        let trace = self.run.trace;
+        let chains = &self.run.graph.chains;
         let mut tracks = Vec::new();
         for thread in trace.threads.ids() {
-            let (own, inside) = (chains.chain_of(thread), chains.during(thread, window));
+            let own = chains.chain_of(thread);
+            let inside = chains.during(thread, window);
             let pauses_here =
                 self.run.graph.timing.is_main[thread] && inside.start() > own.start() && inside.start() < own.end();
             let events = match inside.len() {
@@ -136,7 +139,8 @@ impl Scene<'_> {
     }
 
     fn order(&self, lane: &Lane) -> (u8, bool, u64, u64, bool) {
-        let (trace, is_group) = (self.run.trace, lane.tracks.len() > 1);
+        let trace = self.run.trace;
+        let is_group = lane.tracks.len() > 1;
         let number = |process: Process| u64::from(trace.job.rank_among_others(process).unwrap_or(process.pid));
         match lane.tracks[0] {
             Track::Ranges(thread) | Track::Thread(thread) => {

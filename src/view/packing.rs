@@ -98,7 +98,8 @@ impl<'a> Packer<'a> {
         if let Some(number) = self.stacks.numbers.get(&stack) {
             return *number;
         }
-        let (trace, mut caller) = (self.trace, 0);
+        let trace = self.trace;
+        let mut caller = 0;
         let outwards: Vec<StackId> = trace.stacks.outwards(stack).collect();
         for stack in outwards.into_iter().rev() {
             let frame = trace.stacks.innermost(stack);
@@ -118,7 +119,8 @@ impl<'a> Packer<'a> {
     /// step that blocked it.
     pub fn pack(&mut self, mut blocks: Vec<Block>) -> Vec<i64> {
         blocks.sort_by_key(|block| (block.span.start, std::cmp::Reverse(block.span.end)));
-        let (mut numbers, mut last) = (Vec::with_capacity(8 * blocks.len()), Instant::ZERO);
+        let mut numbers = Vec::with_capacity(8 * blocks.len());
+        let mut last = Instant::ZERO;
         for block in blocks {
             let Details { owner, step, stack, blocker } = self.describer.details(&block);
             let blocking_step = blocker.as_ref().and_then(|blocker| blocker.step);
@@ -147,7 +149,8 @@ impl<'a> Packer<'a> {
     pub fn finish(self) -> Tables {
         let mut in_order: Vec<(Name, usize)> = self.names.numbers.into_iter().collect();
         in_order.sort_unstable_by_key(|(_, number)| *number);
-        let (mut names, mut room) = (Vec::new(), MOST_FULL_NAME_BYTES / self.views);
+        let mut names = Vec::new();
+        let mut room = MOST_FULL_NAME_BYTES / self.views;
         for ((name, _), short) in in_order.into_iter().zip(self.names.rows) {
             let full = Some(self.trace.shown(name)).filter(|full| room > 0 && *full != short).map(str::to_owned);
             room = room.saturating_sub(size_in_page(&full));

@@ -155,7 +155,8 @@ impl Scene<'_> {
 
     /// For a report that a cause in the GPU's own work leads.
     fn families(&self) -> Option<Panel> {
-        let (run, report) = (self.run, &self.diagnosis.report);
+        let run = self.run;
+        let report = &self.diagnosis.report;
         report.gpu_lead?;
         let mut times = Tally::default();
         for op in run.trace.ops.ids().filter(|op| self.is_at_fault(*op)) {
@@ -166,7 +167,8 @@ impl Scene<'_> {
     }
 
     fn timeline_panels(&self, example: Option<&Example>) -> Vec<Panel> {
-        let (report, window) = (&self.diagnosis.report, self.close_up(example));
+        let report = &self.diagnosis.report;
+        let window = self.close_up(example);
         let lanes = self.lanes_for(window, example);
         let mut panels = Vec::new();
         let whole = || overview("Whole run: GPU busy", report, Some(window)).map(Panel::Overview);
@@ -187,7 +189,8 @@ impl Scene<'_> {
 
     /// No timeline says more than the input's totals do.
     fn is_of_totals(&self) -> bool {
-        let (run, trace) = (self.run, self.run.trace);
+        let run = self.run;
+        let trace = self.run.trace;
         let has_totals = run.sums.is_some()
             || trace.engine.is_some()
             || trace.has(Captured::LENGTHS_ONLY) && run.iterations.is_none();
@@ -195,7 +198,8 @@ impl Scene<'_> {
     }
 
     pub fn picture(&self) -> Picture {
-        let (trace, report) = (self.run.trace, &self.diagnosis.report);
+        let trace = self.run.trace;
+        let report = &self.diagnosis.report;
         let lead = report.leader();
         let cause = lead.map(|finding| format!("{} · {}", finding.code, report.worth(finding)));
         let place = lead
@@ -259,8 +263,8 @@ pub fn comparison(comparison: &Comparison, scenes: [Option<&Scene>; 2]) -> Pictu
             if before.example().is_some() || after.example().is_none() { windows[0].len() } else { windows[1].len() };
         for ((name, _), (scene, window)) in reports.into_iter().zip([before, after].into_iter().zip(windows)) {
             let start = if length > scene.run.run.len() / 2 { scene.run.run.start } else { window.start };
-            let (window, example) =
-                (Span::new(start, start + length), scene.example().filter(|example| !example.stall.is_on_board()));
+            let window = Span::new(start, start + length);
+            let example = scene.example().filter(|example| !example.stall.is_on_board());
             let mut lanes = scene.lanes_for(window, example);
             if lanes.len() > 4 && scene.run.lateness.is_none() {
                 let wanted: Vec<Track> = example

@@ -62,7 +62,8 @@ impl Plot {
         let (left, right) = points().fold((f64::MAX, f64::MIN), |(left, right), (x, _)| (left.min(*x), right.max(*x)));
         let top =
             points().filter_map(|(_, y)| *y).fold(if self.y == Scale::Number("%") { 100.0 } else { 0.0 }, f64::max);
-        let (right, top) = (if right > left { right } else { left + 1.0 }, if top > 0.0 { top } else { 1.0 });
+        let right = if right > left { right } else { left + 1.0 };
+        let top = if top > 0.0 { top } else { 1.0 };
         [Axis(self.x, left..right), Axis(self.y, 0.0..top * HEADROOM)]
     }
 }

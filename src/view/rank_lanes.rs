@@ -9,7 +9,8 @@ use std::collections::BTreeSet;
 
 impl Scene<'_> {
     pub fn rank_lanes(&self, rank: RankId, window: Span) -> Vec<Lane> {
-        let (trace, graph) = (self.run.trace, &self.run.graph);
+        let trace = self.run.trace;
+        let graph = &self.run.graph;
         let ops = self.run.loads[rank.index()].ops_in(graph, window.widened(window.len()));
         let leaders: BTreeSet<ThreadId> = ops.iter().filter_map(|op| graph.chains.thread_of(*op)).collect();
         let threads = trace.threads.ids().filter(|thread| leaders.contains(&graph.chains.leader(*thread)));

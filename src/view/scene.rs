@@ -58,7 +58,8 @@ impl<'a> Scene<'a> {
 
     /// The run as the prediction has it. Threads that only keep house would go on, but they end with the program.
     pub fn predicted_run(&self) -> Option<Span> {
-        let (run, cure) = (self.run.run, self.diagnosis.cure.as_ref().filter(|_| self.has_prediction())?);
+        let run = self.run.run;
+        let cure = self.diagnosis.cure.as_ref().filter(|_| self.has_prediction())?;
         Some(Span::lasting(run.start, (run.len() - cure.saving).or_zero()))
     }
 
@@ -127,7 +128,8 @@ impl<'a> Scene<'a> {
             return self.after_cut(Span::at(time), true).start;
         };
         let step = chains.during(thread, Span::at(time)).start().min(last);
-        let (was, is) = (chains.steps.span[step], times.step(step));
+        let was = chains.steps.span[step];
+        let is = times.step(step);
         let (was, is) = match chains.previous(step) {
             _ if time > was.end => return is.end + (time - was.end),
             _ if time >= was.start => (was, is),
@@ -138,7 +140,8 @@ impl<'a> Scene<'a> {
     }
 
     pub fn ops_in(&self, stream: StreamId, window: Span, predicted: bool) -> Ids<OpId> {
-        let (trace, all) = (self.run.trace, self.run.trace.ops_on(stream));
+        let trace = self.run.trace;
+        let all = self.run.trace.ops_on(stream);
         match self.prediction(predicted) {
             Some(Prediction::Replayed(plan, _)) if plan.is_rewired() => all,
             Some(_) => touching(all, window, |op| self.op_span(op, true)),

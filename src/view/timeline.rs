@@ -80,7 +80,8 @@ impl Filled {
             let inside = |block: Block| Block { span: block.span.clip(self.span), ..block };
             lanes.into_iter().map(|blocks| packer.pack(blocks.into_iter().map(inside).collect())).collect()
         };
-        let (blocks, findable) = (pack(self.blocks), pack(self.index.blocks));
+        let blocks = pack(self.blocks);
+        let findable = pack(self.index.blocks);
         let counts = self.index.counts.into_iter().map(|(name, count)| [packer.name(name), count]);
         View { end: self.span.end.nanos(), blocks, findable, counts: counts.filter(|[name, _]| *name > 0).collect() }
     }
@@ -89,7 +90,8 @@ impl Filled {
 impl Scene<'_> {
     /// `views` is how many timelines share the page's budget. `None` if the input has no events.
     pub fn timeline(&self, title: &str, views: usize) -> Option<Timeline> {
-        let (trace, whole) = (self.run.trace, self.run.run);
+        let trace = self.run.trace;
+        let whole = self.run.run;
         let tracks = self.tracks_in(whole);
         // A step may bring a pause with it.
         let events = tracks.iter().map(|(_, events)| events).sum::<usize>() + self.run.pauses.list.len();
@@ -163,7 +165,9 @@ impl Scene<'_> {
 
     /// By the work of the busiest thread.
     fn anchors(&self) -> Option<Vec<[i64; 2]>> {
-        let (whole, predicted, thread) = (self.run.run, self.predicted_run()?, self.run.graph.busiest_thread()?);
+        let whole = self.run.run;
+        let predicted = self.predicted_run()?;
+        let thread = self.run.graph.busiest_thread()?;
         let mut latest: Instant = whole.start;
         let anchor = |index: i64| {
             let time = whole.start + whole.len().scaled(index as f64 / ANCHORS as f64);

@@ -50,7 +50,8 @@ fn a_log_without_clocks_has_not_checked_them() {
 
 #[test]
 fn two_hours_of_throttling_in_a_day_are_found() {
-    let (cool, hot) = (orin(Some(1020), 70), orin(Some(510), 98));
+    let cool = orin(Some(1020), 70);
+    let hot = orin(Some(510), 98);
     let report = read(&[cool.repeat(600), hot.repeat(120), cool.repeat(720)].concat(), &["--interval", "60s"]);
     assert_eq!(codes(&report), ["low-clocks"]);
     assert_says(&report["findings"][0], &["Heat", "In 120 of 1,440 samples", "510 MHz"]);

@@ -39,7 +39,8 @@ fn a_cut_off_database_gives_what_it_holds() {
 
 #[test]
 fn impossible_rows_are_counted_and_left_out() {
-    let (desk, mut run) = (Desk::new(), healthy());
+    let desk = Desk::new();
+    let mut run = healthy();
     run.kernels[3].end = run.kernels[3].start - MS;
     run.kernels[4].end = i64::MAX;
     run.nsys(&desk, "run");
@@ -104,7 +105,8 @@ fn a_packed_database_keeps_the_warning_about_its_log() {
 
 #[test]
 fn scrub_copies_what_a_damaged_database_holds_or_says_that_it_is_damaged() {
-    let (desk, whole) = (Desk::new(), unpacked(&recording("sync_each")));
+    let desk = Desk::new();
+    let whole = unpacked(&recording("sync_each"));
     for tenths in 1..10 {
         let mut bytes = whole.clone();
         let page = bytes.len() / 4096 * tenths / 10 * 4096;

@@ -94,10 +94,11 @@ impl Job {
     pub fn new(ranks: usize, step: impl Fn(&mut Rank, usize)) -> Self {
         let mut known = Joins::new();
         loop {
-            let (mut joins, mut job) =
-                (Joins::new(), Self { runs: vec![], communicators: vec![], clocks: vec![0; ranks] });
+            let mut joins = Joins::new();
+            let mut job = Self { runs: vec![], communicators: vec![], clocks: vec![0; ranks] };
             for number in 0..ranks {
-                let (run, rng) = (Run::new(), Rng::with_seed(number as u64));
+                let run = Run::new();
+                let rng = Rng::with_seed(number as u64);
                 let mut rank = Rank {
                     number,
                     run,
@@ -107,7 +108,8 @@ impl Job {
                     communicators: Vec::new(),
                     counts: BTreeMap::new(),
                 };
-                (rank.pid, rank.grid) = (1000 + 10 * number as i64, (8000, 256));
+                rank.pid = 1000 + 10 * number as i64;
+                rank.grid = (8000, 256);
                 rank.on(1000 + 10 * number as i64);
                 (0..STEPS).for_each(|count| step(&mut rank, count));
                 job.runs.push(rank.run);
@@ -127,7 +129,9 @@ impl Job {
     /// One export for each rank, which names no communicator and no size.
     pub fn nsys(&self, desk: &Desk) -> Vec<String> {
         let write = |(rank, run): (usize, &Run)| {
-            let (name, host, size) = (format!("rank{rank}.sqlite"), rank / RANKS_PER_HOST, self.runs.len());
+            let name = format!("rank{rank}.sqlite");
+            let host = rank / RANKS_PER_HOST;
+            let size = self.runs.len();
             let settings = format!(
                 "CREATE TABLE META_DATA_CAPTURE (name, value);
                  INSERT INTO META_DATA_CAPTURE VALUES ('PROCESS_0:ENVIRONMENT_VARIABLE', 'RANK={rank}'),
@@ -151,8 +155,8 @@ impl Job {
     }
 
     pub fn kineto_of(&self, rank: usize) -> String {
-        let (mut trace, host): (Value, _) =
-            (serde_json::from_str(&self.runs[rank].kineto()).unwrap(), rank / RANKS_PER_HOST);
+        let mut trace: Value = serde_json::from_str(&self.runs[rank].kineto()).unwrap();
+        let host = rank / RANKS_PER_HOST;
         trace["distributedInfo"] = json!({"backend": "nccl", "rank": rank, "world_size": self.runs.len()});
         trace["host_name"] = format!("canary-node{host}").into();
         trace["baseTimeNanoseconds"] = (EPOCH + self.clocks[host]).into();

@@ -108,7 +108,8 @@ fn a_chain_fuses_to_its_longest_kernel_and_one_operator_on_many_tensors_does_not
 
 #[test]
 fn a_chain_of_the_programs_own_kernels_is_only_a_suspect() {
-    let (desk, run) = (Desk::new(), requests(FULL, 0, &[("scale", 100), ("shift", 100), ("clamp", 100)]));
+    let desk = Desk::new();
+    let run = requests(FULL, 0, &[("scale", 100), ("shift", 100), ("clamp", 100)]);
     // At this rate, each kernel could have moved 10 bytes for each thread.
     desk.sql(run.nsys(&desk, "run"), "ALTER TABLE TARGET_INFO_GPU ADD memoryBandwidth DEFAULT 100000000000");
     let report = desk.analyze(&["run"]);
@@ -229,7 +230,8 @@ fn compare_names_the_cure_and_sets_its_range_beside_what_came() {
     let truth: Value = serde_json::from_slice(&std::fs::read(fixture("busy/truth.json")).unwrap()).unwrap();
     for name in ["nearest_centres", "cudnn_nchw", "thrust_passes", "forty_blocks"] {
         let cause = &entry(&truth, "file", &format!("{name}.sqlite.xz"))["gpu_cause"];
-        let (faulty, cured) = (busy(&format!("{name}.sqlite")), busy(&format!("{name}_cured.sqlite")));
+        let faulty = busy(&format!("{name}.sqlite"));
+        let cured = busy(&format!("{name}_cured.sqlite"));
         // A saved report compares as its trace does.
         let saved = desk.write("saved.json", desk.analyze(&[&faulty]).to_string());
         let comparison = desk.json("compare", &[saved, &cured]);
@@ -243,7 +245,8 @@ fn compare_names_the_cure_and_sets_its_range_beside_what_came() {
 #[test]
 fn curing_a_stall_makes_no_cause_in_the_gpus_work_new() {
     let desk = Desk::new();
-    let (before, after) = (requests(FULL, 50 * MS, &[(SGEMM, 2000)]), requests(FULL, 0, &[(SGEMM, 2000)]));
+    let before = requests(FULL, 50 * MS, &[(SGEMM, 2000)]);
+    let after = requests(FULL, 0, &[(SGEMM, 2000)]);
     let comparison = desk.json("compare", &[before.nsys(&desk, "before"), after.nsys(&desk, "after")]);
     assert_eq!((items(&comparison["cured"]), items(&comparison["new"])), (&["host-bound".into()][..], &[][..]));
 }

@@ -24,7 +24,8 @@ fn each_constructed_fault_is_named_first_and_priced() {
 #[test]
 fn without_os_calls_a_lock_is_inferred_and_says_so() {
     let desk = Desk::new();
-    let (faulty, cured) = (behind_a_lock(2, Some("")), behind_a_lock(2, None));
+    let faulty = behind_a_lock(2, Some(""));
+    let cured = behind_a_lock(2, None);
     let report = desk.analyze(&[faulty.nvprof(&desk, "run")]);
     let finding = &report["findings"][0];
     assert_eq!((&finding["code"], &finding["confidence"]), (&"app-lock".into(), &"medium".into()));
@@ -42,7 +43,8 @@ fn a_driver_lock_says_who_blocked_whom() {
 
 #[test]
 fn launches_that_queue_behind_each_other_are_contention() {
-    let (desk, mut run) = (Desk::new(), Run::new());
+    let desk = Desk::new();
+    let mut run = Run::new();
     (0..100).for_each(|_| _ = run.launch(20, "tiny", US));
     // From here on, the driver serves six threads in turn.
     let start = run.now();
@@ -95,7 +97,8 @@ fn a_slow_first_call_without_proof_is_first_use_with_jit_as_a_suspect() {
 
 #[test]
 fn fallback_layers_between_dla_tasks_are_named() {
-    let (desk, mut run) = (Desk::new(), Run::new());
+    let desk = Desk::new();
+    let mut run = Run::new();
     for _ in 0..10 {
         run.launch(20, "reformat", 20 * US);
         for layer in ["softmax_3", "resize_7", "output"] {
@@ -112,7 +115,8 @@ fn fallback_layers_between_dla_tasks_are_named() {
 
 #[test]
 fn markers_give_iterations_and_an_empty_stretch_may_be_the_dla() {
-    let (desk, mut run) = (Desk::new(), Run::new());
+    let desk = Desk::new();
+    let mut run = Run::new();
     run.capability = (7, 2);
     for _ in 0..12 {
         run.launch(20, "_Z4markv", US).compute(30 * MS).launch(20, "_Z4markv", US).sync(20).compute(MS);
@@ -135,7 +139,8 @@ fn one_stalled_iteration_gets_a_note_with_its_place() {
 
 #[test]
 fn launches_without_kernels_are_inconclusive() {
-    let (desk, mut run) = (Desk::new(), preprocessing(5 * MS));
+    let desk = Desk::new();
+    let mut run = preprocessing(5 * MS);
     run.kernels.clear();
     let report = desk.analyze(&[run.nsys(&desk, "run")]);
     assert_eq!((&report["verdict"], codes(&report)), (&"inconclusive".into(), vec![]));
@@ -144,7 +149,8 @@ fn launches_without_kernels_are_inconclusive() {
 
 #[test]
 fn a_graph_traced_node_by_node_gets_a_warning() {
-    let (desk, mut run) = (Desk::new(), healthy());
+    let desk = Desk::new();
+    let mut run = healthy();
     let graph_of = |id: i64| (id - 1) / 9 * 9 + 1;
     run.calls.retain(|call| call.id == graph_of(call.id) || call.name.contains("Sync"));
     run.map(
@@ -158,7 +164,8 @@ fn a_graph_traced_node_by_node_gets_a_warning() {
 #[test]
 fn a_stall_near_the_end_is_part_of_the_loop() {
     let desk = Desk::new();
-    let (faulty, cured) = (blocked_during(|request| request == REQUESTS - 2, 400 * MS), beside_a_blocker(false));
+    let faulty = blocked_during(|request| request == REQUESTS - 2, 400 * MS);
+    let cured = beside_a_blocker(false);
     let report = desk.analyze(&[faulty.nsys(&desk, "run")]);
     assert_eq!(codes(&report)[0], "driver-lock");
     assert_near(&report["findings"][0]["saving_s"], faulty.end_s() - cured.end_s(), 0.05);
@@ -166,7 +173,9 @@ fn a_stall_near_the_end_is_part_of_the_loop() {
 
 #[test]
 fn engines_behind_a_mutex_are_the_locks_fault() {
-    let (desk, mut run, mut released) = (Desk::new(), Run::new(), 0);
+    let desk = Desk::new();
+    let mut run = Run::new();
+    let mut released = 0;
     run.capability = (8, 7);
     for _ in 0..20 {
         run.on(501).wait("pthread_mutex_lock", released + 20 * US).launch(20, "reformat", 20 * US);
@@ -181,7 +190,8 @@ fn engines_behind_a_mutex_are_the_locks_fault() {
 
 #[test]
 fn a_busy_dla_is_called_the_limit() {
-    let (desk, mut run) = (Desk::new(), Run::new());
+    let desk = Desk::new();
+    let mut run = Run::new();
     run.capability = (8, 7);
     (0..20).for_each(|_| _ = run.launch(20, "in", 20 * US).dla(20, 8 * MS).launch(20, "out", 20 * US).sync(20));
     assert_says(&desk.analyze(&[run.nsys(&desk, "run")])["headline"], &["The DLA is the limit"]);
@@ -189,7 +199,8 @@ fn a_busy_dla_is_called_the_limit() {
 
 #[test]
 fn one_kernel_that_serves_two_sizes_is_no_neighbour() {
-    let (desk, mut run) = (Desk::new(), Run::new());
+    let desk = Desk::new();
+    let mut run = Run::new();
     for layer in 0..900 {
         run.launch(20, "gemm", if layer % 9 == 0 { 2_250 * US } else { 250 * US });
     }
@@ -198,7 +209,8 @@ fn one_kernel_that_serves_two_sizes_is_no_neighbour() {
 
 #[test]
 fn numbered_ranges_are_one_kind_of_iteration() {
-    let (desk, mut run) = (Desk::new(), Run::new());
+    let desk = Desk::new();
+    let mut run = Run::new();
     (0..30).for_each(|frame| _ = run.range(&format!("frame {frame}"), |run| run.launch(20, "conv", MS).sync(20)));
     let iterations = &desk.analyze(&[run.nsys(&desk, "run")])["iterations"];
     assert_eq!((&iterations["label"], &iterations["count"]), (&"frame".into(), &30.into()));
@@ -208,7 +220,8 @@ fn numbered_ranges_are_one_kind_of_iteration() {
 fn threads_that_wait_out_whole_loops_before_their_first_call_are_behind_a_lock() {
     let desk = Desk::new();
     let in_turn = |waits: bool| {
-        let (mut run, mut released) = (Run::new(), 0);
+        let mut run = Run::new();
+        let mut released = 0;
         for thread in 0..4 {
             if waits && thread > 0 {
                 let woken = run.on(501 + thread).wait("sem_wait", released + 20 * US).compute(50 * US).now();

@@ -8,7 +8,8 @@ use serde_json::Value;
 
 #[test]
 fn a_busy_gpu_is_not_called_efficient() {
-    let (desk, mut run) = (Desk::new(), healthy());
+    let desk = Desk::new();
+    let mut run = healthy();
     run.grid = (500_000, 256);
     let summary = desk.analyze(&[run.nsys(&desk, "run")])["summary"].to_string();
     assert!(summary.contains("inside the kernels was not examined") && !summary.contains("efficient"), "{summary}");
@@ -21,7 +22,8 @@ fn a_saving_that_tracing_inflates_is_a_range_that_reaches_the_true_one() {
     let measured = cases.par_iter().filter(|case| case["flags"].is_array() && case["causes"][0]["saving_s"].is_f64());
     let inflated = measured.filter(|case| {
         let report = Desk::new().analyze(&[&fixture(&format!("libraries/{}", case["file"].as_str().unwrap()))]);
-        let (finding, true_saving) = (&report["findings"][0], number(&case["causes"][0]["saving_s"]));
+        let finding = &report["findings"][0];
+        let true_saving = number(&case["causes"][0]["saving_s"]);
         let is_inflated = true_saving < 0.8 * number(&finding["saving_s"]);
         if is_inflated {
             assert!(number(&finding["saving_low_s"]) <= true_saving && finding["confidence"] != "high", "{case}");
@@ -33,7 +35,8 @@ fn a_saving_that_tracing_inflates_is_a_range_that_reaches_the_true_one() {
 
 #[test]
 fn every_output_gives_that_range_and_unprofiled_settles_it() {
-    let (desk, input) = (Desk::new(), fixture("libraries/solver_steps.sqlite.xz"));
+    let desk = Desk::new();
+    let input = fixture("libraries/solver_steps.sqlite.xz");
     let terminal = desk.ok(&["analyze", &input, "--svg", "--out", "out"]);
     let finding = &desk.analyze(&[&input])["findings"][0];
     let range =
@@ -102,7 +105,9 @@ fn an_old_runtimes_statuses_are_known_and_a_run_that_fails_is_not_compared() {
 
 #[test]
 fn a_kernel_that_outlasts_later_ones_is_cut() {
-    let (desk, sound, mut overrun) = (Desk::new(), healthy(), healthy());
+    let desk = Desk::new();
+    let sound = healthy();
+    let mut overrun = healthy();
     overrun.kernels[10].end += 800 * MS;
     let expected = desk.analyze(&[sound.nsys(&desk, "sound")]);
     let mut in_a_graph = overrun.clone();
@@ -119,7 +124,8 @@ fn a_kernel_that_outlasts_later_ones_is_cut() {
 #[test]
 fn no_saving_exceeds_the_time_that_it_comes_from() {
     let check = |seed: u64| {
-        let (desk, rng) = (Desk::new(), &mut fastrand::Rng::with_seed(seed));
+        let desk = Desk::new();
+        let rng = &mut fastrand::Rng::with_seed(seed);
         let mut run = crate::properties::random_run(rng);
         // Work after a long pause lies outside the loop, and the replay ends with it.
         run.compute(rng.i64(1..3000) * MS).launch(20, "check", 10 * US).sync(20);

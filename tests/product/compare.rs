@@ -9,8 +9,10 @@ use serde_json::{Value, json};
 fn a_recorded_cure_is_named_with_its_measured_saving() {
     let desk = Desk::new();
     for (name, code, saving) in [("sync_each", "over-sync", 0.4806), ("jit_eager", "startup-jit", 8.9848)] {
-        let (faulty, cured) = (recording(name), recording(&format!("{name}_cured")));
-        let (better, worse) = (desk.json("compare", &[&faulty, &cured]), desk.json("compare", &[&cured, &faulty]));
+        let faulty = recording(name);
+        let cured = recording(&format!("{name}_cured"));
+        let better = desk.json("compare", &[&faulty, &cured]);
+        let worse = desk.json("compare", &[&cured, &faulty]);
         assert!(items(&better["cured"]).contains(&code.into()) && items(&worse["new"]).contains(&code.into()));
         assert_near(&better["change_s"], -saving, 0.1);
         assert_near(&worse["change_s"], saving, 0.1);
@@ -82,8 +84,8 @@ fn requests(count: i64, name: &str, length: i64) -> Run {
 #[test]
 fn runs_of_different_lengths_and_profilers_compare_per_iteration() {
     let desk = Desk::new();
-    let (before, after) =
-        (requests(40, "conv", 4 * MS).nvprof(&desk, "a"), requests(100, "conv", 3 * MS).nsys(&desk, "b"));
+    let before = requests(40, "conv", 4 * MS).nvprof(&desk, "a");
+    let after = requests(100, "conv", 3 * MS).nsys(&desk, "b");
     let comparison = desk.json("compare", &[before, after]);
     assert_near(&comparison["change_s"], -0.040, 0.01);
     assert_says(&comparison["parts"][0], &["kernel", "conv"]);
@@ -95,7 +97,8 @@ fn runs_of_different_lengths_and_profilers_compare_per_iteration() {
 fn gates_exit_with_1_only_when_they_fail() {
     let desk = Desk::new();
     // The slow run is 50% longer, and a third of it is host work.
-    let (fast, slow) = (healthy().nsys(&desk, "fast"), preprocessing(MS).nsys(&desk, "slow"));
+    let fast = healthy().nsys(&desk, "fast");
+    let slow = preprocessing(MS).nsys(&desk, "slow");
     let gates: [(&[&str], i32); 8] = [
         (&["compare", fast, slow, "--fail-if-slower", "40%"], 1),
         (&["compare", fast, slow, "--fail-if-slower", "60%"], 0),
@@ -113,7 +116,8 @@ fn gates_exit_with_1_only_when_they_fail() {
 
 #[test]
 fn inputs_with_no_times_pass_no_gate() {
-    let (desk, logs) = (Desk::new(), ["tx2", "nano"].map(|board| fixture(&format!("text/tegrastats_{board}.txt"))));
+    let desk = Desk::new();
+    let logs = ["tx2", "nano"].map(|board| fixture(&format!("text/tegrastats_{board}.txt")));
     assert_eq!(desk.json("compare", &[&logs[0], &logs[1]])["outcome"], "unknown");
     assert_says(desk.refused(&["compare", &logs[0], &logs[1], "--fail-if-slower", "5%"]), &["cannot be judged"]);
 }
@@ -135,8 +139,8 @@ fn anonymized_runs_pair_their_kernels_as_named_ones_do() {
     (0..40).for_each(|_| _ = faster.launch(20, "conv", 3 * MS).launch(20, "tail", MS).sync(20));
     let before = requests(40, "conv", 4 * MS).nsys(&desk, "before");
     for after in [faster.nsys(&desk, "faster"), requests(40, "sort", 3 * MS).nsys(&desk, "other")] {
-        let (named, hidden) =
-            (desk.json("compare", &[before, after]), desk.json("compare", &[before, after, "--anonymize"]));
+        let named = desk.json("compare", &[before, after]);
+        let hidden = desk.json("compare", &[before, after, "--anonymize"]);
         let changes = |comparison: &Value| {
             items(&comparison["parts"]).iter().map(|part| number(&part["change_s"])).collect::<Vec<_>>()
         };
@@ -173,7 +177,8 @@ fn the_numbers_of_two_scrubbed_copies_are_not_paired() {
 #[test]
 fn a_masked_saving_fails_its_gate() {
     // One thread computes before each request and another sleeps as long, so either fix alone saves nothing.
-    let (desk, mut run) = (Desk::new(), Run::new());
+    let desk = Desk::new();
+    let mut run = Run::new();
     for request in 0..REQUESTS {
         run.on(501).compute(4 * MS + request % 7 * 300 * US).launch(20, "left", MS).sync(20);
         let awake = run.on(502).now() + 4 * MS + request % 5 * 450 * US;
@@ -194,11 +199,13 @@ fn a_masked_saving_fails_its_gate() {
 
 #[test]
 fn a_replay_that_cannot_finish_says_so_and_fails_the_gate() {
-    let (desk, mut run) = (Desk::new(), preprocessing(5 * MS));
+    let desk = Desk::new();
+    let mut run = preprocessing(5 * MS);
     // The last kernel seems to run before the one that its thread had already waited for.
     run.launch(20, "first", 100 * US).sync(20).launch(20, "second", 100 * US);
     let last = run.kernels.last_mut().unwrap();
-    (last.start, last.end) = (last.start - 400 * US, last.end - 400 * US);
+    last.start = last.start - 400 * US;
+    last.end = last.end - 400 * US;
     let report = desk.analyze(&[run.nsys(&desk, "run")]);
     let finding = entry(&report["findings"], "code", "host-bound");
     assert_eq!([&finding["saving_s"], &finding["saving_withheld"]], [&json!(null), &json!(true)]);

@@ -38,10 +38,12 @@ const MORE_TEXTS: [&str; 4] = [
 fn each_seed(round: impl Fn(&Desk, &mut Rng) -> Vec<&'static str> + Sync) {
     let rounds = std::env::var("FUZZ_ROUNDS").map_or(60, |rounds| rounds.parse().unwrap());
     let survives = |seed: u64| {
-        let (desk, rng) = (Desk::new(), &mut Rng::with_seed(seed));
+        let desk = Desk::new();
+        let rng = &mut Rng::with_seed(seed);
         let inputs = round(&desk, rng);
         // Drawing is slow in this build, so only some rounds do it.
-        let (first, last) = (inputs[0], inputs[inputs.len() - 1]);
+        let first = inputs[0];
+        let last = inputs[inputs.len() - 1];
         let command = match seed % 8 {
             0 => [&["analyze"], &inputs[..]].concat(),
             1 => [&["export", "--out", "out.json"], &inputs[..]].concat(),
@@ -141,7 +143,8 @@ fn damaged_samples_never_panic() {
 fn damaged_python_frames_never_panic() {
     let recorded = unpacked(&fixture("lines/camera.sqlite.xz"));
     each_seed(|desk, rng| {
-        let (number, every) = (rng.choice(NUMBERS).unwrap(), rng.choice([1, 3, 50]).unwrap());
+        let number = rng.choice(NUMBERS).unwrap();
+        let every = rng.choice([1, 3, 50]).unwrap();
         let key = rng.choice(["Function", "File", "Line"]).unwrap();
         let change = [
             format!("jsonText = json_set(jsonText, '$.Python.Frames[0].{key}', {number})"),

@@ -27,7 +27,8 @@ fn packed_and_piped_files_read_the_same() {
 
 #[test]
 fn nvprof_rows_get_their_names_and_ranges() {
-    let (desk, mut run) = (Desk::new(), Run::new());
+    let desk = Desk::new();
+    let mut run = Run::new();
     run.on(4_000_000_000);
     for _ in 0..5 {
         run.range("frame", |run| run.upload(20, 1000, MS, false).launch(20, "_ZN3net4convIfEEvPKT_", 2 * MS).sync(20));
@@ -45,14 +46,16 @@ fn nvprof_rows_get_their_names_and_ranges() {
 
 #[test]
 fn a_call_logged_twice_counts_once() {
-    let (desk, mut run) = (Desk::new(), healthy());
+    let desk = Desk::new();
+    let mut run = healthy();
     run.calls.extend(run.calls.clone());
     assert_eq!(desk.analyze(&[run.nsys(&desk, "run")])["totals"]["calls"], 9 * REQUESTS);
 }
 
 #[test]
 fn the_files_of_two_processes_join_on_one_clock() {
-    let (desk, mut second) = (Desk::new(), healthy());
+    let desk = Desk::new();
+    let mut second = healthy();
     second.pid = 600;
     second.nsys(&desk, "second");
     desk.sql("second", "UPDATE TARGET_INFO_SESSION_START_TIME SET utcEpochNs = utcEpochNs + 51000000");
@@ -68,7 +71,8 @@ fn the_files_of_two_processes_join_on_one_clock() {
 
 #[test]
 fn a_range_keeps_only_its_stretch() {
-    let (desk, run) = (Desk::new(), healthy());
+    let desk = Desk::new();
+    let run = healthy();
     let inside = run.kernels.iter().filter(|kernel| kernel.end >= 20 * MS && kernel.start <= 50 * MS).count();
     assert_eq!(desk.analyze(&[run.nsys(&desk, "run"), "--range", "20ms..0.05s"])["totals"]["kernels"], inside);
     assert_says(desk.refused(&["analyze", "run", "--range", "10s..20s"]), &["nothing was recorded"]);
@@ -114,7 +118,8 @@ fn a_range_is_on_the_joined_clock() {
 
 #[test]
 fn timestamps_with_no_clock_are_placed_before_the_range_is_cut() {
-    let (desk, run) = (Desk::new(), serve(|run, request| run.compute(request * request % 17 * MS)));
+    let desk = Desk::new();
+    let run = serve(|run, request| run.compute(request * request % 17 * MS));
     let rows = run.syncs.iter().map(|sync| format!("infer,{},{}\n", sync.start + 777 * MS, sync.end + 777 * MS));
     let table = desk.write("times", format!("label,start_ns,end_ns\n{}", rows.collect::<String>()));
     let inside = run.syncs.iter().filter(|sync| sync.end >= 300 * MS && sync.start <= 400 * MS).count();
@@ -128,7 +133,8 @@ fn the_limit_on_events_is_for_all_inputs_together() {
     let second = two_files(&desk, Run::nsys);
     // One OS call comes with each file.
     let each = second.calls.len() + second.kernels.len() + 1;
-    let (enough, too_few) = ((2 * each).to_string(), (2 * each - 1).to_string());
+    let enough = (2 * each).to_string();
+    let too_few = (2 * each - 1).to_string();
     desk.analyze(&["first", "second", "--max-events", &enough]);
     assert_says(desk.refused(&["analyze", "first", "second", "--max-events", &too_few]), &["together hold"]);
     let log = desk.write("log", "infer took 2 ms\n");

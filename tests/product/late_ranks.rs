@@ -95,8 +95,10 @@ fn pipeline(is_faulty: bool) -> Job {
 /// Four micro-batches go forward through four stages, and then back.
 fn forward_and_back(is_faulty: bool) -> Job {
     Job::new(4, |rank, _| {
-        let (stage, length) = (rank.number, if is_faulty && rank.number == 2 { 3 * MS } else { 2 * MS });
-        let (below, above) = (Some(stage).filter(|link| *link > 0), Some(stage + 1).filter(|link| *link < 4));
+        let stage = rank.number;
+        let length = if is_faulty && rank.number == 2 { 3 * MS } else { 2 * MS };
+        let below = Some(stage).filter(|link| *link > 0);
+        let above = Some(stage + 1).filter(|link| *link < 4);
         for (from, to) in [[(below, above); 4], [(above, below); 4]].concat() {
             from.map(|link| rank.meet(COMPUTE, SEND_RECEIVE, link, 90 * US));
             rank.layers(length);
@@ -109,7 +111,8 @@ fn forward_and_back(is_faulty: bool) -> Job {
 /// A ring in which each rank exchanges with both neighbours in one kernel, so that a delay travels a rank a step.
 fn halos(is_faulty: bool) -> Job {
     Job::new(6, |rank, _| {
-        let (links, length) = ([rank.number, (rank.number + 1) % 6], if is_faulty && rank.number == 1 { 6 } else { 4 });
+        let links = [rank.number, (rank.number + 1) % 6];
+        let length = if is_faulty && rank.number == 1 { 6 } else { 4 };
         rank.layers(length * MS).meet_all(COMPUTE, SEND_RECEIVE, &links, 100 * US).sync(COMPUTE);
     })
 }
@@ -117,7 +120,8 @@ fn halos(is_faulty: bool) -> Job {
 /// Two replicas of two ranks each, which never meet.
 fn replicas(is_faulty: bool) -> Job {
     Job::new(4, |rank, _| {
-        let (replica, length) = (rank.number / 2, if is_faulty && rank.number == 3 { 6300 * US } else { 4 * MS });
+        let replica = rank.number / 2;
+        let length = if is_faulty && rank.number == 3 { 6300 * US } else { 4 * MS };
         rank.layers(length).meet(COMPUTE, ALL_REDUCE, replica, 50 * US).sync(COMPUTE);
     })
 }
@@ -138,7 +142,8 @@ const CASES: [Case; 10] = [
 #[test]
 fn the_late_rank_is_named_with_its_reason_and_what_keeping_pace_saves() {
     for (program, words) in CASES {
-        let (desk, faulty) = (Desk::new(), program(true));
+        let desk = Desk::new();
+        let faulty = program(true);
         for files in [faulty.nsys(&desk), faulty.kineto(&desk)] {
             let report = analyze(&desk, &files);
             assert_eq!(codes(&report), ["slow-rank"], "{words:?} in {}: {}", files[0], report["findings"]);
@@ -167,7 +172,9 @@ fn ranks_in_step_get_no_finding_and_a_step_counts_once() {
 
 #[test]
 fn a_pipelines_bubbles_are_no_slow_rank_and_no_slow_link_but_a_slow_stage_is_found() {
-    let (desk, even, faulty) = (Desk::new(), forward_and_back(false), forward_and_back(true));
+    let desk = Desk::new();
+    let even = forward_and_back(false);
+    let faulty = forward_and_back(true);
     let report = analyze(&desk, &even.nsys(&desk));
     assert_eq!(codes(&report), [""; 0]);
     assert_says(&report["headline"], &["waiting for another rank"]);
@@ -178,7 +185,8 @@ fn a_pipelines_bubbles_are_no_slow_rank_and_no_slow_link_but_a_slow_stage_is_fou
 
 #[test]
 fn waits_that_travel_round_a_halo_exchange_are_no_slow_link() {
-    let (desk, mut faulty) = (Desk::new(), halos(true));
+    let desk = Desk::new();
+    let mut faulty = halos(true);
     let report = analyze(&desk, &faulty.nsys(&desk));
     assert_eq!(codes(&report), ["slow-rank"]);
     assert_says(&report["headline"], &["wait for rank 1"]);
@@ -193,7 +201,8 @@ fn waits_that_travel_round_a_halo_exchange_are_no_slow_link() {
 
 #[test]
 fn a_rank_is_set_against_those_that_it_meets() {
-    let (desk, faulty) = (Desk::new(), replicas(true));
+    let desk = Desk::new();
+    let faulty = replicas(true);
     for files in [faulty.nsys(&desk), faulty.kineto(&desk)] {
         let report = analyze(&desk, &files);
         assert_says(&report["headline"], &["wait for rank 3"]);
@@ -218,7 +227,8 @@ fn what_every_rank_does_is_not_the_late_ranks_place() {
 
 #[test]
 fn waiting_is_no_work_but_still_counts_in_the_totals() {
-    let (desk, job) = (Desk::new(), slow_host(true));
+    let desk = Desk::new();
+    let job = slow_host(true);
     let report = analyze(&desk, &job.nsys(&desk));
     let kernels = job.runs.iter().flat_map(|run| &run.kernels);
     assert_near(
@@ -235,8 +245,8 @@ fn waiting_is_no_work_but_still_counts_in_the_totals() {
         1e-6,
     );
     let rows = &report["ranks"]["rows"];
-    let (early, late) =
-        (&entry(rows, "name", "rank 0")["collectives"][0], &entry(rows, "name", "rank 3")["collectives"][0]);
+    let early = &entry(rows, "name", "rank 0")["collectives"][0];
+    let late = &entry(rows, "name", "rank 3")["collectives"][0];
     assert_eq!([&early["count"], &early["last"], &late["last"]], [STEPS, 0, STEPS]);
     assert_near(&early["waiting_s"], 0.006 * STEPS as f64, 0.02);
     assert_near(&late["transfer_s"], 0.0002 * STEPS as f64, 1e-6);
@@ -256,9 +266,10 @@ fn many_ranks_that_each_work_a_little_are_not_gpu_bound() {
 
 #[test]
 fn a_slow_link_is_no_slow_rank() {
-    let (desk, step) = (Desk::new(), |transfer| {
+    let desk = Desk::new();
+    let step = |transfer| {
         Job::new(4, move |rank, _| _ = rank.layers(6 * MS).meet(COMPUTE, ALL_REDUCE, 0, transfer).sync(COMPUTE))
-    });
+    };
     let report = analyze(&desk, &step(4 * MS).kineto(&desk));
     assert_eq!(codes(&report), ["exposed-communication"]);
     assert_near(&report["findings"][0]["saving_s"], step(4 * MS).end_s() - step(0).end_s(), 0.01);
@@ -272,7 +283,8 @@ fn a_slow_link_is_no_slow_rank() {
 
 #[test]
 fn only_the_part_of_a_transfer_that_compute_does_not_hide_counts() {
-    let (desk, slow) = (Desk::new(), buckets(|_| 2 * MS, 4 * MS));
+    let desk = Desk::new();
+    let slow = buckets(|_| 2 * MS, 4 * MS);
     let report = analyze(&desk, &slow.kineto(&desk));
     assert_eq!(codes(&report), ["exposed-communication"]);
     assert_near(&report["findings"][0]["saving_s"], slow.end_s() - buckets(|_| 2 * MS, 0).end_s(), 0.05);
@@ -294,7 +306,8 @@ fn a_late_start_of_one_profiler_is_no_slow_rank() {
 
 #[test]
 fn profilers_that_start_in_different_steps_are_matched_by_time() {
-    let (desk, mut job) = (Desk::new(), slow_gpu(true));
+    let desk = Desk::new();
+    let mut job = slow_gpu(true);
     job.clocks[1] = 9 * MS;
     let from = job.runs[2].calls.iter().filter(|call| call.name == "cudaStreamSynchronize").nth(2).unwrap().end;
     let late_starter = &mut job.runs[2];
@@ -331,7 +344,8 @@ fn essence(report: &Value) -> Vec<String> {
 fn shifting_a_hosts_clock_or_reordering_the_files_changes_no_finding() {
     let mut rng = Rng::with_seed(14);
     for (program, words) in CASES {
-        let (desk, mut job) = (Desk::new(), program(true));
+        let desk = Desk::new();
+        let mut job = program(true);
         for write in [Job::nsys, Job::kineto] {
             job.clocks.fill(0);
             let before = analyze(&desk, &write(&job, &desk));

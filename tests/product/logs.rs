@@ -62,7 +62,8 @@ fn every_way_of_logging_125_ms_reads_the_same() {
 #[test]
 fn a_countdown_does_not_let_a_slower_run_pass() {
     let desk = Desk::new();
-    let (old, new) = (desk.write("old", training(0.2, 0.01)), desk.write("new", training(0.4, 0.01)));
+    let old = desk.write("old", training(0.2, 0.01));
+    let new = desk.write("new", training(0.4, 0.01));
     assert_eq!(desk.run(&["compare", old, new, "--fail-if-slower", "10%"]).status.code(), Some(1));
 }
 

@@ -84,7 +84,8 @@ fn compare_passes_on_what_its_inputs_warn_of() {
 
 #[test]
 fn a_later_recording_is_another_run_though_it_shares_no_kernel() {
-    let (desk, mut cured) = (Desk::new(), Run::new());
+    let desk = Desk::new();
+    let mut cured = Run::new();
     cured.pid = 600;
     (0..REQUESTS).for_each(|_| _ = cured.range("decode", |run| run.launch(20, "fused", MS)).sync(20));
     let later = "UPDATE TARGET_INFO_SESSION_START_TIME SET utcEpochNs = utcEpochNs + 7000000000";
@@ -127,7 +128,8 @@ fn in_one_export(desk: &Desk, first: &Run, second: &Run, delay: i64) -> Value {
 
 #[test]
 fn a_busy_job_hides_no_stall_of_another() {
-    let (desk, mut busy) = (Desk::new(), Run::new());
+    let desk = Desk::new();
+    let mut busy = Run::new();
     (0..100).for_each(|_| _ = busy.launch(20, "train", 8 * MS).sync(20));
     let alone = desk.analyze(&[camera().nsys(&desk, "alone")]);
     for delay in [0, 700 * MS] {

@@ -9,7 +9,8 @@ fn capped(desk: &Desk, megabytes: u32, args: &[&str]) -> i32 {
     let mut shell = desk.program("sh");
     shell.env("RAYON_NUM_THREADS", "2").args(["-c", &script, env!("CARGO_BIN_EXE_trace-lens")]);
     let output = shell.args(args).output().unwrap();
-    let (status, said) = (output.status.code(), text(&output.stderr));
+    let status = output.status.code();
+    let said = text(&output.stderr);
     assert!(matches!(status, Some(0 | 2)), "{args:?} under {megabytes} MB: {:?} {said}", output.status);
     if status == Some(2) {
         assert!(said.contains("--range") || said.contains("shorter run"), "{args:?} under {megabytes} MB: {said}");

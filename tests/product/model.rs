@@ -56,7 +56,8 @@ fn a_checkpoint_is_told_from_a_loader_and_is_no_iteration() {
 
 #[test]
 fn a_token_is_one_pass_though_a_kernel_changes_with_the_length() {
-    let (desk, mut run) = (Desk::new(), Run::new());
+    let desk = Desk::new();
+    let mut run = Run::new();
     for token in 0..32 {
         run.launch(20, "embed", 100 * US);
         let attention = if token % 4 == 0 { "attend_aligned" } else { "attend" };
@@ -68,7 +69,8 @@ fn a_token_is_one_pass_though_a_kernel_changes_with_the_length() {
 
 #[test]
 fn an_inference_lasts_until_the_next_and_not_for_its_enqueue() {
-    let (desk, mut run) = (Desk::new(), Run::new());
+    let desk = Desk::new();
+    let mut run = Run::new();
     (0..20).for_each(|_| _ = run.range("ExecutionContext::enqueue", |run| layers(run, "layer", MS)).sync(20));
     assert_near(&desk.analyze(&[run.nsys(&desk, "run")])["iterations"]["median_s"], 0.012, 0.01);
 }
@@ -93,14 +95,16 @@ fn compiling_in_the_first_iterations_alone_is_start_up() {
 
 #[test]
 fn compiling_in_each_iteration_of_a_short_capture_recurs() {
-    let (desk, mut run) = (Desk::new(), Run::new());
+    let desk = Desk::new();
+    let mut run = Run::new();
     (0..3).for_each(|_| _ = layers(run.compute(900 * MS).call("cuModuleLoadData", MS), "layer", MS).sync(20));
     assert_eq!(codes(&desk.analyze(&[run.nsys(&desk, "run")]))[0], "recompile");
 }
 
 #[test]
 fn launches_that_nothing_ends_are_said_to_be_perhaps_layers() {
-    let (desk, mut run) = (Desk::new(), Run::new());
+    let desk = Desk::new();
+    let mut run = Run::new();
     (0..24).for_each(|_| _ = layers(&mut run, "at::native::part", 200 * US));
     let doubts = |run: &Run| text_of(&desk.analyze(&[run.nsys(&desk, "run")])).contains("layers of a longer pass");
     assert!(doubts(run.sync(20)));
@@ -124,7 +128,8 @@ fn a_program_that_times_its_own_stages_is_not_autotuning() {
 
 #[test]
 fn a_wait_for_a_compiler_is_start_up_and_the_headline_says_so() {
-    let (desk, mut run) = (Desk::new(), Run::new());
+    let desk = Desk::new();
+    let mut run = Run::new();
     run.call("cudaMalloc", 100 * US).wait("waitpid", 20_000 * MS);
     (0..30).for_each(|layer| _ = run.compute(MS).launch(20, &format!("layer{layer}"), 10 * US));
     let report = desk.analyze(&[run.nsys(&desk, "run")]);
@@ -158,7 +163,8 @@ fn time_that_the_trace_does_not_show_is_named_and_not_priced() {
 
 #[test]
 fn launches_with_no_kernel_row_are_counted_and_not_priced() {
-    let (desk, mut run) = (Desk::new(), healthy());
+    let desk = Desk::new();
+    let mut run = healthy();
     run.kernels.drain(100..301);
     let report = desk.analyze(&[run.nsys(&desk, "run")]);
     assert_eq!(codes(&report), [""; 0]);
@@ -195,7 +201,8 @@ fn the_profilers_own_reason_for_an_empty_capture_is_passed_on_and_survives_scrub
 
 #[test]
 fn migrations_inside_kernels_are_page_faults_in_both_profilers() {
-    let (desk, mut run) = (Desk::new(), Run::new());
+    let desk = Desk::new();
+    let mut run = Run::new();
     (0..10).for_each(|_| _ = run.launch(20, "add", 10 * MS).sync(20));
     // 80 migrations of 300 KB in the first 8 ms of each kernel. Prefetched, an A100's link moves them in 1 ms.
     let rows = |zero: i64, rest: &str| {
@@ -314,7 +321,8 @@ fn a_finding_that_tracing_could_explain_says_so_and_the_unprofiled_time_settles_
 
 #[test]
 fn a_helper_on_the_loops_stream_does_not_hold_up_the_unprofiled_run() {
-    let (desk, mut run) = (Desk::new(), Run::new());
+    let desk = Desk::new();
+    let mut run = Run::new();
     for step in 0..20 {
         (0..20).fold(&mut run, |run, block| layers(run, &format!("block{block}_"), 19 * US)).sync(20);
         if step == 15 {
@@ -343,7 +351,8 @@ fn an_unprofiled_time_that_cannot_be_met_is_a_warning_and_a_bad_one_is_refused()
 #[test]
 fn a_report_that_counted_each_threads_passes_is_matched_by_its_kernels() {
     let desk = Desk::new();
-    let (slow, fast) = (training(|run, _| run.compute(5 * MS)), training(|run, _| run));
+    let slow = training(|run, _| run.compute(5 * MS));
+    let fast = training(|run, _| run);
     let mut old = desk.analyze(&[slow.nsys(&desk, "slow")]);
     old["iterations"].as_object_mut().unwrap().remove("counts_passes");
     old["iterations"]["count"] = 40.into();

@@ -43,7 +43,8 @@ fn the_terminal_diagnosis_fits_its_screen() {
 
 #[test]
 fn an_export_has_a_flow_from_each_launch_to_its_kernel() {
-    let (desk, run) = (Desk::new(), preprocessing(5 * MS));
+    let desk = Desk::new();
+    let run = preprocessing(5 * MS);
     desk.ok(&["export", run.nsys(&desk, "run"), "--out", "run.json"]);
     let export: Value = serde_json::from_str(&desk.read("run.json")).unwrap();
     let events = || items(&export["traceEvents"]).iter();

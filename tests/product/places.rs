@@ -10,7 +10,8 @@ fn with_stacks(name: &str) -> String {
 
 #[test]
 fn every_output_names_the_line() {
-    let (desk, input) = (Desk::new(), with_stacks("camera"));
+    let desk = Desk::new();
+    let input = with_stacks("camera");
     assert_says(desk.ok(&["analyze", &input, "--svg", "--out", "out"]), &["Where: lines.py:46 in step"]);
     desk.ok(&["export", &input, "--out", "out/perfetto.json"]);
     for file in ["post.md", "report.html", "timeline.svg", "perfetto.json"] {
@@ -79,7 +80,8 @@ fn frames_exported_as_bytes_read_the_same() {
 
 #[test]
 fn scrub_keeps_the_frames_and_anonymize_hides_them() {
-    let (desk, input) = (Desk::new(), with_stacks("numpy_between_stages_stacks"));
+    let desk = Desk::new();
+    let input = with_stacks("numpy_between_stages_stacks");
     desk.ok(&["scrub", &input, "--out", "clean"]);
     assert!(!desk.read("clean").contains("canary"));
     assert_eq!(desk.analyze(&["clean"])["findings"], desk.analyze(&[&input])["findings"]);

@@ -20,7 +20,8 @@ fn everything(desk: &Desk, input: &str, flags: &[&str]) -> String {
 
 #[test]
 fn no_output_holds_the_host_the_user_or_the_environment() {
-    let (desk, input) = (Desk::new(), recording("cpu_bound_sampled"));
+    let desk = Desk::new();
+    let input = recording("cpu_bound_sampled");
     assert!(text(&unpacked(&input)).contains("canary"));
     let said = everything(&desk, &input, &[]);
     assert!(!said.contains("canary") && !said.contains(env!("CARGO_MANIFEST_DIR")));
@@ -52,7 +53,8 @@ fn a_scrubbed_trace_has_no_secret_and_the_same_diagnosis() {
     for input in [recording("gil"), recording("cpu_bound_sampled"), recording("jit_eager"), nvprof] {
         assert_says(desk.ok(&["scrub", &input, "--out", "clean"]), &["Removed", "environments"]);
         assert!(!desk.read("clean").contains("canary"), "{input}");
-        let (before, after) = (desk.analyze(&[&input]), desk.analyze(&["clean"]));
+        let before = desk.analyze(&[&input]);
+        let after = desk.analyze(&["clean"]);
         ["findings", "totals", "verdict", "platform"]
             .iter()
             .for_each(|key| assert_eq!(before[key], after[key], "{input}"));
@@ -105,7 +107,8 @@ fn figures(report: &serde_json::Value) -> serde_json::Value {
 fn anonymize_changes_no_figure() {
     let desk = Desk::new();
     for input in [numbered_frames().nsys(&desk, "run").to_owned(), recording("cpu_bound_sampled"), recording("gil")] {
-        let (named, hidden) = (desk.analyze(&[&input]), desk.analyze(&[&input, "--anonymize"]));
+        let named = desk.analyze(&[&input]);
+        let hidden = desk.analyze(&[&input, "--anonymize"]);
         assert_eq!((figures(&named), codes(&named)), (figures(&hidden), codes(&hidden)), "{input}");
         assert_eq!(named["iterations"]["source"], hidden["iterations"]["source"], "{input}");
     }
@@ -157,7 +160,8 @@ fn anonymize_hides_a_name_whose_rows_were_cut_away() {
 fn ranges_that_differ_only_in_their_class_get_two_numbers() {
     let desk = Desk::new();
     let times = |label: &str| format!("label,thread,start_s,end_s\n{label},1,0,1\n{label},1,2,3\n{label},1,4,5\n");
-    let (a, b) = (desk.write("a", times("Encoder::run")), desk.write("b", times("Decoder::run")));
+    let a = desk.write("a", times("Encoder::run"));
+    let b = desk.write("b", times("Decoder::run"));
     assert_says(&desk.json("compare", &[a, b, "--anonymize"])["warnings"], &["different programs"]);
 }
 

@@ -37,7 +37,8 @@ pub fn from_an_egl_stream() -> Run {
 
 /// Threads that each hold a lock, and wait for it in `call`, around a whole request.
 pub fn behind_a_lock(threads: i64, call: Option<&str>) -> Run {
-    let (mut run, mut released) = (Run::new(), 0);
+    let mut run = Run::new();
+    let mut released = 0;
     for turn in 0..REQUESTS {
         run.on(501 + turn % threads);
         call.into_iter().for_each(|call| _ = run.wait(call, released + 20 * US));
@@ -74,7 +75,8 @@ pub fn beside_a_blocker(blocks: bool) -> Run {
 pub fn blocked_during(chosen: impl Fn(i64) -> bool, length: i64) -> Run {
     let mut run = Run::new();
     for request in 0..REQUESTS {
-        let (now, stall) = (run.now(), if chosen(request) { length } else { 0 });
+        let now = run.now();
+        let stall = if chosen(request) { length } else { 0 };
         if stall > 0 {
             run.on(502).wait("nanosleep", now - 50 * US).call("cudaHostAlloc", stall).on(501);
         }
@@ -100,7 +102,8 @@ pub fn two_engines(waits_between: bool) -> Run {
 pub fn debugging(blocks: bool) -> Run {
     let mut run = Run::new();
     for layer in 0..400 {
-        let (run, name) = (run.compute(50 * US), format!("layer{}", layer % 4));
+        let run = run.compute(50 * US);
+        let name = format!("layer{}", layer % 4);
         if blocks {
             run.blocking_launch(20, &name, 100 * US)
         } else {

@@ -16,7 +16,8 @@ pub fn random_run(rng: &mut Rng) -> Run {
         for _ in 0..rng.usize(5..25) {
             run.launch(stream, "first", 100 * US);
             for &(action, usual) in &request {
-                let (length, now) = (usual + rng.i64(0..usual / 4), run.now());
+                let length = usual + rng.i64(0..usual / 4);
+                let now = run.now();
                 match action {
                     0 => run.range("work", |run| run.compute(length)),
                     1 => run.sync(stream),
@@ -47,9 +48,11 @@ fn essence(report: &Value) -> Vec<[&Value; 4]> {
 
 #[test]
 fn shifting_renaming_renumbering_and_reordering_change_no_finding() {
-    let (desk, mut rng) = (Desk::new(), Rng::with_seed(1));
+    let desk = Desk::new();
+    let mut rng = Rng::with_seed(1);
     for (index, run) in runs().into_iter().enumerate() {
-        let (mut changed, by) = (run.clone(), rng.i64(1..1_000_000 * MS));
+        let mut changed = run.clone();
+        let by = rng.i64(1..1_000_000 * MS);
         changed.map(
             |host| (host.lane, host.start, host.end) = (9000 - host.lane, host.start + by, host.end + by),
             |op| (op.lane, op.start, op.end) = (300 - op.lane, op.start + by, op.end + by),

@@ -43,7 +43,8 @@ fn each_fault_that_the_format_can_show_is_named_and_priced() {
 #[test]
 fn the_users_function_is_named_with_its_library_and_a_kernel_with_its_operator() {
     let report = analyzed(with_stacks().kineto());
-    let (finding, kernel) = (&report["findings"][0], &report["kernels"][0]);
+    let finding = &report["findings"][0];
+    let kernel = &report["kernels"][0];
     assert_eq!(first_place(finding), "app.py:12 in prepare");
     assert_eq!((&finding["where"][0]["library"], &report["iterations"]["count"]), (&"Pillow".into(), &20.into()));
     assert_near(&finding["where"][0]["time_s"], 0.1, 0.06);
@@ -115,8 +116,8 @@ fn the_dialect_of_2021_and_packed_files_read_the_same() {
 #[test]
 fn rocm_gets_the_same_cause_and_no_advice_of_nvidias() {
     for run in [uploading(true), debugging(true), allocating(), healthy()] {
-        let (cuda, rocm) =
-            (analyzed(run.kineto()), analyzed(run.kineto().replace("\"name\":\"cuda", "\"name\":\"hip")));
+        let cuda = analyzed(run.kineto());
+        let rocm = analyzed(run.kineto().replace("\"name\":\"cuda", "\"name\":\"hip"));
         assert_eq!(codes(&rocm).first(), codes(&cuda).first());
         let said =
             ["headline", "summary", "findings", "notes", "record_next"].map(|key| rocm[key].to_string()).concat();
@@ -158,7 +159,8 @@ fn a_cut_off_file_keeps_each_whole_event() {
 
 #[test]
 fn json_with_no_gpu_work_says_why() {
-    let (desk, mut run) = (Desk::new(), Run::new());
+    let desk = Desk::new();
+    let mut run = Run::new();
     let empty = desk.write("empty.json", r#"{"traceEvents": []}"#);
     assert_says(desk.refused(&["analyze", empty]), &["holds no operator", "schedule"]);
     run.range("aten::mm", |run| run.compute(50 * US));

@@ -22,7 +22,8 @@ fn untar(desk: &Desk, archive: &str) {
 
 #[test]
 fn a_folder_and_a_tar_archive_read_as_their_files_do() {
-    let (desk, job) = (Desk::new(), late_third(4));
+    let desk = Desk::new();
+    let job = late_third(4);
     let expected = analyze(&desk, &job.kineto(&desk));
     in_folder(&desk, &job, "job");
     desk.write("job/README.md", "The traces of Tuesday's run.\n");
@@ -48,7 +49,8 @@ fn what_holds_for_every_input_is_said_once() {
 
 #[test]
 fn two_runs_of_a_job_are_not_one_and_compare_takes_a_folder_of_each() {
-    let (desk, mut cured) = (Desk::new(), data_parallel(4, |_, _| {}));
+    let desk = Desk::new();
+    let mut cured = data_parallel(4, |_, _| {});
     cured.clocks.fill(60_000 * MS);
     in_folder(&desk, &late_third(4), "before");
     in_folder(&desk, &cured, "after");
@@ -83,9 +85,11 @@ fn a_rank_that_is_cut_off_is_left_out_and_the_whole_ones_are_kept() {
 /// Each of the three is late in a third of the steps.
 #[test]
 fn two_of_three_ranks_that_are_late_in_turn_show_their_part_of_the_delay() {
-    let (desk, archive) = (Desk::new(), fixture("ranks/rotating.tar.xz"));
+    let desk = Desk::new();
+    let archive = fixture("ranks/rotating.tar.xz");
     untar(&desk, &archive);
-    let (all, two) = (desk.analyze(&[&archive]), desk.analyze(&["rank0.sqlite", "rank1.sqlite"]));
+    let all = desk.analyze(&[&archive]);
+    let two = desk.analyze(&["rank0.sqlite", "rank1.sqlite"]);
     assert_says(&two["headline"], &["a different one each time: host code"]);
     assert!(!two["findings"][0]["evidence"].to_string().contains("that is over-sync"));
     assert_near(&two["findings"][0]["saving_s"], number(&all["findings"][0]["saving_s"]) * 2.0 / 3.0, 0.15);
@@ -93,7 +97,8 @@ fn two_of_three_ranks_that_are_late_in_turn_show_their_part_of_the_delay() {
 
 #[test]
 fn scrubbed_copies_keep_ranks_hosts_and_sizes_but_no_names() {
-    let (desk, mut job) = (Desk::new(), late_third(4));
+    let desk = Desk::new();
+    let mut job = late_third(4);
     job.clocks[1] = 3 * MS;
     for files in [job.nsys(&desk), job.kineto(&desk)] {
         for flags in [&[][..], &["--anonymize"]] {
@@ -102,7 +107,8 @@ fn scrubbed_copies_keep_ranks_hosts_and_sizes_but_no_names() {
                 desk.ok(&[&["scrub", file, "--out", copy], flags].concat());
                 assert!(!desk.read(copy).contains("canary"));
             }
-            let (before, after) = (analyze(&desk, &files), analyze(&desk, &copies));
+            let before = analyze(&desk, &files);
+            let after = analyze(&desk, &copies);
             assert_eq!((&before["headline"], &before["ranks"]), (&after["headline"], &after["ranks"]));
             let hosts: Vec<f64> = items(&after["ranks"]["rows"]).iter().map(|row| number(&row["host"])).collect();
             assert_eq!(hosts, [1.0, 1.0, 2.0, 2.0]);
@@ -147,7 +153,8 @@ fn recorded_jobs_name_the_planted_fault() {
 #[test]
 fn more_ranks_in_step_change_no_saving() {
     const RANKS: usize = 40;
-    let (desk, archive) = (Desk::new(), fixture("ranks/host.tar.xz"));
+    let desk = Desk::new();
+    let archive = fixture("ranks/host.tar.xz");
     untar(&desk, &archive);
     std::fs::create_dir(desk.path("job")).unwrap();
     for rank in 0..RANKS {
@@ -160,7 +167,8 @@ fn more_ranks_in_step_change_no_saving() {
         );
         desk.sql(&copy, &changes);
     }
-    let (two, many) = (desk.analyze(&[&archive]), desk.analyze(&["job"]));
+    let two = desk.analyze(&[&archive]);
+    let many = desk.analyze(&["job"]);
     assert_says(&many["headline"], &["wait for rank 17: host code"]);
     assert_near(&many["findings"][0]["saving_s"], number(&two["findings"][0]["saving_s"]), 0.01);
 }

@@ -80,7 +80,8 @@ fn our_export_asks_for_pythons_frames() {
 
 #[test]
 fn a_capture_that_is_empty_after_a_fork_says_so() {
-    let (desk, mut run) = (Desk::new(), crate::built::Run::new());
+    let desk = Desk::new();
+    let mut run = crate::built::Run::new();
     run.wait("fork", 2_000_000).wait("waitpid", 3_000_000_000);
     assert_says(desk.analyze(&[run.nsys(&desk, "run")]), &["does not follow forked workers", "set_start_method"]);
 }

@@ -65,7 +65,8 @@ fn judge(report: &Value, case: &Value) -> Vec<(&'static str, bool, String)> {
 fn recordings_match_their_measured_truth() {
     let ours = ["recorded", "libraries", "repro", "lines", "pytorch", "busy"].map(fixture).to_vec();
     let folders = std::env::var("TRUTH").map_or(ours, |folder| vec![folder]);
-    let (desk, mut counts) = (Desk::new(), BTreeMap::<&str, (u32, u32)>::new());
+    let desk = Desk::new();
+    let mut counts = BTreeMap::<&str, (u32, u32)>::new();
     for folder in folders {
         let cases: Vec<Value> =
             serde_json::from_slice(&std::fs::read(format!("{folder}/truth.json")).unwrap()).unwrap();

@@ -41,7 +41,8 @@ fn samples_join_a_profile_by_its_clock_and_its_threads() {
 
 #[test]
 fn a_cut_off_file_is_read_and_a_later_version_is_refused() {
-    let (desk, samples) = (Desk::new(), text(&unpacked(&fixture("lines/video_alone.samples.xz"))));
+    let desk = Desk::new();
+    let samples = text(&unpacked(&fixture("lines/video_alone.samples.xz")));
     let report = desk.analyze(&[desk.write("cut", &samples[..samples.len() - 1000])]);
     assert_eq!(first_place(&report["findings"][0]), "lines.py:29 in blur");
     assert_says(&report["notes"], &["cut off"]);

@@ -14,8 +14,10 @@ fn nvprof(gpu: &[Row], calls: &[Row]) -> String {
     let mut text = "            Type  Time(%)      Time     Calls       Avg       Min       Max  Name\n".to_owned();
     for (section, rows) in [("GPU activities:", gpu), ("API calls:", calls)] {
         for (at, (name, count, time, longest)) in rows.iter().enumerate() {
-            let (section, share) = (if at == 0 { section } else { "" }, 100.0 * time / total(rows));
-            let (mean, longest) = (1e6 * time / *count as f64, 1e3 * longest);
+            let section = if at == 0 { section } else { "" };
+            let share = 100.0 * time / total(rows);
+            let mean = 1e6 * time / *count as f64;
+            let longest = 1e3 * longest;
             text += &format!(
                 "{section:>16}  {share:6.2}%  {time:.5}s  {count:8}  {mean:.3}us  {mean:.3}us  {longest:.4}ms  {name}\n"
             );
@@ -31,8 +33,10 @@ fn nsys(counted: &str, named: &str, rows: &[Row]) -> String {
          --------  ---------------  ---------  --------  --------  --------  --------  -----------  ----\n"
     );
     for (name, count, time, longest) in rows {
-        let (share, mean) = (100.0 * time / total(rows), 1e9 * time / *count as f64);
-        let (time, longest) = (1e9 * time, 1e9 * longest);
+        let share = 100.0 * time / total(rows);
+        let mean = 1e9 * time / *count as f64;
+        let time = 1e9 * time;
+        let longest = 1e9 * longest;
         text +=
             &format!("  {share:.1}  {time:.0}  {count}  {mean:.1}  {mean:.1}  {mean:.0}  {longest:.0}  0.0  {name}\n");
     }
@@ -192,7 +196,8 @@ fn pytorch(rows: &[Operator], gpu_ms: f64) -> String {
         .to_owned();
     for (name, count, own, all, gpu) in rows {
         let [own_share, share, gpu_share] = [own / host_ms, all / host_ms, gpu / gpu_ms].map(|share| 100.0 * share);
-        let (mean, gpu_mean) = (all / *count as f64, gpu / *count as f64);
+        let mean = all / *count as f64;
+        let gpu_mean = gpu / *count as f64;
         text += &format!(
             "{name}    {own_share:.2}%    {own:.3}ms    {share:.2}%    {all:.3}ms    {mean:.3}ms    {gpu:.3}ms    \
              {gpu_share:.2}%    {gpu:.3}ms    {gpu_mean:.3}ms    {count}\n"
@@ -282,7 +287,8 @@ fn a_range_that_dwarfs_calls_and_kernels_leads_and_is_what_compare_times() {
         ranges + &nsys("Num Calls", "Name", &[SYNCS, LAUNCHES]) + &nsys("Instances", "Name", &[SMOOTH])
     };
     let desk = Desk::new();
-    let (old, new) = (desk.write("old", with_frames_of(2.5)), desk.write("new", with_frames_of(10.0)));
+    let old = desk.write("old", with_frames_of(2.5));
+    let new = desk.write("new", with_frames_of(10.0));
     assert_eq!((codes(&desk.analyze(&[old])), codes(&desk.analyze(&[new]))), (vec![], vec!["host-bound"]));
     assert_near(&desk.json("compare", &[old, new])["change_s"], 7.5, 1e-6);
 }

@@ -76,7 +76,8 @@ fn a_pasted_summary_gets_the_advice_that_the_trace_would() {
 
 #[test]
 fn trtexec_times_say_whether_enqueueing_is_the_limit() {
-    let (new, old) = (read("trtexec_new.json"), read("trtexec_old.json"));
+    let new = read("trtexec_new.json");
+    let old = read("trtexec_old.json");
     assert_eq!((&new["verdict"], codes(&old)), (&"gpu-bound".into(), vec!["launch-bound"]));
     assert_eq!(entry(&new["spans"], "label", "compute")["median_s"], 0.02);
     assert_eq!(entry(&old["spans"], "label", "copy in")["count"], 6);

@@ -10,7 +10,8 @@ fn logged(text: &str) -> String {
 /// As from TensorRT 8 on, with times in milliseconds.
 fn summary(enqueue: f64, upload: f64, compute: f64) -> String {
     let line = |name: &str, ms: f64| {
-        let (min, max) = (0.9 * ms, 3.0 * ms);
+        let min = 0.9 * ms;
+        let max = 3.0 * ms;
         format!(
             "{name}: min = {min} ms, max = {max} ms, mean = {ms} ms, median = {ms} ms, percentile(99%) = {max} ms\n"
         )
@@ -138,12 +139,14 @@ fn a_jetsons_empty_list_for_the_dla_is_no_fallback() {
 
 #[test]
 fn two_runs_are_not_mixed_and_compare_gates_on_their_latency() {
-    let (fast, slow) = (summary(0.5, 0.4, 8.0), summary(0.5, 0.4, 16.0));
+    let fast = summary(0.5, 0.4, 8.0);
+    let slow = summary(0.5, 0.4, 16.0);
     let both = read(&format!("{fast}{slow}"));
     assert_eq!(both["benchmark"]["compute_s"], 0.008);
     assert_says(&both["notes"], &["2 runs of trtexec", "compare"]);
     let desk = Desk::new();
-    let (fast, slow) = (desk.write("fast", fast), desk.write("slow", slow));
+    let fast = desk.write("fast", fast);
+    let slow = desk.write("slow", slow);
     assert_eq!(desk.run(&["compare", fast, slow, "--fail-if-slower", "10%"]).status.code(), Some(1));
     assert_eq!(desk.run(&["compare", slow, fast, "--fail-if-slower", "10%"]).status.code(), Some(0));
 }
@@ -151,7 +154,8 @@ fn two_runs_are_not_mixed_and_compare_gates_on_their_latency() {
 #[test]
 fn compare_sees_throughput_fall_at_the_same_latency() {
     let desk = Desk::new();
-    let (old, new) = (desk.write("old", summary(0.5, 0.4, 8.0)), desk.write("new", summary(16.0, 0.4, 8.0)));
+    let old = desk.write("old", summary(0.5, 0.4, 8.0));
+    let new = desk.write("new", summary(16.0, 0.4, 8.0));
     assert_near(&desk.json("compare", &[old, new])["change_share"], 1.0, 1e-6);
 }
 

@@ -57,7 +57,8 @@ impl Run {
     }
 
     pub fn nsys<'n>(&self, desk: &Desk, name: &'n str) -> &'n str {
-        let (mut file, pid) = (File::new(desk, name), self.pid << 24);
+        let mut file = File::new(desk, name);
+        let pid = self.pid << 24;
         for (table, events) in [("_RUNTIME", &self.calls), ("OSRT_API", &self.waits), ("NVTX_EVENTS", &self.ranges)] {
             let name = if table == "NVTX_EVENTS" { "textId" } else { "nameId" };
             for event in events {

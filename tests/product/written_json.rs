@@ -7,7 +7,8 @@ impl Run {
     /// One event a line. A range named like `app.py(3): main` is a Python function, and `aten::mm` an operator.
     pub fn kineto(&self) -> String {
         let event = |category: &str, name: &str, pid: i64, event: &Event, args: Value| {
-            let (start, length) = (event.start as f64 / 1e3, (event.end - event.start) as f64 / 1e3);
+            let start = event.start as f64 / 1e3;
+            let length = (event.end - event.start) as f64 / 1e3;
             json!({"ph": "X", "cat": category, "name": name, "pid": pid, "tid": event.lane, "ts": start, "dur": length, "args": args})
         };
         let mut events = Vec::new();

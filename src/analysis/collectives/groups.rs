@@ -23,7 +23,8 @@ impl Collectives {
             rank
         };
         for ((a, b), _) in links.iter().filter(|(_, sum)| sum.count >= least) {
-            let (a, b) = (root(&parent, a), root(&parent, b));
+            let a = root(&parent, a);
+            let b = root(&parent, b);
             parent[a.max(b)] = a.min(b);
         }
         let mut groups: BTreeMap<RankId, Vec<RankId>> = BTreeMap::new();

@@ -53,7 +53,8 @@ pub fn match_up(parts: Vec<Part>, ranks: usize) -> Vec<Vec<Part>> {
     let mut all = Vec::new();
     for ((kernel, communicator), parts) in sorts {
         // With no communicator to go by, a short collective of some ranks may lie inside a long one of others.
-        let (is_known, close) = (communicator.is_some() || ranks == 2, CLOSE.max(usual_transfer(&parts)));
+        let is_known = communicator.is_some() || ranks == 2;
+        let close = CLOSE.max(usual_transfer(&parts));
         let mut groups = group(parts, |group, part| {
             // One that began only as the others ended may be waiting for another partner.
             let shared = if kernel.binds_all() { part.span.len() } else { group.first_end - part.span.start };
@@ -96,11 +97,13 @@ fn group(mut parts: Vec<Part>, fits: impl Fn(&Group, &Part) -> bool) -> Vec<Vec<
         let free = first_free.entry(part.rank).or_default();
         let takes = |at: &usize| fits(&groups[*at], &part);
         let at = (*free..groups.len()).rev().take(LOOK_BACK).find(takes).unwrap_or(groups.len());
-        let (end, length) = (part.span.end, part.span.len());
+        let end = part.span.end;
+        let length = part.span.len();
         match groups.get_mut(at) {
             Some(group) => {
                 group.parts.push(part);
-                (group.last_end, group.shortest) = (end, group.shortest.min(length));
+                group.last_end = end;
+                group.shortest = group.shortest.min(length);
             }
             None => groups.push(Group { parts: vec![part], first_end: end, last_end: end, shortest: length }),
         }

@@ -18,7 +18,8 @@ pub fn awaited(groups: &[Vec<Part>]) -> Vec<Option<Part>> {
     exchanges.sort_unstable_by_key(|part| (part.span.start, part.rank));
     let usual = CLOSE.max(usual_transfer(&exchanges));
     let of_group = |parts: &Vec<Part>| {
-        let (last_start, end) = (parts.iter().map(|part| part.span.start).max()?, parts[0].span.end);
+        let last_start = parts.iter().map(|part| part.span.start).max()?;
+        let end = parts[0].span.end;
         if !is_exchange(&parts[0]) || end - last_start < LONG * usual {
             return None;
         }

@@ -24,7 +24,8 @@ pub fn find(
     streams: impl Iterator<Item = StreamId>,
 ) -> (Column<RankId, Rank>, FxHashMap<StreamId, RankId>) {
     let owner = |stream: StreamId| {
-        let (process, gpu) = (trace.streams[stream].process, trace.streams[stream].gpu);
+        let process = trace.streams[stream].process;
+        let gpu = trace.streams[stream].gpu;
         (trace.job.ranks.get(&process).copied(), process, trace.platform.gpus[gpu].number, gpu)
     };
     let streams: BTreeSet<StreamId> = streams.collect();

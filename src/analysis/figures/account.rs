@@ -94,7 +94,9 @@ pub fn parts_of(pause: &Pause) -> impl Iterator<Item = (Activity, Duration)> + u
 
 /// Splits `span` into parts that add up to it, the largest first. With several GPUs it is the mean one's account.
 pub fn account(run: &Analysis, span: Span) -> Vec<(Activity, Duration)> {
-    let (graph, pauses, mut parts) = (&run.graph, &run.pauses, Tally::default());
+    let graph = &run.graph;
+    let pauses = &run.pauses;
+    let mut parts = Tally::default();
     if run.loads.is_empty() {
         let all =
             Idling { graph, pauses, occupied: &run.busy, ops: &graph.chains.ops_by_start, is_one_of_several: false };

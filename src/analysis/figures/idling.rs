@@ -48,7 +48,8 @@ impl Idling<'_> {
             note(Activity::OtherGpu, Span::new(hole.start, free).overlap(hole), Delay::Lag(op));
             hole.start = hole.start.max(free);
         }
-        let (starting, short_lag) = (Span::new(issued, hole.end).overlap(hole), graph.pace.short_lag);
+        let starting = Span::new(issued, hole.end).overlap(hole);
+        let short_lag = graph.pace.short_lag;
         let activity = if starting > short_lag && graph.holder_before(launcher).is_some() {
             Activity::Unseen
         } else if graph.links.blocks_on_itself(launcher) {

@@ -45,7 +45,8 @@ pub fn interference(trace: &Trace) -> Vec<Interference> {
 }
 
 fn slowed_by(ranges: &[Range], beside: Name, running: &Cover) -> Option<Interference> {
-    let (mut with, mut without) = (Vec::new(), Vec::new());
+    let mut with = Vec::new();
+    let mut without = Vec::new();
     // The first pays for start-up, whatever runs beside it.
     for range in &ranges[1..] {
         let overlap = ratio(running.within(range.span), range.span.len());
@@ -58,7 +59,8 @@ fn slowed_by(ranges: &[Range], beside: Name, running: &Cover) -> Option<Interfer
     if with.len().min(without.len()) < FEWEST_EACH {
         return None;
     }
-    let (together, alone) = (median(with), median(without.iter().copied()));
+    let together = median(with);
+    let alone = median(without.iter().copied());
     let is_clear = together > alone.scaled(SLOWER_BY) && together - alone > 2 * spread(without);
     if is_clear { Some(Interference { slowed: ranges[0].name, beside, together, alone }) } else { None }
 }

@@ -29,7 +29,8 @@ pub struct Load {
 impl Load {
     /// Those of the ranks come first, in their order. Empty for one GPU with no collectives.
     pub fn of_each(graph: &Graph) -> Vec<Self> {
-        let (trace, ranks) = (graph.trace, &graph.collectives.ranks);
+        let trace = graph.trace;
+        let ranks = &graph.collectives.ranks;
         if ranks.is_empty() && trace.streams.raw.windows(2).all(|pair| pair[0].gpu == pair[1].gpu) {
             return Vec::new();
         }
@@ -54,7 +55,8 @@ impl Load {
     }
 
     fn new(graph: &Graph, rank: Option<RankId>, gpu: GpuId, mut ops: Vec<OpId>) -> Self {
-        let (spans, collectives) = (&graph.trace.ops.span, &graph.collectives);
+        let spans = &graph.trace.ops.span;
+        let collectives = &graph.collectives;
         ops.sort_by_key(|op| spans[*op].start);
         let members: Vec<&Member> = ops.iter().filter_map(|op| collectives.member(*op)).collect();
         let transfers = |is_whole: bool| {

@@ -131,8 +131,12 @@ pub fn by_name(names: &[Name], spans: &[Span]) -> Result<Vec<Entry>> {
     let figures = figures.map(|(title, figure)| figure.cast(DataType::Int64).alias(title));
     let table = events.lazy().group_by([col("name")]).agg(figures).collect()?;
     let column = |title: &str| table.column(title)?.i64();
-    let (names, count, total) = (table.column("name")?.u32()?, column("count")?, column("total")?);
-    let (median, p99, max) = (column("median")?, column("p99")?, column("max")?);
+    let names = table.column("name")?.u32()?;
+    let count = column("count")?;
+    let total = column("total")?;
+    let median = column("median")?;
+    let p99 = column("p99")?;
+    let max = column("max")?;
     let entry = |row: usize| {
         Some(Entry {
             name: Name::from(names.get(row)? as usize),

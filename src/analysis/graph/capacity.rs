@@ -101,7 +101,8 @@ fn kernel_share(shape: Shape, gpu: &Gpu) -> f64 {
     if shape.blocks == 0 || shape.threads_per_block == 0 {
         return 1.0;
     }
-    let (warps, resident) = (shape.threads_per_block.div_ceil(WARP), resident_blocks(shape, gpu));
+    let warps = shape.threads_per_block.div_ceil(WARP);
+    let resident = resident_blocks(shape, gpu);
     let blocks_per_sm = shape.blocks as f64 / f64::from(gpu.sms);
     let arithmetic = (blocks_per_sm.max(1.0) * f64::from(warps) / SATURATING_WARPS).min(1.0) * blocks_per_sm.min(1.0);
     (blocks_per_sm / f64::from(resident)).max(arithmetic).min(1.0)
@@ -125,8 +126,10 @@ fn out_of_whole(share: f64) -> u16 {
 impl Capacity {
     pub fn new(trace: &Trace, chains: &Chains, collectives: &Collectives) -> Self {
         let mut engines: Registry<EngineId, _> = Registry::default();
-        let (mut engine, mut share) = (Column::with_capacity(trace.ops.len()), Column::with_capacity(trace.ops.len()));
-        let (mut assumed, mut known) = (false, FxHashMap::default());
+        let mut engine = Column::with_capacity(trace.ops.len());
+        let mut share = Column::with_capacity(trace.ops.len());
+        let mut assumed = false;
+        let mut known = FxHashMap::default();
         for (op, id) in trace.ops.iter().zip(trace.ops.ids()) {
             let apart = collectives.member(id).map(|_| op.stream);
             let (id, part) = *known.entry((op.stream, op.kind, op.shape, apart)).or_insert_with(|| {
@@ -173,7 +176,8 @@ impl Capacity {
 }
 
 fn mean_share(trace: &Trace, share: &Column<OpId, u16>, ops: impl Iterator<Item = OpId>) -> Option<f64> {
-    let (mut weighted, mut time) = (0.0, 0.0);
+    let mut weighted = 0.0;
+    let mut time = 0.0;
     for op in ops {
         let length = trace.ops.span[op].len().nanos() as f64;
         weighted += length * f64::from(share[op]);

@@ -144,7 +144,9 @@ pub fn pass_of_the_loop(levels: &[Level], exact: Option<usize>) -> Option<&Level
     let mut current = levels.iter().find(|level| 3 * level.count() > 2 * count && 2 * level.count() < 3 * count);
     for finer in levels {
         if 2 * finer.count() >= 3 * count && finer.is_a_pass_under(current) {
-            (chosen, current, count) = (Some(finer), Some(finer), finer.count());
+            chosen = Some(finer);
+            current = Some(finer);
+            count = finer.count();
         }
     }
     chosen

@@ -31,7 +31,8 @@ pub fn may_be_layers(graph: &Graph, repeats: &[Iteration]) -> bool {
 
 /// The calls of the outermost module, or the profiler's one step, if the repeats lie inside those.
 pub fn passes_around(graph: &Graph, repeats: &[Iteration]) -> Option<Vec<Iteration>> {
-    let (trace, chains) = (graph.trace, &graph.chains);
+    let trace = graph.trace;
+    let chains = &graph.chains;
     let step = trace.names.find(PROFILER_STEP);
     if trace.scopes.is_empty() && step.is_none() {
         return None;

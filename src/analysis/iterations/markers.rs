@@ -6,7 +6,8 @@ use crate::trace::{Id, Ids, OpId, Span};
 
 /// A marker is launched once in each iteration, or in pairs around its work.
 pub fn between_markers(graph: &Graph) -> Vec<Iteration> {
-    let (trace, chains) = (graph.trace, &graph.chains);
+    let trace = graph.trace;
+    let chains = &graph.chains;
     let start = |op: OpId| trace.ops.span[op].start;
     let mut marks: Vec<OpId> = trace.ops.ids().filter(|op| trace.markers.contains(&trace.ops.name[*op])).collect();
     marks.sort_by_key(|op| (chains.thread_of(*op), start(*op)));

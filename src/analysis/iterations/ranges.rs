@@ -30,7 +30,8 @@ pub struct Families(Column<Name, Name>);
 
 impl Families {
     pub fn new(graph: &Graph) -> Self {
-        let (trace, ranks) = (graph.trace, ranks_in(graph));
+        let trace = graph.trace;
+        let ranks = ranks_in(graph);
         let mut families: Column<Name, Name> = trace.names.iter().map(|(name, _)| name).collect();
         let mut members: FxHashMap<&str, Vec<Name>> = FxHashMap::default();
         for (name, text) in trace.names.iter().filter(|(_, text)| unnumbered(text) != *text) {
@@ -65,7 +66,8 @@ impl Families {
         {
             return Some(step);
         }
-        let (mut launched, mut times) = (FxHashMap::<Name, usize>::default(), Tally::default());
+        let mut launched = FxHashMap::<Name, usize>::default();
+        let mut times = Tally::default();
         for range in outermost(graph.trace, |range| range.own == own) {
             let family = self.0[range.name];
             *launched.entry(family).or_default() += chains.launched_by(&chains.during(range.thread, range.span));

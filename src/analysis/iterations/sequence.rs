@@ -48,7 +48,8 @@ pub fn repeats(graph: &Graph) -> Vec<Iteration> {
 
 /// The steps of an autotuner, whose trials repeat too but are no passes of the program's loop.
 fn trying_out(graph: &Graph) -> FxHashSet<StepId> {
-    let (ops, mut steps) = (&graph.trace.ops, FxHashSet::default());
+    let ops = &graph.trace.ops;
+    let mut steps = FxHashSet::default();
     for search in searches(graph, |_, _| true).into_iter().filter(|search| search.moves_on) {
         let names: FxHashSet<Name> = search.tried.iter().map(|(name, _)| *name).collect();
         let is_trial = |op: OpId| ops.kind[op] == OpKind::Memset || names.contains(&ops.name[op]);

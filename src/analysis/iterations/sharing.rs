@@ -17,7 +17,8 @@ pub fn each_once(graph: &Graph, mut list: Vec<Iteration>) -> Vec<Iteration> {
     let busiest = threads.iter().rev().copied().max_by_key(|thread| graph.timing.gpu_time[chains.leader(*thread)]);
     let (Some(busiest), 2..) = (busiest, threads.len()) else { return list };
     let counts: Counts<ThreadId> = list.iter().filter_map(|iteration| iteration.thread).collect();
-    let (count, work) = (counts.of(&busiest), graph.work_of(chains.leader(busiest)));
+    let count = counts.of(&busiest);
+    let work = graph.work_of(chains.leader(busiest));
     let is_a_stage = |thread: ThreadId| {
         counts.of(&thread).abs_diff(count) <= (count / EQUAL_COUNTS).max(1)
             && graph.launches(chains.leader(busiest))

@@ -45,7 +45,8 @@ impl Members {
         if self == Self::Known {
             return kind.is_one_operator() || kind.class.has(Habits::JOINABLE) && !kind.class.has(Habits::FUSED);
         }
-        let (shape, bandwidth) = (kind.shape, kind.gpu.map_or(0, |gpu| run.trace.platform.gpus[gpu].bandwidth));
+        let shape = kind.shape;
+        let bandwidth = kind.gpu.map_or(0, |gpu| run.trace.platform.gpus[gpu].bandwidth);
         let threads = shape.blocks as f64 * f64::from(shape.threads_per_block);
         kind.class.family == Family::Other
             && shape.registers <= MOST_REGISTERS
@@ -69,7 +70,8 @@ pub fn is_large(run: &Analysis, kind: &Kind) -> bool {
 }
 
 pub fn chains(run: &Analysis, sort: Members) -> Vec<Chain> {
-    let (kinds, mut found) = (&run.kinds, Vec::new());
+    let kinds = &run.kinds;
+    let mut found = Vec::new();
     let is_member: Vec<bool> = kinds.list.iter().map(|kind| sort.takes(run, kind)).collect();
     if !is_member.contains(&true) {
         return found;
@@ -78,7 +80,8 @@ pub fn chains(run: &Analysis, sort: Members) -> Vec<Chain> {
         let mut open: Vec<(OpId, GroupId)> = Vec::new();
         for op in run.trace.ops_on(stream) {
             let Some(id) = kinds.of_op[op] else { continue };
-            let (kind, is_member) = (&kinds.list[id], is_member[usize::from(id)]);
+            let kind = &kinds.list[id];
+            let is_member = is_member[usize::from(id)];
             if is_member && !is_large(run, kind) {
                 continue;
             }
@@ -108,7 +111,8 @@ fn cut_up(run: &Analysis, sort: Members, mut rest: &[(OpId, GroupId)], found: &m
 }
 
 fn chain(run: &Analysis, sort: Members, members: &[(OpId, GroupId)]) -> Option<Chain> {
-    let (ops, kind) = (&run.trace.ops, |member: &(OpId, GroupId)| &run.kinds.list[member.1]);
+    let ops = &run.trace.ops;
+    let kind = |member: &(OpId, GroupId)| &run.kinds.list[member.1];
     let passes = members.iter().map(kind).filter(|kind| !kind.class.has(Habits::JOINABLE));
     let mut names: Vec<_> = passes.map(|kind| kind.name).collect();
     names.sort_unstable();

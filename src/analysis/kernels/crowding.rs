@@ -13,7 +13,8 @@ const MOST_BESIDE: usize = 64;
 
 /// By kind, for those that pass: its own share of the load on the SMs while it runs. That is 1 if it runs alone.
 pub fn room_beside_others(run: &Analysis, is_wanted: impl Fn(&Kind) -> bool) -> Column<GroupId, f64> {
-    let (kinds, streams) = (&run.kinds, run.trace.streams.len());
+    let kinds = &run.kinds;
+    let streams = run.trace.streams.len();
     let wanted: Column<GroupId, bool> = kinds.list.iter().map(is_wanted).collect();
     let count = wanted.iter().filter(|is_wanted| **is_wanted).count();
     if count == 0 || streams == 1 {
@@ -35,8 +36,11 @@ pub fn room_beside_others(run: &Analysis, is_wanted: impl Fn(&Kind) -> bool) -> 
 
 /// The mean share of the same GPU that other streams' kernels need meanwhile.
 fn load_beside(run: &Analysis, op: OpId) -> f64 {
-    let (trace, ops, mut load) = (run.trace, &run.trace.ops, 0.0);
-    let (span, gpu) = (ops.span[op], trace.op_stream(op).gpu);
+    let trace = run.trace;
+    let ops = &run.trace.ops;
+    let mut load = 0.0;
+    let span = ops.span[op];
+    let gpu = trace.op_stream(op).gpu;
     for stream in trace.streams.ids().filter(|stream| *stream != ops.stream[op] && trace.streams[*stream].gpu == gpu) {
         let is_over = |other: OpId| run.graph.links.finish_of(other) <= span.start;
         let beside = trace.ops_on(stream).narrowed(is_over, |other| ops.span[other].start >= span.end);

@@ -19,7 +19,8 @@ pub struct FamilyEntry {
 
 /// By kind: the arithmetic that is known to be done in it, and the time that this took.
 fn arithmetic(run: &Analysis) -> Column<GroupId, (f64, Duration)> {
-    let (trace, chains) = (run.trace, &run.graph.chains);
+    let trace = run.trace;
+    let chains = &run.graph.chains;
     let mut done: Column<GroupId, (f64, Duration)> = filled(run.kinds.list.len(), Default::default());
     if trace.products.is_empty() {
         return done;
@@ -46,7 +47,8 @@ fn arithmetic(run: &Analysis) -> Column<GroupId, (f64, Duration)> {
 
 /// The most time first.
 pub fn families(run: &Analysis) -> Result<Vec<FamilyEntry>> {
-    let (kinds, done) = (&run.kinds.list, arithmetic(run));
+    let kinds = &run.kinds.list;
+    let done = arithmetic(run);
     if kinds.is_empty() {
         return Ok(Vec::new());
     }
@@ -62,11 +64,13 @@ pub fn families(run: &Analysis) -> Result<Vec<FamilyEntry>> {
     let sums = ["count", "time", "flops", "counted"];
     let figures: Vec<_> = sums.map(|title| col(title).sum()).into_iter().chain([col("kind").min()]).collect();
     let table = rows.lazy().group_by([col("family"), col("precision")]).agg(figures).collect()?;
-    let (first_kinds, mut entries) = (table.column("kind")?.i64()?, Vec::new());
+    let first_kinds = table.column("kind")?.i64()?;
+    let mut entries = Vec::new();
     for row in 0..table.height() {
         let sum = |title: &str| -> Result<f64> { Ok(table.column(title)?.f64()?.get(row).unwrap_or(0.0)) };
         let class = kinds[GroupId::from(first_kinds.get(row).unwrap_or(0) as usize)].class;
-        let (time, counted) = (nanos(sum("time")? as i64), nanos(sum("counted")? as i64));
+        let time = nanos(sum("time")? as i64);
+        let counted = nanos(sum("counted")? as i64);
         entries.push(FamilyEntry {
             family: class.family,
             precision: class.precision,

@@ -48,9 +48,12 @@ impl Fill {
     /// How many times faster the kernel would be on a full grid: at least, if arithmetic or memory were then the
     /// limit, and at most, if it only waits for latencies.
     pub fn speedups(kind: &Kind, gpu: &Gpu) -> Option<[f64; 2]> {
-        let (shape, typical, fill) = (kind.shape, or_typical(gpu), Self::of(kind, gpu)?);
+        let shape = kind.shape;
+        let typical = or_typical(gpu);
+        let fill = Self::of(kind, gpu)?;
         let least_gpu = Gpu { sms: if gpu.sms == 0 { FEWEST_SMS } else { gpu.sms }, ..typical.clone() };
-        let (own, is_narrow) = (Self::new(shape, &least_gpu), shape.threads_per_block < WARP);
+        let own = Self::new(shape, &least_gpu);
+        let is_narrow = shape.threads_per_block < WARP;
         // More blocks give an SM no more warps than fit, and a library's matrix kernels are made to need few.
         let full = if kind.class.family.is_tuned() {
             own.warps

@@ -80,7 +80,8 @@ impl Kinds {
                 of_op.push(None);
                 continue;
             }
-            let (shape, gpu) = (Some(op.shape).filter(|_| op.kind == OpKind::Kernel), trace.streams[op.stream].gpu);
+            let shape = Some(op.shape).filter(|_| op.kind == OpKind::Kernel);
+            let gpu = trace.streams[op.stream].gpu;
             let id = *ids.entry((op.name, shape, gpu)).or_insert_with(|| {
                 let kind = *by_name.entry(op.name).or_insert_with(|| unseen(op.name, op.kind.into()));
                 let shape = shape.map(|shape| trace.shapes[shape]).unwrap_or_default();

@@ -51,7 +51,8 @@ struct Doings {
 
 impl Doings {
     fn new(run: &Analysis, rank: RankId, span: Span) -> Self {
-        let (ops, load) = (&run.trace.ops, &run.loads[rank.index()]);
+        let ops = &run.trace.ops;
+        let load = &run.loads[rank.index()];
         let mut own = load.ops_in(&run.graph, span).to_vec();
         own.retain(|op| run.graph.collectives.member(*op).is_none());
         let mut charges = Vec::new();
@@ -90,7 +91,8 @@ impl Excess {
     /// `is_late` picks the ranks of each round.
     pub fn new(run: &Analysis, rounds: &[Round], is_late: impl Fn(&Round, RankId) -> bool + Sync) -> Self {
         let of_round = |round: &Round| {
-            let (mut excess, mut usual) = (Self::default(), FxHashMap::default());
+            let mut excess = Self::default();
+            let mut usual = FxHashMap::default();
             for rank in round.late.keys().filter(|rank| is_late(round, *rank)) {
                 let typical = round.typical[rank];
                 let usual = usual.entry(typical).or_insert_with(|| Doings::new(run, typical, round.spans[typical]));
@@ -102,7 +104,8 @@ impl Excess {
     }
 
     fn add(&mut self, run: &Analysis, late: &Doings, usual: &Doings) {
-        let (ops, work) = (&run.trace.ops, &run.graph.capacity.work);
+        let ops = &run.trace.ops;
+        let work = &run.graph.capacity.work;
         let too_much = |sort| 1.0 - ratio(usual.idle.get(sort).time, late.idle.get(sort).time);
         let is_over =
             |charge: &&Charge| late.idle.get(sort_of(run, charge)).time > usual.idle.get(sort_of(run, charge)).time;

@@ -95,7 +95,8 @@ impl Lateness {
             Round::new(loads, groups, spans, step)
         };
         let mut rounds: Vec<Round> = cuts.par_windows(2).enumerate().map(round).collect();
-        let (first, later) = (&rounds[0], &rounds[1..]);
+        let first = &rounds[0];
+        let later = &rounds[1..];
         let slow = slow_ranks(later, loads.len());
         let as_late = later.iter().filter(|round| 2 * round.lost() >= first.lost());
         let comes_again = as_late.map(|round| round.step).collect::<BTreeSet<usize>>().len() >= FEWEST_REPEATS;

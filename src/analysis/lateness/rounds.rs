@@ -17,7 +17,8 @@ pub fn cuts(graph: &Graph, loads: &[Load], iterations: Option<&Iterations>, wind
     let collectives = &graph.collectives;
     let all = collectives.members.owners().map(|meeting| collectives.members.get(meeting));
     let shared: Vec<&[Member]> = all.filter(|members| members.len() > 1 && window.contains(end_of(members))).collect();
-    let (first, last) = (end_of(shared.first()?), end_of(shared.last()?));
+    let first = end_of(shared.first()?);
+    let last = end_of(shared.last()?);
     let at = |time: Instant| -> Cut { filled(loads.len(), time) };
 
     let stops_all = |members: &&&[Member]| {
@@ -56,7 +57,8 @@ fn end_of(members: &[Member]) -> Instant {
 
 /// The rank's work goes on only after this collective: none starts during it, and no other collective is queued.
 fn stops(graph: &Graph, load: &Load, member: &Member) -> bool {
-    let (ops, span) = (&graph.trace.ops, member.span());
+    let ops = &graph.trace.ops;
+    let span = member.span();
     let next = load.ops_from(graph, span).iter().copied().find(|op| *op != member.op);
     let runs_ahead = next.is_some_and(|next| match graph.collectives.member(next) {
         Some(_) => graph.issued(next).is_none_or(|issued| issued < span.end),

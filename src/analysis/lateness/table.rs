@@ -56,8 +56,12 @@ pub fn table(run: &Analysis) -> Result<Vec<TableRow>> {
     let sums = members.lazy().group_by([col("rank"), col("sort")]).agg(figures);
     let table = sums.sort(["rank", "sort"], Default::default()).collect()?;
     let column = |title: &str| table.column(title)?.i64();
-    let (rank, sort, count) = (column("rank")?, column("sort")?, column("count")?);
-    let (last, waiting, transfer) = (column("last")?, column("waiting")?, column("transfer")?);
+    let rank = column("rank")?;
+    let sort = column("sort")?;
+    let count = column("count")?;
+    let last = column("last")?;
+    let waiting = column("waiting")?;
+    let transfer = column("transfer")?;
     let row = |row: usize| {
         Some(TableRow {
             rank: RankId::from(rank.get(row)? as usize),

@@ -56,7 +56,8 @@ pub fn held_back(trace: &Trace, chains: &Chains, modes: &Column<StreamId, Stream
     // These operations exclude each other, so the order in which they ran is the order that was forced.
     let mut contexts: FxHashMap<_, Context> = FxHashMap::default();
     for &op in &chains.ops_by_start {
-        let (id, stream) = (trace.ops.stream[op], trace.op_stream(op));
+        let id = trace.ops.stream[op];
+        let stream = trace.op_stream(op);
         let context = contexts.entry((stream.process, stream.gpu, stream.context)).or_default();
         let mut wait_for = |other: OpId| {
             if trace.ops.span[other].end <= trace.ops.span[op].start {

@@ -14,7 +14,8 @@ const PROMPT_LAUNCHES: i64 = 3;
 
 impl Sweep<'_> {
     pub fn launch(&mut self, id: StepId, step: Step, op: OpId) {
-        let (lane_id, start) = (self.wiring.lane_of[op], self.trace.ops.span[op].start);
+        let lane_id = self.wiring.lane_of[op];
+        let start = self.trace.ops.span[op].start;
         let awaited = self.awaited_blindly(step, op);
         for pending in std::mem::take(&mut self.lanes[lane_id].pending).into_iter().chain(awaited) {
             if let Some(other) = self.over_by(pending, start)
@@ -58,8 +59,10 @@ impl Sweep<'_> {
         if step.span.len() <= PROMPT_LAUNCHES * self.pace.launch {
             return None;
         }
-        let (lane_id, start) = (self.wiring.lane_of[op], self.trace.ops.span[op].start);
-        let (lane, guess) = (self.order.get(lane_id), self.lanes[lane_id].launched);
+        let lane_id = self.wiring.lane_of[op];
+        let start = self.trace.ops.span[op].start;
+        let lane = self.order.get(lane_id);
+        let guess = self.lanes[lane_id].launched;
         let ahead = partition_near(lane, guess, |other| self.trace.ops.span[*other].start < start);
         let over = partition_near(&lane[..ahead], ahead, |other| self.finish_of(*other) <= step.span.end);
         let freed = *lane[..over].last()?;

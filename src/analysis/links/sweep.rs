@@ -84,7 +84,8 @@ impl<'a> Sweep<'a> {
     pub fn new(trace: &'a Trace, chains: &'a Chains, pace: Pace, wiring: Wiring) -> Self {
         let count = wiring.lane_of.iter().max().map_or(0, |last| last.index() + 1).max(trace.streams.len());
         let order = Lists::group(count, chains.ops_by_start.iter().map(|op| (wiring.lane_of[*op], *op)));
-        let (mut devices, mut lanes): (Registry<DeviceId, _>, _) = (Registry::default(), Column::new());
+        let mut devices: Registry<DeviceId, _> = Registry::default();
+        let mut lanes = Column::new();
         for lane in order.owners() {
             let stream = order.get(lane).first().map(|op| trace.op_stream(*op)).unwrap_or_default();
             lanes.push(Lane { device: devices.intern((stream.process, stream.gpu)), ..Lane::default() });

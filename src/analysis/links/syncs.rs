@@ -110,7 +110,8 @@ impl Sweep<'_> {
 
     /// After an event wait that named no stream: the work on another lane that `op` was late for, and started right after.
     pub fn awaited_blindly(&self, step: Step, op: OpId) -> Option<OpId> {
-        let (own, start) = (self.wiring.lane_of[op], self.trace.ops.span[op].start);
+        let own = self.wiring.lane_of[op];
+        let start = self.trace.ops.span[op].start;
         if self.lanes[own].blind_waits == self.blind_waits {
             return None;
         }
@@ -131,7 +132,8 @@ impl Sweep<'_> {
         if previous.is_some_and(|finish| finish > step.span.end + CLOCK_SLACK) {
             return None;
         }
-        let (fence, mut finish) = (self.finish.next_key(), None);
+        let fence = self.finish.next_key();
+        let mut finish = None;
         for lane in std::mem::take(&mut self.devices[device].unfenced) {
             let tail = self.lanes[lane].tail;
             let over = tail.and_then(|tail| self.seen_by(tail, step.span));

@@ -10,7 +10,8 @@ const LOOK_BACK: usize = 8;
 
 /// The operations that a host function follows, by their ends, each with the time of that call.
 fn announced(graph: &Graph) -> Vec<(Instant, OpId, Instant)> {
-    let (chains, mut all) = (&graph.chains, Vec::new());
+    let chains = &graph.chains;
+    let mut all = Vec::new();
     for step in chains.steps.ids().filter(|step| graph.kind(*step) == CallKind::HostFunction) {
         let mut earlier = chains.earlier(step).take(LOOK_BACK);
         if let Some(&op) = earlier.find_map(|other| chains.ops_of(other).last()) {
@@ -23,11 +24,13 @@ fn announced(graph: &Graph) -> Vec<(Instant, OpId, Instant)> {
 
 /// A pause is such a wait if it ends soon after one of those operations, and most of it lies before that.
 pub fn find_callback_waits(graph: &Graph, pauses: &mut [Pause]) {
-    let (announced, trace) = (announced(graph), graph.trace);
+    let announced = announced(graph);
+    let trace = graph.trace;
     for pause in pauses {
         let before = &announced[..announced.partition_point(|(end, ..)| *end <= pause.span.end)];
         let Some(&(end, op, called)) = before.last() else { continue };
-        let (waited, after) = (end - pause.span.start, pause.span.end - end);
+        let waited = end - pause.span.start;
+        let after = pause.span.end - end;
         let is_own = trace.op_stream(op).process == trace.process_of(graph.thread(pause.step));
         if !is_own || called > pause.span.start || waited <= after || after > graph.pace.dispatch_gap {
             continue;

@@ -100,7 +100,9 @@ impl Releases {
 
 fn prove(trials: &[Trial], paused: Sum, window: Duration) -> Option<Proof> {
     let is_hit = |delay: &Option<Duration>| delay.is_some_and(|delay| delay <= window);
-    let (mut all, mut hits, mut by_chance) = (Duration::ZERO, Sum::default(), Duration::ZERO);
+    let mut all = Duration::ZERO;
+    let mut hits = Sum::default();
+    let mut by_chance = Duration::ZERO;
     for trial in trials {
         all += trial.length;
         if is_hit(&trial.delay) {
@@ -119,7 +121,8 @@ fn prove(trials: &[Trial], paused: Sum, window: Duration) -> Option<Proof> {
 
 /// `pauses` are by step. Every process with a thread has an entry.
 pub fn by_process(graph: &Graph, pauses: &[Pause]) -> FxHashMap<Process, ProcessReleases> {
-    let (trace, chains) = (graph.trace, &graph.chains);
+    let trace = graph.trace;
+    let chains = &graph.chains;
     let mut all: FxHashMap<Process, ProcessReleases> = FxHashMap::default();
     let mut paused_steps = pauses.iter().map(|pause| pause.step).peekable();
     for thread in trace.threads.ids() {

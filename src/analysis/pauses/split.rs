@@ -13,13 +13,16 @@ const WAITS_AT_HAND_OVER: usize = 32;
 
 /// By step.
 pub fn split_gaps(graph: &Graph) -> Vec<Pause> {
-    let (trace, chains) = (graph.trace, &graph.chains);
+    let trace = graph.trace;
+    let chains = &graph.chains;
     let overheads = overheads_by_thread(trace);
-    let (mut pauses, mut inside) = (Vec::new(), Vec::new());
+    let mut pauses = Vec::new();
+    let mut inside = Vec::new();
     let mut to_come: Column<ThreadId, _> =
         trace.threads.ids().map(|thread| trace.waits_of(thread).peekable()).collect();
     for step in chains.steps.ids() {
-        let (mut gap, thread) = (chains.gap(step), chains.caller(step));
+        let mut gap = chains.gap(step);
+        let thread = chains.caller(step);
         let before = chains.previous(step).map(|previous| chains.caller(previous));
         let is_first = before.is_none();
         inside.clear();
@@ -108,7 +111,8 @@ fn split(step: StepId, gap: Span, waits: &[Wait], pace: Pace) -> Pause {
         pause.preempted = time(false) - time(true);
         by_name = true;
     }
-    let (mut free_from, mut longest) = (gap.start, Duration::ZERO);
+    let mut free_from = gap.start;
+    let mut longest = Duration::ZERO;
     for wait in waits.iter().filter(|wait| is_named(wait) == by_name) {
         let part = wait.span.clip(Span::new(free_from, gap.end));
         if part.is_empty() {

@@ -79,7 +79,9 @@ impl Witness<'_> {
     /// or each waits for the other's sync.
     fn relations(&mut self, pauses: &[Pause]) -> FxHashMap<ThreadId, Relation> {
         let graph = self.graph;
-        let (mut waited, mut after_sync, mut computed) = (Tally::default(), Tally::default(), Tally::default());
+        let mut waited = Tally::default();
+        let mut after_sync = Tally::default();
+        let mut computed = Tally::default();
         let mut pairs = Tally::default();
         for pause in pauses {
             let thread = graph.thread(pause.step);
@@ -113,7 +115,9 @@ impl Witness<'_> {
     /// The waker ran a loop of the same kernels, and stopped after a sync just as this pause ended.
     fn took_over(&mut self, pause: &Pause, waker: StepId) -> bool {
         let graph = self.graph;
-        let (thread, other, soon) = (graph.thread(pause.step), graph.thread(waker), graph.pace.here(SOON));
+        let thread = graph.thread(pause.step);
+        let other = graph.thread(waker);
+        let soon = graph.pace.here(SOON);
         let stops = graph.chains.next(waker).is_none_or(|next| graph.chains.gap(next).len() > 2 * soon);
         // The runtime takes about a millisecond to get a thread ready for its first call.
         let window = if graph.chains.is_first(pause.step) { graph.pace.here(LATEST) } else { soon };
@@ -128,7 +132,8 @@ impl Witness<'_> {
     /// Ties a thread's first call to what let it start, and a long gap to the thread whose end it waited for.
     /// Locks are unfair, so one thread can run its whole loop in such a gap of another: too few waits for statistics.
     fn tie_to_birth_or_join(&mut self, releases: &Releases, pause: &mut Pause, first_turn: Instant) {
-        let (graph, chains) = (self.graph, &self.graph.chains);
+        let graph = self.graph;
+        let chains = &self.graph.chains;
         let is_first = chains.is_first(pause.step);
         if pause.block.is_some() || !is_first && pause.sleep.is_positive() {
             return;
@@ -152,7 +157,8 @@ impl Witness<'_> {
             span = Span::new(if is_lock { first_turn.min(release.time) } else { release.time }, pause.span.end);
             *pause = Pause { step: pause.step, span, ..Pause::default() };
         }
-        let (reason, waited) = (if is_lock { Reason::Lock } else { Reason::HandOff }, span.len().min(pause.cpu()));
+        let reason = if is_lock { Reason::Lock } else { Reason::HandOff };
+        let waited = span.len().min(pause.cpu());
         pause.block = Some(Block { reason, span, waited, call: None, kind: WaitKind::Join, waker: Some(waker) });
     }
 }

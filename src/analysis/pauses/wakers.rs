@@ -49,7 +49,9 @@ struct Waiter<'a> {
 impl Waiter<'_> {
     /// Waits that the trace names. Returns whether they follow a thread that launches nothing.
     fn explain_recorded_waits(&mut self) -> bool {
-        let (thread, pace, ProcessReleases { steps, feeds }) = (self.thread, self.graph.pace, self.releases);
+        let thread = self.thread;
+        let pace = self.graph.pace;
+        let ProcessReleases { steps, feeds } = self.releases;
         let is_open = |block: &Block| matches!(block.kind, WaitKind::Signal | WaitKind::OffCpu | WaitKind::Input);
         let open: Vec<Span> =
             self.pauses.iter().filter_map(|pause| pause.block).filter(is_open).map(|block| block.span).collect();
@@ -107,7 +109,8 @@ impl Waiter<'_> {
         let graph = self.graph;
         let Some(last) = graph.chains.of_thread(self.thread).next_back() else { return };
         let life = graph.span(last).end - self.pauses[0].span.start;
-        let (for_input, handed) = (self.waits_by_call(Reason::Input), self.waits_by_call(Reason::HandOff));
+        let for_input = self.waits_by_call(Reason::Input);
+        let handed = self.waits_by_call(Reason::HandOff);
         for pause in self.pauses.iter_mut() {
             let Some(block) = pause.blocked(Reason::Input) else { continue };
             let alike = for_input.get(block.call);
@@ -127,7 +130,9 @@ impl Waiter<'_> {
 
     /// Gaps that look like computation, but keep ending just after another thread lets go.
     fn find_unrecorded_waits(&mut self) {
-        let (graph, thread, pace) = (self.graph, self.thread, self.graph.pace);
+        let graph = self.graph;
+        let thread = self.thread;
+        let pace = self.graph.pace;
         let is_blank =
             |pause: &Pause| pause.block.is_none() && pause.cpu() > pace.short_gap && 2 * pause.cpu() > pause.span.len();
         // The program's set-up would drown the pauses of its loop.

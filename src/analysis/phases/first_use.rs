@@ -45,7 +45,8 @@ struct Company {
 
 impl Firsts {
     pub fn new(graph: &Graph) -> Self {
-        let (trace, ops) = (graph.trace, &graph.trace.ops);
+        let trace = graph.trace;
+        let ops = &graph.trace.ops;
         // A program that only copies has no kernel to begin with.
         let computes = ops.kind.iter().any(|kind| kind.computes());
         let mut firsts: FxHashMap<(Process, Name), (Instant, StepId)> = FxHashMap::default();
@@ -94,7 +95,8 @@ impl Firsts {
 
     fn is_first_use(&self, graph: &Graph, company: &Company, step: StepId) -> bool {
         let Step { span, thread, name, kind, .. } = graph.chains.steps.get(step);
-        let (process, own) = (graph.trace.process_of(thread), graph.own(step));
+        let process = graph.trace.process_of(thread);
+        let own = graph.own(step);
         let tears_down = matches!(kind, CallKind::Unload | CallKind::Destroy);
         if kind == CallKind::Load {
             return span.start < company.churns_from;

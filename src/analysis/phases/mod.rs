@@ -77,7 +77,8 @@ impl Phases {
         }
         let follows_unseen_work = window.start < working.start && window::begins_behind_unseen_work(graph);
         if follows_unseen_work {
-            (window.start, opening) = (working.start, None);
+            window.start = working.start;
+            opening = None;
         }
 
         window = window::on_all_ranks(graph, groups, window);

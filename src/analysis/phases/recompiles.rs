@@ -92,7 +92,8 @@ impl Recompiles {
 
 /// The long pauses that lead into a load, or from it to the next launch.
 fn gaps_around(graph: &Graph, pauses: &Pauses, load: StepId) -> Vec<StepId> {
-    let (trace, chains) = (graph.trace, &graph.chains);
+    let trace = graph.trace;
+    let chains = &graph.chains;
     let uploads_a_batch = |step: StepId| {
         let is_batch = |op| trace.ops.kind[op] == OpKind::Upload && trace.op_shape(op).bytes >= BATCH_BYTES;
         chains.first_op(step).is_some_and(is_batch)

@@ -45,7 +45,8 @@ pub fn begins_behind_unseen_work(graph: &Graph) -> bool {
 /// The start of the first iteration, if all before it in `window` is a model being loaded: uploads, and next to no
 /// kernel time.
 pub fn after_loading(graph: &Graph, iterations: &Iterations, window: Span) -> Option<Instant> {
-    let (ops, first) = (&graph.trace.ops, iterations.list[0].span);
+    let ops = &graph.trace.ops;
+    let first = iterations.list[0].span;
     let lead = Span::new(window.start, first.start);
     if lead.len() <= first.len() || !window.contains(first.start) {
         return None;
@@ -53,7 +54,8 @@ pub fn after_loading(graph: &Graph, iterations: &Iterations, window: Span) -> Op
     let time_in = |span: Span, is_wanted: fn(OpKind) -> bool| -> Duration {
         ops.ids().filter(|op| is_wanted(ops.kind[*op])).map(|op| ops.span[op].overlap(span)).sum()
     };
-    let (computing, uploading) = (time_in(lead, OpKind::computes), time_in(lead, |kind| kind == OpKind::Upload));
+    let computing = time_in(lead, OpKind::computes);
+    let uploading = time_in(lead, |kind| kind == OpKind::Upload);
     let is_loading = uploading > computing && computing <= time_in(window, OpKind::computes).scaled(EDGE_SHARE);
     if is_loading { Some(first.start) } else { None }
 }
@@ -86,8 +88,11 @@ pub fn on_all_ranks(graph: &Graph, groups: &[Vec<RankId>], window: Span) -> Span
 pub fn without_set_up(graph: &Graph, busy: &Cover, window: Span) -> Span {
     let total = busy.within(window);
     let edge = total.scaled(EDGE_SHARE);
-    let (mut head, mut tail, mut longest_in_loop) = (Vec::new(), Vec::new(), Duration::ZERO);
-    let (mut worked, mut last_end) = (Duration::ZERO, window.start);
+    let mut head = Vec::new();
+    let mut tail = Vec::new();
+    let mut longest_in_loop = Duration::ZERO;
+    let mut worked = Duration::ZERO;
+    let mut last_end = window.start;
     for hole in busy.holes(window) {
         worked += hole.start - last_end;
         last_end = hole.end;
@@ -127,7 +132,8 @@ fn resumed(graph: &Graph, hole: Span) -> Option<Instant> {
 
 /// The kernels just after an idle stretch were also running just before it, so it is a stall and not the loop's end.
 fn loop_goes_on(graph: &Graph, hole: Span) -> bool {
-    let (ops, (before, after)) = (&graph.trace.ops, around(graph, hole));
+    let ops = &graph.trace.ops;
+    let (before, after) = around(graph, hole);
     let computes = |op: &&OpId| ops.kind[**op].computes();
     let known: Counts<Name> = before.iter().rev().take(NEARBY).filter(computes).map(|op| ops.name[*op]).collect();
     let next: Vec<Name> = after.iter().take(NEARBY).filter(computes).map(|op| ops.name[*op]).collect();

@@ -29,7 +29,8 @@ type Key = (Option<StackId>, Option<Name>);
 type Found = Tally<Key>;
 
 pub fn hits(run: &Analysis, sites: &Sites) -> Vec<Hit> {
-    let (trace, mut found) = (run.trace, Found::default());
+    let trace = run.trace;
+    let mut found = Found::default();
     // A line of Python says more than the native stack of a call, or than its operator.
     let is_enough =
         |stack: StackId| trace.python_samples.is_empty() || trace.stacks.frames(stack).any(Frame::is_python);
@@ -41,8 +42,8 @@ pub fn hits(run: &Analysis, sites: &Sites) -> Vec<Hit> {
     python.retain(|(sample, _)| !sites.of_gil_holders || sample.state == ThreadState::Holding);
     let samples = if python.len() >= FEWEST_SAMPLES { python } else { native(run, &rest, sites.of_gil_holders) };
     if samples.len() >= FEWEST_SAMPLES {
-        let (time, weights): (Duration, f64) =
-            (time_of(&rest, sites.of_gil_holders), samples.iter().map(|(_, weight)| weight).sum());
+        let time: Duration = time_of(&rest, sites.of_gil_holders);
+        let weights: f64 = samples.iter().map(|(_, weight)| weight).sum();
         for (sample, weight) in samples {
             found.add(
                 (Some(sample.stack), range_at(run, sample.thread, sample.span.start)),
@@ -112,7 +113,8 @@ fn team(run: &Analysis, thread: ThreadId) -> impl Iterator<Item = ThreadId> {
 
 fn probe(run: &Analysis, sites: &[Site], found: &mut Found) {
     let share = time_of(sites, false).per(PROBES).max(nanos(1));
-    let (mut probes, mut passed) = (0, Duration::ZERO);
+    let mut probes = 0;
+    let mut passed = Duration::ZERO;
     for site in sites {
         loop {
             let next = probes * share + share.scaled((probes as f64 * GOLDEN_RATIO).fract());

@@ -68,18 +68,22 @@ impl Launched {
 
 impl OperatorTables {
     pub fn new(run: &Analysis) -> Result<Self> {
-        let (trace, chains) = (run.trace, &run.graph.chains);
+        let trace = run.trace;
+        let chains = &run.graph.chains;
         if trace.scopes.is_empty() {
             return Ok(Self { operators: run.tables.operator_work.clone(), ..Self::default() });
         }
-        let (mut known, mut operators, mut modules) = (FxHashMap::default(), Launched::default(), Launched::default());
+        let mut known = FxHashMap::default();
+        let mut operators = Launched::default();
+        let mut modules = Launched::default();
         for op in trace.ops.ids() {
             let Some(stack) = chains.launcher[op].and_then(|step| chains.steps.stack[step]) else { continue };
             let launcher = *known.entry(stack).or_insert_with(|| Launcher::of(trace, stack));
             operators.add(launcher.operator, trace.ops.name[op], trace.ops.span[op]);
             modules.add(launcher.module, trace.ops.name[op], trace.ops.span[op]);
         }
-        let (operator, module) = (operators.main_launchers(run), modules.main_launchers(run));
+        let operator = operators.main_launchers(run);
+        let module = modules.main_launchers(run);
         let launcher =
             |work: Name| Launcher { operator: operator.get(&work).copied(), module: module.get(&work).copied() };
         Ok(Self {

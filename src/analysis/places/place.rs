@@ -44,7 +44,8 @@ pub fn place(trace: &Trace, kernels: &Kernels, hit: &Hit) -> Option<Placed> {
     let called = &frames[own.map_or(0, |at| at + 1)..];
     // What starts a thread or the program is no callee.
     let called = &called[called.iter().rposition(|frame| frame.owner == Owner::Interpreter).map_or(0, |at| at + 1)..];
-    let (library, operator) = (library(called), operator(trace, called));
+    let library = library(called);
+    let operator = operator(trace, called);
     let spot = match (own, operator, hit.range, library) {
         (Some(at), ..) => Spot::Code(frames[at]),
         (None, Some(operator), ..) => Spot::Operator(operator),

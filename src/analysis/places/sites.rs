@@ -30,7 +30,8 @@ impl Site {
 
     /// The same with the framework's code before it, since few of Python's samples fall in the call alone.
     pub fn dispatch_of(run: &Analysis, op: OpId, time: Duration) -> Option<Self> {
-        let (launch, gap) = (Self::launch_of(run, op, time)?, run.graph.chains.gap(run.graph.chains.launcher[op]?));
+        let launch = Self::launch_of(run, op, time)?;
+        let gap = run.graph.chains.gap(run.graph.chains.launcher[op]?);
         if run.trace.python_samples.is_empty() {
             return Some(launch);
         }
@@ -75,7 +76,8 @@ impl Site {
 
     /// Its time, spread over what its waits leave.
     pub fn between_waits(self, trace: &Trace) -> Vec<Self> {
-        let (mut parts, mut from) = (Vec::new(), self.span.start);
+        let mut parts = Vec::new();
+        let mut from = self.span.start;
         for wait in self.waits(trace) {
             parts.push(self.part(Span::new(from, wait.span.start)));
             from = from.max(wait.span.end);

@@ -34,7 +34,9 @@ pub fn table(run: &Analysis, causes: &[&[Hit]]) -> Result<Vec<Vec<Place>>> {
         return Ok(places);
     }
     let [libraries, callees, ranges] = DETAILS.map(|detail| main_detail(&hits, detail));
-    let (libraries, callees, ranges) = (libraries?, callees?, ranges?);
+    let libraries = libraries?;
+    let callees = callees?;
+    let ranges = ranges?;
     let order = SortMultipleOptions::default().with_order_descending_multi([true, false]);
     let sums = summed(&hits, &[]).sort(["time", "spot"], order).collect()?;
     for (key @ (cause, spot), time) in keys(&sums)?.zip(sums.column("time")?.i64()?.into_no_null_iter()) {
@@ -53,8 +55,12 @@ pub fn table(run: &Analysis, causes: &[&[Hit]]) -> Result<Vec<Vec<Place>>> {
 fn frame_of_hits(run: &Analysis, causes: &[&[Hit]], spots: &mut Registry<SpotId, Spot>) -> Result<DataFrame> {
     let kernels = Kernels::of(run);
     let number = |name: Option<Name>| name.map(|name| name.index() as u32);
-    let (mut cause, mut spot, mut time) = (Vec::new(), Vec::new(), Vec::new());
-    let (mut library, mut callee, mut range) = (Vec::new(), Vec::new(), Vec::new());
+    let mut cause = Vec::new();
+    let mut spot = Vec::new();
+    let mut time = Vec::new();
+    let mut library = Vec::new();
+    let mut callee = Vec::new();
+    let mut range = Vec::new();
     for (hits, index) in causes.iter().zip(0u32..) {
         for hit in *hits {
             let Some(placed) = place(run.trace, &kernels, hit) else { continue };

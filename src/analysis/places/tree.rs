@@ -20,7 +20,8 @@ pub struct Branch {
 
 /// The costliest branch first.
 pub fn tree(stacks: &Stacks, hits: &[Hit]) -> Vec<Branch> {
-    let (mut times, mut total) = (Tally::default(), Duration::ZERO);
+    let mut times = Tally::default();
+    let mut total = Duration::ZERO;
     for hit in hits {
         for stack in hit.stack.into_iter().flat_map(|stack| stacks.outwards(stack)) {
             times.add(stack, hit.time);

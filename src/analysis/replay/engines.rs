@@ -86,7 +86,8 @@ impl<'a> Engines<'a> {
 
     fn end(&mut self, id: EngineId) -> Option<(OpId, Instant)> {
         let engine = &mut self.all[id];
-        let (Reverse((_, op)), time) = (engine.running.pop()?, engine.next_end?);
+        let Reverse((_, op)) = engine.running.pop()?;
+        let time = engine.next_end?;
         engine.fluid.end(time, self.capacity.share[op]);
         self.ends.pop();
         self.ends.extend(engine.look_ahead().map(|end| Reverse((end, id))));

@@ -99,7 +99,8 @@ impl Replay<'_> {
 
     /// A short lag is the launch's way to the GPU, which tracing lengthens too.
     fn recorded_lag(&self, op: OpId) -> Duration {
-        let (graph, lag) = (self.graph, self.graph.lag(op));
+        let graph = self.graph;
+        let lag = self.graph.lag(op);
         if self.plan.haste.is_some()
             && let Some(step) = graph.chains.launcher[op]
             && lag <= graph.pace.short_lag

@@ -18,7 +18,8 @@ impl Replay<'_> {
     fn arrive(&mut self, meeting: MeetingId, op: OpId) {
         self.joined[meeting] += 1;
         let collectives = &self.graph.collectives;
-        let (members, neighbour) = (collectives.members.get(meeting), collectives.meetings[meeting].neighbour);
+        let members = collectives.members.get(meeting);
+        let neighbour = collectives.meetings[meeting].neighbour;
         if self.joined[meeting] < members.len() + usize::from(neighbour.is_some()) {
             return;
         }

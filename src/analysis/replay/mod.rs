@@ -137,7 +137,8 @@ struct Replay<'a> {
 
 impl<'a> Replay<'a> {
     fn new(graph: &'a Graph, pauses: &'a Pauses, plan: &'a Plan, spare: Schedule) -> Self {
-        let (trace, chains) = (graph.trace, &graph.chains);
+        let trace = graph.trace;
+        let chains = &graph.chains;
         let (links, has_room) = match plan.links.as_deref() {
             Some(links) => (links, Cow::Owned(graph.capacity.has_room(links))),
             None => (&graph.links, Cow::Borrowed(&graph.has_room)),

@@ -22,8 +22,12 @@ pub struct Plan {
 
 impl Plan {
     pub fn new(graph: &Graph, fixes: &[&Fix]) -> Self {
-        let (mut steps, mut lags, mut work) = (Column::new(), Column::new(), Vec::new());
-        let (mut speedups, mut haste, mut limits) = (Vec::new(), None, FxHashMap::default());
+        let mut steps = Column::new();
+        let mut lags = Column::new();
+        let mut work = Vec::new();
+        let mut speedups = Vec::new();
+        let mut haste = None;
+        let mut limits = FxHashMap::default();
         for edit in fixes.iter().flat_map(|fix| &fix.edits) {
             match edit {
                 Edit::Steps(cut, cut_steps) => {

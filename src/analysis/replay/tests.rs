@@ -26,7 +26,8 @@ fn random_program(run: &mut Run, seed: u64) -> &mut Run {
     let mut random = fastrand::Rng::with_seed(seed);
     run.stream(30, 0, StreamMode::Blocking).stream(31, 0, StreamMode::Blocking).stream(40, 1, StreamMode::NonBlocking);
     run.launch(20, "first", micros(50)).record(1, 20).repeat(200, |run| {
-        let (stream, length) = (random.choice([NULL_STREAM, 20, 21, 30, 31, 40]).unwrap(), micros(random.i64(1..400)));
+        let stream = random.choice([NULL_STREAM, 20, 21, 30, 31, 40]).unwrap();
+        let length = micros(random.i64(1..400));
         match random.u8(0..14) {
             0 => run.sync(stream),
             1 => run.sync_device(),
@@ -72,7 +73,8 @@ fn unblocked_streams_run_beside_the_default_stream() {
         run.stream(30, 0, mode)
             .repeat(10, |run| run.launch(30, "work", millis(2)).launch(NULL_STREAM, "stray", millis(1)));
     };
-    let (mut fenced, mut cured) = (Run::new(), Run::new());
+    let mut fenced = Run::new();
+    let mut cured = Run::new();
     program(&mut fenced, StreamMode::Blocking);
     program(&mut cured, StreamMode::NonBlocking);
     assert!(fenced.end() > cured.end() + millis(9));
@@ -88,7 +90,9 @@ fn two_fixes_that_each_move_work_both_count() {
     let mut queued = Run::new();
     program(&mut queued, [20, 20, 20]);
     let trace = queued.finish();
-    let (run, b, c) = (Analysis::new(&trace).unwrap(), to_a_new_stream(&trace, "b"), to_a_new_stream(&trace, "c"));
+    let run = Analysis::new(&trace).unwrap();
+    let b = to_a_new_stream(&trace, "b");
+    let c = to_a_new_stream(&trace, "c");
     assert_eq!(run.end_with(&[&b]), Ok(program(&mut Run::new(), [20, 21, 20])));
     assert_eq!(run.end_with(&[&b, &c]), Ok(program(&mut Run::new(), [20, 21, NULL_STREAM])));
 }

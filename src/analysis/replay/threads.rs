@@ -26,9 +26,11 @@ impl ThreadCursor {
 impl Replay<'_> {
     /// Returns `None` when the thread has to wait.
     pub(super) fn run_thread(&mut self, thread: ThreadId) -> Option<()> {
-        let (graph, actor) = (self.graph, Actor::Thread(thread));
+        let graph = self.graph;
+        let actor = Actor::Thread(thread);
         for step in Ids::between(self.threads[thread].step, graph.chains.of_thread(thread).end()) {
-            let (cuts, ops) = (self.plan.cuts(step), graph.chains.ops_of(step));
+            let cuts = self.plan.cuts(step);
+            let ops = graph.chains.ops_of(step);
             // A call that waits for its own work hands it over first. Any other does so once its waits are over.
             let (issued_first, issued_last) =
                 if graph.links.blocks_on_itself(step) { (ops, &[][..]) } else { (&[][..], ops) };
@@ -51,7 +53,8 @@ impl Replay<'_> {
                 cursor.time = cursor.time.max(over);
                 cursor.waits_over += 1;
             }
-            let (from, own) = (self.threads[thread].time, self.plan.limited(Delay::Call(step), self.own(step, cuts)));
+            let from = self.threads[thread].time;
+            let own = self.plan.limited(Delay::Call(step), self.own(step, cuts));
             for &op in issued_last {
                 // Work often starts before the call that launched it has returned.
                 let early = (graph.span(step).end - graph.trace.ops.span[op].start).or_zero();
@@ -64,7 +67,8 @@ impl Replay<'_> {
     }
 
     fn own(&self, step: StepId, cuts: StepCut) -> Duration {
-        let (graph, own) = (self.graph, self.graph.own(step));
+        let graph = self.graph;
+        let own = self.graph.own(step);
         let own = if cuts.contains(StepCut::OWN) {
             Duration::ZERO
         } else if cuts.contains(StepCut::WAITS) {
@@ -116,7 +120,8 @@ impl Replay<'_> {
             let gap = if cuts.contains(StepCut::CPU) { Duration::ZERO } else { chains.gap(step).len() };
             return Some(last_end + self.hastened(step, gap));
         };
-        let (is_first, cut) = (chains.is_first(step), self.cut_from(pause));
+        let is_first = chains.is_first(step);
+        let cut = self.cut_from(pause);
         let unhindered = (if is_first { pause.span.start } else { last_end }) + pause.span.len() - cut;
         let Some(block) = pause.block else { return Some(unhindered) };
         let arrival = unhindered - block.waited;

@@ -29,7 +29,8 @@ pub fn processes(trace: &Trace, steps: &Steps, launcher: &Column<OpId, Option<St
     let mut seen: BTreeMap<Process, Kernels> = BTreeMap::new();
     for op in trace.ops.ids().step_by(trace.ops.len() / SAMPLE + 1).filter(|op| trace.ops.kind[*op].computes()) {
         let Some(step) = launcher[op] else { continue };
-        let (kernel, call) = (trace.ops.span[op], steps.span[step]);
+        let kernel = trace.ops.span[op];
+        let call = steps.span[step];
         let is_inside = call.widened(CLOCK_SLACK).clip(kernel) == kernel;
         let is_long = kernel.len() > LONG_KERNEL;
         let kernels = seen.entry(trace.op_stream(op).process).or_default();

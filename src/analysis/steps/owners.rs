@@ -32,7 +32,8 @@ pub struct Owners {
 
 impl Owners {
     pub fn new(trace: &Trace) -> Self {
-        let (mut table_of_process, mut table_of_thread) = (FxHashMap::default(), Column::new());
+        let mut table_of_process = FxHashMap::default();
+        let mut table_of_thread = Column::new();
         for thread in trace.threads.iter() {
             let next = table_of_process.len();
             table_of_thread.push(*table_of_process.entry(thread.process).or_insert(next));

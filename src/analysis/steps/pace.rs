@@ -64,7 +64,9 @@ fn usual_launch(trace: &Trace, chains: &Chains) -> Duration {
         call
     });
     let mut calls = calls.filter(|call| call.kind == CallKind::Launch || call.kind.is_heavy()).peekable();
-    let (mut all, mut alone, mut busy_until) = (Vec::new(), Vec::new(), Instant::MIN);
+    let mut all = Vec::new();
+    let mut alone = Vec::new();
+    let mut busy_until = Instant::MIN;
     while let Some(call) = calls.next()
         && all.len() < SAMPLE
     {

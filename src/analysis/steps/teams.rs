@@ -55,7 +55,8 @@ impl Teams {
             if let Some(before) = step.preceding()
                 && steps.thread[before] == steps.thread[step]
             {
-                let (free, span) = (steps.span[before].end, steps.span[step]);
+                let free = steps.span[before].end;
+                let span = steps.span[step];
                 steps.span[step] = Span::new(span.start.max(free), span.end.max(free));
             }
         }
@@ -74,7 +75,8 @@ fn leaders(trace: &Trace, steps: &Steps, launcher: &Column<OpId, Option<StepId>>
     let mut leader: Column<ThreadId, ThreadId> = trace.threads.ids().collect();
     let members = members(trace, steps, launcher);
     for process in members.chunk_by(|a, b| trace.process_of(a.thread) == trace.process_of(b.thread)) {
-        let (all, mut teams) = (&process[..process.len().min(MOST_THREADS)], Vec::<Vec<&Member>>::new());
+        let all = &process[..process.len().min(MOST_THREADS)];
+        let mut teams = Vec::<Vec<&Member>>::new();
         for member in all {
             match teams.iter_mut().find(|team| fits(steps, member, team, all)) {
                 Some(team) => {

@@ -23,14 +23,17 @@ fn show(trace: &Trace, part: fn(&Inference) -> Span, label: &str, typical: Durat
 }
 
 pub fn slow_enqueue(run: &Analysis) -> Found {
-    let (benchmark, engine) = (run.benchmark?, run.trace.engine.as_ref());
-    let (enqueue, compute) = (benchmark.enqueue?, benchmark.compute?);
+    let benchmark = run.benchmark?;
+    let engine = run.trace.engine.as_ref();
+    let enqueue = benchmark.enqueue?;
+    let compute = benchmark.compute?;
     // An enqueue may wait for the DLA's tasks.
     if ratio(enqueue, compute) < ENQUEUE_SHARE || engine.is_some_and(Engine::is_for_dla) {
         return None;
     }
     let mut hint = Hint::new("Enqueueing is the limit, not the GPU", enqueue, Confidence::Medium);
-    let (enqueueing, computing) = (words::time(enqueue), words::time(compute));
+    let enqueueing = words::time(enqueue);
+    let computing = words::time(compute);
     hint.wording.say(format!("Enqueueing an inference takes {enqueueing}, and its compute {computing}."));
     show(run.trace, |one| one.enqueue, "enqueue", enqueue, &mut hint);
     let waits = "a layer waits for the GPU inside the enqueue, as plugins, loops and shapes that depend on data do";
@@ -58,7 +61,8 @@ pub fn slow_enqueue(run: &Analysis) -> Found {
 
 pub fn copy_bound_inference(run: &Analysis) -> Found {
     let benchmark = run.benchmark?;
-    let (copying, compute) = (benchmark.copying()?, benchmark.compute?);
+    let copying = benchmark.copying()?;
+    let compute = benchmark.compute?;
     if copying <= compute {
         return None;
     }
@@ -85,7 +89,8 @@ pub fn copy_bound_inference(run: &Analysis) -> Found {
 }
 
 pub fn dla_fallback(run: &Analysis) -> Found {
-    let (trace, engine) = (run.trace, run.trace.engine.as_ref()?);
+    let trace = run.trace;
+    let engine = run.trace.engine.as_ref()?;
     let fallen = engine.fallback_layers.iter().filter(|layer| !is_tensorrt_reformat(trace.recorded(**layer)));
     let names: Vec<String> = fallen.map(|layer| words::cut(trace.shown(*layer), 48)).collect();
     if names.is_empty() || run.totals.dla_tasks.count > 0 {

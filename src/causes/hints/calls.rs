@@ -39,7 +39,8 @@ fn tabulate(trace: &Trace, calls: &[CallSum], hint: &mut Hint) {
 }
 
 pub fn slow_call(run: &Analysis) -> Found {
-    let (trace, sums) = (run.trace, run.sums.as_ref()?);
+    let trace = run.trace;
+    let sums = run.sums.as_ref()?;
     let is_slow = |call: &&CallSum| {
         let is_at_start =
             trace.recorded(call.entry.name).starts_with("cuDevice") && call.entry.count < MOST_QUERIES_AT_START;
@@ -48,7 +49,8 @@ pub fn slow_call(run: &Analysis) -> Found {
     };
     let calls: Vec<CallSum> =
         sums.of_kind(|kind| matches!(kind, CallKind::Trivial | CallKind::Other)).filter(is_slow).copied().collect();
-    let (first, all) = (calls.first()?, total(&calls));
+    let first = calls.first()?;
+    let all = total(&calls);
     let title = format!("The program repeats a slow call, {}", trace.shown(first.entry.name));
     let mut hint = Hint::in_summary(sums, title, all.time)?;
     hint.wording.say(format!(
@@ -66,9 +68,11 @@ pub fn slow_call(run: &Analysis) -> Found {
 }
 
 pub fn polling(run: &Analysis) -> Found {
-    let (trace, sums) = (run.trace, run.sums.as_ref()?);
+    let trace = run.trace;
+    let sums = run.sums.as_ref()?;
     let calls: Vec<CallSum> = sums.of_kind(CallKind::is_query).copied().collect();
-    let (polls, launches) = (total(&calls), sums.launches().count);
+    let polls = total(&calls);
+    let launches = sums.launches().count;
     if polls.count < FEWEST_POLLS.max(launches.saturating_mul(POLLS_PER_LAUNCH)) {
         return None;
     }
@@ -90,9 +94,11 @@ pub fn polling(run: &Analysis) -> Found {
 }
 
 pub fn sync_after_each(run: &Analysis) -> Found {
-    let (trace, sums) = (run.trace, run.sums.as_ref()?);
+    let trace = run.trace;
+    let sums = run.sums.as_ref()?;
     let calls: Vec<CallSum> = sums.of_kind(CallKind::waits_for_gpu).copied().collect();
-    let (syncs, launches) = (total(&calls), sums.launches().count);
+    let syncs = total(&calls);
+    let launches = sums.launches().count;
     if launches < FEWEST_POLLS || 2 * syncs.count < launches {
         return None;
     }
@@ -131,7 +137,8 @@ fn own_cost(sums: &Sums, calls: &[CallSum]) -> (Duration, Duration) {
 }
 
 pub fn churn(run: &Analysis) -> Found {
-    let (trace, sums) = (run.trace, run.sums.as_ref().filter(|sums| sums.stall.is_none())?);
+    let trace = run.trace;
+    let sums = run.sums.as_ref().filter(|sums| sums.stall.is_none())?;
     let calls = churning(sums)?;
     let (cost, waited) = own_cost(sums, &calls);
     let title = if calls.first()?.kind.manages_memory() {
@@ -168,10 +175,12 @@ pub fn churn(run: &Analysis) -> Found {
 }
 
 pub fn driver_lock(run: &Analysis) -> Found {
-    let (trace, sums) = (run.trace, run.sums.as_ref()?);
+    let trace = run.trace;
+    let sums = run.sums.as_ref()?;
     let Stall { blocker, launch } = sums.stall?;
     let calls = churning(sums).unwrap_or(vec![blocker]);
-    let (blocking, launching) = (trace.shown(blocker.entry.name), trace.shown(launch.entry.name));
+    let blocking = trace.shown(blocker.entry.name);
+    let launching = trace.shown(launch.entry.name);
     let lost = (launch.entry.total - launch.entry.count as i64 * launch.typical()).or_zero();
     let mut hint = Hint::from_share(
         LEAST_HEAVY_SHARE,

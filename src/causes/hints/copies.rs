@@ -50,10 +50,12 @@ fn tabulate<'r>(trace: &Trace, rows: impl Iterator<Item = &'r SummaryRow>, hint:
 }
 
 pub fn small_copies(run: &Analysis) -> Found {
-    let (trace, sums) = (run.trace, run.sums.as_ref()?);
+    let trace = run.trace;
+    let sums = run.sums.as_ref()?;
     let rows = trace.summary_of(SummaryKind::Copy).filter(|row| is_tiny(row));
     let is_brief = |call: &&CallSum| call.entry.count >= FEWEST_SMALL && call.typical() <= BRIEF_CALL;
-    let (on_gpu, calls) = (sum_of(rows.clone()), sums.of_kind(CallKind::is_copy));
+    let on_gpu = sum_of(rows.clone());
+    let calls = sums.of_kind(CallKind::is_copy);
     let has_rows = trace.summary_of(SummaryKind::Copy).next().is_some();
     // The time of other calls may be that of large copies, or of the kernels that they wait for.
     let is_of_those = |call: &&CallSum| is_brief(call) || has_rows && call.entry.count >= on_gpu.count / 2;
@@ -94,7 +96,8 @@ pub fn small_copies(run: &Analysis) -> Found {
 }
 
 pub fn pageable_copies(run: &Analysis) -> Found {
-    let (trace, sums) = (run.trace, run.sums.as_ref()?);
+    let trace = run.trace;
+    let sums = run.sums.as_ref()?;
     let rows = transfers(trace).filter(|row| is_pageable(trace, row));
     let moved = sum_of(rows.clone());
     let mut hint = Hint::in_summary(sums, "Your copies go through pageable memory", moved.time)?;
@@ -109,8 +112,10 @@ pub fn pageable_copies(run: &Analysis) -> Found {
 }
 
 pub fn copy_bound(run: &Analysis) -> Found {
-    let (trace, sums) = (run.trace, run.sums.as_ref()?);
-    let (moved, gpu) = (sum_of(transfers(trace)), sums.gpu?);
+    let trace = run.trace;
+    let sums = run.sums.as_ref()?;
+    let moved = sum_of(transfers(trace));
+    let gpu = sums.gpu?;
     let is_explained = |row: &&SummaryRow| is_pageable(trace, row) || is_tiny(row) && small_copies(run).is_some();
     // Rows that were left out may all be kernels.
     let others = gpu - moved.time;
@@ -173,7 +178,8 @@ pub fn copies_in_log(run: &Analysis) -> Found {
 }
 
 pub fn migrations(run: &Analysis) -> Found {
-    let (trace, sums) = (run.trace, run.sums.as_ref()?);
+    let trace = run.trace;
+    let sums = run.sums.as_ref()?;
     // nvprof's rows of faults and of transfers are of the same stretches.
     let longest = trace.summary_of(SummaryKind::Migration).max_by_key(|row| row.total)?;
     let is_prefetched = sums.calls.iter().any(|call| trace.recorded(call.entry.name).contains("Prefetch"));

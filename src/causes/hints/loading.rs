@@ -19,7 +19,8 @@ pub fn inline_loader(run: &Analysis) -> Found {
 }
 
 fn in_table(run: &Analysis, is_inline: bool, title: &str) -> Option<Hint> {
-    let (trace, sums) = (run.trace, run.sums.as_ref()?);
+    let trace = run.trace;
+    let sums = run.sums.as_ref()?;
     let is_loader = |name: &str| name.starts_with("enumerate(DataLoader)") && is_inline_loader(name) == is_inline;
     let loader = run.tables.ranges.iter().find(|entry| is_loader(trace.recorded(entry.name)))?.sum();
     if sums.gpu.is_some_and(|gpu| sums.share(gpu) > 1.0 - WORTH_A_HINT) {

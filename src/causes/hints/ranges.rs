@@ -16,12 +16,14 @@ fn steady(range: &Entry) -> Duration {
 }
 
 pub fn outside_cuda(run: &Analysis) -> Found {
-    let (trace, sums) =
-        (run.trace, run.sums.as_ref().filter(|_| run.trace.wholes.of(SummaryKind::Operator).is_none())?);
-    let (gpu, calls) = (sums.gpu?, sums.host.map(|_| sums.steady_host())?);
+    let trace = run.trace;
+    let sums = run.sums.as_ref().filter(|_| run.trace.wholes.of(SummaryKind::Operator).is_none())?;
+    let gpu = sums.gpu?;
+    let calls = sums.host.map(|_| sums.steady_host())?;
     let is_long = |range: &&Entry| range.count >= FEWEST_CALLS && steady(range) >= FAR_LONGER * gpu.max(calls);
     let long: Vec<&Entry> = run.tables.ranges.iter().filter(is_long).take(2).collect();
-    let (outer, name) = (long.first()?, trace.short(long.last()?.name));
+    let outer = long.first()?;
+    let name = trace.short(long.last()?.name);
     let mut hint = Hint::in_summary(sums, format!("Most of \"{name}\" is spent outside CUDA"), steady(outer) - calls)?;
     hint.wording.say(format!(
         "All CUDA calls take {} and the GPU's work {}, which is {} of the {} in \"{}\".",

@@ -67,7 +67,9 @@ impl Bursts {
     pub fn detect(run: &Analysis) -> Option<Self> {
         let graph = &run.graph;
         let steps = in_bursts(run, run.phases.steady_steps());
-        let (mut own, mut gaps, mut starved) = (Duration::ZERO, Duration::ZERO, 0);
+        let mut own = Duration::ZERO;
+        let mut gaps = Duration::ZERO;
+        let mut starved = 0;
         for &step in &steps {
             own += graph.own(step);
             gaps += run.pauses.before(step).map_or(graph.chains.gap(step).len(), |pause| pause.cpu());
@@ -140,7 +142,8 @@ fn in_bursts(run: &Analysis, steps: impl Iterator<Item = StepId>) -> Vec<StepId>
 
 /// The GPU was waiting for the operation, or about to. Kernels shorter than a launch's way to the GPU overlap that.
 fn found_no_queue(run: &Analysis, op: OpId) -> bool {
-    let (graph, start) = (&run.graph, run.trace.ops.span[op].start);
+    let graph = &run.graph;
+    let start = run.trace.ops.span[op].start;
     graph.found_stream_idle(op) || graph.issued(op).is_some_and(|issued| start - issued <= graph.pace.short_lag / 4)
 }
 
@@ -158,7 +161,8 @@ fn can_be_captured(run: &Analysis, step: StepId) -> bool {
 
 /// Tells whether one graph could hold a step and the one before it, with only the framework's code between them.
 pub fn is_dispatch(run: &Analysis) -> impl Fn(StepId) -> bool {
-    let (graph, pace) = (&run.graph, run.graph.pace);
+    let graph = &run.graph;
+    let pace = run.graph.pace;
     let has_many = run.iterations.as_ref().is_some_and(|found| run.trace.ops.len() >= MANY_LAUNCHES * found.list.len());
     let longest = if has_many { pace.dispatch_gap } else { pace.short_gap };
     move |step| {
@@ -184,9 +188,11 @@ fn contended(run: &Analysis, launches: &[StepId], own: Duration) -> Option<Durat
 /// The time in which two or more threads of a process were launching.
 fn crowded(run: &Analysis) -> Cover {
     let graph = &run.graph;
-    let (mut busy_until, mut overlaps) = (FxHashMap::default(), Vec::new());
+    let mut busy_until = FxHashMap::default();
+    let mut overlaps = Vec::new();
     for &step in graph.chains.by_start.iter().filter(|step| graph.kind(**step).is_launch()) {
-        let (span, process) = (graph.span(step), run.trace.process_of(graph.thread(step)));
+        let span = graph.span(step);
+        let process = run.trace.process_of(graph.thread(step));
         let until = busy_until.entry(process).or_insert(Instant::MIN);
         if *until > span.start {
             overlaps.push(Span::new(span.start, span.end.min(*until)));

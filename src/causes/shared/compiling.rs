@@ -36,7 +36,8 @@ pub fn compiles(run: &Analysis) -> Instances {
 
 /// Where only the opening of the compiler is recorded, a call compiled all along or not at all.
 fn inferred_time(run: &Analysis, opened: &[&Overhead], step: StepId) -> Duration {
-    let (trace, call) = (run.trace, run.step(step));
+    let trace = run.trace;
+    let call = run.step(step);
     let time = call.span.len() - run.pauses.overhead.within(call.span);
     let in_process =
         |row: &Overhead| row.thread.is_none_or(|thread| trace.process_of(thread) == trace.process_of(call.thread));

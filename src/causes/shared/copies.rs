@@ -44,7 +44,8 @@ pub fn is_staged(trace: &Trace, op: OpId) -> bool {
 impl Rates {
     /// A direction that has no pinned copies takes the other's rate.
     pub fn new(trace: &Trace, gpu: &Gpu) -> Self {
-        let (upload, download) = (measured_rate(trace, OpKind::Upload), measured_rate(trace, OpKind::Download));
+        let upload = measured_rate(trace, OpKind::Upload);
+        let download = measured_rate(trace, OpKind::Download);
         let assumed = assumed_rate(trace, gpu);
         Self {
             upload: upload.or(download).unwrap_or(assumed),

@@ -91,7 +91,8 @@ impl Instances {
 
     /// "typically 21 ms at a time", or where most are far shorter than those that hold the time, how long those are.
     pub fn how_long(&self) -> String {
-        let (usual, weighty) = (median(self.list.iter().map(|one| one.time)), self.typical().map(|one| one.time));
+        let usual = median(self.list.iter().map(|one| one.time));
+        let weighty = self.typical().map(|one| one.time);
         match weighty {
             Some(time) if time > 2 * usual => format!("half of it in stretches of {} or more", words::time(time)),
             _ => format!("typically {} at a time", words::time(usual)),

@@ -65,9 +65,11 @@ pub fn steps_in_words(run: &Analysis, late: &Late) -> String {
 
 /// The typical rank's longest wait in one round, and what the late rank was at.
 pub fn example(run: &Analysis, late: &Late, excess: &Excess, why: Why, label: &str) -> Option<Example> {
-    let (graph, (place, rank)) = (&run.graph, late.typical);
+    let graph = &run.graph;
+    let (place, rank) = late.typical;
     let round = &run.lateness.as_ref()?.rounds[place];
-    let (span, ops) = (round.spans[rank], &run.trace.ops);
+    let span = round.spans[rank];
+    let ops = &run.trace.ops;
     let of_rank = |rank: RankId| run.loads[rank.index()].ops_in(graph, round.spans[rank]).iter().copied();
     let waiter = of_rank(round.typical[rank])
         .filter_map(|op| graph.collectives.member(op))

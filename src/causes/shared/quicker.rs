@@ -56,7 +56,8 @@ pub fn saved_by(run: &Analysis, kind: &Kind, speedup: f64) -> f64 {
 impl Quicker {
     /// `saved` is the share that a kind saves, if it gains at all.
     pub fn by_kind(run: &Analysis, saved: impl Fn(GroupId, &Kind) -> Option<Estimate<f64>>) -> Self {
-        let (mut groups, mut kernels) = (Column::new(), Tally::default());
+        let mut groups = Column::new();
+        let mut kernels = Tally::default();
         for (id, kind) in run.kinds.list.iter_enumerated() {
             let group = Group { time: kind.sum.time, saved: saved(id, kind).unwrap_or_default() };
             if group.is_at_fault() {
@@ -77,7 +78,9 @@ impl Quicker {
     pub fn by_fusing<'o>(run: &Analysis, fused: impl Iterator<Item = (&'o [OpId], Group)>) -> Self {
         let ops = &run.trace.ops;
         let mut group_of: Column<OpId, Option<GroupId>> = filled(ops.len(), None);
-        let (mut groups, mut unlaunched, mut kernels) = (Column::new(), Vec::new(), Tally::default());
+        let mut groups = Column::new();
+        let mut unlaunched = Vec::new();
+        let mut kernels = Tally::default();
         let mut unmade = Vec::new();
         for (members, group) in fused {
             let id = groups.push_and_get_key(group);
@@ -113,7 +116,8 @@ impl Quicker {
 
     /// Without `has_ceiling`, the high estimate is no more than a guess.
     pub fn price(&self, run: &Analysis, has_ceiling: bool) -> Price {
-        let (chains, pace) = (&run.graph.chains, run.graph.pace);
+        let chains = &run.graph.chains;
+        let pace = run.graph.pace;
         let dispatched: Vec<StepId> =
             self.unmade.iter().copied().filter(|step| chains.gap(*step).len() <= pace.dispatch_gap).collect();
         let crowded_out = crowded_out(run);
@@ -130,7 +134,9 @@ impl Quicker {
             }
             Fix::new(edits)
         };
-        let (fixes, gains, kernels) = (Estimate::each(fix), self.gains(), self.kernels.clone());
+        let fixes = Estimate::each(fix);
+        let gains = self.gains();
+        let kernels = self.kernels.clone();
         Price::Estimate(Box::new(Quickening { fixes, gains, has_ceiling, kernels }))
     }
 
@@ -163,9 +169,11 @@ impl Quicker {
 
 /// Kernels that were ready, and started late while another stream's kernel filled the GPU. They wait less if that is faster.
 fn crowded_out(run: &Analysis) -> Vec<OpId> {
-    let (graph, ops) = (&run.graph, &run.trace.ops);
+    let graph = &run.graph;
+    let ops = &run.trace.ops;
     let is_crowded_out = |op: &OpId| {
-        let (lag, start) = (graph.lag(*op), ops.span[*op].start);
+        let lag = graph.lag(*op);
+        let start = ops.span[*op].start;
         lag > graph.pace.short_lag
             && !graph.has_room[graph.capacity.engine[*op]]
             && run.kinds.of(*op).is_some_and(|kind| kind.is_kernel)
@@ -177,7 +185,8 @@ fn crowded_out(run: &Analysis) -> Vec<OpId> {
 /// The calls from one launch of some kernels to the last, if one thread or team made them.
 fn steps_after_first(run: &Analysis, ops: &[OpId]) -> Option<Ids<StepId>> {
     let graph = &run.graph;
-    let (first, last) = (graph.chains.launcher[*ops.first()?]?, graph.chains.launcher[*ops.last()?]?);
+    let first = graph.chains.launcher[*ops.first()?]?;
+    let last = graph.chains.launcher[*ops.last()?]?;
     Some(Ids::between(first.following(), last.following()))
         .filter(|_| first < last && graph.thread(first) == graph.thread(last))
 }
@@ -188,8 +197,8 @@ pub fn example(run: &Analysis, kind: GroupId, label: &str) -> Option<Example> {
     let op = ops.ids().filter(|op| run.kinds.of_op[*op] == Some(kind)).nth(run.kinds.list[kind].sum.count / 2)?;
     let span = ops.span[op];
     let reach = span.widened(FARTHEST_NEIGHBOUR * span.len());
-    let (is_before, is_after) =
-        (|other: OpId| other.index() + NEIGHBOURS < op.index(), |other: OpId| other.index() > op.index() + NEIGHBOURS);
+    let is_before = |other: OpId| other.index() + NEIGHBOURS < op.index();
+    let is_after = |other: OpId| other.index() > op.index() + NEIGHBOURS;
     let near = run.trace.ops_on(ops.stream[op]).narrowed(is_before, is_after);
     let around = near.map(|other| ops.span[other]).filter(|other| other.clip(reach) == *other).fold(span, Span::hull);
     let context = Some(around.widened(around.len() / 100)).filter(|_| around.len() > 4 * span.len());

@@ -13,7 +13,8 @@ const MIDDLE: std::ops::Range<f64> = 0.02..0.98;
 /// The calls whose name keeps coming back. The GPU's work so far says how far into the loop a call comes,
 /// so set-up calls all come at one place.
 pub fn recurring(run: &Analysis, calls: Vec<StepId>) -> impl Iterator<Item = StepId> {
-    let (names, window) = (&run.graph.chains.steps.name, run.phases.window);
+    let names = &run.graph.chains.steps.name;
+    let window = run.phases.window;
     let mut places: FxHashMap<Name, Vec<Duration>> = FxHashMap::default();
     for &step in &calls {
         places

@@ -35,7 +35,8 @@ pub fn from_samples(run: &Analysis, doing: Doing) -> Option<Box<dyn Evidence>> {
 
 impl FromSamples {
     fn of(run: &Analysis, doing: Doing) -> Option<Self> {
-        let (trace, Sampled { window, feeder, load, is_brief, .. }) = (run.trace, run.sampled.as_ref()?);
+        let trace = run.trace;
+        let Sampled { window, feeder, load, is_brief, .. } = run.sampled.as_ref()?;
         let load = load.filter(|load| *load < BUSY_GPU)?;
         let waits = trace.waits_of(*feeder).map(|wait| trace.waits.get(wait));
         let is_meant =
@@ -81,7 +82,8 @@ impl Evidence for FromSamples {
     fn wording(&self, run: &Analysis) -> Wording {
         let mut wording = Wording::default();
         let Some(sampled) = &run.sampled else { return wording };
-        let (who, time): (String, Duration) = (run.trace.thread_in_words(sampled.feeder), self.stretches.total());
+        let who: String = run.trace.thread_in_words(sampled.feeder);
+        let time: Duration = self.stretches.total();
         let what = match self.doing {
             Doing::Computing => "runs",
             Doing::Waiting => "is asleep or blocked",

@@ -26,7 +26,8 @@ pub fn moves(runs: Runs, scale: f64) -> Vec<Move> {
     if runs.before.families.is_empty() || runs.after.families.is_empty() {
         return Vec::new();
     }
-    let (before, after) = ((runs.before, 1.0), (runs.after, scale));
+    let before = (runs.before, 1.0);
+    let after = (runs.after, scale);
     let cured = only_in(before, after).into_iter().map(|one| Move { is_cured: true, change_s: -one.change_s, ..one });
     cured.chain(only_in(after, before)).collect()
 }
@@ -37,10 +38,12 @@ fn only_in((with, ours): (&Report, f64), (without, theirs): (&Report, f64)) -> V
     if less_work < LEAST_MOVE * loop_time(with) * ours {
         return Vec::new();
     }
-    let (mut moves, time_of) = (Vec::new(), |finding: &Finding| finding.gpu_work.map_or(0.0, |work| work.gpu_time_s));
+    let mut moves = Vec::new();
+    let time_of = |finding: &Finding| finding.gpu_work.map_or(0.0, |work| work.gpu_time_s);
     for finding in &with.gpu_findings {
         let twin = without.gpu_findings.iter().find(|other| other.code == finding.code);
-        let (time, rest) = (time_of(finding) * ours, twin.map_or(0.0, time_of) * theirs);
+        let time = time_of(finding) * ours;
+        let rest = twin.map_or(0.0, time_of) * theirs;
         if rest < MOSTLY_GONE * time {
             moves.push(Move { code: finding.code, phase: Phase::Steady, is_cured: false, change_s: time - rest });
         }

@@ -168,7 +168,8 @@ impl Runs<'_> {
     }
 
     fn ratio_of_iterations(self) -> Option<f64> {
-        let (old, new) = (self.before.iterations.as_ref()?, self.after.iterations.as_ref()?);
+        let old = self.before.iterations.as_ref()?;
+        let new = self.after.iterations.as_ref()?;
         if old.steady_count == 0 || new.steady_count == 0 || self.counted_apart() {
             None
         } else if old.count == new.count && old.steady_count.abs_diff(new.steady_count) <= old.count / SAME_STEADY_COUNT
@@ -209,7 +210,8 @@ impl Runs<'_> {
         if !self.shows_kernels() {
             return None;
         }
-        let (after, mut ratios) = (kernels(self.after), Vec::new());
+        let after = kernels(self.after);
+        let mut ratios = Vec::new();
         for (name, old) in kernels(self.before) {
             if let Some(new) = after.get(&name)
                 && old.count.min(new.count) > 0
@@ -244,7 +246,8 @@ impl Runs<'_> {
 
     /// With `replaces_kernels`, a cause in the GPU's own work came or went.
     pub fn warnings(self, replaces_kernels: bool) -> Vec<String> {
-        let (Self { before, after, pairing }, mut warnings) = (self, Vec::new());
+        let Self { before, after, pairing } = self;
+        let mut warnings = Vec::new();
         if pairing == Pairing::Impossible {
             warnings.push(
                 "An input was anonymized by itself, so kernels were not compared, and the runs may be of different \
@@ -322,7 +325,8 @@ impl Runs<'_> {
 
 /// The share of one run's kernel time under names that the other has too.
 fn shared_time(ours: &Report, theirs: &Report) -> f64 {
-    let (ours, theirs) = (kernels(ours), kernels(theirs));
+    let ours = kernels(ours);
+    let theirs = kernels(theirs);
     let all: f64 = ours.values().map(|work| work.total_s).sum();
     let shared: f64 = ours.iter().filter(|(name, _)| theirs.contains_key(*name)).map(|(_, work)| work.total_s).sum();
     if all > 0.0 { shared / all } else { 1.0 }

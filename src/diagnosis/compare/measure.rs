@@ -83,7 +83,8 @@ fn of_benchmarks(old: Benchmark, new: Benchmark) -> Option<Measure> {
 
 /// A summary's longest range if it repeats and outlasts the GPU's work, or a log's total.
 fn of_ranges(before: &Report, after: &Report) -> Option<Measure> {
-    let (old, new) = (before.spans.first()?, after.spans.first()?);
+    let old = before.spans.first()?;
+    let new = after.spans.first()?;
     let holds_all = |range: &Labelled, report: &Report| match report.totals.busy_s {
         0.0 => range.figures.count > 1 || is_whole(&range.label),
         gpu => range.figures.count > 1 && range.figures.total_s >= gpu,

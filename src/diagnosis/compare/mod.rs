@@ -101,7 +101,8 @@ pub fn compare(before: Report, after: Report, pairing: Pairing) -> Comparison {
     let runs = Runs { before: &before, after: &after, pairing };
     let scale = runs.work_ratio();
     let measure = Measure::of(runs, scale);
-    let (is_timed, (old, new)) = (measure.is_some(), measure.as_ref().map_or((0.0, 0.0), |one| (one.old, one.new)));
+    let is_timed = measure.is_some();
+    let (old, new) = measure.as_ref().map_or((0.0, 0.0), |one| (one.old, one.new));
     let steady_change_s = new - old;
     let mut moves = parts::moves(runs, scale);
     if sight(&before) != sight(&after) {

@@ -39,7 +39,8 @@ impl Scaled<'_> {
 
 /// `scale` is how many times more work BEFORE did.
 pub fn moves(runs: Runs, scale: f64) -> Vec<Move> {
-    let (before, after) = (Scaled(runs.before, 1.0), Scaled(runs.after, scale));
+    let before = Scaled(runs.before, 1.0);
+    let after = Scaled(runs.after, scale);
     let longer_loop = runs.before.run.steady_s.max(runs.after.run.steady_s * scale);
     let cured = only_in(runs, before, after, longer_loop).into_iter().map(|one| Move {
         is_cured: true,
@@ -155,7 +156,8 @@ pub fn kernel_changes(runs: Runs, scale: f64, moves: &[Move]) -> Vec<Share> {
     if before.kernels.is_empty() || after.kernels.is_empty() || !runs.shows_kernels() {
         return Vec::new();
     }
-    let (old, new) = (by_name(before), by_name(after));
+    let old = by_name(before);
+    let new = by_name(after);
     // Kernels that overlap each other cost the run less than their sum.
     let overlap = (after.totals.busy_s / after.work_s()).min(1.0);
     let mut all = old.clone();

@@ -14,8 +14,9 @@ impl Comparison {
     pub(super) fn put_in_words(&mut self, measure: Option<&Measure>, scale: f64) {
         let old = measure.map_or(0.0, |measure| measure.old);
         self.headline = self.headline();
-        let (the_loop, loads, start_up) =
-            (measure.map(|measure| self.the_loop(measure)), self.loads(), self.start_up(old));
+        let the_loop = measure.map(|measure| self.the_loop(measure));
+        let loads = self.loads();
+        let start_up = self.start_up(old);
         let main = if self.startup_change_s.abs() > self.steady_change_s.abs() {
             start_up.as_ref()
         } else {
@@ -103,7 +104,8 @@ impl Comparison {
     }
 
     fn start_up(&self, old: f64) -> Option<String> {
-        let (was, is) = (start_up(&self.before), start_up(&self.after));
+        let was = start_up(&self.before);
+        let is = start_up(&self.after);
         if was.max(is) <= LEAST_NOISE * old {
             return None;
         }

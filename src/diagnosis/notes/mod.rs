@@ -64,7 +64,8 @@ pub fn kernel_check(KernelCheck { own, profiled }: KernelCheck) -> String {
 }
 
 fn teams(run: &Analysis) -> Option<Note> {
-    let (trace, chains) = (run.trace, &run.graph.chains);
+    let trace = run.trace;
+    let chains = &run.graph.chains;
     let leader =
         trace.threads.ids().find(|thread| chains.leader(*thread) != *thread).map(|thread| chains.leader(thread))?;
     let team = trace.threads.ids().filter(|thread| chains.leader(*thread) == leader);
@@ -90,7 +91,8 @@ fn layers(run: &Analysis) -> Option<Note> {
 }
 
 fn distortion(run: &Analysis, priced: &Priced) -> Vec<String> {
-    let (graph, mut notes) = (&run.graph, Vec::new());
+    let graph = &run.graph;
+    let mut notes = Vec::new();
     let graph_launches = graph.chains.steps.ids().filter(|step| graph.kind(*step) == CallKind::GraphLaunch);
     let by_node: Sum =
         graph_launches.filter(|step| graph.chains.ops_of(*step).len() > 1).map(|step| graph.own(step)).collect();
@@ -158,7 +160,8 @@ fn early_pause(run: &Analysis) -> Option<Note> {
     if pause.len() <= LONG_EARLY_PAUSE.max(run.run.len().scaled(EARLY_PAUSE_SHARE)) || 2 * explained >= pause.len() {
         return None;
     }
-    let (length, start) = (words::time(pause.len()), words::moment(pause.start));
+    let length = words::time(pause.len());
+    let start = words::moment(pause.start);
     let text = format!("The GPU idled once for {length}, at {start}. That was so early that it counts as start-up.");
     Some(Note::new(NoteKind::Observation, text))
 }

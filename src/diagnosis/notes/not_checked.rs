@@ -4,7 +4,9 @@ use crate::analysis::Analysis;
 use crate::trace::{Captured, Recorder, Trace};
 
 pub fn sentences(run: &Analysis) -> Vec<String> {
-    let (trace, graph, mut notes) = (run.trace, &run.graph, Vec::new());
+    let trace = run.trace;
+    let graph = &run.graph;
+    let mut notes = Vec::new();
     if run.sampled.is_some() {
         return vec!["Syncs, copies, launches and streams were not checked: samples do not show CUDA calls.".into()];
     }

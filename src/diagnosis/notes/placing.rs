@@ -7,7 +7,8 @@ use crate::diagnosis::report::{Note, NoteKind};
 use crate::trace::{Captured, Frame, Recorder};
 
 pub fn how_to_place(run: &Analysis, report: &Report) -> Option<Note> {
-    let (trace, lead) = (run.trace, report.leader()?);
+    let trace = run.trace;
+    let lead = report.leader()?;
     let is_python = trace.platform.may_be_python();
     let is_placed = match lead.places.first() {
         Some(place) if !is_python && place.line.is_some() => true,

@@ -24,7 +24,8 @@ pub fn notes(run: &Analysis, priced: &Priced) -> Vec<Note> {
 }
 
 fn warnings(run: &Analysis, priced: &Priced, blames_profiler: bool) -> Vec<Note> {
-    let (trace, mut warnings) = (run.trace, run.trace.warnings.clone());
+    let trace = run.trace;
+    let mut warnings = run.trace.warnings.clone();
     if blames_profiler {
         warnings.extend(trace.complaints.iter().take(MOST_COMPLAINTS).cloned());
     }

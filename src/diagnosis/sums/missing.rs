@@ -6,7 +6,8 @@ use crate::analysis::sums::Sums;
 use crate::trace::{Software, SummaryKind};
 
 pub fn tables(run: &Analysis, sums: &Sums) -> Vec<String> {
-    let (trace, wholes) = (run.trace, &run.trace.wholes);
+    let trace = run.trace;
+    let wholes = &run.trace.wholes;
     let lacks = |kind| wholes.of(kind).is_none();
     let mut lines = Vec::new();
     if is_pytorchs(trace) {

@@ -61,7 +61,8 @@ fn name_of(trace: &Trace, entry: &Entry) -> String {
 
 /// The GPU's work by name, with what one of its rows is and what they all add up to.
 fn gpu_rows<'r>(run: &'r Analysis) -> Option<(&'r [Entry], &'static str, Duration)> {
-    let (tables, wholes) = (&run.tables, &run.trace.wholes);
+    let tables = &run.tables;
+    let wholes = &run.trace.wholes;
     let kernels = tables.ops.iter().filter(|entry| entry.kind == Some(WorkKind::Kernel));
     let of_kernels: Duration = kernels.map(|entry| entry.total).sum();
     // A graph's kernels, and those of an extension, have no operator.
@@ -75,7 +76,8 @@ fn gpu_rows<'r>(run: &'r Analysis) -> Option<(&'r [Entry], &'static str, Duratio
 pub fn gpu_headline(run: &Analysis) -> Option<String> {
     let (rows, noun, whole) = gpu_rows(run)?;
     let top = rows.iter().find(|entry| entry.kind.is_none_or(|kind| kind == WorkKind::Kernel))?;
-    let (name, share) = (name_of(run.trace, top), ratio(top.total, whole));
+    let name = name_of(run.trace, top);
+    let share = ratio(top.total, whole);
     let listed: Duration = rows.iter().map(|entry| entry.total).sum();
     Some(if share >= MOST {
         format!("One {noun}, {name}, takes {} of the GPU's time", words::percent(share))
@@ -111,7 +113,8 @@ fn host_headline(run: &Analysis, sums: &Sums) -> Option<String> {
             words::percent(ratio(operator.total, host))
         ));
     }
-    let (call, share) = (call?, words::percent(ratio(calling?, host)));
+    let call = call?;
+    let share = words::percent(ratio(calling?, host));
     let name = run.trace.shown(call.entry.name);
     Some(match call.kind {
         kind if kind.is_sync() && sums.gpu.is_none() => {
@@ -124,7 +127,8 @@ fn host_headline(run: &Analysis, sums: &Sums) -> Option<String> {
 
 /// With neither calls nor kernels.
 fn other_headline(run: &Analysis) -> Option<String> {
-    let (trace, tables) = (run.trace, &run.tables);
+    let trace = run.trace;
+    let tables = &run.tables;
     let top = |rows: &[Entry], kind| rows.first().copied().filter(|_| trace.wholes.time_of(kind).is_some());
     if let Some(copy) = top(&tables.ops, SummaryKind::Copy) {
         return Some(format!(

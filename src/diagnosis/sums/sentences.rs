@@ -37,7 +37,8 @@ pub fn how_long(entry: &Entry) -> String {
 }
 
 fn gpu_total(run: &Analysis, sums: &Sums) -> Option<String> {
-    let (gpu, kernels) = (sums.gpu.filter(|gpu| gpu.is_positive() && run.trace.ops.is_empty())?, sums.kernels?);
+    let gpu = sums.gpu.filter(|gpu| gpu.is_positive() && run.trace.ops.is_empty())?;
+    let kernels = sums.kernels?;
     let copies = gpu - kernels;
     let parts = match run.trace.wholes.of(SummaryKind::Copy) {
         Some(_) if copies.is_positive() => {
@@ -92,7 +93,8 @@ fn waiting(run: &Analysis, sums: &Sums) -> Option<String> {
         let is_as_long = |call: &&CallSum| (0.5..1.5).contains(&ratio(call.entry.total, run.totals.busy));
         waiting.extend(sums.of_kind(|kind| kind == CallKind::Free).find(is_as_long));
     }
-    let (top, time) = (waiting.first()?, waiting.iter().map(|call| call.recurring().time).sum());
+    let top = waiting.first()?;
+    let time = waiting.iter().map(|call| call.recurring().time).sum();
     if sums.share(time) < WORTH_A_WORD {
         return None;
     }
@@ -155,7 +157,8 @@ fn ranges(run: &Analysis, sums: &Sums) -> Option<String> {
 
 /// Beside other tables, only a wait that idle threads do not make is worth a word.
 fn os_calls(run: &Analysis, sums: &Sums) -> Option<String> {
-    let (trace, whole) = (run.trace, run.trace.wholes.time_of(SummaryKind::Os)?);
+    let trace = run.trace;
+    let whole = run.trace.wholes.time_of(SummaryKind::Os)?;
     let meaning = |entry: &Entry| match WaitKind::of_call(trace.recorded(entry.name))? {
         WaitKind::Lock => Some("threads waiting for a lock, which may be yours or the driver's"),
         WaitKind::Sleep => Some("threads sleeping"),

@@ -38,7 +38,8 @@ fn cell(text: &str) -> String {
 
 impl SamplesFile {
     pub fn create(path: &Path) -> Result<Self> {
-        let (mut out, zero) = (BufWriter::new(File::create(path)?), Instant::now());
+        let mut out = BufWriter::new(File::create(path)?);
+        let zero = Instant::now();
         let [epoch, monotonic] = [ClockId::Realtime, ClockId::Monotonic].map(|clock| read_clock(clock).nanos());
         writeln!(out, "{HEADER}{VERSION}\nclock,{epoch},{monotonic}")?;
         Ok(Self {
@@ -83,7 +84,8 @@ impl SamplesFile {
     }
 
     fn thread(&mut self, ThreadSample { trace, tid, .. }: &ThreadSample) -> Result<usize> {
-        let (key, next) = ((*tid, trace.thread_name.is_some()), self.threads.len() + 1);
+        let key = (*tid, trace.thread_name.is_some());
+        let next = self.threads.len() + 1;
         let number = *self.threads.entry(key).or_insert(next);
         if number == next {
             let name = cell(&self.names.clean(trace.thread_name.as_deref().unwrap_or_default()));
@@ -96,7 +98,8 @@ impl SamplesFile {
     fn stack(&mut self, trace: &StackTrace) -> Result<usize> {
         let mut stack = 0;
         for frame in trace.frames.iter().rev() {
-            let (caller, next) = (stack, self.stacks.len() + 1);
+            let caller = stack;
+            let next = self.stacks.len() + 1;
             stack =
                 *self.stacks.entry((caller, frame.name.clone(), frame.filename.clone(), frame.line)).or_insert(next);
             if stack == next {

@@ -62,8 +62,10 @@ impl Sampler {
 }
 
 fn sample(mut file: SamplesFile, gpus: Option<Nvml>, stopped: &mpsc::Receiver<Option<u8>>) -> Result<Seen> {
-    let (mut family, mut pythons) = (Family::default(), Pythons::default());
-    let (mut has_forked_cuda, mut next_look) = (false, Instant::now());
+    let mut family = Family::default();
+    let mut pythons = Pythons::default();
+    let mut has_forked_cuda = false;
+    let mut next_look = Instant::now();
     loop {
         if Instant::now() >= next_look {
             for load in gpus.iter().flat_map(Nvml::loads) {

@@ -58,7 +58,8 @@ pub fn has_python(pid: i32) -> bool {
 impl Family {
     /// The oldest first.
     pub fn members(&mut self) -> Vec<Member> {
-        let (us, alive) = (std::process::id() as i32, numbers_in("/proc"));
+        let us = std::process::id() as i32;
+        let alive = numbers_in("/proc");
         self.known.retain(|pid, _| alive.binary_search(pid).is_ok());
         for pid in alive {
             if !self.known.contains_key(&pid) {

@@ -141,7 +141,8 @@ fn blocks_itself(thread: &StackTrace) -> bool {
 
 /// The first id of one of the process's threads in the block that `handle` points to.
 fn tid_behind(pid: i32, handle: u64) -> Option<u64> {
-    let (mut block, tids) = ([0; THREAD_BLOCK_BYTES], numbers_in(&format!("/proc/{pid}/task")));
+    let mut block = [0; THREAD_BLOCK_BYTES];
+    let tids = numbers_in(&format!("/proc/{pid}/task"));
     let length = std::fs::File::open(format!("/proc/{pid}/mem")).ok()?.read_at(&mut block, handle).ok()?;
     // The upper half of a pointer could pass for an id, and the field lies where a pointer would begin.
     let mut fields = block[..length].chunks_exact(size_of::<usize>()).filter_map(|field| field.first_chunk());

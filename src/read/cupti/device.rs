@@ -64,7 +64,8 @@ pub struct Streams {
 
 impl Streams {
     fn find(&mut self, trace: &mut Builder, [process, device, context, number]: [Cell; 4]) -> StreamId {
-        let (process, context) = ((self.process_of)(process.int()), context.id());
+        let process = (self.process_of)(process.int());
+        let context = context.id();
         let ordinal = match device.get() {
             Some(_) => device.id(),
             None => self.contexts.get(&context).copied().unwrap_or(0),

@@ -129,7 +129,8 @@ impl Database {
         if !self.has_column(table, "end") {
             return None;
         }
-        let (table, most) = (quote(table), self.most_rows());
+        let table = quote(table);
+        let most = self.most_rows();
         let rows =
             format!("SELECT start, \"end\" FROM {table} NOT INDEXED WHERE \"end\" > 0 AND start <> 0 LIMIT {most}");
         let (start, end) = self.pair(&format!("SELECT min(start), max(\"end\") FROM ({rows})"))?;

@@ -47,7 +47,8 @@ impl Database {
 
     /// The columns to select, and the place of each wanted field among them.
     fn find_columns(&self, table: &str, wanted: &[&[&str]], unwanted: &[&str]) -> (Vec<String>, Vec<usize>) {
-        let (mut columns, mut places) = (Vec::new(), Vec::new());
+        let mut columns = Vec::new();
+        let mut places = Vec::new();
         for names in wanted {
             match names.iter().find(|name| self.has_column(table, name) && !unwanted.contains(name)) {
                 Some(name) => {

@@ -36,7 +36,9 @@ pub fn place(whole: &Whole, part: &Part, extent: Span, options: &Options) -> Opt
     let is_sampled = part.format().standing == Standing::Samples;
     // A capture that is empty still has a start, and the samples are then all that there is.
     let run = if is_sampled { whole.extent.unwrap_or_default() } else { whole.extent? };
-    let (ours, theirs, events) = (whole.events.clock, part.events.clock, &part.events);
+    let ours = whole.events.clock;
+    let theirs = part.events.clock;
+    let events = &part.events;
     let is_board = part.format().standing == Standing::Board;
     let is_profile = part.format().standing == Standing::Profile || is_sampled || !events.calls.is_empty();
     let slack = match (is_profile, is_board) {

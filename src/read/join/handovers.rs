@@ -19,7 +19,8 @@ const MOST_COMPARED: usize = 2000;
 
 /// Both lists are by their ends.
 pub fn fit(own: &[Span], theirs: &[Span], expected: Duration) -> Option<Fit> {
-    let (own, theirs) = (&own[..own.len().min(MOST_COMPARED)], &theirs[..theirs.len().min(MOST_COMPARED)]);
+    let own = &own[..own.len().min(MOST_COMPARED)];
+    let theirs = &theirs[..theirs.len().min(MOST_COMPARED)];
     let offsets = candidates(own, theirs, expected).chain(candidates(theirs, own, -expected).map(|offset| -offset));
     let scored: Vec<(Duration, f64)> = offsets.map(|offset| (offset, score(own, theirs, offset))).collect();
     let best = scored.iter().map(|(_, score)| *score).reduce(f64::max)?;

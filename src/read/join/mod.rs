@@ -143,7 +143,8 @@ fn adopt_threads(whole: &mut Builder, part: &mut Builder) {
 
 /// Keeps the figures of a part that has no place on the clock, and none of its events.
 fn set_aside(part: &mut Part) {
-    let (what, events) = (part.format().label, &mut part.events);
+    let what = part.format().label;
+    let events = &mut part.events;
     let why = if events.clock.epoch.is_some() || events.clock.local.is_some() {
         "its times lie outside the trace's, so it seems to come from another run, which `trace-lens compare` is for"
     } else if events.ranges.is_empty() {

@@ -113,7 +113,8 @@ impl<'a> Rhythms<'a> {
             transfer: median(pairs.iter().map(|(own, theirs)| own.len().min(theirs.len()))),
         };
         if pairs.len() >= FEWEST_FOR_DRIFT {
-            let (early, late) = (&pairs[..pairs.len() / 3], &pairs[pairs.len() - pairs.len() / 3..]);
+            let early = &pairs[..pairs.len() / 3];
+            let late = &pairs[pairs.len() - pairs.len() / 3..];
             let gained = offset_of(late) - offset_of(early);
             let drift = ratio(gained, middle_of(late) - middle_of(early));
             if gained.abs() > LEAST_DRIFT.max(DRIFT_OVER_NOISE * fit.miss) && drift.abs() <= MOST_DRIFT {
@@ -131,7 +132,8 @@ mod tests {
 
     /// Steps of about 10 ms, of which none is quite like another.
     fn steps(count: usize) -> Vec<Span> {
-        let (mut rng, mut end) = (fastrand::Rng::with_seed(1), Instant::ZERO);
+        let mut rng = fastrand::Rng::with_seed(1);
+        let mut end = Instant::ZERO;
         let step = |_| {
             end += millis(10) + micros(rng.i64(0..100));
             Span::new(end - micros(300), end)

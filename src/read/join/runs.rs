@@ -30,8 +30,10 @@ pub fn wall_extent(part: &Part) -> Option<Span> {
 
 /// Of the first process that used a GPU. Programs that merely run side by side may each be called rank 0.
 fn identity(part: &Part, extent: Span) -> Option<Identity> {
-    let (events, stream) = (&part.events, part.events.streams.first()?);
-    let (pid, gpu) = (stream.process.pid, events.platform.gpus[stream.gpu].identity);
+    let events = &part.events;
+    let stream = part.events.streams.first()?;
+    let pid = stream.process.pid;
+    let gpu = events.platform.gpus[stream.gpu].identity;
     let rank = events.job.ranks.get(&stream.process).copied();
     Some(match (rank, events.job.host_of(stream.process)) {
         (Some(rank), _) if events.has_collectives() => Identity::Rank(rank),
@@ -109,11 +111,14 @@ impl LeftOut {
 
     /// Drops those that begin after all before them are over, and may be the same program. `parts` are by their start.
     pub fn drop_later_runs(&mut self, parts: &mut Vec<Part>) {
-        let (mut over, mut known, mut ranks) = (None, Fingerprint::default(), FxHashSet::default());
+        let mut over = None;
+        let mut known = Fingerprint::default();
+        let mut ranks = FxHashSet::default();
         let mut has_gpu_work = false;
         parts.retain(|part| {
             let Some(extent) = wall_extent(part) else { return true };
-            let (fingerprint, job) = (Fingerprint::of(part), &part.events.job);
+            let fingerprint = Fingerprint::of(part);
+            let job = &part.events.job;
             let is_alike = has_gpu_work && !part.events.ops.is_empty() && fingerprint.may_be_same_program(&known);
             // Ranks that never meet may well run one after another.
             let is_new_rank = job.ranks.values().any(|rank| !ranks.contains(rank)) && !part.events.has_collectives();
@@ -159,7 +164,8 @@ impl LeftOut {
 
 /// How much later than the earliest profile's zero the first part's is.
 pub fn lead_of_earliest(parts: &[Part]) -> Option<Duration> {
-    let (first, extent) = (parts.first()?, wall_extent(parts.first()?)?);
+    let first = parts.first()?;
+    let extent = wall_extent(parts.first()?)?;
     let beside = parts.iter().filter(|part| wall_extent(part).is_some_and(|other| other.touches(extent)));
     Some(first.events.clock.epoch? - beside.filter_map(|part| part.events.clock.epoch).min()?)
 }

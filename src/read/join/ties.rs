@@ -39,7 +39,8 @@ struct File {
 
 impl File {
     fn new(place: usize, part: &Part) -> Option<Self> {
-        let (events, patterns) = (&part.events, part.events.collective_patterns());
+        let events = &part.events;
+        let patterns = part.events.collective_patterns();
         let epoch = events.clock.epoch.unwrap_or_default();
         let mut found: BTreeMap<(StreamId, Name, Pattern, Option<u64>), Vec<Span>> = BTreeMap::new();
         for op in events.ops.iter() {
@@ -85,7 +86,8 @@ impl File {
     }
 
     fn fit_series(&self, own: &Series, tied: &File, theirs: &Series) -> Option<Fit> {
-        let (rhythms, expected) = (Rhythms::new(&own.spans, &theirs.spans), tied.offset());
+        let rhythms = Rhythms::new(&own.spans, &theirs.spans);
+        let expected = tied.offset();
         let is_close = |fit: &Fit| fit.miss <= CLOSE.max(fit.transfer);
         if self.shares_host(tied)
             && let Some(near) = rhythms.fit(expected, Some(SAME_HOST)).filter(is_close)
@@ -158,7 +160,9 @@ pub fn tie(parts: &mut [Part]) {
 
 /// `first`, and the files that share collectives with it or with one of those.
 fn spread(first: File, pending: &mut Vec<File>) -> Vec<File> {
-    let (mut tied, mut next, mut in_vain) = (vec![first], 0, 0);
+    let mut tied = vec![first];
+    let mut next = 0;
+    let mut in_vain = 0;
     while !pending.is_empty() && next < tied.len() && in_vain < MOST_IN_VAIN {
         pending.par_iter_mut().for_each(|file| {
             if let Some(fit) = file.fit_to(&tied[next]) {
@@ -167,7 +171,8 @@ fn spread(first: File, pending: &mut Vec<File>) -> Vec<File> {
         });
         let before = tied.len();
         tied.extend(pending.extract_if(.., |file| file.fit.is_some()));
-        (next, in_vain) = (next + 1, if tied.len() > before { 0 } else { in_vain + 1 });
+        next = next + 1;
+        in_vain = if tied.len() > before { 0 } else { in_vain + 1 };
     }
     tied
 }

@@ -140,7 +140,8 @@ impl Host {
     /// Gives each scope and call its stack. The work of the backward pass goes under the Python code and the modules
     /// that made its node in the forward pass, or else under the call that started the pass.
     pub fn place(self, trace: &mut Builder) {
-        let (mut unplaced, has_functions) = (self.unplaced, !self.python.is_empty());
+        let mut unplaced = self.unplaced;
+        let has_functions = !self.python.is_empty();
         unplaced.sort_unstable_by_key(|scope| (scope.span.start, Reverse(scope.span.end), scope.frame));
         let mut open: Column<ThreadId, Vec<Open>> = filled(trace.threads.len(), Vec::new());
         let (mut made_by, mut backward): (FxHashMap<u32, StackId>, Option<Open>) = Default::default();
@@ -152,7 +153,8 @@ impl Host {
             span.end = open.last().map_or(span.end, |outer| span.end.min(outer.end));
             let (mut outer, mut python) = open.last().map_or((None, None), |outer| (Some(outer.stack), outer.python));
             if caller.is_some() && !has_functions && outer == python {
-                (outer, python) = (caller, caller);
+                outer = caller;
+                python = caller;
             }
             match pass {
                 Pass::Forward(number) => made_by.extend(python.map(|python| (number, python))),
@@ -216,7 +218,8 @@ fn marked(trace: &mut Builder, marked: &Marked, category: Category) -> Meaning {
 }
 
 fn add_frame(trace: &mut Builder, kind: FrameKind, function: &str, library: Option<&str>) -> FrameId {
-    let (function, library) = (Some(trace.name(function)), library.map(|library| trace.name(library)));
+    let function = Some(trace.name(function));
+    let library = library.map(|library| trace.name(library));
     let owner = if library.is_some() { Owner::Library } else { Owner::Runtime };
     trace.stacks.add_frame(Frame { kind, function, owner, library, ..Frame::default() })
 }

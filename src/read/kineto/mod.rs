@@ -125,7 +125,8 @@ impl File {
             Category::Overhead => self.device.add_overhead(trace, &event.name, span),
             Category::Call => {
                 trace.platform.is_rocm |= event.name.starts_with("hip");
-                let (thread, name) = (trace.thread(process, tid), trace.name(plain_call_name(&event.name)));
+                let thread = trace.thread(process, tid);
+                let name = trace.name(plain_call_name(&event.name));
                 trace.calls.push(Call { span, thread, name, correlation: event.args.correlation.id(), stack: None });
             }
             _ => {
@@ -141,7 +142,8 @@ impl File {
         trace.platform.recorder = Some(Recorder::PyTorch);
         trace.platform.software.extend([Software::Python, Software::PyTorch]);
         let process = trace.calls.thread.first().map(|thread| trace.process_of(*thread)).unwrap_or_default();
-        let (compiled, loadings) = (std::mem::take(&mut self.host.compiled), std::mem::take(&mut self.device.loadings));
+        let compiled = std::mem::take(&mut self.host.compiled);
+        let loadings = std::mem::take(&mut self.device.loadings);
         self.device.belong_to(trace, process);
         for (process, tid, name) in self.thread_names {
             // A thread is listed under the name that it inherited too.

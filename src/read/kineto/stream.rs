@@ -51,7 +51,8 @@ impl Window<'_> {
             let text = self.ahead(wanted)?;
             let opens = |at: usize| Some((at, opening(&text[at..]).ok()?.0.len()));
             if let Some((key, left)) = (0..text.len()).find_map(opens) {
-                let (before, taken) = (text[..key].to_vec(), text.len() - left);
+                let before = text[..key].to_vec();
+                let taken = text.len() - left;
                 self.at += taken;
                 return Ok(before);
             }

@@ -39,7 +39,8 @@ pub fn add_loads(trace: &mut Builder, compiled: &[(ThreadId, Instant)], loadings
 fn reloads(trace: &Trace, loadings: &[Instant]) -> Vec<(ThreadId, Instant)> {
     let loadings: BTreeSet<Instant> = loadings.iter().copied().collect();
     let kernels: FxHashMap<u32, Name> = trace.ops.iter().map(|op| (op.correlation, op.name)).collect();
-    let (mut has_run, mut found) = (FxHashSet::default(), Vec::new());
+    let mut has_run = FxHashSet::default();
+    let mut found = Vec::new();
     for call in trace.calls.iter() {
         if let Some(kernel) = kernels.get(&call.correlation)
             && !has_run.insert((call.thread, *kernel))

@@ -43,7 +43,8 @@ impl Callchains {
 impl Export<'_> {
     pub(super) fn callchains(&mut self, table: &str) -> Callchains {
         let Self { db, strings, trace } = self;
-        let (mut known, mut rows) = (FxHashMap::default(), Vec::new());
+        let mut known = FxHashMap::default();
+        let mut rows = Vec::new();
         db.scan::<FrameRow>(table, |row| {
             let symbol = if row.unresolved.int() == 0 { row.symbol.get() } else { None };
             let key = (symbol, row.module.int(), row.kernel_mode.int() != 0);

@@ -73,8 +73,10 @@ struct Finder {
 impl Finder {
     /// `None` if nothing after the submission says when the task was over.
     fn task(&self, trace: &mut Builder, call: CallId, submitted: Instant) -> Option<Task> {
-        let (calls, thread) = (&trace.calls, trace.calls.thread[call]);
-        let (process, own) = (trace.process_of(thread), trace.calls_of(thread));
+        let calls = &trace.calls;
+        let thread = trace.calls.thread[call];
+        let process = trace.process_of(thread);
+        let own = trace.calls_of(thread);
         let op_of = |call: CallId| self.launched.get(&(process, calls.correlation[call])).copied();
         let mut earlier = Ids::between(own.start(), call).rev().take(NEARBY_CALLS);
         let mut later = Ids::between(call.following(), own.end()).take(NEARBY_CALLS);
@@ -97,6 +99,7 @@ impl Finder {
 
 /// For a thread that gives the GPU nothing. The number is one that CUPTI never reaches.
 fn stream_of_its_own(trace: &mut Builder, thread: ThreadId) -> StreamId {
-    let (process, gpu) = (trace.process_of(thread), trace.platform.gpu_numbered(0));
+    let process = trace.process_of(thread);
+    let gpu = trace.platform.gpu_numbered(0);
     trace.streams.intern(Stream { process, gpu, context: 0, number: u32::MAX - 1 - thread.index() as u32 })
 }

@@ -26,7 +26,9 @@ impl Export<'_> {
         if !trace.ops.is_empty() {
             return;
         }
-        let (mut has_forked, mut with_context, mut has_worker) = (false, BTreeSet::new(), false);
+        let mut has_forked = false;
+        let mut with_context = BTreeSet::new();
+        let mut has_worker = false;
         db.scan::<NameRow>("OSRT_API", |row| has_forked |= strings.text(row.name.int()) == "fork");
         db.scan::<ThreadNameRow>("ThreadNames", |row| {
             if strings.text(row.name.int()) == CUDA_THREAD {

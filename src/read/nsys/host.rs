@@ -72,7 +72,8 @@ impl Export<'_> {
         let Self { db, strings, trace } = self;
         db.scan_without::<CallRow>(table!("RUNTIME"), chains.unwanted_columns(), |row| {
             let Some(span) = timed(trace, row.start, row.end) else { return };
-            let (thread, name) = (thread(trace, row.thread), strings.name(trace, row.name.get()));
+            let thread = thread(trace, row.thread);
+            let name = strings.name(trace, row.name.get());
             let stack = chains.get(row.chain.get());
             trace.add_call(Call { span, thread, name, correlation: row.correlation.id(), stack }, row.status.id());
         });
@@ -81,7 +82,9 @@ impl Export<'_> {
     /// Also returns what the table says of Python, and the names that threads gave themselves.
     pub(super) fn ranges(&mut self) -> (PythonRows, Vec<(i64, String)>) {
         let Self { db, strings, trace } = self;
-        let (mut python, mut thread_names, mut nccl_calls) = (PythonRows::default(), Vec::new(), Vec::new());
+        let mut python = PythonRows::default();
+        let mut thread_names = Vec::new();
+        let mut nccl_calls = Vec::new();
         let mut communicators = Communicators::default();
         db.scan::<NvtxRow>("NVTX_EVENTS", |row| {
             let text = row.text.text();
@@ -123,7 +126,8 @@ impl Export<'_> {
             if row.cycles.get() != Some(0)
                 && let Some(stack) = chains.get(row.chain.get())
             {
-                let (span, thread) = (Span::at(Instant::from_nanos(row.time.int())), thread(trace, row.thread));
+                let span = Span::at(Instant::from_nanos(row.time.int()));
+                let thread = thread(trace, row.thread);
                 trace.samples.push(Sample { span, thread, stack, state: ThreadState::Running });
             }
         });

@@ -43,7 +43,8 @@ impl NcclCall {
     }
 
     pub fn of_range(range: &str, thread: ThreadId, start: Instant, json: &[u8]) -> Option<Self> {
-        let (pattern, payload) = (Self::pattern_of(range)?, NcclPayload::parse(json).unwrap_or_default());
+        let pattern = Self::pattern_of(range)?;
+        let payload = NcclPayload::parse(json).unwrap_or_default();
         Some(Self { thread, start, pattern, receives: range == "ncclRecv", payload })
     }
 }
@@ -67,8 +68,10 @@ pub fn attach(trace: &mut Builder, mut calls: Vec<NcclCall>) {
 
 /// By thread, then by start. A process that drives several GPUs makes the calls for all before it launches any.
 fn launches(trace: &Builder) -> Vec<(ThreadId, Instant, u32)> {
-    let (patterns, kinds) = (trace.collective_patterns(), trace.call_kinds());
-    let (mut ids, mut gpus) = (FxHashSet::default(), FxHashMap::<Process, FxHashSet<_>>::default());
+    let patterns = trace.collective_patterns();
+    let kinds = trace.call_kinds();
+    let mut ids = FxHashSet::default();
+    let mut gpus = FxHashMap::<Process, FxHashSet<_>>::default();
     for op in trace.ops.iter().filter(|op| patterns[op.name].is_some()) {
         let stream = trace.streams[op.stream];
         ids.insert((stream.process, op.correlation));

@@ -64,7 +64,9 @@ pub struct Layout {
 
 impl Layout {
     pub fn read(db: &Database) -> Self {
-        let (mut layout, mut domains, mut sizes) = (Self::default(), Vec::new(), Vec::new());
+        let mut layout = Self::default();
+        let mut domains = Vec::new();
+        let mut sizes = Vec::new();
         db.scan::<SchemaRow>("NVTX_PAYLOAD_SCHEMAS", |row| {
             if PYTHON_DOMAINS.contains(&row.name.text().as_str()) {
                 domains.push(row.domain.int());

@@ -73,7 +73,9 @@ impl Export<'_> {
         rows.waits.sort_unstable();
         rows.holds.sort_unstable();
         let layout = Layout::read(db);
-        let (mut known, mut of_calls, mut dropped) = (FxHashMap::default(), Vec::new(), 0);
+        let mut known = FxHashMap::default();
+        let mut of_calls = Vec::new();
+        let mut dropped = 0;
         db.scan::<MarkRow>("NVTX_EVENTS", |row| {
             let domain = rows.domains.get(&(process(row.thread.int()), row.domain.int()));
             let (Some(&is_sample), MARK) = (domain, row.kind.int()) else { return };
@@ -89,12 +91,14 @@ impl Export<'_> {
             for frame in payload.frames.iter().rev() {
                 let PayloadFrame { function, file, line } = *frame;
                 let frame = *known.entry(*frame).or_insert_with(|| {
-                    let (function, file) = (unescaped(strings.text(function)), unescaped(strings.text(file)));
+                    let function = unescaped(strings.text(function));
+                    let file = unescaped(strings.text(file));
                     trace.python_frame(FrameKind::Line, &function, &file, u32::try_from(line).unwrap_or(0))
                 });
                 stack = Some(trace.stacks.add_call(stack, frame));
             }
-            let (thread, time) = (thread(trace, row.thread), Instant::from_nanos(row.time.int()));
+            let thread = thread(trace, row.thread);
+            let time = Instant::from_nanos(row.time.int());
             match stack {
                 Some(stack) if is_sample => {
                     let state = rows.state(thread, time, payload.is_running());

@@ -96,7 +96,9 @@ impl Export<'_> {
             trace.note_software(strings.text(*module));
         }
         let may_be_python = trace.platform.may_be_python();
-        let (mut kinds, mut waiters, mut in_driver) = (FxHashMap::default(), FxHashMap::default(), Vec::new());
+        let mut kinds = FxHashMap::default();
+        let mut waiters = FxHashMap::default();
+        let mut in_driver = Vec::new();
         db.scan_without::<OsCallRow>("OSRT_API", chains.unwanted_columns(), |row| {
             trace.captured |= Captured::OS_CALLS;
             let (kind, is_timed_wait) = *kinds.entry(row.name.int()).or_insert_with(|| {
@@ -127,7 +129,8 @@ impl Export<'_> {
                 }
                 kind = WaitKind::Gil;
             }
-            let (thread, name) = (thread(trace, row.thread), strings.name(trace, row.name.get()));
+            let thread = thread(trace, row.thread);
+            let name = strings.name(trace, row.name.get());
             trace.waits.push(Wait { span, thread, name, kind, stack });
         });
         claim_short_driver_calls(trace);
@@ -152,7 +155,8 @@ impl Export<'_> {
         switches.sort_unstable();
         trace.captured.set(Captured::SCHEDULER, !switches.is_empty());
         for pair in switches.windows(2) {
-            let (out, back) = (pair[0], pair[1]);
+            let out = pair[0];
+            let back = pair[1];
             let span = Span::new(out.time, back.time);
             if out.thread == back.thread
                 && !out.is_in
@@ -160,7 +164,8 @@ impl Export<'_> {
                 && back.is_in
                 && span.len() >= SHORTEST_BLOCK
             {
-                let (thread, name) = (thread_of(trace, out.thread), trace.name(OFF_THE_CPU));
+                let thread = thread_of(trace, out.thread);
+                let name = trace.name(OFF_THE_CPU);
                 trace.waits.push(Wait { span, thread, name, kind: WaitKind::OffCpu, stack: None });
             }
         }

@@ -158,7 +158,8 @@ impl Nvprof<'_> {
         let interfaces =
             [("runtime", table!("RUNTIME"), call_names::RUNTIME), ("driver", table!("DRIVER"), call_names::DRIVER)];
         for (interface, table, list) in interfaces {
-            let (known, mut names) = (call_names::by_number(list), FxHashMap::default());
+            let known = call_names::by_number(list);
+            let mut names = FxHashMap::default();
             db.scan::<CallRow>(table, |row| {
                 let Some(span) = timed(trace, row.start, row.end) else { return };
                 if trace.calls.is_empty() {
@@ -234,7 +235,8 @@ impl Nvprof<'_> {
 
     fn ranges(&mut self) {
         let Self { db, strings, trace, process } = self;
-        let (mut opened, mut closed) = (Vec::new(), FxHashMap::default());
+        let mut opened = Vec::new();
+        let mut closed = FxHashMap::default();
         db.scan::<MarkerRow>(table!("MARKER"), |row| {
             let time = Instant::from_nanos(row.time.int());
             if row.flags.int() & RANGE_STARTS != 0 {

@@ -76,7 +76,9 @@ impl Opened {
 
     pub(super) fn add_tar(&mut self, file: BufReader<File>, named: &Path) -> Result<()> {
         ensure!(!self.is_bundled, "is an archive inside an archive or a folder. Unpack it first");
-        let (scratch, mut archive, mut files) = (Scratch::new().context(NoRoom)?, tar::Archive::new(file), Vec::new());
+        let scratch = Scratch::new().context(NoRoom)?;
+        let mut archive = tar::Archive::new(file);
+        let mut files = Vec::new();
         for entry in archive.entries()? {
             let Ok(mut entry) = entry else {
                 self.warnings.push("The tar archive is cut off or damaged; what came before was read.".into());
@@ -106,7 +108,9 @@ impl Opened {
             let mut one = Opened { is_bundled: true, ..Opened::default() };
             one.add_file(file, named.unwrap_or(file), 0).map(|()| one)
         };
-        let (mut refusal, mut unread, mut unusable) = (None, 0, Vec::new());
+        let mut refusal = None;
+        let mut unread = 0;
+        let mut unusable = Vec::new();
         for (member, opened) in members.iter().zip(members.par_iter().map(open).collect::<Vec<Result<Opened>>>()) {
             match opened {
                 Ok(one) => {
@@ -161,7 +165,8 @@ impl Opened {
         ensure!(archive.len() <= MOST_FILES, too_many());
         let total = archive.decompressed_size().unwrap_or(0);
         ensure!(total <= u128::from(LARGEST_UNPACKED), too_large(LARGEST_UNPACKED));
-        let (before, mut refusal) = (self.contents.len(), None);
+        let before = self.contents.len();
+        let mut refusal = None;
         for index in 0..archive.len() {
             let mut entry =
                 archive.by_index(index).context("has an entry that cannot be unpacked. Unpack it yourself")?;

@@ -141,7 +141,9 @@ impl Opened {
         let scratch = Scratch::new().context(NoRoom)?;
         let path = scratch.file("unpacked");
         let mut spool = File::create(&path).context(NoRoom)?;
-        let (mut whole, mut buffer, mut size) = (head.as_slice().chain(stream), vec![0; 1 << 18], 0);
+        let mut whole = head.as_slice().chain(stream);
+        let mut buffer = vec![0; 1 << 18];
+        let mut size = 0;
         // What follows the pages that a database declares is never read.
         while declared.is_none_or(|declared| size <= declared) {
             let length = match whole.read(&mut buffer) {
@@ -163,7 +165,8 @@ impl Opened {
     }
 
     fn add_report(&mut self, path: &Path, named: &Path) -> Result<()> {
-        let (scratch, command) = (Scratch::new().context(NoRoom)?, profilers::export_command(named));
+        let scratch = Scratch::new().context(NoRoom)?;
+        let command = profilers::export_command(named);
         let advice = || {
             format!(
                 "is an Nsight Systems report, which only nsys, no older than the one that made it, can read. Run `{command}`, with --include-json true for a Python or NCCL program, and analyze the result"

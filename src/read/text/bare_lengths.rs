@@ -17,8 +17,11 @@ pub const FORMAT: Format =
 const FEWEST: usize = 3;
 
 fn read(lines: &mut Lines, options: &Options, trace: &mut Builder) -> Result<bool> {
-    let (mut numbers, mut starts, mut headers) = (Vec::new(), Vec::new(), FxHashSet::default());
-    let (mut others, mut unit) = (0, None);
+    let mut numbers = Vec::new();
+    let mut starts = Vec::new();
+    let mut headers = FxHashSet::default();
+    let mut others = 0;
+    let mut unit = None;
     for (at, line) in lines.texts.iter().enumerate().filter(|(_, line)| says_something(line)) {
         // The lines of a list that Python printed.
         let text = line.trim().trim_matches(['[', ']', ',', '"']);

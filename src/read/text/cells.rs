@@ -42,8 +42,8 @@ impl Decimal {
 
     /// This many of `unit`, as a whole number that leaves room to add another.
     pub fn times(self, unit: i64) -> Option<i64> {
-        let (product, power) =
-            (self.digits.checked_mul(unit.into())?, 10i128.checked_pow(self.exponent.unsigned_abs())?);
+        let product = self.digits.checked_mul(unit.into())?;
+        let power = 10i128.checked_pow(self.exponent.unsigned_abs())?;
         let exact = if self.exponent < 0 { product / power } else { product.checked_mul(power)? };
         if exact.unsigned_abs() < i64::MAX as u128 / 2 { Some(exact as i64) } else { None }
     }
@@ -112,7 +112,8 @@ pub fn parse_length(text: &str) -> Option<Duration> {
 pub fn mark_in(number: &str) -> Option<char> {
     let at = number.rfind(['.', ','])?;
     let (last, other) = if number[at..].starts_with('.') { ('.', ',') } else { (',', '.') };
-    let (before, after) = (&number[..at], number[at + 1..].chars().take_while(char::is_ascii_digit).count());
+    let before = &number[..at];
+    let after = number[at + 1..].chars().take_while(char::is_ascii_digit).count();
     match before.trim_start_matches(['-', '+']) {
         _ if before.contains(other) => Some(last),
         _ if before.contains(last) => Some(other),

@@ -24,7 +24,8 @@ pub fn fields(line: &str, separator: char) -> Vec<String> {
 
 /// People type blanks after the separator, but a quote opens a field only as its first character.
 fn without_leading_blanks(line: &str, separator: char) -> String {
-    let (mut kept, mut is_quoted) = (String::with_capacity(line.len()), false);
+    let mut kept = String::with_capacity(line.len());
+    let mut is_quoted = false;
     for letter in line.chars() {
         if letter == '"' {
             is_quoted = !is_quoted;
@@ -38,7 +39,8 @@ fn without_leading_blanks(line: &str, separator: char) -> String {
 }
 
 fn split(line: &str, separator: char) -> Vec<String> {
-    let (mut bytes, mut ends) = (vec![0; line.len() + 1], vec![0; line.matches(separator).count() + 2]);
+    let mut bytes = vec![0; line.len() + 1];
+    let mut ends = vec![0; line.matches(separator).count() + 2];
     let count = READERS.with_borrow_mut(|readers| {
         let new_reader = || ReaderBuilder::new().delimiter(separator as u8).build();
         let reader = readers.entry(separator).or_insert_with(new_reader);
@@ -48,7 +50,8 @@ fn split(line: &str, separator: char) -> Vec<String> {
         let (.., last) = reader.read_record(&[], &mut bytes[written..], &mut ends[ended..]);
         ended + last
     });
-    let (mut fields, mut start) = (Vec::new(), 0);
+    let mut fields = Vec::new();
+    let mut start = 0;
     for &end in &ends[..count.max(1)] {
         fields.push(String::from_utf8_lossy(&bytes[start..end]).trim().to_owned());
         start = end;

@@ -30,7 +30,8 @@ struct Entry {
 }
 
 fn read(lines: &mut Lines, _: &Options, trace: &mut Builder) -> Result<bool> {
-    let (mut table, mut headers): (Option<Table>, usize) = (None, 0);
+    let mut table: Option<Table> = None;
+    let mut headers: usize = 0;
     let is_nvprofs = !lines.texts.iter().any(|line| line.contains("Strm"));
     lines.offer(|line| {
         if let Some(new) = ["strm", "stream"]
@@ -125,7 +126,8 @@ fn nvprof_entry(line: &str) -> Option<Entry> {
     let name_at = numbers + tokens[numbers..].iter().position(|token| !is_number(token))?;
     // With several GPUs, four more columns name a peer copy's ends.
     let counted = tokens[numbers..name_at].iter().take_while(|token| **token != "-").count().max(2);
-    let (device, stream) = (&tokens[..numbers + counted - 2], tokens[numbers + counted - 1]);
+    let device = &tokens[..numbers + counted - 2];
+    let stream = tokens[numbers + counted - 1];
     let name_at = tokens.iter().position(|token| *token == "[CUDA").unwrap_or(name_at);
     let shape = match grid {
         Some((blocks, threads)) => Shape { blocks, threads_per_block: threads as u32, ..Shape::default() },
@@ -161,7 +163,8 @@ fn table_entry(table: &Table, line: &str) -> Option<Entry> {
         pageable: row.cells.iter().any(|cell| cell == "Pageable"),
         ..Shape::default()
     };
-    let (start, name) = (row.time("Start")?, Some(row.text(&["Name"])).filter(|name| !name.is_empty())?);
+    let start = row.time("Start")?;
+    let name = Some(row.text(&["Name"])).filter(|name| !name.is_empty())?;
     Some(Entry {
         span: Span::lasting(Instant::ZERO + start, row.time("Duration")?),
         name: name.to_owned(),

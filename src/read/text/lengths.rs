@@ -39,8 +39,11 @@ fn by_label(rows: &[Row]) -> BTreeMap<String, Vec<Duration>> {
 
 /// Keeps the figures of some lengths that get no place on the timeline.
 pub fn summarize(label: &str, lengths: Vec<Duration>, trace: &mut Builder) {
-    let (kind, name, count) = (SummaryKind::Range, trace.name(label), lengths.len());
-    let (total, max) = (lengths.iter().copied().sum(), lengths.iter().copied().max());
+    let kind = SummaryKind::Range;
+    let name = trace.name(label);
+    let count = lengths.len();
+    let total = lengths.iter().copied().sum();
+    let max = lengths.iter().copied().max();
     trace.summary.push(SummaryRow { kind, name, count, total, median: Some(middle(lengths)), max });
 }
 
@@ -207,7 +210,8 @@ fn take_steps(rows: &mut [Row], label: &str, values: &[Duration], trace: &mut Bu
 
 /// Each length follows the last, but for the parts of a whole, which lie inside it. Returns where the last ends.
 fn lay_out(rows: &[Row], start: Instant, lane: &str, trace: &mut Builder) -> Instant {
-    let (thread, mut now) = (trace.labelled_thread(lane), start);
+    let thread = trace.labelled_thread(lane);
+    let mut now = start;
     let mut lay = |whole: &Timed, parts: &[&Timed]| {
         let span = Span::lasting(now, whole.length);
         trace.add_own_range(span, thread, &whole.label);

@@ -91,7 +91,8 @@ fn read_lines(text: &str, options: &Options, budget: &Budget) -> Result<Vec<Part
         bail!("line {} is longer than the limit of {}. Remove that line", line + 1, words::bytes(LONGEST_LINE as u64));
     }
     let mut lines = Lines { understood: vec![false; texts.len()], texts };
-    let (mut parts, is_profilers) = (Vec::new(), refusal::has_profilers_header(&lines));
+    let mut parts = Vec::new();
+    let is_profilers = refusal::has_profilers_header(&lines);
     for (place, format) in FORMATS.iter().enumerate() {
         if let Reader::Lines { only_alone, read } = format.reader
             && (!only_alone || parts.is_empty() && !is_profilers)

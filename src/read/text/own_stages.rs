@@ -32,7 +32,8 @@ struct Layout {
 impl Stage {
     /// Of a title such as `decode_ms` or `data_time`. `chosen` is one that the user says is a time.
     fn titled(column: usize, title: &str, chosen: Option<&str>) -> Option<Self> {
-        let (mut words, unit) = (words_of(title), unit_in(title));
+        let mut words = words_of(title);
+        let unit = unit_in(title);
         let is_rate = words.iter().any(|word| word == "per") || title.contains("/s");
         words.truncate(words.len() - usize::from(unit.is_some()));
         let is_title =
@@ -60,7 +61,8 @@ impl Layout {
         let pairs = [1, 2].into_iter().flat_map(|below| said.windows(below + 1).map(move |run| [run[0], run[below]]));
         let candidates = pairs.flat_map(|pair| SEPARATORS.map(|separator| (pair, separator)));
         candidates.into_iter().find_map(|(pair, separator)| {
-            let (header, row) = (fields(pair[0], separator), fields(pair[1], separator));
+            let header = fields(pair[0], separator);
+            let row = fields(pair[1], separator);
             let stages = header.iter().enumerate().filter_map(|(at, title)| Stage::titled(at, title, chosen));
             // A column of dates is the time of day, and no length.
             let stages = stages.filter(|stage| row.get(stage.column).is_some_and(|cell| !cell.contains(':'))).collect();

@@ -81,7 +81,8 @@ fn read(lines: &mut Lines, options: &Options, trace: &mut Builder) -> Result<boo
         length: column(Role::Length),
         separator: layout.separator,
     };
-    let (cut_off, is_counted) = (lines.texts.len() - 1, layout.counts_rows(&rows));
+    let cut_off = lines.texts.len() - 1;
+    let is_counted = layout.counts_rows(&rows);
     let mut events = Vec::new();
     for ((line, cells), span) in rows.iter().zip(times.resolve(options, trace)?) {
         // A last line that was cut inside its last number ends before it starts.

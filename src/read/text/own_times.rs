@@ -68,7 +68,8 @@ impl Times<'_> {
         let mut times = |column: &Option<TimeCells>, unit| {
             column.as_ref().map(|column| column.times(mark, unit, trace)).transpose()
         };
-        let (starts, mut ends) = (times(&self.start, unit)?, times(&self.end, unit)?);
+        let starts = times(&self.start, unit)?;
+        let mut ends = times(&self.end, unit)?;
         // Rounding spoils the difference of two clock readings, and spares a length.
         let is_rounded = starts.is_some() && ends.is_some() && starts.iter().chain(&ends).all(are_whole_seconds);
         if is_rounded && self.length.is_some() {
@@ -230,7 +231,8 @@ fn pair(a: Readings, b: Readings, span: impl Fn(Duration, Duration) -> Span) -> 
 }
 
 fn end_to_end(lengths: Readings) -> Vec<Option<Span>> {
-    let (mut spans, mut now) = (Vec::new(), Instant::ZERO);
+    let mut spans = Vec::new();
+    let mut now = Instant::ZERO;
     for length in lengths {
         spans.push(length.map(|length| Span::lasting(now, length)));
         now += length.unwrap_or_default();

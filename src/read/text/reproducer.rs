@@ -87,8 +87,11 @@ impl File<'_> {
     }
 
     fn take_host_event(&mut self, kind: &str, mut cells: Cells) -> Option<()> {
-        let (tid, span, label) = (cells.number::<u32>()?, cells.span()?, cells.text()?);
-        let (thread, name) = (self.trace.thread(self.process, tid.into()), self.trace.name(label));
+        let tid = cells.number::<u32>()?;
+        let span = cells.span()?;
+        let label = cells.text()?;
+        let thread = self.trace.thread(self.process, tid.into());
+        let name = self.trace.name(label);
         match kind {
             "call" => {
                 let correlation = cells.number()?;
@@ -108,12 +111,15 @@ impl File<'_> {
     }
 
     fn take_op(&mut self, kind: &str, mut cells: Cells) -> Option<()> {
-        let (number, span, correlation) = (cells.number()?, cells.span()?, cells.number()?);
+        let number = cells.number()?;
+        let span = cells.span()?;
+        let correlation = cells.number()?;
         let what = match kind {
             "kernel" => {
                 let name = cells.text()?;
-                let (blocks, threads_per_block, registers) =
-                    (cells.number::<u32>()?.into(), cells.number()?, cells.number()?);
+                let blocks = cells.number::<u32>()?.into();
+                let threads_per_block = cells.number()?;
+                let registers = cells.number()?;
                 let shape = Shape { blocks, threads_per_block, registers, ..Shape::default() };
                 (OpKind::Kernel, Some(self.trace.name(name)), shape)
             }

@@ -57,11 +57,15 @@ impl File {
             "end" => self.has_ended = true,
             "exit" => trace.exit_status = Some(cells.number()?),
             "clock" => {
-                let (epoch, monotonic) = (nanos(cells.number()?), nanos(cells.number()?));
+                let epoch = nanos(cells.number()?);
+                let monotonic = nanos(cells.number()?);
                 trace.clock = Clock { epoch: Some(epoch), monotonic: Some(monotonic), local: None };
             }
             "thread" => {
-                let (number, pid, tid, handle) = (cells.number()?, cells.number()?, cells.number()?, cells.number()?);
+                let number = cells.number()?;
+                let pid = cells.number()?;
+                let tid = cells.number()?;
+                let handle = cells.number()?;
                 let thread = trace.thread(Process::new(pid), tid);
                 self.threads.insert(number, thread);
                 trace.thread_handles.insert(thread, handle);
@@ -80,7 +84,8 @@ impl File {
             }
             "sample" => {
                 let span = Span::at(Instant::from_nanos(cells.number()?));
-                let (thread, stack) = (*self.threads.get(&cells.number()?)?, *self.stacks.get(&cells.number()?)?);
+                let thread = *self.threads.get(&cells.number()?)?;
+                let stack = *self.stacks.get(&cells.number()?)?;
                 let state = match cells.text()? {
                     "holding" => ThreadState::Holding,
                     "contending" => ThreadState::Contending,
@@ -91,12 +96,15 @@ impl File {
                 trace.python_samples.push(Sample { span, thread, stack, state });
             }
             "gpu" => {
-                let (number, name) = (cells.number()?, cells.text()?);
+                let number = cells.number()?;
+                let name = cells.text()?;
                 self.gpus.entry(number).or_default().name = name.to_owned();
             }
             "load" => {
-                let (time, gpu) = (Instant::from_nanos(cells.number()?), cells.number()?);
-                let (percent, megabytes): (u8, u32) = (cells.number().filter(|load| *load <= 100)?, cells.number()?);
+                let time = Instant::from_nanos(cells.number()?);
+                let gpu = cells.number()?;
+                let percent: u8 = cells.number().filter(|load| *load <= 100)?;
+                let megabytes: u32 = cells.number()?;
                 let sample = BoardSample { time, gpu_load: Some(f64::from(percent) / 100.0), ..BoardSample::default() };
                 self.gpus.entry(gpu).or_default().loads.push((sample, megabytes.into()));
             }

@@ -48,7 +48,10 @@ const MARKS: [(&str, Jetson); 9] = [
 ];
 
 fn read(lines: &mut Lines, options: &Options, trace: &mut Builder) -> Result<bool> {
-    let (mut samples, mut stamps, mut unknown, mut board) = (Vec::new(), Vec::new(), 0, None);
+    let mut samples = Vec::new();
+    let mut stamps = Vec::new();
+    let mut unknown = 0;
+    let mut board = None;
     let mut at = 0;
     while at < lines.texts.len() {
         let (text, taken) = unwrapped(lines, at);
@@ -88,7 +91,8 @@ fn read(lines: &mut Lines, options: &Options, trace: &mut Builder) -> Result<boo
         }
     };
     trace.board.samples = samples.into_iter().zip(times).map(|(sample, time)| BoardSample { time, ..sample }).collect();
-    (trace.platform.has_jetson_log, trace.platform.logged_jetson) = (true, board);
+    trace.platform.has_jetson_log = true;
+    trace.platform.logged_jetson = board;
     Ok(true)
 }
 
@@ -99,7 +103,8 @@ fn unwrapped(lines: &Lines, at: usize) -> (String, usize) {
         return (String::new(), 1);
     }
     let unknown = |text: &str| Reading::of(text.split_once("RAM").unwrap_or_default().1).unknown;
-    let (mut text, mut taken) = (lines.texts[at].to_string(), 1);
+    let mut text = lines.texts[at].to_string();
+    let mut taken = 1;
     for next in lines.texts[at + 1..].iter().take(MOST_LINES) {
         let is_rest = next.contains(['@', '%', '/']) && !next.split(' ').any(|word| word.starts_with("RAM"));
         // Its last name may have its value on the line after.
@@ -107,7 +112,8 @@ fn unwrapped(lines: &Lines, at: usize) -> (String, usize) {
         if !is_rest || unknown(&format!("{text} {next}")) > unknown(&text) + allowed {
             break;
         }
-        (text, taken) = (format!("{text} {next}"), taken + 1);
+        text = format!("{text} {next}");
+        taken = taken + 1;
     }
     (text, taken)
 }
@@ -201,7 +207,8 @@ impl Reading {
     /// `fields` are those after "RAM".
     fn of(fields: &str) -> Self {
         let line = spaced(fields.trim_end_matches([',', '"']));
-        let (mut reading, mut tokens) = (Self::default(), line.split_whitespace().peekable());
+        let mut reading = Self::default();
+        let mut tokens = line.split_whitespace().peekable();
         let is_value = |token: &&str| {
             !token.starts_with(char::is_alphabetic)
                 || ["off", "fg", "bg", "limit"].contains(&token.to_lowercase().as_str())

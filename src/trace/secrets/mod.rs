@@ -77,7 +77,8 @@ fn without_word(text: String, word: &str) -> String {
     if !searched.contains(&word) {
         return text;
     }
-    let (mut result, mut done) = (String::new(), 0);
+    let mut result = String::new();
+    let mut done = 0;
     for (at, _) in searched.match_indices(&word) {
         let joined_before = !word.starts_with('/') && text[..at].ends_with(char::is_alphanumeric);
         let is_in_marker = text[..at].ends_with('[') && text[at - 1..].starts_with(HIDDEN);

@@ -32,7 +32,8 @@ fn second_block(found: &[Found]) -> Option<usize> {
         return None;
     }
     let again = lines.iter().skip(1).position(|(_, timings)| timings[0].label == lines[0].1[0].label)?;
-    let (last, next) = (lines[again].0, lines[again + 1].0);
+    let last = lines[again].0;
+    let next = lines[again + 1].0;
     if are_averages || next > last + 1 { Some(next - 1) } else { None }
 }
 

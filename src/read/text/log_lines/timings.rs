@@ -34,7 +34,8 @@ pub struct Timing {
 
 impl Timing {
     fn new(number: &str, unit: Option<Duration>) -> Self {
-        let (label, number) = (String::new(), number.to_owned());
+        let label = String::new();
+        let number = number.to_owned();
         Self { label, number, unit, minutes: Duration::ZERO, is_rate: false, is_sure: false, stands_alone: true }
     }
 
@@ -59,10 +60,13 @@ pub fn timings(line: &str, chosen: Option<&str>) -> Vec<Timing> {
     if let Some(listed) = under_one_unit(line) {
         return listed;
     }
-    let (mut found, mut label_from, mut previous) = (Vec::new(), 0, ' ');
+    let mut found = Vec::new();
+    let mut label_from = 0;
+    let mut previous = ' ';
     for (at, c) in line.char_indices().take(LONGEST) {
         if at >= label_from && c.is_ascii_digit() && " \t:=(~≈".contains(previous) {
-            let (before, from) = (&line[label_from..at], &line[at..]);
+            let before = &line[label_from..at];
+            let from = &line[at..];
             let taken = labelled_after(from).ok().or_else(|| {
                 let (rest, timing) = labelled(before, from, label_from == 0, chosen)?;
                 Some((rest, Vec::from_iter(timing)))

@@ -152,7 +152,8 @@ impl Header {
 
 /// The stretches of a line that two blanks or more set apart.
 pub fn chunks(line: &str) -> Vec<Range<usize>> {
-    let (mut chunks, mut start) = (Vec::new(), 0);
+    let mut chunks = Vec::new();
+    let mut start = 0;
     for piece in line.split("  ") {
         let from = start + piece.len() - piece.trim_start().len();
         if !piece.trim().is_empty() {
@@ -197,9 +198,11 @@ fn one_column(text: &str, place: Range<usize>) -> Column {
 
 /// A forum may have squeezed the blanks between the titles, so each chunk may hold several.
 fn spaced_columns(line: &str) -> Vec<Column> {
-    let (chunks, mut columns) = (chunks(line), Vec::new());
+    let chunks = chunks(line);
+    let mut columns = Vec::new();
     for chunk in &chunks {
-        let (mut found, mut rest) = (Vec::new(), &line[chunk.clone()]);
+        let mut found = Vec::new();
+        let mut rest = &line[chunk.clone()];
         while !rest.is_empty() {
             let unknown = || (one_column("", 0..0), rest.split_once(' ').map_or("", |(_, after)| after));
             let (column, after) = known_column(rest).unwrap_or_else(unknown);

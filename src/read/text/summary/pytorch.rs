@@ -57,7 +57,8 @@ pub fn add(tables: &[Table], trace: &mut Builder) {
                 .into(),
         );
     }
-    let (mut rows, mut seen) = (Vec::new(), FxHashSet::default());
+    let mut rows = Vec::new();
+    let mut seen = FxHashSet::default();
     for row in tables.iter().filter(is_same_run).flat_map(|table| &table.rows) {
         if seen.insert((&row.name, row.count, row.total, row.gpu)) {
             rows.push(row);
@@ -117,7 +118,8 @@ fn add_row(row: &Row, gpu: Duration, has_host_row: bool, trace: &mut Builder) {
     let is_stage = name.starts_with(PROFILER_STEP) || is_pytorch_stage(name);
     let mut add = |kind: SummaryKind, total: Duration| {
         if total.is_positive() {
-            let (name, count) = (trace.name(name), row.count.unwrap_or(0));
+            let name = trace.name(name);
+            let count = row.count.unwrap_or(0);
             trace.summary.push(SummaryRow { kind, name, count, total, median: None, max: None });
         }
     };

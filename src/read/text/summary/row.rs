@@ -35,7 +35,8 @@ impl Row {
         let cells = Cells { header, texts: cut(header, line)?, bare_unit };
         let name = cells.text(Title::Name).trim_matches(['`', ' ']);
         let name = name.strip_prefix("**").and_then(|bold| bold.strip_suffix("**")).unwrap_or(name);
-        let (mean, host_with_callees) = (cells.time(Title::Mean), cells.time(Title::HostWithCallees));
+        let mean = cells.time(Title::Mean);
+        let host_with_callees = cells.time(Title::HostWithCallees);
         let counted = count(cells.text(Title::Count));
         let total = cells.time(Title::Total).or(host_with_callees).or_else(|| Some(counted? as i64 * mean?))?;
         let quotient = || mean.filter(|mean| mean.is_positive()).map(|mean| ratio(total, mean).round());
@@ -126,7 +127,8 @@ pub fn cut(header: &Header, line: &str) -> Option<Vec<String>> {
         }
         return Some(cells).filter(fits);
     }
-    let (chunks, words) = (chunks(line), words(line));
+    let chunks = chunks(line);
+    let words = words(line);
     let by_chunks = || Some(with_section(header, chunks.iter().map(|chunk| line[chunk.clone()].to_owned()).collect()));
     by_chunks().filter(fits).or_else(|| by_words(header, line, &words, fits)).or_else(|| {
         let is_aligned = header.columns.iter().all(|column| !column.place.is_empty()) && chunks.len() > 2;
@@ -144,7 +146,8 @@ fn with_section(header: &Header, mut cells: Vec<String>) -> Vec<String> {
 
 /// Where each word lies. A number and its unit are one.
 fn words(line: &str) -> Vec<Range<usize>> {
-    let (mut words, mut start): (Vec<Range<usize>>, _) = (Vec::new(), 0);
+    let mut words: Vec<Range<usize>> = Vec::new();
+    let mut start = 0;
     for word in line.split(' ') {
         match words.last_mut() {
             _ if word.is_empty() => {}

@@ -188,13 +188,15 @@ struct Added {
 
 impl Added {
     fn add(&mut self, table: &Table, trace: &mut Builder) {
-        let (usual, first_place) = (table.usual_kind(), trace.summary.len());
+        let usual = table.usual_kind();
+        let first_place = trace.summary.len();
         let mut new = Vec::new();
         for row in &table.rows {
             let kind = table.kind_of(usual, &row.name);
             let name =
                 if kind == SummaryKind::Call { plain_call_name(&row.name) } else { row.name.trim_start_matches(':') };
-            let (name, count) = (trace.name(name), row.count.unwrap_or(0));
+            let name = trace.name(name);
+            let count = row.count.unwrap_or(0);
             if !self.seen.contains(&(kind, name, count, row.total)) {
                 new.push(SummaryRow { kind, name, count, total: row.total, median: row.median, max: row.max });
             }
@@ -205,7 +207,8 @@ impl Added {
             match trace.summary.get_mut(place) {
                 None => trace.summary.push(*row),
                 Some(same) => {
-                    let (count, total) = (same.count + row.count, same.total + row.total);
+                    let count = same.count + row.count;
+                    let total = same.total + row.total;
                     *same = SummaryRow { count, total, median: None, max: same.max.max(row.max), ..*same };
                     self.has_two_runs |= place < first_place && row.kind != SummaryKind::Migration;
                 }

@@ -59,7 +59,8 @@ impl Layers {
         let Some(longest) = self.rows.iter().max_by_key(|row| row.total) else { return };
         let count = self.iterations.or(longest.count).unwrap_or(0);
         for row in &self.rows {
-            let (kind, name) = (SummaryKind::OperatorWork, trace.name(&row.name));
+            let kind = SummaryKind::OperatorWork;
+            let name = trace.name(&row.name);
             trace.summary.push(SummaryRow { kind, name, count, total: row.total, median: row.median, max: None });
         }
         // The layers come in the engine's order, so any of the missing ones may be the costliest.

@@ -28,8 +28,10 @@ pub const FORMAT: Format =
 const BANNER: &str = "TensorRT.trtexec";
 
 fn read(lines: &mut Lines, _: &Options, trace: &mut Builder) -> Result<bool> {
-    let (mut timings, mut layers) = (Timings::default(), Layers::default());
-    let (mut placement, mut setup) = (Placement::default(), Setup::default());
+    let mut timings = Timings::default();
+    let mut layers = Layers::default();
+    let mut placement = Placement::default();
+    let mut setup = Setup::default();
     lines.offer(|line| {
         let text = message(line).unwrap_or(line).trim();
         setup.learn(text);
@@ -45,7 +47,8 @@ fn read(lines: &mut Lines, _: &Options, trace: &mut Builder) -> Result<bool> {
     timings.add(trace);
     layers.add(trace);
     if let Some(benchmark) = trace.benchmark.as_mut().filter(|_| setup.profiles_layers && !setup.profiles_apart) {
-        (benchmark.enqueue, benchmark.load) = (None, None);
+        benchmark.enqueue = None;
+        benchmark.load = None;
         let warning =
             "With --dumpProfile each enqueue waits for the GPU, so its time was left out. Add --separateProfileRun.";
         trace.warnings.push(warning.into());

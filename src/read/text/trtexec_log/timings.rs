@@ -119,7 +119,8 @@ impl Timings {
                 if !self.run.figures.is_empty() {
                     self.begin_another_run();
                 }
-                (self.run.queries, self.run.wall_time) = (Some(queries), after(title, " over"));
+                self.run.queries = Some(queries);
+                self.run.wall_time = after(title, " over");
             }
         }
         Some(())
@@ -154,7 +155,8 @@ impl Run {
     }
 
     fn benchmark(&self) -> Option<Benchmark> {
-        let (compute, latency) = (self.typical(Stage::Compute), self.typical(Stage::Latency));
+        let compute = self.typical(Stage::Compute);
+        let latency = self.typical(Stage::Latency);
         compute.or(latency).or(self.typical(Stage::Enqueue))?;
         let mean = self.figure(Stage::Compute, "mean").or(compute);
         let by_totals = self.compute_time.zip(self.wall_time).map(|(computing, all)| ratio(computing, all));
