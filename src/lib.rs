@@ -2,19 +2,24 @@
 //!
 //! The interface is the `trace-lens` command and its `report.json`. This library only runs that command.
 
-mod analysis;
+mod base;
+mod catalog;
 mod causes;
 mod cli;
 mod diagnosis;
-mod memory;
-mod profilers;
+mod inputs;
+mod locate;
+mod phases;
+mod plan;
 mod read;
+mod record;
 mod report;
 mod repro;
 mod scrub;
+mod timeline;
 mod trace;
 mod view;
 
-pub use cli::run;
 #[doc(hidden)]
-pub use memory::Allocator;
+pub use base::memory::Allocator;
+pub use cli::run;

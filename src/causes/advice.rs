@@ -4,7 +4,8 @@
 //! A tip that is safe only on a condition, or that changes results, says so itself. A short terminal drops tips from
 //! the last to the first, so only what holds for all of a cause's tips may be left to the first.
 
-use crate::trace::{Captured, Jetson, Software, Trace, WaitKind};
+use crate::catalog::{Jetson, Software, WaitKind};
+use crate::trace::{Captured, Trace};
 use std::borrow::Cow;
 
 /// torch.compile needs Triton, which needs Volta. Jetsons' builds of PyTorch come without it.
@@ -170,7 +171,8 @@ pub fn advise(tips: Vec<Tip>, trace: &Trace) -> Vec<String> {
 #[cfg(test)]
 mod tests {
     use super::{Tip, When, advise};
-    use crate::trace::{Builder, Gpu, Software};
+    use crate::catalog::{Gpu, Software};
+    use crate::trace::Builder;
 
     fn advice_on(capability: (u32, u32), software: &[Software]) -> Vec<String> {
         let mut trace = Builder::default();

@@ -1,11 +1,11 @@
 //! What every cause provides.
 
-use super::Code;
-use super::advice::Tip;
-use super::wording::Wording;
-use crate::analysis::places::Sites;
-use crate::analysis::{Analysis, Fix};
-use crate::trace::{Duration, Name, Sum, secs};
+use super::{Code, Tip, Wording};
+use crate::base::{Duration, Sum, secs};
+use crate::inputs::Analysis;
+use crate::locate::Sites;
+use crate::timeline::replay::Fix;
+use crate::trace::Name;
 use serde::{Deserialize, Serialize};
 
 pub struct Cause {

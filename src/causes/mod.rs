@@ -1,55 +1,46 @@
 //! One file for each cause: how it is detected, what its fix changes in the replay, its wording and its manual page.
 
 mod advice;
-mod allocation_churn;
-mod app_lock;
-mod blocking_launch;
 mod cause;
-mod copy_bound;
-mod cuda_error;
-mod default_stream;
-mod dla_serialized;
-mod driver_lock;
-mod exposed_communication;
-mod first_use;
-mod gpu_shared;
-mod hints;
-mod host_bound;
-mod input_wait;
-mod launch_bound;
-mod launch_contention;
-mod layout_conversion;
-mod low_clocks;
-mod no_tensor_cores;
-mod over_sync;
-mod page_faults;
-mod pageable_copy;
-mod python_gil;
-mod recompile;
-mod round_trip;
-mod serial_copy;
+mod copies;
+mod device;
+pub mod hints;
+mod host;
+mod kernels;
+mod launches;
+mod ranks;
 mod shared;
-mod slow_call;
-mod slow_rank;
-mod small_copies;
-mod small_grid;
-mod startup_jit;
-mod unfused_kernels;
+mod startup;
+mod threads;
 mod wording;
 
-pub use advice::advise;
+pub use advice::{Tip, When, advise, caveat};
 pub use cause::{
-    Cause, Claim, Confidence, Estimate, Evidence, ORDINARY_START_UP, Page, Phase, Price, Quickening, Suspect, Traits,
+    Cause, Claim, Confidence, Detect, Estimate, Evidence, ORDINARY_START_UP, Page, Phase, Price, Quickening, Suspect,
+    Traits, detect,
 };
-pub use python_gil::suspect as suspect_gil;
-pub use unfused_kernels::suspect as suspect_unfused;
+pub use copies::copy_bound::copy_bound_tips;
+pub use copies::small_copies::small_copy_tips;
+pub use copies::{copy_bound, page_faults, pageable_copy};
+pub use device::dla_serialized;
+pub use host::slow_call::slow_call_tips;
+pub use host::{host_bound, input_wait};
+pub use kernels::unfused_kernels::suspect_unfused;
+pub use ranks::exposed_communication;
+pub use shared::{
+    Bursts, Churn, Doing, GRAPH_TIPS, Instance, Instances, LARGE_BYTES, REUSE_TIPS, Rates, amount, capital,
+    from_samples, gil_holders, how_often, is_dispatch, is_scalar_read_back, is_staged, is_worth_a_replay,
+    longest_stretch, recurring, steady_transfers, streams, threads,
+};
+pub use threads::python_gil;
+pub use threads::python_gil::suspect_gil;
 pub use wording::{Example, Fact, Gauge, Mark, Place, Wording};
 
 use serde::{Deserialize, Serialize};
 
 /// Declares `Code`, and ties each of its variants to the `CAUSE` of a file.
 macro_rules! causes {
-    ($($variant:ident in $file:ident,)+) => {
+    ($($variant:ident in $topic:ident::$file:ident,)+) => {
         /// Which cause. It is printed and stored as its `Cause::code`.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
         #[serde(into = "&'static str", try_from = "String")]
@@ -62,7 +53,7 @@ macro_rules! causes {
 
             pub fn cause(self) -> &'static Cause {
                 match self {
-                    $(Code::$variant => &$file::CAUSE,)+
+                    $(Code::$variant => &$topic::$file::CAUSE,)+
                 }
             }
         }
@@ -71,37 +62,37 @@ macro_rules! causes {
 
 // Of two general causes that save the same, the earlier here is the better name.
 causes! {
-    StartupJit in startup_jit,
-    FirstUse in first_use,
-    DriverLock in driver_lock,
-    LaunchContention in launch_contention,
-    AppLock in app_lock,
-    PythonGil in python_gil,
-    DlaSerialized in dla_serialized,
-    DefaultStream in default_stream,
-    OverSync in over_sync,
-    PageableCopy in pageable_copy,
-    AllocationChurn in allocation_churn,
-    LaunchBound in launch_bound,
-    HostBound in host_bound,
-    InputWait in input_wait,
-    GpuShared in gpu_shared,
-    LowClocks in low_clocks,
-    BlockingLaunch in blocking_launch,
-    Recompile in recompile,
-    SmallCopies in small_copies,
-    SerialCopy in serial_copy,
-    RoundTrip in round_trip,
-    PageFaults in page_faults,
-    SlowCall in slow_call,
-    CopyBound in copy_bound,
-    CudaError in cuda_error,
-    SlowRank in slow_rank,
-    ExposedCommunication in exposed_communication,
-    NoTensorCores in no_tensor_cores,
-    LayoutConversion in layout_conversion,
-    UnfusedKernels in unfused_kernels,
-    SmallGrid in small_grid,
+    StartupJit in startup::startup_jit,
+    FirstUse in startup::first_use,
+    DriverLock in threads::driver_lock,
+    LaunchContention in threads::launch_contention,
+    AppLock in threads::app_lock,
+    PythonGil in threads::python_gil,
+    DlaSerialized in device::dla_serialized,
+    DefaultStream in launches::default_stream,
+    OverSync in launches::over_sync,
+    PageableCopy in copies::pageable_copy,
+    AllocationChurn in host::allocation_churn,
+    LaunchBound in launches::launch_bound,
+    HostBound in host::host_bound,
+    InputWait in host::input_wait,
+    GpuShared in device::gpu_shared,
+    LowClocks in device::low_clocks,
+    BlockingLaunch in launches::blocking_launch,
+    Recompile in startup::recompile,
+    SmallCopies in copies::small_copies,
+    SerialCopy in copies::serial_copy,
+    RoundTrip in copies::round_trip,
+    PageFaults in copies::page_faults,
+    SlowCall in host::slow_call,
+    CopyBound in copies::copy_bound,
+    CudaError in device::cuda_error,
+    SlowRank in ranks::slow_rank,
+    ExposedCommunication in ranks::exposed_communication,
+    NoTensorCores in kernels::no_tensor_cores,
+    LayoutConversion in kernels::layout_conversion,
+    UnfusedKernels in kernels::unfused_kernels,
+    SmallGrid in kernels::small_grid,
 }
 
 impl Code {

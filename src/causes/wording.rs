@@ -1,8 +1,9 @@
 //! A cause's evidence as the user reads and sees it.
 
-use crate::analysis::collectives::RankId;
-use crate::analysis::{Analysis, StepId};
-use crate::trace::{Op, Span, StreamId, Sum, ThreadId, words};
+use crate::base::{Span, Sum, words};
+use crate::inputs::Analysis;
+use crate::timeline::{RankId, StepId};
+use crate::trace::{Op, StreamId, ThreadId};
 use serde::{Deserialize, Serialize};
 use std::borrow::Cow;
 

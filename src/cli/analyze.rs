@@ -4,11 +4,12 @@ use super::Failures;
 use super::inputs::{Profiling, Reading, share, stem};
 use super::output::{Files, Formats, print};
 use super::progress::Progress;
-use crate::analysis::{Analysis, unprofiled};
 use crate::causes::{Code, Phase, Traits};
-use crate::diagnosis::report::Finding;
-use crate::diagnosis::{Diagnosis, Report};
-use crate::report::{self, terminal::Screen};
+use crate::diagnosis::Diagnosis;
+use crate::diagnosis::json::{FindingJson, Report};
+use crate::inputs::{Analysis, unprofiled};
+use crate::report;
+use crate::report::terminal::Screen;
 use crate::trace::Aliases;
 use crate::view::Scene;
 use anyhow::Result;
@@ -55,7 +56,7 @@ fn gate(text: &str) -> Result<Gate, String> {
 }
 
 impl Gate {
-    fn is_failed_by(&self, finding: &Finding, report: &Report) -> bool {
+    fn is_failed_by(&self, finding: &FindingJson, report: &Report) -> bool {
         match self {
             Self::Cause(code) => finding.code == *code,
             Self::Share(share) => {

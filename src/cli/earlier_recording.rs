@@ -1,9 +1,10 @@
 //! Makes room for a new recording, and never loses the last good one or a trace that the user made.
 
-use super::output::{REPORT_FILES, dated_private_folder, private_folder, tell};
-use crate::profilers::cleanup::uninterrupted;
-use crate::profilers::{CAPTURES, SAMPLES_HEADER, quoted};
-use crate::read::{self, open::Content};
+use super::output::{REPORT_FILES, dated_private_folder, private_folder};
+use crate::base::cleanup::uninterrupted;
+use crate::read;
+use crate::read::open::Content;
+use crate::record::{CAPTURES, SAMPLES_HEADER, quoted, tell};
 use crate::trace::Captured;
 use anyhow::{Context, Result};
 use std::path::{Path, PathBuf};

@@ -2,7 +2,8 @@
 
 use super::output::print;
 use crate::causes::Code;
-use crate::report::{manual, terminal::Screen};
+use crate::report::manual;
+use crate::report::terminal::Screen;
 use anyhow::Result;
 use clap::builder::PossibleValuesParser;
 

@@ -2,15 +2,18 @@
 
 use super::destination::{Destination, Replacing};
 use super::inputs::Reading;
-use super::output::{is_standard_output, tell};
+use super::output::is_standard_output;
 use super::progress::Progress;
-use crate::analysis::Analysis;
 use crate::diagnosis::diagnose;
-use crate::read::{head_of_json, open::Content};
+use crate::inputs::Analysis;
+use crate::read::head_of_json;
+use crate::read::open::Content;
+use crate::record::tell;
 use crate::report::perfetto;
 use crate::trace::Aliases;
 use anyhow::{Result, ensure};
-use flate2::{Compression, write::GzEncoder};
+use flate2::Compression;
+use flate2::write::GzEncoder;
 use std::io::BufWriter;
 use std::path::PathBuf;
 

@@ -1,10 +1,12 @@
 //! The flags that say how to read inputs, shared by the commands that do.
 
-use crate::analysis::Analysis;
-use crate::analysis::stats::Tally;
+use crate::base::stats::Tally;
+use crate::base::{Duration, Instant, Span, words};
+use crate::catalog::bare;
 use crate::diagnosis::{Diagnosis, diagnose};
+use crate::inputs::Analysis;
 use crate::read::{self, DecimalMark, OwnClock};
-use crate::trace::{Aliases, Duration, Instant, Name, Names, Span, Trace, bare, words};
+use crate::trace::{Aliases, Name, Names, Trace};
 use anyhow::{Result, bail, ensure};
 use std::path::{Path, PathBuf};
 

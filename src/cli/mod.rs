@@ -14,6 +14,7 @@ mod recording_folder;
 mod repro;
 mod scrub;
 
+use crate::record::tell;
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 use std::process::ExitCode;
@@ -57,7 +58,7 @@ enum Command {
     ReproWorker(crate::repro::Job),
     /// The process that nsys starts, which becomes the recorded program
     #[command(hide = true)]
-    Launch(crate::profilers::Launch),
+    Launch(crate::record::Launch),
 }
 
 /// The gates that failed, each in a sentence.
@@ -66,7 +67,7 @@ type Failures = Vec<String>;
 /// Prints the failures, and returns the exit status for them.
 fn status_of(failures: &Failures) -> u8 {
     for failure in failures {
-        output::tell(&format!("trace-lens: gate failed: {failure}"));
+        tell(&format!("trace-lens: gate failed: {failure}"));
     }
     u8::from(!failures.is_empty())
 }
@@ -75,7 +76,7 @@ fn status_of(failures: &Failures) -> u8 {
 fn dispatch(command: Command) -> Result<u8> {
     // A thread of the launcher's would show in the user's trace.
     if !matches!(command, Command::Launch(_)) {
-        crate::profilers::signals::watch()?;
+        crate::record::signals::watch()?;
     }
     match command {
         Command::Analyze(args) => return Ok(status_of(&analyze::run(&args)?)),
@@ -98,7 +99,7 @@ fn dispatch(command: Command) -> Result<u8> {
 
 /// Runs the command line of this process, and returns its exit status.
 pub fn run() -> ExitCode {
-    crate::memory::watch();
+    crate::base::memory::watch();
     match dispatch(Cli::parse().command) {
         Ok(status) => ExitCode::from(status),
         Err(error) => {

@@ -1,7 +1,7 @@
 //! Writes files whole or not at all, and never over an input.
 
-use crate::profilers::cleanup::{OWNER_ONLY, Scratch, new_private_folder, uninterrupted};
-pub use crate::profilers::tell;
+use crate::base::cleanup::{OWNER_ONLY, Scratch, new_private_folder, uninterrupted};
+use crate::record::tell;
 use anyhow::{Context, Result, ensure};
 use std::fs::{DirBuilder, File};
 use std::io::{BufWriter, ErrorKind, Write};
@@ -18,7 +18,7 @@ pub fn print(text: &str) -> Result<()> {
 }
 
 pub fn tell_error(error: &anyhow::Error) {
-    tell(&format!("trace-lens: {}", crate::trace::printable(&format!("{error:#}"))));
+    tell(&format!("trace-lens: {}", crate::base::words::printable(&format!("{error:#}"))));
 }
 
 /// Files that are written beside their places first, and take them together.

@@ -2,9 +2,11 @@
 
 use super::analyze;
 use super::inputs::Profiling;
-use super::output::{ensure_folder, tell, tell_error};
+use super::output::{ensure_folder, tell_error};
 use super::recording_folder::RecordingFolder;
-use crate::profilers::{self, Profiler, Recording};
+use crate::record::{
+    FORKED_CURE, NOTHING_SEEN, Profiler, Recording, find_profiler, may_run_python, record_program, tell,
+};
 use crate::report::terminal::Screen;
 use anyhow::Result;
 use std::ffi::OsString;
@@ -43,8 +45,8 @@ fn profiler(args: &Args) -> Result<Option<Profiler>> {
     if args.profiler.as_deref().is_some_and(|name| name == "none") {
         return Ok(None);
     }
-    match profilers::find_profiler(args.profiler.as_deref()) {
-        Err(_) if args.profiler.is_none() && profilers::may_run_python(&args.command)? => {
+    match find_profiler(args.profiler.as_deref()) {
+        Err(_) if args.profiler.is_none() && may_run_python(&args.command)? => {
             tell("No profiler (nsys or nvprof) was found, so only Python's stacks and the GPU's load are sampled.");
             Ok(None)
         }
@@ -56,7 +58,7 @@ fn profiler(args: &Args) -> Result<Option<Profiler>> {
 pub fn run(args: &Args) -> Result<u8> {
     ensure_folder(&args.out)?;
     let folder = RecordingFolder::new(&args.out, args.keep_raw.as_deref())?;
-    let recording = profilers::record(profiler(args)?.as_ref(), &args.command)?;
+    let recording = record_program(profiler(args)?.as_ref(), &args.command)?;
     match (diagnose(args, &folder, &recording), recording.exit_status()) {
         (Err(error), 0) => Err(error),
         (Err(error), status) => {
@@ -72,12 +74,9 @@ fn diagnose(args: &Args, folder: &RecordingFolder, recording: &Recording) -> Res
     let (diagnosis, footer) = analyze::plainly(files, args.profiling, Some(&args.out))?;
     if !recording.databases.is_empty() && diagnosis.report.run.busy_share.is_none() {
         if recording.has_forked_cuda {
-            tell(&format!(
-                "The profiler did not follow the forked workers that used the GPU. {}",
-                profilers::FORKED_CURE
-            ));
+            tell(&format!("The profiler did not follow the forked workers that used the GPU. {}", FORKED_CURE));
         } else if recording.failure().is_none() && diagnosis.report.findings.is_empty() {
-            tell(profilers::NOTHING_SEEN);
+            tell(NOTHING_SEEN);
         }
     }
     let footer = format!("{footer}. All that was written there is safe to attach.");

@@ -1,9 +1,9 @@
 //! The folder that `record` fills. All that goes into it is safe to attach.
 
 use super::earlier_recording::{self, TRACE_FILES};
-use super::output::{REPORT_FILES, Staged, dated_private_folder, tell};
-use crate::profilers::cleanup::uninterrupted;
-use crate::profilers::{Recording, private_names, quoted};
+use super::output::{REPORT_FILES, Staged, dated_private_folder};
+use crate::base::cleanup::uninterrupted;
+use crate::record::{Recording, private_names, quoted, tell};
 use crate::scrub::{self, Settings};
 use anyhow::{Context, Result, ensure};
 use std::fs::{File, Permissions};

@@ -2,10 +2,12 @@
 
 use super::analyze;
 use super::inputs::Profiling;
-use super::output::{Staged, ensure_folder, print, shown, tell};
+use super::output::{Staged, ensure_folder, print, shown};
 use super::recording_folder::RecordingFolder;
-use crate::profilers::{self, cleanup::Scratch};
-use crate::report::{self, terminal::Screen};
+use crate::base::cleanup::Scratch;
+use crate::record::{find_profiler, record_program, tell};
+use crate::report;
+use crate::report::terminal::Screen;
 use crate::repro::outcome::{self, Trial};
 use crate::repro::{Job, SCENARIOS, Scenario};
 use anyhow::{Context, Result, ensure};
@@ -86,7 +88,7 @@ pub fn run(args: &Args) -> Result<()> {
 }
 
 fn trial(args: &Args, scenario: &'static Scenario, threads: Option<u32>, folder: &Path) -> Result<Trial> {
-    let profiler = if args.profile { Some(profilers::find_profiler(args.profiler.as_deref())?) } else { None };
+    let profiler = if args.profile { Some(find_profiler(args.profiler.as_deref())?) } else { None };
     let threads = threads.unwrap_or(scenario.threads);
     let scratch = Scratch::new()?;
     let job = |faulty_only| Job { scenario: scenario.name.to_owned(), threads, folder: scratch.file(""), faulty_only };
@@ -97,7 +99,7 @@ fn trial(args: &Args, scenario: &'static Scenario, threads: Option<u32>, folder:
         Ok(folder.join(name))
     };
     job(false).run(|| {
-        tell(&format!("Running {} on {}", scenario.name, crate::trace::words::count(threads as usize, "thread")))
+        tell(&format!("Running {} on {}", scenario.name, crate::base::words::count(threads as usize, "thread")))
     })?;
     let [faulty, cured] = scenario.files();
     let faulty_run = analyze::plainly(vec![keep(folder, faulty)?], Profiling::default(), Some(folder))?.0;
@@ -109,7 +111,7 @@ fn trial(args: &Args, scenario: &'static Scenario, threads: Option<u32>, folder:
     let profiled = profiler.map(|profiler| {
         let folder = folder.join("profiled");
         let recording_folder = RecordingFolder::new(&folder, None)?;
-        let mut files = recording_folder.save(&profilers::record(Some(&profiler), &job(true).words()?)?)?;
+        let mut files = recording_folder.save(&record_program(Some(&profiler), &job(true).words()?)?)?;
         files.push(keep(&folder, faulty)?);
         analyze::plainly(files, Profiling::default(), Some(&folder))
     });

@@ -1,9 +1,10 @@
 //! `trace-lens scrub`.
 
 use super::destination::{Destination, Replacing};
-use super::output::{is_standard_output, print, tell};
+use super::output::{is_standard_output, print};
 use super::progress::Progress;
-use crate::profilers::cleanup::Scratch;
+use crate::base::cleanup::Scratch;
+use crate::record::tell;
 use crate::report::terminal::Screen;
 use crate::scrub::Settings;
 use anyhow::{Context, Result, ensure};

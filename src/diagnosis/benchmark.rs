@@ -1,8 +1,9 @@
 //! What to say of a benchmark's typical inference.
 
-use super::report;
-use crate::analysis::Analysis;
-use crate::trace::{Benchmark, Duration, SummaryKind, ratio, words};
+use super::json::{BenchmarkJson, Report};
+use crate::base::{Duration, ratio, words};
+use crate::inputs::Analysis;
+use crate::trace::{Benchmark, SummaryKind};
 
 /// An end-to-end latency of this many times the compute holds a wait behind the inference before.
 const QUEUED: f64 = 1.5;
@@ -11,9 +12,9 @@ const UNEVEN: f64 = 2.0;
 
 pub const PROFILE_LAYERS: &str = "trtexec --loadEngine=your.engine --dumpProfile --separateProfileRun";
 
-pub fn figures(benchmark: Benchmark) -> report::Benchmark {
+pub fn figures(benchmark: Benchmark) -> BenchmarkJson {
     let seconds = |time: Option<Duration>| time.map(Duration::seconds);
-    report::Benchmark {
+    BenchmarkJson {
         enqueue_s: seconds(benchmark.enqueue),
         copy_s: seconds(benchmark.copying()),
         compute_s: seconds(benchmark.compute),
@@ -86,7 +87,7 @@ pub fn sentences(run: &Analysis, benchmark: Benchmark) -> Vec<String> {
 }
 
 /// For an engine whose own work is the limit.
-pub fn add_next_step(run: &Analysis, report: &mut report::Report) {
+pub fn add_next_step(run: &Analysis, report: &mut Report) {
     if run.trace.engine.as_ref().is_some_and(|engine| engine.is_fp32) {
         report.summary.push("The engine is in FP32. If your accuracy allows, build it with --fp16.".to_owned());
     }

@@ -1,7 +1,8 @@
 //! What to say of a recorded program that failed.
 
-use super::report::{Note, NoteKind, Report};
-use crate::trace::{Trace, words};
+use super::json::{Note, NoteKind, Report};
+use crate::base::words;
+use crate::trace::Trace;
 use signal_hook::consts::{SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV};
 use signal_hook::low_level::signal_name;
 

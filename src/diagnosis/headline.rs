@@ -1,18 +1,21 @@
 //! The diagnosis in one line.
 
-use super::idle::Idle;
-use super::pricing::{Priced, Unfinished};
-use super::report::{Finding, Report, Verdict};
+use super::benchmark;
+use super::json::{FindingJson, Report, Verdict};
 use super::verdict::BUSY_ENOUGH;
-use super::{benchmark, board, labels, sums};
-use crate::analysis::Analysis;
-use crate::analysis::sums::Sums;
+use crate::base::words;
+use crate::catalog::CallKind;
 use crate::causes::{Phase, Traits};
-use crate::trace::{CallKind, Captured, Recorder, words};
+use crate::inputs::summary::Sums;
+use crate::inputs::summary::headline::{gpu_headline, headline_of_summary};
+use crate::inputs::timeline::Idle;
+use crate::inputs::{Analysis, board, log};
+use crate::plan::{Priced, Unfinished};
+use crate::trace::{Captured, Recorder};
 
 const NO_GPU_WORK: &str = "The trace holds no GPU work";
 
-pub fn of_finding(run: &Analysis, finding: &Finding) -> String {
+pub fn of_finding(run: &Analysis, finding: &FindingJson) -> String {
     if finding.phase == Phase::Startup || finding.code.has(Traits::BREAKS_RESULTS) {
         return finding.title.clone();
     }
@@ -24,7 +27,7 @@ pub fn of_finding(run: &Analysis, finding: &Finding) -> String {
     after_start_up(run, format!("{}{doubt}", finding.title))
 }
 
-pub fn of_gpu_work(run: &Analysis, verdict: Verdict, finding: &Finding) -> String {
+pub fn of_gpu_work(run: &Analysis, verdict: Verdict, finding: &FindingJson) -> String {
     let subject = if verdict == Verdict::GpuBound { "The GPU is the limit" } else { "On the GPU" };
     after_start_up(run, format!("{subject}: {}", words::uncapitalised(&finding.title)))
 }
@@ -37,12 +40,12 @@ fn after_start_up(run: &Analysis, of_the_loop: String) -> String {
     format!("Nearly all start-up; then {}", words::uncapitalised(&of_the_loop))
 }
 
-pub fn when_busy(run: &Analysis, load: f64) -> String {
+pub fn headline_when_busy(run: &Analysis, load: f64) -> String {
     if run.trace.ops.is_empty() {
         if let Some(typical) = run.benchmark {
             return benchmark::when_busy(run, typical);
         }
-        if let Some(work) = run.sums.as_ref().and_then(|_| sums::gpu_headline(run)) {
+        if let Some(work) = run.sums.as_ref().and_then(|_| gpu_headline(run)) {
             return format!("The GPU is the limit. {work}");
         }
     }
@@ -66,7 +69,7 @@ pub fn when_busy(run: &Analysis, load: f64) -> String {
 }
 
 /// `report` has its figures.
-pub fn when_unsure(
+pub fn headline_when_unsure(
     run: &Analysis,
     priced: &Priced,
     report: &Report,
@@ -99,13 +102,13 @@ pub fn when_unsure(
     } else if let Some(totals) =
         run.sums.as_ref().filter(|_| run.benchmark.is_none_or(|typical| typical.load.is_none()))
     {
-        sums::headline(run, totals)
+        headline_of_summary(run, totals)
     } else if launches {
         "Launches were recorded but their kernels were not: the GPU was unseen, not idle".into()
     } else if let Some(typical) = run.benchmark {
         benchmark::when_unsure(typical)
     } else if no_calls && trace.has(Captured::OWN_TIMES) {
-        labels::headline(run, report)
+        log::headline(run, report)
     } else if let Some(sampled) = &run.sampled {
         match sampled.load {
             _ if sampled.is_brief => "Python ran too briefly for its samples to say anything".into(),

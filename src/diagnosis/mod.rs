@@ -1,43 +1,27 @@
 //! Chooses between causes that explain the same time, ranks them, gives the verdict, and compares two runs.
 
-mod benchmark;
-mod board;
-mod busy;
+pub mod benchmark;
 pub mod compare;
-mod doubts;
-mod estimates;
 mod exit;
-mod figures;
-mod found;
 mod headline;
-mod idle;
-mod jobs;
-mod labels;
-mod next_recording;
+pub mod json;
 mod notes;
-pub mod places;
-mod pricing;
-mod ranking;
-pub mod ranks;
-mod reading;
-pub mod report;
-mod rhythm;
+mod processes;
 mod rocm;
-mod saved;
-mod summary;
-mod sums;
 mod verdict;
-mod whereabouts;
 
-pub use report::Report;
-
-use crate::analysis::places::OperatorTables;
-use crate::analysis::{Analysis, Fix};
+use crate::base::{Cover, Duration, Span};
 use crate::causes::{Example, Phase};
-use crate::trace::{Captured, Cover, Duration, Span};
+use crate::inputs::Analysis;
+use crate::locate::{OperatorTables, Whereabouts};
+use crate::phases::iteration_stats::rhythm;
+use crate::plan::estimates::estimate;
+use crate::plan::{Found, price};
+use crate::timeline::replay::Fix;
+use crate::trace::Captured;
 use anyhow::Result;
-use found::Found;
-use whereabouts::Whereabouts;
+use json::{Report, SCHEMA, figures, ranks};
+use processes::judge_each;
 
 pub struct Diagnosis {
     pub report: Report,
@@ -64,7 +48,7 @@ pub enum Means {
 /// The report's `command` and `anonymized` are left for the caller, who knows them.
 pub fn diagnose(run: &Analysis) -> Result<Diagnosis> {
     let mut diagnosis = diagnose_as_one(run)?;
-    jobs::judge_each(run, &mut diagnosis)?;
+    judge_each(run, &mut diagnosis)?;
     exit::tell_of_failure(run.trace, &mut diagnosis.report);
     if run.trace.platform.is_rocm {
         rocm::reword(run.trace, &mut diagnosis.report);
@@ -75,12 +59,12 @@ pub fn diagnose(run: &Analysis) -> Result<Diagnosis> {
 /// Takes all the trace's processes for one job.
 fn diagnose_as_one(run: &Analysis) -> Result<Diagnosis> {
     let launchers = OperatorTables::new(run)?;
-    let figures = || (rhythm::rhythm(run), figures::account(run), figures::kernels(run, &launchers));
-    let (mut priced, (rhythm, account, kernels)) = rayon::join(|| pricing::price(run), figures);
+    let figures = || (rhythm(run), figures::account_rows(run), figures::kernels(run, &launchers));
+    let (mut priced, (rhythm, account, kernels)) = rayon::join(|| price(run), figures);
     let (iterations, rare_stall) = rhythm.unzip();
     let lead = verdict::lead(run, &priced.found);
     let stall = lead.map(|lead| &priced.found[lead]).filter(|found| found.phase() == Phase::Steady);
-    let of_gpu = estimates::estimate(run, std::mem::take(&mut priced.to_estimate), priced.unchanged, stall);
+    let of_gpu = estimate(run, std::mem::take(&mut priced.to_estimate), priced.unchanged, stall);
     let all: Vec<&Found> = priced.found.iter().chain(&of_gpu).collect();
     let mut findings = Vec::new();
     let mut examples = Vec::new();
@@ -92,7 +76,7 @@ fn diagnose_as_one(run: &Analysis) -> Result<Diagnosis> {
         above = Some(found.code);
     }
     let mut report = Report {
-        schema: report::SCHEMA,
+        schema: SCHEMA,
         version: env!("CARGO_PKG_VERSION").to_owned(),
         totals: figures::totals(run),
         run: figures::extent(run),
@@ -113,7 +97,7 @@ fn diagnose_as_one(run: &Analysis) -> Result<Diagnosis> {
         exit_status: run.trace.exit_status,
         cut_off: run.trace.has(Captured::CUT_OFF),
         unprofiled: figures::unprofiled(run),
-        families: figures::families(run)?,
+        families: figures::family_rows(run)?,
         gpu_findings: findings.split_off(priced.found.len()),
         findings,
         lead,

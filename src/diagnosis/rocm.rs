@@ -1,6 +1,6 @@
 //! Puts a report on an AMD GPU into ROCm's words. The causes are the same, but NVIDIA's tools are of no use there.
 
-use super::report::Report;
+use super::json::Report;
 use crate::trace::Trace;
 use rustc_hash::FxHashSet;
 

@@ -1,18 +1,16 @@
 //! The verdict, and what to record next.
 
-use super::estimates;
-use super::found::{Found, Saving};
-use super::headline;
-use super::idle::Idle;
-use super::pricing::Priced;
-use super::ranking::WORTH_FIXING;
-use super::report::{AllFixes, Note, NoteKind, Report, Verdict};
-use super::summary;
-use super::{benchmark, board, busy, next_recording, sums};
-use crate::analysis::Analysis;
-use crate::analysis::figures::WorkKind;
+use super::benchmark;
+use super::headline::{headline_when_busy, headline_when_unsure, of_finding, of_gpu_work};
+use super::json::{AllFixes, Note, NoteKind, Report, Verdict};
+use crate::base::{Duration, ratio};
 use crate::causes::{Code, Confidence, ORDINARY_START_UP, Phase, Traits};
-use crate::trace::{Captured, Duration, Pattern, ratio};
+use crate::inputs::summary::headline::{is_of_the_gpu, lead_of_summary, load_of_summary};
+use crate::inputs::timeline::{Idle, busy, summary_sentences};
+use crate::inputs::{Analysis, WorkKind, board, next_recording};
+use crate::plan::estimates::estimated_whole;
+use crate::plan::{Found, Priced, Saving, WORTH_FIXING};
+use crate::trace::{Captured, Pattern};
 
 /// A GPU that works this share of the time is the limit.
 pub const BUSY_ENOUGH: f64 = 0.8;
@@ -54,7 +52,7 @@ pub fn lead(run: &Analysis, found: &[Found]) -> Option<usize> {
 fn leading_hint(run: &Analysis, found: &[Found]) -> Option<usize> {
     match &run.sums {
         _ if run.is_replayable() => None,
-        Some(totals) if run.trace.engine.is_none() => sums::lead(totals, found),
+        Some(totals) if run.trace.engine.is_none() => lead_of_summary(totals, found),
         _ => (0..found.len()).rev().max_by_key(|index| found[*index].confidence),
     }
 }
@@ -63,17 +61,17 @@ fn leading_hint(run: &Analysis, found: &[Found]) -> Option<usize> {
 pub fn judge(run: &Analysis, priced: &Priced, of_gpu: Option<&Found>, report: &mut Report) {
     let mut idle = None;
     (report.verdict, report.headline) = match (report.lead, load(run, report)) {
-        (Some(index), _) => (Verdict::Stalled, headline::of_finding(run, &report.findings[index])),
-        (None, Some(load)) if load >= BUSY_ENOUGH => (Verdict::GpuBound, headline::when_busy(run, load)),
+        (Some(index), _) => (Verdict::Stalled, of_finding(run, &report.findings[index])),
+        (None, Some(load)) if load >= BUSY_ENOUGH => (Verdict::GpuBound, headline_when_busy(run, load)),
         (None, load) => {
             idle = Idle::of(run);
-            (Verdict::Inconclusive, headline::when_unsure(run, priced, report, load, idle.as_ref()))
+            (Verdict::Inconclusive, headline_when_unsure(run, priced, report, load, idle.as_ref()))
         }
     };
     // Idle time that no cause explains is still the larger question.
     if report.verdict != Verdict::Stalled && idle.is_none() && of_gpu.is_some_and(|found| can_lead(run, found)) {
         report.gpu_lead = Some(0);
-        report.headline = headline::of_gpu_work(run, report.verdict, &report.gpu_findings[0]);
+        report.headline = of_gpu_work(run, report.verdict, &report.gpu_findings[0]);
     }
     if report.lead_place().is_none() {
         report.lead = leading_hint(run, &priced.found);
@@ -87,7 +85,7 @@ pub fn judge(run: &Analysis, priced: &Priced, of_gpu: Option<&Found>, report: &m
         report.all_fixes = priced.together.map(|saved| all_fixes(run, report, saved));
     }
     let steady_fixes = priced.found.iter().filter(|found| found.fix.is_some()).count();
-    report.summary = summary::sentences(run, report, idle, steady_fixes);
+    report.summary = summary_sentences(run, report, idle, steady_fixes);
     let has_suspect = priced.found.iter().any(|found| found.evidence.suspect(run).is_some());
     let is_partial = !run.is_replayable() || has_suspect && !run.trace.has(Captured::OS_CALLS);
     let needs_more = report.verdict == Verdict::Inconclusive || is_partial;
@@ -119,8 +117,8 @@ fn is_the_answer(run: &Analysis, hint: &Found) -> bool {
 
 fn can_lead(run: &Analysis, found: &Found) -> bool {
     let worth = found.estimated.as_ref().map(|estimated| estimated.alone.worth()).unwrap_or_default();
-    let is_of_the_gpu = run.sums.as_ref().is_none_or(sums::is_of_the_gpu);
-    is_of_the_gpu && found.confidence > Confidence::Low && ratio(worth, estimates::whole(run)) > WORTH_FIXING
+    let is_of_the_gpu = run.sums.as_ref().is_none_or(is_of_the_gpu);
+    is_of_the_gpu && found.confidence > Confidence::Low && ratio(worth, estimated_whole(run)) > WORTH_FIXING
 }
 
 /// The share of the time that the busiest GPU works, by the best measure that the input has.
@@ -132,7 +130,7 @@ fn load(run: &Analysis, report: &Report) -> Option<f64> {
         if trace.ops.len() > 1 && !trace.has(Captured::SERIALISED_KERNELS) { load } else { None }
     } else if let Some(typical) = run.benchmark {
         benchmark::load(typical)
-    } else if let Some(load) = run.sums.as_ref().and_then(|totals| sums::load(run, totals)) {
+    } else if let Some(load) = run.sums.as_ref().and_then(|totals| load_of_summary(run, totals)) {
         Some(load)
     } else if let Some(sampled) = &run.sampled {
         sampled.load

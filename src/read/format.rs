@@ -1,10 +1,11 @@
 //! What every input format provides, and the list of them.
 
+use super::Options;
 use super::database::Database;
 use super::limits::Budget;
-use super::options::Options;
 use super::text::{self, Lines};
-use crate::trace::{Builder, Duration, Span};
+use crate::base::{Duration, Span};
+use crate::trace::Builder;
 use anyhow::Result;
 use std::io::BufRead;
 

@@ -1,7 +1,7 @@
 //! How many events this process has memory for, and how many of those are still free.
 
 use super::options::MOST_EVENTS;
-use crate::trace::words;
+use crate::base::words;
 use anyhow::{Result, ensure};
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -44,7 +44,7 @@ impl Default for Limit {
         let memories = [
             number_after("/proc/meminfo", "MemTotal:").map(|kibibytes| kibibytes << 10),
             number_after("/sys/fs/cgroup/memory.max", ""),
-            crate::memory::cap(),
+            crate::base::memory::cap(),
         ];
         Self { events: MOST_EVENTS, bytes: memories.into_iter().flatten().fold(u64::MAX, u64::min) }
     }

@@ -21,15 +21,17 @@ pub use cupti::{StringRow, demangle, gpu_stand_in};
 pub use limits::Limit;
 pub use marks::Marks;
 pub use nsys::{
-    Communicators, Complaint, Layout as PythonLayout, NcclCall, NcclPayload, PYTHON_DOMAINS, blocks_launches,
-    names_host, places_in_job, process as process_of_global_id, unescaped,
+    Communicators, Complaint, NcclCall, NcclPayload, PYTHON_DOMAINS, PayloadLayout, blocks_launches, names_host,
+    places_in_job, process_of_global_id, unescaped,
 };
 pub use nvprof::recognises as is_nvprof;
 pub use options::{DecimalMark, OPEN_END, Options, OwnClock};
-pub use text::json::{head as head_of_json, stream as stream_of_json};
+pub use text::json::head as head_of_json;
+pub use text::json::stream as stream_of_json;
 pub use text::{TIMESTAMPS_HEADER, decode, parse_length, parse_long_length, parse_unit};
 
-use crate::trace::{Builder, Captured, Span, Trace, words};
+use crate::base::{Span, words};
+use crate::trace::{Builder, Captured, Trace};
 use anyhow::{Context, Error, Result, ensure};
 use format::Part;
 use limits::{Budget, OverLimit, Unit};

@@ -1,7 +1,7 @@
 //! What the user may tell the readers, and the limits past which they refuse.
 
-use super::limits::Limit;
-use crate::trace::{Duration, Instant, Span, days};
+use super::Limit;
+use crate::base::{Duration, Instant, Span, days};
 
 /// Where a stretch ends that was given no end.
 pub const OPEN_END: Instant = Instant::from_nanos(days(3650).nanos());

@@ -1,9 +1,10 @@
 //! A profiler's database, from recognising it to reading the stretch that is wanted.
 
+use super::Marks;
 use super::database::Database;
 use super::format::{DatabaseReader, FORMATS, Part, Reader};
-use super::marks::Marks;
-use crate::trace::{Captured, Duration, Instant, Span, words};
+use crate::base::{Duration, Instant, Span, words};
+use crate::trace::Captured;
 use anyhow::{Error, Result, anyhow};
 use rayon::prelude::*;
 use std::path::Path;

@@ -1,8 +1,8 @@
 //! Infers waits from the states of sampled threads, where no OS calls were recorded.
 
-use crate::trace::{
-    Builder, Captured, Id, Instant, OFF_THE_CPU, SampleId, Span, ThreadId, ThreadState, Trace, Wait, WaitKind, nanos,
-};
+use crate::base::{Id, Instant, Span, nanos};
+use crate::catalog::{OFF_THE_CPU, WaitKind};
+use crate::trace::{Builder, Captured, SampleId, ThreadId, ThreadState, Trace, Wait};
 
 pub fn infer(trace: &mut Builder) {
     if !trace.has(Captured::THREAD_STATES) || trace.captured.intersects(Captured::OS_CALLS | Captured::SCHEDULER) {

@@ -3,7 +3,9 @@
 use super::format::{Format, Reader, Standing};
 use super::limits::{Budget, Unit};
 use super::text;
-use crate::trace::{Builder, Duration, Inference, Instant, Software, Span, Sum};
+use crate::base::{Duration, Instant, Span, Sum};
+use crate::catalog::Software;
+use crate::trace::{Builder, Inference};
 use anyhow::{Result, ensure};
 use serde::Deserialize;
 use std::io::{BufRead, Read};

@@ -3,12 +3,10 @@
 use super::page_plot::drawn;
 use super::shown;
 use super::templates::render;
-use crate::diagnosis::Report;
 use crate::diagnosis::compare::Comparison;
-use crate::diagnosis::places::Place;
-use crate::view::Scene;
-use crate::view::plots;
+use crate::diagnosis::json::{Place, Report};
 use crate::view::timeline::Timeline;
+use crate::view::{Scene, plots};
 use anyhow::Result;
 use base64::Engine;
 use serde::Serialize;

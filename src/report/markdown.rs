@@ -2,8 +2,8 @@
 
 use super::shown;
 use super::templates::render;
-use crate::diagnosis::Report;
 use crate::diagnosis::compare::Comparison;
+use crate::diagnosis::json::Report;
 use anyhow::Result;
 use serde_json::json;
 

@@ -1,7 +1,7 @@
 //! Draws each kind of panel into the room that it is given.
 
 use super::pen::{ALARM, Area, BAND, BODY, GRID, GUTTER, INK, LINE, Pen, SMALL, Type, colour};
-use crate::trace::{Instant, Span, ratio, words};
+use crate::base::{Instant, Span, ratio, words};
 use crate::view::charts::Bars;
 use crate::view::picture::{Lanes, Overview, Pointer};
 use crate::view::plots::Axis;

@@ -1,6 +1,6 @@
 //! Drawing primitives over plotters, with text that is measured and made to fit.
 
-use crate::trace::words;
+use crate::base::words;
 use crate::view::Class;
 use anyhow::{Result, anyhow};
 use plotters::coord::Shift;

@@ -1,11 +1,12 @@
 //! The timeline in the Trace Event JSON format, which Perfetto opens.
 
-use crate::analysis::{Analysis, StepId};
+use crate::base::{Column, Duration, Id, Ids, Instant, Span};
+use crate::catalog::Owner;
 use crate::diagnosis::Diagnosis;
-use crate::diagnosis::places::frame_in_words;
-use crate::trace::{
-    Column, Duration, Frame, Id, Ids, Instant, Name, OpKind, Owner, Process, Span, StackId, ThreadId, Trace,
-};
+use crate::diagnosis::json::frame_in_words;
+use crate::inputs::Analysis;
+use crate::timeline::StepId;
+use crate::trace::{Frame, Name, OpKind, Process, StackId, ThreadId, Trace};
 use anyhow::Result;
 use rustc_hash::FxHashMap;
 use serde_json::json;

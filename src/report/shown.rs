@@ -1,14 +1,13 @@
 //! A report's findings as the templates take them.
 
-use crate::diagnosis::Report;
-use crate::diagnosis::report::Finding;
+use crate::diagnosis::json::{FindingJson, Report};
 use serde::Serialize;
 
 #[derive(Serialize)]
 pub struct Shown<'r> {
     /// In `Report::all_findings`.
     place: usize,
-    finding: &'r Finding,
+    finding: &'r FindingJson,
     title: String,
     worth: String,
     whereabouts: Option<String>,

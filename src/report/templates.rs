@@ -1,7 +1,7 @@
 //! The template engine, which escapes every value for the kind of file that it goes into.
 
-use crate::diagnosis::Report;
-use crate::trace::words;
+use crate::base::words;
+use crate::diagnosis::json::Report;
 use anyhow::Result;
 use minijinja::value::Serde;
 use minijinja::{AutoEscape, Environment, HtmlEscape, Value};
@@ -61,7 +61,7 @@ fn prose(text: &str, is_html: bool, marks_code: bool) -> String {
     let part = |(index, part): (usize, &str)| match index % 2 {
         0 => plain(part),
         _ if is_html => format!("<code>{}</code>", HtmlEscape(part)),
-        _ => format!("`{}`", crate::trace::printable(part)),
+        _ => format!("`{}`", crate::base::words::printable(part)),
     };
     parts.into_iter().enumerate().map(part).collect()
 }
@@ -69,7 +69,7 @@ fn prose(text: &str, is_html: bool, marks_code: bool) -> String {
 /// Makes GitHub and Discourse show `text` as it is: no markup, link, mention, issue reference or emoji.
 fn escape_markdown(text: &str) -> String {
     const BREAK: char = '\u{200b}';
-    let chars: Vec<char> = crate::trace::printable(text).chars().collect();
+    let chars: Vec<char> = crate::base::words::printable(text).chars().collect();
     let mut escaped: String = String::new();
     for (at, &c) in chars.iter().enumerate() {
         let before = at.checked_sub(1).map_or(' ', |at| chars[at]);

@@ -1,10 +1,9 @@
 //! The diagnosis on a terminal: one screen, wrapped to its width, in colour only where that is wanted.
 
+use crate::base::words::{self, printable};
 use crate::causes::{Code, Confidence};
-use crate::diagnosis::Report;
 use crate::diagnosis::compare::Comparison;
-use crate::diagnosis::report::{Finding, Note, NoteKind, Verdict};
-use crate::trace::{printable, words};
+use crate::diagnosis::json::{FindingJson, Note, NoteKind, Report, Verdict};
 use anstyle::{AnsiColor, Style};
 use std::io::IsTerminal;
 use std::os::fd::AsFd;
@@ -153,7 +152,7 @@ impl Screen {
         self.fill(all, footer)
     }
 
-    fn finding(&self, report: &Report, finding: &Finding, is_lead: bool) -> Vec<Paragraph> {
+    fn finding(&self, report: &Report, finding: &FindingJson, is_lead: bool) -> Vec<Paragraph> {
         let (space, title, sentences) = if is_lead {
             (Priority::Essential, Priority::Essential, OF_LEAD)
         } else {
@@ -181,7 +180,7 @@ impl Screen {
     }
 
     /// The title, with the code and the saving beside it or under it.
-    fn title(&self, report: &Report, finding: &Finding) -> Vec<String> {
+    fn title(&self, report: &Report, finding: &FindingJson) -> Vec<String> {
         let doubt = match finding.confidence {
             Confidence::High => "",
             Confidence::Medium => " · inferred",

@@ -2,8 +2,9 @@
 
 use super::driver::{Address, Driver, Handle, stored};
 use super::ptx;
-use crate::analysis::stats::median;
-use crate::trace::{Duration, Gpu, Instant, Span, millis, nanos, ratio, read_clock};
+use crate::base::stats::median;
+use crate::base::{Duration, Instant, Span, millis, nanos, ratio, read_clock};
+use crate::catalog::Gpu;
 use anyhow::{Result, ensure};
 use rustix::time::ClockId;
 use std::ffi::{CStr, CString, c_void};

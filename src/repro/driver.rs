@@ -101,7 +101,7 @@ impl Driver {
         let known = self.error_name.filter(|look_up| unsafe { look_up(status, &mut name) } == 0 && !name.is_null());
         // SAFETY: as above.
         let name = known.map_or("an unknown error".into(), |_| unsafe { CStr::from_ptr(name) }.to_string_lossy());
-        bail!("{} failed with {name} ({status})", crate::trace::plain_call_name(call))
+        bail!("{} failed with {name} ({status})", crate::catalog::plain_call_name(call))
     }
 }
 

@@ -9,7 +9,7 @@ mod scenarios;
 
 pub use scenarios::{SCENARIOS, Scenario};
 
-use crate::profilers::cleanup::Background;
+use crate::base::cleanup::Background;
 use anyhow::{Context, Result, bail};
 use recorder::Recording;
 use scenarios::Workload;

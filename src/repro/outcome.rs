@@ -1,10 +1,11 @@
 //! What a scenario showed: the predicted saving beside the measured one.
 
-use super::scenarios::{REQUEST, Scenario, WHOLE};
+use super::Scenario;
+use super::scenarios::{REQUEST, WHOLE};
+use crate::base::words;
 use crate::causes::{Code, Phase, Traits};
-use crate::diagnosis::report::{Figures, Finding};
-use crate::diagnosis::{Diagnosis, Report};
-use crate::trace::words;
+use crate::diagnosis::Diagnosis;
+use crate::diagnosis::json::{FiguresJson, FindingJson, Report};
 use crate::view::Class;
 use crate::view::picture::{Panel, Picture};
 use crate::view::plots::{Plot, Scale, Series};
@@ -21,7 +22,7 @@ pub struct Trial {
 
 const NO_CURE: &str = "The cure, a CUDA graph, needs CUDA 10.1 or later, and was skipped.";
 
-fn range(report: &Report, label: &str) -> Figures {
+fn range(report: &Report, label: &str) -> FiguresJson {
     report.spans.iter().find(|span| span.label == label).map(|span| span.figures.clone()).unwrap_or_default()
 }
 
@@ -31,7 +32,7 @@ fn throughput(report: &Report) -> f64 {
 
 impl Trial {
     /// The first finding in the list and the phase of the planted cause.
-    fn finding<'r>(&self, report: &'r Report) -> Option<&'r Finding> {
+    fn finding<'r>(&self, report: &'r Report) -> Option<&'r FindingJson> {
         let code = Code::parse(self.scenario.name);
         if code.is_some_and(|code| code.has(Traits::GPU_WORK)) {
             return report.gpu_findings.first();

@@ -2,8 +2,9 @@
 
 use super::device::{Device, KERNELS, Kernel, SLOTS, Tie, now};
 use super::driver::{Address, Handle};
+use crate::base::{Instant, Span, nanos, read_clock};
+use crate::catalog::Gpu;
 use crate::read::TIMESTAMPS_HEADER;
-use crate::trace::{Gpu, Instant, Span, nanos, read_clock};
 use anyhow::{Result, anyhow};
 use std::fmt::Write;
 use std::sync::atomic::{AtomicU32, Ordering};

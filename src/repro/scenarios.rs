@@ -3,10 +3,11 @@
 use super::device::{Kernel, now};
 use super::ptx;
 use super::recorder::{Queue, Recording, Timer};
+use crate::base::{Duration, micros, millis, ratio, secs};
 use crate::causes::Code;
-use crate::trace::{Duration, micros, millis, ratio, secs};
 use anyhow::{Result, anyhow};
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::sync::{Barrier, Mutex, OnceLock};
 
 pub struct Scenario {

@@ -1,9 +1,10 @@
 //! What becomes of each value of a kept row.
 
 use super::policy::{self, Text};
-use crate::analysis::unnumbered;
+use crate::catalog::{Owner, Provenance, Software, is_listed};
+use crate::phases::unnumbered;
 use crate::read;
-use crate::trace::{Host, Names, Owner, Provenance, Software, Trace, is_listed};
+use crate::trace::{Host, Names, Trace};
 use rusqlite::types::{Value, ValueRef};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::BTreeMap;

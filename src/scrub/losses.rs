@@ -1,9 +1,10 @@
 //! What an anonymized copy can no longer say, found by diagnosing both it and the original.
 
-use crate::analysis::Analysis;
-use crate::diagnosis::report::Finding;
-use crate::diagnosis::{Report, diagnose};
-use crate::trace::{Trace, words};
+use crate::base::words;
+use crate::diagnosis::diagnose;
+use crate::diagnosis::json::{FindingJson, Report};
+use crate::inputs::Analysis;
+use crate::trace::Trace;
 use anyhow::Result;
 
 /// A saving that moves by less than this share has not changed.
@@ -51,7 +52,7 @@ pub fn losses(original: &Report, copy: &Report) -> Vec<String> {
     lines
 }
 
-fn saves_the_same(ours: &Finding, theirs: &Finding) -> bool {
+fn saves_the_same(ours: &FindingJson, theirs: &FindingJson) -> bool {
     match (ours.saving_s, theirs.saving_s) {
         (Some(ours), Some(theirs)) => (ours - theirs).abs() <= SAME_SAVING * ours,
         (ours, theirs) => ours == theirs,

@@ -6,10 +6,11 @@ mod losses;
 mod policy;
 mod tables;
 
+use crate::base::words;
 use crate::read::database::{Database, give_up_if_memory};
 use crate::read::open::{Content, open};
 use crate::read::{self, Marks};
-use crate::trace::{Captured, Names, Trace, words};
+use crate::trace::{Captured, Names, Trace};
 use anyhow::{Error, Result, bail};
 use cells::Cleaner;
 use rusqlite::{Connection, ErrorCode};

@@ -3,7 +3,7 @@
 use super::cells::Cleaner;
 use super::policy::{self, Text};
 use crate::read::database::{Database, give_up_if_memory, quote};
-use crate::read::{self, NcclPayload, PythonLayout, StringRow};
+use crate::read::{self, NcclPayload, PayloadLayout, StringRow, process_of_global_id};
 use crate::trace::Host;
 use anyhow::Result;
 use rusqlite::types::Value;
@@ -26,7 +26,7 @@ pub struct Copier<'a> {
     traced: FxHashSet<u32>,
     /// The stacks that a kept row points to.
     chains: FxHashSet<Chain>,
-    python: PythonLayout,
+    python: PayloadLayout,
 }
 
 /// Where a table has the columns that decide whether a row stays.
@@ -97,7 +97,7 @@ pub fn is_copy(db: &Database) -> bool {
 
 impl<'a> Copier<'a> {
     pub fn new(source: &'a Database, copy: &'a Connection, cleaner: &'a mut Cleaner, traced: FxHashSet<u32>) -> Self {
-        Self { source, copy, cleaner, traced, chains: FxHashSet::default(), python: PythonLayout::read(source) }
+        Self { source, copy, cleaner, traced, chains: FxHashSet::default(), python: PayloadLayout::read(source) }
     }
 
     /// Returns the tables whose rows were all left behind.
@@ -236,8 +236,7 @@ impl<'a> Copier<'a> {
             let is_complaint = read::Complaint::in_message(&text(row, keys.text)).is_some();
             return if is_complaint { None } else { Some("the profiler's routine messages") };
         }
-        if number(row, keys.owner).is_some_and(|global| !self.traced.contains(&read::process_of_global_id(global).pid))
-        {
+        if number(row, keys.owner).is_some_and(|global| !self.traced.contains(&process_of_global_id(global).pid)) {
             return Some("rows of other processes");
         }
         if table.ends_with("CALLCHAINS") {

@@ -1,6 +1,8 @@
 //! Numbers that are shown in place of the names that could give a model away.
 
-use super::{Column, MAIN_THREAD, Name, OpKind, PROFILER_STEP, SummaryKind, Trace, brief, filled, is_listed};
+use super::{MAIN_THREAD, Name, OpKind, SummaryKind, Trace};
+use crate::base::{Column, filled};
+use crate::catalog::{PROFILER_STEP, brief, is_listed};
 use rustc_hash::FxHashMap;
 
 /// The numbers given so far. Runs that are compared share them, so that one kernel has one alias in both.

@@ -1,6 +1,7 @@
 //! What a benchmark of a TensorRT engine says of one inference, and of where the engine's layers run.
 
-use super::{Duration, Name, Span};
+use super::Name;
+use crate::base::{Duration, Span};
 
 /// One inference as trtexec timed it.
 #[derive(Clone, Copy, Debug)]

@@ -1,8 +1,9 @@
 //! The kinds of event that a trace holds, and the threads and streams that they lie on.
 
-use super::columns::columns;
-use super::ids::id;
-use super::{GpuId, Id, Ids, Instant, Name, Span, StackId, Status, WaitKind};
+use super::{GpuId, Name, StackId};
+use crate::base::columns::columns;
+use crate::base::{Id, Ids, Instant, Span, id};
+use crate::catalog::{Status, WaitKind};
 
 id! { ThreadId }
 id! { StreamId }

@@ -1,6 +1,7 @@
 //! What is known of a distributed job: its ranks, their hosts, and what each collective carried.
 
-use super::{Column, Name, Op, OpKind, Process, Trace};
+use super::{Name, Op, OpKind, Process, Trace};
+use crate::base::Column;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::BTreeMap;
 

@@ -2,81 +2,46 @@
 //! and a record of what was captured.
 
 mod aliases;
-mod append;
 mod benchmark;
+mod board;
 mod builder;
-mod call_kind;
 mod captured;
-pub mod columns;
 mod events;
-mod figures;
-mod ids;
-mod jetson;
 mod job;
-mod kernel_labels;
-mod kernels;
-mod labels;
-mod lists;
 mod names;
-mod one_job;
-mod overruns;
 mod platform;
-mod provenance;
 mod secrets;
-mod settle;
-mod software;
-mod span;
 mod stacks;
-mod status;
 mod summary;
 mod thread_names;
-mod time;
-mod units;
-mod unlisted_collectives;
-mod wait_kind;
-pub mod words;
 
 pub use aliases::Aliases;
 pub use benchmark::{Benchmark, Engine, Inference};
+pub use board::{Board, BoardSample, KernelCheck};
 pub use builder::Builder;
-pub use call_kind::{CAPTURE_BEGINS, CallKind, NEW_CODE, plain_call_name};
 pub use captured::Captured;
 pub use events::{
-    Call, CallId, Calls, FailedCall, FailedCalls, Op, OpId, OpKind, Ops, Overhead, OverheadKind, Process, Product,
-    Products, Range, RangeId, Ranges, Sample, SampleId, Samples, Scope, Scopes, Shape, ShapeId, Stream, StreamId,
-    StreamMode, Target, Thread, ThreadId, ThreadState, Wait, WaitId, Waits,
+    Call, CallId, Calls, FailedCall, Op, OpId, OpKind, Ops, Overhead, OverheadKind, Process, Product, Range, RangeId,
+    Sample, SampleId, Samples, Scope, Shape, ShapeId, Stream, StreamId, StreamMode, Target, Thread, ThreadId,
+    ThreadState, Wait, WaitId, Waits,
 };
-pub use figures::{Board, BoardSample, KernelCheck, Sum};
-pub(crate) use ids::id;
-pub use ids::{Column, Id, Ids, Registry, filled};
-pub use jetson::Jetson;
-pub use job::{Host, Job, Message, Pattern, checksum};
-pub use kernel_labels::{brief, operation};
-pub use kernels::{Family, Habits, KernelClass, Precision};
-pub use labels::{LoggedStage, is_data_loading, is_whole, words_of};
-pub use lists::{Lists, partition_near};
-pub use names::{Name, Names, bare, printable, shorten};
-pub use platform::{Gpu, GpuId, GpuIdentity, Platform, Recorder, cuda_version, version};
-pub use provenance::{CUDA, Owner, PYTORCH, Provenance, is_gpu_framework, is_listed};
+pub use job::{Host, Message, Pattern, checksum};
+pub use names::{Name, Names};
+pub use platform::{GpuId, Recorder, cuda_version, version};
 pub use secrets::user_in;
-pub use software::{
-    Directive, PROFILER_STEP, Software, is_inline_loader, is_optimizer_step, is_pytorch_stage, is_tensorrt_enqueue,
-    is_tensorrt_reformat, operator_of_range,
-};
-pub use span::{Cover, Span};
 pub use stacks::{Frame, FrameId, FrameKind, StackId, Stacks};
-pub use status::Status;
-pub use summary::{SummaryKind, SummaryRow, Whole, Wholes};
-pub use thread_names::{CUDA_THREAD, MAIN_THREAD, NSYS_SAMPLER, ThreadName};
-pub use time::{Duration, Instant, days, micros, millis, nanos, ratio, read_clock, secs};
-pub use units::Units;
-pub use wait_kind::{BATCH_WAIT, OFF_THE_CPU, WaitKind, waits_for_a_source};
+pub use summary::{SummaryKind, SummaryRow, Whole};
+pub use thread_names::{CUDA_THREAD, MAIN_THREAD, NSYS_SAMPLER};
 
+use crate::base::{Column, Duration, Id, Ids, Registry, Span, words};
+use crate::catalog::{CallKind, Gpu, Jetson, LONGEST_SHOWN_NAME};
+use events::{FailedCalls, Products, Ranges, Scopes};
+use job::Job;
+use platform::Platform;
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
-
-/// The most characters of a name that a sentence has room for.
-pub const LONGEST_SHOWN_NAME: usize = 60;
+use summary::Wholes;
+use thread_names::ThreadName;
 
 /// What the clocks outside a trace read at its time zero.
 #[derive(Clone, Copy, Debug, Default)]

@@ -1,7 +1,9 @@
 //! Interned names, cleaned on the way in so that no output can carry a control character or a home path.
 
-use super::ids::{Column, id};
 use super::secrets::Secrets;
+use crate::base::words::printable;
+use crate::base::{Column, id};
+use crate::catalog::shorten;
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
 
@@ -64,7 +66,7 @@ impl Names {
     /// Gives these kernels short names that differ from each other.
     pub(super) fn label_kernels(&mut self, kernels: Vec<Name>) {
         let signatures: Vec<&str> = kernels.iter().map(|name| self.recorded(*name)).collect();
-        let labels = super::kernel_labels::tell_apart(&signatures);
+        let labels = crate::catalog::tell_apart(&signatures);
         self.labels = kernels.into_iter().zip(labels).collect();
     }
 
@@ -107,73 +109,9 @@ impl Names {
     }
 }
 
-/// Replaces what could steer a terminal, break a line or reverse the text around it.
-pub fn printable(text: &str) -> String {
-    let steers = |c: char| matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}');
-    let shown = |c: char| match c {
-        '\t' | '\n' | '\r' => ' ',
-        c if c.is_control() || steers(c) => char::REPLACEMENT_CHARACTER,
-        c => c,
-    };
-    text.chars().map(shown).collect()
-}
-
-/// A function's name for people: no return type, parameters or namespaces, and short template arguments only.
-pub fn shorten(full: &str) -> String {
-    const LONGEST_ARGUMENTS: usize = 24;
-    let full = full.replace("(anonymous namespace)::", "").replace("<unnamed>::", "");
-    // Numba puts a long checksum into such a tag.
-    let full = match full.split_once("[abi:").and_then(|(before, tag)| Some((before, tag.split_once(']')?.1))) {
-        Some((before, after)) => format!("{before}{after}"),
-        None => full,
-    };
-    let is_signature =
-        full.ends_with(')') || full.ends_with(") const") || full.contains("::") || full.starts_with("void ");
-    if !is_signature || full.starts_with(['[', '(']) {
-        return full;
-    }
-    let mut depth = 0usize;
-    let mut begin = 0;
-    let mut arguments = None;
-    let mut end = full.len();
-    for (at, c) in full.char_indices() {
-        match c {
-            '<' => {
-                arguments = arguments.or(Some(at));
-                depth += 1;
-            }
-            '>' => depth = depth.saturating_sub(1),
-            '(' if depth == 0 => {
-                end = at;
-                break;
-            }
-            ' ' | ':' if depth == 0 => (begin, arguments) = (at + 1, None),
-            _ => {}
-        }
-    }
-    match arguments {
-        _ if begin >= end => full,
-        Some(at) if end - at > LONGEST_ARGUMENTS => format!("{}<…>", &full[begin..at]),
-        _ => full[begin..end].to_owned(),
-    }
-}
-
-/// A function's name alone, which symbol tables and profilers spell alike.
-pub fn bare(full: &str) -> String {
-    shorten(full).split('<').next().unwrap_or_default().to_owned()
-}
-
 #[cfg(test)]
 mod tests {
-    use super::{Names, shorten};
-
-    #[test]
-    fn signatures_are_shortened() {
-        assert_eq!(shorten("void add<double>(double const *, double*)"), "add<double>");
-        assert_eq!(shorten("void at::native::(anonymous namespace)::map<4, at::Fill<float>, char *>(int)"), "map<…>");
-        assert_eq!(shorten("maxwell_sgemm_128x64_nn"), "maxwell_sgemm_128x64_nn");
-        assert_eq!(shorten("app::relax[abi:v1,cw51cXTL](Array<float, 1, C, mutable, aligned>)"), "relax");
-    }
+    use super::Names;
 
     #[test]
     fn secrets_go_only_as_whole_words() {

@@ -1,8 +1,8 @@
 //! Call stacks, interned by prefix: a million samples share a few thousand rows.
 
-use super::ids::{Registry, id};
-use super::names::Name;
-use super::provenance::Owner;
+use super::Name;
+use crate::base::{Registry, id};
+use crate::catalog::Owner;
 
 id! { FrameId }
 id! {

@@ -1,6 +1,7 @@
 //! Totals by name, with no order in time: the tables that profilers and benchmarks print.
 
-use super::{Duration, Name};
+use super::Name;
+use crate::base::Duration;
 use std::collections::BTreeMap;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

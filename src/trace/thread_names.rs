@@ -1,6 +1,8 @@
 //! What threads are called: by the names that they were given, or else by what they run.
 
-use super::{Builder, Name, Owner, StackId, ThreadId, Trace, shorten, words};
+use super::{Builder, Name, StackId, ThreadId, Trace};
+use crate::base::words;
+use crate::catalog::{Owner, shorten};
 use rustc_hash::FxHashMap;
 
 pub const MAIN_THREAD: &str = "main";

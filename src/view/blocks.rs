@@ -1,8 +1,9 @@
 //! The bars of a timeline, and how those too small to see are merged.
 
 use super::findable::Findable;
-use crate::analysis::StepId;
-use crate::trace::{Duration, Name, OpId, RangeId, Span, ThreadId, nanos, ratio};
+use crate::base::{Duration, Span, nanos, ratio};
+use crate::timeline::StepId;
+use crate::trace::{Name, OpId, RangeId, ThreadId};
 
 /// What a bar stands for, which decides its colour.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -241,7 +242,7 @@ impl<'f> Merger<'f> {
 #[cfg(test)]
 mod tests {
     use super::{Block, Class, Merger};
-    use crate::trace::{Instant, Span};
+    use crate::base::{Instant, Span};
 
     #[test]
     fn a_short_stall_survives_merging() {

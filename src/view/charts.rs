@@ -1,9 +1,9 @@
 //! Bar charts of a report's figures.
 
+use crate::base::words;
 use crate::causes::Code;
-use crate::diagnosis::Report;
-use crate::diagnosis::report::{FamilyRow, Figures, Row};
-use crate::trace::{SummaryKind, Trace, words};
+use crate::diagnosis::json::{FamilyRow, FiguresJson, Report, RowJson};
+use crate::trace::{SummaryKind, Trace};
 
 /// A family has a bar from this share of the GPU's time.
 const LEAST_FAMILY: f64 = 0.02;
@@ -28,7 +28,7 @@ impl Bars {
     }
 }
 
-fn bar(name: &str, figures: &Figures) -> (String, f64) {
+fn bar(name: &str, figures: &FiguresJson) -> (String, f64) {
     let label = if figures.count > 0 { format!("{name} ×{}", words::number(figures.count)) } else { name.to_owned() };
     (label, figures.total_s)
 }
@@ -40,7 +40,7 @@ pub fn totals(report: &Report, trace: &Trace) -> Vec<Bars> {
             [("enqueue, on the host", typical.enqueue_s), ("copies", typical.copy_s), ("compute", typical.compute_s)];
         Bars::new("One inference", parts.into_iter().filter_map(|(what, time)| Some((what.to_owned(), time?))))
     });
-    let mut on_host: Vec<Row> = report.calls.iter().chain(&report.host_operators).cloned().collect();
+    let mut on_host: Vec<RowJson> = report.calls.iter().chain(&report.host_operators).cloned().collect();
     on_host.sort_by(|a, b| b.figures.total_s.total_cmp(&a.figures.total_s));
     let of_host = if report.host_operators.is_empty() {
         "Time in CUDA calls, waiting included"
@@ -68,8 +68,8 @@ pub fn totals(report: &Report, trace: &Trace) -> Vec<Bars> {
     all
 }
 
-pub fn bars(heading: &str, rows: &[Row]) -> Option<Bars> {
-    let row = |row: &Row| bar(&row.name, &row.figures);
+pub fn bars(heading: &str, rows: &[RowJson]) -> Option<Bars> {
+    let row = |row: &RowJson| bar(&row.name, &row.figures);
     if rows.is_empty() {
         return None;
     }

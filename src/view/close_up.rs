@@ -1,9 +1,10 @@
 //! Chooses the stretch and the lanes that show one example, and finds that stretch again in the prediction.
 
+use super::Scene;
 use super::lanes::{Lane, Track};
-use super::scene::Scene;
+use crate::base::{Ids, Span, micros};
 use crate::causes::{Example, Gauge, Phase, Place};
-use crate::trace::{Ids, Span, ThreadId, micros};
+use crate::trace::ThreadId;
 
 /// More would not be legible at forum size.
 const MOST_LANES: usize = 6;

@@ -1,10 +1,12 @@
 //! What the page says of a selected event beyond its name: whose it is, its stack, and who blocked it.
 
-use super::blocks::{Block, Class, Subject};
+use super::blocks::Subject;
 use super::lanes::Track;
-use super::scene::Scene;
-use crate::analysis::{Analysis, Reason, StepId};
-use crate::trace::{Instant, OpId, Span, StackId, ThreadId, ThreadState, Trace};
+use super::{Block, Class, Scene};
+use crate::base::{Instant, Span};
+use crate::inputs::Analysis;
+use crate::timeline::{Reason, StepId};
+use crate::trace::{OpId, StackId, ThreadId, ThreadState, Trace};
 
 /// So many of the heavy calls that began before a blocked call ended are looked at.
 const HEAVY_CALLS_TRIED: usize = 64;

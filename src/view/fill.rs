@@ -1,13 +1,16 @@
 //! Fills a lane with blocks.
 
-use super::blocks::{Block, Class, Merger, Subject};
+use super::blocks::{Merger, Subject};
 use super::findable::Findable;
 use super::lanes::{Lane, Track};
-use super::scene::{Scene, touching};
-use crate::analysis::figures::{Activity, parts_of};
-use crate::analysis::{Pause, StepCut, StepId};
+use super::scene::touching;
+use super::{Block, Class, Scene};
+use crate::base::{Duration, Id, Ids, Span, millis};
 use crate::causes::Code;
-use crate::trace::{Duration, Id, Ids, Name, OpKind, Span, StreamId, ThreadId, millis};
+use crate::phases::{Activity, parts_of};
+use crate::timeline::replay::StepCut;
+use crate::timeline::{Pause, StepId};
+use crate::trace::{Name, OpKind, StreamId, ThreadId};
 
 /// Deeper ranges are a pixel high at most.
 const DEEPEST: usize = 4;

@@ -1,6 +1,6 @@
 //! What a search can find on a page whose events are merged: how many have each name, and the first of them.
 
-use super::blocks::{Block, Class};
+use super::{Block, Class};
 use crate::trace::Name;
 use rustc_hash::FxHashMap;
 

@@ -1,9 +1,10 @@
 //! The lanes that show a board's readings.
 
-use super::blocks::{Block, Class};
-use crate::analysis::stats::mean;
+use super::{Block, Class};
+use crate::base::Span;
+use crate::base::stats::mean;
 use crate::causes::Gauge;
-use crate::trace::{Board, BoardSample, Span, Trace};
+use crate::trace::{Board, BoardSample, Trace};
 
 /// Boards shut down below this.
 const HOTTEST: f64 = 110.0;

@@ -1,10 +1,10 @@
 //! Ranks by steps, coloured by lateness.
 
-use crate::analysis::Analysis;
-use crate::analysis::collectives::RankId;
-use crate::analysis::lateness::Round;
-use crate::analysis::stats::median;
-use crate::trace::{Duration, ratio, words};
+use crate::base::stats::median;
+use crate::base::{Duration, ratio, words};
+use crate::inputs::Analysis;
+use crate::phases::lateness::Round;
+use crate::timeline::RankId;
 use serde::Serialize;
 
 /// Beyond these, a cell stands for several ranks or steps and shows the latest, so that one late rank is never lost.

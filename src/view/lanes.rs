@@ -1,8 +1,9 @@
 //! Chooses the lanes of a stretch, and names them.
 
-use super::scene::Scene;
+use super::Scene;
+use crate::base::{Id, Span};
 use crate::causes::{Gauge, Mark, Place};
-use crate::trace::{Id, MAIN_THREAD, OpId, OpKind, Process, Span, StreamId, StreamMode, Thread, ThreadId};
+use crate::trace::{MAIN_THREAD, OpId, OpKind, Process, StreamId, StreamMode, Thread, ThreadId};
 use std::collections::BTreeSet;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

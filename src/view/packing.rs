@@ -1,9 +1,11 @@
 //! Turns blocks into numbers, and the texts that they share into tables of a bounded size.
 
-use super::blocks::Block;
+use super::Block;
 use super::details::{Describer, Details};
-use crate::diagnosis::places::frame_in_words;
-use crate::trace::{Frame, Id, Instant, Name, Owner, StackId, Trace};
+use crate::base::{Id, Instant};
+use crate::catalog::Owner;
+use crate::diagnosis::json::frame_in_words;
+use crate::trace::{Frame, Name, StackId, Trace};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 use std::hash::Hash;

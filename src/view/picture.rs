@@ -1,17 +1,16 @@
 //! Composes the one picture that tells the story: an overview, a close-up of the top cause, and the same stretch cured.
 
-use super::blocks::Block;
 use super::charts::{self, Bars};
 use super::heat_map::HeatMap;
 use super::lanes::{Lane, Track};
 use super::plots::{self, Plot};
-use super::scene::Scene;
-use crate::analysis::stats::Tally;
+use super::{Block, Scene};
+use crate::base::stats::Tally;
+use crate::base::{Duration, Instant, Span, words};
 use crate::causes::{Example, Mark};
-use crate::diagnosis::Report;
 use crate::diagnosis::compare::Comparison;
-use crate::diagnosis::report::Verdict;
-use crate::trace::{Captured, Duration, Instant, Span, words};
+use crate::diagnosis::json::{Report, Verdict};
+use crate::trace::Captured;
 
 /// Short events are merged into this many slices, which are a pixel or two wide.
 const SLICES: usize = 560;

@@ -1,10 +1,11 @@
 //! Line plots: a board's readings, and the time of each iteration.
 
-use super::blocks::Class;
-use crate::analysis::stats::mean;
+use super::Class;
+use crate::base::stats::mean;
+use crate::base::{Duration, Span, words};
 use crate::causes::{Example, Gauge, Place};
-use crate::diagnosis::Report;
-use crate::trace::{BoardSample, Duration, Span, Trace, words};
+use crate::diagnosis::json::Report;
+use crate::trace::{BoardSample, Trace};
 use std::ops::Range;
 
 const MOST_POINTS: usize = 600;

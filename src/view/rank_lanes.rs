@@ -1,10 +1,11 @@
 //! The lanes that show a few ranks side by side: each one's host, its GPU, and its collectives if they run apart.
 
+use super::Scene;
 use super::heat_map::short_name;
 use super::lanes::{Lane, Track};
-use super::scene::Scene;
-use crate::analysis::collectives::RankId;
-use crate::trace::{Id, Span, StreamId, ThreadId};
+use crate::base::{Id, Span};
+use crate::timeline::RankId;
+use crate::trace::{StreamId, ThreadId};
 use std::collections::BTreeSet;
 
 impl Scene<'_> {

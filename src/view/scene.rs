@@ -1,11 +1,13 @@
 //! A diagnosed run, and where each of its events lies as recorded and as predicted.
 
 use super::heat_map::HeatMap;
-use crate::analysis::collectives::Member;
-use crate::analysis::{Analysis, Plan, Schedule, StepCut, StepId};
+use crate::base::{Column, Cover, Id, Ids, Instant, Span, ratio};
 use crate::causes::{Code, Place};
 use crate::diagnosis::{Cure, Diagnosis, Means};
-use crate::trace::{Column, Cover, Id, Ids, Instant, OpId, RangeId, Span, StreamId, ThreadId, ratio};
+use crate::inputs::Analysis;
+use crate::timeline::replay::{Plan, Schedule, StepCut};
+use crate::timeline::{Member, StepId};
+use crate::trace::{OpId, RangeId, StreamId, ThreadId};
 
 enum Prediction<'a> {
     Replayed(Box<Plan>, Schedule),

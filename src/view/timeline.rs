@@ -1,13 +1,12 @@
 //! The page's zoomable timeline as data, within a size that holds for any trace.
 
-use super::blocks::{Block, Class};
 use super::details::Describer;
 use super::findable::{Findable, Index};
 use super::lanes::Lane;
 use super::packing::{Packer, Tables};
-use super::scene::Scene;
+use super::{Block, Class, Scene};
+use crate::base::{Instant, Span};
 use crate::causes::Example;
-use crate::trace::{Instant, Span};
 use rayon::prelude::*;
 use serde::Serialize;
 

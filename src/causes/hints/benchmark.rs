@@ -1,11 +1,11 @@
 //! What a benchmark of one TensorRT engine shows. Its costs are those of one inference.
 
 use super::{Found, Hint};
-use crate::analysis::Analysis;
-use crate::causes::advice::{Tip, caveat};
-use crate::causes::shared::GRAPH_TIPS;
-use crate::causes::{Confidence, Mark, copy_bound, dla_serialized};
-use crate::trace::{Duration, Engine, Inference, Span, Sum, Trace, is_tensorrt_reformat, ratio, words};
+use crate::base::{Duration, Span, Sum, ratio, words};
+use crate::catalog::is_tensorrt_reformat;
+use crate::causes::{Confidence, GRAPH_TIPS, Mark, Tip, caveat, copy_bound, dla_serialized};
+use crate::inputs::Analysis;
+use crate::trace::{Engine, Inference, Trace};
 
 /// The enqueue is the limit when it takes this share of the compute time, which then includes waiting for it.
 const ENQUEUE_SHARE: f64 = 0.8;

@@ -1,12 +1,12 @@
 //! The causes that a summary's table of calls shows by itself.
 
 use super::{Found, Hint, WORTH_A_HINT, of_host};
-use crate::analysis::Analysis;
-use crate::analysis::sums::{CallSum, FEWEST_CALLS, Stall, Sums};
-use crate::causes::advice::{Tip, caveat};
-use crate::causes::shared::REUSE_TIPS;
-use crate::causes::{Code, slow_call};
-use crate::trace::{CallKind, Duration, Sum, Trace, micros, words};
+use crate::base::{Duration, Sum, micros, words};
+use crate::catalog::CallKind;
+use crate::causes::{Code, REUSE_TIPS, Tip, caveat, slow_call_tips};
+use crate::inputs::Analysis;
+use crate::inputs::summary::{CallSum, FEWEST_CALLS, Stall, Sums};
+use crate::trace::Trace;
 
 /// A look-up takes a microsecond or two.
 const SLOW_QUERY: Duration = micros(50);
@@ -64,7 +64,7 @@ pub fn slow_call(run: &Analysis) -> Found {
         hint.doubt("It may also be waiting for the GPU, which a summary cannot show.");
     }
     tabulate(trace, &calls, &mut hint);
-    hint.advising(slow_call::tips_for(&names(trace, &calls)))
+    hint.advising(slow_call_tips(&names(trace, &calls)))
 }
 
 pub fn polling(run: &Analysis) -> Found {

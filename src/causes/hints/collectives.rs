@@ -1,10 +1,10 @@
 //! A summary in which collectives take much of the GPU's time.
 
 use super::{Found, Hint};
-use crate::analysis::Analysis;
-use crate::causes::advice::Tip;
-use crate::causes::{Code, exposed_communication};
-use crate::trace::{Family, Sum, ratio, words};
+use crate::base::{Sum, ratio, words};
+use crate::catalog::Family;
+use crate::causes::{Code, Tip, exposed_communication};
+use crate::inputs::Analysis;
 
 /// A job that overlaps its transfers well has less than this share of its kernels' time in them.
 const MUCH: f64 = 0.4;

@@ -1,13 +1,13 @@
 //! What a summary shows of copies: that they are tiny, pageable, migrations, or simply most of the GPU's work.
 
 use super::{Found, Hint, PLAIN_FROM, of_host};
-use crate::analysis::Analysis;
-use crate::analysis::sums::CallSum;
-use crate::causes::advice::Tip;
-use crate::causes::{Code, Confidence, copy_bound, page_faults, pageable_copy, small_copies};
-use crate::trace::{
-    CallKind, Captured, Duration, LoggedStage, Sum, SummaryKind, SummaryRow, Trace, micros, ratio, words,
-};
+use crate::base::{Duration, Sum, micros, ratio, words};
+use crate::catalog::CallKind;
+use crate::catalog::labels::LoggedStage;
+use crate::causes::{Code, Confidence, Tip, copy_bound_tips, page_faults, pageable_copy, small_copy_tips};
+use crate::inputs::Analysis;
+use crate::inputs::summary::CallSum;
+use crate::trace::{Captured, SummaryKind, SummaryRow, Trace};
 
 /// A copy of this length on the GPU, or a call of the second, moves next to nothing.
 const TINY_COPY: Duration = micros(10);
@@ -88,7 +88,7 @@ pub fn small_copies(run: &Analysis) -> Found {
     }
     tabulate(trace, rows.clone(), &mut hint);
     match rows.max_by_key(|row| row.count) {
-        Some(row) if is_upload(trace, row) || is_download(trace, row) => hint.advising(small_copies::tips_for(is_upload(trace, row))),
+        Some(row) if is_upload(trace, row) || is_download(trace, row) => hint.advising(small_copy_tips(is_upload(trace, row))),
         _ => hint.advising([Tip::new(
             "Copy whole arrays, not elements or rows: gather the pieces with one kernel or in one buffer, or use cudaMemcpy2D.",
         )]),
@@ -149,7 +149,7 @@ pub fn copy_bound(run: &Analysis) -> Found {
             "A summary does not say whether the host's buffers are pinned. A full trace does.",
         );
     }
-    hint.advising(copy_bound::tips())
+    hint.advising(copy_bound_tips())
 }
 
 /// The upload alone must be longer: with no sync before it, a download also waits for the kernels.
@@ -174,7 +174,7 @@ pub fn copies_in_log(run: &Analysis) -> Found {
     ));
     hint.wording.fact("copies", "", [upload, download].into_iter().sum());
     hint.wording.fact("kernels", "", kernels);
-    hint.advising(copy_bound::tips())
+    hint.advising(copy_bound_tips())
 }
 
 pub fn migrations(run: &Analysis) -> Found {

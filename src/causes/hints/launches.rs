@@ -1,13 +1,11 @@
 //! A summary in which launching a kernel takes longer than running it.
 
 use super::{Found, Hint, of_host};
-use crate::analysis::Analysis;
-use crate::analysis::figures::Entry;
-use crate::analysis::sums::Sums;
-use crate::causes::Confidence;
-use crate::causes::advice::{Tip, caveat};
-use crate::causes::shared::GRAPH_TIPS;
-use crate::trace::{CallKind, Duration, Sum, micros, ratio, words};
+use crate::base::{Duration, Sum, micros, ratio, words};
+use crate::catalog::CallKind;
+use crate::causes::{Confidence, GRAPH_TIPS, Tip, caveat};
+use crate::inputs::summary::Sums;
+use crate::inputs::{Analysis, Entry};
 
 const FEWEST_LAUNCHES: usize = 100;
 /// With only one of the two tables it takes more.

@@ -1,10 +1,12 @@
 //! Time that a training loop spends on getting its batches, by its own log or by PyTorch's table.
 
 use super::{Found, Hint, PLAIN_FROM, WORTH_A_HINT, of_host};
-use crate::analysis::Analysis;
-use crate::causes::advice::{Tip, caveat};
-use crate::causes::{Confidence, Mark, host_bound, input_wait};
-use crate::trace::{Cover, Range, Software, Span, Sum, is_data_loading, is_inline_loader, ratio, words};
+use crate::base::{Cover, Span, Sum, ratio, words};
+use crate::catalog::labels::is_data_loading;
+use crate::catalog::{Software, is_inline_loader};
+use crate::causes::{Confidence, Mark, Tip, caveat, host_bound, input_wait};
+use crate::inputs::Analysis;
+use crate::trace::Range;
 
 pub fn wait_for_batches(run: &Analysis) -> Found {
     match in_table(run, false, "The GPU waits for the DataLoader's workers") {

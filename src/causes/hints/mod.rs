@@ -17,12 +17,12 @@ pub use launches::short_kernels;
 pub use loading::{inline_loader, wait_for_batches};
 pub use ranges::outside_cuda;
 
-use super::advice::Tip;
-use super::{Code, Confidence, Evidence, Price, Suspect, Wording};
-use crate::analysis::Analysis;
-use crate::analysis::places::Sites;
-use crate::analysis::sums::Sums;
-use crate::trace::{Duration, SummaryKind, ratio, words};
+use super::{Code, Confidence, Evidence, Price, Suspect, Tip, Wording};
+use crate::base::{Duration, ratio, words};
+use crate::inputs::Analysis;
+use crate::inputs::summary::Sums;
+use crate::locate::Sites;
+use crate::trace::SummaryKind;
 
 /// A cause under the first share of a summary's time is no finding, and from the second it is more than a hint.
 const WORTH_A_HINT: f64 = 0.1;

@@ -1,11 +1,11 @@
 //! A summary in which a repeated range lasts far longer than the CUDA calls and the GPU's work together.
 
 use super::{Found, Hint};
-use crate::analysis::Analysis;
-use crate::analysis::figures::Entry;
-use crate::analysis::sums::FEWEST_CALLS;
-use crate::causes::advice::Tip;
-use crate::trace::{Duration, SummaryKind, ratio, words};
+use crate::base::{Duration, ratio, words};
+use crate::causes::Tip;
+use crate::inputs::summary::FEWEST_CALLS;
+use crate::inputs::{Analysis, Entry};
+use crate::trace::SummaryKind;
 
 /// The range must take this many times as long as those.
 const FAR_LONGER: i64 = 2;

@@ -1,6 +1,7 @@
 //! Stretches of a board's log.
 
-use crate::trace::{BoardSample, Span};
+use crate::base::Span;
+use crate::trace::BoardSample;
 
 /// The longest run of samples that all pass.
 pub fn longest_stretch(samples: &[BoardSample], passes: impl Fn(&BoardSample) -> bool) -> Option<Span> {

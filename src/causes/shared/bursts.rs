@@ -1,11 +1,15 @@
 //! Launches that a CUDA graph would replace: `launch-bound` by themselves, and `launch-contention` if threads collide.
 
 use super::{Instance, Instances, is_worth_a_replay};
-use crate::analysis::places::{Site, Sites};
-use crate::analysis::stats::{fraction, median};
-use crate::analysis::{Analysis, Edit, Fix, Graph, LagCut, StepCut, StepId};
-use crate::causes::advice::{Tip, When, caveat};
-use crate::trace::{CallKind, Cover, Duration, Instant, OpId, Software, Span, ratio};
+use crate::base::stats::{fraction, median};
+use crate::base::{Cover, Duration, Instant, Span, ratio};
+use crate::catalog::{CallKind, Software};
+use crate::causes::{Tip, When, caveat};
+use crate::inputs::Analysis;
+use crate::locate::{Site, Sites};
+use crate::timeline::replay::{Edit, Fix, LagCut, StepCut};
+use crate::timeline::{Graph, StepId};
+use crate::trace::OpId;
 use rustc_hash::FxHashMap;
 
 /// Launches are the limit only if more than this share of them find the GPU waiting.

@@ -1,9 +1,12 @@
 //! Heavy calls that a loop keeps making: `allocation-churn` by themselves, and `driver-lock` if they hold up others.
 
 use super::{Instance, Instances, is_worth_a_replay, recurring};
-use crate::analysis::{Analysis, Edit, Fix, StepCut, StepId};
-use crate::causes::advice::{Tip, When};
-use crate::trace::{CallKind, Duration, Software};
+use crate::base::Duration;
+use crate::catalog::{CallKind, Software};
+use crate::causes::{Tip, When};
+use crate::inputs::Analysis;
+use crate::timeline::StepId;
+use crate::timeline::replay::{Edit, Fix, StepCut};
 
 /// The calls are a lock when other threads lose at least this share of their time again.
 const BLOCKS_OTHERS: f64 = 0.25;

@@ -1,6 +1,6 @@
 //! Where the other threads of an interpreter were while one waited for its lock.
 
-use crate::analysis::places::{Site, Sites};
+use crate::locate::{Site, Sites};
 use crate::trace::{ThreadId, Trace};
 
 /// Each wait comes once for each thread that was sampled. Only samples can show what a holder ran.

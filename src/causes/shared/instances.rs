@@ -1,11 +1,13 @@
 //! The instances of a stall, and the phrases and table rows that sum them up.
 
 use super::{amount, is_worth_a_replay, threads};
-use crate::analysis::places::Site;
-use crate::analysis::stats::{Tally, median};
-use crate::analysis::{Analysis, StepId};
+use crate::base::stats::{Tally, median};
+use crate::base::{Duration, Sum, words};
 use crate::causes::Wording;
-use crate::trace::{Duration, Name, Sum, ThreadId, Trace, words};
+use crate::inputs::Analysis;
+use crate::locate::Site;
+use crate::timeline::StepId;
+use crate::trace::{Name, ThreadId, Trace};
 use std::collections::BTreeSet;
 
 const MOST_CALLS: usize = 4;

@@ -1,7 +1,8 @@
 //! Phrases that several causes use.
 
-use crate::analysis::Analysis;
-use crate::trace::{OpId, Sum, ThreadId, Trace, words};
+use crate::base::{Sum, words};
+use crate::inputs::Analysis;
+use crate::trace::{OpId, ThreadId, Trace};
 use std::collections::BTreeSet;
 
 /// More threads or streams than this are counted, not listed.

@@ -1,7 +1,9 @@
 //! Tells calls that a loop keeps making from those that set it up.
 
-use crate::analysis::{Analysis, StepId};
-use crate::trace::{Duration, Name, Span, ratio};
+use crate::base::{Duration, Span, ratio};
+use crate::inputs::Analysis;
+use crate::timeline::StepId;
+use crate::trace::Name;
 use rustc_hash::FxHashMap;
 
 /// A call is part of the loop if it comes at this many places, spread over this share of the GPU's work,

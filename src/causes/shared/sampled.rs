@@ -1,13 +1,13 @@
 //! The causes that samples of Python can show with no profiler: the GPU idles while its thread computes or waits.
 
 use super::{capital, gil_holders};
-use crate::analysis::Analysis;
-use crate::analysis::places::{Site, Sites};
-use crate::analysis::sampled::Sampled;
-use crate::analysis::stats::fraction;
-use crate::causes::advice::{Tip, caveat};
-use crate::causes::{Confidence, Evidence, Gauge, Mark, Price, Wording};
-use crate::trace::{Cover, Duration, Software, Span, Sum, WaitKind, is_gpu_framework, ratio, words};
+use crate::base::stats::fraction;
+use crate::base::{Cover, Duration, Span, Sum, ratio, words};
+use crate::catalog::{Software, WaitKind, is_gpu_framework};
+use crate::causes::{Confidence, Evidence, Gauge, Mark, Price, Tip, Wording, caveat};
+use crate::inputs::Analysis;
+use crate::inputs::samples::Sampled;
+use crate::locate::{Site, Sites};
 
 /// From this load on, the thread may well be waiting for the GPU, inside a call that looks like computing.
 const BUSY_GPU: f64 = 0.6;

@@ -1,8 +1,8 @@
 //! What an iteration does more or less often than it did.
 
 use super::likeness::Runs;
-use crate::diagnosis::report::Report;
-use crate::trace::words;
+use crate::base::words;
+use crate::diagnosis::json::Report;
 use serde::Serialize;
 
 /// A count has changed if it moved by this share of the larger, and by this much.

@@ -3,7 +3,7 @@
 use super::likeness::{Runs, loop_time};
 use super::parts::{LEAST_MOVE, MOSTLY_GONE, Move, share_out};
 use crate::causes::{Code, Phase};
-use crate::diagnosis::report::{Finding, Range, Report};
+use crate::diagnosis::json::{FindingJson, Report, SavingRangeJson};
 use serde::Serialize;
 
 /// What BEFORE's report estimated for a cured cause, and what came.
@@ -11,7 +11,7 @@ use serde::Serialize;
 pub struct Estimated {
     pub code: Code,
     #[serde(flatten)]
-    pub range: Range,
+    pub range: SavingRangeJson,
     pub came_s: f64,
 }
 
@@ -39,7 +39,7 @@ fn only_in((with, ours): (&Report, f64), (without, theirs): (&Report, f64)) -> V
         return Vec::new();
     }
     let mut moves = Vec::new();
-    let time_of = |finding: &Finding| finding.gpu_work.map_or(0.0, |work| work.gpu_time_s);
+    let time_of = |finding: &FindingJson| finding.gpu_work.map_or(0.0, |work| work.gpu_time_s);
     for finding in &with.gpu_findings {
         let twin = without.gpu_findings.iter().find(|other| other.code == finding.code);
         let time = time_of(finding) * ours;

@@ -1,10 +1,11 @@
 //! Whether two runs did the same work, and how much of it.
 
-use crate::analysis::figures::WorkKind;
-use crate::analysis::stats::fraction;
+use crate::base::stats::fraction;
+use crate::base::words;
+use crate::catalog::{LONGEST_SHOWN_NAME, brief};
 use crate::causes::{Code, Phase};
-use crate::diagnosis::report::{IterationSource, Report};
-use crate::trace::{LONGEST_SHOWN_NAME, brief, words};
+use crate::diagnosis::json::{IterationSource, Report};
+use crate::inputs::WorkKind;
 use std::collections::{BTreeMap, BTreeSet};
 
 /// Two runs are of one program if this share of their GPU time is under the same names.

@@ -2,8 +2,9 @@
 
 use super::likeness::{Runs, loop_time};
 use super::{LEAST_NOISE, Share, ShareKind};
-use crate::diagnosis::report::{Benchmark, Labelled, Report};
-use crate::trace::{is_whole, words};
+use crate::base::words;
+use crate::catalog::labels::is_whole;
+use crate::diagnosis::json::{BenchmarkJson, Report, SpanRowJson};
 
 /// Inferences run side by side if each computes for this many times as long as they are apart.
 const SIDE_BY_SIDE: f64 = 1.2;
@@ -64,8 +65,8 @@ fn has_only_sums(report: &Report) -> bool {
 }
 
 /// Latency or throughput, whichever fared worse. Inferences that run side by side have only the second.
-fn of_benchmarks(old: Benchmark, new: Benchmark) -> Option<Measure> {
-    let both = |figure: fn(&Benchmark) -> Option<f64>| figure(&old).zip(figure(&new));
+fn of_benchmarks(old: BenchmarkJson, new: BenchmarkJson) -> Option<Measure> {
+    let both = |figure: fn(&BenchmarkJson) -> Option<f64>| figure(&old).zip(figure(&new));
     let latency = both(|one| one.latency_s).map(|(was, is)| {
         let stages = [("compute", both(|one| one.compute_s)), ("copies", both(|one| one.copy_s))];
         let stages = stages.into_iter().filter_map(|(label, times)| times.map(|(was, is)| (label.to_owned(), was, is)));
@@ -73,7 +74,7 @@ fn of_benchmarks(old: Benchmark, new: Benchmark) -> Option<Measure> {
     });
     let period = both(|one| one.period_s).map(|(was, is)| Measure::new("The time between inferences", was, is));
     let (Some(by_latency), Some(by_period)) = (&latency, &period) else { return latency.or(period) };
-    let overlaps = |one: Benchmark| one.compute_s > one.period_s.map(|period| SIDE_BY_SIDE * period);
+    let overlaps = |one: BenchmarkJson| one.compute_s > one.period_s.map(|period| SIDE_BY_SIDE * period);
     let is_period_worse = by_period.new / by_period.old > (1.0 + LEAST_NOISE) * by_latency.new / by_latency.old;
     let (main, other) =
         if overlaps(old) || overlaps(new) || is_period_worse { (period?, latency?) } else { (latency?, period?) };
@@ -85,7 +86,7 @@ fn of_benchmarks(old: Benchmark, new: Benchmark) -> Option<Measure> {
 fn of_ranges(before: &Report, after: &Report) -> Option<Measure> {
     let old = before.spans.first()?;
     let new = after.spans.first()?;
-    let holds_all = |range: &Labelled, report: &Report| match report.totals.busy_s {
+    let holds_all = |range: &SpanRowJson, report: &Report| match report.totals.busy_s {
         0.0 => range.figures.count > 1 || is_whole(&range.label),
         gpu => range.figures.count > 1 && range.figures.total_s >= gpu,
     };

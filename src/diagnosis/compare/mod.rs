@@ -10,7 +10,7 @@ mod sentences;
 
 pub use likeness::Pairing;
 
-use super::report::{Report, SCHEMA};
+use super::json::{Report, SCHEMA};
 use crate::causes::{Code, Phase, Traits};
 use counts::Count;
 use gpu_work::Estimated;

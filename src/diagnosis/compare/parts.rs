@@ -2,11 +2,12 @@
 
 use super::likeness::{Runs, by_name, loop_time};
 use super::{LEAST_NOISE, Share, ShareKind};
-use crate::analysis::figures::WorkKind;
+use crate::base::words;
 use crate::causes::{Code, ORDINARY_START_UP, Phase, Traits};
-use crate::diagnosis::ranking::Role;
-use crate::diagnosis::report::{Finding, Report};
-use crate::trace::{Pattern, words};
+use crate::diagnosis::json::{FindingJson, Report};
+use crate::inputs::WorkKind;
+use crate::plan::Role;
+use crate::trace::Pattern;
 
 /// A cause is cured when less than this share of its saving is left.
 pub const MOSTLY_GONE: f64 = 0.35;
@@ -32,7 +33,7 @@ pub struct Move {
 struct Scaled<'r>(&'r Report, f64);
 
 impl Scaled<'_> {
-    fn saving(self, finding: &Finding) -> Option<f64> {
+    fn saving(self, finding: &FindingJson) -> Option<f64> {
         finding.saving_s.map(|saving| if finding.phase == Phase::Steady { saving * self.1 } else { saving })
     }
 }
@@ -54,8 +55,8 @@ pub fn moves(runs: Runs, scale: f64) -> Vec<Move> {
 fn only_in(runs: Runs, with: Scaled, without: Scaled, longer_loop: f64) -> Vec<Move> {
     let Scaled(report, scale) = with;
     let copies_more = copies_more(runs, report, without.0);
-    let is_about_bytes = |finding: &Finding| finding.code.has(Traits::NEEDLESS_BYTES);
-    let mut findings: Vec<&Finding> = report.findings.iter().collect();
+    let is_about_bytes = |finding: &FindingJson| finding.code.has(Traits::NEEDLESS_BYTES);
+    let mut findings: Vec<&FindingJson> = report.findings.iter().collect();
     findings.retain(|finding| !is_about_bytes(finding) || copies_more != Some(false));
     findings.sort_by_key(|finding| {
         let is_proven = is_about_bytes(finding) && copies_more == Some(true);
@@ -129,7 +130,7 @@ pub fn credit(moves: &mut Vec<Move>, steady_change_s: f64) {
 /// What BEFORE's report said that the cured causes would save. A lesser cause that went with the first is left out,
 /// and several get no more than all its fixes together.
 /// `figure` picks the saving of a finding, or its low end.
-pub fn predicted(before: &Report, moves: &[Move], figure: fn(&Finding) -> Option<f64>) -> Option<f64> {
+pub fn predicted(before: &Report, moves: &[Move], figure: fn(&FindingJson) -> Option<f64>) -> Option<f64> {
     let cured = |phase: Phase| moves.iter().filter(move |one| one.is_cured && one.phase == phase);
     let saving = |one: &Move| figure(before.findings.iter().find(|finding| finding.code == one.code)?);
     let largest = cured(Phase::Steady).map(|one| one.change_s.abs()).fold(0.0, f64::max);

@@ -5,9 +5,9 @@ use super::gpu_work::Estimated;
 use super::likeness::start_up;
 use super::measure::Measure;
 use super::{Comparison, LEAST_NOISE, Outcome, ShareKind};
+use crate::base::words::{self, time_s};
 use crate::causes::Code;
-use crate::diagnosis::reading::between;
-use crate::trace::words::{self, time_s};
+use crate::diagnosis::json::between;
 
 impl Comparison {
     /// `scale` is how many times more work BEFORE did.

@@ -1,21 +1,20 @@
 //! What is worth knowing and is no ranked cause: damage, distortion, suspects, and checks that could not run.
 
-mod not_checked;
 mod placing;
 mod warnings;
 
 pub use placing::how_to_place;
 
-use super::board;
-use super::found::Found;
-use super::labels;
-use super::pricing::Priced;
-use super::ranks;
-use super::report::{Note, NoteKind};
-use crate::analysis::stats::median;
-use crate::analysis::{Analysis, Origin, may_be_layers};
+use super::json::{Note, NoteKind, ranks};
+use crate::base::stats::median;
+use crate::base::{Duration, Span, Sum, millis, secs, words};
+use crate::catalog::CallKind;
 use crate::causes::{Code, Suspect, suspect_unfused};
-use crate::trace::{CallKind, Captured, Duration, KernelCheck, Recorder, Span, Sum, millis, secs, words};
+use crate::inputs::timeline::not_checked;
+use crate::inputs::{Analysis, board, log};
+use crate::phases::{Origin, may_be_layers};
+use crate::plan::{Found, Priced};
+use crate::trace::{Captured, KernelCheck, Recorder};
 
 /// The profiler distorts a run when its recorded overhead takes this share of the steady state.
 const HEAVY_OVERHEAD: f64 = 0.05;
@@ -40,7 +39,7 @@ pub fn notes(run: &Analysis, priced: &Priced, rare_stall: Option<Note>) -> Vec<N
     notes.extend(suspects.map(Note::from));
     notes.extend(board::notes(run.trace, priced.found.iter().any(|found| found.code == Code::LowClocks)));
     notes.extend(ranks::notes(run));
-    notes.extend(labels::notes(run));
+    notes.extend(log::notes(run));
     notes.extend(of_kind(NoteKind::Distortion, distortion(run, priced)));
     notes.extend(rare_stall);
     notes.extend(early_pause(run));

@@ -1,9 +1,8 @@
 //! What to record so that the leading finding gets a line, where it has none.
 
-use crate::analysis::Analysis;
 use crate::causes::Traits;
-use crate::diagnosis::Report;
-use crate::diagnosis::report::{Note, NoteKind};
+use crate::diagnosis::json::{Note, NoteKind, Report};
+use crate::inputs::Analysis;
 use crate::trace::{Captured, Frame, Recorder};
 
 pub fn how_to_place(run: &Analysis, report: &Report) -> Option<Note> {

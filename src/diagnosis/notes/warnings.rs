@@ -1,11 +1,12 @@
 //! Why a diagnosis may be wrong: damaged or lost rows, a replay that failed, or a given time that does not fit.
 
-use crate::analysis::unprofiled::Unprofiled;
-use crate::analysis::{Analysis, StepId};
+use crate::base::{ratio, words};
 use crate::causes::Code;
-use crate::diagnosis::pricing::{DOUBTFUL, Priced, Unfinished};
-use crate::diagnosis::report::{Note, NoteKind};
-use crate::trace::{ratio, words};
+use crate::diagnosis::json::{Note, NoteKind};
+use crate::inputs::Analysis;
+use crate::inputs::unprofiled::Unprofiled;
+use crate::plan::{DOUBTFUL, Priced, Unfinished};
+use crate::timeline::StepId;
 
 /// The replay has met the unprofiled time if that is over this share of its own.
 const MET_FROM: f64 = 0.9;

@@ -1,8 +1,9 @@
 //! CUPTI's records of GPU work and of synchronization.
 
 use super::{Strings, timed};
+use crate::base::Span;
 use crate::read::database::{Cell, Database, record};
-use crate::trace::{Builder, GpuId, OpKind, Process, Shape, Span, Stream, StreamId, StreamMode, Target};
+use crate::trace::{Builder, GpuId, OpKind, Process, Shape, Stream, StreamId, StreamMode, Target};
 use rustc_hash::FxHashMap;
 
 record! {

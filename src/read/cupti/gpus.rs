@@ -1,7 +1,8 @@
 //! A GPU's properties, and what tells it from other GPUs.
 
+use crate::catalog::{Gpu, GpuIdentity};
 use crate::read::database::record;
-use crate::trace::{Gpu, GpuIdentity, checksum};
+use crate::trace::checksum;
 
 /// With eight hexadecimal digits after it, a stand-in is as long as the UUID that nvprof stores.
 const STAND_IN: &str = "scrubbed";

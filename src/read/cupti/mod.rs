@@ -9,7 +9,8 @@ pub use gpus::{GpuRow, gpu_stand_in};
 pub use strings::{MOST_USERS, StringRow, Strings, demangle};
 
 use super::database::Cell;
-use crate::trace::{Builder, Span};
+use crate::base::Span;
+use crate::trace::Builder;
 
 /// The name of the table that holds one kind of record.
 macro_rules! table {

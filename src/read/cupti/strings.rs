@@ -1,7 +1,8 @@
 //! A database's table of strings. Only those that an event uses become names, so the rest cannot reach a report.
 
+use crate::catalog::plain_call_name;
 use crate::read::database::{Database, record};
-use crate::trace::{Builder, Name, Names, plain_call_name, user_in};
+use crate::trace::{Builder, Name, Names, user_in};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeSet;
 

@@ -1,12 +1,13 @@
 //! Opens a stranger's SQLite file: read-only, and with no view or trigger run.
 
-mod record;
+mod rows;
 mod scan;
 
-pub(crate) use record::record;
-pub use record::{Cell, Cells, Record};
+pub use rows::Cell;
+pub(crate) use rows::record;
+pub use rows::{Cells, Record};
 
-use crate::trace::Span;
+use crate::base::Span;
 use anyhow::{Context, Result};
 use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
 use rusqlite::config::DbConfig;
@@ -156,7 +157,7 @@ impl Database {
 /// Rows that SQLite had no memory for must not pass for damaged ones. It gives the same error for an absurd length.
 pub fn give_up_if_memory(error: &rusqlite::Error) {
     if error.sqlite_error_code() == Some(rusqlite::ErrorCode::OutOfMemory) {
-        crate::memory::give_up_if_short();
+        crate::base::memory::give_up_if_short();
     }
 }
 

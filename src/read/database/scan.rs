@@ -1,6 +1,6 @@
 //! Streams a table's rows in order, while the next ones are fetched on the other cores.
 
-use super::record::{Cells, LEAST_INTEGER, NULL, Record};
+use super::rows::{Cells, LEAST_INTEGER, NULL, Record};
 use super::{Database, quote};
 use rayon::prelude::*;
 use rusqlite::functions::{Aggregate, Context};

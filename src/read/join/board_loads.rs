@@ -1,6 +1,7 @@
 //! NVML's loads beside a Jetson's log of the same run.
 
-use crate::trace::{BoardSample, Builder, Duration, secs};
+use crate::base::{Duration, secs};
+use crate::trace::{BoardSample, Builder};
 
 /// A board's log stamps whole seconds, so a load from this near is as good as its own.
 const NEAR: Duration = secs(1);

@@ -1,9 +1,10 @@
 //! Finds where a part lies on the run's clock: by a clock that both read, or else by the run's syncs.
 
 use super::Whole;
+use crate::base::{Duration, Instant, Span, Sum, days, micros, secs, words};
 use crate::read::format::{Part, Standing};
-use crate::read::options::{Options, OwnClock};
-use crate::trace::{Captured, Duration, Instant, Name, Span, Sum, Trace, days, micros, secs, words};
+use crate::read::{Options, OwnClock};
+use crate::trace::{Captured, Name, Trace};
 use std::collections::BTreeMap;
 
 /// Files of one run may start this far apart and still not overlap, as when ranks run one after another.

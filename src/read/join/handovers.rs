@@ -3,8 +3,8 @@
 //! A rank's kernels may have several partners, so their rhythms differ. But one that waits ends just after its
 //! partner has come, so the true offset explains the most waiting.
 
-use super::rhythms::{FINEST, Fit};
-use crate::trace::{Duration, Span, Sum, micros, ratio};
+use super::periods::{FINEST, Fit};
+use crate::base::{Duration, Span, Sum, micros, ratio};
 
 /// A pair ends together to within this, or a quarter of the shorter.
 const CLOSE: Duration = micros(100);

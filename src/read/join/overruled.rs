@@ -1,7 +1,8 @@
 //! A program's own record of its calls and kernels, beside a profile of the same process.
 
 use super::Whole;
-use crate::trace::{Builder, Calls, Captured, KernelCheck, Op, OpKind, Ops, Registry, Span, Trace, Waits};
+use crate::base::{Registry, Span};
+use crate::trace::{Builder, Calls, Captured, KernelCheck, Op, OpKind, Ops, Trace, Waits};
 
 /// Where a profiler saw the process too, its rows count, and the program's own only check them.
 pub fn keep_what_the_profiler_lacks(whole: &mut Whole, own: &mut Builder) {

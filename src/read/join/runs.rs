@@ -1,7 +1,9 @@
 //! Profiles that are left out: the same capture twice, a program that was recorded again, or a rank that is cut off.
 
+use crate::base::{Duration, Span, words};
+use crate::catalog::{GpuIdentity, bare};
 use crate::read::format::{Part, Standing};
-use crate::trace::{Captured, Duration, GpuIdentity, Host, Name, OpKind, Span, bare, words};
+use crate::trace::{Captured, Host, Name, OpKind};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 /// What has been left out so far.

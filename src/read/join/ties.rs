@@ -1,9 +1,11 @@
 //! Ties the clocks of a job's files: a collective ends on all of its ranks at about one time.
 
 use super::handovers;
-use super::rhythms::{Fit, Rhythms};
+use super::periods::{Fit, Rhythms};
+use crate::base::{Duration, Span, micros, millis, ratio, secs, words};
+use crate::catalog::bare;
 use crate::read::format::{Part, Standing};
-use crate::trace::{Duration, Host, Name, Pattern, Span, StreamId, bare, micros, millis, ratio, secs, words};
+use crate::trace::{Host, Name, Pattern, StreamId};
 use rayon::prelude::*;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;

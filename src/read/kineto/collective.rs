@@ -1,6 +1,6 @@
 //! What PyTorch writes beside a collective's kernel, since late 2023.
 
-use super::event::Args;
+use super::Args;
 use crate::trace::{Message, Pattern, checksum};
 
 /// The bytes of an element, by the start of its type's name.

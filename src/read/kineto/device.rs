@@ -1,10 +1,10 @@
 //! GPU work, what syncs wait for, and the profiler's own time.
 
-use super::event::{Category, Event, Number};
-use crate::read::cupti::demangle;
-use crate::trace::{
-    Builder, Instant, Message, Name, OpKind, Overhead, OverheadKind, Process, Shape, Span, Stream, StreamId, Target,
-};
+use super::event::Number;
+use super::{Category, Event};
+use crate::base::{Instant, Span};
+use crate::read::demangle;
+use crate::trace::{Builder, Message, Name, OpKind, Overhead, OverheadKind, Process, Shape, Stream, StreamId, Target};
 use rustc_hash::FxHashMap;
 
 /// Holds the streams' work under one process until the events have said which it is.

@@ -1,6 +1,6 @@
 //! One event as Kineto writes it. These are all the fields that are read, and a scrubbed copy keeps no others.
 
-use super::collective::KeptMessage;
+use super::KeptMessage;
 use crate::read::shapes;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;

@@ -1,8 +1,9 @@
 //! What a trace says before and after its events: the GPUs, the versions, the rank and the clock.
 
 use super::stream::Rest;
+use crate::catalog::Gpu;
 use crate::read::Marks;
-use crate::trace::{Builder, Captured, Gpu, Host, Process, cuda_version};
+use crate::trace::{Builder, Captured, Host, Process, cuda_version};
 use serde::{Deserialize, Serialize};
 
 /// These are all the fields that are read. A scrubbed copy keeps them, but for the user and the host's name.

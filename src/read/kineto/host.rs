@@ -1,13 +1,11 @@
 //! Operators, annotations and Python functions, and the stacks that their nesting makes.
 
-use super::event::{Category, Event};
-use super::names::{Marked, Python, stage_in_words};
+use super::names::stage_in_words;
+use super::{Category, Event, Marked, Python};
+use crate::base::{Column, Instant, Span, filled};
+use crate::catalog::{Owner, PROFILER_STEP, PYTORCH, Provenance, WaitKind};
 use crate::read::cupti::MOST_USERS;
-use crate::trace::user_in;
-use crate::trace::{
-    Builder, Column, Frame, FrameId, FrameKind, Instant, Name, Owner, PROFILER_STEP, PYTORCH, Product, Provenance,
-    Scope, Span, StackId, ThreadId, Wait, WaitKind, filled,
-};
+use crate::trace::{Builder, Frame, FrameId, FrameKind, Name, Product, Scope, StackId, ThreadId, Wait, user_in};
 use rustc_hash::FxHashMap;
 use std::cmp::Reverse;
 use std::collections::BTreeSet;

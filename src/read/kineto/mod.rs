@@ -17,9 +17,9 @@ pub use stream::walk;
 
 use super::format::{Format, Reader, Standing};
 use super::limits::{Budget, Unit};
-use crate::trace::{
-    Builder, Call, Captured, Duration, Instant, Process, Recorder, Software, Span, days, nanos, plain_call_name, secs,
-};
+use crate::base::{Duration, Instant, Span, days, nanos, secs};
+use crate::catalog::{Software, plain_call_name};
+use crate::trace::{Builder, Call, Captured, Process, Recorder};
 use anyhow::{Result, bail, ensure};
 use device::Device;
 use host::Host;

@@ -1,6 +1,6 @@
 //! What the name of an operator, an annotation or a Python function says.
 
-use crate::trace::{BATCH_WAIT, PROFILER_STEP, WaitKind, is_inline_loader, is_pytorch_stage};
+use crate::catalog::{BATCH_WAIT, PROFILER_STEP, WaitKind, is_inline_loader, is_pytorch_stage};
 
 /// The operator around each node of the backward pass.
 const BACKWARD_NODE: &str = "autograd::engine::evaluate_function: ";

@@ -1,6 +1,6 @@
 //! Walks a trace's JSON one event at a time, so that its size does not matter and a bad event loses only itself.
 
-use super::event::Event;
+use super::Event;
 use anyhow::{Result, bail};
 use nom::Parser;
 use nom::branch::alt;

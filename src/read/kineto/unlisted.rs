@@ -1,6 +1,8 @@
 //! The steps that PyTorch's profiler logs no call for: its own start, and the loading of new code.
 
-use crate::trace::{Builder, CAPTURE_BEGINS, Call, Instant, NEW_CODE, Name, Span, ThreadId, Trace, nanos};
+use crate::base::{Instant, Span, nanos};
+use crate::catalog::{CAPTURE_BEGINS, NEW_CODE};
+use crate::trace::{Builder, Call, Name, ThreadId, Trace};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::BTreeSet;
 

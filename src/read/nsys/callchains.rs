@@ -1,12 +1,11 @@
 //! The call stacks of an nsys export. Calls, OS calls and samples each have a table of them, in one form.
 
 use super::Export;
+use crate::base::{Column, Instant, filled, partition_near};
+use crate::catalog::{Owner, Provenance};
 use crate::read::cupti::Strings;
 use crate::read::database::record;
-use crate::trace::{
-    Builder, CallId, Column, Frame, FrameId, Instant, Owner, Provenance, StackId, ThreadId, Trace, filled,
-    partition_near,
-};
+use crate::trace::{Builder, CallId, Frame, FrameId, StackId, ThreadId, Trace};
 use rustc_hash::FxHashMap;
 use std::cmp::Reverse;
 use std::collections::BTreeSet;

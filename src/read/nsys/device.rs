@@ -1,9 +1,11 @@
 //! GPU work and streams in an nsys export.
 
-use super::{Export, process};
+use super::{Export, process_of_global_id};
+use crate::base::Span;
+use crate::catalog::CallKind;
 use crate::read::cupti::{self, Streams, table};
 use crate::read::database::record;
-use crate::trace::{Builder, Call, CallKind, OpKind, Process, Span, StreamId, StreamMode, ThreadId};
+use crate::trace::{Builder, Call, OpKind, Process, StreamId, StreamMode, ThreadId};
 use rustc_hash::FxHashMap;
 
 const OP_TABLES: [(&str, OpKind); 4] = [
@@ -39,7 +41,7 @@ impl Export<'_> {
                 gpus.insert((Process::new(row.pid.id()), row.ordinal.id()), trace.platform.gpu_numbered(row.gpu.id()));
             }
         });
-        let mut streams = Streams { process_of: Box::new(process), gpus, contexts: FxHashMap::default() };
+        let mut streams = Streams { process_of: Box::new(process_of_global_id), gpus, contexts: FxHashMap::default() };
         for table in OP_TABLES {
             cupti::read_ops(db, table, PAGEABLE, strings, &mut streams, trace);
         }
@@ -73,12 +75,12 @@ fn add_polls(trace: &mut Builder, stream_waits: Vec<(Process, u32, Span)>) {
     let mut launches: Vec<(StreamId, u32)> = trace.ops.iter().map(|op| (op.stream, op.correlation)).collect();
     launches.sort_unstable();
     let name = trace.name("cudaStreamQuery");
-    for (process, correlation, span) in stream_waits {
-        if !callers.contains_key(&(process, correlation))
-            && let Some(stream) = trace.targets[&(process, correlation)].stream
+    for (process_of_global_id, correlation, span) in stream_waits {
+        if !callers.contains_key(&(process_of_global_id, correlation))
+            && let Some(stream) = trace.targets[&(process_of_global_id, correlation)].stream
             && let Some(last) = launches[..launches.partition_point(|launch| *launch < (stream, correlation))].last()
             && last.0 == stream
-            && let Some(&thread) = callers.get(&(process, last.1))
+            && let Some(&thread) = callers.get(&(process_of_global_id, last.1))
         {
             trace.unlisted.push(Call { span, thread, name, correlation, stack: None });
         }

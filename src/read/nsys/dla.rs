@@ -1,9 +1,8 @@
 //! Infers DLA tasks, which nsys does not record, from the holes that they leave in a stream.
 
-use crate::trace::{
-    Builder, CallId, CallKind, Column, Id, Ids, Instant, Name, OpId, OpKind, Process, Shape, Span, Stream, StreamId,
-    ThreadId, Trace,
-};
+use crate::base::{Column, Id, Ids, Instant, Span};
+use crate::catalog::CallKind;
+use crate::trace::{Builder, CallId, Name, OpId, OpKind, Process, Shape, Stream, StreamId, ThreadId, Trace};
 use rustc_hash::FxHashMap;
 
 /// A task is submitted within a few calls of the GPU work around it.

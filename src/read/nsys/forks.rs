@@ -1,9 +1,9 @@
 //! Explains a capture that is empty because the GPU's work was in forked workers.
 
 use super::meta::ThreadNameRow;
-use super::{Export, process};
-use crate::profilers::FORKED_CURE;
+use super::{Export, process_of_global_id};
 use crate::read::database::record;
+use crate::record::FORKED_CURE;
 use crate::trace::CUDA_THREAD;
 use std::collections::BTreeSet;
 
@@ -32,13 +32,15 @@ impl Export<'_> {
         db.scan::<NameRow>("OSRT_API", |row| has_forked |= strings.text(row.name.int()) == "fork");
         db.scan::<ThreadNameRow>("ThreadNames", |row| {
             if strings.text(row.name.int()) == CUDA_THREAD {
-                with_context.insert(process(row.thread.int()));
+                with_context.insert(process_of_global_id(row.thread.int()));
             }
         });
         for thread in trace.calls.thread.iter().chain(&trace.waits.thread) {
             with_context.remove(&trace.process_of(*thread));
         }
-        db.scan::<ThreadRow>("SCHED_EVENTS", |row| has_worker |= with_context.contains(&process(row.thread.int())));
+        db.scan::<ThreadRow>("SCHED_EVENTS", |row| {
+            has_worker |= with_context.contains(&process_of_global_id(row.thread.int()))
+        });
         let cause = match (has_forked, has_worker) {
             (true, true) => "The GPU's work was in a forked worker, which nsys does not follow.",
             (false, true) => {

@@ -1,14 +1,14 @@
 //! Calls, ranges, samples and the profiler's own time, in an nsys export.
 
-use super::nccl::{self, NcclCall};
 use super::python::PythonRows;
-use super::{Communicators, Export, thread};
+use super::{Communicators, Export, NcclCall, nccl, thread};
+use crate::base::{Instant, Span};
+use crate::catalog::{WaitKind, operator_of_range};
 use crate::read::cupti::{table, timed};
 use crate::read::database::record;
 use crate::read::shapes::flops;
 use crate::trace::{
-    Builder, Call, Captured, Instant, Name, Overhead, OverheadKind, Product, Sample, Span, ThreadId, ThreadState, Wait,
-    WaitKind, operator_of_range,
+    Builder, Call, Captured, Name, Overhead, OverheadKind, Product, Sample, ThreadId, ThreadState, Wait,
 };
 
 /// NVTX event types that are ranges: push and pop, start and end, and their two NVTXT twins.

@@ -1,7 +1,7 @@
 //! An export's place in a distributed job: its ranks, how many the job has, and its host.
 
 use super::meta::{Setting, variable};
-use super::{Export, process};
+use super::{Export, process_of_global_id};
 use crate::read::database::record;
 use crate::trace::{Host, Process};
 use std::collections::BTreeSet;
@@ -34,7 +34,7 @@ impl Export<'_> {
             trace.job.size = size;
         }
         db.scan::<RankRow>("MPI_RANKS", |row| {
-            trace.job.ranks.insert(process(row.thread.int()), row.rank.id());
+            trace.job.ranks.insert(process_of_global_id(row.thread.int()), row.rank.id());
         });
         let host = settings.iter().find(|(key, _)| names_host(key)).and_then(|(_, name)| Host::named(name));
         trace.job.hosts.extend(host.map(|host| (0, host)));

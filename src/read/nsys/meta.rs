@@ -1,9 +1,10 @@
 //! The machine, the versions and the clock of an nsys export.
 
-use super::{Export, process, thread_of};
+use super::{Export, process_of_global_id, thread_of};
+use crate::base::{Duration, days, nanos, secs};
 use crate::read::cupti::GpuRow;
 use crate::read::database::{Cell, Database, record};
-use crate::trace::{Captured, Clock, Duration, Process, cuda_version, days, nanos, secs, version};
+use crate::trace::{Captured, Clock, Process, cuda_version, version};
 use chrono::NaiveDateTime;
 use std::collections::BTreeSet;
 
@@ -123,7 +124,7 @@ impl Export<'_> {
             names.push((row.thread.int(), strings.text(row.name.int()).to_owned()));
         });
         for (global, name) in names.into_iter().chain(own) {
-            if traced.contains(&process(global)) && !name.is_empty() {
+            if traced.contains(&process_of_global_id(global)) && !name.is_empty() {
                 trace.note_software(&name);
                 let thread = thread_of(trace, global);
                 trace.name_thread(thread, &name);

@@ -19,7 +19,7 @@ pub use complaints::Complaint;
 pub use job::{names_host, places_in_job};
 pub use meta::blocks_launches;
 pub use nccl::{NcclCall, NcclPayload};
-pub use payload::{Layout, PYTHON_DOMAINS, unescaped};
+pub use payload::{PYTHON_DOMAINS, PayloadLayout, unescaped};
 
 use super::cupti::{Strings, table};
 use super::database::{Cell, Database};
@@ -84,7 +84,7 @@ fn read(db: &Database, trace: &mut Builder) {
     dla::infer_tasks(trace);
 }
 
-pub fn process(global: i64) -> Process {
+pub fn process_of_global_id(global: i64) -> Process {
     Process::new((global >> ID_BITS & ID_MASK) as u32)
 }
 
@@ -93,5 +93,5 @@ fn thread(trace: &mut Builder, global: Cell) -> ThreadId {
 }
 
 fn thread_of(trace: &mut Builder, global: i64) -> ThreadId {
-    trace.thread(process(global), (global & ID_MASK) as u64)
+    trace.thread(process_of_global_id(global), (global & ID_MASK) as u64)
 }

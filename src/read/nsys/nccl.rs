@@ -1,6 +1,8 @@
 //! NCCL's own NVTX ranges, which say what the next collective kernel of their thread carries.
 
-use crate::trace::{Builder, CallKind, Instant, Message, Pattern, Process, ThreadId};
+use crate::base::Instant;
+use crate::catalog::CallKind;
+use crate::trace::{Builder, Message, Pattern, Process, ThreadId};
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
 

@@ -56,13 +56,13 @@ impl Payload {
 
 /// Where the fields lie in the bytes, as the export's own tables say.
 #[derive(Default)]
-pub struct Layout {
+pub struct PayloadLayout {
     /// Offsets, and the values of the thread's states, by name.
     numbers: FxHashMap<String, usize>,
     frame_bytes: usize,
 }
 
-impl Layout {
+impl PayloadLayout {
     pub fn read(db: &Database) -> Self {
         let mut layout = Self::default();
         let mut domains = Vec::new();

@@ -1,12 +1,14 @@
 //! Python's stacks in an nsys export: samples of its threads, and the stacks of CUDA calls.
 
 use super::callchains::{StackAt, inside_calls};
-use super::payload::{Layout, PYTHON_DOMAINS, PayloadFrame, unescaped};
-use super::{Export, process, thread};
+use super::payload::PayloadFrame;
+use super::{Export, PYTHON_DOMAINS, PayloadLayout, process_of_global_id, thread, unescaped};
+use crate::base::{Duration, Instant, Span, millis};
+use crate::catalog::Owner;
 use crate::read::database::record;
 use crate::trace::{
-    Builder, Captured, Duration, Frame, FrameId, FrameKind, Instant, NSYS_SAMPLER, Name, Owner, Process, Sample, Span,
-    StackId, ThreadId, ThreadState, Trace, WaitId, millis,
+    Builder, Captured, Frame, FrameId, FrameKind, NSYS_SAMPLER, Name, Process, Sample, StackId, ThreadId, ThreadState,
+    Trace, WaitId,
 };
 use rustc_hash::FxHashMap;
 
@@ -46,7 +48,7 @@ fn is_inside(spans: &[(ThreadId, Span)], thread: ThreadId, time: Instant) -> boo
 impl PythonRows {
     pub fn add_domain(&mut self, global: i64, domain: i64, name: &str) {
         if PYTHON_DOMAINS.contains(&name) {
-            self.domains.insert((process(global), domain), name == PYTHON_DOMAINS[0]);
+            self.domains.insert((process_of_global_id(global), domain), name == PYTHON_DOMAINS[0]);
         }
     }
 
@@ -72,12 +74,12 @@ impl Export<'_> {
         rows.waits = trace.waits.iter().map(|wait| (wait.thread, wait.span)).collect();
         rows.waits.sort_unstable();
         rows.holds.sort_unstable();
-        let layout = Layout::read(db);
+        let layout = PayloadLayout::read(db);
         let mut known = FxHashMap::default();
         let mut of_calls = Vec::new();
         let mut dropped = 0;
         db.scan::<MarkRow>("NVTX_EVENTS", |row| {
-            let domain = rows.domains.get(&(process(row.thread.int()), row.domain.int()));
+            let domain = rows.domains.get(&(process_of_global_id(row.thread.int()), row.domain.int()));
             let (Some(&is_sample), MARK) = (domain, row.kind.int()) else { return };
             let Some(payload) = layout.payload(row.json.bytes(), row.bytes.bytes()) else {
                 if row.json.bytes().is_empty() && row.bytes.bytes().is_empty() {

@@ -2,11 +2,10 @@
 
 use super::callchains::inside_calls;
 use super::{Export, thread, thread_of};
+use crate::base::{Duration, Instant, Span, micros, millis};
+use crate::catalog::{OFF_THE_CPU, Owner, WaitKind};
 use crate::read::database::record;
-use crate::trace::{
-    Captured, Duration, Frame, Instant, Name, OFF_THE_CPU, Owner, Span, StackId, ThreadId, Trace, Wait, WaitKind,
-    micros, millis,
-};
+use crate::trace::{Captured, Frame, Name, StackId, ThreadId, Trace, Wait};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 /// `threadState` of a thread that was taken off the CPU while it could still run. Linux gives no state, and there

@@ -5,9 +5,9 @@ mod call_names;
 use super::cupti::{self, GpuRow, PREFETCHED_BY_USER, Streams, Strings, table, timed};
 use super::database::{Cell, Database, record};
 use super::format::{DatabaseReader, Format, Reader, Standing};
+use crate::base::{Duration, Instant, Span, days};
 use crate::trace::{
-    Builder, Call, Captured, Duration, Instant, OpKind, Overhead, OverheadKind, Process, Recorder, Shape, Span, Stream,
-    StreamMode, ThreadId, days,
+    Builder, Call, Captured, OpKind, Overhead, OverheadKind, Process, Recorder, Shape, Stream, StreamMode, ThreadId,
 };
 use rustc_hash::FxHashMap;
 

@@ -1,15 +1,16 @@
 //! Inputs that hold many files: a folder, a tar archive or a zip archive.
 
 use super::{Content, NoRoom, Opened, head_of_file, too_large};
-use crate::profilers::cleanup::Scratch;
-use crate::profilers::tell;
+use crate::base::cleanup::Scratch;
+use crate::base::words::{self, printable};
 use crate::read::options::LARGEST_UNPACKED;
 use crate::read::{head_of_json, kineto};
-use crate::trace::{printable, words};
+use crate::record::tell;
 use anyhow::{Context, Error, Result, bail, ensure};
 use rayon::prelude::*;
 use std::fs::File;
-use std::io::{self, BufReader};
+use std::io;
+use std::io::BufReader;
 use std::path::{Path, PathBuf};
 
 /// Room for a report, an export and a log from each of a thousand ranks.

@@ -3,13 +3,14 @@
 mod bundles;
 
 use super::options::{LARGEST_TEXT, LARGEST_UNPACKED};
-use crate::memory;
-use crate::profilers::{self, TooOld, cleanup::Scratch};
-use crate::trace::words;
+use crate::base::cleanup::Scratch;
+use crate::base::{memory, words};
+use crate::record::{TooOld, export, export_command};
 use anyhow::{Context, Result, bail, ensure};
 use bundles::is_tar;
 use std::fs::File;
-use std::io::{self, BufReader, Read, Write};
+use std::io;
+use std::io::{BufReader, Read, Write};
 use std::path::{Path, PathBuf};
 
 const SQLITE: &[u8] = b"SQLite format 3\0";
@@ -166,13 +167,13 @@ impl Opened {
 
     fn add_report(&mut self, path: &Path, named: &Path) -> Result<()> {
         let scratch = Scratch::new().context(NoRoom)?;
-        let command = profilers::export_command(named);
+        let command = export_command(named);
         let advice = || {
             format!(
                 "is an Nsight Systems report, which only nsys, no older than the one that made it, can read. Run `{command}`, with --include-json true for a Python or NCCL program, and analyze the result"
             )
         };
-        let database = match profilers::export(path, &scratch) {
+        let database = match export(path, &scratch) {
             Err(too_old) if too_old.is::<TooOld>() => return Err(too_old),
             exported => exported.with_context(advice)?.with_context(advice)?,
         };
@@ -209,7 +210,7 @@ fn declared_size(head: &[u8]) -> Option<u64> {
 
 /// A JSON object is read as a stream.
 fn largest_text(head: &[u8]) -> u64 {
-    if super::decode(head).trim_start().starts_with('{') { LARGEST_UNPACKED } else { LARGEST_TEXT }
+    if super::text::decode(head).trim_start().starts_with('{') { LARGEST_UNPACKED } else { LARGEST_TEXT }
 }
 
 pub fn too_large(limit: u64) -> String {

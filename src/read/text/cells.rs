@@ -1,6 +1,6 @@
 //! The small grammars that the text formats share: numbers, units and lengths of time.
 
-use crate::trace::{Duration, micros, millis, nanos, secs};
+use crate::base::{Duration, micros, millis, nanos, secs};
 use nom::bytes::complete::{take_while, take_while1};
 use nom::character::complete::{char, digit0, i32, one_of, space0};
 use nom::combinator::{all_consuming, map_opt, opt, recognize};

@@ -1,6 +1,6 @@
 //! Closes the gap in the user's timestamps where the clock was set, as on a board that gets its date from the network.
 
-use crate::trace::{Duration, Span, days, words};
+use crate::base::{Duration, Span, days, words};
 
 /// A longer step between two rows is the clock being set.
 const LONGEST_GAP: Duration = days(1);

@@ -3,9 +3,11 @@
 use super::Lines;
 use super::cells::{Decimal, Parsed, count, length, whole};
 use super::table::Table;
+use crate::base::{Instant, Span};
+use crate::catalog::Gpu;
 use crate::read::Options;
 use crate::read::format::{Format, Reader, Standing};
-use crate::trace::{Builder, Captured, Gpu, Instant, OpKind, Shape, Span, Stream};
+use crate::trace::{Builder, Captured, OpKind, Shape, Stream};
 use anyhow::Result;
 use nom::Parser;
 use nom::bytes::complete::take_till1;

@@ -1,6 +1,7 @@
 //! Hands a JSON text to the format that knows it, as a stream.
 
-use super::decode::{decode, lines};
+use super::decode;
+use super::decode::lines;
 use crate::read::format::{FORMATS, Part, Reader};
 use crate::read::limits::Budget;
 use anyhow::{Result, bail};

@@ -1,7 +1,9 @@
 //! Lengths of time that a program logged with no start: sets aside those that are no lengths, and lays the rest out.
 
 use super::time_words::{is_average, is_countdown, is_extreme, may_be_a_clock};
-use crate::trace::{Builder, Captured, Duration, Instant, Span, Sum, SummaryKind, SummaryRow, days, is_whole, words};
+use crate::base::{Duration, Instant, Span, Sum, days, words};
+use crate::catalog::labels::is_whole;
+use crate::trace::{Builder, Captured, SummaryKind, SummaryRow};
 use std::collections::BTreeMap;
 
 /// So many values in one direction are no accident: with even steps, and with any.

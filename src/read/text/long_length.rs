@@ -1,7 +1,8 @@
 //! Minutes, hours and days as people type them in a flag. In a log, `m`, `h` and `d` may mean anything.
 
-use super::cells::{Decimal, Parsed, is_letter, parse_unit, whole};
-use crate::trace::{Duration, days, secs};
+use super::cells::{Decimal, Parsed, is_letter, whole};
+use super::parse_unit;
+use crate::base::{Duration, days, secs};
 use nom::Parser;
 use nom::bytes::complete::take_while1;
 use nom::character::complete::{char, space0};

@@ -29,12 +29,15 @@ pub use decode::{decode, is_text};
 pub use long_length::parse_long_length;
 pub use reproducer::HEADER as TIMESTAMPS_HEADER;
 
+use super::Options;
 use super::format::{FORMATS, Part, Reader};
 use super::limits::{Budget, Unit};
 use super::open::too_large;
-use super::options::{LARGEST_TEXT, LONGEST_LINE, Options};
-use crate::profilers::tell;
-use crate::trace::{Builder, days, printable, words};
+use super::options::{LARGEST_TEXT, LONGEST_LINE};
+use crate::base::days;
+use crate::base::words::{self, printable};
+use crate::record::tell;
+use crate::trace::Builder;
 use anyhow::{Result, bail, ensure};
 use std::borrow::Cow;
 use std::path::Path;

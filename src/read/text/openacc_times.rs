@@ -2,9 +2,11 @@
 
 use super::Lines;
 use super::cells::count;
+use crate::base::{Duration, micros};
+use crate::catalog::Software;
 use crate::read::Options;
 use crate::read::format::{Format, Reader, Standing};
-use crate::trace::{Builder, Captured, Duration, Software, SummaryKind, SummaryRow, Whole, micros};
+use crate::trace::{Builder, Captured, SummaryKind, SummaryRow, Whole};
 use anyhow::Result;
 
 pub const FORMAT: Format = Format {

@@ -2,7 +2,7 @@
 
 use super::Lines;
 use super::fields::fields;
-use crate::trace::{Span, words};
+use crate::base::{Span, words};
 use anyhow::{Result, ensure};
 use std::str::FromStr;
 

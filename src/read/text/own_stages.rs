@@ -7,9 +7,11 @@ use super::own_table::{MOST_LINES_BEFORE, SEPARATORS};
 use super::own_times::{TimeCells, Times, is_length};
 use super::time_words::{names_a_time, unit_in};
 use super::{Lines, says_something};
+use crate::base::Duration;
+use crate::catalog::labels::words_of;
 use crate::read::Options;
 use crate::read::format::{Format, Reader, Standing};
-use crate::trace::{Builder, Duration, words_of};
+use crate::trace::Builder;
 use anyhow::Result;
 
 pub const FORMAT: Format =

@@ -1,14 +1,16 @@
 //! The user's own timestamps as a table: finds its separator, its header and its rows.
 
-use super::cells::{count, parse_unit};
+use super::cells::count;
 use super::fields::fields;
 use super::lengths::{self, Timed};
 use super::log_lines::has_grouped_time;
 use super::own_times::{TimeCells, Times, looks_like_time};
-use super::{Lines, clock_jumps};
+use super::{Lines, clock_jumps, parse_unit};
+use crate::base::{Duration, Span, days};
+use crate::catalog::labels::words_of;
 use crate::read::Options;
 use crate::read::format::{Format, Reader, Standing};
-use crate::trace::{Builder, Duration, Span, days, words_of};
+use crate::trace::Builder;
 use anyhow::{Result, bail};
 
 pub const FORMAT: Format =

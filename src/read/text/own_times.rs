@@ -2,8 +2,9 @@
 
 use super::cells::{Decimal, mark_in, split_unit};
 use super::lengths::middle;
+use crate::base::{Duration, Instant, Span, days, micros, millis, nanos, secs};
 use crate::read::{DecimalMark, Options, OwnClock};
-use crate::trace::{Builder, Captured, Clock, Duration, Instant, Span, days, micros, millis, nanos, secs};
+use crate::trace::{Builder, Captured, Clock};
 use anyhow::{Result, bail};
 use chrono::{DateTime, NaiveDateTime, NaiveTime, Timelike};
 

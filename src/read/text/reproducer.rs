@@ -2,11 +2,13 @@
 
 use super::Lines;
 use super::own_file::{self, Cells};
+use crate::base::{nanos, words};
+use crate::catalog::{Gpu, WaitKind};
 use crate::read::Options;
 use crate::read::format::{Format, Reader, Standing};
 use crate::trace::{
-    Builder, Call, Captured, Clock, Gpu, OpKind, Overhead, OverheadKind, Process, Shape, Stream, StreamId, StreamMode,
-    Target, Wait, WaitKind, cuda_version, nanos, words,
+    Builder, Call, Captured, Clock, OpKind, Overhead, OverheadKind, Process, Shape, Stream, StreamId, StreamMode,
+    Target, Wait, cuda_version,
 };
 use anyhow::Result;
 

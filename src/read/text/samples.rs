@@ -2,13 +2,12 @@
 
 use super::Lines;
 use super::own_file::{self, Cells};
-use crate::profilers::SAMPLES_HEADER;
+use crate::base::{Instant, Span, nanos};
+use crate::catalog::Gpu;
 use crate::read::Options;
 use crate::read::format::{Format, Reader, Standing};
-use crate::trace::{
-    BoardSample, Builder, Captured, Clock, FrameKind, Gpu, Instant, Process, Sample, Span, StackId, ThreadId,
-    ThreadState, nanos,
-};
+use crate::record::SAMPLES_HEADER;
+use crate::trace::{BoardSample, Builder, Captured, Clock, FrameKind, Process, Sample, StackId, ThreadId, ThreadState};
 use anyhow::Result;
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;

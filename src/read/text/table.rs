@@ -1,8 +1,9 @@
 //! A profiler's table whose cells are found by its header: CSV with any separator, or columns over a ruler of dashes.
 
-use super::cells::{Decimal, mark_in, parse_unit, without_zero_fraction};
+use super::cells::{Decimal, mark_in, without_zero_fraction};
 use super::fields::{fields, separator_of};
-use crate::trace::{Duration, nanos};
+use super::parse_unit;
+use crate::base::{Duration, nanos};
 
 pub struct Table {
     header: String,

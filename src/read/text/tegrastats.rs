@@ -2,10 +2,12 @@
 
 use super::Lines;
 use super::cells::{Parsed, whole};
-use crate::profilers::TEGRASTATS_STAMP;
+use crate::base::{Duration, Instant, days, nanos, secs, words};
+use crate::catalog::Jetson;
 use crate::read::Options;
 use crate::read::format::{Format, Reader, Standing};
-use crate::trace::{BoardSample, Builder, Duration, Instant, Jetson, days, nanos, secs, words};
+use crate::record::TEGRASTATS_STAMP;
+use crate::trace::{BoardSample, Builder};
 use anyhow::Result;
 use chrono::{DateTime, Datelike, NaiveDateTime};
 use nom::Parser;

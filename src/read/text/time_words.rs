@@ -1,7 +1,8 @@
 //! What the words of a label or a column's title say about its figure.
 
-use super::cells::parse_unit;
-use crate::trace::{Duration, secs, words_of};
+use super::parse_unit;
+use crate::base::{Duration, secs};
+use crate::catalog::labels::words_of;
 
 const TIMES: [&str; 9] = ["time", "times", "latency", "duration", "dur", "elapsed", "took", "walltime", "runtime"];
 const COUNTDOWNS: [&str; 6] = ["eta", "remaining", "remain", "left", "estimated", "etc"];

@@ -1,8 +1,9 @@
 //! The words of a log line that name what was timed.
 
-use crate::read::text::cells::{is_letter, parse_unit};
+use crate::base::Duration;
+use crate::read::text::cells::is_letter;
+use crate::read::text::parse_unit;
 use crate::read::text::time_words::names_a_time;
-use crate::trace::Duration;
 
 /// Words that stand between a label and its length, and are no part of the label.
 const VERBS: [&str; 11] =

@@ -6,13 +6,14 @@ mod series;
 mod sifting;
 mod timings;
 
-use super::Lines;
-use super::cells::{mark_in, parse_length};
+use super::cells::mark_in;
 use super::lengths::{self, Row, Timed};
 use super::time_words::is_countdown;
+use super::{Lines, parse_length};
+use crate::base::{Duration, secs};
 use crate::read::format::{Format, Reader, Standing};
 use crate::read::{DecimalMark, Options};
-use crate::trace::{Builder, Duration, secs};
+use crate::trace::Builder;
 use anyhow::{Result, bail};
 use std::collections::BTreeMap;
 use timings::{Timing, timings};

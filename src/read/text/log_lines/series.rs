@@ -1,10 +1,10 @@
 //! Where a log goes on with another run, as when someone pastes the fast one under the slow one.
 
 use super::{FEWEST_REPEATS, Found, repeats};
+use crate::base::{Duration, ratio, secs};
 use crate::read::text::lengths::middle;
 use crate::read::text::time_words::is_average;
 use crate::read::text::{Lines, says_something};
-use crate::trace::{Duration, ratio, secs};
 
 /// A line that comes more often than this is the loop's own, and no header.
 const MOST_SERIES: usize = 6;

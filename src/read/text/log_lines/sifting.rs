@@ -2,8 +2,9 @@
 
 use super::timings::{Timing, UNLABELLED};
 use super::{FEWEST_REPEATS, Found, all, repeats};
+use crate::base::secs;
 use crate::read::text::time_words::is_setting;
-use crate::trace::{Builder, secs};
+use crate::trace::Builder;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 /// The shell's `time` prints these, which are no stages.

@@ -1,9 +1,10 @@
 //! The lengths of time on one line of a log, each with its label.
 
 use super::labels::{self, Label};
+use crate::base::{Duration, secs};
+use crate::catalog::labels::is_data_loading;
 use crate::read::text::cells::{Decimal, Parsed, mark_in, unit, whole};
 use crate::read::text::time_words::{names_a_time, unit_in};
-use crate::trace::{Duration, is_data_loading, secs};
 use nom::Parser;
 use nom::branch::alt;
 use nom::bytes::complete::{tag, take_while_m_n, take_while1};

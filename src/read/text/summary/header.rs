@@ -1,8 +1,9 @@
 //! The header of a summary table: what each column holds, in whatever order and spelling.
 
-use crate::read::text::cells::{Parsed, is_letter, parse_unit};
+use crate::base::Duration;
+use crate::read::text::cells::{Parsed, is_letter};
 use crate::read::text::fields::fields;
-use crate::trace::Duration;
+use crate::read::text::parse_unit;
 use nom::Parser;
 use nom::branch::alt;
 use nom::bytes::complete::{tag, take_till1, take_while1};

@@ -11,9 +11,10 @@ pub use row::Row;
 pub use tables::whole_of;
 
 use super::{Lines, says_something};
+use crate::base::{Duration, nanos};
 use crate::read::Options;
 use crate::read::format::{Format, Reader, Standing};
-use crate::trace::{Builder, Captured, Duration, SummaryKind, nanos};
+use crate::trace::{Builder, Captured, SummaryKind};
 use anyhow::Result;
 use tables::{Printer, Table};
 

@@ -1,11 +1,11 @@
 //! The table of `key_averages()`, which mixes operators, CUDA calls, kernels and copies, and counts GPU time twice.
 
-use super::row::Row;
+use super::Row;
 use super::tables::{Table, copy_kind, is_call};
-use crate::read::text::cells::parse_length;
-use crate::trace::{
-    Builder, Duration, PROFILER_STEP, Software, SummaryKind, SummaryRow, Whole, is_pytorch_stage, plain_call_name,
-};
+use crate::base::Duration;
+use crate::catalog::{PROFILER_STEP, Software, is_pytorch_stage, plain_call_name};
+use crate::read::text::parse_length;
+use crate::trace::{Builder, SummaryKind, SummaryRow, Whole};
 use rustc_hash::FxHashSet;
 
 /// A smaller share has too few digits to give the whole.

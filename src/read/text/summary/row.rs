@@ -1,9 +1,11 @@
 //! One row of a summary table: cuts it into its header's columns, and reads its figures.
 
-use super::header::{Header, Title, chunks};
-use crate::read::text::cells::{Decimal, count, mark_in, parse_unit, split_unit};
+use super::header::chunks;
+use super::{Header, Title};
+use crate::base::{Duration, days, nanos, ratio};
+use crate::read::text::cells::{Decimal, count, mark_in, split_unit};
 use crate::read::text::fields::fields;
-use crate::trace::{Duration, days, nanos, ratio};
+use crate::read::text::parse_unit;
 use std::ops::Range;
 
 /// What may follow a number after a blank, and still belong to it.

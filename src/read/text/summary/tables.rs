@@ -1,11 +1,10 @@
 //! What the rows of each table stand for, and what the table adds up to.
 
-use super::header::{Header, Title};
 use super::pytorch::{self, Footer};
-use super::row::Row;
-use crate::trace::{
-    Builder, Captured, Duration, Name, SummaryKind, SummaryRow, WaitKind, Whole, nanos, plain_call_name,
-};
+use super::{Header, Row, Title};
+use crate::base::{Duration, nanos};
+use crate::catalog::{WaitKind, plain_call_name};
+use crate::trace::{Builder, Captured, Name, SummaryKind, SummaryRow, Whole};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 /// Shares are rounded, so a table is whole if no more than this is missing from them.

@@ -1,8 +1,9 @@
 //! The time of each layer: the table of `--dumpProfile`, and the lines of `--exportProfile`.
 
+use crate::base::{Duration, days, millis, ratio};
 use crate::read::text::cells::count;
 use crate::read::text::summary::{Header, Row, Title, whole_of};
-use crate::trace::{Builder, Captured, Duration, SummaryKind, SummaryRow, Whole, days, millis, ratio};
+use crate::trace::{Builder, Captured, SummaryKind, SummaryRow, Whole};
 use serde::Deserialize;
 
 /// The columns from TensorRT 8.6 on, for rows that were pasted without their header.

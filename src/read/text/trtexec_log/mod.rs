@@ -6,9 +6,10 @@ mod timings;
 
 use super::Lines;
 use super::cells::Parsed;
+use crate::catalog::{Gpu, Software};
 use crate::read::Options;
 use crate::read::format::{Format, Reader, Standing};
-use crate::trace::{Builder, Captured, Engine, Gpu, Software};
+use crate::trace::{Builder, Captured, Engine};
 use anyhow::{Result, ensure};
 use layers::Layers;
 use nom::Parser;

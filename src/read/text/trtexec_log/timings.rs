@@ -1,8 +1,9 @@
 //! trtexec's running averages and its performance summary. TensorRT 7 gives each figure of that a line.
 
+use crate::base::{Duration, days, ratio, words};
 use crate::read::text::cells::{count, length};
 use crate::read::text::lengths::middle;
-use crate::trace::{Benchmark, Builder, Duration, days, ratio, words};
+use crate::trace::{Benchmark, Builder};
 use std::collections::BTreeMap;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

@@ -1,0 +1,29 @@
+//! Facts about CUDA calls, kernels, GPUs and libraries. Nothing here knows of any one trace.
+
+mod call_kind;
+mod gpu;
+mod jetson;
+mod kernel_labels;
+mod kernels;
+pub mod labels;
+mod provenance;
+mod signatures;
+mod software;
+mod status;
+mod units;
+mod wait_kind;
+
+pub use call_kind::{CAPTURE_BEGINS, CallKind, NEW_CODE, plain_call_name};
+pub use gpu::{Gpu, GpuIdentity};
+pub use jetson::Jetson;
+pub use kernel_labels::{brief, operation, tell_apart};
+pub use kernels::{Family, Habits, KernelClass, Precision};
+pub use provenance::{CUDA, Owner, PYTORCH, Provenance, is_gpu_framework, is_listed};
+pub use signatures::{LONGEST_SHOWN_NAME, bare, shorten};
+pub use software::{
+    Directive, PROFILER_STEP, Software, is_inline_loader, is_optimizer_step, is_pytorch_stage, is_tensorrt_enqueue,
+    is_tensorrt_reformat, operator_of_range,
+};
+pub use status::Status;
+pub use units::Units;
+pub use wait_kind::{BATCH_WAIT, OFF_THE_CPU, WaitKind, waits_for_a_source};

@@ -1,0 +1,62 @@
+//! Shortens the signatures of C++ functions and kernels to the names that people use.
+
+/// The most characters of a name that a sentence has room for.
+pub const LONGEST_SHOWN_NAME: usize = 60;
+
+/// A function's name for people: no return type, parameters or namespaces, and short template arguments only.
+pub fn shorten(full: &str) -> String {
+    const LONGEST_ARGUMENTS: usize = 24;
+    let full = full.replace("(anonymous namespace)::", "").replace("<unnamed>::", "");
+    // Numba puts a long checksum into such a tag.
+    let full = match full.split_once("[abi:").and_then(|(before, tag)| Some((before, tag.split_once(']')?.1))) {
+        Some((before, after)) => format!("{before}{after}"),
+        None => full,
+    };
+    let is_signature =
+        full.ends_with(')') || full.ends_with(") const") || full.contains("::") || full.starts_with("void ");
+    if !is_signature || full.starts_with(['[', '(']) {
+        return full;
+    }
+    let mut depth = 0usize;
+    let mut begin = 0;
+    let mut arguments = None;
+    let mut end = full.len();
+    for (at, c) in full.char_indices() {
+        match c {
+            '<' => {
+                arguments = arguments.or(Some(at));
+                depth += 1;
+            }
+            '>' => depth = depth.saturating_sub(1),
+            '(' if depth == 0 => {
+                end = at;
+                break;
+            }
+            ' ' | ':' if depth == 0 => (begin, arguments) = (at + 1, None),
+            _ => {}
+        }
+    }
+    match arguments {
+        _ if begin >= end => full,
+        Some(at) if end - at > LONGEST_ARGUMENTS => format!("{}<…>", &full[begin..at]),
+        _ => full[begin..end].to_owned(),
+    }
+}
+
+/// A function's name alone, which symbol tables and profilers spell alike.
+pub fn bare(full: &str) -> String {
+    shorten(full).split('<').next().unwrap_or_default().to_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::shorten;
+
+    #[test]
+    fn signatures_are_shortened() {
+        assert_eq!(shorten("void add<double>(double const *, double*)"), "add<double>");
+        assert_eq!(shorten("void at::native::(anonymous namespace)::map<4, at::Fill<float>, char *>(int)"), "map<…>");
+        assert_eq!(shorten("maxwell_sgemm_128x64_nn"), "maxwell_sgemm_128x64_nn");
+        assert_eq!(shorten("app::relax[abi:v1,cw51cXTL](Array<float, 1, C, mutable, aligned>)"), "relax");
+    }
+}

@@ -1,0 +1,164 @@
+//! Managed memory migrates on demand, inside kernels.
+
+use crate::base::{Duration, Span, Sum, millis, nanos, words};
+use crate::catalog::Software;
+use crate::causes::{
+    Cause, Confidence, Detect, Evidence, Mark, Page, Phase, Price, Rates, Tip, Traits, Wording, detect, hints,
+    is_worth_a_replay, streams,
+};
+use crate::inputs::Analysis;
+use crate::locate::{Site, Sites};
+use crate::timeline::replay::{Edit, Fix};
+use crate::trace::{GpuId, OpId, OpKind};
+use std::collections::BTreeMap;
+
+pub const CAUSE: Cause = Cause {
+    code: "page-faults",
+    phase: Phase::Steady,
+    traits: Traits::SLOWS_ALL_WORK,
+    detect: |run| detect::<PageFaults>(run).or_else(|| hints::migrations(run)),
+    page: Page {
+        title: "Your kernels wait for managed memory to migrate",
+        what: "Managed memory moves to whoever touches it, a few pages at a time. A kernel that reads what the host \
+               has just written stops at each page fault, and so looks slow though it is not.",
+        recognised: "Migrations that lie inside a kernel. From its first migration to its last, the kernel is taken to \
+                     wait, but for breaks of over 1 ms. The replay puts one copy of those bytes at the link's rate in \
+                     place of that time. A kernel that also computes meanwhile gains less, and data that does not fit \
+                     the GPU keeps migrating. From a summary: many migrations, and no prefetch.",
+        cure: "Prefetch before the kernel, or set the data up on the GPU, or use cudaMalloc and explicit copies. \
+               Prefetching is an error on a GPU without concurrent managed access, as on Windows and most Jetsons.",
+        language: "cpp",
+        before: "fill(data, n);   // on the host\nadd<<<grid, block, 0, stream>>>(data, n);",
+        after: "fill(data, n);\n\
+                #if CUDART_VERSION >= 13000\n\
+                cudaMemPrefetchAsync(data, bytes, {cudaMemLocationTypeDevice, device}, 0, stream);\n\
+                #else\n\
+                cudaMemPrefetchAsync(data, bytes, device, stream);\n\
+                #endif\n\
+                add<<<grid, block, 0, stream>>>(data, n);",
+    },
+};
+
+/// Handling one batch of faults takes the driver up to this long, between two migrations.
+const FAULT_HANDLING: Duration = millis(1);
+
+/// A kernel with migrations inside it.
+struct Faulting {
+    kernel: OpId,
+    /// Those migrations, and the time that they took themselves.
+    migrations: Sum,
+    bytes: u64,
+    /// With the handling of their faults.
+    waited: Duration,
+}
+
+struct PageFaults {
+    kernels: Vec<Faulting>,
+}
+
+impl Detect for PageFaults {
+    fn detect(run: &Analysis) -> Option<Self> {
+        let trace = run.trace;
+        let ops = &run.trace.ops;
+        if !ops.kind.contains(&OpKind::Migration) {
+            return None;
+        }
+        let mut by_gpu: BTreeMap<GpuId, Vec<OpId>> = BTreeMap::new();
+        for &op in run.graph.chains.ops_by_start.iter().filter(|op| ops.kind[**op] == OpKind::Migration) {
+            by_gpu.entry(trace.op_stream(op).gpu).or_default().push(op);
+        }
+        let in_loop = ops.ids().filter(|op| ops.kind[*op].computes() && ops.span[*op].end > run.phases.window.start);
+        let kernels: Vec<Faulting> =
+            in_loop.filter_map(|op| faulting(run, op, by_gpu.get(&trace.op_stream(op).gpu)?)).collect();
+        if is_worth_a_replay(run, kernels.iter().map(|one| one.waited).sum()) { Some(Self { kernels }) } else { None }
+    }
+}
+
+impl Evidence for PageFaults {
+    fn price(&self, run: &Analysis) -> Price {
+        let trace = run.trace;
+        let rates = Rates::new(trace, &trace.platform.gpus[trace.op_stream(self.kernels[0].kernel).gpu]);
+        let prefetched = |one: &Faulting| {
+            let copying = nanos((one.bytes as f64 / rates.of(OpKind::Upload)) as i64).min(one.migrations.time);
+            (one.kernel, trace.ops.span[one.kernel].len() - one.waited + copying)
+        };
+        let work: Vec<(OpId, Duration)> = self.kernels.iter().map(prefetched).collect();
+        if run.is_replayable() {
+            Price::Replay(Fix::new([Edit::Work(work)]))
+        } else {
+            Price::Known(work.iter().map(|(op, less)| trace.ops.span[*op].len() - *less).sum())
+        }
+    }
+
+    fn confidence(&self, _: &Analysis) -> Confidence {
+        Confidence::Medium
+    }
+
+    fn sites(&self, run: &Analysis) -> Sites {
+        self.kernels.iter().filter_map(|one| Site::launch_of(run, one.kernel, one.waited)).collect()
+    }
+
+    fn wording(&self, run: &Analysis) -> Wording {
+        let trace = run.trace;
+        let kernels = &self.kernels;
+        let mut wording = Wording::default();
+        let running: Sum = kernels.iter().map(|one| trace.ops.span[one.kernel].len()).collect();
+        let waited = Sum {
+            count: kernels.iter().map(|one| one.migrations.count).sum(),
+            time: kernels.iter().map(|one| one.waited).sum(),
+        };
+        let bytes = kernels.iter().fold(0u64, |all, one| all.saturating_add(one.bytes));
+        wording.say(format!(
+            "{} moved {} inside {}, at {}. That went on for {} of the kernel time of {}.",
+            words::count(waited.count, "migration"),
+            words::bytes(bytes),
+            words::count(running.count, "kernel"),
+            words::rate(bytes, waited.time),
+            words::time(waited.time),
+            words::time(running.time)
+        ));
+        wording.say("That the kernels only waited meanwhile is inferred, so the saving is an upper bound.");
+        wording.fact("migrations inside kernels", streams(trace, kernels.iter().map(|one| &one.kernel)), waited);
+        let longest = kernels.iter().map(|one| one.waited).max().unwrap_or_default();
+        let long: Vec<&Faulting> = kernels.iter().filter(|one| 2 * one.waited >= longest).collect();
+        if let Some(worst) = long.get(long.len() / 2) {
+            let kernel = trace.ops.get(worst.kernel);
+            let label =
+                format!("{} waits for {}", words::cut(&trace.short(kernel.name), 30), words::bytes(worst.bytes));
+            wording.show(Mark::of_op(kernel, &label), None);
+        }
+        wording
+    }
+
+    fn tips(&self, _: &Analysis) -> Vec<Tip> {
+        tips()
+    }
+}
+
+pub fn tips() -> Vec<Tip> {
+    vec![
+        Tip::new(
+            "Call cudaMemPrefetchAsync on the kernel's stream before it, and keep the host away from that data between \
+             kernels. Or use cudaMalloc and explicit copies, if the data fits the GPU.",
+        ),
+        Tip::of(Software::CuPy, "use the default allocator, not malloc_managed, unless the data cannot fit."),
+    ]
+}
+
+/// `migrations` are those of the kernel's GPU, by start.
+fn faulting(run: &Analysis, kernel: OpId, migrations: &[OpId]) -> Option<Faulting> {
+    let spans = &run.trace.ops.span;
+    let span = spans[kernel];
+    let begun_by = |time| migrations.partition_point(|migration| spans[*migration].start < time);
+    let inside = &migrations[begun_by(span.start)..begun_by(span.end)];
+    let mut waited = Duration::ZERO;
+    let mut until = span.start;
+    for migration in inside.iter().map(|op| spans[*op]) {
+        let from = if migration.start - until <= FAULT_HANDLING { until } else { migration.start };
+        waited += Span::new(from, migration.end).overlap(span);
+        until = until.max(migration.end);
+    }
+    let bytes = run.trace.bytes_of(inside.iter().copied());
+    let migrations = inside.iter().map(|op| spans[*op].overlap(span)).collect();
+    if inside.is_empty() { None } else { Some(Faulting { kernel, migrations, bytes, waited }) }
+}

@@ -1,0 +1,189 @@
+//! Copies go through pageable memory.
+
+use crate::base::{Duration, Sum, words};
+use crate::catalog::{CallKind, Software};
+use crate::causes::{
+    Cause, Confidence, Detect, Evidence, Instance, Instances, Mark, Page, Phase, Price, Rates, Tip, Traits, When,
+    Wording, capital, caveat, detect, hints, is_staged, is_worth_a_replay, steady_transfers, streams,
+};
+use crate::inputs::Analysis;
+use crate::locate::Sites;
+use crate::timeline::replay::{Edit, Fix, LagCut, StepCut};
+use crate::trace::{OpId, OpKind};
+
+pub const CAUSE: Cause = Cause {
+    code: "pageable-copy",
+    phase: Phase::Steady,
+    traits: Traits::SLOWS_COPIES,
+    detect: |run| detect::<PageableCopy>(run).or_else(|| hints::pageable_copies(run)),
+    page: Page {
+        title: "Your copies go through pageable memory",
+        what: "The GPU can only reach pinned host memory. A copy from malloc or a std::vector is staged through a pinned \
+               buffer by the CPU: it is several times slower, and even an Async call blocks until that is done.",
+        recognised: "Copies of 64 KiB or more whose host side is pageable. The replay runs them at the pinned rate and \
+                     lets uploads return at once. That rate comes from the trace's own pinned copies, or else is assumed \
+                     from the GPU's generation.",
+        cure: "Allocate the host buffers once with cudaMallocHost, or register them with cudaHostRegister (not on a \
+               Nano or a TX2), and copy with cudaMemcpyAsync. Such a copy returns before it has touched the buffer, so \
+               wait for it before the host reads or refills that.",
+        language: "cpp",
+        before: "std::vector<float> input(n);\n\
+                 for (auto& request : requests) {\n    \
+                 fill(input.data(), request);\n    \
+                 cudaMemcpyAsync(device, input.data(), bytes, cudaMemcpyHostToDevice, stream);\n    \
+                 infer(device, stream);\n\
+                 }",
+        after: "float* input;\n\
+                cudaMallocHost(&input, bytes);   // once\n\
+                for (auto& request : requests) {\n    \
+                cudaEventSynchronize(uploaded);   // the last copy may still be reading `input`\n    \
+                fill(input, request);\n    \
+                cudaMemcpyAsync(device, input, bytes, cudaMemcpyHostToDevice, stream);\n    \
+                cudaEventRecord(uploaded, stream);\n    \
+                infer(device, stream);\n\
+                }",
+    },
+};
+
+struct PageableCopy {
+    copies: Vec<OpId>,
+    /// The calls that made them, where those were recorded.
+    calls: Instances,
+    moved: Sum,
+    pinned: Rates,
+}
+
+impl Detect for PageableCopy {
+    fn detect(run: &Analysis) -> Option<Self> {
+        let trace = run.trace;
+        let graph = &run.graph;
+        let copies: Vec<OpId> = steady_transfers(run).filter(|op| is_staged(trace, *op)).collect();
+        let gpu = &trace.platform.gpus[trace.op_stream(*copies.first()?).gpu];
+        let launchers = copies.iter().filter_map(|op| graph.chains.launcher[*op]);
+        let calls: Instances = launchers.map(|step| Instance::in_call(run, step, graph.span(step).len())).collect();
+        let moved: Sum = copies.iter().map(|op| trace.ops.span[*op].len()).collect();
+        if !is_worth_a_replay(run, moved.time.max(calls.total.time)) {
+            return None;
+        }
+        Some(Self { copies, calls, moved, pinned: Rates::new(trace, gpu) })
+    }
+}
+
+impl PageableCopy {
+    fn is_mostly_downloads(&self, run: &Analysis) -> bool {
+        let downloads = self.copies.iter().map(|op| run.trace.ops.get(*op)).filter(|op| op.kind == OpKind::Download);
+        2 * downloads.map(|op| op.span.len()).sum::<Duration>() > self.moved.time
+    }
+}
+
+impl Evidence for PageableCopy {
+    fn price(&self, run: &Analysis) -> Price {
+        let trace = run.trace;
+        let graph = &run.graph;
+        let work: Vec<(OpId, Duration)> =
+            self.copies.iter().map(|op| (*op, self.pinned.time_for(trace, *op))).collect();
+        // With no calls there is nothing to replay, and the copies' own gain is all that can be counted.
+        if !run.is_replayable() {
+            return Price::Known(self.moved.time - work.iter().map(|(_, time)| *time).sum());
+        }
+        let mut returning = Vec::new();
+        let mut awaited = Vec::new();
+        for &op in &self.copies {
+            let Some(step) = graph.chains.launcher[op] else { continue };
+            // A blocking download is waited for because its result is needed.
+            if trace.ops.kind[op] == OpKind::Upload || graph.kind(step) == CallKind::CopyAsync {
+                returning.push(step);
+            } else {
+                awaited.push(step);
+            }
+        }
+        Price::Replay(Fix::new([
+            Edit::Work(work),
+            Edit::Lags(LagCut::Excess, self.copies.clone()),
+            Edit::Steps(StepCut::WAITS, returning),
+            Edit::Steps(StepCut::BRISK, awaited),
+        ]))
+    }
+
+    fn confidence(&self, _: &Analysis) -> Confidence {
+        Confidence::recorded_if(self.pinned.is_measured)
+    }
+
+    fn sites(&self, run: &Analysis) -> Sites {
+        self.calls.call_sites(run).collect()
+    }
+
+    fn wording(&self, run: &Analysis) -> Wording {
+        let Self { copies, calls, moved, pinned } = self;
+        let trace = run.trace;
+        let mut wording = Wording::default();
+        let bytes = trace.bytes_of(copies.iter().copied());
+        wording.say(format!(
+            "{} of about {} each moved at {} and took {}. Pinned, they would reach {:.0} GB/s ({}).",
+            words::count(copies.len(), "pageable copy"),
+            words::bytes(bytes / copies.len() as u64),
+            words::rate(bytes, moved.time),
+            words::time(moved.time),
+            pinned.of(trace.ops.kind[copies[0]]),
+            if pinned.is_measured { "as this trace's own pinned copies do" } else { "assumed for this kind of GPU" }
+        ));
+        if self.is_mostly_downloads(run) {
+            wording.say("Most of that time is in downloads.");
+        }
+        if !calls.list.is_empty() {
+            let who = capital(&calls.who(trace));
+            let time = words::time(calls.total.time);
+            wording.say(format!("{who} sat in {} for {time} meanwhile.", calls.calls(trace)));
+        }
+        wording.fact("pageable copies", streams(trace, copies), *moved);
+        calls.tabulate(trace, &mut wording, |call| format!("blocked in {call}"));
+        let typical =
+            calls.typical().and_then(|call| run.graph.chains.first_op(call.step)).unwrap_or(copies[copies.len() / 2]);
+        let label = format!("pageable copy of {}", words::bytes(trace.op_shape(typical).bytes));
+        wording.show(Mark::of_op(trace.ops.get(typical), &label), None);
+        wording
+    }
+
+    fn tips(&self, run: &Analysis) -> Vec<Tip> {
+        tips(self.is_mostly_downloads(run))
+    }
+}
+
+pub fn tips(is_of_downloads: bool) -> Vec<Tip> {
+    let in_pytorch = if is_of_downloads {
+        "each .cpu() fills new pageable memory. Keep the data on the GPU if you can; or reuse a tensor made with \
+         pin_memory=True, fill it with .copy_(x, non_blocking=True), synchronize before you read it, and clone what \
+         you keep."
+    } else {
+        "use the DataLoader's pin_memory=True, or .pin_memory() on each new tensor, and .to(device, \
+         non_blocking=True). Do not write to a pinned tensor until its copy is over."
+    };
+    vec![
+        Tip::new(
+            "Allocate the host buffers once with cudaMallocHost (or cudaHostRegister them), and copy with \
+             cudaMemcpyAsync.",
+        )
+        .with(caveat::PINNED)
+        .when(When::Driver(11, 0)),
+        Tip::new("Allocate the host buffers once with cudaMallocHost, and copy with cudaMemcpyAsync.")
+            .with(caveat::PINNED)
+            .unless(When::Driver(11, 0)),
+        Tip::of(Software::PyTorch, in_pytorch),
+        Tip::of(
+            Software::CuPy,
+            "keep host arrays in cupyx.empty_pinned buffers, and copy with .set() and .get(out=...). Synchronize the \
+             stream before you read or refill one.",
+        ),
+        Tip::of(
+            Software::Numba,
+            "keep host arrays in cuda.pinned_array buffers, and pass a stream to each copy. Synchronize that stream \
+             before you read or refill one.",
+        ),
+        Tip::of(
+            Software::TensorFlow,
+            "feed through tf.data, and end with .apply(tf.data.experimental.prefetch_to_device(\"/gpu:0\")).",
+        ),
+        Tip::of(Software::TensorRt, "use page-locked input and output buffers (pycuda: pagelocked_empty).")
+            .with(caveat::PINNED),
+    ]
+}

@@ -1,0 +1,218 @@
+//! Data goes to the host and comes straight back.
+
+use crate::base::{Duration, Id, Ids, Span, Sum, nanos, words};
+use crate::catalog::Software;
+use crate::causes::{
+    Cause, Code, Confidence, Detect, Evidence, LARGE_BYTES, Mark, Page, Phase, Price, Tip, Traits, Wording, detect,
+    is_worth_a_replay, steady_transfers, streams, threads,
+};
+use crate::inputs::Analysis;
+use crate::locate::{Site, Sites};
+use crate::timeline::replay::{Edit, Fix, LagCut, StepCut};
+use crate::timeline::{CLOCK_SLACK, StepId};
+use crate::trace::{OpId, OpKind};
+use rustc_hash::FxHashMap;
+
+pub const CAUSE: Cause = Cause {
+    code: "round-trip",
+    phase: Phase::Steady,
+    traits: Traits::SLOWS_COPIES.union(Traits::NEEDLESS_BYTES),
+    detect: detect::<RoundTrip>,
+    page: Page {
+        title: "Data seems to go to the host and straight back",
+        what: "One stage returns a host array, such as NumPy's, and the next uploads it again. Both copies, the wait \
+               for them and the host's own copying are for nothing, and often cost far more than the kernels.",
+        recognised: "A download of 64 KiB or more is over, and before the next kernel an upload of the same size \
+                     begins. No trace holds the addresses, so a filter that takes a new frame each time looks the \
+                     same. Where the loop begins with such an upload, the causes that need no such condition come \
+                     first. The replay removes both copies and the host time that belongs to them.",
+        cure: "Pass the device array from one stage to the next, and do the step between them on the GPU. The stages \
+               then share one array, so clone it if one writes to what the other still needs.",
+        language: "python",
+        before: "features = backbone(batch).cpu().numpy()\nscores = head(torch.from_numpy(features).cuda())",
+        after: "scores = head(backbone(batch))",
+    },
+};
+
+const FEWEST_TRIPS: usize = 3;
+/// A framework allocates, fills and frees host arrays at no less than one byte for each nanosecond.
+const HOST_NANOS_PER_BYTE: i64 = 1;
+/// How many steps before and after a trip may belong to it.
+const NEARBY: usize = 32;
+
+#[derive(Clone, Copy)]
+struct Trip {
+    down: OpId,
+    up: OpId,
+    /// The steps that made the two.
+    steps: [StepId; 2],
+}
+
+struct RoundTrip {
+    trips: Vec<Trip>,
+    /// The run's first copy of that size is an upload, so each may be a new input and each download a result.
+    may_be_frames: bool,
+}
+
+impl Detect for RoundTrip {
+    fn detect(run: &Analysis) -> Option<Self> {
+        let trace = run.trace;
+        let ops = &run.trace.ops;
+        let trips = trips(run);
+        let time = trips.iter().map(|trip| trip.span(run).len()).sum();
+        if trips.len() < FEWEST_TRIPS || !is_worth_a_replay(run, time) {
+            return None;
+        }
+        let bytes = trips.iter().map(|trip| trace.op_shape(trip.up).bytes).max()?;
+        let alike = ops.ids().filter(|op| ops.kind[*op].is_transfer() && trace.op_shape(*op).bytes == bytes);
+        let first = alike.min_by_key(|op| ops.span[*op].start)?;
+        Some(Self { trips, may_be_frames: ops.kind[first] == OpKind::Upload })
+    }
+}
+
+impl Evidence for RoundTrip {
+    fn price(&self, run: &Analysis) -> Price {
+        let graph = &run.graph;
+        let chains = &run.graph.chains;
+        let mut gone = Vec::new();
+        let mut prompt = Vec::new();
+        for trip in &self.trips {
+            let [down, up] = trip.steps;
+            let is_kernel = |step: &StepId| graph.kind(*step).launches_kernels();
+            let first = chains.earlier(down).take(NEARBY).take_while(|step| !is_kernel(step)).last().unwrap_or(down);
+            let next_kernel = chains.later(up).take(NEARBY).find(is_kernel).unwrap_or(up);
+            let waits = Ids::between(down, next_kernel).filter(|step| graph.kind(*step).is_sync());
+            gone.extend(waits.chain(trip.steps));
+            // Time between a result and a new frame is the program's own, but for what a framework needs to stage them.
+            let staging = nanos((run.trace.op_shape(trip.up).bytes as i64).saturating_mul(HOST_NANOS_PER_BYTE));
+            let is_staging = |step: StepId| run.trace.platform.may_be_python() && chains.gap(step).len() <= staging;
+            let is_between = |step: StepId| !self.may_be_frames && down < step && step <= up;
+            prompt.extend(
+                Ids::between(first, next_kernel.following()).filter(|step| is_between(*step) || is_staging(*step)),
+            );
+        }
+        Price::Replay(Fix::new([
+            Edit::Steps(StepCut::OWN | StepCut::WAITS, gone),
+            Edit::Steps(StepCut::CPU, prompt),
+            Edit::Work(self.copies().map(|op| (op, Duration::ZERO)).collect()),
+            Edit::Lags(LagCut::All, self.copies().collect()),
+        ]))
+    }
+
+    fn confidence(&self, _: &Analysis) -> Confidence {
+        if self.may_be_frames { Confidence::Low } else { Confidence::Medium }
+    }
+
+    fn comes_after(&self) -> &'static [Code] {
+        if self.may_be_frames { &[Code::PageableCopy, Code::SerialCopy] } else { &[] }
+    }
+
+    fn sites(&self, run: &Analysis) -> Sites {
+        self.copies().filter_map(|op| Site::launch_of(run, op, run.trace.ops.span[op].len())).collect()
+    }
+
+    fn wording(&self, run: &Analysis) -> Wording {
+        let trace = run.trace;
+        let trips = &self.trips;
+        let mut wording = Wording::default();
+        let copies: Vec<OpId> = self.copies().collect();
+        let bytes: u64 = trace.bytes_of(self.copies());
+        let moving: Sum = copies.iter().map(|op| trace.ops.span[*op].len()).collect();
+        wording.say(format!(
+            "{}, a download of about {} was followed by an upload of the same size, with no kernel between. The \
+             copies took {} at {}.",
+            words::count(trips.len(), "time"),
+            words::bytes(bytes / copies.len() as u64),
+            words::time(moving.time),
+            words::rate(bytes, moving.time)
+        ));
+        wording.say(if self.may_be_frames {
+            "The saving holds only if it is the same data: a result followed by a new input of that size looks the same."
+        } else {
+            "The trace holds no addresses, so the saving holds only if it is the same data."
+        });
+        wording.fact("down and up again", streams(trace, &copies), moving);
+        let between = |trip: &Trip| trace.ops.span[trip.up].start - trace.ops.span[trip.down].end;
+        let who = threads(trace, trips.iter().map(|trip| run.graph.chains.caller(trip.steps[1])));
+        wording.fact("on the host between the two", who, trips.iter().map(between).collect());
+        let middle = &trips[trips.len() / 2..];
+        if let Some(trip) = middle.iter().rev().max_by_key(|trip| trace.op_shape(trip.up).bytes) {
+            let label = format!("{} down", words::bytes(trace.op_shape(trip.down).bytes));
+            let back = Mark::of_op(trace.ops.get(trip.up), "and up again");
+            wording.show(Mark::on_stream(trace.ops.stream[trip.down], trace.ops.span[trip.down], &label), Some(back));
+        }
+        wording
+    }
+
+    fn tips(&self, run: &Analysis) -> Vec<Tip> {
+        let mut general =
+            "If it is the same data, keep it on the GPU, and do any step between the two stages there.".to_owned();
+        if self.copies().any(|op| run.trace.op_shape(op).pageable) {
+            general +=
+                " If it is not, pin the host buffers, and wait for each copy before the host touches its buffer.";
+        }
+        vec![
+            Tip::new(general),
+            Tip::of(
+                Software::PyTorch,
+                "look for .cpu() or .numpy() before a .cuda(), and keep any .detach(). DLPack hands a tensor to CuPy \
+                 or JAX in place, so clone it if either side writes to it.",
+            ),
+            Tip::of(
+                Software::Jax,
+                "look for np.asarray, device_get or a NumPy function on a result that goes into the next call.",
+            ),
+            Tip::of(
+                Software::CuPy,
+                "look for .get() or asnumpy before an asarray. cupyx.scipy has ndimage, signal, fft and sparse.",
+            ),
+            Tip::of(
+                Software::Numba,
+                "a NumPy array given to a kernel is copied both ways. Use cuda.to_device once, and copy_to_host() \
+                 where the host reads the result.",
+            ),
+        ]
+    }
+}
+
+impl RoundTrip {
+    fn copies(&self) -> impl Iterator<Item = OpId> {
+        self.trips.iter().flat_map(|trip| [trip.down, trip.up])
+    }
+}
+
+impl Trip {
+    /// From the end of the GPU's work before it to the end of the upload.
+    fn span(&self, run: &Analysis) -> Span {
+        let spans = &run.trace.ops.span;
+        Span::new(spans[self.down].start - run.graph.lag(self.down), spans[self.up].end)
+    }
+}
+
+fn trips(run: &Analysis) -> Vec<Trip> {
+    let trace = run.trace;
+    let graph = &run.graph;
+    let large = steady_transfers(run).filter(|op| trace.op_shape(*op).bytes >= LARGE_BYTES);
+    let mut copies: Vec<(StepId, OpId)> = large.filter_map(|op| Some((graph.chains.launcher[op]?, op))).collect();
+    copies.sort_unstable();
+    let has_no_kernel = |(from, _): &(StepId, OpId), (to, _): &(StepId, OpId)| {
+        let mut launched = Ids::between(*from, *to).filter_map(|step| graph.chains.first_op(step));
+        graph.thread(*from) == graph.thread(*to) && !launched.any(|op| trace.ops.kind[op].computes())
+    };
+    let mut trips = Vec::new();
+    for stretch in copies.chunk_by(has_no_kernel) {
+        let mut on_host: FxHashMap<u64, Vec<(StepId, OpId)>> = FxHashMap::default();
+        for &(step, op) in stretch {
+            let alike = on_host.entry(trace.op_shape(op).bytes).or_default();
+            // An upload that is queued before the download has ended cannot hold its data.
+            let had_arrived =
+                |(_, down): &mut (StepId, OpId)| trace.ops.span[*down].end <= graph.span(step).start + CLOCK_SLACK;
+            if trace.ops.kind[op] == OpKind::Download {
+                alike.push((step, op));
+            } else if let Some((from, down)) = alike.pop_if(had_arrived) {
+                trips.push(Trip { down, up: op, steps: [from, step] });
+            }
+        }
+    }
+    trips
+}

@@ -1,0 +1,231 @@
+//! Copies and kernels take turns where they could overlap.
+
+use crate::base::{Cover, Duration, Sum, ratio, words};
+use crate::catalog::Software;
+use crate::causes::{
+    Cause, Confidence, Detect, Evidence, LARGE_BYTES, Mark, Page, Phase, Price, Tip, Traits, Wording, caveat, detect,
+    is_worth_a_replay, steady_transfers, streams,
+};
+use crate::inputs::Analysis;
+use crate::locate::{Site, Sites};
+use crate::timeline::replay::{Destination, Edit, Fix, LagCut, StepCut};
+use crate::trace::{OpId, OpKind};
+
+pub const CAUSE: Cause = Cause {
+    code: "serial-copy",
+    phase: Phase::Steady,
+    traits: Traits::SLOWS_COPIES,
+    detect: detect::<SerialCopy>,
+    page: Page {
+        title: "Your copies and kernels take turns",
+        what: "A GPU has copy engines that work beside its kernels, but only for copies on another stream. On the \
+               compute stream, or behind a sync, each upload or download leaves the kernels waiting. The GPU looks \
+               busy all the time, and an iteration costs the sum of both in place of the larger.",
+        recognised: "Pinned copies of 64 KiB or more with no kernel running beside them, and kernels with no copy. The \
+                     replay gives each direction a stream of its own, as if it ran one iteration ahead or behind. The \
+                     trace cannot tell whether the next input is known that early. Pageable copies need pinning first.",
+        cure: "Use two buffers. Upload the next input on a second stream, and download the last result on a third, \
+               while this iteration's kernels run. Order the streams with events, both ways: a buffer must be filled \
+               before it is read, and read before it is refilled. The host must wait for a copy before it touches that \
+               copy's pinned memory.",
+        language: "cpp",
+        before: "for (int i = 0; i < n; i++) {\n    \
+                 cudaMemcpyAsync(input, host[i], bytes, cudaMemcpyHostToDevice, stream);\n    \
+                 infer(input, stream);\n\
+                 }",
+        after: "for (int i = 0; i < n; i++) {\n    \
+                int slot = i % 2;\n    \
+                cudaStreamWaitEvent(copies, used[slot], 0);   // its last reader is done\n    \
+                cudaMemcpyAsync(inputs[slot], host[i], bytes, cudaMemcpyHostToDevice, copies);\n    \
+                cudaEventRecord(filled[slot], copies);\n    \
+                cudaStreamWaitEvent(stream, filled[slot], 0);\n    \
+                infer(inputs[slot], stream);\n    \
+                cudaEventRecord(used[slot], stream);\n\
+                }",
+    },
+};
+
+/// Fewer are no loop, and have no next iteration to overlap with.
+const FEWEST_COPIES: usize = 3;
+/// The advice is for both directions if the lesser takes this share of the greater's time.
+const BOTH_WAYS: f64 = 0.25;
+
+struct SerialCopy {
+    /// Those that mostly ran with no kernel beside them.
+    copies: Vec<OpId>,
+    /// The time in which kernels ran with none of the pinned copies beside them.
+    kernels_alone: Duration,
+}
+
+impl Detect for SerialCopy {
+    fn detect(run: &Analysis) -> Option<Self> {
+        let trace = run.trace;
+        let ops = &run.trace.ops;
+        let is_pinned = |op: &OpId| {
+            let shape = trace.op_shape(*op);
+            !shape.pageable && shape.bytes >= LARGE_BYTES && run.graph.chains.launcher[*op].is_some()
+        };
+        let mut copies: Vec<OpId> = steady_transfers(run).filter(is_pinned).collect();
+        let copying: Cover = copies.iter().map(|op| ops.span[*op]).collect();
+        if !is_worth_a_replay(run, copying.total()) {
+            return None;
+        }
+        let computing = run.cover_of(OpKind::computes);
+        let kernels_alone = computing.total() - computing.shared_with(&copying);
+        copies.retain(|op| 2 * computing.within(ops.span[*op]) < ops.span[*op].len());
+        let alone: Duration = copies.iter().map(|op| ops.span[*op].len()).sum();
+        if copies.len() >= FEWEST_COPIES && is_worth_a_replay(run, alone.min(kernels_alone)) {
+            Some(Self { copies, kernels_alone })
+        } else {
+            None
+        }
+    }
+}
+
+impl Evidence for SerialCopy {
+    fn price(&self, run: &Analysis) -> Price {
+        let graph = &run.graph;
+        let ops = &run.trace.ops;
+        let downloading = self.sum(run, OpKind::Download).time;
+        let showing = 1.0 - ratio(self.kernels_alone.max(self.sum(run, OpKind::Upload).time), downloading).min(1.0);
+        let mut moves = Vec::new();
+        let mut returning = Vec::new();
+        let mut hidden = Vec::new();
+        for &op in &self.copies {
+            let blocking = graph.chains.launcher[op].filter(|step| graph.links.blocks_on_itself(*step));
+            if ops.kind[op] == OpKind::Upload {
+                moves.push((op, Destination::NewStream(0)));
+                returning.extend(blocking);
+            } else if blocking.is_none() {
+                moves.push((op, Destination::NewStream(1)));
+            } else {
+                // The call is also the host's wait for the kernels, which is no part of this cause and stays.
+                hidden.push((op, ops.span[op].len().scaled(showing)));
+            }
+        }
+        Price::Replay(Fix::new([
+            Edit::Move(moves),
+            Edit::Steps(StepCut::WAITS, returning),
+            Edit::Work(hidden),
+            Edit::Lags(LagCut::Excess, self.copies.clone()),
+        ]))
+    }
+
+    fn confidence(&self, _: &Analysis) -> Confidence {
+        Confidence::High
+    }
+
+    fn sites(&self, run: &Analysis) -> Sites {
+        self.copies.iter().filter_map(|op| Site::launch_of(run, *op, run.trace.ops.span[*op].len())).collect()
+    }
+
+    fn wording(&self, run: &Analysis) -> Wording {
+        let trace = run.trace;
+        let mut wording = Wording::default();
+        let mut clauses = Vec::new();
+        for (kind, noun) in [(OpKind::Upload, "upload"), (OpKind::Download, "download")] {
+            let copies: Vec<OpId> = self.of_kind(run, kind).collect();
+            let sum: Sum = self.sum(run, kind);
+            if sum.count == 0 {
+                continue;
+            }
+            let bytes = trace.bytes_of(copies.iter().copied());
+            clauses.push(format!(
+                "{} of about {} took {} at {}",
+                words::count(sum.count, &format!("pinned {noun}")),
+                words::bytes(bytes / sum.count as u64),
+                words::time(sum.time),
+                words::rate(bytes, sum.time)
+            ));
+            wording.fact(format!("{noun}s with no kernel beside them"), streams(trace, &copies), sum);
+        }
+        wording.say(format!(
+            "{}, with no kernel running. Kernels ran for {} with no such copy beside them.",
+            clauses.join(", and "),
+            words::time(self.kernels_alone)
+        ));
+        wording.say("The saving assumes that an iteration's input does not depend on the result of the one before.");
+        let mut largest = self.copies.clone();
+        let most = self.copies.iter().map(|op| trace.op_shape(*op).bytes).max().unwrap_or_default();
+        largest.retain(|op| trace.op_shape(*op).bytes >= most / 2);
+        let typical = largest[largest.len() / 2];
+        let label = format!("{} with no kernel beside it", words::bytes(trace.op_shape(typical).bytes));
+        wording.show(Mark::of_transfer(trace.ops.get(typical), &label), None);
+        wording
+    }
+
+    fn tips(&self, run: &Analysis) -> Vec<Tip> {
+        let [uploading, downloading] = [OpKind::Upload, OpKind::Download].map(|kind| self.sum(run, kind).time);
+        if uploading.min(downloading) >= uploading.max(downloading).scaled(BOTH_WAYS) {
+            tips_for_both_ways()
+        } else if uploading > downloading {
+            tips_for_uploads()
+        } else {
+            tips_for_downloads()
+        }
+    }
+}
+
+const UPLOAD_IN_PYTORCH: Tip = Tip::of(
+    Software::PyTorch,
+    "upload the next pinned batch with non_blocking=True under `with torch.cuda.stream(side)`. Before you use it, call \
+     current.wait_stream(side) and batch.record_stream(current). Do not write to the pinned one until its copy is \
+     over.",
+);
+const DOWNLOAD_IN_PYTORCH: Tip = Tip::of(
+    Software::PyTorch,
+    "call side.wait_stream(current) and result.record_stream(side), then copy to a pinned tensor with \
+     non_blocking=True under `with torch.cuda.stream(side)`. Call side.synchronize() before you read the copy or \
+     overwrite the result.",
+);
+
+fn tips_for_both_ways() -> Vec<Tip> {
+    vec![
+        Tip::new(
+            "Use two sets of buffers. While this iteration's kernels run, upload the next input on a second stream, \
+             and download the last result on a third. Order the streams with events, so that no buffer is read or \
+             refilled too early, and wait for a download before the host reads it.",
+        ),
+        UPLOAD_IN_PYTORCH,
+        DOWNLOAD_IN_PYTORCH,
+        Tip::of(Software::Jax, "jax.device_put the next batch early, and fetch results with copy_to_host_async().")
+            .with(caveat::JAX_PUT),
+        Tip::of(Software::TensorRt, "give each set of buffers its own stream and its own execution context."),
+    ]
+}
+
+fn tips_for_uploads() -> Vec<Tip> {
+    vec![
+        Tip::new(
+            "Upload the next input on a second stream, into a second buffer, while this one's kernels run. Or upload \
+             fewer bytes, and convert on the GPU.",
+        )
+        .with(caveat::TWO_STREAMS),
+        UPLOAD_IN_PYTORCH,
+        Tip::of(Software::Jax, "jax.device_put the next batch before you wait for this step's result.")
+            .with(caveat::JAX_PUT),
+        Tip::of(Software::TensorRt, "use two sets of buffers, and a stream for the copies.").with(caveat::TWO_STREAMS),
+    ]
+}
+
+fn tips_for_downloads() -> Vec<Tip> {
+    vec![
+        Tip::new(
+            "Download each result on a second stream, from a second buffer, while the next one's kernels run. Wait for \
+             the download before the host reads it.",
+        )
+        .with(caveat::TWO_STREAMS),
+        DOWNLOAD_IN_PYTORCH,
+        Tip::of(Software::Jax, "start the next step before you read this result, and use copy_to_host_async()."),
+    ]
+}
+
+impl SerialCopy {
+    fn of_kind(&self, run: &Analysis, kind: OpKind) -> impl Iterator<Item = OpId> {
+        self.copies.iter().copied().filter(move |op| run.trace.ops.kind[*op] == kind)
+    }
+
+    fn sum(&self, run: &Analysis, kind: OpKind) -> Sum {
+        self.of_kind(run, kind).map(|op| run.trace.ops.span[op].len()).collect()
+    }
+}

@@ -1,0 +1,201 @@
+//! Many small transfers, where one would do.
+
+use crate::base::stats::median;
+use crate::base::{Duration, Id, Ids, Span, Sum, nanos, words};
+use crate::catalog::{CallKind, Software};
+use crate::causes::{
+    Cause, Confidence, Detect, Evidence, Instance, Instances, Mark, Page, Phase, Price, Tip, Traits, Wording, capital,
+    detect, hints, how_often, is_scalar_read_back, is_worth_a_replay, steady_transfers,
+};
+use crate::inputs::Analysis;
+use crate::locate::{Site, Sites};
+use crate::timeline::StepId;
+use crate::timeline::replay::{Edit, Fix, LagCut, StepCut};
+use crate::trace::{OpId, OpKind};
+
+pub const CAUSE: Cause = Cause {
+    code: "small-copies",
+    phase: Phase::Steady,
+    traits: Traits::SLOWS_COPIES.union(Traits::TRACING_ADDS),
+    detect: |run| detect::<SmallCopies>(run).or_else(|| hints::small_copies(run)),
+    page: Page {
+        title: "Many small copies, where one would do",
+        what: "A copy costs the host ten microseconds or more whatever its size, and often a sync. In that time the \
+               link could move hundreds of kilobytes. Samples, rows or boxes that go one by one spend nearly all their \
+               time on that fixed cost.",
+        recognised: "Eight or more copies of at most 256 KiB in a row, the same way and within one iteration, with at \
+                     most two kernels between any two. The replay keeps one copy for each row of them, and removes the \
+                     other calls, their syncs and the host time between them. From a summary: thousands of brief copies, several \
+                     for each kernel.",
+        cure: "Gather the pieces into one buffer, on the host for uploads and on the GPU for downloads, and copy that.",
+        language: "python",
+        before: "batch = torch.stack([sample.cuda() for sample in samples])",
+        after: "batch = torch.stack(samples).cuda()",
+    },
+};
+
+/// At this size the link's time is about that of the call.
+const SMALL_BYTES: u64 = 256 << 10;
+const FEWEST_IN_A_ROW: usize = 8;
+/// A kernel or two may cut out or convert each piece.
+const MOST_KERNELS_BETWEEN: usize = 2;
+/// The one copy that is left is taken to come from pageable memory, at this many bytes for each nanosecond.
+const GATHERED_RATE: u64 = 10;
+const EXAMPLE_COPIES: usize = 12;
+
+/// A copy, and the step that made it.
+type Piece = (StepId, OpId);
+
+struct SmallCopies {
+    rows: Vec<Vec<Piece>>,
+    /// From each row's first copy to its last.
+    time: Duration,
+}
+
+impl Detect for SmallCopies {
+    fn detect(run: &Analysis) -> Option<Self> {
+        let trace = run.trace;
+        let chains = &run.graph.chains;
+        let small = steady_transfers(run).filter(|op| trace.op_shape(*op).bytes <= SMALL_BYTES);
+        let mut pieces: Vec<Piece> = small.filter_map(|op| Some((chains.launcher[op]?, op))).collect();
+        pieces.sort_unstable_by_key(|(step, op)| (trace.ops.kind[*op], *step));
+        let rows = pieces.chunk_by(|a, b| are_in_a_row(run, *a, *b)).filter(|row| row.len() >= FEWEST_IN_A_ROW);
+        let rows: Vec<Vec<Piece>> = rows.map(<[Piece]>::to_vec).collect();
+        let time = rows.iter().map(|row| span_of(run, row).len()).sum();
+        if is_worth_a_replay(run, time) { Some(Self { rows, time }) } else { None }
+    }
+}
+
+impl Evidence for SmallCopies {
+    /// The last copy of each row stays, with its wait.
+    fn price(&self, run: &Analysis) -> Price {
+        let graph = &run.graph;
+        let mut gone = Vec::new();
+        let mut prompt = Vec::new();
+        for row in &self.rows {
+            let first = row[0].0;
+            let last = row[row.len() - 1].0;
+            gone.extend(Ids::between(first, last).filter(|step| graph.kind(*step) != CallKind::Launch));
+            let after_first = Ids::between(first.following(), last.following());
+            prompt.extend(after_first.filter(|step| graph.kind(*step) != CallKind::Launch));
+        }
+        let gathered = |op: OpId| (op, nanos((run.trace.op_shape(op).bytes / GATHERED_RATE) as i64));
+        Price::Replay(Fix::new([
+            Edit::Steps(StepCut::OWN | StepCut::WAITS, gone),
+            Edit::Steps(StepCut::CPU, prompt),
+            Edit::Work(self.copies().map(gathered).collect()),
+            Edit::Lags(LagCut::All, self.copies().collect()),
+        ]))
+    }
+
+    fn confidence(&self, _: &Analysis) -> Confidence {
+        Confidence::High
+    }
+
+    fn sites(&self, run: &Analysis) -> Sites {
+        // A call's own stack also stands for the code that led up to it.
+        let piece = |step: StepId| {
+            let span = run.graph.chains.gap(step).hull(run.graph.span(step));
+            Site { span, ..Site::call(run, step, span.len()) }
+        };
+        self.rows
+            .iter()
+            .flat_map(|row| Ids::between(row[0].0.following(), row[row.len() - 1].0.following()))
+            .map(piece)
+            .collect()
+    }
+
+    fn wording(&self, run: &Analysis) -> Wording {
+        let trace = run.trace;
+        let mut wording = Wording::default();
+        let in_call = |(step, _): &Piece| Instance::in_call(run, *step, run.graph.own(*step));
+        let calls: Instances = self.rows.iter().flatten().map(in_call).collect();
+        let bytes = trace.bytes_of(self.copies());
+        let count = calls.total.count;
+        wording.say(format!(
+            "{} made {} of typically {}. With their syncs and the code between them they took {} for {}: {}.",
+            capital(&calls.who(trace)),
+            how_often(run, count, if self.are_uploads(run) { "upload" } else { "download" }),
+            words::bytes(median(self.copies().map(|op| trace.op_shape(op).bytes))),
+            words::time(self.time),
+            words::bytes(bytes),
+            words::rate(bytes, self.time)
+        ));
+        let scalars = self.copies().filter(|op| is_scalar_read_back(trace, *op)).count();
+        if 2 * scalars > count {
+            wording.say(format!(
+                "{} of them read a few bytes back, as .item() does. A CUDA graph cannot hold those.",
+                words::number(scalars)
+            ));
+        }
+        wording.fact("small copies in a row", calls.who(trace), Sum { count, time: self.time });
+        calls.tabulate(trace, &mut wording, |call| format!("of that, in {call}"));
+        let row = &self.rows[self.rows.len() / 2];
+        let few = &row[row.len().saturating_sub(EXAMPLE_COPIES)..];
+        let label = format!("{} of {}", words::count(few.len(), "copy"), words::bytes(trace.op_shape(few[0].1).bytes));
+        let calling = Span::new(run.graph.own_span(few[0].0).start, run.graph.span(few[few.len() - 1].0).end);
+        wording.show(Mark::on_thread(run.graph.chains.caller(few[0].0), calling, &label), None);
+        wording
+    }
+
+    fn tips(&self, run: &Analysis) -> Vec<Tip> {
+        small_copy_tips(self.are_uploads(run))
+    }
+}
+
+pub fn small_copy_tips(are_uploads: bool) -> Vec<Tip> {
+    if are_uploads {
+        return vec![
+            Tip::new("Gather the pieces in one host buffer, and upload that once."),
+            Tip::of(Software::PyTorch, "torch.stack or torch.cat on the CPU, then one .to(device)."),
+            Tip::of(Software::Jax, "np.stack first, then one jax.device_put."),
+            Tip::of(Software::CuPy, "np.stack first, then one cupy.asarray."),
+            Tip::of(Software::Numba, "np.stack first, then one cuda.to_device."),
+        ];
+    }
+    vec![
+        Tip::new("Gather the values in one array on the GPU, download that once, and loop over the host's copy."),
+        Tip::of(Software::PyTorch, "torch.stack(values).tolist(), not .item() or .cpu() on each."),
+        Tip::of(Software::Jax, "one np.asarray of the whole array, not float() on each element."),
+        Tip::of(Software::CuPy, "one .get() of the whole array, not float() on each element."),
+        Tip::of(Software::Numba, "one copy_to_host() of the whole array: indexing a device array copies."),
+    ]
+}
+
+impl SmallCopies {
+    fn copies(&self) -> impl Iterator<Item = OpId> {
+        self.rows.iter().flatten().map(|(_, op)| *op)
+    }
+
+    /// Most of them are.
+    fn are_uploads(&self, run: &Analysis) -> bool {
+        2 * self.copies().filter(|op| run.trace.ops.kind[*op] == OpKind::Upload).count() >= self.copies().count()
+    }
+}
+
+/// From the start of the first copy until the last one and its call are over.
+fn span_of(run: &Analysis, row: &[Piece]) -> Span {
+    let [first, last] = [row[0], row[row.len() - 1]].map(|(step, op)| (run.graph.span(step), run.trace.ops.span[op]));
+    Span::new(first.0.start.max(first.1.start), last.0.end.max(last.1.end))
+}
+
+/// One copy could do the work of both.
+fn are_in_a_row(run: &Analysis, (from, first): Piece, (to, second): Piece) -> bool {
+    let graph = &run.graph;
+    let ops = &run.trace.ops;
+    let between = Ids::between(from.following(), to);
+    let launched = graph.chains.launched_by(&between);
+    if ops.kind[first] != ops.kind[second] || graph.thread(from) != graph.thread(to) || launched > MOST_KERNELS_BETWEEN
+    {
+        return false;
+    }
+    // With kernels between them, they may be the turns of the loop itself.
+    let number = |step: StepId| run.iterations.as_ref().map(|found| found.number_at(graph.span(step).start));
+    let is_brief = |op: OpId| ops.kind[op].computes() && ops.span[op].len() <= graph.pace.short_lag;
+    let is_one_job = launched == 0
+        || number(from).is_some()
+            && number(from) == number(to)
+            && between.filter_map(|step| graph.chains.first_op(step)).all(is_brief);
+    let is_prompt = |step: StepId| graph.chains.gap(step).len() <= graph.pace.dispatch_gap;
+    is_one_job && Ids::between(from.following(), to.following()).all(is_prompt)
+}

@@ -1,0 +1,163 @@
+//! CUDA calls fail, and the program goes on.
+
+use crate::base::stats::Tally;
+use crate::base::{Instant, words};
+use crate::catalog::Software;
+use crate::causes::{
+    Cause, Confidence, Detect, Evidence, Mark, Page, Phase, Price, Tip, Traits, When, Wording, detect,
+};
+use crate::inputs::Analysis;
+use crate::locate::{Site, Sites};
+use crate::trace::{FailedCall, Op, OpKind, Process, Trace};
+use rustc_hash::FxHashMap;
+
+pub const CAUSE: Cause = Cause {
+    code: "cuda-error",
+    phase: Phase::Steady,
+    traits: Traits::BREAKS_RESULTS,
+    detect: detect::<CudaError>,
+    page: Page {
+        title: "CUDA calls fail, so work was not done",
+        what: "A launch or a copy that returns an error does nothing, and a program that does not check goes on with \
+               wrong results. Once a kernel faults, as on an illegal memory access, every later call fails too. Such a \
+               run is quick, and its times mean nothing.",
+        recognised: "By the status that nsys and nvprof record for each call: a kernel's fault, a launch, copy, memset or \
+                     sync that fails, or an allocation that fails with no GPU work after it. \"Not ready\", and the \
+                     queries with which libraries probe, are no errors. PyTorch's profiler records no status.",
+        cure: "Check the status of every call and launch, and mend the first that fails. compute-sanitizer names the \
+               line of a kernel's fault.",
+        language: "cpp",
+        before: "kernel<<<blocks, threads>>>(data);\ncudaDeviceSynchronize();",
+        after: "kernel<<<blocks, threads>>>(data);\ncudaError_t status = cudaGetLastError();\nif (status == cudaSuccess) status = cudaDeviceSynchronize();\nif (status != cudaSuccess) { fprintf(stderr, \"%s\\n\", cudaGetErrorString(status)); exit(1); }",
+    },
+};
+
+/// The evidence table lists this many kinds of failure.
+const MOST_ROWS: usize = 8;
+
+struct CudaError {
+    /// By their starts. There is at least one.
+    failures: Vec<FailedCall>,
+}
+
+impl Detect for CudaError {
+    fn detect(run: &Analysis) -> Option<Self> {
+        let trace = run.trace;
+        if trace.failed_calls.is_empty() {
+            return None;
+        }
+        let kinds = trace.call_kinds();
+        let last_work = last_work(trace);
+        // A framework that runs out of memory frees its cache or asks for less, and goes on.
+        let was_never_made_good = |call: &FailedCall| {
+            let last = last_work.get(&trace.process_of(call.thread));
+            call.status.is_out_of_memory() && last.is_none_or(|last| *last < call.span.start)
+        };
+        let is_error = |call: &FailedCall| call.status.loses_work(kinds[call.name]) || was_never_made_good(call);
+        let mut failures: Vec<FailedCall> = trace.failed_calls.iter().filter(is_error).collect();
+        failures.sort_by_key(|call| call.span.start);
+        if failures.is_empty() { None } else { Some(Self { failures }) }
+    }
+}
+
+/// When each process's last operation began.
+fn last_work(trace: &Trace) -> FxHashMap<Process, Instant> {
+    let mut last = FxHashMap::default();
+    for op in trace.ops.iter() {
+        let so_far = last.entry(trace.streams[op.stream].process).or_insert(op.span.start);
+        *so_far = op.span.start.max(*so_far);
+    }
+    last
+}
+
+impl CudaError {
+    /// The first fault of a kernel, or else the first failure.
+    fn root(&self) -> FailedCall {
+        *self.failures.iter().find(|call| call.status.is_fatal()).unwrap_or(&self.failures[0])
+    }
+
+    /// The last kernel that began before the root failure was reported.
+    fn last_kernel(&self, trace: &Trace) -> Option<Op> {
+        let root = self.root();
+        let is_earlier = |op: &Op| {
+            op.kind == OpKind::Kernel
+                && op.span.start < root.span.end
+                && trace.streams[op.stream].process == trace.process_of(root.thread)
+        };
+        trace.ops.iter().filter(is_earlier).max_by_key(|op| op.span.start)
+    }
+}
+
+impl Evidence for CudaError {
+    fn price(&self, _: &Analysis) -> Price {
+        Price::Unknown
+    }
+
+    fn confidence(&self, _: &Analysis) -> Confidence {
+        Confidence::High
+    }
+
+    fn sites(&self, run: &Analysis) -> Sites {
+        let calls = &run.trace.calls;
+        let root = self.root();
+        let call = run.trace.calls_of(root.thread).find(|call| calls.span[*call] == root.span);
+        let stack = call.and_then(|call| calls.stack[call]);
+        [Site { stack, ..Site::stretch(root.thread, root.span) }].into_iter().collect()
+    }
+
+    fn wording(&self, run: &Analysis) -> Wording {
+        let trace = run.trace;
+        let root = self.root();
+        let mut wording = Wording::default();
+        wording.title = Some(format!("CUDA calls fail with {}", root.status.in_words()).into());
+        wording.say(format!(
+            "{} of {} failed, so their work was not done. The first with {} was {}, at {}.",
+            words::number(self.failures.len()),
+            words::count(trace.calls.len(), "CUDA call"),
+            root.status.in_words(),
+            trace.shown(root.name),
+            words::moment(root.span.start)
+        ));
+        if root.status.is_fatal() {
+            let suspect =
+                self.last_kernel(trace).map(|op| format!(" The last one recorded is {}.", trace.short(op.name)));
+            wording.say(format!(
+                "That call only reports the fault of a kernel launched before it, and every later call fails too.{}",
+                suspect.unwrap_or_default()
+            ));
+        }
+        wording.say("Unless the program handles this, its results are wrong, and its times are not those of its work.");
+        let by_kind: Tally<_> = self.failures.iter().map(|call| ((call.name, call.status), call.span.len())).collect();
+        for ((name, status), sum) in by_kind.ranked().into_iter().take(MOST_ROWS) {
+            wording.fact(format!("{} returns {}", trace.shown(name), status.in_words()), "", sum);
+        }
+        let label = format!("{} returns error {}", trace.shown(root.name), root.status.0);
+        wording.show(Mark::on_thread(root.thread, root.span, &label), None);
+        wording
+    }
+
+    fn tips(&self, _: &Analysis) -> Vec<Tip> {
+        let mut tips = Vec::new();
+        if self.root().status.is_fatal() {
+            tips.push(
+                Tip::new("Build with -lineinfo, and run `compute-sanitizer ./your-program`: it names the kernel and the line.")
+                    .unless(When::OnOldJetson),
+            );
+            tips.push(
+                Tip::new(
+                    "Build with -lineinfo, and run `cuda-memcheck ./your-program`: it names the kernel and the line.",
+                )
+                .when(When::OnOldJetson),
+            );
+            tips.push(Tip::of(
+                Software::Python,
+                "run once with CUDA_LAUNCH_BLOCKING=1, so that the traceback shows the call at fault.",
+            ));
+        }
+        tips.push(Tip::new(
+            "Check the status of every CUDA call, and of cudaGetLastError() after each launch. Mend the first that \
+             fails, and then record again.",
+        ));
+        tips
+    }
+}

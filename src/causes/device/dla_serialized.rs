@@ -1,0 +1,262 @@
+//! The DLA and the GPU take turns where they could overlap.
+
+use crate::base::stats::{Tally, median};
+use crate::base::{Column, Cover, Duration, Id, Ids, ratio, words};
+use crate::catalog::{CallKind, is_tensorrt_enqueue, is_tensorrt_reformat};
+use crate::causes::{
+    Cause, Claim, Confidence, Detect, Evidence, Mark, Page, Phase, Price, Tip, Traits, Wording, detect, hints,
+    is_worth_a_replay, streams,
+};
+use crate::inputs::Analysis;
+use crate::locate::{Site, Sites};
+use crate::timeline::replay::{Edit, Fix, LagCut, StepCut};
+use crate::timeline::{Reason, StepId};
+use crate::trace::{Name, Op, OpId, OpKind, StreamId, ThreadId, Trace};
+use std::collections::BTreeSet;
+
+pub const CAUSE: Cause = Cause {
+    code: "dla-serialized",
+    phase: Phase::Steady,
+    traits: Traits::empty(),
+    detect: |run| detect::<DlaSerialized>(run).or_else(|| hints::dla_fallback(run)),
+    page: Page {
+        title: "The DLA and the GPU take turns",
+        what: "Layers that the DLA cannot run fall back to the GPU, so one inference is a chain of DLA and GPU pieces, and \
+               each GPU piece queues behind whatever else uses the GPU. Or a DLA engine and a GPU engine are driven so \
+               that one waits for the other. Either way, using both takes the sum of their times.",
+        recognised: "nsys does not record DLA tasks; they are inferred from the holes that cuDLA's submissions leave in a \
+                     stream. The cause is reported when an inference hands over more than once each way, or when separate \
+                     DLA and GPU streams both have work and seldom overlap. Only the second can be priced. nvprof cannot \
+                     see the DLA at all. From trtexec's log: the layers that it lists on each.",
+        cure: "Give each engine its own thread, stream and buffers, and try CUDA_DEVICE_MAX_CONNECTIONS=32. If one \
+               reads the other's output, it must work a frame behind. Replace or move the layers that fall back, and \
+               check the accuracy. Use the DLA's native input and output formats, and lay out your buffers to match. \
+               If every layer runs on the DLA, standalone cuDLA avoids the GPU altogether. Stream priorities do not \
+               reach the DLA.",
+        language: "cpp",
+        before: "dla->enqueueV3(stream);\ncudaStreamSynchronize(stream);\ngpu->enqueueV3(stream);\ncudaStreamSynchronize(stream);",
+        after: "dla->enqueueV3(dla_stream);   // enqueueV2 before TensorRT 8.5\n\
+                gpu->enqueueV3(gpu_stream);   // must not read what the DLA is writing\n\
+                cudaStreamSynchronize(dla_stream);\n\
+                cudaStreamSynchronize(gpu_stream);",
+    },
+};
+
+pub const REPLACE_LAYERS: &str = "Replace the layers that fall back, or move them to the ends of the network (trtexec \
+                                  --verbose lists them); that changes the model, so check its accuracy. Use the DLA's \
+                                  native input and output formats, and lay out your buffers to match.";
+
+/// Separate engines take turns if they overlap for less than this share of the one with less work.
+const SELDOM: f64 = 0.2;
+const MOST_LAYERS: usize = 6;
+
+struct DlaSerialized {
+    /// The DLA tasks of each inference.
+    inferences: Vec<Vec<OpId>>,
+    /// One from mid-run with the usual number of tasks.
+    typical: Vec<OpId>,
+    dla_streams: BTreeSet<StreamId>,
+    on_dla: Cover,
+    /// A GPU engine on other streams that seldom works while the DLA does.
+    rival: Option<Rival>,
+}
+
+#[derive(Clone, Copy)]
+struct Rival {
+    worked: Duration,
+    /// A lock that the trace names is the reason, and its finding has the price.
+    is_locked: bool,
+}
+
+impl Detect for DlaSerialized {
+    fn detect(run: &Analysis) -> Option<Self> {
+        if run.totals.dla_tasks.count == 0 {
+            return None;
+        }
+        let ops = &run.trace.ops;
+        let tasks: Vec<OpId> = ops.ids().filter(|op| ops.kind[*op] == OpKind::Dla).collect();
+        let dla_streams: BTreeSet<StreamId> = tasks.iter().map(|op| ops.stream[*op]).collect();
+        let on_dla: Cover = tasks.iter().map(|op| ops.span[*op]).collect();
+        let rival = find_rival(run, &dla_streams, &on_dla);
+        let inferences: Vec<Vec<OpId>> =
+            tasks.chunk_by(|a, b| is_one_inference(run, *a, *b)).map(<[OpId]>::to_vec).collect();
+        let usual = median(inferences.iter().map(Vec::len));
+        let mut from_middle = inferences[inferences.len() / 2..].iter().chain(&inferences);
+        let typical = from_middle.find(|tasks| tasks.len() == usual)?.clone();
+        let found = Self { inferences, typical, dla_streams, on_dla, rival };
+        if found.falls_back() || rival.is_some() { Some(found) } else { None }
+    }
+}
+
+impl Evidence for DlaSerialized {
+    /// Takes out whatever makes one engine wait for the other: a lock, a sync between them, or a delay on the device.
+    fn price(&self, run: &Analysis) -> Price {
+        if self.rival.is_none_or(|rival| rival.is_locked) {
+            return Price::Unknown;
+        }
+        let graph = &run.graph;
+        let drives_both: Column<ThreadId, bool> =
+            run.trace.threads.ids().map(|thread| self.drives_both(run, thread)).collect();
+        let steady = run.phases.steady_steps();
+        let is_between = |step: &StepId| {
+            graph.syncs(*step) && (drives_both[graph.thread(*step)] || graph.kind(*step) == CallKind::DeviceSync)
+        };
+        Price::Replay(Fix::new([
+            Edit::Steps(StepCut::LOCK, steady.clone().collect()),
+            Edit::Steps(StepCut::WAITS, steady.clone().filter(is_between).collect()),
+            Edit::Lags(LagCut::Excess, steady.flat_map(|step| graph.chains.ops_of(step)).copied().collect()),
+        ]))
+    }
+
+    fn confidence(&self, _: &Analysis) -> Confidence {
+        Confidence::Medium
+    }
+
+    fn claim(&self) -> Claim {
+        if self.falls_back() { Claim::Always } else { Claim::BySaving }
+    }
+
+    fn sites(&self, run: &Analysis) -> Sites {
+        let tasks = self.inferences.iter().flatten();
+        tasks.filter_map(|task| Site::launch_of(run, *task, run.trace.ops.span[*task].len())).collect()
+    }
+
+    fn wording(&self, run: &Analysis) -> Wording {
+        let trace = run.trace;
+        let mut wording = Wording::default();
+        let kernels = || trace.ops.iter().filter(|op| op.kind.computes());
+        if let Some(rival) = self.rival {
+            wording.say(format!(
+                "A separate GPU engine worked for {}, almost never while the DLA did.",
+                words::time(rival.worked)
+            ));
+        }
+        wording.fact("DLA tasks (inferred)", streams(trace, self.inferences.iter().flatten()), run.totals.dla_tasks);
+        let mut label = "DLA task, the GPU idle".to_owned();
+        if self.falls_back() {
+            self.describe_fallback(run, &mut wording);
+            label = format!("one inference: {} DLA tasks, GPU layers between", self.typical.len());
+        }
+        wording.say(format!(
+            "DLA and GPU overlapped for {} of the DLA's {}. DLA times are inferred from the holes that its \
+                 tasks leave in the stream.",
+            words::time(self.on_dla.shared_with(&kernels().map(|op| op.span).collect())),
+            words::time(self.on_dla.total())
+        ));
+        if self.rival.is_some_and(|rival| rival.is_locked) {
+            wording.say("Their threads wait for one lock (see app-lock), which is why.");
+        }
+        let first = trace.ops.get(self.typical[0]);
+        let last = trace.ops.get(self.typical[self.typical.len() - 1]);
+        let follows =
+            |op: &Op| self.rival.is_some() && !self.dla_streams.contains(&op.stream) && op.span.start >= last.span.end;
+        let blocker = kernels().find(follows).map(|op| Mark::of_op(op, "GPU engine"));
+        wording.show(Mark::on_stream(first.stream, first.span.hull(last.span), &label), blocker);
+        wording
+    }
+
+    fn tips(&self, _: &Analysis) -> Vec<Tip> {
+        let mut tips = Vec::new();
+        if self.falls_back() {
+            tips.push(Tip::new(REPLACE_LAYERS));
+        }
+        if self.rival.is_some_and(|rival| rival.is_locked) {
+            tips.push(Tip::new(
+                "If the lock between the two engines guards no shared data, remove it first, then record again.",
+            ));
+        } else {
+            tips.push(Tip::new(
+                "Give each engine its own thread, stream and buffers, with no sync between their enqueues, and try \
+                 CUDA_DEVICE_MAX_CONNECTIONS=32. If one reads the other's output, it must work a frame behind.",
+            ));
+        }
+        tips
+    }
+}
+
+impl DlaSerialized {
+    /// An inference goes back to the GPU between its DLA tasks.
+    fn falls_back(&self) -> bool {
+        self.typical.len() > 1
+    }
+
+    fn drives_both(&self, run: &Analysis, thread: ThreadId) -> bool {
+        let launched = run.graph.chains.of_thread(thread).filter_map(|step| run.graph.chains.first_op(step));
+        let work = launched.map(|op| run.trace.ops.get(op)).filter(|op| !op.kind.is_copy());
+        work.map(|op| self.dla_streams.contains(&op.stream)).collect::<BTreeSet<bool>>().len() == 2
+    }
+
+    fn describe_fallback(&self, run: &Analysis, wording: &mut Wording) {
+        let trace = run.trace;
+        let ops = &run.trace.ops;
+        let between = self.inferences.iter().flat_map(|tasks| Ids::between(tasks[0], tasks[tasks.len() - 1]));
+        let kernels = between.filter(|op| ops.kind[*op] == OpKind::Kernel);
+        let layers: Tally<Name> = kernels.map(|op| (layer_of(run, op), ops.span[op].len())).collect();
+        let (reformats, fallen): (Vec<_>, Vec<_>) =
+            layers.ranked().into_iter().partition(|(name, _)| is_tensorrt_reformat(trace.recorded(*name)));
+        let named = if fallen.is_empty() { &reformats } else { &fallen };
+        let names: Vec<String> = named.iter().map(|(name, _)| words::cut(trace.shown(*name), 48)).collect();
+        wording.say(format!(
+            "Each of {} is a chain of {} DLA tasks with GPU work between them: {} hand-overs, and at each \
+                 return it queues for the GPU.",
+            words::count(self.inferences.len(), "inference"),
+            self.typical.len(),
+            hand_overs(trace, &self.typical)
+        ));
+        wording.say(format!("Layers that fell back to the GPU: {}.", words::list(&names, 4)));
+        wording.fact("GPU kernels between DLA tasks", streams(trace, self.inferences.iter().flatten()), layers.total());
+        for (name, sum) in fallen.into_iter().take(MOST_LAYERS) {
+            wording.fact(format!("fallback layer {}", words::cut(trace.shown(name), 60)), "", sum);
+        }
+    }
+}
+
+fn find_rival(run: &Analysis, dla_streams: &BTreeSet<StreamId>, on_dla: &Cover) -> Option<Rival> {
+    let kernels = run.trace.ops.iter().filter(|op| op.kind.computes() && !dla_streams.contains(&op.stream));
+    let elsewhere: Cover = kernels.map(|op| op.span.clip(run.phases.window)).collect();
+    let lesser = on_dla.total().min(elsewhere.total());
+    if !is_worth_a_replay(run, elsewhere.total()) || ratio(on_dla.shared_with(&elsewhere), lesser) >= SELDOM {
+        return None;
+    }
+    let named_locks = run.feeding_blocks(Reason::Lock).filter(|(_, block)| block.call.is_some());
+    let locked: Duration = named_locks.map(|(_, block)| block.waited).sum();
+    Some(Rival { worked: elsewhere.total(), is_locked: 2 * locked > lesser })
+}
+
+/// Two tasks of a stream belong together if one enqueue submitted both: nothing but launches came between.
+fn is_one_inference(run: &Analysis, first: OpId, second: OpId) -> bool {
+    let trace = run.trace;
+    let graph = &run.graph;
+    let (Some(from), Some(to)) = (graph.chains.launcher[first], graph.chains.launcher[second]) else { return false };
+    if trace.ops.stream[first] != trace.ops.stream[second] || graph.thread(from) != graph.thread(to) {
+        return false;
+    }
+    let is_boundary = |step: StepId| {
+        graph.syncs(step) || graph.chains.first_op(step).is_some_and(|op| trace.ops.kind[op].is_transfer())
+    };
+    let ranges = trace.ranges_around(graph.thread(to), graph.span(to));
+    let enqueue = ranges.filter(|range| is_tensorrt_enqueue(trace.recorded(range.name))).last();
+    !Ids::between(from, to).any(is_boundary) && enqueue.is_none_or(|range| range.span.contains(graph.span(from).start))
+}
+
+/// The changes of engine from the operation before an inference's tasks to the one after them.
+fn hand_overs(trace: &Trace, tasks: &[OpId]) -> usize {
+    let stream = trace.ops_on(trace.ops.stream[tasks[0]]);
+    let around = Ids::between(tasks[0].preceding().unwrap_or(tasks[0]), tasks[tasks.len() - 1].following().following());
+    let kinds = around.filter(|op| stream.contains(*op)).map(|op| trace.ops.kind[op]);
+    let engines: Vec<OpKind> = kinds.filter(|kind| matches!(kind, OpKind::Dla | OpKind::Kernel)).collect();
+    engines.windows(2).filter(|pair| pair[0] != pair[1]).count()
+}
+
+/// TensorRT puts a range with the layer's name around each launch. Without one, the kernel's name must do.
+fn layer_of(run: &Analysis, op: OpId) -> Name {
+    let trace = run.trace;
+    if let Some(call) = run.graph.chains.launcher[op].map(|step| run.step(step))
+        && let Some(range) =
+            trace.ranges_around(call.thread, call.span).find(|range| range.span.overlap(call.span) == call.span.len())
+        && !is_tensorrt_enqueue(trace.recorded(range.name))
+    {
+        return range.name;
+    }
+    trace.ops.name[op]
+}

@@ -1,0 +1,310 @@
+//! Another process takes the GPU.
+
+use crate::base::stats::{fraction, median, quantile, spread};
+use crate::base::{Cover, Duration, Id, Span, Sum, micros, millis, ratio, words};
+use crate::causes::{
+    Cause, Confidence, Detect, Evidence, Mark, Page, Phase, Price, Tip, Traits, When, Wording, capital, detect,
+    is_worth_a_replay, streams,
+};
+use crate::inputs::Analysis;
+use crate::locate::Sites;
+use crate::timeline::replay::{Edit, Fix, LagCut};
+use crate::trace::{GpuId, OpId, OpKind, Process, Stream, Trace};
+use rustc_hash::{FxHashMap, FxHashSet};
+use std::collections::BTreeSet;
+
+pub const CAUSE: Cause = Cause {
+    code: "gpu-shared",
+    phase: Phase::Steady,
+    traits: Traits::SLOWS_ALL_WORK.union(Traits::OUTSIDE),
+    detect: detect::<GpuShared>,
+    page: Page {
+        title: "Another process takes the GPU",
+        what: "Processes share a GPU in time slices of a millisecond or two. During another's slice, your kernels start \
+               late or are frozen half-way, and look slow though they are not.",
+        recognised: "Kernels that were ready start far too late with nothing of their process running, or two traced \
+                     processes overlap on one GPU, or kernels are stretched by one slice at the beat of the slices. The \
+                     replay trims those delays, and cuts stretched kernels to the usual time of their name and size. A \
+                     neighbour that stretches every kernel alike is underpriced. Processes whose short kernels overlap \
+                     run under MPS, and do not count.",
+        cure: "Stop the other process or give it another GPU. If both are yours, run them as threads of one process, \
+               or under MPS (on a Jetson, from JetPack 6.1). Either way, a GPU fault in one then stops both.",
+        language: "sh",
+        before: "./detector & ./tracker &",
+        after: "nvidia-cuda-mps-control -d\n./detector & ./tracker &",
+    },
+};
+
+/// Time slices are from about one to a few milliseconds, on a Jetson and on a server alike.
+const SLICE: std::ops::RangeInclusive<Duration> = micros(700)..=millis(6);
+/// A kernel is late by more than this, and by more than this many of the machine's short lags.
+const LATE: Duration = micros(300);
+const LATE_IN_SHORT_LAGS: i64 = 5;
+/// Processes run side by side if this share of the short kernels start beside another's.
+const SIDE_BY_SIDE: f64 = 0.1;
+const FEWEST_LATE: usize = 5;
+const FEWEST_ON_BEAT: usize = 20;
+/// Even beside a busy neighbour, this share of short kernels runs undisturbed.
+const UNDISTURBED: f64 = 0.15;
+/// Slices are equal, so the time between two frozen stretches is about this many times the length of one.
+const FAIR: std::ops::RangeInclusive<f64> = 0.3..=2.0;
+/// How many steps before a launch may have told its stream to wait.
+const LOOK_BACK: usize = 8;
+/// The longest pattern of kernels that is tried, apart from a whole iteration.
+const LONGEST_PATTERN: usize = 64;
+/// A pattern of the program's own is exact, but for a stray kernel in this many.
+const ONE_MISS_IN: usize = 100;
+
+struct GpuShared {
+    /// Kernels that were ready and started late.
+    late: Vec<OpId>,
+    /// Those with nothing of their own process running meanwhile, if they are enough to count.
+    unexplained: Vec<OpId>,
+    /// Kernels that took a time slice more than usual, in the order that they ran, each with its usual time.
+    stretched: Vec<(OpId, Duration)>,
+    /// How many processes in the trace use one GPU at the same time.
+    rivals: usize,
+}
+
+/// When each process worked on each GPU. Empty if there is only one of each.
+type Tenants = FxHashMap<(GpuId, Process), Cover>;
+
+impl Detect for GpuShared {
+    fn detect(run: &Analysis) -> Option<Self> {
+        if !run.is_replayable() {
+            return None;
+        }
+        let trace = run.trace;
+        let graph = &run.graph;
+        let least = LATE.max(LATE_IN_SHORT_LAGS * graph.pace.short_lag);
+        let late: Vec<OpId> =
+            trace.ops.ids().filter(|op| graph.lag(*op) > least && starts_by_itself(run, *op)).collect();
+        let tenants = tenants(trace);
+        if tenants.len() > 1 && run_side_by_side(run) {
+            return None;
+        }
+        let stretched = stretched(run);
+        let is_unexplained = |op: &OpId| {
+            let stream = trace.op_stream(*op);
+            let delay = delay(run, *op);
+            let ours = tenants.get(&(stream.gpu, stream.process)).unwrap_or(&run.busy);
+            2 * (ours.within(delay) + run.pauses.overhead.within(delay)) < delay.len()
+        };
+        let mut unexplained: Vec<OpId> = late.iter().copied().filter(is_unexplained).collect();
+        // Unseen DLA tasks also make kernels start late, but only a neighbour freezes them half-way.
+        let may_be_dla = run.may_hide_dla() && stretched.len() < FEWEST_LATE;
+        if unexplained.len() < FEWEST_LATE || !is_worth_a_replay(run, delayed(run, &unexplained).time) || may_be_dla {
+            unexplained.clear();
+        }
+        let rivals = count_rivals(run, &tenants);
+        let is_shared = !unexplained.is_empty() || rivals > 0 || keeps_a_beat(run, &stretched);
+        if is_shared { Some(Self { late, unexplained, stretched, rivals }) } else { None }
+    }
+}
+
+impl Evidence for GpuShared {
+    fn price(&self, _: &Analysis) -> Price {
+        Price::Replay(Fix::new([Edit::Lags(LagCut::Excess, self.late.clone()), Edit::Work(self.stretched.clone())]))
+    }
+
+    fn confidence(&self, _: &Analysis) -> Confidence {
+        if self.rivals > 0 {
+            Confidence::High
+        } else if self.unexplained.is_empty() {
+            Confidence::Low
+        } else {
+            Confidence::Medium
+        }
+    }
+
+    /// The cause is in another program.
+    fn sites(&self, _: &Analysis) -> Sites {
+        Sites::default()
+    }
+
+    fn wording(&self, run: &Analysis) -> Wording {
+        let trace = run.trace;
+        let mut wording = Wording::default();
+        let frozen: Sum = self.stretched.iter().map(|(op, usual)| trace.ops.span[*op].len() - *usual).collect();
+        if let Some(&(op, usual)) = self.stretched.get(self.stretched.len() / 2) {
+            let kernels = words::count(frozen.count, "kernel");
+            let longer = words::time(frozen.mean());
+            wording.say(format!("{kernels} took about {longer} longer than others of the same name and size."));
+            wording.show(
+                Mark::of_op(trace.ops.get(op), &format!("a kernel of {} is stretched", words::time(usual))),
+                None,
+            );
+        }
+        if let Some(&op) = self.unexplained.get(self.unexplained.len() / 2) {
+            wording.say(format!(
+                "{} were ready and started about {} late, with nothing of their process running.",
+                words::count(self.unexplained.len(), "kernel"),
+                words::time(median(self.unexplained.iter().map(|op| run.graph.lag(*op))))
+            ));
+            wording.fact("ready, but started late", streams(trace, &self.unexplained), delayed(run, &self.unexplained));
+            wording.show(Mark::on_stream(trace.ops.stream[op], delay(run, op), "ready, but not started"), None);
+        }
+        if frozen.count > 0 {
+            let on = streams(trace, self.stretched.iter().map(|(op, _)| op));
+            wording.fact("time over the usual, in stretched kernels", on, frozen);
+        }
+        if self.rivals == 0 {
+            wording.say("The other process is not in the trace; it is inferred from these delays.");
+        } else {
+            wording.title = Some("Your processes take turns on one GPU".into());
+            let processes = capital(&words::count(self.rivals, "process"));
+            wording.say(format!("{processes} in the trace use the same GPU at the same time, and take it in slices."));
+        }
+        wording
+    }
+
+    fn tips(&self, _: &Analysis) -> Vec<Tip> {
+        let find = |hint: &str, or_mps: &str| {
+            Tip::new(format!(
+                "Find the other user of the GPU ({hint}), and ask its owner to stop it or move it. If both are yours, \
+                 run them as threads of one process{or_mps}; a GPU fault in one then stops both. The saving assumes a \
+                 GPU to yourself."
+            ))
+        };
+        vec![
+            find("the desktop counts too", "").when(When::OnJetson),
+            find("nvidia-smi lists it", ", or under MPS").unless(When::OnJetson),
+        ]
+    }
+}
+
+/// From when an operation was ready to its start.
+fn delay(run: &Analysis, op: OpId) -> Span {
+    let start = run.trace.ops.span[op].start;
+    Span::new(start - run.graph.lag(op), start)
+}
+
+fn delayed(run: &Analysis, ops: &[OpId]) -> Sum {
+    Sum { count: ops.len(), time: ops.iter().map(|op| delay(run, *op)).collect::<Cover>().total() }
+}
+
+/// Nothing that the graph lacks, such as a semaphore, a host function or a first load, can have held the kernel back.
+fn starts_by_itself(run: &Analysis, op: OpId) -> bool {
+    let graph = &run.graph;
+    let ops = &run.trace.ops;
+    let Some(step) = graph.chains.launcher[op] else { return false };
+    let earlier = graph.chains.earlier(step).take(LOOK_BACK);
+    let mut since_last_launch =
+        earlier.take_while(|step| graph.chains.first_op(*step).is_none_or(|other| ops.stream[other] != ops.stream[op]));
+    run.phases.is_steady(step)
+        && matches!(ops.kind[op], OpKind::Kernel | OpKind::Graph | OpKind::Memset)
+        && !since_last_launch.any(|step| graph.holds_stream(step))
+}
+
+fn tenants(trace: &Trace) -> Tenants {
+    let tenant = |stream: &Stream| (stream.gpu, stream.process);
+    let mut spans: FxHashMap<(GpuId, Process), Vec<Span>> = FxHashMap::default();
+    if trace.streams.iter().map(tenant).collect::<BTreeSet<_>>().len() > 1 {
+        for op in trace.ops.iter().filter(|op| op.kind != OpKind::Dla) {
+            spans.entry(tenant(&trace.streams[op.stream])).or_default().push(op.span);
+        }
+    }
+    spans.into_iter().map(|(tenant, spans)| (tenant, spans.into_iter().collect())).collect()
+}
+
+/// A kernel shorter than a slice was never frozen. Where those of two processes overlap, they share the GPU under MPS.
+fn run_side_by_side(run: &Analysis) -> bool {
+    let ops = &run.trace.ops;
+    let mut last = FxHashMap::<GpuId, OpId>::default();
+    let mut overlaps = 0;
+    let is_short = |op: &&OpId| ops.kind[**op].computes() && ops.span[**op].len() < *SLICE.start();
+    let mut short = 0;
+    for &op in run.graph.chains.ops_by_start.iter().filter(is_short) {
+        let stream = run.trace.op_stream(op);
+        short += 1;
+        if let Some(other) = last.insert(stream.gpu, op)
+            && run.trace.op_stream(other).process != stream.process
+            && 4 * ops.span[other].overlap(ops.span[op]) > ops.span[op].len().min(ops.span[other].len())
+        {
+            overlaps += 1;
+        }
+    }
+    fraction(overlaps, short) > SIDE_BY_SIDE
+}
+
+fn count_rivals(run: &Analysis, tenants: &Tenants) -> usize {
+    let mut rivals = BTreeSet::new();
+    for (&(gpu, process), ours) in tenants {
+        let active = ours.extent().unwrap_or_default().clip(run.phases.window);
+        let mut others = tenants.iter().filter(|(other, _)| other.0 == gpu && other.1 != process);
+        if others.any(|(_, theirs)| is_worth_a_replay(run, theirs.within(active))) {
+            rivals.insert(process);
+        }
+    }
+    rivals.len()
+}
+
+fn stretched(run: &Analysis) -> Vec<(OpId, Duration)> {
+    let ops = &run.trace.ops;
+    let work = &run.graph.capacity.work;
+    let migrating: Cover = ops.iter().filter(|op| op.kind == OpKind::Migration).map(|op| op.span).collect();
+    // A kernel that waits for pages or for other ranks is long for that reason.
+    let kernels = || {
+        let own = ops.ids().filter(|op| ops.kind[*op].computes() && run.graph.collectives.member(*op).is_none());
+        own.filter(|op| !migrating.within(ops.span[*op]).is_positive())
+    };
+    let sort = |op: OpId| (ops.name[op], ops.shape[op], run.trace.op_stream(op).process);
+    let long: Vec<OpId> = kernels().filter(|op| work[*op] > *SLICE.start()).collect();
+    if long.is_empty() {
+        return Vec::new();
+    }
+    let mut times: FxHashMap<_, Vec<Duration>> = long.iter().map(|op| (sort(*op), Vec::new())).collect();
+    for op in kernels() {
+        if let Some(times) = times.get_mut(&sort(op)) {
+            times.push(work[op]);
+        }
+    }
+    let usual: FxHashMap<_, Duration> =
+        times.into_iter().map(|(sort, times)| (sort, quantile(times, UNDISTURBED))).collect();
+    let mut found = Vec::new();
+    for op in long {
+        let usual = usual[&sort(op)];
+        // A long kernel varies by a slice on its own.
+        if work[op] - usual > (*SLICE.start()).max(usual / 4) && ops.span[op].start >= run.phases.window.start {
+            found.push((op, usual));
+        }
+    }
+    found.sort_by_key(|(op, _)| ops.span[*op].start);
+    found
+}
+
+/// With a deep queue no kernel starts late, but kernels are stretched by one slice, one slice apart.
+fn keeps_a_beat(run: &Analysis, stretched: &[(OpId, Duration)]) -> bool {
+    let spans = &run.trace.ops.span;
+    let frozen: Vec<Duration> = stretched.iter().map(|(op, usual)| spans[*op].len() - *usual).collect();
+    let apart = stretched
+        .windows(2)
+        .zip(&frozen)
+        .map(|(pair, frozen)| spans[pair[1].0].start - spans[pair[0].0].start - *frozen);
+    let apart: Vec<Duration> = apart.filter(|time| time.is_positive()).collect();
+    let usual = |times: &[Duration]| median(times.iter().copied());
+    let is_one_slice_to_a_part_in = |times: &[Duration], parts: i64| {
+        SLICE.contains(&usual(times)) && parts * spread(times.iter().copied()) <= usual(times)
+    };
+    stretched.len() >= FEWEST_ON_BEAT
+        && is_one_slice_to_a_part_in(&frozen, 8)
+        && is_one_slice_to_a_part_in(&apart, 3)
+        && FAIR.contains(&ratio(usual(&apart), usual(&frozen)))
+        && !follows_the_launches(run, stretched)
+}
+
+/// The long kernels come back at the same places in their stream, as when one kernel serves layers of two sizes.
+/// A neighbour's slices drift against the launches.
+fn follows_the_launches(run: &Analysis, stretched: &[(OpId, Duration)]) -> bool {
+    let ops = &run.trace.ops;
+    let stream = ops.stream[stretched[stretched.len() / 2].0];
+    let places: FxHashSet<usize> =
+        stretched.iter().filter(|(op, _)| ops.stream[*op] == stream).map(|(op, _)| op.index()).collect();
+    let last = places.iter().copied().max().unwrap_or(0);
+    let iteration = run.iterations.as_ref().map(|found| (ops.len() as f64 / found.list.len() as f64).round() as usize);
+    (2..=LONGEST_PATTERN).chain(iteration).any(|period| {
+        let testable = || places.iter().filter(|place| **place + period <= last);
+        let misses = testable().filter(|place| !places.contains(&(**place + period))).count();
+        2 * testable().count() > places.len() && ONE_MISS_IN * misses <= places.len()
+    })
+}

@@ -1,0 +1,253 @@
+//! A Jetson's power mode, clock ramp or heat holds the GPU back.
+
+use crate::base::stats::{fraction, mean};
+use crate::base::{Duration, Span, Sum, secs, words};
+use crate::catalog::Jetson;
+use crate::causes::{
+    Cause, Confidence, Detect, Evidence, Gauge, Mark, Page, Phase, Price, Tip, Traits, Wording, detect, longest_stretch,
+};
+use crate::inputs::Analysis;
+use crate::locate::Sites;
+use crate::trace::BoardSample;
+
+pub const CAUSE: Cause = Cause {
+    code: "low-clocks",
+    phase: Phase::Steady,
+    traits: Traits::OUTSIDE,
+    detect: detect::<LowClocks>,
+    page: Page {
+        title: "The board holds the GPU's clock down",
+        what: "A Jetson caps its clocks by power mode, raises them only after the load has come, and lowers them when it is \
+               hot. The same kernels can then take several times as long.",
+        recognised: "From tegrastats: the GPU is loaded while its clock stays well under the highest in the log or known \
+                     for the board, the clock falls as the temperature peaks, or cores are off. A low clock on an idle GPU \
+                     is normal. A log cannot price the fix, and has no clocks unless tegrastats ran as root.",
+        cure: "Choose the highest power mode with nvpmodel, pin the clocks with jetson_clocks, and cool the board. The \
+               modes' numbers differ by board: 0 is a slow one on a Xavier NX and an Orin Nano Super. The power supply \
+               must carry the mode, and a change may need a reboot.",
+        language: "sh",
+        before: "sudo nvpmodel -q    # a capped mode, with clocks that follow the load",
+        after: "grep '^< POWER_MODEL' /etc/nvpmodel.conf\nsudo nvpmodel -m ID  # MAXN_SUPER, MAXN, or the one with the most watts and cores\nsudo jetson_clocks",
+    },
+};
+
+const LOADED: f64 = 0.5;
+/// A clock under this share of the highest is well under it.
+const WELL_UNDER: f64 = 0.8;
+/// The share of the loaded samples that must be slow.
+const OFTEN: f64 = 0.2;
+/// Slow samples must be at least this many, and one in this many of all. Loaded ones, one in the third number.
+const FEWEST_SAMPLES: usize = 3;
+const RAREST_SLOW: usize = 30;
+const RAREST_LOADED: usize = 10;
+/// In a long log a smaller share counts too, if it lasts this long.
+const LONG_SPELL: Duration = secs(300);
+/// The governor raises the clock well within this time, once the load is this high.
+const RAMP: Duration = secs(10);
+const FULL: f64 = 0.85;
+/// Near the top clock of the fastest boards: a GPU that gets here is not capped, whichever cores are off.
+const UNCAPPED_MHZ: f64 = 1250.0;
+/// No Jetson's top clock is under the Orin Nano's.
+const LEAST_TOP_MHZ: f64 = 625.0;
+/// Throttling lowers the clock step by step, so with the board hot a smaller fall counts.
+const THROTTLED: f64 = 0.9;
+/// Some boards are set to throttle early. From this heat, a clock that falls as the board warms is taken for that.
+const WARM: f64 = 80.0;
+const WARMER_BY: f64 = 2.0;
+
+struct LowClocks {
+    /// How many samples have the GPU loaded.
+    loaded: usize,
+    /// `None` where the only sign is cores that are off.
+    slow: Option<Slow>,
+    cores_off: usize,
+    /// The longest run of slow samples, or else of loaded ones.
+    longest: Span,
+}
+
+/// The samples with the GPU loaded at a low clock.
+#[derive(Clone, Copy)]
+struct Slow {
+    samples: usize,
+    mhz: f64,
+    top_mhz: f64,
+    why: Why,
+}
+
+#[derive(Clone, Copy)]
+enum Why {
+    Heat {
+        celsius: f64,
+    },
+    Governor,
+    /// The clock stays low under full load, and is high at other times.
+    Capped,
+    PowerMode,
+}
+
+impl Detect for LowClocks {
+    fn detect(run: &Analysis) -> Option<Self> {
+        let samples = &run.trace.board.samples;
+        // Cores that the power mode has turned off are never on.
+        let is_off = |core: &usize| samples.iter().all(|sample| sample.cores.get(*core).is_none_or(Option::is_none));
+        let cores_off = (0..samples.first()?.cores.len()).filter(is_off).count();
+        let loaded = samples.iter().filter(|sample| is_loaded(sample)).count();
+        let highest = samples.iter().filter_map(|sample| sample.gpu_mhz).fold(0.0, f64::max);
+        let jetson = run.trace.platform.jetson();
+        let top_mhz = highest.max(jetson.map_or(LEAST_TOP_MHZ, Jetson::least_top_mhz));
+        let is_under = |sample: &BoardSample, mhz: f64| {
+            is_loaded(sample) && sample.gpu_mhz.is_some_and(|own| own > 0.0 && own < mhz)
+        };
+        let hot = hot_from(samples, jetson, highest);
+        let is_throttled = |sample: &BoardSample| {
+            is_under(sample, THROTTLED * top_mhz) && sample.celsius.is_some_and(|celsius| celsius >= hot)
+        };
+        let is_slow = |sample: &BoardSample| is_under(sample, WELL_UNDER * top_mhz);
+        let why = if highest >= WELL_UNDER * top_mhz { Why::Governor } else { Why::PowerMode };
+        let found = |is_meant: &dyn Fn(&BoardSample) -> bool, why: Option<Why>| {
+            let slow: Vec<&BoardSample> = samples.iter().filter(|sample| is_meant(sample)).collect();
+            let longest = longest_stretch(samples, is_meant)?;
+            let is_often = slow.len() >= samples.len() / RAREST_SLOW && fraction(slow.len(), loaded) >= OFTEN;
+            // Throttling comes and goes within its spell.
+            let in_all = run.trace.board.extent()?.len().scaled(fraction(slow.len(), samples.len()));
+            let is_long = if why.is_none() { in_all } else { longest.len() } >= LONG_SPELL;
+            if slow.len() < FEWEST_SAMPLES || !is_often && !is_long {
+                return None;
+            }
+            let why = match why {
+                None => Why::Heat { celsius: mean(slow.iter().filter_map(|sample| sample.celsius))? },
+                Some(Why::Governor)
+                    if longest.len() >= RAMP && mean(slow.iter().filter_map(|sample| sample.gpu_load))? >= FULL =>
+                {
+                    Why::Capped
+                }
+                Some(why) => why,
+            };
+            let slow =
+                Slow { samples: slow.len(), mhz: mean(slow.iter().filter_map(|sample| sample.gpu_mhz))?, top_mhz, why };
+            Some(Self { loaded, slow: Some(slow), cores_off, longest })
+        };
+        if let Some(slow) = found(&is_throttled, None).or_else(|| found(&is_slow, Some(why))) {
+            return Some(slow);
+        }
+        // A Xavier NX has its top clock in modes with few cores too, so there they matter only if those are busy.
+        let has_spare_cores =
+            mean(samples.iter().filter_map(BoardSample::busiest_core)).is_some_and(|load| load < FULL);
+        let is_at_top = jetson == Some(Jetson::Xavier) && highest >= Jetson::Xavier.least_top_mhz() && has_spare_cores;
+        if cores_off > 0
+            && highest < UNCAPPED_MHZ
+            && !is_at_top
+            && loaded >= FEWEST_SAMPLES.max(samples.len() / RAREST_LOADED)
+        {
+            return Some(Self { loaded, slow: None, cores_off, longest: longest_stretch(samples, is_loaded)? });
+        }
+        None
+    }
+}
+
+impl Evidence for LowClocks {
+    fn price(&self, _: &Analysis) -> Price {
+        Price::Unknown
+    }
+
+    fn confidence(&self, _: &Analysis) -> Confidence {
+        if self.slow.is_some() { Confidence::Medium } else { Confidence::Low }
+    }
+
+    /// The cause is in no program.
+    fn sites(&self, _: &Analysis) -> Sites {
+        Sites::default()
+    }
+
+    fn wording(&self, run: &Analysis) -> Wording {
+        let board = &run.trace.board;
+        let mut wording = Wording { title: Some("The board runs in a capped power mode".into()), ..Wording::default() };
+        if let Some(Slow { samples, mhz, top_mhz, why }) = self.slow {
+            wording.say(format!(
+                "In {} of {} with the GPU loaded, its clock was about {mhz:.0} MHz; it can reach at least \
+                     {top_mhz:.0} MHz.",
+                words::number(samples),
+                words::count(self.loaded, "sample")
+            ));
+            if self.longest.len() >= LONG_SPELL {
+                let length = words::long_time(self.longest.len());
+                let start = words::long_time(self.longest.start.since_zero());
+                wording.say(format!("The longest such stretch lasts {length}, from {start} into the log."));
+            }
+            match why {
+                Why::Heat { celsius } => {
+                    wording.title = Some("Heat holds the GPU's clock down".into());
+                    wording
+                        .say(format!("The board was at about {celsius:.0} °C then, so it is throttling (inferred)."));
+                }
+                Why::Governor => {
+                    wording.title = Some("The GPU's clock lags behind its load".into());
+                    wording.say("It does get there at times, so the governor lowers it in each idle spell and raises it late (inferred).");
+                }
+                Why::Capped => {
+                    wording.title = Some("The GPU's clock is held down under full load".into());
+                    wording.say("The board is not hot then, so a power limit or a change of mode held it (inferred).");
+                }
+                Why::PowerMode => {}
+            }
+        }
+        if self.cores_off > 0 {
+            wording.say(format!(
+                "{} of {} CPU cores are off throughout, which points to a power mode that may cap the GPU too (inferred).",
+                self.cores_off,
+                board.samples[0].cores.len()
+            ));
+        }
+        let (count, label) = match self.slow {
+            Some(slow) => (slow.samples, "GPU loaded at a low clock"),
+            None => (self.loaded, "GPU loaded, cores off"),
+        };
+        let time = board.extent().unwrap_or_default().len().scaled(fraction(count, board.samples.len()));
+        wording.fact(label, "", Sum { count, time });
+        let gauge = if self.slow.is_some() { Gauge::GpuClock } else { Gauge::GpuLoad };
+        let heat = match self.slow {
+            Some(Slow { why: Why::Heat { celsius }, .. }) => {
+                Some(Mark::on_board(Gauge::Heat, self.longest, &format!("about {celsius:.0} °C")))
+            }
+            _ => None,
+        };
+        wording.show(Mark::on_board(gauge, self.longest, label), heat);
+        wording
+    }
+
+    fn tips(&self, _: &Analysis) -> Vec<Tip> {
+        if let Some(Slow { why: Why::Heat { .. }, .. }) = self.slow {
+            return vec![Tip::new(
+                "Cool the board: check the heat sink, the fan and the airflow. `sudo jetson_clocks --fan` runs the fan at \
+                 full speed. If it cannot be cooled, a lower mode of nvpmodel runs more evenly.",
+            )];
+        }
+        vec![Tip::new(
+            "List the power modes with `grep '^< POWER_MODEL' /etc/nvpmodel.conf`. Choose MAXN_SUPER, MAXN or else the \
+             one with the most watts and cores, with `sudo nvpmodel -m ID`. Then run `sudo jetson_clocks`. The power \
+             supply must carry that mode, and a change may need a reboot.",
+        )]
+    }
+}
+
+fn is_loaded(sample: &BoardSample) -> bool {
+    sample.gpu_load.is_some_and(|load| load >= LOADED)
+}
+
+/// The temperature from which a low clock is put down to heat. `highest` is the log's top clock.
+fn hot_from(samples: &[BoardSample], jetson: Option<Jetson>, highest: f64) -> f64 {
+    let is_fast = |sample: &BoardSample| sample.gpu_mhz.is_some_and(|mhz| mhz >= THROTTLED * highest);
+    let heat_when = |fast: bool| {
+        mean(
+            samples
+                .iter()
+                .filter(|sample| is_loaded(sample) && is_fast(sample) == fast)
+                .filter_map(|sample| sample.celsius),
+        )
+    };
+    let limit = Jetson::hot_celsius(jetson);
+    match (heat_when(true), heat_when(false)) {
+        (Some(fast), Some(slow)) if slow >= fast + WARMER_BY => (fast + WARMER_BY).max(WARM).min(limit),
+        _ => limit,
+    }
+}

@@ -1,0 +1,6 @@
+//! Causes in the state of the GPU or the board, and calls that fail.
+
+pub mod cuda_error;
+pub mod dla_serialized;
+pub mod gpu_shared;
+pub mod low_clocks;

@@ -1,0 +1,197 @@
+//! Kernels only convert tensors from one layout to another.
+
+use super::savings::{Quicker, example, saved_by};
+use crate::base::{Sum, ratio, words};
+use crate::catalog::{Family, Habits, Software};
+use crate::causes::{
+    Cause, Confidence, Detect, Estimate, Evidence, Page, Phase, Price, Tip, Traits, When, Wording, caveat, detect,
+    how_often,
+};
+use crate::inputs::Analysis;
+use crate::locate::Sites;
+use crate::phases::{Fill, Kind, is_large};
+
+pub const CAUSE: Cause = Cause {
+    code: "layout-conversion",
+    phase: Phase::Steady,
+    traits: Traits::GPU_WORK.union(Traits::SLOWS_ALL_WORK),
+    detect: detect::<LayoutConversion>,
+    page: Page {
+        title: "Kernels only convert between layouts",
+        what: "Tensor cores convolve images whose channels come last (NHWC). Given NCHW, cuDNN converts each input and \
+               converts each output back. TensorRT does the like between layers, and calls it reformatting.",
+        recognised: "By the names of the conversion kernels of cuDNN, TensorRT and TensorFlow, and of transposes and strided \
+                     copies where those take a large share. Their time is most of the saving. Batch normalisation and \
+                     pooling for NCHW count too, since their twins for NHWC are often faster.",
+        cure: "Keep the model and its input channels-last from end to end. The results change only by rounding. In \
+               PyTorch, where .view() then fails, use .reshape(). Elsewhere, transpose the data and the weights \
+               yourself.",
+        language: "python",
+        before: "output = model(images)",
+        after: "model = model.to(memory_format=torch.channels_last)   # once\n\
+                output = model(images.contiguous(memory_format=torch.channels_last))",
+    },
+};
+
+/// The shares of their time that are saved. Of the conversions around convolutions, only those at the network's ends may stay.
+const OF_RELAYOUTS: Estimate<f64> = Estimate::new(0.8, 1.0, 1.0);
+/// TensorRT needs some reformats, and a program some transposes.
+const OF_OTHERS: Estimate<f64> = Estimate::new(0.45, 0.75, 1.0);
+/// A kernel for NCHW, where its grid is not too small.
+const OF_NCHW_TWINS: Estimate<f64> = Estimate::new(0.0, 0.35, 0.7);
+/// With no conversion to pay, cuDNN may choose a better convolution.
+const OF_CONVOLUTIONS: Estimate<f64> = Estimate::new(0.0, 0.0, 0.2);
+/// Conversions that take less than this share of the GPU's time are those of a first layer or so.
+const NOTABLE: f64 = 0.02;
+/// Most programs need some transposes, so those count only from this share.
+const MANY_TRANSPOSES: f64 = 0.15;
+
+struct LayoutConversion {
+    quicker: Quicker,
+    /// The habits of the conversions that count.
+    counted: Habits,
+}
+
+fn share_of(run: &Analysis, habit: Habits) -> f64 {
+    let counts = |kind: &Kind| kind.class.has(habit) && (habit != Habits::TRANSPOSE || is_large(run, kind));
+    ratio(run.kinds.time(counts), run.kinds.total())
+}
+
+/// The program's tensors are NCHW, and cuDNN converts them. Its kernels for NCHW then go with this cause.
+pub fn converts_for_cudnn(run: &Analysis) -> bool {
+    let is_nhwc = share_of(run, Habits::NHWC) > share_of(run, Habits::NCHW) || run.kinds.convolve_in_fp32();
+    share_of(run, Habits::RELAYOUT) >= NOTABLE && !is_nhwc
+}
+
+/// Its transposes are then taken to be those around its convolutions.
+fn mostly_convolves(run: &Analysis) -> bool {
+    let time = |family: Family| run.kinds.time(|kind| kind.class.family == family);
+    time(Family::Convolution) > time(Family::Product)
+}
+
+/// Such a kernel has a block for each channel, which may be too few.
+fn of_nchw_twin(run: &Analysis, kind: &Kind) -> Estimate<f64> {
+    let speedups = kind.gpu.and_then(|gpu| Fill::speedups(kind, &run.trace.platform.gpus[gpu]));
+    let by_grid = speedups.map(|speedups| speedups.map(|speedup| saved_by(run, kind, speedup)));
+    let [least, most] = by_grid.unwrap_or_default();
+    let Estimate { low, likely, high } = OF_NCHW_TWINS;
+    Estimate::new(low.max(least), likely.max(least.midpoint(most)), high.max(most))
+}
+
+impl Detect for LayoutConversion {
+    fn detect(run: &Analysis) -> Option<Self> {
+        let mut counted = Habits::empty();
+        let is_for_cudnn = converts_for_cudnn(run);
+        counted.set(Habits::RELAYOUT, is_for_cudnn);
+        counted.set(Habits::REFORMAT, share_of(run, Habits::REFORMAT) >= NOTABLE);
+        counted.set(Habits::TRANSPOSE, share_of(run, Habits::TRANSPOSE) >= MANY_TRANSPOSES);
+        let around_convolutions =
+            if mostly_convolves(run) { Habits::RELAYOUT | Habits::TRANSPOSE } else { Habits::RELAYOUT };
+        let quicker = Quicker::by_kind(run, |_, kind| {
+            if kind.class.has(counted) {
+                Some(if kind.class.has(around_convolutions) { OF_RELAYOUTS } else { OF_OTHERS })
+            } else if is_for_cudnn && kind.class.has(Habits::NCHW) {
+                Some(of_nchw_twin(run, kind))
+            } else {
+                Some(OF_CONVOLUTIONS).filter(|_| is_for_cudnn && kind.class.family == Family::Convolution)
+            }
+        });
+        Some(Self { quicker: quicker.if_worth_a_replay(run)?, counted })
+    }
+}
+
+impl Evidence for LayoutConversion {
+    fn price(&self, run: &Analysis) -> Price {
+        self.quicker.price(run, true)
+    }
+
+    fn confidence(&self, _: &Analysis) -> Confidence {
+        Confidence::recorded_if(self.counted != Habits::TRANSPOSE)
+    }
+
+    fn sites(&self, run: &Analysis) -> Sites {
+        self.quicker.sites(run)
+    }
+
+    fn wording(&self, run: &Analysis) -> Wording {
+        let mut wording = Wording::default();
+        let converts = |kind: &Kind| kind.class.has(self.counted);
+        let converting: Sum = run.kinds.list.iter().filter(|kind| converts(kind)).map(|kind| kind.sum).sum();
+        let what = match self.main_habit(run) {
+            Habits::RELAYOUT => "convert tensors between NCHW and NHWC",
+            Habits::REFORMAT => "reformat tensors for TensorRT's layers",
+            _ => "transpose tensors, or copy them into another order",
+        };
+        wording.say(format!(
+            "{} do nothing but {what}. They take {} ({} of the GPU's time).",
+            how_often(run, converting.count, "kernel"),
+            words::time(converting.time),
+            words::percent(ratio(converting.time, run.kinds.total()))
+        ));
+        let twins = self.quicker.total().time - converting.time;
+        if twins.is_positive() {
+            wording.say(format!(
+                "Normalisation and pooling for NCHW take {} more. Their twins for NHWC are often faster (inferred).",
+                words::time(twins)
+            ));
+        }
+        self.quicker.tabulate(run, &mut wording);
+        wording.example = self.quicker.costliest(run, converts).and_then(|kind| example(run, kind, "only converts"));
+        wording
+    }
+
+    fn tips(&self, run: &Analysis) -> Vec<Tip> {
+        match self.main_habit(run) {
+            Habits::REFORMAT => vec![
+                Tip::new(
+                    "Give the engine its inputs and outputs in the type and format of its first and last layers \
+                     (setAllowedFormats, or trtexec's --inputIOFormats and --outputIOFormats).",
+                )
+                .with(caveat::ENGINE_FORMATS),
+                Tip::new(
+                    "Inside it, each change of precision or device needs a reformat; trtexec --dumpProfile lists them. \
+                     Changing a layer's precision changes the results.",
+                ),
+            ],
+            Habits::TRANSPOSE if !mostly_convolves(run) => vec![
+                Tip::new("Store the data in the order in which it is read, and transpose it once at most."),
+                Tip::of(
+                    Software::PyTorch,
+                    "a permuted tensor is copied by each operator that cannot take its strides. Call .contiguous() \
+                     once, or not at all where it is read only once, or use torch.compile.",
+                )
+                .with(caveat::TORCH_COMPILE)
+                .when(When::MayCompile),
+                Tip::of(Software::PyTorch, "call .contiguous() once on a permuted tensor that several operators read.")
+                    .unless(When::MayCompile),
+                Tip::of(Software::Jax, "jit the whole step, so that XLA can choose the layouts.").with(caveat::JAX_JIT),
+            ],
+            _ => vec![
+                Tip::new("Keep images channels-last (NHWC) from end to end. The results change only by rounding."),
+                Tip::of(Software::TensorRt, "bind the inputs and outputs in an HWC format (--inputIOFormats).")
+                    .with(caveat::ENGINE_FORMATS),
+                Tip::of(
+                    Software::PyTorch,
+                    "call .to(memory_format=torch.channels_last) on the model and on its input (channels_last_3d for \
+                     Conv3d; a Conv1d must become a Conv2d).",
+                )
+                .with(caveat::CHANNELS_LAST_VIEW),
+                Tip::of(Software::TensorFlow, "give Keras' convolutions data_format=\"channels_last\".")
+                    .with(caveat::TRANSPOSE_TO_MATCH),
+                Tip::of(
+                    Software::Jax,
+                    "use dimension_numbers=(\"NHWC\", \"HWIO\", \"NHWC\") throughout the jitted network.",
+                )
+                .with(caveat::TRANSPOSE_TO_MATCH),
+                Tip::new("Store the tensors and filters as NHWC, and describe them to cuDNN as CUDNN_TENSOR_NHWC.")
+                    .when(When::Otherwise),
+            ],
+        }
+    }
+}
+
+impl LayoutConversion {
+    fn main_habit(&self, run: &Analysis) -> Habits {
+        self.counted.iter().max_by_key(|habit| run.kinds.time(|kind| kind.class.has(*habit))).unwrap_or_default()
+    }
+}

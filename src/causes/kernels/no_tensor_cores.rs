@@ -1,0 +1,274 @@
+//! Matrix products and convolutions run in plain FP32 on a GPU that has faster units.
+
+use super::savings::{Quicker, example, saved_by};
+use crate::base::words;
+use crate::catalog::{Family, Habits, Precision, Software, Units};
+use crate::causes::{
+    Cause, Confidence, Detect, Estimate, Evidence, Page, Phase, Price, Tip, Traits, When, Wording, capital, detect,
+};
+use crate::inputs::Analysis;
+use crate::locate::Sites;
+use crate::phases::Kind;
+
+pub const CAUSE: Cause = Cause {
+    code: "no-tensor-cores",
+    phase: Phase::Steady,
+    traits: Traits::GPU_WORK.union(Traits::SLOWS_ALL_WORK),
+    detect: detect::<NoTensorCores>,
+    page: Page {
+        title: "Matrix work runs without tensor cores",
+        what: "From Volta on, most GPUs multiply matrices 2 to 28 times faster in FP16 than in plain FP32, and from Ampere \
+               on, up to 14 times faster in TF32, which takes FP32 data. A Jetson Nano, a TX2 or a P100 has no tensor \
+               cores, but doubles its rate in FP16. PyTorch, CuPy and cuBLAS leave TF32 off for matrix products.",
+        recognised: "By the names that cuBLAS, cuDNN, CUTLASS and TensorRT give their FP32 kernels, such as sgemm, \
+                     scudnn and ffma. The rates are those published for the GPU's model. The low estimate gives those \
+                     kernels a fifth of the peak gain; the high one takes 16 bits throughout, which shortens other \
+                     kernels too. A model whose rates are not listed gets only a least saving.",
+        cure: "Allow TF32 where the GPU has it, or compute in FP16 or BF16. Both change the results: TF32 and FP16 keep \
+               10 of FP32's 23 bits of mantissa, BF16 keeps 7, and FP16 overflows past 65,504. Check your accuracy.",
+        language: "python",
+        before: "output = model(batch)   # FP32",
+        after: "torch.backends.cuda.matmul.allow_tf32 = True   # Ampere or later; keeps about 3 digits\n\
+                output = model(batch)",
+    },
+};
+
+/// From this peak gain on, TF32 is the fix to try first, since it needs no change of types.
+const TF32_SUFFICES: f64 = 4.0;
+/// The shares of the peak gain that a product gets. Convolutions get the second share of that: in FP32 they save
+/// multiplications by Winograd's method, and once faster, memory limits them sooner.
+const LEAST_OF_PEAK: f64 = 0.2;
+const LIKELY_OF_PEAK: f64 = 0.45;
+const FOR_CONVOLUTIONS: f64 = 0.6;
+/// FP32 kernels stay under their own peak, so the gain can be this much more than the ratio of the peaks.
+const MOST_OF_PEAK: f64 = 1.3;
+/// cuDNN converts NHWC tensors for its FP32 convolutions, and need not for the others.
+const OF_THEIR_CONVERSIONS: Estimate<f64> = Estimate::new(0.5, 0.9, 1.0);
+/// With 16 bits throughout, kernels that are bound by memory save this share. Only the high estimate counts on it.
+const HALF_THE_BYTES: Estimate<f64> = Estimate::new(0.0, 0.0, 0.45);
+/// Where TF32 kernels take this share of the time of a family's FP32 ones, TF32 is allowed, and the library chose
+/// FP32 for shapes that it suits better. cuDNN uses products too, so those must show more.
+const TF32_IS_ON: [(Family, f64); 2] = [(Family::Convolution, 0.1), (Family::Product, 1.0)];
+/// From this gain on, a whole number is within a tenth of it.
+const MIN_WHOLE_FACTOR: f64 = 5.0;
+
+struct NoTensorCores {
+    quicker: Quicker,
+    units: Units,
+    /// If not, `units` are the least that its kernels' names imply.
+    is_gpu_described: bool,
+    families: Vec<Family>,
+}
+
+/// The units of the GPU, and whether the trace describes it.
+fn units(run: &Analysis) -> Option<(Units, bool)> {
+    if let Some(gpu) = run.trace.main_gpu().filter(|gpu| gpu.capability.0 > 0) {
+        return Some((Units::of(gpu)?, true));
+    }
+    let known = run.kinds.list.iter().filter(|kind| kind.class.family.is_matrix_work());
+    let implied = known.filter_map(|kind| Units::at_least_for(run.trace.recorded(kind.name)));
+    Some((implied.max_by_key(|units| units.has_tensor_cores)?, false))
+}
+
+fn tf32_first(units: Units) -> Option<f64> {
+    units.tf32.filter(|gain| *gain >= TF32_SUFFICES)
+}
+
+/// The families whose FP32 kernels a setting would replace.
+fn families(run: &Analysis, units: Units, is_gpu_described: bool) -> Vec<Family> {
+    // On a model that is not listed, TF32 may be all that is worth having.
+    let is_unlisted = is_gpu_described && !units.is_listed;
+    let tf32_may_suffice = tf32_first(units).is_some() || is_unlisted;
+    let time = |family, precision| {
+        run.kinds.time(|kind| kind.class.family == family && kind.class.precision == Some(precision))
+    };
+    let is_open = |(family, share): &(Family, f64)| {
+        let plain = time(*family, Precision::Fp32);
+        plain.is_positive() && (!tf32_may_suffice || time(*family, Precision::Tf32) < plain.scaled(*share))
+    };
+    TF32_IS_ON.into_iter().rev().filter(is_open).map(|(family, _)| family).collect()
+}
+
+fn is_misaligned(kind: &Kind, units: Units) -> bool {
+    kind.class.precision == Some(Precision::HalfOnFp32) && units.has_tensor_cores
+}
+
+fn is_bound_by_memory(kind: &Kind) -> bool {
+    matches!(kind.class.family, Family::Elementwise | Family::Reduction | Family::Conversion | Family::Attention)
+}
+
+impl Detect for NoTensorCores {
+    fn detect(run: &Analysis) -> Option<Self> {
+        let (units, is_gpu_described) = units(run)?;
+        let families = families(run, units, is_gpu_described);
+        let converts_for_them = families.contains(&Family::Convolution) && run.kinds.convolve_in_fp32();
+        let saved = |kind: &Kind| {
+            if converts_for_them && kind.class.has(Habits::RELAYOUT) {
+                return Some(OF_THEIR_CONVERSIONS);
+            }
+            let is_plain = kind.class.precision == Some(Precision::Fp32) && families.contains(&kind.class.family);
+            if !is_plain && !is_misaligned(kind, units) {
+                return None;
+            }
+            let share = if kind.class.family == Family::Convolution { FOR_CONVOLUTIONS } else { 1.0 };
+            let peak = (share * tf32_first(units).unwrap_or(units.half)).max(2.0);
+            let speedups =
+                Estimate::new(1.0 + LEAST_OF_PEAK * peak, 1.0 + LIKELY_OF_PEAK * peak, MOST_OF_PEAK * units.half);
+            Some(speedups.map(|speedup| saved_by(run, kind, speedup)))
+        };
+        let with_others = |kind: &Kind| match saved(kind) {
+            None if is_bound_by_memory(kind) => Some(HALF_THE_BYTES),
+            own => own,
+        };
+        let quicker = Quicker::by_kind(run, |_, kind| with_others(kind)).if_worth_a_replay(run)?;
+        Some(Self { quicker, units, is_gpu_described, families })
+    }
+}
+
+impl Evidence for NoTensorCores {
+    fn price(&self, run: &Analysis) -> Price {
+        self.quicker.price(run, self.units.is_listed)
+    }
+
+    fn confidence(&self, _: &Analysis) -> Confidence {
+        Confidence::recorded_if(self.units.is_listed)
+    }
+
+    fn sites(&self, run: &Analysis) -> Sites {
+        self.quicker.sites(run)
+    }
+
+    fn wording(&self, run: &Analysis) -> Wording {
+        let Self { quicker, units, .. } = self;
+        let mut wording = Wording::default();
+        if !units.has_tensor_cores {
+            wording.title = Some("Matrix work runs in FP32, where FP16 is faster".into());
+        }
+        let families: Vec<String> = self.families.iter().map(|family| family.label().to_owned()).collect();
+        let what = if families.is_empty() { "matrix kernels".to_owned() } else { words::list(&families, 2) };
+        wording.say(format!("{} in plain FP32 take {}. {}", capital(&what), quicker.amount(run), self.rates()));
+        if units.is_listed {
+            let first = if tf32_first(*units).is_some() { "TF32" } else { "FP16" };
+            wording.say(format!(
+                "The low estimate is for {first} in those kernels alone, and the high one for 16 bits throughout."
+            ));
+        }
+        quicker.tabulate(run, &mut wording);
+        wording.example = quicker.costliest(run, |_| true).and_then(|kind| example(run, kind, "plain FP32"));
+        wording
+    }
+
+    fn tips(&self, run: &Analysis) -> Vec<Tip> {
+        let mut tips = Vec::new();
+        if !self.families.is_empty() {
+            tips = if tf32_first(self.units).is_some() { self.tf32_tips() } else { self.half_tips() };
+        }
+        if run.kinds.list.iter().any(|kind| is_misaligned(kind, self.units)) {
+            tips.push(Tip::new(
+                "Some 16-bit kernels run on the FP32 units. Pad their matrices' sizes and channels with zeros to \
+                 multiples of 8, and cut the padding off the results.",
+            ));
+        }
+        tips
+    }
+}
+
+/// "1.7", "2" or "15".
+fn factor(gain: f64) -> String {
+    let rounded = if gain < MIN_WHOLE_FACTOR { (10.0 * gain).round() / 10.0 } else { gain.round() };
+    rounded.to_string()
+}
+
+impl NoTensorCores {
+    fn rates(&self) -> String {
+        if !self.is_gpu_described {
+            return "The input does not describe the GPU, but one that runs these kernels is faster in FP16."
+                .to_owned();
+        }
+        if !self.units.is_listed {
+            return "This GPU's rates are not listed, but every known one of its generation is faster in FP16."
+                .to_owned();
+        }
+        let half = factor(self.units.half);
+        match self.units.tf32.filter(|gain| *gain > 1.0) {
+            Some(tf32) => {
+                format!(
+                    "At its peak this GPU is {} times as fast in TF32, and {half} times in FP16 or BF16.",
+                    factor(tf32)
+                )
+            }
+            None if self.units.has_tensor_cores => {
+                format!("At their peak this GPU's tensor cores are {half} times as fast in FP16.")
+            }
+            None => "This GPU has no tensor cores, but is up to twice as fast in FP16.".to_owned(),
+        }
+    }
+
+    fn tf32_tips(&self) -> Vec<Tip> {
+        let in_pytorch = match self.families[..] {
+            [Family::Product] => "set torch.backends.cuda.matmul.allow_tf32 = True.",
+            [Family::Convolution] => "set torch.backends.cudnn.allow_tf32 = True, as it is by default.",
+            _ => "set torch.backends.cuda.matmul.allow_tf32 and torch.backends.cudnn.allow_tf32 to True.",
+        };
+        vec![
+            Tip::new("Allow TF32. That changes the results: inputs are rounded to about 3 digits, so check your accuracy."),
+            Tip::of(Software::TensorRt, "build the engine without --noTF32."),
+            Tip::of(Software::PyTorch, in_pytorch),
+            Tip::of(Software::TensorFlow, "call tf.config.experimental.enable_tensor_float_32_execution(True)."),
+            Tip::of(
+                Software::Jax,
+                "drop precision=\"highest\", and set jax_default_matmul_precision to \"tensorfloat32\".",
+            ),
+            Tip::of(Software::CuPy, "set CUPY_TF32=1 in the environment."),
+            Tip::new(
+                "Call cublasSetMathMode(handle, CUBLAS_TF32_TENSOR_OP_MATH); with cuDNN, do not ask for CUDNN_FMA_MATH.",
+            )
+            .when(When::Otherwise),
+            Tip::new("BF16 or FP16 data is faster still, but BF16 is coarser, and FP16 overflows past 65,504. \
+                      NVIDIA_TF32_OVERRIDE=0 must not be set."),
+        ]
+    }
+
+    fn half_tips(&self) -> Vec<Tip> {
+        let in_cublas = if self.units.has_tensor_cores {
+            "Keep the matrices in __half, with sizes that are multiples of 8, and call cublasGemmEx with FP32 as its \
+             compute type."
+        } else {
+            "Keep the matrices in __half, and call cublasHgemm. It sums in FP16 too, so long sums lose more."
+        };
+        let mut tips = vec![
+            Tip::new(
+                "Compute in FP16. That changes the results: it keeps about 3 digits and overflows past 65,504, so check \
+                 your accuracy.",
+            ),
+            Tip::of(
+                Software::TensorRt,
+                "build the engine with --fp16 (BuilderFlag.FP16); from TensorRT 11, convert the model to FP16 first.",
+            ),
+            Tip::of(
+                Software::PyTorch,
+                "use torch.autocast, with a GradScaler for training, or for inference, call .half() on the model and \
+                 its inputs.",
+            ),
+            Tip::of(
+                Software::TensorFlow,
+                "call tf.keras.mixed_precision.set_global_policy(\"mixed_float16\"). A training loop of your own must \
+                 scale the loss.",
+            ),
+            Tip::of(
+                Software::Jax,
+                "cast the weights and inputs to jnp.float16. For training, keep FP32 weights to update, and scale the \
+                 loss.",
+            ),
+            Tip::of(Software::CuPy, "keep the matrices in cupy.float16."),
+            Tip::new(in_cublas).when(When::Otherwise),
+        ];
+        if self.units.has_bf16 {
+            tips.push(Tip::new(
+                "BF16 is as fast and has FP32's range, but keeps only 2 digits. Allowing TF32 needs no new types, and \
+                 gains less, or nothing.",
+            ));
+        }
+        tips
+    }
+}

@@ -1,0 +1,239 @@
+//! Kernels have too few blocks, or too few threads in each, to fill the GPU.
+
+use super::layout_conversion::converts_for_cudnn;
+use super::savings::{Quicker, example, saved_by};
+use crate::base::words;
+use crate::catalog::{Family, Gpu, Habits, Software};
+use crate::causes::{
+    Cause, Confidence, Detect, Estimate, Evidence, Page, Phase, Price, Tip, Traits, When, Wording, caveat, detect,
+};
+use crate::inputs::Analysis;
+use crate::locate::Sites;
+use crate::phases::{Fill, Kind, room_beside_others};
+use crate::timeline::WARP;
+use crate::timeline::replay::GroupId;
+
+pub const CAUSE: Cause = Cause {
+    code: "small-grid",
+    phase: Phase::Steady,
+    traits: Traits::GPU_WORK.union(Traits::SLOWS_ALL_WORK),
+    detect: detect::<SmallGrid>,
+    page: Page {
+        title: "Kernels have too few threads to fill the GPU",
+        what: "A GPU is fast only with thousands of threads. Each block runs on one SM, so a few blocks leave most SMs idle; \
+               and threads run in warps of 32, so a smaller block wastes lanes. The GPU counts as busy all the while, and \
+               may be no faster than a CPU.",
+        recognised: "Long kernels whose grids reach few SMs or few warps, with little running beside them. The low estimate \
+                     assumes that arithmetic or memory would soon be the limit, and the high one that the kernel only \
+                     waits for latencies. Collectives and kernels that stay resident by design do not count. That the \
+                     work can be split further is inferred.",
+        cure: "Use blocks of 128 to 256 threads, and one thread for each element, or at least several blocks for each \
+               SM. Where a library chose the grid, give it more rows at once. A sum that is split changes by rounding. \
+               The kernel must index by both block and thread, and check its bounds; shared memory and __syncthreads() \
+               reach only one block.",
+        language: "cpp",
+        before: "__global__ void add(float* x, float* y, int n) {\n    \
+                 for (int i = threadIdx.x; i < n; i += blockDim.x) y[i] += x[i];\n\
+                 }\n\n\
+                 add<<<1, 256>>>(x, y, n);",
+        after: "__global__ void add(float* x, float* y, int n) {\n    \
+                int i = blockIdx.x * blockDim.x + threadIdx.x;\n    \
+                if (i < n) y[i] += x[i];\n\
+                }\n\n\
+                add<<<(n + 255) / 256, 256>>>(x, y, n);",
+    },
+};
+
+/// A kernel counts from this many times the least one's length. A shorter one mostly waits for its first loads.
+const LONG: i64 = 10;
+/// And if a full grid would make it at least this many times faster.
+const LEAST_SPEEDUP: f64 = 1.5;
+/// A library's matrix kernels count only on this share of the SMs or less. Persistent and clustered ones take more.
+const FEW_SMS_FOR_A_LIBRARY: f64 = 0.25;
+/// Splitting the work can take further passes, and more so from outside a library. The low estimate saves no more than this.
+const SURELY_SAVED: f64 = 0.85;
+const SURELY_SAVED_IN_A_LIBRARY: f64 = 0.7;
+
+struct SmallGrid {
+    quicker: Quicker,
+    costliest: GroupId,
+}
+
+fn gpu_of<'a>(run: &'a Analysis, kind: &Kind) -> Option<&'a Gpu> {
+    Some(&run.trace.platform.gpus[kind.gpu?])
+}
+
+/// The least and the most speedup of a kind that counts, if it had the GPU to itself.
+fn speedups(run: &Analysis, kind: &Kind) -> Option<[f64; 2]> {
+    let class = kind.class;
+    let gpu = gpu_of(run, kind)?;
+    let is_by_design = class.family == Family::Collective
+        || class.has(Habits::RESIDENT)
+        || class.family.is_tuned() && Fill::of(kind, gpu)?.sms > FEW_SMS_FOR_A_LIBRARY;
+    if is_by_design || kind.sum.mean() < LONG * run.kinds.least_kernel {
+        return None;
+    }
+    Fill::speedups(kind, gpu).filter(|[least, _]| *least >= LEAST_SPEEDUP)
+}
+
+impl Detect for SmallGrid {
+    fn detect(run: &Analysis) -> Option<Self> {
+        let is_layouts = if converts_for_cudnn(run) { Habits::NCHW } else { Habits::empty() };
+        let alone = |kind: &Kind| speedups(run, kind).filter(|_| !kind.class.has(is_layouts));
+        let room = room_beside_others(run, |kind| alone(kind).is_some());
+        let quicker = Quicker::by_kind(run, |id, kind| {
+            let [least, most] = alone(kind)?.map(|speedup| speedup * room[id]);
+            let speedups =
+                Some(Estimate::new(least, (least * most).sqrt(), most)).filter(|_| least >= LEAST_SPEEDUP)?;
+            let saved = speedups.map(|speedup| saved_by(run, kind, speedup));
+            let surely = if kind.class.family == Family::Other { SURELY_SAVED } else { SURELY_SAVED_IN_A_LIBRARY };
+            Some(Estimate { low: saved.low.min(surely), ..saved })
+        });
+        let quicker = quicker.if_worth_a_replay(run)?;
+        Some(Self { costliest: quicker.costliest(run, |_| true)?, quicker })
+    }
+}
+
+impl Evidence for SmallGrid {
+    fn price(&self, run: &Analysis) -> Price {
+        self.quicker.price(run, !run.graph.capacity.assumed)
+    }
+
+    fn confidence(&self, _: &Analysis) -> Confidence {
+        Confidence::Medium
+    }
+
+    fn sites(&self, run: &Analysis) -> Sites {
+        self.quicker.sites(run)
+    }
+
+    fn wording(&self, run: &Analysis) -> Wording {
+        let kind = &run.kinds.list[self.costliest];
+        let mut wording = Wording::default();
+        let blocks = kind.shape.blocks as usize;
+        let threads = kind.shape.threads_per_block;
+        let grid = format!("{} of {}", words::count(blocks, "block"), words::count(threads as usize, "thread"));
+        let sms = gpu_of(run, kind).map_or(0, |gpu| gpu.sms as usize);
+        let mut waste = Vec::new();
+        match sms {
+            0 => {}
+            _ if blocks < sms => waste.push(format!("{} of the GPU's {sms} SMs get no block", sms - blocks)),
+            _ if threads < WARP => {}
+            _ => {
+                let warps = gpu_of(run, kind).and_then(|gpu| Fill::of(kind, gpu)).map_or(0.0, |fill| fill.warps);
+                waste.push(format!("each SM gets only {}", words::count(warps.round() as usize, "warp")));
+            }
+        }
+        if threads < WARP {
+            wording.title = Some("Blocks have too few threads to fill a warp".into());
+            waste.push(format!("{} of each warp's 32 lanes idle", WARP - threads));
+        }
+        let waste = if waste.is_empty() { "that fills no GPU".to_owned() } else { words::list(&waste, 2) };
+        wording.say(format!(
+            "{} runs {grid} for {}: {waste}.",
+            run.trace.short(kind.name),
+            words::time(kind.sum.mean())
+        ));
+        wording.say(format!(
+            "Such kernels take {}, with little beside them. The saving assumes that their work can be split further.",
+            self.quicker.amount(run)
+        ));
+        self.quicker.tabulate(run, &mut wording);
+        let label = if sms > 0 { format!("{grid} on {}", words::count(sms, "SM")) } else { grid };
+        wording.example = example(run, self.costliest, &label);
+        wording
+    }
+
+    fn tips(&self, run: &Analysis) -> Vec<Tip> {
+        let kind = &run.kinds.list[self.costliest];
+        if kind.class.family != Family::Other {
+            return library_tips(kind);
+        }
+        let first = if kind.shape.threads_per_block < WARP {
+            "Put 128 to 256 threads in each block, and launch that many times fewer blocks, rounded up."
+        } else {
+            "Launch one thread for each element, in blocks of 128 to 256. A sum that is split changes by rounding."
+        };
+        vec![
+            Tip::new(first).with(RESIZED_GRID),
+            Tip::of(
+                Software::OpenMp,
+                "write `target teams distribute parallel for` with collapse(n), and drop any num_teams or \
+                 thread_limit.",
+            )
+            .with(caveat::INDEPENDENT_LOOPS),
+            Tip::of(
+                Software::OpenAcc,
+                "write `parallel loop gang vector` with collapse(n); -Minfo=accel names the loops that stay \
+                 sequential.",
+            )
+            .with(caveat::INDEPENDENT_LOOPS),
+            Tip::of(
+                Software::OpenMpOrAcc,
+                "write `target teams distribute parallel for simd` or `parallel loop gang vector`, with collapse(n).",
+            )
+            .with(caveat::INDEPENDENT_LOOPS),
+            Tip::of(
+                Software::Numba,
+                "launch it as kernel[(n + 255) // 256, 256](...), with i = cuda.grid(1) and `if i < n`.",
+            ),
+            Tip::of(
+                Software::CuPy,
+                "call the RawKernel with ((n + 255) // 256,), (256,) and check the index against n, or use an \
+                 ElementwiseKernel.",
+            ),
+            Tip::of(
+                Software::PyTorch,
+                "give a Triton kernel the grid (triton.cdiv(n, BLOCK),), with a tile for each program and a mask for \
+                 the last.",
+            ),
+            Tip::new(
+                "For example: kernel<<<(n + 255) / 256, 256>>>(...), with i = blockIdx.x * blockDim.x + threadIdx.x \
+                 and `if (i < n)`.",
+            )
+            .when(When::Otherwise),
+        ]
+    }
+}
+
+/// The library chose the grid, by the shape of its input.
+fn library_tips(kind: &Kind) -> Vec<Tip> {
+    if kind.class.has(Habits::NCHW) {
+        return vec![
+            Tip::new("This kernel has one block for each channel. Its twin for channels-last tensors has more."),
+            Tip::of(Software::PyTorch, "call .to(memory_format=torch.channels_last) on the model and on its input.")
+                .with(caveat::CHANNELS_LAST_VIEW),
+            Tip::of(Software::TensorFlow, "give Keras' convolutions data_format=\"channels_last\".")
+                .with(caveat::TRANSPOSE_TO_MATCH),
+        ];
+    }
+    vec![
+        Tip::new(
+            "The library sizes this grid by the number of results, which is small. Do more of them in one call, or \
+             work on the long axis in pieces and combine those, which changes sums by rounding.",
+        ),
+        Tip::of(
+            Software::TensorRt,
+            "build the engine for a larger batch, or run several contexts on their own streams.",
+        ),
+        Tip::of(
+            Software::PyTorch,
+            "torch.compile can split a long reduction; otherwise stack independent inputs into one batch.",
+        )
+        .with(caveat::TORCH_COMPILE)
+        .when(When::MayCompile),
+        Tip::of(Software::PyTorch, "stack independent inputs into one batch.")
+            .with(caveat::LARGER_BATCH)
+            .unless(When::MayCompile),
+        Tip::of(
+            Software::TensorFlow,
+            "use a larger batch, or tf.vectorized_map in place of a loop whose steps are independent.",
+        )
+        .with(caveat::LARGER_BATCH),
+        Tip::of(Software::Jax, "use jax.vmap in place of lax.map, or of a loop whose steps are independent."),
+        Tip::of(Software::CuPy, "stack the inputs into one array, and work along an axis."),
+    ]
+}
+
+const RESIZED_GRID: &str = "The kernel must index by both block and thread, and check its bounds. Shared memory and \
+                            __syncthreads() reach only one block.";

@@ -1,0 +1,201 @@
+//! Elementwise kernels follow each other, and each passes over the same memory.
+
+use super::savings::{Group, Quicker};
+use crate::base::stats::Tally;
+use crate::base::{Duration, Sum, ratio, words};
+use crate::catalog::{Habits, Software};
+use crate::causes::{
+    Cause, Code, Confidence, Detect, Estimate, Evidence, Mark, Page, Phase, Price, Suspect, Tip, Traits, When, Wording,
+    advise, caveat, detect,
+};
+use crate::inputs::Analysis;
+use crate::locate::Sites;
+use crate::phases::{Chain, Kind, Members, chains, is_large};
+use crate::trace::{Name, Trace};
+
+pub const CAUSE: Cause = Cause {
+    code: "unfused-kernels",
+    phase: Phase::Steady,
+    traits: Traits::GPU_WORK.union(Traits::SLOWS_ALL_WORK),
+    detect: detect::<UnfusedKernels>,
+    page: Page {
+        title: "Elementwise kernels run one by one, unfused",
+        what: "Array libraries launch a kernel for each operator in a formula. Each reads its operands from memory and \
+               writes its result back, so eight operators cost eight passes where one would do.",
+        recognised: "Two or more different elementwise kernels of a known library follow each other on a stream, and take \
+                     about as long as each other. Fused, they take about as long as the longest. A trace holds no \
+                     addresses, so that they work on the same data is inferred. Kernels of your own that look like such \
+                     passes get only a note.",
+        cure: "Use the library's fused operator if it has the same formula, or have a compiler fuse yours: \
+               torch.compile, jax.jit, cupy.fuse or XLA. In CUDA, Numba, OpenMP or OpenACC, merge the loops, if no \
+               step reads another element's result. The results change by rounding, and a compiler may change random \
+               draws.",
+        language: "python",
+        before: "y = 0.5 * x * (1 + torch.tanh(0.79788 * (x + 0.044715 * x**3)))",
+        after: "y = torch.nn.functional.gelu(x, approximate=\"tanh\")   # PyTorch 1.12 on",
+    },
+};
+
+/// A fused kernel takes this many times as long as the longest of its parts: more with many operands, and less where
+/// that part read what is now in registers, or worked out strides for each element.
+const OF_THE_LONGEST: Estimate<f64> = Estimate::new(1.2, 1.0, 0.5);
+/// A long chain has several inputs and results, so at least this share of its time is left.
+const OF_THE_CHAIN: Estimate<f64> = Estimate::new(0.5, 0.25, 0.06);
+/// A summary has no order. It hints at chains if this many elementwise kernels take this share of its time.
+const FEWEST_IN_A_SUMMARY: usize = 3;
+const SHARE_OF_A_SUMMARY: f64 = 0.35;
+const IN_A_SUMMARY: Estimate<f64> = Estimate::new(0.0, 0.5, 0.9);
+/// The program's own kernels are worth a note if fusing them might save this share of the loop.
+const WORTH_A_NOTE: f64 = 0.2;
+const MOST_NAMED: usize = 8;
+
+struct UnfusedKernels {
+    quicker: Quicker,
+    /// Empty for a summary.
+    chains: Vec<Chain>,
+}
+
+fn fused(chain: &Chain) -> Group {
+    let left = |end| (OF_THE_LONGEST.at(end) * ratio(chain.longest, chain.time)).max(OF_THE_CHAIN.at(end));
+    Group { time: chain.time, saved: Estimate::each(|end| (1.0 - left(end)).max(0.0)) }
+}
+
+/// One from mid-run of the chains that take most time, and the sum of all that begin and end alike.
+fn typical<'c>(trace: &Trace, chains: &'c [Chain]) -> Option<(&'c Chain, Sum)> {
+    let key = |chain: &Chain| (chain.ops.len(), [0, chain.ops.len() - 1].map(|at| trace.ops.name[chain.ops[at]]));
+    let (main, sum) = *chains.iter().map(|chain| (key(chain), chain.time)).collect::<Tally<_>>().ranked().first()?;
+    Some((chains.iter().filter(|chain| key(chain) == main).nth(sum.count / 2)?, sum))
+}
+
+/// "tanh" for `vectorized_elementwise_kernel<tanh, float>`, and "cupy_add" for `cupy_add__float32_float32_float32`.
+fn operator(trace: &Trace, name: Name) -> String {
+    let short = trace.short(name);
+    let inner = short.split_once('<').map(|(_, arguments)| arguments).filter(|arguments| !arguments.starts_with('…'));
+    let word = inner.unwrap_or(&short).split([',', '<', '>']).next().unwrap_or_default();
+    word.split("__").find(|part| !part.is_empty()).unwrap_or(word).to_owned()
+}
+
+fn operators(trace: &Trace, chain: &Chain) -> String {
+    words::list(&chain.ops.iter().map(|op| operator(trace, trace.ops.name[*op])).collect::<Vec<_>>(), MOST_NAMED)
+}
+
+fn in_summary(run: &Analysis) -> Option<Quicker> {
+    let counts = |kind: &Kind| kind.is_one_operator() && is_large(run, kind);
+    let quicker = Quicker::by_kind(run, |_, kind| Some(IN_A_SUMMARY).filter(|_| counts(kind)));
+    let share = ratio(quicker.total().time, run.kinds.total());
+    Some(quicker).filter(|quicker| quicker.kernels.len() >= FEWEST_IN_A_SUMMARY && share >= SHARE_OF_A_SUMMARY)
+}
+
+/// Kernels of the program's own that look like a chain.
+pub fn suspect_unfused(run: &Analysis) -> Option<Suspect> {
+    let chains = chains(run, Members::Inferred);
+    let gain: Duration = chains.iter().map(|chain| chain.time.scaled(fused(chain).saved.likely)).sum();
+    let (chain, _) = typical(run.trace, &chains).filter(|_| run.share_of_loop(gain) >= WORTH_A_NOTE)?;
+    let check = format!(
+        "{} follow each other on one grid, and each takes about as long as one pass over an array. If each thread needs \
+         only its own element, one kernel could do all, and save about {} (inferred). {}",
+        operators(run.trace, chain),
+        words::time(gain),
+        advise(own_kernel_tips(), run.trace).concat()
+    );
+    Some(Suspect { code: Code::UnfusedKernels, check })
+}
+
+fn own_kernel_tips() -> Vec<Tip> {
+    vec![
+        Tip::of(Software::Numba, "make them device functions (device=True), and call them from one kernel.")
+            .with(caveat::SAME_ELEMENT),
+        Tip::of(Software::OpenMp, "merge the loops into one target region.").with(caveat::SAME_ELEMENT),
+        Tip::of(Software::OpenAcc, "merge the loops under one parallel loop directive.").with(caveat::SAME_ELEMENT),
+        Tip::of(Software::OpenMpOrAcc, "merge the loops under one directive.").with(caveat::SAME_ELEMENT),
+        Tip::new("Do all the steps in one kernel, or in one functor with Thrust.")
+            .with(caveat::SAME_ELEMENT)
+            .when(When::Otherwise),
+    ]
+}
+
+impl Detect for UnfusedKernels {
+    fn detect(run: &Analysis) -> Option<Self> {
+        if run.trace.ops.is_empty() {
+            return Some(Self { quicker: in_summary(run)?, chains: Vec::new() });
+        }
+        let chains = chains(run, Members::Known);
+        if chains.is_empty() {
+            return None;
+        }
+        let quicker = Quicker::by_fusing(run, chains.iter().map(|chain| (&chain.ops[..], fused(chain))));
+        Some(Self { quicker: quicker.if_worth_a_replay(run)?, chains })
+    }
+}
+
+impl Evidence for UnfusedKernels {
+    fn price(&self, run: &Analysis) -> Price {
+        self.quicker.price(run, !self.chains.is_empty())
+    }
+
+    fn confidence(&self, _: &Analysis) -> Confidence {
+        if self.chains.is_empty() { Confidence::Low } else { Confidence::Medium }
+    }
+
+    fn sites(&self, run: &Analysis) -> Sites {
+        self.quicker.sites(run)
+    }
+
+    fn wording(&self, run: &Analysis) -> Wording {
+        let trace = run.trace;
+        let mut wording = Wording::default();
+        self.quicker.tabulate(run, &mut wording);
+        let Some((chain, alike)) = typical(trace, &self.chains) else {
+            wording.say(format!(
+                "{} take {}. A summary cannot show whether they follow each other; if they do, one kernel could do the \
+                 work of each such chain.",
+                words::count(self.quicker.kernels.len(), "different elementwise kernel"),
+                self.quicker.amount(run)
+            ));
+            return wording;
+        };
+        wording.say(format!(
+            "Chains of elementwise kernels take {}. The costliest runs {}: {}.",
+            self.quicker.amount(run),
+            words::count(alike.count, "time"),
+            operators(trace, chain)
+        ));
+        wording.say(format!(
+            "It takes {}, and its longest step {}. If all work on the same data (inferred), one fused kernel takes little \
+             more than that step.",
+            words::time(chain.time),
+            words::time(chain.longest)
+        ));
+        let [first, last] = [0, chain.ops.len() - 1].map(|at| trace.ops.get(chain.ops[at]));
+        let label = format!("{} that could be one", words::count(chain.ops.len(), "kernel"));
+        wording.show(Mark::on_stream(first.stream, first.span.hull(last.span), &label), None);
+        wording
+    }
+
+    fn tips(&self, run: &Analysis) -> Vec<Tip> {
+        let batched = run.kinds.time(|kind| kind.is_one_operator() && kind.class.has(Habits::BATCHED));
+        let in_pytorch = if 2 * batched > self.quicker.total().time {
+            "pass fused=True to Adam or AdamW, or from PyTorch 2.3 on, to SGD, and drop any foreach=True. Most other \
+             optimizers do not take it: wrap their step() in torch.compile."
+        } else {
+            "use a fused operator with the same formula (gelu, layer_norm, rms_norm, scaled_dot_product_attention, \
+             Adam's fused=True), or wrap the code in torch.compile, which also changes random draws."
+        };
+        let mut tips = vec![
+            Tip::new("Fuse each chain into one kernel. The results change only by rounding."),
+            Tip::of(Software::PyTorch, in_pytorch).when(When::MayCompile),
+            Tip::of(
+                Software::PyTorch,
+                "use a fused operator with the same formula (gelu, layer_norm), or for inference, run the model with \
+                 TensorRT.",
+            )
+            .unless(When::MayCompile),
+            Tip::of(Software::TensorFlow, "wrap the step in tf.function(jit_compile=True).").with(caveat::XLA),
+            Tip::of(Software::Jax, "put the whole formula under jax.jit.").with(caveat::JAX_JIT),
+            Tip::of(Software::CuPy, "decorate the formula with @cupy.fuse(), or write it as one ElementwiseKernel."),
+            Tip::of(Software::TensorRt, "export these steps as standard layers, since no fusion crosses a plugin."),
+        ];
+        tips.extend(own_kernel_tips());
+        tips
+    }
+}

@@ -1,0 +1,103 @@
+//! Every launch waits for its own kernel.
+
+use crate::base::words;
+use crate::catalog::Software;
+use crate::causes::{
+    Cause, Confidence, Detect, Evidence, Instance, Instances, Mark, Page, Phase, Price, Tip, Traits, Wording, capital,
+    detect, how_often,
+};
+use crate::inputs::Analysis;
+use crate::locate::Sites;
+use crate::timeline::StepId;
+use crate::timeline::replay::{Edit, Fix, LagCut, StepCut};
+use crate::trace::Captured;
+
+pub const CAUSE: Cause = Cause {
+    code: "blocking-launch",
+    phase: Phase::Steady,
+    traits: Traits::empty(),
+    detect: detect::<BlockingLaunch>,
+    page: Page {
+        title: "Every launch waits for its own kernel",
+        what: "CUDA_LAUNCH_BLOCKING=1 makes each launch return only when its kernel is over, so that an error shows at \
+               the right line. Left on after debugging, it makes the host and the GPU take turns.",
+        recognised: "Nearly every kernel runs inside the call that launched it, the long ones too. nsys also records the \
+                     variable. The replay lets each launch return at once.",
+        cure: "Unset the variable. Look for it in the shell's profile, the Dockerfile, the job script and os.environ. \
+               If results then change, it hid a missing sync.",
+        language: "sh",
+        before: "CUDA_LAUNCH_BLOCKING=1 python train.py",
+        after: "env -u CUDA_LAUNCH_BLOCKING python train.py",
+    },
+};
+
+struct BlockingLaunch {
+    launches: Instances,
+    typical: Instance,
+}
+
+impl Detect for BlockingLaunch {
+    fn detect(run: &Analysis) -> Option<Self> {
+        let graph = &run.graph;
+        if graph.chains.blocking.is_empty() {
+            return None;
+        }
+        let blocks = |step: &StepId| {
+            let is_staged = graph.chains.first_op(*step).is_some_and(|op| run.trace.op_shape(op).pageable);
+            graph.kind(*step).is_launch() && graph.links.blocks_on_itself(*step) && !is_staged
+        };
+        let steps = run.phases.steady_steps().filter(blocks);
+        let launches: Instances = steps.map(|step| Instance::in_call(run, step, graph.span(step).len())).collect();
+        Some(Self { typical: launches.typical()?, launches })
+    }
+}
+
+impl Evidence for BlockingLaunch {
+    fn price(&self, run: &Analysis) -> Price {
+        let launched = self.launches.steps().flat_map(|step| run.graph.chains.ops_of(step)).copied();
+        Price::Replay(Fix::new([
+            Edit::Steps(StepCut::WAITS, self.launches.steps().collect()),
+            Edit::Lags(LagCut::All, launched.collect()),
+        ]))
+    }
+
+    fn confidence(&self, _: &Analysis) -> Confidence {
+        Confidence::High
+    }
+
+    fn sites(&self, run: &Analysis) -> Sites {
+        self.launches.call_sites(run).collect()
+    }
+
+    fn wording(&self, run: &Analysis) -> Wording {
+        let trace = run.trace;
+        let launches = &self.launches;
+        let mut wording = Wording::default();
+        wording.say(format!(
+            "{} made {}, and each returned only after its own work was over: {} in all.",
+            capital(&launches.who(trace)),
+            how_often(run, launches.total.count, "launch"),
+            words::time(launches.total.time)
+        ));
+        wording.say(if trace.has(Captured::LAUNCH_BLOCKING) {
+            "The program's environment has CUDA_LAUNCH_BLOCKING=1."
+        } else {
+            "That is what CUDA_LAUNCH_BLOCKING=1 does. The trace does not show the variable; the program may set it itself."
+        });
+        launches.tabulate(trace, &mut wording, |call| format!("waiting in {call}"));
+        let kernel =
+            run.graph.chains.first_op(self.typical.step).map(|op| Mark::of_op(trace.ops.get(op), "its kernel"));
+        wording.show(Mark::of_call(run, self.typical.step, "waits"), kernel);
+        wording
+    }
+
+    fn tips(&self, _: &Analysis) -> Vec<Tip> {
+        vec![
+            Tip::new(
+                "Unset CUDA_LAUNCH_BLOCKING: it is for debugging. Look in the shell's profile, the Dockerfile and the \
+                 job script. If results then change, it hid a missing sync.",
+            ),
+            Tip::of(Software::Python, "search the code for os.environ[\"CUDA_LAUNCH_BLOCKING\"] too."),
+        ]
+    }
+}

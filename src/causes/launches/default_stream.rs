@@ -1,0 +1,228 @@
+//! Work on the legacy default stream fences the other streams.
+
+use crate::base::stats::Tally;
+use crate::base::{Column, Cover, Duration, Span, micros, words};
+use crate::catalog::{CallKind, Software, WaitKind};
+use crate::causes::{
+    Cause, Confidence, Detect, Evidence, Mark, Page, Phase, Price, Tip, Traits, Wording, capital, caveat, detect,
+    is_worth_a_replay, streams, threads,
+};
+use crate::inputs::Analysis;
+use crate::locate::{Site, Sites};
+use crate::timeline::replay::{Destination, Edit, Fix, StepCut};
+use crate::timeline::{EdgeKind, Reason};
+use crate::trace::{Name, OpId, StreamMode, ThreadId};
+use rustc_hash::FxHashMap;
+
+pub const CAUSE: Cause = Cause {
+    code: "default-stream",
+    phase: Phase::Steady,
+    traits: Traits::empty(),
+    detect: detect::<DefaultStream>,
+    page: Page {
+        title: "The default stream makes your streams take turns",
+        what: "Work that names no stream goes to the legacy default stream. It waits for every blocking stream, and they \
+               all wait for it, so one stray memset or kernel ends all overlap. Threads that all use the default stream \
+               queue behind each other too.",
+        recognised: "Operations that started only once default-stream work was over, or the reverse. The replay drops those \
+                     barriers and moves each default-stream operation to the stream that its thread used last, or to one \
+                     of its own. Where the trace has no stream flags, they are inferred.",
+        cure: "Give every launch, copy, memset and library handle the stream that uses its data, and order streams \
+               that share data with events. Only then is it safe to create streams with cudaStreamNonBlocking, or to \
+               build with --default-stream per-thread: either alone lets the kernel under Before race with its memset.",
+        language: "cpp",
+        before: "cudaMemset(counter, 0, 4);\nkernel<<<grid, block, 0, stream>>>(counter);",
+        after: "cudaMemsetAsync(counter, 0, 4, stream);\nkernel<<<grid, block, 0, stream>>>(counter);",
+    },
+};
+
+/// Fewer are set-up, not a loop.
+const FEWEST_HOLDS: usize = 3;
+/// The example shows at most this many times the longer of its two operations, or of the second.
+const EXAMPLE_LENGTHS: i64 = 8;
+const SHORTEST_EXAMPLE_OP: Duration = micros(125);
+const MOST_CULPRITS: usize = 4;
+
+/// An operation was ready, and held by one that only the default stream ties it to.
+#[derive(Clone, Copy)]
+struct Hold {
+    op: OpId,
+    by: OpId,
+    span: Span,
+}
+
+struct DefaultStream {
+    holds: Vec<Hold>,
+    /// For each thread, one that stands for all those joined to it by hand-offs. They keep a shared stream.
+    teams: Column<ThreadId, ThreadId>,
+}
+
+impl Detect for DefaultStream {
+    fn detect(run: &Analysis) -> Option<Self> {
+        let trace = run.trace;
+        let graph = &run.graph;
+        if !graph.modes.of_stream.contains(&StreamMode::Null) || !run.is_replayable() {
+            return None;
+        }
+        let mut holds = Vec::new();
+        for &op in &graph.chains.ops_by_start {
+            let barriers = graph.links.after.get(op.into()).iter().filter(|edge| edge.kind == EdgeKind::DefaultStream);
+            holds.extend(barriers.filter_map(|edge| hold(run, op, graph.links.op_of(edge.node)?)));
+        }
+        let teams = teams(run);
+        let team_of = |op: OpId| graph.chains.thread_of(op).map(|thread| teams[thread]);
+        for op in trace.ops.ids().filter(|op| graph.mode_of(*op) == StreamMode::Null) {
+            if let Some(before) = trace.op_before(op)
+                && let (Some(ours), Some(theirs)) = (team_of(op), team_of(before))
+                && ours != theirs
+            {
+                holds.extend(hold(run, op, before));
+            }
+        }
+        let waited: Cover = holds.iter().map(|hold| hold.span).collect();
+        if holds.len() >= FEWEST_HOLDS && is_worth_a_replay(run, waited.total()) {
+            Some(Self { holds, teams })
+        } else {
+            None
+        }
+    }
+}
+
+impl Evidence for DefaultStream {
+    /// Each default-stream operation goes to the stream that its thread used last, or to one for its team.
+    fn price(&self, run: &Analysis) -> Price {
+        let trace = run.trace;
+        let graph = &run.graph;
+        let mut moves = Vec::new();
+        let mut made_async = Vec::new();
+        let mut new_streams = FxHashMap::default();
+        for thread in trace.threads.ids() {
+            let mut last = None;
+            let mut switches = 0;
+            for step in graph.chains.of_thread(thread) {
+                for &op in graph.chains.ops_of(step) {
+                    let stream = trace.ops.stream[op];
+                    if graph.mode_of(op) == StreamMode::Blocking {
+                        switches += usize::from(last.is_some_and(|other| other != stream));
+                        last = Some(stream);
+                    } else if graph.mode_of(op) == StreamMode::Null {
+                        let next = Destination::NewStream(new_streams.len());
+                        let of_team = || *new_streams.entry((self.teams[thread], stream)).or_insert(next);
+                        moves.push((op, last.map_or_else(of_team, Destination::Stream)));
+                        // A copy can only name a stream by being Async, which matters to a thread that feeds several.
+                        if switches > 1 && graph.kind(step) == CallKind::Copy && run.phases.is_steady(step) {
+                            made_async.push(step);
+                        }
+                    }
+                }
+            }
+        }
+        Price::Replay(Fix::new([Edit::UnblockStreams, Edit::Move(moves), Edit::Steps(StepCut::WAITS, made_async)]))
+    }
+
+    fn confidence(&self, run: &Analysis) -> Confidence {
+        Confidence::recorded_if(!run.graph.modes.inferred && !run.graph.capacity.assumed)
+    }
+
+    fn sites(&self, run: &Analysis) -> Sites {
+        let on_null = |hold: &Hold| if run.graph.mode_of(hold.op) == StreamMode::Null { hold.op } else { hold.by };
+        self.holds.iter().filter_map(|hold| Site::launch_of(run, on_null(hold), hold.span.len())).collect()
+    }
+
+    fn wording(&self, run: &Analysis) -> Wording {
+        let trace = run.trace;
+        let graph = &run.graph;
+        let ops = &run.trace.ops;
+        let mut wording = Wording::default();
+        let is_on_null = |op: &OpId| graph.mode_of(*op) == StreamMode::Null;
+        let on_null: Vec<OpId> =
+            ops.ids().filter(|op| is_on_null(op) && ops.span[*op].start >= run.phases.window.start).collect();
+        let culprits = on_null.iter().map(|op| (ops.name[*op], ops.span[*op].len())).collect::<Tally<Name>>().ranked();
+        let who = threads(trace, on_null.iter().filter_map(|op| graph.chains.thread_of(*op)));
+        let fenced: Vec<OpId> =
+            self.holds.iter().flat_map(|hold| [hold.op, hold.by]).filter(|op| !is_on_null(op)).collect();
+        let effect = if fenced.is_empty() {
+            wording.title = Some("Your threads queue on the one default stream".into());
+            "so each thread's work queues behind the others'".to_owned()
+        } else {
+            format!("and each one waited for, and then held up, {}", streams(trace, &fenced))
+        };
+        let what = words::list(&culprits.iter().map(|(name, _)| trace.short(*name)).collect::<Vec<_>>(), 2);
+        let count = words::count(on_null.len(), "operation");
+        wording.say(format!("{} put {count} on the default stream ({what}), {effect}.", capital(&who)));
+        if graph.modes.inferred {
+            wording.say(
+                "The trace lacks stream flags: that the streams are blocking is inferred from their never overlapping.",
+            );
+        }
+        for (name, sum) in culprits.into_iter().take(MOST_CULPRITS) {
+            wording.fact(format!("{} on the default stream", trace.short(name)), &who, sum);
+        }
+        let victims: Vec<&Hold> = self.holds.iter().filter(|hold| is_on_null(&hold.by)).collect();
+        let hold = victims.get(victims.len() / 2).copied().unwrap_or(&self.holds[self.holds.len() / 2]);
+        let op = ops.get(hold.op);
+        let by = ops.get(hold.by);
+        let longest = EXAMPLE_LENGTHS * op.span.len().max(by.span.len()).max(SHORTEST_EXAMPLE_OP);
+        let fenced = Span::new(hold.span.start.max(hold.span.end - longest), op.span.start);
+        let blocker = Mark::of_op(by, &words::cut(&trace.short(by.name), 30));
+        wording.show(Mark::on_stream(op.stream, fenced, "ready, but fenced"), Some(blocker));
+        wording
+    }
+
+    fn tips(&self, _: &Analysis) -> Vec<Tip> {
+        vec![
+            Tip::new(
+                "Give that work the stream that uses its data; if several do, order them with events. Non-blocking \
+                 streams and per-thread default streams drop the waits too, but race wherever the program relies on \
+                 them.",
+            ),
+            Tip::of(
+                Software::PyTorch,
+                "every thread starts on the default stream. Run each under `with torch.cuda.stream(side)`, with a \
+                 stream of its own.",
+            )
+            .with(caveat::TORCH_STREAM),
+            Tip::of(
+                Software::TensorRt,
+                "pass each context a stream of its own, never 0, in enqueue and in plugins. Put its copies on that \
+                 stream too, and sync it before you read the outputs.",
+            ),
+        ]
+    }
+}
+
+/// `None` if `by` was over before `op` could have started anyway.
+fn hold(run: &Analysis, op: OpId, by: OpId) -> Option<Hold> {
+    let spans = &run.trace.ops.span;
+    let mut free = run.graph.issued(op)?;
+    if let Some(before) = run.trace.op_before(op)
+        && before != by
+    {
+        free = free.max(spans[before].end);
+    }
+    let span = Span::new(free, spans[by].end);
+    if !span.is_empty() && spans[op].start >= run.phases.window.start { Some(Hold { op, by, span }) } else { None }
+}
+
+fn teams(run: &Analysis) -> Column<ThreadId, ThreadId> {
+    let mut leaders: Column<ThreadId, ThreadId> = run.trace.threads.ids().collect();
+    for pause in &run.pauses.list {
+        if let Some(block) = pause.blocked(Reason::HandOff)
+            && block.kind != WaitKind::Join
+            && let Some(waker) = block.waker
+        {
+            let ours = leader(&mut leaders, run.graph.thread(pause.step));
+            leaders[ours] = leader(&mut leaders, run.graph.thread(waker));
+        }
+    }
+    run.trace.threads.ids().map(|thread| leader(&mut leaders, thread)).collect()
+}
+
+/// The root of a union-find, halving the path on the way.
+fn leader(leaders: &mut Column<ThreadId, ThreadId>, mut thread: ThreadId) -> ThreadId {
+    while leaders[thread] != thread {
+        leaders[thread] = leaders[leaders[thread]];
+        thread = leaders[thread];
+    }
+    thread
+}

@@ -1,0 +1,242 @@
+//! Collectives take long with nobody late, and nothing runs beside them.
+
+use crate::base::stats::{Tally, median};
+use crate::base::{Duration, Id, Sum, words};
+use crate::catalog::Software;
+use crate::causes::{
+    Cause, Confidence, Detect, Evidence, Example, Mark, Page, Phase, Price, Tip, Traits, Wording, detect, hints,
+};
+use crate::inputs::Analysis;
+use crate::locate::{Site, Sites};
+use crate::timeline::replay::{Edit, Fix};
+use crate::timeline::{Meeting, MeetingId, Member};
+use crate::trace::Pattern;
+use std::collections::BTreeSet;
+
+pub const CAUSE: Cause = Cause {
+    code: "exposed-communication",
+    phase: Phase::Steady,
+    traits: Traits::SLOWS_ALL_WORK.union(Traits::CEILING),
+    detect: |run| detect::<Exposed>(run).or_else(|| hints::collectives(run)),
+    page: Page {
+        title: "The GPUs wait for transfers between them",
+        what: "Once all ranks have joined a collective, its data still has to cross the links between the GPUs. With no \
+               kernel running beside it, every step pays for that in full.",
+        recognised: "A collective's transfer is its kernel on the rank that joined last. The part that counts is the one \
+                     with nothing beside it on any rank, and the replay takes it out. That is a ceiling: overlap can \
+                     hide no more than the compute that does not need the result. Sizes come from PyTorch's profiler \
+                     or NCCL's NVTX ranges, and bus bandwidth is counted as nccl-tests count it. From a summary, only a \
+                     hint: collectives take much of the GPU's time.",
+        cure: "Run collectives beside compute, send fewer bytes or fewer messages, or use a faster link. A smaller \
+               type rounds the data. DistributedDataParallel averages the gradients, where all_reduce sums them, and \
+               starts every rank from rank 0's weights.",
+        language: "python",
+        before: "model(batch).sum().backward()\n\
+                 for p in model.parameters():\n    \
+                 dist.all_reduce(p.grad)\n    \
+                 p.grad /= dist.get_world_size()",
+        after: "model = DistributedDataParallel(model)   # once, before any forward pass\n\
+                model(batch).sum().backward()            # averages in buckets as it goes",
+    },
+};
+
+pub const OVERLAP: &str = "Run collectives on their own stream beside work that does not need them, ordered by events \
+                           and in the same order on all ranks. Or send fewer bytes, if the rounding is acceptable.";
+pub const CHECK_THE_LINK: &str = "Check the link: NCCL_DEBUG=INFO shows whether NCCL uses NVLink, InfiniBand or plain \
+                                  sockets, and nccl-tests give the bus bandwidth to expect.";
+
+/// Every job pays something to communicate. From this share of the loop, it is worth a finding.
+const LEAST: f64 = 0.1;
+/// A kind of collective is described from one part in this many of the time.
+const MINOR: i64 = 5;
+const MOST_KINDS: usize = 3;
+/// A smaller message costs its latency, whatever the link's bandwidth.
+const SMALL_BYTES: u64 = 256 << 10;
+
+struct Exposed {
+    /// Each with the time for which nothing ran beside it on any of its ranks.
+    meetings: Vec<(MeetingId, Duration)>,
+    /// The same, on the mean rank.
+    time: Duration,
+}
+
+impl Detect for Exposed {
+    fn detect(run: &Analysis) -> Option<Self> {
+        let collectives = &run.graph.collectives;
+        let alone = |member: &Member| run.loads[member.rank.index()].transferring.within(member.transfer);
+        let mut meetings = Vec::new();
+        let mut time = Duration::ZERO;
+        for (id, _) in collectives.meetings.iter_enumerated().filter(|(_, meeting)| meeting.is_whole) {
+            let members = collectives.members.get(id);
+            let exposed = members.iter().map(alone).min()?;
+            if members.len() > 1 && exposed.is_positive() && run.phases.window.contains(members[0].transfer.end) {
+                meetings.push((id, exposed));
+                time += members.len() as i64 * exposed;
+            }
+        }
+        let window = run.phases.window;
+        let mut time = time.per(collectives.ranks.len()).min(run.mean_load(|load| load.transferring.within(window)));
+        // Sends and receives may be mispaired. But a slow link holds up every rank, and a pipeline's ends by half.
+        if collectives.meetings.iter().all(|meeting| !meeting.pattern.binds_all()) {
+            let ranks = &run.loads[..collectives.ranks.len()];
+            time = time.min(2 * ranks.iter().map(|load| load.in_collectives(window)).min()?);
+        }
+        if run.share_of_loop(time) >= LEAST { Some(Self { meetings, time }) } else { None }
+    }
+}
+
+impl Evidence for Exposed {
+    fn price(&self, run: &Analysis) -> Price {
+        if !run.is_replayable() {
+            return Price::Known(self.time);
+        }
+        let hidden = self.members(run).map(|(member, exposed)| (member.op, member.transfer.len() - exposed));
+        Price::Replay(Fix::new([Edit::Work(hidden.collect())]))
+    }
+
+    fn confidence(&self, run: &Analysis) -> Confidence {
+        Confidence::recorded_if(self.is_surely_whole(run))
+    }
+
+    fn sites(&self, run: &Analysis) -> Sites {
+        self.members(run).filter_map(|(member, exposed)| Site::dispatch_of(run, member.op, exposed)).collect()
+    }
+
+    fn wording(&self, run: &Analysis) -> Wording {
+        let collectives = &run.graph.collectives;
+        let mut wording = Wording::default();
+        wording.say(format!(
+            "With all ranks there, transfers take {} of each rank's time, {} of the loop, and nothing runs beside them.",
+            words::time(self.time),
+            words::percent(run.share_of_loop(self.time))
+        ));
+        let kinds = self.kinds(run);
+        for (pattern, sum) in kinds.ranked().into_iter().take(MOST_KINDS) {
+            if sum.time >= kinds.total().time / MINOR {
+                wording.say(self.describe(run, pattern));
+            }
+            wording.fact(format!("{} with nothing beside it", pattern.label()), "", sum);
+        }
+        let waiting = run.mean_load(|load| load.waiting.within(run.phases.window));
+        if MINOR * waiting < self.time {
+            wording.evidence[0] += " No rank is to blame.";
+        }
+        let working = run.mean_load(|load| load.working.within(run.phases.window));
+        wording.say(if working < self.time {
+            format!(
+                "The saving is a ceiling, with all of it gone. Overlap alone can hide no more than the {} of compute.",
+                words::time(working)
+            )
+        } else {
+            "The saving is the most that overlap can give: work that needs a result cannot run beside it.".to_owned()
+        });
+        if !self.is_surely_whole(run) {
+            wording.say(format!(
+                "The trace does not say how many ranks there are. With more than these {}, this may be waiting for one.",
+                collectives.ranks.len()
+            ));
+        }
+        wording.example = self.example(run);
+        wording
+    }
+
+    fn tips(&self, run: &Analysis) -> Vec<Tip> {
+        let (pattern, _) = self.kinds(run).ranked()[0];
+        let bytes = self.typical(run, pattern).and_then(|id| run.graph.collectives.meetings[id].bytes);
+        if bytes.is_some_and(|bytes| bytes < SMALL_BYTES) {
+            return vec![Tip::new(
+                "Messages this small cost their latency, not bandwidth. Join them into fewer and larger ones, or run \
+                 them on their own stream beside compute, ordered by events. All ranks must make the same change.",
+            )];
+        }
+        let in_pytorch = match pattern {
+            Pattern::AllGather | Pattern::ReduceScatter => {
+                "with FSDP, wrap each layer by itself so that the next one's parameters are fetched ahead. \
+                 Communicating in bfloat16 halves the bytes, and changes the results."
+            }
+            Pattern::AllReduce => {
+                "DistributedDataParallel averages gradients during the backward pass; if you accumulate them, use \
+                 no_sync() for all but the last batch. bf16_compress_hook halves the bytes, and rounds the gradients. \
+                 Give your own calls async_op=True, and wait() before you touch their tensors."
+            }
+            _ => {
+                "use async_op=True or batch_isend_irecv, and call wait() late, but before you read or change those \
+                 tensors."
+            }
+        };
+        vec![Tip::new(OVERLAP), Tip::of(Software::PyTorch, in_pytorch), Tip::new(CHECK_THE_LINK)]
+    }
+}
+
+impl Exposed {
+    fn members<'r>(&self, run: &'r Analysis) -> impl Iterator<Item = (&'r Member, Duration)> {
+        let members = &run.graph.collectives.members;
+        self.meetings.iter().flat_map(|(id, exposed)| members.get(*id).iter().map(|member| (member, *exposed)))
+    }
+
+    fn is_surely_whole(&self, run: &Analysis) -> bool {
+        let collectives = &run.graph.collectives;
+        collectives.size.is_some() || self.meetings.iter().any(|(id, _)| collectives.meetings[*id].ranks.is_some())
+    }
+
+    fn kinds(&self, run: &Analysis) -> Tally<Pattern> {
+        self.meetings.iter().map(|(id, exposed)| (run.graph.collectives.meetings[*id].pattern, *exposed)).collect()
+    }
+
+    /// Half of a pattern's time is in longer ones.
+    fn typical(&self, run: &Analysis, pattern: Pattern) -> Option<MeetingId> {
+        let mut own = self.meetings.clone();
+        own.retain(|(id, _)| run.graph.collectives.meetings[*id].pattern == pattern);
+        own.sort_by_key(|(_, exposed)| *exposed);
+        let mut left = own.iter().map(|(_, exposed)| *exposed).sum::<Duration>() / 2;
+        for (id, exposed) in own {
+            left -= exposed;
+            if !left.is_positive() {
+                return Some(id);
+            }
+        }
+        None
+    }
+
+    /// "60 all-reduces of 25 MiB between 8 ranks on 2 hosts typically take 5 ms: a bus bandwidth of 9.2 GB/s."
+    fn describe(&self, run: &Analysis, pattern: Pattern) -> String {
+        let collectives = &run.graph.collectives;
+        let typical = self.typical(run, pattern).unwrap_or_default();
+        let Meeting { bytes, ranks, .. } = collectives.meetings[typical];
+        let members = collectives.members.get(typical);
+        let is_alike =
+            |id: &MeetingId| (collectives.meetings[*id].pattern, collectives.meetings[*id].bytes) == (pattern, bytes);
+        let transfer = |id: MeetingId| collectives.members.get(id).iter().map(|member| member.transfer.len()).max();
+        let times: Vec<Duration> =
+            self.meetings.iter().map(|(id, _)| *id).filter(is_alike).filter_map(transfer).collect();
+        let all: Sum = times.iter().copied().collect();
+        let time: Duration = median(times);
+        let hosts: BTreeSet<_> = members.iter().filter_map(|member| collectives.ranks[member.rank].host).collect();
+        let across = if hosts.len() > 1 { format!(" across {} hosts", hosts.len()) } else { String::new() };
+        let count = words::count(all.count, pattern.label());
+        let Some(bytes) = bytes else {
+            return format!(
+                "{count}{across} typically take {} each. Their sizes were not recorded.",
+                words::time(time)
+            );
+        };
+        format!(
+            "{count} of {}{across} typically take {} each: a bus bandwidth of {}.",
+            words::bytes(bytes),
+            words::time(time),
+            words::rate(pattern.bus_bytes(bytes, ranks.unwrap_or(members.len())), time)
+        )
+    }
+
+    fn example(&self, run: &Analysis) -> Option<Example> {
+        let (pattern, _) = *self.kinds(run).ranked().first()?;
+        let members = run.graph.collectives.members.get(self.typical(run, pattern)?);
+        let mut ranks: Vec<_> = members.iter().map(|member| member.rank).collect();
+        ranks.sort_unstable();
+        ranks.truncate(2);
+        let first = members.iter().find(|member| member.rank == ranks[0])?;
+        let label = format!("{} with nothing beside it", pattern.label());
+        let stall = Mark::on_stream(run.trace.ops.stream[first.op], first.transfer, &label);
+        Some(Example { stall, blocker: None, context: None, ranks })
+    }
+}

@@ -1,0 +1,109 @@
+//! The steps in which ranks are late, in words and as an example.
+
+use crate::base::stats::median;
+use crate::base::{Duration, Id, Span, Sum, words};
+use crate::causes::{Example, Mark};
+use crate::inputs::Analysis;
+use crate::phases::lateness::{Excess, Lateness, Round, Why};
+use crate::timeline::{Delay, RankId};
+
+/// A rank is late in a step if it is so by one part in this many of the step, and of its mean lateness in the second.
+const OF_THE_STEP: i64 = 20;
+const OF_THE_MEAN: i64 = 4;
+/// More steps than this are counted, not listed.
+const MOST_LISTED: usize = 6;
+
+/// How late some ranks are, or whichever is the latest.
+pub struct Late {
+    /// The steps in which they are, each with its place and by how much. There is at least one.
+    pub steps: Vec<(usize, Duration)>,
+    pub all_steps: usize,
+    pub total: Sum,
+    /// A round in which one of them is typically late, by its place, and that rank.
+    typical: (usize, RankId),
+}
+
+impl Late {
+    /// With no `slow` ranks, any counts.
+    pub fn new(lateness: &Lateness, slow: &[RankId]) -> Option<Self> {
+        let latest =
+            |round: &Round| slow.iter().copied().max_by_key(|rank| round.late[*rank]).unwrap_or_else(|| round.latest());
+        let late = |round: &Round| round.late[latest(round)];
+        let total: Sum = lateness.steps().map(|rounds| rounds.iter().map(late).sum::<Duration>()).collect();
+        let mut steps = Vec::new();
+        for rounds in lateness.steps() {
+            let time: Duration = rounds.iter().map(late).sum();
+            let length: Duration = rounds.iter().map(|round| round.spans.raw[0].len()).sum();
+            if time > (length / OF_THE_STEP).max(total.mean() / OF_THE_MEAN) {
+                steps.push((rounds[0].step, time));
+            }
+        }
+        let usual = median(steps.iter().map(|(_, time)| *time));
+        let (step, _) = steps[steps.len() / 2..].iter().min_by_key(|(_, time)| (*time - usual).abs())?;
+        let of_step = lateness.rounds.iter().enumerate().filter(|(_, round)| round.step == *step);
+        let (place, round) = of_step.max_by_key(|(_, round)| late(round))?;
+        Some(Self { typical: (place, latest(round)), all_steps: total.count, total, steps })
+    }
+}
+
+/// "every step", "3 of 12 steps (no. 2, 6 and 10)" or "41 of 60 steps".
+pub fn steps_in_words(run: &Analysis, late: &Late) -> String {
+    let count = words::number(late.steps.len());
+    let Some(iterations) = &run.iterations else {
+        return format!("{count} of {} between collectives", words::count(late.all_steps, "round"));
+    };
+    let all = words::count(iterations.list.len(), "step");
+    if late.steps.len() == late.all_steps && late.all_steps > 1 {
+        "every step".to_owned()
+    } else if late.steps.len() <= MOST_LISTED {
+        let numbers: Vec<String> = late.steps.iter().map(|(place, _)| words::number(place + 1)).collect();
+        format!("{count} of {all} (no. {})", words::list(&numbers, MOST_LISTED))
+    } else {
+        format!("{count} of {all}")
+    }
+}
+
+/// The typical rank's longest wait in one round, and what the late rank was at.
+pub fn example(run: &Analysis, late: &Late, excess: &Excess, why: Why, label: &str) -> Option<Example> {
+    let graph = &run.graph;
+    let (place, rank) = late.typical;
+    let round = &run.lateness.as_ref()?.rounds[place];
+    let span = round.spans[rank];
+    let ops = &run.trace.ops;
+    let of_rank = |rank: RankId| run.loads[rank.index()].ops_in(graph, round.spans[rank]).iter().copied();
+    let waiter = of_rank(round.typical[rank])
+        .filter_map(|op| graph.collectives.member(op))
+        .max_by_key(|one| one.waiting.len())?;
+    let stall = Mark::on_stream(ops.stream[waiter.op], waiter.waiting, "waits");
+
+    let owner = &graph.collectives.ranks[rank];
+    let is_here = |op| {
+        let stream = run.trace.op_stream(op);
+        span.contains(ops.span[op].start) && (stream.process, stream.gpu) == (owner.process, owner.gpu)
+    };
+    let longest = excess
+        .charges
+        .iter()
+        .map(|(charge, _)| charge)
+        .filter(|charge| is_here(charge.next))
+        .max_by_key(|charge| charge.time);
+    let blocker = match longest.filter(|_| !why.is_on_the_gpu()).map(|charge| charge.delay) {
+        Some(Delay::Gap(step)) => Some(Mark::on_thread(graph.chains.caller(step), graph.chains.gap(step), label)),
+        Some(Delay::Call(step)) => Some(Mark::of_call(run, step, "")),
+        Some(Delay::Lag(op)) => {
+            let start = ops.span[op].start;
+            Some(Mark::on_stream(ops.stream[op], Span::new(start - graph.lag(op), start), label))
+        }
+        None => {
+            let longer = || excess.ops.iter().filter(|(op, _)| is_here(*op));
+            let all = longer().map(|(op, _)| ops.span[*op]).reduce(Span::hull);
+            longer()
+                .max_by_key(|(_, time)| *time)
+                .zip(all)
+                .map(|((op, _), all)| Mark::on_stream(ops.stream[*op], all, label))
+        }
+    };
+    let context = span.hull(waiter.span());
+    let context = Some(context.widened(context.len() / 2).clip(run.run));
+    Some(Example { stall, blocker, context, ranks: vec![rank, round.typical[rank]] })
+}

@@ -1,0 +1,319 @@
+//! Ranks wait in collectives for one that comes late.
+
+use super::late_ranks::{Late, example, steps_in_words};
+use crate::base::stats::{Tally, median};
+use crate::base::{Duration, Id, Sum, ratio, words};
+use crate::catalog::Software;
+use crate::causes::{
+    Cause, Claim, Code, Confidence, Detect, Evidence, Page, Phase, Price, Tip, Traits, Wording, capital, detect,
+};
+use crate::inputs::Analysis;
+use crate::locate::{Site, Sites};
+use crate::phases::lateness::{Excess, Lateness, Round, Why};
+use crate::timeline::{Charge, Delay, RankId};
+use crate::trace::Name;
+
+pub const CAUSE: Cause = Cause {
+    code: "slow-rank",
+    phase: Phase::Steady,
+    traits: Traits::SLOWS_ALL_WORK,
+    detect: detect::<SlowRank>,
+    page: Page {
+        title: "Ranks wait for one that comes late",
+        what: "A collective ends only when its last rank has joined. The others wait inside their NCCL kernels, so \
+               their GPUs look busy and the network looks slow. The late rank is the one whose collectives are short.",
+        recognised: "The ranks' collectives are matched, and each rank's time outside them is set against the median \
+                     rank's, step by step. The replay lets the late rank take no longer than that one over its host \
+                     code, its input and its kernels. A slower GPU is inferred from the same kernels taking longer \
+                     throughout. A late arrival at the first collective alone is not counted.",
+        cure: "Take the extra work off that rank, spread the work evenly, or replace its GPU or host. Every rank must \
+               still make the same collectives. Hand a background writer a copy of the data, and collect its result, \
+               or its errors are lost.",
+        language: "python",
+        before: "if rank == 0:\n    write_images(outputs)   # every other rank waits for this\nloss.backward()",
+        after: "if rank == 0:   # `writer` is a process pool\n    \
+                jobs.append(writer.submit(write_images, outputs.detach().cpu()))\n\
+                loss.backward()\n\
+                for job in jobs:   # after the last step\n    \
+                job.result()",
+    },
+};
+
+/// The share of the loop that lateness must take. No two ranks are ever quite level, so it takes more without a pattern.
+const LEAST_OF_ONE_RANK: f64 = 0.05;
+const LEAST_OF_ANY_RANK: f64 = 0.1;
+/// A second reason is given from this share of the blame.
+const ALSO: f64 = 0.25;
+/// Fewer steps show no pattern, nor do fewer rounds of collectives where no steps are known.
+const FEWEST_STEPS: usize = 3;
+const FEWEST_ROUNDS: usize = 20;
+const MOST_LISTED: usize = 4;
+
+struct SlowRank {
+    /// Empty where it is another rank each time.
+    slow: Vec<RankId>,
+    excess: Excess,
+    /// The weightiest first. There is at least one.
+    reasons: Vec<(Why, f64)>,
+    late: Late,
+}
+
+impl Detect for SlowRank {
+    fn detect(run: &Analysis) -> Option<Self> {
+        let lateness = run.lateness.as_ref()?;
+        let window = run.phases.window;
+        let slow = lateness.slow.clone();
+        let lost = lateness.lost();
+        let waited = run.loads.iter().map(|load| load.waiting.within(window)).max()?;
+        let least = if slow.is_empty() { LEAST_OF_ANY_RANK } else { LEAST_OF_ONE_RANK };
+        if run.share_of_loop(lost.min(2 * waited)) < least || 2 * surely_lost(run, lateness) < lost {
+            return None;
+        }
+        let is_meant = |rank: RankId| slow.is_empty() || slow.contains(&rank);
+        let excess = Excess::new(run, &lateness.rounds, |round, rank| is_meant(rank) && round.late[rank].is_positive());
+        let reasons = Some(excess.reasons()).filter(|reasons| !reasons.is_empty())?;
+        Some(Self { late: Late::new(lateness, &slow)?, slow, excess, reasons })
+    }
+}
+
+impl Evidence for SlowRank {
+    fn price(&self, run: &Analysis) -> Price {
+        if run.is_replayable() { Price::Replay(self.excess.fix(run)) } else { Price::Known(self.late.total.time) }
+    }
+
+    fn confidence(&self, run: &Analysis) -> Confidence {
+        let is_settled = self.has_enough_steps(run) && run.graph.collectives.missing() == 0;
+        Confidence::recorded_if(is_settled)
+    }
+
+    fn claim(&self) -> Claim {
+        Claim::Enclosing
+    }
+
+    /// Without syncs a host runs ahead, which hides its own delays. But those are what make it late.
+    fn rules_out(&self, inner: Code) -> bool {
+        if inner != Code::OverSync {
+            return false;
+        }
+        let mut outside_cuda = Duration::ZERO;
+        let mut all = Duration::ZERO;
+        for (charge, share) in &self.excess.charges {
+            let time = charge.time.scaled(*share);
+            all += time;
+            if matches!(charge.delay, Delay::Gap(_)) {
+                outside_cuda += time;
+            }
+        }
+        ratio(outside_cuda, all) >= 1.0 - ALSO
+    }
+
+    fn ranks(&self, _: &Analysis) -> usize {
+        self.slow.len()
+    }
+
+    fn has_a_line(&self) -> bool {
+        !matches!(self.reasons[0].0, Why::SlowerGpu | Why::Unexplained)
+    }
+
+    fn sites(&self, run: &Analysis) -> Sites {
+        match self.reasons[0].0 {
+            Why::SlowerGpu | Why::Unexplained => Sites::default(),
+            Why::MoreWork | Why::Copies => {
+                self.excess.ops.iter().filter_map(|(op, time)| Site::dispatch_of(run, *op, *time)).collect()
+            }
+            Why::Host | Why::Input => self.excess.charges.iter().filter_map(|(charge, _)| site(run, charge)).collect(),
+        }
+    }
+
+    fn usual_sites(&self, run: &Analysis) -> Sites {
+        let on_the_host = self.excess.usual_charges.iter().filter(|_| !self.reasons[0].0.is_on_the_gpu());
+        on_the_host.filter_map(|charge| site(run, charge)).collect()
+    }
+
+    fn wording(&self, run: &Analysis) -> Wording {
+        let mut wording = Wording::default();
+        let why = self.reasons[0].0;
+        let Some(lateness) = &run.lateness else { return wording };
+        let ranks = &run.graph.collectives;
+        if self.slow.is_empty() {
+            wording.title = Some(format!("The ranks wait for a different one each time: {}", in_short(why)).into());
+            wording.say(self.in_turn(run, lateness));
+        } else {
+            let who = ranks.in_words(&self.slow);
+            let is = if self.slow.len() > 1 { "are" } else { "is" };
+            wording.title = Some(format!("The other ranks wait for {who}: {}", in_short(why)).into());
+            wording.say(format!(
+                "{} {is} late in {}, typically by {}.",
+                capital(&who),
+                steps_in_words(run, &self.late),
+                words::time(median(self.late.steps.iter().map(|(_, time)| *time)))
+            ));
+        }
+        for (why, share) in self.reasons.iter().filter(|(other, share)| *other == why || *share >= ALSO) {
+            wording.say(self.explain(run, *why, *share));
+        }
+        wording.evidence.extend(self.one_host(run));
+        wording.say(self.not_the_network(run));
+        if !self.has_enough_steps(run) {
+            wording.say("So few steps cannot show whether it is always the same rank. Record ten or more.");
+        }
+        let mut latest: Vec<(RankId, Sum)> = ranks.ranks.keys().map(|rank| (rank, lateness.of(rank))).collect();
+        latest.retain(|(rank, sum)| sum.count > 0 && (self.slow.is_empty() || self.slow.contains(rank)));
+        latest.sort_by_key(|(_, sum)| -sum.time);
+        for (rank, sum) in latest.into_iter().take(MOST_LISTED) {
+            wording.fact("later than the typical rank", &ranks.ranks[rank].name, sum);
+        }
+        wording.example = example(run, &self.late, &self.excess, why, in_short(why));
+        wording
+    }
+
+    fn tips(&self, _: &Analysis) -> Vec<Tip> {
+        let is_fixed = !self.slow.is_empty();
+        match self.reasons[0].0 {
+            Why::Host if is_fixed => vec![Tip::new(
+                "Take what only a late rank does (logging, checkpoints, evaluation) out of the step, or hand a copy of \
+                 its data to {workers}; a collective must stay on all ranks. If all run the same code, check that it \
+                 has as many free cores.",
+            )],
+            Why::Host => vec![
+                Tip::new(
+                    "Each rank's pauses stall all ranks. Move uneven host work to {workers}, and give each rank cores \
+                     of its own.",
+                ),
+                Tip::of(
+                    Software::PyTorch,
+                    "if it is the garbage collector, call gc.disable(), then gc.collect() every so many steps, at the \
+                     same step on all ranks. Memory grows in between.",
+                ),
+            ],
+            Why::Input => vec![Tip::new(
+                "Read further ahead, so that one slow sample stalls nobody. Check that every rank's shard is as \
+                 large, and on storage as fast.",
+            )],
+            Why::SlowerGpu if is_fixed => vec![Tip::new(
+                "Compare that GPU with the others under load: `nvidia-smi -q -d CLOCK,POWER,TEMPERATURE,PERFORMANCE` \
+                 shows throttling. Swap two ranks' GPUs: if the delay stays with the GPU, take it out of the job; if it \
+                 follows the rank, its data is at fault.",
+            )],
+            Why::SlowerGpu | Why::MoreWork => vec![Tip::new(
+                "Spread the work evenly: batch by tokens or pixels and not by samples, give all ranks batches of like \
+                 length, and rebalance pipeline stages or experts. Other batches change the results: weight each \
+                 rank's loss by its share of the data.",
+            )],
+            Why::Copies => vec![Tip::new(
+                "Check that the late rank moves no more bytes than the others, and that its GPU has its full PCIe \
+                 link (`nvidia-smi -q`) and runs on the CPU nearest to it (`nvidia-smi topo -m`).",
+            )],
+            Why::Unexplained => vec![Tip::new("Check with nvidia-smi that nothing else uses the late rank's GPU.")],
+        }
+    }
+}
+
+/// Leaves out the rounds in which even the latest rank waits: a rank that was not recorded may be later still.
+fn surely_lost(run: &Analysis, lateness: &Lateness) -> Duration {
+    let is_sure = |round: &&Round| {
+        let latest = round.latest();
+        2 * run.loads[latest.index()].unsettled.within(round.spans[latest]) <= round.lost()
+    };
+    lateness.rounds.iter().filter(is_sure).map(Round::lost).sum()
+}
+
+fn site(run: &Analysis, charge: &Charge) -> Option<Site> {
+    match charge.delay {
+        Delay::Gap(step) => Some(Site::gap_before(run, step, charge.time)),
+        Delay::Call(step) => Some(Site::call(run, step, charge.time)),
+        Delay::Lag(_) => None,
+    }
+}
+
+fn in_short(why: Why) -> &'static str {
+    match why {
+        Why::Host => "host code",
+        Why::Input => "waiting for input",
+        Why::SlowerGpu => "slower kernels",
+        Why::MoreWork => "more work",
+        Why::Copies => "longer copies",
+        Why::Unexplained => "an idle GPU",
+    }
+}
+
+impl SlowRank {
+    fn has_enough_steps(&self, run: &Analysis) -> bool {
+        self.late.all_steps >= if run.iterations.is_some() { FEWEST_STEPS } else { FEWEST_ROUNDS }
+    }
+
+    fn in_turn(&self, run: &Analysis, lateness: &Lateness) -> String {
+        let last: Tally<RankId> = lateness.rounds.iter().map(|round| (round.latest(), round.lost())).collect();
+        let (first, sum) = last.ranked()[0];
+        format!(
+            "Some rank is late in {}, typically by {}. No one rank is to blame: the worst, {}, causes {} of the delay.",
+            steps_in_words(run, &self.late),
+            words::time(median(self.late.steps.iter().map(|(_, time)| *time))),
+            run.graph.collectives.ranks[first].name,
+            words::percent(ratio(sum.time, last.total().time))
+        )
+    }
+
+    fn explain(&self, run: &Analysis, why: Why, share: f64) -> String {
+        let part =
+            if share >= 1.0 - ALSO { "That time".to_owned() } else { format!("{} of it", words::percent(share)) };
+        match why {
+            Why::Host => format!("{part} goes to host code and CUDA calls, with the late rank's GPU idle."),
+            Why::Input => format!("{part} goes to sleeping or waiting for input, with the late rank's GPU idle."),
+            Why::SlowerGpu => format!(
+                "{part} goes to the same kernels with the same grids, which take {:.2} times as long as on a typical \
+                 rank. {}",
+                self.excess.slowdown().unwrap_or(1.0),
+                if self.slow.is_empty() {
+                    "Their data or the GPUs' clocks may differ."
+                } else {
+                    "That points to a slower GPU (inferred)."
+                }
+            ),
+            Why::MoreWork => format!("{part} goes to more or larger kernels{}.", self.main_extra(run)),
+            Why::Copies => format!("{part} goes to copies that take longer than a typical rank's."),
+            Why::Unexplained => format!("{part} goes to an idle GPU, and the trace does not show why."),
+        }
+    }
+
+    /// ", mostly gemm: 36 launches in 1.2 s, where a typical rank has 12 in 0.4 s".
+    fn main_extra(&self, run: &Analysis) -> String {
+        let extra: Tally<Name> = self.excess.ops.iter().map(|(op, time)| (run.trace.ops.name[*op], *time)).collect();
+        let Some(&(name, _)) = extra.ranked().first() else { return String::new() };
+        let [late, usual] = [&self.excess.work, &self.excess.usual_work]
+            .map(|work| work.iter().filter(|((other, _), _)| *other == name).map(|(_, sum)| sum).sum::<Sum>());
+        format!(
+            ", above all {}: {} in {}, against {} in {} on a typical rank",
+            run.trace.short(name),
+            words::count(late.count, "launch"),
+            words::time(late.time),
+            words::number(usual.count),
+            words::time(usual.time)
+        )
+    }
+
+    fn one_host(&self, run: &Analysis) -> Option<String> {
+        let ranks = &run.graph.collectives.ranks;
+        let host = ranks[*self.slow.get(1)?].host?;
+        let is_whole_host =
+            ranks.iter_enumerated().all(|(id, rank)| self.slow.contains(&id) == (rank.host == Some(host)));
+        if is_whole_host { Some("These are all the ranks of one host, so look at that host.".to_owned()) } else { None }
+    }
+
+    fn not_the_network(&self, run: &Analysis) -> String {
+        let window = run.phases.window;
+        let is_whole = run.graph.collectives.missing() == 0;
+        let is_other = |rank: &RankId| !self.slow.contains(rank);
+        let others = run.graph.collectives.ranks.keys().filter(is_other).map(|rank| &run.loads[rank.index()]);
+        let waiting: Sum = others.map(|load| load.waiting.within(window)).collect();
+        let transfer: Duration = run.mean_load(|load| load.transferring.within(window) + load.unsettled.within(window));
+        format!(
+            "{} waits {} in collectives, {} of the loop. {} hold it up for {}.",
+            if self.slow.is_empty() { "The mean rank" } else { "On average each other rank" },
+            words::time(waiting.mean()),
+            words::percent(run.share_of_loop(waiting.mean())),
+            if is_whole { "The transfers themselves" } else { "Transfers, or ranks that were not given," },
+            words::time(transfer)
+        )
+    }
+}

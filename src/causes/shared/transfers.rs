@@ -1,0 +1,95 @@
+//! Copies between the host and the device: their sizes, and the rate that the link allows.
+
+use crate::base::stats::quantile;
+use crate::base::{Duration, micros, nanos};
+use crate::catalog::Gpu;
+use crate::inputs::Analysis;
+use crate::trace::{Captured, OpId, OpKind, Trace};
+
+/// A smaller copy travels with its command, and pinning would not speed it up.
+pub const LARGE_BYTES: u64 = 64 << 10;
+/// A read-back of this many bytes is a loss, a count or a flag.
+const SCALAR_BYTES: u64 = 256;
+/// A smaller copy's time says more about latency than about the link's rate.
+const LEAST_BYTES_FOR_RATE: u64 = 1 << 20;
+/// A quarter of the pinned copies are taken to have had the link to themselves.
+const UNHINDERED: f64 = 0.75;
+const COPY_LATENCY: Duration = micros(2);
+
+/// What pinned copies reach, in GB/s, which is bytes for each nanosecond.
+pub struct Rates {
+    upload: f64,
+    download: f64,
+    /// From the trace's own pinned copies.
+    pub is_measured: bool,
+}
+
+/// The uploads and downloads of the steady state.
+pub fn steady_transfers(run: &Analysis) -> impl Iterator<Item = OpId> {
+    let ops = &run.trace.ops;
+    let is_steady = |op: &OpId| match run.graph.chains.launcher[*op] {
+        Some(step) => run.phases.is_steady(step),
+        None => ops.span[*op].start >= run.phases.window.start,
+    };
+    ops.ids().filter(|op| ops.kind[*op].is_transfer()).filter(is_steady)
+}
+
+pub fn is_scalar_read_back(trace: &Trace, op: OpId) -> bool {
+    trace.ops.kind[op] == OpKind::Download && trace.op_shape(op).bytes <= SCALAR_BYTES
+}
+
+/// A large copy to or from pageable memory.
+pub fn is_staged(trace: &Trace, op: OpId) -> bool {
+    trace.ops.kind[op].is_transfer() && trace.op_shape(op).pageable && trace.op_shape(op).bytes >= LARGE_BYTES
+}
+
+impl Rates {
+    /// A direction that has no pinned copies takes the other's rate.
+    pub fn new(trace: &Trace, gpu: &Gpu) -> Self {
+        let upload = measured_rate(trace, OpKind::Upload);
+        let download = measured_rate(trace, OpKind::Download);
+        let assumed = assumed_rate(trace, gpu);
+        Self {
+            upload: upload.or(download).unwrap_or(assumed),
+            download: download.or(upload).unwrap_or(assumed),
+            is_measured: upload.or(download).is_some(),
+        }
+    }
+
+    pub fn of(&self, kind: OpKind) -> f64 {
+        if kind == OpKind::Upload { self.upload } else { self.download }
+    }
+
+    pub fn time_for(&self, trace: &Trace, op: OpId) -> Duration {
+        let moving = nanos((trace.op_shape(op).bytes as f64 / self.of(trace.ops.kind[op])) as i64);
+        (COPY_LATENCY + moving).min(trace.ops.span[op].len())
+    }
+}
+
+fn measured_rate(trace: &Trace, kind: OpKind) -> Option<f64> {
+    let mut megabytes_per_second = Vec::new();
+    for op in trace.ops.ids().filter(|op| trace.ops.kind[*op] == kind) {
+        let shape = trace.op_shape(op);
+        if !shape.pageable && shape.bytes >= LEAST_BYTES_FOR_RATE {
+            megabytes_per_second
+                .push((1e3 * shape.bytes as f64 / trace.ops.span[op].len().nanos().max(1) as f64) as u64);
+        }
+    }
+    match quantile(megabytes_per_second, UNHINDERED) {
+        0 => None,
+        rate => Some(rate as f64 / 1e3),
+    }
+}
+
+/// What the memory of a Jetson, or the PCIe link of a GPU's generation, gives pinned copies.
+fn assumed_rate(trace: &Trace, gpu: &Gpu) -> f64 {
+    match (gpu.is_jetson(), gpu.capability.0) {
+        (true, ..=5) => 5.0,
+        (true, 6) => 15.0,
+        (true, _) => 25.0,
+        (false, 9..) => 52.0,
+        (false, 8) => 24.0,
+        (false, 0) if trace.has(Captured::BY_RECENT_TOOLS) => 24.0,
+        (false, _) => 12.0,
+    }
+}

@@ -1,0 +1,68 @@
+//! The calls in which the driver compiled PTX: `startup-jit`, and so not `first-use`.
+
+use crate::base::{Cover, Duration, millis, secs};
+use crate::catalog::CallKind;
+use crate::causes::{Instance, Instances};
+use crate::inputs::Analysis;
+use crate::timeline::StepId;
+use crate::trace::{Overhead, OverheadKind};
+
+/// No compilation is quicker.
+const SHORTEST_COMPILATION: Duration = millis(1);
+/// Some drivers open the compiler while they create a context, and compile nothing. That takes under a second.
+const LONG_FOR_OTHER_CALLS: Duration = secs(1);
+/// The compiler is opened once. A later load this long is taken to use it too.
+const LONG_LATER_LOAD: Duration = millis(100);
+const PASCAL: u32 = 6;
+
+/// Each with the time that it spent on compiling.
+pub fn compiles(run: &Analysis) -> Instances {
+    let graph = &run.graph;
+    let records = |kind: OverheadKind| run.trace.overheads.iter().filter(move |row| row.kind == kind);
+    let compiling: Cover = records(OverheadKind::Compiler).map(|row| row.span).collect();
+    let opened: Vec<&Overhead> = records(OverheadKind::CompilerLoaded).collect();
+    if compiling.spans().is_empty() && opened.is_empty() {
+        return Instances::from_iter([]);
+    }
+    let time_in = |step: StepId| {
+        if compiling.spans().is_empty() {
+            inferred_time(run, &opened, step)
+        } else {
+            compiling.within(graph.own_span(step))
+        }
+    };
+    let slow = graph.chains.steps.ids().filter(|step| graph.own(*step) > SHORTEST_COMPILATION);
+    let again: &[StepId] = run.phases.recompiles.as_ref().map_or(&[], |found| &found.loads);
+    let slow = slow.filter(|step| again.binary_search(step).is_err());
+    slow.map(|step| Instance::in_call(run, step, time_in(step))).filter(|call| call.time.is_positive()).collect()
+}
+
+/// Where only the opening of the compiler is recorded, a call compiled all along or not at all.
+fn inferred_time(run: &Analysis, opened: &[&Overhead], step: StepId) -> Duration {
+    let trace = run.trace;
+    let call = run.step(step);
+    let time = call.span.len() - run.pauses.overhead.within(call.span);
+    let in_process =
+        |row: &Overhead| row.thread.is_none_or(|thread| trace.process_of(thread) == trace.process_of(call.thread));
+    let was_open = opened.iter().any(|row| row.span.start <= call.span.end && in_process(row));
+    let opens_here = opened
+        .iter()
+        .any(|row| call.span.contains(row.span.start) && row.thread.is_none_or(|thread| thread == call.thread));
+    let compiled = match call.kind {
+        CallKind::Load => opens_here || was_open && time > LONG_LATER_LOAD,
+        _ => opens_here && time > LONG_FOR_OTHER_CALLS,
+    };
+    if compiled { time } else { Duration::ZERO }
+}
+
+/// Puts the usual false lead to rest.
+pub fn maxwell_is_normal(run: &Analysis) -> Option<String> {
+    let has_maxwell = run.tables.ops.iter().any(|entry| run.trace.recorded(entry.name).contains("maxwell_"));
+    if !has_maxwell || run.trace.capability().is_some_and(|(major, _)| major != PASCAL) {
+        return None;
+    }
+    Some(
+        "Kernels named maxwell_* are normal on a Pascal GPU such as the TX2's: they are no sign of a wrong build."
+            .into(),
+    )
+}

@@ -1,0 +1,172 @@
+//! The loop compiles or autotunes again and again.
+
+use crate::base::{Duration, Id, Ids, Span, Sum, words};
+use crate::catalog::Software;
+use crate::causes::{
+    Cause, Confidence, Detect, Evidence, Instance, Instances, Mark, Page, Phase, Price, Tip, Traits, Wording, detect,
+};
+use crate::inputs::Analysis;
+use crate::locate::{Site, Sites};
+use crate::phases::Recompiles;
+use crate::timeline::StepId;
+use crate::timeline::replay::{Edit, Fix, LagCut, StepCut};
+use crate::trace::{OpId, OpKind};
+
+pub const CAUSE: Cause = Cause {
+    code: "recompile",
+    phase: Phase::Steady,
+    traits: Traits::SLOWS_ALL_WORK,
+    detect: detect::<Recompile>,
+    page: Page {
+        title: "The loop compiles again and again",
+        what: "JAX, torch.compile, Triton, CuPy and cuDNN compile or autotune a kernel for each new shape, constant or \
+               source text. That takes from tens of milliseconds to seconds. It is meant to happen once, but if \
+               something changes in every iteration it never ends.",
+        recognised: "In three iterations after the first, or all of a shorter run, a long host gap leads into a module load, or kernels \
+                     that are new are timed between event records. The compiler itself is not recorded, so the gaps \
+                     are inferred to be its time. The replay removes the gaps, the loads and the trials.",
+        cure: "Pass changing values as arguments, and define compiled functions outside the loop. Keep shapes the same \
+               by padding to a few sizes, and mask the padding out of every sum, mean, normalisation and attention, or \
+               the results change. With shapes that must vary, turn autotuning off.",
+        language: "python",
+        before: "step = jax.jit(lambda batch: loss(batch).mean())\n\
+                 losses = [step(batch) for batch in batches]   # each of another length",
+        after: "step = jax.jit(lambda batch, mask: loss(batch).mean(where=mask))\n\
+                losses = []\n\
+                for batch in batches:\n    \
+                size = next_power_of_two(len(batch))\n    \
+                mask = np.arange(size) < len(batch)   # leaves the padding out\n    \
+                losses.append(step(pad_to(batch, size), mask))",
+    },
+};
+
+struct Recompile {
+    /// The pauses around the loads and inside the searches.
+    gaps: Instances,
+    loads: Instances,
+    /// Each search of an autotuner, at its first step.
+    searches: Instances,
+}
+
+fn recompiles<'r>(run: &'r Analysis) -> &'r Recompiles {
+    run.phases.recompiles.as_ref().expect("the cause was detected")
+}
+
+fn span_of(run: &Analysis, steps: &Ids<StepId>) -> Span {
+    let last = steps.end().preceding().unwrap_or_default();
+    run.graph.span(steps.start()).hull(run.graph.span(last))
+}
+
+impl Detect for Recompile {
+    fn detect(run: &Analysis) -> Option<Self> {
+        let found = run.phases.recompiles.as_ref()?;
+        let graph = &run.graph;
+        let gap = |step: &StepId| Instance::in_gap(run, *step, None, graph.chains.gap(*step).len());
+        let search = |steps: &Ids<StepId>| Instance::in_call(run, steps.start(), span_of(run, steps).len());
+        Some(Self {
+            gaps: found.gaps.iter().map(gap).collect(),
+            loads: found.loads.iter().map(|step| Instance::in_call(run, *step, graph.own(*step))).collect(),
+            searches: found.searches.iter().map(search).collect(),
+        })
+    }
+}
+
+impl Evidence for Recompile {
+    /// A search also holds some of the program's own kernels, which stay.
+    fn price(&self, run: &Analysis) -> Price {
+        let found = recompiles(run);
+        let ops = &run.trace.ops;
+        let is_trial =
+            |op: &OpId| ops.kind[*op] == OpKind::Memset || found.tried.contains(&(ops.name[*op], ops.shape[*op]));
+        let launched = found.steps().flat_map(|step| run.graph.chains.ops_of(step)).copied();
+        let trials: Vec<OpId> = launched.filter(is_trial).collect();
+        Price::Replay(Fix::new([
+            // The compiler may be another process, which the thread waits for.
+            Edit::Steps(StepCut::CPU | StepCut::INPUT, self.gaps.steps().collect()),
+            Edit::Steps(StepCut::OWN | StepCut::WAITS | StepCut::CPU, found.steps().collect()),
+            Edit::Work(trials.iter().map(|op| (*op, Duration::ZERO)).collect()),
+            Edit::Lags(LagCut::All, trials),
+        ]))
+    }
+
+    fn confidence(&self, _: &Analysis) -> Confidence {
+        Confidence::Medium
+    }
+
+    fn sites(&self, run: &Analysis) -> Sites {
+        let searches = run.phases.recompiles.iter().flat_map(|found| &found.searches).flat_map(|steps| steps.clone());
+        let trials = searches.map(|step| Site::call(run, step, run.graph.span(step).len()));
+        self.gaps.gap_sites(run).chain(self.loads.call_sites(run)).chain(trials).collect()
+    }
+
+    fn wording(&self, run: &Analysis) -> Wording {
+        let Self { gaps, loads, searches } = self;
+        let trace = run.trace;
+        let mut wording = Wording::default();
+        let all = run.iterations.as_ref().map_or(0, |found| found.list.len());
+        let when = format!("{} of {}", words::number(recompiles(run).iterations), words::count(all, "iteration"));
+        if loads.list.is_empty() {
+            wording.title = Some("The loop autotunes again and again".into());
+        } else {
+            wording.say(format!(
+                "In {when}, new code was loaded ({}) with {} of host time around it: a compiler at work (inferred).",
+                words::count(loads.total.count, "load"),
+                words::time(gaps.total.time + loads.total.time)
+            ));
+            wording.fact("host time around the loads", gaps.who(trace), gaps.total);
+            loads.tabulate(trace, &mut wording, |call| format!("{call} in the loop"));
+        }
+        if !searches.list.is_empty() {
+            let trials = Sum { count: recompiles(run).trials, ..searches.total };
+            let opening =
+                if loads.list.is_empty() { format!("In {when}, the program") } else { "The program also".to_owned() };
+            wording.say(format!(
+                "{opening} timed {} of kernels that had not run at that size, as an autotuner does for each new shape.",
+                words::count(trials.count, "trial")
+            ));
+            wording.fact("from the first trial of a search to its last", searches.who(trace), trials);
+        }
+        self.show(run, &mut wording);
+        wording
+    }
+
+    fn tips(&self, _: &Analysis) -> Vec<Tip> {
+        let in_pytorch = if self.searches.list.is_empty() {
+            "TORCH_LOGS=recompiles says why torch.compile starts again, and dynamic=True covers changing sizes. Make a \
+             changing Triton constexpr an argument. cuDNN's attention compiles for each length: \
+             torch.backends.cuda.enable_cudnn_sdp(False) avoids it."
+        } else {
+            "with shapes that vary, set torch.backends.cudnn.benchmark = False, give torch.compile dynamic=True, and \
+             keep changing sizes out of triton.autotune's key."
+        };
+        vec![
+            Tip::new(
+                "Find what changes between iterations. Pass changing values as arguments, not as constants or source \
+                 text. Pad changing shapes to a few sizes, and mask the padding out of every sum, mean and attention.",
+            ),
+            Tip::of(Software::Jax, "JAX_EXPLAIN_CACHE_MISSES=1 says why. Call jax.jit once, outside the loop."),
+            Tip::of(Software::CuPy, "do not format values into a kernel's source: each new text is compiled."),
+            Tip::of(Software::PyTorch, in_pytorch),
+            Tip::of(Software::TensorFlow, "give tf.function an input_signature, or set TF_CUDNN_USE_AUTOTUNE=0."),
+        ]
+    }
+}
+
+impl Recompile {
+    /// Shows whichever holds the most time: a gap, a load or a search.
+    fn show(&self, run: &Analysis, wording: &mut Wording) {
+        let Self { gaps, loads, searches } = self;
+        let compiles = !loads.list.is_empty() && 2 * (gaps.total.time + loads.total.time) > searches.total.time;
+        if !compiles && let Some(search) = searches.typical() {
+            let span = Span::lasting(run.graph.span(search.step).start, search.time);
+            wording.show(Mark::on_thread(search.thread, span, "tries out kernels"), None);
+        } else if gaps.total.time > loads.total.time
+            && let Some(gap) = gaps.typical()
+        {
+            let load = loads.steps().find(|load| *load >= gap.step).map(|load| Mark::of_call(run, load, ""));
+            wording.show(Mark::on_thread(gap.thread, run.graph.chains.gap(gap.step), "compiles (inferred)"), load);
+        } else if let Some(load) = loads.typical() {
+            wording.show(Mark::of_call(run, load.step, "compiles"), None);
+        }
+    }
+}

@@ -1,0 +1,128 @@
+//! The driver compiles PTX at start-up.
+
+use super::compiling::{compiles, maxwell_is_normal};
+use crate::base::{Cover, Duration, millis, words};
+use crate::catalog::{CallKind, Software};
+use crate::causes::{
+    Cause, Confidence, Detect, Evidence, Instance, Instances, Mark, Page, Phase, Price, Tip, Traits, When, Wording,
+    detect,
+};
+use crate::inputs::Analysis;
+use crate::locate::Sites;
+use crate::trace::OverheadKind;
+
+pub const CAUSE: Cause = Cause {
+    code: "startup-jit",
+    phase: Phase::Startup,
+    traits: Traits::empty(),
+    detect: detect::<StartupJit>,
+    page: Page {
+        title: "The driver compiles your kernels at start-up",
+        what: "The program, or a library in it, holds no machine code for this GPU, only PTX. The driver compiles that \
+               when the code is loaded. The time lands in whichever call comes first, often cudaStreamCreateWithFlags \
+               or cudaFree, and those calls are innocent.",
+        recognised: "Only on proof: the profiler recorded the driver's compiler at work, or the driver opened its PTX \
+                     compiler inside a long load. The saving is the time of those calls. Without proof, a long first \
+                     call is reported as first-use, with this cause as a suspect.",
+        cure: "Add the GPU's architecture to the build, and install libraries that were built for it. Keep the other \
+               targets and the PTX, or the program stops running on other GPUs. Where that is not possible, keep the \
+               driver's cache large, writable and persistent, so that only the first run pays.",
+        language: "sh",
+        before: "nvcc -arch=compute_75 app.cu   # PTX only",
+        after: "nvcc -arch=compute_75 -gencode arch=compute_87,code=sm_87 app.cu   # and machine code for an Orin",
+    },
+};
+
+/// A call that follows a load within this time is the one that made the runtime load.
+const TRIGGERED_WITHIN: Duration = millis(1);
+
+struct StartupJit {
+    calls: Instances,
+    longest: Instance,
+    /// The compiler's time is recorded, and not only that it was opened.
+    is_measured: bool,
+}
+
+impl Detect for StartupJit {
+    fn detect(run: &Analysis) -> Option<Self> {
+        let calls = compiles(run);
+        let is_measured = run.trace.overheads.iter().any(|row| row.kind == OverheadKind::Compiler);
+        Some(Self { longest: calls.longest()?, calls, is_measured })
+    }
+}
+
+impl Evidence for StartupJit {
+    /// Threads that wait for the same compilation do not make it longer.
+    fn price(&self, run: &Analysis) -> Price {
+        let in_calls: Cover = self.calls.steps().map(|step| run.graph.span(step)).collect();
+        Price::Known(self.calls.total.time.min(in_calls.total()))
+    }
+
+    fn confidence(&self, _: &Analysis) -> Confidence {
+        Confidence::High
+    }
+
+    fn sites(&self, run: &Analysis) -> Sites {
+        self.calls.call_sites(run).collect()
+    }
+
+    fn wording(&self, run: &Analysis) -> Wording {
+        let trace = run.trace;
+        let graph = &run.graph;
+        let calls = &self.calls;
+        let mut wording = Wording::default();
+        let proof = if self.is_measured {
+            "the driver's compiler is recorded at work there"
+        } else {
+            "the driver opened its PTX compiler (libnvidia-ptxjitcompiler) there"
+        };
+        wording.say(format!(
+            "{} took {} on {}, and {proof}.",
+            calls.calls(trace),
+            words::time(calls.total.time),
+            calls.who(trace)
+        ));
+        if graph.kind(self.longest.step) == CallKind::Load
+            && let Some(next) = graph.chains.next(self.longest.step)
+            && graph.kind(next) != CallKind::Load
+            && graph.chains.gap(next).len() < TRIGGERED_WITHIN
+        {
+            wording.say(format!(
+                "The load came just before {}, which a timer in the program would blame.",
+                graph.call_name(next)
+            ));
+        }
+        wording.evidence.extend(maxwell_is_normal(run));
+        calls.tabulate(trace, &mut wording, |call| format!("compiling PTX in {call}"));
+        wording.show(Mark::of_call(run, self.longest.step, "compiles PTX"), None);
+        wording
+    }
+
+    fn tips(&self, _: &Analysis) -> Vec<Tip> {
+        vec![
+            Tip::new(
+                "Build the program and its CUDA libraries for this GPU too: add {gencode} to nvcc's flags (CMake 3.18 \
+                 on: add {sm} to CMAKE_CUDA_ARCHITECTURES). The toolkit must be new enough to know it.",
+            )
+            .when(When::GpuKnown),
+            Tip::new(
+                "Build the program and its CUDA libraries for this GPU too: add -gencode arch=compute_NN,code=sm_NN to \
+                 nvcc's flags, with its compute capability.",
+            )
+            .unless(When::GpuKnown),
+            Tip::of(
+                Software::PyTorch,
+                "install a build for this GPU, and build extensions with {capability} added to TORCH_CUDA_ARCH_LIST.",
+            )
+            .when(When::GpuKnown),
+            Tip::of(Software::PyTorch, "install a build whose torch.cuda.get_arch_list() has this GPU.")
+                .unless(When::GpuKnown),
+            Tip::of(Software::TensorFlow, "use a build that was made for this GPU."),
+            Tip::of(Software::TensorRt, "rebuild the plugins, and the engine, on this GPU."),
+            Tip::new(
+                "Until then, set CUDA_CACHE_MAXSIZE=4294967296 and keep CUDA_CACHE_PATH writable, so that only \
+                 the first run pays.",
+            ),
+        ]
+    }
+}

@@ -1,0 +1,165 @@
+//! The program's own lock makes GPU work take turns.
+
+use crate::base::{Span, words};
+use crate::catalog::{Software, WaitKind};
+use crate::causes::{
+    Cause, Confidence, Detect, Evidence, Instance, Instances, Mark, Page, Phase, Price, Tip, Traits, Wording, capital,
+    caveat, detect, threads,
+};
+use crate::inputs::Analysis;
+use crate::locate::{Site, Sites};
+use crate::timeline::replay::{Fix, StepCut};
+use crate::timeline::{Block, Reason, StepId};
+use crate::trace::ThreadId;
+use std::collections::BTreeSet;
+
+pub const CAUSE: Cause = Cause {
+    code: "app-lock",
+    phase: Phase::Steady,
+    traits: Traits::empty(),
+    detect: detect::<AppLock>,
+    page: Page {
+        title: "Your threads take turns on the GPU",
+        what: "A mutex, semaphore or condition variable is held while one thread launches and waits for its kernels, so \
+               the others cannot launch. The GPU can look busy all the time, and still be nearly empty.",
+        recognised: "A launching thread waits outside CUDA, and goes on just after another launching thread's sync. \
+                     Without OS calls in the trace, its gaps must end there more often than chance allows. The replay \
+                     drops the waits, and the GPU's capacity decides the gain: none if each kernel fills it. The trace \
+                     cannot tell whether the lock is needed for correctness.",
+        cure: "Give each thread its own stream, buffers and execution context, and hold the lock only around data that \
+               is really shared. Results may then come in another order.",
+        language: "cpp",
+        before: "std::lock_guard hold(mutex);\n\
+                 context->enqueueV3(stream);\n\
+                 cudaStreamSynchronize(stream);\n\
+                 results.push_back(*output);",
+        after: "own_context->enqueueV3(own_stream);   // enqueueV2 before TensorRT 8.5\n\
+                cudaStreamSynchronize(own_stream);\n\
+                std::lock_guard hold(mutex);\n\
+                results.push_back(*own_output);",
+    },
+};
+
+/// Kernels that fill more of the GPU than this leave no room for another thread's.
+const FULL: f64 = 0.9;
+
+struct AppLock {
+    waits: Instances,
+    /// The threads whose steps ended them.
+    holders: BTreeSet<ThreadId>,
+    typical: Instance,
+    /// The typical wait.
+    block: Block,
+}
+
+impl Detect for AppLock {
+    fn detect(run: &Analysis) -> Option<Self> {
+        let blocks = run.feeding_blocks(Reason::Lock);
+        let waits: Instances =
+            blocks.clone().map(|(step, block)| Instance::in_gap(run, step, block.call, block.waited)).collect();
+        let waits = waits.if_worth_a_replay(run)?;
+        let holders = blocks.filter_map(|(_, block)| block.waker).map(|waker| run.graph.thread(waker)).collect();
+        let typical = waits.typical()?;
+        Some(Self { block: run.pauses.before(typical.step)?.block?, waits, holders, typical })
+    }
+}
+
+impl Evidence for AppLock {
+    fn price(&self, _: &Analysis) -> Price {
+        Price::Replay(Fix::cutting(StepCut::LOCK, self.waits.steps()))
+    }
+
+    fn confidence(&self, run: &Analysis) -> Confidence {
+        Confidence::recorded_if(self.block.kind == WaitKind::Lock && !run.graph.capacity.assumed)
+    }
+
+    fn sites(&self, run: &Analysis) -> Sites {
+        self.waits.gap_sites(run).flat_map(|gap| gap.in_waits(run.trace, |kind| kind != WaitKind::Gil)).collect()
+    }
+
+    fn holders(&self, run: &Analysis) -> Sites {
+        let turn = |(_, block): (StepId, Block)| {
+            let waker = block.waker?;
+            let (thread, span) = holders_turn(run, block)?;
+            Some(Site { thread, span, ..Site::call(run, waker, block.waited) })
+        };
+        run.feeding_blocks(Reason::Lock).filter_map(turn).collect()
+    }
+
+    fn wording(&self, run: &Analysis) -> Wording {
+        let trace = run.trace;
+        let waits = &self.waits;
+        let mut wording = Wording::default();
+        let holder = match self.holders.len() {
+            0 => "for a thread that launches nothing".to_owned(),
+            1 => format!("while {} launched and waited for its kernels", threads(trace, self.holders.iter().copied())),
+            _ => "while another of them launched and waited for its kernels".to_owned(),
+        };
+        wording.say(format!(
+            "{} waited {} in {}, {}, {holder}.",
+            capital(&waits.who(trace)),
+            words::time(waits.total.time),
+            waits.calls_or(trace, "gaps between calls"),
+            words::count(waits.total.count, "time")
+        ));
+        if self.block.call.is_none() {
+            wording.say(
+                "The lock is inferred: the gaps end just after the other thread's sync, far more often than by chance. \
+                 `nsys profile --trace=cuda,nvtx,osrt` would name it, unless it spins. Any host work in those gaps \
+                 counts as waiting, so the saving is an upper bound.",
+            );
+        }
+        let kernels = trace.ops.ids().filter(|op| trace.ops.kind[*op].computes());
+        if let Some(share) = run.graph.capacity.mean_share(trace, kernels)
+            && share < FULL
+        {
+            wording.say(format!(
+                "Those kernels fill about {} of the GPU, so they could run side by side.",
+                words::percent(share)
+            ));
+        }
+        waits.tabulate(trace, &mut wording, |call| format!("waiting in {call}"));
+        let label = match self.block.call {
+            Some(call) => format!("waits in {}", trace.shown(call)),
+            None => "waits its turn (inferred)".to_owned(),
+        };
+        let turn = holders_turn(run, self.block).map(|(thread, span)| Mark::on_thread(thread, span, "has its turn"));
+        wording.show(Mark::on_thread(self.typical.thread, self.block.span, &label), turn);
+        wording
+    }
+
+    fn tips(&self, _: &Analysis) -> Vec<Tip> {
+        vec![
+            Tip::new(
+                "Give each thread its own stream and buffers, and hold the lock only around shared data. Check \
+                 first that it guards nothing else.",
+            ),
+            Tip::of(
+                Software::TensorRt,
+                "an engine may be shared; create one IExecutionContext for each thread. Before TensorRT 10, dynamic \
+                 shapes need an optimization profile for each.",
+            ),
+            Tip::of(
+                Software::PyTorch,
+                "a model in eval() that keeps no state, such as a cache, needs no lock. Run each thread under `with \
+                 torch.cuda.stream(side)`, with a stream of its own.",
+            )
+            .with(caveat::TORCH_STREAM),
+            Tip::of(
+                Software::TensorFlow,
+                "call the model once before the threads start; then model(x) needs no lock, unless it updates \
+                 variables.",
+            ),
+        ]
+    }
+}
+
+/// From when the thread that ended a wait last went on after one of its own.
+fn holders_turn(run: &Analysis, block: Block) -> Option<(ThreadId, Span)> {
+    let graph = &run.graph;
+    let waker = block.waker?;
+    let mut steps = std::iter::once(waker).chain(graph.chains.earlier(waker));
+    let first = steps.find(|step| run.pauses.before(*step).is_some_and(|pause| pause.block.is_some()));
+    let from = first.map_or(block.span.start, |step| graph.span(step).start.max(block.span.start));
+    Some((graph.thread(waker), Span::new(from, graph.span(waker).end)))
+}

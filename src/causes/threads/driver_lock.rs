@@ -1,0 +1,117 @@
+//! One thread's heavy call blocks the launches of the others.
+
+use crate::base::{Cover, words};
+use crate::causes::{
+    Cause, Churn, Confidence, Detect, Evidence, Instance, Instances, Mark, Page, Phase, Price, REUSE_TIPS, Tip, Traits,
+    Wording, amount, capital, caveat, detect, hints,
+};
+use crate::inputs::Analysis;
+use crate::locate::Sites;
+
+pub const CAUSE: Cause = Cause {
+    code: "driver-lock",
+    phase: Phase::Steady,
+    traits: Traits::empty(),
+    detect: |run| detect::<DriverLock>(run).or_else(|| hints::driver_lock(run)),
+    page: Page {
+        title: "One thread's CUDA calls block the others' launches",
+        what: "Creating or destroying a stream or context, allocating or freeing memory, and loading a module all take \
+               a lock in the driver. While one thread holds it, every other thread's launches wait. Twice the threads \
+               then take twice the time, though the blocking calls look small in a summary.",
+        recognised: "A call takes far longer than it usually does, while another thread of the process is inside such a \
+                     call. Launches that are slow because the GPU's queue is full do not count. The replay removes the \
+                     stalls and the recurring calls together, as the cure does. From a summary: the longest launch is as \
+                     long as the longest such call.",
+        cure: "Create a stream, a context, and device and pinned buffers for each thread before it starts, and reuse \
+               them. Wait for a buffer's last use before you refill it: freeing it used to do that.",
+        language: "cpp",
+        before: "void handle(Request r) {\n    cudaStreamCreate(&stream);\n    cudaMallocHost(&buffer, size);\n    infer(r, buffer, stream);\n    cudaFreeHost(buffer);\n    cudaStreamDestroy(stream);\n}",
+        after: "thread_local Worker worker;   // owns one stream and one buffer\n\
+                void handle(Request r) {\n    \
+                infer(r, worker.buffer, worker.stream);\n    \
+                cudaStreamSynchronize(worker.stream);   // the next request refills the buffer\n\
+                }",
+    },
+};
+
+struct DriverLock {
+    churn: Churn,
+    /// The heavy calls that some blocked call waited during.
+    blockers: Instances,
+    /// One of the blocked calls.
+    typical: Instance,
+}
+
+impl Detect for DriverLock {
+    fn detect(run: &Analysis) -> Option<Self> {
+        let graph = &run.graph;
+        let churn = Churn::detect(run)?;
+        if !churn.is_a_lock() {
+            return None;
+        }
+        let stalls: Cover = churn.blocked.steps().map(|step| graph.own_span(step)).collect();
+        let heavy = graph.chains.steps.ids().filter(|step| graph.kind(*step).is_heavy());
+        let blocking = heavy.filter(|step| stalls.within(graph.span(*step)).is_positive());
+        let blockers = blocking.map(|step| Instance::in_call(run, step, graph.span(step).len())).collect();
+        Some(Self { typical: churn.blocked.typical()?, churn, blockers })
+    }
+}
+
+impl Evidence for DriverLock {
+    fn price(&self, _: &Analysis) -> Price {
+        Price::Replay(self.churn.fix())
+    }
+
+    fn confidence(&self, _: &Analysis) -> Confidence {
+        Confidence::High
+    }
+
+    fn sites(&self, run: &Analysis) -> Sites {
+        self.churn.blocked.call_sites(run).collect()
+    }
+
+    fn holders(&self, run: &Analysis) -> Sites {
+        self.blockers.call_sites(run).collect()
+    }
+
+    fn wording(&self, run: &Analysis) -> Wording {
+        let trace = run.trace;
+        let graph = &run.graph;
+        let mut wording = Wording::default();
+        let blocked = &self.churn.blocked;
+        let blockers = &self.blockers;
+        let typical = self.typical;
+        let usual = words::time(graph.usual(typical.step));
+        wording.say(format!(
+            "{} lost {}, which usually takes {usual}.",
+            capital(&blocked.who(trace)),
+            blocked.in_calls(trace)
+        ));
+        let holder = match blockers.threads().len() {
+            1 => blockers.who(trace),
+            _ => format!("another thread (of {})", blockers.who(trace)),
+        };
+        wording.say(format!(
+            "Each time, {holder} was inside {} ({}).",
+            blockers.calls(trace),
+            amount(blockers.total, "call")
+        ));
+        blockers.tabulate(trace, &mut wording, |call| format!("blocking: {call}"));
+        blocked.tabulate(trace, &mut wording, |call| format!("blocked: {call}"));
+        let stall = graph.own_span(typical.step);
+        let others = blockers.list.iter().filter(|call| call.thread != typical.thread);
+        let culprit = others.max_by_key(|call| graph.span(call.step).overlap(stall));
+        wording
+            .show(Mark::of_call(run, typical.step, "blocked"), culprit.map(|call| Mark::of_call(run, call.step, "")));
+        wording
+    }
+
+    fn tips(&self, run: &Analysis) -> Vec<Tip> {
+        let calls = self.blockers.calls(run.trace);
+        let general = format!(
+            "Take {calls} out of the running phase: create a stream and buffers for each thread before it starts, and \
+             reuse them."
+        );
+        [Tip::new(general).with(caveat::REUSE)].into_iter().chain(REUSE_TIPS).collect()
+    }
+}

@@ -1,0 +1,103 @@
+//! Launches slow down because many threads launch at once.
+
+use crate::base::{Duration, words};
+use crate::causes::{
+    Bursts, Cause, Confidence, Detect, Evidence, GRAPH_TIPS, Instance, Mark, Page, Phase, Price, Tip, Traits, Wording,
+    capital, caveat, detect,
+};
+use crate::inputs::Analysis;
+use crate::locate::Sites;
+use crate::timeline::StepId;
+
+pub const CAUSE: Cause = Cause {
+    code: "launch-contention",
+    phase: Phase::Steady,
+    traits: Traits::GENERAL.union(Traits::TRACING_ADDS),
+    detect: detect::<LaunchContention>,
+    page: Page {
+        title: "Your threads get in each other's way when they launch",
+        what: "The driver takes the launches of one context one at a time. When many threads launch short kernels at \
+               once, each launch waits for the others, and more threads bring no more throughput.",
+        recognised: "More than half of the time in launches is excess over the cost of a launch made alone, and overlaps \
+                     other threads' launches but no create, allocate or free call. The replay turns each burst of \
+                     launches into a CUDA graph.",
+        cure: "Launch less often: one CUDA graph for each request, or requests batched on one thread. A graph repeats \
+               the addresses and arguments that it captured, so each thread needs its own graph and buffers. Capture \
+               them before the threads start.",
+        language: "cpp",
+        before: "// on each of 8 threads\nfor (auto& layer : layers) layer.launch(stream);",
+        after: "// on each of 8 threads, with its own graph, captured once on its own buffers\n\
+                cudaGraphLaunch(exec, stream);",
+    },
+};
+
+struct LaunchContention {
+    bursts: Bursts,
+    contended: Duration,
+    typical: Instance,
+}
+
+impl Detect for LaunchContention {
+    fn detect(run: &Analysis) -> Option<Self> {
+        if run.trace.threads.ids().filter(|thread| run.graph.launches(*thread)).count() < 2 || !Bursts::may_contend(run)
+        {
+            return None;
+        }
+        let bursts = Bursts::detect(run)?;
+        Some(Self { contended: bursts.contended?, typical: bursts.launches.typical()?, bursts })
+    }
+}
+
+impl Evidence for LaunchContention {
+    fn price(&self, run: &Analysis) -> Price {
+        Price::Replay(self.bursts.fix(run))
+    }
+
+    fn confidence(&self, _: &Analysis) -> Confidence {
+        Confidence::High
+    }
+
+    fn sites(&self, run: &Analysis) -> Sites {
+        self.bursts.sites(run)
+    }
+
+    fn wording(&self, run: &Analysis) -> Wording {
+        let trace = run.trace;
+        let launches = &self.bursts.launches;
+        let mut wording = Wording::default();
+        wording.say(format!(
+            "{} made {} that took {} each, against {} for one made alone.",
+            capital(&launches.who(trace)),
+            words::count(launches.total.count, "launch"),
+            words::time(launches.total.mean()),
+            words::time(run.graph.pace.launch)
+        ));
+        wording.say(format!(
+            "{} of that was spent behind other threads' launches. A typical kernel runs for only {}.",
+            words::time(self.contended),
+            words::time(self.bursts.kernel_time(run))
+        ));
+        launches.tabulate(trace, &mut wording, |call| format!("{call}, beside other launches"));
+        let rival = self.rival(run).map(|step| Mark::of_call(run, step, ""));
+        wording.show(Mark::of_call(run, self.typical.step, "waits its turn"), rival);
+        wording
+    }
+
+    fn tips(&self, _: &Analysis) -> Vec<Tip> {
+        let general = "Launch less often: replay each request as one CUDA graph, with a graph and buffers for each \
+                       thread, or batch the requests on one thread.";
+        [Tip::new(general).with(caveat::GRAPH)].into_iter().chain(GRAPH_TIPS).collect()
+    }
+}
+
+impl LaunchContention {
+    /// The launch of another thread that got in last, just before the typical one's turn.
+    fn rival(&self, run: &Analysis) -> Option<StepId> {
+        let graph = &run.graph;
+        let stall = run.graph.span(self.typical.step);
+        let others = self.bursts.launches.threads().into_iter().filter(|thread| *thread != self.typical.thread);
+        let meanwhile = others.flat_map(|thread| graph.chains.during(thread, stall));
+        let launches = meanwhile.filter(|step| graph.kind(*step).is_launch() && stall.contains(graph.span(*step).end));
+        launches.max_by_key(|step| graph.span(*step).end)
+    }
+}

@@ -1,0 +1,176 @@
+//! The launching thread waits for Python's interpreter lock.
+
+use crate::base::{Duration, Span, Sum, millis, ratio};
+use crate::catalog::{Software, WaitKind};
+use crate::causes::{
+    Cause, Code, Confidence, Detect, Doing, Evidence, Instance, Instances, Mark, Page, Phase, Price, Suspect, Tip,
+    Traits, Wording, amount, capital, caveat, detect, from_samples, gil_holders, threads,
+};
+use crate::inputs::Analysis;
+use crate::locate::Sites;
+use crate::timeline::replay::{Fix, StepCut};
+use crate::trace::{Captured, ThreadId, ThreadState};
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+
+pub const CAUSE: Cause = Cause {
+    code: "python-gil",
+    phase: Phase::Steady,
+    traits: Traits::empty(),
+    detect: |run| detect::<PythonGil>(run).or_else(|| from_samples(run, Doing::WaitingForGil)),
+    page: Page {
+        title: "Your GPU thread waits for Python's interpreter lock",
+        what: "Only one Python thread runs at a time. The thread that feeds the GPU gives the lock up in every CUDA \
+               call, and must wait up to 5 ms to get it back while another thread computes: longer if that thread is \
+               in an extension that keeps the lock.",
+        recognised: "nsys's own \"Waiting for GIL\" ranges, or timed condition waits of the interpreter, on a launching \
+                     thread and outside CUDA. The replay removes them. A trace without OS calls cannot show them, and \
+                     reports host-bound, with this cause as a suspect if the gaps last the lock's 5 ms or another \
+                     thread is at work.",
+        cure: "Move the CPU work to another process, or have the extension release the lock around code that touches \
+               no Python object. A process shares no variables, so the work must take arguments and return its \
+               results. Start it with \"spawn\", since a forked process cannot use CUDA, and keep your main code under \
+               `if __name__ == \"__main__\":`.",
+        language: "python",
+        before: "with ThreadPoolExecutor(1) as pool:\n    \
+                 job = pool.submit(track_objects, frames)\n    \
+                 feed_the_gpu()\n    \
+                 tracks = job.result()",
+        after: "with ProcessPoolExecutor(1, multiprocessing.get_context(\"spawn\")) as pool:\n    \
+                job = pool.submit(track_objects, frames)   # it gets a copy, and must return its results\n    \
+                feed_the_gpu()\n    \
+                tracks = job.result()",
+    },
+};
+
+/// For inputs that cannot show the lock.
+pub fn suspect_gil() -> Suspect {
+    let check = "If another Python thread works on the CPU meanwhile, this may be the interpreter lock. To settle it, record with \
+                 `trace-lens record`, or move that work to another process and compare.";
+    Suspect { code: Code::PythonGil, check: check.into() }
+}
+
+/// The interpreter takes its lock from a running thread after this long.
+const SWITCH_INTERVAL: Duration = millis(5);
+/// Gaps of that length point to the lock if they hold this share of the time, and come more than once an iteration.
+const TELLING_SHARE: f64 = 0.4;
+
+/// With no OS calls recorded, some gaps may be waits for the lock if they last its switch interval, or if another
+/// thread is seen at work in the process.
+pub fn suspect_in(run: &Analysis, gaps: &Instances) -> Option<Suspect> {
+    let trace = run.trace;
+    let chains = &run.graph.chains;
+    let may_be_python = trace.platform.may_be_python() || trace.platform.recorder.is_some();
+    if !may_be_python || trace.captured.intersects(Captured::OS_CALLS | Captured::GIL | Captured::THREAD_STATES) {
+        return None;
+    }
+    let is_a_switch = |time: &Duration| (0.95..1.2).contains(&ratio(*time, SWITCH_INTERVAL));
+    let switches: Sum = gaps.list.iter().map(|gap| gap.time).filter(is_a_switch).collect();
+    let keeps_switching = ratio(switches.time, gaps.total.time) >= TELLING_SHARE
+        && run.per_iteration(switches.count).is_none_or(|each| each > 1.5);
+    let waiter = chains.leader(gaps.list.first()?.thread);
+    let is_rival = |thread: ThreadId| {
+        let works = trace.ranges_of(thread).len() > 1 || chains.during(thread, run.phases.window).len() > 1;
+        chains.leader(thread) != waiter && trace.process_of(thread) == trace.process_of(waiter) && works
+    };
+    if keeps_switching || trace.threads.ids().any(is_rival) { Some(suspect_gil()) } else { None }
+}
+
+struct PythonGil {
+    waits: Instances,
+    typical: Instance,
+    /// The pause that holds the typical wait.
+    span: Span,
+    /// The interpreter's other threads that use the lock.
+    rivals: BTreeSet<ThreadId>,
+}
+
+impl Detect for PythonGil {
+    fn detect(run: &Analysis) -> Option<Self> {
+        let trace = run.trace;
+        let pauses = run.feeding_pauses().filter(|pause| pause.gil.is_positive());
+        let waits: Instances = pauses.map(|pause| Instance::in_gap(run, pause.step, pause.call, pause.gil)).collect();
+        let waits = waits.if_worth_a_replay(run)?;
+        let typical = waits.typical()?;
+        let users = trace.waits.iter().filter(|wait| wait.kind == WaitKind::Gil).map(|wait| wait.thread);
+        let holders = trace.python_samples.iter().filter(|sample| sample.state == ThreadState::Holding);
+        let users = users.chain(holders.map(|sample| sample.thread));
+        let is_rival = |thread: &ThreadId| {
+            *thread != typical.thread && trace.process_of(*thread) == trace.process_of(typical.thread)
+        };
+        Some(Self {
+            span: run.pauses.before(typical.step)?.span,
+            rivals: users.filter(is_rival).collect(),
+            waits,
+            typical,
+        })
+    }
+}
+
+impl Evidence for PythonGil {
+    fn price(&self, _: &Analysis) -> Price {
+        Price::Replay(Fix::cutting(StepCut::GIL, self.waits.steps()))
+    }
+
+    fn confidence(&self, run: &Analysis) -> Confidence {
+        Confidence::recorded_if(run.trace.has(Captured::GIL))
+    }
+
+    fn sites(&self, run: &Analysis) -> Sites {
+        self.waits.gap_sites(run).flat_map(|gap| gap.in_waits(run.trace, |kind| kind == WaitKind::Gil)).collect()
+    }
+
+    fn holders(&self, run: &Analysis) -> Sites {
+        gil_holders(run.trace, &self.sites(run))
+    }
+
+    fn wording(&self, run: &Analysis) -> Wording {
+        let trace = run.trace;
+        let waits = &self.waits;
+        let mut wording = Wording::default();
+        wording.say(format!(
+            "{} waited for the interpreter lock for {} ({}), between its CUDA calls.",
+            capital(&waits.who(trace)),
+            amount(waits.total, "wait"),
+            waits.calls(trace)
+        ));
+        if !self.rivals.is_empty() {
+            let rivals = threads(trace, self.rivals.iter().copied());
+            let inferred =
+                if trace.python_samples.is_empty() { ", which must have held it meanwhile (inferred)" } else { "" };
+            wording.say(format!("The lock is also used by {rivals}{inferred}."));
+        }
+        waits.tabulate(trace, &mut wording, |call| format!("interpreter lock: {call}"));
+        // Where no sample shows the holder, it is the rival that was least waiting itself.
+        let waited = |thread: &ThreadId| -> Duration {
+            trace.waits_of(*thread).map(|wait| trace.waits.span[wait].overlap(self.span)).sum()
+        };
+        let held = |thread: &ThreadId| {
+            let samples = trace.python_samples.within(*thread, self.span);
+            samples.filter(|sample| trace.python_samples.state[*sample] == ThreadState::Holding).count()
+        };
+        let holder = self.rivals.iter().copied().min_by_key(|thread| (Reverse(held(thread)), waited(thread)));
+        let label = |thread: ThreadId| if held(&thread) > 0 { "holds it" } else { "holds it (inferred)" };
+        wording.show(
+            Mark::on_thread(self.typical.thread, self.span, "waits for the interpreter lock"),
+            holder.map(|thread| Mark::on_thread(thread, self.span, label(thread))),
+        );
+        wording
+    }
+
+    fn tips(&self, _: &Analysis) -> Vec<Tip> {
+        vec![
+            Tip::new(
+                "Move the other thread's CPU work to a process (multiprocessing, with \"spawn\"), or make its \
+                 extension release the lock around code that touches no Python object (Py_BEGIN_ALLOW_THREADS, \
+                 pybind11's gil_scoped_release).",
+            )
+            .with(caveat::PROCESSES),
+            Tip::of(
+                Software::PyTorch,
+                "load and preprocess in DataLoader workers (num_workers > 0), which are processes.",
+            )
+            .with(caveat::LOADER_WORKERS),
+        ]
+    }
+}

@@ -1,0 +1,72 @@
+//! Opens a saved `report.json`, of this release or an earlier one.
+
+use super::{Report, SCHEMA};
+use crate::base::words::printable;
+use crate::inputs::WorkKind;
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
+
+/// Release 0.1.0 said only in these warnings that its input was cut off.
+const CUT_OFF_IN_0_1: [&str; 2] = ["The database is cut off or damaged", "The file is cut off, as when"];
+
+impl Report {
+    /// `None` for JSON that is something else.
+    pub fn from_json(text: &str) -> Result<Option<Self>> {
+        let mut value: Value =
+            serde_json::from_str(text).context("is damaged JSON. If it was a report.json, make it again")?;
+        let Some(schema) = value.get("schema").and_then(Value::as_u64) else { return Ok(None) };
+        ensure!(
+            schema <= SCHEMA.into(),
+            "is a report of schema {schema}, and this trace-lens reads up to {SCHEMA}. Upgrade it"
+        );
+        ensure!(
+            value.get("verdict").is_some(),
+            "is not the report of one run. Give compare the report.json that `analyze` wrote"
+        );
+        make_printable(&mut value);
+        let has_typed_fields = value.get("anonymized").is_some();
+        let mut report: Report = serde_json::from_value(value)
+            .context("is a damaged report, or one from a newer trace-lens. Make it again, or upgrade")?;
+        if !has_typed_fields {
+            report.recover_typed_fields();
+        }
+        if report.version == "0.1.0" {
+            report.cut_off =
+                report.notes.iter().any(|note| CUT_OFF_IN_0_1.iter().any(|text| note.text.starts_with(text)));
+        }
+        Ok(Some(report))
+    }
+
+    /// The first release wrote these facts only into text. That text is frozen, so reading it back is safe here.
+    fn recover_typed_fields(&mut self) {
+        self.anonymized = self.command.ends_with(" --anonymize");
+        self.platform.gpu_model = self.platform.gpus.first().and_then(|gpu| gpu.split(" (").next()).map(str::to_owned);
+        for row in &mut self.kernels {
+            row.kind = Some(match row.name.to_lowercase().as_str() {
+                "[dla task]" => WorkKind::Dla,
+                "[graph replay]" => WorkKind::Graph,
+                "[memset]" | "[cuda memset]" => WorkKind::Memset,
+                name if name.starts_with('[') => WorkKind::Copy,
+                _ => WorkKind::Kernel,
+            });
+        }
+    }
+}
+
+/// A stranger's report is no more to be trusted with a terminal than a stranger's trace.
+fn make_printable(value: &mut Value) {
+    match value {
+        Value::String(text) => *text = printable(text),
+        Value::Array(items) => {
+            for item in items {
+                make_printable(item);
+            }
+        }
+        Value::Object(fields) => {
+            for field in fields.values_mut() {
+                make_printable(field);
+            }
+        }
+        _ => {}
+    }
+}

@@ -1,0 +1,450 @@
+//! What a diagnosis says. This is `report.json`, and every other output renders it.
+//!
+//! Released files must keep opening: add fields, with defaults, and never rename or remove one.
+
+pub mod figures;
+mod migrations;
+mod places;
+pub mod ranks;
+mod worth;
+
+pub use places::{Place, StackBranch, frame_in_words};
+pub use worth::between;
+
+use crate::catalog::{Family, Precision};
+use crate::causes::{Code, Confidence, Fact, Phase};
+use crate::inputs::WorkKind;
+use crate::plan::Role;
+use ranks::Ranks;
+use serde::{Deserialize, Serialize};
+
+pub const SCHEMA: u32 = 1;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Verdict {
+    Stalled,
+    GpuBound,
+    #[default]
+    Inconclusive,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Report {
+    pub schema: u32,
+    pub version: String,
+    pub verdict: Verdict,
+    /// The diagnosis in one line.
+    pub headline: String,
+    /// A few sentences that go with it.
+    pub summary: Vec<String>,
+    pub totals: TotalsJson,
+    pub run: RunJson,
+    pub findings: Vec<FindingJson>,
+    /// The place in `findings` of the one that the headline is about.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lead: Option<usize>,
+    /// Why the GPU's own work takes long. They change no verdict.
+    pub gpu_findings: Vec<FindingJson>,
+    /// The place in `gpu_findings` of the one that the headline is about, where there is no `lead`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gpu_lead: Option<usize>,
+    pub notes: Vec<Note>,
+    /// The profiler command that would answer what this input cannot.
+    pub record_next: Option<String>,
+    /// With `--unprofiled`: the loop's times are then estimates for the program with no profiler.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unprofiled: Option<UnprofiledJson>,
+    pub all_fixes: Option<AllFixes>,
+    pub self_check: Option<SelfCheck>,
+    pub account: Vec<AccountRowJson>,
+    pub iterations: Option<IterationsJson>,
+    /// For a run with collectives.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ranks: Option<Ranks>,
+    pub spans: Vec<SpanRowJson>,
+    pub calls: Vec<RowJson>,
+    pub kernels: Vec<RowJson>,
+    /// The GPU's work in the steady state. Empty in reports from before `gpu_findings`.
+    pub families: Vec<FamilyRow>,
+    /// The GPU's work by the operator that launched it, and by the class of its module.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub operators: Vec<RowJson>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub modules: Vec<RowJson>,
+    /// From a pasted summary: each operator's own time on the host, and the time in OS calls.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub host_operators: Vec<RowJson>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub os_calls: Vec<RowJson>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub benchmark: Option<BenchmarkJson>,
+    /// With Python samples and no profiler: where the thread that feeds the GPU spent its time.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub sampled: Vec<Place>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub board: Option<BoardJson>,
+    pub platform: PlatformJson,
+    pub command: String,
+    /// Kernels, ranges and functions have numbers in place of their names.
+    pub anonymized: bool,
+    /// The input itself had such numbers, from `scrub --anonymize`.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub input_anonymized: bool,
+    /// The recorded program failed with this status, as a shell gives it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub exit_status: Option<u8>,
+    /// A profiler's file is cut off or damaged, so any of its work may be missing.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub cut_off: bool,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct TotalsJson {
+    pub kernels: usize,
+    pub kernel_s: f64,
+    pub copies: usize,
+    pub busy_s: f64,
+    pub dla_tasks: usize,
+    pub dla_s: f64,
+    pub calls: usize,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct RunJson {
+    /// On the trace's clock.
+    pub start_s: f64,
+    pub length_s: f64,
+    pub startup_s: f64,
+    pub steady_s: f64,
+    /// The share of the steady state in which a GPU or DLA worked: of several GPUs, the mean one.
+    pub busy_share: Option<f64>,
+    /// That share in equal slices of the whole run.
+    pub busy_over_time: Vec<f64>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct FindingJson {
+    pub code: Code,
+    pub phase: Phase,
+    pub saving_s: Option<f64>,
+    /// Around `saving_s`, where one figure would mislead: for an estimate, or for a saving that tracing inflates.
+    #[serde(flatten)]
+    pub range: SavingRangeJson,
+    /// Only in `gpu_findings`.
+    #[serde(flatten)]
+    pub gpu_work: Option<GpuWorkJson>,
+    /// Where a trace's processes were judged apart: the one that this is about.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub process: Option<OwnLoop>,
+    /// `saving_s` over the steady iterations, for a steady finding.
+    #[serde(default)]
+    pub saving_per_iteration_s: Option<f64>,
+    /// What would be left of `saving_s` without the cost of tracing each launch, where that is little.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub saving_without_tracing_s: Option<f64>,
+    #[serde(default)]
+    pub title: String,
+    #[serde(default)]
+    pub confidence: Confidence,
+    /// What it saves once the other fixes are made, where that is much more.
+    #[serde(default)]
+    pub saving_after_others_s: Option<f64>,
+    /// The least of that with no profiler, where tracing inflates it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub saving_after_others_low_s: Option<f64>,
+    /// `saving_s` is null because the replay did not finish or cannot be trusted.
+    #[serde(default)]
+    pub saving_withheld: bool,
+    /// `None` where the saving is withheld, and in reports of the first release.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub role: Option<Role<Code>>,
+    /// The costliest first, but for the holders of a lock, which come before all.
+    #[serde(default, rename = "where")]
+    pub places: Vec<Place>,
+    #[serde(default)]
+    pub evidence: Vec<String>,
+    #[serde(default)]
+    pub facts: Vec<Fact>,
+    #[serde(default)]
+    pub advice: Vec<String>,
+    /// The causes that are only its symptoms here.
+    #[serde(default)]
+    pub symptoms: Vec<Code>,
+    /// The start and end of one typical instance, on the trace's clock.
+    #[serde(default)]
+    pub example_s: Option<[f64; 2]>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub stacks: Vec<StackBranch>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct OwnLoop {
+    pub pid: u32,
+    pub steady_s: f64,
+    pub steady_count: usize,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct GpuWorkJson {
+    /// What it saves once the stall that leads the report is cured.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub after_stall: Option<SavingRangeJson>,
+    /// What the kernels at fault take in the steady state.
+    pub gpu_time_s: f64,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct SavingRangeJson {
+    pub saving_low_s: Option<f64>,
+    pub saving_high_s: Option<f64>,
+    /// Where no honest range exists.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub saving_at_least_s: Option<f64>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct FamilyRow {
+    pub family: Family,
+    pub precision: Option<Precision>,
+    pub label: String,
+    pub count: usize,
+    pub total_s: f64,
+    /// Of the summed time of all families.
+    pub share: f64,
+    /// Where the trace has its operators' shapes.
+    pub tflops: Option<f64>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum NoteKind {
+    Warning,
+    Suspect,
+    RareStall,
+    Distortion,
+    #[default]
+    Observation,
+    NotChecked,
+    Reading,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Note {
+    pub kind: NoteKind,
+    /// The suspect, in a note of that kind.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cause: Option<Code>,
+    pub text: String,
+}
+
+impl Note {
+    pub fn new(kind: NoteKind, text: String) -> Self {
+        Self { kind, cause: None, text }
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct AllFixes {
+    pub steady_s: f64,
+    /// What would hold the run back then.
+    pub limit: String,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct SelfCheck {
+    pub recorded_s: f64,
+    pub replayed_s: f64,
+    /// The share of the recorded time that neither the replay nor a finding explains.
+    pub error: f64,
+}
+
+/// One line of the account of the run.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct AccountRowJson {
+    pub part: String,
+    pub label: String,
+    pub time_s: f64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum IterationSource {
+    Timestamps,
+    Marker,
+    Nvtx,
+    #[default]
+    Sequence,
+    Trtexec,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct IterationsJson {
+    pub source: IterationSource,
+    pub label: Option<String>,
+    pub count: usize,
+    /// One iteration is one pass of the loop, however many threads or ranks share it. The first release counted the
+    /// passes of each thread, and sometimes several as one.
+    pub counts_passes: bool,
+    /// Those that lie in the steady state.
+    pub steady_count: usize,
+    pub threads: usize,
+    pub first_s: f64,
+    /// These four leave the first out.
+    pub median_s: f64,
+    pub p99_s: f64,
+    pub max_s: f64,
+    /// A robust standard deviation.
+    pub spread_s: f64,
+    /// What the slowest had in common.
+    pub slowest: Option<String>,
+    /// In order. Of very many, the longest of each equal group.
+    pub times_s: Vec<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub each: Option<EachIterationJson>,
+    /// Of a timing log: those that each iteration has, the longest first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub stages: Vec<StageJson>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct StageJson {
+    pub label: String,
+    pub median_s: f64,
+}
+
+impl IterationsJson {
+    /// What a pass takes besides, where the iteration is only one of its stages.
+    pub fn other_stages_s(&self) -> f64 {
+        let (own, others): (Vec<&StageJson>, Vec<&StageJson>) =
+            self.stages.iter().partition(|stage| Some(&stage.label) == self.label.as_ref());
+        if own.is_empty() { 0.0 } else { others.iter().map(|stage| stage.median_s).sum() }
+    }
+}
+
+/// What the mean steady iteration does.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct EachIterationJson {
+    pub calls: f64,
+    /// Of kernels and graphs.
+    pub launches: f64,
+    pub syncs: f64,
+    /// Between the host and the device.
+    pub copies: f64,
+    pub copied_bytes: f64,
+    /// Those that work in the loop at all.
+    pub streams: f64,
+}
+
+/// The mean iteration with no profiler.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct UnprofiledJson {
+    pub given_s: f64,
+    pub recorded_s: f64,
+    /// What the replay could bring it to.
+    pub modelled_s: f64,
+}
+
+impl UnprofiledJson {
+    /// Above this share, the two times read the same.
+    const NOTABLY_LESS: f64 = 0.995;
+
+    pub fn is_scaled(&self) -> bool {
+        self.modelled_s < self.recorded_s * Self::NOTABLY_LESS
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct FiguresJson {
+    pub count: usize,
+    pub total_s: f64,
+    pub median_s: Option<f64>,
+    pub p99_s: Option<f64>,
+    pub max_s: Option<f64>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct SpanRowJson {
+    pub label: String,
+    #[serde(flatten)]
+    pub figures: FiguresJson,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct RowJson {
+    pub name: String,
+    /// The whole signature, where `name` is shortened.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub full_name: Option<String>,
+    /// `None` for a call.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kind: Option<WorkKind>,
+    #[serde(flatten)]
+    pub figures: FiguresJson,
+    /// The share of the GPU that a kernel fills while it runs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fills: Option<f64>,
+    /// What launched most of this work, and the class of the module that did.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub operator: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub module: Option<String>,
+}
+
+/// trtexec's typical inference. A paste may lack any figure.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct BenchmarkJson {
+    pub enqueue_s: Option<f64>,
+    pub copy_s: Option<f64>,
+    pub compute_s: Option<f64>,
+    /// The compute and the copies.
+    pub latency_s: Option<f64>,
+    /// From one inference to the next.
+    pub period_s: Option<f64>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct BoardJson {
+    pub samples: usize,
+    pub gpu_load_mean: Option<f64>,
+    pub cpu_load_mean: Option<f64>,
+    pub gpu_mhz_max: Option<f64>,
+    pub ram_mb_max: Option<f64>,
+    pub celsius_max: Option<f64>,
+    pub watts_mean: Option<f64>,
+    /// The share of the samples in which a DLA was powered.
+    pub dla_on_share: Option<f64>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct PlatformJson {
+    pub inputs: Vec<String>,
+    pub gpus: Vec<String>,
+    /// The first GPU's name, without its figures.
+    pub gpu_model: Option<String>,
+    pub driver: Option<String>,
+    pub cuda: Option<String>,
+    pub profiler: Option<String>,
+    pub software: Vec<String>,
+    /// OS calls were recorded.
+    pub os_calls: bool,
+}

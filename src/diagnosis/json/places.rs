@@ -1,0 +1,227 @@
+//! A place in the program and a tree of stacks, as `report.json` holds them and as people read them.
+
+use crate::base::{Sum, words};
+use crate::catalog::{Directive, Owner, is_pytorch_stage, shorten};
+use crate::locate::{Branch, LocatedTime, Spot};
+use crate::phases::unnumbered;
+use crate::trace::{Frame, FrameKind, Name, Trace};
+use serde::{Deserialize, Serialize};
+
+const LONGEST_NAME: usize = 80;
+/// A sentence names at most this many places of a kind, each with at least one part in this many of the first's time.
+const MOST_IN_A_SENTENCE: usize = 3;
+const MINOR: f64 = 10.0;
+/// Kernels have long names, and a finding's table lists more.
+const MOST_KERNELS: usize = 2;
+/// Longer runs of one library's frames are shown by their ends.
+const LONGEST_RUN: usize = 3;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Place {
+    /// With no source line, the operator, range or library.
+    pub function: String,
+    pub file: Option<String>,
+    pub line: Option<u32>,
+    pub time_s: f64,
+    /// `line` is where the function begins, and not the one that ran.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub line_begins_function: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub library: Option<String>,
+    /// The function or operator of that library.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub calls: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub range: Option<String>,
+    /// The lock is held here, where the other places wait for it.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub holds: bool,
+    /// `function` is a kernel, since the trace does not say what launched it.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_kernel: bool,
+}
+
+fn shown(trace: &Trace, name: Name) -> String {
+    words::cut(trace.shown(name), LONGEST_NAME)
+}
+
+/// "run" in `std::_Function_handler<void (), run(int)::{lambda()#1}>::_M_invoke()`.
+fn owner_of_lambda(function: &str) -> Option<&str> {
+    let mut before = function.split_once("::{lambda")?.0.trim_end_matches(" const");
+    let mut depth = 0;
+    while depth > 0 || before.ends_with([')', '>']) {
+        let (at, last) = before.char_indices().next_back()?;
+        depth += i32::from(")>".contains(last)) - i32::from("(<".contains(last));
+        before = &before[..at];
+    }
+    before.rsplit(|c: char| !c.is_alphanumeric() && !"_:".contains(c)).next().filter(|owner| !owner.is_empty())
+}
+
+/// A C++ function keeps its class or namespace, and loses its parameters.
+fn function(trace: &Trace, frame: Frame) -> Option<String> {
+    let full = trace.shown(frame.function?);
+    if frame.kind != FrameKind::Native {
+        return Some(words::cut(full, LONGEST_NAME));
+    }
+    if let Some(owner) = owner_of_lambda(full) {
+        return Some(words::cut(&format!("a lambda in {owner}"), LONGEST_NAME));
+    }
+    let short = shorten(full);
+    let before = full.find(short.trim_end_matches("<…>")).and_then(|at| full[..at].strip_suffix("::"));
+    let scope = before.and_then(|before| before.rsplit([' ', ':']).next()).filter(|scope| !scope.contains(['>', ')']));
+    Some(words::cut(&scope.map_or(short.clone(), |scope| format!("{scope}::{short}")), LONGEST_NAME))
+}
+
+fn with_line(file: Option<&str>, line: Option<u32>) -> Option<String> {
+    match (file, line) {
+        (Some(file), Some(line)) => Some(format!("{file}:{line}")),
+        (None, Some(line)) => Some(format!("line {line}")),
+        (file, None) => file.map(str::to_owned),
+    }
+}
+
+impl Place {
+    pub fn new(trace: &Trace, place: &LocatedTime, holds: bool) -> Self {
+        let range = |name: Name| words::cut(unnumbered(trace.shown(name)), LONGEST_NAME);
+        let mut new = Self { time_s: place.time.seconds(), holds, ..Self::default() };
+        new.function = match place.spot {
+            Spot::Code(frame) => function(trace, frame).unwrap_or_default(),
+            Spot::Operator(name) | Spot::Library(name) => shown(trace, name),
+            Spot::Range(name) => range(name),
+            Spot::Interpreter => "Python code".to_owned(),
+            Spot::Outside if trace.scopes.is_empty() => "code outside any range".to_owned(),
+            Spot::Outside => "code outside any operator".to_owned(),
+            Spot::Stripped => "your program's own code (no symbols)".to_owned(),
+        };
+        if let Spot::Code(frame) = place.spot {
+            new.file = frame.file.map(|file| shown(trace, file));
+            new.line = frame.line;
+            new.line_begins_function = frame.kind == FrameKind::Function;
+            let in_callee = |name| function(trace, Frame { function: Some(name), ..Frame::default() });
+            new.calls = place
+                .callee
+                .and_then(|name| if frame.is_python() { Some(shown(trace, name)) } else { in_callee(name) });
+        }
+        if matches!(place.spot, Spot::Code(_) | Spot::Range(_)) {
+            new.library = place.library.map(|library| shown(trace, library));
+        }
+        // PyTorch's own stages are both an operator and a range.
+        let is_stage = |name: &Name| is_pytorch_stage(trace.recorded(*name));
+        new.range = place.range.filter(|name| !is_stage(name)).map(range);
+        new
+    }
+
+    /// Has some kernels stand for their places, where nothing else does or where their names give a source line.
+    pub fn add_kernels(trace: &Trace, kernels: &[(Name, Sum)], places: &mut Vec<Self>) {
+        let of_kernel = |(name, sum): &(Name, Sum)| {
+            let (function, line) = match Directive::in_kernel(trace.shown(*name)) {
+                Some(Directive { function, line }) => (words::cut(function, LONGEST_NAME), Some(line)),
+                None => (trace.short(*name), None),
+            };
+            Self { function, line, time_s: sum.time.seconds(), is_kernel: line.is_none(), ..Self::default() }
+        };
+        let own: Vec<Self> = kernels.iter().take(MOST_KERNELS).map(of_kernel).collect();
+        if places.is_empty() || own.first().is_some_and(|first| first.line.is_some()) {
+            *places = own;
+        }
+    }
+
+    /// "app.py:27", or "preprocess in app.py" where the line is not the one that ran, or else the function.
+    pub fn short(&self) -> String {
+        let base = self.file.as_ref().and_then(|file| file.rsplit('/').next());
+        let text = match base {
+            Some(base) if self.line_begins_function => format!("{} in {base}", self.function),
+            _ => with_line(base, self.line).unwrap_or_else(|| self.function.clone()),
+        };
+        words::cut(&text, LONGEST_NAME / 2)
+    }
+
+    /// "app.py:27 in preprocess (NumPy)".
+    pub fn in_words(&self) -> String {
+        let mut text = match (with_line(self.file.as_deref(), self.line), &self.range) {
+            (Some(line), _) if self.line_begins_function => format!("{} defined at {line}", self.function),
+            (Some(line), _) => format!("{line} in {}", self.function),
+            (None, Some(range)) if *range == self.function => format!("the range \"{range}\""),
+            (None, Some(range)) => format!("{} during \"{range}\"", self.function),
+            (None, None) => self.function.clone(),
+        };
+        let called: Vec<&str> = [&self.library, &self.calls].into_iter().flatten().map(String::as_str).collect();
+        if !called.is_empty() {
+            text += &format!(" ({})", called.join(": "));
+        }
+        text
+    }
+}
+
+/// The main places in a sentence or two. `amount` words the time of each.
+pub fn sentences(places: &[Place], amount: impl Fn(f64) -> String, each: &str) -> Option<String> {
+    let list = |holds: bool| {
+        let own = || places.iter().filter(move |place| place.holds == holds);
+        let least = own().next()?.time_s / MINOR;
+        let main = own().filter(|place| place.time_s >= least).take(MOST_IN_A_SENTENCE);
+        Some(main.map(|place| format!("{} {}", place.in_words(), amount(place.time_s))).collect::<Vec<_>>().join(", "))
+    };
+    match (list(true), list(false)) {
+        (Some(holders), Some(waiters)) => Some(format!("Held at {holders}{each}. Waited for at {waiters}.")),
+        (Some(holders), None) => Some(format!("Held at {holders}{each}.")),
+        (None, Some(own)) => Some(format!("{own}{each}.")),
+        (None, None) => None,
+    }
+}
+
+/// Frames that call each other in a row, the outermost first, and the branches under the last.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct StackBranch {
+    pub frames: Vec<StackFrame>,
+    pub time_s: f64,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub holds: bool,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub branches: Vec<StackBranch>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct StackFrame {
+    pub text: String,
+    /// It is the user's code.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub own: bool,
+}
+
+/// "app.py:27 in preprocess", or what else is known of a frame.
+pub fn frame_in_words(trace: &Trace, frame: Frame) -> String {
+    let file = frame.file.map(|file| shown(trace, file));
+    let library = frame.library.map(|library| shown(trace, library));
+    match (function(trace, frame), with_line(file.as_deref(), frame.line), library) {
+        (Some(class), ..) if frame.kind == FrameKind::Module => format!("module {class}"),
+        (Some(function), Some(line), _) if frame.kind == FrameKind::Function => format!("{function} defined at {line}"),
+        (Some(function), Some(line), _) => format!("{line} in {function}"),
+        (Some(function), None, Some(library)) if frame.kind == FrameKind::Native => format!("{function} ({library})"),
+        (Some(function), None, _) => function,
+        (None, _, Some(library)) => format!("native code of {library}"),
+        (None, ..) => "native code with no symbol".to_owned(),
+    }
+}
+
+impl StackBranch {
+    pub fn new(trace: &Trace, branch: &Branch, holds: bool) -> Self {
+        let is_own = |frame: &Frame| frame.owner == Owner::Program && frame.function.is_some();
+        let shown = |frame: &Frame| StackFrame { text: frame_in_words(trace, *frame), own: is_own(frame) };
+        let mut frames: Vec<StackFrame> = Vec::new();
+        for run in branch.frames.chunk_by(|a, b| !is_own(a) && (a.owner, a.library) == (b.owner, b.library)) {
+            match run {
+                [first, between @ .., last] if run.len() > LONGEST_RUN => {
+                    let left_out = StackFrame { text: format!("… {} more frames", between.len()), own: false };
+                    frames.extend([shown(first), left_out, shown(last)]);
+                }
+                _ => frames.extend(run.iter().map(shown)),
+            }
+        }
+        frames.dedup_by(|a, b| a.text == b.text);
+        let branches = branch.branches.iter().map(|branch| Self::new(trace, branch, false)).collect();
+        Self { frames, time_s: branch.time.seconds(), holds, branches }
+    }
+}

@@ -1,0 +1,155 @@
+//! What every output needs to read off a report: the order of its findings, and their worth and places in words.
+
+use super::{EachIterationJson, FindingJson, GpuWorkJson, Report, SavingRangeJson, Verdict, places};
+use crate::base::words;
+use crate::causes::{Code, ORDINARY_START_UP, Phase, Traits};
+use crate::plan::WORTH_FIXING;
+
+impl Report {
+    /// `findings`, then `gpu_findings`. A finding's place is its place in these.
+    pub fn all_findings(&self) -> impl Iterator<Item = &FindingJson> + Clone {
+        self.findings.iter().chain(&self.gpu_findings)
+    }
+
+    /// The place of the finding that the headline is about.
+    pub fn lead_place(&self) -> Option<usize> {
+        self.lead.or(self.gpu_lead.map(|lead| self.findings.len() + lead))
+    }
+
+    pub fn leader(&self) -> Option<&FindingJson> {
+        self.all_findings().nth(self.lead_place()?)
+    }
+
+    pub fn has(&self, code: Code) -> bool {
+        self.all_findings().any(|finding| finding.code == code)
+    }
+
+    /// The summed time of all the listed GPU work.
+    pub fn work_s(&self) -> f64 {
+        self.kernels.iter().map(|row| row.figures.total_s).sum()
+    }
+
+    pub fn each_iteration(&self) -> Option<EachIterationJson> {
+        self.iterations.as_ref()?.each
+    }
+
+    /// The findings as they are shown, each with its place: the headline's first, and the GPU's own work before what
+    /// is minor.
+    pub fn in_order(&self) -> Vec<(usize, &FindingJson)> {
+        let mut all: Vec<(usize, &FindingJson)> = self.all_findings().enumerate().collect();
+        let is_stalled = self.verdict == Verdict::Stalled;
+        let last_major = self.findings.iter().rposition(|finding| is_stalled && !self.is_minor(finding));
+        all.sort_by_key(|(place, finding)| {
+            (Some(*place) != self.lead_place(), finding.gpu_work.is_none() && Some(*place) > last_major)
+        });
+        all
+    }
+
+    /// Its title, which says so if it is the step after a stall's fix.
+    pub fn title(&self, finding: &FindingJson) -> String {
+        let is_next = self.lead.is_some() && self.gpu_findings.first().is_some_and(|first| first.code == finding.code);
+        if is_next { format!("Next: {}", words::uncapitalised(&finding.title)) } else { finding.title.clone() }
+    }
+
+    /// The length of the loop that a steady finding's saving comes from.
+    pub fn loop_s(&self, finding: &FindingJson) -> f64 {
+        finding.process.map_or(self.run.steady_s, |own| own.steady_s)
+    }
+
+    /// "saves 163 ms to 333 ms of 433 ms (estimate)".
+    fn estimated_worth(&self, alone: SavingRangeJson, work: GpuWorkJson) -> String {
+        let stall = self.lead.and_then(|lead| self.findings.get(lead));
+        let (range, of) = match (work.after_stall, stall) {
+            (Some(after), Some(stall)) => (after, format!("once {} is cured", stall.code)),
+            _ if self.run.busy_share.is_none() => {
+                (alone, format!("of the GPU's {}", words::time_s(self.work_s().max(self.totals.busy_s))))
+            }
+            _ => (alone, format!("of {}", words::time_s(self.run.steady_s))),
+        };
+        range.in_words().map_or("saving unknown".to_owned(), |amount| format!("saves {amount} {of} (estimate)"))
+    }
+
+    /// "saves about 0.6 s of 1.3 s, 3 ms an iteration".
+    pub fn worth(&self, finding: &FindingJson) -> String {
+        if let Some(work) = finding.gpu_work {
+            return self.estimated_worth(finding.range, work);
+        }
+        if finding.code.has(Traits::BREAKS_RESULTS) {
+            return "mend this before any tuning".to_owned();
+        }
+        let whole = if finding.phase == Phase::Startup { self.run.length_s } else { self.loop_s(finding) };
+        let of = if whole > 0.0 { format!(" of {}", words::time_s(whole)) } else { String::new() };
+        let is_ceiling = finding.code.has(Traits::CEILING);
+        let about = if is_ceiling { "at most" } else { "about" };
+        match (finding.saving_s, finding.range.saving_low_s, finding.saving_after_others_s) {
+            (_, _, Some(later)) => match finding.saving_after_others_low_s {
+                Some(low) => format!("saves {} after the other fixes", between(low, later)),
+                None => format!("saves {about} {} after the other fixes", words::time_s(later)),
+            },
+            (Some(saving), Some(low), None) => {
+                let each = finding.saving_per_iteration_s.filter(|_| saving > 0.0);
+                let each = each.map(|each| format!(", {} an iteration", between(each * low / saving, each)));
+                format!("saves {}{of}{}", between(low, saving), each.unwrap_or_default())
+            }
+            (Some(saving), None, None) if finding.phase == Phase::Startup => {
+                format!("costs {}{of}, once", words::time_s(saving))
+            }
+            (Some(saving), None, None) => {
+                let each = finding.saving_per_iteration_s.map(|each| format!(", {} an iteration", words::time_s(each)));
+                let is_all = words::time_s(saving) == words::time_s(whole);
+                let amount = if is_all && !is_ceiling {
+                    "nearly all".to_owned()
+                } else {
+                    format!("{about} {}", words::time_s(saving))
+                };
+                format!("saves {amount}{of}{}", each.unwrap_or_default())
+            }
+            (None, _, None) if finding.saving_withheld => "saving withheld".to_owned(),
+            (None, _, None) => "saving unknown".to_owned(),
+        }
+    }
+
+    /// "app.py:27 in preprocess (NumPy) 14 ms, app.py:24 in preprocess (OpenCV) 9 ms an iteration."
+    pub fn whereabouts(&self, finding: &FindingJson) -> Option<String> {
+        let of_the_run = self.iterations.as_ref().map(|found| found.steady_count);
+        match finding.process.map(|own| own.steady_count).or(of_the_run) {
+            _ if !self.sampled.is_empty() => {
+                places::sentences(&finding.places, |time| words::percent(time / self.run.steady_s), " of the time")
+            }
+            Some(count @ 1..) if finding.phase == Phase::Steady && !finding.code.has(Traits::BREAKS_RESULTS) => {
+                places::sentences(&finding.places, |time| words::time_s(time / count as f64), " an iteration")
+            }
+            _ => places::sentences(&finding.places, words::time_s, ""),
+        }
+    }
+
+    /// It saves too little to need more than its title.
+    pub fn is_minor(&self, finding: &FindingJson) -> bool {
+        let (Some(saving), None) = (finding.saving_s, finding.saving_after_others_s) else { return false };
+        let is_ordinary = finding.code.has(Traits::ORDINARY) && saving < ORDINARY_START_UP.seconds();
+        is_ordinary || saving < WORTH_FIXING * self.loop_s(finding)
+    }
+}
+
+/// "163 ms to 333 ms".
+pub fn between(low_s: f64, high_s: f64) -> String {
+    let low = words::time_s(low_s);
+    let high = words::time_s(high_s);
+    if low == high {
+        format!("about {low}")
+    } else if low_s > 0.0 {
+        format!("{low} to {high}")
+    } else {
+        format!("0 to {high}")
+    }
+}
+
+impl SavingRangeJson {
+    /// "163 ms to 333 ms", or "at least 100 ms".
+    pub fn in_words(self) -> Option<String> {
+        match (self.saving_low_s, self.saving_high_s) {
+            (Some(low), Some(high)) => Some(between(low, high)),
+            _ => Some(format!("at least {}", words::time_s(self.saving_at_least_s?))),
+        }
+    }
+}

@@ -1,0 +1,108 @@
+//! What samples of Python show with no profiler beside them: which thread feeds the GPU, and when its loop ran.
+
+use crate::base::stats::mean;
+use crate::base::{Column, Instant, Span, filled};
+use crate::catalog::{Owner, is_gpu_framework};
+use crate::trace::{BoardSample, Frame, Name, Sample, StackId, ThreadId, ThreadState, Trace};
+use rustc_hash::FxHashMap;
+
+/// A GPU that shows a load for less than this share of the run has only been set up, and says nothing of the loop.
+const LOADED_FOR: f64 = 0.25;
+/// Another thread is at work if it runs in this share of as many samples as the feeder has.
+const AT_WORK: f64 = 0.2;
+const FEWEST_SAMPLES: usize = 50;
+
+pub struct Sampled {
+    /// After the imports, and from the GPU's first load to its last.
+    pub window: Span,
+    /// The thread that seems to give the GPU its work.
+    pub feeder: ThreadId,
+    /// It was seen in a GPU framework, or no other thread is at work.
+    pub is_sure: bool,
+    /// The GPU's mean load in the window, from 0 to 1.
+    pub load: Option<f64>,
+    /// The window holds too few samples to say anything.
+    pub is_brief: bool,
+}
+
+/// The samples in which a thread ran, or would have but for the interpreter lock.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+struct Work {
+    in_framework: usize,
+    in_all: usize,
+}
+
+impl Sampled {
+    pub fn of(trace: &Trace) -> Option<Self> {
+        if !trace.calls.is_empty() || !trace.ops.is_empty() {
+            return None;
+        }
+        let whole = trace.python_samples.span.iter().copied().reduce(Span::hull)?;
+        let mut at_work: Column<ThreadId, Work> = filled(trace.threads.len(), Work::default());
+        let mut known = FxHashMap::default();
+        for Sample { thread, stack, .. } in
+            trace.python_samples.iter().filter(|sample| sample.state != ThreadState::Waiting)
+        {
+            let (is_aside, is_in_framework) =
+                *known.entry(stack).or_insert_with(|| (is_aside(trace, stack), is_in_framework(trace, stack)));
+            if !is_aside {
+                at_work[thread].in_framework += usize::from(is_in_framework);
+                at_work[thread].in_all += 1;
+            }
+        }
+        let feeder = trace.threads.ids().rev().max_by_key(|thread| at_work[*thread])?;
+        let is_rival = |thread: ThreadId| {
+            thread != feeder && at_work[thread].in_all as f64 > AT_WORK * trace.python_samples.of(feeder).len() as f64
+        };
+        let is_sure = at_work[feeder].in_framework > 0 || !trace.threads.ids().any(is_rival);
+        let after_imports = Span::new(end_of_imports(trace, feeder).unwrap_or(whole.start), whole.end);
+        let logged = |span: Span| {
+            let samples = trace.board.samples.iter().filter(|_| trace.board.tied || trace.clock.local.is_none());
+            samples.filter(move |sample| span.contains(sample.time))
+        };
+        let is_loaded = |sample: &&BoardSample| sample.gpu_load.is_some_and(|load| load > 0.0);
+        let loaded = logged(after_imports).filter(is_loaded).map(|sample| Span::at(sample.time)).reduce(Span::hull);
+        let window =
+            loaded.filter(|span| span.len() >= after_imports.len().scaled(LOADED_FOR)).unwrap_or(after_imports);
+        let load = mean(logged(window).filter_map(|sample| sample.gpu_load));
+        let is_brief = trace.python_samples.within(feeder, window).len() < FEWEST_SAMPLES;
+        Some(Self { window, feeder, is_sure, load, is_brief })
+    }
+}
+
+fn is_in_framework(trace: &Trace, stack: StackId) -> bool {
+    let mut libraries = trace.stacks.frames(stack).filter_map(|frame| frame.library);
+    libraries.any(|library| is_gpu_framework(trace.recorded(library)))
+}
+
+/// nsys leaves importlib's frames out, and then only the body of a library's module, run from another's, shows it.
+fn is_import(trace: &Trace, stack: StackId) -> bool {
+    let is = |name: Option<Name>, text: &str| name.is_some_and(|name| trace.recorded(name).contains(text));
+    let is_body = |frame: &Frame| is(frame.function, "<module>");
+    let runs_two_bodies = trace.stacks.frames(stack).filter(is_body).nth(1).is_some();
+    // The program's own loop may run in the body of a module that it imports.
+    let mut inner = trace.stacks.frames(stack).take_while(|frame| !is_body(frame) || frame.owner != Owner::Program);
+    inner.any(|frame| is(frame.file, "importlib") || runs_two_bodies && is_body(&frame))
+}
+
+/// Importing a framework feeds no GPU, and neither do a DataLoader's helpers.
+fn is_aside(trace: &Trace, stack: StackId) -> bool {
+    let mut functions = trace.stacks.frames(stack).filter_map(|frame| frame.function);
+    functions.any(|name| ["_worker_loop", "_pin_memory_loop"].contains(&trace.recorded(name)))
+        || is_import(trace, stack)
+}
+
+/// The moment up to which a thread was importing more than it was doing anything else, by the widest margin.
+fn end_of_imports(trace: &Trace, thread: ThreadId) -> Option<Instant> {
+    let mut margin = 0;
+    let mut widest = 0;
+    let mut end = None;
+    for sample in trace.python_samples.of(thread).map(|sample| trace.python_samples.get(sample)) {
+        margin += if is_import(trace, sample.stack) { 1 } else { -1 };
+        if margin > widest {
+            widest = margin;
+            end = Some(sample.span.end);
+        }
+    }
+    end
+}

@@ -1,0 +1,46 @@
+//! The tables that a paste lacks, and why each matters.
+
+use super::Sums;
+use super::headline::is_pytorchs;
+use crate::catalog::Software;
+use crate::inputs::Analysis;
+use crate::trace::SummaryKind;
+
+pub fn tables(run: &Analysis, sums: &Sums) -> Vec<String> {
+    let trace = run.trace;
+    let wholes = &run.trace.wholes;
+    let lacks = |kind| wholes.of(kind).is_none();
+    let mut lines = Vec::new();
+    if is_pytorchs(trace) {
+        if sums.gpu.is_none() && run.tables.operator_work.is_empty() {
+            lines.push("The table has no GPU time: either nothing ran there, or ProfilerActivity.CUDA was not given.");
+        }
+        return lines.into_iter().map(String::from).collect();
+    }
+    // An engine's layers are all that its log has to give.
+    if !lacks(SummaryKind::OperatorWork) {
+        return Vec::new();
+    }
+    if wholes.is_cut(SummaryKind::Kernel) {
+        lines.push("The top of the GPU table is cut off, so it gives no total, and the costliest kernels are unknown.");
+    } else if sums.hides_graphs {
+        lines.push("The kernels inside the CUDA graphs are not in the table, so it does not show what the GPU needs.");
+    } else if sums.kernels.is_none() {
+        lines.push("The table of kernels is missing, and with it how much of the time the GPU needs.");
+    } else if lacks(SummaryKind::Copy)
+        && trace.ops.is_empty()
+        && (sums.calls.is_empty() || sums.of_kind(|kind| kind.is_copy()).count() > 0)
+    {
+        lines.push("The table of copies is missing, so they are not in that sum.");
+    }
+    if wholes.is_cut(SummaryKind::Call) {
+        lines.push("The top of the API table is cut off, so it gives no total, and the costliest calls are unknown.");
+    } else if lacks(SummaryKind::Call) && !(trace.platform.uses(Software::OpenAcc) && trace.platform.profiler.is_none())
+    {
+        lines.push(
+            "The API table is missing. Start-up, launches, and calls that create, destroy, allocate or free show only \
+             there, so this paste cannot clear them.",
+        );
+    }
+    lines.into_iter().map(String::from).collect()
+}

@@ -1,0 +1,188 @@
+//! What a profiler's summary tables show, for a run whose calls were not recorded one by one.
+
+pub mod headline;
+mod missing;
+pub mod sentences;
+
+use super::totals::Totals;
+use super::{Entry, NEARLY_ALL, Tables};
+use crate::base::{Duration, Sum, millis, ratio};
+use crate::catalog::CallKind;
+use crate::trace::{SummaryKind, Trace};
+
+/// A shorter call does not stand out. Creating a context takes longer on any GPU.
+const SLOW_CALL: Duration = millis(50);
+/// It is alone if all the calls of its name take no more than this many times as long.
+const NAME_TOTAL_IN_LONGEST: i64 = 4;
+/// A call that is this many times as long as all the GPU's work was not waiting for it.
+const OUTLASTS_GPU: i64 = 2;
+/// Fewer calls of one name are no sign of a loop.
+pub const FEWEST_CALLS: usize = 10;
+/// A blocked launch lasts as long as its blocker to within this share, and this many times as long as the others.
+const SAME_LENGTH: f64 = 0.1;
+const STALL_IN_LAUNCHES: i64 = 20;
+const SHORTEST_STALL: Duration = millis(1);
+
+/// One row of the table of calls.
+#[derive(Clone, Copy)]
+pub struct CallSum {
+    pub entry: Entry,
+    pub kind: CallKind,
+    /// The part of its time that is start-up: one call that stands out, or loads.
+    pub once: Duration,
+}
+
+impl CallSum {
+    pub fn recurring(&self) -> Sum {
+        let count = self.entry.count.saturating_sub(usize::from(self.once.is_positive()));
+        Sum { count, time: self.entry.total - self.once }
+    }
+
+    /// The median, or else the mean without the longest.
+    pub fn typical(&self) -> Duration {
+        let Entry { count, total, median, max, .. } = self.entry;
+        match (median, max) {
+            (Some(median), _) => median,
+            (None, Some(max)) if count > 1 => (total - max).or_zero().per(count - 1),
+            _ => total.per(count),
+        }
+    }
+
+    /// It returns when the GPU has done something.
+    pub fn waits(&self) -> bool {
+        self.kind.waits_for_gpu() || self.kind == CallKind::CopyAsync
+    }
+}
+
+/// A recurring heavy call whose longest is as long as the longest launch.
+#[derive(Clone, Copy)]
+pub struct Stall {
+    pub blocker: CallSum,
+    pub launch: CallSum,
+}
+
+/// Each total counts the rows that were left out too, and is `None` where its table is missing or lacks its top.
+pub struct Sums {
+    /// The most time first.
+    pub calls: Vec<CallSum>,
+    /// All calls, and in PyTorch's table the operators too.
+    pub host: Option<Duration>,
+    pub kernels: Option<Duration>,
+    /// Kernels and copies.
+    pub gpu: Option<Duration>,
+    pub stall: Option<Stall>,
+    /// Graphs were launched, and their kernels are in no table.
+    pub hides_graphs: bool,
+}
+
+impl Sums {
+    pub fn of(trace: &Trace, tables: &Tables, totals: &Totals) -> Option<Self> {
+        let wholes = &trace.wholes;
+        if !trace.calls.is_empty() || wholes.is_empty() {
+            return None;
+        }
+        let kernels =
+            if trace.ops.is_empty() { wholes.time_of(SummaryKind::Kernel) } else { Some(totals.kernels.time) };
+        let call = |entry: &Entry| CallSum {
+            entry: *entry,
+            kind: CallKind::of(trace.recorded(entry.name)),
+            once: Duration::ZERO,
+        };
+        let mut calls: Vec<CallSum> = tables.calls.iter().map(call).collect();
+        let graphs: usize =
+            calls.iter().filter(|call| call.kind == CallKind::GraphLaunch).map(|call| call.entry.count).sum();
+        let launched: usize =
+            calls.iter().filter(|call| call.kind == CallKind::Launch).map(|call| call.entry.count).sum();
+        let is_whole = kernels == Some(totals.kernels.time) && wholes.of(SummaryKind::Operator).is_none();
+        let hides_graphs = graphs >= FEWEST_CALLS && is_whole && totals.kernels.count <= launched;
+        let kernels = kernels.filter(|_| !hides_graphs);
+        let stall = stall(&calls);
+        let unawaited = totals.busy - calls.iter().filter(|call| call.waits()).map(|call| call.entry.total).sum();
+        for call in &mut calls {
+            let is_stalled = stall
+                .is_some_and(|stall| [stall.blocker, stall.launch].iter().any(|one| one.entry.name == call.entry.name));
+            if !is_stalled {
+                call.once = once(trace, call, kernels.map(|_| totals.busy), unawaited);
+            }
+        }
+        let host = wholes.time_of(SummaryKind::Operator).or(wholes.time_of(SummaryKind::Call));
+        Some(Self { calls, host, kernels, gpu: kernels.map(|_| totals.busy), stall, hides_graphs })
+    }
+
+    pub fn start_up(&self) -> Duration {
+        self.calls.iter().map(|call| call.once).sum()
+    }
+
+    pub fn is_nearly_all_start_up(&self) -> bool {
+        ratio(self.start_up(), self.start_up() + self.steady()) >= NEARLY_ALL
+    }
+
+    /// The host's time after start-up. Of a table that lacks its top, that of the rows which are there.
+    pub fn steady_host(&self) -> Duration {
+        let listed = || self.calls.iter().map(|call| call.entry.total).sum();
+        (self.host.unwrap_or_else(listed) - self.start_up()).or_zero()
+    }
+
+    /// What a cost is measured against: the host's time or the GPU's, whichever is more.
+    pub fn steady(&self) -> Duration {
+        self.steady_host().max(self.gpu.unwrap_or_default())
+    }
+
+    pub fn share(&self, time: Duration) -> f64 {
+        ratio(time, self.steady())
+    }
+
+    pub fn of_kind(&self, is_wanted: impl Fn(CallKind) -> bool + Clone) -> impl Iterator<Item = &CallSum> + Clone {
+        self.calls.iter().filter(move |call| is_wanted(call.kind))
+    }
+
+    /// Of kernels, one by one.
+    pub fn launches(&self) -> Sum {
+        self.of_kind(|kind| kind == CallKind::Launch).map(CallSum::recurring).sum()
+    }
+
+    /// The GPU's time that no sync or copy has waited for, and so that the frees may have.
+    pub fn unawaited(&self) -> Duration {
+        let waited: Duration = self.calls.iter().filter(|call| call.waits()).map(|call| call.entry.total).sum();
+        (self.gpu.unwrap_or_default() - waited).or_zero()
+    }
+}
+
+/// One call stands out if it is a good part of its name's total, and too long to have waited for the GPU.
+fn once(trace: &Trace, call: &CallSum, gpu: Option<Duration>, unawaited: Duration) -> Duration {
+    let CallSum { entry, kind, .. } = *call;
+    if kind == CallKind::Load && entry.total >= SLOW_CALL {
+        return entry.total;
+    }
+    let longest = entry.max.unwrap_or(if entry.count > 0 { entry.sum().mean() } else { Duration::ZERO });
+    let may_wait = call.waits() || kind == CallKind::Free && unawaited > longest / 2;
+    let outlasts_gpu = gpu.is_some_and(|gpu| longest > OUTLASTS_GPU * gpu);
+    // Only cudaFree is ever the first call of a program.
+    let tears_down = matches!(kind, CallKind::Unload | CallKind::Destroy)
+        || kind == CallKind::Free && trace.recorded(entry.name) != "cudaFree";
+    let stands_out = longest >= SLOW_CALL && NAME_TOTAL_IN_LONGEST * longest >= entry.total;
+    if stands_out && !tears_down && (!may_wait || outlasts_gpu) { longest.min(entry.total) } else { Duration::ZERO }
+}
+
+fn stall(calls: &[CallSum]) -> Option<Stall> {
+    let recurs = |call: &&CallSum| call.entry.count >= FEWEST_CALLS;
+    let stalls = |launch: &&CallSum| {
+        launch.entry.max.is_some_and(|max| max >= SHORTEST_STALL.max(STALL_IN_LAUNCHES * launch.typical()))
+    };
+    let launches = calls.iter().filter(|call| call.kind.launches_kernels()).filter(recurs).filter(stalls);
+    launches.copied().find_map(|launch| {
+        let stalled = launch.entry.max?;
+        // One long call of each may be two kinds of start-up that happen to be alike.
+        let matches = |call: &&CallSum| {
+            call.entry.max.is_some_and(|max| {
+                (max - stalled).abs() <= max.scaled(SAME_LENGTH) && call.entry.total >= max.scaled(1.5)
+            })
+        };
+        let blocker = calls
+            .iter()
+            .filter(|call| call.kind.is_heavy() && call.kind != CallKind::Load)
+            .filter(recurs)
+            .find(matches)?;
+        Some(Stall { blocker: *blocker, launch })
+    })
+}

@@ -1,0 +1,182 @@
+//! What a summary's tables add up to, and the usual misreadings of them put right.
+
+use super::headline::{MOST, gpu_rows, is_pytorchs, name_of};
+use super::{CallSum, FEWEST_CALLS, Sums, missing};
+use crate::base::{Duration, micros, ratio, words};
+use crate::catalog::{CallKind, WaitKind, is_tensorrt_reformat};
+use crate::causes::Code;
+use crate::diagnosis::json::Report;
+use crate::inputs::{Analysis, Entry};
+use crate::trace::SummaryKind;
+
+/// A row under this share of its table is not named, and a part under the second is not explained.
+const NOTABLE: f64 = 0.03;
+const WORTH_A_WORD: f64 = 0.1;
+const MOST_NAMED: usize = 3;
+/// A launch that takes longer on average has waited.
+const SLOW_LAUNCH: Duration = micros(30);
+
+pub fn sentences_of_summary(run: &Analysis, sums: &Sums, report: &Report) -> Vec<String> {
+    let lines = [
+        gpu_total(run, sums),
+        gpu_parts(run).filter(|_| !report.has(Code::CopyBound)),
+        reformats(run),
+        host_total(run, sums),
+        waiting(run, sums).filter(|_| !report.has(Code::SmallCopies)),
+        blocked_launches(sums).filter(|_| !report.has(Code::LaunchBound) && !report.has(Code::DriverLock)),
+        growing_pool(run, sums).filter(|_| !report.has(Code::AllocationChurn) && !report.has(Code::DriverLock)),
+        ranges(run, sums),
+        os_calls(run, sums),
+    ];
+    lines.into_iter().flatten().chain(missing::tables(run, sums)).collect()
+}
+
+/// "4.40 s, or 324 µs each".
+pub fn how_long(entry: &Entry) -> String {
+    let each = if entry.count > 1 { format!(", or {} each", words::time(entry.sum().mean())) } else { String::new() };
+    format!("{}{each}", words::time(entry.total))
+}
+
+fn gpu_total(run: &Analysis, sums: &Sums) -> Option<String> {
+    let gpu = sums.gpu.filter(|gpu| gpu.is_positive() && run.trace.ops.is_empty())?;
+    let kernels = sums.kernels?;
+    let copies = gpu - kernels;
+    let parts = match run.trace.wholes.of(SummaryKind::Copy) {
+        Some(_) if copies.is_positive() => {
+            format!(", of which {} is in copies ({})", words::time(copies), words::percent(ratio(copies, gpu)))
+        }
+        _ => String::new(),
+    };
+    Some(format!("The GPU's work adds up to {}{parts}. Where streams overlap, it was busy for less.", words::time(gpu)))
+}
+
+fn shares(run: &Analysis, rows: &[Entry], whole: Duration) -> Option<String> {
+    let named = rows.iter().take(MOST_NAMED).filter(|entry| ratio(entry.total, whole) >= NOTABLE);
+    let in_words = |entry: &Entry| {
+        format!("{} ({}: {})", name_of(run.trace, entry), words::percent(ratio(entry.total, whole)), how_long(entry))
+    };
+    let named: Vec<String> = named.map(in_words).collect();
+    if named.is_empty() { None } else { Some(words::list(&named, MOST_NAMED)) }
+}
+
+fn gpu_parts(run: &Analysis) -> Option<String> {
+    let (rows, _, whole) = gpu_rows(run)?;
+    // The kernels' time includes the migrations.
+    let is_migration = |entry: &&Entry| run.trace.summary_of(SummaryKind::Migration).any(|row| row.name == entry.name);
+    let rows: Vec<Entry> = rows.iter().filter(|entry| !is_migration(entry)).take(MOST_NAMED).copied().collect();
+    Some(format!("The GPU's time goes to {}.", shares(run, &rows, whole)?))
+}
+
+fn reformats(run: &Analysis) -> Option<String> {
+    let (layers, _, whole) = gpu_rows(run)?;
+    let reformats = layers.iter().filter(|entry| is_tensorrt_reformat(run.trace.recorded(entry.name)));
+    let share = ratio(reformats.map(|entry| entry.total).sum(), whole);
+    let sentence = format!(
+        "{} goes to layers that only reformat. Each change of precision, layout or device between layers needs one.",
+        words::percent(share)
+    );
+    if share >= WORTH_A_WORD { Some(sentence) } else { None }
+}
+
+fn host_total(run: &Analysis, sums: &Sums) -> Option<String> {
+    let host = sums.host.filter(|_| is_pytorchs(run.trace))?;
+    let mut rows: Vec<Entry> = run.tables.host_operators.iter().chain(&run.tables.calls).copied().collect();
+    rows.sort_by_key(|entry| -entry.total);
+    let parts = shares(run, &rows, host).map(|parts| format!(", and goes to {parts}")).unwrap_or_default();
+    Some(format!("The host's time adds up to {} over all threads{parts}.", words::time(host)))
+}
+
+/// Sorts the calls' time into what was only waiting, and what was not.
+fn waiting(run: &Analysis, sums: &Sums) -> Option<String> {
+    let mut waiting: Vec<&CallSum> = sums.calls.iter().filter(|call| call.waits()).collect();
+    if waiting.is_empty() {
+        // With no sync, a free that took about as long as the GPU worked did the waiting.
+        let is_as_long = |call: &&CallSum| (0.5..1.5).contains(&ratio(call.entry.total, run.totals.busy));
+        waiting.extend(sums.of_kind(|kind| kind == CallKind::Free).find(is_as_long));
+    }
+    let top = waiting.first()?;
+    let time = waiting.iter().map(|call| call.recurring().time).sum();
+    if sums.share(time) < WORTH_A_WORD {
+        return None;
+    }
+    let like = if waiting.len() > 1 { " and its like" } else { "" };
+    let subject = format!("The {} in {}{like}", words::time(time), run.trace.shown(top.entry.name));
+    Some(match sums.gpu {
+        Some(gpu) if gpu.is_positive() && time > 2 * gpu => format!(
+            "{subject} is more than the GPU's work explains. Several threads may wait at once, or the calls are many, \
+             or another process holds the GPU."
+        ),
+        _ if top.kind.is_copy() => {
+            format!("{subject} is the host waiting for copies, and for the kernels before them.")
+        }
+        _ => format!("{subject} is the host waiting for the GPU's work, not a cost of its own."),
+    })
+}
+
+/// Slow launches are easily taken for launch overhead.
+fn blocked_launches(sums: &Sums) -> Option<String> {
+    let launches = sums.launches();
+    let is_explained = sums.kernels.is_none_or(|kernels| ratio(kernels, launches.time) >= MOST);
+    if launches.count < FEWEST_CALLS
+        || launches.mean() <= SLOW_LAUNCH
+        || sums.share(launches.time) < MOST
+        || !is_explained
+    {
+        return None;
+    }
+    Some(format!(
+        "The {} in launches is probably no overhead: at {} each, they wait for a GPU whose queue is full, or for their \
+         own kernels if CUDA_LAUNCH_BLOCKING is set (inferred).",
+        words::time(launches.time),
+        words::time(launches.mean())
+    ))
+}
+
+/// Allocations that take long, and that few frees match.
+fn growing_pool(run: &Analysis, sums: &Sums) -> Option<String> {
+    let allocation = sums.of_kind(|kind| kind == CallKind::Allocate).find(|call| call.entry.count >= FEWEST_CALLS)?;
+    let sentence = format!(
+        "Few frees match the {} of {}, so they are probably start-up, or a pool that is still growing (inferred). Profile \
+         after some warm-up passes.",
+        words::count(allocation.entry.count, "call"),
+        run.trace.shown(allocation.entry.name)
+    );
+    if sums.share(allocation.recurring().time) >= 2.0 * WORTH_A_WORD { Some(sentence) } else { None }
+}
+
+fn ranges(run: &Analysis, sums: &Sums) -> Option<String> {
+    run.trace.wholes.time_of(SummaryKind::Range)?;
+    let in_words = |entry: &Entry| format!("\"{}\" ({})", name_of(run.trace, entry), how_long(entry));
+    let named: Vec<String> = run.tables.ranges.iter().take(MOST_NAMED).map(in_words).collect();
+    let top = run.tables.ranges.first()?;
+    let lone = top.max.filter(|max| top.count > 2 && ratio(*max, top.total) >= MOST);
+    let lone = lone.map(|max| format!(" One instance of the first takes {}, as start-up would.", words::time(max)));
+    let caveat =
+        if sums.gpu.is_none() { " Ranges may nest, and hold GPU time only where they wait for it." } else { "" };
+    Some(format!("The longest ranges are {}.{}{caveat}", words::list(&named, MOST_NAMED), lone.unwrap_or_default()))
+}
+
+/// Beside other tables, only a wait that idle threads do not make is worth a word.
+fn os_calls(run: &Analysis, sums: &Sums) -> Option<String> {
+    let trace = run.trace;
+    let whole = run.trace.wholes.time_of(SummaryKind::Os)?;
+    let meaning = |entry: &Entry| match WaitKind::of_call(trace.recorded(entry.name))? {
+        WaitKind::Lock => Some("threads waiting for a lock, which may be yours or the driver's"),
+        WaitKind::Sleep => Some("threads sleeping"),
+        WaitKind::Input if trace.recorded(entry.name).contains("read") => Some("threads reading files or pipes"),
+        _ => None,
+    };
+    let notable = run.tables.os_calls.iter().filter(|entry| ratio(entry.total, whole) >= WORTH_A_WORD);
+    if let Some((entry, meaning)) = notable.clone().find_map(|entry| Some((entry, meaning(entry)?))) {
+        return Some(format!("The {} in {} is {meaning}.", words::time(entry.total), trace.shown(entry.name)));
+    }
+    let names: Vec<String> = notable.map(|entry| trace.shown(entry.name).to_owned()).collect();
+    if names.is_empty() || sums.host.is_some() || sums.gpu.is_some() {
+        return None;
+    }
+    Some(format!(
+        "The time in {} is summed over all threads, idle ones too: CUDA's own helpers wait in poll and sem_timedwait for \
+         the whole run, and the driver works in ioctl.",
+        words::list(&names, MOST_NAMED)
+    ))
+}

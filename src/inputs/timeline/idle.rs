@@ -1,0 +1,118 @@
+//! The best answer that the account allows, for a GPU whose idle time no priced cause explains.
+
+use crate::base::stats::Tally;
+use crate::base::{Cover, Duration, words};
+use crate::inputs::Analysis;
+use crate::phases::{Activity, account};
+use crate::trace::Name;
+
+pub struct Idle {
+    pub headline: String,
+    /// How much it is, and what to do.
+    pub sentence: String,
+}
+
+impl Idle {
+    pub fn of(run: &Analysis) -> Option<Self> {
+        if !run.is_replayable() || !run.has_loop() {
+            return None;
+        }
+        let window = run.phases.window;
+        let parts = account(run, window);
+        let (activity, time) = parts
+            .into_iter()
+            .find(|(activity, _)| !matches!(activity, Activity::DeviceWork | Activity::Transferring))?;
+        let (what, next) = match activity {
+            Activity::Unseen => unseen(run),
+            Activity::Launching | Activity::Managing | Activity::OtherCalls if 2 * idle_in_first_uses(run) > time => (
+                "one-time work in first calls".to_owned(),
+                "Later passes will not pay that. Record several of them to judge the loop.",
+            ),
+            Activity::Unexplained => (
+                "late starts of work that was ready".to_owned(),
+                "Something outside the trace may hold the GPU: another process, graphics, or a power state.",
+            ),
+            _ => (activity.names().1.to_owned(), next_step(activity)),
+        };
+        if activity == Activity::Unsettled {
+            let share = words::percent(run.share_of_loop(run.mean_load(|load| load.in_collectives(window))));
+            return Some(Self {
+                headline: format!("{share} of the time is in collectives: a late rank or the network"),
+                sentence: unsettled(run).to_owned(),
+            });
+        }
+        let subject = match (run.loads.len() > 1, activity == Activity::Unseen) {
+            (false, false) => "The GPU is",
+            (false, true) => "The GPU seems",
+            (true, false) => "The GPUs are",
+            (true, true) => "The GPUs seem",
+        };
+        let idle = if run.loads.is_empty() { "nothing on the GPU" } else { "no work on the mean GPU" };
+        Some(Self {
+            headline: format!("{subject} idle {} of the time: {what}", words::percent(1.0 - run.busy_share())),
+            sentence: format!(
+                "Of the {} with {idle}, {} goes to {what}. {next}",
+                words::time(window.len() - run.worked(window)),
+                words::time(time)
+            ),
+        })
+    }
+}
+
+fn unsettled(run: &Analysis) -> &'static str {
+    let collectives = &run.graph.collectives;
+    if collectives.missing() > 0 || collectives.ranks.len() == 1 {
+        "The ranks that were given cannot tell which. The note below says what to add."
+    } else {
+        "Those collectives could not be matched between the ranks, so the trace cannot tell which. Record all ranks \
+         over the same steps, with NVTX ranges or PyTorch's profiler, which name the communicators."
+    }
+}
+
+fn idle_in_first_uses(run: &Analysis) -> Duration {
+    let first_uses: Cover = run.phases.first_uses.iter().map(|event| event.span.clip(run.phases.window)).collect();
+    first_uses.total() - first_uses.shared_with(&run.busy)
+}
+
+fn next_step(activity: Activity) -> &'static str {
+    match activity {
+        Activity::Launching | Activity::Syncing | Activity::OtherCalls => {
+            "No one fix would save a tenth of the loop; fewer, larger kernels with fewer syncs between them would help."
+        }
+        Activity::Copying => "Fewer and larger copies, from pinned or prefetched memory, would shorten that.",
+        Activity::Managing => "Those calls do not repeat in this trace, so they may be set-up. Record more iterations.",
+        Activity::OtherRank => {
+            "No rank is slower than the rest, so they seem to take turns, as a pipeline's stages do. More micro-batches \
+             in flight would fill those gaps."
+        }
+        Activity::OtherGpu => {
+            "The GPUs take turns. Split each batch, so that one GPU starts on a part while the other works."
+        }
+        Activity::Profiler => "The program is faster without it. Record fewer kinds of event.",
+        _ => "No one fix would save a tenth of the loop. NVTX ranges around the host's stages would name that time.",
+    }
+}
+
+/// What holds the streams, by the calls before the waits that outlast the recorded work.
+fn unseen(run: &Analysis) -> (String, &'static str) {
+    let graph = &run.graph;
+    let held = |step| {
+        let late = graph.chains.first_op(step).map_or(graph.own(step), |op| graph.lag(op));
+        let holder = if late > graph.pace.short_lag { graph.holder_before(step)? } else { return None };
+        Some(((graph.chains.steps.name[holder], graph.is_lost(holder)), late))
+    };
+    let holders: Tally<(Name, bool)> = run.phases.steady_steps().filter_map(held).collect();
+    match holders.ranked().first() {
+        Some(((_, true), _)) => {
+            ("kernels that the profiler lost".to_owned(), "The GPU was probably busy then. Record a shorter run.")
+        }
+        Some(((call, false), _)) => (
+            format!("streams held by {}", run.trace.shown(*call)),
+            "The trace does not show that work, so nothing is priced. Shorten it, or give it a stream of its own.",
+        ),
+        None => (
+            "syncs that outlast the recorded work".to_owned(),
+            "They wait for something that the trace does not show, so nothing is priced.",
+        ),
+    }
+}

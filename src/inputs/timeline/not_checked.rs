@@ -1,0 +1,69 @@
+//! The checks that a recording does not allow, and what would allow them.
+
+use crate::inputs::Analysis;
+use crate::trace::{Captured, Recorder, Trace};
+
+pub fn sentences(run: &Analysis) -> Vec<String> {
+    let trace = run.trace;
+    let graph = &run.graph;
+    let mut notes = Vec::new();
+    if run.sampled.is_some() {
+        return vec!["Syncs, copies, launches and streams were not checked: samples do not show CUDA calls.".into()];
+    }
+    if run.sums.is_some() {
+        return vec![
+            "A summary has no order in time, so it cannot show when the GPU was idle, nor what a fix would save."
+                .into(),
+        ];
+    }
+    if !run.is_replayable() {
+        return vec![
+            "Locks, syncs, launches, streams and host time were not checked: that needs CUDA calls and their \
+             GPU work on one timeline."
+                .into(),
+        ];
+    }
+    if trace.platform.recorder == Some(Recorder::PyTorch) {
+        notes.push(beyond_pytorchs_profiler(trace));
+    } else if !trace.captured.intersects(Captured::OS_CALLS | Captured::THREAD_STATES) {
+        let causes = if trace.has(Captured::SCHEDULER) { "python-gil was" } else { "python-gil and input-wait were" };
+        let why = match trace.platform.recorder {
+            Some(recorder) => format!("{} records no OS calls", recorder.label()),
+            None => "no OS calls were recorded (--trace=osrt)".to_owned(),
+        };
+        notes.push(format!("{causes} not checked, and app-lock only by timing: {why}."));
+    }
+    if graph.modes.inferred {
+        notes.push("default-stream was checked only by timing: some streams' flags were not recorded.".into());
+    }
+    if graph.capacity.assumed {
+        notes.push("The GPU's size was not recorded, so how far kernels can overlap is assumed.".into());
+    }
+    if run.may_hide_dla() {
+        let why = match trace.platform.recorder {
+            Some(recorder) => format!("{} cannot see the DLA, so its work looks like idle time.", recorder.label()),
+            None => "no DLA submission was recorded, and the DLA cannot be seen otherwise.".to_owned(),
+        };
+        notes.push(format!(
+            "dla-serialized was not checked: {why} If you use the DLA, record with `nsys profile \
+             --trace=cuda,nvtx,osrt,cudla`."
+        ));
+    }
+    if trace.platform.is_jetson() && trace.board.samples.is_empty() {
+        notes.push("low-clocks was not checked: give a tegrastats log of the same run beside the trace.".into());
+    }
+    notes
+}
+
+fn beyond_pytorchs_profiler(trace: &Trace) -> String {
+    let has_functions = trace.stacks.has_timed_functions();
+    let (gil, waits) = match (trace.has(Captured::THREAD_STATES), has_functions) {
+        (true, _) => ("", ""),
+        (false, true) => ("python-gil, ", " app-lock and input-wait were checked only in Python's own waits."),
+        (false, false) => ("python-gil, ", " app-lock was checked only by timing, and input-wait only in DataLoaders."),
+    };
+    format!(
+        "{gil}page-faults and startup-jit were not checked, nor default-stream against streams made outside PyTorch: \
+         its profiler cannot show them.{waits}"
+    )
+}

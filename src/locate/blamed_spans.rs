@@ -1,0 +1,143 @@
+//! The stretches of threads in which a cause's time lies.
+
+use crate::base::{Duration, Span, ratio};
+use crate::catalog::WaitKind;
+use crate::inputs::Analysis;
+use crate::timeline::StepId;
+use crate::trace::{OpId, StackId, ThreadId, Trace, Wait, WaitId};
+
+#[derive(Clone, Copy)]
+pub struct Site {
+    pub thread: ThreadId,
+    pub span: Span,
+    /// What it costs, which need not be its length.
+    pub time: Duration,
+    /// Where one was recorded for just this stretch.
+    pub stack: Option<StackId>,
+}
+
+impl Site {
+    pub fn stretch(thread: ThreadId, span: Span) -> Self {
+        Self { thread, span, time: span.len(), stack: None }
+    }
+
+    pub fn call(run: &Analysis, step: StepId, time: Duration) -> Self {
+        let call = run.step(step);
+        Self { thread: run.graph.chains.caller(step), span: call.span, time, stack: call.stack }
+    }
+
+    /// The call that launched an operation, if it was recorded.
+    pub fn launch_of(run: &Analysis, op: OpId, time: Duration) -> Option<Self> {
+        Some(Self::call(run, run.graph.chains.launcher[op]?, time))
+    }
+
+    /// The same with the framework's code before it, since few of Python's samples fall in the call alone.
+    pub fn dispatch_of(run: &Analysis, op: OpId, time: Duration) -> Option<Self> {
+        let launch = Self::launch_of(run, op, time)?;
+        let gap = run.graph.chains.gap(run.graph.chains.launcher[op]?);
+        if run.trace.python_samples.is_empty() {
+            return Some(launch);
+        }
+        let start = gap.end - gap.len().min(run.graph.pace.short_gap);
+        Some(Self { span: Span::new(start, launch.span.end), ..launch })
+    }
+
+    pub fn gap_before(run: &Analysis, step: StepId, time: Duration) -> Self {
+        let chains = &run.graph.chains;
+        let span = run.pauses.before(step).map_or(chains.gap(step), |pause| pause.span);
+        Self { time, ..Self::stretch(chains.caller(step), span) }
+    }
+
+    /// The part of it that lies in `span`.
+    fn part(self, span: Span) -> Self {
+        let span = span.clip(self.span);
+        Self { span, time: self.time.scaled(ratio(span.len(), self.span.len())), ..self }
+    }
+
+    /// The thread's recorded waits that begin in it.
+    fn waits(self, trace: &Trace) -> impl Iterator<Item = Wait> {
+        let starts = |wait: WaitId| trace.waits.span[wait].start;
+        let inside = trace
+            .waits_of(self.thread)
+            .narrowed(|wait| starts(wait) < self.span.start, |wait| starts(wait) >= self.span.end);
+        inside.map(|wait| trace.waits.get(wait)).filter(|wait| wait.kind != WaitKind::Wake)
+    }
+
+    /// Its time, spread over those of its waits that pass. With none, the wait was inferred, and it stays whole.
+    pub fn in_waits(self, trace: &Trace, is_meant: impl Fn(WaitKind) -> bool) -> Vec<Self> {
+        let mut waits: Vec<Wait> = self.waits(trace).filter(|wait| is_meant(wait.kind)).collect();
+        // The scheduler sees the sleep of an OS call again, with no stack. Waits come in the order of their starts.
+        let mut call_ends = self.span.start;
+        waits.retain(|wait| {
+            if wait.kind != WaitKind::OffCpu {
+                call_ends = call_ends.max(wait.span.end);
+            }
+            wait.kind != WaitKind::OffCpu || wait.span.start >= call_ends
+        });
+        self.spread_over(waits.into_iter().map(|wait| Self { stack: wait.stack, ..self.part(wait.span) }).collect())
+    }
+
+    /// Its time, spread over what its waits leave.
+    pub fn between_waits(self, trace: &Trace) -> Vec<Self> {
+        let mut parts = Vec::new();
+        let mut from = self.span.start;
+        for wait in self.waits(trace) {
+            parts.push(self.part(Span::new(from, wait.span.start)));
+            from = from.max(wait.span.end);
+        }
+        parts.push(self.part(Span::new(from, self.span.end)));
+        self.spread_over(parts)
+    }
+
+    fn spread_over(self, mut parts: Vec<Self>) -> Vec<Self> {
+        parts.retain(|part| !part.span.is_empty());
+        let length: Duration = parts.iter().map(|part| part.span.len()).sum();
+        for part in &mut parts {
+            part.time = self.time.scaled(ratio(part.span.len(), length));
+        }
+        if parts.is_empty() { vec![self] } else { parts }
+    }
+}
+
+#[derive(Default)]
+pub struct Sites {
+    pub list: Vec<Site>,
+    /// Only the samples in which a thread had the interpreter lock count.
+    pub of_gil_holders: bool,
+}
+
+/// Joins neighbours that are alike, since a burst of launches has millions.
+impl FromIterator<Site> for Sites {
+    fn from_iter<I: IntoIterator<Item = Site>>(sites: I) -> Self {
+        let mut list: Vec<Site> = Vec::new();
+        for site in sites.into_iter().filter(|site| site.time.is_positive()) {
+            let is_plain = |site: &Site| site.stack.is_none() && site.time == site.span.len();
+            match list.last_mut() {
+                Some(last)
+                    if (last.thread, last.span.end) == (site.thread, site.span.start)
+                        && is_plain(last)
+                        && is_plain(&site) =>
+                {
+                    *last = Site::stretch(site.thread, last.span.hull(site.span));
+                }
+                _ => list.push(site),
+            }
+        }
+        Self { list, of_gil_holders: false }
+    }
+}
+
+impl Sites {
+    pub fn time(&self) -> Duration {
+        self.list.iter().map(|site| site.time).sum()
+    }
+
+    /// What lies in a stretch, of one thread or of any.
+    pub fn within(&self, thread: Option<ThreadId>, span: Span) -> Self {
+        let own = self
+            .list
+            .iter()
+            .filter(|site| thread.is_none_or(|thread| site.thread == thread) && site.span.touches(span));
+        Self { of_gil_holders: self.of_gil_holders, ..own.map(|site| site.part(span)).collect() }
+    }
+}

@@ -1,0 +1,123 @@
+//! The one frame of a stack that the user should look at, and what it called.
+
+use super::stack_times::Hit;
+use crate::catalog::{CUDA, Owner, bare, is_gpu_framework};
+use crate::inputs::Analysis;
+use crate::trace::{Frame, FrameKind, Name, Trace};
+use rustc_hash::FxHashSet;
+
+/// What a place is known by, the most telling first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Spot {
+    /// A function, with its file and line if it is Python's.
+    Code(Frame),
+    Operator(Name),
+    Range(Name),
+    Library(Name),
+    Interpreter,
+    /// The program's own native code, with no symbols.
+    Stripped,
+    /// In no operator and no range.
+    Outside,
+}
+
+pub struct Placed {
+    pub spot: Spot,
+    pub library: Option<Name>,
+    /// The operator, or the library's function, that the time is in.
+    pub callee: Option<Name>,
+}
+
+/// The names of a run's kernels, without their template arguments, which symbol tables spell in other ways.
+pub struct Kernels(FxHashSet<String>);
+
+impl Kernels {
+    pub fn of(run: &Analysis) -> Self {
+        Self(run.tables.ops.iter().map(|entry| bare(run.trace.recorded(entry.name))).collect())
+    }
+}
+
+/// `None` where a hit shows only CUDA, the C runtime or the operating system.
+pub fn place(trace: &Trace, kernels: &Kernels, hit: &Hit) -> Option<Placed> {
+    let mut frames: Vec<Frame> = hit.stack.into_iter().flat_map(|stack| trace.stacks.frames(stack)).collect();
+    frames.reverse();
+    let own = own_frame(trace, kernels, &frames);
+    let called = &frames[own.map_or(0, |at| at + 1)..];
+    // What starts a thread or the program is no callee.
+    let called = &called[called.iter().rposition(|frame| frame.owner == Owner::Interpreter).map_or(0, |at| at + 1)..];
+    let library = library(called);
+    let operator = operator(trace, called);
+    let spot = match (own, operator, hit.range, library) {
+        (Some(at), ..) => Spot::Code(frames[at]),
+        (None, Some(operator), ..) => Spot::Operator(operator),
+        (None, None, Some(range), _) => Spot::Range(range),
+        (None, None, None, Some(library)) if trace.recorded(library) != CUDA => Spot::Library(library),
+        _ if frames.iter().any(|frame| frame.owner == Owner::Program && frame.function.is_none()) => Spot::Stripped,
+        _ if frames.last().is_some_and(|frame| frame.owner == Owner::Interpreter) => Spot::Interpreter,
+        _ if hit.stack.is_none() => Spot::Outside,
+        _ => return None,
+    };
+    let callee = if own.is_some() { callee(trace, called, library, operator) } else { None };
+    Some(Placed { spot, library, callee })
+}
+
+/// The innermost frame of the user's own. A program that is itself a package, such as a server, has none, and then
+/// the package that was entered first stands in.
+fn own_frame(trace: &Trace, kernels: &Kernels, frames: &[Frame]) -> Option<usize> {
+    // The compiler writes a host function of each kernel's name, which only launches it.
+    let is_stub = |frame: &Frame| {
+        frame.kind == FrameKind::Native
+            && frame.function.is_none_or(|name| kernels.0.contains(&bare(trace.recorded(name))))
+    };
+    let is_own = |frame: &Frame| frame.owner == Owner::Program && !is_stub(frame);
+    let mut in_python = frames.iter().rposition(|frame| is_own(frame) && frame.is_python());
+    // A comprehension or a lambda on its caller's line is no place of its own.
+    let line = |at: usize| (frames[at].file, frames[at].line);
+    while let Some(at) = in_python.filter(|at| *at > 0 && line(at - 1) == line(*at)) {
+        in_python = Some(at - 1);
+    }
+    in_python.or_else(|| frames.iter().rposition(is_own)).or_else(|| {
+        let mut packages = frames.iter().filter(|frame| frame.is_python() && frame.owner == Owner::Library);
+        // A framework's decorators and launchers wrap the packages that are built on it.
+        let is_built_on_top =
+            |frame: &&Frame| !frame.library.is_some_and(|name| is_gpu_framework(trace.recorded(name)));
+        let first = packages.clone().find(is_built_on_top).or(packages.next())?.library;
+        frames.iter().rposition(|frame| frame.is_python() && frame.library == first)
+    })
+}
+
+/// The first library among some frames. The standard library and the driver count only where there is no other.
+fn library(called: &[Frame]) -> Option<Name> {
+    let of = |owner: Owner| called.iter().filter(|frame| frame.owner == owner).find_map(|frame| frame.library);
+    of(Owner::Library).or_else(|| of(Owner::Runtime)).or_else(|| of(Owner::Driver))
+}
+
+/// The stage that some frames are in, or else the operator that their code called.
+fn operator(trace: &Trace, called: &[Frame]) -> Option<Name> {
+    let stage = called.iter().find(|frame| frame.kind == FrameKind::Stage);
+    stage.and_then(|frame| frame.function).or_else(|| called_operator(trace, called))
+}
+
+/// ATen's operators call each other, and the outermost is the one that was asked for. Others, such as a compiled
+/// region, only wrap those inside them.
+pub fn called_operator(trace: &Trace, outermost_first: &[Frame]) -> Option<Name> {
+    let mut operators =
+        outermost_first.iter().filter(|frame| frame.kind == FrameKind::Operator).filter_map(|frame| frame.function);
+    let is_asked_for = |name: &Name| ["aten::", "c10d::"].iter().any(|start| trace.recorded(*name).starts_with(start));
+    operators.clone().find(is_asked_for).or_else(|| operators.next_back())
+}
+
+/// What the user's line calls, where that has a name which the user would know.
+fn callee(trace: &Trace, called: &[Frame], library: Option<Name>, operator: Option<Name>) -> Option<Name> {
+    if called.iter().any(|frame| frame.kind == FrameKind::Stage) {
+        return operator;
+    }
+    let first = called.iter().find(|frame| {
+        frame.library == library && (library.is_some() || frame.kind == FrameKind::Builtin) && frame.function.is_some()
+    })?;
+    let is_private = |name: &Name| {
+        let text = trace.recorded(*name);
+        text.starts_with(['_', '<']) || ["wrap", "decorate", "inner", "THP"].iter().any(|word| text.contains(word))
+    };
+    first.function.filter(|name| !is_private(name)).or(operator)
+}

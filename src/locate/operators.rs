@@ -1,0 +1,95 @@
+//! Ties the GPU's work to the operators and modules that launched it.
+
+use super::key::called_operator;
+use crate::base::Span;
+use crate::base::stats::Tally;
+use crate::inputs::{Analysis, Entry, by_name, sort_by_cost};
+use crate::trace::{Frame, FrameKind, Name, StackId, Trace};
+use anyhow::Result;
+use rustc_hash::FxHashMap;
+
+#[derive(Clone, Copy, Default)]
+pub struct Launcher {
+    pub operator: Option<Name>,
+    /// The innermost one's class.
+    pub module: Option<Name>,
+}
+
+impl Launcher {
+    pub fn of(trace: &Trace, stack: StackId) -> Self {
+        let mut frames: Vec<Frame> = trace.stacks.frames(stack).collect();
+        let module = frames.iter().find(|frame| frame.kind == FrameKind::Module).and_then(|frame| frame.function);
+        frames.reverse();
+        Self { operator: called_operator(trace, &frames), module }
+    }
+}
+
+/// All are empty for a trace with no operators.
+#[derive(Default)]
+pub struct OperatorTables {
+    /// Of GPU work, the most time first.
+    pub operators: Vec<Entry>,
+    pub modules: Vec<Entry>,
+    /// By the name of the work: what launched more than half of its time.
+    pub launchers: FxHashMap<Name, Launcher>,
+}
+
+/// The work that each operator or module launched.
+#[derive(Default)]
+struct Launched {
+    by: Vec<Name>,
+    spans: Vec<Span>,
+    /// By the work's name, then the launcher's.
+    times: Tally<(Name, Name)>,
+}
+
+impl Launched {
+    fn add(&mut self, launcher: Option<Name>, work: Name, span: Span) {
+        if let Some(launcher) = launcher {
+            self.by.push(launcher);
+            self.spans.push(span);
+            self.times.add((work, launcher), span.len());
+        }
+    }
+
+    fn table(&self, trace: &Trace) -> Result<Vec<Entry>> {
+        let mut table = by_name(&self.by, &self.spans)?;
+        sort_by_cost(trace, &mut table);
+        Ok(table)
+    }
+
+    fn main_launchers(&self, run: &Analysis) -> FxHashMap<Name, Name> {
+        let totals: FxHashMap<Name, _> = run.tables.ops.iter().map(|entry| (entry.name, entry.total)).collect();
+        let main =
+            self.times.iter().filter(|((work, _), sum)| totals.get(work).is_some_and(|total| 2 * sum.time > *total));
+        main.map(|(pair, _)| pair).collect()
+    }
+}
+
+impl OperatorTables {
+    pub fn new(run: &Analysis) -> Result<Self> {
+        let trace = run.trace;
+        let chains = &run.graph.chains;
+        if trace.scopes.is_empty() {
+            return Ok(Self { operators: run.tables.operator_work.clone(), ..Self::default() });
+        }
+        let mut known = FxHashMap::default();
+        let mut operators = Launched::default();
+        let mut modules = Launched::default();
+        for op in trace.ops.ids() {
+            let Some(stack) = chains.launcher[op].and_then(|step| chains.steps.stack[step]) else { continue };
+            let launcher = *known.entry(stack).or_insert_with(|| Launcher::of(trace, stack));
+            operators.add(launcher.operator, trace.ops.name[op], trace.ops.span[op]);
+            modules.add(launcher.module, trace.ops.name[op], trace.ops.span[op]);
+        }
+        let operator = operators.main_launchers(run);
+        let module = modules.main_launchers(run);
+        let launcher =
+            |work: Name| Launcher { operator: operator.get(&work).copied(), module: module.get(&work).copied() };
+        Ok(Self {
+            operators: operators.table(trace)?,
+            modules: modules.table(trace)?,
+            launchers: run.tables.ops.iter().map(|entry| (entry.name, launcher(entry.name))).collect(),
+        })
+    }
+}

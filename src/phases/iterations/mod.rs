@@ -1,0 +1,102 @@
+//! Finds a run's iterations: from a marker kernel, the user's timestamps, NVTX ranges, or repeating launches.
+
+mod landmarks;
+mod layers;
+mod markers;
+mod ranges;
+mod sequence;
+mod sharing;
+#[cfg(test)]
+mod tests;
+
+pub use layers::may_be_layers;
+pub use ranges::unnumbered;
+
+use crate::base::{Duration, Instant, Span};
+use crate::catalog::PROFILER_STEP;
+use crate::timeline::Graph;
+use crate::trace::{Name, ThreadId};
+use ranges::Families;
+
+/// What the user has marked as iterations needs only two to be believed. What is guessed needs three.
+const FEWEST_MARKED: usize = 2;
+const FEWEST_GUESSED: usize = 3;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Origin {
+    Timestamps(Name),
+    Marker(Name),
+    Nvtx(Name),
+    Sequence,
+    /// A benchmark's record of each inference.
+    Inferences,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Iteration {
+    pub span: Span,
+    pub thread: Option<ThreadId>,
+}
+
+impl Iteration {
+    pub fn lies_mostly_in(&self, span: Span) -> bool {
+        2 * self.span.overlap(span) >= self.span.len()
+    }
+}
+
+pub struct Iterations {
+    pub origin: Origin,
+    /// By start. There are at least two.
+    pub list: Vec<Iteration>,
+}
+
+impl Iterations {
+    pub fn find(graph: &Graph) -> Option<Self> {
+        let trace = graph.trace;
+        if let Some(marker) = trace.markers.first()
+            && let Some(found) = Self::of(Origin::Marker(*marker), markers::between_markers(graph))
+        {
+            return Some(found);
+        }
+        let inferences =
+            trace.inferences.iter().map(|one| Iteration { span: one.upload.hull(one.download), thread: None });
+        if let Some(found) = Self::of(Origin::Inferences, inferences.collect()) {
+            return Some(found);
+        }
+        let families = Families::new(graph);
+        let chosen = trace.iteration_label.and_then(|label| trace.ranges.iter().find(|range| range.name == label));
+        let best = |own: bool| match chosen {
+            Some(range) => Some(range.name).filter(|_| range.own == own),
+            None => families.best(graph, own),
+        };
+        if let Some(name) = best(true) {
+            return Self::of(Origin::Timestamps(name), families.instances(trace, name, true));
+        }
+        let (origin, list) = match best(false) {
+            Some(name) => (Origin::Nvtx(name), ranges::end_to_end(graph, families.instances(trace, name, false))),
+            // What repeats inside one step of a job is its layers, or the syncs between its collectives.
+            None if graph.collectives.ranks.len() > 1 && trace.names.find(PROFILER_STEP).is_some() => return None,
+            None => {
+                let repeats = sequence::repeats(graph);
+                let passes = layers::passes_around(graph, &repeats);
+                (Origin::Sequence, passes.map_or(repeats, |passes| ranges::end_to_end(graph, passes)))
+            }
+        };
+        Self::of(origin, sharing::each_once(graph, list))
+    }
+
+    fn of(origin: Origin, mut list: Vec<Iteration>) -> Option<Self> {
+        list.sort_by_key(|iteration| iteration.span);
+        let fewest = if origin == Origin::Sequence { FEWEST_GUESSED } else { FEWEST_MARKED };
+        if list.len() >= fewest { Some(Self { origin, list }) } else { None }
+    }
+
+    /// The place in the list of the last iteration that had begun by `time`, or of the first.
+    pub fn number_at(&self, time: Instant) -> usize {
+        self.list.partition_point(|iteration| iteration.span.start <= time).saturating_sub(1)
+    }
+
+    pub fn lengths(&self) -> impl Iterator<Item = Duration> + Clone {
+        self.list.iter().map(|iteration| iteration.span.len())
+    }
+}

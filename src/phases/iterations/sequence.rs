@@ -1,0 +1,146 @@
+//! Iterations from a sequence of launches that repeats.
+
+use super::{FEWEST_GUESSED, Iteration, landmarks};
+use crate::base::{Instant, Span};
+use crate::phases::searches::searches;
+use crate::timeline::{Graph, StepId};
+use crate::trace::{Name, Op, OpId, OpKind, StreamId, ThreadId, Trace};
+use rustc_hash::FxHashSet;
+
+/// The period is sought in at most this many tokens, after the first third and before the last twentieth.
+const PROBE: usize = 100_000;
+/// A period of names and streams is believed if the probe holds this many. Else the names alone must repeat.
+const FEWEST_PERIODS_ON_STREAMS: usize = 8;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Word {
+    Sync,
+    Launch(OpKind, Name),
+}
+
+/// One launch of a sequence, or one or more syncs.
+#[derive(Clone, Copy)]
+pub struct Token {
+    pub word: Word,
+    stream: Option<StreamId>,
+    span: Span,
+}
+
+pub struct Rhythm {
+    /// The place of the last token of each iteration.
+    pub ends: Vec<usize>,
+    /// How many tokens one has.
+    pub period: usize,
+}
+
+pub fn repeats(graph: &Graph) -> Vec<Iteration> {
+    if graph.chains.steps.is_empty() {
+        let tokens: Vec<Token> = graph.chains.ops_by_start.iter().map(|op| launch(graph.trace.ops.get(*op))).collect();
+        return cut_into_periods(graph.trace, &tokens, None);
+    }
+    let main_threads = graph.trace.threads.ids().filter(|thread| graph.timing.is_main[*thread]);
+    let trying = trying_out(graph);
+    main_threads
+        .flat_map(|thread| cut_into_periods(graph.trace, &tokens_of(graph, thread, &trying), Some(thread)))
+        .collect()
+}
+
+/// The steps of an autotuner, whose trials repeat too but are no passes of the program's loop.
+fn trying_out(graph: &Graph) -> FxHashSet<StepId> {
+    let ops = &graph.trace.ops;
+    let mut steps = FxHashSet::default();
+    for search in searches(graph, |_, _| true).into_iter().filter(|search| search.moves_on) {
+        let names: FxHashSet<Name> = search.tried.iter().map(|(name, _)| *name).collect();
+        let is_trial = |op: OpId| ops.kind[op] == OpKind::Memset || names.contains(&ops.name[op]);
+        steps.extend(search.steps.filter(|step| graph.chains.first_op(*step).is_none_or(is_trial)));
+    }
+    steps
+}
+
+fn launch(op: Op) -> Token {
+    Token { word: Word::Launch(op.kind, op.name), stream: Some(op.stream), span: op.span }
+}
+
+fn tokens_of(graph: &Graph, thread: ThreadId, trying: &FxHashSet<StepId>) -> Vec<Token> {
+    let steps = graph.chains.of_thread(thread);
+    let mut tokens: Vec<Token> = Vec::with_capacity(steps.len());
+    for step in steps.filter(|step| !trying.contains(step)) {
+        let call = graph.span(step);
+        if let Some(op) = graph.chains.first_op(step) {
+            let token = launch(graph.trace.ops.get(op));
+            tokens.push(Token { span: Span::new(call.start, token.span.end), ..token });
+        } else if graph.kind(step).is_sync() {
+            match tokens.last_mut() {
+                // A sync that comes much later, as an autotuner's first does, belongs to the next iteration.
+                Some(last) if last.word == Word::Sync && call.start - last.span.end > graph.pace.dispatch_gap => {}
+                Some(last) if last.word == Word::Sync => last.span.end = call.end,
+                Some(_) => tokens.push(Token { word: Word::Sync, stream: None, span: call }),
+                None => {}
+            }
+        }
+    }
+    tokens
+}
+
+fn cut_into_periods(trace: &Trace, tokens: &[Token], thread: Option<ThreadId>) -> Vec<Iteration> {
+    if tokens.len() < 2 * FEWEST_GUESSED {
+        return Vec::new();
+    }
+    let from = tokens.len() / 3;
+    let probe = from..(tokens.len() - tokens.len() / 20).min(from + PROBE);
+    let exact = exact_rhythm(tokens, probe);
+    let levels = landmarks::levels(trace, tokens);
+    let level = landmarks::pass_of_the_loop(&levels, exact.as_ref().map(|rhythm| rhythm.ends.len()));
+    let Some(Rhythm { ends, period }) = level.map(|level| level.rhythm(tokens.len())).or(exact) else {
+        return Vec::new();
+    };
+    let mut first = (ends[0] + 1).saturating_sub(period);
+    let mut start = tokens[first].span.start;
+    let mut list = Vec::with_capacity(ends.len());
+    for last in ends {
+        let end = tokens[first..=last].iter().map(|token| token.span.end).fold(start, Instant::max);
+        list.push(Iteration { span: Span::new(start, end), thread });
+        first = last + 1;
+        start = end;
+    }
+    list
+}
+
+/// The shortest period of a sequence that holds at least two whole ones, by Knuth, Morris and Pratt's borders.
+fn exact_period<T: PartialEq>(items: &[T]) -> Option<usize> {
+    let mut border = vec![0; items.len()];
+    for at in 1..items.len() {
+        let mut length = border[at - 1];
+        while length > 0 && items[at] != items[length] {
+            length = border[length - 1];
+        }
+        border[at] = length + usize::from(items[at] == items[length]);
+    }
+    let period = items.len() - border.last()?;
+    if 2 * period <= items.len() { Some(period) } else { None }
+}
+
+/// The probe repeats exactly, and so does at least half of the sequence around it.
+fn exact_rhythm(tokens: &[Token], probe: std::ops::Range<usize>) -> Option<Rhythm> {
+    let from = probe.start;
+    let on_streams: Vec<(Word, Option<StreamId>)> =
+        tokens[probe].iter().map(|token| (token.word, token.stream)).collect();
+    let period = match exact_period(&on_streams) {
+        Some(period) if FEWEST_PERIODS_ON_STREAMS * period <= on_streams.len() => period,
+        // A program that makes a stream for each request repeats in its names alone.
+        _ => exact_period(&on_streams.iter().map(|(word, _)| *word).collect::<Vec<Word>>())?,
+    };
+    let repeats = |at: &usize| tokens[*at].word == tokens[at + period].word;
+    let first = (0..from).rev().take_while(repeats).last().unwrap_or(from);
+    let last = (from..tokens.len() - period).take_while(repeats).last().unwrap_or(from) + period;
+    if 2 * (last - first) < tokens.len() {
+        return None;
+    }
+    // An iteration ends with its sync, unless the loop itself begins and ends elsewhere.
+    let passes_to = |end: usize| (end + 1 - first) / period;
+    let sync = (last + 1 - period..=last).rfind(|at| tokens[*at].word == Word::Sync);
+    let end = sync.filter(|sync| passes_to(*sync) == passes_to(last)).unwrap_or(last);
+    let mut ends: Vec<usize> = (first + period - 1..=end).rev().step_by(period).collect();
+    ends.reverse();
+    Some(Rhythm { ends, period })
+}

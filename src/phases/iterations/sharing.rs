@@ -1,0 +1,31 @@
+//! An iteration that several threads or ranks share counts once.
+
+use super::Iteration;
+use crate::base::stats::Counts;
+use crate::timeline::{Graph, SAME_WORK};
+use crate::trace::ThreadId;
+use std::collections::BTreeSet;
+
+/// Two threads make as many passes if their counts differ by one, or by one in this many.
+const EQUAL_COUNTS: usize = 30;
+
+/// Leaves out the passes of those that work on the busiest thread's iterations: other ranks, and other stages of a
+/// pipeline. Threads that run the same kernels by themselves serve requests of their own, which add up.
+pub fn each_once(graph: &Graph, mut list: Vec<Iteration>) -> Vec<Iteration> {
+    let chains = &graph.chains;
+    let mut threads: BTreeSet<ThreadId> = list.iter().filter_map(|iteration| iteration.thread).collect();
+    let busiest = threads.iter().rev().copied().max_by_key(|thread| graph.timing.gpu_time[chains.leader(*thread)]);
+    let (Some(busiest), 2..) = (busiest, threads.len()) else { return list };
+    let counts: Counts<ThreadId> = list.iter().filter_map(|iteration| iteration.thread).collect();
+    let count = counts.of(&busiest);
+    let work = graph.work_of(chains.leader(busiest));
+    let is_a_stage = |thread: ThreadId| {
+        counts.of(&thread).abs_diff(count) <= (count / EQUAL_COUNTS).max(1)
+            && graph.launches(chains.leader(busiest))
+            && (chains.leader(thread) == chains.leader(busiest)
+                || work.likeness(&graph.work_of(chains.leader(thread))) < SAME_WORK)
+    };
+    threads.retain(|thread| *thread == busiest || !graph.is_one_job() && !is_a_stage(*thread));
+    list.retain(|iteration| iteration.thread.is_none_or(|thread| threads.contains(&thread)));
+    list
+}

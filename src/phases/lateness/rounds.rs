@@ -1,0 +1,66 @@
+//! Cuts a run at the moments when all of its ranks are level.
+
+use crate::base::{Column, Id, Instant, Span, filled};
+use crate::phases::Iterations;
+use crate::timeline::{Graph, Load, Member, RankId};
+
+/// A rank stands still in a collective if it works for less than one part in this many of the transfer.
+const STILL: i64 = 10;
+
+/// One moment on each rank.
+pub type Cut = Column<RankId, Instant>;
+
+/// At least two, in order. The first is the start of `window`, where the ranks need not be level.
+pub fn cuts(graph: &Graph, loads: &[Load], iterations: Option<&Iterations>, window: Span) -> Option<Vec<Cut>> {
+    let collectives = &graph.collectives;
+    let all = collectives.members.owners().map(|meeting| collectives.members.get(meeting));
+    let shared: Vec<&[Member]> = all.filter(|members| members.len() > 1 && window.contains(end_of(members))).collect();
+    let first = end_of(shared.first()?);
+    let last = end_of(shared.last()?);
+    let at = |time: Instant| -> Cut { filled(loads.len(), time) };
+
+    let stops_all = |members: &&&[Member]| {
+        // An all-to-all may be known only as sends and receives that all end together.
+        let end_together = members[members.len() - 1].transfer.end - end_of(members) <= graph.pace.short_lag;
+        members.len() == loads.len()
+            && (collectives.meetings[members[0].meeting].pattern.binds_all() || end_together && loads.len() > 2)
+            && members.iter().all(|member| stops(graph, &loads[member.rank.index()], member))
+    };
+    let barriers: Vec<&&[Member]> = shared.iter().filter(stops_all).collect();
+    let mut ends: Vec<Instant> = iterations.iter().flat_map(|found| &found.list).map(|one| one.span.end).collect();
+    ends.retain(|end| first <= *end && *end <= window.end);
+    ends.sort_unstable();
+
+    let mut cuts = vec![at(window.start)];
+    if barriers.len() > 1 && 2 * barriers.len() > ends.len() {
+        for members in barriers {
+            let mut cut = at(first);
+            for member in *members {
+                cut[member.rank] = member.transfer.end;
+            }
+            cuts.push(cut);
+        }
+    } else if ends.len() > 1 {
+        cuts.extend(ends.into_iter().map(at));
+    } else {
+        cuts.extend([first, last].map(at));
+    }
+    cuts.dedup();
+    if cuts.len() > 1 { Some(cuts) } else { None }
+}
+
+fn end_of(members: &[Member]) -> Instant {
+    members[0].transfer.end
+}
+
+/// The rank's work goes on only after this collective: none starts during it, and no other collective is queued.
+fn stops(graph: &Graph, load: &Load, member: &Member) -> bool {
+    let ops = &graph.trace.ops;
+    let span = member.span();
+    let next = load.ops_from(graph, span).iter().copied().find(|op| *op != member.op);
+    let runs_ahead = next.is_some_and(|next| match graph.collectives.member(next) {
+        Some(_) => graph.issued(next).is_none_or(|issued| issued < span.end),
+        None => ops.span[next].start < span.end - graph.pace.short_lag,
+    });
+    !runs_ahead && STILL * load.working.within(member.transfer) <= member.transfer.len()
+}

@@ -1,0 +1,142 @@
+//! Moves the steady state's ends to those of the loop: past loading, allocating after a warm-up and checking results.
+
+use super::Iterations;
+use crate::base::stats::{Counts, median};
+use crate::base::{Cover, Duration, Instant, Span};
+use crate::catalog::CallKind;
+use crate::timeline::{Graph, RankId};
+use crate::trace::{Captured, Name, OpId, OpKind, Process};
+use rustc_hash::FxHashMap;
+
+/// Set-up and clean-up lie within this share of the GPU's work from either end.
+const EDGE_SHARE: f64 = 0.05;
+/// An idle stretch there is no part of the loop if it is this many times longer than any in the loop.
+const ONE_OFF_IDLE: i64 = 3;
+/// More one-off stretches than this at the start are a phase of the program, not its set-up.
+const FEW_SET_UPS: usize = 8;
+/// More than this at the end, with the loop going on after each, are part of the loop.
+const FEW_STALLS: usize = 100;
+/// How many operations on each side of an idle stretch are compared, and how often a kernel of the loop comes in them.
+const NEARBY: usize = 2000;
+const FEWEST_REPEATS: usize = 3;
+/// A first iteration is like the others if it takes no more than this many times as long.
+const LIKE_THE_OTHERS: i64 = 2;
+/// A wait of this many short lags has a reason.
+const UNSEEN_IN_SHORT_LAGS: i64 = 25;
+
+/// Where the program started the profiler, if the loop begins right there with no warm-up.
+pub fn opening_of_capture(graph: &Graph, iterations: &Iterations) -> Option<Instant> {
+    let first = iterations.list[0];
+    let before = graph.chains.by_start.iter().take_while(|step| graph.span(**step).start < first.span.end);
+    let start = before.filter(|step| graph.kind(**step) == CallKind::ProfilerStart).last()?;
+    let opening = graph.span(*start).end;
+    let usual = median(iterations.lengths().skip(1));
+    if first.span.end - opening <= LIKE_THE_OTHERS * usual { Some(opening) } else { None }
+}
+
+/// The capture began in mid-run, and the first work or a sync before it waited for work that has no rows.
+pub fn begins_behind_unseen_work(graph: &Graph) -> bool {
+    let chains = &graph.chains;
+    let Some(&first) = chains.ops_by_start.first().filter(|_| graph.trace.has(Captured::MID_RUN)) else { return false };
+    let before = chains.by_start.iter().take_while(|step| graph.span(**step).start < graph.trace.ops.span[first].start);
+    let syncs = before.filter(|step| graph.kind(**step).is_sync()).map(|step| graph.own(*step));
+    syncs.chain([graph.lag(first)]).any(|wait| wait > UNSEEN_IN_SHORT_LAGS * graph.pace.short_lag)
+}
+
+/// The start of the first iteration, if all before it in `window` is a model being loaded: uploads, and next to no
+/// kernel time.
+pub fn after_loading(graph: &Graph, iterations: &Iterations, window: Span) -> Option<Instant> {
+    let ops = &graph.trace.ops;
+    let first = iterations.list[0].span;
+    let lead = Span::new(window.start, first.start);
+    if lead.len() <= first.len() || !window.contains(first.start) {
+        return None;
+    }
+    let time_in = |span: Span, is_wanted: fn(OpKind) -> bool| -> Duration {
+        ops.ids().filter(|op| is_wanted(ops.kind[*op])).map(|op| ops.span[op].overlap(span)).sum()
+    };
+    let computing = time_in(lead, OpKind::computes);
+    let uploading = time_in(lead, |kind| kind == OpKind::Upload);
+    let is_loading = uploading > computing && computing <= time_in(window, OpKind::computes).scaled(EDGE_SHARE);
+    if is_loading { Some(first.start) } else { None }
+}
+
+/// The part of `window` in which the profilers of all ranks were running, in any of their `groups`.
+pub fn on_all_ranks(graph: &Graph, groups: &[Vec<RankId>], window: Span) -> Span {
+    let trace = graph.trace;
+    if graph.collectives.ranks.len() < 2 {
+        return window;
+    }
+    let mut recorded: FxHashMap<Process, Span> = FxHashMap::default();
+    let of_threads = trace.threads.ids().flat_map(|thread| {
+        let spans = [trace.calls_of(thread).of(&trace.calls.span), trace.ranges_of(thread).of(&trace.ranges.span)];
+        spans.map(|spans| (trace.process_of(thread), spans))
+    });
+    let of_streams =
+        trace.streams.ids().map(|stream| (trace.streams[stream].process, trace.ops_on(stream).of(&trace.ops.span)));
+    for (process, spans) in of_threads.chain(of_streams) {
+        if let (Some(first), Some(last)) = (spans.first(), spans.last()) {
+            let so_far = recorded.entry(process).or_insert(*first);
+            *so_far = so_far.hull(*first).hull(*last);
+        }
+    }
+    let common = |group: &Vec<RankId>| {
+        group.iter().map(|rank| recorded[&graph.collectives.ranks[*rank].process]).fold(window, Span::clip)
+    };
+    groups.iter().map(common).filter(|span| !span.is_empty()).reduce(Span::hull).unwrap_or(window)
+}
+
+pub fn without_set_up(graph: &Graph, busy: &Cover, window: Span) -> Span {
+    let total = busy.within(window);
+    let edge = total.scaled(EDGE_SHARE);
+    let mut head = Vec::new();
+    let mut tail = Vec::new();
+    let mut longest_in_loop = Duration::ZERO;
+    let mut worked = Duration::ZERO;
+    let mut last_end = window.start;
+    for hole in busy.holes(window) {
+        worked += hole.start - last_end;
+        last_end = hole.end;
+        if hole.len() <= graph.pace.short_gap {
+            continue;
+        }
+        if worked <= edge {
+            head.push(hole);
+        } else if worked >= total - edge {
+            tail.push(hole);
+        } else {
+            longest_in_loop = longest_in_loop.max(hole.len());
+        }
+    }
+    let is_one_off = |hole: &Span| hole.len() > ONE_OFF_IDLE * longest_in_loop;
+    let clean_up = tail.into_iter().filter(is_one_off).take(FEW_STALLS).find(|hole| !loop_goes_on(graph, *hole));
+    let set_ups: Vec<Span> = head.iter().copied().filter(is_one_off).collect();
+    let is_a_phase = set_ups.len() > FEW_SET_UPS && set_ups.len() > head.len() / 2;
+    let start = match set_ups.last() {
+        Some(hole) if !is_a_phase => resumed(graph, *hole),
+        _ => None,
+    };
+    Span::new(start.unwrap_or(window.start), clean_up.map_or(window.end, |hole| hole.start))
+}
+
+/// The operations that start before an idle stretch ends, and those from then on.
+fn around<'g>(graph: &'g Graph, hole: Span) -> (&'g [OpId], &'g [OpId]) {
+    let order = &graph.chains.ops_by_start;
+    order.split_at(order.partition_point(|op| graph.trace.ops.span[*op].start < hole.end))
+}
+
+/// When the call began that ended an idle stretch.
+fn resumed(graph: &Graph, hole: Span) -> Option<Instant> {
+    let step = graph.chains.launcher[*around(graph, hole).1.first()?]?;
+    Some(graph.span(step).start.clamp(hole.start, hole.end))
+}
+
+/// The kernels just after an idle stretch were also running just before it, so it is a stall and not the loop's end.
+fn loop_goes_on(graph: &Graph, hole: Span) -> bool {
+    let ops = &graph.trace.ops;
+    let (before, after) = around(graph, hole);
+    let computes = |op: &&OpId| ops.kind[**op].computes();
+    let known: Counts<Name> = before.iter().rev().take(NEARBY).filter(computes).map(|op| ops.name[*op]).collect();
+    let next: Vec<Name> = after.iter().take(NEARBY).filter(computes).map(|op| ops.name[*op]).collect();
+    2 * next.iter().filter(|name| known.of(name) >= FEWEST_REPEATS).count() > next.len()
+}

@@ -1,0 +1,374 @@
+//! Chooses between causes that explain the same time. It knows nothing of a run but what each set of fixes saves.
+
+use crate::base::{Duration, ratio};
+use crate::causes::Claim;
+use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
+
+/// A saving under this share of its phase is not reported.
+pub const WORTH_SHOWING: f64 = 0.03;
+/// A saving of this share of its phase is worth making.
+pub const WORTH_FIXING: f64 = 0.1;
+/// A general cause is a symptom if less than this share of its saving survives the other fixes.
+const SURVIVES: f64 = 0.3;
+/// Two general causes are two cures for the same idle time if the lesser saves this share of the greater.
+const ALTERNATIVE: f64 = 0.5;
+
+/// A cause lies inside an enclosing one if less than this share of its saving survives that one's fix.
+const INSIDE: f64 = 0.5;
+
+/// A cause with a priced fix. The ranking knows it by its place in the list.
+#[derive(Clone, Copy)]
+pub struct Contender {
+    /// What its fix saves by itself.
+    pub alone: Duration,
+    pub general: bool,
+    pub claim: Claim,
+}
+
+/// The steady state that the savings come out of.
+#[derive(Clone, Copy)]
+pub struct Loop {
+    pub length: Duration,
+    /// The time that a GPU worked in it.
+    pub busy: Duration,
+}
+
+/// How a cause stands to the others.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "kind", content = "cause", rename_all = "kebab-case")]
+pub enum Role<Other> {
+    Primary,
+    /// That cause's fix removes most of this one.
+    SymptomOf(Other),
+    /// Either fix recovers the same time.
+    AlternativeTo(Other),
+    /// This fix saves little until that one is made.
+    MaskedBy(Other),
+}
+
+impl<Other> Role<Other> {
+    pub fn map<T>(self, convert: impl FnOnce(Other) -> T) -> Role<T> {
+        match self {
+            Self::Primary => Role::Primary,
+            Self::SymptomOf(other) => Role::SymptomOf(convert(other)),
+            Self::AlternativeTo(other) => Role::AlternativeTo(convert(other)),
+            Self::MaskedBy(other) => Role::MaskedBy(convert(other)),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Placing {
+    pub contender: usize,
+    pub role: Role<usize>,
+    /// Its saving alone. For a symptom, what is left after the fixes ahead of it.
+    pub saving: Duration,
+    /// For a masked cause, what it saves after the other fixes.
+    pub after_others: Option<Duration>,
+    /// What it is sorted by: its saving, unless it comes after a preferred cause that saves less.
+    pub weight: Duration,
+}
+
+pub struct Ranking {
+    /// The causes to report, the most important first.
+    pub placings: Vec<Placing>,
+    /// Each symptom with the cause that it belongs to, whether or not enough is left of it to be reported.
+    pub symptoms: Vec<(usize, usize)>,
+    /// An enclosing cause, and the one inside it that explains most of it.
+    pub inner: Option<(usize, usize)>,
+    /// What the reported fixes save together.
+    pub together: Duration,
+}
+
+/// `saving` says what two or more contenders' fixes save together.
+pub fn rank(contenders: &[Contender], steady: Loop, saving: &(dyn Fn(&[usize]) -> Duration + Sync)) -> Ranking {
+    let ranking = Ranking { placings: Vec::new(), symptoms: Vec::new(), inner: None, together: Duration::ZERO };
+    let mut ranker = Ranker { contenders, steady, saving, ranking };
+    let enclosed = ranker.enclosed();
+    let outside = (0..contenders.len()).filter(|one| enclosed.iter().all(|placing| placing.contender != *one));
+    let (general, specific): (Vec<usize>, Vec<usize>) = outside.partition(|one| contenders[*one].general);
+    let (specific, mut hidden) = ranker.split_by_worth(specific);
+    let (general, faint) = ranker.split_by_worth(general);
+
+    ranker.place_specific(specific);
+    ranker.place_masked(&mut hidden);
+    ranker.place_general(general);
+    // Where the GPU's own work would be the limit, nothing can be hiding.
+    if !faint.is_empty() && ratio(steady.busy, steady.length - ranker.ranking.together) < 1.0 - WORTH_FIXING {
+        hidden.extend(faint);
+        ranker.place_masked(&mut hidden);
+    }
+    ranker.place_enclosed(enclosed);
+    ranker.ranking.placings.sort_by_key(|placing| -placing.weight);
+    ranker.ranking
+}
+
+struct Ranker<'a> {
+    contenders: &'a [Contender],
+    steady: Loop,
+    saving: &'a (dyn Fn(&[usize]) -> Duration + Sync),
+    ranking: Ranking,
+}
+
+impl Ranker<'_> {
+    fn alone(&self, one: usize) -> Duration {
+        self.contenders[one].alone
+    }
+
+    fn saving_of(&self, set: &[usize]) -> Duration {
+        match set {
+            [] => Duration::ZERO,
+            [only] => self.alone(*only),
+            _ => (self.saving)(set),
+        }
+    }
+
+    fn placed(&self) -> Vec<usize> {
+        self.ranking.placings.iter().map(|placing| placing.contender).collect()
+    }
+
+    /// What the causes placed so far save together with some more.
+    fn saving_with(&self, more: &[usize]) -> Duration {
+        self.saving_of(&[&self.placed(), more].concat())
+    }
+
+    fn share(&self, saving: Duration) -> f64 {
+        ratio(saving, self.steady.length)
+    }
+
+    fn is_worth_showing(&self, one: usize, saving: Duration) -> bool {
+        self.share(saving) >= WORTH_SHOWING || self.contenders[one].claim == Claim::Always
+    }
+
+    /// Those that are worth showing for what they save alone, the largest first; and the rest.
+    fn split_by_worth(&self, some: Vec<usize>) -> (Vec<usize>, Vec<usize>) {
+        let (mut shown, rest): (Vec<usize>, Vec<usize>) =
+            some.into_iter().partition(|one| self.is_worth_showing(*one, self.alone(*one)));
+        shown.sort_by_key(|one| -self.alone(*one));
+        (shown, rest)
+    }
+
+    fn primary(&self, contender: usize) -> Placing {
+        let saving = self.alone(contender);
+        Placing { contender, role: Role::Primary, saving, after_others: None, weight: saving }
+    }
+
+    /// What `one` saves once the fix for `other` is made.
+    fn left_after(&self, one: usize, other: usize) -> Duration {
+        self.saving_of(&[other, one]) - self.alone(other)
+    }
+
+    /// Of some other causes, the first with the least `key`. A key costs a replay, so a lone cause needs none.
+    fn least_by(others: &[usize], key: impl Fn(usize) -> Duration + Sync) -> usize {
+        if let [only] = others {
+            return *only;
+        }
+        let keyed = others.par_iter().enumerate().map(|(place, other)| (key(*other), place));
+        let (_, place) = keyed.min().expect("a role names one of at least one other cause");
+        others[place]
+    }
+
+    /// The causes inside an enclosing one, each with what is left of it.
+    fn enclosed(&mut self) -> Vec<Placing> {
+        let all = 0..self.contenders.len();
+        let is_shown = |one: usize| self.is_worth_showing(one, self.alone(one));
+        let Some(outer) = all.clone().find(|one| self.contenders[*one].claim == Claim::Enclosing && is_shown(*one))
+        else {
+            return Vec::new();
+        };
+        let inside = |one: usize| {
+            let left = self.left_after(one, outer).or_zero();
+            let placing = Placing { role: Role::SymptomOf(outer), saving: left, weight: left, ..self.primary(one) };
+            if left < self.alone(one).scaled(INSIDE) { Some(placing) } else { None }
+        };
+        let others = all.into_par_iter().filter(|one| *one != outer && is_shown(*one));
+        let enclosed: Vec<Placing> = others.filter_map(inside).collect();
+        let explains =
+            |placing: &&Placing| self.alone(placing.contender) - placing.saving >= self.alone(outer).scaled(INSIDE);
+        let by_worth = |one: &usize| (!self.contenders[*one].general, self.alone(*one));
+        let inner = enclosed.iter().filter(explains).map(|placing| placing.contender).max_by_key(by_worth);
+        self.ranking.inner = inner.map(|inner| (outer, inner));
+        self.ranking.symptoms.extend(enclosed.iter().map(|placing| (placing.contender, outer)));
+        enclosed
+    }
+
+    fn place_enclosed(&mut self, mut enclosed: Vec<Placing>) {
+        enclosed.retain(|placing| self.share(placing.saving) >= WORTH_SHOWING);
+        if !enclosed.is_empty() {
+            self.ranking.placings.extend(enclosed);
+            self.ranking.together = self.saving_with(&[]);
+        }
+    }
+
+    fn place_specific(&mut self, specific: Vec<usize>) {
+        self.ranking.together = self.saving_of(&specific);
+        self.ranking.placings = specific.into_iter().map(|one| self.primary(one)).collect();
+    }
+
+    /// Places the causes that save little alone, because another holds the run back just as much, but much after it.
+    fn place_masked(&mut self, hidden: &mut Vec<usize>) {
+        let all = [&self.placed(), &hidden[..]].concat();
+        if hidden.is_empty() || all.len() < 2 {
+            return;
+        }
+        let with_all = self.saving_of(&all);
+        if self.share(with_all - self.ranking.together) < WORTH_FIXING {
+            return;
+        }
+        let unmask = |&one: &usize| {
+            let others: Vec<usize> = all.iter().copied().filter(|other| *other != one).collect();
+            let gain = with_all - self.saving_of(&others);
+            if self.share(gain) < WORTH_FIXING {
+                return None;
+            }
+            let role = Role::MaskedBy(Self::least_by(&others, |other| -self.left_after(one, other)));
+            Some(Placing { role, after_others: Some(gain), ..self.primary(one) })
+        };
+        let masked: Vec<Placing> = hidden.par_iter().filter_map(unmask).collect();
+        hidden.retain(|one| masked.iter().all(|placing| placing.contender != *one));
+        self.ranking.placings.extend(masked);
+        self.ranking.together = self.saving_with(&[]);
+    }
+
+    /// Each general cause counts for what is left after the specific ones, and after the general ones ahead of it.
+    fn place_general(&mut self, mut general: Vec<usize>) {
+        let best = general.first().map_or(Duration::ZERO, |one| self.alone(*one));
+        let is_preferred = |one: usize| match self.contenders[one].claim {
+            Claim::PreferredFrom(share) => self.alone(one) >= best.scaled(share),
+            Claim::BySaving | Claim::Always | Claim::Enclosing => false,
+        };
+        general.sort_by_key(|one| !is_preferred(*one));
+        let specifics = self.ranking.placings.len();
+        let after_specifics = self.ranking.together;
+        let with_specifics: Vec<Duration> =
+            general.par_iter().with_max_len(1).map(|one| self.saving_with(&[*one])).collect();
+        for (one, with_specifics) in general.into_iter().zip(with_specifics) {
+            let ahead = &self.ranking.placings[specifics..];
+            let with_all = if ahead.is_empty() { with_specifics } else { self.saving_with(&[one]) };
+            let remainder = (with_all - self.ranking.together).or_zero();
+            let mut placing = self.primary(one);
+            placing.role = self.role_of_general(one, remainder, with_specifics - after_specifics, ahead.first());
+            if let Role::SymptomOf(owner) = placing.role {
+                self.ranking.symptoms.push((one, owner));
+                placing.saving = remainder;
+            }
+            placing.weight = ahead.last().map_or(placing.saving, |last| last.weight.min(placing.saving));
+            if self.is_worth_showing(one, placing.weight) {
+                self.ranking.together = self.ranking.together.max(with_all);
+                self.ranking.placings.push(placing);
+            }
+        }
+    }
+
+    /// `remainder` is what it saves after all the causes placed so far, and `first` the first general one among them.
+    fn role_of_general(
+        &self,
+        one: usize,
+        remainder: Duration,
+        after_specifics: Duration,
+        first: Option<&Placing>,
+    ) -> Role<usize> {
+        let alone = self.alone(one);
+        let most_gone = self.alone(one).scaled(SURVIVES);
+        let placed = self.placed();
+        if remainder >= most_gone || placed.is_empty() {
+            return Role::Primary;
+        }
+        if let Some(first) = first
+            && after_specifics >= most_gone
+            && alone >= first.saving.scaled(ALTERNATIVE)
+        {
+            return Role::AlternativeTo(first.contender);
+        }
+        Role::SymptomOf(Self::least_by(&placed, |other| self.left_after(one, other)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{Contender, Loop, Ranking, Role, rank};
+    use crate::base::{Duration, millis};
+    use crate::causes::Claim;
+    use std::ops::Range;
+
+    const SPECIFIC: bool = false;
+    const GENERAL: bool = true;
+    const SECOND_LONG: Loop = Loop { length: millis(1000), busy: millis(100) };
+
+    /// Each fix removes the idle milliseconds in its range. What two fixes both remove is saved once.
+    fn rank_removing(fixes: &[(bool, Claim, Range<i64>)]) -> Ranking {
+        let saving = |set: &[usize]| {
+            millis((0..1000).filter(|ms| set.iter().any(|fix| fixes[*fix].2.contains(ms))).count() as i64)
+        };
+        let contenders: Vec<Contender> = fixes
+            .iter()
+            .enumerate()
+            .map(|(one, (general, claim, _))| Contender { alone: saving(&[one]), general: *general, claim: *claim })
+            .collect();
+        rank(&contenders, SECOND_LONG, &saving)
+    }
+
+    fn roles(ranking: &Ranking) -> Vec<(usize, Role<usize>, Duration)> {
+        ranking.placings.iter().map(|placing| (placing.contender, placing.role, placing.saving)).collect()
+    }
+
+    #[test]
+    fn independent_causes_are_all_primary_and_a_tiny_one_goes() {
+        let ranking = rank_removing(&[
+            (SPECIFIC, Claim::BySaving, 0..200),
+            (GENERAL, Claim::BySaving, 200..600),
+            (SPECIFIC, Claim::BySaving, 600..610),
+        ]);
+        assert_eq!(roles(&ranking), [(1, Role::Primary, millis(400)), (0, Role::Primary, millis(200))]);
+        assert_eq!(ranking.together, millis(600));
+    }
+
+    #[test]
+    fn a_symptom_belongs_to_the_fix_that_removes_it_and_not_to_the_largest() {
+        let ranking = rank_removing(&[
+            (SPECIFIC, Claim::BySaving, 0..500),
+            (SPECIFIC, Claim::BySaving, 500..700),
+            (GENERAL, Claim::BySaving, 500..740),
+        ]);
+        assert_eq!(roles(&ranking)[2], (2, Role::SymptomOf(1), millis(40)));
+        assert_eq!(ranking.symptoms, [(2, 1)]);
+    }
+
+    #[test]
+    fn a_symptom_with_nothing_left_is_only_named() {
+        let ranking = rank_removing(&[(SPECIFIC, Claim::BySaving, 0..500), (GENERAL, Claim::BySaving, 0..400)]);
+        assert_eq!((roles(&ranking), ranking.symptoms), (vec![(0, Role::Primary, millis(500))], vec![(1, 0)]));
+    }
+
+    #[test]
+    fn a_late_ranks_own_cause_goes_inside_it_unless_every_rank_has_it() {
+        let ranking = rank_removing(&[(SPECIFIC, Claim::BySaving, 0..600), (SPECIFIC, Claim::Enclosing, 0..500)]);
+        assert_eq!(roles(&ranking), [(1, Role::Primary, millis(500)), (0, Role::SymptomOf(1), millis(100))]);
+        assert_eq!(ranking.inner, Some((1, 0)));
+        let ranking = rank_removing(&[(SPECIFIC, Claim::BySaving, 0..600), (SPECIFIC, Claim::Enclosing, 0..200)]);
+        assert_eq!(roles(&ranking), [(0, Role::Primary, millis(600)), (1, Role::Primary, millis(200))]);
+    }
+
+    #[test]
+    fn two_cures_for_one_stall_are_alternatives_and_the_preferred_leads() {
+        let ranking =
+            rank_removing(&[(GENERAL, Claim::BySaving, 0..500), (GENERAL, Claim::PreferredFrom(0.5), 0..450)]);
+        assert_eq!(roles(&ranking), [(1, Role::Primary, millis(450)), (0, Role::AlternativeTo(1), millis(500))]);
+        assert_eq!(ranking.together, millis(500));
+    }
+
+    #[test]
+    fn a_cause_that_waits_behind_another_is_masked_by_it() {
+        // Two threads of 1000 and 700 ms, whose fixes bring each to 100 ms. The third fix shortens neither.
+        let saving = |set: &[usize]| {
+            let length = |fix: usize, unfixed: i64| if set.contains(&fix) { 100 } else { unfixed };
+            millis(1000 - length(1, 1000).max(length(2, 700)))
+        };
+        let contenders =
+            [0, 1, 2].map(|one| Contender { alone: saving(&[one]), general: false, claim: Claim::BySaving });
+        let ranking = rank(&contenders, SECOND_LONG, &saving);
+        assert_eq!(roles(&ranking), [(1, Role::Primary, millis(300)), (2, Role::MaskedBy(1), Duration::ZERO)]);
+        assert_eq!((ranking.placings[1].after_others, ranking.together), (Some(millis(600)), millis(900)));
+    }
+}

@@ -1,0 +1,43 @@
+//! Finds and runs nsys, nvprof and tegrastats, and samples Python beside them.
+
+mod failures;
+mod launcher;
+mod locate;
+mod machine;
+mod nsys;
+mod run;
+mod sampler;
+pub mod signals;
+mod tegrastats;
+
+pub use failures::{FORKED_CURE, NOTHING_SEEN};
+pub use launcher::Launch;
+pub use locate::{Profiler, find_profiler};
+pub use machine::private_names;
+pub use nsys::{TooOld, export, export_command};
+pub use run::{CAPTURES, Recording, may_run_python, record_program};
+pub use sampler::HEADER as SAMPLES_HEADER;
+pub use tegrastats::STAMP as TEGRASTATS_STAMP;
+
+use std::io::Write;
+use std::process::Command;
+
+/// Writes a line of progress on standard error.
+pub fn tell(line: &str) {
+    _ = writeln!(std::io::stderr(), "{line}");
+}
+
+/// A command as it would be typed, safe to paste into a shell.
+pub fn shown(command: &Command) -> String {
+    let words = std::iter::once(command.get_program()).chain(command.get_args());
+    words.map(|word| quoted(&word.to_string_lossy())).collect::<Vec<_>>().join(" ")
+}
+
+/// One word of a command, quoted where a shell would read more into it.
+pub fn quoted(word: &str) -> String {
+    let word = crate::base::words::printable(word);
+    if !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || "-_=,./:".contains(c)) {
+        return word;
+    }
+    shlex::try_quote(&word).map(String::from).unwrap_or_default()
+}

@@ -1,0 +1,157 @@
+//! The command lines of nsys.
+
+use super::locate::find_nsys;
+use super::{quoted, shown};
+use crate::base::cleanup::{Background, Scratch};
+use crate::base::words;
+use crate::trace::version;
+use anyhow::{Context, Result, bail};
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+/// nsys takes the interpreter lock for each sample. At its default rate that cuts other threads' waits for the lock to a
+/// quarter, and at this one by a tenth.
+const PYTHON_SAMPLING: [&str; 2] = ["--python-sampling=true", "--python-sampling-frequency=200"];
+/// From 80 µs. A stack for every call would slow the short ones by half.
+const STACKS_OF_LONG_CALLS: &str = "--cudabacktrace=kernel:80000,memory:80000,sync:80000,other:80000";
+
+/// nsys refused a report that a later version made.
+#[derive(Debug)]
+pub struct TooOld {
+    /// The version that made the report, and the installed one.
+    versions: Vec<String>,
+}
+
+impl TooOld {
+    fn in_message(said: &str) -> Option<Self> {
+        let (_, from) = said.split_once("created in")?;
+        let versions = from.split(['(', ')']).filter_map(|part| version(part.split('-').next()?)).collect();
+        if from.contains("newer than") { Some(Self { versions }) } else { None }
+    }
+}
+
+impl std::error::Error for TooOld {}
+
+impl std::fmt::Display for TooOld {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        let (theirs, ours) = match &self.versions[..] {
+            [theirs, ours, ..] => (format!("nsys {theirs}"), format!(" ({ours})")),
+            _ => ("a later nsys".to_owned(), String::new()),
+        };
+        write!(
+            out,
+            "was made by {theirs}, and the nsys here{ours} is too old to read it. Install that version or a later one, \
+             or export the report to SQLite on the machine that recorded it"
+        )
+    }
+}
+
+/// What this version says of one of its commands.
+pub fn help(nsys: &Path, command: &str) -> String {
+    let said = Command::new(nsys).args([command, "--help"]).output().map(|help| [help.stdout, help.stderr].concat());
+    String::from_utf8_lossy(&said.unwrap_or_default()).into_owned()
+}
+
+/// Versions 2023.1 to 2024.3 sample Python, but have no way to export the samples' frames.
+pub fn exports_frames(nsys: &Path) -> bool {
+    help(nsys, "export").contains("--include-json")
+}
+
+/// What the user can run to convert a report.
+pub fn export_command(report: &Path) -> String {
+    let from = report.to_string_lossy();
+    let to = report.with_extension("sqlite");
+    format!("nsys export --type sqlite --output {} {}", quoted(&to.to_string_lossy()), quoted(&from))
+}
+
+/// Converts a report into a database in `scratch`. `None` when no nsys is installed.
+pub fn export(report: &Path, scratch: &Scratch) -> Result<Option<PathBuf>> {
+    find_nsys().map(|nsys| export_with(&nsys, report, scratch)).transpose()
+}
+
+pub fn export_with(nsys: &Path, report: &Path, scratch: &Scratch) -> Result<PathBuf> {
+    let database = scratch.file("export.sqlite");
+    let mut report = std::path::absolute(report)?;
+    if !report.extension().is_some_and(|extension| extension == "nsys-rep" || extension == "qdrep") {
+        // nsys goes by the extension.
+        let link = scratch.file("report.nsys-rep");
+        std::os::unix::fs::symlink(&report, &link)?;
+        report = link;
+    }
+    let mut command = Command::new(nsys);
+    command.args(["export", "--type", "sqlite", "--output"]).arg(&database);
+    // Without this, Python's samples are exported with no frames.
+    if exports_frames(nsys) {
+        command.arg("--include-json=true");
+    }
+    run_quietly(command.arg(report), scratch, &database)?;
+    Ok(database)
+}
+
+/// Finishes the raw capture that nsys leaves when its importer did not run.
+pub fn import(nsys: &Path, capture: &Path, scratch: &Scratch) -> Result<PathBuf> {
+    let host = nsys.canonicalize()?.ancestors().nth(2).map(Path::to_owned).unwrap_or_default();
+    let importer =
+        host.read_dir()?.flatten().map(|entry| entry.path().join("QdstrmImporter")).find(|path| path.is_file());
+    let importer = importer.context("this nsys has no QdstrmImporter")?;
+    let report = capture.with_extension("nsys-rep");
+    run_quietly(Command::new(importer).arg("-i").arg(capture), scratch, &report)?;
+    Ok(report)
+}
+
+/// Runs a command that is to write `product`, and shows its words only if it does not.
+fn run_quietly(command: &mut Command, scratch: &Scratch, product: &Path) -> Result<()> {
+    let log = scratch.file("nsys.log");
+    let sink = File::create(&log)?;
+    command.env("TMPDIR", scratch.file("")).stdin(Stdio::null()).stdout(sink.try_clone()?).stderr(sink);
+    let status = Background::spawn(command).and_then(|mut child| child.wait());
+    let status = status.with_context(|| format!("cannot run {}", shown(command)))?;
+    if !status.success() || !product.exists() {
+        let said = std::fs::read_to_string(log).unwrap_or_default();
+        if let Some(too_old) = TooOld::in_message(&said) {
+            return Err(too_old.into());
+        }
+        let last = said.lines().rfind(|line| !line.trim().is_empty()).unwrap_or("no message");
+        bail!("{} failed ({status}): {}", shown(command), words::cut(last.trim(), 300));
+    }
+    Ok(())
+}
+
+/// The flags of `nsys profile` that the diagnosis needs, among those that `help` shows this version to have.
+/// Our own sampler stands down beside that of nsys, so that one is asked for only if nsys `exports_frames`.
+pub fn profile_flags(help: &str, python: bool, exports_frames: bool, jetson: bool) -> Vec<String> {
+    let mut traced = vec!["cuda", "nvtx", "osrt"];
+    let optional = [("python-gil", python), ("cudla", jetson)];
+    traced.extend(optional.iter().filter(|(name, wanted)| *wanted && help.contains(name)).map(|(name, _)| name));
+    let mut flags = vec![format!("--trace={}", traced.join(","))];
+    if python && exports_frames && help.contains("--python-sampling") {
+        flags.extend(PYTHON_SAMPLING.map(String::from));
+    }
+    if !python && help.contains("--cudabacktrace") {
+        flags.push(STACKS_OF_LONG_CALLS.to_owned());
+    }
+    if jetson && help.contains("--accelerator-trace") {
+        let accelerators = if help.contains("tegra-accelerators") { "tegra-accelerators" } else { "nvmedia" };
+        flags.push(format!("--accelerator-trace={accelerators}"));
+    }
+    flags
+}
+
+#[cfg(test)]
+mod tests {
+    use super::profile_flags;
+
+    #[test]
+    fn only_flags_that_the_version_knows_are_passed() {
+        let new = "'cuda', 'cudla', 'python-gil' --accelerator-trace 'tegra-accelerators'";
+        assert_eq!(profile_flags("'cuda', 'osrt'", true, true, true), ["--trace=cuda,nvtx,osrt"]);
+        assert_eq!(profile_flags("--python-sampling=", true, true, false)[1], "--python-sampling=true");
+        assert_eq!(profile_flags("--python-sampling=", true, false, false), ["--trace=cuda,nvtx,osrt"]);
+        assert_eq!(profile_flags(new, true, true, false), ["--trace=cuda,nvtx,osrt,python-gil"]);
+        assert_eq!(
+            profile_flags(new, false, true, true),
+            ["--trace=cuda,nvtx,osrt,cudla", "--accelerator-trace=tegra-accelerators"]
+        );
+    }
+}

@@ -1,0 +1,95 @@
+//! Samples the Python processes that a recording starts, from outside and without pausing them.
+
+mod file;
+mod nvml;
+mod processes;
+mod python;
+
+pub use file::HEADER;
+
+use anyhow::{Context, Result, anyhow};
+use file::SamplesFile;
+use nvml::Nvml;
+use processes::Family;
+use python::Pythons;
+use rustix::process::Pid;
+use std::path::Path;
+use std::sync::mpsc;
+use std::sync::mpsc::RecvTimeoutError;
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+/// Short enough to see a wait for the interpreter lock, and no round number, so that no loop keeps step with it.
+const PERIOD: Duration = Duration::from_micros(1937);
+/// How often new processes are looked for, and the GPU's load is read.
+const SLOW_PERIOD: Duration = Duration::from_millis(100);
+
+/// What the sampler saw of a run.
+#[derive(Default)]
+pub struct Seen {
+    /// The file holds a sample or a load.
+    pub has_data: bool,
+    /// Why a Python process could not be read, if none could.
+    pub failure: Option<String>,
+    /// A process that was forked, and ran no new program, started CUDA itself.
+    pub has_forked_cuda: bool,
+}
+
+pub struct Sampler {
+    /// Takes the exit status of a program that failed.
+    stop: mpsc::Sender<Option<u8>>,
+    thread: JoinHandle<Result<Seen>>,
+}
+
+impl Sampler {
+    /// Samples every descendant of this process from now on. `with_load` adds the GPU's load, where NVML gives it.
+    pub fn start(path: &Path, with_load: bool) -> Result<Self> {
+        // A profiler may start the program through a daemon, which would otherwise leave the family.
+        _ = rustix::process::set_child_subreaper(Some(rustix::process::getpid()));
+        let mut file = SamplesFile::create(path).with_context(|| format!("cannot write {}", path.display()))?;
+        let gpus = if with_load { Nvml::open() } else { None };
+        for (number, name) in gpus.iter().flat_map(Nvml::names) {
+            file.gpu(number, &name)?;
+        }
+        let (stop, stopped) = mpsc::channel();
+        Ok(Self { stop, thread: std::thread::spawn(move || sample(file, gpus, &stopped)) })
+    }
+
+    /// `exit_status` is that of a program that failed.
+    pub fn finish(self, exit_status: Option<u8>) -> Result<Seen> {
+        _ = self.stop.send(exit_status);
+        self.thread.join().map_err(|_| anyhow!("the sampler failed"))?
+    }
+}
+
+fn sample(mut file: SamplesFile, gpus: Option<Nvml>, stopped: &mpsc::Receiver<Option<u8>>) -> Result<Seen> {
+    let mut family = Family::default();
+    let mut pythons = Pythons::default();
+    let mut has_forked_cuda = false;
+    let mut next_look = Instant::now();
+    loop {
+        if Instant::now() >= next_look {
+            for load in gpus.iter().flat_map(Nvml::loads) {
+                file.load(load)?;
+            }
+            let members = family.members();
+            has_forked_cuda |= members.iter().any(|member| member.is_forked && member.uses_cuda);
+            pythons.follow(&members);
+            next_look = Instant::now() + SLOW_PERIOD;
+        }
+        let began = Instant::now();
+        pythons.sample(&mut file)?;
+        // On a slow board it takes no more than half of one core.
+        let rest = PERIOD.saturating_sub(began.elapsed()).max(began.elapsed());
+        let stop = stopped.recv_timeout(if pythons.is_empty() { SLOW_PERIOD / 4 } else { rest });
+        if stop != Err(RecvTimeoutError::Timeout) {
+            let has_data = file.finish(stop.ok().flatten())?;
+            return Ok(Seen { has_data, failure: pythons.failure(), has_forked_cuda });
+        }
+    }
+}
+
+/// Every process that trace-lens has started, and all that those have.
+pub fn descendants() -> Vec<Pid> {
+    Family::default().members().iter().filter_map(|member| Pid::from_raw(member.pid)).collect()
+}

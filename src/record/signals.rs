@@ -1,0 +1,171 @@
+//! What Ctrl-C, SIGTERM and SIGHUP do: the first one ends a recording, and any other ends trace-lens.
+
+use super::launcher::Session;
+use super::sampler::descendants;
+use super::tell;
+use crate::base::cleanup;
+use anyhow::Result;
+use rustix::process::{Pid, Signal, kill_process, kill_process_group};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
+use signal_hook::iterator::SignalsInfo;
+use signal_hook::iterator::exfiltrator::WithRawSiginfo;
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command};
+use std::sync::{Mutex, MutexGuard, PoisonError, mpsc};
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+/// `timeout` signals its child and then its whole group, microseconds apart. Signals this close count as one.
+const SAME_SIGNAL_WITHIN: Duration = Duration::from_millis(100);
+
+/// `nsys stop` fetches the events from the program first. It may then write a large report, or wait for a bash script
+/// to end, so the program gets its signal after this long at the latest. A guess; a whole stop takes 1 to 4 s.
+const TIME_TO_SAVE_EVENTS: Duration = Duration::from_secs(4);
+
+/// The process that a recording starts.
+pub enum Recorder {
+    /// It passes SIGINT and SIGTERM on to the program and saves its trace, but SIGHUP kills it. So it runs in a
+    /// process group of its own, and hears only what is passed on to it. An old version has no named session.
+    Nsys(Option<Session>),
+    Nvprof,
+    /// The user's program, with no profiler.
+    Program,
+}
+
+struct Running {
+    recorder: Recorder,
+    /// `None` once it has ended, while its trace is saved and analyzed.
+    pid: Option<Pid>,
+    stopped_at: Option<Instant>,
+    /// The thread that stops a session of nsys.
+    stopping: Option<JoinHandle<()>>,
+}
+
+static RUNNING: Mutex<Option<Running>> = Mutex::new(None);
+
+fn running() -> MutexGuard<'static, Option<Running>> {
+    RUNNING.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Running {
+    /// False for a signal that is to end trace-lens.
+    fn absorbs(&mut self, signal: i32, is_from_keyboard: bool) -> bool {
+        if let Some(stopped_at) = self.stopped_at {
+            // A closing terminal and its shell each send SIGHUP.
+            return signal == SIGHUP || !is_from_keyboard && stopped_at.elapsed() < SAME_SIGNAL_WITHIN;
+        }
+        self.stopped_at = Some(Instant::now());
+        let (Some(pid), Some(signal)) = (self.pid, Signal::from_named_raw(signal)) else { return true };
+        match &self.recorder {
+            Recorder::Nsys(Some(session)) => {
+                let session = session.clone();
+                self.stopping = Some(std::thread::spawn(move || stop_nsys(&session, signal)));
+            }
+            Recorder::Nsys(None) => signal_nsys(pid, signal),
+            Recorder::Nvprof | Recorder::Program if is_from_keyboard => {}
+            Recorder::Nvprof => _ = kill_process(pid, Signal::INT),
+            Recorder::Program => _ = kill_process(pid, signal),
+        }
+        true
+    }
+
+    fn give_up(&self) {
+        let Some(pid) = self.pid else { return };
+        for process in descendants() {
+            _ = kill_process(process, Signal::TERM);
+        }
+        if let Recorder::Nsys(_) = self.recorder {
+            _ = kill_process(pid, Signal::KILL);
+        }
+    }
+}
+
+fn signal_nsys(nsys: Pid, signal: Signal) {
+    _ = kill_process(nsys, if signal == Signal::INT { Signal::INT } else { Signal::TERM });
+}
+
+/// A program that a signal kills takes all its CUDA events with it. So the recording is stopped and saved first.
+fn stop_nsys(session: &Session, signal: Signal) {
+    tell("Stopping the recording, and then the program.");
+    let (stopped, outcome) = mpsc::channel();
+    std::thread::scope(|scope| {
+        scope.spawn(|| _ = stopped.send(session.stop()));
+        let has_failed = outcome.recv_timeout(TIME_TO_SAVE_EVENTS) == Ok(false);
+        let Some(nsys) = running().as_ref().and_then(|running| running.pid) else { return };
+        // nsys makes the program the leader of a process group.
+        if has_failed || session.program().is_none_or(|program| kill_process_group(program, signal).is_err()) {
+            signal_nsys(nsys, signal);
+        }
+    });
+}
+
+/// As under `nohup`.
+fn is_ignored(signal: i32) -> bool {
+    // SAFETY: all zeros are a valid `sigaction`, and with no new action the call only fills it in.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(signal, std::ptr::null(), &mut action) == 0 && action.sa_sigaction == libc::SIG_IGN
+    }
+}
+
+/// From now on, a signal that ends trace-lens first removes what it would leave behind.
+pub fn watch() -> Result<()> {
+    let mut signals = SignalsInfo::<WithRawSiginfo>::new([SIGINT, SIGTERM, SIGXFSZ])?;
+    if !is_ignored(SIGHUP) {
+        signals.add_signal(SIGHUP)?;
+    }
+    std::thread::spawn(move || {
+        // With SIGXFSZ caught, a file size limit is an ordinary write error.
+        for info in signals.forever().filter(|info| info.si_signo != SIGXFSZ) {
+            let is_from_keyboard = info.si_signo == SIGINT && info.si_code == libc::SI_KERNEL;
+            let mut running = running();
+            if let Some(running) = running.as_mut() {
+                if running.absorbs(info.si_signo, is_from_keyboard) {
+                    continue;
+                }
+                running.give_up();
+            }
+            cleanup::remove_all_for_good();
+            _ = signal_hook::low_level::emulate_default_handler(info.si_signo);
+        }
+    });
+    Ok(())
+}
+
+/// While this lives, the first signal only ends the recorded program.
+pub struct Shield(());
+
+impl Shield {
+    pub fn spawn(command: &mut Command, recorder: Recorder) -> std::io::Result<(Self, Child)> {
+        if let Recorder::Nsys(_) = recorder {
+            let end_with_us = || Ok(rustix::process::set_parent_process_death_signal(Some(Signal::TERM))?);
+            // SAFETY: the closure makes one system call, and allocates nothing.
+            unsafe { command.process_group(0).pre_exec(end_with_us) };
+        }
+        let mut running = running();
+        let child = command.spawn()?;
+        *running = Some(Running { recorder, pid: Some(Pid::from_child(&child)), stopped_at: None, stopping: None });
+        Ok((Self(()), child))
+    }
+
+    /// Call once the child has ended. Says whether a signal to trace-lens ended it.
+    pub fn child_has_ended(&self) -> bool {
+        let (is_stopped, stopping) = match running().as_mut() {
+            Some(running) => {
+                running.pid = None;
+                (running.stopped_at.is_some(), running.stopping.take())
+            }
+            None => (false, None),
+        };
+        if let Some(stopping) = stopping {
+            _ = stopping.join();
+        }
+        is_stopped
+    }
+}
+
+impl Drop for Shield {
+    fn drop(&mut self) {
+        *running() = None;
+    }
+}

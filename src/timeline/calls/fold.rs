@@ -1,0 +1,101 @@
+//! Folds calls into steps: nested and trivial calls go, and a polling loop becomes one wait.
+
+use super::owners::Owners;
+use super::{Step, StepId, Steps};
+use crate::base::{Column, Duration, Span, micros, millis};
+use crate::catalog::{CallKind, WaitKind};
+use crate::trace::{Call, Captured, OpId, ThreadId, Trace};
+
+/// A look-up that takes longer is hiding other work, and stays a step.
+const LONGEST_TRIVIAL: Duration = micros(40);
+/// Queries further apart than this, with no sleep between them, are checks and not a polling loop.
+const LONGEST_POLL_GAP: Duration = micros(200);
+/// Where sleeps were not recorded, a gap up to this long is taken for one.
+const LONGEST_UNSEEN_SLEEP: Duration = millis(2);
+/// Work cannot end before the call that launched it begins, short of clocks that differ by this much.
+const LARGEST_SKEW: Duration = millis(1);
+
+/// The steps, and the step of each operation.
+pub fn fold(trace: &Trace) -> (Steps, Column<OpId, Option<StepId>>) {
+    let kinds = trace.call_kinds();
+    let mut steps = Steps::default();
+    let mut owners = Owners::new(trace);
+    let mut capturing: Option<ThreadId> = None;
+    visit_all_calls(trace, |call| {
+        let mut kind = kinds[call.name];
+        match kind {
+            CallKind::BeginCapture => capturing = Some(call.thread),
+            CallKind::EndCapture => capturing = None,
+            _ if kind.is_launch() && capturing == Some(call.thread) => kind = CallKind::Captured,
+            _ => {}
+        }
+        if let Some(step) = add(trace, &mut steps, call, kind) {
+            owners.set(call.thread, call.correlation, step);
+        }
+    });
+    owners.sort();
+    let launcher = trace.ops.ids().par_map_with(0, |near, op| {
+        let step = owners.get(trace.op_stream(op).process, trace.ops.correlation[op], near)?;
+        if steps.span[step].start <= trace.ops.span[op].end + LARGEST_SKEW { Some(step) } else { None }
+    });
+    (steps, launcher)
+}
+
+/// By thread, then by start.
+fn visit_all_calls(trace: &Trace, mut visit: impl FnMut(Call)) {
+    let place = |call: &Call| (call.thread, call.span.start);
+    let mut unlisted = trace.unlisted.iter().peekable();
+    for call in trace.calls.iter() {
+        while let Some(earlier) = unlisted.next_if(|other| place(other) < place(&call)) {
+            visit(earlier);
+        }
+        visit(call);
+    }
+    unlisted.for_each(visit);
+}
+
+/// Returns the step that the call became, or became part of.
+fn add(trace: &Trace, steps: &mut Steps, call: Call, kind: CallKind) -> Option<StepId> {
+    let last = if steps.thread.last() == Some(&call.thread) { steps.ids().next_back() } else { None };
+    if let Some(outer) = last
+        && call.span.start < steps.span[outer].end
+        && call.span.end <= steps.span[outer].end
+    {
+        // A call whose name says nothing does what the call inside it does.
+        if matches!(steps.kind[outer], CallKind::Other | CallKind::Trivial) && kind != CallKind::Trivial {
+            steps.kind[outer] = kind;
+            steps.correlation[outer] = call.correlation;
+        }
+        return Some(outer);
+    }
+    // A wait for a frame is one of the trace's waits, and so part of the next step's pause.
+    if kind == CallKind::Trivial && call.span.len() < LONGEST_TRIVIAL || kind == CallKind::AwaitFrame {
+        return None;
+    }
+    if let Some(poll) = last
+        && kind.is_query()
+        && steps.name[poll] == call.name
+        && is_polling(trace, call.thread, Span::new(steps.span[poll].end, call.span.start))
+    {
+        steps.span[poll].end = call.span.end;
+        steps.kind[poll] = if kind == CallKind::StreamQuery { CallKind::StreamSync } else { CallKind::EventSync };
+        steps.correlation[poll] = call.correlation;
+        return Some(poll);
+    }
+    let start = last.map_or(call.span.start, |last| call.span.start.max(steps.span[last].end));
+    let Call { thread, name, correlation, stack, .. } = call;
+    Some(steps.push(Step { span: Span::new(start, call.span.end.max(start)), thread, name, kind, correlation, stack }))
+}
+
+/// The gap between two queries is short, or mostly one sleep.
+fn is_polling(trace: &Trace, thread: ThreadId, gap: Span) -> bool {
+    let longest = if trace.has(Captured::OS_CALLS) { LONGEST_POLL_GAP } else { LONGEST_UNSEEN_SLEEP };
+    if gap.len() <= longest {
+        return true;
+    }
+    let waits = trace.waits_of(thread);
+    let first = waits.partition_point(|wait| trace.waits.span[wait].start < gap.start);
+    waits.contains(first)
+        && trace.waits.kind[first] == WaitKind::Sleep
+        && 2 * trace.waits.span[first].overlap(gap) > gap.len()
+}

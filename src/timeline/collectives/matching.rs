@@ -1,0 +1,114 @@
+//! Finds the kernels that are one collective.
+//!
+//! Counting them off would go wrong where profilers start at different moments. But no rank can finish before the
+//! last has begun, so the kernels of one collective share a moment, and they end at about the same time.
+
+use super::RankId;
+use crate::base::stats::median;
+use crate::base::{Duration, Instant, Span, micros};
+use crate::trace::{Message, OpId, Pattern};
+use rustc_hash::{FxHashMap, FxHashSet};
+use std::collections::BTreeMap;
+
+/// The ranks' clocks, once tied, agree to within this.
+const SKEW: Duration = micros(20);
+/// The ends of one collective may always differ by this much, and by its transfer time if that is more.
+pub const CLOSE: Duration = micros(25);
+/// A receive that waited ends after its send by no more than one part in this many of its length.
+const RECEIVE_TAIL: i64 = 4;
+/// Where the clocks are in doubt, it may seem to end before the send by one part in this many.
+const CLOCK_DOUBT: i64 = 10;
+/// How many unfinished groups a kernel is tried in.
+const LOOK_BACK: usize = 8;
+
+#[derive(Clone, Copy)]
+pub struct Part {
+    pub op: OpId,
+    pub rank: RankId,
+    pub span: Span,
+    /// What the kernel's name says, which is the same on every rank.
+    pub kernel: Pattern,
+    pub message: Message,
+}
+
+struct Group {
+    parts: Vec<Part>,
+    first_end: Instant,
+    last_end: Instant,
+    shortest: Duration,
+}
+
+/// Every part is in one group. The groups are by their first ends.
+pub fn match_up(parts: Vec<Part>, ranks: usize) -> Vec<Vec<Part>> {
+    let named = parts.iter().filter(|part| part.message.communicator.is_some());
+    let are_named = named.map(|part| part.rank).collect::<FxHashSet<RankId>>().len() == ranks;
+    let mut sorts: BTreeMap<(Pattern, Option<u64>), Vec<Part>> = BTreeMap::new();
+    for part in parts {
+        // Any two ranks of a communicator may send to each other.
+        let binds = are_named && part.message.pattern != Some(Pattern::SendReceive);
+        sorts.entry((part.kernel, part.message.communicator.filter(|_| binds))).or_default().push(part);
+    }
+    // Clocks are tied by ends that may differ by a transfer time.
+    let binding = sorts.iter().filter(|((kernel, _), _)| kernel.binds_all());
+    let doubt = binding.map(|(_, parts)| usual_transfer(parts)).max().unwrap_or_default();
+    let mut all = Vec::new();
+    for ((kernel, communicator), parts) in sorts {
+        // With no communicator to go by, a short collective of some ranks may lie inside a long one of others.
+        let is_known = communicator.is_some() || ranks == 2;
+        let close = CLOSE.max(usual_transfer(&parts));
+        let mut groups = group(parts, |group, part| {
+            // One that began only as the others ended may be waiting for another partner.
+            let shared = if kernel.binds_all() { part.span.len() } else { group.first_end - part.span.start };
+            let is_close = part.span.end - group.last_end <= close.max(group.shortest.min(shared));
+            part.span.start <= group.first_end + SKEW && (is_known || is_close)
+        });
+        if !kernel.binds_all() {
+            let lone: Vec<Part> = groups.extract_if(.., |parts| parts.len() == 1).flatten().collect();
+            groups.extend(pair_up(lone, doubt));
+        }
+        all.extend(groups);
+    }
+    all.sort_by_key(|parts| parts[0].span.end);
+    all
+}
+
+/// A send and its receive do not end together, but close to each other beside the wait of the one that came first.
+fn pair_up(lone: Vec<Part>, doubt: Duration) -> Vec<Vec<Part>> {
+    group(lone, |group, part| {
+        let longer = group.shortest.max(part.span.len());
+        let meets = part.span.start <= group.first_end + SKEW.max(doubt.min(longer / CLOCK_DOUBT));
+        group.parts.len() == 1 && meets && part.span.end - group.last_end <= longer / RECEIVE_TAIL
+    })
+}
+
+/// The median length on the rank that waits least.
+pub fn usual_transfer(parts: &[Part]) -> Duration {
+    let mut lengths: FxHashMap<RankId, Vec<Duration>> = FxHashMap::default();
+    for part in parts {
+        lengths.entry(part.rank).or_default().push(part.span.len());
+    }
+    lengths.into_values().map(median).min().unwrap_or_default()
+}
+
+/// Puts each part in the latest group that it `fits`, keeping each rank's order.
+fn group(mut parts: Vec<Part>, fits: impl Fn(&Group, &Part) -> bool) -> Vec<Vec<Part>> {
+    parts.sort_by_key(|part| (part.span.end, part.rank));
+    let (mut groups, mut first_free): (Vec<Group>, FxHashMap<RankId, usize>) = Default::default();
+    for part in parts {
+        let free = first_free.entry(part.rank).or_default();
+        let takes = |at: &usize| fits(&groups[*at], &part);
+        let at = (*free..groups.len()).rev().take(LOOK_BACK).find(takes).unwrap_or(groups.len());
+        let end = part.span.end;
+        let length = part.span.len();
+        match groups.get_mut(at) {
+            Some(group) => {
+                group.parts.push(part);
+                group.last_end = end;
+                group.shortest = group.shortest.min(length);
+            }
+            None => groups.push(Group { parts: vec![part], first_end: end, last_end: end, shortest: length }),
+        }
+        *free = at + 1;
+    }
+    groups.into_iter().map(|group| group.parts).collect()
+}

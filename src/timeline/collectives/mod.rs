@@ -1,0 +1,174 @@
+//! The collectives of a job, matched across its ranks. A rank's kernel waits until the last has joined, then transfers.
+
+mod groups;
+mod matching;
+mod neighbours;
+mod ranks;
+
+pub use ranks::RankId;
+
+use crate::base::{Column, Duration, Instant, Lists, Span, id, words};
+use crate::trace::{Message, OpId, Pattern, Trace};
+use matching::Part;
+use ranks::Rank;
+use rustc_hash::FxHashMap;
+
+const MOST_NAMED: usize = 4;
+
+id! { MeetingId }
+
+/// One collective, on all the ranks that the trace has of it.
+#[derive(Clone, Copy)]
+pub struct Meeting {
+    pub pattern: Pattern,
+    /// The size of the communicator and of the whole buffer, where they were recorded.
+    pub ranks: Option<usize>,
+    pub bytes: Option<u64>,
+    /// None of its ranks is known to be missing, so what is not waiting is transfer.
+    pub is_whole: bool,
+    /// A kernel of another meeting that this one waited for, and its start.
+    pub neighbour: Option<(OpId, Instant)>,
+}
+
+/// One rank's kernel in a meeting.
+#[derive(Clone, Copy, Default)]
+pub struct Member {
+    pub op: OpId,
+    pub rank: RankId,
+    pub meeting: MeetingId,
+    /// From the kernel's start until the last rank joined.
+    pub waiting: Span,
+    /// The rest of the kernel.
+    pub transfer: Span,
+}
+
+pub struct Collectives {
+    /// By their numbers. Empty for a run with no collectives.
+    pub ranks: Column<RankId, Rank>,
+    /// How many ranks the job has, where that was recorded.
+    pub size: Option<usize>,
+    /// By their ends.
+    pub meetings: Column<MeetingId, Meeting>,
+    pub members: Lists<MeetingId, Member>,
+    of_op: FxHashMap<OpId, Member>,
+    awaiting: FxHashMap<OpId, Vec<MeetingId>>,
+}
+
+impl Collectives {
+    pub fn new(trace: &Trace) -> Self {
+        let patterns = trace.collective_patterns();
+        let mut found: Vec<(OpId, Message)> = Vec::new();
+        if patterns.iter().any(Option::is_some) {
+            found.extend(trace.ops.ids().filter_map(|op| Some((op, trace.message_of(trace.ops.get(op), &patterns)?))));
+        }
+        let (ranks, rank_of) = ranks::find(trace, found.iter().map(|(op, _)| trace.ops.stream[*op]));
+        let largest = found.iter().map(|(_, message)| message.ranks).max().filter(|ranks| *ranks > 0);
+        let highest = ranks.iter().filter_map(|rank| rank.number).max().map(|number| number.saturating_add(1));
+        let least = largest.max(highest).filter(|least| *least as usize > ranks.len());
+        let size = trace.job.size.max(least).map(|size| size as usize);
+        let part = |(op, message): (OpId, Message)| Part {
+            op,
+            message,
+            rank: rank_of[&trace.ops.stream[op]],
+            span: trace.ops.span[op],
+            kernel: patterns[trace.ops.name[op]].unwrap_or_default(),
+        };
+        let groups = matching::match_up(found.into_iter().map(part).collect(), ranks.len());
+        let has_all = ranks.len() > 1 && size.is_none_or(|size| size <= ranks.len());
+        let with_neighbours = groups.iter().zip(neighbours::awaited(&groups));
+        let meetings: Column<MeetingId, Meeting> =
+            with_neighbours.map(|(parts, neighbour)| Meeting::of(parts, neighbour, has_all)).collect();
+        let mut awaiting: FxHashMap<OpId, Vec<MeetingId>> = FxHashMap::default();
+        for (id, meeting) in meetings.iter_enumerated() {
+            if let Some((op, _)) = meeting.neighbour {
+                awaiting.entry(op).or_default().push(id);
+            }
+        }
+        let all: Vec<Member> =
+            meetings.iter_enumerated().zip(&groups).flat_map(|((id, one), parts)| one.members(id, parts)).collect();
+        Self {
+            members: Lists::group(meetings.len(), all.iter().map(|member| (member.meeting, *member))),
+            of_op: all.iter().map(|member| (member.op, *member)).collect(),
+            awaiting,
+            ranks,
+            size,
+            meetings,
+        }
+    }
+
+    /// `None` for an operation that is no collective.
+    #[inline]
+    pub fn member(&self, op: OpId) -> Option<&Member> {
+        self.of_op.get(&op)
+    }
+
+    /// The meetings whose neighbour an operation is.
+    pub fn awaiting(&self, op: OpId) -> &[MeetingId] {
+        self.awaiting.get(&op).map_or(&[], Vec::as_slice)
+    }
+
+    /// How long an operation only waited for other ranks.
+    #[inline]
+    pub fn waited(&self, op: OpId) -> Duration {
+        self.member(op).map_or(Duration::ZERO, |member| member.waiting.len())
+    }
+
+    pub fn all_members(&self) -> impl Iterator<Item = &Member> + Clone {
+        self.members.owners().flat_map(|meeting| self.members.get(meeting))
+    }
+
+    /// "rank 2", "ranks 4, 5 and 6" or "process 101 and process 102".
+    pub fn in_words(&self, ranks: &[RankId]) -> String {
+        let mut ranks = ranks.to_vec();
+        ranks.sort_unstable();
+        let numbers: Option<Vec<String>> =
+            ranks.iter().map(|rank| Some(self.ranks[*rank].number?.to_string())).collect();
+        match (&ranks[..], numbers) {
+            ([only], _) => self.ranks[*only].name.clone(),
+            (_, Some(numbers)) => format!("ranks {}", words::list(&numbers, MOST_NAMED)),
+            _ => words::list(
+                &ranks.iter().map(|rank| self.ranks[*rank].name.clone()).collect::<Vec<_>>(),
+                MOST_NAMED / 2,
+            ),
+        }
+    }
+
+    /// How many of the job's ranks are known to be in no input.
+    pub fn missing(&self) -> usize {
+        self.size.unwrap_or(0).saturating_sub(self.ranks.len())
+    }
+}
+
+impl Member {
+    pub fn span(&self) -> Span {
+        Span::new(self.waiting.start, self.transfer.end)
+    }
+}
+
+impl Meeting {
+    fn of(parts: &[Part], neighbour: Option<Part>, has_all_ranks: bool) -> Self {
+        let message = parts.iter().map(|part| part.message).max_by_key(|message| message.bytes).unwrap_or_default();
+        let pattern = message.pattern.unwrap_or_default();
+        let ranks = Some(message.ranks as usize).filter(|ranks| *ranks > 0 && pattern != Pattern::SendReceive);
+        let is_whole = match ranks {
+            Some(ranks) if parts.len() >= ranks => true,
+            Some(_) if pattern.binds_all() => false,
+            // The root of a broadcast may be done before the last rank begins.
+            _ => has_all_ranks && (parts.len() > 1 || neighbour.is_some()),
+        };
+        let bytes = pattern.buffer_bytes(message.bytes, ranks.unwrap_or(parts.len()));
+        let neighbour = neighbour.map(|part| (part.op, part.span.start));
+        Self { pattern, ranks, bytes: Some(bytes).filter(|bytes| *bytes > 0), is_whole, neighbour }
+    }
+
+    /// Where all ranks end together, their kernels' lengths tell who waited, whatever their clocks say.
+    fn members(self, meeting: MeetingId, parts: &[Part]) -> impl Iterator<Item = Member> {
+        let shortest = parts.iter().map(|part| part.span.len()).min().unwrap_or_default();
+        let starts = parts.iter().map(|part| part.span.start).chain(self.neighbour.map(|(_, start)| start));
+        let last_start = starts.max().unwrap_or_default();
+        parts.iter().map(move |&Part { op, rank, span, .. }| {
+            let joined = if self.pattern.binds_all() { span.end - shortest } else { last_start.min(span.end) };
+            Member { op, rank, meeting, waiting: Span::new(span.start, joined), transfer: Span::new(joined, span.end) }
+        })
+    }
+}

@@ -1,0 +1,106 @@
+//! What each GPU did with its own time. Waiting for another rank is no work.
+
+use super::{Graph, Member, RankId};
+use crate::base::{Cover, Duration, Span};
+use crate::trace::{Captured, GpuId, OpId, OpKind, Process, StreamId};
+use rayon::prelude::*;
+use rustc_hash::FxHashMap;
+use std::collections::BTreeMap;
+
+/// A GPU that is no rank's, and works less than this share of what the busiest does, is only touched in passing.
+const IN_PASSING: f64 = 0.05;
+
+/// One rank, or all that the other processes do on one GPU.
+pub struct Load {
+    pub rank: Option<RankId>,
+    pub gpu: GpuId,
+    /// By start.
+    pub ops: Vec<OpId>,
+    /// Anything at all ran. The next four split this time, and each holds only what those before it leave.
+    pub occupied: Cover,
+    /// Kernels and copies of its own.
+    pub working: Cover,
+    pub transferring: Cover,
+    /// In a collective that some ranks are missing from, so that waiting cannot be told from transfer.
+    pub unsettled: Cover,
+    pub waiting: Cover,
+}
+
+impl Load {
+    /// Those of the ranks come first, in their order. Empty for one GPU with no collectives.
+    pub fn of_each(graph: &Graph) -> Vec<Self> {
+        let trace = graph.trace;
+        let ranks = &graph.collectives.ranks;
+        if ranks.is_empty() && trace.streams.raw.windows(2).all(|pair| pair[0].gpu == pair[1].gpu) {
+            return Vec::new();
+        }
+        let rank_of: FxHashMap<(Process, GpuId), RankId> =
+            ranks.iter_enumerated().map(|(id, rank)| ((rank.process, rank.gpu), id)).collect();
+        let owner = |stream: StreamId| {
+            let stream = trace.streams[stream];
+            let rank = rank_of.get(&(stream.process, stream.gpu)).copied();
+            (rank.is_none(), rank, trace.platform.gpus[stream.gpu].number, stream.gpu)
+        };
+        let are_counters = trace.has(Captured::MIGRATION_COUNTERS);
+        let mut owned: BTreeMap<_, Vec<OpId>> = BTreeMap::new();
+        for stream in trace.streams.ids().filter(|stream| !trace.ops_on(*stream).is_empty()) {
+            let ops = trace.ops_on(stream).filter(|op| !are_counters || trace.ops.kind[*op] != OpKind::Migration);
+            owned.entry(owner(stream)).or_default().extend(ops);
+        }
+        let mut loads: Vec<Self> =
+            owned.into_par_iter().map(|((_, rank, _, gpu), ops)| Self::new(graph, rank, gpu, ops)).collect();
+        let least = loads.iter().map(|load| load.working.total()).max().unwrap_or_default().scaled(IN_PASSING);
+        loads.retain(|load| load.rank.is_some() || load.working.total() >= least);
+        loads
+    }
+
+    fn new(graph: &Graph, rank: Option<RankId>, gpu: GpuId, mut ops: Vec<OpId>) -> Self {
+        let spans = &graph.trace.ops.span;
+        let collectives = &graph.collectives;
+        ops.sort_by_key(|op| spans[*op].start);
+        let members: Vec<&Member> = ops.iter().filter_map(|op| collectives.member(*op)).collect();
+        let transfers = |is_whole: bool| {
+            let wanted = members.iter().filter(move |member| collectives.meetings[member.meeting].is_whole == is_whole);
+            wanted.map(|member| member.transfer)
+        };
+        let working: Cover = ops.iter().filter(|op| collectives.member(**op).is_none()).map(|op| spans[*op]).collect();
+        let transferring = working.uncovered(transfers(true));
+        let busy: Cover = working.spans().iter().copied().chain(transfers(true)).collect();
+        let unsettled = busy.uncovered(transfers(false));
+        let elsewise: Cover = busy.spans().iter().copied().chain(transfers(false)).collect();
+        let waiting = elsewise.uncovered(members.iter().map(|member| member.waiting));
+        let occupied = ops.iter().map(|op| spans[*op]).collect();
+        Self { rank, gpu, ops, occupied, working, transferring, unsettled, waiting }
+    }
+
+    /// How much of `span` went to kernels, copies and transfers.
+    pub fn worked(&self, span: Span) -> Duration {
+        self.working.within(span) + self.transferring.within(span)
+    }
+
+    /// How much of `span` went to nothing but collectives.
+    pub fn in_collectives(&self, span: Span) -> Duration {
+        self.occupied.within(span) - self.working.within(span)
+    }
+
+    /// The operations that start in `span`, or after it.
+    pub fn ops_from(&self, graph: &Graph, span: Span) -> &[OpId] {
+        &self.ops[self.ops.partition_point(|op| graph.trace.ops.span[*op].start < span.start)..]
+    }
+
+    pub fn ops_in(&self, graph: &Graph, span: Span) -> &[OpId] {
+        let from = self.ops_from(graph, span);
+        &from[..from.partition_point(|op| graph.trace.ops.span[*op].start < span.end)]
+    }
+
+    pub fn name(&self, graph: &Graph) -> String {
+        let number = graph.trace.platform.gpus[self.gpu].number;
+        match self.rank {
+            Some(rank) => graph.collectives.ranks[rank].name.clone(),
+            None => match graph.trace.job.rank_among_others(graph.trace.op_stream(self.ops[0]).process) {
+                Some(rank) => format!("rank {rank}"),
+                None => format!("GPU {number}"),
+            },
+        }
+    }
+}

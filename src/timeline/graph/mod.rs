@@ -1,0 +1,164 @@
+//! The third stage: the dependency graph of a run, with the time that each part takes by itself.
+
+mod capacity;
+mod timing;
+mod unseen;
+
+pub use capacity::{Capacity, EngineId, Fluid, WARP, or_typical, resident_blocks};
+
+use super::calls::{Chains, Pace};
+use super::links::{Links, Modes, Wiring};
+use super::{Collectives, StepId};
+use crate::base::stats::Tally;
+use crate::base::{Column, Duration, Instant, Span, nanos};
+use crate::catalog::CallKind;
+use crate::trace::{Name, OpId, StreamMode, ThreadId, Trace};
+use timing::Timing;
+
+/// Two threads run the same kernels when this much of their GPU time is under the same names.
+pub const SAME_WORK: f64 = 0.8;
+/// A sync that has nothing to wait for costs no more than this many launches.
+const IDLE_SYNC_LAUNCHES: i64 = 3;
+/// Enough of a thread's steps to tell what kind of work it does.
+const SAMPLE: usize = 50_000;
+
+/// A stretch in which a GPU may have to wait for its next operation.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Delay {
+    /// The one before a step. That before a thread's first step runs from the clock's zero.
+    Gap(StepId),
+    /// A step's own time.
+    Call(StepId),
+    Lag(OpId),
+}
+
+pub struct Graph<'t> {
+    pub trace: &'t Trace,
+    pub chains: Chains,
+    pub pace: Pace,
+    pub modes: Modes,
+    pub links: Links,
+    pub collectives: Collectives,
+    pub capacity: Capacity,
+    pub timing: Timing,
+    /// `Capacity::has_room` for the recorded lanes.
+    pub has_room: Column<EngineId, bool>,
+}
+
+impl<'t> Graph<'t> {
+    pub fn new(trace: &'t Trace) -> Self {
+        let (chains, collectives) = rayon::join(|| Chains::new(trace), || Collectives::new(trace));
+        let pace = Pace::new(trace, &chains);
+        let modes = Modes::new(trace);
+        let (links, capacity) = rayon::join(
+            || Links::new(trace, &chains, pace, Wiring::as_recorded(trace, &modes)),
+            || Capacity::new(trace, &chains, &collectives),
+        );
+        let (timing, has_room) =
+            rayon::join(|| Timing::new(trace, &chains, &links, &collectives, pace), || capacity.has_room(&links));
+        Self { trace, chains, pace, modes, links, collectives, capacity, timing, has_room }
+    }
+
+    pub fn span(&self, step: StepId) -> Span {
+        self.chains.steps.span[step]
+    }
+
+    pub fn kind(&self, step: StepId) -> CallKind {
+        self.chains.steps.kind[step]
+    }
+
+    /// The thread whose chain holds the step. `chains.caller` is the one to name.
+    pub fn thread(&self, step: StepId) -> ThreadId {
+        self.chains.steps.thread[step]
+    }
+
+    /// The name of a step's call, for people.
+    pub fn call_name(&self, step: StepId) -> &'t str {
+        self.trace.shown(self.chains.steps.name[step])
+    }
+
+    pub fn mode_of(&self, op: OpId) -> StreamMode {
+        self.modes.of_stream[self.trace.ops.stream[op]]
+    }
+
+    pub fn launches(&self, thread: ThreadId) -> bool {
+        self.timing.gpu_time[thread].is_positive()
+    }
+
+    /// The one that launched the most GPU time.
+    pub fn busiest_thread(&self) -> Option<ThreadId> {
+        self.trace.threads.ids().max_by_key(|thread| self.timing.gpu_time[*thread])
+    }
+
+    /// What is left of a step once all that it waited for was over.
+    pub fn own(&self, step: StepId) -> Duration {
+        self.timing.own[step]
+    }
+
+    pub fn own_span(&self, step: StepId) -> Span {
+        self.links.own_span(&self.chains, step)
+    }
+
+    /// What a step would cost if nothing held it up.
+    pub fn usual(&self, step: StepId) -> Duration {
+        let by_name = self.timing.usual[self.chains.steps.name[step]];
+        match self.kind(step) {
+            CallKind::Launch => self.pace.launch,
+            kind if kind.is_sync() => by_name.min(IDLE_SYNC_LAUNCHES * self.pace.launch),
+            _ => by_name,
+        }
+    }
+
+    pub fn excess(&self, step: StepId) -> Duration {
+        (self.own(step) - self.usual(step)).or_zero()
+    }
+
+    /// The step waits until some GPU work is done, by design and not because a queue is full.
+    pub fn syncs(&self, step: StepId) -> bool {
+        let kind = self.kind(step);
+        kind.is_sync() || kind == CallKind::Free || self.links.blocks_on_itself(step)
+    }
+
+    /// How long an operation took to start once it was launched and free to.
+    pub fn lag(&self, op: OpId) -> Duration {
+        self.timing.lag[op]
+    }
+
+    /// As it was recorded.
+    pub fn length_of(&self, delay: Delay) -> Duration {
+        match delay {
+            Delay::Gap(step) if self.chains.is_first(step) => self.span(step).start.since_zero(),
+            Delay::Gap(step) => self.chains.gap(step).len(),
+            Delay::Call(step) => self.own(step),
+            Delay::Lag(op) => self.lag(op),
+        }
+    }
+
+    /// When the GPU was handed an operation.
+    pub fn issued(&self, op: OpId) -> Option<Instant> {
+        self.links.issued(self.trace, &self.chains, op)
+    }
+
+    /// The operation had nothing left to wait for when it was handed over.
+    pub fn found_stream_idle(&self, op: OpId) -> bool {
+        self.issued(op) > self.links.unblocked(self.trace, op)
+    }
+
+    /// Ranks or collectives tie the trace's processes together.
+    pub fn is_one_job(&self) -> bool {
+        self.trace.job.ranks.len() > 1 || !self.collectives.ranks.is_empty()
+    }
+
+    /// The GPU time that a thread launched, by the operations' names.
+    pub fn work_of(&self, thread: ThreadId) -> Tally<Name> {
+        let ops = self.chains.of_thread(thread).take(SAMPLE).flat_map(|step| self.chains.ops_of(step));
+        let time = |op: OpId| self.trace.ops.span[op].len() - self.collectives.waited(op);
+        ops.map(|op| (self.trace.ops.name[*op], time(*op).max(nanos(1)))).collect()
+    }
+
+    /// A run ends with the last operation of a thread that does more than keep house.
+    pub fn last_end(&self, end_of: impl Fn(OpId) -> Instant) -> Option<Instant> {
+        let matters = |op: &OpId| self.chains.thread_of(*op).is_some_and(|thread| self.timing.is_main[thread]);
+        self.trace.ops.ids().filter(matters).map(end_of).max()
+    }
+}

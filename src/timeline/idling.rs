@@ -1,0 +1,87 @@
+//! Charges each idle stretch of a GPU to what the thread that launched the next operation did during it.
+
+use super::{Delay, Graph, Pauses};
+use crate::base::{Cover, Duration, Span, ratio};
+use crate::phases::{Activity, parts_of};
+use crate::trace::{OpId, OpKind};
+
+/// A part of an idle stretch.
+#[derive(Clone, Copy)]
+pub struct Charge {
+    pub activity: Activity,
+    pub time: Duration,
+    pub delay: Delay,
+    /// The operation that ended the stretch.
+    pub next: OpId,
+}
+
+/// One GPU, or all as one.
+#[derive(Clone, Copy)]
+pub struct Idling<'a> {
+    pub graph: &'a Graph<'a>,
+    pub pauses: &'a Pauses,
+    pub occupied: &'a Cover,
+    /// By start.
+    pub ops: &'a [OpId],
+    /// There are other GPUs, which this one may be waiting for.
+    pub is_one_of_several: bool,
+}
+
+impl Idling<'_> {
+    pub fn charge(self, span: Span, mut note: impl FnMut(Charge)) {
+        let mut ops = self.ops.iter().copied().peekable();
+        for hole in self.occupied.holes(span) {
+            while ops.next_if(|op| self.graph.trace.ops.span[*op].start < hole.end).is_some() {}
+            let Some(&next) = ops.peek() else { return };
+            self.charge_hole(hole, next, &mut |activity, time, delay| note(Charge { activity, time, delay, next }));
+        }
+    }
+
+    fn charge_hole(self, mut hole: Span, op: OpId, note: &mut impl FnMut(Activity, Duration, Delay)) {
+        let Self { graph, pauses, is_one_of_several, .. } = self;
+        // The host touches managed memory, and waits for each page.
+        if graph.trace.ops.kind[op] == OpKind::Migration {
+            return note(Activity::Copying, hole.len(), Delay::Lag(op));
+        }
+        let (Some(launcher), Some(issued)) = (graph.chains.launcher[op], graph.issued(op)) else { return };
+        if is_one_of_several && let Some(free) = graph.links.unblocked(graph.trace, op).filter(|free| *free > issued) {
+            note(Activity::OtherGpu, Span::new(hole.start, free).overlap(hole), Delay::Lag(op));
+            hole.start = hole.start.max(free);
+        }
+        let starting = Span::new(issued, hole.end).overlap(hole);
+        let short_lag = graph.pace.short_lag;
+        let activity = if starting > short_lag && graph.holder_before(launcher).is_some() {
+            Activity::Unseen
+        } else if graph.links.blocks_on_itself(launcher) {
+            Activity::of_call(graph.kind(launcher))
+        } else if starting <= short_lag {
+            Activity::Launching
+        } else {
+            Activity::Unexplained
+        };
+        note(activity, starting, Delay::Lag(op));
+        let hole = Span::new(hole.start, issued.min(hole.end));
+        for step in std::iter::once(launcher).chain(graph.chains.earlier(launcher)) {
+            if hole.is_empty() || graph.span(step).end <= hole.start {
+                break;
+            }
+            let mut in_call = graph.span(step).overlap(hole);
+            if is_one_of_several {
+                let own = graph.own_span(step).overlap(hole);
+                note(Activity::OtherGpu, in_call - own, Delay::Call(step));
+                in_call = own;
+            }
+            let activity =
+                if graph.waits_for_unseen(step) { Activity::Unseen } else { Activity::of_call(graph.kind(step)) };
+            note(activity, in_call, Delay::Call(step));
+            let Some(pause) = pauses.before(step) else {
+                note(Activity::Launching, graph.chains.gap(step).overlap(hole), Delay::Gap(step));
+                continue;
+            };
+            let share = ratio(pause.span.overlap(hole), pause.span.len());
+            for (activity, time) in parts_of(pause) {
+                note(activity, time.scaled(share), Delay::Gap(step));
+            }
+        }
+    }
+}

@@ -1,0 +1,100 @@
+//! What a launch adds to its lane, and what can keep it from returning.
+
+use super::sweep::{RECENT, Sweep, remember};
+use super::{Edge, EdgeKind};
+use crate::base::{Duration, partition_near};
+use crate::catalog::CallKind;
+use crate::timeline::{CLOCK_SLACK, Step, StepId};
+use crate::trace::{OpId, OpKind, OverheadKind, StreamMode};
+
+/// Launches block once about a thousand operations are queued; far fewer than this never do.
+const DEEP_QUEUE: usize = 200;
+/// An upload up to this size travels with its command.
+const INLINE_UPLOAD_BYTES: u64 = 64 << 10;
+/// A call that takes no more than this many launches was not held up.
+const PROMPT_LAUNCHES: i64 = 3;
+
+impl Sweep<'_> {
+    pub fn launch(&mut self, id: StepId, step: Step, op: OpId) {
+        let lane_id = self.wiring.lane_of[op];
+        let start = self.trace.ops.span[op].start;
+        let awaited = self.awaited_blindly(step, op);
+        for pending in std::mem::take(&mut self.lanes[lane_id].pending).into_iter().chain(awaited) {
+            if let Some(other) = self.over_by(pending, start)
+                && other != op
+            {
+                self.after.push((op.into(), Edge { node: other.into(), kind: EdgeKind::Event }));
+            }
+        }
+        self.wait(id, self.held_by(step, op), EdgeKind::Queue);
+        self.was_launched[self.trace.ops.name[op]] = true;
+
+        let lane = &mut self.lanes[lane_id];
+        lane.launched += 1;
+        lane.blind_waits = self.blind_waits;
+        if lane.tail.is_none_or(|tail| self.trace.ops.span[tail].start <= start) {
+            lane.tail = Some(op);
+        }
+        if !lane.unfenced {
+            lane.unfenced = true;
+            self.devices[lane.device].unfenced.push(lane_id);
+            self.last_device.insert(self.trace.process_of(step.thread), lane.device);
+        }
+        remember(&mut self.habits[step.thread].lanes, lane_id);
+        if self.mode_of(op) == StreamMode::Null {
+            self.habits[step.thread].null_lane = Some(lane_id);
+        }
+    }
+
+    /// What kept a launching call from returning: its own work, or the work queued ahead of it.
+    fn held_by(&self, step: Step, op: OpId) -> Option<OpId> {
+        let kind = self.trace.ops.kind[op];
+        let is_staged = kind.is_copy() && self.trace.op_shape(op).pageable;
+        let may_block = is_staged || step.kind == CallKind::Copy && kind != OpKind::DeviceCopy;
+        if may_block && self.waited_for_copy(step, op) {
+            return Some(op);
+        }
+        let blocks = self.chains.blocking.contains(&self.trace.process_of(step.thread));
+        if blocks && self.trace.ops.span[op].end <= step.span.end + CLOCK_SLACK {
+            return Some(op);
+        }
+        if step.span.len() <= PROMPT_LAUNCHES * self.pace.launch {
+            return None;
+        }
+        let lane_id = self.wiring.lane_of[op];
+        let start = self.trace.ops.span[op].start;
+        let lane = self.order.get(lane_id);
+        let guess = self.lanes[lane_id].launched;
+        let ahead = partition_near(lane, guess, |other| self.trace.ops.span[*other].start < start);
+        let over = partition_near(&lane[..ahead], ahead, |other| self.finish_of(*other) <= step.span.end);
+        let freed = *lane[..over].last()?;
+        // A graph's first nodes run while its launch is still handing over the rest.
+        let is_own = self.chains.launcher[freed] == self.chains.launcher[op];
+        let ended_in_call = self.finish_of(freed) > step.span.start && !is_own;
+        // Loading a kernel for its first launch waits for the work that is running.
+        let loads = over == ahead && !self.was_launched[self.trace.ops.name[op]];
+        if ended_in_call && (may_block || loads || ahead - over >= DEEP_QUEUE || self.found_queue_full(step)) {
+            Some(freed)
+        } else {
+            None
+        }
+    }
+
+    fn waited_for_copy(&self, step: Step, op: OpId) -> bool {
+        let copy = self.trace.ops.get(op);
+        // An upload from pageable memory returns once it is staged; a small one that ends sooner is no wait.
+        let is_inline = copy.kind == OpKind::Upload
+            && step.kind != CallKind::Copy
+            && self.trace.op_shape(op).bytes <= INLINE_UPLOAD_BYTES;
+        // A download must be over when its call is, so there a late end is the clocks' doing.
+        let slack = if copy.kind == OpKind::Download { CLOCK_SLACK } else { Duration::ZERO };
+        !is_inline && copy.span.end <= step.span.end + slack
+    }
+
+    fn found_queue_full(&self, step: Step) -> bool {
+        let overheads = &self.trace.overheads;
+        let from_start = overheads[overheads.partition_point(|row| row.span.start < step.span.start)..].iter();
+        let mut inside = from_start.take_while(|row| row.span.start < step.span.end).take(RECENT);
+        inside.any(|row| row.kind == OverheadKind::QueueFull && row.thread.is_none_or(|thread| thread == step.thread))
+    }
+}

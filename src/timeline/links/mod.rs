@@ -1,0 +1,158 @@
+//! The second stage: what waits for what. Stream order, events, syncs, blocking copies and full queues.
+//!
+//! An edge is made only where the recording bears it out.
+
+mod barriers;
+mod launches;
+mod sweep;
+mod syncs;
+#[cfg(test)]
+mod tests;
+
+pub use barriers::Modes;
+
+use super::StepId;
+use super::calls::{Chains, Pace};
+use crate::base::{Column, Id, Instant, Lists, Span, id};
+use crate::trace::{OpId, StreamId, StreamMode, Trace};
+use sweep::Sweep;
+
+id! {
+    /// The trace's operations, then fences: empty operations that stand for "all work so far on this device".
+    NodeId
+}
+id! {
+    /// The trace's streams, then any that a fix adds, then one lane of fences for each device.
+    LaneId
+}
+
+impl From<OpId> for NodeId {
+    fn from(op: OpId) -> Self {
+        op.index().into()
+    }
+}
+
+impl From<StreamId> for LaneId {
+    fn from(stream: StreamId) -> Self {
+        stream.index().into()
+    }
+}
+
+/// Why something waits for a node.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum EdgeKind {
+    /// A sync on the node's stream.
+    #[default]
+    Stream,
+    /// A sync on an event recorded behind the node, or a stream that was told to wait for it.
+    Event,
+    /// A device-wide sync or a free, which waits for a fence; or that fence.
+    Device,
+    /// The legacy default stream and the blocking streams exclude each other.
+    DefaultStream,
+    /// The call returns only when the work that it launched is done, as a blocking copy does.
+    OwnWork,
+    /// The call could not return before earlier work had left the queue.
+    Queue,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Edge {
+    pub node: NodeId,
+    pub kind: EdgeKind,
+}
+
+/// Where each operation runs, and how the streams treat the default stream: as recorded, or as a fix has it.
+pub struct Wiring {
+    pub lane_of: Column<OpId, LaneId>,
+    pub modes: Column<StreamId, StreamMode>,
+}
+
+impl Wiring {
+    pub fn as_recorded(trace: &Trace, modes: &Modes) -> Self {
+        Self {
+            lane_of: trace.ops.stream.iter().map(|stream| (*stream).into()).collect(),
+            modes: modes.of_stream.clone(),
+        }
+    }
+}
+
+pub struct Links {
+    /// The nodes of each lane, in order.
+    pub lanes: Lists<LaneId, NodeId>,
+    pub lane_of: Column<NodeId, LaneId>,
+    /// For each node, the nodes on other lanes that it waits for.
+    pub after: Lists<NodeId, Edge>,
+    /// For each step, the nodes that it waits for.
+    pub waits: Lists<StepId, Edge>,
+    /// When each node was over in the recording. Never earlier than its predecessor's.
+    pub finish: Column<NodeId, Instant>,
+    ops: usize,
+}
+
+/// When each operation, and all before it on its stream, was over.
+pub fn finishes(trace: &Trace) -> Column<OpId, Instant> {
+    let mut finish: Column<OpId, Instant> = trace.ops.span.iter().map(|span| span.end).collect();
+    for op in trace.ops.ids() {
+        if let Some(before) = trace.op_before(op) {
+            finish[op] = finish[op].max(finish[before]);
+        }
+    }
+    finish
+}
+
+impl Links {
+    pub fn new(trace: &Trace, chains: &Chains, pace: Pace, wiring: Wiring) -> Self {
+        let mut sweep = Sweep::new(trace, chains, pace, wiring);
+        for step in &chains.by_start {
+            sweep.visit(*step);
+        }
+        sweep.into_links()
+    }
+
+    /// `None` for a fence.
+    pub fn op_of(&self, node: NodeId) -> Option<OpId> {
+        if node.index() < self.ops { Some(node.index().into()) } else { None }
+    }
+
+    /// When an operation, and all before it on its stream, was over in the recording.
+    pub fn finish_of(&self, op: OpId) -> Instant {
+        self.finish[NodeId::from(op)]
+    }
+
+    /// When the last of what some edges lead to was over.
+    pub fn latest(&self, edges: &[Edge]) -> Option<Instant> {
+        edges.iter().map(|edge| self.finish[edge.node]).max()
+    }
+
+    /// The call returns only when its own work is done.
+    pub fn blocks_on_itself(&self, step: StepId) -> bool {
+        self.waits.get(step).iter().any(|edge| edge.kind == EdgeKind::OwnWork)
+    }
+
+    /// The part of a step after all that it waited for.
+    #[inline]
+    pub fn own_span(&self, chains: &Chains, step: StepId) -> Span {
+        let span = chains.steps.span[step];
+        match self.latest(self.waits.get(step)) {
+            Some(over) => Span::new(over.clamp(span.start, span.end), span.end),
+            None => span,
+        }
+    }
+
+    /// When the GPU was handed an operation.
+    #[inline]
+    pub fn issued(&self, trace: &Trace, chains: &Chains, op: OpId) -> Option<Instant> {
+        let step = chains.launcher[op]?;
+        if self.blocks_on_itself(step) {
+            return Some(chains.steps.span[step].start);
+        }
+        let own = self.own_span(chains, step);
+        Some(trace.ops.span[op].start.clamp(own.start, own.end))
+    }
+
+    /// When the work that an operation follows on the device was over.
+    pub fn unblocked(&self, trace: &Trace, op: OpId) -> Option<Instant> {
+        trace.op_before(op).map(|before| self.finish_of(before)).max(self.latest(self.after.get(op.into())))
+    }
+}

@@ -1,0 +1,185 @@
+//! Walks the steps in time order, and keeps what the driver would know at each.
+
+use super::{Edge, EdgeKind, LaneId, Links, NodeId, Wiring, barriers, finishes};
+use crate::base::{Column, Id, Instant, Lists, Registry, Span, filled, id};
+use crate::catalog::CallKind;
+use crate::timeline::calls::{Chains, Pace};
+use crate::timeline::{CLOCK_SLACK, StepId};
+use crate::trace::{Name, OpId, Process, StreamMode, ThreadId, Trace};
+use rustc_hash::FxHashMap;
+use std::collections::VecDeque;
+
+/// How many of a thread's streams and event records are searched when a sync does not name its own.
+pub const RECENT: usize = 16;
+
+id! {
+    /// A GPU as one process sees it.
+    DeviceId
+}
+
+#[derive(Clone, Default)]
+pub struct Lane {
+    /// The last operation launched so far.
+    pub tail: Option<OpId>,
+    /// How many have been launched, which is about the next one's place.
+    pub launched: usize,
+    /// What event waits have put ahead of the next one.
+    pub pending: Vec<OpId>,
+    /// `Sweep::blind_waits` at its last launch.
+    pub blind_waits: usize,
+    pub device: DeviceId,
+    /// It has work that no fence covers yet.
+    pub unfenced: bool,
+}
+
+#[derive(Clone, Default)]
+pub struct Habits {
+    /// The lanes that the thread launched on, the latest last.
+    pub lanes: VecDeque<LaneId>,
+    /// Where its default-stream work went.
+    pub null_lane: Option<LaneId>,
+    /// The tails that its event records caught, the latest last.
+    pub records: VecDeque<OpId>,
+}
+
+#[derive(Clone, Default)]
+pub struct Device {
+    pub unfenced: Vec<LaneId>,
+    /// In order.
+    pub fences: Vec<NodeId>,
+}
+
+pub struct Sweep<'a> {
+    pub trace: &'a Trace,
+    pub chains: &'a Chains,
+    pub pace: Pace,
+    pub wiring: Wiring,
+    /// The operations of each lane, in the order that they ran.
+    pub order: Lists<LaneId, OpId>,
+    pub finish: Column<NodeId, Instant>,
+    pub lanes: Column<LaneId, Lane>,
+    pub habits: Column<ThreadId, Habits>,
+    pub devices: Column<DeviceId, Device>,
+    /// The device that each process used last, for threads that launch nothing.
+    pub last_device: FxHashMap<Process, DeviceId>,
+    /// What each event was last recorded behind.
+    pub events: FxHashMap<(Process, u32), Vec<OpId>>,
+    /// How many event waits so far have not named the stream that is to wait.
+    pub blind_waits: usize,
+    /// An operation of this name has been launched.
+    pub was_launched: Column<Name, bool>,
+    pub after: Vec<(NodeId, Edge)>,
+    pub waits: Vec<(StepId, Edge)>,
+}
+
+/// Puts `value` last among the few most recent.
+pub fn remember<T: PartialEq>(recent: &mut VecDeque<T>, value: T) {
+    if recent.back() != Some(&value) {
+        recent.retain(|other| *other != value);
+        recent.push_back(value);
+        recent.drain(..recent.len().saturating_sub(RECENT));
+    }
+}
+
+impl<'a> Sweep<'a> {
+    pub fn new(trace: &'a Trace, chains: &'a Chains, pace: Pace, wiring: Wiring) -> Self {
+        let count = wiring.lane_of.iter().max().map_or(0, |last| last.index() + 1).max(trace.streams.len());
+        let order = Lists::group(count, chains.ops_by_start.iter().map(|op| (wiring.lane_of[*op], *op)));
+        let mut devices: Registry<DeviceId, _> = Registry::default();
+        let mut lanes = Column::new();
+        for lane in order.owners() {
+            let stream = order.get(lane).first().map(|op| trace.op_stream(*op)).unwrap_or_default();
+            lanes.push(Lane { device: devices.intern((stream.process, stream.gpu)), ..Lane::default() });
+        }
+        let barrier = |(op, by): (OpId, OpId)| (op.into(), Edge { node: by.into(), kind: EdgeKind::DefaultStream });
+        Self {
+            after: barriers::held_back(trace, chains, &wiring.modes).into_iter().map(barrier).collect(),
+            waits: Vec::new(),
+            finish: finishes(trace).raw.into(),
+            habits: filled(trace.threads.len(), Habits::default()),
+            devices: filled(devices.len(), Device::default()),
+            last_device: FxHashMap::default(),
+            events: FxHashMap::default(),
+            blind_waits: 0,
+            was_launched: filled(trace.names.len(), false),
+            trace,
+            chains,
+            pace,
+            wiring,
+            order,
+            lanes,
+        }
+    }
+
+    pub fn visit(&mut self, id: StepId) {
+        let step = self.chains.steps.get(id);
+        for &op in self.chains.ops_of(id) {
+            self.launch(id, step, op);
+        }
+        match step.kind {
+            CallKind::StreamSync => self.wait(id, self.stream_sync(step), EdgeKind::Stream),
+            CallKind::EventSync => self.wait(id, self.event_sync(step), EdgeKind::Event),
+            CallKind::DeviceSync | CallKind::Free => {
+                if let Some(node) = self.fence(step) {
+                    self.waits.push((id, Edge { node, kind: EdgeKind::Device }));
+                }
+            }
+            CallKind::EventRecord => self.record_event(step),
+            CallKind::StreamWaitEvent => self.wait_for_event(step),
+            _ => {}
+        }
+    }
+
+    /// Has a step wait for some operations.
+    pub fn wait(&mut self, step: StepId, ops: impl IntoIterator<Item = OpId>, kind: EdgeKind) {
+        for op in ops {
+            let kind = if self.chains.launcher[op] == Some(step) { EdgeKind::OwnWork } else { kind };
+            self.waits.push((step, Edge { node: op.into(), kind }));
+        }
+    }
+
+    pub fn into_links(self) -> Links {
+        let mut lanes = self.order.map(NodeId::from);
+        let mut lane_of: Column<NodeId, LaneId> = self.wiring.lane_of.raw.into();
+        lane_of.resize(self.finish.len(), LaneId::default());
+        for device in &self.devices {
+            let lane = lanes.push(&device.fences);
+            for fence in &device.fences {
+                lane_of[*fence] = lane;
+            }
+        }
+        Links {
+            after: Lists::group(lane_of.len(), self.after.iter().copied()),
+            waits: Lists::group(self.chains.steps.len(), self.waits.iter().copied()),
+            finish: self.finish,
+            ops: self.trace.ops.len(),
+            lanes,
+            lane_of,
+        }
+    }
+
+    pub fn finish_of(&self, op: OpId) -> Instant {
+        self.finish[NodeId::from(op)]
+    }
+
+    pub fn mode_of(&self, op: OpId) -> StreamMode {
+        self.wiring.modes[self.trace.ops.stream[op]]
+    }
+
+    /// `op`, or the last operation before it on its lane that was over at `time`.
+    pub fn over_by(&self, op: OpId, time: Instant) -> Option<OpId> {
+        let is_over = |op: &OpId| self.finish_of(*op) <= time;
+        if is_over(&op) {
+            return Some(op);
+        }
+        let lane = self.order.get(self.wiring.lane_of[op]);
+        lane[..lane.partition_point(is_over)].last().copied()
+    }
+
+    /// As `over_by`, for a call that returned at the end of `call`.
+    pub fn seen_by(&self, op: OpId, call: Span) -> Option<OpId> {
+        // Skewed clocks can show the wait ending a little before the work does, but never before it is launched.
+        let was_launched = self.chains.launcher[op].is_none_or(|step| self.chains.steps.span[step].start <= call.start);
+        if was_launched && self.finish_of(op) <= call.end + CLOCK_SLACK { Some(op) } else { self.over_by(op, call.end) }
+    }
+}

@@ -1,0 +1,130 @@
+//! What a cure changes in a run: a list of edits. The edits of any number of fixes compose.
+
+use super::Stuck;
+use crate::base::{Column, Duration, Instant, id};
+use crate::timeline::links::Links;
+use crate::timeline::{Delay, StepId};
+use crate::trace::{OpId, StreamId};
+use std::sync::{Arc, OnceLock};
+
+bitflags::bitflags! {
+    /// What can be taken from a step, or from the gap before it.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+    pub struct StepCut: u16 {
+        /// The call costs no more than usual.
+        const EXCESS = 1 << 0;
+        /// The call costs no more than a launch, however slow its kind usually is.
+        const BRISK = 1 << 1;
+        /// The call costs nothing.
+        const OWN = 1 << 2;
+        /// The call returns without waiting for the GPU, at the cost of a launch.
+        const WAITS = 1 << 3;
+        /// The gap holds no computation.
+        const CPU = 1 << 4;
+        /// The gap holds no wait for a turn.
+        const LOCK = 1 << 5;
+        /// The gap holds no wait for Python's lock.
+        const GIL = 1 << 6;
+        /// The gap holds no sleep and no wait for input.
+        const INPUT = 1 << 7;
+        /// The gap holds no call that the profiler left out.
+        const DRIVER = 1 << 8;
+    }
+}
+
+/// What can be taken from the delay before an operation. The later takes more.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum LagCut {
+    /// It is no longer than most.
+    Excess,
+    All,
+}
+
+/// Where a moved operation runs.
+#[derive(Clone, Copy, Debug)]
+pub enum Destination {
+    Stream(StreamId),
+    /// A stream that the edit creates. Each edit numbers its own from 0.
+    NewStream(usize),
+}
+
+/// A host that is quicker from some moment on, and has no profiler overhead. Times are multiplied by these.
+#[derive(Clone, Copy, Debug)]
+pub struct Haste {
+    pub from: Instant,
+    /// Calls, and the framework's code between them: what tracing slows.
+    pub calls: f64,
+    /// Calls that allocate, free, create or load, and take no longer than a framework's dispatch.
+    pub short_heavy_calls: f64,
+    /// Longer computation.
+    pub host: f64,
+}
+
+id! {
+    /// Operations that a fix speeds up alike.
+    GroupId
+}
+
+/// Faster kernels.
+#[derive(Clone)]
+pub struct Speedup {
+    pub group_of: Arc<Column<OpId, Option<GroupId>>>,
+    /// The share of their work that is left.
+    pub left: Column<GroupId, f64>,
+}
+
+impl Speedup {
+    pub fn left_of(&self, op: OpId) -> f64 {
+        self.group_of[op].map_or(1.0, |group| self.left[group])
+    }
+}
+
+pub enum Edit {
+    Steps(StepCut, Vec<StepId>),
+    Lags(LagCut, Vec<OpId>),
+    /// Each operation has no more work than this.
+    Work(Vec<(OpId, Duration)>),
+    /// Each delay lasts no longer than this, whatever filled it.
+    Limit(Vec<(Delay, Duration)>),
+    Quicken(Speedup),
+    /// Where several edits move one operation, the last counts.
+    Move(Vec<(OpId, Destination)>),
+    /// No stream waits for the legacy default stream any more, nor that for them.
+    UnblockStreams,
+    Hasten(Haste),
+}
+
+#[derive(Default)]
+pub struct Fix {
+    pub(super) edits: Vec<Edit>,
+    /// The links with this fix's edits alone. They take as long to work out as a replay, and ranking makes many.
+    pub(super) links: OnceLock<Arc<Links>>,
+    /// When the run ends with this fix alone.
+    pub(super) end: OnceLock<Result<Instant, Stuck>>,
+}
+
+impl Fix {
+    pub fn new(edits: impl IntoIterator<Item = Edit>) -> Self {
+        Self { edits: edits.into_iter().collect(), ..Self::default() }
+    }
+
+    /// A fix of one edit, which takes the same from each of some steps.
+    pub fn cutting(cut: StepCut, steps: impl IntoIterator<Item = StepId>) -> Self {
+        Self::new([Edit::Steps(cut, steps.into_iter().collect())])
+    }
+
+    /// The fix explains some of the long delays before operations.
+    pub fn trims_lags(&self) -> bool {
+        self.edits.iter().any(|edit| matches!(edit, Edit::Lags(LagCut::Excess, ops) if !ops.is_empty()))
+    }
+
+    /// The fix makes this kernel faster.
+    pub fn quickens(&self, op: OpId) -> bool {
+        self.edits.iter().any(|edit| matches!(edit, Edit::Quicken(speedup) if speedup.left_of(op) < 1.0))
+    }
+
+    /// The fix changes what waits for what.
+    pub(super) fn rewires(&self) -> bool {
+        self.edits.iter().any(|edit| matches!(edit, Edit::Move(_) | Edit::UnblockStreams))
+    }
+}

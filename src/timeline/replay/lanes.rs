@@ -1,0 +1,119 @@
+//! A lane in the replay: its operations start in order, once they are launched and what they wait for is over.
+
+use super::{Actor, Awaited, LagCut, OPEN, Replay};
+use crate::base::{Duration, Instant, micros};
+use crate::timeline::Delay;
+use crate::timeline::links::{LaneId, NodeId};
+use crate::trace::OpId;
+
+/// With no profiler, a queued kernel starts about this long after the one before.
+const QUICKEST_START: Duration = micros(1);
+
+#[derive(Clone, Copy, PartialEq)]
+enum Stage {
+    /// Its next node has not been looked at, or not launched.
+    Idle,
+    /// That node waits for other lanes.
+    Waiting,
+    /// It has been handed to a crowded engine, or waits for other ranks.
+    Running,
+}
+
+#[derive(Clone, Copy)]
+pub struct LaneCursor {
+    /// The place of the next node in the lane.
+    place: usize,
+    stage: Stage,
+    /// How many of that node's waits are known to be over.
+    waits_over: usize,
+    /// The latest of those waits and the end of the node before.
+    free: Instant,
+}
+
+impl LaneCursor {
+    pub fn idle(place: usize, free: Instant) -> Self {
+        Self { place, stage: Stage::Idle, waits_over: 0, free }
+    }
+}
+
+impl Replay<'_> {
+    fn next_node(&self, lane: LaneId) -> Option<NodeId> {
+        self.links.lanes.get(lane).get(self.lanes[lane].place).copied()
+    }
+
+    /// Hands an operation to the GPU.
+    pub(super) fn issue(&mut self, op: OpId, time: Instant) {
+        self.times.op_start[op] = time;
+        let lane = self.links.lane_of[NodeId::from(op)];
+        if self.lanes[lane].stage == Stage::Idle && self.next_node(lane) == Some(op.into()) {
+            self.runnable.push(Actor::Lane(lane));
+        }
+    }
+
+    /// Returns `None` when the lane has to wait, or is done.
+    pub(super) fn run_lane(&mut self, lane: LaneId) -> Option<()> {
+        let graph = self.graph;
+        while self.lanes[lane].stage != Stage::Running {
+            let node = self.next_node(lane)?;
+            let op = self.links.op_of(node);
+            if op.is_some_and(|op| graph.chains.launcher[op].is_some() && self.times.op_start[op] == OPEN) {
+                return None;
+            }
+            self.lanes[lane].stage = Stage::Waiting;
+            while let Some(edge) = self.links.after.get(node).get(self.lanes[lane].waits_over) {
+                let over = self.time_of(Awaited::Node(edge.node), Actor::Lane(lane))?;
+                let cursor = &mut self.lanes[lane];
+                cursor.free = cursor.free.max(over);
+                cursor.waits_over += 1;
+            }
+            match op {
+                Some(op) => self.start(op, lane),
+                None => self.finish(node, self.lanes[lane].free),
+            }
+        }
+        None
+    }
+
+    fn start(&mut self, op: OpId, lane: LaneId) {
+        let graph = self.graph;
+        let lag = match self.plan.lag_cut(op) {
+            Some(LagCut::All) => Duration::ZERO,
+            Some(LagCut::Excess) => graph.lag(op).min(graph.timing.usual_lag),
+            None => self.recorded_lag(op),
+        };
+        let lag = self.plan.limited(Delay::Lag(op), lag);
+        let ready = self.lanes[lane].free.max(self.times.op_start[op]);
+        // With no launch and nothing before it, an operation keeps its recorded start.
+        let start = if ready == OPEN { graph.trace.ops.span[op].start } else { ready + lag };
+        if let Some(member) = graph.collectives.member(op) {
+            self.lanes[lane].stage = Stage::Running;
+            self.join(member, start);
+        } else if self.has_room[graph.capacity.engine[op]] {
+            self.times.op_start[op] = start;
+            self.finish(op.into(), start + self.work[op]);
+        } else {
+            self.engines.queue(op, start);
+            self.lanes[lane].stage = Stage::Running;
+        }
+    }
+
+    /// A short lag is the launch's way to the GPU, which tracing lengthens too.
+    fn recorded_lag(&self, op: OpId) -> Duration {
+        let graph = self.graph;
+        let lag = self.graph.lag(op);
+        if self.plan.haste.is_some()
+            && let Some(step) = graph.chains.launcher[op]
+            && lag <= graph.pace.short_lag
+        {
+            return self.hastened(step, lag).max(lag.min(QUICKEST_START));
+        }
+        lag
+    }
+
+    #[inline]
+    pub(super) fn finish(&mut self, node: NodeId, time: Instant) {
+        let cursor = &mut self.lanes[self.links.lane_of[node]];
+        *cursor = LaneCursor::idle(cursor.place + 1, time);
+        self.settle(Awaited::Node(node), time);
+    }
+}

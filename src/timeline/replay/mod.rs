@@ -1,0 +1,216 @@
+//! The last stage: runs the graph again with fixes made, and says when everything would then happen.
+//!
+//! Only the events of a crowded GPU need to come in time order. A thread or a lane runs ahead until it needs
+//! something that is not over yet, and is woken when that is.
+
+mod collectives;
+mod engines;
+mod fix;
+mod lanes;
+mod merged_edits;
+#[cfg(test)]
+mod tests;
+mod threads;
+
+pub use fix::{Destination, Edit, Fix, GroupId, Haste, LagCut, Speedup, StepCut};
+pub use merged_edits::Plan;
+
+use super::graph::EngineId;
+use super::links::{LaneId, Links, NodeId};
+use super::{Graph, MeetingId, Member, Pauses, StepId};
+use crate::base::{Column, Duration, Instant, Span, filled};
+use crate::trace::{OpId, ThreadId};
+use engines::Engines;
+use lanes::LaneCursor;
+use rustc_hash::FxHashMap;
+use std::borrow::Cow;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use threads::ThreadCursor;
+
+/// Not known yet.
+const OPEN: Instant = Instant::MIN;
+/// Not known yet, and somebody is waiting for it.
+const WATCHED: Instant = Instant::from_nanos(i64::MIN + 1);
+
+/// The replay cannot finish: some of the recording's waits go in a circle, as skewed clocks or lost rows can make them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Stuck;
+
+/// When each step and operation happens.
+#[derive(Default)]
+pub struct Schedule {
+    /// Empty where only the run's end is wanted.
+    step_start: Column<StepId, Instant>,
+    step_end: Column<StepId, Instant>,
+    /// Holds the time of the launch until the operation starts.
+    op_start: Column<OpId, Instant>,
+    node_end: Column<NodeId, Instant>,
+    /// How much later than in the recording each collective's last rank joins.
+    moved: Column<MeetingId, Duration>,
+}
+
+impl Schedule {
+    pub fn step(&self, step: StepId) -> Span {
+        Span::new(self.step_start[step], self.step_end[step])
+    }
+
+    pub fn op(&self, op: OpId) -> Span {
+        Span::new(self.op_start[op], self.node_end[NodeId::from(op)])
+    }
+
+    /// When a rank's kernel has done waiting.
+    pub fn transfer_start(&self, member: &Member) -> Instant {
+        member.transfer.start + self.moved[member.meeting]
+    }
+}
+
+/// The schedules of replays that are over. A long trace's take hundreds of megabytes, which are slow to get anew.
+#[derive(Default)]
+pub struct Spares(Mutex<Vec<Schedule>>);
+
+impl Spares {
+    fn list(&self) -> MutexGuard<'_, Vec<Schedule>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// When the last operation that matters is over.
+pub fn end(graph: &Graph, pauses: &Pauses, spares: &Spares, fixes: &[&Fix]) -> Result<Instant, Stuck> {
+    let replayed = || {
+        let plan = Plan::new(graph, fixes);
+        let spare = spares.list().pop().unwrap_or_default();
+        let times = Replay::new(graph, pauses, &plan, spare).run()?;
+        let end = graph.last_end(|op| times.op(op).end);
+        spares.list().push(times);
+        end.ok_or(Stuck)
+    };
+    match fixes {
+        [only] => *only.end.get_or_init(replayed),
+        _ => replayed(),
+    }
+}
+
+/// No replay follows this one, so it frees the spares.
+pub fn schedule(graph: &Graph, pauses: &Pauses, spares: &Spares, plan: &Plan) -> Result<Schedule, Stuck> {
+    let spare = std::mem::take(&mut *spares.list()).pop().unwrap_or_default();
+    let step_start = filled(graph.chains.steps.len(), Instant::ZERO);
+    Replay::new(graph, pauses, plan, Schedule { step_start, ..spare }).run()
+}
+
+fn reopened<I>(mut times: Column<I, Instant>, count: usize) -> Column<I, Instant> {
+    times.clear();
+    times.reserve_exact(count);
+    times.resize(count, OPEN);
+    times
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Awaited {
+    Node(NodeId),
+    Step(StepId),
+}
+
+#[derive(Clone, Copy)]
+enum Actor {
+    Thread(ThreadId),
+    Lane(LaneId),
+}
+
+struct Replay<'a> {
+    graph: &'a Graph<'a>,
+    pauses: &'a Pauses,
+    plan: &'a Plan,
+    links: &'a Links,
+    work: Cow<'a, Column<OpId, Duration>>,
+    /// By engine: its operations need not come in time order.
+    has_room: Cow<'a, Column<EngineId, bool>>,
+    times: Schedule,
+    threads: Column<ThreadId, ThreadCursor>,
+    lanes: Column<LaneId, LaneCursor>,
+    engines: Engines<'a>,
+    /// How many ranks have come to each collective.
+    joined: Column<MeetingId, usize>,
+    watchers: FxHashMap<Awaited, Vec<Actor>>,
+    runnable: Vec<Actor>,
+}
+
+impl<'a> Replay<'a> {
+    fn new(graph: &'a Graph, pauses: &'a Pauses, plan: &'a Plan, spare: Schedule) -> Self {
+        let trace = graph.trace;
+        let chains = &graph.chains;
+        let (links, has_room) = match plan.links.as_deref() {
+            Some(links) => (links, Cow::Owned(graph.capacity.has_room(links))),
+            None => (&graph.links, Cow::Borrowed(&graph.has_room)),
+        };
+        let mut work = Cow::Borrowed(&graph.capacity.work);
+        for &(op, less) in &plan.work {
+            work.to_mut()[op] = work[op].min(less);
+        }
+        for speedup in &plan.speedups {
+            for (op, own) in work.to_mut().iter_mut_enumerated() {
+                *own = own.scaled(speedup.left_of(op));
+            }
+        }
+        Self {
+            times: Schedule {
+                step_start: spare.step_start,
+                step_end: reopened(spare.step_end, chains.steps.len()),
+                op_start: reopened(spare.op_start, trace.ops.len()),
+                node_end: reopened(spare.node_end, links.lane_of.len()),
+                moved: filled(graph.collectives.meetings.len(), Duration::ZERO),
+            },
+            threads: trace.threads.ids().map(|thread| ThreadCursor::before(chains.of_thread(thread).start())).collect(),
+            lanes: links.lanes.owners().map(|_| LaneCursor::idle(0, OPEN)).collect(),
+            engines: Engines::new(&graph.capacity),
+            joined: filled(graph.collectives.meetings.len(), 0),
+            watchers: FxHashMap::default(),
+            runnable: trace.threads.ids().map(Actor::Thread).chain(links.lanes.owners().map(Actor::Lane)).collect(),
+            graph,
+            pauses,
+            plan,
+            links,
+            work,
+            has_room,
+        }
+    }
+
+    fn run(mut self) -> Result<Schedule, Stuck> {
+        loop {
+            while let Some(actor) = self.runnable.pop() {
+                match actor {
+                    Actor::Thread(thread) => self.run_thread(thread),
+                    Actor::Lane(lane) => self.run_lane(lane),
+                };
+            }
+            let Some((op, end)) = self.engines.run_to_next_end(&self.work, &mut self.times.op_start) else { break };
+            self.finish(op.into(), end);
+            self.run_lane(self.links.lane_of[NodeId::from(op)]);
+        }
+        let is_over = |op: OpId| self.times.op(op).end > WATCHED;
+        if self.graph.trace.ops.ids().all(is_over) { Ok(self.times) } else { Err(Stuck) }
+    }
+
+    fn end_of(&mut self, awaited: Awaited) -> &mut Instant {
+        match awaited {
+            Awaited::Node(node) => &mut self.times.node_end[node],
+            Awaited::Step(step) => &mut self.times.step_end[step],
+        }
+    }
+
+    /// The time of something that is over. If it is not, `actor` is woken when it is.
+    fn time_of(&mut self, awaited: Awaited, actor: Actor) -> Option<Instant> {
+        let time = self.end_of(awaited);
+        if *time > WATCHED {
+            return Some(*time);
+        }
+        *time = WATCHED;
+        self.watchers.entry(awaited).or_default().push(actor);
+        None
+    }
+
+    fn settle(&mut self, awaited: Awaited, time: Instant) {
+        if std::mem::replace(self.end_of(awaited), time) == WATCHED {
+            self.runnable.extend(self.watchers.remove(&awaited).unwrap_or_default());
+        }
+    }
+}

@@ -1,0 +1,52 @@
+//! Figures that are no events: sums, and board samples.
+
+use crate::base::{Instant, Span, Sum};
+
+/// The same kernels as a program timed them, and as a profiler did.
+#[derive(Clone, Copy, Debug)]
+pub struct KernelCheck {
+    pub own: Sum,
+    pub profiled: Sum,
+}
+
+/// One line of a tegrastats log. A field that the line lacks is `None`, never zero.
+#[derive(Clone, Debug, Default)]
+pub struct BoardSample {
+    pub time: Instant,
+    /// From 0 to 1.
+    pub gpu_load: Option<f64>,
+    pub gpu_mhz: Option<f64>,
+    /// The load of each core from 0 to 1, or `None` for a core that is off.
+    pub cores: Vec<Option<f64>>,
+    pub cpu_mhz: Option<f64>,
+    pub memory_mhz: Option<f64>,
+    pub ram_mb: Option<f64>,
+    pub celsius: Option<f64>,
+    pub watts: Option<f64>,
+    /// The clock of the fastest DLA; 0 when all are off.
+    pub dla_mhz: Option<f64>,
+}
+
+impl BoardSample {
+    pub fn busiest_core(&self) -> Option<f64> {
+        self.cores.iter().flatten().copied().reduce(f64::max)
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Board {
+    pub samples: Vec<BoardSample>,
+    /// The samples' times are on the trace's clock.
+    pub tied: bool,
+}
+
+impl Board {
+    /// tegrastats leaves the clocks out unless it runs as root.
+    pub fn has_gpu_clock(&self) -> bool {
+        self.samples.iter().any(|sample| sample.gpu_mhz.is_some())
+    }
+
+    pub fn extent(&self) -> Option<Span> {
+        Some(Span::new(self.samples.first()?.time, self.samples.last()?.time))
+    }
+}
