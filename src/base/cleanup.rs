@@ -10,7 +10,7 @@ use std::process::{Child, Command, ExitStatus};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 /// A folder that another thread or process still writes into is removed this many times at most. A guess.
-const MOST_REMOVALS: usize = 100;
+const MAX_REMOVALS: usize = 100;
 /// The mode of a folder that only its owner can enter.
 pub const OWNER_ONLY: u32 = 0o700;
 
@@ -35,7 +35,7 @@ impl Leftovers {
 
 /// A file that is made in the middle of a removal makes it fail.
 fn remove_folder(folder: &Path) {
-    for _ in 0..MOST_REMOVALS {
+    for _ in 0..MAX_REMOVALS {
         if std::fs::remove_dir_all(folder).is_ok() || !folder.exists() {
             return;
         }

@@ -4,12 +4,12 @@ use super::Duration;
 
 /// How many there were of something, and how long they took together.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Sum {
+pub struct CountAndTime {
     pub count: usize,
     pub time: Duration,
 }
 
-impl Sum {
+impl CountAndTime {
     pub fn add(&mut self, time: Duration) {
         self.count += 1;
         self.time += time;
@@ -20,7 +20,7 @@ impl Sum {
     }
 }
 
-impl FromIterator<Duration> for Sum {
+impl FromIterator<Duration> for CountAndTime {
     fn from_iter<I: IntoIterator<Item = Duration>>(times: I) -> Self {
         let mut sum = Self::default();
         for time in times {
@@ -30,7 +30,7 @@ impl FromIterator<Duration> for Sum {
     }
 }
 
-impl std::iter::Sum for Sum {
+impl std::iter::Sum for CountAndTime {
     fn sum<I: Iterator<Item = Self>>(sums: I) -> Self {
         sums.fold(Self::default(), |all, one| Self {
             count: all.count.saturating_add(one.count),

@@ -7,13 +7,14 @@ mod ids;
 mod lists;
 pub mod memory;
 mod span;
-pub mod stats;
+mod stats;
 mod time;
 pub mod words;
 
-pub use count_and_time::Sum;
+pub use count_and_time::CountAndTime;
 pub(crate) use ids::id;
 pub use ids::{Column, Id, Ids, Registry, filled};
 pub use lists::{Lists, partition_near};
-pub use span::{Cover, Span};
+pub use span::{Span, SpanSet};
+pub use stats::{Counts, Tally, fraction, mean, median, quantile, spread};
 pub use time::{Duration, Instant, days, micros, millis, nanos, ratio, read_clock, secs};

@@ -71,13 +71,13 @@ impl Span {
 
 /// The time covered by any of some spans, as sorted spans that do not overlap.
 #[derive(Clone, Debug, Default)]
-pub struct Cover {
+pub struct SpanSet {
     spans: Vec<Span>,
     /// The length of all spans up to and including each.
     running: Vec<Duration>,
 }
 
-impl FromIterator<Span> for Cover {
+impl FromIterator<Span> for SpanSet {
     fn from_iter<I: IntoIterator<Item = Span>>(spans: I) -> Self {
         let mut spans: Vec<Span> = spans.into_iter().filter(|span| !span.is_empty()).collect();
         // The stable sort merges the already sorted runs that streams and threads come in.
@@ -100,7 +100,7 @@ impl FromIterator<Span> for Cover {
     }
 }
 
-impl Cover {
+impl SpanSet {
     pub fn spans(&self) -> &[Span] {
         &self.spans
     }
@@ -120,7 +120,7 @@ impl Cover {
     }
 
     /// How much time both covers hold.
-    pub fn shared_with(&self, other: &Cover) -> Duration {
+    pub fn shared_with(&self, other: &SpanSet) -> Duration {
         self.spans.iter().map(|span| other.within(*span)).sum()
     }
 
@@ -134,7 +134,7 @@ impl Cover {
     }
 
     /// The parts of some spans that are not covered.
-    pub fn uncovered(&self, spans: impl IntoIterator<Item = Span>) -> Cover {
+    pub fn uncovered(&self, spans: impl IntoIterator<Item = Span>) -> SpanSet {
         spans.into_iter().filter(|span| !span.is_empty()).flat_map(|span| self.holes(span)).collect()
     }
 
@@ -148,13 +148,13 @@ impl Cover {
 
 #[cfg(test)]
 mod tests {
-    use super::{Cover, Span};
+    use super::{Span, SpanSet};
     use crate::base::nanos;
 
     #[test]
     fn a_cover_counts_overlapping_time_once() {
         let span = Span::from_nanos;
-        let cover: Cover = [span(20, 30), span(0, 10), span(5, 12)].into_iter().collect();
+        let cover: SpanSet = [span(20, 30), span(0, 10), span(5, 12)].into_iter().collect();
         assert_eq!(cover.total(), nanos(22));
         assert_eq!(cover.within(span(8, 25)), nanos(9));
         assert_eq!(cover.holes(span(8, 35)).collect::<Vec<_>>(), [span(12, 20), span(30, 35)]);

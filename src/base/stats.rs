@@ -1,6 +1,6 @@
 //! Order statistics of small samples, and sums by key.
 
-use super::{Duration, Sum, ratio};
+use super::{CountAndTime, Duration, ratio};
 use rustc_hash::FxHashMap;
 use std::hash::Hash;
 
@@ -59,7 +59,7 @@ impl<K: Eq + Hash> FromIterator<K> for Counts<K> {
 
 /// Counts and times by key.
 #[derive(Clone, Debug)]
-pub struct Tally<K>(FxHashMap<K, Sum>);
+pub struct Tally<K>(FxHashMap<K, CountAndTime>);
 
 impl<K> Default for Tally<K> {
     fn default() -> Self {
@@ -72,7 +72,7 @@ impl<K: Copy + Ord + Hash> Tally<K> {
         self.0.entry(key).or_default().add(time);
     }
 
-    pub fn add_sum(&mut self, key: K, sum: Sum) {
+    pub fn add_sum(&mut self, key: K, sum: CountAndTime) {
         let own = self.0.entry(key).or_default();
         *own = [*own, sum].into_iter().sum();
     }
@@ -83,11 +83,11 @@ impl<K: Copy + Ord + Hash> Tally<K> {
         }
     }
 
-    pub fn get(&self, key: K) -> Sum {
+    pub fn get(&self, key: K) -> CountAndTime {
         self.0.get(&key).copied().unwrap_or_default()
     }
 
-    pub fn total(&self) -> Sum {
+    pub fn total(&self) -> CountAndTime {
         self.0.values().copied().sum()
     }
 
@@ -99,13 +99,13 @@ impl<K: Copy + Ord + Hash> Tally<K> {
     }
 
     /// In no order.
-    pub fn iter(&self) -> impl Iterator<Item = (K, Sum)> {
+    pub fn iter(&self) -> impl Iterator<Item = (K, CountAndTime)> {
         self.0.iter().map(|(key, sum)| (*key, *sum))
     }
 
     /// The most time first.
-    pub fn ranked(&self) -> Vec<(K, Sum)> {
-        let mut all: Vec<(K, Sum)> = self.iter().collect();
+    pub fn ranked(&self) -> Vec<(K, CountAndTime)> {
+        let mut all: Vec<(K, CountAndTime)> = self.iter().collect();
         all.sort_by_key(|(key, sum)| (-sum.time, *key));
         all
     }

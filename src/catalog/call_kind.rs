@@ -171,7 +171,7 @@ impl CallKind {
     }
 
     /// Takes the driver's lock for long enough to hold up other threads.
-    pub fn is_heavy(self) -> bool {
+    pub fn holds_driver_lock(self) -> bool {
         self.manages_memory() || matches!(self, Self::Create | Self::Destroy | Self::Load | Self::Unload)
     }
 

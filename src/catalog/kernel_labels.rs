@@ -6,7 +6,7 @@ use crate::base::words::{cut, cut_middle};
 use std::collections::BTreeMap;
 
 /// A label takes no more words from the arguments than this, and then a number.
-const MOST_WORDS: usize = 3;
+const MAX_WORDS: usize = 3;
 /// The room at the end of a label that was cut, for what tells it from others.
 const LONGEST_END: usize = 12;
 /// Types and scaffolding, which say nothing of what a kernel does.
@@ -51,20 +51,20 @@ fn words(signature: &str) -> Vec<&str> {
 
 /// How much a word says of what a kernel does, the most first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Sort {
+enum WordWeight {
     Telling,
     Filler,
     Number,
 }
 
-fn sort_of(word: &str) -> Sort {
+fn sort_of(word: &str) -> WordWeight {
     // nsys writes a template's parameters as T1, T2 and so on.
     if word.trim_start_matches('T').chars().all(|c| c.is_ascii_digit() || "ul".contains(c)) {
-        Sort::Number
+        WordWeight::Number
     } else if FILLERS.contains(&word) {
-        Sort::Filler
+        WordWeight::Filler
     } else {
-        Sort::Telling
+        WordWeight::Telling
     }
 }
 
@@ -81,7 +81,7 @@ pub fn operation(signature: &str) -> Option<&str> {
     if !shorten(signature).ends_with("<…>") || !is_generic(signature) {
         return None;
     }
-    words(signature).into_iter().find(|word| sort_of(word) == Sort::Telling)
+    words(signature).into_iter().find(|word| sort_of(word) == WordWeight::Telling)
 }
 
 /// A kernel's short name, with what it does if it is generic. It depends on no other kernel, so two runs share it.
@@ -165,7 +165,7 @@ fn separate(twins: &mut [Twin]) {
         own.min_by_key(|word| sort_of(word)).map(|word| plain(word))
     };
     let words: Vec<Option<String>> = twins.iter().map(own_word).collect();
-    if twins[0].label.len() >= MOST_WORDS || words.iter().all(|word| *word == words[0]) {
+    if twins[0].label.len() >= MAX_WORDS || words.iter().all(|word| *word == words[0]) {
         for (twin, number) in twins.iter_mut().zip(1..) {
             twin.label.push(format!("#{number}"));
         }

@@ -85,7 +85,7 @@ impl Precision {
 bitflags::bitflags! {
     /// `kernels.txt` says what each means.
     #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-    pub struct Habits: u16 {
+    pub struct KernelFlags: u16 {
         const RELAYOUT = 1 << 0;
         const REFORMAT = 1 << 1;
         const TRANSPOSE = 1 << 2;
@@ -104,14 +104,14 @@ pub struct KernelClass {
     pub family: Family,
     /// Of matrix work whose name gives it.
     pub precision: Option<Precision>,
-    pub habits: Habits,
+    pub flags: KernelFlags,
 }
 
 #[derive(Clone, Copy)]
 enum Tag {
     Family(Family),
     Precision(Precision),
-    Habit(Habits),
+    Habit(KernelFlags),
 }
 
 impl Tag {
@@ -119,18 +119,18 @@ impl Tag {
         let name = || serde_json::Value::from(word);
         let family = serde_json::from_value(name()).ok().map(Self::Family);
         let precision = serde_json::from_value(name()).ok().map(Self::Precision);
-        family.or(precision).or(Habits::from_name(&word.to_uppercase()).map(Self::Habit))
+        family.or(precision).or(KernelFlags::from_name(&word.to_uppercase()).map(Self::Habit))
     }
 }
 
-struct Mark {
+struct NameMark {
     tag: Tag,
     is_anywhere: bool,
     /// The text between its stars.
     pieces: Vec<&'static str>,
 }
 
-impl Mark {
+impl NameMark {
     fn fits(&self, signature: &str, function: &str) -> bool {
         if self.is_anywhere {
             return holds_in_order(signature, &self.pieces);
@@ -154,12 +154,12 @@ fn lines() -> impl Iterator<Item = (&'static str, &'static str)> {
     include_str!("kernels.txt").lines().filter(|line| !line.starts_with('#')).filter_map(|line| line.split_once(": "))
 }
 
-static MARKS: LazyLock<Vec<Mark>> = LazyLock::new(|| {
+static MARKS: LazyLock<Vec<NameMark>> = LazyLock::new(|| {
     let mut all = Vec::new();
     for (tag, marks) in lines().filter_map(|(tag, marks)| Some((Tag::parse(tag)?, marks))) {
         for mark in marks.split_whitespace() {
             let pieces = mark.trim_start_matches('~').split('*').collect();
-            all.push(Mark { tag, is_anywhere: mark.starts_with('~'), pieces });
+            all.push(NameMark { tag, is_anywhere: mark.starts_with('~'), pieces });
         }
     }
     all
@@ -176,7 +176,7 @@ impl KernelClass {
                 Tag::Precision(precision) if class.family.is_matrix_work() && class.precision.is_none() && fits() => {
                     class.precision = Some(precision);
                 }
-                Tag::Habit(habit) if fits() => class.habits |= habit,
+                Tag::Habit(flag) if fits() => class.flags |= flag,
                 _ => {}
             }
         }
@@ -184,15 +184,15 @@ impl KernelClass {
     }
 
     /// It has any of these.
-    pub fn has(self, habits: Habits) -> bool {
-        self.habits.intersects(habits)
+    pub fn has(self, flags: KernelFlags) -> bool {
+        self.flags.intersects(flags)
     }
 }
 
 /// The kernel is a template whose arguments say what it does.
 pub(super) fn is_generic(signature: &str) -> bool {
     let function = bare(signature);
-    MARKS.iter().any(|mark| matches!(mark.tag, Tag::Habit(Habits::GENERIC)) && mark.fits(signature, &function))
+    MARKS.iter().any(|mark| matches!(mark.tag, Tag::Habit(KernelFlags::GENERIC)) && mark.fits(signature, &function))
 }
 
 #[cfg(test)]

@@ -5,7 +5,7 @@ mod gpu;
 mod jetson;
 mod kernel_labels;
 mod kernels;
-pub mod labels;
+mod labels;
 mod provenance;
 mod signatures;
 mod software;
@@ -17,7 +17,8 @@ pub use call_kind::{CAPTURE_BEGINS, CallKind, NEW_CODE, plain_call_name};
 pub use gpu::{Gpu, GpuIdentity};
 pub use jetson::Jetson;
 pub use kernel_labels::{brief, operation, tell_apart};
-pub use kernels::{Family, Habits, KernelClass, Precision};
+pub use kernels::{Family, KernelClass, KernelFlags, Precision};
+pub use labels::{LoggedStage, is_data_loading, is_whole, words_of};
 pub use provenance::{CUDA, Owner, PYTORCH, Provenance, is_gpu_framework, is_listed};
 pub use signatures::{LONGEST_SHOWN_NAME, bare, shorten};
 pub use software::{

@@ -12,10 +12,10 @@ const UNLOADING: u32 = 4;
 const EXPECTED: [u32; 3] = [600, 34, 29];
 
 /// A status by its number, its number in the runtime before 10.1 where no later status has that, and in words.
-type Known = (u32, Option<u32>, &'static str);
+type KnownStatus = (u32, Option<u32>, &'static str);
 
 /// A kernel has faulted. The context is lost, and every later call returns the same.
-const FATAL: [Known; 10] = [
+const FATAL: [KnownStatus; 10] = [
     (214, None, "an uncorrectable ECC error"),
     (700, Some(77), "an illegal memory access"),
     (702, None, "a kernel that timed out"),
@@ -28,7 +28,7 @@ const FATAL: [Known; 10] = [
     (719, None, "an unspecified launch failure"),
 ];
 
-const OTHERS: [Known; 13] = [
+const OTHERS: [KnownStatus; 13] = [
     (1, Some(11), "an invalid argument"),
     (OUT_OF_MEMORY, None, "out of memory"),
     (9, None, "an invalid launch configuration"),
@@ -45,7 +45,7 @@ const OTHERS: [Known; 13] = [
 ];
 
 impl Status {
-    fn find(self, list: &[Known]) -> Option<&'static str> {
+    fn find(self, list: &[KnownStatus]) -> Option<&'static str> {
         list.iter().find(|(number, old, _)| self.0 == *number || Some(self.0) == *old).map(|(.., words)| *words)
     }
 

@@ -1,26 +1,26 @@
 //! What every cause provides.
 
 use super::{Code, Tip, Wording};
-use crate::base::{Duration, Sum, secs};
+use crate::base::{CountAndTime, Duration, secs};
 use crate::inputs::Analysis;
-use crate::locate::Sites;
-use crate::timeline::replay::Fix;
+use crate::locate::BlamedSpans;
+use crate::timeline::Fix;
 use crate::trace::Name;
 use serde::{Deserialize, Serialize};
 
 pub struct Cause {
     pub code: &'static str,
-    pub phase: Phase,
-    pub traits: Traits,
+    pub phase: Recurrence,
+    pub flags: CauseFlags,
     /// Write `detect::<TheEvidence>`.
     pub detect: fn(&Analysis) -> Option<Box<dyn Evidence>>,
-    pub page: Page,
+    pub page: ManualPage,
 }
 
 bitflags::bitflags! {
     /// What the ranking and `compare` must know of a cause. Most causes have none of these.
     #[derive(Clone, Copy)]
-    pub struct Traits: u16 {
+    pub struct CauseFlags: u16 {
         /// Nearly any stall shows up as this, so it counts only for what is left after the specific causes.
         const GENERAL = 1 << 0;
         /// Every program pays up to `ORDINARY_START_UP` of it, and that varies from run to run.
@@ -60,8 +60,8 @@ pub trait Evidence: Send + Sync {
 
     fn confidence(&self, run: &Analysis) -> Confidence;
 
-    fn claim(&self) -> Claim {
-        Claim::BySaving
+    fn rank_rule(&self) -> RankRule {
+        RankRule::BySaving
     }
 
     /// Causes that are named ahead of this one if they are worth fixing, because they are surer.
@@ -80,11 +80,11 @@ pub trait Evidence: Send + Sync {
     }
 
     /// The stretches of the program's threads in which the cause lies.
-    fn sites(&self, run: &Analysis) -> Sites;
+    fn blamed(&self, run: &Analysis) -> BlamedSpans;
 
     /// Where a rank that is on time spends like time. Only what `sites` have over these is at fault.
-    fn usual_sites(&self, _run: &Analysis) -> Sites {
-        Sites::default()
+    fn usual_blamed(&self, _run: &Analysis) -> BlamedSpans {
+        BlamedSpans::default()
     }
 
     /// How many ranks' time the sites add up.
@@ -98,8 +98,8 @@ pub trait Evidence: Send + Sync {
     }
 
     /// For a lock: where its holders were meanwhile.
-    fn holders(&self, _run: &Analysis) -> Sites {
-        Sites::default()
+    fn holders(&self, _run: &Analysis) -> BlamedSpans {
+        BlamedSpans::default()
     }
 
     fn wording(&self, run: &Analysis) -> Wording;
@@ -110,7 +110,7 @@ pub trait Evidence: Send + Sync {
 
 /// The text that `explain` prints and `docs/causes.md` holds.
 #[derive(Serialize)]
-pub struct Page {
+pub struct ManualPage {
     pub title: &'static str,
     pub what: &'static str,
     pub recognised: &'static str,
@@ -123,7 +123,7 @@ pub struct Page {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Phase {
+pub enum Recurrence {
     Steady,
     Startup,
 }
@@ -154,18 +154,18 @@ pub enum Price {
     Unknown,
     /// The saving is not known either, but the cause takes this long, which ranks it.
     Takes(Duration),
-    Estimate(Box<Quickening>),
+    Estimate(Box<KernelFixes>),
 }
 
 /// A fix that makes kernels faster, by an amount that no trace can show.
-pub struct Quickening {
+pub struct KernelFixes {
     pub fixes: Estimate<Fix>,
     /// In GPU time, which the run gains only as far as the GPU is its limit.
     pub gains: Estimate<Duration>,
     /// Without one, the high estimate is no more than a guess.
     pub has_ceiling: bool,
     /// Those at fault, the most time first.
-    pub kernels: Vec<(Name, Sum)>,
+    pub kernels: Vec<(Name, CountAndTime)>,
 }
 
 /// Something at each end of a range of savings, and in the likely case.
@@ -177,7 +177,7 @@ pub struct Estimate<T> {
 }
 
 #[derive(Clone, Copy)]
-pub enum End {
+pub enum RangeEnd {
     Low,
     Likely,
     High,
@@ -188,17 +188,17 @@ impl<T> Estimate<T> {
         Self { low, likely, high }
     }
 
-    pub fn each(value: impl Fn(End) -> T) -> Self {
-        Self::new(value(End::Low), value(End::Likely), value(End::High))
+    pub fn each(value: impl Fn(RangeEnd) -> T) -> Self {
+        Self::new(value(RangeEnd::Low), value(RangeEnd::Likely), value(RangeEnd::High))
     }
 }
 
 impl<T: Copy> Estimate<T> {
-    pub fn at(self, end: End) -> T {
+    pub fn at(self, end: RangeEnd) -> T {
         match end {
-            End::Low => self.low,
-            End::Likely => self.likely,
-            End::High => self.high,
+            RangeEnd::Low => self.low,
+            RangeEnd::Likely => self.likely,
+            RangeEnd::High => self.high,
         }
     }
 
@@ -209,7 +209,7 @@ impl<T: Copy> Estimate<T> {
 
 /// What earns a cause its place in the ranking.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Claim {
+pub enum RankRule {
     BySaving,
     /// It is reported however little it saves.
     Always,

@@ -16,8 +16,8 @@ mod wording;
 
 pub use advice::{Tip, When, advise, caveat};
 pub use cause::{
-    Cause, Claim, Confidence, Detect, Estimate, Evidence, ORDINARY_START_UP, Page, Phase, Price, Quickening, Suspect,
-    Traits, detect,
+    Cause, CauseFlags, Confidence, Detect, Estimate, Evidence, KernelFixes, ManualPage, ORDINARY_START_UP, Price,
+    RankRule, Recurrence, Suspect, detect,
 };
 pub use copies::copy_bound::copy_bound_tips;
 pub use copies::small_copies::small_copy_tips;
@@ -34,7 +34,7 @@ pub use shared::{
 };
 pub use threads::python_gil;
 pub use threads::python_gil::suspect_gil;
-pub use wording::{Example, Fact, Gauge, Mark, Place, Wording};
+pub use wording::{Example, Fact, Gauge, Mark, MarkLane, Wording};
 
 use serde::{Deserialize, Serialize};
 
@@ -100,8 +100,8 @@ impl Code {
         self.cause().code
     }
 
-    pub fn has(self, traits: Traits) -> bool {
-        self.cause().traits.contains(traits)
+    pub fn has(self, flags: CauseFlags) -> bool {
+        self.cause().flags.contains(flags)
     }
 
     pub fn parse(text: &str) -> Option<Self> {

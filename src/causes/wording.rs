@@ -1,8 +1,8 @@
 //! A cause's evidence as the user reads and sees it.
 
-use crate::base::{Span, Sum, words};
+use crate::base::{CountAndTime, Span, words};
 use crate::inputs::Analysis;
-use crate::timeline::{RankId, StepId};
+use crate::timeline::{HostCallId, RankId};
 use crate::trace::{Op, StreamId, ThreadId};
 use serde::{Deserialize, Serialize};
 use std::borrow::Cow;
@@ -23,7 +23,7 @@ impl Wording {
     }
 
     /// Adds a row to the table. `who` names the threads or streams, if any.
-    pub fn fact(&mut self, what: impl Into<String>, who: impl Into<String>, sum: Sum) {
+    pub fn fact(&mut self, what: impl Into<String>, who: impl Into<String>, sum: CountAndTime) {
         self.facts.push(Fact { what: what.into(), who: who.into(), count: sum.count, time_s: sum.time.seconds() });
     }
 
@@ -63,7 +63,7 @@ impl Example {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub enum Place {
+pub enum MarkLane {
     Thread(ThreadId),
     Stream(StreamId),
     /// A stream's uploads and downloads, which then get a lane apart from its kernels.
@@ -83,26 +83,26 @@ pub enum Gauge {
 /// A stretch on one lane of the timeline, and a few words for it.
 #[derive(Clone, Debug)]
 pub struct Mark {
-    pub place: Place,
+    pub place: MarkLane,
     pub span: Span,
     pub label: String,
 }
 
 impl Mark {
     pub fn on_thread(thread: ThreadId, span: Span, label: &str) -> Self {
-        Self::with_length(Place::Thread(thread), span, label)
+        Self::with_length(MarkLane::Thread(thread), span, label)
     }
 
     pub fn on_stream(stream: StreamId, span: Span, label: &str) -> Self {
-        Self::with_length(Place::Stream(stream), span, label)
+        Self::with_length(MarkLane::Stream(stream), span, label)
     }
 
     pub fn on_board(gauge: Gauge, span: Span, label: &str) -> Self {
-        Self { place: Place::Board(gauge), span, label: label.to_owned() }
+        Self { place: MarkLane::Board(gauge), span, label: label.to_owned() }
     }
 
     pub fn is_on_board(&self) -> bool {
-        matches!(self.place, Place::Board(_))
+        matches!(self.place, MarkLane::Board(_))
     }
 
     pub fn of_op(op: Op, label: &str) -> Self {
@@ -110,20 +110,20 @@ impl Mark {
     }
 
     pub fn of_transfer(op: Op, label: &str) -> Self {
-        Self::with_length(Place::Copies(op.stream), op.span, label)
+        Self::with_length(MarkLane::Copies(op.stream), op.span, label)
     }
 
     /// A step, labelled with its call and what `remark` adds.
-    pub fn of_call(run: &Analysis, step: StepId, remark: &str) -> Self {
+    pub fn of_call(run: &Analysis, call: HostCallId, remark: &str) -> Self {
         let graph = &run.graph;
         Self::on_thread(
-            graph.chains.caller(step),
-            graph.span(step),
-            format!("{} {remark}", graph.call_name(step)).trim_end(),
+            graph.host.caller(call),
+            graph.span(call),
+            format!("{} {remark}", graph.call_name(call)).trim_end(),
         )
     }
 
-    fn with_length(place: Place, span: Span, label: &str) -> Self {
+    fn with_length(place: MarkLane, span: Span, label: &str) -> Self {
         Self { place, span, label: format!("{label}, {}", words::time(span.len())) }
     }
 }

@@ -4,7 +4,7 @@ use super::Failures;
 use super::inputs::{Profiling, Reading, share, stem};
 use super::output::{Files, Formats, print};
 use super::progress::Progress;
-use crate::causes::{Code, Phase, Traits};
+use crate::causes::{CauseFlags, Code, Recurrence};
 use crate::diagnosis::Diagnosis;
 use crate::diagnosis::json::{FindingJson, Report};
 use crate::inputs::{Analysis, unprofiled};
@@ -24,7 +24,7 @@ Examples:
   trace-lens analyze traces/    # one file for each rank of a job
   nsys stats run.nsys-rep | trace-lens analyze -
   trace-lens analyze run.sqlite --json --fail-on app-lock,20%")]
-pub struct Args {
+pub struct AnalyzeArgs {
     /// The inputs of one run: nsys or nvprof databases, PyTorch's profiler JSON, samples, timestamps, logs or pasted tables, or a folder or tar archive of ranks; - is standard input
     #[arg(required = true, value_name = "INPUT")]
     inputs: Vec<PathBuf>,
@@ -63,10 +63,10 @@ impl Gate {
                 let is_over = |saving: f64| saving > share * report.loop_s(finding);
                 // A saving that was withheld may be of any size, and a run that skips its work hides its stalls.
                 let may_be_over = finding.saving_withheld
-                    || finding.code.has(Traits::BREAKS_RESULTS)
+                    || finding.code.has(CauseFlags::BREAKS_RESULTS)
                     || finding.saving_s.is_some_and(is_over)
                     || finding.saving_after_others_s.is_some_and(is_over);
-                finding.phase == Phase::Steady && !finding.code.has(Traits::GPU_WORK) && may_be_over
+                finding.phase == Recurrence::Steady && !finding.code.has(CauseFlags::GPU_WORK) && may_be_over
             }
         }
     }
@@ -77,7 +77,7 @@ fn failures(gates: &[Gate], report: &Report) -> Failures {
     failing.map(|finding| format!("{} was found ({})", finding.code, report.worth(finding))).collect()
 }
 
-pub fn run(args: &Args) -> Result<Failures> {
+pub fn run(args: &AnalyzeArgs) -> Result<Failures> {
     let folder = args.formats.folder(args.out.as_deref(), || format!("{}-report", stem(&args.inputs[0])));
     let (diagnosis, footer) = analyze(args, folder.as_deref())?;
     let report = &diagnosis.report;
@@ -87,10 +87,10 @@ pub fn run(args: &Args) -> Result<Failures> {
 
 /// Diagnoses inputs that another command has just made. Also returns where the reports went.
 pub fn plainly(inputs: Vec<PathBuf>, profiling: Profiling, folder: Option<&Path>) -> Result<(Diagnosis, String)> {
-    analyze(&Args { inputs, profiling, ..Args::default() }, folder)
+    analyze(&AnalyzeArgs { inputs, profiling, ..AnalyzeArgs::default() }, folder)
 }
 
-fn analyze(args: &Args, folder: Option<&Path>) -> Result<(Diagnosis, String)> {
+fn analyze(args: &AnalyzeArgs, folder: Option<&Path>) -> Result<(Diagnosis, String)> {
     let progress = Progress::new(4);
     progress.stage("reading");
     let mut trace = args.reading.read(&args.inputs, &mut Aliases::default())?;

@@ -22,7 +22,7 @@ use std::path::{Path, PathBuf};
 Examples:
   trace-lens compare alone.sqlite together.sqlite
   trace-lens compare baseline/report.json run.sqlite --fail-if-slower 5%")]
-pub struct Args {
+pub struct CompareArgs {
     /// Anything that `analyze` reads, or a saved report.json
     before: PathBuf,
     /// The same, of the other run
@@ -39,7 +39,7 @@ pub struct Args {
     reading: Reading,
 }
 
-enum Input {
+enum ComparedInput {
     Saved(Box<Report>),
     Recorded(Box<Trace>),
 }
@@ -51,10 +51,10 @@ enum Side<'a> {
 }
 
 impl<'a> Side<'a> {
-    fn new(input: &'a Input, path: &PathBuf, reading: &Reading) -> Result<Self> {
+    fn new(input: &'a ComparedInput, path: &PathBuf, reading: &Reading) -> Result<Self> {
         Ok(match input {
-            Input::Saved(report) => Self::Saved(report),
-            Input::Recorded(trace) => {
+            ComparedInput::Saved(report) => Self::Saved(report),
+            ComparedInput::Recorded(trace) => {
                 let run = Analysis::new(trace)?;
                 let diagnosis = reading.diagnose(&run, std::slice::from_ref(path))?;
                 Self::Recorded((run, diagnosis).into())
@@ -90,19 +90,19 @@ fn saved(path: &Path) -> Result<Option<Report>> {
     Report::from_json(&crate::read::decode(&std::fs::read(&path)?))
 }
 
-fn open(path: &PathBuf, reading: &Reading, aliases: &mut Aliases) -> Result<Input> {
+fn open(path: &PathBuf, reading: &Reading, aliases: &mut Aliases) -> Result<ComparedInput> {
     let Some(report) = saved(path).with_context(|| path.display().to_string())? else {
-        return Ok(Input::Recorded(reading.read(std::slice::from_ref(path), aliases)?.into()));
+        return Ok(ComparedInput::Recorded(reading.read(std::slice::from_ref(path), aliases)?.into()));
     };
     ensure!(
         !reading.is_anonymous() || report.anonymized,
         "{}: a saved report cannot be anonymized; make it with `analyze --anonymize`",
         path.display()
     );
-    Ok(Input::Saved(report.into()))
+    Ok(ComparedInput::Saved(report.into()))
 }
 
-pub fn run(args: &Args) -> Result<Failures> {
+pub fn run(args: &CompareArgs) -> Result<Failures> {
     let progress = Progress::new(3);
     progress.stage("reading");
     let reading = &args.reading;
@@ -146,7 +146,7 @@ pub fn run(args: &Args) -> Result<Failures> {
 }
 
 /// Returns the line that tells the user where they are.
-fn write_files(args: &Args, comparison: &Comparison, sides: &[Side; 2], folder: &Path) -> Result<String> {
+fn write_files(args: &CompareArgs, comparison: &Comparison, sides: &[Side; 2], folder: &Path) -> Result<String> {
     let scenes = sides.each_ref().map(Side::scene);
     let mut names = Names::default();
     let mut timelines = Vec::new();

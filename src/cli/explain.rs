@@ -10,7 +10,7 @@ use clap::builder::PossibleValuesParser;
 /// Say what a cause is, how it is recognised and how to cure it
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  trace-lens explain driver-lock")]
-pub struct Args {
+pub struct ExplainArgs {
     /// A cause's code; with none, they are listed
     #[arg(value_parser = PossibleValuesParser::new(Code::ALL.iter().map(|code| code.as_str())))]
     code: Option<String>,
@@ -19,7 +19,7 @@ pub struct Args {
     markdown: bool,
 }
 
-pub fn run(args: &Args) -> Result<()> {
+pub fn run(args: &ExplainArgs) -> Result<()> {
     print(&match (args.code.as_deref().and_then(Code::parse), args.markdown) {
         (None, false) => manual::index(&Screen::of_stdout()),
         (Some(code), false) => manual::page(code.cause(), &Screen::of_stdout()),

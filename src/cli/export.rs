@@ -22,7 +22,7 @@ use std::path::PathBuf;
 #[command(
     after_help = "Example:\n  trace-lens export run.sqlite --out run.json.gz    # then open it at ui.perfetto.dev"
 )]
-pub struct Args {
+pub struct ExportArgs {
     /// The inputs of one run, as for `analyze`
     #[arg(required = true, value_name = "INPUT")]
     inputs: Vec<PathBuf>,
@@ -39,7 +39,7 @@ fn is_export(content: &Content) -> bool {
     matches!(content, Content::Text(file) if head_of_json(file).is_ok_and(|head| perfetto::is_export(&head)))
 }
 
-pub fn run(args: &Args) -> Result<()> {
+pub fn run(args: &ExportArgs) -> Result<()> {
     let destination = Destination::new(&args.out, &args.inputs, &args.replacing, is_export)?;
     let progress = Progress::new(3);
     progress.stage("reading");

@@ -1,7 +1,6 @@
 //! The flags that say how to read inputs, shared by the commands that do.
 
-use crate::base::stats::Tally;
-use crate::base::{Duration, Instant, Span, words};
+use crate::base::{Duration, Instant, Span, Tally, words};
 use crate::catalog::bare;
 use crate::diagnosis::{Diagnosis, diagnose};
 use crate::inputs::Analysis;

@@ -39,13 +39,13 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    Analyze(analyze::Args),
-    Compare(compare::Args),
-    Record(record::Args),
-    Repro(repro::Args),
-    Explain(explain::Args),
-    Export(export::Args),
-    Scrub(scrub::Args),
+    Analyze(analyze::AnalyzeArgs),
+    Compare(compare::CompareArgs),
+    Record(record::RecordArgs),
+    Repro(repro::ReproArgs),
+    Explain(explain::ExplainArgs),
+    Export(export::ExportArgs),
+    Scrub(scrub::ScrubArgs),
     /// Print a shell's completion script
     #[command(
         after_help = "Example:\n  trace-lens completions bash > ~/.local/share/bash-completion/completions/trace-lens"
@@ -55,7 +55,7 @@ enum Command {
     },
     /// The process in which `repro` runs a workload
     #[command(hide = true)]
-    ReproWorker(crate::repro::Job),
+    ReproWorker(crate::repro::WorkerJob),
     /// The process that nsys starts, which becomes the recorded program
     #[command(hide = true)]
     Launch(crate::record::Launch),

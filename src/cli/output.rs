@@ -28,14 +28,14 @@ pub struct Staged {
     names: Vec<PathBuf>,
     /// Those of an earlier report that this one has no use for.
     stale: Vec<PathBuf>,
-    inputs: Vec<Identity>,
+    inputs: Vec<FileIdentity>,
 }
 
 /// A file's device and inode, which it has under every name.
-type Identity = (u64, u64);
+type FileIdentity = (u64, u64);
 
 /// `-` is the file that standard input comes from.
-fn identity(path: &Path) -> Option<Identity> {
+fn identity(path: &Path) -> Option<FileIdentity> {
     let file = if path == "-" { Path::new("/dev/stdin") } else { path }.metadata().ok()?;
     Some((file.dev(), file.ino()))
 }

@@ -23,7 +23,7 @@ Examples:
 The program keeps its input, its output and its exit status; the diagnosis goes to standard error.
 All in the folder is safe to attach. The recording that it held before moves to DIR.old.
 Ctrl-C, SIGTERM or SIGHUP ends the recording and analyzes what there is; a second Ctrl-C gives up.")]
-pub struct Args {
+pub struct RecordArgs {
     /// The folder for the trace and the reports
     #[arg(long, short, value_name = "DIR", default_value = "run-report")]
     out: PathBuf,
@@ -41,7 +41,7 @@ pub struct Args {
 }
 
 /// `None` if the user wants none, or if there is none and the program may be Python, which can be sampled without.
-fn profiler(args: &Args) -> Result<Option<Profiler>> {
+fn profiler(args: &RecordArgs) -> Result<Option<Profiler>> {
     if args.profiler.as_deref().is_some_and(|name| name == "none") {
         return Ok(None);
     }
@@ -55,7 +55,7 @@ fn profiler(args: &Args) -> Result<Option<Profiler>> {
 }
 
 /// Returns the program's own exit status.
-pub fn run(args: &Args) -> Result<u8> {
+pub fn run(args: &RecordArgs) -> Result<u8> {
     ensure_folder(&args.out)?;
     let folder = RecordingFolder::new(&args.out, args.keep_raw.as_deref())?;
     let recording = record_program(profiler(args)?.as_ref(), &args.command)?;
@@ -69,7 +69,7 @@ pub fn run(args: &Args) -> Result<u8> {
     }
 }
 
-fn diagnose(args: &Args, folder: &RecordingFolder, recording: &Recording) -> Result<()> {
+fn diagnose(args: &RecordArgs, folder: &RecordingFolder, recording: &Recording) -> Result<()> {
     let files = folder.save(recording)?;
     let (diagnosis, footer) = analyze::plainly(files, args.profiling, Some(&args.out))?;
     if !recording.databases.is_empty() && diagnosis.report.run.busy_share.is_none() {

@@ -9,7 +9,7 @@ use crate::record::{find_profiler, record_program, tell};
 use crate::report;
 use crate::report::terminal::Screen;
 use crate::repro::outcome::{self, Trial};
-use crate::repro::{Job, SCENARIOS, Scenario};
+use crate::repro::{SCENARIOS, Scenario, WorkerJob};
 use anyhow::{Context, Result, ensure};
 use clap::builder::PossibleValuesParser;
 use std::path::{Path, PathBuf};
@@ -23,7 +23,7 @@ Examples:
   trace-lens repro driver-lock --threads 1,2,4,8   Plot throughput against threads
 
 It needs only the NVIDIA driver.")]
-pub struct Args {
+pub struct ReproArgs {
     /// A scenario, or all; with none, they are listed
     #[arg(value_parser = PossibleValuesParser::new(SCENARIOS.iter().map(|scenario| scenario.name).chain(["all"])))]
     scenario: Option<String>,
@@ -41,7 +41,7 @@ pub struct Args {
     profiler: Option<PathBuf>,
 }
 
-pub fn run(args: &Args) -> Result<()> {
+pub fn run(args: &ReproArgs) -> Result<()> {
     let screen = Screen::of_stdout();
     let Some(name) = &args.scenario else {
         let rows = SCENARIOS.iter().map(|scenario| screen.entry(scenario.name, scenario.about));
@@ -87,11 +87,12 @@ pub fn run(args: &Args) -> Result<()> {
     ))
 }
 
-fn trial(args: &Args, scenario: &'static Scenario, threads: Option<u32>, folder: &Path) -> Result<Trial> {
+fn trial(args: &ReproArgs, scenario: &'static Scenario, threads: Option<u32>, folder: &Path) -> Result<Trial> {
     let profiler = if args.profile { Some(find_profiler(args.profiler.as_deref())?) } else { None };
     let threads = threads.unwrap_or(scenario.threads);
     let scratch = Scratch::new()?;
-    let job = |faulty_only| Job { scenario: scenario.name.to_owned(), threads, folder: scratch.file(""), faulty_only };
+    let job =
+        |faulty_only| WorkerJob { scenario: scenario.name.to_owned(), threads, folder: scratch.file(""), faulty_only };
     let keep = |folder: &Path, name: &str| -> Result<PathBuf> {
         let mut staged = Staged::new(folder, &[])?;
         staged.add(name, std::fs::read(scratch.file(name)).context("the workload left no timestamps")?)?;

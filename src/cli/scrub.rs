@@ -17,7 +17,7 @@ use std::path::{Path, PathBuf};
 #[command(
     after_help = "Example:\n  trace-lens scrub run.sqlite --out run.zip    # GitHub takes .zip and .gz, not .sqlite"
 )]
-pub struct Args {
+pub struct ScrubArgs {
     /// An nsys export or report, an nvprof database, or a trace of PyTorch's profiler
     input: PathBuf,
     /// The copy, or - for standard output; packed if its name ends in .zip, .gz or .xz
@@ -30,7 +30,7 @@ pub struct Args {
     anonymize: bool,
 }
 
-pub fn run(args: &Args) -> Result<()> {
+pub fn run(args: &ScrubArgs) -> Result<()> {
     let is_piped = is_standard_output(&args.out);
     ensure!(!is_piped || !std::io::stdout().is_terminal(), "--out - would print a whole trace. Add `> FILE` or a pipe");
     let inputs = std::slice::from_ref(&args.input);

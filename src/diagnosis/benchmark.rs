@@ -3,7 +3,7 @@
 use super::json::{BenchmarkJson, Report};
 use crate::base::{Duration, ratio, words};
 use crate::inputs::Analysis;
-use crate::trace::{Benchmark, SummaryKind};
+use crate::trace::{InferenceTimes, SummaryKind};
 
 /// An end-to-end latency of this many times the compute holds a wait behind the inference before.
 const QUEUED: f64 = 1.5;
@@ -12,7 +12,7 @@ const UNEVEN: f64 = 2.0;
 
 pub const PROFILE_LAYERS: &str = "trtexec --loadEngine=your.engine --dumpProfile --separateProfileRun";
 
-pub fn figures(benchmark: Benchmark) -> BenchmarkJson {
+pub fn figures(benchmark: InferenceTimes) -> BenchmarkJson {
     let seconds = |time: Option<Duration>| time.map(Duration::seconds);
     BenchmarkJson {
         enqueue_s: seconds(benchmark.enqueue),
@@ -26,12 +26,12 @@ pub fn figures(benchmark: Benchmark) -> BenchmarkJson {
 }
 
 /// trtexec enqueues each inference while the last one runs, so with a short enqueue the GPU never waits.
-pub fn load(benchmark: Benchmark) -> Option<f64> {
+pub fn load(benchmark: InferenceTimes) -> Option<f64> {
     let keeps_up = benchmark.enqueue.zip(benchmark.compute).is_some_and(|(enqueue, compute)| enqueue < compute);
     benchmark.load.or(Some(1.0).filter(|_| keeps_up))
 }
 
-pub fn when_busy(run: &Analysis, benchmark: Benchmark) -> String {
+pub fn when_busy(run: &Analysis, benchmark: InferenceTimes) -> String {
     let device =
         if run.trace.engine.as_ref().is_some_and(|engine| engine.dla_pieces > Some(0)) { "DLA" } else { "GPU" };
     format!(
@@ -40,7 +40,7 @@ pub fn when_busy(run: &Analysis, benchmark: Benchmark) -> String {
     )
 }
 
-pub fn when_unsure(benchmark: Benchmark) -> String {
+pub fn when_unsure(benchmark: InferenceTimes) -> String {
     match (benchmark.load, benchmark.compute.map(words::time)) {
         (Some(load), _) => format!(
             "The GPU computes for only {} of the time, and trtexec's times cannot say why",
@@ -53,7 +53,7 @@ pub fn when_unsure(benchmark: Benchmark) -> String {
     }
 }
 
-pub fn sentences(run: &Analysis, benchmark: Benchmark) -> Vec<String> {
+pub fn sentences(run: &Analysis, benchmark: InferenceTimes) -> Vec<String> {
     let parts =
         [(benchmark.enqueue, "to enqueue"), (benchmark.copying(), "to copy"), (benchmark.compute, "to compute")];
     let parts: Vec<String> =
@@ -91,6 +91,9 @@ pub fn add_next_step(run: &Analysis, report: &mut Report) {
     if run.trace.engine.as_ref().is_some_and(|engine| engine.is_fp32) {
         report.summary.push("The engine is in FP32. If your accuracy allows, build it with --fp16.".to_owned());
     }
-    report.record_next =
-        if run.trace.wholes.of(SummaryKind::OperatorWork).is_none() { Some(PROFILE_LAYERS.to_owned()) } else { None };
+    report.record_next = if run.trace.table_totals.of(SummaryKind::OperatorWork).is_none() {
+        Some(PROFILE_LAYERS.to_owned())
+    } else {
+        None
+    };
 }

@@ -5,18 +5,18 @@ use super::json::{FindingJson, Report, Verdict};
 use super::verdict::BUSY_ENOUGH;
 use crate::base::words;
 use crate::catalog::CallKind;
-use crate::causes::{Phase, Traits};
-use crate::inputs::summary::Sums;
+use crate::causes::{CauseFlags, Recurrence};
+use crate::inputs::summary::Summary;
 use crate::inputs::summary::headline::{gpu_headline, headline_of_summary};
 use crate::inputs::timeline::Idle;
 use crate::inputs::{Analysis, board, log};
-use crate::plan::{Priced, Unfinished};
+use crate::plan::{FixPlan, Unfinished};
 use crate::trace::{Captured, Recorder};
 
 const NO_GPU_WORK: &str = "The trace holds no GPU work";
 
 pub fn of_finding(run: &Analysis, finding: &FindingJson) -> String {
-    if finding.phase == Phase::Startup || finding.code.has(Traits::BREAKS_RESULTS) {
+    if finding.phase == Recurrence::Startup || finding.code.has(CauseFlags::BREAKS_RESULTS) {
         return finding.title.clone();
     }
     let doubt = if finding.saving_without_tracing_s.is_some() && !run.is_nearly_all_start_up() {
@@ -34,7 +34,7 @@ pub fn of_gpu_work(run: &Analysis, verdict: Verdict, finding: &FindingJson) -> S
 
 /// A run that is nearly all start-up says so first.
 fn after_start_up(run: &Analysis, of_the_loop: String) -> String {
-    if !run.is_nearly_all_start_up() && !run.sums.as_ref().is_some_and(Sums::is_nearly_all_start_up) {
+    if !run.is_nearly_all_start_up() && !run.summary.as_ref().is_some_and(Summary::is_nearly_all_start_up) {
         return of_the_loop;
     }
     format!("Nearly all start-up; then {}", words::uncapitalised(&of_the_loop))
@@ -45,7 +45,7 @@ pub fn headline_when_busy(run: &Analysis, load: f64) -> String {
         if let Some(typical) = run.benchmark {
             return benchmark::when_busy(run, typical);
         }
-        if let Some(work) = run.sums.as_ref().and_then(|_| gpu_headline(run)) {
+        if let Some(work) = run.summary.as_ref().and_then(|_| gpu_headline(run)) {
             return format!("The GPU is the limit. {work}");
         }
     }
@@ -71,7 +71,7 @@ pub fn headline_when_busy(run: &Analysis, load: f64) -> String {
 /// `report` has its figures.
 pub fn headline_when_unsure(
     run: &Analysis,
-    priced: &Priced,
+    plan: &FixPlan,
     report: &Report,
     measured: Option<f64>,
     idle: Option<&Idle>,
@@ -82,7 +82,7 @@ pub fn headline_when_unsure(
     let no_calls = trace.calls.is_empty();
     if trace.has(Captured::SERIALISED_KERNELS) {
         "This profile holds kernel metrics, not a timeline".into()
-    } else if priced.unfinished.iter().any(|replay| *replay != Unfinished::Combination) {
+    } else if plan.unfinished.iter().any(|replay| *replay != Unfinished::Combination) {
         format!("The GPU works only {load} of the time, and the replay that would say why could not finish")
     } else if !run.has_loop() {
         "Nearly all of this run is start-up, and no loop follows it".into()
@@ -100,7 +100,7 @@ pub fn headline_when_unsure(
     } else if !trace.ops.is_empty() {
         "The GPU has idle time, but no CUDA calls were recorded to say why".into()
     } else if let Some(totals) =
-        run.sums.as_ref().filter(|_| run.benchmark.is_none_or(|typical| typical.load.is_none()))
+        run.summary.as_ref().filter(|_| run.benchmark.is_none_or(|typical| typical.load.is_none()))
     {
         headline_of_summary(run, totals)
     } else if launches {
@@ -112,7 +112,7 @@ pub fn headline_when_unsure(
     } else if let Some(sampled) = &run.sampled {
         match sampled.load {
             _ if sampled.is_brief => "Python ran too briefly for its samples to say anything".into(),
-            Some(_) if priced.found.is_empty() => {
+            Some(_) if plan.found.is_empty() => {
                 format!("The GPU's load is {load}, and samples of Python cannot say why")
             }
             Some(_) => format!("The GPU's load is {load}, and samples of Python only hint at why"),

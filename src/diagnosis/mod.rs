@@ -10,14 +10,14 @@ mod processes;
 mod rocm;
 mod verdict;
 
-use crate::base::{Cover, Duration, Span};
-use crate::causes::{Example, Phase};
+use crate::base::{Duration, Span, SpanSet};
+use crate::causes::{Example, Recurrence};
 use crate::inputs::Analysis;
-use crate::locate::{OperatorTables, Whereabouts};
-use crate::phases::iteration_stats::rhythm;
+use crate::locate::{OperatorTables, SourceLocations};
+use crate::phases::iteration_stats::iteration_stats;
 use crate::plan::estimates::estimate;
-use crate::plan::{Found, price};
-use crate::timeline::replay::Fix;
+use crate::plan::{Finding, price};
+use crate::timeline::Fix;
 use crate::trace::Captured;
 use anyhow::Result;
 use json::{Report, SCHEMA, figures, ranks};
@@ -42,7 +42,7 @@ pub struct Cure {
 pub enum Means {
     Replay(Fix),
     /// The saving is taken from these stretches, evenly.
-    Shorten(Cover),
+    Shorten(SpanSet),
 }
 
 /// The report's `command` and `anonymized` are left for the caller, who knows them.
@@ -59,18 +59,18 @@ pub fn diagnose(run: &Analysis) -> Result<Diagnosis> {
 /// Takes all the trace's processes for one job.
 fn diagnose_as_one(run: &Analysis) -> Result<Diagnosis> {
     let launchers = OperatorTables::new(run)?;
-    let figures = || (rhythm(run), figures::account_rows(run), figures::kernels(run, &launchers));
-    let (mut priced, (rhythm, account, kernels)) = rayon::join(|| price(run), figures);
-    let (iterations, rare_stall) = rhythm.unzip();
-    let lead = verdict::lead(run, &priced.found);
-    let stall = lead.map(|lead| &priced.found[lead]).filter(|found| found.phase() == Phase::Steady);
-    let of_gpu = estimate(run, std::mem::take(&mut priced.to_estimate), priced.unchanged, stall);
-    let all: Vec<&Found> = priced.found.iter().chain(&of_gpu).collect();
+    let figures = || (iteration_stats(run), figures::account_rows(run), figures::kernels(run, &launchers));
+    let (mut plan, (iteration_stats, account, kernels)) = rayon::join(|| price(run), figures);
+    let (iterations, rare_stall) = iteration_stats.unzip();
+    let lead = verdict::lead(run, &plan.found);
+    let stall = lead.map(|lead| &plan.found[lead]).filter(|found| found.phase() == Recurrence::Steady);
+    let of_gpu = estimate(run, std::mem::take(&mut plan.to_estimate), plan.unchanged, stall);
+    let all: Vec<&Finding> = plan.found.iter().chain(&of_gpu).collect();
     let mut findings = Vec::new();
     let mut examples = Vec::new();
     let mut above = None;
-    for (found, whereabouts) in all.iter().zip(Whereabouts::of_all(run, &all)?) {
-        let (finding, example) = found.in_words(run, above, &whereabouts);
+    for (found, locations) in all.iter().zip(SourceLocations::of_all(run, &all)?) {
+        let (finding, example) = found.in_words(run, above, &locations);
         findings.push(finding);
         examples.push(example);
         above = Some(found.code);
@@ -80,8 +80,8 @@ fn diagnose_as_one(run: &Analysis) -> Result<Diagnosis> {
         version: env!("CARGO_PKG_VERSION").to_owned(),
         totals: figures::totals(run),
         run: figures::extent(run),
-        notes: notes::notes(run, &priced, rare_stall.flatten()),
-        self_check: priced.self_check.clone(),
+        notes: notes::notes(run, &plan, rare_stall.flatten()),
+        self_check: plan.self_check.clone(),
         ranks: ranks::table(run)?,
         spans: figures::spans(run),
         calls: figures::rows(run.trace, &run.tables.calls),
@@ -90,7 +90,7 @@ fn diagnose_as_one(run: &Analysis) -> Result<Diagnosis> {
         os_calls: figures::rows(run.trace, &run.tables.os_calls),
         benchmark: run.benchmark.map(benchmark::figures),
         modules: figures::rows(run.trace, &launchers.modules),
-        sampled: Whereabouts::of_sampled_thread(run)?.places(run.trace),
+        sampled: SourceLocations::of_sampled_thread(run)?.places(run.trace),
         board: figures::board(run),
         platform: figures::platform(run.trace),
         input_anonymized: run.trace.has(Captured::NUMBERED_NAMES),
@@ -98,7 +98,7 @@ fn diagnose_as_one(run: &Analysis) -> Result<Diagnosis> {
         cut_off: run.trace.has(Captured::CUT_OFF),
         unprofiled: figures::unprofiled(run),
         families: figures::family_rows(run)?,
-        gpu_findings: findings.split_off(priced.found.len()),
+        gpu_findings: findings.split_off(plan.found.len()),
         findings,
         lead,
         account,
@@ -106,24 +106,24 @@ fn diagnose_as_one(run: &Analysis) -> Result<Diagnosis> {
         kernels,
         ..Report::default()
     };
-    verdict::judge(run, &priced, of_gpu.first(), &mut report);
-    if report.lead.is_none_or(|lead| priced.found[lead].evidence.has_a_line()) {
+    verdict::judge(run, &plan, of_gpu.first(), &mut report);
+    if report.lead.is_none_or(|lead| plan.found[lead].evidence.has_a_line()) {
         report.notes.extend(notes::how_to_place(run, &report));
     }
-    let cure = report.lead_place().and_then(|place| cure(run, priced.found.into_iter().chain(of_gpu).nth(place)?));
+    let cure = report.lead_place().and_then(|place| cure(run, plan.found.into_iter().chain(of_gpu).nth(place)?));
     Ok(Diagnosis { report, examples, cure, kernel_check: run.trace.kernel_check.map(notes::kernel_check) })
 }
 
-fn cure(run: &Analysis, found: Found) -> Option<Cure> {
+fn cure(run: &Analysis, found: Finding) -> Option<Cure> {
     let least = found.estimated.as_ref().map(|estimated| estimated.alone.low);
     let saving = found.saving.known().or(least)?;
     let phase = found.phase();
     let means = match found.fix {
         Some(fix) => Means::Replay(fix),
-        None if phase == Phase::Startup => {
-            let sites = found.evidence.sites(run).list.into_iter().map(|site| site.span).collect();
+        None if phase == Recurrence::Startup => {
+            let blamed = found.evidence.blamed(run).list.into_iter().map(|blame| blame.span).collect();
             let start_up = [Span::new(run.run.start, run.phases.window.start)].into_iter().collect();
-            let places: [Cover; 3] = [sites, start_up, [run.run].into_iter().collect()];
+            let places: [SpanSet; 3] = [blamed, start_up, [run.run].into_iter().collect()];
             Means::Shorten(places.into_iter().find(|stretches| stretches.total() >= saving)?)
         }
         None => return None,

@@ -5,9 +5,8 @@
 
 use super::json::{FindingJson, OwnLoop, Report, Verdict};
 use super::{Diagnosis, diagnose_as_one};
-use crate::base::stats::Tally;
-use crate::base::words;
-use crate::causes::{Example, Phase, Traits};
+use crate::base::{Tally, words};
+use crate::causes::{CauseFlags, Example, Recurrence};
 use crate::inputs::Analysis;
 use crate::plan::WORTH_FIXING;
 use crate::trace::Process;
@@ -15,13 +14,13 @@ use anyhow::Result;
 use rayon::prelude::*;
 
 /// Each costs an analysis, so only those that launch the most work are judged.
-const MOST_JOBS: usize = 16;
+const MAX_JOBS: usize = 16;
 /// The summary names this many.
-const MOST_NAMED: usize = 4;
+const MAX_NAMED: usize = 4;
 /// A stall is hidden if the whole trace's report gives it less than this share of its saving. A guess.
 const HIDDEN_BELOW: f64 = 0.5;
 
-struct Job {
+struct JudgedProcess {
     process: Process,
     diagnosis: Diagnosis,
 }
@@ -33,9 +32,9 @@ pub fn judge_each(run: &Analysis, whole: &mut Diagnosis) -> Result<()> {
         let trace = run.trace.without_other_jobs(*process);
         let mut own_run = Analysis::new(&trace)?;
         own_run.unprofiled = run.unprofiled.as_ref().map(|unprofiled| unprofiled.outcome());
-        Ok(Job { process: *process, diagnosis: diagnose_as_one(&own_run)? })
+        Ok(JudgedProcess { process: *process, diagnosis: diagnose_as_one(&own_run)? })
     };
-    let mut jobs = processes.par_iter().map(judge).collect::<Result<Vec<Job>>>()?;
+    let mut jobs = processes.par_iter().map(judge).collect::<Result<Vec<JudgedProcess>>>()?;
     // A brief helper is no job.
     jobs.retain(|job| job.diagnosis.report.run.steady_s >= WORTH_FIXING * whole.report.run.steady_s);
     if jobs.iter().any(|job| job.stalls().any(|(stall, _)| is_hidden(stall, &whole.report))) {
@@ -68,12 +67,12 @@ fn unrelated_processes(run: &Analysis) -> Vec<Process> {
     }
     let mut processes = launched.ranked();
     processes.sort_by_key(|(_, work)| std::cmp::Reverse(work.count));
-    processes.into_iter().take(MOST_JOBS).map(|(process, _)| process).collect()
+    processes.into_iter().take(MAX_JOBS).map(|(process, _)| process).collect()
 }
 
 /// A steady finding that is priced, and lies in the program.
 fn is_own_stall(finding: &FindingJson) -> bool {
-    finding.phase == Phase::Steady && finding.saving_s.is_some() && !finding.code.has(Traits::OUTSIDE)
+    finding.phase == Recurrence::Steady && finding.saving_s.is_some() && !finding.code.has(CauseFlags::OUTSIDE)
 }
 
 fn saving(finding: &FindingJson) -> f64 {
@@ -86,7 +85,7 @@ fn is_hidden(stall: &FindingJson, whole: &Report) -> bool {
     whole.verdict != Verdict::Stalled || !whole.findings.iter().any(is_shown)
 }
 
-impl Job {
+impl JudgedProcess {
     /// Those that are worth fixing, in the job's own order.
     fn stalls(&self) -> impl Iterator<Item = (&FindingJson, &Option<Example>)> {
         let Diagnosis { report, examples, .. } = &self.diagnosis;
@@ -124,13 +123,13 @@ impl Job {
     }
 }
 
-fn take_stalls_of(mut jobs: Vec<Job>, whole: &mut Diagnosis) {
+fn take_stalls_of(mut jobs: Vec<JudgedProcess>, whole: &mut Diagnosis) {
     jobs.sort_by(|a, b| b.largest_saving().total_cmp(&a.largest_saving()));
     let report = &mut whole.report;
     let gpu_examples = whole.examples.split_off(report.findings.len());
     let old_lead = report.lead.map(|lead| report.findings[lead].clone()).filter(|lead| !is_own_stall(lead));
     let old = report.findings.drain(..).zip(whole.examples.drain(..)).filter(|(finding, _)| !is_own_stall(finding));
-    let (of_all_jobs, start_up): (Vec<_>, Vec<_>) = old.partition(|(finding, _)| finding.phase == Phase::Steady);
+    let (of_all_jobs, start_up): (Vec<_>, Vec<_>) = old.partition(|(finding, _)| finding.phase == Recurrence::Steady);
 
     // What the whole trace led with goes on leading if it is no process's own stall, and matters more.
     let old_lead = old_lead.filter(|lead| lead.saving_s.is_none_or(|saving| saving >= jobs[0].largest_saving()));
@@ -161,7 +160,7 @@ fn take_stalls_of(mut jobs: Vec<Job>, whole: &mut Diagnosis) {
     report.summary = summary(&jobs);
 }
 
-fn summary(jobs: &[Job]) -> Vec<String> {
+fn summary(jobs: &[JudgedProcess]) -> Vec<String> {
     let opening = "No collective or rank ties the trace's processes together, so each was judged by itself.".to_owned();
-    [opening].into_iter().chain(jobs.iter().take(MOST_NAMED).map(Job::in_words)).collect()
+    [opening].into_iter().chain(jobs.iter().take(MAX_NAMED).map(JudgedProcess::in_words)).collect()
 }

@@ -1,16 +1,15 @@
 //! A benchmark's typical inference, from its record of each or from its log.
 
-use crate::base::stats::median;
-use crate::base::{Cover, Duration, Span, ratio};
-use crate::trace::{Benchmark, Inference, Trace};
+use crate::base::{Duration, Span, SpanSet, median, ratio};
+use crate::trace::{Inference, InferenceTimes, Trace};
 
-pub fn typical_inference(trace: &Trace) -> Option<Benchmark> {
+pub fn typical_inference(trace: &Trace) -> Option<InferenceTimes> {
     let all = &trace.inferences;
     let Some(whole) = all.iter().map(Inference::span).reduce(Span::hull) else { return trace.benchmark };
     let typical = |part: fn(&Inference) -> Span| Some(median(all.iter().map(|one| part(one).len())));
     let computes = || all.iter().map(|one| one.compute.len());
-    let computing: Cover = all.iter().map(|one| one.compute).collect();
-    Some(Benchmark {
+    let computing: SpanSet = all.iter().map(|one| one.compute).collect();
+    Some(InferenceTimes {
         enqueue: typical(|one| one.enqueue).filter(|enqueue| *enqueue > Duration::ZERO),
         upload: typical(|one| one.upload),
         compute: typical(|one| one.compute),

@@ -1,7 +1,6 @@
 //! What a board's log says by itself: its load, its heat, and what it leaves out.
 
-use crate::base::stats::mean;
-use crate::base::words;
+use crate::base::{mean, words};
 use crate::catalog::Jetson;
 use crate::diagnosis::json::{BoardJson, Note, NoteKind};
 use crate::trace::{BoardSample, Trace};
@@ -9,14 +8,14 @@ use crate::trace::{BoardSample, Trace};
 /// The program is taken to run from the first sample with this load to the last.
 const RUNNING: f64 = 0.5;
 /// That stretch stands for the log if it has this many samples, and one in this many of all.
-const FEWEST_SAMPLES: usize = 3;
+const MIN_SAMPLES: usize = 3;
 const RAREST: usize = 4;
 
 /// People start tegrastats before their program, and stop it after.
 fn while_running(samples: &[BoardSample]) -> &[BoardSample] {
     let runs = |sample: &BoardSample| sample.gpu_load.is_some_and(|load| load >= RUNNING);
     match (samples.iter().position(runs), samples.iter().rposition(runs)) {
-        (Some(first), Some(last)) if last + 1 - first >= FEWEST_SAMPLES.max(samples.len() / RAREST) => {
+        (Some(first), Some(last)) if last + 1 - first >= MIN_SAMPLES.max(samples.len() / RAREST) => {
             &samples[first..=last]
         }
         _ => samples,

@@ -13,19 +13,20 @@ pub mod timeline;
 mod totals;
 pub mod unprofiled;
 
-pub use tables::{Entry, Tables, WorkKind, by_name, sort_by_cost};
+pub use tables::{TableEntry, Tables, WorkKind, by_name, sort_by_cost};
 
-use crate::base::{Column, Cover, Duration, Instant, Span, ratio, secs, stats};
-use crate::phases::lateness::Lateness;
-use crate::phases::{Iteration, Iterations, Kinds, Origin, Phases};
-use crate::timeline::replay::{self, Fix, Plan, Schedule, Stuck};
-use crate::timeline::{Block, Graph, Idling, Load, Pause, Pauses, Reason, Step, StepId};
-use crate::trace::{Benchmark, Captured, OpKind, Process, ThreadId, Trace};
+use crate::base::{Column, Duration, Instant, Span, SpanSet, fraction, ratio, secs};
+use crate::phases::{Iteration, IterationOrigin, Iterations, KernelGroups, Lateness, Phases};
+use crate::timeline::{
+    BlockedWait, DependencyGraph, Fix, GpuUsage, HostCall, HostCallId, HostGap, HostGaps, Idling, MergedEdits,
+    Schedule, Spares, Stuck, WaitReason, replay_end, replay_schedule,
+};
+use crate::trace::{Captured, InferenceTimes, OpKind, Process, ThreadId, Trace};
 use anyhow::Result;
 use rustc_hash::FxHashMap;
-use samples::Sampled;
+use samples::Samples;
 use std::sync::OnceLock;
-use summary::Sums;
+use summary::Summary;
 use totals::{Busy, Totals};
 use unprofiled::Unprofiled;
 
@@ -36,17 +37,17 @@ const NEARLY_ALL: f64 = 0.9;
 /// Everything that is known of a run before any cause is sought.
 pub struct Analysis<'t> {
     pub trace: &'t Trace,
-    pub graph: Graph<'t>,
-    pub pauses: Pauses,
+    pub graph: DependencyGraph<'t>,
+    pub gaps: HostGaps,
     pub phases: Phases,
     pub iterations: Option<Iterations>,
     pub totals: Totals,
     pub tables: Tables,
-    pub kinds: Kinds,
+    pub kinds: KernelGroups,
     /// The time that anything ran on any GPU or DLA, be it only to wait for another rank.
-    pub busy: Cover,
+    pub busy: SpanSet,
     /// With several GPUs or with collectives, what each GPU did.
-    pub loads: Vec<Load>,
+    pub loads: Vec<GpuUsage>,
     /// With several ranks.
     pub lateness: Option<Lateness>,
     /// From the first event to the last.
@@ -54,30 +55,31 @@ pub struct Analysis<'t> {
     /// The user gave an iteration's time with no profiler.
     pub unprofiled: Option<Unprofiled>,
     /// With samples of Python and no CUDA calls: what those show.
-    pub sampled: Option<Sampled>,
+    pub sampled: Option<Samples>,
     /// With a profiler's summary and no CUDA calls.
-    pub sums: Option<Sums>,
+    pub summary: Option<Summary>,
     /// With a benchmark's times and no CUDA calls.
-    pub benchmark: Option<Benchmark>,
+    pub benchmark: Option<InferenceTimes>,
     /// The time that a create, destroy, allocate, free or load call held the driver, by process.
-    heavy: FxHashMap<Process, Cover>,
+    heavy: FxHashMap<Process, SpanSet>,
     /// By thread: it launches a real share of the work, or another thread waits for it.
     feeds_gpu: Column<ThreadId, bool>,
     untraced: OnceLock<Fix>,
-    spares: replay::Spares,
+    spares: Spares,
 }
 
 impl<'t> Analysis<'t> {
     pub fn new(trace: &'t Trace) -> Result<Self> {
         // Much of the graph is built on one core, which leaves the others for the figures.
-        let (graph, (tables, busy)) = rayon::join(|| Graph::new(trace), || (Tables::new(trace), Busy::new(trace)));
+        let (graph, (tables, busy)) =
+            rayon::join(|| DependencyGraph::new(trace), || (Tables::new(trace), Busy::new(trace)));
         let totals = Totals::new(trace, &busy);
         let run = trace.extent().or(trace.board.extent()).unwrap_or_default();
-        let (pauses, (mut iterations, heavy)) =
-            rayon::join(|| Pauses::new(&graph), || (Iterations::find(&graph), heavy_covers(&graph)));
+        let (gaps, (mut iterations, heavy)) =
+            rayon::join(|| HostGaps::new(&graph), || (Iterations::find(&graph), heavy_covers(&graph)));
         let groups = graph.collectives.groups(iterations.as_ref().map_or(1, |found| found.list.len() / 2));
-        let phases = Phases::new(&graph, &pauses, iterations.as_ref(), &groups, &busy.any, run);
-        if let Some(Iterations { origin: Origin::Sequence, list }) = &mut iterations
+        let phases = Phases::new(&graph, &gaps, iterations.as_ref(), &groups, &busy.any, run);
+        if let Some(Iterations { origin: IterationOrigin::Sequence, list }) = &mut iterations
             && phases.opens_with_capture
         {
             list[0].span.start = phases.window.start;
@@ -85,18 +87,18 @@ impl<'t> Analysis<'t> {
         // What repeats only during start-up is no loop.
         let is_steady = |one: &Iteration| one.lies_mostly_in(phases.window);
         let iterations =
-            iterations.filter(|found| found.origin != Origin::Sequence || found.list.iter().any(is_steady));
-        let feeds_gpu = feeding_threads(&graph, &pauses);
+            iterations.filter(|found| found.origin != IterationOrigin::Sequence || found.list.iter().any(is_steady));
+        let feeds_gpu = feeding_threads(&graph, &gaps);
         let tables = tables?;
-        let kinds = Kinds::new(&graph, &tables, phases.window);
-        let loads = Load::of_each(&graph);
+        let kinds = KernelGroups::new(&graph, &tables, phases.window);
+        let loads = GpuUsage::of_each(&graph);
         let lateness = Lateness::new(&graph, &loads, &groups, iterations.as_ref(), phases.window);
         Ok(Self {
-            sums: Sums::of(trace, &tables, &totals),
+            summary: Summary::of(trace, &tables, &totals),
             benchmark: benchmark::typical_inference(trace).filter(|_| trace.calls.is_empty()),
             trace,
             graph,
-            pauses,
+            gaps,
             phases,
             iterations,
             totals,
@@ -107,11 +109,11 @@ impl<'t> Analysis<'t> {
             lateness,
             run,
             unprofiled: None,
-            sampled: Sampled::of(trace),
+            sampled: Samples::of(trace),
             heavy,
             feeds_gpu,
             untraced: OnceLock::new(),
-            spares: replay::Spares::default(),
+            spares: Spares::default(),
         })
     }
 
@@ -133,12 +135,12 @@ impl<'t> Analysis<'t> {
     pub fn per_iteration(&self, count: usize) -> Option<f64> {
         match self.steady_iterations().count() {
             0 => None,
-            iterations => Some(stats::fraction(count, iterations)),
+            iterations => Some(fraction(count, iterations)),
         }
     }
 
-    pub fn step(&self, step: StepId) -> Step {
-        self.graph.chains.steps.get(step)
+    pub fn call(&self, call: HostCallId) -> HostCall {
+        self.graph.host.calls.get(call)
     }
 
     /// Calls and the work that they launched are both there, so fixes can be priced.
@@ -153,7 +155,7 @@ impl<'t> Analysis<'t> {
 
     /// When the run would end with these fixes made together.
     pub fn end_with(&self, fixes: &[&Fix]) -> Result<Instant, Stuck> {
-        replay::end(&self.graph, &self.pauses, &self.spares, fixes)
+        replay_end(&self.graph, &self.gaps, &self.spares, fixes)
     }
 
     /// Takes the cost of tracing off each launch.
@@ -161,8 +163,8 @@ impl<'t> Analysis<'t> {
         self.untraced.get_or_init(|| unprofiled::without_tracing_launches(self))
     }
 
-    pub fn schedule_with(&self, plan: &Plan) -> Result<Schedule, Stuck> {
-        replay::schedule(&self.graph, &self.pauses, &self.spares, plan)
+    pub fn schedule_with(&self, plan: &MergedEdits) -> Result<Schedule, Stuck> {
+        replay_schedule(&self.graph, &self.gaps, &self.spares, plan)
     }
 
     /// When the run did end, by the measure that the replay uses.
@@ -180,7 +182,7 @@ impl<'t> Analysis<'t> {
         if self.loads.is_empty() { self.busy.within(span) } else { self.mean_load(|load| load.worked(span)) }
     }
 
-    pub fn mean_load(&self, time: impl Fn(&Load) -> Duration) -> Duration {
+    pub fn mean_load(&self, time: impl Fn(&GpuUsage) -> Duration) -> Duration {
         self.loads.iter().map(time).sum::<Duration>().per(self.loads.len())
     }
 
@@ -190,22 +192,16 @@ impl<'t> Analysis<'t> {
     }
 
     /// For the idle stretches of one GPU in `span`.
-    pub fn idling<'a>(&'a self, load: &'a Load, span: Span) -> Idling<'a> {
+    pub fn idling<'a>(&'a self, load: &'a GpuUsage, span: Span) -> Idling<'a> {
         let graph = &self.graph;
         let is_one_of_several = self.loads.len() > 1;
-        Idling {
-            graph,
-            pauses: &self.pauses,
-            occupied: &load.occupied,
-            ops: load.ops_from(graph, span),
-            is_one_of_several,
-        }
+        Idling { graph, gaps: &self.gaps, occupied: &load.occupied, ops: load.ops_from(graph, span), is_one_of_several }
     }
 
     /// Start-up is long by any measure, and many times as long as the steady state.
     pub fn is_nearly_all_start_up(&self) -> bool {
         let start_up = Span::new(self.run.start, self.phases.window.start);
-        let own = start_up.len() - self.pauses.overhead.within(start_up);
+        let own = start_up.len() - self.gaps.overhead.within(start_up);
         own > LONG_START_UP && ratio(own, own + self.phases.window.len()) >= NEARLY_ALL
     }
 
@@ -215,7 +211,7 @@ impl<'t> Analysis<'t> {
     }
 
     /// The time in the steady state that operations of some kinds cover.
-    pub fn cover_of(&self, is_wanted: fn(OpKind) -> bool) -> Cover {
+    pub fn cover_of(&self, is_wanted: fn(OpKind) -> bool) -> SpanSet {
         let wanted = self.trace.ops.iter().filter(|op| is_wanted(op.kind));
         wanted.map(|op| op.span.clip(self.phases.window)).collect()
     }
@@ -227,7 +223,7 @@ impl<'t> Analysis<'t> {
         }
         self.mean_load(|load| {
             let wanted = load.ops.iter().map(|op| self.trace.ops.get(*op)).filter(|op| is_wanted(op.kind));
-            wanted.map(|op| op.span.clip(self.phases.window)).collect::<Cover>().total()
+            wanted.map(|op| op.span.clip(self.phases.window)).collect::<SpanSet>().total()
         })
     }
 
@@ -238,46 +234,46 @@ impl<'t> Analysis<'t> {
     }
 
     /// The steady pauses of the threads that the GPU depends on.
-    pub fn feeding_pauses(&self) -> impl Iterator<Item = &Pause> + Clone {
-        self.pauses.list.iter().filter(|pause| {
-            let began_in_window = pause.span.start >= self.phases.window.start || pause.blocked(Reason::Lock).is_some();
-            self.feeds_gpu[self.graph.thread(pause.step)] && self.phases.is_steady(pause.step) && began_in_window
+    pub fn feeding_gaps(&self) -> impl Iterator<Item = &HostGap> + Clone {
+        self.gaps.list.iter().filter(|gap| {
+            let began_in_window = gap.span.start >= self.phases.window.start || gap.blocked(WaitReason::Lock).is_some();
+            self.feeds_gpu[self.graph.thread(gap.call)] && self.phases.is_steady(gap.call) && began_in_window
         })
     }
 
     /// The blocks of one reason in those pauses, each with the step that it held back.
-    pub fn feeding_blocks(&self, reason: Reason) -> impl Iterator<Item = (StepId, Block)> + Clone {
-        self.feeding_pauses().filter_map(move |pause| Some((pause.step, pause.blocked(reason)?)))
+    pub fn feeding_blocks(&self, reason: WaitReason) -> impl Iterator<Item = (HostCallId, BlockedWait)> + Clone {
+        self.feeding_gaps().filter_map(move |gap| Some((gap.call, gap.blocked(reason)?)))
     }
 
     /// The part of a call's time over its usual cost that another thread's heavy call explains.
-    pub fn blocked_time(&self, step: StepId) -> Duration {
+    pub fn blocked_time(&self, call: HostCallId) -> Duration {
         let graph = &self.graph;
-        if graph.own(step) <= 2 * graph.pace.launch || graph.kind(step).is_heavy() {
+        if graph.self_time(call) <= 2 * graph.latency.launch || graph.kind(call).holds_driver_lock() {
             return Duration::ZERO;
         }
-        let Some(heavy) = self.heavy.get(&self.trace.process_of(graph.thread(step))) else { return Duration::ZERO };
+        let Some(heavy) = self.heavy.get(&self.trace.process_of(graph.thread(call))) else { return Duration::ZERO };
         // A queue at the lock outlasts the call that caused it, so a quarter of the excess is enough.
-        let held = heavy.within(graph.own_span(step));
-        let excess = graph.excess(step);
-        if 4 * held >= excess && excess > graph.usual(step) { excess } else { Duration::ZERO }
+        let held = heavy.within(graph.self_span(call));
+        let excess = graph.excess(call);
+        if 4 * held >= excess && excess > graph.usual(call) { excess } else { Duration::ZERO }
     }
 }
 
-fn heavy_covers(graph: &Graph) -> FxHashMap<Process, Cover> {
+fn heavy_covers(graph: &DependencyGraph) -> FxHashMap<Process, SpanSet> {
     let mut spans: FxHashMap<Process, Vec<Span>> = FxHashMap::default();
-    for step in graph.chains.steps.ids().filter(|step| graph.kind(*step).is_heavy()) {
-        spans.entry(graph.trace.process_of(graph.thread(step))).or_default().push(graph.span(step));
+    for call in graph.host.calls.ids().filter(|call| graph.kind(*call).holds_driver_lock()) {
+        spans.entry(graph.trace.process_of(graph.thread(call))).or_default().push(graph.span(call));
     }
     spans.into_iter().map(|(process, spans)| (process, spans.into_iter().collect())).collect()
 }
 
-fn feeding_threads(graph: &Graph, pauses: &Pauses) -> Column<ThreadId, bool> {
+fn feeding_threads(graph: &DependencyGraph, gaps: &HostGaps) -> Column<ThreadId, bool> {
     let mut feeds = graph.timing.is_main.clone();
-    for pause in &pauses.list {
+    for gap in &gaps.list {
         // A thread that only starts another does not feed it.
-        if let Some(waker) = pause.waker()
-            && !graph.chains.is_first(pause.step)
+        if let Some(waker) = gap.waker()
+            && !graph.host.is_first(gap.call)
         {
             feeds[graph.thread(waker)] = true;
         }

@@ -21,7 +21,7 @@ pub fn command(run: &Analysis, report: &Report) -> String {
         let profiler = if is_old { "" } else { " --profiler nsys" };
         return format!("{sudo}trace-lens record{profiler} -- python3 your-program.py");
     }
-    if trace.wholes.of(SummaryKind::Operator).is_some() {
+    if trace.table_totals.of(SummaryKind::Operator).is_some() {
         return "prof.export_chrome_trace(\"trace.json\")".to_owned();
     }
     let mut traced = vec!["cuda", "nvtx", "osrt"];
@@ -35,7 +35,8 @@ pub fn command(run: &Analysis, report: &Report) -> String {
     }
     // Each rank needs a file of its own.
     let name = if run.graph.collectives.ranks.is_empty() { "run" } else { "run.%h.%p" };
-    let graphs = if run.sums.as_ref().is_some_and(|sums| sums.hides_graphs) { " --cuda-graph-trace=node" } else { "" };
+    let graphs =
+        if run.summary.as_ref().is_some_and(|summary| summary.hides_graphs) { " --cuda-graph-trace=node" } else { "" };
     format!("{sudo}nsys profile --trace={}{graphs} --export=sqlite -o {name} ./your-program", traced.join(","))
 }
 

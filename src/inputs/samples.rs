@@ -1,7 +1,6 @@
 //! What samples of Python show with no profiler beside them: which thread feeds the GPU, and when its loop ran.
 
-use crate::base::stats::mean;
-use crate::base::{Column, Instant, Span, filled};
+use crate::base::{Column, Instant, Span, filled, mean};
 use crate::catalog::{Owner, is_gpu_framework};
 use crate::trace::{BoardSample, Frame, Name, Sample, StackId, ThreadId, ThreadState, Trace};
 use rustc_hash::FxHashMap;
@@ -10,9 +9,9 @@ use rustc_hash::FxHashMap;
 const LOADED_FOR: f64 = 0.25;
 /// Another thread is at work if it runs in this share of as many samples as the feeder has.
 const AT_WORK: f64 = 0.2;
-const FEWEST_SAMPLES: usize = 50;
+const MIN_SAMPLES: usize = 50;
 
-pub struct Sampled {
+pub struct Samples {
     /// After the imports, and from the GPU's first load to its last.
     pub window: Span,
     /// The thread that seems to give the GPU its work.
@@ -27,18 +26,18 @@ pub struct Sampled {
 
 /// The samples in which a thread ran, or would have but for the interpreter lock.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-struct Work {
+struct RunningSamples {
     in_framework: usize,
     in_all: usize,
 }
 
-impl Sampled {
+impl Samples {
     pub fn of(trace: &Trace) -> Option<Self> {
         if !trace.calls.is_empty() || !trace.ops.is_empty() {
             return None;
         }
         let whole = trace.python_samples.span.iter().copied().reduce(Span::hull)?;
-        let mut at_work: Column<ThreadId, Work> = filled(trace.threads.len(), Work::default());
+        let mut at_work: Column<ThreadId, RunningSamples> = filled(trace.threads.len(), RunningSamples::default());
         let mut known = FxHashMap::default();
         for Sample { thread, stack, .. } in
             trace.python_samples.iter().filter(|sample| sample.state != ThreadState::Waiting)
@@ -65,7 +64,7 @@ impl Sampled {
         let window =
             loaded.filter(|span| span.len() >= after_imports.len().scaled(LOADED_FOR)).unwrap_or(after_imports);
         let load = mean(logged(window).filter_map(|sample| sample.gpu_load));
-        let is_brief = trace.python_samples.within(feeder, window).len() < FEWEST_SAMPLES;
+        let is_brief = trace.python_samples.within(feeder, window).len() < MIN_SAMPLES;
         Some(Self { window, feeder, is_sure, load, is_brief })
     }
 }

@@ -1,6 +1,6 @@
 //! Count, total, median and p99 of calls, kernels and ranges by name, computed with polars.
 
-use crate::base::{Column, Duration, Id, Span, Sum, filled, nanos};
+use crate::base::{Column, CountAndTime, Duration, Id, Span, filled, nanos};
 use crate::trace::{Name, OpKind, SummaryKind, SummaryRow, Trace};
 use anyhow::Result;
 use polars::prelude::{DataFrame, DataType, IntoLazy, QuantileMethod, col, df, len, lit};
@@ -31,7 +31,7 @@ impl From<OpKind> for WorkKind {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Entry {
+pub struct TableEntry {
     pub name: Name,
     /// `None` for a call or a range.
     pub kind: Option<WorkKind>,
@@ -43,13 +43,13 @@ pub struct Entry {
     pub max: Option<Duration>,
 }
 
-impl Entry {
-    pub fn sum(&self) -> Sum {
-        Sum { count: self.count, time: self.total }
+impl TableEntry {
+    pub fn sum(&self) -> CountAndTime {
+        CountAndTime { count: self.count, time: self.total }
     }
 }
 
-impl From<&SummaryRow> for Entry {
+impl From<&SummaryRow> for TableEntry {
     fn from(row: &SummaryRow) -> Self {
         let kind = match row.kind {
             SummaryKind::Kernel => Some(WorkKind::Kernel),
@@ -63,13 +63,13 @@ impl From<&SummaryRow> for Entry {
 
 /// Each with the most time first.
 pub struct Tables {
-    pub calls: Vec<Entry>,
-    pub ops: Vec<Entry>,
-    pub ranges: Vec<Entry>,
+    pub calls: Vec<TableEntry>,
+    pub ops: Vec<TableEntry>,
+    pub ranges: Vec<TableEntry>,
     /// These three come only from a summary.
-    pub os_calls: Vec<Entry>,
-    pub host_operators: Vec<Entry>,
-    pub operator_work: Vec<Entry>,
+    pub os_calls: Vec<TableEntry>,
+    pub host_operators: Vec<TableEntry>,
+    pub operator_work: Vec<TableEntry>,
 }
 
 impl Tables {
@@ -100,7 +100,7 @@ impl Tables {
         }
         let [mut os_calls, mut host_operators, mut operator_work] =
             [SummaryKind::Os, SummaryKind::Operator, SummaryKind::OperatorWork]
-                .map(|kind| trace.summary_of(kind).map(Entry::from).collect::<Vec<Entry>>());
+                .map(|kind| trace.summary_of(kind).map(TableEntry::from).collect::<Vec<TableEntry>>());
         for table in [&mut calls, &mut ops, &mut ranges, &mut os_calls, &mut host_operators, &mut operator_work] {
             sort_by_cost(trace, table);
         }
@@ -109,11 +109,11 @@ impl Tables {
 }
 
 /// The most time first.
-pub fn sort_by_cost(trace: &Trace, table: &mut [Entry]) {
+pub fn sort_by_cost(trace: &Trace, table: &mut [TableEntry]) {
     table.sort_by_key(|entry| (-entry.total, trace.recorded(entry.name)));
 }
 
-pub fn by_name(names: &[Name], spans: &[Span]) -> Result<Vec<Entry>> {
+pub fn by_name(names: &[Name], spans: &[Span]) -> Result<Vec<TableEntry>> {
     if names.is_empty() {
         return Ok(Vec::new());
     }
@@ -139,7 +139,7 @@ pub fn by_name(names: &[Name], spans: &[Span]) -> Result<Vec<Entry>> {
     let p99 = column("p99")?;
     let max = column("max")?;
     let entry = |row: usize| {
-        Some(Entry {
+        Some(TableEntry {
             name: Name::from(names.get(row)? as usize),
             kind: None,
             count: count.get(row)? as usize,

@@ -1,15 +1,15 @@
 //! The plain sums of a run.
 
-use crate::base::{Cover, Duration, Span, Sum};
+use crate::base::{CountAndTime, Duration, Span, SpanSet};
 use crate::trace::{GpuId, Op, OpKind, SummaryKind, Trace};
 use std::collections::BTreeMap;
 
 /// When anything ran on the devices.
 pub struct Busy {
     /// Any GPU or DLA.
-    pub any: Cover,
+    pub any: SpanSet,
     /// How many GPUs worked, and for how long, summed over them.
-    gpus: Sum,
+    gpus: CountAndTime,
 }
 
 impl Busy {
@@ -20,9 +20,10 @@ impl Busy {
             let gpu = if op.kind == OpKind::Dla { None } else { Some(trace.streams[op.stream].gpu) };
             devices.entry(gpu).or_default().push(op.span);
         }
-        let mut covers: Vec<(Option<GpuId>, Cover)> =
+        let mut covers: Vec<(Option<GpuId>, SpanSet)> =
             devices.into_iter().map(|(gpu, spans)| (gpu, spans.into_iter().collect())).collect();
-        let gpus: Sum = covers.iter().filter(|(gpu, _)| gpu.is_some()).map(|(_, cover)| cover.total()).collect();
+        let gpus: CountAndTime =
+            covers.iter().filter(|(gpu, _)| gpu.is_some()).map(|(_, cover)| cover.total()).collect();
         let any = match covers.len() {
             1 => covers.remove(0).1,
             _ => covers.iter().flat_map(|(_, cover)| cover.spans()).copied().collect(),
@@ -33,9 +34,9 @@ impl Busy {
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Totals {
-    pub kernels: Sum,
+    pub kernels: CountAndTime,
     pub copies: usize,
-    pub dla_tasks: Sum,
+    pub dla_tasks: CountAndTime,
     /// For each GPU, the time that anything ran on it; summed over GPUs.
     pub busy: Duration,
     pub gpus: usize,
@@ -56,11 +57,11 @@ impl Totals {
             return totals;
         }
         totals.kernels =
-            trace.summary_of(SummaryKind::Kernel).map(|row| Sum { count: row.count, time: row.total }).sum();
+            trace.summary_of(SummaryKind::Kernel).map(|row| CountAndTime { count: row.count, time: row.total }).sum();
         totals.copies = trace.summary_of(SummaryKind::Copy).map(|row| row.count).sum();
-        if !trace.wholes.is_cut(SummaryKind::Kernel) {
-            let wholes = [SummaryKind::Kernel, SummaryKind::Copy].map(|kind| trace.wholes.time_of(kind));
-            totals.busy = wholes.into_iter().flatten().sum();
+        if !trace.table_totals.is_cut(SummaryKind::Kernel) {
+            let table_totals = [SummaryKind::Kernel, SummaryKind::Copy].map(|kind| trace.table_totals.time_of(kind));
+            totals.busy = table_totals.into_iter().flatten().sum();
         }
         totals
     }

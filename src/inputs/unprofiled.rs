@@ -2,22 +2,22 @@
 
 use super::totals::Totals;
 use super::{Analysis, Tables};
-use crate::base::{Column, Duration, Instant, Span, Sum, ratio};
+use crate::base::{Column, CountAndTime, Duration, Instant, Span, ratio};
 use crate::catalog::CallKind;
-use crate::timeline::replay::{Destination, Edit, Fix, Haste, Plan, Schedule, StepCut};
+use crate::timeline::{CallCut, Edit, Fix, HostSpeedup, MergedEdits, Schedule, TargetStream};
 use crate::trace::{FrameKind, OpId, Scope, StreamId, ThreadId, Trace};
 use anyhow::Result;
 use rustc_hash::FxHashSet;
 
 /// Tracing makes calls at most four times as slow, and other host code twice.
-const LEAST_CALLS: f64 = 0.25;
-const LEAST_HOST: f64 = 0.5;
+const MIN_CALLS: f64 = 0.25;
+const MIN_HOST: f64 = 0.5;
 /// A framework makes many calls that a trace does not list. Python loops that their launches limit were measured to
 /// take up to 2.6 times as long under a profiler, and Python's other host code up to 1.4 times.
 const PYTHON_CALLS_AT_WORST: f64 = 1.0 / 3.0;
 const PYTHON_HOST_AT_WORST: f64 = 0.7;
 /// Tracing can add this many times the length of a traced launch to each launch, in the call and around it.
-const MOST_COST_IN_LAUNCHES: i64 = 2;
+const MAX_COST_IN_LAUNCHES: i64 = 2;
 /// Timing an operator can cost as much as a launch, and timing a Python function this share of that.
 const FUNCTION_COST_IN_LAUNCHES: f64 = 0.2;
 /// Two runs differ by this share with nothing changed.
@@ -49,20 +49,20 @@ impl Unprofiled {
 
 /// The run with the cost of tracing each launch taken off.
 pub(super) fn without_tracing_launches(run: &Analysis) -> Fix {
-    Fix::new([hastened(run, left_of_calls(run), 1.0), brisk_graphs(run)])
+    Fix::new([faster_host(run, left_of_calls(run), 1.0), cap_graph_launches(run)])
 }
 
 /// The run with as much taken off as a profiler has been measured to add. It gives the low end of a saving.
 pub fn without_tracing_at_worst(run: &Analysis) -> Fix {
     let from = run.phases.window.start;
     let calls = left_of_calls(run);
-    let haste = if run.trace.platform.may_be_python() {
+    let speedup = if run.trace.platform.may_be_python() {
         let calls = calls.min(PYTHON_CALLS_AT_WORST);
-        Haste { from, calls, short_heavy_calls: calls, host: PYTHON_HOST_AT_WORST }
+        HostSpeedup { from, calls, short_heavy_calls: calls, host: PYTHON_HOST_AT_WORST }
     } else {
-        Haste { from, calls, short_heavy_calls: 1.0, host: 1.0 }
+        HostSpeedup { from, calls, short_heavy_calls: 1.0, host: 1.0 }
     };
-    Fix::new([Edit::Hasten(haste), brisk_graphs(run)])
+    Fix::new([Edit::SpeedUpHost(speedup), cap_graph_launches(run)])
 }
 
 /// The share of the time in calls, and between them, that is left without the cost of tracing each launch.
@@ -70,42 +70,42 @@ fn left_of_calls(run: &Analysis) -> f64 {
     let graph = &run.graph;
     let mut launching = Duration::ZERO;
     let mut issuing = Duration::ZERO;
-    for step in run.phases.steady_steps() {
-        if graph.chains.first_op(step).is_some() {
-            launching += graph.span(step).len().min(graph.pace.launch);
+    for call in run.phases.steady_calls() {
+        if graph.host.first_op(call).is_some() {
+            launching += graph.span(call).len().min(graph.latency.launch);
         }
-        let parts = [graph.own(step), graph.chains.gap(step).len()];
-        issuing += parts.into_iter().filter(|time| *time <= graph.pace.dispatch_gap).sum();
+        let parts = [graph.self_time(call), graph.host.gap(call).len()];
+        issuing += parts.into_iter().filter(|time| *time <= graph.latency.dispatch_gap).sum();
     }
-    let traced = ratio(MOST_COST_IN_LAUNCHES * launching + cost_of_scopes(run), issuing);
-    (1.0 - traced).max(LEAST_CALLS)
+    let traced = ratio(MAX_COST_IN_LAUNCHES * launching + cost_of_scopes(run), issuing);
+    (1.0 - traced).max(MIN_CALLS)
 }
 
 /// Tracing a graph's launch costs more the more nodes it has, and can be nearly all of the call.
-fn brisk_graphs(run: &Analysis) -> Edit {
-    let graphs = run.phases.steady_steps().filter(|step| run.graph.kind(*step) == CallKind::GraphLaunch);
-    Edit::Steps(StepCut::BRISK, graphs.collect())
+fn cap_graph_launches(run: &Analysis) -> Edit {
+    let graphs = run.phases.steady_calls().filter(|call| run.graph.kind(*call) == CallKind::GraphLaunch);
+    Edit::Calls(CallCut::CAP_AT_LAUNCH_COST, graphs.collect())
 }
 
 /// The most that timing each operator and Python function has cost, where the profiler did.
 fn cost_of_scopes(run: &Analysis) -> Duration {
     let trace = run.trace;
-    let launch = run.graph.pace.launch;
+    let launch = run.graph.latency.launch;
     let cost = |scope: Scope| match trace.stacks.innermost(scope.stack).kind {
         FrameKind::Operator => launch,
         _ => launch.scaled(FUNCTION_COST_IN_LAUNCHES),
     };
     let is_issuing = |scope: &Scope| {
-        let next = run.graph.chains.during(scope.thread, Span::new(scope.span.start, Instant::MAX)).next();
-        next.is_some_and(|step| {
-            run.phases.is_steady(step) && run.graph.chains.gap(step).len() <= run.graph.pace.dispatch_gap
+        let next = run.graph.host.during(scope.thread, Span::new(scope.span.start, Instant::MAX)).next();
+        next.is_some_and(|call| {
+            run.phases.is_steady(call) && run.graph.host.gap(call).len() <= run.graph.latency.dispatch_gap
         })
     };
     trace.scopes.iter().filter(is_issuing).map(cost).sum()
 }
 
-fn hastened(run: &Analysis, calls: f64, host: f64) -> Edit {
-    Edit::Hasten(Haste { from: run.phases.window.start, calls, short_heavy_calls: 1.0, host })
+fn faster_host(run: &Analysis, calls: f64, host: f64) -> Edit {
+    Edit::SpeedUpHost(HostSpeedup { from: run.phases.window.start, calls, short_heavy_calls: 1.0, host })
 }
 
 /// A helper, such as a thread that saves a checkpoint, keeps its own time. The recorded order of a stream that it
@@ -113,13 +113,13 @@ fn hastened(run: &Analysis, calls: f64, host: f64) -> Edit {
 fn helpers_aside(run: &Analysis) -> Fix {
     let graph = &run.graph;
     let ops = &run.trace.ops;
-    let is_main = |op: &OpId| graph.chains.thread_of(*op).is_none_or(|thread| graph.timing.is_main[thread]);
+    let is_main = |op: &OpId| graph.host.thread_of(*op).is_none_or(|thread| graph.timing.is_main[thread]);
     let (main, helping): (Vec<OpId>, Vec<OpId>) = ops.ids().partition(is_main);
     let shared: FxHashSet<StreamId> = main.into_iter().map(|op| ops.stream[op]).collect();
     let aside = helping
         .into_iter()
         .filter(|op| shared.contains(&ops.stream[*op]) && run.phases.window.contains(ops.span[*op].start));
-    let moves: Vec<(OpId, Destination)> = aside.map(|op| (op, Destination::NewStream(0))).collect();
+    let moves: Vec<(OpId, TargetStream)> = aside.map(|op| (op, TargetStream::NewStream(0))).collect();
     if moves.is_empty() { Fix::default() } else { Fix::new([Edit::Move(moves)]) }
 }
 
@@ -127,19 +127,21 @@ fn helpers_aside(run: &Analysis) -> Fix {
 pub fn retime(trace: Trace, given: Duration) -> Result<(Trace, Unprofiled)> {
     let run = Analysis::new(&trace)?;
     let mut outcome = Unprofiled { given, means: None, recorded: None };
-    let recorded = run.steady_iterations().map(|iteration| iteration.span.len()).collect::<Sum>().mean();
+    let recorded = run.steady_iterations().map(|iteration| iteration.span.len()).collect::<CountAndTime>().mean();
     if !run.is_replayable() || !recorded.is_positive() {
         return Ok((trace, outcome));
     }
     outcome.means = Some((recorded, recorded));
     let aside = helpers_aside(&run);
     let Some((fix, share)) = fit(&run, &aside, ratio(given, recorded)) else { return Ok((trace, outcome)) };
-    let Ok(schedule) = run.schedule_with(&Plan::new(&run.graph, &[&aside, &fix])) else { return Ok((trace, outcome)) };
+    let Ok(schedule) = run.schedule_with(&MergedEdits::new(&run.graph, &[&aside, &fix])) else {
+        return Ok((trace, outcome));
+    };
     let clocks = Clocks::new(&run, &schedule);
     let ops = op_spans(&run, &schedule);
     let from = run.phases.window.start;
     outcome.means = Some((recorded, recorded.scaled(share)));
-    let leaders = Some(trace.threads.ids().map(|thread| run.graph.chains.leader(thread)).collect());
+    let leaders = Some(trace.threads.ids().map(|thread| run.graph.host.leader(thread)).collect());
     outcome.recorded = Some((run.totals, run.tables));
     Ok((Trace { leaders, ..trace.retimed(|thread, time| clocks.moved(thread, time), ops, from) }, outcome))
 }
@@ -153,9 +155,9 @@ fn fit(run: &Analysis, aside: &Fix, wanted: f64) -> Option<(Fix, f64)> {
     let unchanged = run.end_with(&[]).ok()?;
     let share = |fix: &Fix| run.end_with(&[aside, fix]).map_or(1.0, |end| 1.0 - run.share_of_loop(unchanged - end));
     // From 0, as recorded, through 1, with the quickest calls, to 2.
-    let fix_at = |haste: f64| {
+    let fix_at = |speedup: f64| {
         let towards = |least: f64, part: f64| 1.0 - (1.0 - least) * part.clamp(0.0, 1.0);
-        Fix::new([hastened(run, towards(LEAST_CALLS, haste), towards(LEAST_HOST, haste - 1.0))])
+        Fix::new([faster_host(run, towards(MIN_CALLS, speedup), towards(MIN_HOST, speedup - 1.0))])
     };
     // Once the GPU is the limit more haste gains nothing, and would only hide how close the host is to being it.
     let goal = wanted.max(share(&fix_at(2.0)) + NOISE);
@@ -176,11 +178,11 @@ fn fit(run: &Analysis, aside: &Fix, wanted: f64) -> Option<(Fix, f64)> {
 
 /// An operation with no launch, such as a migration, moves with the one before it.
 fn op_spans(run: &Analysis, schedule: &Schedule) -> Column<OpId, Span> {
-    let chains = &run.graph.chains;
+    let host = &run.graph.host;
     let mut spans = run.trace.ops.span.clone();
     let mut shift = Duration::ZERO;
-    for &op in &chains.ops_by_start {
-        if chains.launcher[op].is_some() {
+    for &op in &host.ops_by_start {
+        if host.launcher[op].is_some() {
             shift = schedule.op(op).start - spans[op].start;
             spans[op] = schedule.op(op);
         } else {
@@ -204,10 +206,10 @@ impl Clocks {
         let threads = run.trace.threads.ids();
         let busiest = graph.busiest_thread().unwrap_or_default();
         let knots_of = |thread: ThreadId| {
-            let spans = graph.chains.of_thread(thread).map(|step| (graph.span(step), schedule.step(step)));
+            let spans = graph.host.of_thread(thread).map(|call| (graph.span(call), schedule.call(call)));
             spans.flat_map(|(was, is)| [(was.start, is.start), (was.end, is.end)]).collect()
         };
-        let leaders = threads.clone().map(|thread| graph.chains.leader(thread));
+        let leaders = threads.clone().map(|thread| graph.host.leader(thread));
         Self {
             knots: threads.map(knots_of).collect(),
             chain: leaders.map(|leader| if graph.launches(leader) { leader } else { busiest }).collect(),

@@ -3,11 +3,11 @@
 use crate::base::{Duration, Span, ratio};
 use crate::catalog::WaitKind;
 use crate::inputs::Analysis;
-use crate::timeline::StepId;
+use crate::timeline::HostCallId;
 use crate::trace::{OpId, StackId, ThreadId, Trace, Wait, WaitId};
 
 #[derive(Clone, Copy)]
-pub struct Site {
+pub struct BlamedSpan {
     pub thread: ThreadId,
     pub span: Span,
     /// What it costs, which need not be its length.
@@ -16,36 +16,36 @@ pub struct Site {
     pub stack: Option<StackId>,
 }
 
-impl Site {
+impl BlamedSpan {
     pub fn stretch(thread: ThreadId, span: Span) -> Self {
         Self { thread, span, time: span.len(), stack: None }
     }
 
-    pub fn call(run: &Analysis, step: StepId, time: Duration) -> Self {
-        let call = run.step(step);
-        Self { thread: run.graph.chains.caller(step), span: call.span, time, stack: call.stack }
+    pub fn call(run: &Analysis, call_id: HostCallId, time: Duration) -> Self {
+        let call = run.call(call_id);
+        Self { thread: run.graph.host.caller(call_id), span: call.span, time, stack: call.stack }
     }
 
     /// The call that launched an operation, if it was recorded.
     pub fn launch_of(run: &Analysis, op: OpId, time: Duration) -> Option<Self> {
-        Some(Self::call(run, run.graph.chains.launcher[op]?, time))
+        Some(Self::call(run, run.graph.host.launcher[op]?, time))
     }
 
     /// The same with the framework's code before it, since few of Python's samples fall in the call alone.
     pub fn dispatch_of(run: &Analysis, op: OpId, time: Duration) -> Option<Self> {
         let launch = Self::launch_of(run, op, time)?;
-        let gap = run.graph.chains.gap(run.graph.chains.launcher[op]?);
+        let gap = run.graph.host.gap(run.graph.host.launcher[op]?);
         if run.trace.python_samples.is_empty() {
             return Some(launch);
         }
-        let start = gap.end - gap.len().min(run.graph.pace.short_gap);
+        let start = gap.end - gap.len().min(run.graph.latency.short_gap);
         Some(Self { span: Span::new(start, launch.span.end), ..launch })
     }
 
-    pub fn gap_before(run: &Analysis, step: StepId, time: Duration) -> Self {
-        let chains = &run.graph.chains;
-        let span = run.pauses.before(step).map_or(chains.gap(step), |pause| pause.span);
-        Self { time, ..Self::stretch(chains.caller(step), span) }
+    pub fn gap_before(run: &Analysis, call: HostCallId, time: Duration) -> Self {
+        let host = &run.graph.host;
+        let span = run.gaps.before(call).map_or(host.gap(call), |gap| gap.span);
+        Self { time, ..Self::stretch(host.caller(call), span) }
     }
 
     /// The part of it that lies in `span`.
@@ -100,36 +100,36 @@ impl Site {
 }
 
 #[derive(Default)]
-pub struct Sites {
-    pub list: Vec<Site>,
+pub struct BlamedSpans {
+    pub list: Vec<BlamedSpan>,
     /// Only the samples in which a thread had the interpreter lock count.
     pub of_gil_holders: bool,
 }
 
 /// Joins neighbours that are alike, since a burst of launches has millions.
-impl FromIterator<Site> for Sites {
-    fn from_iter<I: IntoIterator<Item = Site>>(sites: I) -> Self {
-        let mut list: Vec<Site> = Vec::new();
-        for site in sites.into_iter().filter(|site| site.time.is_positive()) {
-            let is_plain = |site: &Site| site.stack.is_none() && site.time == site.span.len();
+impl FromIterator<BlamedSpan> for BlamedSpans {
+    fn from_iter<I: IntoIterator<Item = BlamedSpan>>(blamed: I) -> Self {
+        let mut list: Vec<BlamedSpan> = Vec::new();
+        for blame in blamed.into_iter().filter(|blame| blame.time.is_positive()) {
+            let is_plain = |blame: &BlamedSpan| blame.stack.is_none() && blame.time == blame.span.len();
             match list.last_mut() {
                 Some(last)
-                    if (last.thread, last.span.end) == (site.thread, site.span.start)
+                    if (last.thread, last.span.end) == (blame.thread, blame.span.start)
                         && is_plain(last)
-                        && is_plain(&site) =>
+                        && is_plain(&blame) =>
                 {
-                    *last = Site::stretch(site.thread, last.span.hull(site.span));
+                    *last = BlamedSpan::stretch(blame.thread, last.span.hull(blame.span));
                 }
-                _ => list.push(site),
+                _ => list.push(blame),
             }
         }
         Self { list, of_gil_holders: false }
     }
 }
 
-impl Sites {
+impl BlamedSpans {
     pub fn time(&self) -> Duration {
-        self.list.iter().map(|site| site.time).sum()
+        self.list.iter().map(|blame| blame.time).sum()
     }
 
     /// What lies in a stretch, of one thread or of any.
@@ -137,7 +137,7 @@ impl Sites {
         let own = self
             .list
             .iter()
-            .filter(|site| thread.is_none_or(|thread| site.thread == thread) && site.span.touches(span));
-        Self { of_gil_holders: self.of_gil_holders, ..own.map(|site| site.part(span)).collect() }
+            .filter(|blame| thread.is_none_or(|thread| blame.thread == thread) && blame.span.touches(span));
+        Self { of_gil_holders: self.of_gil_holders, ..own.map(|blame| blame.part(span)).collect() }
     }
 }

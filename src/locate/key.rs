@@ -1,6 +1,6 @@
 //! The one frame of a stack that the user should look at, and what it called.
 
-use super::stack_times::Hit;
+use super::stack_times::StackTime;
 use crate::catalog::{CUDA, Owner, bare, is_gpu_framework};
 use crate::inputs::Analysis;
 use crate::trace::{Frame, FrameKind, Name, Trace};
@@ -8,7 +8,7 @@ use rustc_hash::FxHashSet;
 
 /// What a place is known by, the most telling first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Spot {
+pub enum LocationKey {
     /// A function, with its file and line if it is Python's.
     Code(Frame),
     Operator(Name),
@@ -22,24 +22,24 @@ pub enum Spot {
 }
 
 pub struct Placed {
-    pub spot: Spot,
+    pub key: LocationKey,
     pub library: Option<Name>,
     /// The operator, or the library's function, that the time is in.
     pub callee: Option<Name>,
 }
 
 /// The names of a run's kernels, without their template arguments, which symbol tables spell in other ways.
-pub struct Kernels(FxHashSet<String>);
+pub struct KernelNames(FxHashSet<String>);
 
-impl Kernels {
+impl KernelNames {
     pub fn of(run: &Analysis) -> Self {
         Self(run.tables.ops.iter().map(|entry| bare(run.trace.recorded(entry.name))).collect())
     }
 }
 
 /// `None` where a hit shows only CUDA, the C runtime or the operating system.
-pub fn place(trace: &Trace, kernels: &Kernels, hit: &Hit) -> Option<Placed> {
-    let mut frames: Vec<Frame> = hit.stack.into_iter().flat_map(|stack| trace.stacks.frames(stack)).collect();
+pub fn place(trace: &Trace, kernels: &KernelNames, found: &StackTime) -> Option<Placed> {
+    let mut frames: Vec<Frame> = found.stack.into_iter().flat_map(|stack| trace.stacks.frames(stack)).collect();
     frames.reverse();
     let own = own_frame(trace, kernels, &frames);
     let called = &frames[own.map_or(0, |at| at + 1)..];
@@ -47,23 +47,25 @@ pub fn place(trace: &Trace, kernels: &Kernels, hit: &Hit) -> Option<Placed> {
     let called = &called[called.iter().rposition(|frame| frame.owner == Owner::Interpreter).map_or(0, |at| at + 1)..];
     let library = library(called);
     let operator = operator(trace, called);
-    let spot = match (own, operator, hit.range, library) {
-        (Some(at), ..) => Spot::Code(frames[at]),
-        (None, Some(operator), ..) => Spot::Operator(operator),
-        (None, None, Some(range), _) => Spot::Range(range),
-        (None, None, None, Some(library)) if trace.recorded(library) != CUDA => Spot::Library(library),
-        _ if frames.iter().any(|frame| frame.owner == Owner::Program && frame.function.is_none()) => Spot::Stripped,
-        _ if frames.last().is_some_and(|frame| frame.owner == Owner::Interpreter) => Spot::Interpreter,
-        _ if hit.stack.is_none() => Spot::Outside,
+    let key = match (own, operator, found.range, library) {
+        (Some(at), ..) => LocationKey::Code(frames[at]),
+        (None, Some(operator), ..) => LocationKey::Operator(operator),
+        (None, None, Some(range), _) => LocationKey::Range(range),
+        (None, None, None, Some(library)) if trace.recorded(library) != CUDA => LocationKey::Library(library),
+        _ if frames.iter().any(|frame| frame.owner == Owner::Program && frame.function.is_none()) => {
+            LocationKey::Stripped
+        }
+        _ if frames.last().is_some_and(|frame| frame.owner == Owner::Interpreter) => LocationKey::Interpreter,
+        _ if found.stack.is_none() => LocationKey::Outside,
         _ => return None,
     };
     let callee = if own.is_some() { callee(trace, called, library, operator) } else { None };
-    Some(Placed { spot, library, callee })
+    Some(Placed { key, library, callee })
 }
 
 /// The innermost frame of the user's own. A program that is itself a package, such as a server, has none, and then
 /// the package that was entered first stands in.
-fn own_frame(trace: &Trace, kernels: &Kernels, frames: &[Frame]) -> Option<usize> {
+fn own_frame(trace: &Trace, kernels: &KernelNames, frames: &[Frame]) -> Option<usize> {
     // The compiler writes a host function of each kernel's name, which only launches it.
     let is_stub = |frame: &Frame| {
         frame.kind == FrameKind::Native

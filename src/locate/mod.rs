@@ -8,9 +8,9 @@ mod stack_times;
 mod table;
 mod tree;
 
-pub use blamed_spans::{Site, Sites};
-pub use key::Spot;
+pub use blamed_spans::{BlamedSpan, BlamedSpans};
+pub use key::LocationKey;
 pub use operators::{Launcher, OperatorTables};
-pub use source_locations::Whereabouts;
+pub use source_locations::SourceLocations;
 pub use table::LocatedTime;
 pub use tree::Branch;

@@ -1,9 +1,8 @@
 //! Ties the GPU's work to the operators and modules that launched it.
 
 use super::key::called_operator;
-use crate::base::Span;
-use crate::base::stats::Tally;
-use crate::inputs::{Analysis, Entry, by_name, sort_by_cost};
+use crate::base::{Span, Tally};
+use crate::inputs::{Analysis, TableEntry, by_name, sort_by_cost};
 use crate::trace::{Frame, FrameKind, Name, StackId, Trace};
 use anyhow::Result;
 use rustc_hash::FxHashMap;
@@ -28,8 +27,8 @@ impl Launcher {
 #[derive(Default)]
 pub struct OperatorTables {
     /// Of GPU work, the most time first.
-    pub operators: Vec<Entry>,
-    pub modules: Vec<Entry>,
+    pub operators: Vec<TableEntry>,
+    pub modules: Vec<TableEntry>,
     /// By the name of the work: what launched more than half of its time.
     pub launchers: FxHashMap<Name, Launcher>,
 }
@@ -52,7 +51,7 @@ impl Launched {
         }
     }
 
-    fn table(&self, trace: &Trace) -> Result<Vec<Entry>> {
+    fn table(&self, trace: &Trace) -> Result<Vec<TableEntry>> {
         let mut table = by_name(&self.by, &self.spans)?;
         sort_by_cost(trace, &mut table);
         Ok(table)
@@ -69,7 +68,7 @@ impl Launched {
 impl OperatorTables {
     pub fn new(run: &Analysis) -> Result<Self> {
         let trace = run.trace;
-        let chains = &run.graph.chains;
+        let host = &run.graph.host;
         if trace.scopes.is_empty() {
             return Ok(Self { operators: run.tables.operator_work.clone(), ..Self::default() });
         }
@@ -77,7 +76,7 @@ impl OperatorTables {
         let mut operators = Launched::default();
         let mut modules = Launched::default();
         for op in trace.ops.ids() {
-            let Some(stack) = chains.launcher[op].and_then(|step| chains.steps.stack[step]) else { continue };
+            let Some(stack) = host.launcher[op].and_then(|call| host.calls.stack[call]) else { continue };
             let launcher = *known.entry(stack).or_insert_with(|| Launcher::of(trace, stack));
             operators.add(launcher.operator, trace.ops.name[op], trace.ops.span[op]);
             modules.add(launcher.module, trace.ops.name[op], trace.ops.span[op]);

@@ -1,8 +1,8 @@
 //! The places of every cause, summed with polars.
 
-use super::Spot;
-use super::key::{Kernels, place};
-use super::stack_times::Hit;
+use super::LocationKey;
+use super::key::{KernelNames, place};
+use super::stack_times::StackTime;
 use crate::base::{Duration, Id, Registry, id, nanos};
 use crate::inputs::Analysis;
 use crate::trace::Name;
@@ -10,12 +10,12 @@ use anyhow::Result;
 use polars::prelude::{DataFrame, IntoLazy, LazyFrame, SortMultipleOptions, col, df};
 use rustc_hash::FxHashMap;
 
-id! { SpotId }
+id! { LocationKeyId }
 
 /// What a place called, and the range that it lay in, are given only where they hold more than half of its time.
 #[derive(Clone, Copy)]
 pub struct LocatedTime {
-    pub spot: Spot,
+    pub key: LocationKey,
     pub time: Duration,
     pub library: Option<Name>,
     pub callee: Option<Name>,
@@ -25,13 +25,13 @@ pub struct LocatedTime {
 const DETAILS: [&str; 3] = ["library", "callee", "range"];
 
 /// For each list of hits, its places, the costliest first.
-pub fn locate_all(run: &Analysis, causes: &[&[Hit]]) -> Result<Vec<Vec<LocatedTime>>> {
+pub fn locate_all(run: &Analysis, causes: &[&[StackTime]]) -> Result<Vec<Vec<LocatedTime>>> {
     let mut places = vec![Vec::new(); causes.len()];
     if causes.iter().all(|hits| hits.is_empty()) {
         return Ok(places);
     }
-    let mut spots: Registry<SpotId, Spot> = Registry::default();
-    let hits = frame_of_hits(run, causes, &mut spots)?;
+    let mut known: Registry<LocationKeyId, LocationKey> = Registry::default();
+    let hits = frame_of_hits(run, causes, &mut known)?;
     if hits.height() == 0 {
         return Ok(places);
     }
@@ -44,7 +44,7 @@ pub fn locate_all(run: &Analysis, causes: &[&[Hit]]) -> Result<Vec<Vec<LocatedTi
     for (key @ (cause, spot), time) in keys(&sums)?.zip(sums.column("time")?.i64()?.into_no_null_iter()) {
         let mostly = |main: &MainDetails| main.get(&key).filter(|(_, part)| 2 * part > time).map(|(name, _)| *name);
         places[cause as usize].push(LocatedTime {
-            spot: spots[SpotId::from(spot as usize)],
+            key: known[LocationKeyId::from(spot as usize)],
             time: nanos(time),
             library: mostly(&libraries),
             callee: mostly(&callees),
@@ -54,8 +54,12 @@ pub fn locate_all(run: &Analysis, causes: &[&[Hit]]) -> Result<Vec<Vec<LocatedTi
     Ok(places)
 }
 
-fn frame_of_hits(run: &Analysis, causes: &[&[Hit]], spots: &mut Registry<SpotId, Spot>) -> Result<DataFrame> {
-    let kernels = Kernels::of(run);
+fn frame_of_hits(
+    run: &Analysis,
+    causes: &[&[StackTime]],
+    known: &mut Registry<LocationKeyId, LocationKey>,
+) -> Result<DataFrame> {
+    let kernels = KernelNames::of(run);
     let number = |name: Option<Name>| name.map(|name| name.index() as u32);
     let mut cause = Vec::new();
     let mut spot = Vec::new();
@@ -64,14 +68,14 @@ fn frame_of_hits(run: &Analysis, causes: &[&[Hit]], spots: &mut Registry<SpotId,
     let mut callee = Vec::new();
     let mut range = Vec::new();
     for (hits, index) in causes.iter().zip(0u32..) {
-        for hit in *hits {
-            let Some(placed) = place(run.trace, &kernels, hit) else { continue };
+        for found in *hits {
+            let Some(placed) = place(run.trace, &kernels, found) else { continue };
             cause.push(index);
-            spot.push(spots.intern(placed.spot).index() as u32);
-            time.push(hit.time.nanos());
+            spot.push(known.intern(placed.key).index() as u32);
+            time.push(found.time.nanos());
             library.push(number(placed.library));
             callee.push(number(placed.callee));
-            range.push(number(hit.range));
+            range.push(number(found.range));
         }
     }
     Ok(

@@ -1,8 +1,7 @@
 //! The stacks of some hits as one tree.
 
-use super::stack_times::Hit;
-use crate::base::Duration;
-use crate::base::stats::Tally;
+use super::stack_times::StackTime;
+use crate::base::{Duration, Tally};
 use crate::trace::{Frame, StackId, Stacks};
 use rustc_hash::FxHashMap;
 
@@ -20,14 +19,14 @@ pub struct Branch {
 }
 
 /// The costliest branch first.
-pub fn tree(stacks: &Stacks, hits: &[Hit]) -> Vec<Branch> {
+pub fn tree(stacks: &Stacks, hits: &[StackTime]) -> Vec<Branch> {
     let mut times = Tally::default();
     let mut total = Duration::ZERO;
-    for hit in hits {
-        for stack in hit.stack.into_iter().flat_map(|stack| stacks.outwards(stack)) {
-            times.add(stack, hit.time);
+    for found in hits {
+        for stack in found.stack.into_iter().flat_map(|stack| stacks.outwards(stack)) {
+            times.add(stack, found.time);
         }
-        total += hit.time;
+        total += found.time;
     }
     let mut callees: Callees = FxHashMap::default();
     for (stack, sum) in times.ranked().into_iter().filter(|(_, sum)| sum.time >= total / SMALLEST_BRANCH) {

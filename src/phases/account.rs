@@ -1,10 +1,9 @@
 //! Where the time went: device work, and each idle stretch charged to what the launching thread was doing.
 
-use crate::base::stats::Tally;
-use crate::base::{Duration, Span};
+use crate::base::{Duration, Span, Tally};
 use crate::catalog::CallKind;
 use crate::inputs::Analysis;
-use crate::timeline::{Idling, Pause, Reason};
+use crate::timeline::{HostGap, Idling, WaitReason};
 
 /// What a stretch of the run is charged to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -62,31 +61,31 @@ impl Activity {
         match kind {
             _ if kind.is_copy() => Self::Copying,
             _ if kind.is_launch() => Self::Launching,
-            _ if kind.is_heavy() => Self::Managing,
+            _ if kind.holds_driver_lock() => Self::Managing,
             _ if kind.is_sync() => Self::Syncing,
             _ => Self::OtherCalls,
         }
     }
 
-    pub fn of_block(reason: Reason) -> Self {
+    pub fn of_block(reason: WaitReason) -> Self {
         match reason {
-            Reason::Lock => Self::Lock,
-            Reason::HandOff => Self::HandOff,
-            Reason::Gpu(_) => Self::Syncing,
-            Reason::Input => Self::Input,
+            WaitReason::Lock => Self::Lock,
+            WaitReason::HandOff => Self::HandOff,
+            WaitReason::Gpu(_) => Self::Syncing,
+            WaitReason::Input => Self::Input,
         }
     }
 }
 
 /// A pause's time by activity. The parts add up to its length.
-pub fn parts_of(pause: &Pause) -> impl Iterator<Item = (Activity, Duration)> + use<> {
-    let block = pause.block.map(|block| (Activity::of_block(block.reason), block.waited));
+pub fn parts_of(gap: &HostGap) -> impl Iterator<Item = (Activity, Duration)> + use<> {
+    let block = gap.block.map(|block| (Activity::of_block(block.reason), block.waited));
     [
-        (Activity::Computing, pause.cpu()),
-        (Activity::Profiler, pause.overhead),
-        (Activity::Gil, pause.gil),
-        (Activity::Input, pause.sleep),
-        (Activity::OtherCalls, pause.driver),
+        (Activity::Computing, gap.cpu()),
+        (Activity::Profiler, gap.overhead),
+        (Activity::Gil, gap.gil),
+        (Activity::Input, gap.sleep),
+        (Activity::OtherCalls, gap.driver),
     ]
     .into_iter()
     .chain(block)
@@ -95,11 +94,10 @@ pub fn parts_of(pause: &Pause) -> impl Iterator<Item = (Activity, Duration)> + u
 /// Splits `span` into parts that add up to it, the largest first. With several GPUs it is the mean one's account.
 pub fn account(run: &Analysis, span: Span) -> Vec<(Activity, Duration)> {
     let graph = &run.graph;
-    let pauses = &run.pauses;
+    let gaps = &run.gaps;
     let mut parts = Tally::default();
     if run.loads.is_empty() {
-        let all =
-            Idling { graph, pauses, occupied: &run.busy, ops: &graph.chains.ops_by_start, is_one_of_several: false };
+        let all = Idling { graph, gaps, occupied: &run.busy, ops: &graph.host.ops_by_start, is_one_of_several: false };
         parts.add(Activity::DeviceWork, run.busy.within(span));
         add_idle_time(all, span, run.phases.window, &mut parts);
     }
@@ -126,7 +124,7 @@ fn add_idle_time(idling: Idling, span: Span, window: Span, parts: &mut Tally<Act
         (Span::new(window.end, span.end), Activity::ShutDown),
     ] {
         for hole in idling.occupied.holes(stretch.clip(span)) {
-            let overhead = idling.pauses.overhead.within(hole);
+            let overhead = idling.gaps.overhead.within(hole);
             parts.add(Activity::Profiler, overhead);
             parts.add(activity, hole.len() - overhead);
         }

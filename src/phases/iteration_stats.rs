@@ -1,8 +1,7 @@
 //! How even the iterations are, and what the slowest had in common.
 
-use super::{Activity, Iteration, Iterations, Origin, parts_of, unnumbered};
-use crate::base::stats::{Tally, fraction, median, quantile, spread};
-use crate::base::{Duration, Id, Ids, Sum, ratio, words};
+use super::{Activity, Iteration, IterationOrigin, Iterations, parts_of, unnumbered};
+use crate::base::{CountAndTime, Duration, Id, Ids, Tally, fraction, median, quantile, ratio, spread, words};
 use crate::diagnosis::json::{EachIterationJson, IterationSource, IterationsJson, Note, NoteKind};
 use crate::inputs::Analysis;
 use crate::trace::{Name, OpId, Trace};
@@ -18,10 +17,10 @@ const COMPARED: usize = 30;
 const WORTH_COMPARING: f64 = 1.2;
 /// One use of time is what they have in common if it makes up this share of the difference.
 const MAIN_USE: f64 = 0.25;
-const MOST_PLOTTED: usize = 1000;
+const MAX_PLOTTED: usize = 1000;
 
 /// The iterations' figures, and a note if a few of them stall.
-pub fn rhythm(run: &Analysis) -> Option<(IterationsJson, Option<Note>)> {
+pub fn iteration_stats(run: &Analysis) -> Option<(IterationsJson, Option<Note>)> {
     let iterations = run.iterations.as_ref()?;
     let list = &iterations.list;
     let rest = || iterations.lengths().skip(1);
@@ -58,7 +57,7 @@ pub fn rhythm(run: &Analysis) -> Option<(IterationsJson, Option<Note>)> {
     }
 
     let (source, label) = origin_in_words(run.trace, iterations);
-    let groups = list.chunks(list.len().div_ceil(MOST_PLOTTED));
+    let groups = list.chunks(list.len().div_ceil(MAX_PLOTTED));
     let longest_of_each = groups.filter_map(|group| group.iter().map(|iteration| iteration.span.len()).max());
     let figures = IterationsJson {
         source,
@@ -89,7 +88,9 @@ fn each_iteration(run: &Analysis) -> Option<EachIterationJson> {
     }
     let mut launches = 0;
     let mut syncs = 0;
-    for kind in graph.chains.steps.iter().filter(|step| window.contains(step.span.start)).map(|step| step.kind) {
+    for kind in
+        graph.host.calls.iter().filter(|call_id| window.contains(call_id.span.start)).map(|call_id| call_id.kind)
+    {
         launches += usize::from(kind.launches_kernels());
         syncs += usize::from(kind.waits_for_gpu());
     }
@@ -107,11 +108,11 @@ fn each_iteration(run: &Analysis) -> Option<EachIterationJson> {
 
 fn origin_in_words(trace: &Trace, iterations: &Iterations) -> (IterationSource, Option<String>) {
     let (source, name) = match iterations.origin {
-        Origin::Timestamps(name) => (IterationSource::Timestamps, name),
-        Origin::Marker(name) => (IterationSource::Marker, name),
-        Origin::Nvtx(name) => (IterationSource::Nvtx, name),
-        Origin::Sequence => return (IterationSource::Sequence, None),
-        Origin::Inferences => return (IterationSource::Trtexec, None),
+        IterationOrigin::Timestamps(name) => (IterationSource::Timestamps, name),
+        IterationOrigin::Marker(name) => (IterationSource::Marker, name),
+        IterationOrigin::Nvtx(name) => (IterationSource::Nvtx, name),
+        IterationOrigin::Sequence => return (IterationSource::Sequence, None),
+        IterationOrigin::Inferences => return (IterationSource::Trtexec, None),
     };
     let label = trace.short(name);
     // A name that comes less often than the iterations do stands for a numbered family.
@@ -125,16 +126,17 @@ enum Use {
     /// In a call, behind another thread's heavy call.
     Blocked(Name),
     Gpu(Name),
-    Pause(Activity),
+    Gap(Activity),
 }
 
 /// Where the slow iterations spent the time that the typical ones did not.
 fn in_common(run: &Analysis, slow: &[Iteration], typical: &[Iteration]) -> Option<String> {
     let typical_uses = uses(run, typical);
-    let excess =
-        |(key, sum): (Use, Sum)| (sum.time.per(slow.len()) - typical_uses.get(key).time.per(typical.len()), key);
+    let excess = |(key, sum): (Use, CountAndTime)| {
+        (sum.time.per(slow.len()) - typical_uses.get(key).time.per(typical.len()), key)
+    };
     let (extra, key) = uses(run, slow).iter().map(excess).max()?;
-    let length = |some: &[Iteration]| some.iter().map(|one| one.span.len()).collect::<Sum>().mean();
+    let length = |some: &[Iteration]| some.iter().map(|one| one.span.len()).collect::<CountAndTime>().mean();
     if !extra.is_positive() || extra <= (length(slow) - length(typical)).scaled(MAIN_USE) {
         return None;
     }
@@ -144,32 +146,32 @@ fn in_common(run: &Analysis, slow: &[Iteration], typical: &[Iteration]) -> Optio
             format!("in {}, while another thread allocated, freed, created or loaded", run.trace.shown(name))
         }
         Use::Gpu(name) => format!("on the GPU, in {}", run.trace.short(name)),
-        Use::Pause(Activity::Computing) => "in host code".to_owned(),
-        Use::Pause(Activity::Profiler) => "in the profiler's own work".to_owned(),
-        Use::Pause(activity) => activity.names().1.to_owned(),
+        Use::Gap(Activity::Computing) => "in host code".to_owned(),
+        Use::Gap(Activity::Profiler) => "in the profiler's own work".to_owned(),
+        Use::Gap(activity) => activity.names().1.to_owned(),
     };
     Some(format!("The slowest spent {} more {place}.", words::time(extra)))
 }
 
 fn uses(run: &Analysis, iterations: &[Iteration]) -> Tally<Use> {
     let graph = &run.graph;
-    let chains = &run.graph.chains;
+    let host = &run.graph.host;
     let mut tally = Tally::default();
     for &Iteration { span, thread } in iterations {
         let Some(thread) = thread else { continue };
         // The pause before the step that follows may reach into the iteration.
-        let inside = chains.during(thread, span);
-        for step in Ids::between(inside.start(), inside.end().following().min(chains.chain_of(thread).end())) {
-            let name = chains.steps.name[step];
-            let call = if run.blocked_time(step).is_positive() { Use::Blocked(name) } else { Use::Call(name) };
-            tally.add(call, graph.own_span(step).overlap(span));
-            for op in chains.ops_of(step).iter().map(|op| run.trace.ops.get(*op)) {
+        let inside = host.during(thread, span);
+        for call_id in Ids::between(inside.start(), inside.end().following().min(host.chain_of(thread).end())) {
+            let name = host.calls.name[call_id];
+            let call = if run.blocked_time(call_id).is_positive() { Use::Blocked(name) } else { Use::Call(name) };
+            tally.add(call, graph.self_span(call_id).overlap(span));
+            for op in host.ops_of(call_id).iter().map(|op| run.trace.ops.get(*op)) {
                 tally.add(Use::Gpu(op.name), op.span.overlap(span));
             }
-            let Some(pause) = run.pauses.before(step) else { continue };
-            let share = ratio(pause.span.overlap(span), pause.span.len());
-            for (activity, time) in parts_of(pause) {
-                tally.add(Use::Pause(activity), time.scaled(share));
+            let Some(gap) = run.gaps.before(call_id) else { continue };
+            let share = ratio(gap.span.overlap(span), gap.span.len());
+            for (activity, time) in parts_of(gap) {
+                tally.add(Use::Gap(activity), time.scaled(share));
             }
         }
     }

@@ -1,10 +1,9 @@
 //! Moves the steady state's ends to those of the loop: past loading, allocating after a warm-up and checking results.
 
 use super::Iterations;
-use crate::base::stats::{Counts, median};
-use crate::base::{Cover, Duration, Instant, Span};
+use crate::base::{Counts, Duration, Instant, Span, SpanSet, median};
 use crate::catalog::CallKind;
-use crate::timeline::{Graph, RankId};
+use crate::timeline::{DependencyGraph, RankId};
 use crate::trace::{Captured, Name, OpId, OpKind, Process};
 use rustc_hash::FxHashMap;
 
@@ -18,34 +17,34 @@ const FEW_SET_UPS: usize = 8;
 const FEW_STALLS: usize = 100;
 /// How many operations on each side of an idle stretch are compared, and how often a kernel of the loop comes in them.
 const NEARBY: usize = 2000;
-const FEWEST_REPEATS: usize = 3;
+const MIN_REPEATS: usize = 3;
 /// A first iteration is like the others if it takes no more than this many times as long.
 const LIKE_THE_OTHERS: i64 = 2;
 /// A wait of this many short lags has a reason.
 const UNSEEN_IN_SHORT_LAGS: i64 = 25;
 
 /// Where the program started the profiler, if the loop begins right there with no warm-up.
-pub fn opening_of_capture(graph: &Graph, iterations: &Iterations) -> Option<Instant> {
+pub fn opening_of_capture(graph: &DependencyGraph, iterations: &Iterations) -> Option<Instant> {
     let first = iterations.list[0];
-    let before = graph.chains.by_start.iter().take_while(|step| graph.span(**step).start < first.span.end);
-    let start = before.filter(|step| graph.kind(**step) == CallKind::ProfilerStart).last()?;
+    let before = graph.host.by_start.iter().take_while(|call| graph.span(**call).start < first.span.end);
+    let start = before.filter(|call| graph.kind(**call) == CallKind::ProfilerStart).last()?;
     let opening = graph.span(*start).end;
     let usual = median(iterations.lengths().skip(1));
     if first.span.end - opening <= LIKE_THE_OTHERS * usual { Some(opening) } else { None }
 }
 
 /// The capture began in mid-run, and the first work or a sync before it waited for work that has no rows.
-pub fn begins_behind_unseen_work(graph: &Graph) -> bool {
-    let chains = &graph.chains;
-    let Some(&first) = chains.ops_by_start.first().filter(|_| graph.trace.has(Captured::MID_RUN)) else { return false };
-    let before = chains.by_start.iter().take_while(|step| graph.span(**step).start < graph.trace.ops.span[first].start);
-    let syncs = before.filter(|step| graph.kind(**step).is_sync()).map(|step| graph.own(*step));
-    syncs.chain([graph.lag(first)]).any(|wait| wait > UNSEEN_IN_SHORT_LAGS * graph.pace.short_lag)
+pub fn begins_behind_unseen_work(graph: &DependencyGraph) -> bool {
+    let host = &graph.host;
+    let Some(&first) = host.ops_by_start.first().filter(|_| graph.trace.has(Captured::MID_RUN)) else { return false };
+    let before = host.by_start.iter().take_while(|call| graph.span(**call).start < graph.trace.ops.span[first].start);
+    let syncs = before.filter(|call| graph.kind(**call).is_sync()).map(|call| graph.self_time(*call));
+    syncs.chain([graph.lag(first)]).any(|wait| wait > UNSEEN_IN_SHORT_LAGS * graph.latency.short_lag)
 }
 
 /// The start of the first iteration, if all before it in `window` is a model being loaded: uploads, and next to no
 /// kernel time.
-pub fn after_loading(graph: &Graph, iterations: &Iterations, window: Span) -> Option<Instant> {
+pub fn after_loading(graph: &DependencyGraph, iterations: &Iterations, window: Span) -> Option<Instant> {
     let ops = &graph.trace.ops;
     let first = iterations.list[0].span;
     let lead = Span::new(window.start, first.start);
@@ -62,7 +61,7 @@ pub fn after_loading(graph: &Graph, iterations: &Iterations, window: Span) -> Op
 }
 
 /// The part of `window` in which the profilers of all ranks were running, in any of their `groups`.
-pub fn on_all_ranks(graph: &Graph, groups: &[Vec<RankId>], window: Span) -> Span {
+pub fn on_all_ranks(graph: &DependencyGraph, groups: &[Vec<RankId>], window: Span) -> Span {
     let trace = graph.trace;
     if graph.collectives.ranks.len() < 2 {
         return window;
@@ -86,7 +85,7 @@ pub fn on_all_ranks(graph: &Graph, groups: &[Vec<RankId>], window: Span) -> Span
     groups.iter().map(common).filter(|span| !span.is_empty()).reduce(Span::hull).unwrap_or(window)
 }
 
-pub fn without_set_up(graph: &Graph, busy: &Cover, window: Span) -> Span {
+pub fn without_set_up(graph: &DependencyGraph, busy: &SpanSet, window: Span) -> Span {
     let total = busy.within(window);
     let edge = total.scaled(EDGE_SHARE);
     let mut head = Vec::new();
@@ -97,7 +96,7 @@ pub fn without_set_up(graph: &Graph, busy: &Cover, window: Span) -> Span {
     for hole in busy.holes(window) {
         worked += hole.start - last_end;
         last_end = hole.end;
-        if hole.len() <= graph.pace.short_gap {
+        if hole.len() <= graph.latency.short_gap {
             continue;
         }
         if worked <= edge {
@@ -120,23 +119,23 @@ pub fn without_set_up(graph: &Graph, busy: &Cover, window: Span) -> Span {
 }
 
 /// The operations that start before an idle stretch ends, and those from then on.
-fn around<'g>(graph: &'g Graph, hole: Span) -> (&'g [OpId], &'g [OpId]) {
-    let order = &graph.chains.ops_by_start;
+fn around<'g>(graph: &'g DependencyGraph, hole: Span) -> (&'g [OpId], &'g [OpId]) {
+    let order = &graph.host.ops_by_start;
     order.split_at(order.partition_point(|op| graph.trace.ops.span[*op].start < hole.end))
 }
 
 /// When the call began that ended an idle stretch.
-fn resumed(graph: &Graph, hole: Span) -> Option<Instant> {
-    let step = graph.chains.launcher[*around(graph, hole).1.first()?]?;
-    Some(graph.span(step).start.clamp(hole.start, hole.end))
+fn resumed(graph: &DependencyGraph, hole: Span) -> Option<Instant> {
+    let call = graph.host.launcher[*around(graph, hole).1.first()?]?;
+    Some(graph.span(call).start.clamp(hole.start, hole.end))
 }
 
 /// The kernels just after an idle stretch were also running just before it, so it is a stall and not the loop's end.
-fn loop_goes_on(graph: &Graph, hole: Span) -> bool {
+fn loop_goes_on(graph: &DependencyGraph, hole: Span) -> bool {
     let ops = &graph.trace.ops;
     let (before, after) = around(graph, hole);
     let computes = |op: &&OpId| ops.kind[**op].computes();
     let known: Counts<Name> = before.iter().rev().take(NEARBY).filter(computes).map(|op| ops.name[*op]).collect();
     let next: Vec<Name> = after.iter().take(NEARBY).filter(computes).map(|op| ops.name[*op]).collect();
-    2 * next.iter().filter(|name| known.of(name) >= FEWEST_REPEATS).count() > next.len()
+    2 * next.iter().filter(|name| known.of(name) >= MIN_REPEATS).count() > next.len()
 }

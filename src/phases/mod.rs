@@ -5,7 +5,7 @@ mod first_use;
 pub mod iteration_stats;
 mod iterations;
 mod kernels;
-pub mod lateness;
+mod lateness;
 mod loop_bounds;
 mod recompiles;
 mod searches;
@@ -13,14 +13,17 @@ mod searches;
 mod tests;
 
 pub use account::{Activity, account, parts_of};
-pub use iterations::{Iteration, Iterations, Origin, may_be_layers, unnumbered};
-pub use kernels::{Chain, FamilyEntry, Fill, Kind, Kinds, Members, chains, families, is_large, room_beside_others};
+pub use iterations::{Iteration, IterationOrigin, Iterations, may_be_layers, unnumbered};
+pub use kernels::{
+    FamilyEntry, Fill, KernelChain, KernelGroup, KernelGroups, Members, chains, families, is_large, room_beside_others,
+};
+pub use lateness::{Excess, LateReason, Lateness, RankCollectives, Round, collective_table};
 pub use recompiles::Recompiles;
 
-use crate::base::{Column, Cover, Duration, Ids, Instant, Span, filled, ratio};
-use crate::timeline::{Graph, Pauses, RankId, StepId};
+use crate::base::{Column, Duration, Ids, Instant, Span, SpanSet, filled, ratio};
+use crate::timeline::{DependencyGraph, HostCallId, HostGaps, RankId};
 use crate::trace::Process;
-use first_use::{FirstUse, Firsts};
+use first_use::{FirstLaunches, FirstUse};
 use rustc_hash::FxHashMap;
 
 /// Start-up goes on while first-use events fill this much of the time.
@@ -41,26 +44,26 @@ pub struct Phases {
     pub follows_unseen_work: bool,
     pub recompiles: Option<Recompiles>,
     /// The step is part of the steady state, and is neither one-time work nor compiling.
-    steady: Column<StepId, bool>,
+    steady: Column<HostCallId, bool>,
 }
 
 impl Phases {
     pub fn new(
-        graph: &Graph,
-        pauses: &Pauses,
+        graph: &DependencyGraph,
+        gaps: &HostGaps,
         iterations: Option<&Iterations>,
         groups: &[Vec<RankId>],
-        busy: &Cover,
+        busy: &SpanSet,
         run: Span,
     ) -> Self {
         let trace = graph.trace;
-        let firsts = Firsts::new(graph);
-        let mut first_uses = firsts.first_uses(graph, pauses);
+        let firsts = FirstLaunches::new(graph);
+        let mut first_uses = firsts.first_uses(graph, gaps);
         let mut opening = iterations.and_then(|found| loop_bounds::opening_of_capture(graph, found));
         let recompiles = iterations.and_then(|found| {
             let from = opening.unwrap_or(found.list[0].span.end);
-            let recompiles = Recompiles::find(graph, pauses, found, from)?;
-            first_uses.retain(|event| graph.span(event.step).start < from);
+            let recompiles = Recompiles::find(graph, gaps, found, from)?;
+            first_uses.retain(|event| graph.span(event.call).start < from);
             Some(recompiles)
         });
         if let (Some(from), Some(found), None) = (opening, iterations, &recompiles) {
@@ -89,15 +92,15 @@ impl Phases {
 
         window = loop_bounds::on_all_ranks(graph, groups, window);
 
-        let mut steady: Column<StepId, bool> = filled(graph.chains.steps.len(), false);
-        for thread in trace.threads.ids().filter(|thread| graph.chains.leader(*thread) == *thread) {
+        let mut steady: Column<HostCallId, bool> = filled(graph.host.calls.len(), false);
+        for thread in trace.threads.ids().filter(|thread| graph.host.leader(*thread) == *thread) {
             let from = warm_ups.get(&trace.process_of(thread)).map_or(window.start, |span| span.end.max(window.start));
-            for step in graph.chains.during(thread, Span::new(from, window.end)) {
-                steady[step] = graph.span(step).start >= from;
+            for call in graph.host.during(thread, Span::new(from, window.end)) {
+                steady[call] = graph.span(call).start >= from;
             }
         }
-        for step in first_uses.iter().map(|event| event.step).chain(recompiles.iter().flat_map(Recompiles::steps)) {
-            steady[step] = false;
+        for call in first_uses.iter().map(|event| event.call).chain(recompiles.iter().flat_map(Recompiles::calls)) {
+            steady[call] = false;
         }
         let window = if trace.ops.is_empty() { run } else { window };
         Self {
@@ -111,16 +114,16 @@ impl Phases {
         }
     }
 
-    pub fn is_steady(&self, step: StepId) -> bool {
-        self.steady[step]
+    pub fn is_steady(&self, call: HostCallId) -> bool {
+        self.steady[call]
     }
 
-    pub fn steady_steps(&self) -> impl Iterator<Item = StepId> + Clone {
-        Ids::new(0..self.steady.len()).filter(|step: &StepId| self.steady[*step])
+    pub fn steady_calls(&self) -> impl Iterator<Item = HostCallId> + Clone {
+        Ids::new(0..self.steady.len()).filter(|call: &HostCallId| self.steady[*call])
     }
 }
 
-fn warm_ups(graph: &Graph, firsts: &Firsts, first_uses: &[FirstUse]) -> FxHashMap<Process, Span> {
+fn warm_ups(graph: &DependencyGraph, firsts: &FirstLaunches, first_uses: &[FirstUse]) -> FxHashMap<Process, Span> {
     // Each with the first-use time that has come since its end.
     let mut warm_ups: FxHashMap<Process, (Span, Duration)> = firsts
         .kernel_of_process
@@ -128,7 +131,7 @@ fn warm_ups(graph: &Graph, firsts: &Firsts, first_uses: &[FirstUse]) -> FxHashMa
         .map(|(process, first)| (*process, (Span::at(*first), Duration::ZERO)))
         .collect();
     for event in first_uses {
-        let Some((warm_up, since)) = warm_ups.get_mut(&graph.trace.process_of(graph.thread(event.step))) else {
+        let Some((warm_up, since)) = warm_ups.get_mut(&graph.trace.process_of(graph.thread(event.call))) else {
             continue;
         };
         *since += event.span.overlap(Span::new(warm_up.end, Instant::MAX));

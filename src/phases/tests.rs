@@ -1,13 +1,13 @@
 use crate::base::{millis, secs};
 use crate::inputs::Analysis;
-use crate::timeline::{Run, trace_of};
+use crate::timeline::built::{Program, trace_of};
 
-fn serve(run: &mut Run, requests: usize) -> &mut Run {
+fn serve(run: &mut Program, requests: usize) -> &mut Program {
     run.repeat(requests, |run| run.launch(20, "layer", millis(1)).sync(20))
 }
 
 fn first_uses(run: &Analysis) -> Vec<String> {
-    run.phases.first_uses.iter().map(|event| run.graph.call_name(event.step).to_owned()).collect()
+    run.phases.first_uses.iter().map(|event| run.graph.call_name(event.call).to_owned()).collect()
 }
 
 #[test]
@@ -16,12 +16,12 @@ fn a_slow_call_before_the_first_kernel_is_start_up() {
     let run = Analysis::new(&trace).unwrap();
     assert_eq!(first_uses(&run), ["cudaStreamCreate"]);
     assert_eq!(run.phases.window.start.since_zero(), secs(2));
-    assert_eq!(run.phases.steady_steps().count(), 100);
+    assert_eq!(run.phases.steady_calls().count(), 100);
 }
 
 #[test]
 fn loads_between_the_first_kernels_are_a_warm_up() {
-    let mut built = Run::new();
+    let mut built = Program::new();
     for kernel in ["a", "b", "c"] {
         built.launch(20, kernel, millis(1)).call("cuModuleLoadData", millis(200));
     }
@@ -43,7 +43,7 @@ fn a_slow_call_that_keeps_coming_back_is_part_of_the_loop() {
 #[test]
 fn a_check_of_the_results_after_the_loop_is_left_out_and_a_late_stall_is_not() {
     let window_end = |last_kernel: &str| {
-        let mut built = Run::new();
+        let mut built = Program::new();
         let loop_end = serve(&mut built, 100).end();
         built.compute(secs(1)).launch(20, last_kernel, millis(1));
         let trace = built.finish();

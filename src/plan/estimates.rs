@@ -1,11 +1,11 @@
 //! Prices the causes that lie in the GPU's own work: a range for each, from replays with shorter kernels.
 
-use super::{Found, Saving, WORTH_FIXING};
-use crate::base::{Duration, Instant, Sum, ratio};
-use crate::causes::{Confidence, Estimate, Quickening, Traits};
+use super::{Finding, Saving, WORTH_FIXING};
+use crate::base::{CountAndTime, Duration, Instant, ratio};
+use crate::causes::{CauseFlags, Confidence, Estimate, KernelFixes};
 use crate::inputs::Analysis;
 use crate::inputs::unprofiled::Unprofiled;
-use crate::timeline::replay::Fix;
+use crate::timeline::Fix;
 use crate::trace::{Captured, Name};
 use rayon::prelude::*;
 
@@ -43,12 +43,12 @@ impl Bounds {
     }
 }
 
-pub struct Estimated {
+pub struct KernelEstimate {
     pub alone: Bounds,
     /// Once the stall that leads the report is cured.
     pub after_stall: Option<Bounds>,
     /// Those at fault, the most time first.
-    pub kernels: Vec<(Name, Sum)>,
+    pub kernels: Vec<(Name, CountAndTime)>,
 }
 
 /// A run to make kernels faster in: the fixes that it has already, and when it then ends.
@@ -70,8 +70,8 @@ impl<'f> Setting<'f> {
 }
 
 /// `untraced` is the same run with no profiler. The likely saving lies between the ends as the kernels' own gain does.
-fn replayed(run: &Analysis, quickening: &Quickening, setting: Setting, untraced: Option<Setting>) -> Option<Bounds> {
-    let Quickening { fixes, gains, .. } = quickening;
+fn replayed(run: &Analysis, kernel_fixes: &KernelFixes, setting: Setting, untraced: Option<Setting>) -> Option<Bounds> {
+    let KernelFixes { fixes, gains, .. } = kernel_fixes;
     let (low, high) =
         rayon::join(|| setting.saving(run, &fixes.low), || untraced.unwrap_or(setting).saving(run, &fixes.high));
     let low = low?;
@@ -82,7 +82,7 @@ fn replayed(run: &Analysis, quickening: &Quickening, setting: Setting, untraced:
     let likely = low + (high - low).scaled(ratio(gains.likely - gains.low, gains.high - gains.low));
     let low = low.min(likely.scaled(1.0 - REPLAY_ERROR));
     let high = high.max(gains.high.min(likely.scaled(1.0 + REPLAY_ERROR)));
-    Some(Bounds::new(Estimate::new(low, likely, high), quickening.has_ceiling, estimated_whole(run)))
+    Some(Bounds::new(Estimate::new(low, likely, high), kernel_fixes.has_ceiling, estimated_whole(run)))
 }
 
 /// What the savings are shares of: the loop, or for a summary the GPU's time.
@@ -94,17 +94,17 @@ pub fn estimated_whole(run: &Analysis) -> Duration {
 /// it can be trusted, and `stall` is the steady finding that leads the report.
 pub fn estimate(
     run: &Analysis,
-    causes: Vec<(Found, Box<Quickening>)>,
+    causes: Vec<(Finding, Box<KernelFixes>)>,
     unchanged: Option<Instant>,
-    stall: Option<&Found>,
-) -> Vec<Found> {
+    stall: Option<&Finding>,
+) -> Vec<Finding> {
     if causes.is_empty() {
         return Vec::new();
     }
     // Faster kernels soon wait for their launches, which the profiler has made slower than they are.
     let is_traced = run.trace.has(Captured::TRACED_CALLS)
         && !run.unprofiled.as_ref().is_some_and(Unprofiled::was_used)
-        && stall.is_none_or(|stall| stall.code.has(Traits::TRACING_ADDS));
+        && stall.is_none_or(|stall| stall.code.has(CauseFlags::TRACING_ADDS));
     let untraced = unchanged.filter(|_| is_traced).map(|_| run.untraced());
     let [untraced, cures]: [Vec<&Fix>; 2] =
         [untraced.into_iter().collect(), stall.iter().filter_map(|stall| stall.fix.as_ref()).collect()];
@@ -113,17 +113,17 @@ pub fn estimate(
         |fixes| Setting::new(run, Some(fixes).filter(|fixes: &&[&Fix]| recorded.is_some() && !fixes.is_empty())?);
     let (untraced, cured) = rayon::join(|| setting(&untraced), || setting(&cures));
 
-    let price = |(mut found, quickening): (Found, Box<Quickening>)| {
+    let price = |(mut found, kernel_fixes): (Finding, Box<KernelFixes>)| {
         // Replays are slow, and none saves much more than the kernels gain.
-        let most = quickening.gains.likely.scaled(1.0 + REPLAY_ERROR);
+        let most = kernel_fixes.gains.likely.scaled(1.0 + REPLAY_ERROR);
         if cured.is_some_and(|cured| ratio(most, cured.end - run.phases.window.start) < WORTH_FIXING) {
             return None;
         }
         let alone = match recorded {
-            Some(recorded) => replayed(run, &quickening, recorded, untraced)?,
-            None => without_replay(run, &quickening),
+            Some(recorded) => replayed(run, &kernel_fixes, recorded, untraced)?,
+            None => without_replay(run, &kernel_fixes),
         };
-        let after_stall = cured.and_then(|cured| Some((replayed(run, &quickening, cured, None)?, cured.end)));
+        let after_stall = cured.and_then(|cured| Some((replayed(run, &kernel_fixes, cured, None)?, cured.end)));
         let is_next =
             after_stall.is_some_and(|(after, end)| ratio(after.likely, end - run.phases.window.start) >= WORTH_FIXING);
         let least = if alone.is_trusted() && stall.is_none() { WORTH_LISTING } else { WORTH_FIXING };
@@ -133,21 +133,21 @@ pub fn estimate(
         let after_stall = after_stall.map(|(after, _)| after);
         found.saving = alone.high.map_or(Saving::Unknown, |_| Saving::Known(alone.likely));
         found.weight = after_stall.unwrap_or(alone).likely;
-        let Quickening { fixes, kernels, .. } = *quickening;
+        let KernelFixes { fixes, kernels, .. } = *kernel_fixes;
         found.fix = recorded.map(|_| if alone.high.is_some() { fixes.likely } else { fixes.low });
-        found.estimated = Some(Estimated { alone, after_stall, kernels });
+        found.estimated = Some(KernelEstimate { alone, after_stall, kernels });
         Some(found)
     };
-    let mut found: Vec<Found> = causes.into_par_iter().filter_map(price).collect();
+    let mut found: Vec<Finding> = causes.into_par_iter().filter_map(price).collect();
     found.sort_by_key(|found| (found.confidence == Confidence::Low, -found.weight));
     found
 }
 
 /// The kernels' own gain is all that can be counted, less what they overlap.
-fn without_replay(run: &Analysis, quickening: &Quickening) -> Bounds {
+fn without_replay(run: &Analysis, kernel_fixes: &KernelFixes) -> Bounds {
     let busy = if run.trace.ops.is_empty() { run.kinds.total() } else { run.worked(run.phases.window) };
     let share = ratio(busy, run.kinds.total()).min(1.0);
-    Bounds::new(quickening.gains.map(|gain| gain.scaled(share)), quickening.has_ceiling, estimated_whole(run))
+    Bounds::new(kernel_fixes.gains.map(|gain| gain.scaled(share)), kernel_fixes.has_ceiling, estimated_whole(run))
 }
 
 #[cfg(test)]

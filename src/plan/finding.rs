@@ -1,14 +1,14 @@
 //! A cause that is to be reported, and its one step from data to words.
 
 use super::Role;
-use super::estimates::{Bounds, Estimated};
+use super::estimates::{Bounds, KernelEstimate};
 use super::ranking::{Contender, Ranking};
-use crate::base::{Duration, Sum, words};
-use crate::causes::{Code, Confidence, Evidence, Example, Phase, advise};
-use crate::diagnosis::json::{FindingJson, GpuWorkJson, Place, SavingRangeJson};
+use crate::base::{CountAndTime, Duration, words};
+use crate::causes::{Code, Confidence, Evidence, Example, Recurrence, advise};
+use crate::diagnosis::json::{FindingJson, GpuWorkJson, PlaceJson, SavingRangeJson};
 use crate::inputs::Analysis;
-use crate::locate::Whereabouts;
-use crate::timeline::replay::Fix;
+use crate::locate::SourceLocations;
+use crate::timeline::Fix;
 use std::sync::Arc;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -29,7 +29,7 @@ impl Saving {
     }
 }
 
-pub struct Found {
+pub struct Finding {
     pub code: Code,
     pub evidence: Arc<dyn Evidence>,
     pub confidence: Confidence,
@@ -42,7 +42,7 @@ pub struct Found {
     /// What it would save without the cost of tracing each launch, if that is so little that tracing may be the cause.
     pub without_tracing: Option<Duration>,
     /// For a cause in the GPU's own work.
-    pub estimated: Option<Estimated>,
+    pub estimated: Option<KernelEstimate>,
     role: Role<Code>,
     /// What its fix saves by itself, though a symptom's `saving` is less.
     alone: Duration,
@@ -52,7 +52,7 @@ pub struct Found {
     inner: Option<(Code, Arc<dyn Evidence>)>,
 }
 
-impl Found {
+impl Finding {
     /// Not yet priced.
     pub fn new(run: &Analysis, code: Code, evidence: Box<dyn Evidence>) -> Self {
         Self {
@@ -74,16 +74,16 @@ impl Found {
     }
 
     /// Those that the ranking placed, in its order. `all` and `contenders` are the same causes.
-    pub fn place_all(all: Vec<Found>, contenders: &[Contender], ranking: &Ranking) -> Vec<Found> {
+    pub fn place_all(all: Vec<Finding>, contenders: &[Contender], ranking: &Ranking) -> Vec<Finding> {
         let codes: Vec<Code> = all.iter().map(|found| found.code).collect();
         let inner = ranking.inner.filter(|(outer, inner)| !all[*outer].evidence.rules_out(codes[*inner]));
         let inner = inner.map(|(outer, inner)| (outer, (codes[inner], all[inner].evidence.clone())));
-        let mut all: Vec<Option<Found>> = all.into_iter().map(Some).collect();
+        let mut all: Vec<Option<Finding>> = all.into_iter().map(Some).collect();
         let mut placed = Vec::new();
         for placing in &ranking.placings {
             let Some(found) = all[placing.contender].take() else { continue };
             let symptoms = ranking.symptoms.iter().filter(|(_, owner)| *owner == placing.contender);
-            placed.push(Found {
+            placed.push(Finding {
                 saving: Saving::Known(placing.saving),
                 weight: placing.weight,
                 role: placing.role.map(|other| codes[other]),
@@ -111,7 +111,7 @@ impl Found {
     }
 
     /// The findings whose fixes are made first, for it to be worth what it is. `place` is its own in `all`.
-    pub fn priced_after<'f>(&self, place: usize, all: &'f [Found]) -> impl Iterator<Item = &'f Found> {
+    pub fn priced_after<'f>(&self, place: usize, all: &'f [Finding]) -> impl Iterator<Item = &'f Finding> {
         let others = match self.role {
             Role::Primary | Role::AlternativeTo(_) => 0,
             Role::SymptomOf(_) => place,
@@ -121,7 +121,7 @@ impl Found {
         all[..others].iter().filter(move |other| other.code != code)
     }
 
-    pub fn phase(&self) -> Phase {
+    pub fn phase(&self) -> Recurrence {
         self.code.cause().phase
     }
 
@@ -135,7 +135,7 @@ impl Found {
         &self,
         run: &Analysis,
         above: Option<Code>,
-        whereabouts: &Whereabouts,
+        locations: &SourceLocations,
     ) -> (FindingJson, Option<Example>) {
         let mut wording = self.evidence.wording(run);
         let mut advice = advise(self.evidence.tips(run), run.trace);
@@ -150,18 +150,18 @@ impl Found {
             wording.evidence.insert(wording.evidence.len().min(1), doubt);
         }
         let each =
-            self.saving.known().filter(|_| self.phase() == Phase::Steady).and_then(|all| per_iteration(run, all));
+            self.saving.known().filter(|_| self.phase() == Recurrence::Steady).and_then(|all| per_iteration(run, all));
         if let Some(example) = &mut wording.example {
-            whereabouts.label(run, example);
+            locations.label(run, example);
         }
         let stall = wording.example.as_ref().map(|example| example.stall.span);
         let after_stall = self.estimated.as_ref().and_then(|estimated| estimated.after_stall);
         let after_others =
             self.after_others.or(after_stall.filter(|after| after.high.is_some()).map(|after| after.likely));
-        let mut places = whereabouts.places(run.trace);
+        let mut places = locations.places(run.trace);
         if let Some(estimated) = &self.estimated {
-            Place::add_kernels(run.trace, &estimated.kernels, &mut places);
-            wording.evidence.extend(whereabouts.modules(run.trace));
+            PlaceJson::add_kernels(run.trace, &estimated.kernels, &mut places);
+            wording.evidence.extend(locations.modules(run.trace));
         }
         let finding = FindingJson {
             code: self.code,
@@ -179,7 +179,7 @@ impl Found {
             saving_after_others_low_s: self.after_others.and(self.at_worst).map(Duration::seconds),
             process: None,
             places,
-            stacks: whereabouts.stacks(run.trace),
+            stacks: locations.stacks(run.trace),
             evidence: wording.evidence,
             facts: wording.facts,
             advice,
@@ -238,7 +238,7 @@ impl Found {
 
 /// `None` with no iterations.
 fn per_iteration(run: &Analysis, mut saving: Duration) -> Option<Duration> {
-    let iterations: Sum = run.steady_iterations().map(|iteration| iteration.span.len()).collect();
+    let iterations: CountAndTime = run.steady_iterations().map(|iteration| iteration.span.len()).collect();
     // The loop may hold more than its iterations, and then they have only their share of the saving.
     if saving > iterations.time {
         saving = iterations.time.scaled(run.share_of_loop(saving));
@@ -256,7 +256,7 @@ fn range_of(bounds: Bounds) -> SavingRangeJson {
     }
 }
 
-fn gpu_work(estimated: &Estimated) -> GpuWorkJson {
+fn gpu_work(estimated: &KernelEstimate) -> GpuWorkJson {
     GpuWorkJson {
         gpu_time_s: estimated.kernels.iter().map(|(_, sum)| sum.time.seconds()).sum(),
         after_stall: estimated.after_stall.map(range_of),

@@ -5,16 +5,16 @@ mod finding;
 mod profiler_bias;
 mod ranking;
 
-pub use finding::{Found, Saving};
+pub use finding::{Finding, Saving};
 pub use ranking::{Role, WORTH_FIXING};
 
 use crate::base::{Duration, Instant, millis, ratio, secs};
-use crate::causes::{Code, Phase, Price, Quickening, Traits};
+use crate::causes::{CauseFlags, Code, KernelFixes, Price, Recurrence};
 use crate::diagnosis::json::SelfCheck;
 use crate::inputs::Analysis;
-use crate::timeline::replay::{Edit, Fix, LagCut, Stuck};
+use crate::timeline::{Edit, Fix, LagCut, Stuck};
 use crate::trace::OpId;
-use ranking::{Contender, Loop, WORTH_SHOWING};
+use ranking::{Contender, LoopTimes, WORTH_SHOWING};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -28,15 +28,15 @@ pub const DOUBTFUL: f64 = 0.05;
 const UNRELIABLE: f64 = 0.5;
 
 #[derive(Default)]
-pub struct Priced {
+pub struct FixPlan {
     /// The steady phase first; within a phase, the most important first.
-    pub found: Vec<Found>,
+    pub found: Vec<Finding>,
     /// What all the steady fixes save together.
     pub together: Option<Duration>,
     pub self_check: Option<SelfCheck>,
     pub unfinished: Vec<Unfinished>,
     /// The causes in the GPU's own work, which are priced once it is known which stall leads.
-    pub to_estimate: Vec<(Found, Box<Quickening>)>,
+    pub to_estimate: Vec<(Finding, Box<KernelFixes>)>,
     /// When the replay ends with no fix, if it can be trusted.
     pub unchanged: Option<Instant>,
 }
@@ -61,47 +61,47 @@ struct Baseline {
 
 /// A cause that was detected. If its fix was replayed, `end` is when the run then ended.
 struct Detected {
-    found: Found,
+    found: Finding,
     end: Option<Result<Instant, Stuck>>,
-    quickening: Option<Box<Quickening>>,
+    kernel_fixes: Option<Box<KernelFixes>>,
 }
 
 struct Replayed {
-    found: Found,
+    found: Finding,
     end: Result<Instant, Stuck>,
 }
 
-pub fn price(run: &Analysis) -> Priced {
+pub fn price(run: &Analysis) -> FixPlan {
     let look_for_all =
         || -> Vec<Detected> { Code::ALL.par_iter().with_max_len(1).filter_map(|code| look_for(run, *code)).collect() };
     let (all, baseline) = rayon::join(look_for_all, || if run.is_replayable() { Some(baseline(run)) } else { None });
-    let mut priced = Priced::default();
+    let mut plan = FixPlan::default();
     let mut replayed = Vec::new();
-    for Detected { found, end, quickening } in all {
-        if let Some(quickening) = quickening {
-            priced.to_estimate.push((found, quickening));
+    for Detected { found, end, kernel_fixes } in all {
+        if let Some(kernel_fixes) = kernel_fixes {
+            plan.to_estimate.push((found, kernel_fixes));
         } else if let Some(end) = end {
             replayed.push(Replayed { found, end });
         } else if is_worth_showing(run, &found) {
-            priced.found.push(found);
+            plan.found.push(found);
         }
     }
     match baseline {
-        Some(Ok(baseline)) => priced.rank(run, baseline, replayed),
+        Some(Ok(baseline)) => plan.rank(run, baseline, replayed),
         Some(Err(Stuck)) => {
-            priced.unfinished.push(Unfinished::Recording);
-            priced.found.extend(replayed.into_iter().map(|one| one.found.withheld()));
+            plan.unfinished.push(Unfinished::Recording);
+            plan.found.extend(replayed.into_iter().map(|one| one.found.withheld()));
         }
         None => {}
     }
-    priced.found.sort_by_key(|found| (found.phase(), !found.code.has(Traits::BREAKS_RESULTS), -found.weight));
-    priced
+    plan.found.sort_by_key(|found| (found.phase(), !found.code.has(CauseFlags::BREAKS_RESULTS), -found.weight));
+    plan
 }
 
 fn look_for(run: &Analysis, code: Code) -> Option<Detected> {
     let evidence = (code.cause().detect)(run)?;
     let price = evidence.price(run);
-    let mut one = Detected { found: Found::new(run, code, evidence), end: None, quickening: None };
+    let mut one = Detected { found: Finding::new(run, code, evidence), end: None, kernel_fixes: None };
     match price {
         Price::Replay(_) if !run.is_replayable() => return None,
         Price::Replay(fix) => {
@@ -114,27 +114,27 @@ fn look_for(run: &Analysis, code: Code) -> Option<Detected> {
             one.found.weight = saving;
         }
         Price::Takes(time) => one.found.weight = time,
-        Price::Estimate(quickening) => one.quickening = Some(quickening),
+        Price::Estimate(kernel_fixes) => one.kernel_fixes = Some(kernel_fixes),
         Price::Unknown => {}
     }
     Some(one)
 }
 
 /// `None` for a summary, which has no length.
-fn time_to_save_from(run: &Analysis, phase: Phase) -> Option<Duration> {
+fn time_to_save_from(run: &Analysis, phase: Recurrence) -> Option<Duration> {
     match phase {
         _ if !run.trace.has_events() => None,
-        Phase::Steady => Some(run.phases.window.len()),
-        Phase::Startup => Some(run.run.len()),
+        Recurrence::Steady => Some(run.phases.window.len()),
+        Recurrence::Startup => Some(run.run.len()),
     }
 }
 
 /// For a cause that needs no replay.
-fn is_worth_showing(run: &Analysis, found: &Found) -> bool {
+fn is_worth_showing(run: &Analysis, found: &Finding) -> bool {
     let Saving::Known(saving) = found.saving else { return true };
     match found.phase() {
-        Phase::Steady => run.share_of_loop(saving) >= WORTH_SHOWING,
-        Phase::Startup => {
+        Recurrence::Steady => run.share_of_loop(saving) >= WORTH_SHOWING,
+        Recurrence::Startup => {
             let share = ratio(saving, run.run.len().max(run.totals.busy));
             saving >= GLARING_START_UP || saving >= NOTICEABLE_START_UP && share >= WORTH_SHOWING
         }
@@ -145,7 +145,7 @@ fn is_worth_showing(run: &Analysis, found: &Found) -> bool {
 fn baseline(run: &Analysis) -> Result<Baseline, Stuck> {
     let graph = &run.graph;
     let is_queued = |op: OpId| {
-        graph.chains.launcher[op].is_some_and(|step| run.phases.is_steady(step) && !graph.links.blocks_on_itself(step))
+        graph.host.launcher[op].is_some_and(|call| run.phases.is_steady(call) && !graph.links.blocks_on_itself(call))
     };
     let capped = || {
         let delayed = run.trace.ops.ids().filter(|op| graph.lag(*op) > graph.timing.usual_lag && is_queued(*op));
@@ -157,9 +157,9 @@ fn baseline(run: &Analysis) -> Result<Baseline, Stuck> {
 
 /// The savings of the sets of fixes that have been replayed. The ranking asks for many of them twice.
 #[derive(Default)]
-struct Known(Mutex<FxHashMap<Vec<usize>, Duration>>);
+struct SavingsCache(Mutex<FxHashMap<Vec<usize>, Duration>>);
 
-impl Known {
+impl SavingsCache {
     fn saving_of(&self, set: &[usize], replay: impl Fn(&[usize]) -> Duration) -> Duration {
         let savings = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
         let mut set = set.to_vec();
@@ -173,7 +173,7 @@ impl Known {
     }
 }
 
-impl Priced {
+impl FixPlan {
     fn rank(&mut self, run: &Analysis, baseline: Baseline, replayed: Vec<Replayed>) {
         // The replay ends with the last GPU work, which may come after the loop; what is saved there is not the loop's.
         let saving_at = |end: Instant| (baseline.unchanged - end).clamp(Duration::ZERO, run.phases.window.len());
@@ -187,8 +187,8 @@ impl Priced {
             };
             contenders.push(Contender {
                 alone: saving_at(end),
-                general: found.code.has(Traits::GENERAL),
-                claim: found.evidence.claim(),
+                general: found.code.has(CauseFlags::GENERAL),
+                rank_rule: found.evidence.rank_rule(),
             });
             finished.push(found);
         }
@@ -201,9 +201,9 @@ impl Priced {
                 set.iter().map(|one| contenders[*one].alone).max().unwrap_or_default()
             })
         };
-        let known = Known::default();
+        let known = SavingsCache::default();
         let saving = |set: &[usize]| known.saving_of(set, replay);
-        let steady = Loop { length: run.phases.window.len(), busy: run.worked(run.phases.window) };
+        let steady = LoopTimes { length: run.phases.window.len(), busy: run.worked(run.phases.window) };
         let ranking = ranking::rank(&contenders, steady, &saving);
         if is_any_stuck.into_inner() {
             self.unfinished.push(Unfinished::Combination);
@@ -211,24 +211,24 @@ impl Priced {
             self.together = Some(ranking.together);
         }
 
-        let mut placed = Found::place_all(finished, &contenders, &ranking);
+        let mut placed = Finding::place_all(finished, &contenders, &ranking);
         let check = self_check(run, baseline, &placed);
         self.unchanged = Some(baseline.unchanged).filter(|_| check.error <= UNRELIABLE);
         if check.error > UNRELIABLE {
-            placed = placed.into_iter().map(Found::withheld).collect();
+            placed = placed.into_iter().map(Finding::withheld).collect();
         } else if check.error > DOUBTFUL || !run.has_loop() {
             for found in &mut placed {
                 found.lower_confidence();
             }
         }
         profiler_bias::weigh_tracing(run, baseline.unchanged, &mut placed);
-        profiler_bias::give_way(run, &mut placed);
+        profiler_bias::demote_uncertain(run, &mut placed);
         self.found.extend(placed);
         self.self_check = Some(check);
     }
 }
 
-fn self_check(run: &Analysis, Baseline { recorded, unchanged, capped }: Baseline, placed: &[Found]) -> SelfCheck {
+fn self_check(run: &Analysis, Baseline { recorded, unchanged, capped }: Baseline, placed: &[Finding]) -> SelfCheck {
     let trimming = placed.iter().filter(|found| found.fix.as_ref().is_some_and(Fix::trims_lags));
     let explained: Duration = trimming.filter_map(|found| found.saving.known()).sum();
     let error = run.share_of_loop((unchanged - capped - explained).or_zero() + (recorded - unchanged).abs());

@@ -1,8 +1,8 @@
 //! Findings that rest on a condition, or that the profiler itself may have caused, and their place behind surer ones.
 
-use super::{Found, WORTH_FIXING};
+use super::{Finding, WORTH_FIXING};
 use crate::base::{Duration, Instant, nanos, ratio};
-use crate::causes::{Confidence, Phase, Traits};
+use crate::causes::{CauseFlags, Confidence, Recurrence};
 use crate::inputs::Analysis;
 use crate::inputs::unprofiled::{Unprofiled, without_tracing_at_worst};
 use crate::trace::Captured;
@@ -16,7 +16,7 @@ const CLEARLY_MORE: f64 = 1.5;
 const NOTABLE_TRACING: f64 = 0.2;
 
 /// Prices the findings again with the profiler's cost taken off. `unchanged` is when the replay ends with no fix.
-pub fn weigh_tracing(run: &Analysis, unchanged: Instant, found: &mut [Found]) {
+pub fn weigh_tracing(run: &Analysis, unchanged: Instant, found: &mut [Finding]) {
     let is_settled = run.unprofiled.as_ref().is_some_and(Unprofiled::was_used);
     if !run.trace.has(Captured::TRACED_CALLS) || is_settled || found.is_empty() {
         return;
@@ -32,10 +32,10 @@ pub fn weigh_tracing(run: &Analysis, unchanged: Instant, found: &mut [Found]) {
 }
 
 /// For each finding, the least that it is worth with no profiler, if that is notably less than under it.
-fn low_ends(run: &Analysis, unchanged: Instant, found: &[Found]) -> Vec<Option<Duration>> {
+fn low_ends(run: &Analysis, unchanged: Instant, found: &[Finding]) -> Vec<Option<Duration>> {
     let untraced = without_tracing_at_worst(run);
     let untraced_end = run.end_with(&[&untraced]);
-    let low_end = |(place, one): (usize, &Found)| {
+    let low_end = |(place, one): (usize, &Finding)| {
         let most_tracing = one.worth().scaled(NOTABLE_TRACING);
         if one.saving.known().is_none() || unchanged - untraced_end.ok()? <= most_tracing {
             return None;
@@ -51,9 +51,9 @@ fn low_ends(run: &Analysis, unchanged: Instant, found: &[Found]) -> Vec<Option<D
 }
 
 /// Marks the findings that grow with the cost of a call, and that tracing the launches alone could cause.
-fn doubt_causes(run: &Analysis, unchanged: Instant, found: &mut [Found]) {
-    let is_open = |one: &Found| {
-        one.code.has(Traits::TRACING_ADDS)
+fn doubt_causes(run: &Analysis, unchanged: Instant, found: &mut [Finding]) {
+    let is_open = |one: &Finding| {
+        one.code.has(CauseFlags::TRACING_ADDS)
             && one.saving.known().is_some_and(|saving| run.share_of_loop(saving) >= WORTH_FIXING)
     };
     if !found.iter().any(is_open) {
@@ -79,16 +79,16 @@ fn doubt_causes(run: &Analysis, unchanged: Instant, found: &mut [Found]) {
 }
 
 /// Moves each doubtful finding behind the surer ones that are worth fixing.
-pub fn give_way(run: &Analysis, found: &mut [Found]) {
+pub fn demote_uncertain(run: &Analysis, found: &mut [Finding]) {
     for at in 0..found.len() {
         let one = &found[at];
-        let is_surer = |other: &&Found| {
+        let is_surer = |other: &&Finding| {
             let outlasts = one.without_tracing.is_some_and(|left| match other.without_tracing {
                 None => other.weight > left,
                 Some(theirs) => theirs > left.scaled(CLEARLY_MORE),
             });
             (outlasts && other.stands_without(one.code) || one.evidence.comes_after().contains(&other.code))
-                && other.phase() == Phase::Steady
+                && other.phase() == Recurrence::Steady
                 && run.share_of_loop(other.weight) >= WORTH_FIXING
         };
         if let Some(least) = found.iter().filter(is_surer).map(|other| other.weight).min() {

@@ -1,7 +1,7 @@
 //! Chooses between causes that explain the same time. It knows nothing of a run but what each set of fixes saves.
 
 use crate::base::{Duration, ratio};
-use crate::causes::Claim;
+use crate::causes::RankRule;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
@@ -23,12 +23,12 @@ pub struct Contender {
     /// What its fix saves by itself.
     pub alone: Duration,
     pub general: bool,
-    pub claim: Claim,
+    pub rank_rule: RankRule,
 }
 
 /// The steady state that the savings come out of.
 #[derive(Clone, Copy)]
-pub struct Loop {
+pub struct LoopTimes {
     pub length: Duration,
     /// The time that a GPU worked in it.
     pub busy: Duration,
@@ -82,7 +82,7 @@ pub struct Ranking {
 }
 
 /// `saving` says what two or more contenders' fixes save together.
-pub fn rank(contenders: &[Contender], steady: Loop, saving: &(dyn Fn(&[usize]) -> Duration + Sync)) -> Ranking {
+pub fn rank(contenders: &[Contender], steady: LoopTimes, saving: &(dyn Fn(&[usize]) -> Duration + Sync)) -> Ranking {
     let ranking = Ranking { placings: Vec::new(), symptoms: Vec::new(), inner: None, together: Duration::ZERO };
     let mut ranker = Ranker { contenders, steady, saving, ranking };
     let enclosed = ranker.enclosed();
@@ -106,7 +106,7 @@ pub fn rank(contenders: &[Contender], steady: Loop, saving: &(dyn Fn(&[usize]) -
 
 struct Ranker<'a> {
     contenders: &'a [Contender],
-    steady: Loop,
+    steady: LoopTimes,
     saving: &'a (dyn Fn(&[usize]) -> Duration + Sync),
     ranking: Ranking,
 }
@@ -138,7 +138,7 @@ impl Ranker<'_> {
     }
 
     fn is_worth_showing(&self, one: usize, saving: Duration) -> bool {
-        self.share(saving) >= WORTH_SHOWING || self.contenders[one].claim == Claim::Always
+        self.share(saving) >= WORTH_SHOWING || self.contenders[one].rank_rule == RankRule::Always
     }
 
     /// Those that are worth showing for what they save alone, the largest first; and the rest.
@@ -173,7 +173,8 @@ impl Ranker<'_> {
     fn enclosed(&mut self) -> Vec<Placing> {
         let all = 0..self.contenders.len();
         let is_shown = |one: usize| self.is_worth_showing(one, self.alone(one));
-        let Some(outer) = all.clone().find(|one| self.contenders[*one].claim == Claim::Enclosing && is_shown(*one))
+        let Some(outer) =
+            all.clone().find(|one| self.contenders[*one].rank_rule == RankRule::Enclosing && is_shown(*one))
         else {
             return Vec::new();
         };
@@ -234,9 +235,9 @@ impl Ranker<'_> {
     /// Each general cause counts for what is left after the specific ones, and after the general ones ahead of it.
     fn place_general(&mut self, mut general: Vec<usize>) {
         let best = general.first().map_or(Duration::ZERO, |one| self.alone(*one));
-        let is_preferred = |one: usize| match self.contenders[one].claim {
-            Claim::PreferredFrom(share) => self.alone(one) >= best.scaled(share),
-            Claim::BySaving | Claim::Always | Claim::Enclosing => false,
+        let is_preferred = |one: usize| match self.contenders[one].rank_rule {
+            RankRule::PreferredFrom(share) => self.alone(one) >= best.scaled(share),
+            RankRule::BySaving | RankRule::Always | RankRule::Enclosing => false,
         };
         general.sort_by_key(|one| !is_preferred(*one));
         let specifics = self.ranking.placings.len();
@@ -287,24 +288,28 @@ impl Ranker<'_> {
 
 #[cfg(test)]
 mod tests {
-    use super::{Contender, Loop, Ranking, Role, rank};
+    use super::{Contender, LoopTimes, Ranking, Role, rank};
     use crate::base::{Duration, millis};
-    use crate::causes::Claim;
+    use crate::causes::RankRule;
     use std::ops::Range;
 
     const SPECIFIC: bool = false;
     const GENERAL: bool = true;
-    const SECOND_LONG: Loop = Loop { length: millis(1000), busy: millis(100) };
+    const SECOND_LONG: LoopTimes = LoopTimes { length: millis(1000), busy: millis(100) };
 
     /// Each fix removes the idle milliseconds in its range. What two fixes both remove is saved once.
-    fn rank_removing(fixes: &[(bool, Claim, Range<i64>)]) -> Ranking {
+    fn rank_removing(fixes: &[(bool, RankRule, Range<i64>)]) -> Ranking {
         let saving = |set: &[usize]| {
             millis((0..1000).filter(|ms| set.iter().any(|fix| fixes[*fix].2.contains(ms))).count() as i64)
         };
         let contenders: Vec<Contender> = fixes
             .iter()
             .enumerate()
-            .map(|(one, (general, claim, _))| Contender { alone: saving(&[one]), general: *general, claim: *claim })
+            .map(|(one, (general, rank_rule, _))| Contender {
+                alone: saving(&[one]),
+                general: *general,
+                rank_rule: *rank_rule,
+            })
             .collect();
         rank(&contenders, SECOND_LONG, &saving)
     }
@@ -316,9 +321,9 @@ mod tests {
     #[test]
     fn independent_causes_are_all_primary_and_a_tiny_one_goes() {
         let ranking = rank_removing(&[
-            (SPECIFIC, Claim::BySaving, 0..200),
-            (GENERAL, Claim::BySaving, 200..600),
-            (SPECIFIC, Claim::BySaving, 600..610),
+            (SPECIFIC, RankRule::BySaving, 0..200),
+            (GENERAL, RankRule::BySaving, 200..600),
+            (SPECIFIC, RankRule::BySaving, 600..610),
         ]);
         assert_eq!(roles(&ranking), [(1, Role::Primary, millis(400)), (0, Role::Primary, millis(200))]);
         assert_eq!(ranking.together, millis(600));
@@ -327,9 +332,9 @@ mod tests {
     #[test]
     fn a_symptom_belongs_to_the_fix_that_removes_it_and_not_to_the_largest() {
         let ranking = rank_removing(&[
-            (SPECIFIC, Claim::BySaving, 0..500),
-            (SPECIFIC, Claim::BySaving, 500..700),
-            (GENERAL, Claim::BySaving, 500..740),
+            (SPECIFIC, RankRule::BySaving, 0..500),
+            (SPECIFIC, RankRule::BySaving, 500..700),
+            (GENERAL, RankRule::BySaving, 500..740),
         ]);
         assert_eq!(roles(&ranking)[2], (2, Role::SymptomOf(1), millis(40)));
         assert_eq!(ranking.symptoms, [(2, 1)]);
@@ -337,23 +342,23 @@ mod tests {
 
     #[test]
     fn a_symptom_with_nothing_left_is_only_named() {
-        let ranking = rank_removing(&[(SPECIFIC, Claim::BySaving, 0..500), (GENERAL, Claim::BySaving, 0..400)]);
+        let ranking = rank_removing(&[(SPECIFIC, RankRule::BySaving, 0..500), (GENERAL, RankRule::BySaving, 0..400)]);
         assert_eq!((roles(&ranking), ranking.symptoms), (vec![(0, Role::Primary, millis(500))], vec![(1, 0)]));
     }
 
     #[test]
     fn a_late_ranks_own_cause_goes_inside_it_unless_every_rank_has_it() {
-        let ranking = rank_removing(&[(SPECIFIC, Claim::BySaving, 0..600), (SPECIFIC, Claim::Enclosing, 0..500)]);
+        let ranking = rank_removing(&[(SPECIFIC, RankRule::BySaving, 0..600), (SPECIFIC, RankRule::Enclosing, 0..500)]);
         assert_eq!(roles(&ranking), [(1, Role::Primary, millis(500)), (0, Role::SymptomOf(1), millis(100))]);
         assert_eq!(ranking.inner, Some((1, 0)));
-        let ranking = rank_removing(&[(SPECIFIC, Claim::BySaving, 0..600), (SPECIFIC, Claim::Enclosing, 0..200)]);
+        let ranking = rank_removing(&[(SPECIFIC, RankRule::BySaving, 0..600), (SPECIFIC, RankRule::Enclosing, 0..200)]);
         assert_eq!(roles(&ranking), [(0, Role::Primary, millis(600)), (1, Role::Primary, millis(200))]);
     }
 
     #[test]
     fn two_cures_for_one_stall_are_alternatives_and_the_preferred_leads() {
         let ranking =
-            rank_removing(&[(GENERAL, Claim::BySaving, 0..500), (GENERAL, Claim::PreferredFrom(0.5), 0..450)]);
+            rank_removing(&[(GENERAL, RankRule::BySaving, 0..500), (GENERAL, RankRule::PreferredFrom(0.5), 0..450)]);
         assert_eq!(roles(&ranking), [(1, Role::Primary, millis(450)), (0, Role::AlternativeTo(1), millis(500))]);
         assert_eq!(ranking.together, millis(500));
     }
@@ -366,7 +371,7 @@ mod tests {
             millis(1000 - length(1, 1000).max(length(2, 700)))
         };
         let contenders =
-            [0, 1, 2].map(|one| Contender { alone: saving(&[one]), general: false, claim: Claim::BySaving });
+            [0, 1, 2].map(|one| Contender { alone: saving(&[one]), general: false, rank_rule: RankRule::BySaving });
         let ranking = rank(&contenders, SECOND_LONG, &saving);
         assert_eq!(roles(&ranking), [(1, Role::Primary, millis(300)), (2, Role::MaskedBy(1), Duration::ZERO)]);
         assert_eq!((ranking.placings[1].after_others, ranking.together), (Some(millis(600)), millis(900)));

@@ -31,13 +31,13 @@ pub const FORMATS: &[Format] = &[
 pub struct Format {
     /// What a report calls an input of this format.
     pub label: &'static str,
-    pub standing: Standing,
+    pub standing: ClockPriority,
     pub reader: Reader,
 }
 
 /// When inputs are joined, the one that comes first here gives the run its clock.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Standing {
+pub enum ClockPriority {
     /// A profiler's events.
     Profile,
     /// A program's own record of its calls and kernels, which a profile of the same process overrules.
@@ -80,7 +80,7 @@ pub struct DatabaseReader {
 }
 
 /// What one format found in one file.
-pub struct Part {
+pub struct FilePart {
     /// The format's place in `FORMATS`.
     format: usize,
     pub events: Builder,
@@ -90,7 +90,7 @@ pub struct Part {
     pub tied: Option<String>,
 }
 
-impl Part {
+impl FilePart {
     pub fn new(format: usize) -> Self {
         let mut events = Builder::default();
         events.platform.inputs.push(FORMATS[format].label);
@@ -102,7 +102,7 @@ impl Part {
     }
 
     /// The part with the least gives the run its clock.
-    pub fn precedence(&self) -> (Standing, usize, Option<u32>, Option<Duration>) {
+    pub fn precedence(&self) -> (ClockPriority, usize, Option<u32>, Option<Duration>) {
         let rank = self.events.job.ranks.values().min().copied();
         (self.format().standing, self.format, rank, self.events.clock.epoch)
     }

@@ -1,6 +1,6 @@
 //! How many events this process has memory for, and how many of those are still free.
 
-use super::options::MOST_EVENTS;
+use super::options::MAX_EVENTS;
 use crate::base::words;
 use anyhow::{Result, ensure};
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -46,7 +46,7 @@ impl Default for Limit {
             number_after("/sys/fs/cgroup/memory.max", ""),
             crate::base::memory::cap(),
         ];
-        Self { events: MOST_EVENTS, bytes: memories.into_iter().flatten().fold(u64::MAX, u64::min) }
+        Self { events: MAX_EVENTS, bytes: memories.into_iter().flatten().fold(u64::MAX, u64::min) }
     }
 }
 

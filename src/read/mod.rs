@@ -33,7 +33,7 @@ pub use text::{TIMESTAMPS_HEADER, decode, parse_length, parse_long_length, parse
 use crate::base::{Span, words};
 use crate::trace::{Builder, Captured, Trace};
 use anyhow::{Context, Error, Result, ensure};
-use format::Part;
+use format::FilePart;
 use limits::{Budget, OverLimit, Unit};
 use open::{Content, Opened};
 use profile::Profile;
@@ -42,13 +42,13 @@ use std::path::{Path, PathBuf};
 
 /// Reads the inputs of one run into one trace on one clock.
 pub fn read(paths: &[PathBuf], options: &Options) -> Result<Trace> {
-    let opened: Vec<Result<Input>> = paths.par_iter().map(|path| Input::open(path)).collect();
-    let mut inputs = opened.into_iter().collect::<Result<Vec<Input>>>()?;
+    let opened: Vec<Result<InputPath>> = paths.par_iter().map(|path| InputPath::open(path)).collect();
+    let mut inputs = opened.into_iter().collect::<Result<Vec<InputPath>>>()?;
     let texts_passed_over: usize = inputs.iter().map(|input| input.opened.texts_passed_over).sum();
     let has_lost_files = inputs.iter().any(|input| input.opened.has_lost_files || !input.refusals.is_empty());
     let budget = plan(&mut inputs, options)?;
-    let read: Vec<Result<Vec<Part>>> = inputs.into_par_iter().map(|input| input.read(options, &budget)).collect();
-    let parts = read.into_iter().collect::<Result<Vec<Vec<Part>>>>()?;
+    let read: Vec<Result<Vec<FilePart>>> = inputs.into_par_iter().map(|input| input.read(options, &budget)).collect();
+    let parts = read.into_iter().collect::<Result<Vec<Vec<FilePart>>>>()?;
     let mut whole = join::join(parts.into_iter().flatten().collect(), options);
     let lacks_ranks = whole.job.size.is_some_and(|size| size as usize > whole.job.ranks.len());
     if lacks_ranks && (has_lost_files || texts_passed_over > 0) {
@@ -74,7 +74,7 @@ pub fn describe(path: &Path) -> String {
 }
 
 /// Decides which rows of the databases to read, and refuses too many before any is read.
-fn plan(inputs: &mut [Input], options: &Options) -> Result<Budget> {
+fn plan(inputs: &mut [InputPath], options: &Options) -> Result<Budget> {
     let has_text = inputs.iter().any(|input| !input.texts.is_empty());
     let paths: Vec<&Path> = inputs.iter().map(|input| input.path).collect();
     let mut profiles: Vec<&mut Profile> = inputs.iter_mut().flat_map(|input| &mut input.profiles).collect();
@@ -106,7 +106,7 @@ fn cut(whole: &mut Builder, range: Span) -> Result<()> {
 }
 
 /// One path that the user gave. A folder or an archive may hold several files.
-struct Input<'p> {
+struct InputPath<'p> {
     path: &'p Path,
     opened: Opened,
     profiles: Vec<Profile>,
@@ -115,7 +115,7 @@ struct Input<'p> {
     refusals: Vec<Error>,
 }
 
-impl<'p> Input<'p> {
+impl<'p> InputPath<'p> {
     fn open(path: &'p Path) -> Result<Self> {
         let mut opened = open::open(path).with_context(|| describe(path))?;
         let mut databases = Vec::new();
@@ -137,8 +137,8 @@ impl<'p> Input<'p> {
         Ok(Self { path, opened, profiles, texts, refusals })
     }
 
-    fn read(mut self, options: &Options, budget: &Budget) -> Result<Vec<Part>> {
-        let mut parts: Vec<Part> = self.profiles.into_par_iter().map(Profile::read).collect();
+    fn read(mut self, options: &Options, budget: &Budget) -> Result<Vec<FilePart>> {
+        let mut parts: Vec<FilePart> = self.profiles.into_par_iter().map(Profile::read).collect();
         for outcome in self.texts.par_iter().map(|file| text::read(file, options, budget)).collect::<Vec<_>>() {
             match outcome {
                 Ok(found) => parts.extend(found),

@@ -7,8 +7,8 @@ use crate::base::{Duration, Instant, Span, days};
 pub const OPEN_END: Instant = Instant::from_nanos(days(3650).nanos());
 
 /// This many need 16 GB of memory.
-pub const MOST_EVENTS: u64 = 100_000_000;
-/// A database of `MOST_EVENTS` events takes about 5 GiB.
+pub const MAX_EVENTS: u64 = 100_000_000;
+/// A database of `MAX_EVENTS` events takes about 5 GiB.
 pub const LARGEST_UNPACKED: u64 = 32 << 30;
 pub const LARGEST_TEXT: u64 = 1 << 30;
 pub const LONGEST_LINE: usize = 1 << 20;

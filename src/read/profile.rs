@@ -2,7 +2,7 @@
 
 use super::Marks;
 use super::database::Database;
-use super::format::{DatabaseReader, FORMATS, Part, Reader};
+use super::format::{DatabaseReader, FORMATS, FilePart, Reader};
 use crate::base::{Duration, Instant, Span, words};
 use crate::trace::Captured;
 use anyhow::{Error, Result, anyhow};
@@ -56,8 +56,8 @@ impl Profile {
         Outline { zero, epoch, extent: extent.map(|extent| extent.shifted(-zero.since_zero())) }
     }
 
-    pub fn read(self) -> Part {
-        let mut part = Part::new(self.format);
+    pub fn read(self) -> FilePart {
+        let mut part = FilePart::new(self.format);
         let events = &mut part.events;
         (self.reader.read)(&self.db, events);
         let marks = Marks::read(&self.db);

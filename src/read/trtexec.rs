@@ -1,9 +1,9 @@
 //! The JSON that `trtexec --exportTimes` writes.
 
-use super::format::{Format, Reader, Standing};
+use super::format::{ClockPriority, Format, Reader};
 use super::limits::{Budget, Unit};
 use super::text;
-use crate::base::{Duration, Instant, Span, Sum};
+use crate::base::{CountAndTime, Duration, Instant, Span};
 use crate::catalog::Software;
 use crate::trace::{Builder, Inference};
 use anyhow::{Result, ensure};
@@ -12,7 +12,7 @@ use std::io::{BufRead, Read};
 
 pub const FORMAT: Format = Format {
     label: "trtexec times",
-    standing: Standing::OwnTimes,
+    standing: ClockPriority::OwnTimes,
     reader: Reader::Json {
         written_by: "`trtexec --exportTimes`",
         recognises: |head| head.contains("\"startComputeMs\"") || head.contains("\"computeMs\""),
@@ -32,7 +32,7 @@ const COARSE: f64 = 0.02;
 /// TensorRT 8 renamed the copies.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Record {
+struct InferenceRecord {
     start_enq_ms: Option<f64>,
     end_enq_ms: Option<f64>,
     #[serde(alias = "startInMs")]
@@ -65,9 +65,9 @@ fn read(mut json: &mut dyn BufRead, budget: &Budget, trace: &mut Builder) -> Res
         if json.fill_buf()?.is_empty() {
             break;
         }
-        let record = Record::deserialize(&mut serde_json::Deserializer::from_reader(b"{".chain(&mut json)));
+        let record = InferenceRecord::deserialize(&mut serde_json::Deserializer::from_reader(b"{".chain(&mut json)));
         is_after_broken = record.is_err();
-        match record.ok().and_then(Record::inference) {
+        match record.ok().and_then(InferenceRecord::inference) {
             Some(inference) => {
                 budget.spend(RANGES_PER_RECORD, Unit::JsonEvent, RANGES_PER_RECORD * inferences.len())?;
                 inferences.push(inference);
@@ -111,7 +111,7 @@ fn add(trace: &mut Builder, inference: Inference) {
     }
 }
 
-impl Record {
+impl InferenceRecord {
     /// A duration keeps all its digits, so it is trusted over an end.
     fn inference(self) -> Option<Inference> {
         let timed = |start_ms: Option<f64>, end_ms: Option<f64>, length_ms: Option<f64>| {
@@ -137,7 +137,7 @@ fn resolution(time: Instant) -> Duration {
 fn refine(inferences: &mut [Inference]) -> bool {
     let is_coarse = |one: &Inference| resolution(one.compute.start) > one.compute.len().scaled(COARSE);
     // An enqueue has no duration of its own. The errors of its rounded ends cancel in the mean.
-    let enqueues: Sum = inferences.iter().filter(|one| is_coarse(one)).map(|one| one.enqueue.len()).collect();
+    let enqueues: CountAndTime = inferences.iter().filter(|one| is_coarse(one)).map(|one| one.enqueue.len()).collect();
     let mut free = Instant::MIN;
     for one in inferences {
         if is_coarse(one) {

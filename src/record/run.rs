@@ -2,8 +2,8 @@
 
 use super::launcher::{self, Session};
 use super::locate::on_jetson;
-use super::sampler::{Sampler, Seen};
-use super::signals::{Recorder, Shield};
+use super::sampler::{Sampler, SamplerOutcome};
+use super::signals::{RecordedProcess, Shield};
 use super::tegrastats::Tegrastats;
 use super::{Profiler, failures, nsys, shown, tell};
 use crate::base::cleanup::Scratch;
@@ -101,7 +101,8 @@ pub fn record_program(profiler: Option<&Profiler>, program: &[OsString]) -> Resu
         ending = Ending::ProfilerFailed;
     }
     let seen = sampler.finish(ending.failure());
-    let seen = seen.unwrap_or_else(|error| Seen { failure: Some(format!("{error:#}")), ..Seen::default() });
+    let seen = seen
+        .unwrap_or_else(|error| SamplerOutcome { failure: Some(format!("{error:#}")), ..SamplerOutcome::default() });
     drop(board);
     if let Some(status) = ending.failure() {
         tell(&format!("The recorded command ended with exit status {status}."));
@@ -149,14 +150,14 @@ fn run(
     let (mut command, recorder, arguments) = match profiler {
         Some(Profiler::Nsys(nsys)) => {
             let (command, session) = nsys_command(nsys, is_python, scratch);
-            (command, Recorder::Nsys(session), program)
+            (command, RecordedProcess::Nsys(session), program)
         }
-        Some(Profiler::Nvprof(nvprof)) => (nvprof_command(nvprof, scratch), Recorder::Nvprof, program),
-        None => (Command::new(&program[0]), Recorder::Program, &program[1..]),
+        Some(Profiler::Nvprof(nvprof)) => (nvprof_command(nvprof, scratch), RecordedProcess::Nvprof, program),
+        None => (Command::new(&program[0]), RecordedProcess::Program, &program[1..]),
     };
     let described = shown(Command::new(command.get_program()).args(command.get_args()).args(arguments));
     let mut users_stdout = None;
-    if let Recorder::Nsys(_) = recorder {
+    if let RecordedProcess::Nsys(_) = recorder {
         users_stdout = Some(launcher::add_to(&mut command, &scratch.file(""))?);
     }
     if profiler.is_some() {

@@ -23,7 +23,7 @@ const SAME_SIGNAL_WITHIN: Duration = Duration::from_millis(100);
 const TIME_TO_SAVE_EVENTS: Duration = Duration::from_secs(4);
 
 /// The process that a recording starts.
-pub enum Recorder {
+pub enum RecordedProcess {
     /// It passes SIGINT and SIGTERM on to the program and saves its trace, but SIGHUP kills it. So it runs in a
     /// process group of its own, and hears only what is passed on to it. An old version has no named session.
     Nsys(Option<Session>),
@@ -33,7 +33,7 @@ pub enum Recorder {
 }
 
 struct Running {
-    recorder: Recorder,
+    recorder: RecordedProcess,
     /// `None` once it has ended, while its trace is saved and analyzed.
     pid: Option<Pid>,
     stopped_at: Option<Instant>,
@@ -57,14 +57,14 @@ impl Running {
         self.stopped_at = Some(Instant::now());
         let (Some(pid), Some(signal)) = (self.pid, Signal::from_named_raw(signal)) else { return true };
         match &self.recorder {
-            Recorder::Nsys(Some(session)) => {
+            RecordedProcess::Nsys(Some(session)) => {
                 let session = session.clone();
                 self.stopping = Some(std::thread::spawn(move || stop_nsys(&session, signal)));
             }
-            Recorder::Nsys(None) => signal_nsys(pid, signal),
-            Recorder::Nvprof | Recorder::Program if is_from_keyboard => {}
-            Recorder::Nvprof => _ = kill_process(pid, Signal::INT),
-            Recorder::Program => _ = kill_process(pid, signal),
+            RecordedProcess::Nsys(None) => signal_nsys(pid, signal),
+            RecordedProcess::Nvprof | RecordedProcess::Program if is_from_keyboard => {}
+            RecordedProcess::Nvprof => _ = kill_process(pid, Signal::INT),
+            RecordedProcess::Program => _ = kill_process(pid, signal),
         }
         true
     }
@@ -74,7 +74,7 @@ impl Running {
         for process in descendants() {
             _ = kill_process(process, Signal::TERM);
         }
-        if let Recorder::Nsys(_) = self.recorder {
+        if let RecordedProcess::Nsys(_) = self.recorder {
             _ = kill_process(pid, Signal::KILL);
         }
     }
@@ -136,8 +136,8 @@ pub fn watch() -> Result<()> {
 pub struct Shield(());
 
 impl Shield {
-    pub fn spawn(command: &mut Command, recorder: Recorder) -> std::io::Result<(Self, Child)> {
-        if let Recorder::Nsys(_) = recorder {
+    pub fn spawn(command: &mut Command, recorder: RecordedProcess) -> std::io::Result<(Self, Child)> {
+        if let RecordedProcess::Nsys(_) = recorder {
             let end_with_us = || Ok(rustix::process::set_parent_process_death_signal(Some(Signal::TERM))?);
             // SAFETY: the closure makes one system call, and allocates nothing.
             unsafe { command.process_group(0).pre_exec(end_with_us) };

@@ -6,14 +6,14 @@ use anyhow::Result;
 use plotters::coord::types::RangedCoordf64;
 use plotters::prelude::{Cartesian2d, ChartBuilder, ChartContext, Color, DrawingBackend, LineSeries};
 
-const MOST_X_LABELS: i32 = 8;
+const MAX_X_LABELS: i32 = 8;
 /// The least room between two labels of an axis, in pixels.
 const LABELS_APART: i32 = 24;
 /// How far the last label may reach past its axis, into the picture's margin.
 const OVERHANG: i32 = 20;
 /// A line of up to this many points shows each, and one of up to the second is drawn thick.
-const MOST_DOTS: usize = 60;
-const MOST_THICK: usize = 200;
+const MAX_DOTS: usize = 60;
+const MAX_THICK: usize = 200;
 
 type Chart<'a, B> = ChartContext<'a, B, Cartesian2d<RangedCoordf64, RangedCoordf64>>;
 
@@ -35,7 +35,7 @@ impl<B: DrawingBackend> Pen<'_, B> {
             if right <= plot.right + OVERHANG { label } else { String::new() }
         };
         let y_label = |value: &f64| y.map_or(String::new(), |y| y.label(*value));
-        let x_labels = (plot.width() / (SMALL.width(&x.label(x.1.end)) + LABELS_APART)).clamp(2, MOST_X_LABELS);
+        let x_labels = (plot.width() / (SMALL.width(&x.label(x.1.end)) + LABELS_APART)).clamp(2, MAX_X_LABELS);
         let mut mesh = chart.configure_mesh();
         mesh.disable_mesh().axis_style(FAINT.stroke_width(2)).label_style(SMALL.style()).set_all_tick_mark_size(5);
         mesh.x_labels(x_labels as usize).x_label_formatter(&x_label);
@@ -68,8 +68,8 @@ impl<B: DrawingBackend> Pen<'_, B> {
         }
         for series in panel.series.iter().rev() {
             let style =
-                colour(series.colour).filled().stroke_width(if series.points.len() <= MOST_THICK { 3 } else { 2 });
-            let dot = if series.points.len() <= MOST_DOTS { 5 } else { 0 };
+                colour(series.colour).filled().stroke_width(if series.points.len() <= MAX_THICK { 3 } else { 2 });
+            let dot = if series.points.len() <= MAX_DOTS { 5 } else { 0 };
             for known in series.points.split(|(_, value)| value.is_none()) {
                 let points: Vec<(f64, f64)> = known.iter().filter_map(|(at, value)| Some((*at, (*value)?))).collect();
                 // Segment by segment, since a thick path's sharp corners grow spikes.

@@ -4,7 +4,7 @@ use super::page_plot::drawn;
 use super::shown;
 use super::templates::render;
 use crate::diagnosis::compare::Comparison;
-use crate::diagnosis::json::{Place, Report};
+use crate::diagnosis::json::{PlaceJson, Report};
 use crate::view::timeline::Timeline;
 use crate::view::{Scene, plots};
 use anyhow::Result;
@@ -52,7 +52,7 @@ pub fn page(scene: &Scene, timeline: Option<Timeline>, png: &[u8]) -> Result<Str
     let context = json!({
         "report": report,
         "findings": shown::findings(report),
-        "sampled": report.sampled.iter().map(Place::in_words).collect::<Vec<_>>(),
+        "sampled": report.sampled.iter().map(PlaceJson::in_words).collect::<Vec<_>>(),
         "cured": report.leader().map(|lead| lead.code),
         "has_timeline": timeline.is_some(),
         "iterations": plots::iterations(report).as_ref().map(drawn),

@@ -1,7 +1,7 @@
 //! The causes' manual pages: for the terminal, and as `docs/causes.md`.
 
 use super::terminal::Screen;
-use crate::causes::{Cause, Code, Traits};
+use crate::causes::{Cause, CauseFlags, Code};
 use anyhow::Result;
 use serde_json::json;
 
@@ -27,6 +27,6 @@ pub fn page(cause: &Cause, screen: &Screen) -> String {
 }
 
 pub fn markdown(codes: &[Code]) -> Result<String> {
-    let page = |code: &Code| json!({ "code": code, "phase": code.cause().phase, "is_gpu_work": code.has(Traits::GPU_WORK), "page": code.cause().page });
+    let page = |code: &Code| json!({ "code": code, "phase": code.cause().phase, "is_gpu_work": code.has(CauseFlags::GPU_WORK), "page": code.cause().page });
     super::templates::render("causes.md", &json!({ "causes": codes.iter().map(page).collect::<Vec<_>>() }), &[])
 }

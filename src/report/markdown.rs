@@ -8,7 +8,7 @@ use anyhow::Result;
 use serde_json::json;
 
 /// Discourse takes 32,000 characters, and the user has something to say too.
-const MOST_CHARACTERS: usize = 28_000;
+const MAX_CHARACTERS: usize = 28_000;
 
 pub fn post(report: &Report) -> Result<String> {
     let mut text = String::new();
@@ -18,7 +18,7 @@ pub fn post(report: &Report) -> Result<String> {
             &json!({ "report": report, "findings": shown::findings(report), "count": count }),
             &[report],
         )?;
-        if text.chars().count() <= MOST_CHARACTERS {
+        if text.chars().count() <= MAX_CHARACTERS {
             break;
         }
     }

@@ -12,7 +12,7 @@ use plotters::prelude::{DrawingBackend, RGBColor, WHITE};
 /// A lower lane has no room for the names of its blocks.
 const LOWEST_NAMED_LANE: i32 = 30;
 /// A narrower block would vanish under a rim.
-const LEAST_RIMMED: i32 = 16;
+const MIN_RIMMED: i32 = 16;
 
 impl<B: DrawingBackend> Pen<'_, B> {
     pub fn in_gutter(&self, text: &str, area: Area, y: i32, colour: RGBColor) -> Result<()> {
@@ -79,7 +79,7 @@ impl<B: DrawingBackend> Pen<'_, B> {
             if let Some(pointer) = pointer {
                 let mark = marked(pointer);
                 // A rim of white parts the outline from a block of its own colour.
-                if mark.width() > LEAST_RIMMED {
+                if mark.width() > MIN_RIMMED {
                     self.outline(mark.inset(3), WHITE)?;
                 }
                 self.outline(mark, colour)?;

@@ -5,7 +5,7 @@ use crate::catalog::Owner;
 use crate::diagnosis::Diagnosis;
 use crate::diagnosis::json::frame_in_words;
 use crate::inputs::Analysis;
-use crate::timeline::StepId;
+use crate::timeline::HostCallId;
 use crate::trace::{Frame, Name, OpKind, Process, StackId, ThreadId, Trace};
 use anyhow::Result;
 use rustc_hash::FxHashMap;
@@ -39,8 +39,8 @@ fn decimal(time: Duration) -> String {
 }
 
 /// The fields that tie a launch to its work. `end` is `flow_out` or `flow_in`.
-fn flow(step: StepId, end: &str) -> String {
-    format!(",\"bind_id\":\"{:#x}\",\"{end}\":true", step.index() + 1)
+fn flow(call: HostCallId, end: &str) -> String {
+    format!(",\"bind_id\":\"{:#x}\",\"{end}\":true", call.index() + 1)
 }
 
 impl<W: Write> Writer<'_, W> {
@@ -150,12 +150,12 @@ impl<W: Write> Writer<'_, W> {
 
     fn threads(&mut self, run: &Analysis) -> Result<()> {
         let trace = self.trace;
-        let chains = &run.graph.chains;
+        let host = &run.graph.host;
         for thread in trace.threads.ids() {
             // A thread that neither calls CUDA nor has ranges may belong to any process on the machine.
             let scopes = Ids::holding(&trace.scopes.thread, thread);
             let has_stacks = !scopes.is_empty() || !trace.python_samples.of(thread).is_empty();
-            if chains.chain_of(thread).is_empty() && trace.ranges_of(thread).is_empty() && !has_stacks {
+            if host.chain_of(thread).is_empty() && trace.ranges_of(thread).is_empty() && !has_stacks {
                 continue;
             }
             let title =
@@ -171,10 +171,10 @@ impl<W: Write> Writer<'_, W> {
                 self.frame("scope", scope.stack, scope.span)?;
             }
             self.begin_track(format!("{title} CUDA"));
-            for id in chains.chain_of(thread).filter(|step| chains.caller(*step) == thread) {
-                let step = chains.steps.get(id);
-                let flow = if chains.first_op(id).is_some() { flow(id, "flow_out") } else { String::new() };
-                self.slice(HOST, "call", step.name, step.span, &(flow + &self.caller(step.stack)))?;
+            for id in host.chain_of(thread).filter(|call| host.caller(*call) == thread) {
+                let call = host.calls.get(id);
+                let flow = if host.first_op(id).is_some() { flow(id, "flow_out") } else { String::new() };
+                self.slice(HOST, "call", call.name, call.span, &(flow + &self.caller(call.stack)))?;
             }
             self.begin_track(format!("{title} waits"));
             for wait in trace.waits_of(thread).map(|wait| trace.waits.get(wait)) {
@@ -197,7 +197,7 @@ impl<W: Write> Writer<'_, W> {
             for (is_dla, title) in [(false, on_gpu), (true, "DLA (inferred)".to_owned())] {
                 self.begin_track(title);
                 for op in trace.ops_on(id).filter(|op| (trace.ops.kind[*op] == OpKind::Dla) == is_dla) {
-                    let flow = run.graph.chains.launcher[op].map_or(String::new(), |step| flow(step, "flow_in"));
+                    let flow = run.graph.host.launcher[op].map_or(String::new(), |call| flow(call, "flow_in"));
                     let category = if trace.ops.kind[op] == OpKind::Kernel { "kernel" } else { "device" };
                     self.slice(DEVICE, category, trace.ops.name[op], trace.ops.span[op], &flow)?;
                 }

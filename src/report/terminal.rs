@@ -38,7 +38,7 @@ const OF_OTHERS: [Priority; 3] = [Priority::OtherFirst, Priority::OtherSecond, P
 /// The blank line above the footer, and the shell's prompt.
 const LINES_KEPT_FREE: usize = 2;
 /// Between a title and the price beside it.
-const LEAST_GAP: usize = 2;
+const MIN_GAP: usize = 2;
 
 struct Paragraph {
     priority: Priority,
@@ -189,7 +189,7 @@ impl Screen {
         let title = report.title(finding);
         let price = format!("{} · {}{doubt}", finding.code, report.worth(finding));
         let gap = self.width.saturating_sub(title.chars().count() + price.chars().count());
-        if gap >= LEAST_GAP {
+        if gap >= MIN_GAP {
             return vec![format!("{}{}{price}", self.bold(&title), " ".repeat(gap))];
         }
         let mut lines: Vec<String> = self.wrap(&title, "", "").iter().map(|line| self.bold(line)).collect();

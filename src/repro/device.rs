@@ -2,8 +2,7 @@
 
 use super::driver::{Address, Driver, Handle, stored};
 use super::ptx;
-use crate::base::stats::median;
-use crate::base::{Duration, Instant, Span, millis, nanos, ratio, read_clock};
+use crate::base::{Duration, Instant, Span, median, millis, nanos, ratio, read_clock};
 use crate::catalog::Gpu;
 use anyhow::{Result, ensure};
 use rustix::time::ClockId;

@@ -11,7 +11,7 @@ pub use scenarios::{SCENARIOS, Scenario};
 
 use crate::base::cleanup::Background;
 use anyhow::{Context, Result, bail};
-use recorder::Recording;
+use recorder::WorkloadRun;
 use scenarios::Workload;
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -21,7 +21,7 @@ use std::process::{Command, Stdio};
 const ENVIRONMENT: [&str; 2] = ["CUDA_CACHE_DISABLE=1", "CUDA_MODULE_LOADING=EAGER"];
 
 #[derive(clap::Args)]
-pub struct Job {
+pub struct WorkerJob {
     pub scenario: String,
     pub threads: u32,
     pub folder: PathBuf,
@@ -29,7 +29,7 @@ pub struct Job {
     pub faulty_only: bool,
 }
 
-impl Job {
+impl WorkerJob {
     /// The command that runs this job.
     pub fn words(&self) -> Result<Vec<OsString>> {
         let mut words: Vec<OsString> = ["env"].into_iter().chain(ENVIRONMENT).map(OsString::from).collect();
@@ -63,12 +63,12 @@ impl Job {
 }
 
 /// Does a job in this process.
-pub fn work(job: &Job) -> Result<()> {
+pub fn work(job: &WorkerJob) -> Result<()> {
     let scenario = SCENARIOS.iter().find(|scenario| scenario.name == job.scenario).context("no such scenario")?;
     let device = device::Device::open()?;
     let can_cure = !job.faulty_only && (device.driver.has_graphs() || !scenario.cured_by_graphs);
     for (file, faulty) in scenario.files().into_iter().zip([true, false]).take(1 + usize::from(can_cure)) {
-        let recording = Recording::new(&device)?;
+        let recording = WorkloadRun::new(&device)?;
         (scenario.run)(&Workload { recording: &recording, threads: job.threads.max(1) as usize, faulty })?;
         std::fs::write(job.folder.join(file), recording.finish()?).context("cannot write the timestamps")?;
     }

@@ -3,7 +3,7 @@
 use super::Scenario;
 use super::scenarios::{REQUEST, WHOLE};
 use crate::base::words;
-use crate::causes::{Code, Phase, Traits};
+use crate::causes::{CauseFlags, Code, Recurrence};
 use crate::diagnosis::Diagnosis;
 use crate::diagnosis::json::{FiguresJson, FindingJson, Report};
 use crate::view::Class;
@@ -34,10 +34,10 @@ impl Trial {
     /// The first finding in the list and the phase of the planted cause.
     fn finding<'r>(&self, report: &'r Report) -> Option<&'r FindingJson> {
         let code = Code::parse(self.scenario.name);
-        if code.is_some_and(|code| code.has(Traits::GPU_WORK)) {
+        if code.is_some_and(|code| code.has(CauseFlags::GPU_WORK)) {
             return report.gpu_findings.first();
         }
-        let phase = code.map_or(Phase::Steady, |code| code.cause().phase);
+        let phase = code.map_or(Recurrence::Steady, |code| code.cause().phase);
         report.findings.iter().find(|finding| finding.phase == phase)
     }
 

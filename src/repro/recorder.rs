@@ -29,7 +29,7 @@ pub struct HostBuffer {
     pageable: Option<Vec<u8>>,
 }
 
-enum Work {
+enum GpuTask {
     Kernel(Kernel),
     /// These two run between a pair of ticks in their stream's log.
     Upload {
@@ -39,34 +39,34 @@ enum Work {
     Graph,
 }
 
-enum Event {
+enum LoggedEvent {
     /// A kernel's times are in the slot of its id.
-    Call { name: &'static str, id: u32, queue: Option<Queue>, work: Option<Work> },
+    Call { name: &'static str, id: u32, queue: Option<Queue>, work: Option<GpuTask> },
     /// A line of this kind with a name: `wait`, `range` or `compile`.
     Other(&'static str, &'static str),
 }
 
 /// One run of a workload.
-pub struct Recording<'d> {
+pub struct WorkloadRun<'d> {
     pub device: &'d Device,
     first_tie: Tie,
     last_id: AtomicU32,
     queues: Mutex<Vec<(Queue, bool)>>,
-    events: Mutex<Vec<(i32, Span, Event)>>,
+    events: Mutex<Vec<(i32, Span, LoggedEvent)>>,
 }
 
 /// One thread's part in a recording. It keeps its events to itself until it is dropped, so that timing them takes no lock.
 pub struct Timer<'r> {
-    recording: &'r Recording<'r>,
+    recording: &'r WorkloadRun<'r>,
     pub device: &'r Device,
-    events: Vec<(Span, Event)>,
+    events: Vec<(Span, LoggedEvent)>,
 }
 
 fn held<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-impl<'d> Recording<'d> {
+impl<'d> WorkloadRun<'d> {
     pub fn new(device: &'d Device) -> Result<Self> {
         device.clear(device.slots, 16 * SLOTS as usize)?;
         Ok(Self {
@@ -157,11 +157,13 @@ impl<'d> Recording<'d> {
             let start = in_file(span.start);
             let end = in_file(span.end);
             let (name, id, queue, work) = match event {
-                Event::Other(kind, name) => {
+                LoggedEvent::Other(kind, name) => {
                     writeln!(text, "{kind},{thread},{start},{end},{name}")?;
                     continue;
                 }
-                Event::Call { name, id, queue, work } => (name, id, queue.map(|queue| queue.number as usize), work),
+                LoggedEvent::Call { name, id, queue, work } => {
+                    (name, id, queue.map(|queue| queue.number as usize), work)
+                }
             };
             writeln!(
                 text,
@@ -177,14 +179,14 @@ impl<'d> Recording<'d> {
                     .ok_or_else(|| anyhow!("the GPU lost a timestamp"))
             };
             let (kind, (from, to), rest) = match work {
-                Work::Kernel(kernel) => {
+                GpuTask::Kernel(kernel) => {
                     let times = (on_host(!slots[2 * id as usize]) - device.ramp, on_host(slots[2 * id as usize + 1]));
                     ("kernel", times, format!(",{},{},{},0", KERNELS[kernel.which], kernel.blocks, kernel.threads))
                 }
-                Work::Upload { bytes, pageable } => {
+                GpuTask::Upload { bytes, pageable } => {
                     ("upload", ticks()?, format!(",{bytes},{}", if pageable { "pageable" } else { "pinned" }))
                 }
-                Work::Graph => ("graph", ticks()?, String::new()),
+                GpuTask::Graph => ("graph", ticks()?, String::new()),
             };
             // Within the clocks' error, nothing starts before its call or its stream's last operation.
             let from = in_file(from).max(start).max(free_from[stream].min(in_file(to)));
@@ -200,13 +202,13 @@ impl Timer<'_> {
         &mut self,
         name: &'static str,
         queue: Option<Queue>,
-        work: Option<Work>,
+        work: Option<GpuTask>,
         call: impl FnOnce(&Device, u32) -> Result<T>,
     ) -> Result<T> {
         let id = self.recording.last_id.fetch_add(1, Ordering::Relaxed) + 1;
         let start = now();
         let value = call(self.device, id)?;
-        self.events.push((Span::new(start, now()), Event::Call { name, id, queue, work }));
+        self.events.push((Span::new(start, now()), LoggedEvent::Call { name, id, queue, work }));
         Ok(value)
     }
 
@@ -217,14 +219,14 @@ impl Timer<'_> {
 
     pub fn launch(&mut self, queue: Queue, kernel: &Kernel, count: usize) -> Result<()> {
         (0..count).try_for_each(|_| {
-            self.timed("cuLaunchKernel", Some(queue), Some(Work::Kernel(*kernel)), |device, id| {
+            self.timed("cuLaunchKernel", Some(queue), Some(GpuTask::Kernel(*kernel)), |device, id| {
                 device.launch(queue.handle, kernel, id.into())
             })
         })
     }
 
     pub fn replay(&mut self, queue: Queue, graph: Handle) -> Result<()> {
-        self.timed("cuGraphLaunch", Some(queue), Some(Work::Graph), |device, _| device.replay(graph, queue.handle))
+        self.timed("cuGraphLaunch", Some(queue), Some(GpuTask::Graph), |device, _| device.replay(graph, queue.handle))
     }
 
     /// `to` must have room for the whole buffer, and the queue must be synced before the buffer is dropped.
@@ -232,7 +234,7 @@ impl Timer<'_> {
         self.timed(
             "cuMemcpyHtoDAsync",
             Some(queue),
-            Some(Work::Upload { bytes: from.bytes, pageable: from.pageable.is_some() }),
+            Some(GpuTask::Upload { bytes: from.bytes, pageable: from.pageable.is_some() }),
             |device, _| {
                 device.tick(queue.handle, queue.log)?;
                 // SAFETY: `from` holds that many bytes at that address.
@@ -250,7 +252,7 @@ impl Timer<'_> {
     pub fn during<T>(&mut self, kind: &'static str, name: &'static str, job: impl FnOnce(&mut Self) -> T) -> T {
         let start = now();
         let value = job(self);
-        self.events.push((Span::new(start, now()), Event::Other(kind, name)));
+        self.events.push((Span::new(start, now()), LoggedEvent::Other(kind, name)));
         value
     }
 

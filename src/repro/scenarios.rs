@@ -2,7 +2,7 @@
 
 use super::device::{Kernel, now};
 use super::ptx;
-use super::recorder::{Queue, Recording, Timer};
+use super::recorder::{Queue, Timer, WorkloadRun};
 use crate::base::{Duration, micros, millis, ratio, secs};
 use crate::causes::Code;
 use anyhow::{Result, anyhow};
@@ -78,7 +78,7 @@ const SWEEP: usize = 3;
 const MIB: usize = 1 << 20;
 
 pub struct Workload<'r> {
-    pub recording: &'r Recording<'r>,
+    pub recording: &'r WorkloadRun<'r>,
     pub threads: usize,
     pub faulty: bool,
 }

@@ -3,7 +3,9 @@
 use super::cells::Cleaner;
 use super::policy::{FUNCTION, Text};
 use crate::read::Marks;
-use crate::read::kineto::{Args, Category, Event, Header, KeptMessage, Marked, Python, thread_name, walk};
+use crate::read::kineto::{
+    Args, Category, KeptMessage, KinetoEvent, KinetoHeader, Marked, PythonEvent, thread_name, walk,
+};
 use anyhow::Result;
 use rustc_hash::FxHashMap;
 use std::fs::File;
@@ -27,12 +29,12 @@ pub fn copy(input: &Path, output: &Path, cleaner: &mut Cleaner, marks: Marks) ->
         out.write_all(std::mem::replace(&mut separator, b",\n"))?;
         Ok(serde_json::to_writer(&mut out, &event.with(name.clone(), args(cleaner, event, category)))?)
     })?;
-    let header = serde_json::to_string(&Header::of(&rest).scrubbed(marks, rest.bad_events, cleaner.host))?;
+    let header = serde_json::to_string(&KinetoHeader::of(&rest).scrubbed(marks, rest.bad_events, cleaner.host))?;
     writeln!(out, "\n], {}", &header[1..])?;
     Ok(out.flush()?)
 }
 
-fn name(cleaner: &mut Cleaner, event: &Event, category: Category) -> String {
+fn name(cleaner: &mut Cleaner, event: &KinetoEvent, category: Category) -> String {
     let name: &str = &event.name;
     match category {
         Category::Kernel => cleaner.rewrite(name, Text::Named("kernel")),
@@ -44,26 +46,26 @@ fn name(cleaner: &mut Cleaner, event: &Event, category: Category) -> String {
 }
 
 fn python(cleaner: &mut Cleaner, name: &str) -> String {
-    match Python::of(name) {
-        compiler @ Python::Function { line, function, .. } if compiler.compiles() => {
-            Python::Function { path: "triton/compiler/compiler.py", line, function }.to_name()
+    match PythonEvent::of(name) {
+        compiler @ PythonEvent::Function { line, function, .. } if compiler.compiles() => {
+            PythonEvent::Function { path: "triton/compiler/compiler.py", line, function }.to_name()
         }
-        Python::Function { path, line, function } => {
+        PythonEvent::Function { path, line, function } => {
             let path = cleaner.rewrite(path, Text::Source);
             let function = cleaner.rewrite(function, FUNCTION);
-            Python::Function { path: &path, line, function: &function }.to_name()
+            PythonEvent::Function { path: &path, line, function: &function }.to_name()
         }
-        Python::Module(class) => Python::Module(&cleaner.rewrite(class, FUNCTION)).to_name(),
+        PythonEvent::Module(class) => PythonEvent::Module(&cleaner.rewrite(class, FUNCTION)).to_name(),
         wait if wait.wait().is_some() => wait.to_name(),
-        Python::Builtin { class, function } => {
+        PythonEvent::Builtin { class, function } => {
             let class =
                 class.map(|class| if class == "Tensor" { class.to_owned() } else { cleaner.rewrite(class, FUNCTION) });
-            Python::Builtin { class: class.as_deref(), function: &cleaner.rewrite(function, FUNCTION) }.to_name()
+            PythonEvent::Builtin { class: class.as_deref(), function: &cleaner.rewrite(function, FUNCTION) }.to_name()
         }
     }
 }
 
-fn args<'a>(cleaner: &mut Cleaner, event: &Event<'a>, category: Category) -> Args<'a> {
+fn args<'a>(cleaner: &mut Cleaner, event: &KinetoEvent<'a>, category: Category) -> Args<'a> {
     let named = thread_name(&event.args.name).filter(|_| category == Category::ThreadName);
     let name = named.map(|name| format!("thread {} ({})", event.tid.id(), cleaner.rewrite(name, Text::Thread)));
     let frames = event.args.call_stack.split(';').filter(|frame| !frame.is_empty());

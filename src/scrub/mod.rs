@@ -18,7 +18,7 @@ use rustc_hash::FxHashSet;
 use std::path::Path;
 use tables::Copier;
 
-pub struct Outcome {
+pub struct ScrubOutcome {
     /// What to call the copy inside an archive.
     pub file_name: &'static str,
     /// What was removed, for the user.
@@ -34,7 +34,7 @@ pub struct Settings<'a> {
     pub exit_status: Option<u8>,
 }
 
-pub fn scrub(input: &Path, output: &Path, settings: &Settings) -> Result<Outcome> {
+pub fn scrub(input: &Path, output: &Path, settings: &Settings) -> Result<ScrubOutcome> {
     let anonymize = settings.anonymize;
     let mut opened = open(input)?;
     let (file, is_json) = match opened.contents.as_slice() {
@@ -75,7 +75,7 @@ pub fn scrub(input: &Path, output: &Path, settings: &Settings) -> Result<Outcome
     }
     lines.append(&mut opened.warnings);
     lines.extend(warnings);
-    Ok(Outcome { file_name, lines })
+    Ok(ScrubOutcome { file_name, lines })
 }
 
 /// Says whether a copy failed for want of room, or for what the original holds.

@@ -12,7 +12,7 @@ use rustc_hash::FxHashSet;
 
 /// A stack that a row points to. Calls, waits and samples number theirs apart.
 #[derive(PartialEq, Eq, Hash)]
-enum Chain {
+enum StackRef {
     Call(i64),
     Wait(i64),
     Sample(i64),
@@ -25,7 +25,7 @@ pub struct Copier<'a> {
     /// The processes that used CUDA or NVTX.
     traced: FxHashSet<u32>,
     /// The stacks that a kept row points to.
-    chains: FxHashSet<Chain>,
+    chains: FxHashSet<StackRef>,
     python: PayloadLayout,
 }
 
@@ -174,9 +174,9 @@ impl<'a> Copier<'a> {
                     continue;
                 }
                 match table {
-                    "CUPTI_ACTIVITY_KIND_RUNTIME" => self.chains.extend(number(row, keys.chain).map(Chain::Call)),
-                    "OSRT_API" => self.chains.extend(number(row, keys.chain).map(Chain::Wait)),
-                    "COMPOSITE_EVENTS" => self.chains.extend(number(row, keys.id).map(Chain::Sample)),
+                    "CUPTI_ACTIVITY_KIND_RUNTIME" => self.chains.extend(number(row, keys.chain).map(StackRef::Call)),
+                    "OSRT_API" => self.chains.extend(number(row, keys.chain).map(StackRef::Wait)),
+                    "COMPOSITE_EVENTS" => self.chains.extend(number(row, keys.id).map(StackRef::Sample)),
                     _ => {}
                 }
                 let holds_command = keys.setting(table, row).is_some_and(|setting| is_command(&setting));
@@ -241,9 +241,9 @@ impl<'a> Copier<'a> {
         }
         if table.ends_with("CALLCHAINS") {
             let chain = match table {
-                "CUDA_CALLCHAINS" => Chain::Call,
-                "OSRT_CALLCHAINS" => Chain::Wait,
-                _ => Chain::Sample,
+                "CUDA_CALLCHAINS" => StackRef::Call,
+                "OSRT_CALLCHAINS" => StackRef::Wait,
+                _ => StackRef::Sample,
             };
             if !number(row, keys.id).is_some_and(|id| self.chains.contains(&chain(id))) {
                 return Some("stack frames that no kept row uses");

@@ -15,7 +15,7 @@ pub const LAG: Duration = micros(2);
 pub const NULL_STREAM: u32 = 7;
 const PROCESS: Process = Process { pid: 500, file: 0 };
 
-struct Queue {
+struct StreamQueue {
     id: StreamId,
     gpu: u32,
     mode: StreamMode,
@@ -23,17 +23,17 @@ struct Queue {
     free: Instant,
 }
 
-pub struct Run {
+pub struct Program {
     pub trace: Builder,
     thread: ThreadId,
     clocks: BTreeMap<ThreadId, Instant>,
-    queues: BTreeMap<u32, Queue>,
+    queues: BTreeMap<u32, StreamQueue>,
     events: BTreeMap<u32, Instant>,
     /// The GPU that was last launched on.
     gpu: u32,
 }
 
-impl Run {
+impl Program {
     /// Thread 1, with the default stream and the non-blocking streams 20 and 21 on GPU 0.
     pub fn new() -> Self {
         let mut trace = Builder::default();
@@ -50,7 +50,7 @@ impl Run {
         let described = self.trace.platform.describe_gpu(Gpu { number: gpu, sms: 100, ..Gpu::default() });
         let id = self.trace.streams.intern(Stream { process: PROCESS, gpu: described, context: gpu, number });
         self.trace.stream_modes.insert((PROCESS, number), mode);
-        self.queues.insert(number, Queue { id, gpu, mode, free: Instant::ZERO });
+        self.queues.insert(number, StreamQueue { id, gpu, mode, free: Instant::ZERO });
         self
     }
 
@@ -141,7 +141,7 @@ impl Run {
 
     fn enqueue(&mut self, stream: u32, kind: OpKind, name: Option<&str>, length: Duration, blocks: u64) -> &mut Self {
         let own = &self.queues[&stream];
-        let excludes = |other: &&Queue| {
+        let excludes = |other: &&StreamQueue| {
             let modes = [own.mode, other.mode];
             other.gpu == own.gpu && modes.contains(&StreamMode::Null) && modes.contains(&StreamMode::Blocking)
         };
@@ -196,13 +196,13 @@ impl Run {
 }
 
 /// The trace of a run that `program` makes.
-pub fn trace_of(program: impl FnOnce(&mut Run) -> &mut Run) -> Trace {
-    let mut run = Run::new();
+pub fn trace_of(program: impl FnOnce(&mut Program) -> &mut Program) -> Trace {
+    let mut run = Program::new();
     program(&mut run);
     run.finish()
 }
 
 /// When the last operation of such a run is over.
-pub fn end_of(program: impl FnOnce(&mut Run) -> &mut Run) -> Instant {
-    program(&mut Run::new()).end()
+pub fn end_of(program: impl FnOnce(&mut Program) -> &mut Program) -> Instant {
+    program(&mut Program::new()).end()
 }

@@ -1,7 +1,7 @@
 //! What each GPU did with its own time. Waiting for another rank is no work.
 
-use super::{Graph, Member, RankId};
-use crate::base::{Cover, Duration, Span};
+use super::{DependencyGraph, Member, RankId};
+use crate::base::{Duration, Span, SpanSet};
 use crate::trace::{Captured, GpuId, OpId, OpKind, Process, StreamId};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
@@ -11,24 +11,24 @@ use std::collections::BTreeMap;
 const IN_PASSING: f64 = 0.05;
 
 /// One rank, or all that the other processes do on one GPU.
-pub struct Load {
+pub struct GpuUsage {
     pub rank: Option<RankId>,
     pub gpu: GpuId,
     /// By start.
     pub ops: Vec<OpId>,
     /// Anything at all ran. The next four split this time, and each holds only what those before it leave.
-    pub occupied: Cover,
+    pub occupied: SpanSet,
     /// Kernels and copies of its own.
-    pub working: Cover,
-    pub transferring: Cover,
+    pub working: SpanSet,
+    pub transferring: SpanSet,
     /// In a collective that some ranks are missing from, so that waiting cannot be told from transfer.
-    pub unsettled: Cover,
-    pub waiting: Cover,
+    pub unsettled: SpanSet,
+    pub waiting: SpanSet,
 }
 
-impl Load {
+impl GpuUsage {
     /// Those of the ranks come first, in their order. Empty for one GPU with no collectives.
-    pub fn of_each(graph: &Graph) -> Vec<Self> {
+    pub fn of_each(graph: &DependencyGraph) -> Vec<Self> {
         let trace = graph.trace;
         let ranks = &graph.collectives.ranks;
         if ranks.is_empty() && trace.streams.raw.windows(2).all(|pair| pair[0].gpu == pair[1].gpu) {
@@ -54,20 +54,21 @@ impl Load {
         loads
     }
 
-    fn new(graph: &Graph, rank: Option<RankId>, gpu: GpuId, mut ops: Vec<OpId>) -> Self {
+    fn new(graph: &DependencyGraph, rank: Option<RankId>, gpu: GpuId, mut ops: Vec<OpId>) -> Self {
         let spans = &graph.trace.ops.span;
         let collectives = &graph.collectives;
         ops.sort_by_key(|op| spans[*op].start);
         let members: Vec<&Member> = ops.iter().filter_map(|op| collectives.member(*op)).collect();
         let transfers = |is_whole: bool| {
-            let wanted = members.iter().filter(move |member| collectives.meetings[member.meeting].is_whole == is_whole);
+            let wanted = members.iter().filter(move |member| collectives.list[member.collective].is_whole == is_whole);
             wanted.map(|member| member.transfer)
         };
-        let working: Cover = ops.iter().filter(|op| collectives.member(**op).is_none()).map(|op| spans[*op]).collect();
+        let working: SpanSet =
+            ops.iter().filter(|op| collectives.member(**op).is_none()).map(|op| spans[*op]).collect();
         let transferring = working.uncovered(transfers(true));
-        let busy: Cover = working.spans().iter().copied().chain(transfers(true)).collect();
+        let busy: SpanSet = working.spans().iter().copied().chain(transfers(true)).collect();
         let unsettled = busy.uncovered(transfers(false));
-        let elsewise: Cover = busy.spans().iter().copied().chain(transfers(false)).collect();
+        let elsewise: SpanSet = busy.spans().iter().copied().chain(transfers(false)).collect();
         let waiting = elsewise.uncovered(members.iter().map(|member| member.waiting));
         let occupied = ops.iter().map(|op| spans[*op]).collect();
         Self { rank, gpu, ops, occupied, working, transferring, unsettled, waiting }
@@ -84,16 +85,16 @@ impl Load {
     }
 
     /// The operations that start in `span`, or after it.
-    pub fn ops_from(&self, graph: &Graph, span: Span) -> &[OpId] {
+    pub fn ops_from(&self, graph: &DependencyGraph, span: Span) -> &[OpId] {
         &self.ops[self.ops.partition_point(|op| graph.trace.ops.span[*op].start < span.start)..]
     }
 
-    pub fn ops_in(&self, graph: &Graph, span: Span) -> &[OpId] {
+    pub fn ops_in(&self, graph: &DependencyGraph, span: Span) -> &[OpId] {
         let from = self.ops_from(graph, span);
         &from[..from.partition_point(|op| graph.trace.ops.span[*op].start < span.end)]
     }
 
-    pub fn name(&self, graph: &Graph) -> String {
+    pub fn name(&self, graph: &DependencyGraph) -> String {
         let number = graph.trace.platform.gpus[self.gpu].number;
         match self.rank {
             Some(rank) => graph.collectives.ranks[rank].name.clone(),

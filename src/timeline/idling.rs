@@ -1,7 +1,7 @@
 //! Charges each idle stretch of a GPU to what the thread that launched the next operation did during it.
 
-use super::{Delay, Graph, Pauses};
-use crate::base::{Cover, Duration, Span, ratio};
+use super::{Delay, DependencyGraph, HostGaps};
+use crate::base::{Duration, Span, SpanSet, ratio};
 use crate::phases::{Activity, parts_of};
 use crate::trace::{OpId, OpKind};
 
@@ -18,9 +18,9 @@ pub struct Charge {
 /// One GPU, or all as one.
 #[derive(Clone, Copy)]
 pub struct Idling<'a> {
-    pub graph: &'a Graph<'a>,
-    pub pauses: &'a Pauses,
-    pub occupied: &'a Cover,
+    pub graph: &'a DependencyGraph<'a>,
+    pub gaps: &'a HostGaps,
+    pub occupied: &'a SpanSet,
     /// By start.
     pub ops: &'a [OpId],
     /// There are other GPUs, which this one may be waiting for.
@@ -38,18 +38,18 @@ impl Idling<'_> {
     }
 
     fn charge_hole(self, mut hole: Span, op: OpId, note: &mut impl FnMut(Activity, Duration, Delay)) {
-        let Self { graph, pauses, is_one_of_several, .. } = self;
+        let Self { graph, gaps, is_one_of_several, .. } = self;
         // The host touches managed memory, and waits for each page.
         if graph.trace.ops.kind[op] == OpKind::Migration {
             return note(Activity::Copying, hole.len(), Delay::Lag(op));
         }
-        let (Some(launcher), Some(issued)) = (graph.chains.launcher[op], graph.issued(op)) else { return };
+        let (Some(launcher), Some(issued)) = (graph.host.launcher[op], graph.issued(op)) else { return };
         if is_one_of_several && let Some(free) = graph.links.unblocked(graph.trace, op).filter(|free| *free > issued) {
             note(Activity::OtherGpu, Span::new(hole.start, free).overlap(hole), Delay::Lag(op));
             hole.start = hole.start.max(free);
         }
         let starting = Span::new(issued, hole.end).overlap(hole);
-        let short_lag = graph.pace.short_lag;
+        let short_lag = graph.latency.short_lag;
         let activity = if starting > short_lag && graph.holder_before(launcher).is_some() {
             Activity::Unseen
         } else if graph.links.blocks_on_itself(launcher) {
@@ -61,26 +61,26 @@ impl Idling<'_> {
         };
         note(activity, starting, Delay::Lag(op));
         let hole = Span::new(hole.start, issued.min(hole.end));
-        for step in std::iter::once(launcher).chain(graph.chains.earlier(launcher)) {
-            if hole.is_empty() || graph.span(step).end <= hole.start {
+        for call in std::iter::once(launcher).chain(graph.host.earlier(launcher)) {
+            if hole.is_empty() || graph.span(call).end <= hole.start {
                 break;
             }
-            let mut in_call = graph.span(step).overlap(hole);
+            let mut in_call = graph.span(call).overlap(hole);
             if is_one_of_several {
-                let own = graph.own_span(step).overlap(hole);
-                note(Activity::OtherGpu, in_call - own, Delay::Call(step));
+                let own = graph.self_span(call).overlap(hole);
+                note(Activity::OtherGpu, in_call - own, Delay::Call(call));
                 in_call = own;
             }
             let activity =
-                if graph.waits_for_unseen(step) { Activity::Unseen } else { Activity::of_call(graph.kind(step)) };
-            note(activity, in_call, Delay::Call(step));
-            let Some(pause) = pauses.before(step) else {
-                note(Activity::Launching, graph.chains.gap(step).overlap(hole), Delay::Gap(step));
+                if graph.waits_for_unseen(call) { Activity::Unseen } else { Activity::of_call(graph.kind(call)) };
+            note(activity, in_call, Delay::Call(call));
+            let Some(gap) = gaps.before(call) else {
+                note(Activity::Launching, graph.host.gap(call).overlap(hole), Delay::Gap(call));
                 continue;
             };
-            let share = ratio(pause.span.overlap(hole), pause.span.len());
-            for (activity, time) in parts_of(pause) {
-                note(activity, time.scaled(share), Delay::Gap(step));
+            let share = ratio(gap.span.overlap(hole), gap.span.len());
+            for (activity, time) in parts_of(gap) {
+                note(activity, time.scaled(share), Delay::Gap(call));
             }
         }
     }

@@ -1,7 +1,7 @@
 //! A run's plain figures, which no cause changes: sums, tables, and where the time went.
 
 #[cfg(test)]
-mod built;
+pub mod built;
 mod calls;
 mod collectives;
 mod gaps;
@@ -9,13 +9,16 @@ mod gpu_usage;
 mod graph;
 mod idling;
 mod links;
-pub mod replay;
+mod replay;
 
-pub use built::{CALL, LAG, Run, trace_of};
-pub use calls::{CLOCK_SLACK, Step, StepId};
-pub use collectives::{Collectives, Meeting, MeetingId, Member, RankId};
-pub use gaps::{Block, Pause, Pauses, Reason};
-pub use gpu_usage::Load;
-pub use graph::{Delay, Graph, SAME_WORK, WARP, or_typical, resident_blocks};
+pub use calls::{CLOCK_SLACK, HostCall, HostCallId};
+pub use collectives::{Collective, CollectiveId, Collectives, Member, RankId};
+pub use gaps::{BlockedWait, HostGap, HostGaps, WaitReason};
+pub use gpu_usage::GpuUsage;
+pub use graph::{Delay, DependencyGraph, SAME_WORK, WARP, or_typical, resident_blocks};
 pub use idling::{Charge, Idling};
 pub use links::EdgeKind;
+pub use replay::{
+    CallCut, Edit, Fix, GroupId, HostSpeedup, KernelSpeedup, LagCut, MergedEdits, Schedule, Spares, Stuck,
+    TargetStream, replay_end, replay_schedule,
+};

@@ -23,7 +23,7 @@ impl Inference {
 
 /// The typical inference. A paste may lack any of its figures.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Benchmark {
+pub struct InferenceTimes {
     pub enqueue: Option<Duration>,
     pub upload: Option<Duration>,
     pub compute: Option<Duration>,
@@ -40,7 +40,7 @@ pub struct Benchmark {
     pub compute_range: Option<(Duration, Duration)>,
 }
 
-impl Benchmark {
+impl InferenceTimes {
     /// Both copies.
     pub fn copying(&self) -> Option<Duration> {
         match (self.upload, self.download) {

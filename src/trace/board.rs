@@ -1,12 +1,12 @@
 //! Figures that are no events: sums, and board samples.
 
-use crate::base::{Instant, Span, Sum};
+use crate::base::{CountAndTime, Instant, Span};
 
 /// The same kernels as a program timed them, and as a profiler did.
 #[derive(Clone, Copy, Debug)]
 pub struct KernelCheck {
-    pub own: Sum,
-    pub profiled: Sum,
+    pub self_timed: CountAndTime,
+    pub profiled: CountAndTime,
 }
 
 /// One line of a tegrastats log. A field that the line lacks is `None`, never zero.
@@ -34,13 +34,13 @@ impl BoardSample {
 }
 
 #[derive(Debug, Default)]
-pub struct Board {
+pub struct BoardLog {
     pub samples: Vec<BoardSample>,
     /// The samples' times are on the trace's clock.
     pub tied: bool,
 }
 
-impl Board {
+impl BoardLog {
     /// tegrastats leaves the clocks out unless it runs as root.
     pub fn has_gpu_clock(&self) -> bool {
         self.samples.iter().any(|sample| sample.gpu_mhz.is_some())

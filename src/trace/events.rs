@@ -183,7 +183,7 @@ columns! {
         thread: ThreadId,
         name: Name,
         /// From the user's own timestamps.
-        own: bool,
+        user_timed: bool,
         /// The innermost range of its thread that encloses it. The builder works this out.
         parent: Option<RangeId>,
     }
@@ -191,14 +191,14 @@ columns! {
 
 columns! {
     /// A thread's stack at one moment.
-    Samples of Sample by SampleId {
+    StackSamples of Sample by SampleId {
         thread: ThreadId,
         stack: StackId,
         state: ThreadState,
     }
 }
 
-impl Samples {
+impl StackSamples {
     pub fn of(&self, thread: ThreadId) -> Ids<SampleId> {
         Ids::holding(&self.thread, thread)
     }

@@ -16,13 +16,13 @@ mod summary;
 mod thread_names;
 
 pub use aliases::Aliases;
-pub use benchmark::{Benchmark, Engine, Inference};
-pub use board::{Board, BoardSample, KernelCheck};
+pub use benchmark::{Engine, Inference, InferenceTimes};
+pub use board::{BoardLog, BoardSample, KernelCheck};
 pub use builder::Builder;
 pub use captured::Captured;
 pub use events::{
     Call, CallId, Calls, FailedCall, Op, OpId, OpKind, Ops, Overhead, OverheadKind, Process, Product, Range, RangeId,
-    Sample, SampleId, Samples, Scope, Shape, ShapeId, Stream, StreamId, StreamMode, Target, Thread, ThreadId,
+    Sample, SampleId, Scope, Shape, ShapeId, StackSamples, Stream, StreamId, StreamMode, Target, Thread, ThreadId,
     ThreadState, Wait, WaitId, Waits,
 };
 pub use job::{Host, Message, Pattern, checksum};
@@ -30,7 +30,7 @@ pub use names::{Name, Names};
 pub use platform::{GpuId, Recorder, cuda_version, version};
 pub use secrets::user_in;
 pub use stacks::{Frame, FrameId, FrameKind, StackId, Stacks};
-pub use summary::{SummaryKind, SummaryRow, Whole};
+pub use summary::{SummaryKind, SummaryRow, TableTotal};
 pub use thread_names::{CUDA_THREAD, MAIN_THREAD, NSYS_SAMPLER};
 
 use crate::base::{Column, Duration, Id, Ids, Registry, Span, words};
@@ -40,7 +40,7 @@ use job::Job;
 use platform::Platform;
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
-use summary::Wholes;
+use summary::TableTotals;
 use thread_names::ThreadName;
 
 /// What the clocks outside a trace read at its time zero.
@@ -76,9 +76,9 @@ pub struct Trace {
     pub waits: Waits,
     pub ranges: Ranges,
     /// Of native code, while it ran.
-    pub samples: Samples,
+    pub samples: StackSamples,
     /// Of Python's threads, whether they ran or not.
-    pub python_samples: Samples,
+    pub python_samples: StackSamples,
     pub scopes: Scopes,
     pub products: Products,
     /// By start.
@@ -93,12 +93,12 @@ pub struct Trace {
     pub first_series: Option<Duration>,
     /// In a retimed trace, whose times no longer show it: the thread that each one takes turns with, or itself.
     pub leaders: Option<Column<ThreadId, ThreadId>>,
-    pub board: Board,
+    pub board: BoardLog,
     pub summary: Vec<SummaryRow>,
-    pub wholes: Wholes,
+    pub table_totals: TableTotals,
     pub inferences: Vec<Inference>,
     /// From a benchmark's log, which has no record of each inference.
-    pub benchmark: Option<Benchmark>,
+    pub benchmark: Option<InferenceTimes>,
     pub engine: Option<Engine>,
     pub kernel_check: Option<KernelCheck>,
     pub platform: Platform,

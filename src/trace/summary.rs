@@ -34,13 +34,13 @@ pub struct SummaryRow {
 
 /// What a table adds up to, with the rows that were left out of the paste.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Whole {
+pub enum TableTotal {
     Known(Duration),
     /// Its costliest rows are missing.
     TopCut,
 }
 
-impl Whole {
+impl TableTotal {
     pub fn known(self) -> Option<Duration> {
         match self {
             Self::Known(time) => Some(time),
@@ -51,14 +51,14 @@ impl Whole {
 
 /// The whole of each kind of row that a pasted table would list. That of `Operator` includes the calls.
 #[derive(Debug, Default)]
-pub struct Wholes(BTreeMap<SummaryKind, Whole>);
+pub struct TableTotals(BTreeMap<SummaryKind, TableTotal>);
 
-impl Wholes {
-    pub fn add(&mut self, kind: SummaryKind, whole: Whole) {
+impl TableTotals {
+    pub fn add(&mut self, kind: SummaryKind, whole: TableTotal) {
         let sum = match (self.of(kind), whole) {
             (None, _) => whole,
-            (Some(Whole::Known(before)), Whole::Known(more)) => Whole::Known(before + more),
-            _ => Whole::TopCut,
+            (Some(TableTotal::Known(before)), TableTotal::Known(more)) => TableTotal::Known(before + more),
+            _ => TableTotal::TopCut,
         };
         self.0.insert(kind, sum);
     }
@@ -70,7 +70,7 @@ impl Wholes {
     }
 
     /// `None` where no such table was pasted.
-    pub fn of(&self, kind: SummaryKind) -> Option<Whole> {
+    pub fn of(&self, kind: SummaryKind) -> Option<TableTotal> {
         self.0.get(&kind).copied()
     }
 
@@ -79,7 +79,7 @@ impl Wholes {
     }
 
     pub fn is_cut(&self, kind: SummaryKind) -> bool {
-        self.of(kind) == Some(Whole::TopCut)
+        self.of(kind) == Some(TableTotal::TopCut)
     }
 
     pub fn is_empty(&self) -> bool {

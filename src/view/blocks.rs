@@ -2,7 +2,7 @@
 
 use super::findable::Findable;
 use crate::base::{Duration, Span, nanos, ratio};
-use crate::timeline::StepId;
+use crate::timeline::HostCallId;
 use crate::trace::{Name, OpId, RangeId, ThreadId};
 
 /// What a bar stands for, which decides its colour.
@@ -108,8 +108,8 @@ fn channels(hex: u32) -> [u8; 3] {
 /// The one event that a block stands for.
 #[derive(Clone, Copy, Debug)]
 pub enum Subject {
-    Call(StepId),
-    PauseBefore(StepId),
+    Call(HostCallId),
+    GapBefore(HostCallId),
     Op(OpId),
     Range(RangeId),
     /// The time between two samples of a thread.

@@ -6,9 +6,9 @@ use crate::diagnosis::json::{FamilyRow, FiguresJson, Report, RowJson};
 use crate::trace::{SummaryKind, Trace};
 
 /// A family has a bar from this share of the GPU's time.
-const LEAST_FAMILY: f64 = 0.02;
-const MOST_FAMILIES: usize = 5;
-const MOST_BARS: usize = 6;
+const MIN_FAMILY: f64 = 0.02;
+const MAX_FAMILIES: usize = 5;
+const MAX_BARS: usize = 6;
 
 pub struct Bars {
     pub heading: String,
@@ -22,7 +22,7 @@ pub struct Bars {
 
 impl Bars {
     pub fn new(heading: &str, rows: impl Iterator<Item = (String, f64)>) -> Self {
-        let rows: Vec<(String, f64)> = rows.take(MOST_BARS).collect();
+        let rows: Vec<(String, f64)> = rows.take(MAX_BARS).collect();
         let full = rows.iter().map(|(_, time)| time.abs()).fold(f64::MIN_POSITIVE, f64::max);
         Self { heading: heading.into(), rows, at_fault: Vec::new(), full }
     }
@@ -47,8 +47,11 @@ pub fn totals(report: &Report, trace: &Trace) -> Vec<Bars> {
     } else {
         "Host time, waiting included"
     };
-    let of_gpu =
-        if trace.wholes.is_cut(SummaryKind::Kernel) { "GPU time, less the rows that were cut off" } else { "GPU time" };
+    let of_gpu = if trace.table_totals.is_cut(SummaryKind::Kernel) {
+        "GPU time, less the rows that were cut off"
+    } else {
+        "GPU time"
+    };
     let mut on_host = bars(of_host, &on_host);
     let mut on_gpu = bars("GPU time by operator or layer", &report.operators).or_else(|| bars(of_gpu, &report.kernels));
     // On one scale, the picture shows which side takes the time.
@@ -82,7 +85,7 @@ pub fn families(report: &Report, at_fault: impl Fn(&FamilyRow) -> f64) -> Option
         let rate = row.tflops.map(|rate| format!(", {}", words::tflops(rate))).unwrap_or_default();
         (format!("{}{rate}", row.label), row.total_s)
     };
-    let shown = || report.families.iter().filter(|row| row.share >= LEAST_FAMILY).take(MOST_FAMILIES);
+    let shown = || report.families.iter().filter(|row| row.share >= MIN_FAMILY).take(MAX_FAMILIES);
     let bars = Bars { at_fault: shown().map(at_fault).collect(), ..Bars::new("GPU time by family", shown().map(bar)) };
     if bars.rows.len() > 1 { Some(bars) } else { None }
 }

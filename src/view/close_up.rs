@@ -3,11 +3,11 @@
 use super::Scene;
 use super::lanes::{Lane, Track};
 use crate::base::{Ids, Span, micros};
-use crate::causes::{Example, Gauge, Phase, Place};
+use crate::causes::{Example, Gauge, MarkLane, Recurrence};
 use crate::trace::ThreadId;
 
 /// More would not be legible at forum size.
-const MOST_LANES: usize = 6;
+const MAX_LANES: usize = 6;
 /// The close-up is this many times as long as the stall that it shows.
 const CONTEXT: f64 = 4.0;
 
@@ -43,7 +43,7 @@ impl Scene<'_> {
 
     pub fn lanes_for(&self, window: Span, example: Option<&Example>) -> Vec<Lane> {
         let trace = self.run.trace;
-        let chains = &self.run.graph.chains;
+        let host = &self.run.graph.host;
         let ranks = match example {
             Some(example) => example.ranks.clone(),
             None => self.run.graph.collectives.ranks.keys().take(2).collect(),
@@ -57,30 +57,29 @@ impl Scene<'_> {
             wanted.push(self.track_of(mark.place, mark.span));
             // A thread comes with its stream, and a stream with its thread.
             match mark.place {
-                Place::Thread(thread) => {
-                    let from = chains.during(thread, mark.span).start();
-                    let op = Ids::between(from, chains.chain_of(thread).end())
-                        .take(1000)
-                        .find_map(|step| chains.first_op(step));
+                MarkLane::Thread(thread) => {
+                    let from = host.during(thread, mark.span).start();
+                    let op =
+                        Ids::between(from, host.chain_of(thread).end()).take(1000).find_map(|call| host.first_op(call));
                     wanted.extend(op.map(|op| Track::Stream(trace.ops.stream[op])));
                 }
-                Place::Stream(stream) => wanted.push(Track::Stream(stream)),
-                Place::Copies(_) | Place::Board(_) => {}
+                MarkLane::Stream(stream) => wanted.push(Track::Stream(stream)),
+                MarkLane::Copies(_) | MarkLane::Board(_) => {}
             }
         }
         let mut tracks = self.tracks_in(window);
         tracks.retain(|(track, _)| !matches!(track, Track::Board(Gauge::GpuClock | Gauge::Heat)));
-        let calls_cuda = |thread: &ThreadId| !chains.chain_of(*thread).is_empty();
+        let calls_cuda = |thread: &ThreadId| !host.chain_of(*thread).is_empty();
         let is_aside = |thread: &ThreadId| calls_cuda(thread) && !wanted.contains(&Track::Thread(*thread));
-        if tracks.len() > MOST_LANES {
+        if tracks.len() > MAX_LANES {
             tracks.retain(|(track, _)| {
                 !matches!(track, Track::Ranges(thread) if is_aside(thread)) && *track != Track::Board(Gauge::CpuLoad)
             });
         }
-        if tracks.len() > MOST_LANES {
+        if tracks.len() > MAX_LANES {
             tracks.retain(|(track, _)| !matches!(track, Track::Ranges(thread) if calls_cuda(thread)));
         }
-        self.lanes(tracks, &wanted, MOST_LANES)
+        self.lanes(tracks, &wanted, MAX_LANES)
     }
 
     /// A prediction gets further in the same time. A lane of several streams takes in those that it reaches.
@@ -102,23 +101,23 @@ impl Scene<'_> {
     /// Where a recorded stretch lands in the prediction, by the work of the thread that stalled.
     pub fn predicted_stretch(&self, window: Span, example: &Example) -> Option<Span> {
         let trace = self.run.trace;
-        let chains = &self.run.graph.chains;
+        let host = &self.run.graph.host;
         let thread = match example.stall.place {
-            Place::Thread(thread) => thread,
-            Place::Stream(stream) | Place::Copies(stream) => trace
+            MarkLane::Thread(thread) => thread,
+            MarkLane::Stream(stream) | MarkLane::Copies(stream) => trace
                 .ops_on(stream)
                 .find(|op| trace.ops.span[*op].end >= example.stall.span.start)
-                .and_then(|op| chains.thread_of(op))?,
-            Place::Board(_) => return None,
+                .and_then(|op| host.thread_of(op))?,
+            MarkLane::Board(_) => return None,
         };
         // Host calls can run far ahead of the GPU, so the stretch is followed by its GPU work where it has any.
-        let ops = chains.chain_of(thread).filter_map(|step| chains.first_op(step));
+        let ops = host.chain_of(thread).filter_map(|call| host.first_op(call));
         let mut inside = ops
             .skip_while(|op| trace.ops.span[*op].start < window.start)
             .take_while(|op| trace.ops.span[*op].start < window.end)
             .filter(|op| trace.ops.span[*op].end <= window.end);
         match (inside.next(), inside.last()) {
-            (Some(first), Some(last)) if self.diagnosis.report.leader()?.phase == Phase::Steady => {
+            (Some(first), Some(last)) if self.diagnosis.report.leader()?.phase == Recurrence::Steady => {
                 let lead = (trace.ops.span[first].start - window.start).min(window.len() / 50);
                 // Start-up does not move.
                 let has_start_up = window.start < self.run.phases.window.start;

@@ -5,7 +5,7 @@ use super::lanes::Track;
 use super::{Block, Class, Scene};
 use crate::base::{Instant, Span};
 use crate::inputs::Analysis;
-use crate::timeline::{Reason, StepId};
+use crate::timeline::{HostCallId, WaitReason};
 use crate::trace::{OpId, StackId, ThreadId, ThreadState, Trace};
 
 /// So many of the heavy calls that began before a blocked call ended are looked at.
@@ -18,7 +18,7 @@ pub struct Details {
     /// Its thread, or its stream and the thread that launched it.
     pub owner: String,
     /// The step that it is, or that launched it.
-    pub step: Option<StepId>,
+    pub call: Option<HostCallId>,
     pub stack: Option<Stack>,
     pub blocker: Option<Blocker>,
 }
@@ -32,7 +32,7 @@ pub struct Stack {
 
 pub struct Blocker {
     pub words: String,
-    pub step: Option<StepId>,
+    pub call: Option<HostCallId>,
     /// It is the work that the step launched, and not the call.
     pub is_work: bool,
 }
@@ -42,7 +42,7 @@ pub struct Describer<'a> {
     run: &'a Analysis<'a>,
     trace: &'a Trace,
     /// By start.
-    heavy_calls: Vec<StepId>,
+    heavy_calls: Vec<HostCallId>,
     python_threads: Vec<ThreadId>,
 }
 
@@ -50,37 +50,37 @@ impl<'a> Describer<'a> {
     pub fn new(scene: &'a Scene<'a>) -> Self {
         let run = scene.run;
         let trace = scene.run.trace;
-        let mut heavy_calls: Vec<StepId> =
-            run.graph.chains.steps.ids().filter(|step| run.graph.kind(*step).is_heavy()).collect();
-        heavy_calls.sort_by_key(|step| run.graph.span(*step).start);
+        let mut heavy_calls: Vec<HostCallId> =
+            run.graph.host.calls.ids().filter(|call| run.graph.kind(*call).holds_driver_lock()).collect();
+        heavy_calls.sort_by_key(|call| run.graph.span(*call).start);
         let sampled = trace.threads.ids().filter(|thread| !trace.python_samples.of(*thread).is_empty());
         Self { scene, run, trace, heavy_calls, python_threads: sampled.take(HOLDERS_TRIED).collect() }
     }
 
     /// All of it is as recorded, whichever view the block is in.
     pub fn details(&self, block: &Block) -> Details {
-        let chains = &self.run.graph.chains;
+        let host = &self.run.graph.host;
         match block.subject {
             None => Details::default(),
-            Some(Subject::Call(step)) => Details {
-                owner: self.trace.thread_in_words(chains.caller(step)),
-                step: Some(step),
-                stack: self.stack_of_call(step),
+            Some(Subject::Call(call)) => Details {
+                owner: self.trace.thread_in_words(host.caller(call)),
+                call: Some(call),
+                stack: self.stack_of_call(call),
                 blocker: match block.class {
-                    Class::Stall => self.heavy_call_during(step),
-                    Class::Sync | Class::Heavy => self.awaited_by(step).map(|op| self.work(op, "")),
+                    Class::Stall => self.heavy_call_during(call),
+                    Class::Sync | Class::Heavy => self.awaited_by(call).map(|op| self.work(op, "")),
                     _ => None,
                 },
             },
-            Some(Subject::PauseBefore(step)) => self.of_pause(step, block.class),
+            Some(Subject::GapBefore(call)) => self.of_gap(call, block.class),
             Some(Subject::Op(op)) => {
                 let stream = self.stream_of(op);
-                let step = chains.launcher[op];
-                let launcher = step.map(|step| self.trace.thread_in_words(chains.caller(step)));
+                let call = host.launcher[op];
+                let launcher = call.map(|call| self.trace.thread_in_words(host.caller(call)));
                 Details {
                     owner: launcher.map_or(stream.clone(), |thread| format!("{stream}, launched by {thread}")),
-                    step,
-                    stack: step.and_then(|step| self.stack_of_call(step)),
+                    call,
+                    stack: call.and_then(|call| self.stack_of_call(call)),
                     blocker: if block.class == Class::OtherRank { self.last_rank(op) } else { None },
                 }
             }
@@ -95,20 +95,20 @@ impl<'a> Describer<'a> {
         }
     }
 
-    fn of_pause(&self, step: StepId, class: Class) -> Details {
-        let thread = self.run.graph.chains.caller(step);
+    fn of_gap(&self, call: HostCallId, class: Class) -> Details {
+        let thread = self.run.graph.host.caller(call);
         let details = Details { owner: self.trace.thread_in_words(thread), ..Details::default() };
-        let Some(pause) = self.run.pauses.before(step) else { return details };
+        let Some(gap) = self.run.gaps.before(call) else { return details };
         if class == Class::Host {
-            return Details { stack: self.stack_during(thread, pause.span), ..details };
+            return Details { stack: self.stack_during(thread, gap.span), ..details };
         }
-        let blocker = match pause.block.map(|block| (block.reason, block.waker)) {
-            Some((Reason::Gpu(op), _)) => Some(self.work(op, "")),
+        let blocker = match gap.block.map(|block| (block.reason, block.waker)) {
+            Some((WaitReason::Gpu(op), _)) => Some(self.work(op, "")),
             Some((_, Some(waker))) => Some(self.call(waker, "it woke just after that call (inferred)")),
-            _ if pause.gil.is_positive() => self.gil_holder(thread, pause.span),
+            _ if gap.gil.is_positive() => self.gil_holder(thread, gap.span),
             _ => None,
         };
-        let stack = self.stack_of_wait(thread, pause.span).or_else(|| self.stack_during(thread, pause.span));
+        let stack = self.stack_of_wait(thread, gap.span).or_else(|| self.stack_during(thread, gap.span));
         Details { stack, blocker, ..details }
     }
 
@@ -119,9 +119,9 @@ impl<'a> Describer<'a> {
         }
     }
 
-    fn stack_of_call(&self, step: StepId) -> Option<Stack> {
-        let call = self.run.step(step);
-        let thread = self.run.graph.chains.caller(step);
+    fn stack_of_call(&self, call_id: HostCallId) -> Option<Stack> {
+        let call = self.run.call(call_id);
+        let thread = self.run.graph.host.caller(call_id);
         match call.stack.or_else(|| self.trace.scopes.stack_at(thread, call.span.start)) {
             Some(id) => Some(Stack { id, is_of_a_moment: false }),
             None => self.stack_during(thread, call.span),
@@ -148,24 +148,24 @@ impl<'a> Describer<'a> {
         Some(Stack { id, is_of_a_moment: true })
     }
 
-    fn call(&self, step: StepId, how: &str) -> Blocker {
+    fn call(&self, call: HostCallId, how: &str) -> Blocker {
         let graph = &self.run.graph;
-        let thread = self.trace.thread_in_words(graph.chains.caller(step));
-        Blocker { words: format!("{thread}, in {}: {how}", graph.call_name(step)), step: Some(step), is_work: false }
+        let thread = self.trace.thread_in_words(graph.host.caller(call));
+        Blocker { words: format!("{thread}, in {}: {how}", graph.call_name(call)), call: Some(call), is_work: false }
     }
 
     fn work(&self, op: OpId, remark: &str) -> Blocker {
         let words = format!("{} on {}{remark}", self.trace.short(self.trace.ops.name[op]), self.stream_of(op));
-        Blocker { words, step: self.run.graph.chains.launcher[op], is_work: true }
+        Blocker { words, call: self.run.graph.host.launcher[op], is_work: true }
     }
 
     /// The last to end of the operations that a step waited for. A fence stands for those behind it.
-    fn awaited_by(&self, step: StepId) -> Option<OpId> {
+    fn awaited_by(&self, call: HostCallId) -> Option<OpId> {
         let links = &self.run.graph.links;
-        let mut edges = links.waits.get(step);
+        let mut edges = links.waits.get(call);
         loop {
             let last = edges.iter().max_by_key(|edge| links.finish[edge.node])?.node;
-            if links.finish[last] <= self.run.graph.span(step).start {
+            if links.finish[last] <= self.run.graph.span(call).start {
                 return None;
             }
             match links.op_of(last) {
@@ -175,13 +175,13 @@ impl<'a> Describer<'a> {
         }
     }
 
-    fn heavy_call_during(&self, step: StepId) -> Option<Blocker> {
+    fn heavy_call_during(&self, call: HostCallId) -> Option<Blocker> {
         let graph = &self.run.graph;
-        let span = graph.span(step);
-        let process = self.trace.process_of(graph.thread(step));
+        let span = graph.span(call);
+        let process = self.trace.process_of(graph.thread(call));
         let begun = self.heavy_calls.partition_point(|heavy| graph.span(*heavy).start < span.end);
         let near = self.heavy_calls[..begun].iter().rev().take(HEAVY_CALLS_TRIED);
-        let overlap = |heavy: StepId| graph.span(heavy).overlap(span);
+        let overlap = |heavy: HostCallId| graph.span(heavy).overlap(span);
         let beside = near
             .filter(|heavy| self.trace.process_of(graph.thread(**heavy)) == process && overlap(**heavy).is_positive());
         Some(self.call(*beside.max_by_key(|heavy| overlap(**heavy))?, "it held the driver's lock meanwhile (inferred)"))
@@ -199,15 +199,15 @@ impl<'a> Describer<'a> {
             return None;
         }
         let words = format!("{}: samples show it with Python's lock", trace.thread_in_words(holder));
-        Some(Blocker { words, step: None, is_work: false })
+        Some(Blocker { words, call: None, is_work: false })
     }
 
     /// `None` where the rank that came last is not in the trace.
     fn last_rank(&self, op: OpId) -> Option<Blocker> {
         let collectives = &self.run.graph.collectives;
         let own = collectives.member(op)?;
-        let members = collectives.members.get(own.meeting).iter().map(|member| (member.op, member.waiting.start));
-        let joins = members.chain(collectives.meetings[own.meeting].neighbour);
+        let members = collectives.members.get(own.collective).iter().map(|member| (member.op, member.waiting.start));
+        let joins = members.chain(collectives.list[own.collective].neighbour);
         let (last, joined): (OpId, Instant) = joins.max_by_key(|(_, start)| *start)?;
         if last == op || joined < own.waiting.middle() {
             return None;

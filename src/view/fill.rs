@@ -8,8 +8,7 @@ use super::{Block, Class, Scene};
 use crate::base::{Duration, Id, Ids, Span, millis};
 use crate::causes::Code;
 use crate::phases::{Activity, parts_of};
-use crate::timeline::replay::StepCut;
-use crate::timeline::{Pause, StepId};
+use crate::timeline::{CallCut, HostCallId, HostGap};
 use crate::trace::{Name, OpKind, StreamId, ThreadId};
 
 /// Deeper ranges are a pixel high at most.
@@ -69,40 +68,40 @@ impl Scene<'_> {
     }
 
     fn thread_blocks(&self, thread: ThreadId, window: Span, predicted: bool, merger: &mut Merger) {
-        let chains = &self.run.graph.chains;
-        let own = chains.chain_of(thread);
+        let host = &self.run.graph.host;
+        let own = host.chain_of(thread);
         if own.is_empty() && !predicted {
             return self.sampled_blocks(thread, window, merger);
         }
-        let inside = touching(own.clone(), window, |step| self.step_span(step, predicted));
+        let inside = touching(own.clone(), window, |call| self.call_span(call, predicted));
         // The pause before the step that follows may reach into the window.
-        let steps = Ids::between(inside.start(), inside.end().following().min(own.end()));
-        for step in steps.filter(|step| chains.caller(*step) == thread) {
-            let span = self.step_span(step, predicted);
-            let cuts = self.cuts(step, predicted);
-            if let Some(pause) = self.run.pauses.before(step)
-                && let Some((class, name)) = pause_look(pause, cuts | self.unshown(pause))
+        let calls = Ids::between(inside.start(), inside.end().following().min(own.end()));
+        for call in calls.filter(|call| host.caller(*call) == thread) {
+            let span = self.call_span(call, predicted);
+            let cuts = self.cuts(call, predicted);
+            if let Some(gap) = self.run.gaps.before(call)
+                && let Some((class, name)) = gap_look(gap, cuts | self.unshown(gap))
             {
-                let start = match chains.previous(step) {
-                    Some(previous) => self.step_span(previous, predicted).end,
+                let start = match host.previous(call) {
+                    Some(previous) => self.call_span(previous, predicted).end,
                     None if predicted => span.start,
-                    None => pause.span.start,
+                    None => gap.span.start,
                 };
                 if start < span.start {
-                    merger.add(Block::new(Span::new(start, span.start), class, name).of(Subject::PauseBefore(step)));
+                    merger.add(Block::new(Span::new(start, span.start), class, name).of(Subject::GapBefore(call)));
                 }
             }
             if !span.is_empty() || !predicted {
-                let block = Block::new(span, self.class_of(step, cuts), Some(chains.steps.name[step]));
-                merger.add(block.of(Subject::Call(step)));
+                let block = Block::new(span, self.class_of(call, cuts), Some(host.calls.name[call]));
+                merger.add(block.of(Subject::Call(call)));
             }
         }
     }
 
     /// A profiler's sampler makes brief waits for Python's lock. Unless they add up to a finding, they must not paint a lane red.
-    fn unshown(&self, pause: &Pause) -> StepCut {
-        let is_brief = pause.gil.is_positive() && pause.gil < BRIEF_GIL_WAIT;
-        if is_brief && !self.diagnosis.report.has(Code::PythonGil) { StepCut::GIL } else { StepCut::empty() }
+    fn unshown(&self, gap: &HostGap) -> CallCut {
+        let is_brief = gap.gil.is_positive() && gap.gil < BRIEF_GIL_WAIT;
+        if is_brief && !self.diagnosis.report.has(Code::PythonGil) { CallCut::GIL } else { CallCut::empty() }
     }
 
     /// Of a thread that makes no CUDA call: it ran between two samples that both found it running.
@@ -116,16 +115,16 @@ impl Scene<'_> {
         }
     }
 
-    fn class_of(&self, step: StepId, cuts: StepCut) -> Class {
+    fn class_of(&self, call: HostCallId, cuts: CallCut) -> Class {
         let run = self.run;
         let graph = &self.run.graph;
-        let is_blocked = || run.phases.is_steady(step) && run.blocked_time(step) > graph.pace.short_gap;
-        if graph.kind(step).is_heavy() {
+        let is_blocked = || run.phases.is_steady(call) && run.blocked_time(call) > graph.latency.short_gap;
+        if graph.kind(call).holds_driver_lock() {
             Class::Heavy
-        } else if !cuts.contains(StepCut::EXCESS) && is_blocked() {
+        } else if !cuts.contains(CallCut::EXCESS) && is_blocked() {
             Class::Stall
-        } else if graph.kind(step).is_sync()
-            || !graph.links.waits.get(step).is_empty() && !cuts.contains(StepCut::WAITS)
+        } else if graph.kind(call).is_sync()
+            || !graph.links.waits.get(call).is_empty() && !cuts.contains(CallCut::WAITS)
         {
             Class::Sync
         } else {
@@ -151,23 +150,23 @@ impl Scene<'_> {
 }
 
 /// How to draw a pause, by the largest of its parts that the fix leaves.
-fn pause_look(pause: &Pause, cuts: StepCut) -> Option<(Class, Option<Name>)> {
+fn gap_look(gap: &HostGap, cuts: CallCut) -> Option<(Class, Option<Name>)> {
     let is_cut = |activity: Activity| match activity {
-        Activity::Computing => cuts.contains(StepCut::CPU),
-        Activity::Lock => cuts.contains(StepCut::LOCK),
-        Activity::Gil => cuts.contains(StepCut::GIL),
-        Activity::Input => cuts.contains(StepCut::INPUT),
-        Activity::OtherCalls => cuts.contains(StepCut::DRIVER),
+        Activity::Computing => cuts.contains(CallCut::CPU),
+        Activity::Lock => cuts.contains(CallCut::LOCK),
+        Activity::Gil => cuts.contains(CallCut::GIL),
+        Activity::Input => cuts.contains(CallCut::INPUT),
+        Activity::OtherCalls => cuts.contains(CallCut::DRIVER),
         _ => false,
     };
-    let left = parts_of(pause).filter(|(activity, time)| time.is_positive() && !is_cut(*activity));
+    let left = parts_of(gap).filter(|(activity, time)| time.is_positive() && !is_cut(*activity));
     match left.max_by_key(|(_, time)| *time)?.0 {
         Activity::Computing => Some((Class::Host, None)),
-        Activity::Lock => Some((Class::Stall, pause.block.and_then(|block| block.call))),
+        Activity::Lock => Some((Class::Stall, gap.block.and_then(|block| block.os_call))),
         Activity::Syncing => Some((Class::Sync, None)),
         Activity::OtherCalls => Some((Class::Launch, None)),
-        Activity::Gil => Some((Class::Stall, pause.call)),
-        Activity::Input => Some((Class::Input, pause.block.map_or(pause.call, |block| block.call))),
+        Activity::Gil => Some((Class::Stall, gap.os_call)),
+        Activity::Input => Some((Class::Input, gap.block.map_or(gap.os_call, |block| block.os_call))),
         _ => None,
     }
 }

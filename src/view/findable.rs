@@ -5,9 +5,9 @@ use crate::trace::Name;
 use rustc_hash::FxHashMap;
 
 /// Nobody steps through more matches of one name.
-const MOST_OF_A_NAME: usize = 200;
+const MAX_OF_A_NAME: usize = 200;
 /// Bounds the memory that a lane with millions of names takes.
-const MOST_OF_A_LANE: usize = 50_000;
+const MAX_OF_A_LANE: usize = 50_000;
 
 /// Of one lane.
 #[derive(Default)]
@@ -31,7 +31,7 @@ impl Findable {
         let Some(name) = block.name.filter(|_| block.class != Class::OtherRank) else { return };
         let count = self.counts.entry(name).or_default();
         *count += 1;
-        if *count <= MOST_OF_A_NAME && self.first.len() < MOST_OF_A_LANE {
+        if *count <= MAX_OF_A_NAME && self.first.len() < MAX_OF_A_LANE {
             self.first.push(block);
         }
     }
@@ -54,7 +54,7 @@ impl Index {
         all.sort_by_key(|(_, block)| (block.name, block.span.start));
         let of_each_name = all.chunk_by(|(_, a), (_, b)| a.name == b.name);
         let mut numbered: Vec<_> =
-            of_each_name.flat_map(|alike| alike.iter().take(MOST_OF_A_NAME).enumerate()).collect();
+            of_each_name.flat_map(|alike| alike.iter().take(MAX_OF_A_NAME).enumerate()).collect();
         numbered.sort_by_key(|(number, _)| *number);
 
         let mut blocks = vec![Vec::new(); lanes.len()];

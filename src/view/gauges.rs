@@ -1,10 +1,9 @@
 //! The lanes that show a board's readings.
 
 use super::{Block, Class};
-use crate::base::Span;
-use crate::base::stats::mean;
+use crate::base::{Span, mean};
 use crate::causes::Gauge;
-use crate::trace::{Board, BoardSample, Trace};
+use crate::trace::{BoardLog, BoardSample, Trace};
 
 /// Boards shut down below this.
 const HOTTEST: f64 = 110.0;
@@ -48,7 +47,7 @@ impl Gauge {
     }
 
     /// The reading that fills the lane.
-    pub fn full(self, board: &Board) -> f64 {
+    pub fn full(self, board: &BoardLog) -> f64 {
         let least = match self {
             Self::GpuLoad | Self::CpuLoad => 100.0,
             Self::GpuClock => 1.0,
@@ -58,7 +57,7 @@ impl Gauge {
     }
 
     /// A sample tells of the time since the one before. With more of them than `slices`, a block is the mean of several.
-    pub fn blocks(self, board: &Board, window: Span, slices: Option<usize>) -> Vec<Block> {
+    pub fn blocks(self, board: &BoardLog, window: Span, slices: Option<usize>) -> Vec<Block> {
         let class = match self {
             Self::GpuLoad | Self::CpuLoad => Class::Load,
             Self::GpuClock => Class::Clock,

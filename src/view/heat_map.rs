@@ -1,15 +1,14 @@
 //! Ranks by steps, coloured by lateness.
 
-use crate::base::stats::median;
-use crate::base::{Duration, ratio, words};
+use crate::base::{Duration, median, ratio, words};
 use crate::inputs::Analysis;
-use crate::phases::lateness::Round;
+use crate::phases::Round;
 use crate::timeline::RankId;
 use serde::Serialize;
 
 /// Beyond these, a cell stands for several ranks or steps and shows the latest, so that one late rank is never lost.
-const MOST_ROWS: usize = 32;
-const MOST_COLUMNS: usize = 120;
+const MAX_ROWS: usize = 32;
+const MAX_COLUMNS: usize = 120;
 /// The darkest colour stands for at least this share of a step, so that ranks in step look pale.
 const DARKEST_AT_LEAST: f64 = 0.2;
 
@@ -19,11 +18,11 @@ pub struct HeatMap {
     /// What the columns are, and the numbers of the first and the last.
     pub noun: &'static str,
     pub steps: [usize; 2],
-    pub rows: Vec<Row>,
+    pub rows: Vec<HeatMapRow>,
 }
 
 #[derive(Serialize)]
-pub struct Row {
+pub struct HeatMapRow {
     pub label: String,
     /// It holds a rank that the report blames, and its label is that one's.
     pub is_slow: bool,
@@ -59,14 +58,14 @@ impl HeatMap {
         let darkest = worst.max(length.scaled(DARKEST_AT_LEAST));
         let row = |ranks: &[RankId]| {
             let slow = lateness.slow.iter().find(|slow| blames && ranks.contains(slow));
-            let columns = steps.chunks(steps.len().div_ceil(MOST_COLUMNS));
-            Row {
+            let columns = steps.chunks(steps.len().div_ceil(MAX_COLUMNS));
+            HeatMapRow {
                 label: short_name(run, *slow.unwrap_or(&ranks[0])),
                 is_slow: slow.is_some(),
                 cells: columns.map(|steps| (100.0 * ratio(latest(steps, ranks), darkest)).round() / 100.0).collect(),
             }
         };
-        let together = ranks.len().div_ceil(MOST_ROWS);
+        let together = ranks.len().div_ceil(MAX_ROWS);
         let rows = if together > 1 { format!(" ({together} ranks to a row)") } else { String::new() };
         Some(Self {
             heading: format!("Lateness by {noun}{rows}: grey is on time, the reddest {} late", words::time(worst)),

@@ -2,7 +2,7 @@
 
 use super::Scene;
 use crate::base::{Id, Span};
-use crate::causes::{Gauge, Mark, Place};
+use crate::causes::{Gauge, Mark, MarkLane};
 use crate::trace::{MAIN_THREAD, OpId, OpKind, Process, StreamId, StreamMode, Thread, ThreadId};
 use std::collections::BTreeSet;
 
@@ -31,19 +31,19 @@ pub struct Lane {
 
 impl Scene<'_> {
     /// The track that shows a marked place.
-    pub fn track_of(&self, place: Place, span: Span) -> Track {
+    pub fn track_of(&self, place: MarkLane, span: Span) -> Track {
         let trace = self.run.trace;
-        let chains = &self.run.graph.chains;
+        let host = &self.run.graph.host;
         let starts_the_mark = |op: OpId| trace.ops.kind[op] == OpKind::Dla && trace.ops.span[op].start == span.start;
         match place {
-            Place::Thread(thread) if chains.chain_of(thread).is_empty() && !trace.ranges_of(thread).is_empty() => {
+            MarkLane::Thread(thread) if host.chain_of(thread).is_empty() && !trace.ranges_of(thread).is_empty() => {
                 Track::Ranges(thread)
             }
-            Place::Thread(thread) => Track::Thread(thread),
-            Place::Stream(stream) if self.ops_in(stream, span, false).any(starts_the_mark) => Track::Dla(stream),
-            Place::Stream(stream) => Track::Stream(stream),
-            Place::Copies(stream) => Track::Copies(stream),
-            Place::Board(gauge) => Track::Board(gauge),
+            MarkLane::Thread(thread) => Track::Thread(thread),
+            MarkLane::Stream(stream) if self.ops_in(stream, span, false).any(starts_the_mark) => Track::Dla(stream),
+            MarkLane::Stream(stream) => Track::Stream(stream),
+            MarkLane::Copies(stream) => Track::Copies(stream),
+            MarkLane::Board(gauge) => Track::Board(gauge),
         }
     }
 
@@ -65,16 +65,16 @@ impl Scene<'_> {
     /// Every track with something in `window`, and how many events that is.
     pub fn tracks_in(&self, window: Span) -> Vec<(Track, usize)> {
         let trace = self.run.trace;
-        let chains = &self.run.graph.chains;
+        let host = &self.run.graph.host;
         let mut tracks = Vec::new();
         for thread in trace.threads.ids() {
-            let own = chains.chain_of(thread);
-            let inside = chains.during(thread, window);
+            let own = host.chain_of(thread);
+            let inside = host.during(thread, window);
             let pauses_here =
                 self.run.graph.timing.is_main[thread] && inside.start() > own.start() && inside.start() < own.end();
             let events = match inside.len() {
                 0 => usize::from(pauses_here),
-                _ => inside.filter(|step| chains.caller(*step) == thread).count(),
+                _ => inside.filter(|call| host.caller(*call) == thread).count(),
             };
             tracks.push((Track::Thread(thread), events));
             tracks.push((Track::Ranges(thread), self.ranges_in(thread, window).len()));

@@ -10,18 +10,18 @@ use rustc_hash::FxHashMap;
 use serde::Serialize;
 use std::hash::Hash;
 
-const MOST_NAME_BYTES: usize = 250_000;
-const MOST_FULL_NAME_BYTES: usize = 700_000;
-const MOST_FRAME_BYTES: usize = 250_000;
-const MOST_STACK_BYTES: usize = 250_000;
-const MOST_DETAIL_BYTES: usize = 400_000;
+const MAX_NAME_BYTES: usize = 250_000;
+const MAX_FULL_NAME_BYTES: usize = 700_000;
+const MAX_FRAME_BYTES: usize = 250_000;
+const MAX_STACK_BYTES: usize = 250_000;
+const MAX_DETAIL_BYTES: usize = 400_000;
 /// A block's class, and what it lacks of its full height in this many parts, share one number.
 const CLASSES: i64 = 32;
 const PARTS: f32 = 10_000.0;
 
 /// Blocks and rows refer to a row by one more than its index, and to none by 0.
 #[derive(Default, Serialize)]
-pub struct Tables {
+pub struct PackedTables {
     /// The short name, and the full one where that differs and there is room for it.
     names: Vec<(String, Option<String>)>,
     /// Some names found no room.
@@ -83,10 +83,10 @@ impl<'a> Packer<'a> {
         Self {
             trace,
             describer,
-            names: Table::new(MOST_NAME_BYTES / views),
-            frames: Table::new(MOST_FRAME_BYTES / views),
-            stacks: Table::new(MOST_STACK_BYTES / views),
-            details: Table::new(MOST_DETAIL_BYTES / views),
+            names: Table::new(MAX_NAME_BYTES / views),
+            frames: Table::new(MAX_FRAME_BYTES / views),
+            stacks: Table::new(MAX_STACK_BYTES / views),
+            details: Table::new(MAX_DETAIL_BYTES / views),
             views,
         }
     }
@@ -124,41 +124,41 @@ impl<'a> Packer<'a> {
         let mut numbers = Vec::with_capacity(8 * blocks.len());
         let mut last = Instant::ZERO;
         for block in blocks {
-            let Details { owner, step, stack, blocker } = self.describer.details(&block);
-            let blocking_step = blocker.as_ref().and_then(|blocker| blocker.step);
+            let Details { owner, call, stack, blocker } = self.describer.details(&block);
+            let blocking_call = blocker.as_ref().and_then(|blocker| blocker.call);
             let (blocker, is_work) = blocker.map(|blocker| (blocker.words, blocker.is_work)).unwrap_or_default();
             let (stack, is_of_a_moment) =
                 stack.map_or((0, false), |stack| (self.stack(stack.id), stack.is_of_a_moment));
             let row = (owner, stack, is_of_a_moment, blocker, is_work);
             let details = if block.subject.is_some() { self.details.number(row.clone(), || row) } else { 0 };
-            let [step, blocking_step] =
-                [step, blocking_step].map(|step| step.map_or(0, |step| step.index() as i64 + 1));
+            let [call, blocking_call] =
+                [call, blocking_call].map(|call| call.map_or(0, |call| call.index() as i64 + 1));
             numbers.extend([
                 (block.span.start - last).nanos(),
                 block.span.len().nanos(),
                 block.class as i64 + CLASSES * (PARTS * (1.0 - block.fill)).round() as i64,
                 block.name.map_or(0, |name| self.name(name)) as i64,
                 block.count.into(),
-                step,
+                call,
                 details as i64,
-                blocking_step,
+                blocking_call,
             ]);
             last = block.span.start;
         }
         numbers
     }
 
-    pub fn finish(self) -> Tables {
+    pub fn finish(self) -> PackedTables {
         let mut in_order: Vec<(Name, usize)> = self.names.numbers.into_iter().collect();
         in_order.sort_unstable_by_key(|(_, number)| *number);
         let mut names = Vec::new();
-        let mut room = MOST_FULL_NAME_BYTES / self.views;
+        let mut room = MAX_FULL_NAME_BYTES / self.views;
         for ((name, _), short) in in_order.into_iter().zip(self.names.rows) {
             let full = Some(self.trace.shown(name)).filter(|full| room > 0 && *full != short).map(str::to_owned);
             room = room.saturating_sub(size_in_page(&full));
             names.push((short, full));
         }
-        Tables {
+        PackedTables {
             names,
             lacks_names: self.names.room == 0 || room == 0,
             frames: self.frames.rows,

@@ -5,8 +5,7 @@ use super::heat_map::HeatMap;
 use super::lanes::{Lane, Track};
 use super::plots::{self, Plot};
 use super::{Block, Scene};
-use crate::base::stats::Tally;
-use crate::base::{Duration, Instant, Span, words};
+use crate::base::{Duration, Instant, Span, Tally, words};
 use crate::causes::{Example, Mark};
 use crate::diagnosis::compare::Comparison;
 use crate::diagnosis::json::{Report, Verdict};
@@ -17,8 +16,8 @@ const SLICES: usize = 560;
 /// With this many panels, a picture has no room for tables or text.
 const FULL: usize = 3;
 /// A block has room for its name if fewer than this many would fill the window.
-const MOST_NAMED_BLOCKS: i64 = 20;
-const MOST_BOARD_PLOTS: usize = 4;
+const MAX_NAMED_BLOCKS: i64 = 20;
+const MAX_BOARD_PLOTS: usize = 4;
 
 pub struct Picture {
     pub title: String,
@@ -86,7 +85,7 @@ impl Scene<'_> {
 
     fn panel(&self, heading: String, lanes: &[Lane], window: Span, predicted: bool) -> Lanes {
         let named = |block: Block| match block.name {
-            Some(name) if MOST_NAMED_BLOCKS * block.span.len() > window.len() => (block, self.run.trace.short(name)),
+            Some(name) if MAX_NAMED_BLOCKS * block.span.len() > window.len() => (block, self.run.trace.short(name)),
             _ => (block, String::new()),
         };
         let fill = |lane: &Lane| {
@@ -135,7 +134,7 @@ impl Scene<'_> {
 
     fn board_panels(&self) -> Vec<Panel> {
         let plots = plots::board(self.run.trace, self.example());
-        plots.into_iter().take(MOST_BOARD_PLOTS).map(Panel::Plot).collect()
+        plots.into_iter().take(MAX_BOARD_PLOTS).map(Panel::Plot).collect()
     }
 
     fn cured_close_up(&self, lanes: &[Lane], window: Span, example: Option<&Example>) -> Option<Lanes> {
@@ -190,7 +189,7 @@ impl Scene<'_> {
     fn is_of_totals(&self) -> bool {
         let run = self.run;
         let trace = self.run.trace;
-        let has_totals = run.sums.is_some()
+        let has_totals = run.summary.is_some()
             || trace.engine.is_some()
             || trace.has(Captured::LENGTHS_ONLY) && run.iterations.is_none();
         has_totals && trace.calls.is_empty() && trace.ops.is_empty() && trace.inferences.is_empty()

@@ -1,14 +1,13 @@
 //! Line plots: a board's readings, and the time of each iteration.
 
 use super::Class;
-use crate::base::stats::mean;
-use crate::base::{Duration, Span, words};
-use crate::causes::{Example, Gauge, Place};
+use crate::base::{Duration, Span, mean, words};
+use crate::causes::{Example, Gauge, MarkLane};
 use crate::diagnosis::json::Report;
 use crate::trace::{BoardSample, Trace};
 use std::ops::Range;
 
-const MOST_POINTS: usize = 600;
+const MAX_POINTS: usize = 600;
 /// The top of a plot lies this many times higher than its highest point.
 const HEADROOM: f64 = 1.06;
 
@@ -125,15 +124,15 @@ pub fn iterations(report: &Report) -> Option<Plot> {
     })
 }
 
-type Reading = fn(&BoardSample) -> Option<f64>;
+type SampleValue = fn(&BoardSample) -> Option<f64>;
 
 /// One plot of a board's readings.
-struct Chart {
+struct BoardChart {
     heading: &'static str,
     unit: &'static str,
     /// A finding on one of these is marked here.
     gauges: &'static [Gauge],
-    lines: &'static [(&'static str, Class, Reading)],
+    lines: &'static [(&'static str, Class, SampleValue)],
 }
 
 const GPU: Class = Class::Kernel;
@@ -141,8 +140,8 @@ const CPU: Class = Class::Heavy;
 const MEMORY: Class = Class::Host;
 
 /// The most telling first.
-const BOARD: [Chart; 5] = [
-    Chart {
+const BOARD: [BoardChart; 5] = [
+    BoardChart {
         heading: "Load",
         unit: "%",
         gauges: &[Gauge::GpuLoad, Gauge::CpuLoad],
@@ -151,7 +150,7 @@ const BOARD: [Chart; 5] = [
             ("busiest core", CPU, |sample| Gauge::CpuLoad.read(sample)),
         ],
     },
-    Chart {
+    BoardChart {
         heading: "Clocks",
         unit: " MHz",
         gauges: &[Gauge::GpuClock],
@@ -162,31 +161,31 @@ const BOARD: [Chart; 5] = [
             ("DLA (0 is off)", Class::Dla, |sample| sample.dla_mhz),
         ],
     },
-    Chart {
+    BoardChart {
         heading: "Hottest sensor",
         unit: " °C",
         gauges: &[Gauge::Heat],
         lines: &[("", Class::Heat, |sample| sample.celsius)],
     },
-    Chart { heading: "Power", unit: " W", gauges: &[], lines: &[("", Class::Launch, |sample| sample.watts)] },
-    Chart { heading: "Memory in use", unit: " MB", gauges: &[], lines: &[("", MEMORY, |sample| sample.ram_mb)] },
+    BoardChart { heading: "Power", unit: " W", gauges: &[], lines: &[("", Class::Launch, |sample| sample.watts)] },
+    BoardChart { heading: "Memory in use", unit: " MB", gauges: &[], lines: &[("", MEMORY, |sample| sample.ram_mb)] },
 ];
 
 /// A board's readings over time, with an example's marks. A reading that the log lacks has no plot.
 pub fn board(trace: &Trace, example: Option<&Example>) -> Vec<Plot> {
     let samples = &trace.board.samples;
     let (x, unit) = Scale::for_time(trace.board.extent().unwrap_or_default().len());
-    let series = |&(label, colour, reading): &(&str, Class, Reading)| {
+    let series = |&(label, colour, reading): &(&str, Class, SampleValue)| {
         let point = |group: &[BoardSample]| (group[0].time.seconds() / unit, mean(group.iter().filter_map(reading)));
-        let points: Vec<_> = samples.chunks(samples.len().div_ceil(MOST_POINTS).max(1)).map(point).collect();
+        let points: Vec<_> = samples.chunks(samples.len().div_ceil(MAX_POINTS).max(1)).map(point).collect();
         if points.iter().all(|(_, value)| value.is_none()) {
             return None;
         }
         Some(Series { label: label.to_owned(), colour, points })
     };
-    let plot = |chart: &Chart| {
+    let plot = |chart: &BoardChart| {
         let mut marks = example.into_iter().flat_map(Example::marks);
-        let mark = marks.find(|mark| chart.gauges.iter().any(|gauge| mark.place == Place::Board(*gauge)));
+        let mark = marks.find(|mark| chart.gauges.iter().any(|gauge| mark.place == MarkLane::Board(*gauge)));
         Plot {
             heading: chart.heading.into(),
             x,

@@ -13,8 +13,8 @@ impl Scene<'_> {
         let trace = self.run.trace;
         let graph = &self.run.graph;
         let ops = self.run.loads[rank.index()].ops_in(graph, window.widened(window.len()));
-        let leaders: BTreeSet<ThreadId> = ops.iter().filter_map(|op| graph.chains.thread_of(*op)).collect();
-        let threads = trace.threads.ids().filter(|thread| leaders.contains(&graph.chains.leader(*thread)));
+        let leaders: BTreeSet<ThreadId> = ops.iter().filter_map(|op| graph.host.thread_of(*op)).collect();
+        let threads = trace.threads.ids().filter(|thread| leaders.contains(&graph.host.leader(*thread)));
 
         let streams: BTreeSet<StreamId> = ops.iter().map(|op| trace.ops.stream[*op]).collect();
         let is_for_collectives = |stream: &StreamId| {

@@ -1,18 +1,17 @@
 //! A diagnosed run, and where each of its events lies as recorded and as predicted.
 
 use super::heat_map::HeatMap;
-use crate::base::{Column, Cover, Id, Ids, Instant, Span, ratio};
-use crate::causes::{Code, Place};
+use crate::base::{Column, Id, Ids, Instant, Span, SpanSet, ratio};
+use crate::causes::{Code, MarkLane};
 use crate::diagnosis::{Cure, Diagnosis, Means};
 use crate::inputs::Analysis;
-use crate::timeline::replay::{Plan, Schedule, StepCut};
-use crate::timeline::{Member, StepId};
+use crate::timeline::{CallCut, HostCallId, Member, MergedEdits, Schedule};
 use crate::trace::{OpId, RangeId, StreamId, ThreadId};
 
 enum Prediction<'a> {
-    Replayed(Box<Plan>, Schedule),
+    Replayed(Box<MergedEdits>, Schedule),
     /// This share of each of these stretches is cut out of the recording.
-    Cut(&'a Cover, f64),
+    Cut(&'a SpanSet, f64),
 }
 
 /// A diagnosed run, ready to be drawn.
@@ -35,7 +34,7 @@ impl<'a> Scene<'a> {
     pub fn new(run: &'a Analysis<'a>, diagnosis: &'a Diagnosis) -> Self {
         let prediction = diagnosis.cure.as_ref().and_then(|cure| match &cure.means {
             Means::Replay(fix) => {
-                let plan = Plan::new(&run.graph, &[fix]);
+                let plan = MergedEdits::new(&run.graph, &[fix]);
                 run.schedule_with(&plan).ok().map(|times| Prediction::Replayed(Box::new(plan), times))
             }
             Means::Shorten(stretches) => Some(Prediction::Cut(stretches, ratio(cure.saving, stretches.total()))),
@@ -50,7 +49,7 @@ impl<'a> Scene<'a> {
             reach.push(range.parent.map_or(range.span.end, |parent| reach[parent]));
         }
         let mut stalls = diagnosis.examples.iter().flatten().map(|example| example.stall.place);
-        let shows_copies_apart = stalls.any(|place| matches!(place, Place::Copies(_)));
+        let shows_copies_apart = stalls.any(|place| matches!(place, MarkLane::Copies(_)));
         Self { run, diagnosis, shows_copies_apart, prediction: None, reach }
     }
 
@@ -71,14 +70,14 @@ impl<'a> Scene<'a> {
 
     /// The fix of the finding that leads makes this kernel faster.
     pub fn is_at_fault(&self, op: OpId) -> bool {
-        matches!(&self.diagnosis.cure, Some(Cure { means: Means::Replay(fix), .. }) if fix.quickens(op))
+        matches!(&self.diagnosis.cure, Some(Cure { means: Means::Replay(fix), .. }) if fix.speeds_up(op))
     }
 
     /// What the view's fix takes from a step.
-    pub fn cuts(&self, step: StepId, predicted: bool) -> StepCut {
+    pub fn cuts(&self, call: HostCallId, predicted: bool) -> CallCut {
         match self.prediction(predicted) {
-            Some(Prediction::Replayed(plan, _)) => plan.cuts(step),
-            _ => StepCut::empty(),
+            Some(Prediction::Replayed(plan, _)) => plan.cuts(call),
+            _ => CallCut::empty(),
         }
     }
 
@@ -88,10 +87,10 @@ impl<'a> Scene<'a> {
         Span::new(moved(span.start), moved(span.end))
     }
 
-    pub fn step_span(&self, step: StepId, predicted: bool) -> Span {
+    pub fn call_span(&self, call: HostCallId, predicted: bool) -> Span {
         match self.prediction(predicted) {
-            Some(Prediction::Replayed(_, times)) => times.step(step),
-            _ => self.after_cut(self.run.graph.span(step), predicted),
+            Some(Prediction::Replayed(_, times)) => times.call(call),
+            _ => self.after_cut(self.run.graph.span(call), predicted),
         }
     }
 
@@ -123,19 +122,18 @@ impl<'a> Scene<'a> {
 
     /// A moment keeps its place between the calls around it.
     pub fn predicted_time(&self, thread: ThreadId, time: Instant) -> Instant {
-        let chains = &self.run.graph.chains;
-        let (Some(last), Some(Prediction::Replayed(_, times))) =
-            (chains.chain_of(thread).next_back(), &self.prediction)
+        let host = &self.run.graph.host;
+        let (Some(last), Some(Prediction::Replayed(_, times))) = (host.chain_of(thread).next_back(), &self.prediction)
         else {
             return self.after_cut(Span::at(time), true).start;
         };
-        let step = chains.during(thread, Span::at(time)).start().min(last);
-        let was = chains.steps.span[step];
-        let is = times.step(step);
-        let (was, is) = match chains.previous(step) {
+        let call = host.during(thread, Span::at(time)).start().min(last);
+        let was = host.calls.span[call];
+        let is = times.call(call);
+        let (was, is) = match host.previous(call) {
             _ if time > was.end => return is.end + (time - was.end),
             _ if time >= was.start => (was, is),
-            Some(previous) => (chains.gap(step), Span::new(times.step(previous).end, is.start)),
+            Some(previous) => (host.gap(call), Span::new(times.call(previous).end, is.start)),
             None => return is.start + (time - was.start),
         };
         is.start + is.len().scaled(ratio(time - was.start, was.len()))

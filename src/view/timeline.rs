@@ -3,19 +3,19 @@
 use super::details::Describer;
 use super::findable::{Findable, Index};
 use super::lanes::Lane;
-use super::packing::{Packer, Tables};
+use super::packing::{PackedTables, Packer};
 use super::{Block, Class, Scene};
 use crate::base::{Instant, Span};
 use crate::causes::Example;
 use rayon::prelude::*;
 use serde::Serialize;
 
-const MOST_LANES: usize = 48;
+const MAX_LANES: usize = 48;
 /// At about 30 bytes a block, the recorded and the predicted view take 3 MB each at most.
-const MOST_BLOCKS: usize = 100_000;
+const MAX_BLOCKS: usize = 100_000;
 /// When the rest is merged, these are kept in full: around each finding's example, and for the search.
-const MOST_EVIDENCE_BLOCKS: usize = 3_000;
-const MOST_FINDABLE_BLOCKS: usize = 10_000;
+const MAX_EVIDENCE_BLOCKS: usize = 3_000;
+const MAX_FINDABLE_BLOCKS: usize = 10_000;
 const ANCHORS: i64 = 500;
 
 /// Times are nanoseconds on the trace's clock.
@@ -34,9 +34,9 @@ pub struct Timeline {
     anchors: Vec<[i64; 2]>,
     is_merged: bool,
     /// One for each finding.
-    evidence: Vec<Option<Evidence>>,
+    evidence: Vec<Option<FindingView>>,
     #[serde(flatten)]
-    tables: Tables,
+    tables: PackedTables,
 }
 
 #[derive(Serialize)]
@@ -58,7 +58,7 @@ struct View {
 }
 
 #[derive(Serialize)]
-struct Evidence {
+struct FindingView {
     window: [i64; 2],
     /// Where that window starts in the prediction.
     predicted_start: Option<i64>,
@@ -93,15 +93,15 @@ impl Scene<'_> {
         let whole = self.run.run;
         let tracks = self.tracks_in(whole);
         // A step may bring a pause with it.
-        let events = tracks.iter().map(|(_, events)| events).sum::<usize>() + self.run.pauses.list.len();
+        let events = tracks.iter().map(|(_, events)| events).sum::<usize>() + self.run.gaps.list.len();
         let examples = || self.diagnosis.examples.iter().map(Option::as_ref);
         let marks = || examples().flatten().flat_map(Example::marks);
         let wanted: Vec<_> = marks().map(|mark| self.track_of(mark.place, mark.span)).collect();
-        let lanes = self.lanes(tracks, &wanted, MOST_LANES);
+        let lanes = self.lanes(tracks, &wanted, MAX_LANES);
         if lanes.is_empty() {
             return None;
         }
-        let budget = MOST_BLOCKS / views;
+        let budget = MAX_BLOCKS / views;
         let slices = if events > budget { Some((budget / (3 * lanes.len())).min(4000)) } else { None };
         let (recorded, predicted) = rayon::join(
             || self.fill(&lanes, whole, slices, false, views),
@@ -141,7 +141,7 @@ impl Scene<'_> {
             (self.with_details(lane, blocks, &close_ups, predicted, lanes.len() * views), findable)
         };
         let (blocks, findable) = lanes.par_iter().with_max_len(1).map(one).unzip();
-        Filled { span, blocks, index: Index::new(findable, MOST_FINDABLE_BLOCKS / views) }
+        Filled { span, blocks, index: Index::new(findable, MAX_FINDABLE_BLOCKS / views) }
     }
 
     /// As long as `window`, from where that starts in the prediction.
@@ -150,12 +150,12 @@ impl Scene<'_> {
         Some(Span::lasting(self.predicted_stretch(window, example)?.start, window.len()))
     }
 
-    fn evidence(&self, example: &Example, lanes: &[Lane]) -> Evidence {
+    fn evidence(&self, example: &Example, lanes: &[Lane]) -> FindingView {
         let window = self.close_up(Some(example));
         let marks = example.marks().filter_map(|mark| {
             Some((self.lane_of(mark, lanes)?, mark.span.start.nanos(), mark.span.end.nanos(), mark.label.clone()))
         });
-        Evidence {
+        FindingView {
             window: [window.start.nanos(), window.end.nanos()],
             predicted_start: self.predicted_window(window, example).map(|window| window.start.nanos()),
             marks: marks.collect(),
@@ -185,7 +185,7 @@ impl Scene<'_> {
         predicted: bool,
         lanes: usize,
     ) -> Vec<Block> {
-        let most = (MOST_EVIDENCE_BLOCKS / lanes).max(60);
+        let most = (MAX_EVIDENCE_BLOCKS / lanes).max(60);
         for &window in details {
             let mut detail = self.blocks(lane, window, None, predicted);
             if detail.len() > most {

@@ -1,16 +1,16 @@
 //! Copies take longer than the kernels, in an input that cannot show why.
 
 use crate::catalog::Software;
-use crate::causes::{Cause, Page, Phase, Tip, Traits, caveat, hints};
+use crate::causes::{Cause, CauseFlags, ManualPage, Recurrence, Tip, caveat, hints};
 
 pub const CAUSE: Cause = Cause {
     code: "copy-bound",
-    phase: Phase::Steady,
-    traits: Traits::SLOWS_COPIES,
+    phase: Recurrence::Steady,
+    flags: CauseFlags::SLOWS_COPIES,
     detect: |run| {
         hints::copy_bound_inference(run).or_else(|| hints::copy_bound(run)).or_else(|| hints::copies_in_log(run))
     },
-    page: Page {
+    page: ManualPage {
         title: "Copies take longer than the kernels",
         what: "The link between the host and the GPU is tens of times slower than the GPU's own memory. A program that \
                does little with each byte that it sends spends its time on the link, and faster kernels change little.",

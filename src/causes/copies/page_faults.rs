@@ -1,23 +1,23 @@
 //! Managed memory migrates on demand, inside kernels.
 
-use crate::base::{Duration, Span, Sum, millis, nanos, words};
+use crate::base::{CountAndTime, Duration, Span, millis, nanos, words};
 use crate::catalog::Software;
 use crate::causes::{
-    Cause, Confidence, Detect, Evidence, Mark, Page, Phase, Price, Rates, Tip, Traits, Wording, detect, hints,
-    is_worth_a_replay, streams,
+    Cause, CauseFlags, Confidence, Detect, Evidence, ManualPage, Mark, Price, Rates, Recurrence, Tip, Wording, detect,
+    hints, is_worth_a_replay, streams,
 };
 use crate::inputs::Analysis;
-use crate::locate::{Site, Sites};
-use crate::timeline::replay::{Edit, Fix};
+use crate::locate::{BlamedSpan, BlamedSpans};
+use crate::timeline::{Edit, Fix};
 use crate::trace::{GpuId, OpId, OpKind};
 use std::collections::BTreeMap;
 
 pub const CAUSE: Cause = Cause {
     code: "page-faults",
-    phase: Phase::Steady,
-    traits: Traits::SLOWS_ALL_WORK,
+    phase: Recurrence::Steady,
+    flags: CauseFlags::SLOWS_ALL_WORK,
     detect: |run| detect::<PageFaults>(run).or_else(|| hints::migrations(run)),
-    page: Page {
+    page: ManualPage {
         title: "Your kernels wait for managed memory to migrate",
         what: "Managed memory moves to whoever touches it, a few pages at a time. A kernel that reads what the host \
                has just written stops at each page fault, and so looks slow though it is not.",
@@ -46,7 +46,7 @@ const FAULT_HANDLING: Duration = millis(1);
 struct Faulting {
     kernel: OpId,
     /// Those migrations, and the time that they took themselves.
-    migrations: Sum,
+    migrations: CountAndTime,
     bytes: u64,
     /// With the handling of their faults.
     waited: Duration,
@@ -64,7 +64,7 @@ impl Detect for PageFaults {
             return None;
         }
         let mut by_gpu: BTreeMap<GpuId, Vec<OpId>> = BTreeMap::new();
-        for &op in run.graph.chains.ops_by_start.iter().filter(|op| ops.kind[**op] == OpKind::Migration) {
+        for &op in run.graph.host.ops_by_start.iter().filter(|op| ops.kind[**op] == OpKind::Migration) {
             by_gpu.entry(trace.op_stream(op).gpu).or_default().push(op);
         }
         let in_loop = ops.ids().filter(|op| ops.kind[*op].computes() && ops.span[*op].end > run.phases.window.start);
@@ -94,16 +94,16 @@ impl Evidence for PageFaults {
         Confidence::Medium
     }
 
-    fn sites(&self, run: &Analysis) -> Sites {
-        self.kernels.iter().filter_map(|one| Site::launch_of(run, one.kernel, one.waited)).collect()
+    fn blamed(&self, run: &Analysis) -> BlamedSpans {
+        self.kernels.iter().filter_map(|one| BlamedSpan::launch_of(run, one.kernel, one.waited)).collect()
     }
 
     fn wording(&self, run: &Analysis) -> Wording {
         let trace = run.trace;
         let kernels = &self.kernels;
         let mut wording = Wording::default();
-        let running: Sum = kernels.iter().map(|one| trace.ops.span[one.kernel].len()).collect();
-        let waited = Sum {
+        let running: CountAndTime = kernels.iter().map(|one| trace.ops.span[one.kernel].len()).collect();
+        let waited = CountAndTime {
             count: kernels.iter().map(|one| one.migrations.count).sum(),
             time: kernels.iter().map(|one| one.waited).sum(),
         };

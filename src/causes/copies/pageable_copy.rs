@@ -1,22 +1,22 @@
 //! Copies go through pageable memory.
 
-use crate::base::{Duration, Sum, words};
+use crate::base::{CountAndTime, Duration, words};
 use crate::catalog::{CallKind, Software};
 use crate::causes::{
-    Cause, Confidence, Detect, Evidence, Instance, Instances, Mark, Page, Phase, Price, Rates, Tip, Traits, When,
-    Wording, capital, caveat, detect, hints, is_staged, is_worth_a_replay, steady_transfers, streams,
+    Cause, CauseFlags, Confidence, Detect, Evidence, Instance, Instances, ManualPage, Mark, Price, Rates, Recurrence,
+    Tip, When, Wording, capital, caveat, detect, hints, is_staged, is_worth_a_replay, steady_transfers, streams,
 };
 use crate::inputs::Analysis;
-use crate::locate::Sites;
-use crate::timeline::replay::{Edit, Fix, LagCut, StepCut};
+use crate::locate::BlamedSpans;
+use crate::timeline::{CallCut, Edit, Fix, LagCut};
 use crate::trace::{OpId, OpKind};
 
 pub const CAUSE: Cause = Cause {
     code: "pageable-copy",
-    phase: Phase::Steady,
-    traits: Traits::SLOWS_COPIES,
+    phase: Recurrence::Steady,
+    flags: CauseFlags::SLOWS_COPIES,
     detect: |run| detect::<PageableCopy>(run).or_else(|| hints::pageable_copies(run)),
-    page: Page {
+    page: ManualPage {
         title: "Your copies go through pageable memory",
         what: "The GPU can only reach pinned host memory. A copy from malloc or a std::vector is staged through a pinned \
                buffer by the CPU: it is several times slower, and even an Async call blocks until that is done.",
@@ -49,7 +49,7 @@ struct PageableCopy {
     copies: Vec<OpId>,
     /// The calls that made them, where those were recorded.
     calls: Instances,
-    moved: Sum,
+    moved: CountAndTime,
     pinned: Rates,
 }
 
@@ -59,9 +59,9 @@ impl Detect for PageableCopy {
         let graph = &run.graph;
         let copies: Vec<OpId> = steady_transfers(run).filter(|op| is_staged(trace, *op)).collect();
         let gpu = &trace.platform.gpus[trace.op_stream(*copies.first()?).gpu];
-        let launchers = copies.iter().filter_map(|op| graph.chains.launcher[*op]);
-        let calls: Instances = launchers.map(|step| Instance::in_call(run, step, graph.span(step).len())).collect();
-        let moved: Sum = copies.iter().map(|op| trace.ops.span[*op].len()).collect();
+        let launchers = copies.iter().filter_map(|op| graph.host.launcher[*op]);
+        let calls: Instances = launchers.map(|call| Instance::in_call(run, call, graph.span(call).len())).collect();
+        let moved: CountAndTime = copies.iter().map(|op| trace.ops.span[*op].len()).collect();
         if !is_worth_a_replay(run, moved.time.max(calls.total.time)) {
             return None;
         }
@@ -89,19 +89,19 @@ impl Evidence for PageableCopy {
         let mut returning = Vec::new();
         let mut awaited = Vec::new();
         for &op in &self.copies {
-            let Some(step) = graph.chains.launcher[op] else { continue };
+            let Some(call) = graph.host.launcher[op] else { continue };
             // A blocking download is waited for because its result is needed.
-            if trace.ops.kind[op] == OpKind::Upload || graph.kind(step) == CallKind::CopyAsync {
-                returning.push(step);
+            if trace.ops.kind[op] == OpKind::Upload || graph.kind(call) == CallKind::CopyAsync {
+                returning.push(call);
             } else {
-                awaited.push(step);
+                awaited.push(call);
             }
         }
         Price::Replay(Fix::new([
             Edit::Work(work),
             Edit::Lags(LagCut::Excess, self.copies.clone()),
-            Edit::Steps(StepCut::WAITS, returning),
-            Edit::Steps(StepCut::BRISK, awaited),
+            Edit::Calls(CallCut::WAITS, returning),
+            Edit::Calls(CallCut::CAP_AT_LAUNCH_COST, awaited),
         ]))
     }
 
@@ -109,8 +109,8 @@ impl Evidence for PageableCopy {
         Confidence::recorded_if(self.pinned.is_measured)
     }
 
-    fn sites(&self, run: &Analysis) -> Sites {
-        self.calls.call_sites(run).collect()
+    fn blamed(&self, run: &Analysis) -> BlamedSpans {
+        self.calls.blame_calls(run).collect()
     }
 
     fn wording(&self, run: &Analysis) -> Wording {
@@ -133,12 +133,12 @@ impl Evidence for PageableCopy {
         if !calls.list.is_empty() {
             let who = capital(&calls.who(trace));
             let time = words::time(calls.total.time);
-            wording.say(format!("{who} sat in {} for {time} meanwhile.", calls.calls(trace)));
+            wording.say(format!("{who} sat in {} for {time} meanwhile.", calls.call_names(trace)));
         }
         wording.fact("pageable copies", streams(trace, copies), *moved);
         calls.tabulate(trace, &mut wording, |call| format!("blocked in {call}"));
         let typical =
-            calls.typical().and_then(|call| run.graph.chains.first_op(call.step)).unwrap_or(copies[copies.len() / 2]);
+            calls.typical().and_then(|call| run.graph.host.first_op(call.call)).unwrap_or(copies[copies.len() / 2]);
         let label = format!("pageable copy of {}", words::bytes(trace.op_shape(typical).bytes));
         wording.show(Mark::of_op(trace.ops.get(typical), &label), None);
         wording

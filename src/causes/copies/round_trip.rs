@@ -1,24 +1,23 @@
 //! Data goes to the host and comes straight back.
 
-use crate::base::{Duration, Id, Ids, Span, Sum, nanos, words};
+use crate::base::{CountAndTime, Duration, Id, Ids, Span, nanos, words};
 use crate::catalog::Software;
 use crate::causes::{
-    Cause, Code, Confidence, Detect, Evidence, LARGE_BYTES, Mark, Page, Phase, Price, Tip, Traits, Wording, detect,
-    is_worth_a_replay, steady_transfers, streams, threads,
+    Cause, CauseFlags, Code, Confidence, Detect, Evidence, LARGE_BYTES, ManualPage, Mark, Price, Recurrence, Tip,
+    Wording, detect, is_worth_a_replay, steady_transfers, streams, threads,
 };
 use crate::inputs::Analysis;
-use crate::locate::{Site, Sites};
-use crate::timeline::replay::{Edit, Fix, LagCut, StepCut};
-use crate::timeline::{CLOCK_SLACK, StepId};
+use crate::locate::{BlamedSpan, BlamedSpans};
+use crate::timeline::{CLOCK_SLACK, CallCut, Edit, Fix, HostCallId, LagCut};
 use crate::trace::{OpId, OpKind};
 use rustc_hash::FxHashMap;
 
 pub const CAUSE: Cause = Cause {
     code: "round-trip",
-    phase: Phase::Steady,
-    traits: Traits::SLOWS_COPIES.union(Traits::NEEDLESS_BYTES),
+    phase: Recurrence::Steady,
+    flags: CauseFlags::SLOWS_COPIES.union(CauseFlags::NEEDLESS_BYTES),
     detect: detect::<RoundTrip>,
-    page: Page {
+    page: ManualPage {
         title: "Data seems to go to the host and straight back",
         what: "One stage returns a host array, such as NumPy's, and the next uploads it again. Both copies, the wait \
                for them and the host's own copying are for nothing, and often cost far more than the kernels.",
@@ -34,7 +33,7 @@ pub const CAUSE: Cause = Cause {
     },
 };
 
-const FEWEST_TRIPS: usize = 3;
+const MIN_TRIPS: usize = 3;
 /// A framework allocates, fills and frees host arrays at no less than one byte for each nanosecond.
 const HOST_NANOS_PER_BYTE: i64 = 1;
 /// How many steps before and after a trip may belong to it.
@@ -45,7 +44,7 @@ struct Trip {
     down: OpId,
     up: OpId,
     /// The steps that made the two.
-    steps: [StepId; 2],
+    calls: [HostCallId; 2],
 }
 
 struct RoundTrip {
@@ -60,7 +59,7 @@ impl Detect for RoundTrip {
         let ops = &run.trace.ops;
         let trips = trips(run);
         let time = trips.iter().map(|trip| trip.span(run).len()).sum();
-        if trips.len() < FEWEST_TRIPS || !is_worth_a_replay(run, time) {
+        if trips.len() < MIN_TRIPS || !is_worth_a_replay(run, time) {
             return None;
         }
         let bytes = trips.iter().map(|trip| trace.op_shape(trip.up).bytes).max()?;
@@ -73,27 +72,27 @@ impl Detect for RoundTrip {
 impl Evidence for RoundTrip {
     fn price(&self, run: &Analysis) -> Price {
         let graph = &run.graph;
-        let chains = &run.graph.chains;
+        let host = &run.graph.host;
         let mut gone = Vec::new();
         let mut prompt = Vec::new();
         for trip in &self.trips {
-            let [down, up] = trip.steps;
-            let is_kernel = |step: &StepId| graph.kind(*step).launches_kernels();
-            let first = chains.earlier(down).take(NEARBY).take_while(|step| !is_kernel(step)).last().unwrap_or(down);
-            let next_kernel = chains.later(up).take(NEARBY).find(is_kernel).unwrap_or(up);
-            let waits = Ids::between(down, next_kernel).filter(|step| graph.kind(*step).is_sync());
-            gone.extend(waits.chain(trip.steps));
+            let [down, up] = trip.calls;
+            let is_kernel = |call: &HostCallId| graph.kind(*call).launches_kernels();
+            let first = host.earlier(down).take(NEARBY).take_while(|call| !is_kernel(call)).last().unwrap_or(down);
+            let next_kernel = host.later(up).take(NEARBY).find(is_kernel).unwrap_or(up);
+            let waits = Ids::between(down, next_kernel).filter(|call| graph.kind(*call).is_sync());
+            gone.extend(waits.chain(trip.calls));
             // Time between a result and a new frame is the program's own, but for what a framework needs to stage them.
             let staging = nanos((run.trace.op_shape(trip.up).bytes as i64).saturating_mul(HOST_NANOS_PER_BYTE));
-            let is_staging = |step: StepId| run.trace.platform.may_be_python() && chains.gap(step).len() <= staging;
-            let is_between = |step: StepId| !self.may_be_frames && down < step && step <= up;
+            let is_staging = |call: HostCallId| run.trace.platform.may_be_python() && host.gap(call).len() <= staging;
+            let is_between = |call: HostCallId| !self.may_be_frames && down < call && call <= up;
             prompt.extend(
-                Ids::between(first, next_kernel.following()).filter(|step| is_between(*step) || is_staging(*step)),
+                Ids::between(first, next_kernel.following()).filter(|call| is_between(*call) || is_staging(*call)),
             );
         }
         Price::Replay(Fix::new([
-            Edit::Steps(StepCut::OWN | StepCut::WAITS, gone),
-            Edit::Steps(StepCut::CPU, prompt),
+            Edit::Calls(CallCut::SELF_TIME | CallCut::WAITS, gone),
+            Edit::Calls(CallCut::CPU, prompt),
             Edit::Work(self.copies().map(|op| (op, Duration::ZERO)).collect()),
             Edit::Lags(LagCut::All, self.copies().collect()),
         ]))
@@ -107,8 +106,8 @@ impl Evidence for RoundTrip {
         if self.may_be_frames { &[Code::PageableCopy, Code::SerialCopy] } else { &[] }
     }
 
-    fn sites(&self, run: &Analysis) -> Sites {
-        self.copies().filter_map(|op| Site::launch_of(run, op, run.trace.ops.span[op].len())).collect()
+    fn blamed(&self, run: &Analysis) -> BlamedSpans {
+        self.copies().filter_map(|op| BlamedSpan::launch_of(run, op, run.trace.ops.span[op].len())).collect()
     }
 
     fn wording(&self, run: &Analysis) -> Wording {
@@ -117,7 +116,7 @@ impl Evidence for RoundTrip {
         let mut wording = Wording::default();
         let copies: Vec<OpId> = self.copies().collect();
         let bytes: u64 = trace.bytes_of(self.copies());
-        let moving: Sum = copies.iter().map(|op| trace.ops.span[*op].len()).collect();
+        let moving: CountAndTime = copies.iter().map(|op| trace.ops.span[*op].len()).collect();
         wording.say(format!(
             "{}, a download of about {} was followed by an upload of the same size, with no kernel between. The \
              copies took {} at {}.",
@@ -133,7 +132,7 @@ impl Evidence for RoundTrip {
         });
         wording.fact("down and up again", streams(trace, &copies), moving);
         let between = |trip: &Trip| trace.ops.span[trip.up].start - trace.ops.span[trip.down].end;
-        let who = threads(trace, trips.iter().map(|trip| run.graph.chains.caller(trip.steps[1])));
+        let who = threads(trace, trips.iter().map(|trip| run.graph.host.caller(trip.calls[1])));
         wording.fact("on the host between the two", who, trips.iter().map(between).collect());
         let middle = &trips[trips.len() / 2..];
         if let Some(trip) = middle.iter().rev().max_by_key(|trip| trace.op_shape(trip.up).bytes) {
@@ -193,24 +192,24 @@ fn trips(run: &Analysis) -> Vec<Trip> {
     let trace = run.trace;
     let graph = &run.graph;
     let large = steady_transfers(run).filter(|op| trace.op_shape(*op).bytes >= LARGE_BYTES);
-    let mut copies: Vec<(StepId, OpId)> = large.filter_map(|op| Some((graph.chains.launcher[op]?, op))).collect();
+    let mut copies: Vec<(HostCallId, OpId)> = large.filter_map(|op| Some((graph.host.launcher[op]?, op))).collect();
     copies.sort_unstable();
-    let has_no_kernel = |(from, _): &(StepId, OpId), (to, _): &(StepId, OpId)| {
-        let mut launched = Ids::between(*from, *to).filter_map(|step| graph.chains.first_op(step));
+    let has_no_kernel = |(from, _): &(HostCallId, OpId), (to, _): &(HostCallId, OpId)| {
+        let mut launched = Ids::between(*from, *to).filter_map(|call| graph.host.first_op(call));
         graph.thread(*from) == graph.thread(*to) && !launched.any(|op| trace.ops.kind[op].computes())
     };
     let mut trips = Vec::new();
     for stretch in copies.chunk_by(has_no_kernel) {
-        let mut on_host: FxHashMap<u64, Vec<(StepId, OpId)>> = FxHashMap::default();
-        for &(step, op) in stretch {
+        let mut on_host: FxHashMap<u64, Vec<(HostCallId, OpId)>> = FxHashMap::default();
+        for &(call, op) in stretch {
             let alike = on_host.entry(trace.op_shape(op).bytes).or_default();
             // An upload that is queued before the download has ended cannot hold its data.
             let had_arrived =
-                |(_, down): &mut (StepId, OpId)| trace.ops.span[*down].end <= graph.span(step).start + CLOCK_SLACK;
+                |(_, down): &mut (HostCallId, OpId)| trace.ops.span[*down].end <= graph.span(call).start + CLOCK_SLACK;
             if trace.ops.kind[op] == OpKind::Download {
-                alike.push((step, op));
+                alike.push((call, op));
             } else if let Some((from, down)) = alike.pop_if(had_arrived) {
-                trips.push(Trip { down, up: op, steps: [from, step] });
+                trips.push(Trip { down, up: op, calls: [from, call] });
             }
         }
     }

@@ -1,22 +1,22 @@
 //! Copies and kernels take turns where they could overlap.
 
-use crate::base::{Cover, Duration, Sum, ratio, words};
+use crate::base::{CountAndTime, Duration, SpanSet, ratio, words};
 use crate::catalog::Software;
 use crate::causes::{
-    Cause, Confidence, Detect, Evidence, LARGE_BYTES, Mark, Page, Phase, Price, Tip, Traits, Wording, caveat, detect,
-    is_worth_a_replay, steady_transfers, streams,
+    Cause, CauseFlags, Confidence, Detect, Evidence, LARGE_BYTES, ManualPage, Mark, Price, Recurrence, Tip, Wording,
+    caveat, detect, is_worth_a_replay, steady_transfers, streams,
 };
 use crate::inputs::Analysis;
-use crate::locate::{Site, Sites};
-use crate::timeline::replay::{Destination, Edit, Fix, LagCut, StepCut};
+use crate::locate::{BlamedSpan, BlamedSpans};
+use crate::timeline::{CallCut, Edit, Fix, LagCut, TargetStream};
 use crate::trace::{OpId, OpKind};
 
 pub const CAUSE: Cause = Cause {
     code: "serial-copy",
-    phase: Phase::Steady,
-    traits: Traits::SLOWS_COPIES,
+    phase: Recurrence::Steady,
+    flags: CauseFlags::SLOWS_COPIES,
     detect: detect::<SerialCopy>,
-    page: Page {
+    page: ManualPage {
         title: "Your copies and kernels take turns",
         what: "A GPU has copy engines that work beside its kernels, but only for copies on another stream. On the \
                compute stream, or behind a sync, each upload or download leaves the kernels waiting. The GPU looks \
@@ -46,7 +46,7 @@ pub const CAUSE: Cause = Cause {
 };
 
 /// Fewer are no loop, and have no next iteration to overlap with.
-const FEWEST_COPIES: usize = 3;
+const MIN_COPIES: usize = 3;
 /// The advice is for both directions if the lesser takes this share of the greater's time.
 const BOTH_WAYS: f64 = 0.25;
 
@@ -63,10 +63,10 @@ impl Detect for SerialCopy {
         let ops = &run.trace.ops;
         let is_pinned = |op: &OpId| {
             let shape = trace.op_shape(*op);
-            !shape.pageable && shape.bytes >= LARGE_BYTES && run.graph.chains.launcher[*op].is_some()
+            !shape.pageable && shape.bytes >= LARGE_BYTES && run.graph.host.launcher[*op].is_some()
         };
         let mut copies: Vec<OpId> = steady_transfers(run).filter(is_pinned).collect();
-        let copying: Cover = copies.iter().map(|op| ops.span[*op]).collect();
+        let copying: SpanSet = copies.iter().map(|op| ops.span[*op]).collect();
         if !is_worth_a_replay(run, copying.total()) {
             return None;
         }
@@ -74,7 +74,7 @@ impl Detect for SerialCopy {
         let kernels_alone = computing.total() - computing.shared_with(&copying);
         copies.retain(|op| 2 * computing.within(ops.span[*op]) < ops.span[*op].len());
         let alone: Duration = copies.iter().map(|op| ops.span[*op].len()).sum();
-        if copies.len() >= FEWEST_COPIES && is_worth_a_replay(run, alone.min(kernels_alone)) {
+        if copies.len() >= MIN_COPIES && is_worth_a_replay(run, alone.min(kernels_alone)) {
             Some(Self { copies, kernels_alone })
         } else {
             None
@@ -92,12 +92,12 @@ impl Evidence for SerialCopy {
         let mut returning = Vec::new();
         let mut hidden = Vec::new();
         for &op in &self.copies {
-            let blocking = graph.chains.launcher[op].filter(|step| graph.links.blocks_on_itself(*step));
+            let blocking = graph.host.launcher[op].filter(|call| graph.links.blocks_on_itself(*call));
             if ops.kind[op] == OpKind::Upload {
-                moves.push((op, Destination::NewStream(0)));
+                moves.push((op, TargetStream::NewStream(0)));
                 returning.extend(blocking);
             } else if blocking.is_none() {
-                moves.push((op, Destination::NewStream(1)));
+                moves.push((op, TargetStream::NewStream(1)));
             } else {
                 // The call is also the host's wait for the kernels, which is no part of this cause and stays.
                 hidden.push((op, ops.span[op].len().scaled(showing)));
@@ -105,7 +105,7 @@ impl Evidence for SerialCopy {
         }
         Price::Replay(Fix::new([
             Edit::Move(moves),
-            Edit::Steps(StepCut::WAITS, returning),
+            Edit::Calls(CallCut::WAITS, returning),
             Edit::Work(hidden),
             Edit::Lags(LagCut::Excess, self.copies.clone()),
         ]))
@@ -115,8 +115,8 @@ impl Evidence for SerialCopy {
         Confidence::High
     }
 
-    fn sites(&self, run: &Analysis) -> Sites {
-        self.copies.iter().filter_map(|op| Site::launch_of(run, *op, run.trace.ops.span[*op].len())).collect()
+    fn blamed(&self, run: &Analysis) -> BlamedSpans {
+        self.copies.iter().filter_map(|op| BlamedSpan::launch_of(run, *op, run.trace.ops.span[*op].len())).collect()
     }
 
     fn wording(&self, run: &Analysis) -> Wording {
@@ -125,7 +125,7 @@ impl Evidence for SerialCopy {
         let mut clauses = Vec::new();
         for (kind, noun) in [(OpKind::Upload, "upload"), (OpKind::Download, "download")] {
             let copies: Vec<OpId> = self.of_kind(run, kind).collect();
-            let sum: Sum = self.sum(run, kind);
+            let sum: CountAndTime = self.sum(run, kind);
             if sum.count == 0 {
                 continue;
             }
@@ -225,7 +225,7 @@ impl SerialCopy {
         self.copies.iter().copied().filter(move |op| run.trace.ops.kind[*op] == kind)
     }
 
-    fn sum(&self, run: &Analysis, kind: OpKind) -> Sum {
+    fn sum(&self, run: &Analysis, kind: OpKind) -> CountAndTime {
         self.of_kind(run, kind).map(|op| run.trace.ops.span[op].len()).collect()
     }
 }

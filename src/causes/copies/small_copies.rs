@@ -1,24 +1,22 @@
 //! Many small transfers, where one would do.
 
-use crate::base::stats::median;
-use crate::base::{Duration, Id, Ids, Span, Sum, nanos, words};
+use crate::base::{CountAndTime, Duration, Id, Ids, Span, median, nanos, words};
 use crate::catalog::{CallKind, Software};
 use crate::causes::{
-    Cause, Confidence, Detect, Evidence, Instance, Instances, Mark, Page, Phase, Price, Tip, Traits, Wording, capital,
-    detect, hints, how_often, is_scalar_read_back, is_worth_a_replay, steady_transfers,
+    Cause, CauseFlags, Confidence, Detect, Evidence, Instance, Instances, ManualPage, Mark, Price, Recurrence, Tip,
+    Wording, capital, detect, hints, how_often, is_scalar_read_back, is_worth_a_replay, steady_transfers,
 };
 use crate::inputs::Analysis;
-use crate::locate::{Site, Sites};
-use crate::timeline::StepId;
-use crate::timeline::replay::{Edit, Fix, LagCut, StepCut};
+use crate::locate::{BlamedSpan, BlamedSpans};
+use crate::timeline::{CallCut, Edit, Fix, HostCallId, LagCut};
 use crate::trace::{OpId, OpKind};
 
 pub const CAUSE: Cause = Cause {
     code: "small-copies",
-    phase: Phase::Steady,
-    traits: Traits::SLOWS_COPIES.union(Traits::TRACING_ADDS),
+    phase: Recurrence::Steady,
+    flags: CauseFlags::SLOWS_COPIES.union(CauseFlags::TRACING_ADDS),
     detect: |run| detect::<SmallCopies>(run).or_else(|| hints::small_copies(run)),
-    page: Page {
+    page: ManualPage {
         title: "Many small copies, where one would do",
         what: "A copy costs the host ten microseconds or more whatever its size, and often a sync. In that time the \
                link could move hundreds of kilobytes. Samples, rows or boxes that go one by one spend nearly all their \
@@ -36,15 +34,15 @@ pub const CAUSE: Cause = Cause {
 
 /// At this size the link's time is about that of the call.
 const SMALL_BYTES: u64 = 256 << 10;
-const FEWEST_IN_A_ROW: usize = 8;
+const MIN_IN_A_ROW: usize = 8;
 /// A kernel or two may cut out or convert each piece.
-const MOST_KERNELS_BETWEEN: usize = 2;
+const MAX_KERNELS_BETWEEN: usize = 2;
 /// The one copy that is left is taken to come from pageable memory, at this many bytes for each nanosecond.
 const GATHERED_RATE: u64 = 10;
 const EXAMPLE_COPIES: usize = 12;
 
 /// A copy, and the step that made it.
-type Piece = (StepId, OpId);
+type Piece = (HostCallId, OpId);
 
 struct SmallCopies {
     rows: Vec<Vec<Piece>>,
@@ -55,11 +53,11 @@ struct SmallCopies {
 impl Detect for SmallCopies {
     fn detect(run: &Analysis) -> Option<Self> {
         let trace = run.trace;
-        let chains = &run.graph.chains;
+        let host = &run.graph.host;
         let small = steady_transfers(run).filter(|op| trace.op_shape(*op).bytes <= SMALL_BYTES);
-        let mut pieces: Vec<Piece> = small.filter_map(|op| Some((chains.launcher[op]?, op))).collect();
-        pieces.sort_unstable_by_key(|(step, op)| (trace.ops.kind[*op], *step));
-        let rows = pieces.chunk_by(|a, b| are_in_a_row(run, *a, *b)).filter(|row| row.len() >= FEWEST_IN_A_ROW);
+        let mut pieces: Vec<Piece> = small.filter_map(|op| Some((host.launcher[op]?, op))).collect();
+        pieces.sort_unstable_by_key(|(call, op)| (trace.ops.kind[*op], *call));
+        let rows = pieces.chunk_by(|a, b| are_in_a_row(run, *a, *b)).filter(|row| row.len() >= MIN_IN_A_ROW);
         let rows: Vec<Vec<Piece>> = rows.map(<[Piece]>::to_vec).collect();
         let time = rows.iter().map(|row| span_of(run, row).len()).sum();
         if is_worth_a_replay(run, time) { Some(Self { rows, time }) } else { None }
@@ -75,14 +73,14 @@ impl Evidence for SmallCopies {
         for row in &self.rows {
             let first = row[0].0;
             let last = row[row.len() - 1].0;
-            gone.extend(Ids::between(first, last).filter(|step| graph.kind(*step) != CallKind::Launch));
+            gone.extend(Ids::between(first, last).filter(|call| graph.kind(*call) != CallKind::Launch));
             let after_first = Ids::between(first.following(), last.following());
-            prompt.extend(after_first.filter(|step| graph.kind(*step) != CallKind::Launch));
+            prompt.extend(after_first.filter(|call| graph.kind(*call) != CallKind::Launch));
         }
         let gathered = |op: OpId| (op, nanos((run.trace.op_shape(op).bytes / GATHERED_RATE) as i64));
         Price::Replay(Fix::new([
-            Edit::Steps(StepCut::OWN | StepCut::WAITS, gone),
-            Edit::Steps(StepCut::CPU, prompt),
+            Edit::Calls(CallCut::SELF_TIME | CallCut::WAITS, gone),
+            Edit::Calls(CallCut::CPU, prompt),
             Edit::Work(self.copies().map(gathered).collect()),
             Edit::Lags(LagCut::All, self.copies().collect()),
         ]))
@@ -92,11 +90,11 @@ impl Evidence for SmallCopies {
         Confidence::High
     }
 
-    fn sites(&self, run: &Analysis) -> Sites {
+    fn blamed(&self, run: &Analysis) -> BlamedSpans {
         // A call's own stack also stands for the code that led up to it.
-        let piece = |step: StepId| {
-            let span = run.graph.chains.gap(step).hull(run.graph.span(step));
-            Site { span, ..Site::call(run, step, span.len()) }
+        let piece = |call: HostCallId| {
+            let span = run.graph.host.gap(call).hull(run.graph.span(call));
+            BlamedSpan { span, ..BlamedSpan::call(run, call, span.len()) }
         };
         self.rows
             .iter()
@@ -108,7 +106,7 @@ impl Evidence for SmallCopies {
     fn wording(&self, run: &Analysis) -> Wording {
         let trace = run.trace;
         let mut wording = Wording::default();
-        let in_call = |(step, _): &Piece| Instance::in_call(run, *step, run.graph.own(*step));
+        let in_call = |(call_id, _): &Piece| Instance::in_call(run, *call_id, run.graph.self_time(*call_id));
         let calls: Instances = self.rows.iter().flatten().map(in_call).collect();
         let bytes = trace.bytes_of(self.copies());
         let count = calls.total.count;
@@ -128,13 +126,13 @@ impl Evidence for SmallCopies {
                 words::number(scalars)
             ));
         }
-        wording.fact("small copies in a row", calls.who(trace), Sum { count, time: self.time });
+        wording.fact("small copies in a row", calls.who(trace), CountAndTime { count, time: self.time });
         calls.tabulate(trace, &mut wording, |call| format!("of that, in {call}"));
         let row = &self.rows[self.rows.len() / 2];
         let few = &row[row.len().saturating_sub(EXAMPLE_COPIES)..];
         let label = format!("{} of {}", words::count(few.len(), "copy"), words::bytes(trace.op_shape(few[0].1).bytes));
-        let calling = Span::new(run.graph.own_span(few[0].0).start, run.graph.span(few[few.len() - 1].0).end);
-        wording.show(Mark::on_thread(run.graph.chains.caller(few[0].0), calling, &label), None);
+        let calling = Span::new(run.graph.self_span(few[0].0).start, run.graph.span(few[few.len() - 1].0).end);
+        wording.show(Mark::on_thread(run.graph.host.caller(few[0].0), calling, &label), None);
         wording
     }
 
@@ -175,7 +173,7 @@ impl SmallCopies {
 
 /// From the start of the first copy until the last one and its call are over.
 fn span_of(run: &Analysis, row: &[Piece]) -> Span {
-    let [first, last] = [row[0], row[row.len() - 1]].map(|(step, op)| (run.graph.span(step), run.trace.ops.span[op]));
+    let [first, last] = [row[0], row[row.len() - 1]].map(|(call, op)| (run.graph.span(call), run.trace.ops.span[op]));
     Span::new(first.0.start.max(first.1.start), last.0.end.max(last.1.end))
 }
 
@@ -184,18 +182,17 @@ fn are_in_a_row(run: &Analysis, (from, first): Piece, (to, second): Piece) -> bo
     let graph = &run.graph;
     let ops = &run.trace.ops;
     let between = Ids::between(from.following(), to);
-    let launched = graph.chains.launched_by(&between);
-    if ops.kind[first] != ops.kind[second] || graph.thread(from) != graph.thread(to) || launched > MOST_KERNELS_BETWEEN
-    {
+    let launched = graph.host.launched_by(&between);
+    if ops.kind[first] != ops.kind[second] || graph.thread(from) != graph.thread(to) || launched > MAX_KERNELS_BETWEEN {
         return false;
     }
     // With kernels between them, they may be the turns of the loop itself.
-    let number = |step: StepId| run.iterations.as_ref().map(|found| found.number_at(graph.span(step).start));
-    let is_brief = |op: OpId| ops.kind[op].computes() && ops.span[op].len() <= graph.pace.short_lag;
+    let number = |call: HostCallId| run.iterations.as_ref().map(|found| found.number_at(graph.span(call).start));
+    let is_brief = |op: OpId| ops.kind[op].computes() && ops.span[op].len() <= graph.latency.short_lag;
     let is_one_job = launched == 0
         || number(from).is_some()
             && number(from) == number(to)
-            && between.filter_map(|step| graph.chains.first_op(step)).all(is_brief);
-    let is_prompt = |step: StepId| graph.chains.gap(step).len() <= graph.pace.dispatch_gap;
+            && between.filter_map(|call| graph.host.first_op(call)).all(is_brief);
+    let is_prompt = |call: HostCallId| graph.host.gap(call).len() <= graph.latency.dispatch_gap;
     is_one_job && Ids::between(from.following(), to.following()).all(is_prompt)
 }

@@ -1,22 +1,21 @@
 //! CUDA calls fail, and the program goes on.
 
-use crate::base::stats::Tally;
-use crate::base::{Instant, words};
+use crate::base::{Instant, Tally, words};
 use crate::catalog::Software;
 use crate::causes::{
-    Cause, Confidence, Detect, Evidence, Mark, Page, Phase, Price, Tip, Traits, When, Wording, detect,
+    Cause, CauseFlags, Confidence, Detect, Evidence, ManualPage, Mark, Price, Recurrence, Tip, When, Wording, detect,
 };
 use crate::inputs::Analysis;
-use crate::locate::{Site, Sites};
+use crate::locate::{BlamedSpan, BlamedSpans};
 use crate::trace::{FailedCall, Op, OpKind, Process, Trace};
 use rustc_hash::FxHashMap;
 
 pub const CAUSE: Cause = Cause {
     code: "cuda-error",
-    phase: Phase::Steady,
-    traits: Traits::BREAKS_RESULTS,
+    phase: Recurrence::Steady,
+    flags: CauseFlags::BREAKS_RESULTS,
     detect: detect::<CudaError>,
-    page: Page {
+    page: ManualPage {
         title: "CUDA calls fail, so work was not done",
         what: "A launch or a copy that returns an error does nothing, and a program that does not check goes on with \
                wrong results. Once a kernel faults, as on an illegal memory access, every later call fails too. Such a \
@@ -33,7 +32,7 @@ pub const CAUSE: Cause = Cause {
 };
 
 /// The evidence table lists this many kinds of failure.
-const MOST_ROWS: usize = 8;
+const MAX_ROWS: usize = 8;
 
 struct CudaError {
     /// By their starts. There is at least one.
@@ -97,12 +96,12 @@ impl Evidence for CudaError {
         Confidence::High
     }
 
-    fn sites(&self, run: &Analysis) -> Sites {
+    fn blamed(&self, run: &Analysis) -> BlamedSpans {
         let calls = &run.trace.calls;
         let root = self.root();
         let call = run.trace.calls_of(root.thread).find(|call| calls.span[*call] == root.span);
         let stack = call.and_then(|call| calls.stack[call]);
-        [Site { stack, ..Site::stretch(root.thread, root.span) }].into_iter().collect()
+        [BlamedSpan { stack, ..BlamedSpan::stretch(root.thread, root.span) }].into_iter().collect()
     }
 
     fn wording(&self, run: &Analysis) -> Wording {
@@ -128,7 +127,7 @@ impl Evidence for CudaError {
         }
         wording.say("Unless the program handles this, its results are wrong, and its times are not those of its work.");
         let by_kind: Tally<_> = self.failures.iter().map(|call| ((call.name, call.status), call.span.len())).collect();
-        for ((name, status), sum) in by_kind.ranked().into_iter().take(MOST_ROWS) {
+        for ((name, status), sum) in by_kind.ranked().into_iter().take(MAX_ROWS) {
             wording.fact(format!("{} returns {}", trace.shown(name), status.in_words()), "", sum);
         }
         let label = format!("{} returns error {}", trace.shown(root.name), root.status.0);

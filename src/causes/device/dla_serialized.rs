@@ -1,25 +1,23 @@
 //! The DLA and the GPU take turns where they could overlap.
 
-use crate::base::stats::{Tally, median};
-use crate::base::{Column, Cover, Duration, Id, Ids, ratio, words};
+use crate::base::{Column, Duration, Id, Ids, SpanSet, Tally, median, ratio, words};
 use crate::catalog::{CallKind, is_tensorrt_enqueue, is_tensorrt_reformat};
 use crate::causes::{
-    Cause, Claim, Confidence, Detect, Evidence, Mark, Page, Phase, Price, Tip, Traits, Wording, detect, hints,
-    is_worth_a_replay, streams,
+    Cause, CauseFlags, Confidence, Detect, Evidence, ManualPage, Mark, Price, RankRule, Recurrence, Tip, Wording,
+    detect, hints, is_worth_a_replay, streams,
 };
 use crate::inputs::Analysis;
-use crate::locate::{Site, Sites};
-use crate::timeline::replay::{Edit, Fix, LagCut, StepCut};
-use crate::timeline::{Reason, StepId};
+use crate::locate::{BlamedSpan, BlamedSpans};
+use crate::timeline::{CallCut, Edit, Fix, HostCallId, LagCut, WaitReason};
 use crate::trace::{Name, Op, OpId, OpKind, StreamId, ThreadId, Trace};
 use std::collections::BTreeSet;
 
 pub const CAUSE: Cause = Cause {
     code: "dla-serialized",
-    phase: Phase::Steady,
-    traits: Traits::empty(),
+    phase: Recurrence::Steady,
+    flags: CauseFlags::empty(),
     detect: |run| detect::<DlaSerialized>(run).or_else(|| hints::dla_fallback(run)),
-    page: Page {
+    page: ManualPage {
         title: "The DLA and the GPU take turns",
         what: "Layers that the DLA cannot run fall back to the GPU, so one inference is a chain of DLA and GPU pieces, and \
                each GPU piece queues behind whatever else uses the GPU. Or a DLA engine and a GPU engine are driven so \
@@ -48,7 +46,7 @@ pub const REPLACE_LAYERS: &str = "Replace the layers that fall back, or move the
 
 /// Separate engines take turns if they overlap for less than this share of the one with less work.
 const SELDOM: f64 = 0.2;
-const MOST_LAYERS: usize = 6;
+const MAX_LAYERS: usize = 6;
 
 struct DlaSerialized {
     /// The DLA tasks of each inference.
@@ -56,7 +54,7 @@ struct DlaSerialized {
     /// One from mid-run with the usual number of tasks.
     typical: Vec<OpId>,
     dla_streams: BTreeSet<StreamId>,
-    on_dla: Cover,
+    on_dla: SpanSet,
     /// A GPU engine on other streams that seldom works while the DLA does.
     rival: Option<Rival>,
 }
@@ -76,7 +74,7 @@ impl Detect for DlaSerialized {
         let ops = &run.trace.ops;
         let tasks: Vec<OpId> = ops.ids().filter(|op| ops.kind[*op] == OpKind::Dla).collect();
         let dla_streams: BTreeSet<StreamId> = tasks.iter().map(|op| ops.stream[*op]).collect();
-        let on_dla: Cover = tasks.iter().map(|op| ops.span[*op]).collect();
+        let on_dla: SpanSet = tasks.iter().map(|op| ops.span[*op]).collect();
         let rival = find_rival(run, &dla_streams, &on_dla);
         let inferences: Vec<Vec<OpId>> =
             tasks.chunk_by(|a, b| is_one_inference(run, *a, *b)).map(<[OpId]>::to_vec).collect();
@@ -97,14 +95,14 @@ impl Evidence for DlaSerialized {
         let graph = &run.graph;
         let drives_both: Column<ThreadId, bool> =
             run.trace.threads.ids().map(|thread| self.drives_both(run, thread)).collect();
-        let steady = run.phases.steady_steps();
-        let is_between = |step: &StepId| {
-            graph.syncs(*step) && (drives_both[graph.thread(*step)] || graph.kind(*step) == CallKind::DeviceSync)
+        let steady = run.phases.steady_calls();
+        let is_between = |call: &HostCallId| {
+            graph.syncs(*call) && (drives_both[graph.thread(*call)] || graph.kind(*call) == CallKind::DeviceSync)
         };
         Price::Replay(Fix::new([
-            Edit::Steps(StepCut::LOCK, steady.clone().collect()),
-            Edit::Steps(StepCut::WAITS, steady.clone().filter(is_between).collect()),
-            Edit::Lags(LagCut::Excess, steady.flat_map(|step| graph.chains.ops_of(step)).copied().collect()),
+            Edit::Calls(CallCut::LOCK, steady.clone().collect()),
+            Edit::Calls(CallCut::WAITS, steady.clone().filter(is_between).collect()),
+            Edit::Lags(LagCut::Excess, steady.flat_map(|call| graph.host.ops_of(call)).copied().collect()),
         ]))
     }
 
@@ -112,13 +110,13 @@ impl Evidence for DlaSerialized {
         Confidence::Medium
     }
 
-    fn claim(&self) -> Claim {
-        if self.falls_back() { Claim::Always } else { Claim::BySaving }
+    fn rank_rule(&self) -> RankRule {
+        if self.falls_back() { RankRule::Always } else { RankRule::BySaving }
     }
 
-    fn sites(&self, run: &Analysis) -> Sites {
+    fn blamed(&self, run: &Analysis) -> BlamedSpans {
         let tasks = self.inferences.iter().flatten();
-        tasks.filter_map(|task| Site::launch_of(run, *task, run.trace.ops.span[*task].len())).collect()
+        tasks.filter_map(|task| BlamedSpan::launch_of(run, *task, run.trace.ops.span[*task].len())).collect()
     }
 
     fn wording(&self, run: &Analysis) -> Wording {
@@ -181,7 +179,7 @@ impl DlaSerialized {
     }
 
     fn drives_both(&self, run: &Analysis, thread: ThreadId) -> bool {
-        let launched = run.graph.chains.of_thread(thread).filter_map(|step| run.graph.chains.first_op(step));
+        let launched = run.graph.host.of_thread(thread).filter_map(|call| run.graph.host.first_op(call));
         let work = launched.map(|op| run.trace.ops.get(op)).filter(|op| !op.kind.is_copy());
         work.map(|op| self.dla_streams.contains(&op.stream)).collect::<BTreeSet<bool>>().len() == 2
     }
@@ -205,20 +203,20 @@ impl DlaSerialized {
         ));
         wording.say(format!("Layers that fell back to the GPU: {}.", words::list(&names, 4)));
         wording.fact("GPU kernels between DLA tasks", streams(trace, self.inferences.iter().flatten()), layers.total());
-        for (name, sum) in fallen.into_iter().take(MOST_LAYERS) {
+        for (name, sum) in fallen.into_iter().take(MAX_LAYERS) {
             wording.fact(format!("fallback layer {}", words::cut(trace.shown(name), 60)), "", sum);
         }
     }
 }
 
-fn find_rival(run: &Analysis, dla_streams: &BTreeSet<StreamId>, on_dla: &Cover) -> Option<Rival> {
+fn find_rival(run: &Analysis, dla_streams: &BTreeSet<StreamId>, on_dla: &SpanSet) -> Option<Rival> {
     let kernels = run.trace.ops.iter().filter(|op| op.kind.computes() && !dla_streams.contains(&op.stream));
-    let elsewhere: Cover = kernels.map(|op| op.span.clip(run.phases.window)).collect();
+    let elsewhere: SpanSet = kernels.map(|op| op.span.clip(run.phases.window)).collect();
     let lesser = on_dla.total().min(elsewhere.total());
     if !is_worth_a_replay(run, elsewhere.total()) || ratio(on_dla.shared_with(&elsewhere), lesser) >= SELDOM {
         return None;
     }
-    let named_locks = run.feeding_blocks(Reason::Lock).filter(|(_, block)| block.call.is_some());
+    let named_locks = run.feeding_blocks(WaitReason::Lock).filter(|(_, block)| block.os_call.is_some());
     let locked: Duration = named_locks.map(|(_, block)| block.waited).sum();
     Some(Rival { worked: elsewhere.total(), is_locked: 2 * locked > lesser })
 }
@@ -227,12 +225,12 @@ fn find_rival(run: &Analysis, dla_streams: &BTreeSet<StreamId>, on_dla: &Cover) 
 fn is_one_inference(run: &Analysis, first: OpId, second: OpId) -> bool {
     let trace = run.trace;
     let graph = &run.graph;
-    let (Some(from), Some(to)) = (graph.chains.launcher[first], graph.chains.launcher[second]) else { return false };
+    let (Some(from), Some(to)) = (graph.host.launcher[first], graph.host.launcher[second]) else { return false };
     if trace.ops.stream[first] != trace.ops.stream[second] || graph.thread(from) != graph.thread(to) {
         return false;
     }
-    let is_boundary = |step: StepId| {
-        graph.syncs(step) || graph.chains.first_op(step).is_some_and(|op| trace.ops.kind[op].is_transfer())
+    let is_boundary = |call: HostCallId| {
+        graph.syncs(call) || graph.host.first_op(call).is_some_and(|op| trace.ops.kind[op].is_transfer())
     };
     let ranges = trace.ranges_around(graph.thread(to), graph.span(to));
     let enqueue = ranges.filter(|range| is_tensorrt_enqueue(trace.recorded(range.name))).last();
@@ -251,7 +249,7 @@ fn hand_overs(trace: &Trace, tasks: &[OpId]) -> usize {
 /// TensorRT puts a range with the layer's name around each launch. Without one, the kernel's name must do.
 fn layer_of(run: &Analysis, op: OpId) -> Name {
     let trace = run.trace;
-    if let Some(call) = run.graph.chains.launcher[op].map(|step| run.step(step))
+    if let Some(call) = run.graph.host.launcher[op].map(|call_id| run.call(call_id))
         && let Some(range) =
             trace.ranges_around(call.thread, call.span).find(|range| range.span.overlap(call.span) == call.span.len())
         && !is_tensorrt_enqueue(trace.recorded(range.name))

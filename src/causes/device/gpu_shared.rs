@@ -1,24 +1,25 @@
 //! Another process takes the GPU.
 
-use crate::base::stats::{fraction, median, quantile, spread};
-use crate::base::{Cover, Duration, Id, Span, Sum, micros, millis, ratio, words};
+use crate::base::{
+    CountAndTime, Duration, Id, Span, SpanSet, fraction, median, micros, millis, quantile, ratio, spread, words,
+};
 use crate::causes::{
-    Cause, Confidence, Detect, Evidence, Mark, Page, Phase, Price, Tip, Traits, When, Wording, capital, detect,
-    is_worth_a_replay, streams,
+    Cause, CauseFlags, Confidence, Detect, Evidence, ManualPage, Mark, Price, Recurrence, Tip, When, Wording, capital,
+    detect, is_worth_a_replay, streams,
 };
 use crate::inputs::Analysis;
-use crate::locate::Sites;
-use crate::timeline::replay::{Edit, Fix, LagCut};
+use crate::locate::BlamedSpans;
+use crate::timeline::{Edit, Fix, LagCut};
 use crate::trace::{GpuId, OpId, OpKind, Process, Stream, Trace};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::BTreeSet;
 
 pub const CAUSE: Cause = Cause {
     code: "gpu-shared",
-    phase: Phase::Steady,
-    traits: Traits::SLOWS_ALL_WORK.union(Traits::OUTSIDE),
+    phase: Recurrence::Steady,
+    flags: CauseFlags::SLOWS_ALL_WORK.union(CauseFlags::OUTSIDE),
     detect: detect::<GpuShared>,
-    page: Page {
+    page: ManualPage {
         title: "Another process takes the GPU",
         what: "Processes share a GPU in time slices of a millisecond or two. During another's slice, your kernels start \
                late or are frozen half-way, and look slow though they are not.",
@@ -42,8 +43,8 @@ const LATE: Duration = micros(300);
 const LATE_IN_SHORT_LAGS: i64 = 5;
 /// Processes run side by side if this share of the short kernels start beside another's.
 const SIDE_BY_SIDE: f64 = 0.1;
-const FEWEST_LATE: usize = 5;
-const FEWEST_ON_BEAT: usize = 20;
+const MIN_LATE: usize = 5;
+const MIN_ON_BEAT: usize = 20;
 /// Even beside a busy neighbour, this share of short kernels runs undisturbed.
 const UNDISTURBED: f64 = 0.15;
 /// Slices are equal, so the time between two frozen stretches is about this many times the length of one.
@@ -67,7 +68,7 @@ struct GpuShared {
 }
 
 /// When each process worked on each GPU. Empty if there is only one of each.
-type Tenants = FxHashMap<(GpuId, Process), Cover>;
+type Tenants = FxHashMap<(GpuId, Process), SpanSet>;
 
 impl Detect for GpuShared {
     fn detect(run: &Analysis) -> Option<Self> {
@@ -76,7 +77,7 @@ impl Detect for GpuShared {
         }
         let trace = run.trace;
         let graph = &run.graph;
-        let least = LATE.max(LATE_IN_SHORT_LAGS * graph.pace.short_lag);
+        let least = LATE.max(LATE_IN_SHORT_LAGS * graph.latency.short_lag);
         let late: Vec<OpId> =
             trace.ops.ids().filter(|op| graph.lag(*op) > least && starts_by_itself(run, *op)).collect();
         let tenants = tenants(trace);
@@ -88,12 +89,12 @@ impl Detect for GpuShared {
             let stream = trace.op_stream(*op);
             let delay = delay(run, *op);
             let ours = tenants.get(&(stream.gpu, stream.process)).unwrap_or(&run.busy);
-            2 * (ours.within(delay) + run.pauses.overhead.within(delay)) < delay.len()
+            2 * (ours.within(delay) + run.gaps.overhead.within(delay)) < delay.len()
         };
         let mut unexplained: Vec<OpId> = late.iter().copied().filter(is_unexplained).collect();
         // Unseen DLA tasks also make kernels start late, but only a neighbour freezes them half-way.
-        let may_be_dla = run.may_hide_dla() && stretched.len() < FEWEST_LATE;
-        if unexplained.len() < FEWEST_LATE || !is_worth_a_replay(run, delayed(run, &unexplained).time) || may_be_dla {
+        let may_be_dla = run.may_hide_dla() && stretched.len() < MIN_LATE;
+        if unexplained.len() < MIN_LATE || !is_worth_a_replay(run, delayed(run, &unexplained).time) || may_be_dla {
             unexplained.clear();
         }
         let rivals = count_rivals(run, &tenants);
@@ -118,14 +119,15 @@ impl Evidence for GpuShared {
     }
 
     /// The cause is in another program.
-    fn sites(&self, _: &Analysis) -> Sites {
-        Sites::default()
+    fn blamed(&self, _: &Analysis) -> BlamedSpans {
+        BlamedSpans::default()
     }
 
     fn wording(&self, run: &Analysis) -> Wording {
         let trace = run.trace;
         let mut wording = Wording::default();
-        let frozen: Sum = self.stretched.iter().map(|(op, usual)| trace.ops.span[*op].len() - *usual).collect();
+        let frozen: CountAndTime =
+            self.stretched.iter().map(|(op, usual)| trace.ops.span[*op].len() - *usual).collect();
         if let Some(&(op, usual)) = self.stretched.get(self.stretched.len() / 2) {
             let kernels = words::count(frozen.count, "kernel");
             let longer = words::time(frozen.mean());
@@ -179,21 +181,21 @@ fn delay(run: &Analysis, op: OpId) -> Span {
     Span::new(start - run.graph.lag(op), start)
 }
 
-fn delayed(run: &Analysis, ops: &[OpId]) -> Sum {
-    Sum { count: ops.len(), time: ops.iter().map(|op| delay(run, *op)).collect::<Cover>().total() }
+fn delayed(run: &Analysis, ops: &[OpId]) -> CountAndTime {
+    CountAndTime { count: ops.len(), time: ops.iter().map(|op| delay(run, *op)).collect::<SpanSet>().total() }
 }
 
 /// Nothing that the graph lacks, such as a semaphore, a host function or a first load, can have held the kernel back.
 fn starts_by_itself(run: &Analysis, op: OpId) -> bool {
     let graph = &run.graph;
     let ops = &run.trace.ops;
-    let Some(step) = graph.chains.launcher[op] else { return false };
-    let earlier = graph.chains.earlier(step).take(LOOK_BACK);
+    let Some(call) = graph.host.launcher[op] else { return false };
+    let earlier = graph.host.earlier(call).take(LOOK_BACK);
     let mut since_last_launch =
-        earlier.take_while(|step| graph.chains.first_op(*step).is_none_or(|other| ops.stream[other] != ops.stream[op]));
-    run.phases.is_steady(step)
+        earlier.take_while(|call| graph.host.first_op(*call).is_none_or(|other| ops.stream[other] != ops.stream[op]));
+    run.phases.is_steady(call)
         && matches!(ops.kind[op], OpKind::Kernel | OpKind::Graph | OpKind::Memset)
-        && !since_last_launch.any(|step| graph.holds_stream(step))
+        && !since_last_launch.any(|call| graph.holds_stream(call))
 }
 
 fn tenants(trace: &Trace) -> Tenants {
@@ -214,7 +216,7 @@ fn run_side_by_side(run: &Analysis) -> bool {
     let mut overlaps = 0;
     let is_short = |op: &&OpId| ops.kind[**op].computes() && ops.span[**op].len() < *SLICE.start();
     let mut short = 0;
-    for &op in run.graph.chains.ops_by_start.iter().filter(is_short) {
+    for &op in run.graph.host.ops_by_start.iter().filter(is_short) {
         let stream = run.trace.op_stream(op);
         short += 1;
         if let Some(other) = last.insert(stream.gpu, op)
@@ -242,7 +244,7 @@ fn count_rivals(run: &Analysis, tenants: &Tenants) -> usize {
 fn stretched(run: &Analysis) -> Vec<(OpId, Duration)> {
     let ops = &run.trace.ops;
     let work = &run.graph.capacity.work;
-    let migrating: Cover = ops.iter().filter(|op| op.kind == OpKind::Migration).map(|op| op.span).collect();
+    let migrating: SpanSet = ops.iter().filter(|op| op.kind == OpKind::Migration).map(|op| op.span).collect();
     // A kernel that waits for pages or for other ranks is long for that reason.
     let kernels = || {
         let own = ops.ids().filter(|op| ops.kind[*op].computes() && run.graph.collectives.member(*op).is_none());
@@ -286,7 +288,7 @@ fn keeps_a_beat(run: &Analysis, stretched: &[(OpId, Duration)]) -> bool {
     let is_one_slice_to_a_part_in = |times: &[Duration], parts: i64| {
         SLICE.contains(&usual(times)) && parts * spread(times.iter().copied()) <= usual(times)
     };
-    stretched.len() >= FEWEST_ON_BEAT
+    stretched.len() >= MIN_ON_BEAT
         && is_one_slice_to_a_part_in(&frozen, 8)
         && is_one_slice_to_a_part_in(&apart, 3)
         && FAIR.contains(&ratio(usual(&apart), usual(&frozen)))

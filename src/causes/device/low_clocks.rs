@@ -1,21 +1,21 @@
 //! A Jetson's power mode, clock ramp or heat holds the GPU back.
 
-use crate::base::stats::{fraction, mean};
-use crate::base::{Duration, Span, Sum, secs, words};
+use crate::base::{CountAndTime, Duration, Span, fraction, mean, secs, words};
 use crate::catalog::Jetson;
 use crate::causes::{
-    Cause, Confidence, Detect, Evidence, Gauge, Mark, Page, Phase, Price, Tip, Traits, Wording, detect, longest_stretch,
+    Cause, CauseFlags, Confidence, Detect, Evidence, Gauge, ManualPage, Mark, Price, Recurrence, Tip, Wording, detect,
+    longest_stretch,
 };
 use crate::inputs::Analysis;
-use crate::locate::Sites;
+use crate::locate::BlamedSpans;
 use crate::trace::BoardSample;
 
 pub const CAUSE: Cause = Cause {
     code: "low-clocks",
-    phase: Phase::Steady,
-    traits: Traits::OUTSIDE,
+    phase: Recurrence::Steady,
+    flags: CauseFlags::OUTSIDE,
     detect: detect::<LowClocks>,
-    page: Page {
+    page: ManualPage {
         title: "The board holds the GPU's clock down",
         what: "A Jetson caps its clocks by power mode, raises them only after the load has come, and lowers them when it is \
                hot. The same kernels can then take several times as long.",
@@ -37,7 +37,7 @@ const WELL_UNDER: f64 = 0.8;
 /// The share of the loaded samples that must be slow.
 const OFTEN: f64 = 0.2;
 /// Slow samples must be at least this many, and one in this many of all. Loaded ones, one in the third number.
-const FEWEST_SAMPLES: usize = 3;
+const MIN_SAMPLES: usize = 3;
 const RAREST_SLOW: usize = 30;
 const RAREST_LOADED: usize = 10;
 /// In a long log a smaller share counts too, if it lasts this long.
@@ -48,7 +48,7 @@ const FULL: f64 = 0.85;
 /// Near the top clock of the fastest boards: a GPU that gets here is not capped, whichever cores are off.
 const UNCAPPED_MHZ: f64 = 1250.0;
 /// No Jetson's top clock is under the Orin Nano's.
-const LEAST_TOP_MHZ: f64 = 625.0;
+const MIN_TOP_MHZ: f64 = 625.0;
 /// Throttling lowers the clock step by step, so with the board hot a smaller fall counts.
 const THROTTLED: f64 = 0.9;
 /// Some boards are set to throttle early. From this heat, a clock that falls as the board warms is taken for that.
@@ -59,7 +59,7 @@ struct LowClocks {
     /// How many samples have the GPU loaded.
     loaded: usize,
     /// `None` where the only sign is cores that are off.
-    slow: Option<Slow>,
+    slow: Option<SlowSamples>,
     cores_off: usize,
     /// The longest run of slow samples, or else of loaded ones.
     longest: Span,
@@ -67,15 +67,15 @@ struct LowClocks {
 
 /// The samples with the GPU loaded at a low clock.
 #[derive(Clone, Copy)]
-struct Slow {
+struct SlowSamples {
     samples: usize,
     mhz: f64,
     top_mhz: f64,
-    why: Why,
+    why: SlowClockReason,
 }
 
 #[derive(Clone, Copy)]
-enum Why {
+enum SlowClockReason {
     Heat {
         celsius: f64,
     },
@@ -94,7 +94,7 @@ impl Detect for LowClocks {
         let loaded = samples.iter().filter(|sample| is_loaded(sample)).count();
         let highest = samples.iter().filter_map(|sample| sample.gpu_mhz).fold(0.0, f64::max);
         let jetson = run.trace.platform.jetson();
-        let top_mhz = highest.max(jetson.map_or(LEAST_TOP_MHZ, Jetson::least_top_mhz));
+        let top_mhz = highest.max(jetson.map_or(MIN_TOP_MHZ, Jetson::least_top_mhz));
         let is_under = |sample: &BoardSample, mhz: f64| {
             is_loaded(sample) && sample.gpu_mhz.is_some_and(|own| own > 0.0 && own < mhz)
         };
@@ -103,28 +103,32 @@ impl Detect for LowClocks {
             is_under(sample, THROTTLED * top_mhz) && sample.celsius.is_some_and(|celsius| celsius >= hot)
         };
         let is_slow = |sample: &BoardSample| is_under(sample, WELL_UNDER * top_mhz);
-        let why = if highest >= WELL_UNDER * top_mhz { Why::Governor } else { Why::PowerMode };
-        let found = |is_meant: &dyn Fn(&BoardSample) -> bool, why: Option<Why>| {
+        let why = if highest >= WELL_UNDER * top_mhz { SlowClockReason::Governor } else { SlowClockReason::PowerMode };
+        let found = |is_meant: &dyn Fn(&BoardSample) -> bool, why: Option<SlowClockReason>| {
             let slow: Vec<&BoardSample> = samples.iter().filter(|sample| is_meant(sample)).collect();
             let longest = longest_stretch(samples, is_meant)?;
             let is_often = slow.len() >= samples.len() / RAREST_SLOW && fraction(slow.len(), loaded) >= OFTEN;
             // Throttling comes and goes within its spell.
             let in_all = run.trace.board.extent()?.len().scaled(fraction(slow.len(), samples.len()));
             let is_long = if why.is_none() { in_all } else { longest.len() } >= LONG_SPELL;
-            if slow.len() < FEWEST_SAMPLES || !is_often && !is_long {
+            if slow.len() < MIN_SAMPLES || !is_often && !is_long {
                 return None;
             }
             let why = match why {
-                None => Why::Heat { celsius: mean(slow.iter().filter_map(|sample| sample.celsius))? },
-                Some(Why::Governor)
+                None => SlowClockReason::Heat { celsius: mean(slow.iter().filter_map(|sample| sample.celsius))? },
+                Some(SlowClockReason::Governor)
                     if longest.len() >= RAMP && mean(slow.iter().filter_map(|sample| sample.gpu_load))? >= FULL =>
                 {
-                    Why::Capped
+                    SlowClockReason::Capped
                 }
                 Some(why) => why,
             };
-            let slow =
-                Slow { samples: slow.len(), mhz: mean(slow.iter().filter_map(|sample| sample.gpu_mhz))?, top_mhz, why };
+            let slow = SlowSamples {
+                samples: slow.len(),
+                mhz: mean(slow.iter().filter_map(|sample| sample.gpu_mhz))?,
+                top_mhz,
+                why,
+            };
             Some(Self { loaded, slow: Some(slow), cores_off, longest })
         };
         if let Some(slow) = found(&is_throttled, None).or_else(|| found(&is_slow, Some(why))) {
@@ -137,7 +141,7 @@ impl Detect for LowClocks {
         if cores_off > 0
             && highest < UNCAPPED_MHZ
             && !is_at_top
-            && loaded >= FEWEST_SAMPLES.max(samples.len() / RAREST_LOADED)
+            && loaded >= MIN_SAMPLES.max(samples.len() / RAREST_LOADED)
         {
             return Some(Self { loaded, slow: None, cores_off, longest: longest_stretch(samples, is_loaded)? });
         }
@@ -155,14 +159,14 @@ impl Evidence for LowClocks {
     }
 
     /// The cause is in no program.
-    fn sites(&self, _: &Analysis) -> Sites {
-        Sites::default()
+    fn blamed(&self, _: &Analysis) -> BlamedSpans {
+        BlamedSpans::default()
     }
 
     fn wording(&self, run: &Analysis) -> Wording {
         let board = &run.trace.board;
         let mut wording = Wording { title: Some("The board runs in a capped power mode".into()), ..Wording::default() };
-        if let Some(Slow { samples, mhz, top_mhz, why }) = self.slow {
+        if let Some(SlowSamples { samples, mhz, top_mhz, why }) = self.slow {
             wording.say(format!(
                 "In {} of {} with the GPU loaded, its clock was about {mhz:.0} MHz; it can reach at least \
                      {top_mhz:.0} MHz.",
@@ -175,20 +179,20 @@ impl Evidence for LowClocks {
                 wording.say(format!("The longest such stretch lasts {length}, from {start} into the log."));
             }
             match why {
-                Why::Heat { celsius } => {
+                SlowClockReason::Heat { celsius } => {
                     wording.title = Some("Heat holds the GPU's clock down".into());
                     wording
                         .say(format!("The board was at about {celsius:.0} °C then, so it is throttling (inferred)."));
                 }
-                Why::Governor => {
+                SlowClockReason::Governor => {
                     wording.title = Some("The GPU's clock lags behind its load".into());
                     wording.say("It does get there at times, so the governor lowers it in each idle spell and raises it late (inferred).");
                 }
-                Why::Capped => {
+                SlowClockReason::Capped => {
                     wording.title = Some("The GPU's clock is held down under full load".into());
                     wording.say("The board is not hot then, so a power limit or a change of mode held it (inferred).");
                 }
-                Why::PowerMode => {}
+                SlowClockReason::PowerMode => {}
             }
         }
         if self.cores_off > 0 {
@@ -203,10 +207,10 @@ impl Evidence for LowClocks {
             None => (self.loaded, "GPU loaded, cores off"),
         };
         let time = board.extent().unwrap_or_default().len().scaled(fraction(count, board.samples.len()));
-        wording.fact(label, "", Sum { count, time });
+        wording.fact(label, "", CountAndTime { count, time });
         let gauge = if self.slow.is_some() { Gauge::GpuClock } else { Gauge::GpuLoad };
         let heat = match self.slow {
-            Some(Slow { why: Why::Heat { celsius }, .. }) => {
+            Some(SlowSamples { why: SlowClockReason::Heat { celsius }, .. }) => {
                 Some(Mark::on_board(Gauge::Heat, self.longest, &format!("about {celsius:.0} °C")))
             }
             _ => None,
@@ -216,7 +220,7 @@ impl Evidence for LowClocks {
     }
 
     fn tips(&self, _: &Analysis) -> Vec<Tip> {
-        if let Some(Slow { why: Why::Heat { .. }, .. }) = self.slow {
+        if let Some(SlowSamples { why: SlowClockReason::Heat { .. }, .. }) = self.slow {
             return vec![Tip::new(
                 "Cool the board: check the heat sink, the fan and the airflow. `sudo jetson_clocks --fan` runs the fan at \
                  full speed. If it cannot be cooled, a lower mode of nvpmodel runs more evenly.",

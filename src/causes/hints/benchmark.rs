@@ -1,7 +1,7 @@
 //! What a benchmark of one TensorRT engine shows. Its costs are those of one inference.
 
-use super::{Found, Hint};
-use crate::base::{Duration, Span, Sum, ratio, words};
+use super::{FoundHint, Hint};
+use crate::base::{CountAndTime, Duration, Span, ratio, words};
 use crate::catalog::is_tensorrt_reformat;
 use crate::causes::{Confidence, GRAPH_TIPS, Mark, Tip, caveat, copy_bound, dla_serialized};
 use crate::inputs::Analysis;
@@ -9,12 +9,12 @@ use crate::trace::{Engine, Inference, Trace};
 
 /// The enqueue is the limit when it takes this share of the compute time, which then includes waiting for it.
 const ENQUEUE_SHARE: f64 = 0.8;
-const MOST_LAYERS: usize = 6;
+const MAX_LAYERS: usize = 6;
 
 /// Adds one part of each inference to the table, and points at that of one from mid-run.
 fn show(trace: &Trace, part: fn(&Inference) -> Span, label: &str, typical: Duration, hint: &mut Hint) {
     let Some(middle) = trace.inferences.get(trace.inferences.len() / 2) else {
-        return hint.wording.fact(format!("the typical {label}"), "", Sum { count: 1, time: typical });
+        return hint.wording.fact(format!("the typical {label}"), "", CountAndTime { count: 1, time: typical });
     };
     hint.wording.fact(label, "", trace.inferences.iter().map(|one| part(one).len()).collect());
     if let Some(range) = trace.ranges.iter().find(|range| range.span == part(middle)) {
@@ -22,7 +22,7 @@ fn show(trace: &Trace, part: fn(&Inference) -> Span, label: &str, typical: Durat
     }
 }
 
-pub fn slow_enqueue(run: &Analysis) -> Found {
+pub fn slow_enqueue(run: &Analysis) -> FoundHint {
     let benchmark = run.benchmark?;
     let engine = run.trace.engine.as_ref();
     let enqueue = benchmark.enqueue?;
@@ -59,7 +59,7 @@ pub fn slow_enqueue(run: &Analysis) -> Found {
     )
 }
 
-pub fn copy_bound_inference(run: &Analysis) -> Found {
+pub fn copy_bound_inference(run: &Analysis) -> FoundHint {
     let benchmark = run.benchmark?;
     let copying = benchmark.copying()?;
     let compute = benchmark.compute?;
@@ -88,7 +88,7 @@ pub fn copy_bound_inference(run: &Analysis) -> Found {
     hint.advising([Tip::new(copy_bound::FEWER_BYTES), Tip::new(copy_bound::IN_AN_ENGINE)])
 }
 
-pub fn dla_fallback(run: &Analysis) -> Found {
+pub fn dla_fallback(run: &Analysis) -> FoundHint {
     let trace = run.trace;
     let engine = run.trace.engine.as_ref()?;
     let fallen = engine.fallback_layers.iter().filter(|layer| !is_tensorrt_reformat(trace.recorded(**layer)));
@@ -120,7 +120,7 @@ pub fn dla_fallback(run: &Analysis) -> Found {
     hint.wording.say(format!(
         "{} {verb} back to the GPU: {}.",
         words::count(names.len(), "layer"),
-        words::list(&names, MOST_LAYERS)
+        words::list(&names, MAX_LAYERS)
     ));
     hint.wording.say(how);
     if engine.dla_pieces == Some(1) {

@@ -1,7 +1,7 @@
 //! A summary in which collectives take much of the GPU's time.
 
-use super::{Found, Hint};
-use crate::base::{Sum, ratio, words};
+use super::{FoundHint, Hint};
+use crate::base::{CountAndTime, ratio, words};
 use crate::catalog::Family;
 use crate::causes::{Code, Tip, exposed_communication};
 use crate::inputs::Analysis;
@@ -9,16 +9,16 @@ use crate::inputs::Analysis;
 /// A job that overlaps its transfers well has less than this share of its kernels' time in them.
 const MUCH: f64 = 0.4;
 
-pub fn collectives(run: &Analysis) -> Found {
-    let sums = run.sums.as_ref()?;
+pub fn collectives(run: &Analysis) -> FoundHint {
+    let summary = run.summary.as_ref()?;
     let kinds = run.kinds.list.iter().filter(|kind| kind.class.family == Family::Collective);
-    let all: Sum = kinds.clone().map(|kind| kind.sum).sum();
-    let share = ratio(all.time, sums.gpu?);
+    let all: CountAndTime = kinds.clone().map(|kind| kind.sum).sum();
+    let share = ratio(all.time, summary.gpu?);
     if share < MUCH {
         return None;
     }
     let title = format!("Communication between GPUs takes {} of the GPU's time", words::percent(share));
-    let mut hint = Hint::in_summary(sums, title, all.time)?;
+    let mut hint = Hint::in_summary(summary, title, all.time)?;
     hint.wording.say(format!(
         "{} take {}, or {} each.",
         words::count(all.count, "collective"),

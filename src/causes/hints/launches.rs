@@ -1,15 +1,15 @@
 //! A summary in which launching a kernel takes longer than running it.
 
-use super::{Found, Hint, of_host};
-use crate::base::{Duration, Sum, micros, ratio, words};
+use super::{FoundHint, Hint, of_host};
+use crate::base::{CountAndTime, Duration, micros, ratio, words};
 use crate::catalog::CallKind;
 use crate::causes::{Confidence, GRAPH_TIPS, Tip, caveat};
-use crate::inputs::summary::Sums;
-use crate::inputs::{Analysis, Entry};
+use crate::inputs::summary::Summary;
+use crate::inputs::{Analysis, TableEntry};
 
-const FEWEST_LAUNCHES: usize = 100;
+const MIN_LAUNCHES: usize = 100;
 /// With only one of the two tables it takes more.
-const FEWEST_ALONE: usize = 1000;
+const MIN_ALONE: usize = 1000;
 /// A longer launch has waited for something, such as room in the GPU's queue.
 const LONGEST_LAUNCH: Duration = micros(150);
 /// No launch is quicker than this, and none with a GPU in a PC is slower than the second.
@@ -24,14 +24,14 @@ const MUCH: f64 = 0.3;
 
 const TITLE: &str = "Launching the kernels takes longer than running them";
 
-pub fn short_kernels(run: &Analysis) -> Found {
-    let sums = run.sums.as_ref().filter(|_| run.benchmark.is_none())?;
-    let hint = match sums.kernels {
-        Some(kernels) if sums.launches().count > 0 || !run.tables.host_operators.is_empty() => {
-            with_both(run, sums, kernels)
+pub fn short_kernels(run: &Analysis) -> FoundHint {
+    let summary = run.summary.as_ref().filter(|_| run.benchmark.is_none())?;
+    let hint = match summary.kernels {
+        Some(kernels) if summary.launches().count > 0 || !run.tables.host_operators.is_empty() => {
+            with_both(run, summary, kernels)
         }
-        Some(kernels) => with_kernels_alone(Sum { time: kernels, ..run.totals.kernels }, sums),
-        None => with_calls_alone(run, sums),
+        Some(kernels) => with_kernels_alone(CountAndTime { time: kernels, ..run.totals.kernels }, summary),
+        None => with_calls_alone(run, summary),
     };
     let general = Tip::new(
         "Fuse the kernels, give each more work with a larger inference batch, or replay them as a CUDA graph.",
@@ -41,23 +41,23 @@ pub fn short_kernels(run: &Analysis) -> Found {
 }
 
 /// What the launches would take with none of them blocked.
-fn unhindered(sums: &Sums) -> Duration {
-    let launches = sums.of_kind(|kind| kind == CallKind::Launch).filter(|call| call.typical() <= LONGEST_LAUNCH);
+fn unhindered(summary: &Summary) -> Duration {
+    let launches = summary.of_kind(|kind| kind == CallKind::Launch).filter(|call| call.typical() <= LONGEST_LAUNCH);
     launches.map(|call| (call.entry.count as i64 * call.typical()).min(call.entry.total)).sum()
 }
 
-fn with_both(run: &Analysis, sums: &Sums, kernels: Duration) -> Option<Hint> {
-    let launches = sums.launches();
+fn with_both(run: &Analysis, summary: &Summary, kernels: Duration) -> Option<Hint> {
+    let launches = summary.launches();
     let count = launches.count.max(run.totals.kernels.count);
     let dispatches =
         run.tables.host_operators.iter().filter(|entry| entry.count > 0 && entry.sum().mean() <= LONGEST_DISPATCH);
-    let dispatching: Sum = dispatches.map(Entry::sum).sum();
-    let issuing = unhindered(sums) + dispatching.time;
+    let dispatching: CountAndTime = dispatches.map(TableEntry::sum).sum();
+    let issuing = unhindered(summary) + dispatching.time;
     // The kernels that a table of operators leaves out may be few and long.
-    if count < FEWEST_LAUNCHES || issuing < kernels || kernels.per(count) > LONGEST_LAUNCH {
+    if count < MIN_LAUNCHES || issuing < kernels || kernels.per(count) > LONGEST_LAUNCH {
         return None;
     }
-    let mut hint = Hint::in_summary(sums, TITLE, issuing)?;
+    let mut hint = Hint::in_summary(summary, TITLE, issuing)?;
     let by = if dispatching.count > 0 { " in operators and calls" } else { "" };
     hint.wording.say(format!(
         "{} run for {} each, but issuing one takes {}{by}: {} on the host for {} on the GPU. So the GPU waits between \
@@ -72,7 +72,7 @@ fn with_both(run: &Analysis, sums: &Sums, kernels: Duration) -> Option<Hint> {
         hint.doubt("The two are close, and the profiler itself slows each launch.");
     }
     for (what, sum) in
-        [("launches", launches), ("short operators", dispatching), ("kernels", Sum { count, time: kernels })]
+        [("launches", launches), ("short operators", dispatching), ("kernels", CountAndTime { count, time: kernels })]
     {
         if sum.count > 0 {
             hint.wording.fact(what, "", sum);
@@ -81,11 +81,11 @@ fn with_both(run: &Analysis, sums: &Sums, kernels: Duration) -> Option<Hint> {
     Some(hint)
 }
 
-fn with_kernels_alone(kernels: Sum, sums: &Sums) -> Option<Hint> {
-    if kernels.count < FEWEST_ALONE || kernels.mean() > QUICKEST_LAUNCH {
+fn with_kernels_alone(kernels: CountAndTime, summary: &Summary) -> Option<Hint> {
+    if kernels.count < MIN_ALONE || kernels.mean() > QUICKEST_LAUNCH {
         return None;
     }
-    let mut hint = Hint::in_summary(sums, "The kernels are shorter than a launch takes", kernels.time)?;
+    let mut hint = Hint::in_summary(summary, "The kernels are shorter than a launch takes", kernels.time)?;
     hint.confidence = Confidence::Low;
     hint.wording.say(format!(
         "{} run for {} each, and a launch takes {} or more. Unless a CUDA graph launches them, the GPU waits between them.",
@@ -97,17 +97,17 @@ fn with_kernels_alone(kernels: Sum, sums: &Sums) -> Option<Hint> {
     Some(hint)
 }
 
-fn with_calls_alone(run: &Analysis, sums: &Sums) -> Option<Hint> {
-    let launches = sums.launches();
-    if launches.count < FEWEST_ALONE || launches.mean() > PLAIN_LAUNCH || sums.share(launches.time) < MUCH {
+fn with_calls_alone(run: &Analysis, summary: &Summary) -> Option<Hint> {
+    let launches = summary.launches();
+    if launches.count < MIN_ALONE || launches.mean() > PLAIN_LAUNCH || summary.share(launches.time) < MUCH {
         return None;
     }
     let title = format!("Much of the host's time goes to {}", words::count(launches.count, "launch"));
-    let mut hint = Hint::in_summary(sums, title, launches.time)?;
+    let mut hint = Hint::in_summary(summary, title, launches.time)?;
     hint.wording.say(format!(
         "At {} each, they take {}.",
         words::time(launches.mean()),
-        of_host(run, sums, launches.time)
+        of_host(run, summary, launches.time)
     ));
     hint.doubt(
         "That holds the GPU back only if the kernels are shorter still, which the table of GPU work would show.",

@@ -20,15 +20,15 @@ pub use ranges::outside_cuda;
 use super::{Code, Confidence, Evidence, Price, Suspect, Tip, Wording};
 use crate::base::{Duration, ratio, words};
 use crate::inputs::Analysis;
-use crate::inputs::summary::Sums;
-use crate::locate::Sites;
+use crate::inputs::summary::Summary;
+use crate::locate::BlamedSpans;
 use crate::trace::SummaryKind;
 
 /// A cause under the first share of a summary's time is no finding, and from the second it is more than a hint.
 const WORTH_A_HINT: f64 = 0.1;
 const PLAIN_FROM: f64 = 0.25;
 
-type Found = Option<Box<dyn Evidence>>;
+type FoundHint = Option<Box<dyn Evidence>>;
 
 struct Hint {
     cost: Duration,
@@ -45,12 +45,12 @@ impl Hint {
     }
 
     /// For a cost that is part of a summary's time, if it is enough of that.
-    fn in_summary(sums: &Sums, title: impl Into<String>, cost: Duration) -> Option<Self> {
-        Self::from_share(WORTH_A_HINT, sums, title, cost)
+    fn in_summary(summary: &Summary, title: impl Into<String>, cost: Duration) -> Option<Self> {
+        Self::from_share(WORTH_A_HINT, summary, title, cost)
     }
 
-    fn from_share(least: f64, sums: &Sums, title: impl Into<String>, cost: Duration) -> Option<Self> {
-        let share = sums.share(cost);
+    fn from_share(least: f64, summary: &Summary, title: impl Into<String>, cost: Duration) -> Option<Self> {
+        let share = summary.share(cost);
         let confidence = if share >= PLAIN_FROM { Confidence::Medium } else { Confidence::Low };
         if share >= least { Some(Self::new(title, cost, confidence)) } else { None }
     }
@@ -64,7 +64,7 @@ impl Hint {
         self.suspect = Some(Suspect { code, check: check.to_owned() });
     }
 
-    fn advising(self, tips: impl IntoIterator<Item = Tip>) -> Found {
+    fn advising(self, tips: impl IntoIterator<Item = Tip>) -> FoundHint {
         Some(Box::new(Self { tips: tips.into_iter().collect(), ..self }))
     }
 }
@@ -82,8 +82,8 @@ impl Evidence for Hint {
         self.suspect.clone()
     }
 
-    fn sites(&self, _: &Analysis) -> Sites {
-        Sites::default()
+    fn blamed(&self, _: &Analysis) -> BlamedSpans {
+        BlamedSpans::default()
     }
 
     fn wording(&self, _: &Analysis) -> Wording {
@@ -96,15 +96,18 @@ impl Evidence for Hint {
 }
 
 /// "3.00 s, 60% of the time in CUDA calls".
-fn of_host(run: &Analysis, sums: &Sums, time: Duration) -> String {
-    let Some(host) = sums.host else { return words::time(time) };
-    let whole =
-        if run.trace.wholes.of(SummaryKind::Operator).is_some() { "the host's time" } else { "the time in CUDA calls" };
-    if ratio(sums.start_up(), host) >= WORTH_A_HINT {
+fn of_host(run: &Analysis, summary: &Summary, time: Duration) -> String {
+    let Some(host) = summary.host else { return words::time(time) };
+    let whole = if run.trace.table_totals.of(SummaryKind::Operator).is_some() {
+        "the host's time"
+    } else {
+        "the time in CUDA calls"
+    };
+    if ratio(summary.start_up(), host) >= WORTH_A_HINT {
         return format!(
             "{}, {} of {whole} after start-up",
             words::time(time),
-            words::percent(ratio(time, sums.steady_host()))
+            words::percent(ratio(time, summary.steady_host()))
         );
     }
     format!("{}, {} of {whole}", words::time(time), words::percent(ratio(time, host)))

@@ -2,18 +2,18 @@
 
 use crate::base::{Duration, words};
 use crate::causes::{
-    Cause, Churn, Confidence, Detect, Evidence, Instance, Mark, Page, Phase, Price, REUSE_TIPS, Tip, Traits, When,
-    Wording, caveat, detect, hints, is_worth_a_replay,
+    Cause, CauseFlags, Churn, Confidence, Detect, Evidence, Instance, ManualPage, Mark, Price, REUSE_TIPS, Recurrence,
+    Tip, When, Wording, caveat, detect, hints, is_worth_a_replay,
 };
 use crate::inputs::Analysis;
-use crate::locate::{Site, Sites};
+use crate::locate::{BlamedSpan, BlamedSpans};
 
 pub const CAUSE: Cause = Cause {
     code: "allocation-churn",
-    phase: Phase::Steady,
-    traits: Traits::empty(),
+    phase: Recurrence::Steady,
+    flags: CauseFlags::empty(),
     detect: |run| detect::<AllocationChurn>(run).or_else(|| hints::churn(run)),
-    page: Page {
+    page: ManualPage {
         title: "The loop allocates and frees memory",
         what: "Allocating device or pinned memory maps pages in the driver, and cudaFree also waits for the whole GPU. \
                Done for every request, that leaves the GPU idle in between. Streams, contexts and modules that are \
@@ -54,8 +54,8 @@ impl Evidence for AllocationChurn {
         Confidence::High
     }
 
-    fn sites(&self, run: &Analysis) -> Sites {
-        self.churn.heavy.steps().map(|step| Site::call(run, step, run.graph.span(step).len())).collect()
+    fn blamed(&self, run: &Analysis) -> BlamedSpans {
+        self.churn.heavy.calls().map(|call| BlamedSpan::call(run, call, run.graph.span(call).len())).collect()
     }
 
     fn wording(&self, run: &Analysis) -> Wording {
@@ -63,7 +63,7 @@ impl Evidence for AllocationChurn {
     }
 
     fn tips(&self, run: &Analysis) -> Vec<Tip> {
-        if !run.graph.kind(self.typical.step).manages_memory() {
+        if !run.graph.kind(self.typical.call).manages_memory() {
             let general = Tip::new("Create or register each object once, before the loop, and reuse it.");
             return [general].into_iter().chain(REUSE_TIPS).collect();
         }
@@ -81,15 +81,15 @@ fn wording(run: &Analysis, churn: &Churn, typical: Instance) -> Wording {
     let trace = run.trace;
     let heavy = &churn.heavy;
     let mut wording = Wording::default();
-    if !run.graph.kind(typical.step).manages_memory() {
+    if !run.graph.kind(typical.call).manages_memory() {
         wording.title = Some("The loop creates and destroys CUDA objects".into());
     }
     wording.say(format!("Inside the loop, {} spent {}.", heavy.who(trace), heavy.in_calls(trace)));
-    let waited: Duration = heavy.list.iter().map(|call| run.graph.span(call.step).len() - call.time).sum();
+    let waited: Duration = heavy.list.iter().map(|call| run.graph.span(call.call).len() - call.time).sum();
     if is_worth_a_replay(run, waited) {
         wording.say(format!("Each free also waits for the whole GPU: {} in all.", words::time(waited)));
     }
     heavy.tabulate(trace, &mut wording, |call| format!("{call} in the loop"));
-    wording.show(Mark::of_call(run, typical.step, ""), None);
+    wording.show(Mark::of_call(run, typical.call, ""), None);
     wording
 }

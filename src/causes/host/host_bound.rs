@@ -1,22 +1,22 @@
 //! The GPU waits while the launching thread computes.
 
 use super::surroundings::Surroundings;
-use crate::base::stats::fraction;
-use crate::base::{Cover, Duration, Span, Sum, ratio, words};
+use crate::base::{CountAndTime, Duration, Span, SpanSet, fraction, ratio, words};
 use crate::catalog::{Software, is_inline_loader};
 use crate::causes::{
-    Cause, Confidence, Detect, Doing, Evidence, Gauge, Instance, Instances, Mark, Page, Phase, Price, Suspect, Tip,
-    Traits, Wording, amount, capital, caveat, detect, from_samples, hints, is_dispatch, longest_stretch, python_gil,
+    Cause, CauseFlags, Confidence, Detect, Doing, Evidence, Gauge, Instance, Instances, ManualPage, Mark, Price,
+    Recurrence, Suspect, Tip, Wording, amount, capital, caveat, detect, from_samples, hints, is_dispatch,
+    longest_stretch, python_gil,
 };
 use crate::inputs::Analysis;
-use crate::locate::Sites;
-use crate::timeline::replay::{Fix, StepCut};
+use crate::locate::BlamedSpans;
+use crate::timeline::{CallCut, Fix};
 use crate::trace::{BoardSample, Captured, Trace};
 
 pub const CAUSE: Cause = Cause {
     code: "host-bound",
-    phase: Phase::Steady,
-    traits: Traits::GENERAL,
+    phase: Recurrence::Steady,
+    flags: CauseFlags::GENERAL,
     detect: |run| {
         if run.sampled.is_some() {
             from_samples(run, Doing::Computing)
@@ -24,7 +24,7 @@ pub const CAUSE: Cause = Cause {
             detect::<HostBound>(run).or_else(|| hints::inline_loader(run)).or_else(|| hints::outside_cuda(run))
         }
     },
-    page: Page {
+    page: ManualPage {
         title: "The GPU waits for your CPU code",
         what: "Between its CUDA calls the launching thread decodes, resizes, post-processes or logs, and meanwhile the \
                GPU has nothing to do. GPU load stays low, and a faster model changes little.",
@@ -46,12 +46,12 @@ pub const GIVE_WORKERS: &str = "Give the DataLoader workers (num_workers of abou
                                 epochs. The dataset must not use CUDA.";
 
 /// Fewer gaps are no sign of a loop by themselves.
-const FEWEST_GAPS: usize = 5;
+const MIN_GAPS: usize = 5;
 const NOTABLY_PREEMPTED: f64 = 0.2;
 const SATURATED_CORE: f64 = 0.9;
 const IDLE_GPU: f64 = 0.3;
 /// The share of a board's samples that must show both.
-const MOST_SAMPLES: f64 = 0.4;
+const MAX_SAMPLES: f64 = 0.4;
 
 enum HostBound {
     Gaps {
@@ -72,10 +72,10 @@ impl Detect for HostBound {
         }
         let graph = &run.graph;
         let is_dispatch = is_dispatch(run);
-        let long = run.feeding_pauses().filter(|pause| {
-            pause.cpu() > graph.pace.short_gap && !graph.chains.is_first(pause.step) && !is_dispatch(pause.step)
+        let long = run.feeding_gaps().filter(|gap| {
+            gap.cpu() > graph.latency.short_gap && !graph.host.is_first(gap.call) && !is_dispatch(gap.call)
         });
-        let gaps: Instances = long.map(|pause| Instance::in_gap(run, pause.step, None, pause.cpu())).collect();
+        let gaps: Instances = long.map(|gap| Instance::in_gap(run, gap.call, None, gap.cpu())).collect();
         let gaps = gaps.if_worth_a_replay(run)?;
         Some(Self::Gaps { typical: gaps.typical()?, gaps })
     }
@@ -84,7 +84,7 @@ impl Detect for HostBound {
 impl Evidence for HostBound {
     fn price(&self, _: &Analysis) -> Price {
         match self {
-            Self::Gaps { gaps, .. } => Price::Replay(Fix::cutting(StepCut::CPU, gaps.steps())),
+            Self::Gaps { gaps, .. } => Price::Replay(Fix::cutting(CallCut::CPU, gaps.calls())),
             Self::Starved { .. } => Price::Unknown,
         }
     }
@@ -101,10 +101,10 @@ impl Evidence for HostBound {
         python_gil::suspect_in(run, gaps)
     }
 
-    fn sites(&self, run: &Analysis) -> Sites {
+    fn blamed(&self, run: &Analysis) -> BlamedSpans {
         match self {
-            Self::Gaps { gaps, .. } => gaps.gap_sites(run).flat_map(|gap| gap.between_waits(run.trace)).collect(),
-            Self::Starved { .. } => Sites::default(),
+            Self::Gaps { gaps, .. } => gaps.blame_gaps(run).flat_map(|gap| gap.between_waits(run.trace)).collect(),
+            Self::Starved { .. } => BlamedSpans::default(),
         }
     }
 
@@ -172,7 +172,7 @@ fn sees_waits(trace: &Trace) -> bool {
 }
 
 fn may_be_once(run: &Analysis, gaps: &Instances) -> bool {
-    run.iterations.is_none() && gaps.list.len() < FEWEST_GAPS
+    run.iterations.is_none() && gaps.list.len() < MIN_GAPS
 }
 
 fn from_board(all: &[BoardSample]) -> Option<HostBound> {
@@ -182,15 +182,15 @@ fn from_board(all: &[BoardSample]) -> Option<HostBound> {
     };
     let samples = all.iter().filter(|sample| starves(sample)).count();
     let longest = longest_stretch(all, starves)?;
-    if fraction(samples, all.len()) >= MOST_SAMPLES { Some(HostBound::Starved { samples, longest }) } else { None }
+    if fraction(samples, all.len()) >= MAX_SAMPLES { Some(HostBound::Starved { samples, longest }) } else { None }
 }
 
 /// Most of the gaps' time is in a DataLoader that has no workers.
 fn loads_inline(run: &Analysis, gaps: &Instances) -> bool {
     let trace = run.trace;
     let loaders = trace.ranges.iter().filter(|range| is_inline_loader(trace.recorded(range.name)));
-    let loading: Cover = loaders.map(|range| range.span).collect();
-    2 * gaps.steps().map(|step| loading.within(run.graph.chains.gap(step))).sum::<Duration>() > gaps.total.time
+    let loading: SpanSet = loaders.map(|range| range.span).collect();
+    2 * gaps.calls().map(|call| loading.within(run.graph.host.gap(call))).sum::<Duration>() > gaps.total.time
 }
 
 fn gaps_wording(run: &Analysis, gaps: &Instances, typical: Instance) -> Wording {
@@ -210,8 +210,7 @@ fn gaps_wording(run: &Analysis, gaps: &Instances, typical: Instance) -> Wording 
     } else {
         Surroundings::of(run, gaps, typical).describe(&mut wording);
     }
-    let preempted: Duration =
-        gaps.steps().filter_map(|step| run.pauses.before(step)).map(|pause| pause.preempted).sum();
+    let preempted: Duration = gaps.calls().filter_map(|call| run.gaps.before(call)).map(|gap| gap.preempted).sum();
     if ratio(preempted, gaps.total.time) > NOTABLY_PREEMPTED {
         wording.say(format!(
             "For {} of that it was off the CPU in no known wait: other programs or threads may be taking its core.",
@@ -230,7 +229,7 @@ fn gaps_wording(run: &Analysis, gaps: &Instances, typical: Instance) -> Wording 
     if may_be_once(run, gaps) {
         wording.say("Nothing in the trace repeats, so this may be one-time work. Record more iterations to tell.");
     }
-    wording.show(Mark::on_thread(typical.thread, run.graph.chains.gap(typical.step), "host code"), None);
+    wording.show(Mark::on_thread(typical.thread, run.graph.host.gap(typical.call), "host code"), None);
     wording
 }
 
@@ -244,7 +243,7 @@ fn starved_wording(run: &Analysis, samples: usize, longest: Span) -> Wording {
         words::percent(share),
         words::percent(IDLE_GPU)
     ));
-    wording.fact(label, "", Sum { count: samples, time: run.run.len().scaled(share) });
+    wording.fact(label, "", CountAndTime { count: samples, time: run.run.len().scaled(share) });
     wording.show(Mark::on_board(Gauge::CpuLoad, longest, label), None);
     wording
 }

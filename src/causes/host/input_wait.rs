@@ -3,22 +3,21 @@
 use super::surroundings::Surroundings;
 use crate::catalog::{BATCH_WAIT, Software, WaitKind};
 use crate::causes::{
-    Cause, Confidence, Detect, Doing, Evidence, Instance, Instances, Mark, Page, Phase, Price, Tip, Traits, Wording,
-    amount, capital, caveat, detect, from_samples, hints,
+    Cause, CauseFlags, Confidence, Detect, Doing, Evidence, Instance, Instances, ManualPage, Mark, Price, Recurrence,
+    Tip, Wording, amount, capital, caveat, detect, from_samples, hints,
 };
 use crate::inputs::Analysis;
-use crate::locate::Sites;
-use crate::timeline::replay::{Fix, StepCut};
-use crate::timeline::{Pause, Reason};
+use crate::locate::BlamedSpans;
+use crate::timeline::{CallCut, Fix, HostGap, WaitReason};
 
 pub const CAUSE: Cause = Cause {
     code: "input-wait",
-    phase: Phase::Steady,
-    traits: Traits::empty(),
+    phase: Recurrence::Steady,
+    flags: CauseFlags::empty(),
     detect: |run| {
         detect::<InputWait>(run).or_else(|| from_samples(run, Doing::Waiting)).or_else(|| hints::wait_for_batches(run))
     },
-    page: Page {
+    page: ManualPage {
         title: "The GPU waits while your thread waits for input",
         what: "The thread that feeds the GPU is asleep, or blocked on a camera, a socket, a file or a queue. The GPU is \
                idle because there is nothing to give it. If the source sets the pace on purpose, nothing is wrong.",
@@ -41,41 +40,41 @@ struct InputWait {
     waits: Instances,
     typical: Instance,
     /// The pause that holds the typical wait.
-    pause: Pause,
+    gap: HostGap,
     /// What that wait's OS call does. `None` where it is inferred, or only the scheduler saw it.
     kind: Option<WaitKind>,
 }
 
 impl Detect for InputWait {
     fn detect(run: &Analysis) -> Option<Self> {
-        let wait = |pause: &Pause| match pause.blocked(Reason::Input) {
-            Some(block) => Instance::in_gap(run, pause.step, block.call, pause.sleep + block.waited),
-            None => Instance::in_gap(run, pause.step, pause.call, pause.sleep),
+        let wait = |gap: &HostGap| match gap.blocked(WaitReason::Input) {
+            Some(block) => Instance::in_gap(run, gap.call, block.os_call, gap.sleep + block.waited),
+            None => Instance::in_gap(run, gap.call, gap.os_call, gap.sleep),
         };
-        let waits: Instances = run.feeding_pauses().map(wait).filter(|wait| wait.time.is_positive()).collect();
+        let waits: Instances = run.feeding_gaps().map(wait).filter(|wait| wait.time.is_positive()).collect();
         let waits = waits.if_worth_a_replay(run)?;
         let typical = waits.typical()?;
-        let kind = typical.call.and_then(|call| WaitKind::of_call(run.trace.recorded(call)));
-        Some(Self { pause: *run.pauses.before(typical.step)?, waits, typical, kind })
+        let kind = typical.call_name.and_then(|call| WaitKind::of_call(run.trace.recorded(call)));
+        Some(Self { gap: *run.gaps.before(typical.call)?, waits, typical, kind })
     }
 }
 
 impl Evidence for InputWait {
     fn price(&self, _: &Analysis) -> Price {
-        Price::Replay(Fix::cutting(StepCut::INPUT, self.waits.steps()))
+        Price::Replay(Fix::cutting(CallCut::INPUT, self.waits.calls()))
     }
 
     fn confidence(&self, _: &Analysis) -> Confidence {
         Confidence::recorded_if(self.kind.is_some())
     }
 
-    fn sites(&self, run: &Analysis) -> Sites {
+    fn blamed(&self, run: &Analysis) -> BlamedSpans {
         let is_for_input = |kind: WaitKind| !matches!(kind, WaitKind::Gil | WaitKind::Driver);
-        self.waits.gap_sites(run).flat_map(|gap| gap.in_waits(run.trace, is_for_input)).collect()
+        self.waits.blame_gaps(run).flat_map(|gap| gap.in_waits(run.trace, is_for_input)).collect()
     }
 
     fn wording(&self, run: &Analysis) -> Wording {
-        let Self { waits, typical, pause, kind } = self;
+        let Self { waits, typical, gap, kind } = self;
         let trace = run.trace;
         let mut wording = Wording::default();
         if *kind == Some(WaitKind::Sleep) {
@@ -85,27 +84,27 @@ impl Evidence for InputWait {
             "{} waited {} ({}), {}.",
             capital(&waits.who(trace)),
             amount(waits.total, "pause"),
-            waits.calls_or(trace, "no call recorded"),
+            waits.call_names_or(trace, "no call recorded"),
             waits.how_long()
         ));
         Surroundings::of(run, waits, *typical).describe(&mut wording);
-        if typical.call.is_none() {
+        if typical.call_name.is_none() {
             wording.say(
                 "The wait is inferred: each gap ends just after a thread that launches nothing writes or wakes, \
                  far more often than by chance.",
             );
         }
         waits.tabulate(trace, &mut wording, |call| format!("waiting in {call}"));
-        let label = match (typical.call, kind) {
+        let label = match (typical.call_name, kind) {
             (Some(call), Some(_)) => format!("waits in {}", trace.shown(call)),
             _ => "waits for input (inferred)".to_owned(),
         };
-        wording.show(Mark::on_thread(typical.thread, pause.block.map_or(pause.span, |block| block.span), &label), None);
+        wording.show(Mark::on_thread(typical.thread, gap.block.map_or(gap.span, |block| block.span), &label), None);
         wording
     }
 
     fn tips(&self, run: &Analysis) -> Vec<Tip> {
-        if self.typical.call.is_some_and(|call| run.trace.recorded(call) == BATCH_WAIT) {
+        if self.typical.call_name.is_some_and(|call| run.trace.recorded(call) == BATCH_WAIT) {
             return vec![Tip::new(MORE_WORKERS).with(caveat::LOADER_WORKERS)];
         }
         let general = if self.kind == Some(WaitKind::Sleep) {

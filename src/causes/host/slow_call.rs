@@ -3,20 +3,19 @@
 use crate::base::Span;
 use crate::catalog::{CallKind, Software, WaitKind};
 use crate::causes::{
-    Cause, Confidence, Detect, Evidence, Instance, Instances, Mark, Page, Phase, Price, Tip, Traits, Wording, amount,
-    capital, detect, hints, is_worth_a_replay, recurring,
+    Cause, CauseFlags, Confidence, Detect, Evidence, Instance, Instances, ManualPage, Mark, Price, Recurrence, Tip,
+    Wording, amount, capital, detect, hints, is_worth_a_replay, recurring,
 };
 use crate::inputs::Analysis;
-use crate::locate::{Site, Sites};
-use crate::timeline::StepId;
-use crate::timeline::replay::{Edit, Fix, StepCut};
+use crate::locate::{BlamedSpan, BlamedSpans};
+use crate::timeline::{CallCut, Edit, Fix, HostCallId};
 
 pub const CAUSE: Cause = Cause {
     code: "slow-call",
-    phase: Phase::Steady,
-    traits: Traits::empty(),
+    phase: Recurrence::Steady,
+    flags: CauseFlags::empty(),
     detect: |run| detect::<SlowCall>(run).or_else(|| hints::slow_call(run)),
-    page: Page {
+    page: ManualPage {
         title: "The loop repeats a slow CUDA call",
         what: "Some calls look like reading a field, but go to the kernel driver or the hardware: \
                cudaGetDeviceProperties, cudaMemGetInfo, creating a texture object. A helper that makes one for every \
@@ -40,12 +39,11 @@ struct SlowCall {
 
 impl Detect for SlowCall {
     fn detect(run: &Analysis) -> Option<Self> {
-        let slow: Vec<StepId> = run.phases.steady_steps().filter(|step| is_slow_by_itself(run, *step)).collect();
+        let slow: Vec<HostCallId> = run.phases.steady_calls().filter(|call| is_slow_by_itself(run, *call)).collect();
         let calls: Instances =
-            recurring(run, slow).map(|step| Instance::in_call(run, step, run.graph.own(step))).collect();
-        let in_driver =
-            run.feeding_pauses().filter(|pause| pause.driver.is_positive()).map(|pause| pause.step).collect();
-        let in_gap = |step| Some(Instance::in_gap(run, step, None, run.pauses.before(step)?.driver));
+            recurring(run, slow).map(|call| Instance::in_call(run, call, run.graph.self_time(call))).collect();
+        let in_driver = run.feeding_gaps().filter(|gap| gap.driver.is_positive()).map(|gap| gap.call).collect();
+        let in_gap = |call| Some(Instance::in_gap(run, call, None, run.gaps.before(call)?.driver));
         let unrecorded: Instances = recurring(run, in_driver).filter_map(in_gap).collect();
         if is_worth_a_replay(run, calls.total.time + unrecorded.total.time) {
             Some(Self { calls, unrecorded })
@@ -58,8 +56,8 @@ impl Detect for SlowCall {
 impl Evidence for SlowCall {
     fn price(&self, _: &Analysis) -> Price {
         Price::Replay(Fix::new([
-            Edit::Steps(StepCut::OWN, self.calls.steps().collect()),
-            Edit::Steps(StepCut::DRIVER, self.unrecorded.steps().collect()),
+            Edit::Calls(CallCut::SELF_TIME, self.calls.calls().collect()),
+            Edit::Calls(CallCut::DRIVER, self.unrecorded.calls().collect()),
         ]))
     }
 
@@ -67,9 +65,9 @@ impl Evidence for SlowCall {
         Confidence::recorded_if(self.is_named())
     }
 
-    fn sites(&self, run: &Analysis) -> Sites {
-        let in_driver = |gap: Site| gap.in_waits(run.trace, |kind| kind == WaitKind::Driver);
-        self.calls.call_sites(run).chain(self.unrecorded.gap_sites(run).flat_map(in_driver)).collect()
+    fn blamed(&self, run: &Analysis) -> BlamedSpans {
+        let in_driver = |gap: BlamedSpan| gap.in_waits(run.trace, |kind| kind == WaitKind::Driver);
+        self.calls.blame_calls(run).chain(self.unrecorded.blame_gaps(run).flat_map(in_driver)).collect()
     }
 
     fn wording(&self, run: &Analysis) -> Wording {
@@ -84,7 +82,7 @@ impl Evidence for SlowCall {
                 calls.how_long()
             ));
             if let Some(call) = calls.typical() {
-                wording.show(Mark::of_call(run, call.step, ""), None);
+                wording.show(Mark::of_call(run, call.call, ""), None);
             }
         } else {
             wording.say(format!(
@@ -95,7 +93,7 @@ impl Evidence for SlowCall {
                 unrecorded.how_long()
             ));
             if let Some(gap) = unrecorded.typical() {
-                wording.show(Mark::on_thread(gap.thread, run.graph.chains.gap(gap.step), "in the driver"), None);
+                wording.show(Mark::on_thread(gap.thread, run.graph.host.gap(gap.call), "in the driver"), None);
             }
         }
         calls.tabulate(trace, &mut wording, |call| format!("{call} in the loop"));
@@ -110,7 +108,7 @@ impl Evidence for SlowCall {
                  `nsys profile --cuda-trace-all-apis=true` names it.",
             )];
         }
-        slow_call_tips(&self.calls.calls(run.trace))
+        slow_call_tips(&self.calls.call_names(run.trace))
     }
 }
 
@@ -137,16 +135,16 @@ impl SlowCall {
 }
 
 /// Neither another thread's heavy call nor the GPU explains its time.
-fn is_slow_by_itself(run: &Analysis, step: StepId) -> bool {
+fn is_slow_by_itself(run: &Analysis, call: HostCallId) -> bool {
     let graph = &run.graph;
-    let short_lag = run.graph.pace.short_lag;
-    if !matches!(graph.kind(step), CallKind::Trivial | CallKind::Other) || graph.own(step) < short_lag {
+    let short_lag = run.graph.latency.short_lag;
+    if !matches!(graph.kind(call), CallKind::Trivial | CallKind::Other) || graph.self_time(call) < short_lag {
         return false;
     }
-    let span = graph.span(step);
+    let span = graph.span(call);
     let last_moments = Span::new(span.end - short_lag, span.end);
     let waited_for_gpu = 2 * run.busy.within(span) > span.len()
         && run.busy.within(last_moments.shifted(-short_lag)).is_positive()
         && run.busy.within(last_moments) < short_lag;
-    graph.chains.first_op(step).is_none() && !run.blocked_time(step).is_positive() && !waited_for_gpu
+    graph.host.first_op(call).is_none() && !run.blocked_time(call).is_positive() && !waited_for_gpu
 }

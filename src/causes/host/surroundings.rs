@@ -1,10 +1,9 @@
 //! What the calls around some gaps say of them: a gap that ends in an upload made a batch.
 
-use crate::base::stats::median;
-use crate::base::words;
+use crate::base::{median, words};
 use crate::causes::{Instance, Instances, LARGE_BYTES, Wording};
 use crate::inputs::Analysis;
-use crate::timeline::StepId;
+use crate::timeline::HostCallId;
 use crate::trace::{OpId, OpKind};
 use std::collections::BTreeSet;
 
@@ -12,7 +11,7 @@ use std::collections::BTreeSet;
 const SAMPLE: usize = 100;
 const NEARBY: usize = 2000;
 /// An upload this large is input, not a flag or an index.
-const LEAST_INPUT_BYTES: u64 = 1 << 10;
+const MIN_INPUT_BYTES: u64 = 1 << 10;
 /// Gaps in no more than one iteration in this many are occasional.
 const OCCASIONAL: usize = 2;
 
@@ -29,27 +28,27 @@ pub struct Surroundings {
 impl Surroundings {
     /// Of the gaps that are about as long as `typical`, or longer.
     pub fn of(run: &Analysis, gaps: &Instances, typical: Instance) -> Self {
-        let chains = &run.graph.chains;
-        let long: Vec<StepId> =
-            gaps.list.iter().filter(|gap| 2 * gap.time >= typical.time).map(|gap| gap.step).collect();
+        let host = &run.graph.host;
+        let long: Vec<HostCallId> =
+            gaps.list.iter().filter(|gap| 2 * gap.time >= typical.time).map(|gap| gap.call).collect();
         let sample = || long.iter().copied().step_by(long.len() / SAMPLE + 1);
-        let from = |step: StepId| std::iter::once(step).chain(chains.later(step));
-        let uploaded = median(sample().map(|step| moved(run, from(step), OpKind::Upload)));
+        let from = |call: HostCallId| std::iter::once(call).chain(host.later(call));
+        let uploaded = median(sample().map(|call| moved(run, from(call), OpKind::Upload)));
         // A checkpoint's gaps lie among its downloads.
-        let around = |step: StepId| match moved(run, chains.earlier(step), OpKind::Download) {
+        let around = |call: HostCallId| match moved(run, host.earlier(call), OpKind::Download) {
             0 => 0,
-            before => before.saturating_add(moved(run, from(step), OpKind::Download)),
+            before => before.saturating_add(moved(run, from(call), OpKind::Download)),
         };
         let downloaded = median(sample().map(around));
         let mut surroundings = Self::default();
-        if uploaded >= LEAST_INPUT_BYTES {
+        if uploaded >= MIN_INPUT_BYTES {
             surroundings.uploaded_after = Some(uploaded);
         }
         if downloaded >= LARGE_BYTES {
             surroundings.downloaded_before = Some(downloaded);
         }
         if let Some(iterations) = &run.iterations {
-            let hit: BTreeSet<usize> = long.iter().map(|step| iterations.number_at(chains.gap(*step).end)).collect();
+            let hit: BTreeSet<usize> = long.iter().map(|call| iterations.number_at(host.gap(*call).end)).collect();
             if OCCASIONAL * hit.len() <= run.steady_iterations().count() {
                 surroundings.occasional = Some((hit.len(), iterations.list.len()));
             }
@@ -86,8 +85,8 @@ impl Surroundings {
 }
 
 /// The bytes that some steps copy one way, up to the first kernel.
-fn moved(run: &Analysis, steps: impl Iterator<Item = StepId>, kind: OpKind) -> u64 {
+fn moved(run: &Analysis, calls: impl Iterator<Item = HostCallId>, kind: OpKind) -> u64 {
     let kinds = &run.trace.ops.kind;
-    let ops = steps.take(NEARBY).filter_map(|step| run.graph.chains.first_op(step));
+    let ops = calls.take(NEARBY).filter_map(|call| run.graph.host.first_op(call));
     run.trace.bytes_of(ops.take_while(|op| !kinds[*op].computes()).filter(|op: &OpId| kinds[*op] == kind))
 }

@@ -1,22 +1,22 @@
 //! Kernels only convert tensors from one layout to another.
 
-use super::savings::{Quicker, example, saved_by};
-use crate::base::{Sum, ratio, words};
-use crate::catalog::{Family, Habits, Software};
+use super::savings::{KernelSavings, example, saved_by};
+use crate::base::{CountAndTime, ratio, words};
+use crate::catalog::{Family, KernelFlags, Software};
 use crate::causes::{
-    Cause, Confidence, Detect, Estimate, Evidence, Page, Phase, Price, Tip, Traits, When, Wording, caveat, detect,
-    how_often,
+    Cause, CauseFlags, Confidence, Detect, Estimate, Evidence, ManualPage, Price, Recurrence, Tip, When, Wording,
+    caveat, detect, how_often,
 };
 use crate::inputs::Analysis;
-use crate::locate::Sites;
-use crate::phases::{Fill, Kind, is_large};
+use crate::locate::BlamedSpans;
+use crate::phases::{Fill, KernelGroup, is_large};
 
 pub const CAUSE: Cause = Cause {
     code: "layout-conversion",
-    phase: Phase::Steady,
-    traits: Traits::GPU_WORK.union(Traits::SLOWS_ALL_WORK),
+    phase: Recurrence::Steady,
+    flags: CauseFlags::GPU_WORK.union(CauseFlags::SLOWS_ALL_WORK),
     detect: detect::<LayoutConversion>,
-    page: Page {
+    page: ManualPage {
         title: "Kernels only convert between layouts",
         what: "Tensor cores convolve images whose channels come last (NHWC). Given NCHW, cuDNN converts each input and \
                converts each output back. TensorRT does the like between layers, and calls it reformatting.",
@@ -47,20 +47,20 @@ const NOTABLE: f64 = 0.02;
 const MANY_TRANSPOSES: f64 = 0.15;
 
 struct LayoutConversion {
-    quicker: Quicker,
+    savings: KernelSavings,
     /// The habits of the conversions that count.
-    counted: Habits,
+    counted: KernelFlags,
 }
 
-fn share_of(run: &Analysis, habit: Habits) -> f64 {
-    let counts = |kind: &Kind| kind.class.has(habit) && (habit != Habits::TRANSPOSE || is_large(run, kind));
+fn share_of(run: &Analysis, flag: KernelFlags) -> f64 {
+    let counts = |kind: &KernelGroup| kind.class.has(flag) && (flag != KernelFlags::TRANSPOSE || is_large(run, kind));
     ratio(run.kinds.time(counts), run.kinds.total())
 }
 
 /// The program's tensors are NCHW, and cuDNN converts them. Its kernels for NCHW then go with this cause.
 pub fn converts_for_cudnn(run: &Analysis) -> bool {
-    let is_nhwc = share_of(run, Habits::NHWC) > share_of(run, Habits::NCHW) || run.kinds.convolve_in_fp32();
-    share_of(run, Habits::RELAYOUT) >= NOTABLE && !is_nhwc
+    let is_nhwc = share_of(run, KernelFlags::NHWC) > share_of(run, KernelFlags::NCHW) || run.kinds.convolve_in_fp32();
+    share_of(run, KernelFlags::RELAYOUT) >= NOTABLE && !is_nhwc
 }
 
 /// Its transposes are then taken to be those around its convolutions.
@@ -70,7 +70,7 @@ fn mostly_convolves(run: &Analysis) -> bool {
 }
 
 /// Such a kernel has a block for each channel, which may be too few.
-fn of_nchw_twin(run: &Analysis, kind: &Kind) -> Estimate<f64> {
+fn of_nchw_twin(run: &Analysis, kind: &KernelGroup) -> Estimate<f64> {
     let speedups = kind.gpu.and_then(|gpu| Fill::speedups(kind, &run.trace.platform.gpus[gpu]));
     let by_grid = speedups.map(|speedups| speedups.map(|speedup| saved_by(run, kind, speedup)));
     let [least, most] = by_grid.unwrap_or_default();
@@ -80,46 +80,46 @@ fn of_nchw_twin(run: &Analysis, kind: &Kind) -> Estimate<f64> {
 
 impl Detect for LayoutConversion {
     fn detect(run: &Analysis) -> Option<Self> {
-        let mut counted = Habits::empty();
+        let mut counted = KernelFlags::empty();
         let is_for_cudnn = converts_for_cudnn(run);
-        counted.set(Habits::RELAYOUT, is_for_cudnn);
-        counted.set(Habits::REFORMAT, share_of(run, Habits::REFORMAT) >= NOTABLE);
-        counted.set(Habits::TRANSPOSE, share_of(run, Habits::TRANSPOSE) >= MANY_TRANSPOSES);
+        counted.set(KernelFlags::RELAYOUT, is_for_cudnn);
+        counted.set(KernelFlags::REFORMAT, share_of(run, KernelFlags::REFORMAT) >= NOTABLE);
+        counted.set(KernelFlags::TRANSPOSE, share_of(run, KernelFlags::TRANSPOSE) >= MANY_TRANSPOSES);
         let around_convolutions =
-            if mostly_convolves(run) { Habits::RELAYOUT | Habits::TRANSPOSE } else { Habits::RELAYOUT };
-        let quicker = Quicker::by_kind(run, |_, kind| {
+            if mostly_convolves(run) { KernelFlags::RELAYOUT | KernelFlags::TRANSPOSE } else { KernelFlags::RELAYOUT };
+        let savings = KernelSavings::by_kind(run, |_, kind| {
             if kind.class.has(counted) {
                 Some(if kind.class.has(around_convolutions) { OF_RELAYOUTS } else { OF_OTHERS })
-            } else if is_for_cudnn && kind.class.has(Habits::NCHW) {
+            } else if is_for_cudnn && kind.class.has(KernelFlags::NCHW) {
                 Some(of_nchw_twin(run, kind))
             } else {
                 Some(OF_CONVOLUTIONS).filter(|_| is_for_cudnn && kind.class.family == Family::Convolution)
             }
         });
-        Some(Self { quicker: quicker.if_worth_a_replay(run)?, counted })
+        Some(Self { savings: savings.if_worth_a_replay(run)?, counted })
     }
 }
 
 impl Evidence for LayoutConversion {
     fn price(&self, run: &Analysis) -> Price {
-        self.quicker.price(run, true)
+        self.savings.price(run, true)
     }
 
     fn confidence(&self, _: &Analysis) -> Confidence {
-        Confidence::recorded_if(self.counted != Habits::TRANSPOSE)
+        Confidence::recorded_if(self.counted != KernelFlags::TRANSPOSE)
     }
 
-    fn sites(&self, run: &Analysis) -> Sites {
-        self.quicker.sites(run)
+    fn blamed(&self, run: &Analysis) -> BlamedSpans {
+        self.savings.blamed(run)
     }
 
     fn wording(&self, run: &Analysis) -> Wording {
         let mut wording = Wording::default();
-        let converts = |kind: &Kind| kind.class.has(self.counted);
-        let converting: Sum = run.kinds.list.iter().filter(|kind| converts(kind)).map(|kind| kind.sum).sum();
-        let what = match self.main_habit(run) {
-            Habits::RELAYOUT => "convert tensors between NCHW and NHWC",
-            Habits::REFORMAT => "reformat tensors for TensorRT's layers",
+        let converts = |kind: &KernelGroup| kind.class.has(self.counted);
+        let converting: CountAndTime = run.kinds.list.iter().filter(|kind| converts(kind)).map(|kind| kind.sum).sum();
+        let what = match self.main_flag(run) {
+            KernelFlags::RELAYOUT => "convert tensors between NCHW and NHWC",
+            KernelFlags::REFORMAT => "reformat tensors for TensorRT's layers",
             _ => "transpose tensors, or copy them into another order",
         };
         wording.say(format!(
@@ -128,21 +128,21 @@ impl Evidence for LayoutConversion {
             words::time(converting.time),
             words::percent(ratio(converting.time, run.kinds.total()))
         ));
-        let twins = self.quicker.total().time - converting.time;
+        let twins = self.savings.total().time - converting.time;
         if twins.is_positive() {
             wording.say(format!(
                 "Normalisation and pooling for NCHW take {} more. Their twins for NHWC are often faster (inferred).",
                 words::time(twins)
             ));
         }
-        self.quicker.tabulate(run, &mut wording);
-        wording.example = self.quicker.costliest(run, converts).and_then(|kind| example(run, kind, "only converts"));
+        self.savings.tabulate(run, &mut wording);
+        wording.example = self.savings.costliest(run, converts).and_then(|kind| example(run, kind, "only converts"));
         wording
     }
 
     fn tips(&self, run: &Analysis) -> Vec<Tip> {
-        match self.main_habit(run) {
-            Habits::REFORMAT => vec![
+        match self.main_flag(run) {
+            KernelFlags::REFORMAT => vec![
                 Tip::new(
                     "Give the engine its inputs and outputs in the type and format of its first and last layers \
                      (setAllowedFormats, or trtexec's --inputIOFormats and --outputIOFormats).",
@@ -153,7 +153,7 @@ impl Evidence for LayoutConversion {
                      Changing a layer's precision changes the results.",
                 ),
             ],
-            Habits::TRANSPOSE if !mostly_convolves(run) => vec![
+            KernelFlags::TRANSPOSE if !mostly_convolves(run) => vec![
                 Tip::new("Store the data in the order in which it is read, and transpose it once at most."),
                 Tip::of(
                     Software::PyTorch,
@@ -191,7 +191,7 @@ impl Evidence for LayoutConversion {
 }
 
 impl LayoutConversion {
-    fn main_habit(&self, run: &Analysis) -> Habits {
-        self.counted.iter().max_by_key(|habit| run.kinds.time(|kind| kind.class.has(*habit))).unwrap_or_default()
+    fn main_flag(&self, run: &Analysis) -> KernelFlags {
+        self.counted.iter().max_by_key(|flag| run.kinds.time(|kind| kind.class.has(*flag))).unwrap_or_default()
     }
 }

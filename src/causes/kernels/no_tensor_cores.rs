@@ -1,21 +1,22 @@
 //! Matrix products and convolutions run in plain FP32 on a GPU that has faster units.
 
-use super::savings::{Quicker, example, saved_by};
+use super::savings::{KernelSavings, example, saved_by};
 use crate::base::words;
-use crate::catalog::{Family, Habits, Precision, Software, Units};
+use crate::catalog::{Family, KernelFlags, Precision, Software, Units};
 use crate::causes::{
-    Cause, Confidence, Detect, Estimate, Evidence, Page, Phase, Price, Tip, Traits, When, Wording, capital, detect,
+    Cause, CauseFlags, Confidence, Detect, Estimate, Evidence, ManualPage, Price, Recurrence, Tip, When, Wording,
+    capital, detect,
 };
 use crate::inputs::Analysis;
-use crate::locate::Sites;
-use crate::phases::Kind;
+use crate::locate::BlamedSpans;
+use crate::phases::KernelGroup;
 
 pub const CAUSE: Cause = Cause {
     code: "no-tensor-cores",
-    phase: Phase::Steady,
-    traits: Traits::GPU_WORK.union(Traits::SLOWS_ALL_WORK),
+    phase: Recurrence::Steady,
+    flags: CauseFlags::GPU_WORK.union(CauseFlags::SLOWS_ALL_WORK),
     detect: detect::<NoTensorCores>,
-    page: Page {
+    page: ManualPage {
         title: "Matrix work runs without tensor cores",
         what: "From Volta on, most GPUs multiply matrices 2 to 28 times faster in FP16 than in plain FP32, and from Ampere \
                on, up to 14 times faster in TF32, which takes FP32 data. A Jetson Nano, a TX2 or a P100 has no tensor \
@@ -37,11 +38,11 @@ pub const CAUSE: Cause = Cause {
 const TF32_SUFFICES: f64 = 4.0;
 /// The shares of the peak gain that a product gets. Convolutions get the second share of that: in FP32 they save
 /// multiplications by Winograd's method, and once faster, memory limits them sooner.
-const LEAST_OF_PEAK: f64 = 0.2;
+const MIN_OF_PEAK: f64 = 0.2;
 const LIKELY_OF_PEAK: f64 = 0.45;
 const FOR_CONVOLUTIONS: f64 = 0.6;
 /// FP32 kernels stay under their own peak, so the gain can be this much more than the ratio of the peaks.
-const MOST_OF_PEAK: f64 = 1.3;
+const MAX_OF_PEAK: f64 = 1.3;
 /// cuDNN converts NHWC tensors for its FP32 convolutions, and need not for the others.
 const OF_THEIR_CONVERSIONS: Estimate<f64> = Estimate::new(0.5, 0.9, 1.0);
 /// With 16 bits throughout, kernels that are bound by memory save this share. Only the high estimate counts on it.
@@ -53,7 +54,7 @@ const TF32_IS_ON: [(Family, f64); 2] = [(Family::Convolution, 0.1), (Family::Pro
 const MIN_WHOLE_FACTOR: f64 = 5.0;
 
 struct NoTensorCores {
-    quicker: Quicker,
+    savings: KernelSavings,
     units: Units,
     /// If not, `units` are the least that its kernels' names imply.
     is_gpu_described: bool,
@@ -89,11 +90,11 @@ fn families(run: &Analysis, units: Units, is_gpu_described: bool) -> Vec<Family>
     TF32_IS_ON.into_iter().rev().filter(is_open).map(|(family, _)| family).collect()
 }
 
-fn is_misaligned(kind: &Kind, units: Units) -> bool {
+fn is_misaligned(kind: &KernelGroup, units: Units) -> bool {
     kind.class.precision == Some(Precision::HalfOnFp32) && units.has_tensor_cores
 }
 
-fn is_bound_by_memory(kind: &Kind) -> bool {
+fn is_bound_by_memory(kind: &KernelGroup) -> bool {
     matches!(kind.class.family, Family::Elementwise | Family::Reduction | Family::Conversion | Family::Attention)
 }
 
@@ -102,8 +103,8 @@ impl Detect for NoTensorCores {
         let (units, is_gpu_described) = units(run)?;
         let families = families(run, units, is_gpu_described);
         let converts_for_them = families.contains(&Family::Convolution) && run.kinds.convolve_in_fp32();
-        let saved = |kind: &Kind| {
-            if converts_for_them && kind.class.has(Habits::RELAYOUT) {
+        let saved = |kind: &KernelGroup| {
+            if converts_for_them && kind.class.has(KernelFlags::RELAYOUT) {
                 return Some(OF_THEIR_CONVERSIONS);
             }
             let is_plain = kind.class.precision == Some(Precision::Fp32) && families.contains(&kind.class.family);
@@ -113,48 +114,48 @@ impl Detect for NoTensorCores {
             let share = if kind.class.family == Family::Convolution { FOR_CONVOLUTIONS } else { 1.0 };
             let peak = (share * tf32_first(units).unwrap_or(units.half)).max(2.0);
             let speedups =
-                Estimate::new(1.0 + LEAST_OF_PEAK * peak, 1.0 + LIKELY_OF_PEAK * peak, MOST_OF_PEAK * units.half);
+                Estimate::new(1.0 + MIN_OF_PEAK * peak, 1.0 + LIKELY_OF_PEAK * peak, MAX_OF_PEAK * units.half);
             Some(speedups.map(|speedup| saved_by(run, kind, speedup)))
         };
-        let with_others = |kind: &Kind| match saved(kind) {
+        let with_others = |kind: &KernelGroup| match saved(kind) {
             None if is_bound_by_memory(kind) => Some(HALF_THE_BYTES),
             own => own,
         };
-        let quicker = Quicker::by_kind(run, |_, kind| with_others(kind)).if_worth_a_replay(run)?;
-        Some(Self { quicker, units, is_gpu_described, families })
+        let savings = KernelSavings::by_kind(run, |_, kind| with_others(kind)).if_worth_a_replay(run)?;
+        Some(Self { savings, units, is_gpu_described, families })
     }
 }
 
 impl Evidence for NoTensorCores {
     fn price(&self, run: &Analysis) -> Price {
-        self.quicker.price(run, self.units.is_listed)
+        self.savings.price(run, self.units.is_listed)
     }
 
     fn confidence(&self, _: &Analysis) -> Confidence {
         Confidence::recorded_if(self.units.is_listed)
     }
 
-    fn sites(&self, run: &Analysis) -> Sites {
-        self.quicker.sites(run)
+    fn blamed(&self, run: &Analysis) -> BlamedSpans {
+        self.savings.blamed(run)
     }
 
     fn wording(&self, run: &Analysis) -> Wording {
-        let Self { quicker, units, .. } = self;
+        let Self { savings, units, .. } = self;
         let mut wording = Wording::default();
         if !units.has_tensor_cores {
             wording.title = Some("Matrix work runs in FP32, where FP16 is faster".into());
         }
         let families: Vec<String> = self.families.iter().map(|family| family.label().to_owned()).collect();
         let what = if families.is_empty() { "matrix kernels".to_owned() } else { words::list(&families, 2) };
-        wording.say(format!("{} in plain FP32 take {}. {}", capital(&what), quicker.amount(run), self.rates()));
+        wording.say(format!("{} in plain FP32 take {}. {}", capital(&what), savings.amount(run), self.rates()));
         if units.is_listed {
             let first = if tf32_first(*units).is_some() { "TF32" } else { "FP16" };
             wording.say(format!(
                 "The low estimate is for {first} in those kernels alone, and the high one for 16 bits throughout."
             ));
         }
-        quicker.tabulate(run, &mut wording);
-        wording.example = quicker.costliest(run, |_| true).and_then(|kind| example(run, kind, "plain FP32"));
+        savings.tabulate(run, &mut wording);
+        wording.example = savings.costliest(run, |_| true).and_then(|kind| example(run, kind, "plain FP32"));
         wording
     }
 

@@ -1,67 +1,65 @@
 //! Kernels that a fix would make faster, and by how much. The causes of a busy GPU all come down to this.
 
-use crate::base::stats::Tally;
-use crate::base::{Column, Duration, Id, Ids, Span, Sum, filled, ratio, words};
-use crate::causes::{Estimate, Example, Mark, Price, Quickening, Wording};
+use crate::base::{Column, CountAndTime, Duration, Id, Ids, Span, Tally, filled, ratio, words};
+use crate::causes::{Estimate, Example, KernelFixes, Mark, Price, Wording};
 use crate::inputs::Analysis;
-use crate::locate::{Site, Sites};
-use crate::phases::Kind;
-use crate::timeline::StepId;
-use crate::timeline::replay::{Edit, Fix, GroupId, LagCut, Speedup, StepCut};
+use crate::locate::{BlamedSpan, BlamedSpans};
+use crate::phases::KernelGroup;
+use crate::timeline::{CallCut, Edit, Fix, GroupId, HostCallId, KernelSpeedup, LagCut};
 use crate::trace::{Name, OpId};
 use std::sync::Arc;
 
 /// Kernels that would gain less than this share of the GPU's time are not worth a replay.
 const WORTH_A_REPLAY: f64 = 0.04;
 /// About this many launches are looked up to place a finding.
-const MOST_SITES: usize = 50_000;
+const MAX_SITES: usize = 50_000;
 /// Scatters the launches that are looked up, so that they do not keep step with a loop.
 const SCATTER: u64 = 0x9e37_79b9_7f4a_7c15;
 /// An example is shown among this many kernels on each side, as far as they lie within this many times its length.
 const NEIGHBOURS: usize = 8;
 const FARTHEST_NEIGHBOUR: i64 = 20;
 const NEARLY_ALL: f64 = 0.9;
-const MOST_FACTS: usize = 6;
+const MAX_FACTS: usize = 6;
 
 /// Operations that a fix speeds up alike.
 #[derive(Clone, Copy)]
-pub struct Group {
+pub struct GroupSaving {
     pub time: Duration,
     /// The share of that time which is saved.
     pub saved: Estimate<f64>,
 }
 
-impl Group {
+impl GroupSaving {
     /// They gain in the likely case, and not only if all goes well.
     fn is_at_fault(&self) -> bool {
         self.saved.likely > 0.0
     }
 }
 
-pub struct Quicker {
+pub struct KernelSavings {
     group_of: Arc<Column<OpId, Option<GroupId>>>,
-    groups: Column<GroupId, Group>,
+    groups: Column<GroupId, GroupSaving>,
     /// Kernels that would not be launched any more.
     unlaunched: Vec<OpId>,
     /// The calls that would go with them.
-    unmade: Vec<StepId>,
+    unmade: Vec<HostCallId>,
     /// Those at fault, the most time first.
-    pub kernels: Vec<(Name, Sum)>,
+    pub kernels: Vec<(Name, CountAndTime)>,
 }
 
 /// The share of a kernel's time that is saved if its work goes this many times faster. Starting it takes as long as ever.
-pub fn saved_by(run: &Analysis, kind: &Kind, speedup: f64) -> f64 {
+pub fn saved_by(run: &Analysis, kind: &KernelGroup, speedup: f64) -> f64 {
     let working = 1.0 - ratio(run.kinds.least_kernel, kind.sum.mean());
     working.max(0.0) * (1.0 - 1.0 / speedup)
 }
 
-impl Quicker {
+impl KernelSavings {
     /// `saved` is the share that a kind saves, if it gains at all.
-    pub fn by_kind(run: &Analysis, saved: impl Fn(GroupId, &Kind) -> Option<Estimate<f64>>) -> Self {
+    pub fn by_kind(run: &Analysis, saved: impl Fn(GroupId, &KernelGroup) -> Option<Estimate<f64>>) -> Self {
         let mut groups = Column::new();
         let mut kernels = Tally::default();
         for (id, kind) in run.kinds.list.iter_enumerated() {
-            let group = Group { time: kind.sum.time, saved: saved(id, kind).unwrap_or_default() };
+            let group = GroupSaving { time: kind.sum.time, saved: saved(id, kind).unwrap_or_default() };
             if group.is_at_fault() {
                 kernels.add_sum(kind.name, kind.sum);
             }
@@ -77,7 +75,7 @@ impl Quicker {
     }
 
     /// Each of `fused` becomes one kernel.
-    pub fn by_fusing<'o>(run: &Analysis, fused: impl Iterator<Item = (&'o [OpId], Group)>) -> Self {
+    pub fn by_fusing<'o>(run: &Analysis, fused: impl Iterator<Item = (&'o [OpId], GroupSaving)>) -> Self {
         let ops = &run.trace.ops;
         let mut group_of: Column<OpId, Option<GroupId>> = filled(ops.len(), None);
         let mut groups = Column::new();
@@ -91,7 +89,7 @@ impl Quicker {
                 kernels.add(ops.name[op], ops.span[op].len());
             }
             unlaunched.extend(&members[1..]);
-            unmade.extend(steps_after_first(run, members).into_iter().flatten());
+            unmade.extend(calls_after_first(run, members).into_iter().flatten());
         }
         Self { group_of: Arc::new(group_of), groups, unlaunched, unmade, kernels: kernels.ranked() }
     }
@@ -106,7 +104,7 @@ impl Quicker {
     }
 
     /// Of the kernels at fault.
-    pub fn total(&self) -> Sum {
+    pub fn total(&self) -> CountAndTime {
         self.kernels.iter().map(|(_, sum)| *sum).sum()
     }
 
@@ -118,28 +116,28 @@ impl Quicker {
 
     /// Without `has_ceiling`, the high estimate is no more than a guess.
     pub fn price(&self, run: &Analysis, has_ceiling: bool) -> Price {
-        let chains = &run.graph.chains;
-        let pace = run.graph.pace;
-        let dispatched: Vec<StepId> =
-            self.unmade.iter().copied().filter(|step| chains.gap(*step).len() <= pace.dispatch_gap).collect();
+        let host = &run.graph.host;
+        let latency = run.graph.latency;
+        let dispatched: Vec<HostCallId> =
+            self.unmade.iter().copied().filter(|call| host.gap(*call).len() <= latency.dispatch_gap).collect();
         let crowded_out = crowded_out(run);
         let fix = |end| {
             let left = self.groups.iter().map(|group| 1.0 - group.saved.at(end)).collect();
-            let mut edits = vec![Edit::Quicken(Speedup { group_of: self.group_of.clone(), left })];
+            let mut edits = vec![Edit::SpeedUpKernels(KernelSpeedup { group_of: self.group_of.clone(), left })];
             if !crowded_out.is_empty() {
                 edits.push(Edit::Lags(LagCut::Excess, crowded_out.clone()));
             }
             if !self.unlaunched.is_empty() {
                 edits.push(Edit::Lags(LagCut::All, self.unlaunched.clone()));
-                edits.push(Edit::Steps(StepCut::OWN | StepCut::WAITS, self.unmade.clone()));
-                edits.push(Edit::Steps(StepCut::CPU, dispatched.clone()));
+                edits.push(Edit::Calls(CallCut::SELF_TIME | CallCut::WAITS, self.unmade.clone()));
+                edits.push(Edit::Calls(CallCut::CPU, dispatched.clone()));
             }
             Fix::new(edits)
         };
         let fixes = Estimate::each(fix);
         let gains = self.gains();
         let kernels = self.kernels.clone();
-        Price::Estimate(Box::new(Quickening { fixes, gains, has_ceiling, kernels }))
+        Price::Estimate(Box::new(KernelFixes { fixes, gains, has_ceiling, kernels }))
     }
 
     fn ops<'a>(&'a self, run: &'a Analysis) -> impl Iterator<Item = OpId> + 'a {
@@ -147,22 +145,22 @@ impl Quicker {
     }
 
     /// The calls that launched the kernels.
-    pub fn sites(&self, run: &Analysis) -> Sites {
-        let one_in = self.total().count.div_ceil(MOST_SITES).max(1) as u64;
+    pub fn blamed(&self, run: &Analysis) -> BlamedSpans {
+        let one_in = self.total().count.div_ceil(MAX_SITES).max(1) as u64;
         let chosen =
             self.ops(run).filter(|op| ((op.index() as u64).wrapping_mul(SCATTER) >> 32).is_multiple_of(one_in));
-        chosen.filter_map(|op| Site::dispatch_of(run, op, one_in as i64 * run.trace.ops.span[op].len())).collect()
+        chosen.filter_map(|op| BlamedSpan::dispatch_of(run, op, one_in as i64 * run.trace.ops.span[op].len())).collect()
     }
 
     /// Adds a row for each of the costliest kernels.
     pub fn tabulate(&self, run: &Analysis, wording: &mut Wording) {
-        for (name, sum) in self.kernels.iter().take(MOST_FACTS) {
+        for (name, sum) in self.kernels.iter().take(MAX_FACTS) {
             wording.fact(run.trace.short(*name), "", *sum);
         }
     }
 
-    /// The costliest kind at fault that passes, of a `Quicker` that goes by kind.
-    pub fn costliest(&self, run: &Analysis, is_wanted: impl Fn(&Kind) -> bool) -> Option<GroupId> {
+    /// The costliest kind at fault that passes, of a `KernelSavings` that goes by kind.
+    pub fn costliest(&self, run: &Analysis, is_wanted: impl Fn(&KernelGroup) -> bool) -> Option<GroupId> {
         let at_fault =
             self.groups.keys().filter(|id| self.groups[*id].is_at_fault() && is_wanted(&run.kinds.list[*id]));
         at_fault.max_by_key(|id| self.groups[*id].time)
@@ -176,7 +174,7 @@ fn crowded_out(run: &Analysis) -> Vec<OpId> {
     let is_crowded_out = |op: &OpId| {
         let lag = graph.lag(*op);
         let start = ops.span[*op].start;
-        lag > graph.pace.short_lag
+        lag > graph.latency.short_lag
             && !graph.has_room[graph.capacity.engine[*op]]
             && run.kinds.of(*op).is_some_and(|kind| kind.is_kernel)
             && ratio(run.busy.within(Span::new(start - lag, start)), lag) >= NEARLY_ALL
@@ -185,10 +183,10 @@ fn crowded_out(run: &Analysis) -> Vec<OpId> {
 }
 
 /// The calls from one launch of some kernels to the last, if one thread or team made them.
-fn steps_after_first(run: &Analysis, ops: &[OpId]) -> Option<Ids<StepId>> {
+fn calls_after_first(run: &Analysis, ops: &[OpId]) -> Option<Ids<HostCallId>> {
     let graph = &run.graph;
-    let first = graph.chains.launcher[*ops.first()?]?;
-    let last = graph.chains.launcher[*ops.last()?]?;
+    let first = graph.host.launcher[*ops.first()?]?;
+    let last = graph.host.launcher[*ops.last()?]?;
     Some(Ids::between(first.following(), last.following()))
         .filter(|_| first < last && graph.thread(first) == graph.thread(last))
 }

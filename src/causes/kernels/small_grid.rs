@@ -1,24 +1,24 @@
 //! Kernels have too few blocks, or too few threads in each, to fill the GPU.
 
 use super::layout_conversion::converts_for_cudnn;
-use super::savings::{Quicker, example, saved_by};
+use super::savings::{KernelSavings, example, saved_by};
 use crate::base::words;
-use crate::catalog::{Family, Gpu, Habits, Software};
+use crate::catalog::{Family, Gpu, KernelFlags, Software};
 use crate::causes::{
-    Cause, Confidence, Detect, Estimate, Evidence, Page, Phase, Price, Tip, Traits, When, Wording, caveat, detect,
+    Cause, CauseFlags, Confidence, Detect, Estimate, Evidence, ManualPage, Price, Recurrence, Tip, When, Wording,
+    caveat, detect,
 };
 use crate::inputs::Analysis;
-use crate::locate::Sites;
-use crate::phases::{Fill, Kind, room_beside_others};
-use crate::timeline::WARP;
-use crate::timeline::replay::GroupId;
+use crate::locate::BlamedSpans;
+use crate::phases::{Fill, KernelGroup, room_beside_others};
+use crate::timeline::{GroupId, WARP};
 
 pub const CAUSE: Cause = Cause {
     code: "small-grid",
-    phase: Phase::Steady,
-    traits: Traits::GPU_WORK.union(Traits::SLOWS_ALL_WORK),
+    phase: Recurrence::Steady,
+    flags: CauseFlags::GPU_WORK.union(CauseFlags::SLOWS_ALL_WORK),
     detect: detect::<SmallGrid>,
-    page: Page {
+    page: ManualPage {
         title: "Kernels have too few threads to fill the GPU",
         what: "A GPU is fast only with thousands of threads. Each block runs on one SM, so a few blocks leave most SMs idle; \
                and threads run in warps of 32, so a smaller block wastes lanes. The GPU counts as busy all the while, and \
@@ -47,7 +47,7 @@ pub const CAUSE: Cause = Cause {
 /// A kernel counts from this many times the least one's length. A shorter one mostly waits for its first loads.
 const LONG: i64 = 10;
 /// And if a full grid would make it at least this many times faster.
-const LEAST_SPEEDUP: f64 = 1.5;
+const MIN_SPEEDUP: f64 = 1.5;
 /// A library's matrix kernels count only on this share of the SMs or less. Persistent and clustered ones take more.
 const FEW_SMS_FOR_A_LIBRARY: f64 = 0.25;
 /// Splitting the work can take further passes, and more so from outside a library. The low estimate saves no more than this.
@@ -55,56 +55,55 @@ const SURELY_SAVED: f64 = 0.85;
 const SURELY_SAVED_IN_A_LIBRARY: f64 = 0.7;
 
 struct SmallGrid {
-    quicker: Quicker,
+    savings: KernelSavings,
     costliest: GroupId,
 }
 
-fn gpu_of<'a>(run: &'a Analysis, kind: &Kind) -> Option<&'a Gpu> {
+fn gpu_of<'a>(run: &'a Analysis, kind: &KernelGroup) -> Option<&'a Gpu> {
     Some(&run.trace.platform.gpus[kind.gpu?])
 }
 
 /// The least and the most speedup of a kind that counts, if it had the GPU to itself.
-fn speedups(run: &Analysis, kind: &Kind) -> Option<[f64; 2]> {
+fn speedups(run: &Analysis, kind: &KernelGroup) -> Option<[f64; 2]> {
     let class = kind.class;
     let gpu = gpu_of(run, kind)?;
     let is_by_design = class.family == Family::Collective
-        || class.has(Habits::RESIDENT)
+        || class.has(KernelFlags::RESIDENT)
         || class.family.is_tuned() && Fill::of(kind, gpu)?.sms > FEW_SMS_FOR_A_LIBRARY;
     if is_by_design || kind.sum.mean() < LONG * run.kinds.least_kernel {
         return None;
     }
-    Fill::speedups(kind, gpu).filter(|[least, _]| *least >= LEAST_SPEEDUP)
+    Fill::speedups(kind, gpu).filter(|[least, _]| *least >= MIN_SPEEDUP)
 }
 
 impl Detect for SmallGrid {
     fn detect(run: &Analysis) -> Option<Self> {
-        let is_layouts = if converts_for_cudnn(run) { Habits::NCHW } else { Habits::empty() };
-        let alone = |kind: &Kind| speedups(run, kind).filter(|_| !kind.class.has(is_layouts));
+        let is_layouts = if converts_for_cudnn(run) { KernelFlags::NCHW } else { KernelFlags::empty() };
+        let alone = |kind: &KernelGroup| speedups(run, kind).filter(|_| !kind.class.has(is_layouts));
         let room = room_beside_others(run, |kind| alone(kind).is_some());
-        let quicker = Quicker::by_kind(run, |id, kind| {
+        let savings = KernelSavings::by_kind(run, |id, kind| {
             let [least, most] = alone(kind)?.map(|speedup| speedup * room[id]);
-            let speedups =
-                Some(Estimate::new(least, (least * most).sqrt(), most)).filter(|_| least >= LEAST_SPEEDUP)?;
+            let speedups = Some(Estimate::new(least, (least * most).sqrt(), most)).filter(|_| least >= MIN_SPEEDUP)?;
             let saved = speedups.map(|speedup| saved_by(run, kind, speedup));
             let surely = if kind.class.family == Family::Other { SURELY_SAVED } else { SURELY_SAVED_IN_A_LIBRARY };
             Some(Estimate { low: saved.low.min(surely), ..saved })
         });
-        let quicker = quicker.if_worth_a_replay(run)?;
-        Some(Self { costliest: quicker.costliest(run, |_| true)?, quicker })
+        let savings = savings.if_worth_a_replay(run)?;
+        Some(Self { costliest: savings.costliest(run, |_| true)?, savings })
     }
 }
 
 impl Evidence for SmallGrid {
     fn price(&self, run: &Analysis) -> Price {
-        self.quicker.price(run, !run.graph.capacity.assumed)
+        self.savings.price(run, !run.graph.capacity.assumed)
     }
 
     fn confidence(&self, _: &Analysis) -> Confidence {
         Confidence::Medium
     }
 
-    fn sites(&self, run: &Analysis) -> Sites {
-        self.quicker.sites(run)
+    fn blamed(&self, run: &Analysis) -> BlamedSpans {
+        self.savings.blamed(run)
     }
 
     fn wording(&self, run: &Analysis) -> Wording {
@@ -136,9 +135,9 @@ impl Evidence for SmallGrid {
         ));
         wording.say(format!(
             "Such kernels take {}, with little beside them. The saving assumes that their work can be split further.",
-            self.quicker.amount(run)
+            self.savings.amount(run)
         ));
-        self.quicker.tabulate(run, &mut wording);
+        self.savings.tabulate(run, &mut wording);
         let label = if sms > 0 { format!("{grid} on {}", words::count(sms, "SM")) } else { grid };
         wording.example = example(run, self.costliest, &label);
         wording
@@ -197,8 +196,8 @@ impl Evidence for SmallGrid {
 }
 
 /// The library chose the grid, by the shape of its input.
-fn library_tips(kind: &Kind) -> Vec<Tip> {
-    if kind.class.has(Habits::NCHW) {
+fn library_tips(kind: &KernelGroup) -> Vec<Tip> {
+    if kind.class.has(KernelFlags::NCHW) {
         return vec![
             Tip::new("This kernel has one block for each channel. Its twin for channels-last tensors has more."),
             Tip::of(Software::PyTorch, "call .to(memory_format=torch.channels_last) on the model and on its input.")

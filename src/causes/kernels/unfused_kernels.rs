@@ -1,24 +1,23 @@
 //! Elementwise kernels follow each other, and each passes over the same memory.
 
-use super::savings::{Group, Quicker};
-use crate::base::stats::Tally;
-use crate::base::{Duration, Sum, ratio, words};
-use crate::catalog::{Habits, Software};
+use super::savings::{GroupSaving, KernelSavings};
+use crate::base::{CountAndTime, Duration, Tally, ratio, words};
+use crate::catalog::{KernelFlags, Software};
 use crate::causes::{
-    Cause, Code, Confidence, Detect, Estimate, Evidence, Mark, Page, Phase, Price, Suspect, Tip, Traits, When, Wording,
-    advise, caveat, detect,
+    Cause, CauseFlags, Code, Confidence, Detect, Estimate, Evidence, ManualPage, Mark, Price, Recurrence, Suspect, Tip,
+    When, Wording, advise, caveat, detect,
 };
 use crate::inputs::Analysis;
-use crate::locate::Sites;
-use crate::phases::{Chain, Kind, Members, chains, is_large};
+use crate::locate::BlamedSpans;
+use crate::phases::{KernelChain, KernelGroup, Members, chains, is_large};
 use crate::trace::{Name, Trace};
 
 pub const CAUSE: Cause = Cause {
     code: "unfused-kernels",
-    phase: Phase::Steady,
-    traits: Traits::GPU_WORK.union(Traits::SLOWS_ALL_WORK),
+    phase: Recurrence::Steady,
+    flags: CauseFlags::GPU_WORK.union(CauseFlags::SLOWS_ALL_WORK),
     detect: detect::<UnfusedKernels>,
-    page: Page {
+    page: ManualPage {
         title: "Elementwise kernels run one by one, unfused",
         what: "Array libraries launch a kernel for each operator in a formula. Each reads its operands from memory and \
                writes its result back, so eight operators cost eight passes where one would do.",
@@ -42,27 +41,27 @@ const OF_THE_LONGEST: Estimate<f64> = Estimate::new(1.2, 1.0, 0.5);
 /// A long chain has several inputs and results, so at least this share of its time is left.
 const OF_THE_CHAIN: Estimate<f64> = Estimate::new(0.5, 0.25, 0.06);
 /// A summary has no order. It hints at chains if this many elementwise kernels take this share of its time.
-const FEWEST_IN_A_SUMMARY: usize = 3;
+const MIN_IN_A_SUMMARY: usize = 3;
 const SHARE_OF_A_SUMMARY: f64 = 0.35;
 const IN_A_SUMMARY: Estimate<f64> = Estimate::new(0.0, 0.5, 0.9);
 /// The program's own kernels are worth a note if fusing them might save this share of the loop.
 const WORTH_A_NOTE: f64 = 0.2;
-const MOST_NAMED: usize = 8;
+const MAX_NAMED: usize = 8;
 
 struct UnfusedKernels {
-    quicker: Quicker,
+    savings: KernelSavings,
     /// Empty for a summary.
-    chains: Vec<Chain>,
+    chains: Vec<KernelChain>,
 }
 
-fn fused(chain: &Chain) -> Group {
+fn fused(chain: &KernelChain) -> GroupSaving {
     let left = |end| (OF_THE_LONGEST.at(end) * ratio(chain.longest, chain.time)).max(OF_THE_CHAIN.at(end));
-    Group { time: chain.time, saved: Estimate::each(|end| (1.0 - left(end)).max(0.0)) }
+    GroupSaving { time: chain.time, saved: Estimate::each(|end| (1.0 - left(end)).max(0.0)) }
 }
 
 /// One from mid-run of the chains that take most time, and the sum of all that begin and end alike.
-fn typical<'c>(trace: &Trace, chains: &'c [Chain]) -> Option<(&'c Chain, Sum)> {
-    let key = |chain: &Chain| (chain.ops.len(), [0, chain.ops.len() - 1].map(|at| trace.ops.name[chain.ops[at]]));
+fn typical<'c>(trace: &Trace, chains: &'c [KernelChain]) -> Option<(&'c KernelChain, CountAndTime)> {
+    let key = |chain: &KernelChain| (chain.ops.len(), [0, chain.ops.len() - 1].map(|at| trace.ops.name[chain.ops[at]]));
     let (main, sum) = *chains.iter().map(|chain| (key(chain), chain.time)).collect::<Tally<_>>().ranked().first()?;
     Some((chains.iter().filter(|chain| key(chain) == main).nth(sum.count / 2)?, sum))
 }
@@ -75,15 +74,15 @@ fn operator(trace: &Trace, name: Name) -> String {
     word.split("__").find(|part| !part.is_empty()).unwrap_or(word).to_owned()
 }
 
-fn operators(trace: &Trace, chain: &Chain) -> String {
-    words::list(&chain.ops.iter().map(|op| operator(trace, trace.ops.name[*op])).collect::<Vec<_>>(), MOST_NAMED)
+fn operators(trace: &Trace, chain: &KernelChain) -> String {
+    words::list(&chain.ops.iter().map(|op| operator(trace, trace.ops.name[*op])).collect::<Vec<_>>(), MAX_NAMED)
 }
 
-fn in_summary(run: &Analysis) -> Option<Quicker> {
-    let counts = |kind: &Kind| kind.is_one_operator() && is_large(run, kind);
-    let quicker = Quicker::by_kind(run, |_, kind| Some(IN_A_SUMMARY).filter(|_| counts(kind)));
-    let share = ratio(quicker.total().time, run.kinds.total());
-    Some(quicker).filter(|quicker| quicker.kernels.len() >= FEWEST_IN_A_SUMMARY && share >= SHARE_OF_A_SUMMARY)
+fn in_summary(run: &Analysis) -> Option<KernelSavings> {
+    let counts = |kind: &KernelGroup| kind.is_one_operator() && is_large(run, kind);
+    let savings = KernelSavings::by_kind(run, |_, kind| Some(IN_A_SUMMARY).filter(|_| counts(kind)));
+    let share = ratio(savings.total().time, run.kinds.total());
+    Some(savings).filter(|savings| savings.kernels.len() >= MIN_IN_A_SUMMARY && share >= SHARE_OF_A_SUMMARY)
 }
 
 /// Kernels of the program's own that look like a chain.
@@ -117,46 +116,46 @@ fn own_kernel_tips() -> Vec<Tip> {
 impl Detect for UnfusedKernels {
     fn detect(run: &Analysis) -> Option<Self> {
         if run.trace.ops.is_empty() {
-            return Some(Self { quicker: in_summary(run)?, chains: Vec::new() });
+            return Some(Self { savings: in_summary(run)?, chains: Vec::new() });
         }
         let chains = chains(run, Members::Known);
         if chains.is_empty() {
             return None;
         }
-        let quicker = Quicker::by_fusing(run, chains.iter().map(|chain| (&chain.ops[..], fused(chain))));
-        Some(Self { quicker: quicker.if_worth_a_replay(run)?, chains })
+        let savings = KernelSavings::by_fusing(run, chains.iter().map(|chain| (&chain.ops[..], fused(chain))));
+        Some(Self { savings: savings.if_worth_a_replay(run)?, chains })
     }
 }
 
 impl Evidence for UnfusedKernels {
     fn price(&self, run: &Analysis) -> Price {
-        self.quicker.price(run, !self.chains.is_empty())
+        self.savings.price(run, !self.chains.is_empty())
     }
 
     fn confidence(&self, _: &Analysis) -> Confidence {
         if self.chains.is_empty() { Confidence::Low } else { Confidence::Medium }
     }
 
-    fn sites(&self, run: &Analysis) -> Sites {
-        self.quicker.sites(run)
+    fn blamed(&self, run: &Analysis) -> BlamedSpans {
+        self.savings.blamed(run)
     }
 
     fn wording(&self, run: &Analysis) -> Wording {
         let trace = run.trace;
         let mut wording = Wording::default();
-        self.quicker.tabulate(run, &mut wording);
+        self.savings.tabulate(run, &mut wording);
         let Some((chain, alike)) = typical(trace, &self.chains) else {
             wording.say(format!(
                 "{} take {}. A summary cannot show whether they follow each other; if they do, one kernel could do the \
                  work of each such chain.",
-                words::count(self.quicker.kernels.len(), "different elementwise kernel"),
-                self.quicker.amount(run)
+                words::count(self.savings.kernels.len(), "different elementwise kernel"),
+                self.savings.amount(run)
             ));
             return wording;
         };
         wording.say(format!(
             "Chains of elementwise kernels take {}. The costliest runs {}: {}.",
-            self.quicker.amount(run),
+            self.savings.amount(run),
             words::count(alike.count, "time"),
             operators(trace, chain)
         ));
@@ -173,8 +172,8 @@ impl Evidence for UnfusedKernels {
     }
 
     fn tips(&self, run: &Analysis) -> Vec<Tip> {
-        let batched = run.kinds.time(|kind| kind.is_one_operator() && kind.class.has(Habits::BATCHED));
-        let in_pytorch = if 2 * batched > self.quicker.total().time {
+        let batched = run.kinds.time(|kind| kind.is_one_operator() && kind.class.has(KernelFlags::BATCHED));
+        let in_pytorch = if 2 * batched > self.savings.total().time {
             "pass fused=True to Adam or AdamW, or from PyTorch 2.3 on, to SGD, and drop any foreach=True. Most other \
              optimizers do not take it: wrap their step() in torch.compile."
         } else {

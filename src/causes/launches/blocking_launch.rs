@@ -3,21 +3,20 @@
 use crate::base::words;
 use crate::catalog::Software;
 use crate::causes::{
-    Cause, Confidence, Detect, Evidence, Instance, Instances, Mark, Page, Phase, Price, Tip, Traits, Wording, capital,
-    detect, how_often,
+    Cause, CauseFlags, Confidence, Detect, Evidence, Instance, Instances, ManualPage, Mark, Price, Recurrence, Tip,
+    Wording, capital, detect, how_often,
 };
 use crate::inputs::Analysis;
-use crate::locate::Sites;
-use crate::timeline::StepId;
-use crate::timeline::replay::{Edit, Fix, LagCut, StepCut};
+use crate::locate::BlamedSpans;
+use crate::timeline::{CallCut, Edit, Fix, HostCallId, LagCut};
 use crate::trace::Captured;
 
 pub const CAUSE: Cause = Cause {
     code: "blocking-launch",
-    phase: Phase::Steady,
-    traits: Traits::empty(),
+    phase: Recurrence::Steady,
+    flags: CauseFlags::empty(),
     detect: detect::<BlockingLaunch>,
-    page: Page {
+    page: ManualPage {
         title: "Every launch waits for its own kernel",
         what: "CUDA_LAUNCH_BLOCKING=1 makes each launch return only when its kernel is over, so that an error shows at \
                the right line. Left on after debugging, it makes the host and the GPU take turns.",
@@ -39,24 +38,24 @@ struct BlockingLaunch {
 impl Detect for BlockingLaunch {
     fn detect(run: &Analysis) -> Option<Self> {
         let graph = &run.graph;
-        if graph.chains.blocking.is_empty() {
+        if graph.host.blocking.is_empty() {
             return None;
         }
-        let blocks = |step: &StepId| {
-            let is_staged = graph.chains.first_op(*step).is_some_and(|op| run.trace.op_shape(op).pageable);
-            graph.kind(*step).is_launch() && graph.links.blocks_on_itself(*step) && !is_staged
+        let blocks = |call: &HostCallId| {
+            let is_staged = graph.host.first_op(*call).is_some_and(|op| run.trace.op_shape(op).pageable);
+            graph.kind(*call).is_launch() && graph.links.blocks_on_itself(*call) && !is_staged
         };
-        let steps = run.phases.steady_steps().filter(blocks);
-        let launches: Instances = steps.map(|step| Instance::in_call(run, step, graph.span(step).len())).collect();
+        let calls = run.phases.steady_calls().filter(blocks);
+        let launches: Instances = calls.map(|call| Instance::in_call(run, call, graph.span(call).len())).collect();
         Some(Self { typical: launches.typical()?, launches })
     }
 }
 
 impl Evidence for BlockingLaunch {
     fn price(&self, run: &Analysis) -> Price {
-        let launched = self.launches.steps().flat_map(|step| run.graph.chains.ops_of(step)).copied();
+        let launched = self.launches.calls().flat_map(|call| run.graph.host.ops_of(call)).copied();
         Price::Replay(Fix::new([
-            Edit::Steps(StepCut::WAITS, self.launches.steps().collect()),
+            Edit::Calls(CallCut::WAITS, self.launches.calls().collect()),
             Edit::Lags(LagCut::All, launched.collect()),
         ]))
     }
@@ -65,8 +64,8 @@ impl Evidence for BlockingLaunch {
         Confidence::High
     }
 
-    fn sites(&self, run: &Analysis) -> Sites {
-        self.launches.call_sites(run).collect()
+    fn blamed(&self, run: &Analysis) -> BlamedSpans {
+        self.launches.blame_calls(run).collect()
     }
 
     fn wording(&self, run: &Analysis) -> Wording {
@@ -85,9 +84,8 @@ impl Evidence for BlockingLaunch {
             "That is what CUDA_LAUNCH_BLOCKING=1 does. The trace does not show the variable; the program may set it itself."
         });
         launches.tabulate(trace, &mut wording, |call| format!("waiting in {call}"));
-        let kernel =
-            run.graph.chains.first_op(self.typical.step).map(|op| Mark::of_op(trace.ops.get(op), "its kernel"));
-        wording.show(Mark::of_call(run, self.typical.step, "waits"), kernel);
+        let kernel = run.graph.host.first_op(self.typical.call).map(|op| Mark::of_op(trace.ops.get(op), "its kernel"));
+        wording.show(Mark::of_call(run, self.typical.call, "waits"), kernel);
         wording
     }
 

@@ -1,25 +1,23 @@
 //! Work on the legacy default stream fences the other streams.
 
-use crate::base::stats::Tally;
-use crate::base::{Column, Cover, Duration, Span, micros, words};
+use crate::base::{Column, Duration, Span, SpanSet, Tally, micros, words};
 use crate::catalog::{CallKind, Software, WaitKind};
 use crate::causes::{
-    Cause, Confidence, Detect, Evidence, Mark, Page, Phase, Price, Tip, Traits, Wording, capital, caveat, detect,
-    is_worth_a_replay, streams, threads,
+    Cause, CauseFlags, Confidence, Detect, Evidence, ManualPage, Mark, Price, Recurrence, Tip, Wording, capital,
+    caveat, detect, is_worth_a_replay, streams, threads,
 };
 use crate::inputs::Analysis;
-use crate::locate::{Site, Sites};
-use crate::timeline::replay::{Destination, Edit, Fix, StepCut};
-use crate::timeline::{EdgeKind, Reason};
+use crate::locate::{BlamedSpan, BlamedSpans};
+use crate::timeline::{CallCut, EdgeKind, Edit, Fix, TargetStream, WaitReason};
 use crate::trace::{Name, OpId, StreamMode, ThreadId};
 use rustc_hash::FxHashMap;
 
 pub const CAUSE: Cause = Cause {
     code: "default-stream",
-    phase: Phase::Steady,
-    traits: Traits::empty(),
+    phase: Recurrence::Steady,
+    flags: CauseFlags::empty(),
     detect: detect::<DefaultStream>,
-    page: Page {
+    page: ManualPage {
         title: "The default stream makes your streams take turns",
         what: "Work that names no stream goes to the legacy default stream. It waits for every blocking stream, and they \
                all wait for it, so one stray memset or kernel ends all overlap. Threads that all use the default stream \
@@ -37,11 +35,11 @@ pub const CAUSE: Cause = Cause {
 };
 
 /// Fewer are set-up, not a loop.
-const FEWEST_HOLDS: usize = 3;
+const MIN_HOLDS: usize = 3;
 /// The example shows at most this many times the longer of its two operations, or of the second.
 const EXAMPLE_LENGTHS: i64 = 8;
 const SHORTEST_EXAMPLE_OP: Duration = micros(125);
-const MOST_CULPRITS: usize = 4;
+const MAX_CULPRITS: usize = 4;
 
 /// An operation was ready, and held by one that only the default stream ties it to.
 #[derive(Clone, Copy)]
@@ -65,12 +63,12 @@ impl Detect for DefaultStream {
             return None;
         }
         let mut holds = Vec::new();
-        for &op in &graph.chains.ops_by_start {
+        for &op in &graph.host.ops_by_start {
             let barriers = graph.links.after.get(op.into()).iter().filter(|edge| edge.kind == EdgeKind::DefaultStream);
             holds.extend(barriers.filter_map(|edge| hold(run, op, graph.links.op_of(edge.node)?)));
         }
         let teams = teams(run);
-        let team_of = |op: OpId| graph.chains.thread_of(op).map(|thread| teams[thread]);
+        let team_of = |op: OpId| graph.host.thread_of(op).map(|thread| teams[thread]);
         for op in trace.ops.ids().filter(|op| graph.mode_of(*op) == StreamMode::Null) {
             if let Some(before) = trace.op_before(op)
                 && let (Some(ours), Some(theirs)) = (team_of(op), team_of(before))
@@ -79,8 +77,8 @@ impl Detect for DefaultStream {
                 holds.extend(hold(run, op, before));
             }
         }
-        let waited: Cover = holds.iter().map(|hold| hold.span).collect();
-        if holds.len() >= FEWEST_HOLDS && is_worth_a_replay(run, waited.total()) {
+        let waited: SpanSet = holds.iter().map(|hold| hold.span).collect();
+        if holds.len() >= MIN_HOLDS && is_worth_a_replay(run, waited.total()) {
             Some(Self { holds, teams })
         } else {
             None
@@ -99,34 +97,34 @@ impl Evidence for DefaultStream {
         for thread in trace.threads.ids() {
             let mut last = None;
             let mut switches = 0;
-            for step in graph.chains.of_thread(thread) {
-                for &op in graph.chains.ops_of(step) {
+            for call in graph.host.of_thread(thread) {
+                for &op in graph.host.ops_of(call) {
                     let stream = trace.ops.stream[op];
                     if graph.mode_of(op) == StreamMode::Blocking {
                         switches += usize::from(last.is_some_and(|other| other != stream));
                         last = Some(stream);
                     } else if graph.mode_of(op) == StreamMode::Null {
-                        let next = Destination::NewStream(new_streams.len());
+                        let next = TargetStream::NewStream(new_streams.len());
                         let of_team = || *new_streams.entry((self.teams[thread], stream)).or_insert(next);
-                        moves.push((op, last.map_or_else(of_team, Destination::Stream)));
+                        moves.push((op, last.map_or_else(of_team, TargetStream::Stream)));
                         // A copy can only name a stream by being Async, which matters to a thread that feeds several.
-                        if switches > 1 && graph.kind(step) == CallKind::Copy && run.phases.is_steady(step) {
-                            made_async.push(step);
+                        if switches > 1 && graph.kind(call) == CallKind::Copy && run.phases.is_steady(call) {
+                            made_async.push(call);
                         }
                     }
                 }
             }
         }
-        Price::Replay(Fix::new([Edit::UnblockStreams, Edit::Move(moves), Edit::Steps(StepCut::WAITS, made_async)]))
+        Price::Replay(Fix::new([Edit::UnblockStreams, Edit::Move(moves), Edit::Calls(CallCut::WAITS, made_async)]))
     }
 
     fn confidence(&self, run: &Analysis) -> Confidence {
         Confidence::recorded_if(!run.graph.modes.inferred && !run.graph.capacity.assumed)
     }
 
-    fn sites(&self, run: &Analysis) -> Sites {
+    fn blamed(&self, run: &Analysis) -> BlamedSpans {
         let on_null = |hold: &Hold| if run.graph.mode_of(hold.op) == StreamMode::Null { hold.op } else { hold.by };
-        self.holds.iter().filter_map(|hold| Site::launch_of(run, on_null(hold), hold.span.len())).collect()
+        self.holds.iter().filter_map(|hold| BlamedSpan::launch_of(run, on_null(hold), hold.span.len())).collect()
     }
 
     fn wording(&self, run: &Analysis) -> Wording {
@@ -138,7 +136,7 @@ impl Evidence for DefaultStream {
         let on_null: Vec<OpId> =
             ops.ids().filter(|op| is_on_null(op) && ops.span[*op].start >= run.phases.window.start).collect();
         let culprits = on_null.iter().map(|op| (ops.name[*op], ops.span[*op].len())).collect::<Tally<Name>>().ranked();
-        let who = threads(trace, on_null.iter().filter_map(|op| graph.chains.thread_of(*op)));
+        let who = threads(trace, on_null.iter().filter_map(|op| graph.host.thread_of(*op)));
         let fenced: Vec<OpId> =
             self.holds.iter().flat_map(|hold| [hold.op, hold.by]).filter(|op| !is_on_null(op)).collect();
         let effect = if fenced.is_empty() {
@@ -155,7 +153,7 @@ impl Evidence for DefaultStream {
                 "The trace lacks stream flags: that the streams are blocking is inferred from their never overlapping.",
             );
         }
-        for (name, sum) in culprits.into_iter().take(MOST_CULPRITS) {
+        for (name, sum) in culprits.into_iter().take(MAX_CULPRITS) {
             wording.fact(format!("{} on the default stream", trace.short(name)), &who, sum);
         }
         let victims: Vec<&Hold> = self.holds.iter().filter(|hold| is_on_null(&hold.by)).collect();
@@ -206,12 +204,12 @@ fn hold(run: &Analysis, op: OpId, by: OpId) -> Option<Hold> {
 
 fn teams(run: &Analysis) -> Column<ThreadId, ThreadId> {
     let mut leaders: Column<ThreadId, ThreadId> = run.trace.threads.ids().collect();
-    for pause in &run.pauses.list {
-        if let Some(block) = pause.blocked(Reason::HandOff)
+    for gap in &run.gaps.list {
+        if let Some(block) = gap.blocked(WaitReason::HandOff)
             && block.kind != WaitKind::Join
             && let Some(waker) = block.waker
         {
-            let ours = leader(&mut leaders, run.graph.thread(pause.step));
+            let ours = leader(&mut leaders, run.graph.thread(gap.call));
             leaders[ours] = leader(&mut leaders, run.graph.thread(waker));
         }
     }

@@ -1,21 +1,20 @@
 //! Kernels are too short to hide the cost of launching them. With many threads it may be `launch-contention`.
 
-use crate::base::stats::median;
-use crate::base::{Id, Span, Sum, ratio, words};
+use crate::base::{CountAndTime, Id, Span, median, ratio, words};
 use crate::catalog::Software;
 use crate::causes::{
-    Bursts, Cause, Confidence, Detect, Evidence, GRAPH_TIPS, Instance, Mark, Page, Phase, Price, Tip, Traits, When,
-    Wording, capital, caveat, detect, hints, how_often, is_scalar_read_back, steady_transfers,
+    Bursts, Cause, CauseFlags, Confidence, Detect, Evidence, GRAPH_TIPS, Instance, ManualPage, Mark, Price, Recurrence,
+    Tip, When, Wording, capital, caveat, detect, hints, how_often, is_scalar_read_back, steady_transfers,
 };
 use crate::inputs::Analysis;
-use crate::locate::Sites;
+use crate::locate::BlamedSpans;
 
 pub const CAUSE: Cause = Cause {
     code: "launch-bound",
-    phase: Phase::Steady,
-    traits: Traits::GENERAL.union(Traits::TRACING_ADDS),
+    phase: Recurrence::Steady,
+    flags: CauseFlags::GENERAL.union(CauseFlags::TRACING_ADDS),
     detect: |run| detect::<LaunchBound>(run).or_else(|| hints::slow_enqueue(run)).or_else(|| hints::short_kernels(run)),
-    page: Page {
+    page: ManualPage {
         title: "Your kernels are too short to hide their launches",
         what: "Each launch costs the host several microseconds, and a framework adds tens more. When kernels are shorter \
                than that, the GPU finishes each before the next arrives, and a faster GPU changes nothing.",
@@ -70,8 +69,8 @@ impl Evidence for LaunchBound {
         Confidence::High
     }
 
-    fn sites(&self, run: &Analysis) -> Sites {
-        self.0.sites(run)
+    fn blamed(&self, run: &Analysis) -> BlamedSpans {
+        self.0.blamed(run)
     }
 
     fn wording(&self, run: &Analysis) -> Wording {
@@ -118,15 +117,19 @@ fn bursts_wording(run: &Analysis, bursts: &Bursts) -> Wording {
     let trace = run.trace;
     let launches = &bursts.launches;
     let mut wording = Wording::default();
-    let between = Sum { time: bursts.gaps, ..launches.total };
+    let between = CountAndTime { time: bursts.gaps, ..launches.total };
     wording.say(format!(
         "A typical kernel runs for {}, but issuing one takes {} in the call and {} of host code. {} made \
              {} like that.",
         words::time(bursts.kernel_time(run)),
-        words::time(bursts.usual(run, |step, _| run.graph.own(step))),
-        words::time(bursts.usual(run, |step, _| run.graph.chains.gap(step).len())),
+        words::time(bursts.usual(run, |call_id, _| run.graph.self_time(call_id))),
+        words::time(bursts.usual(run, |call_id, _| run.graph.host.gap(call_id).len())),
         capital(&launches.who(trace)),
-        how_often(run, launches.steps().filter(|step| run.graph.kind(*step).launches_kernels()).count(), "launch")
+        how_often(
+            run,
+            launches.calls().filter(|call_id| run.graph.kind(*call_id).launches_kernels()).count(),
+            "launch"
+        )
     ));
     if let Some(count) = read_backs_in_the_way(run) {
         let read_backs = how_often(run, count, "read-back");
@@ -138,7 +141,7 @@ fn bursts_wording(run: &Analysis, bursts: &Bursts) -> Wording {
     wording.fact("host code between launches", launches.who(trace), between);
     if let Some(burst) = example(run, &launches.list) {
         let span = span_of(run, burst);
-        let kernels = burst.iter().filter(|call| run.graph.chains.first_op(call.step).is_some()).count();
+        let kernels = burst.iter().filter(|call| run.graph.host.first_op(call.call).is_some()).count();
         wording.show(
             Mark::on_thread(burst[0].thread, span, &format!("issuing {}", words::count(kernels, "kernel"))),
             None,
@@ -164,11 +167,11 @@ fn example<'l>(run: &Analysis, all: &'l [Instance]) -> Option<&'l [Instance]> {
 }
 
 fn span_of(run: &Analysis, burst: &[Instance]) -> Span {
-    run.graph.span(burst[0].step).hull(run.graph.span(burst[burst.len() - 1].step))
+    run.graph.span(burst[0].call).hull(run.graph.span(burst[burst.len() - 1].call))
 }
 
 /// The first few launches, as far as no other step comes between them.
 fn in_a_row(launches: &[Instance]) -> &[Instance] {
     let few = &launches[..launches.len().min(EXAMPLE_LAUNCHES)];
-    few.chunk_by(|a, b| a.step.following() == b.step).next().unwrap_or_default()
+    few.chunk_by(|a, b| a.call.following() == b.call).next().unwrap_or_default()
 }

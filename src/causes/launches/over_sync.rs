@@ -1,25 +1,23 @@
 //! The host waits more often, or for more work, than it needs to.
 
-use crate::base::stats::fraction;
-use crate::base::words;
+use crate::base::{fraction, words};
 use crate::catalog::{CallKind, Software};
 use crate::causes::{
-    Cause, Claim, Confidence, Detect, Evidence, Instance, Instances, Mark, Page, Phase, Price, Tip, Traits, Wording,
-    capital, detect, hints, how_often, is_scalar_read_back, is_staged,
+    Cause, CauseFlags, Confidence, Detect, Evidence, Instance, Instances, ManualPage, Mark, Price, RankRule,
+    Recurrence, Tip, Wording, capital, detect, hints, how_often, is_scalar_read_back, is_staged,
 };
 use crate::inputs::Analysis;
-use crate::locate::Sites;
-use crate::timeline::replay::{Edit, Fix, LagCut, StepCut};
-use crate::timeline::{Reason, StepId};
+use crate::locate::BlamedSpans;
+use crate::timeline::{CallCut, Edit, Fix, HostCallId, LagCut, WaitReason};
 use crate::trace::{OpId, OpKind, ThreadId};
 use rustc_hash::FxHashSet;
 
 pub const CAUSE: Cause = Cause {
     code: "over-sync",
-    phase: Phase::Steady,
-    traits: Traits::GENERAL.union(Traits::TRACING_ADDS),
+    phase: Recurrence::Steady,
+    flags: CauseFlags::GENERAL.union(CauseFlags::TRACING_ADDS),
     detect: |run| detect::<OverSync>(run).or_else(|| hints::polling(run)).or_else(|| hints::sync_after_each(run)),
-    page: Page {
+    page: ManualPage {
         title: "The host waits for the GPU too often",
         what: "After each sync the GPU is empty, and stays so while the host prepares the next piece. A device-wide sync \
                also waits for other threads' work. Blocking copies, polling loops and reading one number back are syncs too.",
@@ -39,7 +37,7 @@ pub const CAUSE: Cause = Cause {
     },
 };
 
-const FEWEST_SYNCS: usize = 4;
+const MIN_SYNCS: usize = 4;
 /// With this few kernels for each sync, the syncs are the fault even if they explain only half of the idle time.
 const FEW_KERNELS: f64 = 4.0;
 const PREFERRED_WITH_FEW_KERNELS: f64 = 0.5;
@@ -58,31 +56,28 @@ struct OverSync {
 impl Detect for OverSync {
     fn detect(run: &Analysis) -> Option<Self> {
         let graph = &run.graph;
-        let chains = &run.graph.chains;
+        let host = &run.graph.host;
         // Another thread goes on only because this sync has returned, so it has to stay.
-        let blocks = run
-            .pauses
-            .list
-            .iter()
-            .filter(|pause| !chains.is_first(pause.step) || pause.blocked(Reason::Lock).is_some());
-        let needed: FxHashSet<StepId> = blocks.filter_map(|pause| pause.waker()).collect();
-        let removable = run.phases.steady_steps().filter(|step| only_waits(run, *step) && !needed.contains(step));
-        let syncs: Instances = removable.map(|step| Instance::in_call(run, step, graph.span(step).len())).collect();
-        if syncs.list.len() < FEWEST_SYNCS {
+        let blocks =
+            run.gaps.list.iter().filter(|gap| !host.is_first(gap.call) || gap.blocked(WaitReason::Lock).is_some());
+        let needed: FxHashSet<HostCallId> = blocks.filter_map(|gap| gap.waker()).collect();
+        let removable = run.phases.steady_calls().filter(|call| only_waits(run, *call) && !needed.contains(call));
+        let syncs: Instances = removable.map(|call| Instance::in_call(run, call, graph.span(call).len())).collect();
+        if syncs.list.len() < MIN_SYNCS {
             return None;
         }
         let syncs = syncs.if_worth_a_replay(run)?;
         let mut rounds = 0;
         let mut needless = 0;
-        for round in syncs.list.chunk_by(|a, b| chains.next(a.step) == Some(b.step)) {
-            let first = round[0].step;
+        for round in syncs.list.chunk_by(|a, b| host.next(a.call) == Some(b.call)) {
+            let first = round[0].call;
             rounds += 1;
             needless +=
                 usize::from(scalar_read_back(run, first).is_some() || graph.kind(first) == CallKind::DeviceSync);
         }
-        let leaders: FxHashSet<ThreadId> = syncs.threads().into_iter().map(|thread| chains.leader(thread)).collect();
-        let in_loop = leaders.into_iter().flat_map(|thread| chains.during(thread, run.phases.window));
-        let kernels = in_loop.filter(|step| graph.kind(*step) == CallKind::Launch).count();
+        let leaders: FxHashSet<ThreadId> = syncs.threads().into_iter().map(|thread| host.leader(thread)).collect();
+        let in_loop = leaders.into_iter().flat_map(|thread| host.during(thread, run.phases.window));
+        let kernels = in_loop.filter(|call| graph.kind(*call) == CallKind::Launch).count();
         Some(Self { syncs, rounds, needless, kernels_per_round: fraction(kernels, rounds) })
     }
 }
@@ -90,39 +85,39 @@ impl Detect for OverSync {
 impl Evidence for OverSync {
     /// A copy of data must still be launched. A sync just goes, and a scalar's read-back with it.
     fn price(&self, run: &Analysis) -> Price {
-        let chains = &run.graph.chains;
+        let host = &run.graph.host;
         let mut gone = Vec::new();
         let mut copies = Vec::new();
-        for step in self.syncs.steps() {
-            match (scalar_read_back(run, step), chains.first_op(step)) {
+        for call in self.syncs.calls() {
+            match (scalar_read_back(run, call), host.first_op(call)) {
                 (Some(read_back), _) => {
-                    gone.extend([Some(step), chains.launcher[read_back]].into_iter().flatten());
+                    gone.extend([Some(call), host.launcher[read_back]].into_iter().flatten());
                     copies.push(read_back);
                 }
                 (None, Some(copy)) => copies.push(copy),
-                (None, None) => gone.push(step),
+                (None, None) => gone.push(call),
             }
         }
-        let unwaited = Edit::Steps(StepCut::WAITS, self.syncs.steps().collect());
-        Price::Replay(Fix::new([unwaited, Edit::Steps(StepCut::OWN, gone), Edit::Lags(LagCut::Excess, copies)]))
+        let unwaited = Edit::Calls(CallCut::WAITS, self.syncs.calls().collect());
+        Price::Replay(Fix::new([unwaited, Edit::Calls(CallCut::SELF_TIME, gone), Edit::Lags(LagCut::Excess, copies)]))
     }
 
     fn confidence(&self, _: &Analysis) -> Confidence {
         Confidence::High
     }
 
-    fn claim(&self) -> Claim {
+    fn rank_rule(&self) -> RankRule {
         if self.has_few_kernels() {
-            Claim::PreferredFrom(PREFERRED_WITH_FEW_KERNELS)
+            RankRule::PreferredFrom(PREFERRED_WITH_FEW_KERNELS)
         } else if 2 * self.needless > self.rounds {
-            Claim::PreferredFrom(PREFERRED_WHEN_NEEDLESS)
+            RankRule::PreferredFrom(PREFERRED_WHEN_NEEDLESS)
         } else {
-            Claim::BySaving
+            RankRule::BySaving
         }
     }
 
-    fn sites(&self, run: &Analysis) -> Sites {
-        self.syncs.call_sites(run).collect()
+    fn blamed(&self, run: &Analysis) -> BlamedSpans {
+        self.syncs.blame_calls(run).collect()
     }
 
     fn wording(&self, run: &Analysis) -> Wording {
@@ -139,9 +134,9 @@ impl Evidence for OverSync {
             "{} waited {} in {}{rate}. After each wait the host's next work and the GPU's cannot overlap.",
             capital(&syncs.who(trace)),
             words::count(self.rounds, "time"),
-            syncs.calls(trace)
+            syncs.call_names(trace)
         ));
-        let read_backs: FxHashSet<OpId> = syncs.steps().filter_map(|step| scalar_read_back(run, step)).collect();
+        let read_backs: FxHashSet<OpId> = syncs.calls().filter_map(|call_id| scalar_read_back(run, call_id)).collect();
         if 2 * read_backs.len() > self.rounds {
             let read_backs = how_often(run, read_backs.len(), "read-back");
             wording.say(format!("It waits for {read_backs} of a few bytes, such as a loss, a count or a flag."));
@@ -149,19 +144,19 @@ impl Evidence for OverSync {
         if self.comes_once_an_iteration(run) {
             wording.say("That is once an iteration, which may be where the program needs its result.");
         }
-        let device_wide = syncs.steps().filter(|step| run.graph.kind(*step) == CallKind::DeviceSync).count();
-        if syncs.threads().len() > 1 && device_wide >= FEWEST_SYNCS {
+        let device_wide = syncs.calls().filter(|call_id| run.graph.kind(*call_id) == CallKind::DeviceSync).count();
+        if syncs.threads().len() > 1 && device_wide >= MIN_SYNCS {
             wording.say("A device-wide sync also waits for the other threads' streams.");
         }
         syncs.tabulate(trace, &mut wording, |call| format!("waiting in {call}"));
         if let Some(typical) = syncs.typical() {
-            wording.show(Mark::of_call(run, typical.step, ""), None);
+            wording.show(Mark::of_call(run, typical.call, ""), None);
         }
         wording
     }
 
     fn tips(&self, run: &Analysis) -> Vec<Tip> {
-        if 2 * self.syncs.steps().filter(|step| ends_an_upload(run, *step)).count() > self.rounds {
+        if 2 * self.syncs.calls().filter(|call| ends_an_upload(run, *call)).count() > self.rounds {
             return vec![
                 Tip::new(
                     "The waits are for uploads. Make those asynchronous, from pinned memory, on the stream that uses \
@@ -217,25 +212,25 @@ impl OverSync {
 
 /// A launching thread's sync or blocking copy. A large pageable copy belongs to that cause, and a wait for
 /// something that the trace does not show would be there without it.
-fn only_waits(run: &Analysis, step: StepId) -> bool {
+fn only_waits(run: &Analysis, call: HostCallId) -> bool {
     let graph = &run.graph;
-    let copies = graph.kind(step).is_copy();
-    let stages = || graph.chains.first_op(step).is_some_and(|op| is_staged(run.trace, op));
-    graph.launches(graph.thread(step))
-        && (graph.kind(step).is_sync() || copies && graph.links.blocks_on_itself(step) && !stages())
-        && !graph.waits_for_unseen(step)
+    let copies = graph.kind(call).is_copy();
+    let stages = || graph.host.first_op(call).is_some_and(|op| is_staged(run.trace, op));
+    graph.launches(graph.thread(call))
+        && (graph.kind(call).is_sync() || copies && graph.links.blocks_on_itself(call) && !stages())
+        && !graph.waits_for_unseen(call)
 }
 
 /// The operation that a sync is, or comes just after.
-fn awaited(run: &Analysis, sync: StepId) -> Option<OpId> {
-    let chains = &run.graph.chains;
-    chains.first_op(sync).or_else(|| chains.first_op(chains.previous(sync)?))
+fn awaited(run: &Analysis, sync: HostCallId) -> Option<OpId> {
+    let host = &run.graph.host;
+    host.first_op(sync).or_else(|| host.first_op(host.previous(sync)?))
 }
 
-fn scalar_read_back(run: &Analysis, sync: StepId) -> Option<OpId> {
+fn scalar_read_back(run: &Analysis, sync: HostCallId) -> Option<OpId> {
     awaited(run, sync).filter(|op| is_scalar_read_back(run.trace, *op))
 }
 
-fn ends_an_upload(run: &Analysis, sync: StepId) -> bool {
+fn ends_an_upload(run: &Analysis, sync: HostCallId) -> bool {
     awaited(run, sync).is_some_and(|op| run.trace.ops.kind[op] == OpKind::Upload)
 }

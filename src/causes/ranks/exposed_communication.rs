@@ -1,24 +1,23 @@
 //! Collectives take long with nobody late, and nothing runs beside them.
 
-use crate::base::stats::{Tally, median};
-use crate::base::{Duration, Id, Sum, words};
+use crate::base::{CountAndTime, Duration, Id, Tally, median, words};
 use crate::catalog::Software;
 use crate::causes::{
-    Cause, Confidence, Detect, Evidence, Example, Mark, Page, Phase, Price, Tip, Traits, Wording, detect, hints,
+    Cause, CauseFlags, Confidence, Detect, Evidence, Example, ManualPage, Mark, Price, Recurrence, Tip, Wording,
+    detect, hints,
 };
 use crate::inputs::Analysis;
-use crate::locate::{Site, Sites};
-use crate::timeline::replay::{Edit, Fix};
-use crate::timeline::{Meeting, MeetingId, Member};
+use crate::locate::{BlamedSpan, BlamedSpans};
+use crate::timeline::{Collective, CollectiveId, Edit, Fix, Member};
 use crate::trace::Pattern;
 use std::collections::BTreeSet;
 
 pub const CAUSE: Cause = Cause {
     code: "exposed-communication",
-    phase: Phase::Steady,
-    traits: Traits::SLOWS_ALL_WORK.union(Traits::CEILING),
+    phase: Recurrence::Steady,
+    flags: CauseFlags::SLOWS_ALL_WORK.union(CauseFlags::CEILING),
     detect: |run| detect::<Exposed>(run).or_else(|| hints::collectives(run)),
-    page: Page {
+    page: ManualPage {
         title: "The GPUs wait for transfers between them",
         what: "Once all ranks have joined a collective, its data still has to cross the links between the GPUs. With no \
                kernel running beside it, every step pays for that in full.",
@@ -49,13 +48,13 @@ pub const CHECK_THE_LINK: &str = "Check the link: NCCL_DEBUG=INFO shows whether 
 const LEAST: f64 = 0.1;
 /// A kind of collective is described from one part in this many of the time.
 const MINOR: i64 = 5;
-const MOST_KINDS: usize = 3;
+const MAX_KINDS: usize = 3;
 /// A smaller message costs its latency, whatever the link's bandwidth.
 const SMALL_BYTES: u64 = 256 << 10;
 
 struct Exposed {
     /// Each with the time for which nothing ran beside it on any of its ranks.
-    meetings: Vec<(MeetingId, Duration)>,
+    meetings: Vec<(CollectiveId, Duration)>,
     /// The same, on the mean rank.
     time: Duration,
 }
@@ -66,7 +65,7 @@ impl Detect for Exposed {
         let alone = |member: &Member| run.loads[member.rank.index()].transferring.within(member.transfer);
         let mut meetings = Vec::new();
         let mut time = Duration::ZERO;
-        for (id, _) in collectives.meetings.iter_enumerated().filter(|(_, meeting)| meeting.is_whole) {
+        for (id, _) in collectives.list.iter_enumerated().filter(|(_, collective)| collective.is_whole) {
             let members = collectives.members.get(id);
             let exposed = members.iter().map(alone).min()?;
             if members.len() > 1 && exposed.is_positive() && run.phases.window.contains(members[0].transfer.end) {
@@ -77,7 +76,7 @@ impl Detect for Exposed {
         let window = run.phases.window;
         let mut time = time.per(collectives.ranks.len()).min(run.mean_load(|load| load.transferring.within(window)));
         // Sends and receives may be mispaired. But a slow link holds up every rank, and a pipeline's ends by half.
-        if collectives.meetings.iter().all(|meeting| !meeting.pattern.binds_all()) {
+        if collectives.list.iter().all(|collective| !collective.pattern.binds_all()) {
             let ranks = &run.loads[..collectives.ranks.len()];
             time = time.min(2 * ranks.iter().map(|load| load.in_collectives(window)).min()?);
         }
@@ -98,8 +97,8 @@ impl Evidence for Exposed {
         Confidence::recorded_if(self.is_surely_whole(run))
     }
 
-    fn sites(&self, run: &Analysis) -> Sites {
-        self.members(run).filter_map(|(member, exposed)| Site::dispatch_of(run, member.op, exposed)).collect()
+    fn blamed(&self, run: &Analysis) -> BlamedSpans {
+        self.members(run).filter_map(|(member, exposed)| BlamedSpan::dispatch_of(run, member.op, exposed)).collect()
     }
 
     fn wording(&self, run: &Analysis) -> Wording {
@@ -111,7 +110,7 @@ impl Evidence for Exposed {
             words::percent(run.share_of_loop(self.time))
         ));
         let kinds = self.kinds(run);
-        for (pattern, sum) in kinds.ranked().into_iter().take(MOST_KINDS) {
+        for (pattern, sum) in kinds.ranked().into_iter().take(MAX_KINDS) {
             if sum.time >= kinds.total().time / MINOR {
                 wording.say(self.describe(run, pattern));
             }
@@ -142,7 +141,7 @@ impl Evidence for Exposed {
 
     fn tips(&self, run: &Analysis) -> Vec<Tip> {
         let (pattern, _) = self.kinds(run).ranked()[0];
-        let bytes = self.typical(run, pattern).and_then(|id| run.graph.collectives.meetings[id].bytes);
+        let bytes = self.typical(run, pattern).and_then(|id| run.graph.collectives.list[id].bytes);
         if bytes.is_some_and(|bytes| bytes < SMALL_BYTES) {
             return vec![Tip::new(
                 "Messages this small cost their latency, not bandwidth. Join them into fewer and larger ones, or run \
@@ -176,17 +175,17 @@ impl Exposed {
 
     fn is_surely_whole(&self, run: &Analysis) -> bool {
         let collectives = &run.graph.collectives;
-        collectives.size.is_some() || self.meetings.iter().any(|(id, _)| collectives.meetings[*id].ranks.is_some())
+        collectives.size.is_some() || self.meetings.iter().any(|(id, _)| collectives.list[*id].ranks.is_some())
     }
 
     fn kinds(&self, run: &Analysis) -> Tally<Pattern> {
-        self.meetings.iter().map(|(id, exposed)| (run.graph.collectives.meetings[*id].pattern, *exposed)).collect()
+        self.meetings.iter().map(|(id, exposed)| (run.graph.collectives.list[*id].pattern, *exposed)).collect()
     }
 
     /// Half of a pattern's time is in longer ones.
-    fn typical(&self, run: &Analysis, pattern: Pattern) -> Option<MeetingId> {
+    fn typical(&self, run: &Analysis, pattern: Pattern) -> Option<CollectiveId> {
         let mut own = self.meetings.clone();
-        own.retain(|(id, _)| run.graph.collectives.meetings[*id].pattern == pattern);
+        own.retain(|(id, _)| run.graph.collectives.list[*id].pattern == pattern);
         own.sort_by_key(|(_, exposed)| *exposed);
         let mut left = own.iter().map(|(_, exposed)| *exposed).sum::<Duration>() / 2;
         for (id, exposed) in own {
@@ -202,14 +201,14 @@ impl Exposed {
     fn describe(&self, run: &Analysis, pattern: Pattern) -> String {
         let collectives = &run.graph.collectives;
         let typical = self.typical(run, pattern).unwrap_or_default();
-        let Meeting { bytes, ranks, .. } = collectives.meetings[typical];
+        let Collective { bytes, ranks, .. } = collectives.list[typical];
         let members = collectives.members.get(typical);
         let is_alike =
-            |id: &MeetingId| (collectives.meetings[*id].pattern, collectives.meetings[*id].bytes) == (pattern, bytes);
-        let transfer = |id: MeetingId| collectives.members.get(id).iter().map(|member| member.transfer.len()).max();
+            |id: &CollectiveId| (collectives.list[*id].pattern, collectives.list[*id].bytes) == (pattern, bytes);
+        let transfer = |id: CollectiveId| collectives.members.get(id).iter().map(|member| member.transfer.len()).max();
         let times: Vec<Duration> =
             self.meetings.iter().map(|(id, _)| *id).filter(is_alike).filter_map(transfer).collect();
-        let all: Sum = times.iter().copied().collect();
+        let all: CountAndTime = times.iter().copied().collect();
         let time: Duration = median(times);
         let hosts: BTreeSet<_> = members.iter().filter_map(|member| collectives.ranks[member.rank].host).collect();
         let across = if hosts.len() > 1 { format!(" across {} hosts", hosts.len()) } else { String::new() };

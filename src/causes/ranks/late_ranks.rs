@@ -1,24 +1,23 @@
 //! The steps in which ranks are late, in words and as an example.
 
-use crate::base::stats::median;
-use crate::base::{Duration, Id, Span, Sum, words};
+use crate::base::{CountAndTime, Duration, Id, Span, median, words};
 use crate::causes::{Example, Mark};
 use crate::inputs::Analysis;
-use crate::phases::lateness::{Excess, Lateness, Round, Why};
+use crate::phases::{Excess, LateReason, Lateness, Round};
 use crate::timeline::{Delay, RankId};
 
 /// A rank is late in a step if it is so by one part in this many of the step, and of its mean lateness in the second.
 const OF_THE_STEP: i64 = 20;
 const OF_THE_MEAN: i64 = 4;
 /// More steps than this are counted, not listed.
-const MOST_LISTED: usize = 6;
+const MAX_LISTED: usize = 6;
 
 /// How late some ranks are, or whichever is the latest.
 pub struct Late {
     /// The steps in which they are, each with its place and by how much. There is at least one.
     pub steps: Vec<(usize, Duration)>,
     pub all_steps: usize,
-    pub total: Sum,
+    pub total: CountAndTime,
     /// A round in which one of them is typically late, by its place, and that rank.
     typical: (usize, RankId),
 }
@@ -29,7 +28,7 @@ impl Late {
         let latest =
             |round: &Round| slow.iter().copied().max_by_key(|rank| round.late[*rank]).unwrap_or_else(|| round.latest());
         let late = |round: &Round| round.late[latest(round)];
-        let total: Sum = lateness.steps().map(|rounds| rounds.iter().map(late).sum::<Duration>()).collect();
+        let total: CountAndTime = lateness.steps().map(|rounds| rounds.iter().map(late).sum::<Duration>()).collect();
         let mut steps = Vec::new();
         for rounds in lateness.steps() {
             let time: Duration = rounds.iter().map(late).sum();
@@ -55,16 +54,16 @@ pub fn steps_in_words(run: &Analysis, late: &Late) -> String {
     let all = words::count(iterations.list.len(), "step");
     if late.steps.len() == late.all_steps && late.all_steps > 1 {
         "every step".to_owned()
-    } else if late.steps.len() <= MOST_LISTED {
+    } else if late.steps.len() <= MAX_LISTED {
         let numbers: Vec<String> = late.steps.iter().map(|(place, _)| words::number(place + 1)).collect();
-        format!("{count} of {all} (no. {})", words::list(&numbers, MOST_LISTED))
+        format!("{count} of {all} (no. {})", words::list(&numbers, MAX_LISTED))
     } else {
         format!("{count} of {all}")
     }
 }
 
 /// The typical rank's longest wait in one round, and what the late rank was at.
-pub fn example(run: &Analysis, late: &Late, excess: &Excess, why: Why, label: &str) -> Option<Example> {
+pub fn example(run: &Analysis, late: &Late, excess: &Excess, why: LateReason, label: &str) -> Option<Example> {
     let graph = &run.graph;
     let (place, rank) = late.typical;
     let round = &run.lateness.as_ref()?.rounds[place];
@@ -88,7 +87,7 @@ pub fn example(run: &Analysis, late: &Late, excess: &Excess, why: Why, label: &s
         .filter(|charge| is_here(charge.next))
         .max_by_key(|charge| charge.time);
     let blocker = match longest.filter(|_| !why.is_on_the_gpu()).map(|charge| charge.delay) {
-        Some(Delay::Gap(step)) => Some(Mark::on_thread(graph.chains.caller(step), graph.chains.gap(step), label)),
+        Some(Delay::Gap(step)) => Some(Mark::on_thread(graph.host.caller(step), graph.host.gap(step), label)),
         Some(Delay::Call(step)) => Some(Mark::of_call(run, step, "")),
         Some(Delay::Lag(op)) => {
             let start = ops.span[op].start;

@@ -1,24 +1,24 @@
 //! Ranks wait in collectives for one that comes late.
 
 use super::late_ranks::{Late, example, steps_in_words};
-use crate::base::stats::{Tally, median};
-use crate::base::{Duration, Id, Sum, ratio, words};
+use crate::base::{CountAndTime, Duration, Id, Tally, median, ratio, words};
 use crate::catalog::Software;
 use crate::causes::{
-    Cause, Claim, Code, Confidence, Detect, Evidence, Page, Phase, Price, Tip, Traits, Wording, capital, detect,
+    Cause, CauseFlags, Code, Confidence, Detect, Evidence, ManualPage, Price, RankRule, Recurrence, Tip, Wording,
+    capital, detect,
 };
 use crate::inputs::Analysis;
-use crate::locate::{Site, Sites};
-use crate::phases::lateness::{Excess, Lateness, Round, Why};
+use crate::locate::{BlamedSpan, BlamedSpans};
+use crate::phases::{Excess, LateReason, Lateness, Round};
 use crate::timeline::{Charge, Delay, RankId};
 use crate::trace::Name;
 
 pub const CAUSE: Cause = Cause {
     code: "slow-rank",
-    phase: Phase::Steady,
-    traits: Traits::SLOWS_ALL_WORK,
+    phase: Recurrence::Steady,
+    flags: CauseFlags::SLOWS_ALL_WORK,
     detect: detect::<SlowRank>,
-    page: Page {
+    page: ManualPage {
         title: "Ranks wait for one that comes late",
         what: "A collective ends only when its last rank has joined. The others wait inside their NCCL kernels, so \
                their GPUs look busy and the network looks slow. The late rank is the one whose collectives are short.",
@@ -40,21 +40,21 @@ pub const CAUSE: Cause = Cause {
 };
 
 /// The share of the loop that lateness must take. No two ranks are ever quite level, so it takes more without a pattern.
-const LEAST_OF_ONE_RANK: f64 = 0.05;
-const LEAST_OF_ANY_RANK: f64 = 0.1;
+const MIN_OF_ONE_RANK: f64 = 0.05;
+const MIN_OF_ANY_RANK: f64 = 0.1;
 /// A second reason is given from this share of the blame.
 const ALSO: f64 = 0.25;
 /// Fewer steps show no pattern, nor do fewer rounds of collectives where no steps are known.
-const FEWEST_STEPS: usize = 3;
-const FEWEST_ROUNDS: usize = 20;
-const MOST_LISTED: usize = 4;
+const MIN_STEPS: usize = 3;
+const MIN_ROUNDS: usize = 20;
+const MAX_LISTED: usize = 4;
 
 struct SlowRank {
     /// Empty where it is another rank each time.
     slow: Vec<RankId>,
     excess: Excess,
     /// The weightiest first. There is at least one.
-    reasons: Vec<(Why, f64)>,
+    reasons: Vec<(LateReason, f64)>,
     late: Late,
 }
 
@@ -65,7 +65,7 @@ impl Detect for SlowRank {
         let slow = lateness.slow.clone();
         let lost = lateness.lost();
         let waited = run.loads.iter().map(|load| load.waiting.within(window)).max()?;
-        let least = if slow.is_empty() { LEAST_OF_ANY_RANK } else { LEAST_OF_ONE_RANK };
+        let least = if slow.is_empty() { MIN_OF_ANY_RANK } else { MIN_OF_ONE_RANK };
         if run.share_of_loop(lost.min(2 * waited)) < least || 2 * surely_lost(run, lateness) < lost {
             return None;
         }
@@ -86,8 +86,8 @@ impl Evidence for SlowRank {
         Confidence::recorded_if(is_settled)
     }
 
-    fn claim(&self) -> Claim {
-        Claim::Enclosing
+    fn rank_rule(&self) -> RankRule {
+        RankRule::Enclosing
     }
 
     /// Without syncs a host runs ahead, which hides its own delays. But those are what make it late.
@@ -112,22 +112,24 @@ impl Evidence for SlowRank {
     }
 
     fn has_a_line(&self) -> bool {
-        !matches!(self.reasons[0].0, Why::SlowerGpu | Why::Unexplained)
+        !matches!(self.reasons[0].0, LateReason::SlowerGpu | LateReason::Unexplained)
     }
 
-    fn sites(&self, run: &Analysis) -> Sites {
+    fn blamed(&self, run: &Analysis) -> BlamedSpans {
         match self.reasons[0].0 {
-            Why::SlowerGpu | Why::Unexplained => Sites::default(),
-            Why::MoreWork | Why::Copies => {
-                self.excess.ops.iter().filter_map(|(op, time)| Site::dispatch_of(run, *op, *time)).collect()
+            LateReason::SlowerGpu | LateReason::Unexplained => BlamedSpans::default(),
+            LateReason::MoreWork | LateReason::Copies => {
+                self.excess.ops.iter().filter_map(|(op, time)| BlamedSpan::dispatch_of(run, *op, *time)).collect()
             }
-            Why::Host | Why::Input => self.excess.charges.iter().filter_map(|(charge, _)| site(run, charge)).collect(),
+            LateReason::Host | LateReason::Input => {
+                self.excess.charges.iter().filter_map(|(charge, _)| blame(run, charge)).collect()
+            }
         }
     }
 
-    fn usual_sites(&self, run: &Analysis) -> Sites {
+    fn usual_blamed(&self, run: &Analysis) -> BlamedSpans {
         let on_the_host = self.excess.usual_charges.iter().filter(|_| !self.reasons[0].0.is_on_the_gpu());
-        on_the_host.filter_map(|charge| site(run, charge)).collect()
+        on_the_host.filter_map(|charge| blame(run, charge)).collect()
     }
 
     fn wording(&self, run: &Analysis) -> Wording {
@@ -157,10 +159,11 @@ impl Evidence for SlowRank {
         if !self.has_enough_steps(run) {
             wording.say("So few steps cannot show whether it is always the same rank. Record ten or more.");
         }
-        let mut latest: Vec<(RankId, Sum)> = ranks.ranks.keys().map(|rank| (rank, lateness.of(rank))).collect();
+        let mut latest: Vec<(RankId, CountAndTime)> =
+            ranks.ranks.keys().map(|rank| (rank, lateness.of(rank))).collect();
         latest.retain(|(rank, sum)| sum.count > 0 && (self.slow.is_empty() || self.slow.contains(rank)));
         latest.sort_by_key(|(_, sum)| -sum.time);
-        for (rank, sum) in latest.into_iter().take(MOST_LISTED) {
+        for (rank, sum) in latest.into_iter().take(MAX_LISTED) {
             wording.fact("later than the typical rank", &ranks.ranks[rank].name, sum);
         }
         wording.example = example(run, &self.late, &self.excess, why, in_short(why));
@@ -170,12 +173,12 @@ impl Evidence for SlowRank {
     fn tips(&self, _: &Analysis) -> Vec<Tip> {
         let is_fixed = !self.slow.is_empty();
         match self.reasons[0].0 {
-            Why::Host if is_fixed => vec![Tip::new(
+            LateReason::Host if is_fixed => vec![Tip::new(
                 "Take what only a late rank does (logging, checkpoints, evaluation) out of the step, or hand a copy of \
                  its data to {workers}; a collective must stay on all ranks. If all run the same code, check that it \
                  has as many free cores.",
             )],
-            Why::Host => vec![
+            LateReason::Host => vec![
                 Tip::new(
                     "Each rank's pauses stall all ranks. Move uneven host work to {workers}, and give each rank cores \
                      of its own.",
@@ -186,25 +189,27 @@ impl Evidence for SlowRank {
                      same step on all ranks. Memory grows in between.",
                 ),
             ],
-            Why::Input => vec![Tip::new(
+            LateReason::Input => vec![Tip::new(
                 "Read further ahead, so that one slow sample stalls nobody. Check that every rank's shard is as \
                  large, and on storage as fast.",
             )],
-            Why::SlowerGpu if is_fixed => vec![Tip::new(
+            LateReason::SlowerGpu if is_fixed => vec![Tip::new(
                 "Compare that GPU with the others under load: `nvidia-smi -q -d CLOCK,POWER,TEMPERATURE,PERFORMANCE` \
                  shows throttling. Swap two ranks' GPUs: if the delay stays with the GPU, take it out of the job; if it \
                  follows the rank, its data is at fault.",
             )],
-            Why::SlowerGpu | Why::MoreWork => vec![Tip::new(
+            LateReason::SlowerGpu | LateReason::MoreWork => vec![Tip::new(
                 "Spread the work evenly: batch by tokens or pixels and not by samples, give all ranks batches of like \
                  length, and rebalance pipeline stages or experts. Other batches change the results: weight each \
                  rank's loss by its share of the data.",
             )],
-            Why::Copies => vec![Tip::new(
+            LateReason::Copies => vec![Tip::new(
                 "Check that the late rank moves no more bytes than the others, and that its GPU has its full PCIe \
                  link (`nvidia-smi -q`) and runs on the CPU nearest to it (`nvidia-smi topo -m`).",
             )],
-            Why::Unexplained => vec![Tip::new("Check with nvidia-smi that nothing else uses the late rank's GPU.")],
+            LateReason::Unexplained => {
+                vec![Tip::new("Check with nvidia-smi that nothing else uses the late rank's GPU.")]
+            }
         }
     }
 }
@@ -218,28 +223,28 @@ fn surely_lost(run: &Analysis, lateness: &Lateness) -> Duration {
     lateness.rounds.iter().filter(is_sure).map(Round::lost).sum()
 }
 
-fn site(run: &Analysis, charge: &Charge) -> Option<Site> {
+fn blame(run: &Analysis, charge: &Charge) -> Option<BlamedSpan> {
     match charge.delay {
-        Delay::Gap(step) => Some(Site::gap_before(run, step, charge.time)),
-        Delay::Call(step) => Some(Site::call(run, step, charge.time)),
+        Delay::Gap(step) => Some(BlamedSpan::gap_before(run, step, charge.time)),
+        Delay::Call(step) => Some(BlamedSpan::call(run, step, charge.time)),
         Delay::Lag(_) => None,
     }
 }
 
-fn in_short(why: Why) -> &'static str {
+fn in_short(why: LateReason) -> &'static str {
     match why {
-        Why::Host => "host code",
-        Why::Input => "waiting for input",
-        Why::SlowerGpu => "slower kernels",
-        Why::MoreWork => "more work",
-        Why::Copies => "longer copies",
-        Why::Unexplained => "an idle GPU",
+        LateReason::Host => "host code",
+        LateReason::Input => "waiting for input",
+        LateReason::SlowerGpu => "slower kernels",
+        LateReason::MoreWork => "more work",
+        LateReason::Copies => "longer copies",
+        LateReason::Unexplained => "an idle GPU",
     }
 }
 
 impl SlowRank {
     fn has_enough_steps(&self, run: &Analysis) -> bool {
-        self.late.all_steps >= if run.iterations.is_some() { FEWEST_STEPS } else { FEWEST_ROUNDS }
+        self.late.all_steps >= if run.iterations.is_some() { MIN_STEPS } else { MIN_ROUNDS }
     }
 
     fn in_turn(&self, run: &Analysis, lateness: &Lateness) -> String {
@@ -254,13 +259,15 @@ impl SlowRank {
         )
     }
 
-    fn explain(&self, run: &Analysis, why: Why, share: f64) -> String {
+    fn explain(&self, run: &Analysis, why: LateReason, share: f64) -> String {
         let part =
             if share >= 1.0 - ALSO { "That time".to_owned() } else { format!("{} of it", words::percent(share)) };
         match why {
-            Why::Host => format!("{part} goes to host code and CUDA calls, with the late rank's GPU idle."),
-            Why::Input => format!("{part} goes to sleeping or waiting for input, with the late rank's GPU idle."),
-            Why::SlowerGpu => format!(
+            LateReason::Host => format!("{part} goes to host code and CUDA calls, with the late rank's GPU idle."),
+            LateReason::Input => {
+                format!("{part} goes to sleeping or waiting for input, with the late rank's GPU idle.")
+            }
+            LateReason::SlowerGpu => format!(
                 "{part} goes to the same kernels with the same grids, which take {:.2} times as long as on a typical \
                  rank. {}",
                 self.excess.slowdown().unwrap_or(1.0),
@@ -270,9 +277,9 @@ impl SlowRank {
                     "That points to a slower GPU (inferred)."
                 }
             ),
-            Why::MoreWork => format!("{part} goes to more or larger kernels{}.", self.main_extra(run)),
-            Why::Copies => format!("{part} goes to copies that take longer than a typical rank's."),
-            Why::Unexplained => format!("{part} goes to an idle GPU, and the trace does not show why."),
+            LateReason::MoreWork => format!("{part} goes to more or larger kernels{}.", self.main_extra(run)),
+            LateReason::Copies => format!("{part} goes to copies that take longer than a typical rank's."),
+            LateReason::Unexplained => format!("{part} goes to an idle GPU, and the trace does not show why."),
         }
     }
 
@@ -281,7 +288,7 @@ impl SlowRank {
         let extra: Tally<Name> = self.excess.ops.iter().map(|(op, time)| (run.trace.ops.name[*op], *time)).collect();
         let Some(&(name, _)) = extra.ranked().first() else { return String::new() };
         let [late, usual] = [&self.excess.work, &self.excess.usual_work]
-            .map(|work| work.iter().filter(|((other, _), _)| *other == name).map(|(_, sum)| sum).sum::<Sum>());
+            .map(|work| work.iter().filter(|((other, _), _)| *other == name).map(|(_, sum)| sum).sum::<CountAndTime>());
         format!(
             ", above all {}: {} in {}, against {} in {} on a typical rank",
             run.trace.short(name),
@@ -305,7 +312,7 @@ impl SlowRank {
         let is_whole = run.graph.collectives.missing() == 0;
         let is_other = |rank: &RankId| !self.slow.contains(rank);
         let others = run.graph.collectives.ranks.keys().filter(is_other).map(|rank| &run.loads[rank.index()]);
-        let waiting: Sum = others.map(|load| load.waiting.within(window)).collect();
+        let waiting: CountAndTime = others.map(|load| load.waiting.within(window)).collect();
         let transfer: Duration = run.mean_load(|load| load.transferring.within(window) + load.unsettled.within(window));
         format!(
             "{} waits {} in collectives, {} of the loop. {} hold it up for {}.",

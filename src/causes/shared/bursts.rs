@@ -1,14 +1,12 @@
 //! Launches that a CUDA graph would replace: `launch-bound` by themselves, and `launch-contention` if threads collide.
 
 use super::{Instance, Instances, is_worth_a_replay};
-use crate::base::stats::{fraction, median};
-use crate::base::{Cover, Duration, Instant, Span, ratio};
+use crate::base::{Duration, Instant, Span, SpanSet, fraction, median, ratio};
 use crate::catalog::{CallKind, Software};
 use crate::causes::{Tip, When, caveat};
 use crate::inputs::Analysis;
-use crate::locate::{Site, Sites};
-use crate::timeline::replay::{Edit, Fix, LagCut, StepCut};
-use crate::timeline::{Graph, StepId};
+use crate::locate::{BlamedSpan, BlamedSpans};
+use crate::timeline::{CallCut, DependencyGraph, Edit, Fix, HostCallId, LagCut};
 use crate::trace::OpId;
 use rustc_hash::FxHashMap;
 
@@ -20,7 +18,7 @@ const CONTENDED_SHARE: f64 = 0.5;
 const MANY_LAUNCHES: usize = 20;
 /// Enough kernels for a steady median.
 const SAMPLE: usize = 10_000;
-const STEPS_SAMPLED: usize = 100_000;
+const CALLS_SAMPLED: usize = 100_000;
 
 pub const GRAPH_TIPS: [Tip; 7] = [
     Tip::of(
@@ -70,23 +68,22 @@ impl Bursts {
     /// `None` unless launching is what holds the GPU back.
     pub fn detect(run: &Analysis) -> Option<Self> {
         let graph = &run.graph;
-        let steps = in_bursts(run, run.phases.steady_steps());
+        let calls = in_bursts(run, run.phases.steady_calls());
         let mut own = Duration::ZERO;
         let mut gaps = Duration::ZERO;
         let mut starved = 0;
-        for &step in &steps {
-            own += graph.own(step);
-            gaps += run.pauses.before(step).map_or(graph.chains.gap(step).len(), |pause| pause.cpu());
-            starved += usize::from(graph.chains.first_op(step).is_some_and(|op| found_no_queue(run, op)));
+        for &call in &calls {
+            own += graph.self_time(call);
+            gaps += run.gaps.before(call).map_or(graph.host.gap(call).len(), |gap| gap.cpu());
+            starved += usize::from(graph.host.first_op(call).is_some_and(|op| found_no_queue(run, op)));
         }
-        if fraction(starved, steps.iter().filter(|step| graph.chains.first_op(**step).is_some()).count())
-            <= STARVED_SHARE
+        if fraction(starved, calls.iter().filter(|call| graph.host.first_op(**call).is_some()).count()) <= STARVED_SHARE
             || !is_worth_a_replay(run, own + gaps)
         {
             return None;
         }
-        let contended = contended(run, &steps, own);
-        let launches = steps.into_iter().map(|step| Instance::in_call(run, step, graph.own(step))).collect();
+        let contended = contended(run, &calls, own);
+        let launches = calls.into_iter().map(|call| Instance::in_call(run, call, graph.self_time(call))).collect();
         Some(Self { launches, gaps, contended })
     }
 
@@ -94,41 +91,41 @@ impl Bursts {
     pub fn may_contend(run: &Analysis) -> bool {
         let graph = &run.graph;
         // An odd stride does not keep step with the commonest loops.
-        let stride = (graph.chains.steps.len() / STEPS_SAMPLED) | 1;
-        let sample =
-            in_bursts(run, graph.chains.steps.ids().step_by(stride).filter(|step| run.phases.is_steady(*step)));
-        let [excess, own] = [Graph::excess, Graph::own].map(|time| sample.iter().map(|step| time(graph, *step)).sum());
+        let stride = (graph.host.calls.len() / CALLS_SAMPLED) | 1;
+        let sample = in_bursts(run, graph.host.calls.ids().step_by(stride).filter(|call| run.phases.is_steady(*call)));
+        let [excess, own] = [DependencyGraph::excess, DependencyGraph::self_time]
+            .map(|time| sample.iter().map(|call| time(graph, *call)).sum());
         ratio(excess, own) > CONTENDED_SHARE / 2.0
     }
 
     pub fn fix(&self, run: &Analysis) -> Fix {
         let graph = &run.graph;
-        let launched = self.launches.steps().flat_map(|step| graph.chains.ops_of(step)).copied();
+        let launched = self.launches.calls().flat_map(|call| graph.host.ops_of(call)).copied();
         // A longer delay has a reason that the replay does not know, and a CUDA graph would not remove.
-        let prompt = launched.filter(|op| graph.lag(*op) <= graph.pace.short_lag);
+        let prompt = launched.filter(|op| graph.lag(*op) <= graph.latency.short_lag);
         Fix::new([
-            Edit::Steps(StepCut::OWN | StepCut::CPU, self.launches.steps().collect()),
+            Edit::Calls(CallCut::SELF_TIME | CallCut::CPU, self.launches.calls().collect()),
             Edit::Lags(LagCut::All, prompt.collect()),
         ])
     }
 
     /// Each launch, with the host code before it.
-    pub fn sites(&self, run: &Analysis) -> Sites {
-        let with_gap = |step: StepId| {
-            let mut span = run.graph.chains.gap(step).hull(run.graph.span(step));
+    pub fn blamed(&self, run: &Analysis) -> BlamedSpans {
+        let with_gap = |call: HostCallId| {
+            let mut span = run.graph.host.gap(call).hull(run.graph.span(call));
             // The time of a wait is another cause's.
-            if run.pauses.before(step).is_some_and(|pause| pause.gil.is_positive() || pause.sleep.is_positive()) {
-                span = run.graph.span(step);
+            if run.gaps.before(call).is_some_and(|gap| gap.gil.is_positive() || gap.sleep.is_positive()) {
+                span = run.graph.span(call);
             }
-            Site { stack: run.step(step).stack, ..Site::stretch(run.graph.chains.caller(step), span) }
+            BlamedSpan { stack: run.call(call).stack, ..BlamedSpan::stretch(run.graph.host.caller(call), span) }
         };
-        self.launches.steps().map(with_gap).collect()
+        self.launches.calls().map(with_gap).collect()
     }
 
     /// The median of some time that each kernel's launch has.
-    pub fn usual(&self, run: &Analysis, time: impl Fn(StepId, OpId) -> Duration) -> Duration {
-        let sample = self.launches.steps().step_by(self.launches.list.len() / SAMPLE + 1);
-        median(sample.filter_map(|step| Some(time(step, run.graph.chains.first_op(step)?))))
+    pub fn usual(&self, run: &Analysis, time: impl Fn(HostCallId, OpId) -> Duration) -> Duration {
+        let sample = self.launches.calls().step_by(self.launches.list.len() / SAMPLE + 1);
+        median(sample.filter_map(|call| Some(time(call, run.graph.host.first_op(call)?))))
     }
 
     /// The usual length of the launched kernels.
@@ -138,24 +135,25 @@ impl Bursts {
 }
 
 /// A launch that waits for its kernel, or that the driver's lock held up, belongs to that cause.
-fn in_bursts(run: &Analysis, steps: impl Iterator<Item = StepId>) -> Vec<StepId> {
+fn in_bursts(run: &Analysis, calls: impl Iterator<Item = HostCallId>) -> Vec<HostCallId> {
     let is_dispatch = is_dispatch(run);
-    let is_unhindered = |step: StepId| !run.graph.links.blocks_on_itself(step) && !run.blocked_time(step).is_positive();
-    steps.filter(|step| is_dispatch(*step) && is_unhindered(*step)).collect()
+    let is_unhindered =
+        |call: HostCallId| !run.graph.links.blocks_on_itself(call) && !run.blocked_time(call).is_positive();
+    calls.filter(|call| is_dispatch(*call) && is_unhindered(*call)).collect()
 }
 
 /// The GPU was waiting for the operation, or about to. Kernels shorter than a launch's way to the GPU overlap that.
 fn found_no_queue(run: &Analysis, op: OpId) -> bool {
     let graph = &run.graph;
     let start = run.trace.ops.span[op].start;
-    graph.found_stream_idle(op) || graph.issued(op).is_some_and(|issued| start - issued <= graph.pace.short_lag / 4)
+    graph.found_stream_idle(op) || graph.issued(op).is_some_and(|issued| start - issued <= graph.latency.short_lag / 4)
 }
 
-fn can_be_captured(run: &Analysis, step: StepId) -> bool {
-    let launched = || run.graph.chains.first_op(step);
-    match run.graph.kind(step) {
+fn can_be_captured(run: &Analysis, call: HostCallId) -> bool {
+    let launched = || run.graph.host.first_op(call);
+    match run.graph.kind(call) {
         // Look-ups and settings go with the launch that they are made for.
-        CallKind::Trivial | CallKind::Other => run.graph.own(step) <= run.graph.pace.short_gap,
+        CallKind::Trivial | CallKind::Other => run.graph.self_time(call) <= run.graph.latency.short_gap,
         CallKind::EventRecord | CallKind::StreamWaitEvent | CallKind::HostFunction => true,
         CallKind::Launch | CallKind::Memset => launched().is_some(),
         CallKind::CopyAsync => launched().is_some_and(|op| !run.trace.op_shape(op).pageable),
@@ -164,39 +162,39 @@ fn can_be_captured(run: &Analysis, step: StepId) -> bool {
 }
 
 /// Tells whether one graph could hold a step and the one before it, with only the framework's code between them.
-pub fn is_dispatch(run: &Analysis) -> impl Fn(StepId) -> bool {
+pub fn is_dispatch(run: &Analysis) -> impl Fn(HostCallId) -> bool {
     let graph = &run.graph;
-    let pace = run.graph.pace;
+    let latency = run.graph.latency;
     let has_many = run.iterations.as_ref().is_some_and(|found| run.trace.ops.len() >= MANY_LAUNCHES * found.list.len());
-    let longest = if has_many { pace.dispatch_gap } else { pace.short_gap };
-    move |step| {
-        can_be_captured(run, step)
-            && run.pauses.before(step).is_none_or(|pause| pause.cpu() <= longest && pause.block.is_none())
-            && graph.chains.previous(step).is_some_and(|previous| can_be_captured(run, previous))
+    let longest = if has_many { latency.dispatch_gap } else { latency.short_gap };
+    move |call| {
+        can_be_captured(run, call)
+            && run.gaps.before(call).is_none_or(|gap| gap.cpu() <= longest && gap.block.is_none())
+            && graph.host.previous(call).is_some_and(|previous| can_be_captured(run, previous))
     }
 }
 
 /// The excess of some launches beside other threads' launches, if it is enough of their `own` time to be contention.
-fn contended(run: &Analysis, launches: &[StepId], own: Duration) -> Option<Duration> {
+fn contended(run: &Analysis, launches: &[HostCallId], own: Duration) -> Option<Duration> {
     let graph = &run.graph;
     let is_enough = |time: Duration| ratio(time, own) > CONTENDED_SHARE;
     // Finding the overlaps is slow, and of no use where all the excess would be too little.
-    if !is_enough(launches.iter().map(|step| graph.excess(*step)).sum()) {
+    if !is_enough(launches.iter().map(|call| graph.excess(*call)).sum()) {
         return None;
     }
     let crowded = crowded(run);
-    let contended = launches.iter().map(|step| graph.excess(*step).min(crowded.within(graph.own_span(*step)))).sum();
+    let contended = launches.iter().map(|call| graph.excess(*call).min(crowded.within(graph.self_span(*call)))).sum();
     if is_enough(contended) { Some(contended) } else { None }
 }
 
 /// The time in which two or more threads of a process were launching.
-fn crowded(run: &Analysis) -> Cover {
+fn crowded(run: &Analysis) -> SpanSet {
     let graph = &run.graph;
     let mut busy_until = FxHashMap::default();
     let mut overlaps = Vec::new();
-    for &step in graph.chains.by_start.iter().filter(|step| graph.kind(**step).is_launch()) {
-        let span = graph.span(step);
-        let process = run.trace.process_of(graph.thread(step));
+    for &call in graph.host.by_start.iter().filter(|call| graph.kind(**call).is_launch()) {
+        let span = graph.span(call);
+        let process = run.trace.process_of(graph.thread(call));
         let until = busy_until.entry(process).or_insert(Instant::MIN);
         if *until > span.start {
             overlaps.push(Span::new(span.start, span.end.min(*until)));

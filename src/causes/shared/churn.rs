@@ -5,13 +5,12 @@ use crate::base::Duration;
 use crate::catalog::{CallKind, Software};
 use crate::causes::{Tip, When};
 use crate::inputs::Analysis;
-use crate::timeline::StepId;
-use crate::timeline::replay::{Edit, Fix, StepCut};
+use crate::timeline::{CallCut, Edit, Fix, HostCallId};
 
 /// The calls are a lock when other threads lose at least this share of their time again.
 const BLOCKS_OTHERS: f64 = 0.25;
 /// A pool gives its memory back in the next sync, if that comes within this many steps.
-const STEPS_TO_SYNC: usize = 8;
+const CALLS_TO_SYNC: usize = 8;
 const PASSES_TO_FILL: usize = 5;
 
 pub const REUSE_TIPS: [Tip; 5] = [
@@ -40,16 +39,16 @@ pub struct Churn {
     /// The time that heavy calls cost other threads' calls.
     pub blocked: Instances,
     /// The syncs in which a pool gave memory back, once for each free.
-    trims: Vec<StepId>,
+    trims: Vec<HostCallId>,
 }
 
 /// PyTorch allocates until its cache holds what an iteration needs. A few passes that free nothing show only that.
-fn only_fills_a_cache(run: &Analysis, heavy: &[StepId]) -> bool {
+fn only_fills_a_cache(run: &Analysis, heavy: &[HostCallId]) -> bool {
     run.trace.platform.uses(Software::PyTorch)
         && run.steady_iterations().count() < PASSES_TO_FILL
-        && heavy.iter().all(|step| {
+        && heavy.iter().all(|call| {
             !matches!(
-                run.graph.kind(*step),
+                run.graph.kind(*call),
                 CallKind::Free | CallKind::FreeAsync | CallKind::Destroy | CallKind::Unload
             )
         })
@@ -59,22 +58,25 @@ impl Churn {
     /// `None` if there is too little to be worth a replay.
     pub fn detect(run: &Analysis) -> Option<Self> {
         let graph = &run.graph;
-        let all_heavy: Vec<StepId> = run.phases.steady_steps().filter(|step| graph.kind(*step).is_heavy()).collect();
+        let all_heavy: Vec<HostCallId> =
+            run.phases.steady_calls().filter(|call_id| graph.kind(*call_id).holds_driver_lock()).collect();
         if all_heavy.is_empty() || only_fills_a_cache(run, &all_heavy) {
             return None;
         }
-        let heavy: Instances =
-            recurring(run, all_heavy).map(|step| Instance::in_call(run, step, graph.own(step))).collect();
-        let launching = run.phases.steady_steps().filter(|step| graph.launches(graph.thread(*step)));
-        let blocked = launching.map(|step| Instance::in_call(run, step, run.blocked_time(step)));
+        let heavy: Instances = recurring(run, all_heavy)
+            .map(|call_id| Instance::in_call(run, call_id, graph.self_time(call_id)))
+            .collect();
+        let launching = run.phases.steady_calls().filter(|call_id| graph.launches(graph.thread(*call_id)));
+        let blocked = launching.map(|call_id| Instance::in_call(run, call_id, run.blocked_time(call_id)));
         let blocked: Instances = blocked.filter(|call| call.time.is_positive()).collect();
-        let next_sync =
-            |free: StepId| graph.chains.later(free).take(STEPS_TO_SYNC).find(|step| graph.kind(*step).is_sync());
-        let pool_frees = heavy.steps().filter(|step| graph.kind(*step) == CallKind::FreeAsync);
-        let trims: Vec<StepId> = pool_frees.filter_map(next_sync).collect();
+        let next_sync = |free: HostCallId| {
+            graph.host.later(free).take(CALLS_TO_SYNC).find(|call_id| graph.kind(*call_id).is_sync())
+        };
+        let pool_frees = heavy.calls().filter(|call_id| graph.kind(*call_id) == CallKind::FreeAsync);
+        let trims: Vec<HostCallId> = pool_frees.filter_map(next_sync).collect();
 
-        let in_calls: Duration = heavy.steps().map(|step| graph.span(step).len()).sum();
-        let in_trims: Duration = trims.iter().map(|sync| graph.own(*sync)).sum();
+        let in_calls: Duration = heavy.calls().map(|call_id| graph.span(call_id).len()).sum();
+        let in_trims: Duration = trims.iter().map(|sync| graph.self_time(*sync)).sum();
         if is_worth_a_replay(run, in_calls + blocked.total.time + in_trims) {
             Some(Self { heavy, blocked, trims })
         } else {
@@ -89,9 +91,9 @@ impl Churn {
     /// The cure takes the calls out of the loop, and with them the stalls that they cause.
     pub fn fix(&self) -> Fix {
         Fix::new([
-            Edit::Steps(StepCut::OWN | StepCut::WAITS, self.heavy.steps().collect()),
-            Edit::Steps(StepCut::BRISK, self.trims.clone()),
-            Edit::Steps(StepCut::EXCESS, self.blocked.steps().collect()),
+            Edit::Calls(CallCut::SELF_TIME | CallCut::WAITS, self.heavy.calls().collect()),
+            Edit::Calls(CallCut::CAP_AT_LAUNCH_COST, self.trims.clone()),
+            Edit::Calls(CallCut::EXCESS, self.blocked.calls().collect()),
         ])
     }
 }

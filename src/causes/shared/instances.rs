@@ -1,16 +1,15 @@
 //! The instances of a stall, and the phrases and table rows that sum them up.
 
 use super::{amount, is_worth_a_replay, threads};
-use crate::base::stats::{Tally, median};
-use crate::base::{Duration, Sum, words};
+use crate::base::{CountAndTime, Duration, Tally, median, words};
 use crate::causes::Wording;
 use crate::inputs::Analysis;
-use crate::locate::Site;
-use crate::timeline::StepId;
+use crate::locate::BlamedSpan;
+use crate::timeline::HostCallId;
 use crate::trace::{Name, ThreadId, Trace};
 use std::collections::BTreeSet;
 
-const MOST_CALLS: usize = 4;
+const MAX_CALLS: usize = 4;
 /// A call with less than one part in this many of the time is not named in a sentence.
 const MINOR: i64 = 20;
 /// Two instances are alike if they differ by less than one part in this many.
@@ -19,27 +18,27 @@ const ALIKE: i64 = 20;
 /// One instance of a stall: in a step, or in the gap before it.
 #[derive(Clone, Copy)]
 pub struct Instance {
-    pub step: StepId,
+    pub call: HostCallId,
     pub thread: ThreadId,
     /// `None` for a wait that is inferred.
-    pub call: Option<Name>,
+    pub call_name: Option<Name>,
     pub time: Duration,
 }
 
 impl Instance {
-    pub fn in_call(run: &Analysis, step: StepId, time: Duration) -> Self {
-        Self::in_gap(run, step, Some(run.graph.chains.steps.name[step]), time)
+    pub fn in_call(run: &Analysis, call: HostCallId, time: Duration) -> Self {
+        Self::in_gap(run, call, Some(run.graph.host.calls.name[call]), time)
     }
 
-    /// `call` is the OS call that the thread waited in.
-    pub fn in_gap(run: &Analysis, step: StepId, call: Option<Name>, time: Duration) -> Self {
-        Self { step, thread: run.graph.chains.caller(step), call, time }
+    /// `call_name` is the OS call that the thread waited in.
+    pub fn in_gap(run: &Analysis, call: HostCallId, call_name: Option<Name>, time: Duration) -> Self {
+        Self { call, thread: run.graph.host.caller(call), call_name, time }
     }
 }
 
 pub struct Instances {
     pub list: Vec<Instance>,
-    pub total: Sum,
+    pub total: CountAndTime,
 }
 
 impl FromIterator<Instance> for Instances {
@@ -54,18 +53,18 @@ impl Instances {
         if is_worth_a_replay(run, self.total.time) { Some(self) } else { None }
     }
 
-    pub fn steps(&self) -> impl Iterator<Item = StepId> {
-        self.list.iter().map(|one| one.step)
+    pub fn calls(&self) -> impl Iterator<Item = HostCallId> {
+        self.list.iter().map(|one| one.call)
     }
 
     /// Of instances that lie in calls.
-    pub fn call_sites(&self, run: &Analysis) -> impl Iterator<Item = Site> {
-        self.list.iter().map(|one| Site::call(run, one.step, one.time))
+    pub fn blame_calls(&self, run: &Analysis) -> impl Iterator<Item = BlamedSpan> {
+        self.list.iter().map(|one| BlamedSpan::call(run, one.call, one.time))
     }
 
     /// Of instances that lie in gaps.
-    pub fn gap_sites(&self, run: &Analysis) -> impl Iterator<Item = Site> {
-        self.list.iter().map(|one| Site::gap_before(run, one.step, one.time))
+    pub fn blame_gaps(&self, run: &Analysis) -> impl Iterator<Item = BlamedSpan> {
+        self.list.iter().map(|one| BlamedSpan::gap_before(run, one.call, one.time))
     }
 
     pub fn threads(&self) -> BTreeSet<ThreadId> {
@@ -107,36 +106,36 @@ impl Instances {
     }
 
     /// The few calls with the most time.
-    fn by_call(&self) -> impl Iterator<Item = (Option<Name>, Sum)> {
-        let times: Tally<Option<Name>> = self.list.iter().map(|one| (one.call, one.time)).collect();
-        times.ranked().into_iter().take(MOST_CALLS)
+    fn by_call(&self) -> impl Iterator<Item = (Option<Name>, CountAndTime)> {
+        let times: Tally<Option<Name>> = self.list.iter().map(|one| (one.call_name, one.time)).collect();
+        times.ranked().into_iter().take(MAX_CALLS)
     }
 
-    fn main_calls(&self) -> impl Iterator<Item = (Option<Name>, Sum)> {
+    fn main_calls(&self) -> impl Iterator<Item = (Option<Name>, CountAndTime)> {
         self.by_call().filter(|(_, sum)| sum.time >= self.total.time / MINOR)
     }
 
     /// The calls that matter most, such as "cudaMalloc and cudaFree".
-    pub fn calls(&self, trace: &Trace) -> String {
-        self.calls_or(trace, "")
+    pub fn call_names(&self, trace: &Trace) -> String {
+        self.call_names_or(trace, "")
     }
 
     /// The same, where `inferred` stands for a wait that has no call.
-    pub fn calls_or(&self, trace: &Trace, inferred: &str) -> String {
+    pub fn call_names_or(&self, trace: &Trace, inferred: &str) -> String {
         let names: Vec<String> = self.main_calls().map(|(call, _)| name_or(trace, call, inferred)).collect();
-        words::list(&names, MOST_CALLS)
+        words::list(&names, MAX_CALLS)
     }
 
     /// "4.3 s in 226 calls of cudaLaunchKernel", or "…, mostly cudaLaunchKernel" where lesser calls count too.
     pub fn in_calls(&self, trace: &Trace) -> String {
         let is_all = self.main_calls().map(|(_, sum)| sum.count).sum::<usize>() == self.list.len();
-        format!("{}{} {}", amount(self.total, "call"), if is_all { " of" } else { ", mostly" }, self.calls(trace))
+        format!("{}{} {}", amount(self.total, "call"), if is_all { " of" } else { ", mostly" }, self.call_names(trace))
     }
 
     /// Adds a row for each call. `what` words it, given the call's name.
     pub fn tabulate(&self, trace: &Trace, wording: &mut Wording, what: impl Fn(&str) -> String) {
         for (call, sum) in self.by_call() {
-            let callers = self.list.iter().filter(|one| one.call == call).map(|one| one.thread);
+            let callers = self.list.iter().filter(|one| one.call_name == call).map(|one| one.thread);
             wording.fact(what(&name_or(trace, call, "a gap between calls")), threads(trace, callers), sum);
         }
     }

@@ -1,19 +1,19 @@
 //! Phrases that several causes use.
 
-use crate::base::{Sum, words};
+use crate::base::{CountAndTime, words};
 use crate::inputs::Analysis;
 use crate::trace::{OpId, ThreadId, Trace};
 use std::collections::BTreeSet;
 
 /// More threads or streams than this are counted, not listed.
-const MOST_LISTED: usize = 3;
+const MAX_LISTED: usize = 3;
 
 fn numbered(noun: &str, mut labels: Vec<String>) -> String {
     labels.sort_by(|a, b| (a.len(), a).cmp(&(b.len(), b)));
     labels.dedup();
     match labels.len() {
         1 => format!("{noun} {}", labels[0]),
-        2..=MOST_LISTED => format!("{noun}s {}", words::list(&labels, MOST_LISTED)),
+        2..=MAX_LISTED => format!("{noun}s {}", words::list(&labels, MAX_LISTED)),
         many => words::count(many, noun),
     }
 }
@@ -34,7 +34,7 @@ pub fn streams<'o>(trace: &Trace, ops: impl IntoIterator<Item = &'o OpId>) -> St
 }
 
 /// "0.61 s in 199 waits".
-pub fn amount(sum: Sum, noun: &str) -> String {
+pub fn amount(sum: CountAndTime, noun: &str) -> String {
     format!("{} in {}", words::time(sum.time), words::count(sum.count, noun))
 }
 

@@ -2,36 +2,34 @@
 
 use crate::base::{Duration, Span, ratio};
 use crate::inputs::Analysis;
-use crate::timeline::StepId;
+use crate::timeline::HostCallId;
 use crate::trace::Name;
 use rustc_hash::FxHashMap;
 
 /// A call is part of the loop if it comes at this many places, spread over this share of the GPU's work,
 /// and twice or more within the middle.
-const FEWEST_ROUNDS: usize = 3;
-const LEAST_SPREAD: f64 = 0.2;
+const MIN_ROUNDS: usize = 3;
+const MIN_SPREAD: f64 = 0.2;
 const MIDDLE: std::ops::Range<f64> = 0.02..0.98;
 
 /// The calls whose name keeps coming back. The GPU's work so far says how far into the loop a call comes,
 /// so set-up calls all come at one place.
-pub fn recurring(run: &Analysis, calls: Vec<StepId>) -> impl Iterator<Item = StepId> {
-    let names = &run.graph.chains.steps.name;
+pub fn recurring(run: &Analysis, calls: Vec<HostCallId>) -> impl Iterator<Item = HostCallId> {
+    let names = &run.graph.host.calls.name;
     let window = run.phases.window;
     let mut places: FxHashMap<Name, Vec<Duration>> = FxHashMap::default();
-    for &step in &calls {
+    for &call in &calls {
         places
-            .entry(names[step])
+            .entry(names[call])
             .or_default()
-            .push(run.busy.within(Span::new(window.start, run.graph.span(step).start)));
+            .push(run.busy.within(Span::new(window.start, run.graph.span(call).start)));
     }
     let whole = run.busy.within(window);
     places.retain(|_, places| {
         places.sort_unstable();
         places.dedup();
         let inner = places.iter().filter(|place| MIDDLE.contains(&ratio(**place, whole))).count();
-        places.len() >= FEWEST_ROUNDS
-            && inner >= 2
-            && ratio(places[places.len() - 1] - places[0], whole) >= LEAST_SPREAD
+        places.len() >= MIN_ROUNDS && inner >= 2 && ratio(places[places.len() - 1] - places[0], whole) >= MIN_SPREAD
     });
-    calls.into_iter().filter(move |step| places.contains_key(&names[*step]))
+    calls.into_iter().filter(move |call| places.contains_key(&names[*call]))
 }

@@ -1,18 +1,17 @@
 //! The causes that samples of Python can show with no profiler: the GPU idles while its thread computes or waits.
 
 use super::{capital, gil_holders};
-use crate::base::stats::fraction;
-use crate::base::{Cover, Duration, Span, Sum, ratio, words};
+use crate::base::{CountAndTime, Duration, Span, SpanSet, fraction, ratio, words};
 use crate::catalog::{Software, WaitKind, is_gpu_framework};
 use crate::causes::{Confidence, Evidence, Gauge, Mark, Price, Tip, Wording, caveat};
 use crate::inputs::Analysis;
-use crate::inputs::samples::Sampled;
-use crate::locate::{Site, Sites};
+use crate::inputs::samples::Samples;
+use crate::locate::{BlamedSpan, BlamedSpans};
 
 /// From this load on, the thread may well be waiting for the GPU, inside a call that looks like computing.
 const BUSY_GPU: f64 = 0.6;
 /// What the thread does for less than this share of the time is no finding.
-const LEAST_SHARE: f64 = 0.2;
+const MIN_SHARE: f64 = 0.2;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Doing {
@@ -23,7 +22,7 @@ pub enum Doing {
 
 struct FromSamples {
     doing: Doing,
-    stretches: Cover,
+    stretches: SpanSet,
     load: f64,
     /// Most of it is inside the framework that drives the GPU.
     is_in_framework: bool,
@@ -36,12 +35,12 @@ pub fn from_samples(run: &Analysis, doing: Doing) -> Option<Box<dyn Evidence>> {
 impl FromSamples {
     fn of(run: &Analysis, doing: Doing) -> Option<Self> {
         let trace = run.trace;
-        let Sampled { window, feeder, load, is_brief, .. } = run.sampled.as_ref()?;
+        let Samples { window, feeder, load, is_brief, .. } = run.sampled.as_ref()?;
         let load = load.filter(|load| *load < BUSY_GPU)?;
         let waits = trace.waits_of(*feeder).map(|wait| trace.waits.get(wait));
         let is_meant =
             |kind: WaitKind| doing == Doing::Computing || (kind == WaitKind::Gil) == (doing == Doing::WaitingForGil);
-        let mut stretches: Cover =
+        let mut stretches: SpanSet =
             waits.filter(|wait| is_meant(wait.kind)).map(|wait| wait.span.clip(*window)).collect();
         if doing == Doing::Computing {
             stretches = stretches.holes(*window).collect();
@@ -49,7 +48,7 @@ impl FromSamples {
         let samples = &trace.python_samples;
         let inside = || stretches.spans().iter().flat_map(|span| samples.within(*feeder, *span));
         // The GPU's own share of the time may be spent waiting for it.
-        if ratio(stretches.total(), window.len()) < LEAST_SHARE.max(load) || *is_brief {
+        if ratio(stretches.total(), window.len()) < MIN_SHARE.max(load) || *is_brief {
             return None;
         }
         let library = |sample| trace.stacks.innermost(samples.stack[sample]).library;
@@ -70,13 +69,17 @@ impl Evidence for FromSamples {
         if is_sure && !self.is_in_framework { Confidence::Medium } else { Confidence::Low }
     }
 
-    fn sites(&self, run: &Analysis) -> Sites {
-        let site = |span: &Span| Some(Site::stretch(run.sampled.as_ref()?.feeder, *span));
-        self.stretches.spans().iter().filter_map(site).collect()
+    fn blamed(&self, run: &Analysis) -> BlamedSpans {
+        let blame = |span: &Span| Some(BlamedSpan::stretch(run.sampled.as_ref()?.feeder, *span));
+        self.stretches.spans().iter().filter_map(blame).collect()
     }
 
-    fn holders(&self, run: &Analysis) -> Sites {
-        if self.doing == Doing::WaitingForGil { gil_holders(run.trace, &self.sites(run)) } else { Sites::default() }
+    fn holders(&self, run: &Analysis) -> BlamedSpans {
+        if self.doing == Doing::WaitingForGil {
+            gil_holders(run.trace, &self.blamed(run))
+        } else {
+            BlamedSpans::default()
+        }
     }
 
     fn wording(&self, run: &Analysis) -> Wording {
@@ -115,7 +118,7 @@ impl Evidence for FromSamples {
         }
         let count =
             self.stretches.spans().iter().map(|span| run.trace.python_samples.within(sampled.feeder, *span).len());
-        wording.fact(format!("samples in which it {what}"), who, Sum { count: count.sum(), time });
+        wording.fact(format!("samples in which it {what}"), who, CountAndTime { count: count.sum(), time });
         wording.show(Mark::on_board(Gauge::GpuLoad, sampled.window, "the stretch that was judged"), None);
         wording
     }

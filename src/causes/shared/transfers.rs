@@ -1,7 +1,6 @@
 //! Copies between the host and the device: their sizes, and the rate that the link allows.
 
-use crate::base::stats::quantile;
-use crate::base::{Duration, micros, nanos};
+use crate::base::{Duration, micros, nanos, quantile};
 use crate::catalog::Gpu;
 use crate::inputs::Analysis;
 use crate::trace::{Captured, OpId, OpKind, Trace};
@@ -11,7 +10,7 @@ pub const LARGE_BYTES: u64 = 64 << 10;
 /// A read-back of this many bytes is a loss, a count or a flag.
 const SCALAR_BYTES: u64 = 256;
 /// A smaller copy's time says more about latency than about the link's rate.
-const LEAST_BYTES_FOR_RATE: u64 = 1 << 20;
+const MIN_BYTES_FOR_RATE: u64 = 1 << 20;
 /// A quarter of the pinned copies are taken to have had the link to themselves.
 const UNHINDERED: f64 = 0.75;
 const COPY_LATENCY: Duration = micros(2);
@@ -27,8 +26,8 @@ pub struct Rates {
 /// The uploads and downloads of the steady state.
 pub fn steady_transfers(run: &Analysis) -> impl Iterator<Item = OpId> {
     let ops = &run.trace.ops;
-    let is_steady = |op: &OpId| match run.graph.chains.launcher[*op] {
-        Some(step) => run.phases.is_steady(step),
+    let is_steady = |op: &OpId| match run.graph.host.launcher[*op] {
+        Some(call) => run.phases.is_steady(call),
         None => ops.span[*op].start >= run.phases.window.start,
     };
     ops.ids().filter(|op| ops.kind[*op].is_transfer()).filter(is_steady)
@@ -70,7 +69,7 @@ fn measured_rate(trace: &Trace, kind: OpKind) -> Option<f64> {
     let mut megabytes_per_second = Vec::new();
     for op in trace.ops.ids().filter(|op| trace.ops.kind[*op] == kind) {
         let shape = trace.op_shape(op);
-        if !shape.pageable && shape.bytes >= LEAST_BYTES_FOR_RATE {
+        if !shape.pageable && shape.bytes >= MIN_BYTES_FOR_RATE {
             megabytes_per_second
                 .push((1e3 * shape.bytes as f64 / trace.ops.span[op].len().nanos().max(1) as f64) as u64);
         }

@@ -1,10 +1,10 @@
 //! The calls in which the driver compiled PTX: `startup-jit`, and so not `first-use`.
 
-use crate::base::{Cover, Duration, millis, secs};
+use crate::base::{Duration, SpanSet, millis, secs};
 use crate::catalog::CallKind;
 use crate::causes::{Instance, Instances};
 use crate::inputs::Analysis;
-use crate::timeline::StepId;
+use crate::timeline::HostCallId;
 use crate::trace::{Overhead, OverheadKind};
 
 /// No compilation is quicker.
@@ -19,29 +19,31 @@ const PASCAL: u32 = 6;
 pub fn compiles(run: &Analysis) -> Instances {
     let graph = &run.graph;
     let records = |kind: OverheadKind| run.trace.overheads.iter().filter(move |row| row.kind == kind);
-    let compiling: Cover = records(OverheadKind::Compiler).map(|row| row.span).collect();
+    let compiling: SpanSet = records(OverheadKind::Compiler).map(|row| row.span).collect();
     let opened: Vec<&Overhead> = records(OverheadKind::CompilerLoaded).collect();
     if compiling.spans().is_empty() && opened.is_empty() {
         return Instances::from_iter([]);
     }
-    let time_in = |step: StepId| {
+    let time_in = |call_id: HostCallId| {
         if compiling.spans().is_empty() {
-            inferred_time(run, &opened, step)
+            inferred_time(run, &opened, call_id)
         } else {
-            compiling.within(graph.own_span(step))
+            compiling.within(graph.self_span(call_id))
         }
     };
-    let slow = graph.chains.steps.ids().filter(|step| graph.own(*step) > SHORTEST_COMPILATION);
-    let again: &[StepId] = run.phases.recompiles.as_ref().map_or(&[], |found| &found.loads);
-    let slow = slow.filter(|step| again.binary_search(step).is_err());
-    slow.map(|step| Instance::in_call(run, step, time_in(step))).filter(|call| call.time.is_positive()).collect()
+    let slow = graph.host.calls.ids().filter(|call_id| graph.self_time(*call_id) > SHORTEST_COMPILATION);
+    let again: &[HostCallId] = run.phases.recompiles.as_ref().map_or(&[], |found| &found.loads);
+    let slow = slow.filter(|call_id| again.binary_search(call_id).is_err());
+    slow.map(|call_id| Instance::in_call(run, call_id, time_in(call_id)))
+        .filter(|call| call.time.is_positive())
+        .collect()
 }
 
 /// Where only the opening of the compiler is recorded, a call compiled all along or not at all.
-fn inferred_time(run: &Analysis, opened: &[&Overhead], step: StepId) -> Duration {
+fn inferred_time(run: &Analysis, opened: &[&Overhead], call_id: HostCallId) -> Duration {
     let trace = run.trace;
-    let call = run.step(step);
-    let time = call.span.len() - run.pauses.overhead.within(call.span);
+    let call = run.call(call_id);
+    let time = call.span.len() - run.gaps.overhead.within(call.span);
     let in_process =
         |row: &Overhead| row.thread.is_none_or(|thread| trace.process_of(thread) == trace.process_of(call.thread));
     let was_open = opened.iter().any(|row| row.span.start <= call.span.end && in_process(row));

@@ -1,27 +1,25 @@
 //! One-time work hides in an innocent call or in the first iteration.
 
 use super::compiling::{compiles, maxwell_is_normal};
-use crate::base::stats::median;
-use crate::base::{Cover, Duration, Instant, Span, Sum, ratio, secs, words};
-use crate::catalog::labels::is_data_loading;
-use crate::catalog::{CallKind, Software};
+use crate::base::{CountAndTime, Duration, Instant, Span, SpanSet, median, ratio, secs, words};
+use crate::catalog::{CallKind, Software, is_data_loading};
 use crate::causes::{
-    Cause, Code, Confidence, Detect, Evidence, Instance, Instances, Mark, Page, Phase, Price, Suspect, Tip, Traits,
-    When, Wording, advise, capital, detect,
+    Cause, CauseFlags, Code, Confidence, Detect, Evidence, Instance, Instances, ManualPage, Mark, Price, Recurrence,
+    Suspect, Tip, When, Wording, advise, capital, detect,
 };
 use crate::inputs::Analysis;
-use crate::inputs::summary::CallSum;
-use crate::locate::{Site, Sites};
+use crate::inputs::summary::CallRow;
+use crate::locate::{BlamedSpan, BlamedSpans};
 use crate::phases::Iteration;
-use crate::timeline::StepId;
+use crate::timeline::HostCallId;
 use crate::trace::Trace;
 
 pub const CAUSE: Cause = Cause {
     code: "first-use",
-    phase: Phase::Startup,
-    traits: Traits::ORDINARY,
-    detect: detect::<FirstUse>,
-    page: Page {
+    phase: Recurrence::Startup,
+    flags: CauseFlags::ORDINARY,
+    detect: detect::<StartUpWork>,
+    page: ManualPage {
         title: "One-time start-up work hides in your first calls",
         what: "CUDA and its libraries set themselves up lazily: the context, cuDNN and cuBLAS, their kernels, and \
                autotuning. Whichever call comes first pays, so a profile blames cudaStreamCreateWithFlags, cudaFree or \
@@ -46,10 +44,10 @@ const SLOW_FIRST: i64 = 3;
 /// The profiler's part of a call is mentioned from this share on.
 const NOTABLE_OVERHEAD: f64 = 0.05;
 
-enum FirstUse {
+enum StartUpWork {
     Traced(Traced),
     /// From a summary: the calls that have a part which is paid once.
-    LoneCalls(Vec<CallSum>),
+    LoneCalls(Vec<CallRow>),
     FirstIteration {
         first: Iteration,
         others: Duration,
@@ -68,13 +66,13 @@ struct Traced {
     on_host: Duration,
 }
 
-impl Detect for FirstUse {
+impl Detect for StartUpWork {
     fn detect(run: &Analysis) -> Option<Self> {
         if run.trace.calls.is_empty() { from_summary(run).or_else(|| from_iterations(run)) } else { from_calls(run) }
     }
 }
 
-impl Evidence for FirstUse {
+impl Evidence for StartUpWork {
     fn price(&self, _: &Analysis) -> Price {
         Price::Known(match self {
             Self::Traced(traced) => traced.saving.or_zero(),
@@ -99,18 +97,18 @@ impl Evidence for FirstUse {
         Some(Suspect { code: Code::StartupJit, check })
     }
 
-    fn sites(&self, run: &Analysis) -> Sites {
+    fn blamed(&self, run: &Analysis) -> BlamedSpans {
         match self {
             Self::Traced(_) => {
-                let sites = run.phases.first_uses.iter().flat_map(|event| {
-                    let call = Site::call(run, event.step, run.graph.own(event.step));
-                    [Site::stretch(call.thread, Span::new(event.span.start, call.span.start)), call]
+                let blamed = run.phases.first_uses.iter().flat_map(|event| {
+                    let call = BlamedSpan::call(run, event.call, run.graph.self_time(event.call));
+                    [BlamedSpan::stretch(call.thread, Span::new(event.span.start, call.span.start)), call]
                 });
-                sites.collect()
+                blamed.collect()
             }
-            Self::LoneCalls(_) => Sites::default(),
+            Self::LoneCalls(_) => BlamedSpans::default(),
             Self::FirstIteration { first, .. } => {
-                first.thread.map(|thread| Site::stretch(thread, first.span)).into_iter().collect()
+                first.thread.map(|thread| BlamedSpan::stretch(thread, first.span)).into_iter().collect()
             }
         }
     }
@@ -161,7 +159,7 @@ impl Evidence for FirstUse {
     }
 }
 
-impl FirstUse {
+impl StartUpWork {
     fn may_be_compiling(&self) -> bool {
         match self {
             Self::Traced(traced) => traced.longest.time >= LONG_CALL,
@@ -191,33 +189,35 @@ fn jit_checks() -> Vec<Tip> {
     ]
 }
 
-fn from_calls(run: &Analysis) -> Option<FirstUse> {
+fn from_calls(run: &Analysis) -> Option<StartUpWork> {
     let graph = &run.graph;
     let events = &run.phases.first_uses;
     let compiled = compiles(run);
-    let compiling = |step: StepId| match compiled.list.binary_search_by_key(&step, |call| call.step) {
+    let compiling = |call_id: HostCallId| match compiled.list.binary_search_by_key(&call_id, |call| call.call) {
         Ok(at) => compiled.list[at].time,
         Err(_) => Duration::ZERO,
     };
-    let calls =
-        events.iter().map(|event| Instance::in_call(run, event.step, graph.own(event.step) - compiling(event.step)));
+    let calls = events
+        .iter()
+        .map(|event| Instance::in_call(run, event.call, graph.self_time(event.call) - compiling(event.call)));
     let calls: Instances = calls.filter(|call| call.time.is_positive()).collect();
-    let paid: Cover = events.iter().map(|event| event.span).chain(run.phases.warm_ups.iter().copied()).collect();
-    let in_calls: Cover = events.iter().map(|event| graph.own_span(event.step)).collect();
-    Some(FirstUse::Traced(Traced {
+    let paid: SpanSet = events.iter().map(|event| event.span).chain(run.phases.warm_ups.iter().copied()).collect();
+    let in_calls: SpanSet = events.iter().map(|event| graph.self_span(event.call)).collect();
+    Some(StartUpWork::Traced(Traced {
         longest: calls.longest()?,
-        saving: paid.total() - paid.shared_with(&run.pauses.overhead) - compiled.total.time,
+        saving: paid.total() - paid.shared_with(&run.gaps.overhead) - compiled.total.time,
         on_host: paid.total() - in_calls.total(),
         calls,
     }))
 }
 
-fn from_summary(run: &Analysis) -> Option<FirstUse> {
-    let calls: Vec<CallSum> = run.sums.as_ref()?.calls.iter().filter(|call| call.once.is_positive()).copied().collect();
-    if calls.is_empty() { None } else { Some(FirstUse::LoneCalls(calls)) }
+fn from_summary(run: &Analysis) -> Option<StartUpWork> {
+    let calls: Vec<CallRow> =
+        run.summary.as_ref()?.calls.iter().filter(|call| call.once.is_positive()).copied().collect();
+    if calls.is_empty() { None } else { Some(StartUpWork::LoneCalls(calls)) }
 }
 
-fn from_iterations(run: &Analysis) -> Option<FirstUse> {
+fn from_iterations(run: &Analysis) -> Option<StartUpWork> {
     let iterations = run.iterations.as_ref()?;
     let first = iterations.list[0];
     // A later series of a log may be a faster run, which makes no warm-up of this one.
@@ -226,9 +226,10 @@ fn from_iterations(run: &Analysis) -> Option<FirstUse> {
     let others = median(in_series.map(|other| other.span.len()));
     let others = if others.is_positive() { others } else { median(iterations.lengths().skip(1)) };
     let is_slow = run.trace.ops.is_empty() && first.span.len() > SLOW_FIRST * others;
-    let loads = run.trace.ranges.iter().filter(|range| range.own && is_data_loading(run.trace.recorded(range.name)));
+    let loads =
+        run.trace.ranges.iter().filter(|range| range.user_timed && is_data_loading(run.trace.recorded(range.name)));
     let is_loading = loads.take(1).any(|range| 2 * range.span.overlap(first.span) > first.span.len());
-    if is_slow { Some(FirstUse::FirstIteration { first, others, is_loading }) } else { None }
+    if is_slow { Some(StartUpWork::FirstIteration { first, others, is_loading }) } else { None }
 }
 
 fn traced_wording(run: &Analysis, traced: &Traced) -> Wording {
@@ -238,7 +239,7 @@ fn traced_wording(run: &Analysis, traced: &Traced) -> Wording {
     if 2 * traced.on_host > traced.saving
         && let Some(lead) = events.iter().max_by_key(|event| event.span.len())
     {
-        let loads = events.iter().filter(|event| graph.kind(event.step) == CallKind::Load).count();
+        let loads = events.iter().filter(|event| graph.kind(event.call) == CallKind::Load).count();
         wording.say(format!(
             "The warm-up took {}, with {}: the host opens libraries and tries out kernels between them (inferred).",
             words::time(traced.saving),
@@ -247,15 +248,15 @@ fn traced_wording(run: &Analysis, traced: &Traced) -> Wording {
         wording.fact(
             "host time between those calls",
             traced.calls.who(run.trace),
-            Sum { count: loads, time: traced.on_host },
+            CountAndTime { count: loads, time: traced.on_host },
         );
-        let label = format!("host work ending in {}", graph.call_name(lead.step));
-        wording.show(Mark::on_thread(graph.chains.caller(lead.step), lead.span, &label), None);
+        let label = format!("host work ending in {}", graph.call_name(lead.call));
+        wording.show(Mark::on_thread(graph.host.caller(lead.call), lead.span, &label), None);
     } else {
-        wording.show(Mark::of_call(run, traced.longest.step, "sets up"), None);
+        wording.show(Mark::of_call(run, traced.longest.call, "sets up"), None);
     }
     let mut named: Vec<&Instance> =
-        traced.calls.list.iter().filter(|call| call.time >= LONG_CALL || call.step == traced.longest.step).collect();
+        traced.calls.list.iter().filter(|call| call.time >= LONG_CALL || call.call == traced.longest.call).collect();
     named.sort_by_key(|call| -call.time);
     let named: Vec<String> = named.into_iter().map(|call| describe_call(run, call)).collect();
     wording.say(format!(
@@ -267,8 +268,8 @@ fn traced_wording(run: &Analysis, traced: &Traced) -> Wording {
 }
 
 fn describe_call(run: &Analysis, call: &Instance) -> String {
-    let took = format!("{} took {}", run.graph.call_name(call.step), words::time(call.time));
-    let overhead = run.pauses.overhead.within(run.graph.own_span(call.step));
+    let took = format!("{} took {}", run.graph.call_name(call.call), words::time(call.time));
+    let overhead = run.gaps.overhead.within(run.graph.self_span(call.call));
     if ratio(overhead, call.time) > NOTABLE_OVERHEAD {
         format!("{took} ({} of it the profiler's own overhead)", words::time(overhead))
     } else {
@@ -276,10 +277,10 @@ fn describe_call(run: &Analysis, call: &Instance) -> String {
     }
 }
 
-fn lone_calls_wording(trace: &Trace, calls: &[CallSum]) -> Wording {
+fn lone_calls_wording(trace: &Trace, calls: &[CallRow]) -> Wording {
     let mut wording = Wording::default();
     let mut named = Vec::new();
-    for CallSum { entry, kind, once } in calls {
+    for CallRow { entry, kind, once } in calls {
         let name = trace.shown(entry.name);
         let time = words::time(*once);
         if *kind == CallKind::Load && entry.count > 1 {
@@ -287,7 +288,7 @@ fn lone_calls_wording(trace: &Trace, calls: &[CallSum]) -> Wording {
             wording.fact(name, "", entry.sum());
         } else {
             named.push(format!("one call of {name} took {time}"));
-            wording.fact(format!("the longest {name}"), "", Sum { count: 1, time: *once });
+            wording.fact(format!("the longest {name}"), "", CountAndTime { count: 1, time: *once });
         }
     }
     wording.say(format!(
@@ -308,7 +309,11 @@ fn first_iteration_wording(first: Iteration, others: Duration, is_loading: bool)
         words::time(others),
         if is_loading { "Most of it went to loading the first data." } else { "Timestamps cannot show what it did." }
     ));
-    wording.fact("the first iteration, over the median", "", Sum { count: 1, time: first.span.len() - others });
+    wording.fact(
+        "the first iteration, over the median",
+        "",
+        CountAndTime { count: 1, time: first.span.len() - others },
+    );
     if let Some(thread) = first.thread {
         wording.show(Mark::on_thread(thread, first.span, "first iteration"), None);
     }

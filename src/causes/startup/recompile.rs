@@ -1,23 +1,23 @@
 //! The loop compiles or autotunes again and again.
 
-use crate::base::{Duration, Id, Ids, Span, Sum, words};
+use crate::base::{CountAndTime, Duration, Id, Ids, Span, words};
 use crate::catalog::Software;
 use crate::causes::{
-    Cause, Confidence, Detect, Evidence, Instance, Instances, Mark, Page, Phase, Price, Tip, Traits, Wording, detect,
+    Cause, CauseFlags, Confidence, Detect, Evidence, Instance, Instances, ManualPage, Mark, Price, Recurrence, Tip,
+    Wording, detect,
 };
 use crate::inputs::Analysis;
-use crate::locate::{Site, Sites};
+use crate::locate::{BlamedSpan, BlamedSpans};
 use crate::phases::Recompiles;
-use crate::timeline::StepId;
-use crate::timeline::replay::{Edit, Fix, LagCut, StepCut};
+use crate::timeline::{CallCut, Edit, Fix, HostCallId, LagCut};
 use crate::trace::{OpId, OpKind};
 
 pub const CAUSE: Cause = Cause {
     code: "recompile",
-    phase: Phase::Steady,
-    traits: Traits::SLOWS_ALL_WORK,
+    phase: Recurrence::Steady,
+    flags: CauseFlags::SLOWS_ALL_WORK,
     detect: detect::<Recompile>,
-    page: Page {
+    page: ManualPage {
         title: "The loop compiles again and again",
         what: "JAX, torch.compile, Triton, CuPy and cuDNN compile or autotune a kernel for each new shape, constant or \
                source text. That takes from tens of milliseconds to seconds. It is meant to happen once, but if \
@@ -52,20 +52,20 @@ fn recompiles<'r>(run: &'r Analysis) -> &'r Recompiles {
     run.phases.recompiles.as_ref().expect("the cause was detected")
 }
 
-fn span_of(run: &Analysis, steps: &Ids<StepId>) -> Span {
-    let last = steps.end().preceding().unwrap_or_default();
-    run.graph.span(steps.start()).hull(run.graph.span(last))
+fn span_of(run: &Analysis, calls: &Ids<HostCallId>) -> Span {
+    let last = calls.end().preceding().unwrap_or_default();
+    run.graph.span(calls.start()).hull(run.graph.span(last))
 }
 
 impl Detect for Recompile {
     fn detect(run: &Analysis) -> Option<Self> {
         let found = run.phases.recompiles.as_ref()?;
         let graph = &run.graph;
-        let gap = |step: &StepId| Instance::in_gap(run, *step, None, graph.chains.gap(*step).len());
-        let search = |steps: &Ids<StepId>| Instance::in_call(run, steps.start(), span_of(run, steps).len());
+        let gap = |call: &HostCallId| Instance::in_gap(run, *call, None, graph.host.gap(*call).len());
+        let search = |calls: &Ids<HostCallId>| Instance::in_call(run, calls.start(), span_of(run, calls).len());
         Some(Self {
             gaps: found.gaps.iter().map(gap).collect(),
-            loads: found.loads.iter().map(|step| Instance::in_call(run, *step, graph.own(*step))).collect(),
+            loads: found.loads.iter().map(|call| Instance::in_call(run, *call, graph.self_time(*call))).collect(),
             searches: found.searches.iter().map(search).collect(),
         })
     }
@@ -78,12 +78,12 @@ impl Evidence for Recompile {
         let ops = &run.trace.ops;
         let is_trial =
             |op: &OpId| ops.kind[*op] == OpKind::Memset || found.tried.contains(&(ops.name[*op], ops.shape[*op]));
-        let launched = found.steps().flat_map(|step| run.graph.chains.ops_of(step)).copied();
+        let launched = found.calls().flat_map(|call| run.graph.host.ops_of(call)).copied();
         let trials: Vec<OpId> = launched.filter(is_trial).collect();
         Price::Replay(Fix::new([
             // The compiler may be another process, which the thread waits for.
-            Edit::Steps(StepCut::CPU | StepCut::INPUT, self.gaps.steps().collect()),
-            Edit::Steps(StepCut::OWN | StepCut::WAITS | StepCut::CPU, found.steps().collect()),
+            Edit::Calls(CallCut::CPU | CallCut::INPUT, self.gaps.calls().collect()),
+            Edit::Calls(CallCut::SELF_TIME | CallCut::WAITS | CallCut::CPU, found.calls().collect()),
             Edit::Work(trials.iter().map(|op| (*op, Duration::ZERO)).collect()),
             Edit::Lags(LagCut::All, trials),
         ]))
@@ -93,10 +93,10 @@ impl Evidence for Recompile {
         Confidence::Medium
     }
 
-    fn sites(&self, run: &Analysis) -> Sites {
-        let searches = run.phases.recompiles.iter().flat_map(|found| &found.searches).flat_map(|steps| steps.clone());
-        let trials = searches.map(|step| Site::call(run, step, run.graph.span(step).len()));
-        self.gaps.gap_sites(run).chain(self.loads.call_sites(run)).chain(trials).collect()
+    fn blamed(&self, run: &Analysis) -> BlamedSpans {
+        let searches = run.phases.recompiles.iter().flat_map(|found| &found.searches).flat_map(|calls| calls.clone());
+        let trials = searches.map(|call| BlamedSpan::call(run, call, run.graph.span(call).len()));
+        self.gaps.blame_gaps(run).chain(self.loads.blame_calls(run)).chain(trials).collect()
     }
 
     fn wording(&self, run: &Analysis) -> Wording {
@@ -117,7 +117,7 @@ impl Evidence for Recompile {
             loads.tabulate(trace, &mut wording, |call| format!("{call} in the loop"));
         }
         if !searches.list.is_empty() {
-            let trials = Sum { count: recompiles(run).trials, ..searches.total };
+            let trials = CountAndTime { count: recompiles(run).trials, ..searches.total };
             let opening =
                 if loads.list.is_empty() { format!("In {when}, the program") } else { "The program also".to_owned() };
             wording.say(format!(
@@ -158,15 +158,15 @@ impl Recompile {
         let Self { gaps, loads, searches } = self;
         let compiles = !loads.list.is_empty() && 2 * (gaps.total.time + loads.total.time) > searches.total.time;
         if !compiles && let Some(search) = searches.typical() {
-            let span = Span::lasting(run.graph.span(search.step).start, search.time);
+            let span = Span::lasting(run.graph.span(search.call).start, search.time);
             wording.show(Mark::on_thread(search.thread, span, "tries out kernels"), None);
         } else if gaps.total.time > loads.total.time
             && let Some(gap) = gaps.typical()
         {
-            let load = loads.steps().find(|load| *load >= gap.step).map(|load| Mark::of_call(run, load, ""));
-            wording.show(Mark::on_thread(gap.thread, run.graph.chains.gap(gap.step), "compiles (inferred)"), load);
+            let load = loads.calls().find(|load| *load >= gap.call).map(|load| Mark::of_call(run, load, ""));
+            wording.show(Mark::on_thread(gap.thread, run.graph.host.gap(gap.call), "compiles (inferred)"), load);
         } else if let Some(load) = loads.typical() {
-            wording.show(Mark::of_call(run, load.step, "compiles"), None);
+            wording.show(Mark::of_call(run, load.call, "compiles"), None);
         }
     }
 }

@@ -1,22 +1,22 @@
 //! The driver compiles PTX at start-up.
 
 use super::compiling::{compiles, maxwell_is_normal};
-use crate::base::{Cover, Duration, millis, words};
+use crate::base::{Duration, SpanSet, millis, words};
 use crate::catalog::{CallKind, Software};
 use crate::causes::{
-    Cause, Confidence, Detect, Evidence, Instance, Instances, Mark, Page, Phase, Price, Tip, Traits, When, Wording,
-    detect,
+    Cause, CauseFlags, Confidence, Detect, Evidence, Instance, Instances, ManualPage, Mark, Price, Recurrence, Tip,
+    When, Wording, detect,
 };
 use crate::inputs::Analysis;
-use crate::locate::Sites;
+use crate::locate::BlamedSpans;
 use crate::trace::OverheadKind;
 
 pub const CAUSE: Cause = Cause {
     code: "startup-jit",
-    phase: Phase::Startup,
-    traits: Traits::empty(),
+    phase: Recurrence::Startup,
+    flags: CauseFlags::empty(),
     detect: detect::<StartupJit>,
-    page: Page {
+    page: ManualPage {
         title: "The driver compiles your kernels at start-up",
         what: "The program, or a library in it, holds no machine code for this GPU, only PTX. The driver compiles that \
                when the code is loaded. The time lands in whichever call comes first, often cudaStreamCreateWithFlags \
@@ -54,7 +54,7 @@ impl Detect for StartupJit {
 impl Evidence for StartupJit {
     /// Threads that wait for the same compilation do not make it longer.
     fn price(&self, run: &Analysis) -> Price {
-        let in_calls: Cover = self.calls.steps().map(|step| run.graph.span(step)).collect();
+        let in_calls: SpanSet = self.calls.calls().map(|call| run.graph.span(call)).collect();
         Price::Known(self.calls.total.time.min(in_calls.total()))
     }
 
@@ -62,8 +62,8 @@ impl Evidence for StartupJit {
         Confidence::High
     }
 
-    fn sites(&self, run: &Analysis) -> Sites {
-        self.calls.call_sites(run).collect()
+    fn blamed(&self, run: &Analysis) -> BlamedSpans {
+        self.calls.blame_calls(run).collect()
     }
 
     fn wording(&self, run: &Analysis) -> Wording {
@@ -78,14 +78,14 @@ impl Evidence for StartupJit {
         };
         wording.say(format!(
             "{} took {} on {}, and {proof}.",
-            calls.calls(trace),
+            calls.call_names(trace),
             words::time(calls.total.time),
             calls.who(trace)
         ));
-        if graph.kind(self.longest.step) == CallKind::Load
-            && let Some(next) = graph.chains.next(self.longest.step)
+        if graph.kind(self.longest.call) == CallKind::Load
+            && let Some(next) = graph.host.next(self.longest.call)
             && graph.kind(next) != CallKind::Load
-            && graph.chains.gap(next).len() < TRIGGERED_WITHIN
+            && graph.host.gap(next).len() < TRIGGERED_WITHIN
         {
             wording.say(format!(
                 "The load came just before {}, which a timer in the program would blame.",
@@ -94,7 +94,7 @@ impl Evidence for StartupJit {
         }
         wording.evidence.extend(maxwell_is_normal(run));
         calls.tabulate(trace, &mut wording, |call| format!("compiling PTX in {call}"));
-        wording.show(Mark::of_call(run, self.longest.step, "compiles PTX"), None);
+        wording.show(Mark::of_call(run, self.longest.call, "compiles PTX"), None);
         wording
     }
 

@@ -3,22 +3,21 @@
 use crate::base::{Span, words};
 use crate::catalog::{Software, WaitKind};
 use crate::causes::{
-    Cause, Confidence, Detect, Evidence, Instance, Instances, Mark, Page, Phase, Price, Tip, Traits, Wording, capital,
-    caveat, detect, threads,
+    Cause, CauseFlags, Confidence, Detect, Evidence, Instance, Instances, ManualPage, Mark, Price, Recurrence, Tip,
+    Wording, capital, caveat, detect, threads,
 };
 use crate::inputs::Analysis;
-use crate::locate::{Site, Sites};
-use crate::timeline::replay::{Fix, StepCut};
-use crate::timeline::{Block, Reason, StepId};
+use crate::locate::{BlamedSpan, BlamedSpans};
+use crate::timeline::{BlockedWait, CallCut, Fix, HostCallId, WaitReason};
 use crate::trace::ThreadId;
 use std::collections::BTreeSet;
 
 pub const CAUSE: Cause = Cause {
     code: "app-lock",
-    phase: Phase::Steady,
-    traits: Traits::empty(),
+    phase: Recurrence::Steady,
+    flags: CauseFlags::empty(),
     detect: detect::<AppLock>,
-    page: Page {
+    page: ManualPage {
         title: "Your threads take turns on the GPU",
         what: "A mutex, semaphore or condition variable is held while one thread launches and waits for its kernels, so \
                the others cannot launch. The GPU can look busy all the time, and still be nearly empty.",
@@ -49,41 +48,41 @@ struct AppLock {
     holders: BTreeSet<ThreadId>,
     typical: Instance,
     /// The typical wait.
-    block: Block,
+    block: BlockedWait,
 }
 
 impl Detect for AppLock {
     fn detect(run: &Analysis) -> Option<Self> {
-        let blocks = run.feeding_blocks(Reason::Lock);
+        let blocks = run.feeding_blocks(WaitReason::Lock);
         let waits: Instances =
-            blocks.clone().map(|(step, block)| Instance::in_gap(run, step, block.call, block.waited)).collect();
+            blocks.clone().map(|(call, block)| Instance::in_gap(run, call, block.os_call, block.waited)).collect();
         let waits = waits.if_worth_a_replay(run)?;
         let holders = blocks.filter_map(|(_, block)| block.waker).map(|waker| run.graph.thread(waker)).collect();
         let typical = waits.typical()?;
-        Some(Self { block: run.pauses.before(typical.step)?.block?, waits, holders, typical })
+        Some(Self { block: run.gaps.before(typical.call)?.block?, waits, holders, typical })
     }
 }
 
 impl Evidence for AppLock {
     fn price(&self, _: &Analysis) -> Price {
-        Price::Replay(Fix::cutting(StepCut::LOCK, self.waits.steps()))
+        Price::Replay(Fix::cutting(CallCut::LOCK, self.waits.calls()))
     }
 
     fn confidence(&self, run: &Analysis) -> Confidence {
         Confidence::recorded_if(self.block.kind == WaitKind::Lock && !run.graph.capacity.assumed)
     }
 
-    fn sites(&self, run: &Analysis) -> Sites {
-        self.waits.gap_sites(run).flat_map(|gap| gap.in_waits(run.trace, |kind| kind != WaitKind::Gil)).collect()
+    fn blamed(&self, run: &Analysis) -> BlamedSpans {
+        self.waits.blame_gaps(run).flat_map(|gap| gap.in_waits(run.trace, |kind| kind != WaitKind::Gil)).collect()
     }
 
-    fn holders(&self, run: &Analysis) -> Sites {
-        let turn = |(_, block): (StepId, Block)| {
+    fn holders(&self, run: &Analysis) -> BlamedSpans {
+        let turn = |(_, block): (HostCallId, BlockedWait)| {
             let waker = block.waker?;
             let (thread, span) = holders_turn(run, block)?;
-            Some(Site { thread, span, ..Site::call(run, waker, block.waited) })
+            Some(BlamedSpan { thread, span, ..BlamedSpan::call(run, waker, block.waited) })
         };
-        run.feeding_blocks(Reason::Lock).filter_map(turn).collect()
+        run.feeding_blocks(WaitReason::Lock).filter_map(turn).collect()
     }
 
     fn wording(&self, run: &Analysis) -> Wording {
@@ -99,10 +98,10 @@ impl Evidence for AppLock {
             "{} waited {} in {}, {}, {holder}.",
             capital(&waits.who(trace)),
             words::time(waits.total.time),
-            waits.calls_or(trace, "gaps between calls"),
+            waits.call_names_or(trace, "gaps between calls"),
             words::count(waits.total.count, "time")
         ));
-        if self.block.call.is_none() {
+        if self.block.os_call.is_none() {
             wording.say(
                 "The lock is inferred: the gaps end just after the other thread's sync, far more often than by chance. \
                  `nsys profile --trace=cuda,nvtx,osrt` would name it, unless it spins. Any host work in those gaps \
@@ -119,7 +118,7 @@ impl Evidence for AppLock {
             ));
         }
         waits.tabulate(trace, &mut wording, |call| format!("waiting in {call}"));
-        let label = match self.block.call {
+        let label = match self.block.os_call {
             Some(call) => format!("waits in {}", trace.shown(call)),
             None => "waits its turn (inferred)".to_owned(),
         };
@@ -155,11 +154,11 @@ impl Evidence for AppLock {
 }
 
 /// From when the thread that ended a wait last went on after one of its own.
-fn holders_turn(run: &Analysis, block: Block) -> Option<(ThreadId, Span)> {
+fn holders_turn(run: &Analysis, block: BlockedWait) -> Option<(ThreadId, Span)> {
     let graph = &run.graph;
     let waker = block.waker?;
-    let mut steps = std::iter::once(waker).chain(graph.chains.earlier(waker));
-    let first = steps.find(|step| run.pauses.before(*step).is_some_and(|pause| pause.block.is_some()));
-    let from = first.map_or(block.span.start, |step| graph.span(step).start.max(block.span.start));
+    let mut calls = std::iter::once(waker).chain(graph.host.earlier(waker));
+    let first = calls.find(|call| run.gaps.before(*call).is_some_and(|gap| gap.block.is_some()));
+    let from = first.map_or(block.span.start, |call| graph.span(call).start.max(block.span.start));
     Some((graph.thread(waker), Span::new(from, graph.span(waker).end)))
 }

@@ -1,19 +1,19 @@
 //! One thread's heavy call blocks the launches of the others.
 
-use crate::base::{Cover, words};
+use crate::base::{SpanSet, words};
 use crate::causes::{
-    Cause, Churn, Confidence, Detect, Evidence, Instance, Instances, Mark, Page, Phase, Price, REUSE_TIPS, Tip, Traits,
-    Wording, amount, capital, caveat, detect, hints,
+    Cause, CauseFlags, Churn, Confidence, Detect, Evidence, Instance, Instances, ManualPage, Mark, Price, REUSE_TIPS,
+    Recurrence, Tip, Wording, amount, capital, caveat, detect, hints,
 };
 use crate::inputs::Analysis;
-use crate::locate::Sites;
+use crate::locate::BlamedSpans;
 
 pub const CAUSE: Cause = Cause {
     code: "driver-lock",
-    phase: Phase::Steady,
-    traits: Traits::empty(),
+    phase: Recurrence::Steady,
+    flags: CauseFlags::empty(),
     detect: |run| detect::<DriverLock>(run).or_else(|| hints::driver_lock(run)),
-    page: Page {
+    page: ManualPage {
         title: "One thread's CUDA calls block the others' launches",
         what: "Creating or destroying a stream or context, allocating or freeing memory, and loading a module all take \
                a lock in the driver. While one thread holds it, every other thread's launches wait. Twice the threads \
@@ -49,10 +49,10 @@ impl Detect for DriverLock {
         if !churn.is_a_lock() {
             return None;
         }
-        let stalls: Cover = churn.blocked.steps().map(|step| graph.own_span(step)).collect();
-        let heavy = graph.chains.steps.ids().filter(|step| graph.kind(*step).is_heavy());
-        let blocking = heavy.filter(|step| stalls.within(graph.span(*step)).is_positive());
-        let blockers = blocking.map(|step| Instance::in_call(run, step, graph.span(step).len())).collect();
+        let stalls: SpanSet = churn.blocked.calls().map(|call| graph.self_span(call)).collect();
+        let heavy = graph.host.calls.ids().filter(|call| graph.kind(*call).holds_driver_lock());
+        let blocking = heavy.filter(|call| stalls.within(graph.span(*call)).is_positive());
+        let blockers = blocking.map(|call| Instance::in_call(run, call, graph.span(call).len())).collect();
         Some(Self { typical: churn.blocked.typical()?, churn, blockers })
     }
 }
@@ -66,12 +66,12 @@ impl Evidence for DriverLock {
         Confidence::High
     }
 
-    fn sites(&self, run: &Analysis) -> Sites {
-        self.churn.blocked.call_sites(run).collect()
+    fn blamed(&self, run: &Analysis) -> BlamedSpans {
+        self.churn.blocked.blame_calls(run).collect()
     }
 
-    fn holders(&self, run: &Analysis) -> Sites {
-        self.blockers.call_sites(run).collect()
+    fn holders(&self, run: &Analysis) -> BlamedSpans {
+        self.blockers.blame_calls(run).collect()
     }
 
     fn wording(&self, run: &Analysis) -> Wording {
@@ -81,7 +81,7 @@ impl Evidence for DriverLock {
         let blocked = &self.churn.blocked;
         let blockers = &self.blockers;
         let typical = self.typical;
-        let usual = words::time(graph.usual(typical.step));
+        let usual = words::time(graph.usual(typical.call));
         wording.say(format!(
             "{} lost {}, which usually takes {usual}.",
             capital(&blocked.who(trace)),
@@ -93,21 +93,21 @@ impl Evidence for DriverLock {
         };
         wording.say(format!(
             "Each time, {holder} was inside {} ({}).",
-            blockers.calls(trace),
+            blockers.call_names(trace),
             amount(blockers.total, "call")
         ));
         blockers.tabulate(trace, &mut wording, |call| format!("blocking: {call}"));
         blocked.tabulate(trace, &mut wording, |call| format!("blocked: {call}"));
-        let stall = graph.own_span(typical.step);
+        let stall = graph.self_span(typical.call);
         let others = blockers.list.iter().filter(|call| call.thread != typical.thread);
-        let culprit = others.max_by_key(|call| graph.span(call.step).overlap(stall));
+        let culprit = others.max_by_key(|call| graph.span(call.call).overlap(stall));
         wording
-            .show(Mark::of_call(run, typical.step, "blocked"), culprit.map(|call| Mark::of_call(run, call.step, "")));
+            .show(Mark::of_call(run, typical.call, "blocked"), culprit.map(|call| Mark::of_call(run, call.call, "")));
         wording
     }
 
     fn tips(&self, run: &Analysis) -> Vec<Tip> {
-        let calls = self.blockers.calls(run.trace);
+        let calls = self.blockers.call_names(run.trace);
         let general = format!(
             "Take {calls} out of the running phase: create a stream and buffers for each thread before it starts, and \
              reuse them."

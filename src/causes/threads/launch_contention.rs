@@ -2,19 +2,19 @@
 
 use crate::base::{Duration, words};
 use crate::causes::{
-    Bursts, Cause, Confidence, Detect, Evidence, GRAPH_TIPS, Instance, Mark, Page, Phase, Price, Tip, Traits, Wording,
-    capital, caveat, detect,
+    Bursts, Cause, CauseFlags, Confidence, Detect, Evidence, GRAPH_TIPS, Instance, ManualPage, Mark, Price, Recurrence,
+    Tip, Wording, capital, caveat, detect,
 };
 use crate::inputs::Analysis;
-use crate::locate::Sites;
-use crate::timeline::StepId;
+use crate::locate::BlamedSpans;
+use crate::timeline::HostCallId;
 
 pub const CAUSE: Cause = Cause {
     code: "launch-contention",
-    phase: Phase::Steady,
-    traits: Traits::GENERAL.union(Traits::TRACING_ADDS),
+    phase: Recurrence::Steady,
+    flags: CauseFlags::GENERAL.union(CauseFlags::TRACING_ADDS),
     detect: detect::<LaunchContention>,
-    page: Page {
+    page: ManualPage {
         title: "Your threads get in each other's way when they launch",
         what: "The driver takes the launches of one context one at a time. When many threads launch short kernels at \
                once, each launch waits for the others, and more threads bring no more throughput.",
@@ -57,8 +57,8 @@ impl Evidence for LaunchContention {
         Confidence::High
     }
 
-    fn sites(&self, run: &Analysis) -> Sites {
-        self.bursts.sites(run)
+    fn blamed(&self, run: &Analysis) -> BlamedSpans {
+        self.bursts.blamed(run)
     }
 
     fn wording(&self, run: &Analysis) -> Wording {
@@ -70,7 +70,7 @@ impl Evidence for LaunchContention {
             capital(&launches.who(trace)),
             words::count(launches.total.count, "launch"),
             words::time(launches.total.mean()),
-            words::time(run.graph.pace.launch)
+            words::time(run.graph.latency.launch)
         ));
         wording.say(format!(
             "{} of that was spent behind other threads' launches. A typical kernel runs for only {}.",
@@ -78,8 +78,8 @@ impl Evidence for LaunchContention {
             words::time(self.bursts.kernel_time(run))
         ));
         launches.tabulate(trace, &mut wording, |call| format!("{call}, beside other launches"));
-        let rival = self.rival(run).map(|step| Mark::of_call(run, step, ""));
-        wording.show(Mark::of_call(run, self.typical.step, "waits its turn"), rival);
+        let rival = self.rival(run).map(|call_id| Mark::of_call(run, call_id, ""));
+        wording.show(Mark::of_call(run, self.typical.call, "waits its turn"), rival);
         wording
     }
 
@@ -92,12 +92,12 @@ impl Evidence for LaunchContention {
 
 impl LaunchContention {
     /// The launch of another thread that got in last, just before the typical one's turn.
-    fn rival(&self, run: &Analysis) -> Option<StepId> {
+    fn rival(&self, run: &Analysis) -> Option<HostCallId> {
         let graph = &run.graph;
-        let stall = run.graph.span(self.typical.step);
+        let stall = run.graph.span(self.typical.call);
         let others = self.bursts.launches.threads().into_iter().filter(|thread| *thread != self.typical.thread);
-        let meanwhile = others.flat_map(|thread| graph.chains.during(thread, stall));
-        let launches = meanwhile.filter(|step| graph.kind(*step).is_launch() && stall.contains(graph.span(*step).end));
-        launches.max_by_key(|step| graph.span(*step).end)
+        let meanwhile = others.flat_map(|thread| graph.host.during(thread, stall));
+        let launches = meanwhile.filter(|call| graph.kind(*call).is_launch() && stall.contains(graph.span(*call).end));
+        launches.max_by_key(|call| graph.span(*call).end)
     }
 }

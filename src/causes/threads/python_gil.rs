@@ -1,24 +1,24 @@
 //! The launching thread waits for Python's interpreter lock.
 
-use crate::base::{Duration, Span, Sum, millis, ratio};
+use crate::base::{CountAndTime, Duration, Span, millis, ratio};
 use crate::catalog::{Software, WaitKind};
 use crate::causes::{
-    Cause, Code, Confidence, Detect, Doing, Evidence, Instance, Instances, Mark, Page, Phase, Price, Suspect, Tip,
-    Traits, Wording, amount, capital, caveat, detect, from_samples, gil_holders, threads,
+    Cause, CauseFlags, Code, Confidence, Detect, Doing, Evidence, Instance, Instances, ManualPage, Mark, Price,
+    Recurrence, Suspect, Tip, Wording, amount, capital, caveat, detect, from_samples, gil_holders, threads,
 };
 use crate::inputs::Analysis;
-use crate::locate::Sites;
-use crate::timeline::replay::{Fix, StepCut};
+use crate::locate::BlamedSpans;
+use crate::timeline::{CallCut, Fix};
 use crate::trace::{Captured, ThreadId, ThreadState};
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 pub const CAUSE: Cause = Cause {
     code: "python-gil",
-    phase: Phase::Steady,
-    traits: Traits::empty(),
+    phase: Recurrence::Steady,
+    flags: CauseFlags::empty(),
     detect: |run| detect::<PythonGil>(run).or_else(|| from_samples(run, Doing::WaitingForGil)),
-    page: Page {
+    page: ManualPage {
         title: "Your GPU thread waits for Python's interpreter lock",
         what: "Only one Python thread runs at a time. The thread that feeds the GPU gives the lock up in every CUDA \
                call, and must wait up to 5 ms to get it back while another thread computes: longer if that thread is \
@@ -59,19 +59,19 @@ const TELLING_SHARE: f64 = 0.4;
 /// thread is seen at work in the process.
 pub fn suspect_in(run: &Analysis, gaps: &Instances) -> Option<Suspect> {
     let trace = run.trace;
-    let chains = &run.graph.chains;
+    let host = &run.graph.host;
     let may_be_python = trace.platform.may_be_python() || trace.platform.recorder.is_some();
     if !may_be_python || trace.captured.intersects(Captured::OS_CALLS | Captured::GIL | Captured::THREAD_STATES) {
         return None;
     }
     let is_a_switch = |time: &Duration| (0.95..1.2).contains(&ratio(*time, SWITCH_INTERVAL));
-    let switches: Sum = gaps.list.iter().map(|gap| gap.time).filter(is_a_switch).collect();
+    let switches: CountAndTime = gaps.list.iter().map(|gap| gap.time).filter(is_a_switch).collect();
     let keeps_switching = ratio(switches.time, gaps.total.time) >= TELLING_SHARE
         && run.per_iteration(switches.count).is_none_or(|each| each > 1.5);
-    let waiter = chains.leader(gaps.list.first()?.thread);
+    let waiter = host.leader(gaps.list.first()?.thread);
     let is_rival = |thread: ThreadId| {
-        let works = trace.ranges_of(thread).len() > 1 || chains.during(thread, run.phases.window).len() > 1;
-        chains.leader(thread) != waiter && trace.process_of(thread) == trace.process_of(waiter) && works
+        let works = trace.ranges_of(thread).len() > 1 || host.during(thread, run.phases.window).len() > 1;
+        host.leader(thread) != waiter && trace.process_of(thread) == trace.process_of(waiter) && works
     };
     if keeps_switching || trace.threads.ids().any(is_rival) { Some(suspect_gil()) } else { None }
 }
@@ -88,8 +88,8 @@ struct PythonGil {
 impl Detect for PythonGil {
     fn detect(run: &Analysis) -> Option<Self> {
         let trace = run.trace;
-        let pauses = run.feeding_pauses().filter(|pause| pause.gil.is_positive());
-        let waits: Instances = pauses.map(|pause| Instance::in_gap(run, pause.step, pause.call, pause.gil)).collect();
+        let gaps = run.feeding_gaps().filter(|gap| gap.gil.is_positive());
+        let waits: Instances = gaps.map(|gap| Instance::in_gap(run, gap.call, gap.os_call, gap.gil)).collect();
         let waits = waits.if_worth_a_replay(run)?;
         let typical = waits.typical()?;
         let users = trace.waits.iter().filter(|wait| wait.kind == WaitKind::Gil).map(|wait| wait.thread);
@@ -99,7 +99,7 @@ impl Detect for PythonGil {
             *thread != typical.thread && trace.process_of(*thread) == trace.process_of(typical.thread)
         };
         Some(Self {
-            span: run.pauses.before(typical.step)?.span,
+            span: run.gaps.before(typical.call)?.span,
             rivals: users.filter(is_rival).collect(),
             waits,
             typical,
@@ -109,19 +109,19 @@ impl Detect for PythonGil {
 
 impl Evidence for PythonGil {
     fn price(&self, _: &Analysis) -> Price {
-        Price::Replay(Fix::cutting(StepCut::GIL, self.waits.steps()))
+        Price::Replay(Fix::cutting(CallCut::GIL, self.waits.calls()))
     }
 
     fn confidence(&self, run: &Analysis) -> Confidence {
         Confidence::recorded_if(run.trace.has(Captured::GIL))
     }
 
-    fn sites(&self, run: &Analysis) -> Sites {
-        self.waits.gap_sites(run).flat_map(|gap| gap.in_waits(run.trace, |kind| kind == WaitKind::Gil)).collect()
+    fn blamed(&self, run: &Analysis) -> BlamedSpans {
+        self.waits.blame_gaps(run).flat_map(|gap| gap.in_waits(run.trace, |kind| kind == WaitKind::Gil)).collect()
     }
 
-    fn holders(&self, run: &Analysis) -> Sites {
-        gil_holders(run.trace, &self.sites(run))
+    fn holders(&self, run: &Analysis) -> BlamedSpans {
+        gil_holders(run.trace, &self.blamed(run))
     }
 
     fn wording(&self, run: &Analysis) -> Wording {
@@ -132,7 +132,7 @@ impl Evidence for PythonGil {
             "{} waited for the interpreter lock for {} ({}), between its CUDA calls.",
             capital(&waits.who(trace)),
             amount(waits.total, "wait"),
-            waits.calls(trace)
+            waits.call_names(trace)
         ));
         if !self.rivals.is_empty() {
             let rivals = threads(trace, self.rivals.iter().copied());

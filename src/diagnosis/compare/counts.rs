@@ -6,9 +6,9 @@ use crate::diagnosis::json::Report;
 use serde::Serialize;
 
 /// A count has changed if it moved by this share of the larger, and by this much.
-const LEAST_SHARE: f64 = 0.1;
-const LEAST_CHANGE: f64 = 0.5;
-const LEAST_BYTES: f64 = 65_536.0;
+const MIN_SHARE: f64 = 0.1;
+const MIN_CHANGE: f64 = 0.5;
+const MIN_BYTES: f64 = 65_536.0;
 const BYTES: &str = "bytes copied";
 
 #[derive(Debug, Serialize)]
@@ -59,8 +59,8 @@ pub fn changes(runs: Runs, scale: f64) -> Vec<Count> {
         Count { what: "streams", before: old.streams, after: new.streams },
     ];
     counts.retain(|one| {
-        let least = if one.what == BYTES { LEAST_BYTES } else { LEAST_CHANGE };
-        (one.after - one.before).abs() >= least && one.share_moved() >= LEAST_SHARE
+        let least = if one.what == BYTES { MIN_BYTES } else { MIN_CHANGE };
+        (one.after - one.before).abs() >= least && one.share_moved() >= MIN_SHARE
     });
     counts
 }

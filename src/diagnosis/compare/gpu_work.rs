@@ -1,14 +1,14 @@
 //! The causes in the GPU's own work that came or went. Their savings are estimates, so the kernels' times decide.
 
 use super::likeness::{Runs, loop_time};
-use super::parts::{LEAST_MOVE, MOSTLY_GONE, Move, share_out};
-use crate::causes::{Code, Phase};
+use super::parts::{CauseChange, MIN_MOVE, MOSTLY_GONE, share_out};
+use crate::causes::{Code, Recurrence};
 use crate::diagnosis::json::{FindingJson, Report, SavingRangeJson};
 use serde::Serialize;
 
 /// What BEFORE's report estimated for a cured cause, and what came.
 #[derive(Debug, Serialize)]
-pub struct Estimated {
+pub struct EstimateOutcome {
     pub code: Code,
     #[serde(flatten)]
     pub range: SavingRangeJson,
@@ -21,21 +21,22 @@ fn busy_s(report: &Report) -> f64 {
 }
 
 /// `scale` is how many times more work BEFORE did.
-pub fn moves(runs: Runs, scale: f64) -> Vec<Move> {
+pub fn moves(runs: Runs, scale: f64) -> Vec<CauseChange> {
     // Such a report has no GPU work, or is from before these causes were sought.
     if runs.before.families.is_empty() || runs.after.families.is_empty() {
         return Vec::new();
     }
     let before = (runs.before, 1.0);
     let after = (runs.after, scale);
-    let cured = only_in(before, after).into_iter().map(|one| Move { is_cured: true, change_s: -one.change_s, ..one });
+    let cured =
+        only_in(before, after).into_iter().map(|one| CauseChange { is_cured: true, change_s: -one.change_s, ..one });
     cured.chain(only_in(after, before)).collect()
 }
 
 /// A stall can hide such a cause, so it has gone only if the GPU also works less. Each report comes with its scale.
-fn only_in((with, ours): (&Report, f64), (without, theirs): (&Report, f64)) -> Vec<Move> {
+fn only_in((with, ours): (&Report, f64), (without, theirs): (&Report, f64)) -> Vec<CauseChange> {
     let less_work = busy_s(with) * ours - busy_s(without) * theirs;
-    if less_work < LEAST_MOVE * loop_time(with) * ours {
+    if less_work < MIN_MOVE * loop_time(with) * ours {
         return Vec::new();
     }
     let mut moves = Vec::new();
@@ -45,20 +46,25 @@ fn only_in((with, ours): (&Report, f64), (without, theirs): (&Report, f64)) -> V
         let time = time_of(finding) * ours;
         let rest = twin.map_or(0.0, time_of) * theirs;
         if rest < MOSTLY_GONE * time {
-            moves.push(Move { code: finding.code, phase: Phase::Steady, is_cured: false, change_s: time - rest });
+            moves.push(CauseChange {
+                code: finding.code,
+                phase: Recurrence::Steady,
+                is_cured: false,
+                change_s: time - rest,
+            });
         }
     }
     share_out(less_work, &mut moves, |_| true);
     moves
 }
 
-pub fn estimated(before: &Report, moves: &[Move], steady_change_s: f64) -> Vec<Estimated> {
-    let steady = || moves.iter().filter(|one| one.phase == Phase::Steady);
+pub fn estimated(before: &Report, moves: &[CauseChange], steady_change_s: f64) -> Vec<EstimateOutcome> {
+    let steady = || moves.iter().filter(|one| one.phase == Recurrence::Steady);
     let is_stall_cured =
         before.leader().is_some_and(|stall| steady().any(|one| one.is_cured && one.code == stall.code));
-    let estimated = |one: &Move| {
+    let estimated = |one: &CauseChange| {
         let finding = before.gpu_findings.iter().find(|finding| finding.code == one.code)?;
-        Some(Estimated {
+        Some(EstimateOutcome {
             code: one.code,
             range: finding.gpu_work?.after_stall.filter(|_| is_stall_cured).unwrap_or(finding.range),
             came_s: if steady().count() == 1 { -steady_change_s } else { -one.change_s },

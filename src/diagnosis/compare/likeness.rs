@@ -1,9 +1,8 @@
 //! Whether two runs did the same work, and how much of it.
 
-use crate::base::stats::fraction;
-use crate::base::words;
+use crate::base::{fraction, words};
 use crate::catalog::{LONGEST_SHOWN_NAME, brief};
-use crate::causes::{Code, Phase};
+use crate::causes::{Code, Recurrence};
 use crate::diagnosis::json::{IterationSource, Report};
 use crate::inputs::WorkKind;
 use std::collections::{BTreeMap, BTreeSet};
@@ -12,7 +11,7 @@ use std::collections::{BTreeMap, BTreeSet};
 const SAME_PROGRAM: f64 = 0.5;
 /// Or if this share of their kinds of kernel are the same, and it is more than a helper or two.
 const SAME_KINDS: f64 = 0.25;
-const FEWEST_SHARED_KINDS: usize = 3;
+const MIN_SHARED_KINDS: usize = 3;
 /// Runs with as many iterations did as much work, if their steady ones differ by no more than one in this many.
 const SAME_STEADY_COUNT: usize = 50;
 /// The iterations and the kernels agree on how much work was done if they differ by less than this share.
@@ -40,13 +39,13 @@ pub struct Runs<'r> {
 
 /// The rows of one name. The profilers spell signatures differently, so the short name is what two runs share.
 #[derive(Clone, Copy)]
-pub struct Work {
+pub struct NamedWork {
     pub kind: Option<WorkKind>,
     pub count: usize,
     pub total_s: f64,
 }
 
-pub fn by_name(report: &Report) -> BTreeMap<String, Work> {
+pub fn by_name(report: &Report) -> BTreeMap<String, NamedWork> {
     let mut all = BTreeMap::new();
     for row in &report.kernels {
         // A row's own name may have words that only tell it from other rows of its report.
@@ -54,14 +53,14 @@ pub fn by_name(report: &Report) -> BTreeMap<String, Work> {
             .full_name
             .as_deref()
             .map_or(row.name.clone(), |full| words::cut_middle(&brief(full), LONGEST_SHOWN_NAME));
-        let work = all.entry(name).or_insert(Work { kind: row.kind, count: 0, total_s: 0.0 });
+        let work = all.entry(name).or_insert(NamedWork { kind: row.kind, count: 0, total_s: 0.0 });
         work.count = work.count.saturating_add(row.figures.count);
         work.total_s += row.figures.total_s;
     }
     all
 }
 
-fn kernels(report: &Report) -> BTreeMap<String, Work> {
+fn kernels(report: &Report) -> BTreeMap<String, NamedWork> {
     let mut all = by_name(report);
     all.retain(|_, work| work.kind == Some(WorkKind::Kernel));
     all
@@ -83,7 +82,7 @@ pub fn loop_time(report: &Report) -> f64 {
 
 /// A summary has no start-up phase, only its causes.
 pub fn start_up(report: &Report) -> f64 {
-    let causes = report.findings.iter().filter(|finding| finding.phase == Phase::Startup);
+    let causes = report.findings.iter().filter(|finding| finding.phase == Recurrence::Startup);
     report.run.startup_s.max(causes.filter_map(|finding| finding.saving_s).sum())
 }
 
@@ -339,5 +338,5 @@ fn shared_kinds(ours: &Report, theirs: &Report) -> f64 {
         kernels(report).into_keys().map(|name| name.split('<').take(1).collect()).collect()
     });
     let shared = ours.intersection(&theirs).count();
-    if shared >= FEWEST_SHARED_KINDS { fraction(shared, ours.len()) } else { 0.0 }
+    if shared >= MIN_SHARED_KINDS { fraction(shared, ours.len()) } else { 0.0 }
 }

@@ -1,9 +1,9 @@
 //! Which time two runs are compared by, and how that splits into stages.
 
 use super::likeness::{Runs, loop_time};
-use super::{LEAST_NOISE, Share, ShareKind};
+use super::{MIN_NOISE, Share, ShareKind};
 use crate::base::words;
-use crate::catalog::labels::is_whole;
+use crate::catalog::is_whole;
 use crate::diagnosis::json::{BenchmarkJson, Report, SpanRowJson};
 
 /// Inferences run side by side if each computes for this many times as long as they are apart.
@@ -48,7 +48,7 @@ impl Measure {
 
     /// The stages that changed, the largest change first.
     pub fn shares(&self) -> Vec<Share> {
-        let changed = self.stages.iter().filter(|(_, old, new)| (new - old).abs() > LEAST_NOISE * self.old);
+        let changed = self.stages.iter().filter(|(_, old, new)| (new - old).abs() > MIN_NOISE * self.old);
         let share = |(label, old, new): &(String, f64, f64)| Share {
             kind: ShareKind::Other,
             what: format!("{label}: {} to {}", words::time_s(*old), words::time_s(*new)),
@@ -75,7 +75,7 @@ fn of_benchmarks(old: BenchmarkJson, new: BenchmarkJson) -> Option<Measure> {
     let period = both(|one| one.period_s).map(|(was, is)| Measure::new("The time between inferences", was, is));
     let (Some(by_latency), Some(by_period)) = (&latency, &period) else { return latency.or(period) };
     let overlaps = |one: BenchmarkJson| one.compute_s > one.period_s.map(|period| SIDE_BY_SIDE * period);
-    let is_period_worse = by_period.new / by_period.old > (1.0 + LEAST_NOISE) * by_latency.new / by_latency.old;
+    let is_period_worse = by_period.new / by_period.old > (1.0 + MIN_NOISE) * by_latency.new / by_latency.old;
     let (main, other) =
         if overlaps(old) || overlaps(new) || is_period_worse { (period?, latency?) } else { (latency?, period?) };
     let remark = format!("{} went from {} to {}.", other.what, words::time_s(other.old), words::time_s(other.new));

@@ -11,18 +11,18 @@ mod sentences;
 pub use likeness::Pairing;
 
 use super::json::{Report, SCHEMA};
-use crate::causes::{Code, Phase, Traits};
+use crate::causes::{CauseFlags, Code, Recurrence};
 use counts::Count;
-use gpu_work::Estimated;
+use gpu_work::EstimateOutcome;
 use likeness::{Runs, has_all_ranks, start_up};
 use measure::Measure;
-use parts::{Move, kernel_changes};
+use parts::{CauseChange, kernel_changes};
 use serde::Serialize;
 
 /// No two runs repeat more exactly than this.
-const LEAST_NOISE: f64 = 0.01;
+const MIN_NOISE: f64 = 0.01;
 /// Nor less exactly than this, where a cause made the iterations uneven.
-const MOST_NOISE_BESIDE_A_CAUSE: f64 = 0.1;
+const MAX_NOISE_BESIDE_A_CAUSE: f64 = 0.1;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -66,7 +66,7 @@ pub struct Comparison {
     /// The low end of that, where it gave a range.
     pub predicted_saving_low_s: Option<f64>,
     /// The same for each cured cause in the GPU's own work.
-    pub estimates: Vec<Estimated>,
+    pub estimates: Vec<EstimateOutcome>,
     pub warnings: Vec<String>,
     pub before: Report,
     pub after: Report,
@@ -107,19 +107,20 @@ pub fn compare(before: Report, after: Report, pairing: Pairing) -> Comparison {
     let mut moves = parts::moves(runs, scale);
     if sight(&before) != sight(&after) {
         // A cause that one recording cannot show has not come or gone, unless the time moved with it.
-        let moved_with =
-            |one: &Move| steady_change_s * one.change_s > 0.0 && steady_change_s.abs() > one.change_s.abs() / 2.0;
-        moves.retain(|one| is_timed && (one.phase == Phase::Startup || moved_with(one)));
+        let moved_with = |one: &CauseChange| {
+            steady_change_s * one.change_s > 0.0 && steady_change_s.abs() > one.change_s.abs() / 2.0
+        };
+        moves.retain(|one| is_timed && (one.phase == Recurrence::Startup || moved_with(one)));
     }
     moves.extend(gpu_work::moves(runs, scale));
     parts::credit(&mut moves, steady_change_s);
     let change_of =
-        |keep: fn(&Move) -> bool| moves.iter().filter(|one| keep(one)).fold(0.0, |all, one| all + one.change_s);
-    let startup_change_s = change_of(|one| one.phase == Phase::Startup);
+        |keep: fn(&CauseChange) -> bool| moves.iter().filter(|one| keep(one)).fold(0.0, |all, one| all + one.change_s);
+    let startup_change_s = change_of(|one| one.phase == Recurrence::Startup);
     let change_s = steady_change_s + startup_change_s;
     let counts = counts::changes(runs, scale);
     let has_reason =
-        moves.iter().any(|one| one.phase == Phase::Steady) || counts.iter().any(Count::is_halved_or_doubled);
+        moves.iter().any(|one| one.phase == Recurrence::Steady) || counts.iter().any(Count::is_halved_or_doubled);
     let noise_s = old * noise(runs, has_reason);
     let outcome = if !is_timed && startup_change_s == 0.0 {
         Outcome::Unknown
@@ -132,7 +133,7 @@ pub fn compare(before: Report, after: Report, pairing: Pairing) -> Comparison {
     };
     let base = old + if startup_change_s == 0.0 { 0.0 } else { start_up(&before) };
     let mut warnings = flaws::warnings(&before, &after);
-    warnings.extend(runs.warnings(moves.iter().any(|one| one.code.has(Traits::GPU_WORK))));
+    warnings.extend(runs.warnings(moves.iter().any(|one| one.code.has(CauseFlags::GPU_WORK))));
     if measure.as_ref().is_some_and(|measure| measure.is_of_gpu_work) {
         warnings.push("An input has no timeline and no iterations, so only summed GPU time is compared.".to_owned());
     }
@@ -194,12 +195,12 @@ fn noise(runs: Runs, has_reason: bool) -> f64 {
         _ => 0.0,
     });
     // The spread of iterations that a cause made uneven says nothing of how well the run repeats.
-    let noise = if has_reason { before.min(after).min(MOST_NOISE_BESIDE_A_CAUSE) } else { before.max(after) };
-    noise.max(LEAST_NOISE)
+    let noise = if has_reason { before.min(after).min(MAX_NOISE_BESIDE_A_CAUSE) } else { before.max(after) };
+    noise.max(MIN_NOISE)
 }
 
 /// Parts that add up to `change_s`.
-fn shares(runs: Runs, scale: f64, moves: &[Move], measure: Option<&Measure>, change_s: f64) -> Vec<Share> {
+fn shares(runs: Runs, scale: f64, moves: &[CauseChange], measure: Option<&Measure>, change_s: f64) -> Vec<Share> {
     let mut shares = Vec::new();
     for one in moves.iter().filter(|one| one.change_s != 0.0) {
         let (kind, word) = if one.is_cured { (ShareKind::Cured, "cured") } else { (ShareKind::New, "new") };

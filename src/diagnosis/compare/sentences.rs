@@ -1,10 +1,10 @@
 //! A comparison in words.
 
 use super::counts::Count;
-use super::gpu_work::Estimated;
+use super::gpu_work::EstimateOutcome;
 use super::likeness::start_up;
 use super::measure::Measure;
-use super::{Comparison, LEAST_NOISE, Outcome, ShareKind};
+use super::{Comparison, MIN_NOISE, Outcome, ShareKind};
 use crate::base::words::{self, time_s};
 use crate::causes::Code;
 use crate::diagnosis::json::between;
@@ -36,7 +36,7 @@ impl Comparison {
             self.summary.push(format!("Each iteration changed: {}.", words::list(&counts, counts.len())));
         }
         self.summary.extend(loads.map(|loads| format!("{loads}.")));
-        if (scale - 1.0).abs() > LEAST_NOISE {
+        if (scale - 1.0).abs() > MIN_NOISE {
             self.summary.push(format!(
                 "The runs differ in length, so AFTER's loop is scaled by {scale:.2} to BEFORE's number of iterations."
             ));
@@ -49,7 +49,7 @@ impl Comparison {
                 time_s(-self.change_s - self.estimates.iter().map(|one| one.came_s).sum::<f64>())
             ));
         }
-        for Estimated { code, range, came_s } in &self.estimates {
+        for EstimateOutcome { code, range, came_s } in &self.estimates {
             let line = |range| format!("For {code}, BEFORE's report estimated {range}; {} came.", time_s(*came_s));
             self.summary.extend(range.in_words().map(line));
         }
@@ -106,7 +106,7 @@ impl Comparison {
     fn start_up(&self, old: f64) -> Option<String> {
         let was = start_up(&self.before);
         let is = start_up(&self.after);
-        if was.max(is) <= LEAST_NOISE * old {
+        if was.max(is) <= MIN_NOISE * old {
             return None;
         }
         let counted = if self.startup_change_s == 0.0 {

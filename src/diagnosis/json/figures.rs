@@ -4,10 +4,9 @@ use super::{
     AccountRowJson, BoardJson, FamilyRow, FiguresJson, PlatformJson, RowJson, RunJson, SpanRowJson, TotalsJson,
     UnprofiledJson,
 };
-use crate::base::stats::mean;
-use crate::base::{Duration, Id, Span, ratio, words};
+use crate::base::{Duration, Id, Span, mean, ratio, words};
 use crate::catalog::Gpu;
-use crate::inputs::{Analysis, Entry};
+use crate::inputs::{Analysis, TableEntry};
 use crate::locate::{Launcher, OperatorTables};
 use crate::phases::{Activity, FamilyEntry, account, families};
 use crate::trace::{BoardSample, Captured, GpuId, Name, OpId, Trace};
@@ -16,10 +15,10 @@ use rustc_hash::FxHashMap;
 use std::collections::BTreeSet;
 
 /// A table keeps the rows with the most time.
-const MOST_ROWS: usize = 500;
+const MAX_ROWS: usize = 500;
 /// Labels are few, unless a program numbers them.
-const MOST_LABELS: usize = 10_000;
-const MOST_GPUS: usize = 16;
+const MAX_LABELS: usize = 10_000;
+const MAX_GPUS: usize = 16;
 const LONGEST_NAME: usize = 60;
 const SLICES: usize = 200;
 /// How much of the GPU a kernel fills is taken from its first launches, then from one operation in a prime number.
@@ -79,7 +78,7 @@ pub fn account_rows(run: &Analysis) -> Vec<AccountRowJson> {
     account(run, run.run).into_iter().map(part).collect()
 }
 
-fn figures_of(entry: &Entry) -> FiguresJson {
+fn figures_of(entry: &TableEntry) -> FiguresJson {
     FiguresJson {
         count: entry.count,
         total_s: entry.total.seconds(),
@@ -91,12 +90,12 @@ fn figures_of(entry: &Entry) -> FiguresJson {
 
 pub fn spans(run: &Analysis) -> Vec<SpanRowJson> {
     let span =
-        |entry: &Entry| SpanRowJson { label: run.trace.shown(entry.name).to_owned(), figures: figures_of(entry) };
-    run.tables.ranges.iter().take(MOST_LABELS).map(span).collect()
+        |entry: &TableEntry| SpanRowJson { label: run.trace.shown(entry.name).to_owned(), figures: figures_of(entry) };
+    run.tables.ranges.iter().take(MAX_LABELS).map(span).collect()
 }
 
 /// `name` is the entry's, shortened.
-fn row(trace: &Trace, entry: &Entry, name: String) -> RowJson {
+fn row(trace: &Trace, entry: &TableEntry, name: String) -> RowJson {
     let full = trace.shown(entry.name);
     let full_name = if name == full { None } else { Some(full.to_owned()) };
     RowJson { name, full_name, kind: entry.kind, figures: figures_of(entry), ..RowJson::default() }
@@ -107,14 +106,14 @@ fn plain_name(trace: &Trace, name: Name) -> String {
 }
 
 /// Of calls, operators or modules.
-pub fn rows(trace: &Trace, table: &[Entry]) -> Vec<RowJson> {
-    table.iter().take(MOST_ROWS).map(|entry| row(trace, entry, plain_name(trace, entry.name))).collect()
+pub fn rows(trace: &Trace, table: &[TableEntry]) -> Vec<RowJson> {
+    table.iter().take(MAX_ROWS).map(|entry| row(trace, entry, plain_name(trace, entry.name))).collect()
 }
 
 pub fn kernels(run: &Analysis, tables: &OperatorTables) -> Vec<RowJson> {
     let trace = run.trace;
     let capacity = &run.graph.capacity;
-    let entries = run.tables.ops.iter().take(MOST_ROWS);
+    let entries = run.tables.ops.iter().take(MAX_ROWS);
     let mut samples: FxHashMap<Name, Vec<OpId>> = entries.clone().map(|entry| (entry.name, Vec::new())).collect();
     for op in trace.ops.ids().filter(|op| !capacity.assumed && trace.op_shape(*op).blocks > 0) {
         if let Some(sample) = samples.get_mut(&trace.ops.name[op])
@@ -123,7 +122,7 @@ pub fn kernels(run: &Analysis, tables: &OperatorTables) -> Vec<RowJson> {
             sample.push(op);
         }
     }
-    let kernel = |entry: &Entry| {
+    let kernel = |entry: &TableEntry| {
         let Launcher { operator, module } = tables.launchers.get(&entry.name).copied().unwrap_or_default();
         RowJson {
             fills: capacity.mean_share(trace, samples[&entry.name].iter().copied()),
@@ -190,7 +189,7 @@ pub fn platform(trace: &Trace) -> PlatformJson {
         let alike = described.chunk_by(|a, b| a == b);
         described = alike.map(|same| format!("{} × {}", same.len(), same[0])).collect();
     }
-    described.truncate(MOST_GPUS);
+    described.truncate(MAX_GPUS);
     PlatformJson {
         inputs: platform.inputs.iter().map(|input| input.to_string()).collect(),
         gpus: described,

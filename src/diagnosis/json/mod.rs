@@ -8,14 +8,14 @@ mod places;
 pub mod ranks;
 mod worth;
 
-pub use places::{Place, StackBranch, frame_in_words};
+pub use places::{PlaceJson, StackBranch, frame_in_words};
 pub use worth::between;
 
 use crate::catalog::{Family, Precision};
-use crate::causes::{Code, Confidence, Fact, Phase};
+use crate::causes::{Code, Confidence, Fact, Recurrence};
 use crate::inputs::WorkKind;
 use crate::plan::Role;
-use ranks::Ranks;
+use ranks::RanksJson;
 use serde::{Deserialize, Serialize};
 
 pub const SCHEMA: u32 = 1;
@@ -62,7 +62,7 @@ pub struct Report {
     pub iterations: Option<IterationsJson>,
     /// For a run with collectives.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub ranks: Option<Ranks>,
+    pub ranks: Option<RanksJson>,
     pub spans: Vec<SpanRowJson>,
     pub calls: Vec<RowJson>,
     pub kernels: Vec<RowJson>,
@@ -82,7 +82,7 @@ pub struct Report {
     pub benchmark: Option<BenchmarkJson>,
     /// With Python samples and no profiler: where the thread that feeds the GPU spent its time.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub sampled: Vec<Place>,
+    pub sampled: Vec<PlaceJson>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub board: Option<BoardJson>,
     pub platform: PlatformJson,
@@ -129,7 +129,7 @@ pub struct RunJson {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct FindingJson {
     pub code: Code,
-    pub phase: Phase,
+    pub phase: Recurrence,
     pub saving_s: Option<f64>,
     /// Around `saving_s`, where one figure would mislead: for an estimate, or for a saving that tracing inflates.
     #[serde(flatten)]
@@ -164,7 +164,7 @@ pub struct FindingJson {
     pub role: Option<Role<Code>>,
     /// The costliest first, but for the holders of a lock, which come before all.
     #[serde(default, rename = "where")]
-    pub places: Vec<Place>,
+    pub places: Vec<PlaceJson>,
     #[serde(default)]
     pub evidence: Vec<String>,
     #[serde(default)]

@@ -1,24 +1,24 @@
 //! A place in the program and a tree of stacks, as `report.json` holds them and as people read them.
 
-use crate::base::{Sum, words};
+use crate::base::{CountAndTime, words};
 use crate::catalog::{Directive, Owner, is_pytorch_stage, shorten};
-use crate::locate::{Branch, LocatedTime, Spot};
+use crate::locate::{Branch, LocatedTime, LocationKey};
 use crate::phases::unnumbered;
 use crate::trace::{Frame, FrameKind, Name, Trace};
 use serde::{Deserialize, Serialize};
 
 const LONGEST_NAME: usize = 80;
 /// A sentence names at most this many places of a kind, each with at least one part in this many of the first's time.
-const MOST_IN_A_SENTENCE: usize = 3;
+const MAX_IN_A_SENTENCE: usize = 3;
 const MINOR: f64 = 10.0;
 /// Kernels have long names, and a finding's table lists more.
-const MOST_KERNELS: usize = 2;
+const MAX_KERNELS: usize = 2;
 /// Longer runs of one library's frames are shown by their ends.
 const LONGEST_RUN: usize = 3;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Place {
+pub struct PlaceJson {
     /// With no source line, the operator, range or library.
     pub function: String,
     pub file: Option<String>,
@@ -81,20 +81,20 @@ fn with_line(file: Option<&str>, line: Option<u32>) -> Option<String> {
     }
 }
 
-impl Place {
+impl PlaceJson {
     pub fn new(trace: &Trace, place: &LocatedTime, holds: bool) -> Self {
         let range = |name: Name| words::cut(unnumbered(trace.shown(name)), LONGEST_NAME);
         let mut new = Self { time_s: place.time.seconds(), holds, ..Self::default() };
-        new.function = match place.spot {
-            Spot::Code(frame) => function(trace, frame).unwrap_or_default(),
-            Spot::Operator(name) | Spot::Library(name) => shown(trace, name),
-            Spot::Range(name) => range(name),
-            Spot::Interpreter => "Python code".to_owned(),
-            Spot::Outside if trace.scopes.is_empty() => "code outside any range".to_owned(),
-            Spot::Outside => "code outside any operator".to_owned(),
-            Spot::Stripped => "your program's own code (no symbols)".to_owned(),
+        new.function = match place.key {
+            LocationKey::Code(frame) => function(trace, frame).unwrap_or_default(),
+            LocationKey::Operator(name) | LocationKey::Library(name) => shown(trace, name),
+            LocationKey::Range(name) => range(name),
+            LocationKey::Interpreter => "Python code".to_owned(),
+            LocationKey::Outside if trace.scopes.is_empty() => "code outside any range".to_owned(),
+            LocationKey::Outside => "code outside any operator".to_owned(),
+            LocationKey::Stripped => "your program's own code (no symbols)".to_owned(),
         };
-        if let Spot::Code(frame) = place.spot {
+        if let LocationKey::Code(frame) = place.key {
             new.file = frame.file.map(|file| shown(trace, file));
             new.line = frame.line;
             new.line_begins_function = frame.kind == FrameKind::Function;
@@ -103,7 +103,7 @@ impl Place {
                 .callee
                 .and_then(|name| if frame.is_python() { Some(shown(trace, name)) } else { in_callee(name) });
         }
-        if matches!(place.spot, Spot::Code(_) | Spot::Range(_)) {
+        if matches!(place.key, LocationKey::Code(_) | LocationKey::Range(_)) {
             new.library = place.library.map(|library| shown(trace, library));
         }
         // PyTorch's own stages are both an operator and a range.
@@ -113,15 +113,15 @@ impl Place {
     }
 
     /// Has some kernels stand for their places, where nothing else does or where their names give a source line.
-    pub fn add_kernels(trace: &Trace, kernels: &[(Name, Sum)], places: &mut Vec<Self>) {
-        let of_kernel = |(name, sum): &(Name, Sum)| {
+    pub fn add_kernels(trace: &Trace, kernels: &[(Name, CountAndTime)], places: &mut Vec<Self>) {
+        let of_kernel = |(name, sum): &(Name, CountAndTime)| {
             let (function, line) = match Directive::in_kernel(trace.shown(*name)) {
                 Some(Directive { function, line }) => (words::cut(function, LONGEST_NAME), Some(line)),
                 None => (trace.short(*name), None),
             };
             Self { function, line, time_s: sum.time.seconds(), is_kernel: line.is_none(), ..Self::default() }
         };
-        let own: Vec<Self> = kernels.iter().take(MOST_KERNELS).map(of_kernel).collect();
+        let own: Vec<Self> = kernels.iter().take(MAX_KERNELS).map(of_kernel).collect();
         if places.is_empty() || own.first().is_some_and(|first| first.line.is_some()) {
             *places = own;
         }
@@ -155,11 +155,11 @@ impl Place {
 }
 
 /// The main places in a sentence or two. `amount` words the time of each.
-pub fn sentences(places: &[Place], amount: impl Fn(f64) -> String, each: &str) -> Option<String> {
+pub fn sentences(places: &[PlaceJson], amount: impl Fn(f64) -> String, each: &str) -> Option<String> {
     let list = |holds: bool| {
         let own = || places.iter().filter(move |place| place.holds == holds);
         let least = own().next()?.time_s / MINOR;
-        let main = own().filter(|place| place.time_s >= least).take(MOST_IN_A_SENTENCE);
+        let main = own().filter(|place| place.time_s >= least).take(MAX_IN_A_SENTENCE);
         Some(main.map(|place| format!("{} {}", place.in_words(), amount(place.time_s))).collect::<Vec<_>>().join(", "))
     };
     match (list(true), list(false)) {

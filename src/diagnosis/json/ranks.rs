@@ -1,27 +1,26 @@
 //! What the report says of a job's ranks: their table, how they spend the loop, and those that are missing.
 
 use super::{Note, NoteKind};
-use crate::base::stats::Counts;
-use crate::base::{Cover, Duration, Id, Span, words};
+use crate::base::{Counts, Duration, Id, Span, SpanSet, words};
 use crate::causes::{Code, Suspect};
 use crate::inputs::Analysis;
-use crate::phases::lateness::{TableRow, collective_table};
-use crate::timeline::{Collectives, Load, RankId};
+use crate::phases::{RankCollectives, collective_table};
+use crate::timeline::{Collectives, GpuUsage, RankId};
 use crate::trace::{GpuId, Host, Pattern, Recorder};
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 
 /// With more GPUs than this, only the least and the most busy are named.
-const MOST_LISTED: usize = 4;
+const MAX_LISTED: usize = 4;
 /// Time in collectives, or a difference between GPUs, is worth a word from this share of the loop.
 const NOTABLE: f64 = 0.05;
 /// It takes this many collectives of one size to know how quick one can be.
-const FEWEST_ALIKE: usize = 3;
+const MIN_ALIKE: usize = 3;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Ranks {
+pub struct RanksJson {
     /// How many the job has, in the inputs or not.
     pub size: Option<usize>,
     pub rows: Vec<RankRow>,
@@ -60,7 +59,7 @@ pub struct CollectiveRow {
     pub transfer_s: f64,
 }
 
-pub fn table(run: &Analysis) -> Result<Option<Ranks>> {
+pub fn table(run: &Analysis) -> Result<Option<RanksJson>> {
     let collectives = &run.graph.collectives;
     let window = run.phases.window;
     let (mut rows, mut hosts): (Vec<RankRow>, Vec<Host>) = Default::default();
@@ -79,7 +78,7 @@ pub fn table(run: &Analysis) -> Result<Option<Ranks>> {
             collectives: Vec::new(),
         });
     }
-    for TableRow { rank, sort: (pattern, ranks), count, last, waiting, transfer } in collective_table(run)? {
+    for RankCollectives { rank, sort: (pattern, ranks), count, last, waiting, transfer } in collective_table(run)? {
         rows[rank.index()].collectives.push(CollectiveRow {
             collective: pattern.label().to_owned(),
             ranks,
@@ -89,19 +88,19 @@ pub fn table(run: &Analysis) -> Result<Option<Ranks>> {
             transfer_s: transfer.seconds(),
         });
     }
-    Ok(if rows.is_empty() { None } else { Some(Ranks { size: collectives.size, rows }) })
+    Ok(if rows.is_empty() { None } else { Some(RanksJson { size: collectives.size, rows }) })
 }
 
 /// With several GPUs, one that is busy would hide one that starves.
 pub fn each_gpu(run: &Analysis) -> Option<String> {
-    let share = |load: &Load| words::percent(run.share_of_loop(load.worked(run.phases.window)));
-    let named = |load: &Load| format!("{} for {}", load.name(&run.graph), share(load));
-    let by_work = |load: &&Load| load.worked(run.phases.window);
+    let share = |load: &GpuUsage| words::percent(run.share_of_loop(load.worked(run.phases.window)));
+    let named = |load: &GpuUsage| format!("{} for {}", load.name(&run.graph), share(load));
+    let by_work = |load: &&GpuUsage| load.worked(run.phases.window);
     let least = run.loads.iter().min_by_key(by_work)?;
     let most = run.loads.iter().rev().max_by_key(by_work)?;
     let each = match run.loads.len() {
         _ if run.share_of_loop(by_work(&most) - by_work(&least)) < NOTABLE => return None,
-        ..=MOST_LISTED => words::list(&run.loads.iter().map(named).collect::<Vec<_>>(), MOST_LISTED),
+        ..=MAX_LISTED => words::list(&run.loads.iter().map(named).collect::<Vec<_>>(), MAX_LISTED),
         _ => format!("from {} to {}", named(least), named(most)),
     };
     Some(format!("Each GPU worked for a share of the loop: {each}."))
@@ -111,11 +110,12 @@ pub fn each_gpu(run: &Analysis) -> Option<String> {
 pub fn collectives(run: &Analysis) -> Option<String> {
     let collectives = &run.graph.collectives;
     let window = run.phases.window;
-    if !collectives.meetings.iter().any(|meeting| meeting.is_whole) || collectives.ranks.len() < 2 {
+    if !collectives.list.iter().any(|collective| collective.is_whole) || collectives.ranks.len() < 2 {
         return None;
     }
-    let share =
-        |time: fn(&Load) -> &Cover| words::percent(run.share_of_loop(run.mean_load(|load| time(load).within(window))));
+    let share = |time: fn(&GpuUsage) -> &SpanSet| {
+        words::percent(run.share_of_loop(run.mean_load(|load| time(load).within(window))))
+    };
     Some(format!(
         "The mean rank spends {} of the loop just waiting in collectives, and {} just transferring, which counts as work.",
         share(|load| &load.waiting),
@@ -209,7 +209,7 @@ fn absent(collectives: &Collectives) -> String {
         if start + 1 == end { start.to_string() } else { format!("{start} to {}", end - 1) }
     };
     let stretches: Vec<String> = starts.zip(ends).filter(|(start, end)| start < end).map(in_words).collect();
-    format!("{} {}", if collectives.missing() == 1 { "rank" } else { "ranks" }, words::list(&stretches, MOST_LISTED))
+    format!("{} {}", if collectives.missing() == 1 { "rank" } else { "ranks" }, words::list(&stretches, MAX_LISTED))
 }
 
 /// On the mean rank: how much longer collectives took, with nothing beside them, than the quickest of their size.
@@ -217,16 +217,16 @@ fn surely_waiting(run: &Analysis) -> Duration {
     let collectives = &run.graph.collectives;
     let mut alike: BTreeMap<(Pattern, Option<usize>, u64), Vec<_>> = BTreeMap::new();
     for member in collectives.all_members().filter(|member| run.phases.window.contains(member.transfer.end)) {
-        let meeting = collectives.meetings[member.meeting];
-        if let Some(bytes) = meeting.bytes.filter(|_| meeting.pattern.binds_all()) {
-            alike.entry((meeting.pattern, meeting.ranks, bytes)).or_default().push(member);
+        let collective = collectives.list[member.collective];
+        if let Some(bytes) = collective.bytes.filter(|_| collective.pattern.binds_all()) {
+            alike.entry((collective.pattern, collective.ranks, bytes)).or_default().push(member);
         }
     }
     let mut waiting = Duration::ZERO;
-    for members in alike.values().filter(|members| members.len() >= FEWEST_ALIKE * collectives.ranks.len()) {
+    for members in alike.values().filter(|members| members.len() >= MIN_ALIKE * collectives.ranks.len()) {
         let quickest = members.iter().map(|member| member.transfer.len()).min().unwrap_or_default();
         // The first may only show when the profilers started.
-        for member in members.iter().filter(|member| member.meeting.index() > 0) {
+        for member in members.iter().filter(|member| member.collective.index() > 0) {
             let over = Span::new(member.transfer.start, member.transfer.end - quickest);
             waiting += run.loads[member.rank.index()].unsettled.within(over);
         }

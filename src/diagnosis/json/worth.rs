@@ -2,7 +2,7 @@
 
 use super::{EachIterationJson, FindingJson, GpuWorkJson, Report, SavingRangeJson, Verdict, places};
 use crate::base::words;
-use crate::causes::{Code, ORDINARY_START_UP, Phase, Traits};
+use crate::causes::{CauseFlags, Code, ORDINARY_START_UP, Recurrence};
 use crate::plan::WORTH_FIXING;
 
 impl Report {
@@ -74,12 +74,12 @@ impl Report {
         if let Some(work) = finding.gpu_work {
             return self.estimated_worth(finding.range, work);
         }
-        if finding.code.has(Traits::BREAKS_RESULTS) {
+        if finding.code.has(CauseFlags::BREAKS_RESULTS) {
             return "mend this before any tuning".to_owned();
         }
-        let whole = if finding.phase == Phase::Startup { self.run.length_s } else { self.loop_s(finding) };
+        let whole = if finding.phase == Recurrence::Startup { self.run.length_s } else { self.loop_s(finding) };
         let of = if whole > 0.0 { format!(" of {}", words::time_s(whole)) } else { String::new() };
-        let is_ceiling = finding.code.has(Traits::CEILING);
+        let is_ceiling = finding.code.has(CauseFlags::CEILING);
         let about = if is_ceiling { "at most" } else { "about" };
         match (finding.saving_s, finding.range.saving_low_s, finding.saving_after_others_s) {
             (_, _, Some(later)) => match finding.saving_after_others_low_s {
@@ -91,7 +91,7 @@ impl Report {
                 let each = each.map(|each| format!(", {} an iteration", between(each * low / saving, each)));
                 format!("saves {}{of}{}", between(low, saving), each.unwrap_or_default())
             }
-            (Some(saving), None, None) if finding.phase == Phase::Startup => {
+            (Some(saving), None, None) if finding.phase == Recurrence::Startup => {
                 format!("costs {}{of}, once", words::time_s(saving))
             }
             (Some(saving), None, None) => {
@@ -116,7 +116,9 @@ impl Report {
             _ if !self.sampled.is_empty() => {
                 places::sentences(&finding.places, |time| words::percent(time / self.run.steady_s), " of the time")
             }
-            Some(count @ 1..) if finding.phase == Phase::Steady && !finding.code.has(Traits::BREAKS_RESULTS) => {
+            Some(count @ 1..)
+                if finding.phase == Recurrence::Steady && !finding.code.has(CauseFlags::BREAKS_RESULTS) =>
+            {
                 places::sentences(&finding.places, |time| words::time_s(time / count as f64), " an iteration")
             }
             _ => places::sentences(&finding.places, words::time_s, ""),
@@ -126,7 +128,7 @@ impl Report {
     /// It saves too little to need more than its title.
     pub fn is_minor(&self, finding: &FindingJson) -> bool {
         let (Some(saving), None) = (finding.saving_s, finding.saving_after_others_s) else { return false };
-        let is_ordinary = finding.code.has(Traits::ORDINARY) && saving < ORDINARY_START_UP.seconds();
+        let is_ordinary = finding.code.has(CauseFlags::ORDINARY) && saving < ORDINARY_START_UP.seconds();
         is_ordinary || saving < WORTH_FIXING * self.loop_s(finding)
     }
 }

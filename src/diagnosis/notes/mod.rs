@@ -6,14 +6,13 @@ mod warnings;
 pub use placing::how_to_place;
 
 use super::json::{Note, NoteKind, ranks};
-use crate::base::stats::median;
-use crate::base::{Duration, Span, Sum, millis, secs, words};
+use crate::base::{CountAndTime, Duration, Span, median, millis, secs, words};
 use crate::catalog::CallKind;
 use crate::causes::{Code, Suspect, suspect_unfused};
 use crate::inputs::timeline::not_checked;
 use crate::inputs::{Analysis, board, log};
-use crate::phases::{Origin, may_be_layers};
-use crate::plan::{Found, Priced};
+use crate::phases::{IterationOrigin, may_be_layers};
+use crate::plan::{Finding, FixPlan};
 use crate::trace::{Captured, KernelCheck, Recorder};
 
 /// The profiler distorts a run when its recorded overhead takes this share of the steady state.
@@ -21,26 +20,26 @@ const HEAVY_OVERHEAD: f64 = 0.05;
 /// A marked stretch in which the GPU works for less than this share has next to nothing on it.
 const NEXT_TO_NOTHING: f64 = 0.2;
 /// Holes in streams are worth a note when this many, each this long, fill this share of the steady state.
-const FEWEST_HOLES: usize = 3;
+const MIN_HOLES: usize = 3;
 const SHORTEST_HOLE: Duration = millis(1);
 const HOLES: f64 = 0.1;
 /// An idle stretch before the loop is worth a note if it is longer than this, and than this share of the run.
 const LONG_EARLY_PAUSE: Duration = secs(1);
 const EARLY_PAUSE_SHARE: f64 = 0.1;
 
-pub fn notes(run: &Analysis, priced: &Priced, rare_stall: Option<Note>) -> Vec<Note> {
+pub fn notes(run: &Analysis, plan: &FixPlan, rare_stall: Option<Note>) -> Vec<Note> {
     let of_kind = |kind: NoteKind, texts: Vec<String>| texts.into_iter().map(move |text| Note::new(kind, text));
-    let mut by_worth: Vec<&Found> = priced.found.iter().collect();
+    let mut by_worth: Vec<&Finding> = plan.found.iter().collect();
     by_worth.sort_by_key(|found| -found.worth());
     let suspects = by_worth.into_iter().filter_map(|found| found.evidence.suspect(run)).chain(unseen_dla(run));
     let suspects = suspects.chain(suspect_unfused(run));
 
-    let mut notes = warnings::notes(run, priced);
+    let mut notes = warnings::notes(run, plan);
     notes.extend(suspects.map(Note::from));
-    notes.extend(board::notes(run.trace, priced.found.iter().any(|found| found.code == Code::LowClocks)));
+    notes.extend(board::notes(run.trace, plan.found.iter().any(|found| found.code == Code::LowClocks)));
     notes.extend(ranks::notes(run));
     notes.extend(log::notes(run));
-    notes.extend(of_kind(NoteKind::Distortion, distortion(run, priced)));
+    notes.extend(of_kind(NoteKind::Distortion, distortion(run, plan)));
     notes.extend(rare_stall);
     notes.extend(early_pause(run));
     notes.extend(of_kind(NoteKind::NotChecked, not_checked::sentences(run)));
@@ -57,17 +56,17 @@ impl From<Suspect> for Note {
     }
 }
 
-pub fn kernel_check(KernelCheck { own, profiled }: KernelCheck) -> String {
-    let amount = |sum: Sum| format!("{} in {}", words::time(sum.time), words::count(sum.count, "kernel"));
+pub fn kernel_check(KernelCheck { self_timed: own, profiled }: KernelCheck) -> String {
+    let amount = |sum: CountAndTime| format!("{} in {}", words::time(sum.time), words::count(sum.count, "kernel"));
     format!("Kernel time by the reproducer's own timestamps: {}. By the profiler: {}.", amount(own), amount(profiled))
 }
 
 fn teams(run: &Analysis) -> Option<Note> {
     let trace = run.trace;
-    let chains = &run.graph.chains;
+    let host = &run.graph.host;
     let leader =
-        trace.threads.ids().find(|thread| chains.leader(*thread) != *thread).map(|thread| chains.leader(thread))?;
-    let team = trace.threads.ids().filter(|thread| chains.leader(*thread) == leader);
+        trace.threads.ids().find(|thread| host.leader(*thread) != *thread).map(|thread| host.leader(thread))?;
+    let team = trace.threads.ids().filter(|thread| host.leader(*thread) == leader);
     let labels: Vec<String> = team.map(|thread| trace.thread_label(thread)).collect();
     let text =
         format!("Threads {} take turns at one job and never overlap, so they count as one.", words::list(&labels, 4));
@@ -77,7 +76,7 @@ fn teams(run: &Analysis) -> Option<Note> {
 fn layers(run: &Analysis) -> Option<Note> {
     run.iterations
         .as_ref()
-        .filter(|found| found.origin == Origin::Sequence && may_be_layers(&run.graph, &found.list))?;
+        .filter(|found| found.origin == IterationOrigin::Sequence && may_be_layers(&run.graph, &found.list))?;
     let mark = match run.trace.platform.recorder {
         Some(Recorder::PyTorch) => "Calling the profiler's step() after each of several iterations",
         _ => "An NVTX range around your own iteration",
@@ -89,12 +88,12 @@ fn layers(run: &Analysis) -> Option<Note> {
     Some(Note::new(NoteKind::Reading, text))
 }
 
-fn distortion(run: &Analysis, priced: &Priced) -> Vec<String> {
+fn distortion(run: &Analysis, plan: &FixPlan) -> Vec<String> {
     let graph = &run.graph;
     let mut notes = Vec::new();
-    let graph_launches = graph.chains.steps.ids().filter(|step| graph.kind(*step) == CallKind::GraphLaunch);
-    let by_node: Sum =
-        graph_launches.filter(|step| graph.chains.ops_of(*step).len() > 1).map(|step| graph.own(step)).collect();
+    let graph_launches = graph.host.calls.ids().filter(|call| graph.kind(*call) == CallKind::GraphLaunch);
+    let by_node: CountAndTime =
+        graph_launches.filter(|call| graph.host.ops_of(*call).len() > 1).map(|call| graph.self_time(call)).collect();
     if by_node.count > 0 && run.trace.platform.recorder != Some(Recorder::PyTorch) {
         notes.push(format!(
             "The profiler traced CUDA graphs node by node, which slows them: their launches took {}. Record \
@@ -102,14 +101,14 @@ fn distortion(run: &Analysis, priced: &Priced) -> Vec<String> {
             words::time(by_node.time)
         ));
     }
-    let overhead = run.share_of_loop(run.pauses.overhead.within(run.phases.window));
+    let overhead = run.share_of_loop(run.gaps.overhead.within(run.phases.window));
     if overhead > HEAVY_OVERHEAD && !run.trace.ops.is_empty() {
         let share = words::percent(overhead);
         notes.push(format!(
             "The profiler's own overhead fills {share} of the loop, so the program is faster without it."
         ));
     }
-    if run.trace.has(Captured::GIL_DISTURBED) && priced.found.iter().any(|found| found.code == Code::PythonGil) {
+    if run.trace.has(Captured::GIL_DISTURBED) && plan.found.iter().any(|found| found.code == Code::PythonGil) {
         notes.push(
             "nsys took the interpreter lock for each of its Python samples, which shortens the waits for it: without \
              the profiler python-gil may cost several times as much. --python-sampling-frequency=200 avoids that."
@@ -131,15 +130,18 @@ fn unseen_dla(run: &Analysis) -> Option<Suspect> {
     if !run.may_hide_dla() {
         return None;
     }
-    let marked =
-        run.iterations.iter().filter(|found| matches!(found.origin, Origin::Marker(_))).flat_map(|found| &found.list);
+    let marked = run
+        .iterations
+        .iter()
+        .filter(|found| matches!(found.origin, IterationOrigin::Marker(_)))
+        .flat_map(|found| &found.list);
     let is_empty = |span: &Span| run.busy.within(*span) < span.len().scaled(NEXT_TO_NOTHING);
     let empty: Vec<Duration> = marked.map(|one| one.span).filter(is_empty).map(Span::len).collect();
     let holes: Vec<Duration> = run.graph.timing.lag.iter().copied().filter(|lag| *lag > SHORTEST_HOLE).collect();
     let seen = if !empty.is_empty() {
         let stretches = words::count(empty.len(), "stretch");
         format!("{stretches} between markers, of about {}, have next to nothing on the GPU", words::time(median(empty)))
-    } else if holes.len() >= FEWEST_HOLES && run.share_of_loop(holes.iter().copied().sum()) > HOLES {
+    } else if holes.len() >= MIN_HOLES && run.share_of_loop(holes.iter().copied().sum()) > HOLES {
         let count = words::count(holes.len(), "hole");
         format!("{count}, of about {}, lie in a stream before work that was ready", words::time(median(holes)))
     } else {

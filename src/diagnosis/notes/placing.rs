@@ -1,6 +1,6 @@
 //! What to record so that the leading finding gets a line, where it has none.
 
-use crate::causes::Traits;
+use crate::causes::CauseFlags;
 use crate::diagnosis::json::{Note, NoteKind, Report};
 use crate::inputs::Analysis;
 use crate::trace::{Captured, Frame, Recorder};
@@ -14,7 +14,7 @@ pub fn how_to_place(run: &Analysis, report: &Report) -> Option<Note> {
         Some(_) if !is_python => !trace.stacks.is_empty(),
         place => place.is_some_and(|place| place.line.is_some()),
     };
-    if is_placed || lead.code.has(Traits::OUTSIDE) || !trace.has(Captured::TRACED_CALLS) {
+    if is_placed || lead.code.has(CauseFlags::OUTSIDE) || !trace.has(Captured::TRACED_CALLS) {
         return None;
     }
     let has_lines = trace.stacks.all_frames().any(Frame::is_python);

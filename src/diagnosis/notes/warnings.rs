@@ -5,30 +5,30 @@ use crate::causes::Code;
 use crate::diagnosis::json::{Note, NoteKind};
 use crate::inputs::Analysis;
 use crate::inputs::unprofiled::Unprofiled;
-use crate::plan::{DOUBTFUL, Priced, Unfinished};
-use crate::timeline::StepId;
+use crate::plan::{DOUBTFUL, FixPlan, Unfinished};
+use crate::timeline::HostCallId;
 
 /// The replay has met the unprofiled time if that is over this share of its own.
 const MET_FROM: f64 = 0.9;
-const MOST_COMPLAINTS: usize = 2;
-const FEWEST_LOST_COPIES: usize = 10;
+const MAX_COMPLAINTS: usize = 2;
+const MIN_LOST_COPIES: usize = 10;
 
-pub fn notes(run: &Analysis, priced: &Priced) -> Vec<Note> {
+pub fn notes(run: &Analysis, plan: &FixPlan) -> Vec<Note> {
     // Calls that fail leave no rows, and make nsys complain of dropped events. That is not the profiler's doing.
-    if priced.found.iter().any(|found| found.code == Code::CudaError) {
-        return warnings(run, priced, false);
+    if plan.found.iter().any(|found| found.code == Code::CudaError) {
+        return warnings(run, plan, false);
     }
     let lost = lost_launches(run);
     let has_lost_rows = lost.as_ref().is_some_and(|note| note.kind == NoteKind::Warning);
-    let warnings = warnings(run, priced, has_lost_rows || run.trace.ops.is_empty());
+    let warnings = warnings(run, plan, has_lost_rows || run.trace.ops.is_empty());
     warnings.into_iter().chain(lost).chain(lost_copies(run)).collect()
 }
 
-fn warnings(run: &Analysis, priced: &Priced, blames_profiler: bool) -> Vec<Note> {
+fn warnings(run: &Analysis, plan: &FixPlan, blames_profiler: bool) -> Vec<Note> {
     let trace = run.trace;
     let mut warnings = run.trace.warnings.clone();
     if blames_profiler {
-        warnings.extend(trace.complaints.iter().take(MOST_COMPLAINTS).cloned());
+        warnings.extend(trace.complaints.iter().take(MAX_COMPLAINTS).cloned());
     }
     warnings.extend(unprofiled(run));
     let damage: Vec<String> =
@@ -36,7 +36,7 @@ fn warnings(run: &Analysis, priced: &Priced, blames_profiler: bool) -> Vec<Note>
     if !damage.is_empty() {
         warnings.push(format!("The input has {}.", damage.join("; ")));
     }
-    for unfinished in &priced.unfinished {
+    for unfinished in &plan.unfinished {
         warnings.push(match unfinished {
             Unfinished::Recording => {
                 "The replay could not finish: the trace has work that starts before the calls it must follow, as \
@@ -54,7 +54,7 @@ fn warnings(run: &Analysis, priced: &Priced, blames_profiler: bool) -> Vec<Note>
             }
         });
     }
-    if let Some(check) = &priced.self_check
+    if let Some(check) = &plan.self_check
         && check.error > DOUBTFUL
     {
         warnings.push(format!(
@@ -69,14 +69,14 @@ fn warnings(run: &Analysis, priced: &Priced, blames_profiler: bool) -> Vec<Note>
 /// Launches with no kernel row, if the trace has kernels at all. Those still queued as the capture ended lose nothing.
 fn lost_launches(run: &Analysis) -> Option<Note> {
     let graph = &run.graph;
-    let lost: Vec<StepId> = graph.chains.steps.ids().filter(|step| graph.is_lost(*step)).collect();
+    let lost: Vec<HostCallId> = graph.host.calls.ids().filter(|call| graph.is_lost(*call)).collect();
     if lost.is_empty() || !run.is_replayable() {
         return None;
     }
     let launches = words::count(lost.len(), "launch");
-    let end = run.busy.extent()?.end + graph.pace.short_gap;
+    let end = run.busy.extent()?.end + graph.latency.short_gap;
     let was_queued =
-        |step: &StepId| graph.span(*step).start <= end && graph.chains.launched_by(&graph.chains.later(*step)) == 0;
+        |call: &HostCallId| graph.span(*call).start <= end && graph.host.launched_by(&graph.host.later(*call)) == 0;
     if lost.iter().all(was_queued) {
         return Some(Note::new(
             NoteKind::Reading,
@@ -92,9 +92,9 @@ fn lost_launches(run: &Analysis) -> Option<Note> {
 
 /// Some copies rightly have no row, but hardly all of a program's.
 fn lost_copies(run: &Analysis) -> Option<Note> {
-    let calls = run.graph.chains.steps.kind.iter().filter(|kind| kind.is_copy()).count();
+    let calls = run.graph.host.calls.kind.iter().filter(|kind| kind.is_copy()).count();
     let has_rows = run.trace.ops.kind.iter().any(|kind| kind.is_copy());
-    if calls < FEWEST_LOST_COPIES || has_rows || !run.is_replayable() {
+    if calls < MIN_LOST_COPIES || has_rows || !run.is_replayable() {
         return None;
     }
     let text = format!(

@@ -1,16 +1,15 @@
 //! Which of the user's labels is slower while which other runs.
 
-use crate::base::stats::{Tally, median, spread};
-use crate::base::{Cover, Duration, ratio};
+use crate::base::{Duration, SpanSet, Tally, median, ratio, spread};
 use crate::trace::{Captured, Name, Range, Trace};
 
 /// Only the labels with the most time are set against each other.
-const MOST_LABELS: usize = 12;
+const MAX_LABELS: usize = 12;
 /// A range runs beside another label from this share of its length on, and without it under the second.
 const BESIDE: f64 = 0.3;
 const WITHOUT: f64 = 0.1;
 /// It takes this many of each sort, and this much of a difference, to say anything.
-const FEWEST_EACH: usize = 3;
+const MIN_EACH: usize = 3;
 const SLOWER_BY: f64 = 1.15;
 
 #[derive(Clone, Copy, Debug)]
@@ -27,13 +26,13 @@ pub fn interference(trace: &Trace) -> Vec<Interference> {
     if trace.has(Captured::LENGTHS_ONLY) || !trace.inferences.is_empty() {
         return Vec::new();
     }
-    let own = || trace.ranges.iter().filter(|range| range.own);
+    let own = || trace.ranges.iter().filter(|range| range.user_timed);
     let times: Tally<Name> = own().map(|range| (range.name, range.span.len())).collect();
-    let longest = times.ranked().into_iter().take(MOST_LABELS);
+    let longest = times.ranked().into_iter().take(MAX_LABELS);
     let labels: Vec<Vec<Range>> = longest.map(|(name, _)| own().filter(|range| range.name == name).collect()).collect();
     let mut found = Vec::new();
     for other in &labels {
-        let running: Cover = other.iter().map(|range| range.span).collect();
+        let running: SpanSet = other.iter().map(|range| range.span).collect();
         for ranges in &labels {
             // A table with no thread column puts every label on one thread.
             if ranges[0].name != other[0].name && (ranges[0].thread != other[0].thread || trace.threads.len() == 1) {
@@ -45,7 +44,7 @@ pub fn interference(trace: &Trace) -> Vec<Interference> {
     found
 }
 
-fn slowed_by(ranges: &[Range], beside: Name, running: &Cover) -> Option<Interference> {
+fn slowed_by(ranges: &[Range], beside: Name, running: &SpanSet) -> Option<Interference> {
     let mut with = Vec::new();
     let mut without = Vec::new();
     // The first pays for start-up, whatever runs beside it.
@@ -57,7 +56,7 @@ fn slowed_by(ranges: &[Range], beside: Name, running: &Cover) -> Option<Interfer
             without.push(range.span.len());
         }
     }
-    if with.len().min(without.len()) < FEWEST_EACH {
+    if with.len().min(without.len()) < MIN_EACH {
         return None;
     }
     let together = median(with);

@@ -2,20 +2,20 @@
 
 mod interference;
 
-use super::{Analysis, Entry};
-use crate::base::{Cover, Duration, ratio, words};
-use crate::catalog::labels::is_whole;
+use super::{Analysis, TableEntry};
+use crate::base::{Duration, SpanSet, ratio, words};
+use crate::catalog::is_whole;
 use crate::causes::suspect_gil;
 use crate::diagnosis::json::{Note, NoteKind, Report, StageJson};
-use crate::phases::Origin;
+use crate::phases::IterationOrigin;
 use crate::trace::{Captured, Name, Trace};
 use interference::{Interference, interference};
 use rustc_hash::FxHashSet;
 
-const MOST_PAIRS: usize = 3;
-const MOST_STAGES: usize = 6;
+const MAX_PAIRS: usize = 3;
+const MAX_STAGES: usize = 6;
 /// How many labels are tried as the iterations' companion, and the share of their time that it must run in.
-const MOST_LABELS: usize = 12;
+const MAX_LABELS: usize = 12;
 const BESIDE: f64 = 0.3;
 const QUARTERS: usize = 4;
 /// Times have risen if they end at this many times what they began with.
@@ -24,14 +24,14 @@ const RISEN: f64 = 1.5;
 pub fn notes(run: &Analysis) -> Vec<Note> {
     let trace = run.trace;
     let pairs = interference(trace);
-    let mut notes: Vec<Note> = pairs.iter().take(MOST_PAIRS).map(|pair| slowed(trace, pair)).collect();
+    let mut notes: Vec<Note> = pairs.iter().take(MAX_PAIRS).map(|pair| slowed(trace, pair)).collect();
     // With calls or a benchmark's times, the causes say the rest.
     if !trace.calls.is_empty() || !trace.inferences.is_empty() {
         return notes;
     }
     let longest = run.tables.ranges.first().map(|entry| entry.name);
     if pairs.iter().all(|pair| Some(pair.slowed) != longest)
-        && let Some(Origin::Timestamps(main)) = run.iterations.as_ref().map(|found| found.origin)
+        && let Some(IterationOrigin::Timestamps(main)) = run.iterations.as_ref().map(|found| found.origin)
     {
         notes.extend(companion(run, main));
     }
@@ -43,12 +43,12 @@ pub fn notes(run: &Analysis) -> Vec<Note> {
 }
 
 /// The labels that have a place on the timeline, the most time first.
-fn timed<'r>(run: &'r Analysis) -> impl Iterator<Item = &'r Entry> {
+fn timed<'r>(run: &'r Analysis) -> impl Iterator<Item = &'r TableEntry> {
     let names: FxHashSet<Name> = run.trace.ranges.name.iter().copied().collect();
     run.tables.ranges.iter().filter(move |entry| names.contains(&entry.name))
 }
 
-fn typical(run: &Analysis, entry: &Entry) -> (Name, Duration) {
+fn typical(run: &Analysis, entry: &TableEntry) -> (Name, Duration) {
     (entry.name, if run.iterations.is_some() { entry.median.unwrap_or_default() } else { entry.total })
 }
 
@@ -67,7 +67,7 @@ fn whole(run: &Analysis) -> Option<(Name, Duration)> {
 /// Those that are no whole of others, each with its typical time, the longest first.
 fn stages(run: &Analysis) -> Vec<(Name, Duration)> {
     let wholes = wholes(run.trace);
-    let is_stage = |entry: &&Entry| !wholes.contains(&entry.name) && (run.iterations.is_none() || entry.count > 1);
+    let is_stage = |entry: &&TableEntry| !wholes.contains(&entry.name) && (run.iterations.is_none() || entry.count > 1);
     let mut stages: Vec<(Name, Duration)> = timed(run).filter(is_stage).map(|entry| typical(run, entry)).collect();
     stages.sort_by_key(|(_, time)| -*time);
     // A total may stand above its parts, or be of several passes.
@@ -157,7 +157,7 @@ pub fn rising(run: &Analysis, report: &Report) -> Option<String> {
 pub fn sentences(run: &Analysis, report: &Report) -> Vec<String> {
     if !run.trace.has(Captured::LENGTHS_ONLY)
         || !run.trace.calls.is_empty()
-        || run.sums.is_some()
+        || run.summary.is_some()
         || run.benchmark.is_some()
     {
         return Vec::new();
@@ -171,7 +171,7 @@ pub fn sentences(run: &Analysis, report: &Report) -> Vec<String> {
         format!(
             "The stages {}take: {}.",
             if run.iterations.is_some() { "typically " } else { "" },
-            words::list(&stages, MOST_STAGES)
+            words::list(&stages, MAX_STAGES)
         ),
         "The GPU works on after a launch returns, so unless each stage ends with a sync, its time is charged to the \
          next stage that waits."
@@ -194,14 +194,14 @@ pub fn sentences(run: &Analysis, report: &Report) -> Vec<String> {
 
 /// Which label is the iteration, where others could have been.
 fn other_fields(run: &Analysis) -> Option<Note> {
-    let Origin::Timestamps(main) = run.iterations.as_ref()?.origin else { return None };
+    let IterationOrigin::Timestamps(main) = run.iterations.as_ref()?.origin else { return None };
     let others = timed(run).filter(|entry| entry.name != main && entry.count > 1);
     let others: Vec<String> = others.map(|entry| format!("\"{}\"", run.trace.short(entry.name))).collect();
     if others.is_empty() || run.trace.iteration_label.is_some() {
         return None;
     }
     let main = run.trace.short(main);
-    let others = words::list(&others, MOST_STAGES);
+    let others = words::list(&others, MAX_STAGES);
     Some(Note::new(
         NoteKind::Reading,
         format!("\"{main}\" was taken as the iteration. --field chooses another: {others}."),
@@ -223,10 +223,10 @@ fn slowed(trace: &Trace, pair: &Interference) -> Note {
 fn companion(run: &Analysis, main: Name) -> Option<Note> {
     let trace = run.trace;
     let ranges = |name: Name| trace.ranges.iter().filter(move |range| range.name == name);
-    let cover = |name: Name| ranges(name).map(|range| range.span).collect::<Cover>();
+    let cover = |name: Name| ranges(name).map(|range| range.span).collect::<SpanSet>();
     let thread = |name: Name| ranges(name).next().map(|range| range.thread);
     let ours = cover(main);
-    for other in run.tables.ranges.iter().take(MOST_LABELS).map(|entry| entry.name) {
+    for other in run.tables.ranges.iter().take(MAX_LABELS).map(|entry| entry.name) {
         let share = ratio(ours.shared_with(&cover(other)), ours.total());
         if thread(other) != thread(main) && share >= BESIDE {
             let main = trace.short(main);

@@ -1,12 +1,12 @@
 //! What to say of a profiler's summary: what leads in it, what it adds up to, and which tables it lacks.
 
-use super::Sums;
+use super::Summary;
 use super::sentences::how_long;
 use crate::base::{Duration, ratio, words};
 use crate::catalog::{Family, LONGEST_SHOWN_NAME};
-use crate::causes::Phase;
-use crate::inputs::{Analysis, Entry, WorkKind};
-use crate::plan::Found;
+use crate::causes::Recurrence;
+use crate::inputs::{Analysis, TableEntry, WorkKind};
+use crate::plan::Finding;
 use crate::trace::{SummaryKind, Trace};
 
 /// A hint leads the report from this share of the time after start-up.
@@ -14,37 +14,37 @@ const WORTH_A_HEADLINE: f64 = 0.25;
 pub const MOST: f64 = 0.5;
 
 pub fn is_pytorchs(trace: &Trace) -> bool {
-    trace.wholes.of(SummaryKind::Operator).is_some()
+    trace.table_totals.of(SummaryKind::Operator).is_some()
 }
 
 /// PyTorch's table sums all that the host does while it is profiled. Its older profiler, which lists no call or kernel,
 /// counts the GPU's idle time as work. A collective may only be waiting.
-pub fn load_of_summary(run: &Analysis, sums: &Sums) -> Option<f64> {
-    let is_recent = !sums.calls.is_empty() || !run.tables.ops.is_empty();
+pub fn load_of_summary(run: &Analysis, summary: &Summary) -> Option<f64> {
+    let is_recent = !summary.calls.is_empty() || !run.tables.ops.is_empty();
     let collectives = run.kinds.time(|kind| kind.class.family == Family::Collective);
-    if is_pytorchs(run.trace) && is_recent { Some(sums.share(sums.gpu? - collectives)) } else { None }
+    if is_pytorchs(run.trace) && is_recent { Some(summary.share(summary.gpu? - collectives)) } else { None }
 }
 
 /// The GPU's work is a good part of all the time that the tables show.
-pub fn is_of_the_gpu(sums: &Sums) -> bool {
-    sums.gpu.is_some_and(|gpu| sums.share(gpu) >= WORTH_A_HEADLINE)
+pub fn is_of_the_gpu(summary: &Summary) -> bool {
+    summary.gpu.is_some_and(|gpu| summary.share(gpu) >= WORTH_A_HEADLINE)
 }
 
 /// The finding that leads where none is sure enough for a verdict.
-pub fn lead_of_summary(sums: &Sums, found: &[Found]) -> Option<usize> {
-    let leads = |one: &Found| match one.phase() {
-        Phase::Steady => sums.share(one.weight) >= WORTH_A_HEADLINE,
-        Phase::Startup => one.weight > sums.steady(),
+pub fn lead_of_summary(summary: &Summary, found: &[Finding]) -> Option<usize> {
+    let leads = |one: &Finding| match one.phase() {
+        Recurrence::Steady => summary.share(one.weight) >= WORTH_A_HEADLINE,
+        Recurrence::Startup => one.weight > summary.steady(),
     };
     (0..found.len()).filter(|at| leads(&found[*at])).max_by_key(|at| found[*at].weight)
 }
 
 /// Where no finding leads.
-pub fn headline_of_summary(run: &Analysis, sums: &Sums) -> String {
-    let of_gpu = || gpu_headline(run).filter(|_| is_of_the_gpu(sums) || sums.host.is_none());
+pub fn headline_of_summary(run: &Analysis, summary: &Summary) -> String {
+    let of_gpu = || gpu_headline(run).filter(|_| is_of_the_gpu(summary) || summary.host.is_none());
     let headline = of_gpu()
-        .or_else(|| operator_headline(run, sums))
-        .or_else(|| host_headline(run, sums))
+        .or_else(|| operator_headline(run, summary))
+        .or_else(|| host_headline(run, summary))
         .or_else(|| gpu_headline(run));
     headline
         .or_else(|| other_headline(run))
@@ -52,22 +52,22 @@ pub fn headline_of_summary(run: &Analysis, sums: &Sums) -> String {
 }
 
 /// A kernel's name as people say it, and any other as it stands.
-pub fn name_of(trace: &Trace, entry: &Entry) -> String {
+pub fn name_of(trace: &Trace, entry: &TableEntry) -> String {
     if entry.kind.is_some() { trace.short(entry.name) } else { words::cut(trace.shown(entry.name), LONGEST_SHOWN_NAME) }
 }
 
 /// The GPU's work by name, with what one of its rows is and what they all add up to.
-pub fn gpu_rows<'r>(run: &'r Analysis) -> Option<(&'r [Entry], &'static str, Duration)> {
+pub fn gpu_rows<'r>(run: &'r Analysis) -> Option<(&'r [TableEntry], &'static str, Duration)> {
     let tables = &run.tables;
-    let wholes = &run.trace.wholes;
+    let table_totals = &run.trace.table_totals;
     let kernels = tables.ops.iter().filter(|entry| entry.kind == Some(WorkKind::Kernel));
     let of_kernels: Duration = kernels.map(|entry| entry.total).sum();
     // A graph's kernels, and those of an extension, have no operator.
     if 2 * tables.operator_work.iter().map(|entry| entry.total).sum::<Duration>() > of_kernels {
         let noun = if is_pytorchs(run.trace) { "operator" } else { "layer" };
-        return Some((&tables.operator_work, noun, wholes.time_of(SummaryKind::OperatorWork)?));
+        return Some((&tables.operator_work, noun, table_totals.time_of(SummaryKind::OperatorWork)?));
     }
-    if of_kernels.is_positive() { Some((&tables.ops, "kernel", run.sums.as_ref()?.gpu?)) } else { None }
+    if of_kernels.is_positive() { Some((&tables.ops, "kernel", run.summary.as_ref()?.gpu?)) } else { None }
 }
 
 pub fn gpu_headline(run: &Analysis) -> Option<String> {
@@ -89,18 +89,21 @@ pub fn gpu_headline(run: &Analysis) -> Option<String> {
 }
 
 /// For operators whose table gives no total for the GPU.
-fn operator_headline(run: &Analysis, sums: &Sums) -> Option<String> {
-    if run.trace.wholes.is_cut(SummaryKind::OperatorWork) {
+fn operator_headline(run: &Analysis, summary: &Summary) -> Option<String> {
+    if run.trace.table_totals.is_cut(SummaryKind::OperatorWork) {
         return None;
     }
-    let top =
-        run.tables.operator_work.first().filter(|top| sums.gpu.is_none() && top.total >= sums.steady_host() / 2)?;
+    let top = run
+        .tables
+        .operator_work
+        .first()
+        .filter(|top| summary.gpu.is_none() && top.total >= summary.steady_host() / 2)?;
     Some(format!("Of these rows, {} takes the most GPU time, {}", name_of(run.trace, top), how_long(top)))
 }
 
-fn host_headline(run: &Analysis, sums: &Sums) -> Option<String> {
-    let host = sums.host.map(|_| sums.steady_host())?;
-    let call = sums.calls.iter().max_by_key(|call| call.recurring().time);
+fn host_headline(run: &Analysis, summary: &Summary) -> Option<String> {
+    let host = summary.host.map(|_| summary.steady_host())?;
+    let call = summary.calls.iter().max_by_key(|call| call.recurring().time);
     let calling = call.map(|call| call.recurring().time);
     let whole = if is_pytorchs(run.trace) { "the host's time" } else { "the time in CUDA calls" };
     if let Some(operator) = run.tables.host_operators.first().filter(|entry| Some(entry.total) > calling) {
@@ -114,7 +117,7 @@ fn host_headline(run: &Analysis, sums: &Sums) -> Option<String> {
     let share = words::percent(ratio(calling?, host));
     let name = run.trace.shown(call.entry.name);
     Some(match call.kind {
-        kind if kind.is_sync() && sums.gpu.is_none() => {
+        kind if kind.is_sync() && summary.gpu.is_none() => {
             format!("The host mostly waits for the GPU: {name} takes {share} of {whole}")
         }
         kind if kind.is_copy() => format!("{name} takes {share} of {whole}, for copies or for the kernels before them"),
@@ -126,7 +129,7 @@ fn host_headline(run: &Analysis, sums: &Sums) -> Option<String> {
 fn other_headline(run: &Analysis) -> Option<String> {
     let trace = run.trace;
     let tables = &run.tables;
-    let top = |rows: &[Entry], kind| rows.first().copied().filter(|_| trace.wholes.time_of(kind).is_some());
+    let top = |rows: &[TableEntry], kind| rows.first().copied().filter(|_| trace.table_totals.time_of(kind).is_some());
     if let Some(copy) = top(&tables.ops, SummaryKind::Copy) {
         return Some(format!(
             "{} takes {}, but no kernel was pasted to set against it",

@@ -1,18 +1,18 @@
 //! The tables that a paste lacks, and why each matters.
 
-use super::Sums;
+use super::Summary;
 use super::headline::is_pytorchs;
 use crate::catalog::Software;
 use crate::inputs::Analysis;
 use crate::trace::SummaryKind;
 
-pub fn tables(run: &Analysis, sums: &Sums) -> Vec<String> {
+pub fn tables(run: &Analysis, summary: &Summary) -> Vec<String> {
     let trace = run.trace;
-    let wholes = &run.trace.wholes;
-    let lacks = |kind| wholes.of(kind).is_none();
+    let table_totals = &run.trace.table_totals;
+    let lacks = |kind| table_totals.of(kind).is_none();
     let mut lines = Vec::new();
     if is_pytorchs(trace) {
-        if sums.gpu.is_none() && run.tables.operator_work.is_empty() {
+        if summary.gpu.is_none() && run.tables.operator_work.is_empty() {
             lines.push("The table has no GPU time: either nothing ran there, or ProfilerActivity.CUDA was not given.");
         }
         return lines.into_iter().map(String::from).collect();
@@ -21,19 +21,19 @@ pub fn tables(run: &Analysis, sums: &Sums) -> Vec<String> {
     if !lacks(SummaryKind::OperatorWork) {
         return Vec::new();
     }
-    if wholes.is_cut(SummaryKind::Kernel) {
+    if table_totals.is_cut(SummaryKind::Kernel) {
         lines.push("The top of the GPU table is cut off, so it gives no total, and the costliest kernels are unknown.");
-    } else if sums.hides_graphs {
+    } else if summary.hides_graphs {
         lines.push("The kernels inside the CUDA graphs are not in the table, so it does not show what the GPU needs.");
-    } else if sums.kernels.is_none() {
+    } else if summary.kernels.is_none() {
         lines.push("The table of kernels is missing, and with it how much of the time the GPU needs.");
     } else if lacks(SummaryKind::Copy)
         && trace.ops.is_empty()
-        && (sums.calls.is_empty() || sums.of_kind(|kind| kind.is_copy()).count() > 0)
+        && (summary.calls.is_empty() || summary.of_kind(|kind| kind.is_copy()).count() > 0)
     {
         lines.push("The table of copies is missing, so they are not in that sum.");
     }
-    if wholes.is_cut(SummaryKind::Call) {
+    if table_totals.is_cut(SummaryKind::Call) {
         lines.push("The top of the API table is cut off, so it gives no total, and the costliest calls are unknown.");
     } else if lacks(SummaryKind::Call) && !(trace.platform.uses(Software::OpenAcc) && trace.platform.profiler.is_none())
     {

@@ -5,8 +5,8 @@ mod missing;
 pub mod sentences;
 
 use super::totals::Totals;
-use super::{Entry, NEARLY_ALL, Tables};
-use crate::base::{Duration, Sum, millis, ratio};
+use super::{NEARLY_ALL, TableEntry, Tables};
+use crate::base::{CountAndTime, Duration, millis, ratio};
 use crate::catalog::CallKind;
 use crate::trace::{SummaryKind, Trace};
 
@@ -17,7 +17,7 @@ const NAME_TOTAL_IN_LONGEST: i64 = 4;
 /// A call that is this many times as long as all the GPU's work was not waiting for it.
 const OUTLASTS_GPU: i64 = 2;
 /// Fewer calls of one name are no sign of a loop.
-pub const FEWEST_CALLS: usize = 10;
+pub const MIN_CALLS: usize = 10;
 /// A blocked launch lasts as long as its blocker to within this share, and this many times as long as the others.
 const SAME_LENGTH: f64 = 0.1;
 const STALL_IN_LAUNCHES: i64 = 20;
@@ -25,22 +25,22 @@ const SHORTEST_STALL: Duration = millis(1);
 
 /// One row of the table of calls.
 #[derive(Clone, Copy)]
-pub struct CallSum {
-    pub entry: Entry,
+pub struct CallRow {
+    pub entry: TableEntry,
     pub kind: CallKind,
     /// The part of its time that is start-up: one call that stands out, or loads.
     pub once: Duration,
 }
 
-impl CallSum {
-    pub fn recurring(&self) -> Sum {
+impl CallRow {
+    pub fn recurring(&self) -> CountAndTime {
         let count = self.entry.count.saturating_sub(usize::from(self.once.is_positive()));
-        Sum { count, time: self.entry.total - self.once }
+        CountAndTime { count, time: self.entry.total - self.once }
     }
 
     /// The median, or else the mean without the longest.
     pub fn typical(&self) -> Duration {
-        let Entry { count, total, median, max, .. } = self.entry;
+        let TableEntry { count, total, median, max, .. } = self.entry;
         match (median, max) {
             (Some(median), _) => median,
             (None, Some(max)) if count > 1 => (total - max).or_zero().per(count - 1),
@@ -56,45 +56,45 @@ impl CallSum {
 
 /// A recurring heavy call whose longest is as long as the longest launch.
 #[derive(Clone, Copy)]
-pub struct Stall {
-    pub blocker: CallSum,
-    pub launch: CallSum,
+pub struct BlockedLaunch {
+    pub blocker: CallRow,
+    pub launch: CallRow,
 }
 
 /// Each total counts the rows that were left out too, and is `None` where its table is missing or lacks its top.
-pub struct Sums {
+pub struct Summary {
     /// The most time first.
-    pub calls: Vec<CallSum>,
+    pub calls: Vec<CallRow>,
     /// All calls, and in PyTorch's table the operators too.
     pub host: Option<Duration>,
     pub kernels: Option<Duration>,
     /// Kernels and copies.
     pub gpu: Option<Duration>,
-    pub stall: Option<Stall>,
+    pub stall: Option<BlockedLaunch>,
     /// Graphs were launched, and their kernels are in no table.
     pub hides_graphs: bool,
 }
 
-impl Sums {
+impl Summary {
     pub fn of(trace: &Trace, tables: &Tables, totals: &Totals) -> Option<Self> {
-        let wholes = &trace.wholes;
-        if !trace.calls.is_empty() || wholes.is_empty() {
+        let table_totals = &trace.table_totals;
+        if !trace.calls.is_empty() || table_totals.is_empty() {
             return None;
         }
         let kernels =
-            if trace.ops.is_empty() { wholes.time_of(SummaryKind::Kernel) } else { Some(totals.kernels.time) };
-        let call = |entry: &Entry| CallSum {
+            if trace.ops.is_empty() { table_totals.time_of(SummaryKind::Kernel) } else { Some(totals.kernels.time) };
+        let call = |entry: &TableEntry| CallRow {
             entry: *entry,
             kind: CallKind::of(trace.recorded(entry.name)),
             once: Duration::ZERO,
         };
-        let mut calls: Vec<CallSum> = tables.calls.iter().map(call).collect();
+        let mut calls: Vec<CallRow> = tables.calls.iter().map(call).collect();
         let graphs: usize =
             calls.iter().filter(|call| call.kind == CallKind::GraphLaunch).map(|call| call.entry.count).sum();
         let launched: usize =
             calls.iter().filter(|call| call.kind == CallKind::Launch).map(|call| call.entry.count).sum();
-        let is_whole = kernels == Some(totals.kernels.time) && wholes.of(SummaryKind::Operator).is_none();
-        let hides_graphs = graphs >= FEWEST_CALLS && is_whole && totals.kernels.count <= launched;
+        let is_whole = kernels == Some(totals.kernels.time) && table_totals.of(SummaryKind::Operator).is_none();
+        let hides_graphs = graphs >= MIN_CALLS && is_whole && totals.kernels.count <= launched;
         let kernels = kernels.filter(|_| !hides_graphs);
         let stall = stall(&calls);
         let unawaited = totals.busy - calls.iter().filter(|call| call.waits()).map(|call| call.entry.total).sum();
@@ -105,7 +105,7 @@ impl Sums {
                 call.once = once(trace, call, kernels.map(|_| totals.busy), unawaited);
             }
         }
-        let host = wholes.time_of(SummaryKind::Operator).or(wholes.time_of(SummaryKind::Call));
+        let host = table_totals.time_of(SummaryKind::Operator).or(table_totals.time_of(SummaryKind::Call));
         Some(Self { calls, host, kernels, gpu: kernels.map(|_| totals.busy), stall, hides_graphs })
     }
 
@@ -132,13 +132,13 @@ impl Sums {
         ratio(time, self.steady())
     }
 
-    pub fn of_kind(&self, is_wanted: impl Fn(CallKind) -> bool + Clone) -> impl Iterator<Item = &CallSum> + Clone {
+    pub fn of_kind(&self, is_wanted: impl Fn(CallKind) -> bool + Clone) -> impl Iterator<Item = &CallRow> + Clone {
         self.calls.iter().filter(move |call| is_wanted(call.kind))
     }
 
     /// Of kernels, one by one.
-    pub fn launches(&self) -> Sum {
-        self.of_kind(|kind| kind == CallKind::Launch).map(CallSum::recurring).sum()
+    pub fn launches(&self) -> CountAndTime {
+        self.of_kind(|kind| kind == CallKind::Launch).map(CallRow::recurring).sum()
     }
 
     /// The GPU's time that no sync or copy has waited for, and so that the frees may have.
@@ -149,8 +149,8 @@ impl Sums {
 }
 
 /// One call stands out if it is a good part of its name's total, and too long to have waited for the GPU.
-fn once(trace: &Trace, call: &CallSum, gpu: Option<Duration>, unawaited: Duration) -> Duration {
-    let CallSum { entry, kind, .. } = *call;
+fn once(trace: &Trace, call: &CallRow, gpu: Option<Duration>, unawaited: Duration) -> Duration {
+    let CallRow { entry, kind, .. } = *call;
     if kind == CallKind::Load && entry.total >= SLOW_CALL {
         return entry.total;
     }
@@ -164,25 +164,25 @@ fn once(trace: &Trace, call: &CallSum, gpu: Option<Duration>, unawaited: Duratio
     if stands_out && !tears_down && (!may_wait || outlasts_gpu) { longest.min(entry.total) } else { Duration::ZERO }
 }
 
-fn stall(calls: &[CallSum]) -> Option<Stall> {
-    let recurs = |call: &&CallSum| call.entry.count >= FEWEST_CALLS;
-    let stalls = |launch: &&CallSum| {
+fn stall(calls: &[CallRow]) -> Option<BlockedLaunch> {
+    let recurs = |call: &&CallRow| call.entry.count >= MIN_CALLS;
+    let stalls = |launch: &&CallRow| {
         launch.entry.max.is_some_and(|max| max >= SHORTEST_STALL.max(STALL_IN_LAUNCHES * launch.typical()))
     };
     let launches = calls.iter().filter(|call| call.kind.launches_kernels()).filter(recurs).filter(stalls);
     launches.copied().find_map(|launch| {
         let stalled = launch.entry.max?;
         // One long call of each may be two kinds of start-up that happen to be alike.
-        let matches = |call: &&CallSum| {
+        let matches = |call: &&CallRow| {
             call.entry.max.is_some_and(|max| {
                 (max - stalled).abs() <= max.scaled(SAME_LENGTH) && call.entry.total >= max.scaled(1.5)
             })
         };
         let blocker = calls
             .iter()
-            .filter(|call| call.kind.is_heavy() && call.kind != CallKind::Load)
+            .filter(|call| call.kind.holds_driver_lock() && call.kind != CallKind::Load)
             .filter(recurs)
             .find(matches)?;
-        Some(Stall { blocker: *blocker, launch })
+        Some(BlockedLaunch { blocker: *blocker, launch })
     })
 }

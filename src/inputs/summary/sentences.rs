@@ -1,47 +1,47 @@
 //! What a summary's tables add up to, and the usual misreadings of them put right.
 
 use super::headline::{MOST, gpu_rows, is_pytorchs, name_of};
-use super::{CallSum, FEWEST_CALLS, Sums, missing};
+use super::{CallRow, MIN_CALLS, Summary, missing};
 use crate::base::{Duration, micros, ratio, words};
 use crate::catalog::{CallKind, WaitKind, is_tensorrt_reformat};
 use crate::causes::Code;
 use crate::diagnosis::json::Report;
-use crate::inputs::{Analysis, Entry};
+use crate::inputs::{Analysis, TableEntry};
 use crate::trace::SummaryKind;
 
 /// A row under this share of its table is not named, and a part under the second is not explained.
 const NOTABLE: f64 = 0.03;
 const WORTH_A_WORD: f64 = 0.1;
-const MOST_NAMED: usize = 3;
+const MAX_NAMED: usize = 3;
 /// A launch that takes longer on average has waited.
 const SLOW_LAUNCH: Duration = micros(30);
 
-pub fn sentences_of_summary(run: &Analysis, sums: &Sums, report: &Report) -> Vec<String> {
+pub fn sentences_of_summary(run: &Analysis, summary: &Summary, report: &Report) -> Vec<String> {
     let lines = [
-        gpu_total(run, sums),
+        gpu_total(run, summary),
         gpu_parts(run).filter(|_| !report.has(Code::CopyBound)),
         reformats(run),
-        host_total(run, sums),
-        waiting(run, sums).filter(|_| !report.has(Code::SmallCopies)),
-        blocked_launches(sums).filter(|_| !report.has(Code::LaunchBound) && !report.has(Code::DriverLock)),
-        growing_pool(run, sums).filter(|_| !report.has(Code::AllocationChurn) && !report.has(Code::DriverLock)),
-        ranges(run, sums),
-        os_calls(run, sums),
+        host_total(run, summary),
+        waiting(run, summary).filter(|_| !report.has(Code::SmallCopies)),
+        blocked_launches(summary).filter(|_| !report.has(Code::LaunchBound) && !report.has(Code::DriverLock)),
+        growing_pool(run, summary).filter(|_| !report.has(Code::AllocationChurn) && !report.has(Code::DriverLock)),
+        ranges(run, summary),
+        os_calls(run, summary),
     ];
-    lines.into_iter().flatten().chain(missing::tables(run, sums)).collect()
+    lines.into_iter().flatten().chain(missing::tables(run, summary)).collect()
 }
 
 /// "4.40 s, or 324 µs each".
-pub fn how_long(entry: &Entry) -> String {
+pub fn how_long(entry: &TableEntry) -> String {
     let each = if entry.count > 1 { format!(", or {} each", words::time(entry.sum().mean())) } else { String::new() };
     format!("{}{each}", words::time(entry.total))
 }
 
-fn gpu_total(run: &Analysis, sums: &Sums) -> Option<String> {
-    let gpu = sums.gpu.filter(|gpu| gpu.is_positive() && run.trace.ops.is_empty())?;
-    let kernels = sums.kernels?;
+fn gpu_total(run: &Analysis, summary: &Summary) -> Option<String> {
+    let gpu = summary.gpu.filter(|gpu| gpu.is_positive() && run.trace.ops.is_empty())?;
+    let kernels = summary.kernels?;
     let copies = gpu - kernels;
-    let parts = match run.trace.wholes.of(SummaryKind::Copy) {
+    let parts = match run.trace.table_totals.of(SummaryKind::Copy) {
         Some(_) if copies.is_positive() => {
             format!(", of which {} is in copies ({})", words::time(copies), words::percent(ratio(copies, gpu)))
         }
@@ -50,20 +50,21 @@ fn gpu_total(run: &Analysis, sums: &Sums) -> Option<String> {
     Some(format!("The GPU's work adds up to {}{parts}. Where streams overlap, it was busy for less.", words::time(gpu)))
 }
 
-fn shares(run: &Analysis, rows: &[Entry], whole: Duration) -> Option<String> {
-    let named = rows.iter().take(MOST_NAMED).filter(|entry| ratio(entry.total, whole) >= NOTABLE);
-    let in_words = |entry: &Entry| {
+fn shares(run: &Analysis, rows: &[TableEntry], whole: Duration) -> Option<String> {
+    let named = rows.iter().take(MAX_NAMED).filter(|entry| ratio(entry.total, whole) >= NOTABLE);
+    let in_words = |entry: &TableEntry| {
         format!("{} ({}: {})", name_of(run.trace, entry), words::percent(ratio(entry.total, whole)), how_long(entry))
     };
     let named: Vec<String> = named.map(in_words).collect();
-    if named.is_empty() { None } else { Some(words::list(&named, MOST_NAMED)) }
+    if named.is_empty() { None } else { Some(words::list(&named, MAX_NAMED)) }
 }
 
 fn gpu_parts(run: &Analysis) -> Option<String> {
     let (rows, _, whole) = gpu_rows(run)?;
     // The kernels' time includes the migrations.
-    let is_migration = |entry: &&Entry| run.trace.summary_of(SummaryKind::Migration).any(|row| row.name == entry.name);
-    let rows: Vec<Entry> = rows.iter().filter(|entry| !is_migration(entry)).take(MOST_NAMED).copied().collect();
+    let is_migration =
+        |entry: &&TableEntry| run.trace.summary_of(SummaryKind::Migration).any(|row| row.name == entry.name);
+    let rows: Vec<TableEntry> = rows.iter().filter(|entry| !is_migration(entry)).take(MAX_NAMED).copied().collect();
     Some(format!("The GPU's time goes to {}.", shares(run, &rows, whole)?))
 }
 
@@ -78,30 +79,30 @@ fn reformats(run: &Analysis) -> Option<String> {
     if share >= WORTH_A_WORD { Some(sentence) } else { None }
 }
 
-fn host_total(run: &Analysis, sums: &Sums) -> Option<String> {
-    let host = sums.host.filter(|_| is_pytorchs(run.trace))?;
-    let mut rows: Vec<Entry> = run.tables.host_operators.iter().chain(&run.tables.calls).copied().collect();
+fn host_total(run: &Analysis, summary: &Summary) -> Option<String> {
+    let host = summary.host.filter(|_| is_pytorchs(run.trace))?;
+    let mut rows: Vec<TableEntry> = run.tables.host_operators.iter().chain(&run.tables.calls).copied().collect();
     rows.sort_by_key(|entry| -entry.total);
     let parts = shares(run, &rows, host).map(|parts| format!(", and goes to {parts}")).unwrap_or_default();
     Some(format!("The host's time adds up to {} over all threads{parts}.", words::time(host)))
 }
 
 /// Sorts the calls' time into what was only waiting, and what was not.
-fn waiting(run: &Analysis, sums: &Sums) -> Option<String> {
-    let mut waiting: Vec<&CallSum> = sums.calls.iter().filter(|call| call.waits()).collect();
+fn waiting(run: &Analysis, summary: &Summary) -> Option<String> {
+    let mut waiting: Vec<&CallRow> = summary.calls.iter().filter(|call| call.waits()).collect();
     if waiting.is_empty() {
         // With no sync, a free that took about as long as the GPU worked did the waiting.
-        let is_as_long = |call: &&CallSum| (0.5..1.5).contains(&ratio(call.entry.total, run.totals.busy));
-        waiting.extend(sums.of_kind(|kind| kind == CallKind::Free).find(is_as_long));
+        let is_as_long = |call: &&CallRow| (0.5..1.5).contains(&ratio(call.entry.total, run.totals.busy));
+        waiting.extend(summary.of_kind(|kind| kind == CallKind::Free).find(is_as_long));
     }
     let top = waiting.first()?;
     let time = waiting.iter().map(|call| call.recurring().time).sum();
-    if sums.share(time) < WORTH_A_WORD {
+    if summary.share(time) < WORTH_A_WORD {
         return None;
     }
     let like = if waiting.len() > 1 { " and its like" } else { "" };
     let subject = format!("The {} in {}{like}", words::time(time), run.trace.shown(top.entry.name));
-    Some(match sums.gpu {
+    Some(match summary.gpu {
         Some(gpu) if gpu.is_positive() && time > 2 * gpu => format!(
             "{subject} is more than the GPU's work explains. Several threads may wait at once, or the calls are many, \
              or another process holds the GPU."
@@ -114,12 +115,12 @@ fn waiting(run: &Analysis, sums: &Sums) -> Option<String> {
 }
 
 /// Slow launches are easily taken for launch overhead.
-fn blocked_launches(sums: &Sums) -> Option<String> {
-    let launches = sums.launches();
-    let is_explained = sums.kernels.is_none_or(|kernels| ratio(kernels, launches.time) >= MOST);
-    if launches.count < FEWEST_CALLS
+fn blocked_launches(summary: &Summary) -> Option<String> {
+    let launches = summary.launches();
+    let is_explained = summary.kernels.is_none_or(|kernels| ratio(kernels, launches.time) >= MOST);
+    if launches.count < MIN_CALLS
         || launches.mean() <= SLOW_LAUNCH
-        || sums.share(launches.time) < MOST
+        || summary.share(launches.time) < MOST
         || !is_explained
     {
         return None;
@@ -133,34 +134,34 @@ fn blocked_launches(sums: &Sums) -> Option<String> {
 }
 
 /// Allocations that take long, and that few frees match.
-fn growing_pool(run: &Analysis, sums: &Sums) -> Option<String> {
-    let allocation = sums.of_kind(|kind| kind == CallKind::Allocate).find(|call| call.entry.count >= FEWEST_CALLS)?;
+fn growing_pool(run: &Analysis, summary: &Summary) -> Option<String> {
+    let allocation = summary.of_kind(|kind| kind == CallKind::Allocate).find(|call| call.entry.count >= MIN_CALLS)?;
     let sentence = format!(
         "Few frees match the {} of {}, so they are probably start-up, or a pool that is still growing (inferred). Profile \
          after some warm-up passes.",
         words::count(allocation.entry.count, "call"),
         run.trace.shown(allocation.entry.name)
     );
-    if sums.share(allocation.recurring().time) >= 2.0 * WORTH_A_WORD { Some(sentence) } else { None }
+    if summary.share(allocation.recurring().time) >= 2.0 * WORTH_A_WORD { Some(sentence) } else { None }
 }
 
-fn ranges(run: &Analysis, sums: &Sums) -> Option<String> {
-    run.trace.wholes.time_of(SummaryKind::Range)?;
-    let in_words = |entry: &Entry| format!("\"{}\" ({})", name_of(run.trace, entry), how_long(entry));
-    let named: Vec<String> = run.tables.ranges.iter().take(MOST_NAMED).map(in_words).collect();
+fn ranges(run: &Analysis, summary: &Summary) -> Option<String> {
+    run.trace.table_totals.time_of(SummaryKind::Range)?;
+    let in_words = |entry: &TableEntry| format!("\"{}\" ({})", name_of(run.trace, entry), how_long(entry));
+    let named: Vec<String> = run.tables.ranges.iter().take(MAX_NAMED).map(in_words).collect();
     let top = run.tables.ranges.first()?;
     let lone = top.max.filter(|max| top.count > 2 && ratio(*max, top.total) >= MOST);
     let lone = lone.map(|max| format!(" One instance of the first takes {}, as start-up would.", words::time(max)));
     let caveat =
-        if sums.gpu.is_none() { " Ranges may nest, and hold GPU time only where they wait for it." } else { "" };
-    Some(format!("The longest ranges are {}.{}{caveat}", words::list(&named, MOST_NAMED), lone.unwrap_or_default()))
+        if summary.gpu.is_none() { " Ranges may nest, and hold GPU time only where they wait for it." } else { "" };
+    Some(format!("The longest ranges are {}.{}{caveat}", words::list(&named, MAX_NAMED), lone.unwrap_or_default()))
 }
 
 /// Beside other tables, only a wait that idle threads do not make is worth a word.
-fn os_calls(run: &Analysis, sums: &Sums) -> Option<String> {
+fn os_calls(run: &Analysis, summary: &Summary) -> Option<String> {
     let trace = run.trace;
-    let whole = run.trace.wholes.time_of(SummaryKind::Os)?;
-    let meaning = |entry: &Entry| match WaitKind::of_call(trace.recorded(entry.name))? {
+    let whole = run.trace.table_totals.time_of(SummaryKind::Os)?;
+    let meaning = |entry: &TableEntry| match WaitKind::of_call(trace.recorded(entry.name))? {
         WaitKind::Lock => Some("threads waiting for a lock, which may be yours or the driver's"),
         WaitKind::Sleep => Some("threads sleeping"),
         WaitKind::Input if trace.recorded(entry.name).contains("read") => Some("threads reading files or pipes"),
@@ -171,12 +172,12 @@ fn os_calls(run: &Analysis, sums: &Sums) -> Option<String> {
         return Some(format!("The {} in {} is {meaning}.", words::time(entry.total), trace.shown(entry.name)));
     }
     let names: Vec<String> = notable.map(|entry| trace.shown(entry.name).to_owned()).collect();
-    if names.is_empty() || sums.host.is_some() || sums.gpu.is_some() {
+    if names.is_empty() || summary.host.is_some() || summary.gpu.is_some() {
         return None;
     }
     Some(format!(
         "The time in {} is summed over all threads, idle ones too: CUDA's own helpers wait in poll and sem_timedwait for \
          the whole run, and the driver works in ioctl.",
-        words::list(&names, MOST_NAMED)
+        words::list(&names, MAX_NAMED)
     ))
 }

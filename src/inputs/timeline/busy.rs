@@ -1,7 +1,6 @@
 //! What to say of a GPU that is the limit: where its time goes, and what to try if no finding says.
 
-use crate::base::stats::Tally;
-use crate::base::words;
+use crate::base::{Tally, words};
 use crate::catalog::{Family, Precision, bare, operation};
 use crate::diagnosis::json::{FamilyRow, Report, RowJson};
 use crate::inputs::next_recording::nvprof;
@@ -10,7 +9,7 @@ use crate::trace::{Captured, Name};
 
 /// A kernel or family under this share of the GPU's time is not mentioned.
 const NOTABLE: f64 = 0.03;
-const MOST_NAMED: usize = 3;
+const MAX_NAMED: usize = 3;
 /// A kernel that fills less of the GPU than this leaves room for more work beside it.
 const NARROW: f64 = 0.3;
 /// With this share of the time in collectives, in graphs or in FP64, that is what to look at.
@@ -31,7 +30,7 @@ pub fn where_the_time_goes(report: &Report) -> Vec<String> {
 }
 
 fn by_family(families: &[FamilyRow]) -> Option<String> {
-    let named = || families.iter().take(MOST_NAMED).filter(|row| row.share >= NOTABLE);
+    let named = || families.iter().take(MAX_NAMED).filter(|row| row.share >= NOTABLE);
     // The kernels' own names say as much as these do.
     if named().all(|row| matches!(row.family, Family::Other | Family::Copy | Family::Graph | Family::Dla)) {
         return None;
@@ -52,9 +51,9 @@ fn by_kernel(report: &Report) -> Option<String> {
         let share = words::percent(row.figures.total_s / total.max(report.totals.busy_s));
         format!("{}{from} ({share} of GPU time{fills})", row.name)
     };
-    let notable = report.kernels.iter().take(MOST_NAMED).filter(|row| row.figures.total_s >= NOTABLE * total);
+    let notable = report.kernels.iter().take(MAX_NAMED).filter(|row| row.figures.total_s >= NOTABLE * total);
     let top: Vec<String> = notable.map(in_words).collect();
-    if top.is_empty() { None } else { Some(format!("The time goes to {}.", words::list(&top, MOST_NAMED))) }
+    if top.is_empty() { None } else { Some(format!("The time goes to {}.", words::list(&top, MAX_NAMED))) }
 }
 
 /// Adds a sentence to the summary, and perhaps a command, unless a finding leads the report.
@@ -95,9 +94,11 @@ pub fn add_next_step(run: &Analysis, report: &mut Report) {
 
 /// Where one kernel is most of a summary's time.
 pub fn add_step_for_one_kernel(run: &Analysis, report: &mut Report) {
-    let Some(sums) = run.sums.as_ref().filter(|sums| sums.gpu.is_some() && run.trace.ops.is_empty()) else { return };
+    let Some(summary) = run.summary.as_ref().filter(|summary| summary.gpu.is_some() && run.trace.ops.is_empty()) else {
+        return;
+    };
     let top = run.tables.ops.iter().find(|entry| entry.kind == Some(WorkKind::Kernel));
-    if top.is_some_and(|top| sums.share(top.total) >= MOST) && !run.trace.platform.is_rocm {
+    if top.is_some_and(|top| summary.share(top.total) >= MOST) && !run.trace.platform.is_rocm {
         let sentence = "If the program runs little longer than the GPU works, that kernel is the limit, and a kernel \
                         profiler can say why. If it runs much longer, `trace-lens record` finds the rest.";
         report.summary.push(sentence.to_owned());

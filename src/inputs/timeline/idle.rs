@@ -1,7 +1,6 @@
 //! The best answer that the account allows, for a GPU whose idle time no priced cause explains.
 
-use crate::base::stats::Tally;
-use crate::base::{Cover, Duration, words};
+use crate::base::{Duration, SpanSet, Tally, words};
 use crate::inputs::Analysis;
 use crate::phases::{Activity, account};
 use crate::trace::Name;
@@ -70,7 +69,7 @@ fn unsettled(run: &Analysis) -> &'static str {
 }
 
 fn idle_in_first_uses(run: &Analysis) -> Duration {
-    let first_uses: Cover = run.phases.first_uses.iter().map(|event| event.span.clip(run.phases.window)).collect();
+    let first_uses: SpanSet = run.phases.first_uses.iter().map(|event| event.span.clip(run.phases.window)).collect();
     first_uses.total() - first_uses.shared_with(&run.busy)
 }
 
@@ -96,12 +95,12 @@ fn next_step(activity: Activity) -> &'static str {
 /// What holds the streams, by the calls before the waits that outlast the recorded work.
 fn unseen(run: &Analysis) -> (String, &'static str) {
     let graph = &run.graph;
-    let held = |step| {
-        let late = graph.chains.first_op(step).map_or(graph.own(step), |op| graph.lag(op));
-        let holder = if late > graph.pace.short_lag { graph.holder_before(step)? } else { return None };
-        Some(((graph.chains.steps.name[holder], graph.is_lost(holder)), late))
+    let held = |call_id| {
+        let late = graph.host.first_op(call_id).map_or(graph.self_time(call_id), |op| graph.lag(op));
+        let holder = if late > graph.latency.short_lag { graph.holder_before(call_id)? } else { return None };
+        Some(((graph.host.calls.name[holder], graph.is_lost(holder)), late))
     };
-    let holders: Tally<(Name, bool)> = run.phases.steady_steps().filter_map(held).collect();
+    let holders: Tally<(Name, bool)> = run.phases.steady_calls().filter_map(held).collect();
     match holders.ranked().first() {
         Some(((_, true), _)) => {
             ("kernels that the profiler lost".to_owned(), "The GPU was probably busy then. Record a shorter run.")

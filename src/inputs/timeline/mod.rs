@@ -6,11 +6,10 @@ pub mod not_checked;
 
 pub use idle::Idle;
 
-use super::samples::Sampled;
+use super::samples::Samples;
 use super::summary::sentences::sentences_of_summary;
 use super::{Analysis, board, log};
-use crate::base::stats::Tally;
-use crate::base::{Duration, Span, words};
+use crate::base::{Duration, Span, Tally, words};
 use crate::catalog::WaitKind;
 use crate::diagnosis::benchmark;
 use crate::diagnosis::json::{IterationsJson, Report, RunJson, UnprofiledJson, Verdict, ranks};
@@ -37,14 +36,14 @@ pub fn summary_sentences(run: &Analysis, report: &Report, idle: Option<Idle>, st
     if let Some(typical) = run.benchmark {
         lines.extend(benchmark::sentences(run, typical));
     }
-    if let Some(totals) = &run.sums {
+    if let Some(totals) = &run.summary {
         lines.extend(sentences_of_summary(run, totals, report));
     }
     lines.extend(run.sampled.as_ref().and_then(|sampled| samples(run, sampled, report)));
     if let Some(figures) = report.board.as_ref().filter(|_| run.trace.platform.has_jetson_log) {
         lines.extend(board::sentences(run.trace, figures));
     }
-    if report.verdict == Verdict::GpuBound && (run.sums.is_none() || !run.trace.ops.is_empty())
+    if report.verdict == Verdict::GpuBound && (run.summary.is_none() || !run.trace.ops.is_empty())
         || report.gpu_lead.is_some()
     {
         lines.extend(busy::where_the_time_goes(report));
@@ -144,7 +143,7 @@ fn iterations(found: &IterationsJson) -> String {
     )
 }
 
-fn samples(run: &Analysis, sampled: &Sampled, report: &Report) -> Option<String> {
+fn samples(run: &Analysis, sampled: &Samples, report: &Report) -> Option<String> {
     let gpu = sampled.load.map_or("In it".to_owned(), |load| format!("The GPU is at {}, and", words::percent(load)));
     let top = report.sampled.first()?;
     let mut after = String::new();

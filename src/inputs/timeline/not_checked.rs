@@ -10,7 +10,7 @@ pub fn sentences(run: &Analysis) -> Vec<String> {
     if run.sampled.is_some() {
         return vec!["Syncs, copies, launches and streams were not checked: samples do not show CUDA calls.".into()];
     }
-    if run.sums.is_some() {
+    if run.summary.is_some() {
         return vec![
             "A summary has no order in time, so it cannot show when the GPU was idle, nor what a fix would save."
                 .into(),

@@ -4,9 +4,9 @@
 //! often form a level: the layers, the steps, the checkpoints. The rarest level is the loop, unless it is only a small
 //! extra on top of a finer one that looks like a whole pass.
 
-use super::FEWEST_GUESSED;
-use super::sequence::{Rhythm, Token, Word};
-use crate::base::stats::{fraction, median};
+use super::MIN_GUESSED;
+use super::sequence::{Period, Token, Word};
+use crate::base::{fraction, median};
 use crate::catalog::is_optimizer_step;
 use crate::trace::{OpKind, Trace};
 use rustc_hash::FxHashMap;
@@ -87,7 +87,7 @@ fn landmarks(tokens: &[Token]) -> Vec<Landmark> {
 }
 
 fn is_steady(progress: &[usize], kernels: usize) -> bool {
-    if progress.len() < FEWEST_GUESSED {
+    if progress.len() < MIN_GUESSED {
         return false;
     }
     let distances = || progress.windows(2).map(|pair| pair[1] - pair[0]);
@@ -128,13 +128,13 @@ impl Level {
     }
 
     /// An iteration ends with its sync. With any other mark, it ends as far past that as the sequence does.
-    pub fn rhythm(&self, tokens: usize) -> Rhythm {
+    pub fn period(&self, tokens: usize) -> Period {
         let places = &self.mark.places;
         let period = median(places.windows(2).map(|pair| pair[1] - pair[0]));
         let tail = tokens - 1 - places[places.len() - 1];
         let past = if self.mark.word == Word::Sync || tail > period { 0 } else { tail };
         let limits = places.iter().skip(1).copied().chain([tokens]);
-        Rhythm { ends: places.iter().zip(limits).map(|(place, next)| (place + past).min(next - 1)).collect(), period }
+        Period { ends: places.iter().zip(limits).map(|(place, next)| (place + past).min(next - 1)).collect(), period }
     }
 }
 

@@ -2,32 +2,32 @@
 
 use super::Iteration;
 use crate::base::{Id, Ids, Span};
-use crate::timeline::Graph;
+use crate::timeline::DependencyGraph;
 use crate::trace::OpId;
 
 /// A marker is launched once in each iteration, or in pairs around its work.
-pub fn between_markers(graph: &Graph) -> Vec<Iteration> {
+pub fn between_markers(graph: &DependencyGraph) -> Vec<Iteration> {
     let trace = graph.trace;
-    let chains = &graph.chains;
+    let host = &graph.host;
     let start = |op: OpId| trace.ops.span[op].start;
     let mut marks: Vec<OpId> = trace.ops.ids().filter(|op| trace.markers.contains(&trace.ops.name[*op])).collect();
-    marks.sort_by_key(|op| (chains.thread_of(*op), start(*op)));
+    marks.sort_by_key(|op| (host.thread_of(*op), start(*op)));
     let mut list = Vec::new();
-    for own in marks.chunk_by(|a, b| chains.thread_of(*a) == chains.thread_of(*b)) {
+    for own in marks.chunk_by(|a, b| host.thread_of(*a) == host.thread_of(*b)) {
         let kernels_from = |first: usize| -> usize {
             own.windows(2).skip(first).step_by(2).map(|pair| kernels_between(graph, pair[0], pair[1])).sum()
         };
         let in_pairs = own.len() % 2 == 0 && 2 * kernels_from(1) <= kernels_from(0);
         for pair in own.windows(2).step_by(if in_pairs { 2 } else { 1 }) {
-            list.push(Iteration { span: Span::new(start(pair[0]), start(pair[1])), thread: chains.thread_of(pair[0]) });
+            list.push(Iteration { span: Span::new(start(pair[0]), start(pair[1])), thread: host.thread_of(pair[0]) });
         }
     }
     list
 }
 
-fn kernels_between(graph: &Graph, first: OpId, second: OpId) -> usize {
-    let chains = &graph.chains;
-    let (Some(from), Some(to)) = (chains.launcher[first], chains.launcher[second]) else { return 0 };
-    let launched = Ids::between(from.following(), to).filter_map(|step| chains.first_op(step));
+fn kernels_between(graph: &DependencyGraph, first: OpId, second: OpId) -> usize {
+    let host = &graph.host;
+    let (Some(from), Some(to)) = (host.launcher[first], host.launcher[second]) else { return 0 };
+    let launched = Ids::between(from.following(), to).filter_map(|call| host.first_op(call));
     launched.filter(|op| !graph.trace.ops.kind[*op].is_copy()).count()
 }

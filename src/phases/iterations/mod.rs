@@ -14,16 +14,16 @@ pub use ranges::unnumbered;
 
 use crate::base::{Duration, Instant, Span};
 use crate::catalog::PROFILER_STEP;
-use crate::timeline::Graph;
+use crate::timeline::DependencyGraph;
 use crate::trace::{Name, ThreadId};
 use ranges::Families;
 
 /// What the user has marked as iterations needs only two to be believed. What is guessed needs three.
-const FEWEST_MARKED: usize = 2;
-const FEWEST_GUESSED: usize = 3;
+const MIN_MARKED: usize = 2;
+const MIN_GUESSED: usize = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Origin {
+pub enum IterationOrigin {
     Timestamps(Name),
     Marker(Name),
     Nvtx(Name),
@@ -45,49 +45,51 @@ impl Iteration {
 }
 
 pub struct Iterations {
-    pub origin: Origin,
+    pub origin: IterationOrigin,
     /// By start. There are at least two.
     pub list: Vec<Iteration>,
 }
 
 impl Iterations {
-    pub fn find(graph: &Graph) -> Option<Self> {
+    pub fn find(graph: &DependencyGraph) -> Option<Self> {
         let trace = graph.trace;
         if let Some(marker) = trace.markers.first()
-            && let Some(found) = Self::of(Origin::Marker(*marker), markers::between_markers(graph))
+            && let Some(found) = Self::of(IterationOrigin::Marker(*marker), markers::between_markers(graph))
         {
             return Some(found);
         }
         let inferences =
             trace.inferences.iter().map(|one| Iteration { span: one.upload.hull(one.download), thread: None });
-        if let Some(found) = Self::of(Origin::Inferences, inferences.collect()) {
+        if let Some(found) = Self::of(IterationOrigin::Inferences, inferences.collect()) {
             return Some(found);
         }
         let families = Families::new(graph);
         let chosen = trace.iteration_label.and_then(|label| trace.ranges.iter().find(|range| range.name == label));
         let best = |own: bool| match chosen {
-            Some(range) => Some(range.name).filter(|_| range.own == own),
+            Some(range) => Some(range.name).filter(|_| range.user_timed == own),
             None => families.best(graph, own),
         };
         if let Some(name) = best(true) {
-            return Self::of(Origin::Timestamps(name), families.instances(trace, name, true));
+            return Self::of(IterationOrigin::Timestamps(name), families.instances(trace, name, true));
         }
         let (origin, list) = match best(false) {
-            Some(name) => (Origin::Nvtx(name), ranges::end_to_end(graph, families.instances(trace, name, false))),
+            Some(name) => {
+                (IterationOrigin::Nvtx(name), ranges::end_to_end(graph, families.instances(trace, name, false)))
+            }
             // What repeats inside one step of a job is its layers, or the syncs between its collectives.
             None if graph.collectives.ranks.len() > 1 && trace.names.find(PROFILER_STEP).is_some() => return None,
             None => {
                 let repeats = sequence::repeats(graph);
                 let passes = layers::passes_around(graph, &repeats);
-                (Origin::Sequence, passes.map_or(repeats, |passes| ranges::end_to_end(graph, passes)))
+                (IterationOrigin::Sequence, passes.map_or(repeats, |passes| ranges::end_to_end(graph, passes)))
             }
         };
         Self::of(origin, sharing::each_once(graph, list))
     }
 
-    fn of(origin: Origin, mut list: Vec<Iteration>) -> Option<Self> {
+    fn of(origin: IterationOrigin, mut list: Vec<Iteration>) -> Option<Self> {
         list.sort_by_key(|iteration| iteration.span);
-        let fewest = if origin == Origin::Sequence { FEWEST_GUESSED } else { FEWEST_MARKED };
+        let fewest = if origin == IterationOrigin::Sequence { MIN_GUESSED } else { MIN_MARKED };
         if list.len() >= fewest { Some(Self { origin, list }) } else { None }
     }
 

@@ -1,15 +1,14 @@
 //! Iterations from a range that repeats.
 
-use super::{FEWEST_GUESSED, FEWEST_MARKED, Iteration};
-use crate::base::stats::{Counts, Tally, fraction};
-use crate::base::{Column, Instant, Span};
+use super::{Iteration, MIN_GUESSED, MIN_MARKED};
+use crate::base::{Column, Counts, Instant, Span, Tally, fraction};
 use crate::catalog::PROFILER_STEP;
-use crate::timeline::Graph;
+use crate::timeline::DependencyGraph;
 use crate::trace::{Name, Process, Range, Trace};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 /// Fewer names that differ only in a number are not a counter.
-const FEWEST_NUMBERED: usize = 5;
+const MIN_NUMBERED: usize = 5;
 /// An NVTX range stands for an iteration if its instances hold this share of the launches.
 const RANGE_COVERS: f64 = 0.5;
 /// Two ranges hold as many launches if the lesser holds this share of the greater's.
@@ -22,7 +21,7 @@ pub fn unnumbered(label: &str) -> &str {
 }
 
 /// Each rank marks the same iterations again.
-fn ranks_in(graph: &Graph) -> usize {
+fn ranks_in(graph: &DependencyGraph) -> usize {
     let processes: FxHashSet<Process> = graph.collectives.ranks.iter().map(|rank| rank.process).collect();
     processes.len().max(graph.trace.job.ranks.len()).max(1)
 }
@@ -31,7 +30,7 @@ fn ranks_in(graph: &Graph) -> usize {
 pub struct Families(Column<Name, Name>);
 
 impl Families {
-    pub fn new(graph: &Graph) -> Self {
+    pub fn new(graph: &DependencyGraph) -> Self {
         let trace = graph.trace;
         let ranks = ranks_in(graph);
         let mut families: Column<Name, Name> = trace.names.iter().map(|(name, _)| name).collect();
@@ -39,7 +38,7 @@ impl Families {
         for (name, text) in trace.names.iter().filter(|(_, text)| unnumbered(text) != *text) {
             members.entry(unnumbered(text)).or_default().push(name);
         }
-        members.retain(|_, names| names.len() >= FEWEST_NUMBERED);
+        members.retain(|_, names| names.len() >= MIN_NUMBERED);
         if members.is_empty() {
             return Self(families);
         }
@@ -58,28 +57,28 @@ impl Families {
 
     /// The repeated range that holds most of the launches; among equals, the one that holds the most time.
     /// `own` chooses between the user's timestamps and NVTX.
-    pub fn best(&self, graph: &Graph, own: bool) -> Option<Name> {
-        let chains = &graph.chains;
-        let is_marked = |step: &Name| {
-            graph.trace.ranges.name.iter().filter(|name| *name == step).count() >= FEWEST_MARKED * ranks_in(graph)
+    pub fn best(&self, graph: &DependencyGraph, own: bool) -> Option<Name> {
+        let host = &graph.host;
+        let is_marked = |call: &Name| {
+            graph.trace.ranges.name.iter().filter(|name| *name == call).count() >= MIN_MARKED * ranks_in(graph)
         };
-        if let Some(step) = graph.trace.names.find(PROFILER_STEP).filter(is_marked)
+        if let Some(call) = graph.trace.names.find(PROFILER_STEP).filter(is_marked)
             && !own
         {
-            return Some(step);
+            return Some(call);
         }
         let mut launched = FxHashMap::<Name, usize>::default();
         let mut times = Tally::default();
-        for range in outermost(graph.trace, |range| range.own == own) {
+        for range in outermost(graph.trace, |range| range.user_timed == own) {
             let family = self.0[range.name];
-            *launched.entry(family).or_default() += chains.launched_by(&chains.during(range.thread, range.span));
+            *launched.entry(family).or_default() += host.launched_by(&host.during(range.thread, range.span));
             times.add(family, range.span.len());
         }
-        let fewest = if own { FEWEST_MARKED } else { FEWEST_GUESSED * ranks_in(graph) };
+        let fewest = if own { MIN_MARKED } else { MIN_GUESSED * ranks_in(graph) };
         let repeated: Vec<Name> =
             times.ranked().into_iter().filter(|(_, sum)| sum.count >= fewest).map(|(name, _)| name).collect();
         let most = repeated.iter().map(|name| launched[name]).max()?;
-        let launches = chains.launched_by(&chains.steps.ids());
+        let launches = host.launched_by(&host.calls.ids());
         if !own && launches > 0 && fraction(most, launches) < RANGE_COVERS {
             return None;
         }
@@ -87,21 +86,21 @@ impl Families {
     }
 
     pub fn instances(&self, trace: &Trace, family: Name, own: bool) -> Vec<Iteration> {
-        let ranges = outermost(trace, |range| self.0[range.name] == family && range.own == own);
+        let ranges = outermost(trace, |range| self.0[range.name] == family && range.user_timed == own);
         ranges.map(|range| Iteration { span: range.span, thread: Some(range.thread) }).collect()
     }
 }
 
 /// A range may hold only the enqueueing. An iteration lasts until the next one starts, and until its work is over.
 /// `list` is by thread, then by start.
-pub fn end_to_end(graph: &Graph, mut list: Vec<Iteration>) -> Vec<Iteration> {
-    let chains = &graph.chains;
+pub fn end_to_end(graph: &DependencyGraph, mut list: Vec<Iteration>) -> Vec<Iteration> {
+    let host = &graph.host;
     for own in list.chunk_by_mut(|a, b| a.thread == b.thread) {
         let mut free = Instant::MIN;
         for at in 0..own.len() {
             let Iteration { span, thread } = own[at];
-            let steps = thread.into_iter().flat_map(|thread| chains.during(thread, span));
-            let work_ends = steps.flat_map(|step| chains.ops_of(step)).map(|op| graph.trace.ops.span[*op].end);
+            let calls = thread.into_iter().flat_map(|thread| host.during(thread, span));
+            let work_ends = calls.flat_map(|call| host.ops_of(call)).map(|op| graph.trace.ops.span[*op].end);
             let next_start = own.get(at + 1).map_or(span.end, |next| next.span.start);
             let start = span.start.max(free);
             free = work_ends.fold(next_start.max(start), Instant::max);

@@ -1,16 +1,16 @@
 //! Iterations from a sequence of launches that repeats.
 
-use super::{FEWEST_GUESSED, Iteration, landmarks};
+use super::{Iteration, MIN_GUESSED, landmarks};
 use crate::base::{Instant, Span};
 use crate::phases::searches::searches;
-use crate::timeline::{Graph, StepId};
+use crate::timeline::{DependencyGraph, HostCallId};
 use crate::trace::{Name, Op, OpId, OpKind, StreamId, ThreadId, Trace};
 use rustc_hash::FxHashSet;
 
 /// The period is sought in at most this many tokens, after the first third and before the last twentieth.
 const PROBE: usize = 100_000;
 /// A period of names and streams is believed if the probe holds this many. Else the names alone must repeat.
-const FEWEST_PERIODS_ON_STREAMS: usize = 8;
+const MIN_PERIODS_ON_STREAMS: usize = 8;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Word {
@@ -26,16 +26,16 @@ pub struct Token {
     span: Span,
 }
 
-pub struct Rhythm {
+pub struct Period {
     /// The place of the last token of each iteration.
     pub ends: Vec<usize>,
     /// How many tokens one has.
     pub period: usize,
 }
 
-pub fn repeats(graph: &Graph) -> Vec<Iteration> {
-    if graph.chains.steps.is_empty() {
-        let tokens: Vec<Token> = graph.chains.ops_by_start.iter().map(|op| launch(graph.trace.ops.get(*op))).collect();
+pub fn repeats(graph: &DependencyGraph) -> Vec<Iteration> {
+    if graph.host.calls.is_empty() {
+        let tokens: Vec<Token> = graph.host.ops_by_start.iter().map(|op| launch(graph.trace.ops.get(*op))).collect();
         return cut_into_periods(graph.trace, &tokens, None);
     }
     let main_threads = graph.trace.threads.ids().filter(|thread| graph.timing.is_main[*thread]);
@@ -46,33 +46,33 @@ pub fn repeats(graph: &Graph) -> Vec<Iteration> {
 }
 
 /// The steps of an autotuner, whose trials repeat too but are no passes of the program's loop.
-fn trying_out(graph: &Graph) -> FxHashSet<StepId> {
+fn trying_out(graph: &DependencyGraph) -> FxHashSet<HostCallId> {
     let ops = &graph.trace.ops;
-    let mut steps = FxHashSet::default();
+    let mut calls = FxHashSet::default();
     for search in searches(graph, |_, _| true).into_iter().filter(|search| search.moves_on) {
         let names: FxHashSet<Name> = search.tried.iter().map(|(name, _)| *name).collect();
         let is_trial = |op: OpId| ops.kind[op] == OpKind::Memset || names.contains(&ops.name[op]);
-        steps.extend(search.steps.filter(|step| graph.chains.first_op(*step).is_none_or(is_trial)));
+        calls.extend(search.calls.filter(|call| graph.host.first_op(*call).is_none_or(is_trial)));
     }
-    steps
+    calls
 }
 
 fn launch(op: Op) -> Token {
     Token { word: Word::Launch(op.kind, op.name), stream: Some(op.stream), span: op.span }
 }
 
-fn tokens_of(graph: &Graph, thread: ThreadId, trying: &FxHashSet<StepId>) -> Vec<Token> {
-    let steps = graph.chains.of_thread(thread);
-    let mut tokens: Vec<Token> = Vec::with_capacity(steps.len());
-    for step in steps.filter(|step| !trying.contains(step)) {
-        let call = graph.span(step);
-        if let Some(op) = graph.chains.first_op(step) {
+fn tokens_of(graph: &DependencyGraph, thread: ThreadId, trying: &FxHashSet<HostCallId>) -> Vec<Token> {
+    let calls = graph.host.of_thread(thread);
+    let mut tokens: Vec<Token> = Vec::with_capacity(calls.len());
+    for call_id in calls.filter(|call_id| !trying.contains(call_id)) {
+        let call = graph.span(call_id);
+        if let Some(op) = graph.host.first_op(call_id) {
             let token = launch(graph.trace.ops.get(op));
             tokens.push(Token { span: Span::new(call.start, token.span.end), ..token });
-        } else if graph.kind(step).is_sync() {
+        } else if graph.kind(call_id).is_sync() {
             match tokens.last_mut() {
                 // A sync that comes much later, as an autotuner's first does, belongs to the next iteration.
-                Some(last) if last.word == Word::Sync && call.start - last.span.end > graph.pace.dispatch_gap => {}
+                Some(last) if last.word == Word::Sync && call.start - last.span.end > graph.latency.dispatch_gap => {}
                 Some(last) if last.word == Word::Sync => last.span.end = call.end,
                 Some(_) => tokens.push(Token { word: Word::Sync, stream: None, span: call }),
                 None => {}
@@ -83,15 +83,15 @@ fn tokens_of(graph: &Graph, thread: ThreadId, trying: &FxHashSet<StepId>) -> Vec
 }
 
 fn cut_into_periods(trace: &Trace, tokens: &[Token], thread: Option<ThreadId>) -> Vec<Iteration> {
-    if tokens.len() < 2 * FEWEST_GUESSED {
+    if tokens.len() < 2 * MIN_GUESSED {
         return Vec::new();
     }
     let from = tokens.len() / 3;
     let probe = from..(tokens.len() - tokens.len() / 20).min(from + PROBE);
     let exact = exact_rhythm(tokens, probe);
     let levels = landmarks::levels(trace, tokens);
-    let level = landmarks::pass_of_the_loop(&levels, exact.as_ref().map(|rhythm| rhythm.ends.len()));
-    let Some(Rhythm { ends, period }) = level.map(|level| level.rhythm(tokens.len())).or(exact) else {
+    let level = landmarks::pass_of_the_loop(&levels, exact.as_ref().map(|period| period.ends.len()));
+    let Some(Period { ends, period }) = level.map(|level| level.period(tokens.len())).or(exact) else {
         return Vec::new();
     };
     let mut first = (ends[0] + 1).saturating_sub(period);
@@ -121,12 +121,12 @@ fn exact_period<T: PartialEq>(items: &[T]) -> Option<usize> {
 }
 
 /// The probe repeats exactly, and so does at least half of the sequence around it.
-fn exact_rhythm(tokens: &[Token], probe: std::ops::Range<usize>) -> Option<Rhythm> {
+fn exact_rhythm(tokens: &[Token], probe: std::ops::Range<usize>) -> Option<Period> {
     let from = probe.start;
     let on_streams: Vec<(Word, Option<StreamId>)> =
         tokens[probe].iter().map(|token| (token.word, token.stream)).collect();
     let period = match exact_period(&on_streams) {
-        Some(period) if FEWEST_PERIODS_ON_STREAMS * period <= on_streams.len() => period,
+        Some(period) if MIN_PERIODS_ON_STREAMS * period <= on_streams.len() => period,
         // A program that makes a stream for each request repeats in its names alone.
         _ => exact_period(&on_streams.iter().map(|(word, _)| *word).collect::<Vec<Word>>())?,
     };
@@ -142,5 +142,5 @@ fn exact_rhythm(tokens: &[Token], probe: std::ops::Range<usize>) -> Option<Rhyth
     let end = sync.filter(|sync| passes_to(*sync) == passes_to(last)).unwrap_or(last);
     let mut ends: Vec<usize> = (first + period - 1..=end).rev().step_by(period).collect();
     ends.reverse();
-    Some(Rhythm { ends, period })
+    Some(Period { ends, period })
 }

@@ -1,8 +1,8 @@
 //! An iteration that several threads or ranks share counts once.
 
 use super::Iteration;
-use crate::base::stats::Counts;
-use crate::timeline::{Graph, SAME_WORK};
+use crate::base::Counts;
+use crate::timeline::{DependencyGraph, SAME_WORK};
 use crate::trace::ThreadId;
 use std::collections::BTreeSet;
 
@@ -11,19 +11,19 @@ const EQUAL_COUNTS: usize = 30;
 
 /// Leaves out the passes of those that work on the busiest thread's iterations: other ranks, and other stages of a
 /// pipeline. Threads that run the same kernels by themselves serve requests of their own, which add up.
-pub fn each_once(graph: &Graph, mut list: Vec<Iteration>) -> Vec<Iteration> {
-    let chains = &graph.chains;
+pub fn each_once(graph: &DependencyGraph, mut list: Vec<Iteration>) -> Vec<Iteration> {
+    let host = &graph.host;
     let mut threads: BTreeSet<ThreadId> = list.iter().filter_map(|iteration| iteration.thread).collect();
-    let busiest = threads.iter().rev().copied().max_by_key(|thread| graph.timing.gpu_time[chains.leader(*thread)]);
+    let busiest = threads.iter().rev().copied().max_by_key(|thread| graph.timing.gpu_time[host.leader(*thread)]);
     let (Some(busiest), 2..) = (busiest, threads.len()) else { return list };
     let counts: Counts<ThreadId> = list.iter().filter_map(|iteration| iteration.thread).collect();
     let count = counts.of(&busiest);
-    let work = graph.work_of(chains.leader(busiest));
+    let work = graph.work_of(host.leader(busiest));
     let is_a_stage = |thread: ThreadId| {
         counts.of(&thread).abs_diff(count) <= (count / EQUAL_COUNTS).max(1)
-            && graph.launches(chains.leader(busiest))
-            && (chains.leader(thread) == chains.leader(busiest)
-                || work.likeness(&graph.work_of(chains.leader(thread))) < SAME_WORK)
+            && graph.launches(host.leader(busiest))
+            && (host.leader(thread) == host.leader(busiest)
+                || work.likeness(&graph.work_of(host.leader(thread))) < SAME_WORK)
     };
     threads.retain(|thread| *thread == busiest || !graph.is_one_job() && !is_a_stage(*thread));
     list.retain(|iteration| iteration.thread.is_none_or(|thread| threads.contains(&thread)));

@@ -1,23 +1,23 @@
-use super::{Iterations, Origin};
-use crate::base::millis;
-use crate::base::stats::median;
-use crate::timeline::{CALL, Graph, LAG, Run, trace_of};
+use super::{IterationOrigin, Iterations};
+use crate::base::{median, millis};
+use crate::timeline::DependencyGraph;
+use crate::timeline::built::{CALL, LAG, Program, trace_of};
 use crate::trace::{Aliases, Trace};
 
-fn request(run: &mut Run) -> &mut Run {
+fn request(run: &mut Program) -> &mut Program {
     run.launch(20, "conv", millis(2)).launch(20, "relu", millis(1)).sync(20)
 }
 
-fn found(trace: &Trace) -> (Origin, usize) {
-    let iterations = Iterations::find(&Graph::new(trace)).unwrap();
+fn found(trace: &Trace) -> (IterationOrigin, usize) {
+    let iterations = Iterations::find(&DependencyGraph::new(trace)).unwrap();
     (iterations.origin, iterations.list.len())
 }
 
 #[test]
 fn a_repeating_sequence_gives_its_count_and_period() {
     let trace = trace_of(|run| run.launch(21, "set up", millis(5)).repeat(30, request));
-    assert_eq!(found(&trace), (Origin::Sequence, 30));
-    let period = median(Iterations::find(&Graph::new(&trace)).unwrap().lengths());
+    assert_eq!(found(&trace), (IterationOrigin::Sequence, 30));
+    let period = median(Iterations::find(&DependencyGraph::new(&trace)).unwrap().lengths());
     assert_eq!(period, millis(3) + 2 * LAG + 2 * CALL);
 }
 
@@ -30,34 +30,34 @@ fn a_sequence_of_uneven_requests_is_cut_at_its_syncs() {
             run.repeat(layers.next().unwrap() + extra.usize(0..2), |run| run.launch(20, "layer", millis(1))).sync(20)
         })
     });
-    assert_eq!(found(&trace), (Origin::Sequence, 30));
+    assert_eq!(found(&trace), (IterationOrigin::Sequence, 30));
 }
 
 #[test]
 fn the_range_that_holds_the_launches_is_chosen() {
     let trace =
         trace_of(|run| run.repeat(10, |run| run.range("load", |run| run.compute(millis(9))).range("infer", request)));
-    assert_eq!(found(&trace), (Origin::Nvtx(trace.names.find("infer").unwrap()), 10));
+    assert_eq!(found(&trace), (IterationOrigin::Nvtx(trace.names.find("infer").unwrap()), 10));
 }
 
 #[test]
 fn numbered_ranges_are_one_family_even_when_their_names_are_hidden() {
-    let mut run = Run::new();
+    let mut run = Program::new();
     for frame in 0..12 {
         run.range(&format!("frame {frame}"), |run| run.repeat(3, request));
     }
     let mut trace = run.finish();
     Aliases::default().apply(&mut trace);
-    assert_eq!(found(&trace), (Origin::Nvtx(trace.names.find("frame 0").unwrap()), 12));
+    assert_eq!(found(&trace), (IterationOrigin::Nvtx(trace.names.find("frame 0").unwrap()), 12));
 }
 
 #[test]
 fn markers_count_singly_or_in_pairs() {
-    let mark = |run: &mut Run| {
+    let mark = |run: &mut Program| {
         run.launch(20, "mark", millis(0));
     };
     for (is_paired, iterations) in [(false, 9), (true, 10)] {
-        let mut run = Run::new();
+        let mut run = Program::new();
         for _ in 0..10 {
             mark(&mut run);
             request(&mut run);
@@ -68,15 +68,15 @@ fn markers_count_singly_or_in_pairs() {
         let mut trace = run.finish();
         let marker = trace.names.find("mark").unwrap();
         trace.markers.push(marker);
-        assert_eq!(found(&trace), (Origin::Marker(marker), iterations));
+        assert_eq!(found(&trace), (IterationOrigin::Marker(marker), iterations));
     }
 }
 
 #[test]
 fn work_that_never_repeats_has_none() {
-    let mut run = Run::new();
+    let mut run = Program::new();
     for kernel in 0..30 {
         run.launch(20, &format!("k{kernel}"), millis(1));
     }
-    assert!(Iterations::find(&Graph::new(&run.finish())).is_none());
+    assert!(Iterations::find(&DependencyGraph::new(&run.finish())).is_none());
 }

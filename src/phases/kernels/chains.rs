@@ -1,10 +1,10 @@
 //! Runs of kernels that follow each other on a stream, each passing over about as much memory as the last.
 
-use super::Kind;
+use super::KernelGroup;
 use crate::base::{Duration, ratio};
-use crate::catalog::{Family, Habits};
+use crate::catalog::{Family, KernelFlags};
 use crate::inputs::Analysis;
-use crate::timeline::replay::GroupId;
+use crate::timeline::GroupId;
 use crate::trace::OpId;
 
 /// A kernel that lasts this many times the least one is bound by its work, and not by its launch.
@@ -16,7 +16,7 @@ const LONGEST: usize = 64;
 /// A kernel of the program's own looks like one pass if it could have moved this many bytes for each thread,
 const BYTES_OF_A_PASS: std::ops::RangeInclusive<f64> = 4.0..=128.0;
 /// and needs no more registers than this, and no shared memory.
-const MOST_REGISTERS: u32 = 32;
+const MAX_REGISTERS: u32 = 32;
 
 /// Which kernels make up chains.
 #[derive(Clone, Copy, PartialEq)]
@@ -27,7 +27,7 @@ pub enum Members {
     Inferred,
 }
 
-pub struct Chain {
+pub struct KernelChain {
     /// Its large kernels. Small ones may lie between them.
     pub ops: Vec<OpId>,
     pub time: Duration,
@@ -35,29 +35,30 @@ pub struct Chain {
     pub longest: Duration,
 }
 
-impl Kind {
+impl KernelGroup {
     /// A library's kernel for one operator on each element. PyTorch's casts and copies are such kernels too.
     pub fn is_one_operator(&self) -> bool {
-        let is_cast = self.class.family == Family::Conversion && self.class.has(Habits::GENERIC);
-        (self.class.family == Family::Elementwise || is_cast) && !self.class.has(Habits::FUSED)
+        let is_cast = self.class.family == Family::Conversion && self.class.has(KernelFlags::GENERIC);
+        (self.class.family == Family::Elementwise || is_cast) && !self.class.has(KernelFlags::FUSED)
     }
 }
 
 impl Members {
-    fn takes(self, run: &Analysis, kind: &Kind) -> bool {
+    fn takes(self, run: &Analysis, kind: &KernelGroup) -> bool {
         if self == Self::Known {
-            return kind.is_one_operator() || kind.class.has(Habits::JOINABLE) && !kind.class.has(Habits::FUSED);
+            return kind.is_one_operator()
+                || kind.class.has(KernelFlags::JOINABLE) && !kind.class.has(KernelFlags::FUSED);
         }
         let shape = kind.shape;
         let bandwidth = kind.gpu.map_or(0, |gpu| run.trace.platform.gpus[gpu].bandwidth);
         let threads = shape.blocks as f64 * f64::from(shape.threads_per_block);
         kind.class.family == Family::Other
-            && shape.registers <= MOST_REGISTERS
+            && shape.registers <= MAX_REGISTERS
             && shape.shared_bytes == 0
             && BYTES_OF_A_PASS.contains(&(kind.sum.mean().seconds() * bandwidth as f64 / threads))
     }
 
-    fn joins(self, last: &Kind, next: &Kind) -> bool {
+    fn joins(self, last: &KernelGroup, next: &KernelGroup) -> bool {
         let is_same_grid = last.shape.blocks == next.shape.blocks && next.shape.blocks > 0;
         is_same_grid || self == Self::Known && (1.0 / ALIKE..=ALIKE).contains(&ratio(last.sum.mean(), next.sum.mean()))
     }
@@ -68,11 +69,11 @@ impl Members {
     }
 }
 
-pub fn is_large(run: &Analysis, kind: &Kind) -> bool {
+pub fn is_large(run: &Analysis, kind: &KernelGroup) -> bool {
     kind.sum.mean() >= LARGE * run.kinds.least_kernel
 }
 
-pub fn chains(run: &Analysis, sort: Members) -> Vec<Chain> {
+pub fn chains(run: &Analysis, sort: Members) -> Vec<KernelChain> {
     let kinds = &run.kinds;
     let mut found = Vec::new();
     let is_member: Vec<bool> = kinds.list.iter().map(|kind| sort.takes(run, kind)).collect();
@@ -102,7 +103,7 @@ pub fn chains(run: &Analysis, sort: Members) -> Vec<Chain> {
 }
 
 /// A run that repeats itself is one chain for each tensor or iteration.
-fn cut_up(run: &Analysis, sort: Members, mut rest: &[(OpId, GroupId)], found: &mut Vec<Chain>) {
+fn cut_up(run: &Analysis, sort: Members, mut rest: &[(OpId, GroupId)], found: &mut Vec<KernelChain>) {
     while rest.len() > 1 {
         let ahead = &rest[..rest.len().min(2 * LONGEST)];
         let repeats = |period: &usize| ahead.iter().zip(&ahead[*period..]).all(|(a, b)| a.1 == b.1);
@@ -113,10 +114,10 @@ fn cut_up(run: &Analysis, sort: Members, mut rest: &[(OpId, GroupId)], found: &m
     }
 }
 
-fn chain(run: &Analysis, sort: Members, members: &[(OpId, GroupId)]) -> Option<Chain> {
+fn chain(run: &Analysis, sort: Members, members: &[(OpId, GroupId)]) -> Option<KernelChain> {
     let ops = &run.trace.ops;
     let kind = |member: &(OpId, GroupId)| &run.kinds.list[member.1];
-    let passes = members.iter().map(kind).filter(|kind| !kind.class.has(Habits::JOINABLE));
+    let passes = members.iter().map(kind).filter(|kind| !kind.class.has(KernelFlags::JOINABLE));
     let mut names: Vec<_> = passes.map(|kind| kind.name).collect();
     names.sort_unstable();
     names.dedup();
@@ -124,7 +125,7 @@ fn chain(run: &Analysis, sort: Members, members: &[(OpId, GroupId)]) -> Option<C
         return None;
     }
     let time_of = |some: &[(OpId, GroupId)]| some.iter().map(|(op, _)| ops.span[*op].len()).sum::<Duration>();
-    let operations = members.chunk_by(|a, b| kind(a).name == kind(b).name && kind(a).class.has(Habits::BATCHED));
+    let operations = members.chunk_by(|a, b| kind(a).name == kind(b).name && kind(a).class.has(KernelFlags::BATCHED));
     let longest = operations.map(time_of).max()?;
-    Some(Chain { ops: members.iter().map(|(op, _)| *op).collect(), time: time_of(members), longest })
+    Some(KernelChain { ops: members.iter().map(|(op, _)| *op).collect(), time: time_of(members), longest })
 }

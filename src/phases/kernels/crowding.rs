@@ -1,20 +1,20 @@
 //! How much of the GPU's load is a kernel's own, while it runs.
 
-use super::Kind;
+use super::KernelGroup;
 use crate::base::{Column, Id, filled, ratio};
 use crate::inputs::Analysis;
-use crate::timeline::replay::GroupId;
+use crate::timeline::GroupId;
 use crate::trace::OpId;
 
 /// Each kind is judged by about this many launches, spread over the run.
 const LAUNCHES: usize = 64;
 /// A trace with very many streams is judged by fewer launches, so that this many look-ups are enough.
-const MOST_LOOK_UPS: usize = 2_000_000;
+const MAX_LOOK_UPS: usize = 2_000_000;
 /// Of the operations on one stream that run beside a launch, this many stand for all.
-const MOST_BESIDE: usize = 64;
+const MAX_BESIDE: usize = 64;
 
 /// By kind, for those that pass: its own share of the load on the SMs while it runs. That is 1 if it runs alone.
-pub fn room_beside_others(run: &Analysis, is_wanted: impl Fn(&Kind) -> bool) -> Column<GroupId, f64> {
+pub fn room_beside_others(run: &Analysis, is_wanted: impl Fn(&KernelGroup) -> bool) -> Column<GroupId, f64> {
     let kinds = &run.kinds;
     let streams = run.trace.streams.len();
     let wanted: Column<GroupId, bool> = kinds.list.iter().map(is_wanted).collect();
@@ -22,10 +22,10 @@ pub fn room_beside_others(run: &Analysis, is_wanted: impl Fn(&Kind) -> bool) -> 
     if count == 0 || streams == 1 {
         return filled(wanted.len(), 1.0);
     }
-    let launches = (MOST_LOOK_UPS / (count * streams)).clamp(1, LAUNCHES);
+    let launches = (MAX_LOOK_UPS / (count * streams)).clamp(1, LAUNCHES);
     let mut seen: Column<GroupId, usize> = filled(wanted.len(), 0);
     let mut loads: Column<GroupId, (f64, f64)> = filled(wanted.len(), (0.0, 0.0));
-    for (op, kind) in run.graph.chains.ops_by_start.iter().filter_map(|op| Some((*op, kinds.of_op[*op]?))) {
+    for (op, kind) in run.graph.host.ops_by_start.iter().filter_map(|op| Some((*op, kinds.of_op[*op]?))) {
         let stride = kinds.list[kind].sum.count.div_ceil(launches);
         seen[kind] += 1;
         if wanted[kind] && seen[kind] % stride == stride / 2 {
@@ -46,7 +46,7 @@ fn load_beside(run: &Analysis, op: OpId) -> f64 {
     for stream in trace.streams.ids().filter(|stream| *stream != ops.stream[op] && trace.streams[*stream].gpu == gpu) {
         let is_over = |other: OpId| run.graph.links.finish_of(other) <= span.start;
         let beside = trace.ops_on(stream).narrowed(is_over, |other| ops.span[other].start >= span.end);
-        let stride = (beside.end().index() - beside.start().index()).div_ceil(MOST_BESIDE).max(1);
+        let stride = (beside.end().index() - beside.start().index()).div_ceil(MAX_BESIDE).max(1);
         for other in beside.step_by(stride).filter(|other| ops.kind[*other].computes()) {
             let share = f64::from(run.graph.capacity.share[other]);
             load += stride as f64 * share * ratio(ops.span[other].overlap(span), span.len());

@@ -1,9 +1,9 @@
 //! GPU time by family and precision, and the arithmetic done in it, computed with polars.
 
-use crate::base::{Column, Duration, Id, Sum, filled, nanos, ratio};
+use crate::base::{Column, CountAndTime, Duration, Id, filled, nanos, ratio};
 use crate::catalog::{Family, Precision};
 use crate::inputs::Analysis;
-use crate::timeline::replay::GroupId;
+use crate::timeline::GroupId;
 use anyhow::Result;
 use polars::prelude::{IntoLazy, col, df};
 use rustc_hash::FxHashMap;
@@ -15,14 +15,14 @@ const MOSTLY: f64 = 0.5;
 pub struct FamilyEntry {
     pub family: Family,
     pub precision: Option<Precision>,
-    pub sum: Sum,
+    pub sum: CountAndTime,
     pub flops_per_second: Option<f64>,
 }
 
 /// By kind: the arithmetic that is known to be done in it, and the time that this took.
 fn arithmetic(run: &Analysis) -> Column<GroupId, (f64, Duration)> {
     let trace = run.trace;
-    let chains = &run.graph.chains;
+    let host = &run.graph.host;
     let mut done: Column<GroupId, (f64, Duration)> = filled(run.kinds.list.len(), Default::default());
     if trace.products.is_empty() {
         return done;
@@ -30,8 +30,8 @@ fn arithmetic(run: &Analysis) -> Column<GroupId, (f64, Duration)> {
     let mut launched: FxHashMap<_, Vec<(GroupId, Duration)>> = FxHashMap::default();
     for op in trace.ops.ids() {
         if let Some(kind) = run.kinds.of_op[op].filter(|kind| run.kinds.list[*kind].class.family.is_matrix_work())
-            && let Some(step) = chains.launcher[op]
-            && let Some(product) = trace.products.at(chains.caller(step), run.graph.span(step).middle())
+            && let Some(call) = host.launcher[op]
+            && let Some(product) = trace.products.at(host.caller(call), run.graph.span(call).middle())
         {
             launched.entry(product).or_default().push((kind, trace.ops.span[op].len()));
         }
@@ -63,8 +63,8 @@ pub fn families(run: &Analysis) -> Result<Vec<FamilyEntry>> {
         "flops" => done.iter().map(|(flops, _)| *flops).collect::<Vec<f64>>(),
         "counted" => done.iter().map(|(_, time)| time.nanos() as f64).collect::<Vec<f64>>(),
     )?;
-    let sums = ["count", "time", "flops", "counted"];
-    let figures: Vec<_> = sums.map(|title| col(title).sum()).into_iter().chain([col("kind").min()]).collect();
+    let summary = ["count", "time", "flops", "counted"];
+    let figures: Vec<_> = summary.map(|title| col(title).sum()).into_iter().chain([col("kind").min()]).collect();
     let table = rows.lazy().group_by([col("family"), col("precision")]).agg(figures).collect()?;
     let first_kinds = table.column("kind")?.i64()?;
     let mut entries = Vec::new();
@@ -76,7 +76,7 @@ pub fn families(run: &Analysis) -> Result<Vec<FamilyEntry>> {
         entries.push(FamilyEntry {
             family: class.family,
             precision: class.precision,
-            sum: Sum { count: sum("count")? as usize, time },
+            sum: CountAndTime { count: sum("count")? as usize, time },
             flops_per_second: Some(sum("flops")? / counted.seconds()).filter(|_| ratio(counted, time) >= MOSTLY),
         });
     }

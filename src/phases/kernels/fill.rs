@@ -1,6 +1,6 @@
 //! How much of the GPU a kernel's grid reaches, and so how much faster it could be with a full one.
 
-use super::Kind;
+use super::KernelGroup;
 use crate::catalog::Gpu;
 use crate::timeline::{WARP, or_typical, resident_blocks};
 use crate::trace::Shape;
@@ -17,7 +17,7 @@ const EFFICIENCY: f64 = 0.8;
 /// Starting a block costs an SM about the same whatever its size. From this size on, that is no limit.
 const AMPLE_BLOCK: f64 = 256.0;
 /// What is assumed of a GPU that the trace does not describe, for the least gain.
-const FEWEST_SMS: u32 = 2;
+const MIN_SMS: u32 = 2;
 
 #[derive(Clone, Copy)]
 pub struct Fill {
@@ -41,18 +41,18 @@ impl Fill {
     }
 
     /// `None` where the trace lacks the grid.
-    pub fn of(kind: &Kind, gpu: &Gpu) -> Option<Self> {
+    pub fn of(kind: &KernelGroup, gpu: &Gpu) -> Option<Self> {
         let is_known = kind.shape.blocks > 0 && kind.shape.threads_per_block > 0;
         if is_known { Some(Self::new(kind.shape, &or_typical(gpu))) } else { None }
     }
 
     /// How many times faster the kernel would be on a full grid: at least, if arithmetic or memory were then the
     /// limit, and at most, if it only waits for latencies.
-    pub fn speedups(kind: &Kind, gpu: &Gpu) -> Option<[f64; 2]> {
+    pub fn speedups(kind: &KernelGroup, gpu: &Gpu) -> Option<[f64; 2]> {
         let shape = kind.shape;
         let typical = or_typical(gpu);
         let fill = Self::of(kind, gpu)?;
-        let least_gpu = Gpu { sms: if gpu.sms == 0 { FEWEST_SMS } else { gpu.sms }, ..typical.clone() };
+        let least_gpu = Gpu { sms: if gpu.sms == 0 { MIN_SMS } else { gpu.sms }, ..typical.clone() };
         let own = Self::new(shape, &least_gpu);
         let is_narrow = shape.threads_per_block < WARP;
         // More blocks give an SM no more warps than fit, and a library's matrix kernels are made to need few.

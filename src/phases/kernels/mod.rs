@@ -5,37 +5,36 @@ mod crowding;
 mod families;
 mod fill;
 
-pub use chains::{Chain, Members, chains, is_large};
+pub use chains::{KernelChain, Members, chains, is_large};
 pub use crowding::room_beside_others;
 pub use families::{FamilyEntry, families};
 pub use fill::Fill;
 
-use crate::base::{Column, Duration, Span, Sum, micros};
-use crate::catalog::{Family, Habits, KernelClass, Precision};
+use crate::base::{Column, CountAndTime, Duration, Span, micros};
+use crate::catalog::{Family, KernelClass, KernelFlags, Precision};
 use crate::inputs::{Tables, WorkKind};
-use crate::timeline::Graph;
-use crate::timeline::replay::GroupId;
+use crate::timeline::{DependencyGraph, GroupId};
 use crate::trace::{GpuId, Name, OpId, OpKind, Shape, ShapeId, SummaryKind, Trace};
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
 
 /// What a kernel takes to start and to end, however little it does.
-const LEAST_KERNEL: Duration = micros(3);
-const LEAST_KERNEL_ON_A_JETSON: Duration = micros(8);
+const MIN_KERNEL: Duration = micros(3);
+const MIN_KERNEL_ON_A_JETSON: Duration = micros(8);
 
 #[derive(Clone, Copy)]
-pub struct Kind {
+pub struct KernelGroup {
     pub name: Name,
     pub class: KernelClass,
     pub is_kernel: bool,
     /// A summary gives neither.
     pub shape: Shape,
     pub gpu: Option<GpuId>,
-    pub sum: Sum,
+    pub sum: CountAndTime,
 }
 
-pub struct Kinds {
-    pub list: Column<GroupId, Kind>,
+pub struct KernelGroups {
+    pub list: Column<GroupId, KernelGroup>,
     /// `None` outside the steady state.
     pub of_op: Arc<Column<OpId, Option<GroupId>>>,
     pub least_kernel: Duration,
@@ -53,25 +52,25 @@ fn class_of(trace: &Trace, name: Name, kind: WorkKind) -> KernelClass {
     KernelClass { family, ..KernelClass::default() }
 }
 
-impl Kinds {
+impl KernelGroups {
     /// A pasted summary's rows are kinds as they stand, unless its costliest are missing.
-    pub fn new(graph: &Graph, tables: &Tables, window: Span) -> Self {
+    pub fn new(graph: &DependencyGraph, tables: &Tables, window: Span) -> Self {
         let trace = graph.trace;
-        let unseen = |name: Name, kind: WorkKind| Kind {
+        let unseen = |name: Name, kind: WorkKind| KernelGroup {
             name,
             class: class_of(trace, name, kind),
             is_kernel: kind == WorkKind::Kernel,
             shape: Shape::default(),
             gpu: None,
-            sum: Sum::default(),
+            sum: CountAndTime::default(),
         };
-        let mut list: Column<GroupId, Kind> = Column::new();
-        if trace.ops.is_empty() && !trace.wholes.is_cut(SummaryKind::Kernel) {
+        let mut list: Column<GroupId, KernelGroup> = Column::new();
+        if trace.ops.is_empty() && !trace.table_totals.is_cut(SummaryKind::Kernel) {
             list.extend(
-                tables.ops.iter().filter_map(|row| Some(Kind { sum: row.sum(), ..unseen(row.name, row.kind?) })),
+                tables.ops.iter().filter_map(|row| Some(KernelGroup { sum: row.sum(), ..unseen(row.name, row.kind?) })),
             );
         }
-        let mut by_name: FxHashMap<Name, Kind> = FxHashMap::default();
+        let mut by_name: FxHashMap<Name, KernelGroup> = FxHashMap::default();
         let mut ids: FxHashMap<(Name, Option<ShapeId>, GpuId), GroupId> = FxHashMap::default();
         let mut of_op = Column::with_capacity(trace.ops.len());
         for (op, at) in trace.ops.iter().zip(trace.ops.ids()) {
@@ -88,32 +87,32 @@ impl Kinds {
                 let mut class = kind.class;
                 // A framework copies or clears a tensor before an operator that works in place.
                 if matches!(op.kind, OpKind::DeviceCopy | OpKind::Memset) {
-                    class.habits |= Habits::JOINABLE;
+                    class.flags |= KernelFlags::JOINABLE;
                 }
-                list.push_and_get_key(Kind { class, shape, gpu: Some(gpu), ..kind })
+                list.push_and_get_key(KernelGroup { class, shape, gpu: Some(gpu), ..kind })
             });
             list[id].sum.add(op.span.len() - graph.collectives.waited(at));
             of_op.push(Some(id));
         }
-        let least_kernel = if trace.platform.is_jetson() { LEAST_KERNEL_ON_A_JETSON } else { LEAST_KERNEL };
-        let wholes = [SummaryKind::Kernel, SummaryKind::Copy].map(|kind| trace.wholes.time_of(kind));
-        let pasted: Duration = wholes.into_iter().flatten().filter(|_| trace.ops.is_empty()).sum();
+        let least_kernel = if trace.platform.is_jetson() { MIN_KERNEL_ON_A_JETSON } else { MIN_KERNEL };
+        let table_totals = [SummaryKind::Kernel, SummaryKind::Copy].map(|kind| trace.table_totals.time_of(kind));
+        let pasted: Duration = table_totals.into_iter().flatten().filter(|_| trace.ops.is_empty()).sum();
         let unlisted = (pasted - list.iter().map(|kind| kind.sum.time).sum()).or_zero();
         Self { list, of_op: Arc::new(of_op), least_kernel, unlisted }
     }
 
-    pub fn of(&self, op: OpId) -> Option<&Kind> {
+    pub fn of(&self, op: OpId) -> Option<&KernelGroup> {
         Some(&self.list[self.of_op[op]?])
     }
 
     /// The summed time of the kinds that pass.
-    pub fn time(&self, is_wanted: impl Fn(&Kind) -> bool) -> Duration {
+    pub fn time(&self, is_wanted: impl Fn(&KernelGroup) -> bool) -> Duration {
         self.list.iter().filter(|kind| is_wanted(kind)).map(|kind| kind.sum.time).sum()
     }
 
     /// Most convolutions run in plain FP32. Those kernels want NCHW, where the ones for tensor cores want NHWC.
     pub fn convolve_in_fp32(&self) -> bool {
-        let convolves = |kind: &Kind| kind.class.family == Family::Convolution;
+        let convolves = |kind: &KernelGroup| kind.class.family == Family::Convolution;
         2 * self.time(|kind| convolves(kind) && kind.class.precision == Some(Precision::Fp32)) > self.time(convolves)
     }
 

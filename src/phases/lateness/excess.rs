@@ -1,12 +1,10 @@
 //! What late ranks did that the typical rank did not.
 
 use super::Round;
-use crate::base::stats::Tally;
-use crate::base::{Duration, Id, Span, ratio};
+use crate::base::{Duration, Id, Span, Tally, ratio};
 use crate::inputs::Analysis;
 use crate::phases::Activity;
-use crate::timeline::replay::{Edit, Fix};
-use crate::timeline::{Charge, Delay, RankId};
+use crate::timeline::{Charge, Delay, Edit, Fix, RankId};
 use crate::trace::{Name, OpId, ShapeId};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
@@ -15,7 +13,7 @@ use rustc_hash::FxHashMap;
 const ACROSS_THE_BOARD: f64 = 0.7;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Why {
+pub enum LateReason {
     Host,
     Input,
     /// The same kernels, with the same grids, take longer throughout.
@@ -26,7 +24,7 @@ pub enum Why {
     Unexplained,
 }
 
-impl Why {
+impl LateReason {
     fn of(activity: Activity) -> Self {
         match activity {
             Activity::Input => Self::Input,
@@ -46,7 +44,7 @@ struct Doings {
     charges: Vec<Charge>,
     work: Tally<Name>,
     /// By what filled the idle time, and the operation that ended it.
-    idle: Tally<(Why, Name)>,
+    idle: Tally<(LateReason, Name)>,
     /// The idle time before work whose launch was not recorded.
     uncharged: Duration,
 }
@@ -69,8 +67,8 @@ impl Doings {
     }
 }
 
-fn sort_of(run: &Analysis, charge: &Charge) -> (Why, Name) {
-    (Why::of(charge.activity), run.trace.ops.name[charge.next])
+fn sort_of(run: &Analysis, charge: &Charge) -> (LateReason, Name) {
+    (LateReason::of(charge.activity), run.trace.ops.name[charge.next])
 }
 
 /// Of some ranks in some rounds, beside the typical rank in the same rounds.
@@ -86,7 +84,7 @@ pub struct Excess {
     pub work: Tally<(Name, ShapeId)>,
     pub usual_work: Tally<(Name, ShapeId)>,
     /// By how much each reason's time is over the typical rank's. It may be under.
-    net: Tally<Why>,
+    net: Tally<LateReason>,
 }
 
 impl Excess {
@@ -123,9 +121,12 @@ impl Excess {
         for (doings, tally, sign) in [(late, &mut self.work, 1), (usual, &mut self.usual_work, -1)] {
             for &op in &doings.ops {
                 tally.add((ops.name[op], ops.shape[op]), work[op]);
-                self.net.add(if ops.kind[op].is_copy() { Why::Copies } else { Why::MoreWork }, sign * work[op]);
+                self.net.add(
+                    if ops.kind[op].is_copy() { LateReason::Copies } else { LateReason::MoreWork },
+                    sign * work[op],
+                );
             }
-            self.net.add(Why::Unexplained, sign * doings.uncharged);
+            self.net.add(LateReason::Unexplained, sign * doings.uncharged);
             for ((reason, _), sum) in doings.idle.iter() {
                 self.net.add(reason, sign * sum.time);
             }
@@ -143,13 +144,13 @@ impl Excess {
     }
 
     /// Why the ranks are late, the weightiest first, each with its share of the blame.
-    pub fn reasons(&self) -> Vec<(Why, f64)> {
+    pub fn reasons(&self) -> Vec<(LateReason, f64)> {
         let mut parts = self.net.clone();
         if let Some(slowdown) = self.slowdown() {
             let slower =
-                self.work.total().time.scaled(1.0 - 1.0 / slowdown).min(parts.get(Why::MoreWork).time.or_zero());
-            parts.add(Why::SlowerGpu, slower);
-            parts.add(Why::MoreWork, -slower);
+                self.work.total().time.scaled(1.0 - 1.0 / slowdown).min(parts.get(LateReason::MoreWork).time.or_zero());
+            parts.add(LateReason::SlowerGpu, slower);
+            parts.add(LateReason::MoreWork, -slower);
         }
         let mut ranked = parts.ranked();
         ranked.retain(|(_, sum)| sum.time.is_positive());

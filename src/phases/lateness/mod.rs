@@ -6,13 +6,12 @@ mod excess;
 mod rounds;
 mod table;
 
-pub use excess::{Excess, Why};
-pub use table::{TableRow, collective_table};
+pub use excess::{Excess, LateReason};
+pub use table::{RankCollectives, collective_table};
 
 use super::Iterations;
-use crate::base::stats::median;
-use crate::base::{Column, Duration, Id, Span, Sum, filled, ratio};
-use crate::timeline::{Graph, Load, RankId};
+use crate::base::{Column, CountAndTime, Duration, Id, Span, filled, median, ratio};
+use crate::timeline::{DependencyGraph, GpuUsage, RankId};
 use rayon::prelude::*;
 use std::collections::BTreeSet;
 
@@ -21,7 +20,7 @@ const TO_BLAME: f64 = 0.3;
 /// It is the slow rank if it is to blame for rounds that hold this share of the lost time.
 const NEARLY_ALWAYS: f64 = 0.7;
 /// Lateness for the first collective counts only if it comes again in this many steps.
-const FEWEST_REPEATS: usize = 2;
+const MIN_REPEATS: usize = 2;
 
 pub struct Round {
     /// On each rank.
@@ -45,7 +44,7 @@ pub struct Lateness {
 }
 
 impl Round {
-    fn new(loads: &[Load], groups: &[Vec<RankId>], spans: Column<RankId, Span>, step: usize) -> Self {
+    fn new(loads: &[GpuUsage], groups: &[Vec<RankId>], spans: Column<RankId, Span>, step: usize) -> Self {
         let own: Column<RankId, Duration> =
             spans.iter().zip(loads).map(|(span, load)| span.len() - load.in_collectives(*span)).collect();
         let mut typical: Column<RankId, RankId> = own.keys().collect();
@@ -78,8 +77,8 @@ impl Round {
 impl Lateness {
     /// `None` unless several ranks meet in `window`.
     pub fn new(
-        graph: &Graph,
-        loads: &[Load],
+        graph: &DependencyGraph,
+        loads: &[GpuUsage],
         groups: &[Vec<RankId>],
         iterations: Option<&Iterations>,
         window: Span,
@@ -97,7 +96,7 @@ impl Lateness {
         let later = &rounds[1..];
         let slow = slow_ranks(later, loads.len());
         let as_late = later.iter().filter(|round| 2 * round.lost() >= first.lost());
-        let comes_again = as_late.map(|round| round.step).collect::<BTreeSet<usize>>().len() >= FEWEST_REPEATS;
+        let comes_again = as_late.map(|round| round.step).collect::<BTreeSet<usize>>().len() >= MIN_REPEATS;
         let unproven = if comes_again { Duration::ZERO } else { first.lost() };
         if !comes_again || iterations.is_none() || !slow.contains(&first.latest()) {
             rounds.remove(0);
@@ -110,7 +109,7 @@ impl Lateness {
     }
 
     /// In how many steps a rank is later than the typical one, and by how much in all.
-    pub fn of(&self, rank: RankId) -> Sum {
+    pub fn of(&self, rank: RankId) -> CountAndTime {
         let steps = self.steps().map(|rounds| rounds.iter().map(|round| round.late[rank]).sum::<Duration>());
         steps.filter(|late| late.is_positive()).collect()
     }

@@ -2,7 +2,7 @@
 
 use crate::base::{Column, Id, Instant, Span, filled};
 use crate::phases::Iterations;
-use crate::timeline::{Graph, Load, Member, RankId};
+use crate::timeline::{DependencyGraph, GpuUsage, Member, RankId};
 
 /// A rank stands still in a collective if it works for less than one part in this many of the transfer.
 const STILL: i64 = 10;
@@ -11,9 +11,14 @@ const STILL: i64 = 10;
 pub type Cut = Column<RankId, Instant>;
 
 /// At least two, in order. The first is the start of `window`, where the ranks need not be level.
-pub fn cuts(graph: &Graph, loads: &[Load], iterations: Option<&Iterations>, window: Span) -> Option<Vec<Cut>> {
+pub fn cuts(
+    graph: &DependencyGraph,
+    loads: &[GpuUsage],
+    iterations: Option<&Iterations>,
+    window: Span,
+) -> Option<Vec<Cut>> {
     let collectives = &graph.collectives;
-    let all = collectives.members.owners().map(|meeting| collectives.members.get(meeting));
+    let all = collectives.members.owners().map(|collective| collectives.members.get(collective));
     let shared: Vec<&[Member]> = all.filter(|members| members.len() > 1 && window.contains(end_of(members))).collect();
     let first = end_of(shared.first()?);
     let last = end_of(shared.last()?);
@@ -21,9 +26,9 @@ pub fn cuts(graph: &Graph, loads: &[Load], iterations: Option<&Iterations>, wind
 
     let stops_all = |members: &&&[Member]| {
         // An all-to-all may be known only as sends and receives that all end together.
-        let end_together = members[members.len() - 1].transfer.end - end_of(members) <= graph.pace.short_lag;
+        let end_together = members[members.len() - 1].transfer.end - end_of(members) <= graph.latency.short_lag;
         members.len() == loads.len()
-            && (collectives.meetings[members[0].meeting].pattern.binds_all() || end_together && loads.len() > 2)
+            && (collectives.list[members[0].collective].pattern.binds_all() || end_together && loads.len() > 2)
             && members.iter().all(|member| stops(graph, &loads[member.rank.index()], member))
     };
     let barriers: Vec<&&[Member]> = shared.iter().filter(stops_all).collect();
@@ -54,13 +59,13 @@ fn end_of(members: &[Member]) -> Instant {
 }
 
 /// The rank's work goes on only after this collective: none starts during it, and no other collective is queued.
-fn stops(graph: &Graph, load: &Load, member: &Member) -> bool {
+fn stops(graph: &DependencyGraph, load: &GpuUsage, member: &Member) -> bool {
     let ops = &graph.trace.ops;
     let span = member.span();
     let next = load.ops_from(graph, span).iter().copied().find(|op| *op != member.op);
     let runs_ahead = next.is_some_and(|next| match graph.collectives.member(next) {
         Some(_) => graph.issued(next).is_none_or(|issued| issued < span.end),
-        None => ops.span[next].start < span.end - graph.pace.short_lag,
+        None => ops.span[next].start < span.end - graph.latency.short_lag,
     });
     !runs_ahead && STILL * load.working.within(member.transfer) <= member.transfer.len()
 }

@@ -7,15 +7,15 @@ use crate::trace::Pattern;
 use anyhow::Result;
 use polars::prelude::{DataFrame, DataType, IntoLazy, col, df, len, lit};
 
-id! { SortId }
+id! { CollectiveKindId }
 
 /// Collectives that are alike: their pattern, and the size of their communicator where that is known.
-type Sort = (Pattern, Option<usize>);
+type CollectiveKind = (Pattern, Option<usize>);
 
 /// What one rank spent on one sort of collective in the steady state.
-pub struct TableRow {
+pub struct RankCollectives {
     pub rank: RankId,
-    pub sort: Sort,
+    pub sort: CollectiveKind,
     pub count: usize,
     /// How many of them it was the last to join.
     pub last: usize,
@@ -25,24 +25,24 @@ pub struct TableRow {
 }
 
 /// By rank, then by the order in which the sorts first come.
-pub fn collective_table(run: &Analysis) -> Result<Vec<TableRow>> {
+pub fn collective_table(run: &Analysis) -> Result<Vec<RankCollectives>> {
     let collectives = &run.graph.collectives;
     let steady: Vec<&Member> =
         collectives.all_members().filter(|member| run.phases.window.contains(member.transfer.end)).collect();
     if steady.is_empty() {
         return Ok(Vec::new());
     }
-    let mut sorts: Registry<SortId, Sort> = Registry::default();
+    let mut sorts: Registry<CollectiveKindId, CollectiveKind> = Registry::default();
     let mut sort_of = |member: &Member| {
-        let meeting = collectives.meetings[member.meeting];
-        sorts.intern((meeting.pattern, meeting.ranks)).index() as i64
+        let collective = collectives.list[member.collective];
+        sorts.intern((collective.pattern, collective.ranks)).index() as i64
     };
     let each =
         |figure: &mut dyn FnMut(&Member) -> i64| steady.iter().map(|member| figure(member)).collect::<Vec<i64>>();
     let members: DataFrame = df!(
         "rank" => each(&mut |member| member.rank.index() as i64),
         "sort" => each(&mut sort_of),
-        "present" => each(&mut |member| collectives.members.get(member.meeting).len() as i64),
+        "present" => each(&mut |member| collectives.members.get(member.collective).len() as i64),
         "waiting" => each(&mut |member| member.waiting.len().nanos()),
         "transfer" => each(&mut |member| member.transfer.len().nanos()),
     )?;
@@ -64,9 +64,9 @@ pub fn collective_table(run: &Analysis) -> Result<Vec<TableRow>> {
     let waiting = column("waiting")?;
     let transfer = column("transfer")?;
     let row = |row: usize| {
-        Some(TableRow {
+        Some(RankCollectives {
             rank: RankId::from(rank.get(row)? as usize),
-            sort: sorts[SortId::from(sort.get(row)? as usize)],
+            sort: sorts[CollectiveKindId::from(sort.get(row)? as usize)],
             count: count.get(row)? as usize,
             last: last.get(row)? as usize,
             waiting: nanos(waiting.get(row)?),

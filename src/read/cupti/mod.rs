@@ -6,7 +6,7 @@ mod strings;
 
 pub use device::{PREFETCHED_BY_USER, Streams, read_ops, read_targets, stream_mode};
 pub use gpus::{GpuRow, gpu_stand_in};
-pub use strings::{MOST_USERS, StringRow, Strings, demangle};
+pub use strings::{MAX_USERS, StringRow, Strings, demangle};
 
 use super::database::Cell;
 use crate::base::Span;

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use std::collections::BTreeSet;
 
 /// A machine's strings mention few users. A file with more would only make every name slow to clean.
-pub const MOST_USERS: usize = 16;
+pub const MAX_USERS: usize = 16;
 
 record! {
     pub StringRow {
@@ -52,7 +52,7 @@ impl Strings {
     /// Hides the user of every home folder that a string mentions.
     pub fn hide_users(&self, names: &mut Names) {
         let users: BTreeSet<&str> = self.texts.values().filter_map(|text| user_in(text)).collect();
-        for user in users.into_iter().take(MOST_USERS) {
+        for user in users.into_iter().take(MAX_USERS) {
             names.hide(user);
         }
     }

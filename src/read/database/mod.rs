@@ -3,9 +3,8 @@
 mod rows;
 mod scan;
 
-pub use rows::Cell;
 pub(crate) use rows::record;
-pub use rows::{Cells, Record};
+pub use rows::{Cell, Cells, Record};
 
 use crate::base::Span;
 use anyhow::{Context, Result};

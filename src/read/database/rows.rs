@@ -4,7 +4,7 @@ use crate::base::Span;
 
 /// A fetched value is an integer, or one of these: null, or the index of a text above it.
 pub const NULL: i64 = i64::MIN;
-pub const LEAST_INTEGER: i64 = i64::MIN / 2;
+pub const MIN_INTEGER: i64 = i64::MIN / 2;
 
 /// The columns that a reader wants from a table. `record!` declares one.
 pub trait Record {
@@ -63,7 +63,7 @@ pub struct Cell<'a> {
 
 impl<'a> Cell<'a> {
     pub fn get(self) -> Option<i64> {
-        if self.value >= LEAST_INTEGER { Some(self.value) } else { None }
+        if self.value >= MIN_INTEGER { Some(self.value) } else { None }
     }
 
     pub fn int(self) -> i64 {
@@ -82,7 +82,7 @@ impl<'a> Cell<'a> {
     }
 
     pub fn bytes(self) -> &'a [u8] {
-        if self.value == NULL || self.value >= LEAST_INTEGER {
+        if self.value == NULL || self.value >= MIN_INTEGER {
             &[]
         } else {
             &self.texts[(self.value - NULL - 1) as usize]

@@ -1,7 +1,7 @@
 //! Streams a table's rows in order, while the next ones are fetched on the other cores.
 
-use super::rows::{Cells, LEAST_INTEGER, NULL, Record};
-use super::{Database, quote};
+use super::rows::{MIN_INTEGER, NULL};
+use super::{Cells, Database, Record, quote};
 use rayon::prelude::*;
 use rusqlite::functions::{Aggregate, Context};
 use rusqlite::types::ValueRef;
@@ -109,8 +109,8 @@ impl Aggregate<Chunk, bool> for Gather {
         }
         for column in 0..row.len() {
             chunk.values.push(match row.get_raw(column) {
-                ValueRef::Integer(value) if value >= LEAST_INTEGER => value,
-                ValueRef::Real(value) if value >= LEAST_INTEGER as f64 => value as i64,
+                ValueRef::Integer(value) if value >= MIN_INTEGER => value,
+                ValueRef::Real(value) if value >= MIN_INTEGER as f64 => value as i64,
                 ValueRef::Text(bytes) | ValueRef::Blob(bytes) => {
                     chunk.texts.push(bytes.into());
                     NULL + chunk.texts.len() as i64

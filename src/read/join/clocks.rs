@@ -1,8 +1,8 @@
 //! Finds where a part lies on the run's clock: by a clock that both read, or else by the run's syncs.
 
-use super::Whole;
-use crate::base::{Duration, Instant, Span, Sum, days, micros, secs, words};
-use crate::read::format::{Part, Standing};
+use super::JoinedParts;
+use crate::base::{CountAndTime, Duration, Instant, Span, days, micros, secs, words};
+use crate::read::format::{ClockPriority, FilePart};
 use crate::read::{Options, OwnClock};
 use crate::trace::{Captured, Name, Trace};
 use std::collections::BTreeMap;
@@ -16,16 +16,16 @@ const CLOSE_AFTER_SYNC: Duration = micros(500);
 /// A fit must also be this many times closer than the syncs are to each other, or any offset would do.
 const CLOSER_THAN_SPACING: i64 = 20;
 /// A label with fewer ranges fits somewhere by chance.
-const FEWEST_ENDS: usize = 5;
+const MIN_ENDS: usize = 5;
 /// Lengths that ran back to back fill this share of the run, and may have begun a little before the profiler did.
 const LENGTHS_COVER: f64 = 0.5;
 const LENGTHS_OVERRUN: f64 = 1.1;
 // These bound the search: labels tried, ends of each, and syncs that its first end may belong to.
-const MOST_LABELS: usize = 16;
-const MOST_PROBES: usize = 32;
-const MOST_FIRST_SYNCS: usize = 2000;
+const MAX_LABELS: usize = 16;
+const MAX_PROBES: usize = 32;
+const MAX_FIRST_SYNCS: usize = 2000;
 
-pub struct Placement {
+pub struct ClockPlacement {
     /// What to add to the part's times.
     pub offset: Duration,
     /// How that was found, in words.
@@ -33,15 +33,15 @@ pub struct Placement {
 }
 
 /// `extent` is the part's, on its own clock.
-pub fn place(whole: &Whole, part: &Part, extent: Span, options: &Options) -> Option<Placement> {
-    let is_sampled = part.format().standing == Standing::Samples;
+pub fn place(whole: &JoinedParts, part: &FilePart, extent: Span, options: &Options) -> Option<ClockPlacement> {
+    let is_sampled = part.format().standing == ClockPriority::Samples;
     // A capture that is empty still has a start, and the samples are then all that there is.
     let run = if is_sampled { whole.extent.unwrap_or_default() } else { whole.extent? };
     let ours = whole.events.clock;
     let theirs = part.events.clock;
     let events = &part.events;
-    let is_board = part.format().standing == Standing::Board;
-    let is_profile = part.format().standing == Standing::Profile || is_sampled || !events.calls.is_empty();
+    let is_board = part.format().standing == ClockPriority::Board;
+    let is_profile = part.format().standing == ClockPriority::Profile || is_sampled || !events.calls.is_empty();
     let slack = match (is_profile, is_board) {
         (true, _) => SAME_RUN_SLACK,
         (_, true) => BOARD_SLACK,
@@ -50,7 +50,7 @@ pub fn place(whole: &Whole, part: &Part, extent: Span, options: &Options) -> Opt
     let room = Span::new(run.start.min(Instant::ZERO), run.end).widened(slack);
     let by = |ours: Option<Duration>, theirs: Option<Duration>, how: &str| {
         let offset = theirs? - ours?;
-        if extent.shifted(offset).touches(room) { Some(Placement { offset, how: how.to_owned() }) } else { None }
+        if extent.shifted(offset).touches(room) { Some(ClockPlacement { offset, how: how.to_owned() }) } else { None }
     };
     if theirs.epoch.is_some() || theirs.local.is_some() {
         let within = if is_board { "a second" } else { "about 0.1 ms on one machine" };
@@ -75,7 +75,7 @@ pub fn place(whole: &Whole, part: &Part, extent: Span, options: &Options) -> Opt
 }
 
 /// In order. A run that was read only in part has none to offer, since a fit to some of them proves nothing.
-fn sync_ends(whole: &Whole) -> Vec<Instant> {
+fn sync_ends(whole: &JoinedParts) -> Vec<Instant> {
     if whole.is_cut {
         return Vec::new();
     }
@@ -87,29 +87,29 @@ fn sync_ends(whole: &Whole) -> Vec<Instant> {
 }
 
 /// Lengths alone can only be laid back from the end of the run, if they are about as long as it.
-fn end_on_last_sync(syncs: &[Instant], run: Span, extent: Span) -> Option<Placement> {
+fn end_on_last_sync(syncs: &[Instant], run: Span, extent: Span) -> Option<ClockPlacement> {
     let last = *syncs.last()?;
     if extent.len() < run.len().scaled(LENGTHS_COVER) || extent.len() > last.since_zero().scaled(LENGTHS_OVERRUN) {
         return None;
     }
     let how = "by inference: the lengths were laid end to end, back from the last sync, which is exact only if they ran back to back";
-    Some(Placement { offset: last - extent.end, how: how.to_owned() })
+    Some(ClockPlacement { offset: last - extent.end, how: how.to_owned() })
 }
 
 /// Finds the one offset at which the ranges of some label end just after the trace's syncs.
-fn fit_to_syncs(syncs: &[Instant], part: &Trace) -> Option<Placement> {
+fn fit_to_syncs(syncs: &[Instant], part: &Trace) -> Option<ClockPlacement> {
     let mut labels: BTreeMap<Name, Vec<Instant>> = BTreeMap::new();
     for range in part.ranges.iter() {
         labels.entry(range.name).or_default().push(range.span.end);
     }
     let mut fits = Vec::new();
-    for ends in labels.values_mut().filter(|ends| ends.len() >= FEWEST_ENDS).take(MOST_LABELS) {
+    for ends in labels.values_mut().filter(|ends| ends.len() >= MIN_ENDS).take(MAX_LABELS) {
         ends.sort_unstable();
         let probes: Vec<Instant> =
-            ends.iter().step_by(ends.len() / MOST_PROBES + 1).chain(ends.last()).copied().collect();
-        for sync in syncs.iter().take(MOST_FIRST_SYNCS) {
+            ends.iter().step_by(ends.len() / MAX_PROBES + 1).chain(ends.last()).copied().collect();
+        for sync in syncs.iter().take(MAX_FIRST_SYNCS) {
             let offset = *sync - probes[0];
-            let misses: Sum = probes.iter().map(|end| distance_to_nearest(syncs, *end + offset)).collect();
+            let misses: CountAndTime = probes.iter().map(|end| distance_to_nearest(syncs, *end + offset)).collect();
             fits.push((misses.mean(), offset));
         }
     }
@@ -121,7 +121,7 @@ fn fit_to_syncs(syncs: &[Instant], part: &Trace) -> Option<Placement> {
     let miss = words::time(miss);
     let how =
         format!("by inference: their ends were matched to the trace's syncs, which they miss by {miss} on average");
-    Some(Placement { offset, how })
+    Some(ClockPlacement { offset, how })
 }
 
 fn distance_to_nearest(times: &[Instant], time: Instant) -> Duration {

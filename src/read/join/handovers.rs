@@ -4,23 +4,23 @@
 //! partner has come, so the true offset explains the most waiting.
 
 use super::periods::{FINEST, Fit};
-use crate::base::{Duration, Span, Sum, micros, ratio};
+use crate::base::{CountAndTime, Duration, Span, micros, ratio};
 
 /// A pair ends together to within this, or a quarter of the shorter.
 const CLOSE: Duration = micros(100);
 /// Offsets that score this share of the best are as good, and the wall clock then decides.
 const AS_GOOD: f64 = 0.999;
 /// Partners explain at least this share of the kernel time of one of the two.
-const LEAST_EXPLAINED: f64 = 0.25;
+const MIN_EXPLAINED: f64 = 0.25;
 // These bound the search: the longest kernels of each rank, the partners tried for each, and the kernels compared.
-const MOST_ANCHORS: usize = 3;
-const MOST_PARTNERS: usize = 64;
-const MOST_COMPARED: usize = 2000;
+const MAX_ANCHORS: usize = 3;
+const MAX_PARTNERS: usize = 64;
+const MAX_COMPARED: usize = 2000;
 
 /// Both lists are by their ends.
 pub fn fit(own: &[Span], theirs: &[Span], expected: Duration) -> Option<Fit> {
-    let own = &own[..own.len().min(MOST_COMPARED)];
-    let theirs = &theirs[..theirs.len().min(MOST_COMPARED)];
+    let own = &own[..own.len().min(MAX_COMPARED)];
+    let theirs = &theirs[..theirs.len().min(MAX_COMPARED)];
     let offsets = candidates(own, theirs, expected).chain(candidates(theirs, own, -expected).map(|offset| -offset));
     let scored: Vec<(Duration, f64)> = offsets.map(|offset| (offset, score(own, theirs, offset))).collect();
     let best = scored.iter().map(|(_, score)| *score).reduce(f64::max)?;
@@ -33,13 +33,13 @@ pub fn fit(own: &[Span], theirs: &[Span], expected: Duration) -> Option<Fit> {
     }
     let explained: Duration = pairs(own, theirs, rough).map(|(a, b)| a.len().max(b.len())).sum();
     let least = [own, theirs].map(|spans| spans.iter().map(|span| span.len()).sum::<Duration>()).into_iter().min()?;
-    if ratio(explained, least) < LEAST_EXPLAINED {
+    if ratio(explained, least) < MIN_EXPLAINED {
         return None;
     }
     // A receive ends after its send, so pairs of the two directions miss on opposite sides.
     let apart = |offset: Duration| pairs(own, theirs, offset).map(move |(a, b)| b.end - (a.end + offset));
-    let offset = rough + apart(rough).collect::<Sum>().mean();
-    let miss = apart(offset).map(Duration::abs).collect::<Sum>().mean();
+    let offset = rough + apart(rough).collect::<CountAndTime>().mean();
+    let miss = apart(offset).map(Duration::abs).collect::<CountAndTime>().mean();
     Some(Fit { offset, around: own[0].end, drift: 0.0, miss, waiting: Duration::ZERO, transfer: Duration::ZERO })
 }
 
@@ -63,9 +63,9 @@ fn released(own: &[Span], theirs: &[Span], offset: Duration) -> Duration {
 fn candidates<'s>(own: &'s [Span], theirs: &'s [Span], expected: Duration) -> impl Iterator<Item = Duration> + 's {
     let mut longest: Vec<usize> = (0..own.len()).collect();
     longest.sort_by_key(|at| -own[*at].len());
-    longest.into_iter().take(MOST_ANCHORS).flat_map(move |at| {
+    longest.into_iter().take(MAX_ANCHORS).flat_map(move |at| {
         let by_clock = theirs.partition_point(|span| span.end < own[at].end + expected);
-        let around = |middle: usize| theirs.iter().skip(middle.saturating_sub(MOST_PARTNERS / 2)).take(MOST_PARTNERS);
+        let around = |middle: usize| theirs.iter().skip(middle.saturating_sub(MAX_PARTNERS / 2)).take(MAX_PARTNERS);
         around(by_clock).chain(around(at * theirs.len() / own.len())).map(move |partner| partner.end - own[at].end)
     })
 }

@@ -10,23 +10,23 @@ mod sampled;
 mod ties;
 
 use super::Options;
-use super::format::{Part, Standing};
+use super::format::{ClockPriority, FilePart};
 use super::text::lengths::summarize;
 use crate::base::{Duration, Span, words};
 use crate::trace::{Builder, Captured, Name, ThreadId};
-use clocks::Placement;
+use clocks::ClockPlacement;
 use runs::LeftOut;
 use std::collections::BTreeMap;
 
 /// The parts joined so far.
-struct Whole {
+struct JoinedParts {
     events: Builder,
     /// Where their events lie, those that `--range` kept from being read included.
     extent: Option<Span>,
     is_cut: bool,
 }
 
-pub fn join(mut parts: Vec<Part>, options: &Options) -> Builder {
+pub fn join(mut parts: Vec<FilePart>, options: &Options) -> Builder {
     if parts.len() < 2 {
         return parts.pop().map(|only| only.events).unwrap_or_default();
     }
@@ -34,11 +34,11 @@ pub fn join(mut parts: Vec<Part>, options: &Options) -> Builder {
     left_out.drop_cut_off_ranks(&mut parts);
     parts.sort_by_cached_key(runs::wall_extent);
     left_out.drop_repeats(&mut parts);
-    parts.sort_by_key(Part::precedence);
+    parts.sort_by_key(FilePart::precedence);
     ties::tie(&mut parts);
     parts.sort_by_cached_key(runs::wall_extent);
     left_out.drop_later_runs(&mut parts);
-    parts.sort_by_key(Part::precedence);
+    parts.sort_by_key(FilePart::precedence);
     if let Some(lead) = runs::lead_of_earliest(&parts) {
         parts[0].events.shift(lead);
         parts[0].uncut = parts[0].uncut.map(|uncut| uncut.shifted(lead));
@@ -70,11 +70,11 @@ fn say_once(sentences: &mut Vec<String>) {
     }));
 }
 
-fn join_in_order(parts: Vec<Part>, options: &Options) -> Builder {
+fn join_in_order(parts: Vec<FilePart>, options: &Options) -> Builder {
     let mut parts = parts.into_iter();
     let Some(first) = parts.next() else { return Builder::default() };
     let extent = first.uncut.or_else(|| first.events.extent());
-    let mut whole = Whole { extent, is_cut: first.uncut.is_some(), events: first.events };
+    let mut whole = JoinedParts { extent, is_cut: first.uncut.is_some(), events: first.events };
     // How many parts of each kind were placed in each way.
     let mut placed: Vec<((&str, String), usize)> = Vec::new();
     for (mut part, file) in parts.zip(1..) {
@@ -86,7 +86,7 @@ fn join_in_order(parts: Vec<Part>, options: &Options) -> Builder {
             }
         }
         let adopted = match part.format().standing {
-            Standing::Samples => sampled::adopt(&whole.events, &mut part.events),
+            ClockPriority::Samples => sampled::adopt(&whole.events, &mut part.events),
             _ => Default::default(),
         };
         board_loads::merge(&mut whole.events, &mut part.events);
@@ -101,14 +101,14 @@ fn join_in_order(parts: Vec<Part>, options: &Options) -> Builder {
     whole.events
 }
 
-impl Whole {
+impl JoinedParts {
     /// Moves a part onto the run's clock and says how that was found, or sets it aside.
-    fn take_in(&mut self, part: &mut Part, options: &Options) -> Option<String> {
-        if part.format().standing == Standing::OwnEvents {
+    fn take_in(&mut self, part: &mut FilePart, options: &Options) -> Option<String> {
+        if part.format().standing == ClockPriority::OwnEvents {
             overruled::keep_what_the_profiler_lacks(self, &mut part.events);
         }
         let extent = part.uncut.or(part.events.board.extent()).or_else(|| part.events.extent())?;
-        let Some(Placement { offset, how }) = clocks::place(self, part, extent, options) else {
+        let Some(ClockPlacement { offset, how }) = clocks::place(self, part, extent, options) else {
             set_aside(part);
             return None;
         };
@@ -143,7 +143,7 @@ fn adopt_threads(whole: &mut Builder, part: &mut Builder) {
 }
 
 /// Keeps the figures of a part that has no place on the clock, and none of its events.
-fn set_aside(part: &mut Part) {
+fn set_aside(part: &mut FilePart) {
     let what = part.format().label;
     let events = &mut part.events;
     let why = if events.clock.epoch.is_some() || events.clock.local.is_some() {
@@ -155,7 +155,7 @@ fn set_aside(part: &mut Part) {
     };
     events.warnings.push(format!("One input ({what}) was not joined to the timeline: {why}."));
     let mut labels: BTreeMap<Name, Vec<Duration>> = BTreeMap::new();
-    for range in events.ranges.iter().filter(|range| range.own) {
+    for range in events.ranges.iter().filter(|range| range.user_timed) {
         labels.entry(range.name).or_default().push(range.span.len());
     }
     for (name, lengths) in labels {

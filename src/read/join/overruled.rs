@@ -1,16 +1,16 @@
 //! A program's own record of its calls and kernels, beside a profile of the same process.
 
-use super::Whole;
+use super::JoinedParts;
 use crate::base::{Registry, Span};
 use crate::trace::{Builder, Calls, Captured, KernelCheck, Op, OpKind, Ops, Trace, Waits};
 
 /// Where a profiler saw the process too, its rows count, and the program's own only check them.
-pub fn keep_what_the_profiler_lacks(whole: &mut Whole, own: &mut Builder) {
+pub fn keep_what_the_profiler_lacks(whole: &mut JoinedParts, own: &mut Builder) {
     let Some(window) = place_in_profile(whole, own) else { return };
     let profile = &mut whole.events;
     let is_shared = |op: &Op| op.span.touches(window) && own.names.find(profile.recorded(op.name)).is_some();
     let profiled = kernels(profile).filter(is_shared).map(|op| op.span.len()).collect();
-    profile.kernel_check = Some(KernelCheck { own: kernels(own).map(|op| op.span.len()).collect(), profiled });
+    profile.kernel_check = Some(KernelCheck { self_timed: kernels(own).map(|op| op.span.len()).collect(), profiled });
     // What the program does outside its own record, such as calibrating, is no part of its workload.
     profile.keep_spans(|span| span.touches(window));
     own.calls = Calls::default();
@@ -26,7 +26,7 @@ pub fn keep_what_the_profiler_lacks(whole: &mut Whole, own: &mut Builder) {
 }
 
 /// The stretch of the profile that the record covers, if the profile saw its process then.
-fn place_in_profile(whole: &Whole, own: &Trace) -> Option<Span> {
+fn place_in_profile(whole: &JoinedParts, own: &Trace) -> Option<Span> {
     let pid = own.threads.first()?.process.pid;
     let window = own.extent()?.shifted(own.clock.epoch? - whole.events.clock.epoch?);
     let is_seen = whole.events.threads.iter().any(|thread| thread.process.pid == pid) && whole.extent?.touches(window);

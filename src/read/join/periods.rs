@@ -12,14 +12,14 @@ const CHANCE: f64 = 1.5;
 /// Offsets that score this share of the best fit as well, and the wall clock then decides.
 const AS_GOOD: f64 = 0.98;
 // These bound the search: the ends that are compared, and the partners tried for each of three of them.
-const MOST_PROBES: usize = 48;
-const MOST_PARTNERS: usize = 24;
+const MAX_PROBES: usize = 48;
+const MAX_PARTNERS: usize = 24;
 /// A drift is believed from this many ends, if it adds up to this much and to this many times the noise.
-const FEWEST_FOR_DRIFT: usize = 12;
-const LEAST_DRIFT: Duration = micros(20);
+const MIN_FOR_DRIFT: usize = 12;
+const MIN_DRIFT: Duration = micros(20);
 const DRIFT_OVER_NOISE: i64 = 4;
 /// No computer's clock is further off.
-const MOST_DRIFT: f64 = 200e-6;
+const MAX_DRIFT: f64 = 200e-6;
 
 #[derive(Clone, Copy)]
 pub struct Fit {
@@ -42,14 +42,14 @@ fn median(values: impl Iterator<Item = Duration>) -> Duration {
 }
 
 /// One rank's collectives, and another's that may be the same ones. Both are by their ends.
-pub struct Rhythms<'a> {
+pub struct Periods<'a> {
     own: &'a [Span],
     theirs: &'a [Span],
     /// The usual gap between two of their ends.
     spacing: Duration,
 }
 
-impl<'a> Rhythms<'a> {
+impl<'a> Periods<'a> {
     pub fn new(own: &'a [Span], theirs: &'a [Span]) -> Self {
         Self { own, theirs, spacing: median(theirs.windows(2).map(|pair| pair[1].end - pair[0].end)) }
     }
@@ -72,9 +72,9 @@ impl<'a> Rhythms<'a> {
             let offset = move |at: usize| self.theirs[at].end - self.own[anchor].end;
             let mut partners: Vec<usize> = (1..self.theirs.len()).collect();
             partners.sort_by_cached_key(|at| (gap(self.theirs, *at) - gap(self.own, anchor)).abs().max(FINEST));
-            partners.truncate(MOST_PARTNERS);
+            partners.truncate(MAX_PARTNERS);
             let by_clock = self.theirs.partition_point(|span| span.end < self.own[anchor].end + expected);
-            partners.extend((by_clock.saturating_sub(MOST_PARTNERS / 2)..self.theirs.len()).take(MOST_PARTNERS));
+            partners.extend((by_clock.saturating_sub(MAX_PARTNERS / 2)..self.theirs.len()).take(MAX_PARTNERS));
             partners.into_iter().map(offset)
         })
     }
@@ -96,7 +96,7 @@ impl<'a> Rhythms<'a> {
 
     /// How unlikely it is, as a logarithm, that so many gaps agree so well by chance.
     fn score(&self, offset: Duration) -> f64 {
-        let pairs: Vec<(Span, Span)> = self.pairs(offset, self.own.len().div_ceil(MOST_PROBES)).collect();
+        let pairs: Vec<(Span, Span)> = self.pairs(offset, self.own.len().div_ceil(MAX_PROBES)).collect();
         Self::misses(&pairs).map(|miss| (ratio(self.spacing, miss.max(FINEST)).ln() - CHANCE).max(0.0)).sum()
     }
 
@@ -112,12 +112,12 @@ impl<'a> Rhythms<'a> {
             waiting: median(pairs.iter().map(|(own, theirs)| (own.len() - theirs.len()).abs())),
             transfer: median(pairs.iter().map(|(own, theirs)| own.len().min(theirs.len()))),
         };
-        if pairs.len() >= FEWEST_FOR_DRIFT {
+        if pairs.len() >= MIN_FOR_DRIFT {
             let early = &pairs[..pairs.len() / 3];
             let late = &pairs[pairs.len() - pairs.len() / 3..];
             let gained = offset_of(late) - offset_of(early);
             let drift = ratio(gained, middle_of(late) - middle_of(early));
-            if gained.abs() > LEAST_DRIFT.max(DRIFT_OVER_NOISE * fit.miss) && drift.abs() <= MOST_DRIFT {
+            if gained.abs() > MIN_DRIFT.max(DRIFT_OVER_NOISE * fit.miss) && drift.abs() <= MAX_DRIFT {
                 fit.drift = drift;
             }
         }
@@ -127,7 +127,7 @@ impl<'a> Rhythms<'a> {
 
 #[cfg(test)]
 mod tests {
-    use super::Rhythms;
+    use super::Periods;
     use crate::base::{Duration, Instant, Span, micros, millis};
 
     /// Steps of about 10 ms, of which none is quite like another.
@@ -145,7 +145,7 @@ mod tests {
     fn a_clock_that_is_several_steps_off_is_found_though_the_captures_differ() {
         let all = steps(300);
         let own: Vec<Span> = all[40..].iter().map(|span| span.shifted(millis(-1234))).collect();
-        let fit = Rhythms::new(&own, &all[..200]).fit(Duration::ZERO, None).unwrap();
+        let fit = Periods::new(&own, &all[..200]).fit(Duration::ZERO, None).unwrap();
         assert_eq!((fit.offset, fit.drift), (millis(1234), 0.0));
     }
 
@@ -153,7 +153,7 @@ mod tests {
     fn a_drifting_clock_is_found() {
         let all = steps(1000);
         let own: Vec<Span> = all.iter().map(|span| span.shifted(-span.end.since_zero().scaled(30e-6))).collect();
-        let fit = Rhythms::new(&own, &all).fit(Duration::ZERO, None).unwrap();
+        let fit = Periods::new(&own, &all).fit(Duration::ZERO, None).unwrap();
         assert!((fit.drift - 30e-6).abs() < 1e-6, "{}", fit.drift);
     }
 }

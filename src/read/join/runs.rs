@@ -2,7 +2,7 @@
 
 use crate::base::{Duration, Span, words};
 use crate::catalog::{GpuIdentity, bare};
-use crate::read::format::{Part, Standing};
+use crate::read::format::{ClockPriority, FilePart};
 use crate::trace::{Captured, Host, Name, OpKind};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -16,7 +16,7 @@ pub struct LeftOut {
 
 /// What two files of one run cannot both have.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Identity {
+enum RunIdentity {
     Rank(u32),
     /// Its host, pid, rank and GPU.
     Process(Host, u32, Option<u32>, Option<GpuIdentity>),
@@ -25,22 +25,23 @@ enum Identity {
 }
 
 /// Where a profile lies on the wall clock.
-pub fn wall_extent(part: &Part) -> Option<Span> {
-    let extent = part.uncut.or_else(|| part.events.extent()).filter(|_| part.format().standing == Standing::Profile)?;
+pub fn wall_extent(part: &FilePart) -> Option<Span> {
+    let extent =
+        part.uncut.or_else(|| part.events.extent()).filter(|_| part.format().standing == ClockPriority::Profile)?;
     Some(extent.shifted(part.events.clock.epoch?))
 }
 
 /// Of the first process that used a GPU. Programs that merely run side by side may each be called rank 0.
-fn identity(part: &Part, extent: Span) -> Option<Identity> {
+fn identity(part: &FilePart, extent: Span) -> Option<RunIdentity> {
     let events = &part.events;
     let stream = part.events.streams.first()?;
     let pid = stream.process.pid;
     let gpu = events.platform.gpus[stream.gpu].identity;
     let rank = events.job.ranks.get(&stream.process).copied();
     Some(match (rank, events.job.host_of(stream.process)) {
-        (Some(rank), _) if events.has_collectives() => Identity::Rank(rank),
-        (_, Some(host)) if gpu.is_some() => Identity::Process(host, pid, rank, gpu),
-        _ => Identity::Capture(extent, pid, rank, gpu),
+        (Some(rank), _) if events.has_collectives() => RunIdentity::Rank(rank),
+        (_, Some(host)) if gpu.is_some() => RunIdentity::Process(host, pid, rank, gpu),
+        _ => RunIdentity::Capture(extent, pid, rank, gpu),
     })
 }
 
@@ -54,7 +55,7 @@ struct Fingerprint {
 }
 
 impl Fingerprint {
-    fn of(part: &Part) -> Self {
+    fn of(part: &FilePart) -> Self {
         let events = &part.events;
         let texts = |names: FxHashSet<Name>| names.into_iter().map(|name| bare(events.recorded(name))).collect();
         let bytes = events.bytes_of(events.ops.ids().filter(|op| events.ops.kind[*op].is_transfer()));
@@ -86,16 +87,16 @@ impl Fingerprint {
 
 impl LeftOut {
     /// Beside whole ranks, one that has lost its work or its clock would look idle, late or of another run.
-    pub fn drop_cut_off_ranks(&mut self, parts: &mut Vec<Part>) {
-        let is_cut_off = |part: &Part| part.events.has(Captured::CUT_OFF);
+    pub fn drop_cut_off_ranks(&mut self, parts: &mut Vec<FilePart>) {
+        let is_cut_off = |part: &FilePart| part.events.has(Captured::CUT_OFF);
         if parts.iter().any(|part| !is_cut_off(part) && part.events.has_collectives()) {
             self.cut_off = parts.extract_if(.., |part| is_cut_off(part)).count();
         }
     }
 
     /// Keeps the earliest file of each rank or process. `parts` are by their start.
-    pub fn drop_repeats(&mut self, parts: &mut Vec<Part>) {
-        let mut seen: FxHashMap<Identity, Span> = FxHashMap::default();
+    pub fn drop_repeats(&mut self, parts: &mut Vec<FilePart>) {
+        let mut seen: FxHashMap<RunIdentity, Span> = FxHashMap::default();
         parts.retain(|part| {
             let Some(extent) = wall_extent(part) else { return true };
             let Some(own) = identity(part, extent) else { return true };
@@ -112,7 +113,7 @@ impl LeftOut {
     }
 
     /// Drops those that begin after all before them are over, and may be the same program. `parts` are by their start.
-    pub fn drop_later_runs(&mut self, parts: &mut Vec<Part>) {
+    pub fn drop_later_runs(&mut self, parts: &mut Vec<FilePart>) {
         let mut over = None;
         let mut known = Fingerprint::default();
         let mut ranks = FxHashSet::default();
@@ -165,7 +166,7 @@ impl LeftOut {
 }
 
 /// How much later than the earliest profile's zero the first part's is.
-pub fn lead_of_earliest(parts: &[Part]) -> Option<Duration> {
+pub fn lead_of_earliest(parts: &[FilePart]) -> Option<Duration> {
     let first = parts.first()?;
     let extent = wall_extent(parts.first()?)?;
     let beside = parts.iter().filter(|part| wall_extent(part).is_some_and(|other| other.touches(extent)));

@@ -1,19 +1,19 @@
 //! Ties the clocks of a job's files: a collective ends on all of its ranks at about one time.
 
 use super::handovers;
-use super::periods::{Fit, Rhythms};
+use super::periods::{Fit, Periods};
 use crate::base::{Duration, Span, micros, millis, ratio, secs, words};
 use crate::catalog::bare;
-use crate::read::format::{Part, Standing};
+use crate::read::format::{ClockPriority, FilePart};
 use crate::trace::{Host, Name, Pattern, StreamId};
 use rayon::prelude::*;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 /// Only the longest series of a file are tried.
-const MOST_SERIES: usize = 8;
+const MAX_SERIES: usize = 8;
 /// The search ends when this many files in a row have tied no other.
-const MOST_IN_VAIN: usize = 16;
+const MAX_IN_VAIN: usize = 16;
 /// Two profilers on one host agree to within this, and two hosts that keep their clocks to within the second.
 const SAME_HOST: Duration = millis(1);
 const KEPT_CLOCKS: Duration = secs(1);
@@ -23,24 +23,24 @@ const CLOSE: Duration = micros(25);
 const BEYOND_DOUBT: Duration = micros(10);
 
 /// The collectives of one kernel and communicator on one stream, on the wall clock and by their ends.
-struct Series {
+struct CollectiveSeries {
     kernel: String,
     pattern: Pattern,
     communicator: Option<u64>,
     spans: Vec<Span>,
 }
 
-struct File {
+struct RankFile {
     /// Its place among the parts.
     place: usize,
     host: Option<Host>,
-    series: Vec<Series>,
+    series: Vec<CollectiveSeries>,
     /// The corrections that tie it, once they are known.
     fit: Option<Fit>,
 }
 
-impl File {
-    fn new(place: usize, part: &Part) -> Option<Self> {
+impl RankFile {
+    fn new(place: usize, part: &FilePart) -> Option<Self> {
         let events = &part.events;
         let patterns = part.events.collective_patterns();
         let epoch = events.clock.epoch.unwrap_or_default();
@@ -57,11 +57,11 @@ impl File {
         for ((stream, name, pattern, communicator), mut spans) in found {
             if events.streams[stream].process == process && spans.len() > 1 {
                 spans.sort_unstable_by_key(|span| span.end);
-                series.push(Series { kernel: bare(events.recorded(name)), pattern, communicator, spans });
+                series.push(CollectiveSeries { kernel: bare(events.recorded(name)), pattern, communicator, spans });
             }
         }
         series.sort_by_key(|one| (!one.pattern.binds_all(), Reverse(one.spans.len())));
-        series.truncate(MOST_SERIES);
+        series.truncate(MAX_SERIES);
         Some(Self { place, host: events.job.host_of(process), series, fit: None })
     }
 
@@ -74,7 +74,7 @@ impl File {
 
     /// Ranks in step have like collectives of their own too. Those that they share show it by ending together though
     /// they began apart.
-    fn fit_to(&self, tied: &File) -> Option<Fit> {
+    fn fit_to(&self, tied: &RankFile) -> Option<Fit> {
         let mut fits = Vec::new();
         for own in self.series.iter().filter(|own| own.pattern.binds_all()) {
             for theirs in tied.series.iter().filter(|theirs| own.may_be(theirs)) {
@@ -87,16 +87,16 @@ impl File {
         best.map(|(_, fit)| fit)
     }
 
-    fn fit_series(&self, own: &Series, tied: &File, theirs: &Series) -> Option<Fit> {
-        let rhythms = Rhythms::new(&own.spans, &theirs.spans);
+    fn fit_series(&self, own: &CollectiveSeries, tied: &RankFile, theirs: &CollectiveSeries) -> Option<Fit> {
+        let periods = Periods::new(&own.spans, &theirs.spans);
         let expected = tied.offset();
         let is_close = |fit: &Fit| fit.miss <= CLOSE.max(fit.transfer);
         if self.shares_host(tied)
-            && let Some(near) = rhythms.fit(expected, Some(SAME_HOST)).filter(is_close)
+            && let Some(near) = periods.fit(expected, Some(SAME_HOST)).filter(is_close)
         {
             return Some(near);
         }
-        let fit = rhythms.fit(expected, None).filter(is_close)?;
+        let fit = periods.fit(expected, None).filter(is_close)?;
         // One host has one clock, and the ends of a long transfer do differ.
         if self.shares_host(tied) && (fit.offset - expected).abs() <= fit.transfer {
             return Some(Fit { offset: expected, drift: 0.0, ..fit });
@@ -107,7 +107,7 @@ impl File {
 
     /// For a file that shares no collective with those that are tied. Sends and receives say less than a shared host
     /// does, and a pipeline's stages are so alike that only the rank before is tried.
-    fn fit_loosely(&self, tied: &[File]) -> Option<Fit> {
+    fn fit_loosely(&self, tied: &[RankFile]) -> Option<Fit> {
         if let Some(neighbour) = tied.iter().find(|other| self.shares_host(other)) {
             return neighbour.fit;
         }
@@ -123,7 +123,7 @@ impl File {
         spans
     }
 
-    fn shares_host(&self, other: &File) -> bool {
+    fn shares_host(&self, other: &RankFile) -> bool {
         self.host.is_some() && self.host == other.host
     }
 
@@ -132,8 +132,8 @@ impl File {
     }
 }
 
-impl Series {
-    fn may_be(&self, other: &Series) -> bool {
+impl CollectiveSeries {
+    fn may_be(&self, other: &CollectiveSeries) -> bool {
         self.kernel == other.kernel && self.communicator.zip(other.communicator).is_none_or(|(a, b)| a == b)
     }
 
@@ -143,13 +143,13 @@ impl Series {
 }
 
 /// Corrects the wall clock of each profile whose collectives fit those of the first rank, or of one that is tied to it.
-pub fn tie(parts: &mut [Part]) {
-    let profiles = parts.par_iter().enumerate().filter(|(_, part)| part.format().standing == Standing::Profile);
-    let mut pending: Vec<File> = profiles.filter_map(|(place, part)| File::new(place, part)).collect();
+pub fn tie(parts: &mut [FilePart]) {
+    let profiles = parts.par_iter().enumerate().filter(|(_, part)| part.format().standing == ClockPriority::Profile);
+    let mut pending: Vec<RankFile> = profiles.filter_map(|(place, part)| RankFile::new(place, part)).collect();
     if pending.len() < 2 {
         return;
     }
-    let mut tied: Vec<File> = Vec::new();
+    let mut tied: Vec<RankFile> = Vec::new();
     while !pending.is_empty() {
         let mut first = pending.remove(0);
         if let Some(fit) = first.fit_loosely(&tied) {
@@ -161,11 +161,11 @@ pub fn tie(parts: &mut [Part]) {
 }
 
 /// `first`, and the files that share collectives with it or with one of those.
-fn spread(first: File, pending: &mut Vec<File>) -> Vec<File> {
+fn spread(first: RankFile, pending: &mut Vec<RankFile>) -> Vec<RankFile> {
     let mut tied = vec![first];
     let mut next = 0;
     let mut in_vain = 0;
-    while !pending.is_empty() && next < tied.len() && in_vain < MOST_IN_VAIN {
+    while !pending.is_empty() && next < tied.len() && in_vain < MAX_IN_VAIN {
         pending.par_iter_mut().for_each(|file| {
             if let Some(fit) = file.fit_to(&tied[next]) {
                 file.apply(fit);
@@ -179,7 +179,7 @@ fn spread(first: File, pending: &mut Vec<File>) -> Vec<File> {
     tied
 }
 
-fn correct(parts: &mut [Part], tied: &[File]) {
+fn correct(parts: &mut [FilePart], tied: &[RankFile]) {
     let fits = || tied.iter().filter_map(|file| file.fit);
     let Some(miss) = fits().map(|fit| fit.miss).max() else { return };
     let mut how = format!("by the ends of collectives, to within about {}", words::time(miss.max(micros(1))));

@@ -1,7 +1,7 @@
 //! GPU work, what syncs wait for, and the profiler's own time.
 
 use super::event::Number;
-use super::{Category, Event};
+use super::{Category, KinetoEvent};
 use crate::base::{Instant, Span};
 use crate::read::demangle;
 use crate::trace::{Builder, Message, Name, OpKind, Overhead, OverheadKind, Process, Shape, Stream, StreamId, Target};
@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 const TRACED: Process = Process { pid: 0, file: 0 };
 
 #[derive(Default)]
-pub struct Device {
+pub struct DeviceEvents {
     kernels: FxHashMap<String, Name>,
     /// By the correlation id of the call.
     targets: Vec<(u32, Target)>,
@@ -20,8 +20,8 @@ pub struct Device {
     pub loadings: Vec<Instant>,
 }
 
-impl Device {
-    pub fn add_work(&mut self, trace: &mut Builder, event: &Event, category: Category, span: Span) {
+impl DeviceEvents {
+    pub fn add_work(&mut self, trace: &mut Builder, event: &KinetoEvent, category: Category, span: Span) {
         let args = &event.args;
         let sized = Shape { bytes: args.bytes.get().unwrap_or(0).max(0) as u64, ..Shape::default() };
         let what = match category {
@@ -62,7 +62,7 @@ impl Device {
     }
 
     /// An event goes by the call that recorded it, since that is what a sync names.
-    pub fn add_sync(&mut self, trace: &mut Builder, event: &Event) {
+    pub fn add_sync(&mut self, trace: &mut Builder, event: &KinetoEvent) {
         let args = &event.args;
         let record = args.awaited_record.get().filter(|record| *record > 0).map(|record| record as u32);
         self.targets.push((args.correlation.id(), Target { stream: stream(trace, event, args.stream), event: record }));
@@ -94,7 +94,7 @@ impl Device {
 }
 
 /// `None` for CUPTI's number for no stream.
-fn stream(trace: &mut Builder, event: &Event, number: Number) -> Option<StreamId> {
+fn stream(trace: &mut Builder, event: &KinetoEvent, number: Number) -> Option<StreamId> {
     let number = Some(number.get()? as u32).filter(|number| *number != u32::MAX)?;
     let device = if event.args.device.get().is_some() { event.args.device } else { event.pid };
     let gpu = trace.platform.gpu_numbered(device.id());

@@ -22,7 +22,7 @@ pub enum Category {
 }
 
 #[derive(Deserialize, Serialize)]
-pub struct Event<'a> {
+pub struct KinetoEvent<'a> {
     #[serde(default)]
     ph: &'a str,
     #[serde(default, skip_serializing_if = "str::is_empty")]
@@ -153,7 +153,7 @@ impl Serialize for Number<'_> {
     }
 }
 
-impl<'a> Event<'a> {
+impl<'a> KinetoEvent<'a> {
     /// `None` for what is not read, such as flows, counters and the GPU's copies of annotations.
     pub fn category(&self) -> Option<Category> {
         Some(match (self.ph, self.cat) {

@@ -9,11 +9,11 @@ use serde::{Deserialize, Serialize};
 /// These are all the fields that are read. A scrubbed copy keeps them, but for the user and the host's name.
 #[derive(Default, Deserialize, Serialize)]
 #[serde(default)]
-pub struct Header {
+pub struct KinetoHeader {
     #[serde(rename = "deviceProperties")]
-    devices: Vec<Device>,
+    devices: Vec<DeviceProperties>,
     #[serde(rename = "distributedInfo", skip_serializing_if = "Option::is_none")]
-    job: Option<Job>,
+    job: Option<DistributedInfo>,
     #[serde(rename = "baseTimeNanoseconds", skip_serializing_if = "Option::is_none")]
     pub base_time: Option<i64>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -38,7 +38,7 @@ pub struct Header {
 
 #[derive(Default, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Device {
+struct DeviceProperties {
     id: u32,
     name: String,
     compute_major: u32,
@@ -52,13 +52,13 @@ struct Device {
 
 #[derive(Default, Deserialize, Serialize)]
 #[serde(default)]
-struct Job {
+struct DistributedInfo {
     rank: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
     world_size: Option<u32>,
 }
 
-impl Header {
+impl KinetoHeader {
     /// Where the text after the events is cut off or broken, that before them is still read.
     pub fn of(rest: &Rest) -> Self {
         let parse = |after: &[u8]| {
@@ -92,7 +92,7 @@ impl Header {
         trace.job.hosts.extend(Host::named(&self.host_name).map(|host| (0, host)));
         let of_work = trace.streams.first().map(|stream| stream.process);
         let process: Option<Process> = of_work.or(trace.threads.first().map(|thread| thread.process));
-        if let (Some(process), Some(Job { rank: Some(rank), world_size })) = (process, self.job)
+        if let (Some(process), Some(DistributedInfo { rank: Some(rank), world_size })) = (process, self.job)
             && world_size.is_some_and(|size| size > 1)
         {
             trace.job.ranks.insert(process, rank);
@@ -101,7 +101,7 @@ impl Header {
     }
 }
 
-impl Device {
+impl DeviceProperties {
     fn nvidia_gpu(&self) -> Gpu {
         Gpu { capability: (self.compute_major, self.compute_minor), ..self.gpu(&self.name) }
     }

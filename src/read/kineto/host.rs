@@ -1,10 +1,10 @@
 //! Operators, annotations and Python functions, and the stacks that their nesting makes.
 
 use super::names::stage_in_words;
-use super::{Category, Event, Marked, Python};
+use super::{Category, KinetoEvent, Marked, PythonEvent};
 use crate::base::{Column, Instant, Span, filled};
 use crate::catalog::{Owner, PROFILER_STEP, PYTORCH, Provenance, WaitKind};
-use crate::read::cupti::MOST_USERS;
+use crate::read::cupti::MAX_USERS;
 use crate::trace::{Builder, Frame, FrameId, FrameKind, Name, Product, Scope, StackId, ThreadId, Wait, user_in};
 use rustc_hash::FxHashMap;
 use std::cmp::Reverse;
@@ -50,7 +50,7 @@ struct Open {
 }
 
 #[derive(Default)]
-pub struct Host {
+pub struct HostEvents {
     python: FxHashMap<String, Meaning>,
     operators: FxHashMap<String, Meaning>,
     annotations: FxHashMap<String, Meaning>,
@@ -62,8 +62,8 @@ pub struct Host {
     pub users: BTreeSet<String>,
 }
 
-impl Host {
-    pub fn add(&mut self, trace: &mut Builder, event: &Event, category: Category, thread: ThreadId, span: Span) {
+impl HostEvents {
+    pub fn add(&mut self, trace: &mut Builder, event: &KinetoEvent, category: Category, thread: ThreadId, span: Span) {
         let Meaning { frame, range, wait, compiles } = self.meaning(trace, category, &event.name);
         if compiles {
             self.compiled.push((thread, span.end));
@@ -102,7 +102,7 @@ impl Host {
             return *meaning;
         }
         let meaning = match category {
-            Category::Python => python(trace, &Python::of(name)),
+            Category::Python => python(trace, &PythonEvent::of(name)),
             _ => marked(trace, &Marked::of(name), category),
         };
         known.insert(key.to_owned(), meaning);
@@ -111,7 +111,7 @@ impl Host {
     }
 
     fn note_user(&mut self, text: &str) {
-        if self.users.len() < MOST_USERS {
+        if self.users.len() < MAX_USERS {
             self.users.extend(user_in(text).map(str::to_owned));
         }
     }
@@ -124,8 +124,8 @@ impl Host {
             return *stack;
         }
         let mut stack = None;
-        for frame in text.rsplit(';').map(Python::of) {
-            if let Python::Function { path, line, function } = frame {
+        for frame in text.rsplit(';').map(PythonEvent::of) {
+            if let PythonEvent::Function { path, line, function } = frame {
                 let frame = trace.python_frame(FrameKind::Line, function, path, line);
                 stack = Some(trace.stacks.add_call(stack, frame));
             }
@@ -182,12 +182,12 @@ impl Host {
     }
 }
 
-fn python(trace: &mut Builder, python: &Python) -> Meaning {
+fn python(trace: &mut Builder, python: &PythonEvent) -> Meaning {
     let frame = match *python {
-        Python::Function { path, line, function } => trace.python_frame(FrameKind::Function, function, path, line),
-        Python::Module(class) => add_frame(trace, FrameKind::Module, class, Some(PYTORCH)),
-        Python::Builtin { class: None, function } => add_frame(trace, FrameKind::Builtin, function, None),
-        Python::Builtin { class: Some(class), function } => {
+        PythonEvent::Function { path, line, function } => trace.python_frame(FrameKind::Function, function, path, line),
+        PythonEvent::Module(class) => add_frame(trace, FrameKind::Module, class, Some(PYTORCH)),
+        PythonEvent::Builtin { class: None, function } => add_frame(trace, FrameKind::Builtin, function, None),
+        PythonEvent::Builtin { class: Some(class), function } => {
             let library = match class {
                 "Tensor" | "Parameter" => Some(PYTORCH.to_owned()),
                 _ => Provenance::of_source(class).library,

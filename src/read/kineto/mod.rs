@@ -10,24 +10,24 @@ mod stream;
 mod unlisted;
 
 pub use collective::KeptMessage;
-pub use event::{Args, Category, Event};
-pub use header::Header;
-pub use names::{Marked, Python, thread_name};
+pub use event::{Args, Category, KinetoEvent};
+pub use header::KinetoHeader;
+pub use names::{Marked, PythonEvent, thread_name};
 pub use stream::walk;
 
-use super::format::{Format, Reader, Standing};
+use super::format::{ClockPriority, Format, Reader};
 use super::limits::{Budget, Unit};
 use crate::base::{Duration, Instant, Span, days, nanos, secs};
 use crate::catalog::{Software, plain_call_name};
 use crate::trace::{Builder, Call, Captured, Process, Recorder};
 use anyhow::{Result, bail, ensure};
-use device::Device;
-use host::Host;
+use device::DeviceEvents;
+use host::HostEvents;
 use std::io::BufRead;
 
 pub const FORMAT: Format = Format {
     label: "PyTorch profiler trace",
-    standing: Standing::Profile,
+    standing: ClockPriority::Profile,
     reader: Reader::Json { written_by: "PyTorch's profiler", recognises, read },
 };
 
@@ -45,9 +45,9 @@ pub fn recognises(head: &str) -> bool {
 }
 
 #[derive(Default)]
-struct File {
-    host: Host,
-    device: Device,
+struct KinetoFile {
+    host: HostEvents,
+    device: DeviceEvents,
     thread_names: Vec<(Process, u64, String)>,
     events: usize,
     /// Other tools write this JSON too, and some use its category for kernels.
@@ -61,7 +61,7 @@ fn read(json: &mut dyn BufRead, budget: &Budget, trace: &mut Builder) -> Result<
              PyTorch 1.8.1 or later"
         );
     }
-    let mut file = File::default();
+    let mut file = KinetoFile::default();
     let rest = walk(json, |event| {
         let Some(category) = event.category() else { return Ok(()) };
         file.add(trace, event, category);
@@ -81,7 +81,7 @@ fn read(json: &mut dyn BufRead, budget: &Budget, trace: &mut Builder) -> Result<
         "is a timeline in Chrome's trace format, but holds no operator or CUDA call of PyTorch's profiler. If that wrote \
          it, the profiler was not active: check its schedule. For other programs use `trace-lens record -- PROGRAM`"
     );
-    let header = Header::of(&rest);
+    let header = KinetoHeader::of(&rest);
     let is_cut_off = rest.is_cut_off || header.trace_lens_cut_off;
     let bad_events = rest.bad_events + header.trace_lens_bad_events.unwrap_or(0) as usize;
     trace.count_damage("events that are not valid JSON", bad_events);
@@ -102,12 +102,12 @@ fn read(json: &mut dyn BufRead, budget: &Budget, trace: &mut Builder) -> Result<
     Ok(())
 }
 
-fn thread_of(event: &Event) -> (Process, u64) {
+fn thread_of(event: &KinetoEvent) -> (Process, u64) {
     (Process::new(event.pid.id()), event.tid.id().into())
 }
 
-impl File {
-    fn add(&mut self, trace: &mut Builder, event: &Event, category: Category) {
+impl KinetoFile {
+    fn add(&mut self, trace: &mut Builder, event: &KinetoEvent, category: Category) {
         let (process, tid) = thread_of(event);
         if category == Category::ThreadName {
             self.thread_names.extend(thread_name(&event.args.name).map(|name| (process, tid, name.to_owned())));
@@ -136,7 +136,7 @@ impl File {
         }
     }
 
-    fn finish(mut self, trace: &mut Builder, header: Header) {
+    fn finish(mut self, trace: &mut Builder, header: KinetoHeader) {
         trace.captured |=
             Captured::BY_RECENT_TOOLS | Captured::TRACED_CALLS | Captured::NON_BLOCKING_STREAMS | Captured::MID_RUN;
         trace.platform.recorder = Some(Recorder::PyTorch);

@@ -8,7 +8,7 @@ const LOADER: &str = "enumerate(DataLoader)";
 
 /// A `python_function` event.
 #[derive(Debug, PartialEq)]
-pub enum Python<'a> {
+pub enum PythonEvent<'a> {
     Function {
         path: &'a str,
         line: u32,
@@ -23,7 +23,7 @@ pub enum Python<'a> {
     },
 }
 
-impl<'a> Python<'a> {
+impl<'a> PythonEvent<'a> {
     pub fn of(name: &'a str) -> Self {
         if let Some(instance) = name.strip_prefix("nn.Module: ") {
             let numbered = instance.rsplit_once('_').filter(|(_, number)| number.parse::<u32>().is_ok());

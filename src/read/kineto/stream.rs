@@ -1,6 +1,6 @@
 //! Walks a trace's JSON one event at a time, so that its size does not matter and a bad event loses only itself.
 
-use super::Event;
+use super::KinetoEvent;
 use anyhow::{Result, bail};
 use nom::Parser;
 use nom::branch::alt;
@@ -16,7 +16,7 @@ const LONGEST_SURROUNDINGS: usize = 16 << 20;
 /// What some versions write where JSON has no number.
 const NOT_NUMBERS: [&str; 6] = [": inf", ": -inf", ": nan", ": -nan", ": NaN", ": N/A"];
 
-type Parsed<'a, T> = nom::IResult<&'a [u8], T, ()>;
+type ParsedBytes<'a, T> = nom::IResult<&'a [u8], T, ()>;
 
 /// What a file holds besides its good events.
 #[derive(Default)]
@@ -61,19 +61,19 @@ impl Window<'_> {
     }
 }
 
-fn opening(input: &[u8]) -> Parsed<'_, ()> {
+fn opening(input: &[u8]) -> ParsedBytes<'_, ()> {
     value((), (tag("\"traceEvents\""), multispace0, char(':'), multispace0, char('['))).parse(input)
 }
 
 /// The brace that ends an event: the next event follows it, or the end of the list.
-fn event_end(input: &[u8]) -> Parsed<'_, ()> {
+fn event_end(input: &[u8]) -> ParsedBytes<'_, ()> {
     let next_event = value((), (char(','), multispace0, char('{'), multispace0, char('"')));
     let list_end = value((), (char(']'), multispace0, alt((char(','), char('}')))));
     value((), (char('}'), multispace0, peek(alt((next_event, list_end))))).parse(input)
 }
 
 /// Visits each event that can be read, until `visit` fails.
-pub fn walk(source: &mut dyn Read, mut visit: impl FnMut(&Event) -> Result<()>) -> Result<Rest> {
+pub fn walk(source: &mut dyn Read, mut visit: impl FnMut(&KinetoEvent) -> Result<()>) -> Result<Rest> {
     let mut window = Window { source, bytes: Vec::new(), at: 0, has_ended: false };
     let mut rest = Rest { before: window.take_opening()?, ..Rest::default() };
     // A bracket that never closes makes the parser run on through the events behind it. This is how many bytes such
@@ -87,7 +87,7 @@ pub fn walk(source: &mut dyn Read, mut visit: impl FnMut(&Event) -> Result<()>) 
             Some(byte) if is_filler(byte) => text.iter().take_while(|byte| is_filler(byte)).count(),
             Some(_) => {
                 let allowed = &text[..text.len().min(allowance)];
-                let mut events = serde_json::Deserializer::from_slice(allowed).into_iter::<Event>();
+                let mut events = serde_json::Deserializer::from_slice(allowed).into_iter::<KinetoEvent>();
                 match events.next() {
                     Some(Ok(event)) => {
                         visit(&event)?;

@@ -24,7 +24,7 @@ pub fn infer_tasks(trace: &mut Builder) {
         return;
     }
     let launched = trace.ops.ids().map(|op| ((trace.op_stream(op).process, trace.ops.correlation[op]), op)).collect();
-    let finder = Finder { kinds, launched };
+    let finder = DlaTaskFinder { kinds, launched };
     let mut tasks: Vec<Task> = Vec::new();
     for (call, submitted) in submissions {
         let Some(mut task) = finder.task(trace, call, submitted) else {
@@ -63,13 +63,13 @@ fn submissions(trace: &Trace, submit: Name, kinds: &Column<Name, CallKind>) -> V
     found
 }
 
-struct Finder {
+struct DlaTaskFinder {
     kinds: Column<Name, CallKind>,
     /// By process and correlation id.
     launched: FxHashMap<(Process, u32), OpId>,
 }
 
-impl Finder {
+impl DlaTaskFinder {
     /// `None` if nothing after the submission says when the task was over.
     fn task(&self, trace: &mut Builder, call: CallId, submitted: Instant) -> Option<Task> {
         let calls = &trace.calls;

@@ -23,12 +23,12 @@ pub use payload::{PYTHON_DOMAINS, PayloadLayout, unescaped};
 
 use super::cupti::{Strings, table};
 use super::database::{Cell, Database};
-use super::format::{DatabaseReader, Format, Reader, Standing};
+use super::format::{ClockPriority, DatabaseReader, Format, Reader};
 use crate::trace::{Builder, Captured, Process, ThreadId};
 
 pub const FORMAT: Format = Format {
     label: "nsys export",
-    standing: Standing::Profile,
+    standing: ClockPriority::Profile,
     reader: Reader::Database(DatabaseReader {
         recognises,
         event_tables: &[

@@ -7,7 +7,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
 
 /// One kernel with this many sends and as many receives is an all-to-all.
-const FEWEST_PEERS: usize = 2;
+const MIN_PEERS: usize = 2;
 
 /// An export has it only with `--include-json true`. These are all the fields that are read, and that `scrub` keeps.
 #[derive(Clone, Copy, Default, Deserialize, Serialize)]
@@ -97,7 +97,7 @@ fn message_of(calls: &[NcclCall]) -> Option<Message> {
         return None;
     }
     let (received, sent): (Vec<&NcclCall>, Vec<&NcclCall>) = calls.iter().partition(|call| call.receives);
-    if received.len() >= FEWEST_PEERS && received.len() == sent.len() {
+    if received.len() >= MIN_PEERS && received.len() == sent.len() {
         pattern = Pattern::AllToAll;
     }
     let bytes =

@@ -14,7 +14,7 @@ use rustc_hash::FxHashMap;
 
 const MARK: i64 = 34;
 /// It takes this many native samples to say which library a line calls.
-const FEWEST_VOTES: usize = 3;
+const MIN_VOTES: usize = 3;
 /// Samples closer than this take the lock more often than the interpreter would hand it on.
 const DISTURBING_PERIOD: Duration = millis(3);
 
@@ -184,7 +184,7 @@ impl Votes {
     fn winner(&self) -> Option<Name> {
         let (library, votes) = self.libraries.iter().max_by_key(|(library, votes)| (**votes, **library))?;
         let is_most = 2 * votes > self.libraries.values().sum() && votes + self.driver > self.interpreter;
-        if is_most && *votes >= FEWEST_VOTES { Some(*library) } else { None }
+        if is_most && *votes >= MIN_VOTES { Some(*library) } else { None }
     }
 }
 

@@ -48,7 +48,7 @@ struct Switch {
 
 /// On whose behalf an OS call was made.
 #[derive(Clone, Copy, PartialEq)]
-enum Waiter {
+enum WaitOwner {
     Driver,
     /// Python, taking its lock.
     Gil,
@@ -57,17 +57,17 @@ enum Waiter {
     Unknown,
 }
 
-fn waiter(trace: &Trace, stack: StackId) -> Waiter {
+fn waiter(trace: &Trace, stack: StackId) -> WaitOwner {
     let frames: Vec<Frame> = trace.stacks.frames(stack).take(OWNER_FRAMES).collect();
     let mut functions = frames.iter().filter_map(|frame| frame.function).map(|function| trace.recorded(function));
     if frames.iter().any(|frame| frame.owner == Owner::Driver) {
-        Waiter::Driver
+        WaitOwner::Driver
     } else if functions.any(|function| TAKES_THE_GIL.iter().any(|name| function.contains(name))) {
-        Waiter::Gil
+        WaitOwner::Gil
     } else if frames.get(1).is_some_and(|caller| caller.owner != Owner::Interpreter) {
-        Waiter::Program
+        WaitOwner::Program
     } else {
-        Waiter::Unknown
+        WaitOwner::Unknown
     }
 }
 
@@ -107,20 +107,20 @@ impl Export<'_> {
             let (Some(mut kind), Some(span)) = (kind, row.start.until(row.end)) else { return };
             let stack = chains.get(row.chain.get());
             let waiter =
-                stack.map_or(Waiter::Unknown, |stack| *waiters.entry(stack).or_insert_with(|| waiter(trace, stack)));
-            if let (Waiter::Driver, Some(stack)) = (waiter, stack) {
+                stack.map_or(WaitOwner::Unknown, |stack| *waiters.entry(stack).or_insert_with(|| waiter(trace, stack)));
+            if let (WaitOwner::Driver, Some(stack)) = (waiter, stack) {
                 in_driver.push((thread(trace, row.thread), span.start, stack));
             }
             let takes_gil = match waiter {
-                Waiter::Driver if strings.text(row.name.int()) == "ioctl" => {
+                WaitOwner::Driver if strings.text(row.name.int()) == "ioctl" => {
                     kind = WaitKind::Driver;
                     false
                 }
-                Waiter::Driver => return,
-                Waiter::Gil => true,
-                Waiter::Program => false,
+                WaitOwner::Driver => return,
+                WaitOwner::Gil => true,
+                WaitOwner::Program => false,
                 // The interpreter's symbols are often stripped.
-                Waiter::Unknown => may_be_python && is_timed_wait && span.len() < LONGEST_GIL_WAIT,
+                WaitOwner::Unknown => may_be_python && is_timed_wait && span.len() < LONGEST_GIL_WAIT,
             };
             if kind == WaitKind::Signal && takes_gil {
                 if trace.has(Captured::GIL) {

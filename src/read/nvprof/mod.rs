@@ -4,7 +4,7 @@ mod call_names;
 
 use super::cupti::{self, GpuRow, PREFETCHED_BY_USER, Streams, Strings, table, timed};
 use super::database::{Cell, Database, record};
-use super::format::{DatabaseReader, Format, Reader, Standing};
+use super::format::{ClockPriority, DatabaseReader, Format, Reader};
 use crate::base::{Duration, Instant, Span, days};
 use crate::trace::{
     Builder, Call, Captured, OpKind, Overhead, OverheadKind, Process, Recorder, Shape, Stream, StreamMode, ThreadId,
@@ -13,7 +13,7 @@ use rustc_hash::FxHashMap;
 
 pub const FORMAT: Format = Format {
     label: "nvprof database",
-    standing: Standing::Profile,
+    standing: ClockPriority::Profile,
     reader: Reader::Database(DatabaseReader {
         recognises,
         event_tables: &[

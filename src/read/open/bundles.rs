@@ -14,22 +14,22 @@ use std::io::BufReader;
 use std::path::{Path, PathBuf};
 
 /// Room for a report, an export and a log from each of a thousand ranks.
-const MOST_FILES: usize = 4096;
+const MAX_FILES: usize = 4096;
 /// As in `traces/step_10/node_3/rank_25.json`.
 const DEEPEST_FOLDER: usize = 3;
 
 /// So many of the files that are left out are named on standard error.
-const MOST_NAMED: usize = 5;
+const MAX_NAMED: usize = 5;
 
 /// A file of a folder or a tar archive.
-struct Member {
+struct BundledFile {
     /// What the user knows it by.
     name: PathBuf,
     file: PathBuf,
 }
 
 fn too_many() -> String {
-    format!("holds more than {} files. Name the traces inside it", words::number(MOST_FILES))
+    format!("holds more than {} files. Name the traces inside it", words::number(MAX_FILES))
 }
 
 pub fn is_tar(head: &[u8]) -> bool {
@@ -46,7 +46,7 @@ fn list(folder: &Path, depth: usize, files: &mut Vec<PathBuf>) -> Result<()> {
         } else if entry.path().is_file() {
             files.push(entry.path());
         }
-        ensure!(files.len() <= MOST_FILES, "is a folder that {}", too_many());
+        ensure!(files.len() <= MAX_FILES, "is a folder that {}", too_many());
     }
     Ok(())
 }
@@ -64,7 +64,8 @@ impl Opened {
     pub(super) fn add_folder(&mut self, folder: &Path) -> Result<()> {
         let mut files = Vec::new();
         list(folder, 0, &mut files)?;
-        let members: Vec<Member> = files.into_iter().map(|file| Member { name: file.clone(), file }).collect();
+        let members: Vec<BundledFile> =
+            files.into_iter().map(|file| BundledFile { name: file.clone(), file }).collect();
         let refusal = self.add_each(&members, None)?;
         if self.keep_profiles() {
             return Ok(());
@@ -87,11 +88,11 @@ impl Opened {
                 break;
             };
             if entry.header().entry_type().is_file() {
-                ensure!(files.len() < MOST_FILES, too_many());
+                ensure!(files.len() < MAX_FILES, too_many());
                 // The entry's own path is never used, so nothing lands outside the scratch folder.
                 let file = scratch.file(files.len().to_string());
                 File::create(&file).and_then(|mut copy| io::copy(&mut entry, &mut copy)).context(NoRoom)?;
-                files.push(Member { name: entry.path().unwrap_or_default().into_owned(), file });
+                files.push(BundledFile { name: entry.path().unwrap_or_default().into_owned(), file });
             }
         }
         self.scratches.push(scratch);
@@ -104,8 +105,8 @@ impl Opened {
 
     /// Opens files on all cores. One that cannot be opened is left out with a warning, and why a report of nsys could
     /// not be exported is returned. `named` is what the user calls them, if not their paths.
-    fn add_each(&mut self, members: &[Member], named: Option<&Path>) -> Result<Option<Error>> {
-        let open = |Member { file, .. }: &Member| {
+    fn add_each(&mut self, members: &[BundledFile], named: Option<&Path>) -> Result<Option<Error>> {
+        let open = |BundledFile { file, .. }: &BundledFile| {
             let mut one = Opened { is_bundled: true, ..Opened::default() };
             one.add_file(file, named.unwrap_or(file), 0).map(|()| one)
         };
@@ -134,7 +135,7 @@ impl Opened {
         if !unusable.is_empty() && !self.contents.is_empty() {
             self.has_lost_files = true;
             // A report gives no names from inside a folder, which may be private.
-            for line in unusable.iter().take(MOST_NAMED) {
+            for line in unusable.iter().take(MAX_NAMED) {
                 tell(&format!("Left out {}", printable(line)));
             }
             self.warn(format!(
@@ -163,7 +164,7 @@ impl Opened {
 
     pub(super) fn add_zip(&mut self, file: BufReader<File>, named: &Path, depth: usize) -> Result<()> {
         let mut archive = zip::ZipArchive::new(file).context("is a damaged zip archive. Pack it again")?;
-        ensure!(archive.len() <= MOST_FILES, too_many());
+        ensure!(archive.len() <= MAX_FILES, too_many());
         let total = archive.decompressed_size().unwrap_or(0);
         ensure!(total <= u128::from(LARGEST_UNPACKED), too_large(LARGEST_UNPACKED));
         let before = self.contents.len();

@@ -1,17 +1,17 @@
 //! One number on each line, as `print(time.time() - start)` writes them, or a list of them.
 
-use super::lengths::{self, Row, Timed};
+use super::lengths::{self, LineFigures, Timed};
 use super::own_times::{TimeCells, Times, is_length};
 use super::time_words::unit_in;
 use super::{Lines, says_something};
 use crate::read::Options;
-use crate::read::format::{Format, Reader, Standing};
+use crate::read::format::{ClockPriority, Format, Reader};
 use crate::trace::Builder;
 use anyhow::Result;
 use rustc_hash::FxHashSet;
 
 pub const FORMAT: Format =
-    Format { label: "log lines", standing: Standing::OwnTimes, reader: Reader::Lines { only_alone: true, read } };
+    Format { label: "log lines", standing: ClockPriority::OwnTimes, reader: Reader::Lines { only_alone: true, read } };
 
 /// Fewer numbers are no loop.
 const FEWEST: usize = 3;
@@ -43,7 +43,7 @@ fn read(lines: &mut Lines, options: &Options, trace: &mut Builder) -> Result<boo
     }
     let length = Some(TimeCells { cells: numbers.iter().map(|(_, text)| *text).collect(), unit });
     let spans = Times { start: None, end: None, length, separator: ' ' }.resolve(options, trace)?;
-    let mut rows: Vec<Row> = Vec::new();
+    let mut rows: Vec<LineFigures> = Vec::new();
     for ((line, _), span) in numbers.iter().zip(spans) {
         lines.understood[*line] = span.is_some();
         rows.push(Vec::from_iter(span.map(|span| Timed { label: "time".to_owned(), length: span.end - span.start })));

@@ -2,11 +2,11 @@
 
 use super::Lines;
 use super::cells::{Decimal, Parsed, count, length, whole};
-use super::table::Table;
+use super::table::DelimitedTable;
 use crate::base::{Instant, Span};
 use crate::catalog::Gpu;
 use crate::read::Options;
-use crate::read::format::{Format, Reader, Standing};
+use crate::read::format::{ClockPriority, Format, Reader};
 use crate::trace::{Builder, Captured, OpKind, Shape, Stream};
 use anyhow::Result;
 use nom::Parser;
@@ -15,14 +15,17 @@ use nom::character::complete::{char, space0, space1, u32};
 use nom::combinator::opt;
 use nom::sequence::{delimited, preceded};
 
-pub const FORMAT: Format =
-    Format { label: "GPU trace text", standing: Standing::Profile, reader: Reader::Lines { only_alone: false, read } };
+pub const FORMAT: Format = Format {
+    label: "GPU trace text",
+    standing: ClockPriority::Profile,
+    reader: Reader::Lines { only_alone: false, read },
+};
 
 /// The legend that nvprof prints under the table.
 const LEGEND: [&str; 5] = ["Regs:", "SSMem:", "DSMem:", "SrcMemType:", "DstMemType:"];
 
 #[derive(Default)]
-struct Entry {
+struct GpuTraceRow {
     span: Span,
     name: String,
     shape: Shape,
@@ -32,13 +35,13 @@ struct Entry {
 }
 
 fn read(lines: &mut Lines, _: &Options, trace: &mut Builder) -> Result<bool> {
-    let mut table: Option<Table> = None;
+    let mut table: Option<DelimitedTable> = None;
     let mut headers: usize = 0;
     let is_nvprofs = !lines.texts.iter().any(|line| line.contains("Strm"));
     lines.offer(|line| {
         if let Some(new) = ["strm", "stream"]
             .into_iter()
-            .find_map(|stream| Table::new(line, &["start", "duration", "name", "device", stream]))
+            .find_map(|stream| DelimitedTable::new(line, &["start", "duration", "name", "device", stream]))
         {
             table = Some(new);
             headers += 1;
@@ -63,7 +66,7 @@ fn read(lines: &mut Lines, _: &Options, trace: &mut Builder) -> Result<bool> {
     Ok(!trace.ops.is_empty())
 }
 
-fn add(trace: &mut Builder, entry: Entry) {
+fn add(trace: &mut Builder, entry: GpuTraceRow) {
     let lower = entry.name.to_lowercase();
     let kind = match lower.strip_prefix("[cuda memcpy ") {
         Some(way) if way.starts_with("hto") || way.starts_with("host-to-d") => OpKind::Upload,
@@ -111,7 +114,7 @@ fn size_unit(unit: &str) -> Option<i64> {
 }
 
 /// A plain nvprof line, read by its own shape so that it needs no header and no alignment.
-fn nvprof_entry(line: &str) -> Option<Entry> {
+fn nvprof_entry(line: &str) -> Option<GpuTraceRow> {
     let (rest, (start, duration, grid)) =
         (preceded(space0, length), preceded(space1, length), opt((extent, extent))).parse(line).ok()?;
     let tokens: Vec<&str> = rest.split_whitespace().collect();
@@ -139,7 +142,7 @@ fn nvprof_entry(line: &str) -> Option<Entry> {
             ..Shape::default()
         },
     };
-    Some(Entry {
+    Some(GpuTraceRow {
         span: Span::lasting(Instant::ZERO + start, duration),
         name: tokens[name_at..].join(" "),
         shape,
@@ -148,7 +151,7 @@ fn nvprof_entry(line: &str) -> Option<Entry> {
     })
 }
 
-fn table_entry(table: &Table, line: &str) -> Option<Entry> {
+fn table_entry(table: &DelimitedTable, line: &str) -> Option<GpuTraceRow> {
     let row = table.row(line);
     let product = |axes: [[&str; 2]; 3]| {
         axes.iter().fold(1u64, |all, names| all.saturating_mul(count(row.text(names)).unwrap_or(0) as u64))
@@ -167,7 +170,7 @@ fn table_entry(table: &Table, line: &str) -> Option<Entry> {
     };
     let start = row.time("Start")?;
     let name = Some(row.text(&["Name"])).filter(|name| !name.is_empty())?;
-    Some(Entry {
+    Some(GpuTraceRow {
         span: Span::lasting(Instant::ZERO + start, row.time("Duration")?),
         name: name.to_owned(),
         shape,

@@ -2,7 +2,7 @@
 
 use super::decode;
 use super::decode::lines;
-use crate::read::format::{FORMATS, Part, Reader};
+use crate::read::format::{FORMATS, FilePart, Reader};
 use crate::read::limits::Budget;
 use anyhow::{Result, bail};
 use encoding_rs_io::DecodeReaderBytesBuilder;
@@ -21,7 +21,7 @@ pub fn head(file: &Path) -> Result<String> {
 }
 
 /// `None` for a text that is not JSON.
-pub fn read(file: &Path, budget: &Budget) -> Result<Option<Part>> {
+pub fn read(file: &Path, budget: &Budget) -> Result<Option<FilePart>> {
     let head = head(file)?;
     let is_bare = head.trim_start().starts_with(['{', '[']);
     if head.trim_start().starts_with('{') && head.contains("\"verdict\"") {
@@ -35,7 +35,7 @@ pub fn read(file: &Path, budget: &Budget) -> Result<Option<Part>> {
         let Reader::Json { written_by, recognises, read } = format.reader else { continue };
         known.push(written_by);
         if recognises(&head) {
-            let mut part = Part::new(place);
+            let mut part = FilePart::new(place);
             if is_bare {
                 read(&mut stream(file)?, budget, &mut part.events)?;
             } else {

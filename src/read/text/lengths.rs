@@ -1,14 +1,14 @@
 //! Lengths of time that a program logged with no start: sets aside those that are no lengths, and lays the rest out.
 
 use super::time_words::{is_average, is_countdown, is_extreme, may_be_a_clock};
-use crate::base::{Duration, Instant, Span, Sum, days, words};
-use crate::catalog::labels::is_whole;
+use crate::base::{CountAndTime, Duration, Instant, Span, days, words};
+use crate::catalog::is_whole;
 use crate::trace::{Builder, Captured, SummaryKind, SummaryRow};
 use std::collections::BTreeMap;
 
 /// So many values in one direction are no accident: with even steps, and with any.
-const FEWEST_EVEN: usize = 5;
-const FEWEST_UNEVEN: usize = 8;
+const MIN_EVEN: usize = 5;
+const MIN_UNEVEN: usize = 8;
 /// An even step is within this share of the middle one.
 const EVEN: f64 = 0.3;
 /// A clock's reading is many times its step.
@@ -23,7 +23,7 @@ pub struct Timed {
 }
 
 /// The figures of one line.
-pub type Row = Vec<Timed>;
+pub type LineFigures = Vec<Timed>;
 
 pub fn middle(mut lengths: Vec<Duration>) -> Duration {
     lengths.sort_unstable();
@@ -31,7 +31,7 @@ pub fn middle(mut lengths: Vec<Duration>) -> Duration {
     (at(lengths.len() / 2) + at(lengths.len().saturating_sub(1) / 2)) / 2
 }
 
-fn by_label(rows: &[Row]) -> BTreeMap<String, Vec<Duration>> {
+fn by_label(rows: &[LineFigures]) -> BTreeMap<String, Vec<Duration>> {
     let mut labels: BTreeMap<String, Vec<Duration>> = BTreeMap::new();
     for timed in rows.iter().flatten() {
         labels.entry(timed.label.clone()).or_default().push(timed.length);
@@ -58,7 +58,7 @@ pub fn split<T>(mut rows: Vec<T>, starts: &[usize]) -> Vec<Vec<T>> {
 }
 
 /// All series together are the run. `chosen` is the label that the user named, which is taken as it stands.
-pub fn add(mut series: Vec<Vec<Row>>, lane: &str, chosen: Option<&str>, trace: &mut Builder) {
+pub fn add(mut series: Vec<Vec<LineFigures>>, lane: &str, chosen: Option<&str>, trace: &mut Builder) {
     series.retain(|rows| !rows.is_empty());
     if series.is_empty() {
         return;
@@ -91,13 +91,13 @@ pub fn add(mut series: Vec<Vec<Row>>, lane: &str, chosen: Option<&str>, trace: &
 }
 
 /// One list of stages for several. As iterations, a slow first list would pass for a warm-up.
-fn mean_of_lists(lists: &[Vec<Row>]) -> Vec<Row> {
+fn mean_of_lists(lists: &[Vec<LineFigures>]) -> Vec<LineFigures> {
     let mut rows = lists.concat();
     let mut unseen = by_label(&rows);
     for row in &mut rows {
         row.retain_mut(|timed| {
             let Some(lengths) = unseen.remove(&timed.label) else { return false };
-            timed.length = lengths.into_iter().collect::<Sum>().mean();
+            timed.length = lengths.into_iter().collect::<CountAndTime>().mean();
             true
         });
     }
@@ -105,7 +105,7 @@ fn mean_of_lists(lists: &[Vec<Row>]) -> Vec<Row> {
 }
 
 /// Gives the median of each of several series. `treatment` says what was done with them.
-pub fn describe_series(series: &[Vec<Row>], treatment: &str, trace: &mut Builder) {
+pub fn describe_series(series: &[Vec<LineFigures>], treatment: &str, trace: &mut Builder) {
     let [first, _, ..] = series else { return };
     let main = by_label(first).into_iter().max_by_key(|(_, lengths)| lengths.iter().copied().sum::<Duration>());
     let Some((main, _)) = main else { return };
@@ -130,7 +130,7 @@ fn are_even(steps: &[Duration]) -> bool {
 
 fn counts_down(values: &[Duration]) -> bool {
     let steps = steps(values);
-    values.len() >= FEWEST_EVEN && steps.iter().all(|step| *step < Duration::ZERO) && are_even(&steps)
+    values.len() >= MIN_EVEN && steps.iter().all(|step| *step < Duration::ZERO) && are_even(&steps)
 }
 
 /// The values are a clock's readings, or a running total.
@@ -143,12 +143,12 @@ fn counts_up(label: &str, values: &[Duration]) -> bool {
     let is_sum = are_even(&steps) && values[0] <= step.scaled(1.0 + EVEN);
     let is_reading = values[0] > READING_IN_STEPS * step;
     values[0] > days(1)
-        || is_sum && (may_be_a_clock(label) || values.len() >= FEWEST_EVEN)
-        || values.len() >= FEWEST_UNEVEN && (may_be_a_clock(label) || is_reading)
+        || is_sum && (may_be_a_clock(label) || values.len() >= MIN_EVEN)
+        || values.len() >= MIN_UNEVEN && (may_be_a_clock(label) || is_reading)
 }
 
 /// Takes out countdowns, running totals and statistics. Where a running total is all there is, its steps stay.
-fn keep_lengths(rows: &mut [Row], chosen: Option<&str>, trace: &mut Builder) {
+fn keep_lengths(rows: &mut [LineFigures], chosen: Option<&str>, trace: &mut Builder) {
     let labels = by_label(rows);
     let is_derived = |label: &str, values: &[Duration]| {
         is_countdown(label) || is_extreme(label) || is_average(label) || counts_up(label, values) || counts_down(values)
@@ -189,7 +189,7 @@ fn shown(label: &str, trace: &Builder) -> String {
     if is_common { format!("\"{}\"", trace.names.clean(label)) } else { "One field".to_owned() }
 }
 
-fn take_steps(rows: &mut [Row], label: &str, values: &[Duration], trace: &mut Builder) {
+fn take_steps(rows: &mut [LineFigures], label: &str, values: &[Duration], trace: &mut Builder) {
     // A first value far above the steps is of more than one iteration.
     let from_zero = values[0] <= 2 * middle(steps(values));
     let mut before = if from_zero { Some(Duration::ZERO) } else { None };
@@ -211,7 +211,7 @@ fn take_steps(rows: &mut [Row], label: &str, values: &[Duration], trace: &mut Bu
 }
 
 /// Each length follows the last, but for the parts of a whole, which lie inside it. Returns where the last ends.
-fn lay_out(rows: &[Row], start: Instant, lane: &str, trace: &mut Builder) -> Instant {
+fn lay_out(rows: &[LineFigures], start: Instant, lane: &str, trace: &mut Builder) -> Instant {
     let thread = trace.labelled_thread(lane);
     let mut now = start;
     let mut lay = |whole: &Timed, parts: &[&Timed]| {

@@ -30,7 +30,7 @@ pub use long_length::parse_long_length;
 pub use reproducer::HEADER as TIMESTAMPS_HEADER;
 
 use super::Options;
-use super::format::{FORMATS, Part, Reader};
+use super::format::{FORMATS, FilePart, Reader};
 use super::limits::{Budget, Unit};
 use super::open::too_large;
 use super::options::{LARGEST_TEXT, LONGEST_LINE};
@@ -68,7 +68,7 @@ pub fn says_something(line: &str) -> bool {
     line.chars().any(char::is_alphanumeric) && !line.trim_start().starts_with("```")
 }
 
-pub fn read(file: &Path, options: &Options, budget: &Budget) -> Result<Vec<Part>> {
+pub fn read(file: &Path, options: &Options, budget: &Budget) -> Result<Vec<FilePart>> {
     let mut parts = match json::read(file, budget)? {
         Some(part) => vec![part],
         None => read_lines(&decode(&whole(file)?), options, budget)?,
@@ -85,7 +85,7 @@ fn whole(file: &Path) -> Result<Vec<u8>> {
     Ok(std::fs::read(file)?)
 }
 
-fn read_lines(text: &str, options: &Options, budget: &Budget) -> Result<Vec<Part>> {
+fn read_lines(text: &str, options: &Options, budget: &Budget) -> Result<Vec<FilePart>> {
     // A line takes far more memory than its bytes, so all are counted before any is kept.
     let most_lines = usize::try_from(options.limit.most(Unit::Line))?;
     budget.spend(decode::raw_lines(text).take(most_lines + 1).count(), Unit::Line, 0)?;
@@ -100,7 +100,7 @@ fn read_lines(text: &str, options: &Options, budget: &Budget) -> Result<Vec<Part
         if let Reader::Lines { only_alone, read } = format.reader
             && (!only_alone || parts.is_empty() && !is_profilers)
         {
-            let mut part = Part::new(place);
+            let mut part = FilePart::new(place);
             if read(&mut lines, options, &mut part.events)? {
                 parts.push(part);
             }

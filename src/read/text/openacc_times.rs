@@ -5,13 +5,13 @@ use super::cells::count;
 use crate::base::{Duration, micros};
 use crate::catalog::Software;
 use crate::read::Options;
-use crate::read::format::{Format, Reader, Standing};
-use crate::trace::{Builder, Captured, SummaryKind, SummaryRow, Whole};
+use crate::read::format::{ClockPriority, Format, Reader};
+use crate::trace::{Builder, Captured, SummaryKind, SummaryRow, TableTotal};
 use anyhow::Result;
 
 pub const FORMAT: Format = Format {
     label: "OpenACC timing data",
-    standing: Standing::Totals,
+    standing: ClockPriority::Totals,
     reader: Reader::Lines { only_alone: false, read },
 };
 
@@ -25,11 +25,11 @@ struct Function {
     total: Option<Duration>,
     /// How often its first region ran.
     reached: usize,
-    parts: Vec<Part>,
+    parts: Vec<RegionPart>,
 }
 
 /// A kernel, or the copies of one directive.
-struct Part {
+struct RegionPart {
     kind: SummaryKind,
     name: String,
     count: usize,
@@ -54,7 +54,7 @@ fn read(lines: &mut Lines, _: &Options, trace: &mut Builder) -> Result<bool> {
     if trace.summary.is_empty() {
         return Ok(false);
     }
-    trace.wholes.add(SummaryKind::Copy, Whole::Known(Duration::ZERO));
+    trace.table_totals.add(SummaryKind::Copy, TableTotal::Known(Duration::ZERO));
     trace.captured |= Captured::TOTALS | Captured::BY_RECENT_TOOLS;
     trace.platform.software.insert(Software::OpenAcc);
     Ok(true)
@@ -86,7 +86,7 @@ impl Function {
                     return Some(());
                 }
             };
-            self.parts.push(Part { kind, name, count: times, times: None });
+            self.parts.push(RegionPart { kind, name, count: times, times: None });
         }
         Some(())
     }
@@ -96,7 +96,7 @@ impl Function {
         let mut add = |kind, name: &str, count, (total, max)| {
             let name = trace.name(name);
             trace.summary.push(SummaryRow { kind, name, count, total, median: None, max });
-            trace.wholes.add(kind, Whole::Known(total));
+            trace.table_totals.add(kind, TableTotal::Known(total));
         };
         for part in &self.parts {
             if let Some(times) = part.times {

@@ -7,11 +7,11 @@ use anyhow::{Result, ensure};
 use std::str::FromStr;
 
 /// A post may say a few words before the file.
-const MOST_LINES_BEFORE: usize = 20;
+const MAX_LINES_BEFORE: usize = 20;
 
 /// `header` is the first line up to its version. A version past `newest` is refused.
 pub fn begins(lines: &Lines, header: &str, newest: u32) -> Result<bool> {
-    let Some(version) = lines.texts.iter().take(MOST_LINES_BEFORE).find_map(|line| line.trim().strip_prefix(header))
+    let Some(version) = lines.texts.iter().take(MAX_LINES_BEFORE).find_map(|line| line.trim().strip_prefix(header))
     else {
         return Ok(false);
     };
@@ -25,14 +25,14 @@ pub fn begins(lines: &Lines, header: &str, newest: u32) -> Result<bool> {
 }
 
 /// Offers each line that is no comment. `take` gives `None` for one that it does not understand.
-pub fn offer(lines: &mut Lines, mut take: impl FnMut(Cells) -> Option<()>) {
-    lines.offer(|line| line.trim_start().starts_with('#') || take(Cells(fields(line, ',').iter())).is_some());
+pub fn offer(lines: &mut Lines, mut take: impl FnMut(LineCells) -> Option<()>) {
+    lines.offer(|line| line.trim_start().starts_with('#') || take(LineCells(fields(line, ',').iter())).is_some());
 }
 
 /// The cells of a line that are still to be read.
-pub struct Cells<'a>(std::slice::Iter<'a, String>);
+pub struct LineCells<'a>(std::slice::Iter<'a, String>);
 
-impl<'a> Cells<'a> {
+impl<'a> LineCells<'a> {
     pub fn text(&mut self) -> Option<&'a str> {
         self.0.next().map(String::as_str)
     }

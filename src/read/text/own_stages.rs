@@ -2,44 +2,46 @@
 
 use super::cells::count;
 use super::fields::fields;
-use super::lengths::{self, Row, Timed};
-use super::own_table::{MOST_LINES_BEFORE, SEPARATORS};
+use super::lengths::{self, LineFigures, Timed};
+use super::own_table::{MAX_LINES_BEFORE, SEPARATORS};
 use super::own_times::{TimeCells, Times, is_length};
 use super::time_words::{names_a_time, unit_in};
 use super::{Lines, says_something};
 use crate::base::Duration;
-use crate::catalog::labels::words_of;
+use crate::catalog::words_of;
 use crate::read::Options;
-use crate::read::format::{Format, Reader, Standing};
+use crate::read::format::{ClockPriority, Format, Reader};
 use crate::trace::Builder;
 use anyhow::Result;
 
-pub const FORMAT: Format =
-    Format { label: "own timestamps", standing: Standing::OwnTimes, reader: Reader::Lines { only_alone: true, read } };
+pub const FORMAT: Format = Format {
+    label: "own timestamps",
+    standing: ClockPriority::OwnTimes,
+    reader: Reader::Lines { only_alone: true, read },
+};
 
-const MOST_LABEL_WORDS: usize = 3;
+const MAX_LABEL_WORDS: usize = 3;
 
-struct Stage {
+struct StageColumn {
     column: usize,
     label: String,
     unit: Option<Duration>,
 }
 
-struct Layout {
+struct StageLayout {
     header: Vec<String>,
     separator: char,
-    stages: Vec<Stage>,
+    stages: Vec<StageColumn>,
 }
 
-impl Stage {
+impl StageColumn {
     /// Of a title such as `decode_ms` or `data_time`. `chosen` is one that the user says is a time.
     fn titled(column: usize, title: &str, chosen: Option<&str>) -> Option<Self> {
         let mut words = words_of(title);
         let unit = unit_in(title);
         let is_rate = words.iter().any(|word| word == "per") || title.contains("/s");
         words.truncate(words.len() - usize::from(unit.is_some()));
-        let is_title =
-            words.len() <= MOST_LABEL_WORDS && words.iter().all(|word| word.starts_with(char::is_alphabetic));
+        let is_title = words.len() <= MAX_LABEL_WORDS && words.iter().all(|word| word.starts_with(char::is_alphabetic));
         let label = match words.join(" ") {
             _ if chosen == Some(title) => title.to_owned(),
             label if label.is_empty() => "time".to_owned(),
@@ -50,22 +52,17 @@ impl Stage {
     }
 }
 
-impl Layout {
+impl StageLayout {
     /// The first header with a row right under it, or under a first row that holds no time.
     fn find(lines: &Lines, chosen: Option<&str>) -> Option<Self> {
-        let said: Vec<&str> = lines
-            .texts
-            .iter()
-            .map(|line| &**line)
-            .filter(|line| says_something(line))
-            .take(MOST_LINES_BEFORE)
-            .collect();
+        let said: Vec<&str> =
+            lines.texts.iter().map(|line| &**line).filter(|line| says_something(line)).take(MAX_LINES_BEFORE).collect();
         let pairs = [1, 2].into_iter().flat_map(|below| said.windows(below + 1).map(move |run| [run[0], run[below]]));
         let candidates = pairs.flat_map(|pair| SEPARATORS.map(|separator| (pair, separator)));
         candidates.into_iter().find_map(|(pair, separator)| {
             let header = fields(pair[0], separator);
             let row = fields(pair[1], separator);
-            let stages = header.iter().enumerate().filter_map(|(at, title)| Stage::titled(at, title, chosen));
+            let stages = header.iter().enumerate().filter_map(|(at, title)| StageColumn::titled(at, title, chosen));
             // A column of dates is the time of day, and no length.
             let stages = stages.filter(|stage| row.get(stage.column).is_some_and(|cell| !cell.contains(':'))).collect();
             let is_prose = separator == ' ' && !row.iter().all(|cell| is_length(cell));
@@ -85,7 +82,7 @@ impl Layout {
 }
 
 fn read(lines: &mut Lines, options: &Options, trace: &mut Builder) -> Result<bool> {
-    let Some(layout) = Layout::find(lines, options.field.as_deref()) else { return Ok(false) };
+    let Some(layout) = StageLayout::find(lines, options.field.as_deref()) else { return Ok(false) };
     let (mut rows, mut after_headers): (Vec<Vec<String>>, Vec<usize>) = Default::default();
     lines.offer(|line| {
         let cells = fields(line, layout.separator);
@@ -101,13 +98,13 @@ fn read(lines: &mut Lines, options: &Options, trace: &mut Builder) -> Result<boo
     });
     after_headers.retain(|at| (2..rows.len()).contains(at) && !layout.counts_on(&rows[at - 1], &rows[*at]));
 
-    let mut timed: Vec<Row> = vec![Vec::new(); rows.len()];
+    let mut timed: Vec<LineFigures> = vec![Vec::new(); rows.len()];
     // A column with no unit is not guessed at where others have theirs.
     let has_units = layout.stages.iter().any(|stage| stage.unit.is_some());
-    let is_read = |stage: &&Stage| {
+    let is_read = |stage: &&StageColumn| {
         stage.unit.or(options.unit).is_some() || !has_units || options.field.as_ref() == Some(&stage.label)
     };
-    for Stage { column, label, unit } in layout.stages.iter().filter(is_read) {
+    for StageColumn { column, label, unit } in layout.stages.iter().filter(is_read) {
         let length = Some(TimeCells { cells: rows.iter().map(|row| row[*column].as_str()).collect(), unit: *unit });
         let spans = Times { start: None, end: None, length, separator: layout.separator }.resolve(options, trace)?;
         for ((span, row), cells) in spans.into_iter().zip(&mut timed).zip(&rows) {

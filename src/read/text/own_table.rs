@@ -7,21 +7,24 @@ use super::log_lines::has_grouped_time;
 use super::own_times::{TimeCells, Times, looks_like_time};
 use super::{Lines, clock_jumps, parse_unit};
 use crate::base::{Duration, Span, days};
-use crate::catalog::labels::words_of;
+use crate::catalog::words_of;
 use crate::read::Options;
-use crate::read::format::{Format, Reader, Standing};
+use crate::read::format::{ClockPriority, Format, Reader};
 use crate::trace::Builder;
 use anyhow::{Result, bail};
 
-pub const FORMAT: Format =
-    Format { label: "own timestamps", standing: Standing::OwnTimes, reader: Reader::Lines { only_alone: true, read } };
+pub const FORMAT: Format = Format {
+    label: "own timestamps",
+    standing: ClockPriority::OwnTimes,
+    reader: Reader::Lines { only_alone: true, read },
+};
 
 pub const SEPARATORS: [char; 5] = [',', ';', '\t', '|', ' '];
 /// A header may follow this many lines of titles or program output.
-pub const MOST_LINES_BEFORE: usize = 200;
+pub const MAX_LINES_BEFORE: usize = 200;
 
 #[derive(Clone, Copy, PartialEq)]
-enum Role {
+enum ColumnRole {
     Label,
     Thread,
     Start,
@@ -30,34 +33,34 @@ enum Role {
 }
 
 /// The words that give a column its role. An earlier role wins, so `thread name` is no label.
-const ROLES: [(Role, &[&str]); 5] = [
-    (Role::Thread, &["thread", "tid", "threadid", "worker"]),
-    (Role::Start, &["start", "begin", "started", "starttime", "t0", "from"]),
-    (Role::End, &["end", "stop", "finish", "ended", "finished", "endtime", "t1", "to"]),
-    (Role::Length, &["duration", "dur", "elapsed", "latency", "length", "took", "total", "seconds"]),
-    (Role::Label, &["label", "name", "event", "stage", "task", "phase", "range", "function", "op", "step"]),
+const ROLES: [(ColumnRole, &[&str]); 5] = [
+    (ColumnRole::Thread, &["thread", "tid", "threadid", "worker"]),
+    (ColumnRole::Start, &["start", "begin", "started", "starttime", "t0", "from"]),
+    (ColumnRole::End, &["end", "stop", "finish", "ended", "finished", "endtime", "t1", "to"]),
+    (ColumnRole::Length, &["duration", "dur", "elapsed", "latency", "length", "took", "total", "seconds"]),
+    (ColumnRole::Label, &["label", "name", "event", "stage", "task", "phase", "range", "function", "op", "step"]),
 ];
 
-struct Layout {
+struct TimestampLayout {
     separator: char,
     /// Each column's role and unit.
-    columns: Vec<(Option<Role>, Option<Duration>)>,
+    columns: Vec<(Option<ColumnRole>, Option<Duration>)>,
     /// The line of the header, or of the first row where there is none.
     first_line: usize,
 }
 
-impl Layout {
-    fn find(&self, role: Role) -> Option<usize> {
+impl TimestampLayout {
+    fn find(&self, role: ColumnRole) -> Option<usize> {
         self.columns.iter().position(|column| column.0 == Some(role))
     }
 
     fn has_clock(&self) -> bool {
-        self.find(Role::Start).or(self.find(Role::End)).is_some()
+        self.find(ColumnRole::Start).or(self.find(ColumnRole::End)).is_some()
     }
 
     /// Its labels are the rows' numbers, as under `step`.
-    fn counts_rows(&self, rows: &[Row]) -> bool {
-        let Some(at) = self.find(Role::Label) else { return false };
+    fn counts_rows(&self, rows: &[NumberedCells]) -> bool {
+        let Some(at) = self.find(ColumnRole::Label) else { return false };
         let numbers: Option<Vec<usize>> = rows.iter().map(|(_, cells)| count(cells.get(at)?)).collect();
         let rising = |numbers: &Vec<usize>| numbers.windows(2).filter(|pair| pair[1] > pair[0]).count();
         numbers.is_some_and(|numbers| numbers.len() > 1 && 2 * rising(&numbers) >= numbers.len())
@@ -65,7 +68,7 @@ impl Layout {
 }
 
 /// A row's line, and its cells.
-type Row = (usize, Vec<String>);
+type NumberedCells = (usize, Vec<String>);
 
 fn read(lines: &mut Lines, options: &Options, trace: &mut Builder) -> Result<bool> {
     let Some(layout) = with_header(lines).or_else(|| without_header(lines)) else { return Ok(false) };
@@ -78,9 +81,9 @@ fn read(lines: &mut Lines, options: &Options, trace: &mut Builder) -> Result<boo
         })
     };
     let times = Times {
-        start: column(Role::Start),
-        end: column(Role::End),
-        length: column(Role::Length),
+        start: column(ColumnRole::Start),
+        end: column(ColumnRole::End),
+        length: column(ColumnRole::Length),
         separator: layout.separator,
     };
     let cut_off = lines.texts.len() - 1;
@@ -90,12 +93,12 @@ fn read(lines: &mut Lines, options: &Options, trace: &mut Builder) -> Result<boo
         // A last line that was cut inside its last number ends before it starts.
         let Some(span) = span.filter(|span| *line != cut_off || span.end >= span.start) else { continue };
         let text = |role| layout.find(role).and_then(|at| cells.get(at)).filter(|cell| !cell.is_empty());
-        let label = text(Role::Label).filter(|_| !is_counted).map_or("iteration", String::as_str);
-        events.push(Event {
+        let label = text(ColumnRole::Label).filter(|_| !is_counted).map_or("iteration", String::as_str);
+        events.push(TimedRow {
             line: *line,
             span,
             label,
-            thread: text(Role::Thread).map_or("timestamps", String::as_str),
+            thread: text(ColumnRole::Thread).map_or("timestamps", String::as_str),
         });
         lines.understood[*line] = true;
     }
@@ -115,7 +118,7 @@ fn read(lines: &mut Lines, options: &Options, trace: &mut Builder) -> Result<boo
     }
     if series.len() > 1 {
         trace.first_series = series[0].iter().map(|event| event.span).reduce(Span::hull).map(Span::len);
-        let timed = |event: &Event| vec![Timed { label: event.label.to_owned(), length: event.span.len() }];
+        let timed = |event: &TimedRow| vec![Timed { label: event.label.to_owned(), length: event.span.len() }];
         let rows: Vec<_> = series.iter().map(|events| events.iter().map(timed).collect()).collect();
         lengths::describe_series(&rows, "all were analyzed as one run", trace);
     }
@@ -124,7 +127,7 @@ fn read(lines: &mut Lines, options: &Options, trace: &mut Builder) -> Result<boo
     Ok(true)
 }
 
-struct Event<'r> {
+struct TimedRow<'r> {
     line: usize,
     span: Span,
     label: &'r str,
@@ -132,7 +135,7 @@ struct Event<'r> {
 }
 
 /// Moves each series to the end of the one before, since its clock may start again or much later.
-fn lay_end_to_end(series: &mut [Vec<Event>]) {
+fn lay_end_to_end(series: &mut [Vec<TimedRow>]) {
     let mut end_so_far = None;
     for events in series {
         let possible = events.iter().map(|event| event.span).filter(|span| span.len() <= days(1));
@@ -146,11 +149,13 @@ fn lay_end_to_end(series: &mut [Vec<Event>]) {
 }
 
 /// The rows, and the lines of the headers. `None` for a table with one row for each iteration.
-fn rows(lines: &mut Lines, layout: &Layout) -> Result<Option<(Vec<Row>, Vec<usize>)>> {
-    let timed: Vec<usize> =
-        [Role::Start, Role::End, Role::Length].into_iter().filter_map(|role| layout.find(role)).collect();
+fn rows(lines: &mut Lines, layout: &TimestampLayout) -> Result<Option<(Vec<NumberedCells>, Vec<usize>)>> {
+    let timed: Vec<usize> = [ColumnRole::Start, ColumnRole::End, ColumnRole::Length]
+        .into_iter()
+        .filter_map(|role| layout.find(role))
+        .collect();
     let header = fields(&lines.texts[layout.first_line], layout.separator);
-    let (mut rows, mut headers): (Vec<Row>, Vec<usize>) = Default::default();
+    let (mut rows, mut headers): (Vec<NumberedCells>, Vec<usize>) = Default::default();
     for (number, line) in lines.texts.iter().enumerate().skip(layout.first_line) {
         let cells = fields(line, layout.separator);
         if cells.iter().skip(header.len()).any(|cell| looks_like_time(cell))
@@ -172,8 +177,8 @@ fn rows(lines: &mut Lines, layout: &Layout) -> Result<Option<(Vec<Row>, Vec<usiz
     if rows.len() > 1 && rows.iter().position(|(_, cells)| is_sum(cells)) == Some(rows.len() - 1) {
         rows.pop();
     }
-    let is_unlabelled = layout.find(Role::Label).is_none() || layout.counts_rows(&rows);
-    if !layout.has_clock() && layout.find(Role::Thread).is_none() && is_unlabelled {
+    let is_unlabelled = layout.find(ColumnRole::Label).is_none() || layout.counts_rows(&rows);
+    if !layout.has_clock() && layout.find(ColumnRole::Thread).is_none() && is_unlabelled {
         return Ok(None);
     }
     if rows.is_empty() {
@@ -189,13 +194,13 @@ fn rows(lines: &mut Lines, layout: &Layout) -> Result<Option<(Vec<Row>, Vec<usiz
 }
 
 /// Where a repeated header starts another run. It does not where other threads or labels follow, or the clock runs on.
-fn series_starts(events: &[Event], headers: &[usize], has_clock: bool) -> Vec<usize> {
+fn series_starts(events: &[TimedRow], headers: &[usize], has_clock: bool) -> Vec<usize> {
     const LONGEST_GAP_IN_GAPS: i64 = 3;
     let mut starts: Vec<usize> =
         headers.iter().map(|line| events.partition_point(|event| event.line < *line)).collect();
     starts.retain(|start| (2..events.len()).contains(start));
     let Some(first) = starts.first().map(|start| &events[..*start]) else { return starts };
-    let gap = |pair: &[Event]| pair[1].span.start - pair[0].span.start;
+    let gap = |pair: &[TimedRow]| pair[1].span.start - pair[0].span.start;
     let longest = first.windows(2).map(|pair| gap(pair).abs()).max().unwrap_or_default();
     starts.retain(|&start| {
         let runs_on = has_clock && gap(&events[start - 1..]).abs() <= LONGEST_GAP_IN_GAPS * longest;
@@ -206,9 +211,9 @@ fn series_starts(events: &[Event], headers: &[usize], has_clock: bool) -> Vec<us
     starts
 }
 
-fn with_header(lines: &Lines) -> Option<Layout> {
+fn with_header(lines: &Lines) -> Option<TimestampLayout> {
     let candidates =
-        (0..lines.texts.len().min(MOST_LINES_BEFORE)).flat_map(|line| SEPARATORS.map(|separator| (line, separator)));
+        (0..lines.texts.len().min(MAX_LINES_BEFORE)).flat_map(|line| SEPARATORS.map(|separator| (line, separator)));
     candidates.into_iter().find_map(|(first_line, separator)| {
         let titles: Vec<Vec<String>> =
             fields(&lines.texts[first_line], separator).iter().map(|title| words_of(title)).collect();
@@ -219,20 +224,20 @@ fn with_header(lines: &Lines) -> Option<Layout> {
                 .map(|(role, _)| *role)
         };
         let columns = titles.iter().map(|words| (role(words), words.iter().find_map(|word| parse_unit(word))));
-        let mut layout = Layout { separator, columns: columns.collect(), first_line };
+        let mut layout = TimestampLayout { separator, columns: columns.collect(), first_line };
         // A bare "time" is the start beside an end or a length, and otherwise the length.
         if let Some(at) = (0..titles.len()).find(|&at| {
             layout.columns[at].0.is_none()
                 && titles[at].first().is_some_and(|word| ["time", "timestamp", "ts"].contains(&word.as_str()))
         }) {
-            let has_other = layout.find(Role::End).or(layout.find(Role::Length)).is_some();
-            layout.columns[at].0 = Some(if has_other { Role::Start } else { Role::Length });
+            let has_other = layout.find(ColumnRole::End).or(layout.find(ColumnRole::Length)).is_some();
+            layout.columns[at].0 = Some(if has_other { ColumnRole::Start } else { ColumnRole::Length });
         }
         let has = |role| layout.find(role).is_some();
         let with_units = layout.columns.iter().filter(|column| column.1.is_some()).count();
         if !layout.has_clock()
             && with_units > 1
-            && !has(Role::Thread)
+            && !has(ColumnRole::Thread)
             && titles.iter().flatten().any(|word| word == "total")
         {
             // A row for each iteration, with its stages and their total.
@@ -242,28 +247,28 @@ fn with_header(lines: &Lines) -> Option<Layout> {
         // Prose splits at spaces too, so there every word must be a column's title.
         let is_header = if separator == ' ' { known == titles.len() } else { known >= 2 }
             && !titles.iter().flatten().any(|word| word.starts_with(|c: char| c.is_ascii_digit()));
-        let has_times = has(Role::Length) || has(Role::Start) && has(Role::End);
+        let has_times = has(ColumnRole::Length) || has(ColumnRole::Start) && has(ColumnRole::End);
         if is_header && known >= 2 && has_times { Some(layout) } else { None }
     })
 }
 
 /// Rows of `label,thread,start,end` or `label,start,end` with nothing above them.
-fn without_header(lines: &Lines) -> Option<Layout> {
+fn without_header(lines: &Lines) -> Option<TimestampLayout> {
     let first_line = lines.texts.iter().position(|line| !line.trim().is_empty())?;
     if has_grouped_time(&lines.texts[first_line]) {
         return None;
     }
     SEPARATORS[..4].iter().find_map(|&separator| {
         let cells = fields(&lines.texts[first_line], separator);
-        let roles: &[Role] = match cells.len() {
-            3 => &[Role::Label, Role::Start, Role::End],
-            4 => &[Role::Label, Role::Thread, Role::Start, Role::End],
+        let roles: &[ColumnRole] = match cells.len() {
+            3 => &[ColumnRole::Label, ColumnRole::Start, ColumnRole::End],
+            4 => &[ColumnRole::Label, ColumnRole::Thread, ColumnRole::Start, ColumnRole::End],
             _ => return None,
         };
         let fits = !looks_like_time(&cells[0]) && cells[cells.len() - 2..].iter().all(|cell| looks_like_time(cell));
         if !fits {
             return None;
         }
-        Some(Layout { separator, columns: roles.iter().map(|role| (Some(*role), None)).collect(), first_line })
+        Some(TimestampLayout { separator, columns: roles.iter().map(|role| (Some(*role), None)).collect(), first_line })
     })
 }

@@ -270,11 +270,11 @@ impl TimeCells<'_> {
 
     /// In these units the lengths are not many times the gaps between the moments, as they would be in too large a one.
     fn fit_between(&self, moments: &TimeCells, mark: char, unit: Duration, length_unit: Duration) -> bool {
-        const MOST_AT_ONCE: i64 = 20;
+        const MAX_AT_ONCE: i64 = 20;
         let moments: Vec<Duration> = moments.readings(mark, unit).into_iter().flatten().collect();
         let (Some(first), Some(last)) = (moments.iter().min(), moments.iter().max()) else { return false };
         let length = middle(self.readings(mark, length_unit).into_iter().flatten().collect());
-        first == last || length <= MOST_AT_ONCE * (*last - *first).per(moments.len() - 1)
+        first == last || length <= MAX_AT_ONCE * (*last - *first).per(moments.len() - 1)
     }
 
     fn times(&self, mark: char, shared_unit: Option<Duration>, trace: &mut Builder) -> Result<Readings> {

@@ -1,11 +1,11 @@
 //! The timestamps file that `trace-lens repro` writes. `docs/timestamps.md` defines it.
 
 use super::Lines;
-use super::own_file::{self, Cells};
+use super::own_file::{self, LineCells};
 use crate::base::{nanos, words};
 use crate::catalog::{Gpu, WaitKind};
 use crate::read::Options;
-use crate::read::format::{Format, Reader, Standing};
+use crate::read::format::{ClockPriority, Format, Reader};
 use crate::trace::{
     Builder, Call, Captured, Clock, OpKind, Overhead, OverheadKind, Process, Shape, Stream, StreamId, StreamMode,
     Target, Wait, cuda_version,
@@ -14,7 +14,7 @@ use anyhow::Result;
 
 pub const FORMAT: Format = Format {
     label: "reproducer timestamps",
-    standing: Standing::OwnEvents,
+    standing: ClockPriority::OwnEvents,
     reader: Reader::Lines { only_alone: false, read },
 };
 
@@ -27,7 +27,7 @@ fn read(lines: &mut Lines, _: &Options, trace: &mut Builder) -> Result<bool> {
         return Ok(false);
     }
     trace.captured |= Captured::OS_CALLS | Captured::OWN_STREAM_NUMBERS;
-    let mut file = File { trace, process: Process::default(), has_ended: false };
+    let mut file = TimestampsFile { trace, process: Process::default(), has_ended: false };
     own_file::offer(lines, |cells| file.take(cells));
     if !file.has_ended {
         trace.warnings.push("The timestamps file is cut off: it has no `end` line. What it holds was analyzed.".into());
@@ -35,15 +35,15 @@ fn read(lines: &mut Lines, _: &Options, trace: &mut Builder) -> Result<bool> {
     Ok(true)
 }
 
-struct File<'a> {
+struct TimestampsFile<'a> {
     trace: &'a mut Builder,
     process: Process,
     has_ended: bool,
 }
 
-impl File<'_> {
+impl TimestampsFile<'_> {
     /// `None` for a line that is not understood.
-    fn take(&mut self, mut cells: Cells) -> Option<()> {
+    fn take(&mut self, mut cells: LineCells) -> Option<()> {
         let trace = &mut *self.trace;
         match cells.text()? {
             "end" => self.has_ended = true,
@@ -88,7 +88,7 @@ impl File<'_> {
         self.trace.streams.intern(Stream { process: self.process, gpu, context: 0, number })
     }
 
-    fn take_host_event(&mut self, kind: &str, mut cells: Cells) -> Option<()> {
+    fn take_host_event(&mut self, kind: &str, mut cells: LineCells) -> Option<()> {
         let tid = cells.number::<u32>()?;
         let span = cells.span()?;
         let label = cells.text()?;
@@ -112,7 +112,7 @@ impl File<'_> {
         Some(())
     }
 
-    fn take_op(&mut self, kind: &str, mut cells: Cells) -> Option<()> {
+    fn take_op(&mut self, kind: &str, mut cells: LineCells) -> Option<()> {
         let number = cells.number()?;
         let span = cells.span()?;
         let correlation = cells.number()?;

@@ -1,19 +1,22 @@
 //! The samples file that `trace-lens record` writes. `docs/samples.md` defines it.
 
 use super::Lines;
-use super::own_file::{self, Cells};
+use super::own_file::{self, LineCells};
 use crate::base::{Instant, Span, nanos};
 use crate::catalog::Gpu;
 use crate::read::Options;
-use crate::read::format::{Format, Reader, Standing};
+use crate::read::format::{ClockPriority, Format, Reader};
 use crate::record::SAMPLES_HEADER;
 use crate::trace::{BoardSample, Builder, Captured, Clock, FrameKind, Process, Sample, StackId, ThreadId, ThreadState};
 use anyhow::Result;
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
 
-pub const FORMAT: Format =
-    Format { label: "Python samples", standing: Standing::Samples, reader: Reader::Lines { only_alone: false, read } };
+pub const FORMAT: Format = Format {
+    label: "Python samples",
+    standing: ClockPriority::Samples,
+    reader: Reader::Lines { only_alone: false, read },
+};
 
 const NEWEST_VERSION: u32 = 1;
 
@@ -21,7 +24,7 @@ fn read(lines: &mut Lines, _: &Options, trace: &mut Builder) -> Result<bool> {
     if !own_file::begins(lines, SAMPLES_HEADER, NEWEST_VERSION)? {
         return Ok(false);
     }
-    let mut file = File::default();
+    let mut file = SamplesFile::default();
     own_file::offer(lines, |cells| file.take(trace, cells));
     if !file.has_ended {
         trace.warnings.push("The samples file is cut off: it has no `end` line. What it holds was analyzed.".into());
@@ -41,7 +44,7 @@ struct Logged {
 }
 
 #[derive(Default)]
-struct File {
+struct SamplesFile {
     /// By the file's own numbers.
     threads: FxHashMap<u32, ThreadId>,
     stacks: FxHashMap<u32, StackId>,
@@ -49,9 +52,9 @@ struct File {
     has_ended: bool,
 }
 
-impl File {
+impl SamplesFile {
     /// `None` for a line that is not understood.
-    fn take(&mut self, trace: &mut Builder, mut cells: Cells) -> Option<()> {
+    fn take(&mut self, trace: &mut Builder, mut cells: LineCells) -> Option<()> {
         match cells.text()? {
             "end" => self.has_ended = true,
             "exit" => trace.exit_status = Some(cells.number()?),

@@ -5,7 +5,7 @@ use super::fields::{fields, separator_of};
 use super::parse_unit;
 use crate::base::{Duration, nanos};
 
-pub struct Table {
+pub struct DelimitedTable {
     header: String,
     separator: char,
     titles: Vec<String>,
@@ -15,12 +15,12 @@ pub struct Table {
     ruler: Vec<usize>,
 }
 
-pub struct Row<'t> {
-    table: &'t Table,
+pub struct DelimitedRow<'t> {
+    table: &'t DelimitedTable,
     pub cells: Vec<String>,
 }
 
-impl Table {
+impl DelimitedTable {
     /// The table that `header` starts, if it holds each of `words` in any letter case.
     pub fn new(header: &str, words: &[&str]) -> Option<Self> {
         let lower = header.to_lowercase();
@@ -52,13 +52,13 @@ impl Table {
         true
     }
 
-    pub fn row(&self, line: &str) -> Row<'_> {
+    pub fn row(&self, line: &str) -> DelimitedRow<'_> {
         if self.ruler.is_empty() {
-            return Row { table: self, cells: fields(line, self.separator) };
+            return DelimitedRow { table: self, cells: fields(line, self.separator) };
         }
         let ends = self.ruler[1..].iter().copied().chain([line.len()]);
         let cell = |(&start, end): (&usize, usize)| line.get(start..end).unwrap_or_default().trim().to_owned();
-        Row { table: self, cells: self.ruler.iter().zip(ends).map(cell).collect() }
+        DelimitedRow { table: self, cells: self.ruler.iter().zip(ends).map(cell).collect() }
     }
 
     fn column(&self, names: &[&str]) -> Option<usize> {
@@ -72,7 +72,7 @@ impl Table {
     }
 }
 
-impl Row<'_> {
+impl DelimitedRow<'_> {
     /// The cell under any of these titles, or nothing.
     pub fn text(&self, names: &[&str]) -> &str {
         self.table.column(names).and_then(|at| self.cells.get(at)).map_or("", String::as_str)

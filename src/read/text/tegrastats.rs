@@ -5,7 +5,7 @@ use super::cells::{Parsed, whole};
 use crate::base::{Duration, Instant, days, nanos, secs, words};
 use crate::catalog::Jetson;
 use crate::read::Options;
-use crate::read::format::{Format, Reader, Standing};
+use crate::read::format::{ClockPriority, Format, Reader};
 use crate::record::TEGRASTATS_STAMP;
 use crate::trace::{BoardSample, Builder};
 use anyhow::Result;
@@ -18,12 +18,15 @@ use nom::combinator::{map_res, opt, recognize, value as constant};
 use nom::multi::{many0, many1, separated_list1};
 use nom::sequence::{delimited, preceded, terminated};
 
-pub const FORMAT: Format =
-    Format { label: "tegrastats log", standing: Standing::Board, reader: Reader::Lines { only_alone: false, read } };
+pub const FORMAT: Format = Format {
+    label: "tegrastats log",
+    standing: ClockPriority::Board,
+    reader: Reader::Lines { only_alone: false, read },
+};
 
 /// A longer step between two lines is the clock being set. With more such jumps, the stamps are of no use.
 const LONGEST_GAP: Duration = days(1);
-const MOST_JUMPS: usize = 20;
+const MAX_JUMPS: usize = 20;
 /// 1970 begins in 1969 west of Greenwich.
 const YEARS: std::ops::Range<i32> = 1969..2100;
 /// Sensors that are missing read -256, and the PMIC of some boards always reads 100 or 50.
@@ -62,7 +65,7 @@ fn read(lines: &mut Lines, options: &Options, trace: &mut Builder) -> Result<boo
         let stamp = NaiveDateTime::parse_from_str(before.trim(), TEGRASTATS_STAMP).ok();
         let mut stamp = stamp.filter(|stamp| YEARS.contains(&stamp.year()));
         // A post may have run several lines together.
-        for reading in all.split(" RAM ").map(Reading::of).filter(Reading::is_whole) {
+        for reading in all.split(" RAM ").map(TegrastatsLine::of).filter(TegrastatsLine::is_whole) {
             stamps.push(stamp.take().and_then(|stamp| stamp.and_utc().timestamp_nanos_opt()).map(nanos));
             if samples.is_empty() {
                 let lower = all.to_lowercase();
@@ -78,7 +81,7 @@ fn read(lines: &mut Lines, options: &Options, trace: &mut Builder) -> Result<boo
         return Ok(false);
     }
     let times = match stamps.into_iter().collect::<Option<Vec<Duration>>>() {
-        Some(mut stamps) if jumps(&stamps).count() <= MOST_JUMPS => {
+        Some(mut stamps) if jumps(&stamps).count() <= MAX_JUMPS => {
             trace.warnings.extend(close_jumps(&mut stamps));
             trace.clock.local = Some(stamps[0]);
             spread_over_seconds(&stamps)
@@ -100,14 +103,14 @@ fn read(lines: &mut Lines, options: &Options, trace: &mut Builder) -> Result<boo
 
 /// A free line that has a sample, with those that a terminal wrapped it onto, and how many lines that is.
 fn unwrapped(lines: &Lines, at: usize) -> (String, usize) {
-    const MOST_LINES: usize = 8;
+    const MAX_LINES: usize = 8;
     if lines.understood[at] || !lines.texts[at].contains("RAM") {
         return (String::new(), 1);
     }
-    let unknown = |text: &str| Reading::of(text.split_once("RAM").unwrap_or_default().1).unknown;
+    let unknown = |text: &str| TegrastatsLine::of(text.split_once("RAM").unwrap_or_default().1).unknown;
     let mut text = lines.texts[at].to_string();
     let mut taken = 1;
-    for next in lines.texts[at + 1..].iter().take(MOST_LINES) {
+    for next in lines.texts[at + 1..].iter().take(MAX_LINES) {
         let is_rest = next.contains(['@', '%', '/']) && !next.split(' ').any(|word| word.starts_with("RAM"));
         // Its last name may have its value on the line after.
         let allowed = usize::from(next.contains('@'));
@@ -197,7 +200,7 @@ fn spaced(fields: &str) -> String {
 
 /// One line as it is being read.
 #[derive(Default)]
-struct Reading {
+struct TegrastatsLine {
     sample: BoardSample,
     input_milliwatts: Option<f64>,
     rails_milliwatts: Option<f64>,
@@ -205,7 +208,7 @@ struct Reading {
     unknown: usize,
 }
 
-impl Reading {
+impl TegrastatsLine {
     /// `fields` are those after "RAM".
     fn of(fields: &str) -> Self {
         let line = spaced(fields.trim_end_matches([',', '"']));

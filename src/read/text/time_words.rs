@@ -2,7 +2,7 @@
 
 use super::parse_unit;
 use crate::base::{Duration, secs};
-use crate::catalog::labels::words_of;
+use crate::catalog::words_of;
 
 const TIMES: [&str; 9] = ["time", "times", "latency", "duration", "dur", "elapsed", "took", "walltime", "runtime"];
 const COUNTDOWNS: [&str; 6] = ["eta", "remaining", "remain", "left", "estimated", "etc"];

@@ -1,6 +1,6 @@
 //! Writes the samples file. `docs/samples.md` defines it.
 
-use super::nvml::Load;
+use super::nvml::GpuLoad;
 use crate::base::read_clock;
 use crate::base::words::printable;
 use crate::catalog::Provenance;
@@ -64,7 +64,7 @@ impl SamplesFile {
         writeln!(self.out, "gpu,{number},{}", cell(name))
     }
 
-    pub fn load(&mut self, Load { gpu, percent, megabytes }: Load) -> Result<()> {
+    pub fn load(&mut self, GpuLoad { gpu, percent, megabytes }: GpuLoad) -> Result<()> {
         self.has_data = true;
         let time = self.now();
         writeln!(self.out, "load,{time},{gpu},{percent},{megabytes}")

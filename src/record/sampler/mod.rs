@@ -10,7 +10,7 @@ pub use file::HEADER;
 use anyhow::{Context, Result, anyhow};
 use file::SamplesFile;
 use nvml::Nvml;
-use processes::Family;
+use processes::ProcessTree;
 use python::Pythons;
 use rustix::process::Pid;
 use std::path::Path;
@@ -26,7 +26,7 @@ const SLOW_PERIOD: Duration = Duration::from_millis(100);
 
 /// What the sampler saw of a run.
 #[derive(Default)]
-pub struct Seen {
+pub struct SamplerOutcome {
     /// The file holds a sample or a load.
     pub has_data: bool,
     /// Why a Python process could not be read, if none could.
@@ -38,7 +38,7 @@ pub struct Seen {
 pub struct Sampler {
     /// Takes the exit status of a program that failed.
     stop: mpsc::Sender<Option<u8>>,
-    thread: JoinHandle<Result<Seen>>,
+    thread: JoinHandle<Result<SamplerOutcome>>,
 }
 
 impl Sampler {
@@ -56,14 +56,14 @@ impl Sampler {
     }
 
     /// `exit_status` is that of a program that failed.
-    pub fn finish(self, exit_status: Option<u8>) -> Result<Seen> {
+    pub fn finish(self, exit_status: Option<u8>) -> Result<SamplerOutcome> {
         _ = self.stop.send(exit_status);
         self.thread.join().map_err(|_| anyhow!("the sampler failed"))?
     }
 }
 
-fn sample(mut file: SamplesFile, gpus: Option<Nvml>, stopped: &mpsc::Receiver<Option<u8>>) -> Result<Seen> {
-    let mut family = Family::default();
+fn sample(mut file: SamplesFile, gpus: Option<Nvml>, stopped: &mpsc::Receiver<Option<u8>>) -> Result<SamplerOutcome> {
+    let mut family = ProcessTree::default();
     let mut pythons = Pythons::default();
     let mut has_forked_cuda = false;
     let mut next_look = Instant::now();
@@ -84,12 +84,12 @@ fn sample(mut file: SamplesFile, gpus: Option<Nvml>, stopped: &mpsc::Receiver<Op
         let stop = stopped.recv_timeout(if pythons.is_empty() { SLOW_PERIOD / 4 } else { rest });
         if stop != Err(RecvTimeoutError::Timeout) {
             let has_data = file.finish(stop.ok().flatten())?;
-            return Ok(Seen { has_data, failure: pythons.failure(), has_forked_cuda });
+            return Ok(SamplerOutcome { has_data, failure: pythons.failure(), has_forked_cuda });
         }
     }
 }
 
 /// Every process that trace-lens has started, and all that those have.
 pub fn descendants() -> Vec<Pid> {
-    Family::default().members().iter().filter_map(|member| Pid::from_raw(member.pid)).collect()
+    ProcessTree::default().members().iter().filter_map(|member| Pid::from_raw(member.pid)).collect()
 }

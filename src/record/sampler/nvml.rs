@@ -4,11 +4,11 @@ use libloading::Library;
 use std::ffi::{CStr, c_char, c_int, c_uint};
 
 /// A pointer that only the library looks behind.
-type Device = usize;
+type NvmlDevice = usize;
 const NAME_BYTES: usize = 96;
 
 #[derive(Clone, Copy)]
-pub struct Load {
+pub struct GpuLoad {
     pub gpu: u32,
     /// Of the time in which some kernel ran.
     pub percent: u32,
@@ -18,7 +18,7 @@ pub struct Load {
 
 pub struct Nvml {
     library: Library,
-    devices: Vec<Device>,
+    devices: Vec<NvmlDevice>,
 }
 
 // SAFETY, for each call below: the symbol has the signature that nvml.h declares, and each pointer leads to a live
@@ -29,7 +29,7 @@ impl Nvml {
         let library = unsafe { Library::new("libnvidia-ml.so.1") }.ok()?;
         let start = unsafe { library.get::<unsafe extern "C" fn() -> c_int>("nvmlInit_v2") }.ok()?;
         let find = unsafe {
-            library.get::<unsafe extern "C" fn(c_uint, *mut Device) -> c_int>("nvmlDeviceGetHandleByIndex_v2")
+            library.get::<unsafe extern "C" fn(c_uint, *mut NvmlDevice) -> c_int>("nvmlDeviceGetHandleByIndex_v2")
         }
         .ok()?;
         if unsafe { start() } != 0 {
@@ -44,15 +44,15 @@ impl Nvml {
     }
 
     /// `T` must be the struct that the call fills.
-    fn ask<T: Default>(&self, call: &str, device: Device) -> Option<T> {
-        let call = unsafe { self.library.get::<unsafe extern "C" fn(Device, *mut T) -> c_int>(call) }.ok()?;
+    fn ask<T: Default>(&self, call: &str, device: NvmlDevice) -> Option<T> {
+        let call = unsafe { self.library.get::<unsafe extern "C" fn(NvmlDevice, *mut T) -> c_int>(call) }.ok()?;
         let mut answer = T::default();
         if unsafe { call(device, &mut answer) } == 0 { Some(answer) } else { None }
     }
 
-    fn name(&self, device: Device) -> Option<String> {
+    fn name(&self, device: NvmlDevice) -> Option<String> {
         let call = unsafe {
-            self.library.get::<unsafe extern "C" fn(Device, *mut c_char, c_uint) -> c_int>("nvmlDeviceGetName")
+            self.library.get::<unsafe extern "C" fn(NvmlDevice, *mut c_char, c_uint) -> c_int>("nvmlDeviceGetName")
         }
         .ok()?;
         let mut name = [0u8; NAME_BYTES];
@@ -65,11 +65,11 @@ impl Nvml {
     }
 
     /// A GPU that is split by MIG has none.
-    pub fn loads(&self) -> impl Iterator<Item = Load> {
+    pub fn loads(&self) -> impl Iterator<Item = GpuLoad> {
         (0..).zip(&self.devices).filter_map(|(gpu, device)| {
             let [percent, _of_memory]: [c_uint; 2] = self.ask("nvmlDeviceGetUtilizationRates", *device)?;
             let [_total, _free, used]: [u64; 3] = self.ask("nvmlDeviceGetMemoryInfo", *device).unwrap_or_default();
-            Some(Load { gpu, percent, megabytes: used >> 20 })
+            Some(GpuLoad { gpu, percent, megabytes: used >> 20 })
         })
     }
 }

@@ -9,7 +9,7 @@ const FORKED: u64 = 0x40;
 /// The number of that system call.
 const FUTEX: &str = if cfg!(target_arch = "x86_64") { "202" } else { "98" };
 
-pub struct Member {
+pub struct ChildProcess {
     pub pid: i32,
     /// It still runs the program that it was forked from.
     pub is_forked: bool,
@@ -19,7 +19,7 @@ pub struct Member {
 }
 
 #[derive(Default)]
-pub struct Family {
+pub struct ProcessTree {
     /// Whether each process on the machine belongs to it.
     known: BTreeMap<i32, bool>,
 }
@@ -55,9 +55,9 @@ pub fn has_python(pid: i32) -> bool {
     files.any(|file| file.starts_with("python") || file.starts_with("libpython"))
 }
 
-impl Family {
+impl ProcessTree {
     /// The oldest first.
-    pub fn members(&mut self) -> Vec<Member> {
+    pub fn members(&mut self) -> Vec<ChildProcess> {
         let us = std::process::id() as i32;
         let alive = numbers_in("/proc");
         self.known.retain(|pid, _| alive.binary_search(pid).is_ok());
@@ -72,12 +72,12 @@ impl Family {
     }
 }
 
-fn member(pid: i32) -> Option<Member> {
+fn member(pid: i32) -> Option<ChildProcess> {
     let flags: u64 = stat_field(&format!("/proc/{pid}/stat"), 6)?.parse().ok()?;
     let others = numbers_in(&format!("/proc/{pid}/task")).into_iter().filter(|tid| *tid != pid);
     let names: Vec<String> =
         others.filter_map(|tid| read_to_string(format!("/proc/{pid}/task/{tid}/comm")).ok()).collect();
-    Some(Member {
+    Some(ChildProcess {
         pid,
         is_forked: flags & FORKED != 0,
         uses_cuda: names.iter().any(|name| name.trim_end() == CUDA_THREAD),

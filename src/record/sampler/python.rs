@@ -1,7 +1,7 @@
 //! Reads the stacks of Python processes with py-spy.
 
 use super::file::{SamplesFile, ThreadSample};
-use super::processes::{Member, has_python, is_in_timed_wait, is_running, numbers_in};
+use super::processes::{ChildProcess, has_python, is_in_timed_wait, is_running, numbers_in};
 use crate::trace::ThreadState;
 use anyhow::Result;
 use py_spy::config::LockingStrategy;
@@ -9,15 +9,15 @@ use py_spy::{Config, PythonSpy, StackTrace};
 use rustc_hash::FxHashMap;
 use std::os::unix::fs::FileExt;
 
-const MOST_PROCESSES: usize = 64;
+const MAX_PROCESSES: usize = 64;
 /// An interpreter cannot be read until it is set up, which takes a few tries.
-const MOST_TRIES: usize = 30;
+const MAX_TRIES: usize = 30;
 /// A process that is not paused is sometimes caught changing its stack. This many in a row, and it is looked at anew.
-const MOST_TORN_READS: usize = 50;
+const MAX_TORN_READS: usize = 50;
 /// The C library keeps a thread's id within this many bytes of where its `pthread_t` points.
 const THREAD_BLOCK_BYTES: usize = 1024;
 
-struct Python {
+struct PythonProcess {
     spy: PythonSpy,
     uses_cuda: bool,
     torn_reads: usize,
@@ -27,7 +27,7 @@ struct Python {
 
 #[derive(Default)]
 pub struct Pythons {
-    followed: Vec<Python>,
+    followed: Vec<PythonProcess>,
     tries: FxHashMap<i32, usize>,
     last_error: Option<String>,
     has_read_any: bool,
@@ -44,30 +44,29 @@ impl Pythons {
     }
 
     /// Attaches to the new Python processes among `members`, and lets go of those that have ended.
-    pub fn follow(&mut self, members: &[Member]) {
+    pub fn follow(&mut self, members: &[ChildProcess]) {
         let wanted = || members.iter().filter(|member| !member.is_sampled_by_nsys);
-        self.followed.retain(|python| {
-            python.torn_reads < MOST_TORN_READS && wanted().any(|member| member.pid == python.spy.pid)
-        });
+        self.followed
+            .retain(|python| python.torn_reads < MAX_TORN_READS && wanted().any(|member| member.pid == python.spy.pid));
         self.has_read_any |= members.iter().any(|member| member.is_sampled_by_nsys);
         for member in wanted() {
             if let Some(python) = self.followed.iter_mut().find(|python| python.spy.pid == member.pid) {
                 python.uses_cuda = member.uses_cuda;
-            } else if self.followed.len() < MOST_PROCESSES {
+            } else if self.followed.len() < MAX_PROCESSES {
                 self.attach(member);
             }
         }
     }
 
-    fn attach(&mut self, member: &Member) {
+    fn attach(&mut self, member: &ChildProcess) {
         let tries = self.tries.entry(member.pid).or_default();
-        if *tries >= MOST_TRIES || !has_python(member.pid) {
+        if *tries >= MAX_TRIES || !has_python(member.pid) {
             return;
         }
         *tries += 1;
         let config = Config { blocking: LockingStrategy::NonBlocking, full_filenames: true, ..Config::default() };
         match PythonSpy::new(member.pid, &config) {
-            Ok(spy) => self.followed.push(Python {
+            Ok(spy) => self.followed.push(PythonProcess {
                 spy,
                 uses_cuda: member.uses_cuda,
                 torn_reads: 0,
@@ -79,7 +78,7 @@ impl Pythons {
 
     /// Reads each process that uses CUDA, and one of the others in turn, so that many workers do not thin the samples out.
     pub fn sample(&mut self, file: &mut SamplesFile) -> Result<()> {
-        let (mut chosen, mut others): (Vec<&mut Python>, Vec<&mut Python>) =
+        let (mut chosen, mut others): (Vec<&mut PythonProcess>, Vec<&mut PythonProcess>) =
             self.followed.iter_mut().partition(|python| python.uses_cuda);
         self.turn += 1;
         if !others.is_empty() {
@@ -92,7 +91,7 @@ impl Pythons {
     }
 }
 
-impl Python {
+impl PythonProcess {
     /// Says whether the process could be read.
     fn sample(&mut self, file: &mut SamplesFile) -> Result<bool> {
         let Ok(threads) = self.spy.get_stack_traces() else {

@@ -1,7 +1,7 @@
 //! Folds calls into steps: nested and trivial calls go, and a polling loop becomes one wait.
 
 use super::owners::Owners;
-use super::{Step, StepId, Steps};
+use super::{HostCall, HostCallId, HostCalls};
 use crate::base::{Column, Duration, Span, micros, millis};
 use crate::catalog::{CallKind, WaitKind};
 use crate::trace::{Call, Captured, OpId, ThreadId, Trace};
@@ -16,9 +16,9 @@ const LONGEST_UNSEEN_SLEEP: Duration = millis(2);
 const LARGEST_SKEW: Duration = millis(1);
 
 /// The steps, and the step of each operation.
-pub fn fold(trace: &Trace) -> (Steps, Column<OpId, Option<StepId>>) {
+pub fn fold(trace: &Trace) -> (HostCalls, Column<OpId, Option<HostCallId>>) {
     let kinds = trace.call_kinds();
-    let mut steps = Steps::default();
+    let mut calls = HostCalls::default();
     let mut owners = Owners::new(trace);
     let mut capturing: Option<ThreadId> = None;
     visit_all_calls(trace, |call| {
@@ -29,16 +29,16 @@ pub fn fold(trace: &Trace) -> (Steps, Column<OpId, Option<StepId>>) {
             _ if kind.is_launch() && capturing == Some(call.thread) => kind = CallKind::Captured,
             _ => {}
         }
-        if let Some(step) = add(trace, &mut steps, call, kind) {
-            owners.set(call.thread, call.correlation, step);
+        if let Some(call_id) = add(trace, &mut calls, call, kind) {
+            owners.set(call.thread, call.correlation, call_id);
         }
     });
     owners.sort();
     let launcher = trace.ops.ids().par_map_with(0, |near, op| {
-        let step = owners.get(trace.op_stream(op).process, trace.ops.correlation[op], near)?;
-        if steps.span[step].start <= trace.ops.span[op].end + LARGEST_SKEW { Some(step) } else { None }
+        let call_id = owners.get(trace.op_stream(op).process, trace.ops.correlation[op], near)?;
+        if calls.span[call_id].start <= trace.ops.span[op].end + LARGEST_SKEW { Some(call_id) } else { None }
     });
-    (steps, launcher)
+    (calls, launcher)
 }
 
 /// By thread, then by start.
@@ -55,16 +55,16 @@ fn visit_all_calls(trace: &Trace, mut visit: impl FnMut(Call)) {
 }
 
 /// Returns the step that the call became, or became part of.
-fn add(trace: &Trace, steps: &mut Steps, call: Call, kind: CallKind) -> Option<StepId> {
-    let last = if steps.thread.last() == Some(&call.thread) { steps.ids().next_back() } else { None };
+fn add(trace: &Trace, calls: &mut HostCalls, call: Call, kind: CallKind) -> Option<HostCallId> {
+    let last = if calls.thread.last() == Some(&call.thread) { calls.ids().next_back() } else { None };
     if let Some(outer) = last
-        && call.span.start < steps.span[outer].end
-        && call.span.end <= steps.span[outer].end
+        && call.span.start < calls.span[outer].end
+        && call.span.end <= calls.span[outer].end
     {
         // A call whose name says nothing does what the call inside it does.
-        if matches!(steps.kind[outer], CallKind::Other | CallKind::Trivial) && kind != CallKind::Trivial {
-            steps.kind[outer] = kind;
-            steps.correlation[outer] = call.correlation;
+        if matches!(calls.kind[outer], CallKind::Other | CallKind::Trivial) && kind != CallKind::Trivial {
+            calls.kind[outer] = kind;
+            calls.correlation[outer] = call.correlation;
         }
         return Some(outer);
     }
@@ -74,17 +74,24 @@ fn add(trace: &Trace, steps: &mut Steps, call: Call, kind: CallKind) -> Option<S
     }
     if let Some(poll) = last
         && kind.is_query()
-        && steps.name[poll] == call.name
-        && is_polling(trace, call.thread, Span::new(steps.span[poll].end, call.span.start))
+        && calls.name[poll] == call.name
+        && is_polling(trace, call.thread, Span::new(calls.span[poll].end, call.span.start))
     {
-        steps.span[poll].end = call.span.end;
-        steps.kind[poll] = if kind == CallKind::StreamQuery { CallKind::StreamSync } else { CallKind::EventSync };
-        steps.correlation[poll] = call.correlation;
+        calls.span[poll].end = call.span.end;
+        calls.kind[poll] = if kind == CallKind::StreamQuery { CallKind::StreamSync } else { CallKind::EventSync };
+        calls.correlation[poll] = call.correlation;
         return Some(poll);
     }
-    let start = last.map_or(call.span.start, |last| call.span.start.max(steps.span[last].end));
+    let start = last.map_or(call.span.start, |last| call.span.start.max(calls.span[last].end));
     let Call { thread, name, correlation, stack, .. } = call;
-    Some(steps.push(Step { span: Span::new(start, call.span.end.max(start)), thread, name, kind, correlation, stack }))
+    Some(calls.push(HostCall {
+        span: Span::new(start, call.span.end.max(start)),
+        thread,
+        name,
+        kind,
+        correlation,
+        stack,
+    }))
 }
 
 /// The gap between two queries is short, or mostly one sleep.

@@ -1,8 +1,7 @@
 //! How fast this machine is, read off its own trace, and the thresholds that follow from that.
 
-use super::Chains;
-use crate::base::stats::{median, quantile};
-use crate::base::{Duration, Instant, micros, ratio};
+use super::ThreadCalls;
+use crate::base::{Duration, Instant, median, micros, quantile, ratio};
 use crate::catalog::CallKind;
 use crate::trace::Trace;
 
@@ -20,12 +19,12 @@ const SHORT_LAG: Duration = micros(40);
 /// Enough launches for a steady quantile.
 const SAMPLE: usize = 20_000;
 /// With fewer launches made alone than this, all are used.
-const FEWEST_ALONE: usize = 16;
+const MIN_ALONE: usize = 16;
 /// A full queue can make most launches slow, but not this share of them.
 const QUICKEST: f64 = 0.02;
 
 #[derive(Clone, Copy, Debug)]
-pub struct Pace {
+pub struct HostLatencies {
     /// A launch that nothing gets in the way of.
     pub launch: Duration,
     /// The longest gap between two calls that is still part of making them.
@@ -37,9 +36,9 @@ pub struct Pace {
     slowness: f64,
 }
 
-impl Pace {
-    pub fn new(trace: &Trace, chains: &Chains) -> Self {
-        let launch = usual_launch(trace, chains).clamp(FASTEST_LAUNCH, SERVER_LAUNCH.scaled(SLOWEST_HOST));
+impl HostLatencies {
+    pub fn new(trace: &Trace, host: &ThreadCalls) -> Self {
+        let launch = usual_launch(trace, host).clamp(FASTEST_LAUNCH, SERVER_LAUNCH.scaled(SLOWEST_HOST));
         let slowness = ratio(launch, SERVER_LAUNCH).max(1.0);
         let gaps =
             if trace.platform.may_be_python() { [SHORT_GAP_IN_PYTHON, DISPATCH_IN_PYTHON] } else { [SHORT_GAP; 2] };
@@ -54,18 +53,18 @@ impl Pace {
 }
 
 /// The median of the launches that no other launch or heavy call overlaps.
-fn usual_launch(trace: &Trace, chains: &Chains) -> Duration {
-    let calls = chains.by_start.iter().map(|step| {
-        let mut call = chains.steps.get(*step);
+fn usual_launch(trace: &Trace, host: &ThreadCalls) -> Duration {
+    let calls = host.by_start.iter().map(|call_id| {
+        let mut call = host.calls.get(*call_id);
         // A launch that waits for its kernel would otherwise have returned about when that began.
-        if chains.blocking.contains(&trace.process_of(call.thread))
-            && let Some(op) = chains.first_op(*step)
+        if host.blocking.contains(&trace.process_of(call.thread))
+            && let Some(op) = host.first_op(*call_id)
         {
             call.span.end = trace.ops.span[op].start.clamp(call.span.start, call.span.end);
         }
         call
     });
-    let mut calls = calls.filter(|call| call.kind == CallKind::Launch || call.kind.is_heavy()).peekable();
+    let mut calls = calls.filter(|call| call.kind == CallKind::Launch || call.kind.holds_driver_lock()).peekable();
     let mut all = Vec::new();
     let mut alone = Vec::new();
     let mut busy_until = Instant::MIN;
@@ -84,5 +83,5 @@ fn usual_launch(trace: &Trace, chains: &Chains) -> Duration {
         return SERVER_LAUNCH;
     }
     let ceiling = 2 * quantile(all.iter().copied(), QUICKEST);
-    median(if alone.len() >= FEWEST_ALONE { alone } else { all }).min(ceiling)
+    median(if alone.len() >= MIN_ALONE { alone } else { all }).min(ceiling)
 }

@@ -8,7 +8,7 @@ mod latencies;
 mod owners;
 mod teams;
 
-pub use latencies::Pace;
+pub use latencies::HostLatencies;
 
 use crate::base::columns::columns;
 use crate::base::{Column, Duration, Id, Ids, Lists, Span, micros};
@@ -22,7 +22,7 @@ pub const CLOCK_SLACK: Duration = micros(5);
 
 columns! {
     /// A CUDA call that matters to the replay.
-    Steps of Step by StepId {
+    HostCalls of HostCall by HostCallId {
         thread: ThreadId,
         name: Name,
         kind: CallKind,
@@ -31,31 +31,31 @@ columns! {
     }
 }
 
-pub struct Chains {
+pub struct ThreadCalls {
     /// By thread, then by start. The steps of one thread do not overlap.
-    pub steps: Steps,
+    pub calls: HostCalls,
     /// Every step, by start.
-    pub by_start: Vec<StepId>,
+    pub by_start: Vec<HostCallId>,
     /// Every operation, by start.
     pub ops_by_start: Vec<OpId>,
     /// `None` where the call was not recorded.
-    pub launcher: Column<OpId, Option<StepId>>,
+    pub launcher: Column<OpId, Option<HostCallId>>,
     /// The processes in which every launch waits for its own kernel.
     pub blocking: BTreeSet<Process>,
     teams: Teams,
-    launched: Lists<StepId, OpId>,
-    of_thread: Column<ThreadId, Ids<StepId>>,
+    launched: Lists<HostCallId, OpId>,
+    of_thread: Column<ThreadId, Ids<HostCallId>>,
 }
 
-impl Chains {
+impl ThreadCalls {
     pub fn new(trace: &Trace) -> Self {
-        let ((mut steps, mut launcher), ops_by_start) = rayon::join(|| fold::fold(trace), || by_start(&trace.ops.span));
-        let teams = Teams::join(trace, &mut steps, &mut launcher);
-        let blocking = blocking::processes(trace, &steps, &launcher);
+        let ((mut calls, mut launcher), ops_by_start) = rayon::join(|| fold::fold(trace), || by_start(&trace.ops.span));
+        let teams = Teams::join(trace, &mut calls, &mut launcher);
+        let blocking = blocking::processes(trace, &calls, &launcher);
         let pairs = trace.ops.ids().filter_map(|op| Some((launcher[op]?, op)));
-        let (launched, by_start) = rayon::join(|| Lists::group(steps.len(), pairs), || by_start(&steps.span));
-        let of_thread = trace.threads.ids().map(|thread| Ids::holding(&steps.thread, thread)).collect();
-        Self { steps, by_start, ops_by_start, launcher, blocking, teams, launched, of_thread }
+        let (launched, by_start) = rayon::join(|| Lists::group(calls.len(), pairs), || by_start(&calls.span));
+        let of_thread = trace.threads.ids().map(|thread| Ids::holding(&calls.thread, thread)).collect();
+        Self { calls, by_start, ops_by_start, launcher, blocking, teams, launched, of_thread }
     }
 
     /// The thread whose chain holds this thread's steps.
@@ -64,79 +64,79 @@ impl Chains {
     }
 
     /// The thread that really made a call.
-    pub fn caller(&self, step: StepId) -> ThreadId {
-        self.teams.caller.get(step).copied().unwrap_or(self.steps.thread[step])
+    pub fn caller(&self, call: HostCallId) -> ThreadId {
+        self.teams.caller.get(call).copied().unwrap_or(self.calls.thread[call])
     }
 
     /// Empty for a thread whose steps are in another's chain.
-    pub fn of_thread(&self, thread: ThreadId) -> Ids<StepId> {
+    pub fn of_thread(&self, thread: ThreadId) -> Ids<HostCallId> {
         self.of_thread[thread].clone()
     }
 
     /// The chain that holds a thread's steps.
-    pub fn chain_of(&self, thread: ThreadId) -> Ids<StepId> {
+    pub fn chain_of(&self, thread: ThreadId) -> Ids<HostCallId> {
         self.of_thread(self.leader(thread))
     }
 
     /// The steps of that chain that touch `span`.
-    pub fn during(&self, thread: ThreadId, span: Span) -> Ids<StepId> {
-        let spans = &self.steps.span;
-        self.chain_of(thread).narrowed(|step| spans[step].end < span.start, |step| spans[step].start > span.end)
+    pub fn during(&self, thread: ThreadId, span: Span) -> Ids<HostCallId> {
+        let spans = &self.calls.span;
+        self.chain_of(thread).narrowed(|call| spans[call].end < span.start, |call| spans[call].start > span.end)
     }
 
-    pub fn ops_of(&self, step: StepId) -> &[OpId] {
-        self.launched.get(step)
+    pub fn ops_of(&self, call: HostCallId) -> &[OpId] {
+        self.launched.get(call)
     }
 
-    pub fn first_op(&self, step: StepId) -> Option<OpId> {
-        self.ops_of(step).first().copied()
+    pub fn first_op(&self, call: HostCallId) -> Option<OpId> {
+        self.ops_of(call).first().copied()
     }
 
     /// How many operations a run of steps launched.
-    pub fn launched_by(&self, steps: &Ids<StepId>) -> usize {
-        self.launched.count(steps)
+    pub fn launched_by(&self, calls: &Ids<HostCallId>) -> usize {
+        self.launched.count(calls)
     }
 
     /// A thread's first step that launched anything.
-    pub fn first_launch(&self, thread: ThreadId) -> Option<StepId> {
-        self.of_thread(thread).find(|step| self.first_op(*step).is_some())
+    pub fn first_launch(&self, thread: ThreadId) -> Option<HostCallId> {
+        self.of_thread(thread).find(|call| self.first_op(*call).is_some())
     }
 
-    pub fn previous(&self, step: StepId) -> Option<StepId> {
-        let previous = step.preceding()?;
-        if self.steps.thread[previous] == self.steps.thread[step] { Some(previous) } else { None }
+    pub fn previous(&self, call: HostCallId) -> Option<HostCallId> {
+        let previous = call.preceding()?;
+        if self.calls.thread[previous] == self.calls.thread[call] { Some(previous) } else { None }
     }
 
-    pub fn next(&self, step: StepId) -> Option<StepId> {
-        let next = step.following();
-        if self.steps.thread.get(next) == Some(&self.steps.thread[step]) { Some(next) } else { None }
+    pub fn next(&self, call: HostCallId) -> Option<HostCallId> {
+        let next = call.following();
+        if self.calls.thread.get(next) == Some(&self.calls.thread[call]) { Some(next) } else { None }
     }
 
     /// No step of its thread comes before it.
-    pub fn is_first(&self, step: StepId) -> bool {
-        self.previous(step).is_none()
+    pub fn is_first(&self, call: HostCallId) -> bool {
+        self.previous(call).is_none()
     }
 
     /// The steps of its thread before `step`, the nearest first.
-    pub fn earlier(&self, step: StepId) -> impl Iterator<Item = StepId> + use<> {
-        Ids::between(self.of_thread[self.steps.thread[step]].start(), step).rev()
+    pub fn earlier(&self, call: HostCallId) -> impl Iterator<Item = HostCallId> + use<> {
+        Ids::between(self.of_thread[self.calls.thread[call]].start(), call).rev()
     }
 
     /// The steps of its thread after `step`.
-    pub fn later(&self, step: StepId) -> Ids<StepId> {
-        Ids::between(step.following(), self.of_thread[self.steps.thread[step]].end())
+    pub fn later(&self, call: HostCallId) -> Ids<HostCallId> {
+        Ids::between(call.following(), self.of_thread[self.calls.thread[call]].end())
     }
 
     /// From the end of the thread's step before to this one's start.
     #[inline]
-    pub fn gap(&self, step: StepId) -> Span {
-        let start = self.steps.span[step].start;
-        Span::new(self.previous(step).map_or(start, |previous| self.steps.span[previous].end), start)
+    pub fn gap(&self, call: HostCallId) -> Span {
+        let start = self.calls.span[call].start;
+        Span::new(self.previous(call).map_or(start, |previous| self.calls.span[previous].end), start)
     }
 
     /// The thread that launched an operation.
     pub fn thread_of(&self, op: OpId) -> Option<ThreadId> {
-        self.launcher[op].map(|step| self.steps.thread[step])
+        self.launcher[op].map(|call| self.calls.thread[call])
     }
 }
 

@@ -3,7 +3,7 @@
 //! Their bursts of calls alternate and never overlap, and their work is ordered by a stream or by events. Only one is
 //! awake at a time, so their steps are one chain.
 
-use super::{StepId, Steps};
+use super::{HostCallId, HostCalls};
 use crate::base::{Column, Duration, Id, Ids, Span, micros, ratio};
 use crate::catalog::{CallKind, WaitKind};
 use crate::trace::{OpId, StreamId, ThreadId, Trace};
@@ -11,7 +11,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 /// Only this many of a process's busiest threads are tried.
-const MOST_THREADS: usize = 48;
+const MAX_THREADS: usize = 48;
 /// Calls this close together are one burst.
 const BURST_GAP: Duration = micros(60);
 /// A hand-over may overlap by a call or two, so this share of a thread's steps may lie in another's bursts.
@@ -19,45 +19,45 @@ const STRAY_OVERLAP: f64 = 0.03;
 /// Enough of a thread's steps to tell that.
 const SAMPLE: usize = 500;
 /// It takes this many turns to form a team. One is enough to join one, or where no threads overlap at all.
-const FEWEST_TURNS: usize = 2;
+const MIN_TURNS: usize = 2;
 /// A thread that waits for a mutex for this share of its life takes turns because of that.
 const LOCKED_SHARE: f64 = 0.1;
 /// How many steps at the edge of a turn are searched for a sync or an event wait.
-const EDGE_STEPS: usize = 8;
+const EDGE_CALLS: usize = 8;
 
 pub struct Teams {
     /// The thread whose chain holds each thread's steps: itself, or the busiest of its team.
     pub leader: Column<ThreadId, ThreadId>,
     /// The thread that made each call. Empty if there is no team.
-    pub caller: Column<StepId, ThreadId>,
+    pub caller: Column<HostCallId, ThreadId>,
 }
 
 impl Teams {
     /// Finds the teams, and makes each one's steps a chain of its leader's.
-    pub fn join(trace: &Trace, steps: &mut Steps, launcher: &mut Column<OpId, Option<StepId>>) -> Self {
-        let leader = trace.leaders.clone().unwrap_or_else(|| leaders(trace, steps, launcher));
+    pub fn join(trace: &Trace, calls: &mut HostCalls, launcher: &mut Column<OpId, Option<HostCallId>>) -> Self {
+        let leader = trace.leaders.clone().unwrap_or_else(|| leaders(trace, calls, launcher));
         if leader.iter_enumerated().all(|(thread, leader)| thread == *leader) {
             return Self { leader, caller: Column::new() };
         }
-        let mut order: Vec<StepId> = steps.ids().collect();
-        order.sort_by_key(|step| (leader[steps.thread[*step]], steps.span[*step].start));
-        let mut renumbered: Column<StepId, StepId> = steps.ids().collect();
+        let mut order: Vec<HostCallId> = calls.ids().collect();
+        order.sort_by_key(|call| (leader[calls.thread[*call]], calls.span[*call].start));
+        let mut renumbered: Column<HostCallId, HostCallId> = calls.ids().collect();
         for (new, old) in order.iter().enumerate() {
             renumbered[*old] = new.into();
         }
-        for step in launcher.iter_mut().flatten() {
-            *step = renumbered[*step];
+        for call in launcher.iter_mut().flatten() {
+            *call = renumbered[*call];
         }
-        steps.select(&order);
-        let caller = steps.thread.clone();
-        for step in steps.ids() {
-            steps.thread[step] = leader[caller[step]];
-            if let Some(before) = step.preceding()
-                && steps.thread[before] == steps.thread[step]
+        calls.select(&order);
+        let caller = calls.thread.clone();
+        for call in calls.ids() {
+            calls.thread[call] = leader[caller[call]];
+            if let Some(before) = call.preceding()
+                && calls.thread[before] == calls.thread[call]
             {
-                let free = steps.span[before].end;
-                let span = steps.span[step];
-                steps.span[step] = Span::new(span.start.max(free), span.end.max(free));
+                let free = calls.span[before].end;
+                let span = calls.span[call];
+                calls.span[call] = Span::new(span.start.max(free), span.end.max(free));
             }
         }
         Self { leader, caller }
@@ -65,20 +65,24 @@ impl Teams {
 }
 
 /// A thread that launches work.
-struct Member {
+struct TeamMember {
     thread: ThreadId,
-    steps: Ids<StepId>,
+    calls: Ids<HostCallId>,
     streams: BTreeSet<StreamId>,
 }
 
-fn leaders(trace: &Trace, steps: &Steps, launcher: &Column<OpId, Option<StepId>>) -> Column<ThreadId, ThreadId> {
+fn leaders(
+    trace: &Trace,
+    calls: &HostCalls,
+    launcher: &Column<OpId, Option<HostCallId>>,
+) -> Column<ThreadId, ThreadId> {
     let mut leader: Column<ThreadId, ThreadId> = trace.threads.ids().collect();
-    let members = members(trace, steps, launcher);
+    let members = members(trace, calls, launcher);
     for process in members.chunk_by(|a, b| trace.process_of(a.thread) == trace.process_of(b.thread)) {
-        let all = &process[..process.len().min(MOST_THREADS)];
-        let mut teams = Vec::<Vec<&Member>>::new();
+        let all = &process[..process.len().min(MAX_THREADS)];
+        let mut teams = Vec::<Vec<&TeamMember>>::new();
         for member in all {
-            match teams.iter_mut().find(|team| fits(steps, member, team, all)) {
+            match teams.iter_mut().find(|team| fits(calls, member, team, all)) {
                 Some(team) => {
                     leader[member.thread] = team[0].thread;
                     team.push(member);
@@ -91,12 +95,12 @@ fn leaders(trace: &Trace, steps: &Steps, launcher: &Column<OpId, Option<StepId>>
 }
 
 /// By process, and then the busiest first.
-fn members(trace: &Trace, steps: &Steps, launcher: &Column<OpId, Option<StepId>>) -> Vec<Member> {
-    let member = |thread| Member { thread, steps: Ids::holding(&steps.thread, thread), streams: BTreeSet::new() };
-    let mut all: Vec<Member> = trace.threads.ids().map(member).collect();
+fn members(trace: &Trace, calls: &HostCalls, launcher: &Column<OpId, Option<HostCallId>>) -> Vec<TeamMember> {
+    let member = |thread| TeamMember { thread, calls: Ids::holding(&calls.thread, thread), streams: BTreeSet::new() };
+    let mut all: Vec<TeamMember> = trace.threads.ids().map(member).collect();
     let mut last = None;
-    for (step, &stream) in launcher.iter().zip(&trace.ops.stream) {
-        let user = step.map(|step| (steps.thread[step], stream));
+    for (call, &stream) in launcher.iter().zip(&trace.ops.stream) {
+        let user = call.map(|call| (calls.thread[call], stream));
         if user != last
             && let Some((thread, stream)) = user
         {
@@ -104,84 +108,84 @@ fn members(trace: &Trace, steps: &Steps, launcher: &Column<OpId, Option<StepId>>
         }
         last = user;
     }
-    all.retain(|member| !member.streams.is_empty() && !waits_for_a_lock(trace, steps, member));
-    all.sort_by_key(|member| (trace.process_of(member.thread), Reverse(member.steps.len())));
+    all.retain(|member| !member.streams.is_empty() && !waits_for_a_lock(trace, calls, member));
+    all.sort_by_key(|member| (trace.process_of(member.thread), Reverse(member.calls.len())));
     all
 }
 
-fn waits_for_a_lock(trace: &Trace, steps: &Steps, member: &Member) -> bool {
-    let spans = member.steps.of(&steps.span);
+fn waits_for_a_lock(trace: &Trace, calls: &HostCalls, member: &TeamMember) -> bool {
+    let spans = member.calls.of(&calls.span);
     let locks = trace.waits_of(member.thread).filter(|wait| trace.waits.kind[*wait] == WaitKind::Lock);
     let waited = locks.map(|wait| trace.waits.span[wait].len()).sum();
     ratio(waited, spans[0].hull(spans[spans.len() - 1]).len()) > LOCKED_SHARE
 }
 
 /// `all` are of one process.
-fn fits(steps: &Steps, member: &Member, team: &[&Member], all: &[Member]) -> bool {
-    let are_apart = |a: &Member, b: &Member| !overlaps(steps, a, b) && !overlaps(steps, b, a);
+fn fits(calls: &HostCalls, member: &TeamMember, team: &[&TeamMember], all: &[TeamMember]) -> bool {
+    let are_apart = |a: &TeamMember, b: &TeamMember| !overlaps(calls, a, b) && !overlaps(calls, b, a);
     if !team.iter().all(|other| are_apart(member, other)) {
         return false;
     }
     // The turns of a pool's worker lie between those of threads that may not have joined yet.
-    let may_join = |other: &&Member| other.thread == team[0].thread || are_apart(other, team[0]);
-    let others: Vec<&Member> = all.iter().filter(|other| other.thread != member.thread).filter(may_join).collect();
-    let turns = turns(steps, member, &others);
+    let may_join = |other: &&TeamMember| other.thread == team[0].thread || are_apart(other, team[0]);
+    let others: Vec<&TeamMember> = all.iter().filter(|other| other.thread != member.thread).filter(may_join).collect();
+    let turns = turns(calls, member, &others);
     let mostly = |holds: &dyn Fn(&Turn) -> bool| 2 * turns.iter().filter(|turn| holds(turn)).count() > turns.len();
     // Threads that each wait for their own work and then give way serve requests of their own, behind a lock.
     let is_a_lock = mostly(&|turn| {
-        let before = latest_before(steps, &others, turn.first);
-        ends_in_sync(steps, turn.last) && before.is_some_and(|step| ends_in_sync(steps, step))
+        let before = latest_before(calls, &others, turn.first);
+        ends_in_sync(calls, turn.last) && before.is_some_and(|call| ends_in_sync(calls, call))
     });
     let shares_stream = team.iter().any(|other| !other.streams.is_disjoint(&member.streams));
     let follows_events = mostly(&|turn| {
-        let mut opening = Ids::between(turn.first, turn.last.following()).take(EDGE_STEPS);
-        opening.any(|step| steps.kind[step] == CallKind::StreamWaitEvent)
+        let mut opening = Ids::between(turn.first, turn.last.following()).take(EDGE_CALLS);
+        opening.any(|call| calls.kind[call] == CallKind::StreamWaitEvent)
     });
-    let fewest = if team.len() > 1 || all.len() == others.len() + 1 { 1 } else { FEWEST_TURNS };
+    let fewest = if team.len() > 1 || all.len() == others.len() + 1 { 1 } else { MIN_TURNS };
     turns.len() >= fewest && !is_a_lock && (shares_stream || follows_events)
 }
 
 /// The last of a member's steps that began before `step` did.
-fn last_before(steps: &Steps, member: &Member, step: StepId) -> Option<StepId> {
-    let before = member.steps.partition_point(|own| steps.span[own].start < steps.span[step].start).preceding()?;
-    if member.steps.contains(before) { Some(before) } else { None }
+fn last_before(calls: &HostCalls, member: &TeamMember, call: HostCallId) -> Option<HostCallId> {
+    let before = member.calls.partition_point(|own| calls.span[own].start < calls.span[call].start).preceding()?;
+    if member.calls.contains(before) { Some(before) } else { None }
 }
 
-fn latest_before(steps: &Steps, members: &[&Member], step: StepId) -> Option<StepId> {
-    members.iter().filter_map(|member| last_before(steps, member, step)).max_by_key(|other| steps.span[*other].start)
+fn latest_before(calls: &HostCalls, members: &[&TeamMember], call: HostCallId) -> Option<HostCallId> {
+    members.iter().filter_map(|member| last_before(calls, member, call)).max_by_key(|other| calls.span[*other].start)
 }
 
 /// More than a few of `ours`'s steps begin while `theirs` is in a call, or between two calls of a burst.
-fn overlaps(steps: &Steps, ours: &Member, theirs: &Member) -> bool {
-    let is_in_burst = |step: &StepId| {
-        let Some(other) = last_before(steps, theirs, *step) else { return false };
+fn overlaps(calls: &HostCalls, ours: &TeamMember, theirs: &TeamMember) -> bool {
+    let is_in_burst = |call: &HostCallId| {
+        let Some(other) = last_before(calls, theirs, *call) else { return false };
         let next = other.following();
-        steps.span[other].end > steps.span[*step].start
-            || theirs.steps.contains(next) && steps.span[next].start - steps.span[other].end <= BURST_GAP
+        calls.span[other].end > calls.span[*call].start
+            || theirs.calls.contains(next) && calls.span[next].start - calls.span[other].end <= BURST_GAP
     };
-    let sample = ours.steps.clone().step_by(ours.steps.len() / SAMPLE + 1);
+    let sample = ours.calls.clone().step_by(ours.calls.len() / SAMPLE + 1);
     sample.clone().filter(is_in_burst).count() as f64 > STRAY_OVERLAP * sample.len() as f64
 }
 
 /// A member's steps between two of its team's.
 struct Turn {
-    first: StepId,
-    last: StepId,
+    first: HostCallId,
+    last: HostCallId,
 }
 
-fn turns(steps: &Steps, member: &Member, team: &[&Member]) -> Vec<Turn> {
+fn turns(calls: &HostCalls, member: &TeamMember, team: &[&TeamMember]) -> Vec<Turn> {
     let mut turns: Vec<Turn> = Vec::new();
-    for step in member.steps.clone() {
-        let own_end = if step > member.steps.start() { step.preceding().map(|own| steps.span[own].end) } else { None };
+    for call in member.calls.clone() {
+        let own_end = if call > member.calls.start() { call.preceding().map(|own| calls.span[own].end) } else { None };
         let mut after = None;
-        if own_end.is_none_or(|end| steps.span[step].start - end > BURST_GAP) {
-            after = latest_before(steps, team, step);
+        if own_end.is_none_or(|end| calls.span[call].start - end > BURST_GAP) {
+            after = latest_before(calls, team, call);
         }
         match (after, turns.last_mut()) {
-            (Some(after), _) if Some(steps.span[after].start) >= own_end => {
-                turns.push(Turn { first: step, last: step });
+            (Some(after), _) if Some(calls.span[after].start) >= own_end => {
+                turns.push(Turn { first: call, last: call });
             }
-            (_, Some(turn)) => turn.last = step,
+            (_, Some(turn)) => turn.last = call,
             (_, None) => {}
         }
     }
@@ -189,8 +193,8 @@ fn turns(steps: &Steps, member: &Member, team: &[&Member]) -> Vec<Turn> {
 }
 
 /// The thread waited for the GPU after its last launch up to `last`.
-fn ends_in_sync(steps: &Steps, last: StepId) -> bool {
-    let back = Ids::between(StepId::default(), last.following()).rev().take(EDGE_STEPS);
-    let mut kinds = back.take_while(|step| steps.thread[*step] == steps.thread[last]).map(|step| steps.kind[step]);
+fn ends_in_sync(calls: &HostCalls, last: HostCallId) -> bool {
+    let back = Ids::between(HostCallId::default(), last.following()).rev().take(EDGE_CALLS);
+    let mut kinds = back.take_while(|call| calls.thread[*call] == calls.thread[last]).map(|call| calls.kind[call]);
     kinds.find(|kind| kind.waits_for_gpu() || kind.is_launch()).is_some_and(CallKind::waits_for_gpu)
 }

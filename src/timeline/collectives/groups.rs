@@ -1,15 +1,14 @@
 //! The ranks that hold each other up, directly or through others. Replicas of a server are groups of their own.
 
 use super::{Collectives, RankId};
-use crate::base::stats::Tally;
-use crate::base::{Column, Duration};
+use crate::base::{Column, Duration, Tally};
 use std::collections::BTreeMap;
 
 impl Collectives {
     /// Each group's ranks in order. Ranks that meet less than `least` times may only have ended together by chance.
     pub fn groups(&self, least: usize) -> Vec<Vec<RankId>> {
         let mut links: Tally<(RankId, RankId)> = Tally::default();
-        for members in self.members.owners().map(|meeting| self.members.get(meeting)) {
+        for members in self.members.owners().map(|collective| self.members.get(collective)) {
             let first = members.iter().map(|member| member.rank).min().unwrap_or_default();
             for member in members {
                 links.add((first, member.rank), Duration::ZERO);

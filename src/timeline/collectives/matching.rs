@@ -4,8 +4,7 @@
 //! last has begun, so the kernels of one collective share a moment, and they end at about the same time.
 
 use super::RankId;
-use crate::base::stats::median;
-use crate::base::{Duration, Instant, Span, micros};
+use crate::base::{Duration, Instant, Span, median, micros};
 use crate::trace::{Message, OpId, Pattern};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::BTreeMap;
@@ -22,7 +21,7 @@ const CLOCK_DOUBT: i64 = 10;
 const LOOK_BACK: usize = 8;
 
 #[derive(Clone, Copy)]
-pub struct Part {
+pub struct RankKernel {
     pub op: OpId,
     pub rank: RankId,
     pub span: Span,
@@ -31,18 +30,18 @@ pub struct Part {
     pub message: Message,
 }
 
-struct Group {
-    parts: Vec<Part>,
+struct KernelMatch {
+    parts: Vec<RankKernel>,
     first_end: Instant,
     last_end: Instant,
     shortest: Duration,
 }
 
 /// Every part is in one group. The groups are by their first ends.
-pub fn match_up(parts: Vec<Part>, ranks: usize) -> Vec<Vec<Part>> {
+pub fn match_up(parts: Vec<RankKernel>, ranks: usize) -> Vec<Vec<RankKernel>> {
     let named = parts.iter().filter(|part| part.message.communicator.is_some());
     let are_named = named.map(|part| part.rank).collect::<FxHashSet<RankId>>().len() == ranks;
-    let mut sorts: BTreeMap<(Pattern, Option<u64>), Vec<Part>> = BTreeMap::new();
+    let mut sorts: BTreeMap<(Pattern, Option<u64>), Vec<RankKernel>> = BTreeMap::new();
     for part in parts {
         // Any two ranks of a communicator may send to each other.
         let binds = are_named && part.message.pattern != Some(Pattern::SendReceive);
@@ -63,7 +62,7 @@ pub fn match_up(parts: Vec<Part>, ranks: usize) -> Vec<Vec<Part>> {
             part.span.start <= group.first_end + SKEW && (is_known || is_close)
         });
         if !kernel.binds_all() {
-            let lone: Vec<Part> = groups.extract_if(.., |parts| parts.len() == 1).flatten().collect();
+            let lone: Vec<RankKernel> = groups.extract_if(.., |parts| parts.len() == 1).flatten().collect();
             groups.extend(pair_up(lone, doubt));
         }
         all.extend(groups);
@@ -73,7 +72,7 @@ pub fn match_up(parts: Vec<Part>, ranks: usize) -> Vec<Vec<Part>> {
 }
 
 /// A send and its receive do not end together, but close to each other beside the wait of the one that came first.
-fn pair_up(lone: Vec<Part>, doubt: Duration) -> Vec<Vec<Part>> {
+fn pair_up(lone: Vec<RankKernel>, doubt: Duration) -> Vec<Vec<RankKernel>> {
     group(lone, |group, part| {
         let longer = group.shortest.max(part.span.len());
         let meets = part.span.start <= group.first_end + SKEW.max(doubt.min(longer / CLOCK_DOUBT));
@@ -82,7 +81,7 @@ fn pair_up(lone: Vec<Part>, doubt: Duration) -> Vec<Vec<Part>> {
 }
 
 /// The median length on the rank that waits least.
-pub fn usual_transfer(parts: &[Part]) -> Duration {
+pub fn usual_transfer(parts: &[RankKernel]) -> Duration {
     let mut lengths: FxHashMap<RankId, Vec<Duration>> = FxHashMap::default();
     for part in parts {
         lengths.entry(part.rank).or_default().push(part.span.len());
@@ -91,9 +90,9 @@ pub fn usual_transfer(parts: &[Part]) -> Duration {
 }
 
 /// Puts each part in the latest group that it `fits`, keeping each rank's order.
-fn group(mut parts: Vec<Part>, fits: impl Fn(&Group, &Part) -> bool) -> Vec<Vec<Part>> {
+fn group(mut parts: Vec<RankKernel>, fits: impl Fn(&KernelMatch, &RankKernel) -> bool) -> Vec<Vec<RankKernel>> {
     parts.sort_by_key(|part| (part.span.end, part.rank));
-    let (mut groups, mut first_free): (Vec<Group>, FxHashMap<RankId, usize>) = Default::default();
+    let (mut groups, mut first_free): (Vec<KernelMatch>, FxHashMap<RankId, usize>) = Default::default();
     for part in parts {
         let free = first_free.entry(part.rank).or_default();
         let takes = |at: &usize| fits(&groups[*at], &part);
@@ -106,7 +105,7 @@ fn group(mut parts: Vec<Part>, fits: impl Fn(&Group, &Part) -> bool) -> Vec<Vec<
                 group.last_end = end;
                 group.shortest = group.shortest.min(length);
             }
-            None => groups.push(Group { parts: vec![part], first_end: end, last_end: end, shortest: length }),
+            None => groups.push(KernelMatch { parts: vec![part], first_end: end, last_end: end, shortest: length }),
         }
         *free = at + 1;
     }

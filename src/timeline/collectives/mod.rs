@@ -9,17 +9,17 @@ pub use ranks::RankId;
 
 use crate::base::{Column, Duration, Instant, Lists, Span, id, words};
 use crate::trace::{Message, OpId, Pattern, Trace};
-use matching::Part;
+use matching::RankKernel;
 use ranks::Rank;
 use rustc_hash::FxHashMap;
 
-const MOST_NAMED: usize = 4;
+const MAX_NAMED: usize = 4;
 
-id! { MeetingId }
+id! { CollectiveId }
 
 /// One collective, on all the ranks that the trace has of it.
 #[derive(Clone, Copy)]
-pub struct Meeting {
+pub struct Collective {
     pub pattern: Pattern,
     /// The size of the communicator and of the whole buffer, where they were recorded.
     pub ranks: Option<usize>,
@@ -35,7 +35,7 @@ pub struct Meeting {
 pub struct Member {
     pub op: OpId,
     pub rank: RankId,
-    pub meeting: MeetingId,
+    pub collective: CollectiveId,
     /// From the kernel's start until the last rank joined.
     pub waiting: Span,
     /// The rest of the kernel.
@@ -48,10 +48,10 @@ pub struct Collectives {
     /// How many ranks the job has, where that was recorded.
     pub size: Option<usize>,
     /// By their ends.
-    pub meetings: Column<MeetingId, Meeting>,
-    pub members: Lists<MeetingId, Member>,
+    pub list: Column<CollectiveId, Collective>,
+    pub members: Lists<CollectiveId, Member>,
     of_op: FxHashMap<OpId, Member>,
-    awaiting: FxHashMap<OpId, Vec<MeetingId>>,
+    awaiting: FxHashMap<OpId, Vec<CollectiveId>>,
 }
 
 impl Collectives {
@@ -66,7 +66,7 @@ impl Collectives {
         let highest = ranks.iter().filter_map(|rank| rank.number).max().map(|number| number.saturating_add(1));
         let least = largest.max(highest).filter(|least| *least as usize > ranks.len());
         let size = trace.job.size.max(least).map(|size| size as usize);
-        let part = |(op, message): (OpId, Message)| Part {
+        let part = |(op, message): (OpId, Message)| RankKernel {
             op,
             message,
             rank: rank_of[&trace.ops.stream[op]],
@@ -76,23 +76,23 @@ impl Collectives {
         let groups = matching::match_up(found.into_iter().map(part).collect(), ranks.len());
         let has_all = ranks.len() > 1 && size.is_none_or(|size| size <= ranks.len());
         let with_neighbours = groups.iter().zip(neighbours::awaited(&groups));
-        let meetings: Column<MeetingId, Meeting> =
-            with_neighbours.map(|(parts, neighbour)| Meeting::of(parts, neighbour, has_all)).collect();
-        let mut awaiting: FxHashMap<OpId, Vec<MeetingId>> = FxHashMap::default();
-        for (id, meeting) in meetings.iter_enumerated() {
-            if let Some((op, _)) = meeting.neighbour {
+        let meetings: Column<CollectiveId, Collective> =
+            with_neighbours.map(|(parts, neighbour)| Collective::of(parts, neighbour, has_all)).collect();
+        let mut awaiting: FxHashMap<OpId, Vec<CollectiveId>> = FxHashMap::default();
+        for (id, collective) in meetings.iter_enumerated() {
+            if let Some((op, _)) = collective.neighbour {
                 awaiting.entry(op).or_default().push(id);
             }
         }
         let all: Vec<Member> =
             meetings.iter_enumerated().zip(&groups).flat_map(|((id, one), parts)| one.members(id, parts)).collect();
         Self {
-            members: Lists::group(meetings.len(), all.iter().map(|member| (member.meeting, *member))),
+            members: Lists::group(meetings.len(), all.iter().map(|member| (member.collective, *member))),
             of_op: all.iter().map(|member| (member.op, *member)).collect(),
             awaiting,
             ranks,
             size,
-            meetings,
+            list: meetings,
         }
     }
 
@@ -103,7 +103,7 @@ impl Collectives {
     }
 
     /// The meetings whose neighbour an operation is.
-    pub fn awaiting(&self, op: OpId) -> &[MeetingId] {
+    pub fn awaiting(&self, op: OpId) -> &[CollectiveId] {
         self.awaiting.get(&op).map_or(&[], Vec::as_slice)
     }
 
@@ -114,7 +114,7 @@ impl Collectives {
     }
 
     pub fn all_members(&self) -> impl Iterator<Item = &Member> + Clone {
-        self.members.owners().flat_map(|meeting| self.members.get(meeting))
+        self.members.owners().flat_map(|collective| self.members.get(collective))
     }
 
     /// "rank 2", "ranks 4, 5 and 6" or "process 101 and process 102".
@@ -125,11 +125,10 @@ impl Collectives {
             ranks.iter().map(|rank| Some(self.ranks[*rank].number?.to_string())).collect();
         match (&ranks[..], numbers) {
             ([only], _) => self.ranks[*only].name.clone(),
-            (_, Some(numbers)) => format!("ranks {}", words::list(&numbers, MOST_NAMED)),
-            _ => words::list(
-                &ranks.iter().map(|rank| self.ranks[*rank].name.clone()).collect::<Vec<_>>(),
-                MOST_NAMED / 2,
-            ),
+            (_, Some(numbers)) => format!("ranks {}", words::list(&numbers, MAX_NAMED)),
+            _ => {
+                words::list(&ranks.iter().map(|rank| self.ranks[*rank].name.clone()).collect::<Vec<_>>(), MAX_NAMED / 2)
+            }
         }
     }
 
@@ -145,8 +144,8 @@ impl Member {
     }
 }
 
-impl Meeting {
-    fn of(parts: &[Part], neighbour: Option<Part>, has_all_ranks: bool) -> Self {
+impl Collective {
+    fn of(parts: &[RankKernel], neighbour: Option<RankKernel>, has_all_ranks: bool) -> Self {
         let message = parts.iter().map(|part| part.message).max_by_key(|message| message.bytes).unwrap_or_default();
         let pattern = message.pattern.unwrap_or_default();
         let ranks = Some(message.ranks as usize).filter(|ranks| *ranks > 0 && pattern != Pattern::SendReceive);
@@ -162,13 +161,19 @@ impl Meeting {
     }
 
     /// Where all ranks end together, their kernels' lengths tell who waited, whatever their clocks say.
-    fn members(self, meeting: MeetingId, parts: &[Part]) -> impl Iterator<Item = Member> {
+    fn members(self, collective: CollectiveId, parts: &[RankKernel]) -> impl Iterator<Item = Member> {
         let shortest = parts.iter().map(|part| part.span.len()).min().unwrap_or_default();
         let starts = parts.iter().map(|part| part.span.start).chain(self.neighbour.map(|(_, start)| start));
         let last_start = starts.max().unwrap_or_default();
-        parts.iter().map(move |&Part { op, rank, span, .. }| {
+        parts.iter().map(move |&RankKernel { op, rank, span, .. }| {
             let joined = if self.pattern.binds_all() { span.end - shortest } else { last_start.min(span.end) };
-            Member { op, rank, meeting, waiting: Span::new(span.start, joined), transfer: Span::new(joined, span.end) }
+            Member {
+                op,
+                rank,
+                collective: collective,
+                waiting: Span::new(span.start, joined),
+                transfer: Span::new(joined, span.end),
+            }
         })
     }
 }

@@ -3,7 +3,7 @@
 //! Such a kernel ends a transfer time after its last neighbour has begun. That neighbour may go on waiting for one of
 //! its own, so the two do not end together, and matching cannot pair them.
 
-use super::matching::{CLOSE, Part, usual_transfer};
+use super::matching::{CLOSE, RankKernel, usual_transfer};
 use crate::trace::Pattern;
 
 /// A neighbour's start explains an end that follows within this many usual transfers.
@@ -12,12 +12,12 @@ const SOON: i64 = 2;
 const LONG: i64 = 4;
 
 /// For each group, the kernel outside it whose start let it end, if there is one.
-pub fn awaited(groups: &[Vec<Part>]) -> Vec<Option<Part>> {
-    let is_exchange = |part: &Part| part.kernel == Pattern::SendReceive;
-    let mut exchanges: Vec<Part> = groups.iter().flatten().copied().filter(is_exchange).collect();
+pub fn awaited(groups: &[Vec<RankKernel>]) -> Vec<Option<RankKernel>> {
+    let is_exchange = |part: &RankKernel| part.kernel == Pattern::SendReceive;
+    let mut exchanges: Vec<RankKernel> = groups.iter().flatten().copied().filter(is_exchange).collect();
     exchanges.sort_unstable_by_key(|part| (part.span.start, part.rank));
     let usual = CLOSE.max(usual_transfer(&exchanges));
-    let of_group = |parts: &Vec<Part>| {
+    let of_group = |parts: &Vec<RankKernel>| {
         let last_start = parts.iter().map(|part| part.span.start).max()?;
         let end = parts[0].span.end;
         if !is_exchange(&parts[0]) || end - last_start < LONG * usual {

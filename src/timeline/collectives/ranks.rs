@@ -1,7 +1,6 @@
 //! The ranks that take part in collectives, and what they are called.
 
-use crate::base::stats::Counts;
-use crate::base::{Column, id};
+use crate::base::{Column, Counts, id};
 use crate::trace::{GpuId, Host, Process, StreamId, Trace};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeSet;

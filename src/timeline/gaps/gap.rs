@@ -2,12 +2,12 @@
 
 use crate::base::{Duration, Span};
 use crate::catalog::WaitKind;
-use crate::timeline::StepId;
+use crate::timeline::HostCallId;
 use crate::trace::{Name, OpId};
 
 /// What it means that a thread was blocked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Reason {
+pub enum WaitReason {
     /// It waited for its turn.
     Lock,
     /// It waited for another launching thread's result, which no fix removes.
@@ -19,22 +19,22 @@ pub enum Reason {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Block {
-    pub reason: Reason,
+pub struct BlockedWait {
+    pub reason: WaitReason,
     /// From the first wait's start to the wake-up.
     pub span: Span,
     pub waited: Duration,
     /// The OS call, or `None` where the wait is inferred from when the gap ended.
-    pub call: Option<Name>,
+    pub os_call: Option<Name>,
     pub kind: WaitKind,
     /// The step of another thread that it woke after.
-    pub waker: Option<StepId>,
+    pub waker: Option<HostCallId>,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Pause {
+pub struct HostGap {
     /// The step that ends it.
-    pub step: StepId,
+    pub call: HostCallId,
     pub span: Span,
     pub overhead: Duration,
     pub gil: Duration,
@@ -45,23 +45,23 @@ pub struct Pause {
     /// The part of `cpu` in which the thread seems to have been ready, and kept off the CPU.
     pub preempted: Duration,
     /// The call behind `gil` or `sleep`.
-    pub call: Option<Name>,
-    pub block: Option<Block>,
+    pub os_call: Option<Name>,
+    pub block: Option<BlockedWait>,
 }
 
-impl Pause {
+impl HostGap {
     /// The time that nothing explains: the thread computed, or was elsewhere.
     pub fn cpu(&self) -> Duration {
         let blocked = self.block.map_or(Duration::ZERO, |block| block.waited);
         (self.span.len() - self.overhead - self.gil - self.sleep - self.driver - blocked).or_zero()
     }
 
-    pub fn blocked(&self, reason: Reason) -> Option<Block> {
+    pub fn blocked(&self, reason: WaitReason) -> Option<BlockedWait> {
         let block = self.block?;
         if block.reason == reason { Some(block) } else { None }
     }
 
-    pub fn waker(&self) -> Option<StepId> {
+    pub fn waker(&self) -> Option<HostCallId> {
         self.block?.waker
     }
 }

@@ -10,40 +10,40 @@ mod split;
 mod turns;
 mod wakers;
 
-pub use gap::{Block, Pause, Reason};
+pub use gap::{BlockedWait, HostGap, WaitReason};
 
-use super::{Graph, StepId};
-use crate::base::{Column, Cover, filled, id};
+use super::{DependencyGraph, HostCallId};
+use crate::base::{Column, SpanSet, filled, id};
 use crate::trace::OverheadKind;
 
-id! { PauseId }
+id! { HostGapId }
 
-pub struct Pauses {
+pub struct HostGaps {
     /// By step. A gap is a pause if it is long, holds a wait, or comes before its thread's first step.
-    pub list: Column<PauseId, Pause>,
-    of_step: Column<StepId, Option<PauseId>>,
+    pub list: Column<HostGapId, HostGap>,
+    of_call: Column<HostCallId, Option<HostGapId>>,
     /// The profiler's own time, on whichever thread.
-    pub overhead: Cover,
+    pub overhead: SpanSet,
 }
 
-impl Pauses {
-    pub fn new(graph: &Graph) -> Self {
+impl HostGaps {
+    pub fn new(graph: &DependencyGraph) -> Self {
         let mut list = split::split_gaps(graph);
         let releases = releases::by_process(graph, &list);
         wakers::find_wakers(graph, &releases, &mut list);
         turns::find_turns(graph, &releases, &mut list);
         callbacks::find_callback_waits(graph, &mut list);
 
-        let list: Column<PauseId, Pause> = list.into();
-        let mut of_step: Column<StepId, Option<PauseId>> = filled(graph.chains.steps.len(), None);
-        for (id, pause) in list.iter_enumerated() {
-            of_step[pause.step] = Some(id);
+        let list: Column<HostGapId, HostGap> = list.into();
+        let mut of_call: Column<HostCallId, Option<HostGapId>> = filled(graph.host.calls.len(), None);
+        for (id, gap) in list.iter_enumerated() {
+            of_call[gap.call] = Some(id);
         }
         let overheads = graph.trace.overheads.iter().filter(|row| row.kind == OverheadKind::Profiler);
-        Self { list, of_step, overhead: overheads.map(|row| row.span).collect() }
+        Self { list, of_call, overhead: overheads.map(|row| row.span).collect() }
     }
 
-    pub fn before(&self, step: StepId) -> Option<&Pause> {
-        self.of_step[step].map(|id| &self.list[id])
+    pub fn before(&self, call: HostCallId) -> Option<&HostGap> {
+        self.of_call[call].map(|id| &self.list[id])
     }
 }

@@ -1,10 +1,10 @@
 //! The moments at which one thread may have let another go on, and whether pauses follow them better than chance.
 
-use super::Pause;
-use crate::base::{Duration, Instant, Span, Sum, micros, millis, ratio};
+use super::HostGap;
+use crate::base::{CountAndTime, Duration, Instant, Span, micros, millis, ratio};
 use crate::catalog::WaitKind;
-use crate::timeline::calls::Pace;
-use crate::timeline::{Graph, StepId};
+use crate::timeline::calls::HostLatencies;
+use crate::timeline::{DependencyGraph, HostCallId};
 use crate::trace::{Process, ThreadId, Wait};
 use rustc_hash::FxHashMap;
 
@@ -26,7 +26,7 @@ const LUCK: f64 = 0.01;
 const SAMPLE: usize = 2000;
 /// Chance is measured at about this many moments in all, and at no fewer than the second in each pause.
 const PROBES: usize = 256;
-const FEWEST_PROBES_EACH: usize = 4;
+const MIN_PROBES_EACH: usize = 4;
 /// Where in its slice of a pause a probe lies: at no simple fraction, which a steady beat could hit every time.
 const PROBE_OFFSET: f64 = 0.37;
 /// How many releases back another thread's is sought.
@@ -38,7 +38,7 @@ pub struct Release {
     pub time: Instant,
     pub thread: ThreadId,
     /// `None` on a thread that launches nothing.
-    pub step: Option<StepId>,
+    pub call: Option<HostCallId>,
 }
 
 /// By time.
@@ -49,7 +49,7 @@ pub struct Releases(Vec<Release>);
 #[derive(Default)]
 pub struct ProcessReleases {
     /// Syncs of launching threads, and the last step of each of their bursts.
-    pub steps: Releases,
+    pub calls: Releases,
     /// Writes, posts and signals by the other threads, and the ends of their own sleeps and reads.
     pub feeds: Releases,
 }
@@ -62,7 +62,7 @@ pub struct Proof {
 }
 
 /// One pause, and how long after the last release it ended.
-struct Trial {
+struct GapAfterRelease {
     length: Duration,
     delay: Option<Duration>,
     /// The same, had it ended at moments spread over it.
@@ -82,28 +82,31 @@ impl Releases {
     }
 
     /// The window in which the ends of a thread's pauses follow these releases best, if any beats chance.
-    pub fn explain(&self, thread: ThreadId, pauses: &[Span], pace: Pace) -> Option<Proof> {
-        let sample = pauses.iter().step_by(pauses.len() / SAMPLE + 1);
-        let probes = (PROBES / sample.len().max(1)).max(FEWEST_PROBES_EACH);
-        let trials: Vec<Trial> = sample.map(|pause| self.trial(thread, *pause, probes)).collect();
-        let paused: Sum = pauses.iter().map(|pause| pause.len()).collect();
-        let proofs = [AT_ONCE, WOKEN, SOON, LATEST].map(|window| prove(&trials, paused, pace.here(window)));
+    pub fn explain(&self, thread: ThreadId, gaps: &[Span], latency: HostLatencies) -> Option<Proof> {
+        let sample = gaps.iter().step_by(gaps.len() / SAMPLE + 1);
+        let probes = (PROBES / sample.len().max(1)).max(MIN_PROBES_EACH);
+        let trials: Vec<GapAfterRelease> = sample.map(|gap| self.trial(thread, *gap, probes)).collect();
+        let paused: CountAndTime = gaps.iter().map(|gap| gap.len()).collect();
+        let proofs = [AT_ONCE, WOKEN, SOON, LATEST].map(|window| prove(&trials, paused, latency.here(window)));
         proofs.into_iter().flatten().max_by(|a, b| a.margin.total_cmp(&b.margin))
     }
 
-    fn trial(&self, thread: ThreadId, pause: Span, probes: usize) -> Trial {
+    fn trial(&self, thread: ThreadId, gap: Span, probes: usize) -> GapAfterRelease {
         let delay = |span: Span| self.last_in(thread, span).map(|release| span.end - release.time);
-        let cut_short = |probe: usize| {
-            Span::lasting(pause.start, pause.len().scaled((probe as f64 + PROBE_OFFSET) / probes as f64))
-        };
-        Trial { length: pause.len(), delay: delay(pause), by_chance: (0..probes).map(cut_short).map(delay).collect() }
+        let cut_short =
+            |probe: usize| Span::lasting(gap.start, gap.len().scaled((probe as f64 + PROBE_OFFSET) / probes as f64));
+        GapAfterRelease {
+            length: gap.len(),
+            delay: delay(gap),
+            by_chance: (0..probes).map(cut_short).map(delay).collect(),
+        }
     }
 }
 
-fn prove(trials: &[Trial], paused: Sum, window: Duration) -> Option<Proof> {
+fn prove(trials: &[GapAfterRelease], paused: CountAndTime, window: Duration) -> Option<Proof> {
     let is_hit = |delay: &Option<Duration>| delay.is_some_and(|delay| delay <= window);
     let mut all = Duration::ZERO;
-    let mut hits = Sum::default();
+    let mut hits = CountAndTime::default();
     let mut by_chance = Duration::ZERO;
     for trial in trials {
         all += trial.length;
@@ -122,31 +125,31 @@ fn prove(trials: &[Trial], paused: Sum, window: Duration) -> Option<Proof> {
 }
 
 /// `pauses` are by step. Every process with a thread has an entry.
-pub fn by_process(graph: &Graph, pauses: &[Pause]) -> FxHashMap<Process, ProcessReleases> {
+pub fn by_process(graph: &DependencyGraph, gaps: &[HostGap]) -> FxHashMap<Process, ProcessReleases> {
     let trace = graph.trace;
-    let chains = &graph.chains;
+    let host = &graph.host;
     let mut all: FxHashMap<Process, ProcessReleases> = FxHashMap::default();
-    let mut paused_steps = pauses.iter().map(|pause| pause.step).peekable();
+    let mut calls_after_gaps = gaps.iter().map(|gap| gap.call).peekable();
     for thread in trace.threads.ids() {
         let releases = all.entry(trace.process_of(thread)).or_default();
-        if chains.leader(thread) != thread {
+        if host.leader(thread) != thread {
             continue;
         }
         if !graph.launches(thread) {
             let times = trace.waits_of(thread).filter_map(|wait| feed_time(trace.waits.get(wait)));
-            releases.feeds.0.extend(times.map(|time| Release { time, thread, step: None }));
+            releases.feeds.0.extend(times.map(|time| Release { time, thread, call: None }));
             continue;
         }
-        for step in chains.of_thread(thread) {
-            while paused_steps.next_if(|paused| *paused <= step).is_some() {}
-            let ends_burst = chains.next(step).is_none_or(|next| paused_steps.peek() == Some(&next));
-            if ends_burst || graph.syncs(step) {
-                releases.steps.0.push(Release { time: graph.span(step).end, thread, step: Some(step) });
+        for call in host.of_thread(thread) {
+            while calls_after_gaps.next_if(|paused| *paused <= call).is_some() {}
+            let ends_burst = host.next(call).is_none_or(|next| calls_after_gaps.peek() == Some(&next));
+            if ends_burst || graph.syncs(call) {
+                releases.calls.0.push(Release { time: graph.span(call).end, thread, call: Some(call) });
             }
         }
     }
     for releases in all.values_mut() {
-        releases.steps.0.sort_by_key(|release| release.time);
+        releases.calls.0.sort_by_key(|release| release.time);
         releases.feeds.0.sort_by_key(|release| release.time);
     }
     all

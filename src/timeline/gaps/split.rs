@@ -1,10 +1,10 @@
 //! Splits each gap by the waits that were recorded in it. Every block is taken to be for input, until its waker is found.
 
-use super::{Block, Pause, Reason};
-use crate::base::{Column, Cover, Duration, Ids, Span, millis};
+use super::{BlockedWait, HostGap, WaitReason};
+use crate::base::{Column, Duration, Ids, Span, SpanSet, millis};
 use crate::catalog::WaitKind;
-use crate::timeline::calls::Pace;
-use crate::timeline::{Graph, StepId};
+use crate::timeline::calls::HostLatencies;
+use crate::timeline::{DependencyGraph, HostCallId};
 use crate::trace::{OverheadKind, ThreadId, Trace, Wait};
 use rustc_hash::FxHashMap;
 
@@ -14,18 +14,18 @@ const THREAD_SET_UP: Duration = millis(1);
 const WAITS_AT_HAND_OVER: usize = 32;
 
 /// By step.
-pub fn split_gaps(graph: &Graph) -> Vec<Pause> {
+pub fn split_gaps(graph: &DependencyGraph) -> Vec<HostGap> {
     let trace = graph.trace;
-    let chains = &graph.chains;
+    let host = &graph.host;
     let overheads = overheads_by_thread(trace);
-    let mut pauses = Vec::new();
+    let mut gaps = Vec::new();
     let mut inside = Vec::new();
     let mut to_come: Column<ThreadId, _> =
         trace.threads.ids().map(|thread| trace.waits_of(thread).peekable()).collect();
-    for step in chains.steps.ids() {
-        let mut gap = chains.gap(step);
-        let thread = chains.caller(step);
-        let before = chains.previous(step).map(|previous| chains.caller(previous));
+    for call in host.calls.ids() {
+        let mut gap = host.gap(call);
+        let thread = host.caller(call);
+        let before = host.previous(call).map(|previous| host.caller(previous));
         let is_first = before.is_none();
         inside.clear();
         while let Some(wait) = to_come[thread].next_if(|wait| trace.waits.span[*wait].start < gap.end) {
@@ -38,20 +38,20 @@ pub fn split_gaps(graph: &Graph) -> Vec<Pause> {
         }
         match before {
             None => {
-                keep_last_wait(&mut inside, graph.pace);
+                keep_last_wait(&mut inside, graph.latency);
                 gap.start = inside.first().map_or(gap.end, |wait| wait.span.start);
             }
             Some(other) if other != thread => inside = waits_of_both(trace, [other, thread], gap),
             Some(_) => {}
         }
-        if is_first || !inside.is_empty() || gap.len() > graph.pace.short_gap {
-            let mut pause = split(step, gap, &inside, graph.pace);
+        if is_first || !inside.is_empty() || gap.len() > graph.latency.short_gap {
+            let mut host_gap = split(call, gap, &inside, graph.latency);
             let covers = [Some(thread), None].into_iter().filter_map(|key| overheads.get(&key));
-            pause.overhead = covers.map(|cover| cover.within(gap)).sum::<Duration>().min(pause.cpu());
-            pauses.push(pause);
+            host_gap.overhead = covers.map(|cover| cover.within(gap)).sum::<Duration>().min(host_gap.cpu());
+            gaps.push(host_gap);
         }
     }
-    pauses
+    gaps
 }
 
 /// As one thread of a team hands over to another, the team waits only while both do, and not just for each other.
@@ -74,7 +74,7 @@ fn waits_of_both(trace: &Trace, threads: [ThreadId; 2], gap: Span) -> Vec<Wait> 
 }
 
 /// `None` holds what was recorded for a whole process.
-fn overheads_by_thread(trace: &Trace) -> FxHashMap<Option<ThreadId>, Cover> {
+fn overheads_by_thread(trace: &Trace) -> FxHashMap<Option<ThreadId>, SpanSet> {
     let mut spans: FxHashMap<Option<ThreadId>, Vec<Span>> = FxHashMap::default();
     for row in trace.overheads.iter().filter(|row| row.kind == OverheadKind::Profiler) {
         spans.entry(row.thread).or_default().push(row.span);
@@ -87,11 +87,11 @@ fn is_named(wait: &Wait) -> bool {
 }
 
 /// Of what came before a thread's first call, only the wait that held that call back matters.
-fn keep_last_wait(waits: &mut Vec<Wait>, pace: Pace) {
+fn keep_last_wait(waits: &mut Vec<Wait>, latency: HostLatencies) {
     let Some(mut last) = waits.iter().rposition(is_named) else { return waits.clear() };
     // The runtime takes a few brief locks as it gets a thread ready, just after the real wait.
-    let set_up_from = waits[waits.len() - 1].span.end - pace.here(THREAD_SET_UP);
-    if let Some(real) = waits.iter().rposition(|wait| is_named(wait) && wait.span.len() > pace.short_lag)
+    let set_up_from = waits[waits.len() - 1].span.end - latency.here(THREAD_SET_UP);
+    if let Some(real) = waits.iter().rposition(|wait| is_named(wait) && wait.span.len() > latency.short_lag)
         && waits[real].span.end >= set_up_from
     {
         last = real;
@@ -101,8 +101,8 @@ fn keep_last_wait(waits: &mut Vec<Wait>, pace: Pace) {
     }
 }
 
-fn split(step: StepId, gap: Span, waits: &[Wait], pace: Pace) -> Pause {
-    let mut pause = Pause { step, span: gap, ..Pause::default() };
+fn split(call: HostCallId, gap: Span, waits: &[Wait], latency: HostLatencies) -> HostGap {
+    let mut host_gap = HostGap { call, span: gap, ..HostGap::default() };
     let time = |named: bool| {
         waits.iter().filter(|wait| is_named(wait) == named).map(|wait| wait.span.overlap(gap)).sum::<Duration>()
     };
@@ -110,7 +110,7 @@ fn split(step: StepId, gap: Span, waits: &[Wait], pace: Pace) -> Pause {
     let mut by_name = time(false) <= 2 * time(true);
     // A thread that waits leaves the CPU once. One that is preempted comes and goes.
     if !by_name && waits.iter().all(|wait| 2 * wait.span.overlap(gap) < gap.len()) {
-        pause.preempted = time(false) - time(true);
+        host_gap.preempted = time(false) - time(true);
         by_name = true;
     }
     let mut free_from = gap.start;
@@ -123,29 +123,29 @@ fn split(step: StepId, gap: Span, waits: &[Wait], pace: Pace) -> Pause {
         free_from = part.end;
         match wait.kind {
             WaitKind::Gil => {
-                pause.gil += part.len();
-                pause.call = pause.call.or(Some(wait.name));
+                host_gap.gil += part.len();
+                host_gap.os_call = host_gap.os_call.or(Some(wait.name));
             }
             WaitKind::Sleep => {
-                pause.sleep += part.len();
-                pause.call = Some(wait.name);
+                host_gap.sleep += part.len();
+                host_gap.os_call = Some(wait.name);
             }
-            WaitKind::Driver => pause.driver += part.len(),
+            WaitKind::Driver => host_gap.driver += part.len(),
             // A read that returns at once is computation.
-            WaitKind::Input if part.len() < pace.short_lag => {}
+            WaitKind::Input if part.len() < latency.short_lag => {}
             kind => {
-                let has_only_blocked = !(pause.gil + pause.sleep).is_positive();
-                let block = pause.block.get_or_insert(Block {
-                    reason: Reason::Input,
+                let has_only_blocked = !(host_gap.gil + host_gap.sleep).is_positive();
+                let block = host_gap.block.get_or_insert(BlockedWait {
+                    reason: WaitReason::Input,
                     span: Span::at(part.start),
                     waited: Duration::ZERO,
-                    call: None,
+                    os_call: None,
                     kind,
                     waker: None,
                 });
                 // A thread that wakes only to wait again was waiting all along.
                 let awake = part.start - block.span.end;
-                if awake < pace.short_lag && has_only_blocked {
+                if awake < latency.short_lag && has_only_blocked {
                     block.waited += awake;
                 }
                 block.waited += part.len();
@@ -153,10 +153,10 @@ fn split(step: StepId, gap: Span, waits: &[Wait], pace: Pace) -> Pause {
                 if part.len() > longest {
                     longest = part.len();
                     block.kind = kind;
-                    block.call = Some(wait.name);
+                    block.os_call = Some(wait.name);
                 }
             }
         }
     }
-    pause
+    host_gap
 }

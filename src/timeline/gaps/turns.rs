@@ -1,11 +1,10 @@
 //! Tells threads that take turns from threads that feed each other, and finds what started and joined each.
 
 use super::releases::{LATEST, ProcessReleases, Releases, SOON};
-use super::{Block, Pause, Reason};
-use crate::base::stats::Tally;
-use crate::base::{Ids, Instant, Span};
+use super::{BlockedWait, HostGap, WaitReason};
+use crate::base::{Ids, Instant, Span, Tally};
 use crate::catalog::WaitKind;
-use crate::timeline::{Graph, SAME_WORK, StepId};
+use crate::timeline::{DependencyGraph, HostCallId, SAME_WORK};
 use crate::trace::{Captured, Name, Process, ThreadId};
 use rustc_hash::FxHashMap;
 
@@ -14,16 +13,16 @@ const LOOP_SYNCS: usize = 10;
 /// A thread had a turn during another's gap if it made more syncs than this there.
 const TURN_SYNCS: usize = 2;
 
-pub fn find_turns(graph: &Graph, releases: &FxHashMap<Process, ProcessReleases>, pauses: &mut [Pause]) {
+pub fn find_turns(graph: &DependencyGraph, releases: &FxHashMap<Process, ProcessReleases>, gaps: &mut [HostGap]) {
     let mut witness = Witness { graph, work: FxHashMap::default() };
-    witness.tell_locks_from_hand_offs(pauses);
+    witness.tell_locks_from_hand_offs(gaps);
     let looping = graph.trace.threads.ids().filter(|thread| witness.loops(*thread));
-    let first_launches = looping.filter_map(|thread| graph.chains.first_launch(thread));
-    let first_turn = first_launches.map(|step| graph.span(step).start).min().unwrap_or_default();
-    for pause in pauses {
-        let thread = graph.thread(pause.step);
+    let first_launches = looping.filter_map(|thread| graph.host.first_launch(thread));
+    let first_turn = first_launches.map(|call| graph.span(call).start).min().unwrap_or_default();
+    for gap in gaps {
+        let thread = graph.thread(gap.call);
         if graph.launches(thread) {
-            witness.tie_to_birth_or_join(&releases[&graph.trace.process_of(thread)].steps, pause, first_turn);
+            witness.tie_to_birth_or_join(&releases[&graph.trace.process_of(thread)].calls, gap, first_turn);
         }
     }
 }
@@ -37,14 +36,14 @@ enum Relation {
 }
 
 struct Witness<'g> {
-    graph: &'g Graph<'g>,
+    graph: &'g DependencyGraph<'g>,
     /// Each thread's GPU time by name, once it has been asked for.
     work: FxHashMap<ThreadId, Tally<Name>>,
 }
 
 /// A hand-off that may yet be a lock.
-fn open_hand_off(pause: &Pause) -> Option<Block> {
-    let block = pause.blocked(Reason::HandOff)?;
+fn open_hand_off(gap: &HostGap) -> Option<BlockedWait> {
+    let block = gap.blocked(WaitReason::HandOff)?;
     if block.kind == WaitKind::Join { None } else { Some(block) }
 }
 
@@ -56,21 +55,21 @@ impl Witness<'_> {
         self.work[&a].likeness(&self.work[&b]) >= SAME_WORK
     }
 
-    fn syncs_more_than(&self, steps: Ids<StepId>, count: usize) -> bool {
-        steps.filter(|step| self.graph.syncs(*step)).nth(count).is_some()
+    fn syncs_more_than(&self, calls: Ids<HostCallId>, count: usize) -> bool {
+        calls.filter(|call| self.graph.syncs(*call)).nth(count).is_some()
     }
 
     fn loops(&self, thread: ThreadId) -> bool {
-        self.syncs_more_than(self.graph.chains.of_thread(thread), LOOP_SYNCS)
+        self.syncs_more_than(self.graph.host.of_thread(thread), LOOP_SYNCS)
     }
 
-    fn tell_locks_from_hand_offs(&mut self, pauses: &mut [Pause]) {
-        let relations = self.relations(pauses);
-        for pause in pauses {
-            let Some(block) = open_hand_off(pause) else { continue };
-            match relations.get(&self.graph.thread(pause.step)) {
-                Some(Relation::TakesTurns) => pause.block = Some(Block { reason: Reason::Lock, ..block }),
-                Some(Relation::Coincidence) if block.call.is_none() => pause.block = None,
+    fn tell_locks_from_hand_offs(&mut self, gaps: &mut [HostGap]) {
+        let relations = self.relations(gaps);
+        for gap in gaps {
+            let Some(block) = open_hand_off(gap) else { continue };
+            match relations.get(&self.graph.thread(gap.call)) {
+                Some(Relation::TakesTurns) => gap.block = Some(BlockedWait { reason: WaitReason::Lock, ..block }),
+                Some(Relation::Coincidence) if block.os_call.is_none() => gap.block = None,
                 _ => {}
             }
         }
@@ -78,16 +77,16 @@ impl Witness<'_> {
 
     /// How each waiting thread stands to the thread that wakes it most. They take turns if they run the same kernels,
     /// or each waits for the other's sync.
-    fn relations(&mut self, pauses: &[Pause]) -> FxHashMap<ThreadId, Relation> {
+    fn relations(&mut self, gaps: &[HostGap]) -> FxHashMap<ThreadId, Relation> {
         let graph = self.graph;
         let mut waited = Tally::default();
         let mut after_sync = Tally::default();
         let mut computed = Tally::default();
         let mut pairs = Tally::default();
-        for pause in pauses {
-            let thread = graph.thread(pause.step);
-            computed.add(thread, pause.cpu());
-            if let Some(block) = open_hand_off(pause)
+        for gap in gaps {
+            let thread = graph.thread(gap.call);
+            computed.add(thread, gap.cpu());
+            if let Some(block) = open_hand_off(gap)
                 && let Some(waker) = block.waker
             {
                 waited.add(thread, block.waited);
@@ -114,15 +113,15 @@ impl Witness<'_> {
     }
 
     /// The waker ran a loop of the same kernels, and stopped after a sync just as this pause ended.
-    fn took_over(&mut self, pause: &Pause, waker: StepId) -> bool {
+    fn took_over(&mut self, gap: &HostGap, waker: HostCallId) -> bool {
         let graph = self.graph;
-        let thread = graph.thread(pause.step);
+        let thread = graph.thread(gap.call);
         let other = graph.thread(waker);
-        let soon = graph.pace.here(SOON);
-        let stops = graph.chains.next(waker).is_none_or(|next| graph.chains.gap(next).len() > 2 * soon);
+        let soon = graph.latency.here(SOON);
+        let stops = graph.host.next(waker).is_none_or(|next| graph.host.gap(next).len() > 2 * soon);
         // The runtime takes about a millisecond to get a thread ready for its first call.
-        let window = if graph.chains.is_first(pause.step) { graph.pace.here(LATEST) } else { soon };
-        pause.span.end - graph.span(waker).end <= window
+        let window = if graph.host.is_first(gap.call) { graph.latency.here(LATEST) } else { soon };
+        gap.span.end - graph.span(waker).end <= window
             && graph.syncs(waker)
             && stops
             && self.loops(thread)
@@ -132,34 +131,34 @@ impl Witness<'_> {
 
     /// Ties a thread's first call to what let it start, and a long gap to the thread whose end it waited for.
     /// Locks are unfair, so one thread can run its whole loop in such a gap of another: too few waits for statistics.
-    fn tie_to_birth_or_join(&mut self, releases: &Releases, pause: &mut Pause, first_turn: Instant) {
+    fn tie_to_birth_or_join(&mut self, releases: &Releases, gap: &mut HostGap, first_turn: Instant) {
         let graph = self.graph;
-        let chains = &self.graph.chains;
-        let is_first = chains.is_first(pause.step);
-        if pause.block.is_some() || !is_first && pause.sleep.is_positive() {
+        let host = &self.graph.host;
+        let is_first = host.is_first(gap.call);
+        if gap.block.is_some() || !is_first && gap.sleep.is_positive() {
             return;
         }
-        let since = if is_first { Instant::MIN } else { pause.span.start };
-        let Some(release) = releases.last_in(graph.thread(pause.step), Span::new(since, pause.span.end)) else {
+        let since = if is_first { Instant::MIN } else { gap.span.start };
+        let Some(release) = releases.last_in(graph.thread(gap.call), Span::new(since, gap.span.end)) else {
             return;
         };
-        let Some(waker) = release.step else { return };
+        let Some(waker) = release.call else { return };
         let is_lock = !graph.trace.has(Captured::OS_CALLS)
-            && self.syncs_more_than(chains.during(release.thread, Span::new(since, release.time)), TURN_SYNCS)
-            && self.took_over(pause, waker);
-        let was_born_meanwhile = graph.span(chains.of_thread(release.thread).start()).start >= pause.span.start;
-        let is_join = chains.next(waker).is_none()
-            && (was_born_meanwhile || pause.span.end - release.time <= graph.pace.here(SOON));
+            && self.syncs_more_than(host.during(release.thread, Span::new(since, release.time)), TURN_SYNCS)
+            && self.took_over(gap, waker);
+        let was_born_meanwhile = graph.span(host.of_thread(release.thread).start()).start >= gap.span.start;
+        let is_join = host.next(waker).is_none()
+            && (was_born_meanwhile || gap.span.end - release.time <= graph.latency.here(SOON));
         if !is_lock && !is_first && !is_join {
             return;
         }
-        let mut span = Span::new(pause.span.start, release.time);
+        let mut span = Span::new(gap.span.start, release.time);
         if is_first {
-            span = Span::new(if is_lock { first_turn.min(release.time) } else { release.time }, pause.span.end);
-            *pause = Pause { step: pause.step, span, ..Pause::default() };
+            span = Span::new(if is_lock { first_turn.min(release.time) } else { release.time }, gap.span.end);
+            *gap = HostGap { call: gap.call, span, ..HostGap::default() };
         }
-        let reason = if is_lock { Reason::Lock } else { Reason::HandOff };
-        let waited = span.len().min(pause.cpu());
-        pause.block = Some(Block { reason, span, waited, call: None, kind: WaitKind::Join, waker: Some(waker) });
+        let reason = if is_lock { WaitReason::Lock } else { WaitReason::HandOff };
+        let waited = span.len().min(gap.cpu());
+        gap.block = Some(BlockedWait { reason, span, waited, os_call: None, kind: WaitKind::Join, waker: Some(waker) });
     }
 }

@@ -2,10 +2,10 @@
 //!
 //! Capacity is fluid: when the running operations' shares add up to F > 1, all run at 1/F of their speed.
 
-use crate::base::{Column, Cover, Duration, Instant, Registry, Span, filled, id, nanos, ratio};
+use crate::base::{Column, Duration, Instant, Registry, Span, SpanSet, filled, id, nanos, ratio};
 use crate::catalog::Gpu;
 use crate::timeline::Collectives;
-use crate::timeline::calls::Chains;
+use crate::timeline::calls::ThreadCalls;
 use crate::timeline::links::{Links, finishes};
 use crate::trace::{OpId, OpKind, Shape, Trace};
 use rustc_hash::FxHashMap;
@@ -124,7 +124,7 @@ fn out_of_whole(share: f64) -> u16 {
 }
 
 impl Capacity {
-    pub fn new(trace: &Trace, chains: &Chains, collectives: &Collectives) -> Self {
+    pub fn new(trace: &Trace, host: &ThreadCalls, collectives: &Collectives) -> Self {
         let mut engines: Registry<EngineId, _> = Registry::default();
         let mut engine = Column::with_capacity(trace.ops.len());
         let mut share = Column::with_capacity(trace.ops.len());
@@ -143,7 +143,7 @@ impl Capacity {
             share.push(part);
         }
         guess_graph_shares(trace, &mut share);
-        let mut work = measure_work(trace, chains, filled(engines.len(), Fluid::default()), &engine, &share);
+        let mut work = measure_work(trace, host, filled(engines.len(), Fluid::default()), &engine, &share);
         for member in collectives.all_members() {
             work[member.op] = member.transfer.len();
         }
@@ -195,7 +195,7 @@ fn guess_graph_shares(trace: &Trace, share: &mut Column<OpId, u16>) {
         return;
     }
     let spans = || graphs.iter().map(|op| trace.ops.span[*op]);
-    let overlap = ratio(spans().map(Span::len).sum(), spans().collect::<Cover>().total()).max(1.0);
+    let overlap = ratio(spans().map(Span::len).sum(), spans().collect::<SpanSet>().total()).max(1.0);
     let typical = mean_share(trace, share, of_kind(OpKind::Kernel)).unwrap_or(1.0);
     for op in graphs {
         share[op] = out_of_whole(typical.min(1.0 / overlap));
@@ -205,7 +205,7 @@ fn guess_graph_shares(trace: &Trace, share: &mut Column<OpId, u16>) {
 /// Runs the fluid rule over the recording, on the time that each operation had its stream to itself.
 fn measure_work(
     trace: &Trace,
-    chains: &Chains,
+    host: &ThreadCalls,
     mut fluids: Column<EngineId, Fluid>,
     engine: &Column<OpId, EngineId>,
     share: &Column<OpId, u16>,
@@ -216,7 +216,7 @@ fn measure_work(
     let mut work: Column<OpId, Duration> = filled(trace.ops.len(), Duration::ZERO);
     // Each with its end, and the work that its engine had done when it started.
     let mut running: BinaryHeap<Reverse<(Instant, OpId, Duration)>> = BinaryHeap::new();
-    let mut waiting = chains.ops_by_start.iter().copied();
+    let mut waiting = host.ops_by_start.iter().copied();
     loop {
         let next = waiting.next();
         let start = next.map_or(Instant::MAX, start_of);

@@ -6,11 +6,10 @@ mod unseen;
 
 pub use capacity::{Capacity, EngineId, Fluid, WARP, or_typical, resident_blocks};
 
-use super::calls::{Chains, Pace};
+use super::calls::{HostLatencies, ThreadCalls};
 use super::links::{Links, Modes, Wiring};
-use super::{Collectives, StepId};
-use crate::base::stats::Tally;
-use crate::base::{Column, Duration, Instant, Span, nanos};
+use super::{Collectives, HostCallId};
+use crate::base::{Column, Duration, Instant, Span, Tally, nanos};
 use crate::catalog::CallKind;
 use crate::trace::{Name, OpId, StreamMode, ThreadId, Trace};
 use timing::Timing;
@@ -26,16 +25,16 @@ const SAMPLE: usize = 50_000;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Delay {
     /// The one before a step. That before a thread's first step runs from the clock's zero.
-    Gap(StepId),
+    Gap(HostCallId),
     /// A step's own time.
-    Call(StepId),
+    Call(HostCallId),
     Lag(OpId),
 }
 
-pub struct Graph<'t> {
+pub struct DependencyGraph<'t> {
     pub trace: &'t Trace,
-    pub chains: Chains,
-    pub pace: Pace,
+    pub host: ThreadCalls,
+    pub latency: HostLatencies,
     pub modes: Modes,
     pub links: Links,
     pub collectives: Collectives,
@@ -45,36 +44,36 @@ pub struct Graph<'t> {
     pub has_room: Column<EngineId, bool>,
 }
 
-impl<'t> Graph<'t> {
+impl<'t> DependencyGraph<'t> {
     pub fn new(trace: &'t Trace) -> Self {
-        let (chains, collectives) = rayon::join(|| Chains::new(trace), || Collectives::new(trace));
-        let pace = Pace::new(trace, &chains);
+        let (host, collectives) = rayon::join(|| ThreadCalls::new(trace), || Collectives::new(trace));
+        let latency = HostLatencies::new(trace, &host);
         let modes = Modes::new(trace);
         let (links, capacity) = rayon::join(
-            || Links::new(trace, &chains, pace, Wiring::as_recorded(trace, &modes)),
-            || Capacity::new(trace, &chains, &collectives),
+            || Links::new(trace, &host, latency, Wiring::as_recorded(trace, &modes)),
+            || Capacity::new(trace, &host, &collectives),
         );
         let (timing, has_room) =
-            rayon::join(|| Timing::new(trace, &chains, &links, &collectives, pace), || capacity.has_room(&links));
-        Self { trace, chains, pace, modes, links, collectives, capacity, timing, has_room }
+            rayon::join(|| Timing::new(trace, &host, &links, &collectives, latency), || capacity.has_room(&links));
+        Self { trace, host, latency, modes, links, collectives, capacity, timing, has_room }
     }
 
-    pub fn span(&self, step: StepId) -> Span {
-        self.chains.steps.span[step]
+    pub fn span(&self, call: HostCallId) -> Span {
+        self.host.calls.span[call]
     }
 
-    pub fn kind(&self, step: StepId) -> CallKind {
-        self.chains.steps.kind[step]
+    pub fn kind(&self, call: HostCallId) -> CallKind {
+        self.host.calls.kind[call]
     }
 
     /// The thread whose chain holds the step. `chains.caller` is the one to name.
-    pub fn thread(&self, step: StepId) -> ThreadId {
-        self.chains.steps.thread[step]
+    pub fn thread(&self, call: HostCallId) -> ThreadId {
+        self.host.calls.thread[call]
     }
 
     /// The name of a step's call, for people.
-    pub fn call_name(&self, step: StepId) -> &'t str {
-        self.trace.shown(self.chains.steps.name[step])
+    pub fn call_name(&self, call: HostCallId) -> &'t str {
+        self.trace.shown(self.host.calls.name[call])
     }
 
     pub fn mode_of(&self, op: OpId) -> StreamMode {
@@ -91,32 +90,32 @@ impl<'t> Graph<'t> {
     }
 
     /// What is left of a step once all that it waited for was over.
-    pub fn own(&self, step: StepId) -> Duration {
-        self.timing.own[step]
+    pub fn self_time(&self, call: HostCallId) -> Duration {
+        self.timing.self_time[call]
     }
 
-    pub fn own_span(&self, step: StepId) -> Span {
-        self.links.own_span(&self.chains, step)
+    pub fn self_span(&self, call: HostCallId) -> Span {
+        self.links.self_span(&self.host, call)
     }
 
     /// What a step would cost if nothing held it up.
-    pub fn usual(&self, step: StepId) -> Duration {
-        let by_name = self.timing.usual[self.chains.steps.name[step]];
-        match self.kind(step) {
-            CallKind::Launch => self.pace.launch,
-            kind if kind.is_sync() => by_name.min(IDLE_SYNC_LAUNCHES * self.pace.launch),
+    pub fn usual(&self, call: HostCallId) -> Duration {
+        let by_name = self.timing.usual[self.host.calls.name[call]];
+        match self.kind(call) {
+            CallKind::Launch => self.latency.launch,
+            kind if kind.is_sync() => by_name.min(IDLE_SYNC_LAUNCHES * self.latency.launch),
             _ => by_name,
         }
     }
 
-    pub fn excess(&self, step: StepId) -> Duration {
-        (self.own(step) - self.usual(step)).or_zero()
+    pub fn excess(&self, call: HostCallId) -> Duration {
+        (self.self_time(call) - self.usual(call)).or_zero()
     }
 
     /// The step waits until some GPU work is done, by design and not because a queue is full.
-    pub fn syncs(&self, step: StepId) -> bool {
-        let kind = self.kind(step);
-        kind.is_sync() || kind == CallKind::Free || self.links.blocks_on_itself(step)
+    pub fn syncs(&self, call: HostCallId) -> bool {
+        let kind = self.kind(call);
+        kind.is_sync() || kind == CallKind::Free || self.links.blocks_on_itself(call)
     }
 
     /// How long an operation took to start once it was launched and free to.
@@ -127,16 +126,16 @@ impl<'t> Graph<'t> {
     /// As it was recorded.
     pub fn length_of(&self, delay: Delay) -> Duration {
         match delay {
-            Delay::Gap(step) if self.chains.is_first(step) => self.span(step).start.since_zero(),
-            Delay::Gap(step) => self.chains.gap(step).len(),
-            Delay::Call(step) => self.own(step),
+            Delay::Gap(call) if self.host.is_first(call) => self.span(call).start.since_zero(),
+            Delay::Gap(call) => self.host.gap(call).len(),
+            Delay::Call(call) => self.self_time(call),
             Delay::Lag(op) => self.lag(op),
         }
     }
 
     /// When the GPU was handed an operation.
     pub fn issued(&self, op: OpId) -> Option<Instant> {
-        self.links.issued(self.trace, &self.chains, op)
+        self.links.issued(self.trace, &self.host, op)
     }
 
     /// The operation had nothing left to wait for when it was handed over.
@@ -151,14 +150,14 @@ impl<'t> Graph<'t> {
 
     /// The GPU time that a thread launched, by the operations' names.
     pub fn work_of(&self, thread: ThreadId) -> Tally<Name> {
-        let ops = self.chains.of_thread(thread).take(SAMPLE).flat_map(|step| self.chains.ops_of(step));
+        let ops = self.host.of_thread(thread).take(SAMPLE).flat_map(|call| self.host.ops_of(call));
         let time = |op: OpId| self.trace.ops.span[op].len() - self.collectives.waited(op);
         ops.map(|op| (self.trace.ops.name[*op], time(*op).max(nanos(1)))).collect()
     }
 
     /// A run ends with the last operation of a thread that does more than keep house.
     pub fn last_end(&self, end_of: impl Fn(OpId) -> Instant) -> Option<Instant> {
-        let matters = |op: &OpId| self.chains.thread_of(*op).is_some_and(|thread| self.timing.is_main[thread]);
+        let matters = |op: &OpId| self.host.thread_of(*op).is_some_and(|thread| self.timing.is_main[thread]);
         self.trace.ops.ids().filter(matters).map(end_of).max()
     }
 }

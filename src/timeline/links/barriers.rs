@@ -1,7 +1,7 @@
 //! The order that the legacy default stream forces on other streams.
 
-use crate::base::{Column, Cover};
-use crate::timeline::calls::Chains;
+use crate::base::{Column, SpanSet};
+use crate::timeline::calls::ThreadCalls;
 use crate::trace::{Captured, OpId, OpKind, StreamId, StreamMode, Trace};
 use rustc_hash::FxHashMap;
 
@@ -30,7 +30,7 @@ impl Modes {
         let inferred = !trace.has(Captured::NON_BLOCKING_STREAMS)
             && trace.streams.ids().any(|stream| trace.stream_mode(stream).is_none() && is_real(stream));
         let null_streams = trace.streams.ids().filter(|stream| inferred && given(*stream) == Some(StreamMode::Null));
-        let on_null: Cover = null_streams.flat_map(spans).copied().collect();
+        let on_null: SpanSet = null_streams.flat_map(spans).copied().collect();
         let mode = |stream: StreamId| match given(stream) {
             Some(mode) => mode,
             None if !spans(stream).is_empty() && !is_real(stream) => StreamMode::NonBlocking,
@@ -49,14 +49,14 @@ struct Context {
 }
 
 /// Each operation that the default stream held back, with the one on another stream that it had to wait for.
-pub fn held_back(trace: &Trace, chains: &Chains, modes: &Column<StreamId, StreamMode>) -> Vec<(OpId, OpId)> {
+pub fn held_back(trace: &Trace, host: &ThreadCalls, modes: &Column<StreamId, StreamMode>) -> Vec<(OpId, OpId)> {
     let mut pairs = Vec::new();
     if !modes.contains(&StreamMode::Null) || !modes.contains(&StreamMode::Blocking) {
         return pairs;
     }
     // These operations exclude each other, so the order in which they ran is the order that was forced.
     let mut contexts: FxHashMap<_, Context> = FxHashMap::default();
-    for &op in &chains.ops_by_start {
+    for &op in &host.ops_by_start {
         let id = trace.ops.stream[op];
         let stream = trace.op_stream(op);
         let context = contexts.entry((stream.process, stream.gpu, stream.context)).or_default();

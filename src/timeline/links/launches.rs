@@ -4,7 +4,7 @@ use super::sweep::{RECENT, Sweep, remember};
 use super::{Edge, EdgeKind};
 use crate::base::{Duration, partition_near};
 use crate::catalog::CallKind;
-use crate::timeline::{CLOCK_SLACK, Step, StepId};
+use crate::timeline::{CLOCK_SLACK, HostCall, HostCallId};
 use crate::trace::{OpId, OpKind, OverheadKind, StreamMode};
 
 /// Launches block once about a thousand operations are queued; far fewer than this never do.
@@ -15,10 +15,10 @@ const INLINE_UPLOAD_BYTES: u64 = 64 << 10;
 const PROMPT_LAUNCHES: i64 = 3;
 
 impl Sweep<'_> {
-    pub fn launch(&mut self, id: StepId, step: Step, op: OpId) {
+    pub fn launch(&mut self, id: HostCallId, call: HostCall, op: OpId) {
         let lane_id = self.wiring.lane_of[op];
         let start = self.trace.ops.span[op].start;
-        let awaited = self.awaited_blindly(step, op);
+        let awaited = self.awaited_blindly(call, op);
         for pending in std::mem::take(&mut self.lanes[lane_id].pending).into_iter().chain(awaited) {
             if let Some(other) = self.over_by(pending, start)
                 && other != op
@@ -26,7 +26,7 @@ impl Sweep<'_> {
                 self.after.push((op.into(), Edge { node: other.into(), kind: EdgeKind::Event }));
             }
         }
-        self.wait(id, self.held_by(step, op), EdgeKind::Queue);
+        self.wait(id, self.held_by(call, op), EdgeKind::Queue);
         self.was_launched[self.trace.ops.name[op]] = true;
 
         let lane = &mut self.lanes[lane_id];
@@ -38,27 +38,27 @@ impl Sweep<'_> {
         if !lane.unfenced {
             lane.unfenced = true;
             self.devices[lane.device].unfenced.push(lane_id);
-            self.last_device.insert(self.trace.process_of(step.thread), lane.device);
+            self.last_device.insert(self.trace.process_of(call.thread), lane.device);
         }
-        remember(&mut self.habits[step.thread].lanes, lane_id);
+        remember(&mut self.history[call.thread].lanes, lane_id);
         if self.mode_of(op) == StreamMode::Null {
-            self.habits[step.thread].null_lane = Some(lane_id);
+            self.history[call.thread].null_lane = Some(lane_id);
         }
     }
 
     /// What kept a launching call from returning: its own work, or the work queued ahead of it.
-    fn held_by(&self, step: Step, op: OpId) -> Option<OpId> {
+    fn held_by(&self, call: HostCall, op: OpId) -> Option<OpId> {
         let kind = self.trace.ops.kind[op];
         let is_staged = kind.is_copy() && self.trace.op_shape(op).pageable;
-        let may_block = is_staged || step.kind == CallKind::Copy && kind != OpKind::DeviceCopy;
-        if may_block && self.waited_for_copy(step, op) {
+        let may_block = is_staged || call.kind == CallKind::Copy && kind != OpKind::DeviceCopy;
+        if may_block && self.waited_for_copy(call, op) {
             return Some(op);
         }
-        let blocks = self.chains.blocking.contains(&self.trace.process_of(step.thread));
-        if blocks && self.trace.ops.span[op].end <= step.span.end + CLOCK_SLACK {
+        let blocks = self.host.blocking.contains(&self.trace.process_of(call.thread));
+        if blocks && self.trace.ops.span[op].end <= call.span.end + CLOCK_SLACK {
             return Some(op);
         }
-        if step.span.len() <= PROMPT_LAUNCHES * self.pace.launch {
+        if call.span.len() <= PROMPT_LAUNCHES * self.latency.launch {
             return None;
         }
         let lane_id = self.wiring.lane_of[op];
@@ -66,35 +66,35 @@ impl Sweep<'_> {
         let lane = self.order.get(lane_id);
         let guess = self.lanes[lane_id].launched;
         let ahead = partition_near(lane, guess, |other| self.trace.ops.span[*other].start < start);
-        let over = partition_near(&lane[..ahead], ahead, |other| self.finish_of(*other) <= step.span.end);
+        let over = partition_near(&lane[..ahead], ahead, |other| self.finish_of(*other) <= call.span.end);
         let freed = *lane[..over].last()?;
         // A graph's first nodes run while its launch is still handing over the rest.
-        let is_own = self.chains.launcher[freed] == self.chains.launcher[op];
-        let ended_in_call = self.finish_of(freed) > step.span.start && !is_own;
+        let is_own = self.host.launcher[freed] == self.host.launcher[op];
+        let ended_in_call = self.finish_of(freed) > call.span.start && !is_own;
         // Loading a kernel for its first launch waits for the work that is running.
         let loads = over == ahead && !self.was_launched[self.trace.ops.name[op]];
-        if ended_in_call && (may_block || loads || ahead - over >= DEEP_QUEUE || self.found_queue_full(step)) {
+        if ended_in_call && (may_block || loads || ahead - over >= DEEP_QUEUE || self.found_queue_full(call)) {
             Some(freed)
         } else {
             None
         }
     }
 
-    fn waited_for_copy(&self, step: Step, op: OpId) -> bool {
+    fn waited_for_copy(&self, call: HostCall, op: OpId) -> bool {
         let copy = self.trace.ops.get(op);
         // An upload from pageable memory returns once it is staged; a small one that ends sooner is no wait.
         let is_inline = copy.kind == OpKind::Upload
-            && step.kind != CallKind::Copy
+            && call.kind != CallKind::Copy
             && self.trace.op_shape(op).bytes <= INLINE_UPLOAD_BYTES;
         // A download must be over when its call is, so there a late end is the clocks' doing.
         let slack = if copy.kind == OpKind::Download { CLOCK_SLACK } else { Duration::ZERO };
-        !is_inline && copy.span.end <= step.span.end + slack
+        !is_inline && copy.span.end <= call.span.end + slack
     }
 
-    fn found_queue_full(&self, step: Step) -> bool {
+    fn found_queue_full(&self, call: HostCall) -> bool {
         let overheads = &self.trace.overheads;
-        let from_start = overheads[overheads.partition_point(|row| row.span.start < step.span.start)..].iter();
-        let mut inside = from_start.take_while(|row| row.span.start < step.span.end).take(RECENT);
-        inside.any(|row| row.kind == OverheadKind::QueueFull && row.thread.is_none_or(|thread| thread == step.thread))
+        let from_start = overheads[overheads.partition_point(|row| row.span.start < call.span.start)..].iter();
+        let mut inside = from_start.take_while(|row| row.span.start < call.span.end).take(RECENT);
+        inside.any(|row| row.kind == OverheadKind::QueueFull && row.thread.is_none_or(|thread| thread == call.thread))
     }
 }

@@ -11,8 +11,8 @@ mod tests;
 
 pub use barriers::Modes;
 
-use super::StepId;
-use super::calls::{Chains, Pace};
+use super::HostCallId;
+use super::calls::{HostLatencies, ThreadCalls};
 use crate::base::{Column, Id, Instant, Lists, Span, id};
 use crate::trace::{OpId, StreamId, StreamMode, Trace};
 use sweep::Sweep;
@@ -84,7 +84,7 @@ pub struct Links {
     /// For each node, the nodes on other lanes that it waits for.
     pub after: Lists<NodeId, Edge>,
     /// For each step, the nodes that it waits for.
-    pub waits: Lists<StepId, Edge>,
+    pub waits: Lists<HostCallId, Edge>,
     /// When each node was over in the recording. Never earlier than its predecessor's.
     pub finish: Column<NodeId, Instant>,
     ops: usize,
@@ -102,10 +102,10 @@ pub fn finishes(trace: &Trace) -> Column<OpId, Instant> {
 }
 
 impl Links {
-    pub fn new(trace: &Trace, chains: &Chains, pace: Pace, wiring: Wiring) -> Self {
-        let mut sweep = Sweep::new(trace, chains, pace, wiring);
-        for step in &chains.by_start {
-            sweep.visit(*step);
+    pub fn new(trace: &Trace, host: &ThreadCalls, latency: HostLatencies, wiring: Wiring) -> Self {
+        let mut sweep = Sweep::new(trace, host, latency, wiring);
+        for call in &host.by_start {
+            sweep.visit(*call);
         }
         sweep.into_links()
     }
@@ -126,15 +126,15 @@ impl Links {
     }
 
     /// The call returns only when its own work is done.
-    pub fn blocks_on_itself(&self, step: StepId) -> bool {
-        self.waits.get(step).iter().any(|edge| edge.kind == EdgeKind::OwnWork)
+    pub fn blocks_on_itself(&self, call: HostCallId) -> bool {
+        self.waits.get(call).iter().any(|edge| edge.kind == EdgeKind::OwnWork)
     }
 
     /// The part of a step after all that it waited for.
     #[inline]
-    pub fn own_span(&self, chains: &Chains, step: StepId) -> Span {
-        let span = chains.steps.span[step];
-        match self.latest(self.waits.get(step)) {
+    pub fn self_span(&self, host: &ThreadCalls, call: HostCallId) -> Span {
+        let span = host.calls.span[call];
+        match self.latest(self.waits.get(call)) {
             Some(over) => Span::new(over.clamp(span.start, span.end), span.end),
             None => span,
         }
@@ -142,12 +142,12 @@ impl Links {
 
     /// When the GPU was handed an operation.
     #[inline]
-    pub fn issued(&self, trace: &Trace, chains: &Chains, op: OpId) -> Option<Instant> {
-        let step = chains.launcher[op]?;
-        if self.blocks_on_itself(step) {
-            return Some(chains.steps.span[step].start);
+    pub fn issued(&self, trace: &Trace, host: &ThreadCalls, op: OpId) -> Option<Instant> {
+        let call = host.launcher[op]?;
+        if self.blocks_on_itself(call) {
+            return Some(host.calls.span[call].start);
         }
-        let own = self.own_span(chains, step);
+        let own = self.self_span(host, call);
         Some(trace.ops.span[op].start.clamp(own.start, own.end))
     }
 

@@ -3,8 +3,8 @@
 use super::{Edge, EdgeKind, LaneId, Links, NodeId, Wiring, barriers, finishes};
 use crate::base::{Column, Id, Instant, Lists, Registry, Span, filled, id};
 use crate::catalog::CallKind;
-use crate::timeline::calls::{Chains, Pace};
-use crate::timeline::{CLOCK_SLACK, StepId};
+use crate::timeline::calls::{HostLatencies, ThreadCalls};
+use crate::timeline::{CLOCK_SLACK, HostCallId};
 use crate::trace::{Name, OpId, Process, StreamMode, ThreadId, Trace};
 use rustc_hash::FxHashMap;
 use std::collections::VecDeque;
@@ -18,7 +18,7 @@ id! {
 }
 
 #[derive(Clone, Default)]
-pub struct Lane {
+pub struct LaneState {
     /// The last operation launched so far.
     pub tail: Option<OpId>,
     /// How many have been launched, which is about the next one's place.
@@ -33,7 +33,7 @@ pub struct Lane {
 }
 
 #[derive(Clone, Default)]
-pub struct Habits {
+pub struct StreamHistory {
     /// The lanes that the thread launched on, the latest last.
     pub lanes: VecDeque<LaneId>,
     /// Where its default-stream work went.
@@ -43,7 +43,7 @@ pub struct Habits {
 }
 
 #[derive(Clone, Default)]
-pub struct Device {
+pub struct DeviceState {
     pub unfenced: Vec<LaneId>,
     /// In order.
     pub fences: Vec<NodeId>,
@@ -51,15 +51,15 @@ pub struct Device {
 
 pub struct Sweep<'a> {
     pub trace: &'a Trace,
-    pub chains: &'a Chains,
-    pub pace: Pace,
+    pub host: &'a ThreadCalls,
+    pub latency: HostLatencies,
     pub wiring: Wiring,
     /// The operations of each lane, in the order that they ran.
     pub order: Lists<LaneId, OpId>,
     pub finish: Column<NodeId, Instant>,
-    pub lanes: Column<LaneId, Lane>,
-    pub habits: Column<ThreadId, Habits>,
-    pub devices: Column<DeviceId, Device>,
+    pub lanes: Column<LaneId, LaneState>,
+    pub history: Column<ThreadId, StreamHistory>,
+    pub devices: Column<DeviceId, DeviceState>,
     /// The device that each process used last, for threads that launch nothing.
     pub last_device: FxHashMap<Process, DeviceId>,
     /// What each event was last recorded behind.
@@ -69,7 +69,7 @@ pub struct Sweep<'a> {
     /// An operation of this name has been launched.
     pub was_launched: Column<Name, bool>,
     pub after: Vec<(NodeId, Edge)>,
-    pub waits: Vec<(StepId, Edge)>,
+    pub waits: Vec<(HostCallId, Edge)>,
 }
 
 /// Puts `value` last among the few most recent.
@@ -82,59 +82,59 @@ pub fn remember<T: PartialEq>(recent: &mut VecDeque<T>, value: T) {
 }
 
 impl<'a> Sweep<'a> {
-    pub fn new(trace: &'a Trace, chains: &'a Chains, pace: Pace, wiring: Wiring) -> Self {
+    pub fn new(trace: &'a Trace, host: &'a ThreadCalls, latency: HostLatencies, wiring: Wiring) -> Self {
         let count = wiring.lane_of.iter().max().map_or(0, |last| last.index() + 1).max(trace.streams.len());
-        let order = Lists::group(count, chains.ops_by_start.iter().map(|op| (wiring.lane_of[*op], *op)));
+        let order = Lists::group(count, host.ops_by_start.iter().map(|op| (wiring.lane_of[*op], *op)));
         let mut devices: Registry<DeviceId, _> = Registry::default();
         let mut lanes = Column::new();
         for lane in order.owners() {
             let stream = order.get(lane).first().map(|op| trace.op_stream(*op)).unwrap_or_default();
-            lanes.push(Lane { device: devices.intern((stream.process, stream.gpu)), ..Lane::default() });
+            lanes.push(LaneState { device: devices.intern((stream.process, stream.gpu)), ..LaneState::default() });
         }
         let barrier = |(op, by): (OpId, OpId)| (op.into(), Edge { node: by.into(), kind: EdgeKind::DefaultStream });
         Self {
-            after: barriers::held_back(trace, chains, &wiring.modes).into_iter().map(barrier).collect(),
+            after: barriers::held_back(trace, host, &wiring.modes).into_iter().map(barrier).collect(),
             waits: Vec::new(),
             finish: finishes(trace).raw.into(),
-            habits: filled(trace.threads.len(), Habits::default()),
-            devices: filled(devices.len(), Device::default()),
+            history: filled(trace.threads.len(), StreamHistory::default()),
+            devices: filled(devices.len(), DeviceState::default()),
             last_device: FxHashMap::default(),
             events: FxHashMap::default(),
             blind_waits: 0,
             was_launched: filled(trace.names.len(), false),
             trace,
-            chains,
-            pace,
+            host,
+            latency,
             wiring,
             order,
             lanes,
         }
     }
 
-    pub fn visit(&mut self, id: StepId) {
-        let step = self.chains.steps.get(id);
-        for &op in self.chains.ops_of(id) {
-            self.launch(id, step, op);
+    pub fn visit(&mut self, id: HostCallId) {
+        let call = self.host.calls.get(id);
+        for &op in self.host.ops_of(id) {
+            self.launch(id, call, op);
         }
-        match step.kind {
-            CallKind::StreamSync => self.wait(id, self.stream_sync(step), EdgeKind::Stream),
-            CallKind::EventSync => self.wait(id, self.event_sync(step), EdgeKind::Event),
+        match call.kind {
+            CallKind::StreamSync => self.wait(id, self.stream_sync(call), EdgeKind::Stream),
+            CallKind::EventSync => self.wait(id, self.event_sync(call), EdgeKind::Event),
             CallKind::DeviceSync | CallKind::Free => {
-                if let Some(node) = self.fence(step) {
+                if let Some(node) = self.fence(call) {
                     self.waits.push((id, Edge { node, kind: EdgeKind::Device }));
                 }
             }
-            CallKind::EventRecord => self.record_event(step),
-            CallKind::StreamWaitEvent => self.wait_for_event(step),
+            CallKind::EventRecord => self.record_event(call),
+            CallKind::StreamWaitEvent => self.wait_for_event(call),
             _ => {}
         }
     }
 
     /// Has a step wait for some operations.
-    pub fn wait(&mut self, step: StepId, ops: impl IntoIterator<Item = OpId>, kind: EdgeKind) {
+    pub fn wait(&mut self, call: HostCallId, ops: impl IntoIterator<Item = OpId>, kind: EdgeKind) {
         for op in ops {
-            let kind = if self.chains.launcher[op] == Some(step) { EdgeKind::OwnWork } else { kind };
-            self.waits.push((step, Edge { node: op.into(), kind }));
+            let kind = if self.host.launcher[op] == Some(call) { EdgeKind::OwnWork } else { kind };
+            self.waits.push((call, Edge { node: op.into(), kind }));
         }
     }
 
@@ -150,7 +150,7 @@ impl<'a> Sweep<'a> {
         }
         Links {
             after: Lists::group(lane_of.len(), self.after.iter().copied()),
-            waits: Lists::group(self.chains.steps.len(), self.waits.iter().copied()),
+            waits: Lists::group(self.host.calls.len(), self.waits.iter().copied()),
             finish: self.finish,
             ops: self.trace.ops.len(),
             lanes,
@@ -179,7 +179,8 @@ impl<'a> Sweep<'a> {
     /// As `over_by`, for a call that returned at the end of `call`.
     pub fn seen_by(&self, op: OpId, call: Span) -> Option<OpId> {
         // Skewed clocks can show the wait ending a little before the work does, but never before it is launched.
-        let was_launched = self.chains.launcher[op].is_none_or(|step| self.chains.steps.span[step].start <= call.start);
+        let was_launched =
+            self.host.launcher[op].is_none_or(|call_id| self.host.calls.span[call_id].start <= call.start);
         if was_launched && self.finish_of(op) <= call.end + CLOCK_SLACK { Some(op) } else { self.over_by(op, call.end) }
     }
 }

@@ -7,14 +7,14 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 #[derive(Clone, Default)]
-struct Engine {
+struct EngineState {
     fluid: Fluid,
     /// By the bits of the `done` at which each is over; positive floats order as their bits do.
     running: BinaryHeap<Reverse<(u64, OpId)>>,
     next_end: Option<Instant>,
 }
 
-impl Engine {
+impl EngineState {
     fn look_ahead(&mut self) -> Option<Instant> {
         self.next_end = self.running.peek().map(|Reverse((goal, _))| {
             let left = (f64::from_bits(*goal) - self.fluid.done).max(0.0) * self.fluid.slowdown();
@@ -26,7 +26,7 @@ impl Engine {
 
 pub struct Engines<'a> {
     capacity: &'a Capacity,
-    all: Column<EngineId, Engine>,
+    all: Column<EngineId, EngineState>,
     /// When each engine next ends an operation. An entry is stale once its engine has started or ended another.
     ends: BinaryHeap<Reverse<(Instant, EngineId)>>,
     /// Operations whose start is known, and still to come.
@@ -37,7 +37,7 @@ impl<'a> Engines<'a> {
     pub fn new(capacity: &'a Capacity) -> Self {
         Self {
             capacity,
-            all: filled(capacity.engines, Engine::default()),
+            all: filled(capacity.engines, EngineState::default()),
             ends: BinaryHeap::new(),
             starts: BinaryHeap::new(),
         }

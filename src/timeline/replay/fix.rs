@@ -3,20 +3,20 @@
 use super::Stuck;
 use crate::base::{Column, Duration, Instant, id};
 use crate::timeline::links::Links;
-use crate::timeline::{Delay, StepId};
+use crate::timeline::{Delay, HostCallId};
 use crate::trace::{OpId, StreamId};
 use std::sync::{Arc, OnceLock};
 
 bitflags::bitflags! {
     /// What can be taken from a step, or from the gap before it.
     #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-    pub struct StepCut: u16 {
+    pub struct CallCut: u16 {
         /// The call costs no more than usual.
         const EXCESS = 1 << 0;
         /// The call costs no more than a launch, however slow its kind usually is.
-        const BRISK = 1 << 1;
+        const CAP_AT_LAUNCH_COST = 1 << 1;
         /// The call costs nothing.
-        const OWN = 1 << 2;
+        const SELF_TIME = 1 << 2;
         /// The call returns without waiting for the GPU, at the cost of a launch.
         const WAITS = 1 << 3;
         /// The gap holds no computation.
@@ -42,7 +42,7 @@ pub enum LagCut {
 
 /// Where a moved operation runs.
 #[derive(Clone, Copy, Debug)]
-pub enum Destination {
+pub enum TargetStream {
     Stream(StreamId),
     /// A stream that the edit creates. Each edit numbers its own from 0.
     NewStream(usize),
@@ -50,7 +50,7 @@ pub enum Destination {
 
 /// A host that is quicker from some moment on, and has no profiler overhead. Times are multiplied by these.
 #[derive(Clone, Copy, Debug)]
-pub struct Haste {
+pub struct HostSpeedup {
     pub from: Instant,
     /// Calls, and the framework's code between them: what tracing slows.
     pub calls: f64,
@@ -67,31 +67,31 @@ id! {
 
 /// Faster kernels.
 #[derive(Clone)]
-pub struct Speedup {
+pub struct KernelSpeedup {
     pub group_of: Arc<Column<OpId, Option<GroupId>>>,
     /// The share of their work that is left.
     pub left: Column<GroupId, f64>,
 }
 
-impl Speedup {
+impl KernelSpeedup {
     pub fn left_of(&self, op: OpId) -> f64 {
         self.group_of[op].map_or(1.0, |group| self.left[group])
     }
 }
 
 pub enum Edit {
-    Steps(StepCut, Vec<StepId>),
+    Calls(CallCut, Vec<HostCallId>),
     Lags(LagCut, Vec<OpId>),
     /// Each operation has no more work than this.
     Work(Vec<(OpId, Duration)>),
     /// Each delay lasts no longer than this, whatever filled it.
     Limit(Vec<(Delay, Duration)>),
-    Quicken(Speedup),
+    SpeedUpKernels(KernelSpeedup),
     /// Where several edits move one operation, the last counts.
-    Move(Vec<(OpId, Destination)>),
+    Move(Vec<(OpId, TargetStream)>),
     /// No stream waits for the legacy default stream any more, nor that for them.
     UnblockStreams,
-    Hasten(Haste),
+    SpeedUpHost(HostSpeedup),
 }
 
 #[derive(Default)]
@@ -109,8 +109,8 @@ impl Fix {
     }
 
     /// A fix of one edit, which takes the same from each of some steps.
-    pub fn cutting(cut: StepCut, steps: impl IntoIterator<Item = StepId>) -> Self {
-        Self::new([Edit::Steps(cut, steps.into_iter().collect())])
+    pub fn cutting(cut: CallCut, calls: impl IntoIterator<Item = HostCallId>) -> Self {
+        Self::new([Edit::Calls(cut, calls.into_iter().collect())])
     }
 
     /// The fix explains some of the long delays before operations.
@@ -119,8 +119,8 @@ impl Fix {
     }
 
     /// The fix makes this kernel faster.
-    pub fn quickens(&self, op: OpId) -> bool {
-        self.edits.iter().any(|edit| matches!(edit, Edit::Quicken(speedup) if speedup.left_of(op) < 1.0))
+    pub fn speeds_up(&self, op: OpId) -> bool {
+        self.edits.iter().any(|edit| matches!(edit, Edit::SpeedUpKernels(speedup) if speedup.left_of(op) < 1.0))
     }
 
     /// The fix changes what waits for what.

@@ -10,7 +10,7 @@ use crate::trace::OpId;
 const QUICKEST_START: Duration = micros(1);
 
 #[derive(Clone, Copy, PartialEq)]
-enum Stage {
+enum LaneStatus {
     /// Its next node has not been looked at, or not launched.
     Idle,
     /// That node waits for other lanes.
@@ -23,7 +23,7 @@ enum Stage {
 pub struct LaneCursor {
     /// The place of the next node in the lane.
     place: usize,
-    stage: Stage,
+    stage: LaneStatus,
     /// How many of that node's waits are known to be over.
     waits_over: usize,
     /// The latest of those waits and the end of the node before.
@@ -32,7 +32,7 @@ pub struct LaneCursor {
 
 impl LaneCursor {
     pub fn idle(place: usize, free: Instant) -> Self {
-        Self { place, stage: Stage::Idle, waits_over: 0, free }
+        Self { place, stage: LaneStatus::Idle, waits_over: 0, free }
     }
 }
 
@@ -45,7 +45,7 @@ impl Replay<'_> {
     pub(super) fn issue(&mut self, op: OpId, time: Instant) {
         self.times.op_start[op] = time;
         let lane = self.links.lane_of[NodeId::from(op)];
-        if self.lanes[lane].stage == Stage::Idle && self.next_node(lane) == Some(op.into()) {
+        if self.lanes[lane].stage == LaneStatus::Idle && self.next_node(lane) == Some(op.into()) {
             self.runnable.push(Actor::Lane(lane));
         }
     }
@@ -53,13 +53,13 @@ impl Replay<'_> {
     /// Returns `None` when the lane has to wait, or is done.
     pub(super) fn run_lane(&mut self, lane: LaneId) -> Option<()> {
         let graph = self.graph;
-        while self.lanes[lane].stage != Stage::Running {
+        while self.lanes[lane].stage != LaneStatus::Running {
             let node = self.next_node(lane)?;
             let op = self.links.op_of(node);
-            if op.is_some_and(|op| graph.chains.launcher[op].is_some() && self.times.op_start[op] == OPEN) {
+            if op.is_some_and(|op| graph.host.launcher[op].is_some() && self.times.op_start[op] == OPEN) {
                 return None;
             }
-            self.lanes[lane].stage = Stage::Waiting;
+            self.lanes[lane].stage = LaneStatus::Waiting;
             while let Some(edge) = self.links.after.get(node).get(self.lanes[lane].waits_over) {
                 let over = self.time_of(Awaited::Node(edge.node), Actor::Lane(lane))?;
                 let cursor = &mut self.lanes[lane];
@@ -86,14 +86,14 @@ impl Replay<'_> {
         // With no launch and nothing before it, an operation keeps its recorded start.
         let start = if ready == OPEN { graph.trace.ops.span[op].start } else { ready + lag };
         if let Some(member) = graph.collectives.member(op) {
-            self.lanes[lane].stage = Stage::Running;
+            self.lanes[lane].stage = LaneStatus::Running;
             self.join(member, start);
         } else if self.has_room[graph.capacity.engine[op]] {
             self.times.op_start[op] = start;
             self.finish(op.into(), start + self.work[op]);
         } else {
             self.engines.queue(op, start);
-            self.lanes[lane].stage = Stage::Running;
+            self.lanes[lane].stage = LaneStatus::Running;
         }
     }
 
@@ -101,11 +101,11 @@ impl Replay<'_> {
     fn recorded_lag(&self, op: OpId) -> Duration {
         let graph = self.graph;
         let lag = self.graph.lag(op);
-        if self.plan.haste.is_some()
-            && let Some(step) = graph.chains.launcher[op]
-            && lag <= graph.pace.short_lag
+        if self.plan.speedup.is_some()
+            && let Some(call) = graph.host.launcher[op]
+            && lag <= graph.latency.short_lag
         {
-            return self.hastened(step, lag).max(lag.min(QUICKEST_START));
+            return self.faster_host(call, lag).max(lag.min(QUICKEST_START));
         }
         lag
     }

@@ -1,39 +1,39 @@
 //! The edits of some fixes, made together and laid out for the replay to look up.
 
-use super::{Destination, Edit, Fix, Haste, LagCut, Speedup, StepCut};
+use super::{CallCut, Edit, Fix, HostSpeedup, KernelSpeedup, LagCut, TargetStream};
 use crate::base::{Column, Duration, Id};
 use crate::timeline::links::{LaneId, Links, Wiring};
-use crate::timeline::{Delay, Graph, StepId};
+use crate::timeline::{Delay, DependencyGraph, HostCallId};
 use crate::trace::{OpId, StreamMode};
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
 
-pub struct Plan {
+pub struct MergedEdits {
     /// These two are empty while no edit touches them.
-    steps: Column<StepId, StepCut>,
+    calls: Column<HostCallId, CallCut>,
     lags: Column<OpId, Option<LagCut>>,
     limits: FxHashMap<Delay, Duration>,
     pub(super) work: Vec<(OpId, Duration)>,
-    pub(super) speedups: Vec<Speedup>,
-    pub(super) haste: Option<Haste>,
+    pub(super) speedups: Vec<KernelSpeedup>,
+    pub(super) speedup: Option<HostSpeedup>,
     /// In place of the recorded links.
     pub(super) links: Option<Arc<Links>>,
 }
 
-impl Plan {
-    pub fn new(graph: &Graph, fixes: &[&Fix]) -> Self {
-        let mut steps = Column::new();
+impl MergedEdits {
+    pub fn new(graph: &DependencyGraph, fixes: &[&Fix]) -> Self {
+        let mut calls = Column::new();
         let mut lags = Column::new();
         let mut work = Vec::new();
         let mut speedups = Vec::new();
-        let mut haste = None;
+        let mut speedup = None;
         let mut limits = FxHashMap::default();
         for edit in fixes.iter().flat_map(|fix| &fix.edits) {
             match edit {
-                Edit::Steps(cut, cut_steps) => {
-                    steps.resize(graph.chains.steps.len(), StepCut::empty());
-                    for step in cut_steps {
-                        steps[*step] |= *cut;
+                Edit::Calls(cut, cut_calls) => {
+                    calls.resize(graph.host.calls.len(), CallCut::empty());
+                    for call in cut_calls {
+                        calls[*call] |= *cut;
                     }
                 }
                 Edit::Lags(cut, ops) => {
@@ -44,8 +44,8 @@ impl Plan {
                 }
                 Edit::Work(less) => work.extend(less),
                 Edit::Limit(some) => limits.extend(some.iter().copied()),
-                Edit::Quicken(speedup) => speedups.push(speedup.clone()),
-                Edit::Hasten(quicker) => haste = Some(*quicker),
+                Edit::SpeedUpKernels(speedup) => speedups.push(speedup.clone()),
+                Edit::SpeedUpHost(savings) => speedup = Some(*savings),
                 Edit::Move(_) | Edit::UnblockStreams => {}
             }
         }
@@ -55,11 +55,11 @@ impl Plan {
             [only] => Some(only.links.get_or_init(|| rewire(graph, &rewiring)).clone()),
             _ => Some(rewire(graph, &rewiring)),
         };
-        Self { steps, lags, limits, work, speedups, haste, links }
+        Self { calls, lags, limits, work, speedups, speedup, links }
     }
 
-    pub fn cuts(&self, step: StepId) -> StepCut {
-        self.steps.get(step).copied().unwrap_or_default()
+    pub fn cuts(&self, call: HostCallId) -> CallCut {
+        self.calls.get(call).copied().unwrap_or_default()
     }
 
     pub(super) fn lag_cut(&self, op: OpId) -> Option<LagCut> {
@@ -77,7 +77,7 @@ impl Plan {
     }
 }
 
-fn rewire(graph: &Graph, fixes: &[&Fix]) -> Arc<Links> {
+fn rewire(graph: &DependencyGraph, fixes: &[&Fix]) -> Arc<Links> {
     let mut wiring = Wiring::as_recorded(graph.trace, &graph.modes);
     let mut lanes = graph.trace.streams.len();
     for edit in fixes.iter().flat_map(|fix| &fix.edits) {
@@ -86,8 +86,8 @@ fn rewire(graph: &Graph, fixes: &[&Fix]) -> Arc<Links> {
                 let first_new = lanes;
                 for &(op, destination) in moves {
                     wiring.lane_of[op] = match destination {
-                        Destination::Stream(stream) => stream.into(),
-                        Destination::NewStream(number) => LaneId::from(first_new + number),
+                        TargetStream::Stream(stream) => stream.into(),
+                        TargetStream::NewStream(number) => LaneId::from(first_new + number),
                     };
                     lanes = lanes.max(wiring.lane_of[op].index() + 1);
                 }
@@ -97,8 +97,13 @@ fn rewire(graph: &Graph, fixes: &[&Fix]) -> Arc<Links> {
                     *mode = StreamMode::NonBlocking;
                 }
             }
-            Edit::Steps(..) | Edit::Lags(..) | Edit::Work(_) | Edit::Limit(_) | Edit::Quicken(_) | Edit::Hasten(_) => {}
+            Edit::Calls(..)
+            | Edit::Lags(..)
+            | Edit::Work(_)
+            | Edit::Limit(_)
+            | Edit::SpeedUpKernels(_)
+            | Edit::SpeedUpHost(_) => {}
         }
     }
-    Arc::new(Links::new(graph.trace, &graph.chains, graph.pace, wiring))
+    Arc::new(Links::new(graph.trace, &graph.host, graph.latency, wiring))
 }

@@ -12,12 +12,12 @@ mod merged_edits;
 mod tests;
 mod threads;
 
-pub use fix::{Destination, Edit, Fix, GroupId, Haste, LagCut, Speedup, StepCut};
-pub use merged_edits::Plan;
+pub use fix::{CallCut, Edit, Fix, GroupId, HostSpeedup, KernelSpeedup, LagCut, TargetStream};
+pub use merged_edits::MergedEdits;
 
 use super::graph::EngineId;
 use super::links::{LaneId, Links, NodeId};
-use super::{Graph, MeetingId, Member, Pauses, StepId};
+use super::{CollectiveId, DependencyGraph, HostCallId, HostGaps, Member};
 use crate::base::{Column, Duration, Instant, Span, filled};
 use crate::trace::{OpId, ThreadId};
 use engines::Engines;
@@ -40,18 +40,18 @@ pub struct Stuck;
 #[derive(Default)]
 pub struct Schedule {
     /// Empty where only the run's end is wanted.
-    step_start: Column<StepId, Instant>,
-    step_end: Column<StepId, Instant>,
+    call_start: Column<HostCallId, Instant>,
+    call_end: Column<HostCallId, Instant>,
     /// Holds the time of the launch until the operation starts.
     op_start: Column<OpId, Instant>,
     node_end: Column<NodeId, Instant>,
     /// How much later than in the recording each collective's last rank joins.
-    moved: Column<MeetingId, Duration>,
+    moved: Column<CollectiveId, Duration>,
 }
 
 impl Schedule {
-    pub fn step(&self, step: StepId) -> Span {
-        Span::new(self.step_start[step], self.step_end[step])
+    pub fn call(&self, call: HostCallId) -> Span {
+        Span::new(self.call_start[call], self.call_end[call])
     }
 
     pub fn op(&self, op: OpId) -> Span {
@@ -60,7 +60,7 @@ impl Schedule {
 
     /// When a rank's kernel has done waiting.
     pub fn transfer_start(&self, member: &Member) -> Instant {
-        member.transfer.start + self.moved[member.meeting]
+        member.transfer.start + self.moved[member.collective]
     }
 }
 
@@ -75,11 +75,11 @@ impl Spares {
 }
 
 /// When the last operation that matters is over.
-pub fn end(graph: &Graph, pauses: &Pauses, spares: &Spares, fixes: &[&Fix]) -> Result<Instant, Stuck> {
+pub fn replay_end(graph: &DependencyGraph, gaps: &HostGaps, spares: &Spares, fixes: &[&Fix]) -> Result<Instant, Stuck> {
     let replayed = || {
-        let plan = Plan::new(graph, fixes);
+        let plan = MergedEdits::new(graph, fixes);
         let spare = spares.list().pop().unwrap_or_default();
-        let times = Replay::new(graph, pauses, &plan, spare).run()?;
+        let times = Replay::new(graph, gaps, &plan, spare).run()?;
         let end = graph.last_end(|op| times.op(op).end);
         spares.list().push(times);
         end.ok_or(Stuck)
@@ -91,10 +91,15 @@ pub fn end(graph: &Graph, pauses: &Pauses, spares: &Spares, fixes: &[&Fix]) -> R
 }
 
 /// No replay follows this one, so it frees the spares.
-pub fn schedule(graph: &Graph, pauses: &Pauses, spares: &Spares, plan: &Plan) -> Result<Schedule, Stuck> {
+pub fn replay_schedule(
+    graph: &DependencyGraph,
+    gaps: &HostGaps,
+    spares: &Spares,
+    plan: &MergedEdits,
+) -> Result<Schedule, Stuck> {
     let spare = std::mem::take(&mut *spares.list()).pop().unwrap_or_default();
-    let step_start = filled(graph.chains.steps.len(), Instant::ZERO);
-    Replay::new(graph, pauses, plan, Schedule { step_start, ..spare }).run()
+    let call_start = filled(graph.host.calls.len(), Instant::ZERO);
+    Replay::new(graph, gaps, plan, Schedule { call_start, ..spare }).run()
 }
 
 fn reopened<I>(mut times: Column<I, Instant>, count: usize) -> Column<I, Instant> {
@@ -107,7 +112,7 @@ fn reopened<I>(mut times: Column<I, Instant>, count: usize) -> Column<I, Instant
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Awaited {
     Node(NodeId),
-    Step(StepId),
+    Call(HostCallId),
 }
 
 #[derive(Clone, Copy)]
@@ -117,9 +122,9 @@ enum Actor {
 }
 
 struct Replay<'a> {
-    graph: &'a Graph<'a>,
-    pauses: &'a Pauses,
-    plan: &'a Plan,
+    graph: &'a DependencyGraph<'a>,
+    gaps: &'a HostGaps,
+    plan: &'a MergedEdits,
     links: &'a Links,
     work: Cow<'a, Column<OpId, Duration>>,
     /// By engine: its operations need not come in time order.
@@ -129,15 +134,15 @@ struct Replay<'a> {
     lanes: Column<LaneId, LaneCursor>,
     engines: Engines<'a>,
     /// How many ranks have come to each collective.
-    joined: Column<MeetingId, usize>,
+    joined: Column<CollectiveId, usize>,
     watchers: FxHashMap<Awaited, Vec<Actor>>,
     runnable: Vec<Actor>,
 }
 
 impl<'a> Replay<'a> {
-    fn new(graph: &'a Graph, pauses: &'a Pauses, plan: &'a Plan, spare: Schedule) -> Self {
+    fn new(graph: &'a DependencyGraph, gaps: &'a HostGaps, plan: &'a MergedEdits, spare: Schedule) -> Self {
         let trace = graph.trace;
-        let chains = &graph.chains;
+        let host = &graph.host;
         let (links, has_room) = match plan.links.as_deref() {
             Some(links) => (links, Cow::Owned(graph.capacity.has_room(links))),
             None => (&graph.links, Cow::Borrowed(&graph.has_room)),
@@ -153,20 +158,20 @@ impl<'a> Replay<'a> {
         }
         Self {
             times: Schedule {
-                step_start: spare.step_start,
-                step_end: reopened(spare.step_end, chains.steps.len()),
+                call_start: spare.call_start,
+                call_end: reopened(spare.call_end, host.calls.len()),
                 op_start: reopened(spare.op_start, trace.ops.len()),
                 node_end: reopened(spare.node_end, links.lane_of.len()),
-                moved: filled(graph.collectives.meetings.len(), Duration::ZERO),
+                moved: filled(graph.collectives.list.len(), Duration::ZERO),
             },
-            threads: trace.threads.ids().map(|thread| ThreadCursor::before(chains.of_thread(thread).start())).collect(),
+            threads: trace.threads.ids().map(|thread| ThreadCursor::before(host.of_thread(thread).start())).collect(),
             lanes: links.lanes.owners().map(|_| LaneCursor::idle(0, OPEN)).collect(),
             engines: Engines::new(&graph.capacity),
-            joined: filled(graph.collectives.meetings.len(), 0),
+            joined: filled(graph.collectives.list.len(), 0),
             watchers: FxHashMap::default(),
             runnable: trace.threads.ids().map(Actor::Thread).chain(links.lanes.owners().map(Actor::Lane)).collect(),
             graph,
-            pauses,
+            gaps,
             plan,
             links,
             work,
@@ -193,7 +198,7 @@ impl<'a> Replay<'a> {
     fn end_of(&mut self, awaited: Awaited) -> &mut Instant {
         match awaited {
             Awaited::Node(node) => &mut self.times.node_end[node],
-            Awaited::Step(step) => &mut self.times.step_end[step],
+            Awaited::Call(call) => &mut self.times.call_end[call],
         }
     }
 

@@ -1,13 +1,13 @@
 //! A thread in the replay: its gaps, its calls, and what they wait for.
 
-use super::{Actor, Awaited, Replay, StepCut};
+use super::{Actor, Awaited, CallCut, Replay};
 use crate::base::{Duration, Id, Ids, Instant};
-use crate::timeline::{Block, Delay, Pause, Reason, StepId};
+use crate::timeline::{BlockedWait, Delay, HostCallId, HostGap, WaitReason};
 use crate::trace::ThreadId;
 
 #[derive(Clone, Copy)]
 pub struct ThreadCursor {
-    step: StepId,
+    call: HostCallId,
     has_begun: bool,
     /// How many of the step's waits are known to be over.
     waits_over: usize,
@@ -16,8 +16,8 @@ pub struct ThreadCursor {
 }
 
 impl ThreadCursor {
-    pub fn before(step: StepId) -> Self {
-        Self { step, has_begun: false, waits_over: 0, time: Instant::ZERO }
+    pub fn before(call: HostCallId) -> Self {
+        Self { call, has_begun: false, waits_over: 0, time: Instant::ZERO }
     }
 }
 
@@ -26,25 +26,25 @@ impl Replay<'_> {
     pub(super) fn run_thread(&mut self, thread: ThreadId) -> Option<()> {
         let graph = self.graph;
         let actor = Actor::Thread(thread);
-        for step in Ids::between(self.threads[thread].step, graph.chains.of_thread(thread).end()) {
-            let cuts = self.plan.cuts(step);
-            let ops = graph.chains.ops_of(step);
+        for call in Ids::between(self.threads[thread].call, graph.host.of_thread(thread).end()) {
+            let cuts = self.plan.cuts(call);
+            let ops = graph.host.ops_of(call);
             // A call that waits for its own work hands it over first. Any other does so once its waits are over.
             let (issued_first, issued_last) =
-                if graph.links.blocks_on_itself(step) { (ops, &[][..]) } else { (&[][..], ops) };
+                if graph.links.blocks_on_itself(call) { (ops, &[][..]) } else { (&[][..], ops) };
             if !self.threads[thread].has_begun {
                 let last_end = self.threads[thread].time;
-                let gap = self.step_start(step, cuts, last_end, actor)? - last_end;
-                let start = last_end + self.plan.limited(Delay::Gap(step), gap);
-                self.threads[thread] = ThreadCursor { has_begun: true, time: start, ..ThreadCursor::before(step) };
-                if let Some(wanted) = self.times.step_start.get_mut(step) {
+                let gap = self.call_start(call, cuts, last_end, actor)? - last_end;
+                let start = last_end + self.plan.limited(Delay::Gap(call), gap);
+                self.threads[thread] = ThreadCursor { has_begun: true, time: start, ..ThreadCursor::before(call) };
+                if let Some(wanted) = self.times.call_start.get_mut(call) {
                     *wanted = start;
                 }
                 for &op in issued_first {
                     self.issue(op, start);
                 }
             }
-            let waits = if cuts.contains(StepCut::WAITS) { &[] } else { self.links.waits.get(step) };
+            let waits = if cuts.contains(CallCut::WAITS) { &[] } else { self.links.waits.get(call) };
             while let Some(edge) = waits.get(self.threads[thread].waits_over) {
                 let over = self.time_of(Awaited::Node(edge.node), actor)?;
                 let cursor = &mut self.threads[thread];
@@ -52,99 +52,98 @@ impl Replay<'_> {
                 cursor.waits_over += 1;
             }
             let from = self.threads[thread].time;
-            let own = self.plan.limited(Delay::Call(step), self.own(step, cuts));
+            let own = self.plan.limited(Delay::Call(call), self.own(call, cuts));
             for &op in issued_last {
                 // Work often starts before the call that launched it has returned.
-                let early = (graph.span(step).end - graph.trace.ops.span[op].start).or_zero();
+                let early = (graph.span(call).end - graph.trace.ops.span[op].start).or_zero();
                 self.issue(op, from + (own - early).or_zero());
             }
-            self.threads[thread] = ThreadCursor { time: from + own, ..ThreadCursor::before(step.following()) };
-            self.settle(Awaited::Step(step), from + own);
+            self.threads[thread] = ThreadCursor { time: from + own, ..ThreadCursor::before(call.following()) };
+            self.settle(Awaited::Call(call), from + own);
         }
         Some(())
     }
 
-    fn own(&self, step: StepId, cuts: StepCut) -> Duration {
+    fn own(&self, call: HostCallId, cuts: CallCut) -> Duration {
         let graph = self.graph;
-        let own = self.graph.own(step);
-        let own = if cuts.contains(StepCut::OWN) {
+        let own = self.graph.self_time(call);
+        let own = if cuts.contains(CallCut::SELF_TIME) {
             Duration::ZERO
-        } else if cuts.contains(StepCut::WAITS) {
-            graph.pace.launch
-        } else if cuts.contains(StepCut::BRISK) {
-            own.min(graph.pace.launch)
-        } else if cuts.contains(StepCut::EXCESS) {
-            own.min(graph.usual(step))
+        } else if cuts.contains(CallCut::WAITS) {
+            graph.latency.launch
+        } else if cuts.contains(CallCut::CAP_AT_LAUNCH_COST) {
+            own.min(graph.latency.launch)
+        } else if cuts.contains(CallCut::EXCESS) {
+            own.min(graph.usual(call))
         } else {
             own
         };
-        match self.plan.haste {
-            Some(haste) if own <= graph.pace.dispatch_gap && graph.span(step).start >= haste.from => {
-                own.scaled(if graph.kind(step).is_heavy() { haste.short_heavy_calls } else { haste.calls })
+        match self.plan.speedup {
+            Some(speedup) if own <= graph.latency.dispatch_gap && graph.span(call).start >= speedup.from => {
+                own.scaled(if graph.kind(call).holds_driver_lock() { speedup.short_heavy_calls } else { speedup.calls })
             }
             _ => own,
         }
     }
 
     /// Some time in a step or the gap before it, on the plan's host.
-    pub(super) fn hastened(&self, step: StepId, time: Duration) -> Duration {
-        match self.plan.haste {
-            Some(haste) if self.graph.span(step).start >= haste.from => {
-                time.scaled(if time <= self.graph.pace.dispatch_gap { haste.calls } else { haste.host })
+    pub(super) fn faster_host(&self, call: HostCallId, time: Duration) -> Duration {
+        match self.plan.speedup {
+            Some(speedup) if self.graph.span(call).start >= speedup.from => {
+                time.scaled(if time <= self.graph.latency.dispatch_gap { speedup.calls } else { speedup.host })
             }
             _ => time,
         }
     }
 
     /// The time that the plan takes out of a pause, apart from its block.
-    fn cut_from(&self, pause: &Pause) -> Duration {
-        let cuts = self.plan.cuts(pause.step);
-        let computed =
-            if cuts.contains(StepCut::CPU) { Duration::ZERO } else { self.hastened(pause.step, pause.cpu()) };
-        let is_unprofiled = self.plan.haste.is_some_and(|haste| pause.span.start >= haste.from);
+    fn cut_from(&self, gap: &HostGap) -> Duration {
+        let cuts = self.plan.cuts(gap.call);
+        let computed = if cuts.contains(CallCut::CPU) { Duration::ZERO } else { self.faster_host(gap.call, gap.cpu()) };
+        let is_unprofiled = self.plan.speedup.is_some_and(|speedup| gap.span.start >= speedup.from);
         let parts = [
-            (cuts.contains(StepCut::GIL), pause.gil),
-            (cuts.contains(StepCut::INPUT), pause.sleep),
-            (cuts.contains(StepCut::DRIVER), pause.driver),
-            (is_unprofiled, pause.overhead),
+            (cuts.contains(CallCut::GIL), gap.gil),
+            (cuts.contains(CallCut::INPUT), gap.sleep),
+            (cuts.contains(CallCut::DRIVER), gap.driver),
+            (is_unprofiled, gap.overhead),
         ];
-        pause.cpu() - computed + parts.into_iter().filter(|(is_cut, _)| *is_cut).map(|(_, time)| time).sum()
+        gap.cpu() - computed + parts.into_iter().filter(|(is_cut, _)| *is_cut).map(|(_, time)| time).sum()
     }
 
     /// `None` while the step of another thread that lets this one go is not over.
-    fn step_start(&mut self, step: StepId, cuts: StepCut, last_end: Instant, actor: Actor) -> Option<Instant> {
-        let chains = &self.graph.chains;
-        let Some(pause) = self.pauses.before(step) else {
-            let gap = if cuts.contains(StepCut::CPU) { Duration::ZERO } else { chains.gap(step).len() };
-            return Some(last_end + self.hastened(step, gap));
+    fn call_start(&mut self, call: HostCallId, cuts: CallCut, last_end: Instant, actor: Actor) -> Option<Instant> {
+        let host = &self.graph.host;
+        let Some(host_gap) = self.gaps.before(call) else {
+            let gap = if cuts.contains(CallCut::CPU) { Duration::ZERO } else { host.gap(call).len() };
+            return Some(last_end + self.faster_host(call, gap));
         };
-        let is_first = chains.is_first(step);
-        let cut = self.cut_from(pause);
-        let unhindered = (if is_first { pause.span.start } else { last_end }) + pause.span.len() - cut;
-        let Some(block) = pause.block else { return Some(unhindered) };
+        let is_first = host.is_first(call);
+        let cut = self.cut_from(host_gap);
+        let unhindered = (if is_first { host_gap.span.start } else { last_end }) + host_gap.span.len() - cut;
+        let Some(block) = host_gap.block else { return Some(unhindered) };
         let arrival = unhindered - block.waited;
         let woken = match (block.reason, block.waker) {
-            (Reason::Lock, _) if cuts.contains(StepCut::LOCK) => return Some(arrival),
-            (Reason::Input, _) if cuts.contains(StepCut::INPUT) => return Some(arrival),
-            (Reason::Input, _) => block.span.end,
-            (Reason::Gpu(op), _) => {
+            (WaitReason::Lock, _) if cuts.contains(CallCut::LOCK) => return Some(arrival),
+            (WaitReason::Input, _) if cuts.contains(CallCut::INPUT) => return Some(arrival),
+            (WaitReason::Input, _) => block.span.end,
+            (WaitReason::Gpu(op), _) => {
                 let late = block.span.end - self.graph.trace.ops.span[op].end;
                 self.time_of(Awaited::Node(op.into()), actor)? + late
             }
             (_, None) => return Some(unhindered),
-            (_, Some(waker)) => self.time_of(Awaited::Step(waker), actor)? + self.wake_delay(block, waker),
+            (_, Some(waker)) => self.time_of(Awaited::Call(waker), actor)? + self.wake_delay(block, waker),
         };
-        let resumed = woken + (pause.span.end - block.span.end - cut).or_zero();
+        let resumed = woken + (host_gap.span.end - block.span.end - cut).or_zero();
         // A thread that another one starts has no time of its own to arrive at.
         Some(if is_first && block.waker.is_some() { resumed } else { arrival.max(resumed) })
     }
 
     /// From the end of the waker's step to the wake-up. What the waker computed before letting go is gone
     /// if the plan takes that computation out.
-    fn wake_delay(&self, block: Block, waker: StepId) -> Duration {
+    fn wake_delay(&self, block: BlockedWait, waker: HostCallId) -> Duration {
         let delay = block.span.end - self.graph.span(waker).end;
-        let next_pause = self.graph.chains.next(waker).and_then(|next| self.pauses.before(next));
-        let spared = next_pause.map_or(Duration::ZERO, |pause| self.cut_from(pause));
-        (delay - spared).max(delay.min(self.graph.pace.short_lag))
+        let next_gap = self.graph.host.next(waker).and_then(|next| self.gaps.before(next));
+        let spared = next_gap.map_or(Duration::ZERO, |gap| self.cut_from(gap));
+        (delay - spared).max(delay.min(self.graph.latency.short_lag))
     }
 }

@@ -103,13 +103,13 @@ impl Builder {
 
     /// Adds an NVTX range.
     pub fn add_range(&mut self, span: Span, thread: ThreadId, name: Name) {
-        self.ranges.push(Range { span, thread, name, own: false, parent: None });
+        self.ranges.push(Range { span, thread, name, user_timed: false, parent: None });
     }
 
     /// Adds a stretch that the program timed itself.
     pub fn add_own_range(&mut self, span: Span, thread: ThreadId, label: &str) {
         let name = self.name(label);
-        self.ranges.push(Range { span, thread, name, own: true, parent: None });
+        self.ranges.push(Range { span, thread, name, user_timed: true, parent: None });
         self.captured |= Captured::OWN_TIMES;
     }
 

@@ -7,25 +7,25 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::BTreeMap;
 
 /// Fewer launches could end together by chance. A guess.
-const FEWEST_LAUNCHES: usize = 5;
+const MIN_LAUNCHES: usize = 5;
 /// A rank's capture may miss this many launches at its start or its end. A guess.
-const MOST_MISSED_LAUNCHES: usize = 8;
+const MAX_MISSED_LAUNCHES: usize = 8;
 /// A launch shows waiting if its starts lie this many times further apart than its ends. A guess.
 const STARTS_TO_ENDS: i64 = 10;
 /// The starts must also lie apart by more than this share of the launch's longest kernel. A guess.
 const WAITING_SHARE: f64 = 0.5;
 
-type Rank = (Process, GpuId);
+type ProcessOnGpu = (Process, GpuId);
 
 /// `trace` has its operations sorted.
 pub fn infer(trace: &mut Trace) {
     let rank_of = |stream: StreamId| (trace.streams[stream].process, trace.streams[stream].gpu);
-    let ranks: FxHashSet<Rank> = trace.streams.ids().map(rank_of).collect();
+    let ranks: FxHashSet<ProcessOnGpu> = trace.streams.ids().map(rank_of).collect();
     if ranks.len() < 2 {
         return;
     }
     let known = trace.collective_patterns();
-    let mut kernels: BTreeMap<Name, FxHashMap<Rank, Vec<Span>>> = BTreeMap::new();
+    let mut kernels: BTreeMap<Name, FxHashMap<ProcessOnGpu, Vec<Span>>> = BTreeMap::new();
     for op in trace.ops.iter().filter(|op| op.kind == OpKind::Kernel && known[op.name].is_none()) {
         kernels.entry(op.name).or_default().entry(rank_of(op.stream)).or_default().push(op.span);
     }
@@ -43,7 +43,7 @@ fn end_together(mut by_rank: Vec<&mut Vec<Span>>) -> bool {
     let counts = || by_rank.iter().map(|spans| spans.len());
     let fewest = counts().min().unwrap_or(0);
     let most = counts().max().unwrap_or(0);
-    if by_rank.len() < 2 || fewest < FEWEST_LAUNCHES || most - fewest > MOST_MISSED_LAUNCHES {
+    if by_rank.len() < 2 || fewest < MIN_LAUNCHES || most - fewest > MAX_MISSED_LAUNCHES {
         return false;
     }
     for spans in &mut by_rank {
@@ -70,5 +70,5 @@ fn mostly_wait(by_rank: &[&[Span]]) -> bool {
             together += 1;
         }
     }
-    together >= FEWEST_LAUNCHES && 2 * time_together > all_time
+    together >= MIN_LAUNCHES && 2 * time_together > all_time
 }

@@ -15,7 +15,7 @@ const LEVELS: [&str; 5] = ["INFO", "DEBUG", "WARN", "WARNING", "I"];
 const LOGGERS: [&str; 3] = ["print", "timings", "log"];
 /// With a number after them they count the lines.
 const COUNTERS: [&str; 5] = ["epoch", "step", "iter", "iteration", "batch"];
-const MOST_WORDS: usize = 5;
+const MAX_WORDS: usize = 5;
 
 pub struct Label {
     pub text: String,
@@ -80,7 +80,7 @@ pub fn before(text: &str) -> Option<Label> {
         words.pop();
     }
     // With parentheses it would be shown as a function's signature.
-    let text = words[words.len().saturating_sub(MOST_WORDS)..].join(" ").replace('(', " ").replace(')', "");
+    let text = words[words.len().saturating_sub(MAX_WORDS)..].join(" ").replace('(', " ").replace(')', "");
     if text.is_empty() { None } else { Some(Label { text, is_sure }) }
 }
 
@@ -89,7 +89,7 @@ pub fn after(text: &str) -> Option<String> {
     let words = text.split_whitespace().skip_while(|word| trimmed(word).is_empty() || is(&LINKS, word));
     let words = words.take_while(|word| is_name(word));
     let words: Vec<&str> = words.map(trimmed).collect();
-    if (1..=MOST_WORDS).contains(&words.len()) { Some(words.join(" ")) } else { None }
+    if (1..=MAX_WORDS).contains(&words.len()) { Some(words.join(" ")) } else { None }
 }
 
 /// `time` and a millisecond for `time (ms)`, `time [ms]` or `time_ms`.

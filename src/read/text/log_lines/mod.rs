@@ -7,40 +7,40 @@ mod sifting;
 mod timings;
 
 use super::cells::mark_in;
-use super::lengths::{self, Row, Timed};
+use super::lengths::{self, LineFigures, Timed};
 use super::time_words::is_countdown;
 use super::{Lines, parse_length};
 use crate::base::{Duration, secs};
-use crate::read::format::{Format, Reader, Standing};
+use crate::read::format::{ClockPriority, Format, Reader};
 use crate::read::{DecimalMark, Options};
 use crate::trace::Builder;
 use anyhow::{Result, bail};
 use std::collections::BTreeMap;
-use timings::{Timing, timings};
+use timings::{LoggedTiming, timings};
 
 pub const FORMAT: Format =
-    Format { label: "log lines", standing: Standing::OwnTimes, reader: Reader::Lines { only_alone: false, read } };
+    Format { label: "log lines", standing: ClockPriority::OwnTimes, reader: Reader::Lines { only_alone: false, read } };
 
 /// "name: 5 ms" might be a setting, unless it comes this often.
-const FEWEST_REPEATS: usize = 3;
+const MIN_REPEATS: usize = 3;
 
 /// A line's number, and its timings.
-type Found = (usize, Vec<Timing>);
+type LineTimings = (usize, Vec<LoggedTiming>);
 
 fn read(lines: &mut Lines, options: &Options, trace: &mut Builder) -> Result<bool> {
     let is_alone = !lines.understood.contains(&true);
     let free = (0..lines.texts.len()).filter(|line| !lines.understood[*line]);
-    let mut found: Vec<Found> =
+    let mut found: Vec<LineTimings> =
         free.map(|line| (line, timings(&lines.texts[line], options.field.as_deref()))).collect();
     found.retain(|(_, timings)| !timings.is_empty());
     sifting::sift(&mut found, is_alone, trace);
     let unit = bare_unit(&found, is_alone, options, trace)?;
     let mark = decimal_mark(&found, options, trace);
     let starts = series::starts(lines, &found);
-    let mut series: Vec<Vec<Row>> = vec![Vec::new(); starts.len() + 1];
+    let mut series: Vec<Vec<LineFigures>> = vec![Vec::new(); starts.len() + 1];
     for (line, timings) in found {
-        let timed = |timing: Timing| Some(Timed { length: timing.length(mark, unit)?, label: timing.label });
-        let row: Row = timings.into_iter().filter_map(timed).collect();
+        let timed = |timing: LoggedTiming| Some(Timed { length: timing.length(mark, unit)?, label: timing.label });
+        let row: LineFigures = timings.into_iter().filter_map(timed).collect();
         if !row.is_empty() {
             lines.understood[line] = true;
             series[starts.partition_point(|start| *start < line)].push(row);
@@ -61,11 +61,11 @@ pub fn has_times(line: &str) -> bool {
     words.windows(2).any(|pair| parse_length(&pair.concat()).is_some()) || !timings(line, None).is_empty()
 }
 
-fn all(found: &[Found]) -> impl Iterator<Item = &Timing> + Clone {
+fn all(found: &[LineTimings]) -> impl Iterator<Item = &LoggedTiming> + Clone {
     found.iter().flat_map(|(_, timings)| timings)
 }
 
-fn repeats(found: &[Found]) -> BTreeMap<String, usize> {
+fn repeats(found: &[LineTimings]) -> BTreeMap<String, usize> {
     let mut repeats: BTreeMap<String, usize> = BTreeMap::new();
     for timing in all(found) {
         *repeats.entry(timing.label.clone()).or_default() += 1;
@@ -74,7 +74,12 @@ fn repeats(found: &[Found]) -> BTreeMap<String, usize> {
 }
 
 /// For the times that name no unit. Beside a profiler's tables they are left alone.
-fn bare_unit(found: &[Found], is_alone: bool, options: &Options, trace: &mut Builder) -> Result<Option<Duration>> {
+fn bare_unit(
+    found: &[LineTimings],
+    is_alone: bool,
+    options: &Options,
+    trace: &mut Builder,
+) -> Result<Option<Duration>> {
     let bare = || all(found).filter(|timing| timing.unit.is_none());
     let Some(first) = bare().next().filter(|_| is_alone && options.unit.is_none()) else { return Ok(options.unit) };
     if bare().any(|timing| timing.number.contains(['.', ','])) {
@@ -94,7 +99,7 @@ fn bare_unit(found: &[Found], is_alone: bool, options: &Options, trace: &mut Bui
 }
 
 /// For the numbers that do not show their own.
-fn decimal_mark(found: &[Found], options: &Options, trace: &mut Builder) -> char {
+fn decimal_mark(found: &[LineTimings], options: &Options, trace: &mut Builder) -> char {
     if let Some(chosen) = options.decimal {
         return if chosen == DecimalMark::Comma { ',' } else { '.' };
     }

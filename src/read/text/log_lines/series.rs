@@ -1,31 +1,31 @@
 //! Where a log goes on with another run, as when someone pastes the fast one under the slow one.
 
-use super::{FEWEST_REPEATS, Found, repeats};
+use super::{LineTimings, MIN_REPEATS, repeats};
 use crate::base::{Duration, ratio, secs};
 use crate::read::text::lengths::middle;
 use crate::read::text::time_words::is_average;
 use crate::read::text::{Lines, says_something};
 
 /// A line that comes more often than this is the loop's own, and no header.
-const MOST_SERIES: usize = 6;
+const MAX_SERIES: usize = 6;
 /// Under different titles, loops are of different runs if one takes this many times as long as the next.
 const UNLIKE: f64 = 1.25;
 
 /// The line before each series but the first.
-pub fn starts(lines: &Lines, found: &[Found]) -> Vec<usize> {
+pub fn starts(lines: &Lines, found: &[LineTimings]) -> Vec<usize> {
     let repeats = repeats(found);
     let in_loop =
-        found.iter().filter(|(_, timings)| timings.iter().any(|timing| repeats[&timing.label] >= FEWEST_REPEATS));
-    let in_loop: Vec<&Found> = in_loop.collect();
+        found.iter().filter(|(_, timings)| timings.iter().any(|timing| repeats[&timing.label] >= MIN_REPEATS));
+    let in_loop: Vec<&LineTimings> = in_loop.collect();
     let Some((first, _)) = in_loop.first() else { return Vec::from_iter(second_block(found)) };
     repeated_header(lines, found, *first).or_else(|| other_titles(lines, &in_loop)).unwrap_or_default()
 }
 
 /// Two lists of stages, or two averages, are of two runs and no loop.
-fn second_block(found: &[Found]) -> Option<usize> {
+fn second_block(found: &[LineTimings]) -> Option<usize> {
     let repeats = repeats(found);
     let twice: Vec<&String> = repeats.iter().filter(|(_, count)| **count == 2).map(|(label, _)| label).collect();
-    let lines: Vec<&Found> =
+    let lines: Vec<&LineTimings> =
         found.iter().filter(|(_, timings)| timings.iter().any(|timing| repeats[&timing.label] == 2)).collect();
     let are_averages = !twice.is_empty() && twice.iter().all(|label| is_average(label));
     if lines.len() <= 2 && !are_averages {
@@ -38,33 +38,33 @@ fn second_block(found: &[Found]) -> Option<usize> {
 }
 
 /// The lines that repeat one from above the loop's `first`, if a loop follows each.
-fn repeated_header(lines: &Lines, found: &[Found], first: usize) -> Option<Vec<usize>> {
-    let loops = |part: &[Found]| repeats(part).values().any(|count| *count >= FEWEST_REPEATS);
+fn repeated_header(lines: &Lines, found: &[LineTimings], first: usize) -> Option<Vec<usize>> {
+    let loops = |part: &[LineTimings]| repeats(part).values().any(|count| *count >= MIN_REPEATS);
     let starts_of = |header: usize| {
         let is_same = |line: &usize| lines.texts[*line].trim() == lines.texts[header].trim();
-        let starts: Vec<usize> = (first..lines.texts.len()).filter(is_same).take(MOST_SERIES).collect();
-        let number = |(line, _): &Found| starts.partition_point(|start| start < line);
-        let parts: Vec<&[Found]> = found.chunk_by(|a, b| number(a) == number(b)).collect();
-        let is_header = (1..MOST_SERIES).contains(&starts.len()) && parts.len() > starts.len();
+        let starts: Vec<usize> = (first..lines.texts.len()).filter(is_same).take(MAX_SERIES).collect();
+        let number = |(line, _): &LineTimings| starts.partition_point(|start| start < line);
+        let parts: Vec<&[LineTimings]> = found.chunk_by(|a, b| number(a) == number(b)).collect();
+        let is_header = (1..MAX_SERIES).contains(&starts.len()) && parts.len() > starts.len();
         if is_header && parts.into_iter().all(loops) { Some(starts) } else { None }
     };
-    (0..first).rev().filter(|line| says_something(&lines.texts[*line])).take(MOST_SERIES).find_map(starts_of)
+    (0..first).rev().filter(|line| says_something(&lines.texts[*line])).take(MAX_SERIES).find_map(starts_of)
 }
 
 /// A few unbroken loops, each under a title and with a speed of its own. A warm-up belongs to its run.
-fn other_titles(lines: &Lines, in_loop: &[&Found]) -> Option<Vec<usize>> {
-    let blocks: Vec<&[&Found]> = in_loop.chunk_by(|a, b| a.0 + 1 == b.0).take(MOST_SERIES + 1).collect();
+fn other_titles(lines: &Lines, in_loop: &[&LineTimings]) -> Option<Vec<usize>> {
+    let blocks: Vec<&[&LineTimings]> = in_loop.chunk_by(|a, b| a.0 + 1 == b.0).take(MAX_SERIES + 1).collect();
     let label = &in_loop.first()?.1[0].label;
-    let typical = |block: &&[&Found]| {
+    let typical = |block: &&[&LineTimings]| {
         let title = lines.texts[..block[0].0].iter().rfind(|line| says_something(line))?.to_lowercase();
         let own = block.iter().flat_map(|(_, timings)| timings).filter(|timing| timing.label == *label);
         let lengths: Vec<Duration> = own.filter_map(|timing| timing.length('.', Some(secs(1)))).collect();
         let is_part = title.contains("warm") || title.contains("epoch");
-        if lengths.len() >= FEWEST_REPEATS && !is_part { Some(middle(lengths)) } else { None }
+        if lengths.len() >= MIN_REPEATS && !is_part { Some(middle(lengths)) } else { None }
     };
     let times: Vec<Duration> = blocks.iter().map(typical).collect::<Option<_>>()?;
     let differ = times.windows(2).all(|pair| ratio(pair[0].max(pair[1]), pair[0].min(pair[1])) >= UNLIKE);
-    if differ && blocks.len() <= MOST_SERIES {
+    if differ && blocks.len() <= MAX_SERIES {
         Some(blocks[1..].iter().map(|block| block[0].0 - 1).collect())
     } else {
         None

@@ -2,7 +2,7 @@
 
 use super::labels::{self, Label};
 use crate::base::{Duration, secs};
-use crate::catalog::labels::is_data_loading;
+use crate::catalog::is_data_loading;
 use crate::read::text::cells::{Decimal, Parsed, mark_in, unit, whole};
 use crate::read::text::time_words::{names_a_time, unit_in};
 use nom::Parser;
@@ -18,7 +18,7 @@ const LONGEST: usize = 2000;
 /// For a length with no words beside it.
 pub const UNLABELLED: &str = "time";
 
-pub struct Timing {
+pub struct LoggedTiming {
     pub label: String,
     /// As it was written, since its decimal mark may need the rest of the text.
     pub number: String,
@@ -33,7 +33,7 @@ pub struct Timing {
     pub stands_alone: bool,
 }
 
-impl Timing {
+impl LoggedTiming {
     fn new(number: &str, unit: Option<Duration>) -> Self {
         let label = String::new();
         let number = number.to_owned();
@@ -57,7 +57,7 @@ impl Timing {
 }
 
 /// `chosen` is a label that the user says is a time.
-pub fn timings(line: &str, chosen: Option<&str>) -> Vec<Timing> {
+pub fn timings(line: &str, chosen: Option<&str>) -> Vec<LoggedTiming> {
     if let Some(listed) = under_one_unit(line) {
         return listed;
     }
@@ -83,7 +83,7 @@ pub fn timings(line: &str, chosen: Option<&str>) -> Vec<Timing> {
 }
 
 /// `time (ms) | forward: 12.5 | backward: 30.1`.
-fn under_one_unit(line: &str) -> Option<Vec<Timing>> {
+fn under_one_unit(line: &str) -> Option<Vec<LoggedTiming>> {
     let (title, pairs) = line.split_once('|')?;
     let (stem, unit) = labels::less_unit(title.trim_end());
     if unit.is_none() || !names_a_time(stem) {
@@ -91,7 +91,7 @@ fn under_one_unit(line: &str) -> Option<Vec<Timing>> {
     }
     let timing = |pair: &str| {
         let (label, value) = pair.split_once(':')?;
-        Some(Timing::new(whole(value.trim(), number)?, unit).sure(label.trim()))
+        Some(LoggedTiming::new(whole(value.trim(), number)?, unit).sure(label.trim()))
     };
     Some(pairs.split('|').filter_map(timing).collect())
 }
@@ -109,27 +109,27 @@ fn spaced_number(input: &str) -> Parsed<'_, &str> {
 }
 
 /// A number with its unit, which may have minutes before it, as in `1m30.5s`.
-fn quantity(input: &str) -> Parsed<'_, Timing> {
-    let plain = || (number, space0, unit).map(|(number, _, unit)| Timing::new(number, Some(unit)));
+fn quantity(input: &str) -> Parsed<'_, LoggedTiming> {
+    let plain = || (number, space0, unit).map(|(number, _, unit)| LoggedTiming::new(number, Some(unit)));
     let with_minutes = (u16, alt((tag("min"), tag("m"))), space0, plain())
-        .map(|(minutes, .., rest)| Timing { minutes: i64::from(minutes) * secs(60), ..rest });
+        .map(|(minutes, .., rest)| LoggedTiming { minutes: i64::from(minutes) * secs(60), ..rest });
     // As Python prints a timedelta. With no fraction it is more likely a time of day, or an estimate.
     let seconds = recognize((digit1, char('.'), digit1));
-    let with_colons = (char('0'), char(':'), u16, char(':'), seconds).map(|(_, _, minutes, _, rest)| Timing {
+    let with_colons = (char('0'), char(':'), u16, char(':'), seconds).map(|(_, _, minutes, _, rest)| LoggedTiming {
         minutes: i64::from(minutes) * secs(60),
-        ..Timing::new(rest, Some(secs(1)))
+        ..LoggedTiming::new(rest, Some(secs(1)))
     });
     alt((with_minutes, with_colons, plain())).parse(input)
 }
 
 /// `1.2ms preprocess, 7.1ms inference`, `21ms/step` or `9.5it/s`.
-fn labelled_after(input: &str) -> Parsed<'_, Vec<Timing>> {
+fn labelled_after(input: &str) -> Parsed<'_, Vec<LoggedTiming>> {
     let word = recognize((alpha1, opt(take_while1(|c: char| c.is_alphabetic() || "-_".contains(c)))));
     let one = separated_pair(quantity, space1, word).map(|(timing, label)| timing.sure(label));
     let several = verify(separated_list1(tag(", "), one), |list: &[_]| list.len() > 1);
     let each = separated_pair(quantity, char('/'), alpha1).map(|(timing, label)| vec![timing.sure(label)]);
     let rate = terminated(number, (space0, tag("it/s")))
-        .map(|number| vec![Timing { is_rate: true, ..Timing::new(number, Some(secs(1))).sure("it") }]);
+        .map(|number| vec![LoggedTiming { is_rate: true, ..LoggedTiming::new(number, Some(secs(1))).sure("it") }]);
     alt((several, each, rate)).parse(input)
 }
 
@@ -145,11 +145,11 @@ fn labelled<'l>(
     from: &'l str,
     is_first: bool,
     chosen: Option<&str>,
-) -> Option<(&'l str, Option<Timing>)> {
+) -> Option<(&'l str, Option<LoggedTiming>)> {
     let spaced = spaced_number(from).ok().filter(|_| before.trim_end().ends_with([':', '=']));
     let with_unit = match spaced {
         Some((rest, number)) => {
-            (space0, unit).parse(rest).ok().map(|(rest, (_, unit))| (rest, Timing::new(number, Some(unit))))
+            (space0, unit).parse(rest).ok().map(|(rest, (_, unit))| (rest, LoggedTiming::new(number, Some(unit))))
         }
         None => quantity(from).ok(),
     };
@@ -166,14 +166,16 @@ fn labelled<'l>(
         // In `70 ms / 65 runs (1.1 ms per run)`, it only restates the first.
         _ if !is_first && before.trim_end().ends_with('(') && rest.trim_start().starts_with("per ") => None,
         _ if !timing.label.is_empty() => Some(timing),
-        Some(Label { text, is_sure }) => Some(Timing { label: text, is_sure, stands_alone: ends_clause, ..timing }),
+        Some(Label { text, is_sure }) => {
+            Some(LoggedTiming { label: text, is_sure, stands_alone: ends_clause, ..timing })
+        }
         None if is_first => {
             let clause = rest.split(',').next().unwrap_or(rest);
             let label = labels::after(clause);
             let is_set_off = !before.contains(char::is_alphabetic) || before.trim_end().ends_with(',');
             let is_bare = is_set_off && !clause.contains(char::is_alphanumeric);
             let stands_alone = label.is_some() || !before.contains(char::is_alphabetic);
-            label.or(Some(UNLABELLED.to_owned()).filter(|_| is_bare)).map(|label| Timing {
+            label.or(Some(UNLABELLED.to_owned()).filter(|_| is_bare)).map(|label| LoggedTiming {
                 label,
                 stands_alone,
                 ..timing
@@ -185,7 +187,7 @@ fn labelled<'l>(
 }
 
 /// `time (ms): 12.5`, `decode_ms=4` or `data_time: 0.25`, where the label says that it is a time.
-fn without_own_unit(number: &str, label: &Label, before: &str, chosen: Option<&str>) -> Option<Timing> {
+fn without_own_unit(number: &str, label: &Label, before: &str, chosen: Option<&str>) -> Option<LoggedTiming> {
     let title = before.trim_end_matches([' ', '\t', ':', '=', '"', '\'']);
     if !title.ends_with(|c: char| c.is_alphabetic() || ")]".contains(c)) || title.ends_with("/s") {
         return None;
@@ -193,15 +195,15 @@ fn without_own_unit(number: &str, label: &Label, before: &str, chosen: Option<&s
     let is_chosen = chosen == Some(&label.text);
     let (stem, unit) = labels::less_unit(title);
     if let (Some(unit), Some(stem)) = (unit.and(unit_in(title)), labels::before(stem)) {
-        return Some(Timing {
+        return Some(LoggedTiming {
             label: stem.text,
             is_sure: stem.is_sure || is_chosen,
-            ..Timing::new(number, Some(unit))
+            ..LoggedTiming::new(number, Some(unit))
         });
     }
     let is_time = names_a_time(title) && label.is_sure || is_chosen;
     if is_time || is_data_loading(&label.text) {
-        return Some(Timing { label: label.text.clone(), is_sure: is_time, ..Timing::new(number, None) });
+        return Some(LoggedTiming { label: label.text.clone(), is_sure: is_time, ..LoggedTiming::new(number, None) });
     }
     None
 }

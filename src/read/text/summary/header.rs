@@ -75,13 +75,13 @@ pub struct Column {
 }
 
 #[derive(Clone)]
-pub struct Header {
+pub struct TableHeader {
     pub columns: Vec<Column>,
     /// A space stands for any run of blanks.
     pub separator: char,
 }
 
-impl Header {
+impl TableHeader {
     pub fn parse(line: &str) -> Option<Self> {
         let is_figure = |word: &str| word.starts_with(|c: char| c.is_ascii_digit());
         if line.len() > LONGEST || line.split(|c: char| !c.is_alphanumeric()).any(is_figure) {

@@ -6,20 +6,23 @@ mod pytorch;
 mod row;
 mod tables;
 
-pub use header::{Header, Title};
-pub use row::Row;
+pub use header::{TableHeader, Title};
+pub use row::ParsedRow;
 pub use tables::whole_of;
 
 use super::{Lines, says_something};
 use crate::base::{Duration, nanos};
 use crate::read::Options;
-use crate::read::format::{Format, Reader, Standing};
+use crate::read::format::{ClockPriority, Format, Reader};
 use crate::trace::{Builder, Captured, SummaryKind};
 use anyhow::Result;
-use tables::{Printer, Table};
+use tables::{PastedTable, Printer};
 
-pub const FORMAT: Format =
-    Format { label: "profiler summary", standing: Standing::Totals, reader: Reader::Lines { only_alone: false, read } };
+pub const FORMAT: Format = Format {
+    label: "profiler summary",
+    standing: ClockPriority::Totals,
+    reader: Reader::Lines { only_alone: false, read },
+};
 
 /// What nvprof writes before the first row of each part of its table.
 const SECTIONS: [(&str, SummaryKind); 7] = [
@@ -51,7 +54,7 @@ const USUAL_COLUMNS: [(Printer, &[Title]); 7] = {
 const NO_KERNELS: [&str; 2] = ["No kernels were profiled", "does not contain CUDA kernel data"];
 
 fn read(lines: &mut Lines, options: &Options, trace: &mut Builder) -> Result<bool> {
-    let mut finder = Finder { unit: options.unit, ..Finder::default() };
+    let mut finder = TableFinder { unit: options.unit, ..TableFinder::default() };
     let mut at = 0;
     while at < lines.texts.len() {
         let free = |at: usize| lines.texts.get(at).filter(|_| !lines.understood[at]).map(|line| uncommented(line));
@@ -77,16 +80,16 @@ fn uncommented(line: &str) -> &str {
 }
 
 #[derive(Default)]
-struct Finder {
+struct TableFinder {
     unit: Option<Duration>,
-    tables: Vec<Table>,
+    tables: Vec<PastedTable>,
     /// What the last title said of the table to come.
     titled: Option<SummaryKind>,
     /// These rows repeat the main table's time: those of one NVTX range, or nvprof's samples of the CPU.
     is_aside: bool,
 }
 
-impl Finder {
+impl TableFinder {
     /// How many lines it takes: two where a terminal has wrapped one.
     fn take(&mut self, line: &str, next: Option<&str>) -> usize {
         if !says_something(line) {
@@ -95,13 +98,14 @@ impl Finder {
         let next = next.filter(|next| says_something(next) && !self.tables.is_empty() || next.contains("Calls"));
         let joined: Vec<String> =
             next.iter().flat_map(|next| ["", "  "].map(|gap| format!("{line}{gap}{next}"))).collect();
-        let own = Header::parse(line);
-        let known = own.as_ref().map_or(0, Header::known_columns);
-        let wrapped = joined.iter().filter_map(|line| Header::parse(line)).max_by_key(Header::known_columns);
-        let is_wrapped = |header: &Header| header.known_columns() > known && next.and_then(Header::parse).is_none();
+        let own = TableHeader::parse(line);
+        let known = own.as_ref().map_or(0, TableHeader::known_columns);
+        let wrapped = joined.iter().filter_map(|line| TableHeader::parse(line)).max_by_key(TableHeader::known_columns);
+        let is_wrapped =
+            |header: &TableHeader| header.known_columns() > known && next.and_then(TableHeader::parse).is_none();
         if let Some((header, taken)) = wrapped.filter(is_wrapped).map(|header| (header, 2)).or(own.map(|own| (own, 1)))
         {
-            self.tables.push(Table::under(header, self.titled.take()));
+            self.tables.push(PastedTable::under(header, self.titled.take()));
             return taken;
         }
         let gives_units = self.tables.last_mut().is_some_and(|table| table.header.learn_units(line));
@@ -138,15 +142,15 @@ impl Finder {
     }
 
     /// Only arithmetic can vouch for such a row.
-    fn begin_under_no_header(&mut self, line: &str) -> Option<Row> {
+    fn begin_under_no_header(&mut self, line: &str) -> Option<ParsedRow> {
         let (table, row) = USUAL_COLUMNS.iter().find_map(|(printer, titles)| {
-            let header = Header::assumed(titles);
+            let header = TableHeader::assumed(titles);
             let is_nsys = *printer == Printer::Nsys;
-            let row = Row::parse(&header, line, Some(nanos(1)).filter(|_| is_nsys))?;
+            let row = ParsedRow::parse(&header, line, Some(nanos(1)).filter(|_| is_nsys))?;
             if line.contains('%') == is_nsys || is_nsys && !row.adds_up() || row.share.is_none() {
                 return None;
             }
-            Some((Table::headless(header, *printer, self.titled), row))
+            Some((PastedTable::headless(header, *printer, self.titled), row))
         })?;
         self.titled = None;
         self.tables.push(table);

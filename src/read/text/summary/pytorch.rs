@@ -1,15 +1,15 @@
 //! The table of `key_averages()`, which mixes operators, CUDA calls, kernels and copies, and counts GPU time twice.
 
-use super::Row;
-use super::tables::{Table, copy_kind, is_call};
+use super::ParsedRow;
+use super::tables::{PastedTable, copy_kind, is_call};
 use crate::base::Duration;
 use crate::catalog::{PROFILER_STEP, Software, is_pytorch_stage, plain_call_name};
 use crate::read::text::parse_length;
-use crate::trace::{Builder, SummaryKind, SummaryRow, Whole};
+use crate::trace::{Builder, SummaryKind, SummaryRow, TableTotal};
 use rustc_hash::FxHashSet;
 
 /// A smaller share has too few digits to give the whole.
-const LEAST_TELLING_SHARE: f64 = 0.005;
+const MIN_TELLING_SHARE: f64 = 0.005;
 /// The rows leave most GPU work out if one, with what it calls, takes this many times their own time.
 const WRAPS_MOST: i64 = 4;
 
@@ -32,10 +32,10 @@ impl Footer {
     }
 
     /// A table that was pasted without its footer still has its shares.
-    fn of(table: &Table) -> Self {
-        let by_shares = |figures: fn(&Row) -> Option<(Duration, f64)>| {
+    fn of(table: &PastedTable) -> Self {
+        let by_shares = |figures: fn(&ParsedRow) -> Option<(Duration, f64)>| {
             let (time, share) = table.rows.iter().filter_map(figures).max_by_key(|(time, _)| *time)?;
-            if share >= LEAST_TELLING_SHARE { Some(time.scaled(1.0 / share)) } else { None }
+            if share >= MIN_TELLING_SHARE { Some(time.scaled(1.0 / share)) } else { None }
         };
         Self {
             host: (table.footer.host)
@@ -47,10 +47,11 @@ impl Footer {
 }
 
 /// People print one profile twice, sorted by each side's time. Tables with other totals are of other runs.
-pub fn add(tables: &[Table], trace: &mut Builder) {
+pub fn add(tables: &[PastedTable], trace: &mut Builder) {
     let Some(first) = tables.first() else { return };
-    let is_same_run =
-        |table: &&Table| std::ptr::eq(*table, first) || first.footer.host.is_some() && table.footer == first.footer;
+    let is_same_run = |table: &&PastedTable| {
+        std::ptr::eq(*table, first) || first.footer.host.is_some() && table.footer == first.footer
+    };
     if !tables.iter().all(|table| is_same_run(&table)) {
         trace.warnings.push(
             "The text holds PyTorch tables of several runs, and only the first was read. Save each to a file of its own."
@@ -86,34 +87,34 @@ pub fn add(tables: &[Table], trace: &mut Builder) {
         );
     }
     let Footer { host, gpu } = Footer::of(first);
-    trace.wholes.add(SummaryKind::Operator, host.map_or(Whole::TopCut, Whole::Known));
+    trace.table_totals.add(SummaryKind::Operator, host.map_or(TableTotal::TopCut, TableTotal::Known));
     // With no Self CUDA, the footer too counts nested operators again.
     if let Some(gpu) = gpu.filter(|_| !holds_idle_time && rows.iter().any(|row| row.gpu.is_some())) {
         let copies = [SummaryKind::Copy, SummaryKind::Memset].into_iter().flat_map(|kind| trace.summary_of(kind));
         let copies = copies.map(|row| row.total).sum::<Duration>().min(gpu);
-        trace.wholes.add(SummaryKind::OperatorWork, Whole::Known(gpu));
-        trace.wholes.add(SummaryKind::Copy, Whole::Known(copies));
-        trace.wholes.add(SummaryKind::Kernel, Whole::Known(gpu - copies));
+        trace.table_totals.add(SummaryKind::OperatorWork, TableTotal::Known(gpu));
+        trace.table_totals.add(SummaryKind::Copy, TableTotal::Known(copies));
+        trace.table_totals.add(SummaryKind::Kernel, TableTotal::Known(gpu - copies));
     }
     trace.platform.is_rocm = rows.iter().any(|row| is_call(&row.name) && row.name.starts_with("hip"));
     trace.platform.software.insert(Software::PyTorch);
 }
 
 /// A row with more than all of the GPU's time is an annotation's stretch, or the profiler's own overhead.
-fn own_gpu(row: &Row) -> Option<Duration> {
+fn own_gpu(row: &ParsedRow) -> Option<Duration> {
     row.gpu.filter(|_| row.gpu_share.is_none_or(|share| share <= 1.0))
 }
 
-fn is_timed_view(row: &Row) -> bool {
+fn is_timed_view(row: &ParsedRow) -> bool {
     VIEWS.contains(&row.name.trim_start_matches("aten::")) && row.gpu.is_some_and(Duration::is_positive)
 }
 
-fn is_on_host(row: &Row) -> bool {
+fn is_on_host(row: &ParsedRow) -> bool {
     row.host_with_callees.unwrap_or(row.total).is_positive()
 }
 
 /// `has_host_row` says that a row of this name took time on the host.
-fn add_row(row: &Row, gpu: Duration, has_host_row: bool, trace: &mut Builder) {
+fn add_row(row: &ParsedRow, gpu: Duration, has_host_row: bool, trace: &mut Builder) {
     let name = if is_call(&row.name) { plain_call_name(&row.name) } else { &row.name };
     let is_stage = name.starts_with(PROFILER_STEP) || is_pytorch_stage(name);
     let mut add = |kind: SummaryKind, total: Duration| {

@@ -1,7 +1,7 @@
 //! One row of a summary table: cuts it into its header's columns, and reads its figures.
 
 use super::header::chunks;
-use super::{Header, Title};
+use super::{TableHeader, Title};
 use crate::base::{Duration, days, nanos, ratio};
 use crate::read::text::cells::{Decimal, count, mark_in, split_unit};
 use crate::read::text::fields::fields;
@@ -14,7 +14,7 @@ const UNITS: [&str; 12] = ["ns", "us", "µs", "μs", "ms", "s", "%", "b", "kb", 
 const ROUNDING: f64 = 0.02;
 
 #[derive(Clone, Debug, Default)]
-pub struct Row {
+pub struct ParsedRow {
     pub name: String,
     pub section: String,
     /// From 0 to 1.
@@ -31,10 +31,10 @@ pub struct Row {
     pub gpu_share: Option<f64>,
 }
 
-impl Row {
+impl ParsedRow {
     /// `bare_unit` is for times whose cell and title name none.
-    pub fn parse(header: &Header, line: &str, bare_unit: Option<Duration>) -> Option<Self> {
-        let cells = Cells { header, texts: cut(header, line)?, bare_unit };
+    pub fn parse(header: &TableHeader, line: &str, bare_unit: Option<Duration>) -> Option<Self> {
+        let cells = RowCells { header, texts: cut(header, line)?, bare_unit };
         let name = cells.text(Title::Name).trim_matches(['`', ' ']);
         let name = name.strip_prefix("**").and_then(|bold| bold.strip_suffix("**")).unwrap_or(name);
         let mean = cells.time(Title::Mean);
@@ -68,13 +68,13 @@ impl Row {
     }
 }
 
-struct Cells<'h> {
-    header: &'h Header,
+struct RowCells<'h> {
+    header: &'h TableHeader,
     texts: Vec<String>,
     bare_unit: Option<Duration>,
 }
 
-impl Cells<'_> {
+impl RowCells<'_> {
     fn text(&self, title: Title) -> &str {
         self.header.find(title).map_or("", |at| self.texts[at].trim_matches(['`', ' ']))
     }
@@ -115,7 +115,7 @@ fn is_unit(word: &str) -> bool {
 }
 
 /// One cell for each column, each of the kind that its title asks for.
-pub fn cut(header: &Header, line: &str) -> Option<Vec<String>> {
+pub fn cut(header: &TableHeader, line: &str) -> Option<Vec<String>> {
     let fits = |cells: &Vec<String>| {
         let is_worded = |title| matches!(title, Title::Name | Title::Section | Title::Text);
         cells.len() == header.columns.len()
@@ -139,7 +139,7 @@ pub fn cut(header: &Header, line: &str) -> Option<Vec<String>> {
 }
 
 /// nvprof's sections are taken off a plain row before it is cut.
-fn with_section(header: &Header, mut cells: Vec<String>) -> Vec<String> {
+fn with_section(header: &TableHeader, mut cells: Vec<String>) -> Vec<String> {
     if let Some(at) = header.find(Title::Section).filter(|at| *at <= cells.len()) {
         cells.insert(at, String::new());
     }
@@ -165,19 +165,19 @@ fn words(line: &str) -> Vec<Range<usize>> {
 
 /// Each column but the name and a last one of text is one word, so the row survives a forum's reflowing.
 fn by_words(
-    header: &Header,
+    header: &TableHeader,
     line: &str,
     words: &[Range<usize>],
     fits: impl Fn(&Vec<String>) -> bool,
 ) -> Option<Vec<String>> {
-    const MOST_NAME_WORDS: usize = 40;
+    const MAX_NAME_WORDS: usize = 40;
     let titles: Vec<Title> =
         header.columns.iter().map(|column| column.title).filter(|title| *title != Title::Section).collect();
     let before = titles.iter().position(|title| *title == Title::Name)?;
     let texts = titles.iter().rev().take_while(|title| **title == Title::Text).count();
     let after = titles.len() - before - 1 - texts;
     let longest = words.len().checked_sub(before + after).filter(|longest| *longest > 0)?;
-    let lengths = if texts > 0 && after > 0 { 1..=longest.min(MOST_NAME_WORDS) } else { longest..=longest };
+    let lengths = if texts > 0 && after > 0 { 1..=longest.min(MAX_NAME_WORDS) } else { longest..=longest };
     let text = |word: &Range<usize>| line[word.clone()].to_owned();
     let with_name_of = |length: usize| {
         let mut cells: Vec<String> = words[..before].iter().map(text).collect();
@@ -190,7 +190,7 @@ fn by_words(
 }
 
 /// With a cell left empty, only its place says which column a word is in.
-fn by_place(header: &Header, line: &str, words: &[Range<usize>]) -> Vec<String> {
+fn by_place(header: &TableHeader, line: &str, words: &[Range<usize>]) -> Vec<String> {
     let mut cells = vec![String::new(); header.columns.len()];
     for word in words {
         let distance = |at: &usize| {

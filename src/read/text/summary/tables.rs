@@ -1,16 +1,16 @@
 //! What the rows of each table stand for, and what the table adds up to.
 
 use super::pytorch::{self, Footer};
-use super::{Header, Row, Title};
+use super::{ParsedRow, TableHeader, Title};
 use crate::base::{Duration, nanos};
 use crate::catalog::{WaitKind, plain_call_name};
-use crate::trace::{Builder, Captured, Name, SummaryKind, SummaryRow, Whole};
+use crate::trace::{Builder, Captured, Name, SummaryKind, SummaryRow, TableTotal};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 /// Shares are rounded, so a table is whole if no more than this is missing from them.
 const ROUNDED_AWAY: f64 = 0.03;
 /// A table does not begin with a row under this share, if most of it is missing.
-const LEAST_FIRST_SHARE: f64 = 0.01;
+const MIN_FIRST_SHARE: f64 = 0.01;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Printer {
@@ -20,19 +20,19 @@ pub enum Printer {
     Unknown,
 }
 
-pub struct Table {
-    pub header: Header,
+pub struct PastedTable {
+    pub header: TableHeader,
     pub printer: Printer,
     /// What a row is unless its name says otherwise, where a title or a section has said so.
     pub kind: Option<SummaryKind>,
     /// Its first row follows its header or opens a section.
     has_top: bool,
-    pub rows: Vec<Row>,
+    pub rows: Vec<ParsedRow>,
     pub footer: Footer,
 }
 
-impl Table {
-    pub fn under(header: Header, kind: Option<SummaryKind>) -> Self {
+impl PastedTable {
+    pub fn under(header: TableHeader, kind: Option<SummaryKind>) -> Self {
         let any = |words: &[&str]| words.iter().any(|word| header.says(word));
         let printer = if header.has(Title::HostWithCallees) || any(&["self cpu", "self cuda"]) {
             Printer::PyTorch
@@ -48,7 +48,7 @@ impl Table {
         Self { has_top: !header.has(Title::Section), ..Self::headless(header, printer, kind) }
     }
 
-    pub fn headless(header: Header, printer: Printer, kind: Option<SummaryKind>) -> Self {
+    pub fn headless(header: TableHeader, printer: Printer, kind: Option<SummaryKind>) -> Self {
         Self { header, printer, kind, has_top: false, rows: Vec::new(), footer: Footer::default() }
     }
 
@@ -63,9 +63,9 @@ impl Table {
     }
 
     /// `unit` is the user's, for times that name none. Old versions of nsys print bare nanoseconds.
-    pub fn read(&self, line: &str, unit: Option<Duration>) -> Option<Row> {
+    pub fn read(&self, line: &str, unit: Option<Duration>) -> Option<ParsedRow> {
         let is_old_nsys = self.printer == Printer::Nsys && self.header.has(Title::Share);
-        let row = Row::parse(&self.header, line, if is_old_nsys { Some(nanos(1)) } else { unit })?;
+        let row = ParsedRow::parse(&self.header, line, if is_old_nsys { Some(nanos(1)) } else { unit })?;
         let is_vouched_for = self.header.known_columns() > 0 || self.printer != Printer::Nsys || row.adds_up();
         // PyTorch's rows are wide, and a terminal wraps them before their count.
         let is_half = self.printer == Printer::PyTorch && self.header.has(Title::Count) && row.count.is_none();
@@ -133,22 +133,22 @@ pub fn copy_kind(name: &str) -> Option<SummaryKind> {
 }
 
 /// What a table adds up to by its shares, which count the rows that were not pasted too.
-pub fn whole_of(rows: &[Row], has_top: bool) -> Whole {
+pub fn whole_of(rows: &[ParsedRow], has_top: bool) -> TableTotal {
     let listed: Duration = rows.iter().map(|row| row.total).sum();
     let shares: Option<f64> = rows.iter().map(|row| row.share).sum();
     let largest = rows.iter().max_by_key(|row| row.total).and_then(|row| Some((row.total, row.share?)));
-    let (Some(shares), Some((time, share))) = (shares, largest) else { return Whole::Known(listed) };
+    let (Some(shares), Some((time, share))) = (shares, largest) else { return TableTotal::Known(listed) };
     let missing = 1.0 - shares;
     if missing <= ROUNDED_AWAY {
-        Whole::Known(listed)
-    } else if !has_top && missing >= share || share < LEAST_FIRST_SHARE && missing > shares || share <= 0.0 {
-        Whole::TopCut
+        TableTotal::Known(listed)
+    } else if !has_top && missing >= share || share < MIN_FIRST_SHARE && missing > shares || share <= 0.0 {
+        TableTotal::TopCut
     } else {
-        Whole::Known(time.scaled(1.0 / share).max(listed))
+        TableTotal::Known(time.scaled(1.0 / share).max(listed))
     }
 }
 
-pub fn add_all(mut tables: Vec<Table>, trace: &mut Builder) {
+pub fn add_all(mut tables: Vec<PastedTable>, trace: &mut Builder) {
     let printer = tables.iter().map(|table| table.printer).find(|printer| *printer != Printer::Unknown);
     trace.platform.profiler = match printer {
         Some(Printer::Nvprof) => Some("nvprof".to_owned()),
@@ -157,7 +157,7 @@ pub fn add_all(mut tables: Vec<Table>, trace: &mut Builder) {
         Some(Printer::Unknown) | None => None,
     };
     trace.captured |= if printer == Some(Printer::Nvprof) { Captured::BY_NVPROF } else { Captured::BY_RECENT_TOOLS };
-    let of_pytorch: Vec<Table> = tables.extract_if(.., |table| table.printer == Printer::PyTorch).collect();
+    let of_pytorch: Vec<PastedTable> = tables.extract_if(.., |table| table.printer == Printer::PyTorch).collect();
     pytorch::add(&of_pytorch, trace);
     let mut added = Added::default();
     for table in &tables {
@@ -186,7 +186,7 @@ struct Added {
 }
 
 impl Added {
-    fn add(&mut self, table: &Table, trace: &mut Builder) {
+    fn add(&mut self, table: &PastedTable, trace: &mut Builder) {
         let usual = table.usual_kind();
         let first_place = trace.summary.len();
         let mut new = Vec::new();
@@ -218,7 +218,7 @@ impl Added {
 }
 
 /// The rows that were left out count with the kind of the last one.
-fn add_wholes(table: &Table, new: &[SummaryRow], trace: &mut Builder) {
+fn add_wholes(table: &PastedTable, new: &[SummaryRow], trace: &mut Builder) {
     let Some(last) = new.last() else { return };
     let is_of_gpu = |kind| matches!(kind, SummaryKind::Kernel | SummaryKind::Copy | SummaryKind::Memset);
     // nvprof lists kernels and copies together, and nsys apart.
@@ -230,12 +230,14 @@ fn add_wholes(table: &Table, new: &[SummaryRow], trace: &mut Builder) {
     };
     let listed: Duration = table.rows.iter().map(|row| row.total).sum();
     let rest = whole_of(&table.rows, table.has_top).known().map(|whole| whole - listed);
-    trace.wholes.add(of_rest, rest.map_or(Whole::TopCut, Whole::Known));
+    trace.table_totals.add(of_rest, rest.map_or(TableTotal::TopCut, TableTotal::Known));
     if is_shared {
-        trace.wholes.add(SummaryKind::Copy, rest.map_or(Whole::TopCut, |_| Whole::Known(Duration::ZERO)));
+        trace
+            .table_totals
+            .add(SummaryKind::Copy, rest.map_or(TableTotal::TopCut, |_| TableTotal::Known(Duration::ZERO)));
     }
     for row in new {
         let kind = if row.kind == SummaryKind::Memset { SummaryKind::Copy } else { row.kind };
-        trace.wholes.add(kind, Whole::Known(row.total));
+        trace.table_totals.add(kind, TableTotal::Known(row.total));
     }
 }

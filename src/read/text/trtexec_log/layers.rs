@@ -2,8 +2,8 @@
 
 use crate::base::{Duration, days, millis, ratio};
 use crate::read::text::cells::count;
-use crate::read::text::summary::{Header, Row, Title, whole_of};
-use crate::trace::{Builder, Captured, SummaryKind, SummaryRow, Whole};
+use crate::read::text::summary::{ParsedRow, TableHeader, Title, whole_of};
+use crate::trace::{Builder, Captured, SummaryKind, SummaryRow, TableTotal};
 use serde::Deserialize;
 
 /// The columns from TensorRT 8.6 on, for rows that were pasted without their header.
@@ -20,9 +20,9 @@ struct Exported {
 
 #[derive(Default)]
 pub struct Layers {
-    header: Option<Header>,
+    header: Option<TableHeader>,
     iterations: Option<usize>,
-    rows: Vec<Row>,
+    rows: Vec<ParsedRow>,
     total: Option<Duration>,
     has_another_table: bool,
 }
@@ -32,12 +32,14 @@ impl Layers {
         if let Some(rest) = text.strip_prefix("=== Profile (") {
             self.has_another_table |= !self.rows.is_empty();
             self.iterations = self.iterations.or(rest.split(' ').next().and_then(count));
-            self.header = Some(Header::assumed(&USUAL_COLUMNS));
+            self.header = Some(TableHeader::assumed(&USUAL_COLUMNS));
             return true;
         }
         // A narrow terminal wraps the header before its last character.
         let titles = if text.ends_with("   Time") { format!("{text} %") } else { text.to_owned() };
-        if let Some(header) = Header::parse(&titles).filter(|header| header.says("layer") && header.separator == ' ') {
+        if let Some(header) =
+            TableHeader::parse(&titles).filter(|header| header.says("layer") && header.separator == ' ')
+        {
             self.has_another_table |= !self.rows.is_empty();
             self.header = Some(header);
             return true;
@@ -51,8 +53,8 @@ impl Layers {
         true
     }
 
-    fn printed(&self, text: &str) -> Option<Row> {
-        let row = Row::parse(self.header.as_ref()?, text, Some(millis(1)))?;
+    fn printed(&self, text: &str) -> Option<ParsedRow> {
+        let row = ParsedRow::parse(self.header.as_ref()?, text, Some(millis(1)))?;
         if row.share.is_some() && row.mean.is_some() { Some(row) } else { None }
     }
 
@@ -65,8 +67,8 @@ impl Layers {
             trace.summary.push(SummaryRow { kind, name, count, total: row.total, median: row.median, max: None });
         }
         // The layers come in the engine's order, so any of the missing ones may be the costliest.
-        let whole = self.total.map_or_else(|| whole_of(&self.rows, true), Whole::Known);
-        trace.wholes.add(SummaryKind::OperatorWork, whole);
+        let whole = self.total.map_or_else(|| whole_of(&self.rows, true), TableTotal::Known);
+        trace.table_totals.add(SummaryKind::OperatorWork, whole);
         trace.captured |= Captured::TOTALS;
         if self.has_another_table {
             trace.warnings.push("The text holds several tables of layers, and only the first was read.".into());
@@ -74,10 +76,11 @@ impl Layers {
     }
 }
 
-fn exported(text: &str) -> Option<Row> {
+fn exported(text: &str) -> Option<ParsedRow> {
     let layer: Exported = serde_json::from_str(text.trim_matches([',', ' ', '[', ']'])).ok()?;
     let [total, mean] = [layer.time_ms, layer.average_ms].map(|ms| Duration::from_seconds(ms / 1e3));
     let count = Some(ratio(total, mean).round().min(u32::MAX.into()) as usize);
-    let row = Row { name: layer.name, share: Some(layer.percentage / 100.0), count, total, ..Row::default() };
+    let row =
+        ParsedRow { name: layer.name, share: Some(layer.percentage / 100.0), count, total, ..ParsedRow::default() };
     if (Duration::ZERO..=days(1)).contains(&total) { Some(row) } else { None }
 }

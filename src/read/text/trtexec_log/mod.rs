@@ -8,7 +8,7 @@ use super::Lines;
 use super::cells::Parsed;
 use crate::catalog::{Gpu, Software};
 use crate::read::Options;
-use crate::read::format::{Format, Reader, Standing};
+use crate::read::format::{ClockPriority, Format, Reader};
 use crate::trace::{Builder, Captured, Engine};
 use anyhow::{Result, ensure};
 use layers::Layers;
@@ -19,11 +19,11 @@ use nom::character::complete::{char, one_of, space0, u32};
 use nom::combinator::recognize;
 use nom::multi::many1;
 use nom::sequence::{delimited, preceded, separated_pair};
-use placement::Placement;
+use placement::LayerPlacement;
 use timings::Timings;
 
 pub const FORMAT: Format =
-    Format { label: "trtexec log", standing: Standing::Totals, reader: Reader::Lines { only_alone: false, read } };
+    Format { label: "trtexec log", standing: ClockPriority::Totals, reader: Reader::Lines { only_alone: false, read } };
 
 /// In the first and the last line of a run, before its command.
 const BANNER: &str = "TensorRT.trtexec";
@@ -31,7 +31,7 @@ const BANNER: &str = "TensorRT.trtexec";
 fn read(lines: &mut Lines, _: &Options, trace: &mut Builder) -> Result<bool> {
     let mut timings = Timings::default();
     let mut layers = Layers::default();
-    let mut placement = Placement::default();
+    let mut placement = LayerPlacement::default();
     let mut setup = Setup::default();
     lines.offer(|line| {
         let text = message(line).unwrap_or(line).trim();

@@ -12,15 +12,15 @@ const WARNINGS: [(&str, &str, &str); 4] = [
 ];
 
 #[derive(Clone, Copy, PartialEq)]
-enum Device {
+enum LayerDevice {
     Dla,
     Gpu,
 }
 
 #[derive(Default)]
-pub struct Placement {
+pub struct LayerPlacement {
     /// TensorRT 7 lists all of a device's layers on the line after its title.
-    titled: Option<Device>,
+    titled: Option<LayerDevice>,
     has_lists: bool,
     dla_pieces: usize,
     on_gpu: Vec<String>,
@@ -29,22 +29,22 @@ pub struct Placement {
     is_over: bool,
 }
 
-impl Placement {
+impl LayerPlacement {
     pub fn take(&mut self, text: &str) -> bool {
         let titled = self.titled.take();
         let title = text.trim_matches(['-', ' ']).to_lowercase();
         if title.starts_with("layers running on dla") {
             self.is_over = self.has_lists;
             self.has_lists = true;
-            self.titled = Some(Device::Dla).filter(|_| title.ends_with(':'));
+            self.titled = Some(LayerDevice::Dla).filter(|_| title.ends_with(':'));
         } else if title.starts_with("layers running on gpu") {
-            self.titled = Some(Device::Gpu).filter(|_| title.ends_with(':'));
+            self.titled = Some(LayerDevice::Gpu).filter(|_| title.ends_with(':'));
         } else if text.starts_with("[DlaLayer]") {
-            self.place(Device::Dla, &[text]);
+            self.place(LayerDevice::Dla, &[text]);
         } else if let Some(layer) = text.strip_prefix("[GpuLayer] ") {
             let is_type = |word: &str| word.chars().all(|c| c.is_ascii_uppercase() || c == '_');
             let name = layer.split_once(": ").filter(|(kind, _)| is_type(kind)).map_or(layer, |(_, name)| name);
-            self.place(Device::Gpu, &[name]);
+            self.place(LayerDevice::Gpu, &[name]);
         } else if let Some(device) = titled {
             let layers: Vec<&str> = text.trim_end_matches(',').split(", ").filter(|name| !name.is_empty()).collect();
             self.place(device, &layers);
@@ -56,11 +56,11 @@ impl Placement {
         true
     }
 
-    fn place(&mut self, device: Device, layers: &[&str]) {
+    fn place(&mut self, device: LayerDevice, layers: &[&str]) {
         match device {
             _ if self.is_over => {}
-            Device::Dla => self.dla_pieces += layers.len(),
-            Device::Gpu => self.on_gpu.extend(layers.iter().map(|layer| layer.to_string())),
+            LayerDevice::Dla => self.dla_pieces += layers.len(),
+            LayerDevice::Gpu => self.on_gpu.extend(layers.iter().map(|layer| layer.to_string())),
         }
     }
 

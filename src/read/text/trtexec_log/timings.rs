@@ -3,11 +3,11 @@
 use crate::base::{Duration, days, ratio, words};
 use crate::read::text::cells::{count, length};
 use crate::read::text::lengths::middle;
-use crate::trace::{Benchmark, Builder};
+use crate::trace::{Builder, InferenceTimes};
 use std::collections::BTreeMap;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Stage {
+enum InferenceStage {
     Latency,
     EndToEnd,
     Enqueue,
@@ -17,30 +17,30 @@ enum Stage {
 }
 
 /// As the summary names them, in lower case.
-const STAGES: [(&str, Stage); 8] = [
-    ("latency", Stage::Latency),
-    ("host latency", Stage::Latency),
-    ("end-to-end host latency", Stage::EndToEnd),
-    ("enqueue time", Stage::Enqueue),
-    ("h2d latency", Stage::Upload),
-    ("gpu compute time", Stage::Compute),
-    ("gpu compute", Stage::Compute),
-    ("d2h latency", Stage::Download),
+const STAGES: [(&str, InferenceStage); 8] = [
+    ("latency", InferenceStage::Latency),
+    ("host latency", InferenceStage::Latency),
+    ("end-to-end host latency", InferenceStage::EndToEnd),
+    ("enqueue time", InferenceStage::Enqueue),
+    ("h2d latency", InferenceStage::Upload),
+    ("gpu compute time", InferenceStage::Compute),
+    ("gpu compute", InferenceStage::Compute),
+    ("d2h latency", InferenceStage::Download),
 ];
 /// As a running average does.
-const AVERAGED: [(&str, Stage); 4] = [
-    ("gpu latency:", Stage::Compute),
-    ("host latency:", Stage::Latency),
-    ("end to end", Stage::EndToEnd),
-    ("enqueue", Stage::Enqueue),
+const AVERAGED: [(&str, InferenceStage); 4] = [
+    ("gpu latency:", InferenceStage::Compute),
+    ("host latency:", InferenceStage::Latency),
+    ("end to end", InferenceStage::EndToEnd),
+    ("enqueue", InferenceStage::Enqueue),
 ];
 const STATISTICS: [&str; 5] = ["min", "max", "mean", "median", "percentile"];
 
 #[derive(Default)]
-struct Run {
+struct TrtexecRun {
     /// By stage and statistic.
-    figures: BTreeMap<(Stage, &'static str), Duration>,
-    averages: BTreeMap<Stage, Vec<Duration>>,
+    figures: BTreeMap<(InferenceStage, &'static str), Duration>,
+    averages: BTreeMap<InferenceStage, Vec<Duration>>,
     per_second: Option<f64>,
     queries: Option<usize>,
     wall_time: Option<Duration>,
@@ -49,10 +49,10 @@ struct Run {
 
 #[derive(Default)]
 pub struct Timings {
-    earlier: Vec<Run>,
-    run: Run,
+    earlier: Vec<TrtexecRun>,
+    run: TrtexecRun,
     /// In TensorRT 7, the stage whose figures are coming.
-    stage: Option<Stage>,
+    stage: Option<InferenceStage>,
 }
 
 /// The length of time that follows `mark`.
@@ -74,7 +74,7 @@ impl Timings {
         }
         if let Some(stage) = self.stage.filter(|_| STATISTICS.contains(&title)) {
             let (own, end_to_end) = text.split_once("(end to end").unwrap_or((&text, ""));
-            self.take_figures(Stage::EndToEnd, &format!("{title}:{end_to_end}"));
+            self.take_figures(InferenceStage::EndToEnd, &format!("{title}:{end_to_end}"));
             return self.take_figures(stage, own) || title == "percentile";
         }
         self.take_total(title, rest).is_some()
@@ -94,7 +94,7 @@ impl Timings {
         text.contains("latency")
     }
 
-    fn take_figures(&mut self, stage: Stage, text: &str) -> bool {
+    fn take_figures(&mut self, stage: InferenceStage, text: &str) -> bool {
         let figures: Vec<(&str, Duration)> =
             STATISTICS[..4].iter().filter_map(|statistic| Some((*statistic, after(text, statistic)?))).collect();
         if figures.iter().any(|(statistic, _)| self.run.figures.contains_key(&(stage, statistic))) {
@@ -129,7 +129,7 @@ impl Timings {
 
     pub fn add(mut self, trace: &mut Builder) {
         self.begin_another_run();
-        let runs: Vec<Benchmark> = self.earlier.iter().filter_map(Run::benchmark).collect();
+        let runs: Vec<InferenceTimes> = self.earlier.iter().filter_map(TrtexecRun::benchmark).collect();
         trace.benchmark = runs.first().copied();
         if runs.len() > 1 {
             let times: Vec<String> =
@@ -144,39 +144,39 @@ impl Timings {
     }
 }
 
-impl Run {
-    fn figure(&self, stage: Stage, statistic: &'static str) -> Option<Duration> {
+impl TrtexecRun {
+    fn figure(&self, stage: InferenceStage, statistic: &'static str) -> Option<Duration> {
         self.figures.get(&(stage, statistic)).copied()
     }
 
-    fn typical(&self, stage: Stage) -> Option<Duration> {
+    fn typical(&self, stage: InferenceStage) -> Option<Duration> {
         let averages = self.averages.get(&stage).filter(|averages| !averages.is_empty());
         let summed = self.figure(stage, "median").or(self.figure(stage, "mean"));
         summed.or(averages.map(|averages| middle(averages.clone())))
     }
 
-    fn benchmark(&self) -> Option<Benchmark> {
-        let compute = self.typical(Stage::Compute);
-        let latency = self.typical(Stage::Latency);
-        compute.or(latency).or(self.typical(Stage::Enqueue))?;
-        let mean = self.figure(Stage::Compute, "mean").or(compute);
+    fn benchmark(&self) -> Option<InferenceTimes> {
+        let compute = self.typical(InferenceStage::Compute);
+        let latency = self.typical(InferenceStage::Latency);
+        compute.or(latency).or(self.typical(InferenceStage::Enqueue))?;
+        let mean = self.figure(InferenceStage::Compute, "mean").or(compute);
         let by_totals = self.compute_time.zip(self.wall_time).map(|(computing, all)| ratio(computing, all));
         // TensorRT 7 multiplies its throughput by the batch, or gives 0.
-        let is_of_queries = |rate: &f64| *rate > 0.0 && self.figure(Stage::Enqueue, "mean").is_some();
+        let is_of_queries = |rate: &f64| *rate > 0.0 && self.figure(InferenceStage::Enqueue, "mean").is_some();
         let by_rate = self.per_second.filter(is_of_queries).map(|rate| Duration::from_seconds(1.0 / rate));
         let by_count = self.wall_time.zip(self.queries).map(|(all, queries)| all.per(queries));
         let by_load = || Some(mean?.scaled(1.0 / by_totals.filter(|load| *load > 0.0)?));
         let period = by_count.or(by_rate).or_else(by_load).filter(|period| period.is_positive());
-        Some(Benchmark {
-            enqueue: self.typical(Stage::Enqueue),
-            upload: self.typical(Stage::Upload),
+        Some(InferenceTimes {
+            enqueue: self.typical(InferenceStage::Enqueue),
+            upload: self.typical(InferenceStage::Upload),
             compute,
-            download: self.typical(Stage::Download),
+            download: self.typical(InferenceStage::Download),
             latency,
-            end_to_end: self.typical(Stage::EndToEnd),
+            end_to_end: self.typical(InferenceStage::EndToEnd),
             period,
             load: by_totals.or(mean.zip(period).map(|(mean, period)| ratio(mean, period))).map(|load| load.min(1.0)),
-            compute_range: self.figure(Stage::Compute, "min").zip(self.figure(Stage::Compute, "max")),
+            compute_range: self.figure(InferenceStage::Compute, "min").zip(self.figure(InferenceStage::Compute, "max")),
         })
     }
 }
