@@ -1,20 +1,40 @@
 //! What every cause provides.
 
-use super::{Code, Tip, Wording};
-use crate::base::{CountAndTime, Duration, secs};
-use crate::inputs::Analysis;
-use crate::locate::BlamedSpans;
-use crate::timeline::Fix;
-use crate::trace::Name;
+use super::{Code, Detection, Hint};
+use crate::inputs::board::Board;
+use crate::inputs::{Benchmark, Log, Samples, Summary};
+use crate::phases::{GpuWork, PhaseKind, PhaseView};
 use serde::{Deserialize, Serialize};
 
+/// One reason for a program to be slow. Each has a file, with its manual page, its detectors and its advice.
 pub struct Cause {
     pub code: &'static str,
-    pub phase: Recurrence,
     pub flags: CauseFlags,
-    /// Write `detect::<TheEvidence>`.
-    pub detect: fn(&Analysis) -> Option<Box<dyn Evidence>>,
+    /// One for each kind of input that can show the cause. The first to find it counts.
+    pub detectors: &'static [Detector],
     pub page: ManualPage,
+}
+
+impl Cause {
+    /// When the manual says that the cause is paid: once, if it is sought in set-up.
+    pub fn recurrence(&self) -> Recurrence {
+        let is_in_set_up = |detector: &Detector| matches!(detector, Detector::Phase(PhaseKind::SetUp, _));
+        if self.detectors.iter().any(is_in_set_up) { Recurrence::Startup } else { Recurrence::Steady }
+    }
+}
+
+/// Looks for one cause in one kind of input.
+#[derive(Clone, Copy)]
+pub enum Detector {
+    /// Examines each phase of this kind in a timeline. Write `in_phase::<TheEvidence>`.
+    Phase(PhaseKind, fn(PhaseView) -> Option<Detection>),
+    /// Examines the kernels of the main loop, or of a pasted table. Write `in_kernels::<TheEvidence>`.
+    Kernels(fn(GpuWork) -> Option<Detection>),
+    Benchmark(fn(&Benchmark) -> Option<Hint>),
+    Summary(fn(&Summary) -> Option<Hint>),
+    Log(fn(&Log) -> Option<Hint>),
+    Samples(fn(&Samples) -> Option<Hint>),
+    Board(fn(&Board) -> Option<Hint>),
 }
 
 bitflags::bitflags! {
@@ -41,71 +61,6 @@ bitflags::bitflags! {
         /// The program's results are wrong, so it leads the report, whatever the others save.
         const BREAKS_RESULTS = 1 << 9;
     }
-}
-
-/// Every CUDA program takes some tenths of a second to start.
-pub const ORDINARY_START_UP: Duration = secs(1);
-
-pub trait Detect: Sized {
-    fn detect(run: &Analysis) -> Option<Self>;
-}
-
-pub fn detect<E: Detect + Evidence + 'static>(run: &Analysis) -> Option<Box<dyn Evidence>> {
-    Some(Box::new(E::detect(run)?))
-}
-
-/// What a run shows of one cause, as data. It is put into words only once it has been ranked and is to be reported.
-pub trait Evidence: Send + Sync {
-    fn price(&self, run: &Analysis) -> Price;
-
-    fn confidence(&self, run: &Analysis) -> Confidence;
-
-    fn rank_rule(&self) -> RankRule {
-        RankRule::BySaving
-    }
-
-    /// Causes that are named ahead of this one if they are worth fixing, because they are surer.
-    fn comes_after(&self) -> &'static [Code] {
-        &[]
-    }
-
-    /// For an enclosing cause: this one is not what lies inside it, though its fix would save the same time.
-    fn rules_out(&self, _inner: Code) -> bool {
-        false
-    }
-
-    /// A cause that may hide behind this one.
-    fn suspect(&self, _run: &Analysis) -> Option<Suspect> {
-        None
-    }
-
-    /// The stretches of the program's threads in which the cause lies.
-    fn blamed(&self, run: &Analysis) -> BlamedSpans;
-
-    /// Where a rank that is on time spends like time. Only what `sites` have over these is at fault.
-    fn usual_blamed(&self, _run: &Analysis) -> BlamedSpans {
-        BlamedSpans::default()
-    }
-
-    /// How many ranks' time the sites add up.
-    fn ranks(&self, run: &Analysis) -> usize {
-        run.graph.collectives.ranks.len()
-    }
-
-    /// The cause lies in the program's code, so a recording with stacks would place it.
-    fn has_a_line(&self) -> bool {
-        true
-    }
-
-    /// For a lock: where its holders were meanwhile.
-    fn holders(&self, _run: &Analysis) -> BlamedSpans {
-        BlamedSpans::default()
-    }
-
-    fn wording(&self, run: &Analysis) -> Wording;
-
-    /// All the advice that this evidence supports. `advise` keeps what suits the platform.
-    fn tips(&self, run: &Analysis) -> Vec<Tip>;
 }
 
 /// The text that `explain` prints and `docs/causes.md` holds.
@@ -145,27 +100,6 @@ impl Confidence {
     pub fn recorded_if(is_recorded: bool) -> Self {
         if is_recorded { Self::High } else { Self::Medium }
     }
-}
-
-pub enum Price {
-    /// What the replay gains with this fix.
-    Replay(Fix),
-    Known(Duration),
-    Unknown,
-    /// The saving is not known either, but the cause takes this long, which ranks it.
-    Takes(Duration),
-    Estimate(Box<KernelFixes>),
-}
-
-/// A fix that makes kernels faster, by an amount that no trace can show.
-pub struct KernelFixes {
-    pub fixes: Estimate<Fix>,
-    /// In GPU time, which the run gains only as far as the GPU is its limit.
-    pub gains: Estimate<Duration>,
-    /// Without one, the high estimate is no more than a guess.
-    pub has_ceiling: bool,
-    /// Those at fault, the most time first.
-    pub kernels: Vec<(Name, CountAndTime)>,
 }
 
 /// Something at each end of a range of savings, and in the likely case.
@@ -208,15 +142,19 @@ impl<T: Copy> Estimate<T> {
 }
 
 /// What earns a cause its place in the ranking.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum RankRule {
+    #[default]
     BySaving,
-    /// It is reported however little it saves.
+    /// The cause is reported however little it saves.
     Always,
-    /// It is named ahead of the best general cause if it saves at least this share of what that does.
+    /// The cause is named ahead of the best general cause if it saves at least this share of what that one does.
     PreferredFrom(f64),
-    /// Any cause that its fix mostly removes is its inner cause, and not a finding beside it.
-    Enclosing,
+    /// These surer causes are named ahead of it, if they are worth fixing.
+    After(&'static [Code]),
+    /// Another cause that this one's fix mostly removes is told as its inner cause, and is no finding beside it.
+    /// `except` cannot be the inner cause, though its fix would save the same time.
+    Enclosing { except: Option<Code> },
 }
 
 /// A cause that the input cannot prove or rule out.

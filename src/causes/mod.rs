@@ -3,8 +3,9 @@
 mod advice;
 mod cause;
 mod copies;
+mod detection;
 mod device;
-pub mod hints;
+mod hint;
 mod host;
 mod kernels;
 mod launches;
@@ -16,24 +17,19 @@ mod wording;
 
 pub use advice::{Tip, When, advise, caveat};
 pub use cause::{
-    Cause, CauseFlags, Confidence, Detect, Estimate, Evidence, KernelFixes, ManualPage, ORDINARY_START_UP, Price,
-    RankRule, Recurrence, Suspect, detect,
+    Cause, CauseFlags, Confidence, Detector, Estimate, ManualPage, RangeEnd, RankRule, Recurrence, Suspect,
 };
-pub use copies::copy_bound::copy_bound_tips;
-pub use copies::small_copies::small_copy_tips;
-pub use copies::{copy_bound, page_faults, pageable_copy};
-pub use device::dla_serialized;
-pub use host::slow_call::slow_call_tips;
-pub use host::{host_bound, input_wait};
+pub use detection::{Detection, Evidence, Explain, Explanation, FixRange, detect_all, in_phase};
+pub use hint::Hint;
 pub use kernels::unfused_kernels::suspect_unfused;
-pub use ranks::exposed_communication;
 pub use shared::{
-    Bursts, Churn, Doing, GRAPH_TIPS, Instance, Instances, LARGE_BYTES, REUSE_TIPS, Rates, amount, capital,
-    from_samples, gil_holders, how_often, is_dispatch, is_scalar_read_back, is_staged, is_worth_a_replay,
-    longest_stretch, recurring, steady_transfers, streams, threads,
+    Bursts, Churn, GRAPH_TIPS, Instance, Instances, LARGE_BYTES, MIN_HEAVY_SHARE, MIN_SMALL, REUSE_TIPS, Rates,
+    SURELY_A_LOOP, amount, call_names, capital, churning, how_often, is_dispatch, is_download, is_pageable,
+    is_scalar_read_back, is_staged, is_tiny, is_upload, is_worth_a_replay, loader_in_table, longest_stretch, of_host,
+    recurring, recurring_total, sampled_hint, sampled_waits, show_inference_part, steady_transfers, streams, sum_of,
+    tabulate_calls, tabulate_rows, threads, transfers,
 };
-pub use threads::python_gil;
-pub use threads::python_gil::suspect_gil;
+pub use threads::python_gil::{suspect_gil, suspect_in};
 pub use wording::{Example, Fact, Gauge, Mark, MarkLane, Wording};
 
 use serde::{Deserialize, Serialize};

@@ -1,7 +1,7 @@
 //! A cause's evidence as the user reads and sees it.
 
 use crate::base::{CountAndTime, Span, words};
-use crate::inputs::Analysis;
+use crate::phases::PhaseView;
 use crate::timeline::{HostCallId, RankId};
 use crate::trace::{Op, StreamId, ThreadId};
 use serde::{Deserialize, Serialize};
@@ -114,8 +114,8 @@ impl Mark {
     }
 
     /// A step, labelled with its call and what `remark` adds.
-    pub fn of_call(run: &Analysis, call: HostCallId, remark: &str) -> Self {
-        let graph = &run.graph;
+    pub fn of_call(phase: &PhaseView, call: HostCallId, remark: &str) -> Self {
+        let graph = phase.graph;
         Self::on_thread(
             graph.host.caller(call),
             graph.span(call),

@@ -5,13 +5,14 @@ use super::inputs::{Profiling, Reading, share, stem};
 use super::output::{Files, Formats, print};
 use super::progress::Progress;
 use crate::causes::{CauseFlags, Code, Recurrence};
-use crate::diagnosis::Diagnosis;
 use crate::diagnosis::json::{FindingJson, Report};
-use crate::inputs::{Analysis, unprofiled};
+use crate::diagnosis::{Diagnosis, diagnose};
+use crate::inputs::Retimed;
+use crate::inputs::run::Run;
 use crate::report;
 use crate::report::terminal::Screen;
 use crate::trace::Aliases;
-use crate::view::Scene;
+use crate::view::{Scene, picture};
 use anyhow::Result;
 use std::path::{Path, PathBuf};
 
@@ -93,30 +94,30 @@ pub fn plainly(inputs: Vec<PathBuf>, profiling: Profiling, folder: Option<&Path>
 fn analyze(args: &AnalyzeArgs, folder: Option<&Path>) -> Result<(Diagnosis, String)> {
     let progress = Progress::new(4);
     progress.stage("reading");
-    let mut trace = args.reading.read(&args.inputs, &mut Aliases::default())?;
+    let trace = args.reading.read(&args.inputs, &mut Aliases::default())?;
+    let mut invocation = args.reading.invocation(&args.inputs, &trace.names);
     progress.stage("linking calls and kernels");
+    let mut retimed;
     let run = match args.profiling.unprofiled {
         Some(iteration) => {
-            let outcome;
-            (trace, outcome) = unprofiled::retime(trace, iteration)?;
-            Analysis::new(&trace)?.with_unprofiled(outcome)
+            invocation.command += &format!(" --unprofiled {}ms", iteration.nanos() as f64 / 1e6);
+            retimed = Retimed::new(trace, iteration)?;
+            retimed.run()?
         }
-        None => Analysis::new(&trace)?,
+        None => Run::new(&trace)?,
     };
     progress.stage("replaying");
-    let mut diagnosis = args.reading.diagnose(&run, &args.inputs)?;
-    if let Some(iteration) = args.profiling.unprofiled {
-        diagnosis.report.command += &format!(" --unprofiled {}ms", iteration.nanos() as f64 / 1e6);
-    }
+    let diagnosis = diagnose(&run, invocation)?;
     let Some(folder) = folder else { return Ok((diagnosis, String::new())) };
 
     progress.stage("drawing");
     let scene = Scene::new(&run, &diagnosis);
-    let picture = scene.picture();
-    let (png, timeline) = rayon::join(|| report::picture::png(&picture), || scene.timeline("", 1));
+    let scene = scene.as_ref();
+    let picture = picture::of_run(&run, &diagnosis, scene);
+    let (png, timeline) = rayon::join(|| report::picture::png(&picture), || scene?.timeline("", 1));
     let png = png?;
     let files = Files {
-        html: report::html::page(&scene, timeline, &png)?,
+        html: report::html::page(run.trace, &diagnosis, scene.and_then(Scene::heat_map), timeline, &png)?,
         svg: if args.formats.svg { Some(report::picture::svg(&picture)?) } else { None },
         post: report::markdown::post(&diagnosis.report)?,
         json: report::json(&diagnosis.report)?,

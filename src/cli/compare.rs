@@ -5,10 +5,10 @@ use super::inputs::{Reading, share, stem};
 use super::output::{Files, Formats, print};
 use super::progress::Progress;
 use crate::base::words;
-use crate::diagnosis::Diagnosis;
 use crate::diagnosis::compare::{Comparison, Outcome, Pairing, compare};
 use crate::diagnosis::json::Report;
-use crate::inputs::Analysis;
+use crate::diagnosis::{Diagnosis, diagnose};
+use crate::inputs::run::Run;
 use crate::report;
 use crate::report::terminal::Screen;
 use crate::trace::{Aliases, Names, Trace};
@@ -47,7 +47,7 @@ enum ComparedInput {
 /// One of the two runs, diagnosed.
 enum Side<'a> {
     Saved(&'a Report),
-    Recorded(Box<(Analysis<'a>, Diagnosis)>),
+    Recorded(Box<(Run<'a>, Diagnosis)>),
 }
 
 impl<'a> Side<'a> {
@@ -55,8 +55,8 @@ impl<'a> Side<'a> {
         Ok(match input {
             ComparedInput::Saved(report) => Self::Saved(report),
             ComparedInput::Recorded(trace) => {
-                let run = Analysis::new(trace)?;
-                let diagnosis = reading.diagnose(&run, std::slice::from_ref(path))?;
+                let run = Run::new(trace)?;
+                let diagnosis = diagnose(&run, reading.invocation(std::slice::from_ref(path), &trace.names))?;
                 Self::Recorded((run, diagnosis).into())
             }
         })
@@ -76,7 +76,7 @@ impl<'a> Side<'a> {
 
     fn scene(&self) -> Option<Scene<'_>> {
         let Self::Recorded(recorded) = self else { return None };
-        Some(Scene::as_recorded(&recorded.0, &recorded.1))
+        Scene::as_recorded(&recorded.0, &recorded.1)
     }
 }
 
@@ -151,9 +151,11 @@ fn write_files(args: &CompareArgs, comparison: &Comparison, sides: &[Side; 2], f
     let mut names = Names::default();
     let mut timelines = Vec::new();
     for (scene, title) in scenes.iter().zip(["Before", "After"]) {
-        if let Some(scene) = scene {
-            names.hide_like(&scene.run.trace.names);
-            timelines.extend(scene.timeline(title, scenes.len()));
+        timelines.extend(scene.as_ref().and_then(|scene| scene.timeline(title, scenes.len())));
+    }
+    for side in sides {
+        if let Side::Recorded(recorded) = side {
+            names.hide_like(&recorded.0.trace.names);
         }
     }
     let inputs = [args.before.clone(), args.after.clone()];

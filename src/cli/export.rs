@@ -4,14 +4,14 @@ use super::destination::{Destination, Replacing};
 use super::inputs::Reading;
 use super::output::is_standard_output;
 use super::progress::Progress;
-use crate::diagnosis::diagnose;
-use crate::inputs::Analysis;
+use crate::diagnosis::{Invocation, diagnose};
+use crate::inputs::run::Run;
 use crate::read::head_of_json;
 use crate::read::open::Content;
 use crate::record::tell;
 use crate::report::perfetto;
 use crate::trace::Aliases;
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use flate2::Compression;
 use flate2::write::GzEncoder;
 use std::io::BufWriter;
@@ -44,18 +44,20 @@ pub fn run(args: &ExportArgs) -> Result<()> {
     let progress = Progress::new(3);
     progress.stage("reading");
     let trace = args.reading.read(&args.inputs, &mut Aliases::default())?;
-    ensure!(trace.has_timeline(), "{}: holds no timeline to export", crate::read::describe(&args.inputs[0]));
+    let no_timeline = || format!("{}: holds no timeline to export", crate::read::describe(&args.inputs[0]));
+    ensure!(trace.has_timeline(), no_timeline());
     progress.stage("replaying");
-    let run = Analysis::new(&trace)?;
-    let diagnosis = diagnose(&run)?;
+    let run = Run::new(&trace)?;
+    let phase = run.main_loop().with_context(no_timeline)?;
+    let diagnosis = diagnose(&run, Invocation::default())?;
     progress.stage("writing");
     let is_packed = destination.extension().as_deref() == Some("gz");
     destination.write(|mut file| {
         if !is_packed {
-            return perfetto::write(&run, &diagnosis, &mut file);
+            return perfetto::write(&phase, &diagnosis, &mut file);
         }
         let mut packed = BufWriter::new(GzEncoder::new(file, Compression::fast()));
-        perfetto::write(&run, &diagnosis, &mut packed)?;
+        perfetto::write(&phase, &diagnosis, &mut packed)?;
         packed.into_inner().map_err(|error| error.into_error())?.finish()?;
         Ok(())
     })?;

@@ -2,8 +2,7 @@
 
 use crate::base::{Duration, Instant, Span, Tally, words};
 use crate::catalog::bare;
-use crate::diagnosis::{Diagnosis, diagnose};
-use crate::inputs::Analysis;
+use crate::diagnosis::Invocation;
 use crate::read::{self, DecimalMark, OwnClock};
 use crate::trace::{Aliases, Name, Names, Trace};
 use anyhow::{Result, bail, ensure};
@@ -143,12 +142,8 @@ impl Reading {
         Ok(trace)
     }
 
-    /// Diagnoses a run that `read` gave.
-    pub fn diagnose(&self, run: &Analysis, inputs: &[PathBuf]) -> Result<Diagnosis> {
-        let mut diagnosis = diagnose(run)?;
-        diagnosis.report.command = self.command("analyze", inputs, &run.trace.names);
-        diagnosis.report.anonymized = self.anonymize;
-        Ok(diagnosis)
+    pub fn invocation(&self, inputs: &[PathBuf], names: &Names) -> Invocation {
+        Invocation { command: self.command("analyze", inputs, names), is_anonymized: self.anonymize }
     }
 
     pub fn is_anonymous(&self) -> bool {

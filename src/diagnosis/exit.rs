@@ -1,8 +1,9 @@
 //! What to say of a recorded program that failed.
 
-use super::json::{Note, NoteKind, Report};
+use super::verdict::Conclusion;
+use super::{Note, NoteKind};
 use crate::base::words;
-use crate::trace::Trace;
+use crate::inputs::Inputs;
 use signal_hook::consts::{SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV};
 use signal_hook::low_level::signal_name;
 
@@ -20,17 +21,21 @@ fn in_words(status: u8) -> String {
     }
 }
 
-/// Puts the failure into the headline, which every output shows. `report` has its verdict.
-pub fn tell_of_failure(trace: &Trace, report: &mut Report) {
-    let Some(status) = trace.exit_status else { return };
+/// Leads the headline, which every output shows, with the program's failure.
+pub fn with_failure(inputs: &Inputs, mut conclusion: Conclusion) -> Conclusion {
+    let trace = inputs.run.trace;
+    let Some(status) = trace.exit_status else { return conclusion };
     let failed = in_words(status);
-    let has_load = report.board.as_ref().is_some_and(|board| board.gpu_load_mean > Some(0.0));
-    if trace.ops.is_empty() && !has_load && report.findings.is_empty() {
-        report.headline = format!("The program {failed}, and no GPU work was recorded");
-        report.record_next = None;
+    let has_load = inputs.board().is_some_and(|board| board.stats.gpu_load_mean > Some(0.0));
+    let has_stall = conclusion.findings.iter().any(|finding| finding.price.estimate.is_none());
+    if trace.ops.is_empty() && !has_load && !has_stall {
+        conclusion.headline = format!("The program {failed}, and no GPU work was recorded");
+        conclusion.record_next = None;
     } else {
-        report.headline = format!("The program {failed}; until then, {}", words::uncapitalised(&report.headline));
+        conclusion.headline =
+            format!("The program {failed}; until then, {}", words::uncapitalised(&conclusion.headline));
     }
     let text = format!("The program {failed}, so this is not a whole run. Its own messages may say why.");
-    report.notes.insert(0, Note::new(NoteKind::Warning, text));
+    conclusion.notes.insert(0, Note::new(NoteKind::Warning, text));
+    conclusion
 }

@@ -3,12 +3,14 @@
 //! The replay ends with the last work of any process, and the GPU's load is that of the busiest. So a process that
 //! keeps its GPU busy hides every stall of the others.
 
-use super::json::{FindingJson, OwnLoop, Report, Verdict};
-use super::{Diagnosis, diagnose_as_one};
-use crate::base::{Tally, words};
-use crate::causes::{CauseFlags, Example, Recurrence};
-use crate::inputs::Analysis;
-use crate::plan::WORTH_FIXING;
+use super::Verdict;
+use super::verdict::{Conclusion, conclude};
+use super::worded::{ProcessLoop, WordedFinding};
+use crate::base::{Duration, Tally, WORTH_FIXING, words};
+use crate::causes::{CauseFlags, Recurrence};
+use crate::inputs::Inputs;
+use crate::inputs::run::Run;
+use crate::plan::order;
 use crate::trace::Process;
 use anyhow::Result;
 use rayon::prelude::*;
@@ -21,41 +23,39 @@ const MAX_NAMED: usize = 4;
 const HIDDEN_BELOW: f64 = 0.5;
 
 struct JudgedProcess {
-    process: Process,
-    diagnosis: Diagnosis,
+    own_loop: ProcessLoop,
+    busy_share: f64,
+    conclusion: Conclusion,
 }
 
-/// Where the whole trace's diagnosis hides a process's stall, gives it the stalls of each process in place of its own.
-pub fn judge_each(run: &Analysis, whole: &mut Diagnosis) -> Result<()> {
-    let processes = unrelated_processes(run);
-    let judge = |process: &Process| {
-        let trace = run.trace.without_other_jobs(*process);
-        let mut own_run = Analysis::new(&trace)?;
-        own_run.unprofiled = run.unprofiled.as_ref().map(|unprofiled| unprofiled.outcome());
-        Ok(JudgedProcess { process: *process, diagnosis: diagnose_as_one(&own_run)? })
-    };
-    let mut jobs = processes.par_iter().map(judge).collect::<Result<Vec<JudgedProcess>>>()?;
+/// Where the conclusion for the whole trace hides a process's stall, returns one with the stalls of each process.
+pub fn judge_each(inputs: &Inputs, whole: Conclusion) -> Result<Conclusion> {
+    let processes = unrelated_processes(inputs.run);
+    let mut jobs =
+        processes.par_iter().map(|process| JudgedProcess::new(inputs.run, *process)).collect::<Result<Vec<_>>>()?;
     // A brief helper is no job.
-    jobs.retain(|job| job.diagnosis.report.run.steady_s >= WORTH_FIXING * whole.report.run.steady_s);
-    if jobs.iter().any(|job| job.stalls().any(|(stall, _)| is_hidden(stall, &whole.report))) {
-        take_stalls_of(jobs, whole);
-    } else if jobs.len() > 1
-        && whole.report.verdict == Verdict::Inconclusive
-        && jobs.iter().all(|job| job.diagnosis.report.verdict == Verdict::GpuBound)
-    {
-        // They ran one after another, and the time between them looked idle.
-        whole.report.verdict = Verdict::GpuBound;
-        whole.report.headline = "The GPU is the limit of each process".to_owned();
-        whole.report.summary = summary(&jobs);
-        whole.report.record_next = jobs[0].diagnosis.report.record_next.clone();
+    jobs.retain(|job| job.own_loop.steady_s >= WORTH_FIXING * inputs.steady_span().len().seconds());
+    if jobs.iter().flat_map(JudgedProcess::stalls).any(|stall| is_hidden(stall, &whole)) {
+        return Ok(with_stalls_of(jobs, whole));
     }
-    Ok(())
+    let are_all_busy = jobs.iter().all(|job| job.conclusion.verdict == Verdict::GpuBound);
+    if jobs.len() < 2 || whole.verdict != Verdict::Inconclusive || !are_all_busy {
+        return Ok(whole);
+    }
+    // The processes ran one after another, and the time between them looked idle.
+    Ok(Conclusion {
+        verdict: Verdict::GpuBound,
+        headline: "The GPU is the limit of each process".to_owned(),
+        summary: summary(&jobs),
+        record_next: jobs[0].conclusion.record_next.clone(),
+        ..whole
+    })
 }
 
 /// Empty for one process, and for the ranks of a job, which do wait for each other.
-fn unrelated_processes(run: &Analysis) -> Vec<Process> {
+fn unrelated_processes(run: &Run) -> Vec<Process> {
     let trace = run.trace;
-    if run.graph.is_one_job() || trace.processes_with_work().len() < 2 {
+    if run.main_loop().is_none_or(|phase| phase.graph.is_one_job()) || trace.processes_with_work().len() < 2 {
         return Vec::new();
     }
     let mut launched = Tally::default();
@@ -70,94 +70,93 @@ fn unrelated_processes(run: &Analysis) -> Vec<Process> {
     processes.into_iter().take(MAX_JOBS).map(|(process, _)| process).collect()
 }
 
-/// A steady finding that is priced, and lies in the program.
-fn is_own_stall(finding: &FindingJson) -> bool {
-    finding.phase == Recurrence::Steady && finding.saving_s.is_some() && !finding.code.has(CauseFlags::OUTSIDE)
+/// A stall in the loop that is priced, and lies in the program.
+fn is_own_stall(finding: &WordedFinding) -> bool {
+    let WordedFinding { code, recurrence, price, .. } = finding;
+    *recurrence == Recurrence::Steady
+        && price.known().is_some()
+        && price.estimate.is_none()
+        && !code.has(CauseFlags::OUTSIDE)
 }
 
-fn saving(finding: &FindingJson) -> f64 {
-    finding.saving_after_others_s.or(finding.saving_s).unwrap_or_default()
-}
-
-fn is_hidden(stall: &FindingJson, whole: &Report) -> bool {
-    let is_shown =
-        |finding: &FindingJson| finding.code == stall.code && saving(finding) >= HIDDEN_BELOW * saving(stall);
+fn is_hidden(stall: &WordedFinding, whole: &Conclusion) -> bool {
+    let is_shown = |finding: &WordedFinding| {
+        finding.code == stall.code && finding.price.worth() >= stall.price.worth().scaled(HIDDEN_BELOW)
+    };
     whole.verdict != Verdict::Stalled || !whole.findings.iter().any(is_shown)
 }
 
 impl JudgedProcess {
-    /// Those that are worth fixing, in the job's own order.
-    fn stalls(&self) -> impl Iterator<Item = (&FindingJson, &Option<Example>)> {
-        let Diagnosis { report, examples, .. } = &self.diagnosis;
-        let is_stall = |finding: &FindingJson| {
-            report.verdict == Verdict::Stalled && is_own_stall(finding) && !report.is_minor(finding)
-        };
-        report.findings.iter().zip(examples).filter(move |(finding, _)| is_stall(finding))
+    fn new(whole: &Run, process: Process) -> Result<Self> {
+        let trace = whole.trace.without_other_jobs(process);
+        let mut run = Run::new(&trace)?;
+        run.unprofiled = whole.unprofiled;
+        let inputs = Inputs::of(&run)?;
+        let (conclusion, measures) = conclude(&inputs)?;
+        let steady_count = measures.iterations.map_or(0, |iterations| iterations.steady_count);
+        let own_loop = ProcessLoop { pid: process.pid, steady_s: inputs.steady_span().len().seconds(), steady_count };
+        Ok(Self { own_loop, busy_share: run.main_loop().map_or(0.0, |phase| phase.busy_share()), conclusion })
     }
 
-    fn largest_saving(&self) -> f64 {
-        self.stalls().map(|(stall, _)| saving(stall)).fold(0.0, f64::max)
+    /// The process's stalls that are worth fixing, in its own order.
+    fn stalls(&self) -> impl Iterator<Item = &WordedFinding> {
+        self.conclusion.findings.iter().filter(|finding| {
+            let is_minor = order::is_minor(finding.code, finding.price.worth().seconds(), self.own_loop.steady_s);
+            self.conclusion.verdict == Verdict::Stalled
+                && is_own_stall(finding)
+                && (!is_minor || finding.price.after_others.is_some())
+        })
     }
 
-    /// A stall of this job's, as the whole trace's report lists it.
-    fn listed(&self, stall: &FindingJson) -> FindingJson {
-        let report = &self.diagnosis.report;
-        let steady_count = report.iterations.as_ref().map_or(0, |iterations| iterations.steady_count);
-        FindingJson {
-            title: format!("In process {}, {}", self.process.pid, words::uncapitalised(&stall.title)),
-            process: Some(OwnLoop { pid: self.process.pid, steady_s: report.run.steady_s, steady_count }),
-            ..stall.clone()
-        }
+    fn largest_saving(&self) -> Duration {
+        self.stalls().map(|stall| stall.price.worth()).max().unwrap_or_default()
+    }
+
+    /// One of the process's stalls, as the report of the whole trace lists it.
+    fn listed(&self, stall: &WordedFinding) -> WordedFinding {
+        let title = format!("In process {}, {}", self.own_loop.pid, words::uncapitalised(&stall.title));
+        WordedFinding { title, process: Some(self.own_loop), ..stall.clone() }
     }
 
     fn in_words(&self) -> String {
-        let report = &self.diagnosis.report;
-        let busy = words::percent(report.run.busy_share.unwrap_or_default());
-        let verdict = match (self.stalls().next(), report.verdict) {
-            (Some((stall, _)), _) => format!("is stalled by {}", stall.code),
+        let verdict = match (self.stalls().next(), self.conclusion.verdict) {
+            (Some(stall), _) => format!("is stalled by {}", stall.code),
             (None, Verdict::GpuBound) => "is limited by the GPU".to_owned(),
             (None, _) => "has no stall of its own".to_owned(),
         };
-        let length = words::time_s(report.run.steady_s);
-        format!("Process {} {verdict}: it keeps the GPU working for {busy} of its {length} loop.", self.process.pid)
+        let busy = words::percent(self.busy_share);
+        let length = words::time_s(self.own_loop.steady_s);
+        format!("Process {} {verdict}: it keeps the GPU working for {busy} of its {length} loop.", self.own_loop.pid)
     }
 }
 
-fn take_stalls_of(mut jobs: Vec<JudgedProcess>, whole: &mut Diagnosis) {
-    jobs.sort_by(|a, b| b.largest_saving().total_cmp(&a.largest_saving()));
-    let report = &mut whole.report;
-    let gpu_examples = whole.examples.split_off(report.findings.len());
-    let old_lead = report.lead.map(|lead| report.findings[lead].clone()).filter(|lead| !is_own_stall(lead));
-    let old = report.findings.drain(..).zip(whole.examples.drain(..)).filter(|(finding, _)| !is_own_stall(finding));
-    let (of_all_jobs, start_up): (Vec<_>, Vec<_>) = old.partition(|(finding, _)| finding.phase == Recurrence::Steady);
-
+/// Puts the stalls of each process in place of those that the whole trace showed.
+fn with_stalls_of(mut jobs: Vec<JudgedProcess>, mut whole: Conclusion) -> Conclusion {
+    jobs.sort_by_key(|job| -job.largest_saving());
     // What the whole trace led with goes on leading if it is no process's own stall, and matters more.
-    let old_lead = old_lead.filter(|lead| lead.saving_s.is_none_or(|saving| saving >= jobs[0].largest_saving()));
-    let stalls = jobs.iter().flat_map(|job| job.stalls().map(|(stall, example)| (job.listed(stall), example.clone())));
-    let mut all = Vec::from_iter(stalls);
-    let place = if old_lead.is_some() { 0 } else { all.len() };
-    all.splice(place..place, of_all_jobs);
-    (report.findings, whole.examples) = all.into_iter().chain(start_up).unzip();
-    whole.examples.extend(gpu_examples);
-
-    if let Some(lead) = old_lead {
-        report.lead = report.findings.iter().position(|finding| finding.code == lead.code);
-    } else {
-        report.lead = Some(0);
-        report.headline = report.findings[0].title.clone();
-        report.record_next = jobs[0].diagnosis.report.record_next.clone();
+    let old_lead = whole.lead.map(|lead| &whole.findings[lead]).filter(|lead| {
+        !is_own_stall(lead)
+            && lead.price.estimate.is_none()
+            && lead.price.known().is_none_or(|saving| saving >= jobs[0].largest_saving())
+    });
+    let old_lead = old_lead.map(|lead| lead.code);
+    whole.findings.retain(|finding| !is_own_stall(finding));
+    for estimate in whole.findings.iter_mut().filter_map(|finding| finding.price.estimate.as_mut()) {
+        estimate.after_stall = None;
+    }
+    let shared = whole
+        .findings
+        .iter()
+        .take_while(|finding| finding.recurrence == Recurrence::Steady && finding.price.estimate.is_none());
+    let place = if old_lead.is_some() { shared.count() } else { 0 };
+    whole.findings.splice(place..place, jobs.iter().flat_map(|job| job.stalls().map(|stall| job.listed(stall))));
+    if old_lead.is_none() {
+        whole.headline = whole.findings[0].title.clone();
+        whole.record_next = jobs[0].conclusion.record_next.clone();
         whole.cure = None;
     }
-    report.verdict = Verdict::Stalled;
-    report.gpu_lead = None;
-    report.all_fixes = None;
-    for finding in &mut report.gpu_findings {
-        finding.saving_after_others_s = None;
-        if let Some(work) = &mut finding.gpu_work {
-            work.after_stall = None;
-        }
-    }
-    report.summary = summary(&jobs);
+    let lead = whole.findings.iter().position(|finding| old_lead.is_none_or(|code| finding.code == code));
+    Conclusion { verdict: Verdict::Stalled, lead, all_fixes: None, summary: summary(&jobs), ..whole }
 }
 
 fn summary(jobs: &[JudgedProcess]) -> Vec<String> {

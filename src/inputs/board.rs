@@ -1,9 +1,11 @@
 //! What a board's log says by itself: its load, its heat, and what it leaves out.
 
-use crate::base::{mean, words};
+use super::run::Run;
+use super::{Describe, Diagnosed, Samples};
+use crate::base::{Duration, mean, words};
 use crate::catalog::Jetson;
-use crate::diagnosis::json::{BoardJson, Note, NoteKind};
 use crate::trace::{BoardSample, Trace};
+use serde::{Deserialize, Serialize};
 
 /// The program is taken to run from the first sample with this load to the last.
 const RUNNING: f64 = 0.5;
@@ -22,64 +24,94 @@ fn while_running(samples: &[BoardSample]) -> &[BoardSample] {
     }
 }
 
-pub fn load(trace: &Trace) -> Option<f64> {
-    mean(while_running(&trace.board.samples).iter().filter_map(|sample| sample.gpu_load))
+/// The means and peaks of the whole log.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct BoardStats {
+    pub samples: usize,
+    pub gpu_load_mean: Option<f64>,
+    pub cpu_load_mean: Option<f64>,
+    pub gpu_mhz_max: Option<f64>,
+    pub ram_mb_max: Option<f64>,
+    pub celsius_max: Option<f64>,
+    pub watts_mean: Option<f64>,
+    /// The share of the samples in which a DLA was powered.
+    pub dla_on_share: Option<f64>,
 }
 
-pub fn headline(load: Option<f64>) -> String {
-    match load {
-        Some(load) => {
-            format!("The GPU's load is {}, and tegrastats cannot show why it is no higher", words::percent(load))
+pub struct Board<'a> {
+    pub trace: &'a Trace,
+    pub samples: &'a [BoardSample],
+    pub stats: BoardStats,
+    /// The length of the run that the log is part of.
+    pub run_time: Duration,
+    /// No other input shows what the host does while the GPU idles.
+    pub is_only_view_of_host: bool,
+}
+
+impl<'a> Board<'a> {
+    pub fn of(run: &'a Run, python: Option<&Samples>) -> Option<Self> {
+        let samples = &run.trace.board.samples;
+        if samples.is_empty() {
+            return None;
         }
-        None => "This tegrastats log has no GPU load, so it cannot say what the limit is".to_owned(),
+        // NVML's load is logged only for the sake of Python's samples, so it is given for the stretch that they judge.
+        let judged = python.filter(|_| !run.trace.platform.has_jetson_log).and_then(|python| python.load);
+        let values = |field: fn(&BoardSample) -> Option<f64>| samples.iter().filter_map(field);
+        let stats = BoardStats {
+            samples: samples.len(),
+            gpu_load_mean: judged.or_else(|| mean(values(|sample| sample.gpu_load))),
+            cpu_load_mean: mean(values(|sample| mean(sample.cores.iter().flatten().copied()))),
+            gpu_mhz_max: values(|sample| sample.gpu_mhz).reduce(f64::max),
+            ram_mb_max: values(|sample| sample.ram_mb).reduce(f64::max),
+            celsius_max: values(|sample| sample.celsius).reduce(f64::max),
+            watts_mean: mean(values(|sample| sample.watts)),
+            dla_on_share: mean(values(|sample| Some(if sample.dla_mhz? > 0.0 { 1.0 } else { 0.0 }))),
+        };
+        let is_only_view_of_host = python.is_none() && run.replayable_loop().is_none();
+        Some(Self { trace: run.trace, samples, stats, run_time: run.extent.len(), is_only_view_of_host })
     }
 }
 
-pub fn sentences(trace: &Trace, board: &BoardJson) -> Vec<String> {
-    let mean_load = board.gpu_load_mean.map_or("not logged".to_owned(), words::percent);
-    let parts = [
-        board.cpu_load_mean.map(|load| format!("CPU load {}", words::percent(load))),
-        board.celsius_max.map(|celsius| format!("up to {celsius:.0} °C")),
-        board.watts_mean.map(|watts| format!("{watts:.1} W")),
-        board.dla_on_share.map(|share| format!("DLA powered in {} (its load is never logged)", words::percent(share))),
-    ];
-    let parts: Vec<String> = parts.into_iter().flatten().collect();
-    let samples = words::count(board.samples, "tegrastats sample");
-    let mut lines = vec![format!("In {samples} the GPU's mean load is {mean_load}; {}.", parts.join(", "))];
-    if let Some(running) = load(trace).map(words::percent).filter(|running| *running != mean_load) {
-        lines.push(format!("Without the quiet samples at the log's ends, it is {running}."));
+impl Describe for Board<'_> {
+    fn gpu_load(&self) -> Option<f64> {
+        mean(while_running(self.samples).iter().filter_map(|sample| sample.gpu_load))
     }
-    if board.gpu_load_mean.is_none() && trace.platform.jetson() == Some(Jetson::Thor) {
-        lines.push("On Thor, nvidia-smi shows the GPU's load.".to_owned());
-    }
-    lines
-}
 
-/// `has_finding` says that low-clocks is reported.
-pub fn notes(trace: &Trace, has_finding: bool) -> Vec<Note> {
-    let board = &trace.board;
-    let mut notes = Vec::new();
-    if !trace.platform.has_jetson_log {
-        return notes;
+    fn headline_if_unsure(&self, _: &Diagnosed) -> Option<String> {
+        Some(match self.gpu_load().map(words::percent) {
+            Some(load) => format!("The GPU's load is {load}, and tegrastats cannot show why it is no higher"),
+            None => "This tegrastats log has no GPU load, so it cannot say what the limit is".to_owned(),
+        })
     }
-    if !board.has_gpu_clock() {
-        let what = if has_finding { "How far the clocks are held down" } else { "low-clocks" };
-        let text = format!(
-            "{what} was not checked: the log has no GPU clock. Run `sudo tegrastats`, since only root gets the clocks."
-        );
-        notes.push(Note::new(NoteKind::Warning, text));
-    } else if board.samples.iter().all(|sample| sample.gpu_load.is_none()) {
-        let text = "low-clocks was not checked: with no GPU load in the log, a low clock may only mean an idle GPU.";
-        notes.push(Note::new(NoteKind::NotChecked, text.to_owned()));
+
+    fn sentences(&self, _: &Diagnosed) -> Vec<String> {
+        if !self.trace.platform.has_jetson_log {
+            return Vec::new();
+        }
+        let board = &self.stats;
+        let mean_load = board.gpu_load_mean.map_or("not logged".to_owned(), words::percent);
+        let parts = [
+            board.cpu_load_mean.map(|load| format!("CPU load {}", words::percent(load))),
+            board.celsius_max.map(|celsius| format!("up to {celsius:.0} °C")),
+            board.watts_mean.map(|watts| format!("{watts:.1} W")),
+            board
+                .dla_on_share
+                .map(|share| format!("DLA powered in {} (its load is never logged)", words::percent(share))),
+        ];
+        let parts: Vec<String> = parts.into_iter().flatten().collect();
+        let samples = words::count(board.samples, "tegrastats sample");
+        let mut lines = vec![format!("In {samples} the GPU's mean load is {mean_load}; {}.", parts.join(", "))];
+        if let Some(running) = self.gpu_load().map(words::percent).filter(|running| *running != mean_load) {
+            lines.push(format!("Without the quiet samples at the log's ends, it is {running}."));
+        }
+        if board.gpu_load_mean.is_none() && self.trace.platform.jetson() == Some(Jetson::Thor) {
+            lines.push("On Thor, nvidia-smi shows the GPU's load.".to_owned());
+        }
+        lines
     }
-    let hottest = board.samples.iter().filter_map(|sample| sample.celsius).fold(0.0, f64::max);
-    if hottest >= Jetson::hot_celsius(trace.platform.jetson()) && !has_finding {
-        let seen =
-            if board.has_gpu_clock() { "The log does not show it throttling yet" } else { "It may be throttling" };
-        let text = format!(
-            "The board reached {hottest:.0} °C, near where it lowers its clocks. {seen}: check the heat sink, the fan and the airflow."
-        );
-        notes.push(Note::new(NoteKind::Observation, text));
+
+    fn is_answered_by_hint(&self, _: Duration) -> bool {
+        self.trace.platform.has_jetson_log && !self.trace.has_events()
     }
-    notes
 }

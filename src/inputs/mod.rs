@@ -1,282 +1,195 @@
-//! What several causes need, worked out in stages. Each stage is a folder, and reads only those before it:
-//! `steps`, `collectives`, `links`, `graph`, `pauses`, `phases` and `iterations`, then `replay`, `figures`, `lateness`,
-//! `kernels` and `places`.
+//! The kinds of input, one file or folder each: what each shows of the GPU's load, and what it lets a report say.
 
 mod benchmark;
 pub mod board;
-pub mod log;
-pub mod next_recording;
-pub mod samples;
-pub mod summary;
-mod tables;
-pub mod timeline;
-mod totals;
-pub mod unprofiled;
+mod log;
+mod next_recording;
+pub mod run;
+mod samples;
+mod summary;
+mod timeline;
+mod unprofiled;
 
-pub use tables::{TableEntry, Tables, WorkKind, by_name, sort_by_cost};
+pub use benchmark::Benchmark;
+pub use log::{Interference, Log, interference};
+pub use next_recording::{NextRecording, nvprof, sudo};
+pub use samples::Samples;
+pub use summary::{BlockedLaunch, CallRow, MIN_CALLS, Summary};
+pub use timeline::{Idle, NO_GPU_WORK, TimelineInput};
+pub use unprofiled::{Retimed, Unprofiled, Untraced};
 
-use crate::base::{Column, Duration, Instant, Span, SpanSet, fraction, ratio, secs};
-use crate::phases::{Iteration, IterationOrigin, Iterations, KernelGroups, Lateness, Phases};
-use crate::timeline::{
-    BlockedWait, DependencyGraph, Fix, GpuUsage, HostCall, HostCallId, HostGap, HostGaps, Idling, MergedEdits,
-    Schedule, Spares, Stuck, WaitReason, replay_end, replay_schedule,
-};
-use crate::trace::{Captured, InferenceTimes, OpKind, Process, ThreadId, Trace};
+use crate::base::{Duration, Span, words};
+use crate::phases::Iterations;
 use anyhow::Result;
-use rustc_hash::FxHashMap;
-use samples::Samples;
-use std::sync::OnceLock;
-use summary::Summary;
-use totals::{Busy, Totals};
-use unprofiled::Unprofiled;
+use board::Board;
+use run::Run;
 
-/// A start-up is worth a headline from this length, and this share of itself and the steady state.
-const LONG_START_UP: Duration = secs(1);
-const NEARLY_ALL: f64 = 0.9;
-
-/// Everything that is known of a run before any cause is sought.
-pub struct Analysis<'t> {
-    pub trace: &'t Trace,
-    pub graph: DependencyGraph<'t>,
-    pub gaps: HostGaps,
-    pub phases: Phases,
-    pub iterations: Option<Iterations>,
-    pub totals: Totals,
-    pub tables: Tables,
-    pub kinds: KernelGroups,
-    /// The time that anything ran on any GPU or DLA, be it only to wait for another rank.
-    pub busy: SpanSet,
-    /// With several GPUs or with collectives, what each GPU did.
-    pub loads: Vec<GpuUsage>,
-    /// With several ranks.
-    pub lateness: Option<Lateness>,
-    /// From the first event to the last.
-    pub run: Span,
-    /// The user gave an iteration's time with no profiler.
-    pub unprofiled: Option<Unprofiled>,
-    /// With samples of Python and no CUDA calls: what those show.
-    pub sampled: Option<Samples>,
-    /// With a profiler's summary and no CUDA calls.
-    pub summary: Option<Summary>,
-    /// With a benchmark's times and no CUDA calls.
-    pub benchmark: Option<InferenceTimes>,
-    /// The time that a create, destroy, allocate, free or load call held the driver, by process.
-    heavy: FxHashMap<Process, SpanSet>,
-    /// By thread: it launches a real share of the work, or another thread waits for it.
-    feeds_gpu: Column<ThreadId, bool>,
-    untraced: OnceLock<Fix>,
-    spares: Spares,
+/// One kind of evidence that a run's files hold.
+pub enum Input<'a> {
+    /// CUDA calls or GPU operations, one by one.
+    Timeline(TimelineInput<'a>),
+    /// A benchmark of one TensorRT engine.
+    Benchmark(Benchmark<'a>),
+    /// A profiler's totals by name, with no order in time.
+    Summary(Summary<'a>),
+    /// Stretches that the program timed or marked itself, with no CUDA call beside them.
+    Log(Log<'a>),
+    /// Samples of Python's stacks, with no profiler beside them.
+    Samples(Samples<'a>),
+    /// Readings of the board or GPU: load, clocks and heat.
+    Board(Board<'a>),
 }
 
-impl<'t> Analysis<'t> {
-    pub fn new(trace: &'t Trace) -> Result<Self> {
-        // Much of the graph is built on one core, which leaves the others for the figures.
-        let (graph, (tables, busy)) =
-            rayon::join(|| DependencyGraph::new(trace), || (Tables::new(trace), Busy::new(trace)));
-        let totals = Totals::new(trace, &busy);
-        let run = trace.extent().or(trace.board.extent()).unwrap_or_default();
-        let (gaps, (mut iterations, heavy)) =
-            rayon::join(|| HostGaps::new(&graph), || (Iterations::find(&graph), heavy_covers(&graph)));
-        let groups = graph.collectives.groups(iterations.as_ref().map_or(1, |found| found.list.len() / 2));
-        let phases = Phases::new(&graph, &gaps, iterations.as_ref(), &groups, &busy.any, run);
-        if let Some(Iterations { origin: IterationOrigin::Sequence, list }) = &mut iterations
-            && phases.opens_with_capture
-        {
-            list[0].span.start = phases.window.start;
-        }
-        // What repeats only during start-up is no loop.
-        let is_steady = |one: &Iteration| one.lies_mostly_in(phases.window);
-        let iterations =
-            iterations.filter(|found| found.origin != IterationOrigin::Sequence || found.list.iter().any(is_steady));
-        let feeds_gpu = feeding_threads(&graph, &gaps);
-        let tables = tables?;
-        let kinds = KernelGroups::new(&graph, &tables, phases.window);
-        let loads = GpuUsage::of_each(&graph);
-        let lateness = Lateness::new(&graph, &loads, &groups, iterations.as_ref(), phases.window);
-        Ok(Self {
-            summary: Summary::of(trace, &tables, &totals),
-            benchmark: benchmark::typical_inference(trace).filter(|_| trace.calls.is_empty()),
-            trace,
-            graph,
-            gaps,
-            phases,
-            iterations,
-            totals,
-            tables,
-            kinds,
-            busy: busy.any,
-            loads,
-            lateness,
-            run,
-            unprofiled: None,
-            sampled: Samples::of(trace),
-            heavy,
-            feeds_gpu,
-            untraced: OnceLock::new(),
-            spares: Spares::default(),
+/// What one kind of input can say. Where a run has several, the first that has an answer gives it.
+pub trait Describe {
+    /// The verdict goes by this input's GPU load, even where that is unknown, and not by a later input's.
+    fn measures_gpu_load(&self) -> bool {
+        true
+    }
+
+    /// The share of the time for which the busiest GPU works.
+    fn gpu_load(&self) -> Option<f64> {
+        None
+    }
+
+    /// The headline for a GPU that is the limit, at this load.
+    fn headline_if_busy(&self, _load: f64) -> Option<String> {
+        None
+    }
+
+    /// The headline where no finding leads and the GPU is not known to be busy.
+    fn headline_if_unsure(&self, diagnosed: &Diagnosed) -> Option<String>;
+
+    /// This input's sentences in the report's summary. Every input adds its own.
+    fn sentences(&self, diagnosed: &Diagnosed) -> Vec<String>;
+
+    /// The checks that this input does not allow.
+    fn not_checked(&self) -> Option<Vec<String>> {
+        None
+    }
+
+    /// A better command to record next than the usual one for nsys.
+    fn next_recording(&self) -> Option<String> {
+        None
+    }
+
+    /// A hint at a cause that takes this long says more than the input's plain figures, and so makes the headline.
+    fn is_answered_by_hint(&self, _cost: Duration) -> bool {
+        false
+    }
+
+    fn is_nearly_all_start_up(&self) -> bool {
+        false
+    }
+}
+
+/// What the diagnosis has found, as far as an input's own sentences depend on it.
+pub struct Diagnosed {
+    /// Where the GPU's idle time goes, if no finding leads and the GPU is not busy.
+    pub idle: Option<Idle>,
+    pub has_findings: bool,
+    /// A replay could not run to its end, so a cause may be missing.
+    pub replay_failed: bool,
+    /// A finding already says how much of the GPU's time the copies take.
+    pub explains_copy_time: bool,
+    /// A finding already says why the host waits in its copies.
+    pub explains_copy_calls: bool,
+    pub explains_slow_launches: bool,
+    pub explains_allocations: bool,
+}
+
+/// The kinds of input that one run has. Most runs have one; a trace may come with a board's log, and trtexec's log with
+/// a table of layers.
+pub struct Inputs<'a> {
+    pub run: &'a Run<'a>,
+    /// The most telling first, in the order of `Input`'s variants.
+    pub list: Vec<Input<'a>>,
+}
+
+impl<'a> Inputs<'a> {
+    /// Decides, once for the whole diagnosis, what kinds of input a run has.
+    pub fn of(run: &'a Run) -> Result<Self> {
+        let summary = Summary::of(run);
+        let benchmark = Benchmark::of(run, summary.is_some());
+        let has_totals = summary.is_some() || benchmark.as_ref().is_some_and(|benchmark| benchmark.times.is_some());
+        let samples = Samples::of(run)?;
+        let board = Board::of(run, samples.as_ref());
+        let list = [
+            TimelineInput::of(run).map(Input::Timeline),
+            benchmark.map(Input::Benchmark),
+            summary.map(Input::Summary),
+            Log::of(run, has_totals).map(Input::Log),
+            samples.map(Input::Samples),
+            board.map(Input::Board),
+        ];
+        Ok(Self { run, list: list.into_iter().flatten().collect() })
+    }
+
+    pub fn each(&self) -> impl Iterator<Item = &dyn Describe> {
+        self.list.iter().map(|input| -> &dyn Describe {
+            match input {
+                Input::Timeline(input) => input,
+                Input::Benchmark(input) => input,
+                Input::Summary(input) => input,
+                Input::Log(input) => input,
+                Input::Samples(input) => input,
+                Input::Board(input) => input,
+            }
         })
     }
 
-    /// For a trace that `unprofiled::retime` gave.
-    pub fn with_unprofiled(mut self, mut unprofiled: Unprofiled) -> Self {
-        if let Some(recorded) = unprofiled.recorded.take() {
-            (self.totals, self.tables) = recorded;
-        }
-        Self { unprofiled: Some(unprofiled), ..self }
+    pub fn timeline(&self) -> Option<&TimelineInput<'a>> {
+        self.list.iter().find_map(|input| if let Input::Timeline(timeline) = input { Some(timeline) } else { None })
     }
 
-    /// The iterations that lie mostly in the steady state.
-    pub fn steady_iterations(&self) -> impl Iterator<Item = &Iteration> {
-        let all = self.iterations.iter().flat_map(|found| &found.list);
-        all.filter(|iteration| iteration.lies_mostly_in(self.phases.window))
+    pub fn benchmark(&self) -> Option<&Benchmark<'a>> {
+        self.list.iter().find_map(|input| if let Input::Benchmark(benchmark) = input { Some(benchmark) } else { None })
     }
 
-    /// How many of something each of those has, if there are any.
-    pub fn per_iteration(&self, count: usize) -> Option<f64> {
-        match self.steady_iterations().count() {
-            0 => None,
-            iterations => Some(fraction(count, iterations)),
-        }
+    pub fn summary(&self) -> Option<&Summary<'a>> {
+        self.list.iter().find_map(|input| if let Input::Summary(summary) = input { Some(summary) } else { None })
     }
 
-    pub fn call(&self, call: HostCallId) -> HostCall {
-        self.graph.host.calls.get(call)
+    pub fn log(&self) -> Option<&Log<'a>> {
+        self.list.iter().find_map(|input| if let Input::Log(log) = input { Some(log) } else { None })
     }
 
-    /// Calls and the work that they launched are both there, so fixes can be priced.
-    pub fn is_replayable(&self) -> bool {
-        self.graph.timing.is_main.contains(&true) && !self.trace.has(Captured::SERIALISED_KERNELS)
+    pub fn samples(&self) -> Option<&Samples<'a>> {
+        self.list.iter().find_map(|input| if let Input::Samples(samples) = input { Some(samples) } else { None })
     }
 
-    /// The board has a DLA, and the trace shows none of its work.
-    pub fn may_hide_dla(&self) -> bool {
-        self.totals.dla_tasks.count == 0 && self.trace.platform.may_have_dla()
+    pub fn board(&self) -> Option<&Board<'a>> {
+        self.list.iter().find_map(|input| if let Input::Board(board) = input { Some(board) } else { None })
     }
 
-    /// When the run would end with these fixes made together.
-    pub fn end_with(&self, fixes: &[&Fix]) -> Result<Instant, Stuck> {
-        replay_end(&self.graph, &self.gaps, &self.spares, fixes)
+    /// The share of the time for which the busiest GPU works, by the best measure that the run has.
+    pub fn gpu_load(&self) -> Option<f64> {
+        self.each().find(|input| input.measures_gpu_load())?.gpu_load()
     }
 
-    /// Takes the cost of tracing off each launch.
-    pub fn untraced(&self) -> &Fix {
-        self.untraced.get_or_init(|| unprofiled::without_tracing_launches(self))
-    }
-
-    pub fn schedule_with(&self, plan: &MergedEdits) -> Result<Schedule, Stuck> {
-        replay_schedule(&self.graph, &self.gaps, &self.spares, plan)
-    }
-
-    /// When the run did end, by the measure that the replay uses.
-    pub fn recorded_end(&self) -> Option<Instant> {
-        self.graph.last_end(|op| self.graph.links.finish_of(op))
-    }
-
-    /// A length as a share of the steady state.
-    pub fn share_of_loop(&self, time: Duration) -> f64 {
-        ratio(time, self.phases.window.len())
-    }
-
-    /// How much of `span` the GPU or DLA worked. Of several GPUs, the mean one.
-    pub fn worked(&self, span: Span) -> Duration {
-        if self.loads.is_empty() { self.busy.within(span) } else { self.mean_load(|load| load.worked(span)) }
-    }
-
-    pub fn mean_load(&self, time: impl Fn(&GpuUsage) -> Duration) -> Duration {
-        self.loads.iter().map(time).sum::<Duration>().per(self.loads.len())
-    }
-
-    /// The share of the steady state that `worked` gives.
-    pub fn busy_share(&self) -> f64 {
-        self.share_of_loop(self.worked(self.phases.window))
-    }
-
-    /// For the idle stretches of one GPU in `span`.
-    pub fn idling<'a>(&'a self, load: &'a GpuUsage, span: Span) -> Idling<'a> {
-        let graph = &self.graph;
-        let is_one_of_several = self.loads.len() > 1;
-        Idling { graph, gaps: &self.gaps, occupied: &load.occupied, ops: load.ops_from(graph, span), is_one_of_several }
-    }
-
-    /// Start-up is long by any measure, and many times as long as the steady state.
     pub fn is_nearly_all_start_up(&self) -> bool {
-        let start_up = Span::new(self.run.start, self.phases.window.start);
-        let own = start_up.len() - self.gaps.overhead.within(start_up);
-        own > LONG_START_UP && ratio(own, own + self.phases.window.len()) >= NEARLY_ALL
+        self.each().any(Describe::is_nearly_all_start_up)
     }
 
-    /// What follows a long start-up is no loop unless something in it repeats.
-    pub fn has_loop(&self) -> bool {
-        self.iterations.is_some() || !self.is_nearly_all_start_up()
-    }
-
-    /// The time in the steady state that operations of some kinds cover.
-    pub fn cover_of(&self, is_wanted: fn(OpKind) -> bool) -> SpanSet {
-        let wanted = self.trace.ops.iter().filter(|op| is_wanted(op.kind));
-        wanted.map(|op| op.span.clip(self.phases.window)).collect()
-    }
-
-    /// The length of that. Of several GPUs, the mean one's.
-    pub fn time_in(&self, is_wanted: fn(OpKind) -> bool) -> Duration {
-        if self.loads.is_empty() {
-            return self.cover_of(is_wanted).total();
+    /// The stretch that a report calls the steady state.
+    pub fn steady_span(&self) -> Span {
+        let Some(phase) = self.run.main_loop() else { return self.run.extent };
+        match (self.samples(), phase.iterations) {
+            (Some(samples), _) => samples.judged,
+            // With no GPU work to find the loop by, it is whatever follows the first iteration.
+            (None, Some(Iterations { list, .. })) if self.run.trace.ops.is_empty() => {
+                Span::new(list[1].span.start, list.iter().map(|iteration| iteration.span.end).max().unwrap_or_default())
+            }
+            _ => phase.extent(),
         }
-        self.mean_load(|load| {
-            let wanted = load.ops.iter().map(|op| self.trace.ops.get(*op)).filter(|op| is_wanted(op.kind));
-            wanted.map(|op| op.span.clip(self.phases.window)).collect::<SpanSet>().total()
-        })
-    }
-
-    /// Copies between the host and the device take longer than the kernels.
-    pub fn is_limited_by_copies(&self) -> bool {
-        let copying = self.time_in(OpKind::is_transfer);
-        2 * copying > self.worked(self.phases.window) && copying > self.time_in(OpKind::computes)
-    }
-
-    /// The steady pauses of the threads that the GPU depends on.
-    pub fn feeding_gaps(&self) -> impl Iterator<Item = &HostGap> + Clone {
-        self.gaps.list.iter().filter(|gap| {
-            let began_in_window = gap.span.start >= self.phases.window.start || gap.blocked(WaitReason::Lock).is_some();
-            self.feeds_gpu[self.graph.thread(gap.call)] && self.phases.is_steady(gap.call) && began_in_window
-        })
-    }
-
-    /// The blocks of one reason in those pauses, each with the step that it held back.
-    pub fn feeding_blocks(&self, reason: WaitReason) -> impl Iterator<Item = (HostCallId, BlockedWait)> + Clone {
-        self.feeding_gaps().filter_map(move |gap| Some((gap.call, gap.blocked(reason)?)))
-    }
-
-    /// The part of a call's time over its usual cost that another thread's heavy call explains.
-    pub fn blocked_time(&self, call: HostCallId) -> Duration {
-        let graph = &self.graph;
-        if graph.self_time(call) <= 2 * graph.latency.launch || graph.kind(call).holds_driver_lock() {
-            return Duration::ZERO;
-        }
-        let Some(heavy) = self.heavy.get(&self.trace.process_of(graph.thread(call))) else { return Duration::ZERO };
-        // A queue at the lock outlasts the call that caused it, so a quarter of the excess is enough.
-        let held = heavy.within(graph.self_span(call));
-        let excess = graph.excess(call);
-        if 4 * held >= excess && excess > graph.usual(call) { excess } else { Duration::ZERO }
     }
 }
 
-fn heavy_covers(graph: &DependencyGraph) -> FxHashMap<Process, SpanSet> {
-    let mut spans: FxHashMap<Process, Vec<Span>> = FxHashMap::default();
-    for call in graph.host.calls.ids().filter(|call| graph.kind(*call).holds_driver_lock()) {
-        spans.entry(graph.trace.process_of(graph.thread(call))).or_default().push(graph.span(call));
+/// A headline about the loop, led by a warning if the loop is next to none of the run.
+pub fn headline_of_loop(headline: String, is_nearly_all_start_up: bool) -> String {
+    if is_nearly_all_start_up {
+        format!("Nearly all start-up; then {}", words::uncapitalised(&headline))
+    } else {
+        headline
     }
-    spans.into_iter().map(|(process, spans)| (process, spans.into_iter().collect())).collect()
-}
-
-fn feeding_threads(graph: &DependencyGraph, gaps: &HostGaps) -> Column<ThreadId, bool> {
-    let mut feeds = graph.timing.is_main.clone();
-    for gap in &gaps.list {
-        // A thread that only starts another does not feed it.
-        if let Some(waker) = gap.waker()
-            && !graph.host.is_first(gap.call)
-        {
-            feeds[graph.thread(waker)] = true;
-        }
-    }
-    feeds
 }

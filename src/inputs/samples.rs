@@ -1,8 +1,14 @@
 //! What samples of Python show with no profiler beside them: which thread feeds the GPU, and when its loop ran.
 
-use crate::base::{Column, Instant, Span, filled, mean};
-use crate::catalog::{Owner, is_gpu_framework};
+use super::run::Run;
+use super::timeline::notable_start_up;
+use super::{Describe, Diagnosed, sudo};
+use crate::base::{Column, Duration, Instant, Span, filled, mean, words};
+use crate::catalog::{Jetson, Owner, is_gpu_framework};
+use crate::locate::place::Place;
+use crate::locate::{BlamedSpan, Locator};
 use crate::trace::{BoardSample, Frame, Name, Sample, StackId, ThreadId, ThreadState, Trace};
+use anyhow::Result;
 use rustc_hash::FxHashMap;
 
 /// A GPU that shows a load for less than this share of the run has only been set up, and says nothing of the loop.
@@ -11,16 +17,21 @@ const LOADED_FOR: f64 = 0.25;
 const AT_WORK: f64 = 0.2;
 const MIN_SAMPLES: usize = 50;
 
-pub struct Samples {
+pub struct Samples<'a> {
+    pub trace: &'a Trace,
+    /// The time before `judged`, if it is a notable part of the run.
+    start_up: Option<Duration>,
+    /// Where the feeding thread spent its time, the costliest first.
+    pub places: Vec<Place>,
     /// After the imports, and from the GPU's first load to its last.
-    pub window: Span,
+    pub judged: Span,
     /// The thread that seems to give the GPU its work.
     pub feeder: ThreadId,
     /// It was seen in a GPU framework, or no other thread is at work.
     pub is_sure: bool,
-    /// The GPU's mean load in the window, from 0 to 1.
+    /// The GPU's mean load in the judged, from 0 to 1.
     pub load: Option<f64>,
-    /// The window holds too few samples to say anything.
+    /// The judged holds too few samples to say anything.
     pub is_brief: bool,
 }
 
@@ -31,8 +42,16 @@ struct RunningSamples {
     in_all: usize,
 }
 
-impl Samples {
-    pub fn of(trace: &Trace) -> Option<Self> {
+impl<'a> Samples<'a> {
+    pub fn of(run: &'a Run) -> Result<Option<Self>> {
+        let (Some(mut samples), Some(phase)) = (Self::without_places(run), run.main_loop()) else { return Ok(None) };
+        let blame = [BlamedSpan::stretch(samples.feeder, samples.judged)].into_iter().collect();
+        samples.places = Locator::new(phase.timeline, &run.tables).locate(blame)?.places(run.trace);
+        Ok(Some(samples))
+    }
+
+    fn without_places(run: &'a Run) -> Option<Self> {
+        let trace = run.trace;
         if !trace.calls.is_empty() || !trace.ops.is_empty() {
             return None;
         }
@@ -61,11 +80,52 @@ impl Samples {
         };
         let is_loaded = |sample: &&BoardSample| sample.gpu_load.is_some_and(|load| load > 0.0);
         let loaded = logged(after_imports).filter(is_loaded).map(|sample| Span::at(sample.time)).reduce(Span::hull);
-        let window =
+        let judged =
             loaded.filter(|span| span.len() >= after_imports.len().scaled(LOADED_FOR)).unwrap_or(after_imports);
-        let load = mean(logged(window).filter_map(|sample| sample.gpu_load));
-        let is_brief = trace.python_samples.within(feeder, window).len() < MIN_SAMPLES;
-        Some(Self { window, feeder, is_sure, load, is_brief })
+        let load = mean(logged(judged).filter_map(|sample| sample.gpu_load));
+        let is_brief = trace.python_samples.within(feeder, judged).len() < MIN_SAMPLES;
+        let start_up = notable_start_up(run.extent, judged.start);
+        Some(Self { trace, start_up, places: Vec::new(), judged, feeder, is_sure, load, is_brief })
+    }
+}
+
+impl Describe for Samples<'_> {
+    fn gpu_load(&self) -> Option<f64> {
+        self.load
+    }
+
+    fn headline_if_unsure(&self, diagnosed: &Diagnosed) -> Option<String> {
+        Some(match self.load.map(words::percent) {
+            _ if self.is_brief => "Python ran too briefly for its samples to say anything".into(),
+            Some(load) if diagnosed.has_findings => {
+                format!("The GPU's load is {load}, and samples of Python only hint at why")
+            }
+            Some(load) => format!("The GPU's load is {load}, and samples of Python cannot say why"),
+            None => "Samples show where Python spends its time, but no input has the GPU's load beside them".into(),
+        })
+    }
+
+    fn sentences(&self, _: &Diagnosed) -> Vec<String> {
+        let Some(top) = self.places.first() else { return Vec::new() };
+        let gpu = self.load.map_or("In it".to_owned(), |load| format!("The GPU is at {}, and", words::percent(load)));
+        let after = self.start_up.map(|time| format!(", after {} of start-up", words::time(time))).unwrap_or_default();
+        vec![format!(
+            "Samples of {} cover {}{after}. {gpu} {} of the time is at {}.",
+            self.trace.thread_in_words(self.feeder),
+            words::time(self.judged.len()),
+            words::percent(top.time_s / self.judged.len().seconds()),
+            top.in_words()
+        )]
+    }
+
+    fn not_checked(&self) -> Option<Vec<String>> {
+        Some(vec!["Syncs, copies, launches and streams were not checked: samples do not show CUDA calls.".into()])
+    }
+
+    fn next_recording(&self) -> Option<String> {
+        let platform = &self.trace.platform;
+        let profiler = if platform.jetson().is_some_and(Jetson::ends_at_cuda_10) { "" } else { " --profiler nsys" };
+        Some(format!("{}trace-lens record{profiler} -- python3 your-program.py", sudo(self.trace)))
     }
 }
 

@@ -1,11 +1,11 @@
 //! The run as it would be with no profiler. Tracing makes each call, and the framework's code around it, slower.
 
-use super::totals::Totals;
-use super::{Analysis, Tables};
+use super::run::Run;
 use crate::base::{Column, CountAndTime, Duration, Instant, Span, ratio};
 use crate::catalog::CallKind;
+use crate::phases::PhaseView;
 use crate::timeline::{CallCut, Edit, Fix, HostSpeedup, MergedEdits, Schedule, TargetStream};
-use crate::trace::{FrameKind, OpId, Scope, StreamId, ThreadId, Trace};
+use crate::trace::{FrameKind, OpId, Scope, StreamId, Tables, ThreadId, Totals, Trace};
 use anyhow::Result;
 use rustc_hash::FxHashSet;
 
@@ -25,20 +25,21 @@ const NOISE: f64 = 0.01;
 /// A given time past this multiple of the recorded one is of some other iteration, or of another run.
 const LONGEST_GIVEN: f64 = 1.1;
 const BISECTIONS: usize = 8;
+/// Above this share of the recorded time, a modelled one prints the same.
+const NOTABLY_LESS: f64 = 0.995;
 
 /// What became of the iteration time that the user gave.
+#[derive(Clone, Copy)]
 pub struct Unprofiled {
     pub given: Duration,
     /// The mean iteration as recorded, and in the run that stands in for it. `None` with no iterations to replay.
     pub means: Option<(Duration, Duration)>,
-    /// These stay as they were recorded.
-    pub(super) recorded: Option<(Totals, Tables)>,
 }
 
 impl Unprofiled {
-    /// The same for a part of the run, which keeps no recorded figures.
-    pub fn outcome(&self) -> Self {
-        Self { given: self.given, means: self.means, recorded: None }
+    /// The mean iteration as recorded and as modelled, if the two read differently.
+    pub fn scaled_means(&self) -> Option<(Duration, Duration)> {
+        self.means.filter(|(recorded, modelled)| ratio(*modelled, *recorded) < NOTABLY_LESS)
     }
 
     /// The given time is of the recorded iteration, or at least no longer, so the profiler's cost is accounted for.
@@ -47,117 +48,141 @@ impl Unprofiled {
     }
 }
 
-/// The run with the cost of tracing each launch taken off.
-pub(super) fn without_tracing_launches(run: &Analysis) -> Fix {
-    Fix::new([faster_host(run, left_of_calls(run), 1.0), cap_graph_launches(run)])
+/// Fixes that take the profiler's own cost out of a run.
+pub struct Untraced {
+    /// Takes off the cost of tracing each launch.
+    pub launches: Fix,
+    /// A Python program may lose more than that: as much as a profiler has been measured to add.
+    python_at_worst: Option<Fix>,
 }
 
-/// The run with as much taken off as a profiler has been measured to add. It gives the low end of a saving.
-pub fn without_tracing_at_worst(run: &Analysis) -> Fix {
-    let from = run.phases.window.start;
-    let calls = left_of_calls(run);
-    let speedup = if run.trace.platform.may_be_python() {
-        let calls = calls.min(PYTHON_CALLS_AT_WORST);
-        HostSpeedup { from, calls, short_heavy_calls: calls, host: PYTHON_HOST_AT_WORST }
-    } else {
-        HostSpeedup { from, calls, short_heavy_calls: 1.0, host: 1.0 }
-    };
-    Fix::new([Edit::SpeedUpHost(speedup), cap_graph_launches(run)])
+impl Untraced {
+    pub fn new(phase: &PhaseView) -> Self {
+        let from = phase.extent().start;
+        let calls = left_of_calls(phase);
+        let fix = |speedup: HostSpeedup| Fix::new([Edit::SpeedUpHost(speedup), cap_graph_launches(phase)]);
+        let at_worst = calls.min(PYTHON_CALLS_AT_WORST);
+        let at_worst = HostSpeedup { from, calls: at_worst, short_heavy_calls: at_worst, host: PYTHON_HOST_AT_WORST };
+        Self {
+            launches: fix(HostSpeedup { from, calls, short_heavy_calls: 1.0, host: 1.0 }),
+            python_at_worst: phase.trace.platform.may_be_python().then(|| fix(at_worst)),
+        }
+    }
+
+    /// Takes off the most that the profiler may have added, which gives the low end of a saving.
+    pub fn at_worst(&self) -> &Fix {
+        self.python_at_worst.as_ref().unwrap_or(&self.launches)
+    }
 }
 
 /// The share of the time in calls, and between them, that is left without the cost of tracing each launch.
-fn left_of_calls(run: &Analysis) -> f64 {
-    let graph = &run.graph;
+fn left_of_calls(phase: &PhaseView) -> f64 {
+    let graph = phase.graph;
     let mut launching = Duration::ZERO;
     let mut issuing = Duration::ZERO;
-    for call in run.phases.steady_calls() {
+    for call in phase.calls() {
         if graph.host.first_op(call).is_some() {
             launching += graph.span(call).len().min(graph.latency.launch);
         }
         let parts = [graph.self_time(call), graph.host.gap(call).len()];
         issuing += parts.into_iter().filter(|time| *time <= graph.latency.dispatch_gap).sum();
     }
-    let traced = ratio(MAX_COST_IN_LAUNCHES * launching + cost_of_scopes(run), issuing);
+    let traced = ratio(MAX_COST_IN_LAUNCHES * launching + cost_of_scopes(phase), issuing);
     (1.0 - traced).max(MIN_CALLS)
 }
 
 /// Tracing a graph's launch costs more the more nodes it has, and can be nearly all of the call.
-fn cap_graph_launches(run: &Analysis) -> Edit {
-    let graphs = run.phases.steady_calls().filter(|call| run.graph.kind(*call) == CallKind::GraphLaunch);
+fn cap_graph_launches(phase: &PhaseView) -> Edit {
+    let graphs = phase.calls().filter(|call| phase.graph.kind(*call) == CallKind::GraphLaunch);
     Edit::Calls(CallCut::CAP_AT_LAUNCH_COST, graphs.collect())
 }
 
 /// The most that timing each operator and Python function has cost, where the profiler did.
-fn cost_of_scopes(run: &Analysis) -> Duration {
-    let trace = run.trace;
-    let launch = run.graph.latency.launch;
+fn cost_of_scopes(phase: &PhaseView) -> Duration {
+    let trace = phase.trace;
+    let launch = phase.graph.latency.launch;
     let cost = |scope: Scope| match trace.stacks.innermost(scope.stack).kind {
         FrameKind::Operator => launch,
         _ => launch.scaled(FUNCTION_COST_IN_LAUNCHES),
     };
     let is_issuing = |scope: &Scope| {
-        let next = run.graph.host.during(scope.thread, Span::new(scope.span.start, Instant::MAX)).next();
+        let next = phase.graph.host.during(scope.thread, Span::new(scope.span.start, Instant::MAX)).next();
         next.is_some_and(|call| {
-            run.phases.is_steady(call) && run.graph.host.gap(call).len() <= run.graph.latency.dispatch_gap
+            phase.has_call(call) && phase.graph.host.gap(call).len() <= phase.graph.latency.dispatch_gap
         })
     };
     trace.scopes.iter().filter(is_issuing).map(cost).sum()
 }
 
-fn faster_host(run: &Analysis, calls: f64, host: f64) -> Edit {
-    Edit::SpeedUpHost(HostSpeedup { from: run.phases.window.start, calls, short_heavy_calls: 1.0, host })
-}
-
 /// A helper, such as a thread that saves a checkpoint, keeps its own time. The recorded order of a stream that it
 /// shares with the loop would make the quicker loop wait for it.
-fn helpers_aside(run: &Analysis) -> Fix {
-    let graph = &run.graph;
-    let ops = &run.trace.ops;
+fn helpers_aside(phase: &PhaseView) -> Fix {
+    let graph = phase.graph;
+    let ops = &phase.trace.ops;
     let is_main = |op: &OpId| graph.host.thread_of(*op).is_none_or(|thread| graph.timing.is_main[thread]);
     let (main, helping): (Vec<OpId>, Vec<OpId>) = ops.ids().partition(is_main);
     let shared: FxHashSet<StreamId> = main.into_iter().map(|op| ops.stream[op]).collect();
-    let aside = helping
-        .into_iter()
-        .filter(|op| shared.contains(&ops.stream[*op]) && run.phases.window.contains(ops.span[*op].start));
+    let aside =
+        helping.into_iter().filter(|op| shared.contains(&ops.stream[*op]) && phase.contains(ops.span[*op].start));
     let moves: Vec<(OpId, TargetStream)> = aside.map(|op| (op, TargetStream::NewStream(0))).collect();
     if moves.is_empty() { Fix::default() } else { Fix::new([Edit::Move(moves)]) }
 }
 
-/// Moves the events to where they would be if an iteration took `given`.
-pub fn retime(trace: Trace, given: Duration) -> Result<(Trace, Unprofiled)> {
-    let run = Analysis::new(&trace)?;
-    let mut outcome = Unprofiled { given, means: None, recorded: None };
-    let recorded = run.steady_iterations().map(|iteration| iteration.span.len()).collect::<CountAndTime>().mean();
-    if !run.is_replayable() || !recorded.is_positive() {
-        return Ok((trace, outcome));
+/// A trace whose events lie where they would with no profiler.
+pub struct Retimed {
+    trace: Trace,
+    outcome: Unprofiled,
+    /// The totals and tables of the recording, which a report gives unchanged.
+    recorded: Option<(Totals, Tables)>,
+}
+
+impl Retimed {
+    /// Moves the events to where they would be if an iteration took `given`.
+    pub fn new(trace: Trace, given: Duration) -> Result<Self> {
+        let run = Run::new(&trace)?;
+        let mut outcome = Unprofiled { given, means: None };
+        let Some(phase) = run.replayable_loop() else { return Ok(Self { trace, outcome, recorded: None }) };
+        let mean = phase.steady_iterations().map(|iteration| iteration.span.len()).collect::<CountAndTime>().mean();
+        outcome.means = if mean.is_positive() { Some((mean, mean)) } else { None };
+        let Some((schedule, share)) = outcome.means.and_then(|_| fit(&phase, ratio(given, mean))) else {
+            return Ok(Self { trace, outcome, recorded: None });
+        };
+        outcome.means = Some((mean, mean.scaled(share)));
+        let clocks = Clocks::new(&phase, &schedule);
+        let ops = op_spans(&phase, &schedule);
+        let from = phase.extent().start;
+        let leaders = Some(trace.threads.ids().map(|thread| phase.graph.host.leader(thread)).collect());
+        let recorded = Some((run.totals, run.tables));
+        let trace = Trace { leaders, ..trace.retimed(|thread, time| clocks.moved(thread, time), ops, from) };
+        Ok(Self { trace, outcome, recorded })
     }
-    outcome.means = Some((recorded, recorded));
-    let aside = helpers_aside(&run);
-    let Some((fix, share)) = fit(&run, &aside, ratio(given, recorded)) else { return Ok((trace, outcome)) };
-    let Ok(schedule) = run.schedule_with(&MergedEdits::new(&run.graph, &[&aside, &fix])) else {
-        return Ok((trace, outcome));
-    };
-    let clocks = Clocks::new(&run, &schedule);
-    let ops = op_spans(&run, &schedule);
-    let from = run.phases.window.start;
-    outcome.means = Some((recorded, recorded.scaled(share)));
-    let leaders = Some(trace.threads.ids().map(|thread| run.graph.host.leader(thread)).collect());
-    outcome.recorded = Some((run.totals, run.tables));
-    Ok((Trace { leaders, ..trace.retimed(|thread, time| clocks.moved(thread, time), ops, from) }, outcome))
+
+    pub fn run(&mut self) -> Result<Run<'_>> {
+        let mut run = Run::new(&self.trace)?;
+        run.unprofiled = Some(self.outcome);
+        if let Some(recorded) = self.recorded.take() {
+            (run.totals, run.tables) = recorded;
+        }
+        Ok(run)
+    }
 }
 
 /// The least haste that brings the loop to `wanted` of its length, and the share that it does bring it to. Calls are
 /// hastened first, and other host code only for what they cannot explain.
-fn fit(run: &Analysis, aside: &Fix, wanted: f64) -> Option<(Fix, f64)> {
+fn fit(phase: &PhaseView, wanted: f64) -> Option<(Schedule, f64)> {
     if wanted >= 1.0 {
         return None;
     }
-    let unchanged = run.end_with(&[]).ok()?;
-    let share = |fix: &Fix| run.end_with(&[aside, fix]).map_or(1.0, |end| 1.0 - run.share_of_loop(unchanged - end));
+    let aside = &helpers_aside(phase);
+    let unchanged = phase.timeline.end_with(&[]).ok()?;
+    let share =
+        |fix: &Fix| phase.timeline.end_with(&[aside, fix]).map_or(1.0, |end| 1.0 - phase.share(unchanged - end));
     // From 0, as recorded, through 1, with the quickest calls, to 2.
     let fix_at = |speedup: f64| {
         let towards = |least: f64, part: f64| 1.0 - (1.0 - least) * part.clamp(0.0, 1.0);
-        Fix::new([faster_host(run, towards(MIN_CALLS, speedup), towards(MIN_HOST, speedup - 1.0))])
+        let calls = towards(MIN_CALLS, speedup);
+        let host = towards(MIN_HOST, speedup - 1.0);
+        Fix::new([Edit::SpeedUpHost(HostSpeedup { from: phase.extent().start, calls, short_heavy_calls: 1.0, host })])
     };
     // Once the GPU is the limit more haste gains nothing, and would only hide how close the host is to being it.
     let goal = wanted.max(share(&fix_at(2.0)) + NOISE);
@@ -173,13 +198,13 @@ fn fit(run: &Analysis, aside: &Fix, wanted: f64) -> Option<(Fix, f64)> {
     }
     let fix = fix_at(enough);
     let reached = share(&fix);
-    Some((fix, reached))
+    Some((phase.timeline.schedule_with(&MergedEdits::new(phase.graph, &[aside, &fix])).ok()?, reached))
 }
 
 /// An operation with no launch, such as a migration, moves with the one before it.
-fn op_spans(run: &Analysis, schedule: &Schedule) -> Column<OpId, Span> {
-    let host = &run.graph.host;
-    let mut spans = run.trace.ops.span.clone();
+fn op_spans(phase: &PhaseView, schedule: &Schedule) -> Column<OpId, Span> {
+    let host = &phase.graph.host;
+    let mut spans = phase.trace.ops.span.clone();
     let mut shift = Duration::ZERO;
     for &op in &host.ops_by_start {
         if host.launcher[op].is_some() {
@@ -201,9 +226,9 @@ struct Clocks {
 }
 
 impl Clocks {
-    fn new(run: &Analysis, schedule: &Schedule) -> Self {
-        let graph = &run.graph;
-        let threads = run.trace.threads.ids();
+    fn new(phase: &PhaseView, schedule: &Schedule) -> Self {
+        let graph = phase.graph;
+        let threads = phase.trace.threads.ids();
         let busiest = graph.busiest_thread().unwrap_or_default();
         let knots_of = |thread: ThreadId| {
             let spans = graph.host.of_thread(thread).map(|call| (graph.span(call), schedule.call(call)));

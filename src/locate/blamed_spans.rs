@@ -2,7 +2,7 @@
 
 use crate::base::{Duration, Span, ratio};
 use crate::catalog::WaitKind;
-use crate::inputs::Analysis;
+use crate::phases::PhaseView;
 use crate::timeline::HostCallId;
 use crate::trace::{OpId, StackId, ThreadId, Trace, Wait, WaitId};
 
@@ -21,30 +21,30 @@ impl BlamedSpan {
         Self { thread, span, time: span.len(), stack: None }
     }
 
-    pub fn call(run: &Analysis, call_id: HostCallId, time: Duration) -> Self {
-        let call = run.call(call_id);
-        Self { thread: run.graph.host.caller(call_id), span: call.span, time, stack: call.stack }
+    pub fn call(phase: &PhaseView, call_id: HostCallId, time: Duration) -> Self {
+        let call = phase.graph.call(call_id);
+        Self { thread: phase.graph.host.caller(call_id), span: call.span, time, stack: call.stack }
     }
 
     /// The call that launched an operation, if it was recorded.
-    pub fn launch_of(run: &Analysis, op: OpId, time: Duration) -> Option<Self> {
-        Some(Self::call(run, run.graph.host.launcher[op]?, time))
+    pub fn launch_of(phase: &PhaseView, op: OpId, time: Duration) -> Option<Self> {
+        Some(Self::call(phase, phase.graph.host.launcher[op]?, time))
     }
 
     /// The same with the framework's code before it, since few of Python's samples fall in the call alone.
-    pub fn dispatch_of(run: &Analysis, op: OpId, time: Duration) -> Option<Self> {
-        let launch = Self::launch_of(run, op, time)?;
-        let gap = run.graph.host.gap(run.graph.host.launcher[op]?);
-        if run.trace.python_samples.is_empty() {
+    pub fn dispatch_of(phase: &PhaseView, op: OpId, time: Duration) -> Option<Self> {
+        let launch = Self::launch_of(phase, op, time)?;
+        let gap = phase.graph.host.gap(phase.graph.host.launcher[op]?);
+        if phase.trace.python_samples.is_empty() {
             return Some(launch);
         }
-        let start = gap.end - gap.len().min(run.graph.latency.short_gap);
+        let start = gap.end - gap.len().min(phase.graph.latency.short_gap);
         Some(Self { span: Span::new(start, launch.span.end), ..launch })
     }
 
-    pub fn gap_before(run: &Analysis, call: HostCallId, time: Duration) -> Self {
-        let host = &run.graph.host;
-        let span = run.gaps.before(call).map_or(host.gap(call), |gap| gap.span);
+    pub fn gap_before(phase: &PhaseView, call: HostCallId, time: Duration) -> Self {
+        let host = &phase.graph.host;
+        let span = phase.gaps.before(call).map_or(host.gap(call), |gap| gap.span);
         Self { time, ..Self::stretch(host.caller(call), span) }
     }
 
@@ -99,7 +99,7 @@ impl BlamedSpan {
     }
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct BlamedSpans {
     pub list: Vec<BlamedSpan>,
     /// Only the samples in which a thread had the interpreter lock count.
@@ -139,5 +139,23 @@ impl BlamedSpans {
             .iter()
             .filter(|blame| thread.is_none_or(|thread| blame.thread == thread) && blame.span.touches(span));
         Self { of_gil_holders: self.of_gil_holders, ..own.map(|blame| blame.part(span)).collect() }
+    }
+}
+
+/// Where in the program's threads a cause lies.
+#[derive(Clone, Default)]
+pub struct Blame {
+    pub spans: BlamedSpans,
+    /// For a lock: where its holders were meanwhile.
+    pub holders: BlamedSpans,
+    /// For a late rank: where a rank that is on time spends like time. Only what `spans` have over these is at fault.
+    pub usual: BlamedSpans,
+    /// How many ranks the spans lie on, if not on all.
+    pub ranks: Option<usize>,
+}
+
+impl FromIterator<BlamedSpan> for Blame {
+    fn from_iter<I: IntoIterator<Item = BlamedSpan>>(spans: I) -> Self {
+        Self { spans: spans.into_iter().collect(), ..Self::default() }
     }
 }

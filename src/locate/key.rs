@@ -2,8 +2,7 @@
 
 use super::stack_times::StackTime;
 use crate::catalog::{CUDA, Owner, bare, is_gpu_framework};
-use crate::inputs::Analysis;
-use crate::trace::{Frame, FrameKind, Name, Trace};
+use crate::trace::{Frame, FrameKind, Name, TableEntry, Trace};
 use rustc_hash::FxHashSet;
 
 /// What a place is known by, the most telling first.
@@ -32,8 +31,8 @@ pub struct Placed {
 pub struct KernelNames(FxHashSet<String>);
 
 impl KernelNames {
-    pub fn of(run: &Analysis) -> Self {
-        Self(run.tables.ops.iter().map(|entry| bare(run.trace.recorded(entry.name))).collect())
+    pub fn new(trace: &Trace, gpu_work: &[TableEntry]) -> Self {
+        Self(gpu_work.iter().map(|entry| bare(trace.recorded(entry.name))).collect())
     }
 }
 

@@ -3,14 +3,12 @@
 mod blamed_spans;
 mod key;
 mod operators;
+pub mod place;
 mod source_locations;
 mod stack_times;
 mod table;
 mod tree;
 
-pub use blamed_spans::{BlamedSpan, BlamedSpans};
-pub use key::LocationKey;
+pub use blamed_spans::{Blame, BlamedSpan, BlamedSpans};
 pub use operators::{Launcher, OperatorTables};
-pub use source_locations::SourceLocations;
-pub use table::LocatedTime;
-pub use tree::Branch;
+pub use source_locations::{Locator, SourceLocations, can_place};

@@ -2,8 +2,8 @@
 
 use super::key::called_operator;
 use crate::base::{Span, Tally};
-use crate::inputs::{Analysis, TableEntry, by_name, sort_by_cost};
-use crate::trace::{Frame, FrameKind, Name, StackId, Trace};
+use crate::timeline::{DependencyGraph, Timeline};
+use crate::trace::{Frame, FrameKind, Name, StackId, TableEntry, Tables, Trace, by_name, sort_by_cost};
 use anyhow::Result;
 use rustc_hash::FxHashMap;
 
@@ -57,8 +57,8 @@ impl Launched {
         Ok(table)
     }
 
-    fn main_launchers(&self, run: &Analysis) -> FxHashMap<Name, Name> {
-        let totals: FxHashMap<Name, _> = run.tables.ops.iter().map(|entry| (entry.name, entry.total)).collect();
+    fn main_launchers(&self, tables: &Tables) -> FxHashMap<Name, Name> {
+        let totals: FxHashMap<Name, _> = tables.ops.iter().map(|entry| (entry.name, entry.total)).collect();
         let main =
             self.times.iter().filter(|((work, _), sum)| totals.get(work).is_some_and(|total| 2 * sum.time > *total));
         main.map(|(pair, _)| pair).collect()
@@ -66,12 +66,12 @@ impl Launched {
 }
 
 impl OperatorTables {
-    pub fn new(run: &Analysis) -> Result<Self> {
-        let trace = run.trace;
-        let host = &run.graph.host;
-        if trace.scopes.is_empty() {
-            return Ok(Self { operators: run.tables.operator_work.clone(), ..Self::default() });
-        }
+    pub fn new(timeline: Option<&Timeline>, tables: &Tables) -> Result<Self> {
+        let Some(Timeline { trace, graph: DependencyGraph { host, .. }, .. }) =
+            timeline.filter(|timeline| !timeline.trace.scopes.is_empty())
+        else {
+            return Ok(Self { operators: tables.operator_work.clone(), ..Self::default() });
+        };
         let mut known = FxHashMap::default();
         let mut operators = Launched::default();
         let mut modules = Launched::default();
@@ -81,14 +81,14 @@ impl OperatorTables {
             operators.add(launcher.operator, trace.ops.name[op], trace.ops.span[op]);
             modules.add(launcher.module, trace.ops.name[op], trace.ops.span[op]);
         }
-        let operator = operators.main_launchers(run);
-        let module = modules.main_launchers(run);
+        let operator = operators.main_launchers(tables);
+        let module = modules.main_launchers(tables);
         let launcher =
             |work: Name| Launcher { operator: operator.get(&work).copied(), module: module.get(&work).copied() };
         Ok(Self {
             operators: operators.table(trace)?,
             modules: modules.table(trace)?,
-            launchers: run.tables.ops.iter().map(|entry| (entry.name, launcher(entry.name))).collect(),
+            launchers: tables.ops.iter().map(|entry| (entry.name, launcher(entry.name))).collect(),
         })
     }
 }

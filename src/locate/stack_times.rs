@@ -3,7 +3,7 @@
 use super::{BlamedSpan, BlamedSpans};
 use crate::base::{CountAndTime, Duration, Instant, Span, Tally, nanos, ratio};
 use crate::catalog::{Owner, PROFILER_STEP, operator_of_range};
-use crate::inputs::Analysis;
+use crate::timeline::DependencyGraph;
 use crate::trace::{Frame, Name, Sample, StackId, StackSamples, ThreadId, ThreadState};
 
 /// Fewer samples say nothing of where time goes.
@@ -26,8 +26,8 @@ pub struct StackTime {
 type Key = (Option<StackId>, Option<Name>);
 type Found = Tally<Key>;
 
-pub fn stack_times(run: &Analysis, blamed: &BlamedSpans) -> Vec<StackTime> {
-    let trace = run.trace;
+pub fn stack_times(graph: &DependencyGraph, blamed: &BlamedSpans) -> Vec<StackTime> {
+    let trace = graph.trace;
     let mut found = Found::default();
     // A line of Python says more than the native stack of a call, or than its operator.
     let is_enough =
@@ -35,22 +35,22 @@ pub fn stack_times(run: &Analysis, blamed: &BlamedSpans) -> Vec<StackTime> {
     let (exact, rest): (Vec<BlamedSpan>, Vec<BlamedSpan>) =
         blamed.list.iter().partition(|blame| blame.stack.is_some_and(is_enough));
     for blame in exact {
-        found.add((blame.stack, range_at(run, blame.thread, blame.span.start)), blame.time);
+        found.add((blame.stack, range_at(graph, blame.thread, blame.span.start)), blame.time);
     }
-    let mut python = sampled(run, &trace.python_samples, &rest);
+    let mut python = sampled(graph, &trace.python_samples, &rest);
     python.retain(|(sample, _)| !blamed.of_gil_holders || sample.state == ThreadState::Holding);
-    let samples = if python.len() >= MIN_SAMPLES { python } else { native(run, &rest, blamed.of_gil_holders) };
+    let samples = if python.len() >= MIN_SAMPLES { python } else { native(graph, &rest, blamed.of_gil_holders) };
     if samples.len() >= MIN_SAMPLES {
         let time: Duration = time_of(&rest, blamed.of_gil_holders);
         let weights: f64 = samples.iter().map(|(_, weight)| weight).sum();
         for (sample, weight) in samples {
             found.add(
-                (Some(sample.stack), range_at(run, sample.thread, sample.span.start)),
+                (Some(sample.stack), range_at(graph, sample.thread, sample.span.start)),
                 time.scaled(weight / weights),
             );
         }
     } else {
-        probe(run, &rest, &mut found);
+        probe(graph, &rest, &mut found);
     }
     let mut ranked = found.ranked();
     let is_placed = |(key, _): &(Key, CountAndTime)| *key != (None, None);
@@ -69,13 +69,17 @@ fn time_of(blamed: &[BlamedSpan], of_holders: bool) -> Duration {
 
 /// The samples in some sites, each with its site's cost for each unit of its length. A thread that has none, such as
 /// PyTorch's for the backward pass, is seen through the one that waits for it.
-fn sampled(run: &Analysis, samples: &StackSamples, blamed: &[BlamedSpan]) -> Vec<(Sample, f64)> {
+fn sampled(graph: &DependencyGraph, samples: &StackSamples, blamed: &[BlamedSpan]) -> Vec<(Sample, f64)> {
     let mut found = Vec::new();
     if samples.is_empty() {
         return found;
     }
-    let seen_through: Vec<Option<ThreadId>> =
-        run.trace.threads.ids().map(|thread| team(run, thread).find(|mate| !samples.of(*mate).is_empty())).collect();
+    let seen_through: Vec<Option<ThreadId>> = graph
+        .trace
+        .threads
+        .ids()
+        .map(|thread| team(graph, thread).find(|mate| !samples.of(*mate).is_empty()))
+        .collect();
     for blame in blamed {
         if let Some(thread) = seen_through[usize::from(blame.thread)] {
             let weight = ratio(blame.time, blame.span.len());
@@ -86,9 +90,9 @@ fn sampled(run: &Analysis, samples: &StackSamples, blamed: &[BlamedSpan]) -> Vec
 }
 
 /// Native code holds the interpreter lock only if it is the interpreter's, as far as a sample can show.
-fn native(run: &Analysis, blamed: &[BlamedSpan], of_gil_holders: bool) -> Vec<(Sample, f64)> {
-    let stacks = &run.trace.stacks;
-    let mut all = sampled(run, &run.trace.samples, blamed);
+fn native(graph: &DependencyGraph, blamed: &[BlamedSpan], of_gil_holders: bool) -> Vec<(Sample, f64)> {
+    let stacks = &graph.trace.stacks;
+    let mut all = sampled(graph, &graph.trace.samples, blamed);
     all.retain(|(sample, _)| {
         !of_gil_holders || stacks.frames(sample.stack).any(|frame| frame.owner == Owner::Interpreter)
     });
@@ -103,14 +107,14 @@ fn native(run: &Analysis, blamed: &[BlamedSpan], of_gil_holders: bool) -> Vec<(S
 }
 
 /// A thread, then those that take turns with it.
-fn team(run: &Analysis, thread: ThreadId) -> impl Iterator<Item = ThreadId> {
-    let host = &run.graph.host;
+fn team(graph: &DependencyGraph, thread: ThreadId) -> impl Iterator<Item = ThreadId> {
+    let host = &graph.host;
     let mates =
-        run.trace.threads.ids().filter(move |mate| *mate != thread && host.leader(*mate) == host.leader(thread));
+        graph.trace.threads.ids().filter(move |mate| *mate != thread && host.leader(*mate) == host.leader(thread));
     std::iter::once(thread).chain(mates)
 }
 
-fn probe(run: &Analysis, blamed: &[BlamedSpan], found: &mut Found) {
+fn probe(graph: &DependencyGraph, blamed: &[BlamedSpan], found: &mut Found) {
     let share = time_of(blamed, false).per(PROBES).max(nanos(1));
     let mut probes = 0;
     let mut passed = Duration::ZERO;
@@ -123,8 +127,8 @@ fn probe(run: &Analysis, blamed: &[BlamedSpan], found: &mut Found) {
             let time = blame.span.start + blame.span.len().scaled(ratio(next - passed, blame.time));
             let stack = blame
                 .stack
-                .or_else(|| team(run, blame.thread).find_map(|thread| run.trace.scopes.stack_at(thread, time)));
-            found.add((stack, range_at(run, blame.thread, time)), share);
+                .or_else(|| team(graph, blame.thread).find_map(|thread| graph.trace.scopes.stack_at(thread, time)));
+            found.add((stack, range_at(graph, blame.thread, time)), share);
             probes += 1;
         }
         passed += blame.time;
@@ -132,13 +136,13 @@ fn probe(run: &Analysis, blamed: &[BlamedSpan], found: &mut Found) {
 }
 
 /// The innermost, unless that is only the profiler's own step.
-fn range_at(run: &Analysis, thread: ThreadId, time: Instant) -> Option<Name> {
-    if run.trace.ranges.is_empty() {
+fn range_at(graph: &DependencyGraph, thread: ThreadId, time: Instant) -> Option<Name> {
+    if graph.trace.ranges.is_empty() {
         return None;
     }
-    let range = team(run, thread).find_map(|thread| run.trace.ranges_around(thread, Span::at(time)).next())?;
-    match run.trace.recorded(range.name) {
+    let range = team(graph, thread).find_map(|thread| graph.trace.ranges_around(thread, Span::at(time)).next())?;
+    match graph.trace.recorded(range.name) {
         PROFILER_STEP => None,
-        text => operator_of_range(text).and_then(|operator| run.trace.names.find(operator)).or(Some(range.name)),
+        text => operator_of_range(text).and_then(|operator| graph.trace.names.find(operator)).or(Some(range.name)),
     }
 }

@@ -1,11 +1,12 @@
 //! How even the iterations are, and what the slowest had in common.
 
-use super::{Activity, Iteration, IterationOrigin, Iterations, parts_of, unnumbered};
+use super::iterations::Iteration;
+use super::{IterationOrigin, Iterations, PhaseView, unnumbered};
 use crate::base::{CountAndTime, Duration, Id, Ids, Tally, fraction, median, quantile, ratio, spread, words};
-use crate::diagnosis::json::{EachIterationJson, IterationSource, IterationsJson, Note, NoteKind};
-use crate::inputs::Analysis;
+use crate::timeline::{Activity, parts_of};
 use crate::trace::{Name, OpId, Trace};
 use rustc_hash::FxHashSet;
+use serde::{Deserialize, Serialize};
 
 /// An iteration stalls if it takes this many times the median, and is this many deviations above it.
 const STALL_FACTOR: f64 = 2.0;
@@ -19,14 +20,74 @@ const WORTH_COMPARING: f64 = 1.2;
 const MAIN_USE: f64 = 0.25;
 const MAX_PLOTTED: usize = 1000;
 
-/// The iterations' figures, and a note if a few of them stall.
-pub fn iteration_stats(run: &Analysis) -> Option<(IterationsJson, Option<Note>)> {
-    let iterations = run.iterations.as_ref()?;
+/// Where the iterations' bounds come from, as `report.json` names it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum IterationSource {
+    Timestamps,
+    Marker,
+    Nvtx,
+    #[default]
+    Sequence,
+    Trtexec,
+}
+
+/// What the mean steady iteration does.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct IterationCounts {
+    pub calls: f64,
+    /// Of kernels and graphs.
+    pub launches: f64,
+    pub syncs: f64,
+    /// Between the host and the device.
+    pub copies: f64,
+    pub copied_bytes: f64,
+    /// Those that work in the loop at all.
+    pub streams: f64,
+}
+
+pub struct IterationStats {
+    pub source: IterationSource,
+    /// The name of the range, marker or timer that bounds an iteration.
+    pub label: Option<String>,
+    pub count: usize,
+    pub steady_count: usize,
+    pub threads: usize,
+    pub first: Duration,
+    /// The median, p99, maximum and robust standard deviation all leave the first iteration out.
+    pub median: Duration,
+    pub p99: Duration,
+    pub max: Duration,
+    pub spread: Duration,
+    /// As `plotted_times` gives them.
+    pub times: Vec<Duration>,
+    pub counts: Option<IterationCounts>,
+    /// A sentence on what the slowest iterations had in common.
+    pub slowest: Option<String>,
+    /// A sentence on the few iterations that stalled, if any did.
+    pub rare_stall: Option<String>,
+}
+
+impl IterationStats {
+    /// "200 iterations of "step": first 9 ms, median 5 ms, p99 6 ms, jitter 0.1 ms."
+    pub fn in_words(&self) -> String {
+        let label = self.label.as_ref().map_or(String::new(), |label| format!(" of \"{label}\""));
+        let [first, median, p99, jitter] = [self.first, self.median, self.p99, self.spread].map(words::time);
+        format!(
+            "{}{label}: first {first}, median {median}, p99 {p99}, jitter {jitter}.",
+            words::count(self.count, "iteration")
+        )
+    }
+}
+
+pub fn iteration_stats(phase: &PhaseView) -> Option<IterationStats> {
+    let iterations = phase.iterations?;
     let list = &iterations.list;
     let rest = || iterations.lengths().skip(1);
     let middle = median(rest());
     let deviation = spread(rest());
-    let is_steady = |iteration: &Iteration| iteration.lies_mostly_in(run.phases.window);
+    let is_steady = |iteration: &Iteration| iteration.lies_mostly_in(phase.extent());
     let mut by_length: Vec<Iteration> = list[1..].iter().copied().filter(is_steady).collect();
     by_length.sort_by_key(|iteration| -iteration.span.len());
     let longest_sound = middle.scaled(STALL_FACTOR).max(middle + STALL_DEVIATIONS * deviation);
@@ -36,9 +97,9 @@ pub fn iteration_stats(run: &Analysis) -> Option<(IterationsJson, Option<Note>)>
     if by_length.first().is_some_and(|worst| worst.span.len() > middle.scaled(WORTH_COMPARING)) {
         let slow = if stalled > 0 { stalled } else { by_length.len().div_ceil(100) };
         let typical = &by_length[by_length.len() / 2..];
-        slowest = in_common(run, &by_length[..slow.min(COMPARED)], &typical[..typical.len().min(COMPARED)]);
+        slowest = in_common(phase, &by_length[..slow.min(COMPARED)], &typical[..typical.len().min(COMPARED)]);
     }
-    let mut note = None;
+    let mut rare_stall = None;
     if stalled > 0 && fraction(stalled, list.len()) <= RARE {
         let worst = by_length[0].span;
         let mut text = format!(
@@ -53,56 +114,57 @@ pub fn iteration_stats(run: &Analysis) -> Option<(IterationsJson, Option<Note>)>
         if let Some(why) = &slowest {
             text = format!("{text} {why}");
         }
-        note = Some(Note::new(NoteKind::RareStall, text));
+        rare_stall = Some(text);
     }
 
-    let (source, label) = origin_in_words(run.trace, iterations);
-    let groups = list.chunks(list.len().div_ceil(MAX_PLOTTED));
-    let longest_of_each = groups.filter_map(|group| group.iter().map(|iteration| iteration.span.len()).max());
-    let figures = IterationsJson {
+    let (source, label) = origin_in_words(phase.trace, iterations);
+    Some(IterationStats {
         source,
         label,
         count: list.len(),
-        counts_passes: true,
-        each: each_iteration(run),
-        steady_count: if run.trace.ops.is_empty() { list.len() - 1 } else { run.steady_iterations().count() },
+        steady_count: if phase.trace.ops.is_empty() { list.len() - 1 } else { phase.steady_iterations().count() },
         threads: list.iter().map(|iteration| iteration.thread).collect::<FxHashSet<_>>().len(),
-        first_s: list[0].span.len().seconds(),
-        median_s: middle.seconds(),
-        p99_s: quantile(rest(), 0.99).seconds(),
-        max_s: rest().max().unwrap_or_default().seconds(),
-        spread_s: deviation.seconds(),
-        times_s: longest_of_each.map(Duration::seconds).collect(),
+        first: list[0].span.len(),
+        median: middle,
+        p99: quantile(rest(), 0.99),
+        max: rest().max().unwrap_or_default(),
+        spread: deviation,
+        times: plotted_times(iterations),
+        counts: each_iteration(phase),
         slowest,
-        stages: crate::inputs::log::stages_of_each(run, list.len()),
-    };
-    Some((figures, note))
+        rare_stall,
+    })
 }
 
-fn each_iteration(run: &Analysis) -> Option<EachIterationJson> {
-    let trace = run.trace;
-    let graph = &run.graph;
-    let window = run.phases.window;
-    if !run.is_replayable() {
+/// Each iteration's time, in order. Of very many iterations, the longest of each equal group.
+pub fn plotted_times(iterations: &Iterations) -> Vec<Duration> {
+    let groups = iterations.list.chunks(iterations.list.len().div_ceil(MAX_PLOTTED));
+    groups.filter_map(|group| group.iter().map(|iteration| iteration.span.len()).max()).collect()
+}
+
+fn each_iteration(phase: &PhaseView) -> Option<IterationCounts> {
+    let trace = phase.trace;
+    let graph = phase.graph;
+    if !phase.timeline.is_replayable() {
         return None;
     }
     let mut launches = 0;
     let mut syncs = 0;
-    for kind in
-        graph.host.calls.iter().filter(|call_id| window.contains(call_id.span.start)).map(|call_id| call_id.kind)
+    for kind in graph.host.calls.iter().filter(|call_id| phase.contains(call_id.span.start)).map(|call_id| call_id.kind)
     {
         launches += usize::from(kind.launches_kernels());
         syncs += usize::from(kind.waits_for_gpu());
     }
-    let in_loop = |op: &OpId| window.contains(trace.ops.span[*op].start);
-    let copies: Vec<OpId> = trace.ops.ids().filter(|op| trace.ops.kind[*op].is_transfer()).filter(in_loop).collect();
-    Some(EachIterationJson {
-        calls: run.per_iteration(trace.calls.span.iter().filter(|call| window.contains(call.start)).count())?,
-        launches: run.per_iteration(launches)?,
-        syncs: run.per_iteration(syncs)?,
-        copies: run.per_iteration(copies.len())?,
-        copied_bytes: run.per_iteration(trace.bytes_of(copies) as usize)?,
-        streams: trace.streams.ids().filter(|stream| trace.ops_on(*stream).any(|op| in_loop(&op))).count() as f64,
+
+    let copies: Vec<OpId> = phase.ops().filter(|op| trace.ops.kind[*op].is_transfer()).collect();
+    let starts_work = |ops: &Ids<OpId>| ops.clone().any(|op| phase.contains(trace.ops.span[op].start));
+    Some(IterationCounts {
+        calls: phase.per_iteration(trace.calls.span.iter().filter(|call| phase.contains(call.start)).count())?,
+        launches: phase.per_iteration(launches)?,
+        syncs: phase.per_iteration(syncs)?,
+        copies: phase.per_iteration(copies.len())?,
+        copied_bytes: phase.per_iteration(trace.bytes_of(copies) as usize)?,
+        streams: trace.streams.ids().map(|stream| trace.ops_on(stream)).filter(starts_work).count() as f64,
     })
 }
 
@@ -130,22 +192,22 @@ enum Use {
 }
 
 /// Where the slow iterations spent the time that the typical ones did not.
-fn in_common(run: &Analysis, slow: &[Iteration], typical: &[Iteration]) -> Option<String> {
-    let typical_uses = uses(run, typical);
+fn in_common(phase: &PhaseView, slow: &[Iteration], typical: &[Iteration]) -> Option<String> {
+    let typical_uses = uses(phase, typical);
     let excess = |(key, sum): (Use, CountAndTime)| {
         (sum.time.per(slow.len()) - typical_uses.get(key).time.per(typical.len()), key)
     };
-    let (extra, key) = uses(run, slow).iter().map(excess).max()?;
+    let (extra, key) = uses(phase, slow).iter().map(excess).max()?;
     let length = |some: &[Iteration]| some.iter().map(|one| one.span.len()).collect::<CountAndTime>().mean();
     if !extra.is_positive() || extra <= (length(slow) - length(typical)).scaled(MAIN_USE) {
         return None;
     }
     let place = match key {
-        Use::Call(name) => format!("in {}", run.trace.shown(name)),
+        Use::Call(name) => format!("in {}", phase.trace.shown(name)),
         Use::Blocked(name) => {
-            format!("in {}, while another thread allocated, freed, created or loaded", run.trace.shown(name))
+            format!("in {}, while another thread allocated, freed, created or loaded", phase.trace.shown(name))
         }
-        Use::Gpu(name) => format!("on the GPU, in {}", run.trace.short(name)),
+        Use::Gpu(name) => format!("on the GPU, in {}", phase.trace.short(name)),
         Use::Gap(Activity::Computing) => "in host code".to_owned(),
         Use::Gap(Activity::Profiler) => "in the profiler's own work".to_owned(),
         Use::Gap(activity) => activity.names().1.to_owned(),
@@ -153,9 +215,9 @@ fn in_common(run: &Analysis, slow: &[Iteration], typical: &[Iteration]) -> Optio
     Some(format!("The slowest spent {} more {place}.", words::time(extra)))
 }
 
-fn uses(run: &Analysis, iterations: &[Iteration]) -> Tally<Use> {
-    let graph = &run.graph;
-    let host = &run.graph.host;
+fn uses(phase: &PhaseView, iterations: &[Iteration]) -> Tally<Use> {
+    let graph = phase.graph;
+    let host = &phase.graph.host;
     let mut tally = Tally::default();
     for &Iteration { span, thread } in iterations {
         let Some(thread) = thread else { continue };
@@ -163,12 +225,13 @@ fn uses(run: &Analysis, iterations: &[Iteration]) -> Tally<Use> {
         let inside = host.during(thread, span);
         for call_id in Ids::between(inside.start(), inside.end().following().min(host.chain_of(thread).end())) {
             let name = host.calls.name[call_id];
-            let call = if run.blocked_time(call_id).is_positive() { Use::Blocked(name) } else { Use::Call(name) };
+            let call =
+                if phase.timeline.blocked_time(call_id).is_positive() { Use::Blocked(name) } else { Use::Call(name) };
             tally.add(call, graph.self_span(call_id).overlap(span));
-            for op in host.ops_of(call_id).iter().map(|op| run.trace.ops.get(*op)) {
+            for op in host.ops_of(call_id).iter().map(|op| phase.trace.ops.get(*op)) {
                 tally.add(Use::Gpu(op.name), op.span.overlap(span));
             }
-            let Some(gap) = run.gaps.before(call_id) else { continue };
+            let Some(gap) = phase.gaps.before(call_id) else { continue };
             let share = ratio(gap.span.overlap(span), gap.span.len());
             for (activity, time) in parts_of(gap) {
                 tally.add(Use::Gap(activity), time.scaled(share));

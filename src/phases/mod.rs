@@ -1,144 +1,150 @@
-//! Tells start-up, which is paid once, from the steady state, which is paid on every iteration.
+//! Cuts a run into phases: set-up, the loop and exit. A cause looks at one phase at a time, through a `PhaseView`.
 
-mod account;
+pub mod account;
 mod first_use;
-pub mod iteration_stats;
+mod iteration_stats;
 mod iterations;
 mod kernels;
 mod lateness;
 mod loop_bounds;
 mod recompiles;
 mod searches;
+mod start_up;
 #[cfg(test)]
 mod tests;
+mod view;
 
-pub use account::{Activity, account, parts_of};
-pub use iterations::{Iteration, IterationOrigin, Iterations, may_be_layers, unnumbered};
+pub use first_use::FirstUse;
+pub use iteration_stats::{IterationCounts, IterationSource, IterationStats, iteration_stats, plotted_times};
+pub use iterations::{IterationOrigin, Iterations, may_be_layers, unnumbered};
 pub use kernels::{
-    FamilyEntry, Fill, KernelChain, KernelGroup, KernelGroups, Members, chains, families, is_large, room_beside_others,
+    FamilyEntry, Fill, GpuWork, KernelChain, KernelGroup, KernelGroups, Members, chains, families, room_beside_others,
 };
 pub use lateness::{Excess, LateReason, Lateness, RankCollectives, Round, collective_table};
-pub use recompiles::Recompiles;
+pub use view::PhaseView;
 
-use crate::base::{Column, Duration, Ids, Instant, Span, SpanSet, filled, ratio};
-use crate::timeline::{DependencyGraph, HostCallId, HostGaps, RankId};
-use crate::trace::Process;
-use first_use::{FirstLaunches, FirstUse};
-use rustc_hash::FxHashMap;
+use crate::base::{Column, IdRanges, Instant, NEARLY_ALL_START_UP, ORDINARY_START_UP, Span, id, ratio};
+use crate::timeline::{DependencyGraph, HostCallId, Timeline};
+use crate::trace::OpId;
+use recompiles::Recompiles;
+use start_up::{FoundLoop, StartUp, split_run};
+use std::collections::BTreeSet;
 
-/// Start-up goes on while first-use events fill this much of the time.
-const WARM_UP_FILL: f64 = 0.4;
-/// A capture range does not begin warm if they fill more than this of its first iteration.
-const WARM_START: f64 = 0.2;
+id! { PhaseId }
 
-pub struct Phases {
-    /// The steady state. With no GPU rows it is the whole run.
-    pub window: Span,
-    /// By start.
-    pub first_uses: Vec<FirstUse>,
-    /// For each process, from its first kernel to the last first-use event of its warm-up.
-    pub warm_ups: Vec<Span>,
-    /// The window begins where the program started the profiler, which is where its first iteration does.
-    pub opens_with_capture: bool,
-    /// The window begins with the first GPU row, since work from before the capture ran until then.
-    pub follows_unseen_work: bool,
-    pub recompiles: Option<Recompiles>,
-    /// The step is part of the steady state, and is neither one-time work nor compiling.
-    steady: Column<HostCallId, bool>,
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum PhaseKind {
+    /// The root of the tree. Its calls and operations are those of its children.
+    #[default]
+    Run,
+    /// What comes before the loop, and is paid once.
+    SetUp,
+    /// What is paid in every iteration. In a run that repeats nothing, it is the GPU's work after set-up.
+    Loop,
+    /// What follows the loop: checking results and cleaning up.
+    Exit,
 }
 
-impl Phases {
-    pub fn new(
-        graph: &DependencyGraph,
-        gaps: &HostGaps,
-        iterations: Option<&Iterations>,
-        groups: &[Vec<RankId>],
-        busy: &SpanSet,
-        run: Span,
-    ) -> Self {
+#[derive(Default)]
+struct Phase {
+    kind: PhaseKind,
+    parent: Option<PhaseId>,
+    /// At least one span, in order. A phase that the run lacks has one of no length.
+    spans: Vec<Span>,
+    /// The calls that the phase pays for. One-time work and compiling inside a loop are left out.
+    calls: IdRanges<HostCallId>,
+    /// The operations that run in the phase, in whole or in part.
+    ops: IdRanges<OpId>,
+    kernels: KernelGroups,
+    iterations: Option<Iterations>,
+    recompiles: Option<Recompiles>,
+    lateness: Option<Lateness>,
+}
+
+impl Phase {
+    /// A child of the root with all the calls that begin in `spans`.
+    fn leaf(graph: &DependencyGraph, kind: PhaseKind, spans: Vec<Span>) -> Self {
         let trace = graph.trace;
-        let firsts = FirstLaunches::new(graph);
-        let mut first_uses = firsts.first_uses(graph, gaps);
-        let mut opening = iterations.and_then(|found| loop_bounds::opening_of_capture(graph, found));
-        let recompiles = iterations.and_then(|found| {
-            let from = opening.unwrap_or(found.list[0].span.end);
-            let recompiles = Recompiles::find(graph, gaps, found, from)?;
-            first_uses.retain(|event| graph.span(event.call).start < from);
-            Some(recompiles)
-        });
-        if let (Some(from), Some(found), None) = (opening, iterations, &recompiles) {
-            let first = Span::new(from, found.list[0].span.end);
-            let warming: Duration = first_uses.iter().map(|event| event.span.overlap(first)).sum();
-            if ratio(warming, first.len()) > WARM_START {
-                opening = None;
-            }
+        let mut calls = Vec::new();
+        let mut ops = Vec::new();
+        for span in &spans {
+            let start_of = |call: HostCallId| graph.span(call).start;
+            calls.extend(trace.threads.ids().map(|thread| {
+                graph
+                    .host
+                    .of_thread(thread)
+                    .narrowed(|call| start_of(call) < span.start, |call| start_of(call) >= span.end)
+            }));
+            ops.extend(trace.streams.ids().map(|stream| {
+                trace
+                    .ops_on(stream)
+                    .narrowed(|op| graph.links.finish_of(op) < span.start, |op| trace.ops.span[op].start > span.end)
+            }));
         }
-        let warm_ups = if opening.is_some() { FxHashMap::default() } else { warm_ups(graph, &firsts, &first_uses) };
-        let working = busy.extent().unwrap_or_default();
-        let start = warm_ups.values().map(|span| span.end).min().unwrap_or(working.start);
-        let mut window = loop_bounds::without_set_up(graph, busy, Span::new(start.min(working.end), working.end));
-        if let Some(found) = iterations {
-            window.start = opening.or_else(|| loop_bounds::after_loading(graph, found, window)).unwrap_or(window.start);
-            // A compiler's gaps dwarf the GPU's work, and would pass for set-up or clean-up.
-            if recompiles.is_some() {
-                window = window.hull(Span::new(found.list[0].span.end, found.list[found.list.len() - 1].span.end));
-            }
-        }
-        let follows_unseen_work = window.start < working.start && loop_bounds::begins_behind_unseen_work(graph);
-        if follows_unseen_work {
-            window.start = working.start;
-            opening = None;
-        }
-
-        window = loop_bounds::on_all_ranks(graph, groups, window);
-
-        let mut steady: Column<HostCallId, bool> = filled(graph.host.calls.len(), false);
-        for thread in trace.threads.ids().filter(|thread| graph.host.leader(*thread) == *thread) {
-            let from = warm_ups.get(&trace.process_of(thread)).map_or(window.start, |span| span.end.max(window.start));
-            for call in graph.host.during(thread, Span::new(from, window.end)) {
-                steady[call] = graph.span(call).start >= from;
-            }
-        }
-        for call in first_uses.iter().map(|event| event.call).chain(recompiles.iter().flat_map(Recompiles::calls)) {
-            steady[call] = false;
-        }
-        let window = if trace.ops.is_empty() { run } else { window };
-        Self {
-            window,
-            first_uses,
-            warm_ups: warm_ups.into_values().collect(),
-            opens_with_capture: opening.is_some(),
-            follows_unseen_work,
-            recompiles,
-            steady,
-        }
+        let mut phase = Self {
+            kind,
+            parent: Some(PhaseId::default()),
+            spans,
+            calls: calls.into_iter().collect(),
+            ops: ops.into_iter().collect(),
+            ..Self::default()
+        };
+        phase.kernels = KernelGroups::of_ops(graph, phase.ops.clone(), |op| phase.contains(op.middle()));
+        phase
     }
 
-    pub fn is_steady(&self, call: HostCallId) -> bool {
-        self.steady[call]
-    }
-
-    pub fn steady_calls(&self) -> impl Iterator<Item = HostCallId> + Clone {
-        Ids::new(0..self.steady.len()).filter(|call: &HostCallId| self.steady[*call])
+    fn contains(&self, time: Instant) -> bool {
+        self.spans.get(self.spans.partition_point(|span| span.end < time)).is_some_and(|span| span.start <= time)
     }
 }
 
-fn warm_ups(graph: &DependencyGraph, firsts: &FirstLaunches, first_uses: &[FirstUse]) -> FxHashMap<Process, Span> {
-    // Each with the first-use time that has come since its end.
-    let mut warm_ups: FxHashMap<Process, (Span, Duration)> = firsts
-        .kernel_of_process
-        .iter()
-        .map(|(process, first)| (*process, (Span::at(*first), Duration::ZERO)))
-        .collect();
-    for event in first_uses {
-        let Some((warm_up, since)) = warm_ups.get_mut(&graph.trace.process_of(graph.thread(event.call))) else {
-            continue;
-        };
-        *since += event.span.overlap(Span::new(warm_up.end, Instant::MAX));
-        if ratio(*since, event.span.end - warm_up.end) >= WARM_UP_FILL {
-            warm_up.end = event.span.end;
-            *since = Duration::ZERO;
-        }
+/// A run's phases. The leaves cover the whole run, and do not overlap.
+pub struct PhaseTree {
+    /// The root comes first.
+    phases: Column<PhaseId, Phase>,
+    /// From the first event of the run to the last.
+    pub extent: Span,
+    pub start_up: StartUp,
+    /// Set-up is long by any measure, and many times as long as the loop.
+    pub is_nearly_all_start_up: bool,
+}
+
+impl PhaseTree {
+    pub fn new(timeline: &Timeline, extent: Span) -> Self {
+        let graph = &timeline.graph;
+        let (start_up, FoundLoop { span, calls, iterations, recompiles, lateness }) = split_run(timeline, extent);
+        // A loop may begin at the profiler's own start, which is no event.
+        let run = extent.hull(span);
+        let set_up = Span::new(run.start, span.start);
+        let unprofiled_set_up = set_up.len() - timeline.gaps.overhead.within(set_up);
+        let is_nearly_all_start_up = unprofiled_set_up > ORDINARY_START_UP
+            && ratio(unprofiled_set_up, unprofiled_set_up + span.len()) >= NEARLY_ALL_START_UP;
+        let phases = vec![
+            Phase { spans: vec![run], ..Phase::default() },
+            Phase::leaf(graph, PhaseKind::SetUp, vec![set_up]),
+            Phase { calls, iterations, recompiles, lateness, ..Phase::leaf(graph, PhaseKind::Loop, vec![span]) },
+            Phase::leaf(graph, PhaseKind::Exit, vec![Span::new(span.end, run.end)]),
+        ];
+        let tree = Self { phases: phases.into(), extent, start_up, is_nearly_all_start_up };
+        assert!(tree.leaves_cover(run), "the leaf phases cover the whole run");
+        tree
     }
-    warm_ups.into_iter().map(|(process, (warm_up, _))| (process, warm_up)).collect()
+
+    fn leaves_cover(&self, run: Span) -> bool {
+        let parents: BTreeSet<PhaseId> = self.phases.iter().filter_map(|phase| phase.parent).collect();
+        let leaves = self.phases.iter_enumerated().filter(|(id, _)| !parents.contains(id));
+        let mut spans: Vec<Span> = leaves.flat_map(|(_, phase)| phase.spans.clone()).collect();
+        spans.sort_unstable();
+        spans.iter().try_fold(run.start, |end, span| (span.start == end).then_some(span.end)) == Some(run.end)
+    }
+
+    /// The phases of one kind, in the order in which they first come.
+    pub fn of_kind<'a>(&'a self, timeline: &'a Timeline, kind: PhaseKind) -> impl Iterator<Item = PhaseView<'a>> {
+        self.phases.iter().filter(move |phase| phase.kind == kind).map(|phase| PhaseView::new(timeline, self, phase))
+    }
+
+    /// The loop that takes the most time. The verdict is about this one.
+    pub fn main_loop<'a>(&'a self, timeline: &'a Timeline) -> PhaseView<'a> {
+        self.of_kind(timeline, PhaseKind::Loop).max_by_key(PhaseView::time).expect("every run has a loop phase")
+    }
 }

@@ -1,22 +1,32 @@
-use crate::base::{millis, secs};
-use crate::inputs::Analysis;
+use super::{Phase, PhaseKind, PhaseTree, PhaseView};
+use crate::base::{Span, millis, secs};
+use crate::timeline::Timeline;
 use crate::timeline::built::{Program, trace_of};
+use crate::trace::Trace;
 
 fn serve(run: &mut Program, requests: usize) -> &mut Program {
     run.repeat(requests, |run| run.launch(20, "layer", millis(1)).sync(20))
 }
 
-fn first_uses(run: &Analysis) -> Vec<String> {
-    run.phases.first_uses.iter().map(|event| run.graph.call_name(event.call).to_owned()).collect()
+/// Finds the phases of a trace, and hands its loop to `check`.
+fn with_loop<T>(trace: &Trace, check: impl FnOnce(PhaseView) -> T) -> T {
+    let timeline = Timeline::new(trace);
+    check(PhaseTree::new(&timeline, trace.extent().unwrap()).main_loop(&timeline))
+}
+
+fn first_uses(phase: PhaseView<'_>) -> Vec<&str> {
+    phase.tree.start_up.first_uses.iter().map(|event| phase.graph.call_name(event.call)).collect()
 }
 
 #[test]
 fn a_slow_call_before_the_first_kernel_is_start_up() {
-    let trace = trace_of(|run| serve(run.call("cudaStreamCreate", secs(2)), 50));
-    let run = Analysis::new(&trace).unwrap();
-    assert_eq!(first_uses(&run), ["cudaStreamCreate"]);
-    assert_eq!(run.phases.window.start.since_zero(), secs(2));
-    assert_eq!(run.phases.steady_calls().count(), 100);
+    with_loop(&trace_of(|run| serve(run.call("cudaStreamCreate", secs(2)), 50)), |phase| {
+        assert_eq!(first_uses(phase), ["cudaStreamCreate"]);
+        assert_eq!(phase.extent().start.since_zero(), secs(2));
+        assert_eq!((phase.calls().count(), phase.ops().count()), (100, 50));
+        let set_up = phase.tree.of_kind(phase.timeline, PhaseKind::SetUp).next().unwrap();
+        assert_eq!((set_up.time(), set_up.calls().count(), set_up.ops().count()), (secs(2), 1, 0));
+    });
 }
 
 #[test]
@@ -27,28 +37,48 @@ fn loads_between_the_first_kernels_are_a_warm_up() {
     }
     let warm = built.now();
     serve(&mut built, 50);
-    let trace = built.finish();
-    let run = Analysis::new(&trace).unwrap();
-    assert_eq!((first_uses(&run).len(), run.phases.window.start), (3, warm));
+    with_loop(&built.finish(), |phase| assert_eq!((first_uses(phase).len(), phase.extent().start), (3, warm)));
 }
 
 #[test]
 fn a_slow_call_that_keeps_coming_back_is_part_of_the_loop() {
     let trace = trace_of(|run| run.repeat(20, |run| serve(run, 1).call("cudaMalloc", millis(150))));
-    let run = Analysis::new(&trace).unwrap();
-    assert_eq!(first_uses(&run), [""; 0]);
-    assert_eq!(run.phases.window.end, trace.ops.span.last().unwrap().end);
+    with_loop(&trace, |phase| {
+        assert_eq!(first_uses(phase), [""; 0]);
+        assert_eq!(phase.extent().end, trace.ops.span.last().unwrap().end);
+    });
 }
 
 #[test]
 fn a_check_of_the_results_after_the_loop_is_left_out_and_a_late_stall_is_not() {
-    let window_end = |last_kernel: &str| {
+    let overrun = |last_kernel: &str| {
         let mut built = Program::new();
         let loop_end = serve(&mut built, 100).end();
         built.compute(secs(1)).launch(20, last_kernel, millis(1));
-        let trace = built.finish();
-        Analysis::new(&trace).unwrap().phases.window.end - loop_end
+        with_loop(&built.finish(), |phase| phase.extent().end - loop_end)
     };
-    assert_eq!(window_end("compare"), millis(0));
-    assert!(window_end("layer") > secs(1));
+    assert_eq!(overrun("compare"), millis(0));
+    assert!(overrun("layer") > secs(1));
+}
+
+#[test]
+fn a_phase_of_several_spans_holds_only_what_lies_in_them() {
+    // Each of three rounds is ten launches and their syncs, and then a pause.
+    let mut built = Program::new();
+    let mut rounds = Vec::new();
+    for _ in 0..3 {
+        let start = built.now();
+        rounds.push(Span::new(start, serve(&mut built, 10).now()));
+        built.compute(millis(50));
+    }
+    let trace = built.finish();
+    with_loop(&trace, |whole| {
+        let outer = Phase::leaf(whole.graph, PhaseKind::Loop, vec![rounds[0], rounds[2]]);
+        let phase = PhaseView::new(whole.timeline, whole.tree, &outer);
+        assert_eq!((phase.calls().count(), phase.ops().count()), (40, 20));
+        assert_eq!((phase.worked(), phase.kernels.total()), (millis(20), millis(20)));
+        assert_eq!(phase.time(), rounds[0].len() + rounds[2].len());
+        assert_eq!(phase.clip([trace.extent().unwrap()]).spans(), [rounds[0], rounds[2]]);
+        assert!(!phase.contains(rounds[1].middle()));
+    });
 }

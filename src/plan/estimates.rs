@@ -1,19 +1,17 @@
 //! Prices the causes that lie in the GPU's own work: a range for each, from replays with shorter kernels.
 
-use super::{Finding, Saving, WORTH_FIXING};
-use crate::base::{CountAndTime, Duration, Instant, ratio};
-use crate::causes::{CauseFlags, Confidence, Estimate, KernelFixes};
-use crate::inputs::Analysis;
-use crate::inputs::unprofiled::Unprofiled;
-use crate::timeline::Fix;
-use crate::trace::{Captured, Name};
+use super::pricing::Baseline;
+use super::{Finding, Saving};
+use crate::base::{Duration, ESTIMATE_WORTH_SHOWING, WORTH_FIXING, ratio};
+use crate::causes::{CauseFlags, Estimate, FixRange};
+use crate::inputs::Untraced;
+use crate::phases::GpuWork;
 use rayon::prelude::*;
 
 /// Where a range's high end is more than this many times its low end, only the low end counts towards a headline.
 /// The range itself is given as it is. A guess.
 const WIDEST_TRUSTED: f64 = 4.0;
-/// A range is worth listing from this share of the loop, and a saving under the second share is as good as none.
-const WORTH_LISTING: f64 = 0.05;
+/// A saving under this share of the loop is as good as none. A guess.
 const NOTHING: f64 = 0.01;
 /// Where the host becomes the limit, both ends meet, but the replay itself can be out by this share.
 const REPLAY_ERROR: f64 = 0.1;
@@ -43,111 +41,88 @@ impl Bounds {
     }
 }
 
+/// What faster kernels would save.
+#[derive(Clone, Copy)]
 pub struct KernelEstimate {
     pub alone: Bounds,
-    /// Once the stall that leads the report is cured.
+    /// The saving once the stall that leads the report is cured.
     pub after_stall: Option<Bounds>,
-    /// Those at fault, the most time first.
-    pub kernels: Vec<(Name, CountAndTime)>,
+    /// What the kernels at fault take now.
+    pub gpu_time: Duration,
 }
 
-/// A run to make kernels faster in: the fixes that it has already, and when it then ends.
-#[derive(Clone, Copy)]
-struct Setting<'f> {
-    fixes: &'f [&'f Fix],
-    end: Instant,
+/// What the savings are shares of: the loop, or for a table the GPU's time.
+pub fn time_to_save_from(work: GpuWork) -> Duration {
+    work.phase.map_or(work.kernels.total(), |phase| phase.time())
 }
 
-impl<'f> Setting<'f> {
-    fn new(run: &Analysis, fixes: &'f [&'f Fix]) -> Option<Self> {
-        Some(Self { fixes, end: run.end_with(fixes).ok()? })
+/// Prices the causes in the GPU's own work, and returns those that are worth showing. `recorded` is the replay of the
+/// run, if it can be trusted, and `stall` is the finding in the loop that leads the report.
+pub fn estimate<'a>(
+    work: GpuWork,
+    findings: Vec<Finding<'a>>,
+    recorded: Option<Baseline>,
+    untraced: Option<&Untraced>,
+    stall: Option<&Finding>,
+) -> Vec<Finding<'a>> {
+    if findings.is_empty() {
+        return findings;
     }
-
-    fn saving(self, run: &Analysis, fix: &Fix) -> Option<Duration> {
-        let fixes: Vec<&Fix> = self.fixes.iter().copied().chain([fix]).collect();
-        Some((self.end - run.end_with(&fixes).ok()?).or_zero())
-    }
+    // Faster kernels soon wait for their launches, which the profiler has made slower than they are.
+    let untraced = untraced.filter(|_| stall.is_none_or(|stall| stall.code.has(CauseFlags::TRACING_ADDS)));
+    let after = |fix| recorded.as_ref()?.after(&[fix?]).ok();
+    let (untraced, cured) =
+        rayon::join(|| after(untraced.map(|untraced| &untraced.launches)), || after(stall.and_then(Finding::fix)));
+    let price = |mut finding: Finding<'a>| {
+        let likely = finding.detection.fix.take()?;
+        let range = finding.detection.range.as_mut()?;
+        let gains = Estimate::new(&range.low, &likely, &range.high).map(|fix| fix.direct_saving.unwrap_or_default());
+        // Replays are slow, and none saves much more than the kernels gain.
+        if cured.as_ref().is_some_and(|cured| cured.share(gains.likely.scaled(1.0 + REPLAY_ERROR)) < WORTH_FIXING) {
+            return None;
+        }
+        let alone = match &recorded {
+            Some(recorded) => replayed(range, gains, recorded, untraced.as_ref().unwrap_or(recorded))?,
+            None => without_replay(work, range, gains),
+        };
+        let after_stall = cured.as_ref().and_then(|cured| replayed(range, gains, cured, cured));
+        let is_next =
+            after_stall.zip(cured.as_ref()).is_some_and(|(after, cured)| cured.share(after.likely) >= WORTH_FIXING);
+        let least = if alone.is_trusted() && stall.is_none() { ESTIMATE_WORTH_SHOWING } else { WORTH_FIXING };
+        if !is_next && ratio(alone.likely, time_to_save_from(work)) < least {
+            return None;
+        }
+        finding.price.saving = alone.high.map_or(Saving::Unknown, |_| Saving::Known(alone.likely));
+        let gpu_time = range.kernels.iter().map(|(_, sum)| sum.time).sum();
+        finding.price.estimate = Some(KernelEstimate { alone, after_stall, gpu_time });
+        finding.weight = after_stall.unwrap_or(alone).likely;
+        if recorded.is_some() {
+            finding.detection.fix = Some(if alone.high.is_some() { likely } else { std::mem::take(&mut range.low) });
+        }
+        Some(finding)
+    };
+    findings.into_par_iter().filter_map(price).collect()
 }
 
-/// `untraced` is the same run with no profiler. The likely saving lies between the ends as the kernels' own gain does.
-fn replayed(run: &Analysis, kernel_fixes: &KernelFixes, setting: Setting, untraced: Option<Setting>) -> Option<Bounds> {
-    let KernelFixes { fixes, gains, .. } = kernel_fixes;
-    let (low, high) =
-        rayon::join(|| setting.saving(run, &fixes.low), || untraced.unwrap_or(setting).saving(run, &fixes.high));
-    let low = low?;
-    let high = high?.max(low);
-    if run.share_of_loop(high) < NOTHING {
+/// Replays the two ends of a range. The likely saving lies between them as the kernels' own `gains` do.
+fn replayed(range: &FixRange, gains: Estimate<Duration>, for_low: &Baseline, for_high: &Baseline) -> Option<Bounds> {
+    let (low, high) = rayon::join(|| for_low.saving(&[&range.low]), || for_high.saving(&[&range.high]));
+    let low = low.ok()?.or_zero();
+    let high = high.ok()?.max(low);
+    if for_low.phase.share(high) < NOTHING {
         return Some(Bounds { low: Duration::ZERO, likely: Duration::ZERO, high: Some(Duration::ZERO) });
     }
     let likely = low + (high - low).scaled(ratio(gains.likely - gains.low, gains.high - gains.low));
     let low = low.min(likely.scaled(1.0 - REPLAY_ERROR));
     let high = high.max(gains.high.min(likely.scaled(1.0 + REPLAY_ERROR)));
-    Some(Bounds::new(Estimate::new(low, likely, high), kernel_fixes.has_ceiling, estimated_whole(run)))
-}
-
-/// What the savings are shares of: the loop, or for a summary the GPU's time.
-pub fn estimated_whole(run: &Analysis) -> Duration {
-    if run.trace.ops.is_empty() { run.kinds.total() } else { run.phases.window.len() }
-}
-
-/// Returns those that are worth listing, the most important first. `unchanged` is when the replay ends with no fix, if
-/// it can be trusted, and `stall` is the steady finding that leads the report.
-pub fn estimate(
-    run: &Analysis,
-    causes: Vec<(Finding, Box<KernelFixes>)>,
-    unchanged: Option<Instant>,
-    stall: Option<&Finding>,
-) -> Vec<Finding> {
-    if causes.is_empty() {
-        return Vec::new();
-    }
-    // Faster kernels soon wait for their launches, which the profiler has made slower than they are.
-    let is_traced = run.trace.has(Captured::TRACED_CALLS)
-        && !run.unprofiled.as_ref().is_some_and(Unprofiled::was_used)
-        && stall.is_none_or(|stall| stall.code.has(CauseFlags::TRACING_ADDS));
-    let untraced = unchanged.filter(|_| is_traced).map(|_| run.untraced());
-    let [untraced, cures]: [Vec<&Fix>; 2] =
-        [untraced.into_iter().collect(), stall.iter().filter_map(|stall| stall.fix.as_ref()).collect()];
-    let recorded = unchanged.map(|end| Setting { fixes: &[], end });
-    let setting =
-        |fixes| Setting::new(run, Some(fixes).filter(|fixes: &&[&Fix]| recorded.is_some() && !fixes.is_empty())?);
-    let (untraced, cured) = rayon::join(|| setting(&untraced), || setting(&cures));
-
-    let price = |(mut found, kernel_fixes): (Finding, Box<KernelFixes>)| {
-        // Replays are slow, and none saves much more than the kernels gain.
-        let most = kernel_fixes.gains.likely.scaled(1.0 + REPLAY_ERROR);
-        if cured.is_some_and(|cured| ratio(most, cured.end - run.phases.window.start) < WORTH_FIXING) {
-            return None;
-        }
-        let alone = match recorded {
-            Some(recorded) => replayed(run, &kernel_fixes, recorded, untraced)?,
-            None => without_replay(run, &kernel_fixes),
-        };
-        let after_stall = cured.and_then(|cured| Some((replayed(run, &kernel_fixes, cured, None)?, cured.end)));
-        let is_next =
-            after_stall.is_some_and(|(after, end)| ratio(after.likely, end - run.phases.window.start) >= WORTH_FIXING);
-        let least = if alone.is_trusted() && stall.is_none() { WORTH_LISTING } else { WORTH_FIXING };
-        if !is_next && ratio(alone.likely, estimated_whole(run)) < least {
-            return None;
-        }
-        let after_stall = after_stall.map(|(after, _)| after);
-        found.saving = alone.high.map_or(Saving::Unknown, |_| Saving::Known(alone.likely));
-        found.weight = after_stall.unwrap_or(alone).likely;
-        let KernelFixes { fixes, kernels, .. } = *kernel_fixes;
-        found.fix = recorded.map(|_| if alone.high.is_some() { fixes.likely } else { fixes.low });
-        found.estimated = Some(KernelEstimate { alone, after_stall, kernels });
-        Some(found)
-    };
-    let mut found: Vec<Finding> = causes.into_par_iter().filter_map(price).collect();
-    found.sort_by_key(|found| (found.confidence == Confidence::Low, -found.weight));
-    found
+    Some(Bounds::new(Estimate::new(low, likely, high), range.has_ceiling, for_low.phase.time()))
 }
 
 /// The kernels' own gain is all that can be counted, less what they overlap.
-fn without_replay(run: &Analysis, kernel_fixes: &KernelFixes) -> Bounds {
-    let busy = if run.trace.ops.is_empty() { run.kinds.total() } else { run.worked(run.phases.window) };
-    let share = ratio(busy, run.kinds.total()).min(1.0);
-    Bounds::new(kernel_fixes.gains.map(|gain| gain.scaled(share)), kernel_fixes.has_ceiling, estimated_whole(run))
+fn without_replay(work: GpuWork, range: &FixRange, gains: Estimate<Duration>) -> Bounds {
+    let busy = work.phase.map_or(work.kernels.total(), |phase| phase.worked());
+    let share = ratio(busy, work.kernels.total()).min(1.0);
+    Bounds::new(gains.map(|gain| gain.scaled(share)), range.has_ceiling, time_to_save_from(work))
 }
 
 #[cfg(test)]

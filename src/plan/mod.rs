@@ -1,44 +1,46 @@
-//! Detects every cause, prices its fix with the replay, and checks how far the replay can be trusted.
+//! Prices the fix of each cause that was detected, and puts the findings in order.
 
-pub mod estimates;
+mod estimates;
 mod finding;
+pub mod order;
+mod pricing;
 mod profiler_bias;
 mod ranking;
+mod self_check;
 
-pub use finding::{Finding, Saving};
-pub use ranking::{Role, WORTH_FIXING};
+pub use estimates::Bounds;
+pub use finding::Finding;
+pub use pricing::{Price, Saving};
+pub use ranking::Role;
+pub use self_check::SelfCheck;
 
-use crate::base::{Duration, Instant, millis, ratio, secs};
-use crate::causes::{CauseFlags, Code, KernelFixes, Price, Recurrence};
-use crate::diagnosis::json::SelfCheck;
-use crate::inputs::Analysis;
-use crate::timeline::{Edit, Fix, LagCut, Stuck};
-use crate::trace::OpId;
-use ranking::{Contender, LoopTimes, WORTH_SHOWING};
+use crate::base::{DOUBTFUL_REPLAY, Duration, UNRELIABLE_REPLAY};
+use crate::causes::{CauseFlags, Code, RankRule, Recurrence, detect_all};
+use crate::inputs::{Inputs, Untraced};
+use crate::timeline::{Fix, Stuck};
+use crate::trace::Captured;
+use estimates::estimate;
+use pricing::{Baseline, price_directly};
+use profiler_bias::weigh_tracing;
+use ranking::{Contender, LoopTimes, Placing, Ranking, rank};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
+use self_check::ReplayCheck;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, PoisonError};
 
-/// Nobody would notice a shorter start-up cost, and everybody a longer one than the second, however long the run.
-const NOTICEABLE_START_UP: Duration = millis(50);
-const GLARING_START_UP: Duration = secs(1);
-/// With this share of the steady state unexplained, confidence drops; with the second, savings are withheld.
-pub const DOUBTFUL: f64 = 0.05;
-const UNRELIABLE: f64 = 0.5;
-
 #[derive(Default)]
-pub struct FixPlan {
-    /// The steady phase first; within a phase, the most important first.
-    pub found: Vec<Finding>,
-    /// What all the steady fixes save together.
+pub struct FixPlan<'a> {
+    /// The stalls of the loop, then those of start-up. Within each, the most important comes first.
+    pub stalls: Vec<Finding<'a>>,
+    /// The causes in the GPU's own work, the most important first.
+    pub gpu_findings: Vec<Finding<'a>>,
+    /// The place in `stalls` of the one that is worth fixing first, if any is.
+    pub lead: Option<usize>,
+    /// What all the replayed fixes of `stalls` save together.
     pub together: Option<Duration>,
     pub self_check: Option<SelfCheck>,
     pub unfinished: Vec<Unfinished>,
-    /// The causes in the GPU's own work, which are priced once it is known which stall leads.
-    pub to_estimate: Vec<(Finding, Box<KernelFixes>)>,
-    /// When the replay ends with no fix, if it can be trusted.
-    pub unchanged: Option<Instant>,
 }
 
 /// A replay that could not run to its end.
@@ -51,108 +53,137 @@ pub enum Unfinished {
     Combination,
 }
 
-/// The recording's own end, and the replay's with nothing changed and with long delays capped.
-#[derive(Clone, Copy)]
-struct Baseline {
-    recorded: Instant,
-    unchanged: Instant,
-    capped: Instant,
-}
-
-/// A cause that was detected. If its fix was replayed, `end` is when the run then ended.
-struct Detected {
-    found: Finding,
-    end: Option<Result<Instant, Stuck>>,
-    kernel_fixes: Option<Box<KernelFixes>>,
-}
-
-struct Replayed {
-    found: Finding,
-    end: Result<Instant, Stuck>,
-}
-
-pub fn price(run: &Analysis) -> FixPlan {
-    let look_for_all =
-        || -> Vec<Detected> { Code::ALL.par_iter().with_max_len(1).filter_map(|code| look_for(run, *code)).collect() };
-    let (all, baseline) = rayon::join(look_for_all, || if run.is_replayable() { Some(baseline(run)) } else { None });
-    let mut plan = FixPlan::default();
-    let mut replayed = Vec::new();
-    for Detected { found, end, kernel_fixes } in all {
-        if let Some(kernel_fixes) = kernel_fixes {
-            plan.to_estimate.push((found, kernel_fixes));
-        } else if let Some(end) = end {
-            replayed.push(Replayed { found, end });
-        } else if is_worth_showing(run, &found) {
-            plan.found.push(found);
+impl<'a> FixPlan<'a> {
+    pub fn new(inputs: &'a Inputs) -> Self {
+        let run = inputs.run;
+        let (detections, check) = rayon::join(|| detect_all(inputs), || run.replayable_loop().map(ReplayCheck::new));
+        let mut plan = Self::default();
+        let mut to_replay = Vec::new();
+        let mut to_estimate = Vec::new();
+        for (code, detection) in detections {
+            let finding = Finding::new(code, detection);
+            if finding.detection.range.is_some() {
+                to_estimate.push(finding);
+            } else if check.is_some() && finding.replayed_fix().is_some() {
+                to_replay.push(finding);
+            } else {
+                plan.stalls.extend(price_directly(run, finding));
+            }
         }
-    }
-    match baseline {
-        Some(Ok(baseline)) => plan.rank(run, baseline, replayed),
-        Some(Err(Stuck)) => {
-            plan.unfinished.push(Unfinished::Recording);
-            plan.found.extend(replayed.into_iter().map(|one| one.found.withheld()));
+
+        // With --unprofiled, the profiler's cost is out of the trace already.
+        let is_traced =
+            run.trace.has(Captured::TRACED_CALLS) && !run.unprofiled.is_some_and(|outcome| outcome.was_used());
+        let has_fixes = !to_replay.is_empty() || !to_estimate.is_empty();
+        let untraced = run.replayable_loop().filter(|_| is_traced && has_fixes).map(|phase| Untraced::new(&phase));
+        let mut trusted = None;
+        match check {
+            Some(Ok(check)) => trusted = plan.add_replayed(check, to_replay, untraced.as_ref()),
+            Some(Err(Stuck)) => {
+                plan.unfinished.push(Unfinished::Recording);
+                to_replay.iter_mut().for_each(Finding::withhold_saving);
+                plan.stalls.extend(to_replay);
+            }
+            None => {}
         }
-        None => {}
+        order::sort_stalls(&mut plan.stalls);
+        plan.lead = order::leading_stall(inputs, &plan.stalls);
+
+        let stall = plan.lead.map(|lead| &plan.stalls[lead]).filter(|stall| stall.recurrence() == Recurrence::Steady);
+        plan.gpu_findings = estimate(run.gpu_work(), to_estimate, trusted, untraced.as_ref(), stall);
+        order::sort_gpu_findings(&mut plan.gpu_findings);
+        plan
     }
-    plan.found.sort_by_key(|found| (found.phase(), !found.code.has(CauseFlags::BREAKS_RESULTS), -found.weight));
-    plan
+
+    pub fn has(&self, code: Code) -> bool {
+        self.stalls.iter().any(|finding| finding.code == code)
+    }
+
+    /// Prices and ranks some findings by replay. Returns the replay of the run as recorded, if that can be trusted.
+    fn add_replayed(
+        &mut self,
+        check: ReplayCheck<'a>,
+        findings: Vec<Finding<'a>>,
+        untraced: Option<&Untraced>,
+    ) -> Option<Baseline<'a>> {
+        let mut ranked = self.rank(&check.baseline, findings);
+        let self_check = check.against(&ranked);
+        for finding in &mut ranked {
+            if self_check.error > UNRELIABLE_REPLAY {
+                finding.withhold_saving();
+            } else if self_check.error > DOUBTFUL_REPLAY || !check.baseline.phase.is_real_loop() {
+                finding.lower_confidence();
+            }
+        }
+        if let Some(untraced) = untraced {
+            weigh_tracing(&check.baseline, untraced, &mut ranked);
+        }
+        order::demote_uncertain(&mut ranked);
+        self.stalls.extend(ranked);
+        self.self_check = Some(self_check);
+        (self_check.error <= UNRELIABLE_REPLAY).then_some(check.baseline)
+    }
+
+    /// Returns the findings that are worth showing, each with its saving and its role among the others.
+    fn rank(&mut self, baseline: &Baseline, findings: Vec<Finding<'a>>) -> Vec<Finding<'a>> {
+        let phase = baseline.phase;
+        // The replay ends with the last GPU work, which may come after the loop; what is saved there is not the loop's.
+        let saving_of = |fixes: Vec<&Fix>| Ok(baseline.saving(&fixes)?.clamp(Duration::ZERO, phase.time()));
+        let alone: Vec<Result<Duration, Stuck>> =
+            findings.par_iter().with_max_len(1).map(|finding| saving_of(Vec::from_iter(finding.fix()))).collect();
+        let mut finished = Vec::new();
+        let mut contenders = Vec::new();
+        for (mut finding, alone) in findings.into_iter().zip(alone) {
+            let Ok(alone) = alone else {
+                self.unfinished.push(Unfinished::Fix(finding.code));
+                finding.withhold_saving();
+                self.stalls.push(finding);
+                continue;
+            };
+            let general = finding.code.has(CauseFlags::GENERAL);
+            contenders.push(Contender { alone, general, rank_rule: finding.detection.rank_rule });
+            finished.push(Finding { alone, ..finding });
+        }
+
+        let is_any_stuck = AtomicBool::new(false);
+        let replay = |set: &[usize]| {
+            saving_of(set.iter().filter_map(|at| finished[*at].fix()).collect()).unwrap_or_else(|Stuck| {
+                is_any_stuck.store(true, Ordering::Relaxed);
+                // The best of the fixes alone is all that is known.
+                set.iter().map(|at| contenders[*at].alone).max().unwrap_or_default()
+            })
+        };
+        let cache = SavingsCache::default();
+        let times = LoopTimes { length: phase.time(), busy: phase.worked() };
+        let ranking = rank(&contenders, times, &|set| cache.saving_of(set, replay));
+        if is_any_stuck.into_inner() {
+            self.unfinished.push(Unfinished::Combination);
+        } else if !ranking.placings.is_empty() {
+            self.together = Some(ranking.together);
+        }
+        apply(&ranking, finished)
+    }
 }
 
-fn look_for(run: &Analysis, code: Code) -> Option<Detected> {
-    let evidence = (code.cause().detect)(run)?;
-    let price = evidence.price(run);
-    let mut one = Detected { found: Finding::new(run, code, evidence), end: None, kernel_fixes: None };
-    match price {
-        Price::Replay(_) if !run.is_replayable() => return None,
-        Price::Replay(fix) => {
-            one.end = Some(run.end_with(&[&fix]));
-            one.found.fix = Some(fix);
-        }
-        Price::Known(saving) => {
-            let saving = time_to_save_from(run, one.found.phase()).map_or(saving, |time| saving.min(time));
-            one.found.saving = Saving::Known(saving);
-            one.found.weight = saving;
-        }
-        Price::Takes(time) => one.found.weight = time,
-        Price::Estimate(kernel_fixes) => one.kernel_fixes = Some(kernel_fixes),
-        Price::Unknown => {}
+/// The findings that a ranking placed, in its order. `findings` are its contenders.
+fn apply<'a>(ranking: &Ranking, mut findings: Vec<Finding<'a>>) -> Vec<Finding<'a>> {
+    let codes: Vec<Code> = findings.iter().map(|finding| finding.code).collect();
+    if let Some((outer, inner)) = ranking.inner
+        && findings[outer].detection.rank_rule != (RankRule::Enclosing { except: Some(codes[inner]) })
+    {
+        findings[outer].inner = Some((codes[inner], findings[inner].detection.explain.clone()));
     }
-    Some(one)
-}
-
-/// `None` for a summary, which has no length.
-fn time_to_save_from(run: &Analysis, phase: Recurrence) -> Option<Duration> {
-    match phase {
-        _ if !run.trace.has_events() => None,
-        Recurrence::Steady => Some(run.phases.window.len()),
-        Recurrence::Startup => Some(run.run.len()),
+    for &(symptom, owner) in &ranking.symptoms {
+        findings[owner].symptoms.push(codes[symptom]);
     }
-}
-
-/// For a cause that needs no replay.
-fn is_worth_showing(run: &Analysis, found: &Finding) -> bool {
-    let Saving::Known(saving) = found.saving else { return true };
-    match found.phase() {
-        Recurrence::Steady => run.share_of_loop(saving) >= WORTH_SHOWING,
-        Recurrence::Startup => {
-            let share = ratio(saving, run.run.len().max(run.totals.busy));
-            saving >= GLARING_START_UP || saving >= NOTICEABLE_START_UP && share >= WORTH_SHOWING
-        }
-    }
-}
-
-/// The unchanged replay keeps every recorded delay, and so can hardly be wrong. With them capped, it must explain the run.
-fn baseline(run: &Analysis) -> Result<Baseline, Stuck> {
-    let graph = &run.graph;
-    let is_queued = |op: OpId| {
-        graph.host.launcher[op].is_some_and(|call| run.phases.is_steady(call) && !graph.links.blocks_on_itself(call))
+    let mut unplaced: Vec<Option<Finding>> = findings.into_iter().map(Some).collect();
+    let place = |placing: &Placing| {
+        let finding = unplaced[placing.contender].take().expect("a ranking places each contender once");
+        let price =
+            Price { saving: Saving::Known(placing.saving), after_others: placing.after_others, ..finding.price };
+        Finding { price, weight: placing.weight, role: placing.role.map(|other| codes[other]), ..finding }
     };
-    let capped = || {
-        let delayed = run.trace.ops.ids().filter(|op| graph.lag(*op) > graph.timing.usual_lag && is_queued(*op));
-        run.end_with(&[&Fix::new([Edit::Lags(LagCut::Excess, delayed.collect())])])
-    };
-    let (unchanged, capped) = rayon::join(|| run.end_with(&[]), capped);
-    Ok(Baseline { recorded: run.recorded_end().ok_or(Stuck)?, unchanged: unchanged?, capped: capped? })
+    ranking.placings.iter().map(place).collect()
 }
 
 /// The savings of the sets of fixes that have been replayed. The ranking asks for many of them twice.
@@ -171,67 +202,4 @@ impl SavingsCache {
         savings().insert(set, saving);
         saving
     }
-}
-
-impl FixPlan {
-    fn rank(&mut self, run: &Analysis, baseline: Baseline, replayed: Vec<Replayed>) {
-        // The replay ends with the last GPU work, which may come after the loop; what is saved there is not the loop's.
-        let saving_at = |end: Instant| (baseline.unchanged - end).clamp(Duration::ZERO, run.phases.window.len());
-        let mut finished = Vec::new();
-        let mut contenders = Vec::new();
-        for Replayed { found, end } in replayed {
-            let Ok(end) = end else {
-                self.unfinished.push(Unfinished::Fix(found.code));
-                self.found.push(found.withheld());
-                continue;
-            };
-            contenders.push(Contender {
-                alone: saving_at(end),
-                general: found.code.has(CauseFlags::GENERAL),
-                rank_rule: found.evidence.rank_rule(),
-            });
-            finished.push(found);
-        }
-        let is_any_stuck = AtomicBool::new(false);
-        let replay = |set: &[usize]| {
-            let fixes: Vec<&Fix> = set.iter().filter_map(|one| finished[*one].fix.as_ref()).collect();
-            run.end_with(&fixes).map(saving_at).unwrap_or_else(|Stuck| {
-                is_any_stuck.store(true, Ordering::Relaxed);
-                // The best of them alone is all that is known.
-                set.iter().map(|one| contenders[*one].alone).max().unwrap_or_default()
-            })
-        };
-        let known = SavingsCache::default();
-        let saving = |set: &[usize]| known.saving_of(set, replay);
-        let steady = LoopTimes { length: run.phases.window.len(), busy: run.worked(run.phases.window) };
-        let ranking = ranking::rank(&contenders, steady, &saving);
-        if is_any_stuck.into_inner() {
-            self.unfinished.push(Unfinished::Combination);
-        } else if !ranking.placings.is_empty() {
-            self.together = Some(ranking.together);
-        }
-
-        let mut placed = Finding::place_all(finished, &contenders, &ranking);
-        let check = self_check(run, baseline, &placed);
-        self.unchanged = Some(baseline.unchanged).filter(|_| check.error <= UNRELIABLE);
-        if check.error > UNRELIABLE {
-            placed = placed.into_iter().map(Finding::withheld).collect();
-        } else if check.error > DOUBTFUL || !run.has_loop() {
-            for found in &mut placed {
-                found.lower_confidence();
-            }
-        }
-        profiler_bias::weigh_tracing(run, baseline.unchanged, &mut placed);
-        profiler_bias::demote_uncertain(run, &mut placed);
-        self.found.extend(placed);
-        self.self_check = Some(check);
-    }
-}
-
-fn self_check(run: &Analysis, Baseline { recorded, unchanged, capped }: Baseline, placed: &[Finding]) -> SelfCheck {
-    let trimming = placed.iter().filter(|found| found.fix.as_ref().is_some_and(Fix::trims_lags));
-    let explained: Duration = trimming.filter_map(|found| found.saving.known()).sum();
-    let error = run.share_of_loop((unchanged - capped - explained).or_zero() + (recorded - unchanged).abs());
-    let start = run.phases.window.start;
-    SelfCheck { recorded_s: (recorded - start).seconds(), replayed_s: (capped - start).seconds(), error }
 }

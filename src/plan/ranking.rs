@@ -1,14 +1,10 @@
 //! Chooses between causes that explain the same time. It knows nothing of a run but what each set of fixes saves.
 
-use crate::base::{Duration, ratio};
+use crate::base::{Duration, WORTH_FIXING, WORTH_SHOWING, ratio};
 use crate::causes::RankRule;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
-/// A saving under this share of its phase is not reported.
-pub const WORTH_SHOWING: f64 = 0.03;
-/// A saving of this share of its phase is worth making.
-pub const WORTH_FIXING: f64 = 0.1;
 /// A general cause is a symptom if less than this share of its saving survives the other fixes.
 const SURVIVES: f64 = 0.3;
 /// Two general causes are two cures for the same idle time if the lesser saves this share of the greater.
@@ -173,8 +169,9 @@ impl Ranker<'_> {
     fn enclosed(&mut self) -> Vec<Placing> {
         let all = 0..self.contenders.len();
         let is_shown = |one: usize| self.is_worth_showing(one, self.alone(one));
-        let Some(outer) =
-            all.clone().find(|one| self.contenders[*one].rank_rule == RankRule::Enclosing && is_shown(*one))
+        let Some(outer) = all
+            .clone()
+            .find(|one| matches!(self.contenders[*one].rank_rule, RankRule::Enclosing { .. }) && is_shown(*one))
         else {
             return Vec::new();
         };
@@ -237,7 +234,7 @@ impl Ranker<'_> {
         let best = general.first().map_or(Duration::ZERO, |one| self.alone(*one));
         let is_preferred = |one: usize| match self.contenders[one].rank_rule {
             RankRule::PreferredFrom(share) => self.alone(one) >= best.scaled(share),
-            RankRule::BySaving | RankRule::Always | RankRule::Enclosing => false,
+            _ => false,
         };
         general.sort_by_key(|one| !is_preferred(*one));
         let specifics = self.ranking.placings.len();
@@ -348,10 +345,16 @@ mod tests {
 
     #[test]
     fn a_late_ranks_own_cause_goes_inside_it_unless_every_rank_has_it() {
-        let ranking = rank_removing(&[(SPECIFIC, RankRule::BySaving, 0..600), (SPECIFIC, RankRule::Enclosing, 0..500)]);
+        let ranking = rank_removing(&[
+            (SPECIFIC, RankRule::BySaving, 0..600),
+            (SPECIFIC, RankRule::Enclosing { except: None }, 0..500),
+        ]);
         assert_eq!(roles(&ranking), [(1, Role::Primary, millis(500)), (0, Role::SymptomOf(1), millis(100))]);
         assert_eq!(ranking.inner, Some((1, 0)));
-        let ranking = rank_removing(&[(SPECIFIC, RankRule::BySaving, 0..600), (SPECIFIC, RankRule::Enclosing, 0..200)]);
+        let ranking = rank_removing(&[
+            (SPECIFIC, RankRule::BySaving, 0..600),
+            (SPECIFIC, RankRule::Enclosing { except: None }, 0..200),
+        ]);
         assert_eq!(roles(&ranking), [(0, Role::Primary, millis(600)), (1, Role::Primary, millis(200))]);
     }
 

@@ -3,10 +3,14 @@
 use super::page_plot::drawn;
 use super::shown;
 use super::templates::render;
+use crate::diagnosis::Diagnosis;
 use crate::diagnosis::compare::Comparison;
-use crate::diagnosis::json::{PlaceJson, Report};
-use crate::view::timeline::Timeline;
-use crate::view::{Scene, plots};
+use crate::diagnosis::json::Report;
+use crate::locate::place::Place;
+use crate::trace::Trace;
+use crate::view::heat_map::HeatMap;
+use crate::view::plots;
+use crate::view::timeline::PageTimeline;
 use anyhow::Result;
 use base64::Engine;
 use serde::Serialize;
@@ -36,7 +40,7 @@ struct Assets {
     picture: String,
 }
 
-fn assets(timelines: &[Timeline], png: &[u8]) -> Result<Assets> {
+fn assets(timelines: &[PageTimeline], png: &[u8]) -> Result<Assets> {
     let timelines = serde_json::to_string(timelines)?.replace('<', "\\u003c");
     Ok(Assets {
         style: STYLE,
@@ -46,24 +50,30 @@ fn assets(timelines: &[Timeline], png: &[u8]) -> Result<Assets> {
     })
 }
 
-pub fn page(scene: &Scene, timeline: Option<Timeline>, png: &[u8]) -> Result<String> {
-    let report = &scene.diagnosis.report;
-    let on_board = scene.diagnosis.examples.iter().flatten().find(|example| example.stall.is_on_board());
+pub fn page(
+    trace: &Trace,
+    diagnosis: &Diagnosis,
+    heat_map: Option<HeatMap>,
+    timeline: Option<PageTimeline>,
+    png: &[u8],
+) -> Result<String> {
+    let report = &diagnosis.report;
+    let on_board = diagnosis.examples.iter().flatten().find(|example| example.stall.is_on_board());
     let context = json!({
         "report": report,
         "findings": shown::findings(report),
-        "sampled": report.sampled.iter().map(PlaceJson::in_words).collect::<Vec<_>>(),
+        "sampled": report.sampled.iter().map(Place::in_words).collect::<Vec<_>>(),
         "cured": report.leader().map(|lead| lead.code),
         "has_timeline": timeline.is_some(),
         "iterations": plots::iterations(report).as_ref().map(drawn),
-        "heat_map": scene.heat_map(),
-        "board": plots::board(scene.run.trace, on_board).iter().map(drawn).collect::<Vec<_>>(),
+        "heat_map": heat_map,
+        "board": plots::board(trace, on_board).iter().map(drawn).collect::<Vec<_>>(),
         "assets": assets(timeline.as_slice(), png)?,
     });
     render("report.html", &context, &[report])
 }
 
-pub fn comparison(comparison: &Comparison, timelines: &[Timeline], png: &[u8], command: &str) -> Result<String> {
+pub fn comparison(comparison: &Comparison, timelines: &[PageTimeline], png: &[u8], command: &str) -> Result<String> {
     let side =
         |name: &str, report: &Report| json!({ "name": name, "report": report, "findings": shown::findings(report) });
     let sides = [side("Before", &comparison.before), side("After", &comparison.after)];

@@ -27,6 +27,6 @@ pub fn page(cause: &Cause, screen: &Screen) -> String {
 }
 
 pub fn markdown(codes: &[Code]) -> Result<String> {
-    let page = |code: &Code| json!({ "code": code, "phase": code.cause().phase, "is_gpu_work": code.has(CauseFlags::GPU_WORK), "page": code.cause().page });
+    let page = |code: &Code| json!({ "code": code, "phase": code.cause().recurrence(), "is_gpu_work": code.has(CauseFlags::GPU_WORK), "page": code.cause().page });
     super::templates::render("causes.md", &json!({ "causes": codes.iter().map(page).collect::<Vec<_>>() }), &[])
 }

@@ -3,8 +3,8 @@
 use crate::base::{Column, Duration, Id, Ids, Instant, Span};
 use crate::catalog::Owner;
 use crate::diagnosis::Diagnosis;
-use crate::diagnosis::json::frame_in_words;
-use crate::inputs::Analysis;
+use crate::locate::place::frame_in_words;
+use crate::phases::PhaseView;
 use crate::timeline::HostCallId;
 use crate::trace::{Frame, Name, OpKind, Process, StackId, ThreadId, Trace};
 use anyhow::Result;
@@ -84,10 +84,10 @@ impl<W: Write> Writer<'_, W> {
         )?)
     }
 
-    fn findings(&mut self, run: &Analysis, diagnosis: &Diagnosis) -> Result<()> {
+    fn findings(&mut self, phase: &PhaseView, diagnosis: &Diagnosis) -> Result<()> {
         for (finding, example) in diagnosis.report.all_findings().zip(&diagnosis.examples) {
             self.begin_track(finding.code.to_string());
-            let span = example.as_ref().map_or(run.run, |example| example.stall.span);
+            let span = example.as_ref().map_or(phase.tree.extent, |example| example.stall.span);
             let row = self.row_for(FINDINGS, span)?;
             let name = format!("{}: {}", finding.code, finding.title);
             let name = finding.places.first().map_or(name.clone(), |place| format!("{name} · {}", place.short()));
@@ -148,9 +148,9 @@ impl<W: Write> Writer<'_, W> {
         slices.into_iter().try_for_each(|(span, stack)| self.frame("sampled", stack, span))
     }
 
-    fn threads(&mut self, run: &Analysis) -> Result<()> {
+    fn threads(&mut self, phase: &PhaseView) -> Result<()> {
         let trace = self.trace;
-        let host = &run.graph.host;
+        let host = &phase.graph.host;
         for thread in trace.threads.ids() {
             // A thread that neither calls CUDA nor has ranges may belong to any process on the machine.
             let scopes = Ids::holding(&trace.scopes.thread, thread);
@@ -189,7 +189,7 @@ impl<W: Write> Writer<'_, W> {
         self.trace.job.ranks.get(&process).map_or(String::new(), |rank| format!("rank {rank}: "))
     }
 
-    fn streams(&mut self, run: &Analysis) -> Result<()> {
+    fn streams(&mut self, phase: &PhaseView) -> Result<()> {
         let trace = self.trace;
         for (id, stream) in trace.streams.iter_enumerated() {
             let gpu = trace.platform.gpus[stream.gpu].number;
@@ -197,7 +197,7 @@ impl<W: Write> Writer<'_, W> {
             for (is_dla, title) in [(false, on_gpu), (true, "DLA (inferred)".to_owned())] {
                 self.begin_track(title);
                 for op in trace.ops_on(id).filter(|op| (trace.ops.kind[*op] == OpKind::Dla) == is_dla) {
-                    let flow = run.graph.host.launcher[op].map_or(String::new(), |call| flow(call, "flow_in"));
+                    let flow = phase.graph.host.launcher[op].map_or(String::new(), |call| flow(call, "flow_in"));
                     let category = if trace.ops.kind[op] == OpKind::Kernel { "kernel" } else { "device" };
                     self.slice(DEVICE, category, trace.ops.name[op], trace.ops.span[op], &flow)?;
                 }
@@ -226,8 +226,8 @@ impl<W: Write> Writer<'_, W> {
     }
 }
 
-pub fn write(run: &Analysis, diagnosis: &Diagnosis, out: impl Write) -> Result<()> {
-    let trace = run.trace;
+pub fn write(phase: &PhaseView, diagnosis: &Diagnosis, out: impl Write) -> Result<()> {
+    let trace = phase.trace;
     let names = trace.names.iter().map(|(name, _)| json!(trace.names.short(name)).to_string()).collect();
     let first = trace
         .waits
@@ -238,7 +238,7 @@ pub fn write(run: &Analysis, diagnosis: &Diagnosis, out: impl Write) -> Result<(
         .chain(&trace.unlisted.span)
         .map(|span| span.start)
         .chain(trace.board.samples.first().map(|sample| sample.time))
-        .fold(run.run.start, Instant::min);
+        .fold(phase.tree.extent.start, Instant::min);
     let mut writer = Writer {
         out,
         trace,
@@ -255,9 +255,9 @@ pub fn write(run: &Analysis, diagnosis: &Diagnosis, out: impl Write) -> Result<(
     for (pid, name) in [(HOST, "Host threads"), (DEVICE, "GPU and DLA"), (BOARD, "Board")] {
         writer.event(&group(pid, name))?;
     }
-    writer.findings(run, diagnosis)?;
-    writer.threads(run)?;
-    writer.streams(run)?;
+    writer.findings(phase, diagnosis)?;
+    writer.threads(phase)?;
+    writer.streams(phase)?;
     writer.board()?;
     Ok(writeln!(writer.out, "\n]}}")?)
 }

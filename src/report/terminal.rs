@@ -3,7 +3,8 @@
 use crate::base::words::{self, printable};
 use crate::causes::{Code, Confidence};
 use crate::diagnosis::compare::Comparison;
-use crate::diagnosis::json::{FindingJson, Note, NoteKind, Report, Verdict};
+use crate::diagnosis::json::{FindingJson, Report};
+use crate::diagnosis::{Note, NoteKind, Verdict};
 use anstyle::{AnsiColor, Style};
 use std::io::IsTerminal;
 use std::os::fd::AsFd;

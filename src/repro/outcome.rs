@@ -37,7 +37,7 @@ impl Trial {
         if code.is_some_and(|code| code.has(CauseFlags::GPU_WORK)) {
             return report.gpu_findings.first();
         }
-        let phase = code.map_or(Recurrence::Steady, |code| code.cause().phase);
+        let phase = code.map_or(Recurrence::Steady, |code| code.cause().recurrence());
         report.findings.iter().find(|finding| finding.phase == phase)
     }
 

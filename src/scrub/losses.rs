@@ -1,9 +1,9 @@
 //! What an anonymized copy can no longer say, found by diagnosing both it and the original.
 
 use crate::base::words;
-use crate::diagnosis::diagnose;
 use crate::diagnosis::json::{FindingJson, Report};
-use crate::inputs::Analysis;
+use crate::diagnosis::{Invocation, diagnose};
+use crate::inputs::run::Run;
 use crate::trace::Trace;
 use anyhow::Result;
 
@@ -11,7 +11,7 @@ use anyhow::Result;
 const SAME_SAVING: f64 = 0.01;
 
 pub fn report_of(trace: &Trace) -> Result<Report> {
-    Ok(diagnose(&Analysis::new(trace)?)?.report)
+    Ok(diagnose(&Run::new(trace)?, Invocation::default())?.report)
 }
 
 /// Lines for the user.

@@ -1,8 +1,7 @@
 //! Charges each idle stretch of a GPU to what the thread that launched the next operation did during it.
 
-use super::{Delay, DependencyGraph, HostGaps};
+use super::{Activity, Delay, DependencyGraph, HostGaps, parts_of};
 use crate::base::{Duration, Span, SpanSet, ratio};
-use crate::phases::{Activity, parts_of};
 use crate::trace::{OpId, OpKind};
 
 /// A part of an idle stretch.

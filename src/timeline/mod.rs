@@ -1,7 +1,11 @@
-//! A run's plain figures, which no cause changes: sums, tables, and where the time went.
+//! The whole run's calls, the gaps between them, what waited for what, and the replay. Nothing here knows of phases.
+//!
+//! Each part reads only those before it: `calls` and `collectives`, `links`, `graph`, `gaps`, and then `replay`.
 
+mod activity;
 #[cfg(test)]
 pub mod built;
+mod busy;
 mod calls;
 mod collectives;
 mod gaps;
@@ -11,6 +15,7 @@ mod idling;
 mod links;
 mod replay;
 
+pub use activity::{Activity, parts_of};
 pub use calls::{CLOCK_SLACK, HostCall, HostCallId};
 pub use collectives::{Collective, CollectiveId, Collectives, Member, RankId};
 pub use gaps::{BlockedWait, HostGap, HostGaps, WaitReason};
@@ -19,6 +24,115 @@ pub use graph::{Delay, DependencyGraph, SAME_WORK, WARP, or_typical, resident_bl
 pub use idling::{Charge, Idling};
 pub use links::EdgeKind;
 pub use replay::{
-    CallCut, Edit, Fix, GroupId, HostSpeedup, KernelSpeedup, LagCut, MergedEdits, Schedule, Spares, Stuck,
-    TargetStream, replay_end, replay_schedule,
+    CallCut, Edit, Fix, GroupId, HostSpeedup, KernelSpeedup, LagCut, MergedEdits, OpGroups, Schedule, Stuck,
+    TargetStream,
 };
+
+use crate::base::{Column, Duration, Id, Span, SpanSet};
+use crate::trace::{Captured, Process, ThreadId, Trace};
+use busy::Busy;
+use replay::Spares;
+use rustc_hash::FxHashMap;
+
+/// A call counts as blocked by another thread if that thread held the driver's lock for one part in this many of the
+/// call's extra time. The queue at the lock outlasts the call that caused it. A guess.
+const LOCKED_ONE_PART_IN: i64 = 4;
+/// A call that takes no longer than this many launches was not blocked. A guess.
+const UNBLOCKED_LAUNCHES: i64 = 2;
+
+/// Everything that lies on a run's clock, tied together.
+pub struct Timeline<'t> {
+    pub trace: &'t Trace,
+    pub graph: DependencyGraph<'t>,
+    pub gaps: HostGaps,
+    /// When anything ran on a GPU or DLA, be it only to wait for another rank.
+    pub busy: Busy,
+    /// What each GPU did, the ranks' first. Empty for one GPU with no collectives.
+    pub usage: Vec<GpuUsage>,
+    /// For each process, the time in which one of its calls held the driver's lock.
+    driver_locked: FxHashMap<Process, SpanSet>,
+    /// For each thread, whether it launches a real share of the work or another thread waits for it.
+    pub feeds_gpu: Column<ThreadId, bool>,
+    spares: Spares,
+}
+
+impl<'t> Timeline<'t> {
+    pub fn new(trace: &'t Trace) -> Self {
+        let (graph, busy) = rayon::join(|| DependencyGraph::new(trace), || Busy::new(trace));
+        let (gaps, (usage, driver_locked)) =
+            rayon::join(|| HostGaps::new(&graph), || (GpuUsage::of_each(&graph), driver_locked(&graph)));
+        assert!(usage.len() >= graph.collectives.ranks.len(), "a rank's id is also its place in `usage`");
+        let feeds_gpu = feeding_threads(&graph, &gaps);
+        Self { trace, graph, gaps, busy, usage, driver_locked, feeds_gpu, spares: Spares::default() }
+    }
+
+    /// Calls and the work that they launched are both recorded, so fixes can be priced by replay.
+    pub fn is_replayable(&self) -> bool {
+        self.graph.timing.is_main.contains(&true) && !self.trace.has(Captured::SERIALISED_KERNELS)
+    }
+
+    /// The board has a DLA, and the trace shows none of its work.
+    pub fn may_hide_dla(&self) -> bool {
+        !self.busy.has_dla_tasks && self.trace.platform.may_have_dla()
+    }
+
+    /// For how much of `span` the GPU or DLA worked. With several GPUs, this is their mean.
+    pub fn worked(&self, span: Span) -> Duration {
+        if self.usage.is_empty() { self.busy.any.within(span) } else { self.mean_over_gpus(|gpu| gpu.worked(span)) }
+    }
+
+    pub fn mean_over_gpus(&self, time: impl Fn(&GpuUsage) -> Duration) -> Duration {
+        self.usage.iter().map(time).sum::<Duration>().per(self.usage.len())
+    }
+
+    pub fn usage_of(&self, rank: RankId) -> &GpuUsage {
+        &self.usage[rank.index()]
+    }
+
+    /// Gets ready to charge the idle stretches that one GPU has in `span`.
+    pub fn idling<'a>(&'a self, gpu: &'a GpuUsage, span: Span) -> Idling<'a> {
+        let ops = gpu.ops_from(&self.graph, span);
+        Idling {
+            graph: &self.graph,
+            gaps: &self.gaps,
+            occupied: &gpu.occupied,
+            ops,
+            is_one_of_several: self.usage.len() > 1,
+        }
+    }
+
+    /// How much longer than usual a call took because another thread held the driver's lock.
+    pub fn blocked_time(&self, call: HostCallId) -> Duration {
+        let graph = &self.graph;
+        if graph.self_time(call) <= UNBLOCKED_LAUNCHES * graph.latency.launch || graph.kind(call).holds_driver_lock() {
+            return Duration::ZERO;
+        }
+        let Some(locked) = self.driver_locked.get(&self.trace.process_of(graph.thread(call))) else {
+            return Duration::ZERO;
+        };
+        let held = locked.within(graph.self_span(call));
+        let excess = graph.excess(call);
+        if LOCKED_ONE_PART_IN * held >= excess && excess > graph.usual(call) { excess } else { Duration::ZERO }
+    }
+}
+
+fn driver_locked(graph: &DependencyGraph) -> FxHashMap<Process, SpanSet> {
+    let mut spans: FxHashMap<Process, Vec<Span>> = FxHashMap::default();
+    for call in graph.host.calls.ids().filter(|call| graph.kind(*call).holds_driver_lock()) {
+        spans.entry(graph.trace.process_of(graph.thread(call))).or_default().push(graph.span(call));
+    }
+    spans.into_iter().map(|(process, spans)| (process, spans.into_iter().collect())).collect()
+}
+
+fn feeding_threads(graph: &DependencyGraph, gaps: &HostGaps) -> Column<ThreadId, bool> {
+    let mut feeds = graph.timing.is_main.clone();
+    for gap in &gaps.list {
+        // A thread that only starts another does not feed it.
+        if let Some(waker) = gap.waker()
+            && !graph.host.is_first(gap.call)
+        {
+            feeds[graph.thread(waker)] = true;
+        }
+    }
+    feeds
+}

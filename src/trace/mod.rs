@@ -13,7 +13,9 @@ mod platform;
 mod secrets;
 mod stacks;
 mod summary;
+mod tables;
 mod thread_names;
+mod totals;
 
 pub use aliases::Aliases;
 pub use benchmark::{Engine, Inference, InferenceTimes};
@@ -31,7 +33,9 @@ pub use platform::{GpuId, Recorder, cuda_version, version};
 pub use secrets::user_in;
 pub use stacks::{Frame, FrameId, FrameKind, StackId, Stacks};
 pub use summary::{SummaryKind, SummaryRow, TableTotal};
+pub use tables::{TableEntry, Tables, WorkKind, by_name, sort_by_cost};
 pub use thread_names::{CUDA_THREAD, MAIN_THREAD, NSYS_SAMPLER};
+pub use totals::Totals;
 
 use crate::base::{Column, Duration, Id, Ids, Registry, Span, words};
 use crate::catalog::{CallKind, Gpu, Jetson, LONGEST_SHOWN_NAME};

@@ -14,22 +14,21 @@ const CONTEXT: f64 = 4.0;
 impl Scene<'_> {
     /// The stretch around an example, or a few iterations from the middle of the run.
     pub fn close_up(&self, example: Option<&Example>) -> Span {
-        let run = self.run;
+        let whole = self.run.extent;
         if let Some(context) = example.and_then(|example| example.context) {
             return context;
         }
-        let middle = || {
-            run.iterations.as_ref().map(|found| found.list[found.list.len() / 2].span).filter(|span| !span.is_empty())
-        };
+        let middle =
+            || self.phase.iterations.map(|found| found.list[found.list.len() / 2].span).filter(|span| !span.is_empty());
         let Some(core) = example.map(|example| example.stall.span).or_else(middle) else {
-            return if run.phases.window.is_empty() { run.run } else { run.phases.window };
+            return if self.phase.time().is_positive() { self.phase.extent() } else { whole };
         };
         // What follows from a stall, such as the way back of a copy, belongs in the picture however late it comes.
         if let Some(sequel) = example.and_then(|example| example.blocker.as_ref())
             && sequel.span.start >= core.end
         {
             let both = core.hull(sequel.span);
-            return both.widened(both.len() / 2).clip(run.run.hull(both));
+            return both.widened(both.len() / 2).clip(whole.hull(both));
         }
         // A blocker far longer than the stall is shown only in part.
         let near = Span::new(core.start - 2 * core.len(), core.end + core.len());
@@ -38,15 +37,15 @@ impl Scene<'_> {
             .filter(|blocker| blocker.span.touches(near))
             .map_or(core, |blocker| core.hull(blocker.span.clip(near)));
         let margin = core.len().max(micros(10)).scaled((CONTEXT - 1.0) / 2.0);
-        core.widened(margin).clip(run.run.hull(core))
+        core.widened(margin).clip(whole.hull(core))
     }
 
     pub fn lanes_for(&self, window: Span, example: Option<&Example>) -> Vec<Lane> {
         let trace = self.run.trace;
-        let host = &self.run.graph.host;
+        let host = &self.phase.graph.host;
         let ranks = match example {
             Some(example) => example.ranks.clone(),
-            None => self.run.graph.collectives.ranks.keys().take(2).collect(),
+            None => self.phase.graph.collectives.ranks.keys().take(2).collect(),
         };
         if ranks.len() > 1 {
             return ranks.into_iter().flat_map(|rank| self.rank_lanes(rank, window)).collect();
@@ -84,7 +83,7 @@ impl Scene<'_> {
 
     /// A prediction gets further in the same time. A lane of several streams takes in those that it reaches.
     pub fn with_later_streams(&self, lanes: &[Lane], predicted: Span) -> Vec<Lane> {
-        if self.run.lateness.is_some() {
+        if self.phase.lateness.is_some() {
             return lanes.to_vec();
         }
         let streams = self.run.trace.streams.ids().filter(|stream| !self.ops_in(*stream, predicted, true).is_empty());
@@ -101,7 +100,7 @@ impl Scene<'_> {
     /// Where a recorded stretch lands in the prediction, by the work of the thread that stalled.
     pub fn predicted_stretch(&self, window: Span, example: &Example) -> Option<Span> {
         let trace = self.run.trace;
-        let host = &self.run.graph.host;
+        let host = &self.phase.graph.host;
         let thread = match example.stall.place {
             MarkLane::Thread(thread) => thread,
             MarkLane::Stream(stream) | MarkLane::Copies(stream) => trace
@@ -120,7 +119,7 @@ impl Scene<'_> {
             (Some(first), Some(last)) if self.diagnosis.report.leader()?.phase == Recurrence::Steady => {
                 let lead = (trace.ops.span[first].start - window.start).min(window.len() / 50);
                 // Start-up does not move.
-                let has_start_up = window.start < self.run.phases.window.start;
+                let has_start_up = window.start < self.phase.extent().start;
                 let start = if has_start_up { window.start } else { self.op_span(first, true).start - lead };
                 Some(Span::new(start, self.op_span(last, true).end))
             }

@@ -4,7 +4,7 @@ use super::blocks::Subject;
 use super::lanes::Track;
 use super::{Block, Class, Scene};
 use crate::base::{Instant, Span};
-use crate::inputs::Analysis;
+use crate::phases::PhaseView;
 use crate::timeline::{HostCallId, WaitReason};
 use crate::trace::{OpId, StackId, ThreadId, ThreadState, Trace};
 
@@ -39,7 +39,7 @@ pub struct Blocker {
 
 pub struct Describer<'a> {
     scene: &'a Scene<'a>,
-    run: &'a Analysis<'a>,
+    phase: PhaseView<'a>,
     trace: &'a Trace,
     /// By start.
     heavy_calls: Vec<HostCallId>,
@@ -48,18 +48,18 @@ pub struct Describer<'a> {
 
 impl<'a> Describer<'a> {
     pub fn new(scene: &'a Scene<'a>) -> Self {
-        let run = scene.run;
+        let phase = scene.phase;
         let trace = scene.run.trace;
         let mut heavy_calls: Vec<HostCallId> =
-            run.graph.host.calls.ids().filter(|call| run.graph.kind(*call).holds_driver_lock()).collect();
-        heavy_calls.sort_by_key(|call| run.graph.span(*call).start);
+            phase.graph.host.calls.ids().filter(|call| phase.graph.kind(*call).holds_driver_lock()).collect();
+        heavy_calls.sort_by_key(|call| phase.graph.span(*call).start);
         let sampled = trace.threads.ids().filter(|thread| !trace.python_samples.of(*thread).is_empty());
-        Self { scene, run, trace, heavy_calls, python_threads: sampled.take(HOLDERS_TRIED).collect() }
+        Self { scene, phase, trace, heavy_calls, python_threads: sampled.take(HOLDERS_TRIED).collect() }
     }
 
     /// All of it is as recorded, whichever view the block is in.
     pub fn details(&self, block: &Block) -> Details {
-        let host = &self.run.graph.host;
+        let host = &self.phase.graph.host;
         match block.subject {
             None => Details::default(),
             Some(Subject::Call(call)) => Details {
@@ -96,9 +96,9 @@ impl<'a> Describer<'a> {
     }
 
     fn of_gap(&self, call: HostCallId, class: Class) -> Details {
-        let thread = self.run.graph.host.caller(call);
+        let thread = self.phase.graph.host.caller(call);
         let details = Details { owner: self.trace.thread_in_words(thread), ..Details::default() };
-        let Some(gap) = self.run.gaps.before(call) else { return details };
+        let Some(gap) = self.phase.gaps.before(call) else { return details };
         if class == Class::Host {
             return Details { stack: self.stack_during(thread, gap.span), ..details };
         }
@@ -120,8 +120,8 @@ impl<'a> Describer<'a> {
     }
 
     fn stack_of_call(&self, call_id: HostCallId) -> Option<Stack> {
-        let call = self.run.call(call_id);
-        let thread = self.run.graph.host.caller(call_id);
+        let call = self.phase.graph.call(call_id);
+        let thread = self.phase.graph.host.caller(call_id);
         match call.stack.or_else(|| self.trace.scopes.stack_at(thread, call.span.start)) {
             Some(id) => Some(Stack { id, is_of_a_moment: false }),
             None => self.stack_during(thread, call.span),
@@ -149,23 +149,23 @@ impl<'a> Describer<'a> {
     }
 
     fn call(&self, call: HostCallId, how: &str) -> Blocker {
-        let graph = &self.run.graph;
+        let graph = &self.phase.graph;
         let thread = self.trace.thread_in_words(graph.host.caller(call));
         Blocker { words: format!("{thread}, in {}: {how}", graph.call_name(call)), call: Some(call), is_work: false }
     }
 
     fn work(&self, op: OpId, remark: &str) -> Blocker {
         let words = format!("{} on {}{remark}", self.trace.short(self.trace.ops.name[op]), self.stream_of(op));
-        Blocker { words, call: self.run.graph.host.launcher[op], is_work: true }
+        Blocker { words, call: self.phase.graph.host.launcher[op], is_work: true }
     }
 
     /// The last to end of the operations that a step waited for. A fence stands for those behind it.
     fn awaited_by(&self, call: HostCallId) -> Option<OpId> {
-        let links = &self.run.graph.links;
+        let links = &self.phase.graph.links;
         let mut edges = links.waits.get(call);
         loop {
             let last = edges.iter().max_by_key(|edge| links.finish[edge.node])?.node;
-            if links.finish[last] <= self.run.graph.span(call).start {
+            if links.finish[last] <= self.phase.graph.span(call).start {
                 return None;
             }
             match links.op_of(last) {
@@ -176,7 +176,7 @@ impl<'a> Describer<'a> {
     }
 
     fn heavy_call_during(&self, call: HostCallId) -> Option<Blocker> {
-        let graph = &self.run.graph;
+        let graph = &self.phase.graph;
         let span = graph.span(call);
         let process = self.trace.process_of(graph.thread(call));
         let begun = self.heavy_calls.partition_point(|heavy| graph.span(*heavy).start < span.end);
@@ -204,7 +204,7 @@ impl<'a> Describer<'a> {
 
     /// `None` where the rank that came last is not in the trace.
     fn last_rank(&self, op: OpId) -> Option<Blocker> {
-        let collectives = &self.run.graph.collectives;
+        let collectives = &self.phase.graph.collectives;
         let own = collectives.member(op)?;
         let members = collectives.members.get(own.collective).iter().map(|member| (member.op, member.waiting.start));
         let joins = members.chain(collectives.list[own.collective].neighbour);

@@ -7,8 +7,7 @@ use super::scene::touching;
 use super::{Block, Class, Scene};
 use crate::base::{Duration, Id, Ids, Span, millis};
 use crate::causes::Code;
-use crate::phases::{Activity, parts_of};
-use crate::timeline::{CallCut, HostCallId, HostGap};
+use crate::timeline::{Activity, CallCut, HostCallId, HostGap, parts_of};
 use crate::trace::{Name, OpKind, StreamId, ThreadId};
 
 /// Deeper ranges are a pixel high at most.
@@ -48,7 +47,7 @@ impl Scene<'_> {
     fn op_blocks(&self, stream: StreamId, track: Track, window: Span, predicted: bool, merger: &mut Merger) {
         let ops = &self.run.trace.ops;
         for op in self.ops_in(stream, window, predicted).filter(|op| self.track_of_op(*op) == track) {
-            if let Some(member) = self.run.graph.collectives.member(op) {
+            if let Some(member) = self.phase.graph.collectives.member(op) {
                 let parts = self.member_spans(member, predicted).into_iter().zip([Class::OtherRank, Class::Collective]);
                 for (span, class) in parts.filter(|(span, _)| !span.is_empty()) {
                     merger.add(Block::new(span, class, Some(ops.name[op])).of(Subject::Op(op)));
@@ -68,7 +67,7 @@ impl Scene<'_> {
     }
 
     fn thread_blocks(&self, thread: ThreadId, window: Span, predicted: bool, merger: &mut Merger) {
-        let host = &self.run.graph.host;
+        let host = &self.phase.graph.host;
         let own = host.chain_of(thread);
         if own.is_empty() && !predicted {
             return self.sampled_blocks(thread, window, merger);
@@ -79,7 +78,7 @@ impl Scene<'_> {
         for call in calls.filter(|call| host.caller(*call) == thread) {
             let span = self.call_span(call, predicted);
             let cuts = self.cuts(call, predicted);
-            if let Some(gap) = self.run.gaps.before(call)
+            if let Some(gap) = self.phase.gaps.before(call)
                 && let Some((class, name)) = gap_look(gap, cuts | self.unshown(gap))
             {
                 let start = match host.previous(call) {
@@ -116,9 +115,9 @@ impl Scene<'_> {
     }
 
     fn class_of(&self, call: HostCallId, cuts: CallCut) -> Class {
-        let run = self.run;
-        let graph = &self.run.graph;
-        let is_blocked = || run.phases.is_steady(call) && run.blocked_time(call) > graph.latency.short_gap;
+        let phase = self.phase;
+        let graph = self.phase.graph;
+        let is_blocked = || phase.has_call(call) && phase.timeline.blocked_time(call) > graph.latency.short_gap;
         if graph.kind(call).holds_driver_lock() {
             Class::Heavy
         } else if !cuts.contains(CallCut::EXCESS) && is_blocked() {

@@ -1,8 +1,7 @@
 //! Ranks by steps, coloured by lateness.
 
 use crate::base::{Duration, median, ratio, words};
-use crate::inputs::Analysis;
-use crate::phases::Round;
+use crate::phases::{PhaseView, Round};
 use crate::timeline::RankId;
 use serde::Serialize;
 
@@ -31,18 +30,18 @@ pub struct HeatMapRow {
 }
 
 /// A rank's name where room is short.
-pub fn short_name(run: &Analysis, rank: RankId) -> String {
-    run.graph.collectives.ranks[rank].name.replace("process", "pid").replace(" of input ", "/").replace(" of ", ", ")
+pub fn short_name(phase: &PhaseView, rank: RankId) -> String {
+    phase.graph.collectives.ranks[rank].name.replace("process", "pid").replace(" of input ", "/").replace(" of ", ", ")
 }
 
 impl HeatMap {
     /// `blames` is whether the report has a finding about the slow ranks.
-    pub fn new(run: &Analysis, blames: bool) -> Option<Self> {
-        let lateness = run.lateness.as_ref()?;
+    pub fn new(phase: &PhaseView, blames: bool) -> Option<Self> {
+        let lateness = phase.lateness?;
         let mut steps: Vec<&[Round]> = lateness.steps().collect();
         let mut noun = "step";
         let mut numbers = [steps.first()?[0].step + 1, steps.last()?[0].step + 1];
-        if run.iterations.is_none() || steps.len() == 1 {
+        if phase.iterations.is_none() || steps.len() == 1 {
             steps = lateness.rounds.chunks(1).collect();
             noun = "round";
             numbers = [1, steps.len()];
@@ -50,7 +49,7 @@ impl HeatMap {
         let late = |step: &[Round], rank: RankId| step.iter().map(|round| round.late[rank]).sum::<Duration>();
         let length =
             median(steps.iter().map(|step| step.iter().map(|round| round.spans.raw[0].len()).sum::<Duration>()));
-        let ranks: Vec<RankId> = run.graph.collectives.ranks.keys().collect();
+        let ranks: Vec<RankId> = phase.graph.collectives.ranks.keys().collect();
         let latest = |steps: &[&[Round]], ranks: &[RankId]| {
             steps.iter().flat_map(|step| ranks.iter().map(|rank| late(step, *rank))).max().unwrap_or_default()
         };
@@ -60,7 +59,7 @@ impl HeatMap {
             let slow = lateness.slow.iter().find(|slow| blames && ranks.contains(slow));
             let columns = steps.chunks(steps.len().div_ceil(MAX_COLUMNS));
             HeatMapRow {
-                label: short_name(run, *slow.unwrap_or(&ranks[0])),
+                label: short_name(phase, *slow.unwrap_or(&ranks[0])),
                 is_slow: slow.is_some(),
                 cells: columns.map(|steps| (100.0 * ratio(latest(steps, ranks), darkest)).round() / 100.0).collect(),
             }

@@ -33,7 +33,7 @@ impl Scene<'_> {
     /// The track that shows a marked place.
     pub fn track_of(&self, place: MarkLane, span: Span) -> Track {
         let trace = self.run.trace;
-        let host = &self.run.graph.host;
+        let host = &self.phase.graph.host;
         let starts_the_mark = |op: OpId| trace.ops.kind[op] == OpKind::Dla && trace.ops.span[op].start == span.start;
         match place {
             MarkLane::Thread(thread) if host.chain_of(thread).is_empty() && !trace.ranges_of(thread).is_empty() => {
@@ -65,13 +65,13 @@ impl Scene<'_> {
     /// Every track with something in `window`, and how many events that is.
     pub fn tracks_in(&self, window: Span) -> Vec<(Track, usize)> {
         let trace = self.run.trace;
-        let host = &self.run.graph.host;
+        let host = &self.phase.graph.host;
         let mut tracks = Vec::new();
         for thread in trace.threads.ids() {
             let own = host.chain_of(thread);
             let inside = host.during(thread, window);
             let pauses_here =
-                self.run.graph.timing.is_main[thread] && inside.start() > own.start() && inside.start() < own.end();
+                self.phase.graph.timing.is_main[thread] && inside.start() > own.start() && inside.start() < own.end();
             let events = match inside.len() {
                 0 => usize::from(pauses_here),
                 _ => inside.filter(|call| host.caller(*call) == thread).count(),

@@ -4,7 +4,7 @@ use super::Block;
 use super::details::{Describer, Details};
 use crate::base::{Id, Instant};
 use crate::catalog::Owner;
-use crate::diagnosis::json::frame_in_words;
+use crate::locate::place::frame_in_words;
 use crate::trace::{Frame, Name, StackId, Trace};
 use rustc_hash::FxHashMap;
 use serde::Serialize;

@@ -8,7 +8,9 @@ use super::{Block, Scene};
 use crate::base::{Duration, Instant, Span, Tally, words};
 use crate::causes::{Example, Mark};
 use crate::diagnosis::compare::Comparison;
-use crate::diagnosis::json::{Report, Verdict};
+use crate::diagnosis::json::Report;
+use crate::diagnosis::{Diagnosis, Verdict};
+use crate::inputs::run::Run;
 use crate::trace::Captured;
 
 /// Short events are merged into this many slices, which are a pixel or two wide.
@@ -79,10 +81,6 @@ fn overview(heading: &str, report: &Report, close_up: Option<Span>) -> Option<Ov
 }
 
 impl Scene<'_> {
-    fn example(&self) -> Option<&Example> {
-        self.diagnosis.examples[self.diagnosis.report.lead_place()?].as_ref()
-    }
-
     fn panel(&self, heading: String, lanes: &[Lane], window: Span, predicted: bool) -> Lanes {
         let named = |block: Block| match block.name {
             Some(name) if MAX_NAMED_BLOCKS * block.span.len() > window.len() => (block, self.run.trace.short(name)),
@@ -132,11 +130,6 @@ impl Scene<'_> {
         ))
     }
 
-    fn board_panels(&self) -> Vec<Panel> {
-        let plots = plots::board(self.run.trace, self.example());
-        plots.into_iter().take(MAX_BOARD_PLOTS).map(Panel::Plot).collect()
-    }
-
     fn cured_close_up(&self, lanes: &[Lane], window: Span, example: Option<&Example>) -> Option<Lanes> {
         if !self.has_prediction() {
             return None;
@@ -151,19 +144,6 @@ impl Scene<'_> {
         Some(cured)
     }
 
-    /// For a report that a cause in the GPU's own work leads.
-    fn families(&self) -> Option<Panel> {
-        let run = self.run;
-        let report = &self.diagnosis.report;
-        report.gpu_lead?;
-        let mut times = Tally::default();
-        for op in run.trace.ops.ids().filter(|op| self.is_at_fault(*op)) {
-            let class = run.kinds.of(op)?.class;
-            times.add((class.family, class.precision), run.trace.ops.span[op].len());
-        }
-        charts::families(report, |row| times.get((row.family, row.precision)).time.seconds()).map(Panel::Bars)
-    }
-
     fn timeline_panels(&self, example: Option<&Example>) -> Vec<Panel> {
         let report = &self.diagnosis.report;
         let window = self.close_up(example);
@@ -173,10 +153,13 @@ impl Scene<'_> {
         let is_of_ranks = example.is_none_or(|example| !example.ranks.is_empty());
         let ranks = || self.heat_map().filter(|map| is_of_ranks && map.steps[0] < map.steps[1]).map(Panel::HeatMap);
         panels.extend(
-            self.families().or_else(ranks).or_else(whole).or_else(|| plots::iterations(report).map(Panel::Plot)),
+            families(&self.diagnosis.report, Some(self))
+                .or_else(ranks)
+                .or_else(whole)
+                .or_else(|| plots::iterations(report).map(Panel::Plot)),
         );
         if !lanes.is_empty() {
-            let is_estimate = self.diagnosis.report.unprofiled.as_ref().is_some_and(|means| means.is_scaled());
+            let is_estimate = self.run.unprofiled.is_some_and(|outcome| outcome.scaled_means().is_some());
             let heading = if is_estimate { "Close-up, estimated with no profiler" } else { "Close-up, as recorded" };
             panels.push(Panel::Lanes(self.recorded(heading, &lanes, window, example)));
         }
@@ -184,65 +167,79 @@ impl Scene<'_> {
         panels.extend(last.map(Panel::Lanes));
         panels
     }
+}
 
-    /// No timeline says more than the input's totals do.
-    fn is_of_totals(&self) -> bool {
-        let run = self.run;
-        let trace = self.run.trace;
-        let has_totals = run.summary.is_some()
-            || trace.engine.is_some()
-            || trace.has(Captured::LENGTHS_ONLY) && run.iterations.is_none();
-        has_totals && trace.calls.is_empty() && trace.ops.is_empty() && trace.inferences.is_empty()
+/// The GPU's time by family, for a report that a cause in the GPU's own work leads.
+fn families(report: &Report, scene: Option<&Scene>) -> Option<Panel> {
+    report.gpu_lead?;
+    let mut at_fault = Tally::default();
+    if let Some(scene @ Scene { phase, .. }) = scene {
+        for (op, group) in phase.kernels.of_op.iter().filter(|(op, _)| scene.is_at_fault(*op)) {
+            let class = phase.kernels.list[group].class;
+            at_fault.add((class.family, class.precision), phase.trace.ops.span[op].len());
+        }
     }
+    charts::families(report, |row| at_fault.get((row.family, row.precision)).time.seconds()).map(Panel::Bars)
+}
 
-    pub fn picture(&self) -> Picture {
-        let trace = self.run.trace;
-        let report = &self.diagnosis.report;
-        let lead = report.leader();
-        let cause = lead.map(|finding| format!("{} · {}", finding.code, report.worth(finding)));
-        let place = lead
-            .and_then(|finding| finding.places.first())
-            .filter(|place| place.line.is_some())
-            .map(|place| place.short());
-        let subtitle: Vec<String> = cause.into_iter().chain(place).chain(report.platform.gpu_model.clone()).collect();
-        let is_of_board = self.example().is_some_and(|example| example.stall.is_on_board())
-            || !trace.has_events() && !trace.board.samples.is_empty();
-        let mut panels = if !report.sampled.is_empty() {
-            self.board_panels().into_iter().take(1).chain([Panel::Bars(charts::places(report))]).collect()
-        } else if is_of_board {
-            self.board_panels()
-        } else if self.is_of_totals() {
-            self.families()
-                .into_iter()
-                .chain(charts::totals(report, trace).into_iter().map(Panel::Bars))
-                .take(FULL)
-                .collect()
-        } else if trace.has_events() {
-            self.timeline_panels(self.example())
-        } else {
-            Vec::new()
-        };
-        if panels.len() < FULL && !is_of_board && !self.is_of_totals() {
-            let kernels = charts::bars("GPU time", &report.kernels);
-            if panels.is_empty() {
-                panels.extend(self.families());
-            }
-            if kernels.is_none() || panels.is_empty() {
-                panels.extend(charts::bars("Time in CUDA calls, waiting included", &report.calls).map(Panel::Bars));
-            }
-            panels.extend(kernels.map(Panel::Bars));
+/// No timeline says more than the input's totals do.
+fn is_of_totals(run: &Run) -> bool {
+    let trace = run.trace;
+    let has_iterations = run.main_loop().is_some_and(|phase| phase.iterations.is_some());
+    let has_totals = !trace.table_totals.is_empty()
+        || trace.engine.is_some()
+        || trace.has(Captured::LENGTHS_ONLY) && !has_iterations;
+    has_totals && trace.calls.is_empty() && trace.ops.is_empty() && trace.inferences.is_empty()
+}
+
+/// `scene` is `None` for a pasted table.
+pub fn of_run(run: &Run, diagnosis: &Diagnosis, scene: Option<&Scene>) -> Picture {
+    let trace = run.trace;
+    let report = &diagnosis.report;
+    let example = diagnosis.lead_example();
+    let board_panels = plots::board(trace, example).into_iter().take(MAX_BOARD_PLOTS).map(Panel::Plot);
+    let lead = report.leader();
+    let cause = lead.map(|finding| format!("{} · {}", finding.code, report.worth(finding)));
+    let place =
+        lead.and_then(|finding| finding.places.first()).filter(|place| place.line.is_some()).map(|place| place.short());
+    let subtitle: Vec<String> = cause.into_iter().chain(place).chain(report.platform.gpu_model.clone()).collect();
+    let is_of_board = example.is_some_and(|example| example.stall.is_on_board())
+        || !trace.has_events() && !trace.board.samples.is_empty();
+    let mut panels = if !report.sampled.is_empty() {
+        board_panels.take(1).chain([Panel::Bars(charts::places(report))]).collect()
+    } else if is_of_board {
+        board_panels.collect()
+    } else if is_of_totals(run) {
+        families(report, scene)
+            .into_iter()
+            .chain(charts::totals(report, trace).into_iter().map(Panel::Bars))
+            .take(FULL)
+            .collect()
+    } else if let Some(scene) = scene.filter(|_| trace.has_events()) {
+        scene.timeline_panels(example)
+    } else {
+        Vec::new()
+    };
+    if panels.len() < FULL && !is_of_board && !is_of_totals(run) {
+        let kernels = charts::bars("GPU time", &report.kernels);
+        if panels.is_empty() {
+            panels.extend(families(report, scene));
         }
-        if let Some(finding) = lead.filter(|_| panels.is_empty()) {
-            panels.push(Panel::Text(finding.evidence.clone()));
+        if kernels.is_none() || panels.is_empty() {
+            panels.extend(charts::bars("Time in CUDA calls, waiting included", &report.calls).map(Panel::Bars));
         }
-        if let Some(command) = &report.record_next
-            && report.verdict == Verdict::Inconclusive
-            && panels.len() < FULL
-        {
-            panels.push(Panel::Text(vec!["To find out, record this:".into(), command.clone()]));
-        }
-        Picture { title: report.headline.clone(), subtitle: subtitle.join(" · "), panels }
+        panels.extend(kernels.map(Panel::Bars));
     }
+    if let Some(finding) = lead.filter(|_| panels.is_empty()) {
+        panels.push(Panel::Text(finding.evidence.clone()));
+    }
+    if let Some(command) = &report.record_next
+        && report.verdict == Verdict::Inconclusive
+        && panels.len() < FULL
+    {
+        panels.push(Panel::Text(vec!["To find out, record this:".into(), command.clone()]));
+    }
+    Picture { title: report.headline.clone(), subtitle: subtitle.join(" · "), panels }
 }
 
 /// Both runs on one scale. A saved report has no scene, and shows only its overview.
@@ -256,15 +253,18 @@ pub fn comparison(comparison: &Comparison, scenes: [Option<&Scene>; 2]) -> Pictu
         panels.extend(on_scale.map(Panel::Overview));
     }
     if let [Some(before), Some(after)] = scenes.map(|scene| scene.filter(|scene| scene.run.trace.has_events())) {
-        let windows = [before, after].map(|scene| scene.close_up(scene.example()));
-        let length =
-            if before.example().is_some() || after.example().is_none() { windows[0].len() } else { windows[1].len() };
+        let windows = [before, after].map(|scene| scene.close_up(scene.diagnosis.lead_example()));
+        let length = if before.diagnosis.lead_example().is_some() || after.diagnosis.lead_example().is_none() {
+            windows[0].len()
+        } else {
+            windows[1].len()
+        };
         for ((name, _), (scene, window)) in reports.into_iter().zip([before, after].into_iter().zip(windows)) {
-            let start = if length > scene.run.run.len() / 2 { scene.run.run.start } else { window.start };
+            let start = if length > scene.run.extent.len() / 2 { scene.run.extent.start } else { window.start };
             let window = Span::new(start, start + length);
-            let example = scene.example().filter(|example| !example.stall.is_on_board());
+            let example = scene.diagnosis.lead_example().filter(|example| !example.stall.is_on_board());
             let mut lanes = scene.lanes_for(window, example);
-            if lanes.len() > 4 && scene.run.lateness.is_none() {
+            if lanes.len() > 4 && scene.phase.lateness.is_none() {
                 let wanted: Vec<Track> = example
                     .map(|example| scene.track_of(example.stall.place, example.stall.span))
                     .into_iter()

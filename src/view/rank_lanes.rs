@@ -3,7 +3,7 @@
 use super::Scene;
 use super::heat_map::short_name;
 use super::lanes::{Lane, Track};
-use crate::base::{Id, Span};
+use crate::base::Span;
 use crate::timeline::RankId;
 use crate::trace::{StreamId, ThreadId};
 use std::collections::BTreeSet;
@@ -11,8 +11,8 @@ use std::collections::BTreeSet;
 impl Scene<'_> {
     pub fn rank_lanes(&self, rank: RankId, window: Span) -> Vec<Lane> {
         let trace = self.run.trace;
-        let graph = &self.run.graph;
-        let ops = self.run.loads[rank.index()].ops_in(graph, window.widened(window.len()));
+        let graph = self.phase.graph;
+        let ops = self.phase.timeline.usage_of(rank).ops_in(graph, window.widened(window.len()));
         let leaders: BTreeSet<ThreadId> = ops.iter().filter_map(|op| graph.host.thread_of(*op)).collect();
         let threads = trace.threads.ids().filter(|thread| leaders.contains(&graph.host.leader(*thread)));
 
@@ -28,7 +28,7 @@ impl Scene<'_> {
             ("GPU", computing.into_iter().map(Track::Stream).collect()),
             ("NCCL", apart.into_iter().map(Track::Stream).collect()),
         ];
-        let name = short_name(self.run, rank);
+        let name = short_name(&self.phase, rank);
         let filled = lanes.into_iter().filter(|(_, tracks)| !tracks.is_empty());
         filled.map(|(what, tracks)| Lane { label: format!("{name} {what}"), tracks }).collect()
     }

@@ -3,24 +3,27 @@
 use super::heat_map::HeatMap;
 use crate::base::{Column, Id, Ids, Instant, Span, SpanSet, ratio};
 use crate::causes::{Code, MarkLane};
-use crate::diagnosis::{Cure, Diagnosis, Means};
-use crate::inputs::Analysis;
+use crate::diagnosis::{Cure, Diagnosis};
+use crate::inputs::run::Run;
+use crate::phases::PhaseView;
 use crate::timeline::{CallCut, HostCallId, Member, MergedEdits, Schedule};
 use crate::trace::{OpId, RangeId, StreamId, ThreadId};
 
-enum Prediction<'a> {
+enum Prediction {
     Replayed(Box<MergedEdits>, Schedule),
     /// This share of each of these stretches is cut out of the recording.
-    Cut(&'a SpanSet, f64),
+    Cut(SpanSet, f64),
 }
 
 /// A diagnosed run, ready to be drawn.
 pub struct Scene<'a> {
-    pub run: &'a Analysis<'a>,
+    pub run: &'a Run<'a>,
+    /// The main loop, which also leads to the whole timeline.
+    pub phase: PhaseView<'a>,
     pub diagnosis: &'a Diagnosis,
     /// A finding is about copies beside kernels, so the two get lanes of their own.
     pub shows_copies_apart: bool,
-    prediction: Option<Prediction<'a>>,
+    prediction: Option<Prediction>,
     /// The latest end of its thread's ranges so far, which unlike their own ends is sorted.
     reach: Column<RangeId, Instant>,
 }
@@ -31,26 +34,34 @@ pub fn touching<I: Id>(ids: Ids<I>, window: Span, span: impl Fn(I) -> Span) -> I
 }
 
 impl<'a> Scene<'a> {
-    pub fn new(run: &'a Analysis<'a>, diagnosis: &'a Diagnosis) -> Self {
-        let prediction = diagnosis.cure.as_ref().and_then(|cure| match &cure.means {
-            Means::Replay(fix) => {
-                let plan = MergedEdits::new(&run.graph, &[fix]);
-                run.schedule_with(&plan).ok().map(|times| Prediction::Replayed(Box::new(plan), times))
-            }
-            Means::Shorten(stretches) => Some(Prediction::Cut(stretches, ratio(cure.saving, stretches.total()))),
-        });
-        Self { prediction, ..Self::as_recorded(run, diagnosis) }
+    /// `None` for a pasted table, which has nothing to lay along a clock.
+    pub fn new(run: &'a Run<'a>, diagnosis: &'a Diagnosis) -> Option<Self> {
+        let scene = Self::as_recorded(run, diagnosis)?;
+        Some(Self { prediction: diagnosis.cure.as_ref().and_then(|cure| scene.predict(cure)), ..scene })
+    }
+
+    fn predict(&self, Cure { saving, fix }: &Cure) -> Option<Prediction> {
+        let Some(blamed) = fix.start_up_stretches() else {
+            let edits = MergedEdits::new(self.phase.graph, &[fix]);
+            let times = self.phase.timeline.schedule_with(&edits).ok()?;
+            return Some(Prediction::Replayed(Box::new(edits), times));
+        };
+        // A warm-up also holds host time between the calls that it blames.
+        let wider = [self.phase.lead_up(), self.run.extent].map(|span| SpanSet::from_iter([span]));
+        let stretches = [blamed.clone()].into_iter().chain(wider).find(|stretches| stretches.total() >= *saving)?;
+        let share = ratio(*saving, stretches.total());
+        Some(Prediction::Cut(stretches, share))
     }
 
     /// A scene with no prediction, which saves a replay.
-    pub fn as_recorded(run: &'a Analysis<'a>, diagnosis: &'a Diagnosis) -> Self {
+    pub fn as_recorded(run: &'a Run<'a>, diagnosis: &'a Diagnosis) -> Option<Self> {
         let mut reach: Column<RangeId, Instant> = Column::with_capacity(run.trace.ranges.len());
         for range in run.trace.ranges.iter() {
             reach.push(range.parent.map_or(range.span.end, |parent| reach[parent]));
         }
         let mut stalls = diagnosis.examples.iter().flatten().map(|example| example.stall.place);
         let shows_copies_apart = stalls.any(|place| matches!(place, MarkLane::Copies(_)));
-        Self { run, diagnosis, shows_copies_apart, prediction: None, reach }
+        Some(Self { run, phase: run.main_loop()?, diagnosis, shows_copies_apart, prediction: None, reach })
     }
 
     pub fn has_prediction(&self) -> bool {
@@ -59,18 +70,18 @@ impl<'a> Scene<'a> {
 
     /// The run as the prediction has it. Threads that only keep house would go on, but they end with the program.
     pub fn predicted_run(&self) -> Option<Span> {
-        let run = self.run.run;
+        let run = self.run.extent;
         let cure = self.diagnosis.cure.as_ref().filter(|_| self.has_prediction())?;
         Some(Span::lasting(run.start, (run.len() - cure.saving).or_zero()))
     }
 
-    fn prediction(&self, predicted: bool) -> Option<&Prediction<'a>> {
+    fn prediction(&self, predicted: bool) -> Option<&Prediction> {
         if predicted { self.prediction.as_ref() } else { None }
     }
 
     /// The fix of the finding that leads makes this kernel faster.
     pub fn is_at_fault(&self, op: OpId) -> bool {
-        matches!(&self.diagnosis.cure, Some(Cure { means: Means::Replay(fix), .. }) if fix.speeds_up(op))
+        self.diagnosis.cure.as_ref().is_some_and(|cure| cure.fix.speeds_up(op))
     }
 
     /// What the view's fix takes from a step.
@@ -83,14 +94,14 @@ impl<'a> Scene<'a> {
 
     fn after_cut(&self, span: Span, predicted: bool) -> Span {
         let Some(Prediction::Cut(stretches, share)) = self.prediction(predicted) else { return span };
-        let moved = |time: Instant| time - stretches.within(Span::new(self.run.run.start, time)).scaled(*share);
+        let moved = |time: Instant| time - stretches.within(Span::new(self.run.extent.start, time)).scaled(*share);
         Span::new(moved(span.start), moved(span.end))
     }
 
     pub fn call_span(&self, call: HostCallId, predicted: bool) -> Span {
         match self.prediction(predicted) {
             Some(Prediction::Replayed(_, times)) => times.call(call),
-            _ => self.after_cut(self.run.graph.span(call), predicted),
+            _ => self.after_cut(self.phase.graph.span(call), predicted),
         }
     }
 
@@ -112,7 +123,7 @@ impl<'a> Scene<'a> {
     }
 
     pub fn heat_map(&self) -> Option<HeatMap> {
-        HeatMap::new(self.run, self.diagnosis.report.has(Code::SlowRank))
+        HeatMap::new(&self.phase, self.diagnosis.report.has(Code::SlowRank))
     }
 
     /// Where a stretch of a thread lands in the prediction.
@@ -122,7 +133,7 @@ impl<'a> Scene<'a> {
 
     /// A moment keeps its place between the calls around it.
     pub fn predicted_time(&self, thread: ThreadId, time: Instant) -> Instant {
-        let host = &self.run.graph.host;
+        let host = &self.phase.graph.host;
         let (Some(last), Some(Prediction::Replayed(_, times))) = (host.chain_of(thread).next_back(), &self.prediction)
         else {
             return self.after_cut(Span::at(time), true).start;
@@ -145,7 +156,9 @@ impl<'a> Scene<'a> {
         match self.prediction(predicted) {
             Some(Prediction::Replayed(plan, _)) if plan.is_rewired() => all,
             Some(_) => touching(all, window, |op| self.op_span(op, true)),
-            None => touching(all, window, |op| Span::new(trace.ops.span[op].start, self.run.graph.links.finish_of(op))),
+            None => {
+                touching(all, window, |op| Span::new(trace.ops.span[op].start, self.phase.graph.links.finish_of(op)))
+            }
         }
     }
 

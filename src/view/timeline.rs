@@ -20,7 +20,7 @@ const ANCHORS: i64 = 500;
 
 /// Times are nanoseconds on the trace's clock.
 #[derive(Serialize)]
-pub struct Timeline {
+pub struct PageTimeline {
     title: String,
     start: i64,
     /// Each class's label, and its colours on a light and on a dark page.
@@ -88,12 +88,12 @@ impl Filled {
 
 impl Scene<'_> {
     /// `views` is how many timelines share the page's budget. `None` if the input has no events.
-    pub fn timeline(&self, title: &str, views: usize) -> Option<Timeline> {
+    pub fn timeline(&self, title: &str, views: usize) -> Option<PageTimeline> {
         let trace = self.run.trace;
-        let whole = self.run.run;
+        let whole = self.run.extent;
         let tracks = self.tracks_in(whole);
         // A step may bring a pause with it.
-        let events = tracks.iter().map(|(_, events)| events).sum::<usize>() + self.run.gaps.list.len();
+        let events = tracks.iter().map(|(_, events)| events).sum::<usize>() + self.phase.gaps.list.len();
         let examples = || self.diagnosis.examples.iter().map(Option::as_ref);
         let marks = || examples().flatten().flat_map(Example::marks);
         let wanted: Vec<_> = marks().map(|mark| self.track_of(mark.place, mark.span)).collect();
@@ -112,7 +112,7 @@ impl Scene<'_> {
             label: lane.label.clone(),
             gauge: lane.tracks[0].gauge().map(|gauge| (gauge.full(&trace.board), gauge.unit())),
         };
-        Some(Timeline {
+        Some(PageTimeline {
             title: title.to_owned(),
             start: whole.start.nanos(),
             classes: Class::ALL.iter().map(|class| (class.label(), class.css_colours())).collect(),
@@ -164,9 +164,9 @@ impl Scene<'_> {
 
     /// By the work of the busiest thread.
     fn anchors(&self) -> Option<Vec<[i64; 2]>> {
-        let whole = self.run.run;
+        let whole = self.run.extent;
         let predicted = self.predicted_run()?;
-        let thread = self.run.graph.busiest_thread()?;
+        let thread = self.phase.graph.busiest_thread()?;
         let mut latest: Instant = whole.start;
         let anchor = |index: i64| {
             let time = whole.start + whole.len().scaled(index as f64 / ANCHORS as f64);

@@ -1,15 +1,19 @@
 //! Copies take longer than the kernels, in an input that cannot show why.
 
-use crate::catalog::Software;
-use crate::causes::{Cause, CauseFlags, ManualPage, Recurrence, Tip, caveat, hints};
+use super::small_copies;
+use crate::base::{CountAndTime, Duration, STRONG_HINT, micros, ratio, words};
+use crate::catalog::{CallKind, LoggedStage, Software};
+use crate::causes::{
+    Cause, CauseFlags, Code, Confidence, Detector, Hint, ManualPage, Tip, caveat, is_pageable, is_tiny, is_upload,
+    show_inference_part, sum_of, tabulate_rows, transfers,
+};
+use crate::inputs::{Benchmark, Log, Summary};
+use crate::trace::SummaryRow;
 
 pub const CAUSE: Cause = Cause {
     code: "copy-bound",
-    phase: Recurrence::Steady,
     flags: CauseFlags::SLOWS_COPIES,
-    detect: |run| {
-        hints::copy_bound_inference(run).or_else(|| hints::copy_bound(run)).or_else(|| hints::copies_in_log(run))
-    },
+    detectors: &[Detector::Benchmark(in_benchmark), Detector::Summary(in_summary), Detector::Log(in_log)],
     page: ManualPage {
         title: "Copies take longer than the kernels",
         what: "The link between the host and the GPU is tens of times slower than the GPU's own memory. A program that \
@@ -27,14 +31,121 @@ pub const CAUSE: Cause = Cause {
     },
 };
 
-pub const FEWER_BYTES: &str = "Move fewer bytes: keep data on the GPU between stages, send the smallest type that \
-                               holds your values and convert it there, and fetch only the result.";
-pub const IN_AN_ENGINE: &str = "Give the engine 8-bit or FP16 inputs if those hold your values, and write them in that \
-                                type. Build the last step, such as the argmax or NMS, into it.";
+/// Copies dwarf the kernels from this many times their time.
+const DWARF: f64 = 1.5;
 
-pub fn copy_bound_tips() -> Vec<Tip> {
+fn in_benchmark(benchmark: &Benchmark) -> Option<Hint> {
+    let times = benchmark.times?;
+    let copying = times.copying()?;
+    let compute = times.compute?;
+    if copying <= compute {
+        return None;
+    }
+    let mut hint = Hint::new("Copies take longer than the inference itself", copying, Confidence::Medium);
+    let ways = match (times.upload, times.download) {
+        (Some(upload), Some(download)) => {
+            format!("{} to upload and {} to download", words::time(upload), words::time(download))
+        }
+        _ => format!("{} to copy", words::time(copying)),
+    };
+    hint.wording.say(format!("An inference takes {ways}, and {} to compute.", words::time(compute)));
+    if times.upload.max(times.download) > Some(compute) {
+        hint.wording.say("trtexec already pins its buffers and overlaps the copies, so the link sets its throughput.");
+    } else if times.upload.is_some() {
+        hint.wording
+            .say("Each way can overlap the compute of another inference, so they cost latency, not throughput.");
+    }
+    if times.download > times.upload {
+        show_inference_part(benchmark.trace, |one| one.download, "copy out", times.download?, &mut hint);
+    } else {
+        show_inference_part(benchmark.trace, |one| one.upload, "copy in", times.upload.unwrap_or(copying), &mut hint);
+    }
+    hint.advising(advice(Case::Engine))
+}
+
+fn in_summary(summary: &Summary) -> Option<Hint> {
+    let trace = summary.trace;
+    let moved = sum_of(transfers(trace));
+    let gpu = summary.gpu?;
+    let is_explained =
+        |row: &&SummaryRow| is_pageable(trace, row) || is_tiny(row) && small_copies::in_summary(summary).is_some();
+    // Rows that were left out may all be kernels.
+    let others = gpu - moved.time;
+    if ratio(moved.time, others.max(micros(1))) < DWARF
+        || 2 * sum_of(transfers(trace).filter(is_explained)).time > moved.time
+    {
+        return None;
+    }
+    // Asynchronous copies can hide behind the kernels, unless one way alone takes longer than those.
+    let uploads = sum_of(transfers(trace).filter(|row| is_upload(trace, row))).time;
+    let blocking: Duration = summary.of_kind(|kind| kind == CallKind::Copy).map(|call| call.entry.total).sum();
+    let may_be_hidden = uploads.max(moved.time - uploads) <= others && 2 * blocking < moved.time;
+    if may_be_hidden && summary.host.is_some_and(|host| host < moved.time) {
+        return None;
+    }
+    let title = format!("Copies take {} of the GPU's time", words::percent(ratio(moved.time, gpu)));
+    let mut hint = Hint::in_summary(summary, title, moved.time)?;
+    hint.wording.say(format!(
+        "{} between the host and the GPU take {}, and everything else on the GPU {}. Faster kernels would change little.",
+        words::count(moved.count, "copy"),
+        words::time(moved.time),
+        words::time(others)
+    ));
+    if may_be_hidden {
+        hint.doubt("That holds only if they do not overlap the kernels, which a summary cannot show.");
+    }
+    tabulate_rows(trace, transfers(trace), &mut hint);
+    if !transfers(trace).any(|row| trace.recorded(row.name).contains("Pinned")) {
+        hint.suspect(
+            Code::PageableCopy,
+            "A summary does not say whether the host's buffers are pinned. A full trace does.",
+        );
+    }
+    hint.advising(advice(Case::Program))
+}
+
+/// The upload alone must be longer: with no sync before it, a download also waits for the kernels.
+fn in_log(log: &Log) -> Option<Hint> {
+    let trace = log.trace;
+    if !log.is_of_stages {
+        return None;
+    }
+    let stages = || trace.ranges.iter().map(|range| (LoggedStage::of(trace.recorded(range.name)), range.span.len()));
+    let sum = |stage| stages().filter(|(own, _)| *own == Some(stage)).map(|(_, time)| time).collect::<CountAndTime>();
+    let [upload, kernels, download] = [LoggedStage::Upload, LoggedStage::Kernel, LoggedStage::Download].map(sum);
+    let moved = upload.time + download.time;
+    if kernels.count == 0 || ratio(upload.time, kernels.time) < DWARF || ratio(moved, log.extent.len()) < STRONG_HINT {
+        return None;
+    }
+    let mut hint = Hint::new("By your timers, the copies take longer than the kernel", moved, Confidence::Low);
+    hint.wording.say(format!(
+        "The copies take {}, and the kernel {} (inferred from their labels). That holds only if the kernel's timer ends \
+         with a sync, and the first copy's leaves out CUDA's start-up.",
+        words::time(moved),
+        words::time(kernels.time)
+    ));
+    hint.wording.fact("copies", "", [upload, download].into_iter().sum());
+    hint.wording.fact("kernels", "", kernels);
+    hint.advising(advice(Case::Program))
+}
+
+enum Case {
+    Program,
+    Engine,
+}
+
+fn advice(case: Case) -> Vec<Tip> {
+    let fewer_bytes = Tip::new(
+        "Move fewer bytes: keep data on the GPU between stages, send the smallest type that holds your values and \
+         convert it there, and fetch only the result.",
+    );
+    if matches!(case, Case::Engine) {
+        let in_engine = "Give the engine 8-bit or FP16 inputs if those hold your values, and write them in that type. \
+                         Build the last step, such as the argmax or NMS, into it.";
+        return vec![fewer_bytes, Tip::new(in_engine)];
+    }
     vec![
-        Tip::new(FEWER_BYTES),
+        fewer_bytes,
         Tip::new("Copy the rest from buffers made once with cudaMallocHost.").with(caveat::PINNED),
         Tip::of(
             Software::OpenAcc,

@@ -1,22 +1,22 @@
 //! Managed memory migrates on demand, inside kernels.
 
-use crate::base::{CountAndTime, Duration, Span, millis, nanos, words};
+use crate::base::{CountAndTime, Duration, STRONG_HINT, Span, millis, nanos, ratio, words};
 use crate::catalog::Software;
 use crate::causes::{
-    Cause, CauseFlags, Confidence, Detect, Evidence, ManualPage, Mark, Price, Rates, Recurrence, Tip, Wording, detect,
-    hints, is_worth_a_replay, streams,
+    Cause, CauseFlags, Confidence, Detector, Evidence, Hint, ManualPage, Mark, Rates, SURELY_A_LOOP, Tip, Wording,
+    in_phase, is_worth_a_replay, streams, tabulate_rows,
 };
-use crate::inputs::Analysis;
-use crate::locate::{BlamedSpan, BlamedSpans};
+use crate::inputs::Summary;
+use crate::locate::{Blame, BlamedSpan};
+use crate::phases::{PhaseKind, PhaseView};
 use crate::timeline::{Edit, Fix};
-use crate::trace::{GpuId, OpId, OpKind};
+use crate::trace::{GpuId, OpId, OpKind, SummaryKind};
 use std::collections::BTreeMap;
 
 pub const CAUSE: Cause = Cause {
     code: "page-faults",
-    phase: Recurrence::Steady,
     flags: CauseFlags::SLOWS_ALL_WORK,
-    detect: |run| detect::<PageFaults>(run).or_else(|| hints::migrations(run)),
+    detectors: &[Detector::Phase(PhaseKind::Loop, in_phase::<PageFaults>), Detector::Summary(in_summary)],
     page: ManualPage {
         title: "Your kernels wait for managed memory to migrate",
         what: "Managed memory moves to whoever touches it, a few pages at a time. A kernel that reads what the host \
@@ -56,50 +56,48 @@ struct PageFaults {
     kernels: Vec<Faulting>,
 }
 
-impl Detect for PageFaults {
-    fn detect(run: &Analysis) -> Option<Self> {
-        let trace = run.trace;
-        let ops = &run.trace.ops;
-        if !ops.kind.contains(&OpKind::Migration) {
+impl Evidence for PageFaults {
+    fn detect(phase: &PhaseView) -> Option<Self> {
+        let trace = phase.trace;
+        let ops = &phase.trace.ops;
+        if phase.ops_touching().iter().all(|op| ops.kind[op] != OpKind::Migration) {
             return None;
         }
         let mut by_gpu: BTreeMap<GpuId, Vec<OpId>> = BTreeMap::new();
-        for &op in run.graph.host.ops_by_start.iter().filter(|op| ops.kind[**op] == OpKind::Migration) {
+        for &op in phase.graph.host.ops_by_start.iter().filter(|op| ops.kind[**op] == OpKind::Migration) {
             by_gpu.entry(trace.op_stream(op).gpu).or_default().push(op);
         }
-        let in_loop = ops.ids().filter(|op| ops.kind[*op].computes() && ops.span[*op].end > run.phases.window.start);
+        let in_loop = phase
+            .ops_touching()
+            .iter()
+            .filter(|op| ops.kind[*op].computes() && ops.span[*op].end > phase.extent().start);
         let kernels: Vec<Faulting> =
-            in_loop.filter_map(|op| faulting(run, op, by_gpu.get(&trace.op_stream(op).gpu)?)).collect();
-        if is_worth_a_replay(run, kernels.iter().map(|one| one.waited).sum()) { Some(Self { kernels }) } else { None }
+            in_loop.filter_map(|op| faulting(phase, op, by_gpu.get(&trace.op_stream(op).gpu)?)).collect();
+        if is_worth_a_replay(phase, kernels.iter().map(|one| one.waited).sum()) { Some(Self { kernels }) } else { None }
     }
-}
 
-impl Evidence for PageFaults {
-    fn price(&self, run: &Analysis) -> Price {
-        let trace = run.trace;
+    fn fix(&self, phase: &PhaseView) -> Option<Fix> {
+        let trace = phase.trace;
         let rates = Rates::new(trace, &trace.platform.gpus[trace.op_stream(self.kernels[0].kernel).gpu]);
         let prefetched = |one: &Faulting| {
             let copying = nanos((one.bytes as f64 / rates.of(OpKind::Upload)) as i64).min(one.migrations.time);
             (one.kernel, trace.ops.span[one.kernel].len() - one.waited + copying)
         };
         let work: Vec<(OpId, Duration)> = self.kernels.iter().map(prefetched).collect();
-        if run.is_replayable() {
-            Price::Replay(Fix::new([Edit::Work(work)]))
-        } else {
-            Price::Known(work.iter().map(|(op, less)| trace.ops.span[*op].len() - *less).sum())
-        }
+        let faster_by = work.iter().map(|(op, less)| trace.ops.span[*op].len() - *less).sum();
+        Some(Fix::new([Edit::Work(work)]).with_direct_saving(faster_by))
     }
 
-    fn confidence(&self, _: &Analysis) -> Confidence {
+    fn confidence(&self, _: &PhaseView) -> Confidence {
         Confidence::Medium
     }
 
-    fn blamed(&self, run: &Analysis) -> BlamedSpans {
-        self.kernels.iter().filter_map(|one| BlamedSpan::launch_of(run, one.kernel, one.waited)).collect()
+    fn blame(&self, phase: &PhaseView) -> Blame {
+        self.kernels.iter().filter_map(|one| BlamedSpan::launch_of(phase, one.kernel, one.waited)).collect()
     }
 
-    fn wording(&self, run: &Analysis) -> Wording {
-        let trace = run.trace;
+    fn wording(&self, phase: &PhaseView) -> Wording {
+        let trace = phase.trace;
         let kernels = &self.kernels;
         let mut wording = Wording::default();
         let running: CountAndTime = kernels.iter().map(|one| trace.ops.span[one.kernel].len()).collect();
@@ -130,24 +128,14 @@ impl Evidence for PageFaults {
         wording
     }
 
-    fn tips(&self, _: &Analysis) -> Vec<Tip> {
-        tips()
+    fn advice(&self, _: &PhaseView) -> Vec<Tip> {
+        advice()
     }
 }
 
-pub fn tips() -> Vec<Tip> {
-    vec![
-        Tip::new(
-            "Call cudaMemPrefetchAsync on the kernel's stream before it, and keep the host away from that data between \
-             kernels. Or use cudaMalloc and explicit copies, if the data fits the GPU.",
-        ),
-        Tip::of(Software::CuPy, "use the default allocator, not malloc_managed, unless the data cannot fit."),
-    ]
-}
-
 /// `migrations` are those of the kernel's GPU, by start.
-fn faulting(run: &Analysis, kernel: OpId, migrations: &[OpId]) -> Option<Faulting> {
-    let spans = &run.trace.ops.span;
+fn faulting(phase: &PhaseView, kernel: OpId, migrations: &[OpId]) -> Option<Faulting> {
+    let spans = &phase.trace.ops.span;
     let span = spans[kernel];
     let begun_by = |time| migrations.partition_point(|migration| spans[*migration].start < time);
     let inside = &migrations[begun_by(span.start)..begun_by(span.end)];
@@ -158,7 +146,42 @@ fn faulting(run: &Analysis, kernel: OpId, migrations: &[OpId]) -> Option<Faultin
         waited += Span::new(from, migration.end).overlap(span);
         until = until.max(migration.end);
     }
-    let bytes = run.trace.bytes_of(inside.iter().copied());
+    let bytes = phase.trace.bytes_of(inside.iter().copied());
     let migrations = inside.iter().map(|op| spans[*op].overlap(span)).collect();
     if inside.is_empty() { None } else { Some(Faulting { kernel, migrations, bytes, waited }) }
+}
+
+fn in_summary(summary: &Summary) -> Option<Hint> {
+    let trace = summary.trace;
+    // nvprof's rows of faults and of transfers are of the same stretches.
+    let longest = trace.summary_of(SummaryKind::Migration).max_by_key(|row| row.total)?;
+    let is_prefetched = summary.calls.iter().any(|call| trace.recorded(call.entry.name).contains("Prefetch"));
+    if is_prefetched || longest.count < SURELY_A_LOOP {
+        return None;
+    }
+    let mut hint = Hint::in_summary(summary, "Managed memory migrates piece by piece", longest.total)?;
+    let beside =
+        summary.kernels.map(|kernels| format!(", against {} of kernels, which include it", words::time(kernels)));
+    hint.wording.say(format!(
+        "{} comes {} and takes {}{}. No call prefetches it, so it moves on demand (inferred).",
+        trace.shown(longest.name),
+        words::count(longest.count, "time"),
+        words::time(longest.total),
+        beside.unwrap_or_default()
+    ));
+    if summary.calls.is_empty() || summary.kernels.is_none_or(|kernels| ratio(longest.total, kernels) < STRONG_HINT) {
+        hint.confidence = Confidence::Low;
+    }
+    tabulate_rows(trace, trace.summary_of(SummaryKind::Migration), &mut hint);
+    hint.advising(advice())
+}
+
+fn advice() -> Vec<Tip> {
+    vec![
+        Tip::new(
+            "Call cudaMemPrefetchAsync on the kernel's stream before it, and keep the host away from that data between \
+             kernels. Or use cudaMalloc and explicit copies, if the data fits the GPU.",
+        ),
+        Tip::of(Software::CuPy, "use the default allocator, not malloc_managed, unless the data cannot fit."),
+    ]
 }

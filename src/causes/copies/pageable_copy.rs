@@ -1,21 +1,22 @@
 //! Copies go through pageable memory.
 
-use crate::base::{CountAndTime, Duration, words};
+use crate::base::{CountAndTime, Duration, ratio, words};
 use crate::catalog::{CallKind, Software};
 use crate::causes::{
-    Cause, CauseFlags, Confidence, Detect, Evidence, Instance, Instances, ManualPage, Mark, Price, Rates, Recurrence,
-    Tip, When, Wording, capital, caveat, detect, hints, is_staged, is_worth_a_replay, steady_transfers, streams,
+    Cause, CauseFlags, Confidence, Detector, Evidence, Hint, Instance, Instances, ManualPage, Mark, Rates, Tip, When,
+    Wording, capital, caveat, in_phase, is_download, is_pageable, is_staged, is_worth_a_replay, steady_transfers,
+    streams, sum_of, tabulate_rows, transfers,
 };
-use crate::inputs::Analysis;
-use crate::locate::BlamedSpans;
+use crate::inputs::Summary;
+use crate::locate::Blame;
+use crate::phases::{PhaseKind, PhaseView};
 use crate::timeline::{CallCut, Edit, Fix, LagCut};
 use crate::trace::{OpId, OpKind};
 
 pub const CAUSE: Cause = Cause {
     code: "pageable-copy",
-    phase: Recurrence::Steady,
     flags: CauseFlags::SLOWS_COPIES,
-    detect: |run| detect::<PageableCopy>(run).or_else(|| hints::pageable_copies(run)),
+    detectors: &[Detector::Phase(PhaseKind::Loop, in_phase::<PageableCopy>), Detector::Summary(in_summary)],
     page: ManualPage {
         title: "Your copies go through pageable memory",
         what: "The GPU can only reach pinned host memory. A copy from malloc or a std::vector is staged through a pinned \
@@ -53,39 +54,34 @@ struct PageableCopy {
     pinned: Rates,
 }
 
-impl Detect for PageableCopy {
-    fn detect(run: &Analysis) -> Option<Self> {
-        let trace = run.trace;
-        let graph = &run.graph;
-        let copies: Vec<OpId> = steady_transfers(run).filter(|op| is_staged(trace, *op)).collect();
-        let gpu = &trace.platform.gpus[trace.op_stream(*copies.first()?).gpu];
-        let launchers = copies.iter().filter_map(|op| graph.host.launcher[*op]);
-        let calls: Instances = launchers.map(|call| Instance::in_call(run, call, graph.span(call).len())).collect();
-        let moved: CountAndTime = copies.iter().map(|op| trace.ops.span[*op].len()).collect();
-        if !is_worth_a_replay(run, moved.time.max(calls.total.time)) {
-            return None;
-        }
-        Some(Self { copies, calls, moved, pinned: Rates::new(trace, gpu) })
-    }
-}
-
 impl PageableCopy {
-    fn is_mostly_downloads(&self, run: &Analysis) -> bool {
-        let downloads = self.copies.iter().map(|op| run.trace.ops.get(*op)).filter(|op| op.kind == OpKind::Download);
+    fn is_mostly_downloads(&self, phase: &PhaseView) -> bool {
+        let downloads = self.copies.iter().map(|op| phase.trace.ops.get(*op)).filter(|op| op.kind == OpKind::Download);
         2 * downloads.map(|op| op.span.len()).sum::<Duration>() > self.moved.time
     }
 }
 
 impl Evidence for PageableCopy {
-    fn price(&self, run: &Analysis) -> Price {
-        let trace = run.trace;
-        let graph = &run.graph;
+    fn detect(phase: &PhaseView) -> Option<Self> {
+        let trace = phase.trace;
+        let graph = phase.graph;
+        let copies: Vec<OpId> = steady_transfers(phase).filter(|op| is_staged(trace, *op)).collect();
+        let gpu = &trace.platform.gpus[trace.op_stream(*copies.first()?).gpu];
+        let launchers = copies.iter().filter_map(|op| graph.host.launcher[*op]);
+        let calls: Instances = launchers.map(|call| Instance::in_call(phase, call, graph.span(call).len())).collect();
+        let moved: CountAndTime = copies.iter().map(|op| trace.ops.span[*op].len()).collect();
+        if !is_worth_a_replay(phase, moved.time.max(calls.total.time)) {
+            return None;
+        }
+        Some(Self { copies, calls, moved, pinned: Rates::new(trace, gpu) })
+    }
+
+    fn fix(&self, phase: &PhaseView) -> Option<Fix> {
+        let trace = phase.trace;
+        let graph = phase.graph;
         let work: Vec<(OpId, Duration)> =
             self.copies.iter().map(|op| (*op, self.pinned.time_for(trace, *op))).collect();
-        // With no calls there is nothing to replay, and the copies' own gain is all that can be counted.
-        if !run.is_replayable() {
-            return Price::Known(self.moved.time - work.iter().map(|(_, time)| *time).sum());
-        }
+        let faster_by = self.moved.time - work.iter().map(|(_, time)| *time).sum();
         let mut returning = Vec::new();
         let mut awaited = Vec::new();
         for &op in &self.copies {
@@ -97,25 +93,28 @@ impl Evidence for PageableCopy {
                 awaited.push(call);
             }
         }
-        Price::Replay(Fix::new([
-            Edit::Work(work),
-            Edit::Lags(LagCut::Excess, self.copies.clone()),
-            Edit::Calls(CallCut::WAITS, returning),
-            Edit::Calls(CallCut::CAP_AT_LAUNCH_COST, awaited),
-        ]))
+        Some(
+            Fix::new([
+                Edit::Work(work),
+                Edit::Lags(LagCut::Excess, self.copies.clone()),
+                Edit::Calls(CallCut::WAITS, returning),
+                Edit::Calls(CallCut::CAP_AT_LAUNCH_COST, awaited),
+            ])
+            .with_direct_saving(faster_by),
+        )
     }
 
-    fn confidence(&self, _: &Analysis) -> Confidence {
+    fn confidence(&self, _: &PhaseView) -> Confidence {
         Confidence::recorded_if(self.pinned.is_measured)
     }
 
-    fn blamed(&self, run: &Analysis) -> BlamedSpans {
-        self.calls.blame_calls(run).collect()
+    fn blame(&self, phase: &PhaseView) -> Blame {
+        self.calls.blame_calls(phase).collect()
     }
 
-    fn wording(&self, run: &Analysis) -> Wording {
+    fn wording(&self, phase: &PhaseView) -> Wording {
         let Self { copies, calls, moved, pinned } = self;
-        let trace = run.trace;
+        let trace = phase.trace;
         let mut wording = Wording::default();
         let bytes = trace.bytes_of(copies.iter().copied());
         wording.say(format!(
@@ -127,7 +126,7 @@ impl Evidence for PageableCopy {
             pinned.of(trace.ops.kind[copies[0]]),
             if pinned.is_measured { "as this trace's own pinned copies do" } else { "assumed for this kind of GPU" }
         ));
-        if self.is_mostly_downloads(run) {
+        if self.is_mostly_downloads(phase) {
             wording.say("Most of that time is in downloads.");
         }
         if !calls.list.is_empty() {
@@ -138,18 +137,33 @@ impl Evidence for PageableCopy {
         wording.fact("pageable copies", streams(trace, copies), *moved);
         calls.tabulate(trace, &mut wording, |call| format!("blocked in {call}"));
         let typical =
-            calls.typical().and_then(|call| run.graph.host.first_op(call.call)).unwrap_or(copies[copies.len() / 2]);
+            calls.typical().and_then(|call| phase.graph.host.first_op(call.call)).unwrap_or(copies[copies.len() / 2]);
         let label = format!("pageable copy of {}", words::bytes(trace.op_shape(typical).bytes));
         wording.show(Mark::of_op(trace.ops.get(typical), &label), None);
         wording
     }
 
-    fn tips(&self, run: &Analysis) -> Vec<Tip> {
-        tips(self.is_mostly_downloads(run))
+    fn advice(&self, phase: &PhaseView) -> Vec<Tip> {
+        advice(self.is_mostly_downloads(phase))
     }
 }
 
-pub fn tips(is_of_downloads: bool) -> Vec<Tip> {
+fn in_summary(summary: &Summary) -> Option<Hint> {
+    let trace = summary.trace;
+    let rows = transfers(trace).filter(|row| is_pageable(trace, row));
+    let moved = sum_of(rows.clone());
+    let mut hint = Hint::in_summary(summary, "Your copies go through pageable memory", moved.time)?;
+    hint.wording.say(format!(
+        "{} take {}, {} of the GPU's time. From pinned memory they would be faster, and need not block the host.",
+        words::count(moved.count, "pageable copy"),
+        words::time(moved.time),
+        words::percent(ratio(moved.time, summary.gpu?))
+    ));
+    tabulate_rows(trace, rows.clone(), &mut hint);
+    hint.advising(advice(2 * sum_of(rows.filter(|row| is_download(trace, row))).time > moved.time))
+}
+
+fn advice(is_of_downloads: bool) -> Vec<Tip> {
     let in_pytorch = if is_of_downloads {
         "each .cpu() fills new pageable memory. Keep the data on the GPU if you can; or reuse a tensor made with \
          pin_memory=True, fill it with .copy_(x, non_blocking=True), synchronize before you read it, and clone what \

@@ -3,20 +3,19 @@
 use crate::base::{CountAndTime, Duration, Id, Ids, Span, nanos, words};
 use crate::catalog::Software;
 use crate::causes::{
-    Cause, CauseFlags, Code, Confidence, Detect, Evidence, LARGE_BYTES, ManualPage, Mark, Price, Recurrence, Tip,
-    Wording, detect, is_worth_a_replay, steady_transfers, streams, threads,
+    Cause, CauseFlags, Code, Confidence, Detector, Evidence, LARGE_BYTES, ManualPage, Mark, RankRule, Tip, Wording,
+    in_phase, is_worth_a_replay, steady_transfers, streams, threads,
 };
-use crate::inputs::Analysis;
-use crate::locate::{BlamedSpan, BlamedSpans};
+use crate::locate::{Blame, BlamedSpan};
+use crate::phases::{PhaseKind, PhaseView};
 use crate::timeline::{CLOCK_SLACK, CallCut, Edit, Fix, HostCallId, LagCut};
 use crate::trace::{OpId, OpKind};
 use rustc_hash::FxHashMap;
 
 pub const CAUSE: Cause = Cause {
     code: "round-trip",
-    phase: Recurrence::Steady,
     flags: CauseFlags::SLOWS_COPIES.union(CauseFlags::NEEDLESS_BYTES),
-    detect: detect::<RoundTrip>,
+    detectors: &[Detector::Phase(PhaseKind::Loop, in_phase::<RoundTrip>)],
     page: ManualPage {
         title: "Data seems to go to the host and straight back",
         what: "One stage returns a host array, such as NumPy's, and the next uploads it again. Both copies, the wait \
@@ -53,13 +52,13 @@ struct RoundTrip {
     may_be_frames: bool,
 }
 
-impl Detect for RoundTrip {
-    fn detect(run: &Analysis) -> Option<Self> {
-        let trace = run.trace;
-        let ops = &run.trace.ops;
-        let trips = trips(run);
-        let time = trips.iter().map(|trip| trip.span(run).len()).sum();
-        if trips.len() < MIN_TRIPS || !is_worth_a_replay(run, time) {
+impl Evidence for RoundTrip {
+    fn detect(phase: &PhaseView) -> Option<Self> {
+        let trace = phase.trace;
+        let ops = &phase.trace.ops;
+        let trips = trips(phase);
+        let time = trips.iter().map(|trip| trip.span(phase).len()).sum();
+        if trips.len() < MIN_TRIPS || !is_worth_a_replay(phase, time) {
             return None;
         }
         let bytes = trips.iter().map(|trip| trace.op_shape(trip.up).bytes).max()?;
@@ -67,12 +66,10 @@ impl Detect for RoundTrip {
         let first = alike.min_by_key(|op| ops.span[*op].start)?;
         Some(Self { trips, may_be_frames: ops.kind[first] == OpKind::Upload })
     }
-}
 
-impl Evidence for RoundTrip {
-    fn price(&self, run: &Analysis) -> Price {
-        let graph = &run.graph;
-        let host = &run.graph.host;
+    fn fix(&self, phase: &PhaseView) -> Option<Fix> {
+        let graph = phase.graph;
+        let host = &phase.graph.host;
         let mut gone = Vec::new();
         let mut prompt = Vec::new();
         for trip in &self.trips {
@@ -83,14 +80,14 @@ impl Evidence for RoundTrip {
             let waits = Ids::between(down, next_kernel).filter(|call| graph.kind(*call).is_sync());
             gone.extend(waits.chain(trip.calls));
             // Time between a result and a new frame is the program's own, but for what a framework needs to stage them.
-            let staging = nanos((run.trace.op_shape(trip.up).bytes as i64).saturating_mul(HOST_NANOS_PER_BYTE));
-            let is_staging = |call: HostCallId| run.trace.platform.may_be_python() && host.gap(call).len() <= staging;
+            let staging = nanos((phase.trace.op_shape(trip.up).bytes as i64).saturating_mul(HOST_NANOS_PER_BYTE));
+            let is_staging = |call: HostCallId| phase.trace.platform.may_be_python() && host.gap(call).len() <= staging;
             let is_between = |call: HostCallId| !self.may_be_frames && down < call && call <= up;
             prompt.extend(
                 Ids::between(first, next_kernel.following()).filter(|call| is_between(*call) || is_staging(*call)),
             );
         }
-        Price::Replay(Fix::new([
+        Some(Fix::new([
             Edit::Calls(CallCut::SELF_TIME | CallCut::WAITS, gone),
             Edit::Calls(CallCut::CPU, prompt),
             Edit::Work(self.copies().map(|op| (op, Duration::ZERO)).collect()),
@@ -98,20 +95,20 @@ impl Evidence for RoundTrip {
         ]))
     }
 
-    fn confidence(&self, _: &Analysis) -> Confidence {
+    fn confidence(&self, _: &PhaseView) -> Confidence {
         if self.may_be_frames { Confidence::Low } else { Confidence::Medium }
     }
 
-    fn comes_after(&self) -> &'static [Code] {
-        if self.may_be_frames { &[Code::PageableCopy, Code::SerialCopy] } else { &[] }
+    fn rank_rule(&self) -> RankRule {
+        if self.may_be_frames { RankRule::After(&[Code::PageableCopy, Code::SerialCopy]) } else { RankRule::BySaving }
     }
 
-    fn blamed(&self, run: &Analysis) -> BlamedSpans {
-        self.copies().filter_map(|op| BlamedSpan::launch_of(run, op, run.trace.ops.span[op].len())).collect()
+    fn blame(&self, phase: &PhaseView) -> Blame {
+        self.copies().filter_map(|op| BlamedSpan::launch_of(phase, op, phase.trace.ops.span[op].len())).collect()
     }
 
-    fn wording(&self, run: &Analysis) -> Wording {
-        let trace = run.trace;
+    fn wording(&self, phase: &PhaseView) -> Wording {
+        let trace = phase.trace;
         let trips = &self.trips;
         let mut wording = Wording::default();
         let copies: Vec<OpId> = self.copies().collect();
@@ -132,7 +129,7 @@ impl Evidence for RoundTrip {
         });
         wording.fact("down and up again", streams(trace, &copies), moving);
         let between = |trip: &Trip| trace.ops.span[trip.up].start - trace.ops.span[trip.down].end;
-        let who = threads(trace, trips.iter().map(|trip| run.graph.host.caller(trip.calls[1])));
+        let who = threads(trace, trips.iter().map(|trip| phase.graph.host.caller(trip.calls[1])));
         wording.fact("on the host between the two", who, trips.iter().map(between).collect());
         let middle = &trips[trips.len() / 2..];
         if let Some(trip) = middle.iter().rev().max_by_key(|trip| trace.op_shape(trip.up).bytes) {
@@ -143,10 +140,10 @@ impl Evidence for RoundTrip {
         wording
     }
 
-    fn tips(&self, run: &Analysis) -> Vec<Tip> {
+    fn advice(&self, phase: &PhaseView) -> Vec<Tip> {
         let mut general =
             "If it is the same data, keep it on the GPU, and do any step between the two stages there.".to_owned();
-        if self.copies().any(|op| run.trace.op_shape(op).pageable) {
+        if self.copies().any(|op| phase.trace.op_shape(op).pageable) {
             general +=
                 " If it is not, pin the host buffers, and wait for each copy before the host touches its buffer.";
         }
@@ -182,16 +179,16 @@ impl RoundTrip {
 
 impl Trip {
     /// From the end of the GPU's work before it to the end of the upload.
-    fn span(&self, run: &Analysis) -> Span {
-        let spans = &run.trace.ops.span;
-        Span::new(spans[self.down].start - run.graph.lag(self.down), spans[self.up].end)
+    fn span(&self, phase: &PhaseView) -> Span {
+        let spans = &phase.trace.ops.span;
+        Span::new(spans[self.down].start - phase.graph.lag(self.down), spans[self.up].end)
     }
 }
 
-fn trips(run: &Analysis) -> Vec<Trip> {
-    let trace = run.trace;
-    let graph = &run.graph;
-    let large = steady_transfers(run).filter(|op| trace.op_shape(*op).bytes >= LARGE_BYTES);
+fn trips(phase: &PhaseView) -> Vec<Trip> {
+    let trace = phase.trace;
+    let graph = phase.graph;
+    let large = steady_transfers(phase).filter(|op| trace.op_shape(*op).bytes >= LARGE_BYTES);
     let mut copies: Vec<(HostCallId, OpId)> = large.filter_map(|op| Some((graph.host.launcher[op]?, op))).collect();
     copies.sort_unstable();
     let has_no_kernel = |(from, _): &(HostCallId, OpId), (to, _): &(HostCallId, OpId)| {

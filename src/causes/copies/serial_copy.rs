@@ -3,19 +3,18 @@
 use crate::base::{CountAndTime, Duration, SpanSet, ratio, words};
 use crate::catalog::Software;
 use crate::causes::{
-    Cause, CauseFlags, Confidence, Detect, Evidence, LARGE_BYTES, ManualPage, Mark, Price, Recurrence, Tip, Wording,
-    caveat, detect, is_worth_a_replay, steady_transfers, streams,
+    Cause, CauseFlags, Detector, Evidence, LARGE_BYTES, ManualPage, Mark, Tip, Wording, caveat, in_phase,
+    is_worth_a_replay, steady_transfers, streams,
 };
-use crate::inputs::Analysis;
-use crate::locate::{BlamedSpan, BlamedSpans};
+use crate::locate::{Blame, BlamedSpan};
+use crate::phases::{PhaseKind, PhaseView};
 use crate::timeline::{CallCut, Edit, Fix, LagCut, TargetStream};
 use crate::trace::{OpId, OpKind};
 
 pub const CAUSE: Cause = Cause {
     code: "serial-copy",
-    phase: Recurrence::Steady,
     flags: CauseFlags::SLOWS_COPIES,
-    detect: detect::<SerialCopy>,
+    detectors: &[Detector::Phase(PhaseKind::Loop, in_phase::<SerialCopy>)],
     page: ManualPage {
         title: "Your copies and kernels take turns",
         what: "A GPU has copy engines that work beside its kernels, but only for copies on another stream. On the \
@@ -57,37 +56,35 @@ struct SerialCopy {
     kernels_alone: Duration,
 }
 
-impl Detect for SerialCopy {
-    fn detect(run: &Analysis) -> Option<Self> {
-        let trace = run.trace;
-        let ops = &run.trace.ops;
+impl Evidence for SerialCopy {
+    fn detect(phase: &PhaseView) -> Option<Self> {
+        let trace = phase.trace;
+        let ops = &phase.trace.ops;
         let is_pinned = |op: &OpId| {
             let shape = trace.op_shape(*op);
-            !shape.pageable && shape.bytes >= LARGE_BYTES && run.graph.host.launcher[*op].is_some()
+            !shape.pageable && shape.bytes >= LARGE_BYTES && phase.graph.host.launcher[*op].is_some()
         };
-        let mut copies: Vec<OpId> = steady_transfers(run).filter(is_pinned).collect();
+        let mut copies: Vec<OpId> = steady_transfers(phase).filter(is_pinned).collect();
         let copying: SpanSet = copies.iter().map(|op| ops.span[*op]).collect();
-        if !is_worth_a_replay(run, copying.total()) {
+        if !is_worth_a_replay(phase, copying.total()) {
             return None;
         }
-        let computing = run.cover_of(OpKind::computes);
+        let computing = phase.spans_of(OpKind::computes);
         let kernels_alone = computing.total() - computing.shared_with(&copying);
         copies.retain(|op| 2 * computing.within(ops.span[*op]) < ops.span[*op].len());
         let alone: Duration = copies.iter().map(|op| ops.span[*op].len()).sum();
-        if copies.len() >= MIN_COPIES && is_worth_a_replay(run, alone.min(kernels_alone)) {
+        if copies.len() >= MIN_COPIES && is_worth_a_replay(phase, alone.min(kernels_alone)) {
             Some(Self { copies, kernels_alone })
         } else {
             None
         }
     }
-}
 
-impl Evidence for SerialCopy {
-    fn price(&self, run: &Analysis) -> Price {
-        let graph = &run.graph;
-        let ops = &run.trace.ops;
-        let downloading = self.sum(run, OpKind::Download).time;
-        let showing = 1.0 - ratio(self.kernels_alone.max(self.sum(run, OpKind::Upload).time), downloading).min(1.0);
+    fn fix(&self, phase: &PhaseView) -> Option<Fix> {
+        let graph = phase.graph;
+        let ops = &phase.trace.ops;
+        let downloading = self.sum(phase, OpKind::Download).time;
+        let showing = 1.0 - ratio(self.kernels_alone.max(self.sum(phase, OpKind::Upload).time), downloading).min(1.0);
         let mut moves = Vec::new();
         let mut returning = Vec::new();
         let mut hidden = Vec::new();
@@ -103,7 +100,7 @@ impl Evidence for SerialCopy {
                 hidden.push((op, ops.span[op].len().scaled(showing)));
             }
         }
-        Price::Replay(Fix::new([
+        Some(Fix::new([
             Edit::Move(moves),
             Edit::Calls(CallCut::WAITS, returning),
             Edit::Work(hidden),
@@ -111,21 +108,17 @@ impl Evidence for SerialCopy {
         ]))
     }
 
-    fn confidence(&self, _: &Analysis) -> Confidence {
-        Confidence::High
+    fn blame(&self, phase: &PhaseView) -> Blame {
+        self.copies.iter().filter_map(|op| BlamedSpan::launch_of(phase, *op, phase.trace.ops.span[*op].len())).collect()
     }
 
-    fn blamed(&self, run: &Analysis) -> BlamedSpans {
-        self.copies.iter().filter_map(|op| BlamedSpan::launch_of(run, *op, run.trace.ops.span[*op].len())).collect()
-    }
-
-    fn wording(&self, run: &Analysis) -> Wording {
-        let trace = run.trace;
+    fn wording(&self, phase: &PhaseView) -> Wording {
+        let trace = phase.trace;
         let mut wording = Wording::default();
         let mut clauses = Vec::new();
         for (kind, noun) in [(OpKind::Upload, "upload"), (OpKind::Download, "download")] {
-            let copies: Vec<OpId> = self.of_kind(run, kind).collect();
-            let sum: CountAndTime = self.sum(run, kind);
+            let copies: Vec<OpId> = self.of_kind(phase, kind).collect();
+            let sum: CountAndTime = self.sum(phase, kind);
             if sum.count == 0 {
                 continue;
             }
@@ -154,8 +147,8 @@ impl Evidence for SerialCopy {
         wording
     }
 
-    fn tips(&self, run: &Analysis) -> Vec<Tip> {
-        let [uploading, downloading] = [OpKind::Upload, OpKind::Download].map(|kind| self.sum(run, kind).time);
+    fn advice(&self, phase: &PhaseView) -> Vec<Tip> {
+        let [uploading, downloading] = [OpKind::Upload, OpKind::Download].map(|kind| self.sum(phase, kind).time);
         if uploading.min(downloading) >= uploading.max(downloading).scaled(BOTH_WAYS) {
             tips_for_both_ways()
         } else if uploading > downloading {
@@ -221,11 +214,11 @@ fn tips_for_downloads() -> Vec<Tip> {
 }
 
 impl SerialCopy {
-    fn of_kind(&self, run: &Analysis, kind: OpKind) -> impl Iterator<Item = OpId> {
-        self.copies.iter().copied().filter(move |op| run.trace.ops.kind[*op] == kind)
+    fn of_kind(&self, phase: &PhaseView, kind: OpKind) -> impl Iterator<Item = OpId> {
+        self.copies.iter().copied().filter(move |op| phase.trace.ops.kind[*op] == kind)
     }
 
-    fn sum(&self, run: &Analysis, kind: OpKind) -> CountAndTime {
-        self.of_kind(run, kind).map(|op| run.trace.ops.span[op].len()).collect()
+    fn sum(&self, phase: &PhaseView, kind: OpKind) -> CountAndTime {
+        self.of_kind(phase, kind).map(|op| phase.trace.ops.span[op].len()).collect()
     }
 }

@@ -1,21 +1,22 @@
 //! Many small transfers, where one would do.
 
-use crate::base::{CountAndTime, Duration, Id, Ids, Span, median, nanos, words};
+use crate::base::{CountAndTime, Duration, Id, Ids, Span, median, micros, nanos, words};
 use crate::catalog::{CallKind, Software};
 use crate::causes::{
-    Cause, CauseFlags, Confidence, Detect, Evidence, Instance, Instances, ManualPage, Mark, Price, Recurrence, Tip,
-    Wording, capital, detect, hints, how_often, is_scalar_read_back, is_worth_a_replay, steady_transfers,
+    Cause, CauseFlags, Detector, Evidence, Hint, Instance, Instances, MIN_SMALL, ManualPage, Mark, Tip, Wording,
+    capital, how_often, in_phase, is_download, is_scalar_read_back, is_tiny, is_upload, is_worth_a_replay, of_host,
+    steady_transfers, sum_of, tabulate_rows,
 };
-use crate::inputs::Analysis;
-use crate::locate::{BlamedSpan, BlamedSpans};
+use crate::inputs::{CallRow, Summary};
+use crate::locate::{Blame, BlamedSpan};
+use crate::phases::{PhaseKind, PhaseView};
 use crate::timeline::{CallCut, Edit, Fix, HostCallId, LagCut};
-use crate::trace::{OpId, OpKind};
+use crate::trace::{OpId, OpKind, SummaryKind};
 
 pub const CAUSE: Cause = Cause {
     code: "small-copies",
-    phase: Recurrence::Steady,
     flags: CauseFlags::SLOWS_COPIES.union(CauseFlags::TRACING_ADDS),
-    detect: |run| detect::<SmallCopies>(run).or_else(|| hints::small_copies(run)),
+    detectors: &[Detector::Phase(PhaseKind::Loop, in_phase::<SmallCopies>), Detector::Summary(in_summary)],
     page: ManualPage {
         title: "Many small copies, where one would do",
         what: "A copy costs the host ten microseconds or more whatever its size, and often a sync. In that time the \
@@ -50,24 +51,22 @@ struct SmallCopies {
     time: Duration,
 }
 
-impl Detect for SmallCopies {
-    fn detect(run: &Analysis) -> Option<Self> {
-        let trace = run.trace;
-        let host = &run.graph.host;
-        let small = steady_transfers(run).filter(|op| trace.op_shape(*op).bytes <= SMALL_BYTES);
+impl Evidence for SmallCopies {
+    fn detect(phase: &PhaseView) -> Option<Self> {
+        let trace = phase.trace;
+        let host = &phase.graph.host;
+        let small = steady_transfers(phase).filter(|op| trace.op_shape(*op).bytes <= SMALL_BYTES);
         let mut pieces: Vec<Piece> = small.filter_map(|op| Some((host.launcher[op]?, op))).collect();
         pieces.sort_unstable_by_key(|(call, op)| (trace.ops.kind[*op], *call));
-        let rows = pieces.chunk_by(|a, b| are_in_a_row(run, *a, *b)).filter(|row| row.len() >= MIN_IN_A_ROW);
+        let rows = pieces.chunk_by(|a, b| are_in_a_row(phase, *a, *b)).filter(|row| row.len() >= MIN_IN_A_ROW);
         let rows: Vec<Vec<Piece>> = rows.map(<[Piece]>::to_vec).collect();
-        let time = rows.iter().map(|row| span_of(run, row).len()).sum();
-        if is_worth_a_replay(run, time) { Some(Self { rows, time }) } else { None }
+        let time = rows.iter().map(|row| span_of(phase, row).len()).sum();
+        if is_worth_a_replay(phase, time) { Some(Self { rows, time }) } else { None }
     }
-}
 
-impl Evidence for SmallCopies {
     /// The last copy of each row stays, with its wait.
-    fn price(&self, run: &Analysis) -> Price {
-        let graph = &run.graph;
+    fn fix(&self, phase: &PhaseView) -> Option<Fix> {
+        let graph = phase.graph;
         let mut gone = Vec::new();
         let mut prompt = Vec::new();
         for row in &self.rows {
@@ -77,8 +76,8 @@ impl Evidence for SmallCopies {
             let after_first = Ids::between(first.following(), last.following());
             prompt.extend(after_first.filter(|call| graph.kind(*call) != CallKind::Launch));
         }
-        let gathered = |op: OpId| (op, nanos((run.trace.op_shape(op).bytes / GATHERED_RATE) as i64));
-        Price::Replay(Fix::new([
+        let gathered = |op: OpId| (op, nanos((phase.trace.op_shape(op).bytes / GATHERED_RATE) as i64));
+        Some(Fix::new([
             Edit::Calls(CallCut::SELF_TIME | CallCut::WAITS, gone),
             Edit::Calls(CallCut::CPU, prompt),
             Edit::Work(self.copies().map(gathered).collect()),
@@ -86,15 +85,11 @@ impl Evidence for SmallCopies {
         ]))
     }
 
-    fn confidence(&self, _: &Analysis) -> Confidence {
-        Confidence::High
-    }
-
-    fn blamed(&self, run: &Analysis) -> BlamedSpans {
+    fn blame(&self, phase: &PhaseView) -> Blame {
         // A call's own stack also stands for the code that led up to it.
         let piece = |call: HostCallId| {
-            let span = run.graph.host.gap(call).hull(run.graph.span(call));
-            BlamedSpan { span, ..BlamedSpan::call(run, call, span.len()) }
+            let span = phase.graph.host.gap(call).hull(phase.graph.span(call));
+            BlamedSpan { span, ..BlamedSpan::call(phase, call, span.len()) }
         };
         self.rows
             .iter()
@@ -103,17 +98,17 @@ impl Evidence for SmallCopies {
             .collect()
     }
 
-    fn wording(&self, run: &Analysis) -> Wording {
-        let trace = run.trace;
+    fn wording(&self, phase: &PhaseView) -> Wording {
+        let trace = phase.trace;
         let mut wording = Wording::default();
-        let in_call = |(call_id, _): &Piece| Instance::in_call(run, *call_id, run.graph.self_time(*call_id));
+        let in_call = |(call_id, _): &Piece| Instance::in_call(phase, *call_id, phase.graph.self_time(*call_id));
         let calls: Instances = self.rows.iter().flatten().map(in_call).collect();
         let bytes = trace.bytes_of(self.copies());
         let count = calls.total.count;
         wording.say(format!(
             "{} made {} of typically {}. With their syncs and the code between them they took {} for {}: {}.",
             capital(&calls.who(trace)),
-            how_often(run, count, if self.are_uploads(run) { "upload" } else { "download" }),
+            how_often(phase, count, if self.are_uploads(phase) { "upload" } else { "download" }),
             words::bytes(median(self.copies().map(|op| trace.op_shape(op).bytes))),
             words::time(self.time),
             words::bytes(bytes),
@@ -131,17 +126,110 @@ impl Evidence for SmallCopies {
         let row = &self.rows[self.rows.len() / 2];
         let few = &row[row.len().saturating_sub(EXAMPLE_COPIES)..];
         let label = format!("{} of {}", words::count(few.len(), "copy"), words::bytes(trace.op_shape(few[0].1).bytes));
-        let calling = Span::new(run.graph.self_span(few[0].0).start, run.graph.span(few[few.len() - 1].0).end);
-        wording.show(Mark::on_thread(run.graph.host.caller(few[0].0), calling, &label), None);
+        let calling = Span::new(phase.graph.self_span(few[0].0).start, phase.graph.span(few[few.len() - 1].0).end);
+        wording.show(Mark::on_thread(phase.graph.host.caller(few[0].0), calling, &label), None);
         wording
     }
 
-    fn tips(&self, run: &Analysis) -> Vec<Tip> {
-        small_copy_tips(self.are_uploads(run))
+    fn advice(&self, phase: &PhaseView) -> Vec<Tip> {
+        advice(Some(self.are_uploads(phase)))
     }
 }
 
-pub fn small_copy_tips(are_uploads: bool) -> Vec<Tip> {
+impl SmallCopies {
+    fn copies(&self) -> impl Iterator<Item = OpId> {
+        self.rows.iter().flatten().map(|(_, op)| *op)
+    }
+
+    /// Most of them are.
+    fn are_uploads(&self, phase: &PhaseView) -> bool {
+        2 * self.copies().filter(|op| phase.trace.ops.kind[*op] == OpKind::Upload).count() >= self.copies().count()
+    }
+}
+
+/// From the start of the first copy until the last one and its call are over.
+fn span_of(phase: &PhaseView, row: &[Piece]) -> Span {
+    let [first, last] =
+        [row[0], row[row.len() - 1]].map(|(call, op)| (phase.graph.span(call), phase.trace.ops.span[op]));
+    Span::new(first.0.start.max(first.1.start), last.0.end.max(last.1.end))
+}
+
+/// One copy could do the work of both.
+fn are_in_a_row(phase: &PhaseView, (from, first): Piece, (to, second): Piece) -> bool {
+    let graph = phase.graph;
+    let ops = &phase.trace.ops;
+    let between = Ids::between(from.following(), to);
+    let launched = graph.host.launched_by(&between);
+    if ops.kind[first] != ops.kind[second] || graph.thread(from) != graph.thread(to) || launched > MAX_KERNELS_BETWEEN {
+        return false;
+    }
+    // With kernels between them, they may be the turns of the loop itself.
+    let number = |call: HostCallId| phase.iterations.map(|found| found.number_at(graph.span(call).start));
+    let is_brief = |op: OpId| ops.kind[op].computes() && ops.span[op].len() <= graph.latency.short_lag;
+    let is_one_job = launched == 0
+        || number(from).is_some()
+            && number(from) == number(to)
+            && between.filter_map(|call| graph.host.first_op(call)).all(is_brief);
+    let is_prompt = |call: HostCallId| graph.host.gap(call).len() <= graph.latency.dispatch_gap;
+    is_one_job && Ids::between(from.following(), to.following()).all(is_prompt)
+}
+
+const BRIEF_CALL: Duration = micros(40);
+const COPIES_PER_KERNEL: usize = 4;
+
+pub fn in_summary(summary: &Summary) -> Option<Hint> {
+    let trace = summary.trace;
+    let rows = trace.summary_of(SummaryKind::Copy).filter(|row| is_tiny(row));
+    let is_brief = |call: &&CallRow| call.entry.count >= MIN_SMALL && call.typical() <= BRIEF_CALL;
+    let on_gpu = sum_of(rows.clone());
+    let calls = summary.of_kind(CallKind::is_copy);
+    let has_rows = trace.summary_of(SummaryKind::Copy).next().is_some();
+    // The time of other calls may be that of large copies, or of the kernels that they wait for.
+    let is_of_those = |call: &&CallRow| is_brief(call) || has_rows && call.entry.count >= on_gpu.count / 2;
+    let in_calls: CountAndTime = calls.filter(is_of_those).map(|call| call.recurring()).sum();
+    let own = if has_rows {
+        (in_calls.time - summary.gpu.unwrap_or_default()).or_zero() + on_gpu.time
+    } else {
+        in_calls.time
+    };
+    let count = if has_rows { on_gpu.count } else { in_calls.count };
+    let kernels = summary.totals.kernels.count.max(summary.launches().count);
+    if count < MIN_SMALL.max(kernels.saturating_mul(COPIES_PER_KERNEL)) {
+        return None;
+    }
+    let mut hint =
+        Hint::in_summary(summary, format!("{} tiny copies, where a few would do", words::number(count)), own)?;
+    let beside = if kernels > 0 { format!(", against {}", words::count(kernels, "kernel")) } else { String::new() };
+    if has_rows {
+        hint.wording.say(format!(
+            "{} take {} each on the GPU{beside}. That is nearly all the fixed cost of a copy, so each moves little (inferred).",
+            words::count(count, "copy"),
+            words::time(on_gpu.mean())
+        ));
+    } else {
+        hint.wording.say(format!(
+            "{} take {} each{beside}, so each moves little (inferred).",
+            words::count(count, "copy call"),
+            words::time(in_calls.mean())
+        ));
+    }
+    if in_calls.count > 0 {
+        hint.wording.say(format!("The calls take {}.", of_host(summary, in_calls.time)));
+        hint.wording.fact("copy calls", "", in_calls);
+    }
+    tabulate_rows(trace, rows.clone(), &mut hint);
+    let transfer = rows.max_by_key(|row| row.count).filter(|row| is_upload(trace, row) || is_download(trace, row));
+    hint.advising(advice(transfer.map(|row| is_upload(trace, row))))
+}
+
+/// `are_uploads` is `None` where the copies' direction is not known, or they stay on the GPU.
+fn advice(are_uploads: Option<bool>) -> Vec<Tip> {
+    let Some(are_uploads) = are_uploads else {
+        return vec![Tip::new(
+            "Copy whole arrays, not elements or rows: gather the pieces with one kernel or in one buffer, or use \
+             cudaMemcpy2D.",
+        )];
+    };
     if are_uploads {
         return vec![
             Tip::new("Gather the pieces in one host buffer, and upload that once."),
@@ -158,41 +246,4 @@ pub fn small_copy_tips(are_uploads: bool) -> Vec<Tip> {
         Tip::of(Software::CuPy, "one .get() of the whole array, not float() on each element."),
         Tip::of(Software::Numba, "one copy_to_host() of the whole array: indexing a device array copies."),
     ]
-}
-
-impl SmallCopies {
-    fn copies(&self) -> impl Iterator<Item = OpId> {
-        self.rows.iter().flatten().map(|(_, op)| *op)
-    }
-
-    /// Most of them are.
-    fn are_uploads(&self, run: &Analysis) -> bool {
-        2 * self.copies().filter(|op| run.trace.ops.kind[*op] == OpKind::Upload).count() >= self.copies().count()
-    }
-}
-
-/// From the start of the first copy until the last one and its call are over.
-fn span_of(run: &Analysis, row: &[Piece]) -> Span {
-    let [first, last] = [row[0], row[row.len() - 1]].map(|(call, op)| (run.graph.span(call), run.trace.ops.span[op]));
-    Span::new(first.0.start.max(first.1.start), last.0.end.max(last.1.end))
-}
-
-/// One copy could do the work of both.
-fn are_in_a_row(run: &Analysis, (from, first): Piece, (to, second): Piece) -> bool {
-    let graph = &run.graph;
-    let ops = &run.trace.ops;
-    let between = Ids::between(from.following(), to);
-    let launched = graph.host.launched_by(&between);
-    if ops.kind[first] != ops.kind[second] || graph.thread(from) != graph.thread(to) || launched > MAX_KERNELS_BETWEEN {
-        return false;
-    }
-    // With kernels between them, they may be the turns of the loop itself.
-    let number = |call: HostCallId| run.iterations.as_ref().map(|found| found.number_at(graph.span(call).start));
-    let is_brief = |op: OpId| ops.kind[op].computes() && ops.span[op].len() <= graph.latency.short_lag;
-    let is_one_job = launched == 0
-        || number(from).is_some()
-            && number(from) == number(to)
-            && between.filter_map(|call| graph.host.first_op(call)).all(is_brief);
-    let is_prompt = |call: HostCallId| graph.host.gap(call).len() <= graph.latency.dispatch_gap;
-    is_one_job && Ids::between(from.following(), to.following()).all(is_prompt)
 }

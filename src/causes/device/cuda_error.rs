@@ -2,19 +2,17 @@
 
 use crate::base::{Instant, Tally, words};
 use crate::catalog::Software;
-use crate::causes::{
-    Cause, CauseFlags, Confidence, Detect, Evidence, ManualPage, Mark, Price, Recurrence, Tip, When, Wording, detect,
-};
-use crate::inputs::Analysis;
-use crate::locate::{BlamedSpan, BlamedSpans};
+use crate::causes::{Cause, CauseFlags, Detector, Evidence, ManualPage, Mark, Tip, When, Wording, in_phase};
+use crate::locate::{Blame, BlamedSpan};
+use crate::phases::{PhaseKind, PhaseView};
+use crate::timeline::Fix;
 use crate::trace::{FailedCall, Op, OpKind, Process, Trace};
 use rustc_hash::FxHashMap;
 
 pub const CAUSE: Cause = Cause {
     code: "cuda-error",
-    phase: Recurrence::Steady,
     flags: CauseFlags::BREAKS_RESULTS,
-    detect: detect::<CudaError>,
+    detectors: &[Detector::Phase(PhaseKind::Run, in_phase::<CudaError>)],
     page: ManualPage {
         title: "CUDA calls fail, so work was not done",
         what: "A launch or a copy that returns an error does nothing, and a program that does not check goes on with \
@@ -37,26 +35,6 @@ const MAX_ROWS: usize = 8;
 struct CudaError {
     /// By their starts. There is at least one.
     failures: Vec<FailedCall>,
-}
-
-impl Detect for CudaError {
-    fn detect(run: &Analysis) -> Option<Self> {
-        let trace = run.trace;
-        if trace.failed_calls.is_empty() {
-            return None;
-        }
-        let kinds = trace.call_kinds();
-        let last_work = last_work(trace);
-        // A framework that runs out of memory frees its cache or asks for less, and goes on.
-        let was_never_made_good = |call: &FailedCall| {
-            let last = last_work.get(&trace.process_of(call.thread));
-            call.status.is_out_of_memory() && last.is_none_or(|last| *last < call.span.start)
-        };
-        let is_error = |call: &FailedCall| call.status.loses_work(kinds[call.name]) || was_never_made_good(call);
-        let mut failures: Vec<FailedCall> = trace.failed_calls.iter().filter(is_error).collect();
-        failures.sort_by_key(|call| call.span.start);
-        if failures.is_empty() { None } else { Some(Self { failures }) }
-    }
 }
 
 /// When each process's last operation began.
@@ -88,24 +66,38 @@ impl CudaError {
 }
 
 impl Evidence for CudaError {
-    fn price(&self, _: &Analysis) -> Price {
-        Price::Unknown
+    fn detect(phase: &PhaseView) -> Option<Self> {
+        let trace = phase.trace;
+        if trace.failed_calls.is_empty() {
+            return None;
+        }
+        let kinds = trace.call_kinds();
+        let last_work = last_work(trace);
+        // A framework that runs out of memory frees its cache or asks for less, and goes on.
+        let was_never_made_good = |call: &FailedCall| {
+            let last = last_work.get(&trace.process_of(call.thread));
+            call.status.is_out_of_memory() && last.is_none_or(|last| *last < call.span.start)
+        };
+        let is_error = |call: &FailedCall| call.status.loses_work(kinds[call.name]) || was_never_made_good(call);
+        let mut failures: Vec<FailedCall> = trace.failed_calls.iter().filter(is_error).collect();
+        failures.sort_by_key(|call| call.span.start);
+        if failures.is_empty() { None } else { Some(Self { failures }) }
     }
 
-    fn confidence(&self, _: &Analysis) -> Confidence {
-        Confidence::High
+    fn fix(&self, _: &PhaseView) -> Option<Fix> {
+        None
     }
 
-    fn blamed(&self, run: &Analysis) -> BlamedSpans {
-        let calls = &run.trace.calls;
+    fn blame(&self, phase: &PhaseView) -> Blame {
+        let calls = &phase.trace.calls;
         let root = self.root();
-        let call = run.trace.calls_of(root.thread).find(|call| calls.span[*call] == root.span);
+        let call = phase.trace.calls_of(root.thread).find(|call| calls.span[*call] == root.span);
         let stack = call.and_then(|call| calls.stack[call]);
         [BlamedSpan { stack, ..BlamedSpan::stretch(root.thread, root.span) }].into_iter().collect()
     }
 
-    fn wording(&self, run: &Analysis) -> Wording {
-        let trace = run.trace;
+    fn wording(&self, phase: &PhaseView) -> Wording {
+        let trace = phase.trace;
         let root = self.root();
         let mut wording = Wording::default();
         wording.title = Some(format!("CUDA calls fail with {}", root.status.in_words()).into());
@@ -135,7 +127,7 @@ impl Evidence for CudaError {
         wording
     }
 
-    fn tips(&self, _: &Analysis) -> Vec<Tip> {
+    fn advice(&self, _: &PhaseView) -> Vec<Tip> {
         let mut tips = Vec::new();
         if self.root().status.is_fatal() {
             tips.push(

@@ -3,20 +3,20 @@
 use crate::base::{Column, Duration, Id, Ids, SpanSet, Tally, median, ratio, words};
 use crate::catalog::{CallKind, is_tensorrt_enqueue, is_tensorrt_reformat};
 use crate::causes::{
-    Cause, CauseFlags, Confidence, Detect, Evidence, ManualPage, Mark, Price, RankRule, Recurrence, Tip, Wording,
-    detect, hints, is_worth_a_replay, streams,
+    Cause, CauseFlags, Confidence, Detector, Evidence, Hint, ManualPage, Mark, RankRule, Tip, Wording, in_phase,
+    is_worth_a_replay, streams,
 };
-use crate::inputs::Analysis;
-use crate::locate::{BlamedSpan, BlamedSpans};
+use crate::inputs::Benchmark;
+use crate::locate::{Blame, BlamedSpan};
+use crate::phases::{PhaseKind, PhaseView};
 use crate::timeline::{CallCut, Edit, Fix, HostCallId, LagCut, WaitReason};
 use crate::trace::{Name, Op, OpId, OpKind, StreamId, ThreadId, Trace};
 use std::collections::BTreeSet;
 
 pub const CAUSE: Cause = Cause {
     code: "dla-serialized",
-    phase: Recurrence::Steady,
     flags: CauseFlags::empty(),
-    detect: |run| detect::<DlaSerialized>(run).or_else(|| hints::dla_fallback(run)),
+    detectors: &[Detector::Phase(PhaseKind::Loop, in_phase::<DlaSerialized>), Detector::Benchmark(in_benchmark)],
     page: ManualPage {
         title: "The DLA and the GPU take turns",
         what: "Layers that the DLA cannot run fall back to the GPU, so one inference is a chain of DLA and GPU pieces, and \
@@ -40,10 +40,6 @@ pub const CAUSE: Cause = Cause {
     },
 };
 
-pub const REPLACE_LAYERS: &str = "Replace the layers that fall back, or move them to the ends of the network (trtexec \
-                                  --verbose lists them); that changes the model, so check its accuracy. Use the DLA's \
-                                  native input and output formats, and lay out your buffers to match.";
-
 /// Separate engines take turns if they overlap for less than this share of the one with less work.
 const SELDOM: f64 = 0.2;
 const MAX_LAYERS: usize = 6;
@@ -66,47 +62,45 @@ struct Rival {
     is_locked: bool,
 }
 
-impl Detect for DlaSerialized {
-    fn detect(run: &Analysis) -> Option<Self> {
-        if run.totals.dla_tasks.count == 0 {
+impl Evidence for DlaSerialized {
+    fn detect(phase: &PhaseView) -> Option<Self> {
+        if !phase.timeline.busy.has_dla_tasks {
             return None;
         }
-        let ops = &run.trace.ops;
+        let ops = &phase.trace.ops;
         let tasks: Vec<OpId> = ops.ids().filter(|op| ops.kind[*op] == OpKind::Dla).collect();
         let dla_streams: BTreeSet<StreamId> = tasks.iter().map(|op| ops.stream[*op]).collect();
         let on_dla: SpanSet = tasks.iter().map(|op| ops.span[*op]).collect();
-        let rival = find_rival(run, &dla_streams, &on_dla);
+        let rival = find_rival(phase, &dla_streams, &on_dla);
         let inferences: Vec<Vec<OpId>> =
-            tasks.chunk_by(|a, b| is_one_inference(run, *a, *b)).map(<[OpId]>::to_vec).collect();
+            tasks.chunk_by(|a, b| is_one_inference(phase, *a, *b)).map(<[OpId]>::to_vec).collect();
         let usual = median(inferences.iter().map(Vec::len));
         let mut from_middle = inferences[inferences.len() / 2..].iter().chain(&inferences);
         let typical = from_middle.find(|tasks| tasks.len() == usual)?.clone();
         let found = Self { inferences, typical, dla_streams, on_dla, rival };
         if found.falls_back() || rival.is_some() { Some(found) } else { None }
     }
-}
 
-impl Evidence for DlaSerialized {
     /// Takes out whatever makes one engine wait for the other: a lock, a sync between them, or a delay on the device.
-    fn price(&self, run: &Analysis) -> Price {
+    fn fix(&self, phase: &PhaseView) -> Option<Fix> {
         if self.rival.is_none_or(|rival| rival.is_locked) {
-            return Price::Unknown;
+            return None;
         }
-        let graph = &run.graph;
+        let graph = phase.graph;
         let drives_both: Column<ThreadId, bool> =
-            run.trace.threads.ids().map(|thread| self.drives_both(run, thread)).collect();
-        let steady = run.phases.steady_calls();
+            phase.trace.threads.ids().map(|thread| self.drives_both(phase, thread)).collect();
+        let steady = phase.calls();
         let is_between = |call: &HostCallId| {
             graph.syncs(*call) && (drives_both[graph.thread(*call)] || graph.kind(*call) == CallKind::DeviceSync)
         };
-        Price::Replay(Fix::new([
+        Some(Fix::new([
             Edit::Calls(CallCut::LOCK, steady.clone().collect()),
             Edit::Calls(CallCut::WAITS, steady.clone().filter(is_between).collect()),
             Edit::Lags(LagCut::Excess, steady.flat_map(|call| graph.host.ops_of(call)).copied().collect()),
         ]))
     }
 
-    fn confidence(&self, _: &Analysis) -> Confidence {
+    fn confidence(&self, _: &PhaseView) -> Confidence {
         Confidence::Medium
     }
 
@@ -114,13 +108,13 @@ impl Evidence for DlaSerialized {
         if self.falls_back() { RankRule::Always } else { RankRule::BySaving }
     }
 
-    fn blamed(&self, run: &Analysis) -> BlamedSpans {
+    fn blame(&self, phase: &PhaseView) -> Blame {
         let tasks = self.inferences.iter().flatten();
-        tasks.filter_map(|task| BlamedSpan::launch_of(run, *task, run.trace.ops.span[*task].len())).collect()
+        tasks.filter_map(|task| BlamedSpan::launch_of(phase, *task, phase.trace.ops.span[*task].len())).collect()
     }
 
-    fn wording(&self, run: &Analysis) -> Wording {
-        let trace = run.trace;
+    fn wording(&self, phase: &PhaseView) -> Wording {
+        let trace = phase.trace;
         let mut wording = Wording::default();
         let kernels = || trace.ops.iter().filter(|op| op.kind.computes());
         if let Some(rival) = self.rival {
@@ -129,10 +123,15 @@ impl Evidence for DlaSerialized {
                 words::time(rival.worked)
             ));
         }
-        wording.fact("DLA tasks (inferred)", streams(trace, self.inferences.iter().flatten()), run.totals.dla_tasks);
+        let tasks = || self.inferences.iter().flatten();
+        wording.fact(
+            "DLA tasks (inferred)",
+            streams(trace, tasks()),
+            tasks().map(|op| trace.ops.span[*op].len()).collect(),
+        );
         let mut label = "DLA task, the GPU idle".to_owned();
         if self.falls_back() {
-            self.describe_fallback(run, &mut wording);
+            self.describe_fallback(phase, &mut wording);
             label = format!("one inference: {} DLA tasks, GPU layers between", self.typical.len());
         }
         wording.say(format!(
@@ -153,21 +152,16 @@ impl Evidence for DlaSerialized {
         wording
     }
 
-    fn tips(&self, _: &Analysis) -> Vec<Tip> {
+    fn advice(&self, _: &PhaseView) -> Vec<Tip> {
         let mut tips = Vec::new();
         if self.falls_back() {
-            tips.push(Tip::new(REPLACE_LAYERS));
+            tips.push(advice(Case::LayersFallBack));
         }
-        if self.rival.is_some_and(|rival| rival.is_locked) {
-            tips.push(Tip::new(
-                "If the lock between the two engines guards no shared data, remove it first, then record again.",
-            ));
+        tips.push(advice(if self.rival.is_some_and(|rival| rival.is_locked) {
+            Case::Locked
         } else {
-            tips.push(Tip::new(
-                "Give each engine its own thread, stream and buffers, with no sync between their enqueues, and try \
-                 CUDA_DEVICE_MAX_CONNECTIONS=32. If one reads the other's output, it must work a frame behind.",
-            ));
-        }
+            Case::EnginesTakeTurns
+        }));
         tips
     }
 }
@@ -178,18 +172,18 @@ impl DlaSerialized {
         self.typical.len() > 1
     }
 
-    fn drives_both(&self, run: &Analysis, thread: ThreadId) -> bool {
-        let launched = run.graph.host.of_thread(thread).filter_map(|call| run.graph.host.first_op(call));
-        let work = launched.map(|op| run.trace.ops.get(op)).filter(|op| !op.kind.is_copy());
+    fn drives_both(&self, phase: &PhaseView, thread: ThreadId) -> bool {
+        let launched = phase.graph.host.of_thread(thread).filter_map(|call| phase.graph.host.first_op(call));
+        let work = launched.map(|op| phase.trace.ops.get(op)).filter(|op| !op.kind.is_copy());
         work.map(|op| self.dla_streams.contains(&op.stream)).collect::<BTreeSet<bool>>().len() == 2
     }
 
-    fn describe_fallback(&self, run: &Analysis, wording: &mut Wording) {
-        let trace = run.trace;
-        let ops = &run.trace.ops;
+    fn describe_fallback(&self, phase: &PhaseView, wording: &mut Wording) {
+        let trace = phase.trace;
+        let ops = &phase.trace.ops;
         let between = self.inferences.iter().flat_map(|tasks| Ids::between(tasks[0], tasks[tasks.len() - 1]));
         let kernels = between.filter(|op| ops.kind[*op] == OpKind::Kernel);
-        let layers: Tally<Name> = kernels.map(|op| (layer_of(run, op), ops.span[op].len())).collect();
+        let layers: Tally<Name> = kernels.map(|op| (layer_of(phase, op), ops.span[op].len())).collect();
         let (reformats, fallen): (Vec<_>, Vec<_>) =
             layers.ranked().into_iter().partition(|(name, _)| is_tensorrt_reformat(trace.recorded(*name)));
         let named = if fallen.is_empty() { &reformats } else { &fallen };
@@ -209,22 +203,22 @@ impl DlaSerialized {
     }
 }
 
-fn find_rival(run: &Analysis, dla_streams: &BTreeSet<StreamId>, on_dla: &SpanSet) -> Option<Rival> {
-    let kernels = run.trace.ops.iter().filter(|op| op.kind.computes() && !dla_streams.contains(&op.stream));
-    let elsewhere: SpanSet = kernels.map(|op| op.span.clip(run.phases.window)).collect();
+fn find_rival(phase: &PhaseView, dla_streams: &BTreeSet<StreamId>, on_dla: &SpanSet) -> Option<Rival> {
+    let kernels = phase.trace.ops.iter().filter(|op| op.kind.computes() && !dla_streams.contains(&op.stream));
+    let elsewhere = phase.clip(kernels.map(|op| op.span));
     let lesser = on_dla.total().min(elsewhere.total());
-    if !is_worth_a_replay(run, elsewhere.total()) || ratio(on_dla.shared_with(&elsewhere), lesser) >= SELDOM {
+    if !is_worth_a_replay(phase, elsewhere.total()) || ratio(on_dla.shared_with(&elsewhere), lesser) >= SELDOM {
         return None;
     }
-    let named_locks = run.feeding_blocks(WaitReason::Lock).filter(|(_, block)| block.os_call.is_some());
+    let named_locks = phase.feeding_waits(WaitReason::Lock).filter(|(_, block)| block.os_call.is_some());
     let locked: Duration = named_locks.map(|(_, block)| block.waited).sum();
     Some(Rival { worked: elsewhere.total(), is_locked: 2 * locked > lesser })
 }
 
 /// Two tasks of a stream belong together if one enqueue submitted both: nothing but launches came between.
-fn is_one_inference(run: &Analysis, first: OpId, second: OpId) -> bool {
-    let trace = run.trace;
-    let graph = &run.graph;
+fn is_one_inference(phase: &PhaseView, first: OpId, second: OpId) -> bool {
+    let trace = phase.trace;
+    let graph = phase.graph;
     let (Some(from), Some(to)) = (graph.host.launcher[first], graph.host.launcher[second]) else { return false };
     if trace.ops.stream[first] != trace.ops.stream[second] || graph.thread(from) != graph.thread(to) {
         return false;
@@ -247,9 +241,9 @@ fn hand_overs(trace: &Trace, tasks: &[OpId]) -> usize {
 }
 
 /// TensorRT puts a range with the layer's name around each launch. Without one, the kernel's name must do.
-fn layer_of(run: &Analysis, op: OpId) -> Name {
-    let trace = run.trace;
-    if let Some(call) = run.graph.host.launcher[op].map(|call_id| run.call(call_id))
+fn layer_of(phase: &PhaseView, op: OpId) -> Name {
+    let trace = phase.trace;
+    if let Some(call) = phase.graph.host.launcher[op].map(|call_id| phase.graph.call(call_id))
         && let Some(range) =
             trace.ranges_around(call.thread, call.span).find(|range| range.span.overlap(call.span) == call.span.len())
         && !is_tensorrt_enqueue(trace.recorded(range.name))
@@ -257,4 +251,70 @@ fn layer_of(run: &Analysis, op: OpId) -> Name {
         return range.name;
     }
     trace.ops.name[op]
+}
+
+fn in_benchmark(benchmark: &Benchmark) -> Option<Hint> {
+    let trace = benchmark.trace;
+    let engine = benchmark.engine?;
+    let fallen = engine.fallback_layers.iter().filter(|layer| !is_tensorrt_reformat(trace.recorded(**layer)));
+    let names: Vec<String> = fallen.map(|layer| words::cut(trace.shown(*layer), 48)).collect();
+    if names.is_empty() || benchmark.has_dla_tasks {
+        return None;
+    }
+    let cost = benchmark.times.and_then(|times| times.compute).unwrap_or_default();
+    let (title, confidence, how) = match engine.dla_pieces {
+        Some(0) => ("No layer runs on the DLA", Confidence::Medium, "The DLA was asked for, but the whole engine runs on the GPU.".to_owned()),
+        Some(1) => (
+            "Some layers fall back from the DLA to the GPU",
+            Confidence::Low,
+            "The DLA runs the rest in one piece, so the hand-overs are few. They cost most when other work holds the GPU.".to_owned(),
+        ),
+        Some(pieces) => (
+            "The DLA and the GPU take turns",
+            Confidence::Medium,
+            format!("They split the DLA's work into {} pieces, and between any two an inference queues for the GPU.", words::number(pieces)),
+        ),
+        None => (
+            "Some layers fall back from the DLA to the GPU",
+            Confidence::Low,
+            "Each run of them in mid-network splits the DLA's work. The log's \"Layers Running on DLA\" says into how many pieces.".to_owned(),
+        ),
+    };
+    let mut hint = Hint::new(title, cost, confidence);
+    let verb = if names.len() == 1 { "falls" } else { "fall" };
+    hint.wording.say(format!(
+        "{} {verb} back to the GPU: {}.",
+        words::count(names.len(), "layer"),
+        words::list(&names, MAX_LAYERS)
+    ));
+    hint.wording.say(how);
+    if engine.dla_pieces == Some(1) {
+        return hint.advising(vec![advice(Case::OnePieceOnTheDla)]);
+    }
+    hint.advising(vec![advice(Case::LayersFallBack)])
+}
+
+enum Case {
+    LayersFallBack,
+    OnePieceOnTheDla,
+    Locked,
+    EnginesTakeTurns,
+}
+
+fn advice(case: Case) -> Tip {
+    Tip::new(match case {
+        Case::LayersFallBack => {
+            "Replace the layers that fall back, or move them to the ends of the network (trtexec --verbose lists \
+             them); that changes the model, so check its accuracy. Use the DLA's native input and output formats, and \
+             lay out your buffers to match."
+        }
+        Case::OnePieceOnTheDla => "If the GPU must stay free, do those layers' work outside the engine.",
+        Case::Locked => {
+            "If the lock between the two engines guards no shared data, remove it first, then record again."
+        }
+        Case::EnginesTakeTurns => {
+            "Give each engine its own thread, stream and buffers, with no sync between their enqueues, and try \
+             CUDA_DEVICE_MAX_CONNECTIONS=32. If one reads the other's output, it must work a frame behind."
+        }
+    })
 }

@@ -4,11 +4,11 @@ use crate::base::{
     CountAndTime, Duration, Id, Span, SpanSet, fraction, median, micros, millis, quantile, ratio, spread, words,
 };
 use crate::causes::{
-    Cause, CauseFlags, Confidence, Detect, Evidence, ManualPage, Mark, Price, Recurrence, Tip, When, Wording, capital,
-    detect, is_worth_a_replay, streams,
+    Cause, CauseFlags, Confidence, Detector, Evidence, ManualPage, Mark, Tip, When, Wording, capital, in_phase,
+    is_worth_a_replay, streams,
 };
-use crate::inputs::Analysis;
-use crate::locate::BlamedSpans;
+use crate::locate::Blame;
+use crate::phases::{PhaseKind, PhaseView};
 use crate::timeline::{Edit, Fix, LagCut};
 use crate::trace::{GpuId, OpId, OpKind, Process, Stream, Trace};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -16,9 +16,8 @@ use std::collections::BTreeSet;
 
 pub const CAUSE: Cause = Cause {
     code: "gpu-shared",
-    phase: Recurrence::Steady,
     flags: CauseFlags::SLOWS_ALL_WORK.union(CauseFlags::OUTSIDE),
-    detect: detect::<GpuShared>,
+    detectors: &[Detector::Phase(PhaseKind::Loop, in_phase::<GpuShared>)],
     page: ManualPage {
         title: "Another process takes the GPU",
         what: "Processes share a GPU in time slices of a millisecond or two. During another's slice, your kernels start \
@@ -70,45 +69,45 @@ struct GpuShared {
 /// When each process worked on each GPU. Empty if there is only one of each.
 type Tenants = FxHashMap<(GpuId, Process), SpanSet>;
 
-impl Detect for GpuShared {
-    fn detect(run: &Analysis) -> Option<Self> {
-        if !run.is_replayable() {
+impl Evidence for GpuShared {
+    fn detect(phase: &PhaseView) -> Option<Self> {
+        if !phase.timeline.is_replayable() {
             return None;
         }
-        let trace = run.trace;
-        let graph = &run.graph;
+        let trace = phase.trace;
+        let graph = phase.graph;
         let least = LATE.max(LATE_IN_SHORT_LAGS * graph.latency.short_lag);
-        let late: Vec<OpId> =
-            trace.ops.ids().filter(|op| graph.lag(*op) > least && starts_by_itself(run, *op)).collect();
+        let launched = phase.calls().flat_map(|call| graph.host.ops_of(call)).copied();
+        let mut late: Vec<OpId> =
+            launched.filter(|op| graph.lag(*op) > least && starts_by_itself(phase, *op)).collect();
+        late.sort_unstable();
         let tenants = tenants(trace);
-        if tenants.len() > 1 && run_side_by_side(run) {
+        if tenants.len() > 1 && run_side_by_side(phase) {
             return None;
         }
-        let stretched = stretched(run);
+        let stretched = stretched(phase);
         let is_unexplained = |op: &OpId| {
             let stream = trace.op_stream(*op);
-            let delay = delay(run, *op);
-            let ours = tenants.get(&(stream.gpu, stream.process)).unwrap_or(&run.busy);
-            2 * (ours.within(delay) + run.gaps.overhead.within(delay)) < delay.len()
+            let delay = delay(phase, *op);
+            let ours = tenants.get(&(stream.gpu, stream.process)).unwrap_or(&phase.timeline.busy.any);
+            2 * (ours.within(delay) + phase.gaps.overhead.within(delay)) < delay.len()
         };
         let mut unexplained: Vec<OpId> = late.iter().copied().filter(is_unexplained).collect();
         // Unseen DLA tasks also make kernels start late, but only a neighbour freezes them half-way.
-        let may_be_dla = run.may_hide_dla() && stretched.len() < MIN_LATE;
-        if unexplained.len() < MIN_LATE || !is_worth_a_replay(run, delayed(run, &unexplained).time) || may_be_dla {
+        let may_be_dla = phase.timeline.may_hide_dla() && stretched.len() < MIN_LATE;
+        if unexplained.len() < MIN_LATE || !is_worth_a_replay(phase, delayed(phase, &unexplained).time) || may_be_dla {
             unexplained.clear();
         }
-        let rivals = count_rivals(run, &tenants);
-        let is_shared = !unexplained.is_empty() || rivals > 0 || keeps_a_beat(run, &stretched);
+        let rivals = count_rivals(phase, &tenants);
+        let is_shared = !unexplained.is_empty() || rivals > 0 || keeps_a_beat(phase, &stretched);
         if is_shared { Some(Self { late, unexplained, stretched, rivals }) } else { None }
     }
-}
 
-impl Evidence for GpuShared {
-    fn price(&self, _: &Analysis) -> Price {
-        Price::Replay(Fix::new([Edit::Lags(LagCut::Excess, self.late.clone()), Edit::Work(self.stretched.clone())]))
+    fn fix(&self, _: &PhaseView) -> Option<Fix> {
+        Some(Fix::new([Edit::Lags(LagCut::Excess, self.late.clone()), Edit::Work(self.stretched.clone())]))
     }
 
-    fn confidence(&self, _: &Analysis) -> Confidence {
+    fn confidence(&self, _: &PhaseView) -> Confidence {
         if self.rivals > 0 {
             Confidence::High
         } else if self.unexplained.is_empty() {
@@ -119,12 +118,12 @@ impl Evidence for GpuShared {
     }
 
     /// The cause is in another program.
-    fn blamed(&self, _: &Analysis) -> BlamedSpans {
-        BlamedSpans::default()
+    fn blame(&self, _: &PhaseView) -> Blame {
+        Blame::default()
     }
 
-    fn wording(&self, run: &Analysis) -> Wording {
-        let trace = run.trace;
+    fn wording(&self, phase: &PhaseView) -> Wording {
+        let trace = phase.trace;
         let mut wording = Wording::default();
         let frozen: CountAndTime =
             self.stretched.iter().map(|(op, usual)| trace.ops.span[*op].len() - *usual).collect();
@@ -141,10 +140,14 @@ impl Evidence for GpuShared {
             wording.say(format!(
                 "{} were ready and started about {} late, with nothing of their process running.",
                 words::count(self.unexplained.len(), "kernel"),
-                words::time(median(self.unexplained.iter().map(|op| run.graph.lag(*op))))
+                words::time(median(self.unexplained.iter().map(|op| phase.graph.lag(*op))))
             ));
-            wording.fact("ready, but started late", streams(trace, &self.unexplained), delayed(run, &self.unexplained));
-            wording.show(Mark::on_stream(trace.ops.stream[op], delay(run, op), "ready, but not started"), None);
+            wording.fact(
+                "ready, but started late",
+                streams(trace, &self.unexplained),
+                delayed(phase, &self.unexplained),
+            );
+            wording.show(Mark::on_stream(trace.ops.stream[op], delay(phase, op), "ready, but not started"), None);
         }
         if frozen.count > 0 {
             let on = streams(trace, self.stretched.iter().map(|(op, _)| op));
@@ -160,7 +163,7 @@ impl Evidence for GpuShared {
         wording
     }
 
-    fn tips(&self, _: &Analysis) -> Vec<Tip> {
+    fn advice(&self, _: &PhaseView) -> Vec<Tip> {
         let find = |hint: &str, or_mps: &str| {
             Tip::new(format!(
                 "Find the other user of the GPU ({hint}), and ask its owner to stop it or move it. If both are yours, \
@@ -176,25 +179,24 @@ impl Evidence for GpuShared {
 }
 
 /// From when an operation was ready to its start.
-fn delay(run: &Analysis, op: OpId) -> Span {
-    let start = run.trace.ops.span[op].start;
-    Span::new(start - run.graph.lag(op), start)
+fn delay(phase: &PhaseView, op: OpId) -> Span {
+    let start = phase.trace.ops.span[op].start;
+    Span::new(start - phase.graph.lag(op), start)
 }
 
-fn delayed(run: &Analysis, ops: &[OpId]) -> CountAndTime {
-    CountAndTime { count: ops.len(), time: ops.iter().map(|op| delay(run, *op)).collect::<SpanSet>().total() }
+fn delayed(phase: &PhaseView, ops: &[OpId]) -> CountAndTime {
+    CountAndTime { count: ops.len(), time: ops.iter().map(|op| delay(phase, *op)).collect::<SpanSet>().total() }
 }
 
 /// Nothing that the graph lacks, such as a semaphore, a host function or a first load, can have held the kernel back.
-fn starts_by_itself(run: &Analysis, op: OpId) -> bool {
-    let graph = &run.graph;
-    let ops = &run.trace.ops;
+fn starts_by_itself(phase: &PhaseView, op: OpId) -> bool {
+    let graph = phase.graph;
+    let ops = &phase.trace.ops;
     let Some(call) = graph.host.launcher[op] else { return false };
     let earlier = graph.host.earlier(call).take(LOOK_BACK);
     let mut since_last_launch =
         earlier.take_while(|call| graph.host.first_op(*call).is_none_or(|other| ops.stream[other] != ops.stream[op]));
-    run.phases.is_steady(call)
-        && matches!(ops.kind[op], OpKind::Kernel | OpKind::Graph | OpKind::Memset)
+    matches!(ops.kind[op], OpKind::Kernel | OpKind::Graph | OpKind::Memset)
         && !since_last_launch.any(|call| graph.holds_stream(call))
 }
 
@@ -210,17 +212,17 @@ fn tenants(trace: &Trace) -> Tenants {
 }
 
 /// A kernel shorter than a slice was never frozen. Where those of two processes overlap, they share the GPU under MPS.
-fn run_side_by_side(run: &Analysis) -> bool {
-    let ops = &run.trace.ops;
+fn run_side_by_side(phase: &PhaseView) -> bool {
+    let ops = &phase.trace.ops;
     let mut last = FxHashMap::<GpuId, OpId>::default();
     let mut overlaps = 0;
     let is_short = |op: &&OpId| ops.kind[**op].computes() && ops.span[**op].len() < *SLICE.start();
     let mut short = 0;
-    for &op in run.graph.host.ops_by_start.iter().filter(is_short) {
-        let stream = run.trace.op_stream(op);
+    for &op in phase.graph.host.ops_by_start.iter().filter(is_short) {
+        let stream = phase.trace.op_stream(op);
         short += 1;
         if let Some(other) = last.insert(stream.gpu, op)
-            && run.trace.op_stream(other).process != stream.process
+            && phase.trace.op_stream(other).process != stream.process
             && 4 * ops.span[other].overlap(ops.span[op]) > ops.span[op].len().min(ops.span[other].len())
         {
             overlaps += 1;
@@ -229,34 +231,35 @@ fn run_side_by_side(run: &Analysis) -> bool {
     fraction(overlaps, short) > SIDE_BY_SIDE
 }
 
-fn count_rivals(run: &Analysis, tenants: &Tenants) -> usize {
+fn count_rivals(phase: &PhaseView, tenants: &Tenants) -> usize {
     let mut rivals = BTreeSet::new();
     for (&(gpu, process), ours) in tenants {
-        let active = ours.extent().unwrap_or_default().clip(run.phases.window);
+        let active = ours.extent().unwrap_or_default().clip(phase.extent());
         let mut others = tenants.iter().filter(|(other, _)| other.0 == gpu && other.1 != process);
-        if others.any(|(_, theirs)| is_worth_a_replay(run, theirs.within(active))) {
+        if others.any(|(_, theirs)| is_worth_a_replay(phase, theirs.within(active))) {
             rivals.insert(process);
         }
     }
     rivals.len()
 }
 
-fn stretched(run: &Analysis) -> Vec<(OpId, Duration)> {
-    let ops = &run.trace.ops;
-    let work = &run.graph.capacity.work;
+fn stretched(phase: &PhaseView) -> Vec<(OpId, Duration)> {
+    let ops = &phase.trace.ops;
+    let work = &phase.graph.capacity.work;
     let migrating: SpanSet = ops.iter().filter(|op| op.kind == OpKind::Migration).map(|op| op.span).collect();
     // A kernel that waits for pages or for other ranks is long for that reason.
-    let kernels = || {
-        let own = ops.ids().filter(|op| ops.kind[*op].computes() && run.graph.collectives.member(*op).is_none());
-        own.filter(|op| !migrating.within(ops.span[*op]).is_positive())
+    let is_kernel = |op: &OpId| {
+        ops.kind[*op].computes()
+            && phase.graph.collectives.member(*op).is_none()
+            && !migrating.within(ops.span[*op]).is_positive()
     };
-    let sort = |op: OpId| (ops.name[op], ops.shape[op], run.trace.op_stream(op).process);
-    let long: Vec<OpId> = kernels().filter(|op| work[*op] > *SLICE.start()).collect();
+    let sort = |op: OpId| (ops.name[op], ops.shape[op], phase.trace.op_stream(op).process);
+    let long: Vec<OpId> = phase.ops().filter(|op| work[*op] > *SLICE.start() && is_kernel(op)).collect();
     if long.is_empty() {
         return Vec::new();
     }
     let mut times: FxHashMap<_, Vec<Duration>> = long.iter().map(|op| (sort(*op), Vec::new())).collect();
-    for op in kernels() {
+    for op in ops.ids().filter(is_kernel) {
         if let Some(times) = times.get_mut(&sort(op)) {
             times.push(work[op]);
         }
@@ -267,7 +270,7 @@ fn stretched(run: &Analysis) -> Vec<(OpId, Duration)> {
     for op in long {
         let usual = usual[&sort(op)];
         // A long kernel varies by a slice on its own.
-        if work[op] - usual > (*SLICE.start()).max(usual / 4) && ops.span[op].start >= run.phases.window.start {
+        if work[op] - usual > (*SLICE.start()).max(usual / 4) {
             found.push((op, usual));
         }
     }
@@ -276,8 +279,8 @@ fn stretched(run: &Analysis) -> Vec<(OpId, Duration)> {
 }
 
 /// With a deep queue no kernel starts late, but kernels are stretched by one slice, one slice apart.
-fn keeps_a_beat(run: &Analysis, stretched: &[(OpId, Duration)]) -> bool {
-    let spans = &run.trace.ops.span;
+fn keeps_a_beat(phase: &PhaseView, stretched: &[(OpId, Duration)]) -> bool {
+    let spans = &phase.trace.ops.span;
     let frozen: Vec<Duration> = stretched.iter().map(|(op, usual)| spans[*op].len() - *usual).collect();
     let apart = stretched
         .windows(2)
@@ -292,18 +295,18 @@ fn keeps_a_beat(run: &Analysis, stretched: &[(OpId, Duration)]) -> bool {
         && is_one_slice_to_a_part_in(&frozen, 8)
         && is_one_slice_to_a_part_in(&apart, 3)
         && FAIR.contains(&ratio(usual(&apart), usual(&frozen)))
-        && !follows_the_launches(run, stretched)
+        && !follows_the_launches(phase, stretched)
 }
 
 /// The long kernels come back at the same places in their stream, as when one kernel serves layers of two sizes.
 /// A neighbour's slices drift against the launches.
-fn follows_the_launches(run: &Analysis, stretched: &[(OpId, Duration)]) -> bool {
-    let ops = &run.trace.ops;
+fn follows_the_launches(phase: &PhaseView, stretched: &[(OpId, Duration)]) -> bool {
+    let ops = &phase.trace.ops;
     let stream = ops.stream[stretched[stretched.len() / 2].0];
     let places: FxHashSet<usize> =
         stretched.iter().filter(|(op, _)| ops.stream[*op] == stream).map(|(op, _)| op.index()).collect();
     let last = places.iter().copied().max().unwrap_or(0);
-    let iteration = run.iterations.as_ref().map(|found| (ops.len() as f64 / found.list.len() as f64).round() as usize);
+    let iteration = phase.iterations.map(|found| (ops.len() as f64 / found.list.len() as f64).round() as usize);
     (2..=LONGEST_PATTERN).chain(iteration).any(|period| {
         let testable = || places.iter().filter(|place| **place + period <= last);
         let misses = testable().filter(|place| !places.contains(&(**place + period))).count();

@@ -3,18 +3,15 @@
 use crate::base::{CountAndTime, Duration, Span, fraction, mean, secs, words};
 use crate::catalog::Jetson;
 use crate::causes::{
-    Cause, CauseFlags, Confidence, Detect, Evidence, Gauge, ManualPage, Mark, Price, Recurrence, Tip, Wording, detect,
-    longest_stretch,
+    Cause, CauseFlags, Confidence, Detector, Gauge, Hint, ManualPage, Mark, Tip, Wording, longest_stretch,
 };
-use crate::inputs::Analysis;
-use crate::locate::BlamedSpans;
+use crate::inputs::board::Board;
 use crate::trace::BoardSample;
 
 pub const CAUSE: Cause = Cause {
     code: "low-clocks",
-    phase: Recurrence::Steady,
     flags: CauseFlags::OUTSIDE,
-    detect: detect::<LowClocks>,
+    detectors: &[Detector::Board(in_board_log)],
     page: ManualPage {
         title: "The board holds the GPU's clock down",
         what: "A Jetson caps its clocks by power mode, raises them only after the load has come, and lowers them when it is \
@@ -85,15 +82,21 @@ enum SlowClockReason {
     PowerMode,
 }
 
-impl Detect for LowClocks {
-    fn detect(run: &Analysis) -> Option<Self> {
-        let samples = &run.trace.board.samples;
+fn in_board_log(board: &Board) -> Option<Hint> {
+    let low = LowClocks::detect(board)?;
+    let confidence = if low.slow.is_some() { Confidence::Medium } else { Confidence::Low };
+    Hint { confidence, wording: low.wording(board), ..Hint::default() }.advising(low.advice())
+}
+
+impl LowClocks {
+    fn detect(board: &Board) -> Option<Self> {
+        let samples = board.samples;
         // Cores that the power mode has turned off are never on.
         let is_off = |core: &usize| samples.iter().all(|sample| sample.cores.get(*core).is_none_or(Option::is_none));
         let cores_off = (0..samples.first()?.cores.len()).filter(is_off).count();
         let loaded = samples.iter().filter(|sample| is_loaded(sample)).count();
         let highest = samples.iter().filter_map(|sample| sample.gpu_mhz).fold(0.0, f64::max);
-        let jetson = run.trace.platform.jetson();
+        let jetson = board.trace.platform.jetson();
         let top_mhz = highest.max(jetson.map_or(MIN_TOP_MHZ, Jetson::least_top_mhz));
         let is_under = |sample: &BoardSample, mhz: f64| {
             is_loaded(sample) && sample.gpu_mhz.is_some_and(|own| own > 0.0 && own < mhz)
@@ -109,7 +112,7 @@ impl Detect for LowClocks {
             let longest = longest_stretch(samples, is_meant)?;
             let is_often = slow.len() >= samples.len() / RAREST_SLOW && fraction(slow.len(), loaded) >= OFTEN;
             // Throttling comes and goes within its spell.
-            let in_all = run.trace.board.extent()?.len().scaled(fraction(slow.len(), samples.len()));
+            let in_all = board.trace.board.extent()?.len().scaled(fraction(slow.len(), samples.len()));
             let is_long = if why.is_none() { in_all } else { longest.len() } >= LONG_SPELL;
             if slow.len() < MIN_SAMPLES || !is_often && !is_long {
                 return None;
@@ -147,24 +150,9 @@ impl Detect for LowClocks {
         }
         None
     }
-}
 
-impl Evidence for LowClocks {
-    fn price(&self, _: &Analysis) -> Price {
-        Price::Unknown
-    }
-
-    fn confidence(&self, _: &Analysis) -> Confidence {
-        if self.slow.is_some() { Confidence::Medium } else { Confidence::Low }
-    }
-
-    /// The cause is in no program.
-    fn blamed(&self, _: &Analysis) -> BlamedSpans {
-        BlamedSpans::default()
-    }
-
-    fn wording(&self, run: &Analysis) -> Wording {
-        let board = &run.trace.board;
+    fn wording(&self, board: &Board) -> Wording {
+        let board = &board.trace.board;
         let mut wording = Wording { title: Some("The board runs in a capped power mode".into()), ..Wording::default() };
         if let Some(SlowSamples { samples, mhz, top_mhz, why }) = self.slow {
             wording.say(format!(
@@ -219,7 +207,7 @@ impl Evidence for LowClocks {
         wording
     }
 
-    fn tips(&self, _: &Analysis) -> Vec<Tip> {
+    fn advice(&self) -> Vec<Tip> {
         if let Some(SlowSamples { why: SlowClockReason::Heat { .. }, .. }) = self.slow {
             return vec![Tip::new(
                 "Cool the board: check the heat sink, the fan and the airflow. `sudo jetson_clocks --fan` runs the fan at \

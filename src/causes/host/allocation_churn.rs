@@ -1,18 +1,21 @@
 //! The loop allocates and frees. With several threads the same calls may be a `driver-lock`.
 
-use crate::base::{Duration, words};
+use crate::base::{Duration, WORTH_A_HINT, words};
+use crate::catalog::CallKind;
 use crate::causes::{
-    Cause, CauseFlags, Churn, Confidence, Detect, Evidence, Instance, ManualPage, Mark, Price, REUSE_TIPS, Recurrence,
-    Tip, When, Wording, caveat, detect, hints, is_worth_a_replay,
+    Cause, CauseFlags, Churn, Code, Detector, Evidence, Hint, Instance, MIN_HEAVY_SHARE, ManualPage, Mark, REUSE_TIPS,
+    SURELY_A_LOOP, Tip, When, Wording, caveat, churning, in_phase, is_worth_a_replay, of_host, recurring_total,
+    tabulate_calls,
 };
-use crate::inputs::Analysis;
-use crate::locate::{BlamedSpan, BlamedSpans};
+use crate::inputs::{CallRow, Summary};
+use crate::locate::{Blame, BlamedSpan};
+use crate::phases::{PhaseKind, PhaseView};
+use crate::timeline::Fix;
 
 pub const CAUSE: Cause = Cause {
     code: "allocation-churn",
-    phase: Recurrence::Steady,
     flags: CauseFlags::empty(),
-    detect: |run| detect::<AllocationChurn>(run).or_else(|| hints::churn(run)),
+    detectors: &[Detector::Phase(PhaseKind::Loop, in_phase::<AllocationChurn>), Detector::Summary(in_summary)],
     page: ManualPage {
         title: "The loop allocates and frees memory",
         what: "Allocating device or pinned memory maps pages in the driver, and cudaFree also waits for the whole GPU. \
@@ -38,58 +41,107 @@ struct AllocationChurn {
     typical: Instance,
 }
 
-impl Detect for AllocationChurn {
-    fn detect(run: &Analysis) -> Option<Self> {
-        let churn = Churn::detect(run)?;
+impl Evidence for AllocationChurn {
+    fn detect(phase: &PhaseView) -> Option<Self> {
+        let churn = Churn::detect(phase)?;
         if churn.is_a_lock() { None } else { Some(Self { typical: churn.heavy.typical()?, churn }) }
     }
-}
 
-impl Evidence for AllocationChurn {
-    fn price(&self, _: &Analysis) -> Price {
-        Price::Replay(self.churn.fix())
+    fn fix(&self, _: &PhaseView) -> Option<Fix> {
+        Some(self.churn.fix())
     }
 
-    fn confidence(&self, _: &Analysis) -> Confidence {
-        Confidence::High
+    fn blame(&self, phase: &PhaseView) -> Blame {
+        self.churn.heavy.calls().map(|call| BlamedSpan::call(phase, call, phase.graph.span(call).len())).collect()
     }
 
-    fn blamed(&self, run: &Analysis) -> BlamedSpans {
-        self.churn.heavy.calls().map(|call| BlamedSpan::call(run, call, run.graph.span(call).len())).collect()
+    fn wording(&self, phase: &PhaseView) -> Wording {
+        wording(phase, &self.churn, self.typical)
     }
 
-    fn wording(&self, run: &Analysis) -> Wording {
-        wording(run, &self.churn, self.typical)
-    }
-
-    fn tips(&self, run: &Analysis) -> Vec<Tip> {
-        if !run.graph.kind(self.typical.call).manages_memory() {
-            let general = Tip::new("Create or register each object once, before the loop, and reuse it.");
-            return [general].into_iter().chain(REUSE_TIPS).collect();
-        }
-        let general =
-            Tip::new("Allocate once, before the loop and at the largest size, and reuse.").with(caveat::REUSE);
-        let pool = Tip::new(
-            "Or, if you build with CUDA 11.2 or later, use cudaMallocAsync with a release threshold. Use and free each \
-             buffer on the stream that allocated it.",
-        );
-        [general].into_iter().chain(REUSE_TIPS).chain([pool.when(When::Driver(11, 2))]).collect()
+    fn advice(&self, phase: &PhaseView) -> Vec<Tip> {
+        advice(if phase.graph.kind(self.typical.call).manages_memory() { Case::Memory } else { Case::Objects })
     }
 }
 
-fn wording(run: &Analysis, churn: &Churn, typical: Instance) -> Wording {
-    let trace = run.trace;
+fn wording(phase: &PhaseView, churn: &Churn, typical: Instance) -> Wording {
+    let trace = phase.trace;
     let heavy = &churn.heavy;
     let mut wording = Wording::default();
-    if !run.graph.kind(typical.call).manages_memory() {
+    if !phase.graph.kind(typical.call).manages_memory() {
         wording.title = Some("The loop creates and destroys CUDA objects".into());
     }
     wording.say(format!("Inside the loop, {} spent {}.", heavy.who(trace), heavy.in_calls(trace)));
-    let waited: Duration = heavy.list.iter().map(|call| run.graph.span(call.call).len() - call.time).sum();
-    if is_worth_a_replay(run, waited) {
+    let waited: Duration = heavy.list.iter().map(|call| phase.graph.span(call.call).len() - call.time).sum();
+    if is_worth_a_replay(phase, waited) {
         wording.say(format!("Each free also waits for the whole GPU: {} in all.", words::time(waited)));
     }
     heavy.tabulate(trace, &mut wording, |call| format!("{call} in the loop"));
-    wording.show(Mark::of_call(run, typical.call, ""), None);
+    wording.show(Mark::of_call(phase, typical.call, ""), None);
     wording
+}
+
+/// A free also waits for whatever GPU work nothing else has waited for, which is no cost of its own.
+fn own_cost(summary: &Summary, calls: &[CallRow]) -> (Duration, Duration) {
+    let frees: Duration =
+        calls.iter().filter(|call| call.kind == CallKind::Free).map(|call| call.recurring().time).sum();
+    let waited = summary.unawaited().min(frees);
+    (recurring_total(calls).time - waited, waited)
+}
+
+fn in_summary(summary: &Summary) -> Option<Hint> {
+    let trace = summary.trace;
+    // Calls that block other threads' launches are `driver-lock`.
+    let calls = churning(summary).filter(|_| summary.stall.is_none())?;
+    let (cost, waited) = own_cost(summary, &calls);
+    let title = if calls.first()?.kind.manages_memory() {
+        "The program allocates memory again and again"
+    } else {
+        "The program creates and destroys CUDA objects again and again"
+    };
+    let mut hint = Hint::from_share(MIN_HEAVY_SHARE, summary, title, cost)?;
+    let counted =
+        |call: &CallRow| format!("{} ({})", trace.shown(call.entry.name), words::count(call.entry.count, "call"));
+    hint.wording.say(format!(
+        "{} take {}.",
+        words::list(&Vec::from_iter(calls.iter().map(counted)), 6),
+        of_host(summary, recurring_total(&calls).time)
+    ));
+    if waited > cost.scaled(WORTH_A_HINT) {
+        hint.wording.say(format!("Up to {} of that is the frees waiting for the GPU's work.", words::time(waited)));
+    }
+    if calls.iter().all(|call| call.entry.count < SURELY_A_LOOP) {
+        hint.doubt("A summary has no order, so these few calls may all be start-up and exit.");
+    } else if summary.gpu.is_none() && calls[0].kind == CallKind::Free {
+        hint.doubt("A free also waits for the GPU, and only the table of GPU work can say how much of this is that.");
+    }
+    tabulate_calls(trace, &calls, &mut hint);
+    hint.suspect(
+        Code::DriverLock,
+        "With several threads, these calls may block the others' launches. A full trace shows whether they do.",
+    );
+    hint.advising(advice(Case::Summary))
+}
+
+enum Case {
+    Memory,
+    Objects,
+    Summary,
+}
+
+fn advice(case: Case) -> Vec<Tip> {
+    let mut tips = vec![match case {
+        Case::Memory => {
+            Tip::new("Allocate once, before the loop and at the largest size, and reuse.").with(caveat::REUSE)
+        }
+        Case::Objects => Tip::new("Create or register each object once, before the loop, and reuse it."),
+        Case::Summary => Tip::new("Create streams, contexts and buffers once, and reuse them.").with(caveat::REUSE),
+    }];
+    tips.extend(REUSE_TIPS);
+    if matches!(case, Case::Memory) {
+        let pool = "Or, if you build with CUDA 11.2 or later, use cudaMallocAsync with a release threshold. Use and free \
+                    each buffer on the stream that allocated it.";
+        tips.push(Tip::new(pool).when(When::Driver(11, 2)));
+    }
+    tips
 }

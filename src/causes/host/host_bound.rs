@@ -1,29 +1,30 @@
 //! The GPU waits while the launching thread computes.
 
 use super::surroundings::Surroundings;
-use crate::base::{CountAndTime, Duration, Span, SpanSet, fraction, ratio, words};
-use crate::catalog::{Software, is_inline_loader};
+use crate::base::{CountAndTime, Duration, SpanSet, fraction, ratio, words};
+use crate::catalog::{Software, is_gpu_framework, is_inline_loader};
 use crate::causes::{
-    Cause, CauseFlags, Confidence, Detect, Doing, Evidence, Gauge, Instance, Instances, ManualPage, Mark, Price,
-    Recurrence, Suspect, Tip, Wording, amount, capital, caveat, detect, from_samples, hints, is_dispatch,
-    longest_stretch, python_gil,
+    Cause, CauseFlags, Confidence, Detector, Evidence, Gauge, Hint, Instance, Instances, ManualPage, Mark, Suspect,
+    Tip, Wording, amount, capital, caveat, in_phase, is_dispatch, loader_in_table, longest_stretch, sampled_hint,
+    sampled_waits, suspect_in,
 };
-use crate::inputs::Analysis;
-use crate::locate::BlamedSpans;
+use crate::inputs::board::Board;
+use crate::inputs::{MIN_CALLS, Samples, Summary};
+use crate::locate::Blame;
+use crate::phases::{PhaseKind, PhaseView};
 use crate::timeline::{CallCut, Fix};
-use crate::trace::{BoardSample, Captured, Trace};
+use crate::trace::{BoardSample, Captured, TableEntry, Trace};
 
 pub const CAUSE: Cause = Cause {
     code: "host-bound",
-    phase: Recurrence::Steady,
     flags: CauseFlags::GENERAL,
-    detect: |run| {
-        if run.sampled.is_some() {
-            from_samples(run, Doing::Computing)
-        } else {
-            detect::<HostBound>(run).or_else(|| hints::inline_loader(run)).or_else(|| hints::outside_cuda(run))
-        }
-    },
+    detectors: &[
+        Detector::Phase(PhaseKind::Loop, in_phase::<HostBound>),
+        Detector::Samples(in_samples),
+        Detector::Board(in_board_log),
+        Detector::Summary(loader_without_workers),
+        Detector::Summary(range_outside_cuda),
+    ],
     page: ManualPage {
         title: "The GPU waits for your CPU code",
         what: "Between its CUDA calls the launching thread decodes, resizes, post-processes or logs, and meanwhile the \
@@ -41,110 +42,249 @@ pub const CAUSE: Cause = Cause {
     },
 };
 
-pub const GIVE_WORKERS: &str = "Give the DataLoader workers (num_workers of about the number of cores), with \
-                                pin_memory=True, and persistent_workers=True unless you change the dataset between \
-                                epochs. The dataset must not use CUDA.";
-
 /// Fewer gaps are no sign of a loop by themselves.
 const MIN_GAPS: usize = 5;
 const NOTABLY_PREEMPTED: f64 = 0.2;
 const SATURATED_CORE: f64 = 0.9;
 const IDLE_GPU: f64 = 0.3;
 /// The share of a board's samples that must show both.
-const MAX_SAMPLES: f64 = 0.4;
+const MIN_STARVED_SHARE: f64 = 0.4;
 
-enum HostBound {
-    Gaps {
-        gaps: Instances,
-        typical: Instance,
-    },
-    /// From a board's log: this many samples have a saturated core and an idle GPU.
-    Starved {
-        samples: usize,
-        longest: Span,
-    },
-}
-
-impl Detect for HostBound {
-    fn detect(run: &Analysis) -> Option<Self> {
-        if !run.is_replayable() {
-            return from_board(&run.trace.board.samples);
-        }
-        let graph = &run.graph;
-        let is_dispatch = is_dispatch(run);
-        let long = run.feeding_gaps().filter(|gap| {
-            gap.cpu() > graph.latency.short_gap && !graph.host.is_first(gap.call) && !is_dispatch(gap.call)
-        });
-        let gaps: Instances = long.map(|gap| Instance::in_gap(run, gap.call, None, gap.cpu())).collect();
-        let gaps = gaps.if_worth_a_replay(run)?;
-        Some(Self::Gaps { typical: gaps.typical()?, gaps })
-    }
+struct HostBound {
+    gaps: Instances,
+    typical: Instance,
 }
 
 impl Evidence for HostBound {
-    fn price(&self, _: &Analysis) -> Price {
-        match self {
-            Self::Gaps { gaps, .. } => Price::Replay(Fix::cutting(CallCut::CPU, gaps.calls())),
-            Self::Starved { .. } => Price::Unknown,
+    fn detect(phase: &PhaseView) -> Option<Self> {
+        if !phase.timeline.is_replayable() {
+            return None;
         }
+        let graph = phase.graph;
+        let is_dispatch = is_dispatch(phase);
+        let long = phase.feeding_gaps().filter(|gap| {
+            gap.cpu() > graph.latency.short_gap && !graph.host.is_first(gap.call) && !is_dispatch(gap.call)
+        });
+        let gaps: Instances = long.map(|gap| Instance::in_gap(phase, gap.call, None, gap.cpu())).collect();
+        let gaps = gaps.if_worth_a_replay(phase)?;
+        Some(Self { typical: gaps.typical()?, gaps })
     }
 
-    fn confidence(&self, run: &Analysis) -> Confidence {
-        match self {
-            Self::Gaps { gaps, .. } if !may_be_once(run, gaps) => Confidence::recorded_if(sees_waits(run.trace)),
-            _ => Confidence::Low,
-        }
+    fn fix(&self, _: &PhaseView) -> Option<Fix> {
+        Some(Fix::cutting(CallCut::CPU, self.gaps.calls()))
     }
 
-    fn suspect(&self, run: &Analysis) -> Option<Suspect> {
-        let Self::Gaps { gaps, .. } = self else { return None };
-        python_gil::suspect_in(run, gaps)
+    fn confidence(&self, phase: &PhaseView) -> Confidence {
+        if may_be_once(phase, &self.gaps) { Confidence::Low } else { Confidence::recorded_if(sees_waits(phase.trace)) }
     }
 
-    fn blamed(&self, run: &Analysis) -> BlamedSpans {
-        match self {
-            Self::Gaps { gaps, .. } => gaps.blame_gaps(run).flat_map(|gap| gap.between_waits(run.trace)).collect(),
-            Self::Starved { .. } => BlamedSpans::default(),
-        }
+    fn suspect(&self, phase: &PhaseView) -> Option<Suspect> {
+        suspect_in(phase, &self.gaps)
     }
 
-    fn wording(&self, run: &Analysis) -> Wording {
-        match self {
-            Self::Gaps { gaps, typical } => gaps_wording(run, gaps, *typical),
-            Self::Starved { samples, longest } => starved_wording(run, *samples, *longest),
-        }
+    fn blame(&self, phase: &PhaseView) -> Blame {
+        self.gaps.blame_gaps(phase).flat_map(|gap| gap.between_waits(phase.trace)).collect()
     }
 
-    fn tips(&self, run: &Analysis) -> Vec<Tip> {
-        let Self::Gaps { gaps, typical } = self else {
-            return vec![Tip::new(
-                "Record a trace to see which code it is; then move that work to {workers} or to the GPU.",
-            )];
-        };
-        if loads_inline(run, gaps) {
-            return vec![Tip::new(GIVE_WORKERS).with(caveat::LOADER_WORKERS)];
+    fn wording(&self, phase: &PhaseView) -> Wording {
+        let Self { ref gaps, typical } = *self;
+        let trace = phase.trace;
+        let who = gaps.who(phase.trace);
+        let mut wording = Wording::default();
+        wording.say(format!(
+            "{} spent {} outside CUDA, {}, and the GPU worked for {} of the loop.",
+            capital(&who),
+            amount(gaps.total, "gap"),
+            gaps.how_long(),
+            words::percent(phase.busy_share())
+        ));
+        let is_loader = loads_inline(phase, gaps);
+        if is_loader {
+            wording.say("Most of that is in a DataLoader with no workers, which makes each batch on this thread.");
+        } else {
+            Surroundings::of(phase, gaps, typical).describe(&mut wording);
         }
-        let around = Surroundings::of(run, gaps, *typical);
-        if around.occasional.is_some() {
-            let mut tips = vec![Tip::new(
-                "Do that work less often, or hand a copy of its data to {workers} and let the loop go on.",
-            )];
-            if around.downloaded_before.is_some() {
-                tips.push(Tip::of(
-                    Software::PyTorch,
-                    "if it is torch.save, copy the state with .to(\"cpu\", copy=True), write that copy in the \
-                     background, and wait for the write before the program ends.",
-                ));
-            }
-            return tips;
+        let preempted: Duration =
+            gaps.calls().filter_map(|call| phase.gaps.before(call)).map(|gap| gap.preempted).sum();
+        if ratio(preempted, gaps.total.time) > NOTABLY_PREEMPTED {
+            wording.say(format!(
+                "For {} of that it was off the CPU in no known wait: other programs or threads may be taking its core.",
+                words::time(preempted)
+            ));
         }
-        let general = Tip::new(
+        wording.fact("between CUDA calls", &who, gaps.total);
+        let sees_pythons_waits = trace.stacks.has_timed_functions();
+        if !sees_waits(trace) && !sees_pythons_waits && !is_loader {
+            wording.title = Some("The GPU waits while your thread is busy elsewhere".into());
+            wording.say(
+                "No OS calls were recorded, so this says only that the thread was elsewhere: it may have been \
+             waiting for input or a lock.",
+            );
+        }
+        if may_be_once(phase, gaps) {
+            wording.say("Nothing in the trace repeats, so this may be one-time work. Record more iterations to tell.");
+        }
+        wording.show(Mark::on_thread(typical.thread, phase.graph.host.gap(typical.call), "host code"), None);
+        wording
+    }
+
+    fn advice(&self, phase: &PhaseView) -> Vec<Tip> {
+        if loads_inline(phase, &self.gaps) {
+            return advice(Case::LoaderWithoutWorkers);
+        }
+        let around = Surroundings::of(phase, &self.gaps, self.typical);
+        advice(match around.occasional {
+            Some(_) => Case::Occasional { saves_results: around.downloaded_before.is_some() },
+            None => Case::EachIteration { makes_batches: around.prepare_input() && phase.is_real_loop() },
+        })
+    }
+}
+
+fn sees_waits(trace: &Trace) -> bool {
+    trace.captured.intersects(Captured::OS_CALLS | Captured::SCHEDULER | Captured::THREAD_STATES)
+}
+
+fn may_be_once(phase: &PhaseView, gaps: &Instances) -> bool {
+    phase.iterations.is_none() && gaps.list.len() < MIN_GAPS
+}
+
+/// Most of the gaps' time is in a DataLoader that has no workers.
+fn loads_inline(phase: &PhaseView, gaps: &Instances) -> bool {
+    let trace = phase.trace;
+    let loaders = trace.ranges.iter().filter(|range| is_inline_loader(trace.recorded(range.name)));
+    let loading: SpanSet = loaders.map(|range| range.span).collect();
+    2 * gaps.calls().map(|call| loading.within(phase.graph.host.gap(call))).sum::<Duration>() > gaps.total.time
+}
+
+fn in_samples(samples: &Samples) -> Option<Hint> {
+    let trace = samples.trace;
+    let running: SpanSet = sampled_waits(samples, |_| true).holes(samples.judged).collect();
+    let inside = || running.spans().iter().flat_map(|span| trace.python_samples.within(samples.feeder, *span));
+    let libraries = inside().filter_map(|sample| trace.stacks.innermost(trace.python_samples.stack[sample]).library);
+    if 2 * libraries.filter(|library| is_gpu_framework(trace.recorded(*library))).count() > inside().count() {
+        let remark = "Most of that is inside the framework. It may be launching short kernels, copying, waiting for its \
+                      own threads or computing on the CPU, which samples cannot tell apart.";
+        let mut hint = sampled_hint(samples, &running, "runs", Some(remark))?;
+        hint.wording.title = Some("The GPU idles while Python is inside its framework".into());
+        hint.confidence = Confidence::Low;
+        return hint.advising(advice(Case::SamplesInFramework));
+    }
+    let remark = "Samples do not show CUDA calls: a line that makes many, as .item() in a loop does, looks the same.";
+    let mut hint = sampled_hint(samples, &running, "runs", Some(remark))?;
+    hint.wording.title = Some("The GPU idles while your Python code runs".into());
+    hint.advising(advice(Case::Samples))
+}
+
+fn in_board_log(board: &Board) -> Option<Hint> {
+    let starves = |sample: &BoardSample| {
+        sample.gpu_load.is_some_and(|load| load <= IDLE_GPU)
+            && sample.busiest_core().is_some_and(|load| load >= SATURATED_CORE)
+    };
+    let count = board.samples.iter().filter(|sample| starves(sample)).count();
+    let share = fraction(count, board.samples.len());
+    if share < MIN_STARVED_SHARE || !board.is_only_view_of_host {
+        return None;
+    }
+    let mut hint = Hint::new("The GPU seems to wait for CPU code", Duration::ZERO, Confidence::Low);
+    hint.wording.say(format!(
+        "In {} of the samples one core is saturated while the GPU's load is under {}. tegrastats cannot \
+         show whether that core feeds the GPU.",
+        words::percent(share),
+        words::percent(IDLE_GPU)
+    ));
+    let label = "a core saturated, the GPU idle";
+    hint.wording.fact(label, "", CountAndTime { count, time: board.run_time.scaled(share) });
+    hint.wording.show(Mark::on_board(Gauge::CpuLoad, longest_stretch(board.samples, starves)?, label), None);
+    hint.advising(advice(Case::Board))
+}
+
+fn loader_without_workers(summary: &Summary) -> Option<Hint> {
+    let title = "The GPU waits while a DataLoader with no workers makes each batch";
+    loader_in_table(summary, true, title)?.advising(advice(Case::LoaderWithoutWorkers))
+}
+
+/// The range must take this many times as long as those.
+const FAR_LONGER: i64 = 2;
+
+/// Less its longest instance, which may be start-up.
+fn steady(range: &TableEntry) -> Duration {
+    range.total - range.max.unwrap_or_default()
+}
+
+fn range_outside_cuda(summary: &Summary) -> Option<Hint> {
+    let trace = summary.trace;
+    let gpu = summary.gpu.filter(|_| !summary.is_pytorchs())?;
+    let calls = summary.host.map(|_| summary.steady_host())?;
+    let is_long = |range: &&TableEntry| range.count >= MIN_CALLS && steady(range) >= FAR_LONGER * gpu.max(calls);
+    let long: Vec<&TableEntry> = summary.tables.ranges.iter().filter(is_long).take(2).collect();
+    let outer = long.first()?;
+    let name = trace.short(long.last()?.name);
+    let mut hint =
+        Hint::in_summary(summary, format!("Most of \"{name}\" is spent outside CUDA"), steady(outer) - calls)?;
+    hint.wording.say(format!(
+        "All CUDA calls take {} and the GPU's work {}, which is {} of the {} in \"{}\".",
+        words::time(calls),
+        words::time(gpu),
+        words::percent(ratio(gpu, outer.total)),
+        words::time(outer.total),
+        trace.short(outer.name)
+    ));
+    hint.doubt("So the GPU waits for host code or for input, unless that range runs on several threads at once.");
+    for range in long {
+        hint.wording.fact(trace.short(range.name), "", range.sum());
+    }
+    hint.advising(advice(Case::Summary))
+}
+
+enum Case {
+    LoaderWithoutWorkers,
+    Occasional { saves_results: bool },
+    EachIteration { makes_batches: bool },
+    Samples,
+    SamplesInFramework,
+    Board,
+    Summary,
+}
+
+fn advice(case: Case) -> Vec<Tip> {
+    let general = match case {
+        Case::LoaderWithoutWorkers => Tip::new(
+            "Give the DataLoader workers (num_workers of about the number of cores), with pin_memory=True, and \
+             persistent_workers=True unless you change the dataset between epochs. The dataset must not use CUDA.",
+        )
+        .with(caveat::LOADER_WORKERS),
+        Case::Occasional { .. } => {
+            Tip::new("Do that work less often, or hand a copy of its data to {workers} and let the loop go on.")
+        }
+        Case::EachIteration { .. } => Tip::new(
             "Move that work to {workers} or to the GPU, or do it for the next request while the GPU runs this one.",
-        );
-        if !around.prepare_input() || !run.has_loop() {
-            return vec![general];
+        ),
+        Case::Samples => Tip::new(
+            "Make that line cheaper, or move its work to other processes or to the GPU. If it reads values back one \
+             by one, fetch them together.",
+        )
+        .with(caveat::PROCESSES),
+        Case::SamplesInFramework => Tip::new(
+            "Check that the model and its inputs are on the GPU, and try a larger inference batch. A trace would \
+             name the cause.",
+        ),
+        Case::Board => {
+            Tip::new("Record a trace to see which code it is; then move that work to {workers} or to the GPU.")
         }
-        vec![
+        Case::Summary => {
+            Tip::new("Move that work to {workers} or to the GPU, or do it while the GPU runs the request before.")
+        }
+    };
+    match case {
+        Case::Occasional { saves_results: true } => vec![
+            general,
+            Tip::of(
+                Software::PyTorch,
+                "if it is torch.save, copy the state with .to(\"cpu\", copy=True), write that copy in the background, \
+             and wait for the write before the program ends.",
+            ),
+        ],
+        Case::EachIteration { makes_batches: true } => vec![
             general,
             Tip::of(
                 Software::PyTorch,
@@ -163,87 +303,10 @@ impl Evidence for HostBound {
                 "resize and normalise on the GPU, and build NMS into the engine. Resizers differ, so check your \
                  accuracy.",
             ),
-        ]
+        ],
+        Case::SamplesInFramework => {
+            vec![general, Tip::of(Software::PyTorch, "torch.profiler records one, and needs no other tool.")]
+        }
+        _ => vec![general],
     }
-}
-
-fn sees_waits(trace: &Trace) -> bool {
-    trace.captured.intersects(Captured::OS_CALLS | Captured::SCHEDULER | Captured::THREAD_STATES)
-}
-
-fn may_be_once(run: &Analysis, gaps: &Instances) -> bool {
-    run.iterations.is_none() && gaps.list.len() < MIN_GAPS
-}
-
-fn from_board(all: &[BoardSample]) -> Option<HostBound> {
-    let starves = |sample: &BoardSample| {
-        sample.gpu_load.is_some_and(|load| load <= IDLE_GPU)
-            && sample.busiest_core().is_some_and(|load| load >= SATURATED_CORE)
-    };
-    let samples = all.iter().filter(|sample| starves(sample)).count();
-    let longest = longest_stretch(all, starves)?;
-    if fraction(samples, all.len()) >= MAX_SAMPLES { Some(HostBound::Starved { samples, longest }) } else { None }
-}
-
-/// Most of the gaps' time is in a DataLoader that has no workers.
-fn loads_inline(run: &Analysis, gaps: &Instances) -> bool {
-    let trace = run.trace;
-    let loaders = trace.ranges.iter().filter(|range| is_inline_loader(trace.recorded(range.name)));
-    let loading: SpanSet = loaders.map(|range| range.span).collect();
-    2 * gaps.calls().map(|call| loading.within(run.graph.host.gap(call))).sum::<Duration>() > gaps.total.time
-}
-
-fn gaps_wording(run: &Analysis, gaps: &Instances, typical: Instance) -> Wording {
-    let trace = run.trace;
-    let who = gaps.who(run.trace);
-    let mut wording = Wording::default();
-    wording.say(format!(
-        "{} spent {} outside CUDA, {}, and the GPU worked for {} of the loop.",
-        capital(&who),
-        amount(gaps.total, "gap"),
-        gaps.how_long(),
-        words::percent(run.busy_share())
-    ));
-    let is_loader = loads_inline(run, gaps);
-    if is_loader {
-        wording.say("Most of that is in a DataLoader with no workers, which makes each batch on this thread.");
-    } else {
-        Surroundings::of(run, gaps, typical).describe(&mut wording);
-    }
-    let preempted: Duration = gaps.calls().filter_map(|call| run.gaps.before(call)).map(|gap| gap.preempted).sum();
-    if ratio(preempted, gaps.total.time) > NOTABLY_PREEMPTED {
-        wording.say(format!(
-            "For {} of that it was off the CPU in no known wait: other programs or threads may be taking its core.",
-            words::time(preempted)
-        ));
-    }
-    wording.fact("between CUDA calls", &who, gaps.total);
-    let sees_pythons_waits = trace.stacks.has_timed_functions();
-    if !sees_waits(trace) && !sees_pythons_waits && !is_loader {
-        wording.title = Some("The GPU waits while your thread is busy elsewhere".into());
-        wording.say(
-            "No OS calls were recorded, so this says only that the thread was elsewhere: it may have been \
-             waiting for input or a lock.",
-        );
-    }
-    if may_be_once(run, gaps) {
-        wording.say("Nothing in the trace repeats, so this may be one-time work. Record more iterations to tell.");
-    }
-    wording.show(Mark::on_thread(typical.thread, run.graph.host.gap(typical.call), "host code"), None);
-    wording
-}
-
-fn starved_wording(run: &Analysis, samples: usize, longest: Span) -> Wording {
-    let share = fraction(samples, run.trace.board.samples.len());
-    let label = "a core saturated, the GPU idle";
-    let mut wording = Wording { title: Some("The GPU seems to wait for CPU code".into()), ..Wording::default() };
-    wording.say(format!(
-        "In {} of the samples one core is saturated while the GPU's load is under {}. tegrastats cannot \
-             show whether that core feeds the GPU.",
-        words::percent(share),
-        words::percent(IDLE_GPU)
-    ));
-    wording.fact(label, "", CountAndTime { count: samples, time: run.run.len().scaled(share) });
-    wording.show(Mark::on_board(Gauge::CpuLoad, longest, label), None);
-    wording
 }

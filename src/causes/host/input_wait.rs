@@ -1,22 +1,27 @@
 //! The launching thread sleeps, or waits for input.
 
 use super::surroundings::Surroundings;
-use crate::catalog::{BATCH_WAIT, Software, WaitKind};
+use crate::base::{CountAndTime, STRONG_HINT, Span, SpanSet, WORTH_A_HINT, ratio, words};
+use crate::catalog::{BATCH_WAIT, Software, WaitKind, is_data_loading};
 use crate::causes::{
-    Cause, CauseFlags, Confidence, Detect, Doing, Evidence, Instance, Instances, ManualPage, Mark, Price, Recurrence,
-    Tip, Wording, amount, capital, caveat, detect, from_samples, hints,
+    Cause, CauseFlags, Confidence, Detector, Evidence, Hint, Instance, Instances, ManualPage, Mark, Tip, Wording,
+    amount, capital, caveat, in_phase, loader_in_table, sampled_hint, sampled_waits,
 };
-use crate::inputs::Analysis;
-use crate::locate::BlamedSpans;
+use crate::inputs::{Log, Samples, Summary};
+use crate::locate::Blame;
+use crate::phases::{PhaseKind, PhaseView};
 use crate::timeline::{CallCut, Fix, HostGap, WaitReason};
+use crate::trace::Range;
 
 pub const CAUSE: Cause = Cause {
     code: "input-wait",
-    phase: Recurrence::Steady,
     flags: CauseFlags::empty(),
-    detect: |run| {
-        detect::<InputWait>(run).or_else(|| from_samples(run, Doing::Waiting)).or_else(|| hints::wait_for_batches(run))
-    },
+    detectors: &[
+        Detector::Phase(PhaseKind::Loop, in_phase::<InputWait>),
+        Detector::Samples(in_samples),
+        Detector::Summary(in_summary),
+        Detector::Log(in_log),
+    ],
     page: ManualPage {
         title: "The GPU waits while your thread waits for input",
         what: "The thread that feeds the GPU is asleep, or blocked on a camera, a socket, a file or a queue. The GPU is \
@@ -33,9 +38,6 @@ pub const CAUSE: Cause = Cause {
     },
 };
 
-pub const MORE_WORKERS: &str = "The DataLoader's workers cannot keep up. Raise num_workers if cores are free; otherwise make each \
-                                sample cheaper, or decode and augment on the GPU.";
-
 struct InputWait {
     waits: Instances,
     typical: Instance,
@@ -45,37 +47,35 @@ struct InputWait {
     kind: Option<WaitKind>,
 }
 
-impl Detect for InputWait {
-    fn detect(run: &Analysis) -> Option<Self> {
-        let wait = |gap: &HostGap| match gap.blocked(WaitReason::Input) {
-            Some(block) => Instance::in_gap(run, gap.call, block.os_call, gap.sleep + block.waited),
-            None => Instance::in_gap(run, gap.call, gap.os_call, gap.sleep),
-        };
-        let waits: Instances = run.feeding_gaps().map(wait).filter(|wait| wait.time.is_positive()).collect();
-        let waits = waits.if_worth_a_replay(run)?;
-        let typical = waits.typical()?;
-        let kind = typical.call_name.and_then(|call| WaitKind::of_call(run.trace.recorded(call)));
-        Some(Self { gap: *run.gaps.before(typical.call)?, waits, typical, kind })
-    }
-}
-
 impl Evidence for InputWait {
-    fn price(&self, _: &Analysis) -> Price {
-        Price::Replay(Fix::cutting(CallCut::INPUT, self.waits.calls()))
+    fn detect(phase: &PhaseView) -> Option<Self> {
+        let wait = |gap: &HostGap| match gap.blocked(WaitReason::Input) {
+            Some(block) => Instance::in_gap(phase, gap.call, block.os_call, gap.sleep + block.waited),
+            None => Instance::in_gap(phase, gap.call, gap.os_call, gap.sleep),
+        };
+        let waits: Instances = phase.feeding_gaps().map(wait).filter(|wait| wait.time.is_positive()).collect();
+        let waits = waits.if_worth_a_replay(phase)?;
+        let typical = waits.typical()?;
+        let kind = typical.call_name.and_then(|call| WaitKind::of_call(phase.trace.recorded(call)));
+        Some(Self { gap: *phase.gaps.before(typical.call)?, waits, typical, kind })
     }
 
-    fn confidence(&self, _: &Analysis) -> Confidence {
+    fn fix(&self, _: &PhaseView) -> Option<Fix> {
+        Some(Fix::cutting(CallCut::INPUT, self.waits.calls()))
+    }
+
+    fn confidence(&self, _: &PhaseView) -> Confidence {
         Confidence::recorded_if(self.kind.is_some())
     }
 
-    fn blamed(&self, run: &Analysis) -> BlamedSpans {
+    fn blame(&self, phase: &PhaseView) -> Blame {
         let is_for_input = |kind: WaitKind| !matches!(kind, WaitKind::Gil | WaitKind::Driver);
-        self.waits.blame_gaps(run).flat_map(|gap| gap.in_waits(run.trace, is_for_input)).collect()
+        self.waits.blame_gaps(phase).flat_map(|gap| gap.in_waits(phase.trace, is_for_input)).collect()
     }
 
-    fn wording(&self, run: &Analysis) -> Wording {
+    fn wording(&self, phase: &PhaseView) -> Wording {
         let Self { waits, typical, gap, kind } = self;
-        let trace = run.trace;
+        let trace = phase.trace;
         let mut wording = Wording::default();
         if *kind == Some(WaitKind::Sleep) {
             wording.title = Some("The GPU waits while your thread sleeps".into());
@@ -87,7 +87,7 @@ impl Evidence for InputWait {
             waits.call_names_or(trace, "no call recorded"),
             waits.how_long()
         ));
-        Surroundings::of(run, waits, *typical).describe(&mut wording);
+        Surroundings::of(phase, waits, *typical).describe(&mut wording);
         if typical.call_name.is_none() {
             wording.say(
                 "The wait is inferred: each gap ends just after a thread that launches nothing writes or wakes, \
@@ -103,25 +103,106 @@ impl Evidence for InputWait {
         wording
     }
 
-    fn tips(&self, run: &Analysis) -> Vec<Tip> {
-        if self.typical.call_name.is_some_and(|call| run.trace.recorded(call) == BATCH_WAIT) {
-            return vec![Tip::new(MORE_WORKERS).with(caveat::LOADER_WORKERS)];
-        }
-        let general = if self.kind == Some(WaitKind::Sleep) {
-            "Replace the sleep with a wait on the event that it stands for. If it paces the program on purpose, the \
-             GPU has this much time to spare."
+    fn advice(&self, phase: &PhaseView) -> Vec<Tip> {
+        advice(if self.typical.call_name.is_some_and(|call| phase.trace.recorded(call) == BATCH_WAIT) {
+            Case::LoaderWorkers
+        } else if self.kind == Some(WaitKind::Sleep) {
+            Case::Sleep
         } else {
-            "Read ahead in {workers}, or speed up the source. If the source sets the pace, as a camera \
-                 does, the GPU has this much time to spare."
-        };
-        if !Surroundings::of(run, &self.waits, self.typical).prepare_input() || self.kind == Some(WaitKind::Sleep) {
-            return vec![Tip::new(general)];
-        }
-        vec![
-            Tip::new(general),
+            Case::Source { makes_batches: Surroundings::of(phase, &self.waits, self.typical).prepare_input() }
+        })
+    }
+}
+
+fn in_samples(samples: &Samples) -> Option<Hint> {
+    let waits = sampled_waits(samples, |kind| kind != WaitKind::Gil);
+    sampled_hint(samples, &waits, "is asleep or blocked", None)?.advising(advice(Case::Samples))
+}
+
+fn in_summary(summary: &Summary) -> Option<Hint> {
+    loader_in_table(summary, false, "The GPU waits for the DataLoader's workers")?.advising(advice(Case::LoaderWorkers))
+}
+
+/// The first batch waits for the workers to start, and is left out.
+fn in_log(log: &Log) -> Option<Hint> {
+    let trace = log.trace;
+    if !trace.ops.is_empty() {
+        return None;
+    }
+    let label = log.tables.ranges.iter().map(|entry| entry.name).find(|name| is_data_loading(trace.recorded(*name)))?;
+    let mut waits: Vec<Range> = trace.ranges.iter().filter(|range| range.name == label).skip(1).collect();
+    // A last line that was cut off has lost the rest of its iteration.
+    let is_in_whole = waits.first()?.parent.is_some();
+    let cut_off = waits.pop_if(|last| is_in_whole && last.parent.is_none());
+    let steady = Span::new(waits[0].span.start, cut_off.map_or(log.extent.end, |last| last.span.start));
+    let logged: SpanSet = trace.ranges.span.iter().map(|span| span.clip(steady)).collect();
+    let waited: CountAndTime = waits.iter().map(|range| range.span.len()).collect();
+    let share = ratio(waited.time, logged.total());
+    if share < WORTH_A_HINT || trace.ranges.name.iter().all(|name| *name == label) {
+        return None;
+    }
+    let confidence = if share >= STRONG_HINT { Confidence::Medium } else { Confidence::Low };
+    let mut hint =
+        Hint::new(format!("{} of each iteration goes to loading data", words::percent(share)), waited.time, confidence);
+    let name = trace.short(label);
+    hint.wording.say(format!(
+        "After the first iteration, \"{name}\" takes {} of each {}. The GPU gets no new work meanwhile (inferred from \
+         that name).",
+        words::time(waited.mean()),
+        words::time(logged.total().per(waited.count))
+    ));
+    hint.wording.say("If that timer also covers the copy to the GPU, part of it may be a wait for the step before.");
+    hint.wording.fact(&name, "", waited);
+    let typical = waits[waits.len() / 2];
+    hint.wording.show(Mark::on_thread(typical.thread, typical.span, &name), None);
+    hint.advising(advice(Case::Log))
+}
+
+enum Case {
+    LoaderWorkers,
+    Sleep,
+    Source { makes_batches: bool },
+    Samples,
+    Log,
+}
+
+fn advice(case: Case) -> Vec<Tip> {
+    let read_ahead = Tip::new(
+        "Read ahead in {workers}, or speed up the source. If the source sets the pace, as a camera does, the GPU has \
+         this much time to spare.",
+    );
+    match case {
+        Case::LoaderWorkers => vec![
+            Tip::new(
+                "The DataLoader's workers cannot keep up. Raise num_workers if cores are free; otherwise make each \
+             sample cheaper, or decode and augment on the GPU.",
+            )
+            .with(caveat::LOADER_WORKERS),
+        ],
+        Case::Sleep => vec![Tip::new(
+            "Replace the sleep with a wait on the event that it stands for. If it paces the program on purpose, the \
+             GPU has this much time to spare.",
+        )],
+        Case::Source { makes_batches: false } => vec![read_ahead],
+        Case::Source { makes_batches: true } => vec![
+            read_ahead,
             Tip::of(Software::PyTorch, "raise the DataLoader's num_workers, and with workers, its prefetch_factor.")
                 .with(caveat::LOADER_WORKERS),
             Tip::of(Software::TensorFlow, "end the tf.data pipeline with .prefetch(tf.data.AUTOTUNE)."),
-        ]
+        ],
+        Case::Samples => {
+            vec![Tip::new(
+            "Read ahead in other threads or processes, or speed up what it waits for. If the source sets the pace, \
+             as a camera does, the GPU has this much time to spare.",
+        ).with(caveat::PROCESSES)]
+        }
+        Case::Log => vec![
+            Tip::new(
+                "Load with more worker processes if cores are free, keep the data on a local SSD, and make each sample \
+                 cheaper: resize copies of the files once, or decode and augment on the GPU. Those two change the \
+                 pixels slightly.",
+            ),
+            Tip::of(Software::PyTorch, "raise the DataLoader's num_workers.").with(caveat::LOADER_WORKERS),
+        ],
     }
 }

@@ -1,20 +1,20 @@
 //! The loop repeats a costly query or set-up call.
 
-use crate::base::Span;
+use crate::base::{Duration, Span, WORTH_A_HINT, micros, words};
 use crate::catalog::{CallKind, Software, WaitKind};
 use crate::causes::{
-    Cause, CauseFlags, Confidence, Detect, Evidence, Instance, Instances, ManualPage, Mark, Price, Recurrence, Tip,
-    Wording, amount, capital, detect, hints, is_worth_a_replay, recurring,
+    Cause, CauseFlags, Confidence, Detector, Evidence, Hint, Instance, Instances, ManualPage, Mark, Tip, Wording,
+    amount, call_names, capital, in_phase, is_worth_a_replay, of_host, recurring, recurring_total, tabulate_calls,
 };
-use crate::inputs::Analysis;
-use crate::locate::{BlamedSpan, BlamedSpans};
+use crate::inputs::{CallRow, MIN_CALLS, Summary};
+use crate::locate::{Blame, BlamedSpan};
+use crate::phases::{PhaseKind, PhaseView};
 use crate::timeline::{CallCut, Edit, Fix, HostCallId};
 
 pub const CAUSE: Cause = Cause {
     code: "slow-call",
-    phase: Recurrence::Steady,
     flags: CauseFlags::empty(),
-    detect: |run| detect::<SlowCall>(run).or_else(|| hints::slow_call(run)),
+    detectors: &[Detector::Phase(PhaseKind::Loop, in_phase::<SlowCall>), Detector::Summary(in_summary)],
     page: ManualPage {
         title: "The loop repeats a slow CUDA call",
         what: "Some calls look like reading a field, but go to the kernel driver or the hardware: \
@@ -37,42 +37,40 @@ struct SlowCall {
     unrecorded: Instances,
 }
 
-impl Detect for SlowCall {
-    fn detect(run: &Analysis) -> Option<Self> {
-        let slow: Vec<HostCallId> = run.phases.steady_calls().filter(|call| is_slow_by_itself(run, *call)).collect();
+impl Evidence for SlowCall {
+    fn detect(phase: &PhaseView) -> Option<Self> {
+        let slow: Vec<HostCallId> = phase.calls().filter(|call| is_slow_by_itself(phase, *call)).collect();
         let calls: Instances =
-            recurring(run, slow).map(|call| Instance::in_call(run, call, run.graph.self_time(call))).collect();
-        let in_driver = run.feeding_gaps().filter(|gap| gap.driver.is_positive()).map(|gap| gap.call).collect();
-        let in_gap = |call| Some(Instance::in_gap(run, call, None, run.gaps.before(call)?.driver));
-        let unrecorded: Instances = recurring(run, in_driver).filter_map(in_gap).collect();
-        if is_worth_a_replay(run, calls.total.time + unrecorded.total.time) {
+            recurring(phase, slow).map(|call| Instance::in_call(phase, call, phase.graph.self_time(call))).collect();
+        let in_driver = phase.feeding_gaps().filter(|gap| gap.driver.is_positive()).map(|gap| gap.call).collect();
+        let in_gap = |call| Some(Instance::in_gap(phase, call, None, phase.gaps.before(call)?.driver));
+        let unrecorded: Instances = recurring(phase, in_driver).filter_map(in_gap).collect();
+        if is_worth_a_replay(phase, calls.total.time + unrecorded.total.time) {
             Some(Self { calls, unrecorded })
         } else {
             None
         }
     }
-}
 
-impl Evidence for SlowCall {
-    fn price(&self, _: &Analysis) -> Price {
-        Price::Replay(Fix::new([
+    fn fix(&self, _: &PhaseView) -> Option<Fix> {
+        Some(Fix::new([
             Edit::Calls(CallCut::SELF_TIME, self.calls.calls().collect()),
             Edit::Calls(CallCut::DRIVER, self.unrecorded.calls().collect()),
         ]))
     }
 
-    fn confidence(&self, _: &Analysis) -> Confidence {
+    fn confidence(&self, _: &PhaseView) -> Confidence {
         Confidence::recorded_if(self.is_named())
     }
 
-    fn blamed(&self, run: &Analysis) -> BlamedSpans {
-        let in_driver = |gap: BlamedSpan| gap.in_waits(run.trace, |kind| kind == WaitKind::Driver);
-        self.calls.blame_calls(run).chain(self.unrecorded.blame_gaps(run).flat_map(in_driver)).collect()
+    fn blame(&self, phase: &PhaseView) -> Blame {
+        let in_driver = |gap: BlamedSpan| gap.in_waits(phase.trace, |kind| kind == WaitKind::Driver);
+        self.calls.blame_calls(phase).chain(self.unrecorded.blame_gaps(phase).flat_map(in_driver)).collect()
     }
 
-    fn wording(&self, run: &Analysis) -> Wording {
+    fn wording(&self, phase: &PhaseView) -> Wording {
         let Self { calls, unrecorded } = self;
-        let trace = run.trace;
+        let trace = phase.trace;
         let mut wording = Wording::default();
         if self.is_named() {
             wording.say(format!(
@@ -82,7 +80,7 @@ impl Evidence for SlowCall {
                 calls.how_long()
             ));
             if let Some(call) = calls.typical() {
-                wording.show(Mark::of_call(run, call.call, ""), None);
+                wording.show(Mark::of_call(phase, call.call, ""), None);
             }
         } else {
             wording.say(format!(
@@ -93,7 +91,7 @@ impl Evidence for SlowCall {
                 unrecorded.how_long()
             ));
             if let Some(gap) = unrecorded.typical() {
-                wording.show(Mark::on_thread(gap.thread, run.graph.host.gap(gap.call), "in the driver"), None);
+                wording.show(Mark::on_thread(gap.thread, phase.graph.host.gap(gap.call), "in the driver"), None);
             }
         }
         calls.tabulate(trace, &mut wording, |call| format!("{call} in the loop"));
@@ -101,18 +99,74 @@ impl Evidence for SlowCall {
         wording
     }
 
-    fn tips(&self, run: &Analysis) -> Vec<Tip> {
-        if !self.is_named() {
-            return vec![Tip::new(
-                "Look for a query in the loop, such as cudaDeviceGetAttribute of a clock rate, and make it once. \
-                 `nsys profile --cuda-trace-all-apis=true` names it.",
-            )];
-        }
-        slow_call_tips(&self.calls.call_names(run.trace))
+    fn advice(&self, phase: &PhaseView) -> Vec<Tip> {
+        advice(self.is_named().then(|| self.calls.call_names(phase.trace)))
     }
 }
 
-pub fn slow_call_tips(calls: &str) -> Vec<Tip> {
+impl SlowCall {
+    /// Most of the time is in calls that were recorded.
+    fn is_named(&self) -> bool {
+        self.calls.total.time >= self.unrecorded.total.time
+    }
+}
+
+/// Neither another thread's heavy call nor the GPU explains its time.
+fn is_slow_by_itself(phase: &PhaseView, call: HostCallId) -> bool {
+    let graph = phase.graph;
+    let short_lag = phase.graph.latency.short_lag;
+    if !matches!(graph.kind(call), CallKind::Trivial | CallKind::Other) || graph.self_time(call) < short_lag {
+        return false;
+    }
+    let span = graph.span(call);
+    let last_moments = Span::new(span.end - short_lag, span.end);
+    let waited_for_gpu = 2 * phase.timeline.busy.any.within(span) > span.len()
+        && phase.timeline.busy.any.within(last_moments.shifted(-short_lag)).is_positive()
+        && phase.timeline.busy.any.within(last_moments) < short_lag;
+    graph.host.first_op(call).is_none() && !phase.timeline.blocked_time(call).is_positive() && !waited_for_gpu
+}
+
+/// A look-up takes a microsecond or two.
+const SLOW_QUERY: Duration = micros(50);
+/// The runtime asks for about a hundred attributes of each GPU as it starts.
+const MAX_QUERIES_AT_START: usize = 2000;
+
+fn in_summary(summary: &Summary) -> Option<Hint> {
+    let trace = summary.trace;
+    let is_slow = |call: &&CallRow| {
+        let is_at_start =
+            trace.recorded(call.entry.name).starts_with("cuDevice") && call.entry.count < MAX_QUERIES_AT_START;
+        let recurs = call.entry.count >= MIN_CALLS && !is_at_start;
+        recurs && call.typical() >= SLOW_QUERY && summary.share(call.recurring().time) >= WORTH_A_HINT
+    };
+    let calls: Vec<CallRow> =
+        summary.of_kind(|kind| matches!(kind, CallKind::Trivial | CallKind::Other)).filter(is_slow).copied().collect();
+    let first = calls.first()?;
+    let all = recurring_total(&calls);
+    let title = format!("The program repeats a slow call, {}", trace.shown(first.entry.name));
+    let mut hint = Hint::in_summary(summary, title, all.time)?;
+    hint.wording.say(format!(
+        "{} of {} take {}. That is about {} each, for a call that launches nothing.",
+        words::count(all.count, "call"),
+        call_names(trace, &calls),
+        of_host(summary, all.time),
+        words::time(all.mean())
+    ));
+    if first.kind == CallKind::Other {
+        hint.doubt("It may also be waiting for the GPU, which a summary cannot show.");
+    }
+    tabulate_calls(trace, &calls, &mut hint);
+    hint.advising(advice(Some(call_names(trace, &calls))))
+}
+
+/// `calls` names the slow calls, if the profiler recorded them.
+fn advice(calls: Option<String>) -> Vec<Tip> {
+    let Some(calls) = calls else {
+        return vec![Tip::new(
+            "Look for a query in the loop, such as cudaDeviceGetAttribute of a clock rate, and make it once. \
+             `nsys profile --cuda-trace-all-apis=true` names it.",
+        )];
+    };
     let mut tips = vec![Tip::new(format!(
         "Call {calls} once before the loop and keep the result. If the answer can change, as free memory does, call it \
          far less often."
@@ -125,26 +179,4 @@ pub fn slow_call_tips(calls: &str) -> Vec<Tip> {
         ));
     }
     tips
-}
-
-impl SlowCall {
-    /// Most of the time is in calls that were recorded.
-    fn is_named(&self) -> bool {
-        self.calls.total.time >= self.unrecorded.total.time
-    }
-}
-
-/// Neither another thread's heavy call nor the GPU explains its time.
-fn is_slow_by_itself(run: &Analysis, call: HostCallId) -> bool {
-    let graph = &run.graph;
-    let short_lag = run.graph.latency.short_lag;
-    if !matches!(graph.kind(call), CallKind::Trivial | CallKind::Other) || graph.self_time(call) < short_lag {
-        return false;
-    }
-    let span = graph.span(call);
-    let last_moments = Span::new(span.end - short_lag, span.end);
-    let waited_for_gpu = 2 * run.busy.within(span) > span.len()
-        && run.busy.within(last_moments.shifted(-short_lag)).is_positive()
-        && run.busy.within(last_moments) < short_lag;
-    graph.host.first_op(call).is_none() && !run.blocked_time(call).is_positive() && !waited_for_gpu
 }

@@ -2,7 +2,7 @@
 
 use crate::base::{median, words};
 use crate::causes::{Instance, Instances, LARGE_BYTES, Wording};
-use crate::inputs::Analysis;
+use crate::phases::PhaseView;
 use crate::timeline::HostCallId;
 use crate::trace::{OpId, OpKind};
 use std::collections::BTreeSet;
@@ -27,17 +27,17 @@ pub struct Surroundings {
 
 impl Surroundings {
     /// Of the gaps that are about as long as `typical`, or longer.
-    pub fn of(run: &Analysis, gaps: &Instances, typical: Instance) -> Self {
-        let host = &run.graph.host;
+    pub fn of(phase: &PhaseView, gaps: &Instances, typical: Instance) -> Self {
+        let host = &phase.graph.host;
         let long: Vec<HostCallId> =
             gaps.list.iter().filter(|gap| 2 * gap.time >= typical.time).map(|gap| gap.call).collect();
         let sample = || long.iter().copied().step_by(long.len() / SAMPLE + 1);
         let from = |call: HostCallId| std::iter::once(call).chain(host.later(call));
-        let uploaded = median(sample().map(|call| moved(run, from(call), OpKind::Upload)));
+        let uploaded = median(sample().map(|call| moved(phase, from(call), OpKind::Upload)));
         // A checkpoint's gaps lie among its downloads.
-        let around = |call: HostCallId| match moved(run, host.earlier(call), OpKind::Download) {
+        let around = |call: HostCallId| match moved(phase, host.earlier(call), OpKind::Download) {
             0 => 0,
-            before => before.saturating_add(moved(run, from(call), OpKind::Download)),
+            before => before.saturating_add(moved(phase, from(call), OpKind::Download)),
         };
         let downloaded = median(sample().map(around));
         let mut surroundings = Self::default();
@@ -47,9 +47,9 @@ impl Surroundings {
         if downloaded >= LARGE_BYTES {
             surroundings.downloaded_before = Some(downloaded);
         }
-        if let Some(iterations) = &run.iterations {
+        if let Some(iterations) = phase.iterations {
             let hit: BTreeSet<usize> = long.iter().map(|call| iterations.number_at(host.gap(*call).end)).collect();
-            if OCCASIONAL * hit.len() <= run.steady_iterations().count() {
+            if OCCASIONAL * hit.len() <= phase.steady_iterations().count() {
                 surroundings.occasional = Some((hit.len(), iterations.list.len()));
             }
         }
@@ -85,8 +85,8 @@ impl Surroundings {
 }
 
 /// The bytes that some steps copy one way, up to the first kernel.
-fn moved(run: &Analysis, calls: impl Iterator<Item = HostCallId>, kind: OpKind) -> u64 {
-    let kinds = &run.trace.ops.kind;
-    let ops = calls.take(NEARBY).filter_map(|call| run.graph.host.first_op(call));
-    run.trace.bytes_of(ops.take_while(|op| !kinds[*op].computes()).filter(|op: &OpId| kinds[*op] == kind))
+fn moved(phase: &PhaseView, calls: impl Iterator<Item = HostCallId>, kind: OpKind) -> u64 {
+    let kinds = &phase.trace.ops.kind;
+    let ops = calls.take(NEARBY).filter_map(|call| phase.graph.host.first_op(call));
+    phase.trace.bytes_of(ops.take_while(|op| !kinds[*op].computes()).filter(|op: &OpId| kinds[*op] == kind))
 }

@@ -1,21 +1,18 @@
 //! Kernels only convert tensors from one layout to another.
 
 use super::savings::{KernelSavings, example, saved_by};
+use super::{KernelEvidence, in_kernels};
 use crate::base::{CountAndTime, ratio, words};
 use crate::catalog::{Family, KernelFlags, Software};
 use crate::causes::{
-    Cause, CauseFlags, Confidence, Detect, Estimate, Evidence, ManualPage, Price, Recurrence, Tip, When, Wording,
-    caveat, detect, how_often,
+    Cause, CauseFlags, Confidence, Detector, Estimate, ManualPage, Tip, When, Wording, caveat, how_often,
 };
-use crate::inputs::Analysis;
-use crate::locate::BlamedSpans;
-use crate::phases::{Fill, KernelGroup, is_large};
+use crate::phases::{Fill, GpuWork, KernelGroup};
 
 pub const CAUSE: Cause = Cause {
     code: "layout-conversion",
-    phase: Recurrence::Steady,
     flags: CauseFlags::GPU_WORK.union(CauseFlags::SLOWS_ALL_WORK),
-    detect: detect::<LayoutConversion>,
+    detectors: &[Detector::Kernels(in_kernels::<LayoutConversion>)],
     page: ManualPage {
         title: "Kernels only convert between layouts",
         what: "Tensor cores convolve images whose channels come last (NHWC). Given NCHW, cuDNN converts each input and \
@@ -52,81 +49,86 @@ struct LayoutConversion {
     counted: KernelFlags,
 }
 
-fn share_of(run: &Analysis, flag: KernelFlags) -> f64 {
-    let counts = |kind: &KernelGroup| kind.class.has(flag) && (flag != KernelFlags::TRANSPOSE || is_large(run, kind));
-    ratio(run.kinds.time(counts), run.kinds.total())
+fn share_of(work: &GpuWork, flag: KernelFlags) -> f64 {
+    let counts =
+        |kind: &KernelGroup| kind.class.has(flag) && (flag != KernelFlags::TRANSPOSE || work.kernels.is_large(kind));
+    ratio(work.kernels.time(counts), work.kernels.total())
 }
 
 /// The program's tensors are NCHW, and cuDNN converts them. Its kernels for NCHW then go with this cause.
-pub fn converts_for_cudnn(run: &Analysis) -> bool {
-    let is_nhwc = share_of(run, KernelFlags::NHWC) > share_of(run, KernelFlags::NCHW) || run.kinds.convolve_in_fp32();
-    share_of(run, KernelFlags::RELAYOUT) >= NOTABLE && !is_nhwc
+pub fn converts_for_cudnn(work: &GpuWork) -> bool {
+    let is_nhwc =
+        share_of(work, KernelFlags::NHWC) > share_of(work, KernelFlags::NCHW) || work.kernels.convolve_in_fp32();
+    share_of(work, KernelFlags::RELAYOUT) >= NOTABLE && !is_nhwc
 }
 
 /// Its transposes are then taken to be those around its convolutions.
-fn mostly_convolves(run: &Analysis) -> bool {
-    let time = |family: Family| run.kinds.time(|kind| kind.class.family == family);
+fn mostly_convolves(work: &GpuWork) -> bool {
+    let time = |family: Family| work.kernels.time(|kind| kind.class.family == family);
     time(Family::Convolution) > time(Family::Product)
 }
 
 /// Such a kernel has a block for each channel, which may be too few.
-fn of_nchw_twin(run: &Analysis, kind: &KernelGroup) -> Estimate<f64> {
-    let speedups = kind.gpu.and_then(|gpu| Fill::speedups(kind, &run.trace.platform.gpus[gpu]));
-    let by_grid = speedups.map(|speedups| speedups.map(|speedup| saved_by(run, kind, speedup)));
+fn of_nchw_twin(work: &GpuWork, kind: &KernelGroup) -> Estimate<f64> {
+    let speedups = kind.gpu.and_then(|gpu| Fill::speedups(kind, &work.trace.platform.gpus[gpu]));
+    let by_grid = speedups.map(|speedups| speedups.map(|speedup| saved_by(work, kind, speedup)));
     let [least, most] = by_grid.unwrap_or_default();
     let Estimate { low, likely, high } = OF_NCHW_TWINS;
     Estimate::new(low.max(least), likely.max(least.midpoint(most)), high.max(most))
 }
 
-impl Detect for LayoutConversion {
-    fn detect(run: &Analysis) -> Option<Self> {
+impl KernelEvidence for LayoutConversion {
+    fn detect(work: &GpuWork) -> Option<Self> {
         let mut counted = KernelFlags::empty();
-        let is_for_cudnn = converts_for_cudnn(run);
+        let is_for_cudnn = converts_for_cudnn(work);
         counted.set(KernelFlags::RELAYOUT, is_for_cudnn);
-        counted.set(KernelFlags::REFORMAT, share_of(run, KernelFlags::REFORMAT) >= NOTABLE);
-        counted.set(KernelFlags::TRANSPOSE, share_of(run, KernelFlags::TRANSPOSE) >= MANY_TRANSPOSES);
+        counted.set(KernelFlags::REFORMAT, share_of(work, KernelFlags::REFORMAT) >= NOTABLE);
+        counted.set(KernelFlags::TRANSPOSE, share_of(work, KernelFlags::TRANSPOSE) >= MANY_TRANSPOSES);
         let around_convolutions =
-            if mostly_convolves(run) { KernelFlags::RELAYOUT | KernelFlags::TRANSPOSE } else { KernelFlags::RELAYOUT };
-        let savings = KernelSavings::by_kind(run, |_, kind| {
+            if mostly_convolves(work) { KernelFlags::RELAYOUT | KernelFlags::TRANSPOSE } else { KernelFlags::RELAYOUT };
+        let savings = KernelSavings::by_kind(work, |_, kind| {
             if kind.class.has(counted) {
                 Some(if kind.class.has(around_convolutions) { OF_RELAYOUTS } else { OF_OTHERS })
             } else if is_for_cudnn && kind.class.has(KernelFlags::NCHW) {
-                Some(of_nchw_twin(run, kind))
+                Some(of_nchw_twin(work, kind))
             } else {
                 Some(OF_CONVOLUTIONS).filter(|_| is_for_cudnn && kind.class.family == Family::Convolution)
             }
         });
-        Some(Self { savings: savings.if_worth_a_replay(run)?, counted })
-    }
-}
-
-impl Evidence for LayoutConversion {
-    fn price(&self, run: &Analysis) -> Price {
-        self.savings.price(run, true)
+        Some(Self { savings: savings.if_worth_a_replay(work)?, counted })
     }
 
-    fn confidence(&self, _: &Analysis) -> Confidence {
+    fn savings(&self) -> &KernelSavings {
+        &self.savings
+    }
+
+    fn has_ceiling(&self, _: &GpuWork) -> bool {
+        true
+    }
+
+    fn confidence(&self) -> Confidence {
         Confidence::recorded_if(self.counted != KernelFlags::TRANSPOSE)
     }
 
-    fn blamed(&self, run: &Analysis) -> BlamedSpans {
-        self.savings.blamed(run)
-    }
-
-    fn wording(&self, run: &Analysis) -> Wording {
+    fn wording(&self, work: &GpuWork) -> Wording {
         let mut wording = Wording::default();
         let converts = |kind: &KernelGroup| kind.class.has(self.counted);
-        let converting: CountAndTime = run.kinds.list.iter().filter(|kind| converts(kind)).map(|kind| kind.sum).sum();
-        let what = match self.main_flag(run) {
+        let converting: CountAndTime =
+            work.kernels.list.iter().filter(|kind| converts(kind)).map(|kind| kind.sum).sum();
+        let what = match self.main_flag(work) {
             KernelFlags::RELAYOUT => "convert tensors between NCHW and NHWC",
             KernelFlags::REFORMAT => "reformat tensors for TensorRT's layers",
             _ => "transpose tensors, or copy them into another order",
         };
         wording.say(format!(
             "{} do nothing but {what}. They take {} ({} of the GPU's time).",
-            how_often(run, converting.count, "kernel"),
+            work.phase.map_or(words::count(converting.count, "kernel"), |phase| how_often(
+                &phase,
+                converting.count,
+                "kernel"
+            )),
             words::time(converting.time),
-            words::percent(ratio(converting.time, run.kinds.total()))
+            words::percent(ratio(converting.time, work.kernels.total()))
         ));
         let twins = self.savings.total().time - converting.time;
         if twins.is_positive() {
@@ -135,13 +137,13 @@ impl Evidence for LayoutConversion {
                 words::time(twins)
             ));
         }
-        self.savings.tabulate(run, &mut wording);
-        wording.example = self.savings.costliest(run, converts).and_then(|kind| example(run, kind, "only converts"));
+        self.savings.tabulate(work, &mut wording);
+        wording.example = self.savings.costliest(work, converts).and_then(|kind| example(work, kind, "only converts"));
         wording
     }
 
-    fn tips(&self, run: &Analysis) -> Vec<Tip> {
-        match self.main_flag(run) {
+    fn advice(&self, work: &GpuWork) -> Vec<Tip> {
+        match self.main_flag(work) {
             KernelFlags::REFORMAT => vec![
                 Tip::new(
                     "Give the engine its inputs and outputs in the type and format of its first and last layers \
@@ -153,7 +155,7 @@ impl Evidence for LayoutConversion {
                      Changing a layer's precision changes the results.",
                 ),
             ],
-            KernelFlags::TRANSPOSE if !mostly_convolves(run) => vec![
+            KernelFlags::TRANSPOSE if !mostly_convolves(work) => vec![
                 Tip::new("Store the data in the order in which it is read, and transpose it once at most."),
                 Tip::of(
                     Software::PyTorch,
@@ -191,7 +193,7 @@ impl Evidence for LayoutConversion {
 }
 
 impl LayoutConversion {
-    fn main_flag(&self, run: &Analysis) -> KernelFlags {
-        self.counted.iter().max_by_key(|flag| run.kinds.time(|kind| kind.class.has(*flag))).unwrap_or_default()
+    fn main_flag(&self, work: &GpuWork) -> KernelFlags {
+        self.counted.iter().max_by_key(|flag| work.kernels.time(|kind| kind.class.has(*flag))).unwrap_or_default()
     }
 }

@@ -5,3 +5,43 @@ pub mod no_tensor_cores;
 mod savings;
 pub mod small_grid;
 pub mod unfused_kernels;
+
+use super::{Confidence, Detection, Estimate, Explanation, FixRange, Tip, Wording};
+use crate::locate::can_place;
+use crate::phases::GpuWork;
+use savings::KernelSavings;
+
+/// What the kernels of a loop or a table show of a cause in the GPU's own work.
+pub trait KernelEvidence: Sized + Send + Sync + 'static {
+    fn detect(work: &GpuWork) -> Option<Self>;
+
+    /// The kernels that the cure makes faster, and by how much.
+    fn savings(&self) -> &KernelSavings;
+
+    /// The high estimate rests on a known limit, and is more than a guess.
+    fn has_ceiling(&self, work: &GpuWork) -> bool;
+
+    fn confidence(&self) -> Confidence;
+
+    fn wording(&self, work: &GpuWork) -> Wording;
+
+    fn advice(&self, work: &GpuWork) -> Vec<Tip>;
+}
+
+/// Makes a detector of a type of evidence.
+pub fn in_kernels<E: KernelEvidence>(work: GpuWork) -> Option<Detection> {
+    let evidence = E::detect(&work)?;
+    let Estimate { low, likely, high } = evidence.savings().fixes(&work);
+    let range =
+        FixRange { low, high, has_ceiling: evidence.has_ceiling(&work), kernels: evidence.savings().kernels.clone() };
+    let detection = Detection::new(evidence.confidence(), move || Explanation {
+        wording: evidence.wording(&work),
+        tips: evidence.advice(&work),
+        blame: work
+            .phase
+            .filter(|_| can_place(work.trace))
+            .map(|phase| evidence.savings().blame(&phase))
+            .unwrap_or_default(),
+    });
+    Some(Detection { phase: work.phase, fix: Some(likely), range: Some(range), ..detection })
+}

@@ -1,21 +1,16 @@
 //! Matrix products and convolutions run in plain FP32 on a GPU that has faster units.
 
 use super::savings::{KernelSavings, example, saved_by};
+use super::{KernelEvidence, in_kernels};
 use crate::base::words;
 use crate::catalog::{Family, KernelFlags, Precision, Software, Units};
-use crate::causes::{
-    Cause, CauseFlags, Confidence, Detect, Estimate, Evidence, ManualPage, Price, Recurrence, Tip, When, Wording,
-    capital, detect,
-};
-use crate::inputs::Analysis;
-use crate::locate::BlamedSpans;
-use crate::phases::KernelGroup;
+use crate::causes::{Cause, CauseFlags, Confidence, Detector, Estimate, ManualPage, Tip, When, Wording, capital};
+use crate::phases::{GpuWork, KernelGroup};
 
 pub const CAUSE: Cause = Cause {
     code: "no-tensor-cores",
-    phase: Recurrence::Steady,
     flags: CauseFlags::GPU_WORK.union(CauseFlags::SLOWS_ALL_WORK),
-    detect: detect::<NoTensorCores>,
+    detectors: &[Detector::Kernels(in_kernels::<NoTensorCores>)],
     page: ManualPage {
         title: "Matrix work runs without tensor cores",
         what: "From Volta on, most GPUs multiply matrices 2 to 28 times faster in FP16 than in plain FP32, and from Ampere \
@@ -62,12 +57,12 @@ struct NoTensorCores {
 }
 
 /// The units of the GPU, and whether the trace describes it.
-fn units(run: &Analysis) -> Option<(Units, bool)> {
-    if let Some(gpu) = run.trace.main_gpu().filter(|gpu| gpu.capability.0 > 0) {
+fn units(work: &GpuWork) -> Option<(Units, bool)> {
+    if let Some(gpu) = work.trace.main_gpu().filter(|gpu| gpu.capability.0 > 0) {
         return Some((Units::of(gpu)?, true));
     }
-    let known = run.kinds.list.iter().filter(|kind| kind.class.family.is_matrix_work());
-    let implied = known.filter_map(|kind| Units::at_least_for(run.trace.recorded(kind.name)));
+    let known = work.kernels.list.iter().filter(|kind| kind.class.family.is_matrix_work());
+    let implied = known.filter_map(|kind| Units::at_least_for(work.trace.recorded(kind.name)));
     Some((implied.max_by_key(|units| units.has_tensor_cores)?, false))
 }
 
@@ -76,12 +71,12 @@ fn tf32_first(units: Units) -> Option<f64> {
 }
 
 /// The families whose FP32 kernels a setting would replace.
-fn families(run: &Analysis, units: Units, is_gpu_described: bool) -> Vec<Family> {
+fn families(work: &GpuWork, units: Units, is_gpu_described: bool) -> Vec<Family> {
     // On a model that is not listed, TF32 may be all that is worth having.
     let is_unlisted = is_gpu_described && !units.is_listed;
     let tf32_may_suffice = tf32_first(units).is_some() || is_unlisted;
     let time = |family, precision| {
-        run.kinds.time(|kind| kind.class.family == family && kind.class.precision == Some(precision))
+        work.kernels.time(|kind| kind.class.family == family && kind.class.precision == Some(precision))
     };
     let is_open = |(family, share): &(Family, f64)| {
         let plain = time(*family, Precision::Fp32);
@@ -98,11 +93,11 @@ fn is_bound_by_memory(kind: &KernelGroup) -> bool {
     matches!(kind.class.family, Family::Elementwise | Family::Reduction | Family::Conversion | Family::Attention)
 }
 
-impl Detect for NoTensorCores {
-    fn detect(run: &Analysis) -> Option<Self> {
-        let (units, is_gpu_described) = units(run)?;
-        let families = families(run, units, is_gpu_described);
-        let converts_for_them = families.contains(&Family::Convolution) && run.kinds.convolve_in_fp32();
+impl KernelEvidence for NoTensorCores {
+    fn detect(work: &GpuWork) -> Option<Self> {
+        let (units, is_gpu_described) = units(work)?;
+        let families = families(work, units, is_gpu_described);
+        let converts_for_them = families.contains(&Family::Convolution) && work.kernels.convolve_in_fp32();
         let saved = |kind: &KernelGroup| {
             if converts_for_them && kind.class.has(KernelFlags::RELAYOUT) {
                 return Some(OF_THEIR_CONVERSIONS);
@@ -115,31 +110,29 @@ impl Detect for NoTensorCores {
             let peak = (share * tf32_first(units).unwrap_or(units.half)).max(2.0);
             let speedups =
                 Estimate::new(1.0 + MIN_OF_PEAK * peak, 1.0 + LIKELY_OF_PEAK * peak, MAX_OF_PEAK * units.half);
-            Some(speedups.map(|speedup| saved_by(run, kind, speedup)))
+            Some(speedups.map(|speedup| saved_by(work, kind, speedup)))
         };
         let with_others = |kind: &KernelGroup| match saved(kind) {
             None if is_bound_by_memory(kind) => Some(HALF_THE_BYTES),
             own => own,
         };
-        let savings = KernelSavings::by_kind(run, |_, kind| with_others(kind)).if_worth_a_replay(run)?;
+        let savings = KernelSavings::by_kind(work, |_, kind| with_others(kind)).if_worth_a_replay(work)?;
         Some(Self { savings, units, is_gpu_described, families })
     }
-}
 
-impl Evidence for NoTensorCores {
-    fn price(&self, run: &Analysis) -> Price {
-        self.savings.price(run, self.units.is_listed)
+    fn savings(&self) -> &KernelSavings {
+        &self.savings
     }
 
-    fn confidence(&self, _: &Analysis) -> Confidence {
+    fn has_ceiling(&self, _: &GpuWork) -> bool {
+        self.units.is_listed
+    }
+
+    fn confidence(&self) -> Confidence {
         Confidence::recorded_if(self.units.is_listed)
     }
 
-    fn blamed(&self, run: &Analysis) -> BlamedSpans {
-        self.savings.blamed(run)
-    }
-
-    fn wording(&self, run: &Analysis) -> Wording {
+    fn wording(&self, work: &GpuWork) -> Wording {
         let Self { savings, units, .. } = self;
         let mut wording = Wording::default();
         if !units.has_tensor_cores {
@@ -147,24 +140,24 @@ impl Evidence for NoTensorCores {
         }
         let families: Vec<String> = self.families.iter().map(|family| family.label().to_owned()).collect();
         let what = if families.is_empty() { "matrix kernels".to_owned() } else { words::list(&families, 2) };
-        wording.say(format!("{} in plain FP32 take {}. {}", capital(&what), savings.amount(run), self.rates()));
+        wording.say(format!("{} in plain FP32 take {}. {}", capital(&what), savings.amount(work), self.rates()));
         if units.is_listed {
             let first = if tf32_first(*units).is_some() { "TF32" } else { "FP16" };
             wording.say(format!(
                 "The low estimate is for {first} in those kernels alone, and the high one for 16 bits throughout."
             ));
         }
-        savings.tabulate(run, &mut wording);
-        wording.example = savings.costliest(run, |_| true).and_then(|kind| example(run, kind, "plain FP32"));
+        savings.tabulate(work, &mut wording);
+        wording.example = savings.costliest(work, |_| true).and_then(|kind| example(work, kind, "plain FP32"));
         wording
     }
 
-    fn tips(&self, run: &Analysis) -> Vec<Tip> {
+    fn advice(&self, work: &GpuWork) -> Vec<Tip> {
         let mut tips = Vec::new();
         if !self.families.is_empty() {
             tips = if tf32_first(self.units).is_some() { self.tf32_tips() } else { self.half_tips() };
         }
-        if run.kinds.list.iter().any(|kind| is_misaligned(kind, self.units)) {
+        if work.kernels.list.iter().any(|kind| is_misaligned(kind, self.units)) {
             tips.push(Tip::new(
                 "Some 16-bit kernels run on the FP32 units. Pad their matrices' sizes and channels with zeros to \
                  multiples of 8, and cut the padding off the results.",

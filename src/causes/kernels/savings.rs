@@ -1,16 +1,13 @@
 //! Kernels that a fix would make faster, and by how much. The causes of a busy GPU all come down to this.
 
-use crate::base::{Column, CountAndTime, Duration, Id, Ids, Span, Tally, filled, ratio, words};
-use crate::causes::{Estimate, Example, KernelFixes, Mark, Price, Wording};
-use crate::inputs::Analysis;
-use crate::locate::{BlamedSpan, BlamedSpans};
-use crate::phases::KernelGroup;
-use crate::timeline::{CallCut, Edit, Fix, GroupId, HostCallId, KernelSpeedup, LagCut};
+use crate::base::{Column, CountAndTime, Duration, Id, Ids, KERNELS_WORTH_A_REPLAY, Span, Tally, ratio, words};
+use crate::causes::{Estimate, Example, Mark, RangeEnd, Wording};
+use crate::locate::{Blame, BlamedSpan};
+use crate::phases::{GpuWork, KernelGroup, PhaseView};
+use crate::timeline::{CallCut, DependencyGraph, Edit, Fix, GroupId, HostCallId, KernelSpeedup, LagCut, OpGroups};
 use crate::trace::{Name, OpId};
 use std::sync::Arc;
 
-/// Kernels that would gain less than this share of the GPU's time are not worth a replay.
-const WORTH_A_REPLAY: f64 = 0.04;
 /// About this many launches are looked up to place a finding.
 const MAX_SITES: usize = 50_000;
 /// Scatters the launches that are looked up, so that they do not keep step with a loop.
@@ -37,7 +34,7 @@ impl GroupSaving {
 }
 
 pub struct KernelSavings {
-    group_of: Arc<Column<OpId, Option<GroupId>>>,
+    group_of: Arc<OpGroups>,
     groups: Column<GroupId, GroupSaving>,
     /// Kernels that would not be launched any more.
     unlaunched: Vec<OpId>,
@@ -48,17 +45,17 @@ pub struct KernelSavings {
 }
 
 /// The share of a kernel's time that is saved if its work goes this many times faster. Starting it takes as long as ever.
-pub fn saved_by(run: &Analysis, kind: &KernelGroup, speedup: f64) -> f64 {
-    let working = 1.0 - ratio(run.kinds.least_kernel, kind.sum.mean());
+pub fn saved_by(work: &GpuWork, kind: &KernelGroup, speedup: f64) -> f64 {
+    let working = 1.0 - ratio(work.kernels.least_kernel, kind.sum.mean());
     working.max(0.0) * (1.0 - 1.0 / speedup)
 }
 
 impl KernelSavings {
     /// `saved` is the share that a kind saves, if it gains at all.
-    pub fn by_kind(run: &Analysis, saved: impl Fn(GroupId, &KernelGroup) -> Option<Estimate<f64>>) -> Self {
+    pub fn by_kind(work: &GpuWork, saved: impl Fn(GroupId, &KernelGroup) -> Option<Estimate<f64>>) -> Self {
         let mut groups = Column::new();
         let mut kernels = Tally::default();
-        for (id, kind) in run.kinds.list.iter_enumerated() {
+        for (id, kind) in work.kernels.list.iter_enumerated() {
             let group = GroupSaving { time: kind.sum.time, saved: saved(id, kind).unwrap_or_default() };
             if group.is_at_fault() {
                 kernels.add_sum(kind.name, kind.sum);
@@ -66,7 +63,7 @@ impl KernelSavings {
             groups.push(group);
         }
         Self {
-            group_of: run.kinds.of_op.clone(),
+            group_of: work.kernels.of_op.clone(),
             groups,
             unlaunched: Vec::new(),
             unmade: Vec::new(),
@@ -75,32 +72,32 @@ impl KernelSavings {
     }
 
     /// Each of `fused` becomes one kernel.
-    pub fn by_fusing<'o>(run: &Analysis, fused: impl Iterator<Item = (&'o [OpId], GroupSaving)>) -> Self {
-        let ops = &run.trace.ops;
-        let mut group_of: Column<OpId, Option<GroupId>> = filled(ops.len(), None);
+    pub fn by_fusing<'o>(phase: &PhaseView, fused: impl Iterator<Item = (&'o [OpId], GroupSaving)>) -> Self {
+        let ops = &phase.trace.ops;
         let mut groups = Column::new();
+        let mut grouped = Vec::new();
         let mut unlaunched = Vec::new();
-        let mut kernels = Tally::default();
         let mut unmade = Vec::new();
         for (members, group) in fused {
-            let id = groups.push_and_get_key(group);
-            for &op in members {
-                group_of[op] = Some(id);
-                kernels.add(ops.name[op], ops.span[op].len());
-            }
+            let id: GroupId = groups.push_and_get_key(group);
+            grouped.extend(members.iter().map(|op| (*op, id)));
             unlaunched.extend(&members[1..]);
-            unmade.extend(calls_after_first(run, members).into_iter().flatten());
+            unmade.extend(calls_after_first(phase.graph, members).into_iter().flatten());
         }
+        debug_assert!(grouped.is_sorted(), "chains come in the order of their kernels' ids");
+        let kernels: Tally<Name> = grouped.iter().map(|(op, _)| (ops.name[*op], ops.span[*op].len())).collect();
+        let mut grouped = grouped.into_iter().peekable();
+        let group_of =
+            OpGroups::new(phase.ops_touching().clone(), |op| Some(grouped.next_if(|(next, _)| *next == op)?.1));
         Self { group_of: Arc::new(group_of), groups, unlaunched, unmade, kernels: kernels.ranked() }
     }
 
-    pub fn if_worth_a_replay(self, run: &Analysis) -> Option<Self> {
-        if ratio(self.gains().likely, run.kinds.total()) >= WORTH_A_REPLAY { Some(self) } else { None }
-    }
-
-    /// In GPU time.
-    pub fn gains(&self) -> Estimate<Duration> {
-        Estimate::each(|end| self.groups.iter().map(|group| group.time.scaled(group.saved.at(end))).sum())
+    pub fn if_worth_a_replay(self, work: &GpuWork) -> Option<Self> {
+        if ratio(self.gain(RangeEnd::Likely), work.kernels.total()) >= KERNELS_WORTH_A_REPLAY {
+            Some(self)
+        } else {
+            None
+        }
     }
 
     /// Of the kernels at fault.
@@ -109,82 +106,79 @@ impl KernelSavings {
     }
 
     /// "296 ms (72% of the GPU's time)".
-    pub fn amount(&self, run: &Analysis) -> String {
+    pub fn amount(&self, work: &GpuWork) -> String {
         let time = self.total().time;
-        format!("{} ({} of the GPU's time)", words::time(time), words::percent(ratio(time, run.kinds.total())))
+        format!("{} ({} of the GPU's time)", words::time(time), words::percent(ratio(time, work.kernels.total())))
     }
 
-    /// Without `has_ceiling`, the high estimate is no more than a guess.
-    pub fn price(&self, run: &Analysis, has_ceiling: bool) -> Price {
-        let host = &run.graph.host;
-        let latency = run.graph.latency;
-        let dispatched: Vec<HostCallId> =
-            self.unmade.iter().copied().filter(|call| host.gap(*call).len() <= latency.dispatch_gap).collect();
-        let crowded_out = crowded_out(run);
-        let fix = |end| {
+    /// The GPU time that the kernels gain. The run gains it only as far as the GPU is its limit.
+    fn gain(&self, end: RangeEnd) -> Duration {
+        self.groups.iter().map(|group| group.time.scaled(group.saved.at(end))).sum()
+    }
+
+    pub fn fixes(&self, work: &GpuWork) -> Estimate<Fix> {
+        let mut dispatched = self.unmade.clone();
+        let mut crowded = Vec::new();
+        if let Some(phase) = &work.phase {
+            dispatched.retain(|call| phase.graph.host.gap(*call).len() <= phase.graph.latency.dispatch_gap);
+            crowded = crowded_out(phase);
+        }
+        Estimate::each(|end| {
             let left = self.groups.iter().map(|group| 1.0 - group.saved.at(end)).collect();
-            let mut edits = vec![Edit::SpeedUpKernels(KernelSpeedup { group_of: self.group_of.clone(), left })];
-            if !crowded_out.is_empty() {
-                edits.push(Edit::Lags(LagCut::Excess, crowded_out.clone()));
+            let mut edits = vec![Edit::SpeedUpKernels(KernelSpeedup { groups: self.group_of.clone(), left })];
+            if !crowded.is_empty() {
+                edits.push(Edit::Lags(LagCut::Excess, crowded.clone()));
             }
             if !self.unlaunched.is_empty() {
                 edits.push(Edit::Lags(LagCut::All, self.unlaunched.clone()));
                 edits.push(Edit::Calls(CallCut::SELF_TIME | CallCut::WAITS, self.unmade.clone()));
                 edits.push(Edit::Calls(CallCut::CPU, dispatched.clone()));
             }
-            Fix::new(edits)
-        };
-        let fixes = Estimate::each(fix);
-        let gains = self.gains();
-        let kernels = self.kernels.clone();
-        Price::Estimate(Box::new(KernelFixes { fixes, gains, has_ceiling, kernels }))
+            Fix::new(edits).with_direct_saving(self.gain(end))
+        })
     }
 
-    fn ops<'a>(&'a self, run: &'a Analysis) -> impl Iterator<Item = OpId> + 'a {
-        run.trace.ops.ids().filter(|op| self.group_of[*op].is_some_and(|group| self.groups[group].is_at_fault()))
-    }
-
-    /// The calls that launched the kernels.
-    pub fn blamed(&self, run: &Analysis) -> BlamedSpans {
+    /// The calls that launched the kernels at fault.
+    pub fn blame(&self, phase: &PhaseView) -> Blame {
         let one_in = self.total().count.div_ceil(MAX_SITES).max(1) as u64;
-        let chosen =
-            self.ops(run).filter(|op| ((op.index() as u64).wrapping_mul(SCATTER) >> 32).is_multiple_of(one_in));
-        chosen.filter_map(|op| BlamedSpan::dispatch_of(run, op, one_in as i64 * run.trace.ops.span[op].len())).collect()
+        let at_fault = self.group_of.iter().filter(|(_, group)| self.groups[*group].is_at_fault()).map(|(op, _)| op);
+        let chosen = at_fault.filter(|op| ((op.index() as u64).wrapping_mul(SCATTER) >> 32).is_multiple_of(one_in));
+        chosen
+            .filter_map(|op| BlamedSpan::dispatch_of(phase, op, one_in as i64 * phase.trace.ops.span[op].len()))
+            .collect()
     }
 
     /// Adds a row for each of the costliest kernels.
-    pub fn tabulate(&self, run: &Analysis, wording: &mut Wording) {
+    pub fn tabulate(&self, work: &GpuWork, wording: &mut Wording) {
         for (name, sum) in self.kernels.iter().take(MAX_FACTS) {
-            wording.fact(run.trace.short(*name), "", *sum);
+            wording.fact(work.trace.short(*name), "", *sum);
         }
     }
 
     /// The costliest kind at fault that passes, of a `KernelSavings` that goes by kind.
-    pub fn costliest(&self, run: &Analysis, is_wanted: impl Fn(&KernelGroup) -> bool) -> Option<GroupId> {
+    pub fn costliest(&self, work: &GpuWork, is_wanted: impl Fn(&KernelGroup) -> bool) -> Option<GroupId> {
         let at_fault =
-            self.groups.keys().filter(|id| self.groups[*id].is_at_fault() && is_wanted(&run.kinds.list[*id]));
+            self.groups.keys().filter(|id| self.groups[*id].is_at_fault() && is_wanted(&work.kernels.list[*id]));
         at_fault.max_by_key(|id| self.groups[*id].time)
     }
 }
 
 /// Kernels that were ready, and started late while another stream's kernel filled the GPU. They wait less if that is faster.
-fn crowded_out(run: &Analysis) -> Vec<OpId> {
-    let graph = &run.graph;
-    let ops = &run.trace.ops;
-    let is_crowded_out = |op: &OpId| {
+fn crowded_out(phase: &PhaseView) -> Vec<OpId> {
+    let graph = phase.graph;
+    let is_crowded_out = |(op, group): &(OpId, GroupId)| {
         let lag = graph.lag(*op);
-        let start = ops.span[*op].start;
+        let start = phase.trace.ops.span[*op].start;
         lag > graph.latency.short_lag
             && !graph.has_room[graph.capacity.engine[*op]]
-            && run.kinds.of(*op).is_some_and(|kind| kind.is_kernel)
-            && ratio(run.busy.within(Span::new(start - lag, start)), lag) >= NEARLY_ALL
+            && phase.kernels.list[*group].is_kernel
+            && ratio(phase.timeline.busy.any.within(Span::new(start - lag, start)), lag) >= NEARLY_ALL
     };
-    ops.ids().filter(is_crowded_out).collect()
+    phase.kernels.of_op.iter().filter(is_crowded_out).map(|(op, _)| op).collect()
 }
 
 /// The calls from one launch of some kernels to the last, if one thread or team made them.
-fn calls_after_first(run: &Analysis, ops: &[OpId]) -> Option<Ids<HostCallId>> {
-    let graph = &run.graph;
+fn calls_after_first(graph: &DependencyGraph, ops: &[OpId]) -> Option<Ids<HostCallId>> {
     let first = graph.host.launcher[*ops.first()?]?;
     let last = graph.host.launcher[*ops.last()?]?;
     Some(Ids::between(first.following(), last.following()))
@@ -192,14 +186,15 @@ fn calls_after_first(run: &Analysis, ops: &[OpId]) -> Option<Ids<HostCallId>> {
 }
 
 /// A launch of one kind from the middle of the run, among its neighbours.
-pub fn example(run: &Analysis, kind: GroupId, label: &str) -> Option<Example> {
-    let ops = &run.trace.ops;
-    let op = ops.ids().filter(|op| run.kinds.of_op[*op] == Some(kind)).nth(run.kinds.list[kind].sum.count / 2)?;
+pub fn example(work: &GpuWork, kind: GroupId, label: &str) -> Option<Example> {
+    let ops = &work.trace.ops;
+    let op =
+        work.kernels.of_op.iter().filter(|(_, group)| *group == kind).nth(work.kernels.list[kind].sum.count / 2)?.0;
     let span = ops.span[op];
     let reach = span.widened(FARTHEST_NEIGHBOUR * span.len());
     let is_before = |other: OpId| other.index() + NEIGHBOURS < op.index();
     let is_after = |other: OpId| other.index() > op.index() + NEIGHBOURS;
-    let near = run.trace.ops_on(ops.stream[op]).narrowed(is_before, is_after);
+    let near = work.trace.ops_on(ops.stream[op]).narrowed(is_before, is_after);
     let around = near.map(|other| ops.span[other]).filter(|other| other.clip(reach) == *other).fold(span, Span::hull);
     let context = Some(around.widened(around.len() / 100)).filter(|_| around.len() > 4 * span.len());
     Some(Example { stall: Mark::of_op(ops.get(op), label), blocker: None, context, ranks: Vec::new() })

@@ -2,22 +2,17 @@
 
 use super::layout_conversion::converts_for_cudnn;
 use super::savings::{KernelSavings, example, saved_by};
+use super::{KernelEvidence, in_kernels};
 use crate::base::words;
 use crate::catalog::{Family, Gpu, KernelFlags, Software};
-use crate::causes::{
-    Cause, CauseFlags, Confidence, Detect, Estimate, Evidence, ManualPage, Price, Recurrence, Tip, When, Wording,
-    caveat, detect,
-};
-use crate::inputs::Analysis;
-use crate::locate::BlamedSpans;
-use crate::phases::{Fill, KernelGroup, room_beside_others};
+use crate::causes::{Cause, CauseFlags, Confidence, Detector, Estimate, ManualPage, Tip, When, Wording, caveat};
+use crate::phases::{Fill, GpuWork, KernelGroup, room_beside_others};
 use crate::timeline::{GroupId, WARP};
 
 pub const CAUSE: Cause = Cause {
     code: "small-grid",
-    phase: Recurrence::Steady,
     flags: CauseFlags::GPU_WORK.union(CauseFlags::SLOWS_ALL_WORK),
-    detect: detect::<SmallGrid>,
+    detectors: &[Detector::Kernels(in_kernels::<SmallGrid>)],
     page: ManualPage {
         title: "Kernels have too few threads to fill the GPU",
         what: "A GPU is fast only with thousands of threads. Each block runs on one SM, so a few blocks leave most SMs idle; \
@@ -59,67 +54,65 @@ struct SmallGrid {
     costliest: GroupId,
 }
 
-fn gpu_of<'a>(run: &'a Analysis, kind: &KernelGroup) -> Option<&'a Gpu> {
-    Some(&run.trace.platform.gpus[kind.gpu?])
+fn gpu_of<'a>(work: &'a GpuWork, kind: &KernelGroup) -> Option<&'a Gpu> {
+    Some(&work.trace.platform.gpus[kind.gpu?])
 }
 
 /// The least and the most speedup of a kind that counts, if it had the GPU to itself.
-fn speedups(run: &Analysis, kind: &KernelGroup) -> Option<[f64; 2]> {
+fn speedups(work: &GpuWork, kind: &KernelGroup) -> Option<[f64; 2]> {
     let class = kind.class;
-    let gpu = gpu_of(run, kind)?;
+    let gpu = gpu_of(work, kind)?;
     let is_by_design = class.family == Family::Collective
         || class.has(KernelFlags::RESIDENT)
         || class.family.is_tuned() && Fill::of(kind, gpu)?.sms > FEW_SMS_FOR_A_LIBRARY;
-    if is_by_design || kind.sum.mean() < LONG * run.kinds.least_kernel {
+    if is_by_design || kind.sum.mean() < LONG * work.kernels.least_kernel {
         return None;
     }
     Fill::speedups(kind, gpu).filter(|[least, _]| *least >= MIN_SPEEDUP)
 }
 
-impl Detect for SmallGrid {
-    fn detect(run: &Analysis) -> Option<Self> {
-        let is_layouts = if converts_for_cudnn(run) { KernelFlags::NCHW } else { KernelFlags::empty() };
-        let alone = |kind: &KernelGroup| speedups(run, kind).filter(|_| !kind.class.has(is_layouts));
-        let room = room_beside_others(run, |kind| alone(kind).is_some());
-        let savings = KernelSavings::by_kind(run, |id, kind| {
+impl KernelEvidence for SmallGrid {
+    fn detect(work: &GpuWork) -> Option<Self> {
+        let is_layouts = if converts_for_cudnn(work) { KernelFlags::NCHW } else { KernelFlags::empty() };
+        let alone = |kind: &KernelGroup| speedups(work, kind).filter(|_| !kind.class.has(is_layouts));
+        let room = room_beside_others(&work.phase?, |kind| alone(kind).is_some());
+        let savings = KernelSavings::by_kind(work, |id, kind| {
             let [least, most] = alone(kind)?.map(|speedup| speedup * room[id]);
             let speedups = Some(Estimate::new(least, (least * most).sqrt(), most)).filter(|_| least >= MIN_SPEEDUP)?;
-            let saved = speedups.map(|speedup| saved_by(run, kind, speedup));
+            let saved = speedups.map(|speedup| saved_by(work, kind, speedup));
             let surely = if kind.class.family == Family::Other { SURELY_SAVED } else { SURELY_SAVED_IN_A_LIBRARY };
             Some(Estimate { low: saved.low.min(surely), ..saved })
         });
-        let savings = savings.if_worth_a_replay(run)?;
-        Some(Self { costliest: savings.costliest(run, |_| true)?, savings })
-    }
-}
-
-impl Evidence for SmallGrid {
-    fn price(&self, run: &Analysis) -> Price {
-        self.savings.price(run, !run.graph.capacity.assumed)
+        let savings = savings.if_worth_a_replay(work)?;
+        Some(Self { costliest: savings.costliest(work, |_| true)?, savings })
     }
 
-    fn confidence(&self, _: &Analysis) -> Confidence {
+    fn savings(&self) -> &KernelSavings {
+        &self.savings
+    }
+
+    fn has_ceiling(&self, work: &GpuWork) -> bool {
+        work.phase.is_some_and(|phase| !phase.graph.capacity.assumed)
+    }
+
+    fn confidence(&self) -> Confidence {
         Confidence::Medium
     }
 
-    fn blamed(&self, run: &Analysis) -> BlamedSpans {
-        self.savings.blamed(run)
-    }
-
-    fn wording(&self, run: &Analysis) -> Wording {
-        let kind = &run.kinds.list[self.costliest];
+    fn wording(&self, work: &GpuWork) -> Wording {
+        let kind = &work.kernels.list[self.costliest];
         let mut wording = Wording::default();
         let blocks = kind.shape.blocks as usize;
         let threads = kind.shape.threads_per_block;
         let grid = format!("{} of {}", words::count(blocks, "block"), words::count(threads as usize, "thread"));
-        let sms = gpu_of(run, kind).map_or(0, |gpu| gpu.sms as usize);
+        let sms = gpu_of(work, kind).map_or(0, |gpu| gpu.sms as usize);
         let mut waste = Vec::new();
         match sms {
             0 => {}
             _ if blocks < sms => waste.push(format!("{} of the GPU's {sms} SMs get no block", sms - blocks)),
             _ if threads < WARP => {}
             _ => {
-                let warps = gpu_of(run, kind).and_then(|gpu| Fill::of(kind, gpu)).map_or(0.0, |fill| fill.warps);
+                let warps = gpu_of(work, kind).and_then(|gpu| Fill::of(kind, gpu)).map_or(0.0, |fill| fill.warps);
                 waste.push(format!("each SM gets only {}", words::count(warps.round() as usize, "warp")));
             }
         }
@@ -130,21 +123,21 @@ impl Evidence for SmallGrid {
         let waste = if waste.is_empty() { "that fills no GPU".to_owned() } else { words::list(&waste, 2) };
         wording.say(format!(
             "{} runs {grid} for {}: {waste}.",
-            run.trace.short(kind.name),
+            work.trace.short(kind.name),
             words::time(kind.sum.mean())
         ));
         wording.say(format!(
             "Such kernels take {}, with little beside them. The saving assumes that their work can be split further.",
-            self.savings.amount(run)
+            self.savings.amount(work)
         ));
-        self.savings.tabulate(run, &mut wording);
+        self.savings.tabulate(work, &mut wording);
         let label = if sms > 0 { format!("{grid} on {}", words::count(sms, "SM")) } else { grid };
-        wording.example = example(run, self.costliest, &label);
+        wording.example = example(work, self.costliest, &label);
         wording
     }
 
-    fn tips(&self, run: &Analysis) -> Vec<Tip> {
-        let kind = &run.kinds.list[self.costliest];
+    fn advice(&self, work: &GpuWork) -> Vec<Tip> {
+        let kind = &work.kernels.list[self.costliest];
         if kind.class.family != Family::Other {
             return library_tips(kind);
         }

@@ -1,22 +1,20 @@
 //! Elementwise kernels follow each other, and each passes over the same memory.
 
 use super::savings::{GroupSaving, KernelSavings};
+use super::{KernelEvidence, in_kernels};
 use crate::base::{CountAndTime, Duration, Tally, ratio, words};
 use crate::catalog::{KernelFlags, Software};
 use crate::causes::{
-    Cause, CauseFlags, Code, Confidence, Detect, Estimate, Evidence, ManualPage, Mark, Price, Recurrence, Suspect, Tip,
-    When, Wording, advise, caveat, detect,
+    Cause, CauseFlags, Code, Confidence, Detector, Estimate, ManualPage, Mark, Suspect, Tip, When, Wording, advise,
+    caveat,
 };
-use crate::inputs::Analysis;
-use crate::locate::BlamedSpans;
-use crate::phases::{KernelChain, KernelGroup, Members, chains, is_large};
+use crate::phases::{GpuWork, KernelChain, KernelGroup, Members, PhaseView, chains};
 use crate::trace::{Name, Trace};
 
 pub const CAUSE: Cause = Cause {
     code: "unfused-kernels",
-    phase: Recurrence::Steady,
     flags: CauseFlags::GPU_WORK.union(CauseFlags::SLOWS_ALL_WORK),
-    detect: detect::<UnfusedKernels>,
+    detectors: &[Detector::Kernels(in_kernels::<UnfusedKernels>)],
     page: ManualPage {
         title: "Elementwise kernels run one by one, unfused",
         what: "Array libraries launch a kernel for each operator in a formula. Each reads its operands from memory and \
@@ -78,24 +76,24 @@ fn operators(trace: &Trace, chain: &KernelChain) -> String {
     words::list(&chain.ops.iter().map(|op| operator(trace, trace.ops.name[*op])).collect::<Vec<_>>(), MAX_NAMED)
 }
 
-fn in_summary(run: &Analysis) -> Option<KernelSavings> {
-    let counts = |kind: &KernelGroup| kind.is_one_operator() && is_large(run, kind);
-    let savings = KernelSavings::by_kind(run, |_, kind| Some(IN_A_SUMMARY).filter(|_| counts(kind)));
-    let share = ratio(savings.total().time, run.kinds.total());
+fn in_summary(work: &GpuWork) -> Option<KernelSavings> {
+    let counts = |kind: &KernelGroup| kind.is_one_operator() && work.kernels.is_large(kind);
+    let savings = KernelSavings::by_kind(work, |_, kind| Some(IN_A_SUMMARY).filter(|_| counts(kind)));
+    let share = ratio(savings.total().time, work.kernels.total());
     Some(savings).filter(|savings| savings.kernels.len() >= MIN_IN_A_SUMMARY && share >= SHARE_OF_A_SUMMARY)
 }
 
 /// Kernels of the program's own that look like a chain.
-pub fn suspect_unfused(run: &Analysis) -> Option<Suspect> {
-    let chains = chains(run, Members::Inferred);
+pub fn suspect_unfused(phase: &PhaseView) -> Option<Suspect> {
+    let chains = chains(phase, Members::Inferred);
     let gain: Duration = chains.iter().map(|chain| chain.time.scaled(fused(chain).saved.likely)).sum();
-    let (chain, _) = typical(run.trace, &chains).filter(|_| run.share_of_loop(gain) >= WORTH_A_NOTE)?;
+    let (chain, _) = typical(phase.trace, &chains).filter(|_| phase.share(gain) >= WORTH_A_NOTE)?;
     let check = format!(
         "{} follow each other on one grid, and each takes about as long as one pass over an array. If each thread needs \
          only its own element, one kernel could do all, and save about {} (inferred). {}",
-        operators(run.trace, chain),
+        operators(phase.trace, chain),
         words::time(gain),
-        advise(own_kernel_tips(), run.trace).concat()
+        advise(own_kernel_tips(), phase.trace).concat()
     );
     Some(Suspect { code: Code::UnfusedKernels, check })
 }
@@ -113,49 +111,45 @@ fn own_kernel_tips() -> Vec<Tip> {
     ]
 }
 
-impl Detect for UnfusedKernels {
-    fn detect(run: &Analysis) -> Option<Self> {
-        if run.trace.ops.is_empty() {
-            return Some(Self { savings: in_summary(run)?, chains: Vec::new() });
-        }
-        let chains = chains(run, Members::Known);
+impl KernelEvidence for UnfusedKernels {
+    fn detect(work: &GpuWork) -> Option<Self> {
+        let Some(phase) = &work.phase else { return Some(Self { savings: in_summary(work)?, chains: Vec::new() }) };
+        let chains = chains(phase, Members::Known);
         if chains.is_empty() {
             return None;
         }
-        let savings = KernelSavings::by_fusing(run, chains.iter().map(|chain| (&chain.ops[..], fused(chain))));
-        Some(Self { savings: savings.if_worth_a_replay(run)?, chains })
-    }
-}
-
-impl Evidence for UnfusedKernels {
-    fn price(&self, run: &Analysis) -> Price {
-        self.savings.price(run, !self.chains.is_empty())
+        let savings = KernelSavings::by_fusing(phase, chains.iter().map(|chain| (&chain.ops[..], fused(chain))));
+        Some(Self { savings: savings.if_worth_a_replay(work)?, chains })
     }
 
-    fn confidence(&self, _: &Analysis) -> Confidence {
+    fn savings(&self) -> &KernelSavings {
+        &self.savings
+    }
+
+    fn has_ceiling(&self, _: &GpuWork) -> bool {
+        !self.chains.is_empty()
+    }
+
+    fn confidence(&self) -> Confidence {
         if self.chains.is_empty() { Confidence::Low } else { Confidence::Medium }
     }
 
-    fn blamed(&self, run: &Analysis) -> BlamedSpans {
-        self.savings.blamed(run)
-    }
-
-    fn wording(&self, run: &Analysis) -> Wording {
-        let trace = run.trace;
+    fn wording(&self, work: &GpuWork) -> Wording {
+        let trace = work.trace;
         let mut wording = Wording::default();
-        self.savings.tabulate(run, &mut wording);
+        self.savings.tabulate(work, &mut wording);
         let Some((chain, alike)) = typical(trace, &self.chains) else {
             wording.say(format!(
                 "{} take {}. A summary cannot show whether they follow each other; if they do, one kernel could do the \
                  work of each such chain.",
                 words::count(self.savings.kernels.len(), "different elementwise kernel"),
-                self.savings.amount(run)
+                self.savings.amount(work)
             ));
             return wording;
         };
         wording.say(format!(
             "Chains of elementwise kernels take {}. The costliest runs {}: {}.",
-            self.savings.amount(run),
+            self.savings.amount(work),
             words::count(alike.count, "time"),
             operators(trace, chain)
         ));
@@ -171,8 +165,8 @@ impl Evidence for UnfusedKernels {
         wording
     }
 
-    fn tips(&self, run: &Analysis) -> Vec<Tip> {
-        let batched = run.kinds.time(|kind| kind.is_one_operator() && kind.class.has(KernelFlags::BATCHED));
+    fn advice(&self, work: &GpuWork) -> Vec<Tip> {
+        let batched = work.kernels.time(|kind| kind.is_one_operator() && kind.class.has(KernelFlags::BATCHED));
         let in_pytorch = if 2 * batched > self.savings.total().time {
             "pass fused=True to Adam or AdamW, or from PyTorch 2.3 on, to SGD, and drop any foreach=True. Most other \
              optimizers do not take it: wrap their step() in torch.compile."

@@ -3,19 +3,18 @@
 use crate::base::words;
 use crate::catalog::Software;
 use crate::causes::{
-    Cause, CauseFlags, Confidence, Detect, Evidence, Instance, Instances, ManualPage, Mark, Price, Recurrence, Tip,
-    Wording, capital, detect, how_often,
+    Cause, CauseFlags, Detector, Evidence, Instance, Instances, ManualPage, Mark, Tip, Wording, capital, how_often,
+    in_phase,
 };
-use crate::inputs::Analysis;
-use crate::locate::BlamedSpans;
+use crate::locate::Blame;
+use crate::phases::{PhaseKind, PhaseView};
 use crate::timeline::{CallCut, Edit, Fix, HostCallId, LagCut};
 use crate::trace::Captured;
 
 pub const CAUSE: Cause = Cause {
     code: "blocking-launch",
-    phase: Recurrence::Steady,
     flags: CauseFlags::empty(),
-    detect: detect::<BlockingLaunch>,
+    detectors: &[Detector::Phase(PhaseKind::Loop, in_phase::<BlockingLaunch>)],
     page: ManualPage {
         title: "Every launch waits for its own kernel",
         what: "CUDA_LAUNCH_BLOCKING=1 makes each launch return only when its kernel is over, so that an error shows at \
@@ -35,47 +34,41 @@ struct BlockingLaunch {
     typical: Instance,
 }
 
-impl Detect for BlockingLaunch {
-    fn detect(run: &Analysis) -> Option<Self> {
-        let graph = &run.graph;
+impl Evidence for BlockingLaunch {
+    fn detect(phase: &PhaseView) -> Option<Self> {
+        let graph = phase.graph;
         if graph.host.blocking.is_empty() {
             return None;
         }
         let blocks = |call: &HostCallId| {
-            let is_staged = graph.host.first_op(*call).is_some_and(|op| run.trace.op_shape(op).pageable);
+            let is_staged = graph.host.first_op(*call).is_some_and(|op| phase.trace.op_shape(op).pageable);
             graph.kind(*call).is_launch() && graph.links.blocks_on_itself(*call) && !is_staged
         };
-        let calls = run.phases.steady_calls().filter(blocks);
-        let launches: Instances = calls.map(|call| Instance::in_call(run, call, graph.span(call).len())).collect();
+        let calls = phase.calls().filter(blocks);
+        let launches: Instances = calls.map(|call| Instance::in_call(phase, call, graph.span(call).len())).collect();
         Some(Self { typical: launches.typical()?, launches })
     }
-}
 
-impl Evidence for BlockingLaunch {
-    fn price(&self, run: &Analysis) -> Price {
-        let launched = self.launches.calls().flat_map(|call| run.graph.host.ops_of(call)).copied();
-        Price::Replay(Fix::new([
+    fn fix(&self, phase: &PhaseView) -> Option<Fix> {
+        let launched = self.launches.calls().flat_map(|call| phase.graph.host.ops_of(call)).copied();
+        Some(Fix::new([
             Edit::Calls(CallCut::WAITS, self.launches.calls().collect()),
             Edit::Lags(LagCut::All, launched.collect()),
         ]))
     }
 
-    fn confidence(&self, _: &Analysis) -> Confidence {
-        Confidence::High
+    fn blame(&self, phase: &PhaseView) -> Blame {
+        self.launches.blame_calls(phase).collect()
     }
 
-    fn blamed(&self, run: &Analysis) -> BlamedSpans {
-        self.launches.blame_calls(run).collect()
-    }
-
-    fn wording(&self, run: &Analysis) -> Wording {
-        let trace = run.trace;
+    fn wording(&self, phase: &PhaseView) -> Wording {
+        let trace = phase.trace;
         let launches = &self.launches;
         let mut wording = Wording::default();
         wording.say(format!(
             "{} made {}, and each returned only after its own work was over: {} in all.",
             capital(&launches.who(trace)),
-            how_often(run, launches.total.count, "launch"),
+            how_often(phase, launches.total.count, "launch"),
             words::time(launches.total.time)
         ));
         wording.say(if trace.has(Captured::LAUNCH_BLOCKING) {
@@ -84,12 +77,13 @@ impl Evidence for BlockingLaunch {
             "That is what CUDA_LAUNCH_BLOCKING=1 does. The trace does not show the variable; the program may set it itself."
         });
         launches.tabulate(trace, &mut wording, |call| format!("waiting in {call}"));
-        let kernel = run.graph.host.first_op(self.typical.call).map(|op| Mark::of_op(trace.ops.get(op), "its kernel"));
-        wording.show(Mark::of_call(run, self.typical.call, "waits"), kernel);
+        let kernel =
+            phase.graph.host.first_op(self.typical.call).map(|op| Mark::of_op(trace.ops.get(op), "its kernel"));
+        wording.show(Mark::of_call(phase, self.typical.call, "waits"), kernel);
         wording
     }
 
-    fn tips(&self, _: &Analysis) -> Vec<Tip> {
+    fn advice(&self, _: &PhaseView) -> Vec<Tip> {
         vec![
             Tip::new(
                 "Unset CUDA_LAUNCH_BLOCKING: it is for debugging. Look in the shell's profile, the Dockerfile and the \

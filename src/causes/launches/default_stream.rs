@@ -3,20 +3,19 @@
 use crate::base::{Column, Duration, Span, SpanSet, Tally, micros, words};
 use crate::catalog::{CallKind, Software, WaitKind};
 use crate::causes::{
-    Cause, CauseFlags, Confidence, Detect, Evidence, ManualPage, Mark, Price, Recurrence, Tip, Wording, capital,
-    caveat, detect, is_worth_a_replay, streams, threads,
+    Cause, CauseFlags, Confidence, Detector, Evidence, ManualPage, Mark, Tip, Wording, capital, caveat, in_phase,
+    is_worth_a_replay, streams, threads,
 };
-use crate::inputs::Analysis;
-use crate::locate::{BlamedSpan, BlamedSpans};
+use crate::locate::{Blame, BlamedSpan};
+use crate::phases::{PhaseKind, PhaseView};
 use crate::timeline::{CallCut, EdgeKind, Edit, Fix, TargetStream, WaitReason};
 use crate::trace::{Name, OpId, StreamMode, ThreadId};
 use rustc_hash::FxHashMap;
 
 pub const CAUSE: Cause = Cause {
     code: "default-stream",
-    phase: Recurrence::Steady,
     flags: CauseFlags::empty(),
-    detect: detect::<DefaultStream>,
+    detectors: &[Detector::Phase(PhaseKind::Loop, in_phase::<DefaultStream>)],
     page: ManualPage {
         title: "The default stream makes your streams take turns",
         what: "Work that names no stream goes to the legacy default stream. It waits for every blocking stream, and they \
@@ -55,42 +54,41 @@ struct DefaultStream {
     teams: Column<ThreadId, ThreadId>,
 }
 
-impl Detect for DefaultStream {
-    fn detect(run: &Analysis) -> Option<Self> {
-        let trace = run.trace;
-        let graph = &run.graph;
-        if !graph.modes.of_stream.contains(&StreamMode::Null) || !run.is_replayable() {
+impl Evidence for DefaultStream {
+    fn detect(phase: &PhaseView) -> Option<Self> {
+        let trace = phase.trace;
+        let graph = phase.graph;
+        if !graph.modes.of_stream.contains(&StreamMode::Null) || !phase.timeline.is_replayable() {
             return None;
         }
-        let mut holds = Vec::new();
-        for &op in &graph.host.ops_by_start {
+        let mut holds: Vec<Hold> = Vec::new();
+        for op in phase.ops() {
             let barriers = graph.links.after.get(op.into()).iter().filter(|edge| edge.kind == EdgeKind::DefaultStream);
-            holds.extend(barriers.filter_map(|edge| hold(run, op, graph.links.op_of(edge.node)?)));
+            holds.extend(barriers.filter_map(|edge| hold(phase, op, graph.links.op_of(edge.node)?)));
         }
-        let teams = teams(run);
+        holds.sort_by_key(|hold| trace.ops.span[hold.op].start);
+        let teams = teams(phase);
         let team_of = |op: OpId| graph.host.thread_of(op).map(|thread| teams[thread]);
-        for op in trace.ops.ids().filter(|op| graph.mode_of(*op) == StreamMode::Null) {
+        for op in phase.ops().filter(|op| graph.mode_of(*op) == StreamMode::Null) {
             if let Some(before) = trace.op_before(op)
                 && let (Some(ours), Some(theirs)) = (team_of(op), team_of(before))
                 && ours != theirs
             {
-                holds.extend(hold(run, op, before));
+                holds.extend(hold(phase, op, before));
             }
         }
         let waited: SpanSet = holds.iter().map(|hold| hold.span).collect();
-        if holds.len() >= MIN_HOLDS && is_worth_a_replay(run, waited.total()) {
+        if holds.len() >= MIN_HOLDS && is_worth_a_replay(phase, waited.total()) {
             Some(Self { holds, teams })
         } else {
             None
         }
     }
-}
 
-impl Evidence for DefaultStream {
     /// Each default-stream operation goes to the stream that its thread used last, or to one for its team.
-    fn price(&self, run: &Analysis) -> Price {
-        let trace = run.trace;
-        let graph = &run.graph;
+    fn fix(&self, phase: &PhaseView) -> Option<Fix> {
+        let trace = phase.trace;
+        let graph = phase.graph;
         let mut moves = Vec::new();
         let mut made_async = Vec::new();
         let mut new_streams = FxHashMap::default();
@@ -108,33 +106,32 @@ impl Evidence for DefaultStream {
                         let of_team = || *new_streams.entry((self.teams[thread], stream)).or_insert(next);
                         moves.push((op, last.map_or_else(of_team, TargetStream::Stream)));
                         // A copy can only name a stream by being Async, which matters to a thread that feeds several.
-                        if switches > 1 && graph.kind(call) == CallKind::Copy && run.phases.is_steady(call) {
+                        if switches > 1 && graph.kind(call) == CallKind::Copy && phase.has_call(call) {
                             made_async.push(call);
                         }
                     }
                 }
             }
         }
-        Price::Replay(Fix::new([Edit::UnblockStreams, Edit::Move(moves), Edit::Calls(CallCut::WAITS, made_async)]))
+        Some(Fix::new([Edit::UnblockStreams, Edit::Move(moves), Edit::Calls(CallCut::WAITS, made_async)]))
     }
 
-    fn confidence(&self, run: &Analysis) -> Confidence {
-        Confidence::recorded_if(!run.graph.modes.inferred && !run.graph.capacity.assumed)
+    fn confidence(&self, phase: &PhaseView) -> Confidence {
+        Confidence::recorded_if(!phase.graph.modes.inferred && !phase.graph.capacity.assumed)
     }
 
-    fn blamed(&self, run: &Analysis) -> BlamedSpans {
-        let on_null = |hold: &Hold| if run.graph.mode_of(hold.op) == StreamMode::Null { hold.op } else { hold.by };
-        self.holds.iter().filter_map(|hold| BlamedSpan::launch_of(run, on_null(hold), hold.span.len())).collect()
+    fn blame(&self, phase: &PhaseView) -> Blame {
+        let on_null = |hold: &Hold| if phase.graph.mode_of(hold.op) == StreamMode::Null { hold.op } else { hold.by };
+        self.holds.iter().filter_map(|hold| BlamedSpan::launch_of(phase, on_null(hold), hold.span.len())).collect()
     }
 
-    fn wording(&self, run: &Analysis) -> Wording {
-        let trace = run.trace;
-        let graph = &run.graph;
-        let ops = &run.trace.ops;
+    fn wording(&self, phase: &PhaseView) -> Wording {
+        let trace = phase.trace;
+        let graph = phase.graph;
+        let ops = &phase.trace.ops;
         let mut wording = Wording::default();
         let is_on_null = |op: &OpId| graph.mode_of(*op) == StreamMode::Null;
-        let on_null: Vec<OpId> =
-            ops.ids().filter(|op| is_on_null(op) && ops.span[*op].start >= run.phases.window.start).collect();
+        let on_null: Vec<OpId> = phase.ops().filter(is_on_null).collect();
         let culprits = on_null.iter().map(|op| (ops.name[*op], ops.span[*op].len())).collect::<Tally<Name>>().ranked();
         let who = threads(trace, on_null.iter().filter_map(|op| graph.host.thread_of(*op)));
         let fenced: Vec<OpId> =
@@ -167,7 +164,7 @@ impl Evidence for DefaultStream {
         wording
     }
 
-    fn tips(&self, _: &Analysis) -> Vec<Tip> {
+    fn advice(&self, _: &PhaseView) -> Vec<Tip> {
         vec![
             Tip::new(
                 "Give that work the stream that uses its data; if several do, order them with events. Non-blocking \
@@ -190,30 +187,30 @@ impl Evidence for DefaultStream {
 }
 
 /// `None` if `by` was over before `op` could have started anyway.
-fn hold(run: &Analysis, op: OpId, by: OpId) -> Option<Hold> {
-    let spans = &run.trace.ops.span;
-    let mut free = run.graph.issued(op)?;
-    if let Some(before) = run.trace.op_before(op)
+fn hold(phase: &PhaseView, op: OpId, by: OpId) -> Option<Hold> {
+    let spans = &phase.trace.ops.span;
+    let mut free = phase.graph.issued(op)?;
+    if let Some(before) = phase.trace.op_before(op)
         && before != by
     {
         free = free.max(spans[before].end);
     }
     let span = Span::new(free, spans[by].end);
-    if !span.is_empty() && spans[op].start >= run.phases.window.start { Some(Hold { op, by, span }) } else { None }
+    if span.is_empty() { None } else { Some(Hold { op, by, span }) }
 }
 
-fn teams(run: &Analysis) -> Column<ThreadId, ThreadId> {
-    let mut leaders: Column<ThreadId, ThreadId> = run.trace.threads.ids().collect();
-    for gap in &run.gaps.list {
+fn teams(phase: &PhaseView) -> Column<ThreadId, ThreadId> {
+    let mut leaders: Column<ThreadId, ThreadId> = phase.trace.threads.ids().collect();
+    for gap in &phase.gaps.list {
         if let Some(block) = gap.blocked(WaitReason::HandOff)
             && block.kind != WaitKind::Join
             && let Some(waker) = block.waker
         {
-            let ours = leader(&mut leaders, run.graph.thread(gap.call));
-            leaders[ours] = leader(&mut leaders, run.graph.thread(waker));
+            let ours = leader(&mut leaders, phase.graph.thread(gap.call));
+            leaders[ours] = leader(&mut leaders, phase.graph.thread(waker));
         }
     }
-    run.trace.threads.ids().map(|thread| leader(&mut leaders, thread)).collect()
+    phase.trace.threads.ids().map(|thread| leader(&mut leaders, thread)).collect()
 }
 
 /// The root of a union-find, halving the path on the way.

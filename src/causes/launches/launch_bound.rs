@@ -1,19 +1,25 @@
 //! Kernels are too short to hide the cost of launching them. With many threads it may be `launch-contention`.
 
-use crate::base::{CountAndTime, Id, Span, median, ratio, words};
-use crate::catalog::Software;
+use crate::base::{CountAndTime, Duration, Id, Span, median, micros, ratio, words};
+use crate::catalog::{CallKind, Software};
 use crate::causes::{
-    Bursts, Cause, CauseFlags, Confidence, Detect, Evidence, GRAPH_TIPS, Instance, ManualPage, Mark, Price, Recurrence,
-    Tip, When, Wording, capital, caveat, detect, hints, how_often, is_scalar_read_back, steady_transfers,
+    Bursts, Cause, CauseFlags, Confidence, Detector, Evidence, GRAPH_TIPS, Hint, Instance, ManualPage, Mark, Tip, When,
+    Wording, capital, caveat, how_often, in_phase, is_scalar_read_back, of_host, show_inference_part, steady_transfers,
 };
-use crate::inputs::Analysis;
-use crate::locate::BlamedSpans;
+use crate::inputs::{Benchmark, Summary};
+use crate::locate::Blame;
+use crate::phases::{PhaseKind, PhaseView};
+use crate::timeline::Fix;
+use crate::trace::{Engine, TableEntry};
 
 pub const CAUSE: Cause = Cause {
     code: "launch-bound",
-    phase: Recurrence::Steady,
     flags: CauseFlags::GENERAL.union(CauseFlags::TRACING_ADDS),
-    detect: |run| detect::<LaunchBound>(run).or_else(|| hints::slow_enqueue(run)).or_else(|| hints::short_kernels(run)),
+    detectors: &[
+        Detector::Phase(PhaseKind::Loop, in_phase::<LaunchBound>),
+        Detector::Benchmark(in_benchmark),
+        Detector::Summary(in_summary),
+    ],
     page: ManualPage {
         title: "Your kernels are too short to hide their launches",
         what: "Each launch costs the host several microseconds, and a framework adds tens more. When kernels are shorter \
@@ -50,98 +56,71 @@ const EXAMPLES_TRIED: usize = 100;
 
 struct LaunchBound(Bursts);
 
-impl Detect for LaunchBound {
-    fn detect(run: &Analysis) -> Option<Self> {
-        if !run.is_replayable() {
+impl Evidence for LaunchBound {
+    fn detect(phase: &PhaseView) -> Option<Self> {
+        if !phase.timeline.is_replayable() {
             return None;
         }
-        let bursts = Bursts::detect(run)?;
+        let bursts = Bursts::detect(phase)?;
         if bursts.contended.is_some() { None } else { Some(Self(bursts)) }
     }
-}
 
-impl Evidence for LaunchBound {
-    fn price(&self, run: &Analysis) -> Price {
-        Price::Replay(self.0.fix(run))
+    fn fix(&self, phase: &PhaseView) -> Option<Fix> {
+        Some(self.0.fix(phase))
     }
 
-    fn confidence(&self, _: &Analysis) -> Confidence {
-        Confidence::High
+    fn blame(&self, phase: &PhaseView) -> Blame {
+        self.0.blame(phase)
     }
 
-    fn blamed(&self, run: &Analysis) -> BlamedSpans {
-        self.0.blamed(run)
+    fn wording(&self, phase: &PhaseView) -> Wording {
+        bursts_wording(phase, &self.0)
     }
 
-    fn wording(&self, run: &Analysis) -> Wording {
-        bursts_wording(run, &self.0)
-    }
-
-    fn tips(&self, run: &Analysis) -> Vec<Tip> {
-        if read_backs_in_the_way(run).is_some() {
-            return vec![
-                Tip::new(
-                    "First keep the values that the loop reads back on the GPU, and fetch them together once an \
-                     iteration. Then fuse the kernels, use a larger inference batch, or capture what lies between two \
-                     read-backs in a CUDA graph.",
-                )
-                .with(caveat::GRAPH),
-                Tip::of(
-                    Software::PyTorch,
-                    "torch.cuda.set_sync_debug_mode(1) finds each .item() and `if tensor`. Once they are out of the \
-                     step, use torch.compile(model, mode=\"reduce-overhead\"). Clone any output that you keep.",
-                )
-                .with(caveat::TORCH_COMPILE)
-                .when(When::MayCompile),
-                Tip::of(Software::PyTorch, "look for each .item() and `if tensor` in the step.")
-                    .unless(When::MayCompile),
-            ];
-        }
-        let general = "Capture each iteration's launches in a CUDA graph and replay it, or fuse the kernels, or use a \
-                       larger inference batch.";
-        [Tip::new(general).with(caveat::GRAPH)].into_iter().chain(GRAPH_TIPS).collect()
+    fn advice(&self, phase: &PhaseView) -> Vec<Tip> {
+        advice(if read_backs_in_the_way(phase).is_some() { Case::ReadBacks } else { Case::Traced })
     }
 }
 
 /// How many scalars the loop reads back, if most iterations read more than their result.
-fn read_backs_in_the_way(run: &Analysis) -> Option<usize> {
-    let iterations = run.iterations.as_ref()?;
+fn read_backs_in_the_way(phase: &PhaseView) -> Option<usize> {
+    let iterations = phase.iterations?;
     let mut counts = vec![0; iterations.list.len()];
-    for op in steady_transfers(run).filter(|op| is_scalar_read_back(run.trace, *op)) {
-        counts[iterations.number_at(run.trace.ops.span[op].start)] += 1;
+    for op in steady_transfers(phase).filter(|op| is_scalar_read_back(phase.trace, *op)) {
+        counts[iterations.number_at(phase.trace.ops.span[op].start)] += 1;
     }
     if median(counts.iter().copied()) > 1 { Some(counts.iter().sum()) } else { None }
 }
 
-fn bursts_wording(run: &Analysis, bursts: &Bursts) -> Wording {
-    let trace = run.trace;
+fn bursts_wording(phase: &PhaseView, bursts: &Bursts) -> Wording {
+    let trace = phase.trace;
     let launches = &bursts.launches;
     let mut wording = Wording::default();
     let between = CountAndTime { time: bursts.gaps, ..launches.total };
     wording.say(format!(
         "A typical kernel runs for {}, but issuing one takes {} in the call and {} of host code. {} made \
              {} like that.",
-        words::time(bursts.kernel_time(run)),
-        words::time(bursts.usual(run, |call_id, _| run.graph.self_time(call_id))),
-        words::time(bursts.usual(run, |call_id, _| run.graph.host.gap(call_id).len())),
+        words::time(bursts.kernel_time(phase)),
+        words::time(bursts.usual(phase, |call_id, _| phase.graph.self_time(call_id))),
+        words::time(bursts.usual(phase, |call_id, _| phase.graph.host.gap(call_id).len())),
         capital(&launches.who(trace)),
         how_often(
-            run,
-            launches.calls().filter(|call_id| run.graph.kind(*call_id).launches_kernels()).count(),
+            phase,
+            launches.calls().filter(|call_id| phase.graph.kind(*call_id).launches_kernels()).count(),
             "launch"
         )
     ));
-    if let Some(count) = read_backs_in_the_way(run) {
-        let read_backs = how_often(run, count, "read-back");
+    if let Some(count) = read_backs_in_the_way(phase) {
+        let read_backs = how_often(phase, count, "read-back");
         wording.say(format!(
             "The loop also makes {read_backs} of a few bytes, such as .item(), which a CUDA graph cannot hold."
         ));
     }
     launches.tabulate(trace, &mut wording, str::to_owned);
     wording.fact("host code between launches", launches.who(trace), between);
-    if let Some(burst) = example(run, &launches.list) {
-        let span = span_of(run, burst);
-        let kernels = burst.iter().filter(|call| run.graph.host.first_op(call.call).is_some()).count();
+    if let Some(burst) = example(phase, &launches.list) {
+        let span = span_of(phase, burst);
+        let kernels = burst.iter().filter(|call| phase.graph.host.first_op(call.call).is_some()).count();
         wording.show(
             Mark::on_thread(burst[0].thread, span, &format!("issuing {}", words::count(kernels, "kernel"))),
             None,
@@ -151,27 +130,208 @@ fn bursts_wording(run: &Analysis, bursts: &Bursts) -> Wording {
 }
 
 /// A long row of launches from mid-run, around which the GPU is idler than around most.
-fn example<'l>(run: &Analysis, all: &'l [Instance]) -> Option<&'l [Instance]> {
+fn example<'l>(phase: &PhaseView, all: &'l [Instance]) -> Option<&'l [Instance]> {
     let middle = all.len() / 6..all.len() - all.len() / 6;
     let stride = middle.len() / EXAMPLES_TRIED + 1;
     let mut tried: Vec<&[Instance]> = middle.step_by(stride).map(|from| in_a_row(&all[from..])).collect();
     let longest = tried.iter().map(|burst| burst.len()).max()?;
     tried.retain(|burst| 2 * burst.len() >= longest);
     let busy = |burst: &[Instance]| {
-        let span = span_of(run, burst);
+        let span = span_of(phase, burst);
         let around = span.widened(span.len());
-        ratio(run.worked(around), around.len())
+        ratio(phase.timeline.worked(around), around.len())
     };
     tried.sort_by(|a, b| busy(a).total_cmp(&busy(b)));
     Some(tried[tried.len() / 6])
 }
 
-fn span_of(run: &Analysis, burst: &[Instance]) -> Span {
-    run.graph.span(burst[0].call).hull(run.graph.span(burst[burst.len() - 1].call))
+fn span_of(phase: &PhaseView, burst: &[Instance]) -> Span {
+    phase.graph.span(burst[0].call).hull(phase.graph.span(burst[burst.len() - 1].call))
 }
 
 /// The first few launches, as far as no other step comes between them.
 fn in_a_row(launches: &[Instance]) -> &[Instance] {
     let few = &launches[..launches.len().min(EXAMPLE_LAUNCHES)];
     few.chunk_by(|a, b| a.call.following() == b.call).next().unwrap_or_default()
+}
+
+/// The enqueue is the limit when it takes this share of the compute time, which then includes waiting for it.
+const ENQUEUE_SHARE: f64 = 0.8;
+
+fn in_benchmark(benchmark: &Benchmark) -> Option<Hint> {
+    let times = benchmark.times?;
+    let engine = benchmark.engine;
+    let enqueue = times.enqueue?;
+    let compute = times.compute?;
+    // An enqueue may wait for the DLA's tasks.
+    if ratio(enqueue, compute) < ENQUEUE_SHARE || engine.is_some_and(Engine::is_for_dla) {
+        return None;
+    }
+    let mut hint = Hint::new("Enqueueing is the limit, not the GPU", enqueue, Confidence::Medium);
+    let enqueueing = words::time(enqueue);
+    let computing = words::time(compute);
+    hint.wording.say(format!("Enqueueing an inference takes {enqueueing}, and its compute {computing}."));
+    show_inference_part(benchmark.trace, |one| one.enqueue, "enqueue", enqueue, &mut hint);
+    let waits = "a layer waits for the GPU inside the enqueue, as plugins, loops and shapes that depend on data do";
+    if engine.is_some_and(|engine| engine.uses_graph) {
+        hint.wording.title = Some("Enqueueing takes as long as computing, even with a CUDA graph".into());
+        hint.doubt(format!("A graph takes microseconds to launch, so either its capture failed or {waits}."));
+        return hint.advising(advice(Case::GraphIsSlow));
+    }
+    if engine.is_some_and(|engine| engine.failed_capture) {
+        hint.wording.say(format!("The log says that capturing a CUDA graph failed, so probably {waits}."));
+        return hint.advising(advice(Case::CaptureFailed));
+    }
+    hint.wording.say("So the GPU waits for the host's launches (inferred).");
+    hint.wording.say(format!("The times look the same if {waits}; a CUDA graph then fails to capture."));
+    if engine.is_some() {
+        hint.wording.say("So they do under --dumpProfile with no --separateProfileRun.");
+    }
+    hint.advising(advice(Case::Benchmark))
+}
+
+const MIN_LAUNCHES: usize = 100;
+/// With only one of the two tables it takes more.
+const MIN_ALONE: usize = 1000;
+/// A longer launch has waited for something, such as room in the GPU's queue.
+const LONGEST_LAUNCH: Duration = micros(150);
+/// No launch is quicker than this, and none with a GPU in a PC is slower than the second.
+const QUICKEST_LAUNCH: Duration = micros(4);
+const PLAIN_LAUNCH: Duration = micros(30);
+/// An operator that takes longer on the host does more than launch.
+const LONGEST_DISPATCH: Duration = micros(200);
+/// Launches that wait for a full queue take about as long as their kernels, so it takes this many times that.
+const CLEARLY_LONGER: f64 = 1.5;
+/// Without the kernels, the launches must take this share of the calls' time.
+const MUCH: f64 = 0.3;
+const TITLE: &str = "Launching the kernels takes longer than running them";
+
+fn in_summary(summary: &Summary) -> Option<Hint> {
+    let hint = match summary.kernels {
+        Some(kernels) if summary.launches().count > 0 || !summary.tables.host_operators.is_empty() => {
+            with_both(summary, kernels)
+        }
+        Some(kernels) => with_kernels_alone(CountAndTime { time: kernels, ..summary.totals.kernels }, summary),
+        None => with_calls_alone(summary),
+    };
+    hint?.advising(advice(Case::Summary))
+}
+
+/// What the launches would take with none of them blocked.
+fn unhindered(summary: &Summary) -> Duration {
+    let launches = summary.of_kind(|kind| kind == CallKind::Launch).filter(|call| call.typical() <= LONGEST_LAUNCH);
+    launches.map(|call| (call.entry.count as i64 * call.typical()).min(call.entry.total)).sum()
+}
+
+fn with_both(summary: &Summary, kernels: Duration) -> Option<Hint> {
+    let launches = summary.launches();
+    let count = launches.count.max(summary.totals.kernels.count);
+    let dispatches =
+        summary.tables.host_operators.iter().filter(|entry| entry.count > 0 && entry.sum().mean() <= LONGEST_DISPATCH);
+    let dispatching: CountAndTime = dispatches.map(TableEntry::sum).sum();
+    let issuing = unhindered(summary) + dispatching.time;
+    // The kernels that a table of operators leaves out may be few and long.
+    if count < MIN_LAUNCHES || issuing < kernels || kernels.per(count) > LONGEST_LAUNCH {
+        return None;
+    }
+    let mut hint = Hint::in_summary(summary, TITLE, issuing)?;
+    let by = if dispatching.count > 0 { " in operators and calls" } else { "" };
+    hint.wording.say(format!(
+        "{} run for {} each, but issuing one takes {}{by}: {} on the host for {} on the GPU. So the GPU waits between \
+         them (inferred).",
+        words::count(count, "kernel"),
+        words::time(kernels.per(count)),
+        words::time(issuing.per(count)),
+        words::time(issuing),
+        words::time(kernels)
+    ));
+    if ratio(issuing, kernels) < CLEARLY_LONGER {
+        hint.doubt("The two are close, and the profiler itself slows each launch.");
+    }
+    for (what, sum) in
+        [("launches", launches), ("short operators", dispatching), ("kernels", CountAndTime { count, time: kernels })]
+    {
+        if sum.count > 0 {
+            hint.wording.fact(what, "", sum);
+        }
+    }
+    Some(hint)
+}
+
+fn with_kernels_alone(kernels: CountAndTime, summary: &Summary) -> Option<Hint> {
+    if kernels.count < MIN_ALONE || kernels.mean() > QUICKEST_LAUNCH {
+        return None;
+    }
+    let mut hint = Hint::in_summary(summary, "The kernels are shorter than a launch takes", kernels.time)?;
+    hint.confidence = Confidence::Low;
+    hint.wording.say(format!(
+        "{} run for {} each, and a launch takes {} or more. Unless a CUDA graph launches them, the GPU waits between them.",
+        words::count(kernels.count, "kernel"),
+        words::time(kernels.mean()),
+        words::time(QUICKEST_LAUNCH)
+    ));
+    hint.wording.fact("kernels", "", kernels);
+    Some(hint)
+}
+
+fn with_calls_alone(summary: &Summary) -> Option<Hint> {
+    let launches = summary.launches();
+    if launches.count < MIN_ALONE || launches.mean() > PLAIN_LAUNCH || summary.share(launches.time) < MUCH {
+        return None;
+    }
+    let title = format!("Much of the host's time goes to {}", words::count(launches.count, "launch"));
+    let mut hint = Hint::in_summary(summary, title, launches.time)?;
+    hint.wording.say(format!(
+        "At {} each, they take {}.",
+        words::time(launches.mean()),
+        of_host(summary, launches.time)
+    ));
+    hint.doubt(
+        "That holds the GPU back only if the kernels are shorter still, which the table of GPU work would show.",
+    );
+    hint.wording.fact("launches", "", launches);
+    Some(hint)
+}
+
+enum Case {
+    Traced,
+    ReadBacks,
+    Summary,
+    Benchmark,
+    GraphIsSlow,
+    CaptureFailed,
+}
+
+fn advice(case: Case) -> Vec<Tip> {
+    let graph = |text: &'static str| [Tip::new(text).with(caveat::GRAPH)].into_iter().chain(GRAPH_TIPS).collect();
+    match case {
+        Case::Traced => graph(
+            "Capture each iteration's launches in a CUDA graph and replay it, or fuse the kernels, or use a larger \
+             inference batch.",
+        ),
+        Case::Summary => graph(
+            "Fuse the kernels, give each more work with a larger inference batch, or replay them as a CUDA graph.",
+        ),
+        Case::Benchmark => graph("Replay the launches as a CUDA graph, or use a larger batch."),
+        Case::GraphIsSlow => {
+            vec![Tip::new("Look in the log for a failed capture, and take such layers out of the engine.")]
+        }
+        Case::CaptureFailed => vec![Tip::new("Take such layers out of the engine, or give them fixed shapes.")],
+        Case::ReadBacks => vec![
+            Tip::new(
+                "First keep the values that the loop reads back on the GPU, and fetch them together once an \
+                     iteration. Then fuse the kernels, use a larger inference batch, or capture what lies between two \
+                     read-backs in a CUDA graph.",
+            )
+            .with(caveat::GRAPH),
+            Tip::of(
+                Software::PyTorch,
+                "torch.cuda.set_sync_debug_mode(1) finds each .item() and `if tensor`. Once they are out of the \
+                     step, use torch.compile(model, mode=\"reduce-overhead\"). Clone any output that you keep.",
+            )
+            .with(caveat::TORCH_COMPILE)
+            .when(When::MayCompile),
+            Tip::of(Software::PyTorch, "look for each .item() and `if tensor` in the step.").unless(When::MayCompile),
+        ],
+    }
 }

@@ -1,22 +1,26 @@
 //! The host waits more often, or for more work, than it needs to.
 
-use crate::base::{fraction, words};
+use crate::base::{Duration, fraction, micros, words};
 use crate::catalog::{CallKind, Software};
 use crate::causes::{
-    Cause, CauseFlags, Confidence, Detect, Evidence, Instance, Instances, ManualPage, Mark, Price, RankRule,
-    Recurrence, Tip, Wording, capital, detect, hints, how_often, is_scalar_read_back, is_staged,
+    Cause, CauseFlags, Detector, Evidence, Hint, Instance, Instances, ManualPage, Mark, RankRule, Tip, Wording,
+    call_names, capital, how_often, in_phase, is_scalar_read_back, is_staged, of_host, recurring_total, tabulate_calls,
 };
-use crate::inputs::Analysis;
-use crate::locate::BlamedSpans;
+use crate::inputs::{CallRow, Summary};
+use crate::locate::Blame;
+use crate::phases::{PhaseKind, PhaseView};
 use crate::timeline::{CallCut, Edit, Fix, HostCallId, LagCut, WaitReason};
 use crate::trace::{OpId, OpKind, ThreadId};
 use rustc_hash::FxHashSet;
 
 pub const CAUSE: Cause = Cause {
     code: "over-sync",
-    phase: Recurrence::Steady,
     flags: CauseFlags::GENERAL.union(CauseFlags::TRACING_ADDS),
-    detect: |run| detect::<OverSync>(run).or_else(|| hints::polling(run)).or_else(|| hints::sync_after_each(run)),
+    detectors: &[
+        Detector::Phase(PhaseKind::Loop, in_phase::<OverSync>),
+        Detector::Summary(polling),
+        Detector::Summary(sync_after_each_launch),
+    ],
     page: ManualPage {
         title: "The host waits for the GPU too often",
         what: "After each sync the GPU is empty, and stays so while the host prepares the next piece. A device-wide sync \
@@ -53,43 +57,41 @@ struct OverSync {
     kernels_per_round: f64,
 }
 
-impl Detect for OverSync {
-    fn detect(run: &Analysis) -> Option<Self> {
-        let graph = &run.graph;
-        let host = &run.graph.host;
+impl Evidence for OverSync {
+    fn detect(phase: &PhaseView) -> Option<Self> {
+        let graph = phase.graph;
+        let host = &phase.graph.host;
         // Another thread goes on only because this sync has returned, so it has to stay.
         let blocks =
-            run.gaps.list.iter().filter(|gap| !host.is_first(gap.call) || gap.blocked(WaitReason::Lock).is_some());
+            phase.gaps.list.iter().filter(|gap| !host.is_first(gap.call) || gap.blocked(WaitReason::Lock).is_some());
         let needed: FxHashSet<HostCallId> = blocks.filter_map(|gap| gap.waker()).collect();
-        let removable = run.phases.steady_calls().filter(|call| only_waits(run, *call) && !needed.contains(call));
-        let syncs: Instances = removable.map(|call| Instance::in_call(run, call, graph.span(call).len())).collect();
+        let removable = phase.calls().filter(|call| only_waits(phase, *call) && !needed.contains(call));
+        let syncs: Instances = removable.map(|call| Instance::in_call(phase, call, graph.span(call).len())).collect();
         if syncs.list.len() < MIN_SYNCS {
             return None;
         }
-        let syncs = syncs.if_worth_a_replay(run)?;
+        let syncs = syncs.if_worth_a_replay(phase)?;
         let mut rounds = 0;
         let mut needless = 0;
         for round in syncs.list.chunk_by(|a, b| host.next(a.call) == Some(b.call)) {
             let first = round[0].call;
             rounds += 1;
             needless +=
-                usize::from(scalar_read_back(run, first).is_some() || graph.kind(first) == CallKind::DeviceSync);
+                usize::from(scalar_read_back(phase, first).is_some() || graph.kind(first) == CallKind::DeviceSync);
         }
         let leaders: FxHashSet<ThreadId> = syncs.threads().into_iter().map(|thread| host.leader(thread)).collect();
-        let in_loop = leaders.into_iter().flat_map(|thread| host.during(thread, run.phases.window));
+        let in_loop = leaders.into_iter().flat_map(|thread| phase.calls_of(thread));
         let kernels = in_loop.filter(|call| graph.kind(*call) == CallKind::Launch).count();
         Some(Self { syncs, rounds, needless, kernels_per_round: fraction(kernels, rounds) })
     }
-}
 
-impl Evidence for OverSync {
     /// A copy of data must still be launched. A sync just goes, and a scalar's read-back with it.
-    fn price(&self, run: &Analysis) -> Price {
-        let host = &run.graph.host;
+    fn fix(&self, phase: &PhaseView) -> Option<Fix> {
+        let host = &phase.graph.host;
         let mut gone = Vec::new();
         let mut copies = Vec::new();
         for call in self.syncs.calls() {
-            match (scalar_read_back(run, call), host.first_op(call)) {
+            match (scalar_read_back(phase, call), host.first_op(call)) {
                 (Some(read_back), _) => {
                     gone.extend([Some(call), host.launcher[read_back]].into_iter().flatten());
                     copies.push(read_back);
@@ -99,11 +101,7 @@ impl Evidence for OverSync {
             }
         }
         let unwaited = Edit::Calls(CallCut::WAITS, self.syncs.calls().collect());
-        Price::Replay(Fix::new([unwaited, Edit::Calls(CallCut::SELF_TIME, gone), Edit::Lags(LagCut::Excess, copies)]))
-    }
-
-    fn confidence(&self, _: &Analysis) -> Confidence {
-        Confidence::High
+        Some(Fix::new([unwaited, Edit::Calls(CallCut::SELF_TIME, gone), Edit::Lags(LagCut::Excess, copies)]))
     }
 
     fn rank_rule(&self) -> RankRule {
@@ -116,12 +114,12 @@ impl Evidence for OverSync {
         }
     }
 
-    fn blamed(&self, run: &Analysis) -> BlamedSpans {
-        self.syncs.blame_calls(run).collect()
+    fn blame(&self, phase: &PhaseView) -> Blame {
+        self.syncs.blame_calls(phase).collect()
     }
 
-    fn wording(&self, run: &Analysis) -> Wording {
-        let trace = run.trace;
+    fn wording(&self, phase: &PhaseView) -> Wording {
+        let trace = phase.trace;
         let syncs = &self.syncs;
         let mut wording = Wording::default();
         let rate = match self.kernels_per_round {
@@ -136,27 +134,145 @@ impl Evidence for OverSync {
             words::count(self.rounds, "time"),
             syncs.call_names(trace)
         ));
-        let read_backs: FxHashSet<OpId> = syncs.calls().filter_map(|call_id| scalar_read_back(run, call_id)).collect();
+        let read_backs: FxHashSet<OpId> =
+            syncs.calls().filter_map(|call_id| scalar_read_back(phase, call_id)).collect();
         if 2 * read_backs.len() > self.rounds {
-            let read_backs = how_often(run, read_backs.len(), "read-back");
+            let read_backs = how_often(phase, read_backs.len(), "read-back");
             wording.say(format!("It waits for {read_backs} of a few bytes, such as a loss, a count or a flag."));
         }
-        if self.comes_once_an_iteration(run) {
+        if self.comes_once_an_iteration(phase) {
             wording.say("That is once an iteration, which may be where the program needs its result.");
         }
-        let device_wide = syncs.calls().filter(|call_id| run.graph.kind(*call_id) == CallKind::DeviceSync).count();
+        let device_wide = syncs.calls().filter(|call_id| phase.graph.kind(*call_id) == CallKind::DeviceSync).count();
         if syncs.threads().len() > 1 && device_wide >= MIN_SYNCS {
             wording.say("A device-wide sync also waits for the other threads' streams.");
         }
         syncs.tabulate(trace, &mut wording, |call| format!("waiting in {call}"));
         if let Some(typical) = syncs.typical() {
-            wording.show(Mark::of_call(run, typical.call, ""), None);
+            wording.show(Mark::of_call(phase, typical.call, ""), None);
         }
         wording
     }
 
-    fn tips(&self, run: &Analysis) -> Vec<Tip> {
-        if 2 * self.syncs.calls().filter(|call| ends_an_upload(run, *call)).count() > self.rounds {
+    fn advice(&self, phase: &PhaseView) -> Vec<Tip> {
+        let uploads = self.syncs.calls().filter(|call| ends_an_upload(phase, *call)).count();
+        advice(if 2 * uploads > self.rounds {
+            Case::Uploads
+        } else if self.comes_once_an_iteration(phase) {
+            Case::OncePerIteration
+        } else {
+            Case::Traced
+        })
+    }
+}
+
+impl OverSync {
+    fn has_few_kernels(&self) -> bool {
+        self.kernels_per_round > 0.0 && self.kernels_per_round <= FEW_KERNELS
+    }
+
+    /// One wait ends a pass of many kernels. With few, the passes were most likely cut at the waits themselves.
+    fn comes_once_an_iteration(&self, phase: &PhaseView) -> bool {
+        !self.has_few_kernels() && phase.per_iteration(self.rounds).is_some_and(|each| each.round() == 1.0)
+    }
+}
+
+/// A launching thread's sync or blocking copy. A large pageable copy belongs to that cause, and a wait for
+/// something that the trace does not show would be there without it.
+fn only_waits(phase: &PhaseView, call: HostCallId) -> bool {
+    let graph = phase.graph;
+    let copies = graph.kind(call).is_copy();
+    let stages = || graph.host.first_op(call).is_some_and(|op| is_staged(phase.trace, op));
+    graph.launches(graph.thread(call))
+        && (graph.kind(call).is_sync() || copies && graph.links.blocks_on_itself(call) && !stages())
+        && !graph.waits_for_unseen(call)
+}
+
+/// The operation that a sync is, or comes just after.
+fn awaited(phase: &PhaseView, sync: HostCallId) -> Option<OpId> {
+    let host = &phase.graph.host;
+    host.first_op(sync).or_else(|| host.first_op(host.previous(sync)?))
+}
+
+fn scalar_read_back(phase: &PhaseView, sync: HostCallId) -> Option<OpId> {
+    awaited(phase, sync).filter(|op| is_scalar_read_back(phase.trace, *op))
+}
+
+fn ends_an_upload(phase: &PhaseView, sync: HostCallId) -> bool {
+    awaited(phase, sync).is_some_and(|op| phase.trace.ops.kind[op] == OpKind::Upload)
+}
+
+/// A loop polls if it makes this many queries, and this many for each launch.
+const MIN_POLLS: usize = 1000;
+const POLLS_PER_LAUNCH: usize = 10;
+/// The GPU idles about this long between the end of a sync and the start of the next kernel.
+const RESTART: Duration = micros(10);
+
+fn polling(summary: &Summary) -> Option<Hint> {
+    let trace = summary.trace;
+    let calls: Vec<CallRow> = summary.of_kind(CallKind::is_query).copied().collect();
+    let polls = recurring_total(&calls);
+    let launches = summary.launches().count;
+    if polls.count < MIN_POLLS.max(launches.saturating_mul(POLLS_PER_LAUNCH)) {
+        return None;
+    }
+    let mut hint = Hint::in_summary(
+        summary,
+        format!("The host polls for the GPU with {}", call_names(trace, &calls)),
+        polls.time,
+    )?;
+    let each = polls.count.checked_div(launches).map(|each| format!(", {} for each launch,", words::number(each)));
+    hint.wording.say(format!(
+        "{}{} take {}.",
+        words::count(polls.count, "query"),
+        each.unwrap_or_default(),
+        of_host(summary, polls.time)
+    ));
+    hint.doubt("That is waiting: it keeps a core busy, but it ends only when the GPU's work does.");
+    tabulate_calls(trace, &calls, &mut hint);
+    hint.advising(advice(Case::Polling))
+}
+
+fn sync_after_each_launch(summary: &Summary) -> Option<Hint> {
+    let trace = summary.trace;
+    let calls: Vec<CallRow> = summary.of_kind(CallKind::waits_for_gpu).copied().collect();
+    let syncs = recurring_total(&calls);
+    let launches = summary.launches().count;
+    if launches < MIN_POLLS || 2 * syncs.count < launches {
+        return None;
+    }
+    let idle = (syncs.count.min(launches) as i64 * RESTART).min(syncs.time);
+    let mut hint = Hint::in_summary(summary, "The host waits for the GPU after nearly every launch", idle)?;
+    hint.wording.say(format!(
+        "There are {} for {}, at {} each. After each one the GPU is empty until the next launch.",
+        format_args!("{} of {}", words::count(syncs.count, "call"), call_names(trace, &calls)),
+        words::count(launches, "launch"),
+        words::time(syncs.mean())
+    ));
+    hint.doubt("A summary cannot show how long it stays so.");
+    tabulate_calls(trace, &calls, &mut hint);
+    hint.advising(advice(Case::Summary))
+}
+
+enum Case {
+    Traced,
+    OncePerIteration,
+    Uploads,
+    Polling,
+    Summary,
+}
+
+fn advice(case: Case) -> Vec<Tip> {
+    let general = match case {
+        Case::Traced => {
+            "Wait only where the host reads a result or refills a buffer, on that stream or event, and make copies \
+             asynchronous from pinned memory. Streams that share data then need events."
+        }
+        Case::OncePerIteration => {
+            "Drop the wait if nothing reads the result or refills a buffer yet. Otherwise launch the next iteration \
+             first, with a second set of buffers, and then wait on an event of this one."
+        }
+        Case::Uploads => {
             return vec![
                 Tip::new(
                     "The waits are for uploads. Make those asynchronous, from pinned memory, on the stream that uses \
@@ -169,68 +285,37 @@ impl Evidence for OverSync {
                 ),
             ];
         }
-        let general = if self.comes_once_an_iteration(run) {
-            "Drop the wait if nothing reads the result or refills a buffer yet. Otherwise launch the next iteration \
-             first, with a second set of buffers, and then wait on an event of this one."
-        } else {
-            "Wait only where the host reads a result or refills a buffer, on that stream or event, and make copies \
-             asynchronous from pinned memory. Streams that share data then need events."
-        };
-        vec![
-            Tip::new(general),
-            Tip::of(
-                Software::PyTorch,
-                "keep .item(), .cpu(), print(tensor) and `if tensor` out of the loop; \
+        Case::Polling => {
+            return vec![Tip::new(
+                "Look at the GPU's work first. To free the core, wait with cudaEventSynchronize on an event made with \
+                 cudaEventBlockingSync, and only where the result is needed.",
+            )];
+        }
+        Case::Summary => {
+            return vec![Tip::new(
+                "Launch the kernels back to back on one stream, and wait only where the host reads a result or refills \
+                 a buffer.",
+            )];
+        }
+    };
+    vec![
+        Tip::new(general),
+        Tip::of(
+            Software::PyTorch,
+            "keep .item(), .cpu(), print(tensor) and `if tensor` out of the loop; \
                  torch.cuda.set_sync_debug_mode(1) finds them. To sum a loss on the GPU, add loss.detach().",
-            ),
-            Tip::of(Software::Jax, "keep float(x), .item() and block_until_ready() out of the loop."),
-            Tip::of(Software::CuPy, "keep float(x), .item(), .get() and `if x` out of the loop."),
-            Tip::of(
-                Software::TensorFlow,
-                "keep .numpy() out of the loop, and run several steps for each call (steps_per_execution of \
+        ),
+        Tip::of(Software::Jax, "keep float(x), .item() and block_until_ready() out of the loop."),
+        Tip::of(Software::CuPy, "keep float(x), .item(), .get() and `if x` out of the loop."),
+        Tip::of(
+            Software::TensorFlow,
+            "keep .numpy() out of the loop, and run several steps for each call (steps_per_execution of \
                  Model.compile). Batch callbacks then run less often.",
-            ),
-            Tip::of(
-                Software::TensorRt,
-                "use enqueueV3 (enqueueV2 before TensorRT 8.5), not executeV2, and enqueue the next request on the \
+        ),
+        Tip::of(
+            Software::TensorRt,
+            "use enqueueV3 (enqueueV2 before TensorRT 8.5), not executeV2, and enqueue the next request on the \
                  same stream, with buffers of its own. Wait for a request before you read its outputs.",
-            ),
-        ]
-    }
-}
-
-impl OverSync {
-    fn has_few_kernels(&self) -> bool {
-        self.kernels_per_round > 0.0 && self.kernels_per_round <= FEW_KERNELS
-    }
-
-    /// One wait ends a pass of many kernels. With few, the passes were most likely cut at the waits themselves.
-    fn comes_once_an_iteration(&self, run: &Analysis) -> bool {
-        !self.has_few_kernels() && run.per_iteration(self.rounds).is_some_and(|each| each.round() == 1.0)
-    }
-}
-
-/// A launching thread's sync or blocking copy. A large pageable copy belongs to that cause, and a wait for
-/// something that the trace does not show would be there without it.
-fn only_waits(run: &Analysis, call: HostCallId) -> bool {
-    let graph = &run.graph;
-    let copies = graph.kind(call).is_copy();
-    let stages = || graph.host.first_op(call).is_some_and(|op| is_staged(run.trace, op));
-    graph.launches(graph.thread(call))
-        && (graph.kind(call).is_sync() || copies && graph.links.blocks_on_itself(call) && !stages())
-        && !graph.waits_for_unseen(call)
-}
-
-/// The operation that a sync is, or comes just after.
-fn awaited(run: &Analysis, sync: HostCallId) -> Option<OpId> {
-    let host = &run.graph.host;
-    host.first_op(sync).or_else(|| host.first_op(host.previous(sync)?))
-}
-
-fn scalar_read_back(run: &Analysis, sync: HostCallId) -> Option<OpId> {
-    awaited(run, sync).filter(|op| is_scalar_read_back(run.trace, *op))
-}
-
-fn ends_an_upload(run: &Analysis, sync: HostCallId) -> bool {
-    awaited(run, sync).is_some_and(|op| run.trace.ops.kind[op] == OpKind::Upload)
+        ),
+    ]
 }

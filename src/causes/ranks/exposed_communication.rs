@@ -1,22 +1,21 @@
 //! Collectives take long with nobody late, and nothing runs beside them.
 
-use crate::base::{CountAndTime, Duration, Id, Tally, median, words};
-use crate::catalog::Software;
+use crate::base::{CountAndTime, Duration, Tally, median, ratio, words};
+use crate::catalog::{Family, Software};
 use crate::causes::{
-    Cause, CauseFlags, Confidence, Detect, Evidence, Example, ManualPage, Mark, Price, Recurrence, Tip, Wording,
-    detect, hints,
+    Cause, CauseFlags, Code, Confidence, Detector, Evidence, Example, Hint, ManualPage, Mark, Tip, Wording, in_phase,
 };
-use crate::inputs::Analysis;
-use crate::locate::{BlamedSpan, BlamedSpans};
+use crate::inputs::Summary;
+use crate::locate::{Blame, BlamedSpan};
+use crate::phases::{PhaseKind, PhaseView};
 use crate::timeline::{Collective, CollectiveId, Edit, Fix, Member};
 use crate::trace::Pattern;
 use std::collections::BTreeSet;
 
 pub const CAUSE: Cause = Cause {
     code: "exposed-communication",
-    phase: Recurrence::Steady,
     flags: CauseFlags::SLOWS_ALL_WORK.union(CauseFlags::CEILING),
-    detect: |run| detect::<Exposed>(run).or_else(|| hints::collectives(run)),
+    detectors: &[Detector::Phase(PhaseKind::Loop, in_phase::<Exposed>), Detector::Summary(in_summary)],
     page: ManualPage {
         title: "The GPUs wait for transfers between them",
         what: "Once all ranks have joined a collective, its data still has to cross the links between the GPUs. With no \
@@ -39,11 +38,6 @@ pub const CAUSE: Cause = Cause {
     },
 };
 
-pub const OVERLAP: &str = "Run collectives on their own stream beside work that does not need them, ordered by events \
-                           and in the same order on all ranks. Or send fewer bytes, if the rounding is acceptable.";
-pub const CHECK_THE_LINK: &str = "Check the link: NCCL_DEBUG=INFO shows whether NCCL uses NVLink, InfiniBand or plain \
-                                  sockets, and nccl-tests give the bus bandwidth to expect.";
-
 /// Every job pays something to communicate. From this share of the loop, it is worth a finding.
 const LEAST: f64 = 0.1;
 /// A kind of collective is described from one part in this many of the time.
@@ -59,68 +53,63 @@ struct Exposed {
     time: Duration,
 }
 
-impl Detect for Exposed {
-    fn detect(run: &Analysis) -> Option<Self> {
-        let collectives = &run.graph.collectives;
-        let alone = |member: &Member| run.loads[member.rank.index()].transferring.within(member.transfer);
+impl Evidence for Exposed {
+    fn detect(phase: &PhaseView) -> Option<Self> {
+        let collectives = &phase.graph.collectives;
+        let alone = |member: &Member| phase.timeline.usage_of(member.rank).transferring.within(member.transfer);
         let mut meetings = Vec::new();
         let mut time = Duration::ZERO;
         for (id, _) in collectives.list.iter_enumerated().filter(|(_, collective)| collective.is_whole) {
             let members = collectives.members.get(id);
             let exposed = members.iter().map(alone).min()?;
-            if members.len() > 1 && exposed.is_positive() && run.phases.window.contains(members[0].transfer.end) {
+            if members.len() > 1 && exposed.is_positive() && phase.contains(members[0].transfer.end) {
                 meetings.push((id, exposed));
                 time += members.len() as i64 * exposed;
             }
         }
-        let window = run.phases.window;
-        let mut time = time.per(collectives.ranks.len()).min(run.mean_load(|load| load.transferring.within(window)));
+
+        let mut time = time.per(collectives.ranks.len()).min(phase.mean_time(|gpu| &gpu.transferring));
         // Sends and receives may be mispaired. But a slow link holds up every rank, and a pipeline's ends by half.
         if collectives.list.iter().all(|collective| !collective.pattern.binds_all()) {
-            let ranks = &run.loads[..collectives.ranks.len()];
-            time = time.min(2 * ranks.iter().map(|load| load.in_collectives(window)).min()?);
+            let ranks = &phase.timeline.usage[..collectives.ranks.len()];
+            time = time.min(2 * ranks.iter().map(|load| phase.sum_over_spans(|span| load.in_collectives(span))).min()?);
         }
-        if run.share_of_loop(time) >= LEAST { Some(Self { meetings, time }) } else { None }
-    }
-}
-
-impl Evidence for Exposed {
-    fn price(&self, run: &Analysis) -> Price {
-        if !run.is_replayable() {
-            return Price::Known(self.time);
-        }
-        let hidden = self.members(run).map(|(member, exposed)| (member.op, member.transfer.len() - exposed));
-        Price::Replay(Fix::new([Edit::Work(hidden.collect())]))
+        if phase.share(time) >= LEAST { Some(Self { meetings, time }) } else { None }
     }
 
-    fn confidence(&self, run: &Analysis) -> Confidence {
-        Confidence::recorded_if(self.is_surely_whole(run))
+    fn fix(&self, phase: &PhaseView) -> Option<Fix> {
+        let hidden = self.members(phase).map(|(member, exposed)| (member.op, member.transfer.len() - exposed));
+        Some(Fix::new([Edit::Work(hidden.collect())]).with_direct_saving(self.time))
     }
 
-    fn blamed(&self, run: &Analysis) -> BlamedSpans {
-        self.members(run).filter_map(|(member, exposed)| BlamedSpan::dispatch_of(run, member.op, exposed)).collect()
+    fn confidence(&self, phase: &PhaseView) -> Confidence {
+        Confidence::recorded_if(self.is_surely_whole(phase))
     }
 
-    fn wording(&self, run: &Analysis) -> Wording {
-        let collectives = &run.graph.collectives;
+    fn blame(&self, phase: &PhaseView) -> Blame {
+        self.members(phase).filter_map(|(member, exposed)| BlamedSpan::dispatch_of(phase, member.op, exposed)).collect()
+    }
+
+    fn wording(&self, phase: &PhaseView) -> Wording {
+        let collectives = &phase.graph.collectives;
         let mut wording = Wording::default();
         wording.say(format!(
             "With all ranks there, transfers take {} of each rank's time, {} of the loop, and nothing runs beside them.",
             words::time(self.time),
-            words::percent(run.share_of_loop(self.time))
+            words::percent(phase.share(self.time))
         ));
-        let kinds = self.kinds(run);
+        let kinds = self.kinds(phase);
         for (pattern, sum) in kinds.ranked().into_iter().take(MAX_KINDS) {
             if sum.time >= kinds.total().time / MINOR {
-                wording.say(self.describe(run, pattern));
+                wording.say(self.describe(phase, pattern));
             }
             wording.fact(format!("{} with nothing beside it", pattern.label()), "", sum);
         }
-        let waiting = run.mean_load(|load| load.waiting.within(run.phases.window));
+        let waiting = phase.mean_time(|gpu| &gpu.waiting);
         if MINOR * waiting < self.time {
             wording.evidence[0] += " No rank is to blame.";
         }
-        let working = run.mean_load(|load| load.working.within(run.phases.window));
+        let working = phase.mean_time(|gpu| &gpu.working);
         wording.say(if working < self.time {
             format!(
                 "The saving is a ceiling, with all of it gone. Overlap alone can hide no more than the {} of compute.",
@@ -129,63 +118,42 @@ impl Evidence for Exposed {
         } else {
             "The saving is the most that overlap can give: work that needs a result cannot run beside it.".to_owned()
         });
-        if !self.is_surely_whole(run) {
+        if !self.is_surely_whole(phase) {
             wording.say(format!(
                 "The trace does not say how many ranks there are. With more than these {}, this may be waiting for one.",
                 collectives.ranks.len()
             ));
         }
-        wording.example = self.example(run);
+        wording.example = self.example(phase);
         wording
     }
 
-    fn tips(&self, run: &Analysis) -> Vec<Tip> {
-        let (pattern, _) = self.kinds(run).ranked()[0];
-        let bytes = self.typical(run, pattern).and_then(|id| run.graph.collectives.list[id].bytes);
-        if bytes.is_some_and(|bytes| bytes < SMALL_BYTES) {
-            return vec![Tip::new(
-                "Messages this small cost their latency, not bandwidth. Join them into fewer and larger ones, or run \
-                 them on their own stream beside compute, ordered by events. All ranks must make the same change.",
-            )];
-        }
-        let in_pytorch = match pattern {
-            Pattern::AllGather | Pattern::ReduceScatter => {
-                "with FSDP, wrap each layer by itself so that the next one's parameters are fetched ahead. \
-                 Communicating in bfloat16 halves the bytes, and changes the results."
-            }
-            Pattern::AllReduce => {
-                "DistributedDataParallel averages gradients during the backward pass; if you accumulate them, use \
-                 no_sync() for all but the last batch. bf16_compress_hook halves the bytes, and rounds the gradients. \
-                 Give your own calls async_op=True, and wait() before you touch their tensors."
-            }
-            _ => {
-                "use async_op=True or batch_isend_irecv, and call wait() late, but before you read or change those \
-                 tensors."
-            }
-        };
-        vec![Tip::new(OVERLAP), Tip::of(Software::PyTorch, in_pytorch), Tip::new(CHECK_THE_LINK)]
+    fn advice(&self, phase: &PhaseView) -> Vec<Tip> {
+        let (pattern, _) = self.kinds(phase).ranked()[0];
+        let bytes = self.typical(phase, pattern).and_then(|id| phase.graph.collectives.list[id].bytes);
+        advice(if bytes.is_some_and(|bytes| bytes < SMALL_BYTES) { Case::SmallMessages } else { Case::Traced(pattern) })
     }
 }
 
 impl Exposed {
-    fn members<'r>(&self, run: &'r Analysis) -> impl Iterator<Item = (&'r Member, Duration)> {
-        let members = &run.graph.collectives.members;
+    fn members<'r>(&self, phase: &'r PhaseView) -> impl Iterator<Item = (&'r Member, Duration)> {
+        let members = &phase.graph.collectives.members;
         self.meetings.iter().flat_map(|(id, exposed)| members.get(*id).iter().map(|member| (member, *exposed)))
     }
 
-    fn is_surely_whole(&self, run: &Analysis) -> bool {
-        let collectives = &run.graph.collectives;
+    fn is_surely_whole(&self, phase: &PhaseView) -> bool {
+        let collectives = &phase.graph.collectives;
         collectives.size.is_some() || self.meetings.iter().any(|(id, _)| collectives.list[*id].ranks.is_some())
     }
 
-    fn kinds(&self, run: &Analysis) -> Tally<Pattern> {
-        self.meetings.iter().map(|(id, exposed)| (run.graph.collectives.list[*id].pattern, *exposed)).collect()
+    fn kinds(&self, phase: &PhaseView) -> Tally<Pattern> {
+        self.meetings.iter().map(|(id, exposed)| (phase.graph.collectives.list[*id].pattern, *exposed)).collect()
     }
 
     /// Half of a pattern's time is in longer ones.
-    fn typical(&self, run: &Analysis, pattern: Pattern) -> Option<CollectiveId> {
+    fn typical(&self, phase: &PhaseView, pattern: Pattern) -> Option<CollectiveId> {
         let mut own = self.meetings.clone();
-        own.retain(|(id, _)| run.graph.collectives.list[*id].pattern == pattern);
+        own.retain(|(id, _)| phase.graph.collectives.list[*id].pattern == pattern);
         own.sort_by_key(|(_, exposed)| *exposed);
         let mut left = own.iter().map(|(_, exposed)| *exposed).sum::<Duration>() / 2;
         for (id, exposed) in own {
@@ -198,9 +166,9 @@ impl Exposed {
     }
 
     /// "60 all-reduces of 25 MiB between 8 ranks on 2 hosts typically take 5 ms: a bus bandwidth of 9.2 GB/s."
-    fn describe(&self, run: &Analysis, pattern: Pattern) -> String {
-        let collectives = &run.graph.collectives;
-        let typical = self.typical(run, pattern).unwrap_or_default();
+    fn describe(&self, phase: &PhaseView, pattern: Pattern) -> String {
+        let collectives = &phase.graph.collectives;
+        let typical = self.typical(phase, pattern).unwrap_or_default();
         let Collective { bytes, ranks, .. } = collectives.list[typical];
         let members = collectives.members.get(typical);
         let is_alike =
@@ -227,15 +195,83 @@ impl Exposed {
         )
     }
 
-    fn example(&self, run: &Analysis) -> Option<Example> {
-        let (pattern, _) = *self.kinds(run).ranked().first()?;
-        let members = run.graph.collectives.members.get(self.typical(run, pattern)?);
+    fn example(&self, phase: &PhaseView) -> Option<Example> {
+        let (pattern, _) = *self.kinds(phase).ranked().first()?;
+        let members = phase.graph.collectives.members.get(self.typical(phase, pattern)?);
         let mut ranks: Vec<_> = members.iter().map(|member| member.rank).collect();
         ranks.sort_unstable();
         ranks.truncate(2);
         let first = members.iter().find(|member| member.rank == ranks[0])?;
         let label = format!("{} with nothing beside it", pattern.label());
-        let stall = Mark::on_stream(run.trace.ops.stream[first.op], first.transfer, &label);
+        let stall = Mark::on_stream(phase.trace.ops.stream[first.op], first.transfer, &label);
         Some(Example { stall, blocker: None, context: None, ranks })
     }
+}
+
+/// A job that overlaps its transfers well has less than this share of its kernels' time in them.
+const MUCH: f64 = 0.4;
+
+fn in_summary(summary: &Summary) -> Option<Hint> {
+    let kinds = summary.groups.list.iter().filter(|kind| kind.class.family == Family::Collective);
+    let all: CountAndTime = kinds.clone().map(|kind| kind.sum).sum();
+    let share = ratio(all.time, summary.gpu?);
+    if share < MUCH {
+        return None;
+    }
+    let title = format!("Communication between GPUs takes {} of the GPU's time", words::percent(share));
+    let mut hint = Hint::in_summary(summary, title, all.time)?;
+    hint.wording.say(format!(
+        "{} take {}, or {} each.",
+        words::count(all.count, "collective"),
+        words::time(all.time),
+        words::time(all.mean())
+    ));
+    hint.doubt(
+        "That includes waiting for the other ranks, and a summary cannot show how much of it ran beside compute.",
+    );
+    for kind in kinds {
+        hint.wording.fact(summary.trace.short(kind.name), "", kind.sum);
+    }
+    hint.suspect(Code::SlowRank, "One late rank looks the same as a slow link. A trace of each rank tells them apart.");
+    hint.advising(advice(Case::Summary))
+}
+
+enum Case {
+    Traced(Pattern),
+    SmallMessages,
+    Summary,
+}
+
+fn advice(case: Case) -> Vec<Tip> {
+    let overlap = Tip::new(
+        "Run collectives on their own stream beside work that does not need them, ordered by events and in the same \
+         order on all ranks. Or send fewer bytes, if the rounding is acceptable.",
+    );
+    let check_the_link = Tip::new(
+        "Check the link: NCCL_DEBUG=INFO shows whether NCCL uses NVLink, InfiniBand or plain sockets, and nccl-tests \
+         give the bus bandwidth to expect.",
+    );
+    let in_pytorch = match case {
+        Case::Summary => return vec![check_the_link, overlap],
+        Case::SmallMessages => {
+            return vec![Tip::new(
+                "Messages this small cost their latency, not bandwidth. Join them into fewer and larger ones, or run \
+                 them on their own stream beside compute, ordered by events. All ranks must make the same change.",
+            )];
+        }
+        Case::Traced(Pattern::AllGather | Pattern::ReduceScatter) => {
+            "with FSDP, wrap each layer by itself so that the next one's parameters are fetched ahead. \
+                 Communicating in bfloat16 halves the bytes, and changes the results."
+        }
+        Case::Traced(Pattern::AllReduce) => {
+            "DistributedDataParallel averages gradients during the backward pass; if you accumulate them, use \
+                 no_sync() for all but the last batch. bf16_compress_hook halves the bytes, and rounds the gradients. \
+                 Give your own calls async_op=True, and wait() before you touch their tensors."
+        }
+        Case::Traced(_) => {
+            "use async_op=True or batch_isend_irecv, and call wait() late, but before you read or change those \
+                 tensors."
+        }
+    };
+    vec![overlap, Tip::of(Software::PyTorch, in_pytorch), check_the_link]
 }

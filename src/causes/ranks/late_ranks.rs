@@ -1,9 +1,8 @@
 //! The steps in which ranks are late, in words and as an example.
 
-use crate::base::{CountAndTime, Duration, Id, Span, median, words};
+use crate::base::{CountAndTime, Duration, Span, median, words};
 use crate::causes::{Example, Mark};
-use crate::inputs::Analysis;
-use crate::phases::{Excess, LateReason, Lateness, Round};
+use crate::phases::{Excess, LateReason, Lateness, PhaseView, Round};
 use crate::timeline::{Delay, RankId};
 
 /// A rank is late in a step if it is so by one part in this many of the step, and of its mean lateness in the second.
@@ -46,9 +45,9 @@ impl Late {
 }
 
 /// "every step", "3 of 12 steps (no. 2, 6 and 10)" or "41 of 60 steps".
-pub fn steps_in_words(run: &Analysis, late: &Late) -> String {
+pub fn steps_in_words(phase: &PhaseView, late: &Late) -> String {
     let count = words::number(late.steps.len());
-    let Some(iterations) = &run.iterations else {
+    let Some(iterations) = phase.iterations else {
         return format!("{count} of {} between collectives", words::count(late.all_steps, "round"));
     };
     let all = words::count(iterations.list.len(), "step");
@@ -63,13 +62,13 @@ pub fn steps_in_words(run: &Analysis, late: &Late) -> String {
 }
 
 /// The typical rank's longest wait in one round, and what the late rank was at.
-pub fn example(run: &Analysis, late: &Late, excess: &Excess, why: LateReason, label: &str) -> Option<Example> {
-    let graph = &run.graph;
+pub fn example(phase: &PhaseView, late: &Late, excess: &Excess, why: LateReason, label: &str) -> Option<Example> {
+    let graph = phase.graph;
     let (place, rank) = late.typical;
-    let round = &run.lateness.as_ref()?.rounds[place];
+    let round = &phase.lateness?.rounds[place];
     let span = round.spans[rank];
-    let ops = &run.trace.ops;
-    let of_rank = |rank: RankId| run.loads[rank.index()].ops_in(graph, round.spans[rank]).iter().copied();
+    let ops = &phase.trace.ops;
+    let of_rank = |rank: RankId| phase.timeline.usage_of(rank).ops_in(graph, round.spans[rank]).iter().copied();
     let waiter = of_rank(round.typical[rank])
         .filter_map(|op| graph.collectives.member(op))
         .max_by_key(|one| one.waiting.len())?;
@@ -77,7 +76,7 @@ pub fn example(run: &Analysis, late: &Late, excess: &Excess, why: LateReason, la
 
     let owner = &graph.collectives.ranks[rank];
     let is_here = |op| {
-        let stream = run.trace.op_stream(op);
+        let stream = phase.trace.op_stream(op);
         span.contains(ops.span[op].start) && (stream.process, stream.gpu) == (owner.process, owner.gpu)
     };
     let longest = excess
@@ -88,7 +87,7 @@ pub fn example(run: &Analysis, late: &Late, excess: &Excess, why: LateReason, la
         .max_by_key(|charge| charge.time);
     let blocker = match longest.filter(|_| !why.is_on_the_gpu()).map(|charge| charge.delay) {
         Some(Delay::Gap(step)) => Some(Mark::on_thread(graph.host.caller(step), graph.host.gap(step), label)),
-        Some(Delay::Call(step)) => Some(Mark::of_call(run, step, "")),
+        Some(Delay::Call(step)) => Some(Mark::of_call(phase, step, "")),
         Some(Delay::Lag(op)) => {
             let start = ops.span[op].start;
             Some(Mark::on_stream(ops.stream[op], Span::new(start - graph.lag(op), start), label))
@@ -103,6 +102,6 @@ pub fn example(run: &Analysis, late: &Late, excess: &Excess, why: LateReason, la
         }
     };
     let context = span.hull(waiter.span());
-    let context = Some(context.widened(context.len() / 2).clip(run.run));
+    let context = Some(context.widened(context.len() / 2).clip(phase.tree.extent));
     Some(Example { stall, blocker, context, ranks: vec![rank, round.typical[rank]] })
 }

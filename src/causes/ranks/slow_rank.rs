@@ -1,23 +1,20 @@
 //! Ranks wait in collectives for one that comes late.
 
 use super::late_ranks::{Late, example, steps_in_words};
-use crate::base::{CountAndTime, Duration, Id, Tally, median, ratio, words};
+use crate::base::{CountAndTime, Duration, Tally, median, ratio, words};
 use crate::catalog::Software;
 use crate::causes::{
-    Cause, CauseFlags, Code, Confidence, Detect, Evidence, ManualPage, Price, RankRule, Recurrence, Tip, Wording,
-    capital, detect,
+    Cause, CauseFlags, Code, Confidence, Detector, Evidence, ManualPage, RankRule, Tip, Wording, capital, in_phase,
 };
-use crate::inputs::Analysis;
-use crate::locate::{BlamedSpan, BlamedSpans};
-use crate::phases::{Excess, LateReason, Lateness, Round};
-use crate::timeline::{Charge, Delay, RankId};
+use crate::locate::{Blame, BlamedSpan};
+use crate::phases::{Excess, LateReason, Lateness, PhaseKind, PhaseView, Round};
+use crate::timeline::{Charge, Delay, Fix, RankId};
 use crate::trace::Name;
 
 pub const CAUSE: Cause = Cause {
     code: "slow-rank",
-    phase: Recurrence::Steady,
     flags: CauseFlags::SLOWS_ALL_WORK,
-    detect: detect::<SlowRank>,
+    detectors: &[Detector::Phase(PhaseKind::Loop, in_phase::<SlowRank>)],
     page: ManualPage {
         title: "Ranks wait for one that comes late",
         what: "A collective ends only when its last rank has joined. The others wait inside their NCCL kernels, so \
@@ -58,88 +55,75 @@ struct SlowRank {
     late: Late,
 }
 
-impl Detect for SlowRank {
-    fn detect(run: &Analysis) -> Option<Self> {
-        let lateness = run.lateness.as_ref()?;
-        let window = run.phases.window;
+impl Evidence for SlowRank {
+    fn detect(phase: &PhaseView) -> Option<Self> {
+        let lateness = phase.lateness?;
+
         let slow = lateness.slow.clone();
         let lost = lateness.lost();
-        let waited = run.loads.iter().map(|load| load.waiting.within(window)).max()?;
+        let waited = phase.timeline.usage.iter().map(|load| phase.overlap(&load.waiting)).max()?;
         let least = if slow.is_empty() { MIN_OF_ANY_RANK } else { MIN_OF_ONE_RANK };
-        if run.share_of_loop(lost.min(2 * waited)) < least || 2 * surely_lost(run, lateness) < lost {
+        if phase.share(lost.min(2 * waited)) < least || 2 * surely_lost(phase, lateness) < lost {
             return None;
         }
         let is_meant = |rank: RankId| slow.is_empty() || slow.contains(&rank);
-        let excess = Excess::new(run, &lateness.rounds, |round, rank| is_meant(rank) && round.late[rank].is_positive());
+        let excess =
+            Excess::new(phase, &lateness.rounds, |round, rank| is_meant(rank) && round.late[rank].is_positive());
         let reasons = Some(excess.reasons()).filter(|reasons| !reasons.is_empty())?;
         Some(Self { late: Late::new(lateness, &slow)?, slow, excess, reasons })
     }
-}
 
-impl Evidence for SlowRank {
-    fn price(&self, run: &Analysis) -> Price {
-        if run.is_replayable() { Price::Replay(self.excess.fix(run)) } else { Price::Known(self.late.total.time) }
+    fn fix(&self, phase: &PhaseView) -> Option<Fix> {
+        Some(self.excess.fix(phase).with_direct_saving(self.late.total.time))
     }
 
-    fn confidence(&self, run: &Analysis) -> Confidence {
-        let is_settled = self.has_enough_steps(run) && run.graph.collectives.missing() == 0;
+    fn confidence(&self, phase: &PhaseView) -> Confidence {
+        let is_settled = self.has_enough_steps(phase) && phase.graph.collectives.missing() == 0;
         Confidence::recorded_if(is_settled)
     }
 
+    /// Without syncs a host runs ahead, which hides its delays outside CUDA. But those delays are what make it late, so
+    /// `over-sync` is not the cause inside it then.
     fn rank_rule(&self) -> RankRule {
-        RankRule::Enclosing
-    }
-
-    /// Without syncs a host runs ahead, which hides its own delays. But those are what make it late.
-    fn rules_out(&self, inner: Code) -> bool {
-        if inner != Code::OverSync {
-            return false;
-        }
-        let mut outside_cuda = Duration::ZERO;
-        let mut all = Duration::ZERO;
-        for (charge, share) in &self.excess.charges {
-            let time = charge.time.scaled(*share);
-            all += time;
-            if matches!(charge.delay, Delay::Gap(_)) {
-                outside_cuda += time;
-            }
-        }
-        ratio(outside_cuda, all) >= 1.0 - ALSO
-    }
-
-    fn ranks(&self, _: &Analysis) -> usize {
-        self.slow.len()
+        let time = |(charge, share): &(Charge, f64)| charge.time.scaled(*share);
+        let outside_cuda = self.excess.charges.iter().filter(|(charge, _)| matches!(charge.delay, Delay::Gap(_)));
+        let is_outside_cuda =
+            ratio(outside_cuda.map(time).sum(), self.excess.charges.iter().map(time).sum()) >= 1.0 - ALSO;
+        RankRule::Enclosing { except: is_outside_cuda.then_some(Code::OverSync) }
     }
 
     fn has_a_line(&self) -> bool {
         !matches!(self.reasons[0].0, LateReason::SlowerGpu | LateReason::Unexplained)
     }
 
-    fn blamed(&self, run: &Analysis) -> BlamedSpans {
+    fn blame(&self, phase: &PhaseView) -> Blame {
+        let mut blame = Blame { ranks: Some(self.slow.len()), ..Blame::default() };
         match self.reasons[0].0 {
-            LateReason::SlowerGpu | LateReason::Unexplained => BlamedSpans::default(),
+            LateReason::SlowerGpu | LateReason::Unexplained => {}
             LateReason::MoreWork | LateReason::Copies => {
-                self.excess.ops.iter().filter_map(|(op, time)| BlamedSpan::dispatch_of(run, *op, *time)).collect()
+                blame.spans = self
+                    .excess
+                    .ops
+                    .iter()
+                    .filter_map(|(op, time)| BlamedSpan::dispatch_of(phase, *op, *time))
+                    .collect();
             }
             LateReason::Host | LateReason::Input => {
-                self.excess.charges.iter().filter_map(|(charge, _)| blame(run, charge)).collect()
+                blame.spans = self.excess.charges.iter().filter_map(|(charge, _)| span_of(phase, charge)).collect();
+                blame.usual = self.excess.usual_charges.iter().filter_map(|charge| span_of(phase, charge)).collect();
             }
         }
+        blame
     }
 
-    fn usual_blamed(&self, run: &Analysis) -> BlamedSpans {
-        let on_the_host = self.excess.usual_charges.iter().filter(|_| !self.reasons[0].0.is_on_the_gpu());
-        on_the_host.filter_map(|charge| blame(run, charge)).collect()
-    }
-
-    fn wording(&self, run: &Analysis) -> Wording {
+    fn wording(&self, phase: &PhaseView) -> Wording {
         let mut wording = Wording::default();
         let why = self.reasons[0].0;
-        let Some(lateness) = &run.lateness else { return wording };
-        let ranks = &run.graph.collectives;
+        let Some(lateness) = phase.lateness else { return wording };
+        let ranks = &phase.graph.collectives;
         if self.slow.is_empty() {
             wording.title = Some(format!("The ranks wait for a different one each time: {}", in_short(why)).into());
-            wording.say(self.in_turn(run, lateness));
+            wording.say(self.in_turn(phase, lateness));
         } else {
             let who = ranks.in_words(&self.slow);
             let is = if self.slow.len() > 1 { "are" } else { "is" };
@@ -147,16 +131,16 @@ impl Evidence for SlowRank {
             wording.say(format!(
                 "{} {is} late in {}, typically by {}.",
                 capital(&who),
-                steps_in_words(run, &self.late),
+                steps_in_words(phase, &self.late),
                 words::time(median(self.late.steps.iter().map(|(_, time)| *time)))
             ));
         }
         for (why, share) in self.reasons.iter().filter(|(other, share)| *other == why || *share >= ALSO) {
-            wording.say(self.explain(run, *why, *share));
+            wording.say(self.explain(phase, *why, *share));
         }
-        wording.evidence.extend(self.one_host(run));
-        wording.say(self.not_the_network(run));
-        if !self.has_enough_steps(run) {
+        wording.evidence.extend(self.one_host(phase));
+        wording.say(self.not_the_network(phase));
+        if !self.has_enough_steps(phase) {
             wording.say("So few steps cannot show whether it is always the same rank. Record ten or more.");
         }
         let mut latest: Vec<(RankId, CountAndTime)> =
@@ -166,11 +150,11 @@ impl Evidence for SlowRank {
         for (rank, sum) in latest.into_iter().take(MAX_LISTED) {
             wording.fact("later than the typical rank", &ranks.ranks[rank].name, sum);
         }
-        wording.example = example(run, &self.late, &self.excess, why, in_short(why));
+        wording.example = example(phase, &self.late, &self.excess, why, in_short(why));
         wording
     }
 
-    fn tips(&self, _: &Analysis) -> Vec<Tip> {
+    fn advice(&self, _: &PhaseView) -> Vec<Tip> {
         let is_fixed = !self.slow.is_empty();
         match self.reasons[0].0 {
             LateReason::Host if is_fixed => vec![Tip::new(
@@ -215,18 +199,18 @@ impl Evidence for SlowRank {
 }
 
 /// Leaves out the rounds in which even the latest rank waits: a rank that was not recorded may be later still.
-fn surely_lost(run: &Analysis, lateness: &Lateness) -> Duration {
+fn surely_lost(phase: &PhaseView, lateness: &Lateness) -> Duration {
     let is_sure = |round: &&Round| {
         let latest = round.latest();
-        2 * run.loads[latest.index()].unsettled.within(round.spans[latest]) <= round.lost()
+        2 * phase.timeline.usage_of(latest).unsettled.within(round.spans[latest]) <= round.lost()
     };
     lateness.rounds.iter().filter(is_sure).map(Round::lost).sum()
 }
 
-fn blame(run: &Analysis, charge: &Charge) -> Option<BlamedSpan> {
+fn span_of(phase: &PhaseView, charge: &Charge) -> Option<BlamedSpan> {
     match charge.delay {
-        Delay::Gap(step) => Some(BlamedSpan::gap_before(run, step, charge.time)),
-        Delay::Call(step) => Some(BlamedSpan::call(run, step, charge.time)),
+        Delay::Gap(step) => Some(BlamedSpan::gap_before(phase, step, charge.time)),
+        Delay::Call(step) => Some(BlamedSpan::call(phase, step, charge.time)),
         Delay::Lag(_) => None,
     }
 }
@@ -243,23 +227,23 @@ fn in_short(why: LateReason) -> &'static str {
 }
 
 impl SlowRank {
-    fn has_enough_steps(&self, run: &Analysis) -> bool {
-        self.late.all_steps >= if run.iterations.is_some() { MIN_STEPS } else { MIN_ROUNDS }
+    fn has_enough_steps(&self, phase: &PhaseView) -> bool {
+        self.late.all_steps >= if phase.iterations.is_some() { MIN_STEPS } else { MIN_ROUNDS }
     }
 
-    fn in_turn(&self, run: &Analysis, lateness: &Lateness) -> String {
+    fn in_turn(&self, phase: &PhaseView, lateness: &Lateness) -> String {
         let last: Tally<RankId> = lateness.rounds.iter().map(|round| (round.latest(), round.lost())).collect();
         let (first, sum) = last.ranked()[0];
         format!(
             "Some rank is late in {}, typically by {}. No one rank is to blame: the worst, {}, causes {} of the delay.",
-            steps_in_words(run, &self.late),
+            steps_in_words(phase, &self.late),
             words::time(median(self.late.steps.iter().map(|(_, time)| *time))),
-            run.graph.collectives.ranks[first].name,
+            phase.graph.collectives.ranks[first].name,
             words::percent(ratio(sum.time, last.total().time))
         )
     }
 
-    fn explain(&self, run: &Analysis, why: LateReason, share: f64) -> String {
+    fn explain(&self, phase: &PhaseView, why: LateReason, share: f64) -> String {
         let part =
             if share >= 1.0 - ALSO { "That time".to_owned() } else { format!("{} of it", words::percent(share)) };
         match why {
@@ -277,21 +261,21 @@ impl SlowRank {
                     "That points to a slower GPU (inferred)."
                 }
             ),
-            LateReason::MoreWork => format!("{part} goes to more or larger kernels{}.", self.main_extra(run)),
+            LateReason::MoreWork => format!("{part} goes to more or larger kernels{}.", self.main_extra(phase)),
             LateReason::Copies => format!("{part} goes to copies that take longer than a typical rank's."),
             LateReason::Unexplained => format!("{part} goes to an idle GPU, and the trace does not show why."),
         }
     }
 
     /// ", mostly gemm: 36 launches in 1.2 s, where a typical rank has 12 in 0.4 s".
-    fn main_extra(&self, run: &Analysis) -> String {
-        let extra: Tally<Name> = self.excess.ops.iter().map(|(op, time)| (run.trace.ops.name[*op], *time)).collect();
+    fn main_extra(&self, phase: &PhaseView) -> String {
+        let extra: Tally<Name> = self.excess.ops.iter().map(|(op, time)| (phase.trace.ops.name[*op], *time)).collect();
         let Some(&(name, _)) = extra.ranked().first() else { return String::new() };
         let [late, usual] = [&self.excess.work, &self.excess.usual_work]
             .map(|work| work.iter().filter(|((other, _), _)| *other == name).map(|(_, sum)| sum).sum::<CountAndTime>());
         format!(
             ", above all {}: {} in {}, against {} in {} on a typical rank",
-            run.trace.short(name),
+            phase.trace.short(name),
             words::count(late.count, "launch"),
             words::time(late.time),
             words::number(usual.count),
@@ -299,26 +283,26 @@ impl SlowRank {
         )
     }
 
-    fn one_host(&self, run: &Analysis) -> Option<String> {
-        let ranks = &run.graph.collectives.ranks;
+    fn one_host(&self, phase: &PhaseView) -> Option<String> {
+        let ranks = &phase.graph.collectives.ranks;
         let host = ranks[*self.slow.get(1)?].host?;
         let is_whole_host =
             ranks.iter_enumerated().all(|(id, rank)| self.slow.contains(&id) == (rank.host == Some(host)));
         if is_whole_host { Some("These are all the ranks of one host, so look at that host.".to_owned()) } else { None }
     }
 
-    fn not_the_network(&self, run: &Analysis) -> String {
-        let window = run.phases.window;
-        let is_whole = run.graph.collectives.missing() == 0;
+    fn not_the_network(&self, phase: &PhaseView) -> String {
+        let is_whole = phase.graph.collectives.missing() == 0;
         let is_other = |rank: &RankId| !self.slow.contains(rank);
-        let others = run.graph.collectives.ranks.keys().filter(is_other).map(|rank| &run.loads[rank.index()]);
-        let waiting: CountAndTime = others.map(|load| load.waiting.within(window)).collect();
-        let transfer: Duration = run.mean_load(|load| load.transferring.within(window) + load.unsettled.within(window));
+        let others = phase.graph.collectives.ranks.keys().filter(is_other).map(|rank| phase.timeline.usage_of(rank));
+        let waiting: CountAndTime = others.map(|load| phase.overlap(&load.waiting)).collect();
+        let transfer =
+            phase.timeline.mean_over_gpus(|gpu| phase.overlap(&gpu.transferring) + phase.overlap(&gpu.unsettled));
         format!(
             "{} waits {} in collectives, {} of the loop. {} hold it up for {}.",
             if self.slow.is_empty() { "The mean rank" } else { "On average each other rank" },
             words::time(waiting.mean()),
-            words::percent(run.share_of_loop(waiting.mean())),
+            words::percent(phase.share(waiting.mean())),
             if is_whole { "The transfers themselves" } else { "Transfers, or ranks that were not given," },
             words::time(transfer)
         )

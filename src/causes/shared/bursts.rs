@@ -4,8 +4,8 @@ use super::{Instance, Instances, is_worth_a_replay};
 use crate::base::{Duration, Instant, Span, SpanSet, fraction, median, ratio};
 use crate::catalog::{CallKind, Software};
 use crate::causes::{Tip, When, caveat};
-use crate::inputs::Analysis;
-use crate::locate::{BlamedSpan, BlamedSpans};
+use crate::locate::{Blame, BlamedSpan};
+use crate::phases::PhaseView;
 use crate::timeline::{CallCut, DependencyGraph, Edit, Fix, HostCallId, LagCut};
 use crate::trace::OpId;
 use rustc_hash::FxHashMap;
@@ -66,40 +66,40 @@ pub struct Bursts {
 
 impl Bursts {
     /// `None` unless launching is what holds the GPU back.
-    pub fn detect(run: &Analysis) -> Option<Self> {
-        let graph = &run.graph;
-        let calls = in_bursts(run, run.phases.steady_calls());
+    pub fn detect(phase: &PhaseView) -> Option<Self> {
+        let graph = phase.graph;
+        let calls = in_bursts(phase, phase.calls());
         let mut own = Duration::ZERO;
         let mut gaps = Duration::ZERO;
         let mut starved = 0;
         for &call in &calls {
             own += graph.self_time(call);
-            gaps += run.gaps.before(call).map_or(graph.host.gap(call).len(), |gap| gap.cpu());
-            starved += usize::from(graph.host.first_op(call).is_some_and(|op| found_no_queue(run, op)));
+            gaps += phase.gaps.before(call).map_or(graph.host.gap(call).len(), |gap| gap.cpu());
+            starved += usize::from(graph.host.first_op(call).is_some_and(|op| found_no_queue(phase, op)));
         }
         if fraction(starved, calls.iter().filter(|call| graph.host.first_op(**call).is_some()).count()) <= STARVED_SHARE
-            || !is_worth_a_replay(run, own + gaps)
+            || !is_worth_a_replay(phase, own + gaps)
         {
             return None;
         }
-        let contended = contended(run, &calls, own);
-        let launches = calls.into_iter().map(|call| Instance::in_call(run, call, graph.self_time(call))).collect();
+        let contended = contended(phase, &calls, own);
+        let launches = calls.into_iter().map(|call| Instance::in_call(phase, call, graph.self_time(call))).collect();
         Some(Self { launches, gaps, contended })
     }
 
     /// A sample's word on whether `detect` could find contention, which spares a long trace most of that work.
-    pub fn may_contend(run: &Analysis) -> bool {
-        let graph = &run.graph;
+    pub fn may_contend(phase: &PhaseView) -> bool {
+        let graph = phase.graph;
         // An odd stride does not keep step with the commonest loops.
         let stride = (graph.host.calls.len() / CALLS_SAMPLED) | 1;
-        let sample = in_bursts(run, graph.host.calls.ids().step_by(stride).filter(|call| run.phases.is_steady(*call)));
+        let sample = in_bursts(phase, graph.host.calls.ids().step_by(stride).filter(|call| phase.has_call(*call)));
         let [excess, own] = [DependencyGraph::excess, DependencyGraph::self_time]
             .map(|time| sample.iter().map(|call| time(graph, *call)).sum());
         ratio(excess, own) > CONTENDED_SHARE / 2.0
     }
 
-    pub fn fix(&self, run: &Analysis) -> Fix {
-        let graph = &run.graph;
+    pub fn fix(&self, phase: &PhaseView) -> Fix {
+        let graph = phase.graph;
         let launched = self.launches.calls().flat_map(|call| graph.host.ops_of(call)).copied();
         // A longer delay has a reason that the replay does not know, and a CUDA graph would not remove.
         let prompt = launched.filter(|op| graph.lag(*op) <= graph.latency.short_lag);
@@ -110,91 +110,95 @@ impl Bursts {
     }
 
     /// Each launch, with the host code before it.
-    pub fn blamed(&self, run: &Analysis) -> BlamedSpans {
+    pub fn blame(&self, phase: &PhaseView) -> Blame {
         let with_gap = |call: HostCallId| {
-            let mut span = run.graph.host.gap(call).hull(run.graph.span(call));
+            let mut span = phase.graph.host.gap(call).hull(phase.graph.span(call));
             // The time of a wait is another cause's.
-            if run.gaps.before(call).is_some_and(|gap| gap.gil.is_positive() || gap.sleep.is_positive()) {
-                span = run.graph.span(call);
+            if phase.gaps.before(call).is_some_and(|gap| gap.gil.is_positive() || gap.sleep.is_positive()) {
+                span = phase.graph.span(call);
             }
-            BlamedSpan { stack: run.call(call).stack, ..BlamedSpan::stretch(run.graph.host.caller(call), span) }
+            BlamedSpan {
+                stack: phase.graph.call(call).stack,
+                ..BlamedSpan::stretch(phase.graph.host.caller(call), span)
+            }
         };
         self.launches.calls().map(with_gap).collect()
     }
 
     /// The median of some time that each kernel's launch has.
-    pub fn usual(&self, run: &Analysis, time: impl Fn(HostCallId, OpId) -> Duration) -> Duration {
+    pub fn usual(&self, phase: &PhaseView, time: impl Fn(HostCallId, OpId) -> Duration) -> Duration {
         let sample = self.launches.calls().step_by(self.launches.list.len() / SAMPLE + 1);
-        median(sample.filter_map(|call| Some(time(call, run.graph.host.first_op(call)?))))
+        median(sample.filter_map(|call| Some(time(call, phase.graph.host.first_op(call)?))))
     }
 
     /// The usual length of the launched kernels.
-    pub fn kernel_time(&self, run: &Analysis) -> Duration {
-        self.usual(run, |_, op| run.trace.ops.span[op].len())
+    pub fn kernel_time(&self, phase: &PhaseView) -> Duration {
+        self.usual(phase, |_, op| phase.trace.ops.span[op].len())
     }
 }
 
 /// A launch that waits for its kernel, or that the driver's lock held up, belongs to that cause.
-fn in_bursts(run: &Analysis, calls: impl Iterator<Item = HostCallId>) -> Vec<HostCallId> {
-    let is_dispatch = is_dispatch(run);
-    let is_unhindered =
-        |call: HostCallId| !run.graph.links.blocks_on_itself(call) && !run.blocked_time(call).is_positive();
+fn in_bursts(phase: &PhaseView, calls: impl Iterator<Item = HostCallId>) -> Vec<HostCallId> {
+    let is_dispatch = is_dispatch(phase);
+    let is_unhindered = |call: HostCallId| {
+        !phase.graph.links.blocks_on_itself(call) && !phase.timeline.blocked_time(call).is_positive()
+    };
     calls.filter(|call| is_dispatch(*call) && is_unhindered(*call)).collect()
 }
 
 /// The GPU was waiting for the operation, or about to. Kernels shorter than a launch's way to the GPU overlap that.
-fn found_no_queue(run: &Analysis, op: OpId) -> bool {
-    let graph = &run.graph;
-    let start = run.trace.ops.span[op].start;
+fn found_no_queue(phase: &PhaseView, op: OpId) -> bool {
+    let graph = phase.graph;
+    let start = phase.trace.ops.span[op].start;
     graph.found_stream_idle(op) || graph.issued(op).is_some_and(|issued| start - issued <= graph.latency.short_lag / 4)
 }
 
-fn can_be_captured(run: &Analysis, call: HostCallId) -> bool {
-    let launched = || run.graph.host.first_op(call);
-    match run.graph.kind(call) {
+fn can_be_captured(phase: &PhaseView, call: HostCallId) -> bool {
+    let launched = || phase.graph.host.first_op(call);
+    match phase.graph.kind(call) {
         // Look-ups and settings go with the launch that they are made for.
-        CallKind::Trivial | CallKind::Other => run.graph.self_time(call) <= run.graph.latency.short_gap,
+        CallKind::Trivial | CallKind::Other => phase.graph.self_time(call) <= phase.graph.latency.short_gap,
         CallKind::EventRecord | CallKind::StreamWaitEvent | CallKind::HostFunction => true,
         CallKind::Launch | CallKind::Memset => launched().is_some(),
-        CallKind::CopyAsync => launched().is_some_and(|op| !run.trace.op_shape(op).pageable),
+        CallKind::CopyAsync => launched().is_some_and(|op| !phase.trace.op_shape(op).pageable),
         _ => false,
     }
 }
 
 /// Tells whether one graph could hold a step and the one before it, with only the framework's code between them.
-pub fn is_dispatch(run: &Analysis) -> impl Fn(HostCallId) -> bool {
-    let graph = &run.graph;
-    let latency = run.graph.latency;
-    let has_many = run.iterations.as_ref().is_some_and(|found| run.trace.ops.len() >= MANY_LAUNCHES * found.list.len());
+pub fn is_dispatch(phase: &PhaseView) -> impl Fn(HostCallId) -> bool {
+    let graph = phase.graph;
+    let latency = phase.graph.latency;
+    let has_many = phase.iterations.is_some_and(|found| phase.trace.ops.len() >= MANY_LAUNCHES * found.list.len());
     let longest = if has_many { latency.dispatch_gap } else { latency.short_gap };
     move |call| {
-        can_be_captured(run, call)
-            && run.gaps.before(call).is_none_or(|gap| gap.cpu() <= longest && gap.block.is_none())
-            && graph.host.previous(call).is_some_and(|previous| can_be_captured(run, previous))
+        can_be_captured(phase, call)
+            && phase.gaps.before(call).is_none_or(|gap| gap.cpu() <= longest && gap.block.is_none())
+            && graph.host.previous(call).is_some_and(|previous| can_be_captured(phase, previous))
     }
 }
 
 /// The excess of some launches beside other threads' launches, if it is enough of their `own` time to be contention.
-fn contended(run: &Analysis, launches: &[HostCallId], own: Duration) -> Option<Duration> {
-    let graph = &run.graph;
+fn contended(phase: &PhaseView, launches: &[HostCallId], own: Duration) -> Option<Duration> {
+    let graph = phase.graph;
     let is_enough = |time: Duration| ratio(time, own) > CONTENDED_SHARE;
     // Finding the overlaps is slow, and of no use where all the excess would be too little.
     if !is_enough(launches.iter().map(|call| graph.excess(*call)).sum()) {
         return None;
     }
-    let crowded = crowded(run);
+    let crowded = crowded(phase);
     let contended = launches.iter().map(|call| graph.excess(*call).min(crowded.within(graph.self_span(*call)))).sum();
     if is_enough(contended) { Some(contended) } else { None }
 }
 
 /// The time in which two or more threads of a process were launching.
-fn crowded(run: &Analysis) -> SpanSet {
-    let graph = &run.graph;
+fn crowded(phase: &PhaseView) -> SpanSet {
+    let graph = phase.graph;
     let mut busy_until = FxHashMap::default();
     let mut overlaps = Vec::new();
     for &call in graph.host.by_start.iter().filter(|call| graph.kind(**call).is_launch()) {
         let span = graph.span(call);
-        let process = run.trace.process_of(graph.thread(call));
+        let process = phase.trace.process_of(graph.thread(call));
         let until = busy_until.entry(process).or_insert(Instant::MIN);
         if *until > span.start {
             overlaps.push(Span::new(span.start, span.end.min(*until)));

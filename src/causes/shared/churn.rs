@@ -4,7 +4,7 @@ use super::{Instance, Instances, is_worth_a_replay, recurring};
 use crate::base::Duration;
 use crate::catalog::{CallKind, Software};
 use crate::causes::{Tip, When};
-use crate::inputs::Analysis;
+use crate::phases::PhaseView;
 use crate::timeline::{CallCut, Edit, Fix, HostCallId};
 
 /// The calls are a lock when other threads lose at least this share of their time again.
@@ -43,12 +43,12 @@ pub struct Churn {
 }
 
 /// PyTorch allocates until its cache holds what an iteration needs. A few passes that free nothing show only that.
-fn only_fills_a_cache(run: &Analysis, heavy: &[HostCallId]) -> bool {
-    run.trace.platform.uses(Software::PyTorch)
-        && run.steady_iterations().count() < PASSES_TO_FILL
+fn only_fills_a_cache(phase: &PhaseView, heavy: &[HostCallId]) -> bool {
+    phase.trace.platform.uses(Software::PyTorch)
+        && phase.steady_iterations().count() < PASSES_TO_FILL
         && heavy.iter().all(|call| {
             !matches!(
-                run.graph.kind(*call),
+                phase.graph.kind(*call),
                 CallKind::Free | CallKind::FreeAsync | CallKind::Destroy | CallKind::Unload
             )
         })
@@ -56,18 +56,18 @@ fn only_fills_a_cache(run: &Analysis, heavy: &[HostCallId]) -> bool {
 
 impl Churn {
     /// `None` if there is too little to be worth a replay.
-    pub fn detect(run: &Analysis) -> Option<Self> {
-        let graph = &run.graph;
+    pub fn detect(phase: &PhaseView) -> Option<Self> {
+        let graph = phase.graph;
         let all_heavy: Vec<HostCallId> =
-            run.phases.steady_calls().filter(|call_id| graph.kind(*call_id).holds_driver_lock()).collect();
-        if all_heavy.is_empty() || only_fills_a_cache(run, &all_heavy) {
+            phase.calls().filter(|call_id| graph.kind(*call_id).holds_driver_lock()).collect();
+        if all_heavy.is_empty() || only_fills_a_cache(phase, &all_heavy) {
             return None;
         }
-        let heavy: Instances = recurring(run, all_heavy)
-            .map(|call_id| Instance::in_call(run, call_id, graph.self_time(call_id)))
+        let heavy: Instances = recurring(phase, all_heavy)
+            .map(|call_id| Instance::in_call(phase, call_id, graph.self_time(call_id)))
             .collect();
-        let launching = run.phases.steady_calls().filter(|call_id| graph.launches(graph.thread(*call_id)));
-        let blocked = launching.map(|call_id| Instance::in_call(run, call_id, run.blocked_time(call_id)));
+        let launching = phase.calls().filter(|call_id| graph.launches(graph.thread(*call_id)));
+        let blocked = launching.map(|call_id| Instance::in_call(phase, call_id, phase.timeline.blocked_time(call_id)));
         let blocked: Instances = blocked.filter(|call| call.time.is_positive()).collect();
         let next_sync = |free: HostCallId| {
             graph.host.later(free).take(CALLS_TO_SYNC).find(|call_id| graph.kind(*call_id).is_sync())
@@ -77,7 +77,7 @@ impl Churn {
 
         let in_calls: Duration = heavy.calls().map(|call_id| graph.span(call_id).len()).sum();
         let in_trims: Duration = trims.iter().map(|sync| graph.self_time(*sync)).sum();
-        if is_worth_a_replay(run, in_calls + blocked.total.time + in_trims) {
+        if is_worth_a_replay(phase, in_calls + blocked.total.time + in_trims) {
             Some(Self { heavy, blocked, trims })
         } else {
             None

@@ -3,8 +3,8 @@
 use super::{amount, is_worth_a_replay, threads};
 use crate::base::{CountAndTime, Duration, Tally, median, words};
 use crate::causes::Wording;
-use crate::inputs::Analysis;
 use crate::locate::BlamedSpan;
+use crate::phases::PhaseView;
 use crate::timeline::HostCallId;
 use crate::trace::{Name, ThreadId, Trace};
 use std::collections::BTreeSet;
@@ -26,13 +26,13 @@ pub struct Instance {
 }
 
 impl Instance {
-    pub fn in_call(run: &Analysis, call: HostCallId, time: Duration) -> Self {
-        Self::in_gap(run, call, Some(run.graph.host.calls.name[call]), time)
+    pub fn in_call(phase: &PhaseView, call: HostCallId, time: Duration) -> Self {
+        Self::in_gap(phase, call, Some(phase.graph.host.calls.name[call]), time)
     }
 
     /// `call_name` is the OS call that the thread waited in.
-    pub fn in_gap(run: &Analysis, call: HostCallId, call_name: Option<Name>, time: Duration) -> Self {
-        Self { call, thread: run.graph.host.caller(call), call_name, time }
+    pub fn in_gap(phase: &PhaseView, call: HostCallId, call_name: Option<Name>, time: Duration) -> Self {
+        Self { call, thread: phase.graph.host.caller(call), call_name, time }
     }
 }
 
@@ -49,8 +49,8 @@ impl FromIterator<Instance> for Instances {
 }
 
 impl Instances {
-    pub fn if_worth_a_replay(self, run: &Analysis) -> Option<Self> {
-        if is_worth_a_replay(run, self.total.time) { Some(self) } else { None }
+    pub fn if_worth_a_replay(self, phase: &PhaseView) -> Option<Self> {
+        if is_worth_a_replay(phase, self.total.time) { Some(self) } else { None }
     }
 
     pub fn calls(&self) -> impl Iterator<Item = HostCallId> {
@@ -58,13 +58,13 @@ impl Instances {
     }
 
     /// Of instances that lie in calls.
-    pub fn blame_calls(&self, run: &Analysis) -> impl Iterator<Item = BlamedSpan> {
-        self.list.iter().map(|one| BlamedSpan::call(run, one.call, one.time))
+    pub fn blame_calls(&self, phase: &PhaseView) -> impl Iterator<Item = BlamedSpan> {
+        self.list.iter().map(|one| BlamedSpan::call(phase, one.call, one.time))
     }
 
     /// Of instances that lie in gaps.
-    pub fn blame_gaps(&self, run: &Analysis) -> impl Iterator<Item = BlamedSpan> {
-        self.list.iter().map(|one| BlamedSpan::gap_before(run, one.call, one.time))
+    pub fn blame_gaps(&self, phase: &PhaseView) -> impl Iterator<Item = BlamedSpan> {
+        self.list.iter().map(|one| BlamedSpan::gap_before(phase, one.call, one.time))
     }
 
     pub fn threads(&self) -> BTreeSet<ThreadId> {

@@ -1,7 +1,7 @@
 //! Phrases that several causes use.
 
 use crate::base::{CountAndTime, words};
-use crate::inputs::Analysis;
+use crate::phases::PhaseView;
 use crate::trace::{OpId, ThreadId, Trace};
 use std::collections::BTreeSet;
 
@@ -39,8 +39,8 @@ pub fn amount(sum: CountAndTime, noun: &str) -> String {
 }
 
 /// "1,610 read-backs (161 in each iteration)".
-pub fn how_often(run: &Analysis, count: usize, noun: &str) -> String {
-    match run.per_iteration(count) {
+pub fn how_often(phase: &PhaseView, count: usize, noun: &str) -> String {
+    match phase.per_iteration(count) {
         Some(each) if each >= 1.5 => {
             format!("{} ({} in each iteration)", words::count(count, noun), words::number(each.round() as usize))
         }

@@ -1,7 +1,7 @@
 //! Tells calls that a loop keeps making from those that set it up.
 
 use crate::base::{Duration, Span, ratio};
-use crate::inputs::Analysis;
+use crate::phases::PhaseView;
 use crate::timeline::HostCallId;
 use crate::trace::Name;
 use rustc_hash::FxHashMap;
@@ -14,17 +14,17 @@ const MIDDLE: std::ops::Range<f64> = 0.02..0.98;
 
 /// The calls whose name keeps coming back. The GPU's work so far says how far into the loop a call comes,
 /// so set-up calls all come at one place.
-pub fn recurring(run: &Analysis, calls: Vec<HostCallId>) -> impl Iterator<Item = HostCallId> {
-    let names = &run.graph.host.calls.name;
-    let window = run.phases.window;
+pub fn recurring(phase: &PhaseView, calls: Vec<HostCallId>) -> impl Iterator<Item = HostCallId> {
+    let names = &phase.graph.host.calls.name;
+    let extent = phase.extent();
     let mut places: FxHashMap<Name, Vec<Duration>> = FxHashMap::default();
     for &call in &calls {
         places
             .entry(names[call])
             .or_default()
-            .push(run.busy.within(Span::new(window.start, run.graph.span(call).start)));
+            .push(phase.timeline.busy.any.within(Span::new(extent.start, phase.graph.span(call).start)));
     }
-    let whole = run.busy.within(window);
+    let whole = phase.timeline.busy.any.within(extent);
     places.retain(|_, places| {
         places.sort_unstable();
         places.dedup();

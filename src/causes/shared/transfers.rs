@@ -2,7 +2,7 @@
 
 use crate::base::{Duration, micros, nanos, quantile};
 use crate::catalog::Gpu;
-use crate::inputs::Analysis;
+use crate::phases::PhaseView;
 use crate::trace::{Captured, OpId, OpKind, Trace};
 
 /// A smaller copy travels with its command, and pinning would not speed it up.
@@ -23,14 +23,15 @@ pub struct Rates {
     pub is_measured: bool,
 }
 
-/// The uploads and downloads of the steady state.
-pub fn steady_transfers(run: &Analysis) -> impl Iterator<Item = OpId> {
-    let ops = &run.trace.ops;
-    let is_steady = |op: &OpId| match run.graph.host.launcher[*op] {
-        Some(call) => run.phases.is_steady(call),
-        None => ops.span[*op].start >= run.phases.window.start,
-    };
-    ops.ids().filter(|op| ops.kind[*op].is_transfer()).filter(is_steady)
+/// The uploads and downloads that a phase makes, by stream and then by start.
+pub fn steady_transfers(phase: &PhaseView) -> impl Iterator<Item = OpId> {
+    let host = &phase.graph.host;
+    let launched = phase.calls().flat_map(|call| host.ops_of(call)).copied();
+    let unlaunched = phase.ops().filter(|op| host.launcher[*op].is_none());
+    let mut transfers: Vec<OpId> =
+        launched.chain(unlaunched).filter(|op| phase.trace.ops.kind[*op].is_transfer()).collect();
+    transfers.sort_unstable();
+    transfers.into_iter()
 }
 
 pub fn is_scalar_read_back(trace: &Trace, op: OpId) -> bool {

@@ -3,20 +3,17 @@
 use crate::base::{CountAndTime, Duration, Id, Ids, Span, words};
 use crate::catalog::Software;
 use crate::causes::{
-    Cause, CauseFlags, Confidence, Detect, Evidence, Instance, Instances, ManualPage, Mark, Price, Recurrence, Tip,
-    Wording, detect,
+    Cause, CauseFlags, Confidence, Detector, Evidence, Instance, Instances, ManualPage, Mark, Tip, Wording, in_phase,
 };
-use crate::inputs::Analysis;
-use crate::locate::{BlamedSpan, BlamedSpans};
-use crate::phases::Recompiles;
+use crate::locate::{Blame, BlamedSpan};
+use crate::phases::{PhaseKind, PhaseView};
 use crate::timeline::{CallCut, Edit, Fix, HostCallId, LagCut};
 use crate::trace::{OpId, OpKind};
 
 pub const CAUSE: Cause = Cause {
     code: "recompile",
-    phase: Recurrence::Steady,
     flags: CauseFlags::SLOWS_ALL_WORK,
-    detect: detect::<Recompile>,
+    detectors: &[Detector::Phase(PhaseKind::Loop, in_phase::<Recompile>)],
     page: ManualPage {
         title: "The loop compiles again and again",
         what: "JAX, torch.compile, Triton, CuPy and cuDNN compile or autotune a kernel for each new shape, constant or \
@@ -48,39 +45,33 @@ struct Recompile {
     searches: Instances,
 }
 
-fn recompiles<'r>(run: &'r Analysis) -> &'r Recompiles {
-    run.phases.recompiles.as_ref().expect("the cause was detected")
-}
-
-fn span_of(run: &Analysis, calls: &Ids<HostCallId>) -> Span {
+fn span_of(phase: &PhaseView, calls: &Ids<HostCallId>) -> Span {
     let last = calls.end().preceding().unwrap_or_default();
-    run.graph.span(calls.start()).hull(run.graph.span(last))
-}
-
-impl Detect for Recompile {
-    fn detect(run: &Analysis) -> Option<Self> {
-        let found = run.phases.recompiles.as_ref()?;
-        let graph = &run.graph;
-        let gap = |call: &HostCallId| Instance::in_gap(run, *call, None, graph.host.gap(*call).len());
-        let search = |calls: &Ids<HostCallId>| Instance::in_call(run, calls.start(), span_of(run, calls).len());
-        Some(Self {
-            gaps: found.gaps.iter().map(gap).collect(),
-            loads: found.loads.iter().map(|call| Instance::in_call(run, *call, graph.self_time(*call))).collect(),
-            searches: found.searches.iter().map(search).collect(),
-        })
-    }
+    phase.graph.span(calls.start()).hull(phase.graph.span(last))
 }
 
 impl Evidence for Recompile {
+    fn detect(phase: &PhaseView) -> Option<Self> {
+        let found = phase.recompiles?;
+        let graph = phase.graph;
+        let gap = |call: &HostCallId| Instance::in_gap(phase, *call, None, graph.host.gap(*call).len());
+        let search = |calls: &Ids<HostCallId>| Instance::in_call(phase, calls.start(), span_of(phase, calls).len());
+        Some(Self {
+            gaps: found.gaps.iter().map(gap).collect(),
+            loads: found.loads.iter().map(|call| Instance::in_call(phase, *call, graph.self_time(*call))).collect(),
+            searches: found.searches.iter().map(search).collect(),
+        })
+    }
+
     /// A search also holds some of the program's own kernels, which stay.
-    fn price(&self, run: &Analysis) -> Price {
-        let found = recompiles(run);
-        let ops = &run.trace.ops;
+    fn fix(&self, phase: &PhaseView) -> Option<Fix> {
+        let found = phase.recompiles?;
+        let ops = &phase.trace.ops;
         let is_trial =
             |op: &OpId| ops.kind[*op] == OpKind::Memset || found.tried.contains(&(ops.name[*op], ops.shape[*op]));
-        let launched = found.calls().flat_map(|call| run.graph.host.ops_of(call)).copied();
+        let launched = found.calls().flat_map(|call| phase.graph.host.ops_of(call)).copied();
         let trials: Vec<OpId> = launched.filter(is_trial).collect();
-        Price::Replay(Fix::new([
+        Some(Fix::new([
             // The compiler may be another process, which the thread waits for.
             Edit::Calls(CallCut::CPU | CallCut::INPUT, self.gaps.calls().collect()),
             Edit::Calls(CallCut::SELF_TIME | CallCut::WAITS | CallCut::CPU, found.calls().collect()),
@@ -89,22 +80,23 @@ impl Evidence for Recompile {
         ]))
     }
 
-    fn confidence(&self, _: &Analysis) -> Confidence {
+    fn confidence(&self, _: &PhaseView) -> Confidence {
         Confidence::Medium
     }
 
-    fn blamed(&self, run: &Analysis) -> BlamedSpans {
-        let searches = run.phases.recompiles.iter().flat_map(|found| &found.searches).flat_map(|calls| calls.clone());
-        let trials = searches.map(|call| BlamedSpan::call(run, call, run.graph.span(call).len()));
-        self.gaps.blame_gaps(run).chain(self.loads.blame_calls(run)).chain(trials).collect()
+    fn blame(&self, phase: &PhaseView) -> Blame {
+        let searches = phase.recompiles.iter().flat_map(|found| &found.searches).flat_map(|calls| calls.clone());
+        let trials = searches.map(|call| BlamedSpan::call(phase, call, phase.graph.span(call).len()));
+        self.gaps.blame_gaps(phase).chain(self.loads.blame_calls(phase)).chain(trials).collect()
     }
 
-    fn wording(&self, run: &Analysis) -> Wording {
+    fn wording(&self, phase: &PhaseView) -> Wording {
         let Self { gaps, loads, searches } = self;
-        let trace = run.trace;
+        let trace = phase.trace;
         let mut wording = Wording::default();
-        let all = run.iterations.as_ref().map_or(0, |found| found.list.len());
-        let when = format!("{} of {}", words::number(recompiles(run).iterations), words::count(all, "iteration"));
+        let Some(recompiles) = phase.recompiles else { return wording };
+        let all = phase.iterations.map_or(0, |found| found.list.len());
+        let when = format!("{} of {}", words::number(recompiles.iterations), words::count(all, "iteration"));
         if loads.list.is_empty() {
             wording.title = Some("The loop autotunes again and again".into());
         } else {
@@ -117,7 +109,7 @@ impl Evidence for Recompile {
             loads.tabulate(trace, &mut wording, |call| format!("{call} in the loop"));
         }
         if !searches.list.is_empty() {
-            let trials = CountAndTime { count: recompiles(run).trials, ..searches.total };
+            let trials = CountAndTime { count: recompiles.trials, ..searches.total };
             let opening =
                 if loads.list.is_empty() { format!("In {when}, the program") } else { "The program also".to_owned() };
             wording.say(format!(
@@ -126,11 +118,11 @@ impl Evidence for Recompile {
             ));
             wording.fact("from the first trial of a search to its last", searches.who(trace), trials);
         }
-        self.show(run, &mut wording);
+        self.show(phase, &mut wording);
         wording
     }
 
-    fn tips(&self, _: &Analysis) -> Vec<Tip> {
+    fn advice(&self, _: &PhaseView) -> Vec<Tip> {
         let in_pytorch = if self.searches.list.is_empty() {
             "TORCH_LOGS=recompiles says why torch.compile starts again, and dynamic=True covers changing sizes. Make a \
              changing Triton constexpr an argument. cuDNN's attention compiles for each length: \
@@ -154,19 +146,19 @@ impl Evidence for Recompile {
 
 impl Recompile {
     /// Shows whichever holds the most time: a gap, a load or a search.
-    fn show(&self, run: &Analysis, wording: &mut Wording) {
+    fn show(&self, phase: &PhaseView, wording: &mut Wording) {
         let Self { gaps, loads, searches } = self;
         let compiles = !loads.list.is_empty() && 2 * (gaps.total.time + loads.total.time) > searches.total.time;
         if !compiles && let Some(search) = searches.typical() {
-            let span = Span::lasting(run.graph.span(search.call).start, search.time);
+            let span = Span::lasting(phase.graph.span(search.call).start, search.time);
             wording.show(Mark::on_thread(search.thread, span, "tries out kernels"), None);
         } else if gaps.total.time > loads.total.time
             && let Some(gap) = gaps.typical()
         {
-            let load = loads.calls().find(|load| *load >= gap.call).map(|load| Mark::of_call(run, load, ""));
-            wording.show(Mark::on_thread(gap.thread, run.graph.host.gap(gap.call), "compiles (inferred)"), load);
+            let load = loads.calls().find(|load| *load >= gap.call).map(|load| Mark::of_call(phase, load, ""));
+            wording.show(Mark::on_thread(gap.thread, phase.graph.host.gap(gap.call), "compiles (inferred)"), load);
         } else if let Some(load) = loads.typical() {
-            wording.show(Mark::of_call(run, load.call, "compiles"), None);
+            wording.show(Mark::of_call(phase, load.call, "compiles"), None);
         }
     }
 }

@@ -4,18 +4,17 @@ use super::compiling::{compiles, maxwell_is_normal};
 use crate::base::{Duration, SpanSet, millis, words};
 use crate::catalog::{CallKind, Software};
 use crate::causes::{
-    Cause, CauseFlags, Confidence, Detect, Evidence, Instance, Instances, ManualPage, Mark, Price, Recurrence, Tip,
-    When, Wording, detect,
+    Cause, CauseFlags, Detector, Evidence, Instance, Instances, ManualPage, Mark, Tip, When, Wording, in_phase,
 };
-use crate::inputs::Analysis;
-use crate::locate::BlamedSpans;
+use crate::locate::Blame;
+use crate::phases::{PhaseKind, PhaseView};
+use crate::timeline::Fix;
 use crate::trace::OverheadKind;
 
 pub const CAUSE: Cause = Cause {
     code: "startup-jit",
-    phase: Recurrence::Startup,
     flags: CauseFlags::empty(),
-    detect: detect::<StartupJit>,
+    detectors: &[Detector::Phase(PhaseKind::SetUp, in_phase::<StartupJit>)],
     page: ManualPage {
         title: "The driver compiles your kernels at start-up",
         what: "The program, or a library in it, holds no machine code for this GPU, only PTX. The driver compiles that \
@@ -43,32 +42,27 @@ struct StartupJit {
     is_measured: bool,
 }
 
-impl Detect for StartupJit {
-    fn detect(run: &Analysis) -> Option<Self> {
-        let calls = compiles(run);
-        let is_measured = run.trace.overheads.iter().any(|row| row.kind == OverheadKind::Compiler);
+impl Evidence for StartupJit {
+    fn detect(phase: &PhaseView) -> Option<Self> {
+        let calls = compiles(phase);
+        let is_measured = phase.trace.overheads.iter().any(|row| row.kind == OverheadKind::Compiler);
         Some(Self { longest: calls.longest()?, calls, is_measured })
     }
-}
 
-impl Evidence for StartupJit {
     /// Threads that wait for the same compilation do not make it longer.
-    fn price(&self, run: &Analysis) -> Price {
-        let in_calls: SpanSet = self.calls.calls().map(|call| run.graph.span(call)).collect();
-        Price::Known(self.calls.total.time.min(in_calls.total()))
+    fn fix(&self, phase: &PhaseView) -> Option<Fix> {
+        let in_calls: SpanSet = self.calls.calls().map(|call| phase.graph.span(call)).collect();
+        let saving = self.calls.total.time.min(in_calls.total());
+        Some(Fix::of_start_up(in_calls, saving))
     }
 
-    fn confidence(&self, _: &Analysis) -> Confidence {
-        Confidence::High
+    fn blame(&self, phase: &PhaseView) -> Blame {
+        self.calls.blame_calls(phase).collect()
     }
 
-    fn blamed(&self, run: &Analysis) -> BlamedSpans {
-        self.calls.blame_calls(run).collect()
-    }
-
-    fn wording(&self, run: &Analysis) -> Wording {
-        let trace = run.trace;
-        let graph = &run.graph;
+    fn wording(&self, phase: &PhaseView) -> Wording {
+        let trace = phase.trace;
+        let graph = phase.graph;
         let calls = &self.calls;
         let mut wording = Wording::default();
         let proof = if self.is_measured {
@@ -92,13 +86,13 @@ impl Evidence for StartupJit {
                 graph.call_name(next)
             ));
         }
-        wording.evidence.extend(maxwell_is_normal(run));
+        wording.evidence.extend(maxwell_is_normal(phase.trace));
         calls.tabulate(trace, &mut wording, |call| format!("compiling PTX in {call}"));
-        wording.show(Mark::of_call(run, self.longest.call, "compiles PTX"), None);
+        wording.show(Mark::of_call(phase, self.longest.call, "compiles PTX"), None);
         wording
     }
 
-    fn tips(&self, _: &Analysis) -> Vec<Tip> {
+    fn advice(&self, _: &PhaseView) -> Vec<Tip> {
         vec![
             Tip::new(
                 "Build the program and its CUDA libraries for this GPU too: add {gencode} to nvcc's flags (CMake 3.18 \

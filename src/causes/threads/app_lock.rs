@@ -3,20 +3,19 @@
 use crate::base::{Span, words};
 use crate::catalog::{Software, WaitKind};
 use crate::causes::{
-    Cause, CauseFlags, Confidence, Detect, Evidence, Instance, Instances, ManualPage, Mark, Price, Recurrence, Tip,
-    Wording, capital, caveat, detect, threads,
+    Cause, CauseFlags, Confidence, Detector, Evidence, Instance, Instances, ManualPage, Mark, Tip, Wording, capital,
+    caveat, in_phase, threads,
 };
-use crate::inputs::Analysis;
-use crate::locate::{BlamedSpan, BlamedSpans};
+use crate::locate::{Blame, BlamedSpan};
+use crate::phases::{PhaseKind, PhaseView};
 use crate::timeline::{BlockedWait, CallCut, Fix, HostCallId, WaitReason};
 use crate::trace::ThreadId;
 use std::collections::BTreeSet;
 
 pub const CAUSE: Cause = Cause {
     code: "app-lock",
-    phase: Recurrence::Steady,
     flags: CauseFlags::empty(),
-    detect: detect::<AppLock>,
+    detectors: &[Detector::Phase(PhaseKind::Loop, in_phase::<AppLock>)],
     page: ManualPage {
         title: "Your threads take turns on the GPU",
         what: "A mutex, semaphore or condition variable is held while one thread launches and waits for its kernels, so \
@@ -51,42 +50,38 @@ struct AppLock {
     block: BlockedWait,
 }
 
-impl Detect for AppLock {
-    fn detect(run: &Analysis) -> Option<Self> {
-        let blocks = run.feeding_blocks(WaitReason::Lock);
-        let waits: Instances =
-            blocks.clone().map(|(call, block)| Instance::in_gap(run, call, block.os_call, block.waited)).collect();
-        let waits = waits.if_worth_a_replay(run)?;
-        let holders = blocks.filter_map(|(_, block)| block.waker).map(|waker| run.graph.thread(waker)).collect();
-        let typical = waits.typical()?;
-        Some(Self { block: run.gaps.before(typical.call)?.block?, waits, holders, typical })
-    }
-}
-
 impl Evidence for AppLock {
-    fn price(&self, _: &Analysis) -> Price {
-        Price::Replay(Fix::cutting(CallCut::LOCK, self.waits.calls()))
+    fn detect(phase: &PhaseView) -> Option<Self> {
+        let blocks = phase.feeding_waits(WaitReason::Lock);
+        let waits: Instances =
+            blocks.clone().map(|(call, block)| Instance::in_gap(phase, call, block.os_call, block.waited)).collect();
+        let waits = waits.if_worth_a_replay(phase)?;
+        let holders = blocks.filter_map(|(_, block)| block.waker).map(|waker| phase.graph.thread(waker)).collect();
+        let typical = waits.typical()?;
+        Some(Self { block: phase.gaps.before(typical.call)?.block?, waits, holders, typical })
     }
 
-    fn confidence(&self, run: &Analysis) -> Confidence {
-        Confidence::recorded_if(self.block.kind == WaitKind::Lock && !run.graph.capacity.assumed)
+    fn fix(&self, _: &PhaseView) -> Option<Fix> {
+        Some(Fix::cutting(CallCut::LOCK, self.waits.calls()))
     }
 
-    fn blamed(&self, run: &Analysis) -> BlamedSpans {
-        self.waits.blame_gaps(run).flat_map(|gap| gap.in_waits(run.trace, |kind| kind != WaitKind::Gil)).collect()
+    fn confidence(&self, phase: &PhaseView) -> Confidence {
+        Confidence::recorded_if(self.block.kind == WaitKind::Lock && !phase.graph.capacity.assumed)
     }
 
-    fn holders(&self, run: &Analysis) -> BlamedSpans {
+    fn blame(&self, phase: &PhaseView) -> Blame {
         let turn = |(_, block): (HostCallId, BlockedWait)| {
             let waker = block.waker?;
-            let (thread, span) = holders_turn(run, block)?;
-            Some(BlamedSpan { thread, span, ..BlamedSpan::call(run, waker, block.waited) })
+            let (thread, span) = holders_turn(phase, block)?;
+            Some(BlamedSpan { thread, span, ..BlamedSpan::call(phase, waker, block.waited) })
         };
-        run.feeding_blocks(WaitReason::Lock).filter_map(turn).collect()
+        let waits =
+            self.waits.blame_gaps(phase).flat_map(|gap| gap.in_waits(phase.trace, |kind| kind != WaitKind::Gil));
+        Blame { holders: phase.feeding_waits(WaitReason::Lock).filter_map(turn).collect(), ..waits.collect() }
     }
 
-    fn wording(&self, run: &Analysis) -> Wording {
-        let trace = run.trace;
+    fn wording(&self, phase: &PhaseView) -> Wording {
+        let trace = phase.trace;
         let waits = &self.waits;
         let mut wording = Wording::default();
         let holder = match self.holders.len() {
@@ -109,7 +104,7 @@ impl Evidence for AppLock {
             );
         }
         let kernels = trace.ops.ids().filter(|op| trace.ops.kind[*op].computes());
-        if let Some(share) = run.graph.capacity.mean_share(trace, kernels)
+        if let Some(share) = phase.graph.capacity.mean_share(trace, kernels)
             && share < FULL
         {
             wording.say(format!(
@@ -122,12 +117,12 @@ impl Evidence for AppLock {
             Some(call) => format!("waits in {}", trace.shown(call)),
             None => "waits its turn (inferred)".to_owned(),
         };
-        let turn = holders_turn(run, self.block).map(|(thread, span)| Mark::on_thread(thread, span, "has its turn"));
+        let turn = holders_turn(phase, self.block).map(|(thread, span)| Mark::on_thread(thread, span, "has its turn"));
         wording.show(Mark::on_thread(self.typical.thread, self.block.span, &label), turn);
         wording
     }
 
-    fn tips(&self, _: &Analysis) -> Vec<Tip> {
+    fn advice(&self, _: &PhaseView) -> Vec<Tip> {
         vec![
             Tip::new(
                 "Give each thread its own stream and buffers, and hold the lock only around shared data. Check \
@@ -154,11 +149,11 @@ impl Evidence for AppLock {
 }
 
 /// From when the thread that ended a wait last went on after one of its own.
-fn holders_turn(run: &Analysis, block: BlockedWait) -> Option<(ThreadId, Span)> {
-    let graph = &run.graph;
+fn holders_turn(phase: &PhaseView, block: BlockedWait) -> Option<(ThreadId, Span)> {
+    let graph = phase.graph;
     let waker = block.waker?;
     let mut calls = std::iter::once(waker).chain(graph.host.earlier(waker));
-    let first = calls.find(|call| run.gaps.before(*call).is_some_and(|gap| gap.block.is_some()));
+    let first = calls.find(|call| phase.gaps.before(*call).is_some_and(|gap| gap.block.is_some()));
     let from = first.map_or(block.span.start, |call| graph.span(call).start.max(block.span.start));
     Some((graph.thread(waker), Span::new(from, graph.span(waker).end)))
 }

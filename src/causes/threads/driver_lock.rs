@@ -2,17 +2,19 @@
 
 use crate::base::{SpanSet, words};
 use crate::causes::{
-    Cause, CauseFlags, Churn, Confidence, Detect, Evidence, Instance, Instances, ManualPage, Mark, Price, REUSE_TIPS,
-    Recurrence, Tip, Wording, amount, capital, caveat, detect, hints,
+    Cause, CauseFlags, Churn, Detector, Evidence, Hint, Instance, Instances, MIN_HEAVY_SHARE, ManualPage, Mark,
+    REUSE_TIPS, Tip, Wording, amount, call_names, capital, caveat, churning, in_phase, of_host, recurring_total,
+    tabulate_calls,
 };
-use crate::inputs::Analysis;
-use crate::locate::BlamedSpans;
+use crate::inputs::{BlockedLaunch, Summary};
+use crate::locate::Blame;
+use crate::phases::{PhaseKind, PhaseView};
+use crate::timeline::Fix;
 
 pub const CAUSE: Cause = Cause {
     code: "driver-lock",
-    phase: Recurrence::Steady,
     flags: CauseFlags::empty(),
-    detect: |run| detect::<DriverLock>(run).or_else(|| hints::driver_lock(run)),
+    detectors: &[Detector::Phase(PhaseKind::Loop, in_phase::<DriverLock>), Detector::Summary(in_summary)],
     page: ManualPage {
         title: "One thread's CUDA calls block the others' launches",
         what: "Creating or destroying a stream or context, allocating or freeing memory, and loading a module all take \
@@ -42,41 +44,31 @@ struct DriverLock {
     typical: Instance,
 }
 
-impl Detect for DriverLock {
-    fn detect(run: &Analysis) -> Option<Self> {
-        let graph = &run.graph;
-        let churn = Churn::detect(run)?;
+impl Evidence for DriverLock {
+    fn detect(phase: &PhaseView) -> Option<Self> {
+        let graph = phase.graph;
+        let churn = Churn::detect(phase)?;
         if !churn.is_a_lock() {
             return None;
         }
         let stalls: SpanSet = churn.blocked.calls().map(|call| graph.self_span(call)).collect();
         let heavy = graph.host.calls.ids().filter(|call| graph.kind(*call).holds_driver_lock());
         let blocking = heavy.filter(|call| stalls.within(graph.span(*call)).is_positive());
-        let blockers = blocking.map(|call| Instance::in_call(run, call, graph.span(call).len())).collect();
+        let blockers = blocking.map(|call| Instance::in_call(phase, call, graph.span(call).len())).collect();
         Some(Self { typical: churn.blocked.typical()?, churn, blockers })
     }
-}
 
-impl Evidence for DriverLock {
-    fn price(&self, _: &Analysis) -> Price {
-        Price::Replay(self.churn.fix())
+    fn fix(&self, _: &PhaseView) -> Option<Fix> {
+        Some(self.churn.fix())
     }
 
-    fn confidence(&self, _: &Analysis) -> Confidence {
-        Confidence::High
+    fn blame(&self, phase: &PhaseView) -> Blame {
+        Blame { holders: self.blockers.blame_calls(phase).collect(), ..self.churn.blocked.blame_calls(phase).collect() }
     }
 
-    fn blamed(&self, run: &Analysis) -> BlamedSpans {
-        self.churn.blocked.blame_calls(run).collect()
-    }
-
-    fn holders(&self, run: &Analysis) -> BlamedSpans {
-        self.blockers.blame_calls(run).collect()
-    }
-
-    fn wording(&self, run: &Analysis) -> Wording {
-        let trace = run.trace;
-        let graph = &run.graph;
+    fn wording(&self, phase: &PhaseView) -> Wording {
+        let trace = phase.trace;
+        let graph = phase.graph;
         let mut wording = Wording::default();
         let blocked = &self.churn.blocked;
         let blockers = &self.blockers;
@@ -101,17 +93,51 @@ impl Evidence for DriverLock {
         let stall = graph.self_span(typical.call);
         let others = blockers.list.iter().filter(|call| call.thread != typical.thread);
         let culprit = others.max_by_key(|call| graph.span(call.call).overlap(stall));
-        wording
-            .show(Mark::of_call(run, typical.call, "blocked"), culprit.map(|call| Mark::of_call(run, call.call, "")));
+        wording.show(
+            Mark::of_call(phase, typical.call, "blocked"),
+            culprit.map(|call| Mark::of_call(phase, call.call, "")),
+        );
         wording
     }
 
-    fn tips(&self, run: &Analysis) -> Vec<Tip> {
-        let calls = self.blockers.call_names(run.trace);
-        let general = format!(
-            "Take {calls} out of the running phase: create a stream and buffers for each thread before it starts, and \
-             reuse them."
-        );
-        [Tip::new(general).with(caveat::REUSE)].into_iter().chain(REUSE_TIPS).collect()
+    fn advice(&self, phase: &PhaseView) -> Vec<Tip> {
+        advice(Some(&self.blockers.call_names(phase.trace)))
     }
+}
+
+fn in_summary(summary: &Summary) -> Option<Hint> {
+    let trace = summary.trace;
+    let BlockedLaunch { blocker, launch } = summary.stall?;
+    let calls = churning(summary).unwrap_or(vec![blocker]);
+    let blocking = trace.shown(blocker.entry.name);
+    let launching = trace.shown(launch.entry.name);
+    let lost = (launch.entry.total - launch.entry.count as i64 * launch.typical()).or_zero();
+    let mut hint = Hint::from_share(
+        MIN_HEAVY_SHARE,
+        summary,
+        format!("Launches seem to wait for {blocking}"),
+        recurring_total(&calls).time + lost,
+    )?;
+    hint.wording.say(format!(
+        "The longest {launching} took {}, against a usual {}, and the longest {blocking} took {}. So the launch probably \
+         waited for the driver's lock, which that call held on another thread (inferred).",
+        words::time(launch.entry.max?),
+        words::time(launch.typical()),
+        words::time(blocker.entry.max?)
+    ));
+    hint.wording.say(format!("{} take {}.", call_names(trace, &calls), of_host(summary, recurring_total(&calls).time)));
+    hint.wording.say("With only one thread the match is chance, and those calls cost only their own time.");
+    tabulate_calls(trace, &calls, &mut hint);
+    hint.wording.fact(launching, "", launch.entry.sum());
+    hint.advising(advice(None))
+}
+
+/// `blockers` names the calls that held the lock, where a trace shows them.
+fn advice(blockers: Option<&str>) -> Vec<Tip> {
+    let reuse = "a stream and buffers for each thread before it starts, and reuse them.";
+    let general = match blockers {
+        Some(calls) => format!("Take {calls} out of the running phase: create {reuse}"),
+        None => format!("Create {reuse}"),
+    };
+    [Tip::new(general).with(caveat::REUSE)].into_iter().chain(REUSE_TIPS).collect()
 }

@@ -2,18 +2,17 @@
 
 use crate::base::{Duration, words};
 use crate::causes::{
-    Bursts, Cause, CauseFlags, Confidence, Detect, Evidence, GRAPH_TIPS, Instance, ManualPage, Mark, Price, Recurrence,
-    Tip, Wording, capital, caveat, detect,
+    Bursts, Cause, CauseFlags, Detector, Evidence, GRAPH_TIPS, Instance, ManualPage, Mark, Tip, Wording, capital,
+    caveat, in_phase,
 };
-use crate::inputs::Analysis;
-use crate::locate::BlamedSpans;
-use crate::timeline::HostCallId;
+use crate::locate::Blame;
+use crate::phases::{PhaseKind, PhaseView};
+use crate::timeline::{Fix, HostCallId};
 
 pub const CAUSE: Cause = Cause {
     code: "launch-contention",
-    phase: Recurrence::Steady,
     flags: CauseFlags::GENERAL.union(CauseFlags::TRACING_ADDS),
-    detect: detect::<LaunchContention>,
+    detectors: &[Detector::Phase(PhaseKind::Loop, in_phase::<LaunchContention>)],
     page: ManualPage {
         title: "Your threads get in each other's way when they launch",
         what: "The driver takes the launches of one context one at a time. When many threads launch short kernels at \
@@ -37,32 +36,27 @@ struct LaunchContention {
     typical: Instance,
 }
 
-impl Detect for LaunchContention {
-    fn detect(run: &Analysis) -> Option<Self> {
-        if run.trace.threads.ids().filter(|thread| run.graph.launches(*thread)).count() < 2 || !Bursts::may_contend(run)
+impl Evidence for LaunchContention {
+    fn detect(phase: &PhaseView) -> Option<Self> {
+        if phase.trace.threads.ids().filter(|thread| phase.graph.launches(*thread)).count() < 2
+            || !Bursts::may_contend(phase)
         {
             return None;
         }
-        let bursts = Bursts::detect(run)?;
+        let bursts = Bursts::detect(phase)?;
         Some(Self { contended: bursts.contended?, typical: bursts.launches.typical()?, bursts })
     }
-}
 
-impl Evidence for LaunchContention {
-    fn price(&self, run: &Analysis) -> Price {
-        Price::Replay(self.bursts.fix(run))
+    fn fix(&self, phase: &PhaseView) -> Option<Fix> {
+        Some(self.bursts.fix(phase))
     }
 
-    fn confidence(&self, _: &Analysis) -> Confidence {
-        Confidence::High
+    fn blame(&self, phase: &PhaseView) -> Blame {
+        self.bursts.blame(phase)
     }
 
-    fn blamed(&self, run: &Analysis) -> BlamedSpans {
-        self.bursts.blamed(run)
-    }
-
-    fn wording(&self, run: &Analysis) -> Wording {
-        let trace = run.trace;
+    fn wording(&self, phase: &PhaseView) -> Wording {
+        let trace = phase.trace;
         let launches = &self.bursts.launches;
         let mut wording = Wording::default();
         wording.say(format!(
@@ -70,20 +64,20 @@ impl Evidence for LaunchContention {
             capital(&launches.who(trace)),
             words::count(launches.total.count, "launch"),
             words::time(launches.total.mean()),
-            words::time(run.graph.latency.launch)
+            words::time(phase.graph.latency.launch)
         ));
         wording.say(format!(
             "{} of that was spent behind other threads' launches. A typical kernel runs for only {}.",
             words::time(self.contended),
-            words::time(self.bursts.kernel_time(run))
+            words::time(self.bursts.kernel_time(phase))
         ));
         launches.tabulate(trace, &mut wording, |call| format!("{call}, beside other launches"));
-        let rival = self.rival(run).map(|call_id| Mark::of_call(run, call_id, ""));
-        wording.show(Mark::of_call(run, self.typical.call, "waits its turn"), rival);
+        let rival = self.rival(phase).map(|call_id| Mark::of_call(phase, call_id, ""));
+        wording.show(Mark::of_call(phase, self.typical.call, "waits its turn"), rival);
         wording
     }
 
-    fn tips(&self, _: &Analysis) -> Vec<Tip> {
+    fn advice(&self, _: &PhaseView) -> Vec<Tip> {
         let general = "Launch less often: replay each request as one CUDA graph, with a graph and buffers for each \
                        thread, or batch the requests on one thread.";
         [Tip::new(general).with(caveat::GRAPH)].into_iter().chain(GRAPH_TIPS).collect()
@@ -92,9 +86,9 @@ impl Evidence for LaunchContention {
 
 impl LaunchContention {
     /// The launch of another thread that got in last, just before the typical one's turn.
-    fn rival(&self, run: &Analysis) -> Option<HostCallId> {
-        let graph = &run.graph;
-        let stall = run.graph.span(self.typical.call);
+    fn rival(&self, phase: &PhaseView) -> Option<HostCallId> {
+        let graph = phase.graph;
+        let stall = phase.graph.span(self.typical.call);
         let others = self.bursts.launches.threads().into_iter().filter(|thread| *thread != self.typical.thread);
         let meanwhile = others.flat_map(|thread| graph.host.during(thread, stall));
         let launches = meanwhile.filter(|call| graph.kind(*call).is_launch() && stall.contains(graph.span(*call).end));

@@ -3,21 +3,21 @@
 use crate::base::{CountAndTime, Duration, Span, millis, ratio};
 use crate::catalog::{Software, WaitKind};
 use crate::causes::{
-    Cause, CauseFlags, Code, Confidence, Detect, Doing, Evidence, Instance, Instances, ManualPage, Mark, Price,
-    Recurrence, Suspect, Tip, Wording, amount, capital, caveat, detect, from_samples, gil_holders, threads,
+    Cause, CauseFlags, Code, Confidence, Detector, Evidence, Hint, Instance, Instances, ManualPage, Mark, Suspect, Tip,
+    Wording, amount, capital, caveat, in_phase, sampled_hint, sampled_waits, threads,
 };
-use crate::inputs::Analysis;
-use crate::locate::BlamedSpans;
+use crate::inputs::Samples;
+use crate::locate::{Blame, BlamedSpan, BlamedSpans};
+use crate::phases::{PhaseKind, PhaseView};
 use crate::timeline::{CallCut, Fix};
-use crate::trace::{Captured, ThreadId, ThreadState};
+use crate::trace::{Captured, ThreadId, ThreadState, Trace};
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 pub const CAUSE: Cause = Cause {
     code: "python-gil",
-    phase: Recurrence::Steady,
     flags: CauseFlags::empty(),
-    detect: |run| detect::<PythonGil>(run).or_else(|| from_samples(run, Doing::WaitingForGil)),
+    detectors: &[Detector::Phase(PhaseKind::Loop, in_phase::<PythonGil>), Detector::Samples(in_samples)],
     page: ManualPage {
         title: "Your GPU thread waits for Python's interpreter lock",
         what: "Only one Python thread runs at a time. The thread that feeds the GPU gives the lock up in every CUDA \
@@ -57,9 +57,9 @@ const TELLING_SHARE: f64 = 0.4;
 
 /// With no OS calls recorded, some gaps may be waits for the lock if they last its switch interval, or if another
 /// thread is seen at work in the process.
-pub fn suspect_in(run: &Analysis, gaps: &Instances) -> Option<Suspect> {
-    let trace = run.trace;
-    let host = &run.graph.host;
+pub fn suspect_in(phase: &PhaseView, gaps: &Instances) -> Option<Suspect> {
+    let trace = phase.trace;
+    let host = &phase.graph.host;
     let may_be_python = trace.platform.may_be_python() || trace.platform.recorder.is_some();
     if !may_be_python || trace.captured.intersects(Captured::OS_CALLS | Captured::GIL | Captured::THREAD_STATES) {
         return None;
@@ -67,10 +67,10 @@ pub fn suspect_in(run: &Analysis, gaps: &Instances) -> Option<Suspect> {
     let is_a_switch = |time: &Duration| (0.95..1.2).contains(&ratio(*time, SWITCH_INTERVAL));
     let switches: CountAndTime = gaps.list.iter().map(|gap| gap.time).filter(is_a_switch).collect();
     let keeps_switching = ratio(switches.time, gaps.total.time) >= TELLING_SHARE
-        && run.per_iteration(switches.count).is_none_or(|each| each > 1.5);
+        && phase.per_iteration(switches.count).is_none_or(|each| each > 1.5);
     let waiter = host.leader(gaps.list.first()?.thread);
     let is_rival = |thread: ThreadId| {
-        let works = trace.ranges_of(thread).len() > 1 || host.during(thread, run.phases.window).len() > 1;
+        let works = trace.ranges_of(thread).len() > 1 || phase.calls_of(thread).nth(1).is_some();
         host.leader(thread) != waiter && trace.process_of(thread) == trace.process_of(waiter) && works
     };
     if keeps_switching || trace.threads.ids().any(is_rival) { Some(suspect_gil()) } else { None }
@@ -85,12 +85,12 @@ struct PythonGil {
     rivals: BTreeSet<ThreadId>,
 }
 
-impl Detect for PythonGil {
-    fn detect(run: &Analysis) -> Option<Self> {
-        let trace = run.trace;
-        let gaps = run.feeding_gaps().filter(|gap| gap.gil.is_positive());
-        let waits: Instances = gaps.map(|gap| Instance::in_gap(run, gap.call, gap.os_call, gap.gil)).collect();
-        let waits = waits.if_worth_a_replay(run)?;
+impl Evidence for PythonGil {
+    fn detect(phase: &PhaseView) -> Option<Self> {
+        let trace = phase.trace;
+        let gaps = phase.feeding_gaps().filter(|gap| gap.gil.is_positive());
+        let waits: Instances = gaps.map(|gap| Instance::in_gap(phase, gap.call, gap.os_call, gap.gil)).collect();
+        let waits = waits.if_worth_a_replay(phase)?;
         let typical = waits.typical()?;
         let users = trace.waits.iter().filter(|wait| wait.kind == WaitKind::Gil).map(|wait| wait.thread);
         let holders = trace.python_samples.iter().filter(|sample| sample.state == ThreadState::Holding);
@@ -99,33 +99,29 @@ impl Detect for PythonGil {
             *thread != typical.thread && trace.process_of(*thread) == trace.process_of(typical.thread)
         };
         Some(Self {
-            span: run.gaps.before(typical.call)?.span,
+            span: phase.gaps.before(typical.call)?.span,
             rivals: users.filter(is_rival).collect(),
             waits,
             typical,
         })
     }
-}
 
-impl Evidence for PythonGil {
-    fn price(&self, _: &Analysis) -> Price {
-        Price::Replay(Fix::cutting(CallCut::GIL, self.waits.calls()))
+    fn fix(&self, _: &PhaseView) -> Option<Fix> {
+        Some(Fix::cutting(CallCut::GIL, self.waits.calls()))
     }
 
-    fn confidence(&self, run: &Analysis) -> Confidence {
-        Confidence::recorded_if(run.trace.has(Captured::GIL))
+    fn confidence(&self, phase: &PhaseView) -> Confidence {
+        Confidence::recorded_if(phase.trace.has(Captured::GIL))
     }
 
-    fn blamed(&self, run: &Analysis) -> BlamedSpans {
-        self.waits.blame_gaps(run).flat_map(|gap| gap.in_waits(run.trace, |kind| kind == WaitKind::Gil)).collect()
+    fn blame(&self, phase: &PhaseView) -> Blame {
+        let waits =
+            self.waits.blame_gaps(phase).flat_map(|gap| gap.in_waits(phase.trace, |kind| kind == WaitKind::Gil));
+        with_gil_holders(phase.trace, waits.collect())
     }
 
-    fn holders(&self, run: &Analysis) -> BlamedSpans {
-        gil_holders(run.trace, &self.blamed(run))
-    }
-
-    fn wording(&self, run: &Analysis) -> Wording {
-        let trace = run.trace;
+    fn wording(&self, phase: &PhaseView) -> Wording {
+        let trace = phase.trace;
         let waits = &self.waits;
         let mut wording = Wording::default();
         wording.say(format!(
@@ -158,8 +154,38 @@ impl Evidence for PythonGil {
         wording
     }
 
-    fn tips(&self, _: &Analysis) -> Vec<Tip> {
-        vec![
+    fn advice(&self, _: &PhaseView) -> Vec<Tip> {
+        advice(Case::Traced)
+    }
+}
+
+fn in_samples(samples: &Samples) -> Option<Hint> {
+    let waits = sampled_waits(samples, |kind| kind == WaitKind::Gil);
+    let hint = sampled_hint(samples, &waits, "waits while another thread holds the interpreter lock", None)?;
+    Hint { blame: with_gil_holders(samples.trace, hint.blame), ..hint }.advising(advice(Case::Samples))
+}
+
+/// Adds where the other threads were during the waits. Each wait comes once for each thread that was sampled. Only samples can show what a holder ran.
+fn with_gil_holders(trace: &Trace, waits: Blame) -> Blame {
+    let samples = if trace.python_samples.is_empty() { &trace.samples } else { &trace.python_samples };
+    let sampled: Vec<ThreadId> = trace.threads.ids().filter(|thread| !samples.of(*thread).is_empty()).collect();
+    let mut list = Vec::new();
+    for wait in &waits.spans.list {
+        let is_rival =
+            |thread: &&ThreadId| **thread != wait.thread && trace.process_of(**thread) == trace.process_of(wait.thread);
+        list.extend(sampled.iter().filter(is_rival).map(|thread| BlamedSpan { thread: *thread, stack: None, ..*wait }));
+    }
+    Blame { holders: BlamedSpans { list, of_gil_holders: true }, ..waits }
+}
+
+enum Case {
+    Traced,
+    Samples,
+}
+
+fn advice(case: Case) -> Vec<Tip> {
+    match case {
+        Case::Traced => vec![
             Tip::new(
                 "Move the other thread's CPU work to a process (multiprocessing, with \"spawn\"), or make its \
                  extension release the lock around code that touches no Python object (Py_BEGIN_ALLOW_THREADS, \
@@ -171,6 +197,9 @@ impl Evidence for PythonGil {
                 "load and preprocess in DataLoader workers (num_workers > 0), which are processes.",
             )
             .with(caveat::LOADER_WORKERS),
-        ]
+        ],
+        Case::Samples => {
+            vec![Tip::new("Move the other thread's CPU work to a process (multiprocessing).").with(caveat::PROCESSES)]
+        }
     }
 }

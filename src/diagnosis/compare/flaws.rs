@@ -1,7 +1,8 @@
 //! What is wrong with the inputs of a comparison.
 
 use crate::causes::Code;
-use crate::diagnosis::json::{NoteKind, Report};
+use crate::diagnosis::NoteKind;
+use crate::diagnosis::json::Report;
 
 /// A run that lost some of its work, or never did it, would look faster or slower for that alone.
 pub fn ruling_out_comparison(before: &Report, after: &Report) -> Option<String> {

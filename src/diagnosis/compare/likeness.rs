@@ -3,8 +3,9 @@
 use crate::base::{fraction, words};
 use crate::catalog::{LONGEST_SHOWN_NAME, brief};
 use crate::causes::{Code, Recurrence};
-use crate::diagnosis::json::{IterationSource, Report};
-use crate::inputs::WorkKind;
+use crate::diagnosis::json::Report;
+use crate::phases::IterationSource;
+use crate::trace::WorkKind;
 use std::collections::{BTreeMap, BTreeSet};
 
 /// Two runs are of one program if this share of their GPU time is under the same names.

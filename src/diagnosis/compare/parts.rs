@@ -2,12 +2,11 @@
 
 use super::likeness::{Runs, by_name, loop_time};
 use super::{MIN_NOISE, Share, ShareKind};
-use crate::base::words;
-use crate::causes::{CauseFlags, Code, ORDINARY_START_UP, Recurrence};
+use crate::base::{ORDINARY_START_UP, words};
+use crate::causes::{CauseFlags, Code, Recurrence};
 use crate::diagnosis::json::{FindingJson, Report};
-use crate::inputs::WorkKind;
 use crate::plan::Role;
-use crate::trace::Pattern;
+use crate::trace::{Pattern, WorkKind};
 
 /// A cause is cured when less than this share of its saving is left.
 pub const MOSTLY_GONE: f64 = 0.35;

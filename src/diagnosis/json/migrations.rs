@@ -2,7 +2,7 @@
 
 use super::{Report, SCHEMA};
 use crate::base::words::printable;
-use crate::inputs::WorkKind;
+use crate::trace::WorkKind;
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 

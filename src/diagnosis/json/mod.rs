@@ -2,32 +2,27 @@
 //!
 //! Released files must keep opening: add fields, with defaults, and never rename or remove one.
 
-pub mod figures;
+mod build;
 mod migrations;
-mod places;
 pub mod ranks;
 mod worth;
 
-pub use places::{PlaceJson, StackBranch, frame_in_words};
 pub use worth::between;
 
+use super::verdict::AllFixes;
+use super::worded::ProcessLoop;
+use super::{Note, Verdict};
 use crate::catalog::{Family, Precision};
 use crate::causes::{Code, Confidence, Fact, Recurrence};
-use crate::inputs::WorkKind;
-use crate::plan::Role;
+use crate::inputs::board::BoardStats;
+use crate::locate::place::{Place, StackBranch};
+use crate::phases::{IterationCounts, IterationSource};
+use crate::plan::{Role, SelfCheck};
+use crate::trace::WorkKind;
 use ranks::RanksJson;
 use serde::{Deserialize, Serialize};
 
 pub const SCHEMA: u32 = 1;
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Verdict {
-    Stalled,
-    GpuBound,
-    #[default]
-    Inconclusive,
-}
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -82,9 +77,9 @@ pub struct Report {
     pub benchmark: Option<BenchmarkJson>,
     /// With Python samples and no profiler: where the thread that feeds the GPU spent its time.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub sampled: Vec<PlaceJson>,
+    pub sampled: Vec<Place>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub board: Option<BoardJson>,
+    pub board: Option<BoardStats>,
     pub platform: PlatformJson,
     pub command: String,
     /// Kernels, ranges and functions have numbers in place of their names.
@@ -139,7 +134,7 @@ pub struct FindingJson {
     pub gpu_work: Option<GpuWorkJson>,
     /// Where a trace's processes were judged apart: the one that this is about.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub process: Option<OwnLoop>,
+    pub process: Option<ProcessLoop>,
     /// `saving_s` over the steady iterations, for a steady finding.
     #[serde(default)]
     pub saving_per_iteration_s: Option<f64>,
@@ -164,7 +159,7 @@ pub struct FindingJson {
     pub role: Option<Role<Code>>,
     /// The costliest first, but for the holders of a lock, which come before all.
     #[serde(default, rename = "where")]
-    pub places: Vec<PlaceJson>,
+    pub places: Vec<Place>,
     #[serde(default)]
     pub evidence: Vec<String>,
     #[serde(default)]
@@ -179,13 +174,6 @@ pub struct FindingJson {
     pub example_s: Option<[f64; 2]>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub stacks: Vec<StackBranch>,
-}
-
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct OwnLoop {
-    pub pid: u32,
-    pub steady_s: f64,
-    pub steady_count: usize,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -221,52 +209,6 @@ pub struct FamilyRow {
     pub tflops: Option<f64>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum NoteKind {
-    Warning,
-    Suspect,
-    RareStall,
-    Distortion,
-    #[default]
-    Observation,
-    NotChecked,
-    Reading,
-}
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Note {
-    pub kind: NoteKind,
-    /// The suspect, in a note of that kind.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub cause: Option<Code>,
-    pub text: String,
-}
-
-impl Note {
-    pub fn new(kind: NoteKind, text: String) -> Self {
-        Self { kind, cause: None, text }
-    }
-}
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub struct AllFixes {
-    pub steady_s: f64,
-    /// What would hold the run back then.
-    pub limit: String,
-}
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub struct SelfCheck {
-    pub recorded_s: f64,
-    pub replayed_s: f64,
-    /// The share of the recorded time that neither the replay nor a finding explains.
-    pub error: f64,
-}
-
 /// One line of the account of the run.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -274,17 +216,6 @@ pub struct AccountRowJson {
     pub part: String,
     pub label: String,
     pub time_s: f64,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum IterationSource {
-    Timestamps,
-    Marker,
-    Nvtx,
-    #[default]
-    Sequence,
-    Trtexec,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -311,7 +242,7 @@ pub struct IterationsJson {
     /// In order. Of very many, the longest of each equal group.
     pub times_s: Vec<f64>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub each: Option<EachIterationJson>,
+    pub each: Option<IterationCounts>,
     /// Of a timing log: those that each iteration has, the longest first.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub stages: Vec<StageJson>,
@@ -333,21 +264,6 @@ impl IterationsJson {
     }
 }
 
-/// What the mean steady iteration does.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub struct EachIterationJson {
-    pub calls: f64,
-    /// Of kernels and graphs.
-    pub launches: f64,
-    pub syncs: f64,
-    /// Between the host and the device.
-    pub copies: f64,
-    pub copied_bytes: f64,
-    /// Those that work in the loop at all.
-    pub streams: f64,
-}
-
 /// The mean iteration with no profiler.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -356,15 +272,6 @@ pub struct UnprofiledJson {
     pub recorded_s: f64,
     /// What the replay could bring it to.
     pub modelled_s: f64,
-}
-
-impl UnprofiledJson {
-    /// Above this share, the two times read the same.
-    const NOTABLY_LESS: f64 = 0.995;
-
-    pub fn is_scaled(&self) -> bool {
-        self.modelled_s < self.recorded_s * Self::NOTABLY_LESS
-    }
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -418,20 +325,6 @@ pub struct BenchmarkJson {
     pub latency_s: Option<f64>,
     /// From one inference to the next.
     pub period_s: Option<f64>,
-}
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub struct BoardJson {
-    pub samples: usize,
-    pub gpu_load_mean: Option<f64>,
-    pub cpu_load_mean: Option<f64>,
-    pub gpu_mhz_max: Option<f64>,
-    pub ram_mb_max: Option<f64>,
-    pub celsius_max: Option<f64>,
-    pub watts_mean: Option<f64>,
-    /// The share of the samples in which a DLA was powered.
-    pub dla_on_share: Option<f64>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

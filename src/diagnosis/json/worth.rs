@@ -1,9 +1,12 @@
 //! What every output needs to read off a report: the order of its findings, and their worth and places in words.
 
-use super::{EachIterationJson, FindingJson, GpuWorkJson, Report, SavingRangeJson, Verdict, places};
+use super::{FindingJson, GpuWorkJson, Report, SavingRangeJson};
 use crate::base::words;
-use crate::causes::{CauseFlags, Code, ORDINARY_START_UP, Recurrence};
-use crate::plan::WORTH_FIXING;
+use crate::causes::{CauseFlags, Code, Recurrence};
+use crate::diagnosis::Verdict;
+use crate::locate::place::places_in_words;
+use crate::phases::IterationCounts;
+use crate::plan::order;
 
 impl Report {
     /// `findings`, then `gpu_findings`. A finding's place is its place in these.
@@ -29,20 +32,17 @@ impl Report {
         self.kernels.iter().map(|row| row.figures.total_s).sum()
     }
 
-    pub fn each_iteration(&self) -> Option<EachIterationJson> {
+    pub fn each_iteration(&self) -> Option<IterationCounts> {
         self.iterations.as_ref()?.each
     }
 
-    /// The findings as they are shown, each with its place: the headline's first, and the GPU's own work before what
-    /// is minor.
+    /// The findings in the order to show them, each with its place in `all_findings`.
     pub fn in_order(&self) -> Vec<(usize, &FindingJson)> {
-        let mut all: Vec<(usize, &FindingJson)> = self.all_findings().enumerate().collect();
-        let is_stalled = self.verdict == Verdict::Stalled;
-        let last_major = self.findings.iter().rposition(|finding| is_stalled && !self.is_minor(finding));
-        all.sort_by_key(|(place, finding)| {
-            (Some(*place) != self.lead_place(), finding.gpu_work.is_none() && Some(*place) > last_major)
-        });
-        all
+        let all: Vec<&FindingJson> = self.all_findings().collect();
+        let is_major: Vec<bool> =
+            self.findings.iter().map(|stall| self.verdict == Verdict::Stalled && !self.is_minor(stall)).collect();
+        let places = order::shown_order(&is_major, self.gpu_findings.len(), self.lead_place());
+        places.into_iter().filter_map(|place| Some((place, *all.get(place)?))).collect()
     }
 
     /// Its title, which says so if it is the step after a stall's fix.
@@ -114,22 +114,21 @@ impl Report {
         let of_the_run = self.iterations.as_ref().map(|found| found.steady_count);
         match finding.process.map(|own| own.steady_count).or(of_the_run) {
             _ if !self.sampled.is_empty() => {
-                places::sentences(&finding.places, |time| words::percent(time / self.run.steady_s), " of the time")
+                places_in_words(&finding.places, |time| words::percent(time / self.run.steady_s), " of the time")
             }
             Some(count @ 1..)
                 if finding.phase == Recurrence::Steady && !finding.code.has(CauseFlags::BREAKS_RESULTS) =>
             {
-                places::sentences(&finding.places, |time| words::time_s(time / count as f64), " an iteration")
+                places_in_words(&finding.places, |time| words::time_s(time / count as f64), " an iteration")
             }
-            _ => places::sentences(&finding.places, words::time_s, ""),
+            _ => places_in_words(&finding.places, words::time_s, ""),
         }
     }
 
-    /// It saves too little to need more than its title.
+    /// The finding saves too little to need more than its title.
     pub fn is_minor(&self, finding: &FindingJson) -> bool {
-        let (Some(saving), None) = (finding.saving_s, finding.saving_after_others_s) else { return false };
-        let is_ordinary = finding.code.has(CauseFlags::ORDINARY) && saving < ORDINARY_START_UP.seconds();
-        is_ordinary || saving < WORTH_FIXING * self.loop_s(finding)
+        finding.saving_after_others_s.is_none()
+            && finding.saving_s.is_some_and(|saving| order::is_minor(finding.code, saving, self.loop_s(finding)))
     }
 }
 

@@ -1,13 +1,11 @@
 //! What to record so that the leading finding gets a line, where it has none.
 
+use super::{Note, NoteKind};
 use crate::causes::CauseFlags;
-use crate::diagnosis::json::{Note, NoteKind, Report};
-use crate::inputs::Analysis;
-use crate::trace::{Captured, Frame, Recorder};
+use crate::diagnosis::worded::WordedFinding;
+use crate::trace::{Captured, Frame, Recorder, Trace};
 
-pub fn how_to_place(run: &Analysis, report: &Report) -> Option<Note> {
-    let trace = run.trace;
-    let lead = report.leader()?;
+pub fn how_to_place(trace: &Trace, lead: &WordedFinding) -> Option<Note> {
     let is_python = trace.platform.may_be_python();
     let is_placed = match lead.places.first() {
         Some(place) if !is_python && place.line.is_some() => true,

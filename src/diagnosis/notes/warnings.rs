@@ -1,30 +1,34 @@
 //! Why a diagnosis may be wrong: damaged or lost rows, a replay that failed, or a given time that does not fit.
 
-use crate::base::{ratio, words};
+use super::{Note, NoteKind};
+use crate::base::{DOUBTFUL_REPLAY, ratio, words};
 use crate::causes::Code;
-use crate::diagnosis::json::{Note, NoteKind};
-use crate::inputs::Analysis;
-use crate::inputs::unprofiled::Unprofiled;
-use crate::plan::{DOUBTFUL, FixPlan, Unfinished};
-use crate::timeline::HostCallId;
+use crate::inputs::Unprofiled;
+use crate::inputs::run::Run;
+use crate::plan::{FixPlan, Unfinished};
+use crate::timeline::{HostCallId, Timeline};
 
 /// The replay has met the unprofiled time if that is over this share of its own.
 const MET_FROM: f64 = 0.9;
 const MAX_COMPLAINTS: usize = 2;
 const MIN_LOST_COPIES: usize = 10;
 
-pub fn notes(run: &Analysis, plan: &FixPlan) -> Vec<Note> {
+pub fn notes(run: &Run, plan: &FixPlan) -> Vec<Note> {
     // Calls that fail leave no rows, and make nsys complain of dropped events. That is not the profiler's doing.
-    if plan.found.iter().any(|found| found.code == Code::CudaError) {
+    if plan.has(Code::CudaError) {
         return warnings(run, plan, false);
     }
-    let lost = lost_launches(run);
+    let lost = run.replayable_loop().and_then(|phase| lost_launches(phase.timeline));
     let has_lost_rows = lost.as_ref().is_some_and(|note| note.kind == NoteKind::Warning);
     let warnings = warnings(run, plan, has_lost_rows || run.trace.ops.is_empty());
-    warnings.into_iter().chain(lost).chain(lost_copies(run)).collect()
+    warnings
+        .into_iter()
+        .chain(lost)
+        .chain(run.replayable_loop().and_then(|phase| lost_copies(phase.timeline)))
+        .collect()
 }
 
-fn warnings(run: &Analysis, plan: &FixPlan, blames_profiler: bool) -> Vec<Note> {
+fn warnings(run: &Run, plan: &FixPlan, blames_profiler: bool) -> Vec<Note> {
     let trace = run.trace;
     let mut warnings = run.trace.warnings.clone();
     if blames_profiler {
@@ -55,7 +59,7 @@ fn warnings(run: &Analysis, plan: &FixPlan, blames_profiler: bool) -> Vec<Note> 
         });
     }
     if let Some(check) = &plan.self_check
-        && check.error > DOUBTFUL
+        && check.error > DOUBTFUL_REPLAY
     {
         warnings.push(format!(
             "The replay cannot explain {} of the loop: something that the trace does not show delays the \
@@ -66,47 +70,9 @@ fn warnings(run: &Analysis, plan: &FixPlan, blames_profiler: bool) -> Vec<Note> 
     warnings.into_iter().map(|text| Note::new(NoteKind::Warning, text)).collect()
 }
 
-/// Launches with no kernel row, if the trace has kernels at all. Those still queued as the capture ended lose nothing.
-fn lost_launches(run: &Analysis) -> Option<Note> {
-    let graph = &run.graph;
-    let lost: Vec<HostCallId> = graph.host.calls.ids().filter(|call| graph.is_lost(*call)).collect();
-    if lost.is_empty() || !run.is_replayable() {
-        return None;
-    }
-    let launches = words::count(lost.len(), "launch");
-    let end = run.busy.extent()?.end + graph.latency.short_gap;
-    let was_queued =
-        |call: &HostCallId| graph.span(*call).start <= end && graph.host.launched_by(&graph.host.later(*call)) == 0;
-    if lost.iter().all(was_queued) {
-        return Some(Note::new(
-            NoteKind::Reading,
-            format!("The capture ends before the kernels of its last {launches}."),
-        ));
-    }
-    let text = format!(
-        "The trace has no kernel row for {launches}: the profiler lost them, or they failed. The GPU was probably \
-         busier than it looks, and no saving is claimed for that time."
-    );
-    Some(Note::new(NoteKind::Warning, text))
-}
-
-/// Some copies rightly have no row, but hardly all of a program's.
-fn lost_copies(run: &Analysis) -> Option<Note> {
-    let calls = run.graph.host.calls.kind.iter().filter(|kind| kind.is_copy()).count();
-    let has_rows = run.trace.ops.kind.iter().any(|kind| kind.is_copy());
-    if calls < MIN_LOST_COPIES || has_rows || !run.is_replayable() {
-        return None;
-    }
-    let text = format!(
-        "The trace has {} but no row for any copy, so copies were not checked, and their time looks idle.",
-        words::count(calls, "copy call")
-    );
-    Some(Note::new(NoteKind::Warning, text))
-}
-
-fn unprofiled(run: &Analysis) -> Option<String> {
+fn unprofiled(run: &Run) -> Option<String> {
     let outcome = run.unprofiled.as_ref()?;
-    let Unprofiled { given, means, .. } = *outcome;
+    let Unprofiled { given, means } = *outcome;
     let Some((recorded, modelled)) = means else {
         return Some(
             "--unprofiled was not used: it needs CUDA calls, their GPU work and iterations. Mark each iteration with \
@@ -127,4 +93,42 @@ fn unprofiled(run: &Analysis) -> Option<String> {
         words::time(given),
         words::time(recorded)
     ))
+}
+
+/// Launches with no kernel row, if the trace has kernels at all. Those still queued as the capture ended lose nothing.
+fn lost_launches(timeline: &Timeline) -> Option<Note> {
+    let graph = &timeline.graph;
+    let lost: Vec<HostCallId> = graph.host.calls.ids().filter(|call| graph.is_lost(*call)).collect();
+    if lost.is_empty() {
+        return None;
+    }
+    let launches = words::count(lost.len(), "launch");
+    let end = timeline.busy.any.extent()?.end + graph.latency.short_gap;
+    let was_queued =
+        |call: &HostCallId| graph.span(*call).start <= end && graph.host.launched_by(&graph.host.later(*call)) == 0;
+    if lost.iter().all(was_queued) {
+        return Some(Note::new(
+            NoteKind::Reading,
+            format!("The capture ends before the kernels of its last {launches}."),
+        ));
+    }
+    let text = format!(
+        "The trace has no kernel row for {launches}: the profiler lost them, or they failed. The GPU was probably \
+         busier than it looks, and no saving is claimed for that time."
+    );
+    Some(Note::new(NoteKind::Warning, text))
+}
+
+/// Some copies rightly have no row, but hardly all of a program's.
+fn lost_copies(timeline: &Timeline) -> Option<Note> {
+    let calls = timeline.graph.host.calls.kind.iter().filter(|kind| kind.is_copy()).count();
+    let has_rows = timeline.trace.ops.kind.iter().any(|kind| kind.is_copy());
+    if calls < MIN_LOST_COPIES || has_rows {
+        return None;
+    }
+    let text = format!(
+        "The trace has {} but no row for any copy, so copies were not checked, and their time looks idle.",
+        words::count(calls, "copy call")
+    );
+    Some(Note::new(NoteKind::Warning, text))
 }

@@ -1,18 +1,16 @@
 //! The tables that a paste lacks, and why each matters.
 
 use super::Summary;
-use super::headline::is_pytorchs;
 use crate::catalog::Software;
-use crate::inputs::Analysis;
 use crate::trace::SummaryKind;
 
-pub fn tables(run: &Analysis, summary: &Summary) -> Vec<String> {
-    let trace = run.trace;
-    let table_totals = &run.trace.table_totals;
+pub fn tables(summary: &Summary) -> Vec<String> {
+    let trace = summary.trace;
+    let table_totals = &summary.trace.table_totals;
     let lacks = |kind| table_totals.of(kind).is_none();
     let mut lines = Vec::new();
-    if is_pytorchs(trace) {
-        if summary.gpu.is_none() && run.tables.operator_work.is_empty() {
+    if summary.is_pytorchs() {
+        if summary.gpu.is_none() && summary.tables.operator_work.is_empty() {
             lines.push("The table has no GPU time: either nothing ran there, or ProfilerActivity.CUDA was not given.");
         }
         return lines.into_iter().map(String::from).collect();

@@ -1,14 +1,15 @@
 //! What a profiler's summary tables show, for a run whose calls were not recorded one by one.
 
-pub mod headline;
+mod headline;
 mod missing;
-pub mod sentences;
+mod sentences;
 
-use super::totals::Totals;
-use super::{NEARLY_ALL, TableEntry, Tables};
-use crate::base::{CountAndTime, Duration, millis, ratio};
-use crate::catalog::CallKind;
-use crate::trace::{SummaryKind, Trace};
+use super::run::Run;
+use super::{Describe, Diagnosed};
+use crate::base::{CountAndTime, Duration, NEARLY_ALL_START_UP, STRONG_HINT, millis, ratio};
+use crate::catalog::{CallKind, Family};
+use crate::phases::KernelGroups;
+use crate::trace::{SummaryKind, TableEntry, Tables, Totals, Trace};
 
 /// A shorter call does not stand out. Creating a context takes longer on any GPU.
 const SLOW_CALL: Duration = millis(50);
@@ -62,7 +63,12 @@ pub struct BlockedLaunch {
 }
 
 /// Each total counts the rows that were left out too, and is `None` where its table is missing or lacks its top.
-pub struct Summary {
+pub struct Summary<'a> {
+    pub trace: &'a Trace,
+    pub tables: &'a Tables,
+    pub totals: Totals,
+    /// The GPU's work by kernel.
+    pub groups: &'a KernelGroups,
     /// The most time first.
     pub calls: Vec<CallRow>,
     /// All calls, and in PyTorch's table the operators too.
@@ -75,8 +81,9 @@ pub struct Summary {
     pub hides_graphs: bool,
 }
 
-impl Summary {
-    pub fn of(trace: &Trace, tables: &Tables, totals: &Totals) -> Option<Self> {
+impl<'a> Summary<'a> {
+    pub fn of(run: &'a Run) -> Option<Self> {
+        let Run { trace, ref tables, totals, .. } = *run;
         let table_totals = &trace.table_totals;
         if !trace.calls.is_empty() || table_totals.is_empty() {
             return None;
@@ -106,15 +113,38 @@ impl Summary {
             }
         }
         let host = table_totals.time_of(SummaryKind::Operator).or(table_totals.time_of(SummaryKind::Call));
-        Some(Self { calls, host, kernels, gpu: kernels.map(|_| totals.busy), stall, hides_graphs })
+        let groups = run.gpu_work().kernels;
+        Some(Self {
+            trace,
+            tables,
+            totals,
+            groups,
+            calls,
+            host,
+            kernels,
+            gpu: kernels.map(|_| totals.busy),
+            stall,
+            hides_graphs,
+        })
+    }
+
+    /// The tables are those of PyTorch's profiler, which also lists operators.
+    pub fn is_pytorchs(&self) -> bool {
+        self.trace.table_totals.of(SummaryKind::Operator).is_some()
+    }
+
+    /// What the host's total is of, in words.
+    pub fn host_time_in_words(&self) -> &'static str {
+        if self.is_pytorchs() { "the host's time" } else { "the time in CUDA calls" }
+    }
+
+    /// The GPU's work is a good part of all the time that the tables show.
+    pub fn is_of_the_gpu(&self) -> bool {
+        self.gpu.is_some_and(|gpu| self.share(gpu) >= STRONG_HINT)
     }
 
     pub fn start_up(&self) -> Duration {
         self.calls.iter().map(|call| call.once).sum()
-    }
-
-    pub fn is_nearly_all_start_up(&self) -> bool {
-        ratio(self.start_up(), self.start_up() + self.steady()) >= NEARLY_ALL
     }
 
     /// The host's time after start-up. Of a table that lacks its top, that of the rows which are there.
@@ -145,6 +175,50 @@ impl Summary {
     pub fn unawaited(&self) -> Duration {
         let waited: Duration = self.calls.iter().filter(|call| call.waits()).map(|call| call.entry.total).sum();
         (self.gpu.unwrap_or_default() - waited).or_zero()
+    }
+}
+
+impl Describe for Summary<'_> {
+    fn measures_gpu_load(&self) -> bool {
+        self.gpu_load().is_some()
+    }
+
+    /// Only PyTorch's table sums all that the host does while it is profiled. Its older profiler, which lists no call or
+    /// kernel, counts the GPU's idle time as work. A collective may only be waiting.
+    fn gpu_load(&self) -> Option<f64> {
+        let is_recent = !self.calls.is_empty() || !self.tables.ops.is_empty();
+        let collectives = self.groups.time(|group| group.class.family == Family::Collective);
+        if self.is_pytorchs() && is_recent { Some(self.share(self.gpu? - collectives)) } else { None }
+    }
+
+    fn headline_if_busy(&self, _: f64) -> Option<String> {
+        Some(format!("The GPU is the limit. {}", headline::gpu_headline(self)?))
+    }
+
+    fn headline_if_unsure(&self, _: &Diagnosed) -> Option<String> {
+        Some(headline::headline(self))
+    }
+
+    fn sentences(&self, diagnosed: &Diagnosed) -> Vec<String> {
+        sentences::sentences(self, diagnosed)
+    }
+
+    fn not_checked(&self) -> Option<Vec<String>> {
+        let text =
+            "A summary has no order in time, so it cannot show when the GPU was idle, nor what a fix would save.";
+        Some(vec![text.to_owned()])
+    }
+
+    fn next_recording(&self) -> Option<String> {
+        self.is_pytorchs().then(|| "prof.export_chrome_trace(\"trace.json\")".to_owned())
+    }
+
+    fn is_answered_by_hint(&self, _: Duration) -> bool {
+        true
+    }
+
+    fn is_nearly_all_start_up(&self) -> bool {
+        ratio(self.start_up(), self.start_up() + self.steady()) >= NEARLY_ALL_START_UP
     }
 }
 

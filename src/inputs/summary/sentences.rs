@@ -1,13 +1,11 @@
 //! What a summary's tables add up to, and the usual misreadings of them put right.
 
-use super::headline::{MOST, gpu_rows, is_pytorchs, name_of};
+use super::headline::{MOST, gpu_rows, name_of};
 use super::{CallRow, MIN_CALLS, Summary, missing};
 use crate::base::{Duration, micros, ratio, words};
 use crate::catalog::{CallKind, WaitKind, is_tensorrt_reformat};
-use crate::causes::Code;
-use crate::diagnosis::json::Report;
-use crate::inputs::{Analysis, TableEntry};
-use crate::trace::SummaryKind;
+use crate::inputs::Diagnosed;
+use crate::trace::{SummaryKind, TableEntry};
 
 /// A row under this share of its table is not named, and a part under the second is not explained.
 const NOTABLE: f64 = 0.03;
@@ -16,19 +14,19 @@ const MAX_NAMED: usize = 3;
 /// A launch that takes longer on average has waited.
 const SLOW_LAUNCH: Duration = micros(30);
 
-pub fn sentences_of_summary(run: &Analysis, summary: &Summary, report: &Report) -> Vec<String> {
+pub fn sentences(summary: &Summary, diagnosed: &Diagnosed) -> Vec<String> {
     let lines = [
-        gpu_total(run, summary),
-        gpu_parts(run).filter(|_| !report.has(Code::CopyBound)),
-        reformats(run),
-        host_total(run, summary),
-        waiting(run, summary).filter(|_| !report.has(Code::SmallCopies)),
-        blocked_launches(summary).filter(|_| !report.has(Code::LaunchBound) && !report.has(Code::DriverLock)),
-        growing_pool(run, summary).filter(|_| !report.has(Code::AllocationChurn) && !report.has(Code::DriverLock)),
-        ranges(run, summary),
-        os_calls(run, summary),
+        gpu_total(summary),
+        gpu_parts(summary).filter(|_| !diagnosed.explains_copy_time),
+        reformats(summary),
+        host_total(summary),
+        waiting(summary).filter(|_| !diagnosed.explains_copy_calls),
+        blocked_launches(summary).filter(|_| !diagnosed.explains_slow_launches),
+        growing_pool(summary).filter(|_| !diagnosed.explains_allocations),
+        ranges(summary),
+        os_calls(summary),
     ];
-    lines.into_iter().flatten().chain(missing::tables(run, summary)).collect()
+    lines.into_iter().flatten().chain(missing::tables(summary)).collect()
 }
 
 /// "4.40 s, or 324 µs each".
@@ -37,11 +35,11 @@ pub fn how_long(entry: &TableEntry) -> String {
     format!("{}{each}", words::time(entry.total))
 }
 
-fn gpu_total(run: &Analysis, summary: &Summary) -> Option<String> {
-    let gpu = summary.gpu.filter(|gpu| gpu.is_positive() && run.trace.ops.is_empty())?;
+fn gpu_total(summary: &Summary) -> Option<String> {
+    let gpu = summary.gpu.filter(|gpu| gpu.is_positive() && summary.trace.ops.is_empty())?;
     let kernels = summary.kernels?;
     let copies = gpu - kernels;
-    let parts = match run.trace.table_totals.of(SummaryKind::Copy) {
+    let parts = match summary.trace.table_totals.of(SummaryKind::Copy) {
         Some(_) if copies.is_positive() => {
             format!(", of which {} is in copies ({})", words::time(copies), words::percent(ratio(copies, gpu)))
         }
@@ -50,27 +48,32 @@ fn gpu_total(run: &Analysis, summary: &Summary) -> Option<String> {
     Some(format!("The GPU's work adds up to {}{parts}. Where streams overlap, it was busy for less.", words::time(gpu)))
 }
 
-fn shares(run: &Analysis, rows: &[TableEntry], whole: Duration) -> Option<String> {
+fn shares(summary: &Summary, rows: &[TableEntry], whole: Duration) -> Option<String> {
     let named = rows.iter().take(MAX_NAMED).filter(|entry| ratio(entry.total, whole) >= NOTABLE);
     let in_words = |entry: &TableEntry| {
-        format!("{} ({}: {})", name_of(run.trace, entry), words::percent(ratio(entry.total, whole)), how_long(entry))
+        format!(
+            "{} ({}: {})",
+            name_of(summary.trace, entry),
+            words::percent(ratio(entry.total, whole)),
+            how_long(entry)
+        )
     };
     let named: Vec<String> = named.map(in_words).collect();
     if named.is_empty() { None } else { Some(words::list(&named, MAX_NAMED)) }
 }
 
-fn gpu_parts(run: &Analysis) -> Option<String> {
-    let (rows, _, whole) = gpu_rows(run)?;
+fn gpu_parts(summary: &Summary) -> Option<String> {
+    let (rows, _, whole) = gpu_rows(summary)?;
     // The kernels' time includes the migrations.
     let is_migration =
-        |entry: &&TableEntry| run.trace.summary_of(SummaryKind::Migration).any(|row| row.name == entry.name);
+        |entry: &&TableEntry| summary.trace.summary_of(SummaryKind::Migration).any(|row| row.name == entry.name);
     let rows: Vec<TableEntry> = rows.iter().filter(|entry| !is_migration(entry)).take(MAX_NAMED).copied().collect();
-    Some(format!("The GPU's time goes to {}.", shares(run, &rows, whole)?))
+    Some(format!("The GPU's time goes to {}.", shares(summary, &rows, whole)?))
 }
 
-fn reformats(run: &Analysis) -> Option<String> {
-    let (layers, _, whole) = gpu_rows(run)?;
-    let reformats = layers.iter().filter(|entry| is_tensorrt_reformat(run.trace.recorded(entry.name)));
+fn reformats(summary: &Summary) -> Option<String> {
+    let (layers, _, whole) = gpu_rows(summary)?;
+    let reformats = layers.iter().filter(|entry| is_tensorrt_reformat(summary.trace.recorded(entry.name)));
     let share = ratio(reformats.map(|entry| entry.total).sum(), whole);
     let sentence = format!(
         "{} goes to layers that only reformat. Each change of precision, layout or device between layers needs one.",
@@ -79,20 +82,21 @@ fn reformats(run: &Analysis) -> Option<String> {
     if share >= WORTH_A_WORD { Some(sentence) } else { None }
 }
 
-fn host_total(run: &Analysis, summary: &Summary) -> Option<String> {
-    let host = summary.host.filter(|_| is_pytorchs(run.trace))?;
-    let mut rows: Vec<TableEntry> = run.tables.host_operators.iter().chain(&run.tables.calls).copied().collect();
+fn host_total(summary: &Summary) -> Option<String> {
+    let host = summary.host.filter(|_| summary.is_pytorchs())?;
+    let mut rows: Vec<TableEntry> =
+        summary.tables.host_operators.iter().chain(&summary.tables.calls).copied().collect();
     rows.sort_by_key(|entry| -entry.total);
-    let parts = shares(run, &rows, host).map(|parts| format!(", and goes to {parts}")).unwrap_or_default();
+    let parts = shares(summary, &rows, host).map(|parts| format!(", and goes to {parts}")).unwrap_or_default();
     Some(format!("The host's time adds up to {} over all threads{parts}.", words::time(host)))
 }
 
 /// Sorts the calls' time into what was only waiting, and what was not.
-fn waiting(run: &Analysis, summary: &Summary) -> Option<String> {
+fn waiting(summary: &Summary) -> Option<String> {
     let mut waiting: Vec<&CallRow> = summary.calls.iter().filter(|call| call.waits()).collect();
     if waiting.is_empty() {
         // With no sync, a free that took about as long as the GPU worked did the waiting.
-        let is_as_long = |call: &&CallRow| (0.5..1.5).contains(&ratio(call.entry.total, run.totals.busy));
+        let is_as_long = |call: &&CallRow| (0.5..1.5).contains(&ratio(call.entry.total, summary.totals.busy));
         waiting.extend(summary.of_kind(|kind| kind == CallKind::Free).find(is_as_long));
     }
     let top = waiting.first()?;
@@ -101,7 +105,7 @@ fn waiting(run: &Analysis, summary: &Summary) -> Option<String> {
         return None;
     }
     let like = if waiting.len() > 1 { " and its like" } else { "" };
-    let subject = format!("The {} in {}{like}", words::time(time), run.trace.shown(top.entry.name));
+    let subject = format!("The {} in {}{like}", words::time(time), summary.trace.shown(top.entry.name));
     Some(match summary.gpu {
         Some(gpu) if gpu.is_positive() && time > 2 * gpu => format!(
             "{subject} is more than the GPU's work explains. Several threads may wait at once, or the calls are many, \
@@ -134,22 +138,22 @@ fn blocked_launches(summary: &Summary) -> Option<String> {
 }
 
 /// Allocations that take long, and that few frees match.
-fn growing_pool(run: &Analysis, summary: &Summary) -> Option<String> {
+fn growing_pool(summary: &Summary) -> Option<String> {
     let allocation = summary.of_kind(|kind| kind == CallKind::Allocate).find(|call| call.entry.count >= MIN_CALLS)?;
     let sentence = format!(
         "Few frees match the {} of {}, so they are probably start-up, or a pool that is still growing (inferred). Profile \
          after some warm-up passes.",
         words::count(allocation.entry.count, "call"),
-        run.trace.shown(allocation.entry.name)
+        summary.trace.shown(allocation.entry.name)
     );
     if summary.share(allocation.recurring().time) >= 2.0 * WORTH_A_WORD { Some(sentence) } else { None }
 }
 
-fn ranges(run: &Analysis, summary: &Summary) -> Option<String> {
-    run.trace.table_totals.time_of(SummaryKind::Range)?;
-    let in_words = |entry: &TableEntry| format!("\"{}\" ({})", name_of(run.trace, entry), how_long(entry));
-    let named: Vec<String> = run.tables.ranges.iter().take(MAX_NAMED).map(in_words).collect();
-    let top = run.tables.ranges.first()?;
+fn ranges(summary: &Summary) -> Option<String> {
+    summary.trace.table_totals.time_of(SummaryKind::Range)?;
+    let in_words = |entry: &TableEntry| format!("\"{}\" ({})", name_of(summary.trace, entry), how_long(entry));
+    let named: Vec<String> = summary.tables.ranges.iter().take(MAX_NAMED).map(in_words).collect();
+    let top = summary.tables.ranges.first()?;
     let lone = top.max.filter(|max| top.count > 2 && ratio(*max, top.total) >= MOST);
     let lone = lone.map(|max| format!(" One instance of the first takes {}, as start-up would.", words::time(max)));
     let caveat =
@@ -158,16 +162,16 @@ fn ranges(run: &Analysis, summary: &Summary) -> Option<String> {
 }
 
 /// Beside other tables, only a wait that idle threads do not make is worth a word.
-fn os_calls(run: &Analysis, summary: &Summary) -> Option<String> {
-    let trace = run.trace;
-    let whole = run.trace.table_totals.time_of(SummaryKind::Os)?;
+fn os_calls(summary: &Summary) -> Option<String> {
+    let trace = summary.trace;
+    let whole = summary.trace.table_totals.time_of(SummaryKind::Os)?;
     let meaning = |entry: &TableEntry| match WaitKind::of_call(trace.recorded(entry.name))? {
         WaitKind::Lock => Some("threads waiting for a lock, which may be yours or the driver's"),
         WaitKind::Sleep => Some("threads sleeping"),
         WaitKind::Input if trace.recorded(entry.name).contains("read") => Some("threads reading files or pipes"),
         _ => None,
     };
-    let notable = run.tables.os_calls.iter().filter(|entry| ratio(entry.total, whole) >= WORTH_A_WORD);
+    let notable = summary.tables.os_calls.iter().filter(|entry| ratio(entry.total, whole) >= WORTH_A_WORD);
     if let Some((entry, meaning)) = notable.clone().find_map(|entry| Some((entry, meaning(entry)?))) {
         return Some(format!("The {} in {} is {meaning}.", words::time(entry.total), trace.shown(entry.name)));
     }

@@ -1,8 +1,9 @@
 //! The best answer that the account allows, for a GPU whose idle time no priced cause explains.
 
-use crate::base::{Duration, SpanSet, Tally, words};
-use crate::inputs::Analysis;
-use crate::phases::{Activity, account};
+use crate::base::{Duration, Tally, words};
+use crate::phases::PhaseView;
+use crate::phases::account::time_account;
+use crate::timeline::Activity;
 use crate::trace::Name;
 
 pub struct Idle {
@@ -12,21 +13,23 @@ pub struct Idle {
 }
 
 impl Idle {
-    pub fn of(run: &Analysis) -> Option<Self> {
-        if !run.is_replayable() || !run.has_loop() {
+    pub fn of(phase: &PhaseView) -> Option<Self> {
+        if !phase.timeline.is_replayable() || !phase.is_real_loop() {
             return None;
         }
-        let window = run.phases.window;
-        let parts = account(run, window);
+
+        let parts = time_account(phase, phase.spans());
         let (activity, time) = parts
             .into_iter()
             .find(|(activity, _)| !matches!(activity, Activity::DeviceWork | Activity::Transferring))?;
         let (what, next) = match activity {
-            Activity::Unseen => unseen(run),
-            Activity::Launching | Activity::Managing | Activity::OtherCalls if 2 * idle_in_first_uses(run) > time => (
-                "one-time work in first calls".to_owned(),
-                "Later passes will not pay that. Record several of them to judge the loop.",
-            ),
+            Activity::Unseen => unseen(phase),
+            Activity::Launching | Activity::Managing | Activity::OtherCalls if 2 * idle_in_first_uses(phase) > time => {
+                (
+                    "one-time work in first calls".to_owned(),
+                    "Later passes will not pay that. Record several of them to judge the loop.",
+                )
+            }
             Activity::Unexplained => (
                 "late starts of work that was ready".to_owned(),
                 "Something outside the trace may hold the GPU: another process, graphics, or a power state.",
@@ -34,32 +37,34 @@ impl Idle {
             _ => (activity.names().1.to_owned(), next_step(activity)),
         };
         if activity == Activity::Unsettled {
-            let share = words::percent(run.share_of_loop(run.mean_load(|load| load.in_collectives(window))));
+            let share = words::percent(
+                phase.share(phase.timeline.mean_over_gpus(|gpu| phase.sum_over_spans(|span| gpu.in_collectives(span)))),
+            );
             return Some(Self {
                 headline: format!("{share} of the time is in collectives: a late rank or the network"),
-                sentence: unsettled(run).to_owned(),
+                sentence: unsettled(phase).to_owned(),
             });
         }
-        let subject = match (run.loads.len() > 1, activity == Activity::Unseen) {
+        let subject = match (phase.timeline.usage.len() > 1, activity == Activity::Unseen) {
             (false, false) => "The GPU is",
             (false, true) => "The GPU seems",
             (true, false) => "The GPUs are",
             (true, true) => "The GPUs seem",
         };
-        let idle = if run.loads.is_empty() { "nothing on the GPU" } else { "no work on the mean GPU" };
+        let idle = if phase.timeline.usage.is_empty() { "nothing on the GPU" } else { "no work on the mean GPU" };
         Some(Self {
-            headline: format!("{subject} idle {} of the time: {what}", words::percent(1.0 - run.busy_share())),
+            headline: format!("{subject} idle {} of the time: {what}", words::percent(1.0 - phase.busy_share())),
             sentence: format!(
                 "Of the {} with {idle}, {} goes to {what}. {next}",
-                words::time(window.len() - run.worked(window)),
+                words::time(phase.time() - phase.worked()),
                 words::time(time)
             ),
         })
     }
 }
 
-fn unsettled(run: &Analysis) -> &'static str {
-    let collectives = &run.graph.collectives;
+fn unsettled(phase: &PhaseView) -> &'static str {
+    let collectives = &phase.graph.collectives;
     if collectives.missing() > 0 || collectives.ranks.len() == 1 {
         "The ranks that were given cannot tell which. The note below says what to add."
     } else {
@@ -68,9 +73,9 @@ fn unsettled(run: &Analysis) -> &'static str {
     }
 }
 
-fn idle_in_first_uses(run: &Analysis) -> Duration {
-    let first_uses: SpanSet = run.phases.first_uses.iter().map(|event| event.span.clip(run.phases.window)).collect();
-    first_uses.total() - first_uses.shared_with(&run.busy)
+fn idle_in_first_uses(phase: &PhaseView) -> Duration {
+    let first_uses = phase.clip(phase.tree.start_up.first_uses.iter().map(|first_use| first_use.span));
+    first_uses.total() - first_uses.shared_with(&phase.timeline.busy.any)
 }
 
 fn next_step(activity: Activity) -> &'static str {
@@ -93,20 +98,20 @@ fn next_step(activity: Activity) -> &'static str {
 }
 
 /// What holds the streams, by the calls before the waits that outlast the recorded work.
-fn unseen(run: &Analysis) -> (String, &'static str) {
-    let graph = &run.graph;
+fn unseen(phase: &PhaseView) -> (String, &'static str) {
+    let graph = phase.graph;
     let held = |call_id| {
         let late = graph.host.first_op(call_id).map_or(graph.self_time(call_id), |op| graph.lag(op));
         let holder = if late > graph.latency.short_lag { graph.holder_before(call_id)? } else { return None };
         Some(((graph.host.calls.name[holder], graph.is_lost(holder)), late))
     };
-    let holders: Tally<(Name, bool)> = run.phases.steady_calls().filter_map(held).collect();
+    let holders: Tally<(Name, bool)> = phase.calls().filter_map(held).collect();
     match holders.ranked().first() {
         Some(((_, true), _)) => {
             ("kernels that the profiler lost".to_owned(), "The GPU was probably busy then. Record a shorter run.")
         }
         Some(((call, false), _)) => (
-            format!("streams held by {}", run.trace.shown(*call)),
+            format!("streams held by {}", phase.trace.shown(*call)),
             "The trace does not show that work, so nothing is priced. Shorten it, or give it a stream of its own.",
         ),
         None => (

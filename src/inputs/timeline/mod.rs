@@ -1,96 +1,171 @@
-//! The few sentences that go with the verdict.
+//! A recording of CUDA calls or GPU operations, one by one.
 
-pub mod busy;
 mod idle;
 pub mod not_checked;
+mod ranks;
 
 pub use idle::Idle;
 
-use super::samples::Samples;
-use super::summary::sentences::sentences_of_summary;
-use super::{Analysis, board, log};
-use crate::base::{Duration, Span, Tally, words};
-use crate::catalog::WaitKind;
-use crate::diagnosis::benchmark;
-use crate::diagnosis::json::{IterationsJson, Report, RunJson, UnprofiledJson, Verdict, ranks};
-use crate::trace::{OpId, OpKind};
+use super::run::Run;
+use super::{Describe, Diagnosed, Unprofiled, headline_of_loop};
+use crate::base::{BUSY_ENOUGH, Duration, Instant, Span, Tally, ratio, words};
+use crate::catalog::{CallKind, WaitKind};
+use crate::phases::PhaseView;
+use crate::timeline::GpuUsage;
+use crate::trace::{Captured, OpId, OpKind, TableEntry};
 
-/// A start-up under this share of the run is not mentioned.
+/// A start-up under this share of the run is not mentioned. A guess.
 const NOTABLE_START_UP: f64 = 0.01;
-/// Copies are given in bytes from this share of the loop.
+/// Copies are given in bytes from this share of the loop. A guess.
 const NOTABLE_COPIES: f64 = 0.1;
+pub const NO_GPU_WORK: &str = "The trace holds no GPU work";
 
-/// `report` has its figures, findings and verdict. `steady_fixes` is how many of those were replayed.
-pub fn summary_sentences(run: &Analysis, report: &Report, idle: Option<Idle>, steady_fixes: usize) -> Vec<String> {
-    let mut lines = Vec::new();
-    lines.extend(the_loop(run, &report.run));
-    lines.extend(long_start_up(run));
-    lines.extend(report.unprofiled.as_ref().and_then(unprofiled));
-    lines.extend(idle.map(|idle| idle.sentence));
-    lines.extend(ranks::each_gpu(run));
-    lines.extend(ranks::collectives(run));
-    lines.extend(copies(run));
-    lines.extend(report.iterations.as_ref().map(iterations));
-    lines.extend(log::rising(run, report));
-    lines.extend(log::sentences(run, report));
-    if let Some(typical) = run.benchmark {
-        lines.extend(benchmark::sentences(run, typical));
-    }
-    if let Some(totals) = &run.summary {
-        lines.extend(sentences_of_summary(run, totals, report));
-    }
-    lines.extend(run.sampled.as_ref().and_then(|sampled| samples(run, sampled, report)));
-    if let Some(figures) = report.board.as_ref().filter(|_| run.trace.platform.has_jetson_log) {
-        lines.extend(board::sentences(run.trace, figures));
-    }
-    if report.verdict == Verdict::GpuBound && (run.summary.is_none() || !run.trace.ops.is_empty())
-        || report.gpu_lead.is_some()
-    {
-        lines.extend(busy::where_the_time_goes(report));
-    }
-    if let Some(all) = &report.all_fixes
-        && steady_fixes > 1
-        && run.has_loop()
-    {
-        let steady = words::time_s(all.steady_s);
-        lines.push(format!(
-            "Savings do not add. With all fixes the loop would take about {steady}, limited by {}.",
-            all.limit
-        ));
-    }
-    lines
+pub struct TimelineInput<'a> {
+    /// The main loop.
+    pub phase: PhaseView<'a>,
+    run: &'a Run<'a>,
 }
 
-fn the_loop(run: &Analysis, extent: &RunJson) -> Option<String> {
-    if run.trace.ops.len() < 2 {
-        return None;
+impl<'a> TimelineInput<'a> {
+    pub fn of(run: &'a Run) -> Option<Self> {
+        if run.trace.calls.is_empty() && run.trace.ops.is_empty() {
+            return None;
+        }
+        Some(Self { phase: run.main_loop()?, run })
     }
-    let (device, mean) = match run.loads.len() {
-        0 | 1 if run.totals.dla_tasks.count > 0 => ("GPU or DLA".to_owned(), ""),
-        0 | 1 => ("GPU".to_owned(), ""),
-        count => (words::count(count, if run.lateness.is_some() { "rank" } else { "GPU" }), " on average"),
-    };
-    let start = if run.phases.follows_unseen_work {
-        format!("For {} the GPU ran work from before the capture (inferred). Then the", words::time_s(extent.startup_s))
-    } else if extent.startup_s > NOTABLE_START_UP * extent.length_s {
-        format!("After {} of start-up, the", words::time_s(extent.startup_s))
-    } else {
-        "The".to_owned()
-    };
-    let length = words::time_s(extent.steady_s);
-    let busy = words::percent(extent.busy_share?);
-    let what = if run.has_loop() { "loop" } else { "rest" };
-    Some(format!("{start} {what} ran for {length}, with the {device} working {busy} of that{mean}."))
+
+    fn busiest_gpu(&self) -> Option<&GpuUsage> {
+        self.phase.timeline.usage.iter().rev().max_by_key(|gpu| self.phase.worked_by(gpu))
+    }
+
+    /// "After 2 s of start-up, the loop ran for 5 s, with the GPU working 40% of that."
+    fn the_loop(&self) -> Option<String> {
+        let phase = &self.phase;
+        if phase.trace.ops.len() < 2 {
+            return None;
+        }
+        let (device, mean) = match phase.timeline.usage.len() {
+            0 | 1 if phase.timeline.busy.has_dla_tasks => ("GPU or DLA".to_owned(), ""),
+            0 | 1 => ("GPU".to_owned(), ""),
+            count => (words::count(count, if phase.lateness.is_some() { "rank" } else { "GPU" }), " on average"),
+        };
+        let start = if phase.tree.start_up.has_unseen_work {
+            format!(
+                "For {} the GPU ran work from before the capture (inferred). Then the",
+                words::time(phase.lead_up().len())
+            )
+        } else if let Some(start_up) = notable_start_up(self.run.extent, phase.extent().start) {
+            format!("After {} of start-up, the", words::time(start_up))
+        } else {
+            "The".to_owned()
+        };
+        let length = words::time(phase.time());
+        let busy = words::percent(phase.busy_share());
+        let what = if phase.is_real_loop() { "loop" } else { "rest" };
+        Some(format!("{start} {what} ran for {length}, with the {device} working {busy} of that{mean}."))
+    }
+}
+
+impl Describe for TimelineInput<'_> {
+    fn gpu_load(&self) -> Option<f64> {
+        let phase = &self.phase;
+        if phase.trace.ops.len() < 2 || phase.trace.has(Captured::SERIALISED_KERNELS) {
+            return None;
+        }
+        Some(self.busiest_gpu().map_or(phase.busy_share(), |gpu| phase.share(phase.worked_by(gpu))))
+    }
+
+    fn headline_if_busy(&self, load: f64) -> Option<String> {
+        let phase = &self.phase;
+        let headline = if let Some(busiest) = self.busiest_gpu().filter(|_| phase.busy_share() < BUSY_ENOUGH) {
+            format!(
+                "The limit is {}: it works {} of the time, and the others less",
+                busiest.name(phase.graph),
+                words::percent(load)
+            )
+        } else {
+            let limit = if self.run.totals.dla_tasks.time > self.run.totals.busy {
+                "The DLA is the limit: it or the GPU works"
+            } else if phase.is_limited_by_copies() {
+                "Copies are the limit: the GPU copies or computes"
+            } else if phase.timeline.usage.len() > 1 {
+                "The GPUs are the limit: they work"
+            } else {
+                "The GPU is the limit: it works"
+            };
+            format!("{limit} {} of the time", words::percent(phase.busy_share()))
+        };
+        Some(headline_of_loop(headline, self.is_nearly_all_start_up()))
+    }
+
+    fn headline_if_unsure(&self, diagnosed: &Diagnosed) -> Option<String> {
+        let trace = self.phase.trace;
+        let launches = |entry: &TableEntry| CallKind::of(trace.recorded(entry.name)).launches_kernels();
+        Some(if diagnosed.replay_failed {
+            let load = words::percent(self.gpu_load().unwrap_or(0.0));
+            format!("The GPU works only {load} of the time, and the replay that would say why could not finish")
+        } else if !self.phase.is_real_loop() {
+            "Nearly all of this run is start-up, and no loop follows it".into()
+        } else if let Some(idle) = &diagnosed.idle {
+            headline_of_loop(idle.headline.clone(), self.is_nearly_all_start_up())
+        } else if self.phase.timeline.is_replayable() {
+            "The trace holds too little GPU work to judge".into()
+        } else if !trace.ops.is_empty() {
+            "The GPU has idle time, but no CUDA calls were recorded to say why".into()
+        } else if self.run.tables.calls.iter().any(launches) {
+            "Launches were recorded but their kernels were not: the GPU was unseen, not idle".into()
+        } else {
+            NO_GPU_WORK.into()
+        })
+    }
+
+    fn sentences(&self, diagnosed: &Diagnosed) -> Vec<String> {
+        let phase = &self.phase;
+        let lines = [
+            self.the_loop(),
+            long_start_up(phase),
+            self.run.unprofiled.and_then(scaled_host_time),
+            diagnosed.idle.as_ref().map(|idle| idle.sentence.clone()),
+            ranks::each_gpu(phase),
+            ranks::collectives(phase),
+            copies(phase),
+        ];
+        lines.into_iter().flatten().collect()
+    }
+
+    fn not_checked(&self) -> Option<Vec<String>> {
+        self.phase.timeline.is_replayable().then(|| not_checked::sentences(self.phase.timeline))
+    }
+
+    fn is_nearly_all_start_up(&self) -> bool {
+        self.phase.tree.is_nearly_all_start_up
+    }
+}
+
+/// The time from the start of `run` until `steady`, if it is worth a word.
+pub fn notable_start_up(run: Span, steady: Instant) -> Option<Duration> {
+    let start_up = Span::new(run.start, steady).len();
+    if ratio(start_up, run.len()) > NOTABLE_START_UP { Some(start_up) } else { None }
+}
+
+fn scaled_host_time(unprofiled: Unprofiled) -> Option<String> {
+    let (recorded, modelled) = unprofiled.scaled_means()?;
+    Some(format!(
+        "These times are estimates for a run with no profiler: host time was scaled so that an iteration takes {}, \
+         not the recorded {}.",
+        words::time(modelled),
+        words::time(recorded)
+    ))
 }
 
 /// The OS call that most of a long start-up was spent in, if there is one.
-fn long_start_up(run: &Analysis) -> Option<String> {
-    let trace = run.trace;
-    let start_up = Span::new(run.run.start, run.phases.window.start);
-    if !run.is_nearly_all_start_up() {
+fn long_start_up(phase: &PhaseView) -> Option<String> {
+    let trace = phase.trace;
+    let start_up = phase.lead_up();
+    if !phase.tree.is_nearly_all_start_up {
         return None;
     }
-    let main = run.graph.busiest_thread()?;
+    let main = phase.graph.busiest_thread()?;
     let waits = trace.waits_of(main).map(|wait| trace.waits.get(wait)).filter(|wait| wait.kind != WaitKind::OffCpu);
     let (call, sum) =
         *waits.map(|wait| (wait.name, wait.span.overlap(start_up))).collect::<Tally<_>>().ranked().first()?;
@@ -101,28 +176,17 @@ fn long_start_up(run: &Analysis) -> Option<String> {
     if 2 * sum.time > start_up.len() { Some(sentence) } else { None }
 }
 
-fn unprofiled(means: &UnprofiledJson) -> Option<String> {
-    let recorded = words::time_s(means.recorded_s);
-    let modelled = words::time_s(means.modelled_s);
-    let sentence = format!(
-        "These times are estimates for a run with no profiler: host time was scaled so that an iteration takes \
-         {modelled}, not the recorded {recorded}."
-    );
-    if means.is_scaled() { Some(sentence) } else { None }
-}
-
-fn copies(run: &Analysis) -> Option<String> {
-    let trace = run.trace;
-    let window = run.phases.window;
-    if run.share_of_loop(run.time_in(OpKind::is_transfer)) < NOTABLE_COPIES {
+fn copies(phase: &PhaseView) -> Option<String> {
+    let trace = phase.trace;
+    if phase.share(phase.time_in(OpKind::is_transfer)) < NOTABLE_COPIES {
         return None;
     }
     let mut clauses = Vec::new();
     for (kind, verb) in [(OpKind::Upload, "uploads"), (OpKind::Download, "downloads")] {
-        let is_one = |op: &OpId| trace.ops.kind[*op] == kind && window.contains(trace.ops.span[*op].start);
-        let bytes = trace.bytes_of(trace.ops.ids().filter(is_one));
-        let time: Duration = trace.ops.ids().filter(is_one).map(|op| trace.ops.span[op].len()).sum();
-        if bytes > 0 && run.share_of_loop(time.per(run.loads.len())) >= NOTABLE_COPIES / 2.0 {
+        let is_one = |op: &OpId| trace.ops.kind[*op] == kind;
+        let bytes = trace.bytes_of(phase.ops().filter(is_one));
+        let time: Duration = phase.ops().filter(is_one).map(|op| trace.ops.span[op].len()).sum();
+        if bytes > 0 && phase.share(time.per(phase.timeline.usage.len())) >= NOTABLE_COPIES / 2.0 {
             clauses.push(format!(
                 "{verb} {} in {} ({})",
                 words::bytes(bytes),
@@ -132,29 +196,4 @@ fn copies(run: &Analysis) -> Option<String> {
         }
     }
     if clauses.is_empty() { None } else { Some(format!("The loop {}.", clauses.join(" and "))) }
-}
-
-fn iterations(found: &IterationsJson) -> String {
-    let label = found.label.as_ref().map_or(String::new(), |label| format!(" of \"{label}\""));
-    let [first, median, p99, jitter] = [found.first_s, found.median_s, found.p99_s, found.spread_s].map(words::time_s);
-    format!(
-        "{}{label}: first {first}, median {median}, p99 {p99}, jitter {jitter}.",
-        words::count(found.count, "iteration")
-    )
-}
-
-fn samples(run: &Analysis, sampled: &Samples, report: &Report) -> Option<String> {
-    let gpu = sampled.load.map_or("In it".to_owned(), |load| format!("The GPU is at {}, and", words::percent(load)));
-    let top = report.sampled.first()?;
-    let mut after = String::new();
-    if report.run.startup_s > NOTABLE_START_UP * report.run.length_s {
-        after = format!(", after {} of start-up", words::time_s(report.run.startup_s));
-    }
-    Some(format!(
-        "Samples of {} cover {}{after}. {gpu} {} of the time is at {}.",
-        run.trace.thread_in_words(sampled.feeder),
-        words::time(sampled.window.len()),
-        words::percent(top.time_s / sampled.window.len().seconds()),
-        top.in_words()
-    ))
 }

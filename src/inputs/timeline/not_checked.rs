@@ -1,28 +1,12 @@
 //! The checks that a recording does not allow, and what would allow them.
 
-use crate::inputs::Analysis;
+use crate::timeline::Timeline;
 use crate::trace::{Captured, Recorder, Trace};
 
-pub fn sentences(run: &Analysis) -> Vec<String> {
-    let trace = run.trace;
-    let graph = &run.graph;
+pub fn sentences(timeline: &Timeline) -> Vec<String> {
+    let trace = timeline.trace;
+    let graph = &timeline.graph;
     let mut notes = Vec::new();
-    if run.sampled.is_some() {
-        return vec!["Syncs, copies, launches and streams were not checked: samples do not show CUDA calls.".into()];
-    }
-    if run.summary.is_some() {
-        return vec![
-            "A summary has no order in time, so it cannot show when the GPU was idle, nor what a fix would save."
-                .into(),
-        ];
-    }
-    if !run.is_replayable() {
-        return vec![
-            "Locks, syncs, launches, streams and host time were not checked: that needs CUDA calls and their \
-             GPU work on one timeline."
-                .into(),
-        ];
-    }
     if trace.platform.recorder == Some(Recorder::PyTorch) {
         notes.push(beyond_pytorchs_profiler(trace));
     } else if !trace.captured.intersects(Captured::OS_CALLS | Captured::THREAD_STATES) {
@@ -39,7 +23,7 @@ pub fn sentences(run: &Analysis) -> Vec<String> {
     if graph.capacity.assumed {
         notes.push("The GPU's size was not recorded, so how far kernels can overlap is assumed.".into());
     }
-    if run.may_hide_dla() {
+    if timeline.may_hide_dla() {
         let why = match trace.platform.recorder {
             Some(recorder) => format!("{} cannot see the DLA, so its work looks like idle time.", recorder.label()),
             None => "no DLA submission was recorded, and the DLA cannot be seen otherwise.".to_owned(),

@@ -1,9 +1,9 @@
 //! Runs of kernels that follow each other on a stream, each passing over about as much memory as the last.
 
-use super::KernelGroup;
-use crate::base::{Duration, ratio};
+use super::{KernelGroup, KernelGroups};
+use crate::base::{Column, Duration, ratio};
 use crate::catalog::{Family, KernelFlags};
-use crate::inputs::Analysis;
+use crate::phases::PhaseView;
 use crate::timeline::GroupId;
 use crate::trace::OpId;
 
@@ -44,13 +44,13 @@ impl KernelGroup {
 }
 
 impl Members {
-    fn takes(self, run: &Analysis, kind: &KernelGroup) -> bool {
+    fn takes(self, phase: &PhaseView, kind: &KernelGroup) -> bool {
         if self == Self::Known {
             return kind.is_one_operator()
                 || kind.class.has(KernelFlags::JOINABLE) && !kind.class.has(KernelFlags::FUSED);
         }
         let shape = kind.shape;
-        let bandwidth = kind.gpu.map_or(0, |gpu| run.trace.platform.gpus[gpu].bandwidth);
+        let bandwidth = kind.gpu.map_or(0, |gpu| phase.trace.platform.gpus[gpu].bandwidth);
         let threads = shape.blocks as f64 * f64::from(shape.threads_per_block);
         kind.class.family == Family::Other
             && shape.registers <= MAX_REGISTERS
@@ -69,54 +69,57 @@ impl Members {
     }
 }
 
-pub fn is_large(run: &Analysis, kind: &KernelGroup) -> bool {
-    kind.sum.mean() >= LARGE * run.kinds.least_kernel
+impl KernelGroups {
+    /// The group's kernels are bound by their work, and not by their launch.
+    pub fn is_large(&self, group: &KernelGroup) -> bool {
+        group.sum.mean() >= LARGE * self.least_kernel
+    }
 }
 
-pub fn chains(run: &Analysis, sort: Members) -> Vec<KernelChain> {
-    let kinds = &run.kinds;
+pub fn chains(phase: &PhaseView, sort: Members) -> Vec<KernelChain> {
+    let kernels = phase.kernels;
     let mut found = Vec::new();
-    let is_member: Vec<bool> = kinds.list.iter().map(|kind| sort.takes(run, kind)).collect();
+    let is_member: Column<GroupId, bool> = kernels.list.iter().map(|group| sort.takes(phase, group)).collect();
     if !is_member.contains(&true) {
         return found;
     }
-    for stream in run.trace.streams.ids() {
-        let mut open: Vec<(OpId, GroupId)> = Vec::new();
-        for op in run.trace.ops_on(stream) {
-            let Some(id) = kinds.of_op[op] else { continue };
-            let kind = &kinds.list[id];
-            let is_member = is_member[usize::from(id)];
-            if is_member && !is_large(run, kind) {
-                continue;
-            }
-            if !is_member || open.last().is_some_and(|(_, last)| !sort.joins(&kinds.list[*last], kind)) {
-                cut_up(run, sort, &open, &mut found);
-                open.clear();
-            }
-            if is_member {
-                open.push((op, id));
-            }
+    let streams = &phase.trace.ops.stream;
+    let mut open: Vec<(OpId, GroupId)> = Vec::new();
+    for (op, id) in kernels.of_op.iter() {
+        let group = &kernels.list[id];
+        if is_member[id] && !kernels.is_large(group) {
+            continue;
         }
-        cut_up(run, sort, &open, &mut found);
+        let breaks = |(last_op, last): &(OpId, GroupId)| {
+            streams[*last_op] != streams[op] || !sort.joins(&kernels.list[*last], group)
+        };
+        if !is_member[id] || open.last().is_some_and(breaks) {
+            cut_up(phase, sort, &open, &mut found);
+            open.clear();
+        }
+        if is_member[id] {
+            open.push((op, id));
+        }
     }
+    cut_up(phase, sort, &open, &mut found);
     found
 }
 
 /// A run that repeats itself is one chain for each tensor or iteration.
-fn cut_up(run: &Analysis, sort: Members, mut rest: &[(OpId, GroupId)], found: &mut Vec<KernelChain>) {
+fn cut_up(phase: &PhaseView, sort: Members, mut rest: &[(OpId, GroupId)], found: &mut Vec<KernelChain>) {
     while rest.len() > 1 {
         let ahead = &rest[..rest.len().min(2 * LONGEST)];
         let repeats = |period: &usize| ahead.iter().zip(&ahead[*period..]).all(|(a, b)| a.1 == b.1);
         let period = (1..=ahead.len() / 2).find(repeats).unwrap_or(ahead.len().min(LONGEST));
         let taken = ahead.len() - ahead.len() % period;
-        found.extend(ahead[..taken].chunks(period).filter_map(|members| chain(run, sort, members)));
+        found.extend(ahead[..taken].chunks(period).filter_map(|members| chain(phase, sort, members)));
         rest = &rest[taken..];
     }
 }
 
-fn chain(run: &Analysis, sort: Members, members: &[(OpId, GroupId)]) -> Option<KernelChain> {
-    let ops = &run.trace.ops;
-    let kind = |member: &(OpId, GroupId)| &run.kinds.list[member.1];
+fn chain(phase: &PhaseView, sort: Members, members: &[(OpId, GroupId)]) -> Option<KernelChain> {
+    let ops = &phase.trace.ops;
+    let kind = |member: &(OpId, GroupId)| &phase.kernels.list[member.1];
     let passes = members.iter().map(kind).filter(|kind| !kind.class.has(KernelFlags::JOINABLE));
     let mut names: Vec<_> = passes.map(|kind| kind.name).collect();
     names.sort_unstable();

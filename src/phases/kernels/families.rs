@@ -1,11 +1,11 @@
-//! GPU time by family and precision, and the arithmetic done in it, computed with polars.
+//! GPU time by family and precision, and the arithmetic done in it.
 
-use crate::base::{Column, CountAndTime, Duration, Id, filled, nanos, ratio};
+use super::{GpuWork, KernelGroup};
+use crate::base::{Column, CountAndTime, Duration, filled, nanos, ratio, sum_by};
 use crate::catalog::{Family, Precision};
-use crate::inputs::Analysis;
+use crate::phases::PhaseView;
 use crate::timeline::GroupId;
 use anyhow::Result;
-use polars::prelude::{IntoLazy, col, df};
 use rustc_hash::FxHashMap;
 
 /// A rate is given where the operators' shapes cover this share of a family's time.
@@ -16,22 +16,33 @@ pub struct FamilyEntry {
     pub family: Family,
     pub precision: Option<Precision>,
     pub sum: CountAndTime,
+    /// The family's share of all the GPU's time.
+    pub share: f64,
     pub flops_per_second: Option<f64>,
 }
 
-/// By kind: the arithmetic that is known to be done in it, and the time that this took.
-fn arithmetic(run: &Analysis) -> Column<GroupId, (f64, Duration)> {
-    let trace = run.trace;
-    let host = &run.graph.host;
-    let mut done: Column<GroupId, (f64, Duration)> = filled(run.kinds.list.len(), Default::default());
-    if trace.products.is_empty() {
-        return done;
+impl FamilyEntry {
+    /// Such as "matrix products in FP32".
+    pub fn label(&self) -> String {
+        let family = self.family.label();
+        match self.precision {
+            Some(precision) => format!("{family} in {}", precision.label()),
+            None if self.family.is_matrix_work() => format!("{family}, precision not named"),
+            None => family.to_owned(),
+        }
     }
+}
+
+/// By kind: the arithmetic that is known to be done in it, and the time that this took.
+fn arithmetic(work: &GpuWork) -> Column<GroupId, (f64, Duration)> {
+    let trace = work.trace;
+    let mut done: Column<GroupId, (f64, Duration)> = filled(work.kernels.list.len(), Default::default());
+    let Some(PhaseView { graph, .. }) = work.phase.filter(|_| !trace.products.is_empty()) else { return done };
     let mut launched: FxHashMap<_, Vec<(GroupId, Duration)>> = FxHashMap::default();
-    for op in trace.ops.ids() {
-        if let Some(kind) = run.kinds.of_op[op].filter(|kind| run.kinds.list[*kind].class.family.is_matrix_work())
-            && let Some(call) = host.launcher[op]
-            && let Some(product) = trace.products.at(host.caller(call), run.graph.span(call).middle())
+    for (op, kind) in work.kernels.of_op.iter() {
+        if work.kernels.list[kind].class.family.is_matrix_work()
+            && let Some(call) = graph.host.launcher[op]
+            && let Some(product) = trace.products.at(graph.host.caller(call), graph.span(call).middle())
         {
             launched.entry(product).or_default().push((kind, trace.ops.span[op].len()));
         }
@@ -47,37 +58,26 @@ fn arithmetic(run: &Analysis) -> Column<GroupId, (f64, Duration)> {
     done
 }
 
-/// The most time first.
-pub fn families(run: &Analysis) -> Result<Vec<FamilyEntry>> {
-    let kinds = &run.kinds.list;
-    let done = arithmetic(run);
-    if kinds.is_empty() {
-        return Ok(Vec::new());
-    }
-    let rows = df!(
-        "kind" => kinds.keys().map(|kind| kind.index() as i64).collect::<Vec<i64>>(),
-        "family" => kinds.iter().map(|kind| kind.class.family as i32).collect::<Vec<i32>>(),
-        "precision" => kinds.iter().map(|kind| kind.class.precision.map(|bits| bits as i32)).collect::<Vec<_>>(),
-        "count" => kinds.iter().map(|kind| kind.sum.count as f64).collect::<Vec<f64>>(),
-        "time" => kinds.iter().map(|kind| kind.sum.time.nanos() as f64).collect::<Vec<f64>>(),
-        "flops" => done.iter().map(|(flops, _)| *flops).collect::<Vec<f64>>(),
-        "counted" => done.iter().map(|(_, time)| time.nanos() as f64).collect::<Vec<f64>>(),
-    )?;
-    let summary = ["count", "time", "flops", "counted"];
-    let figures: Vec<_> = summary.map(|title| col(title).sum()).into_iter().chain([col("kind").min()]).collect();
-    let table = rows.lazy().group_by([col("family"), col("precision")]).agg(figures).collect()?;
-    let first_kinds = table.column("kind")?.i64()?;
+/// One entry for each family and precision, the one with the most time first.
+pub fn families(work: &GpuWork) -> Result<Vec<FamilyEntry>> {
+    let rows =
+        work.kernels.list.iter().zip(arithmetic(work)).map(|(KernelGroup { class, sum, .. }, (flops, counted))| {
+            (
+                (class.family, class.precision),
+                [sum.count as f64, sum.time.nanos() as f64, flops, counted.nanos() as f64],
+            )
+        });
     let mut entries = Vec::new();
-    for row in 0..table.height() {
-        let sum = |title: &str| -> Result<f64> { Ok(table.column(title)?.f64()?.get(row).unwrap_or(0.0)) };
-        let class = kinds[GroupId::from(first_kinds.get(row).unwrap_or(0) as usize)].class;
-        let time = nanos(sum("time")? as i64);
-        let counted = nanos(sum("counted")? as i64);
+    for ((family, precision), [count, time, flops, counted]) in sum_by(rows)? {
+        let sum = CountAndTime { count: count as usize, time: nanos(time as i64) };
+        let counted = nanos(counted as i64);
+        let flops_per_second = if ratio(counted, sum.time) >= MOSTLY { Some(flops / counted.seconds()) } else { None };
         entries.push(FamilyEntry {
-            family: class.family,
-            precision: class.precision,
-            sum: CountAndTime { count: sum("count")? as usize, time },
-            flops_per_second: Some(sum("flops")? / counted.seconds()).filter(|_| ratio(counted, time) >= MOSTLY),
+            family,
+            precision,
+            sum,
+            share: ratio(sum.time, work.kernels.total()),
+            flops_per_second,
         });
     }
     entries.sort_by_key(|entry| (-entry.sum.time, entry.family, entry.precision));

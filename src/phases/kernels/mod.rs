@@ -5,16 +5,16 @@ mod crowding;
 mod families;
 mod fill;
 
-pub use chains::{KernelChain, Members, chains, is_large};
+pub use chains::{KernelChain, Members, chains};
 pub use crowding::room_beside_others;
 pub use families::{FamilyEntry, families};
 pub use fill::Fill;
 
-use crate::base::{Column, CountAndTime, Duration, Span, micros};
+use super::PhaseView;
+use crate::base::{Column, CountAndTime, Duration, IdRanges, Span, micros};
 use crate::catalog::{Family, KernelClass, KernelFlags, Precision};
-use crate::inputs::{Tables, WorkKind};
-use crate::timeline::{DependencyGraph, GroupId};
-use crate::trace::{GpuId, Name, OpId, OpKind, Shape, ShapeId, SummaryKind, Trace};
+use crate::timeline::{DependencyGraph, GroupId, OpGroups};
+use crate::trace::{GpuId, Name, OpId, OpKind, Shape, ShapeId, SummaryKind, TableEntry, Trace, WorkKind};
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
 
@@ -33,76 +33,84 @@ pub struct KernelGroup {
     pub sum: CountAndTime,
 }
 
+/// The GPU work of one phase, or of a pasted table.
+#[derive(Default)]
 pub struct KernelGroups {
     pub list: Column<GroupId, KernelGroup>,
-    /// `None` outside the steady state.
-    pub of_op: Arc<Column<OpId, Option<GroupId>>>,
+    /// The group of each operation. Empty for a table.
+    pub of_op: Arc<OpGroups>,
+    /// What a kernel takes to start and to end on this GPU, however little it does.
     pub least_kernel: Duration,
-    /// The time of the rows that a pasted summary leaves out.
+    /// The time of the rows that a pasted table leaves out.
     unlisted: Duration,
 }
 
-fn class_of(trace: &Trace, name: Name, kind: WorkKind) -> KernelClass {
-    let family = match kind {
-        WorkKind::Kernel => return KernelClass::of(trace.recorded(name)),
-        WorkKind::Copy | WorkKind::Memset => Family::Copy,
-        WorkKind::Graph => Family::Graph,
-        WorkKind::Dla => Family::Dla,
-    };
-    KernelClass { family, ..KernelClass::default() }
+impl KernelGroup {
+    /// A group with no launches yet, of which only the name is known.
+    fn named(trace: &Trace, name: Name, kind: WorkKind) -> Self {
+        let of_family = |family: Family| KernelClass { family, ..KernelClass::default() };
+        let class = match kind {
+            WorkKind::Kernel => KernelClass::of(trace.recorded(name)),
+            WorkKind::Copy | WorkKind::Memset => of_family(Family::Copy),
+            WorkKind::Graph => of_family(Family::Graph),
+            WorkKind::Dla => of_family(Family::Dla),
+        };
+        let is_kernel = kind == WorkKind::Kernel;
+        Self { name, class, is_kernel, shape: Shape::default(), gpu: None, sum: CountAndTime::default() }
+    }
+}
+
+fn least_kernel(trace: &Trace) -> Duration {
+    if trace.platform.is_jetson() { MIN_KERNEL_ON_A_JETSON } else { MIN_KERNEL }
 }
 
 impl KernelGroups {
-    /// A pasted summary's rows are kinds as they stand, unless its costliest are missing.
-    pub fn new(graph: &DependencyGraph, tables: &Tables, window: Span) -> Self {
-        let trace = graph.trace;
-        let unseen = |name: Name, kind: WorkKind| KernelGroup {
-            name,
-            class: class_of(trace, name, kind),
-            is_kernel: kind == WorkKind::Kernel,
-            shape: Shape::default(),
-            gpu: None,
-            sum: CountAndTime::default(),
-        };
+    /// Each row of a pasted table is a group. A table whose costliest rows are cut off gives none.
+    pub fn of_table(trace: &Trace, rows: &[TableEntry]) -> Self {
+        let group =
+            |row: &TableEntry| Some(KernelGroup { sum: row.sum(), ..KernelGroup::named(trace, row.name, row.kind?) });
         let mut list: Column<GroupId, KernelGroup> = Column::new();
-        if trace.ops.is_empty() && !trace.table_totals.is_cut(SummaryKind::Kernel) {
-            list.extend(
-                tables.ops.iter().filter_map(|row| Some(KernelGroup { sum: row.sum(), ..unseen(row.name, row.kind?) })),
-            );
+        if !trace.table_totals.is_cut(SummaryKind::Kernel) {
+            list.extend(rows.iter().filter_map(group));
         }
+        let totals = [SummaryKind::Kernel, SummaryKind::Copy].map(|kind| trace.table_totals.time_of(kind));
+        let listed: Duration = list.iter().map(|group| group.sum.time).sum();
+        let unlisted = (totals.into_iter().flatten().sum::<Duration>() - listed).or_zero();
+        Self { list, of_op: Arc::default(), least_kernel: least_kernel(trace), unlisted }
+    }
+
+    /// Groups those of `ops` whose spans pass `counts`.
+    pub fn of_ops(graph: &DependencyGraph, ops: IdRanges<OpId>, counts: impl Fn(Span) -> bool) -> Self {
+        let trace = graph.trace;
+        let mut list: Column<GroupId, KernelGroup> = Column::new();
         let mut by_name: FxHashMap<Name, KernelGroup> = FxHashMap::default();
         let mut ids: FxHashMap<(Name, Option<ShapeId>, GpuId), GroupId> = FxHashMap::default();
-        let mut of_op = Column::with_capacity(trace.ops.len());
-        for (op, at) in trace.ops.iter().zip(trace.ops.ids()) {
+        let of_op = OpGroups::new(ops, |op_id| {
+            let op = trace.ops.get(op_id);
             // A kernel's time includes the migrations inside it.
-            if !window.contains(op.span.middle()) || op.kind == OpKind::Migration {
-                of_op.push(None);
-                continue;
+            if !counts(op.span) || op.kind == OpKind::Migration {
+                return None;
             }
-            let shape = Some(op.shape).filter(|_| op.kind == OpKind::Kernel);
+            let shape = if op.kind == OpKind::Kernel { Some(op.shape) } else { None };
             let gpu = trace.streams[op.stream].gpu;
             let id = *ids.entry((op.name, shape, gpu)).or_insert_with(|| {
-                let kind = *by_name.entry(op.name).or_insert_with(|| unseen(op.name, op.kind.into()));
-                let shape = shape.map(|shape| trace.shapes[shape]).unwrap_or_default();
-                let mut class = kind.class;
+                let mut group =
+                    *by_name.entry(op.name).or_insert_with(|| KernelGroup::named(trace, op.name, op.kind.into()));
                 // A framework copies or clears a tensor before an operator that works in place.
                 if matches!(op.kind, OpKind::DeviceCopy | OpKind::Memset) {
-                    class.flags |= KernelFlags::JOINABLE;
+                    group.class.flags |= KernelFlags::JOINABLE;
                 }
-                list.push_and_get_key(KernelGroup { class, shape, gpu: Some(gpu), ..kind })
+                let shape = shape.map(|shape| trace.shapes[shape]).unwrap_or_default();
+                list.push_and_get_key(KernelGroup { shape, gpu: Some(gpu), ..group })
             });
-            list[id].sum.add(op.span.len() - graph.collectives.waited(at));
-            of_op.push(Some(id));
-        }
-        let least_kernel = if trace.platform.is_jetson() { MIN_KERNEL_ON_A_JETSON } else { MIN_KERNEL };
-        let table_totals = [SummaryKind::Kernel, SummaryKind::Copy].map(|kind| trace.table_totals.time_of(kind));
-        let pasted: Duration = table_totals.into_iter().flatten().filter(|_| trace.ops.is_empty()).sum();
-        let unlisted = (pasted - list.iter().map(|kind| kind.sum.time).sum()).or_zero();
-        Self { list, of_op: Arc::new(of_op), least_kernel, unlisted }
+            list[id].sum.add(op.span.len() - graph.collectives.waited(op_id));
+            Some(id)
+        });
+        Self { list, of_op: Arc::new(of_op), least_kernel: least_kernel(trace), unlisted: Duration::ZERO }
     }
 
     pub fn of(&self, op: OpId) -> Option<&KernelGroup> {
-        Some(&self.list[self.of_op[op]?])
+        Some(&self.list[self.of_op.get(op)?])
     }
 
     /// The summed time of the kinds that pass.
@@ -119,4 +127,13 @@ impl KernelGroups {
     pub fn total(&self) -> Duration {
         self.time(|_| true) + self.unlisted
     }
+}
+
+/// The kernels of a loop or of a pasted table. The causes in the GPU's own work look at either.
+#[derive(Clone, Copy)]
+pub struct GpuWork<'a> {
+    pub trace: &'a Trace,
+    pub kernels: &'a KernelGroups,
+    /// `None` for a table, which has no order in time.
+    pub phase: Option<PhaseView<'a>>,
 }

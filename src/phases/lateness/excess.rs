@@ -1,10 +1,9 @@
 //! What late ranks did that the typical rank did not.
 
 use super::Round;
-use crate::base::{Duration, Id, Span, Tally, ratio};
-use crate::inputs::Analysis;
-use crate::phases::Activity;
-use crate::timeline::{Charge, Delay, Edit, Fix, RankId};
+use crate::base::{Duration, Span, Tally, ratio};
+use crate::phases::PhaseView;
+use crate::timeline::{Activity, Charge, Delay, Edit, Fix, RankId};
 use crate::trace::{Name, OpId, ShapeId};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
@@ -50,16 +49,19 @@ struct Doings {
 }
 
 impl Doings {
-    fn new(run: &Analysis, rank: RankId, span: Span) -> Self {
-        let ops = &run.trace.ops;
-        let load = &run.loads[rank.index()];
-        let mut own = load.ops_in(&run.graph, span).to_vec();
-        own.retain(|op| run.graph.collectives.member(*op).is_none());
+    fn new(phase: &PhaseView, rank: RankId, span: Span) -> Self {
+        let ops = &phase.trace.ops;
+        let load = phase.timeline.usage_of(rank);
+        let mut own = load.ops_in(phase.graph, span).to_vec();
+        own.retain(|op| phase.graph.collectives.member(*op).is_none());
         let mut charges = Vec::new();
-        run.idling(load, span).charge(span, |charge| charges.extend(Some(charge).filter(|one| one.time.is_positive())));
+        phase
+            .timeline
+            .idling(load, span)
+            .charge(span, |charge| charges.extend(Some(charge).filter(|one| one.time.is_positive())));
         Self {
-            work: own.iter().map(|op| (ops.name[*op], run.graph.capacity.work[*op])).collect(),
-            idle: charges.iter().map(|charge| (sort_of(run, charge), charge.time)).collect(),
+            work: own.iter().map(|op| (ops.name[*op], phase.graph.capacity.work[*op])).collect(),
+            idle: charges.iter().map(|charge| (sort_of(phase, charge), charge.time)).collect(),
             uncharged: span.len() - load.occupied.within(span) - charges.iter().map(|charge| charge.time).sum(),
             ops: own,
             charges,
@@ -67,8 +69,8 @@ impl Doings {
     }
 }
 
-fn sort_of(run: &Analysis, charge: &Charge) -> (LateReason, Name) {
-    (LateReason::of(charge.activity), run.trace.ops.name[charge.next])
+fn sort_of(phase: &PhaseView, charge: &Charge) -> (LateReason, Name) {
+    (LateReason::of(charge.activity), phase.trace.ops.name[charge.next])
 }
 
 /// Of some ranks in some rounds, beside the typical rank in the same rounds.
@@ -89,28 +91,28 @@ pub struct Excess {
 
 impl Excess {
     /// `is_late` picks the ranks of each round.
-    pub fn new(run: &Analysis, rounds: &[Round], is_late: impl Fn(&Round, RankId) -> bool + Sync) -> Self {
+    pub fn new(phase: &PhaseView, rounds: &[Round], is_late: impl Fn(&Round, RankId) -> bool + Sync) -> Self {
         let of_round = |round: &Round| {
             let mut excess = Self::default();
             let mut usual = FxHashMap::default();
             for rank in round.late.keys().filter(|rank| is_late(round, *rank)) {
                 let typical = round.typical[rank];
-                let usual = usual.entry(typical).or_insert_with(|| Doings::new(run, typical, round.spans[typical]));
-                excess.add(run, &Doings::new(run, rank, round.spans[rank]), usual);
+                let usual = usual.entry(typical).or_insert_with(|| Doings::new(phase, typical, round.spans[typical]));
+                excess.add(phase, &Doings::new(phase, rank, round.spans[rank]), usual);
             }
             excess
         };
         rounds.par_iter().map(of_round).reduce(Self::default, Self::joined)
     }
 
-    fn add(&mut self, run: &Analysis, late: &Doings, usual: &Doings) {
-        let ops = &run.trace.ops;
-        let work = &run.graph.capacity.work;
+    fn add(&mut self, phase: &PhaseView, late: &Doings, usual: &Doings) {
+        let ops = &phase.trace.ops;
+        let work = &phase.graph.capacity.work;
         let too_much = |sort| 1.0 - ratio(usual.idle.get(sort).time, late.idle.get(sort).time);
         let is_over =
-            |charge: &&Charge| late.idle.get(sort_of(run, charge)).time > usual.idle.get(sort_of(run, charge)).time;
+            |charge: &&Charge| late.idle.get(sort_of(phase, charge)).time > usual.idle.get(sort_of(phase, charge)).time;
         self.charges
-            .extend(late.charges.iter().filter(is_over).map(|charge| (*charge, too_much(sort_of(run, charge)))));
+            .extend(late.charges.iter().filter(is_over).map(|charge| (*charge, too_much(sort_of(phase, charge)))));
         self.usual_charges.extend(usual.charges.iter().filter(is_over));
         for &op in &late.ops {
             let left = ratio(usual.work.get(ops.name[op]).time, late.work.get(ops.name[op]).time);
@@ -170,8 +172,8 @@ impl Excess {
     }
 
     /// The late ranks take no longer over anything than the typical one does.
-    pub fn fix(&self, run: &Analysis) -> Fix {
-        let graph = &run.graph;
+    pub fn fix(&self, phase: &PhaseView) -> Fix {
+        let graph = phase.graph;
         let cuts: Tally<Delay> =
             self.charges.iter().map(|(charge, share)| (charge.delay, charge.time.scaled(*share))).collect();
         Fix::new([

@@ -8,7 +8,7 @@ pub use capacity::{Capacity, EngineId, Fluid, WARP, or_typical, resident_blocks}
 
 use super::calls::{HostLatencies, ThreadCalls};
 use super::links::{Links, Modes, Wiring};
-use super::{Collectives, HostCallId};
+use super::{Collectives, HostCall, HostCallId};
 use crate::base::{Column, Duration, Instant, Span, Tally, nanos};
 use crate::catalog::CallKind;
 use crate::trace::{Name, OpId, StreamMode, ThreadId, Trace};
@@ -60,6 +60,10 @@ impl<'t> DependencyGraph<'t> {
 
     pub fn span(&self, call: HostCallId) -> Span {
         self.host.calls.span[call]
+    }
+
+    pub fn call(&self, call: HostCallId) -> HostCall {
+        self.host.calls.get(call)
     }
 
     pub fn kind(&self, call: HostCallId) -> CallKind {

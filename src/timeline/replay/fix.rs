@@ -1,7 +1,7 @@
 //! What a cure changes in a run: a list of edits. The edits of any number of fixes compose.
 
 use super::Stuck;
-use crate::base::{Column, Duration, Instant, id};
+use crate::base::{Column, Duration, IdRanges, Instant, SpanSet, id};
 use crate::timeline::links::Links;
 use crate::timeline::{Delay, HostCallId};
 use crate::trace::{OpId, StreamId};
@@ -65,18 +65,38 @@ id! {
     GroupId
 }
 
+/// Sorts some of a run's operations into groups.
+#[derive(Default)]
+pub struct OpGroups {
+    ops: IdRanges<OpId>,
+    /// One entry for each of `ops`.
+    groups: Vec<Option<GroupId>>,
+}
+
+impl OpGroups {
+    /// Asks `group_of` about each of `ops`, in the order of their ids.
+    pub fn new(ops: IdRanges<OpId>, group_of: impl FnMut(OpId) -> Option<GroupId>) -> Self {
+        let mut groups = Vec::with_capacity(ops.len());
+        groups.extend(ops.iter().map(group_of));
+        Self { ops, groups }
+    }
+
+    pub fn get(&self, op: OpId) -> Option<GroupId> {
+        self.groups[self.ops.position(op)?]
+    }
+
+    /// The operations that are in a group, by stream and then by start.
+    pub fn iter(&self) -> impl Iterator<Item = (OpId, GroupId)> {
+        self.ops.iter().zip(&self.groups).filter_map(|(op, group)| Some((op, (*group)?)))
+    }
+}
+
 /// Faster kernels.
 #[derive(Clone)]
 pub struct KernelSpeedup {
-    pub group_of: Arc<Column<OpId, Option<GroupId>>>,
-    /// The share of their work that is left.
+    pub groups: Arc<OpGroups>,
+    /// For each group, the share of its work that is left.
     pub left: Column<GroupId, f64>,
-}
-
-impl KernelSpeedup {
-    pub fn left_of(&self, op: OpId) -> f64 {
-        self.group_of[op].map_or(1.0, |group| self.left[group])
-    }
 }
 
 pub enum Edit {
@@ -92,11 +112,16 @@ pub enum Edit {
     /// No stream waits for the legacy default stream any more, nor that for them.
     UnblockStreams,
     SpeedUpHost(HostSpeedup),
+    /// Start-up work in these stretches goes. The replay leaves start-up as it is, so `Fix::direct_saving` prices this.
+    RemoveStartUp(SpanSet),
 }
 
+/// What one cure changes in a run.
 #[derive(Default)]
 pub struct Fix {
     pub(super) edits: Vec<Edit>,
+    /// The time that the fix removes outright, where that is known. It is the saving wherever no replay can give one.
+    pub direct_saving: Option<Duration>,
     /// The links with this fix's edits alone. They take as long to work out as a replay, and ranking makes many.
     pub(super) links: OnceLock<Arc<Links>>,
     /// When the run ends with this fix alone.
@@ -113,6 +138,20 @@ impl Fix {
         Self::new([Edit::Calls(cut, calls.into_iter().collect())])
     }
 
+    /// A fix that takes `saving` out of some stretches of start-up.
+    pub fn of_start_up(stretches: SpanSet, saving: Duration) -> Self {
+        Self::new([Edit::RemoveStartUp(stretches)]).with_direct_saving(saving)
+    }
+
+    pub fn with_direct_saving(self, saving: Duration) -> Self {
+        Self { direct_saving: Some(saving), ..self }
+    }
+
+    /// The stretches that a fix of start-up shortens. `None` for any other fix.
+    pub fn start_up_stretches(&self) -> Option<&SpanSet> {
+        if let [Edit::RemoveStartUp(stretches)] = &self.edits[..] { Some(stretches) } else { None }
+    }
+
     /// The fix explains some of the long delays before operations.
     pub fn trims_lags(&self) -> bool {
         self.edits.iter().any(|edit| matches!(edit, Edit::Lags(LagCut::Excess, ops) if !ops.is_empty()))
@@ -120,7 +159,7 @@ impl Fix {
 
     /// The fix makes this kernel faster.
     pub fn speeds_up(&self, op: OpId) -> bool {
-        self.edits.iter().any(|edit| matches!(edit, Edit::SpeedUpKernels(speedup) if speedup.left_of(op) < 1.0))
+        self.edits.iter().any(|edit| matches!(edit, Edit::SpeedUpKernels(speedup) if speedup.groups.get(op).is_some_and(|group| speedup.left[group] < 1.0)))
     }
 
     /// The fix changes what waits for what.

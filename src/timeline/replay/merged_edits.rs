@@ -46,7 +46,7 @@ impl MergedEdits {
                 Edit::Limit(some) => limits.extend(some.iter().copied()),
                 Edit::SpeedUpKernels(speedup) => speedups.push(speedup.clone()),
                 Edit::SpeedUpHost(savings) => speedup = Some(*savings),
-                Edit::Move(_) | Edit::UnblockStreams => {}
+                Edit::Move(_) | Edit::UnblockStreams | Edit::RemoveStartUp(_) => {}
             }
         }
         let rewiring: Vec<&Fix> = fixes.iter().copied().filter(|fix| fix.rewires()).collect();
@@ -97,12 +97,7 @@ fn rewire(graph: &DependencyGraph, fixes: &[&Fix]) -> Arc<Links> {
                     *mode = StreamMode::NonBlocking;
                 }
             }
-            Edit::Calls(..)
-            | Edit::Lags(..)
-            | Edit::Work(_)
-            | Edit::Limit(_)
-            | Edit::SpeedUpKernels(_)
-            | Edit::SpeedUpHost(_) => {}
+            _ => {}
         }
     }
     Arc::new(Links::new(graph.trace, &graph.host, graph.latency, wiring))

@@ -12,12 +12,12 @@ mod merged_edits;
 mod tests;
 mod threads;
 
-pub use fix::{CallCut, Edit, Fix, GroupId, HostSpeedup, KernelSpeedup, LagCut, TargetStream};
+pub use fix::{CallCut, Edit, Fix, GroupId, HostSpeedup, KernelSpeedup, LagCut, OpGroups, TargetStream};
 pub use merged_edits::MergedEdits;
 
 use super::graph::EngineId;
 use super::links::{LaneId, Links, NodeId};
-use super::{CollectiveId, DependencyGraph, HostCallId, HostGaps, Member};
+use super::{CollectiveId, DependencyGraph, HostCallId, HostGaps, Member, Timeline};
 use crate::base::{Column, Duration, Instant, Span, filled};
 use crate::trace::{OpId, ThreadId};
 use engines::Engines;
@@ -74,32 +74,29 @@ impl Spares {
     }
 }
 
-/// When the last operation that matters is over.
-pub fn replay_end(graph: &DependencyGraph, gaps: &HostGaps, spares: &Spares, fixes: &[&Fix]) -> Result<Instant, Stuck> {
-    let replayed = || {
-        let plan = MergedEdits::new(graph, fixes);
-        let spare = spares.list().pop().unwrap_or_default();
-        let times = Replay::new(graph, gaps, &plan, spare).run()?;
-        let end = graph.last_end(|op| times.op(op).end);
-        spares.list().push(times);
-        end.ok_or(Stuck)
-    };
-    match fixes {
-        [only] => *only.end.get_or_init(replayed),
-        _ => replayed(),
+impl Timeline<'_> {
+    /// When the run's last operation would end with these fixes made together.
+    pub fn end_with(&self, fixes: &[&Fix]) -> Result<Instant, Stuck> {
+        let replayed = || {
+            let edits = MergedEdits::new(&self.graph, fixes);
+            let spare = self.spares.list().pop().unwrap_or_default();
+            let times = Replay::new(&self.graph, &self.gaps, &edits, spare).run()?;
+            let end = self.graph.last_end(|op| times.op(op).end);
+            self.spares.list().push(times);
+            end.ok_or(Stuck)
+        };
+        match fixes {
+            [only] => *only.end.get_or_init(replayed),
+            _ => replayed(),
+        }
     }
-}
 
-/// No replay follows this one, so it frees the spares.
-pub fn replay_schedule(
-    graph: &DependencyGraph,
-    gaps: &HostGaps,
-    spares: &Spares,
-    plan: &MergedEdits,
-) -> Result<Schedule, Stuck> {
-    let spare = std::mem::take(&mut *spares.list()).pop().unwrap_or_default();
-    let call_start = filled(graph.host.calls.len(), Instant::ZERO);
-    Replay::new(graph, gaps, plan, Schedule { call_start, ..spare }).run()
+    /// When each call and operation would happen. This is the last replay of a run, so it frees the spare schedules.
+    pub fn schedule_with(&self, edits: &MergedEdits) -> Result<Schedule, Stuck> {
+        let spare = std::mem::take(&mut *self.spares.list()).pop().unwrap_or_default();
+        let call_start = filled(self.graph.host.calls.len(), Instant::ZERO);
+        Replay::new(&self.graph, &self.gaps, edits, Schedule { call_start, ..spare }).run()
+    }
 }
 
 fn reopened<I>(mut times: Column<I, Instant>, count: usize) -> Column<I, Instant> {
@@ -152,8 +149,8 @@ impl<'a> Replay<'a> {
             work.to_mut()[op] = work[op].min(less);
         }
         for speedup in &plan.speedups {
-            for (op, own) in work.to_mut().iter_mut_enumerated() {
-                *own = own.scaled(speedup.left_of(op));
+            for (op, group) in speedup.groups.iter() {
+                work.to_mut()[op] = work[op].scaled(speedup.left[group]);
             }
         }
         Self {

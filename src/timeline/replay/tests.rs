@@ -3,12 +3,11 @@
 use super::{CallCut, Edit, Fix, MergedEdits, Stuck, TargetStream};
 use crate::base::{Duration, Instant, Span, micros, millis};
 use crate::catalog::CallKind;
-use crate::inputs::Analysis;
-use crate::timeline::HostCallId;
 use crate::timeline::built::{NULL_STREAM, Program, end_of, trace_of};
+use crate::timeline::{HostCallId, Timeline};
 use crate::trace::{OpId, StreamMode, Trace};
 
-fn calls_of(run: &Analysis, kind: CallKind) -> Vec<HostCallId> {
+fn calls_of(run: &Timeline, kind: CallKind) -> Vec<HostCallId> {
     run.graph.host.calls.ids().filter(|call| run.graph.kind(*call) == kind).collect()
 }
 
@@ -50,7 +49,7 @@ fn random_program(run: &mut Program, seed: u64) -> &mut Program {
 fn an_empty_fix_gives_back_the_recording() {
     for seed in 0..40 {
         let trace = trace_of(|run| random_program(run, seed));
-        let run = Analysis::new(&trace).unwrap();
+        let run = Timeline::new(&trace);
         let times = run.schedule_with(&MergedEdits::new(&run.graph, &[&Fix::default()])).unwrap();
         for op in trace.ops.ids() {
             assert_eq!(times.op(op), trace.ops.span[op], "seed {seed}");
@@ -64,7 +63,7 @@ fn an_empty_fix_gives_back_the_recording() {
 #[test]
 fn without_its_syncs_the_host_works_beside_the_gpu() {
     let trace = trace_of(|run| run.repeat(10, |run| run.compute(millis(1)).launch(20, "kernel", millis(2)).sync(20)));
-    let run = Analysis::new(&trace).unwrap();
+    let run = Timeline::new(&trace);
     let fix = Fix::cutting(CallCut::WAITS | CallCut::SELF_TIME, calls_of(&run, CallKind::StreamSync));
     let cured = end_of(|run| run.repeat(10, |run| run.compute(millis(1)).launch(20, "kernel", millis(2))));
     assert_eq!(run.end_with(&[&fix]), Ok(cured));
@@ -82,7 +81,7 @@ fn unblocked_streams_run_beside_the_default_stream() {
     program(&mut cured, StreamMode::NonBlocking);
     assert!(fenced.end() > cured.end() + millis(9));
     let trace = fenced.finish();
-    assert_eq!(Analysis::new(&trace).unwrap().end_with(&[&Fix::new([Edit::UnblockStreams])]), Ok(cured.end()));
+    assert_eq!(Timeline::new(&trace).end_with(&[&Fix::new([Edit::UnblockStreams])]), Ok(cured.end()));
 }
 
 #[test]
@@ -93,7 +92,7 @@ fn two_fixes_that_each_move_work_both_count() {
     let mut queued = Program::new();
     program(&mut queued, [20, 20, 20]);
     let trace = queued.finish();
-    let run = Analysis::new(&trace).unwrap();
+    let run = Timeline::new(&trace);
     let b = to_a_new_stream(&trace, "b");
     let c = to_a_new_stream(&trace, "c");
     assert_eq!(run.end_with(&[&b]), Ok(program(&mut Program::new(), [20, 21, 20])));
@@ -108,14 +107,14 @@ fn a_stream_that_waits_for_an_event_follows_the_work_before_it() {
     let mut slow = Program::new();
     program(&mut slow, millis(5));
     let trace = slow.finish();
-    let end = Analysis::new(&trace).unwrap().end_with(&[&shortening(&trace, "first", millis(2))]);
+    let end = Timeline::new(&trace).end_with(&[&shortening(&trace, "first", millis(2))]);
     assert_eq!(end, Ok(program(&mut Program::new(), millis(2))));
 }
 
 #[test]
 fn host_time_between_graph_replays_can_be_taken_out() {
     let trace = trace_of(|run| run.repeat(10, |run| run.graph(20, millis(2)).sync(20).compute(millis(3))));
-    let run = Analysis::new(&trace).unwrap();
+    let run = Timeline::new(&trace);
     let fix = Fix::cutting(CallCut::CPU, calls_of(&run, CallKind::GraphLaunch));
     assert_eq!(run.end_with(&[&fix]), Ok(end_of(|run| run.repeat(10, |run| run.graph(20, millis(2)).sync(20)))));
 }
@@ -128,7 +127,7 @@ fn kernels_that_fill_a_gpu_gain_only_from_a_second_gpu() {
             run.stream(40, 1, StreamMode::NonBlocking).launch_blocks(20, "full", millis(10), 100_000);
             run.sync(20).launch_blocks(second_stream, "full", millis(10), 100_000)
         });
-        let run = Analysis::new(&trace).unwrap();
+        let run = Timeline::new(&trace);
         let end = run.end_with(&[&Fix::cutting(CallCut::WAITS, calls_of(&run, CallKind::StreamSync))]);
         end.unwrap() - trace.ops.span.first().unwrap().start
     };
@@ -149,7 +148,7 @@ fn threads_behind_a_mutex_overlap_without_it() {
     let mut locked = Program::new();
     let recorded = program(&mut locked, true);
     let trace = locked.finish();
-    let run = Analysis::new(&trace).unwrap();
+    let run = Timeline::new(&trace);
     assert_eq!(run.end_with(&[]), Ok(recorded));
     let fix = Fix::cutting(CallCut::LOCK, calls_of(&run, CallKind::Launch));
     assert_eq!(run.end_with(&[&fix]), Ok(program(&mut Program::new(), false)));
@@ -161,5 +160,5 @@ fn work_that_runs_before_the_sync_it_was_launched_after_cannot_be_replayed() {
     skewed.compute(millis(1)).launch(20, "first", micros(100)).sync(20).launch(20, "second", micros(100));
     *skewed.trace.ops.span.last_mut().unwrap() = Span::from_nanos(800_000, 900_000);
     let trace = skewed.finish();
-    assert_eq!(Analysis::new(&trace).unwrap().end_with(&[]), Err(Stuck));
+    assert_eq!(Timeline::new(&trace).end_with(&[]), Err(Stuck));
 }

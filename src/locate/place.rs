@@ -1,8 +1,10 @@
 //! A place in the program and a tree of stacks, as `report.json` holds them and as people read them.
 
+use super::key::LocationKey;
+use super::table::LocatedTime;
+use super::tree::Branch;
 use crate::base::{CountAndTime, words};
 use crate::catalog::{Directive, Owner, is_pytorch_stage, shorten};
-use crate::locate::{Branch, LocatedTime, LocationKey};
 use crate::phases::unnumbered;
 use crate::trace::{Frame, FrameKind, Name, Trace};
 use serde::{Deserialize, Serialize};
@@ -18,7 +20,7 @@ const LONGEST_RUN: usize = 3;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct PlaceJson {
+pub struct Place {
     /// With no source line, the operator, range or library.
     pub function: String,
     pub file: Option<String>,
@@ -81,7 +83,7 @@ fn with_line(file: Option<&str>, line: Option<u32>) -> Option<String> {
     }
 }
 
-impl PlaceJson {
+impl Place {
     pub fn new(trace: &Trace, place: &LocatedTime, holds: bool) -> Self {
         let range = |name: Name| words::cut(unnumbered(trace.shown(name)), LONGEST_NAME);
         let mut new = Self { time_s: place.time.seconds(), holds, ..Self::default() };
@@ -155,7 +157,7 @@ impl PlaceJson {
 }
 
 /// The main places in a sentence or two. `amount` words the time of each.
-pub fn sentences(places: &[PlaceJson], amount: impl Fn(f64) -> String, each: &str) -> Option<String> {
+pub fn places_in_words(places: &[Place], amount: impl Fn(f64) -> String, each: &str) -> Option<String> {
     let list = |holds: bool| {
         let own = || places.iter().filter(move |place| place.holds == holds);
         let least = own().next()?.time_s / MINOR;

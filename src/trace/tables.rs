@@ -1,9 +1,8 @@
-//! Count, total, median and p99 of calls, kernels and ranges by name, computed with polars.
+//! Count, total, median and p99 of calls, kernels and ranges by name.
 
-use crate::base::{Column, CountAndTime, Duration, Id, Span, filled, nanos};
-use crate::trace::{Name, OpKind, SummaryKind, SummaryRow, Trace};
+use super::{Name, OpKind, SummaryKind, SummaryRow, Trace};
+use crate::base::{Column, CountAndTime, Duration, Span, TimeStats, filled, time_stats_by};
 use anyhow::Result;
-use polars::prelude::{DataFrame, DataType, IntoLazy, QuantileMethod, col, df, len, lit};
 use rustc_hash::FxHashSet;
 use serde::{Deserialize, Serialize};
 
@@ -113,41 +112,16 @@ pub fn sort_by_cost(trace: &Trace, table: &mut [TableEntry]) {
     table.sort_by_key(|entry| (-entry.total, trace.recorded(entry.name)));
 }
 
+/// One entry for each distinct name, in no order. `names` and `spans` are two columns of the same events.
 pub fn by_name(names: &[Name], spans: &[Span]) -> Result<Vec<TableEntry>> {
-    if names.is_empty() {
-        return Ok(Vec::new());
-    }
-    let events: DataFrame = df!(
-        "name" => names.iter().map(|name| name.index() as u32).collect::<Vec<u32>>(),
-        "time" => spans.iter().map(|span| span.len().nanos()).collect::<Vec<i64>>(),
-    )?;
-    let time = || col("time");
-    let figures = [
-        ("count", len()),
-        ("total", time().sum()),
-        ("median", time().median()),
-        ("p99", time().quantile(lit(0.99), QuantileMethod::Nearest)),
-        ("max", time().max()),
-    ];
-    let figures = figures.map(|(title, figure)| figure.cast(DataType::Int64).alias(title));
-    let table = events.lazy().group_by([col("name")]).agg(figures).collect()?;
-    let column = |title: &str| table.column(title)?.i64();
-    let names = table.column("name")?.u32()?;
-    let count = column("count")?;
-    let total = column("total")?;
-    let median = column("median")?;
-    let p99 = column("p99")?;
-    let max = column("max")?;
-    let entry = |row: usize| {
-        Some(TableEntry {
-            name: Name::from(names.get(row)? as usize),
-            kind: None,
-            count: count.get(row)? as usize,
-            total: nanos(total.get(row)?),
-            median: median.get(row).map(nanos),
-            p99: p99.get(row).map(nanos),
-            max: max.get(row).map(nanos),
-        })
+    let entry = |(name, TimeStats { count, total, median, p99, max })| TableEntry {
+        name,
+        kind: None,
+        count,
+        total,
+        median: Some(median),
+        p99: Some(p99),
+        max: Some(max),
     };
-    Ok((0..table.height()).filter_map(entry).collect())
+    Ok(time_stats_by(names, spans.iter().map(|span| span.len()))?.into_iter().map(entry).collect())
 }

@@ -1,0 +1,271 @@
+//! Builds `report.json` from typed values. This is the last step of a diagnosis, and nothing changes the result.
+
+use super::{
+    AccountRowJson, BenchmarkJson, FamilyRow, FiguresJson, FindingJson, GpuWorkJson, IterationsJson, PlatformJson,
+    Report, RowJson, RunJson, SCHEMA, SavingRangeJson, SpanRowJson, StageJson, TotalsJson, UnprofiledJson, ranks,
+};
+use crate::base::{Duration, Instant, Span, ratio, words};
+use crate::catalog::Gpu;
+use crate::diagnosis::Invocation;
+use crate::diagnosis::measures::{MAX_ROWS, Measures, WorkRow, plain_name};
+use crate::diagnosis::verdict::Conclusion;
+use crate::diagnosis::worded::WordedFinding;
+use crate::inputs::run::Run;
+use crate::inputs::{Inputs, Log, Unprofiled};
+use crate::phases::{FamilyEntry, IterationStats};
+use crate::plan::{Bounds, Saving};
+use crate::timeline::Activity;
+use crate::trace::{Captured, GpuId, InferenceTimes, Name, TableEntry, Totals, Trace};
+use anyhow::Result;
+use std::collections::BTreeSet;
+
+/// Labels are few, unless a program numbers them.
+const MAX_LABELS: usize = 10_000;
+const MAX_GPUS: usize = 16;
+/// The GPU's load over the whole run is given in this many equal slices.
+const SLICES: usize = 200;
+
+impl Report {
+    pub fn new(inputs: &Inputs, conclusion: Conclusion, measures: Measures, invocation: Invocation) -> Result<Self> {
+        let run = inputs.run;
+        let Run { trace, tables, .. } = run;
+        let (gpu_findings, findings): (Vec<_>, Vec<_>) =
+            conclusion.findings.into_iter().map(finding).partition(|finding| finding.gpu_work.is_some());
+        let span =
+            |entry: &TableEntry| SpanRowJson { label: trace.shown(entry.name).to_owned(), figures: figures_of(entry) };
+        let rows = |table: &[TableEntry]| {
+            table.iter().take(MAX_ROWS).map(|entry| row(trace, entry, plain_name(trace, entry.name))).collect()
+        };
+        Ok(Self {
+            schema: SCHEMA,
+            version: env!("CARGO_PKG_VERSION").to_owned(),
+            verdict: conclusion.verdict,
+            headline: conclusion.headline,
+            summary: conclusion.summary,
+            totals: totals(run),
+            run: extent(inputs),
+            lead: conclusion.lead.filter(|lead| *lead < findings.len()),
+            gpu_lead: conclusion.lead.and_then(|lead| lead.checked_sub(findings.len())),
+            findings,
+            gpu_findings,
+            notes: conclusion.notes,
+            record_next: conclusion.record_next.map(|next| next.command().to_owned()),
+            unprofiled: run.unprofiled.and_then(unprofiled),
+            all_fixes: conclusion.all_fixes,
+            self_check: conclusion.self_check,
+            account: measures.account.into_iter().map(account_row).collect(),
+            iterations: measures.iterations.map(|stats| iterations(inputs, stats)),
+            ranks: run.main_loop().map(|phase| ranks::table(&phase)).transpose()?.flatten(),
+            spans: tables.ranges.iter().take(MAX_LABELS).map(span).collect(),
+            calls: rows(&tables.calls),
+            kernels: measures.work.iter().map(|work| work_row(trace, work)).collect(),
+            families: measures.families.iter().map(family_row).collect(),
+            operators: rows(&measures.launchers.operators),
+            modules: rows(&measures.launchers.modules),
+            host_operators: rows(&tables.host_operators),
+            os_calls: rows(&tables.os_calls),
+            benchmark: inputs.benchmark().and_then(|benchmark| benchmark.times).map(benchmark),
+            sampled: inputs.samples().map(|samples| samples.places.clone()).unwrap_or_default(),
+            board: inputs.board().map(|board| board.stats.clone()),
+            platform: platform(trace),
+            command: invocation.command,
+            anonymized: invocation.is_anonymized,
+            input_anonymized: trace.has(Captured::NUMBERED_NAMES),
+            exit_status: trace.exit_status,
+            cut_off: trace.has(Captured::CUT_OFF),
+        })
+    }
+}
+
+fn finding(finding: WordedFinding) -> FindingJson {
+    let price = finding.price;
+    let after_stall = price.estimate.and_then(|estimate| estimate.after_stall);
+    let after_others =
+        price.after_others.or(after_stall.filter(|after| after.high.is_some()).map(|after| after.likely));
+    let range = match (price.estimate, price.at_worst, price.known()) {
+        (Some(estimate), ..) => range_of(estimate.alone),
+        (None, Some(low), Some(saving)) if price.after_others.is_none() => {
+            range_of(Bounds { low, likely: saving, high: Some(saving) })
+        }
+        _ => SavingRangeJson::default(),
+    };
+    let is_withheld = price.saving == Saving::Withheld;
+    FindingJson {
+        code: finding.code,
+        phase: finding.recurrence,
+        saving_s: price.known().map(Duration::seconds),
+        range,
+        gpu_work: price.estimate.map(|estimate| GpuWorkJson {
+            gpu_time_s: estimate.gpu_time.seconds(),
+            after_stall: after_stall.map(range_of),
+        }),
+        process: finding.process,
+        saving_per_iteration_s: finding.saving_per_iteration.map(Duration::seconds),
+        saving_without_tracing_s: price.without_tracing.map(Duration::seconds),
+        title: finding.title,
+        confidence: finding.confidence,
+        saving_after_others_s: after_others.map(Duration::seconds),
+        saving_after_others_low_s: price.after_others.and(price.at_worst).map(Duration::seconds),
+        saving_withheld: is_withheld,
+        role: if is_withheld { None } else { Some(finding.role) },
+        places: finding.places,
+        evidence: finding.evidence,
+        facts: finding.facts,
+        advice: finding.advice,
+        symptoms: finding.symptoms,
+        example_s: finding
+            .example
+            .map(|example| [example.stall.span.start, example.stall.span.end].map(Instant::seconds)),
+        stacks: finding.stacks,
+    }
+}
+
+fn range_of(bounds: Bounds) -> SavingRangeJson {
+    let low = Some(bounds.low.seconds());
+    match bounds.high {
+        Some(high) => {
+            SavingRangeJson { saving_low_s: low, saving_high_s: Some(high.seconds()), saving_at_least_s: None }
+        }
+        None => SavingRangeJson { saving_at_least_s: low.filter(|low| *low > 0.0), ..SavingRangeJson::default() },
+    }
+}
+
+fn totals(run: &Run) -> TotalsJson {
+    let Totals { kernels, copies, busy, dla_tasks, .. } = run.totals;
+    TotalsJson {
+        kernels: kernels.count,
+        kernel_s: kernels.time.seconds(),
+        copies,
+        busy_s: busy.seconds(),
+        dla_tasks: dla_tasks.count,
+        dla_s: dla_tasks.time.seconds(),
+        calls: run.tables.calls.iter().map(|entry| entry.count).sum(),
+    }
+}
+
+fn extent(inputs: &Inputs) -> RunJson {
+    let whole = inputs.run.extent;
+    let steady = inputs.steady_span();
+    let phase = inputs.run.gpu_work().phase;
+    let edge = |slice: usize| whole.start + whole.len().scaled(slice as f64 / SLICES as f64);
+    let busy_in = |slice: usize| {
+        let share = ratio(phase?.timeline.worked(Span::new(edge(slice), edge(slice + 1))), whole.len().per(SLICES));
+        Some((1e3 * share.min(1.0)).round() / 1e3)
+    };
+    RunJson {
+        start_s: whole.start.seconds(),
+        length_s: whole.len().seconds(),
+        startup_s: Span::new(whole.start, steady.start).len().seconds(),
+        steady_s: steady.len().seconds(),
+        busy_share: phase.map(|phase| phase.busy_share()),
+        busy_over_time: (0..SLICES).filter_map(busy_in).collect(),
+    }
+}
+
+fn account_row((activity, time): (Activity, Duration)) -> AccountRowJson {
+    let (part, label) = activity.names();
+    AccountRowJson { part: part.into(), label: label.into(), time_s: time.seconds() }
+}
+
+fn iterations(inputs: &Inputs, stats: IterationStats) -> IterationsJson {
+    let stage =
+        |(name, time): (Name, Duration)| StageJson { label: inputs.run.trace.short(name), median_s: time.seconds() };
+    IterationsJson {
+        source: stats.source,
+        label: stats.label,
+        count: stats.count,
+        counts_passes: true,
+        steady_count: stats.steady_count,
+        threads: stats.threads,
+        first_s: stats.first.seconds(),
+        median_s: stats.median.seconds(),
+        p99_s: stats.p99.seconds(),
+        max_s: stats.max.seconds(),
+        spread_s: stats.spread.seconds(),
+        slowest: stats.slowest,
+        times_s: stats.times.into_iter().map(Duration::seconds).collect(),
+        each: stats.counts,
+        stages: inputs.log().into_iter().flat_map(Log::stages_of_each_iteration).map(stage).collect(),
+    }
+}
+
+fn figures_of(entry: &TableEntry) -> FiguresJson {
+    FiguresJson {
+        count: entry.count,
+        total_s: entry.total.seconds(),
+        median_s: entry.median.map(Duration::seconds),
+        p99_s: entry.p99.map(Duration::seconds),
+        max_s: entry.max.map(Duration::seconds),
+    }
+}
+
+/// `name` is the entry's name, shortened.
+fn row(trace: &Trace, entry: &TableEntry, name: String) -> RowJson {
+    let full = trace.shown(entry.name);
+    let full_name = if name == full { None } else { Some(full.to_owned()) };
+    RowJson { name, full_name, kind: entry.kind, figures: figures_of(entry), ..RowJson::default() }
+}
+
+fn work_row(trace: &Trace, WorkRow { entry, fills, launcher }: &WorkRow) -> RowJson {
+    let [operator, module] = [launcher.operator, launcher.module].map(|name| Some(plain_name(trace, name?)));
+    RowJson { fills: *fills, operator, module, ..row(trace, entry, trace.short(entry.name)) }
+}
+
+fn family_row(entry: &FamilyEntry) -> FamilyRow {
+    FamilyRow {
+        family: entry.family,
+        precision: entry.precision,
+        label: entry.label(),
+        count: entry.sum.count,
+        total_s: entry.sum.time.seconds(),
+        share: entry.share,
+        tflops: entry.flops_per_second.map(|rate| rate / 1e12),
+    }
+}
+
+fn benchmark(times: InferenceTimes) -> BenchmarkJson {
+    let latency = times.latency.or_else(|| Some(times.compute? + times.copying().unwrap_or_default()));
+    let [enqueue_s, copy_s, compute_s, latency_s, period_s] =
+        [times.enqueue, times.copying(), times.compute, latency, times.period].map(|time| time.map(Duration::seconds));
+    BenchmarkJson { enqueue_s, copy_s, compute_s, latency_s, period_s }
+}
+
+fn unprofiled(outcome: Unprofiled) -> Option<UnprofiledJson> {
+    let (recorded, modelled) = outcome.means?;
+    Some(UnprofiledJson {
+        given_s: outcome.given.seconds(),
+        recorded_s: recorded.seconds(),
+        modelled_s: modelled.seconds(),
+    })
+}
+
+fn platform(trace: &Trace) -> PlatformJson {
+    let platform = &trace.platform;
+    let used: BTreeSet<GpuId> = trace.streams.iter().map(|stream| stream.gpu).collect();
+    let listed = platform
+        .gpus
+        .iter_enumerated()
+        .filter(|(id, gpu)| !gpu.name.is_empty() && (used.is_empty() || used.contains(id)));
+    let mut gpus: Vec<&Gpu> = listed.map(|(_, gpu)| gpu).collect();
+    gpus.sort_by_key(|gpu| gpu.number);
+    let describe = |gpu: &&Gpu| match gpu.capability {
+        (0, _) => gpu.name.clone(),
+        (major, minor) => format!("{} (compute {major}.{minor}, {})", gpu.name, words::count(gpu.sms as usize, "SM")),
+    };
+    let mut described: Vec<String> = gpus.iter().map(describe).collect();
+    if described.len() > 2 {
+        let alike = described.chunk_by(|a, b| a == b);
+        described = alike.map(|same| format!("{} × {}", same.len(), same[0])).collect();
+    }
+    described.truncate(MAX_GPUS);
+    PlatformJson {
+        inputs: platform.inputs.iter().map(|input| input.to_string()).collect(),
+        gpus: described,
+        gpu_model: gpus.first().map(|gpu| gpu.name.clone()),
+        os_calls: trace.has(Captured::OS_CALLS),
+        driver: platform.driver.clone(),
+        cuda: platform.cuda.clone(),
+        profiler: platform.profiler.clone(),
+        software: platform.software.iter().map(|software| software.label().to_owned()).collect(),
+    }
+}

@@ -1,0 +1,77 @@
+//! The figures of a run that no finding changes, as far as both the sentences and the JSON use them.
+
+use crate::base::{Duration, Id, words};
+use crate::catalog::LONGEST_SHOWN_NAME;
+use crate::inputs::run::Run;
+use crate::locate::{Launcher, OperatorTables};
+use crate::phases::account::time_account;
+use crate::phases::{FamilyEntry, IterationStats, families, iteration_stats};
+use crate::timeline::Activity;
+use crate::trace::{Name, OpId, TableEntry, Trace};
+use anyhow::Result;
+use rustc_hash::FxHashMap;
+
+/// A table keeps the rows with the most time.
+pub const MAX_ROWS: usize = 500;
+/// How much of the GPU a kernel fills is taken from this many of its first launches, and from a sample of the rest.
+const FIRST_LAUNCHES: usize = 64;
+/// That sample is one operation in this many: a prime, so that it does not keep step with a loop.
+const SAMPLING_STRIDE: usize = 97;
+
+/// All the launches of one kernel, or all the copies of one kind.
+pub struct WorkRow {
+    pub entry: TableEntry,
+    /// The share of the GPU that the kernel fills while it runs.
+    pub fills: Option<f64>,
+    /// What launched most of this work.
+    pub launcher: Launcher,
+}
+
+pub struct Measures {
+    pub iterations: Option<IterationStats>,
+    /// Where the whole run's time went, the largest part first.
+    pub account: Vec<(Activity, Duration)>,
+    /// The GPU's work by name, the most time first.
+    pub work: Vec<WorkRow>,
+    pub families: Vec<FamilyEntry>,
+    pub launchers: OperatorTables,
+}
+
+impl Measures {
+    pub fn new(run: &Run) -> Result<Self> {
+        let work = run.gpu_work();
+        let launchers = OperatorTables::new(work.phase.map(|phase| phase.timeline), &run.tables)?;
+        Ok(Self {
+            iterations: run.main_loop().and_then(|phase| iteration_stats(&phase)),
+            account: work.phase.map(|phase| time_account(&phase, [run.extent].into_iter())).unwrap_or_default(),
+            work: work_rows(run, &launchers),
+            families: families(&work)?,
+            launchers,
+        })
+    }
+}
+
+fn work_rows(run: &Run, tables: &OperatorTables) -> Vec<WorkRow> {
+    let trace = run.trace;
+    let capacity = run.main_loop().map(|phase| &phase.graph.capacity).filter(|capacity| !capacity.assumed);
+    let entries = run.tables.ops.iter().take(MAX_ROWS);
+    let mut samples: FxHashMap<Name, Vec<OpId>> = entries.clone().map(|entry| (entry.name, Vec::new())).collect();
+    for op in trace.ops.ids().filter(|op| capacity.is_some() && trace.op_shape(*op).blocks > 0) {
+        if let Some(sample) = samples.get_mut(&trace.ops.name[op])
+            && (sample.len() < FIRST_LAUNCHES || op.index() % SAMPLING_STRIDE == 0)
+        {
+            sample.push(op);
+        }
+    }
+    let row = |entry: &TableEntry| WorkRow {
+        entry: *entry,
+        fills: capacity.and_then(|capacity| capacity.mean_share(trace, samples[&entry.name].iter().copied())),
+        launcher: tables.launchers.get(&entry.name).copied().unwrap_or_default(),
+    };
+    entries.map(row).collect()
+}
+
+/// The name of a call, an operator or a module, cut to fit a table.
+pub fn plain_name(trace: &Trace, name: Name) -> String {
+    words::cut(trace.shown(name), LONGEST_SHOWN_NAME)
+}

@@ -1,0 +1,150 @@
+//! Puts a finding into words, once it has been priced and ranked.
+
+use crate::base::{CountAndTime, Duration, words};
+use crate::causes::{Code, Confidence, Example, Explanation, Fact, MarkLane, Recurrence, advise};
+use crate::locate::place::{Place, StackBranch};
+use crate::locate::{Locator, SourceLocations};
+use crate::plan::{Finding, Price, Role};
+use crate::trace::Trace;
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+use std::borrow::Cow;
+
+/// The loop of one process, where a trace's processes were judged apart.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct ProcessLoop {
+    pub pid: u32,
+    pub steady_s: f64,
+    pub steady_count: usize,
+}
+
+/// A finding as the user reads it. It holds nothing of the trace that it was found in.
+#[derive(Clone)]
+pub struct WordedFinding {
+    pub code: Code,
+    pub recurrence: Recurrence,
+    pub confidence: Confidence,
+    pub price: Price,
+    pub saving_per_iteration: Option<Duration>,
+    pub role: Role<Code>,
+    pub symptoms: Vec<Code>,
+    pub process: Option<ProcessLoop>,
+    pub title: String,
+    pub evidence: Vec<String>,
+    pub facts: Vec<Fact>,
+    pub advice: Vec<String>,
+    pub places: Vec<Place>,
+    pub stacks: Vec<StackBranch>,
+    pub example: Option<Example>,
+}
+
+impl WordedFinding {
+    /// `above` is the cause that the report lists just before this one. `locator` is `None` where nothing can be placed.
+    pub fn new(trace: &Trace, finding: &Finding, above: Option<Code>, locator: Option<&Locator>) -> Result<Self> {
+        let Explanation { mut wording, tips, blame } = (finding.detection.explain)();
+        let mut advice = advise(tips, trace);
+        if let Some((code, explain)) = &finding.inner {
+            let inner = explain();
+            let title = title_of(*code, inner.wording.title, trace);
+            let sentence = format!("On the late rank, that is {code}: {}.", words::uncapitalised(&title));
+            wording.evidence.insert(wording.evidence.len().min(2), sentence);
+            advice.extend(advise(inner.tips, trace));
+        }
+        wording.evidence.extend(role_in_words(finding, above));
+        if let Some(doubt) = doubt_in_words(&finding.price) {
+            wording.evidence.insert(wording.evidence.len().min(1), doubt);
+        }
+        let locations = locator.map(|locator| locator.locate(blame)).transpose()?.unwrap_or_default();
+        if let (Some(locator), Some(example)) = (locator, &mut wording.example) {
+            add_places_to_marks(locator, &locations, example);
+        }
+        let mut places = locations.places(trace);
+        if let Some(range) = &finding.detection.range {
+            Place::add_kernels(trace, &range.kernels, &mut places);
+            wording.evidence.extend(locations.modules(trace));
+        }
+        Ok(Self {
+            code: finding.code,
+            recurrence: finding.recurrence(),
+            confidence: finding.detection.confidence,
+            price: finding.price,
+            saving_per_iteration: saving_per_iteration(finding),
+            role: finding.role,
+            symptoms: finding.symptoms.clone(),
+            process: None,
+            title: title_of(finding.code, wording.title, trace),
+            evidence: wording.evidence,
+            facts: wording.facts,
+            advice,
+            places,
+            stacks: locations.stacks(trace),
+            example: wording.example,
+        })
+    }
+}
+
+fn title_of(code: Code, title: Option<Cow<str>>, _trace: &Trace) -> String {
+    title.unwrap_or(code.cause().page.title.into()).into_owned()
+}
+
+/// Adds its place in the program to the label of each mark.
+fn add_places_to_marks(locator: &Locator, locations: &SourceLocations, example: &mut Example) {
+    let mut groups = [&locations.stalled, &locations.holders];
+    // A late rank's places are those of the blocker, and not of the rank that waits.
+    if !example.ranks.is_empty() && example.blocker.is_some() {
+        groups.reverse();
+    }
+    for (mark, group) in [&mut example.stall].into_iter().chain(&mut example.blocker).zip(groups) {
+        let thread = if let MarkLane::Thread(thread) = mark.place { Some(thread) } else { None };
+        if !mark.is_on_board()
+            && let Some(places) = locator.name_instance(group, thread, mark.span)
+        {
+            mark.label += &format!(" · {places}");
+        }
+    }
+}
+
+fn doubt_in_words(price: &Price) -> Option<String> {
+    let low = price.at_worst?;
+    let low = if low.is_positive() { format!("as little as {}", words::time(low)) } else { "nothing".to_owned() };
+    let doubt = if price.without_tracing.is_some() {
+        format!("The profiler slows every call and may be the cause: without it this could save {low}.")
+    } else {
+        format!("The profiler slows the host, so without it this could save {low}.")
+    };
+    Some(format!("{doubt} To check, time one iteration with no profiler, and add --unprofiled TIME."))
+}
+
+fn role_in_words(finding: &Finding, above: Option<Code>) -> Option<String> {
+    let name = |other: Code| if Some(other) == above { "the cause above" } else { other.as_str() };
+    // A role rests on the same replays as the saving.
+    finding.price.known()?;
+    Some(match finding.role {
+        Role::Primary => return None,
+        Role::SymptomOf(owner) => format!(
+            "Most of this is a symptom of {}: the saving is what is left after that fix, and would be {} alone.",
+            name(owner),
+            words::time(finding.alone)
+        ),
+        Role::AlternativeTo(other) => {
+            format!("This is the same idle time as {}, seen from the other side: either fix recovers it.", name(other))
+        }
+        Role::MaskedBy(_) => format!(
+            "Alone this fix gains little, because another cause hides it. After the other fixes it saves {}{}.",
+            if finding.price.at_worst.is_some() { "up to " } else { "" },
+            words::time(finding.price.after_others?)
+        ),
+    })
+}
+
+/// `None` for a finding outside a loop, or with no saving.
+fn saving_per_iteration(finding: &Finding) -> Option<Duration> {
+    let mut saving = finding.price.known()?;
+    let phase = finding.detection.phase?;
+    let iterations: CountAndTime = phase.steady_iterations().map(|iteration| iteration.span.len()).collect();
+    // The loop may hold more than its iterations, and then they have only their share of the saving.
+    if saving > iterations.time {
+        saving = iterations.time.scaled(phase.share(saving));
+    }
+    if iterations.count > 0 { Some(saving.per(iterations.count)) } else { None }
+}

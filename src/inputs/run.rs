@@ -1,0 +1,56 @@
+//! A trace, and all that is worked out from it before any cause is sought.
+
+use super::Unprofiled;
+use crate::base::Span;
+use crate::phases::{GpuWork, KernelGroups, PhaseTree, PhaseView};
+use crate::timeline::Timeline;
+use crate::trace::{Tables, Totals, Trace};
+use anyhow::Result;
+
+pub struct Run<'t> {
+    pub trace: &'t Trace,
+    /// From the first event or sample to the last.
+    pub extent: Span,
+    pub tables: Tables,
+    pub totals: Totals,
+    /// What became of the iteration time that the user gave with `--unprofiled`.
+    pub unprofiled: Option<Unprofiled>,
+    /// `None` for a pasted table, which has no clock.
+    phased: Option<(Timeline<'t>, PhaseTree)>,
+    /// The GPU's work by a pasted table, where no operation was recorded.
+    listed_kernels: Option<KernelGroups>,
+}
+
+impl<'t> Run<'t> {
+    pub fn new(trace: &'t Trace) -> Result<Self> {
+        let extent = trace.extent().or(trace.board.extent());
+        let phase = |extent: Span| {
+            let timeline = Timeline::new(trace);
+            let phases = PhaseTree::new(&timeline, extent);
+            (timeline, phases)
+        };
+        let (phased, tables) = rayon::join(|| extent.map(phase), || Tables::new(trace));
+        let tables = tables?;
+        let totals = Totals::new(trace, phased.as_ref().map(|(timeline, _)| timeline.busy.gpus).unwrap_or_default());
+        let listed_kernels = if trace.ops.is_empty() { Some(KernelGroups::of_table(trace, &tables.ops)) } else { None };
+        Ok(Self { trace, extent: extent.unwrap_or_default(), tables, totals, unprofiled: None, phased, listed_kernels })
+    }
+
+    /// The loop that the verdict is about. `None` for a pasted table.
+    pub fn main_loop(&self) -> Option<PhaseView<'_>> {
+        self.phased.as_ref().map(|(timeline, phases)| phases.main_loop(timeline))
+    }
+
+    /// The main loop, if fixes can be priced by replaying it.
+    pub fn replayable_loop(&self) -> Option<PhaseView<'_>> {
+        self.main_loop().filter(|phase| phase.timeline.is_replayable())
+    }
+
+    /// The kernels of the main loop, or else those of a pasted table.
+    pub fn gpu_work(&self) -> GpuWork<'_> {
+        match &self.listed_kernels {
+            Some(kernels) => GpuWork { trace: self.trace, kernels, phase: None },
+            None => self.main_loop().expect("operations lie on a clock").gpu_work(),
+        }
+    }
+}

@@ -1,0 +1,200 @@
+//! One phase as a cause sees it. A view holds ranges of ids, so walking it costs time only for what the phase holds.
+
+use super::iterations::Iteration;
+use super::recompiles::Recompiles;
+use super::{GpuWork, Iterations, KernelGroups, Lateness, Phase, PhaseKind, PhaseTree};
+use crate::base::{Duration, IdRanges, Instant, Span, SpanSet, fraction, ratio};
+use crate::timeline::{BlockedWait, DependencyGraph, GpuUsage, HostCallId, HostGap, HostGaps, Timeline, WaitReason};
+use crate::trace::{OpId, OpKind, ThreadId, Trace};
+
+#[derive(Clone, Copy)]
+pub struct PhaseView<'a> {
+    pub trace: &'a Trace,
+    pub timeline: &'a Timeline<'a>,
+    pub graph: &'a DependencyGraph<'a>,
+    pub gaps: &'a HostGaps,
+    pub tree: &'a PhaseTree,
+    /// The phase's GPU work, grouped by kernel and grid.
+    pub kernels: &'a KernelGroups,
+    /// All the iterations of a loop, with any that only warm it up. `steady_iterations` leaves those out.
+    pub iterations: Option<&'a Iterations>,
+    /// Compiling and autotuning that a loop keeps doing.
+    pub recompiles: Option<&'a Recompiles>,
+    /// How late each rank is, in a loop of several ranks.
+    pub lateness: Option<&'a Lateness>,
+    phase: &'a Phase,
+}
+
+impl<'a> PhaseView<'a> {
+    pub(super) fn new(timeline: &'a Timeline, tree: &'a PhaseTree, phase: &'a Phase) -> Self {
+        Self {
+            trace: timeline.trace,
+            timeline,
+            graph: &timeline.graph,
+            gaps: &timeline.gaps,
+            tree,
+            kernels: &phase.kernels,
+            iterations: phase.iterations.as_ref(),
+            recompiles: phase.recompiles.as_ref(),
+            lateness: phase.lateness.as_ref(),
+            phase,
+        }
+    }
+
+    pub fn kind(&self) -> PhaseKind {
+        self.phase.kind
+    }
+
+    pub fn spans(&self) -> impl Iterator<Item = Span> + Clone + use<'a> {
+        self.phase.spans.iter().copied()
+    }
+
+    /// From the start of the phase's first span to the end of its last.
+    pub fn extent(&self) -> Span {
+        self.spans().reduce(Span::hull).unwrap_or_default()
+    }
+
+    /// From the start of the run to the start of the phase.
+    pub fn lead_up(&self) -> Span {
+        Span::new(self.tree.extent.start, self.extent().start)
+    }
+
+    pub fn gpu_work(self) -> GpuWork<'a> {
+        GpuWork { trace: self.trace, kernels: self.kernels, phase: Some(self) }
+    }
+
+    pub fn contains(&self, time: Instant) -> bool {
+        self.phase.contains(time)
+    }
+
+    /// The phase's wall time.
+    pub fn time(&self) -> Duration {
+        self.sum_over_spans(Span::len)
+    }
+
+    pub fn sum_over_spans(&self, time: impl Fn(Span) -> Duration) -> Duration {
+        self.spans().map(time).sum()
+    }
+
+    /// A length as a share of the phase's wall time.
+    pub fn share(&self, time: Duration) -> f64 {
+        ratio(time, self.time())
+    }
+
+    /// How much of `spans` lies in the phase.
+    pub fn overlap(&self, spans: &SpanSet) -> Duration {
+        self.sum_over_spans(|span| spans.within(span))
+    }
+
+    /// The parts of some spans that lie in the phase.
+    pub fn clip(&self, spans: impl IntoIterator<Item = Span>) -> SpanSet {
+        let all = &self.phase.spans;
+        let parts = |span: Span| {
+            let later = &all[all.partition_point(|part| part.end <= span.start)..];
+            later.iter().take_while(move |part| part.start < span.end).map(move |part| part.clip(span))
+        };
+        spans.into_iter().flat_map(parts).collect()
+    }
+
+    /// The calls that the phase pays for, by thread and then by start.
+    pub fn calls(&self) -> impl Iterator<Item = HostCallId> + Clone + use<'a> {
+        self.phase.calls.iter()
+    }
+
+    pub fn has_call(&self, call: HostCallId) -> bool {
+        self.phase.calls.position(call).is_some()
+    }
+
+    /// All the calls of one thread that touch the phase, one-time work included.
+    pub fn calls_of(&self, thread: ThreadId) -> impl Iterator<Item = HostCallId> {
+        self.spans().flat_map(move |span| self.graph.host.during(thread, span))
+    }
+
+    /// The operations that run in the phase, in whole or in part, by stream and then by start.
+    pub fn ops_touching(&self) -> &'a IdRanges<OpId> {
+        &self.phase.ops
+    }
+
+    /// The operations that start in the phase, by stream and then by start.
+    pub fn ops(&self) -> impl Iterator<Item = OpId> + Clone {
+        self.phase.ops.iter().filter(|op| self.contains(self.trace.ops.span[*op].start))
+    }
+
+    /// The gaps before the phase's calls, on the threads that the GPU depends on.
+    pub fn feeding_gaps(&self) -> impl Iterator<Item = &'a HostGap> + Clone {
+        let all = &self.gaps.list.raw;
+        let before_calls = self.phase.calls.ranges().flat_map(|calls| {
+            &all[all.partition_point(|gap| gap.call < calls.start())..all.partition_point(|gap| gap.call < calls.end())]
+        });
+        before_calls.filter(|gap| {
+            let began_in_phase = self.contains(gap.span.start) || gap.blocked(WaitReason::Lock).is_some();
+            self.timeline.feeds_gpu[self.graph.thread(gap.call)] && began_in_phase
+        })
+    }
+
+    /// The waits of one reason in `feeding_gaps`, each with the call that it held back.
+    pub fn feeding_waits(&self, reason: WaitReason) -> impl Iterator<Item = (HostCallId, BlockedWait)> + Clone {
+        self.feeding_gaps().filter_map(move |gap| Some((gap.call, gap.blocked(reason)?)))
+    }
+
+    /// The iterations that lie mostly in the phase.
+    pub fn steady_iterations(&self) -> impl Iterator<Item = &'a Iteration> {
+        let extent = self.extent();
+        self.iterations.into_iter().flat_map(|all| &all.list).filter(move |iteration| iteration.lies_mostly_in(extent))
+    }
+
+    /// How many of something each steady iteration has, if there are any.
+    pub fn per_iteration(&self, count: usize) -> Option<f64> {
+        match self.steady_iterations().count() {
+            0 => None,
+            iterations => Some(fraction(count, iterations)),
+        }
+    }
+
+    /// What follows a long start-up is taken for a loop only if something in it repeats.
+    pub fn is_real_loop(&self) -> bool {
+        self.iterations.is_some() || !self.tree.is_nearly_all_start_up
+    }
+
+    /// For how long the GPU or DLA worked in the phase. With several GPUs, this is their mean.
+    pub fn worked(&self) -> Duration {
+        self.sum_over_spans(|span| self.timeline.worked(span))
+    }
+
+    /// For how long one GPU worked in the phase.
+    pub fn worked_by(&self, gpu: &GpuUsage) -> Duration {
+        self.sum_over_spans(|span| gpu.worked(span))
+    }
+
+    pub fn busy_share(&self) -> f64 {
+        self.share(self.worked())
+    }
+
+    /// How much of the phase the mean GPU spends in one state, such as waiting for another rank.
+    pub fn mean_time(&self, state: impl Fn(&GpuUsage) -> &SpanSet) -> Duration {
+        self.timeline.mean_over_gpus(|gpu| self.overlap(state(gpu)))
+    }
+
+    /// When operations of some kinds ran in the phase.
+    pub fn spans_of(&self, is_wanted: fn(OpKind) -> bool) -> SpanSet {
+        self.spans_among(self.phase.ops.iter(), is_wanted)
+    }
+
+    fn spans_among(&self, ops: impl Iterator<Item = OpId>, is_wanted: fn(OpKind) -> bool) -> SpanSet {
+        self.clip(ops.filter(|op| is_wanted(self.trace.ops.kind[*op])).map(|op| self.trace.ops.span[op]))
+    }
+
+    /// For how long operations of some kinds ran in the phase. With several GPUs, this is their mean.
+    pub fn time_in(&self, is_wanted: fn(OpKind) -> bool) -> Duration {
+        if self.timeline.usage.is_empty() {
+            return self.spans_of(is_wanted).total();
+        }
+        self.timeline.mean_over_gpus(|gpu| self.spans_among(gpu.ops.iter().copied(), is_wanted).total())
+    }
+
+    /// Copies between the host and the device take longer than the kernels, and most of the GPU's working time.
+    pub fn is_limited_by_copies(&self) -> bool {
+        let copying = self.time_in(OpKind::is_transfer);
+        2 * copying > self.worked() && copying > self.time_in(OpKind::computes)
+    }
+}

@@ -1,0 +1,124 @@
+//! The order of the findings, and which one leads. No other file sorts them.
+//!
+//! `ranking` and the prices give each finding a weight; this file turns weights into places.
+
+use super::estimates::time_to_save_from;
+use super::{Finding, Role};
+use crate::base::{BUSY_ENOUGH, Duration, ORDINARY_START_UP, STRONG_HINT, WORTH_FIXING, nanos, ratio};
+use crate::causes::{CauseFlags, Code, RankRule, Recurrence};
+use crate::inputs::{Inputs, Summary};
+
+/// Of two findings that tracing may have caused, one is the surer if this many times as much is left of it. A guess.
+const CLEARLY_MORE: f64 = 1.5;
+/// Start-up does not lead a summary in which a hint at the loop takes more than this many times as long. A guess.
+const DWARFS_START_UP: i64 = 2;
+
+/// Puts the loop's stalls before those of start-up, and failed calls before all. Otherwise the heaviest comes first.
+pub fn sort_stalls(stalls: &mut [Finding]) {
+    stalls.sort_by_key(|stall| (stall.recurrence(), !stall.code.has(CauseFlags::BREAKS_RESULTS), -stall.weight));
+}
+
+pub fn sort_gpu_findings(findings: &mut [Finding]) {
+    findings.sort_by_key(|finding| (finding.is_only_a_hint(), -finding.weight));
+}
+
+/// Lowers the weight of each uncertain finding until it comes behind the surer ones that are worth fixing.
+pub fn demote_uncertain(findings: &mut [Finding]) {
+    for at in 0..findings.len() {
+        let uncertain = &findings[at];
+        let is_surer = |other: &&Finding| {
+            let outlasts_tracing =
+                uncertain.price.without_tracing.is_some_and(|left| match other.price.without_tracing {
+                    None => other.weight > left,
+                    Some(left_of_other) => left_of_other > left.scaled(CLEARLY_MORE),
+                });
+            let stands_alone = other.role == Role::Primary || other.role == Role::AlternativeTo(uncertain.code);
+            let is_named =
+                matches!(uncertain.detection.rank_rule, RankRule::After(codes) if codes.contains(&other.code));
+            (outlasts_tracing && stands_alone || is_named) && other.share(other.weight) >= WORTH_FIXING
+        };
+        if let Some(least) = findings.iter().filter(is_surer).map(|other| other.weight).min() {
+            findings[at].weight = findings[at].weight.min(least - nanos(1));
+        }
+    }
+}
+
+/// The place of the stall that leads the report, if one is worth a fix. `stalls` are sorted.
+pub fn leading_stall(inputs: &Inputs, stalls: &[Finding]) -> Option<usize> {
+    if stalls.first()?.code.has(CauseFlags::BREAKS_RESULTS) {
+        return Some(0);
+    }
+    let run = inputs.run;
+    let (steady, start_up) = stalls.split_at(stalls.partition_point(|stall| stall.recurrence() == Recurrence::Steady));
+    let mut candidates = Vec::new();
+
+    let start_up_cost: Duration =
+        start_up.iter().filter(|stall| !stall.is_only_a_hint()).map(|stall| stall.price.worth()).sum();
+    let summed_host_time = inputs.summary().and_then(|summary| summary.host).unwrap_or_default();
+    let whole = run.extent.len().max(run.totals.busy).max(summed_host_time);
+    if start_up_cost > ORDINARY_START_UP && start_up_cost >= whole.scaled(WORTH_FIXING) {
+        candidates.push(steady.len());
+    }
+
+    let is_replayed = run.replayable_loop().is_some();
+    if run.main_loop().is_none_or(|phase| phase.is_real_loop())
+        && let Some(first) = steady.iter().position(is_worth_fixing)
+    {
+        // Without a replay, the stall that takes the most time may be no more than a hint.
+        candidates.push(if is_replayed { 0 } else { first });
+    }
+
+    let lead = candidates
+        .into_iter()
+        .max_by_key(|at| if is_replayed { stalls[*at].price.worth() } else { stalls[*at].weight })?;
+    let is_dwarfed =
+        inputs.summary().is_some() && steady.iter().any(|stall| stall.weight > DWARFS_START_UP * stalls[lead].weight);
+    if is_dwarfed && lead == steady.len() { None } else { Some(lead) }
+}
+
+fn is_worth_fixing(stall: &Finding) -> bool {
+    if stall.price.known().is_none() {
+        return !stall.is_only_a_hint();
+    }
+    // A GPU that is busy even under the profiler is the limit, unless the stall would be there with no profiler too.
+    let is_busy = || stall.detection.phase.is_some_and(|phase| phase.busy_share() >= BUSY_ENOUGH);
+    stall.share(stall.price.worth()) >= WORTH_FIXING && !(stall.price.without_tracing.is_some() && is_busy())
+}
+
+/// The first of the causes in the GPU's own work is sure and large enough to lead a report that no stall leads.
+pub fn gpu_finding_leads(inputs: &Inputs, gpu_findings: &[Finding]) -> bool {
+    let Some(first) = gpu_findings.first().filter(|first| !first.is_only_a_hint()) else { return false };
+    let worth = first.price.estimate.map(|estimate| estimate.alone.worth()).unwrap_or_default();
+    inputs.summary().is_none_or(Summary::is_of_the_gpu)
+        && ratio(worth, time_to_save_from(inputs.run.gpu_work())) > WORTH_FIXING
+}
+
+/// The place of the stall to look at first, where the input can prove none.
+pub fn leading_hint(inputs: &Inputs, stalls: &[Finding]) -> Option<usize> {
+    if inputs.run.replayable_loop().is_some() {
+        return None;
+    }
+    // An engine's hints are of one inference, and so no share of its table of layers.
+    let Some(summary) = inputs.summary().filter(|_| inputs.run.trace.engine.is_none()) else {
+        return (0..stalls.len()).rev().max_by_key(|at| stalls[*at].detection.confidence);
+    };
+    let is_large = |stall: &Finding| match stall.recurrence() {
+        Recurrence::Steady => summary.share(stall.weight) >= STRONG_HINT,
+        Recurrence::Startup => stall.weight > summary.steady(),
+    };
+    (0..stalls.len()).filter(|at| is_large(&stalls[*at])).max_by_key(|at| stalls[*at].weight)
+}
+
+/// A finding that no other hides saves too little of a loop of `loop_s` to need more than its title.
+pub fn is_minor(code: Code, saving_s: f64, loop_s: f64) -> bool {
+    code.has(CauseFlags::ORDINARY) && saving_s < ORDINARY_START_UP.seconds() || saving_s < WORTH_FIXING * loop_s
+}
+
+/// The order in which a report shows its findings, by their places in the list of stalls and then of the GPU's own work.
+/// The lead comes first, and the GPU's own work before the stalls that follow the last major one.
+pub fn shown_order(is_major_stall: &[bool], gpu_findings: usize, lead: Option<usize>) -> Vec<usize> {
+    let stalls = is_major_stall.len();
+    let majors = is_major_stall.iter().rposition(|is_major| *is_major).map_or(0, |last| last + 1);
+    let rest = (0..majors).chain(stalls..stalls + gpu_findings).chain(majors..stalls);
+    lead.into_iter().chain(rest.filter(|place| Some(*place) != lead)).collect()
+}

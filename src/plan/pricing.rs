@@ -1,0 +1,100 @@
+//! What a fix saves. Every price comes from `Baseline::saving`, or from the fix itself where nothing can be replayed.
+
+use super::Finding;
+use super::estimates::KernelEstimate;
+use crate::base::{Duration, Instant, NOTICEABLE_START_UP, ORDINARY_START_UP, WORTH_SHOWING, ratio};
+use crate::causes::Recurrence;
+use crate::inputs::run::Run;
+use crate::phases::PhaseView;
+use crate::timeline::{Fix, Stuck};
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Saving {
+    Known(Duration),
+    /// This input cannot price the fix.
+    #[default]
+    Unknown,
+    /// The input should have priced the fix, but the replay did not finish or cannot be trusted.
+    Withheld,
+}
+
+/// What a finding's fix is worth.
+#[derive(Clone, Copy, Default)]
+pub struct Price {
+    pub saving: Saving,
+    /// For a cause that another hides: what its fix saves once the other fixes are made.
+    pub after_others: Option<Duration>,
+    /// The least that the fix is worth with no profiler, where tracing may be a notable part of `worth`.
+    pub at_worst: Option<Duration>,
+    /// What the fix would save without the cost of tracing each launch, if that is so little that tracing may be the cause.
+    pub without_tracing: Option<Duration>,
+    /// The range of savings, for a cause in the GPU's own work.
+    pub estimate: Option<KernelEstimate>,
+}
+
+impl Price {
+    pub fn known(&self) -> Option<Duration> {
+        if let Saving::Known(saving) = self.saving { Some(saving) } else { None }
+    }
+
+    /// The most that the fix is worth, alone or after the other fixes.
+    pub fn worth(&self) -> Duration {
+        self.known().max(self.after_others).unwrap_or_default()
+    }
+}
+
+/// A replay of the run with some fixes made, against which further fixes are priced.
+#[derive(Clone)]
+pub struct Baseline<'a> {
+    pub phase: PhaseView<'a>,
+    made: Vec<&'a Fix>,
+    /// When the run then ends.
+    pub end: Instant,
+}
+
+impl<'a> Baseline<'a> {
+    pub fn as_recorded(phase: PhaseView<'a>) -> Result<Self, Stuck> {
+        Ok(Self { phase, made: Vec::new(), end: phase.timeline.end_with(&[])? })
+    }
+
+    /// The same run with more fixes made.
+    pub fn after(&self, fixes: &[&'a Fix]) -> Result<Self, Stuck> {
+        let made = [&self.made, fixes].concat();
+        let end = if fixes.is_empty() { self.end } else { self.phase.timeline.end_with(&made)? };
+        Ok(Self { phase: self.phase, made, end })
+    }
+
+    /// How much sooner the run ends with `fixes` made too. It is negative if they slow the run down.
+    pub fn saving(&self, fixes: &[&'a Fix]) -> Result<Duration, Stuck> {
+        Ok(self.end - self.after(fixes)?.end)
+    }
+
+    /// A saving as a share of what is left of the loop.
+    pub fn share(&self, saving: Duration) -> f64 {
+        ratio(saving, self.end - self.phase.extent().start)
+    }
+}
+
+/// Prices a finding that no replay can price. `None` if it is not worth showing.
+pub fn price_directly<'a>(run: &Run, mut finding: Finding<'a>) -> Option<Finding<'a>> {
+    let Some(fix) = &finding.detection.fix else { return Some(finding) };
+    let mut saving = fix.direct_saving?;
+    let is_worth_showing = match finding.detection.phase.filter(|_| finding.recurrence() == Recurrence::Steady) {
+        Some(phase) => {
+            saving = saving.min(phase.time());
+            finding.detection.fix = None;
+            phase.share(saving) >= WORTH_SHOWING
+        }
+        None => {
+            // A summary has no length to hold the saving to.
+            if run.trace.has_events() {
+                saving = saving.min(run.extent.len());
+            }
+            let share = ratio(saving, run.extent.len().max(run.totals.busy));
+            saving >= ORDINARY_START_UP || saving >= NOTICEABLE_START_UP && share >= WORTH_SHOWING
+        }
+    };
+    finding.price.saving = Saving::Known(saving);
+    finding.weight = saving;
+    is_worth_showing.then_some(finding)
+}

@@ -1,0 +1,91 @@
+//! What a stretch of a run can be charged to.
+
+use super::{HostGap, WaitReason};
+use crate::base::Duration;
+use crate::catalog::CallKind;
+
+/// What a stretch of the run is charged to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Activity {
+    DeviceWork,
+    Transferring,
+    Unsettled,
+    OtherRank,
+    OtherGpu,
+    StartUp,
+    Computing,
+    Lock,
+    Gil,
+    Input,
+    HandOff,
+    Launching,
+    Copying,
+    Managing,
+    Syncing,
+    OtherCalls,
+    Unseen,
+    Profiler,
+    ShutDown,
+    Unexplained,
+}
+
+impl Activity {
+    /// Its name in the JSON, and for people.
+    pub fn names(self) -> (&'static str, &'static str) {
+        match self {
+            Self::DeviceWork => ("device", "GPU or DLA working"),
+            Self::Transferring => ("communication", "transferring between ranks"),
+            Self::Unsettled => ("collective", "collectives not seen on all their ranks"),
+            Self::OtherRank => ("rank", "waiting for another rank"),
+            Self::OtherGpu => ("other-gpu", "waiting for another GPU"),
+            Self::StartUp => ("startup", "start-up"),
+            Self::Computing => ("host", "host code"),
+            Self::Lock => ("lock", "waiting for a lock"),
+            Self::Gil => ("gil", "waiting for Python's lock"),
+            Self::Input => ("input", "sleeping or waiting for input"),
+            Self::HandOff => ("hand-off", "waiting for another thread"),
+            Self::Launching => ("launch", "launching"),
+            Self::Copying => ("copy", "staging copies"),
+            Self::Managing => ("allocation", "allocating, freeing, creating"),
+            Self::Syncing => ("sync", "returning from syncs"),
+            Self::OtherCalls => ("calls", "other CUDA calls"),
+            Self::Unseen => ("unseen", "waiting for work that the trace does not show"),
+            Self::Profiler => ("profiler", "profiler overhead"),
+            Self::ShutDown => ("shutdown", "after the loop"),
+            Self::Unexplained => ("unexplained", "unexplained"),
+        }
+    }
+
+    pub fn of_call(kind: CallKind) -> Self {
+        match kind {
+            _ if kind.is_copy() => Self::Copying,
+            _ if kind.is_launch() => Self::Launching,
+            _ if kind.holds_driver_lock() => Self::Managing,
+            _ if kind.is_sync() => Self::Syncing,
+            _ => Self::OtherCalls,
+        }
+    }
+
+    pub fn of_block(reason: WaitReason) -> Self {
+        match reason {
+            WaitReason::Lock => Self::Lock,
+            WaitReason::HandOff => Self::HandOff,
+            WaitReason::Gpu(_) => Self::Syncing,
+            WaitReason::Input => Self::Input,
+        }
+    }
+}
+
+/// A pause's time by activity. The parts add up to its length.
+pub fn parts_of(gap: &HostGap) -> impl Iterator<Item = (Activity, Duration)> + use<> {
+    let block = gap.block.map(|block| (Activity::of_block(block.reason), block.waited));
+    [
+        (Activity::Computing, gap.cpu()),
+        (Activity::Profiler, gap.overhead),
+        (Activity::Gil, gap.gil),
+        (Activity::Input, gap.sleep),
+        (Activity::OtherCalls, gap.driver),
+    ]
+    .into_iter()
+    .chain(block)
+}
