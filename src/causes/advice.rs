@@ -50,6 +50,8 @@ pub enum When {
     OnJetson,
     /// On a Nano, a TX1 or a TX2.
     OnOldJetson,
+    /// On an AMD GPU, where NVIDIA's tools are of no use.
+    OnRocm,
     /// The text may hold `{gencode}`, `{sm}` and `{capability}`, which are filled in for the GPU.
     GpuKnown,
     /// The driver is known to support this version of CUDA. The program may be built with an older toolkit, so a tip
@@ -72,7 +74,8 @@ pub struct Tip {
 
 impl Tip {
     /// `{workers}` in the text stands for other threads, or for processes where threads would share Python's lock.
-    /// Such a tip gets the caveat for the one or the other.
+    /// Such a tip gets the caveat for the one or the other. `{CUDA}`, `{cuda}` and `{cudaMallocHost}` become their twins
+    /// in HIP on an AMD GPU.
     pub fn new(text: impl Into<Cow<'static, str>>) -> Self {
         Self { text: text.into(), caveat: None, framework: None, when: When::Always, unless: When::Never }
     }
@@ -122,10 +125,14 @@ fn least_driver(trace: &Trace) -> (u32, u32) {
     of_driver.unwrap_or(of_gpu)
 }
 
-fn fill_in(text: &str, (major, minor): (u32, u32)) -> String {
+fn fill_in(text: &str, trace: &Trace) -> String {
+    let (major, minor) = trace.capability().unwrap_or_default();
     text.replace("{gencode}", &format!("-gencode arch=compute_{major}{minor},code=sm_{major}{minor}"))
         .replace("{sm}", &format!("{major}{minor}"))
         .replace("{capability}", &format!("{major}.{minor}"))
+        .replace("{CUDA}", trace.platform.api())
+        .replace("{cuda}", &trace.platform.api().to_lowercase())
+        .replace("{cudaMallocHost}", if trace.platform.is_rocm { "hipHostMalloc" } else { "cudaMallocHost" })
 }
 
 /// The tips that suit the trace's platform, in their order.
@@ -138,12 +145,13 @@ pub fn advise(tips: Vec<Tip>, trace: &Trace) -> Vec<String> {
         When::Never => false,
         When::OnJetson => platform.is_jetson(),
         When::OnOldJetson => platform.jetson().is_some_and(Jetson::ends_at_cuda_10),
+        When::OnRocm => platform.is_rocm,
         When::GpuKnown => capability.is_some(),
-        When::Driver(major, minor) => least_driver(trace) >= (major, minor),
+        When::Driver(major, minor) => !platform.is_rocm && least_driver(trace) >= (major, minor),
         When::MayCompile => {
             let is_recent =
                 capability.map_or(trace.has(Captured::BY_RECENT_TOOLS), |(major, _)| major >= FIRST_FOR_TRITON);
-            is_recent && !platform.is_jetson()
+            platform.is_rocm || is_recent && !platform.is_jetson()
         }
         When::Otherwise => framework.is_none(),
     };
@@ -152,7 +160,7 @@ pub fn advise(tips: Vec<Tip>, trace: &Trace) -> Vec<String> {
     let workers_caveat = if has_gil { caveat::PROCESSES } else { caveat::THREADS };
     let mut advice = Vec::new();
     for tip in tips.into_iter().filter(|tip| holds(tip.when) && !holds(tip.unless)) {
-        let mut text = fill_in(&tip.text, capability.unwrap_or_default());
+        let mut text = fill_in(&tip.text, trace);
         if text.contains("{workers}") {
             text = format!("{} {workers_caveat}", text.replace("{workers}", workers));
         }

@@ -1,8 +1,7 @@
 //! What every cause provides.
 
 use super::{Code, Detection, Hint};
-use crate::inputs::board::Board;
-use crate::inputs::{Benchmark, Log, Samples, Summary};
+use crate::inputs::{Benchmark, Board, Log, Samples, Summary};
 use crate::phases::{GpuWork, PhaseKind, PhaseView};
 use serde::{Deserialize, Serialize};
 

@@ -8,7 +8,7 @@ use crate::base::words;
 use crate::diagnosis::compare::{Comparison, Outcome, Pairing, compare};
 use crate::diagnosis::json::Report;
 use crate::diagnosis::{Diagnosis, diagnose};
-use crate::inputs::run::Run;
+use crate::inputs::Run;
 use crate::report;
 use crate::report::terminal::Screen;
 use crate::trace::{Aliases, Names, Trace};

@@ -5,7 +5,7 @@ use super::inputs::Reading;
 use super::output::is_standard_output;
 use super::progress::Progress;
 use crate::diagnosis::{Invocation, diagnose};
-use crate::inputs::run::Run;
+use crate::inputs::Run;
 use crate::read::head_of_json;
 use crate::read::open::Content;
 use crate::record::tell;

@@ -3,8 +3,7 @@
 use super::measures::{Measures, WorkRow, plain_name};
 use crate::base::{Duration, Tally, ratio, words};
 use crate::catalog::{Family, Precision, bare, operation};
-use crate::inputs::run::Run;
-use crate::inputs::{Benchmark, NextRecording, Summary, nvprof, sudo};
+use crate::inputs::{Benchmark, NextRecording, Run, Summary, nvprof, sudo};
 use crate::phases::FamilyEntry;
 use crate::trace::{Captured, Name, SummaryKind, WorkKind};
 

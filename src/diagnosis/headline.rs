@@ -23,10 +23,10 @@ pub fn headline_of_gpu_work(inputs: &Inputs, verdict: Verdict, finding: &WordedF
 }
 
 pub fn headline_if_busy(inputs: &Inputs, load: f64) -> String {
-    inputs.each().find_map(|input| input.headline_if_busy(load)).unwrap_or_else(|| {
-        let headline = format!("The GPU is the limit: it works {} of the time", words::percent(load));
-        headline_of_loop(headline, inputs.is_nearly_all_start_up())
-    })
+    let headline = inputs.each().find_map(|input| input.headline_if_busy(load));
+    let headline =
+        headline.unwrap_or_else(|| format!("The GPU is the limit: it works {} of the time", words::percent(load)));
+    headline_of_loop(headline, inputs.is_nearly_all_start_up())
 }
 
 pub fn headline_if_unsure(inputs: &Inputs, diagnosed: &Diagnosed) -> String {

@@ -2,10 +2,9 @@
 
 use crate::base::{Duration, Id, words};
 use crate::catalog::LONGEST_SHOWN_NAME;
-use crate::inputs::run::Run;
+use crate::inputs::Run;
 use crate::locate::{Launcher, OperatorTables};
-use crate::phases::account::time_account;
-use crate::phases::{FamilyEntry, IterationStats, families, iteration_stats};
+use crate::phases::{FamilyEntry, IterationStats, families, iteration_stats, time_account};
 use crate::timeline::Activity;
 use crate::trace::{Name, OpId, TableEntry, Trace};
 use anyhow::Result;

@@ -8,7 +8,6 @@ pub mod json;
 mod measures;
 mod notes;
 mod processes;
-mod rocm;
 mod verdict;
 mod worded;
 
@@ -16,8 +15,7 @@ pub use notes::{Note, NoteKind};
 pub use verdict::{Cure, Verdict};
 
 use crate::causes::Example;
-use crate::inputs::Inputs;
-use crate::inputs::run::Run;
+use crate::inputs::{Inputs, Run};
 use anyhow::Result;
 use exit::with_failure;
 use json::Report;
@@ -46,10 +44,7 @@ pub fn diagnose(run: &Run, invocation: Invocation) -> Result<Diagnosis> {
     let mut conclusion = with_failure(&inputs, judge_each(&inputs, conclusion)?);
     let cure = conclusion.cure.take();
     let examples = conclusion.findings.iter().map(|finding| finding.example.clone()).collect();
-    let mut report = Report::new(&inputs, conclusion, measures, invocation)?;
-    if run.trace.platform.is_rocm {
-        rocm::reword(run.trace, &mut report);
-    }
+    let report = Report::new(&inputs, conclusion, measures, invocation)?;
     Ok(Diagnosis { report, examples, cure, kernel_check: run.trace.kernel_check.map(notes::kernel_check) })
 }
 

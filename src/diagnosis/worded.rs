@@ -8,7 +8,6 @@ use crate::plan::{Finding, Price, Role};
 use crate::trace::Trace;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
-use std::borrow::Cow;
 
 /// The loop of one process, where a trace's processes were judged apart.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -45,7 +44,7 @@ impl WordedFinding {
         let mut advice = advise(tips, trace);
         if let Some((code, explain)) = &finding.inner {
             let inner = explain();
-            let title = title_of(*code, inner.wording.title, trace);
+            let title = inner.wording.title.unwrap_or(code.cause().page.title.into());
             let sentence = format!("On the late rank, that is {code}: {}.", words::uncapitalised(&title));
             wording.evidence.insert(wording.evidence.len().min(2), sentence);
             advice.extend(advise(inner.tips, trace));
@@ -72,7 +71,7 @@ impl WordedFinding {
             role: finding.role,
             symptoms: finding.symptoms.clone(),
             process: None,
-            title: title_of(finding.code, wording.title, trace),
+            title: wording.title.unwrap_or(finding.code.cause().page.title.into()).into_owned(),
             evidence: wording.evidence,
             facts: wording.facts,
             advice,
@@ -81,10 +80,6 @@ impl WordedFinding {
             example: wording.example,
         })
     }
-}
-
-fn title_of(code: Code, title: Option<Cow<str>>, _trace: &Trace) -> String {
-    title.unwrap_or(code.cause().page.title.into()).into_owned()
 }
 
 /// Adds its place in the program to the label of each mark.

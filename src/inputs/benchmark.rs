@@ -1,7 +1,6 @@
 //! A benchmark of one TensorRT engine: its typical inference, from its record of each or from its log.
 
-use super::run::Run;
-use super::{Describe, Diagnosed};
+use super::{Describe, Diagnosed, Run};
 use crate::base::{Duration, Span, SpanSet, median, ratio, words};
 use crate::trace::{Engine, Inference, InferenceTimes, Trace};
 

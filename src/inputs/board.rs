@@ -1,7 +1,6 @@
 //! What a board's log says by itself: its load, its heat, and what it leaves out.
 
-use super::run::Run;
-use super::{Describe, Diagnosed, Samples};
+use super::{Describe, Diagnosed, Run, Samples};
 use crate::base::{Duration, mean, words};
 use crate::catalog::Jetson;
 use crate::trace::{BoardSample, Trace};

@@ -1,18 +1,20 @@
 //! The kinds of input, one file or folder each: what each shows of the GPU's load, and what it lets a report say.
 
 mod benchmark;
-pub mod board;
+mod board;
 mod log;
 mod next_recording;
-pub mod run;
+mod run;
 mod samples;
 mod summary;
 mod timeline;
 mod unprofiled;
 
 pub use benchmark::Benchmark;
+pub use board::{Board, BoardStats};
 pub use log::{Interference, Log, interference};
 pub use next_recording::{NextRecording, nvprof, sudo};
+pub use run::Run;
 pub use samples::Samples;
 pub use summary::{BlockedLaunch, CallRow, MIN_CALLS, Summary};
 pub use timeline::{Idle, NO_GPU_WORK, TimelineInput};
@@ -21,8 +23,6 @@ pub use unprofiled::{Retimed, Unprofiled, Untraced};
 use crate::base::{Duration, Span, words};
 use crate::phases::Iterations;
 use anyhow::Result;
-use board::Board;
-use run::Run;
 
 /// One kind of evidence that a run's files hold.
 pub enum Input<'a> {
@@ -40,7 +40,8 @@ pub enum Input<'a> {
     Board(Board<'a>),
 }
 
-/// What one kind of input can say. Where a run has several, the first that has an answer gives it.
+/// What one kind of input can say. Where a run has several, the first with a load or a headline gives it, and the last
+/// says what was not checked and what to record.
 pub trait Describe {
     /// The verdict goes by this input's GPU load, even where that is unknown, and not by a later input's.
     fn measures_gpu_load(&self) -> bool {

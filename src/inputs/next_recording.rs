@@ -1,7 +1,6 @@
 //! What to record where the input cannot answer, with the tools that the machine is likely to have.
 
-use super::run::Run;
-use super::{Describe, Inputs};
+use super::{Describe, Inputs, Run};
 use crate::catalog::Jetson;
 use crate::trace::{Captured, Trace};
 
@@ -26,7 +25,7 @@ pub enum NextRecording {
 impl NextRecording {
     /// The command that records everything that a diagnosis uses.
     pub fn of_everything(inputs: &Inputs, suspects_gil: bool) -> Self {
-        if let Some(command) = inputs.each().find_map(Describe::next_recording) {
+        if let Some(command) = inputs.each().filter_map(Describe::next_recording).last() {
             return Self::Other(command);
         }
         let trace = inputs.run.trace;

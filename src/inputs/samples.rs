@@ -1,8 +1,7 @@
 //! What samples of Python show with no profiler beside them: which thread feeds the GPU, and when its loop ran.
 
-use super::run::Run;
 use super::timeline::notable_start_up;
-use super::{Describe, Diagnosed, sudo};
+use super::{Describe, Diagnosed, Run, sudo};
 use crate::base::{Column, Duration, Instant, Span, filled, mean, words};
 use crate::catalog::{Jetson, Owner, is_gpu_framework};
 use crate::locate::place::Place;

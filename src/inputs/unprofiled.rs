@@ -1,6 +1,6 @@
 //! The run as it would be with no profiler. Tracing makes each call, and the framework's code around it, slower.
 
-use super::run::Run;
+use super::Run;
 use crate::base::{Column, CountAndTime, Duration, Instant, Span, ratio};
 use crate::catalog::CallKind;
 use crate::phases::PhaseView;

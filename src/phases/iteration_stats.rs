@@ -210,7 +210,7 @@ fn in_common(phase: &PhaseView, slow: &[Iteration], typical: &[Iteration]) -> Op
         Use::Gpu(name) => format!("on the GPU, in {}", phase.trace.short(name)),
         Use::Gap(Activity::Computing) => "in host code".to_owned(),
         Use::Gap(Activity::Profiler) => "in the profiler's own work".to_owned(),
-        Use::Gap(activity) => activity.names().1.to_owned(),
+        Use::Gap(activity) => activity.names(&phase.trace.platform).1.to_owned(),
     };
     Some(format!("The slowest spent {} more {place}.", words::time(extra)))
 }

@@ -1,6 +1,6 @@
 //! Cuts a run into phases: set-up, the loop and exit. A cause looks at one phase at a time, through a `PhaseView`.
 
-pub mod account;
+mod account;
 mod first_use;
 mod iteration_stats;
 mod iterations;
@@ -14,6 +14,7 @@ mod start_up;
 mod tests;
 mod view;
 
+pub use account::time_account;
 pub use first_use::FirstUse;
 pub use iteration_stats::{IterationCounts, IterationSource, IterationStats, iteration_stats, plotted_times};
 pub use iterations::{IterationOrigin, Iterations, may_be_layers, unnumbered};

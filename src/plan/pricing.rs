@@ -4,7 +4,7 @@ use super::Finding;
 use super::estimates::KernelEstimate;
 use crate::base::{Duration, Instant, NOTICEABLE_START_UP, ORDINARY_START_UP, WORTH_SHOWING, ratio};
 use crate::causes::Recurrence;
-use crate::inputs::run::Run;
+use crate::inputs::Run;
 use crate::phases::PhaseView;
 use crate::timeline::{Fix, Stuck};
 

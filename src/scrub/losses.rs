@@ -3,7 +3,7 @@
 use crate::base::words;
 use crate::diagnosis::json::{FindingJson, Report};
 use crate::diagnosis::{Invocation, diagnose};
-use crate::inputs::run::Run;
+use crate::inputs::Run;
 use crate::trace::Trace;
 use anyhow::Result;
 

@@ -3,6 +3,7 @@
 use super::{HostGap, WaitReason};
 use crate::base::Duration;
 use crate::catalog::CallKind;
+use crate::trace::Platform;
 
 /// What a stretch of the run is charged to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -31,7 +32,7 @@ pub enum Activity {
 
 impl Activity {
     /// Its name in the JSON, and for people.
-    pub fn names(self) -> (&'static str, &'static str) {
+    pub fn names(self, platform: &Platform) -> (&'static str, &'static str) {
         match self {
             Self::DeviceWork => ("device", "GPU or DLA working"),
             Self::Transferring => ("communication", "transferring between ranks"),
@@ -48,6 +49,7 @@ impl Activity {
             Self::Copying => ("copy", "staging copies"),
             Self::Managing => ("allocation", "allocating, freeing, creating"),
             Self::Syncing => ("sync", "returning from syncs"),
+            Self::OtherCalls if platform.is_rocm => ("calls", "other HIP calls"),
             Self::OtherCalls => ("calls", "other CUDA calls"),
             Self::Unseen => ("unseen", "waiting for work that the trace does not show"),
             Self::Profiler => ("profiler", "profiler overhead"),

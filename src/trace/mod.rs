@@ -29,7 +29,7 @@ pub use events::{
 };
 pub use job::{Host, Message, Pattern, checksum};
 pub use names::{Name, Names};
-pub use platform::{GpuId, Recorder, cuda_version, version};
+pub use platform::{GpuId, Platform, Recorder, cuda_version, version};
 pub use secrets::user_in;
 pub use stacks::{Frame, FrameId, FrameKind, StackId, Stacks};
 pub use summary::{SummaryKind, SummaryRow, TableTotal};
@@ -41,7 +41,6 @@ use crate::base::{Column, Duration, Id, Ids, Registry, Span, words};
 use crate::catalog::{CallKind, Gpu, Jetson, LONGEST_SHOWN_NAME};
 use events::{FailedCalls, Products, Ranges, Scopes};
 use job::Job;
-use platform::Platform;
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
 use summary::TableTotals;

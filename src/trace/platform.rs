@@ -56,6 +56,11 @@ impl Platform {
         self.software.iter().any(|software| !software.is_native())
     }
 
+    /// What the GPU's programming interface is called, for sentences that name it.
+    pub fn api(&self) -> &'static str {
+        if self.is_rocm { "HIP" } else { "CUDA" }
+    }
+
     pub fn is_jetson(&self) -> bool {
         self.has_jetson_log || self.gpus.iter().any(Gpu::is_jetson)
     }

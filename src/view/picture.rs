@@ -10,7 +10,7 @@ use crate::causes::{Example, Mark};
 use crate::diagnosis::compare::Comparison;
 use crate::diagnosis::json::Report;
 use crate::diagnosis::{Diagnosis, Verdict};
-use crate::inputs::run::Run;
+use crate::inputs::Run;
 use crate::trace::Captured;
 
 /// Short events are merged into this many slices, which are a pixel or two wide.

@@ -4,7 +4,7 @@ use super::heat_map::HeatMap;
 use crate::base::{Column, Id, Ids, Instant, Span, SpanSet, ratio};
 use crate::causes::{Code, MarkLane};
 use crate::diagnosis::{Cure, Diagnosis};
-use crate::inputs::run::Run;
+use crate::inputs::Run;
 use crate::phases::PhaseView;
 use crate::timeline::{CallCut, HostCallId, Member, MergedEdits, Schedule};
 use crate::trace::{OpId, RangeId, StreamId, ThreadId};

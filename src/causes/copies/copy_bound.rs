@@ -146,7 +146,7 @@ fn advice(case: Case) -> Vec<Tip> {
     }
     vec![
         fewer_bytes,
-        Tip::new("Copy the rest from buffers made once with cudaMallocHost.").with(caveat::PINNED),
+        Tip::new("Copy the rest from buffers made once with {cudaMallocHost}.").with(caveat::PINNED),
         Tip::of(
             Software::OpenAcc,
             "put one data region around the whole loop, and mark the arrays inside it as present.",

@@ -179,7 +179,7 @@ fn advice(is_of_downloads: bool) -> Vec<Tip> {
         )
         .with(caveat::PINNED)
         .when(When::Driver(11, 0)),
-        Tip::new("Allocate the host buffers once with cudaMallocHost, and copy with cudaMemcpyAsync.")
+        Tip::new("Allocate the host buffers once with {cudaMallocHost}, and copy with {cuda}MemcpyAsync.")
             .with(caveat::PINNED)
             .unless(When::Driver(11, 0)),
         Tip::of(Software::PyTorch, in_pytorch),

@@ -114,10 +114,11 @@ impl Evidence for SmallCopies {
             words::bytes(bytes),
             words::rate(bytes, self.time)
         ));
+        let api = trace.platform.api();
         let scalars = self.copies().filter(|op| is_scalar_read_back(trace, *op)).count();
         if 2 * scalars > count {
             wording.say(format!(
-                "{} of them read a few bytes back, as .item() does. A CUDA graph cannot hold those.",
+                "{} of them read a few bytes back, as .item() does. A {api} graph cannot hold those.",
                 words::number(scalars)
             ));
         }
@@ -227,7 +228,7 @@ fn advice(are_uploads: Option<bool>) -> Vec<Tip> {
     let Some(are_uploads) = are_uploads else {
         return vec![Tip::new(
             "Copy whole arrays, not elements or rows: gather the pieces with one kernel or in one buffer, or use \
-             cudaMemcpy2D.",
+             {cuda}Memcpy2D.",
         )];
     };
     if are_uploads {

@@ -4,7 +4,7 @@ use crate::base::{
     CountAndTime, Duration, Id, Span, SpanSet, fraction, median, micros, millis, quantile, ratio, spread, words,
 };
 use crate::causes::{
-    Cause, CauseFlags, Confidence, Detector, Evidence, ManualPage, Mark, Tip, When, Wording, capital, in_phase,
+    Cause, CauseFlags, Confidence, Detector, Evidence, ManualPage, Mark, Tip, Wording, capital, in_phase,
     is_worth_a_replay, streams,
 };
 use crate::locate::Blame;
@@ -163,7 +163,7 @@ impl Evidence for GpuShared {
         wording
     }
 
-    fn advice(&self, _: &PhaseView) -> Vec<Tip> {
+    fn advice(&self, phase: &PhaseView) -> Vec<Tip> {
         let find = |hint: &str, or_mps: &str| {
             Tip::new(format!(
                 "Find the other user of the GPU ({hint}), and ask its owner to stop it or move it. If both are yours, \
@@ -171,10 +171,11 @@ impl Evidence for GpuShared {
                  GPU to yourself."
             ))
         };
-        vec![
-            find("the desktop counts too", "").when(When::OnJetson),
-            find("nvidia-smi lists it", ", or under MPS").unless(When::OnJetson),
-        ]
+        vec![match &phase.trace.platform {
+            platform if platform.is_jetson() => find("the desktop counts too", ""),
+            platform if platform.is_rocm => find("rocm-smi --showpids lists it", ""),
+            _ => find("nvidia-smi lists it", ", or under MPS"),
+        }]
     }
 }
 

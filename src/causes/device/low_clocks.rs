@@ -5,7 +5,7 @@ use crate::catalog::Jetson;
 use crate::causes::{
     Cause, CauseFlags, Confidence, Detector, Gauge, Hint, ManualPage, Mark, Tip, Wording, longest_stretch,
 };
-use crate::inputs::board::Board;
+use crate::inputs::Board;
 use crate::trace::BoardSample;
 
 pub const CAUSE: Cause = Cause {

@@ -69,7 +69,7 @@ fn wording(phase: &PhaseView, churn: &Churn, typical: Instance) -> Wording {
     let heavy = &churn.heavy;
     let mut wording = Wording::default();
     if !phase.graph.kind(typical.call).manages_memory() {
-        wording.title = Some("The loop creates and destroys CUDA objects".into());
+        wording.title = Some(format!("The loop creates and destroys {} objects", trace.platform.api()).into());
     }
     wording.say(format!("Inside the loop, {} spent {}.", heavy.who(trace), heavy.in_calls(trace)));
     let waited: Duration = heavy.list.iter().map(|call| phase.graph.span(call.call).len() - call.time).sum();
@@ -95,9 +95,9 @@ fn in_summary(summary: &Summary) -> Option<Hint> {
     let calls = churning(summary).filter(|_| summary.stall.is_none())?;
     let (cost, waited) = own_cost(summary, &calls);
     let title = if calls.first()?.kind.manages_memory() {
-        "The program allocates memory again and again"
+        "The program allocates memory again and again".to_owned()
     } else {
-        "The program creates and destroys CUDA objects again and again"
+        format!("The program creates and destroys {} objects again and again", trace.platform.api())
     };
     let mut hint = Hint::from_share(MIN_HEAVY_SHARE, summary, title, cost)?;
     let counted =

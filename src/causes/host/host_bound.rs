@@ -8,8 +8,7 @@ use crate::causes::{
     Tip, Wording, amount, capital, caveat, in_phase, is_dispatch, loader_in_table, longest_stretch, sampled_hint,
     sampled_waits, suspect_in,
 };
-use crate::inputs::board::Board;
-use crate::inputs::{MIN_CALLS, Samples, Summary};
+use crate::inputs::{Board, MIN_CALLS, Samples, Summary};
 use crate::locate::Blame;
 use crate::phases::{PhaseKind, PhaseView};
 use crate::timeline::{CallCut, Fix};
@@ -89,10 +88,11 @@ impl Evidence for HostBound {
     fn wording(&self, phase: &PhaseView) -> Wording {
         let Self { ref gaps, typical } = *self;
         let trace = phase.trace;
+        let api = trace.platform.api();
         let who = gaps.who(phase.trace);
         let mut wording = Wording::default();
         wording.say(format!(
-            "{} spent {} outside CUDA, {}, and the GPU worked for {} of the loop.",
+            "{} spent {} outside {api}, {}, and the GPU worked for {} of the loop.",
             capital(&who),
             amount(gaps.total, "gap"),
             gaps.how_long(),
@@ -112,7 +112,7 @@ impl Evidence for HostBound {
                 words::time(preempted)
             ));
         }
-        wording.fact("between CUDA calls", &who, gaps.total);
+        wording.fact(format!("between {api} calls"), &who, gaps.total);
         let sees_pythons_waits = trace.stacks.has_timed_functions();
         if !sees_waits(trace) && !sees_pythons_waits && !is_loader {
             wording.title = Some("The GPU waits while your thread is busy elsewhere".into());
@@ -250,7 +250,7 @@ fn advice(case: Case) -> Vec<Tip> {
     let general = match case {
         Case::LoaderWithoutWorkers => Tip::new(
             "Give the DataLoader workers (num_workers of about the number of cores), with pin_memory=True, and \
-             persistent_workers=True unless you change the dataset between epochs. The dataset must not use CUDA.",
+             persistent_workers=True unless you change the dataset between epochs. The dataset must not use {CUDA}.",
         )
         .with(caveat::LOADER_WORKERS),
         Case::Occasional { .. } => {

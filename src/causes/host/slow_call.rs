@@ -72,6 +72,7 @@ impl Evidence for SlowCall {
         let Self { calls, unrecorded } = self;
         let trace = phase.trace;
         let mut wording = Wording::default();
+        wording.title = Some(format!("The loop repeats a slow {} call", trace.platform.api()).into());
         if self.is_named() {
             wording.say(format!(
                 "{} spent {} inside the loop, {}. These calls launch nothing and wait for no GPU work.",

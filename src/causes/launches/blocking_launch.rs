@@ -71,10 +71,11 @@ impl Evidence for BlockingLaunch {
             how_often(phase, launches.total.count, "launch"),
             words::time(launches.total.time)
         ));
+        let api = trace.platform.api();
         wording.say(if trace.has(Captured::LAUNCH_BLOCKING) {
-            "The program's environment has CUDA_LAUNCH_BLOCKING=1."
+            format!("The program's environment has {api}_LAUNCH_BLOCKING=1.")
         } else {
-            "That is what CUDA_LAUNCH_BLOCKING=1 does. The trace does not show the variable; the program may set it itself."
+            format!("That is what {api}_LAUNCH_BLOCKING=1 does. The trace does not show the variable; the program may set it itself.")
         });
         launches.tabulate(trace, &mut wording, |call| format!("waiting in {call}"));
         let kernel =
@@ -86,10 +87,10 @@ impl Evidence for BlockingLaunch {
     fn advice(&self, _: &PhaseView) -> Vec<Tip> {
         vec![
             Tip::new(
-                "Unset CUDA_LAUNCH_BLOCKING: it is for debugging. Look in the shell's profile, the Dockerfile and the \
+                "Unset {CUDA}_LAUNCH_BLOCKING: it is for debugging. Look in the shell's profile, the Dockerfile and the \
                  job script. If results then change, it hid a missing sync.",
             ),
-            Tip::of(Software::Python, "search the code for os.environ[\"CUDA_LAUNCH_BLOCKING\"] too."),
+            Tip::of(Software::Python, "search the code for os.environ[\"{CUDA}_LAUNCH_BLOCKING\"] too."),
         ]
     }
 }

@@ -111,9 +111,10 @@ fn bursts_wording(phase: &PhaseView, bursts: &Bursts) -> Wording {
         )
     ));
     if let Some(count) = read_backs_in_the_way(phase) {
+        let api = trace.platform.api();
         let read_backs = how_often(phase, count, "read-back");
         wording.say(format!(
-            "The loop also makes {read_backs} of a few bytes, such as .item(), which a CUDA graph cannot hold."
+            "The loop also makes {read_backs} of a few bytes, such as .item(), which a {api} graph cannot hold."
         ));
     }
     launches.tabulate(trace, &mut wording, str::to_owned);
@@ -263,9 +264,10 @@ fn with_kernels_alone(kernels: CountAndTime, summary: &Summary) -> Option<Hint> 
         return None;
     }
     let mut hint = Hint::in_summary(summary, "The kernels are shorter than a launch takes", kernels.time)?;
+    let api = summary.trace.platform.api();
     hint.confidence = Confidence::Low;
     hint.wording.say(format!(
-        "{} run for {} each, and a launch takes {} or more. Unless a CUDA graph launches them, the GPU waits between them.",
+        "{} run for {} each, and a launch takes {} or more. Unless a {api} graph launches them, the GPU waits between them.",
         words::count(kernels.count, "kernel"),
         words::time(kernels.mean()),
         words::time(QUICKEST_LAUNCH)
@@ -306,11 +308,11 @@ fn advice(case: Case) -> Vec<Tip> {
     let graph = |text: &'static str| [Tip::new(text).with(caveat::GRAPH)].into_iter().chain(GRAPH_TIPS).collect();
     match case {
         Case::Traced => graph(
-            "Capture each iteration's launches in a CUDA graph and replay it, or fuse the kernels, or use a larger \
+            "Capture each iteration's launches in a {CUDA} graph and replay it, or fuse the kernels, or use a larger \
              inference batch.",
         ),
         Case::Summary => graph(
-            "Fuse the kernels, give each more work with a larger inference batch, or replay them as a CUDA graph.",
+            "Fuse the kernels, give each more work with a larger inference batch, or replay them as a {CUDA} graph.",
         ),
         Case::Benchmark => graph("Replay the launches as a CUDA graph, or use a larger batch."),
         Case::GraphIsSlow => {
@@ -321,7 +323,7 @@ fn advice(case: Case) -> Vec<Tip> {
             Tip::new(
                 "First keep the values that the loop reads back on the GPU, and fetch them together once an \
                      iteration. Then fuse the kernels, use a larger inference batch, or capture what lies between two \
-                     read-backs in a CUDA graph.",
+                     read-backs in a {CUDA} graph.",
             )
             .with(caveat::GRAPH),
             Tip::of(

@@ -287,8 +287,8 @@ fn advice(case: Case) -> Vec<Tip> {
         }
         Case::Polling => {
             return vec![Tip::new(
-                "Look at the GPU's work first. To free the core, wait with cudaEventSynchronize on an event made with \
-                 cudaEventBlockingSync, and only where the result is needed.",
+                "Look at the GPU's work first. To free the core, wait with {cuda}EventSynchronize on an event made with \
+                 {cuda}EventBlockingSync, and only where the result is needed.",
             )];
         }
         Case::Summary => {

@@ -4,7 +4,8 @@ use super::late_ranks::{Late, example, steps_in_words};
 use crate::base::{CountAndTime, Duration, Tally, median, ratio, words};
 use crate::catalog::Software;
 use crate::causes::{
-    Cause, CauseFlags, Code, Confidence, Detector, Evidence, ManualPage, RankRule, Tip, Wording, capital, in_phase,
+    Cause, CauseFlags, Code, Confidence, Detector, Evidence, ManualPage, RankRule, Tip, When, Wording, capital,
+    in_phase,
 };
 use crate::locate::{Blame, BlamedSpan};
 use crate::phases::{Excess, LateReason, Lateness, PhaseKind, PhaseView, Round};
@@ -154,7 +155,12 @@ impl Evidence for SlowRank {
         wording
     }
 
-    fn advice(&self, _: &PhaseView) -> Vec<Tip> {
+    fn advice(&self, phase: &PhaseView) -> Vec<Tip> {
+        let monitor = if phase.trace.platform.is_rocm {
+            "rocm-smi"
+        } else {
+            "nvidia-smi -q -d CLOCK,POWER,TEMPERATURE,PERFORMANCE"
+        };
         let is_fixed = !self.slow.is_empty();
         match self.reasons[0].0 {
             LateReason::Host if is_fixed => vec![Tip::new(
@@ -177,22 +183,23 @@ impl Evidence for SlowRank {
                 "Read further ahead, so that one slow sample stalls nobody. Check that every rank's shard is as \
                  large, and on storage as fast.",
             )],
-            LateReason::SlowerGpu if is_fixed => vec![Tip::new(
-                "Compare that GPU with the others under load: `nvidia-smi -q -d CLOCK,POWER,TEMPERATURE,PERFORMANCE` \
-                 shows throttling. Swap two ranks' GPUs: if the delay stays with the GPU, take it out of the job; if it \
-                 follows the rank, its data is at fault.",
-            )],
+            LateReason::SlowerGpu if is_fixed => vec![Tip::new(format!(
+                "Compare that GPU with the others under load: `{monitor}` shows throttling. Swap two ranks' GPUs: if the \
+                 delay stays with the GPU, take it out of the job; if it follows the rank, its data is at fault."
+            ))],
             LateReason::SlowerGpu | LateReason::MoreWork => vec![Tip::new(
                 "Spread the work evenly: batch by tokens or pixels and not by samples, give all ranks batches of like \
                  length, and rebalance pipeline stages or experts. Other batches change the results: weight each \
                  rank's loss by its share of the data.",
             )],
-            LateReason::Copies => vec![Tip::new(
+            LateReason::Copies => {
+                vec![Tip::new(
                 "Check that the late rank moves no more bytes than the others, and that its GPU has its full PCIe \
                  link (`nvidia-smi -q`) and runs on the CPU nearest to it (`nvidia-smi topo -m`).",
-            )],
+            ).unless(When::OnRocm)]
+            }
             LateReason::Unexplained => {
-                vec![Tip::new("Check with nvidia-smi that nothing else uses the late rank's GPU.")]
+                vec![Tip::new("Check with nvidia-smi that nothing else uses the late rank's GPU.").unless(When::OnRocm)]
             }
         }
     }
@@ -244,10 +251,11 @@ impl SlowRank {
     }
 
     fn explain(&self, phase: &PhaseView, why: LateReason, share: f64) -> String {
+        let api = phase.trace.platform.api();
         let part =
             if share >= 1.0 - ALSO { "That time".to_owned() } else { format!("{} of it", words::percent(share)) };
         match why {
-            LateReason::Host => format!("{part} goes to host code and CUDA calls, with the late rank's GPU idle."),
+            LateReason::Host => format!("{part} goes to host code and {api} calls, with the late rank's GPU idle."),
             LateReason::Input => {
                 format!("{part} goes to sleeping or waiting for input, with the late rank's GPU idle.")
             }

@@ -17,7 +17,7 @@ pub const REUSE_TIPS: [Tip; 5] = [
     Tip::of(
         Software::PyTorch,
         "do not call torch.cuda.empty_cache() in the loop. Reuse a pinned tensor once its last copy is over. For \
-         changing shapes, set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True (PyTorch 2.1 on).",
+         changing shapes, set PYTORCH_{CUDA}_ALLOC_CONF=expandable_segments:True (PyTorch 2.1 on).",
     )
     .unless(When::OnJetson),
     Tip::of(

@@ -90,7 +90,7 @@ impl Evidence for StartUpWork {
     }
 
     fn suspect(&self, phase: &PhaseView) -> Option<Suspect> {
-        (self.longest.time >= LONG_CALL).then(|| suspect_jit(phase.trace))
+        if self.longest.time >= LONG_CALL { suspect_jit(phase.trace) } else { None }
     }
 
     fn blame(&self, phase: &PhaseView) -> Blame {
@@ -216,13 +216,14 @@ fn in_log(log: &Log) -> Option<Hint> {
 
 fn start_up_hint(trace: &Trace, mut hint: Hint, may_be_compiling: bool) -> Option<Hint> {
     if may_be_compiling {
-        hint.suspect = Some(suspect_jit(trace));
+        hint.suspect = suspect_jit(trace);
         hint.wording.evidence.extend(maxwell_is_normal(trace));
     }
     Hint { confidence: Confidence::Medium, ..hint }.advising(advice())
 }
 
-fn suspect_jit(trace: &Trace) -> Suspect {
+/// An AMD GPU has no PTX to compile.
+fn suspect_jit(trace: &Trace) -> Option<Suspect> {
     let checks = vec![
         Tip::new("The driver may be compiling PTX (JIT); this input has no proof either way."),
         Tip::new(
@@ -239,7 +240,7 @@ fn suspect_jit(trace: &Trace) -> Suspect {
         Tip::new("and needs a build for this GPU (nvcc -arch=sm_NN).").unless(When::GpuKnown),
     ]
 ;
-    Suspect { code: Code::StartupJit, check: advise(checks, trace).join(" ") }
+    (!trace.platform.is_rocm).then(|| Suspect { code: Code::StartupJit, check: advise(checks, trace).join(" ") })
 }
 
 fn advice() -> Vec<Tip> {

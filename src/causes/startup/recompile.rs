@@ -37,6 +37,9 @@ pub const CAUSE: Cause = Cause {
     },
 };
 
+const CUDNN_ATTENTION: &str =
+    "cuDNN's attention compiles for each length: torch.backends.cuda.enable_cudnn_sdp(False) avoids it.";
+
 struct Recompile {
     /// The pauses around the loads and inside the searches.
     gaps: Instances,
@@ -122,11 +125,10 @@ impl Evidence for Recompile {
         wording
     }
 
-    fn advice(&self, _: &PhaseView) -> Vec<Tip> {
+    fn advice(&self, phase: &PhaseView) -> Vec<Tip> {
         let in_pytorch = if self.searches.list.is_empty() {
             "TORCH_LOGS=recompiles says why torch.compile starts again, and dynamic=True covers changing sizes. Make a \
-             changing Triton constexpr an argument. cuDNN's attention compiles for each length: \
-             torch.backends.cuda.enable_cudnn_sdp(False) avoids it."
+             changing Triton constexpr an argument."
         } else {
             "with shapes that vary, set torch.backends.cudnn.benchmark = False, give torch.compile dynamic=True, and \
              keep changing sizes out of triton.autotune's key."
@@ -138,7 +140,11 @@ impl Evidence for Recompile {
             ),
             Tip::of(Software::Jax, "JAX_EXPLAIN_CACHE_MISSES=1 says why. Call jax.jit once, outside the loop."),
             Tip::of(Software::CuPy, "do not format values into a kernel's source: each new text is compiled."),
-            Tip::of(Software::PyTorch, in_pytorch),
+            if self.searches.list.is_empty() && !phase.trace.platform.is_rocm {
+                Tip::of(Software::PyTorch, in_pytorch).with(CUDNN_ATTENTION)
+            } else {
+                Tip::of(Software::PyTorch, in_pytorch)
+            },
             Tip::of(Software::TensorFlow, "give tf.function an input_signature, or set TF_CUDNN_USE_AUTOTUNE=0."),
         ]
     }

@@ -97,11 +97,15 @@ impl Evidence for AppLock {
             words::count(waits.total.count, "time")
         ));
         if self.block.os_call.is_none() {
-            wording.say(
+            let with_nsys = if trace.platform.is_rocm {
+                ""
+            } else {
+                "`nsys profile --trace=cuda,nvtx,osrt` would name it, unless it spins. "
+            };
+            wording.say(format!(
                 "The lock is inferred: the gaps end just after the other thread's sync, far more often than by chance. \
-                 `nsys profile --trace=cuda,nvtx,osrt` would name it, unless it spins. Any host work in those gaps \
-                 counts as waiting, so the saving is an upper bound.",
-            );
+                 {with_nsys}Any host work in those gaps counts as waiting, so the saving is an upper bound."
+            ));
         }
         let kernels = trace.ops.ids().filter(|op| trace.ops.kind[*op].computes());
         if let Some(share) = phase.graph.capacity.mean_share(trace, kernels)

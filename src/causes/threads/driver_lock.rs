@@ -73,6 +73,7 @@ impl Evidence for DriverLock {
         let blocked = &self.churn.blocked;
         let blockers = &self.blockers;
         let typical = self.typical;
+        wording.title = Some(format!("One thread's {} calls block the others' launches", trace.platform.api()).into());
         let usual = words::time(graph.usual(typical.call));
         wording.say(format!(
             "{} lost {}, which usually takes {usual}.",

@@ -78,7 +78,7 @@ impl Evidence for LaunchContention {
     }
 
     fn advice(&self, _: &PhaseView) -> Vec<Tip> {
-        let general = "Launch less often: replay each request as one CUDA graph, with a graph and buffers for each \
+        let general = "Launch less often: replay each request as one {CUDA} graph, with a graph and buffers for each \
                        thread, or batch the requests on one thread.";
         [Tip::new(general).with(caveat::GRAPH)].into_iter().chain(GRAPH_TIPS).collect()
     }

@@ -122,10 +122,11 @@ impl Evidence for PythonGil {
 
     fn wording(&self, phase: &PhaseView) -> Wording {
         let trace = phase.trace;
+        let api = trace.platform.api();
         let waits = &self.waits;
         let mut wording = Wording::default();
         wording.say(format!(
-            "{} waited for the interpreter lock for {} ({}), between its CUDA calls.",
+            "{} waited for the interpreter lock for {} ({}), between its {api} calls.",
             capital(&waits.who(trace)),
             amount(waits.total, "wait"),
             waits.call_names(trace)

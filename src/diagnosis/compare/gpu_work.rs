@@ -22,7 +22,7 @@ fn busy_s(report: &Report) -> f64 {
 
 /// `scale` is how many times more work BEFORE did.
 pub fn moves(runs: Runs, scale: f64) -> Vec<CauseChange> {
-    // Such a report has no GPU work, or is from before these causes were sought.
+    // A report with no families says nothing of the GPU's own work.
     if runs.before.families.is_empty() || runs.after.families.is_empty() {
         return Vec::new();
     }

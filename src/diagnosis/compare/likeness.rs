@@ -3,7 +3,7 @@
 use crate::base::{fraction, words};
 use crate::catalog::{LONGEST_SHOWN_NAME, brief};
 use crate::causes::{Code, Recurrence};
-use crate::diagnosis::json::Report;
+use crate::diagnosis::json::{Report, UsableCounts};
 use crate::phases::IterationSource;
 use crate::trace::WorkKind;
 use std::collections::{BTreeMap, BTreeSet};
@@ -36,6 +36,7 @@ pub struct Runs<'r> {
     pub before: &'r Report,
     pub after: &'r Report,
     pub pairing: Pairing,
+    pub usable_counts: UsableCounts,
 }
 
 /// The rows of one name. The profilers spell signatures differently, so the short name is what two runs share.
@@ -115,7 +116,7 @@ impl Runs<'_> {
             && graph_share(self.before).max(graph_share(self.after)) < SAME_PROGRAM
     }
 
-    /// A report of the first release lists no ranks, whatever it holds.
+    /// A report with no table of ranks is taken to match any number of them.
     pub fn have_as_many_ranks(self) -> bool {
         self.before.ranks.is_none() || self.after.ranks.is_none() || ranks(self.before) == ranks(self.after)
     }
@@ -171,7 +172,7 @@ impl Runs<'_> {
     fn ratio_of_iterations(self) -> Option<f64> {
         let old = self.before.iterations.as_ref()?;
         let new = self.after.iterations.as_ref()?;
-        if old.steady_count == 0 || new.steady_count == 0 || self.counted_apart() {
+        if old.steady_count == 0 || new.steady_count == 0 || self.usable_counts != UsableCounts::Both {
             None
         } else if old.count == new.count && old.steady_count.abs_diff(new.steady_count) <= old.count / SAME_STEADY_COUNT
         {
@@ -181,13 +182,6 @@ impl Runs<'_> {
         }
     }
 
-    /// One report is the first release's, whose iterations may be several to a pass, or a part of one.
-    fn counted_apart(self) -> bool {
-        let (Some(old), Some(new)) = (&self.before.iterations, &self.after.iterations) else { return false };
-        let is_own = |source| matches!(source, IterationSource::Timestamps | IterationSource::Trtexec);
-        old.counts_passes != new.counts_passes && !(is_own(old.source) && is_own(new.source))
-    }
-
     /// BEFORE's number of passes. Where it did not count them, AFTER's count stands in, scaled to its work.
     pub fn passes(self, scale: f64) -> Option<f64> {
         let old = self.before.iterations.as_ref()?;
@@ -195,7 +189,7 @@ impl Runs<'_> {
             return None;
         }
         let count = match &self.after.iterations {
-            Some(new) if self.counted_apart() && new.counts_passes => new.steady_count as f64 * scale,
+            Some(new) if self.usable_counts == UsableCounts::OnlyAfter => new.steady_count as f64 * scale,
             _ => old.steady_count as f64,
         };
         if count > 0.0 { Some(count) } else { None }
@@ -247,7 +241,7 @@ impl Runs<'_> {
 
     /// With `replaces_kernels`, a cause in the GPU's own work came or went.
     pub fn warnings(self, replaces_kernels: bool) -> Vec<String> {
-        let Self { before, after, pairing } = self;
+        let Self { before, after, pairing, .. } = self;
         let mut warnings = Vec::new();
         if pairing == Pairing::Impossible {
             warnings.push(
@@ -270,12 +264,8 @@ impl Runs<'_> {
                     .to_owned(),
             );
         }
-        if self.counted_apart() && self.ratio_of_kernels().is_none() {
-            warnings.push(
-                "One report is from a release that counted iterations in another way, and the kernels cannot match \
-                 the work, so both runs are taken to do the same amount. Analyze its trace again."
-                    .to_owned(),
-            );
+        if self.usable_counts != UsableCounts::Both && self.ratio_of_kernels().is_none() {
+            warnings.push(UsableCounts::WARNING.to_owned());
         }
         if before.unprofiled.is_some() != after.unprofiled.is_some() {
             warnings

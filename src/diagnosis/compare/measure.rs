@@ -106,7 +106,7 @@ fn with_stages(runs: Runs, mut measure: Measure) -> Measure {
             measure.stages.push((stage.label.clone(), passes * stage.median_s, passes * same.median_s));
         }
     }
-    // A report of an earlier release lists no stages.
+    // With no stage in common, the other stages of the two runs may be different work.
     if !measure.stages.is_empty() {
         measure.old += passes * old.other_stages_s();
         measure.new += passes * new.other_stages_s();

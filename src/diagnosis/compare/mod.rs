@@ -10,7 +10,7 @@ mod sentences;
 
 pub use likeness::Pairing;
 
-use super::json::{Report, SCHEMA};
+use super::json::{Report, SCHEMA, UsableCounts};
 use crate::causes::{CauseFlags, Code, Recurrence};
 use counts::Count;
 use gpu_work::EstimateOutcome;
@@ -98,7 +98,7 @@ pub fn compare(before: Report, after: Report, pairing: Pairing) -> Comparison {
     if let Some(flaw) = flaws::ruling_out_comparison(&before, &after) {
         return not_compared(before, after, flaw);
     }
-    let runs = Runs { before: &before, after: &after, pairing };
+    let runs = Runs { before: &before, after: &after, pairing, usable_counts: UsableCounts::of(&before, &after) };
     let scale = runs.work_ratio();
     let measure = Measure::of(runs, scale);
     let is_timed = measure.is_some();

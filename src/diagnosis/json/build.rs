@@ -10,8 +10,7 @@ use crate::diagnosis::Invocation;
 use crate::diagnosis::measures::{MAX_ROWS, Measures, WorkRow, plain_name};
 use crate::diagnosis::verdict::Conclusion;
 use crate::diagnosis::worded::WordedFinding;
-use crate::inputs::run::Run;
-use crate::inputs::{Inputs, Log, Unprofiled};
+use crate::inputs::{Inputs, Log, Run, Unprofiled};
 use crate::phases::{FamilyEntry, IterationStats};
 use crate::plan::{Bounds, Saving};
 use crate::timeline::Activity;
@@ -53,7 +52,7 @@ impl Report {
             unprofiled: run.unprofiled.and_then(unprofiled),
             all_fixes: conclusion.all_fixes,
             self_check: conclusion.self_check,
-            account: measures.account.into_iter().map(account_row).collect(),
+            account: measures.account.into_iter().map(|part| account_row(trace, part)).collect(),
             iterations: measures.iterations.map(|stats| iterations(inputs, stats)),
             ranks: run.main_loop().map(|phase| ranks::table(&phase)).transpose()?.flatten(),
             spans: tables.ranges.iter().take(MAX_LABELS).map(span).collect(),
@@ -162,8 +161,8 @@ fn extent(inputs: &Inputs) -> RunJson {
     }
 }
 
-fn account_row((activity, time): (Activity, Duration)) -> AccountRowJson {
-    let (part, label) = activity.names();
+fn account_row(trace: &Trace, (activity, time): (Activity, Duration)) -> AccountRowJson {
+    let (part, label) = activity.names(&trace.platform);
     AccountRowJson { part: part.into(), label: label.into(), time_s: time.seconds() }
 }
 

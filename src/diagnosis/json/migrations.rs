@@ -1,7 +1,8 @@
-//! Opens a saved `report.json`, of this release or an earlier one.
+//! Opens a saved `report.json`. This is the only file that knows how the reports of earlier releases differ.
 
 use super::{Report, SCHEMA};
 use crate::base::words::printable;
+use crate::phases::IterationSource;
 use crate::trace::WorkKind;
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
@@ -24,13 +25,14 @@ impl Report {
             "is not the report of one run. Give compare the report.json that `analyze` wrote"
         );
         make_printable(&mut value);
-        let has_typed_fields = value.get("anonymized").is_some();
+        // Two releases were numbered 0.1.0. The first lacks this field.
+        let is_first_release = value.get("anonymized").is_none();
         let mut report: Report = serde_json::from_value(value)
             .context("is a damaged report, or one from a newer trace-lens. Make it again, or upgrade")?;
-        if !has_typed_fields {
-            report.recover_typed_fields();
-        }
         if report.version == "0.1.0" {
+            if is_first_release {
+                report.recover_typed_fields();
+            }
             report.cut_off =
                 report.notes.iter().any(|note| CUT_OFF_IN_0_1.iter().any(|text| note.text.starts_with(text)));
         }
@@ -49,6 +51,34 @@ impl Report {
                 name if name.starts_with('[') => WorkKind::Copy,
                 _ => WorkKind::Kernel,
             });
+        }
+    }
+}
+
+/// Whose count of iterations a comparison can use.
+#[derive(Clone, Copy, PartialEq)]
+pub enum UsableCounts {
+    Both,
+    OnlyBefore,
+    OnlyAfter,
+}
+
+impl UsableCounts {
+    /// What to say where only one count can be used, and nothing else matches the two runs' work.
+    pub const WARNING: &str = "One report is from a release that counted iterations in another way, and the kernels \
+                               cannot match the work, so both runs are taken to do the same amount. Analyze its trace \
+                               again.";
+
+    /// The first release counted each thread's passes, and sometimes several passes as one. Its counts agree with later
+    /// ones only where the program's own timers gave them.
+    pub fn of(before: &Report, after: &Report) -> Self {
+        let (Some(before), Some(after)) = (&before.iterations, &after.iterations) else { return Self::Both };
+        let is_timed = |source| matches!(source, IterationSource::Timestamps | IterationSource::Trtexec);
+        match (before.counts_passes, after.counts_passes) {
+            _ if is_timed(before.source) && is_timed(after.source) => Self::Both,
+            (true, false) => Self::OnlyBefore,
+            (false, true) => Self::OnlyAfter,
+            _ => Self::Both,
         }
     }
 }

@@ -4,9 +4,10 @@
 
 mod build;
 mod migrations;
-pub mod ranks;
+mod ranks;
 mod worth;
 
+pub use migrations::UsableCounts;
 pub use worth::between;
 
 use super::verdict::AllFixes;
@@ -14,7 +15,7 @@ use super::worded::ProcessLoop;
 use super::{Note, Verdict};
 use crate::catalog::{Family, Precision};
 use crate::causes::{Code, Confidence, Fact, Recurrence};
-use crate::inputs::board::BoardStats;
+use crate::inputs::BoardStats;
 use crate::locate::place::{Place, StackBranch};
 use crate::phases::{IterationCounts, IterationSource};
 use crate::plan::{Role, SelfCheck};
@@ -61,7 +62,7 @@ pub struct Report {
     pub spans: Vec<SpanRowJson>,
     pub calls: Vec<RowJson>,
     pub kernels: Vec<RowJson>,
-    /// The GPU's work in the steady state. Empty in reports from before `gpu_findings`.
+    /// The GPU's work in the steady state.
     pub families: Vec<FamilyRow>,
     /// The GPU's work by the operator that launched it, and by the class of its module.
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -154,7 +155,7 @@ pub struct FindingJson {
     /// `saving_s` is null because the replay did not finish or cannot be trusted.
     #[serde(default)]
     pub saving_withheld: bool,
-    /// `None` where the saving is withheld, and in reports of the first release.
+    /// `None` where the saving is withheld.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub role: Option<Role<Code>>,
     /// The costliest first, but for the holders of a lock, which come before all.
@@ -224,8 +225,7 @@ pub struct IterationsJson {
     pub source: IterationSource,
     pub label: Option<String>,
     pub count: usize,
-    /// One iteration is one pass of the loop, however many threads or ranks share it. The first release counted the
-    /// passes of each thread, and sometimes several as one.
+    /// One iteration is one pass of the loop, however many threads or ranks share it.
     pub counts_passes: bool,
     /// Those that lie in the steady state.
     pub steady_count: usize,

@@ -30,8 +30,6 @@ const HOLES: f64 = 0.1;
 /// An idle stretch before the loop is worth a note if it is longer than this, and than this share of the run.
 const LONG_EARLY_PAUSE: Duration = secs(1);
 const EARLY_PAUSE_SHARE: f64 = 0.1;
-const NEEDS_A_TIMELINE: &str = "Locks, syncs, launches, streams and host time were not checked: that needs CUDA calls \
-                                and their GPU work on one timeline.";
 
 pub fn all_notes(inputs: &Inputs, plan: &FixPlan, measures: &Measures) -> Vec<Note> {
     let trace = inputs.run.trace;
@@ -42,8 +40,13 @@ pub fn all_notes(inputs: &Inputs, plan: &FixPlan, measures: &Measures) -> Vec<No
     let suspects = by_worth.into_iter().filter_map(|stall| stall.detection.suspect.clone());
     let suspects = suspects.chain(phase.and_then(unseen_dla)).chain(phase.and_then(suspect_unfused));
     let rare_stall = measures.iterations.as_ref().and_then(|stats| stats.rare_stall.clone());
-    let not_checked =
-        inputs.each().find_map(Describe::not_checked).unwrap_or_else(|| vec![NEEDS_A_TIMELINE.to_owned()]);
+    let not_checked = inputs.each().filter_map(Describe::not_checked).last().unwrap_or_else(|| {
+        vec![format!(
+            "Locks, syncs, launches, streams and host time were not checked: that needs {} calls and their GPU work on \
+             one timeline.",
+            trace.platform.api()
+        )]
+    });
 
     let mut notes = warnings::notes(inputs.run, plan);
     notes.extend(suspects.map(Note::from));

@@ -17,7 +17,7 @@ const MIN_ALIKE: usize = 3;
 
 pub fn notes(phase: &PhaseView) -> Vec<Note> {
     let mut notes = Vec::from_iter(missing(phase));
-    notes.extend(sharing(&phase.graph.collectives));
+    notes.extend(sharing(phase));
     let unproven = phase.lateness.map(|lateness| lateness.unproven).unwrap_or_default();
     if phase.share(unproven) >= NOTABLE {
         let text = format!(
@@ -30,13 +30,15 @@ pub fn notes(phase: &PhaseView) -> Vec<Note> {
     notes
 }
 
-fn sharing(collectives: &Collectives) -> Option<Note> {
+fn sharing(phase: &PhaseView) -> Option<Note> {
+    let collectives = &phase.graph.collectives;
+    let they = if phase.trace.platform.is_rocm { "They may" } else { "Unless they run under MPS they" };
     let ranks = &collectives.ranks;
     let tenants: Counts<GpuId> = ranks.iter().map(|rank| rank.gpu).collect();
     let crowded = ranks.iter().find(|rank| tenants.of(&rank.gpu) > 1)?.gpu;
     let sharers: Vec<RankId> = ranks.keys().filter(|rank| ranks[*rank].gpu == crowded).collect();
     let text = format!(
-        "One GPU serves {}. Unless they run under MPS they take turns on it, which makes every collective slower.",
+        "One GPU serves {}. {they} take turns on it, which makes every collective slower.",
         collectives.in_words(&sharers)
     );
     Some(Note::new(NoteKind::Observation, text))

@@ -3,8 +3,7 @@
 use super::{Note, NoteKind};
 use crate::base::{DOUBTFUL_REPLAY, ratio, words};
 use crate::causes::Code;
-use crate::inputs::Unprofiled;
-use crate::inputs::run::Run;
+use crate::inputs::{Run, Unprofiled};
 use crate::plan::{FixPlan, Unfinished};
 use crate::timeline::{HostCallId, Timeline};
 
@@ -74,11 +73,11 @@ fn unprofiled(run: &Run) -> Option<String> {
     let outcome = run.unprofiled.as_ref()?;
     let Unprofiled { given, means } = *outcome;
     let Some((recorded, modelled)) = means else {
-        return Some(
-            "--unprofiled was not used: it needs CUDA calls, their GPU work and iterations. Mark each iteration with \
-             an NVTX range or --marker."
-                .to_owned(),
-        );
+        return Some(format!(
+            "--unprofiled was not used: it needs {} calls, their GPU work and iterations. Mark each iteration with \
+             an NVTX range or --marker.",
+            run.trace.platform.api()
+        ));
     };
     let why = if !outcome.was_used() {
         "that is longer than under the profiler, so nothing was scaled".to_owned()

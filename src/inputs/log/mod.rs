@@ -4,8 +4,7 @@ mod interference;
 
 pub use interference::{Interference, interference};
 
-use super::run::Run;
-use super::{Describe, Diagnosed};
+use super::{Describe, Diagnosed, Run};
 use crate::base::{Duration, Span, median, words};
 use crate::catalog::is_whole;
 use crate::phases::{IterationOrigin, Iterations, plotted_times};

@@ -4,8 +4,7 @@ mod headline;
 mod missing;
 mod sentences;
 
-use super::run::Run;
-use super::{Describe, Diagnosed};
+use super::{Describe, Diagnosed, Run};
 use crate::base::{CountAndTime, Duration, NEARLY_ALL_START_UP, STRONG_HINT, millis, ratio};
 use crate::catalog::{CallKind, Family};
 use crate::phases::KernelGroups;

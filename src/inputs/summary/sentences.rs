@@ -121,6 +121,7 @@ fn waiting(summary: &Summary) -> Option<String> {
 /// Slow launches are easily taken for launch overhead.
 fn blocked_launches(summary: &Summary) -> Option<String> {
     let launches = summary.launches();
+    let api = summary.trace.platform.api();
     let is_explained = summary.kernels.is_none_or(|kernels| ratio(kernels, launches.time) >= MOST);
     if launches.count < MIN_CALLS
         || launches.mean() <= SLOW_LAUNCH
@@ -131,7 +132,7 @@ fn blocked_launches(summary: &Summary) -> Option<String> {
     }
     Some(format!(
         "The {} in launches is probably no overhead: at {} each, they wait for a GPU whose queue is full, or for their \
-         own kernels if CUDA_LAUNCH_BLOCKING is set (inferred).",
+         own kernels if {api}_LAUNCH_BLOCKING is set (inferred).",
         words::time(launches.time),
         words::time(launches.mean())
     ))

@@ -1,8 +1,7 @@
 //! The best answer that the account allows, for a GPU whose idle time no priced cause explains.
 
 use crate::base::{Duration, Tally, words};
-use crate::phases::PhaseView;
-use crate::phases::account::time_account;
+use crate::phases::{PhaseView, time_account};
 use crate::timeline::Activity;
 use crate::trace::Name;
 
@@ -34,7 +33,7 @@ impl Idle {
                 "late starts of work that was ready".to_owned(),
                 "Something outside the trace may hold the GPU: another process, graphics, or a power state.",
             ),
-            _ => (activity.names().1.to_owned(), next_step(activity)),
+            _ => (activity.names(&phase.trace.platform).1.to_owned(), next_step(activity)),
         };
         if activity == Activity::Unsettled {
             let share = words::percent(

@@ -1,13 +1,12 @@
 //! A recording of CUDA calls or GPU operations, one by one.
 
 mod idle;
-pub mod not_checked;
+mod not_checked;
 mod ranks;
 
 pub use idle::Idle;
 
-use super::run::Run;
-use super::{Describe, Diagnosed, Unprofiled, headline_of_loop};
+use super::{Describe, Diagnosed, Run, Unprofiled, headline_of_loop};
 use crate::base::{BUSY_ENOUGH, Duration, Instant, Span, Tally, ratio, words};
 use crate::catalog::{CallKind, WaitKind};
 use crate::phases::PhaseView;
@@ -77,7 +76,7 @@ impl Describe for TimelineInput<'_> {
 
     fn headline_if_busy(&self, load: f64) -> Option<String> {
         let phase = &self.phase;
-        let headline = if let Some(busiest) = self.busiest_gpu().filter(|_| phase.busy_share() < BUSY_ENOUGH) {
+        Some(if let Some(busiest) = self.busiest_gpu().filter(|_| phase.busy_share() < BUSY_ENOUGH) {
             format!(
                 "The limit is {}: it works {} of the time, and the others less",
                 busiest.name(phase.graph),
@@ -94,8 +93,7 @@ impl Describe for TimelineInput<'_> {
                 "The GPU is the limit: it works"
             };
             format!("{limit} {} of the time", words::percent(phase.busy_share()))
-        };
-        Some(headline_of_loop(headline, self.is_nearly_all_start_up()))
+        })
     }
 
     fn headline_if_unsure(&self, diagnosed: &Diagnosed) -> Option<String> {
@@ -111,7 +109,7 @@ impl Describe for TimelineInput<'_> {
         } else if self.phase.timeline.is_replayable() {
             "The trace holds too little GPU work to judge".into()
         } else if !trace.ops.is_empty() {
-            "The GPU has idle time, but no CUDA calls were recorded to say why".into()
+            format!("The GPU has idle time, but no {} calls were recorded to say why", trace.platform.api())
         } else if self.run.tables.calls.iter().any(launches) {
             "Launches were recorded but their kernels were not: the GPU was unseen, not idle".into()
         } else {
