@@ -16,7 +16,7 @@ pub const OWNER_ONLY: u32 = 0o700;
 
 struct Leftovers {
     folders: Vec<PathBuf>,
-    /// Each leads a process group of its own.
+    /// The child processes, each of which leads a process group of its own.
     groups: Vec<Pid>,
 }
 
@@ -33,7 +33,7 @@ impl Leftovers {
     }
 }
 
-/// A file that is made in the middle of a removal makes it fail.
+/// Removes a folder, and retries if that fails, as it does when a file is created in the middle of the removal.
 fn remove_folder(folder: &Path) {
     for _ in 0..MAX_REMOVALS {
         if std::fs::remove_dir_all(folder).is_ok() || !folder.exists() {
@@ -48,30 +48,32 @@ fn leftovers() -> MutexGuard<'static, Leftovers> {
     LEFTOVERS.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// For the thread that ends the program after a signal. The lock stays shut, so that no other thread makes anything
-/// more, or exits first because its files have gone.
+/// Kills all child processes and removes all temporary folders, before exiting on a signal. The lock is never released,
+/// so that no other thread creates more, or exits first because its files have gone.
 pub fn remove_all_for_good() {
     let left = leftovers();
     left.remove();
     std::mem::forget(left);
 }
 
-/// For a thread that is about to end the program. It waits only a second for the lock, which it may hold itself.
+/// Kills all child processes and removes all temporary folders, before exiting for lack of memory. Gives up after
+/// waiting a second for the lock, which the calling thread may hold itself.
 pub fn remove_all_now() {
     for _ in 0..100 {
         if let Ok(left) = LEFTOVERS.try_lock() {
             left.remove();
-            // The lock stays shut, so that no other thread makes anything more.
+            // The lock is never released, so that no other thread creates more.
             return std::mem::forget(left);
         }
         std::thread::sleep(std::time::Duration::from_millis(10));
     }
 }
 
-/// Runs a short step that a signal must not cut in half. It may not make or drop a `Scratch`.
-pub fn uninterrupted<T>(step: impl FnOnce() -> T) -> T {
+/// Runs a short action that the clean-up after a signal must not cut in half. The action holds the clean-up's lock, so
+/// it must not create or drop a `Scratch`.
+pub fn uninterrupted<T>(action: impl FnOnce() -> T) -> T {
     let _held = leftovers();
-    step()
+    action()
 }
 
 /// Makes a folder that only its owner can enter, under a new name that begins with `prefix`.
@@ -107,7 +109,7 @@ impl Drop for Scratch {
     }
 }
 
-/// A child that is killed, with all that it started, when this is dropped.
+/// A child process that is killed, with its whole process group, when this value is dropped.
 pub struct Background(Child);
 
 impl Background {

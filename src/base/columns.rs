@@ -58,7 +58,7 @@ macro_rules! columns {
                 $($crate::base::columns::gather(&mut self.$field, rows);)*
             }
 
-            /// A table of the rows that pass.
+            /// A new table of the rows for which `keep` is true.
             pub fn filtered(&self, keep: impl Fn(&$row) -> bool) -> Self {
                 let mut table = Self::default();
                 for row in self.iter().filter(keep) {
@@ -67,7 +67,7 @@ macro_rules! columns {
                 table
             }
 
-            /// Keeps the rows whose span passes, and returns how many went.
+            /// Keeps the rows for whose span `keep` is true, and returns the number of rows dropped.
             pub fn keep_spans(&mut self, keep: impl Fn($crate::base::Span) -> bool) -> usize {
                 if self.span.iter().all(|span| keep(*span)) {
                     return 0;
@@ -83,6 +83,7 @@ macro_rules! columns {
 
 pub(crate) use columns;
 
+/// Replaces a column by its values at `rows`, in that order.
 pub fn gather<I: Id, T: Copy + Send + Sync>(column: &mut Column<I, T>, rows: &[I]) {
     let values = &column.raw;
     *column = rows.par_iter().with_min_len(ROWS_PER_JOB).map(|row| values[row.index()]).collect::<Vec<T>>().into();

@@ -2,7 +2,7 @@
 
 use super::Duration;
 
-/// How many there were of something, and how long they took together.
+/// A number of events, and their total duration.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct CountAndTime {
     pub count: usize,
@@ -32,9 +32,9 @@ impl FromIterator<Duration> for CountAndTime {
 
 impl std::iter::Sum for CountAndTime {
     fn sum<I: Iterator<Item = Self>>(sums: I) -> Self {
-        sums.fold(Self::default(), |all, one| Self {
-            count: all.count.saturating_add(one.count),
-            time: all.time + one.time,
+        sums.fold(Self::default(), |total, sum| Self {
+            count: total.count.saturating_add(sum.count),
+            time: total.time + sum.time,
         })
     }
 }

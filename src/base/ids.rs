@@ -9,7 +9,7 @@ use std::ops::{Deref, Range};
 /// One value for each id of type `I`.
 pub use typed_index_collections::TiVec as Column;
 
-/// Fewer rows than this are not worth handing to another core.
+/// Limit on the cost of parallelism: a rayon job gets at least this many rows.
 pub const ROWS_PER_JOB: usize = 1 << 14;
 
 pub trait Id: Copy + Ord + Hash + From<usize> + Into<usize> + Send + Sync {
@@ -27,7 +27,7 @@ pub trait Id: Copy + Ord + Hash + From<usize> + Into<usize> + Send + Sync {
     }
 }
 
-/// Declares an id. It takes four bytes, and so does an `Option` of it. The default is the first.
+/// Declares an id type. An id takes four bytes, and so does an `Option` of one. The default id has index 0.
 macro_rules! id {
     ($(#[$doc:meta])* $name:ident) => {
         $(#[$doc])*
@@ -67,12 +67,12 @@ impl<I: Id> Ids<I> {
         Self(indices.start..indices.end.max(indices.start), PhantomData)
     }
 
-    /// From `start` up to `end`, which is left out.
+    /// The ids from `start` up to, but not including, `end`.
     pub fn between(start: I, end: I) -> Self {
         Self::new(start.index()..end.index())
     }
 
-    /// The ids that hold `key`, in a sorted column.
+    /// The ids of the rows whose value is `key`. The column must be sorted.
     pub fn holding<K: Ord>(column: &Column<I, K>, key: K) -> Self {
         Self::new(column.raw.partition_point(|other| *other < key)..column.raw.partition_point(|other| *other <= key))
     }
@@ -94,12 +94,12 @@ impl<I: Id> Ids<I> {
         self.0.contains(&id.index())
     }
 
-    /// The values of these ids.
+    /// The values that `column` has for these ids.
     pub fn of<'c, T>(&self, column: &'c Column<I, T>) -> &'c [T] {
         &column.raw[self.0.clone()]
     }
 
-    /// The first id that fails `is_before`, where all that pass come first. Bisects.
+    /// The first id for which `is_before` is false, by bisection. All ids for which it is true must come first.
     pub fn partition_point(&self, is_before: impl Fn(I) -> bool) -> I {
         let Range { start: mut low, end: mut high } = self.0;
         while low < high {
@@ -113,17 +113,17 @@ impl<I: Id> Ids<I> {
         low.into()
     }
 
-    /// The ids that are neither before a stretch nor after it. Bisects.
+    /// The ids left between the leading ones that pass `is_before` and the trailing ones that pass `is_after`. Bisects.
     pub fn narrowed(&self, is_before: impl Fn(I) -> bool, is_after: impl Fn(I) -> bool) -> Self {
         Self::between(self.partition_point(is_before), self.partition_point(|id| !is_after(id)))
     }
 
-    /// A column with a value for each id from the first, worked out on all cores.
+    /// A column of `value` for each id, computed on all cores. The ids must start at index 0.
     pub fn par_map<T: Send>(self, value: impl Fn(I) -> T + Sync) -> Column<I, T> {
         self.par_map_with((), |(), id| value(id))
     }
 
-    /// The same, where each job has a `state` of its own to carry from one id to the next.
+    /// Like `par_map`, but each rayon job has its own clone of `state` to carry from one id to the next.
     pub fn par_map_with<S: Clone + Send, T: Send>(
         self,
         state: S,
@@ -164,7 +164,7 @@ pub fn filled<I, T: Clone>(count: usize, value: T) -> Column<I, T> {
     vec![value; count].into()
 }
 
-/// A column that holds each value once.
+/// Interns values: each distinct value is stored once, and known by its id.
 #[derive(Clone, Debug)]
 pub struct Registry<I: Id, T> {
     values: Vec<T>,

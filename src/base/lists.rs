@@ -4,17 +4,20 @@ use super::{Id, Ids};
 use rayon::prelude::{IntoParallelIterator, ParallelIterator};
 use std::marker::PhantomData;
 
+/// One list of `T` for each id of type `I`, the list's owner. All lists lie end to end in one vector.
 #[derive(Clone, Debug)]
 pub struct Lists<I, T> {
+    /// The index in `items` at which each owner's list starts, and then the length of `items`.
     starts: Vec<u32>,
     items: Vec<T>,
     owner: PhantomData<I>,
 }
 
 impl<I: Id, T: Copy + Default> Lists<I, T> {
-    /// Files each item under its owner, keeping their order.
+    /// Groups `(owner, item)` pairs into `owners` lists. The items of a list keep their order.
     pub fn group(owners: usize, pairs: impl Iterator<Item = (I, T)> + Clone) -> Self {
-        // Each count is kept two places on, so that filing the items moves each start into its own place.
+        // A counting sort. Owner `n` is counted at index `n + 2`, so that after the prefix sum `n + 1` holds its start.
+        // Placing its items advances that entry to its end, which is the start of owner `n + 1`.
         let mut starts = vec![0u32; owners + 2];
         for (owner, _) in pairs.clone() {
             starts[owner.index() + 2] += 1;
@@ -29,6 +32,7 @@ impl<I: Id, T: Copy + Default> Lists<I, T> {
             *next += 1;
         }
         starts.pop();
+        assert_eq!(starts[owners] as usize, items.len());
         Self { starts, items, owner: PhantomData }
     }
 
@@ -40,12 +44,12 @@ impl<I: Id, T: Copy + Default> Lists<I, T> {
         &self.items[self.starts[owner.index()] as usize..self.starts[owner.index() + 1] as usize]
     }
 
-    /// How many items a run of owners has.
+    /// The number of items in the lists of some consecutive owners.
     pub fn count(&self, owners: &Ids<I>) -> usize {
         (self.starts[owners.end().index()] - self.starts[owners.start().index()]) as usize
     }
 
-    /// Adds a list for the next owner, and returns that.
+    /// Appends a list, and returns the id of its new owner.
     pub fn push(&mut self, list: &[T]) -> I {
         let owner = self.owners().end();
         self.items.extend(list);
@@ -73,7 +77,8 @@ impl<I: Id, T: Copy + Default> Lists<I, T> {
     }
 }
 
-/// `partition_point`, for an answer that lies close to `guess`. In a long list that saves most of the cache misses.
+/// Like `partition_point`, but searches outwards from `guess`. If the answer is near, that saves most of the cache
+/// misses in a long list.
 pub fn partition_near<T>(items: &[T], guess: usize, is_before: impl Fn(&T) -> bool) -> usize {
     let mut low = guess.min(items.len());
     let mut high = low;

@@ -26,7 +26,7 @@ impl Span {
         Self::new(time, time)
     }
 
-    /// Zero for a span that ends before it starts.
+    /// The span's length, or zero if it ends before it starts.
     pub fn len(self) -> Duration {
         (self.end - self.start).or_zero()
     }
@@ -39,6 +39,7 @@ impl Span {
         self.end <= self.start
     }
 
+    /// The part of this span that lies inside `to`. If the two are apart, the result ends before it starts.
     pub fn clip(self, to: Span) -> Span {
         Span::new(self.start.max(to.start), self.end.min(to.end))
     }
@@ -47,6 +48,7 @@ impl Span {
         self.clip(other).len()
     }
 
+    /// Whether two spans overlap or share an end point.
     pub fn touches(self, other: Span) -> bool {
         self.start <= other.end && other.start <= self.end
     }
@@ -55,6 +57,7 @@ impl Span {
         self.start <= time && time <= self.end
     }
 
+    /// The shortest span that contains both spans.
     pub fn hull(self, other: Span) -> Span {
         Span::new(self.start.min(other.start), self.end.max(other.end))
     }
@@ -63,7 +66,7 @@ impl Span {
         Span::new(self.start + by, self.end + by)
     }
 
-    /// Longer by `margin` at each end.
+    /// This span, made longer by `margin` at each end.
     pub fn widened(self, margin: Duration) -> Span {
         Span::new(self.start - margin, self.end + margin)
     }
@@ -73,7 +76,7 @@ impl Span {
 #[derive(Clone, Debug, Default)]
 pub struct SpanSet {
     spans: Vec<Span>,
-    /// The length of all spans up to and including each.
+    /// For each span, the total length of the spans up to and including it.
     running: Vec<Duration>,
 }
 
@@ -89,6 +92,7 @@ impl FromIterator<Span> for SpanSet {
             }
             joins
         });
+        debug_assert!(spans.is_sorted_by(|earlier, later| earlier.end < later.start));
         spans.shrink_to_fit();
         let mut running = Vec::with_capacity(spans.len());
         let mut total = Duration::ZERO;
@@ -109,7 +113,7 @@ impl SpanSet {
         self.running.last().copied().unwrap_or_default()
     }
 
-    /// From the first covered moment to the last.
+    /// The span from the first covered moment to the last.
     pub fn extent(&self) -> Option<Span> {
         Some(self.spans.first()?.hull(*self.spans.last()?))
     }
@@ -119,7 +123,7 @@ impl SpanSet {
         if span.is_empty() { Duration::ZERO } else { self.before(span.end) - self.before(span.start) }
     }
 
-    /// How much time both covers hold.
+    /// How much time lies in both span sets.
     pub fn shared_with(&self, other: &SpanSet) -> Duration {
         self.spans.iter().map(|span| other.within(*span)).sum()
     }
@@ -138,6 +142,7 @@ impl SpanSet {
         spans.into_iter().filter(|span| !span.is_empty()).flat_map(|span| self.holes(span)).collect()
     }
 
+    /// How much time is covered before `time`.
     fn before(&self, time: Instant) -> Duration {
         match self.spans.partition_point(|span| span.start < time).checked_sub(1) {
             Some(last) => self.running[last] - (self.spans[last].end - time).or_zero(),
@@ -152,11 +157,11 @@ mod tests {
     use crate::base::nanos;
 
     #[test]
-    fn a_cover_counts_overlapping_time_once() {
+    fn a_span_set_counts_overlapping_time_once() {
         let span = Span::from_nanos;
-        let cover: SpanSet = [span(20, 30), span(0, 10), span(5, 12)].into_iter().collect();
-        assert_eq!(cover.total(), nanos(22));
-        assert_eq!(cover.within(span(8, 25)), nanos(9));
-        assert_eq!(cover.holes(span(8, 35)).collect::<Vec<_>>(), [span(12, 20), span(30, 35)]);
+        let set: SpanSet = [span(20, 30), span(0, 10), span(5, 12)].into_iter().collect();
+        assert_eq!(set.total(), nanos(22));
+        assert_eq!(set.within(span(8, 25)), nanos(9));
+        assert_eq!(set.holes(span(8, 35)).collect::<Vec<_>>(), [span(12, 20), span(30, 35)]);
     }
 }

@@ -7,7 +7,7 @@ use std::hash::Hash;
 /// Scales a median absolute deviation to a normal distribution's standard deviation.
 const MAD_TO_DEVIATION: f64 = 1.4826;
 
-/// The value that `share` of the others lie under, or zero for none.
+/// The value that `share` (0 to 1) of the values lie under, without interpolation. Zero if there are no values.
 pub fn quantile<T: Copy + Default + Ord>(values: impl IntoIterator<Item = T>, share: f64) -> T {
     let mut values: Vec<T> = values.into_iter().collect();
     let Some(last) = values.len().checked_sub(1) else { return T::default() };
@@ -34,7 +34,7 @@ pub fn fraction(part: usize, whole: usize) -> f64 {
     if whole > 0 { part as f64 / whole as f64 } else { 0.0 }
 }
 
-/// How often each key comes.
+/// How often each key occurs.
 pub struct Counts<K>(FxHashMap<K, usize>);
 
 impl<K: Eq + Hash> Counts<K> {
@@ -57,7 +57,7 @@ impl<K: Eq + Hash> FromIterator<K> for Counts<K> {
     }
 }
 
-/// Counts and times by key.
+/// A count of events and their total time, for each key.
 #[derive(Clone, Debug)]
 pub struct Tally<K>(FxHashMap<K, CountAndTime>);
 
@@ -73,8 +73,8 @@ impl<K: Copy + Ord + Hash> Tally<K> {
     }
 
     pub fn add_sum(&mut self, key: K, sum: CountAndTime) {
-        let own = self.0.entry(key).or_default();
-        *own = [*own, sum].into_iter().sum();
+        let entry = self.0.entry(key).or_default();
+        *entry = [*entry, sum].into_iter().sum();
     }
 
     pub fn add_all(&mut self, other: &Self) {
@@ -91,23 +91,24 @@ impl<K: Copy + Ord + Hash> Tally<K> {
         self.0.values().copied().sum()
     }
 
-    /// The share of the time that lies under the same keys in both, from 0 to 1.
+    /// How alike two tallies divide their time among the keys: 0 if they share no key, 1 if every key has the same
+    /// share in both.
     pub fn likeness(&self, other: &Self) -> f64 {
-        let ours = self.total().time;
-        let theirs = other.total().time;
-        self.iter().map(|(key, sum)| ratio(sum.time, ours).min(ratio(other.get(key).time, theirs))).sum()
+        let total = self.total().time;
+        let other_total = other.total().time;
+        self.iter().map(|(key, sum)| ratio(sum.time, total).min(ratio(other.get(key).time, other_total))).sum()
     }
 
-    /// In no order.
+    /// Every key with its count and time, in no particular order.
     pub fn iter(&self) -> impl Iterator<Item = (K, CountAndTime)> {
         self.0.iter().map(|(key, sum)| (*key, *sum))
     }
 
-    /// The most time first.
+    /// Every key with its count and time, sorted by time from most to least.
     pub fn ranked(&self) -> Vec<(K, CountAndTime)> {
-        let mut all: Vec<(K, CountAndTime)> = self.iter().collect();
-        all.sort_by_key(|(key, sum)| (-sum.time, *key));
-        all
+        let mut entries: Vec<(K, CountAndTime)> = self.iter().collect();
+        entries.sort_by_key(|(key, sum)| (-sum.time, *key));
+        entries
     }
 }
 

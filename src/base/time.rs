@@ -3,11 +3,11 @@
 use std::iter::Sum;
 use std::ops::{Add, AddAssign, Div, Mul, Neg, Sub, SubAssign};
 
-/// A length of time, exact to the nanosecond. It is negative where it leads back.
+/// A length of time, exact to the nanosecond. A difference of two instants may be negative.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Duration(i64);
 
-/// A moment on the trace's clock. Readers convert to it once, at the edge.
+/// A moment on the trace's clock. Readers convert each timestamp once, as they read it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Instant(i64);
 
@@ -85,7 +85,7 @@ impl Instant {
     pub const MIN: Self = Self(i64::MIN);
     pub const MAX: Self = Self(i64::MAX);
 
-    /// This many nanoseconds after the clock's zero.
+    /// The moment `count` nanoseconds after the clock's zero.
     pub const fn from_nanos(count: i64) -> Self {
         Self(count)
     }
@@ -94,12 +94,12 @@ impl Instant {
         Duration(self.0)
     }
 
-    /// Since the clock's zero.
+    /// The nanoseconds since the clock's zero.
     pub const fn nanos(self) -> i64 {
         self.0
     }
 
-    /// Since the clock's zero.
+    /// The seconds since the clock's zero.
     pub fn seconds(self) -> f64 {
         self.since_zero().seconds()
     }

@@ -7,7 +7,7 @@ pub fn time(length: Duration) -> String {
     time_s(length.seconds())
 }
 
-/// The same, but in minutes or hours from two of them.
+/// Like `time`, but in minutes from two minutes on, and in hours from two hours on.
 pub fn long_time(length: Duration) -> String {
     match length.seconds() {
         seconds if seconds >= 7200.0 => format!("{:.1} hours", seconds / 3600.0),
@@ -24,6 +24,7 @@ pub fn moment(at: Instant) -> String {
     }
 }
 
+/// Like `time`, for a number of seconds.
 pub fn time_s(seconds: f64) -> String {
     let (value, unit) = match seconds.abs() {
         0.0 => return "0 s".to_owned(),
@@ -50,7 +51,7 @@ pub fn bytes(count: u64) -> String {
     }
 }
 
-/// How fast some bytes moved.
+/// The rate of a transfer, in GB/s.
 pub fn rate(bytes: u64, time: Duration) -> String {
     let gigabytes_per_second = bytes as f64 / time.nanos().max(1) as f64;
     let decimals = if gigabytes_per_second < 0.1 { 3 } else { 1 };
@@ -66,12 +67,12 @@ pub fn tflops(rate: f64) -> String {
     format!("{rate:.decimals$} TFLOP/s")
 }
 
-/// A number with its thousands set apart.
+/// A number with commas between its thousands.
 pub fn number(value: usize) -> String {
     if value < 1000 { value.to_string() } else { format!("{},{:03}", number(value / 1000), value % 1000) }
 }
 
-/// "1 call", "12,004 calls", "3 copies".
+/// A number with its noun in the singular or plural: "1 call", "12,004 calls", "3 copies".
 pub fn count(value: usize, noun: &str) -> String {
     match noun.strip_suffix('y').filter(|stem| !stem.ends_with('a')) {
         _ if value == 1 => format!("1 {noun}"),
@@ -81,7 +82,7 @@ pub fn count(value: usize, noun: &str) -> String {
     }
 }
 
-/// "a, b and c", or "a, b, c and 4 more" past `most` items.
+/// Joins items as "a, b and c", or as "a, b, c and 4 more" if there are more than `most`.
 pub fn list(items: &[String], most: usize) -> String {
     match items {
         [] => String::new(),
@@ -99,7 +100,7 @@ pub fn cut(text: &str, most: usize) -> String {
     text.chars().take(most.saturating_sub(1)).chain(['…']).collect()
 }
 
-/// The same with the ellipsis in the middle, where it is a template's name, whose end tells it from others.
+/// Like `cut`, but a C++ template's name gets the ellipsis in the middle, because its end tells it from others.
 pub fn cut_middle(text: &str, most: usize) -> String {
     let count = text.chars().count();
     if count <= most || !text.ends_with('>') {
@@ -109,7 +110,7 @@ pub fn cut_middle(text: &str, most: usize) -> String {
     cut(text, most - end).chars().chain(text.chars().skip(count - end)).collect()
 }
 
-/// A sentence that is to follow a colon.
+/// A sentence with its first letter in lower case, so that it can follow a colon.
 pub fn uncapitalised(sentence: &str) -> String {
     // "CUDA" and "GPU" keep their capitals.
     if sentence.chars().nth(1).is_some_and(char::is_uppercase) {
@@ -118,7 +119,7 @@ pub fn uncapitalised(sentence: &str) -> String {
     sentence.chars().take(1).flat_map(char::to_lowercase).chain(sentence.chars().skip(1)).collect()
 }
 
-/// Replaces what could steer a terminal, break a line or reverse the text around it.
+/// Replaces characters that could control a terminal, break a line or reverse the text around them.
 pub fn printable(text: &str) -> String {
     let steers = |c: char| matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}');
     let shown = |c: char| match c {

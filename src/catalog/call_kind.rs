@@ -15,7 +15,7 @@ pub enum CallKind {
     EventQuery,
     EventRecord,
     StreamWaitEvent,
-    /// Makes a stream wait for something that has no row: a value, a semaphore, a prefetch or a graphics API.
+    /// Makes a stream wait for something that traces do not record: a value, a semaphore, a prefetch or a graphics API.
     StreamWaitOutside,
     /// Has a stream run a function on the host, and wait for it.
     HostFunction,
@@ -23,16 +23,19 @@ pub enum CallKind {
     AwaitFrame,
     BeginCapture,
     EndCapture,
-    /// A launch between those two, which only adds a node to a graph.
+    /// A launch during stream capture, which only adds a node to a graph.
     Captured,
     /// Starts the profiler's capture range.
     ProfilerStart,
     Allocate,
     /// A free that waits for the device.
     Free,
+    /// A free that does not wait for the device, or a call that unmaps or trims memory.
     FreeAsync,
+    /// Creates a context, a stream, an executable graph or a similar driver object.
     Create,
     Destroy,
+    /// Loads or links a module or a library.
     Load,
     Unload,
     /// Look-ups and settings that cost next to nothing.
@@ -41,12 +44,13 @@ pub enum CallKind {
     Other,
 }
 
-/// The name of the step that stands for the start of a profiler that logs no call for it.
+/// The name of a made-up call that marks the start of a capture, for a profiler that logs no call for it.
 pub const CAPTURE_BEGINS: &str = "[capture begins]";
-/// The same for a load of code that was just compiled.
+/// The name of a made-up call that marks the loading of newly compiled code, for a profiler that logs no call for it.
 pub const NEW_CODE: &str = "[load of new code]";
 
-// How the calls of CUDA 13 begin, after "cu" or "cuda". HIP's begin the same after "hip", but for a few.
+// Each list below holds how the names of some CUDA 13 calls begin, after "cu" or "cuda". Nearly all of HIP's names
+// begin the same way after "hip".
 #[rustfmt::skip]
 const HOLDS_STREAM: &[&str] = &[
     "StreamWaitValue", "StreamBatchMemOp", "WaitExternal", "MemPrefetch", "MemDiscard", "MemBatchDecompress",
@@ -60,7 +64,7 @@ const ALLOCATES: &[&str] = &[
     "MemImportFrom", "MemPoolImport", "MulticastCreate", "MulticastBind", "HostMalloc",
     "ExtMalloc",
 ];
-/// These wait for the device, unless they are Async.
+/// Calls that free memory. A free waits for the device unless its name has "Async".
 const FREES: &[&str] =
     &["Free", "MemFree", "HostFree", "HostUnregister", "MemHostUnregister", "ArrayDestroy", "MipmappedArrayDestroy"];
 #[rustfmt::skip]
@@ -143,12 +147,12 @@ impl CallKind {
         }
     }
 
-    /// The stream's next work waits for something that the trace has no row for.
+    /// Whether the call makes its stream's next work wait for something that the trace does not record.
     pub fn holds_stream(self) -> bool {
         matches!(self, Self::StreamWaitOutside | Self::HostFunction)
     }
 
-    /// Waits for the GPU and does nothing else.
+    /// Whether the call waits for the GPU and does nothing else.
     pub fn is_sync(self) -> bool {
         matches!(self, Self::StreamSync | Self::EventSync | Self::DeviceSync)
     }
@@ -161,7 +165,7 @@ impl CallKind {
         matches!(self, Self::StreamQuery | Self::EventQuery)
     }
 
-    /// Returns only when some GPU work is done, whatever else it does.
+    /// Whether the call returns only when some GPU work is done: a sync or a synchronous copy.
     pub fn waits_for_gpu(self) -> bool {
         self.is_sync() || self == Self::Copy
     }
@@ -170,17 +174,17 @@ impl CallKind {
         matches!(self, Self::Allocate | Self::Free | Self::FreeAsync)
     }
 
-    /// Takes the driver's lock for long enough to hold up other threads.
+    /// Whether the call holds the driver's lock for long enough to hold up other threads.
     pub fn holds_driver_lock(self) -> bool {
         self.manages_memory() || matches!(self, Self::Create | Self::Destroy | Self::Load | Self::Unload)
     }
 
-    /// Launches a kernel, or a graph of them.
+    /// Whether the call launches a kernel or a graph.
     pub fn launches_kernels(self) -> bool {
         matches!(self, Self::Launch | Self::GraphLaunch)
     }
 
-    /// Hands work to the GPU and returns.
+    /// Whether the call queues work on the GPU and returns: a kernel, a graph, a memset or an asynchronous copy.
     pub fn is_launch(self) -> bool {
         matches!(self, Self::Launch | Self::GraphLaunch | Self::Memset | Self::CopyAsync)
     }

@@ -3,6 +3,7 @@
 use super::Jetson;
 use crate::base::words::{self, printable};
 
+/// Display limit: a GPU's name is cut to this many characters.
 const LONGEST_GPU_NAME: usize = 60;
 
 /// A checksum of a GPU's UUID: enough to tell GPUs apart across files, too little to give the UUID back.
@@ -13,16 +14,17 @@ pub struct GpuIdentity(pub u32);
 #[derive(Clone, Debug, Default)]
 pub struct Gpu {
     pub name: String,
-    /// Its number on its machine, or the next free one where the files of several machines are joined.
+    /// The GPU's number on its machine, or the next free number where the files of several machines are joined.
     pub number: u32,
     pub identity: Option<GpuIdentity>,
+    /// The compute capability, as (major, minor).
     pub capability: (u32, u32),
     pub sms: u32,
     pub warps_per_sm: u32,
     pub blocks_per_sm: u32,
     pub registers_per_sm: u32,
     pub shared_bytes_per_sm: u32,
-    /// The peak rate of its memory, in bytes a second.
+    /// The peak memory bandwidth, in bytes a second.
     pub bandwidth: u64,
 }
 
@@ -32,7 +34,7 @@ impl Gpu {
         Self { name: words::cut(&printable(name), LONGEST_GPU_NAME), ..Self::default() }
     }
 
-    /// The Xavier and most Orins do.
+    /// Whether the GPU is a Xavier's or an Orin's. Xaviers and most Orins have a DLA (Deep Learning Accelerator).
     pub fn may_have_dla(&self) -> bool {
         matches!(self.capability, (7, 2) | (8, 7))
     }
@@ -41,7 +43,7 @@ impl Gpu {
         Jetson::with_capability(self.capability).is_some()
     }
 
-    /// Where neither has an identity, the number and the model must do.
+    /// Whether two records describe one GPU: by its UUID's checksum, or by number and model if neither has one.
     pub fn is_same(&self, other: &Gpu) -> bool {
         let same_model = self.name == other.name || self.name.is_empty() || other.name.is_empty();
         self.identity == other.identity && (self.identity.is_some() || self.number == other.number && same_model)

@@ -1,22 +1,22 @@
 //! The Jetson boards, as far as a diagnosis or its advice depends on which one it is.
 
-/// Boards that no input tells apart are one.
+/// A Jetson model. Models that no input tells apart share a variant.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Jetson {
-    /// And the TX1.
+    /// The Nano or the TX1.
     Nano,
     Tx2,
-    /// The Xavier NX, or either Xavier.
+    /// The Xavier NX, or a Xavier whose model is not known.
     Xavier,
     AgxXavier,
-    /// The Orin Nano or NX, or any Orin.
+    /// The Orin Nano or NX, or an Orin whose model is not known.
     Orin,
     AgxOrin,
     Thor,
 }
 
 impl Jetson {
-    /// Jetsons have compute capabilities that no other GPU has.
+    /// The Jetson of a compute capability. No other GPU shares a Jetson's compute capability.
     pub fn with_capability(capability: (u32, u32)) -> Option<Self> {
         Some(match capability {
             (3, 2) | (5, 3) => Self::Nano,
@@ -38,12 +38,13 @@ impl Jetson {
         }
     }
 
-    /// Its last JetPack has CUDA 10.2 and TensorRT 8.2, and its memory is not I/O coherent.
+    /// Whether the board's last JetPack has CUDA 10.2 and TensorRT 8.2. Such a board's memory is not I/O coherent.
     pub fn ends_at_cuda_10(self) -> bool {
         matches!(self, Self::Nano | Self::Tx2)
     }
 
-    /// The top GPU clock of the slowest module of its kind, the industrial ones included. Too low a figure only hides a cap.
+    /// The top GPU clock of the model's slowest module, industrial modules included. Too low a figure can only hide a
+    /// capped clock, never report a false one.
     pub fn least_top_mhz(self) -> f64 {
         match self {
             Self::Nano => 921.0,
@@ -55,7 +56,8 @@ impl Jetson {
         }
     }
 
-    /// A few degrees under where it begins to throttle: 95.5 °C on a TX2, 99 on an Orin and 109 on Thor.
+    /// The temperature from which a board counts as hot. The margin is a guess: a few degrees under where the board
+    /// begins to throttle, which is 95.5 °C on a TX2, 99 on an Orin and 109 on Thor.
     pub fn hot_celsius(board: Option<Self>) -> f64 {
         match board {
             Some(Self::Thor) => 103.0,

@@ -5,11 +5,11 @@ use super::{LONGEST_SHOWN_NAME, bare, shorten};
 use crate::base::words::{cut, cut_middle};
 use std::collections::BTreeMap;
 
-/// A label takes no more words from the arguments than this, and then a number.
+/// Display limit: a label takes at most this many words from a kernel's arguments. Labels still equal are numbered.
 const MAX_WORDS: usize = 3;
-/// The room at the end of a label that was cut, for what tells it from others.
+/// Display limit: the characters at the end of a shortened label that are kept for the part that tells it from others.
 const LONGEST_END: usize = 12;
-/// Types and scaffolding, which say nothing of what a kernel does.
+/// Words in a signature that say nothing of what a kernel does: types, keywords and libraries' helper templates.
 #[rustfmt::skip]
 const FILLERS: [&str; 53] = [
     "void", "const", "unsigned", "signed", "bool", "char", "short", "int", "long", "float", "double", "true", "false",
@@ -34,7 +34,7 @@ const MEANINGS: [(&str, &str); 10] = [
     ("launch_clamp_scalar", "clamp"),
     ("direct_copy_kernel_cuda", "copy"),
 ];
-/// What libraries put after the name of an operation.
+/// Suffixes that libraries add to the name of an operation, and that a label drops.
 #[rustfmt::skip]
 const SUFFIXES: [&str; 12] = [
     "CUDAKernelImpl", "_kernel_cuda", "_cuda_kernel", "_kernel_impl", "_kernel", "Functor", "_functor", "Agent", "Ops",
@@ -49,7 +49,7 @@ fn words(signature: &str) -> Vec<&str> {
     rest.split(|c| !is_part(c)).filter_map(|path| path.rsplit(':').next()).filter(|word| !word.is_empty()).collect()
 }
 
-/// How much a word says of what a kernel does, the most first.
+/// How much a word in a signature says of what a kernel does. The most telling sorts first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum WordWeight {
     Telling,
@@ -57,7 +57,7 @@ enum WordWeight {
     Number,
 }
 
-fn sort_of(word: &str) -> WordWeight {
+fn weight_of(word: &str) -> WordWeight {
     // nsys writes a template's parameters as T1, T2 and so on.
     if word.trim_start_matches('T').chars().all(|c| c.is_ascii_digit() || "ul".contains(c)) {
         WordWeight::Number
@@ -68,7 +68,7 @@ fn sort_of(word: &str) -> WordWeight {
     }
 }
 
-/// "add" for `CUDAFunctor_add`, and "gelu" for `GeluCUDAKernelImpl`.
+/// A word as a label shows it: "add" for `CUDAFunctor_add`, and "gelu" for `GeluCUDAKernelImpl`.
 fn plain(word: &str) -> String {
     let meaning = MEANINGS.iter().find(|(name, _)| *name == word).map(|(_, meaning)| *meaning);
     let stem = SUFFIXES.iter().find_map(|suffix| word.strip_suffix(suffix)).filter(|stem| !stem.is_empty());
@@ -81,10 +81,11 @@ pub fn operation(signature: &str) -> Option<&str> {
     if !shorten(signature).ends_with("<…>") || !is_generic(signature) {
         return None;
     }
-    words(signature).into_iter().find(|word| sort_of(word) == WordWeight::Telling)
+    words(signature).into_iter().find(|word| weight_of(word) == WordWeight::Telling)
 }
 
-/// A kernel's short name, with what it does if it is generic. It depends on no other kernel, so two runs share it.
+/// A kernel's short name, with its operation if it is a generic template. The name depends on no other kernel, so it is
+/// the same in two runs.
 pub fn brief(signature: &str) -> String {
     let short = shorten(signature);
     match operation(signature) {
@@ -121,7 +122,7 @@ pub fn tell_apart(signatures: &[&str]) -> Vec<String> {
     fit(&labels)
 }
 
-/// The places of the labels that are the same, in groups of two or more.
+/// The indices of equal labels, in groups of two or more.
 fn alike(labels: &[String]) -> Vec<Vec<usize>> {
     let mut groups: BTreeMap<&str, Vec<usize>> = BTreeMap::new();
     for (index, label) in labels.iter().enumerate() {
@@ -130,7 +131,8 @@ fn alike(labels: &[String]) -> Vec<Vec<usize>> {
     groups.into_values().filter(|group| group.len() > 1).collect()
 }
 
-/// Cuts long labels. Those that then look the same end in the place where they first differ from a neighbour.
+/// Shortens long labels. Labels that become equal get an ending: the first word in which each differs from its
+/// neighbours in sorted order, or failing that a number.
 fn fit(labels: &[String]) -> Vec<String> {
     let mut fitted: Vec<String> = labels.iter().map(|label| cut_middle(label, LONGEST_SHOWN_NAME)).collect();
     for mut group in alike(&fitted) {
@@ -151,7 +153,7 @@ fn fit(labels: &[String]) -> Vec<String> {
     fitted
 }
 
-/// Adds to each label the first word that not all have, until each is alone.
+/// Adds to each twin's label a word that not all twins have, and repeats that until every label is unique.
 fn separate(twins: &mut [Twin]) {
     if twins.len() < 2 {
         return;
@@ -160,11 +162,11 @@ fn separate(twins: &mut [Twin]) {
     for twin in &twins[1..] {
         shared.retain(|word| twin.words.contains(word));
     }
-    let own_word = |twin: &Twin| {
-        let own = twin.words.iter().filter(|word| !shared.contains(word) && !twin.label.contains(&plain(word)));
-        own.min_by_key(|word| sort_of(word)).map(|word| plain(word))
+    let distinct_word = |twin: &Twin| {
+        let distinct = twin.words.iter().filter(|word| !shared.contains(word) && !twin.label.contains(&plain(word)));
+        distinct.min_by_key(|word| weight_of(word)).map(|word| plain(word))
     };
-    let words: Vec<Option<String>> = twins.iter().map(own_word).collect();
+    let words: Vec<Option<String>> = twins.iter().map(distinct_word).collect();
     if twins[0].label.len() >= MAX_WORDS || words.iter().all(|word| *word == words[0]) {
         for (twin, number) in twins.iter_mut().zip(1..) {
             twin.label.push(format!("#{number}"));

@@ -1,4 +1,4 @@
-//! What a kernel's name says of its work, by the marks in `kernels.txt`.
+//! What a kernel's name says of its work, by the name patterns in `kernels.txt`.
 
 use super::bare;
 use serde::{Deserialize, Serialize};
@@ -7,6 +7,7 @@ use std::sync::LazyLock;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Family {
+    /// Matrix multiplication: GEMM and GEMV.
     Product,
     Convolution,
     Attention,
@@ -41,12 +42,12 @@ impl Family {
         }
     }
 
-    /// Matrix products and convolutions, which have a precision.
+    /// Whether the family is matrix products or convolutions, the two whose kernels have a `Precision`.
     pub fn is_matrix_work(self) -> bool {
         matches!(self, Self::Product | Self::Convolution)
     }
 
-    /// Its kernels are tuned to keep an SM busy with few warps.
+    /// Whether the family's kernels are tuned to keep an SM busy with few warps.
     pub fn is_tuned(self) -> bool {
         self.is_matrix_work() || self == Self::Attention
     }
@@ -56,14 +57,14 @@ impl Family {
 #[serde(rename_all = "kebab-case")]
 pub enum Precision {
     Fp64,
-    /// Without tensor cores.
+    /// FP32 without tensor cores.
     Fp32,
     Tf32,
     /// FP16 or BF16.
     Half,
-    /// Such data on the FP32 units, because its sizes suit no tensor core.
+    /// FP16 or BF16 data on the FP32 units, because the sizes suit no tensor core.
     HalfOnFp32,
-    /// Or fewer bits.
+    /// FP8, or a format of fewer bits.
     Fp8,
     Int8,
 }
@@ -83,7 +84,7 @@ impl Precision {
 }
 
 bitflags::bitflags! {
-    /// `kernels.txt` says what each means.
+    /// Properties of a kernel that its name shows. `kernels.txt` says what each flag means.
     #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
     pub struct KernelFlags: u16 {
         const RELAYOUT = 1 << 0;
@@ -102,7 +103,7 @@ bitflags::bitflags! {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct KernelClass {
     pub family: Family,
-    /// Of matrix work whose name gives it.
+    /// The precision of a matrix product or convolution, if the kernel's name gives it.
     pub precision: Option<Precision>,
     pub flags: KernelFlags,
 }
@@ -111,7 +112,7 @@ pub struct KernelClass {
 enum Tag {
     Family(Family),
     Precision(Precision),
-    Habit(KernelFlags),
+    Flag(KernelFlags),
 }
 
 impl Tag {
@@ -119,18 +120,20 @@ impl Tag {
         let name = || serde_json::Value::from(word);
         let family = serde_json::from_value(name()).ok().map(Self::Family);
         let precision = serde_json::from_value(name()).ok().map(Self::Precision);
-        family.or(precision).or(KernelFlags::from_name(&word.to_uppercase()).map(Self::Habit))
+        family.or(precision).or(KernelFlags::from_name(&word.to_uppercase()).map(Self::Flag))
     }
 }
 
-struct NameMark {
+/// One name pattern of `kernels.txt`, with the tag of its line.
+struct NamePattern {
     tag: Tag,
+    /// The pattern may match anywhere in the signature. Otherwise it must match the function's whole name.
     is_anywhere: bool,
-    /// The text between its stars.
+    /// The pattern, split at each `*`.
     pieces: Vec<&'static str>,
 }
 
-impl NameMark {
+impl NamePattern {
     fn fits(&self, signature: &str, function: &str) -> bool {
         if self.is_anywhere {
             return holds_in_order(signature, &self.pieces);
@@ -149,50 +152,51 @@ fn holds_in_order(text: &str, pieces: &[&str]) -> bool {
     pieces.iter().try_fold(text, |rest, piece| Some(rest.split_once(piece)?.1)).is_some()
 }
 
-/// Each line's tag and marks.
+/// The tag and the patterns of each line of `kernels.txt`.
 fn lines() -> impl Iterator<Item = (&'static str, &'static str)> {
     include_str!("kernels.txt").lines().filter(|line| !line.starts_with('#')).filter_map(|line| line.split_once(": "))
 }
 
-static MARKS: LazyLock<Vec<NameMark>> = LazyLock::new(|| {
-    let mut all = Vec::new();
-    for (tag, marks) in lines().filter_map(|(tag, marks)| Some((Tag::parse(tag)?, marks))) {
-        for mark in marks.split_whitespace() {
-            let pieces = mark.trim_start_matches('~').split('*').collect();
-            all.push(NameMark { tag, is_anywhere: mark.starts_with('~'), pieces });
+static PATTERNS: LazyLock<Vec<NamePattern>> = LazyLock::new(|| {
+    let mut patterns = Vec::new();
+    for (tag, texts) in lines().filter_map(|(tag, texts)| Some((Tag::parse(tag)?, texts))) {
+        for text in texts.split_whitespace() {
+            let pieces = text.trim_start_matches('~').split('*').collect();
+            patterns.push(NamePattern { tag, is_anywhere: text.starts_with('~'), pieces });
         }
     }
-    all
+    patterns
 });
 
 impl KernelClass {
     pub fn of(signature: &str) -> Self {
         let function = bare(signature);
         let mut class = Self::default();
-        for mark in MARKS.iter() {
-            let fits = || mark.fits(signature, &function);
-            match mark.tag {
+        for pattern in PATTERNS.iter() {
+            let fits = || pattern.fits(signature, &function);
+            match pattern.tag {
                 Tag::Family(family) if class.family == Family::Other && fits() => class.family = family,
                 Tag::Precision(precision) if class.family.is_matrix_work() && class.precision.is_none() && fits() => {
                     class.precision = Some(precision);
                 }
-                Tag::Habit(flag) if fits() => class.flags |= flag,
+                Tag::Flag(flag) if fits() => class.flags |= flag,
                 _ => {}
             }
         }
         class
     }
 
-    /// It has any of these.
+    /// Whether the kernel has at least one of `flags`.
     pub fn has(self, flags: KernelFlags) -> bool {
         self.flags.intersects(flags)
     }
 }
 
-/// The kernel is a template whose arguments say what it does.
+/// Whether a kernel is a template whose arguments say what it does.
 pub(super) fn is_generic(signature: &str) -> bool {
     let function = bare(signature);
-    MARKS.iter().any(|mark| matches!(mark.tag, Tag::Habit(KernelFlags::GENERIC)) && mark.fits(signature, &function))
+    let mut generic = PATTERNS.iter().filter(|pattern| matches!(pattern.tag, Tag::Flag(KernelFlags::GENERIC)));
+    generic.any(|pattern| pattern.fits(signature, &function))
 }
 
 #[cfg(test)]

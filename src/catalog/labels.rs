@@ -1,7 +1,7 @@
 //! What the labels that people give their own timers stand for.
 
-/// In any mix, they name a whole iteration.
-const WHOLES: [&str; 11] =
+/// A label made only of these words, in any mix, names a whole iteration.
+const ITERATION_WORDS: [&str; 11] =
     ["time", "total", "iter", "iteration", "step", "batch", "frame", "latency", "e2e", "elapsed", "per"];
 
 /// The words of a title such as `Start (ms)`, `start_ms` or `startMs`.
@@ -26,14 +26,14 @@ fn is_total(label: &str) -> bool {
     words_of(label).iter().any(|word| word == "total" || word == "overall")
 }
 
-/// The figures beside it are parts of it.
+/// Whether a timer's label names a whole iteration or a total, of which the timers beside it are parts.
 pub fn is_whole(label: &str) -> bool {
     is_total(label)
         || label.ends_with("batch_cost")
-        || words_of(label).iter().all(|word| WHOLES.contains(&word.as_str()))
+        || words_of(label).iter().all(|word| ITERATION_WORDS.contains(&word.as_str()))
 }
 
-/// What training scripts call the wait for a batch in their logs.
+/// Whether a label is what training scripts call the wait for a batch in their logs.
 pub fn is_data_loading(label: &str) -> bool {
     let label = label.to_lowercase().replace([' ', '_', '-'], "");
     let what = label.trim_start_matches("avg").trim_end_matches("time").trim_end_matches("cost");

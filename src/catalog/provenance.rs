@@ -10,13 +10,15 @@ pub const CUDA: &str = "CUDA";
 /// The libraries through which a Python program gives the GPU its work.
 const GPU_FRAMEWORKS: [&str; 9] =
     [PYTORCH, "TensorFlow", "JAX", "CuPy", "Numba", "TensorRT", "ONNX Runtime", "PyCUDA", "Triton"];
+/// How the file names of NVIDIA's driver and of CUPTI begin.
 const DRIVER_FILES: [&str; 5] = ["libcuda.so", "libcupti", "libnvidia-", "libnvrm", "libnvcudla"];
+/// How the file names of the C and C++ runtimes, the loader, nsys's injection and mappings such as `[vdso]` begin.
 #[rustfmt::skip]
 const RUNTIME_FILES: [&str; 11] = [
     "libc.so", "libc-", "libstdc++", "libm.so", "libm-", "libpthread", "libgcc_s", "libdl", "ld-", "libToolsInjection", "[",
 ];
 const SYSTEM_FOLDERS: [&str; 5] = ["/usr/lib", "/lib", "/usr/local/lib", "/usr/local/cuda", "/opt/nvidia"];
-/// PyTorch is often run from where it was built.
+/// Folders that mark a source file as PyTorch's outside `site-packages`, since it is often run where it was built.
 const TORCH_FOLDERS: [&str; 7] = [
     "/torch/_",
     "/torch/nn/",
@@ -27,7 +29,7 @@ const TORCH_FOLDERS: [&str; 7] = [
     "/torch/distributed/",
 ];
 
-/// Each mark with its library's label.
+/// Each pattern in `libraries.txt`, with the label of its library.
 static MARKS: LazyLock<Vec<(&str, &str)>> = LazyLock::new(|| {
     let lines = include_str!("libraries.txt").lines().filter(|line| !line.starts_with('#'));
     let libraries = lines.filter_map(|line| line.split_once(": "));
@@ -37,7 +39,7 @@ static MARKS: LazyLock<Vec<(&str, &str)>> = LazyLock::new(|| {
 /// Whose code a frame is in.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Owner {
-    /// The user's own.
+    /// The user's own code.
     #[default]
     Program,
     /// A library that the program chose.
@@ -60,7 +62,7 @@ pub struct Provenance {
     pub library: Option<String>,
 }
 
-/// The library is one that everybody has, so its name gives nothing away.
+/// Whether `libraries.txt` lists a library. Such a library is well known, so its name is not private.
 pub fn is_listed(library: &str) -> bool {
     MARKS.iter().any(|(_, label)| *label == library)
 }
@@ -73,12 +75,12 @@ fn base_name(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or(path)
 }
 
-/// "numpy" for `numpy/linalg.py` and `numpy.libs/blas.so`.
+/// The package at the start of a path: "numpy" for `numpy/linalg.py` and `numpy.libs/blas.so`.
 fn package(path: &str) -> &str {
     path.split(['/', '.']).next().unwrap_or(path)
 }
 
-/// `path` is a file's name, or starts at its package.
+/// The label that `libraries.txt` has for `path`, which is a file's name or a path that starts at its package.
 fn listed(path: &str) -> Option<&'static str> {
     let fits = |mark: &str| mark.strip_suffix('*').map_or(mark == package(path), |start| path.starts_with(start));
     MARKS.iter().find(|(mark, _)| fits(mark)).map(|(_, label)| *label)
@@ -112,31 +114,31 @@ impl Provenance {
         }
     }
 
-    /// Of a Python file. Its path may be whole, or start at a folder that Python imports from.
+    /// The provenance of a Python file. `path` may be a full path, or relative to a folder that Python imports from.
     pub fn of_source(path: &str) -> Self {
         let path = path.replace('\\', "/");
         let base = base_name(&path);
-        let is_whole = path.starts_with(['/', '.', '~']) || path.contains(":/");
+        let is_full_path = path.starts_with(['/', '.', '~']) || path.contains(":/");
         if path.contains("torchinductor_") || base.starts_with("<eval_with_key>") {
             Self::new("torch/generated.py", Owner::Library, Some(PYTORCH))
         } else if let Some(file) = inside_installed(&path) {
             Self::in_package(file)
         } else if let Some(file) = inside_standard_library(&path) {
             Self::in_standard_library(file)
-        } else if let Some(at) = TORCH_FOLDERS.iter().find_map(|folder| path.find(folder)).filter(|_| is_whole) {
+        } else if let Some(at) = TORCH_FOLDERS.iter().find_map(|folder| path.find(folder)).filter(|_| is_full_path) {
             Self::in_package(&path[at + 1..])
         } else if path.starts_with('<') && !path.starts_with("<ipython") && path != "<stdin>" {
             Self::new(base, Owner::Runtime, None)
         } else if path.contains("/bin/") && !base.contains('.') {
             Self::new("<launcher>", Owner::Runtime, None)
-        } else if !is_whole && listed(&path).is_some() {
+        } else if !is_full_path && listed(&path).is_some() {
             Self::in_package(&path)
         } else {
             Self::new(base, Owner::Program, None)
         }
     }
 
-    /// Of a native library or program.
+    /// The provenance of a shared library or an executable.
     pub fn of_module(path: &str) -> Self {
         let base = base_name(path);
         let is_any = |starts: &[&str]| starts.iter().any(|start| base.starts_with(start));
@@ -160,7 +162,8 @@ impl Provenance {
         }
     }
 
-    /// Templates and static libraries put other people's functions into the program's own module.
+    /// Corrects a module's provenance by a function's name. Templates and static linking put libraries' functions into
+    /// the program's own module.
     pub fn for_function(self, function: &str) -> Self {
         if self.owner != Owner::Program {
             return self;
@@ -184,7 +187,7 @@ impl Provenance {
         }
     }
 
-    /// A path with no folder of the user's, which `of_source` or `of_module` takes for the same code.
+    /// A path without the user's folders, for which `of_source` or `of_module` gives this provenance again.
     pub fn harmless_path(&self) -> String {
         match (self.owner, &self.library) {
             (Owner::Library, _) => format!("site-packages/{}", self.file),
@@ -215,9 +218,9 @@ mod tests {
             ("threading.py", "threading.py", Owner::Runtime, Some("threading")),
             ("/home/ann/venv/bin/torchrun", "<launcher>", Owner::Runtime, None),
         ] {
-            let found = Provenance::of_source(path);
-            assert_eq!(found, Provenance::new(file, owner, library));
-            assert_eq!(Provenance::of_source(&found.harmless_path()), found);
+            let provenance = Provenance::of_source(path);
+            assert_eq!(provenance, Provenance::new(file, owner, library));
+            assert_eq!(Provenance::of_source(&provenance.harmless_path()), provenance);
         }
     }
 
@@ -237,10 +240,10 @@ mod tests {
             ("/home/ann/app", "std::_Function_handler<void (), main::{lambda()#1}>::_M_invoke()", Owner::Program, None),
             ("/home/ann/app", "std::thread::_State_impl<run>::_M_run()", Owner::Runtime, None),
         ] {
-            let found = Provenance::of_module(path).for_function(function);
-            assert_eq!((found.owner, found.library.as_deref()), (owner, library), "{path} {function}");
+            let provenance = Provenance::of_module(path).for_function(function);
+            assert_eq!((provenance.owner, provenance.library.as_deref()), (owner, library), "{path} {function}");
             let copied = Provenance::of_module(&Provenance::of_module(path).harmless_path());
-            assert_eq!(copied.for_function(function), found);
+            assert_eq!(copied.for_function(function), provenance);
         }
     }
 }

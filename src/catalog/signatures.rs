@@ -1,13 +1,14 @@
 //! Shortens the signatures of C++ functions and kernels to the names that people use.
 
-/// The most characters of a name that a sentence has room for.
+/// Display limit: the most characters of a name that a sentence has room for.
 pub const LONGEST_SHOWN_NAME: usize = 60;
 
 /// A function's name for people: no return type, parameters or namespaces, and short template arguments only.
 pub fn shorten(full: &str) -> String {
+    /// Display limit: template arguments longer than this many bytes are shown as `<…>`.
     const LONGEST_ARGUMENTS: usize = 24;
     let full = full.replace("(anonymous namespace)::", "").replace("<unnamed>::", "");
-    // Numba puts a long checksum into such a tag.
+    // Drop an `[abi:...]` tag, into which Numba puts a long checksum.
     let full = match full.split_once("[abi:").and_then(|(before, tag)| Some((before, tag.split_once(']')?.1))) {
         Some((before, after)) => format!("{before}{after}"),
         None => full,
@@ -43,7 +44,7 @@ pub fn shorten(full: &str) -> String {
     }
 }
 
-/// A function's name alone, which symbol tables and profilers spell alike.
+/// A function's name without even its template arguments. Symbol tables and profilers spell that much alike.
 pub fn bare(full: &str) -> String {
     shorten(full).split('<').next().unwrap_or_default().to_owned()
 }

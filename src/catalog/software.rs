@@ -11,7 +11,7 @@ pub enum Software {
     Numba,
     OpenMp,
     OpenAcc,
-    /// GCC names its kernels alike for both.
+    /// OpenMP or OpenACC: GCC names its kernels alike for both.
     OpenMpOrAcc,
 }
 
@@ -46,11 +46,11 @@ impl Software {
 
     /// The framework that `libraries.txt` has under this label.
     pub fn labelled(library: &str) -> Option<Self> {
-        let all = [Self::PyTorch, Self::TensorFlow, Self::TensorRt, Self::Jax, Self::CuPy, Self::Numba];
-        all.into_iter().find(|software| software.label() == library)
+        let frameworks = [Self::PyTorch, Self::TensorFlow, Self::TensorRt, Self::Jax, Self::CuPy, Self::Numba];
+        frameworks.into_iter().find(|software| software.label() == library)
     }
 
-    /// A harmless name that `named_in` takes for this software.
+    /// A name that is not private, and that `named_in` takes for this software.
     pub fn mark(self) -> &'static str {
         match self {
             Self::Python => "python",
@@ -81,7 +81,7 @@ impl Software {
         }
     }
 
-    /// It is as often used without Python as with it.
+    /// Whether the software is used without Python at least as often as with it.
     pub fn is_native(self) -> bool {
         matches!(self, Self::TensorRt | Self::OpenMp | Self::OpenAcc | Self::OpenMpOrAcc)
     }
@@ -95,8 +95,8 @@ pub struct Directive<'a> {
 }
 
 impl<'a> Directive<'a> {
-    /// NVIDIA's OpenMP writes `nvkernel_solve_F1L85_3`, Clang's `__omp_offloading_801_2c_solve_l85`, and NVIDIA's
-    /// OpenACC `solve_85_gpu`.
+    /// Reads the directive from a kernel's name. NVIDIA's OpenMP writes `nvkernel_solve_F1L85_3`, Clang's
+    /// `__omp_offloading_801_2c_solve_l85`, and NVIDIA's OpenACC `solve_85_gpu`.
     pub fn in_kernel(name: &'a str) -> Option<Self> {
         let (function, line) = if let Some(rest) = name.strip_prefix("nvkernel_") {
             let (function, place) = rest.rsplit_once("_F")?;
@@ -110,36 +110,36 @@ impl<'a> Directive<'a> {
     }
 }
 
-/// The range that PyTorch's profiler puts around each iteration, less its number.
+/// The name of the range that PyTorch's profiler puts around each iteration, without the iteration's number.
 pub const PROFILER_STEP: &str = "ProfilerStep";
 
-/// An annotation that PyTorch makes itself, around a DataLoader's or an optimizer's work.
+/// Whether a range is one that PyTorch makes itself, around a DataLoader's or an optimizer's work.
 pub fn is_pytorch_stage(range: &str) -> bool {
     ["enumerate(DataLoader)", "Optimizer.step#", "Optimizer.zero_grad#"].iter().any(|stage| range.starts_with(stage))
 }
 
-/// "aten::mm" for a range of `torch.autograd.profiler.emit_nvtx`, such as "aten::mm, seq = 3, op_id = 7".
+/// The operator in a range of `torch.autograd.profiler.emit_nvtx`: "aten::mm" for "aten::mm, seq = 3, op_id = 7".
 pub fn operator_of_range(range: &str) -> Option<&str> {
     let (operator, rest) = range.split_once(", ")?;
     if rest.starts_with("seq = ") || rest.starts_with("op_id = ") { Some(operator) } else { None }
 }
 
-/// The range in which a PyTorch DataLoader with no workers makes a batch.
+/// Whether a range is the one in which a PyTorch DataLoader with no workers makes a batch.
 pub fn is_inline_loader(range: &str) -> bool {
     range.starts_with("enumerate(DataLoader)#_SingleProcess")
 }
 
-/// The range that TensorRT puts around one inference. The ranges inside it are the layers.
+/// Whether a range is the one that TensorRT puts around an inference. The ranges inside it are the layers.
 pub fn is_tensorrt_enqueue(range: &str) -> bool {
     range.contains("ExecutionContext::")
 }
 
-/// A layer that TensorRT adds to convert a tensor's format.
+/// Whether a layer is one that TensorRT adds to convert a tensor's format.
 pub fn is_tensorrt_reformat(layer: &str) -> bool {
     layer.starts_with("Reformatting")
 }
 
-/// A kernel with which PyTorch, Apex or TensorFlow updates the weights, once in a training step.
+/// Whether a kernel is one with which PyTorch, Apex or TensorFlow updates the weights in each training step.
 pub fn is_optimizer_step(kernel: &str) -> bool {
     ["multi_tensor_apply_kernel", "ApplyAdam", "ApplyMomentum"].iter().any(|mark| kernel.contains(mark))
 }

@@ -8,13 +8,14 @@ pub struct Status(pub u32);
 const OUT_OF_MEMORY: u32 = 2;
 /// The runtime is unloading, as in a static destructor. Before CUDA 10.1 the runtime's 4 was a launch failure.
 const UNLOADING: u32 = 4;
-/// "Not ready", and "unloading" as the runtime numbered them before 10.1.
+/// Statuses that are part of normal use: "not ready" (600, or 34 in the runtime before CUDA 10.1), and that older
+/// runtime's "unloading" (29).
 const EXPECTED: [u32; 3] = [600, 34, 29];
 
-/// A status by its number, its number in the runtime before 10.1 where no later status has that, and in words.
+/// A status's number, its number in the runtime before CUDA 10.1 (unless a later status reuses that), and its meaning.
 type KnownStatus = (u32, Option<u32>, &'static str);
 
-/// A kernel has faulted. The context is lost, and every later call returns the same.
+/// Sticky errors: a kernel has faulted, the context is lost, and every later call returns the same status.
 const FATAL: [KnownStatus; 10] = [
     (214, None, "an uncorrectable ECC error"),
     (700, Some(77), "an illegal memory access"),
@@ -28,7 +29,7 @@ const FATAL: [KnownStatus; 10] = [
     (719, None, "an unspecified launch failure"),
 ];
 
-const OTHERS: [KnownStatus; 13] = [
+const NON_FATAL: [KnownStatus; 13] = [
     (1, Some(11), "an invalid argument"),
     (OUT_OF_MEMORY, None, "out of memory"),
     (9, None, "an invalid launch configuration"),
@@ -49,7 +50,7 @@ impl Status {
         list.iter().find(|(number, old, _)| self.0 == *number || Some(self.0) == *old).map(|(.., words)| *words)
     }
 
-    /// `None` for success, and for a status that is part of normal use.
+    /// The status of a call that failed. `None` for success, and for a status that is part of normal use.
     pub fn unexpected(number: u32) -> Option<Self> {
         if number == 0 || EXPECTED.contains(&number) { None } else { Some(Self(number)) }
     }
@@ -62,16 +63,16 @@ impl Status {
         self.0 == OUT_OF_MEMORY
     }
 
-    /// The program lost work by this status of this kind of call. Libraries probe with other calls, and expect some
-    /// of those to fail.
+    /// Whether the program lost work when this kind of call returned this status. Libraries probe with other calls, and
+    /// expect some of those to fail.
     pub fn loses_work(self, call: CallKind) -> bool {
         let does_work = call.is_launch() || call.waits_for_gpu();
         self.is_fatal() || call.launches_kernels() || does_work && self.0 != UNLOADING
     }
 
-    /// "error 700 (an illegal memory access)".
+    /// The status as the user reads it, such as "error 700 (an illegal memory access)".
     pub fn in_words(self) -> String {
-        match self.find(&FATAL).or(self.find(&OTHERS)) {
+        match self.find(&FATAL).or(self.find(&NON_FATAL)) {
             Some(words) => format!("error {} ({words})", self.0),
             None => format!("error {}", self.0),
         }

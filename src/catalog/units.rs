@@ -5,7 +5,7 @@ use super::Gpu;
 /// Models of one compute capability with the same ratios of rates.
 struct Models {
     capability: (u32, u32),
-    /// Whole words of their names, so that "H20" is not found in "H200".
+    /// Whole words of the models' names, so that "H20" is not found in "H200".
     names: &'static [&'static str],
     units: Units,
 }
@@ -14,7 +14,8 @@ const fn models(capability: (u32, u32), names: &'static [&'static str], units: U
     Models { capability, names, units }
 }
 
-/// Each comment gives one model's published TFLOP/s in FP32, TF32 and FP16: dense, and with sums in FP32.
+/// The GPU models whose rates are known. The comment on each row gives one model's published TFLOP/s in FP32, TF32 and
+/// FP16: dense, and accumulated in FP32.
 const LISTED: [Models; 15] = [
     // V100: 15.7, none, 125.
     models((7, 0), &["V100", "V100S", "GV100", "TITAN V"], Units::without_tf32(8.0)),
@@ -22,7 +23,7 @@ const LISTED: [Models; 15] = [
     models((7, 5), &["T4", "T4G", "Quadro RTX", "TITAN RTX"], Units::without_tf32(8.0)),
     // RTX 2080 Ti: 13.4, none, 53.8.
     models((7, 5), &["GeForce RTX"], Units::without_tf32(4.0)),
-    // These Turing GPUs were made without tensor cores.
+    // Turing GPUs that were made without tensor cores.
     models(
         (7, 5),
         &["GTX", "MX450", "MX550", "T400", "T500", "T550", "T600", "T1000", "T1200", "T2000", "CMP 30HX"],
@@ -55,11 +56,11 @@ const LISTED: [Models; 15] = [
 /// Peak rates for matrix work, as multiples of the GPU's plain FP32 rate.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Units {
-    /// The rates are the model's own. If not, they are the least of any listed GPU of its generation or later.
+    /// Whether the rates are the model's own. If not, they are the lowest of any listed GPU of its generation or later.
     pub is_listed: bool,
     pub has_tensor_cores: bool,
     pub tf32: Option<f64>,
-    /// FP16, summed in FP32 where there are tensor cores.
+    /// The FP16 rate, accumulated in FP32 where there are tensor cores.
     pub half: f64,
     pub has_bf16: bool,
 }
@@ -84,7 +85,7 @@ impl Units {
         Self { is_listed: true, has_tensor_cores: true, tf32: Some(tf32), half: 2.0 * tf32, has_bf16: true }
     }
 
-    /// `None` for a GPU that has nothing faster than FP32, or whose generation is not known.
+    /// A GPU's rates. `None` if it has nothing faster than FP32, or if its generation is not known.
     pub fn of(gpu: &Gpu) -> Option<Self> {
         for models in &LISTED {
             if models.capability == gpu.capability && models.names.iter().any(|name| has_words(&gpu.name, name)) {
@@ -104,7 +105,8 @@ impl Units {
         })
     }
 
-    /// The least that a GPU has if it runs a library's kernel of this name, which may be made for an older one.
+    /// The lowest rates that a GPU can have if it runs a library kernel of this name. The kernel may be made for an
+    /// older architecture than the GPU's.
     pub fn at_least_for(kernel: &str) -> Option<Self> {
         let any = |marks: &[&str]| marks.iter().any(|mark| kernel.contains(mark));
         if any(&["ampere_", "sm80_", "sm86_", "sm89_", "sm90_", "sm100_", "sm120_", "cutlass_80_"]) {

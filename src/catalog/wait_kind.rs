@@ -2,8 +2,9 @@
 
 use super::CallKind;
 
-/// The names of a wait for a PyTorch DataLoader's workers, and of one that only the thread's state shows.
+/// The name of a wait for a PyTorch DataLoader's workers.
 pub const BATCH_WAIT: &str = "DataLoader.__next__";
+/// The name of a wait that only the thread's state shows, with no recorded call.
 pub const OFF_THE_CPU: &str = "[off the CPU]";
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -14,6 +15,7 @@ pub enum WaitKind {
     Signal,
     Join,
     Sleep,
+    /// A wait for a file, a socket, a device, a child process or a DataLoader's batch.
     Input,
     /// Python's interpreter lock.
     Gil,
@@ -22,7 +24,7 @@ pub enum WaitKind {
     /// Blocked in the scheduler, in no known call.
     #[default]
     OffCpu,
-    /// No wait: a call that may end another thread's.
+    /// Not a wait, but a call that may end another thread's wait.
     Wake,
 }
 
@@ -56,7 +58,7 @@ impl WaitKind {
     }
 }
 
-/// A call that returns when a socket or a device delivers. A file is ready whenever it is read.
+/// Whether a call returns only when a socket or a device delivers data. A file, by contrast, is always ready to read.
 pub fn waits_for_a_source(call: &str) -> bool {
     ["poll", "select", "recv", "accept", "ioctl"].iter().any(|part| call.contains(part))
         || CallKind::of(call) == CallKind::AwaitFrame

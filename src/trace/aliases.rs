@@ -5,14 +5,15 @@ use crate::base::{Column, filled};
 use crate::catalog::{PROFILER_STEP, brief, is_listed};
 use rustc_hash::FxHashMap;
 
-/// The numbers given so far. Runs that are compared share them, so that one kernel has one alias in both.
+/// The aliases given so far. Runs that are compared share them, so that one kernel has one alias in both.
 #[derive(Default)]
 pub struct Aliases {
     numbers: FxHashMap<Noun, FxHashMap<String, usize>>,
 }
 
 impl Aliases {
-    /// Changes how every name is shown, but for those that CUDA or the OS chose. Rules still read the recorded names.
+    /// Gives every name an alias to be shown by, except the names that CUDA or the OS chose. Rules still read the
+    /// recorded names.
     pub fn apply(&mut self, trace: &mut Trace) {
         let mut is_done: Column<Name, bool> = filled(trace.names.len(), false);
         for name in public_names(trace) {
@@ -64,30 +65,31 @@ impl Noun {
     }
 }
 
-fn summed(trace: &Trace, kinds: &[SummaryKind]) -> impl Iterator<Item = Name> {
+fn summary_names(trace: &Trace, kinds: &[SummaryKind]) -> impl Iterator<Item = Name> {
     trace.summary.iter().filter(|row| kinds.contains(&row.kind)).map(|row| row.name)
 }
 
-/// Calls, copies and the like keep their names, though a stack or a range may repeat them.
+/// The names that get no alias, even where a stack or a range repeats them: those of calls, waits, copies and
+/// well-known libraries, and a few fixed ones.
 fn public_names(trace: &Trace) -> impl Iterator<Item = Name> {
     let calls = trace.calls.name.iter().chain(&trace.unlisted.name).chain(&trace.waits.name).copied();
     let ops = trace.ops.iter().filter(|op| op.kind != OpKind::Kernel).map(|op| op.name);
-    let totals = summed(
+    let totals = summary_names(
         trace,
         &[SummaryKind::Call, SummaryKind::Os, SummaryKind::Copy, SummaryKind::Memset, SummaryKind::Migration],
     );
     let libraries = trace.stacks.all_frames().filter_map(|frame| frame.library);
     let well_known = libraries.filter(|library| is_listed(trace.recorded(*library)));
-    let ours = [MAIN_THREAD, PROFILER_STEP].into_iter().filter_map(|text| trace.names.find(text));
-    calls.chain(ops).chain(totals).chain(well_known).chain(ours).chain([Name::default()])
+    let fixed = [MAIN_THREAD, PROFILER_STEP].into_iter().filter_map(|text| trace.names.find(text));
+    calls.chain(ops).chain(totals).chain(well_known).chain(fixed).chain([Name::default()])
 }
 
-/// Every name at least once, with what it names.
+/// Every name at least once, with the noun for its alias. The first noun of a name counts.
 fn names_by_use(trace: &Trace) -> impl Iterator<Item = (Noun, Name)> {
-    let kernels = trace.ops.name.iter().copied().chain(summed(trace, &[SummaryKind::Kernel]));
-    let ranges = trace.ranges.name.iter().copied().chain(summed(trace, &[SummaryKind::Range]));
+    let kernels = trace.ops.name.iter().copied().chain(summary_names(trace, &[SummaryKind::Kernel]));
+    let ranges = trace.ranges.name.iter().copied().chain(summary_names(trace, &[SummaryKind::Range]));
     let layers = trace.engine.iter().flat_map(|engine| &engine.fallback_layers).copied();
-    let ranges = ranges.chain(summed(trace, &[SummaryKind::Operator, SummaryKind::OperatorWork])).chain(layers);
+    let ranges = ranges.chain(summary_names(trace, &[SummaryKind::Operator, SummaryKind::OperatorWork])).chain(layers);
     let in_frames = trace
         .stacks
         .all_frames()

@@ -21,27 +21,27 @@ impl Inference {
     }
 }
 
-/// The typical inference. A paste may lack any of its figures.
+/// The times of a benchmark's typical inference. A pasted log may lack any of them.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct InferenceTimes {
     pub enqueue: Option<Duration>,
     pub upload: Option<Duration>,
     pub compute: Option<Duration>,
     pub download: Option<Duration>,
-    /// The compute and both copies.
+    /// The compute time plus the upload and the download.
     pub latency: Option<Duration>,
-    /// From the enqueue to the result, with the wait behind the inference before.
+    /// The time from the enqueue to the result, including the wait behind the previous inference.
     pub end_to_end: Option<Duration>,
-    /// From the start of one inference to that of the next.
+    /// The time from the start of one inference to the start of the next.
     pub period: Option<Duration>,
     /// The share of the run in which something was computed.
     pub load: Option<f64>,
-    /// The shortest and the longest compute.
+    /// The shortest and the longest compute time.
     pub compute_range: Option<(Duration, Duration)>,
 }
 
 impl InferenceTimes {
-    /// Both copies.
+    /// The time of the upload and the download together. If neither is given, the latency less the compute time.
     pub fn copying(&self) -> Option<Duration> {
         match (self.upload, self.download) {
             (None, None) => Some((self.latency? - self.compute?).or_zero()),
@@ -50,15 +50,15 @@ impl InferenceTimes {
     }
 }
 
-/// How an engine was built and run, where its log says.
+/// How a TensorRT engine was built and run, as far as its log says.
 #[derive(Debug, Default)]
 pub struct Engine {
     pub uses_graph: bool,
     /// A graph was asked for, and could not be captured.
     pub failed_capture: bool,
-    /// It was built with no faster precision than FP32.
+    /// The engine was built with no faster precision than FP32.
     pub is_fp32: bool,
-    /// The runs of layers that the DLA takes in one go. `None` where the log does not list them.
+    /// The number of runs of consecutive layers that the DLA takes in one go. `None` where the log does not list them.
     pub dla_pieces: Option<usize>,
     /// The layers that run on the GPU, in an engine that was meant for the DLA.
     pub fallback_layers: Vec<Name>,

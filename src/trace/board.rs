@@ -1,8 +1,8 @@
-//! Figures that are no events: sums, and board samples.
+//! Figures that are not events: a Jetson board's samples, and a check of a program's own kernel times.
 
 use crate::base::{CountAndTime, Instant, Span};
 
-/// The same kernels as a program timed them, and as a profiler did.
+/// The count and time of a program's kernels, both as it timed them itself and as a profiler did.
 #[derive(Clone, Copy, Debug)]
 pub struct KernelCheck {
     pub self_timed: CountAndTime,
@@ -13,7 +13,7 @@ pub struct KernelCheck {
 #[derive(Clone, Debug, Default)]
 pub struct BoardSample {
     pub time: Instant,
-    /// From 0 to 1.
+    /// The GPU's utilization, from 0 to 1.
     pub gpu_load: Option<f64>,
     pub gpu_mhz: Option<f64>,
     /// The load of each core from 0 to 1, or `None` for a core that is off.
@@ -41,7 +41,7 @@ pub struct BoardLog {
 }
 
 impl BoardLog {
-    /// tegrastats leaves the clocks out unless it runs as root.
+    /// Whether any sample has the GPU's clock. tegrastats leaves the clocks out unless it runs as root.
     pub fn has_gpu_clock(&self) -> bool {
         self.samples.iter().any(|sample| sample.gpu_mhz.is_some())
     }

@@ -1,7 +1,7 @@
-//! What a recording could see. Later folders ask this, never which format it came in.
+//! What a recording could see. Code outside the readers checks these flags, never the input's format.
 
 bitflags::bitflags! {
-    /// A kind of event whose flag is not set is unknown, not absent.
+    /// What a recording holds, and how it was made. A kind of event whose flag is not set is unknown, not absent.
     #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
     pub struct Captured: u32 {
         const OS_CALLS = 1 << 0;
@@ -10,11 +10,11 @@ bitflags::bitflags! {
         const GIL = 1 << 2;
         /// The profiler ran kernels one at a time.
         const SERIALISED_KERNELS = 1 << 3;
-        /// Stretches that the program timed itself.
+        /// The trace has ranges that the program timed itself.
         const OWN_TIMES = 1 << 4;
         /// The program's own times give lengths only, and were laid end to end.
         const LENGTHS_ONLY = 1 << 5;
-        /// A profiler's totals by name, with no order in time.
+        /// The trace has a profiler's totals by name, with no order in time.
         const TOTALS = 1 << 6;
         /// The streams were numbered by the program, so no number is the default stream's by convention.
         const OWN_STREAM_NUMBERS = 1 << 7;
@@ -24,7 +24,7 @@ bitflags::bitflags! {
         const NUMBERED_NAMES = 1 << 9;
         /// The program's environment has `CUDA_LAUNCH_BLOCKING=1`.
         const LAUNCH_BLOCKING = 1 << 10;
-        /// Migrations were read from counters. They are no rows of copies, and count in no total.
+        /// Migrations were read from counters, not from a record of each copy, and count in no total.
         const MIGRATION_COUNTERS = 1 << 11;
         /// A profiler traced each call, which makes calls slower.
         const TRACED_CALLS = 1 << 12;
@@ -38,7 +38,7 @@ bitflags::bitflags! {
         const MID_RUN = 1 << 16;
         /// The file is cut off or damaged, so any of its work may be missing.
         const CUT_OFF = 1 << 17;
-        /// nvprof recorded it, so the machine has that, and its nsys may be old or absent.
+        /// nvprof made the recording, so the machine has nvprof, and its nsys may be old or absent.
         const BY_NVPROF = 1 << 18;
     }
 }

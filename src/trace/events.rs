@@ -13,6 +13,7 @@ id! { ShapeId }
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Process {
     pub pid: u32,
+    /// The number of the input file that the process comes from.
     pub file: u32,
 }
 
@@ -48,7 +49,7 @@ pub enum StreamMode {
     Null,
 }
 
-/// What a GPU operation asks of the device. Zero stands for a figure that is not known.
+/// A kernel's launch configuration, or the size of a copy or memset. Zero stands for a figure that is not known.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Shape {
     pub blocks: u64,
@@ -68,7 +69,7 @@ pub enum OpKind {
     Upload,
     Download,
     DeviceCopy,
-    /// Pages of managed memory that the driver moves on a fault. They are no stream's work.
+    /// Pages of managed memory that the driver moves on a fault, outside any stream.
     Migration,
     Memset,
     /// A CUDA graph, replayed as a whole.
@@ -77,7 +78,7 @@ pub enum OpKind {
 }
 
 impl OpKind {
-    /// A kernel, or a graph of them replayed whole.
+    /// Whether the operation is a kernel, or a graph that was recorded whole.
     pub fn computes(self) -> bool {
         matches!(self, Self::Kernel | Self::Graph)
     }
@@ -86,7 +87,7 @@ impl OpKind {
         matches!(self, Self::Upload | Self::Download | Self::DeviceCopy | Self::Migration)
     }
 
-    /// A copy between the host and the device.
+    /// Whether the operation is a copy between the host and the device.
     pub fn is_transfer(self) -> bool {
         matches!(self, Self::Upload | Self::Download)
     }
@@ -123,9 +124,9 @@ pub enum OverheadKind {
 pub enum ThreadState {
     #[default]
     Running,
-    /// It had Python's interpreter lock, or was running where the lock was not recorded.
+    /// The thread held Python's interpreter lock, or was running in a recording that does not show the lock.
     Holding,
-    /// It waited for that lock.
+    /// The thread waited for Python's interpreter lock.
     Contending,
     Waiting,
 }
@@ -148,7 +149,7 @@ columns! {
 }
 
 columns! {
-    /// A CUDA call that did not return success. It is among the `Calls` too.
+    /// A CUDA call that did not return success. Each also has a row in `Calls`.
     FailedCalls of FailedCall by FailedCallId {
         thread: ThreadId,
         name: Name,
@@ -168,7 +169,7 @@ columns! {
 }
 
 columns! {
-    /// A wait of the program's own, or a call that ends one.
+    /// A thread's wait outside CUDA, such as for a lock or for input, or a call that may end such a wait.
     Waits of Wait by WaitId {
         thread: ThreadId,
         name: Name,
@@ -182,9 +183,9 @@ columns! {
     Ranges of Range by RangeId {
         thread: ThreadId,
         name: Name,
-        /// From the user's own timestamps.
+        /// The range comes from the user's own timestamps, not from NVTX.
         user_timed: bool,
-        /// The innermost range of its thread that encloses it. The builder works this out.
+        /// The innermost range on the same thread that encloses this one. The builder fills it in.
         parent: Option<RangeId>,
     }
 }
@@ -203,18 +204,18 @@ impl StackSamples {
         Ids::holding(&self.thread, thread)
     }
 
-    /// Those of a thread that were taken in `span`.
+    /// The samples of a thread that were taken in `span`.
     pub fn within(&self, thread: ThreadId, span: Span) -> Ids<SampleId> {
         self.of(thread).narrowed(|id| self.span[id].start < span.start, |id| self.span[id].start >= span.end)
     }
 }
 
 columns! {
-    /// One call of a function, module or operator, where the profiler timed each. Those of a thread nest.
+    /// One call of a function, module or operator, from a profiler that times each call. A thread's scopes nest.
     Scopes of Scope by ScopeId {
         thread: ThreadId,
         stack: StackId,
-        /// The builder works this out.
+        /// The innermost scope on the same thread that encloses this one. The builder fills it in.
         parent: Option<ScopeId>,
     }
 }
@@ -222,16 +223,16 @@ columns! {
 impl Scopes {
     /// The stack that a thread had at a moment.
     pub fn stack_at(&self, thread: ThreadId, time: Instant) -> Option<StackId> {
-        let own = Ids::holding(&self.thread, thread);
-        let last = own.partition_point(|scope| self.span[scope].start <= time).preceding();
+        let on_thread = Ids::holding(&self.thread, thread);
+        let last = on_thread.partition_point(|scope| self.span[scope].start <= time).preceding();
         let mut outwards =
-            std::iter::successors(last.filter(|scope| own.contains(*scope)), |scope| self.parent[*scope]);
+            std::iter::successors(last.filter(|scope| on_thread.contains(*scope)), |scope| self.parent[*scope]);
         outwards.find(|scope| self.span[*scope].end > time).map(|scope| self.stack[scope])
     }
 }
 
 columns! {
-    /// One call of an operator that multiplies or convolves, where its shapes were recorded. None is inside another.
+    /// One call of a matrix-product or convolution operator whose tensor shapes were recorded. Such calls never nest.
     Products of Product by ProductId {
         thread: ThreadId,
         flops: f64,
@@ -239,18 +240,18 @@ columns! {
 }
 
 impl Products {
-    /// The one that a thread was in at a moment.
+    /// The product or convolution that a thread was in at a moment.
     pub fn at(&self, thread: ThreadId, time: Instant) -> Option<ProductId> {
-        let own = Ids::holding(&self.thread, thread);
-        let last = own.partition_point(|product| self.span[product].start <= time).preceding()?;
-        if own.contains(last) && self.span[last].contains(time) { Some(last) } else { None }
+        let on_thread = Ids::holding(&self.thread, thread);
+        let last = on_thread.partition_point(|product| self.span[product].start <= time).preceding()?;
+        if on_thread.contains(last) && self.span[last].contains(time) { Some(last) } else { None }
     }
 }
 
 #[derive(Clone, Copy, Debug)]
 pub struct Overhead {
     pub span: Span,
-    /// `None` when it is recorded for a whole process.
+    /// The thread that was held up, or `None` if the overhead is recorded for a whole process.
     pub thread: Option<ThreadId>,
     pub kind: OverheadKind,
 }

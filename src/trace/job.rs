@@ -5,16 +5,16 @@ use crate::base::Column;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::BTreeMap;
 
-/// What a scrubbed copy calls its host, before four hexadecimal digits.
+/// The start of a host's name in a scrubbed copy. Four hexadecimal digits follow.
 const STAND_IN: &str = "scrubbed-host-";
-/// All-reduces that frameworks run without NCCL: vLLM's, which SGLang and AITER copy, PyTorch's, TensorRT-LLM's and
-/// FlashInfer's. They too hold each rank until all have come.
+/// The all-reduce kernels that frameworks run without NCCL: vLLM's, which SGLang and AITER copy, PyTorch's,
+/// TensorRT-LLM's and FlashInfer's. Like NCCL's, each holds a rank until all ranks have arrived.
 #[rustfmt::skip]
-const OWN_ALL_REDUCES: [&str; 7] = [
+const CUSTOM_ALL_REDUCES: [&str; 7] = [
     "cross_device_reduce", "one_shot_all_reduce", "two_shot_all_reduce", "multimem_all_reduce", "oneShotAllReduceKernel",
     "twoShotAllReduceKernel", "allreduce_fusion_kernel",
 ];
-/// How the kernels of NCCL, RCCL and MSCCL begin.
+/// How the names of NCCL's, RCCL's and MSCCL's kernels begin.
 const LIBRARIES: [&str; 3] = ["nccl", "rccl", "msccl"];
 
 /// How the ranks of a collective exchange their data.
@@ -33,7 +33,7 @@ pub enum Pattern {
 }
 
 impl Pattern {
-    /// By the name of an operation in NCCL or PyTorch, such as `ncclAllGather` or `_allgather_base`.
+    /// The pattern in the name of an operation of NCCL or PyTorch, such as `ncclAllGather` or `_allgather_base`.
     pub fn named(name: &str) -> Option<Self> {
         let letters = name.to_ascii_lowercase().replace(['_', '-'], "");
         let words = [
@@ -49,24 +49,24 @@ impl Pattern {
         words.into_iter().find(|(word, _)| letters.contains(word)).map(|(_, pattern)| pattern)
     }
 
-    /// `None` for a kernel that a rank runs by itself.
+    /// The pattern of a collective's kernel, or `None` for a kernel that a rank runs by itself.
     pub fn of_kernel(signature: &str) -> Option<Self> {
         let function = signature.split(['(', '<']).next()?.trim_start_matches("void ");
         if Self::is_of_a_library(function) {
             return Some(Self::named(function).unwrap_or_default());
         }
-        let is_own = OWN_ALL_REDUCES.iter().any(|mark| signature.contains(mark));
-        if is_own { Some(Self::AllReduce) } else { None }
+        let is_custom = CUSTOM_ALL_REDUCES.iter().any(|mark| signature.contains(mark));
+        if is_custom { Some(Self::AllReduce) } else { None }
     }
 
-    /// The name is that of a kernel of NCCL or one of its ports.
+    /// Whether a name is that of a kernel of NCCL or one of its ports.
     pub fn is_of_a_library(name: &str) -> bool {
         let function = name.split(['(', '<']).next().unwrap_or_default();
         LIBRARIES.iter().any(|library| function.starts_with(library))
             && (function.contains("Kernel") || function.contains("_kernel"))
     }
 
-    /// Every rank needs something of every other, so none can end before all have joined.
+    /// Whether every rank needs data from every other, so that none can end before all have joined.
     pub fn binds_all(self) -> bool {
         matches!(self, Self::AllReduce | Self::AllGather | Self::ReduceScatter | Self::AllToAll)
     }
@@ -84,7 +84,7 @@ impl Pattern {
         }
     }
 
-    /// The whole buffer of a collective whose `Message` has `bytes`.
+    /// The size of the whole buffer of a collective whose `Message` has `bytes`.
     pub fn buffer_bytes(self, bytes: u64, ranks: usize) -> u64 {
         match self {
             Self::AllGather | Self::ReduceScatter => bytes.saturating_mul(ranks as u64),
@@ -92,7 +92,7 @@ impl Pattern {
         }
     }
 
-    /// What each link carries for such a buffer, as nccl-tests count it for their bus bandwidth.
+    /// The bytes that each link carries for a buffer of `buffer` bytes, as nccl-tests count them for bus bandwidth.
     pub fn bus_bytes(self, buffer: u64, ranks: usize) -> u64 {
         let others = 1.0 - 1.0 / ranks.max(1) as f64;
         let factor = match self {
@@ -108,10 +108,10 @@ impl Pattern {
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Message {
     pub pattern: Option<Pattern>,
-    /// The same number on every rank of the communicator.
+    /// An id of the communicator, which is the same on all of its ranks.
     pub communicator: Option<u64>,
     pub ranks: u32,
-    /// For an all-gather or a reduce-scatter, one rank's part.
+    /// The size of the data. For an all-gather or a reduce-scatter, the size of one rank's part.
     pub bytes: u64,
 }
 
@@ -127,7 +127,7 @@ impl Host {
         if name.is_empty() { None } else { Some(Self(checksum(name.as_bytes()) as u16)) }
     }
 
-    /// What a scrubbed copy holds in place of the name. It reads as the same host.
+    /// The name that a scrubbed copy holds in place of the host's. `named` reads it as the same host.
     pub fn stand_in(self) -> String {
         format!("{STAND_IN}{:04x}", self.0)
     }
@@ -145,9 +145,9 @@ pub struct Job {
     pub ranks: BTreeMap<Process, u32>,
     /// How many ranks the job has, in the inputs or not.
     pub size: Option<u32>,
-    /// By `Process::file`.
+    /// The host of each input file, keyed by `Process::file`.
     pub hosts: BTreeMap<u32, Host>,
-    /// By the process and correlation id of the launch.
+    /// What each collective carried, keyed by the process and correlation id of its launch.
     pub messages: FxHashMap<(Process, u32), Message>,
     /// Kernels that are collectives whatever their names say: the framework marked them, or they behave so.
     pub collectives: FxHashSet<Name>,
@@ -175,14 +175,14 @@ impl Job {
 }
 
 impl Trace {
-    /// For each name: the pattern of a collective's kernel.
+    /// For each name, its pattern if it is a collective's kernel.
     pub fn collective_patterns(&self) -> Column<Name, Option<Pattern>> {
         let unlisted = |name| self.job.collectives.contains(&name).then_some(Pattern::Unnamed);
         let pattern = |(name, text)| Pattern::of_kernel(text).or_else(|| unlisted(name));
         self.names.iter().map(pattern).collect()
     }
 
-    /// What is known of an operation that is a collective. Its `pattern` is always set.
+    /// What is known of an operation that is a collective, with `pattern` always set. `None` for any other operation.
     pub fn message_of(&self, op: Op, patterns: &Column<Name, Option<Pattern>>) -> Option<Message> {
         let by_name = patterns[op.name].filter(|_| op.kind == OpKind::Kernel)?;
         let launch = (self.streams[op.stream].process, op.correlation);
@@ -195,6 +195,7 @@ impl Trace {
         self.ops.name.iter().any(|name| patterns[*name].is_some())
     }
 
+    /// Whether the trace comes from a distributed job: it has ranks or collectives.
     pub fn is_of_a_job(&self) -> bool {
         !self.job.ranks.is_empty() || self.has_collectives()
     }

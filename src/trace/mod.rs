@@ -49,11 +49,11 @@ use thread_names::ThreadName;
 /// What the clocks outside a trace read at its time zero.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Clock {
-    /// Since 1970, in UTC.
+    /// The time since 1970, in UTC.
     pub epoch: Option<Duration>,
-    /// Since 1970, as the machine's local time.
+    /// The time since 1970, in the machine's local time zone.
     pub local: Option<Duration>,
-    /// `CLOCK_MONOTONIC`.
+    /// The reading of `CLOCK_MONOTONIC`.
     pub monotonic: Option<Duration>,
 }
 
@@ -64,54 +64,55 @@ pub struct Trace {
     pub stacks: Stacks,
     pub threads: Registry<ThreadId, Thread>,
     pub thread_names: FxHashMap<ThreadId, ThreadName>,
-    /// Each sampled thread's `pthread_t`, until its part is joined: nvprof knows a thread only by that.
+    /// Each sampled thread's `pthread_t`, which is all that nvprof knows a thread by. Used only to join inputs.
     pub thread_handles: FxHashMap<ThreadId, u64>,
     pub streams: Registry<StreamId, Stream>,
     pub shapes: Registry<ShapeId, Shape>,
-    /// By the process and number of the stream.
+    /// The mode of each stream, keyed by its process and its number.
     pub stream_modes: FxHashMap<(Process, u32), StreamMode>,
     pub job: Job,
     pub calls: Calls,
-    /// Steps that the profiler logged as no call: stream queries, and its own start.
+    /// Calls that are inferred because the profiler logged none: stream queries, its own start, and loads of new code.
     pub unlisted: Calls,
     pub failed_calls: FailedCalls,
     pub ops: Ops,
     pub waits: Waits,
     pub ranges: Ranges,
-    /// Of native code, while it ran.
+    /// Stack samples of native code, taken while a thread ran.
     pub samples: StackSamples,
-    /// Of Python's threads, whether they ran or not.
+    /// Stack samples of Python's threads, whether they ran or not.
     pub python_samples: StackSamples,
     pub scopes: Scopes,
     pub products: Products,
-    /// By start.
+    /// Time spent in the profiler, in the driver's compiler or at a full launch queue, sorted by start.
     pub overheads: Vec<Overhead>,
-    /// By the process and correlation id of the call.
+    /// The stream and event that each sync or event call names, keyed by the call's process and correlation id.
     pub targets: FxHashMap<(Process, u32), Target>,
     /// The kernels that the user launches to mark iterations.
     pub markers: Vec<Name>,
     /// The label that the user chose as the iteration.
     pub iteration_label: Option<Name>,
-    /// Where a log holds several series, which lie end to end: how long the first lasts.
+    /// The length of the first series, in a log that holds several. The series are laid end to end.
     pub first_series: Option<Duration>,
-    /// In a retimed trace, whose times no longer show it: the thread that each one takes turns with, or itself.
+    /// Each thread's team leader, or the thread itself. A team is a set of threads that take turns, which the replay
+    /// treats as one. Only set in a retimed trace, whose times no longer show the turns.
     pub leaders: Option<Column<ThreadId, ThreadId>>,
     pub board: BoardLog,
     pub summary: Vec<SummaryRow>,
     pub table_totals: TableTotals,
     pub inferences: Vec<Inference>,
-    /// From a benchmark's log, which has no record of each inference.
+    /// The typical inference, from a benchmark's log that has no record of each inference.
     pub benchmark: Option<InferenceTimes>,
     pub engine: Option<Engine>,
     pub kernel_check: Option<KernelCheck>,
     pub platform: Platform,
     pub clock: Clock,
     pub captured: Captured,
-    /// That of a recorded program that failed, as a shell gives it.
+    /// The exit status of a recorded program that failed, as a shell gives it.
     pub exit_status: Option<u8>,
     /// Rows that were bad or lost, counted under what was wrong with them.
     pub damage: BTreeMap<&'static str, usize>,
-    /// The profiler's own account of what went wrong, the gravest first. Sound captures have some too.
+    /// The profiler's own messages about what went wrong, the gravest first. Good captures have some too.
     pub complaints: Vec<String>,
     /// What the user must know about how the input was read.
     pub warnings: Vec<String>,
@@ -128,16 +129,16 @@ impl Trace {
         self.shapes[self.ops.shape[op]]
     }
 
-    /// What some copies moved in all.
+    /// The total bytes of some copies or memsets.
     pub fn bytes_of(&self, ops: impl IntoIterator<Item = OpId>) -> u64 {
-        ops.into_iter().fold(0, |all, op| all.saturating_add(self.op_shape(op).bytes))
+        ops.into_iter().fold(0, |total, op| total.saturating_add(self.op_shape(op).bytes))
     }
 
     pub fn op_stream(&self, op: OpId) -> Stream {
         self.streams[self.ops.stream[op]]
     }
 
-    /// The operations that count in the totals.
+    /// The operations that count in totals: all but the migrations that were read from counters.
     pub fn counted_ops(&self) -> impl Iterator<Item = Op> {
         let are_counters = self.has(Captured::MIGRATION_COUNTERS);
         self.ops.iter().filter(move |op| !are_counters || op.kind != OpKind::Migration)
@@ -167,18 +168,18 @@ impl Trace {
 
     /// The ranges of a thread that touch `span`, the innermost first.
     pub fn ranges_around(&self, thread: ThreadId, span: Span) -> impl Iterator<Item = Range> {
-        let own = self.ranges_of(thread);
-        let mut next = own.partition_point(|range| self.ranges.span[range].start <= span.end).preceding();
+        let on_thread = self.ranges_of(thread);
+        let mut next = on_thread.partition_point(|range| self.ranges.span[range].start <= span.end).preceding();
         std::iter::from_fn(move || {
             while let Some(id) = next
-                && own.contains(id)
+                && on_thread.contains(id)
             {
                 let range = self.ranges.get(id);
                 if range.span.end >= span.start {
                     next = id.preceding();
                     return Some(range);
                 }
-                // Every range between this one and its parent ends sooner still.
+                // No range between this one and its parent can reach `span`: each ends before this one does.
                 next = range.parent;
             }
             None
@@ -198,7 +199,7 @@ impl Trace {
         }
     }
 
-    /// That of the main GPU, or of the board whose log came with the run.
+    /// The compute capability of the main GPU, or else of the Jetson whose log came with the run.
     pub fn capability(&self) -> Option<(u32, u32)> {
         let of_gpu = self.main_gpu().map(|gpu| gpu.capability).filter(|(major, _)| *major > 0);
         of_gpu.or(self.platform.logged_jetson.map(Jetson::capability))
@@ -222,7 +223,7 @@ impl Trace {
         self.names.shown(name)
     }
 
-    /// A kernel's or function's name as people say it.
+    /// A kernel's or function's name without its signature, cut to fit in a sentence.
     pub fn short(&self, name: Name) -> String {
         words::cut_middle(&self.names.short(name), LONGEST_SHOWN_NAME)
     }
@@ -232,22 +233,22 @@ impl Trace {
         self.names.iter().map(|(_, text)| CallKind::of(text)).collect()
     }
 
-    /// There is a call, an operation or a range.
+    /// Whether the trace has a CUDA call, a GPU operation or a range.
     pub fn has_events(&self) -> bool {
         !(self.calls.is_empty() && self.ops.is_empty() && self.ranges.is_empty())
     }
 
-    /// There are events or samples to lay along a clock.
+    /// Whether the trace has events or samples to draw on a timeline.
     pub fn has_timeline(&self) -> bool {
         self.has_events() || !self.python_samples.is_empty() || !self.board.samples.is_empty()
     }
 
-    /// The board's samples belong on the timeline: they are on its clock, or are all that it has.
+    /// Whether the board's samples belong on the timeline: they are on the trace's clock, or the trace has no events.
     pub fn shows_board(&self) -> bool {
         self.board.tied || !self.has_events()
     }
 
-    /// From the first call, operation or range to the last. With none, from the first scope or Python sample.
+    /// The span of all calls, operations and ranges. With none of those, the span of all scopes and Python samples.
     pub fn extent(&self) -> Option<Span> {
         let events = self.calls.span.iter().chain(&self.ops.span).chain(&self.ranges.span).copied().reduce(Span::hull);
         events.or_else(|| self.scopes.span.iter().chain(&self.python_samples.span).copied().reduce(Span::hull))

@@ -12,7 +12,7 @@ id! {
     Name
 }
 
-/// Longer than any real template kernel's name is useful.
+/// Limit on cost: a name is cut to this many bytes. No useful part of a template kernel's name lies beyond.
 const LONGEST_NAME: usize = 4096;
 
 #[derive(Clone, Debug)]
@@ -20,7 +20,7 @@ pub struct Names {
     texts: Column<Name, Arc<str>>,
     ids: FxHashMap<Arc<str>, Name>,
     secrets: Secrets,
-    /// What is shown in place of a name.
+    /// The aliases that `--anonymize` shows in place of names.
     aliases: FxHashMap<Name, String>,
     /// The short names of kernels.
     labels: FxHashMap<Name, String>,
@@ -28,9 +28,13 @@ pub struct Names {
 
 impl Default for Names {
     fn default() -> Self {
-        let texts = vec!["(unnamed)".into()].into();
-        let (ids, aliases, labels) = Default::default();
-        Self { texts, ids, secrets: Secrets::default(), aliases, labels }
+        Self {
+            texts: vec!["(unnamed)".into()].into(),
+            ids: FxHashMap::default(),
+            secrets: Secrets::default(),
+            aliases: FxHashMap::default(),
+            labels: FxHashMap::default(),
+        }
     }
 }
 
@@ -58,12 +62,12 @@ impl Names {
         self.aliases.get(&name).map_or(self.recorded(name), String::as_str)
     }
 
-    /// As it is shown, without its signature.
+    /// A name as it may be shown, without its signature.
     pub fn short(&self, name: Name) -> String {
         self.aliases.get(&name).or(self.labels.get(&name)).cloned().unwrap_or_else(|| shorten(self.recorded(name)))
     }
 
-    /// Gives these kernels short names that differ from each other.
+    /// Gives each of `kernels` a short name that differs from those of the others.
     pub(super) fn label_kernels(&mut self, kernels: Vec<Name>) {
         let signatures: Vec<&str> = kernels.iter().map(|name| self.recorded(*name)).collect();
         let labels = crate::catalog::tell_apart(&signatures);

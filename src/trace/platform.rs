@@ -4,6 +4,7 @@ use crate::base::{Column, id};
 use crate::catalog::{Gpu, Jetson, Software};
 use std::collections::BTreeSet;
 
+/// Display limit: a longer text is not taken for a version number.
 const LONGEST_VERSION: usize = 24;
 
 id! {
@@ -11,10 +12,10 @@ id! {
     GpuId
 }
 
-/// A profiler other than nsys. What it cannot record takes another tool, not another flag.
+/// A profiler other than nsys. To record what such a profiler cannot, the user needs another tool, not another flag.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Recorder {
-    /// It records nothing but CUDA and NVTX: no OS call, DLA task or program name.
+    /// nvprof records nothing but CUDA and NVTX: no OS call, DLA task or program name.
     Nvprof,
     PyTorch,
 }
@@ -42,7 +43,7 @@ pub struct Platform {
     pub software: BTreeSet<Software>,
     /// A log that only a Jetson writes came with the run.
     pub has_jetson_log: bool,
-    /// Which one, where the log's sensors and rails tell.
+    /// The Jetson model, where the log's sensors and power rails tell it.
     pub logged_jetson: Option<Jetson>,
 }
 
@@ -51,7 +52,7 @@ impl Platform {
         self.software.contains(&software)
     }
 
-    /// Python is seen, or a framework that is nearly always driven from it.
+    /// Whether the trace shows Python, or a framework that is nearly always driven from it.
     pub fn may_be_python(&self) -> bool {
         self.software.iter().any(|software| !software.is_native())
     }
@@ -73,7 +74,7 @@ impl Platform {
         self.gpus.iter().any(Gpu::may_have_dla)
     }
 
-    /// The GPU of this number on the machine that is being read. It is added, undescribed, if it is new.
+    /// The GPU of this number on the machine that is being read. A new number adds a GPU with no properties.
     pub fn gpu_numbered(&mut self, number: u32) -> GpuId {
         match self.gpus.position(|gpu| gpu.number == number) {
             Some(gpu) => gpu,
@@ -81,17 +82,18 @@ impl Platform {
         }
     }
 
-    /// Says what the GPU of `gpu.number` is.
+    /// Sets the properties of the GPU whose number is `gpu.number`.
     pub fn describe_gpu(&mut self, gpu: Gpu) -> GpuId {
         let id = self.gpu_numbered(gpu.number);
         self.gpus[id] = gpu;
         id
     }
 
-    /// The id of a GPU from another file, which is added if it is new here. Every rank may call its own GPU 0.
-    pub(super) fn add_gpu(&mut self, gpu: &Gpu, is_a_ranks: bool) -> GpuId {
+    /// The id of a GPU from another file, which is added if it is new here. Every rank may call its own GPU 0, so a
+    /// rank's GPU matches a known one only by its UUID.
+    pub(super) fn add_gpu(&mut self, gpu: &Gpu, is_of_a_rank: bool) -> GpuId {
         if let Some(same) = self.gpus.position(|known| known.is_same(gpu))
-            && (gpu.identity.is_some() || !is_a_ranks)
+            && (gpu.identity.is_some() || !is_of_a_rank)
         {
             return same;
         }
@@ -101,7 +103,7 @@ impl Platform {
         self.gpus.push_and_get_key(Gpu { number, ..gpu.clone() })
     }
 
-    /// Takes from another file of the run what this one does not say. Its GPUs come by `add_gpu`.
+    /// Fills in from another file of the run what this one does not say. GPUs are left to `add_gpu`.
     pub(super) fn learn_from(&mut self, other: Platform) {
         for input in other.inputs {
             if !self.inputs.contains(&input) {
@@ -126,7 +128,7 @@ pub fn version(text: &str) -> Option<String> {
     if is_version { Some(text.to_owned()) } else { None }
 }
 
-/// "12.4" for CUDA's own 12040.
+/// A CUDA version number as text: "12.4" for 12040.
 pub fn cuda_version(number: i64) -> Option<String> {
     if number > 0 { Some(format!("{}.{}", number / 1000, number % 1000 / 10)) } else { None }
 }

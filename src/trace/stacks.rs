@@ -24,14 +24,15 @@ pub enum FrameKind {
     /// A PyTorch module, by its class.
     Module,
     Operator,
-    /// A stage that PyTorch marks itself, such as a DataLoader's or an optimizer's. It stands for its operators.
+    /// A stage that PyTorch marks itself, such as a DataLoader's or an optimizer's. The frame stands for the operators
+    /// inside the stage.
     Stage,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Frame {
     pub kind: FrameKind,
-    /// `None` where the profiler found no symbol.
+    /// The function's name, or `None` where the profiler found no symbol.
     pub function: Option<Name>,
     /// The source file, for Python.
     pub file: Option<Name>,
@@ -45,7 +46,7 @@ impl Frame {
         matches!(self.kind, FrameKind::Line | FrameKind::Function)
     }
 
-    /// The same frame with other names.
+    /// This frame with each of its names mapped by `new`.
     pub fn renamed(self, new: impl Fn(Name) -> Name) -> Self {
         Self { function: self.function.map(&new), file: self.file.map(&new), library: self.library.map(&new), ..self }
     }
@@ -78,7 +79,7 @@ impl Stacks {
         self.stacks.iter().map(|(caller, frame)| (*caller, self.frames[*frame]))
     }
 
-    /// Each frame once.
+    /// Every distinct frame, once.
     pub fn all_frames(&self) -> impl Iterator<Item = Frame> {
         self.frames.iter().copied()
     }
@@ -87,7 +88,7 @@ impl Stacks {
         self.frames.is_empty()
     }
 
-    /// A profiler timed each call of a Python function.
+    /// Whether a profiler timed each call of a Python function.
     pub fn has_timed_functions(&self) -> bool {
         self.all_frames().any(|frame| frame.kind == FrameKind::Function)
     }
@@ -104,17 +105,18 @@ impl Stacks {
         self.stacks[stack].0
     }
 
-    /// The stack itself, then each that it was called from.
+    /// The stack itself, then its caller's stack, and so on to the outermost.
     pub fn outwards(&self, stack: StackId) -> impl Iterator<Item = StackId> {
         std::iter::successors(Some(stack), |stack| self.caller(*stack))
     }
 
-    /// The innermost first.
+    /// The frames of a stack, the innermost first.
     pub fn frames(&self, stack: StackId) -> impl Iterator<Item = Frame> {
         self.outwards(stack).map(|stack| self.innermost(stack))
     }
 
-    /// The innermost function that has a name, passing over the runtime's if there is another.
+    /// The innermost named function outside the OS kernel. A function of a language runtime counts only if the stack
+    /// has no other.
     pub fn function(&self, stack: StackId) -> Option<Name> {
         let mut in_runtime = None;
         for frame in self.frames(stack) {

@@ -10,11 +10,12 @@ pub enum SummaryKind {
     Kernel,
     Copy,
     Memset,
-    /// Of managed memory. Its time lies inside that of the kernels.
+    /// A migration of managed memory, whose time lies inside that of the kernels.
     Migration,
     Range,
+    /// A call into the OS or the C library.
     Os,
-    /// An operator's time on the host, less that of what it calls.
+    /// An operator's self time on the host: its time less that of what it calls.
     Operator,
     /// The GPU's time for an operator or a layer.
     OperatorWork,
@@ -25,18 +26,18 @@ pub enum SummaryKind {
 pub struct SummaryRow {
     pub kind: SummaryKind,
     pub name: Name,
-    /// Zero where the table gives none.
+    /// The number of calls or launches, or zero where the table gives none.
     pub count: usize,
     pub total: Duration,
     pub median: Option<Duration>,
     pub max: Option<Duration>,
 }
 
-/// What a table adds up to, with the rows that were left out of the paste.
+/// The total time of a summary table, including the rows that were left out of the paste.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum TableTotal {
     Known(Duration),
-    /// Its costliest rows are missing.
+    /// The total is not known, because the table's costliest rows are missing.
     TopCut,
 }
 
@@ -49,14 +50,14 @@ impl TableTotal {
     }
 }
 
-/// The whole of each kind of row that a pasted table would list. That of `Operator` includes the calls.
+/// The total of the pasted tables for each kind of row. The total for `Operator` includes the CUDA calls.
 #[derive(Debug, Default)]
 pub struct TableTotals(BTreeMap<SummaryKind, TableTotal>);
 
 impl TableTotals {
-    pub fn add(&mut self, kind: SummaryKind, whole: TableTotal) {
-        let sum = match (self.of(kind), whole) {
-            (None, _) => whole,
+    pub fn add(&mut self, kind: SummaryKind, total: TableTotal) {
+        let sum = match (self.of(kind), total) {
+            (None, _) => total,
             (Some(TableTotal::Known(before)), TableTotal::Known(more)) => TableTotal::Known(before + more),
             _ => TableTotal::TopCut,
         };
@@ -64,12 +65,12 @@ impl TableTotals {
     }
 
     pub fn add_all(&mut self, other: &Self) {
-        for (kind, whole) in &other.0 {
-            self.add(*kind, *whole);
+        for (kind, total) in &other.0 {
+            self.add(*kind, *total);
         }
     }
 
-    /// `None` where no such table was pasted.
+    /// The total for a kind of row, or `None` where no such table was pasted.
     pub fn of(&self, kind: SummaryKind) -> Option<TableTotal> {
         self.0.get(&kind).copied()
     }

@@ -9,7 +9,7 @@ use crate::trace::{
 };
 use rustc_hash::FxHashMap;
 
-/// What the ids of a part have become in the whole.
+/// Maps each id of the appended trace (`part`) to its id in the trace that takes it in (`whole`).
 struct Renumbering {
     file: u32,
     names: Column<Name, Name>,
@@ -31,8 +31,8 @@ impl Renumbering {
         let moved = |process: Process| Process { file, ..process };
         let threads = part.threads.iter_enumerated().map(|(id, thread)| {
             let label = thread.label.map(|label| names[label]);
-            let own = Thread { process: moved(thread.process), label, ..*thread };
-            whole.threads.intern(adopted.get(&id).copied().unwrap_or(own))
+            let renumbered = Thread { process: moved(thread.process), label, ..*thread };
+            whole.threads.intern(adopted.get(&id).copied().unwrap_or(renumbered))
         });
         let threads = threads.collect();
         let gpus = add_gpus(whole, part);
@@ -57,7 +57,8 @@ impl Renumbering {
     }
 }
 
-/// A rank lists every GPU of its host. It needs only those that it uses, and shares none unless a UUID says so.
+/// Adds the GPUs of `part` to `whole`, and returns their new ids. A rank lists every GPU of its host, so only those
+/// that it uses are added, and none is merged with another rank's unless their UUIDs match.
 fn add_gpus(whole: &mut Trace, part: &Trace) -> Column<GpuId, GpuId> {
     let is_rank = part.is_of_a_job();
     let add = |(id, gpu)| match part.streams.iter().any(|stream| stream.gpu == id) {
@@ -68,8 +69,8 @@ fn add_gpus(whole: &mut Trace, part: &Trace) -> Column<GpuId, GpuId> {
 }
 
 impl Builder {
-    /// Takes over everything in `part`, in time that depends on its size alone. Its processes get the number `file`,
-    /// but for the `adopted` threads, which are known here as others.
+    /// Takes over everything in `part`, in time that depends on its size alone. The processes of `part` get the number
+    /// `file`. `adopted` maps some of its threads to the threads that they are already known as here.
     pub fn append(&mut self, part: Builder, file: u32, adopted: &FxHashMap<ThreadId, Thread>) {
         let whole = &mut self.0;
         let part = part.0;
@@ -134,9 +135,9 @@ fn append_events(whole: &mut Trace, part: &Trace, new: &Renumbering) {
     for range in part.ranges.iter() {
         whole.ranges.push(Range { thread: new.threads[range.thread], name: new.names[range.name], ..range });
     }
-    for (all, samples) in [(&mut whole.samples, &part.samples), (&mut whole.python_samples, &part.python_samples)] {
+    for (joined, samples) in [(&mut whole.samples, &part.samples), (&mut whole.python_samples, &part.python_samples)] {
         for sample in samples.iter() {
-            all.push(Sample { thread: new.threads[sample.thread], stack: new.stacks[sample.stack], ..sample });
+            joined.push(Sample { thread: new.threads[sample.thread], stack: new.stacks[sample.stack], ..sample });
         }
     }
     for scope in part.scopes.iter() {

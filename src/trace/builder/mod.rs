@@ -14,10 +14,10 @@ use crate::base::{Duration, Instant, Span, days};
 use crate::catalog::{Provenance, Software, Status};
 use std::ops::{Deref, DerefMut};
 
-/// No capture is this long, so a row this far from the others is broken.
-const FARTHEST: Duration = days(30);
-/// Enough rows of each table to find the middle of a capture.
-const SAMPLE: usize = 500;
+/// A row that starts further than this from the median start is dropped as broken: no capture is so long. A guess.
+const MAX_OFFSET: Duration = days(30);
+/// Limit on cost: about this many rows of each table are sampled to find the median start.
+const SAMPLED_ROWS: usize = 500;
 
 /// Runs `$body` on each table of timed events.
 macro_rules! each_table {
@@ -32,7 +32,7 @@ macro_rules! each_table {
     };
 }
 
-/// It gives access to the trace inside, whose tables are not sorted yet.
+/// A trace that is being filled. A builder dereferences to its `Trace`, whose tables are not sorted yet.
 #[derive(Debug, Default)]
 pub struct Builder(pub(super) Trace);
 
@@ -73,7 +73,7 @@ impl Builder {
     /// A frame of Python code. `kind` says what `line` is; Python gives 0 where it has none.
     pub fn python_frame(&mut self, kind: FrameKind, function: &str, path: &str, line: u32) -> FrameId {
         let Provenance { file, owner, library } = Provenance::of_source(path);
-        // Newer versions put the enclosing functions before the name.
+        // Newer versions of Python put the enclosing functions before the name.
         let function = function.rsplit("<locals>.").next().unwrap_or(function);
         let function = Some(self.name(function));
         let file = Some(self.name(&file));
@@ -85,7 +85,7 @@ impl Builder {
         self.stacks.add_frame(Frame { kind, function, file, line: Some(line).filter(|line| *line > 0), owner, library })
     }
 
-    /// Adds an operation. One with no name is called after its kind.
+    /// Adds a GPU operation. An operation with no name is named after its kind.
     pub fn add_op(&mut self, span: Span, stream: StreamId, what: (OpKind, Option<Name>, Shape), correlation: u32) {
         let (kind, name, shape) = what;
         let name = name.unwrap_or_else(|| self.name(kind.label()));
@@ -126,20 +126,20 @@ impl Builder {
 
     /// Drops and counts rows that end before they start, last longer than `longest`, or lie far from the rest.
     pub fn drop_impossible(&mut self, longest: Duration) {
-        let tables = each_table!(self.0, |table| table.span.iter().step_by(table.len() / SAMPLE + 1));
+        let tables = each_table!(self.0, |table| table.span.iter().step_by(table.len() / SAMPLED_ROWS + 1));
         let mut starts: Vec<Instant> = tables.into_iter().flatten().map(|span| span.start).collect();
         starts.sort_unstable();
         let middle = starts.get(starts.len() / 2).copied().unwrap_or_default();
         let is_possible =
-            |span: Span| span.end >= span.start && span.len() <= longest && (span.start - middle).abs() <= FARTHEST;
+            |span: Span| span.end >= span.start && span.len() <= longest && (span.start - middle).abs() <= MAX_OFFSET;
         let dropped = self.keep_spans(is_possible);
         self.count_damage("rows with impossible times", dropped);
-        if middle.since_zero().abs() > FARTHEST {
+        if middle.since_zero().abs() > MAX_OFFSET {
             self.rebase();
         }
     }
 
-    /// Keeps the events whose span passes, and returns how many went.
+    /// Keeps the events for whose span `keep` is true, and returns the number dropped, not counting inferences.
     pub fn keep_spans(&mut self, keep: impl Fn(Span) -> bool) -> usize {
         let overheads = self.overheads.len();
         self.overheads.retain(|overhead| keep(overhead.span));
@@ -171,7 +171,7 @@ impl Builder {
         }
     }
 
-    /// Adds `by` to every time, keeping the ties to outside clocks true.
+    /// Adds `by` to every time, and adjusts the readings of outside clocks to match.
     pub fn shift(&mut self, by: Duration) {
         self.move_spans(|span| span.shifted(by));
         let trace = &mut self.0;

@@ -10,8 +10,8 @@ impl Trace {
         with_work.map(|stream| self.streams[stream].process).collect()
     }
 
-    /// The events of `kept`, and of the processes that do no GPU work, such as its data loaders. Names, threads and
-    /// streams keep their ids.
+    /// A trace with the events of `kept`, and of the processes that do no GPU work, such as its data loaders. Names,
+    /// threads and streams keep their ids.
     pub fn without_other_jobs(&self, kept: Process) -> Trace {
         let jobs = self.processes_with_work();
         let is_kept = |thread: ThreadId| self.process_of(thread) == kept || !jobs.contains(&self.process_of(thread));

@@ -3,19 +3,18 @@
 use crate::base::{Duration, micros, words};
 use crate::trace::{OpId, OpKind, Trace};
 
-/// With programmatic dependent launch, a kernel may end a little after the next one on its stream. A guess; none
-/// does in any recording at hand.
+/// An operation is cut only if it ends more than this after a later launch's. With programmatic dependent launch, a
+/// kernel may end a little after the next one on its stream. A guess; none does in any recording at hand.
 const LONGEST_TRUE_OVERLAP: Duration = micros(100);
 
-/// A stream runs its work in order. So an operation that outlasts a later launch's is cut to where the next one
-/// starts.
-/// `trace` has its operations sorted.
+/// Cuts each operation that outlasts a later launch's on its stream to where the next operation starts, since a stream
+/// runs its work in order. The operations must be sorted.
 pub fn cut(trace: &mut Trace) {
     let ops = &mut trace.ops;
     let mut count = 0;
     let mut removed = Duration::ZERO;
     let mut next: Option<OpId> = None;
-    // The nodes of a graph share their launch, and may run side by side. So it takes another launch to tell.
+    // The nodes of a graph share their launch and may run side by side, so only another launch can show an overrun.
     let mut of_next_launch: Option<OpId> = None;
     for op in ops.ids().rev() {
         // Migrations are no stream's work, and a DLA's tasks are inferred.

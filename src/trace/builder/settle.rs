@@ -25,14 +25,15 @@ impl Builder {
         self.ranges.parent = parents(&self.ranges.thread, &self.ranges.span);
     }
 
-    /// `finish` does this; a reader needs it only to look stacks up in its own scopes.
+    /// Sorts the scopes and finds their parents. `finish` does this; a reader needs it only to look up stacks early.
     pub fn sort_scopes(&mut self) {
         let scopes = &mut self.0.scopes;
         scopes.select(&order(self.0.threads.len(), &scopes.thread, &scopes.span));
         scopes.parent = parents(&scopes.thread, &scopes.span);
     }
 
-    /// Sorts the other tables by thread or stream, then by start. `finish` does this; a reader needs it only to infer events.
+    /// Sorts every table but the scopes by thread or stream, then by start, and drops calls that were logged twice.
+    /// `finish` does this; a reader needs it only to infer events.
     pub fn sort(&mut self) {
         let trace = &mut self.0;
         let threads = trace.threads.len();
@@ -52,6 +53,7 @@ impl Builder {
         trace.overheads.sort_by_key(|overhead| overhead.span);
         trace.board.samples.sort_by_key(|sample| sample.time);
         let doubled = drop_doubled_calls(&mut trace.calls);
+        debug_assert!(trace.calls.thread.raw.is_sorted() && trace.ops.stream.raw.is_sorted());
         if doubled > 0 {
             let calls = words::count(doubled, "call");
             trace.remarks.push(format!("The profiler logged {calls} twice; each counts once."));
@@ -60,7 +62,8 @@ impl Builder {
 }
 
 impl Trace {
-    /// The same events at other times, with no profiler overhead from `unprofiled_from` on.
+    /// This trace with its events at other times: `moved` maps each host time, and `ops` has the operations' new spans.
+    /// Profiler overhead from `unprofiled_from` on is dropped.
     pub fn retimed(
         mut self,
         moved: impl Fn(Option<ThreadId>, Instant) -> Instant,
@@ -96,7 +99,7 @@ impl Trace {
     }
 }
 
-/// A CUDA call that waits for a frame is a wait for input, like a read from the camera.
+/// Records each CUDA call that waits for a frame as a wait for input too, like a read from the camera.
 fn add_frame_waits(trace: &mut Trace) {
     let kinds = trace.call_kinds();
     if !kinds.contains(&CallKind::AwaitFrame) {
@@ -108,7 +111,8 @@ fn add_frame_waits(trace: &mut Trace) {
     }
 }
 
-/// Rows by lane, then by start, the longer first.
+/// The rows of a table, sorted by lane, then by start, the longer first. A lane is a thread or a stream, and there are
+/// `count` of them.
 fn order<Row: Id + Default, Lane: Id>(count: usize, lanes: &Column<Row, Lane>, spans: &Column<Row, Span>) -> Vec<Row> {
     let mut rows = Lists::group(count, lanes.iter().enumerate().map(|(row, lane)| (*lane, Row::from(row))));
     let spans = &spans.raw;
@@ -116,7 +120,8 @@ fn order<Row: Id + Default, Lane: Id>(count: usize, lanes: &Column<Row, Lane>, s
     rows.into_items()
 }
 
-/// Some profiler versions log a call twice, one row inside the other. Returns how many went.
+/// Drops the inner row of each call that was logged twice, one row inside the other, as some profiler versions do.
+/// Returns the number dropped.
 fn drop_doubled_calls(calls: &mut Calls) -> usize {
     let mut doubled = Vec::new();
     for (outer, inner) in calls.ids().zip(calls.ids().skip(1)) {
@@ -137,7 +142,7 @@ fn drop_doubled_calls(calls: &mut Calls) -> usize {
     doubled.len()
 }
 
-/// For each of some sorted rows, the innermost of its thread's that encloses it.
+/// For each row of a sorted table, the innermost row on the same thread that encloses it.
 fn parents<Row: Id>(threads: &Column<Row, ThreadId>, spans: &Column<Row, Span>) -> Column<Row, Option<Row>> {
     let mut parents: Vec<Option<Row>> = Vec::with_capacity(spans.len());
     for row in Ids::<Row>::new(0..spans.len()) {
@@ -152,7 +157,8 @@ fn parents<Row: Id>(threads: &Column<Row, ThreadId>, spans: &Column<Row, Span>) 
     parents.into()
 }
 
-/// Notes the software that the events' names give away. The outer frames of a stack may be any process's.
+/// Notes the software that the events' names give away. Only the innermost function of a sample counts, because the
+/// outer frames of a stack may be any process's.
 fn note_software(trace: &mut Trace) {
     let mut is_used: Column<Name, bool> = filled(trace.names.len(), false);
     let events = trace.ops.name.iter().chain(&trace.ranges.name).chain(&trace.waits.name).copied();

@@ -6,18 +6,20 @@ use crate::trace::{GpuId, Name, OpKind, Process, StreamId, Trace};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::BTreeMap;
 
-/// Fewer launches could end together by chance. A guess.
+/// A kernel counts as a collective only if this many launches show waiting. Fewer could end together by chance.
+/// A guess.
 const MIN_LAUNCHES: usize = 5;
-/// A rank's capture may miss this many launches at its start or its end. A guess.
+/// The most by which the ranks' counts of a kernel's launches may differ, since a capture can miss some at its start or
+/// its end. A guess.
 const MAX_MISSED_LAUNCHES: usize = 8;
-/// A launch shows waiting if its starts lie this many times further apart than its ends. A guess.
+/// A launch shows waiting only if its starts on the ranks lie this many times further apart than its ends. A guess.
 const STARTS_TO_ENDS: i64 = 10;
-/// The starts must also lie apart by more than this share of the launch's longest kernel. A guess.
+/// A launch shows waiting only if its starts lie apart by more than this share of its longest kernel. A guess.
 const WAITING_SHARE: f64 = 0.5;
 
 type ProcessOnGpu = (Process, GpuId);
 
-/// `trace` has its operations sorted.
+/// Adds the kernels that behave like collectives to `trace.job.collectives`. The operations must be sorted.
 pub fn infer(trace: &mut Trace) {
     let rank_of = |stream: StreamId| (trace.streams[stream].process, trace.streams[stream].gpu);
     let ranks: FxHashSet<ProcessOnGpu> = trace.streams.ids().map(rank_of).collect();
@@ -38,7 +40,8 @@ pub fn infer(trace: &mut Trace) {
     }
 }
 
-/// `by_rank` holds each rank's launches of one kernel.
+/// Whether a kernel behaves like a collective. `by_rank` holds each rank's launches of it, which are matched from the
+/// first on, or else from the last back.
 fn end_together(mut by_rank: Vec<&mut Vec<Span>>) -> bool {
     let counts = || by_rank.iter().map(|spans| spans.len());
     let fewest = counts().min().unwrap_or(0);
@@ -54,7 +57,8 @@ fn end_together(mut by_rank: Vec<&mut Vec<Span>>) -> bool {
     mostly_wait(&firsts) || most > fewest && mostly_wait(&lasts)
 }
 
-/// Each rank has as many launches, in order.
+/// Whether the launches that show waiting are enough, and hold over half of the kernel's time. Every rank must have the
+/// same number of launches, in order.
 fn mostly_wait(by_rank: &[&[Span]]) -> bool {
     let mut all_time = Duration::ZERO;
     let mut time_together = Duration::ZERO;

@@ -1,16 +1,16 @@
-//! Passwords, tokens and keys, known by the word before them or by their own form.
+//! Hides passwords, tokens and keys, which are known by the word before them or by their own form.
 
 use super::{HIDDEN, pattern, unclosed};
 use regex::Regex;
 use std::ops::Range;
 use std::sync::LazyLock;
 
-/// What a credential is called.
+/// Matches the words that name a credential.
 const KEY: &str = "(?i-u:token|secret|pass[-_]?(?:word|wd|phrase)|pwd|(?:api|access|secret|private|account)[-_]?key\
                    |credential|authorization|cookie)";
 
-/// All that stands before a credential, from its name on. After a colon or a flag the name must end with the key,
-/// because `tokenizer` and `tokens` begin ordinary labels.
+/// Matches the text that leads up to a credential, from its name on. Before a colon or in a flag, the name must end
+/// with a word of `KEY`, because `tokenizer` and `tokens` begin ordinary labels.
 static LEAD_IN: LazyLock<Regex> = LazyLock::new(|| {
     let assigned = format!(r#"(?:{KEY}[[:word:]-]*|_pass|PASS)["']*[[:space:]]*=+"#);
     let labelled = format!(r#"{KEY}["']*[[:space:]]*:+"#);
@@ -19,10 +19,10 @@ static LEAD_IN: LazyLock<Regex> = LazyLock::new(|| {
     pattern(&format!(r"(?:{assigned}|{labelled}|{flag})[[:space:]]*(?:{scheme})?|(?i-u:\bbearer) +"))
 });
 
-/// A value in quotes, which may never close, or else one up to the next blank.
+/// Matches a value in quotes, which may never close, or else a value up to the next blank.
 static VALUE: LazyLock<Regex> = LazyLock::new(|| pattern(r#"^(?:"((?:\\.|[^"])*)|'((?:\\.|[^'])*)|([^[:space:]]+))"#));
 
-/// `max_tokens=512` is a setting.
+/// Matches a short number. After "token" that is a setting, as in `max_tokens=512`, and no credential.
 static COUNT: LazyLock<Regex> = LazyLock::new(|| pattern(r#"^["']?-?[0-9.]{1,8}(?:$|[[:space:],;>)\]}"'])"#));
 
 /// Credentials that need no name: a JSON Web Token, a private key, and the tokens of Hugging Face, GitHub, GitLab,
@@ -30,13 +30,14 @@ static COUNT: LazyLock<Regex> = LazyLock::new(|| pattern(r#"^["']?-?[0-9.]{1,8}(
 static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
     let web_token = r"eyJ[[:word:]-]{8,}\.[[:word:]-]+(?:\.[[:word:]-]*)*";
     let private_key = r"-----BEGIN [A-Z ]*PRIVATE KEY(?s:.*)";
-    // Code has names that begin like these too, but none with so long a run of letters and digits.
+    // Identifiers can have these prefixes too, but not so long a run of letters and digits.
     let with_a_long_run = "(?:hf_|gh[pousr]_|github_pat_|sk-|[sr]k_live_|A[KS]IA|pypi-|npm_|wandb_v1_)\
                            [[:word:]-]*[[:alnum:]]{16}[[:word:]-]*";
     let unmistakable = r"(?:glpat-|nvapi-|AIza|ya29\.|xox[a-z]-|xapp-[0-9]|dckr_pat_)[[:word:]-]{10,}";
     pattern(&format!("(^|[^[:alnum:]])(?:{web_token}|{with_a_long_run}|{unmistakable}|{private_key})"))
 });
 
+/// `text` with its credentials hidden.
 pub fn without(text: &str) -> String {
     let text = TOKEN.replace_all(text, format!("${{1}}{HIDDEN}"));
     let mut result = String::with_capacity(text.len());
@@ -54,16 +55,16 @@ pub fn without(text: &str) -> String {
 
 /// Where in `rest` the credential stands that `lead_in` names.
 fn credential_after(lead_in: &str, rest: &str) -> Option<Range<usize>> {
-    // A comparison, a C++ scope, or a flag that is followed by another.
+    // No value follows a comparison, a C++ scope, or a flag that is followed by another flag.
     let has_no_value = ["==", "::", " -"].iter().any(|ending| lead_in.trim_end().ends_with(ending));
     let counts_tokens = lead_in.to_ascii_lowercase().contains("token") && COUNT.is_match(rest);
     if has_no_value || counts_tokens {
         return None;
     }
-    let found = VALUE.captures(rest)?;
-    let value = match found.get(1).or(found.get(2)) {
+    let groups = VALUE.captures(rest)?;
+    let value = match groups.get(1).or(groups.get(2)) {
         Some(quoted) => quoted.range(),
-        None => 0..unclosed(&found[3]).len(),
+        None => 0..unclosed(&groups[3]).len(),
     };
     if value.is_empty() { None } else { Some(value) }
 }

@@ -10,13 +10,14 @@ pub use homes::user_in;
 use regex::Regex;
 
 const HIDDEN: &str = "[private]";
-/// A shorter secret would match ordinary words.
-const SHORTEST: usize = 3;
-/// Everybody's names give nothing away, and are words that a range may well use.
-const COMMON: [&str; 3] = ["root", "local", "localhost"];
-/// Many boards have these for a user or a host, and NVIDIA's own names hold them in capitals.
+/// A host or user name of fewer bytes than this is not hidden, since it would match ordinary words. A guess.
+const MIN_BYTES: usize = 3;
+/// Host and user names that are never hidden: they give nothing away, and a range may well use them.
+const HARMLESS: [&str; 3] = ["root", "local", "localhost"];
+/// Product names that many boards have for a user or a host. As secrets they match only in their exact case, because
+/// NVIDIA's own names hold them in capitals.
 #[rustfmt::skip]
-const OF_PRODUCTS: [&str; 14] = [
+const PRODUCT_NAMES: [&str; 14] = [
     "nvidia", "cuda", "gpu", "cpu", "nccl", "jetson", "tegra", "nano", "xavier", "orin", "thor", "tesla", "tensorrt", "python",
 ];
 
@@ -25,13 +26,14 @@ const OF_PRODUCTS: [&str; 14] = [
 pub struct Secrets(Vec<String>);
 
 impl Secrets {
-    /// A host's name counts with its domain and without.
+    /// Adds a secret. A host's name is hidden both with its domain and without.
     pub fn add(&mut self, secret: &str) {
         let secret = secret.trim().trim_end_matches('/');
         let is_named = !secret.contains('/') && secret.contains(char::is_alphabetic);
         let short = secret.split_once('.').filter(|_| is_named).map(|(short, _)| short);
         for secret in [secret].into_iter().chain(short) {
-            if secret.len() >= SHORTEST && !is_among(secret, &COMMON) && !self.0.iter().any(|known| known == secret) {
+            if secret.len() >= MIN_BYTES && !is_among(secret, &HARMLESS) && !self.0.iter().any(|known| known == secret)
+            {
                 self.0.push(secret.to_owned());
             }
         }
@@ -46,7 +48,7 @@ impl Secrets {
 
     pub fn redact(&self, text: &str) -> String {
         let text = credentials::without(&addresses::without(text));
-        // A known folder goes whole, and any other home folder keeps what follows its user.
+        // A known folder is hidden whole. Any other home folder keeps the part of the path after its user.
         let (folders, names): (Vec<&String>, Vec<&String>) = self.0.iter().partition(|secret| secret.starts_with('/'));
         let text = folders.into_iter().fold(text, |text, folder| without_word(text, folder));
         names.into_iter().fold(homes::without(text), |text, name| without_word(text, name))
@@ -61,7 +63,7 @@ fn is_among(word: &str, list: &[&str]) -> bool {
     list.iter().any(|listed| listed.eq_ignore_ascii_case(word))
 }
 
-/// In lower case, with every character in the bytes that it had.
+/// `text` in lower case, with byte offsets unchanged: a character whose length would change stays as it is.
 fn folded(text: &str) -> String {
     if text.is_ascii() {
         return text.to_ascii_lowercase();
@@ -71,9 +73,10 @@ fn folded(text: &str) -> String {
         .collect()
 }
 
+/// `text` with `word` hidden wherever it is a whole word.
 fn without_word(text: String, word: &str) -> String {
     let (searched, word) =
-        if is_among(word, &OF_PRODUCTS) { (text.clone(), word.to_owned()) } else { (folded(&text), folded(word)) };
+        if is_among(word, &PRODUCT_NAMES) { (text.clone(), word.to_owned()) } else { (folded(&text), folded(word)) };
     if !searched.contains(&word) {
         return text;
     }
