@@ -13,32 +13,32 @@ use rustc_hash::FxHashSet;
 pub const FORMAT: Format =
     Format { label: "log lines", standing: ClockPriority::OwnTimes, reader: Reader::Lines { only_alone: true, read } };
 
-/// Fewer numbers are no loop.
-const FEWEST: usize = 3;
+/// A text, or a series in it, needs this many numbers to count as a loop. A guess.
+const MIN_NUMBERS: usize = 3;
 
 fn read(lines: &mut Lines, options: &Options, trace: &mut Builder) -> Result<bool> {
     let mut numbers = Vec::new();
     let mut starts = Vec::new();
     let mut headers = FxHashSet::default();
-    let mut others = 0;
+    let mut other_lines = 0;
     let mut unit = None;
     for (at, line) in lines.texts.iter().enumerate().filter(|(_, line)| says_something(line)) {
-        // The lines of a list that Python printed.
+        // A list that Python printed may be wrapped over several lines, so brackets and commas are stripped.
         let text = line.trim().trim_matches(['[', ']', ',', '"']);
         let items: Vec<&str> = if line.contains(['[', ']']) { text.split(", ").collect() } else { vec![text] };
         if items.iter().all(|item| is_length(item) && !item.contains(' ') && !item.starts_with('-')) {
             numbers.extend(items.into_iter().map(|item| (at, item)));
             continue;
         }
-        others += 1;
+        other_lines += 1;
         if numbers.is_empty() {
             unit = unit_in(text).or(unit);
             headers.insert(text);
-        } else if headers.contains(text) && numbers.len() >= starts.last().unwrap_or(&0) + FEWEST {
+        } else if headers.contains(text) && numbers.len() >= starts.last().unwrap_or(&0) + MIN_NUMBERS {
             starts.push(numbers.len());
         }
     }
-    if numbers.len() < FEWEST.max(others) {
+    if numbers.len() < MIN_NUMBERS.max(other_lines) {
         return Ok(false);
     }
     let length = Some(TimeCells { cells: numbers.iter().map(|(_, text)| *text).collect(), unit });

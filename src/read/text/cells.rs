@@ -9,7 +9,7 @@ use nom::{IResult, Parser};
 
 pub type Parsed<'a, T> = IResult<&'a str, T>;
 
-/// The value of a parser that must take the whole text.
+/// Runs `parser`, and returns its value only if it consumed the whole text.
 pub fn whole<'a, T>(
     text: &'a str,
     parser: impl Parser<&'a str, Output = T, Error = nom::error::Error<&'a str>>,
@@ -40,7 +40,7 @@ impl Decimal {
         Some(Self { digits, exponent: exponent.unwrap_or(0).checked_sub(fraction.len() as i32)? })
     }
 
-    /// This many of `unit`, as a whole number that leaves room to add another.
+    /// This number times `unit`, truncated. `None` from half of `i64::MAX` up, so that two results can be added.
     pub fn times(self, unit: i64) -> Option<i64> {
         let product = self.digits.checked_mul(unit.into())?;
         let power = 10i128.checked_pow(self.exponent.unsigned_abs())?;
@@ -48,7 +48,7 @@ impl Decimal {
         if exact.unsigned_abs() < i64::MAX as u128 / 2 { Some(exact as i64) } else { None }
     }
 
-    /// This many of `unit`, if that is a time that a clock can hold.
+    /// This number of `unit`s as a duration, or `None` if it is too large.
     pub fn time(self, unit: Duration) -> Option<Duration> {
         self.times(unit.nanos()).map(nanos)
     }
@@ -58,7 +58,8 @@ impl Decimal {
     }
 }
 
-/// In threes, or in twos before the last three as in India. `1,0` is two cells.
+/// Whether the digits are ungrouped, grouped in threes, or in twos before the last three as in India. `1,0` is two
+/// cells and no number.
 fn is_well_grouped(integer: &str) -> bool {
     let mut groups = integer.split(|c: char| !c.is_ascii_digit()).map(str::len);
     let (Some(first), Some(last)) = (groups.next(), groups.next_back()) else { return true };
@@ -83,7 +84,7 @@ pub fn unit(input: &str) -> Parsed<'_, Duration> {
     map_opt(take_while1(is_letter), parse_unit).parse(input)
 }
 
-/// A letter, or a byte that was one in the encoding that the file was saved in.
+/// Whether `c` is a letter, or U+FFFD, which stands for a letter of an encoding other than UTF-8.
 pub fn is_letter(c: char) -> bool {
     c.is_alphabetic() || c == char::REPLACEMENT_CHARACTER
 }
@@ -98,7 +99,7 @@ pub fn length(input: &str) -> Parsed<'_, Duration> {
     .parse(input)
 }
 
-/// A cell's number, and the unit that follows it.
+/// Splits a cell into its number and the unit of time that follows it, if any.
 pub fn split_unit(cell: &str) -> (&str, Option<Duration>) {
     let number = cell.trim_end_matches(is_letter);
     parse_unit(&cell[number.len()..]).map_or((cell, None), |unit| (number.trim_end(), Some(unit)))
@@ -113,16 +114,16 @@ pub fn mark_in(number: &str) -> Option<char> {
     let at = number.rfind(['.', ','])?;
     let (last, other) = if number[at..].starts_with('.') { ('.', ',') } else { (',', '.') };
     let before = &number[..at];
-    let after = number[at + 1..].chars().take_while(char::is_ascii_digit).count();
+    let digits_after = number[at + 1..].chars().take_while(char::is_ascii_digit).count();
     match before.trim_start_matches(['-', '+']) {
         _ if before.contains(other) => Some(last),
         _ if before.contains(last) => Some(other),
-        lead if after != 3 || lead.len() > 3 || lead.is_empty() || lead.starts_with('0') => Some(last),
+        lead if digits_after != 3 || lead.len() > 3 || lead.is_empty() || lead.starts_with('0') => Some(last),
         _ => None,
     }
 }
 
-/// A spreadsheet may have made 200 into 200.0.
+/// Strips the zero fraction that a spreadsheet adds when it turns 200 into 200.0.
 pub fn without_zero_fraction(text: &str) -> &str {
     [".0", ",0", ".00", ",00"].iter().find_map(|zeros| text.strip_suffix(zeros)).unwrap_or(text)
 }

@@ -2,18 +2,19 @@
 
 use crate::base::{Duration, Span, days, words};
 
-/// A longer step between two rows is the clock being set.
+/// A longer gap between two timestamps is taken for the clock being set. A guess.
 const LONGEST_GAP: Duration = days(1);
 
 /// Rows that lie close together in time.
 struct Stretch {
-    /// Their places in the file, by their starts.
+    /// The rows' indices in the file, sorted by start time.
     rows: Vec<usize>,
     extent: Span,
 }
 
-/// The last stretch of the file has the right time, and each one before it is moved up to the next. Returns a warning
-/// if there was a jump. A lone row in the middle of the file is no jump, but a broken row.
+/// Shifts spans to close each jump of the clock. The file's last stretch is taken to have the right time, and each
+/// earlier one is moved up to the next. Returns a warning if there was a jump. A lone row in the middle of the file is
+/// a broken row and no jump.
 pub fn close(spans: &mut [Span]) -> Option<String> {
     let last_row = spans.len().checked_sub(1)?;
     let mut stretches = stretches(spans);
@@ -35,7 +36,8 @@ pub fn close(spans: &mut [Span]) -> Option<String> {
     ))
 }
 
-/// A row in which the clock was set has no true length, and belongs to none.
+/// Groups the rows into stretches with no clock jump. A row during which the clock was set has no true length, and
+/// belongs to no stretch.
 fn stretches(spans: &[Span]) -> Vec<Stretch> {
     let is_possible = |row: &usize| (Duration::ZERO..=LONGEST_GAP).contains(&(spans[*row].end - spans[*row].start));
     let mut by_start: Vec<usize> = (0..spans.len()).filter(is_possible).collect();

@@ -1,13 +1,13 @@
-//! From bytes as people save them to lines.
+//! Decodes a text file's bytes, and splits the text into clean lines.
 
 use encoding_rs::UTF_8;
 use std::borrow::Cow;
 use std::ops::RangeInclusive;
 
-/// Text holds fewer control characters than one in this many.
-const CONTROL_RARITY: usize = 20;
+/// A file is text if it has at most one control character in this many bytes. A guess.
+const MIN_BYTES_PER_CONTROL: usize = 20;
 
-/// UTF-8, or the UTF-16 that a byte-order mark declares. A byte that fits neither becomes U+FFFD.
+/// Decodes UTF-8, or UTF-16 if a byte-order mark declares it. A byte that fits neither becomes U+FFFD.
 pub fn decode(bytes: &[u8]) -> Cow<'_, str> {
     UTF_8.decode(bytes).0
 }
@@ -15,10 +15,10 @@ pub fn decode(bytes: &[u8]) -> Cow<'_, str> {
 pub fn is_text(head: &[u8]) -> bool {
     let text = decode(head);
     let controls = text.chars().filter(|c| c.is_control() && !"\t\n\r\x1b\x0c\x08".contains(*c)).count();
-    controls * CONTROL_RARITY <= text.len()
+    controls * MIN_BYTES_PER_CONTROL <= text.len()
 }
 
-/// The lines of a text with any line ending, less terminal colours and a forum's quote marks.
+/// The lines of a text with any line ending, without terminal colours, launchers' prefixes and forum quote marks.
 pub fn lines(text: &str) -> impl Iterator<Item = Cow<'_, str>> {
     raw_lines(text).map(unquoted).map(plain)
 }
@@ -32,7 +32,7 @@ fn unquoted(mut line: &str) -> &str {
         line = rest;
     }
     if let Some((tag, rest)) = line.strip_prefix('[').and_then(|rest| rest.split_once(']'))
-        && is_launchers(tag)
+        && is_launcher_tag(tag)
     {
         let rest = rest.strip_prefix("<stdout>").or(rest.strip_prefix("<stderr>")).unwrap_or(rest);
         line = rest.strip_prefix([':', ' ']).unwrap_or(line);
@@ -40,17 +40,18 @@ fn unquoted(mut line: &str) -> &str {
     line.trim_start_matches('\u{feff}').trim_end_matches([' ', '\x1a'])
 }
 
-/// What stands in brackets before each line: ROS's `node-1`, torchrun's `rank0`, mpirun's `1,0` or a logger's `INFO`.
-fn is_launchers(tag: &str) -> bool {
+/// Whether `tag` is what a launcher prints in brackets before each line: ROS's `node-1`, torchrun's `rank0`, mpirun's
+/// `1,0` or a logger's `INFO`.
+fn is_launcher_tag(tag: &str) -> bool {
     let stem = tag.trim_end_matches(|c: char| c.is_ascii_digit());
     let is_numbered = stem.ends_with(['-', ',']) || ["rank", "default"].contains(&stem);
     tag == "INFO" || stem != tag && is_numbered && !tag.contains([' ', ':'])
 }
 
-/// What a Chinese or Japanese keyboard types for ASCII's signs, in ASCII's order.
+/// The full-width forms that a Chinese or Japanese keyboard types for ASCII characters, in ASCII's order.
 const FULL_WIDTH: RangeInclusive<char> = '！'..='～';
 
-fn narrow(c: char) -> char {
+fn to_half_width(c: char) -> char {
     match c {
         '\u{a0}' | '\u{3000}' => ' ',
         _ if FULL_WIDTH.contains(&c) => char::from(b'!' + (c as u32 - *FULL_WIDTH.start() as u32) as u8),
@@ -58,9 +59,10 @@ fn narrow(c: char) -> char {
     }
 }
 
+/// Strips terminal escape codes from a line, and turns full-width characters and special spaces into ASCII.
 fn plain(line: &str) -> Cow<'_, str> {
-    if line.contains(|c| c == '\x1b' || c == '\0' || narrow(c) != c) {
-        anstream::adapter::strip_str(line).flat_map(str::chars).map(narrow).collect()
+    if line.contains(|c| c == '\x1b' || c == '\0' || to_half_width(c) != c) {
+        anstream::adapter::strip_str(line).flat_map(str::chars).map(to_half_width).collect()
     } else {
         line.into()
     }

@@ -5,7 +5,7 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 
 thread_local! {
-    /// By separator. Building a reader takes a hundred times as long as reading a line with it.
+    /// One CSV reader for each separator. Building a reader takes a hundred times as long as reading a line with it.
     static READERS: RefCell<BTreeMap<char, Reader>> = RefCell::default();
 }
 
@@ -22,7 +22,7 @@ pub fn fields(line: &str, separator: char) -> Vec<String> {
     split(&without_leading_blanks(line, separator), separator)
 }
 
-/// People type blanks after the separator, but a quote opens a field only as its first character.
+/// Strips the blanks that people type after a separator, since a quote opens a field only as its first character.
 fn without_leading_blanks(line: &str, separator: char) -> String {
     let mut kept = String::with_capacity(line.len());
     let mut is_quoted = false;

@@ -29,7 +29,7 @@ struct GpuTraceRow {
     span: Span,
     name: String,
     shape: Shape,
-    /// "TITAN Xp (0)".
+    /// The GPU's model and number, as in "TITAN Xp (0)".
     device: String,
     stream: u32,
 }
@@ -37,7 +37,7 @@ struct GpuTraceRow {
 fn read(lines: &mut Lines, _: &Options, trace: &mut Builder) -> Result<bool> {
     let mut table: Option<DelimitedTable> = None;
     let mut headers: usize = 0;
-    let is_nvprofs = !lines.texts.iter().any(|line| line.contains("Strm"));
+    let is_nvprof = !lines.texts.iter().any(|line| line.contains("Strm"));
     lines.offer(|line| {
         if let Some(new) = ["strm", "stream"]
             .into_iter()
@@ -56,7 +56,7 @@ fn read(lines: &mut Lines, _: &Options, trace: &mut Builder) -> Result<bool> {
         }
         true
     });
-    trace.captured |= if is_nvprofs { Captured::BY_NVPROF } else { Captured::BY_RECENT_TOOLS };
+    trace.captured |= if is_nvprof { Captured::BY_NVPROF } else { Captured::BY_RECENT_TOOLS };
     if headers > 1 {
         trace.warnings.push(format!(
             "The text holds {headers} GPU traces, which were laid on one timeline. If they are separate runs, save each \
@@ -69,8 +69,8 @@ fn read(lines: &mut Lines, _: &Options, trace: &mut Builder) -> Result<bool> {
 fn add(trace: &mut Builder, entry: GpuTraceRow) {
     let lower = entry.name.to_lowercase();
     let kind = match lower.strip_prefix("[cuda memcpy ") {
-        Some(way) if way.starts_with("hto") || way.starts_with("host-to-d") => OpKind::Upload,
-        Some(way) if way.contains("toh") || way.contains("to-host") => OpKind::Download,
+        Some(direction) if direction.starts_with("hto") || direction.starts_with("host-to-d") => OpKind::Upload,
+        Some(direction) if direction.contains("toh") || direction.contains("to-host") => OpKind::Download,
         Some(_) => OpKind::DeviceCopy,
         None if lower.starts_with("[cuda memset") => OpKind::Memset,
         None if lower.starts_with("[unified memory") => OpKind::DeviceCopy,
@@ -89,7 +89,7 @@ fn add(trace: &mut Builder, entry: GpuTraceRow) {
     trace.add_op(entry.span, stream, (kind, name, entry.shape), 0);
 }
 
-/// nvprof ends a kernel's name with its correlation id in brackets.
+/// Strips the correlation id that nvprof puts in brackets after a kernel's name.
 fn without_correlation_id(name: &str) -> &str {
     match name.rsplit_once(" [") {
         Some((plain, id)) if id.trim_end_matches(']').chars().all(|c| c.is_ascii_digit()) => plain,
@@ -97,13 +97,13 @@ fn without_correlation_id(name: &str) -> &str {
     }
 }
 
-/// `(32768 1 1)`: the product.
+/// Parses a grid or block size such as `(32768 1 1)` into the product of its dimensions.
 fn extent(input: &str) -> Parsed<'_, u64> {
     let triple = delimited((space1, char('(')), (u32, space1, u32, space1, u32), char(')'));
     triple.map(|(x, _, y, _, z)| (u64::from(x) * u64::from(y)).saturating_mul(z.into())).parse(input)
 }
 
-/// `256.00MB`, where nvprof's K is 1024.
+/// The bytes of a size such as `256.00MB`. nvprof's K is 1024.
 fn size(cell: &str) -> Option<u64> {
     let (number, unit) = whole(cell, (take_till1(char::is_alphabetic), take_till1(|c| c == '/')))?;
     u64::try_from(Decimal::parse(number, '.')?.times(size_unit(unit)?)?).ok()
@@ -154,7 +154,7 @@ fn nvprof_entry(line: &str) -> Option<GpuTraceRow> {
 fn table_entry(table: &DelimitedTable, line: &str) -> Option<GpuTraceRow> {
     let row = table.row(line);
     let product = |axes: [[&str; 2]; 3]| {
-        axes.iter().fold(1u64, |all, names| all.saturating_mul(count(row.text(names)).unwrap_or(0) as u64))
+        axes.iter().fold(1u64, |size, names| size.saturating_mul(count(row.text(names)).unwrap_or(0) as u64))
     };
     // nvprof's K is 1024, and nsys's 1000.
     let bytes = match row.number("Size") {

@@ -11,7 +11,7 @@ use std::fs::File;
 use std::io::{BufRead, BufReader, Cursor, Read};
 use std::path::Path;
 
-/// Enough for a format to find its first record.
+/// How much of a file's start is read to recognise its format: enough to hold the first record.
 const HEAD_BYTES: u64 = 64 << 10;
 
 pub fn head(file: &Path) -> Result<String> {
@@ -20,7 +20,7 @@ pub fn head(file: &Path) -> Result<String> {
     Ok(decode(&head).into_owned())
 }
 
-/// `None` for a text that is not JSON.
+/// Reads a JSON file with the format that recognises its start. Returns `None` for a text that is not JSON.
 pub fn read(file: &Path, budget: &Budget) -> Result<Option<FilePart>> {
     let head = head(file)?;
     let is_bare = head.trim_start().starts_with(['{', '[']);
@@ -30,12 +30,12 @@ pub fn read(file: &Path, budget: &Budget) -> Result<Option<FilePart>> {
     if head.contains("\"trace-lens findings\"") {
         bail!("is what `trace-lens export` wrote for Perfetto. Analyze the trace that it was made from");
     }
-    let mut known = Vec::new();
-    for (place, format) in FORMATS.iter().enumerate() {
+    let mut known_writers = Vec::new();
+    for (index, format) in FORMATS.iter().enumerate() {
         let Reader::Json { written_by, recognises, read } = format.reader else { continue };
-        known.push(written_by);
+        known_writers.push(written_by);
         if recognises(&head) {
-            let mut part = FilePart::new(place);
+            let mut part = FilePart::new(index);
             if is_bare {
                 read(&mut stream(file)?, budget, &mut part.events)?;
             } else {
@@ -44,12 +44,12 @@ pub fn read(file: &Path, budget: &Budget) -> Result<Option<FilePart>> {
             return Ok(Some(part));
         }
     }
-    // Python prints a list of times as JSON.
+    // A list of numbers is valid JSON, but it is how Python prints times, so it is left to the line formats.
     if is_bare
         && serde_json::from_str::<Vec<f64>>(&head).is_err()
         && serde_json::from_reader::<_, IgnoredAny>(stream(file)?).is_ok()
     {
-        bail!("is JSON, but not the output of {}, and trace-lens reads no other JSON", known.join(" or "));
+        bail!("is JSON, but not the output of {}, and trace-lens reads no other JSON", known_writers.join(" or "));
     }
     Ok(None)
 }
@@ -58,10 +58,10 @@ pub fn stream(file: &Path) -> Result<impl BufRead + use<>> {
     Ok(BufReader::new(DecodeReaderBytesBuilder::new().build(File::open(file)?)))
 }
 
-/// JSON in a forum post, less its quote marks.
+/// Reads JSON that was copied from a forum post, without the post's quote marks.
 fn unquoted(file: &Path) -> Result<impl BufRead> {
     let mut json = String::new();
-    for line in lines(&decode(&super::whole(file)?)) {
+    for line in lines(&decode(&super::read_whole(file)?)) {
         json.extend([&line, "\n"]);
     }
     Ok(Cursor::new(json))

@@ -1,4 +1,5 @@
-//! Lengths of time that a program logged with no start: sets aside those that are no lengths, and lays the rest out.
+//! Durations that a program logged with no start time. Sets aside the figures that are not durations of work, such as
+//! countdowns and running totals, and lays the rest end to end on a timeline.
 
 use super::time_words::{is_average, is_countdown, is_extreme, may_be_a_clock};
 use crate::base::{CountAndTime, Duration, Instant, Span, days, words};
@@ -6,15 +7,16 @@ use crate::catalog::is_whole;
 use crate::trace::{Builder, Captured, SummaryKind, SummaryRow};
 use std::collections::BTreeMap;
 
-/// So many values in one direction are no accident: with even steps, and with any.
-const MIN_EVEN: usize = 5;
-const MIN_UNEVEN: usize = 8;
-/// An even step is within this share of the middle one.
-const EVEN: f64 = 0.3;
-/// A clock's reading is many times its step.
-const READING_IN_STEPS: i64 = 100;
-/// Rounded parts may add up to a little more than their whole.
-const ROUNDING: f64 = 1.02;
+/// Values that rise or fall in even steps are a running total or a countdown if there are this many. A guess.
+const MIN_EVEN_VALUES: usize = 5;
+/// Values that rise in steps of any size may be a clock or a running total if there are this many. A guess.
+const MIN_UNEVEN_VALUES: usize = 8;
+/// A step between two values is even if it is within this share of the median step. A guess.
+const STEP_TOLERANCE: f64 = 0.3;
+/// Rising values look like clock readings if the first is more than this many median steps. A guess.
+const MIN_READING_IN_STEPS: i64 = 100;
+/// Stages fit inside their total if they add up to at most this many times it, since each is rounded. A guess.
+const MAX_PARTS_TO_WHOLE: f64 = 1.02;
 
 #[derive(Clone)]
 pub struct Timed {
@@ -22,10 +24,12 @@ pub struct Timed {
     pub length: Duration,
 }
 
-/// The figures of one line.
+/// The labelled durations of one log line or table row.
 pub type LineFigures = Vec<Timed>;
 
-pub fn middle(mut lengths: Vec<Duration>) -> Duration {
+/// The median, as the mean of the two middle values if their count is even. `base::median` takes the upper of the two,
+/// which would turn a log of two times into the slower one.
+pub fn interpolated_median(mut lengths: Vec<Duration>) -> Duration {
     lengths.sort_unstable();
     let at = |place: usize| lengths.get(place).copied().unwrap_or_default();
     (at(lengths.len() / 2) + at(lengths.len().saturating_sub(1) / 2)) / 2
@@ -39,31 +43,34 @@ fn by_label(rows: &[LineFigures]) -> BTreeMap<String, Vec<Duration>> {
     labels
 }
 
-/// Keeps the figures of some lengths that get no place on the timeline.
+/// Adds a summary row for durations that get no place on the timeline.
 pub fn summarize(label: &str, lengths: Vec<Duration>, trace: &mut Builder) {
     let kind = SummaryKind::Range;
     let name = trace.name(label);
     let count = lengths.len();
     let total = lengths.iter().copied().sum();
     let max = lengths.iter().copied().max();
-    trace.summary.push(SummaryRow { kind, name, count, total, median: Some(middle(lengths)), max });
+    trace.summary.push(SummaryRow { kind, name, count, total, median: Some(interpolated_median(lengths)), max });
 }
 
-/// The rows in series, which begin at the first and at each of `starts`.
+/// Splits the rows into series, which begin at the first row and at each index in `starts`. A series is a part of the
+/// text that may be a run of its own, such as the rows under a repeated header.
 pub fn split<T>(mut rows: Vec<T>, starts: &[usize]) -> Vec<Vec<T>> {
+    debug_assert!(starts.is_sorted());
     let mut series: Vec<Vec<T>> = starts.iter().rev().map(|start| rows.split_off(*start)).collect();
     series.push(rows);
     series.reverse();
     series
 }
 
-/// All series together are the run. `chosen` is the label that the user named, which is taken as it stands.
-pub fn add(mut series: Vec<Vec<LineFigures>>, lane: &str, chosen: Option<&str>, trace: &mut Builder) {
+/// Lays all series end to end as one run, on a thread named `thread_name`. `chosen` is the label that the user named
+/// with `--field`, whose values are taken as they stand.
+pub fn add(mut series: Vec<Vec<LineFigures>>, thread_name: &str, chosen: Option<&str>, trace: &mut Builder) {
     series.retain(|rows| !rows.is_empty());
     if series.is_empty() {
         return;
     }
-    let are_lists = series.len() > 1 && series.iter().all(|rows| by_label(rows).values().all(|all| all.len() == 1));
+    let are_lists = series.len() > 1 && series.iter().all(|rows| by_label(rows).values().all(|times| times.len() == 1));
     if are_lists {
         describe_series(&series, "each time was taken as its mean", trace);
         series = vec![mean_of_lists(&series)];
@@ -76,21 +83,22 @@ pub fn add(mut series: Vec<Vec<LineFigures>>, lane: &str, chosen: Option<&str>, 
     trace.warnings.dedup();
     describe_series(&series, "all were analyzed as one run", trace);
     for row in series.iter_mut().flatten() {
-        // Where a clock is set, the step across that is no length.
-        let all = row.len();
+        // If the clock was set during the run, the step across that moment is no duration.
+        let figures = row.len();
         row.retain(|timed| timed.length <= days(1));
-        trace.count_damage("rows with impossible times", all - row.len());
+        trace.count_damage("rows with impossible times", figures - row.len());
     }
-    let mut end = lay_out(&series[0], Instant::ZERO, lane, trace);
+    let mut end = lay_out(&series[0], Instant::ZERO, thread_name, trace);
     if series.len() > 1 {
         trace.first_series = Some(end.since_zero());
     }
     for rows in &series[1..] {
-        end = lay_out(rows, end, lane, trace);
+        end = lay_out(rows, end, thread_name, trace);
     }
 }
 
-/// One list of stages for several. As iterations, a slow first list would pass for a warm-up.
+/// Merges several lists of stages into one list of each stage's mean. Read as iterations, a slow first list would pass
+/// for a warm-up.
 fn mean_of_lists(lists: &[Vec<LineFigures>]) -> Vec<LineFigures> {
     let mut rows = lists.concat();
     let mut unseen = by_label(&rows);
@@ -104,13 +112,14 @@ fn mean_of_lists(lists: &[Vec<LineFigures>]) -> Vec<LineFigures> {
     rows
 }
 
-/// Gives the median of each of several series. `treatment` says what was done with them.
+/// Warns that the text holds several series, and gives each one's median for the label that takes the most time in the
+/// first. `treatment` says what was done with the series.
 pub fn describe_series(series: &[Vec<LineFigures>], treatment: &str, trace: &mut Builder) {
     let [first, _, ..] = series else { return };
     let main = by_label(first).into_iter().max_by_key(|(_, lengths)| lengths.iter().copied().sum::<Duration>());
     let Some((main, _)) = main else { return };
-    let of_main = series.iter().filter_map(|rows| by_label(rows).remove(&main));
-    let medians: Vec<String> = of_main.map(|lengths| words::time(middle(lengths))).collect();
+    let main_lengths = series.iter().filter_map(|rows| by_label(rows).remove(&main));
+    let medians: Vec<String> = main_lengths.map(|lengths| words::time(interpolated_median(lengths))).collect();
     trace.warnings.push(format!(
         "A repeated header or block starts a new series. The text holds {}, with medians of {}, and {treatment}. If \
          they are different runs, save each to a file for `trace-lens compare`.",
@@ -123,53 +132,56 @@ fn steps(values: &[Duration]) -> Vec<Duration> {
     values.windows(2).map(|pair| pair[1] - pair[0]).collect()
 }
 
+/// Whether at least four in five steps are close to the median step.
 fn are_even(steps: &[Duration]) -> bool {
-    let usual = middle(steps.to_vec());
-    5 * steps.iter().filter(|step| (**step - usual).abs() <= usual.abs().scaled(EVEN)).count() >= 4 * steps.len()
+    let usual = interpolated_median(steps.to_vec());
+    5 * steps.iter().filter(|step| (**step - usual).abs() <= usual.abs().scaled(STEP_TOLERANCE)).count()
+        >= 4 * steps.len()
 }
 
 fn counts_down(values: &[Duration]) -> bool {
     let steps = steps(values);
-    values.len() >= MIN_EVEN && steps.iter().all(|step| *step < Duration::ZERO) && are_even(&steps)
+    values.len() >= MIN_EVEN_VALUES && steps.iter().all(|step| *step < Duration::ZERO) && are_even(&steps)
 }
 
-/// The values are a clock's readings, or a running total.
+/// Whether the values are a clock's readings or a running total.
 fn counts_up(label: &str, values: &[Duration]) -> bool {
     let steps = steps(values);
     if steps.len() < 2 || !steps.iter().all(|step| step.is_positive()) {
         return false;
     }
-    let step = middle(steps.clone());
-    let is_sum = are_even(&steps) && values[0] <= step.scaled(1.0 + EVEN);
-    let is_reading = values[0] > READING_IN_STEPS * step;
+    let step = interpolated_median(steps.clone());
+    let is_sum = are_even(&steps) && values[0] <= step.scaled(1.0 + STEP_TOLERANCE);
+    let is_reading = values[0] > MIN_READING_IN_STEPS * step;
     values[0] > days(1)
-        || is_sum && (may_be_a_clock(label) || values.len() >= MIN_EVEN)
-        || values.len() >= MIN_UNEVEN && (may_be_a_clock(label) || is_reading)
+        || is_sum && (may_be_a_clock(label) || values.len() >= MIN_EVEN_VALUES)
+        || values.len() >= MIN_UNEVEN_VALUES && (may_be_a_clock(label) || is_reading)
 }
 
-/// Takes out countdowns, running totals and statistics. Where a running total is all there is, its steps stay.
+/// Removes countdowns, running totals and statistics. A running total with no plain durations beside it is replaced by
+/// its steps.
 fn keep_lengths(rows: &mut [LineFigures], chosen: Option<&str>, trace: &mut Builder) {
     let labels = by_label(rows);
     let is_derived = |label: &str, values: &[Duration]| {
         is_countdown(label) || is_extreme(label) || is_average(label) || counts_up(label, values) || counts_down(values)
     };
-    let most_plain =
+    let max_plain_count =
         labels.iter().filter(|(label, values)| !is_derived(label, values)).map(|(_, values)| values.len()).max();
     let mut dropped = Vec::new();
     for (label, values) in &labels {
-        let has_rival = most_plain.is_some_and(|count| 2 * count > values.len());
-        if is_countdown(label) || chosen != Some(label) && has_rival && counts_down(values) && !is_average(label) {
+        let has_plain = max_plain_count.is_some_and(|count| 2 * count > values.len());
+        if is_countdown(label) || chosen != Some(label) && has_plain && counts_down(values) && !is_average(label) {
             let label = shown(label, trace);
             trace.remarks.push(format!("{label} counts down, so it was left out."));
         } else if chosen == Some(label) || !is_derived(label, values) {
             continue;
-        } else if counts_up(label, values) && has_rival {
+        } else if counts_up(label, values) && has_plain {
             let label = shown(label, trace);
             trace.remarks.push(format!("{label} is a running total, so it was left out."));
         } else if counts_up(label, values) {
             take_steps(rows, label, values, trace);
             continue;
-        } else if has_rival || is_extreme(label) && labels.keys().any(|other| is_average(other)) {
+        } else if has_plain || is_extreme(label) && labels.keys().any(|other| is_average(other)) {
             summarize(label, values.clone(), trace);
         } else {
             continue;
@@ -181,7 +193,7 @@ fn keep_lengths(rows: &mut [LineFigures], chosen: Option<&str>, trace: &mut Buil
     }
 }
 
-/// A warning's text is not anonymized, so it quotes only a label that is made of common words.
+/// How a warning refers to `label`. Warnings are not anonymized, so only a label made of common words is quoted.
 fn shown(label: &str, trace: &Builder) -> String {
     let is_common = label
         .split([' ', '_'])
@@ -189,9 +201,10 @@ fn shown(label: &str, trace: &Builder) -> String {
     if is_common { format!("\"{}\"", trace.names.clean(label)) } else { "One field".to_owned() }
 }
 
+/// Replaces each value of the running total `label` with its step from the value before.
 fn take_steps(rows: &mut [LineFigures], label: &str, values: &[Duration], trace: &mut Builder) {
-    // A first value far above the steps is of more than one iteration.
-    let from_zero = values[0] <= 2 * middle(steps(values));
+    // A first value far above the median step covers more than one iteration, and is dropped.
+    let from_zero = values[0] <= 2 * interpolated_median(steps(values));
     let mut before = if from_zero { Some(Duration::ZERO) } else { None };
     for row in rows {
         row.retain_mut(|timed| {
@@ -210,9 +223,10 @@ fn take_steps(rows: &mut [LineFigures], label: &str, values: &[Duration], trace:
     ));
 }
 
-/// Each length follows the last, but for the parts of a whole, which lie inside it. Returns where the last ends.
-fn lay_out(rows: &[LineFigures], start: Instant, lane: &str, trace: &mut Builder) -> Instant {
-    let thread = trace.labelled_thread(lane);
+/// Adds the durations as ranges, end to end from `start`. Stages that are parts of a total lie inside that total.
+/// Returns where the last range ends.
+fn lay_out(rows: &[LineFigures], start: Instant, thread_name: &str, trace: &mut Builder) -> Instant {
+    let thread = trace.labelled_thread(thread_name);
     let mut now = start;
     let mut lay = |whole: &Timed, parts: &[&Timed]| {
         let span = Span::lasting(now, whole.length);
@@ -234,7 +248,7 @@ fn lay_out(rows: &[LineFigures], start: Instant, lane: &str, trace: &mut Builder
         let mut parts: Vec<&Timed> = row.iter().filter(|timed| !std::ptr::eq(*timed, whole)).collect();
         // A whole may have a line of its own, under those of its parts. A bare "time" may be just another stage.
         if parts.is_empty() && !["time", "latency"].contains(&whole.label.to_lowercase().as_str()) {
-            let mut room = whole.length.scaled(ROUNDING);
+            let mut room = whole.length.scaled(MAX_PARTS_TO_WHOLE);
             let fitting = waiting.iter().rev().take_while(|timed| {
                 room -= timed.length;
                 room >= Duration::ZERO && timed.length <= whole.length && timed.label != whole.label

@@ -10,7 +10,7 @@ use nom::combinator::map_opt;
 use nom::multi::many_m_n;
 use nom::sequence::terminated;
 
-/// `2h`, `1.5 hours`, `1h30m`, `3d` or `1:30:00`.
+/// Parses a duration such as `2h`, `1.5 hours`, `1h30m`, `3d` or `1:30:00`.
 pub fn parse_long_length(text: &str) -> Option<Duration> {
     let in_units = many_m_n(1, 4, terminated(part, space0)).map(|parts| parts.into_iter().sum());
     whole(text.trim(), in_units).or_else(|| whole(text.trim(), clock))
@@ -30,7 +30,7 @@ fn part(input: &str) -> Parsed<'_, Duration> {
     map_opt((number, space0, take_while1(is_letter)), |(number, _, word)| number.time(unit(word)?)).parse(input)
 }
 
-/// All three parts are needed, since `1:30` could be minutes or hours.
+/// Parses `hours:minutes:seconds`. All three parts are needed, since `1:30` could be minutes or hours.
 fn clock(input: &str) -> Parsed<'_, Duration> {
     let parts = (terminated(number, char(':')), terminated(number, char(':')), number);
     map_opt(parts, |(hours, minutes, seconds)| {

@@ -49,21 +49,21 @@ pub struct Lines<'a> {
 }
 
 impl Lines<'_> {
-    /// Offers each line that is still free, and marks those that `reader` takes.
+    /// Passes `reader` each line that no format has understood yet, and marks those for which it returns true.
     fn offer(&mut self, mut reader: impl FnMut(&str) -> bool) {
         for (text, understood) in self.texts.iter().zip(&mut self.understood) {
             *understood = *understood || reader(text);
         }
     }
 
-    /// The numbers, from 1, of the lines that say something and that nobody took.
+    /// The numbers, from 1, of the lines that have content and that no format understood.
     fn skipped(&self) -> Vec<usize> {
         let lines = (0..self.texts.len()).filter(|&line| !self.understood[line] && says_something(&self.texts[line]));
         lines.map(|line| line + 1).collect()
     }
 }
 
-/// The line is more than punctuation or a post's code fence.
+/// Whether a line has content: more than punctuation or a forum post's code fence.
 pub fn says_something(line: &str) -> bool {
     line.chars().any(char::is_alphanumeric) && !line.trim_start().starts_with("```")
 }
@@ -71,7 +71,7 @@ pub fn says_something(line: &str) -> bool {
 pub fn read(file: &Path, options: &Options, budget: &Budget) -> Result<Vec<FilePart>> {
     let mut parts = match json::read(file, budget)? {
         Some(part) => vec![part],
-        None => read_lines(&decode(&whole(file)?), options, budget)?,
+        None => read_lines(&decode(&read_whole(file)?), options, budget)?,
     };
     for part in &mut parts {
         part.events.drop_impossible(days(1));
@@ -79,39 +79,39 @@ pub fn read(file: &Path, options: &Options, budget: &Budget) -> Result<Vec<FileP
     Ok(parts)
 }
 
-/// Only bare JSON is streamed, and may be larger.
-fn whole(file: &Path) -> Result<Vec<u8>> {
+/// Reads a file into memory, up to the size limit for text. Only bare JSON may be larger, since it is streamed.
+fn read_whole(file: &Path) -> Result<Vec<u8>> {
     ensure!(file.metadata()?.len() <= LARGEST_TEXT, too_large(LARGEST_TEXT));
     Ok(std::fs::read(file)?)
 }
 
 fn read_lines(text: &str, options: &Options, budget: &Budget) -> Result<Vec<FilePart>> {
     // A line takes far more memory than its bytes, so all are counted before any is kept.
-    let most_lines = usize::try_from(options.limit.most(Unit::Line))?;
-    budget.spend(decode::raw_lines(text).take(most_lines + 1).count(), Unit::Line, 0)?;
+    let max_lines = usize::try_from(options.limit.most(Unit::Line))?;
+    budget.spend(decode::raw_lines(text).take(max_lines + 1).count(), Unit::Line, 0)?;
     let texts: Vec<Cow<str>> = decode::lines(text).collect();
     if let Some(line) = texts.iter().position(|line| line.len() > LONGEST_LINE) {
         bail!("line {} is longer than the limit of {}. Remove that line", line + 1, words::bytes(LONGEST_LINE as u64));
     }
     let mut lines = Lines { understood: vec![false; texts.len()], texts };
     let mut parts = Vec::new();
-    let is_profilers = refusal::has_profilers_header(&lines);
-    for (place, format) in FORMATS.iter().enumerate() {
+    let is_from_profiler = refusal::has_profilers_header(&lines);
+    for (index, format) in FORMATS.iter().enumerate() {
         if let Reader::Lines { only_alone, read } = format.reader
-            && (!only_alone || parts.is_empty() && !is_profilers)
+            && (!only_alone || parts.is_empty() && !is_from_profiler)
         {
-            let mut part = FilePart::new(place);
+            let mut part = FilePart::new(index);
             if read(&mut lines, options, &mut part.events)? {
                 parts.push(part);
             }
         }
     }
-    let Some(first) = parts.first_mut() else {
+    let Some(first_part) = parts.first_mut() else {
         bail!(refusal::message(&lines));
     };
-    report_skipped(&lines, &mut first.events, options);
+    report_skipped(&lines, &mut first_part.events, options);
     if let Some(line) = lines.texts.iter().position(|line| line.contains(char::REPLACEMENT_CHARACTER)) {
-        first.events.warnings.push(format!(
+        first_part.events.warnings.push(format!(
             "Line {} holds bytes that are not UTF-8, so a letter there may be lost. Save the file as UTF-8.",
             line + 1
         ));
@@ -119,7 +119,8 @@ fn read_lines(text: &str, options: &Options, budget: &Budget) -> Result<Vec<File
     Ok(parts)
 }
 
-/// A report gives only the lines' numbers, since a program's output may hold anything.
+/// Warns of the lines that no format understood. The warning gives only their numbers, since a program's output may
+/// hold anything.
 fn report_skipped(lines: &Lines, trace: &mut Builder, options: &Options) {
     let skipped = lines.skipped();
     if skipped.is_empty() {

@@ -15,15 +15,15 @@ pub const FORMAT: Format = Format {
     reader: Reader::Lines { only_alone: false, read },
 };
 
-/// The other lines of a function's entry.
+/// Phrases of the lines that belong to the report but hold no figure that is used.
 const CHATTER: [&str; 4] = ["Accelerator Kernel Timing data", "region reached", "grid: [", "elapsed time(us)"];
 
 /// One function's entry.
 struct Function {
     name: String,
-    /// All its kernels and copies.
+    /// The time of all the function's kernels and copies.
     total: Option<Duration>,
-    /// How often its first region ran.
+    /// How often the function's first region ran.
     reached: usize,
     parts: Vec<RegionPart>,
 }
@@ -33,7 +33,7 @@ struct RegionPart {
     kind: SummaryKind,
     name: String,
     count: usize,
-    /// The total and the longest.
+    /// The part's total time, and that of its longest run.
     times: Option<(Duration, Option<Duration>)>,
 }
 
@@ -91,7 +91,7 @@ impl Function {
         Some(())
     }
 
-    /// Where the paste leaves the parts out, the function's total is all there is.
+    /// Adds a summary row for each timed part, or one for the function's total if the paste leaves the parts out.
     fn add(&self, trace: &mut Builder) {
         let mut add = |kind, name: &str, count, (total, max)| {
             let name = trace.name(name);

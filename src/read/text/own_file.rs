@@ -6,10 +6,10 @@ use crate::base::{Span, words};
 use anyhow::{Result, ensure};
 use std::str::FromStr;
 
-/// A post may say a few words before the file.
+/// The version line must be among this many first lines, since a post may say a few words before the file. A guess.
 const MAX_LINES_BEFORE: usize = 20;
 
-/// `header` is the first line up to its version. A version past `newest` is refused.
+/// Whether the text is the file whose first line is `header` and a version. Fails on a version past `newest`.
 pub fn begins(lines: &Lines, header: &str, newest: u32) -> Result<bool> {
     let Some(version) = lines.texts.iter().take(MAX_LINES_BEFORE).find_map(|line| line.trim().strip_prefix(header))
     else {

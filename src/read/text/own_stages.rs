@@ -20,6 +20,7 @@ pub const FORMAT: Format = Format {
     reader: Reader::Lines { only_alone: true, read },
 };
 
+/// A column's title names a stage only if it has at most this many words besides its unit. A guess.
 const MAX_LABEL_WORDS: usize = 3;
 
 struct StageColumn {
@@ -35,7 +36,8 @@ struct StageLayout {
 }
 
 impl StageColumn {
-    /// Of a title such as `decode_ms` or `data_time`. `chosen` is one that the user says is a time.
+    /// The stage that a title such as `decode_ms` or `data_time` names. `chosen` is the title or label that the user
+    /// says is a time.
     fn titled(column: usize, title: &str, chosen: Option<&str>) -> Option<Self> {
         let mut words = words_of(title);
         let unit = unit_in(title);
@@ -55,9 +57,10 @@ impl StageColumn {
 impl StageLayout {
     /// The first header with a row right under it, or under a first row that holds no time.
     fn find(lines: &Lines, chosen: Option<&str>) -> Option<Self> {
-        let said: Vec<&str> =
+        let content_lines: Vec<&str> =
             lines.texts.iter().map(|line| &**line).filter(|line| says_something(line)).take(MAX_LINES_BEFORE).collect();
-        let pairs = [1, 2].into_iter().flat_map(|below| said.windows(below + 1).map(move |run| [run[0], run[below]]));
+        let pairs =
+            [1, 2].into_iter().flat_map(|below| content_lines.windows(below + 1).map(move |run| [run[0], run[below]]));
         let candidates = pairs.flat_map(|pair| SEPARATORS.map(|separator| (pair, separator)));
         candidates.into_iter().find_map(|(pair, separator)| {
             let header = fields(pair[0], separator);
@@ -75,7 +78,8 @@ impl StageLayout {
         cells.len() == self.header.len() && self.stages.iter().any(|stage| is_length(&cells[stage.column]))
     }
 
-    /// The first column counts on from one row to the other, so a header between them only begins a page.
+    /// Whether the first column counts up from `row` to `next`. A header between them then begins a page, and no new
+    /// run.
     fn counts_on(&self, row: &[String], next: &[String]) -> bool {
         self.stages[0].column > 0 && count(&row[0]).zip(count(&next[0])).is_some_and(|(last, next)| next > last)
     }
@@ -83,7 +87,8 @@ impl StageLayout {
 
 fn read(lines: &mut Lines, options: &Options, trace: &mut Builder) -> Result<bool> {
     let Some(layout) = StageLayout::find(lines, options.field.as_deref()) else { return Ok(false) };
-    let (mut rows, mut after_headers): (Vec<Vec<String>>, Vec<usize>) = Default::default();
+    let mut rows: Vec<Vec<String>> = Vec::new();
+    let mut after_headers = Vec::new();
     lines.offer(|line| {
         let cells = fields(line, layout.separator);
         let is_sum = ["total", "sum"].iter().any(|word| cells[0].eq_ignore_ascii_case(word));
@@ -98,7 +103,7 @@ fn read(lines: &mut Lines, options: &Options, trace: &mut Builder) -> Result<boo
     });
     after_headers.retain(|at| (2..rows.len()).contains(at) && !layout.counts_on(&rows[at - 1], &rows[*at]));
 
-    let mut timed: Vec<LineFigures> = vec![Vec::new(); rows.len()];
+    let mut figures: Vec<LineFigures> = vec![Vec::new(); rows.len()];
     // A column with no unit is not guessed at where others have theirs.
     let has_units = layout.stages.iter().any(|stage| stage.unit.is_some());
     let is_read = |stage: &&StageColumn| {
@@ -107,7 +112,7 @@ fn read(lines: &mut Lines, options: &Options, trace: &mut Builder) -> Result<boo
     for StageColumn { column, label, unit } in layout.stages.iter().filter(is_read) {
         let length = Some(TimeCells { cells: rows.iter().map(|row| row[*column].as_str()).collect(), unit: *unit });
         let spans = Times { start: None, end: None, length, separator: layout.separator }.resolve(options, trace)?;
-        for ((span, row), cells) in spans.into_iter().zip(&mut timed).zip(&rows) {
+        for ((span, row), cells) in spans.into_iter().zip(&mut figures).zip(&rows) {
             match span {
                 Some(span) => row.push(Timed { label: label.clone(), length: span.end - span.start }),
                 None => trace.count_damage("cells that hold no time", usize::from(!cells[*column].is_empty())),
@@ -117,6 +122,6 @@ fn read(lines: &mut Lines, options: &Options, trace: &mut Builder) -> Result<boo
     if !layout.stages.iter().all(|stage| is_read(&stage)) {
         trace.warnings.push("A column of times with no unit was left out. To read it, pass --unit.".into());
     }
-    lengths::add(lengths::split(timed, &after_headers), "timestamps", options.field.as_deref(), trace);
+    lengths::add(lengths::split(figures, &after_headers), "timestamps", options.field.as_deref(), trace);
     Ok(!trace.ranges.is_empty())
 }

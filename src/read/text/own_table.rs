@@ -20,7 +20,7 @@ pub const FORMAT: Format = Format {
 };
 
 pub const SEPARATORS: [char; 5] = [',', ';', '\t', '|', ' '];
-/// A header may follow this many lines of titles or program output.
+/// A header is looked for in this many first lines, since titles or program output may precede it. A guess.
 pub const MAX_LINES_BEFORE: usize = 200;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -58,7 +58,7 @@ impl TimestampLayout {
         self.find(ColumnRole::Start).or(self.find(ColumnRole::End)).is_some()
     }
 
-    /// Its labels are the rows' numbers, as under `step`.
+    /// Whether the label column only numbers the rows, as a `step` column does.
     fn counts_rows(&self, rows: &[NumberedCells]) -> bool {
         let Some(at) = self.find(ColumnRole::Label) else { return false };
         let numbers: Option<Vec<usize>> = rows.iter().map(|(_, cells)| count(cells.get(at)?)).collect();
@@ -67,7 +67,7 @@ impl TimestampLayout {
     }
 }
 
-/// A row's line, and its cells.
+/// A row's line index, and its cells.
 type NumberedCells = (usize, Vec<String>);
 
 fn read(lines: &mut Lines, options: &Options, trace: &mut Builder) -> Result<bool> {
@@ -86,14 +86,14 @@ fn read(lines: &mut Lines, options: &Options, trace: &mut Builder) -> Result<boo
         length: column(ColumnRole::Length),
         separator: layout.separator,
     };
-    let cut_off = lines.texts.len() - 1;
-    let is_counted = layout.counts_rows(&rows);
+    let last_line = lines.texts.len() - 1;
+    let is_numbered = layout.counts_rows(&rows);
     let mut events = Vec::new();
     for ((line, cells), span) in rows.iter().zip(times.resolve(options, trace)?) {
         // A last line that was cut inside its last number ends before it starts.
-        let Some(span) = span.filter(|span| *line != cut_off || span.end >= span.start) else { continue };
+        let Some(span) = span.filter(|span| *line != last_line || span.end >= span.start) else { continue };
         let text = |role| layout.find(role).and_then(|at| cells.get(at)).filter(|cell| !cell.is_empty());
-        let label = text(ColumnRole::Label).filter(|_| !is_counted).map_or("iteration", String::as_str);
+        let label = text(ColumnRole::Label).filter(|_| !is_numbered).map_or("iteration", String::as_str);
         events.push(TimedRow {
             line: *line,
             span,
@@ -148,25 +148,29 @@ fn lay_end_to_end(series: &mut [Vec<TimedRow>]) {
     }
 }
 
-/// The rows, and the lines of the headers. `None` for a table with one row for each iteration.
+/// The table's rows, and the line indices of its headers. `None` for a table with one row for each iteration, which
+/// `own_stages` reads.
 fn rows(lines: &mut Lines, layout: &TimestampLayout) -> Result<Option<(Vec<NumberedCells>, Vec<usize>)>> {
-    let timed: Vec<usize> = [ColumnRole::Start, ColumnRole::End, ColumnRole::Length]
+    let time_columns: Vec<usize> = [ColumnRole::Start, ColumnRole::End, ColumnRole::Length]
         .into_iter()
         .filter_map(|role| layout.find(role))
         .collect();
     let header = fields(&lines.texts[layout.first_line], layout.separator);
-    let (mut rows, mut headers): (Vec<NumberedCells>, Vec<usize>) = Default::default();
+    let mut rows: Vec<NumberedCells> = Vec::new();
+    let mut headers = Vec::new();
     for (number, line) in lines.texts.iter().enumerate().skip(layout.first_line) {
         let cells = fields(line, layout.separator);
         if cells.iter().skip(header.len()).any(|cell| looks_like_time(cell))
-            && timed.iter().all(|&at| looks_like_time(&cells[at]))
+            && time_columns.iter().all(|&at| looks_like_time(&cells[at]))
         {
             bail!(
                 "line {} has more cells than the header. If commas are its decimal marks, separate the cells with semicolons",
                 number + 1
             );
         }
-        if timed.iter().all(|&at| cells.get(at).is_some_and(|cell| looks_like_time(cell))) && !line.starts_with('#') {
+        if time_columns.iter().all(|&at| cells.get(at).is_some_and(|cell| looks_like_time(cell)))
+            && !line.starts_with('#')
+        {
             rows.push((number, cells));
         } else if cells == header {
             headers.push(number);
@@ -193,18 +197,21 @@ fn rows(lines: &mut Lines, layout: &TimestampLayout) -> Result<Option<(Vec<Numbe
     Ok(Some((rows, headers)))
 }
 
-/// Where a repeated header starts another run. It does not where other threads or labels follow, or the clock runs on.
+/// The indices of the events at which a repeated header starts another run. A header starts none if a new thread or
+/// label follows it, or if the clock runs on across it.
 fn series_starts(events: &[TimedRow], headers: &[usize], has_clock: bool) -> Vec<usize> {
-    const LONGEST_GAP_IN_GAPS: i64 = 3;
+    /// The clock runs on across a header if the gap there is at most this many times the longest gap between two starts
+    /// in the first series. A guess.
+    const MAX_GAP_RATIO: i64 = 3;
     let mut starts: Vec<usize> =
         headers.iter().map(|line| events.partition_point(|event| event.line < *line)).collect();
     starts.retain(|start| (2..events.len()).contains(start));
     let Some(first) = starts.first().map(|start| &events[..*start]) else { return starts };
     let gap = |pair: &[TimedRow]| pair[1].span.start - pair[0].span.start;
-    let longest = first.windows(2).map(|pair| gap(pair).abs()).max().unwrap_or_default();
+    let longest_gap = first.windows(2).map(|pair| gap(pair).abs()).max().unwrap_or_default();
     starts.retain(|&start| {
-        let runs_on = has_clock && gap(&events[start - 1..]).abs() <= LONGEST_GAP_IN_GAPS * longest;
-        let restarts = events[start].span.start <= first[0].span.start + longest / 2;
+        let runs_on = has_clock && gap(&events[start - 1..]).abs() <= MAX_GAP_RATIO * longest_gap;
+        let restarts = events[start].span.start <= first[0].span.start + longest_gap / 2;
         let repeats = first.iter().any(|old| (old.label, old.thread) == (events[start].label, events[start].thread));
         repeats && (restarts || !runs_on)
     });
@@ -240,7 +247,7 @@ fn with_header(lines: &Lines) -> Option<TimestampLayout> {
             && !has(ColumnRole::Thread)
             && titles.iter().flatten().any(|word| word == "total")
         {
-            // A row for each iteration, with its stages and their total.
+            // This table has a row for each iteration, with its stages and their total: `own_stages` reads it.
             return None;
         }
         let known = layout.columns.iter().filter(|column| column.0.is_some()).count();
@@ -252,7 +259,7 @@ fn with_header(lines: &Lines) -> Option<TimestampLayout> {
     })
 }
 
-/// Rows of `label,thread,start,end` or `label,start,end` with nothing above them.
+/// The layout of a table with no header, whose rows are `label,thread,start,end` or `label,start,end`.
 fn without_header(lines: &Lines) -> Option<TimestampLayout> {
     let first_line = lines.texts.iter().position(|line| !line.trim().is_empty())?;
     if has_grouped_time(&lines.texts[first_line]) {

@@ -1,20 +1,20 @@
 //! Turns the time cells of the user's own table into spans: their decimal mark, unit and clock.
 
 use super::cells::{Decimal, mark_in, split_unit};
-use super::lengths::middle;
+use super::lengths::interpolated_median;
 use crate::base::{Duration, Instant, Span, days, micros, millis, nanos, secs};
 use crate::read::{DecimalMark, Options, OwnClock};
 use crate::trace::{Builder, Captured, Clock};
 use anyhow::{Result, bail};
 use chrono::{DateTime, NaiveDateTime, NaiveTime, Timelike};
 
-/// A number that reads as a date from 2010 to 2050 in some unit is taken for an epoch time.
+/// A number that reads as a date from 2010 to 2050 in some unit is taken for an epoch time. The years are a guess.
 const EPOCH_TIMES: std::ops::Range<Duration> = secs(1_262_304_000)..secs(2_524_608_000);
 const UNITS: [Duration; 4] = [secs(1), millis(1), micros(1), nanos(1)];
 
 pub struct TimeCells<'a> {
     pub cells: Vec<&'a str>,
-    /// From the header.
+    /// The unit that the column's title names.
     pub unit: Option<Duration>,
 }
 
@@ -25,7 +25,7 @@ pub struct Times<'a> {
     pub separator: char,
 }
 
-/// A date and time, or a time of day, and whether it names its zone.
+/// Parses a date and time, or a time of day, into the time since 1970 or midnight and whether it names its zone.
 fn date(cell: &str) -> Option<(Duration, bool)> {
     if !cell.contains(':') {
         return None;
@@ -50,7 +50,7 @@ fn date(cell: &str) -> Option<(Duration, bool)> {
     dated.or_else(of_day).map(|time| (time, false))
 }
 
-/// A number, with or without a unit of time.
+/// Whether a cell is a number, with or without a unit of time.
 pub fn is_length(cell: &str) -> bool {
     let number = split_unit(cell).0;
     Decimal::parse(number, '.').or_else(|| Decimal::parse(number, ',')).is_some()
@@ -71,7 +71,7 @@ impl Times<'_> {
         };
         let starts = times(&self.start, unit)?;
         let mut ends = times(&self.end, unit)?;
-        // Rounding spoils the difference of two clock readings, and spares a length.
+        // If starts and ends were rounded to whole seconds, a column of lengths is more exact than their difference.
         let is_rounded = starts.is_some() && ends.is_some() && starts.iter().chain(&ends).all(are_whole_seconds);
         if is_rounded && self.length.is_some() {
             ends = None;
@@ -93,7 +93,7 @@ impl Times<'_> {
             }
         };
         check_rounding(&spans, is_rounded && self.length.is_none(), trace)?;
-        // A board with no battery starts in 1970.
+        // The last row decides whether the times are dates, since a board with no battery starts in 1970.
         let last = spans.iter().flatten().next_back().map_or(Duration::ZERO, |span| span.start.since_zero());
         let is_date = EPOCH_TIMES.contains(&last);
         let zero = Some(Duration::ZERO);
@@ -106,26 +106,26 @@ impl Times<'_> {
         Ok(spans)
     }
 
-    /// The units of the starts and ends, and of the lengths, where their own column names none.
+    /// The unit of the starts and ends, and the unit of the lengths, for columns that name none.
     fn units(&self, mark: char, options: &Options, trace: &mut Builder) -> (Option<Duration>, Option<Duration>) {
         let named = [&self.start, &self.end].into_iter().flatten().find_map(|column| column.unit);
         let Some(moments) = self.start.as_ref().or(self.end.as_ref()) else { return (None, options.unit) };
         let may_be_epoch = named.is_none() && options.clock.is_none_or(|clock| clock == OwnClock::Epoch);
-        let of_epoch = epoch_unit(moments, mark).filter(|_| may_be_epoch);
+        let unit_as_epoch = epoch_unit(moments, mark).filter(|_| may_be_epoch);
         let needs_lengths = self.start.is_none() || self.end.is_none();
         let bare_lengths = self.length.as_ref().filter(|column| needs_lengths && column.is_bare());
         let fits = |unit, length_unit| {
             bare_lengths.is_none_or(|lengths| lengths.fit_between(moments, mark, unit, length_unit))
         };
-        let unit = match (options.unit, of_epoch) {
-            // The flag is then for the lengths alone.
-            (Some(given), Some(of_epoch)) if !fits(given, given) => Some(of_epoch),
-            _ => named.or(options.unit).or(of_epoch),
+        let unit = match (options.unit, unit_as_epoch) {
+            // `--unit` does not fit the timestamps, so it applies to the lengths alone.
+            (Some(given), Some(unit_as_epoch)) if !fits(given, given) => Some(unit_as_epoch),
+            _ => named.or(options.unit).or(unit_as_epoch),
         };
-        if let Some(of_epoch) = of_epoch.filter(|_| options.unit.is_none() && options.clock.is_none()) {
-            doubt_epoch(moments, of_epoch, trace);
+        if let Some(unit_as_epoch) = unit_as_epoch.filter(|_| options.unit.is_none() && options.clock.is_none()) {
+            doubt_epoch(moments, unit_as_epoch, trace);
         }
-        let is_dated = of_epoch.is_some() || date(moments.cells[0]).is_some();
+        let is_dated = unit_as_epoch.is_some() || date(moments.cells[0]).is_some();
         if options.unit.is_some() || bare_lengths.is_none() || !is_dated && named.is_none() {
             return (unit, options.unit.or(unit));
         }
@@ -166,9 +166,11 @@ impl Times<'_> {
         }
     }
 
-    /// Semicolons come from locales in which a point groups thousands. Nobody logs thousandths of a microsecond there.
-    fn mark_beside_semicolons(&self, pointed: Option<&str>, options: &Options, trace: &mut Builder) -> char {
-        let Some(number) = pointed else { return '.' };
+    /// The decimal mark of a semicolon-separated table whose numbers, like `with_point`, could be read both ways.
+    /// Semicolons come from locales in which a point groups thousands. It is read so if the unit is a microsecond or
+    /// less, since nobody logs thousandths of those.
+    fn mark_beside_semicolons(&self, with_point: Option<&str>, options: &Options, trace: &mut Builder) -> char {
+        let Some(number) = with_point else { return '.' };
         let columns = || [&self.start, &self.end, &self.length].into_iter().flatten();
         let unit = columns().find_map(|column| column.unit.or(split_unit(column.cells[0]).1)).or(options.unit);
         let (mark, read_as, other) = if unit.is_some_and(|unit| unit <= micros(1)) {
@@ -186,7 +188,8 @@ fn unit_name(unit: Duration) -> &'static str {
     UNITS.iter().position(|known| *known == unit).map_or("minutes", |at| names[at])
 }
 
-/// A monotonic clock that has run for 15 to 29 days reads like a date in the unit a thousand times as large.
+/// Warns that whole numbers were read as epoch times. A monotonic clock that has run for 15 to 29 days reads like a
+/// date in a unit a thousand times as large.
 fn doubt_epoch(moments: &TimeCells, unit: Duration, trace: &mut Builder) {
     let is_whole = moments.cells.iter().all(|cell| !cell.contains(['.', ',']));
     if is_whole && unit > nanos(1) {
@@ -203,18 +206,19 @@ fn are_whole_seconds(readings: &Readings) -> bool {
     readings.iter().flatten().all(|reading| reading.nanos() % secs(1).nanos() == 0)
 }
 
-/// `is_rounded` says that every start and end is a whole second.
+/// Refuses or warns of timestamps that lost their digits. `is_rounded` says that every start and end is a whole second.
 fn check_rounding(spans: &[Option<Span>], is_rounded: bool, trace: &mut Builder) -> Result<()> {
-    const FINE_ENOUGH: Duration = secs(20);
+    /// Rounding to whole seconds gets a warning if the median row is shorter than this. A guess.
+    const MIN_UNHARMED_LENGTH: Duration = secs(20);
     let lengths: Vec<Duration> = spans.iter().flatten().map(|span| span.len()).collect();
-    let typical = middle(lengths.clone());
+    let typical = interpolated_median(lengths.clone());
     let are_empty = lengths.iter().all(|length| !length.is_positive());
     if spans.len() > 1 && (are_empty || is_rounded && !typical.is_positive()) {
         bail!(
             "has timestamps, but most rows end when they start. They seem rounded, as spreadsheets do: save them with all digits"
         );
     }
-    if is_rounded && typical < FINE_ENOUGH {
+    if is_rounded && typical < MIN_UNHARMED_LENGTH {
         trace.warnings.push(
             "All times are whole seconds, so each length may be off by one. If a spreadsheet rounded them, give the \
              file as it was logged."
@@ -228,6 +232,7 @@ fn check_rounding(spans: &[Option<Span>], is_rounded: bool, trace: &mut Builder)
 type Readings = Vec<Option<Duration>>;
 
 fn pair(a: Readings, b: Readings, span: impl Fn(Duration, Duration) -> Span) -> Vec<Option<Span>> {
+    assert_eq!(a.len(), b.len());
     a.into_iter().zip(b).map(|(a, b)| Some(span(a?, b?))).collect()
 }
 
@@ -241,8 +246,8 @@ fn end_to_end(lengths: Readings) -> Vec<Option<Span>> {
     spans
 }
 
-/// The unit in which a column's numbers end as dates, and lie within a day or so of each other but for a few
-/// jumps, where the clock may have been set.
+/// The unit in which a column's numbers are epoch times: the last is a plausible date, and all lie within two days of
+/// each other but for a few jumps, where the clock may have been set.
 fn epoch_unit(column: &TimeCells, mark: char) -> Option<Duration> {
     let last = Decimal::parse(column.cells.last()?, mark)?;
     let unit = UNITS.into_iter().find(|unit| last.time(*unit).is_some_and(|time| EPOCH_TIMES.contains(&time)))?;
@@ -255,26 +260,28 @@ fn epoch_unit(column: &TimeCells, mark: char) -> Option<Duration> {
 }
 
 impl TimeCells<'_> {
-    /// Neither its title nor its cells name a unit.
+    /// Whether neither the column's title nor its cells name a unit.
     fn is_bare(&self) -> bool {
         self.unit.is_none() && self.cells.iter().all(|cell| split_unit(cell).1.is_none() && !cell.contains(':'))
     }
 
     fn readings(&self, mark: char, unit: Duration) -> Readings {
         let time = |cell: &&str| {
-            let (number, own_unit) = split_unit(cell);
-            date(cell).map(|(time, _)| time).or_else(|| Decimal::parse(number, mark)?.time(own_unit.unwrap_or(unit)))
+            let (number, cell_unit) = split_unit(cell);
+            date(cell).map(|(time, _)| time).or_else(|| Decimal::parse(number, mark)?.time(cell_unit.unwrap_or(unit)))
         };
         self.cells.iter().map(time).collect()
     }
 
-    /// In these units the lengths are not many times the gaps between the moments, as they would be in too large a one.
+    /// Whether this column's lengths, read in `length_unit`, are plausible beside the timestamps `moments`, read in
+    /// `unit`. In too large a unit, the lengths are many times the gaps between the timestamps.
     fn fit_between(&self, moments: &TimeCells, mark: char, unit: Duration, length_unit: Duration) -> bool {
-        const MAX_AT_ONCE: i64 = 20;
+        /// The median length may be this many mean gaps, which is how many rows would overlap. A guess.
+        const MAX_OVERLAPPING_ROWS: i64 = 20;
         let moments: Vec<Duration> = moments.readings(mark, unit).into_iter().flatten().collect();
         let (Some(first), Some(last)) = (moments.iter().min(), moments.iter().max()) else { return false };
-        let length = middle(self.readings(mark, length_unit).into_iter().flatten().collect());
-        first == last || length <= MAX_AT_ONCE * (*last - *first).per(moments.len() - 1)
+        let length = interpolated_median(self.readings(mark, length_unit).into_iter().flatten().collect());
+        first == last || length <= MAX_OVERLAPPING_ROWS * (*last - *first).per(moments.len() - 1)
     }
 
     fn times(&self, mark: char, shared_unit: Option<Duration>, trace: &mut Builder) -> Result<Readings> {

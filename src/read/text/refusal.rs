@@ -4,11 +4,12 @@ use super::log_lines::has_times;
 use super::{Lines, says_something};
 
 const RECORD: &str = "Run `trace-lens record -- ./your-program`";
+/// How many lines are searched for numbers and times, which bounds the cost of the message.
 const LINES_LOOKED_AT: usize = 1000;
 
-/// Some words that give a text away, what it then is, and what to do.
+/// Texts that cannot be read: phrases that identify one, what to call it, and what the user should do.
 #[rustfmt::skip]
-const LIKENESSES: [(&[&str], &str, &str); 13] = [
+const UNREADABLE_TEXTS: [(&[&str], &str, &str); 13] = [
     (&["No kernels were profiled", "does not contain CUDA"], "a profile in which the profiler saw no CUDA work",
         "Check that the program uses the GPU and exits by itself; on a Jetson, profile with sudo"),
     (&["ERR_NVGPUCTRPERM", "Insufficient privileges"], "a profiler's refusal to run", "Profile again with sudo"),
@@ -30,7 +31,8 @@ const LIKENESSES: [(&[&str], &str, &str); 13] = [
     (&["[TRT]", "[TensorRT]"], "TensorRT's log, with no timings", "Run trtexec on the engine, and paste its performance summary"),
 ];
 
-/// Such a table is never the user's own, even where none of its rows can be read.
+/// Whether the text has the header of a profiler's table. Such a text is never read as the user's own table, even if
+/// none of its rows can be read.
 pub fn has_profilers_header(lines: &Lines) -> bool {
     let has_shares = |line: &str| line.contains("Time(%)") || line.contains("Time (%)");
     let has_counts = |line: &str| line.contains("Calls") || line.contains("Instances");
@@ -39,17 +41,17 @@ pub fn has_profilers_header(lines: &Lines) -> bool {
 
 pub fn message(lines: &Lines) -> String {
     let holds = |words: &&str| lines.texts.iter().any(|line| line.contains(words));
-    if let Some((_, what, step)) = LIKENESSES.iter().find(|(marks, ..)| marks.iter().any(holds)) {
-        return format!("looks like {what}. {step}");
+    if let Some((_, what, advice)) = UNREADABLE_TEXTS.iter().find(|(marks, ..)| marks.iter().any(holds)) {
+        return format!("looks like {what}. {advice}");
     }
-    let said = || lines.texts.iter().filter(|line| says_something(line)).take(LINES_LOOKED_AT);
+    let content_lines = || lines.texts.iter().filter(|line| says_something(line)).take(LINES_LOOKED_AT);
     let is_mostly_digits = |line: &str| {
         !line.contains(':') && line.matches(char::is_numeric).count() > line.matches(char::is_alphabetic).count()
     };
-    if 2 * said().filter(|line| is_mostly_digits(line)).count() > said().count() {
+    if 2 * content_lines().filter(|line| is_mostly_digits(line)).count() > content_lines().count() {
         "looks like a table of numbers, with no column named as a time. Put a header over it, such as step,time_ms"
             .into()
-    } else if said().any(|line| has_times(line)) {
+    } else if content_lines().any(|line| has_times(line)) {
         format!("looks like a few times, with no loop or stages to weigh against each other. {RECORD}")
     } else {
         format!("looks like text with no profiler's table and no timings. {RECORD}")

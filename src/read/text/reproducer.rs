@@ -42,7 +42,7 @@ struct TimestampsFile<'a> {
 }
 
 impl TimestampsFile<'_> {
-    /// `None` for a line that is not understood.
+    /// Reads one record. Returns `None` for a line that is not understood.
     fn take(&mut self, mut cells: LineCells) -> Option<()> {
         let trace = &mut *self.trace;
         match cells.text()? {

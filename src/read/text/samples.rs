@@ -36,24 +36,26 @@ fn read(lines: &mut Lines, _: &Options, trace: &mut Builder) -> Result<bool> {
     Ok(true)
 }
 
+/// What the file logged of one GPU.
 #[derive(Default)]
-struct Logged {
+struct LoggedGpu {
     name: String,
-    /// Each with the memory in use, in MB.
+    /// The load samples, each with the memory in use, in MB.
     loads: Vec<(BoardSample, i64)>,
 }
 
 #[derive(Default)]
 struct SamplesFile {
-    /// By the file's own numbers.
+    /// The trace's id for each thread number in the file.
     threads: FxHashMap<u32, ThreadId>,
+    /// The trace's id for each stack number in the file.
     stacks: FxHashMap<u32, StackId>,
-    gpus: BTreeMap<u32, Logged>,
+    gpus: BTreeMap<u32, LoggedGpu>,
     has_ended: bool,
 }
 
 impl SamplesFile {
-    /// `None` for a line that is not understood.
+    /// Reads one record. Returns `None` for a line that is not understood.
     fn take(&mut self, trace: &mut Builder, mut cells: LineCells) -> Option<()> {
         match cells.text()? {
             "end" => self.has_ended = true,
@@ -115,9 +117,10 @@ impl SamplesFile {
         Some(())
     }
 
-    /// Every GPU of the machine is logged. The program's is the one whose memory in use grew most.
+    /// Keeps the samples of the GPU whose memory in use grew most. The file logs every GPU of the machine, and that one
+    /// is taken for the program's.
     fn keep_the_programs_gpu(self, trace: &mut Builder) {
-        let growth = |gpu: &Logged| {
+        let growth = |gpu: &LoggedGpu| {
             let used = gpu.loads.iter().map(|(_, megabytes)| *megabytes);
             Some(used.clone().max()? - used.clone().next()?)
         };

@@ -9,9 +9,9 @@ pub struct DelimitedTable {
     header: String,
     separator: char,
     titles: Vec<String>,
-    /// nvprof's CSV gives the units on a line of their own.
+    /// Each column's unit, from the line of units under the header of nvprof's CSV.
     units: Vec<String>,
-    /// Where each column of a plain table starts.
+    /// The byte offset at which each column starts, in a table with a ruler of dashes. Empty for CSV.
     ruler: Vec<usize>,
 }
 
@@ -37,7 +37,7 @@ impl DelimitedTable {
         })
     }
 
-    /// Takes a ruler or a line of units.
+    /// Reads `line` if it is a ruler of dashes or a line of units, and returns whether it was.
     pub fn learn(&mut self, line: &str) -> bool {
         let cells = fields(line, self.separator);
         if line.contains("--") && line.chars().all(|c| c == '-' || c == ' ') {
@@ -73,7 +73,7 @@ impl DelimitedTable {
 }
 
 impl DelimitedRow<'_> {
-    /// The cell under any of these titles, or nothing.
+    /// The cell under any of these titles, or an empty string.
     pub fn text(&self, names: &[&str]) -> &str {
         self.table.column(names).and_then(|at| self.cells.get(at)).map_or("", String::as_str)
     }
@@ -86,7 +86,7 @@ impl DelimitedRow<'_> {
         )
     }
 
-    /// A time with no unit is not guessed at.
+    /// The time under the title `name`. `None` if the column names no unit, which is not guessed.
     pub fn time(&self, name: &str) -> Option<Duration> {
         let unit = parse_unit(self.table.unit(name)?)?;
         if unit == nanos(1) {

@@ -24,23 +24,24 @@ pub const FORMAT: Format = Format {
     reader: Reader::Lines { only_alone: false, read },
 };
 
-/// A longer step between two lines is the clock being set. With more such jumps, the stamps are of no use.
+/// A longer gap between two lines is taken for the clock being set. A guess.
 const LONGEST_GAP: Duration = days(1);
+/// If the clock jumps more often than this, the lines' timestamps are not used. A guess.
 const MAX_JUMPS: usize = 20;
-/// 1970 begins in 1969 west of Greenwich.
+/// The years in which a timestamp is believed. An unset clock reads 1969 west of Greenwich, and the end is a guess.
 const YEARS: std::ops::Range<i32> = 1969..2100;
-/// Sensors that are missing read -256, and the PMIC of some boards always reads 100 or 50.
-const COLDEST_REAL: f64 = -100.0;
+/// A temperature must be above this to count, since a missing sensor reads -256. The margin is a guess.
+const MIN_CELSIUS: f64 = -100.0;
 /// The rails that feed a whole board, by generation.
 const INPUT_RAILS: [&str; 3] = ["VDD_IN", "POM_5V_IN", "VIN"];
-/// How the names of the fields that say nothing about the GPU begin.
+/// Name prefixes of the fields that say nothing about the GPU.
 #[rustfmt::skip]
 const UNUSED: [&str; 19] = [
     "SWAP", "IRAM", "APE", "MTS", "NVENC", "MSENC", "NVDEC", "NVJPG", "VIC", "OFA", "PVA", "CVNAS", "AVP", "VDE", "EDP",
     "SE", "GR3D2", "GR3D_PCI", "ISP",
 ];
-/// The sensor or rail that gives a board away. The first that a line has counts.
-const MARKS: [(&str, Jetson); 9] = [
+/// Sensors and rails that identify a board. The first in this list that a line has decides.
+const BOARD_MARKS: [(&str, Jetson); 9] = [
     ("soc012@", Jetson::Thor),
     ("vdd_cpu_soc_mss", Jetson::Thor),
     ("vdd_gpu_soc", Jetson::AgxOrin),
@@ -61,15 +62,15 @@ fn read(lines: &mut Lines, options: &Options, trace: &mut Builder) -> Result<boo
     while at < lines.texts.len() {
         let (text, taken) = unwrapped(lines, at);
         at += taken;
-        let Some((before, all)) = text.split_once("RAM") else { continue };
+        let Some((before, fields)) = text.split_once("RAM") else { continue };
         let stamp = NaiveDateTime::parse_from_str(before.trim(), TEGRASTATS_STAMP).ok();
         let mut stamp = stamp.filter(|stamp| YEARS.contains(&stamp.year()));
         // A post may have run several lines together.
-        for reading in all.split(" RAM ").map(TegrastatsLine::of).filter(TegrastatsLine::is_whole) {
+        for reading in fields.split(" RAM ").map(TegrastatsLine::of).filter(TegrastatsLine::is_whole) {
             stamps.push(stamp.take().and_then(|stamp| stamp.and_utc().timestamp_nanos_opt()).map(nanos));
             if samples.is_empty() {
-                let lower = all.to_lowercase();
-                board = MARKS.iter().find(|(mark, _)| lower.contains(mark)).map(|(_, board)| *board);
+                let lower = fields.to_lowercase();
+                board = BOARD_MARKS.iter().find(|(mark, _)| lower.contains(mark)).map(|(_, board)| *board);
             }
             unknown += reading.unknown;
             samples.push(reading.finish());
@@ -81,7 +82,7 @@ fn read(lines: &mut Lines, options: &Options, trace: &mut Builder) -> Result<boo
         return Ok(false);
     }
     let times = match stamps.into_iter().collect::<Option<Vec<Duration>>>() {
-        Some(mut stamps) if jumps(&stamps).count() <= MAX_JUMPS => {
+        Some(mut stamps) if find_jumps(&stamps).count() <= MAX_JUMPS => {
             trace.warnings.extend(close_jumps(&mut stamps));
             trace.clock.local = Some(stamps[0]);
             spread_over_seconds(&stamps)
@@ -101,47 +102,50 @@ fn read(lines: &mut Lines, options: &Options, trace: &mut Builder) -> Result<boo
     Ok(true)
 }
 
-/// A free line that has a sample, with those that a terminal wrapped it onto, and how many lines that is.
+/// The sample on line `at`, joined with the lines that a terminal wrapped it onto, and how many lines that is. The text
+/// is empty if the line has no sample or another format understood it.
 fn unwrapped(lines: &Lines, at: usize) -> (String, usize) {
-    const MAX_LINES: usize = 8;
+    /// A sample may be wrapped onto this many further lines. A guess.
+    const MAX_WRAPPED_LINES: usize = 8;
     if lines.understood[at] || !lines.texts[at].contains("RAM") {
         return (String::new(), 1);
     }
     let unknown = |text: &str| TegrastatsLine::of(text.split_once("RAM").unwrap_or_default().1).unknown;
     let mut text = lines.texts[at].to_string();
     let mut taken = 1;
-    for next in lines.texts[at + 1..].iter().take(MAX_LINES) {
+    for next in lines.texts[at + 1..].iter().take(MAX_WRAPPED_LINES) {
         let is_rest = next.contains(['@', '%', '/']) && !next.split(' ').any(|word| word.starts_with("RAM"));
-        // Its last name may have its value on the line after.
+        // The last field of `next` may have its value on the line after, so one more unknown field is allowed.
         let allowed = usize::from(next.contains('@'));
         if !is_rest || unknown(&format!("{text} {next}")) > unknown(&text) + allowed {
             break;
         }
         text = format!("{text} {next}");
-        taken = taken + 1;
+        taken += 1;
     }
     (text, taken)
 }
 
 /// The samples before which the clock went back, or far ahead.
-fn jumps(stamps: &[Duration]) -> impl Iterator<Item = usize> {
+fn find_jumps(stamps: &[Duration]) -> impl Iterator<Item = usize> {
     (1..stamps.len()).filter(|&at| stamps[at] < stamps[at - 1] || stamps[at] - stamps[at - 1] > LONGEST_GAP)
 }
 
-/// A board with no battery starts in 1970, or at an old date, until the network sets its clock. So the last part of
-/// the log has the right time, and each part before it is moved up to the next. Returns a warning if there was a jump.
+/// Shifts timestamps to close each jump of the clock, and returns a warning if there was one. A board with no battery
+/// starts in 1970, or at an old date, until the network sets its clock. So the last part of the log has the right time,
+/// and each earlier part is moved up to the next.
 fn close_jumps(stamps: &mut [Duration]) -> Option<String> {
-    let all: Vec<usize> = jumps(stamps).collect();
-    let first = *all.first()?;
+    let jumps: Vec<usize> = find_jumps(stamps).collect();
+    let first = *jumps.first()?;
     let date = |stamp: Duration| DateTime::from_timestamp_nanos(stamp.nanos()).format("%Y-%m-%d %H:%M");
     let warning = format!(
         "The log's clock jumps from {} to {} at sample {}{}. The parts were laid end to end.",
         date(stamps[first - 1]),
         date(stamps[first]),
         words::number(first + 1),
-        if all.len() > 1 { format!(", and {} more", words::count(all.len() - 1, "time")) } else { String::new() }
+        if jumps.len() > 1 { format!(", and {} more", words::count(jumps.len() - 1, "time")) } else { String::new() }
     );
-    for at in all.into_iter().rev() {
+    for at in jumps.into_iter().rev() {
         let usual = if at > 1 { stamps[at - 1] - stamps[at - 2] } else { secs(1) };
         let moved = stamps[at] - stamps[at - 1] - if (secs(1)..LONGEST_GAP).contains(&usual) { usual } else { secs(1) };
         for stamp in &mut stamps[..at] {
@@ -151,7 +155,7 @@ fn close_jumps(stamps: &mut [Duration]) -> Option<String> {
     Some(warning)
 }
 
-/// The stamps are whole seconds, so the lines of one second are spread over it.
+/// Each line's time since the first. The stamps are whole seconds, so the lines of one second are spread over it.
 fn spread_over_seconds(stamps: &[Duration]) -> Vec<Instant> {
     let mut times = Vec::new();
     for second in stamps.chunk_by(|a, b| a == b) {
@@ -169,30 +173,31 @@ fn number(input: &str) -> Parsed<'_, f64> {
     )
 }
 
-/// `@522`, `@[522]` or `@[522,520]`: the highest.
+/// Parses `@522`, `@[522]` or `@[522,520]` into the highest clock, in MHz.
 fn clock(input: &str) -> Parsed<'_, f64> {
     let list = delimited(char('['), separated_list1(char(','), number), char(']'));
     preceded(char('@'), alt((number, list.map(|clocks| clocks.into_iter().fold(0.0, f64::max))))).parse(input)
 }
 
-/// A load, a clock, or both.
-fn engine(input: &str) -> Parsed<'_, (Option<f64>, Option<f64>)> {
+/// Parses a load, a clock or both, as in `99%@522`. The load is from 0 to 1.
+fn load_and_clock(input: &str) -> Parsed<'_, (Option<f64>, Option<f64>)> {
     (opt(terminated(number, char('%')).map(|load| load / 100.0)), opt(clock)).parse(input)
 }
 
-/// `gpu@39.8C`. JetPack 7 adds a second figure.
+/// Parses `gpu@39.8C` into degrees Celsius. JetPack 7 adds a second figure, which is ignored.
 fn temperature(input: &str) -> Parsed<'_, f64> {
     let degrees = || terminated(number, char('C'));
     delimited((take_till1(|c| c == '@'), char('@')), degrees(), many0(preceded(char('/'), degrees()))).parse(input)
 }
 
-/// A rail's milliwatts now, before its mean and its most.
+/// Parses a rail's present milliwatts, and skips the mean and the maximum that follow.
 fn power(input: &str) -> Parsed<'_, f64> {
     let milliwatts = || terminated(number, opt(tag("mW")));
     terminated(milliwatts(), many1(preceded(char('/'), milliwatts()))).parse(input)
 }
 
-/// A line from after "RAM", less its remarks in parentheses, and with the blanks that a forum may have eaten.
+/// Rebuilds a line from its `fields` after "RAM", without the remarks in parentheses, and with the blanks that a forum
+/// may have removed.
 fn spaced(fields: &str) -> String {
     let kept = fields.split('(').map(|piece| piece.split_once(')').map_or(piece, |(_, after)| after));
     format!("RAM {}", kept.collect::<Vec<&str>>().join(" ").replace("cpu[", "cpu [").replace("CPU[", "CPU ["))
@@ -209,7 +214,7 @@ struct TegrastatsLine {
 }
 
 impl TegrastatsLine {
-    /// `fields` are those after "RAM".
+    /// Reads a line's `fields`, which are the text after "RAM".
     fn of(fields: &str) -> Self {
         let line = spaced(fields.trim_end_matches([',', '"']));
         let mut reading = Self::default();
@@ -234,21 +239,22 @@ impl TegrastatsLine {
         match name {
             "RAM" => sample.ram_mb = Some(terminated(number, char('/')).parse(value).ok()?.1),
             "CPU" | "cpu" if value.starts_with('[') => {
-                let core = alt((constant((None, None), tag_no_case("off")), engine));
+                let core = alt((constant((None, None), tag_no_case("off")), load_and_clock));
                 let (cores, shared) =
                     whole(value, (delimited(char('['), separated_list1(char(','), core), char(']')), opt(clock)))?;
                 sample.cpu_mhz = cores.iter().filter_map(|core| core.1).reduce(f64::max).or(shared);
                 sample.cores = cores.into_iter().map(|core| core.0).collect();
             }
-            "GR3D_FREQ" | "GR3D" => (sample.gpu_load, sample.gpu_mhz) = whole(value, engine)?,
-            "EMC_FREQ" | "EMC" => sample.memory_mhz = whole(value, engine)?.1,
+            "GR3D_FREQ" | "GR3D" => (sample.gpu_load, sample.gpu_mhz) = whole(value, load_and_clock)?,
+            "EMC_FREQ" | "EMC" => sample.memory_mhz = whole(value, load_and_clock)?.1,
             _ if name.starts_with("NVDLA") => {
                 let mhz = whole(value, alt((constant(0.0, tag_no_case("off")), clock, number)))?;
                 sample.dla_mhz = Some(sample.dla_mhz.map_or(mhz, |other| other.max(mhz)));
             }
             _ if name.contains('@') => {
                 let celsius = whole(name, temperature)?;
-                if celsius > COLDEST_REAL && !name.starts_with("PMIC") {
+                // The PMIC of some boards always reads 100 or 50.
+                if celsius > MIN_CELSIUS && !name.starts_with("PMIC") {
                     sample.celsius = Some(sample.celsius.map_or(celsius, |other| other.max(celsius)));
                 }
             }

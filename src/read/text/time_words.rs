@@ -36,7 +36,7 @@ pub fn unit_in(title: &str) -> Option<Duration> {
     parse_unit(words_of(title).last()?).filter(|unit| *unit <= secs(1))
 }
 
-/// `time`, `data_time` or Paddle's `batch_cost`. A cost alone is a loss.
+/// Whether a label names a time, as `time`, `data_time` and Paddle's `batch_cost` do. `cost` alone is a loss.
 pub fn names_a_time(label: &str) -> bool {
     match &words_of(label)[..] {
         [.., what, last] if last == "cost" => ["batch", "reader", "time"].contains(&what.as_str()),
@@ -46,10 +46,11 @@ pub fn names_a_time(label: &str) -> bool {
 }
 
 pub fn is_countdown(label: &str) -> bool {
-    // A stereo camera has a left side too.
+    // A label that starts with "left" is a side, as of a stereo camera, and not the time that is left.
     has_any(label, &COUNTDOWNS) && !label.to_lowercase().starts_with("left")
 }
 
+/// Whether a label names a statistic other than an average, such as a maximum or a percentile. Max pooling is a layer.
 pub fn is_extreme(label: &str) -> bool {
     has_any(label, &EXTREMES) && !has_any(label, &["pool", "pooling", "layer"])
 }
@@ -58,6 +59,7 @@ pub fn is_average(label: &str) -> bool {
     has_any(label, &AVERAGES) && !has_any(label, &["pool", "pooling"])
 }
 
+/// Whether a label suggests a clock reading or a running total.
 pub fn may_be_a_clock(label: &str) -> bool {
     has_any(label, &CLOCKS)
 }

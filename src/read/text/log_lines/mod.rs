@@ -21,24 +21,25 @@ use timings::{LoggedTiming, timings};
 pub const FORMAT: Format =
     Format { label: "log lines", standing: ClockPriority::OwnTimes, reader: Reader::Lines { only_alone: false, read } };
 
-/// "name: 5 ms" might be a setting, unless it comes this often.
+/// A label must come this often to count as a loop's: a rarer `name: 5 ms` might be a setting. A guess.
 const MIN_REPEATS: usize = 3;
 
-/// A line's number, and its timings.
+/// A line's index, and its timings.
 type LineTimings = (usize, Vec<LoggedTiming>);
 
 fn read(lines: &mut Lines, options: &Options, trace: &mut Builder) -> Result<bool> {
     let is_alone = !lines.understood.contains(&true);
-    let free = (0..lines.texts.len()).filter(|line| !lines.understood[*line]);
-    let mut found: Vec<LineTimings> =
-        free.map(|line| (line, timings(&lines.texts[line], options.field.as_deref()))).collect();
-    found.retain(|(_, timings)| !timings.is_empty());
-    sifting::sift(&mut found, is_alone, trace);
-    let unit = bare_unit(&found, is_alone, options, trace)?;
-    let mark = decimal_mark(&found, options, trace);
-    let starts = series::starts(lines, &found);
+    let unread = (0..lines.texts.len()).filter(|line| !lines.understood[*line]);
+    let mut logged: Vec<LineTimings> =
+        unread.map(|line| (line, timings(&lines.texts[line], options.field.as_deref()))).collect();
+    logged.retain(|(_, timings)| !timings.is_empty());
+    sifting::sift(&mut logged, is_alone, trace);
+    let unit = bare_unit(&logged, is_alone, options, trace)?;
+    let mark = decimal_mark(&logged, options, trace);
+    let starts = series::starts(lines, &logged);
+    debug_assert!(starts.is_sorted());
     let mut series: Vec<Vec<LineFigures>> = vec![Vec::new(); starts.len() + 1];
-    for (line, timings) in found {
+    for (line, timings) in logged {
         let timed = |timing: LoggedTiming| Some(Timed { length: timing.length(mark, unit)?, label: timing.label });
         let row: LineFigures = timings.into_iter().filter_map(timed).collect();
         if !row.is_empty() {
@@ -50,37 +51,37 @@ fn read(lines: &mut Lines, options: &Options, trace: &mut Builder) -> Result<boo
     Ok(!trace.ranges.is_empty())
 }
 
-/// The commas of `took 12,500,000 us` part no cells.
+/// Whether a line has a time with its digits grouped, as in `took 12,500,000 us`, whose commas separate no cells.
 pub fn has_grouped_time(line: &str) -> bool {
     timings(line, None).iter().any(|timing| timing.number.matches(',').count() > 1 && !timing.number.contains('.'))
 }
 
-/// Too few of them may be why a text was refused.
+/// Whether a line holds any length of time. A text may be refused for having too few.
 pub fn has_times(line: &str) -> bool {
     let words: Vec<&str> = line.split_whitespace().collect();
     words.windows(2).any(|pair| parse_length(&pair.concat()).is_some()) || !timings(line, None).is_empty()
 }
 
-fn all(found: &[LineTimings]) -> impl Iterator<Item = &LoggedTiming> + Clone {
-    found.iter().flat_map(|(_, timings)| timings)
+fn all_timings(logged: &[LineTimings]) -> impl Iterator<Item = &LoggedTiming> + Clone {
+    logged.iter().flat_map(|(_, timings)| timings)
 }
 
-fn repeats(found: &[LineTimings]) -> BTreeMap<String, usize> {
-    let mut repeats: BTreeMap<String, usize> = BTreeMap::new();
-    for timing in all(found) {
-        *repeats.entry(timing.label.clone()).or_default() += 1;
+fn label_counts(logged: &[LineTimings]) -> BTreeMap<String, usize> {
+    let mut counts: BTreeMap<String, usize> = BTreeMap::new();
+    for timing in all_timings(logged) {
+        *counts.entry(timing.label.clone()).or_default() += 1;
     }
-    repeats
+    counts
 }
 
-/// For the times that name no unit. Beside a profiler's tables they are left alone.
+/// The unit for times that name none. Beside a profiler's tables, such times are read only with `--unit`.
 fn bare_unit(
-    found: &[LineTimings],
+    logged: &[LineTimings],
     is_alone: bool,
     options: &Options,
     trace: &mut Builder,
 ) -> Result<Option<Duration>> {
-    let bare = || all(found).filter(|timing| timing.unit.is_none());
+    let bare = || all_timings(logged).filter(|timing| timing.unit.is_none());
     let Some(first) = bare().next().filter(|_| is_alone && options.unit.is_none()) else { return Ok(options.unit) };
     if bare().any(|timing| timing.number.contains(['.', ','])) {
         trace
@@ -88,7 +89,7 @@ fn bare_unit(
             .push("Times with no unit were read as seconds. If they are not, pass --unit ms, us or ns.".into());
         return Ok(Some(secs(1)));
     }
-    if all(found).all(|timing| timing.unit.is_none() || is_countdown(&timing.label)) {
+    if all_timings(logged).all(|timing| timing.unit.is_none() || is_countdown(&timing.label)) {
         bail!(
             "looks like a timing log, but its times, such as {}, have no unit. Pass --unit s, ms, us or ns",
             first.number
@@ -98,12 +99,12 @@ fn bare_unit(
     Ok(None)
 }
 
-/// For the numbers that do not show their own.
-fn decimal_mark(found: &[LineTimings], options: &Options, trace: &mut Builder) -> char {
+/// The decimal mark for numbers that could be read both ways, such as `1,234`.
+fn decimal_mark(logged: &[LineTimings], options: &Options, trace: &mut Builder) -> char {
     if let Some(chosen) = options.decimal {
         return if chosen == DecimalMark::Comma { ',' } else { '.' };
     }
-    let numbers = all(found).map(|timing| timing.number.as_str());
+    let numbers = all_timings(logged).map(|timing| timing.number.as_str());
     if let Some(mark) = numbers.clone().find_map(mark_in) {
         return mark;
     }

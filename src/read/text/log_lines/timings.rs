@@ -13,23 +13,23 @@ use nom::combinator::{not, opt, recognize, verify};
 use nom::multi::{many0, many1, separated_list1};
 use nom::sequence::{separated_pair, terminated};
 
-/// Timings are sought in this many characters of a line.
-const LONGEST: usize = 2000;
-/// For a length with no words beside it.
+/// Only this many characters of a line are searched for timings, which bounds the cost.
+const MAX_SEARCHED_CHARS: usize = 2000;
+/// The label of a length with no words beside it.
 pub const UNLABELLED: &str = "time";
 
 pub struct LoggedTiming {
     pub label: String,
-    /// As it was written, since its decimal mark may need the rest of the text.
+    /// The number as it was written, since telling its decimal mark may need the rest of the text.
     pub number: String,
     pub unit: Option<Duration>,
     /// The minutes of `1m30.5s`.
     minutes: Duration,
-    /// The number is how many come in one unit.
+    /// The number is a rate, as in `9.5it/s`.
     is_rate: bool,
     /// The wording leaves no doubt that something was timed.
     pub is_sure: bool,
-    /// It is no part of a sentence.
+    /// The timing is not in the middle of a sentence.
     pub stands_alone: bool,
 }
 
@@ -44,7 +44,7 @@ impl LoggedTiming {
         Self { label: label.to_owned(), is_sure: true, ..self }
     }
 
-    /// `mark` and `bare_unit` are for a number that does not show its own.
+    /// The timing as a duration. `mark` and `bare_unit` apply if it shows no decimal mark or unit of its own.
     pub fn length(&self, mark: char, bare_unit: Option<Duration>) -> Option<Duration> {
         let number = Decimal::parse(&self.number, mark_in(&self.number).unwrap_or(mark))?;
         let length = number.time(self.unit.or(bare_unit)?)?;
@@ -56,15 +56,15 @@ impl LoggedTiming {
     }
 }
 
-/// `chosen` is a label that the user says is a time.
+/// The timings on one line. `chosen` is a label that the user says is a time.
 pub fn timings(line: &str, chosen: Option<&str>) -> Vec<LoggedTiming> {
     if let Some(listed) = under_one_unit(line) {
         return listed;
     }
-    let mut found = Vec::new();
+    let mut line_timings = Vec::new();
     let mut label_from = 0;
     let mut previous = ' ';
-    for (at, c) in line.char_indices().take(LONGEST) {
+    for (at, c) in line.char_indices().take(MAX_SEARCHED_CHARS) {
         if at >= label_from && c.is_ascii_digit() && " \t:=(~≈".contains(previous) {
             let before = &line[label_from..at];
             let from = &line[at..];
@@ -73,19 +73,19 @@ pub fn timings(line: &str, chosen: Option<&str>) -> Vec<LoggedTiming> {
                 Some((rest, Vec::from_iter(timing)))
             });
             if let Some((rest, timings)) = taken {
-                found.extend(timings);
+                line_timings.extend(timings);
                 label_from = line.len() - rest.len();
             }
         }
         previous = c;
     }
-    found
+    line_timings
 }
 
-/// `time (ms) | forward: 12.5 | backward: 30.1`.
+/// The timings of a line that names its unit once, as in `time (ms) | forward: 12.5 | backward: 30.1`.
 fn under_one_unit(line: &str) -> Option<Vec<LoggedTiming>> {
     let (title, pairs) = line.split_once('|')?;
-    let (stem, unit) = labels::less_unit(title.trim_end());
+    let (stem, unit) = labels::split_title_unit(title.trim_end());
     if unit.is_none() || !names_a_time(stem) {
         return None;
     }
@@ -101,7 +101,7 @@ fn number(input: &str) -> Parsed<'_, &str> {
     recognize((digit1, many0((one_of(".,'’_\u{202f}"), digit1)), opt((one_of("eE"), i32)))).parse(input)
 }
 
-/// `12 500 000`, which only a colon or an equals sign before it tells from a counter and a time.
+/// A number such as `12 500 000`. Only a colon or an equals sign before it tells it from a counter and a time.
 fn spaced_number(input: &str) -> Parsed<'_, &str> {
     let digits = |fewest| take_while_m_n(fewest, 3, |c: char| c.is_ascii_digit());
     let whole = terminated((digits(1), many1((char(' '), digits(3)))), not(digit1));
@@ -113,7 +113,7 @@ fn quantity(input: &str) -> Parsed<'_, LoggedTiming> {
     let plain = || (number, space0, unit).map(|(number, _, unit)| LoggedTiming::new(number, Some(unit)));
     let with_minutes = (u16, alt((tag("min"), tag("m"))), space0, plain())
         .map(|(minutes, .., rest)| LoggedTiming { minutes: i64::from(minutes) * secs(60), ..rest });
-    // As Python prints a timedelta. With no fraction it is more likely a time of day, or an estimate.
+    // `0:01:30.5` is how Python prints a timedelta. With no fraction it is more likely a time of day, or an estimate.
     let seconds = recognize((digit1, char('.'), digit1));
     let with_colons = (char('0'), char(':'), u16, char(':'), seconds).map(|(_, _, minutes, _, rest)| LoggedTiming {
         minutes: i64::from(minutes) * secs(60),
@@ -122,15 +122,15 @@ fn quantity(input: &str) -> Parsed<'_, LoggedTiming> {
     alt((with_minutes, with_colons, plain())).parse(input)
 }
 
-/// `1.2ms preprocess, 7.1ms inference`, `21ms/step` or `9.5it/s`.
+/// Timings whose label follows them: `1.2ms preprocess, 7.1ms inference`, `21ms/step` or `9.5it/s`.
 fn labelled_after(input: &str) -> Parsed<'_, Vec<LoggedTiming>> {
     let word = recognize((alpha1, opt(take_while1(|c: char| c.is_alphabetic() || "-_".contains(c)))));
-    let one = separated_pair(quantity, space1, word).map(|(timing, label)| timing.sure(label));
-    let several = verify(separated_list1(tag(", "), one), |list: &[_]| list.len() > 1);
-    let each = separated_pair(quantity, char('/'), alpha1).map(|(timing, label)| vec![timing.sure(label)]);
+    let with_label = separated_pair(quantity, space1, word).map(|(timing, label)| timing.sure(label));
+    let several = verify(separated_list1(tag(", "), with_label), |list: &[_]| list.len() > 1);
+    let per_item = separated_pair(quantity, char('/'), alpha1).map(|(timing, label)| vec![timing.sure(label)]);
     let rate = terminated(number, (space0, tag("it/s")))
         .map(|number| vec![LoggedTiming { is_rate: true, ..LoggedTiming::new(number, Some(secs(1))).sure("it") }]);
-    alt((several, each, rate)).parse(input)
+    alt((several, per_item, rate)).parse(input)
 }
 
 /// A number that is no part of a date, a fraction or a word.
@@ -139,7 +139,8 @@ fn bare_number(input: &str) -> Parsed<'_, &str> {
     terminated(number, (not(satisfy(|c| c.is_alphabetic() || ":/-".contains(c))), not(other_unit))).parse(input)
 }
 
-/// What follows a figure, and its timing if it is one. `is_first` says that no timing precedes it on its line.
+/// Parses the figure that `from` starts with, and looks for its label in `before`. Returns the rest of the line, and
+/// the timing if the figure is one. `is_first` says that no timing precedes it on its line.
 fn labelled<'l>(
     before: &str,
     from: &'l str,
@@ -155,15 +156,15 @@ fn labelled<'l>(
     };
     let label = labels::before(before);
     let (rest, timing) = match with_unit {
-        Some(found) => found,
+        Some(parsed) => parsed,
         None => {
             let (rest, number) = spaced.or(bare_number(from).ok())?;
-            (rest, without_own_unit(number, label.as_ref()?, before, chosen)?)
+            (rest, unitless_timing(number, label.as_ref()?, before, chosen)?)
         }
     };
     let ends_clause = !rest.trim_start().starts_with(char::is_alphabetic) || rest.starts_with("  ");
     let timing = match label {
-        // In `70 ms / 65 runs (1.1 ms per run)`, it only restates the first.
+        // In `70 ms / 65 runs (1.1 ms per run)`, the second timing only restates the first.
         _ if !is_first && before.trim_end().ends_with('(') && rest.trim_start().starts_with("per ") => None,
         _ if !timing.label.is_empty() => Some(timing),
         Some(Label { text, is_sure }) => {
@@ -186,14 +187,15 @@ fn labelled<'l>(
     Some((rest, timing))
 }
 
-/// `time (ms): 12.5`, `decode_ms=4` or `data_time: 0.25`, where the label says that it is a time.
-fn without_own_unit(number: &str, label: &Label, before: &str, chosen: Option<&str>) -> Option<LoggedTiming> {
+/// The timing of a number with no unit after it, whose label says that it is a time: `time (ms): 12.5`, `decode_ms=4`
+/// or `data_time: 0.25`.
+fn unitless_timing(number: &str, label: &Label, before: &str, chosen: Option<&str>) -> Option<LoggedTiming> {
     let title = before.trim_end_matches([' ', '\t', ':', '=', '"', '\'']);
     if !title.ends_with(|c: char| c.is_alphabetic() || ")]".contains(c)) || title.ends_with("/s") {
         return None;
     }
     let is_chosen = chosen == Some(&label.text);
-    let (stem, unit) = labels::less_unit(title);
+    let (stem, unit) = labels::split_title_unit(title);
     if let (Some(unit), Some(stem)) = (unit.and(unit_in(title)), labels::before(stem)) {
         return Some(LoggedTiming {
             label: stem.text,

@@ -15,30 +15,31 @@ use std::ops::Range;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Title {
     Name,
-    /// Of the table's whole.
+    /// The row's share of the table's total time.
     Share,
-    /// For an operator, its time on the host less that of what it calls.
+    /// The row's total time. For a PyTorch operator, its self time on the host.
     Total,
     Count,
     Mean,
     Median,
     Max,
-    /// An operator's time with what it calls, on the host and on the GPU.
+    /// An operator's time on the host, including what it calls.
     HostWithCallees,
+    /// An operator's time on the GPU, including what it calls.
     GpuWithCallees,
     HostWithCalleesShare,
-    /// Its own time on the GPU.
+    /// An operator's self time on the GPU.
     Gpu,
     GpuShare,
     /// nvprof's "GPU activities" or "API calls".
     Section,
     /// A figure that is not used.
     Figure,
-    /// Anything else.
+    /// Text that is not used, or a column whose title is unknown.
     Text,
 }
 
-/// In lower case. Of two that begin alike, the longer comes first.
+/// The spellings of each title, in lower case. Of two spellings that begin alike, the longer comes first.
 #[rustfmt::skip]
 const TITLES: &[(Title, &[&str])] = &[
     (Title::Figure, &[
@@ -61,30 +62,30 @@ const TITLES: &[(Title, &[&str])] = &[
     (Title::Section, &["type"]),
     (Title::Text, &["style", "category", "input shapes", "source location", "node id"]),
 ];
-/// A longer line is no header.
-const LONGEST: usize = 1000;
+/// A line of more bytes than this is not tried as a header, which bounds the cost.
+const MAX_HEADER_BYTES: usize = 1000;
 
 #[derive(Clone)]
 pub struct Column {
     pub title: Title,
-    /// As it was spelled, in lower case. Empty for one that is not known.
+    /// The title's spelling in `TITLES`. Empty for an unknown title.
     pub word: &'static str,
     pub unit: Option<Duration>,
-    /// Where it stands in a header of aligned columns.
+    /// The title's byte range in a header of aligned columns. Empty in any other header.
     pub place: Range<usize>,
 }
 
 #[derive(Clone)]
 pub struct TableHeader {
     pub columns: Vec<Column>,
-    /// A space stands for any run of blanks.
+    /// What separates the cells. A space stands for any run of blanks.
     pub separator: char,
 }
 
 impl TableHeader {
     pub fn parse(line: &str) -> Option<Self> {
         let is_figure = |word: &str| word.starts_with(|c: char| c.is_ascii_digit());
-        if line.len() > LONGEST || line.split(|c: char| !c.is_alphanumeric()).any(is_figure) {
+        if line.len() > MAX_HEADER_BYTES || line.split(|c: char| !c.is_alphanumeric()).any(is_figure) {
             return None;
         }
         let line = line.to_ascii_lowercase().replace(['_', '*', '`'], " ");
@@ -102,13 +103,14 @@ impl TableHeader {
         Some(Self { columns, separator }).filter(Self::is_of_a_summary)
     }
 
-    /// For rows whose own header was left out.
+    /// A header with these columns, for rows that were pasted without one.
     pub fn assumed(titles: &[Title]) -> Self {
         let column = |title: &Title| Column { title: *title, word: "", unit: None, place: 0..0 };
         Self { columns: titles.iter().map(column).collect(), separator: ' ' }
     }
 
-    /// A table of the user's own with a name, a time and a count has a row for each event.
+    /// Whether this header is that of a table of totals. A user's table with only a name, a time and a count is not: it
+    /// has a row for each event.
     fn is_of_a_summary(&self) -> bool {
         let names = self.columns.iter().filter(|column| column.title == Title::Name).count();
         let has_time = self.has(Title::Total) || self.has(Title::HostWithCallees) || self.has(Title::Mean);
@@ -135,7 +137,7 @@ impl TableHeader {
         self.columns.iter().filter(|column| !column.word.is_empty()).count()
     }
 
-    /// nvprof's CSV gives the units on a line of their own.
+    /// Reads `line` if it is the line of units under the header of nvprof's CSV, and returns whether it was.
     pub fn learn_units(&mut self, line: &str) -> bool {
         if line.contains(|c: char| c.is_ascii_digit()) {
             return false;
@@ -197,12 +199,13 @@ fn one_column(text: &str, place: Range<usize>) -> Column {
     }
 }
 
-/// A forum may have squeezed the blanks between the titles, so each chunk may hold several.
+/// The columns of a header that blanks separate. A forum may have squeezed the blanks between the titles, so each chunk
+/// may hold several.
 fn spaced_columns(line: &str) -> Vec<Column> {
     let chunks = chunks(line);
     let mut columns = Vec::new();
     for chunk in &chunks {
-        let mut found = Vec::new();
+        let mut chunk_columns = Vec::new();
         let mut rest = &line[chunk.clone()];
         while !rest.is_empty() {
             let unknown = || (one_column("", 0..0), rest.split_once(' ').map_or("", |(_, after)| after));
@@ -210,13 +213,13 @@ fn spaced_columns(line: &str) -> Vec<Column> {
             let place = chunk.end - rest.len()..chunk.end - after.len();
             // A grid's size is three figures.
             let figures = if column.word.ends_with("xyz") { 3 } else { 1 };
-            found.extend(std::iter::repeat_n(Column { place, ..column }, figures));
+            chunk_columns.extend(std::iter::repeat_n(Column { place, ..column }, figures));
             rest = after;
         }
-        if chunks.len() > 2 && found.iter().any(|column| column.word.is_empty()) {
-            found = vec![one_column("", chunk.clone())];
+        if chunks.len() > 2 && chunk_columns.iter().any(|column| column.word.is_empty()) {
+            chunk_columns = vec![one_column("", chunk.clone())];
         }
-        columns.extend(found);
+        columns.extend(chunk_columns);
     }
     columns
 }

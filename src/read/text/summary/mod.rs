@@ -57,8 +57,8 @@ fn read(lines: &mut Lines, options: &Options, trace: &mut Builder) -> Result<boo
     let mut finder = TableFinder { unit: options.unit, ..TableFinder::default() };
     let mut at = 0;
     while at < lines.texts.len() {
-        let free = |at: usize| lines.texts.get(at).filter(|_| !lines.understood[at]).map(|line| uncommented(line));
-        let taken = free(at).map_or(0, |line| finder.take(line, free(at + 1)));
+        let unread = |at: usize| lines.texts.get(at).filter(|_| !lines.understood[at]).map(|line| uncommented(line));
+        let taken = unread(at).map_or(0, |line| finder.take(line, unread(at + 1)));
         lines.understood[at..at + taken].fill(true);
         at += taken.max(1);
     }
@@ -83,14 +83,15 @@ fn uncommented(line: &str) -> &str {
 struct TableFinder {
     unit: Option<Duration>,
     tables: Vec<PastedTable>,
-    /// What the last title said of the table to come.
-    titled: Option<SummaryKind>,
-    /// These rows repeat the main table's time: those of one NVTX range, or nvprof's samples of the CPU.
+    /// The kind of rows that the last title announced for the next table.
+    announced_kind: Option<SummaryKind>,
+    /// The current rows repeat the main table's time: they are those of one NVTX range, or nvprof's CPU samples.
     is_aside: bool,
 }
 
 impl TableFinder {
-    /// How many lines it takes: two where a terminal has wrapped one.
+    /// Reads a line, and returns how many lines were understood: none, one, or two if a terminal wrapped it onto
+    /// `next`.
     fn take(&mut self, line: &str, next: Option<&str>) -> usize {
         if !says_something(line) {
             return 0;
@@ -98,23 +99,24 @@ impl TableFinder {
         let next = next.filter(|next| says_something(next) && !self.tables.is_empty() || next.contains("Calls"));
         let joined: Vec<String> =
             next.iter().flat_map(|next| ["", "  "].map(|gap| format!("{line}{gap}{next}"))).collect();
-        let own = TableHeader::parse(line);
-        let known = own.as_ref().map_or(0, TableHeader::known_columns);
+        let unwrapped = TableHeader::parse(line);
+        let known = unwrapped.as_ref().map_or(0, TableHeader::known_columns);
         let wrapped = joined.iter().filter_map(|line| TableHeader::parse(line)).max_by_key(TableHeader::known_columns);
         let is_wrapped =
             |header: &TableHeader| header.known_columns() > known && next.and_then(TableHeader::parse).is_none();
-        if let Some((header, taken)) = wrapped.filter(is_wrapped).map(|header| (header, 2)).or(own.map(|own| (own, 1)))
+        if let Some((header, taken)) =
+            wrapped.filter(is_wrapped).map(|header| (header, 2)).or(unwrapped.map(|header| (header, 1)))
         {
-            self.tables.push(PastedTable::under(header, self.titled.take()));
+            self.tables.push(PastedTable::under(header, self.announced_kind.take()));
             return taken;
         }
         let gives_units = self.tables.last_mut().is_some_and(|table| table.header.learn_units(line));
         if gives_units || self.take_row(line) || self.take_remark(line.trim()) {
             return 1;
         }
-        let is_pytorchs = self.tables.last().is_some_and(|table| table.printer == Printer::PyTorch);
-        let is_half = is_pytorchs && line.contains('%') && next.is_some_and(|next| !next.contains("::"));
-        if is_half && joined.iter().any(|line| self.take_row(line)) { 2 } else { 0 }
+        let is_pytorch = self.tables.last().is_some_and(|table| table.printer == Printer::PyTorch);
+        let is_wrapped_row = is_pytorch && line.contains('%') && next.is_some_and(|next| !next.contains("::"));
+        if is_wrapped_row && joined.iter().any(|line| self.take_row(line)) { 2 } else { 0 }
     }
 
     fn take_row(&mut self, line: &str) -> bool {
@@ -141,7 +143,8 @@ impl TableFinder {
         true
     }
 
-    /// Only arithmetic can vouch for such a row.
+    /// Starts a table at a row with no header above it, if the row has a profiler's usual columns. A row of nsys has no
+    /// units to recognise it by, so its count times its mean must be its total.
     fn begin_under_no_header(&mut self, line: &str) -> Option<ParsedRow> {
         let (table, row) = USUAL_COLUMNS.iter().find_map(|(printer, titles)| {
             let header = TableHeader::assumed(titles);
@@ -150,20 +153,20 @@ impl TableFinder {
             if line.contains('%') == is_nsys || is_nsys && !row.adds_up() || row.share.is_none() {
                 return None;
             }
-            Some((PastedTable::headless(header, *printer, self.titled), row))
+            Some((PastedTable::headless(header, *printer, self.announced_kind), row))
         })?;
-        self.titled = None;
+        self.announced_kind = None;
         self.tables.push(table);
         Some(row)
     }
 
-    /// Titles, footers and the profiler's own chatter.
+    /// Reads a title, a footer or a status message of the profiler, and returns whether the line was one.
     fn take_remark(&mut self, line: &str) -> bool {
         if line.starts_with("==") && line[2..].contains("== ") {
             if line.contains("Range \"") || line.contains("rofiling result") {
                 self.is_aside = line.contains("Range \"") || line.contains("CPU profiling");
             }
-            self.titled = match line {
+            self.announced_kind = match line {
                 _ if line.ends_with("API calls:") || line.contains("CPU profiling") => Some(SummaryKind::Call),
                 _ if line.ends_with("cl):") => Some(SummaryKind::Range),
                 _ => None,
@@ -174,7 +177,7 @@ impl TableFinder {
             || line.ends_with("stats report")
             || line.starts_with("Running [");
         if is_title {
-            self.titled = kind_in_title(line);
+            self.announced_kind = kind_in_title(line);
         }
         is_title
             || line.starts_with("Processing [")
@@ -182,7 +185,7 @@ impl TableFinder {
     }
 }
 
-/// The section that a plain row of nvprof's begins, and the row with blanks in its place.
+/// The section that a plain row of nvprof's begins, if any, and the row with blanks in place of the section's name.
 fn without_section(line: &str) -> (Option<SummaryKind>, String) {
     for (word, kind) in SECTIONS {
         if let Some(rest) = line.trim_start().strip_prefix(word).and_then(|rest| rest.strip_prefix(':')) {

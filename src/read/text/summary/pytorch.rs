@@ -8,10 +8,12 @@ use crate::read::text::parse_length;
 use crate::trace::{Builder, SummaryKind, SummaryRow, TableTotal};
 use rustc_hash::FxHashSet;
 
-/// A smaller share has too few digits to give the whole.
+/// A table's total is derived from a row's share only if the share is at least this: a smaller one has too few digits.
+/// A guess.
 const MIN_TELLING_SHARE: f64 = 0.005;
-/// The rows leave most GPU work out if one, with what it calls, takes this many times their own time.
-const WRAPS_MOST: i64 = 4;
+/// The rows leave most GPU work out if one row's GPU time, with what it calls, is more than this many times the self
+/// GPU time of all rows. A guess.
+const MAX_INCLUSIVE_TO_SELF: i64 = 4;
 
 /// Operators that launch nothing.
 const VIEWS: [&str; 8] = ["view", "as_strided", "transpose", "t", "permute", "slice", "select", "empty"];
@@ -31,7 +33,7 @@ impl Footer {
         true
     }
 
-    /// A table that was pasted without its footer still has its shares.
+    /// A table's totals, from its footer or, if that was not pasted, from its rows' shares.
     fn of(table: &PastedTable) -> Self {
         let by_shares = |figures: fn(&ParsedRow) -> Option<(Duration, f64)>| {
             let (time, share) = table.rows.iter().filter_map(figures).max_by_key(|(time, _)| *time)?;
@@ -46,7 +48,8 @@ impl Footer {
     }
 }
 
-/// People print one profile twice, sorted by each side's time. Tables with other totals are of other runs.
+/// Adds the first table, and any with the same totals: people print one profile twice, sorted by CPU and by GPU time.
+/// Tables with other totals are of other runs.
 pub fn add(tables: &[PastedTable], trace: &mut Builder) {
     let Some(first) = tables.first() else { return };
     let is_same_run = |table: &&PastedTable| {
@@ -67,10 +70,11 @@ pub fn add(tables: &[PastedTable], trace: &mut Builder) {
     }
     let on_host: FxHashSet<&str> = rows.iter().filter(|row| is_on_host(row)).map(|row| row.name.as_str()).collect();
     // The rows at the top may all be wrappers, and the oldest tables have no Self CUDA.
-    let own: Duration = rows.iter().filter_map(|row| row.gpu).sum();
-    let with_callees = rows.iter().any(|row| row.gpu_with_callees.is_some_and(|time| time > WRAPS_MOST * own));
+    let self_gpu: Duration = rows.iter().filter_map(|row| row.gpu).sum();
+    let with_callees =
+        rows.iter().any(|row| row.gpu_with_callees.is_some_and(|time| time > MAX_INCLUSIVE_TO_SELF * self_gpu));
     for row in &rows {
-        let gpu = if with_callees { row.gpu_with_callees } else { own_gpu(row) };
+        let gpu = if with_callees { row.gpu_with_callees } else { self_gpu_time(row) };
         add_row(row, gpu.unwrap_or_default(), on_host.contains(row.name.as_str()), trace);
     }
     if with_callees {
@@ -100,11 +104,13 @@ pub fn add(tables: &[PastedTable], trace: &mut Builder) {
     trace.platform.software.insert(Software::PyTorch);
 }
 
-/// A row with more than all of the GPU's time is an annotation's stretch, or the profiler's own overhead.
-fn own_gpu(row: &ParsedRow) -> Option<Duration> {
+/// A row's self time on the GPU. `None` for a row with more than all of the GPU's time, which is an annotation's span
+/// or the profiler's overhead.
+fn self_gpu_time(row: &ParsedRow) -> Option<Duration> {
     row.gpu.filter(|_| row.gpu_share.is_none_or(|share| share <= 1.0))
 }
 
+/// Whether an operator that launches nothing has GPU time, which shows that the profiler timed it with CUDA events.
 fn is_timed_view(row: &ParsedRow) -> bool {
     VIEWS.contains(&row.name.trim_start_matches("aten::")) && row.gpu.is_some_and(Duration::is_positive)
 }
@@ -113,7 +119,8 @@ fn is_on_host(row: &ParsedRow) -> bool {
     row.host_with_callees.unwrap_or(row.total).is_positive()
 }
 
-/// `has_host_row` says that a row of this name took time on the host.
+/// Adds a row as a CUDA call, an operator, or GPU work. `has_host_row` says that a row of this name took time on the
+/// host.
 fn add_row(row: &ParsedRow, gpu: Duration, has_host_row: bool, trace: &mut Builder) {
     let name = if is_call(&row.name) { plain_call_name(&row.name) } else { &row.name };
     let is_stage = name.starts_with(PROFILER_STEP) || is_pytorch_stage(name);
@@ -133,7 +140,7 @@ fn add_row(row: &ParsedRow, gpu: Duration, has_host_row: bool, trace: &mut Build
             add(SummaryKind::Range, row.host_with_callees.unwrap_or(row.total));
         }
     } else if !has_host_row && !is_stage && !name.starts_with("nccl:") {
-        // The others are an annotation's stretch on the GPU, which is no work.
+        // A GPU row that fails these tests is an annotation's span on the GPU, which is no work.
         add(copy_kind(name).unwrap_or(SummaryKind::Kernel), gpu);
     }
 }

@@ -8,16 +8,16 @@ use crate::read::text::fields::fields;
 use crate::read::text::parse_unit;
 use std::ops::Range;
 
-/// What may follow a number after a blank, and still belong to it.
+/// Units that belong to the number before them, even after a blank.
 const UNITS: [&str; 12] = ["ns", "us", "µs", "μs", "ms", "s", "%", "b", "kb", "mb", "gb", "kib"];
-/// A mean times a count is the total to within this share, since each is rounded.
-const ROUNDING: f64 = 0.02;
+/// A row's mean times its count must be its total to within this share, since each is rounded. A guess.
+const ROUNDING_TOLERANCE: f64 = 0.02;
 
 #[derive(Clone, Debug, Default)]
 pub struct ParsedRow {
     pub name: String,
     pub section: String,
-    /// From 0 to 1.
+    /// The row's share of the table's total time, from 0 to 1.
     pub share: Option<f64>,
     pub count: Option<usize>,
     pub total: Duration,
@@ -32,7 +32,7 @@ pub struct ParsedRow {
 }
 
 impl ParsedRow {
-    /// `bare_unit` is for times whose cell and title name none.
+    /// Reads a line as a row under `header`. `bare_unit` is for times whose cell and title name no unit.
     pub fn parse(header: &TableHeader, line: &str, bare_unit: Option<Duration>) -> Option<Self> {
         let cells = RowCells { header, texts: cut(header, line)?, bare_unit };
         let name = cells.text(Title::Name).trim_matches(['`', ' ']);
@@ -60,11 +60,11 @@ impl ParsedRow {
         if name.contains(char::is_alphanumeric) { Some(row) } else { None }
     }
 
-    /// Its count times its mean is its total, so its columns were told right.
+    /// Whether the row's count times its mean is its total, which shows that its columns were identified correctly.
     pub fn adds_up(&self) -> bool {
         let (Some(count), Some(mean)) = (self.count, self.mean) else { return false };
         let total = self.host_with_callees.unwrap_or(self.total);
-        (count as i64 * mean - total).abs() <= total.scaled(ROUNDING) + nanos(count as i64)
+        (count as i64 * mean - total).abs() <= total.scaled(ROUNDING_TOLERANCE) + nanos(count as i64)
     }
 }
 
@@ -85,11 +85,11 @@ impl RowCells<'_> {
     }
 
     fn time(&self, title: Title) -> Option<Duration> {
-        let (number, own_unit) = split_unit(self.text(title).trim_matches('*'));
-        let unit = own_unit.or(self.header.columns[self.header.find(title)?].unit).or(self.bare_unit)?;
+        let (number, cell_unit) = split_unit(self.text(title).trim_matches('*'));
+        let unit = cell_unit.or(self.header.columns[self.header.find(title)?].unit).or(self.bare_unit)?;
         // A share has no thousands, so it shows the locale's mark.
-        let of_share = ['.', ','].into_iter().find(|mark| self.text(Title::Share).contains(*mark));
-        let mark = match mark_in(number).or(of_share) {
+        let share_mark = ['.', ','].into_iter().find(|mark| self.text(Title::Share).contains(*mark));
+        let mark = match mark_in(number).or(share_mark) {
             Some(mark) => mark,
             None if unit == nanos(1) && number.contains('.') => ',',
             None if unit != nanos(1) && self.header.separator == ';' && number.contains(',') => ',',
@@ -114,7 +114,7 @@ fn is_unit(word: &str) -> bool {
     UNITS.contains(&word.to_lowercase().as_str())
 }
 
-/// One cell for each column, each of the kind that its title asks for.
+/// Cuts a line into one cell for each column. `None` unless every column of figures gets a figure or a blank.
 pub fn cut(header: &TableHeader, line: &str) -> Option<Vec<String>> {
     let fits = |cells: &Vec<String>| {
         let is_worded = |title| matches!(title, Title::Name | Title::Section | Title::Text);
@@ -138,7 +138,7 @@ pub fn cut(header: &TableHeader, line: &str) -> Option<Vec<String>> {
     })
 }
 
-/// nvprof's sections are taken off a plain row before it is cut.
+/// Inserts an empty cell for the section column, since nvprof's section name is taken off a plain row before it is cut.
 fn with_section(header: &TableHeader, mut cells: Vec<String>) -> Vec<String> {
     if let Some(at) = header.find(Title::Section).filter(|at| *at <= cells.len()) {
         cells.insert(at, String::new());
@@ -146,7 +146,7 @@ fn with_section(header: &TableHeader, mut cells: Vec<String>) -> Vec<String> {
     cells
 }
 
-/// Where each word lies. A number and its unit are one.
+/// The byte range of each word. A number and its unit count as one word.
 fn words(line: &str) -> Vec<Range<usize>> {
     let mut words: Vec<Range<usize>> = Vec::new();
     let mut start = 0;
@@ -163,13 +163,15 @@ fn words(line: &str) -> Vec<Range<usize>> {
     words
 }
 
-/// Each column but the name and a last one of text is one word, so the row survives a forum's reflowing.
+/// Cuts a row by counting words, which survives a forum's reflowing: each column is one word, except the name and any
+/// text columns at the end.
 fn by_words(
     header: &TableHeader,
     line: &str,
     words: &[Range<usize>],
     fits: impl Fn(&Vec<String>) -> bool,
 ) -> Option<Vec<String>> {
+    /// Where text columns follow the figures, names of up to this many words are tried, which bounds the cost.
     const MAX_NAME_WORDS: usize = 40;
     let titles: Vec<Title> =
         header.columns.iter().map(|column| column.title).filter(|title| *title != Title::Section).collect();
@@ -189,7 +191,7 @@ fn by_words(
     lengths.map(with_name_of).find(fits)
 }
 
-/// With a cell left empty, only its place says which column a word is in.
+/// Cuts a row by putting each word under the nearest title. If a cell is empty, only position tells a word's column.
 fn by_place(header: &TableHeader, line: &str, words: &[Range<usize>]) -> Vec<String> {
     let mut cells = vec![String::new(); header.columns.len()];
     for word in words {

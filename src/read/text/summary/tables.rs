@@ -7,11 +7,12 @@ use crate::catalog::{WaitKind, plain_call_name};
 use crate::trace::{Builder, Captured, Name, SummaryKind, SummaryRow, TableTotal};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-/// Shares are rounded, so a table is whole if no more than this is missing from them.
-const ROUNDED_AWAY: f64 = 0.03;
-/// A table does not begin with a row under this share, if most of it is missing.
+/// A table is complete if its shares, which are rounded, fall short of 1 by at most this much. A guess.
+const MAX_MISSING_SHARE: f64 = 0.03;
+/// A table that lacks most of its time was cut off at the top if its largest row has less than this share. A guess.
 const MIN_FIRST_SHARE: f64 = 0.01;
 
+/// The profiler that printed a table.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Printer {
     Nvprof,
@@ -23,9 +24,9 @@ pub enum Printer {
 pub struct PastedTable {
     pub header: TableHeader,
     pub printer: Printer,
-    /// What a row is unless its name says otherwise, where a title or a section has said so.
+    /// The kind of the rows, if a title or a section gave it. A row's name may overrule it.
     pub kind: Option<SummaryKind>,
-    /// Its first row follows its header or opens a section.
+    /// The paste includes the table's top: the first row follows the header or opens a section.
     has_top: bool,
     pub rows: Vec<ParsedRow>,
     pub footer: Footer,
@@ -56,27 +57,28 @@ impl PastedTable {
         Self { has_top: true, ..Self::headless(self.header.clone(), Printer::Nvprof, kind) }
     }
 
-    /// nsys lists the copies a second time, by their bytes.
+    /// Whether this is the table in which nsys lists the copies a second time, by their bytes.
     pub fn is_of_sizes(&self) -> bool {
         let is_timed = self.header.has(Title::Share) || self.header.columns.iter().any(|column| column.unit.is_some());
         self.printer == Printer::Nsys && self.header.says("total") && !is_timed
     }
 
-    /// `unit` is the user's, for times that name none. Old versions of nsys print bare nanoseconds.
+    /// Reads a line as a row of this table. `unit` is the user's, for times that name none. Old versions of nsys print
+    /// bare nanoseconds.
     pub fn read(&self, line: &str, unit: Option<Duration>) -> Option<ParsedRow> {
         let is_old_nsys = self.printer == Printer::Nsys && self.header.has(Title::Share);
         let row = ParsedRow::parse(&self.header, line, if is_old_nsys { Some(nanos(1)) } else { unit })?;
         let is_vouched_for = self.header.known_columns() > 0 || self.printer != Printer::Nsys || row.adds_up();
         // PyTorch's rows are wide, and a terminal wraps them before their count.
-        let is_half = self.printer == Printer::PyTorch && self.header.has(Title::Count) && row.count.is_none();
-        if is_vouched_for && !is_half { Some(row) } else { None }
+        let is_wrapped_row = self.printer == Printer::PyTorch && self.header.has(Title::Count) && row.count.is_none();
+        if is_vouched_for && !is_wrapped_row { Some(row) } else { None }
     }
 
     pub fn take_footer(&mut self, line: &str) -> bool {
         self.printer == Printer::PyTorch && self.footer.take(line)
     }
 
-    /// What its rows are, but for those whose names say.
+    /// The kind of the table's rows, except those whose names show another kind.
     fn usual_kind(&self) -> SummaryKind {
         let any_name = |passes: fn(&str) -> bool| self.rows.iter().any(|row| passes(&row.name));
         let is_headless = self.header.known_columns() == 0;
@@ -98,12 +100,12 @@ impl PastedTable {
     }
 
     fn kind_of(&self, usual: SummaryKind, name: &str) -> SummaryKind {
-        let is_told =
+        let lists_kernels =
             self.kind == Some(SummaryKind::Kernel) || self.header.says("instances") && !self.header.says("category");
         match copy_kind(name) {
             _ if matches!(usual, SummaryKind::Range | SummaryKind::Migration) => usual,
             Some(kind) => kind,
-            None if is_call(name) && !is_told => SummaryKind::Call,
+            None if is_call(name) && !lists_kernels => SummaryKind::Call,
             None => usual,
         }
     }
@@ -139,7 +141,7 @@ pub fn whole_of(rows: &[ParsedRow], has_top: bool) -> TableTotal {
     let largest = rows.iter().max_by_key(|row| row.total).and_then(|row| Some((row.total, row.share?)));
     let (Some(shares), Some((time, share))) = (shares, largest) else { return TableTotal::Known(listed) };
     let missing = 1.0 - shares;
-    if missing <= ROUNDED_AWAY {
+    if missing <= MAX_MISSING_SHARE {
         TableTotal::Known(listed)
     } else if !has_top && missing >= share || share < MIN_FIRST_SHARE && missing > shares || share <= 0.0 {
         TableTotal::TopCut
@@ -157,8 +159,8 @@ pub fn add_all(mut tables: Vec<PastedTable>, trace: &mut Builder) {
         Some(Printer::Unknown) | None => None,
     };
     trace.captured |= if printer == Some(Printer::Nvprof) { Captured::BY_NVPROF } else { Captured::BY_RECENT_TOOLS };
-    let of_pytorch: Vec<PastedTable> = tables.extract_if(.., |table| table.printer == Printer::PyTorch).collect();
-    pytorch::add(&of_pytorch, trace);
+    let pytorch_tables: Vec<PastedTable> = tables.extract_if(.., |table| table.printer == Printer::PyTorch).collect();
+    pytorch::add(&pytorch_tables, trace);
     let mut added = Added::default();
     for table in &tables {
         added.add(table, trace);
@@ -175,12 +177,13 @@ pub fn add_all(mut tables: Vec<PastedTable>, trace: &mut Builder) {
     }
 }
 
-/// The rows of the tables so far.
+/// The rows that earlier tables added to the trace's summary.
 #[derive(Default)]
 struct Added {
-    /// Combined tables repeat the rows of the separate ones.
+    /// Each row's kind, name, count and total. A combined table repeats the rows of the separate ones, and is not added
+    /// again.
     seen: FxHashSet<(SummaryKind, Name, usize, Duration)>,
-    /// Where in the trace's summary each name is.
+    /// Each name's index in the trace's summary.
     places: FxHashMap<(SummaryKind, Name), usize>,
     has_two_runs: bool,
 }
@@ -189,7 +192,7 @@ impl Added {
     fn add(&mut self, table: &PastedTable, trace: &mut Builder) {
         let usual = table.usual_kind();
         let first_place = trace.summary.len();
-        let mut new = Vec::new();
+        let mut new_rows = Vec::new();
         for row in &table.rows {
             let kind = table.kind_of(usual, &row.name);
             let name =
@@ -197,10 +200,10 @@ impl Added {
             let name = trace.name(name);
             let count = row.count.unwrap_or(0);
             if !self.seen.contains(&(kind, name, count, row.total)) {
-                new.push(SummaryRow { kind, name, count, total: row.total, median: row.median, max: row.max });
+                new_rows.push(SummaryRow { kind, name, count, total: row.total, median: row.median, max: row.max });
             }
         }
-        for row in &new {
+        for row in &new_rows {
             self.seen.insert((row.kind, row.name, row.count, row.total));
             let place = *self.places.entry((row.kind, row.name)).or_insert(trace.summary.len());
             match trace.summary.get_mut(place) {
@@ -213,30 +216,30 @@ impl Added {
                 }
             }
         }
-        add_wholes(table, &new, trace);
+        add_table_totals(table, &new_rows, trace);
     }
 }
 
-/// The rows that were left out count with the kind of the last one.
-fn add_wholes(table: &PastedTable, new: &[SummaryRow], trace: &mut Builder) {
-    let Some(last) = new.last() else { return };
+/// Adds a table's time to the totals by kind. Rows that were left out of the paste count as the last new row's kind.
+fn add_table_totals(table: &PastedTable, new_rows: &[SummaryRow], trace: &mut Builder) {
+    let Some(last) = new_rows.last() else { return };
     let is_of_gpu = |kind| matches!(kind, SummaryKind::Kernel | SummaryKind::Copy | SummaryKind::Memset);
     // nvprof lists kernels and copies together, and nsys apart.
     let is_shared = is_of_gpu(last.kind) && table.printer != Printer::Nsys;
-    let of_rest = match last.kind {
+    let rest_kind = match last.kind {
         _ if is_shared => SummaryKind::Kernel,
         SummaryKind::Memset | SummaryKind::Migration if table.printer == Printer::Nsys => SummaryKind::Copy,
         kind => kind,
     };
     let listed: Duration = table.rows.iter().map(|row| row.total).sum();
     let rest = whole_of(&table.rows, table.has_top).known().map(|whole| whole - listed);
-    trace.table_totals.add(of_rest, rest.map_or(TableTotal::TopCut, TableTotal::Known));
+    trace.table_totals.add(rest_kind, rest.map_or(TableTotal::TopCut, TableTotal::Known));
     if is_shared {
         trace
             .table_totals
             .add(SummaryKind::Copy, rest.map_or(TableTotal::TopCut, |_| TableTotal::Known(Duration::ZERO)));
     }
-    for row in new {
+    for row in new_rows {
         let kind = if row.kind == SummaryKind::Memset { SummaryKind::Copy } else { row.kind };
         trace.table_totals.add(kind, TableTotal::Known(row.total));
     }

@@ -9,6 +9,7 @@ use serde::Deserialize;
 /// The columns from TensorRT 8.6 on, for rows that were pasted without their header.
 const USUAL_COLUMNS: [Title; 5] = [Title::Total, Title::Mean, Title::Median, Title::Share, Title::Name];
 
+/// One layer's record in the JSON of `--exportProfile`.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Exported {

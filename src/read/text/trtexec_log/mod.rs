@@ -25,7 +25,7 @@ use timings::Timings;
 pub const FORMAT: Format =
     Format { label: "trtexec log", standing: ClockPriority::Totals, reader: Reader::Lines { only_alone: false, read } };
 
-/// In the first and the last line of a run, before its command.
+/// What trtexec prints before its command, in the first and the last line of a run.
 const BANNER: &str = "TensorRT.trtexec";
 
 fn read(lines: &mut Lines, _: &Options, trace: &mut Builder) -> Result<bool> {
@@ -61,7 +61,7 @@ fn read(lines: &mut Lines, _: &Options, trace: &mut Builder) -> Result<bool> {
         );
         return Ok(false);
     }
-    // The rest of its log holds settings and the build's times, which are no iterations.
+    // The rest of trtexec's log holds settings and build times, which must not be read as iterations.
     let has_timings = trace.benchmark.is_some() || setup.has_banner;
     lines.offer(|line| line.contains(BANNER) || message(line).is_some() && (has_timings || line.contains("[TRT]")));
     if setup.gpu.capability.0 > 0 || !setup.gpu.name.is_empty() {
@@ -73,7 +73,7 @@ fn read(lines: &mut Lines, _: &Options, trace: &mut Builder) -> Result<bool> {
     Ok(true)
 }
 
-/// `[01/31/2025-10:00:00] [I] [TRT]`, or what Python and DeepStream put there.
+/// Parses a log prefix such as `[01/31/2025-10:00:00] [I] [TRT]`, or what Python and DeepStream put there.
 fn prefix(input: &str) -> Parsed<'_, &str> {
     let date = take_while1(|c: char| c.is_ascii_digit() || "/-:".contains(c));
     let bracketed =
@@ -82,7 +82,7 @@ fn prefix(input: &str) -> Parsed<'_, &str> {
     recognize(many1(preceded(space0, alt((bracketed, level))))).parse(input)
 }
 
-/// A line of TensorRT's logger, less its prefix.
+/// The text after the prefix, if the line is from TensorRT's logger.
 fn message(line: &str) -> Option<&str> {
     // A script that runs trtexec may put a prefix of its own first.
     let line = line.find("] [I] ").map_or(line, |at| &line[at + 1..]);
@@ -101,7 +101,7 @@ struct Setup {
     profiles_layers: bool,
     /// The layers are timed in a run of their own, which leaves the summary true.
     profiles_apart: bool,
-    /// A loaded engine keeps the precision that it was built with, whatever the options say.
+    /// The engine was loaded from a file, so it keeps the precision that it was built with, whatever the options say.
     is_loaded: bool,
     gpu: Gpu,
 }

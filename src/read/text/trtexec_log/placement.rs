@@ -3,7 +3,8 @@
 use crate::trace::{Builder, Engine};
 use rustc_hash::FxHashSet;
 
-/// What stands before and after a layer's name, in each of the builder's warnings that it falls back.
+/// The builder's warnings that a layer falls back to the GPU: a phrase that identifies each, and the text before and
+/// after the layer's name.
 const WARNINGS: [(&str, &str, &str); 4] = [
     ("Switching this layer's device type to GPU", "Layer '", "' ("),
     ("falling back to GPU", "but layer ", " is not "),
@@ -19,14 +20,14 @@ enum LayerDevice {
 
 #[derive(Default)]
 pub struct LayerPlacement {
-    /// TensorRT 7 lists all of a device's layers on the line after its title.
+    /// The device that the previous line was the title of. TensorRT 7 lists all its layers on the next line.
     titled: Option<LayerDevice>,
     has_lists: bool,
     dla_pieces: usize,
     on_gpu: Vec<String>,
     warned_of: Vec<String>,
-    /// Of a second engine.
-    is_over: bool,
+    /// The lists of a second engine have begun, and are ignored.
+    is_later_engine: bool,
 }
 
 impl LayerPlacement {
@@ -34,7 +35,7 @@ impl LayerPlacement {
         let titled = self.titled.take();
         let title = text.trim_matches(['-', ' ']).to_lowercase();
         if title.starts_with("layers running on dla") {
-            self.is_over = self.has_lists;
+            self.is_later_engine = self.has_lists;
             self.has_lists = true;
             self.titled = Some(LayerDevice::Dla).filter(|_| title.ends_with(':'));
         } else if title.starts_with("layers running on gpu") {
@@ -58,13 +59,13 @@ impl LayerPlacement {
 
     fn place(&mut self, device: LayerDevice, layers: &[&str]) {
         match device {
-            _ if self.is_over => {}
+            _ if self.is_later_engine => {}
             LayerDevice::Dla => self.dla_pieces += layers.len(),
             LayerDevice::Gpu => self.on_gpu.extend(layers.iter().map(|layer| layer.to_string())),
         }
     }
 
-    /// Every Jetson prints both lists, whether or not the DLA was asked for.
+    /// Records the placement in `engine`, if the DLA was asked for or used. Every Jetson prints both lists either way.
     pub fn add(self, asks_for_dla: bool, engine: &mut Engine, trace: &mut Builder) {
         if !asks_for_dla && self.dla_pieces == 0 && self.warned_of.is_empty() {
             return;

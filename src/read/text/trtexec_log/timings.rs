@@ -1,8 +1,8 @@
-//! trtexec's running averages and its performance summary. TensorRT 7 gives each figure of that a line.
+//! trtexec's running averages and its performance summary. In TensorRT 7, each figure of the summary has its own line.
 
 use crate::base::{Duration, days, ratio, words};
 use crate::read::text::cells::{count, length};
-use crate::read::text::lengths::middle;
+use crate::read::text::lengths::interpolated_median;
 use crate::trace::{Builder, InferenceTimes};
 use std::collections::BTreeMap;
 
@@ -16,7 +16,7 @@ enum InferenceStage {
     Download,
 }
 
-/// As the summary names them, in lower case.
+/// The stages as the performance summary names them, in lower case.
 const STAGES: [(&str, InferenceStage); 8] = [
     ("latency", InferenceStage::Latency),
     ("host latency", InferenceStage::Latency),
@@ -27,7 +27,7 @@ const STAGES: [(&str, InferenceStage); 8] = [
     ("gpu compute", InferenceStage::Compute),
     ("d2h latency", InferenceStage::Download),
 ];
-/// As a running average does.
+/// The stages as a line of running averages names them, in lower case.
 const AVERAGED: [(&str, InferenceStage); 4] = [
     ("gpu latency:", InferenceStage::Compute),
     ("host latency:", InferenceStage::Latency),
@@ -38,7 +38,7 @@ const STATISTICS: [&str; 5] = ["min", "max", "mean", "median", "percentile"];
 
 #[derive(Default)]
 struct TrtexecRun {
-    /// By stage and statistic.
+    /// The performance summary's times, by stage and statistic.
     figures: BTreeMap<(InferenceStage, &'static str), Duration>,
     averages: BTreeMap<InferenceStage, Vec<Duration>>,
     per_second: Option<f64>,
@@ -73,9 +73,9 @@ impl Timings {
             return self.stage.is_some() || rest.trim_start().starts_with("min =") && self.take_figures(stage, rest);
         }
         if let Some(stage) = self.stage.filter(|_| STATISTICS.contains(&title)) {
-            let (own, end_to_end) = text.split_once("(end to end").unwrap_or((&text, ""));
+            let (stage_text, end_to_end) = text.split_once("(end to end").unwrap_or((&text, ""));
             self.take_figures(InferenceStage::EndToEnd, &format!("{title}:{end_to_end}"));
-            return self.take_figures(stage, own) || title == "percentile";
+            return self.take_figures(stage, stage_text) || title == "percentile";
         }
         self.take_total(title, rest).is_some()
     }
@@ -152,7 +152,7 @@ impl TrtexecRun {
     fn typical(&self, stage: InferenceStage) -> Option<Duration> {
         let averages = self.averages.get(&stage).filter(|averages| !averages.is_empty());
         let summed = self.figure(stage, "median").or(self.figure(stage, "mean"));
-        summed.or(averages.map(|averages| middle(averages.clone())))
+        summed.or(averages.map(|averages| interpolated_median(averages.clone())))
     }
 
     fn benchmark(&self) -> Option<InferenceTimes> {
@@ -160,11 +160,11 @@ impl TrtexecRun {
         let latency = self.typical(InferenceStage::Latency);
         compute.or(latency).or(self.typical(InferenceStage::Enqueue))?;
         let mean = self.figure(InferenceStage::Compute, "mean").or(compute);
-        let by_totals = self.compute_time.zip(self.wall_time).map(|(computing, all)| ratio(computing, all));
+        let by_totals = self.compute_time.zip(self.wall_time).map(|(computing, wall)| ratio(computing, wall));
         // TensorRT 7 multiplies its throughput by the batch, or gives 0.
         let is_of_queries = |rate: &f64| *rate > 0.0 && self.figure(InferenceStage::Enqueue, "mean").is_some();
         let by_rate = self.per_second.filter(is_of_queries).map(|rate| Duration::from_seconds(1.0 / rate));
-        let by_count = self.wall_time.zip(self.queries).map(|(all, queries)| all.per(queries));
+        let by_count = self.wall_time.zip(self.queries).map(|(wall, queries)| wall.per(queries));
         let by_load = || Some(mean?.scaled(1.0 / by_totals.filter(|load| *load > 0.0)?));
         let period = by_count.or(by_rate).or_else(by_load).filter(|period| period.is_positive());
         Some(InferenceTimes {
