@@ -6,15 +6,17 @@ use crate::timeline::{DependencyGraph, HostCall, HostCallId, HostGaps};
 use crate::trace::{Name, Process};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-/// Before the first kernel, any call this long is setting something up.
+/// Before a process's first kernel, a call longer than this is one-time work. Tuned on recordings from one server GPU.
 const SLOW_BEFORE_WORK: Duration = millis(1);
+/// A kernel's first launch is one-time work if it is longer than this. Tuned on recordings from one server GPU.
 const SLOW_FIRST_LAUNCH: Duration = millis(2);
-/// A call this long that waits for nothing and has few equals is one-time work, wherever it comes.
+/// Any other call is one-time work only if its self time exceeds this, and few calls of its name are slow. A guess.
 const SLOW_ONE_OFF: Duration = millis(100);
-/// An equal is a call of the same name that is at least this long.
-const SLOW_EQUAL: Duration = millis(25);
-const FEW_EQUALS: usize = 3;
-/// Host time this long that ends in a load is the library being opened.
+/// A call counts as slow in `SlowCallStats` if its self time exceeds this. A guess.
+const SLOW_CALL: Duration = millis(25);
+/// A slow call is not one-time work if its process has more than this many slow calls of its name. A guess.
+const MAX_SLOW_OF_NAME: usize = 3;
+/// Host time longer than this that ends in a load is the library being opened. Tuned on recordings from one server GPU.
 const GAP_INTO_LOAD: Duration = millis(10);
 
 /// One-time work in a call, with the host time that led into it.
@@ -27,7 +29,7 @@ pub struct FirstUse {
 pub struct FirstLaunches {
     /// When each process first launched a kernel.
     pub kernel_of_process: FxHashMap<Process, Instant>,
-    /// The steps that launched a kernel for the first time.
+    /// The calls that launched a kernel for the first time.
     new_kernels: FxHashSet<HostCallId>,
 }
 
@@ -35,10 +37,11 @@ pub struct FirstLaunches {
 struct SlowCallStats {
     /// When the last new kernel had been launched.
     last_new: Instant,
-    /// Loading what was just unloaded, with no new kernel to show for it, is churn.
+    /// Time of the first unload after the last new kernel. Later loads are reloads, not start-up.
     churns_from: Instant,
-    equals: Counts<(Process, Name)>,
-    /// The time in which a long call held the driver.
+    /// How many slow calls each process has of each name.
+    slow_by_name: Counts<(Process, Name)>,
+    /// The time in which a slow call held the driver's lock.
     held: SpanSet,
 }
 
@@ -64,7 +67,7 @@ impl FirstLaunches {
         Self { kernel_of_process, new_kernels: firsts.into_values().map(|(_, call)| call).collect() }
     }
 
-    /// By start.
+    /// The calls that do one-time work, sorted by start.
     pub fn first_uses(&self, graph: &DependencyGraph, gaps: &HostGaps) -> Vec<FirstUse> {
         let is_candidate = |call: &HostCallId| {
             graph.self_time(*call) > SLOW_BEFORE_WORK || matches!(graph.kind(*call), CallKind::Load | CallKind::Unload)
@@ -82,15 +85,12 @@ impl FirstLaunches {
         let unloads = candidates.iter().filter(|call| graph.kind(**call) == CallKind::Unload);
         let late_unloads = unloads.map(|call| graph.span(*call).start).filter(|time| *time > last_new);
         let long = || {
-            candidates
-                .iter()
-                .filter(|call| graph.self_time(**call) > SLOW_EQUAL)
-                .map(|call| graph.host.calls.get(*call))
+            candidates.iter().filter(|call| graph.self_time(**call) > SLOW_CALL).map(|call| graph.host.calls.get(*call))
         };
         SlowCallStats {
             last_new,
             churns_from: late_unloads.min().unwrap_or(Instant::MAX),
-            equals: long().map(|call| (graph.trace.process_of(call.thread), call.name)).collect(),
+            slow_by_name: long().map(|call| (graph.trace.process_of(call.thread), call.name)).collect(),
             held: long().filter(|call| call.kind.holds_driver_lock()).map(|call| call.span).collect(),
         }
     }
@@ -98,7 +98,7 @@ impl FirstLaunches {
     fn is_first_use(&self, graph: &DependencyGraph, slow_calls: &SlowCallStats, call: HostCallId) -> bool {
         let HostCall { span, thread, name, kind, .. } = graph.host.calls.get(call);
         let process = graph.trace.process_of(thread);
-        let own = graph.self_time(call);
+        let self_time = graph.self_time(call);
         let tears_down = matches!(kind, CallKind::Unload | CallKind::Destroy);
         if kind == CallKind::Load {
             return span.start < slow_calls.churns_from;
@@ -109,25 +109,26 @@ impl FirstLaunches {
         }
         let Some(&first_kernel) = self.kernel_of_process.get(&process) else {
             // With no GPU rows, a wait for the GPU cannot be told from a slow call.
-            return !kind.waits_for_gpu() && !tears_down && own > SLOW_ONE_OFF;
+            return !kind.waits_for_gpu() && !tears_down && self_time > SLOW_ONE_OFF;
         };
         if span.start < first_kernel {
-            let unusual = if graph.host.first_op(call).is_some() { graph.excess(call) } else { own };
+            let unusual = if graph.host.first_op(call).is_some() { graph.excess(call) } else { self_time };
             return kind != CallKind::Unload && unusual > SLOW_BEFORE_WORK;
         }
-        let is_victim = !kind.holds_driver_lock() && 2 * slow_calls.held.within(span) > own;
+        let is_victim = !kind.holds_driver_lock() && 2 * slow_calls.held.within(span) > self_time;
         if is_victim || kind.is_sync() || tears_down {
             false
         } else if self.new_kernels.contains(&call) {
-            own > SLOW_FIRST_LAUNCH
+            self_time > SLOW_FIRST_LAUNCH
         } else {
-            own > SLOW_ONE_OFF
-                && slow_calls.equals.of(&(process, name)) <= FEW_EQUALS
+            self_time > SLOW_ONE_OFF
+                && slow_calls.slow_by_name.of(&(process, name)) <= MAX_SLOW_OF_NAME
                 && span.start < slow_calls.last_new
         }
     }
 }
 
+/// The one-time work of a call: its self time and, for a load, a long host gap that leads into it.
 fn with_lead(graph: &DependencyGraph, gaps: &HostGaps, call: HostCallId) -> FirstUse {
     let mut span = graph.self_span(call);
     if graph.kind(call) == CallKind::Load

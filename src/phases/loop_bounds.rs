@@ -7,20 +7,21 @@ use crate::timeline::{DependencyGraph, RankId};
 use crate::trace::{Captured, Name, OpId, OpKind, Process};
 use rustc_hash::FxHashMap;
 
-/// Set-up and clean-up lie within this share of the GPU's work from either end.
+/// Set-up and clean-up lie within this share of the GPU's work from either end. A guess.
 const EDGE_SHARE: f64 = 0.05;
-/// An idle stretch there is no part of the loop if it is this many times longer than any in the loop.
+/// An idle stretch near either end is a one-off if it is over this many times as long as any in the loop. A guess.
 const ONE_OFF_IDLE: i64 = 3;
-/// More one-off stretches than this at the start are a phase of the program, not its set-up.
-const FEW_SET_UPS: usize = 8;
-/// More than this at the end, with the loop going on after each, are part of the loop.
-const FEW_STALLS: usize = 100;
-/// How many operations on each side of an idle stretch are compared, and how often a kernel of the loop comes in them.
+/// More one-off idle stretches than this at the start may be a phase of the program, not its set-up. A guess.
+const MAX_SET_UPS: usize = 8;
+/// How many one-off idle stretches at the end are tested for being the loop's end, to limit the cost.
+const MAX_STALLS_TESTED: usize = 100;
+/// How many operations on each side of an idle stretch are compared to tell whether the loop goes on. A guess.
 const NEARBY: usize = 2000;
+/// A kernel belongs to the loop if it runs this often in the operations just before an idle stretch. A guess.
 const MIN_REPEATS: usize = 3;
-/// A first iteration is like the others if it takes no more than this many times as long.
-const LIKE_THE_OTHERS: i64 = 2;
-/// A wait of this many short lags has a reason.
+/// The first iteration has no warm-up if it takes at most this many times the median of the others. A guess.
+const MAX_FIRST_ITERATION_RATIO: i64 = 2;
+/// A wait of over this many short lags before the first operation was for work from before the capture. A guess.
 const UNSEEN_IN_SHORT_LAGS: i64 = 25;
 
 /// Where the program started the profiler, if the loop begins right there with no warm-up.
@@ -30,10 +31,10 @@ pub fn opening_of_capture(graph: &DependencyGraph, iterations: &Iterations) -> O
     let start = before.filter(|call| graph.kind(**call) == CallKind::ProfilerStart).last()?;
     let opening = graph.span(*start).end;
     let usual = median(iterations.lengths().skip(1));
-    if first.span.end - opening <= LIKE_THE_OTHERS * usual { Some(opening) } else { None }
+    if first.span.end - opening <= MAX_FIRST_ITERATION_RATIO * usual { Some(opening) } else { None }
 }
 
-/// The capture began in mid-run, and the first work or a sync before it waited for work that has no rows.
+/// Whether the capture began in mid-run, and the first operation or a sync before it waited for work that has no rows.
 pub fn begins_behind_unseen_work(graph: &DependencyGraph) -> bool {
     let host = &graph.host;
     let Some(&first) = host.ops_by_start.first().filter(|_| graph.trace.has(Captured::MID_RUN)) else { return false };
@@ -85,6 +86,7 @@ pub fn on_all_ranks(graph: &DependencyGraph, groups: &[Vec<RankId>], window: Spa
     groups.iter().map(common).filter(|span| !span.is_empty()).reduce(Span::hull).unwrap_or(window)
 }
 
+/// Trims `window` to the loop, by cutting at one-off idle stretches of the GPU near either end.
 pub fn without_set_up(graph: &DependencyGraph, busy: &SpanSet, window: Span) -> Span {
     let total = busy.within(window);
     let edge = total.scaled(EDGE_SHARE);
@@ -108,9 +110,9 @@ pub fn without_set_up(graph: &DependencyGraph, busy: &SpanSet, window: Span) -> 
         }
     }
     let is_one_off = |hole: &Span| hole.len() > ONE_OFF_IDLE * longest_in_loop;
-    let clean_up = tail.into_iter().filter(is_one_off).take(FEW_STALLS).find(|hole| !loop_goes_on(graph, *hole));
+    let clean_up = tail.into_iter().filter(is_one_off).take(MAX_STALLS_TESTED).find(|hole| !loop_goes_on(graph, *hole));
     let set_ups: Vec<Span> = head.iter().copied().filter(is_one_off).collect();
-    let is_a_phase = set_ups.len() > FEW_SET_UPS && set_ups.len() > head.len() / 2;
+    let is_a_phase = set_ups.len() > MAX_SET_UPS && set_ups.len() > head.len() / 2;
     let start = match set_ups.last() {
         Some(hole) if !is_a_phase => resumed(graph, *hole),
         _ => None,
@@ -130,7 +132,7 @@ fn resumed(graph: &DependencyGraph, hole: Span) -> Option<Instant> {
     Some(graph.span(call).start.clamp(hole.start, hole.end))
 }
 
-/// The kernels just after an idle stretch were also running just before it, so it is a stall and not the loop's end.
+/// Whether the kernels just after an idle stretch also ran just before it, which makes it a stall and not the end.
 fn loop_goes_on(graph: &DependencyGraph, hole: Span) -> bool {
     let ops = &graph.trace.ops;
     let (before, after) = around(graph, hole);

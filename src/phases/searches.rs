@@ -1,4 +1,5 @@
-//! An autotuner's searches: candidates that are launched between two event records, and waited for.
+//! Finds an autotuner's searches. A search is a run of trials, and in each trial a candidate kernel is launched between
+//! two event records and waited for.
 
 use crate::base::{Counts, Id, Ids};
 use crate::catalog::CallKind;
@@ -6,26 +7,28 @@ use crate::timeline::{DependencyGraph, HostCallId};
 use crate::trace::{Name, OpId, ShapeId};
 use rustc_hash::FxHashSet;
 
-/// A search has at least this many trials, with at most this many steps between two.
+/// Fewest trials that make a search. A guess.
 const MIN_TRIALS: usize = 4;
+/// Most calls between two trials of one search, unless they warm up the next candidate. A guess.
 const CALLS_BETWEEN_TRIALS: usize = 96;
-/// More steps may warm the next candidate up, if they launch no more different operations than this.
+/// Most different operations that the warm-up for a candidate may launch. A guess.
 const WARM_UP_KERNELS: usize = 2;
-/// A trial has at most this many launches, and its sync comes within this many steps.
-const LONGEST_TRIAL: usize = 24;
+/// Most operations that one trial may launch. A guess.
+const MAX_TRIAL_LAUNCHES: usize = 24;
+/// A trial's sync must come within this many calls of its second event record. A guess.
 const CALLS_TO_SYNC: usize = 3;
 
 pub struct Search {
-    /// From the warm-up for the first trial to the last.
+    /// The calls from the warm-up for the first trial to the end of the last trial.
     pub calls: Ids<HostCallId>,
     pub trials: usize,
     /// The candidates, and the kernels that clear caches or check results between them.
     pub tried: FxHashSet<(Name, ShapeId)>,
-    /// It goes from one candidate to another, and does not keep coming back to them as a timed loop would.
+    /// The search goes from one candidate to another, and does not keep coming back to them as a timed loop would.
     pub moves_on: bool,
 }
 
-/// `may_share` says whether two steps can belong to one search.
+/// Finds all searches. `may_share` says whether two calls can belong to one search.
 pub fn searches(graph: &DependencyGraph, may_share: impl Fn(HostCallId, HostCallId) -> bool) -> Vec<Search> {
     let belong_together = |a: &Ids<HostCallId>, b: &Ids<HostCallId>| {
         let between = Ids::between(a.end(), b.start());
@@ -47,29 +50,30 @@ fn kernels(graph: &DependencyGraph, calls: Ids<HostCallId>) -> impl Iterator<Ite
     calls.filter_map(|call| graph.host.first_op(call)).filter(|op| graph.trace.ops.kind[*op].computes())
 }
 
-/// A kernel's code and block size, which stay when only the size of its data changes.
+/// The name and block size of a trial's longest kernel, which stay when only the size of its data changes.
 fn candidate(graph: &DependencyGraph, trial: &Ids<HostCallId>) -> Option<(Name, u32)> {
     let longest = kernels(graph, trial.clone()).max_by_key(|op| graph.trace.ops.span[*op].len())?;
     Some((graph.trace.ops.name[longest], graph.trace.op_shape(longest).threads_per_block))
 }
 
-/// An autotuner runs a candidate more than once, or allocates scratch memory for it.
+/// Makes a search of some trials if they look like an autotuner's, which runs a candidate more than once or allocates
+/// scratch memory for it.
 fn search(graph: &DependencyGraph, trials: &[Ids<HostCallId>]) -> Option<Search> {
-    let sort = |op: OpId| (graph.trace.ops.name[op], graph.trace.ops.shape[op]);
+    let kernel_key = |op: OpId| (graph.trace.ops.name[op], graph.trace.ops.shape[op]);
     let calls = Ids::between(trials[0].start(), trials[trials.len() - 1].end());
     let mut tried: FxHashSet<(Name, ShapeId)> =
-        trials.iter().flat_map(|trial| kernels(graph, trial.clone())).map(sort).collect();
-    let runs: Counts<(Name, ShapeId)> = kernels(graph, calls.clone()).map(sort).collect();
+        trials.iter().flat_map(|trial| kernels(graph, trial.clone())).map(kernel_key).collect();
+    let runs: Counts<(Name, ShapeId)> = kernels(graph, calls.clone()).map(kernel_key).collect();
     let repeats = 2 * tried.iter().filter(|kernel| runs.of(kernel) > 1).count() > tried.len();
     let mut around = graph.host.earlier(calls.start()).take(CALLS_BETWEEN_TRIALS).chain(calls.clone());
     if !repeats && !around.any(|call| graph.kind(call).manages_memory()) {
         return None;
     }
     let serves_trials = |kernel: &(Name, ShapeId)| runs.of(kernel) >= MIN_TRIALS.max(trials.len() / 2);
-    tried.extend(kernels(graph, calls.clone()).map(sort).filter(serves_trials));
+    tried.extend(kernels(graph, calls.clone()).map(kernel_key).filter(serves_trials));
     let earlier = graph.host.earlier(calls.start()).take(CALLS_BETWEEN_TRIALS);
     let launches = earlier.filter_map(|call| Some((call, graph.host.first_op(call)?)));
-    let warm_up = launches.take_while(|(_, op)| tried.contains(&sort(*op))).last();
+    let warm_up = launches.take_while(|(_, op)| tried.contains(&kernel_key(*op))).last();
     let calls = Ids::between(warm_up.map_or(calls.start(), |(call, _)| call), calls.end());
     let mut candidates: Vec<(Name, u32)> = trials.iter().filter_map(|trial| candidate(graph, trial)).collect();
     candidates.dedup();
@@ -82,7 +86,8 @@ fn search(graph: &DependencyGraph, trials: &[Ids<HostCallId>]) -> Option<Search>
     })
 }
 
-/// Each from its first record to its second, or to the sync after that. One sync may serve repeats of one candidate.
+/// The calls of each trial, from its first event record to its second, or to the sync after that. One sync may serve
+/// several trials of one candidate.
 fn trials(graph: &DependencyGraph) -> Vec<Ids<HostCallId>> {
     let host = &graph.host;
     let mut trials = Vec::new();
@@ -92,7 +97,7 @@ fn trials(graph: &DependencyGraph) -> Vec<Ids<HostCallId>> {
         let kind = graph.kind(call);
         if kind == CallKind::EventRecord {
             let timed = opened.replace(call).map(|record| Ids::between(record, call.following()));
-            if let Some(timed) = timed.filter(|timed| (1..=LONGEST_TRIAL).contains(&host.launched_by(timed))) {
+            if let Some(timed) = timed.filter(|timed| (1..=MAX_TRIAL_LAUNCHES).contains(&host.launched_by(timed))) {
                 if unawaited.last().is_some_and(|last| candidate(graph, last) != candidate(graph, &timed)) {
                     unawaited.clear();
                 }

@@ -1,8 +1,8 @@
-//! Which of a sequence's rhythms is the program's loop.
+//! Chooses which of the periods in a sequence of launches is the program's loop.
 //!
-//! A landmark is a kernel, copy or sync that comes at a steady distance, counted in kernels. Those that come equally
-//! often form a level: the layers, the steps, the checkpoints. The rarest level is the loop, unless it is only a small
-//! extra on top of a finer one that looks like a whole pass.
+//! A landmark is a kernel, copy or sync that comes at a steady distance, counted in kernels. Landmarks that come
+//! equally often form a level: the layers, the training steps, the checkpoints. The rarest level is the loop, unless it
+//! is only a small extra on top of a finer one that looks like a whole pass.
 
 use super::MIN_GUESSED;
 use super::sequence::{Period, Token, Word};
@@ -11,33 +11,38 @@ use crate::catalog::is_optimizer_step;
 use crate::trace::{OpKind, Trace};
 use rustc_hash::FxHashMap;
 
-/// A distance is the usual one if it is within this factor of the median.
-const NEAR: f64 = 1.5;
-/// A landmark keeps the usual distance this often, and those distances hold this share of the kernels.
-const MOSTLY: f64 = 0.65;
-const COVERS: f64 = 0.5;
-/// Counts are equal if they differ by one, or by one in this many.
-const EQUAL_COUNTS: usize = 20;
-/// A level of no more different kernels than this is an extra: a logged value, or a kernel that the length selects.
-const FEW_KERNELS: usize = 3;
-/// With no sync or transfer to show it, a pass has at least this many kernels that come once in it, and this many
-/// times those of the level above. A layer has fewer, beside the embedding and the head around it.
-const MANY_KERNELS: usize = 6;
-const TIMES_AS_MANY: usize = 3;
+/// A distance counts as the usual one if it is within this factor of the median. A guess.
+const NEAR_FACTOR: f64 = 1.5;
+/// Share of a landmark's distances that must be the usual one. A guess.
+const MIN_USUAL_SHARE: f64 = 0.65;
+/// Share of all kernels that a landmark's usual distances must span. A guess.
+const MIN_KERNEL_SHARE: f64 = 0.5;
+/// Two landmarks are on one level if their counts differ by at most one, or by one part in this many. A guess.
+const COUNT_TOLERANCE_DIVISOR: usize = 20;
+/// A level with at most this many different kernels may be an extra on a finer one: a logged value, or a kernel that
+/// the sequence length selects. A guess.
+const MAX_EXTRA_KERNELS: usize = 3;
+/// With no sync or transfer to show it, a level needs this many different kernels to be a whole pass. A guess.
+const MIN_PASS_KERNELS: usize = 6;
+/// With no sync or transfer to show it, a whole pass also needs this many times the different kernels of the level
+/// above. A layer has fewer, compared with the embedding and the head around it. A guess.
+const MIN_KERNEL_RATIO: usize = 3;
 
 struct Landmark {
     word: Word,
-    /// Its tokens. Of several with no kernel between them, the last.
+    /// The indices of the landmark's tokens. Where several have no kernel between them, only the last is kept.
     places: Vec<usize>,
 }
 
+/// Landmarks that come equally often.
 pub struct Level {
     /// The landmark that iterations are cut at.
     mark: Landmark,
-    /// How many different kernels come this often.
+    /// How many different kernels are on this level.
     kernels: usize,
-    /// A sync or a transfer does.
+    /// A sync, an upload or a download is on this level.
     meets_host: bool,
+    /// An optimizer's kernel is on this level.
     updates_weights: bool,
 }
 
@@ -52,10 +57,10 @@ impl Word {
 }
 
 fn are_equal(fewer: usize, more: usize) -> bool {
-    more <= fewer + (fewer / EQUAL_COUNTS).max(1)
+    more <= fewer + (fewer / COUNT_TOLERANCE_DIVISOR).max(1)
 }
 
-/// The rarest first.
+/// The levels of a sequence, the rarest first.
 pub fn levels(trace: &Trace, tokens: &[Token]) -> Vec<Level> {
     let mut rest = landmarks(tokens);
     rest.sort_by_key(|landmark| (landmark.places.len(), landmark.places[0]));
@@ -92,8 +97,10 @@ fn is_steady(progress: &[usize], kernels: usize) -> bool {
     }
     let distances = || progress.windows(2).map(|pair| pair[1] - pair[0]);
     let usual = median(distances());
-    let near = || distances().filter(|distance| (1.0 / NEAR..=NEAR).contains(&fraction(*distance, usual)));
-    fraction(near().count(), progress.len() - 1) >= MOSTLY && fraction(near().sum::<usize>() + usual, kernels) >= COVERS
+    let near =
+        || distances().filter(|distance| (1.0 / NEAR_FACTOR..=NEAR_FACTOR).contains(&fraction(*distance, usual)));
+    fraction(near().count(), progress.len() - 1) >= MIN_USUAL_SHARE
+        && fraction(near().sum::<usize>() + usual, kernels) >= MIN_KERNEL_SHARE
 }
 
 impl Level {
@@ -114,7 +121,8 @@ impl Level {
         self.mark.places.len()
     }
 
-    /// This finer level is a whole pass, and `coarse` an extra on some of them. `None` has no landmark of its own.
+    /// Whether this finer level is a whole pass, and `coarse` only an extra on some passes. `coarse` is `None` for a
+    /// period that has no landmark of its own.
     fn is_a_pass_under(&self, coarse: Option<&Level>) -> bool {
         let kernels = coarse.map_or(0, |level| level.kernels);
         if coarse.is_some_and(|level| level.updates_weights) {
@@ -123,11 +131,12 @@ impl Level {
         let ends_passes =
             self.mark.word == Word::Sync || self.meets_host && coarse.is_none_or(|level| !level.meets_host);
         self.updates_weights
-            || ends_passes && kernels <= FEW_KERNELS.min(self.kernels)
-            || self.kernels >= MANY_KERNELS.max(TIMES_AS_MANY * (kernels + 1))
+            || ends_passes && kernels <= MAX_EXTRA_KERNELS.min(self.kernels)
+            || self.kernels >= MIN_PASS_KERNELS.max(MIN_KERNEL_RATIO * (kernels + 1))
     }
 
-    /// An iteration ends with its sync. With any other mark, it ends as far past that as the sequence does.
+    /// Cuts a sequence of `tokens` tokens at this level's mark. An iteration ends with the mark if that is a sync, and
+    /// otherwise as far past the mark as the whole sequence does.
     pub fn period(&self, tokens: usize) -> Period {
         let places = &self.mark.places;
         let period = median(places.windows(2).map(|pair| pair[1] - pair[0]));
@@ -138,7 +147,8 @@ impl Level {
     }
 }
 
-/// `exact` is how often the whole sequence repeats exactly, if it does. `None` where that is the loop, or nothing is.
+/// The level that is the program's loop. `exact` is how often the whole sequence repeats exactly, if it does. Returns
+/// `None` if that exact period is the loop, or if there is no loop.
 pub fn pass_of_the_loop(levels: &[Level], exact: Option<usize>) -> Option<&Level> {
     let mut chosen = if exact.is_some() { None } else { levels.first() };
     let mut count = exact.or(chosen.map(Level::count))?;

@@ -18,8 +18,9 @@ use crate::timeline::DependencyGraph;
 use crate::trace::{Name, ThreadId};
 use ranges::Families;
 
-/// What the user has marked as iterations needs only two to be believed. What is guessed needs three.
+/// Fewest iterations that count as a loop when the program marks them itself. A guess.
 const MIN_MARKED: usize = 2;
+/// Fewest repeats that count as a loop when it is inferred from launches or from the choice of an NVTX range. A guess.
 const MIN_GUESSED: usize = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,11 +28,13 @@ pub enum IterationOrigin {
     Timestamps(Name),
     Marker(Name),
     Nvtx(Name),
+    /// A sequence of launches that repeats.
     Sequence,
     /// A benchmark's record of each inference.
     Inferences,
 }
 
+/// One pass of the program's loop, however many threads or ranks share it.
 #[derive(Clone, Copy, Debug)]
 pub struct Iteration {
     pub span: Span,
@@ -46,7 +49,7 @@ impl Iteration {
 
 pub struct Iterations {
     pub origin: IterationOrigin,
-    /// By start. There are at least two.
+    /// Sorted by start. There are at least two.
     pub list: Vec<Iteration>,
 }
 
@@ -54,20 +57,20 @@ impl Iterations {
     pub fn find(graph: &DependencyGraph) -> Option<Self> {
         let trace = graph.trace;
         if let Some(marker) = trace.markers.first()
-            && let Some(found) = Self::of(IterationOrigin::Marker(*marker), markers::between_markers(graph))
+            && let Some(iterations) = Self::of(IterationOrigin::Marker(*marker), markers::between_markers(graph))
         {
-            return Some(found);
+            return Some(iterations);
         }
         let inferences =
-            trace.inferences.iter().map(|one| Iteration { span: one.upload.hull(one.download), thread: None });
-        if let Some(found) = Self::of(IterationOrigin::Inferences, inferences.collect()) {
-            return Some(found);
+            trace.inferences.iter().map(|run| Iteration { span: run.upload.hull(run.download), thread: None });
+        if let Some(iterations) = Self::of(IterationOrigin::Inferences, inferences.collect()) {
+            return Some(iterations);
         }
         let families = Families::new(graph);
         let chosen = trace.iteration_label.and_then(|label| trace.ranges.iter().find(|range| range.name == label));
-        let best = |own: bool| match chosen {
-            Some(range) => Some(range.name).filter(|_| range.user_timed == own),
-            None => families.best(graph, own),
+        let best = |user_timed: bool| match chosen {
+            Some(range) => Some(range.name).filter(|_| range.user_timed == user_timed),
+            None => families.best(graph, user_timed),
         };
         if let Some(name) = best(true) {
             return Self::of(IterationOrigin::Timestamps(name), families.instances(trace, name, true));
@@ -76,7 +79,7 @@ impl Iterations {
             Some(name) => {
                 (IterationOrigin::Nvtx(name), ranges::end_to_end(graph, families.instances(trace, name, false)))
             }
-            // What repeats inside one step of a job is its layers, or the syncs between its collectives.
+            // What repeats inside one training step of a job is its layers, or the syncs between its collectives.
             None if graph.collectives.ranks.len() > 1 && trace.names.find(PROFILER_STEP).is_some() => return None,
             None => {
                 let repeats = sequence::repeats(graph);
@@ -89,11 +92,11 @@ impl Iterations {
 
     fn of(origin: IterationOrigin, mut list: Vec<Iteration>) -> Option<Self> {
         list.sort_by_key(|iteration| iteration.span);
-        let fewest = if origin == IterationOrigin::Sequence { MIN_GUESSED } else { MIN_MARKED };
-        if list.len() >= fewest { Some(Self { origin, list }) } else { None }
+        let min_count = if origin == IterationOrigin::Sequence { MIN_GUESSED } else { MIN_MARKED };
+        if list.len() >= min_count { Some(Self { origin, list }) } else { None }
     }
 
-    /// The place in the list of the last iteration that had begun by `time`, or of the first.
+    /// The index of the last iteration that had begun by `time`, or 0 if none had.
     pub fn number_at(&self, time: Instant) -> usize {
         self.list.partition_point(|iteration| iteration.span.start <= time).saturating_sub(1)
     }

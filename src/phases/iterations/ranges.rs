@@ -7,12 +7,12 @@ use crate::timeline::DependencyGraph;
 use crate::trace::{Name, Process, Range, Trace};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-/// Fewer names that differ only in a number are not a counter.
+/// Fewest names that differ only in a trailing number for that number to count as a counter. A guess.
 const MIN_NUMBERED: usize = 5;
-/// An NVTX range stands for an iteration if its instances hold this share of the launches.
-const RANGE_COVERS: f64 = 0.5;
-/// Two ranges hold as many launches if the lesser holds this share of the greater's.
-const AS_MANY: f64 = 0.9;
+/// An NVTX range stands for an iteration only if its instances hold this share of the launches. A guess.
+const MIN_LAUNCH_SHARE: f64 = 0.5;
+/// A range that holds this share of the best range's launches ties with it, and the longer one wins. A guess.
+const TIE_SHARE: f64 = 0.9;
 
 /// A label without the number that a program gives each instance: "frame" for "frame 12".
 pub fn unnumbered(label: &str) -> &str {
@@ -20,13 +20,13 @@ pub fn unnumbered(label: &str) -> &str {
     if stem.len() < label.len() && stem.ends_with([' ', '#']) { stem.trim_end_matches([' ', '#']) } else { label }
 }
 
-/// Each rank marks the same iterations again.
+/// How many ranks the trace has, at least 1. Each rank marks the same iterations again.
 fn ranks_in(graph: &DependencyGraph) -> usize {
     let processes: FxHashSet<Process> = graph.collectives.ranks.iter().map(|rank| rank.process).collect();
     processes.len().max(graph.trace.job.ranks.len()).max(1)
 }
 
-/// For each name, the first range name that differs from it only in its number, if many do.
+/// Maps the names of numbered ranges, such as "frame 12", to the first name of their series, and others to themselves.
 pub struct Families(Column<Name, Name>);
 
 impl Families {
@@ -55,56 +55,56 @@ impl Families {
         Self(families)
     }
 
-    /// The repeated range that holds most of the launches; among equals, the one that holds the most time.
-    /// `own` chooses between the user's timestamps and NVTX.
-    pub fn best(&self, graph: &DependencyGraph, own: bool) -> Option<Name> {
+    /// The repeated range that holds most of the launches; among equals, the one that holds the most time. `user_timed`
+    /// chooses between the user's timestamps and NVTX.
+    pub fn best(&self, graph: &DependencyGraph, user_timed: bool) -> Option<Name> {
         let host = &graph.host;
-        let is_marked = |call: &Name| {
-            graph.trace.ranges.name.iter().filter(|name| *name == call).count() >= MIN_MARKED * ranks_in(graph)
+        let is_marked = |step: &Name| {
+            graph.trace.ranges.name.iter().filter(|name| *name == step).count() >= MIN_MARKED * ranks_in(graph)
         };
-        if let Some(call) = graph.trace.names.find(PROFILER_STEP).filter(is_marked)
-            && !own
+        if let Some(step) = graph.trace.names.find(PROFILER_STEP).filter(is_marked)
+            && !user_timed
         {
-            return Some(call);
+            return Some(step);
         }
         let mut launched = FxHashMap::<Name, usize>::default();
         let mut times = Tally::default();
-        for range in outermost(graph.trace, |range| range.user_timed == own) {
+        for range in outermost(graph.trace, |range| range.user_timed == user_timed) {
             let family = self.0[range.name];
             *launched.entry(family).or_default() += host.launched_by(&host.during(range.thread, range.span));
             times.add(family, range.span.len());
         }
-        let fewest = if own { MIN_MARKED } else { MIN_GUESSED * ranks_in(graph) };
+        let min_count = if user_timed { MIN_MARKED } else { MIN_GUESSED * ranks_in(graph) };
         let repeated: Vec<Name> =
-            times.ranked().into_iter().filter(|(_, sum)| sum.count >= fewest).map(|(name, _)| name).collect();
-        let most = repeated.iter().map(|name| launched[name]).max()?;
+            times.ranked().into_iter().filter(|(_, sum)| sum.count >= min_count).map(|(name, _)| name).collect();
+        let max_launched = repeated.iter().map(|name| launched[name]).max()?;
         let launches = host.launched_by(&host.calls.ids());
-        if !own && launches > 0 && fraction(most, launches) < RANGE_COVERS {
+        if !user_timed && launches > 0 && fraction(max_launched, launches) < MIN_LAUNCH_SHARE {
             return None;
         }
-        repeated.into_iter().find(|name| launched[name] >= (most as f64 * AS_MANY) as usize)
+        repeated.into_iter().find(|name| launched[name] >= (max_launched as f64 * TIE_SHARE) as usize)
     }
 
-    pub fn instances(&self, trace: &Trace, family: Name, own: bool) -> Vec<Iteration> {
-        let ranges = outermost(trace, |range| self.0[range.name] == family && range.user_timed == own);
+    pub fn instances(&self, trace: &Trace, family: Name, user_timed: bool) -> Vec<Iteration> {
+        let ranges = outermost(trace, |range| self.0[range.name] == family && range.user_timed == user_timed);
         ranges.map(|range| Iteration { span: range.span, thread: Some(range.thread) }).collect()
     }
 }
 
-/// A range may hold only the enqueueing. An iteration lasts until the next one starts, and until its work is over.
-/// `list` is by thread, then by start.
+/// Extends each iteration until the next one starts and its own GPU work is over, since a range may hold only the
+/// enqueueing. `list` is sorted by thread, then by start.
 pub fn end_to_end(graph: &DependencyGraph, mut list: Vec<Iteration>) -> Vec<Iteration> {
     let host = &graph.host;
-    for own in list.chunk_by_mut(|a, b| a.thread == b.thread) {
+    for of_thread in list.chunk_by_mut(|a, b| a.thread == b.thread) {
         let mut free = Instant::MIN;
-        for at in 0..own.len() {
-            let Iteration { span, thread } = own[at];
+        for at in 0..of_thread.len() {
+            let Iteration { span, thread } = of_thread[at];
             let calls = thread.into_iter().flat_map(|thread| host.during(thread, span));
             let work_ends = calls.flat_map(|call| host.ops_of(call)).map(|op| graph.trace.ops.span[*op].end);
-            let next_start = own.get(at + 1).map_or(span.end, |next| next.span.start);
+            let next_start = of_thread.get(at + 1).map_or(span.end, |next| next.span.start);
             let start = span.start.max(free);
             free = work_ends.fold(next_start.max(start), Instant::max);
-            own[at].span = Span::new(start, free);
+            of_thread[at].span = Span::new(start, free);
         }
     }
     list

@@ -7,11 +7,13 @@ use crate::timeline::{DependencyGraph, HostCallId};
 use crate::trace::{Name, Op, OpId, OpKind, StreamId, ThreadId, Trace};
 use rustc_hash::FxHashSet;
 
-/// The period is sought in at most this many tokens, after the first third and before the last twentieth.
-const PROBE: usize = 100_000;
-/// A period of names and streams is believed if the probe holds this many. Else the names alone must repeat.
+/// The period is sought in a probe of at most this many tokens, to limit the cost. The probe lies after the sequence's
+/// first third and before its last twentieth.
+const MAX_PROBE_TOKENS: usize = 100_000;
+/// A period of names and streams is used if the probe holds it this many times. Otherwise only names count. A guess.
 const MIN_PERIODS_ON_STREAMS: usize = 8;
 
+/// What is compared to tell whether two tokens repeat each other.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Word {
     Sync,
@@ -27,9 +29,9 @@ pub struct Token {
 }
 
 pub struct Period {
-    /// The place of the last token of each iteration.
+    /// The index of the last token of each iteration.
     pub ends: Vec<usize>,
-    /// How many tokens one has.
+    /// How many tokens a typical iteration has.
     pub period: usize,
 }
 
@@ -39,14 +41,14 @@ pub fn repeats(graph: &DependencyGraph) -> Vec<Iteration> {
         return cut_into_periods(graph.trace, &tokens, None);
     }
     let main_threads = graph.trace.threads.ids().filter(|thread| graph.timing.is_main[*thread]);
-    let trying = trying_out(graph);
+    let autotuning = autotuner_calls(graph);
     main_threads
-        .flat_map(|thread| cut_into_periods(graph.trace, &tokens_of(graph, thread, &trying), Some(thread)))
+        .flat_map(|thread| cut_into_periods(graph.trace, &tokens_of(graph, thread, &autotuning), Some(thread)))
         .collect()
 }
 
-/// The steps of an autotuner, whose trials repeat too but are no passes of the program's loop.
-fn trying_out(graph: &DependencyGraph) -> FxHashSet<HostCallId> {
+/// The calls of an autotuner, whose trials repeat too but are not passes of the program's loop.
+fn autotuner_calls(graph: &DependencyGraph) -> FxHashSet<HostCallId> {
     let ops = &graph.trace.ops;
     let mut calls = FxHashSet::default();
     for search in searches(graph, |_, _| true).into_iter().filter(|search| search.moves_on) {
@@ -61,10 +63,10 @@ fn launch(op: Op) -> Token {
     Token { word: Word::Launch(op.kind, op.name), stream: Some(op.stream), span: op.span }
 }
 
-fn tokens_of(graph: &DependencyGraph, thread: ThreadId, trying: &FxHashSet<HostCallId>) -> Vec<Token> {
+fn tokens_of(graph: &DependencyGraph, thread: ThreadId, autotuning: &FxHashSet<HostCallId>) -> Vec<Token> {
     let calls = graph.host.of_thread(thread);
     let mut tokens: Vec<Token> = Vec::with_capacity(calls.len());
-    for call_id in calls.filter(|call_id| !trying.contains(call_id)) {
+    for call_id in calls.filter(|call_id| !autotuning.contains(call_id)) {
         let call = graph.span(call_id);
         if let Some(op) = graph.host.first_op(call_id) {
             let token = launch(graph.trace.ops.get(op));
@@ -87,8 +89,8 @@ fn cut_into_periods(trace: &Trace, tokens: &[Token], thread: Option<ThreadId>) -
         return Vec::new();
     }
     let from = tokens.len() / 3;
-    let probe = from..(tokens.len() - tokens.len() / 20).min(from + PROBE);
-    let exact = exact_rhythm(tokens, probe);
+    let probe = from..(tokens.len() - tokens.len() / 20).min(from + MAX_PROBE_TOKENS);
+    let exact = exact_repeats(tokens, probe);
     let levels = landmarks::levels(trace, tokens);
     let level = landmarks::pass_of_the_loop(&levels, exact.as_ref().map(|period| period.ends.len()));
     let Some(Period { ends, period }) = level.map(|level| level.period(tokens.len())).or(exact) else {
@@ -106,7 +108,7 @@ fn cut_into_periods(trace: &Trace, tokens: &[Token], thread: Option<ThreadId>) -
     list
 }
 
-/// The shortest period of a sequence that holds at least two whole ones, by Knuth, Morris and Pratt's borders.
+/// The shortest period of a sequence that holds at least two whole ones, from the Knuth-Morris-Pratt prefix table.
 fn exact_period<T: PartialEq>(items: &[T]) -> Option<usize> {
     let mut border = vec![0; items.len()];
     for at in 1..items.len() {
@@ -120,8 +122,8 @@ fn exact_period<T: PartialEq>(items: &[T]) -> Option<usize> {
     if 2 * period <= items.len() { Some(period) } else { None }
 }
 
-/// The probe repeats exactly, and so does at least half of the sequence around it.
-fn exact_rhythm(tokens: &[Token], probe: std::ops::Range<usize>) -> Option<Period> {
+/// Cuts the sequence into periods if the probe repeats exactly, and so does at least half of the sequence around it.
+fn exact_repeats(tokens: &[Token], probe: std::ops::Range<usize>) -> Option<Period> {
     let from = probe.start;
     let on_streams: Vec<(Word, Option<StreamId>)> =
         tokens[probe].iter().map(|token| (token.word, token.stream)).collect();

@@ -6,10 +6,10 @@ use crate::timeline::{DependencyGraph, SAME_WORK};
 use crate::trace::ThreadId;
 use std::collections::BTreeSet;
 
-/// Two threads make as many passes if their counts differ by one, or by one in this many.
-const EQUAL_COUNTS: usize = 30;
+/// Two threads make equally many passes if their counts differ by at most one, or by one part in this many. A guess.
+const COUNT_TOLERANCE_DIVISOR: usize = 30;
 
-/// Leaves out the passes of those that work on the busiest thread's iterations: other ranks, and other stages of a
+/// Drops the passes of threads that work on the busiest thread's iterations: other ranks, and other stages of a
 /// pipeline. Threads that run the same kernels by themselves serve requests of their own, which add up.
 pub fn each_once(graph: &DependencyGraph, mut list: Vec<Iteration>) -> Vec<Iteration> {
     let host = &graph.host;
@@ -20,7 +20,7 @@ pub fn each_once(graph: &DependencyGraph, mut list: Vec<Iteration>) -> Vec<Itera
     let count = counts.of(&busiest);
     let work = graph.work_of(host.leader(busiest));
     let is_a_stage = |thread: ThreadId| {
-        counts.of(&thread).abs_diff(count) <= (count / EQUAL_COUNTS).max(1)
+        counts.of(&thread).abs_diff(count) <= (count / COUNT_TOLERANCE_DIVISOR).max(1)
             && graph.launches(host.leader(busiest))
             && (host.leader(thread) == host.leader(busiest)
                 || work.likeness(&graph.work_of(host.leader(thread))) < SAME_WORK)

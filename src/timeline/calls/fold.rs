@@ -1,4 +1,4 @@
-//! Folds calls into steps: nested and trivial calls go, and a polling loop becomes one wait.
+//! Turns recorded calls into host calls: nested and trivial calls are dropped, and a polling loop becomes one sync.
 
 use super::owners::Owners;
 use super::{HostCall, HostCallId, HostCalls};
@@ -6,16 +6,16 @@ use crate::base::{Column, Duration, Span, micros, millis};
 use crate::catalog::{CallKind, WaitKind};
 use crate::trace::{Call, Captured, OpId, ThreadId, Trace};
 
-/// A look-up that takes longer is hiding other work, and stays a step.
+/// A trivial call, such as a look-up, that takes this long is hiding other work and is kept. A guess.
 const LONGEST_TRIVIAL: Duration = micros(40);
-/// Queries further apart than this, with no sleep between them, are checks and not a polling loop.
+/// Queries further apart than this, with no sleep between them, are checks and not a polling loop. A guess.
 const LONGEST_POLL_GAP: Duration = micros(200);
-/// Where sleeps were not recorded, a gap up to this long is taken for one.
+/// Where OS calls were not recorded, a gap up to this long between two queries is taken for a sleep. A guess.
 const LONGEST_UNSEEN_SLEEP: Duration = millis(2);
-/// Work cannot end before the call that launched it begins, short of clocks that differ by this much.
+/// An operation that ends more than this before its launch call begins is not tied to that call. A guess.
 const LARGEST_SKEW: Duration = millis(1);
 
-/// The steps, and the step of each operation.
+/// Returns the host calls, and the call that launched each operation.
 pub fn fold(trace: &Trace) -> (HostCalls, Column<OpId, Option<HostCallId>>) {
     let kinds = trace.call_kinds();
     let mut calls = HostCalls::default();
@@ -41,7 +41,7 @@ pub fn fold(trace: &Trace) -> (HostCalls, Column<OpId, Option<HostCallId>>) {
     (calls, launcher)
 }
 
-/// By thread, then by start.
+/// Visits the listed and the unlisted calls together, by thread and then by start.
 fn visit_all_calls(trace: &Trace, mut visit: impl FnMut(Call)) {
     let place = |call: &Call| (call.thread, call.span.start);
     let mut unlisted = trace.unlisted.iter().peekable();
@@ -54,7 +54,7 @@ fn visit_all_calls(trace: &Trace, mut visit: impl FnMut(Call)) {
     unlisted.for_each(visit);
 }
 
-/// Returns the step that the call became, or became part of.
+/// Returns the host call that `call` became or was merged into, or `None` if it was dropped.
 fn add(trace: &Trace, calls: &mut HostCalls, call: Call, kind: CallKind) -> Option<HostCallId> {
     let last = if calls.thread.last() == Some(&call.thread) { calls.ids().next_back() } else { None };
     if let Some(outer) = last
@@ -68,7 +68,7 @@ fn add(trace: &Trace, calls: &mut HostCalls, call: Call, kind: CallKind) -> Opti
         }
         return Some(outer);
     }
-    // A wait for a frame is one of the trace's waits, and so part of the next step's pause.
+    // A wait for a frame is among the trace's waits, and so is part of the host gap before the next call.
     if kind == CallKind::Trivial && call.span.len() < LONGEST_TRIVIAL || kind == CallKind::AwaitFrame {
         return None;
     }
@@ -94,7 +94,7 @@ fn add(trace: &Trace, calls: &mut HostCalls, call: Call, kind: CallKind) -> Opti
     }))
 }
 
-/// The gap between two queries is short, or mostly one sleep.
+/// Whether the gap between two queries is short, or mostly one sleep.
 fn is_polling(trace: &Trace, thread: ThreadId, gap: Span) -> bool {
     let longest = if trace.has(Captured::OS_CALLS) { LONGEST_POLL_GAP } else { LONGEST_UNSEEN_SLEEP };
     if gap.len() <= longest {

@@ -1,31 +1,36 @@
-//! How fast this machine is, read off its own trace, and the thresholds that follow from that.
+//! The launch cost of the recorded machine, read from its trace, and the thresholds that scale with it.
 
 use super::ThreadCalls;
 use crate::base::{Duration, Instant, median, micros, quantile, ratio};
 use crate::catalog::CallKind;
 use crate::trace::Trace;
 
-/// What a traced launch costs on a current server. The limits below were found there, and grow with a slower launch.
+/// The cost of a traced launch, as measured on a current server. Other thresholds grow where a launch is slower.
 const SERVER_LAUNCH: Duration = micros(7);
+/// Lower limit on the launch cost that is read from a trace. A guess.
 const FASTEST_LAUNCH: Duration = micros(1);
-/// A Jetson Nano's launches are about eight times slower.
+/// Upper limit on the launch cost, as a multiple of a server's. A guess, above a Jetson Nano's factor of about eight.
 const SLOWEST_HOST: f64 = 12.0;
+/// `short_gap` and `dispatch_gap` of a native program on a server. Tuned on recordings from one server GPU.
 const SHORT_GAP: Duration = micros(60);
-/// An interpreter spends this much between two operators without doing anything that deserves a name.
+/// `short_gap` of a Python program: the interpreter's time between operators. Tuned on recordings from one server GPU.
 const SHORT_GAP_IN_PYTHON: Duration = micros(250);
-/// Entering an optimizer, waking the backward thread or running an eager JAX operator takes up to this long.
+/// `dispatch_gap` of a Python program: the time to enter an optimizer, wake the backward thread or run an eager JAX
+/// operator. A guess.
 const DISPATCH_IN_PYTHON: Duration = micros(1000);
+/// `short_lag` on a server. Tuned on recordings from one server GPU.
 const SHORT_LAG: Duration = micros(40);
-/// Enough launches for a steady quantile.
+/// Only the first this many launches are examined, to limit the cost.
 const SAMPLE: usize = 20_000;
-/// With fewer launches made alone than this, all are used.
+/// If fewer launches than this overlap no other call, the median of all launches is used. A guess.
 const MIN_ALONE: usize = 16;
-/// A full queue can make most launches slow, but not this share of them.
-const QUICKEST: f64 = 0.02;
+/// The launch cost is at most twice this quantile of all launches, since a full queue can slow most of them. A guess.
+const QUICK_LAUNCH_QUANTILE: f64 = 0.02;
 
+/// How long the recorded machine takes to issue work when nothing holds it up.
 #[derive(Clone, Copy, Debug)]
 pub struct HostLatencies {
-    /// A launch that nothing gets in the way of.
+    /// The time of a launch call that nothing holds up.
     pub launch: Duration,
     /// The longest gap between two calls that is still part of making them.
     pub short_gap: Duration,
@@ -33,6 +38,7 @@ pub struct HostLatencies {
     pub dispatch_gap: Duration,
     /// The longest delay before an operation starts that is still part of starting it.
     pub short_lag: Duration,
+    /// How many times slower a launch is than on a server. At least 1.
     slowness: f64,
 }
 
@@ -46,13 +52,13 @@ impl HostLatencies {
         Self { launch, short_gap, dispatch_gap, short_lag: SHORT_LAG.scaled(slowness), slowness }
     }
 
-    /// What a time that holds on a server comes to here.
+    /// Scales a time that holds on a server to the recorded machine.
     pub fn here(&self, on_a_server: Duration) -> Duration {
         on_a_server.scaled(self.slowness)
     }
 }
 
-/// The median of the launches that no other launch or heavy call overlaps.
+/// The median time of the launches that overlap no other launch, and no call that holds the driver's lock.
 fn usual_launch(trace: &Trace, host: &ThreadCalls) -> Duration {
     let calls = host.by_start.iter().map(|call_id| {
         let mut call = host.calls.get(*call_id);
@@ -65,23 +71,23 @@ fn usual_launch(trace: &Trace, host: &ThreadCalls) -> Duration {
         call
     });
     let mut calls = calls.filter(|call| call.kind == CallKind::Launch || call.kind.holds_driver_lock()).peekable();
-    let mut all = Vec::new();
+    let mut launches = Vec::new();
     let mut alone = Vec::new();
     let mut busy_until = Instant::MIN;
     while let Some(call) = calls.next()
-        && all.len() < SAMPLE
+        && launches.len() < SAMPLE
     {
         if call.kind == CallKind::Launch {
-            all.push(call.span.len());
+            launches.push(call.span.len());
             if busy_until <= call.span.start && calls.peek().is_none_or(|next| next.span.start >= call.span.end) {
                 alone.push(call.span.len());
             }
         }
         busy_until = busy_until.max(call.span.end);
     }
-    if all.is_empty() {
+    if launches.is_empty() {
         return SERVER_LAUNCH;
     }
-    let ceiling = 2 * quantile(all.iter().copied(), QUICKEST);
-    median(if alone.len() >= MIN_ALONE { alone } else { all }).min(ceiling)
+    let ceiling = 2 * quantile(launches.iter().copied(), QUICK_LAUNCH_QUANTILE);
+    median(if alone.len() >= MIN_ALONE { alone } else { launches }).min(ceiling)
 }

@@ -1,6 +1,7 @@
-//! The first stage: each thread as a chain of steps, and the step that launched each operation.
+//! Each thread's CUDA calls in order, and the call that launched each operation.
 //!
-//! Threads that take turns share the chain of their leader, which is then the `thread` of all their steps.
+//! An operation is work on a device: a kernel, a copy, a memset, a graph replayed whole or a DLA task. Threads that
+//! take turns form a team (see `teams`). All calls of a team are listed under its leader, which is then their `thread`.
 
 mod blocking;
 mod fold;
@@ -17,11 +18,11 @@ use crate::trace::{Name, OpId, Process, StackId, ThreadId, Trace};
 use std::collections::BTreeSet;
 use teams::Teams;
 
-/// The host's and the GPU's clocks agree to about this much.
+/// How far the host's and the GPU's clocks may disagree when their times are compared. A guess.
 pub const CLOCK_SLACK: Duration = micros(5);
 
 columns! {
-    /// A CUDA call that matters to the replay.
+    /// A CUDA call that matters to the replay. Nested calls are merged into the outer one, and a polling loop is one.
     HostCalls of HostCall by HostCallId {
         thread: ThreadId,
         name: Name,
@@ -32,13 +33,13 @@ columns! {
 }
 
 pub struct ThreadCalls {
-    /// By thread, then by start. The steps of one thread do not overlap.
+    /// Sorted by thread, then by start. The calls of one thread do not overlap.
     pub calls: HostCalls,
-    /// Every step, by start.
+    /// Every call, by start.
     pub by_start: Vec<HostCallId>,
     /// Every operation, by start.
     pub ops_by_start: Vec<OpId>,
-    /// `None` where the call was not recorded.
+    /// The call that launched each operation, or `None` where that call was not recorded.
     pub launcher: Column<OpId, Option<HostCallId>>,
     /// The processes in which every launch waits for its own kernel.
     pub blocking: BTreeSet<Process>,
@@ -51,6 +52,7 @@ impl ThreadCalls {
     pub fn new(trace: &Trace) -> Self {
         let ((mut calls, mut launcher), ops_by_start) = rayon::join(|| fold::fold(trace), || by_start(&trace.ops.span));
         let teams = Teams::join(trace, &mut calls, &mut launcher);
+        debug_assert!(calls.thread.is_sorted());
         let blocking = blocking::processes(trace, &calls, &launcher);
         let pairs = trace.ops.ids().filter_map(|op| Some((launcher[op]?, op)));
         let (launched, by_start) = rayon::join(|| Lists::group(calls.len(), pairs), || by_start(&calls.span));
@@ -58,7 +60,7 @@ impl ThreadCalls {
         Self { calls, by_start, ops_by_start, launcher, blocking, teams, launched, of_thread }
     }
 
-    /// The thread whose chain holds this thread's steps.
+    /// The thread that this thread's calls are listed under: itself, or the busiest of the threads it takes turns with.
     pub fn leader(&self, thread: ThreadId) -> ThreadId {
         self.teams.leader[thread]
     }
@@ -68,17 +70,17 @@ impl ThreadCalls {
         self.teams.caller.get(call).copied().unwrap_or(self.calls.thread[call])
     }
 
-    /// Empty for a thread whose steps are in another's chain.
+    /// The calls listed under a thread. Empty for a thread whose leader is another.
     pub fn of_thread(&self, thread: ThreadId) -> Ids<HostCallId> {
         self.of_thread[thread].clone()
     }
 
-    /// The chain that holds a thread's steps.
+    /// The calls listed under a thread's leader, which include the thread's own.
     pub fn chain_of(&self, thread: ThreadId) -> Ids<HostCallId> {
         self.of_thread(self.leader(thread))
     }
 
-    /// The steps of that chain that touch `span`.
+    /// The calls in `chain_of(thread)` that touch `span`.
     pub fn during(&self, thread: ThreadId, span: Span) -> Ids<HostCallId> {
         let spans = &self.calls.span;
         self.chain_of(thread).narrowed(|call| spans[call].end < span.start, |call| spans[call].start > span.end)
@@ -92,12 +94,12 @@ impl ThreadCalls {
         self.ops_of(call).first().copied()
     }
 
-    /// How many operations a run of steps launched.
+    /// How many operations a run of calls launched.
     pub fn launched_by(&self, calls: &Ids<HostCallId>) -> usize {
         self.launched.count(calls)
     }
 
-    /// A thread's first step that launched anything.
+    /// A thread's first call that launched anything.
     pub fn first_launch(&self, thread: ThreadId) -> Option<HostCallId> {
         self.of_thread(thread).find(|call| self.first_op(*call).is_some())
     }
@@ -112,29 +114,29 @@ impl ThreadCalls {
         if self.calls.thread.get(next) == Some(&self.calls.thread[call]) { Some(next) } else { None }
     }
 
-    /// No step of its thread comes before it.
+    /// Whether a call is the first of its thread.
     pub fn is_first(&self, call: HostCallId) -> bool {
         self.previous(call).is_none()
     }
 
-    /// The steps of its thread before `step`, the nearest first.
+    /// The calls of the same thread before `call`, the nearest first.
     pub fn earlier(&self, call: HostCallId) -> impl Iterator<Item = HostCallId> + use<> {
         Ids::between(self.of_thread[self.calls.thread[call]].start(), call).rev()
     }
 
-    /// The steps of its thread after `step`.
+    /// The calls of the same thread after `call`.
     pub fn later(&self, call: HostCallId) -> Ids<HostCallId> {
         Ids::between(call.following(), self.of_thread[self.calls.thread[call]].end())
     }
 
-    /// From the end of the thread's step before to this one's start.
+    /// The time from the end of the thread's previous call to the start of `call`. Empty before a first call.
     #[inline]
     pub fn gap(&self, call: HostCallId) -> Span {
         let start = self.calls.span[call].start;
         Span::new(self.previous(call).map_or(start, |previous| self.calls.span[previous].end), start)
     }
 
-    /// The thread that launched an operation.
+    /// The leader of the thread that launched an operation.
     pub fn thread_of(&self, op: OpId) -> Option<ThreadId> {
         self.launcher[op].map(|call| self.calls.thread[call])
     }

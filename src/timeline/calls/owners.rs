@@ -1,27 +1,28 @@
-//! The step of each correlation id. A process hands its ids out in order, so they often fit an array.
+//! Finds the host call that owns each correlation id. A process hands its ids out in order, so they often fit an array.
 
 use super::HostCallId;
 use crate::base::{Column, partition_near};
 use crate::trace::{Process, ThreadId, Trace};
 use rustc_hash::FxHashMap;
 
-/// The array has at most this many places for each call. PyTorch uses up more ids, in calls that are not recorded.
+/// Limit on the array's entries for each call, to save memory. PyTorch uses up more ids, in calls that are not
+/// recorded.
 const PLACES_PER_CALL: usize = 4;
 
-/// The ids of one process.
+/// The correlation ids of one process.
 enum CorrelationTable {
     Dense {
         first: u32,
         calls: Vec<Option<HostCallId>>,
     },
-    /// By id, once it is sorted.
+    /// Ordered by id after `Owners::sort`.
     Sparse(Vec<(u32, HostCallId)>),
 }
 
 #[derive(Clone)]
 struct SeenIds {
-    least: u32,
-    most: u32,
+    min: u32,
+    max: u32,
     calls: usize,
 }
 
@@ -39,17 +40,17 @@ impl Owners {
             let next = table_of_process.len();
             table_of_thread.push(*table_of_process.entry(thread.process).or_insert(next));
         }
-        let mut seen = vec![SeenIds { least: u32::MAX, most: 0, calls: 0 }; table_of_process.len()];
-        let all = [&trace.calls, &trace.unlisted].into_iter();
-        for (&thread, &id) in all.flat_map(|calls| calls.thread.iter().zip(&calls.correlation)) {
+        let mut seen = vec![SeenIds { min: u32::MAX, max: 0, calls: 0 }; table_of_process.len()];
+        let recorded = [&trace.calls, &trace.unlisted].into_iter();
+        for (&thread, &id) in recorded.flat_map(|calls| calls.thread.iter().zip(&calls.correlation)) {
             if id != 0 {
                 let seen = &mut seen[table_of_thread[thread]];
-                *seen = SeenIds { least: seen.least.min(id), most: seen.most.max(id), calls: seen.calls + 1 };
+                *seen = SeenIds { min: seen.min.min(id), max: seen.max.max(id), calls: seen.calls + 1 };
             }
         }
-        let table = |SeenIds { least, most, calls }| match most.saturating_sub(least) as usize + 1 {
+        let table = |SeenIds { min, max, calls }| match max.saturating_sub(min) as usize + 1 {
             places if places <= PLACES_PER_CALL * calls => {
-                CorrelationTable::Dense { first: least, calls: vec![None; places] }
+                CorrelationTable::Dense { first: min, calls: vec![None; places] }
             }
             _ => CorrelationTable::Sparse(Vec::with_capacity(calls)),
         };
@@ -66,7 +67,7 @@ impl Owners {
         }
     }
 
-    /// Call it after the last `set`. Of two steps with one id, the later stays its owner.
+    /// Must run after the last `set`. Of two calls with one id, the later owns it.
     pub fn sort(&mut self) {
         for table in &mut self.tables {
             if let CorrelationTable::Sparse(pairs) = table {
@@ -75,14 +76,14 @@ impl Owners {
         }
     }
 
-    /// `near` is where the last search ended, which is mostly close to where this one will.
+    /// `near` holds where the last search ended, which is usually close to where this one will.
     pub fn get(&self, process: Process, id: u32, near: &mut usize) -> Option<HostCallId> {
         match &self.tables[*self.table_of_process.get(&process)?] {
             CorrelationTable::Dense { first, calls } => *calls.get(id.wrapping_sub(*first) as usize)?,
             CorrelationTable::Sparse(pairs) => {
                 *near = partition_near(pairs, *near, |(other, _)| *other <= id);
-                let (found, call) = pairs[near.checked_sub(1)?];
-                if found == id { Some(call) } else { None }
+                let (nearest_id, call) = pairs[near.checked_sub(1)?];
+                if nearest_id == id { Some(call) } else { None }
             }
         }
     }

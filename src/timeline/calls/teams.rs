@@ -1,7 +1,7 @@
-//! Threads that take turns at one job, such as PyTorch's forward and backward threads or JAX's workers.
+//! Finds teams: threads that take turns at one job, such as PyTorch's forward and backward threads or JAX's workers.
 //!
-//! Their bursts of calls alternate and never overlap, and their work is ordered by a stream or by events. Only one is
-//! awake at a time, so their steps are one chain.
+//! A team's bursts of calls alternate and never overlap, and its work is ordered by a stream or by events. Only one
+//! member is awake at a time, so the team is replayed as one thread. The member with the most calls is its leader.
 
 use super::{HostCallId, HostCalls};
 use crate::base::{Column, Duration, Id, Ids, Span, micros, ratio};
@@ -10,30 +10,30 @@ use crate::trace::{OpId, StreamId, ThreadId, Trace};
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
-/// Only this many of a process's busiest threads are tried.
+/// Only this many of a process's busiest threads are tried, to limit the cost.
 const MAX_THREADS: usize = 48;
-/// Calls this close together are one burst.
+/// Calls no further apart than this are one burst. A guess.
 const BURST_GAP: Duration = micros(60);
-/// A hand-over may overlap by a call or two, so this share of a thread's steps may lie in another's bursts.
+/// Share of a thread's calls that may lie in a teammate's bursts, as a hand-over can overlap a little. A guess.
 const STRAY_OVERLAP: f64 = 0.03;
-/// Enough of a thread's steps to tell that.
+/// About this many of a thread's calls are tested for overlap, to limit the cost.
 const SAMPLE: usize = 500;
-/// It takes this many turns to form a team. One is enough to join one, or where no threads overlap at all.
+/// Fewest turns that form a team. One is enough to join a team, or where no thread overlaps the leader. A guess.
 const MIN_TURNS: usize = 2;
-/// A thread that waits for a mutex for this share of its life takes turns because of that.
+/// A thread that waits for a mutex for over this share of its life is held by a lock, and joins no team. A guess.
 const LOCKED_SHARE: f64 = 0.1;
-/// How many steps at the edge of a turn are searched for a sync or an event wait.
+/// How many calls at the edge of a turn are searched for a sync or an event wait. A guess.
 const EDGE_CALLS: usize = 8;
 
 pub struct Teams {
-    /// The thread whose chain holds each thread's steps: itself, or the busiest of its team.
+    /// The thread that each thread's calls are listed under: itself, or the busiest of its team.
     pub leader: Column<ThreadId, ThreadId>,
     /// The thread that made each call. Empty if there is no team.
     pub caller: Column<HostCallId, ThreadId>,
 }
 
 impl Teams {
-    /// Finds the teams, and makes each one's steps a chain of its leader's.
+    /// Finds the teams, and merges each team's calls into its leader's. This renumbers the calls.
     pub fn join(trace: &Trace, calls: &mut HostCalls, launcher: &mut Column<OpId, Option<HostCallId>>) -> Self {
         let leader = trace.leaders.clone().unwrap_or_else(|| leaders(trace, calls, launcher));
         if leader.iter_enumerated().all(|(thread, leader)| thread == *leader) {
@@ -79,10 +79,10 @@ fn leaders(
     let mut leader: Column<ThreadId, ThreadId> = trace.threads.ids().collect();
     let members = members(trace, calls, launcher);
     for process in members.chunk_by(|a, b| trace.process_of(a.thread) == trace.process_of(b.thread)) {
-        let all = &process[..process.len().min(MAX_THREADS)];
+        let candidates = &process[..process.len().min(MAX_THREADS)];
         let mut teams = Vec::<Vec<&TeamMember>>::new();
-        for member in all {
-            match teams.iter_mut().find(|team| fits(calls, member, team, all)) {
+        for member in candidates {
+            match teams.iter_mut().find(|team| fits(calls, member, team, candidates)) {
                 Some(team) => {
                     leader[member.thread] = team[0].thread;
                     team.push(member);
@@ -94,23 +94,23 @@ fn leaders(
     leader
 }
 
-/// By process, and then the busiest first.
+/// The threads that may join a team, by process and then the busiest first.
 fn members(trace: &Trace, calls: &HostCalls, launcher: &Column<OpId, Option<HostCallId>>) -> Vec<TeamMember> {
     let member = |thread| TeamMember { thread, calls: Ids::holding(&calls.thread, thread), streams: BTreeSet::new() };
-    let mut all: Vec<TeamMember> = trace.threads.ids().map(member).collect();
+    let mut members: Vec<TeamMember> = trace.threads.ids().map(member).collect();
     let mut last = None;
     for (call, &stream) in launcher.iter().zip(&trace.ops.stream) {
         let user = call.map(|call| (calls.thread[call], stream));
         if user != last
             && let Some((thread, stream)) = user
         {
-            all[thread.index()].streams.insert(stream);
+            members[thread.index()].streams.insert(stream);
         }
         last = user;
     }
-    all.retain(|member| !member.streams.is_empty() && !waits_for_a_lock(trace, calls, member));
-    all.sort_by_key(|member| (trace.process_of(member.thread), Reverse(member.calls.len())));
-    all
+    members.retain(|member| !member.streams.is_empty() && !waits_for_a_lock(trace, calls, member));
+    members.sort_by_key(|member| (trace.process_of(member.thread), Reverse(member.calls.len())));
+    members
 }
 
 fn waits_for_a_lock(trace: &Trace, calls: &HostCalls, member: &TeamMember) -> bool {
@@ -120,15 +120,15 @@ fn waits_for_a_lock(trace: &Trace, calls: &HostCalls, member: &TeamMember) -> bo
     ratio(waited, spans[0].hull(spans[spans.len() - 1]).len()) > LOCKED_SHARE
 }
 
-/// `all` are of one process.
-fn fits(calls: &HostCalls, member: &TeamMember, team: &[&TeamMember], all: &[TeamMember]) -> bool {
+/// Whether `member` takes turns with `team`. `candidates` are the threads of their process that are tried.
+fn fits(calls: &HostCalls, member: &TeamMember, team: &[&TeamMember], candidates: &[TeamMember]) -> bool {
     let are_apart = |a: &TeamMember, b: &TeamMember| !overlaps(calls, a, b) && !overlaps(calls, b, a);
     if !team.iter().all(|other| are_apart(member, other)) {
         return false;
     }
     // The turns of a pool's worker lie between those of threads that may not have joined yet.
     let may_join = |other: &&TeamMember| other.thread == team[0].thread || are_apart(other, team[0]);
-    let others: Vec<&TeamMember> = all.iter().filter(|other| other.thread != member.thread).filter(may_join).collect();
+    let others: Vec<_> = candidates.iter().filter(|other| other.thread != member.thread).filter(may_join).collect();
     let turns = turns(calls, member, &others);
     let mostly = |holds: &dyn Fn(&Turn) -> bool| 2 * turns.iter().filter(|turn| holds(turn)).count() > turns.len();
     // Threads that each wait for their own work and then give way serve requests of their own, behind a lock.
@@ -141,13 +141,13 @@ fn fits(calls: &HostCalls, member: &TeamMember, team: &[&TeamMember], all: &[Tea
         let mut opening = Ids::between(turn.first, turn.last.following()).take(EDGE_CALLS);
         opening.any(|call| calls.kind[call] == CallKind::StreamWaitEvent)
     });
-    let fewest = if team.len() > 1 || all.len() == others.len() + 1 { 1 } else { MIN_TURNS };
-    turns.len() >= fewest && !is_a_lock && (shares_stream || follows_events)
+    let min_turns = if team.len() > 1 || candidates.len() == others.len() + 1 { 1 } else { MIN_TURNS };
+    turns.len() >= min_turns && !is_a_lock && (shares_stream || follows_events)
 }
 
-/// The last of a member's steps that began before `step` did.
+/// The last of a member's calls that began before `call` did.
 fn last_before(calls: &HostCalls, member: &TeamMember, call: HostCallId) -> Option<HostCallId> {
-    let before = member.calls.partition_point(|own| calls.span[own].start < calls.span[call].start).preceding()?;
+    let before = member.calls.partition_point(|other| calls.span[other].start < calls.span[call].start).preceding()?;
     if member.calls.contains(before) { Some(before) } else { None }
 }
 
@@ -155,19 +155,19 @@ fn latest_before(calls: &HostCalls, members: &[&TeamMember], call: HostCallId) -
     members.iter().filter_map(|member| last_before(calls, member, call)).max_by_key(|other| calls.span[*other].start)
 }
 
-/// More than a few of `ours`'s steps begin while `theirs` is in a call, or between two calls of a burst.
-fn overlaps(calls: &HostCalls, ours: &TeamMember, theirs: &TeamMember) -> bool {
+/// Whether more than a few of `member`'s calls begin while `rival` is in a call, or between two calls of a burst.
+fn overlaps(calls: &HostCalls, member: &TeamMember, rival: &TeamMember) -> bool {
     let is_in_burst = |call: &HostCallId| {
-        let Some(other) = last_before(calls, theirs, *call) else { return false };
+        let Some(other) = last_before(calls, rival, *call) else { return false };
         let next = other.following();
         calls.span[other].end > calls.span[*call].start
-            || theirs.calls.contains(next) && calls.span[next].start - calls.span[other].end <= BURST_GAP
+            || rival.calls.contains(next) && calls.span[next].start - calls.span[other].end <= BURST_GAP
     };
-    let sample = ours.calls.clone().step_by(ours.calls.len() / SAMPLE + 1);
+    let sample = member.calls.clone().step_by(member.calls.len() / SAMPLE + 1);
     sample.clone().filter(is_in_burst).count() as f64 > STRAY_OVERLAP * sample.len() as f64
 }
 
-/// A member's steps between two of its team's.
+/// A run of one member's calls, with no teammate's call in between.
 struct Turn {
     first: HostCallId,
     last: HostCallId,
@@ -176,13 +176,13 @@ struct Turn {
 fn turns(calls: &HostCalls, member: &TeamMember, team: &[&TeamMember]) -> Vec<Turn> {
     let mut turns: Vec<Turn> = Vec::new();
     for call in member.calls.clone() {
-        let own_end = if call > member.calls.start() { call.preceding().map(|own| calls.span[own].end) } else { None };
+        let last_end = if call > member.calls.start() { call.preceding().map(|id| calls.span[id].end) } else { None };
         let mut after = None;
-        if own_end.is_none_or(|end| calls.span[call].start - end > BURST_GAP) {
+        if last_end.is_none_or(|end| calls.span[call].start - end > BURST_GAP) {
             after = latest_before(calls, team, call);
         }
         match (after, turns.last_mut()) {
-            (Some(after), _) if Some(calls.span[after].start) >= own_end => {
+            (Some(after), _) if Some(calls.span[after].start) >= last_end => {
                 turns.push(Turn { first: call, last: call });
             }
             (_, Some(turn)) => turn.last = call,
@@ -192,7 +192,7 @@ fn turns(calls: &HostCalls, member: &TeamMember, team: &[&TeamMember]) -> Vec<Tu
     turns
 }
 
-/// The thread waited for the GPU after its last launch up to `last`.
+/// Whether the thread waited for the GPU after its latest launch, looking back from `last`.
 fn ends_in_sync(calls: &HostCalls, last: HostCallId) -> bool {
     let back = Ids::between(HostCallId::default(), last.following()).rev().take(EDGE_CALLS);
     let mut kinds = back.take_while(|call| calls.thread[*call] == calls.thread[last]).map(|call| calls.kind[call]);

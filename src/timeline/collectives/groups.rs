@@ -1,12 +1,13 @@
-//! The ranks that hold each other up, directly or through others. Replicas of a server are groups of their own.
+//! Groups the ranks that hold each other up, directly or through others. Each replica of a server is its own group.
 
 use super::{Collectives, RankId};
 use crate::base::{Column, Duration, Tally};
 use std::collections::BTreeMap;
 
 impl Collectives {
-    /// Each group's ranks in order. Ranks that meet less than `least` times may only have ended together by chance.
-    pub fn groups(&self, least: usize) -> Vec<Vec<RankId>> {
+    /// Each group's ranks, in order. Two ranks are joined only if they share at least `min_shared` collectives, since
+    /// fewer may have ended together by chance.
+    pub fn groups(&self, min_shared: usize) -> Vec<Vec<RankId>> {
         let mut links: Tally<(RankId, RankId)> = Tally::default();
         for members in self.members.owners().map(|collective| self.members.get(collective)) {
             let first = members.iter().map(|member| member.rank).min().unwrap_or_default();
@@ -21,7 +22,7 @@ impl Collectives {
             }
             rank
         };
-        for ((a, b), _) in links.iter().filter(|(_, sum)| sum.count >= least) {
+        for ((a, b), _) in links.iter().filter(|(_, sum)| sum.count >= min_shared) {
             let a = root(&parent, a);
             let b = root(&parent, b);
             parent[a.max(b)] = a.min(b);

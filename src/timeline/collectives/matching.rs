@@ -9,27 +9,30 @@ use crate::trace::{Message, OpId, Pattern};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::BTreeMap;
 
-/// The ranks' clocks, once tied, agree to within this.
+/// How far the ranks' clocks may still disagree after they are aligned. A guess.
 const SKEW: Duration = micros(20);
-/// The ends of one collective may always differ by this much, and by its transfer time if that is more.
-pub const CLOSE: Duration = micros(25);
-/// A receive that waited ends after its send by no more than one part in this many of its length.
-const RECEIVE_TAIL: i64 = 4;
-/// Where the clocks are in doubt, it may seem to end before the send by one part in this many.
-const CLOCK_DOUBT: i64 = 10;
-/// How many unfinished groups a kernel is tried in.
+/// The kernels of one collective may end this far apart, or a transfer time apart if that is more. A guess.
+pub const END_TOLERANCE: Duration = micros(25);
+/// A send and a receive pair up only if their ends differ by at most the longer one's length divided by this. A guess.
+const RECEIVE_TAIL_DIVISOR: i64 = 4;
+/// With doubtful clocks, a send and its receive may miss each other by the longer one's length divided by this. A
+/// guess.
+const CLOCK_DOUBT_DIVISOR: i64 = 10;
+/// How many of the latest groups a kernel is tried in, to limit the cost.
 const LOOK_BACK: usize = 8;
 
+/// A collective kernel on one rank.
 #[derive(Clone, Copy)]
 pub struct RankKernel {
     pub op: OpId,
     pub rank: RankId,
     pub span: Span,
-    /// What the kernel's name says, which is the same on every rank.
+    /// The pattern that the kernel's name gives, which is the same on every rank.
     pub kernel: Pattern,
     pub message: Message,
 }
 
+/// The kernels that have been matched into one collective so far.
 struct KernelMatch {
     parts: Vec<RankKernel>,
     first_end: Instant,
@@ -37,26 +40,26 @@ struct KernelMatch {
     shortest: Duration,
 }
 
-/// Every part is in one group. The groups are by their first ends.
+/// Puts every kernel in exactly one group, which is a collective. The groups are sorted by their earliest end.
 pub fn match_up(parts: Vec<RankKernel>, ranks: usize) -> Vec<Vec<RankKernel>> {
     let named = parts.iter().filter(|part| part.message.communicator.is_some());
     let are_named = named.map(|part| part.rank).collect::<FxHashSet<RankId>>().len() == ranks;
-    let mut sorts: BTreeMap<(Pattern, Option<u64>), Vec<RankKernel>> = BTreeMap::new();
+    let mut by_pattern: BTreeMap<(Pattern, Option<u64>), Vec<RankKernel>> = BTreeMap::new();
     for part in parts {
         // Any two ranks of a communicator may send to each other.
         let binds = are_named && part.message.pattern != Some(Pattern::SendReceive);
-        sorts.entry((part.kernel, part.message.communicator.filter(|_| binds))).or_default().push(part);
+        by_pattern.entry((part.kernel, part.message.communicator.filter(|_| binds))).or_default().push(part);
     }
-    // Clocks are tied by ends that may differ by a transfer time.
-    let binding = sorts.iter().filter(|((kernel, _), _)| kernel.binds_all());
+    // Clocks are aligned on the ends of collectives, so they may be off by a transfer time.
+    let binding = by_pattern.iter().filter(|((kernel, _), _)| kernel.binds_all());
     let doubt = binding.map(|(_, parts)| usual_transfer(parts)).max().unwrap_or_default();
-    let mut all = Vec::new();
-    for ((kernel, communicator), parts) in sorts {
+    let mut matched = Vec::new();
+    for ((kernel, communicator), parts) in by_pattern {
         // With no communicator to go by, a short collective of some ranks may lie inside a long one of others.
         let is_known = communicator.is_some() || ranks == 2;
-        let close = CLOSE.max(usual_transfer(&parts));
+        let close = END_TOLERANCE.max(usual_transfer(&parts));
         let mut groups = group(parts, |group, part| {
-            // One that began only as the others ended may be waiting for another partner.
+            // A kernel that began only as the others ended may be waiting for another partner.
             let shared = if kernel.binds_all() { part.span.len() } else { group.first_end - part.span.start };
             let is_close = part.span.end - group.last_end <= close.max(group.shortest.min(shared));
             part.span.start <= group.first_end + SKEW && (is_known || is_close)
@@ -65,22 +68,22 @@ pub fn match_up(parts: Vec<RankKernel>, ranks: usize) -> Vec<Vec<RankKernel>> {
             let lone: Vec<RankKernel> = groups.extract_if(.., |parts| parts.len() == 1).flatten().collect();
             groups.extend(pair_up(lone, doubt));
         }
-        all.extend(groups);
+        matched.extend(groups);
     }
-    all.sort_by_key(|parts| parts[0].span.end);
-    all
+    matched.sort_by_key(|parts| parts[0].span.end);
+    matched
 }
 
-/// A send and its receive do not end together, but close to each other beside the wait of the one that came first.
+/// Pairs sends with receives. The two do not end together, but close compared with the wait of the one that came first.
 fn pair_up(lone: Vec<RankKernel>, doubt: Duration) -> Vec<Vec<RankKernel>> {
     group(lone, |group, part| {
         let longer = group.shortest.max(part.span.len());
-        let meets = part.span.start <= group.first_end + SKEW.max(doubt.min(longer / CLOCK_DOUBT));
-        group.parts.len() == 1 && meets && part.span.end - group.last_end <= longer / RECEIVE_TAIL
+        let meets = part.span.start <= group.first_end + SKEW.max(doubt.min(longer / CLOCK_DOUBT_DIVISOR));
+        group.parts.len() == 1 && meets && part.span.end - group.last_end <= longer / RECEIVE_TAIL_DIVISOR
     })
 }
 
-/// The median length on the rank that waits least.
+/// The median kernel length on the rank that waits least.
 pub fn usual_transfer(parts: &[RankKernel]) -> Duration {
     let mut lengths: FxHashMap<RankId, Vec<Duration>> = FxHashMap::default();
     for part in parts {
@@ -89,10 +92,11 @@ pub fn usual_transfer(parts: &[RankKernel]) -> Duration {
     lengths.into_values().map(median).min().unwrap_or_default()
 }
 
-/// Puts each part in the latest group that it `fits`, keeping each rank's order.
+/// Puts each kernel in the latest group that it `fits`, keeping each rank's order.
 fn group(mut parts: Vec<RankKernel>, fits: impl Fn(&KernelMatch, &RankKernel) -> bool) -> Vec<Vec<RankKernel>> {
     parts.sort_by_key(|part| (part.span.end, part.rank));
-    let (mut groups, mut first_free): (Vec<KernelMatch>, FxHashMap<RankId, usize>) = Default::default();
+    let mut groups: Vec<KernelMatch> = Vec::new();
+    let mut first_free: FxHashMap<RankId, usize> = FxHashMap::default();
     for part in parts {
         let free = first_free.entry(part.rank).or_default();
         let takes = |at: &usize| fits(&groups[*at], &part);

@@ -13,6 +13,7 @@ use matching::RankKernel;
 use ranks::Rank;
 use rustc_hash::FxHashMap;
 
+/// How many rank numbers a sentence lists. It lists half as many of the longer names, such as "process 101".
 const MAX_NAMED: usize = 4;
 
 id! { CollectiveId }
@@ -21,16 +22,17 @@ id! { CollectiveId }
 #[derive(Clone, Copy)]
 pub struct Collective {
     pub pattern: Pattern,
-    /// The size of the communicator and of the whole buffer, where they were recorded.
+    /// The size of the communicator, where it was recorded.
     pub ranks: Option<usize>,
+    /// The size of the whole buffer, where it was recorded.
     pub bytes: Option<u64>,
-    /// None of its ranks is known to be missing, so what is not waiting is transfer.
+    /// No rank of the collective is known to be missing, so the time that is not waiting is transfer.
     pub is_whole: bool,
-    /// A kernel of another meeting that this one waited for, and its start.
+    /// A kernel of another collective that this one waited for, and that kernel's start.
     pub neighbour: Option<(OpId, Instant)>,
 }
 
-/// One rank's kernel in a meeting.
+/// One rank's kernel in a collective.
 #[derive(Clone, Copy, Default)]
 pub struct Member {
     pub op: OpId,
@@ -43,11 +45,11 @@ pub struct Member {
 }
 
 pub struct Collectives {
-    /// By their numbers. Empty for a run with no collectives.
+    /// Sorted by rank number. Empty for a run with no collectives.
     pub ranks: Column<RankId, Rank>,
     /// How many ranks the job has, where that was recorded.
     pub size: Option<usize>,
-    /// By their ends.
+    /// Sorted by end.
     pub list: Column<CollectiveId, Collective>,
     pub members: Lists<CollectiveId, Member>,
     of_op: FxHashMap<OpId, Member>,
@@ -57,15 +59,16 @@ pub struct Collectives {
 impl Collectives {
     pub fn new(trace: &Trace) -> Self {
         let patterns = trace.collective_patterns();
-        let mut found: Vec<(OpId, Message)> = Vec::new();
+        let mut kernels: Vec<(OpId, Message)> = Vec::new();
         if patterns.iter().any(Option::is_some) {
-            found.extend(trace.ops.ids().filter_map(|op| Some((op, trace.message_of(trace.ops.get(op), &patterns)?))));
+            let with_message = |op| Some((op, trace.message_of(trace.ops.get(op), &patterns)?));
+            kernels.extend(trace.ops.ids().filter_map(with_message));
         }
-        let (ranks, rank_of) = ranks::find(trace, found.iter().map(|(op, _)| trace.ops.stream[*op]));
-        let largest = found.iter().map(|(_, message)| message.ranks).max().filter(|ranks| *ranks > 0);
+        let (ranks, rank_of) = ranks::find(trace, kernels.iter().map(|(op, _)| trace.ops.stream[*op]));
+        let largest = kernels.iter().map(|(_, message)| message.ranks).max().filter(|ranks| *ranks > 0);
         let highest = ranks.iter().filter_map(|rank| rank.number).max().map(|number| number.saturating_add(1));
-        let least = largest.max(highest).filter(|least| *least as usize > ranks.len());
-        let size = trace.job.size.max(least).map(|size| size as usize);
+        let min_size = largest.max(highest).filter(|min_size| *min_size as usize > ranks.len());
+        let size = trace.job.size.max(min_size).map(|size| size as usize);
         let part = |(op, message): (OpId, Message)| RankKernel {
             op,
             message,
@@ -73,26 +76,26 @@ impl Collectives {
             span: trace.ops.span[op],
             kernel: patterns[trace.ops.name[op]].unwrap_or_default(),
         };
-        let groups = matching::match_up(found.into_iter().map(part).collect(), ranks.len());
+        let groups = matching::match_up(kernels.into_iter().map(part).collect(), ranks.len());
         let has_all = ranks.len() > 1 && size.is_none_or(|size| size <= ranks.len());
         let with_neighbours = groups.iter().zip(neighbours::awaited(&groups));
-        let meetings: Column<CollectiveId, Collective> =
+        let list: Column<CollectiveId, Collective> =
             with_neighbours.map(|(parts, neighbour)| Collective::of(parts, neighbour, has_all)).collect();
         let mut awaiting: FxHashMap<OpId, Vec<CollectiveId>> = FxHashMap::default();
-        for (id, collective) in meetings.iter_enumerated() {
+        for (id, collective) in list.iter_enumerated() {
             if let Some((op, _)) = collective.neighbour {
                 awaiting.entry(op).or_default().push(id);
             }
         }
-        let all: Vec<Member> =
-            meetings.iter_enumerated().zip(&groups).flat_map(|((id, one), parts)| one.members(id, parts)).collect();
+        let matched = list.iter_enumerated().zip(&groups);
+        let members: Vec<Member> = matched.flat_map(|((id, entry), parts)| entry.members(id, parts)).collect();
         Self {
-            members: Lists::group(meetings.len(), all.iter().map(|member| (member.collective, *member))),
-            of_op: all.iter().map(|member| (member.op, *member)).collect(),
+            members: Lists::group(list.len(), members.iter().map(|member| (member.collective, *member))),
+            of_op: members.iter().map(|member| (member.op, *member)).collect(),
             awaiting,
             ranks,
             size,
-            list: meetings,
+            list,
         }
     }
 
@@ -102,7 +105,7 @@ impl Collectives {
         self.of_op.get(&op)
     }
 
-    /// The meetings whose neighbour an operation is.
+    /// The collectives that have `op` as their `neighbour`.
     pub fn awaiting(&self, op: OpId) -> &[CollectiveId] {
         self.awaiting.get(&op).map_or(&[], Vec::as_slice)
     }
@@ -160,7 +163,8 @@ impl Collective {
         Self { pattern, ranks, bytes: Some(bytes).filter(|bytes| *bytes > 0), is_whole, neighbour }
     }
 
-    /// Where all ranks end together, their kernels' lengths tell who waited, whatever their clocks say.
+    /// Splits each kernel into waiting and transfer. Where all ranks end together, the kernels' lengths tell who
+    /// waited, whatever the clocks say.
     fn members(self, collective: CollectiveId, parts: &[RankKernel]) -> impl Iterator<Item = Member> {
         let shortest = parts.iter().map(|part| part.span.len()).min().unwrap_or_default();
         let starts = parts.iter().map(|part| part.span.start).chain(self.neighbour.map(|(_, start)| start));

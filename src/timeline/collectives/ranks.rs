@@ -11,14 +11,14 @@ id! { RankId }
 pub struct Rank {
     pub process: Process,
     pub gpu: GpuId,
-    /// Where the trace gives it.
+    /// The rank's number in the job, where the trace gives it.
     pub number: Option<u32>,
     pub host: Option<Host>,
     /// "rank 2", or "process 4312" or "GPU 1" where the trace gives no number.
     pub name: String,
 }
 
-/// The ranks that own some streams, and the rank of each of those.
+/// Returns the ranks that own `streams`, and the rank of each stream.
 pub fn find(
     trace: &Trace,
     streams: impl Iterator<Item = StreamId>,

@@ -7,24 +7,25 @@ use crate::catalog::{CallKind, WaitKind};
 use crate::timeline::DependencyGraph;
 use crate::trace::OpId;
 
-/// The work that a host function follows is sought this many steps back.
+/// How many calls before a host function's launch are searched for the work that it follows. A guess.
 const LOOK_BACK: usize = 8;
 
-/// The operations that a host function follows, by their ends, each with the time of that call.
+/// Each operation that a host function follows: its end, itself, and when the function was enqueued. Sorted by end.
 fn announced(graph: &DependencyGraph) -> Vec<(Instant, OpId, Instant)> {
     let host = &graph.host;
-    let mut all = Vec::new();
+    let mut ops = Vec::new();
     for call in host.calls.ids().filter(|call| graph.kind(*call) == CallKind::HostFunction) {
         let mut earlier = host.earlier(call).take(LOOK_BACK);
         if let Some(&op) = earlier.find_map(|other| host.ops_of(other).last()) {
-            all.push((graph.trace.ops.span[op].end, op, graph.span(call).start));
+            ops.push((graph.trace.ops.span[op].end, op, graph.span(call).start));
         }
     }
-    all.sort_unstable();
-    all
+    ops.sort_unstable();
+    ops
 }
 
-/// A pause is such a wait if it ends soon after one of those operations, and most of it lies before that.
+/// Marks a gap as a wait for the GPU if it ends soon after an operation that a host function follows, and most of the
+/// gap lies before that operation's end.
 pub fn find_callback_waits(graph: &DependencyGraph, gaps: &mut [HostGap]) {
     let announced = announced(graph);
     let trace = graph.trace;
@@ -33,8 +34,8 @@ pub fn find_callback_waits(graph: &DependencyGraph, gaps: &mut [HostGap]) {
         let Some(&(end, op, called)) = before.last() else { continue };
         let waited = end - gap.span.start;
         let after = gap.span.end - end;
-        let is_own = trace.op_stream(op).process == trace.process_of(graph.thread(gap.call));
-        if !is_own || called > gap.span.start || waited <= after || after > graph.latency.dispatch_gap {
+        let in_process = trace.op_stream(op).process == trace.process_of(graph.thread(gap.call));
+        if !in_process || called > gap.span.start || waited <= after || after > graph.latency.dispatch_gap {
             continue;
         }
         let reason = WaitReason::Gpu(op);

@@ -5,46 +5,50 @@ use crate::catalog::WaitKind;
 use crate::timeline::HostCallId;
 use crate::trace::{Name, OpId};
 
-/// What it means that a thread was blocked.
+/// Why a thread was blocked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum WaitReason {
-    /// It waited for its turn.
+    /// The thread waited for its turn at a lock.
     Lock,
-    /// It waited for another launching thread's result, which no fix removes.
+    /// The thread waited for another launching thread's result, which no fix removes.
     HandOff,
-    /// It waited for something from outside, which comes no sooner in a replay.
+    /// The thread waited for something from outside, which comes no sooner in a replay.
     Input,
-    /// It waited for this operation, and a host function woke it.
+    /// The thread waited for this operation, and a host function woke it.
     Gpu(OpId),
 }
 
+/// The waits of one host gap that something else had to end, taken together.
 #[derive(Clone, Copy, Debug)]
 pub struct BlockedWait {
     pub reason: WaitReason,
-    /// From the first wait's start to the wake-up.
+    /// The time from the first wait's start to the wake-up.
     pub span: Span,
+    /// How much of `span` the thread spent waiting.
     pub waited: Duration,
     /// The OS call, or `None` where the wait is inferred from when the gap ended.
     pub os_call: Option<Name>,
     pub kind: WaitKind,
-    /// The step of another thread that it woke after.
+    /// The waker: the call of another thread after which the wait ended.
     pub waker: Option<HostCallId>,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct HostGap {
-    /// The step that ends it.
+    /// The call that ends the gap.
     pub call: HostCallId,
     pub span: Span,
+    /// The profiler's overhead.
     pub overhead: Duration,
+    /// Time spent waiting for Python's interpreter lock.
     pub gil: Duration,
     /// Sleeps and reads that take as long whenever they start.
     pub sleep: Duration,
-    /// In the driver, for a CUDA call that was not recorded.
+    /// Time in the driver, for a CUDA call that was not recorded.
     pub driver: Duration,
     /// The part of `cpu` in which the thread seems to have been ready, and kept off the CPU.
     pub preempted: Duration,
-    /// The call behind `gil` or `sleep`.
+    /// The OS call behind `gil` or `sleep`.
     pub os_call: Option<Name>,
     pub block: Option<BlockedWait>,
 }

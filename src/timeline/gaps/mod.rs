@@ -1,7 +1,7 @@
-//! The fourth stage: what each thread did between its calls, and who let it go on.
+//! What each thread did between its CUDA calls, and which thread let it go on.
 //!
-//! No profiler records who holds a lock. The evidence is timing: pauses that keep ending just after
-//! something on another thread, more often than chance allows.
+//! No profiler records who holds a lock. The evidence is timing: host gaps that keep ending just after something on
+//! another thread, more often than chance allows.
 
 mod callbacks;
 mod gap;
@@ -19,10 +19,10 @@ use crate::trace::OverheadKind;
 id! { HostGapId }
 
 pub struct HostGaps {
-    /// By step. A gap is a pause if it is long, holds a wait, or comes before its thread's first step.
+    /// Sorted by call. A gap is listed only if it is long, holds a wait, or comes before its thread's first call.
     pub list: Column<HostGapId, HostGap>,
     of_call: Column<HostCallId, Option<HostGapId>>,
-    /// The profiler's own time, on whichever thread.
+    /// The profiler's overhead, on whichever thread.
     pub overhead: SpanSet,
 }
 

@@ -1,4 +1,4 @@
-//! Splits each gap by the waits that were recorded in it. Every block is taken to be for input, until its waker is found.
+//! Splits each gap by the waits recorded in it. A blocked thread is taken to wait for input until its waker is found.
 
 use super::{BlockedWait, HostGap, WaitReason};
 use crate::base::{Column, Duration, Ids, Span, SpanSet, millis};
@@ -8,12 +8,12 @@ use crate::timeline::{DependencyGraph, HostCallId};
 use crate::trace::{OverheadKind, ThreadId, Trace, Wait};
 use rustc_hash::FxHashMap;
 
-/// The runtime takes about this long to get a thread ready for its first call.
+/// How long the CUDA runtime takes to get a thread ready for its first call, on a server. A guess.
 const THREAD_SET_UP: Duration = millis(1);
-/// How many of each thread's latest waits are searched at a hand-over.
+/// How many of each thread's latest waits are searched at a hand-over, to limit the cost.
 const WAITS_AT_HAND_OVER: usize = 32;
 
-/// By step.
+/// Returns the host gaps, sorted by call.
 pub fn split_gaps(graph: &DependencyGraph) -> Vec<HostGap> {
     let trace = graph.trace;
     let host = &graph.host;
@@ -46,24 +46,25 @@ pub fn split_gaps(graph: &DependencyGraph) -> Vec<HostGap> {
         }
         if is_first || !inside.is_empty() || gap.len() > graph.latency.short_gap {
             let mut host_gap = split(call, gap, &inside, graph.latency);
-            let covers = [Some(thread), None].into_iter().filter_map(|key| overheads.get(&key));
-            host_gap.overhead = covers.map(|cover| cover.within(gap)).sum::<Duration>().min(host_gap.cpu());
+            let overhead_sets = [Some(thread), None].into_iter().filter_map(|key| overheads.get(&key));
+            host_gap.overhead = overhead_sets.map(|spans| spans.within(gap)).sum::<Duration>().min(host_gap.cpu());
             gaps.push(host_gap);
         }
     }
     gaps
 }
 
-/// As one thread of a team hands over to another, the team waits only while both do, and not just for each other.
+/// The waits in a gap in which one thread of a team hands over to another. The team waits only while both threads do,
+/// and not just for each other.
 fn waits_of_both(trace: &Trace, threads: [ThreadId; 2], gap: Span) -> Vec<Wait> {
-    let [ours, theirs] = threads.map(|thread| {
-        let own = trace.waits_of(thread);
-        let begun = Ids::between(own.start(), own.partition_point(|wait| trace.waits.span[wait].start < gap.end));
+    let [outgoing, incoming] = threads.map(|thread| {
+        let waits = trace.waits_of(thread);
+        let begun = Ids::between(waits.start(), waits.partition_point(|wait| trace.waits.span[wait].start < gap.end));
         let recent = begun.rev().take(WAITS_AT_HAND_OVER).map(|wait| trace.waits.get(wait));
         recent.filter(|wait| wait.kind != WaitKind::Wake && wait.span.overlap(gap).is_positive()).collect::<Vec<Wait>>()
     });
     let mut both = Vec::new();
-    for (waits, others) in [(&ours, &theirs), (&theirs, &ours)] {
+    for (waits, others) in [(&outgoing, &incoming), (&incoming, &outgoing)] {
         for wait in waits.iter().filter(|wait| matches!(wait.kind, WaitKind::Input | WaitKind::Sleep | WaitKind::Gil)) {
             let parts = others.iter().map(|other| wait.span.clip(other.span).clip(gap));
             both.extend(parts.filter(|span| !span.is_empty()).map(|span| Wait { span, ..*wait }));
@@ -73,7 +74,7 @@ fn waits_of_both(trace: &Trace, threads: [ThreadId; 2], gap: Span) -> Vec<Wait> 
     both
 }
 
-/// `None` holds what was recorded for a whole process.
+/// The profiler's overhead on each thread. The key `None` holds what was recorded for a whole process.
 fn overheads_by_thread(trace: &Trace) -> FxHashMap<Option<ThreadId>, SpanSet> {
     let mut spans: FxHashMap<Option<ThreadId>, Vec<Span>> = FxHashMap::default();
     for row in trace.overheads.iter().filter(|row| row.kind == OverheadKind::Profiler) {
@@ -82,11 +83,12 @@ fn overheads_by_thread(trace: &Trace) -> FxHashMap<Option<ThreadId>, SpanSet> {
     spans.into_iter().map(|(thread, spans)| (thread, spans.into_iter().collect())).collect()
 }
 
+/// Whether a wait is a known call, and not just time that the scheduler saw the thread off the CPU.
 fn is_named(wait: &Wait) -> bool {
     wait.kind != WaitKind::OffCpu
 }
 
-/// Of what came before a thread's first call, only the wait that held that call back matters.
+/// Drops the waits that came before the one that held back a thread's first call.
 fn keep_last_wait(waits: &mut Vec<Wait>, latency: HostLatencies) {
     let Some(mut last) = waits.iter().rposition(is_named) else { return waits.clear() };
     // The runtime takes a few brief locks as it gets a thread ready, just after the real wait.
@@ -108,7 +110,7 @@ fn split(call: HostCallId, gap: Span, waits: &[Wait], latency: HostLatencies) ->
     };
     // The scheduler sees the same waits again, without their names. Its view counts only where it sees far more.
     let mut by_name = time(false) <= 2 * time(true);
-    // A thread that waits leaves the CPU once. One that is preempted comes and goes.
+    // A thread that waits leaves the CPU once, while a preempted thread comes and goes.
     if !by_name && waits.iter().all(|wait| 2 * wait.span.overlap(gap) < gap.len()) {
         host_gap.preempted = time(false) - time(true);
         by_name = true;

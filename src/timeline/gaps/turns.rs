@@ -1,6 +1,6 @@
-//! Tells threads that take turns from threads that feed each other, and finds what started and joined each.
+//! Tells threads that take turns at a lock from threads that feed each other, and finds what started and joined each.
 
-use super::releases::{LATEST, ProcessReleases, Releases, SOON};
+use super::releases::{BUSY_WAKE_UP, LATEST_WAKE_UP, ProcessReleases, Releases};
 use super::{BlockedWait, HostGap, WaitReason};
 use crate::base::{Ids, Instant, Span, Tally};
 use crate::catalog::WaitKind;
@@ -8,25 +8,26 @@ use crate::timeline::{DependencyGraph, HostCallId, SAME_WORK};
 use crate::trace::{Captured, Name, Process, ThreadId};
 use rustc_hash::FxHashMap;
 
-/// A thread with no more syncs than this has no loop of its own.
+/// A thread with no more syncs than this has no loop of its own. A guess.
 const LOOP_SYNCS: usize = 10;
-/// A thread had a turn during another's gap if it made more syncs than this there.
+/// A thread had a turn during another's gap if it made more syncs than this there. A guess.
 const TURN_SYNCS: usize = 2;
 
 pub fn find_turns(graph: &DependencyGraph, releases: &FxHashMap<Process, ProcessReleases>, gaps: &mut [HostGap]) {
-    let mut witness = Witness { graph, work: FxHashMap::default() };
-    witness.tell_locks_from_hand_offs(gaps);
-    let looping = graph.trace.threads.ids().filter(|thread| witness.loops(*thread));
+    let mut judge = ThreadJudge { graph, work: FxHashMap::default() };
+    judge.tell_locks_from_hand_offs(gaps);
+    let looping = graph.trace.threads.ids().filter(|thread| judge.loops(*thread));
     let first_launches = looping.filter_map(|thread| graph.host.first_launch(thread));
     let first_turn = first_launches.map(|call| graph.span(call).start).min().unwrap_or_default();
     for gap in gaps {
         let thread = graph.thread(gap.call);
         if graph.launches(thread) {
-            witness.tie_to_birth_or_join(&releases[&graph.trace.process_of(thread)].calls, gap, first_turn);
+            judge.tie_to_birth_or_join(&releases[&graph.trace.process_of(thread)].calls, gap, first_turn);
         }
     }
 }
 
+/// How a waiting thread relates to the thread that wakes it most.
 #[derive(Clone, Copy)]
 enum Relation {
     TakesTurns,
@@ -35,19 +36,20 @@ enum Relation {
     Coincidence,
 }
 
-struct Witness<'g> {
+/// Judges from their calls and kernels how threads relate.
+struct ThreadJudge<'g> {
     graph: &'g DependencyGraph<'g>,
     /// Each thread's GPU time by name, once it has been asked for.
     work: FxHashMap<ThreadId, Tally<Name>>,
 }
 
-/// A hand-off that may yet be a lock.
+/// The gap's wait, if it is a hand-off that may yet turn out to be a lock.
 fn open_hand_off(gap: &HostGap) -> Option<BlockedWait> {
     let block = gap.blocked(WaitReason::HandOff)?;
     if block.kind == WaitKind::Join { None } else { Some(block) }
 }
 
-impl Witness<'_> {
+impl ThreadJudge<'_> {
     fn same_work(&mut self, a: ThreadId, b: ThreadId) -> bool {
         for thread in [a, b] {
             self.work.entry(thread).or_insert_with(|| self.graph.work_of(thread));
@@ -75,8 +77,8 @@ impl Witness<'_> {
         }
     }
 
-    /// How each waiting thread stands to the thread that wakes it most. They take turns if they run the same kernels,
-    /// or each waits for the other's sync.
+    /// The relation of each waiting thread to its main waker. Two threads take turns if they run the same kernels, or
+    /// if each waits for the other's sync.
     fn relations(&mut self, gaps: &[HostGap]) -> FxHashMap<ThreadId, Relation> {
         let graph = self.graph;
         let mut waited = Tally::default();
@@ -112,15 +114,15 @@ impl Witness<'_> {
         relations
     }
 
-    /// The waker ran a loop of the same kernels, and stopped after a sync just as this pause ended.
+    /// Whether the waker's thread ran a loop of the same kernels, and stopped after a sync just as `gap` ended.
     fn took_over(&mut self, gap: &HostGap, waker: HostCallId) -> bool {
         let graph = self.graph;
         let thread = graph.thread(gap.call);
         let other = graph.thread(waker);
-        let soon = graph.latency.here(SOON);
+        let soon = graph.latency.here(BUSY_WAKE_UP);
         let stops = graph.host.next(waker).is_none_or(|next| graph.host.gap(next).len() > 2 * soon);
         // The runtime takes about a millisecond to get a thread ready for its first call.
-        let window = if graph.host.is_first(gap.call) { graph.latency.here(LATEST) } else { soon };
+        let window = if graph.host.is_first(gap.call) { graph.latency.here(LATEST_WAKE_UP) } else { soon };
         gap.span.end - graph.span(waker).end <= window
             && graph.syncs(waker)
             && stops
@@ -148,7 +150,7 @@ impl Witness<'_> {
             && self.took_over(gap, waker);
         let was_born_meanwhile = graph.span(host.of_thread(release.thread).start()).start >= gap.span.start;
         let is_join = host.next(waker).is_none()
-            && (was_born_meanwhile || gap.span.end - release.time <= graph.latency.here(SOON));
+            && (was_born_meanwhile || gap.span.end - release.time <= graph.latency.here(BUSY_WAKE_UP));
         if !is_lock && !is_first && !is_join {
             return;
         }

@@ -1,6 +1,6 @@
-//! Finds who ended each pause of a thread, and so whether it waited for another launching thread or for input.
+//! Finds what ended each host gap of a thread, and so whether it waited for another launching thread or for input.
 
-use super::releases::{LATEST, ProcessReleases, Release, WOKEN};
+use super::releases::{LATEST_WAKE_UP, ProcessReleases, Release, SCHEDULER_WAKE_UP};
 use super::{BlockedWait, HostGap, WaitReason};
 use crate::base::{Counts, Duration, Span, Tally, quantile, ratio, spread};
 use crate::catalog::{WaitKind, waits_for_a_source};
@@ -8,20 +8,24 @@ use crate::timeline::{DependencyGraph, HostCallId};
 use crate::trace::{Name, Process, ThreadId};
 use rustc_hash::FxHashMap;
 
-/// Waits that are fewer than this, or add up to less than this share of a thread's life, do not set its pace.
+/// Fewest waits or gaps, in one OS call or at one place in the program, that count as a pattern. A guess.
 const MIN_WAITS: usize = 3;
+/// Waits that add up to less than this share of a thread's life do not tie it to the arrival of input. A guess.
 const STRAY_SHARE: f64 = 0.05;
-/// Slow wake-ups of a wait come up to this many times later than the window that proved it.
+/// A gap counts as ended by a release if it ends within this many times the proven window after it. A guess.
 const SLOW_WAKE_UP: i64 = 4;
-/// Fewer sleeps show no beat.
+/// Fewest sleeps that can show a regular beat. A guess.
 const MIN_SLEEPS: usize = 8;
-/// What a thread computes at one place is this quantile of its times there, since the longer ones may hold a wait.
-const UNDISTURBED: f64 = 0.25;
-/// It is no computation if it is this many times as long as the shortest blank pauses, which are the second quantile.
-const LONG_BESIDE_BLANKS: i64 = 2;
-const SHORTEST_BLANKS: f64 = 0.05;
+/// The quantile of the gaps at one place that counts as computation, since longer ones may hold a wait. A guess.
+const COMPUTATION_QUANTILE: f64 = 0.25;
+/// The computation at one place is disbelieved if it is over this many times as long as a short blank gap. A guess.
+const MAX_TIMES_SHORT_BLANK: i64 = 2;
+/// The quantile of a thread's blank gaps that counts as a short one. A gap is blank if it is long and recorded waits
+/// explain under half of it. A guess.
+const SHORT_BLANK_QUANTILE: f64 = 0.05;
 
-/// `pauses` are by step. Those that follow another launching thread become hand-offs, until `turns` has looked at them.
+/// Gives each wait its reason and its waker. `gaps` are sorted by call. A wait that follows another launching thread
+/// becomes a hand-off, which `find_turns` may later change into a lock.
 pub fn find_wakers(graph: &DependencyGraph, releases: &FxHashMap<Process, ProcessReleases>, gaps: &mut [HostGap]) {
     for gaps in gaps.chunk_by_mut(|a, b| graph.thread(a.call) == graph.thread(b.call)) {
         let thread = graph.thread(gaps[0].call);
@@ -32,14 +36,14 @@ pub fn find_wakers(graph: &DependencyGraph, releases: &FxHashMap<Process, Proces
             if !is_fed {
                 waiter.find_preemptions();
             }
-            waiter.unpin(is_fed);
+            waiter.demote_false_input(is_fed);
             waiter.find_unrecorded_waits();
             waiter.find_paced_sleeps();
         }
     }
 }
 
-/// One launching thread.
+/// One launching thread and its host gaps.
 struct WaitingThread<'a> {
     graph: &'a DependencyGraph<'a>,
     releases: &'a ProcessReleases,
@@ -48,7 +52,7 @@ struct WaitingThread<'a> {
 }
 
 impl WaitingThread<'_> {
-    /// Waits that the trace names. Returns whether they follow a thread that launches nothing.
+    /// Gives a reason to each wait that the trace records. Returns whether they follow a thread that launches nothing.
     fn explain_recorded_waits(&mut self) -> bool {
         let thread = self.thread;
         let latency = self.graph.latency;
@@ -56,13 +60,13 @@ impl WaitingThread<'_> {
         let is_open = |block: &BlockedWait| matches!(block.kind, WaitKind::Signal | WaitKind::OffCpu | WaitKind::Input);
         let open: Vec<Span> =
             self.gaps.iter().filter_map(|gap| gap.block).filter(is_open).map(|block| block.span).collect();
-        let by_steps = calls.explain(thread, &open, latency).map(|proof| proof.margin);
+        let by_calls = calls.explain(thread, &open, latency).map(|proof| proof.margin);
         let by_feeds = feeds.explain(thread, &open, latency).map(|proof| proof.margin);
         for block in self.gaps.iter_mut().filter_map(|gap| gap.block.as_mut()) {
-            let is_near = |release: Release| block.span.end - release.time <= latency.here(LATEST);
+            let is_near = |release: Release| block.span.end - release.time <= latency.here(LATEST_WAKE_UP);
             let release = calls.last_in(thread, Span::new(block.span.start - latency.short_lag, block.span.end));
             let follows = release.is_some_and(is_near);
-            let was_fed = by_feeds > by_steps && feeds.last_in(thread, block.span).is_some_and(is_near);
+            let was_fed = by_feeds > by_calls && feeds.last_in(thread, block.span).is_some_and(is_near);
             // With many threads behind one lock every moment follows some release, and timing proves nothing.
             // Then a signal is for input only if nobody else was launching as it came.
             block.reason = match block.kind {
@@ -71,7 +75,7 @@ impl WaitingThread<'_> {
                 WaitKind::Signal if !was_fed && (follows || release.is_some() && feeds.is_empty()) => {
                     WaitReason::HandOff
                 }
-                WaitKind::OffCpu | WaitKind::Input if !was_fed && follows && by_steps.is_some() => WaitReason::HandOff,
+                WaitKind::OffCpu | WaitKind::Input if !was_fed && follows && by_calls.is_some() => WaitReason::HandOff,
                 _ => WaitReason::Input,
             };
             if block.reason != WaitReason::Input {
@@ -81,7 +85,8 @@ impl WaitingThread<'_> {
         by_feeds.is_some()
     }
 
-    /// A thread waits for input at the same place in its program each time, and is preempted anywhere.
+    /// Tells preemption from waits for input. A thread waits for input at the same place in its program each time, but
+    /// is preempted anywhere.
     fn find_preemptions(&mut self) {
         let graph = self.graph;
         let off_cpu = |gap: &HostGap| gap.blocked(WaitReason::Input).filter(|block| block.kind == WaitKind::OffCpu);
@@ -106,9 +111,10 @@ impl WaitingThread<'_> {
         self.gaps.iter().filter_map(|gap| gap.blocked(reason)).map(|block| (block.os_call, block.waited)).collect()
     }
 
-    /// Input comes at its own time in a replay only if something outside sets that time, and does so all along.
-    /// A read from a file, or a stray wait, takes as long whenever it starts.
-    fn unpin(&mut self, is_fed: bool) {
+    /// Turns false waits for input into sleeps or hand-offs. Input keeps its recorded time in a replay only if
+    /// something outside sets that time all along. A read from a file, or a stray wait, takes as long whenever it
+    /// starts.
+    fn demote_false_input(&mut self, is_fed: bool) {
         let graph = self.graph;
         let Some(last) = graph.host.of_thread(self.thread).next_back() else { return };
         let life = graph.span(last).end - self.gaps[0].span.start;
@@ -121,7 +127,7 @@ impl WaitingThread<'_> {
                 || block.kind == WaitKind::Signal
                 || block.os_call.is_some_and(|call| waits_for_a_source(graph.trace.recorded(call)));
             if handed.get(block.os_call).time > 2 * alike.time {
-                // The same call on its way to wake others, or woken for nothing.
+                // This OS call is mostly a hand-off. Here it was on its way to wake others, or was woken for nothing.
                 gap.block = Some(BlockedWait { reason: WaitReason::HandOff, ..block });
             } else if !is_from_outside || alike.count < MIN_WAITS || ratio(alike.time, life) < STRAY_SHARE {
                 gap.sleep += block.waited;
@@ -131,14 +137,14 @@ impl WaitingThread<'_> {
         }
     }
 
-    /// Gaps that look like computation, but keep ending just after another thread lets go.
+    /// Finds waits in gaps that look like computation, but keep ending just after another thread's release.
     fn find_unrecorded_waits(&mut self) {
         let graph = self.graph;
         let thread = self.thread;
         let latency = self.graph.latency;
         let is_blank =
             |gap: &HostGap| gap.block.is_none() && gap.cpu() > latency.short_gap && 2 * gap.cpu() > gap.span.len();
-        // The program's set-up would drown the pauses of its loop.
+        // The gaps of the program's set-up would outweigh those of its loop.
         let first_launch = graph.host.first_launch(thread);
         let in_loop = self.gaps.iter().filter(|gap| is_blank(gap) && Some(gap.call) > first_launch);
         let blanks: Vec<Span> = in_loop.map(|gap| gap.span).collect();
@@ -156,7 +162,7 @@ impl WaitingThread<'_> {
         for gap in self.gaps.iter_mut().filter(|gap| is_blank(gap)) {
             let Some(release) = waker(gap) else { continue };
             let computed = computes.get(&call_pair(graph, gap.call)).copied().unwrap_or_default();
-            let wake = gap.span.end.min(release.time + latency.here(WOKEN));
+            let wake = gap.span.end.min(release.time + latency.here(SCHEDULER_WAKE_UP));
             let span = Span::new((gap.span.start + computed).min(wake), wake);
             let waited = span.len().min(gap.cpu());
             gap.block =
@@ -164,7 +170,7 @@ impl WaitingThread<'_> {
         }
     }
 
-    /// Sleeps that end on a regular beat, whatever their length, wait for a deadline.
+    /// Turns sleeps that end on a regular beat, whatever their length, into waits for input: they wait for a deadline.
     fn find_paced_sleeps(&mut self) {
         let mut sleeps: Vec<&mut HostGap> =
             self.gaps.iter_mut().filter(|gap| gap.sleep.is_positive() && gap.block.is_none()).collect();
@@ -187,7 +193,7 @@ impl WaitingThread<'_> {
     }
 }
 
-/// A place in the program, by the calls before and after a pause.
+/// A place in the program, told by the names of the calls before and after a gap.
 type CallPair = (Option<Name>, Name);
 
 fn call_pair(graph: &DependencyGraph, call: HostCallId) -> CallPair {
@@ -195,8 +201,8 @@ fn call_pair(graph: &DependencyGraph, call: HostCallId) -> CallPair {
     (graph.host.previous(call).map(|previous| names[previous]), names[call])
 }
 
-/// What the thread computes at each place when it does not have to wait. A time that is long beside its shortest
-/// blank pauses is more likely a wait whose waker was missed.
+/// How long the thread computes at each place when it does not have to wait. A time that is long compared with its
+/// shortest blank gaps is left out, as it is more likely a wait whose waker was missed.
 fn computation_by_call_pair<'p>(
     graph: &DependencyGraph,
     unhindered: impl Iterator<Item = &'p HostGap>,
@@ -206,10 +212,10 @@ fn computation_by_call_pair<'p>(
     for gap in unhindered {
         times.entry(call_pair(graph, gap.call)).or_default().push(gap.cpu());
     }
-    let longest = LONG_BESIDE_BLANKS * quantile(blanks.iter().map(|span| span.len()), SHORTEST_BLANKS);
+    let longest = MAX_TIMES_SHORT_BLANK * quantile(blanks.iter().map(|span| span.len()), SHORT_BLANK_QUANTILE);
     let repeated = times.into_iter().filter(|(_, times)| times.len() >= MIN_WAITS);
     repeated
-        .map(|(call_pair, times)| (call_pair, quantile(times, UNDISTURBED)))
+        .map(|(call_pair, times)| (call_pair, quantile(times, COMPUTATION_QUANTILE)))
         .filter(|(_, time)| *time <= longest)
         .collect()
 }

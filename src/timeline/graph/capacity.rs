@@ -12,29 +12,31 @@ use rustc_hash::FxHashMap;
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-/// Shares are whole numbers out of this, so that adding and removing them leaves no dust.
-const WHOLE: u32 = 1 << 15;
-/// An SM's arithmetic is saturated by about this many warps, though it can hold more.
+/// The share that fills an engine. Shares are integers, so that adding and removing them leaves no rounding error.
+const FULL_SHARE: u32 = 1 << 15;
+/// This many warps saturate an SM's arithmetic, though it can hold more. Tuned on recordings from one server GPU.
 const SATURATING_WARPS: f64 = 16.0;
+/// Threads in a warp.
 pub const WARP: u32 = 32;
-/// A memset of this many bytes for each SM keeps all of them busy.
+/// A memset of this many bytes for each SM fills the GPU. A guess.
 const MEMSET_BYTES_PER_SM: f64 = 65_536.0;
-/// A board has two DLA cores.
+/// The share of a board's DLA engine that one task takes, since a board has two DLA cores.
 const DLA_TASK_SHARE: f64 = 0.5;
 
 id! {
-    /// A GPU's SMs, one direction of its copies, or a DLA, as one process sees it.
-    /// Processes take a GPU in turns, not in shares, so each has engines of its own. So has each stream's
-    /// collectives, whose pace the links between the GPUs set.
+    /// An engine is hardware that running operations share: a GPU's SMs, one direction of its copies, or a DLA.
+    ///
+    /// Processes take a GPU in turns, not in shares, so each process has engines of its own. So have the collectives of
+    /// each stream, whose speed the links between the GPUs set.
     EngineId
 }
 
 pub struct Capacity {
     pub engine: Column<OpId, EngineId>,
     pub engines: usize,
-    /// Out of `WHOLE`.
+    /// The share of its engine that each operation needs, out of `FULL_SHARE`.
     pub share: Column<OpId, u16>,
-    /// The time that each operation would take with the engine to itself.
+    /// Each operation's work: the time that it would take with its engine to itself.
     pub work: Column<OpId, Duration>,
     /// Some GPU's size is not in the trace, and that of a mid-sized server GPU stands in.
     pub assumed: bool,
@@ -52,7 +54,7 @@ pub struct Fluid {
 
 impl Fluid {
     pub fn slowdown(&self) -> f64 {
-        (self.load as f64 / f64::from(WHOLE)).max(1.0)
+        (self.load as f64 / f64::from(FULL_SHARE)).max(1.0)
     }
 
     fn advance(&mut self, to: Instant) {
@@ -72,7 +74,7 @@ impl Fluid {
     }
 }
 
-/// Fills in an A100's figures where the trace lacks the GPU's own.
+/// Fills in an A100's limits where the trace lacks the GPU's own.
 pub fn or_typical(gpu: &Gpu) -> Gpu {
     let or = |known: u32, typical: u32| if known > 0 { known } else { typical };
     Gpu {
@@ -119,8 +121,8 @@ fn demand(kind: OpKind, shape: Shape, gpu: &Gpu) -> (OpKind, f64) {
     }
 }
 
-fn out_of_whole(share: f64) -> u16 {
-    ((share * f64::from(WHOLE)) as u16).max(1)
+fn to_fixed_point(share: f64) -> u16 {
+    ((share * f64::from(FULL_SHARE)) as u16).max(1)
 }
 
 impl Capacity {
@@ -137,7 +139,7 @@ impl Capacity {
                 let gpu = &trace.platform.gpus[stream.gpu];
                 assumed |= gpu.sms == 0;
                 let (unit, part) = demand(op.kind, trace.shapes[op.shape], &or_typical(gpu));
-                (engines.intern((stream.process, stream.gpu, unit, apart)), out_of_whole(part))
+                (engines.intern((stream.process, stream.gpu, unit, apart)), to_fixed_point(part))
             });
             engine.push(id);
             share.push(part);
@@ -150,7 +152,7 @@ impl Capacity {
         Self { engine, engines: engines.len(), share, work, assumed }
     }
 
-    /// By engine: its lanes cannot oversubscribe it even all at once, so no operation there slows another.
+    /// For each engine, whether all its lanes at once cannot oversubscribe it, so that no operation slows another.
     pub fn has_room(&self, links: &Links) -> Column<EngineId, bool> {
         let mut loads: Column<EngineId, u64> = filled(self.engines, 0);
         for lane in links.lanes.owners() {
@@ -166,7 +168,7 @@ impl Capacity {
                 loads[engine] += u64::from(share);
             }
         }
-        loads.into_iter().map(|load| load <= u64::from(WHOLE)).collect()
+        loads.into_iter().map(|load| load <= u64::from(FULL_SHARE)).collect()
     }
 
     /// The share of the GPU that some operations fill while they run, from 0 to 1.
@@ -183,11 +185,11 @@ fn mean_share(trace: &Trace, share: &Column<OpId, u16>, ops: impl Iterator<Item 
         weighted += length * f64::from(share[op]);
         time += length;
     }
-    if time > 0.0 { Some(weighted / time / f64::from(WHOLE)) } else { None }
+    if time > 0.0 { Some(weighted / time / f64::from(FULL_SHARE)) } else { None }
 }
 
-/// A replayed graph hides its kernels. It fills no more than the recording's own overlap allows, and
-/// probably as much as the kernels that the program launched by themselves.
+/// Estimates the share of graphs that were traced whole, without their kernels. A graph is given the mean share of the
+/// kernels launched outside graphs, but no more than the recorded overlap of the graphs allows.
 fn guess_graph_shares(trace: &Trace, share: &mut Column<OpId, u16>) {
     let of_kind = |kind: OpKind| trace.ops.ids().filter(move |op| trace.ops.kind[*op] == kind);
     let graphs: Vec<OpId> = of_kind(OpKind::Graph).collect();
@@ -198,11 +200,11 @@ fn guess_graph_shares(trace: &Trace, share: &mut Column<OpId, u16>) {
     let overlap = ratio(spans().map(Span::len).sum(), spans().collect::<SpanSet>().total()).max(1.0);
     let typical = mean_share(trace, share, of_kind(OpKind::Kernel)).unwrap_or(1.0);
     for op in graphs {
-        share[op] = out_of_whole(typical.min(1.0 / overlap));
+        share[op] = to_fixed_point(typical.min(1.0 / overlap));
     }
 }
 
-/// Runs the fluid rule over the recording, on the time that each operation had its stream to itself.
+/// Turns recorded durations into work, by running the fluid rule over the time that each operation headed its stream.
 fn measure_work(
     trace: &Trace,
     host: &ThreadCalls,
@@ -214,7 +216,7 @@ fn measure_work(
     let start_of =
         |op: OpId| trace.ops.span[op].start.max(trace.op_before(op).map_or(Instant::MIN, |before| finish[before]));
     let mut work: Column<OpId, Duration> = filled(trace.ops.len(), Duration::ZERO);
-    // Each with its end, and the work that its engine had done when it started.
+    // The running operations, each with its end and the work that its engine had done when it started.
     let mut running: BinaryHeap<Reverse<(Instant, OpId, Duration)>> = BinaryHeap::new();
     let mut waiting = host.ops_by_start.iter().copied();
     loop {

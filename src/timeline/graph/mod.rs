@@ -1,4 +1,4 @@
-//! The third stage: the dependency graph of a run, with the time that each part takes by itself.
+//! The dependency graph of a run, with the time that each call and operation takes by itself.
 
 mod capacity;
 mod timing;
@@ -14,20 +14,21 @@ use crate::catalog::CallKind;
 use crate::trace::{Name, OpId, StreamMode, ThreadId, Trace};
 use timing::Timing;
 
-/// Two threads run the same kernels when this much of their GPU time is under the same names.
+/// Two threads run the same kernels if this share of their GPU time is under the same names. A guess.
 pub const SAME_WORK: f64 = 0.8;
-/// A sync that has nothing to wait for costs no more than this many launches.
+/// A sync that has nothing to wait for costs no more than this many launches. A guess.
 const IDLE_SYNC_LAUNCHES: i64 = 3;
-/// Enough of a thread's steps to tell what kind of work it does.
+/// Only the first this many of a thread's calls are used to tell which kernels it runs, to limit the cost.
 const SAMPLE: usize = 50_000;
 
 /// A stretch in which a GPU may have to wait for its next operation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Delay {
-    /// The one before a step. That before a thread's first step runs from the clock's zero.
+    /// The gap before a call. The gap before a thread's first call runs from the clock's zero.
     Gap(HostCallId),
-    /// A step's own time.
+    /// A call's self time.
     Call(HostCallId),
+    /// An operation's lag: the time from when it could start to when it did.
     Lag(OpId),
 }
 
@@ -70,12 +71,12 @@ impl<'t> DependencyGraph<'t> {
         self.host.calls.kind[call]
     }
 
-    /// The thread whose chain holds the step. `chains.caller` is the one to name.
+    /// The thread that a call is listed under, which is its team's leader. Name `host.caller` to the user instead.
     pub fn thread(&self, call: HostCallId) -> ThreadId {
         self.host.calls.thread[call]
     }
 
-    /// The name of a step's call, for people.
+    /// The name of a call, as it is shown to the user.
     pub fn call_name(&self, call: HostCallId) -> &'t str {
         self.trace.shown(self.host.calls.name[call])
     }
@@ -84,16 +85,17 @@ impl<'t> DependencyGraph<'t> {
         self.modes.of_stream[self.trace.ops.stream[op]]
     }
 
+    /// Whether any operation is listed as launched by this thread.
     pub fn launches(&self, thread: ThreadId) -> bool {
         self.timing.gpu_time[thread].is_positive()
     }
 
-    /// The one that launched the most GPU time.
+    /// The thread that launched the most GPU time.
     pub fn busiest_thread(&self) -> Option<ThreadId> {
         self.trace.threads.ids().max_by_key(|thread| self.timing.gpu_time[*thread])
     }
 
-    /// What is left of a step once all that it waited for was over.
+    /// The part of a call's time after all the GPU work that it waited for was over.
     pub fn self_time(&self, call: HostCallId) -> Duration {
         self.timing.self_time[call]
     }
@@ -102,7 +104,7 @@ impl<'t> DependencyGraph<'t> {
         self.links.self_span(&self.host, call)
     }
 
-    /// What a step would cost if nothing held it up.
+    /// What a call would cost if nothing held it up.
     pub fn usual(&self, call: HostCallId) -> Duration {
         let by_name = self.timing.usual[self.host.calls.name[call]];
         match self.kind(call) {
@@ -112,22 +114,23 @@ impl<'t> DependencyGraph<'t> {
         }
     }
 
+    /// How far a call's self time lies above its usual cost.
     pub fn excess(&self, call: HostCallId) -> Duration {
         (self.self_time(call) - self.usual(call)).or_zero()
     }
 
-    /// The step waits until some GPU work is done, by design and not because a queue is full.
+    /// Whether a call waits until some GPU work is done, by design and not because a queue is full.
     pub fn syncs(&self, call: HostCallId) -> bool {
         let kind = self.kind(call);
         kind.is_sync() || kind == CallKind::Free || self.links.blocks_on_itself(call)
     }
 
-    /// How long an operation took to start once it was launched and free to.
+    /// An operation's lag: how long it took to start once it was launched and had nothing left to wait for.
     pub fn lag(&self, op: OpId) -> Duration {
         self.timing.lag[op]
     }
 
-    /// As it was recorded.
+    /// The recorded length of a delay.
     pub fn length_of(&self, delay: Delay) -> Duration {
         match delay {
             Delay::Gap(call) if self.host.is_first(call) => self.span(call).start.since_zero(),
@@ -142,12 +145,12 @@ impl<'t> DependencyGraph<'t> {
         self.links.issued(self.trace, &self.host, op)
     }
 
-    /// The operation had nothing left to wait for when it was handed over.
+    /// Whether an operation had nothing left to wait for when the GPU was handed it.
     pub fn found_stream_idle(&self, op: OpId) -> bool {
         self.issued(op) > self.links.unblocked(self.trace, op)
     }
 
-    /// Ranks or collectives tie the trace's processes together.
+    /// Whether ranks or collectives tie the trace's processes together.
     pub fn is_one_job(&self) -> bool {
         self.trace.job.ranks.len() > 1 || !self.collectives.ranks.is_empty()
     }
@@ -159,7 +162,7 @@ impl<'t> DependencyGraph<'t> {
         ops.map(|op| (self.trace.ops.name[*op], time(*op).max(nanos(1)))).collect()
     }
 
-    /// A run ends with the last operation of a thread that does more than keep house.
+    /// When the run ends: with the last operation of a main thread (see `Timing::is_main`).
     pub fn last_end(&self, end_of: impl Fn(OpId) -> Instant) -> Option<Instant> {
         let matters = |op: &OpId| self.host.thread_of(*op).is_some_and(|thread| self.timing.is_main[thread]);
         self.trace.ops.ids().filter(matters).map(end_of).max()

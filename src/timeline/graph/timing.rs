@@ -1,4 +1,4 @@
-//! The time that each step and operation took by itself, once its waits are taken off.
+//! The time that each call and operation took by itself, once its waits are taken off.
 
 use crate::base::{Column, Duration, filled, micros, nanos, quantile};
 use crate::timeline::calls::{HostLatencies, ThreadCalls};
@@ -6,26 +6,29 @@ use crate::timeline::links::Links;
 use crate::timeline::{Collectives, HostCallId};
 use crate::trace::{Name, OpId, ThreadId, Trace};
 
-/// A thread with less GPU time than this share of the busiest one's only keeps house.
+/// A thread with no more than this share of the busiest thread's GPU time is not a main thread. A guess.
 const HOUSEKEEPING_SHARE: f64 = 0.05;
-/// Enough calls of one name, and enough lags, for a steady quantile.
+/// Only the first this many calls of each name are examined, to limit the cost.
 const CALLS_SAMPLED: usize = 4096;
+/// About this many lags are examined, evenly spread over the run, to limit the cost.
 const LAGS_SAMPLED: usize = 10_000;
-/// This share of the calls of one name is taken to be held up by nothing.
-const UNHINDERED: f64 = 0.25;
-/// No operation starts sooner after the one before it.
+/// The quantile of a call's self times that counts as its usual cost, with nothing holding it up. A guess.
+const UNHINDERED_QUANTILE: f64 = 0.25;
+/// Lower limit on `usual_lag`. Replays of undisturbed recordings with lags capped at this were measured to stay within
+/// 0.5%.
 const MIN_LAG: Duration = micros(3);
 
 pub struct Timing {
     pub self_time: Column<HostCallId, Duration>,
+    /// The time from when each operation could start to when it did.
     pub lag: Column<OpId, Duration>,
-    /// The own time of a call that nothing holds up.
+    /// For each call name, the self time of a call that nothing holds up.
     pub usual: Column<Name, Duration>,
     /// A lag that nine in ten of the short ones stay under.
     pub usual_lag: Duration,
     /// The GPU time that each thread launched.
     pub gpu_time: Column<ThreadId, Duration>,
-    /// The thread launches a real share of the work, so the run is not over before it is.
+    /// Whether each thread launches a real share of the work, so that the run is not over before the thread is.
     pub is_main: Column<ThreadId, bool>,
 }
 
@@ -37,7 +40,7 @@ impl Timing {
         collectives: &Collectives,
         latency: HostLatencies,
     ) -> Self {
-        let own = host.calls.ids().par_map(|call| links.self_span(host, call).len());
+        let self_time = host.calls.ids().par_map(|call| links.self_span(host, call).len());
         let lag = trace.ops.ids().par_map(|op| match links.issued(trace, host, op).max(links.unblocked(trace, op)) {
             Some(ready) => (trace.ops.span[op].start - ready).or_zero(),
             None => Duration::ZERO,
@@ -48,18 +51,18 @@ impl Timing {
         let gpu_time = gpu_times(trace, host, collectives);
         let housekeeping = gpu_time.iter().copied().max().unwrap_or_default().scaled(HOUSEKEEPING_SHARE);
         let is_main = gpu_time.iter().map(|time| *time > housekeeping).collect();
-        Self { usual: usual_times(trace, host, &own), self_time: own, lag, usual_lag, gpu_time, is_main }
+        Self { usual: usual_times(trace, host, &self_time), self_time, lag, usual_lag, gpu_time, is_main }
     }
 }
 
-fn usual_times(trace: &Trace, host: &ThreadCalls, own: &Column<HostCallId, Duration>) -> Column<Name, Duration> {
+fn usual_times(trace: &Trace, host: &ThreadCalls, self_time: &Column<HostCallId, Duration>) -> Column<Name, Duration> {
     let mut samples: Column<Name, Vec<Duration>> = filled(trace.names.len(), Vec::new());
-    for (&name, &own) in host.calls.name.iter().zip(own) {
+    for (&name, &time) in host.calls.name.iter().zip(self_time) {
         if samples[name].len() < CALLS_SAMPLED {
-            samples[name].push(own);
+            samples[name].push(time);
         }
     }
-    samples.into_iter().map(|sample| quantile(sample, UNHINDERED)).collect()
+    samples.into_iter().map(|sample| quantile(sample, UNHINDERED_QUANTILE)).collect()
 }
 
 fn gpu_times(trace: &Trace, host: &ThreadCalls, collectives: &Collectives) -> Column<ThreadId, Duration> {

@@ -5,32 +5,34 @@ use crate::base::Duration;
 use crate::catalog::CallKind;
 use crate::timeline::HostCallId;
 
-/// A wait that outlasts the known work by this many short lags needs a reason, and by the second has one in any case.
+/// A sync that outlasts the recorded work by this many short lags waited for unseen work, if an earlier call may have
+/// held its stream. A guess.
 const LATE_IN_SHORT_LAGS: i64 = 5;
+/// A plain sync that outlasts the recorded work by this many short lags waited for unseen work in any case. A guess.
 const FAR_TOO_LATE_IN_SHORT_LAGS: i64 = 50;
-/// How many steps back the reason is sought.
+/// How many earlier calls are searched for one that held the stream, to limit the cost.
 const LOOK_BACK: usize = 256;
 
 impl DependencyGraph<'_> {
-    /// A launch whose kernel or graph is not in the trace.
+    /// Whether a call is a launch whose kernel or graph is not in the trace.
     pub fn is_lost(&self, call: HostCallId) -> bool {
         self.kind(call).launches_kernels() && self.host.first_op(call).is_none()
     }
 
-    /// The step gave its stream something to wait for that the trace does not show. A copy with no row need not be
-    /// lost: one of no bytes, or between two host buffers, has none.
+    /// Whether a call gave its stream something to wait for that the trace does not show. A copy with no row need not
+    /// be lost: one of no bytes, or between two host buffers, has none.
     pub fn holds_stream(&self, call: HostCallId) -> bool {
         let is_unseen_copy = self.kind(call) == CallKind::CopyAsync && self.host.first_op(call).is_none();
         self.kind(call).holds_stream() || self.is_lost(call) || is_unseen_copy
     }
 
-    /// The last such step before `step`, since its thread last waited for the GPU.
+    /// The last call before `call` that `holds_stream`, since the thread last waited for the GPU.
     pub fn holder_before(&self, call: HostCallId) -> Option<HostCallId> {
         let mut since_sync = self.host.earlier(call).take(LOOK_BACK).take_while(|other| !self.syncs(*other));
         since_sync.find(|other| self.holds_stream(*other))
     }
 
-    /// A sync or blocking copy that went on waiting after all the work that the trace shows.
+    /// Whether a sync or blocking copy went on waiting after all the work that the trace shows.
     pub fn waits_for_unseen(&self, call: HostCallId) -> bool {
         let lag = self.host.first_op(call).map_or(Duration::ZERO, |op| self.lag(op));
         let late = self.self_time(call) + lag;

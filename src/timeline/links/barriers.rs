@@ -10,7 +10,7 @@ const USUAL_NULL_STREAM: u32 = 7;
 
 pub struct Modes {
     pub of_stream: Column<StreamId, StreamMode>,
-    /// Some stream's mode is not in the trace, and was told from how it behaved.
+    /// Some stream's mode is not in the trace, and was inferred from how the stream behaved.
     pub inferred: bool,
 }
 
@@ -44,7 +44,7 @@ impl Modes {
 #[derive(Default)]
 struct Context {
     last_on_null: Option<OpId>,
-    /// The last operation of each blocking stream since then.
+    /// The last operation of each blocking stream since `last_on_null`.
     since: FxHashMap<StreamId, OpId>,
 }
 
@@ -54,7 +54,7 @@ pub fn held_back(trace: &Trace, host: &ThreadCalls, modes: &Column<StreamId, Str
     if !modes.contains(&StreamMode::Null) || !modes.contains(&StreamMode::Blocking) {
         return pairs;
     }
-    // These operations exclude each other, so the order in which they ran is the order that was forced.
+    // Default-stream and blocking-stream work exclude each other, so the order in which they ran was forced.
     let mut contexts: FxHashMap<_, Context> = FxHashMap::default();
     for &op in &host.ops_by_start {
         let id = trace.ops.stream[op];

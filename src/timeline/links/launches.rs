@@ -7,11 +7,12 @@ use crate::catalog::CallKind;
 use crate::timeline::{CLOCK_SLACK, HostCall, HostCallId};
 use crate::trace::{OpId, OpKind, OverheadKind, StreamMode};
 
-/// Launches block once about a thousand operations are queued; far fewer than this never do.
+/// A slow launch with this many operations queued on its stream is taken to wait for room in the queue. Launches block
+/// at about a thousand. Tuned on recordings from one server GPU.
 const DEEP_QUEUE: usize = 200;
-/// An upload up to this size travels with its command.
+/// An asynchronous upload up to this size travels with its command, so its call does not wait for it. A guess.
 const INLINE_UPLOAD_BYTES: u64 = 64 << 10;
-/// A call that takes no more than this many launches was not held up.
+/// A call that takes no longer than this many usual launches was not held up. A guess.
 const PROMPT_LAUNCHES: i64 = 3;
 
 impl Sweep<'_> {
@@ -69,8 +70,8 @@ impl Sweep<'_> {
         let over = partition_near(&lane[..ahead], ahead, |other| self.finish_of(*other) <= call.span.end);
         let freed = *lane[..over].last()?;
         // A graph's first nodes run while its launch is still handing over the rest.
-        let is_own = self.host.launcher[freed] == self.host.launcher[op];
-        let ended_in_call = self.finish_of(freed) > call.span.start && !is_own;
+        let is_same_launch = self.host.launcher[freed] == self.host.launcher[op];
+        let ended_in_call = self.finish_of(freed) > call.span.start && !is_same_launch;
         // Loading a kernel for its first launch waits for the work that is running.
         let loads = over == ahead && !self.was_launched[self.trace.ops.name[op]];
         if ended_in_call && (may_block || loads || ahead - over >= DEEP_QUEUE || self.found_queue_full(call)) {

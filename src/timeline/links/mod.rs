@@ -1,4 +1,4 @@
-//! The second stage: what waits for what. Stream order, events, syncs, blocking copies and full queues.
+//! Finds what waits for what: stream order, events, syncs, blocking copies and full queues.
 //!
 //! An edge is made only where the recording bears it out.
 
@@ -18,11 +18,13 @@ use crate::trace::{OpId, StreamId, StreamMode, Trace};
 use sweep::Sweep;
 
 id! {
-    /// The trace's operations, then fences: empty operations that stand for "all work so far on this device".
+    /// A node is something on a device that can be waited for: an operation, or a fence. A fence is an empty operation
+    /// that stands for all work so far on a device. The trace's operations are numbered first, then the fences.
     NodeId
 }
 id! {
-    /// The trace's streams, then any that a fix adds, then one lane of fences for each device.
+    /// A lane is a list of nodes that run in order: a stream, or the fences of one device. The trace's streams are
+    /// numbered first, then any streams that a fix adds, then the lanes of fences.
     LaneId
 }
 
@@ -38,7 +40,7 @@ impl From<StreamId> for LaneId {
     }
 }
 
-/// Why something waits for a node.
+/// Why a call or a node waits for a node.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum EdgeKind {
     /// A sync on the node's stream.
@@ -46,7 +48,7 @@ pub enum EdgeKind {
     Stream,
     /// A sync on an event recorded behind the node, or a stream that was told to wait for it.
     Event,
-    /// A device-wide sync or a free, which waits for a fence; or that fence.
+    /// A device-wide sync or a free waits for a fence, or a fence waits for the work that it stands for.
     Device,
     /// The legacy default stream and the blocking streams exclude each other.
     DefaultStream,
@@ -56,6 +58,7 @@ pub enum EdgeKind {
     Queue,
 }
 
+/// One dependency of a call or a node: the node that it waits for, and why.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Edge {
     pub node: NodeId,
@@ -77,16 +80,18 @@ impl Wiring {
     }
 }
 
+/// The order of the nodes, and all edges between calls and nodes.
 pub struct Links {
     /// The nodes of each lane, in order.
     pub lanes: Lists<LaneId, NodeId>,
     pub lane_of: Column<NodeId, LaneId>,
     /// For each node, the nodes on other lanes that it waits for.
     pub after: Lists<NodeId, Edge>,
-    /// For each step, the nodes that it waits for.
+    /// For each call, the nodes that it waits for.
     pub waits: Lists<HostCallId, Edge>,
     /// When each node was over in the recording. Never earlier than its predecessor's.
     pub finish: Column<NodeId, Instant>,
+    /// How many of the nodes are operations.
     ops: usize,
 }
 
@@ -110,7 +115,7 @@ impl Links {
         sweep.into_links()
     }
 
-    /// `None` for a fence.
+    /// The operation that a node is, or `None` for a fence.
     pub fn op_of(&self, node: NodeId) -> Option<OpId> {
         if node.index() < self.ops { Some(node.index().into()) } else { None }
     }
@@ -120,17 +125,17 @@ impl Links {
         self.finish[NodeId::from(op)]
     }
 
-    /// When the last of what some edges lead to was over.
+    /// When the last of the nodes that `edges` lead to was over.
     pub fn latest(&self, edges: &[Edge]) -> Option<Instant> {
         edges.iter().map(|edge| self.finish[edge.node]).max()
     }
 
-    /// The call returns only when its own work is done.
+    /// Whether a call returns only when the work that it launched is done.
     pub fn blocks_on_itself(&self, call: HostCallId) -> bool {
         self.waits.get(call).iter().any(|edge| edge.kind == EdgeKind::OwnWork)
     }
 
-    /// The part of a step after all that it waited for.
+    /// The part of a call after all the GPU work that it waited for was over. Its length is the call's self time.
     #[inline]
     pub fn self_span(&self, host: &ThreadCalls, call: HostCallId) -> Span {
         let span = host.calls.span[call];
@@ -147,8 +152,8 @@ impl Links {
         if self.blocks_on_itself(call) {
             return Some(host.calls.span[call].start);
         }
-        let own = self.self_span(host, call);
-        Some(trace.ops.span[op].start.clamp(own.start, own.end))
+        let self_span = self.self_span(host, call);
+        Some(trace.ops.span[op].start.clamp(self_span.start, self_span.end))
     }
 
     /// When the work that an operation follows on the device was over.

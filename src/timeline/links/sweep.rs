@@ -1,4 +1,4 @@
-//! Walks the steps in time order, and keeps what the driver would know at each.
+//! Walks the calls in time order, and tracks what the driver would know at each.
 
 use super::{Edge, EdgeKind, LaneId, Links, NodeId, Wiring, barriers, finishes};
 use crate::base::{Column, Id, Instant, Lists, Registry, Span, filled, id};
@@ -9,7 +9,7 @@ use crate::trace::{Name, OpId, Process, StreamMode, ThreadId, Trace};
 use rustc_hash::FxHashMap;
 use std::collections::VecDeque;
 
-/// How many of a thread's streams and event records are searched when a sync does not name its own.
+/// How many of the latest streams, event records or overhead rows are searched for a match, to limit the cost.
 pub const RECENT: usize = 16;
 
 id! {
@@ -21,31 +21,33 @@ id! {
 pub struct LaneState {
     /// The last operation launched so far.
     pub tail: Option<OpId>,
-    /// How many have been launched, which is about the next one's place.
+    /// How many operations have been launched, which is about the index of the next one in the lane.
     pub launched: usize,
-    /// What event waits have put ahead of the next one.
+    /// The operations that event waits have put ahead of the lane's next launch.
     pub pending: Vec<OpId>,
-    /// `Sweep::blind_waits` at its last launch.
+    /// The value of `Sweep::blind_waits` at the lane's last launch.
     pub blind_waits: usize,
     pub device: DeviceId,
-    /// It has work that no fence covers yet.
+    /// The lane has work that no fence stands for yet.
     pub unfenced: bool,
 }
 
+/// The streams and events that a thread used lately. They stand in where a sync does not name its own.
 #[derive(Clone, Default)]
 pub struct StreamHistory {
     /// The lanes that the thread launched on, the latest last.
     pub lanes: VecDeque<LaneId>,
-    /// Where its default-stream work went.
+    /// The lane that the thread's default-stream work went to.
     pub null_lane: Option<LaneId>,
-    /// The tails that its event records caught, the latest last.
+    /// The operations that the thread recorded events behind, the latest last.
     pub records: VecDeque<OpId>,
 }
 
 #[derive(Clone, Default)]
 pub struct DeviceState {
+    /// The device's lanes that have work that no fence stands for yet.
     pub unfenced: Vec<LaneId>,
-    /// In order.
+    /// The device's fences, in order.
     pub fences: Vec<NodeId>,
 }
 
@@ -66,7 +68,7 @@ pub struct Sweep<'a> {
     pub events: FxHashMap<(Process, u32), Vec<OpId>>,
     /// How many event waits so far have not named the stream that is to wait.
     pub blind_waits: usize,
-    /// An operation of this name has been launched.
+    /// Whether an operation of each name has been launched so far.
     pub was_launched: Column<Name, bool>,
     pub after: Vec<(NodeId, Edge)>,
     pub waits: Vec<(HostCallId, Edge)>,
@@ -130,7 +132,7 @@ impl<'a> Sweep<'a> {
         }
     }
 
-    /// Has a step wait for some operations.
+    /// Makes `call` wait for `ops`.
     pub fn wait(&mut self, call: HostCallId, ops: impl IntoIterator<Item = OpId>, kind: EdgeKind) {
         for op in ops {
             let kind = if self.host.launcher[op] == Some(call) { EdgeKind::OwnWork } else { kind };
@@ -176,7 +178,7 @@ impl<'a> Sweep<'a> {
         lane[..lane.partition_point(is_over)].last().copied()
     }
 
-    /// As `over_by`, for a call that returned at the end of `call`.
+    /// The latest work up to `op` on its lane that a sync lasting for `call` can have waited for.
     pub fn seen_by(&self, op: OpId, call: Span) -> Option<OpId> {
         // Skewed clocks can show the wait ending a little before the work does, but never before it is launched.
         let was_launched =

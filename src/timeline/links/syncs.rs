@@ -1,11 +1,11 @@
-//! What each kind of sync waits for. Where the trace does not name its stream or event, the thread's habits stand in.
+//! What each kind of sync waits for. Where the trace does not name the stream or event, the thread's latest stand in.
 
 use super::sweep::{RECENT, Sweep, remember};
 use super::{Edge, EdgeKind, LaneId, NodeId};
 use crate::timeline::{CLOCK_SLACK, HostCall};
 use crate::trace::{OpId, StreamMode, Target};
 
-/// A stream that is told to wait and never given work would otherwise collect events without end.
+/// Limit on the event waits kept for a stream. One that is never given work would otherwise collect them without end.
 const MAX_PENDING: usize = 64;
 
 impl Sweep<'_> {
@@ -17,7 +17,7 @@ impl Sweep<'_> {
         self.target(call).stream.is_some_and(|stream| self.wiring.modes[stream] == StreamMode::Null)
     }
 
-    /// A fix may have moved the thread's default-stream work, and then its syncs follow.
+    /// The lane of the stream that a call names. If a fix moved the thread's default-stream work, its syncs follow.
     fn target_lane(&self, call: HostCall) -> Option<LaneId> {
         let stream = self.target(call).stream?;
         match self.history[call.thread].null_lane {
@@ -36,7 +36,7 @@ impl Sweep<'_> {
         ops.filter_map(|op| self.seen_by(op, call.span)).max_by_key(|op| self.finish_of(*op))
     }
 
-    /// The work on some lanes that ended last while the thread sat in `step`.
+    /// The operation on `lanes` that ended last while the thread sat in `call`.
     fn ended_during<'l>(&self, call: HostCall, lanes: impl IntoIterator<Item = &'l LaneId>) -> Option<OpId> {
         let last = self.last_to_finish(lanes.into_iter().flat_map(|lane| self.work_on(*lane)), call)?;
         if self.finish_of(last) > call.span.start { Some(last) } else { None }
@@ -47,14 +47,14 @@ impl Sweep<'_> {
     }
 
     pub fn stream_sync(&self, call: HostCall) -> Vec<OpId> {
-        let own_lanes = &self.history[call.thread].lanes;
+        let thread_lanes = &self.history[call.thread].lanes;
         let Some(lane) = self.target_lane(call) else {
-            return Vec::from_iter(self.ended_during(call, own_lanes).or_else(|| self.latest_launch(call)));
+            return Vec::from_iter(self.ended_during(call, thread_lanes).or_else(|| self.latest_launch(call)));
         };
         let mut waited: Vec<OpId> = self.work_on(lane).filter_map(|op| self.seen_by(op, call.span)).collect();
         // A sync on the default stream also waits for the blocking streams.
         if self.names_null_stream(call)
-            && let Some(op) = self.ended_during(call, own_lanes)
+            && let Some(op) = self.ended_during(call, thread_lanes)
             && self.mode_of(op) == StreamMode::Blocking
         {
             waited.push(op);
@@ -62,7 +62,7 @@ impl Sweep<'_> {
         waited
     }
 
-    /// The work that the step's event was recorded behind.
+    /// The work that the call's event was recorded behind.
     fn recorded(&self, call: HostCall) -> Option<&Vec<OpId>> {
         self.events.get(&(self.trace.process_of(call.thread), self.target(call).event?))
     }
@@ -73,12 +73,12 @@ impl Sweep<'_> {
         }
         let history = &self.history[call.thread];
         let finished = history.records.iter().copied().filter(|op| self.seen_by(*op, call.span) == Some(*op));
-        let own = self.last_to_finish(finished.chain(self.ended_during(call, &history.lanes)), call);
+        let of_this_thread = self.last_to_finish(finished.chain(self.ended_during(call, &history.lanes)), call);
         let of_another_thread = || {
             let device = *self.last_device.get(&self.trace.process_of(call.thread))?;
             self.ended_during(call, self.devices[device].unfenced.iter().rev().take(RECENT))
         };
-        Vec::from_iter(own.or_else(of_another_thread).or_else(|| self.latest_launch(call)))
+        Vec::from_iter(of_this_thread.or_else(of_another_thread).or_else(|| self.latest_launch(call)))
     }
 
     pub fn record_event(&mut self, call: HostCall) {
@@ -108,15 +108,16 @@ impl Sweep<'_> {
         }
     }
 
-    /// After an event wait that named no stream: the work on another lane that `op` was late for, and started right after.
+    /// Infers what `op` waited for after an event wait that named no stream: work on another lane that ended after `op`
+    /// was ready, and just before it started.
     pub fn awaited_blindly(&self, call: HostCall, op: OpId) -> Option<OpId> {
-        let own = self.wiring.lane_of[op];
+        let op_lane = self.wiring.lane_of[op];
         let start = self.trace.ops.span[op].start;
-        if self.lanes[own].blind_waits == self.blind_waits {
+        if self.lanes[op_lane].blind_waits == self.blind_waits {
             return None;
         }
-        let ready = self.lanes[own].tail.map_or(call.span.end, |tail| self.finish_of(tail).max(call.span.end));
-        let others = self.history[call.thread].lanes.iter().filter(|lane| **lane != own);
+        let ready = self.lanes[op_lane].tail.map_or(call.span.end, |tail| self.finish_of(tail).max(call.span.end));
+        let others = self.history[call.thread].lanes.iter().filter(|lane| **lane != op_lane);
         let over = others.filter_map(|lane| self.over_by(self.lanes[*lane].tail?, start));
         let last = over.max_by_key(|other| self.finish_of(*other))?;
         if self.finish_of(last) > ready.max(start - self.latency.short_lag) { Some(last) } else { None }

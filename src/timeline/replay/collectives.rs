@@ -7,7 +7,7 @@ use crate::timeline::{CollectiveId, Member};
 use crate::trace::OpId;
 
 impl Replay<'_> {
-    /// A rank's kernel starts. Its lane is held until the kernels of all the others have started too.
+    /// Starts a rank's kernel. Its lane is held until the kernels of all the other ranks have started too.
     pub(super) fn join(&mut self, member: &Member, start: Instant) {
         self.times.op_start[member.op] = start;
         self.arrive(member.collective, member.op);
@@ -16,6 +16,7 @@ impl Replay<'_> {
         }
     }
 
+    /// Counts `op` as started. Once all kernels that the collective waits for have, ends each after its transfer.
     fn arrive(&mut self, collective: CollectiveId, op: OpId) {
         self.joined[collective] += 1;
         let collectives = &self.graph.collectives;
@@ -24,14 +25,14 @@ impl Replay<'_> {
         if self.joined[collective] < members.len() + usize::from(neighbour.is_some()) {
             return;
         }
-        // All move by the same amount, which keeps the small differences between their ends.
-        let recorded = members.iter().map(|one| (one.op, one.transfer.start)).chain(neighbour);
+        // All ranks move by the same amount, which keeps the small differences between their ends.
+        let recorded = members.iter().map(|member| (member.op, member.transfer.start)).chain(neighbour);
         let moved = recorded.map(|(op, joined)| self.times.op_start[op] - joined).max();
         self.times.moved[collective] = moved.unwrap_or_default();
-        for one in members {
-            self.finish(one.op.into(), self.times.transfer_start(one) + self.work[one.op]);
-            if one.op != op {
-                self.runnable.push(Actor::Lane(self.links.lane_of[NodeId::from(one.op)]));
+        for member in members {
+            self.finish(member.op.into(), self.times.transfer_start(member) + self.work[member.op]);
+            if member.op != op {
+                self.runnable.push(Actor::Lane(self.links.lane_of[NodeId::from(member.op)]));
             }
         }
     }

@@ -1,4 +1,5 @@
-//! The crowded engines in the replay, whose operations slow each other and so must start and end in time order.
+//! Replays the engines (see `EngineId`) that can be oversubscribed. Their operations slow each other, and so must start
+//! and end in time order.
 
 use crate::base::{Column, Duration, Instant, filled, nanos};
 use crate::timeline::graph::{Capacity, EngineId, Fluid};
@@ -9,12 +10,14 @@ use std::collections::BinaryHeap;
 #[derive(Clone, Default)]
 struct EngineState {
     fluid: Fluid,
-    /// By the bits of the `done` at which each is over; positive floats order as their bits do.
+    /// The running operations, keyed by the bits of the `Fluid::done` at which each ends. Positive floats order as
+    /// their bits do.
     running: BinaryHeap<Reverse<(u64, OpId)>>,
     next_end: Option<Instant>,
 }
 
 impl EngineState {
+    /// Updates and returns when the engine next ends an operation, if no other starts first.
     fn look_ahead(&mut self) -> Option<Instant> {
         self.next_end = self.running.peek().map(|Reverse((goal, _))| {
             let left = (f64::from_bits(*goal) - self.fluid.done).max(0.0) * self.fluid.slowdown();
@@ -26,7 +29,7 @@ impl EngineState {
 
 pub struct Engines<'a> {
     capacity: &'a Capacity,
-    all: Column<EngineId, EngineState>,
+    states: Column<EngineId, EngineState>,
     /// When each engine next ends an operation. An entry is stale once its engine has started or ended another.
     ends: BinaryHeap<Reverse<(Instant, EngineId)>>,
     /// Operations whose start is known, and still to come.
@@ -37,7 +40,7 @@ impl<'a> Engines<'a> {
     pub fn new(capacity: &'a Capacity) -> Self {
         Self {
             capacity,
-            all: filled(capacity.engines, EngineState::default()),
+            states: filled(capacity.engines, EngineState::default()),
             ends: BinaryHeap::new(),
             starts: BinaryHeap::new(),
         }
@@ -47,7 +50,8 @@ impl<'a> Engines<'a> {
         self.starts.push(Reverse((start, op)));
     }
 
-    /// Starts what is due, noting when in `started`, until some operation ends. `None` if nothing is left to run.
+    /// Starts the operations that are due, noting when in `started`, until one ends. Returns that one and its end, or
+    /// `None` if nothing is left to run.
     pub fn run_to_next_end(
         &mut self,
         work: &Column<OpId, Duration>,
@@ -68,17 +72,17 @@ impl<'a> Engines<'a> {
     fn next_end(&mut self) -> Option<(Instant, EngineId)> {
         loop {
             let &Reverse((end, id)) = self.ends.peek()?;
-            if self.all[id].next_end == Some(end) {
+            if self.states[id].next_end == Some(end) {
                 return Some((end, id));
             }
             self.ends.pop();
         }
     }
 
-    /// Returns when it really started.
+    /// Starts an operation, and returns when it really started: later than `time` if the engine's clock is past that.
     fn start(&mut self, op: OpId, time: Instant, work: Duration) -> Instant {
         let id = self.capacity.engine[op];
-        let engine = &mut self.all[id];
+        let engine = &mut self.states[id];
         engine.fluid.start(time, self.capacity.share[op]);
         engine.running.push(Reverse(((engine.fluid.done + work.nanos() as f64).to_bits(), op)));
         self.ends.extend(engine.look_ahead().map(|end| Reverse((end, id))));
@@ -86,7 +90,7 @@ impl<'a> Engines<'a> {
     }
 
     fn end(&mut self, id: EngineId) -> Option<(OpId, Instant)> {
-        let engine = &mut self.all[id];
+        let engine = &mut self.states[id];
         let Reverse((_, op)) = engine.running.pop()?;
         let time = engine.next_end?;
         engine.fluid.end(time, self.capacity.share[op]);

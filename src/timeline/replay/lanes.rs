@@ -1,4 +1,4 @@
-//! A lane in the replay: its operations start in order, once they are launched and what they wait for is over.
+//! Replays a lane (see `LaneId`): its operations start in order, once they are launched and what they wait for is over.
 
 use super::{Actor, Awaited, LagCut, OPEN, Replay};
 use crate::base::{Duration, Instant, micros};
@@ -6,33 +6,33 @@ use crate::timeline::Delay;
 use crate::timeline::links::{LaneId, NodeId};
 use crate::trace::OpId;
 
-/// With no profiler, a queued kernel starts about this long after the one before.
+/// A host speedup shortens no lag below this: about the time between queued kernels with no profiler. A guess.
 const QUICKEST_START: Duration = micros(1);
 
 #[derive(Clone, Copy, PartialEq)]
 enum LaneStatus {
-    /// Its next node has not been looked at, or not launched.
+    /// The lane's next node has not been looked at, or has not been launched.
     Idle,
-    /// That node waits for other lanes.
+    /// The next node waits for other lanes.
     Waiting,
-    /// It has been handed to a crowded engine, or waits for other ranks.
+    /// The next node has been handed to an engine that can be oversubscribed, or waits for other ranks.
     Running,
 }
 
 #[derive(Clone, Copy)]
 pub struct LaneCursor {
-    /// The place of the next node in the lane.
+    /// The index of the lane's next node.
     place: usize,
-    stage: LaneStatus,
-    /// How many of that node's waits are known to be over.
+    status: LaneStatus,
+    /// How many of the next node's waits are known to be over.
     waits_over: usize,
-    /// The latest of those waits and the end of the node before.
+    /// When the previous node, and the waits counted in `waits_over`, were all over.
     free: Instant,
 }
 
 impl LaneCursor {
     pub fn idle(place: usize, free: Instant) -> Self {
-        Self { place, stage: LaneStatus::Idle, waits_over: 0, free }
+        Self { place, status: LaneStatus::Idle, waits_over: 0, free }
     }
 }
 
@@ -45,21 +45,21 @@ impl Replay<'_> {
     pub(super) fn issue(&mut self, op: OpId, time: Instant) {
         self.times.op_start[op] = time;
         let lane = self.links.lane_of[NodeId::from(op)];
-        if self.lanes[lane].stage == LaneStatus::Idle && self.next_node(lane) == Some(op.into()) {
+        if self.lanes[lane].status == LaneStatus::Idle && self.next_node(lane) == Some(op.into()) {
             self.runnable.push(Actor::Lane(lane));
         }
     }
 
-    /// Returns `None` when the lane has to wait, or is done.
+    /// Runs a lane until it has to wait or is done. Always returns `None`, so that `?` can stop it.
     pub(super) fn run_lane(&mut self, lane: LaneId) -> Option<()> {
         let graph = self.graph;
-        while self.lanes[lane].stage != LaneStatus::Running {
+        while self.lanes[lane].status != LaneStatus::Running {
             let node = self.next_node(lane)?;
             let op = self.links.op_of(node);
             if op.is_some_and(|op| graph.host.launcher[op].is_some() && self.times.op_start[op] == OPEN) {
                 return None;
             }
-            self.lanes[lane].stage = LaneStatus::Waiting;
+            self.lanes[lane].status = LaneStatus::Waiting;
             while let Some(edge) = self.links.after.get(node).get(self.lanes[lane].waits_over) {
                 let over = self.time_of(Awaited::Node(edge.node), Actor::Lane(lane))?;
                 let cursor = &mut self.lanes[lane];
@@ -86,18 +86,19 @@ impl Replay<'_> {
         // With no launch and nothing before it, an operation keeps its recorded start.
         let start = if ready == OPEN { graph.trace.ops.span[op].start } else { ready + lag };
         if let Some(member) = graph.collectives.member(op) {
-            self.lanes[lane].stage = LaneStatus::Running;
+            self.lanes[lane].status = LaneStatus::Running;
             self.join(member, start);
         } else if self.has_room[graph.capacity.engine[op]] {
             self.times.op_start[op] = start;
             self.finish(op.into(), start + self.work[op]);
         } else {
             self.engines.queue(op, start);
-            self.lanes[lane].stage = LaneStatus::Running;
+            self.lanes[lane].status = LaneStatus::Running;
         }
     }
 
-    /// A short lag is the launch's way to the GPU, which tracing lengthens too.
+    /// An operation's recorded lag, after any host speedup. A short lag is the launch's way to the GPU, which tracing
+    /// lengthens too.
     fn recorded_lag(&self, op: OpId) -> Duration {
         let graph = self.graph;
         let lag = self.graph.lag(op);

@@ -9,9 +9,9 @@ use crate::trace::ThreadId;
 pub struct ThreadCursor {
     call: HostCallId,
     has_begun: bool,
-    /// How many of the step's waits are known to be over.
+    /// How many of the call's waits are known to be over.
     waits_over: usize,
-    /// When the step before was over, or the latest of this one's start and those waits.
+    /// Before the call has begun, the end of the previous call. Then the latest of its start and its finished waits.
     time: Instant,
 }
 
@@ -52,41 +52,43 @@ impl Replay<'_> {
                 cursor.waits_over += 1;
             }
             let from = self.threads[thread].time;
-            let own = self.plan.limited(Delay::Call(call), self.own(call, cuts));
+            let self_time = self.plan.limited(Delay::Call(call), self.edited_self_time(call, cuts));
             for &op in issued_last {
                 // Work often starts before the call that launched it has returned.
                 let early = (graph.span(call).end - graph.trace.ops.span[op].start).or_zero();
-                self.issue(op, from + (own - early).or_zero());
+                self.issue(op, from + (self_time - early).or_zero());
             }
-            self.threads[thread] = ThreadCursor { time: from + own, ..ThreadCursor::before(call.following()) };
-            self.settle(Awaited::Call(call), from + own);
+            self.threads[thread] = ThreadCursor { time: from + self_time, ..ThreadCursor::before(call.following()) };
+            self.settle(Awaited::Call(call), from + self_time);
         }
         Some(())
     }
 
-    fn own(&self, call: HostCallId, cuts: CallCut) -> Duration {
+    /// A call's self time after the edits.
+    fn edited_self_time(&self, call: HostCallId, cuts: CallCut) -> Duration {
         let graph = self.graph;
-        let own = self.graph.self_time(call);
-        let own = if cuts.contains(CallCut::SELF_TIME) {
+        let recorded = graph.self_time(call);
+        let time = if cuts.contains(CallCut::SELF_TIME) {
             Duration::ZERO
         } else if cuts.contains(CallCut::WAITS) {
             graph.latency.launch
         } else if cuts.contains(CallCut::CAP_AT_LAUNCH_COST) {
-            own.min(graph.latency.launch)
+            recorded.min(graph.latency.launch)
         } else if cuts.contains(CallCut::EXCESS) {
-            own.min(graph.usual(call))
+            recorded.min(graph.usual(call))
         } else {
-            own
+            recorded
         };
         match self.plan.speedup {
-            Some(speedup) if own <= graph.latency.dispatch_gap && graph.span(call).start >= speedup.from => {
-                own.scaled(if graph.kind(call).holds_driver_lock() { speedup.short_heavy_calls } else { speedup.calls })
+            Some(speedup) if time <= graph.latency.dispatch_gap && graph.span(call).start >= speedup.from => {
+                let holds_lock = graph.kind(call).holds_driver_lock();
+                time.scaled(if holds_lock { speedup.short_heavy_calls } else { speedup.calls })
             }
-            _ => own,
+            _ => time,
         }
     }
 
-    /// Some time in a step or the gap before it, on the plan's host.
+    /// Applies the host speedup, if any, to some time in `call` or in the gap before it.
     pub(super) fn faster_host(&self, call: HostCallId, time: Duration) -> Duration {
         match self.plan.speedup {
             Some(speedup) if self.graph.span(call).start >= speedup.from => {
@@ -96,7 +98,7 @@ impl Replay<'_> {
         }
     }
 
-    /// The time that the plan takes out of a pause, apart from its block.
+    /// The time that the edits take out of a host gap, apart from its blocked wait.
     fn cut_from(&self, gap: &HostGap) -> Duration {
         let cuts = self.plan.cuts(gap.call);
         let computed = if cuts.contains(CallCut::CPU) { Duration::ZERO } else { self.faster_host(gap.call, gap.cpu()) };
@@ -110,7 +112,7 @@ impl Replay<'_> {
         gap.cpu() - computed + parts.into_iter().filter(|(is_cut, _)| *is_cut).map(|(_, time)| time).sum()
     }
 
-    /// `None` while the step of another thread that lets this one go is not over.
+    /// When a call starts in the replay. `None` while the call or operation that wakes its thread is not over.
     fn call_start(&mut self, call: HostCallId, cuts: CallCut, last_end: Instant, actor: Actor) -> Option<Instant> {
         let host = &self.graph.host;
         let Some(host_gap) = self.gaps.before(call) else {
@@ -138,8 +140,8 @@ impl Replay<'_> {
         Some(if is_first && block.waker.is_some() { resumed } else { arrival.max(resumed) })
     }
 
-    /// From the end of the waker's step to the wake-up. What the waker computed before letting go is gone
-    /// if the plan takes that computation out.
+    /// The time from the end of the waker to the wake-up. What the waker's thread computed before letting go is left
+    /// out if the edits remove that computation.
     fn wake_delay(&self, block: BlockedWait, waker: HostCallId) -> Duration {
         let delay = block.span.end - self.graph.span(waker).end;
         let next_gap = self.graph.host.next(waker).and_then(|next| self.gaps.before(next));
