@@ -1,9 +1,9 @@
 //! Where `export` and `scrub` put their one file: standard output, or a path that holds no other trace.
 
-use super::output::{Staged, is_standard_output};
+use super::output::{Staged, is_standard_output, write_to_stdout};
 use crate::read::open::{Content, may_hold_a_trace, open};
 use anyhow::{Context, Result, ensure};
-use std::io::{BufWriter, ErrorKind, Write};
+use std::io::Write;
 use std::path::{Path, PathBuf};
 
 #[derive(clap::Args)]
@@ -47,19 +47,9 @@ impl Destination {
                 staged.write(name, |file| fill(file))?;
                 staged.commit()
             }
-            Self::StandardOutput => {
-                let mut out = BufWriter::new(std::io::stdout().lock());
-                match fill(&mut out).and_then(|()| Ok(out.flush()?)) {
-                    Err(error) if !is_closed_pipe(&error) => Err(error.context("cannot write to standard output")),
-                    _ => Ok(()),
-                }
-            }
+            Self::StandardOutput => write_to_stdout(fill),
         }
     }
-}
-
-fn is_closed_pipe(error: &anyhow::Error) -> bool {
-    error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe)
 }
 
 fn holds_another_trace(path: &Path, is_own: fn(&Content) -> bool) -> bool {

@@ -8,13 +8,18 @@ use std::io::{BufWriter, ErrorKind, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-/// Prints to standard output. A reader that has gone away is no error.
-pub fn print(text: &str) -> Result<()> {
-    let mut out = std::io::stdout().lock();
-    match out.write_all(text.as_bytes()).and_then(|()| out.flush()) {
-        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error).context("cannot write to standard output"),
-        _ => Ok(()),
+/// Has `fill` write to standard output. A reader that has gone away is no error.
+pub fn write_to_stdout(fill: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
+    let is_closed_pipe = |error: &std::io::Error| error.kind() == ErrorKind::BrokenPipe;
+    let mut out = BufWriter::new(std::io::stdout().lock());
+    match fill(&mut out).and_then(|()| Ok(out.flush()?)) {
+        Err(error) if error.downcast_ref().is_some_and(is_closed_pipe) => Ok(()),
+        written => written.context("cannot write to standard output"),
     }
+}
+
+pub fn print(text: &str) -> Result<()> {
+    write_to_stdout(|out| Ok(out.write_all(text.as_bytes())?))
 }
 
 pub fn tell_error(error: &anyhow::Error) {
@@ -57,14 +62,15 @@ fn trouble(path: &Path) -> String {
     format!("cannot write {} (choose another place with --out)", path.display())
 }
 
+fn dot_if_empty(path: &Path) -> &Path {
+    if path.as_os_str().is_empty() { Path::new(".") } else { path }
+}
+
 impl Staged {
     pub fn new(folder: &Path, inputs: &[PathBuf]) -> Result<Self> {
-        let folder = if folder.as_os_str().is_empty() { Path::new(".") } else { folder };
+        let folder = dot_if_empty(folder);
         // A folder that is not there yet is made only once there is something to put in it.
-        let existing = folder
-            .ancestors()
-            .map(|path| if path.as_os_str().is_empty() { Path::new(".") } else { path })
-            .find(|path| path.exists());
+        let existing = folder.ancestors().map(dot_if_empty).find(|path| path.exists());
         let scratch = Scratch::inside(existing.unwrap_or(folder)).with_context(|| trouble(folder))?;
         Ok(Self {
             folder: folder.to_owned(),
@@ -75,15 +81,12 @@ impl Staged {
         })
     }
 
-    fn is_input(&self, target: &Path) -> bool {
-        identity(target).is_some_and(|file| self.inputs.contains(&file))
-    }
-
     /// Fails if what is called `name` now must not be replaced.
     pub fn check(&self, name: &Path) -> Result<()> {
         let target = self.folder.join(name);
         ensure!(!target.is_dir(), "{}: it is a folder", trouble(&target));
-        ensure!(!self.is_input(&target), "{}: it is an input", trouble(&target));
+        let is_input = identity(&target).is_some_and(|file| self.inputs.contains(&file));
+        ensure!(!is_input, "{}: it is an input", trouble(&target));
         ensure!(!target.exists() || target.is_file(), "{}: it is no ordinary file", trouble(&target));
         Ok(())
     }
@@ -198,12 +201,7 @@ pub fn dated_private_folder(parent: &Path) -> std::io::Result<PathBuf> {
 
 /// A folder as it may appear in a pasted terminal: with no home path.
 pub fn shown(folder: &Path) -> String {
-    let here = std::env::current_dir().ok().and_then(|here| Some(folder.strip_prefix(here).ok()?.to_owned()));
-    crate::trace::Names::default().clean(
-        &here
-            .filter(|path| !path.as_os_str().is_empty())
-            .unwrap_or_else(|| folder.to_owned())
-            .join("")
-            .to_string_lossy(),
-    )
+    let here = std::env::current_dir().ok();
+    let relative = here.and_then(|here| folder.strip_prefix(here).ok()).filter(|path| !path.as_os_str().is_empty());
+    crate::trace::Names::default().clean(&relative.unwrap_or(folder).join("").to_string_lossy())
 }

@@ -52,11 +52,10 @@ pub fn run(args: &ReproArgs) -> Result<()> {
     };
     let folder = args.out.clone().unwrap_or_else(|| format!("repro-{name}").into());
     ensure_folder(&folder)?;
+    let threads = args.threads.first().copied();
     let Some(scenario) = SCENARIOS.iter().find(|scenario| scenario.name == name) else {
         ensure!(args.threads.len() <= 1, "a sweep of --threads takes one scenario, not all");
-        let trials = SCENARIOS
-            .iter()
-            .map(|scenario| trial(args, scenario, args.threads.first().copied(), &folder.join(scenario.name)));
+        let trials = SCENARIOS.iter().map(|scenario| trial(args, scenario, threads, &folder.join(scenario.name)));
         return print(&format!(
             "{}\nEach scenario's timestamps and reports are in {}\n",
             outcome::table(&trials.collect::<Result<Vec<_>>>()?),
@@ -78,7 +77,7 @@ pub fn run(args: &ReproArgs) -> Result<()> {
             shown(&folder)
         ));
     }
-    let trial = trial(args, scenario, args.threads.first().copied(), &folder)?;
+    let trial = trial(args, scenario, threads, &folder)?;
     let footer = format!("The timestamps and reports are in {}", shown(&folder));
     print(&screen.diagnosis(&trial.faulty.report, &footer))?;
     print(&format!(
@@ -103,24 +102,17 @@ fn trial(args: &ReproArgs, scenario: &'static Scenario, threads: Option<u32>, fo
         tell(&format!("Running {} on {}", scenario.name, crate::base::words::count(threads as usize, "thread")))
     })?;
     let [faulty, cured] = scenario.files();
-    let faulty_run = analyze::plainly(vec![keep(folder, faulty)?], Profiling::default(), Some(folder))?.0;
-    let cured_run = if scratch.file(cured).exists() {
-        Some(analyze::plainly(vec![keep(folder, cured)?], Profiling::default(), None)?)
-    } else {
-        None
-    };
+    let diagnose =
+        |files, reports: Option<&Path>| anyhow::Ok(analyze::plainly(files, Profiling::default(), reports)?.0);
+    let faulty_run = diagnose(vec![keep(folder, faulty)?], Some(folder))?;
+    let has_cured_run = scratch.file(cured).exists();
+    let cured = if has_cured_run { Some(diagnose(vec![keep(folder, cured)?], None)?.report) } else { None };
     let profiled = profiler.map(|profiler| {
         let folder = folder.join("profiled");
         let recording_folder = RecordingFolder::new(&folder, None)?;
         let mut files = recording_folder.save(&record_program(Some(&profiler), &job(true).words()?)?)?;
         files.push(keep(&folder, faulty)?);
-        analyze::plainly(files, Profiling::default(), Some(&folder))
+        diagnose(files, Some(&folder))
     });
-    Ok(Trial {
-        scenario,
-        threads,
-        faulty: faulty_run,
-        cured: cured_run.map(|(diagnosis, _)| diagnosis.report),
-        profiled: profiled.transpose()?.map(|(diagnosis, _)| diagnosis),
-    })
+    Ok(Trial { scenario, threads, faulty: faulty_run, cured, profiled: profiled.transpose()? })
 }

@@ -42,8 +42,7 @@ impl<B: DrawingBackend> Pen<'_, B> {
         if let Some(window) = panel.close_up {
             self.outline(stretch(window), ALARM)?;
         }
-        self.in_gutter("0 to 100%", plot, plot.y(0.5), INK)?;
-        Ok(())
+        self.in_gutter("0 to 100%", plot, plot.y(0.5), INK)
     }
 
     pub fn lanes(&self, panel: &Lanes, area: Area) -> Result<()> {

@@ -13,6 +13,8 @@ const MARGIN: i32 = 22;
 const BETWEEN_PANELS: i32 = 10;
 /// The height of the title and the line under it.
 const HEAD: i32 = 112;
+/// The most entries on one line of the legend.
+const KEYS_PER_LINE: usize = 7;
 
 pub fn png(picture: &Picture) -> Result<Vec<u8>> {
     let (heights, total) = layout(picture);
@@ -41,10 +43,6 @@ fn classes(picture: &Picture) -> BTreeSet<Class> {
     lanes.flatten().flat_map(|(_, blocks)| blocks).map(|(block, _)| block.class).collect()
 }
 
-fn legend_lines(picture: &Picture) -> i32 {
-    classes(picture).len().div_ceil(7) as i32
-}
-
 /// Each panel's height, and the picture's. Rows shrink together until all fit.
 fn layout(picture: &Picture) -> (Vec<i32>, u32) {
     // What does not shrink, and the height that the rest would like.
@@ -58,7 +56,7 @@ fn layout(picture: &Picture) -> (Vec<i32>, u32) {
     });
     let frame = HEAD
         + MARGIN / 2
-        + legend_lines(picture) * LINE
+        + classes(picture).len().div_ceil(KEYS_PER_LINE) as i32 * LINE
         + wishes.clone().map(|(fixed, _)| fixed + BETWEEN_PANELS).sum::<i32>();
     let wished: i32 = wishes.clone().map(|(_, wished)| wished).sum();
     let granted = wished.min(TALLEST - frame).max(0);
@@ -95,7 +93,7 @@ fn draw<B: DrawingBackend>(backend: B, picture: &Picture, heights: &[i32]) -> Re
         }
         top += height + BETWEEN_PANELS;
     }
-    for (line, row) in classes(picture).into_iter().collect::<Vec<_>>().chunks(7).zip(0..) {
+    for (line, row) in classes(picture).into_iter().collect::<Vec<_>>().chunks(KEYS_PER_LINE).zip(0..) {
         line.iter()
             .try_fold(page.left, |x, class| pen.key(class.label(), colour(*class), (x, top + LINE * row + LINE / 2)))?;
     }

@@ -4,7 +4,7 @@ use super::driver::{Address, Driver, Handle, stored};
 use super::ptx;
 use crate::base::{Duration, Instant, Span, median, millis, nanos, ratio, read_clock};
 use crate::catalog::Gpu;
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use rustix::time::ClockId;
 use std::ffi::{CStr, CString, c_void};
 use std::ptr::{null, null_mut};
@@ -16,9 +16,19 @@ pub const SLOTS: u64 = 1 << 20;
 const NON_BLOCKING: u32 = 1;
 const THREAD_LOCAL_CAPTURE: i32 = 1;
 const PTX_INPUT: i32 = 1;
+/// How far into the round trip of its launch and sync a tick is taken to run. Getting to the GPU takes longer than
+/// getting back. A guess.
+const TICK_SHARE_OF_ROUND_TRIP: f64 = 0.7;
 
 pub fn now() -> Instant {
     Instant::ZERO + read_clock(ClockId::Monotonic)
+}
+
+/// The span of host time in which `job` runs.
+pub fn timed(job: impl FnOnce() -> Result<()>) -> Result<Span> {
+    let start = now();
+    job()?;
+    Ok(Span::new(start, now()))
 }
 
 #[derive(Clone, Copy, Default)]
@@ -178,27 +188,17 @@ impl Device {
             (&raw const kernel.data).cast(),
             (&raw const kernel.words).cast(),
         ];
-        unsafe {
-            self.driver.launch(
-                self.functions[kernel.which],
-                kernel.blocks,
-                1,
-                1,
-                kernel.threads,
-                1,
-                1,
-                0,
-                stream,
-                parameters.as_ptr(),
-                null(),
-            )
-        }
+        self.launch_grid(self.functions[kernel.which], kernel.blocks, kernel.threads, stream, &parameters)
+    }
+
+    /// `cuLaunchKernel` for a grid of one dimension, with no shared memory.
+    fn launch_grid(&self, kernel: Handle, grid: u32, block: u32, stream: Handle, args: &[*const c_void]) -> Result<()> {
+        unsafe { self.driver.launch(kernel, grid, 1, 1, block, 1, 1, 0, stream, args.as_ptr(), null()) }
     }
 
     /// Has the GPU append its clock to `log` once the stream gets there.
     pub fn tick(&self, stream: Handle, log: Address) -> Result<()> {
-        let parameters: [*const c_void; 1] = [(&raw const log).cast()];
-        unsafe { self.driver.launch(self.tick, 1, 1, 1, 1, 1, 1, 0, stream, parameters.as_ptr(), null()) }
+        self.launch_grid(self.tick, 1, 1, stream, &[(&raw const log).cast()])
     }
 
     pub fn ticks(&self, log: Address) -> Result<Vec<u64>> {
@@ -235,37 +235,29 @@ impl Device {
         const TRIES: usize = 50;
         let stream = self.stream(false)?;
         let log = self.zeroed(8 * (TRIES + 1))?;
-        let bracket = |_| {
-            let start = now();
-            self.tick(stream, log).and_then(|()| self.sync(Some(stream))).map(|()| Span::new(start, now()))
-        };
+        let bracket = |_| timed(|| self.tick(stream, log).and_then(|()| self.sync(Some(stream))));
         let brackets: Vec<Span> = (0..TRIES).map(bracket).collect::<Result<_>>()?;
-        let best = brackets.into_iter().zip(self.ticks(log)?).min_by_key(|(span, _)| span.len());
-        // Getting to the GPU takes longer than getting back.
-        best.map(|(span, gpu)| Tie { gpu, host: span.start + span.len().scaled(0.7), error: span.len().scaled(0.7) })
-            .ok_or_else(|| anyhow::anyhow!("the GPU's clock cannot be read"))
+        let narrowest = brackets.into_iter().zip(self.ticks(log)?).min_by_key(|(span, _)| span.len());
+        let (span, gpu) = narrowest.context("the GPU's clock cannot be read")?;
+        let way_there = span.len().scaled(TICK_SHARE_OF_ROUND_TRIP);
+        Ok(Tie { gpu, host: span.start + way_there, error: way_there })
     }
 
     fn calibrate(&mut self) -> Result<()> {
         const COUNT: usize = 200;
         let stream = self.stream(false)?;
-        let timed = |job: &dyn Fn() -> Result<()>| {
-            let start = now();
-            job().map(|()| now() - start)
-        };
         // Long enough for a governor to raise the clock.
         let mut kernel = Kernel { rounds: 20_000, ..self.kernel(0, Duration::ZERO) };
         let begun = now();
         let mut took = Duration::ZERO;
         while now() - begun < millis(300) {
             kernel.rounds = kernel.rounds.saturating_mul(if took < millis(5) { 2 } else { 1 });
-            took = timed(&|| self.launch(stream, &kernel, 0).and_then(|()| self.sync(Some(stream))))?;
+            took = timed(|| self.launch(stream, &kernel, 0).and_then(|()| self.sync(Some(stream))))?.len();
         }
         self.rounds_per_milli = f64::from(kernel.rounds) / ratio(took, millis(1));
         let tiny = self.kernel(2, Duration::ZERO);
-        self.launch_cost = median(
-            (1..=COUNT as u64).map(|slot| timed(&|| self.launch(stream, &tiny, slot))).collect::<Result<Vec<_>>>()?,
-        );
+        let launches = (1..=COUNT as u64).map(|slot| timed(|| self.launch(stream, &tiny, slot)).map(Span::len));
+        self.launch_cost = median(launches.collect::<Result<Vec<_>>>()?);
         self.sync(None)?;
         if self.driver.has_graphs() {
             let inside: u64 =

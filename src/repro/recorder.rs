@@ -58,7 +58,6 @@ pub struct WorkloadRun<'d> {
 /// One thread's part in a recording. It keeps its events to itself until it is dropped, so that timing them takes no lock.
 pub struct Timer<'r> {
     recording: &'r WorkloadRun<'r>,
-    pub device: &'r Device,
     events: Vec<(Span, LoggedEvent)>,
 }
 
@@ -80,7 +79,7 @@ impl<'d> WorkloadRun<'d> {
 
     pub fn timer(&self) -> Result<Timer<'_>> {
         self.device.enter()?;
-        Ok(Timer { recording: self, device: self.device, events: Vec::with_capacity(1 << 16) })
+        Ok(Timer { recording: self, events: Vec::with_capacity(1 << 16) })
     }
 
     pub fn queue(&self, blocking: bool) -> Result<Queue> {
@@ -207,7 +206,7 @@ impl Timer<'_> {
     ) -> Result<T> {
         let id = self.recording.last_id.fetch_add(1, Ordering::Relaxed) + 1;
         let start = now();
-        let value = call(self.device, id)?;
+        let value = call(self.recording.device, id)?;
         self.events.push((Span::new(start, now()), LoggedEvent::Call { name, id, queue, work }));
         Ok(value)
     }

@@ -1,6 +1,6 @@
 //! The built-in workloads. Each runs once with its fault and once cured.
 
-use super::device::{Kernel, now};
+use super::device::{Kernel, now, timed};
 use super::ptx;
 use super::recorder::{Queue, Timer, WorkloadRun};
 use crate::base::{Duration, micros, millis, ratio, secs};
@@ -98,6 +98,13 @@ impl Workload<'_> {
 
     fn kernel(&self, which: usize, beats: i64) -> Kernel {
         self.recording.device.kernel(which, beats * self.beat())
+    }
+
+    /// A kernel whose grid fills the GPU and sweeps a new array of this size.
+    fn sweep(&self, bytes: usize) -> Result<Kernel> {
+        let blocks = 8 * self.recording.device.gpu.sms;
+        let data = self.recording.device.zeroed(bytes)?;
+        Ok(Kernel { blocks, threads: 256, data, words: (bytes / 4) as u32, ..self.kernel(SWEEP, 0) })
     }
 
     /// How many requests of this length fill `budget`.
@@ -273,10 +280,9 @@ fn over_sync(load: &Workload) -> Result<()> {
         compute(3 * load.beat());
         timer.launch(queues[thread], &kernel, 1)?;
         if load.faulty || index + 1 == requests {
-            timer.call("cuCtxSynchronize", |device| device.sync(None))
-        } else {
-            Ok(())
+            timer.call("cuCtxSynchronize", |device| device.sync(None))?;
         }
+        Ok(())
     })
 }
 
@@ -305,12 +311,9 @@ fn serial_copy(load: &Workload) -> Result<()> {
     let inputs = load.each(|| Ok([device.allocate(bytes)?, device.allocate(bytes)?]))?;
     // The kernels take a little longer than the upload, whatever this machine's link does.
     let mut timer = load.recording.timer()?;
-    let mut upload_once = || {
-        let start = now();
-        timer.upload(queues[0], inputs[0][0], &host)?;
-        timer.sync(queues[0]).map(|()| now() - start)
-    };
-    let upload = upload_once()?.min(upload_once()?);
+    let mut upload_once =
+        || timed(|| timer.upload(queues[0], inputs[0][0], &host).and_then(|()| timer.sync(queues[0])));
+    let upload = upload_once()?.len().min(upload_once()?.len());
     let kernel = device.kernel(LAYER, upload / 4);
     load.serve(load.requests(millis(400), 2 * upload), |timer, thread, index| {
         let (queue, ahead) = if load.faulty { (queues[thread], 0) } else { (side_queues[thread], 1) };
@@ -359,26 +362,17 @@ fn host_bound(load: &Workload) -> Result<()> {
 
 /// One warp is too little for any GPU, even one with a single SM.
 fn small_grid(load: &Workload) -> Result<()> {
-    let device = load.recording.device;
     let queues = load.queues()?;
-    let bytes = load.bytes(4 * MIB);
-    let one_warp = Kernel { data: device.zeroed(bytes)?, words: (bytes / 4) as u32, ..load.kernel(SWEEP, 0) };
-    let kernel = if load.faulty { one_warp } else { Kernel { blocks: 8 * device.gpu.sms, threads: 256, ..one_warp } };
+    let full_grid = load.sweep(load.bytes(4 * MIB))?;
+    let kernel = if load.faulty { Kernel { blocks: 1, threads: 32, ..full_grid } } else { full_grid };
     load.serve(24, |timer, thread, _| infer(timer, queues[thread], &kernel, 2))
 }
 
 /// The kernel is bound by memory, which on a Jetson the CPU shares, so the platform may slow it with no fault of the program's.
 fn cpu_beside_gpu(load: &Workload) -> Result<()> {
-    let device = load.recording.device;
     let queues = load.queues()?;
     let bytes = load.bytes(128 * MIB);
-    let kernel = Kernel {
-        blocks: 8 * device.gpu.sms,
-        threads: 256,
-        data: device.zeroed(bytes)?,
-        words: (bytes / 4) as u32,
-        ..load.kernel(SWEEP, 0)
-    };
+    let kernel = load.sweep(bytes)?;
     let frames: Vec<AtomicU32> = (0..bytes / 8).map(|_| AtomicU32::new(1)).collect();
     let chore = |timer: &mut Timer| {
         match load.faulty {

@@ -1,7 +1,7 @@
 //! Writes a trace of PyTorch's profiler anew, with only the events and fields that the diagnosis reads.
 
 use super::cells::Cleaner;
-use super::policy::{FUNCTION, Text};
+use super::policy::{FUNCTION, KERNEL, RANGE, Text};
 use crate::read::Marks;
 use crate::read::kineto::{
     Args, Category, KeptMessage, KinetoEvent, KinetoHeader, Marked, PythonEvent, thread_name, walk,
@@ -37,9 +37,9 @@ pub fn copy(input: &Path, output: &Path, cleaner: &mut Cleaner, marks: Marks) ->
 fn name(cleaner: &mut Cleaner, event: &KinetoEvent, category: Category) -> String {
     let name: &str = &event.name;
     match category {
-        Category::Kernel => cleaner.rewrite(name, Text::Named("kernel")),
+        Category::Kernel => cleaner.rewrite(name, KERNEL),
         Category::Operator => Marked::of(name).to_name(name, |text| cleaner.rewrite(text, FUNCTION)),
-        Category::Annotation => Marked::of(name).to_name(name, |text| cleaner.rewrite(text, Text::Named("range"))),
+        Category::Annotation => Marked::of(name).to_name(name, |text| cleaner.rewrite(text, RANGE)),
         Category::Python => python(cleaner, name),
         _ => cleaner.rewrite(name, Text::Plain),
     }

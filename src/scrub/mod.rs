@@ -35,7 +35,6 @@ pub struct Settings<'a> {
 }
 
 pub fn scrub(input: &Path, output: &Path, settings: &Settings) -> Result<ScrubOutcome> {
-    let anonymize = settings.anonymize;
     let mut opened = open(input)?;
     let (file, is_json) = match opened.contents.as_slice() {
         [Content::Database(file)] => (file, false),
@@ -47,18 +46,18 @@ pub fn scrub(input: &Path, output: &Path, settings: &Settings) -> Result<ScrubOu
     };
     let read_whole = if is_json { read::read_text } else { read::read_database };
     let mut trace = read_whole(file)?;
-    let original = if anonymize { Some(losses::report_of(&trace)?) } else { None };
+    let original = if settings.anonymize { Some(losses::report_of(&trace)?) } else { None };
     let warnings = std::mem::take(&mut trace.warnings);
     let traced = traced_processes(&trace);
     let marks = Marks {
-        has_numbered_names: anonymize || trace.has(Captured::NUMBERED_NAMES),
+        has_numbered_names: settings.anonymize || trace.has(Captured::NUMBERED_NAMES),
         is_cut_off: trace.has(Captured::CUT_OFF),
         exit_status: settings.exit_status.or(trace.exit_status),
     };
     if let Some(names) = settings.also_hidden {
         trace.names.hide_like(names);
     }
-    let mut cleaner = Cleaner::new(trace, anonymize);
+    let mut cleaner = Cleaner::new(trace, settings.anonymize);
     let (file_name, dropped) = if is_json {
         kineto::copy(file, output, &mut cleaner, marks).map_err(blame)?;
         ("trace.json", Vec::new())

@@ -22,8 +22,8 @@ pub enum Text {
     Named(&'static str),
 }
 
-const KERNEL: Text = Text::Named("kernel");
-const RANGE: Text = Text::Named("range");
+pub const KERNEL: Text = Text::Named("kernel");
+pub const RANGE: Text = Text::Named("range");
 pub const FUNCTION: Text = Text::Named("function");
 const FRAMES: &[(&str, Text)] = &[("symbol", FUNCTION), ("module", Text::Module)];
 const CALLED: &[(&str, Text)] = &[("nameId", Text::Plain)];

@@ -44,9 +44,8 @@ struct Keys {
 impl Keys {
     fn among(columns: &[String]) -> Self {
         let at = |name: &str| columns.iter().position(|column| column == name);
-        let owner = at("globalTid").or(at("globalPid"));
         Self {
-            owner,
+            owner: at("globalTid").or(at("globalPid")),
             id: at("id"),
             chain: at("callchainId"),
             name: at("name"),

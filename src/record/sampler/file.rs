@@ -18,12 +18,6 @@ use std::time::Instant;
 pub const HEADER: &str = "# trace-lens samples ";
 const VERSION: u32 = 1;
 
-pub struct ThreadSample<'a> {
-    pub trace: &'a StackTrace,
-    pub tid: u64,
-    pub state: ThreadState,
-}
-
 pub struct SamplesFile {
     out: BufWriter<File>,
     zero: Instant,
@@ -70,13 +64,13 @@ impl SamplesFile {
         writeln!(self.out, "load,{time},{gpu},{percent},{megabytes}")
     }
 
-    pub fn sample(&mut self, time: u128, sample: &ThreadSample) -> Result<()> {
-        let stack = self.stack(sample.trace)?;
+    pub fn sample(&mut self, time: u128, trace: &StackTrace, tid: u64, state: ThreadState) -> Result<()> {
+        let stack = self.stack(trace)?;
         if stack == 0 {
             return Ok(());
         }
-        let thread = self.thread(sample)?;
-        let state = match sample.state {
+        let thread = self.thread(trace, tid)?;
+        let state = match state {
             ThreadState::Holding => "holding",
             ThreadState::Contending => "contending",
             ThreadState::Running => "running",
@@ -86,8 +80,8 @@ impl SamplesFile {
         writeln!(self.out, "sample,{time},{thread},{stack},{state}")
     }
 
-    fn thread(&mut self, ThreadSample { trace, tid, .. }: &ThreadSample) -> Result<usize> {
-        let key = (*tid, trace.thread_name.is_some());
+    fn thread(&mut self, trace: &StackTrace, tid: u64) -> Result<usize> {
+        let key = (tid, trace.thread_name.is_some());
         let next = self.threads.len() + 1;
         let number = *self.threads.entry(key).or_insert(next);
         if number == next {

@@ -1,6 +1,6 @@
 //! Reads the stacks of Python processes with py-spy.
 
-use super::file::{SamplesFile, ThreadSample};
+use super::file::SamplesFile;
 use super::processes::{ChildProcess, has_python, is_in_timed_wait, is_running, numbers_in};
 use crate::trace::ThreadState;
 use anyhow::Result;
@@ -105,7 +105,7 @@ impl PythonProcess {
             threads.iter().map(|thread| self.state(thread, is_held)).collect();
         for (thread, state) in threads.iter().zip(states) {
             if let Some((tid, state)) = state {
-                file.sample(time, &ThreadSample { trace: thread, tid, state })?;
+                file.sample(time, thread, tid, state)?;
             }
         }
         Ok(true)
