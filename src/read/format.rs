@@ -35,17 +35,20 @@ pub struct Format {
     pub reader: Reader,
 }
 
-/// When inputs are joined, the one that comes first here gives the run its clock.
+/// Which input gives a joined run its clock: the one whose variant comes first here.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum ClockPriority {
     /// A profiler's events.
     Profile,
     /// A program's own record of its calls and kernels, which a profile of the same process overrules.
     OwnEvents,
+    /// Timestamps that the user or a benchmark took.
     OwnTimes,
     /// Samples of Python's threads, taken from outside.
     Samples,
+    /// A board's log, such as that of tegrastats.
     Board,
+    /// Summaries that have no timeline.
     Totals,
 }
 
@@ -53,16 +56,16 @@ pub enum ClockPriority {
 pub enum Reader {
     Database(DatabaseReader),
     Json {
-        /// For the message that refuses other JSON.
+        /// The tool that writes the format, for the message that refuses other JSON.
         written_by: &'static str,
-        /// By the first few thousand characters.
+        /// Tells from a file's first few thousand characters whether it has this format.
         recognises: fn(&str) -> bool,
-        /// It counts its events against the budget.
+        /// Reads the file, and counts its events against the budget.
         read: fn(&mut dyn BufRead, &Budget, &mut Builder) -> Result<()>,
     },
     /// A paste may mix several formats, so each takes the lines that it knows, and says whether there were any.
     Lines {
-        /// Its grammar is loose, so it is not tried on a text in which an earlier format found anything.
+        /// The format's grammar is loose, so it is not tried on a text in which an earlier format found anything.
         only_alone: bool,
         read: fn(&mut Lines, &Options, &mut Builder) -> Result<bool>,
     },
@@ -74,7 +77,7 @@ pub struct DatabaseReader {
     pub event_tables: &'static [&'static str],
     /// What the wall clock read at the file's time zero.
     pub epoch: fn(&Database) -> Option<Duration>,
-    /// The file has no zero of its own, so its first event becomes that.
+    /// The file's times do not count from the start of the capture, so its first event becomes time zero.
     pub starts_at_first_event: bool,
     pub read: fn(&Database, &mut Builder),
 }
@@ -86,7 +89,7 @@ pub struct FilePart {
     pub events: Builder,
     /// Where the file's events lie, if `--range` kept some of them from being read.
     pub uncut: Option<Span>,
-    /// How its wall clock was corrected, if it was.
+    /// How the part's wall clock was corrected to match the other ranks', in words, if it was.
     pub tied: Option<String>,
 }
 
@@ -101,7 +104,7 @@ impl FilePart {
         &FORMATS[self.format]
     }
 
-    /// The part with the least gives the run its clock.
+    /// A sort key. The part with the smallest key gives the run its clock.
     pub fn precedence(&self) -> (ClockPriority, usize, Option<u32>, Option<Duration>) {
         let rank = self.events.job.ranks.values().min().copied();
         (self.format().standing, self.format, rank, self.events.clock.epoch)

@@ -14,7 +14,8 @@ pub enum Unit {
 }
 
 impl Unit {
-    /// The peak of an analysis with its reports, for each of these. Measured: see `docs/limits.md`.
+    /// Peak memory of an analysis with its reports, for each unit. Measured: up to 160 bytes for a database row, 190
+    /// for a JSON event, and 670 for a line with three stages.
     fn bytes(self) -> u64 {
         match self {
             Self::DatabaseRow => 160,
@@ -74,7 +75,7 @@ pub struct Budget {
 }
 
 impl Budget {
-    /// What is left once the databases' `rows` are read. `subject` begins the refusal of too many.
+    /// The budget that is left once the databases' `rows` are read. `subject` begins the error for too many rows.
     pub fn after(rows: u64, limit: Limit, subject: &str) -> Result<Self> {
         let unit = Unit::DatabaseRow;
         ensure!(
@@ -88,7 +89,7 @@ impl Budget {
         Ok(Self { limit, events: rows.into(), bytes: (rows * unit.bytes()).into() })
     }
 
-    /// Counts what a text holds. A text may do so in several steps, and `counted` is what it has spent before.
+    /// Charges `count` more units of a text to the budget. `counted` is how many that text has charged before.
     pub fn spend(&self, count: usize, unit: Unit, counted: usize) -> Result<(), OverLimit> {
         let count = count as u64;
         let bytes = count * unit.bytes();
@@ -106,6 +107,7 @@ impl Budget {
 pub struct OverLimit {
     unit: Unit,
     most: u64,
+    /// Other inputs had already used part of the limit.
     is_shared: bool,
 }
 

@@ -3,9 +3,11 @@
 use super::database::{Database, record};
 use rusqlite::Connection;
 
-/// Two empty tables, and one with a row.
+/// An empty table whose presence says that names were replaced by numbers.
 const NUMBERED_NAMES_TABLE: &str = "TRACE_LENS_NUMBERED_NAMES";
+/// An empty table whose presence says that the original was cut off or damaged.
 const CUT_OFF_TABLE: &str = "TRACE_LENS_CUT_OFF";
+/// A table whose one row holds the program's exit status.
 const EXIT_TABLE: &str = "TRACE_LENS_EXIT";
 
 record! {

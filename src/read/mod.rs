@@ -46,26 +46,26 @@ pub fn read(paths: &[PathBuf], options: &Options) -> Result<Trace> {
     let mut inputs = opened.into_iter().collect::<Result<Vec<InputPath>>>()?;
     let texts_passed_over: usize = inputs.iter().map(|input| input.opened.texts_passed_over).sum();
     let has_lost_files = inputs.iter().any(|input| input.opened.has_lost_files || !input.refusals.is_empty());
-    let budget = plan(&mut inputs, options)?;
+    let budget = budget_databases(&mut inputs, options)?;
     let read: Vec<Result<Vec<FilePart>>> = inputs.into_par_iter().map(|input| input.read(options, &budget)).collect();
     let parts = read.into_iter().collect::<Result<Vec<Vec<FilePart>>>>()?;
-    let mut whole = join::join(parts.into_iter().flatten().collect(), options);
-    let lacks_ranks = whole.job.size.is_some_and(|size| size as usize > whole.job.ranks.len());
+    let mut trace = join::join(parts.into_iter().flatten().collect(), options);
+    let lacks_ranks = trace.job.size.is_some_and(|size| size as usize > trace.job.ranks.len());
     if lacks_ranks && (has_lost_files || texts_passed_over > 0) {
-        whole.captured |= Captured::CUT_OFF;
+        trace.captured |= Captured::CUT_OFF;
     }
     if lacks_ranks && texts_passed_over > 0 {
-        whole.warnings.push(format!(
+        trace.warnings.push(format!(
             "Some of the job's ranks are missing, and beside the others no profile was found in {}. A rank's file \
              may be garbled.",
             words::count(texts_passed_over, "file")
         ));
     }
     if let Some(range) = options.range {
-        cut(&mut whole, range)?;
+        keep_range(&mut trace, range)?;
     }
-    sampled_waits::infer(&mut whole);
-    Ok(whole.finish())
+    sampled_waits::infer(&mut trace);
+    Ok(trace.finish())
 }
 
 /// An input's name in a message.
@@ -74,13 +74,13 @@ pub fn describe(path: &Path) -> String {
 }
 
 /// Decides which rows of the databases to read, and refuses too many before any is read.
-fn plan(inputs: &mut [InputPath], options: &Options) -> Result<Budget> {
+fn budget_databases(inputs: &mut [InputPath], options: &Options) -> Result<Budget> {
     let has_text = inputs.iter().any(|input| !input.texts.is_empty());
     let paths: Vec<&Path> = inputs.iter().map(|input| input.path).collect();
     let mut profiles: Vec<&mut Profile> = inputs.iter_mut().flat_map(|input| &mut input.profiles).collect();
     let count = |profiles: &[&mut Profile]| profiles.iter().map(|profile| profile.events).sum::<u64>();
-    // Timestamps that carry no clock are placed by the whole run's syncs, and ranks by all their collectives. So where
-    // inputs are joined, all is read if it fits.
+    // Placing timestamps that carry no clock takes all of the run's syncs, and aligning ranks takes all their
+    // collectives. So inputs that will be joined are read whole if they fit in memory.
     if let Some(range) = options.range
         && (!has_text && profiles.len() == 1 || count(&profiles) > options.limit.most(Unit::DatabaseRow))
     {
@@ -93,15 +93,15 @@ fn plan(inputs: &mut [InputPath], options: &Options) -> Result<Budget> {
     Budget::after(count(&profiles), options.limit, &subject)
 }
 
-fn cut(whole: &mut Builder, range: Span) -> Result<()> {
-    whole.keep_spans(|span| span.touches(range));
-    if whole.shows_board() {
-        whole.board.samples.retain(|sample| range.contains(sample.time));
+fn keep_range(trace: &mut Builder, range: Span) -> Result<()> {
+    trace.keep_spans(|span| span.touches(range));
+    if trace.shows_board() {
+        trace.board.samples.retain(|sample| range.contains(sample.time));
     }
     let end = if range.end == OPEN_END { "the end".to_owned() } else { words::moment(range.end) };
     let stretch = format!("{} to {end}", words::moment(range.start));
-    ensure!(whole.has_timeline(), "nothing was recorded from {stretch}; choose another --range");
-    whole.remarks.push(format!("Only the stretch from {stretch} was analyzed."));
+    ensure!(trace.has_timeline(), "nothing was recorded from {stretch}; choose another --range");
+    trace.remarks.push(format!("Only the stretch from {stretch} was analyzed."));
     Ok(())
 }
 
@@ -111,7 +111,7 @@ struct InputPath<'p> {
     opened: Opened,
     profiles: Vec<Profile>,
     texts: Vec<PathBuf>,
-    /// Why some of its files cannot be read.
+    /// The errors of the files under this path that cannot be read.
     refusals: Vec<Error>,
 }
 
@@ -141,12 +141,13 @@ impl<'p> InputPath<'p> {
         let mut parts: Vec<FilePart> = self.profiles.into_par_iter().map(Profile::read).collect();
         for outcome in self.texts.par_iter().map(|file| text::read(file, options, budget)).collect::<Vec<_>>() {
             match outcome {
-                Ok(found) => parts.extend(found),
+                Ok(text_parts) => parts.extend(text_parts),
                 Err(refusal) if refusal.is::<OverLimit>() => return Err(refusal.context(describe(self.path))),
                 Err(refusal) => self.refusals.push(refusal),
             }
         }
-        // The first carries what is said of the whole input, and one that is cut off may be left out.
+        // The first part carries the warnings about the whole input, so it should not be a cut-off one, which the join
+        // may leave out.
         parts.sort_by_key(|part| part.events.has(Captured::CUT_OFF));
         let Some(first) = parts.first_mut() else {
             let refusal = self.refusals.pop().unwrap_or_else(|| Error::msg("holds nothing"));
@@ -165,12 +166,12 @@ impl<'p> InputPath<'p> {
 /// Reads one unpacked database whole, as far as memory allows.
 pub fn read_database(file: &Path) -> Result<Trace> {
     let profile = Profile::open(file)?;
-    let most = Limit::default().most(Unit::DatabaseRow);
+    let max_rows = Limit::default().most(Unit::DatabaseRow);
     ensure!(
-        profile.events <= most,
+        profile.events <= max_rows,
         "holds {} events, and there is memory for {}. Record a shorter run, or use a machine with more memory",
         words::number(profile.events as usize),
-        words::number(most as usize)
+        words::number(max_rows as usize)
     );
     Ok(profile.read().events.finish())
 }

@@ -3,14 +3,16 @@
 use super::Limit;
 use crate::base::{Duration, Instant, Span, days};
 
-/// Where a stretch ends that was given no end.
+/// The end of a `--range` that was given no end.
 pub const OPEN_END: Instant = Instant::from_nanos(days(3650).nanos());
 
-/// This many need 16 GB of memory.
+/// The default limit on the events of all inputs. At the measured 160 bytes each, this many need 16 GB of memory.
 pub const MAX_EVENTS: u64 = 100_000_000;
-/// A database of `MAX_EVENTS` events takes about 5 GiB.
-pub const LARGEST_UNPACKED: u64 = 32 << 30;
+/// The limit on an unpacked file, in bytes. A database of `MAX_EVENTS` events takes about 5 GiB.
+pub const MAX_UNPACKED_BYTES: u64 = 32 << 30;
+/// The limit on a text that is read into memory whole, in bytes.
 pub const LARGEST_TEXT: u64 = 1 << 30;
+/// The limit on one line of a text, in bytes.
 pub const LONGEST_LINE: usize = 1 << 20;
 
 /// The clock that the user's own timestamps were read from.

@@ -15,7 +15,7 @@ pub struct Profile {
     reader: &'static DatabaseReader,
     /// About how many events `read` will give.
     pub events: u64,
-    /// Known once the profile has been narrowed.
+    /// Where the whole file lies in time. `narrow` sets this.
     outline: Option<Outline>,
 }
 
@@ -24,9 +24,9 @@ pub struct Profile {
 struct Outline {
     /// The time in the file that is its trace's zero.
     zero: Instant,
-    /// What the wall clock read then.
+    /// What the wall clock read at `zero`.
     epoch: Option<Duration>,
-    /// From that zero.
+    /// The span of the file's events, counted from `zero`.
     extent: Option<Span>,
 }
 
@@ -80,13 +80,13 @@ impl Profile {
     }
 }
 
-/// Has each profile read only what touches `range`, which is on the clock that the joined run will have.
+/// Limits each profile to the rows that touch `range`, which is on the clock that the joined run will have.
 pub fn narrow(profiles: &mut [&mut Profile], range: Span) {
     let outlines: Vec<Outline> = profiles.par_iter().map(|profile| profile.outline()).collect();
     let first = profiles.iter().zip(&outlines).map(|(profile, outline)| (profile.format, outline.epoch)).min();
     let run_epoch = first.and_then(|(_, epoch)| epoch);
     profiles.par_iter_mut().zip(outlines).for_each(|(profile, outline)| {
-        let starts_later_by = outline.epoch.zip(run_epoch).map_or(Duration::ZERO, |(own, run)| own - run);
+        let starts_later_by = outline.epoch.zip(run_epoch).map_or(Duration::ZERO, |(file, run)| file - run);
         profile.db.window = Some(range.shifted(outline.zero.since_zero() - starts_later_by));
         profile.outline = Some(outline);
         profile.count_events();
@@ -94,11 +94,11 @@ pub fn narrow(profiles: &mut [&mut Profile], range: Span) {
 }
 
 fn recognise(db: &Database) -> Option<(usize, &'static DatabaseReader)> {
-    for (place, format) in FORMATS.iter().enumerate() {
+    for (index, format) in FORMATS.iter().enumerate() {
         if let Reader::Database(reader) = &format.reader
             && (reader.recognises)(db)
         {
-            return Some((place, reader));
+            return Some((index, reader));
         }
     }
     None

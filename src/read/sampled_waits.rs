@@ -10,40 +10,40 @@ pub fn infer(trace: &mut Builder) {
     }
     trace.sort();
     let off_cpu = trace.name(OFF_THE_CPU);
-    let lock = trace.name("GIL wait, from samples");
+    let gil_wait = trace.name("GIL wait, from samples");
     for thread in trace.threads.ids() {
-        for (span, state) in stretches(trace, thread) {
+        for (span, state) in waits_of(trace, thread) {
             let (name, kind) =
-                if state == ThreadState::Contending { (lock, WaitKind::Gil) } else { (off_cpu, WaitKind::OffCpu) };
+                if state == ThreadState::Contending { (gil_wait, WaitKind::Gil) } else { (off_cpu, WaitKind::OffCpu) };
             trace.waits.push(Wait { span, thread, name, kind, stack: None });
         }
     }
 }
 
-/// Where a thread kept waiting in one way, outside CUDA.
-fn stretches(trace: &Trace, thread: ThreadId) -> Vec<(Span, ThreadState)> {
+/// The spans outside CUDA calls in which a thread's samples show one waiting state, each with that state.
+fn waits_of(trace: &Trace, thread: ThreadId) -> Vec<(Span, ThreadState)> {
     let samples = &trace.python_samples;
-    let own = trace.python_samples.of(thread);
-    let mut stretches: Vec<(Span, ThreadState)> = Vec::new();
-    for sample in own.clone().filter(|sample| !samples.state[*sample].is_running()) {
+    let thread_samples = trace.python_samples.of(thread);
+    let mut waits: Vec<(Span, ThreadState)> = Vec::new();
+    for sample in thread_samples.clone().filter(|sample| !samples.state[*sample].is_running()) {
         let time = samples.span[sample].start;
         let state = samples.state[sample];
         // A sample stands for the time up to halfway to its neighbours.
-        let halfway = |other: Option<SampleId>| match other.filter(|other| own.contains(*other)) {
+        let halfway = |other: Option<SampleId>| match other.filter(|other| thread_samples.contains(*other)) {
             Some(other) => time + (samples.span[other].start - time) / 2,
             None => time,
         };
         let Some(gap) = gap_around(trace, thread, time) else { continue };
         let span = Span::new(halfway(sample.preceding()), halfway(Some(sample.following()))).clip(gap);
-        match stretches.last_mut() {
-            Some((last, same)) if *same == state && span.start - last.end <= nanos(1) => last.end = span.end,
-            _ => stretches.push((span, state)),
+        match waits.last_mut() {
+            Some((last, was)) if *was == state && span.start - last.end <= nanos(1) => last.end = span.end,
+            _ => waits.push((span, state)),
         }
     }
-    stretches
+    waits
 }
 
-/// From the thread's call before `time` to its next. `None` inside a call.
+/// The host gap around `time`: from the end of the thread's last call to the start of its next. `None` inside a call.
 fn gap_around(trace: &Trace, thread: ThreadId, time: Instant) -> Option<Span> {
     let calls = trace.calls_of(thread).of(&trace.calls.span);
     let (before, after) = calls.split_at(calls.partition_point(|call| call.start <= time));

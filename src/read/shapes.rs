@@ -1,6 +1,6 @@
 //! The arithmetic that PyTorch's operators stand for, from the shapes that `record_shapes=True` gives them.
 
-/// The sizes of each of an operator's inputs. One that is no tensor has none.
+/// The dimensions of each of an operator's inputs. An input that is not a tensor has an empty list.
 type Sizes = Vec<Vec<f64>>;
 
 /// The floating-point operations of a matrix product or convolution. `sizes` begins with the JSON list of its inputs'
@@ -8,22 +8,23 @@ type Sizes = Vec<Vec<f64>>;
 pub fn flops(operator: &str, sizes: &str, values: &str) -> Option<f64> {
     let sizes = || serde_json::Deserializer::from_str(sizes).into_iter::<Sizes>().next()?.ok();
     let values = || serde_json::from_str::<Vec<String>>(values).ok();
-    let products = match operator.strip_prefix("aten::")? {
+    let multiply_adds = match operator.strip_prefix("aten::")? {
         "mm" | "bmm" | "_scaled_mm" => product(&sizes()?),
         "addmm" | "baddbmm" | "_addmm_activation" => product(sizes()?.get(1..)?),
         "convolution" => convolution(&sizes()?, &values()?),
         "convolution_backward" => gradients(&sizes()?, &values()?),
         _ => None,
     };
-    // Each is a multiplication and an addition.
-    Some(2.0 * products?).filter(|flops| flops.is_finite() && *flops > 0.0)
+    // A multiply-add counts as two operations.
+    Some(2.0 * multiply_adds?).filter(|flops| flops.is_finite() && *flops > 0.0)
 }
 
 fn product(sizes: &[Vec<f64>]) -> Option<f64> {
     Some(sizes.first()?.iter().product::<f64>() * sizes.get(1)?.last()?)
 }
 
-/// Each weight meets each place of each image once. `image` is the output, or the input of a transposed convolution.
+/// The multiply-adds of a convolution: one for each weight at each position of each image in the batch. `image` is the
+/// shape of the output, or of the input for a transposed convolution.
 fn over_image(image: &[f64], weights: &[f64]) -> Option<f64> {
     Some(image.first()? * image.get(2..)?.iter().chain(weights).product::<f64>())
 }
@@ -62,7 +63,7 @@ mod tests {
     fn products_and_convolutions_are_counted_as_by_hand() {
         assert_eq!(flops("aten::addmm", "[[5], [3, 4], [4, 5], [], []]", ""), Some(120.0));
         assert_eq!(flops("aten::bmm", "[[2, 3, 4], [2, 4, 5]], input_op_ids = [(1,0)]", ""), Some(240.0));
-        // ResNet's first layer gives 112 by 112 places.
+        // ResNet's first layer has an output of 112 by 112.
         let values = r#"["", "", "", "[2, 2]", "[3, 3]", "[1, 1]", "False", "[0, 0]", "1"]"#;
         let forward = 2.0 * 112.0 * 112.0 * 64.0 * 3.0 * 49.0;
         assert_eq!(flops("aten::convolution", "[[1, 3, 224, 224], [64, 3, 7, 7], []]", values), Some(forward));

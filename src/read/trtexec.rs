@@ -20,16 +20,16 @@ pub const FORMAT: Format = Format {
     },
 };
 
-/// The enqueue, the two copies and the compute.
+/// A record becomes four ranges: the enqueue, the two copies and the compute.
 const RANGES_PER_RECORD: usize = 4;
-/// No run lasts this many milliseconds.
-const LATEST_MS: f64 = 1e9;
+/// A time of this many milliseconds (over 11 days) or more is taken for damage. A guess.
+const MAX_TIME_MS: f64 = 1e9;
 /// trtexec prints this many digits of each number, so late starts are coarse.
-const DIGITS: i32 = 6;
-/// A start is too coarse to use if its last digit is over this share of the compute time.
-const COARSE: f64 = 0.02;
+const SIGNIFICANT_DIGITS: i32 = 6;
+/// A start is too coarse to use if its last digit is worth more than this share of the compute time. A guess.
+const COARSE_SHARE: f64 = 0.02;
 
-/// TensorRT 8 renamed the copies.
+/// The times of one inference. The aliases are the names that the copies had before TensorRT 8.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct InferenceRecord {
@@ -58,7 +58,7 @@ fn read(mut json: &mut dyn BufRead, budget: &Budget, trace: &mut Builder) -> Res
     let mut is_after_broken = false;
     let mut has_other_text = false;
     let mut inferences = Vec::new();
-    // Record by record, so that a list which is cut off or shortened for a post loses only the broken ones.
+    // Records are parsed one at a time, so a list that is cut off or shortened for a post loses only the broken ones.
     while json.read_until(b'{', &mut between)? > 0 {
         has_other_text |= !is_after_broken && says_something(&between);
         between.clear();
@@ -130,31 +130,32 @@ impl InferenceRecord {
 
 /// What the last printed digit of a time stands for.
 fn resolution(time: Instant) -> Duration {
-    Duration::from_seconds(10f64.powi(time.seconds().max(1e-3).log10().floor() as i32 + 1 - DIGITS))
+    Duration::from_seconds(10f64.powi(time.seconds().max(1e-3).log10().floor() as i32 + 1 - SIGNIFICANT_DIGITS))
 }
 
 /// Moves each coarse inference, within its rounding, to where the one before it ends. Says whether there were any.
 fn refine(inferences: &mut [Inference]) -> bool {
-    let is_coarse = |one: &Inference| resolution(one.compute.start) > one.compute.len().scaled(COARSE);
+    let is_coarse = |compute: Span| resolution(compute.start) > compute.len().scaled(COARSE_SHARE);
     // An enqueue has no duration of its own. The errors of its rounded ends cancel in the mean.
-    let enqueues: CountAndTime = inferences.iter().filter(|one| is_coarse(one)).map(|one| one.enqueue.len()).collect();
-    let mut free = Instant::MIN;
-    for one in inferences {
-        if is_coarse(one) {
-            let slack = resolution(one.compute.start) / 2;
-            let start = free.clamp(one.compute.start - slack, one.compute.start + slack);
-            one.compute = Span::lasting(start, one.compute.len());
-            one.upload = Span::lasting(start - one.upload.len(), one.upload.len());
-            one.download = Span::lasting(one.compute.end, one.download.len());
-            one.enqueue = Span::lasting(one.upload.start - enqueues.mean(), enqueues.mean());
+    let coarse = inferences.iter().filter(|inference| is_coarse(inference.compute));
+    let enqueues: CountAndTime = coarse.map(|inference| inference.enqueue.len()).collect();
+    let mut previous_end = Instant::MIN;
+    for inference in inferences {
+        if is_coarse(inference.compute) {
+            let slack = resolution(inference.compute.start) / 2;
+            let start = previous_end.clamp(inference.compute.start - slack, inference.compute.start + slack);
+            inference.compute = Span::lasting(start, inference.compute.len());
+            inference.upload = Span::lasting(start - inference.upload.len(), inference.upload.len());
+            inference.download = Span::lasting(inference.compute.end, inference.download.len());
+            inference.enqueue = Span::lasting(inference.upload.start - enqueues.mean(), enqueues.mean());
         }
-        free = one.compute.end;
+        previous_end = inference.compute.end;
     }
     enqueues.count > 0
 }
 
 fn span(start_ms: Option<f64>, end_ms: Option<f64>) -> Option<Span> {
     let time =
-        |ms: f64| if ms.abs() < LATEST_MS { Some(Instant::ZERO + Duration::from_seconds(ms / 1e3)) } else { None };
+        |ms: f64| if ms.abs() < MAX_TIME_MS { Some(Instant::ZERO + Duration::from_seconds(ms / 1e3)) } else { None };
     Some(Span::new(time(start_ms?)?, time(end_ms?)?))
 }

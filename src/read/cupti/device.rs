@@ -50,14 +50,15 @@ record! {
 
 /// CUPTI writes all ones for "none".
 const NO_ID: u32 = u32::MAX;
-/// From `CUpti_ActivityUnifiedMemoryMigrationCause`.
+/// The value of `CUpti_ActivityUnifiedMemoryMigrationCause` for a prefetch that the program asked for.
 pub const PREFETCHED_BY_USER: i64 = 1;
 
 /// Finds the stream that a row names. A row's device is its process's own ordinal for a GPU.
 pub struct Streams {
-    /// From a row's `globalPid`, where it has one.
+    /// Gives the process of a row from its `globalPid`, which is 0 where the table has none.
     pub process_of: Box<dyn Fn(i64) -> Process + Send>,
-    /// By process and ordinal. Any other ordinal is taken for the GPU's number on the machine.
+    /// Each GPU by process and CUDA ordinal. An ordinal that is not listed is taken for the GPU's number on the
+    /// machine.
     pub gpus: FxHashMap<(Process, u32), GpuId>,
     /// The ordinal of each context's GPU, for rows that name only the context.
     pub contexts: FxHashMap<u32, u32>,
@@ -103,7 +104,7 @@ pub fn read_ops(
 }
 
 fn kernel_shape(row: &OpRow) -> Shape {
-    let product = |axes: [Cell; 3]| axes.iter().fold(1u64, |all, axis| all.saturating_mul(axis.id().into()));
+    let product = |axes: [Cell; 3]| axes.iter().fold(1u64, |total, axis| total.saturating_mul(axis.id().into()));
     Shape {
         blocks: product([row.grid_x, row.grid_y, row.grid_z]),
         threads_per_block: product([row.block_x, row.block_y, row.block_z]).min(u32::MAX.into()) as u32,
@@ -113,7 +114,7 @@ fn kernel_shape(row: &OpRow) -> Shape {
     }
 }
 
-/// From `CUpti_ActivityMemcpyKind`, with nsys's three kinds for managed memory.
+/// A copy's direction, from `CUpti_ActivityMemcpyKind` and nsys's three kinds for managed memory.
 fn copy_kind(row: &OpRow) -> OpKind {
     match row.copy_kind.int() {
         11..=13 if row.migration_cause.int() != PREFETCHED_BY_USER => OpKind::Migration,
@@ -123,7 +124,7 @@ fn copy_kind(row: &OpRow) -> OpKind {
     }
 }
 
-/// From `CUpti_ActivityStreamFlag`.
+/// A stream's mode, from `CUpti_ActivityStreamFlag`.
 pub fn stream_mode(flag: i64) -> Option<StreamMode> {
     match flag {
         1 => Some(StreamMode::Blocking),
@@ -133,7 +134,7 @@ pub fn stream_mode(flag: i64) -> Option<StreamMode> {
     }
 }
 
-/// Reads which stream and event each sync names. Returns the process, correlation id and time of each wait for a stream.
+/// Reads which stream and event each sync names. Returns the process, correlation id and span of each stream sync.
 pub fn read_targets(db: &Database, streams: &mut Streams, trace: &mut Builder) -> Vec<(Process, u32, Span)> {
     let mut stream_waits = Vec::new();
     for table in [super::table!("SYNCHRONIZATION"), super::table!("CUDA_EVENT")] {

@@ -4,11 +4,12 @@ use crate::catalog::{Gpu, GpuIdentity};
 use crate::read::database::record;
 use crate::trace::checksum;
 
-/// With eight hexadecimal digits after it, a stand-in is as long as the UUID that nvprof stores.
+/// The prefix of a scrubbed UUID. With eight hexadecimal digits after it, it is as long as the UUID that nvprof stores.
 const STAND_IN: &str = "scrubbed";
 
 record! {
-    /// In today's nsys, then in nvprof and the nsys of 2020.
+    /// A GPU's properties. Of two column names, the first is today's nsys's, and the second that of nvprof or nsys
+    /// 2020.
     pub GpuRow {
         number: "id" | "deviceId",
         name: "name",

@@ -21,7 +21,7 @@ macro_rules! table {
 
 pub(crate) use table;
 
-/// A row's span. A row without one is counted.
+/// A row's span. A row without times is counted as damage.
 pub fn timed(trace: &mut Builder, start: Cell, end: Cell) -> Option<Span> {
     let span = start.until(end);
     if span.is_none() {

@@ -6,7 +6,8 @@ use crate::trace::{Builder, Name, Names, user_in};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeSet;
 
-/// A machine's strings mention few users. A file with more would only make every name slow to clean.
+/// At most this many user names are hidden. A real machine's strings mention few, and each one slows the cleaning of
+/// every name.
 pub const MAX_USERS: usize = 16;
 
 record! {
@@ -34,7 +35,7 @@ impl Strings {
         self.texts.get(&id).map_or("", String::as_str)
     }
 
-    /// The name of a kernel, call, range or function. A missing one is counted.
+    /// The name of a kernel, call, range or function. A missing name is counted as damage.
     pub fn name(&mut self, trace: &mut Builder, id: Option<i64>) -> Name {
         let mut name = Name::default();
         if let Some(id) = id {

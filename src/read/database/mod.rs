@@ -20,9 +20,10 @@ use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-const LONGEST_VALUE: i32 = 64 << 20;
+/// The longest string or blob that SQLite may load.
+const MAX_VALUE_BYTES: i32 = 64 << 20;
 /// No row of any table fits in fewer bytes.
-const SMALLEST_ROW: u64 = 6;
+const MIN_ROW_BYTES: u64 = 6;
 
 pub struct Database {
     uri: String,
@@ -32,7 +33,7 @@ pub struct Database {
     idle: Mutex<Vec<Connection>>,
     /// Some table could not be read to its end.
     met_damage: AtomicBool,
-    /// Timed tables give only the rows that touch this.
+    /// If set, a table with an `end` column gives only the rows that touch this span.
     pub window: Option<Span>,
 }
 
@@ -47,7 +48,7 @@ impl Database {
         let uri = format!("file:{}?immutable=1", percent_encode(absolute.as_os_str().as_bytes(), NON_ALPHANUMERIC));
         let bytes = path.metadata()?.len();
         let too_damaged = "is a database too damaged to open. Record or export it again";
-        let connection = connect(&uri, bytes / SMALLEST_ROW).inspect_err(give_up_if_memory).context(too_damaged)?;
+        let connection = connect(&uri, bytes / MIN_ROW_BYTES).inspect_err(give_up_if_memory).context(too_damaged)?;
         let tables = list_tables(&connection).inspect_err(give_up_if_memory).context(too_damaged)?;
         Ok(Self { uri, bytes, tables, idle: vec![connection].into(), met_damage: false.into(), window: None })
     }
@@ -91,9 +92,9 @@ impl Database {
         !self.bytes.is_multiple_of(page.max(1) as u64) || self.met_damage.load(Ordering::Relaxed)
     }
 
-    /// No table of this file can hold more.
+    /// An upper bound on the rows of any table, from the size of the file.
     pub fn most_rows(&self) -> u64 {
-        self.bytes / SMALLEST_ROW
+        self.bytes / MIN_ROW_BYTES
     }
 
     /// The two numbers that a query gives.
@@ -124,7 +125,7 @@ impl Database {
         self.with(|db| db.query_row(&sql, [], |row| row.get::<_, i64>(0))).unwrap_or(0) as u64
     }
 
-    /// From a timed table's first row to its last, whatever the window.
+    /// The span from the earliest start to the latest end in a table, whatever the window.
     pub fn extent(&self, table: &str) -> Option<Span> {
         if !self.has_column(table, "end") {
             return None;
@@ -153,7 +154,8 @@ impl Database {
     }
 }
 
-/// Rows that SQLite had no memory for must not pass for damaged ones. It gives the same error for an absurd length.
+/// Exits if SQLite ran out of memory, so that the lost rows do not pass for damage. SQLite gives the same error for an
+/// absurd length in a damaged file, so memory is checked first.
 pub fn give_up_if_memory(error: &rusqlite::Error) {
     if error.sqlite_error_code() == Some(rusqlite::ErrorCode::OutOfMemory) {
         crate::base::memory::give_up_if_short();
@@ -168,7 +170,7 @@ fn connect(uri: &str, most_rows: u64) -> rusqlite::Result<Connection> {
     connection.set_db_config(DbConfig::SQLITE_DBCONFIG_TRUSTED_SCHEMA, false)?;
     // Lets a file that is shorter than its header says be opened. The connection still cannot write.
     connection.set_db_config(DbConfig::SQLITE_DBCONFIG_WRITABLE_SCHEMA, true)?;
-    connection.set_limit(Limit::SQLITE_LIMIT_LENGTH, LONGEST_VALUE)?;
+    connection.set_limit(Limit::SQLITE_LIMIT_LENGTH, MAX_VALUE_BYTES)?;
     let flags = FunctionFlags::SQLITE_UTF8 | FunctionFlags::SQLITE_DIRECTONLY;
     connection.create_aggregate_function("gather", -1, flags, Gather { most_rows })?;
     Ok(connection)

@@ -2,8 +2,9 @@
 
 use crate::base::Span;
 
-/// A fetched value is an integer, or one of these: null, or the index of a text above it.
+/// A null cell. Cells are fetched as `i64`, and `NULL + 1 + i` stands for text number `i` of the chunk.
 pub const NULL: i64 = i64::MIN;
+/// The smallest fetched value that is an integer. Values below it stand for null or for a text.
 pub const MIN_INTEGER: i64 = i64::MIN / 2;
 
 /// The columns that a reader wants from a table. `record!` declares one.
@@ -43,7 +44,7 @@ pub(crate) use record;
 pub struct Cells<'a> {
     pub(super) values: &'a [i64],
     pub(super) texts: &'a [Box<[u8]>],
-    /// For each field that is still to come, its place among the values. An absent column's lies past them.
+    /// For each field that is still to come, its index in `values`. The index of an absent column is out of range.
     pub(super) places: std::slice::Iter<'a, usize>,
 }
 

@@ -10,6 +10,7 @@ use std::sync::atomic::Ordering;
 
 /// Rows to a parallel job: enough to hide the seek, few enough to stay in cache.
 const CHUNK_ROWS: i64 = 8_192;
+/// How many chunks are fetched in parallel while the previous batch of them, a wave, is visited.
 const CHUNKS_PER_WAVE: usize = 32;
 
 #[derive(Default)]
@@ -24,7 +25,7 @@ impl Database {
         self.scan_without::<R>(table, &[], visit);
     }
 
-    /// The same, but the `unwanted` columns are not fetched, and read as null.
+    /// Like `scan`, but the `unwanted` columns are not fetched, and read as null.
     pub fn scan_without<R: Record>(&self, table: &str, unwanted: &[&str], mut visit: impl FnMut(R::Row<'_>) + Send) {
         if !self.has(table) {
             return;
@@ -94,7 +95,7 @@ thread_local! {
 
 /// An aggregate that keeps its arguments. That takes half the time of stepping through a result cell by cell.
 pub struct Gather {
-    /// Ends a b-tree that leads in a circle.
+    /// A query fails past this many rows, which ends the scan of a damaged b-tree that leads in a circle.
     pub most_rows: u64,
 }
 

@@ -21,8 +21,9 @@ use std::collections::BTreeMap;
 /// The parts joined so far.
 struct JoinedParts {
     events: Builder,
-    /// Where their events lie, those that `--range` kept from being read included.
+    /// The span of the joined events, including those that `--range` kept from being read.
     extent: Option<Span>,
+    /// `--range` kept some of the first part's events from being read.
     is_cut: bool,
 }
 
@@ -43,19 +44,19 @@ pub fn join(mut parts: Vec<FilePart>, options: &Options) -> Builder {
         parts[0].events.shift(lead);
         parts[0].uncut = parts[0].uncut.map(|uncut| uncut.shifted(lead));
     }
-    let mut whole = join_in_order(parts, options);
+    let mut joined = join_in_order(parts, options);
     if left_out.has_cut_off_ranks() {
-        whole.captured |= Captured::CUT_OFF;
+        joined.captured |= Captured::CUT_OFF;
     }
-    whole.warnings.splice(0..0, left_out.warnings());
-    whole.remarks.extend(left_out.remark());
-    say_once(&mut whole.warnings);
-    say_once(&mut whole.remarks);
-    say_once(&mut whole.complaints);
-    whole
+    joined.warnings.splice(0..0, left_out.warnings());
+    joined.remarks.extend(left_out.remark());
+    say_once(&mut joined.warnings);
+    say_once(&mut joined.remarks);
+    say_once(&mut joined.complaints);
+    joined
 }
 
-/// What is true of several inputs is said once, with their number.
+/// Merges repeated sentences into one that says how many inputs it holds for.
 fn say_once(sentences: &mut Vec<String>) {
     let mut counted: Vec<(String, usize)> = Vec::new();
     for sentence in sentences.drain(..) {
@@ -74,11 +75,11 @@ fn join_in_order(parts: Vec<FilePart>, options: &Options) -> Builder {
     let mut parts = parts.into_iter();
     let Some(first) = parts.next() else { return Builder::default() };
     let extent = first.uncut.or_else(|| first.events.extent());
-    let mut whole = JoinedParts { extent, is_cut: first.uncut.is_some(), events: first.events };
+    let mut joined = JoinedParts { extent, is_cut: first.uncut.is_some(), events: first.events };
     // How many parts of each kind were placed in each way.
     let mut placed: Vec<((&str, String), usize)> = Vec::new();
     for (mut part, file) in parts.zip(1..) {
-        if let Some(how) = whole.take_in(&mut part, options) {
+        if let Some(how) = joined.take_in(&mut part, options) {
             let way = (part.format().label, how);
             match placed.iter_mut().find(|(other, _)| *other == way) {
                 Some((_, count)) => *count += 1,
@@ -86,19 +87,19 @@ fn join_in_order(parts: Vec<FilePart>, options: &Options) -> Builder {
             }
         }
         let adopted = match part.format().standing {
-            ClockPriority::Samples => sampled::adopt(&whole.events, &mut part.events),
+            ClockPriority::Samples => sampled::adopt(&joined.events, &mut part.events),
             _ => Default::default(),
         };
-        board_loads::merge(&mut whole.events, &mut part.events);
-        whole.events.append(part.events, file, &adopted);
+        board_loads::merge(&mut joined.events, &mut part.events);
+        joined.events.append(part.events, file, &adopted);
     }
     for ((what, how), count) in placed {
-        whole.events.remarks.push(match count {
+        joined.events.remarks.push(match count {
             1 => format!("One input ({what}) was put on the trace's clock {how}."),
             _ => format!("{} inputs ({what}) were put on the trace's clock {how}.", words::number(count)),
         });
     }
-    whole.events
+    joined.events
 }
 
 impl JoinedParts {
@@ -124,25 +125,25 @@ impl JoinedParts {
     }
 }
 
-/// Moves the user's ranges onto the traced threads that have their numbers.
-fn adopt_threads(whole: &mut Builder, part: &mut Builder) {
+/// Moves the user's ranges onto the traced threads that have the same thread id.
+fn adopt_threads(joined: &mut Builder, part: &mut Builder) {
     if !part.has(Captured::OWN_TIMES) || !part.calls.is_empty() {
         return;
     }
-    let traced = whole.threads.iter_enumerated().filter(|(_, thread)| thread.process.pid != 0);
+    let traced = joined.threads.iter_enumerated().filter(|(_, thread)| thread.process.pid != 0);
     let traced: BTreeMap<u64, ThreadId> = traced.map(|(id, thread)| (thread.tid, id)).collect();
-    let mut strangers = Vec::new();
+    let mut untraced = Vec::new();
     for id in part.ranges.ids() {
         let range = part.ranges.get(id);
         match traced.get(&part.threads[range.thread].tid) {
-            Some(thread) => whole.add_own_range(range.span, *thread, part.recorded(range.name)),
-            None => strangers.push(id),
+            Some(thread) => joined.add_own_range(range.span, *thread, part.recorded(range.name)),
+            None => untraced.push(id),
         }
     }
-    part.ranges.select(&strangers);
+    part.ranges.select(&untraced);
 }
 
-/// Keeps the figures of a part that has no place on the clock, and none of its events.
+/// Drops the events of a part that has no place on the run's clock, keeps their statistics, and warns.
 fn set_aside(part: &mut FilePart) {
     let what = part.format().label;
     let events = &mut part.events;

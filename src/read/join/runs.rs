@@ -18,9 +18,9 @@ pub struct LeftOut {
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum RunIdentity {
     Rank(u32),
-    /// Its host, pid, rank and GPU.
+    /// A process, by its host, pid, rank and GPU.
     Process(Host, u32, Option<u32>, Option<GpuIdentity>),
-    /// The same with no host or GPU to go by, and its times in their place.
+    /// A process whose host or GPU is unknown, by its span on the wall clock, pid, rank and GPU.
     Capture(Span, u32, Option<u32>, Option<GpuIdentity>),
 }
 
@@ -31,8 +31,9 @@ pub fn wall_extent(part: &FilePart) -> Option<Span> {
     Some(extent.shifted(part.events.clock.epoch?))
 }
 
-/// Of the first process that used a GPU. Programs that merely run side by side may each be called rank 0.
-fn identity(part: &FilePart, extent: Span) -> Option<RunIdentity> {
+/// The identity of a part's first process that used a GPU. A rank alone identifies only a process with collectives,
+/// since programs that merely run side by side may each be called rank 0.
+fn identity_of(part: &FilePart, extent: Span) -> Option<RunIdentity> {
     let events = &part.events;
     let stream = part.events.streams.first()?;
     let pid = stream.process.pid;
@@ -50,7 +51,7 @@ fn identity(part: &FilePart, extent: Span) -> Option<RunIdentity> {
 struct Fingerprint {
     kernels: FxHashSet<String>,
     ranges: FxHashSet<String>,
-    /// What each file moves between the host and the device in all.
+    /// For each file, the total bytes that it moves between the host and the device.
     transferred_bytes: FxHashSet<u64>,
 }
 
@@ -66,10 +67,11 @@ impl Fingerprint {
         }
     }
 
-    /// A cure may replace every kernel, or hide them all in a graph. The ranges and the data then often stay.
+    /// Whether two profiles may be of one program. A fix may replace every kernel, or hide them all in a CUDA graph, so
+    /// the same ranges or the same bytes transferred count too.
     fn may_be_same_program(&self, other: &Self) -> bool {
-        let mostly_shared = |ours: &FxHashSet<String>, theirs: &FxHashSet<String>| {
-            2 * ours.intersection(theirs).count() > ours.len().min(theirs.len())
+        let mostly_shared = |left: &FxHashSet<String>, right: &FxHashSet<String>| {
+            2 * left.intersection(right).count() > left.len().min(right.len())
         };
         self.kernels.is_empty()
             || other.kernels.is_empty()
@@ -86,7 +88,8 @@ impl Fingerprint {
 }
 
 impl LeftOut {
-    /// Beside whole ranks, one that has lost its work or its clock would look idle, late or of another run.
+    /// Drops cut-off files if a complete rank is present. A rank that has lost its work or its clock would look idle,
+    /// late or of another run.
     pub fn drop_cut_off_ranks(&mut self, parts: &mut Vec<FilePart>) {
         let is_cut_off = |part: &FilePart| part.events.has(Captured::CUT_OFF);
         if parts.iter().any(|part| !is_cut_off(part) && part.events.has_collectives()) {
@@ -94,17 +97,17 @@ impl LeftOut {
         }
     }
 
-    /// Keeps the earliest file of each rank or process. `parts` are by their start.
+    /// Keeps the earliest file of each rank or process. `parts` must be sorted by start.
     pub fn drop_repeats(&mut self, parts: &mut Vec<FilePart>) {
         let mut seen: FxHashMap<RunIdentity, Span> = FxHashMap::default();
         parts.retain(|part| {
             let Some(extent) = wall_extent(part) else { return true };
-            let Some(own) = identity(part, extent) else { return true };
-            match seen.get(&own) {
+            let Some(identity) = identity_of(part, extent) else { return true };
+            match seen.get(&identity) {
                 Some(first) if *first == extent => self.copies += 1,
                 Some(_) => self.of_other_runs += 1,
                 None => {
-                    seen.insert(own, extent);
+                    seen.insert(identity, extent);
                     return true;
                 }
             }
@@ -112,26 +115,28 @@ impl LeftOut {
         });
     }
 
-    /// Drops those that begin after all before them are over, and may be the same program. `parts` are by their start.
+    /// Drops each profile that begins after all earlier ones have ended, and may be of the same program. `parts` must
+    /// be sorted by start.
     pub fn drop_later_runs(&mut self, parts: &mut Vec<FilePart>) {
-        let mut over = None;
-        let mut known = Fingerprint::default();
+        let mut latest_end = None;
+        let mut kept_programs = Fingerprint::default();
         let mut ranks = FxHashSet::default();
         let mut has_gpu_work = false;
         parts.retain(|part| {
             let Some(extent) = wall_extent(part) else { return true };
             let fingerprint = Fingerprint::of(part);
             let job = &part.events.job;
-            let is_alike = has_gpu_work && !part.events.ops.is_empty() && fingerprint.may_be_same_program(&known);
-            // Ranks that never meet may well run one after another.
+            let is_alike =
+                has_gpu_work && !part.events.ops.is_empty() && fingerprint.may_be_same_program(&kept_programs);
+            // Ranks that share no collective may well run one after another.
             let is_new_rank = job.ranks.values().any(|rank| !ranks.contains(rank)) && !part.events.has_collectives();
-            if over.is_some_and(|over| extent.start > over) && is_alike && !is_new_rank {
+            if latest_end.is_some_and(|latest_end| extent.start > latest_end) && is_alike && !is_new_rank {
                 self.of_other_runs += 1;
                 return false;
             }
-            over = over.max(Some(extent.end));
+            latest_end = latest_end.max(Some(extent.end));
             has_gpu_work |= !part.events.ops.is_empty();
-            known.add(fingerprint);
+            kept_programs.add(fingerprint);
             ranks.extend(job.ranks.values().copied());
             true
         });

@@ -3,27 +3,29 @@
 use crate::trace::{Builder, Captured, Recorder, SampleId, Thread, ThreadId, Trace};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-/// What each sampled thread is in the profile. Where that has Python's samples of a process, its own count.
+/// Maps each sampled thread to its thread in the profile. Drops the outside samples of any process for which the
+/// profile has Python samples itself.
 pub fn adopt(profile: &Trace, sampled: &mut Builder) -> FxHashMap<ThreadId, Thread> {
     let mut adopted = FxHashMap::default();
     for (id, handle) in &sampled.thread_handles {
-        let own = sampled.threads[*id];
-        if let Some(traced) = profile.threads.iter().find(|traced| traced.process.pid == own.process.pid) {
+        let thread = sampled.threads[*id];
+        if let Some(traced) = profile.threads.iter().find(|traced| traced.process.pid == thread.process.pid) {
             let by_handle = Thread { process: traced.process, tid: (*handle as u32).into(), label: None };
             let is_known_by_handle =
                 profile.platform.recorder == Some(Recorder::Nvprof) && profile.threads.contains(&by_handle);
-            adopted.insert(*id, if is_known_by_handle { by_handle } else { Thread { tid: own.tid, ..by_handle } });
+            adopted.insert(*id, if is_known_by_handle { by_handle } else { Thread { tid: thread.tid, ..by_handle } });
         }
     }
     // The profile describes the GPU better than NVML's name for it does.
     if !profile.platform.gpus.is_empty() {
         sampled.platform.gpus.clear();
     }
-    let has_own: FxHashSet<u32> =
+    let sampled_by_profiler: FxHashSet<u32> =
         profile.python_samples.thread.iter().map(|thread| profile.process_of(*thread).pid).collect();
-    if !has_own.is_empty() {
-        let is_new =
-            |sample: &SampleId| !has_own.contains(&sampled.process_of(sampled.python_samples.thread[*sample]).pid);
+    if !sampled_by_profiler.is_empty() {
+        let is_new = |sample: &SampleId| {
+            !sampled_by_profiler.contains(&sampled.process_of(sampled.python_samples.thread[*sample]).pid)
+        };
         let kept: Vec<SampleId> = sampled.python_samples.ids().filter(is_new).collect();
         sampled.python_samples.select(&kept);
         sampled.captured -= Captured::THREAD_STATES;

@@ -1,4 +1,5 @@
-//! Ties the clocks of a job's files: a collective ends on all of its ranks at about one time.
+//! Aligns the clocks of a job's files, given that a collective ends on all of its ranks at about the same time. A file
+//! is "tied" once it is aligned with the first rank, or with a file that is.
 
 use super::handovers;
 use super::periods::{Fit, Periods};
@@ -10,19 +11,20 @@ use rayon::prelude::*;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-/// Only the longest series of a file are tried.
+/// At most this many series of collectives are tried for a file, to bound the cost.
 const MAX_SERIES: usize = 8;
-/// The search ends when this many files in a row have tied no other.
-const MAX_IN_VAIN: usize = 16;
-/// Two profilers on one host agree to within this, and two hosts that keep their clocks to within the second.
-const SAME_HOST: Duration = millis(1);
-const KEPT_CLOCKS: Duration = secs(1);
-/// The ends of one collective may always differ by this much, and by its transfer time if that is more.
-const CLOSE: Duration = micros(25);
-/// Only a fit this close overrules clocks that say that two files are of different runs.
-const BEYOND_DOUBT: Duration = micros(10);
+/// The search ends when this many files in a row have tied no other file, to bound the cost.
+const MAX_FRUITLESS_FILES: usize = 16;
+/// For two files from one host, an offset within this of the wall clock's is tried first. A guess.
+const MAX_SAME_HOST_SKEW: Duration = millis(1);
+/// Two hosts' wall clocks are expected to agree to within this. A guess.
+const MAX_SYNCED_HOST_SKEW: Duration = secs(1);
+/// A fit is accepted if its miss is at most this, or at most the transfer time if that is longer. A guess.
+const END_TOLERANCE: Duration = micros(25);
+/// If the wall clocks say that two files do not overlap in time, only a fit this close ties them. A guess.
+const MAX_MISS_TO_OVERRULE_CLOCKS: Duration = micros(10);
 
-/// The collectives of one kernel and communicator on one stream, on the wall clock and by their ends.
+/// The collectives of one kernel and communicator on one stream, on the wall clock and sorted by end.
 struct CollectiveSeries {
     kernel: String,
     pattern: Pattern,
@@ -31,38 +33,38 @@ struct CollectiveSeries {
 }
 
 struct RankFile {
-    /// Its place among the parts.
-    place: usize,
+    /// The file's index among the parts.
+    index: usize,
     host: Option<Host>,
     series: Vec<CollectiveSeries>,
-    /// The corrections that tie it, once they are known.
+    /// The correction to the file's clock, once it is known.
     fit: Option<Fit>,
 }
 
 impl RankFile {
-    fn new(place: usize, part: &FilePart) -> Option<Self> {
+    fn new(index: usize, part: &FilePart) -> Option<Self> {
         let events = &part.events;
         let patterns = part.events.collective_patterns();
         let epoch = events.clock.epoch.unwrap_or_default();
-        let mut found: BTreeMap<(StreamId, Name, Pattern, Option<u64>), Vec<Span>> = BTreeMap::new();
+        let mut spans_by_key: BTreeMap<(StreamId, Name, Pattern, Option<u64>), Vec<Span>> = BTreeMap::new();
         for op in events.ops.iter() {
             if let Some(message) = events.message_of(op, &patterns) {
                 let key = (op.stream, op.name, message.pattern.unwrap_or_default(), message.communicator);
-                found.entry(key).or_default().push(op.span.shifted(epoch));
+                spans_by_key.entry(key).or_default().push(op.span.shifted(epoch));
             }
         }
         // The processes of one file share its clock, so one of them is enough.
-        let process = found.keys().map(|(stream, ..)| events.streams[*stream].process).min()?;
+        let process = spans_by_key.keys().map(|(stream, ..)| events.streams[*stream].process).min()?;
         let mut series = Vec::new();
-        for ((stream, name, pattern, communicator), mut spans) in found {
+        for ((stream, name, pattern, communicator), mut spans) in spans_by_key {
             if events.streams[stream].process == process && spans.len() > 1 {
                 spans.sort_unstable_by_key(|span| span.end);
                 series.push(CollectiveSeries { kernel: bare(events.recorded(name)), pattern, communicator, spans });
             }
         }
-        series.sort_by_key(|one| (!one.pattern.binds_all(), Reverse(one.spans.len())));
+        series.sort_by_key(|series| (!series.pattern.binds_all(), Reverse(series.spans.len())));
         series.truncate(MAX_SERIES);
-        Some(Self { place, host: events.job.host_of(process), series, fit: None })
+        Some(Self { index, host: events.job.host_of(process), series, fit: None })
     }
 
     fn apply(&mut self, fit: Fit) {
@@ -72,14 +74,15 @@ impl RankFile {
         self.fit = Some(fit);
     }
 
-    /// Ranks in step have like collectives of their own too. Those that they share show it by ending together though
-    /// they began apart.
+    /// The best fit of this file's collectives to those of `tied`. Ranks that run in step also have similar collectives
+    /// that they do not share, so a shared communicator id wins, and then the series whose kernels end together though
+    /// they began far apart.
     fn fit_to(&self, tied: &RankFile) -> Option<Fit> {
         let mut fits = Vec::new();
-        for own in self.series.iter().filter(|own| own.pattern.binds_all()) {
-            for theirs in tied.series.iter().filter(|theirs| own.may_be(theirs)) {
-                let is_named = own.communicator.is_some() && own.communicator == theirs.communicator;
-                fits.extend(self.fit_series(own, tied, theirs).map(|fit| (is_named, fit)));
+        for series in self.series.iter().filter(|series| series.pattern.binds_all()) {
+            for reference in tied.series.iter().filter(|reference| series.may_be(reference)) {
+                let is_named = series.communicator.is_some() && series.communicator == reference.communicator;
+                fits.extend(self.fit_series(series, tied, reference).map(|fit| (is_named, fit)));
             }
         }
         let proof = |fit: &Fit| ratio(fit.waiting + micros(1), fit.miss + micros(1));
@@ -87,12 +90,12 @@ impl RankFile {
         best.map(|(_, fit)| fit)
     }
 
-    fn fit_series(&self, own: &CollectiveSeries, tied: &RankFile, theirs: &CollectiveSeries) -> Option<Fit> {
-        let periods = Periods::new(&own.spans, &theirs.spans);
+    fn fit_series(&self, series: &CollectiveSeries, tied: &RankFile, reference: &CollectiveSeries) -> Option<Fit> {
+        let periods = Periods::new(&series.spans, &reference.spans);
         let expected = tied.offset();
-        let is_close = |fit: &Fit| fit.miss <= CLOSE.max(fit.transfer);
+        let is_close = |fit: &Fit| fit.miss <= END_TOLERANCE.max(fit.transfer);
         if self.shares_host(tied)
-            && let Some(near) = periods.fit(expected, Some(SAME_HOST)).filter(is_close)
+            && let Some(near) = periods.fit(expected, Some(MAX_SAME_HOST_SKEW)).filter(is_close)
         {
             return Some(near);
         }
@@ -101,21 +104,22 @@ impl RankFile {
         if self.shares_host(tied) && (fit.offset - expected).abs() <= fit.transfer {
             return Some(Fit { offset: expected, drift: 0.0, ..fit });
         }
-        let is_likely = own.extent().shifted(expected).widened(KEPT_CLOCKS).touches(theirs.extent());
-        if is_likely || fit.miss <= BEYOND_DOUBT { Some(fit) } else { None }
+        let is_likely = series.extent().shifted(expected).widened(MAX_SYNCED_HOST_SKEW).touches(reference.extent());
+        if is_likely || fit.miss <= MAX_MISS_TO_OVERRULE_CLOCKS { Some(fit) } else { None }
     }
 
-    /// For a file that shares no collective with those that are tied. Sends and receives say less than a shared host
-    /// does, and a pipeline's stages are so alike that only the rank before is tried.
+    /// A fit for a file that shares no collective with the tied files. A tied file from the same host is the best
+    /// guide. Failing that, sends and receives are matched with the previous rank only, as a pipeline's stages look
+    /// alike.
     fn fit_loosely(&self, tied: &[RankFile]) -> Option<Fit> {
         if let Some(neighbour) = tied.iter().find(|other| self.shares_host(other)) {
             return neighbour.fit;
         }
-        let before = tied.iter().filter(|other| other.place < self.place).max_by_key(|other| other.place)?;
+        let before = tied.iter().filter(|other| other.index < self.index).max_by_key(|other| other.index)?;
         handovers::fit(&self.handovers(), &before.handovers(), before.offset())
     }
 
-    /// The kernels that do not hold all ranks, by their ends.
+    /// The communication kernels that do not involve all ranks, such as sends and receives, sorted by end.
     fn handovers(&self) -> Vec<Span> {
         let loose = self.series.iter().filter(|series| !series.pattern.binds_all());
         let mut spans: Vec<Span> = loose.flat_map(|series| &series.spans).copied().collect();
@@ -145,7 +149,7 @@ impl CollectiveSeries {
 /// Corrects the wall clock of each profile whose collectives fit those of the first rank, or of one that is tied to it.
 pub fn tie(parts: &mut [FilePart]) {
     let profiles = parts.par_iter().enumerate().filter(|(_, part)| part.format().standing == ClockPriority::Profile);
-    let mut pending: Vec<RankFile> = profiles.filter_map(|(place, part)| RankFile::new(place, part)).collect();
+    let mut pending: Vec<RankFile> = profiles.filter_map(|(index, part)| RankFile::new(index, part)).collect();
     if pending.len() < 2 {
         return;
     }
@@ -160,12 +164,13 @@ pub fn tie(parts: &mut [FilePart]) {
     correct(parts, &tied);
 }
 
-/// `first`, and the files that share collectives with it or with one of those.
+/// Ties the files of `pending` that share collectives with `first`, directly or through other files. Returns `first`
+/// and those files.
 fn spread(first: RankFile, pending: &mut Vec<RankFile>) -> Vec<RankFile> {
     let mut tied = vec![first];
     let mut next = 0;
-    let mut in_vain = 0;
-    while !pending.is_empty() && next < tied.len() && in_vain < MAX_IN_VAIN {
+    let mut fruitless = 0;
+    while !pending.is_empty() && next < tied.len() && fruitless < MAX_FRUITLESS_FILES {
         pending.par_iter_mut().for_each(|file| {
             if let Some(fit) = file.fit_to(&tied[next]) {
                 file.apply(fit);
@@ -173,8 +178,8 @@ fn spread(first: RankFile, pending: &mut Vec<RankFile>) -> Vec<RankFile> {
         });
         let before = tied.len();
         tied.extend(pending.extract_if(.., |file| file.fit.is_some()));
-        next = next + 1;
-        in_vain = if tied.len() > before { 0 } else { in_vain + 1 };
+        next += 1;
+        fruitless = if tied.len() > before { 0 } else { fruitless + 1 };
     }
     tied
 }
@@ -184,14 +189,14 @@ fn correct(parts: &mut [FilePart], tied: &[RankFile]) {
     let Some(miss) = fits().map(|fit| fit.miss).max() else { return };
     let mut how = format!("by the ends of collectives, to within about {}", words::time(miss.max(micros(1))));
     let apart = fits().map(|fit| fit.offset.abs()).max().unwrap_or_default();
-    if apart > miss.max(CLOSE) && tied.iter().all(|file| parts[file.place].events.clock.epoch.is_some()) {
+    if apart > miss.max(END_TOLERANCE) && tied.iter().all(|file| parts[file.index].events.clock.epoch.is_some()) {
         how += &format!("; the clocks were up to {} apart", words::time(apart));
     }
     if fits().any(|fit| fit.drift != 0.0) {
         how += ", and their drift was taken out";
     }
     for file in tied {
-        let part = &mut parts[file.place];
+        let part = &mut parts[file.index];
         let epoch = part.events.clock.epoch.unwrap_or_default();
         part.events.clock.epoch = Some(epoch + file.offset());
         if let Some(fit) = file.fit {

@@ -23,7 +23,7 @@ impl Args<'_> {
         }
     }
 
-    /// `None` for a kernel that has no such arguments.
+    /// The pattern, communicator and size of a collective kernel. `None` for a kernel that has no such arguments.
     pub fn message(&self) -> Option<Message> {
         if let Some(kept) = &self.kept_message {
             return Some(kept.message());
@@ -42,7 +42,7 @@ impl Args<'_> {
     }
 }
 
-/// What a scrubbed copy keeps of those arguments.
+/// What a scrubbed copy keeps of a collective kernel's arguments.
 #[derive(Clone, Default, serde::Deserialize, serde::Serialize)]
 #[serde(default)]
 pub struct KeptMessage {

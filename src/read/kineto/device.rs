@@ -7,13 +7,13 @@ use crate::read::demangle;
 use crate::trace::{Builder, Message, Name, OpKind, Overhead, OverheadKind, Process, Shape, Stream, StreamId, Target};
 use rustc_hash::FxHashMap;
 
-/// Holds the streams' work under one process until the events have said which it is.
-const TRACED: Process = Process { pid: 0, file: 0 };
+/// The process that streams are filed under until the events have shown which process was traced.
+const PLACEHOLDER_PROCESS: Process = Process { pid: 0, file: 0 };
 
 #[derive(Default)]
 pub struct DeviceEvents {
     kernels: FxHashMap<String, Name>,
-    /// By the correlation id of the call.
+    /// The stream or event that each sync or event record names, by the call's correlation id.
     targets: Vec<(u32, Target)>,
     messages: Vec<(u32, Message)>,
     /// When the driver loaded a kernel for its first launch.
@@ -55,13 +55,13 @@ impl DeviceEvents {
     }
 
     fn kernel(&mut self, trace: &mut Builder, name: &str) -> Name {
-        if let Some(known) = self.kernels.get(name) {
-            return *known;
+        if let Some(interned) = self.kernels.get(name) {
+            return *interned;
         }
         *self.kernels.entry(name.to_owned()).or_insert(trace.name(&demangle(name)))
     }
 
-    /// An event goes by the call that recorded it, since that is what a sync names.
+    /// Notes what a sync waits for. A CUDA event is identified by the correlation id of the call that recorded it.
     pub fn add_sync(&mut self, trace: &mut Builder, event: &KinetoEvent) {
         let args = &event.args;
         let record = args.awaited_record.get().filter(|record| *record > 0).map(|record| record as u32);
@@ -93,15 +93,15 @@ impl DeviceEvents {
     }
 }
 
-/// `None` for CUPTI's number for no stream.
+/// The stream with `number` on an event's GPU. `None` if the number is missing, or is CUPTI's value for no stream.
 fn stream(trace: &mut Builder, event: &KinetoEvent, number: Number) -> Option<StreamId> {
     let number = Some(number.get()? as u32).filter(|number| *number != u32::MAX)?;
     let device = if event.args.device.get().is_some() { event.args.device } else { event.pid };
     let gpu = trace.platform.gpu_numbered(device.id());
-    Some(trace.streams.intern(Stream { process: TRACED, gpu, context: event.args.context.id(), number }))
+    Some(trace.streams.intern(Stream { process: PLACEHOLDER_PROCESS, gpu, context: event.args.context.id(), number }))
 }
 
-/// By a name such as "Memcpy HtoD (Pageable -> Device)", or ROCm's "CopyHostToDevice".
+/// A copy's direction, from a name such as "Memcpy HtoD (Pageable -> Device)", or ROCm's "CopyHostToDevice".
 fn copy_kind(name: &str) -> OpKind {
     if ["HtoD", "HtoA", "HostToDevice"].iter().any(|way| name.contains(way)) {
         OpKind::Upload

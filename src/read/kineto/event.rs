@@ -1,4 +1,4 @@
-//! One event as Kineto writes it. These are all the fields that are read, and a scrubbed copy keeps no others.
+//! One event as Kineto writes it. No other field is read, or kept in a scrubbed copy.
 
 use super::KeptMessage;
 use crate::read::shapes;
@@ -47,21 +47,23 @@ macro_rules! args {
         #[derive(Clone, Default, Deserialize, Serialize)]
         #[serde(default)]
         pub struct Args<'a> {
-            /// A thread's.
+            /// A thread's name.
             #[serde(borrow, skip_serializing_if = "str::is_empty")]
             pub name: Cow<'a, str>,
-            /// An operator's in 2021: Python's frames, the innermost first, with semicolons between.
+            /// An operator's Python stack, in traces of 2021: the innermost frame first, with semicolons between
+            /// frames.
             #[serde(borrow, rename = "Call stack", skip_serializing_if = "str::is_empty")]
             pub call_stack: Cow<'a, str>,
-            /// An operator's shapes, and its inputs that are no tensors.
+            /// The shapes of an operator's inputs.
             #[serde(borrow, rename = "Input Dims", skip_serializing)]
             pub sizes: Number<'a>,
+            /// The values of an operator's inputs that are not tensors.
             #[serde(borrow, rename = "Concrete Inputs", skip_serializing)]
             pub values: Number<'a>,
-            /// What a scrubbed copy keeps of those two.
+            /// The FLOP count that a scrubbed copy keeps in place of `sizes` and `values`.
             #[serde(rename = "trace_lens_flops", skip_serializing_if = "Option::is_none")]
             pub flops: Option<f64>,
-            /// A collective's.
+            /// The name of a collective. The fields from here to `element_type` are set on collective kernels.
             #[serde(borrow, rename = "Collective name", skip_serializing)]
             pub collective: Number<'a>,
             #[serde(borrow, rename = "Process Group Name", skip_serializing)]
@@ -74,7 +76,7 @@ macro_rules! args {
             pub elements_out: Number<'a>,
             #[serde(borrow, rename = "dtype", skip_serializing)]
             pub element_type: Number<'a>,
-            /// What a scrubbed copy keeps of those.
+            /// What a scrubbed copy keeps in place of a collective's fields.
             #[serde(rename = "trace_lens_collective", skip_serializing_if = "Option::is_none")]
             pub kept_message: Option<Box<KeptMessage>>,
             $(
@@ -124,13 +126,13 @@ impl<'a> Number<'a> {
         self.get().unwrap_or(0) as u32
     }
 
-    /// Of a list such as a grid's, or 0.
+    /// The product of a list such as a grid's dimensions, or 0 if it is not a list of numbers.
     pub fn product(self) -> u64 {
         let axes = self.text().trim_matches(['[', ']']).split(',');
         axes.map(|axis| axis.trim().parse().unwrap_or(0)).fold(1, u64::saturating_mul)
     }
 
-    /// Of a time in microseconds.
+    /// Converts a time that was written in microseconds to nanoseconds.
     pub fn nanos(self) -> Option<i64> {
         let text = self.text();
         if text.contains(['e', 'E', '-']) {
@@ -171,12 +173,12 @@ impl<'a> KinetoEvent<'a> {
         })
     }
 
-    /// Of an operator that multiplies or convolves.
+    /// The floating-point operations of a matrix product or a convolution.
     pub fn flops(&self) -> Option<f64> {
         self.args.flops.or_else(|| shapes::flops(&self.name, self.args.sizes.text(), self.args.values.text()))
     }
 
-    /// The same event with other text.
+    /// A copy of the event with another name and other arguments.
     pub fn with(&self, name: String, args: Args<'a>) -> Self {
         Self { name: name.into(), args, ..*self }
     }

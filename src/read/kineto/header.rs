@@ -6,7 +6,7 @@ use crate::read::Marks;
 use crate::trace::{Builder, Captured, Host, Process, cuda_version};
 use serde::{Deserialize, Serialize};
 
-/// These are all the fields that are read. A scrubbed copy keeps them, but for the user and the host's name.
+/// The top-level fields that are read. A scrubbed copy keeps them, except for the user's and the host's name.
 #[derive(Default, Deserialize, Serialize)]
 #[serde(default)]
 pub struct KinetoHeader {
@@ -23,9 +23,10 @@ pub struct KinetoHeader {
     /// The file is a copy that `scrub --anonymize` made.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     trace_lens_numbered_names: bool,
-    /// The file is a copy that `scrub` made of one that was cut off, or that had this many broken events.
+    /// The file is a copy that `scrub` made of a file that was cut off.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub trace_lens_cut_off: bool,
+    /// In a copy that `scrub` made, how many broken events the original had.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub trace_lens_bad_events: Option<u32>,
     #[serde(skip_serializing_if = "String::is_empty")]
@@ -59,7 +60,7 @@ struct DistributedInfo {
 }
 
 impl KinetoHeader {
-    /// Where the text after the events is cut off or broken, that before them is still read.
+    /// Parses the header. If the text after the events is cut off or broken, the text before them is still read.
     pub fn of(rest: &Rest) -> Self {
         let parse = |after: &[u8]| {
             let text = [&rest.before[..], b"\"traceEvents\":0", after].concat();
@@ -68,7 +69,8 @@ impl KinetoHeader {
         parse(&rest.after).unwrap_or_else(|| Self { is_broken: true, ..parse(b"}").unwrap_or_default() })
     }
 
-    /// `host` is given for a rank, so that the copies still show which ranks share one.
+    /// The header of a scrubbed copy. `host` is given for a rank, so that the copies still show which ranks share a
+    /// host.
     pub fn scrubbed(self, marks: Marks, bad_events: usize, host: Option<Host>) -> Self {
         Self {
             host_name: host.map(Host::stand_in).unwrap_or_default(),
@@ -90,8 +92,8 @@ impl KinetoHeader {
             trace.platform.describe_gpu(gpu);
         }
         trace.job.hosts.extend(Host::named(&self.host_name).map(|host| (0, host)));
-        let of_work = trace.streams.first().map(|stream| stream.process);
-        let process: Option<Process> = of_work.or(trace.threads.first().map(|thread| thread.process));
+        let gpu_process = trace.streams.first().map(|stream| stream.process);
+        let process: Option<Process> = gpu_process.or(trace.threads.first().map(|thread| thread.process));
         if let (Some(process), Some(DistributedInfo { rank: Some(rank), world_size })) = (process, self.job)
             && world_size.is_some_and(|size| size > 1)
         {
@@ -106,7 +108,7 @@ impl DeviceProperties {
         Gpu { capability: (self.compute_major, self.compute_minor), ..self.gpu(&self.name) }
     }
 
-    /// Its version is no compute capability, so nothing that follows from one is assumed.
+    /// An AMD GPU's version is not a compute capability, so it is left unset.
     fn amd_gpu(&self) -> Gpu {
         self.gpu(if self.name.is_empty() { "AMD GPU" } else { &self.name })
     }

@@ -22,7 +22,7 @@ struct Meaning {
     compiles: bool,
 }
 
-/// How an operator stands to the autograd node of its sequence number.
+/// Whether an operator belongs to the forward or the backward pass, with the sequence number of its autograd node.
 #[derive(Clone, Copy)]
 enum Pass {
     Neither,
@@ -31,7 +31,7 @@ enum Pass {
 }
 
 /// A scope whose stack is not known yet, since the events come in no order.
-struct Unplaced {
+struct UnplacedScope {
     span: Span,
     thread: ThreadId,
     frame: FrameId,
@@ -40,12 +40,12 @@ struct Unplaced {
     pass: Pass,
 }
 
-/// A scope that has begun.
+/// A scope that has begun and not yet ended.
 #[derive(Clone, Copy)]
-struct Open {
+struct OpenScope {
     end: Instant,
     stack: StackId,
-    /// That stack without its operators.
+    /// `stack` without its operator frames.
     python: Option<StackId>,
 }
 
@@ -55,7 +55,7 @@ pub struct HostEvents {
     operators: FxHashMap<String, Meaning>,
     annotations: FxHashMap<String, Meaning>,
     call_stacks: FxHashMap<String, Option<StackId>>,
-    unplaced: Vec<Unplaced>,
+    unplaced: Vec<UnplacedScope>,
     /// When a compiler finished on each thread.
     pub compiled: Vec<(ThreadId, Instant)>,
     /// The first users whose home folders a path shows.
@@ -84,7 +84,7 @@ impl HostEvents {
             (Some(number), _) => Pass::Backward(number as u32),
         };
         let caller = self.call_stack(trace, &event.args.call_stack);
-        self.unplaced.push(Unplaced { span, thread, frame, caller, pass });
+        self.unplaced.push(UnplacedScope { span, thread, frame, caller, pass });
     }
 
     fn meaning(&mut self, trace: &mut Builder, category: Category, name: &str) -> Meaning {
@@ -141,10 +141,11 @@ impl HostEvents {
         let mut unplaced = self.unplaced;
         let has_functions = !self.python.is_empty();
         unplaced.sort_unstable_by_key(|scope| (scope.span.start, Reverse(scope.span.end), scope.frame));
-        let mut open: Column<ThreadId, Vec<Open>> = filled(trace.threads.len(), Vec::new());
-        let (mut made_by, mut backward): (FxHashMap<u32, StackId>, Option<Open>) = Default::default();
+        let mut open: Column<ThreadId, Vec<OpenScope>> = filled(trace.threads.len(), Vec::new());
+        let mut forward_stacks: FxHashMap<u32, StackId> = FxHashMap::default();
+        let mut backward: Option<OpenScope> = None;
         let runs_backward = trace.names.find(RUNS_BACKWARD);
-        for Unplaced { mut span, thread, frame, caller, pass } in unplaced {
+        for UnplacedScope { mut span, thread, frame, caller, pass } in unplaced {
             let open = &mut open[thread];
             // Times were rounded, so a scope can seem to outlast the one that it is in.
             while open.pop_if(|outer| outer.end <= span.middle()).is_some() {}
@@ -155,21 +156,21 @@ impl HostEvents {
                 python = caller;
             }
             match pass {
-                Pass::Forward(number) => made_by.extend(python.map(|python| (number, python))),
-                Pass::Backward(number) if outer.is_none() => outer = made_by.get(&number).copied(),
+                Pass::Forward(number) => forward_stacks.extend(python.map(|python| (number, python))),
+                Pass::Backward(number) if outer.is_none() => outer = forward_stacks.get(&number).copied(),
                 _ => {}
             }
-            let own = trace.stacks.frame(frame);
-            if own.kind == FrameKind::Operator {
+            let innermost = trace.stacks.frame(frame);
+            if innermost.kind == FrameKind::Operator {
                 outer = outer.or(backward.filter(|call| call.end > span.start).map(|call| call.stack));
             }
             let stack = trace.stacks.add_call(outer, frame);
-            let scope = Open {
+            let scope = OpenScope {
                 end: span.end,
                 stack,
-                python: if own.kind == FrameKind::Operator { python } else { Some(stack) },
+                python: if innermost.kind == FrameKind::Operator { python } else { Some(stack) },
             };
-            if own.function == runs_backward {
+            if innermost.function == runs_backward {
                 backward = Some(scope);
             }
             open.push(scope);

@@ -32,13 +32,13 @@ pub const FORMAT: Format = Format {
 };
 
 /// How many events are counted against the limit at a time.
-const BATCH: usize = 1 << 10;
-/// Times from here on count from 1970.
+const BUDGET_BATCH: usize = 1 << 10;
+/// A trace whose first time is at least this large is taken to count from 1970. A guess.
 const EARLIEST_EPOCH: Duration = days(40 * 365);
-/// Where the first call comes later than this, work that is stamped at zero has lost its time.
-const CLOCK_WELL_UNDER_WAY: Duration = secs(60);
+/// If the first call starts later than this, GPU work that is stamped at zero has lost its time. A guess.
+const ZERO_IS_LOST_AFTER: Duration = secs(60);
 
-/// The key of the events may come after much else.
+/// Whether the start of a JSON file is Kineto's. `traceEvents` may come late, so the header's keys count too.
 pub fn recognises(head: &str) -> bool {
     let keys = ["\"traceEvents\"", "\"deviceProperties\"", "\"distributedInfo\"", "\"torch_profiler"];
     keys.iter().any(|key| head.contains(key)) || head.contains("\"CPU functions\"")
@@ -50,7 +50,8 @@ struct KinetoFile {
     device: DeviceEvents,
     thread_names: Vec<(Process, u64, String)>,
     events: usize,
-    /// Other tools write this JSON too, and some use its category for kernels.
+    /// An event showed that Kineto wrote the file. Other tools write Chrome's trace format too, some with the same
+    /// category for kernels.
     is_kineto: bool,
 }
 
@@ -66,12 +67,12 @@ fn read(json: &mut dyn BufRead, budget: &Budget, trace: &mut Builder) -> Result<
         let Some(category) = event.category() else { return Ok(()) };
         file.add(trace, event, category);
         file.events += 1;
-        if file.events.is_multiple_of(BATCH) {
-            budget.spend(BATCH, Unit::JsonEvent, file.events - BATCH)?;
+        if file.events.is_multiple_of(BUDGET_BATCH) {
+            budget.spend(BUDGET_BATCH, Unit::JsonEvent, file.events - BUDGET_BATCH)?;
         }
         Ok(())
     })?;
-    budget.spend(file.events % BATCH, Unit::JsonEvent, file.events / BATCH * BATCH)?;
+    budget.spend(file.events % BUDGET_BATCH, Unit::JsonEvent, file.events / BUDGET_BATCH * BUDGET_BATCH)?;
     ensure!(
         file.is_kineto || !rest.is_cut_off,
         "is cut off before its first event of PyTorch's profiler. If the program was killed while it wrote the file, record again"
@@ -148,7 +149,7 @@ impl KinetoFile {
         for (process, tid, name) in self.thread_names {
             // A thread is listed under the name that it inherited too.
             let thread = trace.threads.position(|thread| (thread.process, thread.tid) == (process, tid));
-            if let Some(thread) = thread.filter(|thread| !trace.thread_names.contains_key(thread) || is_own_name(&name))
+            if let Some(thread) = thread.filter(|thread| !trace.thread_names.contains_key(thread) || is_specific(&name))
             {
                 trace.name_thread(thread, &name);
             }
@@ -169,12 +170,13 @@ impl KinetoFile {
     }
 }
 
-fn is_own_name(name: &str) -> bool {
+/// Whether a thread's name says more than the one that it inherits from the main thread.
+fn is_specific(name: &str) -> bool {
     !name.starts_with("python") && name != "pt_main_thread"
 }
 
 fn drop_work_at_zero(trace: &mut Builder) {
-    if trace.calls.span.iter().all(|span| span.start.since_zero() > CLOCK_WELL_UNDER_WAY) && !trace.calls.is_empty() {
+    if trace.calls.span.iter().all(|span| span.start.since_zero() > ZERO_IS_LOST_AFTER) && !trace.calls.is_empty() {
         let dropped = trace.ops.keep_spans(|span| span.start != Instant::ZERO);
         trace.count_damage("rows with no times", dropped);
     }

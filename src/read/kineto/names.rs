@@ -14,7 +14,7 @@ pub enum PythonEvent<'a> {
         line: u32,
         function: &'a str,
     },
-    /// By its class, without the number of the instance.
+    /// An `nn.Module`, named by its class without the number of the instance.
     Module(&'a str),
     /// `class` is that of the object whose method it is.
     Builtin {
@@ -55,12 +55,12 @@ impl<'a> PythonEvent<'a> {
         }
     }
 
-    /// It is Triton's compiler.
+    /// Whether the function is Triton's compiler.
     pub fn compiles(&self) -> bool {
         matches!(self, Self::Function { path, function: "compile", .. } if path.ends_with("triton/compiler/compiler.py"))
     }
 
-    /// The wait that it is, with a name that says so.
+    /// The name and kind of the wait, if the function is one that blocks.
     pub fn wait(&self) -> Option<(&'a str, WaitKind)> {
         match *self {
             Self::Builtin { class: None, function: function @ "sleep" } => Some((function, WaitKind::Sleep)),
@@ -78,7 +78,7 @@ impl<'a> PythonEvent<'a> {
     }
 }
 
-/// The functions of extensions pose as methods of these.
+/// Whether `class` is a real class. Functions of C extensions pose as methods of `type`, `PyCapsule` and the like.
 fn is_class(class: &str) -> bool {
     !["type", "PyCapsule", "module"].contains(&class) && !class.starts_with("pybind11")
 }
@@ -103,12 +103,12 @@ impl<'a> Marked<'a> {
         }
     }
 
-    /// It is torch.compile at work on a function.
+    /// Whether the event is torch.compile at work on a function.
     pub fn compiles(&self) -> bool {
         matches!(self, Self::Other(name) if name.ends_with("compile_inner (dynamo_timed)"))
     }
 
-    /// A DataLoader with workers only waits for them.
+    /// The name and kind of the wait, if the event is a DataLoader with workers, which only waits for them.
     pub fn wait(&self) -> Option<(&'a str, WaitKind)> {
         match self {
             Self::Stage(name) if name.starts_with(LOADER) && !is_inline_loader(name) => {
@@ -119,9 +119,11 @@ impl<'a> Marked<'a> {
     }
 
     /// The name of the event that reads as this, with the user's words in it changed by `rename`.
-    pub fn to_name(&self, whole: &str, mut rename: impl FnMut(&str) -> String) -> String {
+    pub fn to_name(&self, label: &str, mut rename: impl FnMut(&str) -> String) -> String {
         match self {
-            Self::Step => format!("{PROFILER_STEP}#{}", whole.chars().filter(char::is_ascii_digit).collect::<String>()),
+            Self::Step => {
+                format!("{PROFILER_STEP}#{}", label.chars().filter(char::is_ascii_digit).collect::<String>())
+            }
             Self::Stage(name) => match name.split_once('#') {
                 _ if is_inline_loader(name) => format!("{LOADER}#_SingleProcessDataLoaderIter.__next__"),
                 _ if name.starts_with(LOADER) => format!("{LOADER}#_MultiProcessingDataLoaderIter.__next__"),

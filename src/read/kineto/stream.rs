@@ -11,8 +11,8 @@ use std::io::Read;
 
 /// How much is read at a time. An event that is longer than this is taken to be broken.
 const CHUNK_BYTES: usize = 1 << 20;
-/// The most that may stand before the events, and after them.
-const LONGEST_SURROUNDINGS: usize = 16 << 20;
+/// The limit on the text before the list of events, and on the text after it.
+const MAX_HEADER_BYTES: usize = 16 << 20;
 /// What some versions write where JSON has no number.
 const NOT_NUMBERS: [&str; 6] = [": inf", ": -inf", ": nan", ": -nan", ": NaN", ": N/A"];
 
@@ -21,8 +21,9 @@ type ParsedBytes<'a, T> = nom::IResult<&'a [u8], T, ()>;
 /// What a file holds besides its good events.
 #[derive(Default)]
 pub struct Rest {
-    /// The text up to the key of the events, and from the end of their list.
+    /// The text before the `traceEvents` key.
     pub before: Vec<u8>,
+    /// The text after the list of events.
     pub after: Vec<u8>,
     pub bad_events: usize,
     pub is_cut_off: bool,
@@ -47,7 +48,7 @@ impl Window<'_> {
     }
 
     fn take_opening(&mut self) -> Result<Vec<u8>> {
-        for wanted in [CHUNK_BYTES, LONGEST_SURROUNDINGS] {
+        for wanted in [CHUNK_BYTES, MAX_HEADER_BYTES] {
             let text = self.ahead(wanted)?;
             let opens = |at: usize| Some((at, opening(&text[at..]).ok()?.0.len()));
             if let Some((key, left)) = (0..text.len()).find_map(opens) {
@@ -76,14 +77,14 @@ fn event_end(input: &[u8]) -> ParsedBytes<'_, ()> {
 pub fn walk(source: &mut dyn Read, mut visit: impl FnMut(&KinetoEvent) -> Result<()>) -> Result<Rest> {
     let mut window = Window { source, bytes: Vec::new(), at: 0, has_ended: false };
     let mut rest = Rest { before: window.take_opening()?, ..Rest::default() };
-    // A bracket that never closes makes the parser run on through the events behind it. This is how many bytes such
-    // failures may still cost; what is read earns more, so that the time stays linear.
+    // A bracket that never closes makes the parser run on through the events behind it. `allowance` is how many bytes
+    // such failures may still cost. Each byte consumed adds to it, so that the time stays linear.
     let mut allowance = 4 * CHUNK_BYTES;
     loop {
         let text = window.ahead(CHUNK_BYTES)?;
         let length = match text.first() {
             None => return Ok(Rest { is_cut_off: true, ..rest }),
-            Some(b']') => return Ok(Rest { after: window.ahead(LONGEST_SURROUNDINGS)?[1..].to_vec(), ..rest }),
+            Some(b']') => return Ok(Rest { after: window.ahead(MAX_HEADER_BYTES)?[1..].to_vec(), ..rest }),
             Some(byte) if is_filler(byte) => text.iter().take_while(|byte| is_filler(byte)).count(),
             Some(_) => {
                 let allowed = &text[..text.len().min(allowance)];

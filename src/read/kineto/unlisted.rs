@@ -1,4 +1,4 @@
-//! The steps that PyTorch's profiler logs no call for: its own start, and the loading of new code.
+//! Adds host calls for what PyTorch's profiler logs no call for: its own start, and the loading of new code.
 
 use crate::base::{Instant, Span, nanos};
 use crate::catalog::{CAPTURE_BEGINS, NEW_CODE};
@@ -11,7 +11,8 @@ fn add(trace: &mut Builder, name: &str, thread: ThreadId, before: Instant) {
     trace.unlisted.push(Call { span: Span::at(before - nanos(1)), thread, name, correlation: 0, stack: None });
 }
 
-/// What a thread does before its first call is part of its first iteration, and needs a step to be a gap after.
+/// Adds a call where the capture begins. The host work before the first CUDA call is part of the first iteration, and
+/// becomes a host gap only if a call comes before it.
 pub fn add_beginning(trace: &mut Builder) {
     let Some(Call { thread, span, .. }) = trace.calls.iter().min_by_key(|call| call.span.start) else { return };
     let scope = trace.scopes.iter().find(|scope| scope.thread == thread).map(|scope| scope.span);
@@ -20,8 +21,8 @@ pub fn add_beginning(trace: &mut Builder) {
     add(trace, CAPTURE_BEGINS, thread, start);
 }
 
-/// Puts a load before the first call after each of the compilers' ends, and before each launch that loads a kernel
-/// which has run before: that is new code under an old name. `loadings` are when a launch loaded its kernel.
+/// Adds a call that marks new code before the first call after each compilation, and before each launch that loads a
+/// kernel whose name has run before. `loadings` are the times at which a launch loaded its kernel.
 pub fn add_loads(trace: &mut Builder, compiled: &[(ThreadId, Instant)], loadings: &[Instant]) {
     if compiled.is_empty() && loadings.is_empty() {
         return;
@@ -42,14 +43,14 @@ fn reloads(trace: &Trace, loadings: &[Instant]) -> Vec<(ThreadId, Instant)> {
     let loadings: BTreeSet<Instant> = loadings.iter().copied().collect();
     let kernels: FxHashMap<u32, Name> = trace.ops.iter().map(|op| (op.correlation, op.name)).collect();
     let mut has_run = FxHashSet::default();
-    let mut found = Vec::new();
+    let mut reloads = Vec::new();
     for call in trace.calls.iter() {
         if let Some(kernel) = kernels.get(&call.correlation)
             && !has_run.insert((call.thread, *kernel))
             && loadings.range(call.span.start..=call.span.end).next().is_some()
         {
-            found.push((call.thread, call.span.start));
+            reloads.push((call.thread, call.span.start));
         }
     }
-    found
+    reloads
 }

@@ -22,9 +22,9 @@ record! {
 }
 
 pub struct Callchains {
-    /// By the id that events refer to.
+    /// Each stack by the callchain id that events refer to.
     stacks: FxHashMap<i64, StackId>,
-    /// The strings that name the frames' libraries.
+    /// The string ids of the libraries that the frames lie in.
     pub modules: BTreeSet<i64>,
 }
 
@@ -42,12 +42,12 @@ impl Callchains {
 impl Export<'_> {
     pub(super) fn callchains(&mut self, table: &str) -> Callchains {
         let Self { db, strings, trace } = self;
-        let mut known = FxHashMap::default();
+        let mut frame_ids = FxHashMap::default();
         let mut rows = Vec::new();
         db.scan::<FrameRow>(table, |row| {
             let symbol = if row.unresolved.int() == 0 { row.symbol.get() } else { None };
             let key = (symbol, row.module.int(), row.kernel_mode.int() != 0);
-            let frame = *known.entry(key).or_insert_with(|| add_frame(trace, strings, key));
+            let frame = *frame_ids.entry(key).or_insert_with(|| add_frame(trace, strings, key));
             rows.push((row.chain.int(), row.depth.id(), frame));
         });
         rows.sort_by_key(|(chain, ..)| *chain);
@@ -57,14 +57,14 @@ impl Export<'_> {
             let stack = trace.stacks.add_calls(None, frames.iter().map(|(_, _, frame)| *frame));
             stacks.extend(stack.map(|stack| (frames[0].0, stack)));
         }
-        Callchains { stacks, modules: known.keys().map(|(_, module, _)| *module).collect() }
+        Callchains { stacks, modules: frame_ids.keys().map(|(_, module, _)| *module).collect() }
     }
 }
 
 /// A stack that a thread had at a moment.
 pub type StackAt = (ThreadId, Instant, StackId);
 
-/// Each call in which one of some stacks was taken, with the first of those.
+/// Each CUDA call during which one of `stacks` was taken on its thread, with the first such stack.
 pub fn inside_calls(trace: &Trace, mut stacks: Vec<StackAt>) -> Vec<(CallId, StackId)> {
     if stacks.is_empty() {
         return Vec::new();

@@ -32,12 +32,12 @@ impl Communicators {
         for message in trace.job.messages.values_mut() {
             message.ranks = message.communicator.and_then(|id| self.0.get(&id)).map_or(0, |known| known.size);
         }
-        // A place in a communicator is a rank in the job only if that is the whole job.
-        let is_here = |one: &Communicator| one.ranks.len() == one.size as usize;
-        let Some(largest) = self.0.values().max_by_key(|one| one.size) else { return };
-        let has_everyone =
-            self.0.values().flat_map(|one| one.ranks.keys()).all(|process| largest.ranks.contains_key(process));
-        if largest.size > 1 && has_everyone && self.0.values().all(is_here) {
+        // A rank in a communicator is a rank in the job only if the communicator spans the whole job.
+        let has_all_ranks = |communicator: &Communicator| communicator.ranks.len() == communicator.size as usize;
+        let Some(largest) = self.0.values().max_by_key(|communicator| communicator.size) else { return };
+        let mut processes = self.0.values().flat_map(|communicator| communicator.ranks.keys());
+        let has_everyone = processes.all(|process| largest.ranks.contains_key(process));
+        if largest.size > 1 && has_everyone && self.0.values().all(has_all_ranks) {
             trace.job.ranks.extend(&largest.ranks);
             trace.job.size = Some(largest.size);
         }

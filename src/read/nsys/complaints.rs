@@ -9,7 +9,8 @@ const UNSUPPORTED_DRIVER: &str = "is not supported by this build of Nsight Syste
 const FAILED_IMPORT: &str = "Error when processing events";
 const CUPTI_ERROR: &str = "CUPTI_ERROR_";
 const DROPPED: &str = "events were dropped";
-const LONGEST_ERROR_CODE: usize = 60;
+/// The name of a CUPTI error is cut to this many characters.
+const MAX_ERROR_CODE_CHARS: usize = 60;
 
 record! {
     DiagnosticRow {
@@ -17,13 +18,14 @@ record! {
     }
 }
 
-/// The gravest first. "Not all CUDA events might have been collected" is none: every capture range has it.
+/// A failure that nsys reports, the gravest first. "Not all CUDA events might have been collected" is not among them,
+/// since every recording with a capture range has that message.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub enum Complaint {
-    /// With the driver's CUDA version.
+    /// Holds the driver's CUDA version.
     UnsupportedDriver(String),
     FailedImport,
-    /// With the rest of the error's name.
+    /// Holds the error's name after `CUPTI_ERROR_`.
     Cupti(String),
     Dropped,
 }
@@ -36,7 +38,7 @@ impl Complaint {
             Some(Self::FailedImport)
         } else if let Some((_, rest)) = text.split_once(CUPTI_ERROR) {
             let code = rest.chars().take_while(|c| c.is_ascii_uppercase() || *c == '_');
-            Some(Self::Cupti(code.take(LONGEST_ERROR_CODE).collect()))
+            Some(Self::Cupti(code.take(MAX_ERROR_CODE_CHARS).collect()))
         } else if text.contains("dropped") && (text.contains("CUDA") || text.contains("CUPTI")) {
             Some(Self::Dropped)
         } else {
@@ -44,7 +46,7 @@ impl Complaint {
         }
     }
 
-    /// The least of a message that reads as this complaint.
+    /// The shortest message that `in_message` reads as this complaint.
     pub fn message(&self) -> String {
         match self {
             Self::UnsupportedDriver(cuda) => format!("Installed CUDA driver version ({cuda}) {UNSUPPORTED_DRIVER}"),
@@ -72,8 +74,10 @@ impl Complaint {
 
 impl Export<'_> {
     pub(super) fn complaints(&mut self) {
-        let mut all = BTreeSet::new();
-        self.db.scan::<DiagnosticRow>("DIAGNOSTIC_EVENT", |row| all.extend(Complaint::in_message(&row.text.text())));
-        self.trace.complaints.extend(all.iter().map(Complaint::in_words));
+        let mut complaints = BTreeSet::new();
+        self.db.scan::<DiagnosticRow>("DIAGNOSTIC_EVENT", |row| {
+            complaints.extend(Complaint::in_message(&row.text.text()))
+        });
+        self.trace.complaints.extend(complaints.iter().map(Complaint::in_words));
     }
 }

@@ -14,6 +14,7 @@ const OP_TABLES: [(&str, OpKind); 4] = [
     (table!("MEMSET"), OpKind::Memset),
     (table!("GRAPH_TRACE"), OpKind::Graph),
 ];
+/// nsys's memory kind for pageable memory.
 const PAGEABLE: i64 = 0;
 
 record! {
@@ -75,12 +76,12 @@ fn add_polls(trace: &mut Builder, stream_waits: Vec<(Process, u32, Span)>) {
     let mut launches: Vec<(StreamId, u32)> = trace.ops.iter().map(|op| (op.stream, op.correlation)).collect();
     launches.sort_unstable();
     let name = trace.name("cudaStreamQuery");
-    for (process_of_global_id, correlation, span) in stream_waits {
-        if !callers.contains_key(&(process_of_global_id, correlation))
-            && let Some(stream) = trace.targets[&(process_of_global_id, correlation)].stream
+    for (process, correlation, span) in stream_waits {
+        if !callers.contains_key(&(process, correlation))
+            && let Some(stream) = trace.targets[&(process, correlation)].stream
             && let Some(last) = launches[..launches.partition_point(|launch| *launch < (stream, correlation))].last()
             && last.0 == stream
-            && let Some(&thread) = callers.get(&(process_of_global_id, last.1))
+            && let Some(&thread) = callers.get(&(process, last.1))
         {
             trace.unlisted.push(Call { span, thread, name, correlation, stack: None });
         }

@@ -5,8 +5,8 @@ use crate::catalog::CallKind;
 use crate::trace::{Builder, CallId, Name, OpId, OpKind, Process, Shape, Stream, StreamId, ThreadId, Trace};
 use rustc_hash::FxHashMap;
 
-/// A task is submitted within a few calls of the GPU work around it.
-const NEARBY_CALLS: usize = 256;
+/// The GPU work before and after a DLA task is looked for within this many calls of its submission. A guess.
+const MAX_CALLS_SEARCHED: usize = 256;
 
 struct Task {
     span: Span,
@@ -51,21 +51,21 @@ pub fn infer_tasks(trace: &mut Builder) {
 /// For each range called `submit`: the call inside it that makes the stream wait, and the range's end.
 fn submissions(trace: &Trace, submit: Name, kinds: &Column<Name, CallKind>) -> Vec<(CallId, Instant)> {
     let calls = &trace.calls;
-    let mut found = Vec::new();
+    let mut submissions = Vec::new();
     for range in trace.ranges.iter().filter(|range| range.name == submit) {
         let mut inside = trace
             .calls_of(range.thread)
             .narrowed(|call| calls.span[call].start < range.span.start, |call| calls.span[call].start > range.span.end);
         if let Some(call) = inside.find(|call| kinds[calls.name[*call]] == CallKind::StreamWaitOutside) {
-            found.push((call, range.span.end));
+            submissions.push((call, range.span.end));
         }
     }
-    found
+    submissions
 }
 
 struct DlaTaskFinder {
     kinds: Column<Name, CallKind>,
-    /// By process and correlation id.
+    /// Each GPU operation by its process and correlation id.
     launched: FxHashMap<(Process, u32), OpId>,
 }
 
@@ -75,10 +75,10 @@ impl DlaTaskFinder {
         let calls = &trace.calls;
         let thread = trace.calls.thread[call];
         let process = trace.process_of(thread);
-        let own = trace.calls_of(thread);
+        let thread_calls = trace.calls_of(thread);
         let op_of = |call: CallId| self.launched.get(&(process, calls.correlation[call])).copied();
-        let mut earlier = Ids::between(own.start(), call).rev().take(NEARBY_CALLS);
-        let mut later = Ids::between(call.following(), own.end()).take(NEARBY_CALLS);
+        let mut earlier = Ids::between(thread_calls.start(), call).rev().take(MAX_CALLS_SEARCHED);
+        let mut later = Ids::between(call.following(), thread_calls.end()).take(MAX_CALLS_SEARCHED);
         // The hole ends with the next operation, or with the sync that waited for the task.
         let closing = later.find(|call| op_of(*call).is_some() || self.kinds[calls.name[*call]].is_sync())?;
         let (end, stream) = match op_of(closing) {
@@ -88,7 +88,7 @@ impl DlaTaskFinder {
                 (calls.span[closing].end, synced.or_else(|| earlier.find_map(op_of).map(|op| trace.ops.stream[op])))
             }
         };
-        let stream = stream.unwrap_or_else(|| stream_of_its_own(trace, thread));
+        let stream = stream.unwrap_or_else(|| made_up_stream(trace, thread));
         let on_stream = trace.ops_on(stream).of(&trace.ops.span);
         let before = on_stream[..on_stream.partition_point(|span| span.start < end)].last();
         let start = before.map_or(submitted, |span| span.end.max(submitted)).min(end);
@@ -96,8 +96,8 @@ impl DlaTaskFinder {
     }
 }
 
-/// For a thread that gives the GPU nothing. The number is one that CUPTI never reaches.
-fn stream_of_its_own(trace: &mut Builder, thread: ThreadId) -> StreamId {
+/// A stream for the DLA tasks of a thread that launches no GPU work. Its number is one that CUPTI never reaches.
+fn made_up_stream(trace: &mut Builder, thread: ThreadId) -> StreamId {
     let process = trace.process_of(thread);
     let gpu = trace.platform.gpu_numbered(0);
     trace.streams.intern(Stream { process, gpu, context: 0, number: u32::MAX - 1 - thread.index() as u32 })

@@ -79,7 +79,7 @@ impl Export<'_> {
         });
     }
 
-    /// Also returns what the table says of Python, and the names that threads gave themselves.
+    /// Reads the NVTX ranges. Returns what the table says of Python, and the names that threads gave themselves.
     pub(super) fn ranges(&mut self) -> (PythonRows, Vec<(i64, String)>) {
         let Self { db, strings, trace } = self;
         let mut python = PythonRows::default();
@@ -156,7 +156,7 @@ fn add_range(trace: &mut Builder, span: Span, thread: ThreadId, name: Name) {
     if let Some(flops) = text.split_once("sizes = ").and_then(|(_, sizes)| flops(&operator, sizes, "")) {
         trace.products.push(Product { span, thread, flops });
     }
-    // Places go by this name.
+    // Source locations look the operator up by its bare name, so that name must be interned.
     trace.name(&operator);
 }
 

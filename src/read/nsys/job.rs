@@ -23,13 +23,14 @@ record! {
 }
 
 impl Export<'_> {
-    /// MPI tracing records each process's rank. The environment's is the launched process's, and may be inherited.
+    /// Reads the ranks and the host. MPI tracing records each process's rank. A rank in the environment is that of the
+    /// launched process, and children inherit it, so it counts only if a single process used a GPU.
     pub(super) fn job(&mut self, settings: &[Setting]) {
         let Self { db, trace, .. } = self;
-        let users: BTreeSet<Process> = trace.streams.iter().map(|stream| stream.process).collect();
+        let gpu_processes: BTreeSet<Process> = trace.streams.iter().map(|stream| stream.process).collect();
         let number = |name: &str| settings.iter().find_map(|(key, value)| number_in(key, value, name));
         let given = LAUNCHERS.iter().find_map(|[rank, size]| Some((number(rank)?, number(size))));
-        if let (Some((rank, size)), Some(only), 1) = (given, users.first(), users.len()) {
+        if let (Some((rank, size)), Some(only), 1) = (given, gpu_processes.first(), gpu_processes.len()) {
             trace.job.ranks.insert(*only, rank);
             trace.job.size = size;
         }
@@ -47,7 +48,7 @@ fn number_in(key: &str, value: &str, wanted: &str) -> Option<u32> {
     if name == wanted { number.parse().ok() } else { None }
 }
 
-/// The setting gives a rank, or the number of ranks.
+/// Whether a setting gives a rank, or the number of ranks.
 pub fn places_in_job(key: &str, value: &str) -> bool {
     LAUNCHERS.as_flattened().iter().any(|name| number_in(key, value, name).is_some())
 }

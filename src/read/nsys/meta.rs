@@ -53,7 +53,7 @@ pub fn settings(db: &Database) -> Vec<Setting> {
     settings
 }
 
-/// Ties the capture to outside clocks.
+/// What the wall clock, the local clock and `CLOCK_MONOTONIC` read at the capture's time zero.
 pub fn clock(db: &Database) -> Clock {
     let mut clock = Clock::default();
     db.scan::<StartRow>("TARGET_INFO_SESSION_START_TIME", |row| {
@@ -104,7 +104,7 @@ impl Export<'_> {
                 _ => {}
             }
         }
-        // In 2020 the first of these tables had no figures.
+        // In exports of 2020, `TARGET_INFO_GPU` has no properties, and `TARGET_INFO_CUDA_GPU` holds them.
         for (table, key) in [("TARGET_INFO_GPU", "id"), ("TARGET_INFO_CUDA_GPU", "deviceId")] {
             if db.has_column(table, key) {
                 db.scan::<GpuRow>(table, |row| {
@@ -114,16 +114,16 @@ impl Export<'_> {
         }
     }
 
-    /// The table holds the threads of the whole machine. Only those of a traced process tell of its software.
-    /// `own` are the names that threads gave themselves through NVTX.
-    pub(super) fn thread_names(&mut self, own: Vec<(i64, String)>) {
+    /// Names the threads of traced processes, and notes the software that the names show. `ThreadNames` lists the
+    /// threads of the whole machine. `nvtx_names` are the names that threads gave themselves through NVTX.
+    pub(super) fn thread_names(&mut self, nvtx_names: Vec<(i64, String)>) {
         let Self { db, strings, trace } = self;
         let traced: BTreeSet<Process> = trace.threads.iter().map(|thread| thread.process).collect();
         let mut names = Vec::new();
         db.scan::<ThreadNameRow>("ThreadNames", |row| {
             names.push((row.thread.int(), strings.text(row.name.int()).to_owned()));
         });
-        for (global, name) in names.into_iter().chain(own) {
+        for (global, name) in names.into_iter().chain(nvtx_names) {
             if traced.contains(&process_of_global_id(global)) && !name.is_empty() {
                 trace.note_software(&name);
                 let thread = thread_of(trace, global);

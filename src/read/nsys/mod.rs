@@ -46,7 +46,7 @@ pub const FORMAT: Format = Format {
     }),
 };
 
-/// A global id holds a process in its second 24 bits, and a thread in its first.
+/// The width of each field of a `globalTid`: the thread id is in bits 0 to 23, and the process id in bits 24 to 47.
 const ID_BITS: u32 = 24;
 const ID_MASK: i64 = (1 << ID_BITS) - 1;
 
@@ -70,8 +70,8 @@ fn read(db: &Database, trace: &mut Builder) {
     export.platform(&settings);
     export.calls();
     export.device_work();
-    let (python, own_names) = export.ranges();
-    export.thread_names(own_names);
+    let (python, nvtx_names) = export.ranges();
+    export.thread_names(nvtx_names);
     export.os_calls();
     export.complaints();
     export.forked_workers();

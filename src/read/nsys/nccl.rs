@@ -6,10 +6,11 @@ use crate::trace::{Builder, Message, Pattern, Process, ThreadId};
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
 
-/// One kernel with this many sends and as many receives is an all-to-all.
-const MIN_PEERS: usize = 2;
+/// A kernel with at least this many sends, and as many receives as sends, counts as an all-to-all. A guess.
+const MIN_ALL_TO_ALL_PEERS: usize = 2;
 
-/// An export has it only with `--include-json true`. These are all the fields that are read, and that `scrub` keeps.
+/// The payload of an NCCL range, which an export has only with `--include-json true`. No other field is read, or kept
+/// by `scrub`.
 #[derive(Clone, Copy, Default, Deserialize, Serialize)]
 pub struct NcclPayload {
     #[serde(rename = "NCCL communicator ID", skip_serializing_if = "Option::is_none")]
@@ -51,7 +52,7 @@ impl NcclCall {
     }
 }
 
-/// Gives each collective's launch the calls that its thread has made since the one before.
+/// Gives each launch of a collective kernel the NCCL calls that its thread has made since its previous such launch.
 pub fn attach(trace: &mut Builder, mut calls: Vec<NcclCall>) {
     if calls.is_empty() {
         return;
@@ -68,21 +69,22 @@ pub fn attach(trace: &mut Builder, mut calls: Vec<NcclCall>) {
     }
 }
 
-/// By thread, then by start. A process that drives several GPUs makes the calls for all before it launches any.
+/// The launches of collective kernels, sorted by thread and start. A process that drives several GPUs is left out: it
+/// makes the NCCL calls for all of them before it launches any, so calls cannot be matched to launches.
 fn launches(trace: &Builder) -> Vec<(ThreadId, Instant, u32)> {
     let patterns = trace.collective_patterns();
     let kinds = trace.call_kinds();
-    let mut ids = FxHashSet::default();
+    let mut correlations = FxHashSet::default();
     let mut gpus = FxHashMap::<Process, FxHashSet<_>>::default();
     for op in trace.ops.iter().filter(|op| patterns[op.name].is_some()) {
         let stream = trace.streams[op.stream];
-        ids.insert((stream.process, op.correlation));
+        correlations.insert((stream.process, op.correlation));
         gpus.entry(stream.process).or_default().insert(stream.gpu);
     }
     let mut launches = Vec::new();
     for call in trace.calls.iter().filter(|call| kinds[call.name] == CallKind::Launch) {
         let process = trace.process_of(call.thread);
-        if ids.contains(&(process, call.correlation)) && gpus[&process].len() == 1 {
+        if correlations.contains(&(process, call.correlation)) && gpus[&process].len() == 1 {
             launches.push((call.thread, call.span.start, call.correlation));
         }
     }
@@ -97,10 +99,10 @@ fn message_of(calls: &[NcclCall]) -> Option<Message> {
         return None;
     }
     let (received, sent): (Vec<&NcclCall>, Vec<&NcclCall>) = calls.iter().partition(|call| call.receives);
-    if received.len() >= MIN_PEERS && received.len() == sent.len() {
+    if received.len() >= MIN_ALL_TO_ALL_PEERS && received.len() == sent.len() {
         pattern = Pattern::AllToAll;
     }
     let bytes =
-        |calls: &[&NcclCall]| calls.iter().fold(0u64, |all, call| all.saturating_add(call.payload.bytes.unwrap_or(0)));
+        |calls: &[&NcclCall]| calls.iter().fold(0u64, |sum, call| sum.saturating_add(call.payload.bytes.unwrap_or(0)));
     Some(Message { pattern: Some(pattern), communicator, ranks: 0, bytes: bytes(&sent).max(bytes(&received)) })
 }

@@ -4,7 +4,7 @@ use crate::read::database::{Database, record};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
-/// The NVTX domains of those marks: samples, then the stacks of CUDA calls.
+/// The NVTX domains of the marks that carry a Python stack: that of samples, then that of CUDA calls.
 pub const PYTHON_DOMAINS: [&str; 2] = ["Python Periodic Sampling", "Python Backtrace on CUDA"];
 const RUNNING: &str = "Running";
 
@@ -28,12 +28,12 @@ record! {
 pub struct Payload {
     #[serde(rename = "Thread state", default)]
     state: String,
-    /// The innermost first.
+    /// The frames, the innermost first.
     #[serde(rename = "Frames")]
     pub frames: Vec<PayloadFrame>,
 }
 
-/// The first two are ids of strings.
+/// One Python frame. `function` and `file` are ids in `StringIds`.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Deserialize, Serialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct PayloadFrame {
@@ -54,7 +54,7 @@ impl Payload {
     }
 }
 
-/// Where the fields lie in the bytes, as the export's own tables say.
+/// Where the fields lie in a binary payload, as the export's schema tables say.
 #[derive(Default)]
 pub struct PayloadLayout {
     /// Offsets, and the values of the thread's states, by name.

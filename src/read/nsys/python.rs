@@ -12,11 +12,14 @@ use crate::trace::{
 };
 use rustc_hash::FxHashMap;
 
+/// The NVTX event type of a mark.
 const MARK: i64 = 34;
-/// It takes this many native samples to say which library a line calls.
+/// A Python line counts as calling a library only if at least this many native samples fell in it. A guess.
 const MIN_VOTES: usize = 3;
-/// Samples closer than this take the lock more often than the interpreter would hand it on.
-const DISTURBING_PERIOD: Duration = millis(3);
+/// nsys takes the GIL for each Python sample, so sampling more often than this distorts waits for the GIL. Measured: a
+/// GIL-bound loop of about 100 ms took 29 ms with a sample every 1 ms, and 89 ms with one every 5 ms. The value is a
+/// guess between those two periods.
+const MIN_HARMLESS_SAMPLE_PERIOD: Duration = millis(3);
 
 record! {
     MarkRow {
@@ -32,14 +35,15 @@ record! {
 /// What the first pass over the NVTX events found.
 #[derive(Default)]
 pub struct PythonRows {
-    /// For each of Python's domains, whether it is that of the samples.
+    /// For each of Python's NVTX domains, by process and domain id: true for samples, false for the stacks of CUDA
+    /// calls.
     domains: FxHashMap<(Process, i64), bool>,
     /// When each thread held the interpreter lock.
     pub holds: Vec<(ThreadId, Span)>,
     waits: Vec<(ThreadId, Span)>,
 }
 
-/// `spans` must be sorted.
+/// Whether `time` lies in one of `thread`'s spans. `spans` must be sorted.
 fn is_inside(spans: &[(ThreadId, Span)], thread: ThreadId, time: Instant) -> bool {
     let begun = spans.partition_point(|(other, span)| (*other, span.start) <= (thread, time));
     spans[..begun].last().is_some_and(|(other, span)| *other == thread && span.contains(time))
@@ -65,7 +69,8 @@ impl PythonRows {
 }
 
 impl Export<'_> {
-    /// Comes after the calls, the waits and the native samples, which it joins Python's frames to.
+    /// Reads Python's stacks. The calls, waits and native samples must be read first, since the stacks are joined to
+    /// them.
     pub(super) fn python(&mut self, mut rows: PythonRows) {
         if rows.domains.is_empty() {
             return;
@@ -75,8 +80,8 @@ impl Export<'_> {
         rows.waits.sort_unstable();
         rows.holds.sort_unstable();
         let layout = PayloadLayout::read(db);
-        let mut known = FxHashMap::default();
-        let mut of_calls = Vec::new();
+        let mut frame_ids = FxHashMap::default();
+        let mut call_stacks = Vec::new();
         let mut dropped = 0;
         db.scan::<MarkRow>("NVTX_EVENTS", |row| {
             let domain = rows.domains.get(&(process_of_global_id(row.thread.int()), row.domain.int()));
@@ -92,7 +97,7 @@ impl Export<'_> {
             let mut stack = None;
             for frame in payload.frames.iter().rev() {
                 let PayloadFrame { function, file, line } = *frame;
-                let frame = *known.entry(*frame).or_insert_with(|| {
+                let frame = *frame_ids.entry(*frame).or_insert_with(|| {
                     let function = unescaped(strings.text(function));
                     let file = unescaped(strings.text(file));
                     trace.python_frame(FrameKind::Line, &function, &file, u32::try_from(line).unwrap_or(0))
@@ -106,7 +111,7 @@ impl Export<'_> {
                     let state = rows.state(thread, time, payload.is_running());
                     trace.python_samples.push(Sample { span: Span::at(time), thread, stack, state });
                 }
-                Some(stack) => of_calls.push((thread, time, stack)),
+                Some(stack) => call_stacks.push((thread, time, stack)),
                 None => {}
             }
         });
@@ -116,7 +121,7 @@ impl Export<'_> {
                            trace-lens the .nsys-rep itself.";
             trace.warnings.push(warning.into());
         }
-        join_to_calls(trace, of_calls);
+        join_to_calls(trace, call_stacks);
         add_called_libraries(trace);
         set_sampler_aside(trace);
     }
@@ -143,7 +148,8 @@ fn join_to_calls(trace: &mut Builder, stacks: Vec<StackAt>) {
     }
 }
 
-/// nsys's sampler takes the interpreter lock too. It is no thread of the program's, but it does change the others' waits.
+/// Drops the waits of nsys's sampler thread, which is not the program's. The sampler takes the GIL too, so a trace in
+/// which it ran often is marked as disturbed.
 fn set_sampler_aside(trace: &mut Builder) {
     let is_sampler = |wait: &WaitId| {
         trace
@@ -151,11 +157,12 @@ fn set_sampler_aside(trace: &mut Builder) {
             .get(&trace.waits.thread[*wait])
             .is_some_and(|named| trace.recorded(named.name) == NSYS_SAMPLER)
     };
-    let others: Vec<WaitId> = trace.waits.ids().filter(|wait| !is_sampler(wait)).collect();
-    trace.waits.select(&others);
+    let program_waits: Vec<WaitId> = trace.waits.ids().filter(|wait| !is_sampler(wait)).collect();
+    trace.waits.select(&program_waits);
     let Some(thread) = trace.python_samples.thread.first().copied() else { return };
-    let own = trace.python_samples.iter().filter(|sample| sample.thread == thread).map(|sample| sample.span);
-    if own.clone().reduce(Span::hull).unwrap_or_default().len().per(own.count()) < DISTURBING_PERIOD {
+    let sample_spans = trace.python_samples.iter().filter(|sample| sample.thread == thread).map(|sample| sample.span);
+    let period = sample_spans.clone().reduce(Span::hull).unwrap_or_default().len().per(sample_spans.count());
+    if period < MIN_HARMLESS_SAMPLE_PERIOD {
         trace.captured |= Captured::GIL_DISTURBED;
     }
 }
@@ -180,25 +187,26 @@ impl Votes {
         }
     }
 
-    /// Most samples have no callers, so those in the driver go to the library that the others show.
+    /// The library that the line calls, if one has a clear majority. Most samples have no callers, so those in the
+    /// driver count for the library that the other samples show.
     fn winner(&self) -> Option<Name> {
         let (library, votes) = self.libraries.iter().max_by_key(|(library, votes)| (**votes, **library))?;
-        let is_most = 2 * votes > self.libraries.values().sum() && votes + self.driver > self.interpreter;
-        if is_most && *votes >= MIN_VOTES { Some(*library) } else { None }
+        let has_majority = 2 * votes > self.libraries.values().sum() && votes + self.driver > self.interpreter;
+        if has_majority && *votes >= MIN_VOTES { Some(*library) } else { None }
     }
 }
 
 /// An extension has no Python frame, so the native samples must say which one a line calls.
 fn add_called_libraries(trace: &mut Builder) {
-    let place = |sample: &Sample| (sample.thread, sample.span.start);
+    let sort_key = |sample: &Sample| (sample.thread, sample.span.start);
     let mut python: Vec<Sample> = trace.python_samples.iter().collect();
-    python.sort_unstable_by_key(place);
+    python.sort_unstable_by_key(sort_key);
     let mut votes: FxHashMap<Frame, Votes> = FxHashMap::default();
     for native in trace.samples.iter() {
-        let next = python.partition_point(|sample| place(sample) < place(&native));
+        let next = python.partition_point(|sample| sort_key(sample) < sort_key(&native));
         if let Some([before, after]) = python.get(next.saturating_sub(1)..=next)
             && (before.thread, after.thread, before.stack) == (native.thread, native.thread, after.stack)
-            // A line that waits is left and reached again between two samples, and what ran was other lines.
+            // A waiting line may be left and reached again between two samples, while other lines ran.
             && (before.state.is_running() && after.state.is_running())
         {
             votes.entry(trace.stacks.innermost(before.stack)).or_default().add(trace, native.stack);

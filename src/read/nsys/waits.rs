@@ -8,16 +8,17 @@ use crate::read::database::record;
 use crate::trace::{Captured, Frame, Name, StackId, ThreadId, Trace, Wait};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-/// `threadState` of a thread that was taken off the CPU while it could still run. Linux gives no state, and there
-/// the pauses tell a preempted thread by its pattern.
+/// `threadState` of a thread that was taken off the CPU while it could still run. Linux does not report this state, so
+/// there the analysis of host gaps tells a preempted thread by its pattern.
 const PREEMPTED: i64 = 1;
-/// A shorter time off the CPU is the scheduler's own doing.
-const SHORTEST_BLOCK: Duration = micros(100);
-/// Who is waiting shows in the C library's frame and the three above it.
+/// A shorter time off the CPU is put down to the scheduler, and does not count as a wait. A guess.
+const MIN_BLOCKED_TIME: Duration = micros(100);
+/// How many of a stack's innermost frames decide who made an OS call: the C library's and three callers. A guess.
 const OWNER_FRAMES: usize = 4;
 const TAKES_THE_GIL: [&str; 4] = ["take_gil", "PyEval_RestoreThread", "PyEval_Acquire", "PyGILState_Ensure"];
-/// CPython takes its lock with timed waits of 5 ms.
-const LONGEST_GIL_WAIT: Duration = millis(10);
+/// In a Python program, a `pthread_cond_timedwait` with no known caller counts as a GIL wait if it is shorter than
+/// this. CPython waits for the GIL with a timeout of 5 ms; the margin above that is a guess.
+const MAX_GIL_WAIT: Duration = millis(10);
 
 record! {
     OsCallRow {
@@ -50,7 +51,7 @@ struct Switch {
 #[derive(Clone, Copy, PartialEq)]
 enum WaitOwner {
     Driver,
-    /// Python, taking its lock.
+    /// The Python interpreter, taking the GIL.
     Gil,
     /// Code that is not Python's.
     Program,
@@ -73,15 +74,15 @@ fn waiter(trace: &Trace, stack: StackId) -> WaitOwner {
 
 /// nsys takes no stack of a short call. Where all of a thread's ioctls that have one are the driver's, so are the rest.
 fn claim_short_driver_calls(trace: &mut Trace) {
-    let drivers: FxHashSet<(ThreadId, Name)> =
+    let driver_calls: FxHashSet<(ThreadId, Name)> =
         trace.waits.iter().filter(|wait| wait.kind == WaitKind::Driver).map(|wait| (wait.thread, wait.name)).collect();
-    if drivers.is_empty() {
+    if driver_calls.is_empty() {
         return;
     }
-    let others = trace.waits.iter().filter(|wait| wait.kind == WaitKind::Input && wait.stack.is_some());
-    let only_drivers = &drivers - &others.map(|wait| (wait.thread, wait.name)).collect();
+    let program_calls = trace.waits.iter().filter(|wait| wait.kind == WaitKind::Input && wait.stack.is_some());
+    let driver_only = &driver_calls - &program_calls.map(|wait| (wait.thread, wait.name)).collect();
     for wait in trace.waits.ids() {
-        if only_drivers.contains(&(trace.waits.thread[wait], trace.waits.name[wait])) {
+        if driver_only.contains(&(trace.waits.thread[wait], trace.waits.name[wait])) {
             trace.waits.kind[wait] = WaitKind::Driver;
         }
     }
@@ -120,7 +121,7 @@ impl Export<'_> {
                 WaitOwner::Gil => true,
                 WaitOwner::Program => false,
                 // The interpreter's symbols are often stripped.
-                WaitOwner::Unknown => may_be_python && is_timed_wait && span.len() < LONGEST_GIL_WAIT,
+                WaitOwner::Unknown => may_be_python && is_timed_wait && span.len() < MAX_GIL_WAIT,
             };
             if kind == WaitKind::Signal && takes_gil {
                 if trace.has(Captured::GIL) {
@@ -161,7 +162,7 @@ impl Export<'_> {
                 && !out.is_in
                 && !out.is_preempted
                 && back.is_in
-                && span.len() >= SHORTEST_BLOCK
+                && span.len() >= MIN_BLOCKED_TIME
             {
                 let thread = thread_of(trace, out.thread);
                 let name = trace.name(OFF_THE_CPU);

@@ -26,7 +26,7 @@ pub const FORMAT: Format = Format {
             table!("MEMSET"),
             MANAGED_MEMORY,
         ],
-        // Its times count from 1970.
+        // nvprof's times count from 1970.
         epoch: |_| Some(Duration::ZERO),
         starts_at_first_event: true,
         read,
@@ -36,7 +36,7 @@ pub const FORMAT: Format = Format {
 /// Kernels go here when the profiler runs them one at a time.
 const SERIALISED_KERNELS: &str = table!("KERNEL");
 const MANAGED_MEMORY: &str = table!("UNIFIED_MEMORY_COUNTER");
-// The kinds of its rows that are transfers.
+// The values of `counterKind` in `MANAGED_MEMORY` that are transfers.
 const TO_DEVICE: i64 = 1;
 const TO_HOST: i64 = 2;
 const TO_PEER: i64 = 8;
@@ -47,10 +47,15 @@ const OP_TABLES: [(&str, OpKind); 5] = [
     (table!("MEMCPY2"), OpKind::DeviceCopy),
     (table!("MEMSET"), OpKind::Memset),
 ];
+/// nvprof's memory kind for pageable memory.
 const PAGEABLE: i64 = 1;
+/// The `overheadKind` of the driver's JIT compiler.
 const DRIVER_COMPILER: i64 = 1;
+/// The flag of a marker that starts an NVTX range.
 const RANGE_STARTS: i64 = 2;
+/// The flag of a marker that ends an NVTX range.
 const RANGE_ENDS: i64 = 4;
+/// The `objectKind` of a thread.
 const THREAD_OBJECT: i64 = 2;
 
 record! {

@@ -3,7 +3,7 @@
 use super::{Content, NoRoom, Opened, head_of_file, too_large};
 use crate::base::cleanup::Scratch;
 use crate::base::words::{self, printable};
-use crate::read::options::LARGEST_UNPACKED;
+use crate::read::options::MAX_UNPACKED_BYTES;
 use crate::read::{head_of_json, kineto};
 use crate::record::tell;
 use anyhow::{Context, Error, Result, bail, ensure};
@@ -13,17 +13,17 @@ use std::io;
 use std::io::BufReader;
 use std::path::{Path, PathBuf};
 
-/// Room for a report, an export and a log from each of a thousand ranks.
+/// The limit on files in a folder or an archive: room for a report, an export and a log from each of a thousand ranks.
 const MAX_FILES: usize = 4096;
-/// As in `traces/step_10/node_3/rank_25.json`.
-const DEEPEST_FOLDER: usize = 3;
+/// How many levels of subfolders are searched: enough for `traces/step_10/node_3/rank_25.json`.
+const MAX_FOLDER_DEPTH: usize = 3;
 
-/// So many of the files that are left out are named on standard error.
-const MAX_NAMED: usize = 5;
+/// At most this many of the files that are left out are named on standard error.
+const MAX_FILES_NAMED: usize = 5;
 
 /// A file of a folder or a tar archive.
 struct BundledFile {
-    /// What the user knows it by.
+    /// The path that the user knows the file by: in the folder, or inside the archive.
     name: PathBuf,
     file: PathBuf,
 }
@@ -41,7 +41,7 @@ fn list(folder: &Path, depth: usize, files: &mut Vec<PathBuf>) -> Result<()> {
     let mut entries = folder.read_dir().context("cannot be listed")?.collect::<io::Result<Vec<_>>>()?;
     entries.sort_by_key(|entry| entry.file_name());
     for entry in entries.iter().filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b".")) {
-        if entry.file_type()?.is_dir() && depth < DEEPEST_FOLDER {
+        if entry.file_type()?.is_dir() && depth < MAX_FOLDER_DEPTH {
             list(&entry.path(), depth + 1, files)?;
         } else if entry.path().is_file() {
             files.push(entry.path());
@@ -103,27 +103,30 @@ impl Opened {
         Err(refusal.unwrap_or_else(|| Error::msg("is a tar archive with no trace in it")))
     }
 
-    /// Opens files on all cores. One that cannot be opened is left out with a warning, and why a report of nsys could
-    /// not be exported is returned. `named` is what the user calls them, if not their paths.
+    /// Opens files on all cores, and leaves out with a warning those that cannot be opened. Returns the error of an
+    /// nsys report that could not be exported, if any. `named` is the archive that the files came from, for messages.
     fn add_each(&mut self, members: &[BundledFile], named: Option<&Path>) -> Result<Option<Error>> {
         let open = |BundledFile { file, .. }: &BundledFile| {
-            let mut one = Opened { is_bundled: true, ..Opened::default() };
-            one.add_file(file, named.unwrap_or(file), 0).map(|()| one)
+            let mut opened = Opened { is_bundled: true, ..Opened::default() };
+            opened.add_file(file, named.unwrap_or(file), 0).map(|()| opened)
         };
         let mut refusal = None;
         let mut unread = 0;
         let mut unusable = Vec::new();
-        for (member, opened) in members.iter().zip(members.par_iter().map(open).collect::<Vec<Result<Opened>>>()) {
-            match opened {
-                Ok(one) => {
-                    self.contents.extend(one.contents);
-                    for warning in one.warnings {
+        for (member, outcome) in members.iter().zip(members.par_iter().map(open).collect::<Vec<Result<Opened>>>()) {
+            match outcome {
+                Ok(opened) => {
+                    self.contents.extend(opened.contents);
+                    for warning in opened.warnings {
                         self.warn(warning);
                     }
-                    self.scratches.extend(one.scratches);
+                    self.scratches.extend(opened.scratches);
                 }
                 Err(error) if error.is::<NoRoom>() => return Err(error),
-                Err(error) if is_nsys_report(&member.file) => (refusal, unread) = (Some(error), unread + 1),
+                Err(error) if is_nsys_report(&member.file) => {
+                    refusal = Some(error);
+                    unread += 1;
+                }
                 Err(_) if is_picture_or_page(&member.file) => {}
                 Err(error) => unusable.push(format!("{}: {error:#}", member.name.display())),
             }
@@ -135,7 +138,7 @@ impl Opened {
         if !unusable.is_empty() && !self.contents.is_empty() {
             self.has_lost_files = true;
             // A report gives no names from inside a folder, which may be private.
-            for line in unusable.iter().take(MAX_NAMED) {
+            for line in unusable.iter().take(MAX_FILES_NAMED) {
                 tell(&format!("Left out {}", printable(line)));
             }
             self.warn(format!(
@@ -147,7 +150,8 @@ impl Opened {
         Ok(refusal)
     }
 
-    /// Beside the profiles of a job lie its logs, which are no input. False if there is no profile.
+    /// Drops everything but the profiles, since the texts beside a job's profiles are its logs. Returns false, and
+    /// drops nothing, if there is no profile.
     fn keep_profiles(&mut self) -> bool {
         if !self.contents.iter().any(Content::is_profile) {
             return false;
@@ -166,7 +170,7 @@ impl Opened {
         let mut archive = zip::ZipArchive::new(file).context("is a damaged zip archive. Pack it again")?;
         ensure!(archive.len() <= MAX_FILES, too_many());
         let total = archive.decompressed_size().unwrap_or(0);
-        ensure!(total <= u128::from(LARGEST_UNPACKED), too_large(LARGEST_UNPACKED));
+        ensure!(total <= u128::from(MAX_UNPACKED_BYTES), too_large(MAX_UNPACKED_BYTES));
         let before = self.contents.len();
         let mut refusal = None;
         for index in 0..archive.len() {
@@ -175,7 +179,7 @@ impl Opened {
             // SQLite finds a database's side files by their names.
             let name = entry.name_raw();
             if name.ends_with(b"-wal") && entry.size() > 0 {
-                self.note_log();
+                self.warn_of_wal();
             } else if !entry.is_dir()
                 && !name.starts_with(b"__MACOSX")
                 && !name.ends_with(b"-wal")
@@ -208,7 +212,7 @@ fn is_nsys_report(file: &Path) -> bool {
     begins_with(file, &[super::NSYS_REPORT])
 }
 
-/// As a report of trace-lens has them. They are no trace that was damaged.
+/// Whether a file is a PNG or HTML page, as trace-lens's reports are. Such a file does not count as a damaged trace.
 fn is_picture_or_page(file: &Path) -> bool {
     begins_with(file, &[b"\x89PNG", b"<!doctype html", b"<!DOCTYPE html"])
 }

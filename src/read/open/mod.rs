@@ -2,7 +2,7 @@
 
 mod bundles;
 
-use super::options::{LARGEST_TEXT, LARGEST_UNPACKED};
+use super::options::{LARGEST_TEXT, MAX_UNPACKED_BYTES};
 use crate::base::cleanup::Scratch;
 use crate::base::{memory, words};
 use crate::record::{TooOld, export, export_command};
@@ -15,15 +15,16 @@ use std::path::{Path, PathBuf};
 
 const SQLITE: &[u8] = b"SQLite format 3\0";
 const NSYS_REPORT: &[u8] = b"NVIDIA Tegra Profiler Report";
-/// A write-ahead log, whose fourth byte gives its byte order.
-const SQLITE_LOG: &[u8] = b"\x37\x7f\x06";
-const UNREAD_LOG: &str =
+/// The first bytes of SQLite's write-ahead log. The fourth byte varies with the byte order.
+const SQLITE_WAL: &[u8] = b"\x37\x7f\x06";
+const UNREAD_WAL: &str =
     "A -wal file beside the database holds rows that were not read. Open the database once in sqlite3 to fold them in.";
+/// How many bytes are read to tell a file's format.
 const HEAD_BYTES: u64 = 512;
-/// A packed file inside a packed file is as deep as people go.
-const DEEPEST_PACKING: usize = 2;
+/// How many layers of compression are unpacked, such as a .gz inside a .zip.
+const MAX_PACKING_DEPTH: usize = 2;
 
-/// The temporary folder cannot take a file. That is no fault of the file's, so it is never passed over for it.
+/// The temporary folder has no room. The input is not at fault, so this fails the run instead of leaving a file out.
 #[derive(Debug)]
 struct NoRoom;
 
@@ -49,7 +50,7 @@ pub struct Opened {
     /// A file of a folder or an archive could not be opened, or the archive ends early.
     pub has_lost_files: bool,
     scratches: Vec<Scratch>,
-    /// It is one of the files of a folder or a tar archive.
+    /// The input is one of the files of a folder or a tar archive.
     is_bundled: bool,
 }
 
@@ -69,14 +70,14 @@ pub fn open(path: &Path) -> Result<Opened> {
     } else {
         opened.add_stream(&mut file, path, 0)?
     }
-    // The log of `run.sqlite.gz` is `run.sqlite-wal`.
-    if has_log(path) || has_log(&path.with_extension("")) {
-        opened.note_log();
+    // The write-ahead log of `run.sqlite.gz` is `run.sqlite-wal`.
+    if has_wal(path) || has_wal(&path.with_extension("")) {
+        opened.warn_of_wal();
     }
     Ok(opened)
 }
 
-fn has_log(database: &Path) -> bool {
+fn has_wal(database: &Path) -> bool {
     let mut log = database.as_os_str().to_owned();
     log.push("-wal");
     Path::new(&log).metadata().is_ok_and(|log| log.len() > 0)
@@ -93,8 +94,8 @@ fn head_of(reader: &mut dyn Read) -> Result<Vec<u8>> {
 }
 
 impl Opened {
-    fn note_log(&mut self) {
-        self.warn(UNREAD_LOG.to_owned());
+    fn warn_of_wal(&mut self) {
+        self.warn(UNREAD_WAL.to_owned());
     }
 
     fn warn(&mut self, warning: String) {
@@ -109,9 +110,9 @@ impl Opened {
         match head.as_slice() {
             _ if head.starts_with(SQLITE) => self.contents.push(Content::Database(path.to_owned())),
             _ if head.starts_with(NSYS_REPORT) => self.add_report(path, named)?,
-            _ if head.starts_with(SQLITE_LOG) && self.is_bundled => self.note_log(),
+            _ if head.starts_with(SQLITE_WAL) && self.is_bundled => self.warn_of_wal(),
             _ if is_tar(&head) => self.add_tar(file, named)?,
-            _ if is_packed(&head) && depth >= DEEPEST_PACKING => {
+            _ if is_packed(&head) && depth >= MAX_PACKING_DEPTH => {
                 bail!("is packed more than twice over. Unpack it first")
             }
             [0x1f, 0x8b, ..] => self.add_stream(&mut flate2::bufread::MultiGzDecoder::new(file), named, depth + 1)?,
@@ -121,7 +122,7 @@ impl Opened {
             [b'P', b'K', 3 | 5, ..] => self.add_zip(file, named, depth + 1)?,
             _ => {
                 refuse_look_alike(&head)?;
-                let limit = largest_text(&head);
+                let limit = max_text_bytes(&head);
                 ensure!(path.metadata()?.len() <= limit, too_large(limit));
                 self.contents.push(Content::Text(path.to_owned()));
             }
@@ -137,17 +138,17 @@ impl Opened {
             refuse_look_alike(&head)?;
         }
         let declared = declared_size(&head);
-        ensure!(declared.unwrap_or(0) <= LARGEST_UNPACKED, too_large(LARGEST_UNPACKED));
-        let limit = if is_binary { LARGEST_UNPACKED } else { largest_text(&head) };
+        ensure!(declared.unwrap_or(0) <= MAX_UNPACKED_BYTES, too_large(MAX_UNPACKED_BYTES));
+        let limit = if is_binary { MAX_UNPACKED_BYTES } else { max_text_bytes(&head) };
         let scratch = Scratch::new().context(NoRoom)?;
         let path = scratch.file("unpacked");
         let mut spool = File::create(&path).context(NoRoom)?;
-        let mut whole = head.as_slice().chain(stream);
+        let mut head_and_rest = head.as_slice().chain(stream);
         let mut buffer = vec![0; 1 << 18];
         let mut size = 0;
         // What follows the pages that a database declares is never read.
         while declared.is_none_or(|declared| size <= declared) {
-            let length = match whole.read(&mut buffer) {
+            let length = match head_and_rest.read(&mut buffer) {
                 Ok(0) => break,
                 Ok(length) => length,
                 Err(error) => {
@@ -183,13 +184,13 @@ impl Opened {
     }
 }
 
-/// For a file that could not be opened: it is a report of nsys, or packed.
+/// Whether a file that could not be opened is an nsys report or is compressed, and so may still hold a trace.
 pub fn may_hold_a_trace(path: &Path) -> bool {
     let head = head_of_file(path);
     head.starts_with(NSYS_REPORT) || is_packed(&head)
 }
 
-/// Empty if the file cannot be read.
+/// A file's first bytes, or none if the file cannot be read.
 fn head_of_file(path: &Path) -> Vec<u8> {
     File::open(path).ok().and_then(|mut file| head_of(&mut file).ok()).unwrap_or_default()
 }
@@ -208,9 +209,9 @@ fn declared_size(head: &[u8]) -> Option<u64> {
     Some(page * u64::from(u32::from_be_bytes([head[28], head[29], head[30], head[31]]))).filter(|size| *size > 0)
 }
 
-/// A JSON object is read as a stream.
-fn largest_text(head: &[u8]) -> u64 {
-    if super::text::decode(head).trim_start().starts_with('{') { LARGEST_UNPACKED } else { LARGEST_TEXT }
+/// The size limit for a text that begins with `head`. A JSON object is streamed, so it may be larger than other text.
+fn max_text_bytes(head: &[u8]) -> u64 {
+    if super::text::decode(head).trim_start().starts_with('{') { MAX_UNPACKED_BYTES } else { LARGEST_TEXT }
 }
 
 pub fn too_large(limit: u64) -> String {
@@ -235,7 +236,7 @@ fn refuse_look_alike(head: &[u8]) -> Result<()> {
         _ if text.starts_with("<?xml") => {
             "is an XML file, such as a Visual Profiler session, and holds no trace. Use the database that `nvprof -o run.nvvp` writes"
         }
-        _ if head.starts_with(SQLITE_LOG) => {
+        _ if head.starts_with(SQLITE_WAL) => {
             "is the -wal file of a database. Open the database once in sqlite3 to fold it in, and analyze that"
         }
         [0x7f, b'E', b'L', b'F', ..] => "is a program, not a trace. Profile it with `trace-lens record -- PROGRAM`",
