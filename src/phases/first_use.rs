@@ -84,14 +84,13 @@ impl FirstLaunches {
         let last_new = self.new_kernels.iter().map(|call| graph.span(*call).end).max().unwrap_or(Instant::MAX);
         let unloads = candidates.iter().filter(|call| graph.kind(**call) == CallKind::Unload);
         let late_unloads = unloads.map(|call| graph.span(*call).start).filter(|time| *time > last_new);
-        let long = || {
-            candidates.iter().filter(|call| graph.self_time(**call) > SLOW_CALL).map(|call| graph.host.calls.get(*call))
-        };
+        let slow = candidates.iter().filter(|call| graph.self_time(**call) > SLOW_CALL);
+        let slow = slow.map(|call| graph.host.calls.get(*call));
         SlowCallStats {
             last_new,
             churns_from: late_unloads.min().unwrap_or(Instant::MAX),
-            slow_by_name: long().map(|call| (graph.trace.process_of(call.thread), call.name)).collect(),
-            held: long().filter(|call| call.kind.holds_driver_lock()).map(|call| call.span).collect(),
+            slow_by_name: slow.clone().map(|call| (graph.trace.process_of(call.thread), call.name)).collect(),
+            held: slow.filter(|call| call.kind.holds_driver_lock()).map(|call| call.span).collect(),
         }
     }
 

@@ -65,14 +65,13 @@ fn search(graph: &DependencyGraph, trials: &[Ids<HostCallId>]) -> Option<Search>
         trials.iter().flat_map(|trial| kernels(graph, trial.clone())).map(kernel_key).collect();
     let runs: Counts<(Name, ShapeId)> = kernels(graph, calls.clone()).map(kernel_key).collect();
     let repeats = 2 * tried.iter().filter(|kernel| runs.of(kernel) > 1).count() > tried.len();
-    let mut around = graph.host.earlier(calls.start()).take(CALLS_BETWEEN_TRIALS).chain(calls.clone());
-    if !repeats && !around.any(|call| graph.kind(call).manages_memory()) {
+    let earlier = || graph.host.earlier(calls.start()).take(CALLS_BETWEEN_TRIALS);
+    if !repeats && !earlier().chain(calls.clone()).any(|call| graph.kind(call).manages_memory()) {
         return None;
     }
     let serves_trials = |kernel: &(Name, ShapeId)| runs.of(kernel) >= MIN_TRIALS.max(trials.len() / 2);
     tried.extend(kernels(graph, calls.clone()).map(kernel_key).filter(serves_trials));
-    let earlier = graph.host.earlier(calls.start()).take(CALLS_BETWEEN_TRIALS);
-    let launches = earlier.filter_map(|call| Some((call, graph.host.first_op(call)?)));
+    let launches = earlier().filter_map(|call| Some((call, graph.host.first_op(call)?)));
     let warm_up = launches.take_while(|(_, op)| tried.contains(&kernel_key(*op))).last();
     let calls = Ids::between(warm_up.map_or(calls.start(), |(call, _)| call), calls.end());
     let mut candidates: Vec<(Name, u32)> = trials.iter().filter_map(|trial| candidate(graph, trial)).collect();

@@ -34,19 +34,16 @@ pub fn passes_around(graph: &DependencyGraph, repeats: &[Iteration]) -> Option<V
     let trace = graph.trace;
     let host = &graph.host;
     let step_name = trace.names.find(PROFILER_STEP);
-    if trace.scopes.is_empty() && step_name.is_none() {
-        return None;
-    }
     let steps = trace.ranges.iter().filter(|range| Some(range.name) == step_name);
     let steps: Vec<Iteration> = steps.map(|range| Iteration { span: range.span, thread: Some(range.thread) }).collect();
+    let calls_of = |pass: &Iteration| Some(host.during(pass.thread?, pass.span));
     let holds_the_repeats = |passes: &Vec<Iteration>| {
-        let calls = passes.iter().filter_map(|pass| Some(host.during(pass.thread?, pass.span)));
-        let launched = calls.map(|calls| host.launched_by(&calls)).sum();
+        let launched = passes.iter().filter_map(calls_of).map(|calls| host.launched_by(&calls)).sum();
         MIN_LAYERS * passes.len() <= repeats.len() && fraction(launched, trace.ops.len()) >= MIN_LAUNCH_SHARE
     };
     // A loop that reads each result back is a loop, even inside one call.
     let has_results = |passes: &Vec<Iteration>| {
-        let inside = passes.iter().filter_map(|pass| Some(host.during(pass.thread?, pass.span))).flatten();
+        let inside = passes.iter().filter_map(calls_of).flatten();
         let ends = inside.filter(|call| graph.syncs(*call) || graph.kind(*call) == CallKind::GraphLaunch).count();
         ends >= repeats.len() - 1
     };

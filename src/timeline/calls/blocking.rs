@@ -1,8 +1,8 @@
 //! Finds the processes whose launches return only when their kernel is over, as with `CUDA_LAUNCH_BLOCKING=1`.
 
-use super::{CLOCK_SLACK, HostCallId, HostCalls};
-use crate::base::{Column, Duration, fraction, micros};
-use crate::trace::{Captured, OpId, Process, Trace};
+use super::{CLOCK_SLACK, HostCalls, Launchers};
+use crate::base::{Duration, fraction, micros};
+use crate::trace::{Captured, Process, Trace};
 use std::collections::{BTreeMap, BTreeSet};
 
 /// About this many operations are examined, evenly spread over the run, to limit the cost.
@@ -29,7 +29,7 @@ struct KernelCounts {
     long_inside: usize,
 }
 
-pub fn processes(trace: &Trace, calls: &HostCalls, launcher: &Column<OpId, Option<HostCallId>>) -> BTreeSet<Process> {
+pub fn processes(trace: &Trace, calls: &HostCalls, launcher: &Launchers) -> BTreeSet<Process> {
     let mut counts: BTreeMap<Process, KernelCounts> = BTreeMap::new();
     for op in trace.ops.ids().step_by(trace.ops.len() / SAMPLE + 1).filter(|op| trace.ops.kind[*op].computes()) {
         let Some(call_id) = launcher[op] else { continue };

@@ -1,10 +1,10 @@
 //! Turns recorded calls into host calls: nested and trivial calls are dropped, and a polling loop becomes one sync.
 
 use super::owners::Owners;
-use super::{HostCall, HostCallId, HostCalls};
-use crate::base::{Column, Duration, Span, micros, millis};
+use super::{HostCall, HostCallId, HostCalls, Launchers};
+use crate::base::{Duration, Span, micros, millis};
 use crate::catalog::{CallKind, WaitKind};
-use crate::trace::{Call, Captured, OpId, ThreadId, Trace};
+use crate::trace::{Call, Captured, ThreadId, Trace};
 
 /// A trivial call, such as a look-up, that takes this long is hiding other work and is kept. A guess.
 const LONGEST_TRIVIAL: Duration = micros(40);
@@ -16,7 +16,7 @@ const LONGEST_UNSEEN_SLEEP: Duration = millis(2);
 const LARGEST_SKEW: Duration = millis(1);
 
 /// Returns the host calls, and the call that launched each operation.
-pub fn fold(trace: &Trace) -> (HostCalls, Column<OpId, Option<HostCallId>>) {
+pub fn fold(trace: &Trace) -> (HostCalls, Launchers) {
     let kinds = trace.call_kinds();
     let mut calls = HostCalls::default();
     let mut owners = Owners::new(trace);

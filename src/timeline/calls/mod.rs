@@ -32,6 +32,9 @@ columns! {
     }
 }
 
+/// The call that launched each operation, or `None` where that call was not recorded.
+type Launchers = Column<OpId, Option<HostCallId>>;
+
 pub struct ThreadCalls {
     /// Sorted by thread, then by start. The calls of one thread do not overlap.
     pub calls: HostCalls,
@@ -39,8 +42,7 @@ pub struct ThreadCalls {
     pub by_start: Vec<HostCallId>,
     /// Every operation, by start.
     pub ops_by_start: Vec<OpId>,
-    /// The call that launched each operation, or `None` where that call was not recorded.
-    pub launcher: Column<OpId, Option<HostCallId>>,
+    pub launcher: Launchers,
     /// The processes in which every launch waits for its own kernel.
     pub blocking: BTreeSet<Process>,
     teams: Teams,

@@ -3,10 +3,10 @@
 //! A team's bursts of calls alternate and never overlap, and its work is ordered by a stream or by events. Only one
 //! member is awake at a time, so the team is replayed as one thread. The member with the most calls is its leader.
 
-use super::{HostCallId, HostCalls};
+use super::{HostCallId, HostCalls, Launchers};
 use crate::base::{Column, Duration, Id, Ids, Span, micros, ratio};
 use crate::catalog::{CallKind, WaitKind};
-use crate::trace::{OpId, StreamId, ThreadId, Trace};
+use crate::trace::{StreamId, ThreadId, Trace};
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
@@ -34,7 +34,7 @@ pub struct Teams {
 
 impl Teams {
     /// Finds the teams, and merges each team's calls into its leader's. This renumbers the calls.
-    pub fn join(trace: &Trace, calls: &mut HostCalls, launcher: &mut Column<OpId, Option<HostCallId>>) -> Self {
+    pub fn join(trace: &Trace, calls: &mut HostCalls, launcher: &mut Launchers) -> Self {
         let leader = trace.leaders.clone().unwrap_or_else(|| leaders(trace, calls, launcher));
         if leader.iter_enumerated().all(|(thread, leader)| thread == *leader) {
             return Self { leader, caller: Column::new() };
@@ -71,11 +71,7 @@ struct TeamMember {
     streams: BTreeSet<StreamId>,
 }
 
-fn leaders(
-    trace: &Trace,
-    calls: &HostCalls,
-    launcher: &Column<OpId, Option<HostCallId>>,
-) -> Column<ThreadId, ThreadId> {
+fn leaders(trace: &Trace, calls: &HostCalls, launcher: &Launchers) -> Column<ThreadId, ThreadId> {
     let mut leader: Column<ThreadId, ThreadId> = trace.threads.ids().collect();
     let members = members(trace, calls, launcher);
     for process in members.chunk_by(|a, b| trace.process_of(a.thread) == trace.process_of(b.thread)) {
@@ -95,7 +91,7 @@ fn leaders(
 }
 
 /// The threads that may join a team, by process and then the busiest first.
-fn members(trace: &Trace, calls: &HostCalls, launcher: &Column<OpId, Option<HostCallId>>) -> Vec<TeamMember> {
+fn members(trace: &Trace, calls: &HostCalls, launcher: &Launchers) -> Vec<TeamMember> {
     let member = |thread| TeamMember { thread, calls: Ids::holding(&calls.thread, thread), streams: BTreeSet::new() };
     let mut members: Vec<TeamMember> = trace.threads.ids().map(member).collect();
     let mut last = None;

@@ -171,13 +171,9 @@ impl Collective {
         let last_start = starts.max().unwrap_or_default();
         parts.iter().map(move |&RankKernel { op, rank, span, .. }| {
             let joined = if self.pattern.binds_all() { span.end - shortest } else { last_start.min(span.end) };
-            Member {
-                op,
-                rank,
-                collective: collective,
-                waiting: Span::new(span.start, joined),
-                transfer: Span::new(joined, span.end),
-            }
+            let waiting = Span::new(span.start, joined);
+            let transfer = Span::new(joined, span.end);
+            Member { op, rank, collective, waiting, transfer }
         })
     }
 }

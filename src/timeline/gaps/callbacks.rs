@@ -44,9 +44,7 @@ pub fn find_callback_waits(graph: &DependencyGraph, gaps: &mut [HostGap]) {
                 gap.block = Some(BlockedWait { reason, ..block });
             }
             None if waited > graph.latency.short_gap && gap.cpu() >= waited => {
-                let span = Span::new(gap.span.start, end);
-                gap.block =
-                    Some(BlockedWait { reason, span, waited, os_call: None, kind: WaitKind::OffCpu, waker: None });
+                gap.block = Some(BlockedWait::new(reason, WaitKind::OffCpu, Span::new(gap.span.start, end), waited));
             }
             _ => {}
         }

@@ -33,6 +33,13 @@ pub struct BlockedWait {
     pub waker: Option<HostCallId>,
 }
 
+impl BlockedWait {
+    /// A wait with no known OS call or waker.
+    pub(super) fn new(reason: WaitReason, kind: WaitKind, span: Span, waited: Duration) -> Self {
+        Self { reason, span, waited, os_call: None, kind, waker: None }
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default)]
 pub struct HostGap {
     /// The call that ends the gap.

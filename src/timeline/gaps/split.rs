@@ -137,14 +137,8 @@ fn split(call: HostCallId, gap: Span, waits: &[Wait], latency: HostLatencies) ->
             WaitKind::Input if part.len() < latency.short_lag => {}
             kind => {
                 let has_only_blocked = !(host_gap.gil + host_gap.sleep).is_positive();
-                let block = host_gap.block.get_or_insert(BlockedWait {
-                    reason: WaitReason::Input,
-                    span: Span::at(part.start),
-                    waited: Duration::ZERO,
-                    os_call: None,
-                    kind,
-                    waker: None,
-                });
+                let empty = BlockedWait::new(WaitReason::Input, kind, Span::at(part.start), Duration::ZERO);
+                let block = host_gap.block.get_or_insert(empty);
                 // A thread that wakes only to wait again was waiting all along.
                 let awake = part.start - block.span.end;
                 if awake < latency.short_lag && has_only_blocked {

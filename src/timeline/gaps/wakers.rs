@@ -181,14 +181,8 @@ impl WaitingThread<'_> {
         for gap in &mut sleeps {
             let waited = std::mem::take(&mut gap.sleep);
             let span = Span::new(gap.span.end - waited, gap.span.end);
-            gap.block = Some(BlockedWait {
-                reason: WaitReason::Input,
-                span,
-                waited,
-                os_call: gap.os_call,
-                kind: WaitKind::Sleep,
-                waker: None,
-            });
+            let block = BlockedWait::new(WaitReason::Input, WaitKind::Sleep, span, waited);
+            gap.block = Some(BlockedWait { os_call: gap.os_call, ..block });
         }
     }
 }

@@ -144,12 +144,13 @@ impl Capacity {
             engine.push(id);
             share.push(part);
         }
-        guess_graph_shares(trace, &mut share);
-        let mut work = measure_work(trace, host, filled(engines.len(), Fluid::default()), &engine, &share);
+        let mut capacity = Self { engine, engines: engines.len(), share, work: Column::new(), assumed };
+        guess_graph_shares(trace, &mut capacity);
+        capacity.work = measure_work(trace, host, &capacity);
         for member in collectives.all_members() {
-            work[member.op] = member.transfer.len();
+            capacity.work[member.op] = member.transfer.len();
         }
-        Self { engine, engines: engines.len(), share, work, assumed }
+        capacity
     }
 
     /// For each engine, whether all its lanes at once cannot oversubscribe it, so that no operation slows another.
@@ -173,24 +174,20 @@ impl Capacity {
 
     /// The share of the GPU that some operations fill while they run, from 0 to 1.
     pub fn mean_share(&self, trace: &Trace, ops: impl Iterator<Item = OpId>) -> Option<f64> {
-        mean_share(trace, &self.share, ops)
+        let mut weighted = 0.0;
+        let mut time = 0.0;
+        for op in ops {
+            let length = trace.ops.span[op].len().nanos() as f64;
+            weighted += length * f64::from(self.share[op]);
+            time += length;
+        }
+        if time > 0.0 { Some(weighted / time / f64::from(FULL_SHARE)) } else { None }
     }
-}
-
-fn mean_share(trace: &Trace, share: &Column<OpId, u16>, ops: impl Iterator<Item = OpId>) -> Option<f64> {
-    let mut weighted = 0.0;
-    let mut time = 0.0;
-    for op in ops {
-        let length = trace.ops.span[op].len().nanos() as f64;
-        weighted += length * f64::from(share[op]);
-        time += length;
-    }
-    if time > 0.0 { Some(weighted / time / f64::from(FULL_SHARE)) } else { None }
 }
 
 /// Estimates the share of graphs that were traced whole, without their kernels. A graph is given the mean share of the
 /// kernels launched outside graphs, but no more than the recorded overlap of the graphs allows.
-fn guess_graph_shares(trace: &Trace, share: &mut Column<OpId, u16>) {
+fn guess_graph_shares(trace: &Trace, capacity: &mut Capacity) {
     let of_kind = |kind: OpKind| trace.ops.ids().filter(move |op| trace.ops.kind[*op] == kind);
     let graphs: Vec<OpId> = of_kind(OpKind::Graph).collect();
     if graphs.is_empty() {
@@ -198,20 +195,15 @@ fn guess_graph_shares(trace: &Trace, share: &mut Column<OpId, u16>) {
     }
     let spans = || graphs.iter().map(|op| trace.ops.span[*op]);
     let overlap = ratio(spans().map(Span::len).sum(), spans().collect::<SpanSet>().total()).max(1.0);
-    let typical = mean_share(trace, share, of_kind(OpKind::Kernel)).unwrap_or(1.0);
+    let typical = capacity.mean_share(trace, of_kind(OpKind::Kernel)).unwrap_or(1.0);
     for op in graphs {
-        share[op] = to_fixed_point(typical.min(1.0 / overlap));
+        capacity.share[op] = to_fixed_point(typical.min(1.0 / overlap));
     }
 }
 
 /// Turns recorded durations into work, by running the fluid rule over the time that each operation headed its stream.
-fn measure_work(
-    trace: &Trace,
-    host: &ThreadCalls,
-    mut fluids: Column<EngineId, Fluid>,
-    engine: &Column<OpId, EngineId>,
-    share: &Column<OpId, u16>,
-) -> Column<OpId, Duration> {
+fn measure_work(trace: &Trace, host: &ThreadCalls, capacity: &Capacity) -> Column<OpId, Duration> {
+    let mut fluids: Column<EngineId, Fluid> = filled(capacity.engines, Fluid::default());
     let finish = finishes(trace);
     let start_of =
         |op: OpId| trace.ops.span[op].start.max(trace.op_before(op).map_or(Instant::MIN, |before| finish[before]));
@@ -226,13 +218,13 @@ fn measure_work(
             && end <= start
         {
             running.pop();
-            let fluid = &mut fluids[engine[op]];
-            fluid.end(end, share[op]);
+            let fluid = &mut fluids[capacity.engine[op]];
+            fluid.end(end, capacity.share[op]);
             work[op] = (nanos(fluid.done as i64) - done_before).or_zero();
         }
         let Some(op) = next else { return work };
-        let fluid = &mut fluids[engine[op]];
-        fluid.start(start, share[op]);
+        let fluid = &mut fluids[capacity.engine[op]];
+        fluid.start(start, capacity.share[op]);
         running.push(Reverse((finish[op], op, nanos(fluid.done as i64))));
     }
 }
