@@ -22,15 +22,12 @@ pub fn words_of(title: &str) -> Vec<String> {
         .collect()
 }
 
-fn is_total(label: &str) -> bool {
-    words_of(label).iter().any(|word| word == "total" || word == "overall")
-}
-
 /// Whether a timer's label names a whole iteration or a total, of which the timers beside it are parts.
 pub fn is_whole(label: &str) -> bool {
-    is_total(label)
+    let words = words_of(label);
+    words.iter().any(|word| word == "total" || word == "overall")
         || label.ends_with("batch_cost")
-        || words_of(label).iter().all(|word| ITERATION_WORDS.contains(&word.as_str()))
+        || words.iter().all(|word| ITERATION_WORDS.contains(&word.as_str()))
 }
 
 /// Whether a label is what training scripts call the wait for a batch in their logs.

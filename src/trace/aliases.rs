@@ -5,6 +5,11 @@ use crate::base::{Column, filled};
 use crate::catalog::{PROFILER_STEP, brief, is_listed};
 use rustc_hash::FxHashMap;
 
+/// The first word of an alias, which says what is named: "kernel" in `kernel_3`.
+type Noun = &'static str;
+
+const KERNEL: Noun = "kernel";
+
 /// The aliases given so far. Runs that are compared share them, so that one kernel has one alias in both.
 #[derive(Default)]
 pub struct Aliases {
@@ -26,42 +31,15 @@ impl Aliases {
                 aliases.push((name, self.alias(noun, trace.recorded(name))));
             }
         }
-        trace.names.show_as(aliases);
+        trace.names.aliases.extend(aliases);
     }
 
     fn alias(&mut self, noun: Noun, text: &str) -> String {
         // Profilers spell a kernel's signature differently, so two runs share only its short form.
-        let key = if noun == Noun::Kernel { brief(text) } else { text.to_owned() };
+        let key = if noun == KERNEL { brief(text) } else { text.to_owned() };
         let given = self.numbers.entry(noun).or_default();
         let next = given.len() + 1;
-        format!("{}_{}", noun.word(), given.entry(key).or_insert(next))
-    }
-}
-
-/// What a name is of.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Noun {
-    Kernel,
-    Range,
-    Function,
-    File,
-    Library,
-    Thread,
-    /// No row has the name any more, as after `--range`.
-    Unused,
-}
-
-impl Noun {
-    fn word(self) -> &'static str {
-        match self {
-            Self::Kernel => "kernel",
-            Self::Range => "range",
-            Self::Function => "function",
-            Self::File => "file",
-            Self::Library => "library",
-            Self::Thread => "thread",
-            Self::Unused => "name",
-        }
+        format!("{noun}_{}", given.entry(key).or_insert(next))
     }
 }
 
@@ -93,12 +71,13 @@ fn names_by_use(trace: &Trace) -> impl Iterator<Item = (Noun, Name)> {
     let in_frames = trace
         .stacks
         .all_frames()
-        .flat_map(|frame| [(Noun::Function, frame.function), (Noun::File, frame.file), (Noun::Library, frame.library)]);
+        .flat_map(|frame| [("function", frame.function), ("file", frame.file), ("library", frame.library)]);
     let named = trace.threads.ids().filter_map(|thread| Some(trace.thread_names.get(&thread)?.name));
     let threads = trace.threads.iter().filter_map(|thread| thread.label).chain(named);
-    (kernels.map(|name| (Noun::Kernel, name)))
-        .chain(ranges.map(|name| (Noun::Range, name)))
+    (kernels.map(|name| (KERNEL, name)))
+        .chain(ranges.map(|name| ("range", name)))
         .chain(in_frames.filter_map(|(noun, name)| Some((noun, name?))))
-        .chain(threads.map(|name| (Noun::Thread, name)))
-        .chain(trace.names.iter().map(|(name, _)| (Noun::Unused, name)))
+        .chain(threads.map(|name| ("thread", name)))
+        // The remaining names belong to no row any more, as after `--range`.
+        .chain(trace.names.iter().map(|(name, _)| ("name", name)))
 }

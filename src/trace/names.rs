@@ -21,7 +21,7 @@ pub struct Names {
     ids: FxHashMap<Arc<str>, Name>,
     secrets: Secrets,
     /// The aliases that `--anonymize` shows in place of names.
-    aliases: FxHashMap<Name, String>,
+    pub(super) aliases: FxHashMap<Name, String>,
     /// The short names of kernels.
     labels: FxHashMap<Name, String>,
 }
@@ -72,10 +72,6 @@ impl Names {
         let signatures: Vec<&str> = kernels.iter().map(|name| self.recorded(*name)).collect();
         let labels = crate::catalog::tell_apart(&signatures);
         self.labels = kernels.into_iter().zip(labels).collect();
-    }
-
-    pub(super) fn show_as(&mut self, aliases: Vec<(Name, String)>) {
-        self.aliases.extend(aliases);
     }
 
     pub fn len(&self) -> usize {

@@ -1,7 +1,7 @@
 //! What threads are called: by the names that they were given, or else by what they run.
 
 use super::{Builder, Name, StackId, Thread, ThreadId, Trace};
-use crate::base::words;
+use crate::base::{Counts, words};
 use crate::catalog::{Owner, shorten};
 use rustc_hash::FxHashMap;
 
@@ -84,13 +84,10 @@ pub(super) fn settle(trace: &mut Trace) {
     }
     // A name counts as shared only within a rank, since labels include the rank.
     let rank_of = |trace: &Trace, thread: ThreadId| trace.job.rank_among_others(trace.process_of(thread));
-    let mut uses: FxHashMap<(Name, Option<u32>), usize> = FxHashMap::default();
-    for (thread, name) in names.iter().filter(|(thread, _)| is_active(trace, *thread)) {
-        *uses.entry((*name, rank_of(trace, *thread))).or_default() += 1;
-    }
+    let active = names.iter().filter(|(thread, _)| is_active(trace, *thread));
+    let uses: Counts<(Name, Option<u32>)> = active.map(|(thread, name)| (*name, rank_of(trace, *thread))).collect();
     for (thread, name) in names {
-        let others =
-            uses.get(&(name, rank_of(trace, thread))).map_or(0, |count| count - usize::from(is_active(trace, thread)));
+        let others = uses.of(&(name, rank_of(trace, thread))) - usize::from(is_active(trace, thread));
         trace.thread_names.insert(thread, ThreadName { name, is_shared: others > 0 });
     }
 }

@@ -10,7 +10,7 @@ use super::{
     Call, Captured, Clock, FailedCall, Frame, FrameId, FrameKind, Inference, Name, Op, OpKind, Process, Range, Shape,
     StreamId, Thread, ThreadId, Trace,
 };
-use crate::base::{Duration, Instant, Span, days};
+use crate::base::{Duration, Instant, Span, days, median};
 use crate::catalog::{Provenance, Software, Status};
 use std::ops::{Deref, DerefMut};
 
@@ -127,9 +127,7 @@ impl Builder {
     /// Drops and counts rows that end before they start, last longer than `longest`, or lie far from the rest.
     pub fn drop_impossible(&mut self, longest: Duration) {
         let tables = each_table!(self.0, |table| table.span.iter().step_by(table.len() / SAMPLED_ROWS + 1));
-        let mut starts: Vec<Instant> = tables.into_iter().flatten().map(|span| span.start).collect();
-        starts.sort_unstable();
-        let middle = starts.get(starts.len() / 2).copied().unwrap_or_default();
+        let middle = median(tables.into_iter().flatten().map(|span| span.start));
         let is_possible =
             |span: Span| span.end >= span.start && span.len() <= longest && (span.start - middle).abs() <= MAX_OFFSET;
         let dropped = self.keep_spans(is_possible);

@@ -15,6 +15,7 @@ impl Trace {
     pub fn without_other_jobs(&self, kept: Process) -> Trace {
         let jobs = self.processes_with_work();
         let is_kept = |thread: ThreadId| self.process_of(thread) == kept || !jobs.contains(&self.process_of(thread));
+        let targets = self.targets.iter().filter(|((process, _), _)| *process == kept);
         let mut builder = Builder(Trace {
             names: self.names.clone(),
             stacks: self.stacks.clone(),
@@ -32,12 +33,7 @@ impl Trace {
             python_samples: self.python_samples.filtered(|sample| is_kept(sample.thread)),
             scopes: self.scopes.filtered(|scope| is_kept(scope.thread)),
             overheads: self.overheads.iter().copied().filter(|row| row.thread.is_none_or(is_kept)).collect(),
-            targets: self
-                .targets
-                .iter()
-                .filter(|((process, _), _)| *process == kept)
-                .map(|(&key, &to)| (key, to))
-                .collect(),
+            targets: targets.map(|(key, target)| (*key, *target)).collect(),
             markers: self.markers.clone(),
             iteration_label: self.iteration_label,
             leaders: self.leaders.clone(),
