@@ -21,7 +21,7 @@ class DetailsPanel {
     element("#close", HTMLButtonElement).addEventListener("click", () => timeline.deselect(true));
   }
 
-  /** The name stays selected, for a browser that gives a page no clipboard. */
+  /** Copies the event's name. It also stays selected, for a browser that gives a page no clipboard. */
   copyName() {
     getSelection()?.selectAllChildren(this.name);
     navigator.clipboard?.writeText(this.name.textContent ?? "").then(
@@ -98,7 +98,7 @@ class DetailsPanel {
   /**
    * @param {Packed} data
    * @param {number} stack
-   * @returns {HTMLElement} Its frames, the innermost first.
+   * @returns {HTMLElement} The stack's frames, the innermost first.
    */
   frames(data, stack) {
     const list = Object.assign(document.createElement("span"), { className: "frames" });

@@ -1,8 +1,11 @@
 // Draws one run on its canvas: the blocks, then the axis, names and outlines.
 
-/** The least room for a label of the axis, and about the width of a letter, in pixels. */
+/**
+ * TICKS_APART is the least room for a label of the axis, in pixels.
+ * LETTER is about the width of a letter, in pixels.
+ */
 const [TICKS_APART, LETTER] = [110, 6.6];
-/** A finer screen gets no more pixels: they cost time, and show no more. */
+/** The most pixels of a canvas. More, on a finer screen, would cost time and show no more. */
 const MOST_PIXELS = 3e6;
 
 class Drawing {
@@ -108,7 +111,7 @@ class Drawing {
     }
   }
 
-  /** A selected event is painted anew, since a search may have found it inside a merged block. */
+  /** Outlines and joins the selected events. Each is painted anew, since it may lie inside a merged block. */
   drawSelection() {
     const { strip, pen, palette } = this;
     const [path, starts] = [new Path2D(), strip.linked.map((block) => block.start)];

@@ -1,6 +1,9 @@
 // What keys, the wheel, a mouse and fingers do on one canvas.
 
-/** A press that travels fewer pixels is a click. It picks a block within the second number, or with a finger the third. */
+/**
+ * A press that travels fewer than CLICK_TRAVEL pixels is a click.
+ * A click picks a block within MOUSE_REACH pixels, and a tap one within FINGER_REACH.
+ */
 const [CLICK_TRAVEL, MOUSE_REACH, FINGER_REACH] = [5, 2, 12];
 
 class Gestures {
@@ -30,7 +33,7 @@ class Gestures {
 
   /**
    * @param {number} x
-   * @returns {number} How far along the lanes it lies, from 0 to 1.
+   * @returns {number} How far along the lanes `x` lies, from 0 to 1.
    */
   share(x) {
     return Math.max(0, x - this.strip.gutter) / (this.strip.width - this.strip.gutter);

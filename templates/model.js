@@ -24,22 +24,24 @@
  * @property {[owner: string, stack: number, isOfAMoment: boolean, blocker: string, isWork: boolean][]} details
  */
 /**
+ * One rectangle in a lane (a row of the timeline): an event, or several short ones merged.
  * @typedef {object} Block
  * @property {number} lane
- * @property {number} row Its depth among nested ranges.
+ * @property {number} row The block's depth among nested ranges.
  * @property {number} start
  * @property {number} end
- * @property {number} reach The latest end in its lane so far, which unlike the ends is sorted.
- * @property {number} kind
- * @property {number} fill
+ * @property {number} reach The latest end of this and all earlier blocks in the lane. Unlike `end`, it is sorted.
+ * @property {number} kind An index into `classes`.
+ * @property {number} fill The share of the lane's height that the block fills.
  * @property {number} name
- * @property {number} count
- * @property {number} step
+ * @property {number} count How many events the block stands for.
+ * @property {number} step The number of the host call that the block is, or that launched it. 0 for none.
  * @property {number} details
- * @property {number} blockingStep
+ * @property {number} blockingStep The number of the host call that blocked this one, or whose work did. 0 for none.
  */
 
 const NUMBERS_OF_A_BLOCK = 8;
+/** A block's `look` is its class, plus CLASSES times what it lacks of its full height in PARTS parts. */
 const CLASSES = 32;
 const PARTS = 10000;
 const DEVICE_CLASSES = ["kernel", "kernel to speed up", "copy", "DLA", "collective", "waits for a rank"];
@@ -106,7 +108,7 @@ function partitionPoint(items, isBefore) {
 }
 
 /**
- * The indices between which a lane has all its blocks that touch a stretch. Some between them may end before it.
+ * The range of indices that holds all of a lane's blocks that touch a stretch. Some in it may end before the stretch.
  * @param {Block[]} blocks
  * @param {number} from
  * @param {number} to
@@ -127,7 +129,7 @@ function touching(blocks, from, to) {
 }
 
 /**
- * Of several that hold the moment, the shortest.
+ * The block nearest to a moment, or the shortest of several that hold it.
  * @param {Block[]} blocks
  * @param {number} time
  * @returns {Block | undefined}
@@ -176,7 +178,7 @@ class View {
 
   /**
    * @param {number} step
-   * @returns {Block[]} A call and the work that it launched.
+   * @returns {Block[]} The host call of this number, and the GPU work that it launched.
    */
   ofStep(step) {
     return step ? this.events().filter((block) => block.step === step) : [];

@@ -56,7 +56,7 @@ function tellReadings(plot) {
   });
 }
 
-/** Paper cannot be clicked, so all but the long names is opened for it. */
+/** Opens every folded section but the long names while the page is printed. */
 function openForPrint() {
   const closed = [...document.querySelectorAll("details")].filter((details) => !details.open && !details.closest("td"));
   closed.forEach((details) => (details.open = true));

@@ -2,9 +2,12 @@
 
 /** How much of its colour a block keeps beside those that stand out. */
 const DIMMED = 0.28;
-/** Where blocks share a pixel, the one of the highest rank shows. */
+/** The parts of a block's priority. Where blocks share a pixel, the one with the highest sum shows. */
 const [PLAIN, URGENT, OUTSTANDING] = [1, 1, 2];
-/** A block this many pixels wide has room for its name. Text is slow to draw, so only the widest get theirs. */
+/**
+ * A block wider than NARROWEST_NAMED pixels has room for its name.
+ * Text is slow to draw, so only the MOST_NAMED widest blocks get theirs.
+ */
 const [NARROWEST_NAMED, MOST_NAMED] = [44, 150];
 
 /** @typedef {{ block: Block, left: number, right: number, y: number, isDimmed: boolean }} Label */
@@ -79,7 +82,7 @@ class Painter {
     const marks = this.marks.filter((mark) => mark[0] === lane);
     const dims = sought !== null || this.marks.length > 0;
     const height = Math.round((rowHeight - (rows > 1 ? 1 : 4)) * ratio);
-    // For each column of each row: the colour, how many pixels stay empty above it, and the rank.
+    // For each column of each row: the colour, how many pixels stay empty above it, and the priority.
     const colours = new Uint32Array(rows * width).fill(palette.bandPixel);
     const [empty, ranks] = [new Uint16Array(rows * width), new Uint8Array(rows * width)];
     const [first, end] = around(blocks, from, to);

@@ -11,9 +11,9 @@ class Search {
     this.output = element("#matches", HTMLOutputElement);
     this.buttons = [element("#previous", HTMLButtonElement), element("#next", HTMLButtonElement)];
     this.names = timeline.strips.map(({ data }) => data.names.map(([short, full]) => `${short}\n${full ?? ""}`.toLowerCase()));
-    /** @type {{ strip: Strip, block: Block }[]} Those that have a place on the page. */
+    /** @type {{ strip: Strip, block: Block }[]} The matching events that have a place on the page. */
     this.matches = [];
-    /** How many there are, with those that were merged. */
+    /** How many events match, counting those that were merged into a block. */
     this.total = 0;
     this.current = -1;
     this.box.addEventListener("input", () => {

@@ -3,7 +3,10 @@
 const AXIS_HEIGHT = 24;
 const LANE_HEIGHT = 24;
 const NESTED_HEIGHT = 19;
-/** Nested ranges get this many rows, or fewer where so many lanes have them that the canvas would pass the second number. */
+/**
+ * A lane of nested ranges gets up to MOST_NESTED_ROWS rows.
+ * Such lanes get fewer where the canvas would otherwise have more than MOST_ROWS rows in all.
+ */
 const [MOST_NESTED_ROWS, MOST_ROWS] = [8, 64];
 /** With more lanes than this in view, those of the evidence move to the top. */
 const LANES_AT_A_GLANCE = 12;
@@ -19,7 +22,7 @@ class Strip {
     this.recorded = new View(data.recorded, data, mostRows);
     this.predicted = data.predicted && new View(data.predicted, data, mostRows);
     this.view = this.recorded;
-    /** The stretch shown, and the canvas's width. */
+    /** The stretch of time shown runs from `from` to `to`. */
     this.from = 0;
     this.to = 1;
     this.width = 0;
@@ -29,7 +32,7 @@ class Strip {
     this.folded = new Set();
     /** @type {Band[]} */
     this.bands = [];
-    /** @type {boolean[] | null} By name: it is what the search asks for. */
+    /** @type {boolean[] | null} For each name's number, whether the search matches it. */
     this.sought = null;
     /** @type {Block[]} The selected block, then its launch or its work. */
     this.linked = [];
@@ -49,7 +52,7 @@ class Strip {
     return (this.to - this.from) / (this.width - this.gutter);
   }
 
-  /** @returns {Mark[]} Evidence is of the recording. */
+  /** @returns {Mark[]} The marks in the stretch shown. A prediction has none. */
   get marksInView() {
     return this.view === this.recorded ? this.marks.filter(([, start, end]) => end >= this.from && start <= this.to) : [];
   }
@@ -91,7 +94,8 @@ class Strip {
 
   /**
    * @param {Block} block
-   * @returns {{ left: number, right: number, top: number, height: number } | undefined} Its place, unless its lane is folded.
+   * @returns {{ left: number, right: number, top: number, height: number } | undefined}
+   *   The block's place on the canvas, unless its lane is folded.
    */
   boxOf({ lane, row, start, end }) {
     const band = this.bands.find((band) => band.lane === lane);
@@ -102,7 +106,7 @@ class Strip {
    * The block nearest to a point of the canvas.
    * @param {number} x
    * @param {number} y
-   * @param {number} reach How many pixels away it may be.
+   * @param {number} reach How many pixels away the block may be.
    * @returns {Block | undefined}
    */
   blockAt(x, y, reach) {
@@ -115,7 +119,7 @@ class Strip {
   }
 
   /**
-   * The block before or after one, in its row.
+   * The block before or after `block` in its row.
    * @param {Block} block
    * @param {-1 | 1} way
    * @returns {Block | undefined}
@@ -127,7 +131,7 @@ class Strip {
   }
 
   /**
-   * The nearest block in view of the next row up or down that has any. With no block, of the first such row.
+   * The nearest visible block in the next row up or down that has one. With no `block`, the search starts at the top.
    * @param {Block | undefined} block
    * @param {-1 | 1} way
    * @returns {Block | undefined}
@@ -143,7 +147,7 @@ class Strip {
   }
 
   /**
-   * Where a moment of the view shown lands in the other. The event nearest to it keeps its distance.
+   * Where a moment of the view shown lands in the other view, at the same distance from the nearest event.
    * @param {number} time
    * @param {View} other
    * @returns {number}

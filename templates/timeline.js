@@ -1,8 +1,8 @@
 // What the timeline shows: the stretch, the view, the evidence and the selection. Several runs share one scale.
 
-/** The shortest stretch, in nanoseconds. */
+/** The shortest stretch of time that can be zoomed in on, in nanoseconds. */
 const SHORTEST = 200;
-/** A selection is joined to no more of the work that its call launched. */
+/** The most events that are linked to a selected one: its call, and the GPU work which that call launched. */
 const MOST_LINKED = 40;
 
 class Timeline {
@@ -85,7 +85,7 @@ class Timeline {
     this.show(this.from + (this.length - length) * at, length);
   }
 
-  /** @param {number} share Of the width. */
+  /** @param {number} share How far to move, as a share of the width. */
   pan(share) {
     this.show(this.from + share * this.length, this.length);
   }
@@ -185,7 +185,7 @@ class Timeline {
     this.details.show(strip, block);
   }
 
-  /** @param {boolean} [byUser] The keyboard then goes back to the canvas. */
+  /** @param {boolean} [byUser] Whether the user deselected, in which case the focus returns to the canvas. */
   deselect(byUser = false) {
     const strip = this.strips.find(({ linked }) => linked.length);
     this.details.hide();
@@ -209,7 +209,7 @@ class Timeline {
   }
 
   /**
-   * The same, but the stretch moves only if the block is out of it.
+   * Brings a block into view as `centre` does, but moves the stretch only if the block is outside it.
    * @param {Strip} strip
    * @param {Block} block
    */

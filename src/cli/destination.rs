@@ -19,8 +19,14 @@ pub enum Destination {
 }
 
 impl Destination {
-    /// `is_own` knows what this command wrote earlier, which may always be replaced.
-    pub fn new(path: &Path, inputs: &[PathBuf], replacing: &Replacing, is_own: fn(&Content) -> bool) -> Result<Self> {
+    /// Fails if `path` must not be replaced. `is_earlier_output` recognises what this command wrote earlier, which may
+    /// always be.
+    pub fn new(
+        path: &Path,
+        inputs: &[PathBuf],
+        replacing: &Replacing,
+        is_earlier_output: fn(&Content) -> bool,
+    ) -> Result<Self> {
         if is_standard_output(path) {
             return Ok(Self::StandardOutput);
         }
@@ -28,7 +34,7 @@ impl Destination {
         let staged = Staged::new(path.parent().unwrap_or(path), inputs)?;
         staged.check(&name)?;
         ensure!(
-            replacing.force || !holds_another_trace(path, is_own),
+            replacing.force || !holds_another_trace(path, is_earlier_output),
             "cannot write {}: it holds a trace, which would be lost. Choose another name with --out, or add --force",
             path.display()
         );
@@ -52,7 +58,7 @@ impl Destination {
     }
 }
 
-fn holds_another_trace(path: &Path, is_own: fn(&Content) -> bool) -> bool {
+fn holds_another_trace(path: &Path, is_earlier_output: fn(&Content) -> bool) -> bool {
     if !path.is_file() {
         return false;
     }
@@ -61,5 +67,5 @@ fn holds_another_trace(path: &Path, is_own: fn(&Content) -> bool) -> bool {
         Content::Text(file) if !content.is_profile() => crate::read::read_text(file).is_ok(),
         _ => true,
     };
-    opened.contents.iter().any(|content| !is_own(content) && is_a_trace(content))
+    opened.contents.iter().any(|content| !is_earlier_output(content) && is_a_trace(content))
 }

@@ -26,33 +26,33 @@ struct Quality {
 struct Contents {
     /// What `record` wrote.
     safe: Vec<PathBuf>,
-    /// The user's own traces, or raw ones of an earlier release. They are never removed.
-    others: Vec<PathBuf>,
+    /// Traces that the user made, or raw ones that an earlier release left. These files are never removed.
+    raw: Vec<PathBuf>,
 }
 
-/// Empties `folder` of its recording. That goes to `beside`, or else to a hidden folder inside, unless a better one is
-/// there. `coming` are the files of the new recording.
+/// Moves the recording in `folder` to `beside`, or else to a hidden folder inside. If a better recording is there
+/// already, the one in `folder` is removed instead. `coming` are the files of the new recording.
 pub fn move_aside(folder: &Path, beside: Option<PathBuf>, coming: &[PathBuf]) -> Result<()> {
     let mut earlier = Contents::of(folder);
     // Nobody attaches the folder that they work in, so there only what is in the way must go.
     if folder.canonicalize().ok() == std::env::current_dir().ok() {
-        earlier.others.retain(|file| coming.contains(file));
+        earlier.raw.retain(|file| coming.contains(file));
         earlier.safe.retain(|file| !file.ends_with(BOARD_LOG) || coming.contains(file));
     }
-    if earlier.safe.is_empty() && earlier.others.is_empty() {
+    if earlier.safe.is_empty() && earlier.raw.is_empty() {
         return Ok(());
     }
     let old = beside.filter(|beside| private_folder(beside).is_ok()).unwrap_or_else(|| folder.join(".old"));
-    let trouble = || format!("cannot move the earlier recording to {}", old.display());
-    private_folder(&old).with_context(trouble)?;
-    if !earlier.others.is_empty() {
-        let kept = dated_private_folder(&old).with_context(trouble)?;
-        let files = if earlier.safe.is_empty() { with_reports(folder, &earlier.others) } else { earlier.others };
-        uninterrupted(|| move_all(&files, &kept)).with_context(trouble)?;
+    let cannot_move = || format!("cannot move the earlier recording to {}", old.display());
+    private_folder(&old).with_context(cannot_move)?;
+    if !earlier.raw.is_empty() {
+        let kept = dated_private_folder(&old).with_context(cannot_move)?;
+        let files = if earlier.safe.is_empty() { with_reports(folder, &earlier.raw) } else { earlier.raw };
+        uninterrupted(|| move_all(&files, &kept)).with_context(cannot_move)?;
         tell(&format!("The raw traces that were in the folder are now in {}", quoted(&kept.to_string_lossy())));
     }
     if !earlier.safe.is_empty() {
-        rotate(folder, &earlier.safe, &old).with_context(trouble)?;
+        rotate(folder, &earlier.safe, &old).with_context(cannot_move)?;
     }
     Ok(())
 }
@@ -100,12 +100,12 @@ impl Contents {
             if is_safe_copy(&file) {
                 contents.safe.push(file);
             } else {
-                contents.others.push(file);
+                contents.raw.push(file);
             }
         }
         // A board's log does not say who wrote it, so it goes with the files beside it.
         if !contents.safe.is_empty() {
-            contents.safe.extend(contents.others.extract_if(.., |file| file.ends_with(BOARD_LOG)));
+            contents.safe.extend(contents.raw.extract_if(.., |file| file.ends_with(BOARD_LOG)));
         }
         contents
     }
@@ -122,11 +122,12 @@ fn is_safe_copy(file: &Path) -> bool {
         || crate::scrub::is_copy(&Content::Database(file.to_owned()))
 }
 
-/// A recording that cannot be read here, as for lack of memory, may be good.
-fn is_as_good(ours: &[PathBuf], theirs: &[PathBuf]) -> bool {
+/// Whether the `newer` recording may replace the `older`. One that cannot be read here, as for lack of memory, may be
+/// good.
+fn is_as_good(newer: &[PathBuf], older: &[PathBuf]) -> bool {
     let is_good = |quality: Quality| quality.has_gpu_work && quality.has_succeeded;
-    match quality(ours) {
-        Some(ours) if !is_good(ours) => quality(theirs).is_some_and(|theirs| ours >= theirs),
+    match quality(newer) {
+        Some(newer) if !is_good(newer) => quality(older).is_some_and(|older| newer >= older),
         _ => true,
     }
 }

@@ -72,9 +72,9 @@ fn status_of(failures: &Failures) -> u8 {
     u8::from(!failures.is_empty())
 }
 
-/// Returns the exit status.
+/// Runs one command, and returns its exit status.
 fn dispatch(command: Command) -> Result<u8> {
-    // A thread of the launcher's would show in the user's trace.
+    // The launcher watches no signals, since the thread that does so would show in the user's trace.
     if !matches!(command, Command::Launch(_)) {
         crate::record::signals::watch()?;
     }

@@ -26,12 +26,12 @@ pub fn tell_error(error: &anyhow::Error) {
     tell(&format!("trace-lens: {}", crate::base::words::printable(&format!("{error:#}"))));
 }
 
-/// Files that are written beside their places first, and take them together.
+/// Files that are first written to a temporary folder, and then moved into `folder` together by `commit`.
 pub struct Staged {
     folder: PathBuf,
     scratch: Scratch,
     names: Vec<PathBuf>,
-    /// Those of an earlier report that this one has no use for.
+    /// The files of an earlier report that the new one has no use for, which `commit` removes.
     stale: Vec<PathBuf>,
     inputs: Vec<FileIdentity>,
 }
@@ -39,7 +39,7 @@ pub struct Staged {
 /// A file's device and inode, which it has under every name.
 type FileIdentity = (u64, u64);
 
-/// `-` is the file that standard input comes from.
+/// The device and inode of a file. For `-`, those of the file that standard input comes from.
 fn identity(path: &Path) -> Option<FileIdentity> {
     let file = if path == "-" { Path::new("/dev/stdin") } else { path }.metadata().ok()?;
     Some((file.dev(), file.ino()))
@@ -49,7 +49,7 @@ pub fn is_standard_output(out: &Path) -> bool {
     out.as_os_str() == "-"
 }
 
-/// For a command whose files cannot go to standard output.
+/// Fails if `--out` names standard output, for a command that writes several files.
 pub fn ensure_folder(out: &Path) -> Result<()> {
     ensure!(
         !is_standard_output(out),
@@ -58,7 +58,7 @@ pub fn ensure_folder(out: &Path) -> Result<()> {
     Ok(())
 }
 
-fn trouble(path: &Path) -> String {
+fn cannot_write(path: &Path) -> String {
     format!("cannot write {} (choose another place with --out)", path.display())
 }
 
@@ -71,7 +71,7 @@ impl Staged {
         let folder = dot_if_empty(folder);
         // A folder that is not there yet is made only once there is something to put in it.
         let existing = folder.ancestors().map(dot_if_empty).find(|path| path.exists());
-        let scratch = Scratch::inside(existing.unwrap_or(folder)).with_context(|| trouble(folder))?;
+        let scratch = Scratch::inside(existing.unwrap_or(folder)).with_context(|| cannot_write(folder))?;
         Ok(Self {
             folder: folder.to_owned(),
             scratch,
@@ -81,13 +81,13 @@ impl Staged {
         })
     }
 
-    /// Fails if what is called `name` now must not be replaced.
+    /// Fails if the folder holds something called `name` that must not be replaced.
     pub fn check(&self, name: &Path) -> Result<()> {
         let target = self.folder.join(name);
-        ensure!(!target.is_dir(), "{}: it is a folder", trouble(&target));
+        ensure!(!target.is_dir(), "{}: it is a folder", cannot_write(&target));
         let is_input = identity(&target).is_some_and(|file| self.inputs.contains(&file));
-        ensure!(!is_input, "{}: it is an input", trouble(&target));
-        ensure!(!target.exists() || target.is_file(), "{}: it is no ordinary file", trouble(&target));
+        ensure!(!is_input, "{}: it is an input", cannot_write(&target));
+        ensure!(!target.exists() || target.is_file(), "{}: it is no ordinary file", cannot_write(&target));
         Ok(())
     }
 
@@ -99,9 +99,9 @@ impl Staged {
     }
 
     /// Has the file called `name` removed, if its text shows that an earlier report left it.
-    fn drop_stale(&mut self, name: &str, is_own: fn(&str) -> bool) {
+    fn drop_stale(&mut self, name: &str, is_from_a_report: fn(&str) -> bool) {
         let target = self.folder.join(name);
-        if target.is_file() && std::fs::read_to_string(&target).is_ok_and(|text| is_own(&text)) {
+        if target.is_file() && std::fs::read_to_string(&target).is_ok_and(|text| is_from_a_report(&text)) {
             self.stale.push(target);
         }
     }
@@ -118,7 +118,7 @@ impl Staged {
             fill(&mut file)?;
             anyhow::Ok(file.flush()?)
         };
-        write().with_context(|| trouble(&target))
+        write().with_context(|| cannot_write(&target))
     }
 
     pub fn add(&mut self, name: &str, bytes: impl AsRef<[u8]>) -> Result<()> {
@@ -131,7 +131,7 @@ impl Staged {
             self.names.iter().try_for_each(|name| std::fs::rename(self.scratch.file(name), self.folder.join(name)))?;
             self.stale.iter().try_for_each(std::fs::remove_file)
         });
-        moved.with_context(|| trouble(&self.folder))
+        moved.with_context(|| cannot_write(&self.folder))
     }
 }
 
@@ -170,7 +170,7 @@ pub struct Files {
 }
 
 impl Files {
-    /// Returns the line that tells the user where they are.
+    /// Writes the files into `folder`, and returns the line that tells the user where they are.
     pub fn write(&self, folder: &Path, inputs: &[PathBuf]) -> Result<String> {
         let mut staged = Staged::new(folder, inputs)?;
         let contents = [self.html.as_bytes(), &self.png, self.post.as_bytes(), self.json.as_bytes()];

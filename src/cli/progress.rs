@@ -3,6 +3,7 @@
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use std::time::Duration;
 
+/// The bar appears only after this long, so that quick work shows none.
 const QUIET_FOR: Duration = Duration::from_millis(400);
 
 pub struct Progress(ProgressBar);

@@ -40,7 +40,8 @@ pub struct RecordArgs {
     command: Vec<OsString>,
 }
 
-/// `None` if the user wants none, or if there is none and the program may be Python, which can be sampled without.
+/// The profiler to record with. `None` if the user wants none, or if none is installed and the program may be Python,
+/// which can be sampled without.
 fn profiler(args: &RecordArgs) -> Result<Option<Profiler>> {
     if args.profiler.as_deref().is_some_and(|name| name == "none") {
         return Ok(None);
@@ -54,7 +55,7 @@ fn profiler(args: &RecordArgs) -> Result<Option<Profiler>> {
     }
 }
 
-/// Returns the program's own exit status.
+/// Records and diagnoses the program, and returns its exit status.
 pub fn run(args: &RecordArgs) -> Result<u8> {
     ensure_folder(&args.out)?;
     let folder = RecordingFolder::new(&args.out, args.keep_raw.as_deref())?;

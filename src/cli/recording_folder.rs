@@ -37,7 +37,8 @@ impl<'a> RecordingFolder<'a> {
         Ok(Self { path, raw })
     }
 
-    /// Returns the files to analyze.
+    /// Saves a recording's safe copies, and its raw files if they are wanted or have no safe copy. Returns the files to
+    /// analyze.
     pub fn save(&self, recording: &Recording) -> Result<Vec<PathBuf>> {
         let files = self.save_safe_copies(recording);
         let has_safe_copy = files.is_ok() && !recording.databases.is_empty();
@@ -77,7 +78,7 @@ impl<'a> RecordingFolder<'a> {
         Ok(files)
     }
 
-    /// The folder's own name with `ending`, if that lies on the same disk.
+    /// The path of the folder with `ending` added to its name, unless the folder is on another disk than its parent.
     fn beside(&self, ending: &str) -> Option<PathBuf> {
         let mut name = self.path.file_name()?.to_owned();
         name.push(ending);

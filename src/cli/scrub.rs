@@ -63,7 +63,7 @@ pub fn run(args: &ScrubArgs) -> Result<()> {
     print(&(lines.join("\n") + "\n"))
 }
 
-/// `name` is what a zip archive calls the file.
+/// Compresses the copy in the format that `extension` names. `name` is what a zip archive calls the file.
 fn pack(clean: &Path, name: &str, extension: &str, out: File) -> Result<()> {
     let mut clean = File::open(clean)?;
     let mut out = match extension {

@@ -15,9 +15,10 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-/// The toolkit's `nsys` is a shell script, and a shell may use the low descriptors for itself.
+/// The lowest descriptor that may carry the user's standard output through nsys. The toolkit's `nsys` is a shell
+/// script, and a shell may use the low descriptors for itself.
 const FIRST_SPARE_DESCRIPTOR: RawFd = 100;
-/// In the private folder that nsys has for its `TMPDIR`.
+/// The file that holds the program's process id, in the private folder that nsys has for its `TMPDIR`.
 const PID_FILE: &str = "program.pid";
 
 /// A running `nsys profile` that has a name, by which another nsys can stop it.
@@ -45,7 +46,7 @@ impl Session {
         Background::spawn(&mut command).and_then(|mut child| child.wait()).is_ok_and(|status| status.success())
     }
 
-    /// `None` until the program has started.
+    /// The recorded program's process id. `None` until it has started.
     pub fn program(&self) -> Option<Pid> {
         Pid::from_raw(std::fs::read_to_string(self.private_folder.join(PID_FILE)).ok()?.parse().ok()?)
     }
@@ -66,10 +67,11 @@ pub struct Launch {
     program: Vec<OsString>,
 }
 
-/// Adds the launcher to the command line of `nsys`; the program comes next. Keep the descriptor until nsys has started.
+/// Adds the launcher to the command line of `nsys`; the program comes next. The caller must keep the returned
+/// descriptor open until nsys has started.
 pub fn add_to(nsys: &mut Command, private_folder: &Path) -> Result<OwnedFd> {
     let stdout = fcntl_dupfd_cloexec(std::io::stdout(), FIRST_SPARE_DESCRIPTOR)?;
-    // With no flags it is inherited.
+    // Without the close-on-exec flag, nsys and the launcher inherit the descriptor.
     fcntl_setfd(&stdout, FdFlags::empty())?;
     nsys.arg(std::env::current_exe()?).arg("launch").arg(format!("--stdout={}", stdout.as_raw_fd()));
     if let Some(tmpdir) = std::env::var_os("TMPDIR") {
@@ -83,7 +85,7 @@ pub fn add_to(nsys: &mut Command, private_folder: &Path) -> Result<OwnedFd> {
 }
 
 impl Launch {
-    /// Returns only if the program cannot be started.
+    /// Replaces this process with the user's program. Returns only if that cannot be started.
     pub fn become_the_program(&self) -> Result<Infallible> {
         std::fs::write(&self.pid_file, std::process::id().to_string())?;
         let mut command = Command::new(&self.program[0]);

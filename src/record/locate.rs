@@ -9,7 +9,8 @@ pub enum Profiler {
     Nvprof(PathBuf),
 }
 
-/// Folders that hold one subfolder for each installed version, and the program's place in each.
+/// Where nsys is looked for: folders that hold one subfolder for each installed version, each with the paths that the
+/// program may have inside such a subfolder.
 const NSYS_HOMES: [(&str, &[&str]); 4] = [
     ("/usr/local", &["bin/nsys"]),
     ("/opt/nvidia/nsight-systems", &["bin/nsys", "target-linux-tegra-armv8/nsys", "target-linux-x64/nsys"]),
@@ -20,7 +21,7 @@ const NVPROF_HOMES: [(&str, &[&str]); 1] = [("/usr/local", &["bin/nvprof"])];
 /// Nsight Compute carries a copy of nsys that often cannot finish a report: the last resort.
 const BUNDLED_NSYS: [(&str, &[&str]); 1] = [("/opt/nvidia/nsight-compute", &["host/target-linux-x64/nsys"])];
 
-/// The newest version in the first home that has any.
+/// The program's newest version in the first of `homes` that has any.
 fn installed(homes: &[(&str, &[&str])]) -> Option<PathBuf> {
     for (home, places) in homes {
         let Ok(entries) = Path::new(home).read_dir() else { continue };
@@ -61,12 +62,12 @@ pub fn find_tegrastats() -> Option<PathBuf> {
         .or_else(|| std::env::home_dir().map(|home| home.join("tegrastats")).filter(|path| path.is_file()))
 }
 
-/// The program that the user named, or else nsys, or else nvprof.
+/// The profiler that the user named, or else nsys, or else nvprof.
 pub fn find_profiler(chosen: Option<&Path>) -> Result<Profiler> {
     let nsys = || find_nsys().map(Profiler::Nsys);
     let nvprof = || find("nvprof", &NVPROF_HOMES).map(Profiler::Nvprof);
     let bundled = || installed(&BUNDLED_NSYS).map(Profiler::Nsys);
-    let found = match chosen {
+    let profiler = match chosen {
         None => nsys().or_else(nvprof).or_else(bundled),
         Some(name) if name == "nsys" => nsys().or_else(bundled),
         Some(name) if name == "nvprof" => nvprof(),
@@ -74,7 +75,7 @@ pub fn find_profiler(chosen: Option<&Path>) -> Result<Profiler> {
         Some(path) if path.ends_with("nvprof") => Some(Profiler::Nvprof(path.to_owned())),
         Some(path) => Some(Profiler::Nsys(path.to_owned())),
     };
-    match found {
+    match profiler {
         Some(profiler) => Ok(profiler),
         None => bail!(
             "no profiler (nsys or nvprof) is on the PATH or in the usual CUDA folders. Install Nsight Systems (on a \
@@ -99,7 +100,7 @@ mod tests {
             std::fs::create_dir(home.path().join(version)).unwrap();
             std::fs::write(home.path().join(version).join("nsys"), "").unwrap();
         }
-        let found = installed(&[(home.path().to_str().unwrap(), &["nsys"])]);
-        assert_eq!(found, Some(home.path().join("cuda-12.10/nsys")));
+        let newest = installed(&[(home.path().to_str().unwrap(), &["nsys"])]);
+        assert_eq!(newest, Some(home.path().join("cuda-12.10/nsys")));
     }
 }

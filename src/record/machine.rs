@@ -2,11 +2,12 @@
 
 use crate::trace::Names;
 
-/// A shorter value of a variable such as `TOKENIZERS_PARALLELISM` is a setting. A guess.
+/// The shortest value that counts as a credential. A shorter one, as of `TOKENIZERS_PARALLELISM`, is a setting. A
+/// guess.
 const SHORTEST_CREDENTIAL: usize = 8;
 
-/// A program may put the host, the user, its folder or a credential from its environment into the names of its
-/// threads, ranges and code.
+/// The host, the user, the working folder and the environment's credentials, as names to hide. A program may put any of
+/// them into the names of its threads, ranges and code.
 pub fn private_names() -> Names {
     let mut names = Names::default();
     let host = std::fs::read_to_string("/proc/sys/kernel/hostname").ok();

@@ -10,10 +10,11 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-/// nsys takes the interpreter lock for each sample. At its default rate that cuts other threads' waits for the lock to a
-/// quarter, and at this one by a tenth.
+/// The flags that have nsys sample Python at 200 Hz. nsys takes the GIL for each sample, which at its default rate cuts
+/// other threads' waits for the GIL to a quarter, and at 200 Hz by a tenth.
 const PYTHON_SAMPLING: [&str; 2] = ["--python-sampling=true", "--python-sampling-frequency=200"];
-/// From 80 µs. A stack for every call would slow the short ones by half.
+/// The flag that asks for the native stacks of CUDA calls that take 80 µs or more. A stack for every call would slow
+/// the short ones by half. The 80 µs are a guess.
 const STACKS_OF_LONG_CALLS: &str = "--cudabacktrace=kernel:80000,memory:80000,sync:80000,other:80000";
 
 /// nsys refused a report that a later version made.
@@ -24,8 +25,8 @@ pub struct TooOld {
 }
 
 impl TooOld {
-    fn in_message(said: &str) -> Option<Self> {
-        let (_, from) = said.split_once("created in")?;
+    fn in_message(output: &str) -> Option<Self> {
+        let (_, from) = output.split_once("created in")?;
         let versions = from.split(['(', ')']).filter_map(|part| version(part.split('-').next()?)).collect();
         if from.contains("newer than") { Some(Self { versions }) } else { None }
     }
@@ -35,25 +36,25 @@ impl std::error::Error for TooOld {}
 
 impl std::fmt::Display for TooOld {
     fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
-        let (theirs, ours) = match &self.versions[..] {
-            [theirs, ours, ..] => (format!("nsys {theirs}"), format!(" ({ours})")),
+        let (needed, installed) = match &self.versions[..] {
+            [needed, installed, ..] => (format!("nsys {needed}"), format!(" ({installed})")),
             _ => ("a later nsys".to_owned(), String::new()),
         };
         write!(
             out,
-            "was made by {theirs}, and the nsys here{ours} is too old to read it. Install that version or a later one, \
+            "was made by {needed}, and the nsys here{installed} is too old to read it. Install that version or a later one, \
              or export the report to SQLite on the machine that recorded it"
         )
     }
 }
 
-/// What this version says of one of its commands.
+/// The `--help` text that the installed nsys prints for one of its commands.
 pub fn help(nsys: &Path, command: &str) -> String {
-    let said = Command::new(nsys).args([command, "--help"]).output().map(|help| [help.stdout, help.stderr].concat());
-    String::from_utf8_lossy(&said.unwrap_or_default()).into_owned()
+    let output = Command::new(nsys).args([command, "--help"]).output().map(|help| [help.stdout, help.stderr].concat());
+    String::from_utf8_lossy(&output.unwrap_or_default()).into_owned()
 }
 
-/// Versions 2023.1 to 2024.3 sample Python, but have no way to export the samples' frames.
+/// Whether this nsys can export the frames of Python samples. Versions 2023.1 to 2024.3 sample Python, but cannot.
 pub fn exports_frames(nsys: &Path) -> bool {
     help(nsys, "export").contains("--include-json")
 }
@@ -81,7 +82,7 @@ pub fn export_with(nsys: &Path, report: &Path, scratch: &Scratch) -> Result<Path
     }
     let mut command = Command::new(nsys);
     command.args(["export", "--type", "sqlite", "--output"]).arg(&database);
-    // Without this, Python's samples are exported with no frames.
+    // Without `--include-json`, Python's samples are exported with no frames.
     if exports_frames(nsys) {
         command.arg("--include-json=true");
     }
@@ -100,7 +101,7 @@ pub fn import(nsys: &Path, capture: &Path, scratch: &Scratch) -> Result<PathBuf>
     Ok(report)
 }
 
-/// Runs a command that is to write `product`, and shows its words only if it does not.
+/// Runs a command that is to write the file `product`, and shows its last line of output only if it fails to.
 fn run_quietly(command: &mut Command, scratch: &Scratch, product: &Path) -> Result<()> {
     let log = scratch.file("nsys.log");
     let sink = File::create(&log)?;
@@ -108,11 +109,11 @@ fn run_quietly(command: &mut Command, scratch: &Scratch, product: &Path) -> Resu
     let status = Background::spawn(command).and_then(|mut child| child.wait());
     let status = status.with_context(|| format!("cannot run {}", shown(command)))?;
     if !status.success() || !product.exists() {
-        let said = std::fs::read_to_string(log).unwrap_or_default();
-        if let Some(too_old) = TooOld::in_message(&said) {
+        let output = std::fs::read_to_string(log).unwrap_or_default();
+        if let Some(too_old) = TooOld::in_message(&output) {
             return Err(too_old.into());
         }
-        let last = said.lines().rfind(|line| !line.trim().is_empty()).unwrap_or("no message");
+        let last = output.lines().rfind(|line| !line.trim().is_empty()).unwrap_or("no message");
         bail!("{} failed ({status}): {}", shown(command), words::cut(last.trim(), 300));
     }
     Ok(())

@@ -18,20 +18,20 @@ use std::process::{Child, Command, Stdio};
 use std::sync::mpsc;
 use std::time::Duration;
 
-/// How much of the profiler's last words is searched for a known complaint.
-const KEPT_BYTES: usize = 1 << 16;
+/// How much of the end of the profiler's standard error is searched for a known complaint.
+const KEPT_STDERR_BYTES: usize = 1 << 16;
 /// What nsys may leave: a report, or the raw capture if its importer did not run.
 pub const CAPTURES: [&str; 3] = ["run.nsys-rep", "run.qdrep", "run.qdstrm"];
-/// A shell gives a program that a signal ended this status, plus the signal's number.
-const SIGNALLED: i32 = 128;
+/// A shell reports a program that a signal ended with this exit status plus the signal's number.
+const SIGNAL_STATUS_BASE: i32 = 128;
 const NOTHING_RECORDED: &str = "nothing was recorded: the program ran no Python for long enough to sample, and this \
                                 machine has neither tegrastats nor NVML to give the GPU's load";
 
-/// What a run left, in a temporary folder that lasts as long as this does.
+/// The files that a run left, in a temporary folder that is removed when this value is dropped.
 pub struct Recording {
     /// The profiler's traces, which hold the host's name and the environment.
     pub databases: Vec<PathBuf>,
-    /// The file that nsys itself wrote, which holds them too.
+    /// The report or raw capture that nsys itself wrote, which also holds the host's name and the environment.
     capture: Option<PathBuf>,
     /// The samples and the board's log, which hold nothing private.
     pub safe_files: Vec<PathBuf>,
@@ -47,11 +47,11 @@ pub struct Recording {
 /// How the recorded command ended.
 #[derive(Clone, Copy)]
 enum Ending {
-    /// With this status, as a shell gives it.
+    /// The command ended unasked, with this exit status as a shell gives it.
     ByItself(u8),
-    /// The same, after a signal to trace-lens.
+    /// The command ended with this exit status after a signal to trace-lens.
     Stopped(u8),
-    /// The status is a complaint of the profiler's, and says nothing of the program.
+    /// The profiler failed, so the exit status says nothing of the program.
     ProfilerFailed,
 }
 
@@ -92,27 +92,27 @@ pub fn record_program(profiler: Option<&Profiler>, program: &[OsString]) -> Resu
     let board = Tegrastats::start(&board_log);
     // A Thor's tegrastats logs no GPU load, so NVML is read beside every board's.
     let sampler = Sampler::start(&samples, profiler.is_none() || board.is_some())?;
-    let (shield, mut ending, said) = run(profiler, program, is_python, &scratch)?;
+    let (shield, mut ending, stderr_tail) = run(profiler, program, is_python, &scratch)?;
 
-    let advice = failures::explain(&said);
+    let advice = failures::explain(&stderr_tail);
     let capture = CAPTURES.iter().map(|name| scratch.file(name)).find(|file| file.exists());
     let nvprof_databases = nvprof_databases(&scratch);
     if advice.is_some() && capture.is_none() && nvprof_databases.is_empty() {
         ending = Ending::ProfilerFailed;
     }
-    let seen = sampler.finish(ending.failure());
-    let seen = seen
+    let sampled = sampler.finish(ending.failure());
+    let sampled = sampled
         .unwrap_or_else(|error| SamplerOutcome { failure: Some(format!("{error:#}")), ..SamplerOutcome::default() });
     drop(board);
     if let Some(status) = ending.failure() {
         tell(&format!("The recorded command ended with exit status {status}."));
     }
-    if let Some(failure) = &seen.failure {
+    if let Some(failure) = &sampled.failure {
         tell(&format!("Python could not be sampled, so there are no source lines: {}", printable(failure)));
     }
 
     let mut safe_files = Vec::new();
-    if seen.has_data {
+    if sampled.has_data {
         safe_files.push(samples);
     }
     let databases = match (profiler, &capture) {
@@ -124,13 +124,13 @@ pub fn record_program(profiler: Option<&Profiler>, program: &[OsString]) -> Resu
         Err(error) => (Vec::new(), Some(printable(&format!("{error:#}")))),
     };
     // A board's log alone is no recording of a program whose profiler failed.
-    if board_log.metadata().is_ok_and(|log| log.len() > 0) && (problem.is_none() || seen.has_data) {
+    if board_log.metadata().is_ok_and(|log| log.len() > 0) && (problem.is_none() || sampled.has_data) {
         safe_files.push(board_log);
     }
     let is_empty = databases.is_empty() && safe_files.is_empty();
     Ok(Recording {
         problem: problem.or(is_empty.then(|| NOTHING_RECORDED.to_owned())),
-        has_forked_cuda: seen.has_forked_cuda,
+        has_forked_cuda: sampled.has_forked_cuda,
         databases,
         capture,
         safe_files,
@@ -140,7 +140,8 @@ pub fn record_program(profiler: Option<&Profiler>, program: &[OsString]) -> Resu
     })
 }
 
-/// Also returns the end of a profiler's standard error.
+/// Runs the command to its end. Returns the guard against signals, how the command ended, and the end of a profiler's
+/// standard error.
 fn run(
     profiler: Option<&Profiler>,
     program: &[OsString],
@@ -170,7 +171,7 @@ fn run(
     let (sender, heard) = mpsc::channel();
     relay_errors(&mut child, sender);
     let status = child.wait()?;
-    let status = status.code().or(status.signal().map(|signal| SIGNALLED + signal)).unwrap_or_default() as u8;
+    let status = status.code().or(status.signal().map(|signal| SIGNAL_STATUS_BASE + signal)).unwrap_or_default() as u8;
     let ending = if shield.child_has_ended() { Ending::Stopped(status) } else { Ending::ByItself(status) };
     // A daemon that the program left may hold the pipe open for ever.
     Ok((shield, ending, heard.recv_timeout(Duration::from_secs(1)).unwrap_or_default()))
@@ -190,7 +191,7 @@ fn check(databases: Result<Vec<PathBuf>>, is_profiled: bool, advice: Option<&str
     Ok(databases)
 }
 
-/// Both profilers read % in an output name as a pattern.
+/// The path of `name` in `scratch` as a profiler's output flag takes it. nsys and nvprof read % as a pattern.
 fn output_name(scratch: &Scratch, name: &str) -> String {
     scratch.file("").to_string_lossy().replace('%', "%%") + name
 }
@@ -214,7 +215,7 @@ fn nvprof_command(nvprof: &Path, scratch: &Scratch) -> Command {
     command
 }
 
-/// The command names Python, or is a script, which may start it.
+/// Whether the command names Python, or is a script, which may start it.
 pub fn may_run_python(program: &[OsString]) -> Result<bool> {
     let name = program.first().context("no command to record; give one after `--`")?;
     let path =
@@ -228,18 +229,18 @@ pub fn may_run_python(program: &[OsString]) -> Result<bool> {
     Ok(is_script || program.iter().any(names_python))
 }
 
-/// Passes the child's standard error on, and sends its end when it closes.
+/// Copies the child's standard error to ours, and sends the last `KEPT_STDERR_BYTES` of it when it closes.
 fn relay_errors(child: &mut Child, sender: mpsc::Sender<String>) {
     let Some(mut errors) = child.stderr.take() else { return };
     std::thread::spawn(move || {
-        let mut said = Vec::new();
+        let mut stderr_tail = Vec::new();
         let mut buffer = [0; 4096];
         while let Ok(length @ 1..) = errors.read(&mut buffer) {
             _ = std::io::stderr().write_all(&buffer[..length]);
-            said.extend(&buffer[..length]);
-            said.drain(..said.len().saturating_sub(KEPT_BYTES));
+            stderr_tail.extend(&buffer[..length]);
+            stderr_tail.drain(..stderr_tail.len().saturating_sub(KEPT_STDERR_BYTES));
         }
-        _ = sender.send(String::from_utf8_lossy(&said).into_owned());
+        _ = sender.send(String::from_utf8_lossy(&stderr_tail).into_owned());
     });
 }
 

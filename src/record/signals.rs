@@ -15,16 +15,17 @@ use std::sync::{Mutex, MutexGuard, PoisonError, mpsc};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-/// `timeout` signals its child and then its whole group, microseconds apart. Signals this close count as one.
+/// A repeated signal within this time counts as the first one again, since `timeout` signals its child and then its
+/// whole group, microseconds apart. A guess.
 const SAME_SIGNAL_WITHIN: Duration = Duration::from_millis(100);
 
-/// `nsys stop` fetches the events from the program first. It may then write a large report, or wait for a bash script
-/// to end, so the program gets its signal after this long at the latest. A guess; a whole stop takes 1 to 4 s.
+/// The longest that the program's signal is held back while `nsys stop` fetches its events. The stop may go on to write
+/// a large report, or wait for a bash script to end. A guess; a whole stop takes 1 to 4 s.
 const TIME_TO_SAVE_EVENTS: Duration = Duration::from_secs(4);
 
 /// The process that a recording starts.
 pub enum RecordedProcess {
-    /// It passes SIGINT and SIGTERM on to the program and saves its trace, but SIGHUP kills it. So it runs in a
+    /// nsys passes SIGINT and SIGTERM on to the program and saves its trace, but SIGHUP kills it. So it runs in a
     /// process group of its own, and hears only what is passed on to it. An old version has no named session.
     Nsys(Option<Session>),
     Nvprof,
@@ -34,8 +35,9 @@ pub enum RecordedProcess {
 
 struct Running {
     recorder: RecordedProcess,
-    /// `None` once it has ended, while its trace is saved and analyzed.
+    /// The recorded process. `None` once it has ended, while its trace is saved and analyzed.
     pid: Option<Pid>,
+    /// When the first signal came.
     stopped_at: Option<Instant>,
     /// The thread that stops a session of nsys.
     stopping: Option<JoinHandle<()>>,
@@ -48,7 +50,8 @@ fn running() -> MutexGuard<'static, Option<Running>> {
 }
 
 impl Running {
-    /// False for a signal that is to end trace-lens.
+    /// Handles the first signal by stopping the recording, and ignores its echoes. Returns false for a signal that is
+    /// to end trace-lens.
     fn absorbs(&mut self, signal: i32, is_from_keyboard: bool) -> bool {
         if let Some(stopped_at) = self.stopped_at {
             // A closing terminal and its shell each send SIGHUP.
@@ -69,6 +72,7 @@ impl Running {
         true
     }
 
+    /// Ends the recorded process and all that it started, without waiting for a trace.
     fn give_up(&self) {
         let Some(pid) = self.pid else { return };
         for process in descendants() {
@@ -99,7 +103,7 @@ fn stop_nsys(session: &Session, signal: Signal) {
     });
 }
 
-/// As under `nohup`.
+/// Whether this process is set to ignore `signal`, as `nohup` does for SIGHUP.
 fn is_ignored(signal: i32) -> bool {
     // SAFETY: all zeros are a valid `sigaction`, and with no new action the call only fills it in.
     unsafe {
@@ -132,7 +136,8 @@ pub fn watch() -> Result<()> {
     Ok(())
 }
 
-/// While this lives, the first signal only ends the recorded program.
+/// A guard that keeps trace-lens alive during a recording: while it exists, the first signal only ends the recorded
+/// program.
 pub struct Shield(());
 
 impl Shield {

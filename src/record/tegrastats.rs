@@ -10,13 +10,13 @@ use std::process::{Command, Stdio};
 use std::sync::mpsc;
 use std::time::Duration;
 
-/// How newer releases begin each line, in local time.
+/// The format of the local time with which newer releases of tegrastats begin each line.
 pub const STAMP: &str = "%m-%d-%Y %H:%M:%S";
 
-/// Logs until it is dropped.
+/// A running tegrastats, whose lines are copied to a log until this value is dropped.
 pub struct Tegrastats {
     child: Option<Background>,
-    /// Closes when the last line is in the log.
+    /// A channel that closes when the last line is in the log.
     copying: mpsc::Receiver<()>,
 }
 

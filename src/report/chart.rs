@@ -1,19 +1,21 @@
 //! Axes and line plots, drawn by plotters' charts.
 
-use super::pen::{ALARM, Area, BAND, FAINT, GUTTER, HEADING, LINE, Pen, SMALL, Type, colour, drawn};
+use super::pen::{ALARM, Area, BAND, FAINT, Font, GUTTER, HEADING, LINE, Pen, SMALL, colour, drawn};
 use crate::view::plots::{Axis, Plot};
 use anyhow::Result;
 use plotters::coord::types::RangedCoordf64;
 use plotters::prelude::{Cartesian2d, ChartBuilder, ChartContext, Color, DrawingBackend, LineSeries};
 
+/// The most labels on the x axis.
 const MAX_X_LABELS: i32 = 8;
 /// The least room between two labels of an axis, in pixels.
 const LABELS_APART: i32 = 24;
-/// How far the last label may reach past its axis, into the picture's margin.
+/// How many pixels the last label may reach past its axis, into the picture's margin.
 const OVERHANG: i32 = 20;
-/// A line of up to this many points shows each, and one of up to the second is drawn thick.
-const MAX_DOTS: usize = 60;
-const MAX_THICK: usize = 200;
+/// A line of up to this many points shows a dot at each.
+const MAX_DOTTED_POINTS: usize = 60;
+/// A line of up to this many points is drawn thick.
+const MAX_THICK_POINTS: usize = 200;
 
 type Chart<'a, B> = ChartContext<'a, B, Cartesian2d<RangedCoordf64, RangedCoordf64>>;
 
@@ -63,16 +65,19 @@ impl<B: DrawingBackend> Pen<'_, B> {
             self.text(
                 &label,
                 (area.right - SMALL.width(&label), area.top + LINE / 2),
-                Type { colour: ALARM, ..SMALL },
+                Font { colour: ALARM, ..SMALL },
             )?;
         }
         for series in panel.series.iter().rev() {
-            let style =
-                colour(series.colour).filled().stroke_width(if series.points.len() <= MAX_THICK { 3 } else { 2 });
-            let dot = if series.points.len() <= MAX_DOTS { 5 } else { 0 };
+            let style = colour(series.colour).filled().stroke_width(if series.points.len() <= MAX_THICK_POINTS {
+                3
+            } else {
+                2
+            });
+            let dot = if series.points.len() <= MAX_DOTTED_POINTS { 5 } else { 0 };
             for known in series.points.split(|(_, value)| value.is_none()) {
                 let points: Vec<(f64, f64)> = known.iter().filter_map(|(at, value)| Some((*at, (*value)?))).collect();
-                // Segment by segment, since a thick path's sharp corners grow spikes.
+                // The line is drawn segment by segment, since a thick path's sharp corners grow spikes.
                 for segment in points.windows(points.len().clamp(1, 2)) {
                     drawn(chart.draw_series(LineSeries::new(segment.iter().copied(), style).point_size(dot)))?;
                 }

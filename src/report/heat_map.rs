@@ -1,4 +1,4 @@
-//! Draws the ranks' lateness, step by step.
+//! Draws how late each rank is in each training step.
 
 use super::pen::{ALARM, Area, BAND, INK, Pen};
 use crate::view::heat_map::HeatMap;
@@ -6,10 +6,10 @@ use crate::view::plots::{Axis, Scale};
 use anyhow::Result;
 use plotters::prelude::{DrawingBackend, RGBColor};
 
-/// Labels are this many pixels apart at least.
-const LABEL: i32 = 25;
-/// Cells of this size are set apart by a sliver of white.
-const ROOMY: i32 = 8;
+/// The least distance between the labels of two rows, in pixels.
+const LABELS_APART: i32 = 25;
+/// Cells of at least this many pixels are set apart by a sliver of white.
+const MIN_SPACED_CELL: i32 = 8;
 
 fn shade(lateness: f64) -> RGBColor {
     let mix = |pale: u8, dark: u8| (f64::from(pale) + lateness * (f64::from(dark) - f64::from(pale))) as u8;
@@ -27,8 +27,8 @@ impl<B: DrawingBackend> Pen<'_, B> {
             for (column, lateness) in row.cells.iter().enumerate() {
                 let mut cell =
                     Area { left: x(column), right: x(column + 1), top: edge(place), bottom: edge(place + 1) };
-                cell.right -= i32::from(cell.width() >= ROOMY);
-                cell.bottom -= 2 * i32::from(cell.bottom - cell.top >= ROOMY);
+                cell.right -= i32::from(cell.width() >= MIN_SPACED_CELL);
+                cell.bottom -= 2 * i32::from(cell.bottom - cell.top >= MIN_SPACED_CELL);
                 self.fill(cell, shade(*lateness))?;
             }
         }
@@ -38,8 +38,8 @@ impl<B: DrawingBackend> Pen<'_, B> {
         for place in order {
             let row = &map.rows[place];
             // The label of a thin first row would touch the heading.
-            let y = edge(place).midpoint(edge(place + 1)).max(plot.top + LABEL / 2);
-            if labelled.iter().all(|other| (other - y).abs() >= LABEL) {
+            let y = edge(place).midpoint(edge(place + 1)).max(plot.top + LABELS_APART / 2);
+            if labelled.iter().all(|other| (other - y).abs() >= LABELS_APART) {
                 self.in_gutter(&row.label, plot, y, if row.is_slow { ALARM } else { INK })?;
                 labelled.push(y);
             }

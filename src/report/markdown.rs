@@ -7,7 +7,7 @@ use crate::diagnosis::json::Report;
 use anyhow::Result;
 use serde_json::json;
 
-/// Discourse takes 32,000 characters, and the user has something to say too.
+/// The longest post. Discourse takes 32,000 characters, and the user has something to say too.
 const MAX_CHARACTERS: usize = 28_000;
 
 pub fn post(report: &Report) -> Result<String> {

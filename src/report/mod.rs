@@ -1,4 +1,4 @@
-//! One file for each output. They only render.
+//! One file for each output. These modules only render, and analyze nothing.
 
 mod chart;
 mod heat_map;

@@ -5,8 +5,9 @@ use plotters::coord::ranged1d::Ranged;
 use plotters::coord::types::RangedCoordf64;
 use serde_json::{Value, json};
 
-/// As many as a phone has room for.
+/// The most ticks on the x axis: as many as a phone has room for.
 const X_TICKS: usize = 7;
+/// The most ticks on the y axis.
 const Y_TICKS: usize = 5;
 
 pub fn drawn(plot: &Plot) -> Value {
@@ -30,12 +31,12 @@ fn percent(axis: &Axis, value: f64) -> f64 {
     (1e4 * axis.share(value).clamp(0.0, 1.0)).round() / 100.0
 }
 
-/// Each with how far along the axis it lies, in percent.
-fn ticks(axis: &Axis, most: usize) -> Vec<(f64, String)> {
+/// The ticks of an axis: how far along it each lies, in percent, and its label.
+fn ticks(axis: &Axis, max_ticks: usize) -> Vec<(f64, String)> {
     if !axis.length().is_normal() {
         return Vec::new();
     }
-    let values = RangedCoordf64::from(axis.1.clone()).key_points(most);
+    let values = RangedCoordf64::from(axis.1.clone()).key_points(max_ticks);
     values.into_iter().map(|value| (percent(axis, value), axis.label(value))).collect()
 }
 

@@ -1,6 +1,6 @@
 //! Draws each kind of panel into the room that it is given.
 
-use super::pen::{ALARM, Area, BAND, BODY, GRID, GUTTER, INK, LINE, Pen, SMALL, Type, colour};
+use super::pen::{ALARM, Area, BAND, BODY, Font, GRID, GUTTER, INK, LINE, Pen, SMALL, colour};
 use crate::base::{Instant, Span, ratio, words};
 use crate::view::charts::Bars;
 use crate::view::picture::{Lanes, Overview, Pointer};
@@ -9,14 +9,14 @@ use crate::view::{Block, Class};
 use anyhow::Result;
 use plotters::prelude::{DrawingBackend, RGBColor, WHITE};
 
-/// A lower lane has no room for the names of its blocks.
-const LOWEST_NAMED_LANE: i32 = 30;
-/// A narrower block would vanish under a rim.
-const MIN_RIMMED: i32 = 16;
+/// The least height in pixels at which a lane (one row of the timeline) shows the names of its blocks.
+const MIN_NAMED_HEIGHT: i32 = 30;
+/// An outlined block gets a white rim only if it is wider than this many pixels, lest it vanish under the rim.
+const MIN_RIMMED_WIDTH: i32 = 16;
 
 impl<B: DrawingBackend> Pen<'_, B> {
     pub fn in_gutter(&self, text: &str, area: Area, y: i32, colour: RGBColor) -> Result<()> {
-        let style = Type { colour, ..SMALL };
+        let style = Font { colour, ..SMALL };
         let text = style.fit(text, GUTTER - 10);
         self.text(&text, (area.left - 10 - style.width(&text), y), style)
     }
@@ -67,7 +67,7 @@ impl<B: DrawingBackend> Pen<'_, B> {
                 self.block(block, cell(lane, block.span))?;
             }
             for (block, name) in blocks.iter().filter(|(_, name)| !name.is_empty()) {
-                if height >= LOWEST_NAMED_LANE && !is_covered(block, blocks) {
+                if height >= MIN_NAMED_HEIGHT && !is_covered(block, blocks) {
                     self.name(block, name, beside_line(cell(lane, block.span), done))?;
                 }
             }
@@ -78,7 +78,7 @@ impl<B: DrawingBackend> Pen<'_, B> {
             if let Some(pointer) = pointer {
                 let mark = marked(pointer);
                 // A rim of white parts the outline from a block of its own colour.
-                if mark.width() > MIN_RIMMED {
+                if mark.width() > MIN_RIMMED_WIDTH {
                     self.outline(mark.inset(3), WHITE)?;
                 }
                 self.outline(mark, colour)?;
@@ -107,7 +107,7 @@ impl<B: DrawingBackend> Pen<'_, B> {
         if block.class == Class::Range && block.count == 1 {
             // A nested range is paler than the one around it, which shows above it.
             let paler = 0.8 * (1.0 - f64::from(block.fill));
-            let [red, green, blue] = block.class.colour().map(|own| own + (f64::from(255 - own) * paler) as u8);
+            let [red, green, blue] = block.class.colour().map(|level| level + (f64::from(255 - level) * paler) as u8);
             return self.fill(Area { top: cell.y(1.0 - paler / 3.0), right, ..cell }, RGBColor(red, green, blue));
         }
         let top = cell.y(f64::from(block.fill)).min(cell.bottom - 4);
@@ -118,7 +118,7 @@ impl<B: DrawingBackend> Pen<'_, B> {
     fn name(&self, block: &Block, name: &str, cell: Area) -> Result<()> {
         let is_dark =
             matches!(block.class, Class::Kernel | Class::SlowKernel | Class::Launch | Class::Stall | Class::Collective);
-        let style = Type { size: 22, bold: false, colour: if is_dark { WHITE } else { INK } };
+        let style = Font { size: 22, bold: false, colour: if is_dark { WHITE } else { INK } };
         let text = style.fit(name, cell.width() - 30);
         if text != name && text.chars().count() < 9 {
             return Ok(());
@@ -126,11 +126,11 @@ impl<B: DrawingBackend> Pen<'_, B> {
         self.text(&text, (cell.left + 8, cell.y(0.5)), style)
     }
 
-    /// Sets one or two labels on a line, each as near to its place as the other allows.
+    /// Writes one or two labels side by side on a line, centred on the mean of their x positions as far as they fit.
     fn captions(&self, mut labels: Vec<(i32, String, RGBColor)>, line: Area) -> Result<()> {
         const APART: i32 = 36;
         labels.sort_by_key(|(place, ..)| *place);
-        let plain = Type { size: 24, ..BODY };
+        let plain = Font { size: 24, ..BODY };
         let is_crowded = labels.iter().map(|(_, text, _)| plain.width(text) + APART).sum::<i32>() > line.width();
         let room = if is_crowded { line.width() / labels.len() as i32 - APART / 2 } else { line.width() };
         let texts: Vec<String> = labels.iter().map(|(_, text, _)| plain.fit(text, room)).collect();
@@ -142,7 +142,7 @@ impl<B: DrawingBackend> Pen<'_, B> {
             line.left
         });
         for (text, (_, _, colour)) in texts.iter().zip(labels) {
-            self.text(text, (x, line.top), Type { colour, ..plain })?;
+            self.text(text, (x, line.top), Font { colour, ..plain })?;
             x += plain.width(text) + APART;
         }
         Ok(())
@@ -162,7 +162,7 @@ impl<B: DrawingBackend> Pen<'_, B> {
                 bottom: plot.top + height * (row + 1) - 4,
                 ..plot
             };
-            let style = Type { colour: INK, ..SMALL };
+            let style = Font { colour: INK, ..SMALL };
             self.text(&style.fit(label, plot.left - area.left - 12), (area.left, bar.y(0.5)), style)?;
             self.fill(bar, colour(if *time < 0.0 { Class::Host } else { Class::Kernel }))?;
             if let Some(part) = panel.at_fault.get(row as usize).filter(|part| **part > 0.0) {
@@ -174,7 +174,8 @@ impl<B: DrawingBackend> Pen<'_, B> {
     }
 }
 
-/// A range's name gives way to that of a range inside it, and a copy's to that of one which began before it.
+/// Whether a block's name gives way to another: a range's to that of a range inside it, and a copy's to that of one
+/// which began before it.
 fn is_covered(block: &Block, lane: &[(Block, String)]) -> bool {
     let mut beside =
         lane.iter().filter(|(other, name)| !name.is_empty() && other.span.overlap(block.span).is_positive());
@@ -185,7 +186,7 @@ fn is_covered(block: &Block, lane: &[(Block, String)]) -> bool {
     }
 }
 
-/// A name keeps to the wider side of a line that crosses its block.
+/// The room for a block's name: the wider side, if a vertical line crosses the block at x = `line`.
 fn beside_line(room: Area, line: Option<i32>) -> Area {
     match line {
         Some(at) if (room.left..room.x(0.5)).contains(&at) => Area { left: at + 2, ..room },

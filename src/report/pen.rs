@@ -16,8 +16,9 @@ pub const GRID: RGBColor = RGBColor(0xdd, 0xdd, 0xdd);
 pub const BAND: RGBColor = RGBColor(0xf5, 0xf5, 0xf5);
 pub const ALARM: RGBColor = RGBColor(0xc0, 0x3a, 0x00);
 const FAMILY: &str = "DejaVu Sans";
-/// The room for lane names and axis values, and the height of a line of text.
+/// The width in pixels of the room left of a plot, for lane names and axis values.
 pub const GUTTER: i32 = 215;
+/// The height of a line of text, in pixels.
 pub const LINE: i32 = 34;
 
 pub fn colour(class: Class) -> RGBColor {
@@ -34,19 +35,19 @@ pub fn register_fonts() -> Result<()> {
 }
 
 #[derive(Clone, Copy)]
-pub struct Type {
+pub struct Font {
     pub size: i32,
     pub bold: bool,
     pub colour: RGBColor,
 }
 
-/// Half of this size is still legible, which is what a forum shows.
-pub const BODY: Type = Type { size: 26, bold: false, colour: INK };
-pub const HEADING: Type = Type { bold: true, ..BODY };
-pub const SMALL: Type = Type { size: 24, bold: false, colour: FAINT };
+/// The font of ordinary text, which is still legible at the half size that a forum shows.
+pub const BODY: Font = Font { size: 26, bold: false, colour: INK };
+pub const HEADING: Font = Font { bold: true, ..BODY };
+pub const SMALL: Font = Font { size: 24, bold: false, colour: FAINT };
 
-impl Type {
-    fn font(self) -> FontDesc<'static> {
+impl Font {
+    fn description(self) -> FontDesc<'static> {
         FontDesc::new(
             FontFamily::Name(FAMILY),
             self.size.into(),
@@ -55,11 +56,11 @@ impl Type {
     }
 
     pub fn style(self) -> TextStyle<'static> {
-        self.font().color(&self.colour)
+        self.description().color(&self.colour)
     }
 
     pub fn width(self, text: &str) -> i32 {
-        self.font().box_size(text).map_or(0, |(width, _)| width as i32)
+        self.description().box_size(text).map_or(0, |(width, _)| width as i32)
     }
 
     /// `text`, cut to fit `width`.
@@ -90,12 +91,12 @@ impl Area {
         Self { left: self.left + by, top: self.top + by, right: self.right - by, bottom: self.bottom - by }
     }
 
-    /// The pixel of a share of the width.
+    /// The x coordinate that lies this share of the width from the left.
     pub fn x(self, share: f64) -> i32 {
         self.left + (share.clamp(0.0, 1.0) * f64::from(self.width())).round() as i32
     }
 
-    /// The pixel of a share of the height, from the bottom.
+    /// The y coordinate that lies this share of the height above the bottom.
     pub fn y(self, share: f64) -> i32 {
         self.bottom - (share.clamp(0.0, 1.0) * f64::from(self.bottom - self.top)).round() as i32
     }
@@ -134,14 +135,14 @@ impl<B: DrawingBackend> Pen<'_, B> {
         Ok(Area { left: area.left + GUTTER, top: area.top + LINE + 2, bottom: area.bottom - LINE, ..area })
     }
 
-    /// One entry of a legend. Returns where the next may start.
+    /// Draws one entry of a legend, and returns the x at which the next may start.
     pub fn key(&self, label: &str, colour: RGBColor, (x, y): (i32, i32)) -> Result<i32> {
         self.fill(Area { left: x, right: x + 22, top: y - 11, bottom: y + 11 }, colour)?;
         self.text(label, (x + 28, y), SMALL)?;
         Ok(x + 28 + SMALL.width(label) + 22)
     }
 
-    /// A vertical arrow.
+    /// Draws a vertical arrow between the y coordinates `from` and `to`.
     pub fn arrow(&self, x: i32, from: i32, to: i32) -> Result<()> {
         let neck = to - 14 * (to - from).signum();
         for (colour, margin) in [(WHITE, 2), (INK, 0)] {
@@ -158,7 +159,7 @@ impl<B: DrawingBackend> Pen<'_, B> {
     }
 
     /// Writes `text` from `x`, with its middle at `y`.
-    pub fn text(&self, text: &str, (x, y): (i32, i32), style: Type) -> Result<()> {
+    pub fn text(&self, text: &str, (x, y): (i32, i32), style: Font) -> Result<()> {
         let font = style.style().pos(Pos::new(HPos::Left, VPos::Center));
         if text.is_empty() { Ok(()) } else { drawn(self.0.draw_text(text, &font, (x, y))) }
     }

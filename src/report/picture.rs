@@ -1,6 +1,6 @@
 //! `timeline.png` and its SVG twin: twice the size at which a forum shows a picture.
 
-use super::pen::{Area, BODY, HEADING, LINE, Pen, SMALL, Type, colour, register_fonts};
+use super::pen::{Area, BODY, Font, HEADING, LINE, Pen, SMALL, colour, register_fonts};
 use crate::view::Class;
 use crate::view::picture::{Panel, Picture};
 use anyhow::{Result, anyhow};
@@ -8,11 +8,12 @@ use plotters::prelude::{BitMapBackend, DrawingBackend, IntoDrawingArea, SVGBacke
 use std::collections::BTreeSet;
 
 const WIDTH: u32 = 1380;
-const TALLEST: i32 = 1000;
+/// The height in pixels to which the panels shrink, as far as they can.
+const MAX_HEIGHT: i32 = 1000;
 const MARGIN: i32 = 22;
 const BETWEEN_PANELS: i32 = 10;
 /// The height of the title and the line under it.
-const HEAD: i32 = 112;
+const HEAD_HEIGHT: i32 = 112;
 /// The most entries on one line of the legend.
 const KEYS_PER_LINE: usize = 7;
 
@@ -45,7 +46,7 @@ fn classes(picture: &Picture) -> BTreeSet<Class> {
 
 /// Each panel's height, and the picture's. Rows shrink together until all fit.
 fn layout(picture: &Picture) -> (Vec<i32>, u32) {
-    // What does not shrink, and the height that the rest would like.
+    // For each panel: the height that cannot shrink, and the further height that it would like.
     let wishes = picture.panels.iter().map(|panel| match panel {
         Panel::Overview(_) => (2 * LINE, 70),
         Panel::HeatMap(map) => (2 * LINE + (28 * map.rows.len() as i32).min(160), 0),
@@ -54,29 +55,30 @@ fn layout(picture: &Picture) -> (Vec<i32>, u32) {
         Panel::Bars(panel) => (LINE + 2 + 30 * panel.rows.len() as i32, 14 * panel.rows.len() as i32),
         Panel::Text(lines) => (LINE * lines.len() as i32, 0),
     });
-    let frame = HEAD
+    let frame = HEAD_HEIGHT
         + MARGIN / 2
         + classes(picture).len().div_ceil(KEYS_PER_LINE) as i32 * LINE
         + wishes.clone().map(|(fixed, _)| fixed + BETWEEN_PANELS).sum::<i32>();
     let wished: i32 = wishes.clone().map(|(_, wished)| wished).sum();
-    let granted = wished.min(TALLEST - frame).max(0);
-    (wishes.map(|(fixed, own)| fixed + own * granted / wished.max(1)).collect(), (frame + granted) as u32)
+    let granted = wished.min(MAX_HEIGHT - frame).max(0);
+    (wishes.map(|(fixed, wish)| fixed + wish * granted / wished.max(1)).collect(), (frame + granted) as u32)
 }
 
 fn draw<B: DrawingBackend>(backend: B, picture: &Picture, heights: &[i32]) -> Result<()> {
+    assert_eq!(heights.len(), picture.panels.len());
     register_fonts()?;
     let root = backend.into_drawing_area();
     let pen = Pen(&root);
     let (width, height) = root.dim_in_pixel();
     pen.fill(Area { left: 0, top: 0, right: width as i32, bottom: height as i32 }, WHITE)?;
     let page = Area { left: MARGIN, top: 0, right: width as i32 - MARGIN, bottom: height as i32 };
-    let mut sizes = (28..=46).rev().map(|size| Type { size, ..HEADING });
-    let title = sizes.find(|style| style.width(&picture.title) <= page.width()).unwrap_or(Type { size: 28, ..HEADING });
+    let mut sizes = (28..=46).rev().map(|size| Font { size, ..HEADING });
+    let title = sizes.find(|style| style.width(&picture.title) <= page.width()).unwrap_or(Font { size: 28, ..HEADING });
     pen.text(&title.fit(&picture.title, page.width()), (page.left, 38), title)?;
-    let subtitle = Type { size: 29, ..SMALL };
+    let subtitle = Font { size: 29, ..SMALL };
     pen.text(&subtitle.fit(&picture.subtitle, page.width()), (page.left, 84), subtitle)?;
 
-    let mut top = HEAD;
+    let mut top = HEAD_HEIGHT;
     for (panel, height) in picture.panels.iter().zip(heights) {
         let area = Area { top, bottom: top + height, ..page };
         match panel {

@@ -5,7 +5,7 @@ use serde::Serialize;
 
 #[derive(Serialize)]
 pub struct Shown<'r> {
-    /// In `Report::all_findings`.
+    /// The finding's index in `Report::all_findings`.
     place: usize,
     finding: &'r FindingJson,
     title: String,
@@ -13,7 +13,7 @@ pub struct Shown<'r> {
     whereabouts: Option<String>,
 }
 
-/// In the order to show them.
+/// A report's findings, in the order to show them.
 pub fn findings(report: &Report) -> Vec<Shown<'_>> {
     let shown = |(place, finding)| Shown {
         place,

@@ -9,12 +9,15 @@ use rustix::time::ClockId;
 use std::ffi::{CStr, CString, c_void};
 use std::ptr::{null, null_mut};
 
-/// The kernels do the same; their names tell a report's reader their roles.
+/// The names of the kernels. All run the same code, and the name tells a report's reader the kernel's role.
 pub const KERNELS: [&str; 4] = ["layer", "other_engine_layer", "tiny", "sweep_memory"];
-/// A run's launches, each with a start and an end.
+/// The most launches in one run. Each has a slot of 16 bytes on the device, where its kernel stores its start and end.
 pub const SLOTS: u64 = 1 << 20;
+/// `CU_STREAM_NON_BLOCKING`.
 const NON_BLOCKING: u32 = 1;
+/// `CU_STREAM_CAPTURE_MODE_THREAD_LOCAL`.
 const THREAD_LOCAL_CAPTURE: i32 = 1;
+/// `CU_JIT_INPUT_PTX`.
 const PTX_INPUT: i32 = 1;
 /// How far into the round trip of its launch and sync a tick is taken to run. Getting to the GPU takes longer than
 /// getting back. A guess.
@@ -37,12 +40,14 @@ pub struct Kernel {
     pub which: usize,
     pub blocks: u32,
     pub threads: u32,
+    /// How many dependent multiply-adds each thread does, which sets the kernel's length.
     pub rounds: u32,
+    /// An array of `words` 32-bit words, to each of which the grid adds one.
     pub data: Address,
     pub words: u32,
 }
 
-/// One reading of the GPU's clock, and the host's time then.
+/// Ties the two clocks together: one reading of the GPU's clock, and the host's time then, to within `error`.
 #[derive(Clone, Copy)]
 pub struct Tie {
     pub gpu: u64,
@@ -54,16 +59,20 @@ pub struct Device {
     pub driver: Driver,
     context: Handle,
     pub gpu: Gpu,
+    /// The driver's CUDA version: 12040 is 12.4.
     pub cuda: i32,
     pub free_bytes: usize,
     functions: Vec<Handle>,
+    /// The kernel that appends the GPU's clock to a log. Each run of it is called a tick.
     tick: Handle,
-    /// The start and end of each launch. Slot 0 takes those that nobody reads.
+    /// The device array with the start and end of each launch. Slot 0 takes the launches whose times nobody reads.
     pub slots: Address,
     /// Rounds of arithmetic that one warp does in a millisecond.
     rounds_per_milli: f64,
+    /// The median host time of `cuLaunchKernel`, as `calibrate` measures it.
     pub launch_cost: Duration,
-    /// What a kernel occupies the GPU for beyond what it can see of itself. Profilers count that in its time.
+    /// How much longer a kernel occupies the GPU than its own readings of the clock show. Profilers count that in the
+    /// kernel's time.
     pub ramp: Duration,
 }
 
@@ -78,15 +87,15 @@ impl Device {
             driver.set_context(context)?;
             let mut name = [0u8; 256];
             driver.device_name(name.as_mut_ptr().cast(), 255, id)?;
-            let figure = |attribute| stored(|value| driver.attribute(value, attribute, id)).unwrap_or(0) as u32;
+            let attribute = |key| stored(|value| driver.attribute(value, key, id)).unwrap_or(0) as u32;
             let gpu = Gpu {
                 name: CStr::from_bytes_until_nul(&name)?.to_string_lossy().replace([',', '"'], " "),
-                capability: (figure(75), figure(76)),
-                sms: figure(16).max(1),
-                warps_per_sm: figure(39) / 32,
-                blocks_per_sm: figure(106),
-                registers_per_sm: figure(82),
-                shared_bytes_per_sm: figure(81),
+                capability: (attribute(75), attribute(76)),
+                sms: attribute(16).max(1),
+                warps_per_sm: attribute(39) / 32,
+                blocks_per_sm: attribute(106),
+                registers_per_sm: attribute(82),
+                shared_bytes_per_sm: attribute(81),
                 ..Gpu::default()
             };
             let cuda = stored(|version| driver.version(version))?;
@@ -121,7 +130,7 @@ impl Device {
         unsafe { self.driver.set_context(self.context) }
     }
 
-    /// `image` is PTX that ends in a zero byte, or machine code from `compile`.
+    /// Loads a module. `image` is PTX that ends in a zero byte, or machine code from `compile`.
     pub fn load(&self, image: &[u8]) -> Result<Handle> {
         stored(|module| unsafe { self.driver.load_module(module, image.as_ptr()) })
     }
@@ -201,6 +210,7 @@ impl Device {
         self.launch_grid(self.tick, 1, 1, stream, &[(&raw const log).cast()])
     }
 
+    /// The readings of the GPU's clock that `log` holds.
     pub fn ticks(&self, log: Address) -> Result<Vec<u64>> {
         Ok(self.read(log, 1 + self.read(log, 1)?[0] as usize)?.split_off(1))
     }
@@ -230,7 +240,8 @@ impl Device {
         }
     }
 
-    /// A tick falls between its launch and its sync. The narrowest of many such brackets ties the two clocks.
+    /// Ties the GPU's clock to the host's. A tick runs between its launch and the end of its sync, and the shortest of
+    /// many such round trips is used.
     pub fn tie(&self) -> Result<Tie> {
         const TRIES: usize = 50;
         let stream = self.stream(false)?;
@@ -243,10 +254,11 @@ impl Device {
         Ok(Tie { gpu, host: span.start + way_there, error: way_there })
     }
 
+    /// Measures `rounds_per_milli`, `launch_cost` and, where the driver has graphs, `ramp`.
     fn calibrate(&mut self) -> Result<()> {
-        const COUNT: usize = 200;
+        const LAUNCHES: usize = 200;
         let stream = self.stream(false)?;
-        // Long enough for a governor to raise the clock.
+        // The kernel runs for 300 ms, so that a governor has time to raise the GPU's clock. A guess.
         let mut kernel = Kernel { rounds: 20_000, ..self.kernel(0, Duration::ZERO) };
         let begun = now();
         let mut took = Duration::ZERO;
@@ -256,17 +268,17 @@ impl Device {
         }
         self.rounds_per_milli = f64::from(kernel.rounds) / ratio(took, millis(1));
         let tiny = self.kernel(2, Duration::ZERO);
-        let launches = (1..=COUNT as u64).map(|slot| timed(|| self.launch(stream, &tiny, slot)).map(Span::len));
+        let launches = (1..=LAUNCHES as u64).map(|slot| timed(|| self.launch(stream, &tiny, slot)).map(Span::len));
         self.launch_cost = median(launches.collect::<Result<Vec<_>>>()?);
         self.sync(None)?;
         if self.driver.has_graphs() {
             let inside: u64 =
-                self.read(self.slots + 16, 2 * COUNT)?.chunks(2).map(|slot| slot[1].saturating_sub(!slot[0])).sum();
+                self.read(self.slots + 16, 2 * LAUNCHES)?.chunks(2).map(|slot| slot[1].saturating_sub(!slot[0])).sum();
             let log = self.zeroed(64)?;
-            let graph = self.capture(stream, &tiny, COUNT, log)?;
+            let graph = self.capture(stream, &tiny, LAUNCHES, log)?;
             (0..2).try_for_each(|_| self.replay(graph, stream).and_then(|()| self.sync(None)))?;
             if let [.., start, end] = self.ticks(log)?[..] {
-                self.ramp = nanos(end.saturating_sub(start).saturating_sub(inside) as i64).per(COUNT);
+                self.ramp = nanos(end.saturating_sub(start).saturating_sub(inside) as i64).per(LAUNCHES);
             }
         }
         Ok(())

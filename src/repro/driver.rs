@@ -4,7 +4,7 @@ use anyhow::{Context, Result, bail};
 use libloading::Library;
 use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 
-/// A context, module, function, stream or graph: pointers that only the driver looks behind.
+/// An opaque pointer of the driver's: a context, module, function, stream or graph.
 pub type Handle = usize;
 /// An address on the device.
 pub type Address = u64;
@@ -21,7 +21,8 @@ macro_rules! driver {
         #[allow(clippy::too_many_arguments)]
         impl Driver {
             fn bind(library: Library) -> Self {
-                // SAFETY: each symbol is given the signature that cuda.h declares, and the library outlives the pointers.
+                // SAFETY: each symbol is given the signature that cuda.h declares, and the library outlives the
+                // pointers.
                 unsafe {
                     Self {
                         $($method: library.get($symbol).ok().map(|symbol| *symbol),)*
@@ -87,7 +88,7 @@ impl Driver {
         Ok(driver)
     }
 
-    /// Graphs came with CUDA 10.1's capture modes.
+    /// Whether the driver can capture a graph with a capture mode, which came with CUDA 10.1.
     pub fn has_graphs(&self) -> bool {
         self.begin_capture.is_some() && self.instantiate.is_some()
     }
@@ -105,7 +106,7 @@ impl Driver {
     }
 }
 
-/// The value that a call stores through its pointer.
+/// The value that a driver call stores through its output pointer.
 pub fn stored<T: Default>(call: impl FnOnce(*mut T) -> Result<()>) -> Result<T> {
     let mut value = T::default();
     call(&raw mut value)?;

@@ -17,7 +17,8 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
-/// The driver reads these once, as it starts. Its cache would hide the compiling, and lazy loading would move it.
+/// The environment of a workload's process, which the driver reads once, as it starts. The JIT cache would hide the
+/// compiling of PTX, and lazy loading would move it.
 const ENVIRONMENT: [&str; 2] = ["CUDA_CACHE_DISABLE=1", "CUDA_MODULE_LOADING=EAGER"];
 
 #[derive(clap::Args)]
@@ -62,7 +63,7 @@ impl WorkerJob {
     }
 }
 
-/// Does a job in this process.
+/// Runs a job's scenario in this process, with its fault and then cured, and writes a timestamps file for each run.
 pub fn work(job: &WorkerJob) -> Result<()> {
     let scenario = SCENARIOS.iter().find(|scenario| scenario.name == job.scenario).context("no such scenario")?;
     let device = device::Device::open()?;

@@ -1,6 +1,7 @@
 //! Modules made from the PTX in `kernels.ptx`.
 
 const SOURCE: &str = include_str!("kernels.ptx");
+/// The start of the line in `kernels.ptx` from which the text is repeated for each kernel.
 const REPEATED_FROM: &str = "// Everything below";
 
 fn module(names: impl Iterator<Item = String>, filler: impl Fn(usize) -> String) -> Vec<u8> {
@@ -20,6 +21,6 @@ pub fn library(kernels: usize) -> Vec<u8> {
     let line =
         |constant: usize| format!("sin.approx.f32 %x, %x; fma.rn.f32 %x, %x, %x, 0f3F{:06X};\n", constant & 0x7f_ffff);
     module((0..kernels).map(|index| format!("library_{index}")), |index| {
-        (0..300).map(|step| line(300 * index + step)).collect()
+        (0..300).map(|place| line(300 * index + place)).collect()
     })
 }

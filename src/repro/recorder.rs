@@ -11,13 +11,14 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 const FORMAT_VERSION: u32 = 1;
-/// Room for the ticks around a stream's copies and graph replays.
+/// The size of a stream's log of ticks: the readings of the GPU's clock around its copies and graph replays.
 const LOG_BYTES: usize = 1 << 18;
 
+/// A CUDA stream, with the address of its log of ticks.
 #[derive(Clone, Copy, Default)]
-pub struct Queue {
+pub struct Stream {
     handle: Handle,
-    /// 0 is the default stream.
+    /// The stream's number in the timestamps file. 0 is the default stream.
     number: u32,
     log: Address,
 }
@@ -31,18 +32,19 @@ pub struct HostBuffer {
 
 enum GpuTask {
     Kernel(Kernel),
-    /// These two run between a pair of ticks in their stream's log.
+    /// A copy to the device, timed by a pair of ticks in its stream's log.
     Upload {
         bytes: usize,
         pageable: bool,
     },
+    /// A replay of a graph, timed by a pair of ticks in its stream's log.
     Graph,
 }
 
 enum LoggedEvent {
-    /// A kernel's times are in the slot of its id.
-    Call { name: &'static str, id: u32, queue: Option<Queue>, work: Option<GpuTask> },
-    /// A line of this kind with a name: `wait`, `range` or `compile`.
+    /// A CUDA call. If it launches a kernel, the kernel's times are in slot `id`.
+    Call { name: &'static str, id: u32, stream: Option<Stream>, work: Option<GpuTask> },
+    /// The kind (`wait`, `range` or `compile`) and the name of an event that is no CUDA call.
     Other(&'static str, &'static str),
 }
 
@@ -51,17 +53,19 @@ pub struct WorkloadRun<'d> {
     pub device: &'d Device,
     first_tie: Tie,
     last_id: AtomicU32,
-    queues: Mutex<Vec<(Queue, bool)>>,
+    /// Each stream that was created, and whether it is a blocking one.
+    streams: Mutex<Vec<(Stream, bool)>>,
+    /// The events of the timers that were dropped, each with its thread's id.
     events: Mutex<Vec<(i32, Span, LoggedEvent)>>,
 }
 
-/// One thread's part in a recording. It keeps its events to itself until it is dropped, so that timing them takes no lock.
+/// Times one thread's calls. A timer keeps its events to itself until it is dropped, so that timing them takes no lock.
 pub struct Timer<'r> {
     recording: &'r WorkloadRun<'r>,
     events: Vec<(Span, LoggedEvent)>,
 }
 
-fn held<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
@@ -72,7 +76,7 @@ impl<'d> WorkloadRun<'d> {
             device,
             first_tie: device.tie()?,
             last_id: AtomicU32::new(0),
-            queues: Mutex::default(),
+            streams: Mutex::default(),
             events: Mutex::default(),
         })
     }
@@ -82,15 +86,15 @@ impl<'d> WorkloadRun<'d> {
         Ok(Timer { recording: self, events: Vec::with_capacity(1 << 16) })
     }
 
-    pub fn queue(&self, blocking: bool) -> Result<Queue> {
-        let mut queues = held(&self.queues);
-        let queue = Queue {
+    pub fn stream(&self, blocking: bool) -> Result<Stream> {
+        let mut streams = locked(&self.streams);
+        let stream = Stream {
             handle: self.device.stream(blocking)?,
-            number: queues.len() as u32 + 1,
+            number: streams.len() as u32 + 1,
             log: self.device.zeroed(LOG_BYTES)?,
         };
-        queues.push((queue, blocking));
-        Ok(queue)
+        streams.push((stream, blocking));
+        Ok(stream)
     }
 
     pub fn host_buffer(&self, bytes: usize, pageable: bool) -> Result<HostBuffer> {
@@ -100,11 +104,11 @@ impl<'d> WorkloadRun<'d> {
         Ok(HostBuffer { address, bytes, pageable })
     }
 
-    pub fn capture(&self, queue: Queue, kernel: &Kernel, count: usize) -> Result<Handle> {
-        let graph = self.device.capture(queue.handle, kernel, count, queue.log)?;
+    pub fn capture(&self, stream: Stream, kernel: &Kernel, count: usize) -> Result<Handle> {
+        let graph = self.device.capture(stream.handle, kernel, count, stream.log)?;
         // The first replay uploads the graph, and is no part of the run.
-        self.device.replay(graph, queue.handle).and_then(|()| self.device.sync(None))?;
-        self.device.clear(queue.log, LOG_BYTES).map(|()| graph)
+        self.device.replay(graph, stream.handle).and_then(|()| self.device.sync(None))?;
+        self.device.clear(stream.log, LOG_BYTES).map(|()| graph)
     }
 
     /// The text of the timestamps file.
@@ -115,10 +119,10 @@ impl<'d> WorkloadRun<'d> {
         let slots =
             device.read(device.slots, 2 * (self.last_id.load(Ordering::Relaxed) as usize + 1).min(SLOTS as usize))?;
         let last = device.tie()?;
-        // Two ties also give the rate, since some Tegras' clocks do not count nanoseconds.
+        // The two ties also give the rate of the GPU's clock, which on some Tegras does not count nanoseconds.
         let rate = (last.host - first.host).nanos() as f64 / last.gpu.wrapping_sub(first.gpu).max(1) as f64;
         let on_host = |gpu: u64| first.host + nanos((gpu.wrapping_sub(first.gpu) as f64 * rate) as i64);
-        let mut events = std::mem::take(&mut *held(&self.events));
+        let mut events = std::mem::take(&mut *locked(&self.events));
         events.sort_by_key(|(_, span, _)| *span);
         let zero = events.first().map_or(Instant::ZERO, |(_, span, _)| span.start);
 
@@ -146,30 +150,31 @@ impl<'d> WorkloadRun<'d> {
             first.error.max(last.error).nanos()
         )?;
         let mut logs = vec![Vec::new().into_iter()];
-        for (queue, blocking) in held(&self.queues).iter() {
-            writeln!(text, "stream,{},{}", queue.number, if *blocking { "blocking" } else { "non-blocking" })?;
-            logs.push(device.ticks(queue.log)?.into_iter());
+        for (stream, blocking) in locked(&self.streams).iter() {
+            writeln!(text, "stream,{},{}", stream.number, if *blocking { "blocking" } else { "non-blocking" })?;
+            assert_eq!(stream.number as usize, logs.len(), "logs are indexed by stream number");
+            logs.push(device.ticks(stream.log)?.into_iter());
         }
         let mut free_from = vec![0; logs.len()];
         for (thread, span, event) in events {
             let in_file = |time: Instant| (time - zero).nanos();
             let start = in_file(span.start);
             let end = in_file(span.end);
-            let (name, id, queue, work) = match event {
+            let (name, id, stream, work) = match event {
                 LoggedEvent::Other(kind, name) => {
                     writeln!(text, "{kind},{thread},{start},{end},{name}")?;
                     continue;
                 }
-                LoggedEvent::Call { name, id, queue, work } => {
-                    (name, id, queue.map(|queue| queue.number as usize), work)
+                LoggedEvent::Call { name, id, stream, work } => {
+                    (name, id, stream.map(|stream| stream.number as usize), work)
                 }
             };
             writeln!(
                 text,
                 "call,{thread},{start},{end},{name},{id},{}",
-                queue.map_or(String::new(), |number| number.to_string())
+                stream.map_or(String::new(), |number| number.to_string())
             )?;
-            let (Some(work), Some(stream)) = (work, queue) else { continue };
+            let (Some(work), Some(stream)) = (work, stream) else { continue };
             let mut ticks = || {
                 logs[stream]
                     .next()
@@ -200,14 +205,14 @@ impl Timer<'_> {
     fn timed<T>(
         &mut self,
         name: &'static str,
-        queue: Option<Queue>,
+        stream: Option<Stream>,
         work: Option<GpuTask>,
         call: impl FnOnce(&Device, u32) -> Result<T>,
     ) -> Result<T> {
         let id = self.recording.last_id.fetch_add(1, Ordering::Relaxed) + 1;
         let start = now();
         let value = call(self.recording.device, id)?;
-        self.events.push((Span::new(start, now()), LoggedEvent::Call { name, id, queue, work }));
+        self.events.push((Span::new(start, now()), LoggedEvent::Call { name, id, stream, work }));
         Ok(value)
     }
 
@@ -216,35 +221,36 @@ impl Timer<'_> {
         self.timed(name, None, None, |device, _| call(device))
     }
 
-    pub fn launch(&mut self, queue: Queue, kernel: &Kernel, count: usize) -> Result<()> {
+    pub fn launch(&mut self, stream: Stream, kernel: &Kernel, count: usize) -> Result<()> {
         (0..count).try_for_each(|_| {
-            self.timed("cuLaunchKernel", Some(queue), Some(GpuTask::Kernel(*kernel)), |device, id| {
-                device.launch(queue.handle, kernel, id.into())
+            self.timed("cuLaunchKernel", Some(stream), Some(GpuTask::Kernel(*kernel)), |device, id| {
+                device.launch(stream.handle, kernel, id.into())
             })
         })
     }
 
-    pub fn replay(&mut self, queue: Queue, graph: Handle) -> Result<()> {
-        self.timed("cuGraphLaunch", Some(queue), Some(GpuTask::Graph), |device, _| device.replay(graph, queue.handle))
+    pub fn replay(&mut self, stream: Stream, graph: Handle) -> Result<()> {
+        self.timed("cuGraphLaunch", Some(stream), Some(GpuTask::Graph), |device, _| device.replay(graph, stream.handle))
     }
 
-    /// `to` must have room for the whole buffer, and the queue must be synced before the buffer is dropped.
-    pub fn upload(&mut self, queue: Queue, to: Address, from: &HostBuffer) -> Result<()> {
+    /// Times an upload. `to` must have room for the whole buffer, and the stream must be synced before the buffer is
+    /// dropped.
+    pub fn upload(&mut self, stream: Stream, to: Address, from: &HostBuffer) -> Result<()> {
         self.timed(
             "cuMemcpyHtoDAsync",
-            Some(queue),
+            Some(stream),
             Some(GpuTask::Upload { bytes: from.bytes, pageable: from.pageable.is_some() }),
             |device, _| {
-                device.tick(queue.handle, queue.log)?;
+                device.tick(stream.handle, stream.log)?;
                 // SAFETY: `from` holds that many bytes at that address.
-                unsafe { device.driver.upload(to, from.address, from.bytes, queue.handle)? };
-                device.tick(queue.handle, queue.log)
+                unsafe { device.driver.upload(to, from.address, from.bytes, stream.handle)? };
+                device.tick(stream.handle, stream.log)
             },
         )
     }
 
-    pub fn sync(&mut self, queue: Queue) -> Result<()> {
-        self.timed("cuStreamSynchronize", Some(queue), None, |device, _| device.sync(Some(queue.handle)))
+    pub fn sync(&mut self, stream: Stream) -> Result<()> {
+        self.timed("cuStreamSynchronize", Some(stream), None, |device, _| device.sync(Some(stream.handle)))
     }
 
     /// Times something that is no CUDA call, as a line of this `kind`.
@@ -256,13 +262,13 @@ impl Timer<'_> {
     }
 
     pub fn lock<'m>(&mut self, mutex: &'m Mutex<()>) -> MutexGuard<'m, ()> {
-        self.during("wait", "mutex_lock", |_| held(mutex))
+        self.during("wait", "mutex_lock", |_| locked(mutex))
     }
 }
 
 impl Drop for Timer<'_> {
     fn drop(&mut self) {
         let thread = rustix::thread::gettid().as_raw_nonzero().get();
-        held(&self.recording.events).extend(self.events.drain(..).map(|(span, event)| (thread, span, event)));
+        locked(&self.recording.events).extend(self.events.drain(..).map(|(span, event)| (thread, span, event)));
     }
 }

@@ -2,7 +2,7 @@
 
 use super::device::{Kernel, now, timed};
 use super::ptx;
-use super::recorder::{Queue, Timer, WorkloadRun};
+use super::recorder::{Stream, Timer, WorkloadRun};
 use crate::base::{Duration, micros, millis, ratio, secs};
 use crate::causes::Code;
 use anyhow::{Result, anyhow};
@@ -11,11 +11,11 @@ use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::sync::{Barrier, Mutex, OnceLock};
 
 pub struct Scenario {
-    /// The cause that it plants, if it plants one.
+    /// The code of the cause that the scenario plants, if it plants one.
     pub name: &'static str,
     pub about: &'static str,
     pub threads: u32,
-    /// Its cure needs CUDA 10.1.
+    /// The cure is a CUDA graph, which needs CUDA 10.1.
     pub cured_by_graphs: bool,
     pub run: fn(&Workload) -> Result<()>,
 }
@@ -57,7 +57,7 @@ impl Scenario {
         Code::parse(self.name).is_some()
     }
 
-    /// The timestamps files of its two runs.
+    /// The timestamps files of the scenario's faulty run and its cured one.
     pub fn files(&self) -> [&'static str; 2] {
         if self.plants_a_fault() {
             ["faulty.timestamps", "cured.timestamps"]
@@ -67,14 +67,17 @@ impl Scenario {
     }
 }
 
-/// The range around each request, and the one around all of them.
+/// The name of the range around each request.
 pub const REQUEST: &str = "request";
+/// The name of the range around all the requests.
 pub const WHOLE: &str = "workload";
 
+// Indices into `device::KERNELS`.
 const LAYER: usize = 0;
 const OTHER_ENGINE: usize = 1;
 const TINY: usize = 2;
 const SWEEP: usize = 3;
+
 const MIB: usize = 1 << 20;
 
 pub struct Workload<'r> {
@@ -83,6 +86,7 @@ pub struct Workload<'r> {
     pub faulty: bool,
 }
 
+/// Keeps the CPU busy for this long.
 fn compute(length: Duration) {
     let until = now() + length;
     while now() < until {
@@ -91,7 +95,8 @@ fn compute(length: Duration) {
 }
 
 impl Workload<'_> {
-    /// A kernel's length beside which launching it costs next to nothing, on this machine.
+    /// The unit of the scenarios' lengths: a kernel so long that launching it costs next to nothing on this machine.
+    /// The 25 launches and the bounds are a guess.
     fn beat(&self) -> Duration {
         (25 * self.recording.device.launch_cost).clamp(micros(100), millis(2))
     }
@@ -112,28 +117,28 @@ impl Workload<'_> {
         (budget.nanos() / each.nanos().max(1)).clamp(12, 2000) as usize
     }
 
-    /// `most` bytes, or less on a small board.
-    fn bytes(&self, most: usize) -> usize {
-        most.min(self.recording.device.free_bytes / (16 * self.threads))
+    /// `wanted` bytes, or less on a board with little free memory.
+    fn bytes(&self, wanted: usize) -> usize {
+        wanted.min(self.recording.device.free_bytes / (16 * self.threads))
     }
 
-    fn each<T>(&self, make: impl Fn() -> Result<T>) -> Result<Vec<T>> {
+    fn per_thread<T>(&self, make: impl Fn() -> Result<T>) -> Result<Vec<T>> {
         (0..self.threads).map(|_| make()).collect()
     }
 
-    fn queues(&self) -> Result<Vec<Queue>> {
-        self.each(|| self.recording.queue(false))
+    fn streams(&self) -> Result<Vec<Stream>> {
+        self.per_thread(|| self.recording.stream(false))
     }
 
     /// Warms up, then runs `request(timer, thread, index)` in a loop on each thread.
     fn serve(&self, requests: usize, request: impl Fn(&mut Timer, usize, usize) -> Result<()> + Sync) -> Result<()> {
         let mut timer = self.recording.timer()?;
-        let queue = self.recording.queue(false)?;
-        // Launches made alone, which show the analysis what one usually costs.
+        let stream = self.recording.stream(false)?;
+        // A few launches with no other thread running show the analysis what a launch usually costs.
         [LAYER, OTHER_ENGINE, TINY, SWEEP]
             .into_iter()
-            .try_for_each(|which| timer.launch(queue, &self.kernel(which, 0), 10))?;
-        timer.sync(queue)?;
+            .try_for_each(|which| timer.launch(stream, &self.kernel(which, 0), 10))?;
+        timer.sync(stream)?;
         let ready = Barrier::new(self.threads);
         let work = |thread: usize| {
             let timer = self.recording.timer();
@@ -151,7 +156,7 @@ impl Workload<'_> {
         })
     }
 
-    /// Runs `chore` over and over on another thread for as long as `main` runs.
+    /// Runs `chore` over and over on another thread, from when `main` sets its flag until `main` returns.
     fn beside(
         &self,
         chore: impl Fn(&mut Timer) -> Result<()> + Sync,
@@ -174,208 +179,214 @@ impl Workload<'_> {
     }
 }
 
-fn infer(timer: &mut Timer, queue: Queue, kernel: &Kernel, count: usize) -> Result<()> {
-    timer.launch(queue, kernel, count).and_then(|()| timer.sync(queue))
+fn infer(timer: &mut Timer, stream: Stream, kernel: &Kernel, count: usize) -> Result<()> {
+    timer.launch(stream, kernel, count).and_then(|()| timer.sync(stream))
 }
 
-fn startup_jit(load: &Workload) -> Result<()> {
+fn startup_jit(workload: &Workload) -> Result<()> {
     const PROBE_KERNELS: usize = 8;
     static LIBRARY: OnceLock<Vec<u8>> = OnceLock::new();
-    let device = load.recording.device;
+    let device = workload.recording.device;
     let start = now();
     device.load(&ptx::library(PROBE_KERNELS))?;
     let source = LIBRARY
         .get_or_init(|| ptx::library(((PROBE_KERNELS as f64 * ratio(secs(2), now() - start)) as usize).clamp(8, 2000)));
-    let image = if load.faulty { source.clone() } else { device.compile(source)? };
-    let mut timer = load.recording.timer()?;
+    let image = if workload.faulty { source.clone() } else { device.compile(source)? };
+    let mut timer = workload.recording.timer()?;
     timer.during("range", WHOLE, |timer| {
         let load_image = |timer: &mut Timer| timer.call("cuModuleLoadData", |device| device.load(&image));
         // Handed PTX with its cache turned off, the driver has no choice but to compile.
-        if load.faulty { timer.during("compile", "PTX", load_image) } else { load_image(timer) }
+        if workload.faulty { timer.during("compile", "PTX", load_image) } else { load_image(timer) }
     })?;
-    let queues = load.queues()?;
-    let kernel = load.kernel(LAYER, 1);
-    load.serve(load.requests(millis(100), 20 * load.beat()), |timer, thread, _| {
-        infer(timer, queues[thread], &kernel, 20)
+    let streams = workload.streams()?;
+    let kernel = workload.kernel(LAYER, 1);
+    workload.serve(workload.requests(millis(100), 20 * workload.beat()), |timer, thread, _| {
+        infer(timer, streams[thread], &kernel, 20)
     })
 }
 
-fn driver_lock(load: &Workload) -> Result<()> {
-    let queues = load.queues()?;
-    let kernel = load.kernel(LAYER, 1);
-    let bytes = load.bytes(128 * MIB);
+fn driver_lock(workload: &Workload) -> Result<()> {
+    let streams = workload.streams()?;
+    let kernel = workload.kernel(LAYER, 1);
+    let bytes = workload.bytes(128 * MIB);
     let chore = |timer: &mut Timer| {
-        if load.faulty {
+        if workload.faulty {
             let memory = timer.call("cuMemAllocHost", |device| device.pin(bytes))?;
             timer.call("cuMemFreeHost", |device| device.unpin(memory))?;
         }
         timer.during("wait", "nanosleep", |_| std::thread::sleep(std::time::Duration::from_millis(12)));
         Ok(())
     };
-    load.beside(chore, |begun| {
-        load.serve(load.requests(millis(400), 15 * load.beat()), |timer, thread, _| {
+    workload.beside(chore, |begun| {
+        workload.serve(workload.requests(millis(400), 15 * workload.beat()), |timer, thread, _| {
             begun.store(true, Relaxed);
-            infer(timer, queues[thread], &kernel, 15)
+            infer(timer, streams[thread], &kernel, 15)
         })
     })
 }
 
-/// `between` is the host's own work for each launch.
-fn tiny_kernels(load: &Workload, count: usize, between: Duration, requests: usize) -> Result<()> {
-    let queues = load.queues()?;
-    let kernel = load.kernel(TINY, 0);
-    let graphs = queues
+/// Serves requests of `count` tiny kernels each, or one graph when cured. `between` is the CPU work after a launch.
+fn tiny_kernels(workload: &Workload, count: usize, between: Duration, requests: usize) -> Result<()> {
+    let streams = workload.streams()?;
+    let kernel = workload.kernel(TINY, 0);
+    let graphs = streams
         .iter()
-        .filter(|_| !load.faulty)
-        .map(|queue| load.recording.capture(*queue, &kernel, count))
+        .filter(|_| !workload.faulty)
+        .map(|stream| workload.recording.capture(*stream, &kernel, count))
         .collect::<Result<Vec<_>>>()?;
-    load.serve(requests, |timer, thread, _| {
+    workload.serve(requests, |timer, thread, _| {
         match graphs.get(thread) {
-            Some(graph) => timer.replay(queues[thread], *graph)?,
-            None => (0..count).try_for_each(|_| timer.launch(queues[thread], &kernel, 1).map(|()| compute(between)))?,
+            Some(graph) => timer.replay(streams[thread], *graph)?,
+            None => {
+                (0..count).try_for_each(|_| timer.launch(streams[thread], &kernel, 1).map(|()| compute(between)))?
+            }
         }
-        timer.sync(queues[thread])
+        timer.sync(streams[thread])
     })
 }
 
-fn launch_contention(load: &Workload) -> Result<()> {
-    tiny_kernels(load, 100, Duration::ZERO, load.requests(millis(10), 100 * load.recording.device.launch_cost))
+fn launch_contention(workload: &Workload) -> Result<()> {
+    let cost = workload.recording.device.launch_cost;
+    tiny_kernels(workload, 100, Duration::ZERO, workload.requests(millis(10), 100 * cost))
 }
 
-fn launch_bound(load: &Workload) -> Result<()> {
+fn launch_bound(workload: &Workload) -> Result<()> {
     // A framework spends a few launches' worth of time on each operator.
-    let cost = load.recording.device.launch_cost;
-    tiny_kernels(load, 200, 2 * cost, load.requests(millis(100), 600 * cost))
+    let cost = workload.recording.device.launch_cost;
+    tiny_kernels(workload, 200, 2 * cost, workload.requests(millis(100), 600 * cost))
 }
 
-fn app_lock(load: &Workload) -> Result<()> {
-    let queues = load.queues()?;
-    let engines = [load.kernel(LAYER, 2), load.kernel(OTHER_ENGINE, 2)];
+fn app_lock(workload: &Workload) -> Result<()> {
+    let streams = workload.streams()?;
+    let engines = [workload.kernel(LAYER, 2), workload.kernel(OTHER_ENGINE, 2)];
     let mutex = Mutex::new(());
-    load.serve(load.requests(millis(400), 30 * load.beat()), |timer, thread, _| {
-        compute(load.beat());
-        let _turn = load.faulty.then(|| timer.lock(&mutex));
-        infer(timer, queues[thread], &engines[thread % 2], 15)
+    workload.serve(workload.requests(millis(400), 30 * workload.beat()), |timer, thread, _| {
+        compute(workload.beat());
+        let _turn = workload.faulty.then(|| timer.lock(&mutex));
+        infer(timer, streams[thread], &engines[thread % 2], 15)
     })
 }
 
-fn default_stream(load: &Workload) -> Result<()> {
-    let queues = load.each(|| (0..4).map(|_| load.recording.queue(true)).collect::<Result<Vec<_>>>())?;
-    let kernel = load.kernel(LAYER, 4);
-    let tiny = load.kernel(TINY, 0);
-    load.serve(load.requests(millis(250), 16 * load.beat()), |timer, thread, _| {
-        for queue in &queues[thread] {
-            timer.launch(*queue, &kernel, 4)?;
-            timer.launch(if load.faulty { Queue::default() } else { *queue }, &tiny, 1)?;
+fn default_stream(workload: &Workload) -> Result<()> {
+    let streams =
+        workload.per_thread(|| (0..4).map(|_| workload.recording.stream(true)).collect::<Result<Vec<_>>>())?;
+    let kernel = workload.kernel(LAYER, 4);
+    let tiny = workload.kernel(TINY, 0);
+    workload.serve(workload.requests(millis(250), 16 * workload.beat()), |timer, thread, _| {
+        for stream in &streams[thread] {
+            timer.launch(*stream, &kernel, 4)?;
+            timer.launch(if workload.faulty { Stream::default() } else { *stream }, &tiny, 1)?;
         }
-        queues[thread].iter().try_for_each(|queue| timer.sync(*queue))
+        streams[thread].iter().try_for_each(|stream| timer.sync(*stream))
     })
 }
 
-fn over_sync(load: &Workload) -> Result<()> {
-    let queues = load.queues()?;
-    let kernel = load.kernel(LAYER, 4);
-    let requests = load.requests(millis(400), 4 * load.beat());
-    load.serve(requests, |timer, thread, index| {
-        compute(3 * load.beat());
-        timer.launch(queues[thread], &kernel, 1)?;
-        if load.faulty || index + 1 == requests {
+fn over_sync(workload: &Workload) -> Result<()> {
+    let streams = workload.streams()?;
+    let kernel = workload.kernel(LAYER, 4);
+    let requests = workload.requests(millis(400), 4 * workload.beat());
+    workload.serve(requests, |timer, thread, index| {
+        compute(3 * workload.beat());
+        timer.launch(streams[thread], &kernel, 1)?;
+        if workload.faulty || index + 1 == requests {
             timer.call("cuCtxSynchronize", |device| device.sync(None))?;
         }
         Ok(())
     })
 }
 
-fn pageable_copy(load: &Workload) -> Result<()> {
-    let queues = load.queues()?;
-    let kernel = load.kernel(LAYER, 1);
-    let bytes = load.bytes(32 * MIB);
-    let buffers =
-        load.each(|| Ok((load.recording.device.allocate(bytes)?, load.recording.host_buffer(bytes, load.faulty)?)))?;
+fn pageable_copy(workload: &Workload) -> Result<()> {
+    let streams = workload.streams()?;
+    let kernel = workload.kernel(LAYER, 1);
+    let bytes = workload.bytes(32 * MIB);
+    let buffers = workload.per_thread(|| {
+        Ok((workload.recording.device.allocate(bytes)?, workload.recording.host_buffer(bytes, workload.faulty)?))
+    })?;
     // A few pinned copies first, which show the analysis this machine's pinned rate.
-    let mut timer = load.recording.timer()?;
-    let pinned = load.recording.host_buffer(bytes, false)?;
-    (0..3).try_for_each(|_| timer.upload(queues[0], buffers[0].0, &pinned).and_then(|()| timer.sync(queues[0])))?;
-    load.serve(load.requests(millis(800), 40 * load.beat()), |timer, thread, _| {
-        timer.upload(queues[thread], buffers[thread].0, &buffers[thread].1)?;
-        infer(timer, queues[thread], &kernel, 5)
+    let mut timer = workload.recording.timer()?;
+    let pinned = workload.recording.host_buffer(bytes, false)?;
+    (0..3).try_for_each(|_| timer.upload(streams[0], buffers[0].0, &pinned).and_then(|()| timer.sync(streams[0])))?;
+    workload.serve(workload.requests(millis(800), 40 * workload.beat()), |timer, thread, _| {
+        timer.upload(streams[thread], buffers[thread].0, &buffers[thread].1)?;
+        infer(timer, streams[thread], &kernel, 5)
     })
 }
 
-fn serial_copy(load: &Workload) -> Result<()> {
-    let device = load.recording.device;
-    let bytes = load.bytes(64 * MIB);
-    let queues = load.queues()?;
-    let side_queues = load.queues()?;
-    let host = load.recording.host_buffer(bytes, false)?;
-    let inputs = load.each(|| Ok([device.allocate(bytes)?, device.allocate(bytes)?]))?;
+fn serial_copy(workload: &Workload) -> Result<()> {
+    let device = workload.recording.device;
+    let bytes = workload.bytes(64 * MIB);
+    let streams = workload.streams()?;
+    let side_streams = workload.streams()?;
+    let host = workload.recording.host_buffer(bytes, false)?;
+    let inputs = workload.per_thread(|| Ok([device.allocate(bytes)?, device.allocate(bytes)?]))?;
     // The kernels take a little longer than the upload, whatever this machine's link does.
-    let mut timer = load.recording.timer()?;
+    let mut timer = workload.recording.timer()?;
     let mut upload_once =
-        || timed(|| timer.upload(queues[0], inputs[0][0], &host).and_then(|()| timer.sync(queues[0])));
+        || timed(|| timer.upload(streams[0], inputs[0][0], &host).and_then(|()| timer.sync(streams[0])));
     let upload = upload_once()?.len().min(upload_once()?.len());
     let kernel = device.kernel(LAYER, upload / 4);
-    load.serve(load.requests(millis(400), 2 * upload), |timer, thread, index| {
-        let (queue, ahead) = if load.faulty { (queues[thread], 0) } else { (side_queues[thread], 1) };
-        timer.upload(queue, inputs[thread][(index + ahead) % 2], &host)?;
-        infer(timer, queues[thread], &kernel, 5)?;
-        if load.faulty { Ok(()) } else { timer.sync(queue) }
+    workload.serve(workload.requests(millis(400), 2 * upload), |timer, thread, index| {
+        let (stream, ahead) = if workload.faulty { (streams[thread], 0) } else { (side_streams[thread], 1) };
+        timer.upload(stream, inputs[thread][(index + ahead) % 2], &host)?;
+        infer(timer, streams[thread], &kernel, 5)?;
+        if workload.faulty { Ok(()) } else { timer.sync(stream) }
     })
 }
 
-fn small_copies(load: &Workload) -> Result<()> {
+fn small_copies(workload: &Workload) -> Result<()> {
     const ROWS: usize = 128;
     const ROW_BYTES: usize = 1024;
-    let queues = load.queues()?;
-    let kernel = load.kernel(LAYER, 1);
-    let copies = if load.faulty { ROWS } else { 1 };
-    let host = load.recording.host_buffer(ROWS * ROW_BYTES / copies, false)?;
-    let tables = load.each(|| load.recording.device.allocate(ROWS * ROW_BYTES))?;
-    load.serve(load.requests(millis(100), 25 * load.beat()), |timer, thread, _| {
+    let streams = workload.streams()?;
+    let kernel = workload.kernel(LAYER, 1);
+    let copies = if workload.faulty { ROWS } else { 1 };
+    let host = workload.recording.host_buffer(ROWS * ROW_BYTES / copies, false)?;
+    let tables = workload.per_thread(|| workload.recording.device.allocate(ROWS * ROW_BYTES))?;
+    workload.serve(workload.requests(millis(100), 25 * workload.beat()), |timer, thread, _| {
         for row in 0..copies {
-            timer.upload(queues[thread], tables[thread] + (row * ROW_BYTES) as u64, &host)?;
-            timer.sync(queues[thread])?;
+            timer.upload(streams[thread], tables[thread] + (row * ROW_BYTES) as u64, &host)?;
+            timer.sync(streams[thread])?;
         }
-        infer(timer, queues[thread], &kernel, 5)
+        infer(timer, streams[thread], &kernel, 5)
     })
 }
 
-fn allocation_churn(load: &Workload) -> Result<()> {
-    let queues = load.queues()?;
-    let kernel = load.kernel(LAYER, 1);
-    let bytes = load.bytes(512 * MIB);
-    load.serve(load.requests(millis(250), 5 * load.beat()), |timer, thread, _| {
-        let buffer = load.faulty.then(|| timer.call("cuMemAlloc", |device| device.allocate(bytes))).transpose()?;
-        infer(timer, queues[thread], &kernel, 5)?;
+fn allocation_churn(workload: &Workload) -> Result<()> {
+    let streams = workload.streams()?;
+    let kernel = workload.kernel(LAYER, 1);
+    let bytes = workload.bytes(512 * MIB);
+    workload.serve(workload.requests(millis(250), 5 * workload.beat()), |timer, thread, _| {
+        let buffer = workload.faulty.then(|| timer.call("cuMemAlloc", |device| device.allocate(bytes))).transpose()?;
+        infer(timer, streams[thread], &kernel, 5)?;
         buffer.into_iter().try_for_each(|buffer| timer.call("cuMemFree", |device| device.free(buffer)))
     })
 }
 
-fn host_bound(load: &Workload) -> Result<()> {
-    let queues = load.queues()?;
-    let kernel = load.kernel(LAYER, 1);
-    load.serve(load.requests(secs(1), 100 * load.beat()), |timer, thread, _| {
-        timer.during("range", "preprocess", |_| compute(if load.faulty { 80 * load.beat() } else { Duration::ZERO }));
-        infer(timer, queues[thread], &kernel, 20)
+fn host_bound(workload: &Workload) -> Result<()> {
+    let streams = workload.streams()?;
+    let kernel = workload.kernel(LAYER, 1);
+    let preprocessing = if workload.faulty { 80 * workload.beat() } else { Duration::ZERO };
+    workload.serve(workload.requests(secs(1), 100 * workload.beat()), |timer, thread, _| {
+        timer.during("range", "preprocess", |_| compute(preprocessing));
+        infer(timer, streams[thread], &kernel, 20)
     })
 }
 
 /// One warp is too little for any GPU, even one with a single SM.
-fn small_grid(load: &Workload) -> Result<()> {
-    let queues = load.queues()?;
-    let full_grid = load.sweep(load.bytes(4 * MIB))?;
-    let kernel = if load.faulty { Kernel { blocks: 1, threads: 32, ..full_grid } } else { full_grid };
-    load.serve(24, |timer, thread, _| infer(timer, queues[thread], &kernel, 2))
+fn small_grid(workload: &Workload) -> Result<()> {
+    let streams = workload.streams()?;
+    let full_grid = workload.sweep(workload.bytes(4 * MIB))?;
+    let kernel = if workload.faulty { Kernel { blocks: 1, threads: 32, ..full_grid } } else { full_grid };
+    workload.serve(24, |timer, thread, _| infer(timer, streams[thread], &kernel, 2))
 }
 
-/// The kernel is bound by memory, which on a Jetson the CPU shares, so the platform may slow it with no fault of the program's.
-fn cpu_beside_gpu(load: &Workload) -> Result<()> {
-    let queues = load.queues()?;
-    let bytes = load.bytes(128 * MIB);
-    let kernel = load.sweep(bytes)?;
+/// Plants no fault. The kernel is bound by memory, which on a Jetson the CPU shares, so the platform may slow it.
+fn cpu_beside_gpu(workload: &Workload) -> Result<()> {
+    let streams = workload.streams()?;
+    let bytes = workload.bytes(128 * MIB);
+    let kernel = workload.sweep(bytes)?;
     let frames: Vec<AtomicU32> = (0..bytes / 8).map(|_| AtomicU32::new(1)).collect();
     let chore = |timer: &mut Timer| {
-        match load.faulty {
+        match workload.faulty {
             true => timer.during("range", "cpu work", |_| {
                 frames.iter().step_by(16).for_each(|word| word.store(word.load(Relaxed).wrapping_mul(3), Relaxed))
             }),
@@ -383,13 +394,12 @@ fn cpu_beside_gpu(load: &Workload) -> Result<()> {
         }
         Ok(())
     };
-    load.beside(chore, |begun| {
-        load.serve(load.requests(millis(300), 10 * load.beat()), |timer, thread, index| {
+    workload.beside(chore, |begun| {
+        workload.serve(workload.requests(millis(300), 10 * workload.beat()), |timer, thread, index| {
             begun.store(true, Relaxed);
-            std::hint::black_box(
-                frames.iter().skip(index).step_by(frames.len() / 64 + 1).fold(0, |all, word| all ^ word.load(Relaxed)),
-            );
-            infer(timer, queues[thread], &kernel, 10)
+            let words = frames.iter().skip(index).step_by(frames.len() / 64 + 1);
+            std::hint::black_box(words.fold(0, |bits, word| bits ^ word.load(Relaxed)));
+            infer(timer, streams[thread], &kernel, 10)
         })
     })
 }

@@ -1,6 +1,6 @@
 //! What becomes of each value of a kept row.
 
-use super::policy::{self, Text};
+use super::policy::{self, Rule};
 use crate::catalog::{Owner, Provenance, Software, is_listed};
 use crate::phases::unnumbered;
 use crate::read;
@@ -11,17 +11,18 @@ use std::collections::BTreeMap;
 
 #[derive(Default)]
 pub struct Cleaner {
-    /// Knows the host and user names.
+    /// The host and user names to hide.
     pub names: Names,
-    /// Those that a report would show.
+    /// The thread names that a report would show.
     thread_names: FxHashSet<String>,
     pub anonymize: bool,
-    /// Of a rank.
+    /// The host, if the trace is of a rank in a multi-GPU job. The copy keeps a stand-in for its name.
     pub host: Option<Host>,
+    /// The numbered name that `--anonymize` has given to each text.
     aliases: FxHashMap<String, String>,
-    /// The strings that a kept row points to.
-    pub strings: BTreeMap<i64, Text>,
-    /// By what they were.
+    /// The id of each string that a kept row points to, and the rule for its text.
+    pub strings: BTreeMap<i64, Rule>,
+    /// How many things were removed, by their description for the user.
     pub removed: BTreeMap<&'static str, usize>,
 }
 
@@ -36,7 +37,7 @@ impl Cleaner {
         *self.removed.entry(what).or_default() += 1;
     }
 
-    pub fn cell(&mut self, cell: ValueRef, column: &str, rule: Option<Text>) -> Value {
+    pub fn cell(&mut self, cell: ValueRef, column: &str, rule: Option<Rule>) -> Value {
         // Copies of different GPUs must stay apart when they are analyzed together.
         if column == "uuid"
             && let ValueRef::Text(uuid) | ValueRef::Blob(uuid) = cell
@@ -70,7 +71,7 @@ impl Cleaner {
     }
 
     /// A string that is used in two ways gets the gentler rule, which has shown it to be harmless.
-    pub fn keep_string(&mut self, id: i64, rule: Text) {
+    pub fn keep_string(&mut self, id: i64, rule: Rule) {
         self.strings.entry(id).and_modify(|other| *other = rule.min(*other)).or_insert(rule);
     }
 
@@ -97,36 +98,36 @@ impl Cleaner {
         self.aliases.entry(text.to_owned()).or_insert(next).clone()
     }
 
-    pub fn rewrite(&mut self, text: &str, rule: Text) -> String {
+    pub fn rewrite(&mut self, text: &str, rule: Rule) -> String {
         match rule {
-            Text::Module => match text.strip_prefix("dlopen(") {
+            Rule::Module => match text.strip_prefix("dlopen(") {
                 Some(path) => format!("dlopen({})", self.module(path.trim_end_matches(')'))),
                 None if text.contains('/') || text.contains(".so") => self.module(text),
                 None => self.names.redact(text),
             },
-            Text::Source => self.path(Provenance::of_source(&read::unescaped(text))),
-            Text::Thread
+            Rule::Source => self.path(Provenance::of_source(&read::unescaped(text))),
+            Rule::Thread
                 if self.thread_names.contains(text) && !(self.anonymize && Software::named_in(text).is_some()) =>
             {
-                self.rewrite(text, Text::Named("thread"))
+                self.rewrite(text, Rule::Named("thread"))
             }
-            Text::Message => read::Complaint::in_message(text).map(|kept| kept.message()).unwrap_or_default(),
-            Text::Software | Text::Thread => {
+            Rule::Message => read::Complaint::in_message(text).map(|kept| kept.message()).unwrap_or_default(),
+            Rule::Software | Rule::Thread => {
                 let program = text.split(' ').next().and_then(|path| path.rsplit('/').next());
                 program.and_then(Software::named_in).map_or("program", Software::mark).to_owned()
             }
-            Text::Named(noun) if self.anonymize && !policy::is_well_known(text) => {
+            Rule::Named(noun) if self.anonymize && !policy::is_well_known(text) => {
                 // "frame 12" keeps its number, by which its family is known as the iterations.
                 let stem = unnumbered(text);
                 format!("{}{}", self.alias(noun, stem), &text[stem.len()..])
             }
             // A mangled name has no word boundaries to find a secret by, so it is checked in its readable form.
-            Text::Named(_) if text.starts_with("_Z") => {
+            Rule::Named(_) if text.starts_with("_Z") => {
                 let readable = read::demangle(text);
                 let clean = self.names.redact(&readable);
                 if clean == readable { text.to_owned() } else { clean }
             }
-            Text::Named(_) | Text::Plain => self.names.redact(text),
+            Rule::Named(_) | Rule::Plain => self.names.redact(text),
         }
     }
 }

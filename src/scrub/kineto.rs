@@ -1,7 +1,7 @@
 //! Writes a trace of PyTorch's profiler anew, with only the events and fields that the diagnosis reads.
 
 use super::cells::Cleaner;
-use super::policy::{FUNCTION, KERNEL, RANGE, Text};
+use super::policy::{FUNCTION, KERNEL, RANGE, Rule};
 use crate::read::Marks;
 use crate::read::kineto::{
     Args, Category, KeptMessage, KinetoEvent, KinetoHeader, Marked, PythonEvent, thread_name, walk,
@@ -12,7 +12,7 @@ use std::fs::File;
 use std::io::{BufWriter, Write};
 use std::path::Path;
 
-/// PyTorch itself begins with its header, and indents.
+/// How a scrubbed copy begins, by which it is recognised. PyTorch itself begins with its header, and indents.
 pub const BEGINNING: &str = "{\"traceEvents\": [\n{\"";
 
 pub fn copy(input: &Path, output: &Path, cleaner: &mut Cleaner, marks: Marks) -> Result<()> {
@@ -41,7 +41,7 @@ fn name(cleaner: &mut Cleaner, event: &KinetoEvent, category: Category) -> Strin
         Category::Operator => Marked::of(name).to_name(name, |text| cleaner.rewrite(text, FUNCTION)),
         Category::Annotation => Marked::of(name).to_name(name, |text| cleaner.rewrite(text, RANGE)),
         Category::Python => python(cleaner, name),
-        _ => cleaner.rewrite(name, Text::Plain),
+        _ => cleaner.rewrite(name, Rule::Plain),
     }
 }
 
@@ -51,7 +51,7 @@ fn python(cleaner: &mut Cleaner, name: &str) -> String {
             PythonEvent::Function { path: "triton/compiler/compiler.py", line, function }.to_name()
         }
         PythonEvent::Function { path, line, function } => {
-            let path = cleaner.rewrite(path, Text::Source);
+            let path = cleaner.rewrite(path, Rule::Source);
             let function = cleaner.rewrite(function, FUNCTION);
             PythonEvent::Function { path: &path, line, function: &function }.to_name()
         }
@@ -67,7 +67,7 @@ fn python(cleaner: &mut Cleaner, name: &str) -> String {
 
 fn args<'a>(cleaner: &mut Cleaner, event: &KinetoEvent<'a>, category: Category) -> Args<'a> {
     let named = thread_name(&event.args.name).filter(|_| category == Category::ThreadName);
-    let name = named.map(|name| format!("thread {} ({})", event.tid.id(), cleaner.rewrite(name, Text::Thread)));
+    let name = named.map(|name| format!("thread {} ({})", event.tid.id(), cleaner.rewrite(name, Rule::Thread)));
     let frames = event.args.call_stack.split(';').filter(|frame| !frame.is_empty());
     let call_stack: Vec<String> = frames.map(|frame| python(cleaner, frame)).collect();
     let name = name.unwrap_or_default().into();

@@ -28,9 +28,9 @@ pub struct ScrubOutcome {
 #[derive(Default)]
 pub struct Settings<'a> {
     pub anonymize: bool,
-    /// Knows secrets that the trace itself may not give away.
+    /// More names to hide: secrets that the trace itself may not give away.
     pub also_hidden: Option<&'a Names>,
-    /// That of a recorded program that failed, for the copy to hold.
+    /// The exit status of a recorded program that failed, for the copy to hold.
     pub exit_status: Option<u8>,
 }
 
@@ -59,10 +59,10 @@ pub fn scrub(input: &Path, output: &Path, settings: &Settings) -> Result<ScrubOu
     }
     let mut cleaner = Cleaner::new(trace, settings.anonymize);
     let (file_name, dropped) = if is_json {
-        kineto::copy(file, output, &mut cleaner, marks).map_err(blame)?;
+        kineto::copy(file, output, &mut cleaner, marks).map_err(with_advice)?;
         ("trace.json", Vec::new())
     } else {
-        copy_database(file, output, &mut cleaner, traced, marks).map_err(blame)?
+        copy_database(file, output, &mut cleaner, traced, marks).map_err(with_advice)?
     };
 
     let mut lines = removals(&cleaner, &dropped);
@@ -77,9 +77,9 @@ pub fn scrub(input: &Path, output: &Path, settings: &Settings) -> Result<ScrubOu
     Ok(ScrubOutcome { file_name, lines })
 }
 
-/// Says whether a copy failed for want of room, or for what the original holds.
-fn blame(error: Error) -> Error {
-    let is_of_writing = match error.downcast_ref::<rusqlite::Error>() {
+/// Adds to an error whether the copy failed for want of room, or because the original is damaged.
+fn with_advice(error: Error) -> Error {
+    let is_write_error = match error.downcast_ref::<rusqlite::Error>() {
         Some(error) => {
             give_up_if_memory(error);
             matches!(
@@ -89,7 +89,7 @@ fn blame(error: Error) -> Error {
         }
         None => error.is::<std::io::Error>() || error.downcast_ref().is_some_and(serde_json::Error::is_io),
     };
-    error.context(if is_of_writing {
+    error.context(if is_write_error {
         "cannot be copied; set TMPDIR to a folder with more room"
     } else {
         "is too damaged to copy. Export it again, or attach only the reports of `analyze`"
@@ -104,12 +104,13 @@ pub fn is_copy(content: &Content) -> bool {
     }
 }
 
-/// Those that used CUDA or NVTX, or whose Python was sampled. With no GPU work, a wait may say why.
+/// The ids of the processes that used CUDA or NVTX, or whose Python was sampled. In a trace with no GPU work, processes
+/// with OS waits count too, since a wait may say why.
 fn traced_processes(trace: &Trace) -> FxHashSet<u32> {
     let threads = trace.calls.thread.iter().chain(&trace.ranges.thread).chain(&trace.python_samples.thread);
     let threads = threads.chain(trace.waits.thread.iter().filter(|_| trace.ops.is_empty()));
-    let of_threads = threads.map(|thread| trace.process_of(*thread).pid);
-    of_threads.chain(trace.streams.iter().map(|stream| stream.process.pid)).collect()
+    let pids = threads.map(|thread| trace.process_of(*thread).pid);
+    pids.chain(trace.streams.iter().map(|stream| stream.process.pid)).collect()
 }
 
 /// Returns what to call the copy, and the tables that were left out of it.

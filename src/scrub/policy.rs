@@ -3,58 +3,61 @@
 use crate::read::{Communicators, NcclCall};
 use crate::trace::Pattern;
 
-/// What becomes of the text in a cell, or of the string that its number points to.
+/// What becomes of the text in a cell, or of the string that its number points to. Where two rules apply to one string,
+/// the earlier variant wins.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Text {
-    /// Named by NVIDIA or the C library.
+pub enum Rule {
+    /// A name that NVIDIA or the C library gave. Only known secrets are taken out of it.
     Plain,
     /// A library's path, of which the file name stays, or the path inside its package.
     Module,
-    /// The same for a Python file.
+    /// A Python file's path, of which the file name stays, or the path inside its package.
     Source,
-    /// A thread's name. It stays if a report would show it, and otherwise as `Software`.
+    /// A thread's name, which stays if a report would show it, and is otherwise treated as `Software`.
     Thread,
     /// A program's name, which stays only as the software that it gives away.
     Software,
     /// One of nsys's messages, of which only the complaint stays.
     Message,
-    /// Named by the user. The word is what `--anonymize` calls it.
+    /// A name that the user gave. `--anonymize` replaces it by this noun and a number.
     Named(&'static str),
 }
 
-pub const KERNEL: Text = Text::Named("kernel");
-pub const RANGE: Text = Text::Named("range");
-pub const FUNCTION: Text = Text::Named("function");
-const FRAMES: &[(&str, Text)] = &[("symbol", FUNCTION), ("module", Text::Module)];
-const CALLED: &[(&str, Text)] = &[("nameId", Text::Plain)];
+pub const KERNEL: Rule = Rule::Named("kernel");
+pub const RANGE: Rule = Rule::Named("range");
+pub const FUNCTION: Rule = Rule::Named("function");
+const FRAMES: &[(&str, Rule)] = &[("symbol", FUNCTION), ("module", Rule::Module)];
+const CALLED: &[(&str, Rule)] = &[("nameId", Rule::Plain)];
 
 /// Each table that stays, with its columns of text or of string ids. Other columns keep only their numbers.
 #[rustfmt::skip]
-const TABLES: &[(&str, &[(&str, Text)])] = &[
+const TABLES: &[(&str, &[(&str, Rule)])] = &[
     ("RUNTIME", CALLED), ("DRIVER", &[]), ("OVERHEAD", CALLED), ("MEMCPY", &[]), ("MEMCPY2", &[]), ("MEMSET", &[]),
     ("GRAPH_TRACE", &[]), ("SYNCHRONIZATION", &[]), ("CUDA_EVENT", &[]), ("STREAM", &[]), ("CONTEXT", &[]),
     ("KERNEL", &[("demangledName", KERNEL), ("shortName", KERNEL), ("mangledName", KERNEL), ("name", KERNEL)]),
     ("CONCURRENT_KERNEL", &[("name", KERNEL)]),
     ("MARKER", &[("name", RANGE), ("domain", RANGE)]), ("MARKER_DATA", &[]),
-    ("DEVICE", &[("name", Text::Plain)]), ("NAME", &[("name", Text::Software)]), ("Version", &[]),
+    ("DEVICE", &[("name", Rule::Plain)]), ("NAME", &[("name", Rule::Software)]), ("Version", &[]),
     ("NVTX_EVENTS", &[("text", RANGE), ("textId", RANGE)]),
-    ("OSRT_API", CALLED), ("OSRT_CALLCHAINS", FRAMES), ("PROFILER_OVERHEAD", &[("nameId", Text::Module)]),
+    ("OSRT_API", CALLED), ("OSRT_CALLCHAINS", FRAMES), ("PROFILER_OVERHEAD", &[("nameId", Rule::Module)]),
     ("SCHED_EVENTS", &[]), ("COMPOSITE_EVENTS", &[]), ("SAMPLING_CALLCHAINS", FRAMES),
-    ("ThreadNames", &[("nameId", Text::Thread)]), ("PROCESSES", &[("name", Text::Software)]),
+    ("ThreadNames", &[("nameId", Rule::Thread)]), ("PROCESSES", &[("name", Rule::Software)]),
     ("ANALYSIS_DETAILS", &[]), ("CUDA_CALLCHAINS", FRAMES), ("MPI_RANKS", &[]),
-    ("TARGET_INFO_SESSION_START_TIME", &[("utcTime", Text::Plain), ("localTime", Text::Plain)]),
-    ("TARGET_INFO_GPU", &[("name", Text::Plain), ("chipName", Text::Plain)]),
-    ("TARGET_INFO_CUDA_GPU", &[("name", Text::Plain)]),
+    ("TARGET_INFO_SESSION_START_TIME", &[("utcTime", Rule::Plain), ("localTime", Rule::Plain)]),
+    ("TARGET_INFO_GPU", &[("name", Rule::Plain), ("chipName", Rule::Plain)]),
+    ("TARGET_INFO_CUDA_GPU", &[("name", Rule::Plain)]),
     ("TARGET_INFO_CUDA_DEVICE", &[]), ("TARGET_INFO_CUDA_STREAM", &[]), ("TARGET_INFO_CUDA_NULL_STREAM", &[]),
     ("TARGET_INFO_CUDA_CONTEXT_INFO", &[]),
-    ("UNIFIED_MEMORY_COUNTER", &[]), ("DIAGNOSTIC_EVENT", &[("text", Text::Message)]),
-    ("MemcpyOperationStrings", &[("name", Text::Plain)]),
+    ("UNIFIED_MEMORY_COUNTER", &[]), ("DIAGNOSTIC_EVENT", &[("text", Rule::Message)]),
+    ("MemcpyOperationStrings", &[("name", Rule::Plain)]),
 ];
 
+/// The tables in which each row is a setting with a name and a value.
 const SETTINGS_TABLES: [&str; 4] =
     ["META_DATA_EXPORT", "EXPORT_META_DATA", "META_DATA_CAPTURE", "TARGET_INFO_SYSTEM_ENV"];
-const NAME_AND_VALUE: &[(&str, Text)] = &[("name", Text::Plain), ("label", Text::Plain), ("value", Text::Plain)];
-const SETTINGS: [&str; 6] = [
+const NAME_AND_VALUE: &[(&str, Rule)] = &[("name", Rule::Plain), ("label", Rule::Plain), ("value", Rule::Plain)];
+/// The beginnings of the names of the settings that stay.
+const KEPT_SETTINGS: [&str; 6] = [
     "EXPORT_PRODUCT_",
     "EXPORT_SCHEMA_VERSION",
     "CAPTURE_EVENT_TYPE",
@@ -81,7 +84,7 @@ const PLACEHOLDERS: [&str; 7] =
     ["[Unknown]", "[Broken backtraces]", "[Max depth]", "[vdso]", "[kernel.kallsyms]", "[NSys]", "[NSys Comms]"];
 
 /// The text columns of a table that stays; `None` for one that goes.
-pub fn texts_of(table: &str) -> Option<&'static [(&'static str, Text)]> {
+pub fn texts_of(table: &str) -> Option<&'static [(&'static str, Rule)]> {
     let is_enum =
         table.starts_with("ENUM_") && table.chars().all(|c| c.is_ascii_uppercase() || c.is_ascii_digit() || c == '_');
     if is_enum || is_settings(table) {
@@ -95,32 +98,33 @@ pub fn is_settings(table: &str) -> bool {
     SETTINGS_TABLES.contains(&table)
 }
 
-/// Of the environment, only a process's rank, the number of ranks and CUDA_LAUNCH_BLOCKING=1 stay.
+/// Whether a setting stays. From the environment, only a process's rank, the number of ranks and CUDA_LAUNCH_BLOCKING=1
+/// do.
 pub fn keeps_setting(name: &str, value: &str) -> bool {
-    SETTINGS.iter().any(|start| name.starts_with(start))
+    KEPT_SETTINGS.iter().any(|start| name.starts_with(start))
         || crate::read::places_in_job(name, value)
         || crate::read::blocks_launches(name, value)
 }
 
-/// A name that stays even with `--anonymize`.
+/// Whether a name stays even with `--anonymize`.
 pub fn is_well_known(name: &str) -> bool {
     let lists: [&[&str]; 3] = [&WELL_KNOWN, &PLACEHOLDERS, &crate::read::PYTHON_DOMAINS];
     lists.iter().any(|list| list.contains(&name)) || is_address(name) || is_of_a_collective(name)
 }
 
-/// nsys gives a function's address where it has no name.
+/// Whether a name is an address, which nsys gives for a function that has no symbol.
 fn is_address(name: &str) -> bool {
     name.strip_prefix("0x").is_some_and(|digits| u64::from_str_radix(digits, 16).is_ok())
 }
 
-/// NCCL's kernels and ranges, without which the ranks cannot be matched.
+/// Whether a name is that of one of NCCL's kernels or ranges, without which the ranks cannot be matched.
 fn is_of_a_collective(name: &str) -> bool {
     Pattern::is_of_a_library(name)
         || NcclCall::pattern_of(name).is_some()
         || Communicators::is_made_in(name) && name.chars().all(|c| c.is_ascii_alphabetic())
 }
 
-/// nvprof packs process and thread ids into this one blob.
+/// Whether a blob stays. Only `objectId` does, into which nvprof packs process and thread ids.
 pub fn keeps_blob(column: &str, bytes: &[u8]) -> bool {
     column == "objectId" && bytes.len() <= 16
 }

@@ -1,7 +1,7 @@
 //! Copies the tables and rows that may stay into a new database.
 
 use super::cells::Cleaner;
-use super::policy::{self, Text};
+use super::policy::{self, Rule};
 use crate::read::database::{Database, give_up_if_memory, quote};
 use crate::read::{self, NcclPayload, PayloadLayout, StringRow, process_of_global_id};
 use crate::trace::Host;
@@ -22,18 +22,18 @@ pub struct Copier<'a> {
     source: &'a Database,
     copy: &'a Connection,
     cleaner: &'a mut Cleaner,
-    /// The processes that used CUDA or NVTX.
+    /// The ids of the processes whose rows are kept.
     traced: FxHashSet<u32>,
     /// The stacks that a kept row points to.
-    chains: FxHashSet<StackRef>,
+    stacks: FxHashSet<StackRef>,
     python: PayloadLayout,
 }
 
-/// Where a table has the columns that decide whether a row stays.
-struct Keys {
+/// The index of each column that decides whether a row stays or how it is rewritten, if the table has it.
+struct KeyColumns {
     owner: Option<usize>,
     id: Option<usize>,
-    chain: Option<usize>,
+    stack: Option<usize>,
     name: Option<usize>,
     value: Option<usize>,
     text: Option<usize>,
@@ -41,13 +41,13 @@ struct Keys {
     bytes: Option<usize>,
 }
 
-impl Keys {
+impl KeyColumns {
     fn among(columns: &[String]) -> Self {
         let at = |name: &str| columns.iter().position(|column| column == name);
         Self {
             owner: at("globalTid").or(at("globalPid")),
             id: at("id"),
-            chain: at("callchainId"),
+            stack: at("callchainId"),
             name: at("name"),
             value: at("value"),
             text: at("text"),
@@ -73,7 +73,7 @@ fn text(row: &Row, column: Option<usize>) -> String {
     column.and_then(|column| row.get(column).ok()).unwrap_or_default()
 }
 
-/// A command line stays, cut down to the kind of program that it ran.
+/// Whether a setting is a command line, which stays, cut down to the kind of program that it ran.
 fn is_command(setting: &str) -> bool {
     setting.ends_with(":COMMAND")
 }
@@ -82,13 +82,14 @@ fn is_identifier(name: &str) -> bool {
     name.len() < 64 && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
 }
 
-/// Its name, and the statement that makes it in a copy.
+/// The name of the table of strings, and the statement that makes it in a copy.
 fn table_of_strings(db: &Database) -> (&'static str, String) {
     let (table, id) = if read::is_nvprof(db) { ("StringTable", "_id_") } else { ("StringIds", "id") };
     (table, format!("CREATE TABLE {table} ({id} INTEGER PRIMARY KEY, value TEXT)"))
 }
 
-/// No profiler defines its table of strings in just the words that a copy has, or makes that table after the others.
+/// Whether `scrub` wrote this database. No profiler defines its table of strings in just the words that a copy has, or
+/// makes that table after the others.
 pub fn is_copy(db: &Database) -> bool {
     let made = "SELECT 1 FROM sqlite_master WHERE sql = ? AND rowid > (SELECT coalesce(max(rowid), 0) FROM sqlite_master WHERE name LIKE '%_RUNTIME')";
     db.with(|connection| connection.prepare(made)?.exists([table_of_strings(db).1])).unwrap_or(false)
@@ -96,17 +97,17 @@ pub fn is_copy(db: &Database) -> bool {
 
 impl<'a> Copier<'a> {
     pub fn new(source: &'a Database, copy: &'a Connection, cleaner: &'a mut Cleaner, traced: FxHashSet<u32>) -> Self {
-        Self { source, copy, cleaner, traced, chains: FxHashSet::default(), python: PayloadLayout::read(source) }
+        Self { source, copy, cleaner, traced, stacks: FxHashSet::default(), python: PayloadLayout::read(source) }
     }
 
-    /// Returns the tables whose rows were all left behind.
+    /// Fills the copy, and returns the tables whose rows were all left behind.
     pub fn copy_all(mut self) -> Result<Vec<String>> {
         let is_nvprof = read::is_nvprof(self.source);
         let (strings, definition) = table_of_strings(self.source);
         let tables = self.source.tables().keys().filter(|table| *table != strings);
         let (mut kept, dropped): (Vec<&String>, Vec<&String>) =
             tables.partition(|table| policy::texts_of(table).is_some());
-        // Frames are kept only for the rows that were.
+        // The tables of stack frames come last, since a frame is kept only if a kept row points to its stack.
         kept.sort_by_key(|table| table.ends_with("CALLCHAINS"));
         self.copy.execute_batch("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; BEGIN")?;
         for table in kept {
@@ -155,10 +156,10 @@ impl<'a> Copier<'a> {
     fn copy_table(&mut self, table: &str) -> Result<()> {
         let columns = self.create(table)?;
         let texts = policy::texts_of(table).unwrap_or_default();
-        let rules: Vec<Option<Text>> =
+        let rules: Vec<Option<Rule>> =
             columns.iter().map(|column| texts.iter().find(|(name, _)| name == column).map(|(_, rule)| *rule)).collect();
         let source = self.source;
-        let keys = Keys::among(&columns);
+        let keys = KeyColumns::among(&columns);
         let places = vec!["?"; columns.len()].join(",");
         let mut insert = self.copy.prepare(&format!("INSERT OR IGNORE INTO {} VALUES ({places})", quote(table)))?;
         let list = columns.iter().map(|name| quote(name)).collect::<Vec<_>>().join(",");
@@ -173,9 +174,9 @@ impl<'a> Copier<'a> {
                     continue;
                 }
                 match table {
-                    "CUPTI_ACTIVITY_KIND_RUNTIME" => self.chains.extend(number(row, keys.chain).map(StackRef::Call)),
-                    "OSRT_API" => self.chains.extend(number(row, keys.chain).map(StackRef::Wait)),
-                    "COMPOSITE_EVENTS" => self.chains.extend(number(row, keys.id).map(StackRef::Sample)),
+                    "CUPTI_ACTIVITY_KIND_RUNTIME" => self.stacks.extend(number(row, keys.stack).map(StackRef::Call)),
+                    "OSRT_API" => self.stacks.extend(number(row, keys.stack).map(StackRef::Wait)),
+                    "COMPOSITE_EVENTS" => self.stacks.extend(number(row, keys.id).map(StackRef::Sample)),
                     _ => {}
                 }
                 let holds_command = keys.setting(table, row).is_some_and(|setting| is_command(&setting));
@@ -186,7 +187,7 @@ impl<'a> Copier<'a> {
                         continue;
                     }
                     let is_command_line = holds_command && Some(place) == keys.value;
-                    let rule = if is_command_line { Some(Text::Software) } else { rules[place] };
+                    let rule = if is_command_line { Some(Rule::Software) } else { rules[place] };
                     cells.push(self.cleaner.cell(row.get_ref(place)?, column, rule));
                 }
                 if let Some((place, json)) = keys.json.zip(self.payload(&keys, row)) {
@@ -201,13 +202,13 @@ impl<'a> Copier<'a> {
         })?)
     }
 
-    /// For the row that names a rank's host.
-    fn kept_host(&self, table: &str, keys: &Keys, row: &Row) -> Option<Host> {
+    /// The host to write a stand-in for, if the row is the setting that names a rank's host.
+    fn kept_host(&self, table: &str, keys: &KeyColumns, row: &Row) -> Option<Host> {
         self.cleaner.host.filter(|_| keys.setting(table, row).is_some_and(|setting| read::names_host(&setting)))
     }
 
     /// A row's Python stack or collective, written anew as JSON whichever form it had.
-    fn payload(&mut self, keys: &Keys, row: &Row) -> Option<String> {
+    fn payload(&mut self, keys: &KeyColumns, row: &Row) -> Option<String> {
         let bytes = |column: Option<usize>| column.and_then(|column| row.get_ref(column).ok()?.as_bytes().ok());
         if let Some(collective) = bytes(keys.json).and_then(NcclPayload::parse) {
             return serde_json::to_string(&collective).ok();
@@ -216,13 +217,13 @@ impl<'a> Copier<'a> {
             self.python.payload(bytes(keys.json).unwrap_or_default(), bytes(keys.bytes).unwrap_or_default())?;
         for frame in &payload.frames {
             self.cleaner.keep_string(frame.function, policy::FUNCTION);
-            self.cleaner.keep_string(frame.file, Text::Source);
+            self.cleaner.keep_string(frame.file, Rule::Source);
         }
         Some(payload.to_json())
     }
 
-    /// What to count a row as, if it must go.
-    fn removed_as(&self, table: &str, keys: &Keys, row: &Row) -> Option<&'static str> {
+    /// The description under which a row is counted as removed, or `None` if it stays.
+    fn removed_as(&self, table: &str, keys: &KeyColumns, row: &Row) -> Option<&'static str> {
         if let Some(setting) = keys.setting(table, row)
             && !is_command(&setting)
             && self.kept_host(table, keys, row).is_none()
@@ -230,7 +231,8 @@ impl<'a> Copier<'a> {
         {
             return Some("settings, among them the environment, host and user");
         }
-        // An empty capture has no traced process, and needs these most.
+        // The profiler's complaints stay whatever their process: an empty capture has no traced one, and needs them
+        // most.
         if table == "DIAGNOSTIC_EVENT" {
             let is_complaint = read::Complaint::in_message(&text(row, keys.text)).is_some();
             return if is_complaint { None } else { Some("the profiler's routine messages") };
@@ -239,12 +241,12 @@ impl<'a> Copier<'a> {
             return Some("rows of other processes");
         }
         if table.ends_with("CALLCHAINS") {
-            let chain = match table {
+            let stack = match table {
                 "CUDA_CALLCHAINS" => StackRef::Call,
                 "OSRT_CALLCHAINS" => StackRef::Wait,
                 _ => StackRef::Sample,
             };
-            if !number(row, keys.id).is_some_and(|id| self.chains.contains(&chain(id))) {
+            if !number(row, keys.id).is_some_and(|id| self.stacks.contains(&stack(id))) {
                 return Some("stack frames that no kept row uses");
             }
         }
@@ -252,10 +254,10 @@ impl<'a> Copier<'a> {
     }
 
     fn copy_strings(&mut self, table: &str) -> Result<()> {
-        let mut all = Vec::new();
-        self.source.scan::<StringRow>(table, |row| all.push((row.id.int(), row.value.text())));
+        let mut strings = Vec::new();
+        self.source.scan::<StringRow>(table, |row| strings.push((row.id.int(), row.value.text())));
         let mut insert = self.copy.prepare(&format!("INSERT OR IGNORE INTO {table} VALUES (?, ?)"))?;
-        for (id, text) in all {
+        for (id, text) in strings {
             if text == "-- null --" {
                 insert.execute((id, text))?;
             } else if let Some(rule) = self.cleaner.strings.get(&id).copied() {

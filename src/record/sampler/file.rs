@@ -21,11 +21,13 @@ const VERSION: u32 = 1;
 pub struct SamplesFile {
     out: BufWriter<File>,
     zero: Instant,
-    /// The numbers given so far, from 1. A thread gets a new one when it gets its name.
+    /// Each thread's number in the file, from 1, by its id and whether it has a name. A thread gets a new number when
+    /// it gets its name.
     threads: FxHashMap<(u64, bool), usize>,
+    /// Each stack's number in the file, from 1, by its caller's number and its innermost function, file and line.
     stacks: FxHashMap<(usize, String, String, i32), usize>,
     has_data: bool,
-    /// Knows what is private on this machine.
+    /// The private names of this machine, which are kept out of the file.
     names: Names,
 }
 
@@ -49,7 +51,7 @@ impl SamplesFile {
         })
     }
 
-    /// In nanoseconds, on the file's clock.
+    /// The nanoseconds since the file's zero.
     pub fn now(&self) -> u128 {
         self.zero.elapsed().as_nanos()
     }
@@ -91,7 +93,7 @@ impl SamplesFile {
         Ok(number)
     }
 
-    /// 0 for a thread with no frames.
+    /// The number of a thread's stack, or 0 if it has no frames. Writes the frames that the file does not have yet.
     fn stack(&mut self, trace: &StackTrace) -> Result<usize> {
         let mut stack = 0;
         for frame in trace.frames.iter().rev() {
@@ -117,7 +119,7 @@ impl SamplesFile {
         Ok(stack)
     }
 
-    /// Says whether the file holds a sample or a load.
+    /// Ends the file, and says whether it holds a Python sample or a reading of the GPU's load.
     pub fn finish(mut self, exit_status: Option<u8>) -> Result<bool> {
         if let Some(status) = exit_status {
             writeln!(self.out, "exit,{status}")?;

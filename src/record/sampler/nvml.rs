@@ -3,16 +3,17 @@
 use libloading::Library;
 use std::ffi::{CStr, c_char, c_int, c_uint};
 
-/// A pointer that only the library looks behind.
+/// `nvmlDevice_t`, an opaque pointer.
 type NvmlDevice = usize;
+/// The size of the buffer for a GPU's name.
 const NAME_BYTES: usize = 96;
 
 #[derive(Clone, Copy)]
 pub struct GpuLoad {
     pub gpu: u32,
-    /// Of the time in which some kernel ran.
+    /// The percentage of the time in which some kernel ran.
     pub percent: u32,
-    /// In use by all processes.
+    /// The GPU's memory that all processes together use.
     pub megabytes: u64,
 }
 
@@ -43,7 +44,7 @@ impl Nvml {
         Some(Self { library, devices })
     }
 
-    /// `T` must be the struct that the call fills.
+    /// Calls an NVML function that takes a device and fills a struct. `T` must have the layout of that struct.
     fn ask<T: Default>(&self, call: &str, device: NvmlDevice) -> Option<T> {
         let call = unsafe { self.library.get::<unsafe extern "C" fn(NvmlDevice, *mut T) -> c_int>(call) }.ok()?;
         let mut answer = T::default();
@@ -64,7 +65,7 @@ impl Nvml {
         (0..).zip(&self.devices).filter_map(|(gpu, device)| Some((gpu, self.name(*device)?)))
     }
 
-    /// A GPU that is split by MIG has none.
+    /// The present load of each GPU that reports one. A GPU that is split by MIG does not.
     pub fn loads(&self) -> impl Iterator<Item = GpuLoad> {
         (0..).zip(&self.devices).filter_map(|(gpu, device)| {
             let [percent, _of_memory]: [c_uint; 2] = self.ask("nvmlDeviceGetUtilizationRates", *device)?;

@@ -6,21 +6,21 @@ use std::fs::read_to_string;
 
 /// `PF_FORKNOEXEC` among the kernel's flags of a process.
 const FORKED: u64 = 0x40;
-/// The number of that system call.
+/// The number of the futex system call on x86-64 and on AArch64.
 const FUTEX: &str = if cfg!(target_arch = "x86_64") { "202" } else { "98" };
 
 pub struct ChildProcess {
     pub pid: i32,
-    /// It still runs the program that it was forked from.
+    /// The process was forked, and has not called `exec` since.
     pub is_forked: bool,
-    /// It has a CUDA context.
+    /// The process has a CUDA context, which shows in a thread that the driver starts.
     pub uses_cuda: bool,
     pub is_sampled_by_nsys: bool,
 }
 
 #[derive(Default)]
 pub struct ProcessTree {
-    /// Whether each process on the machine belongs to it.
+    /// For each process id on the machine, whether it descends from this process.
     known: BTreeMap<i32, bool>,
 }
 
@@ -37,18 +37,18 @@ fn stat_field(path: &str, place: usize) -> Option<String> {
     Some(read_to_string(path).ok()?.rsplit_once(") ")?.1.split(' ').nth(place)?.to_owned())
 }
 
-/// `None` for a thread that has ended.
+/// Whether a thread is running or ready to run. `None` if it has ended.
 pub fn is_running(pid: i32, tid: u64) -> Option<bool> {
     Some(stat_field(&format!("/proc/{pid}/task/{tid}/stat"), 0)? == "R")
 }
 
-/// The thread is in a futex wait that has a time limit, as a wait for the interpreter lock has.
+/// Whether a thread is in a futex wait that has a time limit, as a wait for the GIL has.
 pub fn is_in_timed_wait(pid: i32, tid: u64) -> bool {
     let call = read_to_string(format!("/proc/{pid}/task/{tid}/syscall")).unwrap_or_default();
     matches!(call.split(' ').collect::<Vec<_>>()[..], [FUTEX, _, _, _, limit, ..] if limit != "0x0")
 }
 
-/// The interpreter itself, or a program that embeds it.
+/// Whether a process is the Python interpreter, or a program that embeds it.
 pub fn has_python(pid: i32) -> bool {
     let maps = read_to_string(format!("/proc/{pid}/maps")).unwrap_or_default();
     let mut files = maps.lines().filter_map(|line| line.rsplit_once('/')).map(|(_, file)| file);
@@ -56,15 +56,16 @@ pub fn has_python(pid: i32) -> bool {
 }
 
 impl ProcessTree {
-    /// The oldest first.
+    /// The descendants that are alive now, in order of process id.
     pub fn members(&mut self) -> Vec<ChildProcess> {
-        let us = std::process::id() as i32;
+        let our_pid = std::process::id() as i32;
         let alive = numbers_in("/proc");
         self.known.retain(|pid, _| alive.binary_search(pid).is_ok());
         for pid in alive {
             if !self.known.contains_key(&pid) {
                 let parent = stat_field(&format!("/proc/{pid}/stat"), 1).and_then(|parent| parent.parse().ok());
-                let belongs = parent.is_some_and(|parent: i32| parent == us || self.known.get(&parent) == Some(&true));
+                let belongs =
+                    parent.is_some_and(|parent: i32| parent == our_pid || self.known.get(&parent) == Some(&true));
                 self.known.insert(pid, belongs);
             }
         }
@@ -74,9 +75,9 @@ impl ProcessTree {
 
 fn member(pid: i32) -> Option<ChildProcess> {
     let flags: u64 = stat_field(&format!("/proc/{pid}/stat"), 6)?.parse().ok()?;
-    let others = numbers_in(&format!("/proc/{pid}/task")).into_iter().filter(|tid| *tid != pid);
+    let other_tids = numbers_in(&format!("/proc/{pid}/task")).into_iter().filter(|tid| *tid != pid);
     let names: Vec<String> =
-        others.filter_map(|tid| read_to_string(format!("/proc/{pid}/task/{tid}/comm")).ok()).collect();
+        other_tids.filter_map(|tid| read_to_string(format!("/proc/{pid}/task/{tid}/comm")).ok()).collect();
     Some(ChildProcess {
         pid,
         is_forked: flags & FORKED != 0,

@@ -9,19 +9,22 @@ use py_spy::{Config, PythonSpy, StackTrace};
 use rustc_hash::FxHashMap;
 use std::os::unix::fs::FileExt;
 
+/// The most Python processes that are sampled, which bounds the sampler's cost.
 const MAX_PROCESSES: usize = 64;
-/// An interpreter cannot be read until it is set up, which takes a few tries.
-const MAX_TRIES: usize = 30;
-/// A process that is not paused is sometimes caught changing its stack. This many in a row, and it is looked at anew.
+/// The most attempts to attach to one process. An interpreter cannot be read until it is set up, which takes a few. A
+/// guess.
+const MAX_ATTACH_TRIES: usize = 30;
+/// After this many failed reads in a row, the sampler attaches to a process anew. A few are normal, since a running
+/// process is sometimes caught changing its stack. A guess.
 const MAX_TORN_READS: usize = 50;
-/// The C library keeps a thread's id within this many bytes of where its `pthread_t` points.
+/// How many bytes after the address in a `pthread_t` are searched for the thread's id, which the C library keeps there.
 const THREAD_BLOCK_BYTES: usize = 1024;
 
 struct PythonProcess {
     spy: PythonSpy,
     uses_cuda: bool,
     torn_reads: usize,
-    /// By `pthread_t`, for the versions that do not store their threads' ids.
+    /// The OS thread id of each `pthread_t`, for the versions of Python that do not store it.
     tids: FxHashMap<u64, u64>,
 }
 
@@ -31,6 +34,7 @@ pub struct Pythons {
     tries: FxHashMap<i32, usize>,
     last_error: Option<String>,
     has_read_any: bool,
+    /// Counts the samples, so that the processes without CUDA are read in turn.
     turn: usize,
 }
 
@@ -60,7 +64,7 @@ impl Pythons {
 
     fn attach(&mut self, member: &ChildProcess) {
         let tries = self.tries.entry(member.pid).or_default();
-        if *tries >= MAX_TRIES || !has_python(member.pid) {
+        if *tries >= MAX_ATTACH_TRIES || !has_python(member.pid) {
             return;
         }
         *tries += 1;
@@ -76,7 +80,8 @@ impl Pythons {
         }
     }
 
-    /// Reads each process that uses CUDA, and one of the others in turn, so that many workers do not thin the samples out.
+    /// Samples each process that uses CUDA, and one of the others in turn, so that many workers do not thin the samples
+    /// out.
     pub fn sample(&mut self, file: &mut SamplesFile) -> Result<()> {
         let (mut chosen, mut others): (Vec<&mut PythonProcess>, Vec<&mut PythonProcess>) =
             self.followed.iter_mut().partition(|python| python.uses_cuda);
@@ -92,7 +97,7 @@ impl Pythons {
 }
 
 impl PythonProcess {
-    /// Says whether the process could be read.
+    /// Writes a sample of each thread, and says whether the process could be read.
     fn sample(&mut self, file: &mut SamplesFile) -> Result<bool> {
         let Ok(threads) = self.spy.get_stack_traces() else {
             self.torn_reads += 1;
@@ -100,9 +105,9 @@ impl PythonProcess {
         };
         self.torn_reads = 0;
         let time = file.now();
-        let is_held = threads.iter().any(|thread| thread.owns_gil);
+        let is_gil_held = threads.iter().any(|thread| thread.owns_gil);
         let states: Vec<Option<(u64, ThreadState)>> =
-            threads.iter().map(|thread| self.state(thread, is_held)).collect();
+            threads.iter().map(|thread| self.state(thread, is_gil_held)).collect();
         for (thread, state) in threads.iter().zip(states) {
             if let Some((tid, state)) = state {
                 file.sample(time, thread, tid, state)?;
@@ -111,19 +116,20 @@ impl PythonProcess {
         Ok(true)
     }
 
-    /// With the thread's id. py-spy's own word on whether it runs is older than the stack, and often only a guess.
-    fn state(&mut self, thread: &StackTrace, is_held: bool) -> Option<(u64, ThreadState)> {
+    /// A thread's OS id and state, read from /proc. py-spy's own flag for a running thread is older than the stack, and
+    /// often only a guess.
+    fn state(&mut self, thread: &StackTrace, is_gil_held: bool) -> Option<(u64, ThreadState)> {
         let pid = self.spy.pid;
         let stored = thread.os_thread_id.or_else(|| self.tids.get(&thread.thread_id).copied());
         let (tid, is_running) = stored.and_then(|tid| Some((tid, is_running(pid, tid)?))).or_else(|| {
-            let tid = tid_behind(pid, thread.thread_id)?;
+            let tid = tid_of_pthread(pid, thread.thread_id)?;
             self.tids.insert(thread.thread_id, tid);
             Some((tid, is_running(pid, tid)?))
         })?;
         let state = match (thread.owns_gil, is_running) {
             (true, true) => ThreadState::Holding,
             (false, true) => ThreadState::Running,
-            (false, false) if is_held && !blocks_itself(thread) && is_in_timed_wait(pid, tid) => {
+            (false, false) if is_gil_held && !is_in_stdlib_wait(thread) && is_in_timed_wait(pid, tid) => {
                 ThreadState::Contending
             }
             (_, false) => ThreadState::Waiting,
@@ -132,14 +138,15 @@ impl PythonProcess {
     }
 }
 
-/// The thread is where the standard library waits for a queue, an event or another thread.
-fn blocks_itself(thread: &StackTrace) -> bool {
+/// Whether a thread is where the standard library waits for a queue, an event or another thread.
+fn is_in_stdlib_wait(thread: &StackTrace) -> bool {
     let waiting = ["/threading.py", "/queue.py", "/queues.py", "/synchronize.py"];
     thread.frames.first().is_some_and(|frame| waiting.iter().any(|file| frame.filename.ends_with(file)))
 }
 
-/// The first id of one of the process's threads in the block that `handle` points to.
-fn tid_behind(pid: i32, handle: u64) -> Option<u64> {
+/// The OS id of the thread whose `pthread_t` is `handle`: the first id of one of the process's threads in the memory
+/// that it points to.
+fn tid_of_pthread(pid: i32, handle: u64) -> Option<u64> {
     let mut block = [0; THREAD_BLOCK_BYTES];
     let tids = numbers_in(&format!("/proc/{pid}/task"));
     let length = std::fs::File::open(format!("/proc/{pid}/mem")).ok()?.read_at(&mut block, handle).ok()?;
