@@ -26,8 +26,7 @@ pub use nsys::{
 };
 pub use nvprof::recognises as is_nvprof;
 pub use options::{DecimalMark, OPEN_END, Options, OwnClock};
-pub use text::json::head as head_of_json;
-pub use text::json::stream as stream_of_json;
+pub use text::json::{head as head_of_json, stream as stream_of_json};
 pub use text::{TIMESTAMPS_HEADER, decode, parse_length, parse_long_length, parse_unit};
 
 use crate::base::{Span, words};

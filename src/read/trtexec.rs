@@ -60,7 +60,7 @@ fn read(mut json: &mut dyn BufRead, budget: &Budget, trace: &mut Builder) -> Res
     let mut inferences = Vec::new();
     // Records are parsed one at a time, so a list that is cut off or shortened for a post loses only the broken ones.
     while json.read_until(b'{', &mut between)? > 0 {
-        has_other_text |= !is_after_broken && says_something(&between);
+        has_other_text |= !is_after_broken && String::from_utf8_lossy(&between).lines().any(text::says_something);
         between.clear();
         if json.fill_buf()?.is_empty() {
             break;
@@ -90,10 +90,6 @@ fn read(mut json: &mut dyn BufRead, budget: &Budget, trace: &mut Builder) -> Res
         "looks like trtexec's --exportTimes, but holds no whole record with startComputeMs and endComputeMs"
     );
     Ok(())
-}
-
-fn says_something(text: &[u8]) -> bool {
-    String::from_utf8_lossy(text).lines().any(text::says_something)
 }
 
 fn add(trace: &mut Builder, inference: Inference) {

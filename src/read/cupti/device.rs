@@ -48,6 +48,15 @@ record! {
     }
 }
 
+record! {
+    /// A stream and its `CUpti_ActivityStreamFlag`, or a context's default stream.
+    pub StreamRow {
+        pid: "processId",
+        number: "streamId" | "nullStreamId",
+        flag: "flag",
+    }
+}
+
 /// CUPTI writes all ones for "none".
 const NO_ID: u32 = u32::MAX;
 /// The value of `CUpti_ActivityUnifiedMemoryMigrationCause` for a prefetch that the program asked for.

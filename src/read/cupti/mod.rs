@@ -4,7 +4,7 @@ mod device;
 mod gpus;
 mod strings;
 
-pub use device::{PREFETCHED_BY_USER, Streams, read_ops, read_targets, stream_mode};
+pub use device::{PREFETCHED_BY_USER, StreamRow, Streams, read_ops, read_targets, stream_mode};
 pub use gpus::{GpuRow, gpu_stand_in};
 pub use strings::{MAX_USERS, StringRow, Strings, demangle};
 

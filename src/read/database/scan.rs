@@ -42,7 +42,7 @@ impl Database {
                     }
                 }
             };
-            fetched = rayon::join(consume, || self.fetch_all(wave)).1;
+            fetched = rayon::join(consume, || wave.par_iter().with_max_len(1).map(|sql| self.fetch(sql)).collect()).1;
         }
     }
 
@@ -73,10 +73,6 @@ impl Database {
         let chunk =
             |from: i64| format!("{select} AND rowid BETWEEN {from} AND {}", from.saturating_add(CHUNK_ROWS - 1));
         (first..=last).step_by(CHUNK_ROWS as usize).map(chunk).collect()
-    }
-
-    fn fetch_all(&self, queries: &[String]) -> Vec<Chunk> {
-        queries.par_iter().with_max_len(1).map(|sql| self.fetch(sql)).collect()
     }
 
     /// The rows of a query, up to the first damaged page.

@@ -4,7 +4,7 @@
 //! A rank's kernels may have several partners, so two ranks' periods differ. But a kernel that waits ends just
 //! after its partner has arrived, so the true offset explains the most waiting.
 
-use super::periods::{Fit, RESOLUTION};
+use super::periods::{Fit, RESOLUTION, ending_nearest};
 use crate::base::{CountAndTime, Duration, Span, micros, ratio};
 
 /// Two kernels end together if their ends differ by at most this, or by a quarter of the shorter kernel. A guess.
@@ -84,14 +84,9 @@ fn candidates<'s>(spans: &'s [Span], reference: &'s [Span], expected: Duration) 
 
 /// The kernels that end together at an offset. None is in two pairs.
 fn pairs(spans: &[Span], reference: &[Span], offset: Duration) -> impl Iterator<Item = (Span, Span)> {
-    let nearest = |spans: &[Span], to: Span, offset: Duration| {
-        let after = spans.partition_point(|span| span.end < to.end + offset);
-        let near = &spans[after.saturating_sub(1)..spans.len().min(after + 1)];
-        near.iter().copied().min_by_key(|span| (span.end - (to.end + offset)).abs())
-    };
     spans.iter().filter_map(move |&a| {
-        let b = nearest(reference, a, offset)?;
+        let b = ending_nearest(reference, a.end + offset)?;
         let is_close = (b.end - (a.end + offset)).abs() <= END_TOLERANCE.max(a.len().min(b.len()) / 4);
-        if is_close && nearest(spans, b, -offset) == Some(a) { Some((a, b)) } else { None }
+        if is_close && ending_nearest(spans, b.end - offset) == Some(a) { Some((a, b)) } else { None }
     })
 }

@@ -45,7 +45,7 @@ pub fn join(mut parts: Vec<FilePart>, options: &Options) -> Builder {
         parts[0].uncut = parts[0].uncut.map(|uncut| uncut.shifted(lead));
     }
     let mut joined = join_in_order(parts, options);
-    if left_out.has_cut_off_ranks() {
+    if left_out.cut_off > 0 {
         joined.captured |= Captured::CUT_OFF;
     }
     joined.warnings.splice(0..0, left_out.warnings());
@@ -56,15 +56,21 @@ pub fn join(mut parts: Vec<FilePart>, options: &Options) -> Builder {
     joined
 }
 
-/// Merges repeated sentences into one that says how many inputs it holds for.
-fn say_once(sentences: &mut Vec<String>) {
-    let mut counted: Vec<(String, usize)> = Vec::new();
-    for sentence in sentences.drain(..) {
-        match counted.iter_mut().find(|(other, _)| *other == sentence) {
+/// Each distinct item with how often it occurs, in the order of first occurrence.
+fn count_in_order<T: PartialEq>(items: impl IntoIterator<Item = T>) -> Vec<(T, usize)> {
+    let mut counted: Vec<(T, usize)> = Vec::new();
+    for item in items {
+        match counted.iter_mut().find(|(other, _)| *other == item) {
             Some((_, count)) => *count += 1,
-            None => counted.push((sentence, 1)),
+            None => counted.push((item, 1)),
         }
     }
+    counted
+}
+
+/// Merges repeated sentences into one that says how many inputs it holds for.
+fn say_once(sentences: &mut Vec<String>) {
+    let counted = count_in_order(sentences.drain(..));
     sentences.extend(counted.into_iter().map(|(sentence, count)| match count {
         1 => sentence,
         _ => format!("{sentence} (This holds for {} inputs.)", words::number(count)),
@@ -76,15 +82,11 @@ fn join_in_order(parts: Vec<FilePart>, options: &Options) -> Builder {
     let Some(first) = parts.next() else { return Builder::default() };
     let extent = first.uncut.or_else(|| first.events.extent());
     let mut joined = JoinedParts { extent, is_cut: first.uncut.is_some(), events: first.events };
-    // How many parts of each kind were placed in each way.
-    let mut placed: Vec<((&str, String), usize)> = Vec::new();
+    // The format of each part that was placed, and how it was placed.
+    let mut placed = Vec::new();
     for (mut part, file) in parts.zip(1..) {
         if let Some(how) = joined.take_in(&mut part, options) {
-            let way = (part.format().label, how);
-            match placed.iter_mut().find(|(other, _)| *other == way) {
-                Some((_, count)) => *count += 1,
-                None => placed.push((way, 1)),
-            }
+            placed.push((part.format().label, how));
         }
         let adopted = match part.format().standing {
             ClockPriority::Samples => sampled::adopt(&joined.events, &mut part.events),
@@ -93,7 +95,7 @@ fn join_in_order(parts: Vec<FilePart>, options: &Options) -> Builder {
         board_loads::merge(&mut joined.events, &mut part.events);
         joined.events.append(part.events, file, &adopted);
     }
-    for ((what, how), count) in placed {
+    for ((what, how), count) in count_in_order(placed) {
         joined.events.remarks.push(match count {
             1 => format!("One input ({what}) was put on the trace's clock {how}."),
             _ => format!("{} inputs ({what}) were put on the trace's clock {how}.", words::number(count)),

@@ -3,7 +3,7 @@
 //! A loop fits itself at every step, and profilers start at different steps. But no two steps take quite as long, so
 //! only at the true offset do the gaps between the ends agree as well.
 
-use crate::base::{Duration, Instant, Span, micros, ratio};
+use crate::base::{Duration, Instant, Span, median, micros, ratio};
 
 /// Kernel ends that agree more closely than this score no better. A guess.
 pub const RESOLUTION: Duration = micros(1);
@@ -41,10 +41,11 @@ pub struct Fit {
     pub transfer: Duration,
 }
 
-fn median(values: impl Iterator<Item = Duration>) -> Duration {
-    let mut values: Vec<Duration> = values.collect();
-    values.sort_unstable();
-    values.get(values.len() / 2).copied().unwrap_or_default()
+/// The span whose end is nearest to `time`. `spans` must be sorted by end.
+pub fn ending_nearest(spans: &[Span], time: Instant) -> Option<Span> {
+    let after = spans.partition_point(|span| span.end < time);
+    let near = &spans[after.saturating_sub(1)..spans.len().min(after + 1)];
+    near.iter().copied().min_by_key(|span| (span.end - time).abs())
 }
 
 /// One rank's collectives, and those of a reference rank that may be the same ones. Both lists are sorted by end.
@@ -93,11 +94,7 @@ impl<'a> Periods<'a> {
         let recorded =
             Span::new(self.reference[0].end, self.reference[self.reference.len() - 1].end).widened(self.spacing / 2);
         let inside = self.spans.iter().step_by(stride).filter(move |span| recorded.contains(span.end + offset));
-        inside.filter_map(move |collective| {
-            let after = self.reference.partition_point(|span| span.end < collective.end + offset);
-            let near = &self.reference[after.saturating_sub(1)..self.reference.len().min(after + 1)];
-            Some((*collective, *near.iter().min_by_key(|span| (span.end - (collective.end + offset)).abs())?))
-        })
+        inside.filter_map(move |span| Some((*span, ending_nearest(self.reference, span.end + offset)?)))
     }
 
     fn misses(pairs: &[(Span, Span)]) -> impl Iterator<Item = Duration> {

@@ -11,7 +11,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 pub struct LeftOut {
     copies: usize,
     of_other_runs: usize,
-    cut_off: usize,
+    pub cut_off: usize,
 }
 
 /// What two files of one run cannot both have.
@@ -140,10 +140,6 @@ impl LeftOut {
             ranks.extend(job.ranks.values().copied());
             true
         });
-    }
-
-    pub fn has_cut_off_ranks(&self) -> bool {
-        self.cut_off > 0
     }
 
     pub fn warnings(&self) -> Vec<String> {

@@ -1,6 +1,6 @@
 //! Samples taken from outside, beside a profile of the same processes.
 
-use crate::trace::{Builder, Captured, Recorder, SampleId, Thread, ThreadId, Trace};
+use crate::trace::{Builder, Captured, Recorder, Sample, Thread, ThreadId, Trace};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 /// Maps each sampled thread to its thread in the profile. Drops the outside samples of any process for which the
@@ -23,11 +23,8 @@ pub fn adopt(profile: &Trace, sampled: &mut Builder) -> FxHashMap<ThreadId, Thre
     let sampled_by_profiler: FxHashSet<u32> =
         profile.python_samples.thread.iter().map(|thread| profile.process_of(*thread).pid).collect();
     if !sampled_by_profiler.is_empty() {
-        let is_new = |sample: &SampleId| {
-            !sampled_by_profiler.contains(&sampled.process_of(sampled.python_samples.thread[*sample]).pid)
-        };
-        let kept: Vec<SampleId> = sampled.python_samples.ids().filter(is_new).collect();
-        sampled.python_samples.select(&kept);
+        let is_new = |sample: &Sample| !sampled_by_profiler.contains(&sampled.process_of(sample.thread).pid);
+        sampled.python_samples = sampled.python_samples.filtered(is_new);
         sampled.captured -= Captured::THREAD_STATES;
     }
     adopted

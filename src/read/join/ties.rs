@@ -150,9 +150,6 @@ impl CollectiveSeries {
 pub fn tie(parts: &mut [FilePart]) {
     let profiles = parts.par_iter().enumerate().filter(|(_, part)| part.format().standing == ClockPriority::Profile);
     let mut pending: Vec<RankFile> = profiles.filter_map(|(index, part)| RankFile::new(index, part)).collect();
-    if pending.len() < 2 {
-        return;
-    }
     let mut tied: Vec<RankFile> = Vec::new();
     while !pending.is_empty() {
         let mut first = pending.remove(0);

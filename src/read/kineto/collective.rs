@@ -11,10 +11,6 @@ const ELEMENT_BYTES: [(&str, u64); 13] = [
 ];
 
 impl Args<'_> {
-    fn element(&self) -> Option<(&'static str, u64)> {
-        ELEMENT_BYTES.into_iter().find(|(name, _)| self.element_type.text().starts_with(name))
-    }
-
     /// A process group goes by a number, or by a name that a checksum then stands for.
     fn communicator(&self) -> Option<u64> {
         match self.group.text() {
@@ -37,7 +33,8 @@ impl Args<'_> {
             Some(Pattern::SendReceive) => given.max(received),
             _ => given,
         };
-        let bytes = elements.saturating_mul(self.element().map_or(0, |(_, bytes)| bytes));
+        let element = ELEMENT_BYTES.into_iter().find(|(name, _)| self.element_type.text().starts_with(name));
+        let bytes = elements.saturating_mul(element.map_or(0, |(_, bytes)| bytes));
         Some(Message { pattern, communicator: self.communicator(), ranks: self.group_size.id(), bytes })
     }
 }

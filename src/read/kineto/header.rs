@@ -88,7 +88,7 @@ impl KinetoHeader {
         trace.platform.is_rocm |= self.hip_runtime_version.is_some();
         trace.platform.cuda = self.cuda_driver_version.and_then(cuda_version);
         for device in self.devices {
-            let gpu = if trace.platform.is_rocm { device.amd_gpu() } else { device.nvidia_gpu() };
+            let gpu = device.gpu(trace.platform.is_rocm);
             trace.platform.describe_gpu(gpu);
         }
         trace.job.hosts.extend(Host::named(&self.host_name).map(|host| (0, host)));
@@ -104,23 +104,17 @@ impl KinetoHeader {
 }
 
 impl DeviceProperties {
-    fn nvidia_gpu(&self) -> Gpu {
-        Gpu { capability: (self.compute_major, self.compute_minor), ..self.gpu(&self.name) }
-    }
-
-    /// An AMD GPU's version is not a compute capability, so it is left unset.
-    fn amd_gpu(&self) -> Gpu {
-        self.gpu(if self.name.is_empty() { "AMD GPU" } else { &self.name })
-    }
-
-    fn gpu(&self, name: &str) -> Gpu {
-        Gpu {
+    fn gpu(&self, is_amd: bool) -> Gpu {
+        let name = if is_amd && self.name.is_empty() { "AMD GPU" } else { &self.name };
+        let gpu = Gpu {
             number: self.id,
             sms: self.num_sms,
             warps_per_sm: self.max_threads_per_multiprocessor.checked_div(self.warp_size).unwrap_or(0),
             registers_per_sm: self.regs_per_multiprocessor,
             shared_bytes_per_sm: self.shared_mem_per_multiprocessor,
             ..Gpu::named(name)
-        }
+        };
+        // An AMD GPU's version is not a compute capability, so it is not used.
+        if is_amd { gpu } else { Gpu { capability: (self.compute_major, self.compute_minor), ..gpu } }
     }
 }

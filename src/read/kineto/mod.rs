@@ -103,13 +103,10 @@ fn read(json: &mut dyn BufRead, budget: &Budget, trace: &mut Builder) -> Result<
     Ok(())
 }
 
-fn thread_of(event: &KinetoEvent) -> (Process, u64) {
-    (Process::new(event.pid.id()), event.tid.id().into())
-}
-
 impl KinetoFile {
     fn add(&mut self, trace: &mut Builder, event: &KinetoEvent, category: Category) {
-        let (process, tid) = thread_of(event);
+        let process = Process::new(event.pid.id());
+        let tid = event.tid.id().into();
         if category == Category::ThreadName {
             self.thread_names.extend(thread_name(&event.args.name).map(|name| (process, tid, name.to_owned())));
             return;

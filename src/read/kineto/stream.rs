@@ -17,6 +17,7 @@ const MAX_HEADER_BYTES: usize = 16 << 20;
 const NOT_NUMBERS: [&str; 6] = [": inf", ": -inf", ": nan", ": -nan", ": NaN", ": N/A"];
 
 type ParsedBytes<'a, T> = nom::IResult<&'a [u8], T, ()>;
+type Visitor<'v> = dyn FnMut(&KinetoEvent) -> Result<()> + 'v;
 
 /// What a file holds besides its good events.
 #[derive(Default)]
@@ -86,31 +87,29 @@ pub fn walk(source: &mut dyn Read, mut visit: impl FnMut(&KinetoEvent) -> Result
             None => return Ok(Rest { is_cut_off: true, ..rest }),
             Some(b']') => return Ok(Rest { after: window.ahead(MAX_HEADER_BYTES)?[1..].to_vec(), ..rest }),
             Some(byte) if is_filler(byte) => text.iter().take_while(|byte| is_filler(byte)).count(),
-            Some(_) => {
-                let allowed = &text[..text.len().min(allowance)];
-                let mut events = serde_json::Deserializer::from_slice(allowed).into_iter::<KinetoEvent>();
-                match events.next() {
-                    Some(Ok(event)) => {
-                        visit(&event)?;
-                        events.byte_offset()
-                    }
-                    failure => {
-                        let wasted = failure.and_then(Result::err).map_or(0, |error| offset_of(&error, allowed));
-                        allowance = allowance.saturating_sub(wasted);
-                        let end = (0..text.len()).find(|at| event_end(&text[*at..]).is_ok());
-                        let broken = &text[..end.map_or(text.len(), |end| end + 1)];
-                        match serde_json::from_str(&with_nulls(broken)) {
-                            Ok(event) => visit(&event)?,
-                            Err(_) => rest.bad_events += 1,
-                        }
-                        broken.len()
-                    }
-                }
-            }
+            Some(_) => visit_next(text, &mut allowance, &mut rest, &mut visit)?,
         };
         window.at += length;
         allowance += 2 * length;
     }
+}
+
+/// Visits the event at the start of `text`, or counts it as bad. Returns its length in bytes.
+fn visit_next(text: &[u8], allowance: &mut usize, rest: &mut Rest, visit: &mut Visitor) -> Result<usize> {
+    let allowed = &text[..text.len().min(*allowance)];
+    let mut events = serde_json::Deserializer::from_slice(allowed).into_iter::<KinetoEvent>();
+    match events.next() {
+        Some(Ok(event)) => return visit(&event).map(|()| events.byte_offset()),
+        Some(Err(error)) => *allowance = allowance.saturating_sub(offset_of(&error, allowed)),
+        None => {}
+    }
+    let end = (0..text.len()).find(|at| event_end(&text[*at..]).is_ok());
+    let broken = &text[..end.map_or(text.len(), |end| end + 1)];
+    match serde_json::from_str(&with_nulls(broken)) {
+        Ok(event) => visit(&event)?,
+        Err(_) => rest.bad_events += 1,
+    }
+    Ok(broken.len())
 }
 
 /// How far the parser had got in `text`.

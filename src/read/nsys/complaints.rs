@@ -8,7 +8,6 @@ use std::collections::BTreeSet;
 const UNSUPPORTED_DRIVER: &str = "is not supported by this build of Nsight Systems";
 const FAILED_IMPORT: &str = "Error when processing events";
 const CUPTI_ERROR: &str = "CUPTI_ERROR_";
-const DROPPED: &str = "events were dropped";
 /// The name of a CUPTI error is cut to this many characters.
 const MAX_ERROR_CODE_CHARS: usize = 60;
 
@@ -52,7 +51,7 @@ impl Complaint {
             Self::UnsupportedDriver(cuda) => format!("Installed CUDA driver version ({cuda}) {UNSUPPORTED_DRIVER}"),
             Self::FailedImport => FAILED_IMPORT.to_owned(),
             Self::Cupti(code) => format!("{CUPTI_ERROR}{code}"),
-            Self::Dropped => format!("CUDA {DROPPED}"),
+            Self::Dropped => "CUDA events were dropped".to_owned(),
         }
     }
 

@@ -3,7 +3,7 @@
 use super::{Export, process_of_global_id};
 use crate::base::Span;
 use crate::catalog::CallKind;
-use crate::read::cupti::{self, Streams, table};
+use crate::read::cupti::{self, StreamRow, Streams, table};
 use crate::read::database::record;
 use crate::trace::{Builder, Call, OpKind, Process, StreamId, StreamMode, ThreadId};
 use rustc_hash::FxHashMap;
@@ -22,14 +22,6 @@ record! {
         pid: "pid",
         ordinal: "cudaId",
         gpu: "gpuId",
-    }
-}
-
-record! {
-    StreamRow {
-        pid: "processId",
-        number: "streamId" | "nullStreamId",
-        flag: "flag",
     }
 }
 

@@ -1,23 +1,11 @@
 //! Explains a capture that is empty because the GPU's work was in forked workers.
 
 use super::meta::ThreadNameRow;
+use super::waits::{OsCallRow, SwitchRow};
 use super::{Export, process_of_global_id};
-use crate::read::database::record;
 use crate::record::FORKED_CURE;
 use crate::trace::CUDA_THREAD;
 use std::collections::BTreeSet;
-
-record! {
-    NameRow {
-        name: "nameId",
-    }
-}
-
-record! {
-    ThreadRow {
-        thread: "globalTid",
-    }
-}
 
 impl Export<'_> {
     /// nsys follows the scheduling of every descendant, and lists its threads, even of one whose CUDA it cannot see.
@@ -29,7 +17,7 @@ impl Export<'_> {
         let mut has_forked = false;
         let mut with_context = BTreeSet::new();
         let mut has_worker = false;
-        db.scan::<NameRow>("OSRT_API", |row| has_forked |= strings.text(row.name.int()) == "fork");
+        db.scan::<OsCallRow>("OSRT_API", |row| has_forked |= strings.text(row.name.int()) == "fork");
         db.scan::<ThreadNameRow>("ThreadNames", |row| {
             if strings.text(row.name.int()) == CUDA_THREAD {
                 with_context.insert(process_of_global_id(row.thread.int()));
@@ -38,7 +26,7 @@ impl Export<'_> {
         for thread in trace.calls.thread.iter().chain(&trace.waits.thread) {
             with_context.remove(&trace.process_of(*thread));
         }
-        db.scan::<ThreadRow>("SCHED_EVENTS", |row| {
+        db.scan::<SwitchRow>("SCHED_EVENTS", |row| {
             has_worker |= with_context.contains(&process_of_global_id(row.thread.int()))
         });
         let cause = match (has_forked, has_worker) {

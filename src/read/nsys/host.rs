@@ -1,7 +1,7 @@
 //! Calls, ranges, samples and the profiler's own time, in an nsys export.
 
 use super::python::PythonRows;
-use super::{Communicators, Export, NcclCall, nccl, thread};
+use super::{Communicators, Export, NcclCall, nccl, thread_of};
 use crate::base::{Instant, Span};
 use crate::catalog::{WaitKind, operator_of_range};
 use crate::read::cupti::{table, timed};
@@ -72,7 +72,7 @@ impl Export<'_> {
         let Self { db, strings, trace } = self;
         db.scan_without::<CallRow>(table!("RUNTIME"), chains.unwanted_columns(), |row| {
             let Some(span) = timed(trace, row.start, row.end) else { return };
-            let thread = thread(trace, row.thread);
+            let thread = thread_of(trace, row.thread.int());
             let name = strings.name(trace, row.name.get());
             let stack = chains.get(row.chain.get());
             trace.add_call(Call { span, thread, name, correlation: row.correlation.id(), stack }, row.status.id());
@@ -99,7 +99,7 @@ impl Export<'_> {
             let is_range = row.kind.get().is_none_or(|kind| RANGE_TYPES.contains(&kind));
             let (Some(span), true) = (row.start.until(row.end), is_range) else { return };
             let name = if text.is_empty() { strings.name(trace, row.registered_text.get()) } else { trace.name(&text) };
-            let thread = thread(trace, row.thread);
+            let thread = thread_of(trace, row.thread.int());
             nccl_calls.extend(NcclCall::of_range(trace.recorded(name), thread, span.start, row.json.bytes()));
             if Communicators::is_made_in(trace.recorded(name)) {
                 communicators.note(trace.process_of(thread), row.json.bytes());
@@ -127,7 +127,7 @@ impl Export<'_> {
                 && let Some(stack) = chains.get(row.chain.get())
             {
                 let span = Span::at(Instant::from_nanos(row.time.int()));
-                let thread = thread(trace, row.thread);
+                let thread = thread_of(trace, row.thread.int());
                 trace.samples.push(Sample { span, thread, stack, state: ThreadState::Running });
             }
         });
@@ -140,7 +140,7 @@ impl Export<'_> {
                 if let Some(kind) = overhead_kind(row.kind.get(), strings.text(row.name.int()))
                     && let Some(span) = row.start.until(row.end)
                 {
-                    let thread = Some(thread(trace, row.thread));
+                    let thread = Some(thread_of(trace, row.thread.int()));
                     trace.overheads.push(Overhead { span, thread, kind });
                 }
             });

@@ -22,7 +22,7 @@ pub use nccl::{NcclCall, NcclPayload};
 pub use payload::{PYTHON_DOMAINS, PayloadLayout, unescaped};
 
 use super::cupti::{Strings, table};
-use super::database::{Cell, Database};
+use super::database::Database;
 use super::format::{ClockPriority, DatabaseReader, Format, Reader};
 use crate::trace::{Builder, Captured, Process, ThreadId};
 
@@ -86,10 +86,6 @@ fn read(db: &Database, trace: &mut Builder) {
 
 pub fn process_of_global_id(global: i64) -> Process {
     Process::new((global >> ID_BITS & ID_MASK) as u32)
-}
-
-fn thread(trace: &mut Builder, global: Cell) -> ThreadId {
-    thread_of(trace, global.int())
 }
 
 fn thread_of(trace: &mut Builder, global: i64) -> ThreadId {

@@ -2,13 +2,13 @@
 
 use super::callchains::{StackAt, inside_calls};
 use super::payload::PayloadFrame;
-use super::{Export, PYTHON_DOMAINS, PayloadLayout, process_of_global_id, thread, unescaped};
+use super::{Export, PYTHON_DOMAINS, PayloadLayout, process_of_global_id, thread_of, unescaped};
 use crate::base::{Duration, Instant, Span, millis};
 use crate::catalog::Owner;
 use crate::read::database::record;
 use crate::trace::{
     Builder, Captured, Frame, FrameId, FrameKind, NSYS_SAMPLER, Name, Process, Sample, StackId, ThreadId, ThreadState,
-    Trace, WaitId,
+    Trace,
 };
 use rustc_hash::FxHashMap;
 
@@ -104,7 +104,7 @@ impl Export<'_> {
                 });
                 stack = Some(trace.stacks.add_call(stack, frame));
             }
-            let thread = thread(trace, row.thread);
+            let thread = thread_of(trace, row.thread.int());
             let time = Instant::from_nanos(row.time.int());
             match stack {
                 Some(stack) if is_sample => {
@@ -151,14 +151,9 @@ fn join_to_calls(trace: &mut Builder, stacks: Vec<StackAt>) {
 /// Drops the waits of nsys's sampler thread, which is not the program's. The sampler takes the GIL too, so a trace in
 /// which it ran often is marked as disturbed.
 fn set_sampler_aside(trace: &mut Builder) {
-    let is_sampler = |wait: &WaitId| {
-        trace
-            .thread_names
-            .get(&trace.waits.thread[*wait])
-            .is_some_and(|named| trace.recorded(named.name) == NSYS_SAMPLER)
-    };
-    let program_waits: Vec<WaitId> = trace.waits.ids().filter(|wait| !is_sampler(wait)).collect();
-    trace.waits.select(&program_waits);
+    let is_sampler =
+        |thread| trace.thread_names.get(&thread).is_some_and(|named| trace.recorded(named.name) == NSYS_SAMPLER);
+    trace.waits = trace.waits.filtered(|wait| !is_sampler(wait.thread));
     let Some(thread) = trace.python_samples.thread.first().copied() else { return };
     let sample_spans = trace.python_samples.iter().filter(|sample| sample.thread == thread).map(|sample| sample.span);
     let period = sample_spans.clone().reduce(Span::hull).unwrap_or_default().len().per(sample_spans.count());

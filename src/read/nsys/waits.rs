@@ -1,7 +1,7 @@
 //! The program's waits in an nsys export: its OS calls, and its time off the CPU.
 
 use super::callchains::inside_calls;
-use super::{Export, thread, thread_of};
+use super::{Export, thread_of};
 use crate::base::{Duration, Instant, Span, micros, millis};
 use crate::catalog::{OFF_THE_CPU, Owner, WaitKind};
 use crate::read::database::record;
@@ -21,7 +21,7 @@ const TAKES_THE_GIL: [&str; 4] = ["take_gil", "PyEval_RestoreThread", "PyEval_Ac
 const MAX_GIL_WAIT: Duration = millis(10);
 
 record! {
-    OsCallRow {
+    pub(super) OsCallRow {
         start: "start",
         end: "end",
         thread: "globalTid",
@@ -31,7 +31,7 @@ record! {
 }
 
 record! {
-    SwitchRow {
+    pub(super) SwitchRow {
         thread: "globalTid",
         time: "start",
         is_in: "isSchedIn",
@@ -110,7 +110,7 @@ impl Export<'_> {
             let waiter =
                 stack.map_or(WaitOwner::Unknown, |stack| *waiters.entry(stack).or_insert_with(|| waiter(trace, stack)));
             if let (WaitOwner::Driver, Some(stack)) = (waiter, stack) {
-                in_driver.push((thread(trace, row.thread), span.start, stack));
+                in_driver.push((thread_of(trace, row.thread.int()), span.start, stack));
             }
             let takes_gil = match waiter {
                 WaitOwner::Driver if strings.text(row.name.int()) == "ioctl" => {
@@ -129,7 +129,7 @@ impl Export<'_> {
                 }
                 kind = WaitKind::Gil;
             }
-            let thread = thread(trace, row.thread);
+            let thread = thread_of(trace, row.thread.int());
             let name = strings.name(trace, row.name.get());
             trace.waits.push(Wait { span, thread, name, kind, stack });
         });

@@ -2,7 +2,7 @@
 
 mod call_names;
 
-use super::cupti::{self, GpuRow, PREFETCHED_BY_USER, Streams, Strings, table, timed};
+use super::cupti::{self, GpuRow, PREFETCHED_BY_USER, StreamRow, Streams, Strings, table, timed};
 use super::database::{Cell, Database, record};
 use super::format::{ClockPriority, DatabaseReader, Format, Reader};
 use crate::base::{Duration, Instant, Span, days};
@@ -74,13 +74,6 @@ record! {
     /// The schema's version, or the program's name.
     FactRow {
         value: "version" | "name",
-    }
-}
-
-record! {
-    StreamRow {
-        number: "streamId",
-        flag: "flag",
     }
 }
 

@@ -1,6 +1,6 @@
 //! Inputs that hold many files: a folder, a tar archive or a zip archive.
 
-use super::{Content, NoRoom, Opened, head_of_file, too_large};
+use super::{Content, NSYS_REPORT, NoRoom, Opened, head_of_file, too_large};
 use crate::base::cleanup::Scratch;
 use crate::base::words::{self, printable};
 use crate::read::options::MAX_UNPACKED_BYTES;
@@ -9,8 +9,7 @@ use crate::record::tell;
 use anyhow::{Context, Error, Result, bail, ensure};
 use rayon::prelude::*;
 use std::fs::File;
-use std::io;
-use std::io::BufReader;
+use std::io::{self, BufReader};
 use std::path::{Path, PathBuf};
 
 /// The limit on files in a folder or an archive: room for a report, an export and a log from each of a thousand ranks.
@@ -123,7 +122,7 @@ impl Opened {
                     self.scratches.extend(opened.scratches);
                 }
                 Err(error) if error.is::<NoRoom>() => return Err(error),
-                Err(error) if is_nsys_report(&member.file) => {
+                Err(error) if head_of_file(&member.file).starts_with(NSYS_REPORT) => {
                     refusal = Some(error);
                     unread += 1;
                 }
@@ -203,16 +202,8 @@ impl Opened {
     }
 }
 
-fn begins_with(file: &Path, beginnings: &[&[u8]]) -> bool {
-    let head = head_of_file(file);
-    beginnings.iter().any(|beginning| head.starts_with(beginning))
-}
-
-fn is_nsys_report(file: &Path) -> bool {
-    begins_with(file, &[super::NSYS_REPORT])
-}
-
 /// Whether a file is a PNG or HTML page, as trace-lens's reports are. Such a file does not count as a damaged trace.
 fn is_picture_or_page(file: &Path) -> bool {
-    begins_with(file, &[b"\x89PNG", b"<!doctype html", b"<!DOCTYPE html"])
+    let head = head_of_file(file);
+    head.starts_with(b"\x89PNG") || head.starts_with(b"<!doctype html") || head.starts_with(b"<!DOCTYPE html")
 }

@@ -9,8 +9,7 @@ use crate::record::{TooOld, export, export_command};
 use anyhow::{Context, Result, bail, ensure};
 use bundles::is_tar;
 use std::fs::File;
-use std::io;
-use std::io::{BufReader, Read, Write};
+use std::io::{self, BufReader, Read, Write};
 use std::path::{Path, PathBuf};
 
 const SQLITE: &[u8] = b"SQLite format 3\0";
