@@ -3,15 +3,14 @@
 use super::lengths::{self, LineFigures, Timed};
 use super::own_times::{TimeCells, Times, is_length};
 use super::time_words::unit_in;
-use super::{Lines, says_something};
+use super::{Lines, log_lines, says_something};
 use crate::read::Options;
-use crate::read::format::{ClockPriority, Format, Reader};
+use crate::read::format::{Format, Reader};
 use crate::trace::Builder;
 use anyhow::Result;
 use rustc_hash::FxHashSet;
 
-pub const FORMAT: Format =
-    Format { label: "log lines", standing: ClockPriority::OwnTimes, reader: Reader::Lines { only_alone: true, read } };
+pub const FORMAT: Format = Format { reader: Reader::Lines { only_alone: true, read }, ..log_lines::FORMAT };
 
 /// A text, or a series in it, needs this many numbers to count as a loop. A guess.
 const MIN_NUMBERS: usize = 3;

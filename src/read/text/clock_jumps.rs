@@ -3,7 +3,7 @@
 use crate::base::{Duration, Span, days, words};
 
 /// A longer gap between two timestamps is taken for the clock being set. A guess.
-const LONGEST_GAP: Duration = days(1);
+pub const LONGEST_GAP: Duration = days(1);
 
 /// Rows that lie close together in time.
 struct Stretch {

@@ -24,7 +24,6 @@ pub const FORMAT: Format = Format {
 /// The legend that nvprof prints under the table.
 const LEGEND: [&str; 5] = ["Regs:", "SSMem:", "DSMem:", "SrcMemType:", "DstMemType:"];
 
-#[derive(Default)]
 struct GpuTraceRow {
     span: Span,
     name: String,
@@ -47,14 +46,12 @@ fn read(lines: &mut Lines, _: &Options, trace: &mut Builder) -> Result<bool> {
             headers += 1;
             return true;
         }
-        match nvprof_entry(line).or_else(|| table_entry(table.as_ref()?, line)) {
-            Some(entry) => add(trace, entry),
-            None => {
-                return table.as_mut().is_some_and(|table| table.learn(line))
-                    || LEGEND.iter().any(|word| line.trim_start().starts_with(word));
-            }
+        if let Some(entry) = nvprof_entry(line).or_else(|| table_entry(table.as_ref()?, line)) {
+            add(trace, entry);
+            return true;
         }
-        true
+        table.as_mut().is_some_and(|table| table.learn(line))
+            || LEGEND.iter().any(|word| line.trim_start().starts_with(word))
     });
     trace.captured |= if is_nvprof { Captured::BY_NVPROF } else { Captured::BY_RECENT_TOOLS };
     if headers > 1 {

@@ -1,8 +1,9 @@
 //! Durations that a program logged with no start time. Sets aside the figures that are not durations of work, such as
 //! countdowns and running totals, and lays the rest end to end on a timeline.
 
+use super::LONGEST_EVENT;
 use super::time_words::{is_average, is_countdown, is_extreme, may_be_a_clock};
-use crate::base::{CountAndTime, Duration, Instant, Span, days, words};
+use crate::base::{CountAndTime, Duration, Instant, Span, words};
 use crate::catalog::is_whole;
 use crate::trace::{Builder, Captured, SummaryKind, SummaryRow};
 use std::collections::BTreeMap;
@@ -85,7 +86,7 @@ pub fn add(mut series: Vec<Vec<LineFigures>>, thread_name: &str, chosen: Option<
     for row in series.iter_mut().flatten() {
         // If the clock was set during the run, the step across that moment is no duration.
         let figures = row.len();
-        row.retain(|timed| timed.length <= days(1));
+        row.retain(|timed| timed.length <= LONGEST_EVENT);
         trace.count_damage("rows with impossible times", figures - row.len());
     }
     let mut end = lay_out(&series[0], Instant::ZERO, thread_name, trace);
@@ -135,8 +136,8 @@ fn steps(values: &[Duration]) -> Vec<Duration> {
 /// Whether at least four in five steps are close to the median step.
 fn are_even(steps: &[Duration]) -> bool {
     let usual = interpolated_median(steps.to_vec());
-    5 * steps.iter().filter(|step| (**step - usual).abs() <= usual.abs().scaled(STEP_TOLERANCE)).count()
-        >= 4 * steps.len()
+    let even = steps.iter().filter(|step| (**step - usual).abs() <= usual.abs().scaled(STEP_TOLERANCE));
+    5 * even.count() >= 4 * steps.len()
 }
 
 fn counts_down(values: &[Duration]) -> bool {
@@ -153,7 +154,7 @@ fn counts_up(label: &str, values: &[Duration]) -> bool {
     let step = interpolated_median(steps.clone());
     let is_sum = are_even(&steps) && values[0] <= step.scaled(1.0 + STEP_TOLERANCE);
     let is_reading = values[0] > MIN_READING_IN_STEPS * step;
-    values[0] > days(1)
+    values[0] > LONGEST_EVENT
         || is_sum && (may_be_a_clock(label) || values.len() >= MIN_EVEN_VALUES)
         || values.len() >= MIN_UNEVEN_VALUES && (may_be_a_clock(label) || is_reading)
 }

@@ -34,13 +34,16 @@ use super::format::{FORMATS, FilePart, Reader};
 use super::limits::{Budget, Unit};
 use super::open::too_large;
 use super::options::{LARGEST_TEXT, LONGEST_LINE};
-use crate::base::days;
 use crate::base::words::{self, printable};
+use crate::base::{Duration, days};
 use crate::record::tell;
 use crate::trace::Builder;
 use anyhow::{Result, bail, ensure};
 use std::borrow::Cow;
 use std::path::Path;
+
+/// A longer time in a text is taken for damage or a clock's reading, and not for the length of one event. A guess.
+const LONGEST_EVENT: Duration = days(1);
 
 /// The lines of a text, and which of them some format has understood.
 pub struct Lines<'a> {
@@ -74,7 +77,7 @@ pub fn read(file: &Path, options: &Options, budget: &Budget) -> Result<Vec<FileP
         None => read_lines(&decode(&read_whole(file)?), options, budget)?,
     };
     for part in &mut parts {
-        part.events.drop_impossible(days(1));
+        part.events.drop_impossible(LONGEST_EVENT);
     }
     Ok(parts)
 }

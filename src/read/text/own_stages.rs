@@ -3,22 +3,18 @@
 use super::cells::count;
 use super::fields::fields;
 use super::lengths::{self, LineFigures, Timed};
-use super::own_table::{MAX_LINES_BEFORE, SEPARATORS};
+use super::own_table::{self, MAX_LINES_BEFORE, SEPARATORS};
 use super::own_times::{TimeCells, Times, is_length};
 use super::time_words::{names_a_time, unit_in};
 use super::{Lines, says_something};
 use crate::base::Duration;
 use crate::catalog::words_of;
 use crate::read::Options;
-use crate::read::format::{ClockPriority, Format, Reader};
+use crate::read::format::{Format, Reader};
 use crate::trace::Builder;
 use anyhow::Result;
 
-pub const FORMAT: Format = Format {
-    label: "own timestamps",
-    standing: ClockPriority::OwnTimes,
-    reader: Reader::Lines { only_alone: true, read },
-};
+pub const FORMAT: Format = Format { reader: Reader::Lines { only_alone: true, read }, ..own_table::FORMAT };
 
 /// A column's title names a stage only if it has at most this many words besides its unit. A guess.
 const MAX_LABEL_WORDS: usize = 3;

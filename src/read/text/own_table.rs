@@ -5,8 +5,8 @@ use super::fields::fields;
 use super::lengths::{self, Timed};
 use super::log_lines::has_grouped_time;
 use super::own_times::{TimeCells, Times, looks_like_time};
-use super::{Lines, clock_jumps, parse_unit};
-use crate::base::{Duration, Span, days};
+use super::{LONGEST_EVENT, Lines, clock_jumps, parse_unit};
+use crate::base::{Duration, Span};
 use crate::catalog::words_of;
 use crate::read::Options;
 use crate::read::format::{ClockPriority, Format, Reader};
@@ -122,7 +122,7 @@ fn read(lines: &mut Lines, options: &Options, trace: &mut Builder) -> Result<boo
         let rows: Vec<_> = series.iter().map(|events| events.iter().map(timed).collect()).collect();
         lengths::describe_series(&rows, "all were analyzed as one run", trace);
     }
-    trace.drop_impossible(days(1));
+    trace.drop_impossible(LONGEST_EVENT);
     trace.rebase();
     Ok(true)
 }
@@ -138,7 +138,7 @@ struct TimedRow<'r> {
 fn lay_end_to_end(series: &mut [Vec<TimedRow>]) {
     let mut end_so_far = None;
     for events in series {
-        let possible = events.iter().map(|event| event.span).filter(|span| span.len() <= days(1));
+        let possible = events.iter().map(|event| event.span).filter(|span| span.len() <= LONGEST_EVENT);
         let Some(extent) = possible.reduce(Span::hull) else { continue };
         let shift = end_so_far.unwrap_or(extent.start) - extent.start;
         for event in events {
@@ -160,17 +160,14 @@ fn rows(lines: &mut Lines, layout: &TimestampLayout) -> Result<Option<(Vec<Numbe
     let mut headers = Vec::new();
     for (number, line) in lines.texts.iter().enumerate().skip(layout.first_line) {
         let cells = fields(line, layout.separator);
-        if cells.iter().skip(header.len()).any(|cell| looks_like_time(cell))
-            && time_columns.iter().all(|&at| looks_like_time(&cells[at]))
-        {
+        let has_times = time_columns.iter().all(|&at| cells.get(at).is_some_and(|cell| looks_like_time(cell)));
+        if has_times && cells.iter().skip(header.len()).any(|cell| looks_like_time(cell)) {
             bail!(
                 "line {} has more cells than the header. If commas are its decimal marks, separate the cells with semicolons",
                 number + 1
             );
         }
-        if time_columns.iter().all(|&at| cells.get(at).is_some_and(|cell| looks_like_time(cell)))
-            && !line.starts_with('#')
-        {
+        if has_times && !line.starts_with('#') {
             rows.push((number, cells));
         } else if cells == header {
             headers.push(number);
@@ -252,7 +249,7 @@ fn with_header(lines: &Lines) -> Option<TimestampLayout> {
         }
         let known = layout.columns.iter().filter(|column| column.0.is_some()).count();
         // Prose splits at spaces too, so there every word must be a column's title.
-        let is_header = if separator == ' ' { known == titles.len() } else { known >= 2 }
+        let is_header = (separator != ' ' || known == titles.len())
             && !titles.iter().flatten().any(|word| word.starts_with(|c: char| c.is_ascii_digit()));
         let has_times = has(ColumnRole::Length) || has(ColumnRole::Start) && has(ColumnRole::End);
         if is_header && known >= 2 && has_times { Some(layout) } else { None }

@@ -1,6 +1,7 @@
 //! Turns the time cells of the user's own table into spans: their decimal mark, unit and clock.
 
 use super::cells::{Decimal, mark_in, split_unit};
+use super::clock_jumps::LONGEST_GAP;
 use super::lengths::interpolated_median;
 use crate::base::{Duration, Instant, Span, days, micros, millis, nanos, secs};
 use crate::read::{DecimalMark, Options, OwnClock};
@@ -30,24 +31,17 @@ fn date(cell: &str) -> Option<(Duration, bool)> {
     if !cell.contains(':') {
         return None;
     }
-    let cell = cell.to_uppercase().replace(',', ".").replace('/', "-").replace(" UTC", "Z").replacen(
-        ' ',
-        "T",
-        usize::from(cell.len() > 18),
-    );
+    let has_date = cell.len() > 18;
+    let cell = cell.to_uppercase().replace(',', ".").replace('/', "-").replace(" UTC", "Z");
+    let cell = if has_date { cell.replacen(' ', "T", 1) } else { cell };
     if let Ok(zoned) = DateTime::parse_from_str(&cell, "%Y-%m-%dT%H:%M:%S%.f%#z") {
         return Some((nanos(zoned.timestamp_nanos_opt()?), true));
     }
-    let dated = NaiveDateTime::parse_from_str(&cell, "%Y-%m-%dT%H:%M:%S%.f")
-        .ok()
-        .and_then(|time| time.and_utc().timestamp_nanos_opt())
-        .map(nanos);
-    let of_day = || {
-        NaiveTime::parse_from_str(&cell, "%H:%M:%S%.f")
-            .ok()
-            .map(|time| secs(time.num_seconds_from_midnight().into()) + nanos(time.nanosecond().into()))
-    };
-    dated.or_else(of_day).map(|time| (time, false))
+    if let Ok(dated) = NaiveDateTime::parse_from_str(&cell, "%Y-%m-%dT%H:%M:%S%.f") {
+        return Some((nanos(dated.and_utc().timestamp_nanos_opt()?), false));
+    }
+    let time = NaiveTime::parse_from_str(&cell, "%H:%M:%S%.f").ok()?;
+    Some((secs(time.num_seconds_from_midnight().into()) + nanos(time.nanosecond().into()), false))
 }
 
 /// Whether a cell is a number, with or without a unit of time.
@@ -255,7 +249,7 @@ fn epoch_unit(column: &TimeCells, mark: char) -> Option<Duration> {
         column.cells.iter().filter_map(|cell| Decimal::parse(cell, mark)?.time(unit)).collect();
     times.sort_unstable();
     let steps = times.windows(2).map(|pair| pair[1] - pair[0]);
-    let (jumps, others): (Vec<Duration>, Vec<Duration>) = steps.partition(|step| *step > days(1));
+    let (jumps, others): (Vec<Duration>, Vec<Duration>) = steps.partition(|step| *step > LONGEST_GAP);
     if jumps.len() <= others.len() && others.into_iter().sum::<Duration>() < days(2) { Some(unit) } else { None }
 }
 

@@ -2,6 +2,7 @@
 
 use super::Lines;
 use super::cells::{Parsed, whole};
+use super::clock_jumps::LONGEST_GAP;
 use crate::base::{Duration, Instant, days, nanos, secs, words};
 use crate::catalog::Jetson;
 use crate::read::Options;
@@ -14,7 +15,7 @@ use nom::Parser;
 use nom::branch::alt;
 use nom::bytes::complete::{tag, tag_no_case, take_till1};
 use nom::character::complete::{char, digit1};
-use nom::combinator::{map_res, opt, recognize, value as constant};
+use nom::combinator::{map_res, opt, recognize, value as constant, verify};
 use nom::multi::{many0, many1, separated_list1};
 use nom::sequence::{delimited, preceded, terminated};
 
@@ -24,8 +25,6 @@ pub const FORMAT: Format = Format {
     reader: Reader::Lines { only_alone: false, read },
 };
 
-/// A longer gap between two lines is taken for the clock being set. A guess.
-const LONGEST_GAP: Duration = days(1);
 /// If the clock jumps more often than this, the lines' timestamps are not used. A guess.
 const MAX_JUMPS: usize = 20;
 /// The years in which a timestamp is believed. An unset clock reads 1969 west of Greenwich, and the end is a guess.
@@ -166,11 +165,8 @@ fn spread_over_seconds(stamps: &[Duration]) -> Vec<Instant> {
 }
 
 fn number(input: &str) -> Parsed<'_, f64> {
-    map_res(recognize((opt(char('-')), digit1, opt((char('.'), digit1)))), str::parse).parse(input).and_then(
-        |(rest, value): (_, f64)| {
-            if value.abs() < 1e9 { Ok((rest, value)) } else { nom::combinator::fail().parse(input) }
-        },
-    )
+    let digits = recognize((opt(char('-')), digit1, opt((char('.'), digit1))));
+    verify(map_res(digits, str::parse), |value: &f64| value.abs() < 1e9).parse(input)
 }
 
 /// Parses `@522`, `@[522]` or `@[522,520]` into the highest clock, in MHz.

@@ -60,9 +60,8 @@ fn keep_believable(logged: &mut Vec<LineTimings>, is_alone: bool) {
         let is_beside_sure =
             timings.iter().any(|timing| timing.is_sure && timing.unit.is_none_or(|unit| unit == secs(1)));
         timings.retain(|timing| {
-            timing.is_sure
-                || repeats[&timing.label] >= MIN_REPEATS && (timing.unit.is_some() || is_beside_sure)
-                || lists_stages && is_listed(timing) && (timing.unit.is_some() || is_beside_sure)
+            let is_stage = repeats[&timing.label] >= MIN_REPEATS || lists_stages && is_listed(timing);
+            timing.is_sure || is_stage && (timing.unit.is_some() || is_beside_sure)
         });
     }
     logged.retain(|(_, timings)| !timings.is_empty());

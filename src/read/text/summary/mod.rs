@@ -181,7 +181,7 @@ impl TableFinder {
         }
         is_title
             || line.starts_with("Processing [")
-            || self.tables.last_mut().is_some_and(|table| table.take_footer(line))
+            || self.tables.last_mut().is_some_and(|table| table.printer == Printer::PyTorch && table.footer.take(line))
     }
 }
 

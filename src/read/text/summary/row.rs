@@ -101,8 +101,7 @@ impl RowCells<'_> {
 
 fn is_figure(cell: &str) -> bool {
     let cell = cell.trim_matches(['`', '*', ' ']);
-    let (number, _) =
-        cell.split_at(cell.trim_end_matches(|c: char| c.is_alphabetic() || "% \u{fffd}".contains(c)).len());
+    let number = cell.trim_end_matches(|c: char| c.is_alphabetic() || "% \u{fffd}".contains(c));
     let is_number = number.contains(|c: char| c.is_ascii_digit())
         && number.chars().all(|c| c.is_ascii_digit() || ".,'’ \u{202f}+-eE".contains(c));
     let unit = cell[number.len()..].trim();

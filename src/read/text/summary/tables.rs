@@ -74,10 +74,6 @@ impl PastedTable {
         if is_vouched_for && !is_wrapped_row { Some(row) } else { None }
     }
 
-    pub fn take_footer(&mut self, line: &str) -> bool {
-        self.printer == Printer::PyTorch && self.footer.take(line)
-    }
-
     /// The kind of the table's rows, except those whose names show another kind.
     fn usual_kind(&self) -> SummaryKind {
         let any_name = |passes: fn(&str) -> bool| self.rows.iter().any(|row| passes(&row.name));

@@ -1,6 +1,7 @@
 //! The time of each layer: the table of `--dumpProfile`, and the lines of `--exportProfile`.
 
-use crate::base::{Duration, days, millis, ratio};
+use crate::base::{Duration, millis, ratio};
+use crate::read::text::LONGEST_EVENT;
 use crate::read::text::cells::count;
 use crate::read::text::summary::{ParsedRow, TableHeader, Title, whole_of};
 use crate::trace::{Builder, Captured, SummaryKind, SummaryRow, TableTotal};
@@ -83,5 +84,5 @@ fn exported(text: &str) -> Option<ParsedRow> {
     let count = Some(ratio(total, mean).round().min(u32::MAX.into()) as usize);
     let row =
         ParsedRow { name: layer.name, share: Some(layer.percentage / 100.0), count, total, ..ParsedRow::default() };
-    if (Duration::ZERO..=days(1)).contains(&total) { Some(row) } else { None }
+    if (Duration::ZERO..=LONGEST_EVENT).contains(&total) { Some(row) } else { None }
 }

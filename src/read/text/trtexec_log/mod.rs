@@ -38,12 +38,8 @@ fn read(lines: &mut Lines, _: &Options, trace: &mut Builder) -> Result<bool> {
         setup.learn(text);
         placement.take(text) || layers.take(text) || timings.take(text)
     });
-    let mut engine = Engine {
-        uses_graph: setup.uses_graph && !setup.failed_capture,
-        failed_capture: setup.failed_capture,
-        is_fp32: setup.is_fp32,
-        ..Engine::default()
-    };
+    let mut engine = setup.engine;
+    engine.uses_graph &= !engine.failed_capture;
     placement.add(setup.asks_for_dla, &mut engine, trace);
     timings.add(trace);
     layers.add(trace);
@@ -94,9 +90,7 @@ fn message(line: &str) -> Option<&str> {
 #[derive(Default)]
 struct Setup {
     has_banner: bool,
-    uses_graph: bool,
-    failed_capture: bool,
-    is_fp32: bool,
+    engine: Engine,
     asks_for_dla: bool,
     profiles_layers: bool,
     /// The layers are timed in a run of their own, which leaves the summary true.
@@ -109,13 +103,14 @@ struct Setup {
 impl Setup {
     fn learn(&mut self, text: &str) {
         self.has_banner |= text.contains(BANNER);
-        self.uses_graph |= text.contains("--useCudaGraph") && text.contains(BANNER) || text == "CUDA Graph: Enabled";
-        self.failed_capture |= text.contains("graph capture on the stream has failed");
+        self.engine.uses_graph |=
+            text.contains("--useCudaGraph") && text.contains(BANNER) || text == "CUDA Graph: Enabled";
+        self.engine.failed_capture |= text.contains("graph capture on the stream has failed");
         self.asks_for_dla |= text.contains("--useDLACore") || text.starts_with("DLACore: ");
         self.profiles_layers |= text.contains("--dumpProfile") && text.contains(BANNER);
         self.profiles_apart |= text.contains("--separateProfileRun") || text == "Separate profiling: Enabled";
         self.is_loaded |= text.contains("--loadEngine") || text.starts_with("Load engine: ");
-        self.is_fp32 = (self.is_fp32 || text == "Precision: FP32") && !self.is_loaded;
+        self.engine.is_fp32 = (self.engine.is_fp32 || text == "Precision: FP32") && !self.is_loaded;
         let capability: Parsed<(u32, u32)> =
             preceded(tag("Compute Capability: "), separated_pair(u32, char('.'), u32)).parse(text);
         if let Ok((_, capability)) = capability {

@@ -1,6 +1,7 @@
 //! trtexec's running averages and its performance summary. In TensorRT 7, each figure of the summary has its own line.
 
-use crate::base::{Duration, days, ratio, words};
+use crate::base::{Duration, ratio, words};
+use crate::read::text::LONGEST_EVENT;
 use crate::read::text::cells::{count, length};
 use crate::read::text::lengths::interpolated_median;
 use crate::trace::{Builder, InferenceTimes};
@@ -58,7 +59,7 @@ pub struct Timings {
 /// The length of time that follows `mark`.
 fn after(text: &str, mark: &str) -> Option<Duration> {
     let rest = text.split_once(mark)?.1.trim_start_matches([' ', ':', '=']);
-    length(rest).ok().map(|(_, time)| time).filter(|time| *time <= days(1))
+    length(rest).ok().map(|(_, time)| time).filter(|time| *time <= LONGEST_EVENT)
 }
 
 impl Timings {
