@@ -38,3 +38,11 @@ pub const NEARLY_ALL_START_UP: f64 = 0.9;
 pub const DOUBTFUL_REPLAY: f64 = 0.05;
 /// Savings are withheld if the replay cannot explain this share of the loop. A guess.
 pub const UNRELIABLE_REPLAY: f64 = 0.5;
+
+/// Something that happens this often in a phase recurs. Once or twice, it may be setting up and cleaning up. A guess.
+pub const MIN_REPEATS: usize = 3;
+/// A summary has no order, so it shows a loop only by its counts. A program may well make fewer calls of one kind than
+/// this without any loop. A guess.
+pub const SURELY_A_LOOP: usize = 100;
+/// A summary hints at the fixed cost of launches, polls or small copies only if there are this many. A guess.
+pub const VERY_MANY_CALLS: usize = 1000;

@@ -21,7 +21,8 @@ pub trait Evidence: Sized + Send + Sync + 'static {
     /// The stretches of the program's threads in which the cause lies. They give the finding its source lines.
     fn blame(&self, phase: &PhaseView) -> Blame;
 
-    fn wording(&self, phase: &PhaseView) -> Wording;
+    /// Adds the sentences of evidence, the rows of the table and one example.
+    fn wording(&self, phase: &PhaseView, wording: &mut Wording);
 
     /// All the advice that this evidence supports. `advise` keeps what suits the platform.
     fn advice(&self, phase: &PhaseView) -> Vec<Tip>;
@@ -109,7 +110,7 @@ pub fn in_phase<E: Evidence>(phase: PhaseView) -> Option<Detection> {
         suspect: evidence.suspect(&phase),
         has_a_line: evidence.has_a_line(),
         ..Detection::new(evidence.confidence(&phase), move || Explanation {
-            wording: evidence.wording(&phase),
+            wording: Wording::written_by(|wording| evidence.wording(&phase, wording)),
             tips: evidence.advice(&phase),
             blame: if can_place(phase.trace) { evidence.blame(&phase) } else { Blame::default() },
         })

@@ -23,11 +23,11 @@ pub use detection::{Detection, Evidence, Explain, Explanation, FixRange, detect_
 pub use hint::Hint;
 pub use kernels::unfused_kernels::suspect_unfused;
 pub use shared::{
-    Bursts, Churn, GRAPH_TIPS, Instance, Instances, LARGE_BYTES, MIN_HEAVY_SHARE, MIN_SMALL, REUSE_TIPS, Rates,
-    SURELY_A_LOOP, amount, call_names, capital, churning, how_often, is_dispatch, is_download, is_pageable,
-    is_scalar_read_back, is_staged, is_tiny, is_upload, is_worth_a_replay, loader_in_table, longest_stretch, of_host,
-    recurring, recurring_total, sampled_hint, sampled_waits, show_inference_part, steady_transfers, streams, sum_of,
-    tabulate_calls, tabulate_rows, threads, transfers,
+    Bursts, Churn, GRAPH_TIPS, Instance, Instances, LARGE_BYTES, MIN_HEAVY_SHARE, REUSE_TIPS, Rates, amount,
+    call_names, capital, churning, how_often, is_dispatch, is_download, is_pageable, is_scalar_read_back, is_staged,
+    is_tiny, is_upload, is_worth_a_replay, loader_in_table, longest_stretch, of_host, recurring, recurring_total,
+    sampled_hint, sampled_waits, show_inference_part, steady_transfers, streams, sum_of, tabulate_calls, tabulate_rows,
+    threads, transfers,
 };
 pub use threads::python_gil::{suspect_gil, suspect_in};
 pub use wording::{Example, Fact, Gauge, Mark, MarkLane, Wording};

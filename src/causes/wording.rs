@@ -17,6 +17,12 @@ pub struct Wording {
 }
 
 impl Wording {
+    pub fn written_by(write: impl FnOnce(&mut Self)) -> Self {
+        let mut wording = Self::default();
+        write(&mut wording);
+        wording
+    }
+
     /// Adds a sentence of evidence.
     pub fn say(&mut self, sentence: impl Into<String>) {
         self.evidence.push(sentence.into());

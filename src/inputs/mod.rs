@@ -16,7 +16,7 @@ pub use log::{Interference, Log, interference};
 pub use next_recording::{NextRecording, nvprof, sudo};
 pub use run::Run;
 pub use samples::Samples;
-pub use summary::{BlockedLaunch, CallRow, MIN_CALLS, Summary};
+pub use summary::{BlockedLaunch, CallRow, MIN_CALLS, SLOW_LAUNCH, Summary};
 pub use timeline::{Idle, NO_GPU_WORK, TimelineInput};
 pub use unprofiled::{Retimed, Unprofiled, Untraced};
 

@@ -1,10 +1,10 @@
 //! Managed memory migrates on demand, inside kernels.
 
-use crate::base::{CountAndTime, Duration, STRONG_HINT, Span, millis, nanos, ratio, words};
+use crate::base::{CountAndTime, Duration, STRONG_HINT, SURELY_A_LOOP, Span, millis, nanos, ratio, words};
 use crate::catalog::Software;
 use crate::causes::{
-    Cause, CauseFlags, Confidence, Detector, Evidence, Hint, ManualPage, Mark, Rates, SURELY_A_LOOP, Tip, Wording,
-    in_phase, is_worth_a_replay, streams, tabulate_rows,
+    Cause, CauseFlags, Confidence, Detector, Evidence, Hint, ManualPage, Mark, Rates, Tip, Wording, in_phase,
+    is_worth_a_replay, streams, tabulate_rows,
 };
 use crate::inputs::Summary;
 use crate::locate::{Blame, BlamedSpan};
@@ -96,10 +96,9 @@ impl Evidence for PageFaults {
         self.kernels.iter().filter_map(|one| BlamedSpan::launch_of(phase, one.kernel, one.waited)).collect()
     }
 
-    fn wording(&self, phase: &PhaseView) -> Wording {
+    fn wording(&self, phase: &PhaseView, wording: &mut Wording) {
         let trace = phase.trace;
         let kernels = &self.kernels;
-        let mut wording = Wording::default();
         let running: CountAndTime = kernels.iter().map(|one| trace.ops.span[one.kernel].len()).collect();
         let waited = CountAndTime {
             count: kernels.iter().map(|one| one.migrations.count).sum(),
@@ -125,7 +124,6 @@ impl Evidence for PageFaults {
                 format!("{} waits for {}", words::cut(&trace.short(kernel.name), 30), words::bytes(worst.bytes));
             wording.show(Mark::of_op(kernel, &label), None);
         }
-        wording
     }
 
     fn advice(&self, _: &PhaseView) -> Vec<Tip> {

@@ -112,10 +112,9 @@ impl Evidence for PageableCopy {
         self.calls.blame_calls(phase).collect()
     }
 
-    fn wording(&self, phase: &PhaseView) -> Wording {
+    fn wording(&self, phase: &PhaseView, wording: &mut Wording) {
         let Self { copies, calls, moved, pinned } = self;
         let trace = phase.trace;
-        let mut wording = Wording::default();
         let bytes = trace.bytes_of(copies.iter().copied());
         wording.say(format!(
             "{} of about {} each moved at {} and took {}. Pinned, they would reach {:.0} GB/s ({}).",
@@ -135,12 +134,11 @@ impl Evidence for PageableCopy {
             wording.say(format!("{who} sat in {} for {time} meanwhile.", calls.call_names(trace)));
         }
         wording.fact("pageable copies", streams(trace, copies), *moved);
-        calls.tabulate(trace, &mut wording, |call| format!("blocked in {call}"));
+        calls.tabulate(trace, wording, |call| format!("blocked in {call}"));
         let typical =
             calls.typical().and_then(|call| phase.graph.host.first_op(call.call)).unwrap_or(copies[copies.len() / 2]);
         let label = format!("pageable copy of {}", words::bytes(trace.op_shape(typical).bytes));
         wording.show(Mark::of_op(trace.ops.get(typical), &label), None);
-        wording
     }
 
     fn advice(&self, phase: &PhaseView) -> Vec<Tip> {

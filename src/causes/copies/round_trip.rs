@@ -1,6 +1,6 @@
 //! Data goes to the host and comes straight back.
 
-use crate::base::{CountAndTime, Duration, Id, Ids, Span, nanos, words};
+use crate::base::{CountAndTime, Duration, Id, Ids, MIN_REPEATS, Span, nanos, words};
 use crate::catalog::Software;
 use crate::causes::{
     Cause, CauseFlags, Code, Confidence, Detector, Evidence, LARGE_BYTES, ManualPage, Mark, RankRule, Tip, Wording,
@@ -32,7 +32,6 @@ pub const CAUSE: Cause = Cause {
     },
 };
 
-const MIN_TRIPS: usize = 3;
 /// A framework allocates, fills and frees host arrays at no less than one byte for each nanosecond.
 const HOST_NANOS_PER_BYTE: i64 = 1;
 /// How many steps before and after a trip may belong to it.
@@ -58,7 +57,7 @@ impl Evidence for RoundTrip {
         let ops = &phase.trace.ops;
         let trips = trips(phase);
         let time = trips.iter().map(|trip| trip.span(phase).len()).sum();
-        if trips.len() < MIN_TRIPS || !is_worth_a_replay(phase, time) {
+        if trips.len() < MIN_REPEATS || !is_worth_a_replay(phase, time) {
             return None;
         }
         let bytes = trips.iter().map(|trip| trace.op_shape(trip.up).bytes).max()?;
@@ -107,10 +106,9 @@ impl Evidence for RoundTrip {
         self.copies().filter_map(|op| BlamedSpan::launch_of(phase, op, phase.trace.ops.span[op].len())).collect()
     }
 
-    fn wording(&self, phase: &PhaseView) -> Wording {
+    fn wording(&self, phase: &PhaseView, wording: &mut Wording) {
         let trace = phase.trace;
         let trips = &self.trips;
-        let mut wording = Wording::default();
         let copies: Vec<OpId> = self.copies().collect();
         let bytes: u64 = trace.bytes_of(self.copies());
         let moving: CountAndTime = copies.iter().map(|op| trace.ops.span[*op].len()).collect();
@@ -137,7 +135,6 @@ impl Evidence for RoundTrip {
             let back = Mark::of_op(trace.ops.get(trip.up), "and up again");
             wording.show(Mark::on_stream(trace.ops.stream[trip.down], trace.ops.span[trip.down], &label), Some(back));
         }
-        wording
     }
 
     fn advice(&self, phase: &PhaseView) -> Vec<Tip> {

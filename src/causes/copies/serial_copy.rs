@@ -1,6 +1,6 @@
 //! Copies and kernels take turns where they could overlap.
 
-use crate::base::{CountAndTime, Duration, SpanSet, ratio, words};
+use crate::base::{CountAndTime, Duration, MIN_REPEATS, SpanSet, ratio, words};
 use crate::catalog::Software;
 use crate::causes::{
     Cause, CauseFlags, Detector, Evidence, LARGE_BYTES, ManualPage, Mark, Tip, Wording, caveat, in_phase,
@@ -44,8 +44,6 @@ pub const CAUSE: Cause = Cause {
     },
 };
 
-/// Fewer are no loop, and have no next iteration to overlap with.
-const MIN_COPIES: usize = 3;
 /// The advice is for both directions if the lesser takes this share of the greater's time.
 const BOTH_WAYS: f64 = 0.25;
 
@@ -73,7 +71,7 @@ impl Evidence for SerialCopy {
         let kernels_alone = computing.total() - computing.shared_with(&copying);
         copies.retain(|op| 2 * computing.within(ops.span[*op]) < ops.span[*op].len());
         let alone: Duration = copies.iter().map(|op| ops.span[*op].len()).sum();
-        if copies.len() >= MIN_COPIES && is_worth_a_replay(phase, alone.min(kernels_alone)) {
+        if copies.len() >= MIN_REPEATS && is_worth_a_replay(phase, alone.min(kernels_alone)) {
             Some(Self { copies, kernels_alone })
         } else {
             None
@@ -112,9 +110,8 @@ impl Evidence for SerialCopy {
         self.copies.iter().filter_map(|op| BlamedSpan::launch_of(phase, *op, phase.trace.ops.span[*op].len())).collect()
     }
 
-    fn wording(&self, phase: &PhaseView) -> Wording {
+    fn wording(&self, phase: &PhaseView, wording: &mut Wording) {
         let trace = phase.trace;
-        let mut wording = Wording::default();
         let mut clauses = Vec::new();
         for (kind, noun) in [(OpKind::Upload, "upload"), (OpKind::Download, "download")] {
             let copies: Vec<OpId> = self.of_kind(phase, kind).collect();
@@ -144,7 +141,6 @@ impl Evidence for SerialCopy {
         let typical = largest[largest.len() / 2];
         let label = format!("{} with no kernel beside it", words::bytes(trace.op_shape(typical).bytes));
         wording.show(Mark::of_transfer(trace.ops.get(typical), &label), None);
-        wording
     }
 
     fn advice(&self, phase: &PhaseView) -> Vec<Tip> {

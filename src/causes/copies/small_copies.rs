@@ -1,10 +1,10 @@
 //! Many small transfers, where one would do.
 
-use crate::base::{CountAndTime, Duration, Id, Ids, Span, median, micros, nanos, words};
+use crate::base::{CountAndTime, Duration, Id, Ids, Span, VERY_MANY_CALLS, median, micros, nanos, words};
 use crate::catalog::{CallKind, Software};
 use crate::causes::{
-    Cause, CauseFlags, Detector, Evidence, Hint, Instance, Instances, MIN_SMALL, ManualPage, Mark, Tip, Wording,
-    capital, how_often, in_phase, is_download, is_scalar_read_back, is_tiny, is_upload, is_worth_a_replay, of_host,
+    Cause, CauseFlags, Detector, Evidence, Hint, Instance, Instances, ManualPage, Mark, Tip, Wording, capital,
+    how_often, in_phase, is_download, is_scalar_read_back, is_tiny, is_upload, is_worth_a_replay, of_host,
     steady_transfers, sum_of, tabulate_rows,
 };
 use crate::inputs::{CallRow, Summary};
@@ -98,9 +98,8 @@ impl Evidence for SmallCopies {
             .collect()
     }
 
-    fn wording(&self, phase: &PhaseView) -> Wording {
+    fn wording(&self, phase: &PhaseView, wording: &mut Wording) {
         let trace = phase.trace;
-        let mut wording = Wording::default();
         let in_call = |(call_id, _): &Piece| Instance::in_call(phase, *call_id, phase.graph.self_time(*call_id));
         let calls: Instances = self.rows.iter().flatten().map(in_call).collect();
         let bytes = trace.bytes_of(self.copies());
@@ -123,13 +122,12 @@ impl Evidence for SmallCopies {
             ));
         }
         wording.fact("small copies in a row", calls.who(trace), CountAndTime { count, time: self.time });
-        calls.tabulate(trace, &mut wording, |call| format!("of that, in {call}"));
+        calls.tabulate(trace, wording, |call| format!("of that, in {call}"));
         let row = &self.rows[self.rows.len() / 2];
         let few = &row[row.len().saturating_sub(EXAMPLE_COPIES)..];
         let label = format!("{} of {}", words::count(few.len(), "copy"), words::bytes(trace.op_shape(few[0].1).bytes));
         let calling = Span::new(phase.graph.self_span(few[0].0).start, phase.graph.span(few[few.len() - 1].0).end);
         wording.show(Mark::on_thread(phase.graph.host.caller(few[0].0), calling, &label), None);
-        wording
     }
 
     fn advice(&self, phase: &PhaseView) -> Vec<Tip> {
@@ -181,7 +179,7 @@ const COPIES_PER_KERNEL: usize = 4;
 pub fn in_summary(summary: &Summary) -> Option<Hint> {
     let trace = summary.trace;
     let rows = trace.summary_of(SummaryKind::Copy).filter(|row| is_tiny(row));
-    let is_brief = |call: &&CallRow| call.entry.count >= MIN_SMALL && call.typical() <= BRIEF_CALL;
+    let is_brief = |call: &&CallRow| call.entry.count >= VERY_MANY_CALLS && call.typical() <= BRIEF_CALL;
     let on_gpu = sum_of(rows.clone());
     let calls = summary.of_kind(CallKind::is_copy);
     let has_rows = trace.summary_of(SummaryKind::Copy).next().is_some();
@@ -195,7 +193,7 @@ pub fn in_summary(summary: &Summary) -> Option<Hint> {
     };
     let count = if has_rows { on_gpu.count } else { in_calls.count };
     let kernels = summary.totals.kernels.count.max(summary.launches().count);
-    if count < MIN_SMALL.max(kernels.saturating_mul(COPIES_PER_KERNEL)) {
+    if count < VERY_MANY_CALLS.max(kernels.saturating_mul(COPIES_PER_KERNEL)) {
         return None;
     }
     let mut hint =

@@ -96,10 +96,9 @@ impl Evidence for CudaError {
         [BlamedSpan { stack, ..BlamedSpan::stretch(root.thread, root.span) }].into_iter().collect()
     }
 
-    fn wording(&self, phase: &PhaseView) -> Wording {
+    fn wording(&self, phase: &PhaseView, wording: &mut Wording) {
         let trace = phase.trace;
         let root = self.root();
-        let mut wording = Wording::default();
         wording.title = Some(format!("CUDA calls fail with {}", root.status.in_words()).into());
         wording.say(format!(
             "{} of {} failed, so their work was not done. The first with {} was {}, at {}.",
@@ -124,7 +123,6 @@ impl Evidence for CudaError {
         }
         let label = format!("{} returns error {}", trace.shown(root.name), root.status.0);
         wording.show(Mark::on_thread(root.thread, root.span, &label), None);
-        wording
     }
 
     fn advice(&self, _: &PhaseView) -> Vec<Tip> {

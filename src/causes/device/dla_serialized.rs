@@ -113,9 +113,8 @@ impl Evidence for DlaSerialized {
         tasks.filter_map(|task| BlamedSpan::launch_of(phase, *task, phase.trace.ops.span[*task].len())).collect()
     }
 
-    fn wording(&self, phase: &PhaseView) -> Wording {
+    fn wording(&self, phase: &PhaseView, wording: &mut Wording) {
         let trace = phase.trace;
-        let mut wording = Wording::default();
         let kernels = || trace.ops.iter().filter(|op| op.kind.computes());
         if let Some(rival) = self.rival {
             wording.say(format!(
@@ -131,7 +130,7 @@ impl Evidence for DlaSerialized {
         );
         let mut label = "DLA task, the GPU idle".to_owned();
         if self.falls_back() {
-            self.describe_fallback(phase, &mut wording);
+            self.describe_fallback(phase, wording);
             label = format!("one inference: {} DLA tasks, GPU layers between", self.typical.len());
         }
         wording.say(format!(
@@ -149,7 +148,6 @@ impl Evidence for DlaSerialized {
             |op: &Op| self.rival.is_some() && !self.dla_streams.contains(&op.stream) && op.span.start >= last.span.end;
         let blocker = kernels().find(follows).map(|op| Mark::of_op(op, "GPU engine"));
         wording.show(Mark::on_stream(first.stream, first.span.hull(last.span), &label), blocker);
-        wording
     }
 
     fn advice(&self, _: &PhaseView) -> Vec<Tip> {

@@ -37,8 +37,6 @@ pub const CAUSE: Cause = Cause {
 
 /// Time slices are from about one to a few milliseconds, on a Jetson and on a server alike.
 const SLICE: std::ops::RangeInclusive<Duration> = micros(700)..=millis(6);
-/// A kernel is late by more than this, and by more than this many of the machine's short lags.
-const LATE: Duration = micros(300);
 const LATE_IN_SHORT_LAGS: i64 = 5;
 /// Processes run side by side if this share of the short kernels start beside another's.
 const SIDE_BY_SIDE: f64 = 0.1;
@@ -76,7 +74,7 @@ impl Evidence for GpuShared {
         }
         let trace = phase.trace;
         let graph = phase.graph;
-        let least = LATE.max(LATE_IN_SHORT_LAGS * graph.latency.short_lag);
+        let least = LATE_IN_SHORT_LAGS * graph.latency.short_lag;
         let launched = phase.calls().flat_map(|call| graph.host.ops_of(call)).copied();
         let mut late: Vec<OpId> =
             launched.filter(|op| graph.lag(*op) > least && starts_by_itself(phase, *op)).collect();
@@ -122,9 +120,8 @@ impl Evidence for GpuShared {
         Blame::default()
     }
 
-    fn wording(&self, phase: &PhaseView) -> Wording {
+    fn wording(&self, phase: &PhaseView, wording: &mut Wording) {
         let trace = phase.trace;
-        let mut wording = Wording::default();
         let frozen: CountAndTime =
             self.stretched.iter().map(|(op, usual)| trace.ops.span[*op].len() - *usual).collect();
         if let Some(&(op, usual)) = self.stretched.get(self.stretched.len() / 2) {
@@ -160,7 +157,6 @@ impl Evidence for GpuShared {
             let processes = capital(&words::count(self.rivals, "process"));
             wording.say(format!("{processes} in the trace use the same GPU at the same time, and take it in slices."));
         }
-        wording
     }
 
     fn advice(&self, phase: &PhaseView) -> Vec<Tip> {

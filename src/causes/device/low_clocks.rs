@@ -1,6 +1,6 @@
 //! A Jetson's power mode, clock ramp or heat holds the GPU back.
 
-use crate::base::{CountAndTime, Duration, Span, fraction, mean, secs, words};
+use crate::base::{CountAndTime, Duration, MIN_REPEATS, Span, fraction, mean, secs, words};
 use crate::catalog::Jetson;
 use crate::causes::{
     Cause, CauseFlags, Confidence, Detector, Gauge, Hint, ManualPage, Mark, Tip, Wording, longest_stretch,
@@ -33,8 +33,6 @@ const LOADED: f64 = 0.5;
 const WELL_UNDER: f64 = 0.8;
 /// The share of the loaded samples that must be slow.
 const OFTEN: f64 = 0.2;
-/// Slow samples must be at least this many, and one in this many of all. Loaded ones, one in the third number.
-const MIN_SAMPLES: usize = 3;
 const RAREST_SLOW: usize = 30;
 const RAREST_LOADED: usize = 10;
 /// In a long log a smaller share counts too, if it lasts this long.
@@ -114,7 +112,7 @@ impl LowClocks {
             // Throttling comes and goes within its spell.
             let in_all = board.trace.board.extent()?.len().scaled(fraction(slow.len(), samples.len()));
             let is_long = if why.is_none() { in_all } else { longest.len() } >= LONG_SPELL;
-            if slow.len() < MIN_SAMPLES || !is_often && !is_long {
+            if slow.len() < MIN_REPEATS || !is_often && !is_long {
                 return None;
             }
             let why = match why {
@@ -144,7 +142,7 @@ impl LowClocks {
         if cores_off > 0
             && highest < UNCAPPED_MHZ
             && !is_at_top
-            && loaded >= MIN_SAMPLES.max(samples.len() / RAREST_LOADED)
+            && loaded >= MIN_REPEATS.max(samples.len() / RAREST_LOADED)
         {
             return Some(Self { loaded, slow: None, cores_off, longest: longest_stretch(samples, is_loaded)? });
         }

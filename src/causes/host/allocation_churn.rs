@@ -1,11 +1,10 @@
 //! The loop allocates and frees. With several threads the same calls may be a `driver-lock`.
 
-use crate::base::{Duration, WORTH_A_HINT, words};
+use crate::base::{Duration, SURELY_A_LOOP, WORTH_A_HINT, words};
 use crate::catalog::CallKind;
 use crate::causes::{
     Cause, CauseFlags, Churn, Code, Detector, Evidence, Hint, Instance, MIN_HEAVY_SHARE, ManualPage, Mark, REUSE_TIPS,
-    SURELY_A_LOOP, Tip, When, Wording, caveat, churning, in_phase, is_worth_a_replay, of_host, recurring_total,
-    tabulate_calls,
+    Tip, When, Wording, caveat, churning, in_phase, is_worth_a_replay, of_host, recurring_total, tabulate_calls,
 };
 use crate::inputs::{CallRow, Summary};
 use crate::locate::{Blame, BlamedSpan};
@@ -55,30 +54,25 @@ impl Evidence for AllocationChurn {
         self.churn.heavy.calls().map(|call| BlamedSpan::call(phase, call, phase.graph.span(call).len())).collect()
     }
 
-    fn wording(&self, phase: &PhaseView) -> Wording {
-        wording(phase, &self.churn, self.typical)
+    fn wording(&self, phase: &PhaseView, wording: &mut Wording) {
+        let Self { ref churn, typical } = *self;
+        let trace = phase.trace;
+        let heavy = &churn.heavy;
+        if !phase.graph.kind(typical.call).manages_memory() {
+            wording.title = Some(format!("The loop creates and destroys {} objects", trace.platform.api()).into());
+        }
+        wording.say(format!("Inside the loop, {} spent {}.", heavy.who(trace), heavy.in_calls(trace)));
+        let waited: Duration = heavy.list.iter().map(|call| phase.graph.span(call.call).len() - call.time).sum();
+        if is_worth_a_replay(phase, waited) {
+            wording.say(format!("Each free also waits for the whole GPU: {} in all.", words::time(waited)));
+        }
+        heavy.tabulate(trace, wording, |call| format!("{call} in the loop"));
+        wording.show(Mark::of_call(phase, typical.call, ""), None);
     }
 
     fn advice(&self, phase: &PhaseView) -> Vec<Tip> {
         advice(if phase.graph.kind(self.typical.call).manages_memory() { Case::Memory } else { Case::Objects })
     }
-}
-
-fn wording(phase: &PhaseView, churn: &Churn, typical: Instance) -> Wording {
-    let trace = phase.trace;
-    let heavy = &churn.heavy;
-    let mut wording = Wording::default();
-    if !phase.graph.kind(typical.call).manages_memory() {
-        wording.title = Some(format!("The loop creates and destroys {} objects", trace.platform.api()).into());
-    }
-    wording.say(format!("Inside the loop, {} spent {}.", heavy.who(trace), heavy.in_calls(trace)));
-    let waited: Duration = heavy.list.iter().map(|call| phase.graph.span(call.call).len() - call.time).sum();
-    if is_worth_a_replay(phase, waited) {
-        wording.say(format!("Each free also waits for the whole GPU: {} in all.", words::time(waited)));
-    }
-    heavy.tabulate(trace, &mut wording, |call| format!("{call} in the loop"));
-    wording.show(Mark::of_call(phase, typical.call, ""), None);
-    wording
 }
 
 /// A free also waits for whatever GPU work nothing else has waited for, which is no cost of its own.

@@ -85,12 +85,11 @@ impl Evidence for HostBound {
         self.gaps.blame_gaps(phase).flat_map(|gap| gap.between_waits(phase.trace)).collect()
     }
 
-    fn wording(&self, phase: &PhaseView) -> Wording {
+    fn wording(&self, phase: &PhaseView, wording: &mut Wording) {
         let Self { ref gaps, typical } = *self;
         let trace = phase.trace;
         let api = trace.platform.api();
         let who = gaps.who(phase.trace);
-        let mut wording = Wording::default();
         wording.say(format!(
             "{} spent {} outside {api}, {}, and the GPU worked for {} of the loop.",
             capital(&who),
@@ -102,7 +101,7 @@ impl Evidence for HostBound {
         if is_loader {
             wording.say("Most of that is in a DataLoader with no workers, which makes each batch on this thread.");
         } else {
-            Surroundings::of(phase, gaps, typical).describe(&mut wording);
+            Surroundings::of(phase, gaps, typical).describe(wording);
         }
         let preempted: Duration =
             gaps.calls().filter_map(|call| phase.gaps.before(call)).map(|gap| gap.preempted).sum();
@@ -125,7 +124,6 @@ impl Evidence for HostBound {
             wording.say("Nothing in the trace repeats, so this may be one-time work. Record more iterations to tell.");
         }
         wording.show(Mark::on_thread(typical.thread, phase.graph.host.gap(typical.call), "host code"), None);
-        wording
     }
 
     fn advice(&self, phase: &PhaseView) -> Vec<Tip> {

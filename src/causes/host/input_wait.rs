@@ -73,10 +73,9 @@ impl Evidence for InputWait {
         self.waits.blame_gaps(phase).flat_map(|gap| gap.in_waits(phase.trace, is_for_input)).collect()
     }
 
-    fn wording(&self, phase: &PhaseView) -> Wording {
+    fn wording(&self, phase: &PhaseView, wording: &mut Wording) {
         let Self { waits, typical, gap, kind } = self;
         let trace = phase.trace;
-        let mut wording = Wording::default();
         if *kind == Some(WaitKind::Sleep) {
             wording.title = Some("The GPU waits while your thread sleeps".into());
         }
@@ -87,20 +86,19 @@ impl Evidence for InputWait {
             waits.call_names_or(trace, "no call recorded"),
             waits.how_long()
         ));
-        Surroundings::of(phase, waits, *typical).describe(&mut wording);
+        Surroundings::of(phase, waits, *typical).describe(wording);
         if typical.call_name.is_none() {
             wording.say(
                 "The wait is inferred: each gap ends just after a thread that launches nothing writes or wakes, \
                  far more often than by chance.",
             );
         }
-        waits.tabulate(trace, &mut wording, |call| format!("waiting in {call}"));
+        waits.tabulate(trace, wording, |call| format!("waiting in {call}"));
         let label = match (typical.call_name, kind) {
             (Some(call), Some(_)) => format!("waits in {}", trace.shown(call)),
             _ => "waits for input (inferred)".to_owned(),
         };
         wording.show(Mark::on_thread(typical.thread, gap.block.map_or(gap.span, |block| block.span), &label), None);
-        wording
     }
 
     fn advice(&self, phase: &PhaseView) -> Vec<Tip> {

@@ -68,10 +68,9 @@ impl Evidence for SlowCall {
         self.calls.blame_calls(phase).chain(self.unrecorded.blame_gaps(phase).flat_map(in_driver)).collect()
     }
 
-    fn wording(&self, phase: &PhaseView) -> Wording {
+    fn wording(&self, phase: &PhaseView, wording: &mut Wording) {
         let Self { calls, unrecorded } = self;
         let trace = phase.trace;
-        let mut wording = Wording::default();
         wording.title = Some(format!("The loop repeats a slow {} call", trace.platform.api()).into());
         if self.is_named() {
             wording.say(format!(
@@ -95,9 +94,8 @@ impl Evidence for SlowCall {
                 wording.show(Mark::on_thread(gap.thread, phase.graph.host.gap(gap.call), "in the driver"), None);
             }
         }
-        calls.tabulate(trace, &mut wording, |call| format!("{call} in the loop"));
-        unrecorded.tabulate(trace, &mut wording, |gap| format!("in the driver, in {gap}"));
-        wording
+        calls.tabulate(trace, wording, |call| format!("{call} in the loop"));
+        unrecorded.tabulate(trace, wording, |gap| format!("in the driver, in {gap}"));
     }
 
     fn advice(&self, phase: &PhaseView) -> Vec<Tip> {

@@ -110,8 +110,7 @@ impl KernelEvidence for LayoutConversion {
         Confidence::recorded_if(self.counted != KernelFlags::TRANSPOSE)
     }
 
-    fn wording(&self, work: &GpuWork) -> Wording {
-        let mut wording = Wording::default();
+    fn wording(&self, work: &GpuWork, wording: &mut Wording) {
         let converts = |kind: &KernelGroup| kind.class.has(self.counted);
         let converting: CountAndTime =
             work.kernels.list.iter().filter(|kind| converts(kind)).map(|kind| kind.sum).sum();
@@ -137,9 +136,8 @@ impl KernelEvidence for LayoutConversion {
                 words::time(twins)
             ));
         }
-        self.savings.tabulate(work, &mut wording);
+        self.savings.tabulate(work, wording);
         wording.example = self.savings.costliest(work, converts).and_then(|kind| example(work, kind, "only converts"));
-        wording
     }
 
     fn advice(&self, work: &GpuWork) -> Vec<Tip> {

@@ -23,7 +23,7 @@ pub trait KernelEvidence: Sized + Send + Sync + 'static {
 
     fn confidence(&self) -> Confidence;
 
-    fn wording(&self, work: &GpuWork) -> Wording;
+    fn wording(&self, work: &GpuWork, wording: &mut Wording);
 
     fn advice(&self, work: &GpuWork) -> Vec<Tip>;
 }
@@ -35,7 +35,7 @@ pub fn in_kernels<E: KernelEvidence>(work: GpuWork) -> Option<Detection> {
     let range =
         FixRange { low, high, has_ceiling: evidence.has_ceiling(&work), kernels: evidence.savings().kernels.clone() };
     let detection = Detection::new(evidence.confidence(), move || Explanation {
-        wording: evidence.wording(&work),
+        wording: Wording::written_by(|wording| evidence.wording(&work, wording)),
         tips: evidence.advice(&work),
         blame: work
             .phase

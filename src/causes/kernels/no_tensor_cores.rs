@@ -132,9 +132,8 @@ impl KernelEvidence for NoTensorCores {
         Confidence::recorded_if(self.units.is_listed)
     }
 
-    fn wording(&self, work: &GpuWork) -> Wording {
+    fn wording(&self, work: &GpuWork, wording: &mut Wording) {
         let Self { savings, units, .. } = self;
-        let mut wording = Wording::default();
         if !units.has_tensor_cores {
             wording.title = Some("Matrix work runs in FP32, where FP16 is faster".into());
         }
@@ -147,9 +146,8 @@ impl KernelEvidence for NoTensorCores {
                 "The low estimate is for {first} in those kernels alone, and the high one for 16 bits throughout."
             ));
         }
-        savings.tabulate(work, &mut wording);
+        savings.tabulate(work, wording);
         wording.example = savings.costliest(work, |_| true).and_then(|kind| example(work, kind, "plain FP32"));
-        wording
     }
 
     fn advice(&self, work: &GpuWork) -> Vec<Tip> {

@@ -99,9 +99,8 @@ impl KernelEvidence for SmallGrid {
         Confidence::Medium
     }
 
-    fn wording(&self, work: &GpuWork) -> Wording {
+    fn wording(&self, work: &GpuWork, wording: &mut Wording) {
         let kind = &work.kernels.list[self.costliest];
-        let mut wording = Wording::default();
         let blocks = kind.shape.blocks as usize;
         let threads = kind.shape.threads_per_block;
         let grid = format!("{} of {}", words::count(blocks, "block"), words::count(threads as usize, "thread"));
@@ -130,10 +129,9 @@ impl KernelEvidence for SmallGrid {
             "Such kernels take {}, with little beside them. The saving assumes that their work can be split further.",
             self.savings.amount(work)
         ));
-        self.savings.tabulate(work, &mut wording);
+        self.savings.tabulate(work, wording);
         let label = if sms > 0 { format!("{grid} on {}", words::count(sms, "SM")) } else { grid };
         wording.example = example(work, self.costliest, &label);
-        wording
     }
 
     fn advice(&self, work: &GpuWork) -> Vec<Tip> {

@@ -2,7 +2,7 @@
 
 use super::savings::{GroupSaving, KernelSavings};
 use super::{KernelEvidence, in_kernels};
-use crate::base::{CountAndTime, Duration, Tally, ratio, words};
+use crate::base::{CountAndTime, Duration, STRONG_HINT, Tally, WORTH_FIXING, ratio, words};
 use crate::catalog::{KernelFlags, Software};
 use crate::causes::{
     Cause, CauseFlags, Code, Confidence, Detector, Estimate, ManualPage, Mark, Suspect, Tip, When, Wording, advise,
@@ -40,10 +40,7 @@ const OF_THE_LONGEST: Estimate<f64> = Estimate::new(1.2, 1.0, 0.5);
 const OF_THE_CHAIN: Estimate<f64> = Estimate::new(0.5, 0.25, 0.06);
 /// A summary has no order. It hints at chains if this many elementwise kernels take this share of its time.
 const MIN_IN_A_SUMMARY: usize = 3;
-const SHARE_OF_A_SUMMARY: f64 = 0.35;
 const IN_A_SUMMARY: Estimate<f64> = Estimate::new(0.0, 0.5, 0.9);
-/// The program's own kernels are worth a note if fusing them might save this share of the loop.
-const WORTH_A_NOTE: f64 = 0.2;
 const MAX_NAMED: usize = 8;
 
 struct UnfusedKernels {
@@ -80,14 +77,14 @@ fn in_summary(work: &GpuWork) -> Option<KernelSavings> {
     let counts = |kind: &KernelGroup| kind.is_one_operator() && work.kernels.is_large(kind);
     let savings = KernelSavings::by_kind(work, |_, kind| Some(IN_A_SUMMARY).filter(|_| counts(kind)));
     let share = ratio(savings.total().time, work.kernels.total());
-    Some(savings).filter(|savings| savings.kernels.len() >= MIN_IN_A_SUMMARY && share >= SHARE_OF_A_SUMMARY)
+    Some(savings).filter(|savings| savings.kernels.len() >= MIN_IN_A_SUMMARY && share >= STRONG_HINT)
 }
 
 /// Kernels of the program's own that look like a chain.
 pub fn suspect_unfused(phase: &PhaseView) -> Option<Suspect> {
     let chains = chains(phase, Members::Inferred);
     let gain: Duration = chains.iter().map(|chain| chain.time.scaled(fused(chain).saved.likely)).sum();
-    let (chain, _) = typical(phase.trace, &chains).filter(|_| phase.share(gain) >= WORTH_A_NOTE)?;
+    let (chain, _) = typical(phase.trace, &chains).filter(|_| phase.share(gain) >= WORTH_FIXING)?;
     let check = format!(
         "{} follow each other on one grid, and each takes about as long as one pass over an array. If each thread needs \
          only its own element, one kernel could do all, and save about {} (inferred). {}",
@@ -134,10 +131,9 @@ impl KernelEvidence for UnfusedKernels {
         if self.chains.is_empty() { Confidence::Low } else { Confidence::Medium }
     }
 
-    fn wording(&self, work: &GpuWork) -> Wording {
+    fn wording(&self, work: &GpuWork, wording: &mut Wording) {
         let trace = work.trace;
-        let mut wording = Wording::default();
-        self.savings.tabulate(work, &mut wording);
+        self.savings.tabulate(work, wording);
         let Some((chain, alike)) = typical(trace, &self.chains) else {
             wording.say(format!(
                 "{} take {}. A summary cannot show whether they follow each other; if they do, one kernel could do the \
@@ -145,7 +141,7 @@ impl KernelEvidence for UnfusedKernels {
                 words::count(self.savings.kernels.len(), "different elementwise kernel"),
                 self.savings.amount(work)
             ));
-            return wording;
+            return;
         };
         wording.say(format!(
             "Chains of elementwise kernels take {}. The costliest runs {}: {}.",
@@ -162,7 +158,6 @@ impl KernelEvidence for UnfusedKernels {
         let [first, last] = [0, chain.ops.len() - 1].map(|at| trace.ops.get(chain.ops[at]));
         let label = format!("{} that could be one", words::count(chain.ops.len(), "kernel"));
         wording.show(Mark::on_stream(first.stream, first.span.hull(last.span), &label), None);
-        wording
     }
 
     fn advice(&self, work: &GpuWork) -> Vec<Tip> {

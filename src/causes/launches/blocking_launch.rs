@@ -61,10 +61,9 @@ impl Evidence for BlockingLaunch {
         self.launches.blame_calls(phase).collect()
     }
 
-    fn wording(&self, phase: &PhaseView) -> Wording {
+    fn wording(&self, phase: &PhaseView, wording: &mut Wording) {
         let trace = phase.trace;
         let launches = &self.launches;
-        let mut wording = Wording::default();
         wording.say(format!(
             "{} made {}, and each returned only after its own work was over: {} in all.",
             capital(&launches.who(trace)),
@@ -77,11 +76,10 @@ impl Evidence for BlockingLaunch {
         } else {
             format!("That is what {api}_LAUNCH_BLOCKING=1 does. The trace does not show the variable; the program may set it itself.")
         });
-        launches.tabulate(trace, &mut wording, |call| format!("waiting in {call}"));
+        launches.tabulate(trace, wording, |call| format!("waiting in {call}"));
         let kernel =
             phase.graph.host.first_op(self.typical.call).map(|op| Mark::of_op(trace.ops.get(op), "its kernel"));
         wording.show(Mark::of_call(phase, self.typical.call, "waits"), kernel);
-        wording
     }
 
     fn advice(&self, _: &PhaseView) -> Vec<Tip> {

@@ -1,6 +1,6 @@
 //! Work on the legacy default stream fences the other streams.
 
-use crate::base::{Column, Duration, Span, SpanSet, Tally, micros, words};
+use crate::base::{Column, Duration, MIN_REPEATS, Span, SpanSet, Tally, micros, words};
 use crate::catalog::{CallKind, Software, WaitKind};
 use crate::causes::{
     Cause, CauseFlags, Confidence, Detector, Evidence, ManualPage, Mark, Tip, Wording, capital, caveat, in_phase,
@@ -33,8 +33,6 @@ pub const CAUSE: Cause = Cause {
     },
 };
 
-/// Fewer are set-up, not a loop.
-const MIN_HOLDS: usize = 3;
 /// The example shows at most this many times the longer of its two operations, or of the second.
 const EXAMPLE_LENGTHS: i64 = 8;
 const SHORTEST_EXAMPLE_OP: Duration = micros(125);
@@ -78,7 +76,7 @@ impl Evidence for DefaultStream {
             }
         }
         let waited: SpanSet = holds.iter().map(|hold| hold.span).collect();
-        if holds.len() >= MIN_HOLDS && is_worth_a_replay(phase, waited.total()) {
+        if holds.len() >= MIN_REPEATS && is_worth_a_replay(phase, waited.total()) {
             Some(Self { holds, teams })
         } else {
             None
@@ -125,11 +123,10 @@ impl Evidence for DefaultStream {
         self.holds.iter().filter_map(|hold| BlamedSpan::launch_of(phase, on_null(hold), hold.span.len())).collect()
     }
 
-    fn wording(&self, phase: &PhaseView) -> Wording {
+    fn wording(&self, phase: &PhaseView, wording: &mut Wording) {
         let trace = phase.trace;
         let graph = phase.graph;
         let ops = &phase.trace.ops;
-        let mut wording = Wording::default();
         let is_on_null = |op: &OpId| graph.mode_of(*op) == StreamMode::Null;
         let on_null: Vec<OpId> = phase.ops().filter(is_on_null).collect();
         let culprits = on_null.iter().map(|op| (ops.name[*op], ops.span[*op].len())).collect::<Tally<Name>>().ranked();
@@ -161,7 +158,6 @@ impl Evidence for DefaultStream {
         let fenced = Span::new(hold.span.start.max(hold.span.end - longest), op.span.start);
         let blocker = Mark::of_op(by, &words::cut(&trace.short(by.name), 30));
         wording.show(Mark::on_stream(op.stream, fenced, "ready, but fenced"), Some(blocker));
-        wording
     }
 
     fn advice(&self, _: &PhaseView) -> Vec<Tip> {

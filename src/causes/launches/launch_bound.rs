@@ -1,12 +1,14 @@
 //! Kernels are too short to hide the cost of launching them. With many threads it may be `launch-contention`.
 
-use crate::base::{CountAndTime, Duration, Id, Span, median, micros, ratio, words};
+use crate::base::{
+    CountAndTime, Duration, Id, STRONG_HINT, SURELY_A_LOOP, Span, VERY_MANY_CALLS, median, micros, ratio, words,
+};
 use crate::catalog::{CallKind, Software};
 use crate::causes::{
     Bursts, Cause, CauseFlags, Confidence, Detector, Evidence, GRAPH_TIPS, Hint, Instance, ManualPage, Mark, Tip, When,
     Wording, capital, caveat, how_often, in_phase, is_scalar_read_back, of_host, show_inference_part, steady_transfers,
 };
-use crate::inputs::{Benchmark, Summary};
+use crate::inputs::{Benchmark, SLOW_LAUNCH, Summary};
 use crate::locate::Blame;
 use crate::phases::{PhaseKind, PhaseView};
 use crate::timeline::Fix;
@@ -73,8 +75,41 @@ impl Evidence for LaunchBound {
         self.0.blame(phase)
     }
 
-    fn wording(&self, phase: &PhaseView) -> Wording {
-        bursts_wording(phase, &self.0)
+    fn wording(&self, phase: &PhaseView, wording: &mut Wording) {
+        let Self(bursts) = self;
+        let trace = phase.trace;
+        let launches = &bursts.launches;
+        let between = CountAndTime { time: bursts.gaps, ..launches.total };
+        wording.say(format!(
+            "A typical kernel runs for {}, but issuing one takes {} in the call and {} of host code. {} made \
+             {} like that.",
+            words::time(bursts.kernel_time(phase)),
+            words::time(bursts.usual(phase, |call_id, _| phase.graph.self_time(call_id))),
+            words::time(bursts.usual(phase, |call_id, _| phase.graph.host.gap(call_id).len())),
+            capital(&launches.who(trace)),
+            how_often(
+                phase,
+                launches.calls().filter(|call_id| phase.graph.kind(*call_id).launches_kernels()).count(),
+                "launch"
+            )
+        ));
+        if let Some(count) = read_backs_in_the_way(phase) {
+            let api = trace.platform.api();
+            let read_backs = how_often(phase, count, "read-back");
+            wording.say(format!(
+                "The loop also makes {read_backs} of a few bytes, such as .item(), which a {api} graph cannot hold."
+            ));
+        }
+        launches.tabulate(trace, wording, str::to_owned);
+        wording.fact("host code between launches", launches.who(trace), between);
+        if let Some(burst) = example(phase, &launches.list) {
+            let span = span_of(phase, burst);
+            let kernels = burst.iter().filter(|call| phase.graph.host.first_op(call.call).is_some()).count();
+            wording.show(
+                Mark::on_thread(burst[0].thread, span, &format!("issuing {}", words::count(kernels, "kernel"))),
+                None,
+            );
+        }
     }
 
     fn advice(&self, phase: &PhaseView) -> Vec<Tip> {
@@ -90,44 +125,6 @@ fn read_backs_in_the_way(phase: &PhaseView) -> Option<usize> {
         counts[iterations.number_at(phase.trace.ops.span[op].start)] += 1;
     }
     if median(counts.iter().copied()) > 1 { Some(counts.iter().sum()) } else { None }
-}
-
-fn bursts_wording(phase: &PhaseView, bursts: &Bursts) -> Wording {
-    let trace = phase.trace;
-    let launches = &bursts.launches;
-    let mut wording = Wording::default();
-    let between = CountAndTime { time: bursts.gaps, ..launches.total };
-    wording.say(format!(
-        "A typical kernel runs for {}, but issuing one takes {} in the call and {} of host code. {} made \
-             {} like that.",
-        words::time(bursts.kernel_time(phase)),
-        words::time(bursts.usual(phase, |call_id, _| phase.graph.self_time(call_id))),
-        words::time(bursts.usual(phase, |call_id, _| phase.graph.host.gap(call_id).len())),
-        capital(&launches.who(trace)),
-        how_often(
-            phase,
-            launches.calls().filter(|call_id| phase.graph.kind(*call_id).launches_kernels()).count(),
-            "launch"
-        )
-    ));
-    if let Some(count) = read_backs_in_the_way(phase) {
-        let api = trace.platform.api();
-        let read_backs = how_often(phase, count, "read-back");
-        wording.say(format!(
-            "The loop also makes {read_backs} of a few bytes, such as .item(), which a {api} graph cannot hold."
-        ));
-    }
-    launches.tabulate(trace, &mut wording, str::to_owned);
-    wording.fact("host code between launches", launches.who(trace), between);
-    if let Some(burst) = example(phase, &launches.list) {
-        let span = span_of(phase, burst);
-        let kernels = burst.iter().filter(|call| phase.graph.host.first_op(call.call).is_some()).count();
-        wording.show(
-            Mark::on_thread(burst[0].thread, span, &format!("issuing {}", words::count(kernels, "kernel"))),
-            None,
-        );
-    }
-    wording
 }
 
 /// A long row of launches from mid-run, around which the GPU is idler than around most.
@@ -191,20 +188,12 @@ fn in_benchmark(benchmark: &Benchmark) -> Option<Hint> {
     hint.advising(advice(Case::Benchmark))
 }
 
-const MIN_LAUNCHES: usize = 100;
-/// With only one of the two tables it takes more.
-const MIN_ALONE: usize = 1000;
 /// A longer launch has waited for something, such as room in the GPU's queue.
 const LONGEST_LAUNCH: Duration = micros(150);
 /// No launch is quicker than this, and none with a GPU in a PC is slower than the second.
 const QUICKEST_LAUNCH: Duration = micros(4);
-const PLAIN_LAUNCH: Duration = micros(30);
-/// An operator that takes longer on the host does more than launch.
-const LONGEST_DISPATCH: Duration = micros(200);
 /// Launches that wait for a full queue take about as long as their kernels, so it takes this many times that.
 const CLEARLY_LONGER: f64 = 1.5;
-/// Without the kernels, the launches must take this share of the calls' time.
-const MUCH: f64 = 0.3;
 const TITLE: &str = "Launching the kernels takes longer than running them";
 
 fn in_summary(summary: &Summary) -> Option<Hint> {
@@ -228,11 +217,11 @@ fn with_both(summary: &Summary, kernels: Duration) -> Option<Hint> {
     let launches = summary.launches();
     let count = launches.count.max(summary.totals.kernels.count);
     let dispatches =
-        summary.tables.host_operators.iter().filter(|entry| entry.count > 0 && entry.sum().mean() <= LONGEST_DISPATCH);
+        summary.tables.host_operators.iter().filter(|entry| entry.count > 0 && entry.sum().mean() <= LONGEST_LAUNCH);
     let dispatching: CountAndTime = dispatches.map(TableEntry::sum).sum();
     let issuing = unhindered(summary) + dispatching.time;
     // The kernels that a table of operators leaves out may be few and long.
-    if count < MIN_LAUNCHES || issuing < kernels || kernels.per(count) > LONGEST_LAUNCH {
+    if count < SURELY_A_LOOP || issuing < kernels || kernels.per(count) > LONGEST_LAUNCH {
         return None;
     }
     let mut hint = Hint::in_summary(summary, TITLE, issuing)?;
@@ -260,7 +249,7 @@ fn with_both(summary: &Summary, kernels: Duration) -> Option<Hint> {
 }
 
 fn with_kernels_alone(kernels: CountAndTime, summary: &Summary) -> Option<Hint> {
-    if kernels.count < MIN_ALONE || kernels.mean() > QUICKEST_LAUNCH {
+    if kernels.count < VERY_MANY_CALLS || kernels.mean() > QUICKEST_LAUNCH {
         return None;
     }
     let mut hint = Hint::in_summary(summary, "The kernels are shorter than a launch takes", kernels.time)?;
@@ -278,7 +267,7 @@ fn with_kernels_alone(kernels: CountAndTime, summary: &Summary) -> Option<Hint> 
 
 fn with_calls_alone(summary: &Summary) -> Option<Hint> {
     let launches = summary.launches();
-    if launches.count < MIN_ALONE || launches.mean() > PLAIN_LAUNCH || summary.share(launches.time) < MUCH {
+    if launches.count < VERY_MANY_CALLS || launches.mean() > SLOW_LAUNCH || summary.share(launches.time) < STRONG_HINT {
         return None;
     }
     let title = format!("Much of the host's time goes to {}", words::count(launches.count, "launch"));

@@ -1,6 +1,6 @@
 //! The host waits more often, or for more work, than it needs to.
 
-use crate::base::{Duration, fraction, micros, words};
+use crate::base::{Duration, VERY_MANY_CALLS, fraction, micros, words};
 use crate::catalog::{CallKind, Software};
 use crate::causes::{
     Cause, CauseFlags, Detector, Evidence, Hint, Instance, Instances, ManualPage, Mark, RankRule, Tip, Wording,
@@ -41,7 +41,8 @@ pub const CAUSE: Cause = Cause {
     },
 };
 
-const MIN_SYNCS: usize = 4;
+/// A program with no loop waits this often: for its upload, for its kernels and for its download.
+const SYNCS_OF_ONE_PASS: usize = 3;
 /// With this few kernels for each sync, the syncs are the fault even if they explain only half of the idle time.
 const FEW_KERNELS: f64 = 4.0;
 const PREFERRED_WITH_FEW_KERNELS: f64 = 0.5;
@@ -67,7 +68,7 @@ impl Evidence for OverSync {
         let needed: FxHashSet<HostCallId> = blocks.filter_map(|gap| gap.waker()).collect();
         let removable = phase.calls().filter(|call| only_waits(phase, *call) && !needed.contains(call));
         let syncs: Instances = removable.map(|call| Instance::in_call(phase, call, graph.span(call).len())).collect();
-        if syncs.list.len() < MIN_SYNCS {
+        if syncs.list.len() <= SYNCS_OF_ONE_PASS {
             return None;
         }
         let syncs = syncs.if_worth_a_replay(phase)?;
@@ -118,10 +119,9 @@ impl Evidence for OverSync {
         self.syncs.blame_calls(phase).collect()
     }
 
-    fn wording(&self, phase: &PhaseView) -> Wording {
+    fn wording(&self, phase: &PhaseView, wording: &mut Wording) {
         let trace = phase.trace;
         let syncs = &self.syncs;
-        let mut wording = Wording::default();
         let rate = match self.kernels_per_round {
             0.0 => String::new(),
             kernels @ ..0.5 => format!(", {:.0} times for each kernel", 1.0 / kernels),
@@ -144,14 +144,13 @@ impl Evidence for OverSync {
             wording.say("That is once an iteration, which may be where the program needs its result.");
         }
         let device_wide = syncs.calls().filter(|call_id| phase.graph.kind(*call_id) == CallKind::DeviceSync).count();
-        if syncs.threads().len() > 1 && device_wide >= MIN_SYNCS {
+        if syncs.threads().len() > 1 && device_wide > SYNCS_OF_ONE_PASS {
             wording.say("A device-wide sync also waits for the other threads' streams.");
         }
-        syncs.tabulate(trace, &mut wording, |call| format!("waiting in {call}"));
+        syncs.tabulate(trace, wording, |call| format!("waiting in {call}"));
         if let Some(typical) = syncs.typical() {
             wording.show(Mark::of_call(phase, typical.call, ""), None);
         }
-        wording
     }
 
     fn advice(&self, phase: &PhaseView) -> Vec<Tip> {
@@ -202,8 +201,6 @@ fn ends_an_upload(phase: &PhaseView, sync: HostCallId) -> bool {
     awaited(phase, sync).is_some_and(|op| phase.trace.ops.kind[op] == OpKind::Upload)
 }
 
-/// A loop polls if it makes this many queries, and this many for each launch.
-const MIN_POLLS: usize = 1000;
 const POLLS_PER_LAUNCH: usize = 10;
 /// The GPU idles about this long between the end of a sync and the start of the next kernel.
 const RESTART: Duration = micros(10);
@@ -213,7 +210,7 @@ fn polling(summary: &Summary) -> Option<Hint> {
     let calls: Vec<CallRow> = summary.of_kind(CallKind::is_query).copied().collect();
     let polls = recurring_total(&calls);
     let launches = summary.launches().count;
-    if polls.count < MIN_POLLS.max(launches.saturating_mul(POLLS_PER_LAUNCH)) {
+    if polls.count < VERY_MANY_CALLS.max(launches.saturating_mul(POLLS_PER_LAUNCH)) {
         return None;
     }
     let mut hint = Hint::in_summary(
@@ -238,7 +235,7 @@ fn sync_after_each_launch(summary: &Summary) -> Option<Hint> {
     let calls: Vec<CallRow> = summary.of_kind(CallKind::waits_for_gpu).copied().collect();
     let syncs = recurring_total(&calls);
     let launches = summary.launches().count;
-    if launches < MIN_POLLS || 2 * syncs.count < launches {
+    if launches < VERY_MANY_CALLS || 2 * syncs.count < launches {
         return None;
     }
     let idle = (syncs.count.min(launches) as i64 * RESTART).min(syncs.time);

@@ -1,6 +1,6 @@
 //! Collectives take long with nobody late, and nothing runs beside them.
 
-use crate::base::{CountAndTime, Duration, Tally, median, ratio, words};
+use crate::base::{CountAndTime, Duration, Tally, WORTH_FIXING, median, ratio, words};
 use crate::catalog::{Family, Software};
 use crate::causes::{
     Cause, CauseFlags, Code, Confidence, Detector, Evidence, Example, Hint, ManualPage, Mark, Tip, Wording, in_phase,
@@ -38,8 +38,6 @@ pub const CAUSE: Cause = Cause {
     },
 };
 
-/// Every job pays something to communicate. From this share of the loop, it is worth a finding.
-const LEAST: f64 = 0.1;
 /// A kind of collective is described from one part in this many of the time.
 const MINOR: i64 = 5;
 const MAX_KINDS: usize = 3;
@@ -74,7 +72,7 @@ impl Evidence for Exposed {
             let ranks = &phase.timeline.usage[..collectives.ranks.len()];
             time = time.min(2 * ranks.iter().map(|load| phase.sum_over_spans(|span| load.in_collectives(span))).min()?);
         }
-        if phase.share(time) >= LEAST { Some(Self { meetings, time }) } else { None }
+        if phase.share(time) >= WORTH_FIXING { Some(Self { meetings, time }) } else { None }
     }
 
     fn fix(&self, phase: &PhaseView) -> Option<Fix> {
@@ -90,9 +88,8 @@ impl Evidence for Exposed {
         self.members(phase).filter_map(|(member, exposed)| BlamedSpan::dispatch_of(phase, member.op, exposed)).collect()
     }
 
-    fn wording(&self, phase: &PhaseView) -> Wording {
+    fn wording(&self, phase: &PhaseView, wording: &mut Wording) {
         let collectives = &phase.graph.collectives;
-        let mut wording = Wording::default();
         wording.say(format!(
             "With all ranks there, transfers take {} of each rank's time, {} of the loop, and nothing runs beside them.",
             words::time(self.time),
@@ -125,7 +122,6 @@ impl Evidence for Exposed {
             ));
         }
         wording.example = self.example(phase);
-        wording
     }
 
     fn advice(&self, phase: &PhaseView) -> Vec<Tip> {

@@ -1,7 +1,7 @@
 //! Ranks wait in collectives for one that comes late.
 
 use super::late_ranks::{Late, example, steps_in_words};
-use crate::base::{CountAndTime, Duration, Tally, median, ratio, words};
+use crate::base::{CountAndTime, Duration, MIN_REPEATS, Tally, WORTH_FIXING, median, ratio, words};
 use crate::catalog::Software;
 use crate::causes::{
     Cause, CauseFlags, Code, Confidence, Detector, Evidence, ManualPage, RankRule, Tip, When, Wording, capital,
@@ -39,11 +39,8 @@ pub const CAUSE: Cause = Cause {
 
 /// The share of the loop that lateness must take. No two ranks are ever quite level, so it takes more without a pattern.
 const MIN_OF_ONE_RANK: f64 = 0.05;
-const MIN_OF_ANY_RANK: f64 = 0.1;
 /// A second reason is given from this share of the blame.
 const ALSO: f64 = 0.25;
-/// Fewer steps show no pattern, nor do fewer rounds of collectives where no steps are known.
-const MIN_STEPS: usize = 3;
 const MIN_ROUNDS: usize = 20;
 const MAX_LISTED: usize = 4;
 
@@ -63,7 +60,7 @@ impl Evidence for SlowRank {
         let slow = lateness.slow.clone();
         let lost = lateness.lost();
         let waited = phase.timeline.usage.iter().map(|load| phase.overlap(&load.waiting)).max()?;
-        let least = if slow.is_empty() { MIN_OF_ANY_RANK } else { MIN_OF_ONE_RANK };
+        let least = if slow.is_empty() { WORTH_FIXING } else { MIN_OF_ONE_RANK };
         if phase.share(lost.min(2 * waited)) < least || 2 * surely_lost(phase, lateness) < lost {
             return None;
         }
@@ -117,10 +114,9 @@ impl Evidence for SlowRank {
         blame
     }
 
-    fn wording(&self, phase: &PhaseView) -> Wording {
-        let mut wording = Wording::default();
+    fn wording(&self, phase: &PhaseView, wording: &mut Wording) {
         let why = self.reasons[0].0;
-        let Some(lateness) = phase.lateness else { return wording };
+        let Some(lateness) = phase.lateness else { return };
         let ranks = &phase.graph.collectives;
         if self.slow.is_empty() {
             wording.title = Some(format!("The ranks wait for a different one each time: {}", in_short(why)).into());
@@ -152,7 +148,6 @@ impl Evidence for SlowRank {
             wording.fact("later than the typical rank", &ranks.ranks[rank].name, sum);
         }
         wording.example = example(phase, &self.late, &self.excess, why, in_short(why));
-        wording
     }
 
     fn advice(&self, phase: &PhaseView) -> Vec<Tip> {
@@ -235,7 +230,7 @@ fn in_short(why: LateReason) -> &'static str {
 
 impl SlowRank {
     fn has_enough_steps(&self, phase: &PhaseView) -> bool {
-        self.late.all_steps >= if phase.iterations.is_some() { MIN_STEPS } else { MIN_ROUNDS }
+        self.late.all_steps >= if phase.iterations.is_some() { MIN_REPEATS } else { MIN_ROUNDS }
     }
 
     fn in_turn(&self, phase: &PhaseView, lateness: &Lateness) -> String {

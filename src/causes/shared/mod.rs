@@ -18,8 +18,8 @@ pub use phrases::{amount, capital, how_often, streams, threads};
 pub use recurring::recurring;
 pub use sampled::{sampled_hint, sampled_waits};
 pub use summary_rows::{
-    MIN_HEAVY_SHARE, MIN_SMALL, SURELY_A_LOOP, call_names, churning, is_download, is_pageable, is_tiny, is_upload,
-    loader_in_table, of_host, recurring_total, show_inference_part, sum_of, tabulate_calls, tabulate_rows, transfers,
+    MIN_HEAVY_SHARE, call_names, churning, is_download, is_pageable, is_tiny, is_upload, loader_in_table, of_host,
+    recurring_total, show_inference_part, sum_of, tabulate_calls, tabulate_rows, transfers,
 };
 pub use transfers::{LARGE_BYTES, Rates, is_scalar_read_back, is_staged, steady_transfers};
 

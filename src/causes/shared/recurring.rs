@@ -6,9 +6,6 @@ use crate::timeline::HostCallId;
 use crate::trace::Name;
 use rustc_hash::FxHashMap;
 
-/// A call is part of the loop if it comes at this many places, spread over this share of the GPU's work,
-/// and twice or more within the middle.
-const MIN_ROUNDS: usize = 3;
 const MIN_SPREAD: f64 = 0.2;
 const MIDDLE: std::ops::Range<f64> = 0.02..0.98;
 
@@ -29,7 +26,7 @@ pub fn recurring(phase: &PhaseView, calls: Vec<HostCallId>) -> impl Iterator<Ite
         places.sort_unstable();
         places.dedup();
         let inner = places.iter().filter(|place| MIDDLE.contains(&ratio(**place, whole))).count();
-        places.len() >= MIN_ROUNDS && inner >= 2 && ratio(places[places.len() - 1] - places[0], whole) >= MIN_SPREAD
+        inner >= 2 && ratio(places[places.len() - 1] - places[0], whole) >= MIN_SPREAD
     });
     calls.into_iter().filter(move |call| places.contains_key(&names[*call]))
 }

@@ -1,13 +1,11 @@
 //! The rows of a summary's tables, for the causes that a summary can hint at.
 
-use crate::base::{CountAndTime, Duration, Span, WORTH_A_HINT, micros, ratio, words};
+use crate::base::{CountAndTime, Duration, Span, VERY_MANY_CALLS, WORTH_A_HINT, micros, ratio, words};
 use crate::catalog::{CallKind, is_inline_loader};
 use crate::causes::{Hint, Mark};
 use crate::inputs::{CallRow, MIN_CALLS, Summary};
 use crate::trace::{Inference, SummaryKind, SummaryRow, Trace};
 
-/// A program may well allocate fewer buffers than this once each.
-pub const SURELY_A_LOOP: usize = 100;
 /// Such calls hold the driver's lock, and so may cost more than their own share.
 pub const MIN_HEAVY_SHARE: f64 = 0.04;
 /// Memory comes and goes if there is a free for this many allocations.
@@ -50,13 +48,11 @@ pub fn churning(summary: &Summary) -> Option<Vec<CallRow>> {
     let makes = |call: &&CallRow| matches!(call.kind, CallKind::Allocate | CallKind::Create);
     let made: usize = calls.iter().filter(makes).map(|call| call.entry.count).sum();
     let undone = recurring_total(&calls).count.saturating_sub(made);
-    if made <= MAX_ALLOCATIONS_PER_FREE * undone || made >= 10 * SURELY_A_LOOP { Some(calls) } else { None }
+    if made <= MAX_ALLOCATIONS_PER_FREE * undone || made >= VERY_MANY_CALLS { Some(calls) } else { None }
 }
 
 /// A copy of this length on the GPU, or a call of the second, moves next to nothing.
 pub const TINY_COPY: Duration = micros(10);
-/// They could be gathered if there are this many, and this many for each kernel.
-pub const MIN_SMALL: usize = 1000;
 
 pub fn sum_of<'r>(rows: impl Iterator<Item = &'r SummaryRow>) -> CountAndTime {
     rows.map(|row| CountAndTime { count: row.count, time: row.total }).sum()
@@ -75,7 +71,7 @@ pub fn transfers(trace: &Trace) -> impl Iterator<Item = &SummaryRow> + Clone {
 }
 
 pub fn is_tiny(row: &SummaryRow) -> bool {
-    row.count >= MIN_SMALL && row.median.unwrap_or(row.total.per(row.count)) <= TINY_COPY
+    row.count >= VERY_MANY_CALLS && row.median.unwrap_or(row.total.per(row.count)) <= TINY_COPY
 }
 
 /// Only PyTorch's names say so.

@@ -101,10 +101,9 @@ impl Evidence for StartUpWork {
         phase.tree.start_up.first_uses.iter().flat_map(with_lead).collect()
     }
 
-    fn wording(&self, phase: &PhaseView) -> Wording {
+    fn wording(&self, phase: &PhaseView, wording: &mut Wording) {
         let graph = phase.graph;
         let events = &phase.tree.start_up.first_uses;
-        let mut wording = Wording::default();
         if 2 * self.on_host > self.saving
             && let Some(lead) = events.iter().max_by_key(|event| event.span.len())
         {
@@ -132,11 +131,10 @@ impl Evidence for StartUpWork {
             "{}. No GPU work was waited for: the call that comes first pays for setting up.",
             words::list(&named, 12)
         ));
-        self.calls.tabulate(phase.trace, &mut wording, |call| format!("one-time work in {call}"));
+        self.calls.tabulate(phase.trace, wording, |call| format!("one-time work in {call}"));
         if self.longest.time >= LONG_CALL {
             wording.evidence.extend(maxwell_is_normal(phase.trace));
         }
-        wording
     }
 
     fn advice(&self, _: &PhaseView) -> Vec<Tip> {

@@ -93,11 +93,10 @@ impl Evidence for Recompile {
         self.gaps.blame_gaps(phase).chain(self.loads.blame_calls(phase)).chain(trials).collect()
     }
 
-    fn wording(&self, phase: &PhaseView) -> Wording {
+    fn wording(&self, phase: &PhaseView, wording: &mut Wording) {
         let Self { gaps, loads, searches } = self;
         let trace = phase.trace;
-        let mut wording = Wording::default();
-        let Some(recompiles) = phase.recompiles else { return wording };
+        let Some(recompiles) = phase.recompiles else { return };
         let all = phase.iterations.map_or(0, |found| found.list.len());
         let when = format!("{} of {}", words::number(recompiles.iterations), words::count(all, "iteration"));
         if loads.list.is_empty() {
@@ -109,7 +108,7 @@ impl Evidence for Recompile {
                 words::time(gaps.total.time + loads.total.time)
             ));
             wording.fact("host time around the loads", gaps.who(trace), gaps.total);
-            loads.tabulate(trace, &mut wording, |call| format!("{call} in the loop"));
+            loads.tabulate(trace, wording, |call| format!("{call} in the loop"));
         }
         if !searches.list.is_empty() {
             let trials = CountAndTime { count: recompiles.trials, ..searches.total };
@@ -121,8 +120,7 @@ impl Evidence for Recompile {
             ));
             wording.fact("from the first trial of a search to its last", searches.who(trace), trials);
         }
-        self.show(phase, &mut wording);
-        wording
+        self.show(phase, wording);
     }
 
     fn advice(&self, phase: &PhaseView) -> Vec<Tip> {

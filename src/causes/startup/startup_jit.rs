@@ -60,11 +60,10 @@ impl Evidence for StartupJit {
         self.calls.blame_calls(phase).collect()
     }
 
-    fn wording(&self, phase: &PhaseView) -> Wording {
+    fn wording(&self, phase: &PhaseView, wording: &mut Wording) {
         let trace = phase.trace;
         let graph = phase.graph;
         let calls = &self.calls;
-        let mut wording = Wording::default();
         let proof = if self.is_measured {
             "the driver's compiler is recorded at work there"
         } else {
@@ -87,9 +86,8 @@ impl Evidence for StartupJit {
             ));
         }
         wording.evidence.extend(maxwell_is_normal(phase.trace));
-        calls.tabulate(trace, &mut wording, |call| format!("compiling PTX in {call}"));
+        calls.tabulate(trace, wording, |call| format!("compiling PTX in {call}"));
         wording.show(Mark::of_call(phase, self.longest.call, "compiles PTX"), None);
-        wording
     }
 
     fn advice(&self, _: &PhaseView) -> Vec<Tip> {

@@ -80,10 +80,9 @@ impl Evidence for AppLock {
         Blame { holders: phase.feeding_waits(WaitReason::Lock).filter_map(turn).collect(), ..waits.collect() }
     }
 
-    fn wording(&self, phase: &PhaseView) -> Wording {
+    fn wording(&self, phase: &PhaseView, wording: &mut Wording) {
         let trace = phase.trace;
         let waits = &self.waits;
-        let mut wording = Wording::default();
         let holder = match self.holders.len() {
             0 => "for a thread that launches nothing".to_owned(),
             1 => format!("while {} launched and waited for its kernels", threads(trace, self.holders.iter().copied())),
@@ -116,14 +115,13 @@ impl Evidence for AppLock {
                 words::percent(share)
             ));
         }
-        waits.tabulate(trace, &mut wording, |call| format!("waiting in {call}"));
+        waits.tabulate(trace, wording, |call| format!("waiting in {call}"));
         let label = match self.block.os_call {
             Some(call) => format!("waits in {}", trace.shown(call)),
             None => "waits its turn (inferred)".to_owned(),
         };
         let turn = holders_turn(phase, self.block).map(|(thread, span)| Mark::on_thread(thread, span, "has its turn"));
         wording.show(Mark::on_thread(self.typical.thread, self.block.span, &label), turn);
-        wording
     }
 
     fn advice(&self, _: &PhaseView) -> Vec<Tip> {

@@ -66,10 +66,9 @@ impl Evidence for DriverLock {
         Blame { holders: self.blockers.blame_calls(phase).collect(), ..self.churn.blocked.blame_calls(phase).collect() }
     }
 
-    fn wording(&self, phase: &PhaseView) -> Wording {
+    fn wording(&self, phase: &PhaseView, wording: &mut Wording) {
         let trace = phase.trace;
         let graph = phase.graph;
-        let mut wording = Wording::default();
         let blocked = &self.churn.blocked;
         let blockers = &self.blockers;
         let typical = self.typical;
@@ -89,8 +88,8 @@ impl Evidence for DriverLock {
             blockers.call_names(trace),
             amount(blockers.total, "call")
         ));
-        blockers.tabulate(trace, &mut wording, |call| format!("blocking: {call}"));
-        blocked.tabulate(trace, &mut wording, |call| format!("blocked: {call}"));
+        blockers.tabulate(trace, wording, |call| format!("blocking: {call}"));
+        blocked.tabulate(trace, wording, |call| format!("blocked: {call}"));
         let stall = graph.self_span(typical.call);
         let others = blockers.list.iter().filter(|call| call.thread != typical.thread);
         let culprit = others.max_by_key(|call| graph.span(call.call).overlap(stall));
@@ -98,7 +97,6 @@ impl Evidence for DriverLock {
             Mark::of_call(phase, typical.call, "blocked"),
             culprit.map(|call| Mark::of_call(phase, call.call, "")),
         );
-        wording
     }
 
     fn advice(&self, phase: &PhaseView) -> Vec<Tip> {

@@ -55,10 +55,9 @@ impl Evidence for LaunchContention {
         self.bursts.blame(phase)
     }
 
-    fn wording(&self, phase: &PhaseView) -> Wording {
+    fn wording(&self, phase: &PhaseView, wording: &mut Wording) {
         let trace = phase.trace;
         let launches = &self.bursts.launches;
-        let mut wording = Wording::default();
         wording.say(format!(
             "{} made {} that took {} each, against {} for one made alone.",
             capital(&launches.who(trace)),
@@ -71,10 +70,9 @@ impl Evidence for LaunchContention {
             words::time(self.contended),
             words::time(self.bursts.kernel_time(phase))
         ));
-        launches.tabulate(trace, &mut wording, |call| format!("{call}, beside other launches"));
+        launches.tabulate(trace, wording, |call| format!("{call}, beside other launches"));
         let rival = self.rival(phase).map(|call_id| Mark::of_call(phase, call_id, ""));
         wording.show(Mark::of_call(phase, self.typical.call, "waits its turn"), rival);
-        wording
     }
 
     fn advice(&self, _: &PhaseView) -> Vec<Tip> {

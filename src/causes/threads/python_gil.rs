@@ -120,11 +120,10 @@ impl Evidence for PythonGil {
         with_gil_holders(phase.trace, waits.collect())
     }
 
-    fn wording(&self, phase: &PhaseView) -> Wording {
+    fn wording(&self, phase: &PhaseView, wording: &mut Wording) {
         let trace = phase.trace;
         let api = trace.platform.api();
         let waits = &self.waits;
-        let mut wording = Wording::default();
         wording.say(format!(
             "{} waited for the interpreter lock for {} ({}), between its {api} calls.",
             capital(&waits.who(trace)),
@@ -137,7 +136,7 @@ impl Evidence for PythonGil {
                 if trace.python_samples.is_empty() { ", which must have held it meanwhile (inferred)" } else { "" };
             wording.say(format!("The lock is also used by {rivals}{inferred}."));
         }
-        waits.tabulate(trace, &mut wording, |call| format!("interpreter lock: {call}"));
+        waits.tabulate(trace, wording, |call| format!("interpreter lock: {call}"));
         // Where no sample shows the holder, it is the rival that was least waiting itself.
         let waited = |thread: &ThreadId| -> Duration {
             trace.waits_of(*thread).map(|wait| trace.waits.span[wait].overlap(self.span)).sum()
@@ -152,7 +151,6 @@ impl Evidence for PythonGil {
             Mark::on_thread(self.typical.thread, self.span, "waits for the interpreter lock"),
             holder.map(|thread| Mark::on_thread(thread, self.span, label(thread))),
         );
-        wording
     }
 
     fn advice(&self, _: &PhaseView) -> Vec<Tip> {

@@ -4,14 +4,14 @@ mod headline;
 mod missing;
 mod sentences;
 
+pub use sentences::SLOW_LAUNCH;
+
 use super::{Describe, Diagnosed, Run};
-use crate::base::{CountAndTime, Duration, NEARLY_ALL_START_UP, STRONG_HINT, millis, ratio};
+use crate::base::{CountAndTime, Duration, NEARLY_ALL_START_UP, NOTICEABLE_START_UP, STRONG_HINT, millis, ratio};
 use crate::catalog::{CallKind, Family};
 use crate::phases::KernelGroups;
 use crate::trace::{SummaryKind, TableEntry, Tables, Totals, Trace};
 
-/// A shorter call does not stand out. Creating a context takes longer on any GPU.
-const SLOW_CALL: Duration = millis(50);
 /// It is alone if all the calls of its name take no more than this many times as long.
 const NAME_TOTAL_IN_LONGEST: i64 = 4;
 /// A call that is this many times as long as all the GPU's work was not waiting for it.
@@ -224,7 +224,7 @@ impl Describe for Summary<'_> {
 /// One call stands out if it is a good part of its name's total, and too long to have waited for the GPU.
 fn once(trace: &Trace, call: &CallRow, gpu: Option<Duration>, unawaited: Duration) -> Duration {
     let CallRow { entry, kind, .. } = *call;
-    if kind == CallKind::Load && entry.total >= SLOW_CALL {
+    if kind == CallKind::Load && entry.total >= NOTICEABLE_START_UP {
         return entry.total;
     }
     let longest = entry.max.unwrap_or(if entry.count > 0 { entry.sum().mean() } else { Duration::ZERO });
@@ -233,7 +233,7 @@ fn once(trace: &Trace, call: &CallRow, gpu: Option<Duration>, unawaited: Duratio
     // Only cudaFree is ever the first call of a program.
     let tears_down = matches!(kind, CallKind::Unload | CallKind::Destroy)
         || kind == CallKind::Free && trace.recorded(entry.name) != "cudaFree";
-    let stands_out = longest >= SLOW_CALL && NAME_TOTAL_IN_LONGEST * longest >= entry.total;
+    let stands_out = longest >= NOTICEABLE_START_UP && NAME_TOTAL_IN_LONGEST * longest >= entry.total;
     if stands_out && !tears_down && (!may_wait || outlasts_gpu) { longest.min(entry.total) } else { Duration::ZERO }
 }
 

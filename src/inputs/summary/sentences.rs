@@ -12,7 +12,7 @@ const NOTABLE: f64 = 0.03;
 const WORTH_A_WORD: f64 = 0.1;
 const MAX_NAMED: usize = 3;
 /// A launch that takes longer on average has waited.
-const SLOW_LAUNCH: Duration = micros(30);
+pub const SLOW_LAUNCH: Duration = micros(30);
 
 pub fn sentences(summary: &Summary, diagnosed: &Diagnosed) -> Vec<String> {
     let lines = [
