@@ -1,11 +1,11 @@
 use super::{Phase, PhaseKind, PhaseTree, PhaseView};
-use crate::base::{Span, millis, secs};
+use crate::base::{Instant, Span, millis, nanos, secs};
 use crate::timeline::Timeline;
-use crate::timeline::built::{Program, trace_of};
+use crate::timeline::built::{BEFORE_CALL, MS, Run, START, trace_of};
 use crate::trace::Trace;
 
-fn serve(run: &mut Program, requests: usize) -> &mut Program {
-    run.repeat(requests, |run| run.launch(20, "layer", millis(1)).sync(20))
+fn serve(run: &mut Run, requests: usize) -> &mut Run {
+    run.repeat(requests, |run| run.launch(20, "layer", MS).sync(20))
 }
 
 /// Finds the phases of a trace, and hands its loop to `check`.
@@ -20,29 +20,30 @@ fn first_uses(phase: PhaseView<'_>) -> Vec<&str> {
 
 #[test]
 fn a_slow_call_before_the_first_kernel_is_start_up() {
-    with_loop(&trace_of(|run| serve(run.call("cudaStreamCreate", secs(2)), 50)), |phase| {
+    with_loop(&trace_of(|run| serve(run.call("cudaStreamCreate", 2000 * MS), 50)), |phase| {
         assert_eq!(first_uses(phase), ["cudaStreamCreate"]);
-        assert_eq!(phase.extent().start.since_zero(), secs(2));
+        let first_launch = nanos(START + 2 * BEFORE_CALL) + secs(2);
+        assert_eq!(phase.extent().start.since_zero(), first_launch);
         assert_eq!((phase.calls().count(), phase.ops().count()), (100, 50));
         let set_up = phase.tree.of_kind(phase.timeline, PhaseKind::SetUp).next().unwrap();
-        assert_eq!((set_up.time(), set_up.calls().count(), set_up.ops().count()), (secs(2), 1, 0));
+        assert_eq!((set_up.time(), set_up.calls().count(), set_up.ops().count()), (secs(2) + nanos(BEFORE_CALL), 1, 0));
     });
 }
 
 #[test]
 fn loads_between_the_first_kernels_are_a_warm_up() {
-    let mut built = Program::new();
+    let mut built = Run::new();
     for kernel in ["a", "b", "c"] {
-        built.launch(20, kernel, millis(1)).call("cuModuleLoadData", millis(200));
+        built.launch(20, kernel, MS).call("cuModuleLoadData", 200 * MS);
     }
-    let warm = built.now();
+    let warm = Instant::from_nanos(built.now());
     serve(&mut built, 50);
-    with_loop(&built.finish(), |phase| assert_eq!((first_uses(phase).len(), phase.extent().start), (3, warm)));
+    with_loop(&built.trace(), |phase| assert_eq!((first_uses(phase).len(), phase.extent().start), (3, warm)));
 }
 
 #[test]
 fn a_slow_call_that_keeps_coming_back_is_part_of_the_loop() {
-    let trace = trace_of(|run| run.repeat(20, |run| serve(run, 1).call("cudaMalloc", millis(150))));
+    let trace = trace_of(|run| run.repeat(20, |run| serve(run, 1).call("cudaMalloc", 150 * MS)));
     with_loop(&trace, |phase| {
         assert_eq!(first_uses(phase), [""; 0]);
         assert_eq!(phase.extent().end, trace.ops.span.last().unwrap().end);
@@ -52,10 +53,10 @@ fn a_slow_call_that_keeps_coming_back_is_part_of_the_loop() {
 #[test]
 fn a_check_of_the_results_after_the_loop_is_left_out_and_a_late_stall_is_not() {
     let overrun = |last_kernel: &str| {
-        let mut built = Program::new();
-        let loop_end = serve(&mut built, 100).end();
-        built.compute(secs(1)).launch(20, last_kernel, millis(1));
-        with_loop(&built.finish(), |phase| phase.extent().end - loop_end)
+        let mut built = Run::new();
+        let loop_end = Instant::from_nanos(serve(&mut built, 100).end());
+        built.compute(1000 * MS).launch(20, last_kernel, MS);
+        with_loop(&built.trace(), |phase| phase.extent().end - loop_end)
     };
     assert_eq!(overrun("compare"), millis(0));
     assert!(overrun("layer") > secs(1));
@@ -64,14 +65,14 @@ fn a_check_of_the_results_after_the_loop_is_left_out_and_a_late_stall_is_not() {
 #[test]
 fn a_phase_of_several_spans_holds_only_what_lies_in_them() {
     // Each of three rounds is ten launches and their syncs, and then a pause.
-    let mut built = Program::new();
+    let mut built = Run::new();
     let mut rounds = Vec::new();
     for _ in 0..3 {
-        let start = built.now();
-        rounds.push(Span::new(start, serve(&mut built, 10).now()));
-        built.compute(millis(50));
+        let start = built.now() + BEFORE_CALL;
+        rounds.push(Span::from_nanos(start, serve(&mut built, 10).now()));
+        built.compute(50 * MS);
     }
-    let trace = built.finish();
+    let trace = built.trace();
     with_loop(&trace, |whole| {
         let outer = Phase::leaf(whole.graph, PhaseKind::Loop, vec![rounds[0], rounds[2]]);
         let phase = PhaseView::new(whole.timeline, whole.tree, &outer);

@@ -1,8 +1,8 @@
 //! Constructed jobs of several ranks, and the files that a profiler would write of them. None of this was recorded.
 
+use crate::built::EPOCH;
 use crate::built::{MS, Run, US};
 use crate::support::Desk;
-use crate::written::EPOCH;
 use fastrand::Rng;
 use serde_json::{Value, json};
 use std::collections::BTreeMap;

@@ -44,16 +44,7 @@ fn a_driver_lock_says_who_blocked_whom() {
 #[test]
 fn launches_that_queue_behind_each_other_are_contention() {
     let desk = Desk::new();
-    let mut run = Run::new();
-    (0..100).for_each(|_| _ = run.launch(20, "tiny", US));
-    // From here on, the driver serves six threads in turn.
-    let start = run.now();
-    for turn in 0..3000 {
-        let waited = (start - run.on(501 + turn % 6).now()).max(0);
-        let in_call = start + (turn + 1) * 7 * US - run.compute(waited).now() - US;
-        run.slow_launch(20 + turn % 6, "tiny", US, in_call);
-    }
-    assert_eq!(codes(&desk.analyze(&[run.nsys(&desk, "run")])), ["launch-contention"]);
+    assert_eq!(codes(&desk.analyze(&[contending().nsys(&desk, "run")])), ["launch-contention"]);
 }
 
 #[test]

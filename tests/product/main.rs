@@ -3,6 +3,7 @@
 mod advice;
 mod boards;
 mod broken;
+#[path = "../built/mod.rs"]
 mod built;
 mod built_job;
 mod busy;
@@ -12,6 +13,7 @@ mod compare;
 mod fuzz;
 mod inputs;
 mod late_ranks;
+mod layers;
 mod logs;
 mod lost_data;
 mod memory;
@@ -34,5 +36,3 @@ mod support;
 mod texts;
 mod timestamps;
 mod trtexec;
-mod written;
-mod written_json;

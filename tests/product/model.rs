@@ -214,7 +214,7 @@ fn migrations_inside_kernels_are_page_faults_in_both_profilers() {
     let values = rows(0, &format!("{},300000,11,2", run.pid << 24));
     desk.sql(run.nsys(&desk, "nsys"), &format!("CREATE TABLE {copies}; INSERT INTO {copies} VALUES {values}"));
     let counters = "CUPTI_ACTIVITY_KIND_UNIFIED_MEMORY_COUNTER (start,end,counterKind,value,dstId,flags)";
-    let values = rows(crate::written::EPOCH, "1,300000,0,2");
+    let values = rows(crate::built::EPOCH, "1,300000,0,2");
     desk.sql(run.nvprof(&desk, "nvprof"), &format!("CREATE TABLE {counters}; INSERT INTO {counters} VALUES {values}"));
     desk.ok(&["scrub", "nvprof", "--out", "safe.nvvp"]);
     for (input, copies) in [("nsys", 800), ("nvprof", 0), ("safe.nvvp", 0)] {

@@ -165,6 +165,20 @@ pub fn asking() -> Run {
     serve(|run, _| run.call("cudaMemGetInfo", MS))
 }
 
+/// Six threads that launch as fast as they can.
+pub fn contending() -> Run {
+    let mut run = Run::new();
+    (0..100).for_each(|_| _ = run.launch(20, "tiny", US));
+    // From here on, the driver serves six threads in turn.
+    let start = run.now();
+    for turn in 0..3000 {
+        let waited = (start - run.on(501 + turn % 6).now()).max(0);
+        let in_call = start + (turn + 1) * 7 * US - run.compute(waited).now() - US;
+        run.slow_launch(20 + turn % 6, "tiny", US, in_call);
+    }
+    run
+}
+
 /// Each constructed fault: its code, the run, and the cured run.
 pub fn faults() -> Vec<(&'static str, Run, Run)> {
     let locked = |threads, call| ("app-lock", behind_a_lock(threads, Some(call)), behind_a_lock(threads, None));

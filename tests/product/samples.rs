@@ -1,9 +1,9 @@
 //! The sampler on real Python processes, and its file beside a constructed profile.
 
+use crate::built::EPOCH;
 use crate::built::{MS, Run, US};
 use crate::programs::*;
 use crate::support::*;
-use crate::written::EPOCH;
 use serde_json::Value;
 use std::fmt::Write;
 

@@ -1,5 +1,6 @@
 //! Runs the binary in a folder of its own, and reads what it says.
 
+use crate::built::Run;
 use serde_json::Value;
 use std::io::{Read, Write};
 use std::os::unix::fs::PermissionsExt;
@@ -24,6 +25,20 @@ pub fn unpacked(path: &str) -> Vec<u8> {
 
 pub fn text(bytes: &[u8]) -> String {
     String::from_utf8_lossy(bytes).into_owned()
+}
+
+impl Run {
+    /// Puts the run on a desk as an nsys export, and returns the file's name.
+    pub fn nsys<'n>(&self, desk: &Desk, name: &'n str) -> &'n str {
+        self.write_nsys(&desk.path(name));
+        name
+    }
+
+    /// Puts the run on a desk as an nvprof database, and returns the file's name.
+    pub fn nvprof<'n>(&self, desk: &Desk, name: &'n str) -> &'n str {
+        self.write_nvprof(&desk.path(name));
+        name
+    }
 }
 
 /// A user's working folder, with a temporary folder of its own beside it.

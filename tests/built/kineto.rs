@@ -1,6 +1,6 @@
 //! Writes a constructed run as PyTorch's profiler would.
 
-use crate::built::{Event, Run};
+use super::{Event, Run};
 use serde_json::{Value, json};
 
 impl Run {

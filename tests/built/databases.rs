@@ -1,13 +1,11 @@
 //! Writes a constructed run as nsys or nvprof would.
 
-use crate::built::{Event, Run};
-use crate::support::Desk;
+use super::{EPOCH, Event, Run, Stream};
 use rusqlite::types::Value;
 use rusqlite::{Connection, params_from_iter};
 use std::collections::BTreeSet;
+use std::path::Path;
 
-/// The wall clock at a constructed run's time zero, in nanoseconds.
-pub const EPOCH: i64 = 1_780_000_000_000_000_000;
 const GPU_COLUMNS: &str = "computeCapabilityMajor,computeCapabilityMinor,numMultiprocessors";
 const SHAPE: &str = "gridX,gridY,gridZ,blockX,blockY,blockZ";
 
@@ -21,9 +19,9 @@ macro_rules! row {
 }
 
 impl File {
-    fn new(desk: &Desk, name: &str) -> Self {
-        _ = std::fs::remove_file(desk.path(name));
-        let db = Connection::open(desk.path(name)).unwrap();
+    fn new(path: &Path) -> Self {
+        _ = std::fs::remove_file(path);
+        let db = Connection::open(path).unwrap();
         db.execute_batch("PRAGMA synchronous = OFF; BEGIN").unwrap();
         Self { db, strings: Vec::new() }
     }
@@ -52,12 +50,18 @@ impl File {
 }
 
 impl Run {
-    fn streams(&self) -> BTreeSet<i64> {
-        self.kernels.iter().map(|kernel| kernel.lane).collect()
+    /// Each stream that ran a kernel or a graph, with its mode.
+    fn stream_flags(&self) -> BTreeSet<(i64, i64)> {
+        let work = self.kernels.iter().chain(&self.graphs);
+        work.map(|work| (work.lane, self.stream_of(work).mode as i64)).collect()
     }
 
-    pub fn nsys<'n>(&self, desk: &Desk, name: &'n str) -> &'n str {
-        let mut file = File::new(desk, name);
+    fn stream_of(&self, event: &Event) -> Stream {
+        self.streams.get(&event.lane).copied().unwrap_or_default()
+    }
+
+    pub fn write_nsys(&self, path: &Path) {
+        let mut file = File::new(path);
         let pid = self.pid << 24;
         for (table, events) in [("_RUNTIME", &self.calls), ("OSRT_API", &self.waits), ("NVTX_EVENTS", &self.ranges)] {
             let name = if table == "NVTX_EVENTS" { "textId" } else { "nameId" };
@@ -67,7 +71,8 @@ impl Run {
             }
         }
         let on_stream = |file: &File, table, more: &str, event: &Event, cells: Vec<Value>| {
-            let common = row![event.start, event.end, pid, 0, 1, event.lane, event.id];
+            let gpu = self.stream_of(event).gpu;
+            let common = row![event.start, event.end, pid, gpu, gpu + 1, event.lane, event.id];
             let columns = format!("start,end,globalPid,deviceId,contextId,streamId,correlationId,{more}");
             file.add(table, &columns, [common, cells].concat());
         };
@@ -81,21 +86,28 @@ impl Run {
             on_stream(&file, "_MEMCPY", "bytes,copyKind,srcKind,dstKind", &copy.event, cells);
         }
         self.syncs.iter().for_each(|sync| on_stream(&file, "_SYNCHRONIZATION", "eventId", sync, row![0]));
-        for stream in self.streams() {
-            file.add("TARGET_INFO_CUDA_STREAM", "processId,streamId,flag", row![self.pid, stream, 2]);
+        for (call, event) in &self.event_calls {
+            let table = if call.name == "cudaEventRecord" { "_CUDA_EVENT" } else { "_SYNCHRONIZATION" };
+            on_stream(&file, table, "eventId", call, row![*event]);
+        }
+        self.graphs.iter().for_each(|graph| on_stream(&file, "_GRAPH_TRACE", "graphId", graph, row![1]));
+        for (stream, flag) in self.stream_flags() {
+            file.add("TARGET_INFO_CUDA_STREAM", "processId,streamId,flag", row![self.pid, stream, flag]);
         }
         // A profiler's own thread always polls, which shows that OS calls were recorded.
         let poll = row![0, 10, pid | 9, file.string("poll"), 0];
         file.add("OSRT_API", "start,end,globalTid,nameId,correlationId", poll);
-        let gpu = row![0, "Constructed GPU".to_owned(), self.capability.0, self.capability.1, 80];
-        file.add("TARGET_INFO_GPU", "id,name,computeMajor,computeMinor,smCount", gpu);
+        for gpu in 0..=self.streams.values().map(|stream| stream.gpu).max().unwrap_or(0) {
+            let row = row![gpu, "Constructed GPU".to_owned(), self.capability.0, self.capability.1, 80];
+            file.add("TARGET_INFO_GPU", "id,name,computeMajor,computeMinor,smCount", row);
+        }
         file.add("TARGET_INFO_SESSION_START_TIME", "utcEpochNs,systemClockNs", row![EPOCH, 5_000_000_000_000i64]);
         file.finish("StringIds", "id,value");
-        name
     }
 
-    pub fn nvprof<'n>(&self, desk: &Desk, name: &'n str) -> &'n str {
-        let mut file = File::new(desk, name);
+    /// Writes one GPU, and leaves out graphs, downloads and CUDA events.
+    pub fn write_nvprof(&self, path: &Path) {
+        let mut file = File::new(path);
         let times = |event: &Event| row![EPOCH + event.start, EPOCH + event.end];
         let object = |event: &Event| [self.pid as u32, event.lane as u32, 0].map(u32::to_le_bytes).concat();
         for call in &self.calls {
@@ -134,11 +146,12 @@ impl Run {
             let row = [times(overhead), row![overhead.id, 2, object(overhead)]].concat();
             file.add("_OVERHEAD", "start,end,overheadKind,objectKind,objectId", row);
         }
-        self.streams().into_iter().for_each(|stream| file.add("_STREAM", "streamId,flag", row![stream, 2]));
+        for (stream, flag) in self.stream_flags() {
+            file.add("_STREAM", "streamId,flag", row![stream, flag]);
+        }
         let gpu = row![0, file.string("Constructed GPU"), self.capability.0, self.capability.1, 80];
         file.add("_DEVICE", &format!("id,name,{GPU_COLUMNS}"), gpu);
         file.add("Version", "version", row![11]);
         file.finish("StringTable", "_id_,value");
-        name
     }
 }
