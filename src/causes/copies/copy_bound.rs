@@ -31,8 +31,8 @@ pub const CAUSE: Cause = Cause {
     },
 };
 
-/// Copies dwarf the kernels from this many times their time.
-const DWARF: f64 = 1.5;
+/// A summary or a log hints at this cause if copies take this many times as long as the GPU's other work. A guess.
+const CLEARLY_LONGER: f64 = 1.5;
 
 fn in_benchmark(benchmark: &Benchmark) -> Option<Hint> {
     let times = benchmark.times?;
@@ -56,9 +56,15 @@ fn in_benchmark(benchmark: &Benchmark) -> Option<Hint> {
             .say("Each way can overlap the compute of another inference, so they cost latency, not throughput.");
     }
     if times.download > times.upload {
-        show_inference_part(benchmark.trace, |one| one.download, "copy out", times.download?, &mut hint);
+        show_inference_part(benchmark.trace, |inference| inference.download, "copy out", times.download?, &mut hint);
     } else {
-        show_inference_part(benchmark.trace, |one| one.upload, "copy in", times.upload.unwrap_or(copying), &mut hint);
+        show_inference_part(
+            benchmark.trace,
+            |inference| inference.upload,
+            "copy in",
+            times.upload.unwrap_or(copying),
+            &mut hint,
+        );
     }
     hint.advising(advice(Case::Engine))
 }
@@ -69,14 +75,14 @@ fn in_summary(summary: &Summary) -> Option<Hint> {
     let gpu = summary.gpu?;
     let is_explained =
         |row: &&SummaryRow| is_pageable(trace, row) || is_tiny(row) && small_copies::in_summary(summary).is_some();
-    // Rows that were left out may all be kernels.
+    // Rows that were cut from the table may all be kernels.
     let others = gpu - moved.time;
-    if ratio(moved.time, others.max(micros(1))) < DWARF
+    if ratio(moved.time, others.max(micros(1))) < CLEARLY_LONGER
         || 2 * sum_of(transfers(trace).filter(is_explained)).time > moved.time
     {
         return None;
     }
-    // Asynchronous copies can hide behind the kernels, unless one way alone takes longer than those.
+    // Asynchronous copies can hide behind the kernels, unless one direction alone takes longer than the kernels.
     let uploads = sum_of(transfers(trace).filter(|row| is_upload(trace, row))).time;
     let blocking: Duration = summary.of_kind(|kind| kind == CallKind::Copy).map(|call| call.entry.total).sum();
     let may_be_hidden = uploads.max(moved.time - uploads) <= others && 2 * blocking < moved.time;
@@ -104,17 +110,21 @@ fn in_summary(summary: &Summary) -> Option<Hint> {
     hint.advising(advice(Case::Program))
 }
 
-/// The upload alone must be longer: with no sync before it, a download also waits for the kernels.
+/// The uploads alone must outlast the kernels: with no sync before it, a download's timer includes the kernels too.
 fn in_log(log: &Log) -> Option<Hint> {
     let trace = log.trace;
     if !log.is_of_stages {
         return None;
     }
     let stages = || trace.ranges.iter().map(|range| (LoggedStage::of(trace.recorded(range.name)), range.span.len()));
-    let sum = |stage| stages().filter(|(own, _)| *own == Some(stage)).map(|(_, time)| time).collect::<CountAndTime>();
+    let sum =
+        |stage| stages().filter(|(logged, _)| *logged == Some(stage)).map(|(_, time)| time).collect::<CountAndTime>();
     let [upload, kernels, download] = [LoggedStage::Upload, LoggedStage::Kernel, LoggedStage::Download].map(sum);
     let moved = upload.time + download.time;
-    if kernels.count == 0 || ratio(upload.time, kernels.time) < DWARF || ratio(moved, log.extent.len()) < STRONG_HINT {
+    if kernels.count == 0
+        || ratio(upload.time, kernels.time) < CLEARLY_LONGER
+        || ratio(moved, log.extent.len()) < STRONG_HINT
+    {
         return None;
     }
     let mut hint = Hint::new("By your timers, the copies take longer than the kernel", moved, Confidence::Low);
@@ -129,6 +139,7 @@ fn in_log(log: &Log) -> Option<Hint> {
     hint.advising(advice(Case::Program))
 }
 
+/// Whether the advice is for any program, or for a TensorRT engine that a benchmark timed.
 enum Case {
     Program,
     Engine,

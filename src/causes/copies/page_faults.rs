@@ -39,16 +39,17 @@ pub const CAUSE: Cause = Cause {
     },
 };
 
-/// Handling one batch of faults takes the driver up to this long, between two migrations.
+/// A kernel is taken to wait through a break of up to this long before a migration, while the driver handles a batch of
+/// faults. A guess.
 const FAULT_HANDLING: Duration = millis(1);
 
 /// A kernel with migrations inside it.
 struct Faulting {
     kernel: OpId,
-    /// Those migrations, and the time that they took themselves.
+    /// The migrations that start inside the kernel, and how long they ran inside it.
     migrations: CountAndTime,
     bytes: u64,
-    /// With the handling of their faults.
+    /// How long the kernel waited: for the migrations, and for the driver to handle their faults.
     waited: Duration,
 }
 
@@ -73,18 +74,23 @@ impl Evidence for PageFaults {
             .filter(|op| ops.kind[*op].computes() && ops.span[*op].end > phase.extent().start);
         let kernels: Vec<Faulting> =
             in_loop.filter_map(|op| faulting(phase, op, by_gpu.get(&trace.op_stream(op).gpu)?)).collect();
-        if is_worth_a_replay(phase, kernels.iter().map(|one| one.waited).sum()) { Some(Self { kernels }) } else { None }
+        if is_worth_a_replay(phase, kernels.iter().map(|faulting| faulting.waited).sum()) {
+            Some(Self { kernels })
+        } else {
+            None
+        }
     }
 
     fn fix(&self, phase: &PhaseView) -> Option<Fix> {
         let trace = phase.trace;
         let rates = Rates::new(trace, &trace.platform.gpus[trace.op_stream(self.kernels[0].kernel).gpu]);
-        let prefetched = |one: &Faulting| {
-            let copying = nanos((one.bytes as f64 / rates.of(OpKind::Upload)) as i64).min(one.migrations.time);
-            (one.kernel, trace.ops.span[one.kernel].len() - one.waited + copying)
+        let prefetched = |faulting: &Faulting| {
+            let copying =
+                nanos((faulting.bytes as f64 / rates.of(OpKind::Upload)) as i64).min(faulting.migrations.time);
+            (faulting.kernel, trace.ops.span[faulting.kernel].len() - faulting.waited + copying)
         };
         let work: Vec<(OpId, Duration)> = self.kernels.iter().map(prefetched).collect();
-        let faster_by = work.iter().map(|(op, less)| trace.ops.span[*op].len() - *less).sum();
+        let faster_by = work.iter().map(|(op, shortened)| trace.ops.span[*op].len() - *shortened).sum();
         Some(Fix::new([Edit::Work(work)]).with_direct_saving(faster_by))
     }
 
@@ -93,18 +99,21 @@ impl Evidence for PageFaults {
     }
 
     fn blame(&self, phase: &PhaseView) -> Blame {
-        self.kernels.iter().filter_map(|one| BlamedSpan::launch_of(phase, one.kernel, one.waited)).collect()
+        self.kernels
+            .iter()
+            .filter_map(|faulting| BlamedSpan::launch_of(phase, faulting.kernel, faulting.waited))
+            .collect()
     }
 
     fn wording(&self, phase: &PhaseView, wording: &mut Wording) {
         let trace = phase.trace;
         let kernels = &self.kernels;
-        let running: CountAndTime = kernels.iter().map(|one| trace.ops.span[one.kernel].len()).collect();
+        let running: CountAndTime = kernels.iter().map(|faulting| trace.ops.span[faulting.kernel].len()).collect();
         let waited = CountAndTime {
-            count: kernels.iter().map(|one| one.migrations.count).sum(),
-            time: kernels.iter().map(|one| one.waited).sum(),
+            count: kernels.iter().map(|faulting| faulting.migrations.count).sum(),
+            time: kernels.iter().map(|faulting| faulting.waited).sum(),
         };
-        let bytes = kernels.iter().fold(0u64, |all, one| all.saturating_add(one.bytes));
+        let bytes = kernels.iter().fold(0u64, |total, faulting| total.saturating_add(faulting.bytes));
         wording.say(format!(
             "{} moved {} inside {}, at {}. That went on for {} of the kernel time of {}.",
             words::count(waited.count, "migration"),
@@ -115,13 +124,17 @@ impl Evidence for PageFaults {
             words::time(running.time)
         ));
         wording.say("That the kernels only waited meanwhile is inferred, so the saving is an upper bound.");
-        wording.fact("migrations inside kernels", streams(trace, kernels.iter().map(|one| &one.kernel)), waited);
-        let longest = kernels.iter().map(|one| one.waited).max().unwrap_or_default();
-        let long: Vec<&Faulting> = kernels.iter().filter(|one| 2 * one.waited >= longest).collect();
-        if let Some(worst) = long.get(long.len() / 2) {
-            let kernel = trace.ops.get(worst.kernel);
+        wording.fact(
+            "migrations inside kernels",
+            streams(trace, kernels.iter().map(|faulting| &faulting.kernel)),
+            waited,
+        );
+        let longest = kernels.iter().map(|faulting| faulting.waited).max().unwrap_or_default();
+        let long: Vec<&Faulting> = kernels.iter().filter(|faulting| 2 * faulting.waited >= longest).collect();
+        if let Some(typical) = long.get(long.len() / 2) {
+            let kernel = trace.ops.get(typical.kernel);
             let label =
-                format!("{} waits for {}", words::cut(&trace.short(kernel.name), 30), words::bytes(worst.bytes));
+                format!("{} waits for {}", words::cut(&trace.short(kernel.name), 30), words::bytes(typical.bytes));
             wording.show(Mark::of_op(kernel, &label), None);
         }
     }
@@ -131,7 +144,7 @@ impl Evidence for PageFaults {
     }
 }
 
-/// `migrations` are those of the kernel's GPU, by start.
+/// Finds the migrations inside a kernel. `migrations` lists all on the kernel's GPU, sorted by start.
 fn faulting(phase: &PhaseView, kernel: OpId, migrations: &[OpId]) -> Option<Faulting> {
     let spans = &phase.trace.ops.span;
     let span = spans[kernel];
@@ -151,7 +164,7 @@ fn faulting(phase: &PhaseView, kernel: OpId, migrations: &[OpId]) -> Option<Faul
 
 fn in_summary(summary: &Summary) -> Option<Hint> {
     let trace = summary.trace;
-    // nvprof's rows of faults and of transfers are of the same stretches.
+    // nvprof's rows of faults and of transfers cover the same time, so only the longest row counts.
     let longest = trace.summary_of(SummaryKind::Migration).max_by_key(|row| row.total)?;
     let is_prefetched = summary.calls.iter().any(|call| trace.recorded(call.entry.name).contains("Prefetch"));
     if is_prefetched || longest.count < SURELY_A_LOOP {

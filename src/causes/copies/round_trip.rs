@@ -32,22 +32,25 @@ pub const CAUSE: Cause = Cause {
     },
 };
 
-/// A framework allocates, fills and frees host arrays at no less than one byte for each nanosecond.
+/// A host gap near a round trip counts as a Python framework's allocating, filling or freeing of the host array if it
+/// takes at most this long for each byte. A longer gap is the program's own work. A guess.
 const HOST_NANOS_PER_BYTE: i64 = 1;
-/// How many steps before and after a trip may belong to it.
-const NEARBY: usize = 32;
+/// The search for the kernels before and after a round trip goes at most this many calls each way. A guess.
+const NEARBY_CALLS: usize = 32;
 
+/// A download, and a later upload of the same size with no kernel launched between them.
 #[derive(Clone, Copy)]
 struct Trip {
     down: OpId,
     up: OpId,
-    /// The steps that made the two.
+    /// The calls that made the download and the upload.
     calls: [HostCallId; 2],
 }
 
 struct RoundTrip {
     trips: Vec<Trip>,
-    /// The run's first copy of that size is an upload, so each may be a new input and each download a result.
+    /// The run's first copy of the largest trip's size is an upload, so each upload may be a new input and each
+    /// download a result.
     may_be_frames: bool,
 }
 
@@ -70,25 +73,26 @@ impl Evidence for RoundTrip {
         let graph = phase.graph;
         let host = &phase.graph.host;
         let mut gone = Vec::new();
-        let mut prompt = Vec::new();
+        let mut gaps_cut = Vec::new();
         for trip in &self.trips {
             let [down, up] = trip.calls;
             let is_kernel = |call: &HostCallId| graph.kind(*call).launches_kernels();
-            let first = host.earlier(down).take(NEARBY).take_while(|call| !is_kernel(call)).last().unwrap_or(down);
-            let next_kernel = host.later(up).take(NEARBY).find(is_kernel).unwrap_or(up);
+            let first =
+                host.earlier(down).take(NEARBY_CALLS).take_while(|call| !is_kernel(call)).last().unwrap_or(down);
+            let next_kernel = host.later(up).take(NEARBY_CALLS).find(is_kernel).unwrap_or(up);
             let waits = Ids::between(down, next_kernel).filter(|call| graph.kind(*call).is_sync());
             gone.extend(waits.chain(trip.calls));
-            // Time between a result and a new frame is the program's own, but for what a framework needs to stage them.
+            // Time between a result and a new frame is the program's own, but for a framework's staging of them.
             let staging = nanos((phase.trace.op_shape(trip.up).bytes as i64).saturating_mul(HOST_NANOS_PER_BYTE));
             let is_staging = |call: HostCallId| phase.trace.platform.may_be_python() && host.gap(call).len() <= staging;
             let is_between = |call: HostCallId| !self.may_be_frames && down < call && call <= up;
-            prompt.extend(
+            gaps_cut.extend(
                 Ids::between(first, next_kernel.following()).filter(|call| is_between(*call) || is_staging(*call)),
             );
         }
         Some(Fix::new([
             Edit::Calls(CallCut::SELF_TIME | CallCut::WAITS, gone),
-            Edit::Calls(CallCut::CPU, prompt),
+            Edit::Calls(CallCut::CPU, gaps_cut),
             Edit::Work(self.copies().map(|op| (op, Duration::ZERO)).collect()),
             Edit::Lags(LagCut::All, self.copies().collect()),
         ]))
@@ -175,13 +179,14 @@ impl RoundTrip {
 }
 
 impl Trip {
-    /// From the end of the GPU's work before it to the end of the upload.
+    /// From when the download could have started to the end of the upload.
     fn span(&self, phase: &PhaseView) -> Span {
         let spans = &phase.trace.ops.span;
         Span::new(spans[self.down].start - phase.graph.lag(self.down), spans[self.up].end)
     }
 }
 
+/// Pairs each large upload with the latest download of its size that the same thread made since its last kernel.
 fn trips(phase: &PhaseView) -> Vec<Trip> {
     let trace = phase.trace;
     let graph = phase.graph;

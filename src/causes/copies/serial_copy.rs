@@ -44,11 +44,11 @@ pub const CAUSE: Cause = Cause {
     },
 };
 
-/// The advice is for both directions if the lesser takes this share of the greater's time.
+/// The advice covers both uploads and downloads if the lesser takes this share of the greater's time. A guess.
 const BOTH_WAYS: f64 = 0.25;
 
 struct SerialCopy {
-    /// Those that mostly ran with no kernel beside them.
+    /// The large pinned copies that mostly ran with no kernel beside them.
     copies: Vec<OpId>,
     /// The time in which kernels ran with none of the pinned copies beside them.
     kernels_alone: Duration,
@@ -82,7 +82,9 @@ impl Evidence for SerialCopy {
         let graph = phase.graph;
         let ops = &phase.trace.ops;
         let downloading = self.sum(phase, OpKind::Download).time;
-        let showing = 1.0 - ratio(self.kernels_alone.max(self.sum(phase, OpKind::Upload).time), downloading).min(1.0);
+        // Downloads can hide behind the kernels or the uploads. This share of their time is too much to hide.
+        let exposed_share =
+            1.0 - ratio(self.kernels_alone.max(self.sum(phase, OpKind::Upload).time), downloading).min(1.0);
         let mut moves = Vec::new();
         let mut returning = Vec::new();
         let mut hidden = Vec::new();
@@ -95,7 +97,7 @@ impl Evidence for SerialCopy {
                 moves.push((op, TargetStream::NewStream(1)));
             } else {
                 // The call is also the host's wait for the kernels, which is no part of this cause and stays.
-                hidden.push((op, ops.span[op].len().scaled(showing)));
+                hidden.push((op, ops.span[op].len().scaled(exposed_share)));
             }
         }
         Some(Fix::new([
@@ -136,8 +138,8 @@ impl Evidence for SerialCopy {
         ));
         wording.say("The saving assumes that an iteration's input does not depend on the result of the one before.");
         let mut largest = self.copies.clone();
-        let most = self.copies.iter().map(|op| trace.op_shape(*op).bytes).max().unwrap_or_default();
-        largest.retain(|op| trace.op_shape(*op).bytes >= most / 2);
+        let max_bytes = self.copies.iter().map(|op| trace.op_shape(*op).bytes).max().unwrap_or_default();
+        largest.retain(|op| trace.op_shape(*op).bytes >= max_bytes / 2);
         let typical = largest[largest.len() / 2];
         let label = format!("{} with no kernel beside it", words::bytes(trace.op_shape(typical).bytes));
         wording.show(Mark::of_transfer(trace.ops.get(typical), &label), None);
@@ -152,6 +154,16 @@ impl Evidence for SerialCopy {
         } else {
             tips_for_downloads()
         }
+    }
+}
+
+impl SerialCopy {
+    fn of_kind(&self, phase: &PhaseView, kind: OpKind) -> impl Iterator<Item = OpId> {
+        self.copies.iter().copied().filter(move |op| phase.trace.ops.kind[*op] == kind)
+    }
+
+    fn sum(&self, phase: &PhaseView, kind: OpKind) -> CountAndTime {
+        self.of_kind(phase, kind).map(|op| phase.trace.ops.span[op].len()).collect()
     }
 }
 
@@ -207,14 +219,4 @@ fn tips_for_downloads() -> Vec<Tip> {
         DOWNLOAD_IN_PYTORCH,
         Tip::of(Software::Jax, "start the next step before you read this result, and use copy_to_host_async()."),
     ]
-}
-
-impl SerialCopy {
-    fn of_kind(&self, phase: &PhaseView, kind: OpKind) -> impl Iterator<Item = OpId> {
-        self.copies.iter().copied().filter(move |op| phase.trace.ops.kind[*op] == kind)
-    }
-
-    fn sum(&self, phase: &PhaseView, kind: OpKind) -> CountAndTime {
-        self.of_kind(phase, kind).map(|op| phase.trace.ops.span[op].len()).collect()
-    }
 }

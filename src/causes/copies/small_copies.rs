@@ -33,21 +33,31 @@ pub const CAUSE: Cause = Cause {
     },
 };
 
-/// At this size the link's time is about that of the call.
+/// A copy is small up to this size, at which the transfer takes about as long as the call. Gathering larger copies
+/// gains nothing. A guess.
 const SMALL_BYTES: u64 = 256 << 10;
+/// Small copies are worth gathering from this many in a row. A guess. Rows of 12 were measured in one real trace.
 const MIN_IN_A_ROW: usize = 8;
-/// A kernel or two may cut out or convert each piece.
+/// Two copies are in a row with at most this many kernels between them, which may cut out or convert each piece.
+/// A guess.
 const MAX_KERNELS_BETWEEN: usize = 2;
-/// The one copy that is left is taken to come from pageable memory, at this many bytes for each nanosecond.
+/// The gathered copy is taken to go through pageable memory at this many GB/s, or bytes for each nanosecond. A guess.
 const GATHERED_RATE: u64 = 10;
+/// The example shows at most this many copies.
 const EXAMPLE_COPIES: usize = 12;
+/// In a summary, a copy call that typically takes longer moves much data or waits for kernels. A guess.
+const BRIEF_CALL: Duration = micros(40);
+/// A summary hints at this cause from this many copies for each kernel. A copy or two for each cannot be gathered.
+/// A guess.
+const COPIES_PER_KERNEL: usize = 4;
 
-/// A copy, and the step that made it.
+/// A call, and the small copy that it made.
 type Piece = (HostCallId, OpId);
 
 struct SmallCopies {
+    /// Each row is a run of copies that one copy could replace.
     rows: Vec<Vec<Piece>>,
-    /// From each row's first copy to its last.
+    /// The time from each row's first copy to its last, summed over the rows.
     time: Duration,
 }
 
@@ -68,18 +78,18 @@ impl Evidence for SmallCopies {
     fn fix(&self, phase: &PhaseView) -> Option<Fix> {
         let graph = phase.graph;
         let mut gone = Vec::new();
-        let mut prompt = Vec::new();
+        let mut gaps_cut = Vec::new();
         for row in &self.rows {
             let first = row[0].0;
             let last = row[row.len() - 1].0;
             gone.extend(Ids::between(first, last).filter(|call| graph.kind(*call) != CallKind::Launch));
             let after_first = Ids::between(first.following(), last.following());
-            prompt.extend(after_first.filter(|call| graph.kind(*call) != CallKind::Launch));
+            gaps_cut.extend(after_first.filter(|call| graph.kind(*call) != CallKind::Launch));
         }
         let gathered = |op: OpId| (op, nanos((phase.trace.op_shape(op).bytes / GATHERED_RATE) as i64));
         Some(Fix::new([
             Edit::Calls(CallCut::SELF_TIME | CallCut::WAITS, gone),
-            Edit::Calls(CallCut::CPU, prompt),
+            Edit::Calls(CallCut::CPU, gaps_cut),
             Edit::Work(self.copies().map(gathered).collect()),
             Edit::Lags(LagCut::All, self.copies().collect()),
         ]))
@@ -100,7 +110,7 @@ impl Evidence for SmallCopies {
 
     fn wording(&self, phase: &PhaseView, wording: &mut Wording) {
         let trace = phase.trace;
-        let in_call = |(call_id, _): &Piece| Instance::in_call(phase, *call_id, phase.graph.self_time(*call_id));
+        let in_call = |(call, _): &Piece| Instance::in_call(phase, *call, phase.graph.self_time(*call));
         let calls: Instances = self.rows.iter().flatten().map(in_call).collect();
         let bytes = trace.bytes_of(self.copies());
         let count = calls.total.count;
@@ -140,20 +150,20 @@ impl SmallCopies {
         self.rows.iter().flatten().map(|(_, op)| *op)
     }
 
-    /// Most of them are.
+    /// Whether at least half of the copies are uploads.
     fn are_uploads(&self, phase: &PhaseView) -> bool {
         2 * self.copies().filter(|op| phase.trace.ops.kind[*op] == OpKind::Upload).count() >= self.copies().count()
     }
 }
 
-/// From the start of the first copy until the last one and its call are over.
+/// From the start of a row's first copy until its last copy and that copy's call are over.
 fn span_of(phase: &PhaseView, row: &[Piece]) -> Span {
     let [first, last] =
         [row[0], row[row.len() - 1]].map(|(call, op)| (phase.graph.span(call), phase.trace.ops.span[op]));
     Span::new(first.0.start.max(first.1.start), last.0.end.max(last.1.end))
 }
 
-/// One copy could do the work of both.
+/// Whether one copy could do the work of two successive ones.
 fn are_in_a_row(phase: &PhaseView, (from, first): Piece, (to, second): Piece) -> bool {
     let graph = phase.graph;
     let ops = &phase.trace.ops;
@@ -162,19 +172,17 @@ fn are_in_a_row(phase: &PhaseView, (from, first): Piece, (to, second): Piece) ->
     if ops.kind[first] != ops.kind[second] || graph.thread(from) != graph.thread(to) || launched > MAX_KERNELS_BETWEEN {
         return false;
     }
-    // With kernels between them, they may be the turns of the loop itself.
-    let number = |call: HostCallId| phase.iterations.map(|found| found.number_at(graph.span(call).start));
+    // Two copies with kernels between them may belong to different iterations of the loop.
+    let iteration_of =
+        |call: HostCallId| phase.iterations.map(|iterations| iterations.number_at(graph.span(call).start));
     let is_brief = |op: OpId| ops.kind[op].computes() && ops.span[op].len() <= graph.latency.short_lag;
     let is_one_job = launched == 0
-        || number(from).is_some()
-            && number(from) == number(to)
+        || iteration_of(from).is_some()
+            && iteration_of(from) == iteration_of(to)
             && between.filter_map(|call| graph.host.first_op(call)).all(is_brief);
     let is_prompt = |call: HostCallId| graph.host.gap(call).len() <= graph.latency.dispatch_gap;
     is_one_job && Ids::between(from.following(), to.following()).all(is_prompt)
 }
-
-const BRIEF_CALL: Duration = micros(40);
-const COPIES_PER_KERNEL: usize = 4;
 
 pub fn in_summary(summary: &Summary) -> Option<Hint> {
     let trace = summary.trace;
@@ -184,9 +192,9 @@ pub fn in_summary(summary: &Summary) -> Option<Hint> {
     let calls = summary.of_kind(CallKind::is_copy);
     let has_rows = trace.summary_of(SummaryKind::Copy).next().is_some();
     // The time of other calls may be that of large copies, or of the kernels that they wait for.
-    let is_of_those = |call: &&CallRow| is_brief(call) || has_rows && call.entry.count >= on_gpu.count / 2;
-    let in_calls: CountAndTime = calls.filter(is_of_those).map(|call| call.recurring()).sum();
-    let own = if has_rows {
+    let makes_tiny_copies = |call: &&CallRow| is_brief(call) || has_rows && call.entry.count >= on_gpu.count / 2;
+    let in_calls: CountAndTime = calls.filter(makes_tiny_copies).map(|call| call.recurring()).sum();
+    let cost = if has_rows {
         (in_calls.time - summary.gpu.unwrap_or_default()).or_zero() + on_gpu.time
     } else {
         in_calls.time
@@ -197,7 +205,7 @@ pub fn in_summary(summary: &Summary) -> Option<Hint> {
         return None;
     }
     let mut hint =
-        Hint::in_summary(summary, format!("{} tiny copies, where a few would do", words::number(count)), own)?;
+        Hint::in_summary(summary, format!("{} tiny copies, where a few would do", words::number(count)), cost)?;
     let beside = if kernels > 0 { format!(", against {}", words::count(kernels, "kernel")) } else { String::new() };
     if has_rows {
         hint.wording.say(format!(

@@ -41,8 +41,8 @@ impl Evidence for BlockingLaunch {
             return None;
         }
         let blocks = |call: &HostCallId| {
-            let is_staged = graph.host.first_op(*call).is_some_and(|op| phase.trace.op_shape(op).pageable);
-            graph.kind(*call).is_launch() && graph.links.blocks_on_itself(*call) && !is_staged
+            let is_pageable = graph.host.first_op(*call).is_some_and(|op| phase.trace.op_shape(op).pageable);
+            graph.kind(*call).is_launch() && graph.links.blocks_on_itself(*call) && !is_pageable
         };
         let calls = phase.calls().filter(blocks);
         let launches: Instances = calls.map(|call| Instance::in_call(phase, call, graph.span(call).len())).collect();

@@ -1,4 +1,4 @@
-//! Work on the legacy default stream fences the other streams.
+//! Work on the legacy default stream waits for every blocking stream, and holds each of them up.
 
 use crate::base::{Column, Duration, MIN_REPEATS, Span, SpanSet, Tally, micros, words};
 use crate::catalog::{CallKind, Software, WaitKind};
@@ -33,22 +33,24 @@ pub const CAUSE: Cause = Cause {
     },
 };
 
-/// The example shows at most this many times the longer of its two operations, or of the second.
+/// The example shows a wait for at most this many times the length of the longer of its two operations.
 const EXAMPLE_LENGTHS: i64 = 8;
+/// In sizing the example, a shorter operation counts as this long.
 const SHORTEST_EXAMPLE_OP: Duration = micros(125);
+/// The table lists at most this many names of operations on the default stream.
 const MAX_CULPRITS: usize = 4;
 
-/// An operation was ready, and held by one that only the default stream ties it to.
+/// A wait of `op`, which was ready to start, for `blocker`. Only the default stream orders the two.
 #[derive(Clone, Copy)]
 struct Hold {
     op: OpId,
-    by: OpId,
+    blocker: OpId,
     span: Span,
 }
 
 struct DefaultStream {
     holds: Vec<Hold>,
-    /// For each thread, one that stands for all those joined to it by hand-offs. They keep a shared stream.
+    /// For each thread, the leader of its team: the threads that hand work to each other. A team keeps a shared stream.
     teams: Column<ThreadId, ThreadId>,
 }
 
@@ -69,8 +71,8 @@ impl Evidence for DefaultStream {
         let team_of = |op: OpId| graph.host.thread_of(op).map(|thread| teams[thread]);
         for op in phase.ops().filter(|op| graph.mode_of(*op) == StreamMode::Null) {
             if let Some(before) = trace.op_before(op)
-                && let (Some(ours), Some(theirs)) = (team_of(op), team_of(before))
-                && ours != theirs
+                && let (Some(team), Some(other_team)) = (team_of(op), team_of(before))
+                && team != other_team
             {
                 holds.extend(hold(phase, op, before));
             }
@@ -119,7 +121,8 @@ impl Evidence for DefaultStream {
     }
 
     fn blame(&self, phase: &PhaseView) -> Blame {
-        let on_null = |hold: &Hold| if phase.graph.mode_of(hold.op) == StreamMode::Null { hold.op } else { hold.by };
+        let on_null =
+            |hold: &Hold| if phase.graph.mode_of(hold.op) == StreamMode::Null { hold.op } else { hold.blocker };
         self.holds.iter().filter_map(|hold| BlamedSpan::launch_of(phase, on_null(hold), hold.span.len())).collect()
     }
 
@@ -132,7 +135,7 @@ impl Evidence for DefaultStream {
         let culprits = on_null.iter().map(|op| (ops.name[*op], ops.span[*op].len())).collect::<Tally<Name>>().ranked();
         let who = threads(trace, on_null.iter().filter_map(|op| graph.host.thread_of(*op)));
         let fenced: Vec<OpId> =
-            self.holds.iter().flat_map(|hold| [hold.op, hold.by]).filter(|op| !is_on_null(op)).collect();
+            self.holds.iter().flat_map(|hold| [hold.op, hold.blocker]).filter(|op| !is_on_null(op)).collect();
         let effect = if fenced.is_empty() {
             wording.title = Some("Your threads queue on the one default stream".into());
             "so each thread's work queues behind the others'".to_owned()
@@ -150,14 +153,14 @@ impl Evidence for DefaultStream {
         for (name, sum) in culprits.into_iter().take(MAX_CULPRITS) {
             wording.fact(format!("{} on the default stream", trace.short(name)), &who, sum);
         }
-        let victims: Vec<&Hold> = self.holds.iter().filter(|hold| is_on_null(&hold.by)).collect();
+        let victims: Vec<&Hold> = self.holds.iter().filter(|hold| is_on_null(&hold.blocker)).collect();
         let hold = victims.get(victims.len() / 2).copied().unwrap_or(&self.holds[self.holds.len() / 2]);
         let op = ops.get(hold.op);
-        let by = ops.get(hold.by);
-        let longest = EXAMPLE_LENGTHS * op.span.len().max(by.span.len()).max(SHORTEST_EXAMPLE_OP);
+        let blocker = ops.get(hold.blocker);
+        let longest = EXAMPLE_LENGTHS * op.span.len().max(blocker.span.len()).max(SHORTEST_EXAMPLE_OP);
         let fenced = Span::new(hold.span.start.max(hold.span.end - longest), op.span.start);
-        let blocker = Mark::of_op(by, &words::cut(&trace.short(by.name), 30));
-        wording.show(Mark::on_stream(op.stream, fenced, "ready, but fenced"), Some(blocker));
+        let blocking = Mark::of_op(blocker, &words::cut(&trace.short(blocker.name), 30));
+        wording.show(Mark::on_stream(op.stream, fenced, "ready, but fenced"), Some(blocking));
     }
 
     fn advice(&self, _: &PhaseView) -> Vec<Tip> {
@@ -182,19 +185,20 @@ impl Evidence for DefaultStream {
     }
 }
 
-/// `None` if `by` was over before `op` could have started anyway.
-fn hold(phase: &PhaseView, op: OpId, by: OpId) -> Option<Hold> {
+/// How long `blocker` held `op` up. `None` if `blocker` was over before `op` could have started anyway.
+fn hold(phase: &PhaseView, op: OpId, blocker: OpId) -> Option<Hold> {
     let spans = &phase.trace.ops.span;
-    let mut free = phase.graph.issued(op)?;
+    let mut ready = phase.graph.issued(op)?;
     if let Some(before) = phase.trace.op_before(op)
-        && before != by
+        && before != blocker
     {
-        free = free.max(spans[before].end);
+        ready = ready.max(spans[before].end);
     }
-    let span = Span::new(free, spans[by].end);
-    if span.is_empty() { None } else { Some(Hold { op, by, span }) }
+    let span = Span::new(ready, spans[blocker].end);
+    if span.is_empty() { None } else { Some(Hold { op, blocker, span }) }
 }
 
+/// Joins the threads that hand work to each other into teams, and returns each thread's leader.
 fn teams(phase: &PhaseView) -> Column<ThreadId, ThreadId> {
     let mut leaders: Column<ThreadId, ThreadId> = phase.trace.threads.ids().collect();
     for gap in &phase.gaps.list {
@@ -202,14 +206,14 @@ fn teams(phase: &PhaseView) -> Column<ThreadId, ThreadId> {
             && block.kind != WaitKind::Join
             && let Some(waker) = block.waker
         {
-            let ours = leader(&mut leaders, phase.graph.thread(gap.call));
-            leaders[ours] = leader(&mut leaders, phase.graph.thread(waker));
+            let woken = leader(&mut leaders, phase.graph.thread(gap.call));
+            leaders[woken] = leader(&mut leaders, phase.graph.thread(waker));
         }
     }
     phase.trace.threads.ids().map(|thread| leader(&mut leaders, thread)).collect()
 }
 
-/// The root of a union-find, halving the path on the way.
+/// Finds a thread's root in the union-find `leaders`, and halves the path to it on the way.
 fn leader(leaders: &mut Column<ThreadId, ThreadId>, mut thread: ThreadId) -> ThreadId {
     while leaders[thread] != thread {
         leaders[thread] = leaders[leaders[thread]];

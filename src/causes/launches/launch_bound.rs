@@ -52,9 +52,22 @@ pub const CAUSE: Cause = Cause {
     },
 };
 
-/// The example shows at most this many launches in a row, sought among this many from mid-run.
+/// The example shows at most this many launches in a row.
 const EXAMPLE_LAUNCHES: usize = 12;
+/// The example is chosen among at most this many rows of launches from mid-run.
 const EXAMPLES_TRIED: usize = 100;
+/// A benchmark is launch-bound if enqueueing takes this share of the compute time, which then includes waiting for the
+/// launches. A guess.
+const ENQUEUE_SHARE: f64 = 0.8;
+/// In a summary, a longer launch or operator is no cost of launching: it has waited for something, such as room in the
+/// GPU's queue. Kernels that are longer on average are not launch-bound. A guess.
+const LONGEST_LAUNCH: Duration = micros(150);
+/// No launch is taken to be quicker than this, so a table of shorter kernels is a hint by itself. A guess.
+const QUICKEST_LAUNCH: Duration = micros(4);
+/// A summary's hint is doubted unless launching takes this many times as long as the kernels, since launches that wait
+/// for a full queue take about as long as their kernels. A guess. One launch-bound summary was measured at about 2.5.
+const CLEARLY_LONGER: f64 = 1.5;
+const TITLE: &str = "Launching the kernels takes longer than running them";
 
 struct LaunchBound(Bursts);
 
@@ -84,12 +97,12 @@ impl Evidence for LaunchBound {
             "A typical kernel runs for {}, but issuing one takes {} in the call and {} of host code. {} made \
              {} like that.",
             words::time(bursts.kernel_time(phase)),
-            words::time(bursts.usual(phase, |call_id, _| phase.graph.self_time(call_id))),
-            words::time(bursts.usual(phase, |call_id, _| phase.graph.host.gap(call_id).len())),
+            words::time(bursts.usual(phase, |call, _| phase.graph.self_time(call))),
+            words::time(bursts.usual(phase, |call, _| phase.graph.host.gap(call).len())),
             capital(&launches.who(trace)),
             how_often(
                 phase,
-                launches.calls().filter(|call_id| phase.graph.kind(*call_id).launches_kernels()).count(),
+                launches.calls().filter(|call| phase.graph.kind(*call).launches_kernels()).count(),
                 "launch"
             )
         ));
@@ -104,7 +117,7 @@ impl Evidence for LaunchBound {
         wording.fact("host code between launches", launches.who(trace), between);
         if let Some(burst) = example(phase, &launches.list) {
             let span = span_of(phase, burst);
-            let kernels = burst.iter().filter(|call| phase.graph.host.first_op(call.call).is_some()).count();
+            let kernels = burst.iter().filter(|launch| phase.graph.host.first_op(launch.call).is_some()).count();
             wording.show(
                 Mark::on_thread(burst[0].thread, span, &format!("issuing {}", words::count(kernels, "kernel"))),
                 None,
@@ -117,7 +130,7 @@ impl Evidence for LaunchBound {
     }
 }
 
-/// How many scalars the loop reads back, if most iterations read more than their result.
+/// How many scalars the loop reads back, if the median iteration reads more than one, which would be its result.
 fn read_backs_in_the_way(phase: &PhaseView) -> Option<usize> {
     let iterations = phase.iterations?;
     let mut counts = vec![0; iterations.list.len()];
@@ -128,10 +141,10 @@ fn read_backs_in_the_way(phase: &PhaseView) -> Option<usize> {
 }
 
 /// A long row of launches from mid-run, around which the GPU is idler than around most.
-fn example<'l>(phase: &PhaseView, all: &'l [Instance]) -> Option<&'l [Instance]> {
-    let middle = all.len() / 6..all.len() - all.len() / 6;
+fn example<'l>(phase: &PhaseView, launches: &'l [Instance]) -> Option<&'l [Instance]> {
+    let middle = launches.len() / 6..launches.len() - launches.len() / 6;
     let stride = middle.len() / EXAMPLES_TRIED + 1;
-    let mut tried: Vec<&[Instance]> = middle.step_by(stride).map(|from| in_a_row(&all[from..])).collect();
+    let mut tried: Vec<&[Instance]> = middle.step_by(stride).map(|from| in_a_row(&launches[from..])).collect();
     let longest = tried.iter().map(|burst| burst.len()).max()?;
     tried.retain(|burst| 2 * burst.len() >= longest);
     let busy = |burst: &[Instance]| {
@@ -147,14 +160,11 @@ fn span_of(phase: &PhaseView, burst: &[Instance]) -> Span {
     phase.graph.span(burst[0].call).hull(phase.graph.span(burst[burst.len() - 1].call))
 }
 
-/// The first few launches, as far as no other step comes between them.
+/// The first few launches, up to where another call comes between two of them.
 fn in_a_row(launches: &[Instance]) -> &[Instance] {
     let few = &launches[..launches.len().min(EXAMPLE_LAUNCHES)];
     few.chunk_by(|a, b| a.call.following() == b.call).next().unwrap_or_default()
 }
-
-/// The enqueue is the limit when it takes this share of the compute time, which then includes waiting for it.
-const ENQUEUE_SHARE: f64 = 0.8;
 
 fn in_benchmark(benchmark: &Benchmark) -> Option<Hint> {
     let times = benchmark.times?;
@@ -169,7 +179,7 @@ fn in_benchmark(benchmark: &Benchmark) -> Option<Hint> {
     let enqueueing = words::time(enqueue);
     let computing = words::time(compute);
     hint.wording.say(format!("Enqueueing an inference takes {enqueueing}, and its compute {computing}."));
-    show_inference_part(benchmark.trace, |one| one.enqueue, "enqueue", enqueue, &mut hint);
+    show_inference_part(benchmark.trace, |inference| inference.enqueue, "enqueue", enqueue, &mut hint);
     let waits = "a layer waits for the GPU inside the enqueue, as plugins, loops and shapes that depend on data do";
     if engine.is_some_and(|engine| engine.uses_graph) {
         hint.wording.title = Some("Enqueueing takes as long as computing, even with a CUDA graph".into());
@@ -188,18 +198,10 @@ fn in_benchmark(benchmark: &Benchmark) -> Option<Hint> {
     hint.advising(advice(Case::Benchmark))
 }
 
-/// A longer launch has waited for something, such as room in the GPU's queue.
-const LONGEST_LAUNCH: Duration = micros(150);
-/// No launch is quicker than this, and none with a GPU in a PC is slower than the second.
-const QUICKEST_LAUNCH: Duration = micros(4);
-/// Launches that wait for a full queue take about as long as their kernels, so it takes this many times that.
-const CLEARLY_LONGER: f64 = 1.5;
-const TITLE: &str = "Launching the kernels takes longer than running them";
-
 fn in_summary(summary: &Summary) -> Option<Hint> {
     let hint = match summary.kernels {
         Some(kernels) if summary.launches().count > 0 || !summary.tables.host_operators.is_empty() => {
-            with_both(summary, kernels)
+            with_host_and_gpu(summary, kernels)
         }
         Some(kernels) => with_kernels_alone(CountAndTime { time: kernels, ..summary.totals.kernels }, summary),
         None => with_calls_alone(summary),
@@ -213,7 +215,8 @@ fn unhindered(summary: &Summary) -> Duration {
     launches.map(|call| (call.entry.count as i64 * call.typical()).min(call.entry.total)).sum()
 }
 
-fn with_both(summary: &Summary, kernels: Duration) -> Option<Hint> {
+/// The hint from a summary that has both the kernels' time and the launches or operators that issued them.
+fn with_host_and_gpu(summary: &Summary, kernels: Duration) -> Option<Hint> {
     let launches = summary.launches();
     let count = launches.count.max(summary.totals.kernels.count);
     let dispatches =
@@ -284,6 +287,7 @@ fn with_calls_alone(summary: &Summary) -> Option<Hint> {
     Some(hint)
 }
 
+/// Which advice fits: by the kind of input, and by what stands in the way of a CUDA graph.
 enum Case {
     Traced,
     ReadBacks,
@@ -311,14 +315,14 @@ fn advice(case: Case) -> Vec<Tip> {
         Case::ReadBacks => vec![
             Tip::new(
                 "First keep the values that the loop reads back on the GPU, and fetch them together once an \
-                     iteration. Then fuse the kernels, use a larger inference batch, or capture what lies between two \
-                     read-backs in a {CUDA} graph.",
+                 iteration. Then fuse the kernels, use a larger inference batch, or capture what lies between two \
+                 read-backs in a {CUDA} graph.",
             )
             .with(caveat::GRAPH),
             Tip::of(
                 Software::PyTorch,
                 "torch.cuda.set_sync_debug_mode(1) finds each .item() and `if tensor`. Once they are out of the \
-                     step, use torch.compile(model, mode=\"reduce-overhead\"). Clone any output that you keep.",
+                 step, use torch.compile(model, mode=\"reduce-overhead\"). Clone any output that you keep.",
             )
             .with(caveat::TORCH_COMPILE)
             .when(When::MayCompile),

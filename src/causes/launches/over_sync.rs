@@ -41,28 +41,38 @@ pub const CAUSE: Cause = Cause {
     },
 };
 
-/// A program with no loop waits this often: for its upload, for its kernels and for its download.
+/// This many syncs or fewer are no fault: a program with no loop waits for its upload, its kernels and its download.
+/// A guess.
 const SYNCS_OF_ONE_PASS: usize = 3;
-/// With this few kernels for each sync, the syncs are the fault even if they explain only half of the idle time.
+/// With at most this many kernels for each wait, the syncs are a likelier fault than the launches or the host's code.
+/// A guess.
 const FEW_KERNELS: f64 = 4.0;
+/// With few kernels for each wait, this cause leads if it saves this share of what the best general cause does.
+/// A guess. One real trace was measured at about 0.56.
 const PREFERRED_WITH_FEW_KERNELS: f64 = 0.5;
-/// Syncs that are mostly device-wide or scalar read-backs are the fault if they explain this much of it.
+/// If most waits are device-wide or for a scalar, this cause leads if it saves this share of what the best general
+/// cause does. A guess.
 const PREFERRED_WHEN_NEEDLESS: f64 = 0.8;
+/// A summary hints at polling from this many queries for each launch. A query or two is no polling loop. A guess.
+const POLLS_PER_LAUNCH: usize = 10;
+/// In a summary, each sync is taken to idle the GPU for at most this long, so that waiting for long kernels does not
+/// count as a cost. A guess.
+const IDLE_AFTER_SYNC: Duration = micros(10);
 
 struct OverSync {
     syncs: Instances,
     /// How often the host waited. A read-back and the sync after it are one wait.
-    rounds: usize,
-    /// Those that are device-wide or read a scalar back.
+    waits: usize,
+    /// How many of the waits are device-wide or read a scalar back.
     needless: usize,
-    kernels_per_round: f64,
+    kernels_per_wait: f64,
 }
 
 impl Evidence for OverSync {
     fn detect(phase: &PhaseView) -> Option<Self> {
         let graph = phase.graph;
         let host = &phase.graph.host;
-        // Another thread goes on only because this sync has returned, so it has to stay.
+        // A sync has to stay if another thread goes on only because it has returned.
         let blocks =
             phase.gaps.list.iter().filter(|gap| !host.is_first(gap.call) || gap.blocked(WaitReason::Lock).is_some());
         let needed: FxHashSet<HostCallId> = blocks.filter_map(|gap| gap.waker()).collect();
@@ -72,18 +82,18 @@ impl Evidence for OverSync {
             return None;
         }
         let syncs = syncs.if_worth_a_replay(phase)?;
-        let mut rounds = 0;
+        let mut waits = 0;
         let mut needless = 0;
-        for round in syncs.list.chunk_by(|a, b| host.next(a.call) == Some(b.call)) {
-            let first = round[0].call;
-            rounds += 1;
+        for wait in syncs.list.chunk_by(|a, b| host.next(a.call) == Some(b.call)) {
+            let first = wait[0].call;
+            waits += 1;
             needless +=
                 usize::from(scalar_read_back(phase, first).is_some() || graph.kind(first) == CallKind::DeviceSync);
         }
         let leaders: FxHashSet<ThreadId> = syncs.threads().into_iter().map(|thread| host.leader(thread)).collect();
         let in_loop = leaders.into_iter().flat_map(|thread| phase.calls_of(thread));
         let kernels = in_loop.filter(|call| graph.kind(*call) == CallKind::Launch).count();
-        Some(Self { syncs, rounds, needless, kernels_per_round: fraction(kernels, rounds) })
+        Some(Self { syncs, waits, needless, kernels_per_wait: fraction(kernels, waits) })
     }
 
     /// A copy of data must still be launched. A sync just goes, and a scalar's read-back with it.
@@ -108,7 +118,7 @@ impl Evidence for OverSync {
     fn rank_rule(&self) -> RankRule {
         if self.has_few_kernels() {
             RankRule::PreferredFrom(PREFERRED_WITH_FEW_KERNELS)
-        } else if 2 * self.needless > self.rounds {
+        } else if 2 * self.needless > self.waits {
             RankRule::PreferredFrom(PREFERRED_WHEN_NEEDLESS)
         } else {
             RankRule::BySaving
@@ -122,7 +132,7 @@ impl Evidence for OverSync {
     fn wording(&self, phase: &PhaseView, wording: &mut Wording) {
         let trace = phase.trace;
         let syncs = &self.syncs;
-        let rate = match self.kernels_per_round {
+        let rate = match self.kernels_per_wait {
             0.0 => String::new(),
             kernels @ ..0.5 => format!(", {:.0} times for each kernel", 1.0 / kernels),
             ..1.5 => ", after every kernel".to_owned(),
@@ -131,19 +141,18 @@ impl Evidence for OverSync {
         wording.say(format!(
             "{} waited {} in {}{rate}. After each wait the host's next work and the GPU's cannot overlap.",
             capital(&syncs.who(trace)),
-            words::count(self.rounds, "time"),
+            words::count(self.waits, "time"),
             syncs.call_names(trace)
         ));
-        let read_backs: FxHashSet<OpId> =
-            syncs.calls().filter_map(|call_id| scalar_read_back(phase, call_id)).collect();
-        if 2 * read_backs.len() > self.rounds {
+        let read_backs: FxHashSet<OpId> = syncs.calls().filter_map(|call| scalar_read_back(phase, call)).collect();
+        if 2 * read_backs.len() > self.waits {
             let read_backs = how_often(phase, read_backs.len(), "read-back");
             wording.say(format!("It waits for {read_backs} of a few bytes, such as a loss, a count or a flag."));
         }
         if self.comes_once_an_iteration(phase) {
             wording.say("That is once an iteration, which may be where the program needs its result.");
         }
-        let device_wide = syncs.calls().filter(|call_id| phase.graph.kind(*call_id) == CallKind::DeviceSync).count();
+        let device_wide = syncs.calls().filter(|call| phase.graph.kind(*call) == CallKind::DeviceSync).count();
         if syncs.threads().len() > 1 && device_wide > SYNCS_OF_ONE_PASS {
             wording.say("A device-wide sync also waits for the other threads' streams.");
         }
@@ -155,7 +164,7 @@ impl Evidence for OverSync {
 
     fn advice(&self, phase: &PhaseView) -> Vec<Tip> {
         let uploads = self.syncs.calls().filter(|call| ends_an_upload(phase, *call)).count();
-        advice(if 2 * uploads > self.rounds {
+        advice(if 2 * uploads > self.waits {
             Case::Uploads
         } else if self.comes_once_an_iteration(phase) {
             Case::OncePerIteration
@@ -167,17 +176,18 @@ impl Evidence for OverSync {
 
 impl OverSync {
     fn has_few_kernels(&self) -> bool {
-        self.kernels_per_round > 0.0 && self.kernels_per_round <= FEW_KERNELS
+        self.kernels_per_wait > 0.0 && self.kernels_per_wait <= FEW_KERNELS
     }
 
-    /// One wait ends a pass of many kernels. With few, the passes were most likely cut at the waits themselves.
+    /// Whether one wait ends each iteration of many kernels. With few kernels, the iterations were most likely cut at
+    /// the waits themselves.
     fn comes_once_an_iteration(&self, phase: &PhaseView) -> bool {
-        !self.has_few_kernels() && phase.per_iteration(self.rounds).is_some_and(|each| each.round() == 1.0)
+        !self.has_few_kernels() && phase.per_iteration(self.waits).is_some_and(|each| each.round() == 1.0)
     }
 }
 
-/// A launching thread's sync or blocking copy. A large pageable copy belongs to that cause, and a wait for
-/// something that the trace does not show would be there without it.
+/// Whether a call is a sync or a blocking copy, on a thread that launches work. A large pageable copy is left to
+/// `pageable-copy`, and a wait for something that the trace does not show would remain without the call.
 fn only_waits(phase: &PhaseView, call: HostCallId) -> bool {
     let graph = phase.graph;
     let copies = graph.kind(call).is_copy();
@@ -187,7 +197,7 @@ fn only_waits(phase: &PhaseView, call: HostCallId) -> bool {
         && !graph.waits_for_unseen(call)
 }
 
-/// The operation that a sync is, or comes just after.
+/// The copy that a blocking call makes itself, or else the operation that the call before it launched.
 fn awaited(phase: &PhaseView, sync: HostCallId) -> Option<OpId> {
     let host = &phase.graph.host;
     host.first_op(sync).or_else(|| host.first_op(host.previous(sync)?))
@@ -200,10 +210,6 @@ fn scalar_read_back(phase: &PhaseView, sync: HostCallId) -> Option<OpId> {
 fn ends_an_upload(phase: &PhaseView, sync: HostCallId) -> bool {
     awaited(phase, sync).is_some_and(|op| phase.trace.ops.kind[op] == OpKind::Upload)
 }
-
-const POLLS_PER_LAUNCH: usize = 10;
-/// The GPU idles about this long between the end of a sync and the start of the next kernel.
-const RESTART: Duration = micros(10);
 
 fn polling(summary: &Summary) -> Option<Hint> {
     let trace = summary.trace;
@@ -238,7 +244,7 @@ fn sync_after_each_launch(summary: &Summary) -> Option<Hint> {
     if launches < VERY_MANY_CALLS || 2 * syncs.count < launches {
         return None;
     }
-    let idle = (syncs.count.min(launches) as i64 * RESTART).min(syncs.time);
+    let idle = (syncs.count.min(launches) as i64 * IDLE_AFTER_SYNC).min(syncs.time);
     let mut hint = Hint::in_summary(summary, "The host waits for the GPU after nearly every launch", idle)?;
     hint.wording.say(format!(
         "There are {} for {}, at {} each. After each one the GPU is empty until the next launch.",
@@ -251,6 +257,7 @@ fn sync_after_each_launch(summary: &Summary) -> Option<Hint> {
     hint.advising(advice(Case::Summary))
 }
 
+/// Which advice fits: by what a trace shows of the waits, or by which hint a summary gave.
 enum Case {
     Traced,
     OncePerIteration,
@@ -300,19 +307,19 @@ fn advice(case: Case) -> Vec<Tip> {
         Tip::of(
             Software::PyTorch,
             "keep .item(), .cpu(), print(tensor) and `if tensor` out of the loop; \
-                 torch.cuda.set_sync_debug_mode(1) finds them. To sum a loss on the GPU, add loss.detach().",
+             torch.cuda.set_sync_debug_mode(1) finds them. To sum a loss on the GPU, add loss.detach().",
         ),
         Tip::of(Software::Jax, "keep float(x), .item() and block_until_ready() out of the loop."),
         Tip::of(Software::CuPy, "keep float(x), .item(), .get() and `if x` out of the loop."),
         Tip::of(
             Software::TensorFlow,
             "keep .numpy() out of the loop, and run several steps for each call (steps_per_execution of \
-                 Model.compile). Batch callbacks then run less often.",
+             Model.compile). Batch callbacks then run less often.",
         ),
         Tip::of(
             Software::TensorRt,
             "use enqueueV3 (enqueueV2 before TensorRT 8.5), not executeV2, and enqueue the next request on the \
-                 same stream, with buffers of its own. Wait for a request before you read its outputs.",
+             same stream, with buffers of its own. Wait for a request before you read its outputs.",
         ),
     ]
 }
