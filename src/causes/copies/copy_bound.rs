@@ -18,8 +18,8 @@ pub const CAUSE: Cause = Cause {
         title: "Copies take longer than the kernels",
         what: "The link between the host and the GPU is tens of times slower than the GPU's own memory. A program that \
                does little with each byte that it sends spends its time on the link, and faster kernels change little.",
-        recognised: "Only from a summary, trtexec's times or a log, in which uploads and downloads outweigh the rest of \
-                     the GPU's work. A trace names the reason instead: pageable-copy, round-trip, serial-copy or \
+        recognised: "Only from a summary, trtexec's times or a log, in which uploads and downloads outweigh the rest \
+                     of the GPU's work. A trace names the reason instead: pageable-copy, round-trip, serial-copy or \
                      small-copies.",
         cure: "Keep data on the GPU between stages, send the smallest type that holds your values, and fetch only the \
                result. Copy what is left from pinned memory, and wait for each copy before the host reads or refills \
@@ -32,7 +32,7 @@ pub const CAUSE: Cause = Cause {
 };
 
 /// A summary or a log hints at this cause if copies take this many times as long as the GPU's other work. A guess.
-const CLEARLY_LONGER: f64 = 1.5;
+const MIN_RATIO: f64 = 1.5;
 
 fn in_benchmark(benchmark: &Benchmark) -> Option<Hint> {
     let times = benchmark.times?;
@@ -42,10 +42,8 @@ fn in_benchmark(benchmark: &Benchmark) -> Option<Hint> {
         return None;
     }
     let mut hint = Hint::new("Copies take longer than the inference itself", copying, Confidence::Medium);
-    let ways = match (times.upload, times.download) {
-        (Some(upload), Some(download)) => {
-            format!("{} to upload and {} to download", words::time(upload), words::time(download))
-        }
+    let ways = match (times.upload.map(words::time), times.download.map(words::time)) {
+        (Some(upload), Some(download)) => format!("{upload} to upload and {download} to download"),
         _ => format!("{} to copy", words::time(copying)),
     };
     hint.wording.say(format!("An inference takes {ways}, and {} to compute.", words::time(compute)));
@@ -58,13 +56,8 @@ fn in_benchmark(benchmark: &Benchmark) -> Option<Hint> {
     if times.download > times.upload {
         show_inference_part(benchmark.trace, |inference| inference.download, "copy out", times.download?, &mut hint);
     } else {
-        show_inference_part(
-            benchmark.trace,
-            |inference| inference.upload,
-            "copy in",
-            times.upload.unwrap_or(copying),
-            &mut hint,
-        );
+        let upload = times.upload.unwrap_or(copying);
+        show_inference_part(benchmark.trace, |inference| inference.upload, "copy in", upload, &mut hint);
     }
     hint.advising(advice(Case::Engine))
 }
@@ -73,13 +66,11 @@ fn in_summary(summary: &Summary) -> Option<Hint> {
     let trace = summary.trace;
     let moved = sum_of(transfers(trace));
     let gpu = summary.gpu?;
-    let is_explained =
-        |row: &&SummaryRow| is_pageable(trace, row) || is_tiny(row) && small_copies::in_summary(summary).is_some();
     // Rows that were cut from the table may all be kernels.
     let others = gpu - moved.time;
-    if ratio(moved.time, others.max(micros(1))) < CLEARLY_LONGER
-        || 2 * sum_of(transfers(trace).filter(is_explained)).time > moved.time
-    {
+    let is_small = |row: &SummaryRow| is_tiny(row) && small_copies::in_summary(summary).is_some();
+    let explained = transfers(trace).filter(|row| is_pageable(trace, row) || is_small(row));
+    if ratio(moved.time, others.max(micros(1))) < MIN_RATIO || 2 * sum_of(explained).time > moved.time {
         return None;
     }
     // Asynchronous copies can hide behind the kernels, unless one direction alone takes longer than the kernels.
@@ -92,7 +83,8 @@ fn in_summary(summary: &Summary) -> Option<Hint> {
     let title = format!("Copies take {} of the GPU's time", words::percent(ratio(moved.time, gpu)));
     let mut hint = Hint::in_summary(summary, title, moved.time)?;
     hint.wording.say(format!(
-        "{} between the host and the GPU take {}, and everything else on the GPU {}. Faster kernels would change little.",
+        "{} between the host and the GPU take {}, and everything else on the GPU {}. Faster kernels would change \
+         little.",
         words::count(moved.count, "copy"),
         words::time(moved.time),
         words::time(others)
@@ -102,35 +94,30 @@ fn in_summary(summary: &Summary) -> Option<Hint> {
     }
     tabulate_rows(trace, transfers(trace), &mut hint);
     if !transfers(trace).any(|row| trace.recorded(row.name).contains("Pinned")) {
-        hint.suspect(
-            Code::PageableCopy,
-            "A summary does not say whether the host's buffers are pinned. A full trace does.",
-        );
+        let check = "A summary does not say whether the host's buffers are pinned. A full trace does.";
+        hint.suspect(Code::PageableCopy, check);
     }
     hint.advising(advice(Case::Program))
 }
 
 /// The uploads alone must outlast the kernels: with no sync before it, a download's timer includes the kernels too.
 fn in_log(log: &Log) -> Option<Hint> {
-    let trace = log.trace;
     if !log.is_of_stages {
         return None;
     }
-    let stages = || trace.ranges.iter().map(|range| (LoggedStage::of(trace.recorded(range.name)), range.span.len()));
-    let sum =
-        |stage| stages().filter(|(logged, _)| *logged == Some(stage)).map(|(_, time)| time).collect::<CountAndTime>();
+    let trace = log.trace;
+    let ranges = |stage| trace.ranges.iter().filter(move |range| LoggedStage::of(trace.recorded(range.name)) == stage);
+    let sum = |stage| ranges(Some(stage)).map(|range| range.span.len()).collect::<CountAndTime>();
     let [upload, kernels, download] = [LoggedStage::Upload, LoggedStage::Kernel, LoggedStage::Download].map(sum);
     let moved = upload.time + download.time;
-    if kernels.count == 0
-        || ratio(upload.time, kernels.time) < CLEARLY_LONGER
-        || ratio(moved, log.extent.len()) < STRONG_HINT
-    {
+    let outlast_kernels = kernels.count > 0 && ratio(upload.time, kernels.time) >= MIN_RATIO;
+    if !outlast_kernels || ratio(moved, log.extent.len()) < STRONG_HINT {
         return None;
     }
     let mut hint = Hint::new("By your timers, the copies take longer than the kernel", moved, Confidence::Low);
     hint.wording.say(format!(
-        "The copies take {}, and the kernel {} (inferred from their labels). That holds only if the kernel's timer ends \
-         with a sync, and the first copy's leaves out CUDA's start-up.",
+        "The copies take {}, and the kernel {} (inferred from their labels). That holds only if the kernel's timer \
+         ends with a sync, and the first copy's leaves out CUDA's start-up.",
         words::time(moved),
         words::time(kernels.time)
     ));
@@ -155,14 +142,11 @@ fn advice(case: Case) -> Vec<Tip> {
                          Build the last step, such as the argmax or NMS, into it.";
         return vec![fewer_bytes, Tip::new(in_engine)];
     }
+    let in_openacc = "put one data region around the whole loop, and mark the arrays inside it as present.";
     vec![
         fewer_bytes,
         Tip::new("Copy the rest from buffers made once with {cudaMallocHost}.").with(caveat::PINNED),
-        Tip::of(
-            Software::OpenAcc,
-            "put one data region around the whole loop, and mark the arrays inside it as present.",
-        )
-        .with(caveat::HOST_UPDATES),
+        Tip::of(Software::OpenAcc, in_openacc).with(caveat::HOST_UPDATES),
         Tip::of(Software::OpenMp, "put one target data region around the whole loop.").with(caveat::HOST_UPDATES),
         Tip::of(Software::TensorRt, "build the last step, such as the argmax or NMS, into the engine."),
     ]

@@ -60,7 +60,7 @@ struct PageFaults {
 impl Evidence for PageFaults {
     fn detect(phase: &PhaseView) -> Option<Self> {
         let trace = phase.trace;
-        let ops = &phase.trace.ops;
+        let ops = &trace.ops;
         if phase.ops_touching().iter().all(|op| ops.kind[op] != OpKind::Migration) {
             return None;
         }
@@ -68,17 +68,11 @@ impl Evidence for PageFaults {
         for &op in phase.graph.host.ops_by_start.iter().filter(|op| ops.kind[**op] == OpKind::Migration) {
             by_gpu.entry(trace.op_stream(op).gpu).or_default().push(op);
         }
-        let in_loop = phase
-            .ops_touching()
-            .iter()
-            .filter(|op| ops.kind[*op].computes() && ops.span[*op].end > phase.extent().start);
-        let kernels: Vec<Faulting> =
-            in_loop.filter_map(|op| faulting(phase, op, by_gpu.get(&trace.op_stream(op).gpu)?)).collect();
-        if is_worth_a_replay(phase, kernels.iter().map(|faulting| faulting.waited).sum()) {
-            Some(Self { kernels })
-        } else {
-            None
-        }
+        let is_in_loop = |op: &OpId| ops.kind[*op].computes() && ops.span[*op].end > phase.extent().start;
+        let find_faults = |op: OpId| faulting(phase, op, by_gpu.get(&trace.op_stream(op).gpu)?);
+        let kernels: Vec<Faulting> = phase.ops_touching().iter().filter(is_in_loop).filter_map(find_faults).collect();
+        let waited = kernels.iter().map(|faulting| faulting.waited).sum();
+        if is_worth_a_replay(phase, waited) { Some(Self { kernels }) } else { None }
     }
 
     fn fix(&self, phase: &PhaseView) -> Option<Fix> {
@@ -109,33 +103,22 @@ impl Evidence for PageFaults {
         let trace = phase.trace;
         let kernels = &self.kernels;
         let running: CountAndTime = kernels.iter().map(|faulting| trace.ops.span[faulting.kernel].len()).collect();
-        let waited = CountAndTime {
-            count: kernels.iter().map(|faulting| faulting.migrations.count).sum(),
-            time: kernels.iter().map(|faulting| faulting.waited).sum(),
-        };
+        let count = kernels.iter().map(|faulting| faulting.migrations.count).sum();
+        let time = kernels.iter().map(|faulting| faulting.waited).sum();
         let bytes = kernels.iter().fold(0u64, |total, faulting| total.saturating_add(faulting.bytes));
-        wording.say(format!(
-            "{} moved {} inside {}, at {}. That went on for {} of the kernel time of {}.",
-            words::count(waited.count, "migration"),
-            words::bytes(bytes),
-            words::count(running.count, "kernel"),
-            words::rate(bytes, waited.time),
-            words::time(waited.time),
-            words::time(running.time)
-        ));
+        let moved = format!("{} moved {}", words::count(count, "migration"), words::bytes(bytes));
+        let inside = format!("inside {}, at {}", words::count(running.count, "kernel"), words::rate(bytes, time));
+        let [waiting, in_all] = [time, running.time].map(words::time);
+        wording.say(format!("{moved} {inside}. That went on for {waiting} of the kernel time of {in_all}."));
         wording.say("That the kernels only waited meanwhile is inferred, so the saving is an upper bound.");
-        wording.fact(
-            "migrations inside kernels",
-            streams(trace, kernels.iter().map(|faulting| &faulting.kernel)),
-            waited,
-        );
+        let who = streams(trace, kernels.iter().map(|faulting| &faulting.kernel));
+        wording.fact("migrations inside kernels", who, CountAndTime { count, time });
         let longest = kernels.iter().map(|faulting| faulting.waited).max().unwrap_or_default();
         let long: Vec<&Faulting> = kernels.iter().filter(|faulting| 2 * faulting.waited >= longest).collect();
         if let Some(typical) = long.get(long.len() / 2) {
             let kernel = trace.ops.get(typical.kernel);
-            let label =
-                format!("{} waits for {}", words::cut(&trace.short(kernel.name), 30), words::bytes(typical.bytes));
-            wording.show(Mark::of_op(kernel, &label), None);
+            let name = words::cut(&trace.short(kernel.name), 30);
+            wording.show(Mark::of_op(kernel, &format!("{name} waits for {}", words::bytes(typical.bytes))), None);
         }
     }
 
@@ -171,15 +154,11 @@ fn in_summary(summary: &Summary) -> Option<Hint> {
         return None;
     }
     let mut hint = Hint::in_summary(summary, "Managed memory migrates piece by piece", longest.total)?;
-    let beside =
-        summary.kernels.map(|kernels| format!(", against {} of kernels, which include it", words::time(kernels)));
-    hint.wording.say(format!(
-        "{} comes {} and takes {}{}. No call prefetches it, so it moves on demand (inferred).",
-        trace.shown(longest.name),
-        words::count(longest.count, "time"),
-        words::time(longest.total),
-        beside.unwrap_or_default()
-    ));
+    let against = |kernels| format!(", against {} of kernels, which include it", words::time(kernels));
+    let beside = summary.kernels.map(against).unwrap_or_default();
+    let comes = format!("{} comes {}", trace.shown(longest.name), words::count(longest.count, "time"));
+    let takes = format!("takes {}{beside}", words::time(longest.total));
+    hint.wording.say(format!("{comes} and {takes}. No call prefetches it, so it moves on demand (inferred)."));
     if summary.calls.is_empty() || summary.kernels.is_none_or(|kernels| ratio(longest.total, kernels) < STRONG_HINT) {
         hint.confidence = Confidence::Low;
     }
@@ -188,11 +167,8 @@ fn in_summary(summary: &Summary) -> Option<Hint> {
 }
 
 fn advice() -> Vec<Tip> {
-    vec![
-        Tip::new(
-            "Call cudaMemPrefetchAsync on the kernel's stream before it, and keep the host away from that data between \
-             kernels. Or use cudaMalloc and explicit copies, if the data fits the GPU.",
-        ),
-        Tip::of(Software::CuPy, "use the default allocator, not malloc_managed, unless the data cannot fit."),
-    ]
+    let general = "Call cudaMemPrefetchAsync on the kernel's stream before it, and keep the host away from that data \
+                   between kernels. Or use cudaMalloc and explicit copies, if the data fits the GPU.";
+    let in_cupy = "use the default allocator, not malloc_managed, unless the data cannot fit.";
+    vec![Tip::new(general), Tip::of(Software::CuPy, in_cupy)]
 }

@@ -19,11 +19,11 @@ pub const CAUSE: Cause = Cause {
     detectors: &[Detector::Phase(PhaseKind::Loop, in_phase::<PageableCopy>), Detector::Summary(in_summary)],
     page: ManualPage {
         title: "Your copies go through pageable memory",
-        what: "The GPU can only reach pinned host memory. A copy from malloc or a std::vector is staged through a pinned \
-               buffer by the CPU: it is several times slower, and even an Async call blocks until that is done.",
+        what: "The GPU can only reach pinned host memory. A copy from malloc or a std::vector is staged through a \
+               pinned buffer by the CPU: it is several times slower, and even an Async call blocks until that is done.",
         recognised: "Copies of 64 KiB or more whose host side is pageable. The replay runs them at the pinned rate and \
-                     lets uploads return at once. That rate comes from the trace's own pinned copies, or else is assumed \
-                     from the GPU's generation.",
+                     lets uploads return at once. That rate comes from the trace's own pinned copies, or else is \
+                     assumed from the GPU's generation.",
         cure: "Allocate the host buffers once with cudaMallocHost, or register them with cudaHostRegister (not on a \
                Nano or a TX2), and copy with cudaMemcpyAsync. Such a copy returns before it has touched the buffer, so \
                wait for it before the host reads or refills that.",
@@ -48,7 +48,7 @@ pub const CAUSE: Cause = Cause {
 
 struct PageableCopy {
     copies: Vec<OpId>,
-    /// The calls that made them, where those were recorded.
+    /// The calls that made the copies, where the calls were recorded.
     calls: Instances,
     moved: CountAndTime,
     pinned: Rates,
@@ -63,8 +63,7 @@ impl PageableCopy {
 
 impl Evidence for PageableCopy {
     fn detect(phase: &PhaseView) -> Option<Self> {
-        let trace = phase.trace;
-        let graph = phase.graph;
+        let PhaseView { trace, graph, .. } = *phase;
         let copies: Vec<OpId> = steady_transfers(phase).filter(|op| is_staged(trace, *op)).collect();
         let gpu = &trace.platform.gpus[trace.op_stream(*copies.first()?).gpu];
         let launchers = copies.iter().filter_map(|op| graph.host.launcher[*op]);
@@ -77,10 +76,8 @@ impl Evidence for PageableCopy {
     }
 
     fn fix(&self, phase: &PhaseView) -> Option<Fix> {
-        let trace = phase.trace;
-        let graph = phase.graph;
-        let work: Vec<(OpId, Duration)> =
-            self.copies.iter().map(|op| (*op, self.pinned.time_for(trace, *op))).collect();
+        let PhaseView { trace, graph, .. } = *phase;
+        let work = Vec::from_iter(self.copies.iter().map(|op| (*op, self.pinned.time_for(trace, *op))));
         let faster_by = self.moved.time - work.iter().map(|(_, time)| *time).sum();
         let mut returning = Vec::new();
         let mut awaited = Vec::new();
@@ -93,15 +90,10 @@ impl Evidence for PageableCopy {
                 awaited.push(call);
             }
         }
-        Some(
-            Fix::new([
-                Edit::Work(work),
-                Edit::Lags(LagCut::Excess, self.copies.clone()),
-                Edit::Calls(CallCut::WAITS, returning),
-                Edit::Calls(CallCut::CAP_AT_LAUNCH_COST, awaited),
-            ])
-            .with_direct_saving(faster_by),
-        )
+        let lags = Edit::Lags(LagCut::Excess, self.copies.clone());
+        let unwaited = Edit::Calls(CallCut::WAITS, returning);
+        let unstaged = Edit::Calls(CallCut::CAP_AT_LAUNCH_COST, awaited);
+        Some(Fix::new([Edit::Work(work), lags, unwaited, unstaged]).with_direct_saving(faster_by))
     }
 
     fn confidence(&self, _: &PhaseView) -> Confidence {
@@ -135,8 +127,8 @@ impl Evidence for PageableCopy {
         }
         wording.fact("pageable copies", streams(trace, copies), *moved);
         calls.tabulate(trace, wording, |call| format!("blocked in {call}"));
-        let typical =
-            calls.typical().and_then(|call| phase.graph.host.first_op(call.call)).unwrap_or(copies[copies.len() / 2]);
+        let of_typical_call = calls.typical().and_then(|instance| phase.graph.host.first_op(instance.call));
+        let typical = of_typical_call.unwrap_or(copies[copies.len() / 2]);
         let label = format!("pageable copy of {}", words::bytes(trace.op_shape(typical).bytes));
         wording.show(Mark::of_op(trace.ops.get(typical), &label), None);
     }
@@ -170,32 +162,22 @@ fn advice(is_of_downloads: bool) -> Vec<Tip> {
         "use the DataLoader's pin_memory=True, or .pin_memory() on each new tensor, and .to(device, \
          non_blocking=True). Do not write to a pinned tensor until its copy is over."
     };
+    let or_register = "Allocate the host buffers once with cudaMallocHost (or cudaHostRegister them), and copy with \
+                       cudaMemcpyAsync.";
+    let allocate = "Allocate the host buffers once with {cudaMallocHost}, and copy with {cuda}MemcpyAsync.";
+    let in_cupy = "keep host arrays in cupyx.empty_pinned buffers, and copy with .set() and .get(out=...). Synchronize \
+                   the stream before you read or refill one.";
+    let in_numba = "keep host arrays in cuda.pinned_array buffers, and pass a stream to each copy. Synchronize that \
+                    stream before you read or refill one.";
+    let in_tf = "feed through tf.data, and end with .apply(tf.data.experimental.prefetch_to_device(\"/gpu:0\")).";
+    let in_tensorrt = "use page-locked input and output buffers (pycuda: pagelocked_empty).";
     vec![
-        Tip::new(
-            "Allocate the host buffers once with cudaMallocHost (or cudaHostRegister them), and copy with \
-             cudaMemcpyAsync.",
-        )
-        .with(caveat::PINNED)
-        .when(When::Driver(11, 0)),
-        Tip::new("Allocate the host buffers once with {cudaMallocHost}, and copy with {cuda}MemcpyAsync.")
-            .with(caveat::PINNED)
-            .unless(When::Driver(11, 0)),
+        Tip::new(or_register).with(caveat::PINNED).when(When::Driver(11, 0)),
+        Tip::new(allocate).with(caveat::PINNED).unless(When::Driver(11, 0)),
         Tip::of(Software::PyTorch, in_pytorch),
-        Tip::of(
-            Software::CuPy,
-            "keep host arrays in cupyx.empty_pinned buffers, and copy with .set() and .get(out=...). Synchronize the \
-             stream before you read or refill one.",
-        ),
-        Tip::of(
-            Software::Numba,
-            "keep host arrays in cuda.pinned_array buffers, and pass a stream to each copy. Synchronize that stream \
-             before you read or refill one.",
-        ),
-        Tip::of(
-            Software::TensorFlow,
-            "feed through tf.data, and end with .apply(tf.data.experimental.prefetch_to_device(\"/gpu:0\")).",
-        ),
-        Tip::of(Software::TensorRt, "use page-locked input and output buffers (pycuda: pagelocked_empty).")
-            .with(caveat::PINNED),
+        Tip::of(Software::CuPy, in_cupy),
+        Tip::of(Software::Numba, in_numba),
+        Tip::of(Software::TensorFlow, in_tf),
+        Tip::of(Software::TensorRt, in_tensorrt).with(caveat::PINNED),
     ]
 }

@@ -57,9 +57,11 @@ struct RoundTrip {
 impl Evidence for RoundTrip {
     fn detect(phase: &PhaseView) -> Option<Self> {
         let trace = phase.trace;
-        let ops = &phase.trace.ops;
+        let ops = &trace.ops;
         let trips = trips(phase);
-        let time = trips.iter().map(|trip| trip.span(phase).len()).sum();
+        // A trip lasts from when its download could have started to the end of its upload.
+        let start = |trip: &Trip| ops.span[trip.down].start - phase.graph.lag(trip.down);
+        let time = trips.iter().map(|trip| Span::new(start(trip), ops.span[trip.up].end).len()).sum();
         if trips.len() < MIN_REPEATS || !is_worth_a_replay(phase, time) {
             return None;
         }
@@ -70,25 +72,24 @@ impl Evidence for RoundTrip {
     }
 
     fn fix(&self, phase: &PhaseView) -> Option<Fix> {
-        let graph = phase.graph;
-        let host = &phase.graph.host;
+        let PhaseView { trace, graph, .. } = *phase;
+        let host = &graph.host;
         let mut gone = Vec::new();
         let mut gaps_cut = Vec::new();
         for trip in &self.trips {
             let [down, up] = trip.calls;
             let is_kernel = |call: &HostCallId| graph.kind(*call).launches_kernels();
-            let first =
-                host.earlier(down).take(NEARBY_CALLS).take_while(|call| !is_kernel(call)).last().unwrap_or(down);
+            let since_kernel = host.earlier(down).take(NEARBY_CALLS).take_while(|call| !is_kernel(call));
+            let first = since_kernel.last().unwrap_or(down);
             let next_kernel = host.later(up).take(NEARBY_CALLS).find(is_kernel).unwrap_or(up);
             let waits = Ids::between(down, next_kernel).filter(|call| graph.kind(*call).is_sync());
             gone.extend(waits.chain(trip.calls));
             // Time between a result and a new frame is the program's own, but for a framework's staging of them.
-            let staging = nanos((phase.trace.op_shape(trip.up).bytes as i64).saturating_mul(HOST_NANOS_PER_BYTE));
-            let is_staging = |call: HostCallId| phase.trace.platform.may_be_python() && host.gap(call).len() <= staging;
+            let staging = nanos((trace.op_shape(trip.up).bytes as i64).saturating_mul(HOST_NANOS_PER_BYTE));
+            let is_staging = |call: HostCallId| trace.platform.may_be_python() && host.gap(call).len() <= staging;
             let is_between = |call: HostCallId| !self.may_be_frames && down < call && call <= up;
-            gaps_cut.extend(
-                Ids::between(first, next_kernel.following()).filter(|call| is_between(*call) || is_staging(*call)),
-            );
+            let nearby = Ids::between(first, next_kernel.following());
+            gaps_cut.extend(nearby.filter(|call| is_between(*call) || is_staging(*call)));
         }
         Some(Fix::new([
             Edit::Calls(CallCut::SELF_TIME | CallCut::WAITS, gone),
@@ -125,7 +126,8 @@ impl Evidence for RoundTrip {
             words::rate(bytes, moving.time)
         ));
         wording.say(if self.may_be_frames {
-            "The saving holds only if it is the same data: a result followed by a new input of that size looks the same."
+            "The saving holds only if it is the same data: a result followed by a new input of that size looks the \
+             same."
         } else {
             "The trace holds no addresses, so the saving holds only if it is the same data."
         });
@@ -142,32 +144,21 @@ impl Evidence for RoundTrip {
     }
 
     fn advice(&self, phase: &PhaseView) -> Vec<Tip> {
-        let mut general =
-            "If it is the same data, keep it on the GPU, and do any step between the two stages there.".to_owned();
-        if self.copies().any(|op| phase.trace.op_shape(op).pageable) {
-            general +=
-                " If it is not, pin the host buffers, and wait for each copy before the host touches its buffer.";
-        }
+        let general = "If it is the same data, keep it on the GPU, and do any step between the two stages there.";
+        let pin = " If it is not, pin the host buffers, and wait for each copy before the host touches its buffer.";
+        let is_pageable = self.copies().any(|op| phase.trace.op_shape(op).pageable);
+        let in_pytorch = "look for .cpu() or .numpy() before a .cuda(), and keep any .detach(). DLPack hands a tensor \
+                          to CuPy or JAX in place, so clone it if either side writes to it.";
+        let in_jax = "look for np.asarray, device_get or a NumPy function on a result that goes into the next call.";
+        let in_cupy = "look for .get() or asnumpy before an asarray. cupyx.scipy has ndimage, signal, fft and sparse.";
+        let in_numba = "a NumPy array given to a kernel is copied both ways. Use cuda.to_device once, and \
+                        copy_to_host() where the host reads the result.";
         vec![
-            Tip::new(general),
-            Tip::of(
-                Software::PyTorch,
-                "look for .cpu() or .numpy() before a .cuda(), and keep any .detach(). DLPack hands a tensor to CuPy \
-                 or JAX in place, so clone it if either side writes to it.",
-            ),
-            Tip::of(
-                Software::Jax,
-                "look for np.asarray, device_get or a NumPy function on a result that goes into the next call.",
-            ),
-            Tip::of(
-                Software::CuPy,
-                "look for .get() or asnumpy before an asarray. cupyx.scipy has ndimage, signal, fft and sparse.",
-            ),
-            Tip::of(
-                Software::Numba,
-                "a NumPy array given to a kernel is copied both ways. Use cuda.to_device once, and copy_to_host() \
-                 where the host reads the result.",
-            ),
+            if is_pageable { Tip::new(format!("{general}{pin}")) } else { Tip::new(general) },
+            Tip::of(Software::PyTorch, in_pytorch),
+            Tip::of(Software::Jax, in_jax),
+            Tip::of(Software::CuPy, in_cupy),
+            Tip::of(Software::Numba, in_numba),
         ]
     }
 }
@@ -178,18 +169,9 @@ impl RoundTrip {
     }
 }
 
-impl Trip {
-    /// From when the download could have started to the end of the upload.
-    fn span(&self, phase: &PhaseView) -> Span {
-        let spans = &phase.trace.ops.span;
-        Span::new(spans[self.down].start - phase.graph.lag(self.down), spans[self.up].end)
-    }
-}
-
 /// Pairs each large upload with the latest download of its size that the same thread made since its last kernel.
 fn trips(phase: &PhaseView) -> Vec<Trip> {
-    let trace = phase.trace;
-    let graph = phase.graph;
+    let PhaseView { trace, graph, .. } = *phase;
     let large = steady_transfers(phase).filter(|op| trace.op_shape(*op).bytes >= LARGE_BYTES);
     let mut copies: Vec<(HostCallId, OpId)> = large.filter_map(|op| Some((graph.host.launcher[op]?, op))).collect();
     copies.sort_unstable();

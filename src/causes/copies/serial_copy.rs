@@ -57,7 +57,7 @@ struct SerialCopy {
 impl Evidence for SerialCopy {
     fn detect(phase: &PhaseView) -> Option<Self> {
         let trace = phase.trace;
-        let ops = &phase.trace.ops;
+        let ops = &trace.ops;
         let is_pinned = |op: &OpId| {
             let shape = trace.op_shape(*op);
             !shape.pageable && shape.bytes >= LARGE_BYTES && phase.graph.host.launcher[*op].is_some()
@@ -71,20 +71,16 @@ impl Evidence for SerialCopy {
         let kernels_alone = computing.total() - computing.shared_with(&copying);
         copies.retain(|op| 2 * computing.within(ops.span[*op]) < ops.span[*op].len());
         let alone: Duration = copies.iter().map(|op| ops.span[*op].len()).sum();
-        if copies.len() >= MIN_REPEATS && is_worth_a_replay(phase, alone.min(kernels_alone)) {
-            Some(Self { copies, kernels_alone })
-        } else {
-            None
-        }
+        let is_notable = copies.len() >= MIN_REPEATS && is_worth_a_replay(phase, alone.min(kernels_alone));
+        if is_notable { Some(Self { copies, kernels_alone }) } else { None }
     }
 
     fn fix(&self, phase: &PhaseView) -> Option<Fix> {
         let graph = phase.graph;
         let ops = &phase.trace.ops;
-        let downloading = self.sum(phase, OpKind::Download).time;
+        let [uploading, downloading] = [OpKind::Upload, OpKind::Download].map(|kind| self.sum(phase, kind).time);
         // Downloads can hide behind the kernels or the uploads. This share of their time is too much to hide.
-        let exposed_share =
-            1.0 - ratio(self.kernels_alone.max(self.sum(phase, OpKind::Upload).time), downloading).min(1.0);
+        let exposed_share = 1.0 - ratio(self.kernels_alone.max(uploading), downloading).min(1.0);
         let mut moves = Vec::new();
         let mut returning = Vec::new();
         let mut hidden = Vec::new();
@@ -100,12 +96,8 @@ impl Evidence for SerialCopy {
                 hidden.push((op, ops.span[op].len().scaled(exposed_share)));
             }
         }
-        Some(Fix::new([
-            Edit::Move(moves),
-            Edit::Calls(CallCut::WAITS, returning),
-            Edit::Work(hidden),
-            Edit::Lags(LagCut::Excess, self.copies.clone()),
-        ]))
+        let lags = Edit::Lags(LagCut::Excess, self.copies.clone());
+        Some(Fix::new([Edit::Move(moves), Edit::Calls(CallCut::WAITS, returning), Edit::Work(hidden), lags]))
     }
 
     fn blame(&self, phase: &PhaseView) -> Blame {
@@ -117,31 +109,25 @@ impl Evidence for SerialCopy {
         let mut clauses = Vec::new();
         for (kind, noun) in [(OpKind::Upload, "upload"), (OpKind::Download, "download")] {
             let copies: Vec<OpId> = self.of_kind(phase, kind).collect();
-            let sum: CountAndTime = self.sum(phase, kind);
+            let sum = self.sum(phase, kind);
             if sum.count == 0 {
                 continue;
             }
             let bytes = trace.bytes_of(copies.iter().copied());
-            clauses.push(format!(
-                "{} of about {} took {} at {}",
-                words::count(sum.count, &format!("pinned {noun}")),
-                words::bytes(bytes / sum.count as u64),
-                words::time(sum.time),
-                words::rate(bytes, sum.time)
-            ));
+            let count = words::count(sum.count, &format!("pinned {noun}"));
+            let size = words::bytes(bytes / sum.count as u64);
+            let rate = words::rate(bytes, sum.time);
+            clauses.push(format!("{count} of about {size} took {} at {rate}", words::time(sum.time)));
             wording.fact(format!("{noun}s with no kernel beside them"), streams(trace, &copies), sum);
         }
-        wording.say(format!(
-            "{}, with no kernel running. Kernels ran for {} with no such copy beside them.",
-            clauses.join(", and "),
-            words::time(self.kernels_alone)
-        ));
+        let kernels = format!("Kernels ran for {} with no such copy beside them.", words::time(self.kernels_alone));
+        wording.say(format!("{}, with no kernel running. {kernels}", clauses.join(", and ")));
         wording.say("The saving assumes that an iteration's input does not depend on the result of the one before.");
-        let mut largest = self.copies.clone();
-        let max_bytes = self.copies.iter().map(|op| trace.op_shape(*op).bytes).max().unwrap_or_default();
-        largest.retain(|op| trace.op_shape(*op).bytes >= max_bytes / 2);
+        let bytes_of = |op: &OpId| trace.op_shape(*op).bytes;
+        let max_bytes = self.copies.iter().map(bytes_of).max().unwrap_or_default();
+        let largest: Vec<OpId> = self.copies.iter().copied().filter(|op| bytes_of(op) >= max_bytes / 2).collect();
         let typical = largest[largest.len() / 2];
-        let label = format!("{} with no kernel beside it", words::bytes(trace.op_shape(typical).bytes));
+        let label = format!("{} with no kernel beside it", words::bytes(bytes_of(&typical)));
         wording.show(Mark::of_transfer(trace.ops.get(typical), &label), None);
     }
 
@@ -181,42 +167,34 @@ const DOWNLOAD_IN_PYTORCH: Tip = Tip::of(
 );
 
 fn tips_for_both_ways() -> Vec<Tip> {
+    let general = "Use two sets of buffers. While this iteration's kernels run, upload the next input on a second \
+                   stream, and download the last result on a third. Order the streams with events, so that no buffer \
+                   is read or refilled too early, and wait for a download before the host reads it.";
+    let in_jax = "jax.device_put the next batch early, and fetch results with copy_to_host_async().";
     vec![
-        Tip::new(
-            "Use two sets of buffers. While this iteration's kernels run, upload the next input on a second stream, \
-             and download the last result on a third. Order the streams with events, so that no buffer is read or \
-             refilled too early, and wait for a download before the host reads it.",
-        ),
+        Tip::new(general),
         UPLOAD_IN_PYTORCH,
         DOWNLOAD_IN_PYTORCH,
-        Tip::of(Software::Jax, "jax.device_put the next batch early, and fetch results with copy_to_host_async().")
-            .with(caveat::JAX_PUT),
+        Tip::of(Software::Jax, in_jax).with(caveat::JAX_PUT),
         Tip::of(Software::TensorRt, "give each set of buffers its own stream and its own execution context."),
     ]
 }
 
 fn tips_for_uploads() -> Vec<Tip> {
+    let general = "Upload the next input on a second stream, into a second buffer, while this one's kernels run. Or \
+                   upload fewer bytes, and convert on the GPU.";
+    let in_jax = "jax.device_put the next batch before you wait for this step's result.";
     vec![
-        Tip::new(
-            "Upload the next input on a second stream, into a second buffer, while this one's kernels run. Or upload \
-             fewer bytes, and convert on the GPU.",
-        )
-        .with(caveat::TWO_STREAMS),
+        Tip::new(general).with(caveat::TWO_STREAMS),
         UPLOAD_IN_PYTORCH,
-        Tip::of(Software::Jax, "jax.device_put the next batch before you wait for this step's result.")
-            .with(caveat::JAX_PUT),
+        Tip::of(Software::Jax, in_jax).with(caveat::JAX_PUT),
         Tip::of(Software::TensorRt, "use two sets of buffers, and a stream for the copies.").with(caveat::TWO_STREAMS),
     ]
 }
 
 fn tips_for_downloads() -> Vec<Tip> {
-    vec![
-        Tip::new(
-            "Download each result on a second stream, from a second buffer, while the next one's kernels run. Wait for \
-             the download before the host reads it.",
-        )
-        .with(caveat::TWO_STREAMS),
-        DOWNLOAD_IN_PYTORCH,
-        Tip::of(Software::Jax, "start the next step before you read this result, and use copy_to_host_async()."),
-    ]
+    let general = "Download each result on a second stream, from a second buffer, while the next one's kernels run. \
+                   Wait for the download before the host reads it.";
+    let in_jax = "start the next step before you read this result, and use copy_to_host_async().";
+    vec![Tip::new(general).with(caveat::TWO_STREAMS), DOWNLOAD_IN_PYTORCH, Tip::of(Software::Jax, in_jax)]
 }

@@ -24,8 +24,8 @@ pub const CAUSE: Cause = Cause {
                time on that fixed cost.",
         recognised: "Eight or more copies of at most 256 KiB in a row, the same way and within one iteration, with at \
                      most two kernels between any two. The replay keeps one copy for each row of them, and removes the \
-                     other calls, their syncs and the host time between them. From a summary: thousands of brief copies, several \
-                     for each kernel.",
+                     other calls, their syncs and the host time between them. From a summary: thousands of brief \
+                     copies, several for each kernel.",
         cure: "Gather the pieces into one buffer, on the host for uploads and on the GPU for downloads, and copy that.",
         language: "python",
         before: "batch = torch.stack([sample.cuda() for sample in samples])",
@@ -63,10 +63,9 @@ struct SmallCopies {
 
 impl Evidence for SmallCopies {
     fn detect(phase: &PhaseView) -> Option<Self> {
-        let trace = phase.trace;
-        let host = &phase.graph.host;
+        let PhaseView { trace, graph, .. } = *phase;
         let small = steady_transfers(phase).filter(|op| trace.op_shape(*op).bytes <= SMALL_BYTES);
-        let mut pieces: Vec<Piece> = small.filter_map(|op| Some((host.launcher[op]?, op))).collect();
+        let mut pieces: Vec<Piece> = small.filter_map(|op| Some((graph.host.launcher[op]?, op))).collect();
         pieces.sort_unstable_by_key(|(call, op)| (trace.ops.kind[*op], *call));
         let rows = pieces.chunk_by(|a, b| are_in_a_row(phase, *a, *b)).filter(|row| row.len() >= MIN_IN_A_ROW);
         let rows: Vec<Vec<Piece>> = rows.map(<[Piece]>::to_vec).collect();
@@ -76,20 +75,12 @@ impl Evidence for SmallCopies {
 
     /// The last copy of each row stays, with its wait.
     fn fix(&self, phase: &PhaseView) -> Option<Fix> {
-        let graph = phase.graph;
-        let mut gone = Vec::new();
-        let mut gaps_cut = Vec::new();
-        for row in &self.rows {
-            let first = row[0].0;
-            let last = row[row.len() - 1].0;
-            gone.extend(Ids::between(first, last).filter(|call| graph.kind(*call) != CallKind::Launch));
-            let after_first = Ids::between(first.following(), last.following());
-            gaps_cut.extend(after_first.filter(|call| graph.kind(*call) != CallKind::Launch));
-        }
+        let is_no_launch = |call: &HostCallId| phase.graph.kind(*call) != CallKind::Launch;
+        let before_last = self.rows.iter().flat_map(|row| Ids::between(row[0].0, row[row.len() - 1].0));
         let gathered = |op: OpId| (op, nanos((phase.trace.op_shape(op).bytes / GATHERED_RATE) as i64));
         Some(Fix::new([
-            Edit::Calls(CallCut::SELF_TIME | CallCut::WAITS, gone),
-            Edit::Calls(CallCut::CPU, gaps_cut),
+            Edit::Calls(CallCut::SELF_TIME | CallCut::WAITS, before_last.filter(is_no_launch).collect()),
+            Edit::Calls(CallCut::CPU, self.calls_after_first().filter(is_no_launch).collect()),
             Edit::Work(self.copies().map(gathered).collect()),
             Edit::Lags(LagCut::All, self.copies().collect()),
         ]))
@@ -101,11 +92,7 @@ impl Evidence for SmallCopies {
             let span = phase.graph.host.gap(call).hull(phase.graph.span(call));
             BlamedSpan { span, ..BlamedSpan::call(phase, call, span.len()) }
         };
-        self.rows
-            .iter()
-            .flat_map(|row| Ids::between(row[0].0.following(), row[row.len() - 1].0.following()))
-            .map(piece)
-            .collect()
+        self.calls_after_first().map(piece).collect()
     }
 
     fn wording(&self, phase: &PhaseView, wording: &mut Wording) {
@@ -126,10 +113,8 @@ impl Evidence for SmallCopies {
         let api = trace.platform.api();
         let scalars = self.copies().filter(|op| is_scalar_read_back(trace, *op)).count();
         if 2 * scalars > count {
-            wording.say(format!(
-                "{} of them read a few bytes back, as .item() does. A {api} graph cannot hold those.",
-                words::number(scalars)
-            ));
+            let reads = format!("{} of them read a few bytes back", words::number(scalars));
+            wording.say(format!("{reads}, as .item() does. A {api} graph cannot hold those."));
         }
         wording.fact("small copies in a row", calls.who(trace), CountAndTime { count, time: self.time });
         calls.tabulate(trace, wording, |call| format!("of that, in {call}"));
@@ -150,6 +135,11 @@ impl SmallCopies {
         self.rows.iter().flatten().map(|(_, op)| *op)
     }
 
+    /// Every call in each row after the row's first copy, up to and including its last copy.
+    fn calls_after_first(&self) -> impl Iterator<Item = HostCallId> {
+        self.rows.iter().flat_map(|row| Ids::between(row[0].0.following(), row[row.len() - 1].0.following()))
+    }
+
     /// Whether at least half of the copies are uploads.
     fn are_uploads(&self, phase: &PhaseView) -> bool {
         2 * self.copies().filter(|op| phase.trace.ops.kind[*op] == OpKind::Upload).count() >= self.copies().count()
@@ -158,9 +148,9 @@ impl SmallCopies {
 
 /// From the start of a row's first copy until its last copy and that copy's call are over.
 fn span_of(phase: &PhaseView, row: &[Piece]) -> Span {
-    let [first, last] =
-        [row[0], row[row.len() - 1]].map(|(call, op)| (phase.graph.span(call), phase.trace.ops.span[op]));
-    Span::new(first.0.start.max(first.1.start), last.0.end.max(last.1.end))
+    let start = |(call, op): Piece| phase.graph.span(call).start.max(phase.trace.ops.span[op].start);
+    let end = |(call, op): Piece| phase.graph.span(call).end.max(phase.trace.ops.span[op].end);
+    Span::new(start(row[0]), end(row[row.len() - 1]))
 }
 
 /// Whether one copy could do the work of two successive ones.
@@ -176,10 +166,9 @@ fn are_in_a_row(phase: &PhaseView, (from, first): Piece, (to, second): Piece) ->
     let iteration_of =
         |call: HostCallId| phase.iterations.map(|iterations| iterations.number_at(graph.span(call).start));
     let is_brief = |op: OpId| ops.kind[op].computes() && ops.span[op].len() <= graph.latency.short_lag;
-    let is_one_job = launched == 0
-        || iteration_of(from).is_some()
-            && iteration_of(from) == iteration_of(to)
-            && between.filter_map(|call| graph.host.first_op(call)).all(is_brief);
+    let in_one_iteration = || iteration_of(from).is_some() && iteration_of(from) == iteration_of(to);
+    let mut ops_between = between.filter_map(|call| graph.host.first_op(call));
+    let is_one_job = launched == 0 || in_one_iteration() && ops_between.all(is_brief);
     let is_prompt = |call: HostCallId| graph.host.gap(call).len() <= graph.latency.dispatch_gap;
     is_one_job && Ids::between(from.following(), to.following()).all(is_prompt)
 }
@@ -194,32 +183,23 @@ pub fn in_summary(summary: &Summary) -> Option<Hint> {
     // The time of other calls may be that of large copies, or of the kernels that they wait for.
     let makes_tiny_copies = |call: &&CallRow| is_brief(call) || has_rows && call.entry.count >= on_gpu.count / 2;
     let in_calls: CountAndTime = calls.filter(makes_tiny_copies).map(|call| call.recurring()).sum();
-    let cost = if has_rows {
-        (in_calls.time - summary.gpu.unwrap_or_default()).or_zero() + on_gpu.time
-    } else {
-        in_calls.time
-    };
+    let beyond_gpu = (in_calls.time - summary.gpu.unwrap_or_default()).or_zero();
+    let cost = if has_rows { beyond_gpu + on_gpu.time } else { in_calls.time };
     let count = if has_rows { on_gpu.count } else { in_calls.count };
     let kernels = summary.totals.kernels.count.max(summary.launches().count);
     if count < VERY_MANY_CALLS.max(kernels.saturating_mul(COPIES_PER_KERNEL)) {
         return None;
     }
-    let mut hint =
-        Hint::in_summary(summary, format!("{} tiny copies, where a few would do", words::number(count)), cost)?;
+    let title = format!("{} tiny copies, where a few would do", words::number(count));
+    let mut hint = Hint::in_summary(summary, title, cost)?;
     let beside = if kernels > 0 { format!(", against {}", words::count(kernels, "kernel")) } else { String::new() };
-    if has_rows {
-        hint.wording.say(format!(
-            "{} take {} each on the GPU{beside}. That is nearly all the fixed cost of a copy, so each moves little (inferred).",
-            words::count(count, "copy"),
-            words::time(on_gpu.mean())
-        ));
+    let grounds = if has_rows {
+        let copies = format!("{} take {} each", words::count(count, "copy"), words::time(on_gpu.mean()));
+        format!("{copies} on the GPU{beside}. That is nearly all the fixed cost of a copy")
     } else {
-        hint.wording.say(format!(
-            "{} take {} each{beside}, so each moves little (inferred).",
-            words::count(count, "copy call"),
-            words::time(in_calls.mean())
-        ));
-    }
+        format!("{} take {} each{beside}", words::count(count, "copy call"), words::time(in_calls.mean()))
+    };
+    hint.wording.say(format!("{grounds}, so each moves little (inferred)."));
     if in_calls.count > 0 {
         hint.wording.say(format!("The calls take {}.", of_host(summary, in_calls.time)));
         hint.wording.fact("copy calls", "", in_calls);

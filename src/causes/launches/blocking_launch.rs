@@ -19,8 +19,8 @@ pub const CAUSE: Cause = Cause {
         title: "Every launch waits for its own kernel",
         what: "CUDA_LAUNCH_BLOCKING=1 makes each launch return only when its kernel is over, so that an error shows at \
                the right line. Left on after debugging, it makes the host and the GPU take turns.",
-        recognised: "Nearly every kernel runs inside the call that launched it, the long ones too. nsys also records the \
-                     variable. The replay lets each launch return at once.",
+        recognised: "Nearly every kernel runs inside the call that launched it, the long ones too. nsys also records \
+                     the variable. The replay lets each launch return at once.",
         cure: "Unset the variable. Look for it in the shell's profile, the Dockerfile, the job script and os.environ. \
                If results then change, it hid a missing sync.",
         language: "sh",
@@ -51,10 +51,8 @@ impl Evidence for BlockingLaunch {
 
     fn fix(&self, phase: &PhaseView) -> Option<Fix> {
         let launched = self.launches.calls().flat_map(|call| phase.graph.host.ops_of(call)).copied();
-        Some(Fix::new([
-            Edit::Calls(CallCut::WAITS, self.launches.calls().collect()),
-            Edit::Lags(LagCut::All, launched.collect()),
-        ]))
+        let unwaited = Edit::Calls(CallCut::WAITS, self.launches.calls().collect());
+        Some(Fix::new([unwaited, Edit::Lags(LagCut::All, launched.collect())]))
     }
 
     fn blame(&self, phase: &PhaseView) -> Blame {
@@ -62,33 +60,27 @@ impl Evidence for BlockingLaunch {
     }
 
     fn wording(&self, phase: &PhaseView, wording: &mut Wording) {
-        let trace = phase.trace;
-        let launches = &self.launches;
-        wording.say(format!(
-            "{} made {}, and each returned only after its own work was over: {} in all.",
-            capital(&launches.who(trace)),
-            how_often(phase, launches.total.count, "launch"),
-            words::time(launches.total.time)
-        ));
-        let api = trace.platform.api();
+        let PhaseView { trace, graph, .. } = *phase;
+        let Self { launches, typical } = self;
+        let who = capital(&launches.who(trace));
+        let made = how_often(phase, launches.total.count, "launch");
+        let time = words::time(launches.total.time);
+        wording.say(format!("{who} made {made}, and each returned only after its own work was over: {time} in all."));
+        let setting = format!("{}_LAUNCH_BLOCKING=1", trace.platform.api());
         wording.say(if trace.has(Captured::LAUNCH_BLOCKING) {
-            format!("The program's environment has {api}_LAUNCH_BLOCKING=1.")
+            format!("The program's environment has {setting}.")
         } else {
-            format!("That is what {api}_LAUNCH_BLOCKING=1 does. The trace does not show the variable; the program may set it itself.")
+            format!("That is what {setting} does. The trace does not show the variable; the program may set it itself.")
         });
         launches.tabulate(trace, wording, |call| format!("waiting in {call}"));
-        let kernel =
-            phase.graph.host.first_op(self.typical.call).map(|op| Mark::of_op(trace.ops.get(op), "its kernel"));
-        wording.show(Mark::of_call(phase, self.typical.call, "waits"), kernel);
+        let kernel = graph.host.first_op(typical.call).map(|op| Mark::of_op(trace.ops.get(op), "its kernel"));
+        wording.show(Mark::of_call(phase, typical.call, "waits"), kernel);
     }
 
     fn advice(&self, _: &PhaseView) -> Vec<Tip> {
-        vec![
-            Tip::new(
-                "Unset {CUDA}_LAUNCH_BLOCKING: it is for debugging. Look in the shell's profile, the Dockerfile and the \
-                 job script. If results then change, it hid a missing sync.",
-            ),
-            Tip::of(Software::Python, "search the code for os.environ[\"{CUDA}_LAUNCH_BLOCKING\"] too."),
-        ]
+        let general = "Unset {CUDA}_LAUNCH_BLOCKING: it is for debugging. Look in the shell's profile, the Dockerfile \
+                       and the job script. If results then change, it hid a missing sync.";
+        let in_python = "search the code for os.environ[\"{CUDA}_LAUNCH_BLOCKING\"] too.";
+        vec![Tip::new(general), Tip::of(Software::Python, in_python)]
     }
 }

@@ -18,12 +18,12 @@ pub const CAUSE: Cause = Cause {
     detectors: &[Detector::Phase(PhaseKind::Loop, in_phase::<DefaultStream>)],
     page: ManualPage {
         title: "The default stream makes your streams take turns",
-        what: "Work that names no stream goes to the legacy default stream. It waits for every blocking stream, and they \
-               all wait for it, so one stray memset or kernel ends all overlap. Threads that all use the default stream \
-               queue behind each other too.",
-        recognised: "Operations that started only once default-stream work was over, or the reverse. The replay drops those \
-                     barriers and moves each default-stream operation to the stream that its thread used last, or to one \
-                     of its own. Where the trace has no stream flags, they are inferred.",
+        what: "Work that names no stream goes to the legacy default stream. It waits for every blocking stream, and \
+               they all wait for it, so one stray memset or kernel ends all overlap. Threads that all use the default \
+               stream queue behind each other too.",
+        recognised: "Operations that started only once default-stream work was over, or the reverse. The replay drops \
+                     those barriers and moves each default-stream operation to the stream that its thread used last, \
+                     or to one of its own. Where the trace has no stream flags, they are inferred.",
         cure: "Give every launch, copy, memset and library handle the stream that uses its data, and order streams \
                that share data with events. Only then is it safe to create streams with cudaStreamNonBlocking, or to \
                build with --default-stream per-thread: either alone lets the kernel under Before race with its memset.",
@@ -56,8 +56,7 @@ struct DefaultStream {
 
 impl Evidence for DefaultStream {
     fn detect(phase: &PhaseView) -> Option<Self> {
-        let trace = phase.trace;
-        let graph = phase.graph;
+        let PhaseView { trace, graph, .. } = *phase;
         if !graph.modes.of_stream.contains(&StreamMode::Null) || !phase.timeline.is_replayable() {
             return None;
         }
@@ -78,17 +77,13 @@ impl Evidence for DefaultStream {
             }
         }
         let waited: SpanSet = holds.iter().map(|hold| hold.span).collect();
-        if holds.len() >= MIN_REPEATS && is_worth_a_replay(phase, waited.total()) {
-            Some(Self { holds, teams })
-        } else {
-            None
-        }
+        let is_notable = holds.len() >= MIN_REPEATS && is_worth_a_replay(phase, waited.total());
+        if is_notable { Some(Self { holds, teams }) } else { None }
     }
 
     /// Each default-stream operation goes to the stream that its thread used last, or to one for its team.
     fn fix(&self, phase: &PhaseView) -> Option<Fix> {
-        let trace = phase.trace;
-        let graph = phase.graph;
+        let PhaseView { trace, graph, .. } = *phase;
         let mut moves = Vec::new();
         let mut made_async = Vec::new();
         let mut new_streams = FxHashMap::default();
@@ -121,15 +116,14 @@ impl Evidence for DefaultStream {
     }
 
     fn blame(&self, phase: &PhaseView) -> Blame {
-        let on_null =
-            |hold: &Hold| if phase.graph.mode_of(hold.op) == StreamMode::Null { hold.op } else { hold.blocker };
-        self.holds.iter().filter_map(|hold| BlamedSpan::launch_of(phase, on_null(hold), hold.span.len())).collect()
+        let is_on_null = |op: OpId| phase.graph.mode_of(op) == StreamMode::Null;
+        let culprit = |hold: &Hold| if is_on_null(hold.op) { hold.op } else { hold.blocker };
+        self.holds.iter().filter_map(|hold| BlamedSpan::launch_of(phase, culprit(hold), hold.span.len())).collect()
     }
 
     fn wording(&self, phase: &PhaseView, wording: &mut Wording) {
-        let trace = phase.trace;
-        let graph = phase.graph;
-        let ops = &phase.trace.ops;
+        let PhaseView { trace, graph, .. } = *phase;
+        let ops = &trace.ops;
         let is_on_null = |op: &OpId| graph.mode_of(*op) == StreamMode::Null;
         let on_null: Vec<OpId> = phase.ops().filter(is_on_null).collect();
         let culprits = on_null.iter().map(|op| (ops.name[*op], ops.span[*op].len())).collect::<Tally<Name>>().ranked();
@@ -164,23 +158,17 @@ impl Evidence for DefaultStream {
     }
 
     fn advice(&self, _: &PhaseView) -> Vec<Tip> {
+        let general = "Give that work the stream that uses its data; if several do, order them with events. \
+                       Non-blocking streams and per-thread default streams drop the waits too, but race wherever the \
+                       program relies on them.";
+        let in_pytorch = "every thread starts on the default stream. Run each under `with torch.cuda.stream(side)`, \
+                          with a stream of its own.";
+        let in_tensorrt = "pass each context a stream of its own, never 0, in enqueue and in plugins. Put its copies \
+                           on that stream too, and sync it before you read the outputs.";
         vec![
-            Tip::new(
-                "Give that work the stream that uses its data; if several do, order them with events. Non-blocking \
-                 streams and per-thread default streams drop the waits too, but race wherever the program relies on \
-                 them.",
-            ),
-            Tip::of(
-                Software::PyTorch,
-                "every thread starts on the default stream. Run each under `with torch.cuda.stream(side)`, with a \
-                 stream of its own.",
-            )
-            .with(caveat::TORCH_STREAM),
-            Tip::of(
-                Software::TensorRt,
-                "pass each context a stream of its own, never 0, in enqueue and in plugins. Put its copies on that \
-                 stream too, and sync it before you read the outputs.",
-            ),
+            Tip::new(general),
+            Tip::of(Software::PyTorch, in_pytorch).with(caveat::TORCH_STREAM),
+            Tip::of(Software::TensorRt, in_tensorrt),
         ]
     }
 }

@@ -24,12 +24,12 @@ pub const CAUSE: Cause = Cause {
     ],
     page: ManualPage {
         title: "Your kernels are too short to hide their launches",
-        what: "Each launch costs the host several microseconds, and a framework adds tens more. When kernels are shorter \
-               than that, the GPU finishes each before the next arrives, and a faster GPU changes nothing.",
+        what: "Each launch costs the host several microseconds, and a framework adds tens more. When kernels are \
+               shorter than that, the GPU finishes each before the next arrives, and a faster GPU changes nothing.",
         recognised: "Bursts of launches that find their stream empty. The replay turns each burst into a CUDA graph: \
                      after its first launch, the calls, the short gaps between them and the short start delays go. \
-                     Tracing makes launches slower, so check a close case with --unprofiled. From a summary or trtexec's times: \
-                     launching takes as long as computing.",
+                     Tracing makes launches slower, so check a close case with --unprofiled. From a summary or \
+                     trtexec's times: launching takes as long as computing.",
         cure: "Capture the sequence in a CUDA graph and replay it, fuse the kernels, or give each more work with a \
                larger batch. A graph repeats the addresses and arguments that it captured, and runs no host code, so \
                copy each input into the same buffer, and each output out of it. In training, a larger batch changes \
@@ -67,7 +67,6 @@ const QUICKEST_LAUNCH: Duration = micros(4);
 /// A summary's hint is doubted unless launching takes this many times as long as the kernels, since launches that wait
 /// for a full queue take about as long as their kernels. A guess. One launch-bound summary was measured at about 2.5.
 const CLEARLY_LONGER: f64 = 1.5;
-const TITLE: &str = "Launching the kernels takes longer than running them";
 
 struct LaunchBound(Bursts);
 
@@ -90,21 +89,18 @@ impl Evidence for LaunchBound {
 
     fn wording(&self, phase: &PhaseView, wording: &mut Wording) {
         let Self(bursts) = self;
-        let trace = phase.trace;
+        let PhaseView { trace, graph, .. } = *phase;
         let launches = &bursts.launches;
-        let between = CountAndTime { time: bursts.gaps, ..launches.total };
+        let who = launches.who(trace);
+        let running = words::time(bursts.kernel_time(phase));
+        let in_call = words::time(bursts.usual(phase, |call, _| graph.self_time(call)));
+        let in_gap = words::time(bursts.usual(phase, |call, _| graph.host.gap(call).len()));
+        let count = launches.calls().filter(|call| graph.kind(*call).launches_kernels()).count();
         wording.say(format!(
-            "A typical kernel runs for {}, but issuing one takes {} in the call and {} of host code. {} made \
-             {} like that.",
-            words::time(bursts.kernel_time(phase)),
-            words::time(bursts.usual(phase, |call, _| phase.graph.self_time(call))),
-            words::time(bursts.usual(phase, |call, _| phase.graph.host.gap(call).len())),
-            capital(&launches.who(trace)),
-            how_often(
-                phase,
-                launches.calls().filter(|call| phase.graph.kind(*call).launches_kernels()).count(),
-                "launch"
-            )
+            "A typical kernel runs for {running}, but issuing one takes {in_call} in the call and {in_gap} of host \
+             code. {} made {} like that.",
+            capital(&who),
+            how_often(phase, count, "launch")
         ));
         if let Some(count) = read_backs_in_the_way(phase) {
             let api = trace.platform.api();
@@ -114,14 +110,11 @@ impl Evidence for LaunchBound {
             ));
         }
         launches.tabulate(trace, wording, str::to_owned);
-        wording.fact("host code between launches", launches.who(trace), between);
+        wording.fact("host code between launches", who, CountAndTime { time: bursts.gaps, ..launches.total });
         if let Some(burst) = example(phase, &launches.list) {
-            let span = span_of(phase, burst);
-            let kernels = burst.iter().filter(|launch| phase.graph.host.first_op(launch.call).is_some()).count();
-            wording.show(
-                Mark::on_thread(burst[0].thread, span, &format!("issuing {}", words::count(kernels, "kernel"))),
-                None,
-            );
+            let kernels = burst.iter().filter(|launch| graph.host.first_op(launch.call).is_some()).count();
+            let label = format!("issuing {}", words::count(kernels, "kernel"));
+            wording.show(Mark::on_thread(burst[0].thread, span_of(phase, burst), &label), None);
         }
     }
 
@@ -219,31 +212,27 @@ fn unhindered(summary: &Summary) -> Duration {
 fn with_host_and_gpu(summary: &Summary, kernels: Duration) -> Option<Hint> {
     let launches = summary.launches();
     let count = launches.count.max(summary.totals.kernels.count);
-    let dispatches =
-        summary.tables.host_operators.iter().filter(|entry| entry.count > 0 && entry.sum().mean() <= LONGEST_LAUNCH);
-    let dispatching: CountAndTime = dispatches.map(TableEntry::sum).sum();
+    let operators = summary.tables.host_operators.iter().map(TableEntry::sum);
+    let dispatching: CountAndTime = operators.filter(|sum| sum.count > 0 && sum.mean() <= LONGEST_LAUNCH).sum();
     let issuing = unhindered(summary) + dispatching.time;
     // The kernels that a table of operators leaves out may be few and long.
     if count < SURELY_A_LOOP || issuing < kernels || kernels.per(count) > LONGEST_LAUNCH {
         return None;
     }
-    let mut hint = Hint::in_summary(summary, TITLE, issuing)?;
-    let by = if dispatching.count > 0 { " in operators and calls" } else { "" };
+    let mut hint = Hint::in_summary(summary, "Launching the kernels takes longer than running them", issuing)?;
+    let place = if dispatching.count > 0 { " in operators and calls" } else { "" };
+    let [on_host, on_gpu] = [issuing, kernels].map(words::time);
+    let [to_issue, to_run] = [issuing, kernels].map(|time| words::time(time.per(count)));
     hint.wording.say(format!(
-        "{} run for {} each, but issuing one takes {}{by}: {} on the host for {} on the GPU. So the GPU waits between \
-         them (inferred).",
-        words::count(count, "kernel"),
-        words::time(kernels.per(count)),
-        words::time(issuing.per(count)),
-        words::time(issuing),
-        words::time(kernels)
+        "{} run for {to_run} each, but issuing one takes {to_issue}{place}: {on_host} on the host for {on_gpu} on the \
+         GPU. So the GPU waits between them (inferred).",
+        words::count(count, "kernel")
     ));
     if ratio(issuing, kernels) < CLEARLY_LONGER {
         hint.doubt("The two are close, and the profiler itself slows each launch.");
     }
-    for (what, sum) in
-        [("launches", launches), ("short operators", dispatching), ("kernels", CountAndTime { count, time: kernels })]
-    {
+    let running = CountAndTime { count, time: kernels };
+    for (what, sum) in [("launches", launches), ("short operators", dispatching), ("kernels", running)] {
         if sum.count > 0 {
             hint.wording.fact(what, "", sum);
         }
@@ -257,13 +246,9 @@ fn with_kernels_alone(kernels: CountAndTime, summary: &Summary) -> Option<Hint> 
     }
     let mut hint = Hint::in_summary(summary, "The kernels are shorter than a launch takes", kernels.time)?;
     let api = summary.trace.platform.api();
-    hint.confidence = Confidence::Low;
-    hint.wording.say(format!(
-        "{} run for {} each, and a launch takes {} or more. Unless a {api} graph launches them, the GPU waits between them.",
-        words::count(kernels.count, "kernel"),
-        words::time(kernels.mean()),
-        words::time(QUICKEST_LAUNCH)
-    ));
+    let [each, quickest] = [kernels.mean(), QUICKEST_LAUNCH].map(words::time);
+    let times = format!("{} run for {each} each, and a launch takes {quickest}", words::count(kernels.count, "kernel"));
+    hint.doubt(format!("{times} or more. Unless a {api} graph launches them, the GPU waits between them."));
     hint.wording.fact("kernels", "", kernels);
     Some(hint)
 }
@@ -275,11 +260,8 @@ fn with_calls_alone(summary: &Summary) -> Option<Hint> {
     }
     let title = format!("Much of the host's time goes to {}", words::count(launches.count, "launch"));
     let mut hint = Hint::in_summary(summary, title, launches.time)?;
-    hint.wording.say(format!(
-        "At {} each, they take {}.",
-        words::time(launches.mean()),
-        of_host(summary, launches.time)
-    ));
+    let each = words::time(launches.mean());
+    hint.wording.say(format!("At {each} each, they take {}.", of_host(summary, launches.time)));
     hint.doubt(
         "That holds the GPU back only if the kernels are shorter still, which the table of GPU work would show.",
     );
@@ -312,21 +294,19 @@ fn advice(case: Case) -> Vec<Tip> {
             vec![Tip::new("Look in the log for a failed capture, and take such layers out of the engine.")]
         }
         Case::CaptureFailed => vec![Tip::new("Take such layers out of the engine, or give them fixed shapes.")],
-        Case::ReadBacks => vec![
-            Tip::new(
-                "First keep the values that the loop reads back on the GPU, and fetch them together once an \
-                 iteration. Then fuse the kernels, use a larger inference batch, or capture what lies between two \
-                 read-backs in a {CUDA} graph.",
-            )
-            .with(caveat::GRAPH),
-            Tip::of(
-                Software::PyTorch,
-                "torch.cuda.set_sync_debug_mode(1) finds each .item() and `if tensor`. Once they are out of the \
-                 step, use torch.compile(model, mode=\"reduce-overhead\"). Clone any output that you keep.",
-            )
-            .with(caveat::TORCH_COMPILE)
-            .when(When::MayCompile),
-            Tip::of(Software::PyTorch, "look for each .item() and `if tensor` in the step.").unless(When::MayCompile),
-        ],
+        Case::ReadBacks => {
+            let general = "First keep the values that the loop reads back on the GPU, and fetch them together once an \
+                           iteration. Then fuse the kernels, use a larger inference batch, or capture what lies \
+                           between two read-backs in a {CUDA} graph.";
+            let compile = "torch.cuda.set_sync_debug_mode(1) finds each .item() and `if tensor`. Once they are out of \
+                           the step, use torch.compile(model, mode=\"reduce-overhead\"). Clone any output that you \
+                           keep.";
+            vec![
+                Tip::new(general).with(caveat::GRAPH),
+                Tip::of(Software::PyTorch, compile).with(caveat::TORCH_COMPILE).when(When::MayCompile),
+                Tip::of(Software::PyTorch, "look for each .item() and `if tensor` in the step.")
+                    .unless(When::MayCompile),
+            ]
+        }
     }
 }

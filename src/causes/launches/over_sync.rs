@@ -23,16 +23,19 @@ pub const CAUSE: Cause = Cause {
     ],
     page: ManualPage {
         title: "The host waits for the GPU too often",
-        what: "After each sync the GPU is empty, and stays so while the host prepares the next piece. A device-wide sync \
-               also waits for other threads' work. Blocking copies, polling loops and reading one number back are syncs too.",
-        recognised: "The replay lets every sync, poll and blocking copy return at once, except those inside a lock or a \
-                     hand-off. It is named ahead of host-bound when there are few kernels for each sync, or the syncs are \
-                     device-wide or scalar read-backs. The trace cannot tell which waits the program's logic needs. \
-                     From a summary, only a hint: many polls for each launch, or a sync after most short kernels.",
+        what: "After each sync the GPU is empty, and stays so while the host prepares the next piece. A device-wide \
+               sync also waits for other threads' work. Blocking copies, polling loops and reading one number back are \
+               syncs too.",
+        recognised: "The replay lets every sync, poll and blocking copy return at once, except those inside a lock or \
+                     a hand-off. It is named ahead of host-bound when there are few kernels for each sync, or the \
+                     syncs are device-wide or scalar read-backs. The trace cannot tell which waits the program's logic \
+                     needs. From a summary, only a hint: many polls for each launch, or a sync after most short \
+                     kernels.",
         cure: "Wait once, on one stream or event, where the host reads a result or refills a buffer. Let stream order \
                do the rest; streams that share data need events.",
         language: "cpp",
-        before: "for (auto& item : items) {\n    prepare(item);\n    kernel<<<grid, block>>>(item);\n    cudaDeviceSynchronize();\n}",
+        before: "for (auto& item : items) {\n    prepare(item);\n    kernel<<<grid, block>>>(item);\n    \
+                 cudaDeviceSynchronize();\n}",
         after: "for (auto& item : items) {\n    \
                 prepare(item);   // must not touch what earlier kernels still use\n    \
                 kernel<<<grid, block, 0, stream>>>(item);\n\
@@ -71,7 +74,7 @@ struct OverSync {
 impl Evidence for OverSync {
     fn detect(phase: &PhaseView) -> Option<Self> {
         let graph = phase.graph;
-        let host = &phase.graph.host;
+        let host = &graph.host;
         // A sync has to stay if another thread goes on only because it has returned.
         let blocks =
             phase.gaps.list.iter().filter(|gap| !host.is_first(gap.call) || gap.blocked(WaitReason::Lock).is_some());
@@ -82,14 +85,11 @@ impl Evidence for OverSync {
             return None;
         }
         let syncs = syncs.if_worth_a_replay(phase)?;
-        let mut waits = 0;
-        let mut needless = 0;
-        for wait in syncs.list.chunk_by(|a, b| host.next(a.call) == Some(b.call)) {
-            let first = wait[0].call;
-            waits += 1;
-            needless +=
-                usize::from(scalar_read_back(phase, first).is_some() || graph.kind(first) == CallKind::DeviceSync);
-        }
+        let is_same_wait = |a: &Instance, b: &Instance| host.next(a.call) == Some(b.call);
+        let first_calls: Vec<HostCallId> = syncs.list.chunk_by(is_same_wait).map(|wait| wait[0].call).collect();
+        let waits = first_calls.len();
+        let is_needless = |call| scalar_read_back(phase, call).is_some() || graph.kind(call) == CallKind::DeviceSync;
+        let needless = first_calls.into_iter().filter(|call| is_needless(*call)).count();
         let leaders: FxHashSet<ThreadId> = syncs.threads().into_iter().map(|thread| host.leader(thread)).collect();
         let in_loop = leaders.into_iter().flat_map(|thread| phase.calls_of(thread));
         let kernels = in_loop.filter(|call| graph.kind(*call) == CallKind::Launch).count();
@@ -138,12 +138,9 @@ impl Evidence for OverSync {
             ..1.5 => ", after every kernel".to_owned(),
             kernels => format!(", once every {kernels:.0} kernels"),
         };
-        wording.say(format!(
-            "{} waited {} in {}{rate}. After each wait the host's next work and the GPU's cannot overlap.",
-            capital(&syncs.who(trace)),
-            words::count(self.waits, "time"),
-            syncs.call_names(trace)
-        ));
+        let who = capital(&syncs.who(trace));
+        let waited = format!("{who} waited {} in {}{rate}", words::count(self.waits, "time"), syncs.call_names(trace));
+        wording.say(format!("{waited}. After each wait the host's next work and the GPU's cannot overlap."));
         let read_backs: FxHashSet<OpId> = syncs.calls().filter_map(|call| scalar_read_back(phase, call)).collect();
         if 2 * read_backs.len() > self.waits {
             let read_backs = how_often(phase, read_backs.len(), "read-back");
@@ -163,7 +160,8 @@ impl Evidence for OverSync {
     }
 
     fn advice(&self, phase: &PhaseView) -> Vec<Tip> {
-        let uploads = self.syncs.calls().filter(|call| ends_an_upload(phase, *call)).count();
+        let awaited_ops = self.syncs.calls().filter_map(|call| awaited(phase, call));
+        let uploads = awaited_ops.filter(|op| phase.trace.ops.kind[*op] == OpKind::Upload).count();
         advice(if 2 * uploads > self.waits {
             Case::Uploads
         } else if self.comes_once_an_iteration(phase) {
@@ -207,10 +205,6 @@ fn scalar_read_back(phase: &PhaseView, sync: HostCallId) -> Option<OpId> {
     awaited(phase, sync).filter(|op| is_scalar_read_back(phase.trace, *op))
 }
 
-fn ends_an_upload(phase: &PhaseView, sync: HostCallId) -> bool {
-    awaited(phase, sync).is_some_and(|op| phase.trace.ops.kind[op] == OpKind::Upload)
-}
-
 fn polling(summary: &Summary) -> Option<Hint> {
     let trace = summary.trace;
     let calls: Vec<CallRow> = summary.of_kind(CallKind::is_query).copied().collect();
@@ -219,18 +213,11 @@ fn polling(summary: &Summary) -> Option<Hint> {
     if polls.count < VERY_MANY_CALLS.max(launches.saturating_mul(POLLS_PER_LAUNCH)) {
         return None;
     }
-    let mut hint = Hint::in_summary(
-        summary,
-        format!("The host polls for the GPU with {}", call_names(trace, &calls)),
-        polls.time,
-    )?;
+    let title = format!("The host polls for the GPU with {}", call_names(trace, &calls));
+    let mut hint = Hint::in_summary(summary, title, polls.time)?;
+    let queries = words::count(polls.count, "query");
     let each = polls.count.checked_div(launches).map(|each| format!(", {} for each launch,", words::number(each)));
-    hint.wording.say(format!(
-        "{}{} take {}.",
-        words::count(polls.count, "query"),
-        each.unwrap_or_default(),
-        of_host(summary, polls.time)
-    ));
+    hint.wording.say(format!("{queries}{} take {}.", each.unwrap_or_default(), of_host(summary, polls.time)));
     hint.doubt("That is waiting: it keeps a core busy, but it ends only when the GPU's work does.");
     tabulate_calls(trace, &calls, &mut hint);
     hint.advising(advice(Case::Polling))
@@ -246,12 +233,9 @@ fn sync_after_each_launch(summary: &Summary) -> Option<Hint> {
     }
     let idle = (syncs.count.min(launches) as i64 * IDLE_AFTER_SYNC).min(syncs.time);
     let mut hint = Hint::in_summary(summary, "The host waits for the GPU after nearly every launch", idle)?;
-    hint.wording.say(format!(
-        "There are {} for {}, at {} each. After each one the GPU is empty until the next launch.",
-        format_args!("{} of {}", words::count(syncs.count, "call"), call_names(trace, &calls)),
-        words::count(launches, "launch"),
-        words::time(syncs.mean())
-    ));
+    let waits = format!("{} of {}", words::count(syncs.count, "call"), call_names(trace, &calls));
+    let rate = format!("{waits} for {}, at {} each", words::count(launches, "launch"), words::time(syncs.mean()));
+    hint.wording.say(format!("There are {rate}. After each one the GPU is empty until the next launch."));
     hint.doubt("A summary cannot show how long it stays so.");
     tabulate_calls(trace, &calls, &mut hint);
     hint.advising(advice(Case::Summary))
@@ -277,22 +261,16 @@ fn advice(case: Case) -> Vec<Tip> {
              first, with a second set of buffers, and then wait on an event of this one."
         }
         Case::Uploads => {
-            return vec![
-                Tip::new(
-                    "The waits are for uploads. Make those asynchronous, from pinned memory, on the stream that uses \
-                     them. Wait for an upload only before you refill its host buffer.",
-                ),
-                Tip::of(
-                    Software::PyTorch,
-                    "use .to(device, non_blocking=True) on pinned tensors, and do not write to one until its copy is \
-                     over.",
-                ),
-            ];
+            let general = "The waits are for uploads. Make those asynchronous, from pinned memory, on the stream that \
+                           uses them. Wait for an upload only before you refill its host buffer.";
+            let in_pytorch = "use .to(device, non_blocking=True) on pinned tensors, and do not write to one until its \
+                              copy is over.";
+            return vec![Tip::new(general), Tip::of(Software::PyTorch, in_pytorch)];
         }
         Case::Polling => {
             return vec![Tip::new(
-                "Look at the GPU's work first. To free the core, wait with {cuda}EventSynchronize on an event made with \
-                 {cuda}EventBlockingSync, and only where the result is needed.",
+                "Look at the GPU's work first. To free the core, wait with {cuda}EventSynchronize on an event made \
+                 with {cuda}EventBlockingSync, and only where the result is needed.",
             )];
         }
         Case::Summary => {
@@ -302,24 +280,18 @@ fn advice(case: Case) -> Vec<Tip> {
             )];
         }
     };
+    let in_pytorch = "keep .item(), .cpu(), print(tensor) and `if tensor` out of the loop; \
+                      torch.cuda.set_sync_debug_mode(1) finds them. To sum a loss on the GPU, add loss.detach().";
+    let in_tensorflow = "keep .numpy() out of the loop, and run several steps for each call (steps_per_execution of \
+                         Model.compile). Batch callbacks then run less often.";
+    let in_tensorrt = "use enqueueV3 (enqueueV2 before TensorRT 8.5), not executeV2, and enqueue the next request on \
+                       the same stream, with buffers of its own. Wait for a request before you read its outputs.";
     vec![
         Tip::new(general),
-        Tip::of(
-            Software::PyTorch,
-            "keep .item(), .cpu(), print(tensor) and `if tensor` out of the loop; \
-             torch.cuda.set_sync_debug_mode(1) finds them. To sum a loss on the GPU, add loss.detach().",
-        ),
+        Tip::of(Software::PyTorch, in_pytorch),
         Tip::of(Software::Jax, "keep float(x), .item() and block_until_ready() out of the loop."),
         Tip::of(Software::CuPy, "keep float(x), .item(), .get() and `if x` out of the loop."),
-        Tip::of(
-            Software::TensorFlow,
-            "keep .numpy() out of the loop, and run several steps for each call (steps_per_execution of \
-             Model.compile). Batch callbacks then run less often.",
-        ),
-        Tip::of(
-            Software::TensorRt,
-            "use enqueueV3 (enqueueV2 before TensorRT 8.5), not executeV2, and enqueue the next request on the \
-             same stream, with buffers of its own. Wait for a request before you read its outputs.",
-        ),
+        Tip::of(Software::TensorFlow, in_tensorflow),
+        Tip::of(Software::TensorRt, in_tensorrt),
     ]
 }
