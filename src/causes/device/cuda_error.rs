@@ -33,7 +33,7 @@ pub const CAUSE: Cause = Cause {
 const MAX_ROWS: usize = 8;
 
 struct CudaError {
-    /// By their starts. There is at least one.
+    /// The failed calls, sorted by start. There is at least one.
     failures: Vec<FailedCall>,
 }
 
@@ -117,8 +117,9 @@ impl Evidence for CudaError {
             ));
         }
         wording.say("Unless the program handles this, its results are wrong, and its times are not those of its work.");
-        let by_kind: Tally<_> = self.failures.iter().map(|call| ((call.name, call.status), call.span.len())).collect();
-        for ((name, status), sum) in by_kind.ranked().into_iter().take(MAX_ROWS) {
+        let by_call_and_status: Tally<_> =
+            self.failures.iter().map(|call| ((call.name, call.status), call.span.len())).collect();
+        for ((name, status), sum) in by_call_and_status.ranked().into_iter().take(MAX_ROWS) {
             wording.fact(format!("{} returns {}", trace.shown(name), status.in_words()), "", sum);
         }
         let label = format!("{} returns error {}", trace.shown(root.name), root.status.0);

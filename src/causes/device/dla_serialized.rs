@@ -40,14 +40,15 @@ pub const CAUSE: Cause = Cause {
     },
 };
 
-/// Separate engines take turns if they overlap for less than this share of the one with less work.
-const SELDOM: f64 = 0.2;
+/// A DLA engine and a GPU engine take turns if they overlap for under this share of the lesser work. A guess.
+const MAX_OVERLAP: f64 = 0.2;
+/// At most this many fallback layers are listed.
 const MAX_LAYERS: usize = 6;
 
 struct DlaSerialized {
     /// The DLA tasks of each inference.
     inferences: Vec<Vec<OpId>>,
-    /// One from mid-run with the usual number of tasks.
+    /// The tasks of an inference from mid-run that has the usual number of them.
     typical: Vec<OpId>,
     dla_streams: BTreeSet<StreamId>,
     on_dla: SpanSet,
@@ -58,7 +59,7 @@ struct DlaSerialized {
 #[derive(Clone, Copy)]
 struct Rival {
     worked: Duration,
-    /// A lock that the trace names is the reason, and its finding has the price.
+    /// The engines' threads wait for a lock that the trace names, so `app-lock` prices the fix.
     is_locked: bool,
 }
 
@@ -77,8 +78,8 @@ impl Evidence for DlaSerialized {
         let usual = median(inferences.iter().map(Vec::len));
         let mut from_middle = inferences[inferences.len() / 2..].iter().chain(&inferences);
         let typical = from_middle.find(|tasks| tasks.len() == usual)?.clone();
-        let found = Self { inferences, typical, dla_streams, on_dla, rival };
-        if found.falls_back() || rival.is_some() { Some(found) } else { None }
+        let evidence = Self { inferences, typical, dla_streams, on_dla, rival };
+        if evidence.falls_back() || rival.is_some() { Some(evidence) } else { None }
     }
 
     /// Takes out whatever makes one engine wait for the other: a lock, a sync between them, or a delay on the device.
@@ -89,14 +90,14 @@ impl Evidence for DlaSerialized {
         let graph = phase.graph;
         let drives_both: Column<ThreadId, bool> =
             phase.trace.threads.ids().map(|thread| self.drives_both(phase, thread)).collect();
-        let steady = phase.calls();
+        let calls = phase.calls();
         let is_between = |call: &HostCallId| {
             graph.syncs(*call) && (drives_both[graph.thread(*call)] || graph.kind(*call) == CallKind::DeviceSync)
         };
         Some(Fix::new([
-            Edit::Calls(CallCut::LOCK, steady.clone().collect()),
-            Edit::Calls(CallCut::WAITS, steady.clone().filter(is_between).collect()),
-            Edit::Lags(LagCut::Excess, steady.flat_map(|call| graph.host.ops_of(call)).copied().collect()),
+            Edit::Calls(CallCut::LOCK, calls.clone().collect()),
+            Edit::Calls(CallCut::WAITS, calls.clone().filter(is_between).collect()),
+            Edit::Lags(LagCut::Excess, calls.flat_map(|call| graph.host.ops_of(call)).copied().collect()),
         ]))
     }
 
@@ -165,11 +166,12 @@ impl Evidence for DlaSerialized {
 }
 
 impl DlaSerialized {
-    /// An inference goes back to the GPU between its DLA tasks.
+    /// Whether an inference goes back to the GPU between its DLA tasks.
     fn falls_back(&self) -> bool {
         self.typical.len() > 1
     }
 
+    /// Whether a thread launches work both on the DLA's streams and on others.
     fn drives_both(&self, phase: &PhaseView, thread: ThreadId) -> bool {
         let launched = phase.graph.host.of_thread(thread).filter_map(|call| phase.graph.host.first_op(call));
         let work = launched.map(|op| phase.trace.ops.get(op)).filter(|op| !op.kind.is_copy());
@@ -205,7 +207,7 @@ fn find_rival(phase: &PhaseView, dla_streams: &BTreeSet<StreamId>, on_dla: &Span
     let kernels = phase.trace.ops.iter().filter(|op| op.kind.computes() && !dla_streams.contains(&op.stream));
     let elsewhere = phase.clip(kernels.map(|op| op.span));
     let lesser = on_dla.total().min(elsewhere.total());
-    if !is_worth_a_replay(phase, elsewhere.total()) || ratio(on_dla.shared_with(&elsewhere), lesser) >= SELDOM {
+    if !is_worth_a_replay(phase, elsewhere.total()) || ratio(on_dla.shared_with(&elsewhere), lesser) >= MAX_OVERLAP {
         return None;
     }
     let named_locks = phase.feeding_waits(WaitReason::Lock).filter(|(_, block)| block.os_call.is_some());
@@ -238,7 +240,7 @@ fn hand_overs(trace: &Trace, tasks: &[OpId]) -> usize {
     engines.windows(2).filter(|pair| pair[0] != pair[1]).count()
 }
 
-/// TensorRT puts a range with the layer's name around each launch. Without one, the kernel's name must do.
+/// The layer that launched a kernel, from TensorRT's range around the launch. Without one, the kernel's name.
 fn layer_of(phase: &PhaseView, op: OpId) -> Name {
     let trace = phase.trace;
     if let Some(call) = phase.graph.host.launcher[op].map(|call_id| phase.graph.call(call_id))
@@ -292,6 +294,7 @@ fn in_benchmark(benchmark: &Benchmark) -> Option<Hint> {
     hint.advising(vec![advice(Case::LayersFallBack)])
 }
 
+/// Which advice to give.
 enum Case {
     LayersFallBack,
     OnePieceOnTheDla,

@@ -35,28 +35,34 @@ pub const CAUSE: Cause = Cause {
     },
 };
 
-/// Time slices are from about one to a few milliseconds, on a Jetson and on a server alike.
+/// The lengths that a time slice may have: about one to a few milliseconds, on a Jetson and on a server alike. The
+/// bounds are a guess. Twice the upper one blames a neighbour in a trace with no other sign of one.
 const SLICE: std::ops::RangeInclusive<Duration> = micros(700)..=millis(6);
+/// A kernel is late if its lag, from being ready to starting, is over this many times the trace's short lag. A guess.
 const LATE_IN_SHORT_LAGS: i64 = 5;
-/// Processes run side by side if this share of the short kernels start beside another's.
+/// Processes run side by side, as under MPS, if over this share of the short kernels overlap another's. A guess.
 const SIDE_BY_SIDE: f64 = 0.1;
+/// Fewer late or stretched kernels than this are strays, and no sign of a neighbour. A guess.
 const MIN_LATE: usize = 5;
+/// Fewer stretched kernels than this may be evenly spaced by chance. A guess.
 const MIN_ON_BEAT: usize = 20;
-/// Even beside a busy neighbour, this share of short kernels runs undisturbed.
+/// The quantile of a kernel's times that is taken as its usual time, since some launches run undisturbed even beside a
+/// busy neighbour. With the minimum, one quick launch would make all others look stretched. A guess.
 const UNDISTURBED: f64 = 0.15;
-/// Slices are equal, so the time between two frozen stretches is about this many times the length of one.
+/// Processes get equal slices, so the time between two freezes is about this many times the length of one. A guess.
 const FAIR: std::ops::RangeInclusive<f64> = 0.3..=2.0;
-/// How many steps before a launch may have told its stream to wait.
+/// How many calls before a launch are searched for one that told its stream to wait. A limit on cost.
 const LOOK_BACK: usize = 8;
-/// The longest pattern of kernels that is tried, apart from a whole iteration.
+/// The longest period, in operations, that is tried as the program's own pattern, apart from a whole iteration. A
+/// guess. Twice as much finds false patterns.
 const LONGEST_PATTERN: usize = 64;
-/// A pattern of the program's own is exact, but for a stray kernel in this many.
+/// The program's own pattern of long kernels is exact, but for one stray kernel in this many. A guess.
 const ONE_MISS_IN: usize = 100;
 
 struct GpuShared {
     /// Kernels that were ready and started late.
     late: Vec<OpId>,
-    /// Those with nothing of their own process running meanwhile, if they are enough to count.
+    /// The late kernels that waited with nothing of their own process running. Empty if they are too few to count.
     unexplained: Vec<OpId>,
     /// Kernels that took a time slice more than usual, in the order that they ran, each with its usual time.
     stretched: Vec<(OpId, Duration)>,
@@ -74,10 +80,10 @@ impl Evidence for GpuShared {
         }
         let trace = phase.trace;
         let graph = phase.graph;
-        let least = LATE_IN_SHORT_LAGS * graph.latency.short_lag;
+        let min_lag = LATE_IN_SHORT_LAGS * graph.latency.short_lag;
         let launched = phase.calls().flat_map(|call| graph.host.ops_of(call)).copied();
         let mut late: Vec<OpId> =
-            launched.filter(|op| graph.lag(*op) > least && starts_by_itself(phase, *op)).collect();
+            launched.filter(|op| graph.lag(*op) > min_lag && starts_by_itself(phase, *op)).collect();
         late.sort_unstable();
         let tenants = tenants(trace);
         if tenants.len() > 1 && run_side_by_side(phase) {
@@ -87,8 +93,8 @@ impl Evidence for GpuShared {
         let is_unexplained = |op: &OpId| {
             let stream = trace.op_stream(*op);
             let delay = delay(phase, *op);
-            let ours = tenants.get(&(stream.gpu, stream.process)).unwrap_or(&phase.timeline.busy.any);
-            2 * (ours.within(delay) + phase.gaps.overhead.within(delay)) < delay.len()
+            let busy = tenants.get(&(stream.gpu, stream.process)).unwrap_or(&phase.timeline.busy.any);
+            2 * (busy.within(delay) + phase.gaps.overhead.within(delay)) < delay.len()
         };
         let mut unexplained: Vec<OpId> = late.iter().copied().filter(is_unexplained).collect();
         // Unseen DLA tasks also make kernels start late, but only a neighbour freezes them half-way.
@@ -175,17 +181,19 @@ impl Evidence for GpuShared {
     }
 }
 
-/// From when an operation was ready to its start.
+/// The span from an operation's being ready to its start.
 fn delay(phase: &PhaseView, op: OpId) -> Span {
     let start = phase.trace.ops.span[op].start;
     Span::new(start - phase.graph.lag(op), start)
 }
 
+/// How many operations were delayed, and the time for which at least one of them was.
 fn delayed(phase: &PhaseView, ops: &[OpId]) -> CountAndTime {
     CountAndTime { count: ops.len(), time: ops.iter().map(|op| delay(phase, *op)).collect::<SpanSet>().total() }
 }
 
-/// Nothing that the graph lacks, such as a semaphore, a host function or a first load, can have held the kernel back.
+/// Whether nothing that the dependency graph lacks, such as a semaphore, a host function or a first load, can have held
+/// the operation back.
 fn starts_by_itself(phase: &PhaseView, op: OpId) -> bool {
     let graph = phase.graph;
     let ops = &phase.trace.ops;
@@ -208,7 +216,8 @@ fn tenants(trace: &Trace) -> Tenants {
     spans.into_iter().map(|(tenant, spans)| (tenant, spans.into_iter().collect())).collect()
 }
 
-/// A kernel shorter than a slice was never frozen. Where those of two processes overlap, they share the GPU under MPS.
+/// Whether the processes share the GPU under MPS. A kernel shorter than a slice was never frozen, so short kernels of
+/// two processes overlap only if they really run at once.
 fn run_side_by_side(phase: &PhaseView) -> bool {
     let ops = &phase.trace.ops;
     let mut last = FxHashMap::<GpuId, OpId>::default();
@@ -228,18 +237,20 @@ fn run_side_by_side(phase: &PhaseView) -> bool {
     fraction(overlaps, short) > SIDE_BY_SIDE
 }
 
+/// How many processes were active on a GPU while another did a notable amount of work on it.
 fn count_rivals(phase: &PhaseView, tenants: &Tenants) -> usize {
     let mut rivals = BTreeSet::new();
-    for (&(gpu, process), ours) in tenants {
-        let active = ours.extent().unwrap_or_default().clip(phase.extent());
+    for (&(gpu, process), busy) in tenants {
+        let active = busy.extent().unwrap_or_default().clip(phase.extent());
         let mut others = tenants.iter().filter(|(other, _)| other.0 == gpu && other.1 != process);
-        if others.any(|(_, theirs)| is_worth_a_replay(phase, theirs.within(active))) {
+        if others.any(|(_, other_busy)| is_worth_a_replay(phase, other_busy.within(active))) {
             rivals.insert(process);
         }
     }
     rivals.len()
 }
 
+/// The kernels that took at least a slice longer than others of their name and size, each with its usual time.
 fn stretched(phase: &PhaseView) -> Vec<(OpId, Duration)> {
     let ops = &phase.trace.ops;
     let work = &phase.graph.capacity.work;
@@ -250,32 +261,33 @@ fn stretched(phase: &PhaseView) -> Vec<(OpId, Duration)> {
             && phase.graph.collectives.member(*op).is_none()
             && !migrating.within(ops.span[*op]).is_positive()
     };
-    let sort = |op: OpId| (ops.name[op], ops.shape[op], phase.trace.op_stream(op).process);
+    let key = |op: OpId| (ops.name[op], ops.shape[op], phase.trace.op_stream(op).process);
     let long: Vec<OpId> = phase.ops().filter(|op| work[*op] > *SLICE.start() && is_kernel(op)).collect();
     if long.is_empty() {
         return Vec::new();
     }
-    let mut times: FxHashMap<_, Vec<Duration>> = long.iter().map(|op| (sort(*op), Vec::new())).collect();
+    let mut times: FxHashMap<_, Vec<Duration>> = long.iter().map(|op| (key(*op), Vec::new())).collect();
     for op in ops.ids().filter(is_kernel) {
-        if let Some(times) = times.get_mut(&sort(op)) {
+        if let Some(times) = times.get_mut(&key(op)) {
             times.push(work[op]);
         }
     }
     let usual: FxHashMap<_, Duration> =
-        times.into_iter().map(|(sort, times)| (sort, quantile(times, UNDISTURBED))).collect();
-    let mut found = Vec::new();
+        times.into_iter().map(|(key, times)| (key, quantile(times, UNDISTURBED))).collect();
+    let mut stretched = Vec::new();
     for op in long {
-        let usual = usual[&sort(op)];
+        let usual = usual[&key(op)];
         // A long kernel varies by a slice on its own.
         if work[op] - usual > (*SLICE.start()).max(usual / 4) {
-            found.push((op, usual));
+            stretched.push((op, usual));
         }
     }
-    found.sort_by_key(|(op, _)| ops.span[*op].start);
-    found
+    stretched.sort_by_key(|(op, _)| ops.span[*op].start);
+    stretched
 }
 
-/// With a deep queue no kernel starts late, but kernels are stretched by one slice, one slice apart.
+/// Whether kernels are stretched by one slice, one slice apart. With a deep queue no kernel starts late, so this is the
+/// only sign of a neighbour.
 fn keeps_a_beat(phase: &PhaseView, stretched: &[(OpId, Duration)]) -> bool {
     let spans = &phase.trace.ops.span;
     let frozen: Vec<Duration> = stretched.iter().map(|(op, usual)| spans[*op].len() - *usual).collect();
@@ -295,15 +307,15 @@ fn keeps_a_beat(phase: &PhaseView, stretched: &[(OpId, Duration)]) -> bool {
         && !follows_the_launches(phase, stretched)
 }
 
-/// The long kernels come back at the same places in their stream, as when one kernel serves layers of two sizes.
-/// A neighbour's slices drift against the launches.
+/// Whether the long kernels come back at the same places in their stream, as when one kernel serves layers of two
+/// sizes. A neighbour's slices drift against the launches.
 fn follows_the_launches(phase: &PhaseView, stretched: &[(OpId, Duration)]) -> bool {
     let ops = &phase.trace.ops;
     let stream = ops.stream[stretched[stretched.len() / 2].0];
     let places: FxHashSet<usize> =
         stretched.iter().filter(|(op, _)| ops.stream[*op] == stream).map(|(op, _)| op.index()).collect();
     let last = places.iter().copied().max().unwrap_or(0);
-    let iteration = phase.iterations.map(|found| (ops.len() as f64 / found.list.len() as f64).round() as usize);
+    let iteration = phase.iterations.map(|loops| (ops.len() as f64 / loops.list.len() as f64).round() as usize);
     (2..=LONGEST_PATTERN).chain(iteration).any(|period| {
         let testable = || places.iter().filter(|place| **place + period <= last);
         let misses = testable().filter(|place| !places.contains(&(**place + period))).count();

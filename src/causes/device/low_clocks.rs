@@ -28,27 +28,35 @@ pub const CAUSE: Cause = Cause {
     },
 };
 
+/// The GPU counts as loaded from this load on; a low clock on an idle GPU is normal. A guess. A capped Xavier NX was
+/// measured at over 90%.
 const LOADED: f64 = 0.5;
-/// A clock under this share of the highest is well under it.
-const WELL_UNDER: f64 = 0.8;
-/// The share of the loaded samples that must be slow.
-const OFTEN: f64 = 0.2;
+/// A clock under this share of the board's top clock is low. A guess.
+const LOW_CLOCK: f64 = 0.8;
+/// The share of the loaded samples that must have a low clock, so that a brief dip is not reported. A guess.
+const MIN_SLOW_SHARE: f64 = 0.2;
+/// At least one sample in this many must have a low clock, so that a few in a mostly idle log do not count. A guess.
 const RAREST_SLOW: usize = 30;
+/// Cores that are off count only if the GPU is loaded in at least one sample in this many. A guess.
 const RAREST_LOADED: usize = 10;
-/// In a long log a smaller share counts too, if it lasts this long.
+/// A low clock that lasts this long counts, however small a share of the log it is. A guess.
 const LONG_SPELL: Duration = secs(300);
-/// The governor raises the clock well within this time, once the load is this high.
-const RAMP: Duration = secs(10);
-const FULL: f64 = 0.85;
-/// Near the top clock of the fastest boards: a GPU that gets here is not capped, whichever cores are off.
+/// Under full load the governor raises the clock well within this time. A clock that stays low is capped. A guess.
+const MAX_RAMP: Duration = secs(10);
+/// The GPU, or a CPU core, is fully loaded from this mean load on. A guess.
+const FULL_LOAD: f64 = 0.85;
+/// A GPU that reaches this clock is not capped, whichever cores are off. A guess, near the top clock of the fastest
+/// boards.
 const UNCAPPED_MHZ: f64 = 1250.0;
-/// No Jetson's top clock is under the Orin Nano's.
+/// The top clock that is assumed of an unknown board. No Jetson's is under the Orin Nano's.
 const MIN_TOP_MHZ: f64 = 625.0;
-/// Throttling lowers the clock step by step, so with the board hot a smaller fall counts.
-const THROTTLED: f64 = 0.9;
-/// Some boards are set to throttle early. From this heat, a clock that falls as the board warms is taken for that.
-const WARM: f64 = 80.0;
-const WARMER_BY: f64 = 2.0;
+/// On a hot board, a clock under this share of the top one is low, since throttling goes in small steps. A guess.
+const THROTTLED_CLOCK: f64 = 0.9;
+/// Some boards are set to throttle early. From this temperature on, a clock that falls as the board warms counts as
+/// throttled. A guess.
+const WARM_CELSIUS: f64 = 80.0;
+/// The board must be this many degrees warmer at a low clock than at a high one, or the link may be noise. A guess.
+const MIN_WARMING: f64 = 2.0;
 
 struct LowClocks {
     /// How many samples have the GPU loaded.
@@ -93,22 +101,23 @@ impl LowClocks {
         let is_off = |core: &usize| samples.iter().all(|sample| sample.cores.get(*core).is_none_or(Option::is_none));
         let cores_off = (0..samples.first()?.cores.len()).filter(is_off).count();
         let loaded = samples.iter().filter(|sample| is_loaded(sample)).count();
-        let highest = samples.iter().filter_map(|sample| sample.gpu_mhz).fold(0.0, f64::max);
+        let highest_mhz = samples.iter().filter_map(|sample| sample.gpu_mhz).fold(0.0, f64::max);
         let jetson = board.trace.platform.jetson();
-        let top_mhz = highest.max(jetson.map_or(MIN_TOP_MHZ, Jetson::least_top_mhz));
+        let top_mhz = highest_mhz.max(jetson.map_or(MIN_TOP_MHZ, Jetson::least_top_mhz));
         let is_under = |sample: &BoardSample, mhz: f64| {
-            is_loaded(sample) && sample.gpu_mhz.is_some_and(|own| own > 0.0 && own < mhz)
+            is_loaded(sample) && sample.gpu_mhz.is_some_and(|clock| clock > 0.0 && clock < mhz)
         };
-        let hot = hot_from(samples, jetson, highest);
+        let hot = hot_from(samples, jetson, highest_mhz);
         let is_throttled = |sample: &BoardSample| {
-            is_under(sample, THROTTLED * top_mhz) && sample.celsius.is_some_and(|celsius| celsius >= hot)
+            is_under(sample, THROTTLED_CLOCK * top_mhz) && sample.celsius.is_some_and(|celsius| celsius >= hot)
         };
-        let is_slow = |sample: &BoardSample| is_under(sample, WELL_UNDER * top_mhz);
-        let why = if highest >= WELL_UNDER * top_mhz { SlowClockReason::Governor } else { SlowClockReason::PowerMode };
+        let is_slow = |sample: &BoardSample| is_under(sample, LOW_CLOCK * top_mhz);
+        let why =
+            if highest_mhz >= LOW_CLOCK * top_mhz { SlowClockReason::Governor } else { SlowClockReason::PowerMode };
         let found = |is_meant: &dyn Fn(&BoardSample) -> bool, why: Option<SlowClockReason>| {
             let slow: Vec<&BoardSample> = samples.iter().filter(|sample| is_meant(sample)).collect();
             let longest = longest_stretch(samples, is_meant)?;
-            let is_often = slow.len() >= samples.len() / RAREST_SLOW && fraction(slow.len(), loaded) >= OFTEN;
+            let is_often = slow.len() >= samples.len() / RAREST_SLOW && fraction(slow.len(), loaded) >= MIN_SLOW_SHARE;
             // Throttling comes and goes within its spell.
             let in_all = board.trace.board.extent()?.len().scaled(fraction(slow.len(), samples.len()));
             let is_long = if why.is_none() { in_all } else { longest.len() } >= LONG_SPELL;
@@ -118,7 +127,8 @@ impl LowClocks {
             let why = match why {
                 None => SlowClockReason::Heat { celsius: mean(slow.iter().filter_map(|sample| sample.celsius))? },
                 Some(SlowClockReason::Governor)
-                    if longest.len() >= RAMP && mean(slow.iter().filter_map(|sample| sample.gpu_load))? >= FULL =>
+                    if longest.len() >= MAX_RAMP
+                        && mean(slow.iter().filter_map(|sample| sample.gpu_load))? >= FULL_LOAD =>
                 {
                     SlowClockReason::Capped
                 }
@@ -137,10 +147,11 @@ impl LowClocks {
         }
         // A Xavier NX has its top clock in modes with few cores too, so there they matter only if those are busy.
         let has_spare_cores =
-            mean(samples.iter().filter_map(BoardSample::busiest_core)).is_some_and(|load| load < FULL);
-        let is_at_top = jetson == Some(Jetson::Xavier) && highest >= Jetson::Xavier.least_top_mhz() && has_spare_cores;
+            mean(samples.iter().filter_map(BoardSample::busiest_core)).is_some_and(|load| load < FULL_LOAD);
+        let is_at_top =
+            jetson == Some(Jetson::Xavier) && highest_mhz >= Jetson::Xavier.least_top_mhz() && has_spare_cores;
         if cores_off > 0
-            && highest < UNCAPPED_MHZ
+            && highest_mhz < UNCAPPED_MHZ
             && !is_at_top
             && loaded >= MIN_REPEATS.max(samples.len() / RAREST_LOADED)
         {
@@ -224,9 +235,9 @@ fn is_loaded(sample: &BoardSample) -> bool {
     sample.gpu_load.is_some_and(|load| load >= LOADED)
 }
 
-/// The temperature from which a low clock is put down to heat. `highest` is the log's top clock.
-fn hot_from(samples: &[BoardSample], jetson: Option<Jetson>, highest: f64) -> f64 {
-    let is_fast = |sample: &BoardSample| sample.gpu_mhz.is_some_and(|mhz| mhz >= THROTTLED * highest);
+/// The temperature from which a low clock is put down to heat. `highest_mhz` is the highest clock in the log.
+fn hot_from(samples: &[BoardSample], jetson: Option<Jetson>, highest_mhz: f64) -> f64 {
+    let is_fast = |sample: &BoardSample| sample.gpu_mhz.is_some_and(|mhz| mhz >= THROTTLED_CLOCK * highest_mhz);
     let heat_when = |fast: bool| {
         mean(
             samples
@@ -237,7 +248,7 @@ fn hot_from(samples: &[BoardSample], jetson: Option<Jetson>, highest: f64) -> f6
     };
     let limit = Jetson::hot_celsius(jetson);
     match (heat_when(true), heat_when(false)) {
-        (Some(fast), Some(slow)) if slow >= fast + WARMER_BY => (fast + WARMER_BY).max(WARM).min(limit),
+        (Some(fast), Some(slow)) if slow >= fast + MIN_WARMING => (fast + MIN_WARMING).max(WARM_CELSIUS).min(limit),
         _ => limit,
     }
 }

@@ -30,50 +30,50 @@ pub const CAUSE: Cause = Cause {
     },
 };
 
-/// The shares of their time that are saved. Of the conversions around convolutions, only those at the network's ends may stay.
-const OF_RELAYOUTS: Estimate<f64> = Estimate::new(0.8, 1.0, 1.0);
-/// TensorRT needs some reformats, and a program some transposes.
-const OF_OTHERS: Estimate<f64> = Estimate::new(0.45, 0.75, 1.0);
-/// A kernel for NCHW, where its grid is not too small.
-const OF_NCHW_TWINS: Estimate<f64> = Estimate::new(0.0, 0.35, 0.7);
-/// With no conversion to pay, cuDNN may choose a better convolution.
-const OF_CONVOLUTIONS: Estimate<f64> = Estimate::new(0.0, 0.0, 0.2);
-/// Conversions that take less than this share of the GPU's time are those of a first layer or so.
-const NOTABLE: f64 = 0.02;
-/// Most programs need some transposes, so those count only from this share.
-const MANY_TRANSPOSES: f64 = 0.15;
+/// The share saved of the conversions around convolutions. Only those at the network's ends may stay. A guess.
+const SAVED_OF_RELAYOUTS: Estimate<f64> = Estimate::new(0.8, 1.0, 1.0);
+/// The share saved of other conversions. TensorRT needs some reformats, and a program some transposes. A guess.
+const SAVED_OF_OTHERS: Estimate<f64> = Estimate::new(0.45, 0.75, 1.0);
+/// The share saved of a kernel for NCHW by its twin for NHWC, where its grid is not too small. A guess.
+const SAVED_OF_NCHW_KERNELS: Estimate<f64> = Estimate::new(0.0, 0.35, 0.7);
+/// The share saved of the convolutions: with no conversion to pay, cuDNN may choose a better one. A guess.
+const SAVED_OF_CONVOLUTIONS: Estimate<f64> = Estimate::new(0.0, 0.0, 0.2);
+/// Conversions under this share of the GPU's time are those of a first layer or so, and do not count. A guess.
+const MIN_CONVERSION_SHARE: f64 = 0.02;
+/// Most programs need some transposes, so those count only from this share of the GPU's time. A guess.
+const MIN_TRANSPOSE_SHARE: f64 = 0.15;
 
 struct LayoutConversion {
     savings: KernelSavings,
-    /// The habits of the conversions that count.
+    /// The flags of the conversion kernels that take enough time to count.
     counted: KernelFlags,
 }
 
 fn share_of(work: &GpuWork, flag: KernelFlags) -> f64 {
     let counts =
-        |kind: &KernelGroup| kind.class.has(flag) && (flag != KernelFlags::TRANSPOSE || work.kernels.is_large(kind));
+        |group: &KernelGroup| group.class.has(flag) && (flag != KernelFlags::TRANSPOSE || work.kernels.is_large(group));
     ratio(work.kernels.time(counts), work.kernels.total())
 }
 
-/// The program's tensors are NCHW, and cuDNN converts them. Its kernels for NCHW then go with this cause.
+/// Whether the program's tensors are NCHW, and cuDNN converts them. Kernels for NCHW then belong to this cause.
 pub fn converts_for_cudnn(work: &GpuWork) -> bool {
     let is_nhwc =
         share_of(work, KernelFlags::NHWC) > share_of(work, KernelFlags::NCHW) || work.kernels.convolve_in_fp32();
-    share_of(work, KernelFlags::RELAYOUT) >= NOTABLE && !is_nhwc
+    share_of(work, KernelFlags::RELAYOUT) >= MIN_CONVERSION_SHARE && !is_nhwc
 }
 
-/// Its transposes are then taken to be those around its convolutions.
+/// Whether convolutions outweigh matrix products. Transposes are then taken to be those around the convolutions.
 fn mostly_convolves(work: &GpuWork) -> bool {
-    let time = |family: Family| work.kernels.time(|kind| kind.class.family == family);
+    let time = |family: Family| work.kernels.time(|group| group.class.family == family);
     time(Family::Convolution) > time(Family::Product)
 }
 
-/// Such a kernel has a block for each channel, which may be too few.
-fn of_nchw_twin(work: &GpuWork, kind: &KernelGroup) -> Estimate<f64> {
-    let speedups = kind.gpu.and_then(|gpu| Fill::speedups(kind, &work.trace.platform.gpus[gpu]));
-    let by_grid = speedups.map(|speedups| speedups.map(|speedup| saved_by(work, kind, speedup)));
+/// The share saved of a kernel for NCHW. Such a kernel has a block for each channel, and gains more if that is too few.
+fn saved_of_nchw_kernel(work: &GpuWork, group: &KernelGroup) -> Estimate<f64> {
+    let speedups = group.gpu.and_then(|gpu| Fill::speedups(group, &work.trace.platform.gpus[gpu]));
+    let by_grid = speedups.map(|speedups| speedups.map(|speedup| saved_by(work, group, speedup)));
     let [least, most] = by_grid.unwrap_or_default();
-    let Estimate { low, likely, high } = OF_NCHW_TWINS;
+    let Estimate { low, likely, high } = SAVED_OF_NCHW_KERNELS;
     Estimate::new(low.max(least), likely.max(least.midpoint(most)), high.max(most))
 }
 
@@ -82,17 +82,17 @@ impl KernelEvidence for LayoutConversion {
         let mut counted = KernelFlags::empty();
         let is_for_cudnn = converts_for_cudnn(work);
         counted.set(KernelFlags::RELAYOUT, is_for_cudnn);
-        counted.set(KernelFlags::REFORMAT, share_of(work, KernelFlags::REFORMAT) >= NOTABLE);
-        counted.set(KernelFlags::TRANSPOSE, share_of(work, KernelFlags::TRANSPOSE) >= MANY_TRANSPOSES);
+        counted.set(KernelFlags::REFORMAT, share_of(work, KernelFlags::REFORMAT) >= MIN_CONVERSION_SHARE);
+        counted.set(KernelFlags::TRANSPOSE, share_of(work, KernelFlags::TRANSPOSE) >= MIN_TRANSPOSE_SHARE);
         let around_convolutions =
             if mostly_convolves(work) { KernelFlags::RELAYOUT | KernelFlags::TRANSPOSE } else { KernelFlags::RELAYOUT };
-        let savings = KernelSavings::by_kind(work, |_, kind| {
-            if kind.class.has(counted) {
-                Some(if kind.class.has(around_convolutions) { OF_RELAYOUTS } else { OF_OTHERS })
-            } else if is_for_cudnn && kind.class.has(KernelFlags::NCHW) {
-                Some(of_nchw_twin(work, kind))
+        let savings = KernelSavings::by_group(work, |_, group| {
+            if group.class.has(counted) {
+                Some(if group.class.has(around_convolutions) { SAVED_OF_RELAYOUTS } else { SAVED_OF_OTHERS })
+            } else if is_for_cudnn && group.class.has(KernelFlags::NCHW) {
+                Some(saved_of_nchw_kernel(work, group))
             } else {
-                Some(OF_CONVOLUTIONS).filter(|_| is_for_cudnn && kind.class.family == Family::Convolution)
+                Some(SAVED_OF_CONVOLUTIONS).filter(|_| is_for_cudnn && group.class.family == Family::Convolution)
             }
         });
         Some(Self { savings: savings.if_worth_a_replay(work)?, counted })
@@ -111,9 +111,9 @@ impl KernelEvidence for LayoutConversion {
     }
 
     fn wording(&self, work: &GpuWork, wording: &mut Wording) {
-        let converts = |kind: &KernelGroup| kind.class.has(self.counted);
+        let converts = |group: &KernelGroup| group.class.has(self.counted);
         let converting: CountAndTime =
-            work.kernels.list.iter().filter(|kind| converts(kind)).map(|kind| kind.sum).sum();
+            work.kernels.list.iter().filter(|group| converts(group)).map(|group| group.sum).sum();
         let what = match self.main_flag(work) {
             KernelFlags::RELAYOUT => "convert tensors between NCHW and NHWC",
             KernelFlags::REFORMAT => "reformat tensors for TensorRT's layers",
@@ -137,7 +137,8 @@ impl KernelEvidence for LayoutConversion {
             ));
         }
         self.savings.tabulate(work, wording);
-        wording.example = self.savings.costliest(work, converts).and_then(|kind| example(work, kind, "only converts"));
+        wording.example =
+            self.savings.costliest(work, converts).and_then(|group| example(work, group, "only converts"));
     }
 
     fn advice(&self, work: &GpuWork) -> Vec<Tip> {
@@ -191,7 +192,8 @@ impl KernelEvidence for LayoutConversion {
 }
 
 impl LayoutConversion {
+    /// The counted sort of conversion that takes most time.
     fn main_flag(&self, work: &GpuWork) -> KernelFlags {
-        self.counted.iter().max_by_key(|flag| work.kernels.time(|kind| kind.class.has(*flag))).unwrap_or_default()
+        self.counted.iter().max_by_key(|flag| work.kernels.time(|group| group.class.has(*flag))).unwrap_or_default()
     }
 }

@@ -18,7 +18,7 @@ pub trait KernelEvidence: Sized + Send + Sync + 'static {
     /// The kernels that the cure makes faster, and by how much.
     fn savings(&self) -> &KernelSavings;
 
-    /// The high estimate rests on a known limit, and is more than a guess.
+    /// Whether the high estimate rests on a known limit, and is more than a guess.
     fn has_ceiling(&self, work: &GpuWork) -> bool;
 
     fn confidence(&self) -> Confidence;

@@ -29,29 +29,31 @@ pub const CAUSE: Cause = Cause {
     },
 };
 
-/// From this peak gain on, TF32 is the fix to try first, since it needs no change of types.
+/// From this peak gain on, TF32 is the fix to try first, since it needs no change of types. A guess.
 const TF32_SUFFICES: f64 = 4.0;
-/// The shares of the peak gain that a product gets. Convolutions get the second share of that: in FP32 they save
-/// multiplications by Winograd's method, and once faster, memory limits them sooner.
+/// The share of the peak gain that a matrix product gets in the low estimate. A guess.
 const MIN_OF_PEAK: f64 = 0.2;
+/// The share of the peak gain that a matrix product gets in the likely estimate. A guess.
 const LIKELY_OF_PEAK: f64 = 0.45;
+/// Convolutions get this share of a product's peak gain: in FP32 they save multiplications by Winograd's method, and
+/// once faster, memory limits them sooner. A guess.
 const FOR_CONVOLUTIONS: f64 = 0.6;
-/// FP32 kernels stay under their own peak, so the gain can be this much more than the ratio of the peaks.
+/// FP32 kernels stay under their own peak, so the high estimate is this many times the ratio of the peaks. A guess.
 const MAX_OF_PEAK: f64 = 1.3;
-/// cuDNN converts NHWC tensors for its FP32 convolutions, and need not for the others.
-const OF_THEIR_CONVERSIONS: Estimate<f64> = Estimate::new(0.5, 0.9, 1.0);
-/// With 16 bits throughout, kernels that are bound by memory save this share. Only the high estimate counts on it.
+/// The share saved of the conversions that cuDNN makes of NHWC tensors, which only FP32 convolutions need. A guess.
+const SAVED_OF_CONVERSIONS: Estimate<f64> = Estimate::new(0.5, 0.9, 1.0);
+/// The share that memory-bound kernels save with 16 bits throughout. Only the high estimate counts on it. A guess.
 const HALF_THE_BYTES: Estimate<f64> = Estimate::new(0.0, 0.0, 0.45);
-/// Where TF32 kernels take this share of the time of a family's FP32 ones, TF32 is allowed, and the library chose
-/// FP32 for shapes that it suits better. cuDNN uses products too, so those must show more.
+/// Where TF32 kernels take this share of the time of a family's FP32 ones, TF32 is already allowed, and the library
+/// chose FP32 for shapes that it suits better. cuDNN uses products too, so those must show more. A guess.
 const TF32_IS_ON: [(Family, f64); 2] = [(Family::Convolution, 0.1), (Family::Product, 1.0)];
-/// From this gain on, a whole number is within a tenth of it.
+/// From this gain on, a factor is shown as a whole number, which is then within a tenth of it.
 const MIN_WHOLE_FACTOR: f64 = 5.0;
 
 struct NoTensorCores {
     savings: KernelSavings,
     units: Units,
-    /// If not, `units` are the least that its kernels' names imply.
+    /// Whether the input describes the GPU. If not, `units` are the least that the kernels' names imply.
     is_gpu_described: bool,
     families: Vec<Family>,
 }
@@ -61,11 +63,12 @@ fn units(work: &GpuWork) -> Option<(Units, bool)> {
     if let Some(gpu) = work.trace.main_gpu().filter(|gpu| gpu.capability.0 > 0) {
         return Some((Units::of(gpu)?, true));
     }
-    let known = work.kernels.list.iter().filter(|kind| kind.class.family.is_matrix_work());
-    let implied = known.filter_map(|kind| Units::at_least_for(work.trace.recorded(kind.name)));
+    let known = work.kernels.list.iter().filter(|group| group.class.family.is_matrix_work());
+    let implied = known.filter_map(|group| Units::at_least_for(work.trace.recorded(group.name)));
     Some((implied.max_by_key(|units| units.has_tensor_cores)?, false))
 }
 
+/// TF32's peak gain, if it is enough for TF32 to be tried before FP16.
 fn tf32_first(units: Units) -> Option<f64> {
     units.tf32.filter(|gain| *gain >= TF32_SUFFICES)
 }
@@ -76,7 +79,7 @@ fn families(work: &GpuWork, units: Units, is_gpu_described: bool) -> Vec<Family>
     let is_unlisted = is_gpu_described && !units.is_listed;
     let tf32_may_suffice = tf32_first(units).is_some() || is_unlisted;
     let time = |family, precision| {
-        work.kernels.time(|kind| kind.class.family == family && kind.class.precision == Some(precision))
+        work.kernels.time(|group| group.class.family == family && group.class.precision == Some(precision))
     };
     let is_open = |(family, share): &(Family, f64)| {
         let plain = time(*family, Precision::Fp32);
@@ -85,12 +88,13 @@ fn families(work: &GpuWork, units: Units, is_gpu_described: bool) -> Vec<Family>
     TF32_IS_ON.into_iter().rev().filter(is_open).map(|(family, _)| family).collect()
 }
 
-fn is_misaligned(kind: &KernelGroup, units: Units) -> bool {
-    kind.class.precision == Some(Precision::HalfOnFp32) && units.has_tensor_cores
+/// Whether 16-bit kernels run on the FP32 units of a GPU with tensor cores, as odd matrix sizes make them do.
+fn is_misaligned(group: &KernelGroup, units: Units) -> bool {
+    group.class.precision == Some(Precision::HalfOnFp32) && units.has_tensor_cores
 }
 
-fn is_bound_by_memory(kind: &KernelGroup) -> bool {
-    matches!(kind.class.family, Family::Elementwise | Family::Reduction | Family::Conversion | Family::Attention)
+fn is_bound_by_memory(group: &KernelGroup) -> bool {
+    matches!(group.class.family, Family::Elementwise | Family::Reduction | Family::Conversion | Family::Attention)
 }
 
 impl KernelEvidence for NoTensorCores {
@@ -98,25 +102,25 @@ impl KernelEvidence for NoTensorCores {
         let (units, is_gpu_described) = units(work)?;
         let families = families(work, units, is_gpu_described);
         let converts_for_them = families.contains(&Family::Convolution) && work.kernels.convolve_in_fp32();
-        let saved = |kind: &KernelGroup| {
-            if converts_for_them && kind.class.has(KernelFlags::RELAYOUT) {
-                return Some(OF_THEIR_CONVERSIONS);
+        let saved = |group: &KernelGroup| {
+            if converts_for_them && group.class.has(KernelFlags::RELAYOUT) {
+                return Some(SAVED_OF_CONVERSIONS);
             }
-            let is_plain = kind.class.precision == Some(Precision::Fp32) && families.contains(&kind.class.family);
-            if !is_plain && !is_misaligned(kind, units) {
+            let is_plain = group.class.precision == Some(Precision::Fp32) && families.contains(&group.class.family);
+            if !is_plain && !is_misaligned(group, units) {
                 return None;
             }
-            let share = if kind.class.family == Family::Convolution { FOR_CONVOLUTIONS } else { 1.0 };
+            let share = if group.class.family == Family::Convolution { FOR_CONVOLUTIONS } else { 1.0 };
             let peak = (share * tf32_first(units).unwrap_or(units.half)).max(2.0);
             let speedups =
                 Estimate::new(1.0 + MIN_OF_PEAK * peak, 1.0 + LIKELY_OF_PEAK * peak, MAX_OF_PEAK * units.half);
-            Some(speedups.map(|speedup| saved_by(work, kind, speedup)))
+            Some(speedups.map(|speedup| saved_by(work, group, speedup)))
         };
-        let with_others = |kind: &KernelGroup| match saved(kind) {
-            None if is_bound_by_memory(kind) => Some(HALF_THE_BYTES),
-            own => own,
+        let with_others = |group: &KernelGroup| match saved(group) {
+            None if is_bound_by_memory(group) => Some(HALF_THE_BYTES),
+            share => share,
         };
-        let savings = KernelSavings::by_kind(work, |_, kind| with_others(kind)).if_worth_a_replay(work)?;
+        let savings = KernelSavings::by_group(work, |_, group| with_others(group)).if_worth_a_replay(work)?;
         Some(Self { savings, units, is_gpu_described, families })
     }
 
@@ -147,7 +151,7 @@ impl KernelEvidence for NoTensorCores {
             ));
         }
         savings.tabulate(work, wording);
-        wording.example = savings.costliest(work, |_| true).and_then(|kind| example(work, kind, "plain FP32"));
+        wording.example = savings.costliest(work, |_| true).and_then(|group| example(work, group, "plain FP32"));
     }
 
     fn advice(&self, work: &GpuWork) -> Vec<Tip> {
@@ -155,7 +159,7 @@ impl KernelEvidence for NoTensorCores {
         if !self.families.is_empty() {
             tips = if tf32_first(self.units).is_some() { self.tf32_tips() } else { self.half_tips() };
         }
-        if work.kernels.list.iter().any(|kind| is_misaligned(kind, self.units)) {
+        if work.kernels.list.iter().any(|group| is_misaligned(group, self.units)) {
             tips.push(Tip::new(
                 "Some 16-bit kernels run on the FP32 units. Pad their matrices' sizes and channels with zeros to \
                  multiples of 8, and cut the padding off the results.",

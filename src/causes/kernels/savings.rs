@@ -8,26 +8,30 @@ use crate::timeline::{CallCut, DependencyGraph, Edit, Fix, GroupId, HostCallId, 
 use crate::trace::{Name, OpId};
 use std::sync::Arc;
 
-/// About this many launches are looked up to place a finding.
-const MAX_SITES: usize = 50_000;
-/// Scatters the launches that are looked up, so that they do not keep step with a loop.
+/// About this many launches at most are looked up to place a finding. A limit on cost.
+const MAX_BLAMED: usize = 50_000;
+/// A hash multiplier that scatters the launches that are looked up, so that they do not follow a loop's period.
 const SCATTER: u64 = 0x9e37_79b9_7f4a_7c15;
-/// An example is shown among this many kernels on each side, as far as they lie within this many times its length.
+/// An example is shown among at most this many operations on each side.
 const NEIGHBOURS: usize = 8;
+/// An example's neighbours are shown only if they lie within this many times its length.
 const FARTHEST_NEIGHBOUR: i64 = 20;
-const NEARLY_ALL: f64 = 0.9;
+/// A late kernel was crowded out only if the GPU was busy for this share of its delay. Faster kernels cannot shorten a
+/// delay on an idle GPU. A guess.
+const MIN_BUSY_SHARE: f64 = 0.9;
+/// The evidence table lists at most this many kernels.
 const MAX_FACTS: usize = 6;
 
 /// Operations that a fix speeds up alike.
 #[derive(Clone, Copy)]
 pub struct GroupSaving {
     pub time: Duration,
-    /// The share of that time which is saved.
+    /// The share of the operations' time that is saved.
     pub saved: Estimate<f64>,
 }
 
 impl GroupSaving {
-    /// They gain in the likely case, and not only if all goes well.
+    /// Whether the operations gain in the likely case, and not only if all goes well.
     fn is_at_fault(&self) -> bool {
         self.saved.likely > 0.0
     }
@@ -38,29 +42,30 @@ pub struct KernelSavings {
     groups: Column<GroupId, GroupSaving>,
     /// Kernels that would not be launched any more.
     unlaunched: Vec<OpId>,
-    /// The calls that would go with them.
+    /// The host calls that would go with the `unlaunched` kernels.
     unmade: Vec<HostCallId>,
-    /// Those at fault, the most time first.
+    /// The kernels at fault, the most time first.
     pub kernels: Vec<(Name, CountAndTime)>,
 }
 
-/// The share of a kernel's time that is saved if its work goes this many times faster. Starting it takes as long as ever.
-pub fn saved_by(work: &GpuWork, kind: &KernelGroup, speedup: f64) -> f64 {
-    let working = 1.0 - ratio(work.kernels.least_kernel, kind.sum.mean());
+/// The share of a kernel's time that is saved if its work goes `speedup` times faster. Starting the kernel takes as
+/// long as ever.
+pub fn saved_by(work: &GpuWork, group: &KernelGroup, speedup: f64) -> f64 {
+    let working = 1.0 - ratio(work.kernels.least_kernel, group.sum.mean());
     working.max(0.0) * (1.0 - 1.0 / speedup)
 }
 
 impl KernelSavings {
-    /// `saved` is the share that a kind saves, if it gains at all.
-    pub fn by_kind(work: &GpuWork, saved: impl Fn(GroupId, &KernelGroup) -> Option<Estimate<f64>>) -> Self {
+    /// Savings by kernel group. `saved` gives the share of its time that a group saves, if it gains at all.
+    pub fn by_group(work: &GpuWork, saved: impl Fn(GroupId, &KernelGroup) -> Option<Estimate<f64>>) -> Self {
         let mut groups = Column::new();
         let mut kernels = Tally::default();
-        for (id, kind) in work.kernels.list.iter_enumerated() {
-            let group = GroupSaving { time: kind.sum.time, saved: saved(id, kind).unwrap_or_default() };
-            if group.is_at_fault() {
-                kernels.add_sum(kind.name, kind.sum);
+        for (id, group) in work.kernels.list.iter_enumerated() {
+            let saving = GroupSaving { time: group.sum.time, saved: saved(id, group).unwrap_or_default() };
+            if saving.is_at_fault() {
+                kernels.add_sum(group.name, group.sum);
             }
-            groups.push(group);
+            groups.push(saving);
         }
         Self {
             group_of: work.kernels.of_op.clone(),
@@ -71,7 +76,7 @@ impl KernelSavings {
         }
     }
 
-    /// Each of `fused` becomes one kernel.
+    /// Savings from turning each list of kernels in `fused` into one kernel.
     pub fn by_fusing<'o>(phase: &PhaseView, fused: impl Iterator<Item = (&'o [OpId], GroupSaving)>) -> Self {
         let ops = &phase.trace.ops;
         let mut groups = Column::new();
@@ -100,7 +105,7 @@ impl KernelSavings {
         }
     }
 
-    /// Of the kernels at fault.
+    /// The launches and the time of the kernels at fault.
     pub fn total(&self) -> CountAndTime {
         self.kernels.iter().map(|(_, sum)| *sum).sum()
     }
@@ -140,7 +145,7 @@ impl KernelSavings {
 
     /// The calls that launched the kernels at fault.
     pub fn blame(&self, phase: &PhaseView) -> Blame {
-        let one_in = self.total().count.div_ceil(MAX_SITES).max(1) as u64;
+        let one_in = self.total().count.div_ceil(MAX_BLAMED).max(1) as u64;
         let at_fault = self.group_of.iter().filter(|(_, group)| self.groups[*group].is_at_fault()).map(|(op, _)| op);
         let chosen = at_fault.filter(|op| ((op.index() as u64).wrapping_mul(SCATTER) >> 32).is_multiple_of(one_in));
         chosen
@@ -155,7 +160,7 @@ impl KernelSavings {
         }
     }
 
-    /// The costliest kind at fault that passes, of a `KernelSavings` that goes by kind.
+    /// The costliest wanted kernel group that is at fault. Only for savings that `by_group` made.
     pub fn costliest(&self, work: &GpuWork, is_wanted: impl Fn(&KernelGroup) -> bool) -> Option<GroupId> {
         let at_fault =
             self.groups.keys().filter(|id| self.groups[*id].is_at_fault() && is_wanted(&work.kernels.list[*id]));
@@ -163,7 +168,8 @@ impl KernelSavings {
     }
 }
 
-/// Kernels that were ready, and started late while another stream's kernel filled the GPU. They wait less if that is faster.
+/// Kernels that were ready, and started late while another stream's kernel filled the GPU. They wait less if that
+/// kernel is faster.
 fn crowded_out(phase: &PhaseView) -> Vec<OpId> {
     let graph = phase.graph;
     let is_crowded_out = |(op, group): &(OpId, GroupId)| {
@@ -172,12 +178,12 @@ fn crowded_out(phase: &PhaseView) -> Vec<OpId> {
         lag > graph.latency.short_lag
             && !graph.has_room[graph.capacity.engine[*op]]
             && phase.kernels.list[*group].is_kernel
-            && ratio(phase.timeline.busy.any.within(Span::new(start - lag, start)), lag) >= NEARLY_ALL
+            && ratio(phase.timeline.busy.any.within(Span::new(start - lag, start)), lag) >= MIN_BUSY_SHARE
     };
     phase.kernels.of_op.iter().filter(is_crowded_out).map(|(op, _)| op).collect()
 }
 
-/// The calls from one launch of some kernels to the last, if one thread or team made them.
+/// The calls after the first kernel's launch, up to and with the last one's, if one thread or team made them.
 fn calls_after_first(graph: &DependencyGraph, ops: &[OpId]) -> Option<Ids<HostCallId>> {
     let first = graph.host.launcher[*ops.first()?]?;
     let last = graph.host.launcher[*ops.last()?]?;
@@ -185,11 +191,10 @@ fn calls_after_first(graph: &DependencyGraph, ops: &[OpId]) -> Option<Ids<HostCa
         .filter(|_| first < last && graph.thread(first) == graph.thread(last))
 }
 
-/// A launch of one kind from the middle of the run, among its neighbours.
-pub fn example(work: &GpuWork, kind: GroupId, label: &str) -> Option<Example> {
+/// A launch of one kernel group from the middle of the run, among its neighbours.
+pub fn example(work: &GpuWork, group: GroupId, label: &str) -> Option<Example> {
     let ops = &work.trace.ops;
-    let op =
-        work.kernels.of_op.iter().filter(|(_, group)| *group == kind).nth(work.kernels.list[kind].sum.count / 2)?.0;
+    let op = work.kernels.of_op.iter().filter(|(_, id)| *id == group).nth(work.kernels.list[group].sum.count / 2)?.0;
     let span = ops.span[op];
     let reach = span.widened(FARTHEST_NEIGHBOUR * span.len());
     let is_before = |other: OpId| other.index() + NEIGHBOURS < op.index();

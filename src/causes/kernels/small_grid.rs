@@ -39,48 +39,54 @@ pub const CAUSE: Cause = Cause {
     },
 };
 
-/// A kernel counts from this many times the least one's length. A shorter one mostly waits for its first loads.
-const LONG: i64 = 10;
-/// And if a full grid would make it at least this many times faster.
+/// A kernel counts from this many times the least time that any kernel takes. A shorter one mostly waits for its first
+/// loads. A guess. A healthy server's kernels were measured at 6 to 7 times.
+const MIN_LENGTH_IN_LEAST_KERNELS: i64 = 10;
+/// A kernel counts only if a full grid would make it at least this many times faster. A guess.
 const MIN_SPEEDUP: f64 = 1.5;
-/// A library's matrix kernels count only on this share of the SMs or less. Persistent and clustered ones take more.
-const FEW_SMS_FOR_A_LIBRARY: f64 = 0.25;
-/// Splitting the work can take further passes, and more so from outside a library. The low estimate saves no more than this.
+/// A library's matrix kernels count only on this share of the SMs or less. Persistent and clustered ones take more. A
+/// guess.
+const MAX_SM_SHARE_IN_A_LIBRARY: f64 = 0.25;
+/// The low estimate saves at most this share of a kernel, since splitting its work can take further passes. A guess.
 const SURELY_SAVED: f64 = 0.85;
+/// The low estimate saves at most this share of a library's kernel, whose work must be split from outside. A guess.
 const SURELY_SAVED_IN_A_LIBRARY: f64 = 0.7;
+/// The caveat of a tip that changes a kernel's grid.
+const RESIZED_GRID: &str = "The kernel must index by both block and thread, and check its bounds. Shared memory and \
+                            __syncthreads() reach only one block.";
 
 struct SmallGrid {
     savings: KernelSavings,
     costliest: GroupId,
 }
 
-fn gpu_of<'a>(work: &'a GpuWork, kind: &KernelGroup) -> Option<&'a Gpu> {
-    Some(&work.trace.platform.gpus[kind.gpu?])
+fn gpu_of<'a>(work: &'a GpuWork, group: &KernelGroup) -> Option<&'a Gpu> {
+    Some(&work.trace.platform.gpus[group.gpu?])
 }
 
-/// The least and the most speedup of a kind that counts, if it had the GPU to itself.
-fn speedups(work: &GpuWork, kind: &KernelGroup) -> Option<[f64; 2]> {
-    let class = kind.class;
-    let gpu = gpu_of(work, kind)?;
+/// The least and the most speedup from a full grid, with the GPU to itself. `None` for a group that does not count.
+fn speedups(work: &GpuWork, group: &KernelGroup) -> Option<[f64; 2]> {
+    let class = group.class;
+    let gpu = gpu_of(work, group)?;
     let is_by_design = class.family == Family::Collective
         || class.has(KernelFlags::RESIDENT)
-        || class.family.is_tuned() && Fill::of(kind, gpu)?.sms > FEW_SMS_FOR_A_LIBRARY;
-    if is_by_design || kind.sum.mean() < LONG * work.kernels.least_kernel {
+        || class.family.is_tuned() && Fill::of(group, gpu)?.sms > MAX_SM_SHARE_IN_A_LIBRARY;
+    if is_by_design || group.sum.mean() < MIN_LENGTH_IN_LEAST_KERNELS * work.kernels.least_kernel {
         return None;
     }
-    Fill::speedups(kind, gpu).filter(|[least, _]| *least >= MIN_SPEEDUP)
+    Fill::speedups(group, gpu).filter(|[least, _]| *least >= MIN_SPEEDUP)
 }
 
 impl KernelEvidence for SmallGrid {
     fn detect(work: &GpuWork) -> Option<Self> {
-        let is_layouts = if converts_for_cudnn(work) { KernelFlags::NCHW } else { KernelFlags::empty() };
-        let alone = |kind: &KernelGroup| speedups(work, kind).filter(|_| !kind.class.has(is_layouts));
-        let room = room_beside_others(&work.phase?, |kind| alone(kind).is_some());
-        let savings = KernelSavings::by_kind(work, |id, kind| {
-            let [least, most] = alone(kind)?.map(|speedup| speedup * room[id]);
+        let left_to_layout = if converts_for_cudnn(work) { KernelFlags::NCHW } else { KernelFlags::empty() };
+        let alone = |group: &KernelGroup| speedups(work, group).filter(|_| !group.class.has(left_to_layout));
+        let room = room_beside_others(&work.phase?, |group| alone(group).is_some());
+        let savings = KernelSavings::by_group(work, |id, group| {
+            let [least, most] = alone(group)?.map(|speedup| speedup * room[id]);
             let speedups = Some(Estimate::new(least, (least * most).sqrt(), most)).filter(|_| least >= MIN_SPEEDUP)?;
-            let saved = speedups.map(|speedup| saved_by(work, kind, speedup));
-            let surely = if kind.class.family == Family::Other { SURELY_SAVED } else { SURELY_SAVED_IN_A_LIBRARY };
+            let saved = speedups.map(|speedup| saved_by(work, group, speedup));
+            let surely = if group.class.family == Family::Other { SURELY_SAVED } else { SURELY_SAVED_IN_A_LIBRARY };
             Some(Estimate { low: saved.low.min(surely), ..saved })
         });
         let savings = savings.if_worth_a_replay(work)?;
@@ -100,18 +106,18 @@ impl KernelEvidence for SmallGrid {
     }
 
     fn wording(&self, work: &GpuWork, wording: &mut Wording) {
-        let kind = &work.kernels.list[self.costliest];
-        let blocks = kind.shape.blocks as usize;
-        let threads = kind.shape.threads_per_block;
+        let group = &work.kernels.list[self.costliest];
+        let blocks = group.shape.blocks as usize;
+        let threads = group.shape.threads_per_block;
         let grid = format!("{} of {}", words::count(blocks, "block"), words::count(threads as usize, "thread"));
-        let sms = gpu_of(work, kind).map_or(0, |gpu| gpu.sms as usize);
+        let sms = gpu_of(work, group).map_or(0, |gpu| gpu.sms as usize);
         let mut waste = Vec::new();
         match sms {
             0 => {}
             _ if blocks < sms => waste.push(format!("{} of the GPU's {sms} SMs get no block", sms - blocks)),
             _ if threads < WARP => {}
             _ => {
-                let warps = gpu_of(work, kind).and_then(|gpu| Fill::of(kind, gpu)).map_or(0.0, |fill| fill.warps);
+                let warps = gpu_of(work, group).and_then(|gpu| Fill::of(group, gpu)).map_or(0.0, |fill| fill.warps);
                 waste.push(format!("each SM gets only {}", words::count(warps.round() as usize, "warp")));
             }
         }
@@ -122,8 +128,8 @@ impl KernelEvidence for SmallGrid {
         let waste = if waste.is_empty() { "that fills no GPU".to_owned() } else { words::list(&waste, 2) };
         wording.say(format!(
             "{} runs {grid} for {}: {waste}.",
-            work.trace.short(kind.name),
-            words::time(kind.sum.mean())
+            work.trace.short(group.name),
+            words::time(group.sum.mean())
         ));
         wording.say(format!(
             "Such kernels take {}, with little beside them. The saving assumes that their work can be split further.",
@@ -135,11 +141,11 @@ impl KernelEvidence for SmallGrid {
     }
 
     fn advice(&self, work: &GpuWork) -> Vec<Tip> {
-        let kind = &work.kernels.list[self.costliest];
-        if kind.class.family != Family::Other {
-            return library_tips(kind);
+        let group = &work.kernels.list[self.costliest];
+        if group.class.family != Family::Other {
+            return library_tips(group);
         }
-        let first = if kind.shape.threads_per_block < WARP {
+        let first = if group.shape.threads_per_block < WARP {
             "Put 128 to 256 threads in each block, and launch that many times fewer blocks, rounded up."
         } else {
             "Launch one thread for each element, in blocks of 128 to 256. A sum that is split changes by rounding."
@@ -186,9 +192,9 @@ impl KernelEvidence for SmallGrid {
     }
 }
 
-/// The library chose the grid, by the shape of its input.
-fn library_tips(kind: &KernelGroup) -> Vec<Tip> {
-    if kind.class.has(KernelFlags::NCHW) {
+/// Advice for a kernel whose grid a library chose, by the shape of its input.
+fn library_tips(group: &KernelGroup) -> Vec<Tip> {
+    if group.class.has(KernelFlags::NCHW) {
         return vec![
             Tip::new("This kernel has one block for each channel. Its twin for channels-last tensors has more."),
             Tip::of(Software::PyTorch, "call .to(memory_format=torch.channels_last) on the model and on its input.")
@@ -224,6 +230,3 @@ fn library_tips(kind: &KernelGroup) -> Vec<Tip> {
         Tip::of(Software::CuPy, "stack the inputs into one array, and work along an axis."),
     ]
 }
-
-const RESIZED_GRID: &str = "The kernel must index by both block and thread, and check its bounds. Shared memory and \
-                            __syncthreads() reach only one block.";

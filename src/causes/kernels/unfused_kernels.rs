@@ -34,18 +34,20 @@ pub const CAUSE: Cause = Cause {
 };
 
 /// A fused kernel takes this many times as long as the longest of its parts: more with many operands, and less where
-/// that part read what is now in registers, or worked out strides for each element.
+/// that part read what is now in registers, or worked out strides for each element. A guess.
 const OF_THE_LONGEST: Estimate<f64> = Estimate::new(1.2, 1.0, 0.5);
-/// A long chain has several inputs and results, so at least this share of its time is left.
+/// A long chain has several inputs and results, so fusing leaves at least this share of its time. A guess.
 const OF_THE_CHAIN: Estimate<f64> = Estimate::new(0.5, 0.25, 0.06);
-/// A summary has no order. It hints at chains if this many elementwise kernels take this share of its time.
+/// A summary has no order, so it hints at chains only if it has this many different elementwise kernels. A guess.
 const MIN_IN_A_SUMMARY: usize = 3;
-const IN_A_SUMMARY: Estimate<f64> = Estimate::new(0.0, 0.5, 0.9);
+/// The share of the time of a summary's elementwise kernels that fusing saves. A guess.
+const SAVED_IN_A_SUMMARY: Estimate<f64> = Estimate::new(0.0, 0.5, 0.9);
+/// At most this many of a chain's operators are named.
 const MAX_NAMED: usize = 8;
 
 struct UnfusedKernels {
     savings: KernelSavings,
-    /// Empty for a summary.
+    /// The runs of elementwise kernels that follow each other on a stream. Empty for a summary.
     chains: Vec<KernelChain>,
 }
 
@@ -54,7 +56,8 @@ fn fused(chain: &KernelChain) -> GroupSaving {
     GroupSaving { time: chain.time, saved: Estimate::each(|end| (1.0 - left(end)).max(0.0)) }
 }
 
-/// One from mid-run of the chains that take most time, and the sum of all that begin and end alike.
+/// A chain from mid-run of the sort that takes most time, and the total of that sort. Chains are of one sort if they
+/// have the same length, first kernel and last kernel.
 fn typical<'c>(trace: &Trace, chains: &'c [KernelChain]) -> Option<(&'c KernelChain, CountAndTime)> {
     let key = |chain: &KernelChain| (chain.ops.len(), [0, chain.ops.len() - 1].map(|at| trace.ops.name[chain.ops[at]]));
     let (main, sum) = *chains.iter().map(|chain| (key(chain), chain.time)).collect::<Tally<_>>().ranked().first()?;
@@ -74,13 +77,13 @@ fn operators(trace: &Trace, chain: &KernelChain) -> String {
 }
 
 fn in_summary(work: &GpuWork) -> Option<KernelSavings> {
-    let counts = |kind: &KernelGroup| kind.is_one_operator() && work.kernels.is_large(kind);
-    let savings = KernelSavings::by_kind(work, |_, kind| Some(IN_A_SUMMARY).filter(|_| counts(kind)));
+    let counts = |group: &KernelGroup| group.is_one_operator() && work.kernels.is_large(group);
+    let savings = KernelSavings::by_group(work, |_, group| Some(SAVED_IN_A_SUMMARY).filter(|_| counts(group)));
     let share = ratio(savings.total().time, work.kernels.total());
     Some(savings).filter(|savings| savings.kernels.len() >= MIN_IN_A_SUMMARY && share >= STRONG_HINT)
 }
 
-/// Kernels of the program's own that look like a chain.
+/// A note on the program's own kernels, if they look like a chain that is worth fusing.
 pub fn suspect_unfused(phase: &PhaseView) -> Option<Suspect> {
     let chains = chains(phase, Members::Inferred);
     let gain: Duration = chains.iter().map(|chain| chain.time.scaled(fused(chain).saved.likely)).sum();
@@ -161,7 +164,7 @@ impl KernelEvidence for UnfusedKernels {
     }
 
     fn advice(&self, work: &GpuWork) -> Vec<Tip> {
-        let batched = work.kernels.time(|kind| kind.is_one_operator() && kind.class.has(KernelFlags::BATCHED));
+        let batched = work.kernels.time(|group| group.is_one_operator() && group.class.has(KernelFlags::BATCHED));
         let in_pytorch = if 2 * batched > self.savings.total().time {
             "pass fused=True to Adam or AdamW, or from PyTorch 2.3 on, to SGD, and drop any foreach=True. Most other \
              optimizers do not take it: wrap their step() in torch.compile."

@@ -38,16 +38,20 @@ pub const CAUSE: Cause = Cause {
     },
 };
 
-/// A kind of collective is described from one part in this many of the time.
-const MINOR: i64 = 5;
-const MAX_KINDS: usize = 3;
-/// A smaller message costs its latency, whatever the link's bandwidth.
+/// Under one part in this many of the exposed time is minor: such a pattern of collective gets no sentence, and such a
+/// wait for late ranks blames none of them. A guess.
+const MINOR_PARTS: i64 = 5;
+/// The evidence table lists at most this many patterns of collective.
+const MAX_PATTERNS: usize = 3;
+/// A message under this size costs its latency, whatever the link's bandwidth, and gets other advice. A guess.
 const SMALL_BYTES: u64 = 256 << 10;
+/// In a summary, collectives count from this share of the GPU's time. A job that overlaps them well has less. A guess.
+const MIN_SHARE_OF_A_SUMMARY: f64 = 0.4;
 
 struct Exposed {
-    /// Each with the time for which nothing ran beside it on any of its ranks.
-    meetings: Vec<(CollectiveId, Duration)>,
-    /// The same, on the mean rank.
+    /// The exposed collectives, each with the time for which nothing ran beside it on any of its ranks.
+    exposed_times: Vec<(CollectiveId, Duration)>,
+    /// The exposed time of the mean rank.
     time: Duration,
 }
 
@@ -55,13 +59,13 @@ impl Evidence for Exposed {
     fn detect(phase: &PhaseView) -> Option<Self> {
         let collectives = &phase.graph.collectives;
         let alone = |member: &Member| phase.timeline.usage_of(member.rank).transferring.within(member.transfer);
-        let mut meetings = Vec::new();
+        let mut exposed_times = Vec::new();
         let mut time = Duration::ZERO;
         for (id, _) in collectives.list.iter_enumerated().filter(|(_, collective)| collective.is_whole) {
             let members = collectives.members.get(id);
             let exposed = members.iter().map(alone).min()?;
             if members.len() > 1 && exposed.is_positive() && phase.contains(members[0].transfer.end) {
-                meetings.push((id, exposed));
+                exposed_times.push((id, exposed));
                 time += members.len() as i64 * exposed;
             }
         }
@@ -70,9 +74,9 @@ impl Evidence for Exposed {
         // Sends and receives may be mispaired. But a slow link holds up every rank, and a pipeline's ends by half.
         if collectives.list.iter().all(|collective| !collective.pattern.binds_all()) {
             let ranks = &phase.timeline.usage[..collectives.ranks.len()];
-            time = time.min(2 * ranks.iter().map(|load| phase.sum_over_spans(|span| load.in_collectives(span))).min()?);
+            time = time.min(2 * ranks.iter().map(|gpu| phase.sum_over_spans(|span| gpu.in_collectives(span))).min()?);
         }
-        if phase.share(time) >= WORTH_FIXING { Some(Self { meetings, time }) } else { None }
+        if phase.share(time) >= WORTH_FIXING { Some(Self { exposed_times, time }) } else { None }
     }
 
     fn fix(&self, phase: &PhaseView) -> Option<Fix> {
@@ -95,15 +99,15 @@ impl Evidence for Exposed {
             words::time(self.time),
             words::percent(phase.share(self.time))
         ));
-        let kinds = self.kinds(phase);
-        for (pattern, sum) in kinds.ranked().into_iter().take(MAX_KINDS) {
-            if sum.time >= kinds.total().time / MINOR {
+        let patterns = self.patterns(phase);
+        for (pattern, sum) in patterns.ranked().into_iter().take(MAX_PATTERNS) {
+            if sum.time >= patterns.total().time / MINOR_PARTS {
                 wording.say(self.describe(phase, pattern));
             }
             wording.fact(format!("{} with nothing beside it", pattern.label()), "", sum);
         }
         let waiting = phase.mean_time(|gpu| &gpu.waiting);
-        if MINOR * waiting < self.time {
+        if MINOR_PARTS * waiting < self.time {
             wording.evidence[0] += " No rank is to blame.";
         }
         let working = phase.mean_time(|gpu| &gpu.working);
@@ -125,7 +129,7 @@ impl Evidence for Exposed {
     }
 
     fn advice(&self, phase: &PhaseView) -> Vec<Tip> {
-        let (pattern, _) = self.kinds(phase).ranked()[0];
+        let (pattern, _) = self.patterns(phase).ranked()[0];
         let bytes = self.typical(phase, pattern).and_then(|id| phase.graph.collectives.list[id].bytes);
         advice(if bytes.is_some_and(|bytes| bytes < SMALL_BYTES) { Case::SmallMessages } else { Case::Traced(pattern) })
     }
@@ -134,25 +138,26 @@ impl Evidence for Exposed {
 impl Exposed {
     fn members<'r>(&self, phase: &'r PhaseView) -> impl Iterator<Item = (&'r Member, Duration)> {
         let members = &phase.graph.collectives.members;
-        self.meetings.iter().flat_map(|(id, exposed)| members.get(*id).iter().map(|member| (member, *exposed)))
+        self.exposed_times.iter().flat_map(|(id, exposed)| members.get(*id).iter().map(|member| (member, *exposed)))
     }
 
+    /// Whether the trace says how many ranks there are, so that none can be missing unnoticed.
     fn is_surely_whole(&self, phase: &PhaseView) -> bool {
         let collectives = &phase.graph.collectives;
-        collectives.size.is_some() || self.meetings.iter().any(|(id, _)| collectives.list[*id].ranks.is_some())
+        collectives.size.is_some() || self.exposed_times.iter().any(|(id, _)| collectives.list[*id].ranks.is_some())
     }
 
-    fn kinds(&self, phase: &PhaseView) -> Tally<Pattern> {
-        self.meetings.iter().map(|(id, exposed)| (phase.graph.collectives.list[*id].pattern, *exposed)).collect()
+    fn patterns(&self, phase: &PhaseView) -> Tally<Pattern> {
+        self.exposed_times.iter().map(|(id, exposed)| (phase.graph.collectives.list[*id].pattern, *exposed)).collect()
     }
 
-    /// Half of a pattern's time is in longer ones.
+    /// The median collective of a pattern by time: half of the pattern's exposed time is in longer ones.
     fn typical(&self, phase: &PhaseView, pattern: Pattern) -> Option<CollectiveId> {
-        let mut own = self.meetings.clone();
-        own.retain(|(id, _)| phase.graph.collectives.list[*id].pattern == pattern);
-        own.sort_by_key(|(_, exposed)| *exposed);
-        let mut left = own.iter().map(|(_, exposed)| *exposed).sum::<Duration>() / 2;
-        for (id, exposed) in own {
+        let mut of_pattern = self.exposed_times.clone();
+        of_pattern.retain(|(id, _)| phase.graph.collectives.list[*id].pattern == pattern);
+        of_pattern.sort_by_key(|(_, exposed)| *exposed);
+        let mut left = of_pattern.iter().map(|(_, exposed)| *exposed).sum::<Duration>() / 2;
+        for (id, exposed) in of_pattern {
             left -= exposed;
             if !left.is_positive() {
                 return Some(id);
@@ -161,7 +166,7 @@ impl Exposed {
         None
     }
 
-    /// "60 all-reduces of 25 MiB between 8 ranks on 2 hosts typically take 5 ms: a bus bandwidth of 9.2 GB/s."
+    /// "60 all-reduces of 25 MiB across 2 hosts typically take 5 ms each: a bus bandwidth of 9.2 GB/s."
     fn describe(&self, phase: &PhaseView, pattern: Pattern) -> String {
         let collectives = &phase.graph.collectives;
         let typical = self.typical(phase, pattern).unwrap_or_default();
@@ -171,12 +176,12 @@ impl Exposed {
             |id: &CollectiveId| (collectives.list[*id].pattern, collectives.list[*id].bytes) == (pattern, bytes);
         let transfer = |id: CollectiveId| collectives.members.get(id).iter().map(|member| member.transfer.len()).max();
         let times: Vec<Duration> =
-            self.meetings.iter().map(|(id, _)| *id).filter(is_alike).filter_map(transfer).collect();
-        let all: CountAndTime = times.iter().copied().collect();
+            self.exposed_times.iter().map(|(id, _)| *id).filter(is_alike).filter_map(transfer).collect();
+        let total: CountAndTime = times.iter().copied().collect();
         let time: Duration = median(times);
         let hosts: BTreeSet<_> = members.iter().filter_map(|member| collectives.ranks[member.rank].host).collect();
         let across = if hosts.len() > 1 { format!(" across {} hosts", hosts.len()) } else { String::new() };
-        let count = words::count(all.count, pattern.label());
+        let count = words::count(total.count, pattern.label());
         let Some(bytes) = bytes else {
             return format!(
                 "{count}{across} typically take {} each. Their sizes were not recorded.",
@@ -192,7 +197,7 @@ impl Exposed {
     }
 
     fn example(&self, phase: &PhaseView) -> Option<Example> {
-        let (pattern, _) = *self.kinds(phase).ranked().first()?;
+        let (pattern, _) = *self.patterns(phase).ranked().first()?;
         let members = phase.graph.collectives.members.get(self.typical(phase, pattern)?);
         let mut ranks: Vec<_> = members.iter().map(|member| member.rank).collect();
         ranks.sort_unstable();
@@ -204,34 +209,32 @@ impl Exposed {
     }
 }
 
-/// A job that overlaps its transfers well has less than this share of its kernels' time in them.
-const MUCH: f64 = 0.4;
-
 fn in_summary(summary: &Summary) -> Option<Hint> {
-    let kinds = summary.groups.list.iter().filter(|kind| kind.class.family == Family::Collective);
-    let all: CountAndTime = kinds.clone().map(|kind| kind.sum).sum();
-    let share = ratio(all.time, summary.gpu?);
-    if share < MUCH {
+    let groups = summary.groups.list.iter().filter(|group| group.class.family == Family::Collective);
+    let total: CountAndTime = groups.clone().map(|group| group.sum).sum();
+    let share = ratio(total.time, summary.gpu?);
+    if share < MIN_SHARE_OF_A_SUMMARY {
         return None;
     }
     let title = format!("Communication between GPUs takes {} of the GPU's time", words::percent(share));
-    let mut hint = Hint::in_summary(summary, title, all.time)?;
+    let mut hint = Hint::in_summary(summary, title, total.time)?;
     hint.wording.say(format!(
         "{} take {}, or {} each.",
-        words::count(all.count, "collective"),
-        words::time(all.time),
-        words::time(all.mean())
+        words::count(total.count, "collective"),
+        words::time(total.time),
+        words::time(total.mean())
     ));
     hint.doubt(
         "That includes waiting for the other ranks, and a summary cannot show how much of it ran beside compute.",
     );
-    for kind in kinds {
-        hint.wording.fact(summary.trace.short(kind.name), "", kind.sum);
+    for group in groups {
+        hint.wording.fact(summary.trace.short(group.name), "", group.sum);
     }
     hint.suspect(Code::SlowRank, "One late rank looks the same as a slow link. A trace of each rank tells them apart.");
     hint.advising(advice(Case::Summary))
 }
 
+/// Which advice to give.
 enum Case {
     Traced(Pattern),
     SmallMessages,

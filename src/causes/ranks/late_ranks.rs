@@ -5,24 +5,26 @@ use crate::causes::{Example, Mark};
 use crate::phases::{Excess, LateReason, Lateness, PhaseView, Round};
 use crate::timeline::{Delay, RankId};
 
-/// A rank is late in a step if it is so by one part in this many of the step, and of its mean lateness in the second.
-const OF_THE_STEP: i64 = 20;
-const OF_THE_MEAN: i64 = 4;
+/// A rank is late in a step only if its delay exceeds one part in this many of the step. A guess.
+const PARTS_OF_A_STEP: i64 = 20;
+/// A rank is late in a step only if its delay exceeds one part in this many of its mean delay. A guess.
+const PARTS_OF_THE_MEAN: i64 = 4;
 /// More steps than this are counted, not listed.
 const MAX_LISTED: usize = 6;
 
-/// How late some ranks are, or whichever is the latest.
+/// How late the slow ranks are, or with no such ranks, whichever is the latest in each round. A round is the stretch
+/// from one collective to the next.
 pub struct Late {
-    /// The steps in which they are, each with its place and by how much. There is at least one.
+    /// The index of each step with a late rank, and the delay in it. There is at least one.
     pub steps: Vec<(usize, Duration)>,
     pub all_steps: usize,
     pub total: CountAndTime,
-    /// A round in which one of them is typically late, by its place, and that rank.
+    /// The index of a round with a typical delay, and the rank that is late in it.
     typical: (usize, RankId),
 }
 
 impl Late {
-    /// With no `slow` ranks, any counts.
+    /// Measures the delays of the `slow` ranks, or of all ranks if that list is empty.
     pub fn new(lateness: &Lateness, slow: &[RankId]) -> Option<Self> {
         let latest =
             |round: &Round| slow.iter().copied().max_by_key(|rank| round.late[*rank]).unwrap_or_else(|| round.latest());
@@ -32,7 +34,7 @@ impl Late {
         for rounds in lateness.steps() {
             let time: Duration = rounds.iter().map(late).sum();
             let length: Duration = rounds.iter().map(|round| round.spans.raw[0].len()).sum();
-            if time > (length / OF_THE_STEP).max(total.mean() / OF_THE_MEAN) {
+            if time > (length / PARTS_OF_A_STEP).max(total.mean() / PARTS_OF_THE_MEAN) {
                 steps.push((rounds[0].step, time));
             }
         }
@@ -61,7 +63,7 @@ pub fn steps_in_words(phase: &PhaseView, late: &Late) -> String {
     }
 }
 
-/// The typical rank's longest wait in one round, and what the late rank was at.
+/// The typical rank's longest wait in one round, and what the late rank was doing meanwhile.
 pub fn example(phase: &PhaseView, late: &Late, excess: &Excess, why: LateReason, label: &str) -> Option<Example> {
     let graph = phase.graph;
     let (place, rank) = late.typical;
@@ -71,7 +73,7 @@ pub fn example(phase: &PhaseView, late: &Late, excess: &Excess, why: LateReason,
     let of_rank = |rank: RankId| phase.timeline.usage_of(rank).ops_in(graph, round.spans[rank]).iter().copied();
     let waiter = of_rank(round.typical[rank])
         .filter_map(|op| graph.collectives.member(op))
-        .max_by_key(|one| one.waiting.len())?;
+        .max_by_key(|member| member.waiting.len())?;
     let stall = Mark::on_stream(ops.stream[waiter.op], waiter.waiting, "waits");
 
     let owner = &graph.collectives.ranks[rank];
@@ -86,8 +88,8 @@ pub fn example(phase: &PhaseView, late: &Late, excess: &Excess, why: LateReason,
         .filter(|charge| is_here(charge.next))
         .max_by_key(|charge| charge.time);
     let blocker = match longest.filter(|_| !why.is_on_the_gpu()).map(|charge| charge.delay) {
-        Some(Delay::Gap(step)) => Some(Mark::on_thread(graph.host.caller(step), graph.host.gap(step), label)),
-        Some(Delay::Call(step)) => Some(Mark::of_call(phase, step, "")),
+        Some(Delay::Gap(call)) => Some(Mark::on_thread(graph.host.caller(call), graph.host.gap(call), label)),
+        Some(Delay::Call(call)) => Some(Mark::of_call(phase, call, "")),
         Some(Delay::Lag(op)) => {
             let start = ops.span[op].start;
             Some(Mark::on_stream(ops.stream[op], Span::new(start - graph.lag(op), start), label))

@@ -37,18 +37,21 @@ pub const CAUSE: Cause = Cause {
     },
 };
 
-/// The share of the loop that lateness must take. No two ranks are ever quite level, so it takes more without a pattern.
-const MIN_OF_ONE_RANK: f64 = 0.05;
-/// A second reason is given from this share of the blame.
-const ALSO: f64 = 0.25;
+/// The share of the loop that lateness must take if the same ranks are late each time. No two ranks are ever quite
+/// level, so lateness with no such pattern needs `WORTH_FIXING`. A guess.
+const MIN_SHARE_OF_SLOW_RANKS: f64 = 0.05;
+/// Under this share of the delay is minor: such a reason is not given, and the rest stands for the whole. A guess.
+const MINOR_SHARE: f64 = 0.25;
+/// Where no steps are known, it takes this many rounds between collectives to be sure which rank is late. A guess.
 const MIN_ROUNDS: usize = 20;
+/// The evidence table lists at most this many ranks.
 const MAX_LISTED: usize = 4;
 
 struct SlowRank {
-    /// Empty where it is another rank each time.
+    /// The ranks that are late time and again. Empty if a different rank is late each time.
     slow: Vec<RankId>,
     excess: Excess,
-    /// The weightiest first. There is at least one.
+    /// Why the ranks are late, each with its share of the blame, the largest first. There is at least one.
     reasons: Vec<(LateReason, f64)>,
     late: Late,
 }
@@ -59,14 +62,14 @@ impl Evidence for SlowRank {
 
         let slow = lateness.slow.clone();
         let lost = lateness.lost();
-        let waited = phase.timeline.usage.iter().map(|load| phase.overlap(&load.waiting)).max()?;
-        let least = if slow.is_empty() { WORTH_FIXING } else { MIN_OF_ONE_RANK };
-        if phase.share(lost.min(2 * waited)) < least || 2 * surely_lost(phase, lateness) < lost {
+        let waited = phase.timeline.usage.iter().map(|gpu| phase.overlap(&gpu.waiting)).max()?;
+        let min_share = if slow.is_empty() { WORTH_FIXING } else { MIN_SHARE_OF_SLOW_RANKS };
+        if phase.share(lost.min(2 * waited)) < min_share || 2 * surely_lost(phase, lateness) < lost {
             return None;
         }
-        let is_meant = |rank: RankId| slow.is_empty() || slow.contains(&rank);
+        let is_blamed = |rank: RankId| slow.is_empty() || slow.contains(&rank);
         let excess =
-            Excess::new(phase, &lateness.rounds, |round, rank| is_meant(rank) && round.late[rank].is_positive());
+            Excess::new(phase, &lateness.rounds, |round, rank| is_blamed(rank) && round.late[rank].is_positive());
         let reasons = Some(excess.reasons()).filter(|reasons| !reasons.is_empty())?;
         Some(Self { late: Late::new(lateness, &slow)?, slow, excess, reasons })
     }
@@ -80,13 +83,13 @@ impl Evidence for SlowRank {
         Confidence::recorded_if(is_settled)
     }
 
-    /// Without syncs a host runs ahead, which hides its delays outside CUDA. But those delays are what make it late, so
-    /// `over-sync` is not the cause inside it then.
+    /// Without syncs a host runs ahead, which hides its delays outside CUDA. If those delays are what makes a rank
+    /// late, `over-sync` is not its inner cause, though that fix would save the same time.
     fn rank_rule(&self) -> RankRule {
         let time = |(charge, share): &(Charge, f64)| charge.time.scaled(*share);
         let outside_cuda = self.excess.charges.iter().filter(|(charge, _)| matches!(charge.delay, Delay::Gap(_)));
         let is_outside_cuda =
-            ratio(outside_cuda.map(time).sum(), self.excess.charges.iter().map(time).sum()) >= 1.0 - ALSO;
+            ratio(outside_cuda.map(time).sum(), self.excess.charges.iter().map(time).sum()) >= 1.0 - MINOR_SHARE;
         RankRule::Enclosing { except: is_outside_cuda.then_some(Code::OverSync) }
     }
 
@@ -107,8 +110,9 @@ impl Evidence for SlowRank {
                     .collect();
             }
             LateReason::Host | LateReason::Input => {
-                blame.spans = self.excess.charges.iter().filter_map(|(charge, _)| span_of(phase, charge)).collect();
-                blame.usual = self.excess.usual_charges.iter().filter_map(|charge| span_of(phase, charge)).collect();
+                blame.spans = self.excess.charges.iter().filter_map(|(charge, _)| blamed_span(phase, charge)).collect();
+                blame.usual =
+                    self.excess.usual_charges.iter().filter_map(|charge| blamed_span(phase, charge)).collect();
             }
         }
         blame
@@ -132,7 +136,7 @@ impl Evidence for SlowRank {
                 words::time(median(self.late.steps.iter().map(|(_, time)| *time)))
             ));
         }
-        for (why, share) in self.reasons.iter().filter(|(other, share)| *other == why || *share >= ALSO) {
+        for (why, share) in self.reasons.iter().filter(|(other, share)| *other == why || *share >= MINOR_SHARE) {
             wording.say(self.explain(phase, *why, *share));
         }
         wording.evidence.extend(self.one_host(phase));
@@ -156,9 +160,9 @@ impl Evidence for SlowRank {
         } else {
             "nvidia-smi -q -d CLOCK,POWER,TEMPERATURE,PERFORMANCE"
         };
-        let is_fixed = !self.slow.is_empty();
+        let has_slow_ranks = !self.slow.is_empty();
         match self.reasons[0].0 {
-            LateReason::Host if is_fixed => vec![Tip::new(
+            LateReason::Host if has_slow_ranks => vec![Tip::new(
                 "Take what only a late rank does (logging, checkpoints, evaluation) out of the step, or hand a copy of \
                  its data to {workers}; a collective must stay on all ranks. If all run the same code, check that it \
                  has as many free cores.",
@@ -178,7 +182,7 @@ impl Evidence for SlowRank {
                 "Read further ahead, so that one slow sample stalls nobody. Check that every rank's shard is as \
                  large, and on storage as fast.",
             )],
-            LateReason::SlowerGpu if is_fixed => vec![Tip::new(format!(
+            LateReason::SlowerGpu if has_slow_ranks => vec![Tip::new(format!(
                 "Compare that GPU with the others under load: `{monitor}` shows throttling. Swap two ranks' GPUs: if the \
                  delay stays with the GPU, take it out of the job; if it follows the rank, its data is at fault."
             ))],
@@ -200,7 +204,8 @@ impl Evidence for SlowRank {
     }
 }
 
-/// Leaves out the rounds in which even the latest rank waits: a rank that was not recorded may be later still.
+/// The time lost to lateness, without the rounds in which even the latest rank waits: a rank that was not recorded may
+/// be later still.
 fn surely_lost(phase: &PhaseView, lateness: &Lateness) -> Duration {
     let is_sure = |round: &&Round| {
         let latest = round.latest();
@@ -209,10 +214,10 @@ fn surely_lost(phase: &PhaseView, lateness: &Lateness) -> Duration {
     lateness.rounds.iter().filter(is_sure).map(Round::lost).sum()
 }
 
-fn span_of(phase: &PhaseView, charge: &Charge) -> Option<BlamedSpan> {
+fn blamed_span(phase: &PhaseView, charge: &Charge) -> Option<BlamedSpan> {
     match charge.delay {
-        Delay::Gap(step) => Some(BlamedSpan::gap_before(phase, step, charge.time)),
-        Delay::Call(step) => Some(BlamedSpan::call(phase, step, charge.time)),
+        Delay::Gap(call) => Some(BlamedSpan::gap_before(phase, call, charge.time)),
+        Delay::Call(call) => Some(BlamedSpan::call(phase, call, charge.time)),
         Delay::Lag(_) => None,
     }
 }
@@ -247,8 +252,11 @@ impl SlowRank {
 
     fn explain(&self, phase: &PhaseView, why: LateReason, share: f64) -> String {
         let api = phase.trace.platform.api();
-        let part =
-            if share >= 1.0 - ALSO { "That time".to_owned() } else { format!("{} of it", words::percent(share)) };
+        let part = if share >= 1.0 - MINOR_SHARE {
+            "That time".to_owned()
+        } else {
+            format!("{} of it", words::percent(share))
+        };
         match why {
             LateReason::Host => format!("{part} goes to host code and {api} calls, with the late rank's GPU idle."),
             LateReason::Input => {
@@ -270,7 +278,7 @@ impl SlowRank {
         }
     }
 
-    /// ", mostly gemm: 36 launches in 1.2 s, where a typical rank has 12 in 0.4 s".
+    /// The end of a sentence: ", above all gemm: 36 launches in 1.2 s, against 12 in 0.4 s on a typical rank".
     fn main_extra(&self, phase: &PhaseView) -> String {
         let extra: Tally<Name> = self.excess.ops.iter().map(|(op, time)| (phase.trace.ops.name[*op], *time)).collect();
         let Some(&(name, _)) = extra.ranked().first() else { return String::new() };
@@ -298,7 +306,7 @@ impl SlowRank {
         let is_whole = phase.graph.collectives.missing() == 0;
         let is_other = |rank: &RankId| !self.slow.contains(rank);
         let others = phase.graph.collectives.ranks.keys().filter(is_other).map(|rank| phase.timeline.usage_of(rank));
-        let waiting: CountAndTime = others.map(|load| phase.overlap(&load.waiting)).collect();
+        let waiting: CountAndTime = others.map(|gpu| phase.overlap(&gpu.waiting)).collect();
         let transfer =
             phase.timeline.mean_over_gpus(|gpu| phase.overlap(&gpu.transferring) + phase.overlap(&gpu.unsettled));
         format!(
