@@ -62,10 +62,9 @@ impl Gate {
             Self::Share(share) => {
                 let is_over = |saving: f64| saving > share * report.loop_s(finding);
                 // A saving that was withheld may be of any size, and a run that skips its work hides its stalls.
-                let may_be_over = finding.saving_withheld
-                    || finding.code.has(CauseFlags::BREAKS_RESULTS)
-                    || finding.saving_s.is_some_and(is_over)
-                    || finding.saving_after_others_s.is_some_and(is_over);
+                let is_unknown = finding.saving_withheld || finding.code.has(CauseFlags::BREAKS_RESULTS);
+                let mut savings = finding.saving_s.into_iter().chain(finding.saving_after_others_s);
+                let may_be_over = is_unknown || savings.any(is_over);
                 finding.phase == Recurrence::Steady && !finding.code.has(CauseFlags::GPU_WORK) && may_be_over
             }
         }

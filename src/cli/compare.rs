@@ -52,14 +52,13 @@ enum Side<'a> {
 
 impl<'a> Side<'a> {
     fn new(input: &'a ComparedInput, path: &PathBuf, reading: &Reading) -> Result<Self> {
-        Ok(match input {
-            ComparedInput::Saved(report) => Self::Saved(report),
-            ComparedInput::Recorded(trace) => {
-                let run = Run::new(trace)?;
-                let diagnosis = diagnose(&run, reading.invocation(std::slice::from_ref(path), &trace.names))?;
-                Self::Recorded((run, diagnosis).into())
-            }
-        })
+        let trace = match input {
+            ComparedInput::Saved(report) => return Ok(Self::Saved(report)),
+            ComparedInput::Recorded(trace) => trace,
+        };
+        let run = Run::new(trace)?;
+        let diagnosis = diagnose(&run, reading.invocation(std::slice::from_ref(path), &trace.names))?;
+        Ok(Self::Recorded((run, diagnosis).into()))
     }
 
     fn report(&self) -> &Report {
@@ -94,11 +93,9 @@ fn open(path: &PathBuf, reading: &Reading, aliases: &mut Aliases) -> Result<Comp
     let Some(report) = saved(path).with_context(|| path.display().to_string())? else {
         return Ok(ComparedInput::Recorded(reading.read(std::slice::from_ref(path), aliases)?.into()));
     };
-    ensure!(
-        !reading.is_anonymous() || report.anonymized,
-        "{}: a saved report cannot be anonymized; make it with `analyze --anonymize`",
-        path.display()
-    );
+    let may_be_shown = !reading.anonymize || report.anonymized;
+    let path = path.display();
+    ensure!(may_be_shown, "{path}: a saved report cannot be anonymized; make it with `analyze --anonymize`");
     Ok(ComparedInput::Saved(report.into()))
 }
 
@@ -128,21 +125,12 @@ pub fn run(args: &CompareArgs) -> Result<Failures> {
         footer = write_files(args, &comparison, &sides, &folder)?;
     }
     drop(progress);
-    print(&if args.formats.json {
-        report::json(&comparison)?
-    } else {
-        Screen::of_stdout().comparison(&comparison, &footer)
-    })?;
-    let mut failures = Failures::new();
-    if let Some(limit) = args.fail_if_slower
-        && comparison.outcome == Outcome::Slower
-        && comparison.change_share > limit
-    {
-        let change = words::percent(comparison.change_share);
-        let limit = words::percent(limit);
-        failures.push(format!("AFTER is {change} slower, over the limit of {limit}"));
-    }
-    Ok(failures)
+    let screen = Screen::of_stdout();
+    print(&if args.formats.json { report::json(&comparison)? } else { screen.comparison(&comparison, &footer) })?;
+    let is_exceeded = |limit: &f64| comparison.outcome == Outcome::Slower && comparison.change_share > *limit;
+    let Some(limit) = args.fail_if_slower.filter(is_exceeded) else { return Ok(Failures::new()) };
+    let change = words::percent(comparison.change_share);
+    Ok(vec![format!("AFTER is {change} slower, over the limit of {}", words::percent(limit))])
 }
 
 /// Returns the line that tells the user where they are.

@@ -94,9 +94,8 @@ impl Contents {
     fn of(folder: &Path) -> Self {
         let mut contents = Self::default();
         let entries = folder.read_dir().into_iter().flatten().flatten();
-        for file in
-            entries.filter(|entry| entry.file_name().to_str().is_some_and(is_recorded)).map(|entry| entry.path())
-        {
+        let recorded = entries.filter(|entry| entry.file_name().to_str().is_some_and(is_recorded));
+        for file in recorded.map(|entry| entry.path()) {
             if is_safe_copy(&file) {
                 contents.safe.push(file);
             } else {
@@ -135,9 +134,7 @@ fn is_as_good(newer: &[PathBuf], older: &[PathBuf]) -> bool {
 fn quality(files: &[PathBuf]) -> Option<Quality> {
     let trace = read::read(files, &read::Options::default()).ok()?;
     let has_load = trace.board.samples.iter().any(|sample| sample.gpu_load.is_some_and(|load| load > 0.0));
-    Some(Quality {
-        has_gpu_work: if trace.has(Captured::TRACED_CALLS) { !trace.ops.is_empty() } else { has_load },
-        has_succeeded: trace.exit_status.is_none(),
-        has_python_samples: !trace.python_samples.is_empty(),
-    })
+    let has_gpu_work = if trace.has(Captured::TRACED_CALLS) { !trace.ops.is_empty() } else { has_load };
+    let has_python_samples = !trace.python_samples.is_empty();
+    Some(Quality { has_gpu_work, has_succeeded: trace.exit_status.is_none(), has_python_samples })
 }

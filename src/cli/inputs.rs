@@ -22,7 +22,7 @@ pub struct Reading {
     field: Option<String>,
     /// Replace kernel, range, function, file and thread names with numbers
     #[arg(long)]
-    anonymize: bool,
+    pub anonymize: bool,
     /// The unit of own timestamps that name none: s, ms, us or ns
     #[arg(long, value_parser = |text: &str| read::parse_unit(text).ok_or("expected s, ms, us or ns"))]
     unit: Option<Duration>,
@@ -66,29 +66,23 @@ fn length(text: &str) -> Result<Duration, String> {
 fn stretch(text: &str) -> Result<Span, String> {
     let (from, to) = text.split_once("..").ok_or("expected FROM..TO, such as 10s..20s")?;
     let or = |text: &str, otherwise| if text.is_empty() { Ok(otherwise) } else { length(text) };
-    let from = from.trim();
-    let to = to.trim();
-    let span =
-        Span::new(Instant::ZERO + or(from, Duration::ZERO)?, Instant::ZERO + or(to, read::OPEN_END.since_zero())?);
+    let start = or(from.trim(), Duration::ZERO)?;
+    let span = Span::new(Instant::ZERO + start, Instant::ZERO + or(to.trim(), read::OPEN_END.since_zero())?);
     if span.is_empty() { Err("it must end after it starts".to_owned()) } else { Ok(span) }
 }
 
 /// A share such as `5%`.
 pub fn share(text: &str) -> Result<f64, String> {
     let number = text.strip_suffix('%').and_then(|number| number.trim().parse::<f64>().ok());
-    number
-        .filter(|number| number.is_finite() && *number >= 0.0)
-        .map(|number| number / 100.0)
-        .ok_or_else(|| "expected a percentage, such as 5%".to_owned())
+    let number = number.filter(|number| number.is_finite() && *number >= 0.0);
+    Ok(number.ok_or("expected a percentage, such as 5%")? / 100.0)
 }
 
 /// An input's name without its folder and extensions.
 pub fn stem(input: &Path) -> String {
     let name = input.file_name().unwrap_or_default().to_string_lossy();
-    name.split('.')
-        .find(|part| !part.is_empty())
-        .map_or("trace", |stem| if input == "-" { "stdin" } else { stem })
-        .to_owned()
+    let first_part = name.split('.').find(|part| !part.is_empty());
+    first_part.map_or("trace", |stem| if input == "-" { "stdin" } else { stem }).to_owned()
 }
 
 /// The label that `--field` names.
@@ -121,12 +115,8 @@ impl Reading {
         };
         let mut trace = read::read(inputs, &options)?;
         if let Some(marker) = &self.marker {
-            let is_marker = |text: &str| text == marker || bare(text) == *marker;
-            let named = trace
-                .names
-                .iter()
-                .filter(|(_, text)| text.contains(marker.as_str()) && is_marker(text))
-                .map(|(name, _)| name);
+            let is_marker = |text: &str| text.contains(marker.as_str()) && (text == marker || bare(text) == *marker);
+            let named = trace.names.iter().filter(|(_, text)| is_marker(text)).map(|(name, _)| name);
             trace.markers = named.filter(|name| trace.ops.name.contains(name)).collect();
             ensure!(
                 !trace.markers.is_empty(),
@@ -146,27 +136,15 @@ impl Reading {
         Invocation { command: self.command("analyze", inputs, names), is_anonymized: self.anonymize }
     }
 
-    pub fn is_anonymous(&self) -> bool {
-        self.anonymize
-    }
-
     /// The command for a report to quote. Inputs keep only their file names, and only plain characters of those.
     pub fn command(&self, verb: &str, inputs: &[PathBuf], names: &Names) -> String {
-        let plain = |text: &str| {
-            words::cut(&names.redact(text), 60).replace(|c: char| !c.is_alphanumeric() && !"._-+".contains(c), "_")
-        };
-        let name = |(input, number): (&PathBuf, u32)| {
-            if self.anonymize {
-                format!("input{number}")
-            } else {
-                plain(&input.file_name().unwrap_or_default().to_string_lossy())
-            }
-        };
-        let mut words: Vec<String> = ["trace-lens", verb]
-            .map(String::from)
-            .into_iter()
-            .chain(inputs.iter().zip(1..).take(8).map(name))
-            .collect();
+        let is_unusual = |c: char| !c.is_alphanumeric() && !"._-+".contains(c);
+        let plain = |text: &str| words::cut(&names.redact(text), 60).replace(is_unusual, "_");
+        let mut words = vec!["trace-lens".to_owned(), verb.to_owned()];
+        for (input, number) in inputs.iter().zip(1..).take(8) {
+            let name = input.file_name().unwrap_or_default().to_string_lossy();
+            words.push(if self.anonymize { format!("input{number}") } else { plain(&name) });
+        }
         if let Some(Span { start, end }) = self.range {
             let end = if end == read::OPEN_END { String::new() } else { format!("{}s", end.seconds()) };
             words.push(format!("--range {}s..{end}", start.seconds()));

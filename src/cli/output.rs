@@ -51,10 +51,8 @@ pub fn is_standard_output(out: &Path) -> bool {
 
 /// Fails if `--out` names standard output, for a command that writes several files.
 pub fn ensure_folder(out: &Path) -> Result<()> {
-    ensure!(
-        !is_standard_output(out),
-        "--out - is standard output, but this command writes several files. Name a folder"
-    );
+    let is_folder = !is_standard_output(out);
+    ensure!(is_folder, "--out - is standard output, but this command writes several files. Name a folder");
     Ok(())
 }
 
@@ -72,13 +70,8 @@ impl Staged {
         // A folder that is not there yet is made only once there is something to put in it.
         let existing = folder.ancestors().map(dot_if_empty).find(|path| path.exists());
         let scratch = Scratch::inside(existing.unwrap_or(folder)).with_context(|| cannot_write(folder))?;
-        Ok(Self {
-            folder: folder.to_owned(),
-            scratch,
-            names: Vec::new(),
-            stale: Vec::new(),
-            inputs: inputs.iter().filter_map(|input| identity(input)).collect(),
-        })
+        let inputs = inputs.iter().filter_map(|input| identity(input)).collect();
+        Ok(Self { folder: folder.to_owned(), scratch, names: Vec::new(), stale: Vec::new(), inputs })
     }
 
     /// Fails if the folder holds something called `name` that must not be replaced.

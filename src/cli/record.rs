@@ -60,14 +60,12 @@ pub fn run(args: &RecordArgs) -> Result<u8> {
     ensure_folder(&args.out)?;
     let folder = RecordingFolder::new(&args.out, args.keep_raw.as_deref())?;
     let recording = record_program(profiler(args)?.as_ref(), &args.command)?;
-    match (diagnose(args, &folder, &recording), recording.exit_status()) {
-        (Err(error), 0) => Err(error),
-        (Err(error), status) => {
-            tell_error(&error);
-            Ok(status)
-        }
-        (Ok(()), status) => Ok(status),
+    match diagnose(args, &folder, &recording) {
+        Err(error) if recording.exit_status() == 0 => return Err(error),
+        Err(error) => tell_error(&error),
+        Ok(()) => {}
     }
+    Ok(recording.exit_status())
 }
 
 fn diagnose(args: &RecordArgs, folder: &RecordingFolder, recording: &Recording) -> Result<()> {

@@ -44,11 +44,8 @@ pub struct ReproArgs {
 pub fn run(args: &ReproArgs) -> Result<()> {
     let screen = Screen::of_stdout();
     let Some(name) = &args.scenario else {
-        let rows = SCENARIOS.iter().map(|scenario| screen.entry(scenario.name, scenario.about));
-        return print(&format!(
-            "{}\n\nRun `trace-lens repro SCENARIO`, or `trace-lens repro all`.\n",
-            rows.collect::<Vec<_>>().join("\n")
-        ));
+        let rows: Vec<_> = SCENARIOS.iter().map(|scenario| screen.entry(scenario.name, scenario.about)).collect();
+        return print(&format!("{}\n\nRun `trace-lens repro SCENARIO`, or `trace-lens repro all`.\n", rows.join("\n")));
     };
     let folder = args.out.clone().unwrap_or_else(|| format!("repro-{name}").into());
     ensure_folder(&folder)?;
@@ -56,34 +53,24 @@ pub fn run(args: &ReproArgs) -> Result<()> {
     let Some(scenario) = SCENARIOS.iter().find(|scenario| scenario.name == name) else {
         ensure!(args.threads.len() <= 1, "a sweep of --threads takes one scenario, not all");
         let trials = SCENARIOS.iter().map(|scenario| trial(args, scenario, threads, &folder.join(scenario.name)));
-        return print(&format!(
-            "{}\nEach scenario's timestamps and reports are in {}\n",
-            outcome::table(&trials.collect::<Result<Vec<_>>>()?),
-            shown(&folder)
-        ));
+        let table = outcome::table(&trials.collect::<Result<Vec<_>>>()?);
+        return print(&format!("{table}\nEach scenario's timestamps and reports are in {}\n", shown(&folder)));
     };
     if args.threads.len() > 1 {
-        let trials = args
-            .threads
-            .iter()
-            .map(|threads| trial(args, scenario, Some(*threads), &folder.join(format!("threads-{threads}"))));
-        let trials = trials.collect::<Result<Vec<_>>>()?;
+        let trial_on = |count: &u32| trial(args, scenario, Some(*count), &folder.join(format!("threads-{count}")));
+        let trials = args.threads.iter().map(trial_on).collect::<Result<Vec<_>>>()?;
         let mut staged = Staged::new(&folder, &[])?;
         staged.add("sweep.png", report::picture::png(&outcome::sweep_picture(&trials))?)?;
         staged.commit()?;
-        return print(&format!(
-            "{}\nWrote sweep.png, and each run's timestamps and reports, to {}\n",
-            outcome::sweep_table(&trials),
-            shown(&folder)
-        ));
+        let table = outcome::sweep_table(&trials);
+        let folder = shown(&folder);
+        return print(&format!("{table}\nWrote sweep.png, and each run's timestamps and reports, to {folder}\n"));
     }
     let trial = trial(args, scenario, threads, &folder)?;
     let footer = format!("The timestamps and reports are in {}", shown(&folder));
     print(&screen.diagnosis(&trial.faulty.report, &footer))?;
-    print(&format!(
-        "\n{}\n",
-        trial.sentences().iter().flat_map(|line| screen.wrap(line, "", "")).collect::<Vec<_>>().join("\n")
-    ))
+    let lines: Vec<String> = trial.sentences().iter().flat_map(|line| screen.wrap(line, "", "")).collect();
+    print(&format!("\n{}\n", lines.join("\n")))
 }
 
 fn trial(args: &ReproArgs, scenario: &'static Scenario, threads: Option<u32>, folder: &Path) -> Result<Trial> {
@@ -98,9 +85,8 @@ fn trial(args: &ReproArgs, scenario: &'static Scenario, threads: Option<u32>, fo
         staged.commit()?;
         Ok(folder.join(name))
     };
-    job(false).run(|| {
-        tell(&format!("Running {} on {}", scenario.name, crate::base::words::count(threads as usize, "thread")))
-    })?;
+    let on_threads = crate::base::words::count(threads as usize, "thread");
+    job(false).run(|| tell(&format!("Running {} on {on_threads}", scenario.name)))?;
     let [faulty, cured] = scenario.files();
     let diagnose =
         |files, reports: Option<&Path>| anyhow::Ok(analyze::plainly(files, Profiling::default(), reports)?.0);

@@ -62,18 +62,12 @@ impl<B: DrawingBackend> Pen<'_, B> {
             let [left, right] = [start, end].map(|value| plot.x(x.share(*value)));
             self.outline(Area { left, right, ..plot }, ALARM)?;
             let label = SMALL.fit(label, area.right - key);
-            self.text(
-                &label,
-                (area.right - SMALL.width(&label), area.top + LINE / 2),
-                Font { colour: ALARM, ..SMALL },
-            )?;
+            let left = area.right - SMALL.width(&label);
+            self.text(&label, (left, area.top + LINE / 2), Font { colour: ALARM, ..SMALL })?;
         }
         for series in panel.series.iter().rev() {
-            let style = colour(series.colour).filled().stroke_width(if series.points.len() <= MAX_THICK_POINTS {
-                3
-            } else {
-                2
-            });
+            let width = if series.points.len() <= MAX_THICK_POINTS { 3 } else { 2 };
+            let style = colour(series.colour).filled().stroke_width(width);
             let dot = if series.points.len() <= MAX_DOTTED_POINTS { 5 } else { 0 };
             for known in series.points.split(|(_, value)| value.is_none()) {
                 let points: Vec<(f64, f64)> = known.iter().filter_map(|(at, value)| Some((*at, (*value)?))).collect();

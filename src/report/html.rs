@@ -13,8 +13,8 @@ use crate::view::plots;
 use crate::view::timeline::PageTimeline;
 use anyhow::Result;
 use base64::Engine;
-use serde::Serialize;
-use serde_json::json;
+use base64::engine::general_purpose::STANDARD;
+use serde_json::{Value, json};
 
 const STYLE: &str = include_str!("../../templates/report.css");
 const SCRIPTS: [&str; 10] = [
@@ -30,24 +30,11 @@ const SCRIPTS: [&str; 10] = [
     include_str!("../../templates/page.js"),
 ];
 
-/// What every page has. The template marks these four as safe.
-#[derive(Serialize)]
-struct Assets {
-    style: &'static str,
-    script: String,
-    /// JSON with no `<`, so that no name can end its script element.
-    timelines: String,
-    picture: String,
-}
-
-fn assets(timelines: &[PageTimeline], png: &[u8]) -> Result<Assets> {
+/// The four values that every page embeds, and that the template marks as safe.
+fn assets(timelines: &[PageTimeline], png: &[u8]) -> Result<Value> {
+    // With no `<` in the JSON, no name can end its script element.
     let timelines = serde_json::to_string(timelines)?.replace('<', "\\u003c");
-    Ok(Assets {
-        style: STYLE,
-        script: SCRIPTS.concat(),
-        timelines,
-        picture: base64::engine::general_purpose::STANDARD.encode(png),
-    })
+    Ok(json!({ "style": STYLE, "script": SCRIPTS.concat(), "timelines": timelines, "picture": STANDARD.encode(png) }))
 }
 
 pub fn page(
@@ -74,12 +61,9 @@ pub fn page(
 }
 
 pub fn comparison(comparison: &Comparison, timelines: &[PageTimeline], png: &[u8], command: &str) -> Result<String> {
-    let side =
-        |name: &str, report: &Report| json!({ "name": name, "report": report, "findings": shown::findings(report) });
-    let sides = [side("Before", &comparison.before), side("After", &comparison.after)];
-    render(
-        "compare.html",
-        &json!({ "comparison": comparison, "sides": sides, "command": command, "has_timeline": !timelines.is_empty(), "assets": assets(timelines, png)? }),
-        &[&comparison.before, &comparison.after],
-    )
+    let Comparison { before, after, .. } = comparison;
+    let side = |name, report: &Report| json!({ "name": name, "report": report, "findings": shown::findings(report) });
+    let sides = [side("Before", before), side("After", after)];
+    let context = json!({ "comparison": comparison, "sides": sides, "command": command, "has_timeline": !timelines.is_empty(), "assets": assets(timelines, png)? });
+    render("compare.html", &context, &[before, after])
 }

@@ -12,8 +12,7 @@ pub fn index(screen: &Screen) -> String {
 
 pub fn page(cause: &Cause, screen: &Screen) -> String {
     let page = &cause.page;
-    let prose =
-        |heading: &str, text: &str| format!("{}\n{}", screen.bold(heading), screen.wrap(text, "  ", "  ").join("\n"));
+    let prose = |heading, text| format!("{}\n{}", screen.bold(heading), screen.wrap(text, "  ", "  ").join("\n"));
     let code = |heading: &str, text: &str| format!("{}\n{}", screen.bold(heading), textwrap::indent(text, "    "));
     let parts = [
         screen.bold(&format!("{}: {}", cause.code, page.title)),

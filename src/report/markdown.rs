@@ -13,11 +13,8 @@ const MAX_CHARACTERS: usize = 28_000;
 pub fn post(report: &Report) -> Result<String> {
     let mut text = String::new();
     for count in (1..=4).rev() {
-        text = render(
-            "post.md",
-            &json!({ "report": report, "findings": shown::findings(report), "count": count }),
-            &[report],
-        )?;
+        let context = json!({ "report": report, "findings": shown::findings(report), "count": count });
+        text = render("post.md", &context, &[report])?;
         if text.chars().count() <= MAX_CHARACTERS {
             break;
         }
@@ -26,9 +23,6 @@ pub fn post(report: &Report) -> Result<String> {
 }
 
 pub fn comparison(comparison: &Comparison, command: &str) -> Result<String> {
-    render(
-        "compare.md",
-        &json!({ "comparison": comparison, "command": command }),
-        &[&comparison.before, &comparison.after],
-    )
+    let context = json!({ "comparison": comparison, "command": command });
+    render("compare.md", &context, &[&comparison.before, &comparison.after])
 }

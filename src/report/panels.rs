@@ -34,10 +34,8 @@ impl<B: DrawingBackend> Pen<'_, B> {
         let whole = stretch(panel.run);
         for (share, slice) in panel.busy.iter().zip(0..).filter(|(share, _)| **share > 0.0) {
             let edge = |slice: i32| whole.x(f64::from(slice) / panel.busy.len() as f64);
-            self.fill(
-                Area { left: edge(slice), right: edge(slice + 1), top: plot.y(*share).min(plot.bottom - 2), ..plot },
-                colour(Class::Kernel),
-            )?;
+            let top = plot.y(*share).min(plot.bottom - 2);
+            self.fill(Area { left: edge(slice), right: edge(slice + 1), top, ..plot }, colour(Class::Kernel))?;
         }
         if let Some(window) = panel.close_up {
             self.outline(stretch(window), ALARM)?;
@@ -51,11 +49,9 @@ impl<B: DrawingBackend> Pen<'_, B> {
         plot.top += if panel.has_captions() { LINE } else { 0 };
         let height = (plot.bottom - plot.top) / panel.lanes.len().max(1) as i32;
         let x = |time: Instant| plot.x(ratio(time - panel.window.start, panel.window.len()));
-        let cell = |lane: usize, span: Span| Area {
-            left: x(span.start),
-            right: x(span.end),
-            top: plot.top + height * lane as i32 + 3,
-            bottom: plot.top + height * (lane as i32 + 1) - 3,
+        let cell = |lane: usize, span: Span| {
+            let top = plot.top + height * lane as i32;
+            Area { left: x(span.start), right: x(span.end), top: top + 3, bottom: top + height - 3 }
         };
         self.axes(plot, &Axis::of_time(Span::lasting(Instant::ZERO, panel.window.len())), None)?;
         let done = panel.done.as_ref().map(|(time, _)| x(*time));
@@ -75,20 +71,19 @@ impl<B: DrawingBackend> Pen<'_, B> {
         let marked = |pointer: &Pointer| cell(pointer.lane, pointer.span);
         let mut labels = Vec::new();
         for (pointer, colour) in [(&panel.blocker, INK), (&panel.stall, ALARM)] {
-            if let Some(pointer) = pointer {
-                let mark = marked(pointer);
-                // A rim of white parts the outline from a block of its own colour.
-                if mark.width() > MIN_RIMMED_WIDTH {
-                    self.outline(mark.inset(3), WHITE)?;
-                }
-                self.outline(mark, colour)?;
-                labels.push((mark.x(0.5), format!("{}: {}", panel.lanes[pointer.lane].0, pointer.label), colour));
+            let Some(pointer) = pointer else { continue };
+            let mark = marked(pointer);
+            // A rim of white parts the outline from a block of its own colour.
+            if mark.width() > MIN_RIMMED_WIDTH {
+                self.outline(mark.inset(3), WHITE)?;
             }
+            self.outline(mark, colour)?;
+            labels.push((mark.x(0.5), format!("{}: {}", panel.lanes[pointer.lane].0, pointer.label), colour));
         }
         if let (Some(from), Some(to)) = (panel.blocker.as_ref().map(marked), panel.stall.as_ref().map(marked)) {
-            let at = (from.right.min(to.right) - 14)
-                .max(from.left.max(to.left).midpoint(from.right.min(to.right)))
-                .clamp(from.left, from.right.max(from.left));
+            let right = from.right.min(to.right);
+            let middle = from.left.max(to.left).midpoint(right);
+            let at = (right - 14).max(middle).clamp(from.left, from.right.max(from.left));
             // A mark that lies wholly after the stall did not cause it.
             if from.top != to.top && from.left <= to.right {
                 self.arrow(at, from.y(0.5), if to.top > from.top { to.top + 4 } else { to.bottom - 4 })?;
@@ -136,11 +131,8 @@ impl<B: DrawingBackend> Pen<'_, B> {
         let texts: Vec<String> = labels.iter().map(|(_, text, _)| plain.fit(text, room)).collect();
         let total = texts.iter().map(|text| plain.width(text) + APART).sum::<i32>() - APART;
         let middle = labels.iter().map(|(place, ..)| place).sum::<i32>() / labels.len().max(1) as i32;
-        let mut x = (middle - total / 2).min(line.right - total).max(if total < line.width() - GUTTER {
-            line.left + GUTTER
-        } else {
-            line.left
-        });
+        let left = if total < line.width() - GUTTER { line.left + GUTTER } else { line.left };
+        let mut x = (middle - total / 2).min(line.right - total).max(left);
         for (text, (_, _, colour)) in texts.iter().zip(labels) {
             self.text(text, (x, line.top), Font { colour, ..plain })?;
             x += plain.width(text) + APART;
@@ -149,19 +141,12 @@ impl<B: DrawingBackend> Pen<'_, B> {
     }
 
     pub fn bars(&self, panel: &Bars, area: Area) -> Result<()> {
-        let plot = Area {
-            left: area.left + area.width() * 9 / 20,
-            right: area.right - 130,
-            ..self.begin(&panel.heading, area)?
-        };
+        let left = area.left + area.width() * 9 / 20;
+        let plot = Area { left, right: area.right - 130, ..self.begin(&panel.heading, area)? };
         let height = ((area.bottom - plot.top) / panel.rows.len().max(1) as i32).min(48);
         for ((label, time), row) in panel.rows.iter().zip(0..) {
-            let bar = Area {
-                right: plot.x(time.abs() / panel.full),
-                top: plot.top + height * row + 4,
-                bottom: plot.top + height * (row + 1) - 4,
-                ..plot
-            };
+            let top = plot.top + height * row;
+            let bar = Area { right: plot.x(time.abs() / panel.full), top: top + 4, bottom: top + height - 4, ..plot };
             let style = Font { colour: INK, ..SMALL };
             self.text(&style.fit(label, plot.left - area.left - 12), (area.left, bar.y(0.5)), style)?;
             self.fill(bar, colour(if *time < 0.0 { Class::Host } else { Class::Kernel }))?;
@@ -177,8 +162,8 @@ impl<B: DrawingBackend> Pen<'_, B> {
 /// Whether a block's name gives way to another: a range's to that of a range inside it, and a copy's to that of one
 /// which began before it.
 fn is_covered(block: &Block, lane: &[(Block, String)]) -> bool {
-    let mut beside =
-        lane.iter().filter(|(other, name)| !name.is_empty() && other.span.overlap(block.span).is_positive());
+    let named = lane.iter().filter(|(_, name)| !name.is_empty());
+    let mut beside = named.filter(|(other, _)| other.span.overlap(block.span).is_positive());
     match block.class {
         Class::Range => beside.any(|(other, _)| other.fill < block.fill),
         Class::Copy => beside.any(|(other, _)| other.span < block.span),

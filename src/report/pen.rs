@@ -48,11 +48,8 @@ pub const SMALL: Font = Font { size: 24, bold: false, colour: FAINT };
 
 impl Font {
     fn description(self) -> FontDesc<'static> {
-        FontDesc::new(
-            FontFamily::Name(FAMILY),
-            self.size.into(),
-            if self.bold { FontStyle::Bold } else { FontStyle::Normal },
-        )
+        let style = if self.bold { FontStyle::Bold } else { FontStyle::Normal };
+        FontDesc::new(FontFamily::Name(FAMILY), self.size.into(), style)
     }
 
     pub fn style(self) -> TextStyle<'static> {
@@ -110,23 +107,15 @@ pub fn drawn<T, E: std::fmt::Display>(result: Result<T, E>) -> Result<T> {
 
 impl<B: DrawingBackend> Pen<'_, B> {
     pub fn fill(&self, area: Area, colour: RGBColor) -> Result<()> {
-        drawn(self.0.draw(&Rectangle::new(
-            [(area.left, area.top), (area.right.max(area.left + 1), area.bottom)],
-            colour.filled(),
-        )))
+        let corners = [(area.left, area.top), (area.right.max(area.left + 1), area.bottom)];
+        drawn(self.0.draw(&Rectangle::new(corners, colour.filled())))
     }
 
     pub fn outline(&self, Area { left, top, right, bottom }: Area, colour: RGBColor) -> Result<()> {
-        let sides = [
-            (left - 3, top - 3, right + 3, top),
-            (left - 3, bottom, right + 3, bottom + 3),
-            (left - 3, top, left, bottom),
-            (right, top, right + 3, bottom),
-        ];
-        for (left, top, right, bottom) in sides {
-            self.fill(Area { left, top, right, bottom }, colour)?;
-        }
-        Ok(())
+        self.fill(Area { left: left - 3, top: top - 3, right: right + 3, bottom: top }, colour)?;
+        self.fill(Area { left: left - 3, top: bottom, right: right + 3, bottom: bottom + 3 }, colour)?;
+        self.fill(Area { left: left - 3, top, right: left, bottom }, colour)?;
+        self.fill(Area { left: right, top, right: right + 3, bottom }, colour)
     }
 
     /// Writes a heading, and returns the room under it and to the right of the gutter, less a line for the axis.
@@ -146,14 +135,11 @@ impl<B: DrawingBackend> Pen<'_, B> {
     pub fn arrow(&self, x: i32, from: i32, to: i32) -> Result<()> {
         let neck = to - 14 * (to - from).signum();
         for (colour, margin) in [(WHITE, 2), (INK, 0)] {
-            self.fill(
-                Area { left: x - 2 - margin, right: x + 2 + margin, top: from.min(neck), bottom: from.max(neck) },
-                colour,
-            )?;
-            drawn(
-                self.0
-                    .draw(&Polygon::new([(x, to), (x - 10 - margin, neck), (x + 10 + margin, neck)], colour.filled())),
-            )?;
+            let shaft =
+                Area { left: x - 2 - margin, right: x + 2 + margin, top: from.min(neck), bottom: from.max(neck) };
+            self.fill(shaft, colour)?;
+            let head = [(x, to), (x - 10 - margin, neck), (x + 10 + margin, neck)];
+            drawn(self.0.draw(&Polygon::new(head, colour.filled())))?;
         }
         drawn(self.0.draw(&Circle::new((x, from), 5, INK.filled())))
     }

@@ -91,13 +91,12 @@ impl<W: Write> Writer<'_, W> {
             let row = self.row_for(FINDINGS, span)?;
             let name = format!("{}: {}", finding.code, finding.title);
             let name = finding.places.first().map_or(name.clone(), |place| format!("{name} · {}", place.short()));
-            let places = diagnosis.report.whereabouts(finding);
             let args = json!({
                 "worth": diagnosis.report.worth(finding),
                 "saving_s": finding.saving_s,
                 "saving_low_s": finding.range.saving_low_s,
                 "saving_high_s": finding.range.saving_high_s,
-                "where": places,
+                "where": diagnosis.report.whereabouts(finding),
                 "evidence": finding.evidence.join(" "),
                 "fix": finding.advice.join(" "),
             });
@@ -110,34 +109,31 @@ impl<W: Write> Writer<'_, W> {
 
     /// The field that names the place that made a call, if its stack was recorded.
     fn caller(&self, stack: Option<StackId>) -> String {
-        let frames = || {
-            stack.into_iter().flat_map(|stack| self.trace.stacks.frames(stack)).filter(|frame| frame.function.is_some())
-        };
-        let own = frames().find(|frame| frame.owner == Owner::Program);
-        match own.or_else(|| frames().find(|frame| frame.owner == Owner::Library)) {
+        let frames = || stack.into_iter().flat_map(|stack| self.trace.stacks.frames(stack));
+        let innermost_of = |owner: Owner| frames().find(|frame| frame.function.is_some() && frame.owner == owner);
+        match innermost_of(Owner::Program).or_else(|| innermost_of(Owner::Library)) {
             Some(frame) => format!(",\"args\":{}", json!({ "from": frame_in_words(self.trace, frame) })),
             None => String::new(),
         }
     }
 
     fn frame(&mut self, category: &str, stack: StackId, span: Span) -> Result<()> {
-        let trace = self.trace;
         let frame = self.trace.stacks.innermost(stack);
-        let name = self.frames.entry(frame).or_insert_with(|| json!(frame_in_words(trace, frame)).to_string()).clone();
+        let name = self.frames.entry(frame).or_insert_with(|| json!(frame_in_words(self.trace, frame)).to_string());
+        let name = name.clone();
         self.named_slice(HOST, category, &name, span, "")
     }
 
     /// Each frame lasts from the first sample that has it to the first that does not.
     fn python_samples(&mut self, thread: ThreadId) -> Result<()> {
         let samples = &self.trace.python_samples;
-        let stacks = &self.trace.stacks;
         let mut slices: Vec<(Span, StackId)> = Vec::new();
         let mut open: Vec<usize> = Vec::new();
         for sample in samples.of(thread).map(|sample| samples.get(sample)) {
             for slice in &open {
                 slices[*slice].0.end = sample.span.start;
             }
-            let mut now: Vec<StackId> = stacks.outwards(sample.stack).collect();
+            let mut now: Vec<StackId> = self.trace.stacks.outwards(sample.stack).collect();
             now.reverse();
             open.truncate(open.iter().zip(&now).take_while(|(slice, stack)| slices[**slice].1 == **stack).count());
             for stack in &now[open.len()..] {
@@ -158,8 +154,8 @@ impl<W: Write> Writer<'_, W> {
             if host.chain_of(thread).is_empty() && trace.ranges_of(thread).is_empty() && !has_stacks {
                 continue;
             }
-            let title =
-                format!("{}thread {}", self.rank(trace.process_of(thread)), trace.thread_label_in_process(thread));
+            let rank = self.rank(trace.process_of(thread));
+            let title = format!("{rank}thread {}", trace.thread_label_in_process(thread));
             self.begin_track(format!("{title} ranges"));
             for range in trace.ranges_of(thread).map(|range| trace.ranges.get(range)) {
                 self.slice(HOST, "range", range.name, range.span, "")?;
@@ -229,28 +225,15 @@ impl<W: Write> Writer<'_, W> {
 pub fn write(phase: &PhaseView, diagnosis: &Diagnosis, out: impl Write) -> Result<()> {
     let trace = phase.trace;
     let names = trace.names.iter().map(|(name, _)| json!(trace.names.short(name)).to_string()).collect();
-    let first = trace
-        .waits
-        .span
-        .iter()
-        .chain(&trace.scopes.span)
-        .chain(&trace.python_samples.span)
-        .chain(&trace.unlisted.span)
-        .map(|span| span.start)
-        .chain(trace.board.samples.first().map(|sample| sample.time))
-        .fold(phase.tree.extent.start, Instant::min);
-    let mut writer = Writer {
-        out,
-        trace,
-        names: &names,
-        frames: FxHashMap::default(),
-        offset: (-first.since_zero()).or_zero(),
-        rows: Vec::new(),
-        last_id: BOARD,
-        title: String::new(),
-    };
-    let group =
-        |pid: u32, name: &str| json!({ "ph": "M", "name": "process_name", "pid": pid, "args": { "name": name } });
+    let spans = trace.waits.span.iter().chain(&trace.scopes.span).chain(&trace.python_samples.span);
+    let starts = spans.chain(&trace.unlisted.span).map(|span| span.start);
+    let first_reading = trace.board.samples.first().map(|sample| sample.time);
+    let first = starts.chain(first_reading).fold(phase.tree.extent.start, Instant::min);
+    let offset = (-first.since_zero()).or_zero();
+    let frames = FxHashMap::default();
+    let mut writer =
+        Writer { out, trace, names: &names, frames, offset, rows: Vec::new(), last_id: BOARD, title: String::new() };
+    let group = |pid: u32, name| json!({ "ph": "M", "name": "process_name", "pid": pid, "args": { "name": name } });
     write!(writer.out, "{{\"displayTimeUnit\":\"ns\",\"traceEvents\":[\n{}", group(FINDINGS, FINDINGS_TITLE))?;
     for (pid, name) in [(HOST, "Host threads"), (DEVICE, "GPU and DLA"), (BOARD, "Board")] {
         writer.event(&group(pid, name))?;

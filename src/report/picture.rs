@@ -37,10 +37,8 @@ pub fn svg(picture: &Picture) -> Result<String> {
 }
 
 fn classes(picture: &Picture) -> BTreeSet<Class> {
-    let lanes = picture
-        .panels
-        .iter()
-        .filter_map(|panel| if let Panel::Lanes(panel) = panel { Some(&panel.lanes) } else { None });
+    let panels = picture.panels.iter();
+    let lanes = panels.filter_map(|panel| if let Panel::Lanes(panel) = panel { Some(&panel.lanes) } else { None });
     lanes.flatten().flat_map(|(_, blocks)| blocks).map(|(block, _)| block.class).collect()
 }
 
@@ -55,10 +53,9 @@ fn layout(picture: &Picture) -> (Vec<i32>, u32) {
         Panel::Bars(panel) => (LINE + 2 + 30 * panel.rows.len() as i32, 14 * panel.rows.len() as i32),
         Panel::Text(lines) => (LINE * lines.len() as i32, 0),
     });
-    let frame = HEAD_HEIGHT
-        + MARGIN / 2
-        + classes(picture).len().div_ceil(KEYS_PER_LINE) as i32 * LINE
-        + wishes.clone().map(|(fixed, _)| fixed + BETWEEN_PANELS).sum::<i32>();
+    let legend = classes(picture).len().div_ceil(KEYS_PER_LINE) as i32 * LINE;
+    let fixed: i32 = wishes.clone().map(|(fixed, _)| fixed + BETWEEN_PANELS).sum();
+    let frame = HEAD_HEIGHT + MARGIN / 2 + legend + fixed;
     let wished: i32 = wishes.clone().map(|(_, wished)| wished).sum();
     let granted = wished.min(MAX_HEIGHT - frame).max(0);
     (wishes.map(|(fixed, wish)| fixed + wish * granted / wished.max(1)).collect(), (frame + granted) as u32)
@@ -96,8 +93,8 @@ fn draw<B: DrawingBackend>(backend: B, picture: &Picture, heights: &[i32]) -> Re
         top += height + BETWEEN_PANELS;
     }
     for (line, row) in classes(picture).into_iter().collect::<Vec<_>>().chunks(KEYS_PER_LINE).zip(0..) {
-        line.iter()
-            .try_fold(page.left, |x, class| pen.key(class.label(), colour(*class), (x, top + LINE * row + LINE / 2)))?;
+        let y = top + LINE * row + LINE / 2;
+        line.iter().try_fold(page.left, |x, class| pen.key(class.label(), colour(*class), (x, y)))?;
     }
     root.present().map_err(|error| anyhow!("the picture cannot be finished: {error}"))
 }

@@ -15,12 +15,9 @@ pub struct Shown<'r> {
 
 /// A report's findings, in the order to show them.
 pub fn findings(report: &Report) -> Vec<Shown<'_>> {
-    let shown = |(place, finding)| Shown {
-        place,
-        finding,
-        title: report.title(finding),
-        worth: report.worth(finding),
-        whereabouts: report.whereabouts(finding),
+    let shown = |(place, finding)| {
+        let whereabouts = report.whereabouts(finding);
+        Shown { place, finding, title: report.title(finding), worth: report.worth(finding), whereabouts }
     };
     report.in_order().into_iter().map(shown).collect()
 }

@@ -13,16 +13,8 @@ macro_rules! templates {
 /// `reports` are those whose text it shows.
 pub fn render(template: &str, context: &impl serde::Serialize, reports: &[&Report]) -> Result<String> {
     let mut engine = Environment::new();
-    for (name, source) in templates!(
-        "page.html",
-        "parts.html",
-        "ranks.html",
-        "report.html",
-        "compare.html",
-        "post.md",
-        "compare.md",
-        "causes.md"
-    ) {
+    let pages = templates!("page.html", "parts.html", "ranks.html", "report.html", "compare.html");
+    for (name, source) in pages.into_iter().chain(templates!("post.md", "compare.md", "causes.md")) {
         engine.add_template(name, source)?;
     }
     engine.set_auto_escape_callback(|name| if name.ends_with(".html") { AutoEscape::Html } else { AutoEscape::None });
@@ -61,7 +53,7 @@ fn prose(text: &str, is_html: bool, marks_code: bool) -> String {
     let part = |(index, part): (usize, &str)| match index % 2 {
         0 => plain(part),
         _ if is_html => format!("<code>{}</code>", HtmlEscape(part)),
-        _ => format!("`{}`", crate::base::words::printable(part)),
+        _ => format!("`{}`", words::printable(part)),
     };
     parts.into_iter().enumerate().map(part).collect()
 }
@@ -69,11 +61,12 @@ fn prose(text: &str, is_html: bool, marks_code: bool) -> String {
 /// Makes GitHub and Discourse show `text` as it is: no markup, link, mention, issue reference or emoji.
 fn escape_markdown(text: &str) -> String {
     const BREAK: char = '\u{200b}';
-    let chars: Vec<char> = crate::base::words::printable(text).chars().collect();
+    let chars: Vec<char> = words::printable(text).chars().collect();
     let mut escaped: String = String::new();
     for (at, &c) in chars.iter().enumerate() {
         let before = at.checked_sub(1).map_or(' ', |at| chars[at]);
         let after = chars.get(at + 1).copied().unwrap_or(' ');
+        let opens_emoji = !before.is_alphanumeric() && before != ':' && after.is_alphanumeric();
         match c {
             '<' => escaped.push_str("&lt;"),
             '>' => escaped.push_str("&gt;"),
@@ -83,10 +76,8 @@ fn escape_markdown(text: &str) -> String {
             '-' if before == '-' || after == '-' => escaped.extend(['\\', c]),
             '#' | '+' | '-' | '=' if at == 0 && !after.is_alphanumeric() => escaped.extend(['\\', c]),
             '@' | '#' if after.is_alphanumeric() => escaped.extend([c, BREAK]),
-            ':' if after == '/' || !before.is_alphanumeric() && before != ':' && after.is_alphanumeric() => {
-                escaped.extend([c, BREAK])
-            }
-            '/' if after == '/' => escaped.extend([c, BREAK]),
+            ':' if opens_emoji => escaped.extend([c, BREAK]),
+            ':' | '/' if after == '/' => escaped.extend([c, BREAK]),
             '.' if chars[..at].ends_with(&['w'; 3]) || is_linked_ending(&chars[at + 1..]) => escaped.extend([BREAK, c]),
             _ => escaped.push(c),
         }

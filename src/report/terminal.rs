@@ -76,10 +76,8 @@ impl Screen {
     }
 
     pub fn wrap(&self, text: &str, first: &str, rest: &str) -> Vec<String> {
-        let options = textwrap::Options::new(self.width)
-            .initial_indent(first)
-            .subsequent_indent(rest)
-            .word_splitter(textwrap::WordSplitter::NoHyphenation);
+        let options = textwrap::Options::new(self.width).initial_indent(first).subsequent_indent(rest);
+        let options = options.word_splitter(textwrap::WordSplitter::NoHyphenation);
         textwrap::wrap(&printable(text), options).into_iter().map(String::from).collect()
     }
 
@@ -126,22 +124,20 @@ impl Screen {
 
     /// The headline's finding gets the most room.
     pub fn diagnosis(&self, report: &Report, footer: &str) -> String {
-        let lead = report.lead_place();
         let (word, colour) = match report.verdict {
             Verdict::Stalled => ("stalled", AnsiColor::Red),
             Verdict::GpuBound => ("gpu-bound", AnsiColor::Green),
             Verdict::Inconclusive => ("inconclusive", AnsiColor::Yellow),
         };
         let headline = format!("{word}: {}", report.headline);
-        let style = colour.on_default().bold();
-        let mut all = vec![self.paragraph(Priority::Essential, &headline, "", style)];
+        let mut all = vec![self.paragraph(Priority::Essential, &headline, "", colour.on_default().bold())];
+        let can_give_way = report.lead.is_some() && report.unprofiled.is_none();
+        let priority = if can_give_way { Priority::Low } else { Priority::High };
         for line in &report.summary {
-            let priority =
-                if report.lead.is_some() && report.unprofiled.is_none() { Priority::Low } else { Priority::High };
             all.push(self.paragraph(priority, line, "", Style::new()));
         }
         for (place, finding) in report.in_order() {
-            all.extend(self.finding(report, finding, Some(place) == lead));
+            all.extend(self.finding(report, finding, Some(place) == report.lead_place()));
         }
         all.push(Paragraph::blank(Priority::Spacing));
         all.extend(report.notes.iter().map(|note| self.note(note)));
@@ -154,11 +150,9 @@ impl Screen {
     }
 
     fn finding(&self, report: &Report, finding: &FindingJson, is_lead: bool) -> Vec<Paragraph> {
-        let (space, title, sentences) = if is_lead {
-            (Priority::Essential, Priority::Essential, OF_LEAD)
-        } else {
-            (Priority::Spacing, Priority::Medium, OF_OTHERS)
-        };
+        let space = if is_lead { Priority::Essential } else { Priority::Spacing };
+        let title = if is_lead { Priority::Essential } else { Priority::Medium };
+        let sentences = if is_lead { OF_LEAD } else { OF_OTHERS };
         let mut all = vec![Paragraph::blank(space), Paragraph { priority: title, lines: self.title(report, finding) }];
         let is_minor = !is_lead && report.is_minor(finding);
         if let Some(places) = report.whereabouts(finding) {

@@ -186,17 +186,12 @@ impl Device {
     }
 
     pub fn launch(&self, stream: Handle, kernel: &Kernel, slot: u64) -> Result<()> {
-        ensure!(
-            slot < SLOTS,
-            "the workload made more launches than its {SLOTS} timestamps can hold; use fewer --threads"
-        );
+        let fits = slot < SLOTS;
+        ensure!(fits, "the workload made more launches than its {SLOTS} timestamps can hold; use fewer --threads");
         let slot = self.slots + 16 * slot;
-        let parameters: [*const c_void; 4] = [
-            (&raw const slot).cast(),
-            (&raw const kernel.rounds).cast(),
-            (&raw const kernel.data).cast(),
-            (&raw const kernel.words).cast(),
-        ];
+        let Kernel { rounds, data, words, .. } = *kernel;
+        let parameters: [*const c_void; 4] =
+            [(&raw const slot).cast(), (&raw const rounds).cast(), (&raw const data).cast(), (&raw const words).cast()];
         self.launch_grid(self.functions[kernel.which], kernel.blocks, kernel.threads, stream, &parameters)
     }
 
@@ -231,13 +226,8 @@ impl Device {
 
     /// A kernel of one warp, which leaves room for others even on a GPU with a single SM.
     pub fn kernel(&self, which: usize, length: Duration) -> Kernel {
-        Kernel {
-            which,
-            blocks: 1,
-            threads: 32,
-            rounds: (self.rounds_per_milli * ratio(length, millis(1))) as u32,
-            ..Kernel::default()
-        }
+        let rounds = (self.rounds_per_milli * ratio(length, millis(1))) as u32;
+        Kernel { which, blocks: 1, threads: 32, rounds, ..Kernel::default() }
     }
 
     /// Ties the GPU's clock to the host's. A tick runs between its launch and the end of its sync, and the shortest of

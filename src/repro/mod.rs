@@ -34,13 +34,8 @@ impl WorkerJob {
     /// The command that runs this job.
     pub fn words(&self) -> Result<Vec<OsString>> {
         let mut words: Vec<OsString> = ["env"].into_iter().chain(ENVIRONMENT).map(OsString::from).collect();
-        words.extend([
-            std::env::current_exe()?.into(),
-            "repro-worker".into(),
-            self.scenario.clone().into(),
-            self.threads.to_string().into(),
-            self.folder.clone().into(),
-        ]);
+        words.extend([std::env::current_exe()?.into(), "repro-worker".into()]);
+        words.extend([self.scenario.clone().into(), self.threads.to_string().into(), self.folder.clone().into()]);
         words.extend(self.faulty_only.then(|| "--faulty-only".into()));
         Ok(words)
     }
@@ -51,9 +46,9 @@ impl WorkerJob {
         starting();
         let words = self.words()?;
         let log = self.folder.join("worker.log");
-        let mut child = Background::spawn(
-            Command::new(&words[0]).args(&words[1..]).stdin(Stdio::null()).stderr(std::fs::File::create(&log)?),
-        )?;
+        let mut command = Command::new(&words[0]);
+        command.args(&words[1..]).stdin(Stdio::null()).stderr(std::fs::File::create(&log)?);
+        let mut child = Background::spawn(&mut command)?;
         let status = child.wait()?;
         match std::fs::read_to_string(log).unwrap_or_default().trim().trim_start_matches("trace-lens: ") {
             _ if status.success() => Ok(()),

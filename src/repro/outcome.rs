@@ -9,6 +9,7 @@ use crate::diagnosis::json::{FiguresJson, FindingJson, Report};
 use crate::view::Class;
 use crate::view::picture::{Panel, Picture};
 use crate::view::plots::{Plot, Scale, Series};
+use std::fmt::Display;
 
 pub struct Trial {
     pub scenario: &'static Scenario,
@@ -45,18 +46,12 @@ impl Trial {
     fn cells(&self) -> [String; 4] {
         let finding = self.finding(&self.faulty.report);
         let predicted = finding.and_then(|finding| finding.saving_s);
-        let measured =
-            self.cured.as_ref().map(|cured| range(&self.faulty.report, WHOLE).total_s - range(cured, WHOLE).total_s);
-        let error = predicted
-            .zip(measured.filter(|saving| *saving > 0.0))
-            .map(|(predicted, measured)| format!("{:+.1}%", 100.0 * (predicted / measured - 1.0)));
-        let cells = [
-            finding.map(|finding| finding.code.to_string()),
-            predicted.map(words::time_s),
-            measured.map(words::time_s),
-            error,
-        ];
-        cells.map(|cell| cell.unwrap_or("-".into()))
+        let whole_s = |report: &Report| range(report, WHOLE).total_s;
+        let measured = self.cured.as_ref().map(|cured| whole_s(&self.faulty.report) - whole_s(cured));
+        let savings = predicted.zip(measured.filter(|saving| *saving > 0.0));
+        let error = savings.map(|(predicted, measured)| format!("{:+.1}%", 100.0 * (predicted / measured - 1.0)));
+        let code = finding.map(|finding| finding.code.to_string());
+        [code, predicted.map(words::time_s), measured.map(words::time_s), error].map(|cell| cell.unwrap_or("-".into()))
     }
 
     fn beside(&self) -> Option<String> {
@@ -64,13 +59,10 @@ impl Trial {
         let without = self.cured.as_ref().filter(|_| !self.scenario.plants_a_fault())?;
         let on_gpu = |report: &Report| report.totals.kernel_s / range(report, REQUEST).count as f64;
         let in_all = |report: &Report| range(report, REQUEST).median_s.unwrap_or(0.0);
-        let meaning = match (on_gpu(with) / on_gpu(without)).max(in_all(with) / in_all(without)) {
-            ..1.05 => {
-                "Your platform does not slow the GPU for CPU work; if your program sees that, look for a lock in it."
-            }
-            _ => {
-                "Your platform itself slows the GPU when the CPU works, as shared memory or a shared power budget does."
-            }
+        let meaning = if (on_gpu(with) / on_gpu(without)).max(in_all(with) / in_all(without)) < 1.05 {
+            "Your platform does not slow the GPU for CPU work; if your program sees that, look for a lock in it."
+        } else {
+            "Your platform itself slows the GPU when the CPU works, as shared memory or a shared power budget does."
         };
         let [gpu_with, gpu_without, all_with, all_without] =
             [on_gpu(with), on_gpu(without), in_all(with), in_all(without)].map(words::time_s);
@@ -81,15 +73,11 @@ impl Trial {
 
     fn under_profiler(&self) -> Option<String> {
         let Diagnosis { report, kernel_check, .. } = self.profiled.as_ref()?;
-        let found = self
-            .finding(report)
-            .map_or("no cause".to_owned(), |finding| format!("{} ({})", finding.code, report.worth(finding)));
+        let with_worth = |finding: &FindingJson| format!("{} ({})", finding.code, report.worth(finding));
+        let cause = self.finding(report).map_or("no cause".to_owned(), with_worth);
         let kernels = kernel_check.as_deref().unwrap_or_default();
-        Some(format!(
-            "{} under {}: {found}. {kernels}",
-            self.scenario.name,
-            report.platform.profiler.as_deref().unwrap_or("the profiler")
-        ))
+        let profiler = report.platform.profiler.as_deref().unwrap_or("the profiler");
+        Some(format!("{} under {profiler}: {cause}. {kernels}", self.scenario.name))
     }
 
     pub fn sentences(&self) -> Vec<String> {
@@ -103,20 +91,17 @@ impl Trial {
     }
 }
 
-fn line(first: &str, [found, predicted, measured, error]: [&str; 4]) -> String {
+fn line(first: &str, [found, predicted, measured, error]: [impl Display; 4]) -> String {
     format!("{first:18} {found:18} {predicted:>10} {measured:>10} {error:>7}\n")
 }
 
 pub fn table(trials: &[Trial]) -> String {
     let gpu = trials.first().and_then(|trial| trial.faulty.report.platform.gpus.first()).map_or("", String::as_str);
     let planted = trials.iter().filter(|trial| trial.scenario.plants_a_fault());
-    let rows: String =
-        planted.map(|trial| line(trial.scenario.name, trial.cells().each_ref().map(String::as_str))).collect();
+    let rows: String = planted.map(|trial| line(trial.scenario.name, trial.cells())).collect();
     let skipped = trials.iter().any(|trial| trial.cured.is_none()).then(|| NO_CURE.to_owned());
-    let remarks = trials
-        .iter()
-        .filter_map(|trial| Some(format!("{}: {}", trial.scenario.name, trial.beside()?)))
-        .chain(trials.iter().filter_map(Trial::under_profiler));
+    let remarks = trials.iter().filter_map(|trial| Some(format!("{}: {}", trial.scenario.name, trial.beside()?)));
+    let remarks = remarks.chain(trials.iter().filter_map(Trial::under_profiler));
     let remarks: String = remarks.chain(skipped).map(|remark| format!("\n{}\n", textwrap::fill(&remark, 80))).collect();
     format!("{gpu}\n\n{}{rows}{remarks}", line("planted", ["found", "predicted", "measured", "error"]))
 }
@@ -124,39 +109,25 @@ pub fn table(trials: &[Trial]) -> String {
 pub fn sweep_table(trials: &[Trial]) -> String {
     let row = |trial: &Trial| {
         let cured = trial.cured.as_ref().map_or("-".to_owned(), |cured| format!("{:.0}", throughput(cured)));
-        line(
-            &format!("{:2} {:7.0} {cured:>7}", trial.threads, throughput(&trial.faulty.report)),
-            trial.cells().each_ref().map(String::as_str),
-        )
+        line(&format!("{:2} {:7.0} {cured:>7}", trial.threads, throughput(&trial.faulty.report)), trial.cells())
     };
-    format!(
-        "Requests a second, by threads\n\n{}{}",
-        line("    faulty   cured", ["found", "predicted", "measured", "error"]),
-        trials.iter().map(row).collect::<String>()
-    )
+    let heading = line("    faulty   cured", ["found", "predicted", "measured", "error"]);
+    format!("Requests a second, by threads\n\n{heading}{}", trials.iter().map(row).collect::<String>())
 }
 
 pub fn sweep_picture(trials: &[Trial]) -> Picture {
     let mut sorted: Vec<&Trial> = trials.iter().collect();
     sorted.sort_by_key(|trial| trial.threads);
-    let series = |label: &str, colour: Class, report: fn(&Trial) -> Option<&Report>| Series {
-        label: label.into(),
-        colour,
-        points: sorted.iter().map(|trial| (trial.threads.into(), report(trial).map(throughput))).collect(),
+    let series = |label: &str, colour: Class, report: fn(&Trial) -> Option<&Report>| {
+        let points = sorted.iter().map(|trial| (trial.threads.into(), report(trial).map(throughput))).collect();
+        Series { label: label.into(), colour, points }
     };
     let series = vec![
         series("cured", Class::Kernel, |trial| trial.cured.as_ref()),
         series("with the fault", Class::Heavy, |trial| Some(&trial.faulty.report)),
     ];
-    Picture {
-        title: format!("{}: throughput against threads", trials[0].scenario.name),
-        subtitle: trials[0].faulty.report.platform.gpus.join(", "),
-        panels: vec![Panel::Plot(Plot {
-            heading: "Requests a second, by threads".into(),
-            x: Scale::Number(""),
-            y: Scale::Number(""),
-            series,
-            marked: None,
-        })],
-    }
+    let heading = "Requests a second, by threads".into();
+    let plot = Plot { heading, x: Scale::Number(""), y: Scale::Number(""), series, marked: None };
+    let title = format!("{}: throughput against threads", trials[0].scenario.name);
+    Picture { title, subtitle: trials[0].faulty.report.platform.gpus.join(", "), panels: vec![Panel::Plot(plot)] }
 }

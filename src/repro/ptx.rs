@@ -20,7 +20,6 @@ pub fn kernels(names: &[&str]) -> Vec<u8> {
 pub fn library(kernels: usize) -> Vec<u8> {
     let line =
         |constant: usize| format!("sin.approx.f32 %x, %x; fma.rn.f32 %x, %x, %x, 0f3F{:06X};\n", constant & 0x7f_ffff);
-    module((0..kernels).map(|index| format!("library_{index}")), |index| {
-        (0..300).map(|place| line(300 * index + place)).collect()
-    })
+    let filler = |index: usize| (0..300).map(|place| line(300 * index + place)).collect();
+    module((0..kernels).map(|index| format!("library_{index}")), filler)
 }

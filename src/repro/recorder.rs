@@ -72,13 +72,8 @@ fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 impl<'d> WorkloadRun<'d> {
     pub fn new(device: &'d Device) -> Result<Self> {
         device.clear(device.slots, 16 * SLOTS as usize)?;
-        Ok(Self {
-            device,
-            first_tie: device.tie()?,
-            last_id: AtomicU32::new(0),
-            streams: Mutex::default(),
-            events: Mutex::default(),
-        })
+        let first_tie = device.tie()?;
+        Ok(Self { device, first_tie, last_id: AtomicU32::new(0), streams: Mutex::default(), events: Mutex::default() })
     }
 
     pub fn timer(&self) -> Result<Timer<'_>> {
@@ -88,11 +83,8 @@ impl<'d> WorkloadRun<'d> {
 
     pub fn stream(&self, blocking: bool) -> Result<Stream> {
         let mut streams = locked(&self.streams);
-        let stream = Stream {
-            handle: self.device.stream(blocking)?,
-            number: streams.len() as u32 + 1,
-            log: self.device.zeroed(LOG_BYTES)?,
-        };
+        let handle = self.device.stream(blocking)?;
+        let stream = Stream { handle, number: streams.len() as u32 + 1, log: self.device.zeroed(LOG_BYTES)? };
         streams.push((stream, blocking));
         Ok(stream)
     }
@@ -126,29 +118,14 @@ impl<'d> WorkloadRun<'d> {
         events.sort_by_key(|(_, span, _)| *span);
         let zero = events.first().map_or(Instant::ZERO, |(_, span, _)| span.start);
 
-        let Gpu {
-            name,
-            capability: (major, minor),
-            sms,
-            warps_per_sm,
-            blocks_per_sm,
-            registers_per_sm,
-            shared_bytes_per_sm,
-            ..
-        } = &device.gpu;
+        let Gpu { name, sms, warps_per_sm, blocks_per_sm, registers_per_sm, shared_bytes_per_sm, .. } = &device.gpu;
+        let (major, minor) = device.gpu.capability;
         let mut text = String::new();
         writeln!(text, "{TIMESTAMPS_HEADER}{FORMAT_VERSION}\nprocess,{}\ncuda,{}", std::process::id(), device.cuda)?;
-        writeln!(
-            text,
-            "gpu,{name},{major},{minor},{sms},{warps_per_sm},{blocks_per_sm},{registers_per_sm},{shared_bytes_per_sm}"
-        )?;
-        writeln!(
-            text,
-            "clock,{},{},{}\nstream,0,null",
-            (read_clock(rustix::time::ClockId::Realtime) - (now() - zero)).nanos(),
-            zero.nanos(),
-            first.error.max(last.error).nanos()
-        )?;
+        let per_sm = format!("{warps_per_sm},{blocks_per_sm},{registers_per_sm},{shared_bytes_per_sm}");
+        writeln!(text, "gpu,{name},{major},{minor},{sms},{per_sm}")?;
+        let wall_clock = (read_clock(rustix::time::ClockId::Realtime) - (now() - zero)).nanos();
+        writeln!(text, "clock,{wall_clock},{},{}\nstream,0,null", zero.nanos(), first.error.max(last.error).nanos())?;
         let mut logs = vec![Vec::new().into_iter()];
         for (stream, blocking) in locked(&self.streams).iter() {
             writeln!(text, "stream,{},{}", stream.number, if *blocking { "blocking" } else { "non-blocking" })?;
@@ -165,32 +142,22 @@ impl<'d> WorkloadRun<'d> {
                     writeln!(text, "{kind},{thread},{start},{end},{name}")?;
                     continue;
                 }
-                LoggedEvent::Call { name, id, stream, work } => {
-                    (name, id, stream.map(|stream| stream.number as usize), work)
-                }
+                LoggedEvent::Call { name, id, stream, work } => (name, id, stream, work),
             };
-            writeln!(
-                text,
-                "call,{thread},{start},{end},{name},{id},{}",
-                stream.map_or(String::new(), |number| number.to_string())
-            )?;
+            let stream = stream.map(|stream| stream.number as usize);
+            let number = stream.map_or(String::new(), |number| number.to_string());
+            writeln!(text, "call,{thread},{start},{end},{name},{id},{number}")?;
             let (Some(work), Some(stream)) = (work, stream) else { continue };
-            let mut ticks = || {
-                logs[stream]
-                    .next()
-                    .zip(logs[stream].next())
-                    .map(|(from, to)| (on_host(from), on_host(to)))
-                    .ok_or_else(|| anyhow!("the GPU lost a timestamp"))
-            };
+            let mut tick = || logs[stream].next().map(on_host).ok_or_else(|| anyhow!("the GPU lost a timestamp"));
             let (kind, (from, to), rest) = match work {
                 GpuTask::Kernel(kernel) => {
                     let times = (on_host(!slots[2 * id as usize]) - device.ramp, on_host(slots[2 * id as usize + 1]));
                     ("kernel", times, format!(",{},{},{},0", KERNELS[kernel.which], kernel.blocks, kernel.threads))
                 }
                 GpuTask::Upload { bytes, pageable } => {
-                    ("upload", ticks()?, format!(",{bytes},{}", if pageable { "pageable" } else { "pinned" }))
+                    ("upload", (tick()?, tick()?), format!(",{bytes},{}", if pageable { "pageable" } else { "pinned" }))
                 }
-                GpuTask::Graph => ("graph", ticks()?, String::new()),
+                GpuTask::Graph => ("graph", (tick()?, tick()?), String::new()),
             };
             // Within the clocks' error, nothing starts before its call or its stream's last operation.
             let from = in_file(from).max(start).max(free_from[stream].min(in_file(to)));
@@ -222,11 +189,8 @@ impl Timer<'_> {
     }
 
     pub fn launch(&mut self, stream: Stream, kernel: &Kernel, count: usize) -> Result<()> {
-        (0..count).try_for_each(|_| {
-            self.timed("cuLaunchKernel", Some(stream), Some(GpuTask::Kernel(*kernel)), |device, id| {
-                device.launch(stream.handle, kernel, id.into())
-            })
-        })
+        let launch = |device: &Device, id: u32| device.launch(stream.handle, kernel, id.into());
+        (0..count).try_for_each(|_| self.timed("cuLaunchKernel", Some(stream), Some(GpuTask::Kernel(*kernel)), launch))
     }
 
     pub fn replay(&mut self, stream: Stream, graph: Handle) -> Result<()> {
@@ -236,17 +200,13 @@ impl Timer<'_> {
     /// Times an upload. `to` must have room for the whole buffer, and the stream must be synced before the buffer is
     /// dropped.
     pub fn upload(&mut self, stream: Stream, to: Address, from: &HostBuffer) -> Result<()> {
-        self.timed(
-            "cuMemcpyHtoDAsync",
-            Some(stream),
-            Some(GpuTask::Upload { bytes: from.bytes, pageable: from.pageable.is_some() }),
-            |device, _| {
-                device.tick(stream.handle, stream.log)?;
-                // SAFETY: `from` holds that many bytes at that address.
-                unsafe { device.driver.upload(to, from.address, from.bytes, stream.handle)? };
-                device.tick(stream.handle, stream.log)
-            },
-        )
+        let work = GpuTask::Upload { bytes: from.bytes, pageable: from.pageable.is_some() };
+        self.timed("cuMemcpyHtoDAsync", Some(stream), Some(work), |device, _| {
+            device.tick(stream.handle, stream.log)?;
+            // SAFETY: `from` holds that many bytes at that address.
+            unsafe { device.driver.upload(to, from.address, from.bytes, stream.handle)? };
+            device.tick(stream.handle, stream.log)
+        })
     }
 
     pub fn sync(&mut self, stream: Stream) -> Result<()> {

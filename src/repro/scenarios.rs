@@ -59,11 +59,8 @@ impl Scenario {
 
     /// The timestamps files of the scenario's faulty run and its cured one.
     pub fn files(&self) -> [&'static str; 2] {
-        if self.plants_a_fault() {
-            ["faulty.timestamps", "cured.timestamps"]
-        } else {
-            ["beside.timestamps", "alone.timestamps"]
-        }
+        let with_fault = ["faulty.timestamps", "cured.timestamps"];
+        if self.plants_a_fault() { with_fault } else { ["beside.timestamps", "alone.timestamps"] }
     }
 }
 
@@ -135,9 +132,9 @@ impl Workload<'_> {
         let mut timer = self.recording.timer()?;
         let stream = self.recording.stream(false)?;
         // A few launches with no other thread running show the analysis what a launch usually costs.
-        [LAYER, OTHER_ENGINE, TINY, SWEEP]
-            .into_iter()
-            .try_for_each(|which| timer.launch(stream, &self.kernel(which, 0), 10))?;
+        for which in [LAYER, OTHER_ENGINE, TINY, SWEEP] {
+            timer.launch(stream, &self.kernel(which, 0), 10)?;
+        }
         timer.sync(stream)?;
         let ready = Barrier::new(self.threads);
         let work = |thread: usize| {
@@ -149,9 +146,8 @@ impl Workload<'_> {
         timer.during("range", WHOLE, |_| {
             std::thread::scope(|scope| {
                 let threads: Vec<_> = (0..self.threads).map(|thread| scope.spawn(move || work(thread))).collect();
-                threads
-                    .into_iter()
-                    .try_for_each(|thread| thread.join().map_err(|_| anyhow!("a thread of the workload died"))?)
+                let died = |_| anyhow!("a thread of the workload died");
+                threads.into_iter().try_for_each(|thread| thread.join().map_err(died)?)
             })
         })
     }
@@ -189,8 +185,8 @@ fn startup_jit(workload: &Workload) -> Result<()> {
     let device = workload.recording.device;
     let start = now();
     device.load(&ptx::library(PROBE_KERNELS))?;
-    let source = LIBRARY
-        .get_or_init(|| ptx::library(((PROBE_KERNELS as f64 * ratio(secs(2), now() - start)) as usize).clamp(8, 2000)));
+    let kernels = ((PROBE_KERNELS as f64 * ratio(secs(2), now() - start)) as usize).clamp(8, 2000);
+    let source = LIBRARY.get_or_init(|| ptx::library(kernels));
     let image = if workload.faulty { source.clone() } else { device.compile(source)? };
     let mut timer = workload.recording.timer()?;
     timer.during("range", WHOLE, |timer| {
@@ -200,9 +196,8 @@ fn startup_jit(workload: &Workload) -> Result<()> {
     })?;
     let streams = workload.streams()?;
     let kernel = workload.kernel(LAYER, 1);
-    workload.serve(workload.requests(millis(100), 20 * workload.beat()), |timer, thread, _| {
-        infer(timer, streams[thread], &kernel, 20)
-    })
+    let requests = workload.requests(millis(100), 20 * workload.beat());
+    workload.serve(requests, |timer, thread, _| infer(timer, streams[thread], &kernel, 20))
 }
 
 fn driver_lock(workload: &Workload) -> Result<()> {
@@ -229,19 +224,15 @@ fn driver_lock(workload: &Workload) -> Result<()> {
 fn tiny_kernels(workload: &Workload, count: usize, between: Duration, requests: usize) -> Result<()> {
     let streams = workload.streams()?;
     let kernel = workload.kernel(TINY, 0);
-    let graphs = streams
-        .iter()
-        .filter(|_| !workload.faulty)
-        .map(|stream| workload.recording.capture(*stream, &kernel, count))
-        .collect::<Result<Vec<_>>>()?;
+    let capture = |stream: &Stream| workload.recording.capture(*stream, &kernel, count);
+    let graphs = streams.iter().filter(|_| !workload.faulty).map(capture).collect::<Result<Vec<_>>>()?;
     workload.serve(requests, |timer, thread, _| {
+        let stream = streams[thread];
         match graphs.get(thread) {
-            Some(graph) => timer.replay(streams[thread], *graph)?,
-            None => {
-                (0..count).try_for_each(|_| timer.launch(streams[thread], &kernel, 1).map(|()| compute(between)))?
-            }
+            Some(graph) => timer.replay(stream, *graph)?,
+            None => (0..count).try_for_each(|_| timer.launch(stream, &kernel, 1).map(|()| compute(between)))?,
         }
-        timer.sync(streams[thread])
+        timer.sync(stream)
     })
 }
 
@@ -299,9 +290,9 @@ fn pageable_copy(workload: &Workload) -> Result<()> {
     let streams = workload.streams()?;
     let kernel = workload.kernel(LAYER, 1);
     let bytes = workload.bytes(32 * MIB);
-    let buffers = workload.per_thread(|| {
-        Ok((workload.recording.device.allocate(bytes)?, workload.recording.host_buffer(bytes, workload.faulty)?))
-    })?;
+    let recording = workload.recording;
+    let allocate = || Ok((recording.device.allocate(bytes)?, recording.host_buffer(bytes, workload.faulty)?));
+    let buffers = workload.per_thread(allocate)?;
     // A few pinned copies first, which show the analysis this machine's pinned rate.
     let mut timer = workload.recording.timer()?;
     let pinned = workload.recording.host_buffer(bytes, false)?;

@@ -44,11 +44,8 @@ impl Cleaner {
             && let Some(stand_in) = read::gpu_stand_in(uuid)
         {
             self.count_removed("GPU UUIDs, of which a short checksum stays");
-            return if matches!(cell, ValueRef::Text(_)) {
-                Value::Text(stand_in)
-            } else {
-                Value::Blob(stand_in.into())
-            };
+            let is_text = matches!(cell, ValueRef::Text(_));
+            return if is_text { Value::Text(stand_in) } else { Value::Blob(stand_in.into()) };
         }
         match (cell, rule) {
             (ValueRef::Null, _) => Value::Null,
@@ -99,6 +96,7 @@ impl Cleaner {
     }
 
     pub fn rewrite(&mut self, text: &str, rule: Rule) -> String {
+        let names_hidden_software = || self.anonymize && Software::named_in(text).is_some();
         match rule {
             Rule::Module => match text.strip_prefix("dlopen(") {
                 Some(path) => format!("dlopen({})", self.module(path.trim_end_matches(')'))),
@@ -106,9 +104,7 @@ impl Cleaner {
                 None => self.names.redact(text),
             },
             Rule::Source => self.path(Provenance::of_source(&read::unescaped(text))),
-            Rule::Thread
-                if self.thread_names.contains(text) && !(self.anonymize && Software::named_in(text).is_some()) =>
-            {
+            Rule::Thread if self.thread_names.contains(text) && !names_hidden_software() => {
                 self.rewrite(text, Rule::Named("thread"))
             }
             Rule::Message => read::Complaint::in_message(text).map(|kept| kept.message()).unwrap_or_default(),

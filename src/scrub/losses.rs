@@ -16,6 +16,8 @@ pub fn report_of(trace: &Trace) -> Result<Report> {
 
 /// Lines for the user.
 pub fn losses(original: &Report, copy: &Report) -> Vec<String> {
+    let says_the_same =
+        |a: &FindingJson, b: &FindingJson| a.evidence == b.evidence && a.facts == b.facts && a.places == b.places;
     let mut lines = Vec::new();
     for finding in original.all_findings() {
         let loss = match copy.all_findings().find(|other| other.code == finding.code) {
@@ -23,14 +25,8 @@ pub fn losses(original: &Report, copy: &Report) -> Vec<String> {
             Some(other) if !saves_the_same(finding, other) => {
                 format!("now {}, where it {}", copy.worth(other), original.worth(finding))
             }
-            Some(other)
-                if finding.evidence != other.evidence
-                    || finding.facts != other.facts
-                    || finding.places != other.places =>
-            {
-                "is still found, but points at numbers where it named your code".to_owned()
-            }
-            Some(_) => continue,
+            Some(other) if says_the_same(finding, other) => continue,
+            Some(_) => "is still found, but points at numbers where it named your code".to_owned(),
         };
         lines.push(format!("- {} {loss}", finding.code));
     }
@@ -44,8 +40,8 @@ pub fn losses(original: &Report, copy: &Report) -> Vec<String> {
     let mut unseen = original.platform.software.clone();
     unseen.retain(|software| !copy.platform.software.contains(software));
     if !unseen.is_empty() {
-        lines
-            .push(format!("- the advice no longer knows that the program uses {}", words::list(&unseen, unseen.len())));
+        let software = words::list(&unseen, unseen.len());
+        lines.push(format!("- the advice no longer knows that the program uses {software}"));
     }
     let heading = if lines.is_empty() { "No finding needs those names." } else { "Without those names:" };
     lines.insert(0, heading.to_owned());

@@ -82,10 +82,8 @@ fn with_advice(error: Error) -> Error {
     let is_write_error = match error.downcast_ref::<rusqlite::Error>() {
         Some(error) => {
             give_up_if_memory(error);
-            matches!(
-                error.sqlite_error_code(),
-                Some(ErrorCode::DiskFull | ErrorCode::SystemIoFailure | ErrorCode::CannotOpen)
-            )
+            let code = error.sqlite_error_code();
+            matches!(code, Some(ErrorCode::DiskFull | ErrorCode::SystemIoFailure | ErrorCode::CannotOpen))
         }
         None => error.is::<std::io::Error>() || error.downcast_ref().is_some_and(serde_json::Error::is_io),
     };

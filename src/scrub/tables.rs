@@ -58,10 +58,7 @@ impl KeyColumns {
 
     /// The name of the setting that a row holds, if `table` is one of settings.
     fn setting(&self, table: &str, row: &Row) -> Option<String> {
-        if !policy::is_settings(table) {
-            return None;
-        }
-        Some(text(row, self.name))
+        if policy::is_settings(table) { Some(text(row, self.name)) } else { None }
     }
 }
 
@@ -128,28 +125,20 @@ impl<'a> Copier<'a> {
     /// Makes the table anew from its columns' names and kinds, so that no comment, default or trigger comes along.
     fn create(&self, table: &str) -> Result<Vec<String>> {
         let describe = |db: &Connection| -> rusqlite::Result<Vec<(String, String, i64)>> {
-            db.prepare(&format!("PRAGMA table_info({})", quote(table)))?
-                .query_map([], |row| Ok((row.get(1)?, row.get(2)?, row.get(5)?)))?
-                .collect()
+            let mut statement = db.prepare(&format!("PRAGMA table_info({})", quote(table)))?;
+            statement.query_map([], |row| Ok((row.get(1)?, row.get(2)?, row.get(5)?)))?.collect()
         };
         let mut columns = self.source.with(describe)?;
         columns.retain(|(name, ..)| is_identifier(name));
         let has_one_key = columns.iter().filter(|(.., key)| *key > 0).count() == 1;
         let define = |(name, kind, key): &(String, String, i64)| {
-            let kind = ["INTEGER", "INT", "TEXT", "REAL", "BLOB"]
-                .into_iter()
-                .find(|known| kind.eq_ignore_ascii_case(known))
-                .unwrap_or_default();
-            format!(
-                "{} {kind}{}",
-                quote(name),
-                if has_one_key && *key > 0 && kind == "INTEGER" { " PRIMARY KEY" } else { "" }
-            )
+            let known_kinds = ["INTEGER", "INT", "TEXT", "REAL", "BLOB"];
+            let kind = known_kinds.into_iter().find(|known| kind.eq_ignore_ascii_case(known)).unwrap_or_default();
+            let constraint = if has_one_key && *key > 0 && kind == "INTEGER" { " PRIMARY KEY" } else { "" };
+            format!("{} {kind}{constraint}", quote(name))
         };
-        self.copy.execute(
-            &format!("CREATE TABLE {} ({})", quote(table), columns.iter().map(define).collect::<Vec<_>>().join(", ")),
-            [],
-        )?;
+        let definitions: Vec<String> = columns.iter().map(define).collect();
+        self.copy.execute(&format!("CREATE TABLE {} ({})", quote(table), definitions.join(", ")), [])?;
         Ok(columns.into_iter().map(|(name, ..)| name).collect())
     }
 

@@ -26,54 +26,38 @@ pub enum Class {
     Heat,
 }
 
-impl Class {
-    pub const ALL: [Class; 16] = [
-        Self::Kernel,
-        Self::Copy,
-        Self::Dla,
-        Self::Launch,
-        Self::Sync,
-        Self::Heavy,
-        Self::Stall,
-        Self::Input,
-        Self::Host,
-        Self::Range,
-        Self::Load,
-        Self::SlowKernel,
-        Self::Collective,
-        Self::OtherRank,
-        Self::Clock,
-        Self::Heat,
-    ];
+/// Each class with its label and its colour on a light page, in the order of the enum. The colours are Okabe and Ito's
+/// palette, with greys and three of Tol's: they stay apart under every common colour blindness.
+const LOOKS: [(Class, &str, u32); 16] = [
+    (Class::Kernel, "kernel", 0x0072b2),
+    (Class::Copy, "copy", 0x56b4e9),
+    (Class::Dla, "DLA", 0xcc79a7),
+    (Class::Launch, "CUDA call", 0x4d4d4d),
+    (Class::Sync, "waits for GPU", 0xd0d0d0),
+    (Class::Heavy, "allocate, load", 0xe69f00),
+    (Class::Stall, "blocked", 0xc03a00),
+    (Class::Input, "waits for input", 0xf0e442),
+    (Class::Host, "host code", 0x009e73),
+    (Class::Range, "range", 0x9a8fbf),
+    (Class::Load, "load", 0x0072b2),
+    (Class::SlowKernel, "kernel to speed up", 0x882255),
+    (Class::Collective, "collective", 0x332288),
+    (Class::OtherRank, "waits for a rank", 0xffaabb),
+    (Class::Clock, "clock", 0x0072b2),
+    (Class::Heat, "heat", 0xc03a00),
+];
 
-    pub fn label(self) -> &'static str {
-        [
-            "kernel",
-            "copy",
-            "DLA",
-            "CUDA call",
-            "waits for GPU",
-            "allocate, load",
-            "blocked",
-            "waits for input",
-            "host code",
-            "range",
-            "load",
-            "kernel to speed up",
-            "collective",
-            "waits for a rank",
-            "clock",
-            "heat",
-        ][self as usize]
+impl Class {
+    pub fn all() -> [Class; LOOKS.len()] {
+        LOOKS.map(|(class, ..)| class)
     }
 
-    /// Okabe and Ito's palette, with greys and three of Tol's: its colours stay apart under every common colour blindness.
+    pub fn label(self) -> &'static str {
+        LOOKS[self as usize].1
+    }
+
     pub fn colour(self) -> [u8; 3] {
-        let hex: u32 = [
-            0x0072b2, 0x56b4e9, 0xcc79a7, 0x4d4d4d, 0xd0d0d0, 0xe69f00, 0xc03a00, 0xf0e442, 0x009e73, 0x9a8fbf,
-            0x0072b2, 0x882255, 0x332288, 0xffaabb, 0x0072b2, 0xc03a00,
-        ][self as usize];
-        channels(hex)
+        channels(LOOKS[self as usize].2)
     }
 
     /// The same for a dark page, on which the darkest would be lost and the palest would glare.
@@ -140,14 +124,15 @@ impl Block {
 
 #[derive(Clone, Copy, Default)]
 struct Bin {
-    time: [Duration; Class::ALL.len()],
+    time: [Duration; LOOKS.len()],
     count: u32,
     first: Option<Block>,
 }
 
 /// Collects a lane's blocks. Those shorter than one slice of the window are summed by slice.
 pub struct Merger<'f> {
-    window: Span,
+    pub window: Span,
+    pub slices: Option<usize>,
     slice: Duration,
     /// How many threads or streams share the lane. With several, every block is summed.
     sources: usize,
@@ -159,23 +144,11 @@ pub struct Merger<'f> {
 }
 
 impl<'f> Merger<'f> {
-    /// With no `slices`, nothing is merged.
-    pub fn new(window: Span, slices: Option<usize>, sources: usize) -> Self {
+    /// With no `slices`, nothing is merged. Every block is shown to `findable` before it is merged.
+    pub fn new(window: Span, slices: Option<usize>, sources: usize, findable: Option<&'f mut Findable>) -> Self {
         let slice = slices.map_or(Duration::ZERO, |slices| window.len().per(slices) + nanos(1));
-        Self {
-            window,
-            slice,
-            sources,
-            whole: Vec::new(),
-            bins: vec![Bin::default(); slices.map_or(0, |slices| slices + 1)],
-            latest: (0, Span::default()),
-            findable: None,
-        }
-    }
-
-    /// Every block is shown to `findable` before it is merged.
-    pub fn telling(self, findable: Option<&'f mut Findable>) -> Self {
-        Self { findable, ..self }
+        let bins = vec![Bin::default(); slices.map_or(0, |slices| slices + 1)];
+        Self { window, slices, slice, sources, whole: Vec::new(), bins, latest: (0, Span::default()), findable }
     }
 
     #[inline]
@@ -212,28 +185,21 @@ impl<'f> Merger<'f> {
     pub fn finish(self) -> Vec<Block> {
         let summed = self.bins.iter().zip(0..).filter_map(|(bin, index): (&Bin, i64)| {
             let time: Duration = bin.time.into_iter().sum();
-            // A slice that holds only the end of a lone block has been drawn with it.
             let is_lone = |bin: &Bin| bin.count == 1 && self.sources == 1;
-            if is_lone(bin)
-                || !time.is_positive()
-                || bin.count == 0 && index > 0 && is_lone(&self.bins[index as usize - 1])
-            {
+            // A slice that holds only the end of a lone block has been drawn with it.
+            let ends_lone_block = bin.count == 0 && index > 0 && is_lone(&self.bins[index as usize - 1]);
+            if is_lone(bin) || ends_lone_block || !time.is_positive() {
                 return bin.first;
             }
             // However short, a stall colours its slice.
-            let class = Class::ALL.into_iter().max_by_key(|class| {
-                (*class == Class::Stall && bin.time[*class as usize].is_positive(), bin.time[*class as usize])
-            })?;
-            let start = self.window.start + index * self.slice;
-            let fill = if class == Class::Stall { 1.0 } else { ratio(time, self.slice).min(1.0) as f32 };
-            Some(Block {
-                count: bin.count.max(2),
-                fill,
-                ..Block::new(Span::new(start, start + self.slice), class, None)
-            })
+            let has_stall = bin.time[Class::Stall as usize].is_positive();
+            let longest = Class::all().into_iter().max_by_key(|class| bin.time[*class as usize])?;
+            let class = if has_stall { Class::Stall } else { longest };
+            let fill = if has_stall { 1.0 } else { ratio(time, self.slice).min(1.0) as f32 };
+            let span = Span::lasting(self.window.start + index * self.slice, self.slice);
+            Some(Block { count: bin.count.max(2), fill, ..Block::new(span, class, None) })
         });
-        let mut blocks: Vec<Block> = summed.collect();
-        blocks.extend(self.whole);
+        let mut blocks: Vec<Block> = summed.chain(self.whole).collect();
         blocks.sort_by_key(|block| block.class == Class::Stall);
         blocks
     }
@@ -246,7 +212,7 @@ mod tests {
 
     #[test]
     fn a_short_stall_survives_merging() {
-        let mut merger = Merger::new(Span::from_nanos(0, 1_000_000), Some(10), 1);
+        let mut merger = Merger::new(Span::from_nanos(0, 1_000_000), Some(10), 1, None);
         for start in (0..1_000_000).step_by(100) {
             let class = if start == 555_500 { Class::Stall } else { Class::Launch };
             merger.add(Block::new(Span::from_nanos(start, start + 90), class, None));

@@ -35,23 +35,16 @@ fn bar(name: &str, figures: &FiguresJson) -> (String, f64) {
 
 /// For an input that has only totals: each of its tables, the most telling first.
 pub fn totals(report: &Report, trace: &Trace) -> Vec<Bars> {
-    let inference = report.benchmark.map(|typical| {
-        let parts =
-            [("enqueue, on the host", typical.enqueue_s), ("copies", typical.copy_s), ("compute", typical.compute_s)];
+    let inference = report.benchmark.map(|run| {
+        let parts = [("enqueue, on the host", run.enqueue_s), ("copies", run.copy_s), ("compute", run.compute_s)];
         Bars::new("One inference", parts.into_iter().filter_map(|(what, time)| Some((what.to_owned(), time?))))
     });
     let mut on_host: Vec<RowJson> = report.calls.iter().chain(&report.host_operators).cloned().collect();
     on_host.sort_by(|a, b| b.figures.total_s.total_cmp(&a.figures.total_s));
-    let of_host = if report.host_operators.is_empty() {
-        "Time in CUDA calls, waiting included"
-    } else {
-        "Host time, waiting included"
-    };
-    let of_gpu = if trace.table_totals.is_cut(SummaryKind::Kernel) {
-        "GPU time, less the rows that were cut off"
-    } else {
-        "GPU time"
-    };
+    let has_operators = !report.host_operators.is_empty();
+    let of_host = if has_operators { "Host time, waiting included" } else { "Time in CUDA calls, waiting included" };
+    let is_cut = trace.table_totals.is_cut(SummaryKind::Kernel);
+    let of_gpu = if is_cut { "GPU time, less the rows that were cut off" } else { "GPU time" };
     let mut on_host = bars(of_host, &on_host);
     let mut on_gpu = bars("GPU time by operator or layer", &report.operators).or_else(|| bars(of_gpu, &report.kernels));
     // On one scale, the picture shows which side takes the time.
@@ -59,24 +52,21 @@ pub fn totals(report: &Report, trace: &Trace) -> Vec<Bars> {
         on_host.full = on_host.full.max(on_gpu.full);
         on_gpu.full = on_host.full;
     }
-    let ranges =
-        Bars::new("Time in each range or stage", report.spans.iter().map(|span| bar(&span.label, &span.figures)));
-    let mut all: Vec<Bars> = [inference, on_host, on_gpu].into_iter().flatten().collect();
-    if report.has(Code::HostBound) && report.host_operators.is_empty() {
-        all.insert(0, ranges);
-    } else if all.len() < 2 {
-        all.extend([Some(ranges), bars("Time in OS calls, over all threads", &report.os_calls)].into_iter().flatten());
+    let ranges = report.spans.iter().map(|span| bar(&span.label, &span.figures));
+    let ranges = Bars::new("Time in each range or stage", ranges);
+    let mut charts: Vec<Bars> = [inference, on_host, on_gpu].into_iter().flatten().collect();
+    if report.has(Code::HostBound) && !has_operators {
+        charts.insert(0, ranges);
+    } else if charts.len() < 2 {
+        charts.push(ranges);
+        charts.extend(bars("Time in OS calls, over all threads", &report.os_calls));
     }
-    all.retain(|bars| !bars.rows.is_empty());
-    all
+    charts.retain(|bars| !bars.rows.is_empty());
+    charts
 }
 
 pub fn bars(heading: &str, rows: &[RowJson]) -> Option<Bars> {
-    let row = |row: &RowJson| bar(&row.name, &row.figures);
-    if rows.is_empty() {
-        return None;
-    }
-    Some(Bars::new(heading, rows.iter().map(row)))
+    if rows.is_empty() { None } else { Some(Bars::new(heading, rows.iter().map(|row| bar(&row.name, &row.figures)))) }
 }
 
 /// `None` where one family has it all. `at_fault` gives the part of a family's time that a finding is about.

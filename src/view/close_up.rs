@@ -4,7 +4,7 @@ use super::Scene;
 use super::lanes::{Lane, Track};
 use crate::base::{Ids, Span, micros};
 use crate::causes::{Example, Gauge, MarkLane, Recurrence};
-use crate::trace::ThreadId;
+use crate::trace::{OpId, ThreadId};
 
 /// More would not be legible at forum size.
 const MAX_LANES: usize = 6;
@@ -18,30 +18,28 @@ impl Scene<'_> {
         if let Some(context) = example.and_then(|example| example.context) {
             return context;
         }
-        let middle =
-            || self.phase.iterations.map(|found| found.list[found.list.len() / 2].span).filter(|span| !span.is_empty());
-        let Some(core) = example.map(|example| example.stall.span).or_else(middle) else {
+        let middle = || self.phase.iterations.map(|iterations| iterations.list[iterations.list.len() / 2].span);
+        let stall = example.map(|example| example.stall.span);
+        let Some(mut core) = stall.or_else(|| middle().filter(|span| !span.is_empty())) else {
             return if self.phase.time().is_positive() { self.phase.extent() } else { whole };
         };
-        // What follows from a stall, such as the way back of a copy, belongs in the picture however late it comes.
-        if let Some(sequel) = example.and_then(|example| example.blocker.as_ref())
-            && sequel.span.start >= core.end
-        {
-            let both = core.hull(sequel.span);
-            return both.widened(both.len() / 2).clip(whole.hull(both));
+        if let Some(blocker) = example.and_then(|example| example.blocker.as_ref()) {
+            // What follows from a stall, such as the way back of a copy, belongs in the picture however late it comes.
+            if blocker.span.start >= core.end {
+                let both = core.hull(blocker.span);
+                return both.widened(both.len() / 2).clip(whole.hull(both));
+            }
+            // A blocker far longer than the stall is shown only in part.
+            let near = Span::new(core.start - 2 * core.len(), core.end + core.len());
+            if blocker.span.touches(near) {
+                core = core.hull(blocker.span.clip(near));
+            }
         }
-        // A blocker far longer than the stall is shown only in part.
-        let near = Span::new(core.start - 2 * core.len(), core.end + core.len());
-        let core = example
-            .and_then(|example| example.blocker.as_ref())
-            .filter(|blocker| blocker.span.touches(near))
-            .map_or(core, |blocker| core.hull(blocker.span.clip(near)));
         let margin = core.len().max(micros(10)).scaled((CONTEXT - 1.0) / 2.0);
         core.widened(margin).clip(whole.hull(core))
     }
 
     pub fn lanes_for(&self, window: Span, example: Option<&Example>) -> Vec<Lane> {
-        let trace = self.run.trace;
         let host = &self.phase.graph.host;
         let ranks = match example {
             Some(example) => example.ranks.clone(),
@@ -50,17 +48,15 @@ impl Scene<'_> {
         if ranks.len() > 1 {
             return ranks.into_iter().flat_map(|rank| self.rank_lanes(rank, window)).collect();
         }
-        let marks = example.into_iter().flat_map(Example::marks);
         let mut wanted = Vec::new();
-        for mark in marks {
-            wanted.push(self.track_of(mark.place, mark.span));
+        for mark in example.into_iter().flat_map(Example::marks) {
+            wanted.push(self.track_of(mark));
             // A thread comes with its stream, and a stream with its thread.
             match mark.place {
                 MarkLane::Thread(thread) => {
-                    let from = host.during(thread, mark.span).start();
-                    let op =
-                        Ids::between(from, host.chain_of(thread).end()).take(1000).find_map(|call| host.first_op(call));
-                    wanted.extend(op.map(|op| Track::Stream(trace.ops.stream[op])));
+                    let calls = Ids::between(host.during(thread, mark.span).start(), host.chain_of(thread).end());
+                    let op = calls.take(1000).find_map(|call| host.first_op(call));
+                    wanted.extend(op.map(|op| Track::Stream(self.run.trace.ops.stream[op])));
                 }
                 MarkLane::Stream(stream) => wanted.push(Track::Stream(stream)),
                 MarkLane::Copies(_) | MarkLane::Board(_) => {}
@@ -71,9 +67,8 @@ impl Scene<'_> {
         let calls_cuda = |thread: &ThreadId| !host.chain_of(*thread).is_empty();
         let is_aside = |thread: &ThreadId| calls_cuda(thread) && !wanted.contains(&Track::Thread(*thread));
         if tracks.len() > MAX_LANES {
-            tracks.retain(|(track, _)| {
-                !matches!(track, Track::Ranges(thread) if is_aside(thread)) && *track != Track::Board(Gauge::CpuLoad)
-            });
+            tracks.retain(|(track, _)| !matches!(track, Track::Ranges(thread) if is_aside(thread)));
+            tracks.retain(|(track, _)| *track != Track::Board(Gauge::CpuLoad));
         }
         if tracks.len() > MAX_LANES {
             tracks.retain(|(track, _)| !matches!(track, Track::Ranges(thread) if calls_cuda(thread)));
@@ -101,20 +96,17 @@ impl Scene<'_> {
     pub fn predicted_stretch(&self, window: Span, example: &Example) -> Option<Span> {
         let trace = self.run.trace;
         let host = &self.phase.graph.host;
+        let reaches_stall = |op: &OpId| trace.ops.span[*op].end >= example.stall.span.start;
         let thread = match example.stall.place {
             MarkLane::Thread(thread) => thread,
-            MarkLane::Stream(stream) | MarkLane::Copies(stream) => trace
-                .ops_on(stream)
-                .find(|op| trace.ops.span[*op].end >= example.stall.span.start)
-                .and_then(|op| host.thread_of(op))?,
+            MarkLane::Stream(id) | MarkLane::Copies(id) => host.thread_of(trace.ops_on(id).find(reaches_stall)?)?,
             MarkLane::Board(_) => return None,
         };
         // Host calls can run far ahead of the GPU, so the stretch is followed by its GPU work where it has any.
         let ops = host.chain_of(thread).filter_map(|call| host.first_op(call));
-        let mut inside = ops
-            .skip_while(|op| trace.ops.span[*op].start < window.start)
-            .take_while(|op| trace.ops.span[*op].start < window.end)
-            .filter(|op| trace.ops.span[*op].end <= window.end);
+        let ops = ops.skip_while(|op| trace.ops.span[*op].start < window.start);
+        let ops = ops.take_while(|op| trace.ops.span[*op].start < window.end);
+        let mut inside = ops.filter(|op| trace.ops.span[*op].end <= window.end);
         match (inside.next(), inside.last()) {
             (Some(first), Some(last)) if self.diagnosis.report.leader()?.phase == Recurrence::Steady => {
                 let lead = (trace.ops.span[first].start - window.start).min(window.len() / 50);

@@ -4,9 +4,8 @@ use super::blocks::Subject;
 use super::lanes::Track;
 use super::{Block, Class, Scene};
 use crate::base::{Instant, Span};
-use crate::phases::PhaseView;
-use crate::timeline::{HostCallId, WaitReason};
-use crate::trace::{OpId, StackId, ThreadId, ThreadState, Trace};
+use crate::timeline::{DependencyGraph, HostCallId, WaitReason};
+use crate::trace::{OpId, StackId, ThreadId, ThreadState, Trace, WaitId};
 
 /// So many of the heavy calls that began before a blocked call ended are looked at.
 const HEAVY_CALLS_TRIED: usize = 64;
@@ -39,66 +38,59 @@ pub struct Blocker {
 
 pub struct Describer<'a> {
     scene: &'a Scene<'a>,
-    phase: PhaseView<'a>,
+    graph: &'a DependencyGraph<'a>,
     trace: &'a Trace,
     /// By start.
-    heavy_calls: Vec<HostCallId>,
+    lock_calls: Vec<HostCallId>,
     python_threads: Vec<ThreadId>,
 }
 
 impl<'a> Describer<'a> {
     pub fn new(scene: &'a Scene<'a>) -> Self {
-        let phase = scene.phase;
+        let graph = scene.phase.graph;
         let trace = scene.run.trace;
-        let mut heavy_calls: Vec<HostCallId> =
-            phase.graph.host.calls.ids().filter(|call| phase.graph.kind(*call).holds_driver_lock()).collect();
-        heavy_calls.sort_by_key(|call| phase.graph.span(*call).start);
+        let mut lock_calls: Vec<_> = graph.host.calls.ids().filter(|id| graph.kind(*id).holds_driver_lock()).collect();
+        lock_calls.sort_by_key(|call| graph.span(*call).start);
         let sampled = trace.threads.ids().filter(|thread| !trace.python_samples.of(*thread).is_empty());
-        Self { scene, phase, trace, heavy_calls, python_threads: sampled.take(HOLDERS_TRIED).collect() }
+        Self { scene, graph, trace, lock_calls, python_threads: sampled.take(HOLDERS_TRIED).collect() }
     }
 
     /// All of it is as recorded, whichever view the block is in.
     pub fn details(&self, block: &Block) -> Details {
-        let host = &self.phase.graph.host;
+        let host = &self.graph.host;
         match block.subject {
             None => Details::default(),
-            Some(Subject::Call(call)) => Details {
-                owner: self.trace.thread_in_words(host.caller(call)),
-                call: Some(call),
-                stack: self.stack_of_call(call),
-                blocker: match block.class {
+            Some(Subject::Call(call)) => {
+                let blocker = match block.class {
                     Class::Stall => self.heavy_call_during(call),
                     Class::Sync | Class::Heavy => self.awaited_by(call).map(|op| self.work(op, "")),
                     _ => None,
-                },
-            },
+                };
+                Details { call: Some(call), stack: self.stack_of_call(call), blocker, ..self.of(host.caller(call)) }
+            }
             Some(Subject::GapBefore(call)) => self.of_gap(call, block.class),
             Some(Subject::Op(op)) => {
                 let stream = self.stream_of(op);
                 let call = host.launcher[op];
                 let launcher = call.map(|call| self.trace.thread_in_words(host.caller(call)));
-                Details {
-                    owner: launcher.map_or(stream.clone(), |thread| format!("{stream}, launched by {thread}")),
-                    call,
-                    stack: call.and_then(|call| self.stack_of_call(call)),
-                    blocker: if block.class == Class::OtherRank { self.last_rank(op) } else { None },
-                }
+                let owner = launcher.map_or(stream.clone(), |thread| format!("{stream}, launched by {thread}"));
+                let blocker = if block.class == Class::OtherRank { self.last_rank(op) } else { None };
+                Details { owner, call, stack: call.and_then(|call| self.stack_of_call(call)), blocker }
             }
-            Some(Subject::Range(range)) => {
-                Details { owner: self.trace.thread_in_words(self.trace.ranges.thread[range]), ..Details::default() }
-            }
-            Some(Subject::Running(thread)) => Details {
-                owner: self.trace.thread_in_words(thread),
-                stack: self.stack_during(thread, block.span),
-                ..Details::default()
-            },
+            Some(Subject::Range(range)) => self.of(self.trace.ranges.thread[range]),
+            Some(Subject::Running(id)) => Details { stack: self.stack_during(id, block.span), ..self.of(id) },
         }
     }
 
+    /// Details that name only the owning thread.
+    fn of(&self, thread: ThreadId) -> Details {
+        Details { owner: self.trace.thread_in_words(thread), ..Details::default() }
+    }
+
     fn of_gap(&self, call: HostCallId, class: Class) -> Details {
-        let thread = self.phase.graph.host.caller(call);
-        let details = Details { owner: self.trace.thread_in_words(thread), ..Details::default() };
-        let Some(gap) = self.phase.gaps.before(call) else { return details };
+        let thread = self.graph.host.caller(call);
+        let details = self.of(thread);
+        let Some(gap) = self.scene.phase.gaps.before(call) else { return details };
         if class == Class::Host {
             return Details { stack: self.stack_during(thread, gap.span), ..details };
         }
@@ -120,8 +112,8 @@ impl<'a> Describer<'a> {
     }
 
     fn stack_of_call(&self, call_id: HostCallId) -> Option<Stack> {
-        let call = self.phase.graph.call(call_id);
-        let thread = self.phase.graph.host.caller(call_id);
+        let call = self.graph.call(call_id);
+        let thread = self.graph.host.caller(call_id);
         match call.stack.or_else(|| self.trace.scopes.stack_at(thread, call.span.start)) {
             Some(id) => Some(Stack { id, is_of_a_moment: false }),
             None => self.stack_during(thread, call.span),
@@ -131,9 +123,8 @@ impl<'a> Describer<'a> {
     /// That of the longest recorded wait in `span`.
     fn stack_of_wait(&self, thread: ThreadId, span: Span) -> Option<Stack> {
         let waits = &self.trace.waits;
-        let all = self.trace.waits_of(thread);
-        let inside =
-            all.narrowed(|wait| waits.span[wait].start < span.start, |wait| waits.span[wait].start >= span.end);
+        let start = |wait: WaitId| waits.span[wait].start;
+        let inside = self.trace.waits_of(thread).narrowed(|id| start(id) < span.start, |id| start(id) >= span.end);
         let longest = inside.max_by_key(|wait| waits.span[*wait].len())?;
         Some(Stack { id: waits.stack[longest]?, is_of_a_moment: false })
     }
@@ -149,23 +140,23 @@ impl<'a> Describer<'a> {
     }
 
     fn call(&self, call: HostCallId, how: &str) -> Blocker {
-        let graph = &self.phase.graph;
-        let thread = self.trace.thread_in_words(graph.host.caller(call));
-        Blocker { words: format!("{thread}, in {}: {how}", graph.call_name(call)), call: Some(call), is_work: false }
+        let thread = self.trace.thread_in_words(self.graph.host.caller(call));
+        let words = format!("{thread}, in {}: {how}", self.graph.call_name(call));
+        Blocker { words, call: Some(call), is_work: false }
     }
 
     fn work(&self, op: OpId, remark: &str) -> Blocker {
         let words = format!("{} on {}{remark}", self.trace.short(self.trace.ops.name[op]), self.stream_of(op));
-        Blocker { words, call: self.phase.graph.host.launcher[op], is_work: true }
+        Blocker { words, call: self.graph.host.launcher[op], is_work: true }
     }
 
     /// The last to end of the operations that a step waited for. A fence stands for those behind it.
     fn awaited_by(&self, call: HostCallId) -> Option<OpId> {
-        let links = &self.phase.graph.links;
+        let links = &self.graph.links;
         let mut edges = links.waits.get(call);
         loop {
             let last = edges.iter().max_by_key(|edge| links.finish[edge.node])?.node;
-            if links.finish[last] <= self.phase.graph.span(call).start {
+            if links.finish[last] <= self.graph.span(call).start {
                 return None;
             }
             match links.op_of(last) {
@@ -176,42 +167,33 @@ impl<'a> Describer<'a> {
     }
 
     fn heavy_call_during(&self, call: HostCallId) -> Option<Blocker> {
-        let graph = &self.phase.graph;
-        let span = graph.span(call);
-        let process = self.trace.process_of(graph.thread(call));
-        let begun = self.heavy_calls.partition_point(|heavy| graph.span(*heavy).start < span.end);
-        let near = self.heavy_calls[..begun].iter().rev().take(HEAVY_CALLS_TRIED);
-        let overlap = |heavy: HostCallId| graph.span(heavy).overlap(span);
-        let beside = near
-            .filter(|heavy| self.trace.process_of(graph.thread(**heavy)) == process && overlap(**heavy).is_positive());
-        Some(self.call(*beside.max_by_key(|heavy| overlap(**heavy))?, "it held the driver's lock meanwhile (inferred)"))
+        let span = self.graph.span(call);
+        let process = |call: HostCallId| self.trace.process_of(self.graph.thread(call));
+        let begun = self.lock_calls.partition_point(|other| self.graph.span(*other).start < span.end);
+        let near = self.lock_calls[..begun].iter().copied().rev().take(HEAVY_CALLS_TRIED);
+        let overlap = |other: &HostCallId| self.graph.span(*other).overlap(span);
+        let beside = near.filter(|other| process(*other) == process(call) && overlap(other).is_positive());
+        Some(self.call(beside.max_by_key(overlap)?, "it held the driver's lock meanwhile (inferred)"))
     }
 
     fn gil_holder(&self, waiter: ThreadId, span: Span) -> Option<Blocker> {
         let trace = self.trace;
         let samples = &self.trace.python_samples;
-        let held = |thread: ThreadId| {
-            samples.within(thread, span).filter(|sample| samples.state[*sample] == ThreadState::Holding).count()
-        };
+        let held = |id| samples.within(id, span).filter(|at| samples.state[*at] == ThreadState::Holding).count();
         let is_rival = |thread: &ThreadId| *thread != waiter && trace.process_of(*thread) == trace.process_of(waiter);
         let holder = self.python_threads.iter().copied().filter(is_rival).max_by_key(|thread| held(*thread))?;
-        if held(holder) == 0 {
-            return None;
-        }
         let words = format!("{}: samples show it with Python's lock", trace.thread_in_words(holder));
-        Some(Blocker { words, call: None, is_work: false })
+        if held(holder) > 0 { Some(Blocker { words, call: None, is_work: false }) } else { None }
     }
 
     /// `None` where the rank that came last is not in the trace.
     fn last_rank(&self, op: OpId) -> Option<Blocker> {
-        let collectives = &self.phase.graph.collectives;
+        let collectives = &self.graph.collectives;
         let own = collectives.member(op)?;
         let members = collectives.members.get(own.collective).iter().map(|member| (member.op, member.waiting.start));
         let joins = members.chain(collectives.list[own.collective].neighbour);
         let (last, joined): (OpId, Instant) = joins.max_by_key(|(_, start)| *start)?;
-        if last == op || joined < own.waiting.middle() {
-            return None;
-        }
-        Some(self.work(last, ", which joined last"))
+        let is_to_blame = last != op && joined >= own.waiting.middle();
+        if is_to_blame { Some(self.work(last, ", which joined last")) } else { None }
     }
 }

@@ -1,12 +1,13 @@
 //! Fills a lane with blocks.
 
 use super::blocks::{Merger, Subject};
-use super::findable::Findable;
+
 use super::lanes::{Lane, Track};
 use super::scene::touching;
 use super::{Block, Class, Scene};
 use crate::base::{Duration, Id, Ids, Span, millis};
 use crate::causes::Code;
+use crate::phases::PhaseView;
 use crate::timeline::{Activity, CallCut, HostCallId, HostGap, parts_of};
 use crate::trace::{Name, OpKind, StreamId, ThreadId};
 
@@ -17,19 +18,12 @@ const BRIEF_GIL_WAIT: Duration = millis(1);
 impl Scene<'_> {
     /// A lane's blocks in `window`, with those shorter than one of its `slices` merged.
     pub fn blocks(&self, lane: &Lane, window: Span, slices: Option<usize>, predicted: bool) -> Vec<Block> {
-        self.blocks_telling(lane, window, slices, predicted, None)
+        self.merged_blocks(lane, Merger::new(window, slices, lane.tracks.len(), None), predicted)
     }
 
-    /// The same, and `findable` is shown each before it is merged.
-    pub fn blocks_telling(
-        &self,
-        lane: &Lane,
-        window: Span,
-        slices: Option<usize>,
-        predicted: bool,
-        findable: Option<&mut Findable>,
-    ) -> Vec<Block> {
-        let mut merger = Merger::new(window, slices, lane.tracks.len()).telling(findable);
+    /// A lane's blocks in the window of `merger`, as that merges them.
+    pub fn merged_blocks(&self, lane: &Lane, mut merger: Merger, predicted: bool) -> Vec<Block> {
+        let Merger { window, slices, .. } = merger;
         for track in &lane.tracks {
             match *track {
                 Track::Thread(thread) => self.thread_blocks(thread, window, predicted, &mut merger),
@@ -115,16 +109,14 @@ impl Scene<'_> {
     }
 
     fn class_of(&self, call: HostCallId, cuts: CallCut) -> Class {
-        let phase = self.phase;
-        let graph = self.phase.graph;
-        let is_blocked = || phase.has_call(call) && phase.timeline.blocked_time(call) > graph.latency.short_gap;
+        let PhaseView { graph, timeline, .. } = self.phase;
+        let is_blocked = || self.phase.has_call(call) && timeline.blocked_time(call) > graph.latency.short_gap;
+        let waits_for_gpu = || !graph.links.waits.get(call).is_empty() && !cuts.contains(CallCut::WAITS);
         if graph.kind(call).holds_driver_lock() {
             Class::Heavy
         } else if !cuts.contains(CallCut::EXCESS) && is_blocked() {
             Class::Stall
-        } else if graph.kind(call).is_sync()
-            || !graph.links.waits.get(call).is_empty() && !cuts.contains(CallCut::WAITS)
-        {
+        } else if graph.kind(call).is_sync() || waits_for_gpu() {
             Class::Sync
         } else {
             Class::Launch
@@ -139,10 +131,8 @@ impl Scene<'_> {
             if depth <= DEEPEST || !is_merged {
                 let span = if predicted { self.predicted_span(thread, range.span) } else { range.span };
                 // A nested range is drawn lower than the one around it.
-                merger.add(Block {
-                    fill: 1.0 / depth.min(DEEPEST) as f32,
-                    ..Block::new(span, Class::Range, Some(range.name)).of(Subject::Range(id))
-                });
+                let fill = 1.0 / depth.min(DEEPEST) as f32;
+                merger.add(Block { fill, ..Block::new(span, Class::Range, Some(range.name)).of(Subject::Range(id)) });
             }
         }
     }

@@ -47,14 +47,13 @@ impl Index {
         let mut counts: Vec<(Name, usize)> = totals.into_iter().collect();
         counts.sort_unstable_by_key(|(name, count)| (std::cmp::Reverse(*count), *name));
 
-        let mut all: Vec<(usize, &Block)> = Vec::new();
+        let mut candidates: Vec<(usize, &Block)> = Vec::new();
         for (lane, findable) in lanes.iter().enumerate() {
-            all.extend(findable.first.iter().map(|block| (lane, block)));
+            candidates.extend(findable.first.iter().map(|block| (lane, block)));
         }
-        all.sort_by_key(|(_, block)| (block.name, block.span.start));
-        let of_each_name = all.chunk_by(|(_, a), (_, b)| a.name == b.name);
-        let mut numbered: Vec<_> =
-            of_each_name.flat_map(|alike| alike.iter().take(MAX_OF_A_NAME).enumerate()).collect();
+        candidates.sort_by_key(|(_, block)| (block.name, block.span.start));
+        let by_name = candidates.chunk_by(|(_, a), (_, b)| a.name == b.name);
+        let mut numbered: Vec<_> = by_name.flat_map(|alike| alike.iter().take(MAX_OF_A_NAME).enumerate()).collect();
         numbered.sort_by_key(|(number, _)| *number);
 
         let mut blocks = vec![Vec::new(); lanes.len()];

@@ -12,11 +12,8 @@ impl Gauge {
     /// Those that have a lane on this trace's timeline.
     pub fn of(trace: &Trace) -> Vec<Self> {
         let mut gauges = vec![Self::GpuLoad, Self::CpuLoad, Self::GpuClock, Self::Heat];
-        gauges.retain(|gauge| {
-            trace.shows_board()
-                && (*gauge != Self::CpuLoad || trace.platform.has_jetson_log)
-                && trace.board.samples.iter().any(|sample| gauge.read(sample).is_some())
-        });
+        gauges.retain(|gauge| trace.shows_board() && (*gauge != Self::CpuLoad || trace.platform.has_jetson_log));
+        gauges.retain(|gauge| trace.board.samples.iter().any(|sample| gauge.read(sample).is_some()));
         gauges
     }
 

@@ -47,30 +47,22 @@ impl HeatMap {
             numbers = [1, steps.len()];
         }
         let late = |step: &[Round], rank: RankId| step.iter().map(|round| round.late[rank]).sum::<Duration>();
-        let length =
-            median(steps.iter().map(|step| step.iter().map(|round| round.spans.raw[0].len()).sum::<Duration>()));
+        let length = |step: &&[Round]| step.iter().map(|round| round.spans.raw[0].len()).sum::<Duration>();
         let ranks: Vec<RankId> = phase.graph.collectives.ranks.keys().collect();
         let latest = |steps: &[&[Round]], ranks: &[RankId]| {
             steps.iter().flat_map(|step| ranks.iter().map(|rank| late(step, *rank))).max().unwrap_or_default()
         };
         let worst = latest(&steps, &ranks);
-        let darkest = worst.max(length.scaled(DARKEST_AT_LEAST));
+        let darkest = worst.max(median(steps.iter().map(length)).scaled(DARKEST_AT_LEAST));
         let row = |ranks: &[RankId]| {
             let slow = lateness.slow.iter().find(|slow| blames && ranks.contains(slow));
             let columns = steps.chunks(steps.len().div_ceil(MAX_COLUMNS));
-            HeatMapRow {
-                label: short_name(phase, *slow.unwrap_or(&ranks[0])),
-                is_slow: slow.is_some(),
-                cells: columns.map(|steps| (100.0 * ratio(latest(steps, ranks), darkest)).round() / 100.0).collect(),
-            }
+            let cells = columns.map(|steps| (100.0 * ratio(latest(steps, ranks), darkest)).round() / 100.0).collect();
+            HeatMapRow { label: short_name(phase, *slow.unwrap_or(&ranks[0])), is_slow: slow.is_some(), cells }
         };
         let together = ranks.len().div_ceil(MAX_ROWS);
         let rows = if together > 1 { format!(" ({together} ranks to a row)") } else { String::new() };
-        Some(Self {
-            heading: format!("Lateness by {noun}{rows}: grey is on time, the reddest {} late", words::time(worst)),
-            noun,
-            steps: numbers,
-            rows: ranks.chunks(together).map(row).collect(),
-        })
+        let heading = format!("Lateness by {noun}{rows}: grey is on time, the reddest {} late", words::time(worst));
+        Some(Self { heading, noun, steps: numbers, rows: ranks.chunks(together).map(row).collect() })
     }
 }

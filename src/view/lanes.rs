@@ -4,7 +4,8 @@ use super::Scene;
 use crate::base::{Id, Span};
 use crate::causes::{Gauge, Mark, MarkLane};
 use crate::trace::{MAIN_THREAD, OpId, OpKind, Process, StreamId, StreamMode, Thread, ThreadId};
-use std::collections::BTreeSet;
+use std::collections::{HashMap, HashSet};
+use std::mem::{Discriminant, discriminant};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Track {
@@ -21,6 +22,11 @@ impl Track {
     pub fn gauge(self) -> Option<Gauge> {
         if let Self::Board(gauge) = self { Some(gauge) } else { None }
     }
+
+    /// Tracks of one kind can share a lane. Gauges cannot, so each is a kind of its own.
+    fn kind(&self) -> (Discriminant<Self>, Option<Gauge>) {
+        (discriminant(self), self.gauge())
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -29,16 +35,34 @@ pub struct Lane {
     pub tracks: Vec<Track>,
 }
 
+/// Orders tracks by their claim to a lane of their own. The `wanted` come first, even if they have no events. Then each
+/// kind of track gets its busiest before any gets its second.
+fn by_priority(mut tracks: Vec<(Track, usize)>, wanted: &[Track]) -> Vec<Track> {
+    for track in wanted {
+        if !tracks.iter().any(|(other, _)| other == track) {
+            tracks.push((*track, 0));
+        }
+    }
+    tracks.sort_by_key(|(track, events)| (!wanted.contains(track), std::cmp::Reverse(*events), *track));
+    let mut seen_of_kind: HashMap<_, usize> = HashMap::new();
+    let mut placed = Vec::new();
+    for (track, _) in tracks {
+        let place_in_kind = seen_of_kind.entry(track.kind()).or_default();
+        placed.push((track, *place_in_kind));
+        *place_in_kind += 1;
+    }
+    placed.sort_by_key(|(track, place_in_kind)| (!wanted.contains(track), *place_in_kind));
+    placed.into_iter().map(|(track, _)| track).collect()
+}
+
 impl Scene<'_> {
     /// The track that shows a marked place.
-    pub fn track_of(&self, place: MarkLane, span: Span) -> Track {
+    pub fn track_of(&self, &Mark { place, span, .. }: &Mark) -> Track {
         let trace = self.run.trace;
-        let host = &self.phase.graph.host;
+        let has_only_ranges = |id| self.phase.graph.host.chain_of(id).is_empty() && !trace.ranges_of(id).is_empty();
         let starts_the_mark = |op: OpId| trace.ops.kind[op] == OpKind::Dla && trace.ops.span[op].start == span.start;
         match place {
-            MarkLane::Thread(thread) if host.chain_of(thread).is_empty() && !trace.ranges_of(thread).is_empty() => {
-                Track::Ranges(thread)
-            }
+            MarkLane::Thread(thread) if has_only_ranges(thread) => Track::Ranges(thread),
             MarkLane::Thread(thread) => Track::Thread(thread),
             MarkLane::Stream(stream) if self.ops_in(stream, span, false).any(starts_the_mark) => Track::Dla(stream),
             MarkLane::Stream(stream) => Track::Stream(stream),
@@ -58,7 +82,7 @@ impl Scene<'_> {
 
     /// Which of `lanes` shows a mark.
     pub fn lane_of(&self, mark: &Mark, lanes: &[Lane]) -> Option<usize> {
-        let track = self.track_of(mark.place, mark.span);
+        let track = self.track_of(mark);
         lanes.iter().position(|lane| lane.tracks.contains(&track))
     }
 
@@ -68,12 +92,11 @@ impl Scene<'_> {
         let host = &self.phase.graph.host;
         let mut tracks = Vec::new();
         for thread in trace.threads.ids() {
-            let own = host.chain_of(thread);
+            let calls = host.chain_of(thread);
             let inside = host.during(thread, window);
-            let pauses_here =
-                self.phase.graph.timing.is_main[thread] && inside.start() > own.start() && inside.start() < own.end();
+            let is_between_calls = inside.start() > calls.start() && inside.start() < calls.end();
             let events = match inside.len() {
-                0 => usize::from(pauses_here),
+                0 => usize::from(is_between_calls && self.phase.graph.timing.is_main[thread]),
                 _ => inside.filter(|call| host.caller(*call) == thread).count(),
             };
             tracks.push((Track::Thread(thread), events));
@@ -84,57 +107,29 @@ impl Scene<'_> {
             let count = |track: Track| ops.clone().filter(|op| self.track_of_op(*op) == track).count();
             let copies = if self.shows_copies_apart { count(Track::Copies(stream)) } else { 0 };
             let tasks = if self.run.totals.dla_tasks.count > 0 { count(Track::Dla(stream)) } else { 0 };
-            tracks.extend([
-                (Track::Stream(stream), ops.len() - copies - tasks),
-                (Track::Copies(stream), copies),
-                (Track::Dla(stream), tasks),
-            ]);
+            tracks.push((Track::Stream(stream), ops.len() - copies - tasks));
+            tracks.push((Track::Copies(stream), copies));
+            tracks.push((Track::Dla(stream), tasks));
         }
         tracks.extend(Gauge::of(trace).into_iter().map(|gauge| (Track::Board(gauge), trace.board.samples.len())));
         tracks.retain(|(_, events)| *events > 0);
         tracks
     }
 
-    /// At most `most` lanes: the `wanted` tracks and the busiest have their own, and the rest are grouped by kind.
-    pub fn lanes(&self, mut tracks: Vec<(Track, usize)>, wanted: &[Track], most: usize) -> Vec<Lane> {
-        tracks.extend(
-            wanted
-                .iter()
-                .filter(|track| !tracks.iter().any(|(other, _)| other == *track))
-                .map(|track| (*track, 0))
-                .collect::<BTreeSet<_>>(),
-        );
-        // Gauges cannot share a lane, so each is a kind of its own.
-        let kind = |track: &Track| (std::mem::discriminant(track), track.gauge());
-        // Each kind gets its busiest track before any gets its second.
-        tracks.sort_by_key(|(track, events)| (!wanted.contains(track), std::cmp::Reverse(*events), *track));
-        let mut seen = std::collections::HashMap::new();
-        let mut ranked: Vec<(bool, usize, Track)> = tracks
-            .iter()
-            .map(|(track, _)| {
-                (
-                    !wanted.contains(track),
-                    *seen.entry(kind(track)).and_modify(|rank| *rank += 1).or_insert(0usize),
-                    *track,
-                )
-            })
-            .collect();
-        ranked.sort_by_key(|(is_extra, rank, _)| (*is_extra, *rank));
-        let groups = |alone: usize| {
-            ranked[alone..].iter().map(|(.., track)| kind(track)).collect::<std::collections::HashSet<_>>().len()
-        };
-        let alone = (0..=most.min(ranked.len()))
-            .rev()
-            .find(|alone| alone + groups(*alone) <= most)
-            .unwrap_or(0)
-            .max(ranked.iter().filter(|(is_extra, ..)| !is_extra).count());
-        let mut rest: Vec<Track> = ranked[alone..].iter().map(|(.., track)| *track).collect();
-        rest.sort();
-        let lanes = ranked[..alone]
-            .iter()
-            .map(|(.., track)| vec![*track])
-            .chain(rest.chunk_by(|a, b| kind(a) == kind(b)).map(<[Track]>::to_vec));
-        let mut lanes: Vec<Lane> = lanes.map(|tracks| Lane { label: self.label(&tracks), tracks }).collect();
+    /// Lays `tracks`, each with its count of events, out in `max_lanes` lanes. The `wanted` tracks always get a lane
+    /// each, even beyond that limit. So do as many others as fit, and the rest share one lane for each kind of track.
+    pub fn lanes(&self, tracks: Vec<(Track, usize)>, wanted: &[Track], max_lanes: usize) -> Vec<Lane> {
+        let mut tracks = by_priority(tracks, wanted);
+        let count_kinds = |tracks: &[Track]| tracks.iter().map(Track::kind).collect::<HashSet<_>>().len();
+        let min_alone = tracks.iter().filter(|track| wanted.contains(track)).count();
+        let mut alone = max_lanes.clamp(min_alone, tracks.len());
+        while alone > min_alone && alone + count_kinds(&tracks[alone..]) > max_lanes {
+            alone -= 1;
+        }
+        let mut sharing = tracks.split_off(alone);
+        sharing.sort();
+        let groups = tracks.chunks(1).chain(sharing.chunk_by(|a, b| a.kind() == b.kind()));
+        let mut lanes: Vec<_> = groups.map(|group| Lane { label: self.label(group), tracks: group.to_vec() }).collect();
         lanes.sort_by_key(|lane| self.order(lane));
         lanes
     }
@@ -149,8 +144,9 @@ impl Scene<'_> {
                 (0, is_group, number(process), tid, lane.tracks[0] == Track::Thread(thread))
             }
             Track::Stream(stream) | Track::Copies(stream) => {
-                let own = trace.streams[stream];
-                (1, is_group, number(own.process), own.number.into(), lane.tracks[0] == Track::Copies(stream))
+                let recorded = trace.streams[stream];
+                let is_copies = lane.tracks[0] == Track::Copies(stream);
+                (1, is_group, number(recorded.process), recorded.number.into(), is_copies)
             }
             Track::Dla(stream) => (2, is_group, 0, stream.index() as u64, false),
             Track::Board(gauge) => (3, false, 0, gauge as u64, false),

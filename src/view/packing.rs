@@ -1,10 +1,11 @@
 //! Turns blocks into numbers, and the texts that they share into tables of a bounded size.
 
-use super::Block;
 use super::details::{Describer, Details};
+use super::{Block, Scene};
 use crate::base::{Id, Instant};
 use crate::catalog::Owner;
 use crate::locate::place::frame_in_words;
+use crate::timeline::HostCallId;
 use crate::trace::{Frame, Name, StackId, Trace};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
@@ -79,10 +80,10 @@ pub struct Packer<'a> {
 }
 
 impl<'a> Packer<'a> {
-    pub fn new(trace: &'a Trace, describer: Describer<'a>, views: usize) -> Self {
+    pub fn new(scene: &'a Scene<'a>, views: usize) -> Self {
         Self {
-            trace,
-            describer,
+            trace: scene.run.trace,
+            describer: Describer::new(scene),
             names: Table::new(MAX_NAME_BYTES / views),
             frames: Table::new(MAX_FRAME_BYTES / views),
             stacks: Table::new(MAX_STACK_BYTES / views),
@@ -127,21 +128,19 @@ impl<'a> Packer<'a> {
             let Details { owner, call, stack, blocker } = self.describer.details(&block);
             let blocking_call = blocker.as_ref().and_then(|blocker| blocker.call);
             let (blocker, is_work) = blocker.map(|blocker| (blocker.words, blocker.is_work)).unwrap_or_default();
-            let (stack, is_of_a_moment) =
-                stack.map_or((0, false), |stack| (self.stack(stack.id), stack.is_of_a_moment));
-            let row = (owner, stack, is_of_a_moment, blocker, is_work);
+            let is_of_a_moment = stack.is_some_and(|stack| stack.is_of_a_moment);
+            let row = (owner, stack.map_or(0, |stack| self.stack(stack.id)), is_of_a_moment, blocker, is_work);
             let details = if block.subject.is_some() { self.details.number(row.clone(), || row) } else { 0 };
-            let [call, blocking_call] =
-                [call, blocking_call].map(|call| call.map_or(0, |call| call.index() as i64 + 1));
+            let call_number = |call: Option<HostCallId>| call.map_or(0, |call| call.index() as i64 + 1);
             numbers.extend([
                 (block.span.start - last).nanos(),
                 block.span.len().nanos(),
                 block.class as i64 + CLASSES * (PARTS * (1.0 - block.fill)).round() as i64,
                 block.name.map_or(0, |name| self.name(name)) as i64,
                 block.count.into(),
-                call,
+                call_number(call),
                 details as i64,
-                blocking_call,
+                call_number(blocking_call),
             ]);
             last = block.span.start;
         }
@@ -158,12 +157,8 @@ impl<'a> Packer<'a> {
             room = room.saturating_sub(size_in_page(&full));
             names.push((short, full));
         }
-        PackedTables {
-            names,
-            lacks_names: self.names.room == 0 || room == 0,
-            frames: self.frames.rows,
-            stacks: self.stacks.rows,
-            details: self.details.rows,
-        }
+        let lacks_names = self.names.room == 0 || room == 0;
+        let Self { frames, stacks, details, .. } = self;
+        PackedTables { names, lacks_names, frames: frames.rows, stacks: stacks.rows, details: details.rows }
     }
 }

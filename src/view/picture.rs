@@ -2,7 +2,7 @@
 
 use super::charts::{self, Bars};
 use super::heat_map::HeatMap;
-use super::lanes::{Lane, Track};
+use super::lanes::Lane;
 use super::plots::{self, Plot};
 use super::{Block, Scene};
 use crate::base::{Duration, Instant, Span, Tally, words};
@@ -11,6 +11,7 @@ use crate::diagnosis::compare::Comparison;
 use crate::diagnosis::json::Report;
 use crate::diagnosis::{Diagnosis, Verdict};
 use crate::inputs::Run;
+use crate::locate::place::Place;
 use crate::trace::Captured;
 
 /// Short events are merged into this many slices, which are a pixel or two wide.
@@ -68,16 +69,10 @@ fn overview(heading: &str, report: &Report, close_up: Option<Span>) -> Option<Ov
         return None;
     }
     let start = Instant::ZERO + Duration::from_seconds(report.run.start_s);
-    let [run, start_up] =
-        [report.run.length_s, report.run.startup_s].map(|length| Span::lasting(start, Duration::from_seconds(length)));
-    Some(Overview {
-        heading: heading.into(),
-        axis: run,
-        run,
-        busy: report.run.busy_over_time.clone(),
-        start_up,
-        close_up,
-    })
+    let run = Span::lasting(start, Duration::from_seconds(report.run.length_s));
+    let start_up = Span::lasting(start, Duration::from_seconds(report.run.startup_s));
+    let busy = report.run.busy_over_time.clone();
+    Some(Overview { heading: heading.into(), axis: run, run, busy, start_up, close_up })
 }
 
 impl Scene<'_> {
@@ -86,54 +81,37 @@ impl Scene<'_> {
             Some(name) if MAX_NAMED_BLOCKS * block.span.len() > window.len() => (block, self.run.trace.short(name)),
             _ => (block, String::new()),
         };
-        let fill = |lane: &Lane| {
-            (lane.label.clone(), self.blocks(lane, window, Some(SLICES), predicted).into_iter().map(named).collect())
-        };
-        Lanes { heading, window, lanes: lanes.iter().map(fill).collect(), stall: None, blocker: None, done: None }
+        let blocks = |lane| self.blocks(lane, window, Some(SLICES), predicted).into_iter().map(named).collect();
+        let lanes = lanes.iter().map(|lane| (lane.label.clone(), blocks(lane))).collect();
+        Lanes { heading, window, lanes, stall: None, blocker: None, done: None }
     }
 
     fn recorded(&self, heading: &str, lanes: &[Lane], window: Span, example: Option<&Example>) -> Lanes {
         let pointer = |mark: &Mark| {
-            let lane = self.lane_of(mark, lanes)?;
-            if !mark.span.touches(window) {
-                return None;
-            }
-            Some(Pointer { lane, span: mark.span, label: mark.label.clone() })
+            let pointer = Pointer { lane: self.lane_of(mark, lanes)?, span: mark.span, label: mark.label.clone() };
+            if mark.span.touches(window) { Some(pointer) } else { None }
         };
-        let panel = self.panel(
-            format!("{heading}: {} from {}", words::long_time(window.len()), words::moment(window.start)),
-            lanes,
-            window,
-            false,
-        );
-        Lanes {
-            stall: example.and_then(|example| pointer(&example.stall)),
-            blocker: example.and_then(|example| pointer(example.blocker.as_ref()?)),
-            ..panel
-        }
+        let heading = format!("{heading}: {} from {}", words::long_time(window.len()), words::moment(window.start));
+        let stall = example.and_then(|example| pointer(&example.stall));
+        let blocker = example.and_then(|example| pointer(example.blocker.as_ref()?));
+        Lanes { stall, blocker, ..self.panel(heading, lanes, window, false) }
     }
 
     /// A cause with no price may matter more than the one that leads, so it gets the place of the prediction.
     fn unpriced_close_up(&self) -> Option<Lanes> {
-        let diagnosis = self.diagnosis;
-        let (finding, example) = diagnosis.report.findings.iter().enumerate().find_map(|(index, finding)| {
-            let example = diagnosis.examples[index].as_ref()?;
-            let is_unpriced = Some(index) != diagnosis.report.lead && finding.saving_s.is_none();
+        let Diagnosis { report, examples, .. } = self.diagnosis;
+        let (finding, example) = report.findings.iter().enumerate().find_map(|(index, finding)| {
+            let example = examples[index].as_ref()?;
+            let is_unpriced = Some(index) != report.lead && finding.saving_s.is_none();
             if is_unpriced && !example.stall.is_on_board() { Some((finding, example)) } else { None }
         })?;
         let window = example.stall.span.widened(example.stall.span.len() / 10);
-        Some(self.recorded(
-            &format!("Also: {}", finding.title),
-            &self.lanes_for(window, Some(example)),
-            window,
-            Some(example),
-        ))
+        let lanes = self.lanes_for(window, Some(example));
+        Some(self.recorded(&format!("Also: {}", finding.title), &lanes, window, Some(example)))
     }
 
     fn cured_close_up(&self, lanes: &[Lane], window: Span, example: Option<&Example>) -> Option<Lanes> {
-        if !self.has_prediction() {
-            return None;
-        }
+        self.predicted_run()?;
         let stretch = self.predicted_stretch(window, example?)?;
         let heading = "The same stretch after the fix (predicted)".into();
         let shown = Span::lasting(stretch.start, window.len());
@@ -148,16 +126,11 @@ impl Scene<'_> {
         let report = &self.diagnosis.report;
         let window = self.close_up(example);
         let lanes = self.lanes_for(window, example);
-        let mut panels = Vec::new();
         let whole = || overview("Whole run: GPU busy", report, Some(window)).map(Panel::Overview);
         let is_of_ranks = example.is_none_or(|example| !example.ranks.is_empty());
         let ranks = || self.heat_map().filter(|map| is_of_ranks && map.steps[0] < map.steps[1]).map(Panel::HeatMap);
-        panels.extend(
-            families(&self.diagnosis.report, Some(self))
-                .or_else(ranks)
-                .or_else(whole)
-                .or_else(|| plots::iterations(report).map(Panel::Plot)),
-        );
+        let iterations = || plots::iterations(report).map(Panel::Plot);
+        let mut panels = Vec::from_iter(families(report, Some(self)).or_else(ranks).or_else(whole).or_else(iterations));
         if !lanes.is_empty() {
             let is_estimate = self.run.unprofiled.is_some_and(|outcome| outcome.scaled_means().is_some());
             let heading = if is_estimate { "Close-up, estimated with no profiler" } else { "Close-up, as recorded" };
@@ -186,9 +159,8 @@ fn families(report: &Report, scene: Option<&Scene>) -> Option<Panel> {
 fn is_of_totals(run: &Run) -> bool {
     let trace = run.trace;
     let has_iterations = run.main_loop().is_some_and(|phase| phase.iterations.is_some());
-    let has_totals = !trace.table_totals.is_empty()
-        || trace.engine.is_some()
-        || trace.has(Captured::LENGTHS_ONLY) && !has_iterations;
+    let has_only_lengths = trace.has(Captured::LENGTHS_ONLY) && !has_iterations;
+    let has_totals = !trace.table_totals.is_empty() || trace.engine.is_some() || has_only_lengths;
     has_totals && trace.calls.is_empty() && trace.ops.is_empty() && trace.inferences.is_empty()
 }
 
@@ -200,8 +172,7 @@ pub fn of_run(run: &Run, diagnosis: &Diagnosis, scene: Option<&Scene>) -> Pictur
     let board_panels = plots::board(trace, example).into_iter().take(MAX_BOARD_PLOTS).map(Panel::Plot);
     let lead = report.leader();
     let cause = lead.map(|finding| format!("{} · {}", finding.code, report.worth(finding)));
-    let place =
-        lead.and_then(|finding| finding.places.first()).filter(|place| place.line.is_some()).map(|place| place.short());
+    let place = lead.and_then(|lead| lead.places.first()).filter(|place| place.line.is_some()).map(Place::short);
     let subtitle: Vec<String> = cause.into_iter().chain(place).chain(report.platform.gpu_model.clone()).collect();
     let is_of_board = example.is_some_and(|example| example.stall.is_on_board())
         || !trace.has_events() && !trace.board.samples.is_empty();
@@ -210,11 +181,8 @@ pub fn of_run(run: &Run, diagnosis: &Diagnosis, scene: Option<&Scene>) -> Pictur
     } else if is_of_board {
         board_panels.collect()
     } else if is_of_totals(run) {
-        families(report, scene)
-            .into_iter()
-            .chain(charts::totals(report, trace).into_iter().map(Panel::Bars))
-            .take(FULL)
-            .collect()
+        let totals = charts::totals(report, trace).into_iter().map(Panel::Bars);
+        families(report, scene).into_iter().chain(totals).take(FULL).collect()
     } else if let Some(scene) = scene.filter(|_| trace.has_events()) {
         scene.timeline_panels(example)
     } else {
@@ -254,26 +222,17 @@ pub fn comparison(comparison: &Comparison, scenes: [Option<&Scene>; 2]) -> Pictu
     }
     if let [Some(before), Some(after)] = scenes.map(|scene| scene.filter(|scene| scene.run.trace.has_events())) {
         let windows = [before, after].map(|scene| scene.close_up(scene.diagnosis.lead_example()));
-        let length = if before.diagnosis.lead_example().is_some() || after.diagnosis.lead_example().is_none() {
-            windows[0].len()
-        } else {
-            windows[1].len()
-        };
+        let has_example = |scene: &Scene| scene.diagnosis.lead_example().is_some();
+        let length = if has_example(before) || !has_example(after) { windows[0].len() } else { windows[1].len() };
         for ((name, _), (scene, window)) in reports.into_iter().zip([before, after].into_iter().zip(windows)) {
             let start = if length > scene.run.extent.len() / 2 { scene.run.extent.start } else { window.start };
             let window = Span::new(start, start + length);
             let example = scene.diagnosis.lead_example().filter(|example| !example.stall.is_on_board());
             let mut lanes = scene.lanes_for(window, example);
             if lanes.len() > 4 && scene.phase.lateness.is_none() {
-                let wanted: Vec<Track> = example
-                    .map(|example| scene.track_of(example.stall.place, example.stall.span))
-                    .into_iter()
-                    .collect();
-                lanes = scene.lanes(
-                    lanes.into_iter().flat_map(|lane| lane.tracks).map(|track| (track, 1)).collect(),
-                    &wanted,
-                    4,
-                );
+                let wanted = example.map(|example| scene.track_of(&example.stall));
+                let tracks = lanes.into_iter().flat_map(|lane| lane.tracks).map(|track| (track, 1));
+                lanes = scene.lanes(tracks.collect(), wanted.as_slice(), 4);
             }
             panels.push(Panel::Lanes(scene.recorded(&format!("{name}, close-up"), &lanes, window, example)));
         }

@@ -1,7 +1,7 @@
 //! Line plots: a board's readings, and the time of each iteration.
 
 use super::Class;
-use crate::base::{Duration, Span, mean, words};
+use crate::base::{Duration, Instant, Span, mean, words};
 use crate::causes::{Example, Gauge, MarkLane};
 use crate::diagnosis::json::Report;
 use crate::trace::{BoardSample, Trace};
@@ -60,8 +60,8 @@ impl Plot {
     pub fn axes(&self) -> [Axis; 2] {
         let points = || self.series.iter().flat_map(|series| &series.points);
         let (left, right) = points().fold((f64::MAX, f64::MIN), |(left, right), (x, _)| (left.min(*x), right.max(*x)));
-        let top =
-            points().filter_map(|(_, y)| *y).fold(if self.y == Scale::Number("%") { 100.0 } else { 0.0 }, f64::max);
+        let min_top = if self.y == Scale::Number("%") { 100.0 } else { 0.0 };
+        let top = points().filter_map(|(_, y)| *y).fold(min_top, f64::max);
         let right = if right > left { right } else { left + 1.0 };
         let top = if top > 0.0 { top } else { 1.0 };
         [Axis(self.x, left..right), Axis(self.y, 0.0..top * HEADROOM)]
@@ -105,23 +105,14 @@ impl Axis {
 }
 
 pub fn iterations(report: &Report) -> Option<Plot> {
-    let found = report.iterations.as_ref()?;
-    let step = found.count as f64 / found.times_s.len().max(1) as f64;
-    let points =
-        found.times_s.iter().zip(0..).map(|(time, index)| (1.0 + f64::from(index) * step, Some(*time))).collect();
-    let heading = format!(
-        "Time of each iteration: first {}, median {}, p99 {}",
-        words::time_s(found.first_s),
-        words::time_s(found.median_s),
-        words::time_s(found.p99_s)
-    );
-    Some(Plot {
-        heading,
-        x: Scale::Number(""),
-        y: Scale::Seconds,
-        series: vec![Series { label: String::new(), colour: Class::Kernel, points }],
-        marked: None,
-    })
+    let iterations = report.iterations.as_ref()?;
+    let stride = iterations.count as f64 / iterations.times_s.len().max(1) as f64;
+    let point = |(time, index): (&f64, u32)| (1.0 + f64::from(index) * stride, Some(*time));
+    let points = iterations.times_s.iter().zip(0..).map(point).collect();
+    let [first, median, p99] = [iterations.first_s, iterations.median_s, iterations.p99_s].map(words::time_s);
+    let heading = format!("Time of each iteration: first {first}, median {median}, p99 {p99}");
+    let series = vec![Series { label: String::new(), colour: Class::Kernel, points }];
+    Some(Plot { heading, x: Scale::Number(""), y: Scale::Seconds, series, marked: None })
 }
 
 type SampleValue = fn(&BoardSample) -> Option<f64>;
@@ -178,22 +169,16 @@ pub fn board(trace: &Trace, example: Option<&Example>) -> Vec<Plot> {
     let series = |&(label, colour, reading): &(&str, Class, SampleValue)| {
         let point = |group: &[BoardSample]| (group[0].time.seconds() / unit, mean(group.iter().filter_map(reading)));
         let points: Vec<_> = samples.chunks(samples.len().div_ceil(MAX_POINTS).max(1)).map(point).collect();
-        if points.iter().all(|(_, value)| value.is_none()) {
-            return None;
-        }
-        Some(Series { label: label.to_owned(), colour, points })
+        let is_known = points.iter().any(|(_, value)| value.is_some());
+        if is_known { Some(Series { label: label.to_owned(), colour, points }) } else { None }
     };
     let plot = |chart: &BoardChart| {
         let mut marks = example.into_iter().flat_map(Example::marks);
         let mark = marks.find(|mark| chart.gauges.iter().any(|gauge| mark.place == MarkLane::Board(*gauge)));
-        Plot {
-            heading: chart.heading.into(),
-            x,
-            y: Scale::Number(chart.unit),
-            series: chart.lines.iter().filter_map(series).collect(),
-            marked: mark
-                .map(|mark| (mark.span.start.seconds() / unit, mark.span.end.seconds() / unit, mark.label.clone())),
-        }
+        let on_axis = |time: Instant| time.seconds() / unit;
+        let marked = mark.map(|mark| (on_axis(mark.span.start), on_axis(mark.span.end), mark.label.clone()));
+        let series = chart.lines.iter().filter_map(series).collect();
+        Plot { heading: chart.heading.into(), x, y: Scale::Number(chart.unit), series, marked }
     };
     BOARD.iter().map(plot).filter(|plot| !plot.series.is_empty()).collect()
 }

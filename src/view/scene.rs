@@ -64,14 +64,10 @@ impl<'a> Scene<'a> {
         Some(Self { run, phase: run.main_loop()?, diagnosis, shows_copies_apart, prediction: None, reach })
     }
 
-    pub fn has_prediction(&self) -> bool {
-        self.prediction.is_some()
-    }
-
     /// The run as the prediction has it. Threads that only keep house would go on, but they end with the program.
     pub fn predicted_run(&self) -> Option<Span> {
         let run = self.run.extent;
-        let cure = self.diagnosis.cure.as_ref().filter(|_| self.has_prediction())?;
+        let cure = self.diagnosis.cure.as_ref().filter(|_| self.prediction.is_some())?;
         Some(Span::lasting(run.start, (run.len() - cure.saving).or_zero()))
     }
 
@@ -134,8 +130,8 @@ impl<'a> Scene<'a> {
     /// A moment keeps its place between the calls around it.
     pub fn predicted_time(&self, thread: ThreadId, time: Instant) -> Instant {
         let host = &self.phase.graph.host;
-        let (Some(last), Some(Prediction::Replayed(_, times))) = (host.chain_of(thread).next_back(), &self.prediction)
-        else {
+        let last_call = host.chain_of(thread).next_back();
+        let (Some(last), Some(Prediction::Replayed(_, times))) = (last_call, &self.prediction) else {
             return self.after_cut(Span::at(time), true).start;
         };
         let call = host.during(thread, Span::at(time)).start().min(last);
@@ -151,14 +147,12 @@ impl<'a> Scene<'a> {
     }
 
     pub fn ops_in(&self, stream: StreamId, window: Span, predicted: bool) -> Ids<OpId> {
-        let trace = self.run.trace;
-        let all = self.run.trace.ops_on(stream);
+        let ops = self.run.trace.ops_on(stream);
+        let recorded = |op: OpId| Span::new(self.run.trace.ops.span[op].start, self.phase.graph.links.finish_of(op));
         match self.prediction(predicted) {
-            Some(Prediction::Replayed(plan, _)) if plan.is_rewired() => all,
-            Some(_) => touching(all, window, |op| self.op_span(op, true)),
-            None => {
-                touching(all, window, |op| Span::new(trace.ops.span[op].start, self.phase.graph.links.finish_of(op)))
-            }
+            Some(Prediction::Replayed(edits, _)) if edits.is_rewired() => ops,
+            Some(_) => touching(ops, window, |op| self.op_span(op, true)),
+            None => touching(ops, window, recorded),
         }
     }
 

@@ -1,6 +1,6 @@
 //! The page's zoomable timeline as data, within a size that holds for any trace.
 
-use super::details::Describer;
+use super::blocks::Merger;
 use super::findable::{Findable, Index};
 use super::lanes::Lane;
 use super::packing::{PackedTables, Packer};
@@ -89,14 +89,12 @@ impl Filled {
 impl Scene<'_> {
     /// `views` is how many timelines share the page's budget. `None` if the input has no events.
     pub fn timeline(&self, title: &str, views: usize) -> Option<PageTimeline> {
-        let trace = self.run.trace;
         let whole = self.run.extent;
         let tracks = self.tracks_in(whole);
         // A step may bring a pause with it.
         let events = tracks.iter().map(|(_, events)| events).sum::<usize>() + self.phase.gaps.list.len();
         let examples = || self.diagnosis.examples.iter().map(Option::as_ref);
-        let marks = || examples().flatten().flat_map(Example::marks);
-        let wanted: Vec<_> = marks().map(|mark| self.track_of(mark.place, mark.span)).collect();
+        let wanted: Vec<_> = examples().flatten().flat_map(Example::marks).map(|mark| self.track_of(mark)).collect();
         let lanes = self.lanes(tracks, &wanted, MAX_LANES);
         if lanes.is_empty() {
             return None;
@@ -107,15 +105,15 @@ impl Scene<'_> {
             || self.fill(&lanes, whole, slices, false, views),
             || self.predicted_run().map(|run| self.fill(&lanes, run, slices, true, views)),
         );
-        let mut packer = Packer::new(trace, Describer::new(self), views);
+        let mut packer = Packer::new(self, views);
         let head = |lane: &Lane| LaneHead {
             label: lane.label.clone(),
-            gauge: lane.tracks[0].gauge().map(|gauge| (gauge.full(&trace.board), gauge.unit())),
+            gauge: lane.tracks[0].gauge().map(|gauge| (gauge.full(&self.run.trace.board), gauge.unit())),
         };
         Some(PageTimeline {
             title: title.to_owned(),
             start: whole.start.nanos(),
-            classes: Class::ALL.iter().map(|class| (class.label(), class.css_colours())).collect(),
+            classes: Class::all().iter().map(|class| (class.label(), class.css_colours())).collect(),
             lanes: lanes.iter().map(head).collect(),
             recorded: recorded.pack(&mut packer),
             predicted: predicted.map(|filled| filled.pack(&mut packer)),
@@ -135,12 +133,23 @@ impl Scene<'_> {
                 close_ups.extend(if predicted { self.predicted_window(window, example) } else { Some(window) });
             }
         }
-        let one = |lane: &Lane| {
+        let max_details = (MAX_EVIDENCE_BLOCKS / (lanes.len() * views)).max(60);
+        let fill_lane = |lane: &Lane| {
             let mut findable = Findable::default();
-            let blocks = self.blocks_telling(lane, span, slices, predicted, slices.and(Some(&mut findable)));
-            (self.with_details(lane, blocks, &close_ups, predicted, lanes.len() * views), findable)
+            let merger = Merger::new(span, slices, lane.tracks.len(), slices.and(Some(&mut findable)));
+            let mut blocks = self.merged_blocks(lane, merger, predicted);
+            // In each close-up, the events themselves take the place of the merged blocks.
+            for &window in &close_ups {
+                let mut details = self.blocks(lane, window, None, predicted);
+                if details.len() > max_details {
+                    details = self.blocks(lane, window, Some(max_details / 2), predicted);
+                }
+                blocks = outside(blocks, window);
+                blocks.extend(details);
+            }
+            (blocks, findable)
         };
-        let (blocks, findable) = lanes.par_iter().with_max_len(1).map(one).unzip();
+        let (blocks, findable) = lanes.par_iter().with_max_len(1).map(fill_lane).unzip();
         Filled { span, blocks, index: Index::new(findable, MAX_FINDABLE_BLOCKS / views) }
     }
 
@@ -155,11 +164,8 @@ impl Scene<'_> {
         let marks = example.marks().filter_map(|mark| {
             Some((self.lane_of(mark, lanes)?, mark.span.start.nanos(), mark.span.end.nanos(), mark.label.clone()))
         });
-        FindingView {
-            window: [window.start.nanos(), window.end.nanos()],
-            predicted_start: self.predicted_window(window, example).map(|window| window.start.nanos()),
-            marks: marks.collect(),
-        }
+        let predicted_start = self.predicted_window(window, example).map(|window| window.start.nanos());
+        FindingView { window: [window.start.nanos(), window.end.nanos()], predicted_start, marks: marks.collect() }
     }
 
     /// By the work of the busiest thread.
@@ -175,36 +181,20 @@ impl Scene<'_> {
         };
         Some((0..=ANCHORS).map(anchor).collect())
     }
+}
 
-    /// Puts the events themselves in place of the merged blocks in each of `details`.
-    fn with_details(
-        &self,
-        lane: &Lane,
-        mut blocks: Vec<Block>,
-        details: &[Span],
-        predicted: bool,
-        lanes: usize,
-    ) -> Vec<Block> {
-        let most = (MAX_EVIDENCE_BLOCKS / lanes).max(60);
-        for &window in details {
-            let mut detail = self.blocks(lane, window, None, predicted);
-            if detail.len() > most {
-                detail = self.blocks(lane, window, Some(most / 2), predicted);
-            }
-            let mut outside = Vec::with_capacity(blocks.len() + detail.len());
-            for block in blocks {
-                if !block.span.touches(window) {
-                    outside.push(block);
-                } else if block.count > 1 {
-                    let before = Span::new(block.span.start, block.span.end.min(window.start));
-                    let after = Span::new(block.span.start.max(window.end), block.span.end);
-                    let pieces = [before, after].into_iter().filter(|piece| !piece.is_empty());
-                    outside.extend(pieces.map(|span| Block { span, ..block }));
-                }
-            }
-            blocks = outside;
-            blocks.extend(detail);
+/// The blocks that do not touch `window`, and of the merged ones that do, the pieces outside it.
+fn outside(blocks: Vec<Block>, window: Span) -> Vec<Block> {
+    let mut kept = Vec::with_capacity(blocks.len());
+    for block in blocks {
+        if !block.span.touches(window) {
+            kept.push(block);
+        } else if block.count > 1 {
+            let before = Span::new(block.span.start, block.span.end.min(window.start));
+            let after = Span::new(block.span.start.max(window.end), block.span.end);
+            let pieces = [before, after].into_iter().filter(|piece| !piece.is_empty());
+            kept.extend(pieces.map(|span| Block { span, ..block }));
         }
-        blocks
     }
+    kept
 }
