@@ -45,8 +45,6 @@ pub mod caveat {
 /// What must hold of the platform for a tip to be given, or must not.
 #[derive(Clone, Copy)]
 pub enum When {
-    Always,
-    Never,
     OnJetson,
     /// On a Nano, a TX1 or a TX2.
     OnOldJetson,
@@ -68,8 +66,8 @@ pub struct Tip {
     text: Cow<'static, str>,
     caveat: Option<&'static str>,
     framework: Option<Software>,
-    when: When,
-    unless: When,
+    when: Option<When>,
+    unless: Option<When>,
 }
 
 impl Tip {
@@ -77,18 +75,12 @@ impl Tip {
     /// Such a tip gets the caveat for the one or the other. `{CUDA}`, `{cuda}` and `{cudaMallocHost}` become their twins
     /// in HIP on an AMD GPU.
     pub fn new(text: impl Into<Cow<'static, str>>) -> Self {
-        Self { text: text.into(), caveat: None, framework: None, when: When::Always, unless: When::Never }
+        Self { text: text.into(), caveat: None, framework: None, when: None, unless: None }
     }
 
     /// Its text follows "In PyTorch: ". Only the first framework that the trace shows gets its tips.
     pub const fn of(framework: Software, text: &'static str) -> Self {
-        Self {
-            text: Cow::Borrowed(text),
-            caveat: None,
-            framework: Some(framework),
-            when: When::Always,
-            unless: When::Never,
-        }
+        Self { text: Cow::Borrowed(text), caveat: None, framework: Some(framework), when: None, unless: None }
     }
 
     /// Ends the tip with a shared caveat.
@@ -98,12 +90,12 @@ impl Tip {
     }
 
     pub const fn when(mut self, when: When) -> Self {
-        self.when = when;
+        self.when = Some(when);
         self
     }
 
     pub const fn unless(mut self, unless: When) -> Self {
-        self.unless = unless;
+        self.unless = Some(unless);
         self
     }
 }
@@ -140,26 +132,21 @@ pub fn advise(tips: Vec<Tip>, trace: &Trace) -> Vec<String> {
     let platform = &trace.platform;
     let capability = trace.capability();
     let framework = tips.iter().filter_map(|tip| tip.framework).find(|framework| platform.uses(*framework));
+    let is_recent = capability.map_or(trace.has(Captured::BY_RECENT_TOOLS), |(major, _)| major >= FIRST_FOR_TRITON);
     let holds = |when: When| match when {
-        When::Always => true,
-        When::Never => false,
         When::OnJetson => platform.is_jetson(),
         When::OnOldJetson => platform.jetson().is_some_and(Jetson::ends_at_cuda_10),
         When::OnRocm => platform.is_rocm,
         When::GpuKnown => capability.is_some(),
         When::Driver(major, minor) => !platform.is_rocm && least_driver(trace) >= (major, minor),
-        When::MayCompile => {
-            let is_recent =
-                capability.map_or(trace.has(Captured::BY_RECENT_TOOLS), |(major, _)| major >= FIRST_FOR_TRITON);
-            platform.is_rocm || is_recent && !platform.is_jetson()
-        }
+        When::MayCompile => platform.is_rocm || is_recent && !platform.is_jetson(),
         When::Otherwise => framework.is_none(),
     };
     let has_gil = platform.may_be_python() || trace.waits.kind.contains(&WaitKind::Gil);
     let workers = if has_gil { "other processes" } else { "other threads" };
     let workers_caveat = if has_gil { caveat::PROCESSES } else { caveat::THREADS };
     let mut advice = Vec::new();
-    for tip in tips.into_iter().filter(|tip| holds(tip.when) && !holds(tip.unless)) {
+    for tip in tips.into_iter().filter(|tip| tip.when.is_none_or(holds) && !tip.unless.is_some_and(holds)) {
         let mut text = fill_in(&tip.text, trace);
         if text.contains("{workers}") {
             text = format!("{} {workers_caveat}", text.replace("{workers}", workers));

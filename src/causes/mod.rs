@@ -22,13 +22,18 @@ pub use cause::{
 pub use detection::{Detection, Evidence, Explain, Explanation, FixRange, detect_all, in_phase};
 pub use hint::Hint;
 pub use kernels::unfused_kernels::suspect_unfused;
-pub use shared::{
-    Bursts, Churn, GRAPH_TIPS, Instance, Instances, LARGE_BYTES, MIN_HEAVY_SHARE, REUSE_TIPS, Rates, amount,
-    call_names, capital, churning, how_often, is_dispatch, is_download, is_pageable, is_scalar_read_back, is_staged,
-    is_tiny, is_upload, is_worth_a_replay, loader_in_table, longest_stretch, of_host, recurring, recurring_total,
-    sampled_hint, sampled_waits, show_inference_part, steady_transfers, streams, sum_of, tabulate_calls, tabulate_rows,
-    threads, transfers,
+pub use shared::board::longest_stretch;
+pub use shared::bursts::{Bursts, GRAPH_TIPS, is_dispatch};
+pub use shared::churn::{Churn, REUSE_TIPS};
+pub use shared::instances::{Instance, Instances, is_worth_a_replay};
+pub use shared::phrases::{amount, capital, how_often, streams, threads};
+pub use shared::recurring::recurring;
+pub use shared::sampled::{sampled_hint, sampled_waits};
+pub use shared::summary_rows::{
+    MIN_HEAVY_SHARE, call_names, churning, is_download, is_pageable, is_tiny, is_upload, loader_in_table, of_host,
+    recurring_total, show_inference_part, sum_of, tabulate_calls, tabulate_rows, transfers,
 };
+pub use shared::transfers::{LARGE_BYTES, Rates, is_scalar_read_back, is_staged, steady_transfers};
 pub use threads::python_gil::{suspect_gil, suspect_in};
 pub use wording::{Example, Fact, Gauge, Mark, MarkLane, Wording};
 

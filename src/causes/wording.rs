@@ -121,12 +121,8 @@ impl Mark {
 
     /// A step, labelled with its call and what `remark` adds.
     pub fn of_call(phase: &PhaseView, call: HostCallId, remark: &str) -> Self {
-        let graph = phase.graph;
-        Self::on_thread(
-            graph.host.caller(call),
-            graph.span(call),
-            format!("{} {remark}", graph.call_name(call)).trim_end(),
-        )
+        let label = format!("{} {remark}", phase.graph.call_name(call));
+        Self::on_thread(phase.graph.host.caller(call), phase.graph.span(call), label.trim_end())
     }
 
     fn with_length(place: MarkLane, span: Span, label: &str) -> Self {

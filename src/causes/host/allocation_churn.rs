@@ -75,19 +75,14 @@ impl Evidence for AllocationChurn {
     }
 }
 
-/// A free also waits for whatever GPU work nothing else has waited for, which is no cost of its own.
-fn own_cost(summary: &Summary, calls: &[CallRow]) -> (Duration, Duration) {
-    let frees: Duration =
-        calls.iter().filter(|call| call.kind == CallKind::Free).map(|call| call.recurring().time).sum();
-    let waited = summary.unawaited().min(frees);
-    (recurring_total(calls).time - waited, waited)
-}
-
 fn in_summary(summary: &Summary) -> Option<Hint> {
     let trace = summary.trace;
     // Calls that block other threads' launches are `driver-lock`.
     let calls = churning(summary).filter(|_| summary.stall.is_none())?;
-    let (cost, waited) = own_cost(summary, &calls);
+    // A free also waits for whatever GPU work nothing else has waited for, and that wait is not the free's cost.
+    let frees = calls.iter().filter(|call| call.kind == CallKind::Free);
+    let waited = summary.unawaited().min(frees.map(|call| call.recurring().time).sum());
+    let cost = recurring_total(&calls).time - waited;
     let title = if calls.first()?.kind.manages_memory() {
         "The program allocates memory again and again".to_owned()
     } else {
@@ -96,11 +91,8 @@ fn in_summary(summary: &Summary) -> Option<Hint> {
     let mut hint = Hint::from_share(MIN_HEAVY_SHARE, summary, title, cost)?;
     let counted =
         |call: &CallRow| format!("{} ({})", trace.shown(call.entry.name), words::count(call.entry.count, "call"));
-    hint.wording.say(format!(
-        "{} take {}.",
-        words::list(&Vec::from_iter(calls.iter().map(counted)), 6),
-        of_host(summary, recurring_total(&calls).time)
-    ));
+    let names = words::list(&Vec::from_iter(calls.iter().map(counted)), 6);
+    hint.wording.say(format!("{names} take {}.", of_host(summary, recurring_total(&calls).time)));
     if waited > cost.scaled(WORTH_A_HINT) {
         hint.wording.say(format!("Up to {} of that is the frees waiting for the GPU's work.", words::time(waited)));
     }

@@ -61,10 +61,9 @@ impl Evidence for HostBound {
         }
         let graph = phase.graph;
         let is_dispatch = is_dispatch(phase);
-        let long = phase.feeding_gaps().filter(|gap| {
-            gap.cpu() > graph.latency.short_gap && !graph.host.is_first(gap.call) && !is_dispatch(gap.call)
-        });
-        let gaps: Instances = long.map(|gap| Instance::in_gap(phase, gap.call, None, gap.cpu())).collect();
+        let long = phase.feeding_gaps().filter(|gap| gap.cpu() > graph.latency.short_gap);
+        let host_code = long.filter(|gap| !graph.host.is_first(gap.call) && !is_dispatch(gap.call));
+        let gaps: Instances = host_code.map(|gap| Instance::in_gap(phase, gap.call, None, gap.cpu())).collect();
         let gaps = gaps.if_worth_a_replay(phase)?;
         Some(Self { typical: gaps.typical()?, gaps })
     }
@@ -89,29 +88,25 @@ impl Evidence for HostBound {
         let Self { ref gaps, typical } = *self;
         let trace = phase.trace;
         let api = trace.platform.api();
-        let who = gaps.who(phase.trace);
-        wording.say(format!(
-            "{} spent {} outside {api}, {}, and the GPU worked for {} of the loop.",
-            capital(&who),
-            amount(gaps.total, "gap"),
-            gaps.how_long(),
-            words::percent(phase.busy_share())
-        ));
+        let who = capital(&gaps.who(trace));
+        let time = amount(gaps.total, "gap");
+        let length = gaps.how_long();
+        let busy = words::percent(phase.busy_share());
+        wording.say(format!("{who} spent {time} outside {api}, {length}, and the GPU worked for {busy} of the loop."));
         let is_loader = loads_inline(phase, gaps);
         if is_loader {
             wording.say("Most of that is in a DataLoader with no workers, which makes each batch on this thread.");
         } else {
             Surroundings::of(phase, gaps, typical).describe(wording);
         }
-        let preempted: Duration =
-            gaps.calls().filter_map(|call| phase.gaps.before(call)).map(|gap| gap.preempted).sum();
+        let preempted = gaps.calls().filter_map(|call| phase.gaps.before(call)).map(|gap| gap.preempted).sum();
         if ratio(preempted, gaps.total.time) > NOTABLY_PREEMPTED {
             wording.say(format!(
                 "For {} of that it was off the CPU in no known wait: other programs or threads may be taking its core.",
                 words::time(preempted)
             ));
         }
-        wording.fact(format!("between {api} calls"), &who, gaps.total);
+        wording.fact(format!("between {api} calls"), gaps.who(trace), gaps.total);
         let sees_pythons_waits = trace.stacks.has_timed_functions();
         if !sees_waits(trace) && !sees_pythons_waits && !is_loader {
             wording.title = Some("The GPU waits while your thread is busy elsewhere".into());
@@ -184,11 +179,10 @@ fn in_board_log(board: &Board) -> Option<Hint> {
         return None;
     }
     let mut hint = Hint::new("The GPU seems to wait for CPU code", Duration::ZERO, Confidence::Low);
+    let [often, idle] = [share, IDLE_GPU].map(words::percent);
     hint.wording.say(format!(
-        "In {} of the samples one core is saturated while the GPU's load is under {}. tegrastats cannot \
-         show whether that core feeds the GPU.",
-        words::percent(share),
-        words::percent(IDLE_GPU)
+        "In {often} of the samples one core is saturated while the GPU's load is under {idle}. tegrastats cannot show \
+         whether that core feeds the GPU."
     ));
     let label = "a core saturated, the GPU idle";
     hint.wording.fact(label, "", CountAndTime { count, time: board.run_time.scaled(share) });
@@ -204,28 +198,22 @@ fn loader_without_workers(summary: &Summary) -> Option<Hint> {
 /// The range must take this many times as long as those.
 const FAR_LONGER: i64 = 2;
 
-/// Less its longest instance, which may be start-up.
-fn steady(range: &TableEntry) -> Duration {
-    range.total - range.max.unwrap_or_default()
-}
-
 fn range_outside_cuda(summary: &Summary) -> Option<Hint> {
     let trace = summary.trace;
     let gpu = summary.gpu.filter(|_| !summary.is_pytorchs())?;
     let calls = summary.host.map(|_| summary.steady_host())?;
+    // A range's longest instance may be start-up, and is left out.
+    let steady = |range: &TableEntry| range.total - range.max.unwrap_or_default();
     let is_long = |range: &&TableEntry| range.count >= MIN_CALLS && steady(range) >= FAR_LONGER * gpu.max(calls);
     let long: Vec<&TableEntry> = summary.tables.ranges.iter().filter(is_long).take(2).collect();
     let outer = long.first()?;
-    let name = trace.short(long.last()?.name);
-    let mut hint =
-        Hint::in_summary(summary, format!("Most of \"{name}\" is spent outside CUDA"), steady(outer) - calls)?;
+    let title = format!("Most of \"{}\" is spent outside CUDA", trace.short(long.last()?.name));
+    let mut hint = Hint::in_summary(summary, title, steady(outer) - calls)?;
+    let name = trace.short(outer.name);
+    let share = words::percent(ratio(gpu, outer.total));
+    let [calls, gpu, total] = [calls, gpu, outer.total].map(words::time);
     hint.wording.say(format!(
-        "All CUDA calls take {} and the GPU's work {}, which is {} of the {} in \"{}\".",
-        words::time(calls),
-        words::time(gpu),
-        words::percent(ratio(gpu, outer.total)),
-        words::time(outer.total),
-        trace.short(outer.name)
+        "All CUDA calls take {calls} and the GPU's work {gpu}, which is {share} of the {total} in \"{name}\"."
     ));
     hint.doubt("So the GPU waits for host code or for input, unless that range runs on several threads at once.");
     for range in long {
@@ -245,35 +233,31 @@ enum Case {
 }
 
 fn advice(case: Case) -> Vec<Tip> {
-    let general = match case {
-        Case::LoaderWithoutWorkers => Tip::new(
+    let general = Tip::new(match case {
+        Case::LoaderWithoutWorkers => {
             "Give the DataLoader workers (num_workers of about the number of cores), with pin_memory=True, and \
-             persistent_workers=True unless you change the dataset between epochs. The dataset must not use {CUDA}.",
-        )
-        .with(caveat::LOADER_WORKERS),
+             persistent_workers=True unless you change the dataset between epochs. The dataset must not use {CUDA}."
+        }
         Case::Occasional { .. } => {
-            Tip::new("Do that work less often, or hand a copy of its data to {workers} and let the loop go on.")
+            "Do that work less often, or hand a copy of its data to {workers} and let the loop go on."
         }
-        Case::EachIteration { .. } => Tip::new(
-            "Move that work to {workers} or to the GPU, or do it for the next request while the GPU runs this one.",
-        ),
-        Case::Samples => Tip::new(
+        Case::EachIteration { .. } => {
+            "Move that work to {workers} or to the GPU, or do it for the next request while the GPU runs this one."
+        }
+        Case::Samples => {
             "Make that line cheaper, or move its work to other processes or to the GPU. If it reads values back one \
-             by one, fetch them together.",
-        )
-        .with(caveat::PROCESSES),
-        Case::SamplesInFramework => Tip::new(
-            "Check that the model and its inputs are on the GPU, and try a larger inference batch. A trace would \
-             name the cause.",
-        ),
-        Case::Board => {
-            Tip::new("Record a trace to see which code it is; then move that work to {workers} or to the GPU.")
+             by one, fetch them together."
         }
-        Case::Summary => {
-            Tip::new("Move that work to {workers} or to the GPU, or do it while the GPU runs the request before.")
+        Case::SamplesInFramework => {
+            "Check that the model and its inputs are on the GPU, and try a larger inference batch. A trace would name \
+             the cause."
         }
-    };
+        Case::Board => "Record a trace to see which code it is; then move that work to {workers} or to the GPU.",
+        Case::Summary => "Move that work to {workers} or to the GPU, or do it while the GPU runs the request before.",
+    });
     match case {
+        Case::LoaderWithoutWorkers => vec![general.with(caveat::LOADER_WORKERS)],
+        Case::Samples => vec![general.with(caveat::PROCESSES)],
         Case::Occasional { saves_results: true } => vec![
             general,
             Tip::of(

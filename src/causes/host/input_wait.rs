@@ -69,8 +69,7 @@ impl Evidence for InputWait {
     }
 
     fn blame(&self, phase: &PhaseView) -> Blame {
-        let is_for_input = |kind: WaitKind| !matches!(kind, WaitKind::Gil | WaitKind::Driver);
-        self.waits.blame_gaps(phase).flat_map(|gap| gap.in_waits(phase.trace, is_for_input)).collect()
+        self.waits.blame_waits(phase, |kind| !matches!(kind, WaitKind::Gil | WaitKind::Driver)).collect()
     }
 
     fn wording(&self, phase: &PhaseView, wording: &mut Wording) {
@@ -79,13 +78,9 @@ impl Evidence for InputWait {
         if *kind == Some(WaitKind::Sleep) {
             wording.title = Some("The GPU waits while your thread sleeps".into());
         }
-        wording.say(format!(
-            "{} waited {} ({}), {}.",
-            capital(&waits.who(trace)),
-            amount(waits.total, "pause"),
-            waits.call_names_or(trace, "no call recorded"),
-            waits.how_long()
-        ));
+        let time = amount(waits.total, "pause");
+        let calls = waits.call_names_or(trace, "no call recorded");
+        wording.say(format!("{} waited {time} ({calls}), {}.", capital(&waits.who(trace)), waits.how_long()));
         Surroundings::of(phase, waits, *typical).describe(wording);
         if typical.call_name.is_none() {
             wording.say(
@@ -140,14 +135,13 @@ fn in_log(log: &Log) -> Option<Hint> {
         return None;
     }
     let confidence = if share >= STRONG_HINT { Confidence::Medium } else { Confidence::Low };
-    let mut hint =
-        Hint::new(format!("{} of each iteration goes to loading data", words::percent(share)), waited.time, confidence);
+    let title = format!("{} of each iteration goes to loading data", words::percent(share));
+    let mut hint = Hint::new(title, waited.time, confidence);
     let name = trace.short(label);
+    let [wait, iteration] = [waited.mean(), logged.total().per(waited.count)].map(words::time);
     hint.wording.say(format!(
-        "After the first iteration, \"{name}\" takes {} of each {}. The GPU gets no new work meanwhile (inferred from \
-         that name).",
-        words::time(waited.mean()),
-        words::time(logged.total().per(waited.count))
+        "After the first iteration, \"{name}\" takes {wait} of each {iteration}. The GPU gets no new work meanwhile \
+         (inferred from that name)."
     ));
     hint.wording.say("If that timer also covers the copy to the GPU, part of it may be a wait for the step before.");
     hint.wording.fact(&name, "", waited);
@@ -188,12 +182,13 @@ fn advice(case: Case) -> Vec<Tip> {
                 .with(caveat::LOADER_WORKERS),
             Tip::of(Software::TensorFlow, "end the tf.data pipeline with .prefetch(tf.data.AUTOTUNE)."),
         ],
-        Case::Samples => {
-            vec![Tip::new(
-            "Read ahead in other threads or processes, or speed up what it waits for. If the source sets the pace, \
-             as a camera does, the GPU has this much time to spare.",
-        ).with(caveat::PROCESSES)]
-        }
+        Case::Samples => vec![
+            Tip::new(
+                "Read ahead in other threads or processes, or speed up what it waits for. If the source sets the pace, \
+                 as a camera does, the GPU has this much time to spare.",
+            )
+            .with(caveat::PROCESSES),
+        ],
         Case::Log => vec![
             Tip::new(
                 "Load with more worker processes if cores are free, keep the data on a local SSD, and make each sample \

@@ -7,7 +7,7 @@ use crate::causes::{
     amount, call_names, capital, in_phase, is_worth_a_replay, of_host, recurring, recurring_total, tabulate_calls,
 };
 use crate::inputs::{CallRow, MIN_CALLS, Summary};
-use crate::locate::{Blame, BlamedSpan};
+use crate::locate::Blame;
 use crate::phases::{PhaseKind, PhaseView};
 use crate::timeline::{CallCut, Edit, Fix, HostCallId};
 
@@ -35,21 +35,20 @@ struct SlowCall {
     calls: Instances,
     /// The driver's time in gaps, for calls that the profiler left out.
     unrecorded: Instances,
+    /// Most of the time is in calls that were recorded.
+    is_named: bool,
 }
 
 impl Evidence for SlowCall {
     fn detect(phase: &PhaseView) -> Option<Self> {
         let slow: Vec<HostCallId> = phase.calls().filter(|call| is_slow_by_itself(phase, *call)).collect();
-        let calls: Instances =
-            recurring(phase, slow).map(|call| Instance::in_call(phase, call, phase.graph.self_time(call))).collect();
+        let calls = Instances::of_calls(phase, recurring(phase, slow));
         let in_driver = phase.feeding_gaps().filter(|gap| gap.driver.is_positive()).map(|gap| gap.call).collect();
         let in_gap = |call| Some(Instance::in_gap(phase, call, None, phase.gaps.before(call)?.driver));
         let unrecorded: Instances = recurring(phase, in_driver).filter_map(in_gap).collect();
-        if is_worth_a_replay(phase, calls.total.time + unrecorded.total.time) {
-            Some(Self { calls, unrecorded })
-        } else {
-            None
-        }
+        let is_named = calls.total.time >= unrecorded.total.time;
+        let time = calls.total.time + unrecorded.total.time;
+        if is_worth_a_replay(phase, time) { Some(Self { calls, unrecorded, is_named }) } else { None }
     }
 
     fn fix(&self, _: &PhaseView) -> Option<Fix> {
@@ -60,19 +59,19 @@ impl Evidence for SlowCall {
     }
 
     fn confidence(&self, _: &PhaseView) -> Confidence {
-        Confidence::recorded_if(self.is_named())
+        Confidence::recorded_if(self.is_named)
     }
 
     fn blame(&self, phase: &PhaseView) -> Blame {
-        let in_driver = |gap: BlamedSpan| gap.in_waits(phase.trace, |kind| kind == WaitKind::Driver);
-        self.calls.blame_calls(phase).chain(self.unrecorded.blame_gaps(phase).flat_map(in_driver)).collect()
+        let in_driver = self.unrecorded.blame_waits(phase, |kind| kind == WaitKind::Driver);
+        self.calls.blame_calls(phase).chain(in_driver).collect()
     }
 
     fn wording(&self, phase: &PhaseView, wording: &mut Wording) {
-        let Self { calls, unrecorded } = self;
+        let Self { calls, unrecorded, .. } = self;
         let trace = phase.trace;
         wording.title = Some(format!("The loop repeats a slow {} call", trace.platform.api()).into());
-        if self.is_named() {
+        if self.is_named {
             wording.say(format!(
                 "{} spent {} inside the loop, {}. These calls launch nothing and wait for no GPU work.",
                 capital(&calls.who(trace)),
@@ -99,14 +98,7 @@ impl Evidence for SlowCall {
     }
 
     fn advice(&self, phase: &PhaseView) -> Vec<Tip> {
-        advice(self.is_named().then(|| self.calls.call_names(phase.trace)))
-    }
-}
-
-impl SlowCall {
-    /// Most of the time is in calls that were recorded.
-    fn is_named(&self) -> bool {
-        self.calls.total.time >= self.unrecorded.total.time
+        advice(if self.is_named { Some(self.calls.call_names(phase.trace)) } else { None })
     }
 }
 
@@ -138,8 +130,8 @@ fn in_summary(summary: &Summary) -> Option<Hint> {
         let recurs = call.entry.count >= MIN_CALLS && !is_at_start;
         recurs && call.typical() >= SLOW_QUERY && summary.share(call.recurring().time) >= WORTH_A_HINT
     };
-    let calls: Vec<CallRow> =
-        summary.of_kind(|kind| matches!(kind, CallKind::Trivial | CallKind::Other)).filter(is_slow).copied().collect();
+    let queries = summary.of_kind(|kind| matches!(kind, CallKind::Trivial | CallKind::Other));
+    let calls: Vec<CallRow> = queries.filter(is_slow).copied().collect();
     let first = calls.first()?;
     let all = recurring_total(&calls);
     let title = format!("The program repeats a slow call, {}", trace.shown(first.entry.name));

@@ -15,7 +15,6 @@ const MIN_INPUT_BYTES: u64 = 1 << 10;
 /// Gaps in no more than one iteration in this many are occasional.
 const OCCASIONAL: usize = 2;
 
-#[derive(Default)]
 pub struct Surroundings {
     /// The usual size of the uploads between a gap and the next kernel, if most gaps have them.
     pub uploaded_after: Option<u64>,
@@ -29,8 +28,7 @@ impl Surroundings {
     /// Of the gaps that are about as long as `typical`, or longer.
     pub fn of(phase: &PhaseView, gaps: &Instances, typical: Instance) -> Self {
         let host = &phase.graph.host;
-        let long: Vec<HostCallId> =
-            gaps.list.iter().filter(|gap| 2 * gap.time >= typical.time).map(|gap| gap.call).collect();
+        let long = Vec::from_iter(gaps.list.iter().filter(|gap| 2 * gap.time >= typical.time).map(|gap| gap.call));
         let sample = || long.iter().copied().step_by(long.len() / SAMPLE + 1);
         let from = |call: HostCallId| std::iter::once(call).chain(host.later(call));
         let uploaded = median(sample().map(|call| moved(phase, from(call), OpKind::Upload)));
@@ -40,20 +38,16 @@ impl Surroundings {
             before => before.saturating_add(moved(phase, from(call), OpKind::Download)),
         };
         let downloaded = median(sample().map(around));
-        let mut surroundings = Self::default();
-        if uploaded >= MIN_INPUT_BYTES {
-            surroundings.uploaded_after = Some(uploaded);
-        }
-        if downloaded >= LARGE_BYTES {
-            surroundings.downloaded_before = Some(downloaded);
-        }
+        let uploaded_after = if uploaded >= MIN_INPUT_BYTES { Some(uploaded) } else { None };
+        let downloaded_before = if downloaded >= LARGE_BYTES { Some(downloaded) } else { None };
+        let mut occasional = None;
         if let Some(iterations) = phase.iterations {
             let hit: BTreeSet<usize> = long.iter().map(|call| iterations.number_at(host.gap(*call).end)).collect();
             if OCCASIONAL * hit.len() <= phase.steady_iterations().count() {
-                surroundings.occasional = Some((hit.len(), iterations.list.len()));
+                occasional = Some((hit.len(), iterations.list.len()));
             }
         }
-        surroundings
+        Self { uploaded_after, downloaded_before, occasional }
     }
 
     /// The gaps make the input of every iteration.

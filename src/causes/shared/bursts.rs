@@ -1,12 +1,11 @@
 //! Launches that a CUDA graph would replace: `launch-bound` by themselves, and `launch-contention` if threads collide.
 
-use super::{Instance, Instances, is_worth_a_replay};
 use crate::base::{Duration, Instant, Span, SpanSet, fraction, median, ratio};
 use crate::catalog::{CallKind, Software};
-use crate::causes::{Tip, When, caveat};
+use crate::causes::{Instances, Tip, When, caveat, is_worth_a_replay};
 use crate::locate::{Blame, BlamedSpan};
 use crate::phases::PhaseView;
-use crate::timeline::{CallCut, DependencyGraph, Edit, Fix, HostCallId, LagCut};
+use crate::timeline::{CallCut, Edit, Fix, HostCallId, LagCut};
 use crate::trace::OpId;
 use rustc_hash::FxHashMap;
 
@@ -77,14 +76,11 @@ impl Bursts {
             gaps += phase.gaps.before(call).map_or(graph.host.gap(call).len(), |gap| gap.cpu());
             starved += usize::from(graph.host.first_op(call).is_some_and(|op| found_no_queue(phase, op)));
         }
-        if fraction(starved, calls.iter().filter(|call| graph.host.first_op(**call).is_some()).count()) <= STARVED_SHARE
-            || !is_worth_a_replay(phase, own + gaps)
-        {
+        let with_work = calls.iter().filter(|call| graph.host.first_op(**call).is_some()).count();
+        if fraction(starved, with_work) <= STARVED_SHARE || !is_worth_a_replay(phase, own + gaps) {
             return None;
         }
-        let contended = contended(phase, &calls, own);
-        let launches = calls.into_iter().map(|call| Instance::in_call(phase, call, graph.self_time(call))).collect();
-        Some(Self { launches, gaps, contended })
+        Some(Self { contended: contended(phase, &calls, own), launches: Instances::of_calls(phase, calls), gaps })
     }
 
     /// A sample's word on whether `detect` could find contention, which spares a long trace most of that work.
@@ -93,9 +89,9 @@ impl Bursts {
         // An odd stride does not keep step with the commonest loops.
         let stride = (graph.host.calls.len() / CALLS_SAMPLED) | 1;
         let sample = in_bursts(phase, graph.host.calls.ids().step_by(stride).filter(|call| phase.has_call(*call)));
-        let [excess, own] = [DependencyGraph::excess, DependencyGraph::self_time]
-            .map(|time| sample.iter().map(|call| time(graph, *call)).sum());
-        ratio(excess, own) > CONTENDED_SHARE / 2.0
+        let excess = sample.iter().map(|call| graph.excess(*call)).sum();
+        let self_time = sample.iter().map(|call| graph.self_time(*call)).sum();
+        ratio(excess, self_time) > CONTENDED_SHARE / 2.0
     }
 
     pub fn fix(&self, phase: &PhaseView) -> Fix {
@@ -111,16 +107,12 @@ impl Bursts {
 
     /// Each launch, with the host code before it.
     pub fn blame(&self, phase: &PhaseView) -> Blame {
+        let graph = phase.graph;
         let with_gap = |call: HostCallId| {
-            let mut span = phase.graph.host.gap(call).hull(phase.graph.span(call));
             // The time of a wait is another cause's.
-            if phase.gaps.before(call).is_some_and(|gap| gap.gil.is_positive() || gap.sleep.is_positive()) {
-                span = phase.graph.span(call);
-            }
-            BlamedSpan {
-                stack: phase.graph.call(call).stack,
-                ..BlamedSpan::stretch(phase.graph.host.caller(call), span)
-            }
+            let waited = phase.gaps.before(call).is_some_and(|gap| gap.gil.is_positive() || gap.sleep.is_positive());
+            let span = if waited { graph.span(call) } else { graph.host.gap(call).hull(graph.span(call)) };
+            BlamedSpan { stack: graph.call(call).stack, ..BlamedSpan::stretch(graph.host.caller(call), span) }
         };
         self.launches.calls().map(with_gap).collect()
     }
@@ -140,10 +132,8 @@ impl Bursts {
 /// A launch that waits for its kernel, or that the driver's lock held up, belongs to that cause.
 fn in_bursts(phase: &PhaseView, calls: impl Iterator<Item = HostCallId>) -> Vec<HostCallId> {
     let is_dispatch = is_dispatch(phase);
-    let is_unhindered = |call: HostCallId| {
-        !phase.graph.links.blocks_on_itself(call) && !phase.timeline.blocked_time(call).is_positive()
-    };
-    calls.filter(|call| is_dispatch(*call) && is_unhindered(*call)).collect()
+    let is_held_up = |call| phase.graph.links.blocks_on_itself(call) || phase.timeline.blocked_time(call).is_positive();
+    calls.filter(|call| is_dispatch(*call) && !is_held_up(*call)).collect()
 }
 
 /// The GPU was waiting for the operation, or about to. Kernels shorter than a launch's way to the GPU overlap that.
@@ -168,9 +158,8 @@ fn can_be_captured(phase: &PhaseView, call: HostCallId) -> bool {
 /// Tells whether one graph could hold a step and the one before it, with only the framework's code between them.
 pub fn is_dispatch(phase: &PhaseView) -> impl Fn(HostCallId) -> bool {
     let graph = phase.graph;
-    let latency = phase.graph.latency;
     let has_many = phase.iterations.is_some_and(|found| phase.trace.ops.len() >= MANY_LAUNCHES * found.list.len());
-    let longest = if has_many { latency.dispatch_gap } else { latency.short_gap };
+    let longest = if has_many { graph.latency.dispatch_gap } else { graph.latency.short_gap };
     move |call| {
         can_be_captured(phase, call)
             && phase.gaps.before(call).is_none_or(|gap| gap.cpu() <= longest && gap.block.is_none())
@@ -198,8 +187,7 @@ fn crowded(phase: &PhaseView) -> SpanSet {
     let mut overlaps = Vec::new();
     for &call in graph.host.by_start.iter().filter(|call| graph.kind(**call).is_launch()) {
         let span = graph.span(call);
-        let process = phase.trace.process_of(graph.thread(call));
-        let until = busy_until.entry(process).or_insert(Instant::MIN);
+        let until = busy_until.entry(phase.trace.process_of(graph.thread(call))).or_insert(Instant::MIN);
         if *until > span.start {
             overlaps.push(Span::new(span.start, span.end.min(*until)));
         }

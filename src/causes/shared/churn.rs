@@ -1,9 +1,8 @@
 //! Heavy calls that a loop keeps making: `allocation-churn` by themselves, and `driver-lock` if they hold up others.
 
-use super::{Instance, Instances, is_worth_a_replay, recurring};
 use crate::base::Duration;
 use crate::catalog::{CallKind, Software};
-use crate::causes::{Tip, When};
+use crate::causes::{Instance, Instances, Tip, When, is_worth_a_replay, recurring};
 use crate::phases::PhaseView;
 use crate::timeline::{CallCut, Edit, Fix, HostCallId};
 
@@ -43,45 +42,33 @@ pub struct Churn {
 }
 
 /// PyTorch allocates until its cache holds what an iteration needs. A few passes that free nothing show only that.
-fn only_fills_a_cache(phase: &PhaseView, heavy: &[HostCallId]) -> bool {
+fn only_fills_a_cache(phase: &PhaseView, calls: &[HostCallId]) -> bool {
+    let releases = |kind| matches!(kind, CallKind::Free | CallKind::FreeAsync | CallKind::Destroy | CallKind::Unload);
     phase.trace.platform.uses(Software::PyTorch)
         && phase.steady_iterations().count() < PASSES_TO_FILL
-        && heavy.iter().all(|call| {
-            !matches!(
-                phase.graph.kind(*call),
-                CallKind::Free | CallKind::FreeAsync | CallKind::Destroy | CallKind::Unload
-            )
-        })
+        && !calls.iter().any(|call| releases(phase.graph.kind(*call)))
 }
 
 impl Churn {
     /// `None` if there is too little to be worth a replay.
     pub fn detect(phase: &PhaseView) -> Option<Self> {
         let graph = phase.graph;
-        let all_heavy: Vec<HostCallId> =
-            phase.calls().filter(|call_id| graph.kind(*call_id).holds_driver_lock()).collect();
-        if all_heavy.is_empty() || only_fills_a_cache(phase, &all_heavy) {
+        let candidates: Vec<HostCallId> = phase.calls().filter(|call| graph.kind(*call).holds_driver_lock()).collect();
+        if candidates.is_empty() || only_fills_a_cache(phase, &candidates) {
             return None;
         }
-        let heavy: Instances = recurring(phase, all_heavy)
-            .map(|call_id| Instance::in_call(phase, call_id, graph.self_time(call_id)))
-            .collect();
-        let launching = phase.calls().filter(|call_id| graph.launches(graph.thread(*call_id)));
-        let blocked = launching.map(|call_id| Instance::in_call(phase, call_id, phase.timeline.blocked_time(call_id)));
+        let heavy = Instances::of_calls(phase, recurring(phase, candidates));
+        let launching = phase.calls().filter(|call| graph.launches(graph.thread(*call)));
+        let blocked = launching.map(|call| Instance::in_call(phase, call, phase.timeline.blocked_time(call)));
         let blocked: Instances = blocked.filter(|call| call.time.is_positive()).collect();
-        let next_sync = |free: HostCallId| {
-            graph.host.later(free).take(CALLS_TO_SYNC).find(|call_id| graph.kind(*call_id).is_sync())
-        };
-        let pool_frees = heavy.calls().filter(|call_id| graph.kind(*call_id) == CallKind::FreeAsync);
+        let next_sync = |free| graph.host.later(free).take(CALLS_TO_SYNC).find(|call| graph.kind(*call).is_sync());
+        let pool_frees = heavy.calls().filter(|call| graph.kind(*call) == CallKind::FreeAsync);
         let trims: Vec<HostCallId> = pool_frees.filter_map(next_sync).collect();
 
-        let in_calls: Duration = heavy.calls().map(|call_id| graph.span(call_id).len()).sum();
+        let in_calls: Duration = heavy.calls().map(|call| graph.span(call).len()).sum();
         let in_trims: Duration = trims.iter().map(|sync| graph.self_time(*sync)).sum();
-        if is_worth_a_replay(phase, in_calls + blocked.total.time + in_trims) {
-            Some(Self { heavy, blocked, trims })
-        } else {
-            None
-        }
+        let time = in_calls + blocked.total.time + in_trims;
+        if is_worth_a_replay(phase, time) { Some(Self { heavy, blocked, trims }) } else { None }
     }
 
     pub fn is_a_lock(&self) -> bool {

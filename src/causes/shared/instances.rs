@@ -1,8 +1,8 @@
 //! The instances of a stall, and the phrases and table rows that sum them up.
 
-use super::{amount, is_worth_a_replay, threads};
-use crate::base::{CountAndTime, Duration, Tally, median, words};
-use crate::causes::Wording;
+use crate::base::{CountAndTime, Duration, Tally, WORTH_A_REPLAY, median, words};
+use crate::catalog::WaitKind;
+use crate::causes::{Wording, amount, threads};
 use crate::locate::BlamedSpan;
 use crate::phases::PhaseView;
 use crate::timeline::HostCallId;
@@ -14,6 +14,11 @@ const MAX_CALLS: usize = 4;
 const MINOR: i64 = 20;
 /// Two instances are alike if they differ by less than one part in this many.
 const ALIKE: i64 = 20;
+
+/// Whether events that add up to `time` are enough of their phase for their fix to be worth pricing.
+pub fn is_worth_a_replay(phase: &PhaseView, time: Duration) -> bool {
+    time > phase.time().scaled(WORTH_A_REPLAY)
+}
 
 /// One instance of a stall: in a step, or in the gap before it.
 #[derive(Clone, Copy)]
@@ -49,6 +54,10 @@ impl FromIterator<Instance> for Instances {
 }
 
 impl Instances {
+    /// One instance for each call, with the call's self time.
+    pub fn of_calls(phase: &PhaseView, calls: impl IntoIterator<Item = HostCallId>) -> Self {
+        calls.into_iter().map(|call| Instance::in_call(phase, call, phase.graph.self_time(call))).collect()
+    }
     pub fn if_worth_a_replay(self, phase: &PhaseView) -> Option<Self> {
         if is_worth_a_replay(phase, self.total.time) { Some(self) } else { None }
     }
@@ -65,6 +74,11 @@ impl Instances {
     /// Of instances that lie in gaps.
     pub fn blame_gaps(&self, phase: &PhaseView) -> impl Iterator<Item = BlamedSpan> {
         self.list.iter().map(|one| BlamedSpan::gap_before(phase, one.call, one.time))
+    }
+
+    /// Like `blame_gaps`, but narrowed to the recorded waits of the kinds that `is_meant` accepts.
+    pub fn blame_waits(&self, phase: &PhaseView, is_meant: fn(WaitKind) -> bool) -> impl Iterator<Item = BlamedSpan> {
+        self.blame_gaps(phase).flat_map(move |gap| gap.in_waits(phase.trace, is_meant))
     }
 
     pub fn threads(&self) -> BTreeSet<ThreadId> {
@@ -93,8 +107,7 @@ impl Instances {
     /// "typically 21 ms at a time", or where most are far shorter than those that hold the time, how long those are.
     pub fn how_long(&self) -> String {
         let usual = median(self.list.iter().map(|one| one.time));
-        let weighty = self.typical().map(|one| one.time);
-        match weighty {
+        match self.typical().map(|one| one.time) {
             Some(time) if time > 2 * usual => format!("half of it in stretches of {} or more", words::time(time)),
             _ => format!("typically {} at a time", words::time(usual)),
         }
@@ -142,8 +155,5 @@ impl Instances {
 }
 
 fn name_or(trace: &Trace, call: Option<Name>, inferred: &str) -> String {
-    match call {
-        Some(call) => trace.short(call),
-        None => inferred.to_owned(),
-    }
+    call.map_or(inferred.to_owned(), |call| trace.short(call))
 }

@@ -40,11 +40,10 @@ pub fn amount(sum: CountAndTime, noun: &str) -> String {
 
 /// "1,610 read-backs (161 in each iteration)".
 pub fn how_often(phase: &PhaseView, count: usize, noun: &str) -> String {
+    let total = words::count(count, noun);
     match phase.per_iteration(count) {
-        Some(each) if each >= 1.5 => {
-            format!("{} ({} in each iteration)", words::count(count, noun), words::number(each.round() as usize))
-        }
-        _ => words::count(count, noun),
+        Some(each) if each >= 1.5 => format!("{total} ({} in each iteration)", words::number(each.round() as usize)),
+        _ => total,
     }
 }
 

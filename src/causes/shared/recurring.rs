@@ -16,10 +16,8 @@ pub fn recurring(phase: &PhaseView, calls: Vec<HostCallId>) -> impl Iterator<Ite
     let extent = phase.extent();
     let mut places: FxHashMap<Name, Vec<Duration>> = FxHashMap::default();
     for &call in &calls {
-        places
-            .entry(names[call])
-            .or_default()
-            .push(phase.timeline.busy.any.within(Span::new(extent.start, phase.graph.span(call).start)));
+        let worked_before = phase.timeline.busy.any.within(Span::new(extent.start, phase.graph.span(call).start));
+        places.entry(names[call]).or_default().push(worked_before);
     }
     let whole = phase.timeline.busy.any.within(extent);
     places.retain(|_, places| {

@@ -1,9 +1,8 @@
 //! What samples of Python can show with no profiler: the GPU idles while its thread computes or waits.
 
-use super::capital;
 use crate::base::{CountAndTime, SpanSet, ratio, words};
 use crate::catalog::WaitKind;
-use crate::causes::{Confidence, Gauge, Hint, Mark};
+use crate::causes::{Confidence, Gauge, Hint, Mark, capital};
 use crate::inputs::Samples;
 use crate::locate::BlamedSpan;
 
@@ -31,11 +30,8 @@ pub fn sampled_hint(samples: &Samples, stretches: &SpanSet, does: &str, remark: 
     let blame = stretches.spans().iter().map(|span| BlamedSpan::stretch(feeder, *span)).collect();
     let mut hint = Hint { cost, confidence: Confidence::Medium, blame, ..Hint::default() };
     let who = trace.thread_in_words(feeder);
-    hint.wording.say(format!(
-        "The GPU's load is {}, and {who} {does} for {} of the time.",
-        words::percent(load),
-        words::percent(share)
-    ));
+    let [load, share] = [load, share].map(words::percent);
+    hint.wording.say(format!("The GPU's load is {load}, and {who} {does} for {share} of the time."));
     hint.wording.evidence.extend(remark.map(str::to_owned));
     if !samples.is_sure {
         hint.doubt(format!(

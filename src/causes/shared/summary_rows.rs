@@ -9,20 +9,15 @@ use crate::trace::{Inference, SummaryKind, SummaryRow, Trace};
 /// Such calls hold the driver's lock, and so may cost more than their own share.
 pub const MIN_HEAVY_SHARE: f64 = 0.04;
 /// Memory comes and goes if there is a free for this many allocations.
-pub const MAX_ALLOCATIONS_PER_FREE: usize = 4;
+const MAX_ALLOCATIONS_PER_FREE: usize = 4;
 
 /// "3.00 s, 60% of the time in CUDA calls".
 pub fn of_host(summary: &Summary, time: Duration) -> String {
     let Some(host) = summary.host else { return words::time(time) };
-    let whole = summary.host_time_in_words();
-    if ratio(summary.start_up(), host) >= WORTH_A_HINT {
-        return format!(
-            "{}, {} of {whole} after start-up",
-            words::time(time),
-            words::percent(ratio(time, summary.steady_host()))
-        );
-    }
-    format!("{}, {} of {whole}", words::time(time), words::percent(ratio(time, host)))
+    let has_start_up = ratio(summary.start_up(), host) >= WORTH_A_HINT;
+    let share = ratio(time, if has_start_up { summary.steady_host() } else { host });
+    let when = if has_start_up { " after start-up" } else { "" };
+    format!("{}, {} of {}{when}", words::time(time), words::percent(share), summary.host_time_in_words())
 }
 
 pub fn call_names(trace: &Trace, calls: &[CallRow]) -> String {
@@ -41,10 +36,9 @@ pub fn tabulate_calls(trace: &Trace, calls: &[CallRow], hint: &mut Hint) {
 
 /// The calls that allocate, free, create or destroy again and again, where some of them free or destroy.
 pub fn churning(summary: &Summary) -> Option<Vec<CallRow>> {
-    let holds_driver_lock =
-        |kind: CallKind| kind.holds_driver_lock() && !matches!(kind, CallKind::Load | CallKind::Unload);
+    let may_churn = |kind: CallKind| kind.holds_driver_lock() && !matches!(kind, CallKind::Load | CallKind::Unload);
     let calls: Vec<CallRow> =
-        summary.of_kind(holds_driver_lock).filter(|call| call.entry.count >= MIN_CALLS).copied().collect();
+        summary.of_kind(may_churn).filter(|call| call.entry.count >= MIN_CALLS).copied().collect();
     let makes = |call: &&CallRow| matches!(call.kind, CallKind::Allocate | CallKind::Create);
     let made: usize = calls.iter().filter(makes).map(|call| call.entry.count).sum();
     let undone = recurring_total(&calls).count.saturating_sub(made);
@@ -52,7 +46,7 @@ pub fn churning(summary: &Summary) -> Option<Vec<CallRow>> {
 }
 
 /// A copy of this length on the GPU, or a call of the second, moves next to nothing.
-pub const TINY_COPY: Duration = micros(10);
+const TINY_COPY: Duration = micros(10);
 
 pub fn sum_of<'r>(rows: impl Iterator<Item = &'r SummaryRow>) -> CountAndTime {
     rows.map(|row| CountAndTime { count: row.count, time: row.total }).sum()
@@ -86,15 +80,9 @@ pub fn tabulate_rows<'r>(trace: &Trace, rows: impl Iterator<Item = &'r SummaryRo
 }
 
 /// Adds one part of each inference to the table, and points at that of one from mid-run.
-pub fn show_inference_part(
-    trace: &Trace,
-    part: fn(&Inference) -> Span,
-    label: &str,
-    typical: Duration,
-    hint: &mut Hint,
-) {
+pub fn show_inference_part(trace: &Trace, part: fn(&Inference) -> Span, label: &str, usual: Duration, hint: &mut Hint) {
     let Some(middle) = trace.inferences.get(trace.inferences.len() / 2) else {
-        return hint.wording.fact(format!("the typical {label}"), "", CountAndTime { count: 1, time: typical });
+        return hint.wording.fact(format!("the typical {label}"), "", CountAndTime { count: 1, time: usual });
     };
     hint.wording.fact(label, "", trace.inferences.iter().map(|one| part(one).len()).collect());
     if let Some(range) = trace.ranges.iter().find(|range| range.span == part(middle)) {
@@ -110,12 +98,9 @@ pub fn loader_in_table(summary: &Summary, is_inline: bool, title: &str) -> Optio
         return None;
     }
     let mut hint = Hint::in_summary(summary, title, loader.time)?;
-    hint.wording.say(format!(
-        "Getting {} takes {}: {} each.",
-        words::count(loader.count, "batch"),
-        of_host(summary, loader.time),
-        words::time(loader.mean())
-    ));
+    let batches = words::count(loader.count, "batch");
+    let each = words::time(loader.mean());
+    hint.wording.say(format!("Getting {batches} takes {}: {each} each.", of_host(summary, loader.time)));
     if summary.gpu.is_some_and(|gpu| summary.share(gpu + loader.time / 2) >= 1.0) {
         hint.doubt("The GPU works for most of the time, so much of this may overlap the step before.");
     }

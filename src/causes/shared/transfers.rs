@@ -28,8 +28,7 @@ pub fn steady_transfers(phase: &PhaseView) -> impl Iterator<Item = OpId> {
     let host = &phase.graph.host;
     let launched = phase.calls().flat_map(|call| host.ops_of(call)).copied();
     let unlaunched = phase.ops().filter(|op| host.launcher[*op].is_none());
-    let mut transfers: Vec<OpId> =
-        launched.chain(unlaunched).filter(|op| phase.trace.ops.kind[*op].is_transfer()).collect();
+    let mut transfers = Vec::from_iter(launched.chain(unlaunched).filter(|op| phase.trace.ops.kind[*op].is_transfer()));
     transfers.sort_unstable();
     transfers.into_iter()
 }
@@ -71,14 +70,12 @@ fn measured_rate(trace: &Trace, kind: OpKind) -> Option<f64> {
     for op in trace.ops.ids().filter(|op| trace.ops.kind[*op] == kind) {
         let shape = trace.op_shape(op);
         if !shape.pageable && shape.bytes >= MIN_BYTES_FOR_RATE {
-            megabytes_per_second
-                .push((1e3 * shape.bytes as f64 / trace.ops.span[op].len().nanos().max(1) as f64) as u64);
+            let nanoseconds = trace.ops.span[op].len().nanos().max(1);
+            megabytes_per_second.push((1e3 * shape.bytes as f64 / nanoseconds as f64) as u64);
         }
     }
-    match quantile(megabytes_per_second, UNHINDERED) {
-        0 => None,
-        rate => Some(rate as f64 / 1e3),
-    }
+    let rate = quantile(megabytes_per_second, UNHINDERED);
+    if rate == 0 { None } else { Some(rate as f64 / 1e3) }
 }
 
 /// What the memory of a Jetson, or the PCIe link of a GPU's generation, gives pinned copies.

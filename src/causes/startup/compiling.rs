@@ -22,36 +22,28 @@ pub fn compiles(phase: &PhaseView) -> Instances {
     let records = |kind: OverheadKind| phase.trace.overheads.iter().filter(move |row| row.kind == kind);
     let compiling: SpanSet = records(OverheadKind::Compiler).map(|row| row.span).collect();
     let opened: Vec<&Overhead> = records(OverheadKind::CompilerLoaded).collect();
-    if compiling.spans().is_empty() && opened.is_empty() {
+    let is_timed = !compiling.spans().is_empty();
+    if !is_timed && opened.is_empty() {
         return Instances::from_iter([]);
     }
-    let time_in = |call_id: HostCallId| {
-        if compiling.spans().is_empty() {
-            inferred_time(phase, &opened, call_id)
-        } else {
-            compiling.within(graph.self_span(call_id))
-        }
-    };
-    let slow = graph.host.calls.ids().filter(|call_id| graph.self_time(*call_id) > SHORTEST_COMPILATION);
+    let time_in =
+        |call| if is_timed { compiling.within(graph.self_span(call)) } else { inferred_time(phase, &opened, call) };
     let recompiles = phase.tree.of_kind(phase.timeline, PhaseKind::Loop).filter_map(|phase| phase.recompiles);
-    let again: FxHashSet<HostCallId> = recompiles.flat_map(|recompiles| &recompiles.loads).copied().collect();
-    let slow = slow.filter(|call_id| !again.contains(call_id));
-    slow.map(|call_id| Instance::in_call(phase, call_id, time_in(call_id)))
-        .filter(|call| call.time.is_positive())
-        .collect()
+    let in_loops: FxHashSet<HostCallId> = recompiles.flat_map(|recompiles| &recompiles.loads).copied().collect();
+    let is_candidate = |call: &HostCallId| graph.self_time(*call) > SHORTEST_COMPILATION && !in_loops.contains(call);
+    let calls = graph.host.calls.ids().filter(is_candidate).map(|call| Instance::in_call(phase, call, time_in(call)));
+    calls.filter(|call| call.time.is_positive()).collect()
 }
 
 /// Where only the opening of the compiler is recorded, a call compiled all along or not at all.
 fn inferred_time(phase: &PhaseView, opened: &[&Overhead], call_id: HostCallId) -> Duration {
-    let trace = phase.trace;
     let call = phase.graph.call(call_id);
     let time = call.span.len() - phase.gaps.overhead.within(call.span);
-    let in_process =
-        |row: &Overhead| row.thread.is_none_or(|thread| trace.process_of(thread) == trace.process_of(call.thread));
+    let process = phase.trace.process_of(call.thread);
+    let in_process = |row: &Overhead| row.thread.is_none_or(|thread| phase.trace.process_of(thread) == process);
+    let on_thread = |row: &Overhead| row.thread.is_none_or(|thread| thread == call.thread);
     let was_open = opened.iter().any(|row| row.span.start <= call.span.end && in_process(row));
-    let opens_here = opened
-        .iter()
-        .any(|row| call.span.contains(row.span.start) && row.thread.is_none_or(|thread| thread == call.thread));
+    let opens_here = opened.iter().any(|row| call.span.contains(row.span.start) && on_thread(row));
     let compiled = match call.kind {
         CallKind::Load => opens_here || was_open && time > LONG_LATER_LOAD,
         _ => opens_here && time > LONG_FOR_OTHER_CALLS,
@@ -62,11 +54,7 @@ fn inferred_time(phase: &PhaseView, opened: &[&Overhead], call_id: HostCallId) -
 /// Puts the usual false lead to rest.
 pub fn maxwell_is_normal(trace: &Trace) -> Option<String> {
     let has_maxwell = trace.names.iter().any(|(_, name)| name.contains("maxwell_"));
-    if !has_maxwell || trace.capability().is_some_and(|(major, _)| major != PASCAL) {
-        return None;
-    }
-    Some(
-        "Kernels named maxwell_* are normal on a Pascal GPU such as the TX2's: they are no sign of a wrong build."
-            .into(),
-    )
+    let remark =
+        "Kernels named maxwell_* are normal on a Pascal GPU such as the TX2's: they are no sign of a wrong build.";
+    if has_maxwell && trace.capability().is_none_or(|(major, _)| major == PASCAL) { Some(remark.into()) } else { None }
 }

@@ -1,7 +1,7 @@
 //! One-time work hides in an innocent call or in the first iteration.
 
 use super::compiling::{compiles, maxwell_is_normal};
-use crate::base::{CountAndTime, Duration, Instant, Span, SpanSet, median, ratio, secs, words};
+use crate::base::{CountAndTime, Duration, Instant, Span, SpanSet, Tally, median, ratio, secs, words};
 use crate::catalog::{CallKind, Software, is_data_loading};
 use crate::causes::{
     Cause, CauseFlags, Code, Confidence, Detector, Evidence, Hint, Instance, Instances, ManualPage, Mark, Suspect, Tip,
@@ -61,23 +61,15 @@ impl Evidence for StartUpWork {
         let graph = phase.graph;
         let events = &phase.tree.start_up.first_uses;
         let compiled = compiles(phase);
-        let compiling = |call_id: HostCallId| match compiled.list.binary_search_by_key(&call_id, |call| call.call) {
-            Ok(at) => compiled.list[at].time,
-            Err(_) => Duration::ZERO,
-        };
-        let calls = events
-            .iter()
-            .map(|event| Instance::in_call(phase, event.call, graph.self_time(event.call) - compiling(event.call)));
+        let compiling: Tally<HostCallId> = compiled.list.iter().map(|compile| (compile.call, compile.time)).collect();
+        let less_compiling = |call| Instance::in_call(phase, call, graph.self_time(call) - compiling.get(call).time);
+        let calls = events.iter().map(|event| less_compiling(event.call));
         let calls: Instances = calls.filter(|call| call.time.is_positive()).collect();
-        let paid: SpanSet =
-            events.iter().map(|event| event.span).chain(phase.tree.start_up.warm_ups.values().copied()).collect();
+        let warm_ups = phase.tree.start_up.warm_ups.values().copied();
+        let paid: SpanSet = events.iter().map(|event| event.span).chain(warm_ups).collect();
         let in_calls: SpanSet = events.iter().map(|event| graph.self_span(event.call)).collect();
-        Some(Self {
-            longest: calls.longest()?,
-            saving: paid.total() - paid.shared_with(&phase.gaps.overhead) - compiled.total.time,
-            on_host: paid.total() - in_calls.total(),
-            calls,
-        })
+        let saving = paid.total() - paid.shared_with(&phase.gaps.overhead) - compiled.total.time;
+        Some(Self { longest: calls.longest()?, saving, on_host: paid.total() - in_calls.total(), calls })
     }
 
     fn fix(&self, phase: &PhaseView) -> Option<Fix> {
@@ -113,24 +105,18 @@ impl Evidence for StartUpWork {
                 words::time(self.saving),
                 words::count(loads, "load")
             ));
-            wording.fact(
-                "host time between those calls",
-                self.calls.who(phase.trace),
-                CountAndTime { count: loads, time: self.on_host },
-            );
+            let between = CountAndTime { count: loads, time: self.on_host };
+            wording.fact("host time between those calls", self.calls.who(phase.trace), between);
             let label = format!("host work ending in {}", graph.call_name(lead.call));
             wording.show(Mark::on_thread(graph.host.caller(lead.call), lead.span, &label), None);
         } else {
             wording.show(Mark::of_call(phase, self.longest.call, "sets up"), None);
         }
-        let mut named: Vec<&Instance> =
-            self.calls.list.iter().filter(|call| call.time >= LONG_CALL || call.call == self.longest.call).collect();
+        let is_named = |call: &&Instance| call.time >= LONG_CALL || call.call == self.longest.call;
+        let mut named: Vec<&Instance> = self.calls.list.iter().filter(is_named).collect();
         named.sort_by_key(|call| -call.time);
-        let named: Vec<String> = named.into_iter().map(|call| describe_call(phase, call)).collect();
-        wording.say(format!(
-            "{}. No GPU work was waited for: the call that comes first pays for setting up.",
-            words::list(&named, 12)
-        ));
+        let named = words::list(&Vec::from_iter(named.into_iter().map(|call| describe_call(phase, call))), 12);
+        wording.say(format!("{named}. No GPU work was waited for: the call that comes first pays for setting up."));
         self.calls.tabulate(phase.trace, wording, |call| format!("one-time work in {call}"));
         if self.longest.time >= LONG_CALL {
             wording.evidence.extend(maxwell_is_normal(phase.trace));
@@ -146,10 +132,9 @@ fn describe_call(phase: &PhaseView, call: &Instance) -> String {
     let took = format!("{} took {}", phase.graph.call_name(call.call), words::time(call.time));
     let overhead = phase.gaps.overhead.within(phase.graph.self_span(call.call));
     if ratio(overhead, call.time) > NOTABLE_OVERHEAD {
-        format!("{took} ({} of it the profiler's own overhead)", words::time(overhead))
-    } else {
-        took
+        return format!("{took} ({} of it the profiler's own overhead)", words::time(overhead));
     }
+    took
 }
 
 fn in_summary(summary: &Summary) -> Option<Hint> {
@@ -197,12 +182,10 @@ fn in_log(log: &Log) -> Option<Hint> {
     let first_load = trace.ranges.iter().find(|range| range.user_timed && is_data_loading(trace.recorded(range.name)));
     let is_loading = first_load.is_some_and(|range| 2 * range.span.overlap(first.span) > first.span.len());
     let mut hint = Hint::new("The first iteration pays for start-up", saving, Confidence::Medium);
-    hint.wording.say(format!(
-        "The first iteration took {}, and the rest {} each. {}",
-        words::time(first.span.len()),
-        words::time(others),
-        if is_loading { "Most of it went to loading the first data." } else { "Timestamps cannot show what it did." }
-    ));
+    let [took, usual] = [first.span.len(), others].map(words::time);
+    let why =
+        if is_loading { "Most of it went to loading the first data." } else { "Timestamps cannot show what it did." };
+    hint.wording.say(format!("The first iteration took {took}, and the rest {usual} each. {why}"));
     hint.wording.fact("the first iteration, over the median", "", CountAndTime { count: 1, time: saving });
     if let Some(thread) = first.thread {
         hint.wording.show(Mark::on_thread(thread, first.span, "first iteration"), None);
@@ -236,9 +219,9 @@ fn suspect_jit(trace: &Trace) -> Option<Suspect> {
         .unless(When::Driver(11, 2)),
         Tip::new("and needs a build with {gencode}.").when(When::GpuKnown),
         Tip::new("and needs a build for this GPU (nvcc -arch=sm_NN).").unless(When::GpuKnown),
-    ]
-;
-    (!trace.platform.is_rocm).then(|| Suspect { code: Code::StartupJit, check: advise(checks, trace).join(" ") })
+    ];
+    let check = advise(checks, trace).join(" ");
+    if trace.platform.is_rocm { None } else { Some(Suspect { code: Code::StartupJit, check }) }
 }
 
 fn advice() -> Vec<Tip> {

@@ -48,32 +48,27 @@ struct Recompile {
     searches: Instances,
 }
 
-fn span_of(phase: &PhaseView, calls: &Ids<HostCallId>) -> Span {
-    let last = calls.end().preceding().unwrap_or_default();
-    phase.graph.span(calls.start()).hull(phase.graph.span(last))
-}
-
 impl Evidence for Recompile {
     fn detect(phase: &PhaseView) -> Option<Self> {
         let found = phase.recompiles?;
         let graph = phase.graph;
         let gap = |call: &HostCallId| Instance::in_gap(phase, *call, None, graph.host.gap(*call).len());
-        let search = |calls: &Ids<HostCallId>| Instance::in_call(phase, calls.start(), span_of(phase, calls).len());
-        Some(Self {
-            gaps: found.gaps.iter().map(gap).collect(),
-            loads: found.loads.iter().map(|call| Instance::in_call(phase, *call, graph.self_time(*call))).collect(),
-            searches: found.searches.iter().map(search).collect(),
-        })
+        let search = |calls: &Ids<HostCallId>| {
+            let last = calls.end().preceding().unwrap_or_default();
+            Instance::in_call(phase, calls.start(), graph.span(calls.start()).hull(graph.span(last)).len())
+        };
+        let gaps = found.gaps.iter().map(gap).collect();
+        let loads = Instances::of_calls(phase, found.loads.iter().copied());
+        Some(Self { gaps, loads, searches: found.searches.iter().map(search).collect() })
     }
 
     /// A search also holds some of the program's own kernels, which stay.
     fn fix(&self, phase: &PhaseView) -> Option<Fix> {
         let found = phase.recompiles?;
         let ops = &phase.trace.ops;
-        let is_trial =
-            |op: &OpId| ops.kind[*op] == OpKind::Memset || found.tried.contains(&(ops.name[*op], ops.shape[*op]));
+        let was_tried = |op: OpId| found.tried.contains(&(ops.name[op], ops.shape[op]));
         let launched = found.calls().flat_map(|call| phase.graph.host.ops_of(call)).copied();
-        let trials: Vec<OpId> = launched.filter(is_trial).collect();
+        let trials: Vec<OpId> = launched.filter(|op| ops.kind[*op] == OpKind::Memset || was_tried(*op)).collect();
         Some(Fix::new([
             // The compiler may be another process, which the thread waits for.
             Edit::Calls(CallCut::CPU | CallCut::INPUT, self.gaps.calls().collect()),
@@ -120,38 +115,7 @@ impl Evidence for Recompile {
             ));
             wording.fact("from the first trial of a search to its last", searches.who(trace), trials);
         }
-        self.show(phase, wording);
-    }
-
-    fn advice(&self, phase: &PhaseView) -> Vec<Tip> {
-        let in_pytorch = if self.searches.list.is_empty() {
-            "TORCH_LOGS=recompiles says why torch.compile starts again, and dynamic=True covers changing sizes. Make a \
-             changing Triton constexpr an argument."
-        } else {
-            "with shapes that vary, set torch.backends.cudnn.benchmark = False, give torch.compile dynamic=True, and \
-             keep changing sizes out of triton.autotune's key."
-        };
-        vec![
-            Tip::new(
-                "Find what changes between iterations. Pass changing values as arguments, not as constants or source \
-                 text. Pad changing shapes to a few sizes, and mask the padding out of every sum, mean and attention.",
-            ),
-            Tip::of(Software::Jax, "JAX_EXPLAIN_CACHE_MISSES=1 says why. Call jax.jit once, outside the loop."),
-            Tip::of(Software::CuPy, "do not format values into a kernel's source: each new text is compiled."),
-            if self.searches.list.is_empty() && !phase.trace.platform.is_rocm {
-                Tip::of(Software::PyTorch, in_pytorch).with(CUDNN_ATTENTION)
-            } else {
-                Tip::of(Software::PyTorch, in_pytorch)
-            },
-            Tip::of(Software::TensorFlow, "give tf.function an input_signature, or set TF_CUDNN_USE_AUTOTUNE=0."),
-        ]
-    }
-}
-
-impl Recompile {
-    /// Shows whichever holds the most time: a gap, a load or a search.
-    fn show(&self, phase: &PhaseView, wording: &mut Wording) {
-        let Self { gaps, loads, searches } = self;
+        // The example is whichever holds the most time: a search, a gap or a load.
         let compiles = !loads.list.is_empty() && 2 * (gaps.total.time + loads.total.time) > searches.total.time;
         if !compiles && let Some(search) = searches.typical() {
             let span = Span::lasting(phase.graph.span(search.call).start, search.time);
@@ -164,5 +128,27 @@ impl Recompile {
         } else if let Some(load) = loads.typical() {
             wording.show(Mark::of_call(phase, load.call, "compiles"), None);
         }
+    }
+
+    fn advice(&self, phase: &PhaseView) -> Vec<Tip> {
+        let in_pytorch = if self.searches.list.is_empty() {
+            "TORCH_LOGS=recompiles says why torch.compile starts again, and dynamic=True covers changing sizes. Make a \
+             changing Triton constexpr an argument."
+        } else {
+            "with shapes that vary, set torch.backends.cudnn.benchmark = False, give torch.compile dynamic=True, and \
+             keep changing sizes out of triton.autotune's key."
+        };
+        let in_pytorch = Tip::of(Software::PyTorch, in_pytorch);
+        let may_be_cudnn = self.searches.list.is_empty() && !phase.trace.platform.is_rocm;
+        vec![
+            Tip::new(
+                "Find what changes between iterations. Pass changing values as arguments, not as constants or source \
+                 text. Pad changing shapes to a few sizes, and mask the padding out of every sum, mean and attention.",
+            ),
+            Tip::of(Software::Jax, "JAX_EXPLAIN_CACHE_MISSES=1 says why. Call jax.jit once, outside the loop."),
+            Tip::of(Software::CuPy, "do not format values into a kernel's source: each new text is compiled."),
+            if may_be_cudnn { in_pytorch.with(CUDNN_ATTENTION) } else { in_pytorch },
+            Tip::of(Software::TensorFlow, "give tf.function an input_signature, or set TF_CUDNN_USE_AUTOTUNE=0."),
+        ]
     }
 }

@@ -38,15 +38,12 @@ const TRIGGERED_WITHIN: Duration = millis(1);
 struct StartupJit {
     calls: Instances,
     longest: Instance,
-    /// The compiler's time is recorded, and not only that it was opened.
-    is_measured: bool,
 }
 
 impl Evidence for StartupJit {
     fn detect(phase: &PhaseView) -> Option<Self> {
         let calls = compiles(phase);
-        let is_measured = phase.trace.overheads.iter().any(|row| row.kind == OverheadKind::Compiler);
-        Some(Self { longest: calls.longest()?, calls, is_measured })
+        Some(Self { longest: calls.longest()?, calls })
     }
 
     /// Threads that wait for the same compilation do not make it longer.
@@ -61,31 +58,24 @@ impl Evidence for StartupJit {
     }
 
     fn wording(&self, phase: &PhaseView, wording: &mut Wording) {
-        let trace = phase.trace;
-        let graph = phase.graph;
+        let PhaseView { trace, graph, .. } = *phase;
         let calls = &self.calls;
-        let proof = if self.is_measured {
+        let proof = if trace.overheads.iter().any(|row| row.kind == OverheadKind::Compiler) {
             "the driver's compiler is recorded at work there"
         } else {
             "the driver opened its PTX compiler (libnvidia-ptxjitcompiler) there"
         };
-        wording.say(format!(
-            "{} took {} on {}, and {proof}.",
-            calls.call_names(trace),
-            words::time(calls.total.time),
-            calls.who(trace)
-        ));
+        let time = words::time(calls.total.time);
+        wording.say(format!("{} took {time} on {}, and {proof}.", calls.call_names(trace), calls.who(trace)));
         if graph.kind(self.longest.call) == CallKind::Load
             && let Some(next) = graph.host.next(self.longest.call)
             && graph.kind(next) != CallKind::Load
             && graph.host.gap(next).len() < TRIGGERED_WITHIN
         {
-            wording.say(format!(
-                "The load came just before {}, which a timer in the program would blame.",
-                graph.call_name(next)
-            ));
+            let name = graph.call_name(next);
+            wording.say(format!("The load came just before {name}, which a timer in the program would blame."));
         }
-        wording.evidence.extend(maxwell_is_normal(phase.trace));
+        wording.evidence.extend(maxwell_is_normal(trace));
         calls.tabulate(trace, wording, |call| format!("compiling PTX in {call}"));
         wording.show(Mark::of_call(phase, self.longest.call, "compiles PTX"), None);
     }

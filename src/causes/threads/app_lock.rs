@@ -71,12 +71,10 @@ impl Evidence for AppLock {
 
     fn blame(&self, phase: &PhaseView) -> Blame {
         let turn = |(_, block): (HostCallId, BlockedWait)| {
-            let waker = block.waker?;
             let (thread, span) = holders_turn(phase, block)?;
-            Some(BlamedSpan { thread, span, ..BlamedSpan::call(phase, waker, block.waited) })
+            Some(BlamedSpan { thread, span, ..BlamedSpan::call(phase, block.waker?, block.waited) })
         };
-        let waits =
-            self.waits.blame_gaps(phase).flat_map(|gap| gap.in_waits(phase.trace, |kind| kind != WaitKind::Gil));
+        let waits = self.waits.blame_waits(phase, |kind| kind != WaitKind::Gil);
         Blame { holders: phase.feeding_waits(WaitReason::Lock).filter_map(turn).collect(), ..waits.collect() }
     }
 
@@ -88,19 +86,13 @@ impl Evidence for AppLock {
             1 => format!("while {} launched and waited for its kernels", threads(trace, self.holders.iter().copied())),
             _ => "while another of them launched and waited for its kernels".to_owned(),
         };
-        wording.say(format!(
-            "{} waited {} in {}, {}, {holder}.",
-            capital(&waits.who(trace)),
-            words::time(waits.total.time),
-            waits.call_names_or(trace, "gaps between calls"),
-            words::count(waits.total.count, "time")
-        ));
+        let time = words::time(waits.total.time);
+        let calls = waits.call_names_or(trace, "gaps between calls");
+        let count = words::count(waits.total.count, "time");
+        wording.say(format!("{} waited {time} in {calls}, {count}, {holder}.", capital(&waits.who(trace))));
         if self.block.os_call.is_none() {
-            let with_nsys = if trace.platform.is_rocm {
-                ""
-            } else {
-                "`nsys profile --trace=cuda,nvtx,osrt` would name it, unless it spins. "
-            };
+            let with_nsys = "`nsys profile --trace=cuda,nvtx,osrt` would name it, unless it spins. ";
+            let with_nsys = if trace.platform.is_rocm { "" } else { with_nsys };
             wording.say(format!(
                 "The lock is inferred: the gaps end just after the other thread's sync, far more often than by chance. \
                  {with_nsys}Any host work in those gaps counts as waiting, so the saving is an upper bound."
@@ -110,10 +102,8 @@ impl Evidence for AppLock {
         if let Some(share) = phase.graph.capacity.mean_share(trace, kernels)
             && share < FULL
         {
-            wording.say(format!(
-                "Those kernels fill about {} of the GPU, so they could run side by side.",
-                words::percent(share)
-            ));
+            let share = words::percent(share);
+            wording.say(format!("Those kernels fill about {share} of the GPU, so they could run side by side."));
         }
         waits.tabulate(trace, wording, |call| format!("waiting in {call}"));
         let label = match self.block.os_call {

@@ -47,10 +47,7 @@ struct DriverLock {
 impl Evidence for DriverLock {
     fn detect(phase: &PhaseView) -> Option<Self> {
         let graph = phase.graph;
-        let churn = Churn::detect(phase)?;
-        if !churn.is_a_lock() {
-            return None;
-        }
+        let churn = Churn::detect(phase).filter(Churn::is_a_lock)?;
         let stalls: SpanSet = churn.blocked.calls().map(|call| graph.self_span(call)).collect();
         let heavy = graph.host.calls.ids().filter(|call| graph.kind(*call).holds_driver_lock());
         let blocking = heavy.filter(|call| stalls.within(graph.span(*call)).is_positive());
@@ -67,36 +64,23 @@ impl Evidence for DriverLock {
     }
 
     fn wording(&self, phase: &PhaseView, wording: &mut Wording) {
-        let trace = phase.trace;
-        let graph = phase.graph;
-        let blocked = &self.churn.blocked;
-        let blockers = &self.blockers;
-        let typical = self.typical;
+        let PhaseView { trace, graph, .. } = *phase;
+        let Self { churn: Churn { blocked, .. }, blockers, typical } = self;
         wording.title = Some(format!("One thread's {} calls block the others' launches", trace.platform.api()).into());
         let usual = words::time(graph.usual(typical.call));
-        wording.say(format!(
-            "{} lost {}, which usually takes {usual}.",
-            capital(&blocked.who(trace)),
-            blocked.in_calls(trace)
-        ));
-        let holder = match blockers.threads().len() {
-            1 => blockers.who(trace),
-            _ => format!("another thread (of {})", blockers.who(trace)),
-        };
-        wording.say(format!(
-            "Each time, {holder} was inside {} ({}).",
-            blockers.call_names(trace),
-            amount(blockers.total, "call")
-        ));
+        let who = capital(&blocked.who(trace));
+        wording.say(format!("{who} lost {}, which usually takes {usual}.", blocked.in_calls(trace)));
+        let holders = blockers.who(trace);
+        let holder = if blockers.threads().len() == 1 { holders } else { format!("another thread (of {holders})") };
+        let held = amount(blockers.total, "call");
+        wording.say(format!("Each time, {holder} was inside {} ({held}).", blockers.call_names(trace)));
         blockers.tabulate(trace, wording, |call| format!("blocking: {call}"));
         blocked.tabulate(trace, wording, |call| format!("blocked: {call}"));
         let stall = graph.self_span(typical.call);
         let others = blockers.list.iter().filter(|call| call.thread != typical.thread);
         let culprit = others.max_by_key(|call| graph.span(call.call).overlap(stall));
-        wording.show(
-            Mark::of_call(phase, typical.call, "blocked"),
-            culprit.map(|call| Mark::of_call(phase, call.call, "")),
-        );
+        let culprit = culprit.map(|call| Mark::of_call(phase, call.call, ""));
+        wording.show(Mark::of_call(phase, typical.call, "blocked"), culprit);
     }
 
     fn advice(&self, phase: &PhaseView) -> Vec<Tip> {
@@ -111,20 +95,15 @@ fn in_summary(summary: &Summary) -> Option<Hint> {
     let blocking = trace.shown(blocker.entry.name);
     let launching = trace.shown(launch.entry.name);
     let lost = (launch.entry.total - launch.entry.count as i64 * launch.typical()).or_zero();
-    let mut hint = Hint::from_share(
-        MIN_HEAVY_SHARE,
-        summary,
-        format!("Launches seem to wait for {blocking}"),
-        recurring_total(&calls).time + lost,
-    )?;
+    let in_calls = recurring_total(&calls).time;
+    let title = format!("Launches seem to wait for {blocking}");
+    let mut hint = Hint::from_share(MIN_HEAVY_SHARE, summary, title, in_calls + lost)?;
+    let [longest, usual, held] = [launch.entry.max?, launch.typical(), blocker.entry.max?].map(words::time);
     hint.wording.say(format!(
-        "The longest {launching} took {}, against a usual {}, and the longest {blocking} took {}. So the launch probably \
-         waited for the driver's lock, which that call held on another thread (inferred).",
-        words::time(launch.entry.max?),
-        words::time(launch.typical()),
-        words::time(blocker.entry.max?)
+        "The longest {launching} took {longest}, against a usual {usual}, and the longest {blocking} took {held}. So \
+         the launch probably waited for the driver's lock, which that call held on another thread (inferred)."
     ));
-    hint.wording.say(format!("{} take {}.", call_names(trace, &calls), of_host(summary, recurring_total(&calls).time)));
+    hint.wording.say(format!("{} take {}.", call_names(trace, &calls), of_host(summary, in_calls)));
     hint.wording.say("With only one thread the match is chance, and those calls cost only their own time.");
     tabulate_calls(trace, &calls, &mut hint);
     hint.wording.fact(launching, "", launch.entry.sum());
@@ -133,10 +112,7 @@ fn in_summary(summary: &Summary) -> Option<Hint> {
 
 /// `blockers` names the calls that held the lock, where a trace shows them.
 fn advice(blockers: Option<&str>) -> Vec<Tip> {
-    let reuse = "a stream and buffers for each thread before it starts, and reuse them.";
-    let general = match blockers {
-        Some(calls) => format!("Take {calls} out of the running phase: create {reuse}"),
-        None => format!("Create {reuse}"),
-    };
+    let create = blockers.map_or("Create".into(), |calls| format!("Take {calls} out of the running phase: create"));
+    let general = format!("{create} a stream and buffers for each thread before it starts, and reuse them.");
     [Tip::new(general).with(caveat::REUSE)].into_iter().chain(REUSE_TIPS).collect()
 }

@@ -7,7 +7,7 @@ use crate::causes::{
 };
 use crate::locate::Blame;
 use crate::phases::{PhaseKind, PhaseView};
-use crate::timeline::{Fix, HostCallId};
+use crate::timeline::Fix;
 
 pub const CAUSE: Cause = Cause {
     code: "launch-contention",
@@ -38,9 +38,8 @@ struct LaunchContention {
 
 impl Evidence for LaunchContention {
     fn detect(phase: &PhaseView) -> Option<Self> {
-        if phase.trace.threads.ids().filter(|thread| phase.graph.launches(*thread)).count() < 2
-            || !Bursts::may_contend(phase)
-        {
+        let launching_threads = phase.trace.threads.ids().filter(|thread| phase.graph.launches(*thread)).count();
+        if launching_threads < 2 || !Bursts::may_contend(phase) {
             return None;
         }
         let bursts = Bursts::detect(phase)?;
@@ -56,22 +55,23 @@ impl Evidence for LaunchContention {
     }
 
     fn wording(&self, phase: &PhaseView, wording: &mut Wording) {
-        let trace = phase.trace;
+        let PhaseView { trace, graph, .. } = *phase;
         let launches = &self.bursts.launches;
+        let who = capital(&launches.who(trace));
+        let count = words::count(launches.total.count, "launch");
+        let [each, alone] = [launches.total.mean(), graph.latency.launch].map(words::time);
+        wording.say(format!("{who} made {count} that took {each} each, against {alone} for one made alone."));
+        let [lost, kernel] = [self.contended, self.bursts.kernel_time(phase)].map(words::time);
         wording.say(format!(
-            "{} made {} that took {} each, against {} for one made alone.",
-            capital(&launches.who(trace)),
-            words::count(launches.total.count, "launch"),
-            words::time(launches.total.mean()),
-            words::time(phase.graph.latency.launch)
-        ));
-        wording.say(format!(
-            "{} of that was spent behind other threads' launches. A typical kernel runs for only {}.",
-            words::time(self.contended),
-            words::time(self.bursts.kernel_time(phase))
+            "{lost} of that was spent behind other threads' launches. A typical kernel runs for only {kernel}."
         ));
         launches.tabulate(trace, wording, |call| format!("{call}, beside other launches"));
-        let rival = self.rival(phase).map(|call_id| Mark::of_call(phase, call_id, ""));
+        // The blocker to show is the launch of another thread that got in last, just before the typical launch's turn.
+        let stall = graph.span(self.typical.call);
+        let others = launches.threads().into_iter().filter(|thread| *thread != self.typical.thread);
+        let meanwhile = others.flat_map(|thread| graph.host.during(thread, stall));
+        let rivals = meanwhile.filter(|call| graph.kind(*call).is_launch() && stall.contains(graph.span(*call).end));
+        let rival = rivals.max_by_key(|call| graph.span(*call).end).map(|call| Mark::of_call(phase, call, ""));
         wording.show(Mark::of_call(phase, self.typical.call, "waits its turn"), rival);
     }
 
@@ -79,17 +79,5 @@ impl Evidence for LaunchContention {
         let general = "Launch less often: replay each request as one {CUDA} graph, with a graph and buffers for each \
                        thread, or batch the requests on one thread.";
         [Tip::new(general).with(caveat::GRAPH)].into_iter().chain(GRAPH_TIPS).collect()
-    }
-}
-
-impl LaunchContention {
-    /// The launch of another thread that got in last, just before the typical one's turn.
-    fn rival(&self, phase: &PhaseView) -> Option<HostCallId> {
-        let graph = phase.graph;
-        let stall = phase.graph.span(self.typical.call);
-        let others = self.bursts.launches.threads().into_iter().filter(|thread| *thread != self.typical.thread);
-        let meanwhile = others.flat_map(|thread| graph.host.during(thread, stall));
-        let launches = meanwhile.filter(|call| graph.kind(*call).is_launch() && stall.contains(graph.span(*call).end));
-        launches.max_by_key(|call| graph.span(*call).end)
     }
 }

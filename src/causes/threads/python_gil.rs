@@ -95,15 +95,8 @@ impl Evidence for PythonGil {
         let users = trace.waits.iter().filter(|wait| wait.kind == WaitKind::Gil).map(|wait| wait.thread);
         let holders = trace.python_samples.iter().filter(|sample| sample.state == ThreadState::Holding);
         let users = users.chain(holders.map(|sample| sample.thread));
-        let is_rival = |thread: &ThreadId| {
-            *thread != typical.thread && trace.process_of(*thread) == trace.process_of(typical.thread)
-        };
-        Some(Self {
-            span: phase.gaps.before(typical.call)?.span,
-            rivals: users.filter(is_rival).collect(),
-            waits,
-            typical,
-        })
+        let rivals = users.filter(|thread| share_a_gil(trace, *thread, typical.thread)).collect();
+        Some(Self { span: phase.gaps.before(typical.call)?.span, rivals, waits, typical })
     }
 
     fn fix(&self, _: &PhaseView) -> Option<Fix> {
@@ -115,21 +108,17 @@ impl Evidence for PythonGil {
     }
 
     fn blame(&self, phase: &PhaseView) -> Blame {
-        let waits =
-            self.waits.blame_gaps(phase).flat_map(|gap| gap.in_waits(phase.trace, |kind| kind == WaitKind::Gil));
-        with_gil_holders(phase.trace, waits.collect())
+        with_gil_holders(phase.trace, self.waits.blame_waits(phase, |kind| kind == WaitKind::Gil).collect())
     }
 
     fn wording(&self, phase: &PhaseView, wording: &mut Wording) {
         let trace = phase.trace;
         let api = trace.platform.api();
         let waits = &self.waits;
-        wording.say(format!(
-            "{} waited for the interpreter lock for {} ({}), between its {api} calls.",
-            capital(&waits.who(trace)),
-            amount(waits.total, "wait"),
-            waits.call_names(trace)
-        ));
+        let who = capital(&waits.who(trace));
+        let time = amount(waits.total, "wait");
+        let calls = waits.call_names(trace);
+        wording.say(format!("{who} waited for the interpreter lock for {time} ({calls}), between its {api} calls."));
         if !self.rivals.is_empty() {
             let rivals = threads(trace, self.rivals.iter().copied());
             let inferred =
@@ -147,44 +136,12 @@ impl Evidence for PythonGil {
         };
         let holder = self.rivals.iter().copied().min_by_key(|thread| (Reverse(held(thread)), waited(thread)));
         let label = |thread: ThreadId| if held(&thread) > 0 { "holds it" } else { "holds it (inferred)" };
-        wording.show(
-            Mark::on_thread(self.typical.thread, self.span, "waits for the interpreter lock"),
-            holder.map(|thread| Mark::on_thread(thread, self.span, label(thread))),
-        );
+        let holder = holder.map(|thread| Mark::on_thread(thread, self.span, label(thread)));
+        wording.show(Mark::on_thread(self.typical.thread, self.span, "waits for the interpreter lock"), holder);
     }
 
     fn advice(&self, _: &PhaseView) -> Vec<Tip> {
-        advice(Case::Traced)
-    }
-}
-
-fn in_samples(samples: &Samples) -> Option<Hint> {
-    let waits = sampled_waits(samples, |kind| kind == WaitKind::Gil);
-    let hint = sampled_hint(samples, &waits, "waits while another thread holds the interpreter lock", None)?;
-    Hint { blame: with_gil_holders(samples.trace, hint.blame), ..hint }.advising(advice(Case::Samples))
-}
-
-/// Adds where the other threads were during the waits. Each wait comes once for each thread that was sampled. Only samples can show what a holder ran.
-fn with_gil_holders(trace: &Trace, waits: Blame) -> Blame {
-    let samples = if trace.python_samples.is_empty() { &trace.samples } else { &trace.python_samples };
-    let sampled: Vec<ThreadId> = trace.threads.ids().filter(|thread| !samples.of(*thread).is_empty()).collect();
-    let mut list = Vec::new();
-    for wait in &waits.spans.list {
-        let is_rival =
-            |thread: &&ThreadId| **thread != wait.thread && trace.process_of(**thread) == trace.process_of(wait.thread);
-        list.extend(sampled.iter().filter(is_rival).map(|thread| BlamedSpan { thread: *thread, stack: None, ..*wait }));
-    }
-    Blame { holders: BlamedSpans { list, of_gil_holders: true }, ..waits }
-}
-
-enum Case {
-    Traced,
-    Samples,
-}
-
-fn advice(case: Case) -> Vec<Tip> {
-    match case {
-        Case::Traced => vec![
+        vec![
             Tip::new(
                 "Move the other thread's CPU work to a process (multiprocessing, with \"spawn\"), or make its \
                  extension release the lock around code that touches no Python object (Py_BEGIN_ALLOW_THREADS, \
@@ -196,9 +153,30 @@ fn advice(case: Case) -> Vec<Tip> {
                 "load and preprocess in DataLoader workers (num_workers > 0), which are processes.",
             )
             .with(caveat::LOADER_WORKERS),
-        ],
-        Case::Samples => {
-            vec![Tip::new("Move the other thread's CPU work to a process (multiprocessing).").with(caveat::PROCESSES)]
-        }
+        ]
     }
+}
+
+/// Whether `thread` is another thread of `waiter`'s process, and so competes for the same interpreter lock.
+fn share_a_gil(trace: &Trace, thread: ThreadId, waiter: ThreadId) -> bool {
+    thread != waiter && trace.process_of(thread) == trace.process_of(waiter)
+}
+
+fn in_samples(samples: &Samples) -> Option<Hint> {
+    let waits = sampled_waits(samples, |kind| kind == WaitKind::Gil);
+    let hint = sampled_hint(samples, &waits, "waits while another thread holds the interpreter lock", None)?;
+    let tip = Tip::new("Move the other thread's CPU work to a process (multiprocessing).").with(caveat::PROCESSES);
+    Hint { blame: with_gil_holders(samples.trace, hint.blame), ..hint }.advising(vec![tip])
+}
+
+/// Adds where the other threads were during the waits. Each wait comes once for each thread that was sampled. Only samples can show what a holder ran.
+fn with_gil_holders(trace: &Trace, waits: Blame) -> Blame {
+    let samples = if trace.python_samples.is_empty() { &trace.samples } else { &trace.python_samples };
+    let sampled: Vec<ThreadId> = trace.threads.ids().filter(|thread| !samples.of(*thread).is_empty()).collect();
+    let mut list = Vec::new();
+    for wait in &waits.spans.list {
+        let rivals = sampled.iter().filter(|thread| share_a_gil(trace, **thread, wait.thread));
+        list.extend(rivals.map(|thread| BlamedSpan { thread: *thread, stack: None, ..*wait }));
+    }
+    Blame { holders: BlamedSpans { list, of_gil_holders: true }, ..waits }
 }
