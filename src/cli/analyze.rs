@@ -42,6 +42,7 @@ pub struct AnalyzeArgs {
     reading: Reading,
 }
 
+/// One value of `--fail-on`: a cause, or a share of the loop that no stall's saving may exceed.
 #[derive(Clone)]
 enum Gate {
     Cause(Code),

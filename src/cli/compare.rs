@@ -68,8 +68,8 @@ impl<'a> Side<'a> {
         }
     }
 
-    /// Its names became numbers apart from the other side's.
-    fn has_own_numbers(&self) -> bool {
+    /// Whether the side's names were replaced by numbers apart from the other side's, so that they cannot be paired.
+    fn is_numbered_apart(&self) -> bool {
         self.report().input_anonymized || matches!(self, Self::Saved(report) if report.anonymized)
     }
 
@@ -108,7 +108,7 @@ pub fn run(args: &CompareArgs) -> Result<Failures> {
     let after = open(&args.after, reading, &mut aliases)?;
     progress.stage("replaying");
     let sides = [Side::new(&before, &args.before, reading)?, Side::new(&after, &args.after, reading)?];
-    let pairing = if sides.iter().any(Side::has_own_numbers) { Pairing::Impossible } else { Pairing::ByName };
+    let pairing = if sides.iter().any(Side::is_numbered_apart) { Pairing::Impossible } else { Pairing::ByName };
     let comparison = compare(sides[0].report().clone(), sides[1].report().clone(), pairing);
     ensure!(
         args.fail_if_slower.is_none() || comparison.outcome != Outcome::Unknown,
@@ -133,7 +133,7 @@ pub fn run(args: &CompareArgs) -> Result<Failures> {
     Ok(vec![format!("AFTER is {change} slower, over the limit of {}", words::percent(limit))])
 }
 
-/// Returns the line that tells the user where they are.
+/// Writes the comparison's files, and returns the line that tells the user where they are.
 fn write_files(args: &CompareArgs, comparison: &Comparison, sides: &[Side; 2], folder: &Path) -> Result<String> {
     let scenes = sides.each_ref().map(Side::scene);
     let mut names = Names::default();

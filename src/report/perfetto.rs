@@ -12,8 +12,9 @@ use rustc_hash::FxHashMap;
 use serde_json::json;
 use std::io::Write;
 
-/// The groups of tracks, which the format calls processes.
+/// The title of the first group of tracks, by which an export is also recognised.
 const FINDINGS_TITLE: &str = "trace-lens findings";
+// The ids of the groups of tracks, which the format calls processes.
 const FINDINGS: u32 = 1;
 const HOST: u32 = 2;
 const DEVICE: u32 = 3;
@@ -25,7 +26,7 @@ struct Writer<'a, W> {
     /// Each name as a JSON string.
     names: &'a Column<Name, String>,
     frames: FxHashMap<Frame, String>,
-    /// Added to every time, since the format has no negative ones.
+    /// The shift that is added to every time, since the format has no negative ones.
     offset: Duration,
     /// The rows of the track being written: each one's id, and the ends of its open slices.
     rows: Vec<(u32, Vec<Instant>)>,
@@ -33,7 +34,7 @@ struct Writer<'a, W> {
     title: String,
 }
 
-/// In microseconds, exact to the nanosecond.
+/// A time in microseconds, exact to the nanosecond.
 fn decimal(time: Duration) -> String {
     format!("{}.{:03}", time.nanos() / 1000, time.nanos() % 1000)
 }
@@ -53,7 +54,7 @@ impl<W: Write> Writer<'_, W> {
         self.rows = Vec::new();
     }
 
-    /// Slices on one row must nest, so one that overlaps another's end goes to a further row.
+    /// The id of the row for a slice. Slices on one row must nest, so one that crosses another's end gets a later row.
     fn row_for(&mut self, group: u32, span: Span) -> Result<u32> {
         for (id, open) in &mut self.rows {
             while open.pop_if(|end| *end <= span.start).is_some() {}
@@ -124,7 +125,7 @@ impl<W: Write> Writer<'_, W> {
         self.named_slice(HOST, category, &name, span, "")
     }
 
-    /// Each frame lasts from the first sample that has it to the first that does not.
+    /// Writes a thread's sampled frames. Each lasts from the first sample that has it to the first that does not.
     fn python_samples(&mut self, thread: ThreadId) -> Result<()> {
         let samples = &self.trace.python_samples;
         let mut slices: Vec<(Span, StackId)> = Vec::new();

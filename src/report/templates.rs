@@ -10,7 +10,7 @@ macro_rules! templates {
     ($($name:literal),*) => { [$(($name, include_str!(concat!("../../templates/", $name)))),*] };
 }
 
-/// `reports` are those whose text it shows.
+/// Fills in a template. `reports` are the reports whose text the template shows.
 pub fn render(template: &str, context: &impl serde::Serialize, reports: &[&Report]) -> Result<String> {
     let mut engine = Environment::new();
     let pages = templates!("page.html", "parts.html", "ranks.html", "report.html", "compare.html");
@@ -35,7 +35,7 @@ pub fn render(template: &str, context: &impl serde::Serialize, reports: &[&Repor
     Ok(engine.get_template(template)?.render(Value::from(Serde(context)))?.trim().to_owned() + "\n")
 }
 
-/// Sentences quote names, and a backtick in one would be taken for markup.
+/// Whether any name in a report has a backtick. Sentences quote names, so the backtick would be taken for markup.
 fn has_backtick_in_a_name(report: &Report) -> bool {
     let tables = [&report.kernels, &report.calls, &report.operators, &report.host_operators, &report.modules];
     let facts = report.all_findings().flat_map(|finding| &finding.facts).flat_map(|fact| [&fact.what, &fact.who]);
@@ -85,7 +85,7 @@ fn escape_markdown(text: &str) -> String {
     escaped
 }
 
-/// Forums make a link of a bare name that ends in a common top-level domain.
+/// Whether a common top-level domain follows a dot. Forums make a link of a bare name that ends in one.
 fn is_linked_ending(after_dot: &[char]) -> bool {
     let word: String = after_dot.iter().take_while(|c| c.is_alphanumeric()).collect();
     "com net org io onion co tv ru cn us uk me de fr fi gov".split(' ').any(|domain| word.eq_ignore_ascii_case(domain))

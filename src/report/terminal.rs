@@ -15,30 +15,33 @@ pub struct Screen {
     colour: bool,
 }
 
-/// When the screen is full, the paragraphs with the last of these give way first.
+/// How much a paragraph matters. When the screen is full, the paragraphs of the last variant are left out first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Priority {
-    /// It never gives way.
+    /// A paragraph that is never left out.
     Essential,
     High,
     Medium,
-    /// The fix of a finding that does not lead, and then its first sentence of evidence.
+    /// The fix of a finding that does not lead.
     OtherFix,
+    /// The first sentence of evidence of a finding that does not lead.
     OtherFirst,
     Low,
     Spacing,
-    /// Its second and later sentences.
+    /// The second sentence of evidence or advice of a finding that does not lead.
     OtherSecond,
+    /// The later sentences of a finding that does not lead.
     OtherRest,
     Aside,
 }
 
-/// Those of the first, second and later sentences of a finding's evidence, and of its advice.
+/// The priorities of the first, second and later sentences of the leading finding's evidence, and of its advice.
 const OF_LEAD: [Priority; 3] = [Priority::Essential, Priority::High, Priority::Low];
+/// The priorities of the first, second and later sentences of any other finding.
 const OF_OTHERS: [Priority; 3] = [Priority::OtherFirst, Priority::OtherSecond, Priority::OtherRest];
-/// The blank line above the footer, and the shell's prompt.
+/// The lines left for the blank line above the footer, and for the shell's prompt.
 const LINES_KEPT_FREE: usize = 2;
-/// Between a title and the price beside it.
+/// The fewest spaces between a title and the price beside it.
 const MIN_GAP: usize = 2;
 
 struct Paragraph {
@@ -109,20 +112,20 @@ impl Screen {
     fn fill(&self, mut paragraphs: Vec<Paragraph>, footer: &str) -> String {
         let footer = self.wrap(footer, "", "");
         let room = self.height.saturating_sub(footer.len() + LINES_KEPT_FREE);
-        while paragraphs.iter().map(|one| one.lines.len()).sum::<usize>() > room
+        while paragraphs.iter().map(|paragraph| paragraph.lines.len()).sum::<usize>() > room
             && let Some(least) = (0..paragraphs.len()).max_by_key(|at| paragraphs[*at].priority)
             && paragraphs[least].priority != Priority::Essential
         {
             paragraphs.remove(least);
         }
-        let mut lines: Vec<String> = paragraphs.into_iter().flat_map(|one| one.lines).collect();
+        let mut lines: Vec<String> = paragraphs.into_iter().flat_map(|paragraph| paragraph.lines).collect();
         lines.push(String::new());
         lines.extend(footer);
         lines.dedup_by(|a, b| a.is_empty() && b.is_empty());
         lines.join("\n").trim_end().to_owned() + "\n"
     }
 
-    /// The headline's finding gets the most room.
+    /// One screen of a report. The headline's finding gets the most room.
     pub fn diagnosis(&self, report: &Report, footer: &str) -> String {
         let (word, colour) = match report.verdict {
             Verdict::Stalled => ("stalled", AnsiColor::Red),
@@ -130,48 +133,49 @@ impl Screen {
             Verdict::Inconclusive => ("inconclusive", AnsiColor::Yellow),
         };
         let headline = format!("{word}: {}", report.headline);
-        let mut all = vec![self.paragraph(Priority::Essential, &headline, "", colour.on_default().bold())];
+        let mut paragraphs = vec![self.paragraph(Priority::Essential, &headline, "", colour.on_default().bold())];
         let can_give_way = report.lead.is_some() && report.unprofiled.is_none();
         let priority = if can_give_way { Priority::Low } else { Priority::High };
         for line in &report.summary {
-            all.push(self.paragraph(priority, line, "", Style::new()));
+            paragraphs.push(self.paragraph(priority, line, "", Style::new()));
         }
         for (place, finding) in report.in_order() {
-            all.extend(self.finding(report, finding, Some(place) == report.lead_place()));
+            paragraphs.extend(self.finding(report, finding, Some(place) == report.lead_place()));
         }
-        all.push(Paragraph::blank(Priority::Spacing));
-        all.extend(report.notes.iter().map(|note| self.note(note)));
+        paragraphs.push(Paragraph::blank(Priority::Spacing));
+        paragraphs.extend(report.notes.iter().map(|note| self.note(note)));
         if let Some(command) = &report.record_next {
             let mut lines = vec!["For a fuller answer, record this:".to_owned()];
             lines.extend(self.command(command));
-            all.push(Paragraph { priority: Priority::Essential, lines });
+            paragraphs.push(Paragraph { priority: Priority::Essential, lines });
         }
-        self.fill(all, footer)
+        self.fill(paragraphs, footer)
     }
 
     fn finding(&self, report: &Report, finding: &FindingJson, is_lead: bool) -> Vec<Paragraph> {
         let space = if is_lead { Priority::Essential } else { Priority::Spacing };
         let title = if is_lead { Priority::Essential } else { Priority::Medium };
         let sentences = if is_lead { OF_LEAD } else { OF_OTHERS };
-        let mut all = vec![Paragraph::blank(space), Paragraph { priority: title, lines: self.title(report, finding) }];
+        let mut paragraphs = vec![Paragraph::blank(space)];
+        paragraphs.push(Paragraph { priority: title, lines: self.title(report, finding) });
         let is_minor = !is_lead && report.is_minor(finding);
         if let Some(places) = report.whereabouts(finding) {
             let priority = if is_minor { Priority::Low } else { title };
-            all.push(self.paragraph(priority, &places, "  Where: ", Style::new()));
+            paragraphs.push(self.paragraph(priority, &places, "  Where: ", Style::new()));
         }
         if is_minor {
-            return all;
+            return paragraphs;
         }
         let priority = |place: usize| sentences[place.min(sentences.len() - 1)];
         for (place, line) in finding.evidence.iter().enumerate() {
-            all.push(self.paragraph(priority(place), line, "  ", Style::new()));
+            paragraphs.push(self.paragraph(priority(place), line, "  ", Style::new()));
         }
         for (place, line) in finding.advice.iter().enumerate() {
             let indent = if place == 0 { "  Fix: " } else { "  " };
             let priority = if place == 0 { priority(0).min(Priority::OtherFix) } else { priority(place) };
-            all.push(self.paragraph(priority, line, indent, Style::new()));
+            paragraphs.push(self.paragraph(priority, line, indent, Style::new()));
         }
-        all
+        paragraphs
     }
 
     /// The title, with the code and the saving beside it or under it.
@@ -206,19 +210,19 @@ impl Screen {
 
     pub fn comparison(&self, comparison: &Comparison, footer: &str) -> String {
         let plain = Style::new();
-        let mut all = vec![self.paragraph(Priority::Essential, &comparison.headline, "", plain.bold())];
+        let mut paragraphs = vec![self.paragraph(Priority::Essential, &comparison.headline, "", plain.bold())];
         for line in &comparison.summary {
-            all.push(self.paragraph(Priority::High, line, "", plain));
+            paragraphs.push(self.paragraph(Priority::High, line, "", plain));
         }
-        all.push(Paragraph::blank(Priority::Essential));
+        paragraphs.push(Paragraph::blank(Priority::Essential));
         for part in &comparison.parts {
             let change = format!("{}{}", if part.change_s > 0.0 { "+" } else { "" }, words::time_s(part.change_s));
             let lines = self.wrap(&part.what, &format!("{change:>10}  "), &" ".repeat(12));
-            all.push(Paragraph { priority: Priority::Medium, lines });
+            paragraphs.push(Paragraph { priority: Priority::Medium, lines });
         }
         for warning in &comparison.warnings {
-            all.push(self.paragraph(Priority::Essential, &format!("Warning: {warning}"), "- ", plain));
+            paragraphs.push(self.paragraph(Priority::Essential, &format!("Warning: {warning}"), "- ", plain));
         }
-        self.fill(all, footer)
+        self.fill(paragraphs, footer)
     }
 }

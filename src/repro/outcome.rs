@@ -11,17 +11,20 @@ use crate::view::picture::{Panel, Picture};
 use crate::view::plots::{Plot, Scale, Series};
 use std::fmt::Display;
 
+const NO_CURE: &str = "The cure, a CUDA graph, needs CUDA 10.1 or later, and was skipped.";
+/// CPU work is said to slow the GPU if a request takes at least this many times as long beside it. A guess.
+const MIN_SLOWDOWN: f64 = 1.05;
+
+/// One scenario, run with its fault and then cured.
 pub struct Trial {
     pub scenario: &'static Scenario,
     pub threads: u32,
     pub faulty: Diagnosis,
-    /// `None` if this driver cannot run the cure.
+    /// The report of the cured run. `None` if this driver cannot run the cure.
     pub cured: Option<Report>,
     /// The faulty run again, under a profiler.
     pub profiled: Option<Diagnosis>,
 }
-
-const NO_CURE: &str = "The cure, a CUDA graph, needs CUDA 10.1 or later, and was skipped.";
 
 fn range(report: &Report, label: &str) -> FiguresJson {
     report.spans.iter().find(|span| span.label == label).map(|span| span.figures.clone()).unwrap_or_default()
@@ -32,17 +35,17 @@ fn throughput(report: &Report) -> f64 {
 }
 
 impl Trial {
-    /// The first finding in the list and the phase of the planted cause.
+    /// The first finding of the planted cause's sort: in the GPU's own work, or else a stall that recurs as it does.
     fn finding<'r>(&self, report: &'r Report) -> Option<&'r FindingJson> {
         let code = Code::parse(self.scenario.name);
         if code.is_some_and(|code| code.has(CauseFlags::GPU_WORK)) {
             return report.gpu_findings.first();
         }
-        let phase = code.map_or(Recurrence::Steady, |code| code.cause().recurrence());
-        report.findings.iter().find(|finding| finding.phase == phase)
+        let recurrence = code.map_or(Recurrence::Steady, |code| code.cause().recurrence());
+        report.findings.iter().find(|finding| finding.phase == recurrence)
     }
 
-    /// What was found, the predicted and measured savings, and the error of the first.
+    /// A row's cells: the cause that was found, the predicted and the measured saving, and the prediction's error.
     fn cells(&self) -> [String; 4] {
         let finding = self.finding(&self.faulty.report);
         let predicted = finding.and_then(|finding| finding.saving_s);
@@ -54,12 +57,13 @@ impl Trial {
         [code, predicted.map(words::time_s), measured.map(words::time_s), error].map(|cell| cell.unwrap_or("-".into()))
     }
 
+    /// For the scenario that plants no fault: whether CPU work slows the GPU on this platform, in words.
     fn beside(&self) -> Option<String> {
         let with = &self.faulty.report;
         let without = self.cured.as_ref().filter(|_| !self.scenario.plants_a_fault())?;
         let on_gpu = |report: &Report| report.totals.kernel_s / range(report, REQUEST).count as f64;
         let in_all = |report: &Report| range(report, REQUEST).median_s.unwrap_or(0.0);
-        let meaning = if (on_gpu(with) / on_gpu(without)).max(in_all(with) / in_all(without)) < 1.05 {
+        let meaning = if (on_gpu(with) / on_gpu(without)).max(in_all(with) / in_all(without)) < MIN_SLOWDOWN {
             "Your platform does not slow the GPU for CPU work; if your program sees that, look for a lock in it."
         } else {
             "Your platform itself slows the GPU when the CPU works, as shared memory or a shared power budget does."

@@ -7,14 +7,14 @@ use crate::inputs::Run;
 use crate::trace::Trace;
 use anyhow::Result;
 
-/// A saving that moves by less than this share has not changed.
-const SAME_SAVING: f64 = 0.01;
+/// A saving that moves by less than this share counts as unchanged. A guess.
+const SAVING_TOLERANCE: f64 = 0.01;
 
 pub fn report_of(trace: &Trace) -> Result<Report> {
     Ok(diagnose(&Run::new(trace)?, Invocation::default())?.report)
 }
 
-/// Lines for the user.
+/// Lines that tell the user how the copy's diagnosis differs from the original's.
 pub fn losses(original: &Report, copy: &Report) -> Vec<String> {
     let says_the_same =
         |a: &FindingJson, b: &FindingJson| a.evidence == b.evidence && a.facts == b.facts && a.places == b.places;
@@ -33,7 +33,7 @@ pub fn losses(original: &Report, copy: &Report) -> Vec<String> {
     for finding in copy.all_findings().filter(|finding| !original.has(finding.code)) {
         lines.push(format!("- {} is found only in the copy", finding.code));
     }
-    let iterations = |report: &Report| report.iterations.as_ref().map(|found| (found.source, found.count));
+    let iterations = |report: &Report| report.iterations.as_ref().map(|steps| (steps.source, steps.count));
     if iterations(original) != iterations(copy) {
         lines.push("- the iterations are told apart differently".to_owned());
     }
@@ -48,9 +48,9 @@ pub fn losses(original: &Report, copy: &Report) -> Vec<String> {
     lines
 }
 
-fn saves_the_same(ours: &FindingJson, theirs: &FindingJson) -> bool {
-    match (ours.saving_s, theirs.saving_s) {
-        (Some(ours), Some(theirs)) => (ours - theirs).abs() <= SAME_SAVING * ours,
-        (ours, theirs) => ours == theirs,
+fn saves_the_same(original: &FindingJson, copy: &FindingJson) -> bool {
+    match (original.saving_s, copy.saving_s) {
+        (Some(original), Some(copy)) => (original - copy).abs() <= SAVING_TOLERANCE * original,
+        (original, copy) => original == copy,
     }
 }

@@ -60,7 +60,7 @@ impl Class {
         channels(LOOKS[self as usize].2)
     }
 
-    /// The same for a dark page, on which the darkest would be lost and the palest would glare.
+    /// The colour for a dark page, on which the darkest colours would be lost and the palest would glare.
     pub fn colour_on_dark(self) -> [u8; 3] {
         match self {
             Self::Kernel | Self::Load | Self::Clock => channels(0x1f86c9),
@@ -74,12 +74,12 @@ impl Class {
         }
     }
 
-    /// As CSS has them: for a light page, then for a dark one.
+    /// The colours as CSS writes them: for a light page, then for a dark one.
     pub fn css_colours(self) -> [String; 2] {
         [self.colour(), self.colour_on_dark()].map(|[red, green, blue]| format!("#{red:02x}{green:02x}{blue:02x}"))
     }
 
-    /// Its height is a reading of the board.
+    /// Whether a block's height is a reading of the board.
     pub fn is_reading(self) -> bool {
         matches!(self, Self::Load | Self::Clock | Self::Heat)
     }
@@ -100,14 +100,15 @@ pub enum Subject {
     Running(ThreadId),
 }
 
+/// One bar of a timeline: an event, or several short ones merged.
 #[derive(Clone, Copy, Debug)]
 pub struct Block {
     pub span: Span,
     pub class: Class,
     pub name: Option<Name>,
-    /// How many events it stands for.
+    /// How many events the block stands for.
     pub count: u32,
-    /// The share of its span that they fill.
+    /// The share of the span that the events fill.
     pub fill: f32,
     pub subject: Option<Subject>,
 }
@@ -122,6 +123,7 @@ impl Block {
     }
 }
 
+/// The short blocks in one slice of the window: their time by class, how many begin there, and the first that does.
 #[derive(Clone, Copy, Default)]
 struct Bin {
     time: [Duration; LOOKS.len()],
@@ -181,7 +183,7 @@ impl<'f> Merger<'f> {
         }
     }
 
-    /// In the order to draw them: summed blocks, whole ones, then stalls, so that none of those is hidden.
+    /// The blocks in the order to draw them: summed ones, whole ones, then stalls, so that no stall is hidden.
     pub fn finish(self) -> Vec<Block> {
         let summed = self.bins.iter().zip(0..).filter_map(|(bin, index): (&Bin, i64)| {
             let time: Duration = bin.time.into_iter().sum();

@@ -5,9 +5,11 @@ use crate::causes::Code;
 use crate::diagnosis::json::{FamilyRow, FiguresJson, Report, RowJson};
 use crate::trace::{SummaryKind, Trace};
 
-/// A family has a bar from this share of the GPU's time.
-const MIN_FAMILY: f64 = 0.02;
+/// A kernel family gets a bar only with at least this share of the GPU's time.
+const MIN_FAMILY_SHARE: f64 = 0.02;
+/// The most kernel families that get a bar.
 const MAX_FAMILIES: usize = 5;
+/// The most bars in one chart.
 const MAX_BARS: usize = 6;
 
 pub struct Bars {
@@ -69,13 +71,14 @@ pub fn bars(heading: &str, rows: &[RowJson]) -> Option<Bars> {
     if rows.is_empty() { None } else { Some(Bars::new(heading, rows.iter().map(|row| bar(&row.name, &row.figures)))) }
 }
 
-/// `None` where one family has it all. `at_fault` gives the part of a family's time that a finding is about.
+/// The GPU's time by kernel family, or `None` where one family has it all. `at_fault` gives the part of a family's time
+/// that a finding is about.
 pub fn families(report: &Report, at_fault: impl Fn(&FamilyRow) -> f64) -> Option<Bars> {
     let bar = |row: &FamilyRow| {
         let rate = row.tflops.map(|rate| format!(", {}", words::tflops(rate))).unwrap_or_default();
         (format!("{}{rate}", row.label), row.total_s)
     };
-    let shown = || report.families.iter().filter(|row| row.share >= MIN_FAMILY).take(MAX_FAMILIES);
+    let shown = || report.families.iter().filter(|row| row.share >= MIN_FAMILY_SHARE).take(MAX_FAMILIES);
     let bars = Bars { at_fault: shown().map(at_fault).collect(), ..Bars::new("GPU time by family", shown().map(bar)) };
     if bars.rows.len() > 1 { Some(bars) } else { None }
 }

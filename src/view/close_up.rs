@@ -6,10 +6,10 @@ use crate::base::{Ids, Span, micros};
 use crate::causes::{Example, Gauge, MarkLane, Recurrence};
 use crate::trace::{OpId, ThreadId};
 
-/// More would not be legible at forum size.
+/// The most lanes in a close-up. More would not be legible at forum size.
 const MAX_LANES: usize = 6;
 /// The close-up is this many times as long as the stall that it shows.
-const CONTEXT: f64 = 4.0;
+const LENGTH_IN_STALLS: f64 = 4.0;
 
 impl Scene<'_> {
     /// The stretch around an example, or a few iterations from the middle of the run.
@@ -35,7 +35,7 @@ impl Scene<'_> {
                 core = core.hull(blocker.span.clip(near));
             }
         }
-        let margin = core.len().max(micros(10)).scaled((CONTEXT - 1.0) / 2.0);
+        let margin = core.len().max(micros(10)).scaled((LENGTH_IN_STALLS - 1.0) / 2.0);
         core.widened(margin).clip(whole.hull(core))
     }
 
@@ -76,7 +76,8 @@ impl Scene<'_> {
         self.lanes(tracks, &wanted, MAX_LANES)
     }
 
-    /// A prediction gets further in the same time. A lane of several streams takes in those that it reaches.
+    /// `lanes`, with the streams that only the prediction reaches added to the lane of several streams. A prediction
+    /// gets further in the same time.
     pub fn with_later_streams(&self, lanes: &[Lane], predicted: Span) -> Vec<Lane> {
         if self.phase.lateness.is_some() {
             return lanes.to_vec();

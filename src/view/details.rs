@@ -7,16 +7,16 @@ use crate::base::{Instant, Span};
 use crate::timeline::{DependencyGraph, HostCallId, WaitReason};
 use crate::trace::{OpId, StackId, ThreadId, ThreadState, Trace, WaitId};
 
-/// So many of the heavy calls that began before a blocked call ended are looked at.
-const HEAVY_CALLS_TRIED: usize = 64;
-/// So many of the sampled threads are looked at for the holder of Python's lock.
+/// How many of the latest calls that hold the driver's lock are tried as the blocker of a call. A limit on cost.
+const LOCK_CALLS_TRIED: usize = 64;
+/// How many of the sampled threads are tried as the holder of Python's lock. A limit on cost.
 const HOLDERS_TRIED: usize = 32;
 
 #[derive(Default)]
 pub struct Details {
-    /// Its thread, or its stream and the thread that launched it.
+    /// The event's thread, or its stream and the thread that launched it.
     pub owner: String,
-    /// The step that it is, or that launched it.
+    /// The host call that the event is, or that launched it.
     pub call: Option<HostCallId>,
     pub stack: Option<Stack>,
     pub blocker: Option<Blocker>,
@@ -25,14 +25,14 @@ pub struct Details {
 #[derive(Clone, Copy)]
 pub struct Stack {
     pub id: StackId,
-    /// It is that of one moment in the event, and need not hold for the rest.
+    /// Whether the stack is from one moment in the event, and need not hold for the rest.
     pub is_of_a_moment: bool,
 }
 
 pub struct Blocker {
     pub words: String,
     pub call: Option<HostCallId>,
-    /// It is the work that the step launched, and not the call.
+    /// Whether the blocker is the GPU work that `call` launched, and not the call itself.
     pub is_work: bool,
 }
 
@@ -40,7 +40,7 @@ pub struct Describer<'a> {
     scene: &'a Scene<'a>,
     graph: &'a DependencyGraph<'a>,
     trace: &'a Trace,
-    /// By start.
+    /// The calls that hold the driver's lock, sorted by start.
     lock_calls: Vec<HostCallId>,
     python_threads: Vec<ThreadId>,
 }
@@ -55,14 +55,14 @@ impl<'a> Describer<'a> {
         Self { scene, graph, trace, lock_calls, python_threads: sampled.take(HOLDERS_TRIED).collect() }
     }
 
-    /// All of it is as recorded, whichever view the block is in.
+    /// A block's details. They are as recorded, whichever view the block is in.
     pub fn details(&self, block: &Block) -> Details {
         let host = &self.graph.host;
         match block.subject {
             None => Details::default(),
             Some(Subject::Call(call)) => {
                 let blocker = match block.class {
-                    Class::Stall => self.heavy_call_during(call),
+                    Class::Stall => self.lock_holder_during(call),
                     Class::Sync | Class::Heavy => self.awaited_by(call).map(|op| self.work(op, "")),
                     _ => None,
                 };
@@ -120,7 +120,7 @@ impl<'a> Describer<'a> {
         }
     }
 
-    /// That of the longest recorded wait in `span`.
+    /// The stack of the longest recorded wait in `span`.
     fn stack_of_wait(&self, thread: ThreadId, span: Span) -> Option<Stack> {
         let waits = &self.trace.waits;
         let start = |wait: WaitId| waits.span[wait].start;
@@ -150,7 +150,8 @@ impl<'a> Describer<'a> {
         Blocker { words, call: self.graph.host.launcher[op], is_work: true }
     }
 
-    /// The last to end of the operations that a step waited for. A fence stands for those behind it.
+    /// The last to end of the operations that a host call waited for. A fence is a node of the graph that stands for
+    /// the operations behind it, so the search goes on through it.
     fn awaited_by(&self, call: HostCallId) -> Option<OpId> {
         let links = &self.graph.links;
         let mut edges = links.waits.get(call);
@@ -166,11 +167,11 @@ impl<'a> Describer<'a> {
         }
     }
 
-    fn heavy_call_during(&self, call: HostCallId) -> Option<Blocker> {
+    fn lock_holder_during(&self, call: HostCallId) -> Option<Blocker> {
         let span = self.graph.span(call);
         let process = |call: HostCallId| self.trace.process_of(self.graph.thread(call));
         let begun = self.lock_calls.partition_point(|other| self.graph.span(*other).start < span.end);
-        let near = self.lock_calls[..begun].iter().copied().rev().take(HEAVY_CALLS_TRIED);
+        let near = self.lock_calls[..begun].iter().copied().rev().take(LOCK_CALLS_TRIED);
         let overlap = |other: &HostCallId| self.graph.span(*other).overlap(span);
         let beside = near.filter(|other| process(*other) == process(call) && overlap(other).is_positive());
         Some(self.call(beside.max_by_key(overlap)?, "it held the driver's lock meanwhile (inferred)"))
@@ -186,14 +187,14 @@ impl<'a> Describer<'a> {
         if held(holder) > 0 { Some(Blocker { words, call: None, is_work: false }) } else { None }
     }
 
-    /// `None` where the rank that came last is not in the trace.
+    /// The kernel that a collective's kernel waited for. `None` where the rank that came last is not in the trace.
     fn last_rank(&self, op: OpId) -> Option<Blocker> {
         let collectives = &self.graph.collectives;
-        let own = collectives.member(op)?;
-        let members = collectives.members.get(own.collective).iter().map(|member| (member.op, member.waiting.start));
-        let joins = members.chain(collectives.list[own.collective].neighbour);
+        let waiter = collectives.member(op)?;
+        let members = collectives.members.get(waiter.collective).iter().map(|member| (member.op, member.waiting.start));
+        let joins = members.chain(collectives.list[waiter.collective].neighbour);
         let (last, joined): (OpId, Instant) = joins.max_by_key(|(_, start)| *start)?;
-        let is_to_blame = last != op && joined >= own.waiting.middle();
+        let is_to_blame = last != op && joined >= waiter.waiting.middle();
         if is_to_blame { Some(self.work(last, ", which joined last")) } else { None }
     }
 }

@@ -11,8 +11,9 @@ use crate::phases::PhaseView;
 use crate::timeline::{Activity, CallCut, HostCallId, HostGap, parts_of};
 use crate::trace::{Name, OpKind, StreamId, ThreadId};
 
-/// Deeper ranges are a pixel high at most.
-const DEEPEST: usize = 4;
+/// Where blocks are merged, ranges nested deeper than this are left out. They would be a pixel high at most.
+const MAX_RANGE_DEPTH: usize = 4;
+/// A shorter wait for Python's lock is drawn only if the report has a finding about that lock. A guess.
 const BRIEF_GIL_WAIT: Duration = millis(1);
 
 impl Scene<'_> {
@@ -62,13 +63,13 @@ impl Scene<'_> {
 
     fn thread_blocks(&self, thread: ThreadId, window: Span, predicted: bool, merger: &mut Merger) {
         let host = &self.phase.graph.host;
-        let own = host.chain_of(thread);
-        if own.is_empty() && !predicted {
+        let all_calls = host.chain_of(thread);
+        if all_calls.is_empty() && !predicted {
             return self.sampled_blocks(thread, window, merger);
         }
-        let inside = touching(own.clone(), window, |call| self.call_span(call, predicted));
-        // The pause before the step that follows may reach into the window.
-        let calls = Ids::between(inside.start(), inside.end().following().min(own.end()));
+        let inside = touching(all_calls.clone(), window, |call| self.call_span(call, predicted));
+        // The host gap before the first call after the window may reach into the window.
+        let calls = Ids::between(inside.start(), inside.end().following().min(all_calls.end()));
         for call in calls.filter(|call| host.caller(*call) == thread) {
             let span = self.call_span(call, predicted);
             let cuts = self.cuts(call, predicted);
@@ -91,13 +92,14 @@ impl Scene<'_> {
         }
     }
 
-    /// A profiler's sampler makes brief waits for Python's lock. Unless they add up to a finding, they must not paint a lane red.
+    /// The parts of a host gap that are not drawn. A profiler's sampler makes brief waits for Python's lock, which must
+    /// not paint a lane red unless they add up to a finding.
     fn unshown(&self, gap: &HostGap) -> CallCut {
         let is_brief = gap.gil.is_positive() && gap.gil < BRIEF_GIL_WAIT;
         if is_brief && !self.diagnosis.report.has(Code::PythonGil) { CallCut::GIL } else { CallCut::empty() }
     }
 
-    /// Of a thread that makes no CUDA call: it ran between two samples that both found it running.
+    /// Adds the blocks of a thread that makes no CUDA call: one between each two samples that both found it running.
     fn sampled_blocks(&self, thread: ThreadId, window: Span, merger: &mut Merger) {
         let samples = &self.run.trace.python_samples;
         let inside = samples.within(thread, window);
@@ -127,18 +129,19 @@ impl Scene<'_> {
         let trace = self.run.trace;
         for id in if predicted { trace.ranges_of(thread) } else { self.ranges_in(thread, window) } {
             let range = trace.ranges.get(id);
-            let depth = std::iter::successors(Some(id), |range| trace.ranges.parent[*range]).take(DEEPEST + 1).count();
-            if depth <= DEEPEST || !is_merged {
+            let outwards = std::iter::successors(Some(id), |range| trace.ranges.parent[*range]);
+            let depth = outwards.take(MAX_RANGE_DEPTH + 1).count();
+            if depth <= MAX_RANGE_DEPTH || !is_merged {
                 let span = if predicted { self.predicted_span(thread, range.span) } else { range.span };
                 // A nested range is drawn lower than the one around it.
-                let fill = 1.0 / depth.min(DEEPEST) as f32;
+                let fill = 1.0 / depth.min(MAX_RANGE_DEPTH) as f32;
                 merger.add(Block { fill, ..Block::new(span, Class::Range, Some(range.name)).of(Subject::Range(id)) });
             }
         }
     }
 }
 
-/// How to draw a pause, by the largest of its parts that the fix leaves.
+/// How to draw a host gap, by the largest of its parts that the fix leaves.
 fn gap_look(gap: &HostGap, cuts: CallCut) -> Option<(Class, Option<Name>)> {
     let is_cut = |activity: Activity| match activity {
         Activity::Computing => cuts.contains(CallCut::CPU),

@@ -4,24 +4,24 @@ use super::{Block, Class};
 use crate::trace::Name;
 use rustc_hash::FxHashMap;
 
-/// Nobody steps through more matches of one name.
+/// The most matches of one name that a search offers. Nobody steps through more.
 const MAX_OF_A_NAME: usize = 200;
-/// Bounds the memory that a lane with millions of names takes.
+/// The most blocks kept for one lane, which bounds the memory that a lane with millions of names takes.
 const MAX_OF_A_LANE: usize = 50_000;
 
-/// Of one lane.
+/// One lane's count of events by name, and the first events of each name.
 #[derive(Default)]
 pub struct Findable {
     counts: FxHashMap<Name, usize>,
     first: Vec<Block>,
 }
 
-/// Of all lanes.
+/// What a search can find in all lanes together.
 #[derive(Default)]
 pub struct Index {
-    /// The most frequent first.
+    /// Each name with its count of events, the most frequent first.
     pub counts: Vec<(Name, usize)>,
-    /// By lane.
+    /// For each lane, the blocks that a search can go to.
     pub blocks: Vec<Vec<Block>>,
 }
 
@@ -38,8 +38,8 @@ impl Findable {
 }
 
 impl Index {
-    /// Keeps at most `most` blocks. Every name gets its first before any gets its second.
-    pub fn new(lanes: Vec<Findable>, most: usize) -> Self {
+    /// Keeps at most `max_blocks` blocks. Every name gets its first before any gets its second.
+    pub fn new(lanes: Vec<Findable>, max_blocks: usize) -> Self {
         let mut totals: FxHashMap<Name, usize> = FxHashMap::default();
         for (name, count) in lanes.iter().flat_map(|lane| &lane.counts) {
             *totals.entry(*name).or_default() += count;
@@ -57,7 +57,7 @@ impl Index {
         numbered.sort_by_key(|(number, _)| *number);
 
         let mut blocks = vec![Vec::new(); lanes.len()];
-        for (_, (lane, block)) in numbered.into_iter().take(most) {
+        for (_, (lane, block)) in numbered.into_iter().take(max_blocks) {
             blocks[*lane].push(**block);
         }
         Self { counts, blocks }

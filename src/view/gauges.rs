@@ -5,11 +5,11 @@ use crate::base::{Span, mean};
 use crate::causes::Gauge;
 use crate::trace::{BoardLog, BoardSample, Trace};
 
-/// Boards shut down below this.
-const HOTTEST: f64 = 110.0;
+/// The temperature that fills a lane. Boards shut down before they get this hot.
+const FULL_SCALE_CELSIUS: f64 = 110.0;
 
 impl Gauge {
-    /// Those that have a lane on this trace's timeline.
+    /// The gauges that have a lane on this trace's timeline.
     pub fn of(trace: &Trace) -> Vec<Self> {
         let mut gauges = vec![Self::GpuLoad, Self::CpuLoad, Self::GpuClock, Self::Heat];
         gauges.retain(|gauge| trace.shows_board() && (*gauge != Self::CpuLoad || trace.platform.has_jetson_log));
@@ -48,12 +48,13 @@ impl Gauge {
         let least = match self {
             Self::GpuLoad | Self::CpuLoad => 100.0,
             Self::GpuClock => 1.0,
-            Self::Heat => HOTTEST,
+            Self::Heat => FULL_SCALE_CELSIUS,
         };
         board.samples.iter().filter_map(|sample| self.read(sample)).fold(least, f64::max)
     }
 
-    /// A sample tells of the time since the one before. With more of them than `slices`, a block is the mean of several.
+    /// The gauge's blocks in `window`. A sample covers the time since the one before. With more samples than `slices`,
+    /// a block is the mean of several.
     pub fn blocks(self, board: &BoardLog, window: Span, slices: Option<usize>) -> Vec<Block> {
         let class = match self {
             Self::GpuLoad | Self::CpuLoad => Class::Load,

@@ -1,21 +1,23 @@
-//! Ranks by steps, coloured by lateness.
+//! A grid of ranks by training steps, coloured by lateness.
 
 use crate::base::{Duration, median, ratio, words};
 use crate::phases::{PhaseView, Round};
 use crate::timeline::RankId;
 use serde::Serialize;
 
-/// Beyond these, a cell stands for several ranks or steps and shows the latest, so that one late rank is never lost.
+/// With more ranks than this, a row stands for several and shows the latest, so that one late rank is never lost.
 const MAX_ROWS: usize = 32;
+/// With more training steps than this, a column stands for several and shows the latest.
 const MAX_COLUMNS: usize = 120;
-/// The darkest colour stands for at least this share of a step, so that ranks in step look pale.
-const DARKEST_AT_LEAST: f64 = 0.2;
+/// The darkest colour stands for at least this share of a step, so that ranks in step look pale. A guess.
+const MIN_DARKEST_SHARE: f64 = 0.2;
 
 #[derive(Serialize)]
 pub struct HeatMap {
     pub heading: String,
-    /// What the columns are, and the numbers of the first and the last.
+    /// What a column is: a step or a round.
     pub noun: &'static str,
+    /// The numbers of the first and the last column.
     pub steps: [usize; 2],
     pub rows: Vec<HeatMapRow>,
 }
@@ -23,9 +25,9 @@ pub struct HeatMap {
 #[derive(Serialize)]
 pub struct HeatMapRow {
     pub label: String,
-    /// It holds a rank that the report blames, and its label is that one's.
+    /// Whether the row holds a rank that the report blames. The label is then that rank's.
     pub is_slow: bool,
-    /// From 0 for on time to 1.
+    /// The lateness in each column, from 0 for on time to 1 for the darkest colour.
     pub cells: Vec<f64>,
 }
 
@@ -53,7 +55,7 @@ impl HeatMap {
             steps.iter().flat_map(|step| ranks.iter().map(|rank| late(step, *rank))).max().unwrap_or_default()
         };
         let worst = latest(&steps, &ranks);
-        let darkest = worst.max(median(steps.iter().map(length)).scaled(DARKEST_AT_LEAST));
+        let darkest = worst.max(median(steps.iter().map(length)).scaled(MIN_DARKEST_SHARE));
         let row = |ranks: &[RankId]| {
             let slow = lateness.slow.iter().find(|slow| blames && ranks.contains(slow));
             let columns = steps.chunks(steps.len().div_ceil(MAX_COLUMNS));

@@ -7,6 +7,7 @@ use crate::trace::{MAIN_THREAD, OpId, OpKind, Process, StreamId, StreamMode, Thr
 use std::collections::{HashMap, HashSet};
 use std::mem::{Discriminant, discriminant};
 
+/// One source of events: a thread's ranges or calls, a stream's work, or a reading of the board.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Track {
     Ranges(ThreadId),
@@ -29,6 +30,7 @@ impl Track {
     }
 }
 
+/// One row of a timeline, which shows one track or several of one kind.
 #[derive(Clone, Debug)]
 pub struct Lane {
     pub label: String,
@@ -134,6 +136,7 @@ impl Scene<'_> {
         lanes
     }
 
+    /// The key that sorts lanes from the top: threads, streams, DLAs, then gauges, each with its shared lanes last.
     fn order(&self, lane: &Lane) -> (u8, bool, u64, u64, bool) {
         let trace = self.run.trace;
         let is_group = lane.tracks.len() > 1;

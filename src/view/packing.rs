@@ -11,30 +11,36 @@ use rustc_hash::FxHashMap;
 use serde::Serialize;
 use std::hash::Hash;
 
+/// The page's room for the short names of events.
 const MAX_NAME_BYTES: usize = 250_000;
+/// The page's room for the full names of events, such as kernels' with their template arguments.
 const MAX_FULL_NAME_BYTES: usize = 700_000;
+/// The page's room for the texts of stack frames.
 const MAX_FRAME_BYTES: usize = 250_000;
+/// The page's room for the rows that link frames into stacks.
 const MAX_STACK_BYTES: usize = 250_000;
+/// The page's room for the owners and blockers of events.
 const MAX_DETAIL_BYTES: usize = 400_000;
-/// A block's class, and what it lacks of its full height in this many parts, share one number.
+/// A block's look is one number: its class, plus this many times the height that it lacks. `model.js` unpacks it.
 const CLASSES: i64 = 32;
+/// The height that a block lacks is counted in this many parts of a lane. `model.js` has the same number.
 const PARTS: f32 = 10_000.0;
 
-/// Blocks and rows refer to a row by one more than its index, and to none by 0.
+/// The texts that blocks share. Blocks and rows refer to a row by one more than its index, and to none by 0.
 #[derive(Default, Serialize)]
 pub struct PackedTables {
     /// The short name, and the full one where that differs and there is room for it.
     names: Vec<(String, Option<String>)>,
-    /// Some names found no room.
+    /// Whether some names found no room.
     lacks_names: bool,
-    /// The text, and whether it is the program's own.
+    /// Each frame's text, and whether the frame is in the user's program.
     frames: Vec<(String, bool)>,
     /// The caller's stack, and the innermost frame.
     stacks: Vec<(usize, usize)>,
     details: Vec<DetailRow>,
 }
 
-/// The owner, the stack, whether that is of one moment, the blocker, and whether that is a step's work.
+/// An event's owner, its stack, whether the stack is of one moment, its blocker, and whether the blocker is GPU work.
 type DetailRow = (String, usize, bool, String, bool);
 
 /// Gives each key one row, until the rows take `room` bytes.
@@ -62,7 +68,7 @@ impl<Key: Hash + Eq, Row: Serialize> Table<Key, Row> {
     }
 }
 
-/// The page spends six bytes on a `<`.
+/// The bytes that a row takes in the page, which spends six on a `<`.
 fn size_in_page(row: &impl Serialize) -> usize {
     let text = serde_json::to_string(row).unwrap_or_default();
     text.len() + 5 * text.matches('<').count()
@@ -96,7 +102,7 @@ impl<'a> Packer<'a> {
         self.names.number(name, || self.trace.short(name))
     }
 
-    /// A stack is given whole or not at all.
+    /// The number of a stack's row, or 0 if the whole stack does not fit.
     fn stack(&mut self, stack: StackId) -> usize {
         if let Some(number) = self.stacks.numbers.get(&stack) {
             return *number;
@@ -106,8 +112,8 @@ impl<'a> Packer<'a> {
         let outwards: Vec<StackId> = trace.stacks.outwards(stack).collect();
         for stack in outwards.into_iter().rev() {
             let frame = trace.stacks.innermost(stack);
-            let is_own = frame.owner == Owner::Program && frame.function.is_some();
-            caller = match self.frames.number(frame, || (frame_in_words(trace, frame), is_own)) {
+            let is_users = frame.owner == Owner::Program && frame.function.is_some();
+            caller = match self.frames.number(frame, || (frame_in_words(trace, frame), is_users)) {
                 0 => 0,
                 frame => self.stacks.number(stack, || (caller, frame)),
             };
@@ -118,8 +124,8 @@ impl<'a> Packer<'a> {
         caller
     }
 
-    /// Eight numbers for each block: its start after the one before, length, look, name, count, step, details, and the
-    /// step that blocked it.
+    /// Eight numbers for each block: its start after the one before, length, look, name, count, host call, details, and
+    /// the host call that blocked it.
     pub fn pack(&mut self, mut blocks: Vec<Block>) -> Vec<i64> {
         blocks.sort_by_key(|block| (block.span.start, std::cmp::Reverse(block.span.end)));
         let mut numbers = Vec::with_capacity(8 * blocks.len());

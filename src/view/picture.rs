@@ -1,4 +1,4 @@
-//! Composes the one picture that tells the story: an overview, a close-up of the top cause, and the same stretch cured.
+//! Composes the one picture that tells the story: an overview, a close-up of the top cause, and that stretch cured.
 
 use super::charts::{self, Bars};
 use super::heat_map::HeatMap;
@@ -17,9 +17,10 @@ use crate::trace::Captured;
 /// Short events are merged into this many slices, which are a pixel or two wide.
 const SLICES: usize = 560;
 /// With this many panels, a picture has no room for tables or text.
-const FULL: usize = 3;
+const MAX_PANELS: usize = 3;
 /// A block has room for its name if fewer than this many would fill the window.
 const MAX_NAMED_BLOCKS: i64 = 20;
+/// The most plots of a board's readings in one picture.
 const MAX_BOARD_PLOTS: usize = 4;
 
 pub struct Picture {
@@ -58,6 +59,7 @@ pub struct Lanes {
     pub done: Option<(Instant, String)>,
 }
 
+/// A mark of an example, placed on the lane with this index.
 pub struct Pointer {
     pub lane: usize,
     pub span: Span,
@@ -155,7 +157,7 @@ fn families(report: &Report, scene: Option<&Scene>) -> Option<Panel> {
     charts::families(report, |row| at_fault.get((row.family, row.precision)).time.seconds()).map(Panel::Bars)
 }
 
-/// No timeline says more than the input's totals do.
+/// Whether the input has only totals to show, and no timeline that says more.
 fn is_of_totals(run: &Run) -> bool {
     let trace = run.trace;
     let has_iterations = run.main_loop().is_some_and(|phase| phase.iterations.is_some());
@@ -164,7 +166,7 @@ fn is_of_totals(run: &Run) -> bool {
     has_totals && trace.calls.is_empty() && trace.ops.is_empty() && trace.inferences.is_empty()
 }
 
-/// `scene` is `None` for a pasted table.
+/// The picture of one run. `scene` is `None` for a pasted table.
 pub fn of_run(run: &Run, diagnosis: &Diagnosis, scene: Option<&Scene>) -> Picture {
     let trace = run.trace;
     let report = &diagnosis.report;
@@ -182,13 +184,13 @@ pub fn of_run(run: &Run, diagnosis: &Diagnosis, scene: Option<&Scene>) -> Pictur
         board_panels.collect()
     } else if is_of_totals(run) {
         let totals = charts::totals(report, trace).into_iter().map(Panel::Bars);
-        families(report, scene).into_iter().chain(totals).take(FULL).collect()
+        families(report, scene).into_iter().chain(totals).take(MAX_PANELS).collect()
     } else if let Some(scene) = scene.filter(|_| trace.has_events()) {
         scene.timeline_panels(example)
     } else {
         Vec::new()
     };
-    if panels.len() < FULL && !is_of_board && !is_of_totals(run) {
+    if panels.len() < MAX_PANELS && !is_of_board && !is_of_totals(run) {
         let kernels = charts::bars("GPU time", &report.kernels);
         if panels.is_empty() {
             panels.extend(families(report, scene));
@@ -203,7 +205,7 @@ pub fn of_run(run: &Run, diagnosis: &Diagnosis, scene: Option<&Scene>) -> Pictur
     }
     if let Some(command) = &report.record_next
         && report.verdict == Verdict::Inconclusive
-        && panels.len() < FULL
+        && panels.len() < MAX_PANELS
     {
         panels.push(Panel::Text(vec!["To find out, record this:".into(), command.clone()]));
     }

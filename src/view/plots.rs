@@ -7,13 +7,14 @@ use crate::diagnosis::json::Report;
 use crate::trace::{BoardSample, Trace};
 use std::ops::Range;
 
+/// The most points in a line of a board's readings. With more samples, a point is the mean of several.
 const MAX_POINTS: usize = 600;
 /// The top of a plot lies this many times higher than its highest point.
 const HEADROOM: f64 = 1.06;
 
 pub struct Series {
     pub label: String,
-    /// The class whose colour it takes. One thing has one colour in every plot.
+    /// The class whose colour the line takes. One thing has one colour in every plot.
     pub colour: Class,
     /// A point that is not known breaks the line.
     pub points: Vec<(f64, Option<f64>)>,
@@ -81,7 +82,7 @@ impl Axis {
         self.1.end - self.1.start
     }
 
-    /// How far along it a value lies, from 0 to 1.
+    /// How far along the axis a value lies, from 0 to 1.
     pub fn share(&self, value: f64) -> f64 {
         (value - self.1.start) / self.length()
     }
@@ -121,7 +122,7 @@ type SampleValue = fn(&BoardSample) -> Option<f64>;
 struct BoardChart {
     heading: &'static str,
     unit: &'static str,
-    /// A finding on one of these is marked here.
+    /// The gauges whose findings are marked on this plot.
     gauges: &'static [Gauge],
     lines: &'static [(&'static str, Class, SampleValue)],
 }
@@ -130,7 +131,7 @@ const GPU: Class = Class::Kernel;
 const CPU: Class = Class::Heavy;
 const MEMORY: Class = Class::Host;
 
-/// The most telling first.
+/// The plots of a board's readings, the most telling first.
 const BOARD: [BoardChart; 5] = [
     BoardChart {
         heading: "Load",

@@ -18,9 +18,9 @@ impl Scene<'_> {
 
         let streams: BTreeSet<StreamId> = ops.iter().map(|op| trace.ops.stream[*op]).collect();
         let is_for_collectives = |stream: &StreamId| {
-            let own = ops.iter().filter(|op| trace.ops.stream[**op] == *stream && trace.ops.kind[**op].computes());
-            let collectives = own.clone().filter(|op| graph.collectives.member(**op).is_some()).count();
-            collectives > 0 && collectives == own.count()
+            let kernels = ops.iter().filter(|op| trace.ops.stream[**op] == *stream && trace.ops.kind[**op].computes());
+            let collectives = kernels.clone().filter(|op| graph.collectives.member(**op).is_some()).count();
+            collectives > 0 && collectives == kernels.count()
         };
         let (apart, computing): (Vec<StreamId>, Vec<StreamId>) = streams.into_iter().partition(is_for_collectives);
         let lanes: [(&str, Vec<Track>); 3] = [

@@ -10,8 +10,9 @@ use crate::timeline::{CallCut, HostCallId, Member, MergedEdits, Schedule};
 use crate::trace::{OpId, RangeId, StreamId, ThreadId};
 
 enum Prediction {
+    /// The leading fix's edits, and the times that the replay gives with them.
     Replayed(Box<MergedEdits>, Schedule),
-    /// This share of each of these stretches is cut out of the recording.
+    /// For a fix of start-up: stretches of the recording, and the share of each that is cut out.
     Cut(SpanSet, f64),
 }
 
@@ -21,10 +22,10 @@ pub struct Scene<'a> {
     /// The main loop, which also leads to the whole timeline.
     pub phase: PhaseView<'a>,
     pub diagnosis: &'a Diagnosis,
-    /// A finding is about copies beside kernels, so the two get lanes of their own.
+    /// Whether a finding is about copies beside kernels, so that the two get lanes of their own.
     pub shows_copies_apart: bool,
     prediction: Option<Prediction>,
-    /// The latest end of its thread's ranges so far, which unlike their own ends is sorted.
+    /// For each range, the end of the outermost range around it. Unlike the ranges' own ends, a thread's are sorted.
     reach: Column<RangeId, Instant>,
 }
 
@@ -64,7 +65,7 @@ impl<'a> Scene<'a> {
         Some(Self { run, phase: run.main_loop()?, diagnosis, shows_copies_apart, prediction: None, reach })
     }
 
-    /// The run as the prediction has it. Threads that only keep house would go on, but they end with the program.
+    /// The span of the predicted run, if there is one. Housekeeping threads would go on, but they end with the program.
     pub fn predicted_run(&self) -> Option<Span> {
         let run = self.run.extent;
         let cure = self.diagnosis.cure.as_ref().filter(|_| self.prediction.is_some())?;
@@ -75,15 +76,15 @@ impl<'a> Scene<'a> {
         if predicted { self.prediction.as_ref() } else { None }
     }
 
-    /// The fix of the finding that leads makes this kernel faster.
+    /// Whether the leading finding's fix makes this kernel faster.
     pub fn is_at_fault(&self, op: OpId) -> bool {
         self.diagnosis.cure.as_ref().is_some_and(|cure| cure.fix.speeds_up(op))
     }
 
-    /// What the view's fix takes from a step.
+    /// What the fix takes from a host call and the gap before it. Nothing, in the recorded view.
     pub fn cuts(&self, call: HostCallId, predicted: bool) -> CallCut {
         match self.prediction(predicted) {
-            Some(Prediction::Replayed(plan, _)) => plan.cuts(call),
+            Some(Prediction::Replayed(edits, _)) => edits.cuts(call),
             _ => CallCut::empty(),
         }
     }
@@ -127,7 +128,7 @@ impl<'a> Scene<'a> {
         Span::new(self.predicted_time(thread, span.start), self.predicted_time(thread, span.end))
     }
 
-    /// A moment keeps its place between the calls around it.
+    /// Where a moment of a thread lands in the prediction. The moment keeps its place between the calls around it.
     pub fn predicted_time(&self, thread: ThreadId, time: Instant) -> Instant {
         let host = &self.phase.graph.host;
         let last_call = host.chain_of(thread).next_back();

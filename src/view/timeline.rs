@@ -10,15 +10,19 @@ use crate::causes::Example;
 use rayon::prelude::*;
 use serde::Serialize;
 
+/// The most lanes on the page. Further threads and streams share lanes.
 const MAX_LANES: usize = 48;
-/// At about 30 bytes a block, the recorded and the predicted view take 3 MB each at most.
+/// With more events than this, short ones are merged. At about 30 bytes a block, the recorded and the predicted view
+/// take 3 MB each at most.
 const MAX_BLOCKS: usize = 100_000;
-/// When the rest is merged, these are kept in full: around each finding's example, and for the search.
+/// How many blocks around each finding's example are kept unmerged when the rest are merged.
 const MAX_EVIDENCE_BLOCKS: usize = 3_000;
+/// How many blocks are kept unmerged for the search when the rest are merged.
 const MAX_FINDABLE_BLOCKS: usize = 10_000;
+/// The run is cut into this many equal parts, whose ends tie the recorded view to the predicted one.
 const ANCHORS: i64 = 500;
 
-/// Times are nanoseconds on the trace's clock.
+/// A timeline as the page's scripts take it. Times are nanoseconds on the trace's clock.
 #[derive(Serialize)]
 pub struct PageTimeline {
     title: String,
@@ -33,7 +37,7 @@ pub struct PageTimeline {
     /// Moments of the recording, evenly apart, each with where it lands in the prediction.
     anchors: Vec<[i64; 2]>,
     is_merged: bool,
-    /// One for each finding.
+    /// For each finding, where its example lies, if it has one.
     evidence: Vec<Option<FindingView>>,
     #[serde(flatten)]
     tables: PackedTables,
@@ -52,15 +56,16 @@ struct View {
     end: i64,
     /// For each lane, what `Packer::pack` gives.
     blocks: Vec<Vec<i64>>,
-    /// Where blocks are merged: the same of the first events of each name, and each name with how many have it.
+    /// Where blocks are merged: for each lane, the first events of each name, packed as `blocks` are.
     findable: Vec<Vec<i64>>,
+    /// Where blocks are merged: each name's number, and how many events have that name.
     counts: Vec<[usize; 2]>,
 }
 
 #[derive(Serialize)]
 struct FindingView {
     window: [i64; 2],
-    /// Where that window starts in the prediction.
+    /// Where `window` starts in the prediction.
     predicted_start: Option<i64>,
     /// The lane, start, end and label of the stall, then of its blocker.
     marks: Vec<(usize, i64, i64, String)>,
@@ -91,7 +96,7 @@ impl Scene<'_> {
     pub fn timeline(&self, title: &str, views: usize) -> Option<PageTimeline> {
         let whole = self.run.extent;
         let tracks = self.tracks_in(whole);
-        // A step may bring a pause with it.
+        // A host call may bring a block for the gap before it.
         let events = tracks.iter().map(|(_, events)| events).sum::<usize>() + self.phase.gaps.list.len();
         let examples = || self.diagnosis.examples.iter().map(Option::as_ref);
         let wanted: Vec<_> = examples().flatten().flat_map(Example::marks).map(|mark| self.track_of(mark)).collect();
@@ -153,7 +158,7 @@ impl Scene<'_> {
         Filled { span, blocks, index: Index::new(findable, MAX_FINDABLE_BLOCKS / views) }
     }
 
-    /// As long as `window`, from where that starts in the prediction.
+    /// A span as long as `window`, from where `window` starts in the prediction.
     fn predicted_window(&self, window: Span, example: &Example) -> Option<Span> {
         self.predicted_run()?;
         Some(Span::lasting(self.predicted_stretch(window, example)?.start, window.len()))
@@ -168,7 +173,7 @@ impl Scene<'_> {
         FindingView { window: [window.start.nanos(), window.end.nanos()], predicted_start, marks: marks.collect() }
     }
 
-    /// By the work of the busiest thread.
+    /// Evenly spaced moments of the recording, each with where it lands in the prediction by the busiest thread's work.
     fn anchors(&self) -> Option<Vec<[i64; 2]>> {
         let whole = self.run.extent;
         let predicted = self.predicted_run()?;
