@@ -4,7 +4,7 @@ use super::PhaseView;
 use crate::base::{Duration, Span, Tally};
 use crate::timeline::{Activity, Idling};
 
-/// Splits some spans into parts that add up to them, the largest first. With several GPUs, it is the mean one's account.
+/// Splits the time of `spans` by activity, the largest part first. With several GPUs, each part is their mean.
 /// Idle time before `phase` counts as start-up, and idle time after it as shut-down.
 pub fn time_account(phase: &PhaseView, spans: impl Iterator<Item = Span>) -> Vec<(Activity, Duration)> {
     let PhaseView { timeline, graph, gaps, .. } = *phase;
@@ -14,15 +14,15 @@ pub fn time_account(phase: &PhaseView, spans: impl Iterator<Item = Span>) -> Vec
     for span in spans {
         length += span.len();
         if timeline.usage.is_empty() {
-            let all = Idling {
+            let idling = Idling {
                 graph,
                 gaps,
                 occupied: &timeline.busy.any,
                 ops: &graph.host.ops_by_start,
                 is_one_of_several: false,
             };
-            parts.add(Activity::DeviceWork, all.occupied.within(span));
-            add_idle_time(all, span, extent, &mut parts);
+            parts.add(Activity::DeviceWork, idling.occupied.within(span));
+            add_idle_time(idling, span, extent, &mut parts);
         }
         for gpu in &timeline.usage {
             parts.add(Activity::DeviceWork, gpu.working.within(span));

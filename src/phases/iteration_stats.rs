@@ -8,16 +8,19 @@ use crate::trace::{Name, OpId, Trace};
 use rustc_hash::FxHashSet;
 use serde::{Deserialize, Serialize};
 
-/// An iteration stalls if it takes this many times the median, and is this many deviations above it.
+/// An iteration counts as stalled only if it takes over this many times the median. A guess.
 const STALL_FACTOR: f64 = 2.0;
+/// An iteration counts as stalled only if it lies over this many standard deviations above the median. A guess.
 const STALL_DEVIATIONS: i64 = 6;
-/// Stalls in more than this share of the iterations are their rule, and the findings' business.
-const RARE: f64 = 0.2;
-/// The slowest iterations are set against typical ones, this many of each, if they take this many times the median.
-const COMPARED: usize = 30;
-const WORTH_COMPARING: f64 = 1.2;
-/// One use of time is what they have in common if it makes up this share of the difference.
-const MAIN_USE: f64 = 0.25;
+/// Stalls in more than this share of the iterations are not rare, and are left to the findings. A guess.
+const MAX_STALLED_SHARE: f64 = 0.2;
+/// At most this many slow iterations are compared with as many typical ones, to limit the cost.
+const MAX_COMPARED: usize = 30;
+/// The slowest iterations are examined only if the worst takes over this many times the median. A guess.
+const MIN_SLOWEST_RATIO: f64 = 1.2;
+/// A use of time explains the slowest iterations if it makes up over this share of their extra time. A guess.
+const MIN_SHARE_OF_DIFFERENCE: f64 = 0.25;
+/// Most iteration times that a plot shows.
 const MAX_PLOTTED: usize = 1000;
 
 /// Where the iterations' bounds come from, as `report.json` names it.
@@ -37,13 +40,13 @@ pub enum IterationSource {
 #[serde(default)]
 pub struct IterationCounts {
     pub calls: f64,
-    /// Of kernels and graphs.
+    /// Launches of kernels and graphs.
     pub launches: f64,
     pub syncs: f64,
-    /// Between the host and the device.
+    /// Copies between the host and the device.
     pub copies: f64,
     pub copied_bytes: f64,
-    /// Those that work in the loop at all.
+    /// How many streams have work anywhere in the loop.
     pub streams: f64,
 }
 
@@ -60,7 +63,7 @@ pub struct IterationStats {
     pub p99: Duration,
     pub max: Duration,
     pub spread: Duration,
-    /// As `plotted_times` gives them.
+    /// The iterations' times, as `plotted_times` gives them.
     pub times: Vec<Duration>,
     pub counts: Option<IterationCounts>,
     /// A sentence on what the slowest iterations had in common.
@@ -90,17 +93,17 @@ pub fn iteration_stats(phase: &PhaseView) -> Option<IterationStats> {
     let is_steady = |iteration: &Iteration| iteration.lies_mostly_in(phase.extent());
     let mut by_length: Vec<Iteration> = list[1..].iter().copied().filter(is_steady).collect();
     by_length.sort_by_key(|iteration| -iteration.span.len());
-    let longest_sound = middle.scaled(STALL_FACTOR).max(middle + STALL_DEVIATIONS * deviation);
-    let stalled = by_length.partition_point(|iteration| iteration.span.len() > longest_sound);
+    let stall_limit = middle.scaled(STALL_FACTOR).max(middle + STALL_DEVIATIONS * deviation);
+    let stalled = by_length.partition_point(|iteration| iteration.span.len() > stall_limit);
 
     let mut slowest = None;
-    if by_length.first().is_some_and(|worst| worst.span.len() > middle.scaled(WORTH_COMPARING)) {
+    if by_length.first().is_some_and(|worst| worst.span.len() > middle.scaled(MIN_SLOWEST_RATIO)) {
         let slow = if stalled > 0 { stalled } else { by_length.len().div_ceil(100) };
         let typical = &by_length[by_length.len() / 2..];
-        slowest = in_common(phase, &by_length[..slow.min(COMPARED)], &typical[..typical.len().min(COMPARED)]);
+        slowest = in_common(phase, &by_length[..slow.min(MAX_COMPARED)], &typical[..typical.len().min(MAX_COMPARED)]);
     }
     let mut rare_stall = None;
-    if stalled > 0 && fraction(stalled, list.len()) <= RARE {
+    if stalled > 0 && fraction(stalled, list.len()) <= MAX_STALLED_SHARE {
         let worst = by_length[0].span;
         let mut text = format!(
             "{} of {} stalled: up to {} against a median of {} (number {}, at {}).",
@@ -136,7 +139,7 @@ pub fn iteration_stats(phase: &PhaseView) -> Option<IterationStats> {
     })
 }
 
-/// Each iteration's time, in order. Of very many iterations, the longest of each equal group.
+/// Each iteration's time, in order. Above `MAX_PLOTTED` iterations, the longest time of each group of neighbours.
 pub fn plotted_times(iterations: &Iterations) -> Vec<Duration> {
     let groups = iterations.list.chunks(iterations.list.len().div_ceil(MAX_PLOTTED));
     groups.filter_map(|group| group.iter().map(|iteration| iteration.span.len()).max()).collect()
@@ -182,10 +185,11 @@ fn origin_in_words(trace: &Trace, iterations: &Iterations) -> (IterationSource, 
     (source, Some(if is_numbered { unnumbered(&label).to_owned() } else { label }))
 }
 
+/// Something that an iteration spends time on.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-enum Use {
+enum TimeUse {
     Call(Name),
-    /// In a call, behind another thread's heavy call.
+    /// A call that waited while another thread held the driver's lock.
     Blocked(Name),
     Gpu(Name),
     Gap(Activity),
@@ -194,47 +198,52 @@ enum Use {
 /// Where the slow iterations spent the time that the typical ones did not.
 fn in_common(phase: &PhaseView, slow: &[Iteration], typical: &[Iteration]) -> Option<String> {
     let typical_uses = uses(phase, typical);
-    let excess = |(key, sum): (Use, CountAndTime)| {
+    let excess = |(key, sum): (TimeUse, CountAndTime)| {
         (sum.time.per(slow.len()) - typical_uses.get(key).time.per(typical.len()), key)
     };
     let (extra, key) = uses(phase, slow).iter().map(excess).max()?;
-    let length = |some: &[Iteration]| some.iter().map(|one| one.span.len()).collect::<CountAndTime>().mean();
-    if !extra.is_positive() || extra <= (length(slow) - length(typical)).scaled(MAIN_USE) {
+    let length = |iterations: &[Iteration]| {
+        iterations.iter().map(|iteration| iteration.span.len()).collect::<CountAndTime>().mean()
+    };
+    if !extra.is_positive() || extra <= (length(slow) - length(typical)).scaled(MIN_SHARE_OF_DIFFERENCE) {
         return None;
     }
     let place = match key {
-        Use::Call(name) => format!("in {}", phase.trace.shown(name)),
-        Use::Blocked(name) => {
+        TimeUse::Call(name) => format!("in {}", phase.trace.shown(name)),
+        TimeUse::Blocked(name) => {
             format!("in {}, while another thread allocated, freed, created or loaded", phase.trace.shown(name))
         }
-        Use::Gpu(name) => format!("on the GPU, in {}", phase.trace.short(name)),
-        Use::Gap(Activity::Computing) => "in host code".to_owned(),
-        Use::Gap(Activity::Profiler) => "in the profiler's own work".to_owned(),
-        Use::Gap(activity) => activity.names(&phase.trace.platform).1.to_owned(),
+        TimeUse::Gpu(name) => format!("on the GPU, in {}", phase.trace.short(name)),
+        TimeUse::Gap(Activity::Computing) => "in host code".to_owned(),
+        TimeUse::Gap(Activity::Profiler) => "in the profiler's own work".to_owned(),
+        TimeUse::Gap(activity) => activity.names(&phase.trace.platform).1.to_owned(),
     };
     Some(format!("The slowest spent {} more {place}.", words::time(extra)))
 }
 
-fn uses(phase: &PhaseView, iterations: &[Iteration]) -> Tally<Use> {
+fn uses(phase: &PhaseView, iterations: &[Iteration]) -> Tally<TimeUse> {
     let graph = phase.graph;
     let host = &phase.graph.host;
     let mut tally = Tally::default();
     for &Iteration { span, thread } in iterations {
         let Some(thread) = thread else { continue };
-        // The pause before the step that follows may reach into the iteration.
+        // The host gap before the next call may reach into the iteration.
         let inside = host.during(thread, span);
         for call_id in Ids::between(inside.start(), inside.end().following().min(host.chain_of(thread).end())) {
             let name = host.calls.name[call_id];
-            let call =
-                if phase.timeline.blocked_time(call_id).is_positive() { Use::Blocked(name) } else { Use::Call(name) };
+            let call = if phase.timeline.blocked_time(call_id).is_positive() {
+                TimeUse::Blocked(name)
+            } else {
+                TimeUse::Call(name)
+            };
             tally.add(call, graph.self_span(call_id).overlap(span));
             for op in host.ops_of(call_id).iter().map(|op| phase.trace.ops.get(*op)) {
-                tally.add(Use::Gpu(op.name), op.span.overlap(span));
+                tally.add(TimeUse::Gpu(op.name), op.span.overlap(span));
             }
             let Some(gap) = phase.gaps.before(call_id) else { continue };
             let share = ratio(gap.span.overlap(span), gap.span.len());
             for (activity, time) in parts_of(gap) {
-                tally.add(Use::Gap(activity), time.scaled(share));
+                tally.add(TimeUse::Gap(activity), time.scaled(share));
             }
         }
     }

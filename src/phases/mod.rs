@@ -103,10 +103,10 @@ impl Phase {
 pub struct PhaseTree {
     /// The root comes first.
     phases: Column<PhaseId, Phase>,
-    /// From the first event of the run to the last.
+    /// The span from the first event of the run to the last.
     pub extent: Span,
     pub start_up: StartUp,
-    /// Set-up is long by any measure, and many times as long as the loop.
+    /// Whether set-up is longer than an ordinary start-up, and many times as long as the loop.
     pub is_nearly_all_start_up: bool,
 }
 

@@ -11,14 +11,15 @@ use std::collections::BTreeSet;
 
 /// The warm-up goes on for as long as one-time work fills this share of the time. A guess.
 const WARM_UP_FILL: f64 = 0.4;
-/// A capture that the program started begins cold if one-time work fills more than this share of its first iteration. A guess.
-const WARM_START: f64 = 0.2;
+/// A capture that the program started has a warm-up if one-time work fills over this share of its first iteration. A
+/// guess.
+const COLD_START_SHARE: f64 = 0.2;
 
 /// The work that a run pays for once. Some of it may come late, inside the loop.
 pub struct StartUp {
     /// The calls that do one-time work, by start.
     pub first_uses: Vec<FirstUse>,
-    /// For each process, from its first kernel to the last one-time work of its warm-up.
+    /// For each process, the span from its first kernel to the last one-time work of its warm-up.
     pub warm_ups: FxHashMap<Process, Span>,
     /// The GPU ran work from before the capture until its first recorded operation.
     pub has_unseen_work: bool,
@@ -34,7 +35,7 @@ pub struct FoundLoop {
     pub lateness: Option<Lateness>,
 }
 
-/// `run` is the whole run, which is all taken for the loop if no GPU work was recorded.
+/// Finds a run's start-up and its loop. If no GPU work was recorded, all of `run` counts as the loop.
 pub fn split_run(timeline: &Timeline, run: Span) -> (StartUp, FoundLoop) {
     let Timeline { graph, gaps, .. } = timeline;
     let busy = &timeline.busy.any;
@@ -50,13 +51,13 @@ pub fn split_run(timeline: &Timeline, run: Span) -> (StartUp, FoundLoop) {
     let recompiles = iterations.and_then(|iterations| {
         let from = opening.unwrap_or(iterations.list[0].span.end);
         let recompiles = Recompiles::find(graph, gaps, iterations, from)?;
-        first_uses.retain(|event| graph.span(event.call).start < from);
+        first_uses.retain(|first_use| graph.span(first_use.call).start < from);
         Some(recompiles)
     });
     if let (Some(from), Some(iterations), None) = (opening, iterations, &recompiles) {
         let first = Span::new(from, iterations.list[0].span.end);
-        let warming: Duration = first_uses.iter().map(|event| event.span.overlap(first)).sum();
-        if ratio(warming, first.len()) > WARM_START {
+        let warming: Duration = first_uses.iter().map(|first_use| first_use.span.overlap(first)).sum();
+        if ratio(warming, first.len()) > COLD_START_SHARE {
             opening = None;
         }
     }
@@ -122,6 +123,7 @@ fn loop_calls(
     ranges.into_iter().collect()
 }
 
+/// Each process's warm-up, which lasts from its first kernel for as long as one-time work keeps filling the time.
 fn warm_ups(graph: &DependencyGraph, firsts: &FirstLaunches, first_uses: &[FirstUse]) -> FxHashMap<Process, Span> {
     // Each process's warm-up so far, and the one-time work that has come since it ended.
     let mut warm_ups: FxHashMap<Process, (Span, Duration)> = firsts
@@ -129,13 +131,13 @@ fn warm_ups(graph: &DependencyGraph, firsts: &FirstLaunches, first_uses: &[First
         .iter()
         .map(|(process, first)| (*process, (Span::at(*first), Duration::ZERO)))
         .collect();
-    for event in first_uses {
-        let Some((warm_up, since)) = warm_ups.get_mut(&graph.trace.process_of(graph.thread(event.call))) else {
+    for first_use in first_uses {
+        let Some((warm_up, since)) = warm_ups.get_mut(&graph.trace.process_of(graph.thread(first_use.call))) else {
             continue;
         };
-        *since += event.span.overlap(Span::new(warm_up.end, Instant::MAX));
-        if ratio(*since, event.span.end - warm_up.end) >= WARM_UP_FILL {
-            warm_up.end = event.span.end;
+        *since += first_use.span.overlap(Span::new(warm_up.end, Instant::MAX));
+        if ratio(*since, first_use.span.end - warm_up.end) >= WARM_UP_FILL {
+            warm_up.end = first_use.span.end;
             *since = Duration::ZERO;
         }
     }

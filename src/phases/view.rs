@@ -49,12 +49,12 @@ impl<'a> PhaseView<'a> {
         self.phase.spans.iter().copied()
     }
 
-    /// From the start of the phase's first span to the end of its last.
+    /// The span from the start of the phase's first span to the end of its last.
     pub fn extent(&self) -> Span {
         self.spans().reduce(Span::hull).unwrap_or_default()
     }
 
-    /// From the start of the run to the start of the phase.
+    /// The span from the start of the run to the start of the phase.
     pub fn lead_up(&self) -> Span {
         Span::new(self.tree.extent.start, self.extent().start)
     }
@@ -143,7 +143,7 @@ impl<'a> PhaseView<'a> {
         self.iterations.into_iter().flat_map(|all| &all.list).filter(move |iteration| iteration.lies_mostly_in(extent))
     }
 
-    /// How many of something each steady iteration has, if there are any.
+    /// `count` divided by the number of steady iterations, or `None` if there are none.
     pub fn per_iteration(&self, count: usize) -> Option<f64> {
         match self.steady_iterations().count() {
             0 => None,
@@ -151,7 +151,7 @@ impl<'a> PhaseView<'a> {
         }
     }
 
-    /// What follows a long start-up is taken for a loop only if something in it repeats.
+    /// Whether the phase counts as a loop. After a start-up that is nearly the whole run, something must repeat in it.
     pub fn is_real_loop(&self) -> bool {
         self.iterations.is_some() || !self.tree.is_nearly_all_start_up
     }
@@ -192,7 +192,7 @@ impl<'a> PhaseView<'a> {
         self.timeline.mean_over_gpus(|gpu| self.spans_among(gpu.ops.iter().copied(), is_wanted).total())
     }
 
-    /// Copies between the host and the device take longer than the kernels, and most of the GPU's working time.
+    /// Whether copies between the host and the device take longer than the kernels, and most of the GPU's working time.
     pub fn is_limited_by_copies(&self) -> bool {
         let copying = self.time_in(OpKind::is_transfer);
         2 * copying > self.worked() && copying > self.time_in(OpKind::computes)

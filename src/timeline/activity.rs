@@ -10,6 +10,7 @@ use crate::trace::Platform;
 pub enum Activity {
     DeviceWork,
     Transferring,
+    /// In a collective that some ranks are missing from, so that waiting cannot be told from transfer.
     Unsettled,
     OtherRank,
     OtherGpu,
@@ -21,6 +22,7 @@ pub enum Activity {
     HandOff,
     Launching,
     Copying,
+    /// In a call that holds the driver's lock: create, destroy, allocate, free or load.
     Managing,
     Syncing,
     OtherCalls,
@@ -31,7 +33,7 @@ pub enum Activity {
 }
 
 impl Activity {
-    /// Its name in the JSON, and for people.
+    /// The activity's name in the JSON, and its label for the user.
     pub fn names(self, platform: &Platform) -> (&'static str, &'static str) {
         match self {
             Self::DeviceWork => ("device", "GPU or DLA working"),
@@ -78,7 +80,7 @@ impl Activity {
     }
 }
 
-/// A pause's time by activity. The parts add up to its length.
+/// A host gap's time by activity. The parts add up to the gap's length.
 pub fn parts_of(gap: &HostGap) -> impl Iterator<Item = (Activity, Duration)> + use<> {
     let block = gap.block.map(|block| (Activity::of_block(block.reason), block.waited));
     [

@@ -14,7 +14,7 @@ pub struct Busy {
 
 impl Busy {
     pub fn new(trace: &Trace) -> Self {
-        // The DLA stands under no GPU.
+        // The key `None` holds the DLA's tasks.
         let mut devices: BTreeMap<Option<GpuId>, Vec<Span>> = BTreeMap::new();
         for op in trace.counted_ops() {
             let gpu = if op.kind == OpKind::Dla { None } else { Some(trace.streams[op.stream].gpu) };

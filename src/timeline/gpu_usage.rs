@@ -1,4 +1,4 @@
-//! What each GPU did with its own time. Waiting for another rank is no work.
+//! How each GPU spent its time. Waiting for another rank does not count as work.
 
 use super::{DependencyGraph, Member, RankId};
 use crate::base::{Duration, Span, SpanSet};
@@ -7,27 +7,30 @@ use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
 
-/// A GPU that is no rank's, and works less than this share of what the busiest does, is only touched in passing.
-const IN_PASSING: f64 = 0.05;
+/// A GPU that belongs to no rank is left out if it works less than this share of what the busiest does. A guess.
+const MIN_WORK_SHARE: f64 = 0.05;
 
-/// One rank, or all that the other processes do on one GPU.
+/// The work of one rank, or all work on one GPU by processes that take part in no collective.
 pub struct GpuUsage {
     pub rank: Option<RankId>,
     pub gpu: GpuId,
-    /// By start.
+    /// Sorted by start.
     pub ops: Vec<OpId>,
-    /// Anything at all ran. The next four split this time, and each holds only what those before it leave.
+    /// When any operation ran. `working`, `transferring`, `unsettled` and `waiting` split this time. Where they would
+    /// overlap, the first of them in that order gets it.
     pub occupied: SpanSet,
-    /// Kernels and copies of its own.
+    /// When kernels or copies ran that are not collectives.
     pub working: SpanSet,
+    /// When a collective moved data.
     pub transferring: SpanSet,
-    /// In a collective that some ranks are missing from, so that waiting cannot be told from transfer.
+    /// When a collective ran that some ranks are missing from, so that waiting cannot be told from transfer.
     pub unsettled: SpanSet,
+    /// When a collective waited for another rank to join.
     pub waiting: SpanSet,
 }
 
 impl GpuUsage {
-    /// Those of the ranks come first, in their order. Empty for one GPU with no collectives.
+    /// The usage of each GPU, with the ranks first and in rank order. Empty for one GPU with no collectives.
     pub fn of_each(graph: &DependencyGraph) -> Vec<Self> {
         let trace = graph.trace;
         let ranks = &graph.collectives.ranks;
@@ -47,11 +50,11 @@ impl GpuUsage {
             let ops = trace.ops_on(stream).filter(|op| !are_counters || trace.ops.kind[*op] != OpKind::Migration);
             owned.entry(owner(stream)).or_default().extend(ops);
         }
-        let mut loads: Vec<Self> =
+        let mut gpus: Vec<Self> =
             owned.into_par_iter().map(|((_, rank, _, gpu), ops)| Self::new(graph, rank, gpu, ops)).collect();
-        let least = loads.iter().map(|load| load.working.total()).max().unwrap_or_default().scaled(IN_PASSING);
-        loads.retain(|load| load.rank.is_some() || load.working.total() >= least);
-        loads
+        let min_work = gpus.iter().map(|gpu| gpu.working.total()).max().unwrap_or_default().scaled(MIN_WORK_SHARE);
+        gpus.retain(|gpu| gpu.rank.is_some() || gpu.working.total() >= min_work);
+        gpus
     }
 
     fn new(graph: &DependencyGraph, rank: Option<RankId>, gpu: GpuId, mut ops: Vec<OpId>) -> Self {
@@ -68,8 +71,8 @@ impl GpuUsage {
         let transferring = working.uncovered(transfers(true));
         let busy: SpanSet = working.spans().iter().copied().chain(transfers(true)).collect();
         let unsettled = busy.uncovered(transfers(false));
-        let elsewise: SpanSet = busy.spans().iter().copied().chain(transfers(false)).collect();
-        let waiting = elsewise.uncovered(members.iter().map(|member| member.waiting));
+        let not_waiting: SpanSet = busy.spans().iter().copied().chain(transfers(false)).collect();
+        let waiting = not_waiting.uncovered(members.iter().map(|member| member.waiting));
         let occupied = ops.iter().map(|op| spans[*op]).collect();
         Self { rank, gpu, ops, occupied, working, transferring, unsettled, waiting }
     }

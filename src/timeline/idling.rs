@@ -4,7 +4,7 @@ use super::{Activity, Delay, DependencyGraph, HostGaps, parts_of};
 use crate::base::{Duration, Span, SpanSet, ratio};
 use crate::trace::{OpId, OpKind};
 
-/// A part of an idle stretch.
+/// A part of a GPU's idle stretch, and the activity that it is blamed on.
 #[derive(Clone, Copy)]
 pub struct Charge {
     pub activity: Activity,
@@ -14,19 +14,20 @@ pub struct Charge {
     pub next: OpId,
 }
 
-/// One GPU, or all as one.
+/// What is needed to charge the idle stretches of one GPU, or of all devices taken as one.
 #[derive(Clone, Copy)]
 pub struct Idling<'a> {
     pub graph: &'a DependencyGraph<'a>,
     pub gaps: &'a HostGaps,
     pub occupied: &'a SpanSet,
-    /// By start.
+    /// Sorted by start.
     pub ops: &'a [OpId],
     /// There are other GPUs, which this one may be waiting for.
     pub is_one_of_several: bool,
 }
 
 impl Idling<'_> {
+    /// Calls `note` for each part of each idle stretch in `span` that an operation ends.
     pub fn charge(self, span: Span, mut note: impl FnMut(Charge)) {
         let mut ops = self.ops.iter().copied().peekable();
         for hole in self.occupied.holes(span) {
@@ -66,9 +67,9 @@ impl Idling<'_> {
             }
             let mut in_call = graph.span(call).overlap(hole);
             if is_one_of_several {
-                let own = graph.self_span(call).overlap(hole);
-                note(Activity::OtherGpu, in_call - own, Delay::Call(call));
-                in_call = own;
+                let self_time = graph.self_span(call).overlap(hole);
+                note(Activity::OtherGpu, in_call - self_time, Delay::Call(call));
+                in_call = self_time;
             }
             let activity =
                 if graph.waits_for_unseen(call) { Activity::Unseen } else { Activity::of_call(graph.kind(call)) };

@@ -45,9 +45,9 @@ pub struct Timeline<'t> {
     pub trace: &'t Trace,
     pub graph: DependencyGraph<'t>,
     pub gaps: HostGaps,
-    /// When anything ran on a GPU or DLA, be it only to wait for another rank.
+    /// When anything ran on a GPU or DLA, including kernels that only waited for another rank.
     pub busy: Busy,
-    /// What each GPU did, the ranks' first. Empty for one GPU with no collectives.
+    /// What each GPU did, with the ranks first. Empty for one GPU with no collectives.
     pub usage: Vec<GpuUsage>,
     /// For each process, the time in which one of its calls held the driver's lock.
     driver_locked: FxHashMap<Process, SpanSet>,

@@ -8,8 +8,8 @@ use crate::timeline::GroupId;
 use anyhow::Result;
 use rustc_hash::FxHashMap;
 
-/// A rate is given where the operators' shapes cover this share of a family's time.
-const MOSTLY: f64 = 0.5;
+/// A FLOPS rate is given only if operators with known shapes cover this share of a family's time. A guess.
+const MIN_KNOWN_SHARE: f64 = 0.5;
 
 #[derive(Clone, Copy)]
 pub struct FamilyEntry {
@@ -22,7 +22,7 @@ pub struct FamilyEntry {
 }
 
 impl FamilyEntry {
-    /// Such as "matrix products in FP32".
+    /// The entry's name for the user, such as "matrix products in FP32".
     pub fn label(&self) -> String {
         let family = self.family.label();
         match self.precision {
@@ -33,26 +33,26 @@ impl FamilyEntry {
     }
 }
 
-/// By kind: the arithmetic that is known to be done in it, and the time that this took.
+/// For each kernel group, the floating-point operations that it is known to do, and the time that those took.
 fn arithmetic(work: &GpuWork) -> Column<GroupId, (f64, Duration)> {
     let trace = work.trace;
     let mut done: Column<GroupId, (f64, Duration)> = filled(work.kernels.list.len(), Default::default());
     let Some(PhaseView { graph, .. }) = work.phase.filter(|_| !trace.products.is_empty()) else { return done };
     let mut launched: FxHashMap<_, Vec<(GroupId, Duration)>> = FxHashMap::default();
-    for (op, kind) in work.kernels.of_op.iter() {
-        if work.kernels.list[kind].class.family.is_matrix_work()
+    for (op, group) in work.kernels.of_op.iter() {
+        if work.kernels.list[group].class.family.is_matrix_work()
             && let Some(call) = graph.host.launcher[op]
             && let Some(product) = trace.products.at(graph.host.caller(call), graph.span(call).middle())
         {
-            launched.entry(product).or_default().push((kind, trace.ops.span[op].len()));
+            launched.entry(product).or_default().push((group, trace.ops.span[op].len()));
         }
     }
     for product in trace.products.ids() {
         let kernels = launched.remove(&product).unwrap_or_default();
         let whole: Duration = kernels.iter().map(|(_, time)| *time).sum();
-        for (kind, time) in kernels {
-            done[kind].0 += trace.products.flops[product] * ratio(time, whole);
-            done[kind].1 += time;
+        for (group, time) in kernels {
+            done[group].0 += trace.products.flops[product] * ratio(time, whole);
+            done[group].1 += time;
         }
     }
     done
@@ -71,7 +71,8 @@ pub fn families(work: &GpuWork) -> Result<Vec<FamilyEntry>> {
     for ((family, precision), [count, time, flops, counted]) in sum_by(rows)? {
         let sum = CountAndTime { count: count as usize, time: nanos(time as i64) };
         let counted = nanos(counted as i64);
-        let flops_per_second = if ratio(counted, sum.time) >= MOSTLY { Some(flops / counted.seconds()) } else { None };
+        let flops_per_second =
+            if ratio(counted, sum.time) >= MIN_KNOWN_SHARE { Some(flops / counted.seconds()) } else { None };
         entries.push(FamilyEntry {
             family,
             precision,

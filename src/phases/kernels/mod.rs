@@ -1,4 +1,4 @@
-//! The GPU's work in the steady state, sorted into kinds: launches of one kernel with one grid on one GPU.
+//! The GPU's work in a phase, sorted into kernel groups: launches of one kernel with one grid on one GPU.
 
 mod chains;
 mod crowding;
@@ -18,8 +18,9 @@ use crate::trace::{GpuId, Name, OpId, OpKind, Shape, ShapeId, SummaryKind, Table
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
 
-/// What a kernel takes to start and to end, however little it does.
+/// What a kernel takes to start and to end, however little it does. A guess.
 const MIN_KERNEL: Duration = micros(3);
+/// `MIN_KERNEL` on a Jetson, whose launch-sized kernels would otherwise be taken for large ones. A guess.
 const MIN_KERNEL_ON_A_JETSON: Duration = micros(8);
 
 #[derive(Clone, Copy)]
@@ -27,8 +28,9 @@ pub struct KernelGroup {
     pub name: Name,
     pub class: KernelClass,
     pub is_kernel: bool,
-    /// A summary gives neither.
+    /// The kernel's grid and resources. All zero for a row of a table, and for work that is no kernel.
     pub shape: Shape,
+    /// `None` for a row of a table.
     pub gpu: Option<GpuId>,
     pub sum: CountAndTime,
 }
@@ -79,7 +81,7 @@ impl KernelGroups {
         Self { list, of_op: Arc::default(), least_kernel: least_kernel(trace), unlisted }
     }
 
-    /// Groups those of `ops` whose spans pass `counts`.
+    /// Groups the operations in `ops` whose spans pass `counts`.
     pub fn of_ops(graph: &DependencyGraph, ops: IdRanges<OpId>, counts: impl Fn(Span) -> bool) -> Self {
         let trace = graph.trace;
         let mut list: Column<GroupId, KernelGroup> = Column::new();
@@ -113,15 +115,15 @@ impl KernelGroups {
         Some(&self.list[self.of_op.get(op)?])
     }
 
-    /// The summed time of the kinds that pass.
+    /// The summed time of the groups that pass `is_wanted`.
     pub fn time(&self, is_wanted: impl Fn(&KernelGroup) -> bool) -> Duration {
-        self.list.iter().filter(|kind| is_wanted(kind)).map(|kind| kind.sum.time).sum()
+        self.list.iter().filter(|group| is_wanted(group)).map(|group| group.sum.time).sum()
     }
 
-    /// Most convolutions run in plain FP32. Those kernels want NCHW, where the ones for tensor cores want NHWC.
+    /// Whether most convolution time is in plain FP32. Such kernels want NCHW, while tensor cores want NHWC.
     pub fn convolve_in_fp32(&self) -> bool {
-        let convolves = |kind: &KernelGroup| kind.class.family == Family::Convolution;
-        2 * self.time(|kind| convolves(kind) && kind.class.precision == Some(Precision::Fp32)) > self.time(convolves)
+        let convolves = |group: &KernelGroup| group.class.family == Family::Convolution;
+        2 * self.time(|group| convolves(group) && group.class.precision == Some(Precision::Fp32)) > self.time(convolves)
     }
 
     pub fn total(&self) -> Duration {

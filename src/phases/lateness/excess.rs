@@ -8,8 +8,9 @@ use crate::trace::{Name, OpId, ShapeId};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
-/// A GPU is slower if kernels with this share of its time each take at least half as much longer as all do.
-const ACROSS_THE_BOARD: f64 = 0.7;
+/// A GPU counts as slower if kernels with this share of the typical rank's work each show at least half of the overall
+/// slowdown. A guess.
+const MIN_SLOWER_SHARE: f64 = 0.7;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum LateReason {
@@ -38,81 +39,84 @@ impl LateReason {
 }
 
 /// What one rank did in one round.
-struct Doings {
+struct RankRound {
     ops: Vec<OpId>,
     charges: Vec<Charge>,
     work: Tally<Name>,
-    /// By what filled the idle time, and the operation that ended it.
+    /// The GPU's idle time, by what filled it and by the name of the operation that ended it.
     idle: Tally<(LateReason, Name)>,
     /// The idle time before work whose launch was not recorded.
     uncharged: Duration,
 }
 
-impl Doings {
+impl RankRound {
     fn new(phase: &PhaseView, rank: RankId, span: Span) -> Self {
         let ops = &phase.trace.ops;
-        let load = phase.timeline.usage_of(rank);
-        let mut own = load.ops_in(phase.graph, span).to_vec();
-        own.retain(|op| phase.graph.collectives.member(*op).is_none());
+        let gpu = phase.timeline.usage_of(rank);
+        let mut local_ops = gpu.ops_in(phase.graph, span).to_vec();
+        local_ops.retain(|op| phase.graph.collectives.member(*op).is_none());
         let mut charges = Vec::new();
         phase
             .timeline
-            .idling(load, span)
-            .charge(span, |charge| charges.extend(Some(charge).filter(|one| one.time.is_positive())));
+            .idling(gpu, span)
+            .charge(span, |charge| charges.extend(Some(charge).filter(|charge| charge.time.is_positive())));
         Self {
-            work: own.iter().map(|op| (ops.name[*op], phase.graph.capacity.work[*op])).collect(),
-            idle: charges.iter().map(|charge| (sort_of(phase, charge), charge.time)).collect(),
-            uncharged: span.len() - load.occupied.within(span) - charges.iter().map(|charge| charge.time).sum(),
-            ops: own,
+            work: local_ops.iter().map(|op| (ops.name[*op], phase.graph.capacity.work[*op])).collect(),
+            idle: charges.iter().map(|charge| (idle_key(phase, charge), charge.time)).collect(),
+            uncharged: span.len() - gpu.occupied.within(span) - charges.iter().map(|charge| charge.time).sum(),
+            ops: local_ops,
             charges,
         }
     }
 }
 
-fn sort_of(phase: &PhaseView, charge: &Charge) -> (LateReason, Name) {
+fn idle_key(phase: &PhaseView, charge: &Charge) -> (LateReason, Name) {
     (LateReason::of(charge.activity), phase.trace.ops.name[charge.next])
 }
 
-/// Of some ranks in some rounds, beside the typical rank in the same rounds.
+/// What late ranks spent more time on in some rounds than the typical rank did in the same rounds.
 #[derive(Default)]
 pub struct Excess {
-    /// Idle time of a sort that the late rank has more of, each with the share of it that is too much.
+    /// A late rank's charges under each `idle_key` that it has more of, each with the share of it that is excess.
     pub charges: Vec<(Charge, f64)>,
-    /// The typical rank's idle time of those sorts.
+    /// The typical rank's charges under the same keys as `charges`.
     pub usual_charges: Vec<Charge>,
     /// Operations of a name that takes the late rank longer, each with the work that is too much.
     pub ops: Vec<(OpId, Duration)>,
-    /// All the work of the late ranks, and of the typical one.
+    /// All the work of the late ranks, by kernel and grid.
     pub work: Tally<(Name, ShapeId)>,
+    /// All the work of the typical rank, counted once for each late rank that is compared with it.
     pub usual_work: Tally<(Name, ShapeId)>,
-    /// By how much each reason's time is over the typical rank's. It may be under.
+    /// For each reason, the late ranks' time less the typical rank's, which may be negative.
     net: Tally<LateReason>,
 }
 
 impl Excess {
-    /// `is_late` picks the ranks of each round.
+    /// Compares the ranks that `is_late` picks in each round with their typical rank.
     pub fn new(phase: &PhaseView, rounds: &[Round], is_late: impl Fn(&Round, RankId) -> bool + Sync) -> Self {
         let of_round = |round: &Round| {
             let mut excess = Self::default();
             let mut usual = FxHashMap::default();
             for rank in round.late.keys().filter(|rank| is_late(round, *rank)) {
                 let typical = round.typical[rank];
-                let usual = usual.entry(typical).or_insert_with(|| Doings::new(phase, typical, round.spans[typical]));
-                excess.add(phase, &Doings::new(phase, rank, round.spans[rank]), usual);
+                let usual =
+                    usual.entry(typical).or_insert_with(|| RankRound::new(phase, typical, round.spans[typical]));
+                excess.add(phase, &RankRound::new(phase, rank, round.spans[rank]), usual);
             }
             excess
         };
         rounds.par_iter().map(of_round).reduce(Self::default, Self::joined)
     }
 
-    fn add(&mut self, phase: &PhaseView, late: &Doings, usual: &Doings) {
+    fn add(&mut self, phase: &PhaseView, late: &RankRound, usual: &RankRound) {
         let ops = &phase.trace.ops;
         let work = &phase.graph.capacity.work;
-        let too_much = |sort| 1.0 - ratio(usual.idle.get(sort).time, late.idle.get(sort).time);
-        let is_over =
-            |charge: &&Charge| late.idle.get(sort_of(phase, charge)).time > usual.idle.get(sort_of(phase, charge)).time;
+        let too_much = |key| 1.0 - ratio(usual.idle.get(key).time, late.idle.get(key).time);
+        let is_over = |charge: &&Charge| {
+            late.idle.get(idle_key(phase, charge)).time > usual.idle.get(idle_key(phase, charge)).time
+        };
         self.charges
-            .extend(late.charges.iter().filter(is_over).map(|charge| (*charge, too_much(sort_of(phase, charge)))));
+            .extend(late.charges.iter().filter(is_over).map(|charge| (*charge, too_much(idle_key(phase, charge)))));
         self.usual_charges.extend(usual.charges.iter().filter(is_over));
         for &op in &late.ops {
             let left = ratio(usual.work.get(ops.name[op]).time, late.work.get(ops.name[op]).time);
@@ -120,16 +124,16 @@ impl Excess {
                 self.ops.push((op, work[op].scaled(1.0 - left)));
             }
         }
-        for (doings, tally, sign) in [(late, &mut self.work, 1), (usual, &mut self.usual_work, -1)] {
-            for &op in &doings.ops {
+        for (rank_round, tally, sign) in [(late, &mut self.work, 1), (usual, &mut self.usual_work, -1)] {
+            for &op in &rank_round.ops {
                 tally.add((ops.name[op], ops.shape[op]), work[op]);
                 self.net.add(
                     if ops.kind[op].is_copy() { LateReason::Copies } else { LateReason::MoreWork },
                     sign * work[op],
                 );
             }
-            self.net.add(LateReason::Unexplained, sign * doings.uncharged);
-            for ((reason, _), sum) in doings.idle.iter() {
+            self.net.add(LateReason::Unexplained, sign * rank_round.uncharged);
+            for ((reason, _), sum) in rank_round.idle.iter() {
                 self.net.add(reason, sign * sum.time);
             }
         }
@@ -145,7 +149,7 @@ impl Excess {
         self
     }
 
-    /// Why the ranks are late, the weightiest first, each with its share of the blame.
+    /// Why the ranks are late, the largest reason first, each with its share of the blame.
     pub fn reasons(&self) -> Vec<(LateReason, f64)> {
         let mut parts = self.net.clone();
         if let Some(slowdown) = self.slowdown() {
@@ -156,22 +160,22 @@ impl Excess {
         }
         let mut ranked = parts.ranked();
         ranked.retain(|(_, sum)| sum.time.is_positive());
-        let all: Duration = ranked.iter().map(|(_, sum)| sum.time).sum();
-        ranked.into_iter().map(|(reason, sum)| (reason, ratio(sum.time, all))).collect()
+        let total: Duration = ranked.iter().map(|(_, sum)| sum.time).sum();
+        ranked.into_iter().map(|(reason, sum)| (reason, ratio(sum.time, total))).collect()
     }
 
     /// How many times as long the same kernels with the same grids take, if nearly all of them take longer.
     pub fn slowdown(&self) -> Option<f64> {
-        let shared = self.work.iter().filter(|(kind, _)| self.usual_work.get(*kind).count > 0);
+        let shared = self.work.iter().filter(|(kernel, _)| self.usual_work.get(*kernel).count > 0);
         let pairs: Vec<(Duration, Duration)> =
-            shared.map(|(kind, sum)| (sum.time, sum.count as i64 * self.usual_work.get(kind).mean())).collect();
+            shared.map(|(kernel, sum)| (sum.time, sum.count as i64 * self.usual_work.get(kernel).mean())).collect();
         let slowdown = ratio(pairs.iter().map(|pair| pair.0).sum(), pairs.iter().map(|pair| pair.1).sum());
         let slower = pairs.iter().filter(|(late, usual)| ratio(*late, *usual) >= f64::midpoint(1.0, slowdown));
         let share = ratio(slower.map(|(_, usual)| *usual).sum(), self.usual_work.total().time);
-        if slowdown > 1.0 && share >= ACROSS_THE_BOARD { Some(slowdown) } else { None }
+        if slowdown > 1.0 && share >= MIN_SLOWER_SHARE { Some(slowdown) } else { None }
     }
 
-    /// The late ranks take no longer over anything than the typical one does.
+    /// The fix after which the late ranks take no longer over anything than the typical rank does.
     pub fn fix(&self, phase: &PhaseView) -> Fix {
         let graph = phase.graph;
         let cuts: Tally<Delay> =

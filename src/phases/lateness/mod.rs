@@ -1,6 +1,6 @@
-//! How late each rank is. Between two moments at which all ranks are level, a late one needs more time of its own.
+//! How late each rank is. A rank is late in a `Round` if it spends more time outside collectives than the typical one.
 //!
-//! The length of a wait would not do: a rank that waited for a late one in their group is then late for the others.
+//! The length of a wait would mislead: a rank that waited for a late one in their group is then late for the others.
 
 mod excess;
 mod rounds;
@@ -15,26 +15,29 @@ use crate::timeline::{DependencyGraph, GpuUsage, RankId};
 use rayon::prelude::*;
 use std::collections::BTreeSet;
 
-/// A rank shares the blame for a round if it is this share as late as the latest.
-const TO_BLAME: f64 = 0.3;
-/// It is the slow rank if it is to blame for rounds that hold this share of the lost time.
-const NEARLY_ALWAYS: f64 = 0.7;
-/// Lateness for the first collective counts only if it comes again in this many steps.
+/// A rank shares the blame for a round if it is over this share as late as the latest rank. A slow rank's lateness must
+/// also exceed this share of all the lost time. A guess.
+const BLAME_SHARE: f64 = 0.3;
+/// A rank counts as slow only if it is to blame for rounds that hold this share of the lost time. A guess.
+const SLOW_RANK_SHARE: f64 = 0.7;
+/// Lateness for the first collective counts only if it comes again in this many steps. A guess.
 const MIN_REPEATS: usize = 2;
 
+/// A round is the stretch between two moments at which no rank is ahead of another: the ends of two collectives that
+/// stop all ranks or, where those are few, of two iterations. A training step may have several rounds.
 pub struct Round {
-    /// On each rank.
+    /// The round's span on each rank.
     pub spans: Column<RankId, Span>,
     /// The time that each rank spent outside collectives, less that of the typical rank.
     pub late: Column<RankId, Duration>,
-    /// For each rank, the one of its group with the median time, or the quicker of the middle two.
+    /// For each rank, the typical rank of its group: the one with the median time, or the quicker of the middle two.
     pub typical: Column<RankId, RankId>,
-    /// The place of its iteration in their list. With no iterations, its own place.
+    /// The index of the round's iteration. With no iterations, the index of the round.
     pub step: usize,
 }
 
 pub struct Lateness {
-    /// In order.
+    /// Sorted by time.
     pub rounds: Vec<Round>,
     /// The ranks that are late time and again, the latest first.
     pub slow: Vec<RankId>,
@@ -44,21 +47,21 @@ pub struct Lateness {
 }
 
 impl Round {
-    fn new(loads: &[GpuUsage], groups: &[Vec<RankId>], spans: Column<RankId, Span>, step: usize) -> Self {
-        let own: Column<RankId, Duration> =
-            spans.iter().zip(loads).map(|(span, load)| span.len() - load.in_collectives(*span)).collect();
-        let mut typical: Column<RankId, RankId> = own.keys().collect();
+    fn new(gpus: &[GpuUsage], groups: &[Vec<RankId>], spans: Column<RankId, Span>, step: usize) -> Self {
+        let times: Column<RankId, Duration> =
+            spans.iter().zip(gpus).map(|(span, gpu)| span.len() - gpu.in_collectives(*span)).collect();
+        let mut typical: Column<RankId, RankId> = times.keys().collect();
         for group in groups {
-            let middle = median(group.iter().map(|rank| (-own[*rank], *rank))).1;
+            let middle = median(group.iter().map(|rank| (-times[*rank], *rank))).1;
             for rank in group {
                 typical[*rank] = middle;
             }
         }
-        let late = own.keys().map(|rank| (own[rank] - own[typical[rank]]).or_zero()).collect();
+        let late = times.keys().map(|rank| (times[rank] - times[typical[rank]]).or_zero()).collect();
         Self { late, spans, typical, step }
     }
 
-    /// The time that it takes longer than on the typical rank.
+    /// How much longer the round takes on the latest rank than on the typical one.
     pub fn lost(&self) -> Duration {
         self.late.iter().copied().max().unwrap_or_default()
     }
@@ -67,34 +70,34 @@ impl Round {
         self.late.keys().max_by_key(|rank| self.late[*rank]).unwrap_or_default()
     }
 
-    /// Those that share the blame.
+    /// The ranks that share the blame for the round.
     fn blamed(&self) -> impl Iterator<Item = RankId> {
-        let least = self.lost().scaled(TO_BLAME);
+        let least = self.lost().scaled(BLAME_SHARE);
         self.late.keys().filter(move |rank| self.late[*rank] > least)
     }
 }
 
 impl Lateness {
-    /// `None` unless several ranks meet in `window`.
+    /// Returns `None` unless several ranks share a collective in `window`.
     pub fn new(
         graph: &DependencyGraph,
-        loads: &[GpuUsage],
+        gpus: &[GpuUsage],
         groups: &[Vec<RankId>],
         iterations: Option<&Iterations>,
         window: Span,
     ) -> Option<Self> {
-        let loads = &loads[..graph.collectives.ranks.len()];
-        let cuts = rounds::cuts(graph, loads, iterations, window)?;
+        let gpus = &gpus[..graph.collectives.ranks.len()];
+        let cuts = rounds::cuts(graph, gpus, iterations, window)?;
         let round = |(place, pair): (usize, &[rounds::Cut])| {
             let spans: Column<RankId, Span> =
                 pair[0].iter().zip(&pair[1]).map(|(from, to)| Span::new(*from, *to)).collect();
-            let step = iterations.map_or(place, |found| found.number_at(spans.raw[0].middle()));
-            Round::new(loads, groups, spans, step)
+            let step = iterations.map_or(place, |iterations| iterations.number_at(spans.raw[0].middle()));
+            Round::new(gpus, groups, spans, step)
         };
         let mut rounds: Vec<Round> = cuts.par_windows(2).enumerate().map(round).collect();
         let first = &rounds[0];
         let later = &rounds[1..];
-        let slow = slow_ranks(later, loads.len());
+        let slow = slow_ranks(later, gpus.len());
         let as_late = later.iter().filter(|round| 2 * round.lost() >= first.lost());
         let comes_again = as_late.map(|round| round.step).collect::<BTreeSet<usize>>().len() >= MIN_REPEATS;
         let unproven = if comes_again { Duration::ZERO } else { first.lost() };
@@ -129,8 +132,9 @@ fn slow_ranks(rounds: &[Round], ranks: usize) -> Vec<RankId> {
         }
     }
     let lost: Duration = rounds.iter().map(Round::lost).sum();
-    let is_slow =
-        |(blamed, late): (Duration, Duration)| ratio(blamed, lost) >= NEARLY_ALWAYS && ratio(late, lost) > TO_BLAME;
+    let is_slow = |(blamed, late): (Duration, Duration)| {
+        ratio(blamed, lost) >= SLOW_RANK_SHARE && ratio(late, lost) > BLAME_SHARE
+    };
     let mut slow: Vec<RankId> = blame.keys().filter(|rank| is_slow(blame[*rank])).collect();
     slow.sort_by_key(|rank| (-blame[*rank].1, rank.index()));
     slow

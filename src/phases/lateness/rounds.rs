@@ -1,19 +1,19 @@
-//! Cuts a run at the moments when all of its ranks are level.
+//! Cuts a run into rounds (see `Round`), at the moments when no rank is ahead of another.
 
 use crate::base::{Column, Id, Instant, Span, filled};
 use crate::phases::Iterations;
 use crate::timeline::{DependencyGraph, GpuUsage, Member, RankId};
 
-/// A rank stands still in a collective if it works for less than one part in this many of the transfer.
-const STILL: i64 = 10;
+/// A rank stands still in a collective if it works for at most the transfer's length divided by this. A guess.
+const STILL_DIVISOR: i64 = 10;
 
-/// One moment on each rank.
+/// The boundary between two rounds, as one moment on each rank.
 pub type Cut = Column<RankId, Instant>;
 
-/// At least two, in order. The first is the start of `window`, where the ranks need not be level.
+/// Returns at least two cuts, in order. The first is the start of `window`, where one rank may be ahead of another.
 pub fn cuts(
     graph: &DependencyGraph,
-    loads: &[GpuUsage],
+    gpus: &[GpuUsage],
     iterations: Option<&Iterations>,
     window: Span,
 ) -> Option<Vec<Cut>> {
@@ -22,17 +22,18 @@ pub fn cuts(
     let shared: Vec<&[Member]> = all.filter(|members| members.len() > 1 && window.contains(end_of(members))).collect();
     let first = end_of(shared.first()?);
     let last = end_of(shared.last()?);
-    let at = |time: Instant| -> Cut { filled(loads.len(), time) };
+    let at = |time: Instant| -> Cut { filled(gpus.len(), time) };
 
     let stops_all = |members: &&&[Member]| {
         // An all-to-all may be known only as sends and receives that all end together.
         let end_together = members[members.len() - 1].transfer.end - end_of(members) <= graph.latency.short_lag;
-        members.len() == loads.len()
-            && (collectives.list[members[0].collective].pattern.binds_all() || end_together && loads.len() > 2)
-            && members.iter().all(|member| stops(graph, &loads[member.rank.index()], member))
+        members.len() == gpus.len()
+            && (collectives.list[members[0].collective].pattern.binds_all() || end_together && gpus.len() > 2)
+            && members.iter().all(|member| stops(graph, &gpus[member.rank.index()], member))
     };
     let barriers: Vec<&&[Member]> = shared.iter().filter(stops_all).collect();
-    let mut ends: Vec<Instant> = iterations.iter().flat_map(|found| &found.list).map(|one| one.span.end).collect();
+    let mut ends: Vec<Instant> =
+        iterations.iter().flat_map(|iterations| &iterations.list).map(|iteration| iteration.span.end).collect();
     ends.retain(|end| first <= *end && *end <= window.end);
     ends.sort_unstable();
 
@@ -58,14 +59,14 @@ fn end_of(members: &[Member]) -> Instant {
     members[0].transfer.end
 }
 
-/// The rank's work goes on only after this collective: none starts during it, and no other collective is queued.
-fn stops(graph: &DependencyGraph, load: &GpuUsage, member: &Member) -> bool {
+/// Whether a rank's work goes on only after this collective: none starts during it, and no other collective is queued.
+fn stops(graph: &DependencyGraph, gpu: &GpuUsage, member: &Member) -> bool {
     let ops = &graph.trace.ops;
     let span = member.span();
-    let next = load.ops_from(graph, span).iter().copied().find(|op| *op != member.op);
+    let next = gpu.ops_from(graph, span).iter().copied().find(|op| *op != member.op);
     let runs_ahead = next.is_some_and(|next| match graph.collectives.member(next) {
         Some(_) => graph.issued(next).is_none_or(|issued| issued < span.end),
         None => ops.span[next].start < span.end - graph.latency.short_lag,
     });
-    !runs_ahead && STILL * load.working.within(member.transfer) <= member.transfer.len()
+    !runs_ahead && STILL_DIVISOR * gpu.working.within(member.transfer) <= member.transfer.len()
 }

@@ -11,15 +11,15 @@ id! { CollectiveKindId }
 /// Collectives that are alike: their pattern, and the size of their communicator where that is known.
 type CollectiveKind = (Pattern, Option<usize>);
 
-/// What one rank spent on one sort of collective in the steady state.
+/// What one rank spent on one kind of collective in a phase.
 pub struct RankCollectives {
     pub rank: RankId,
     pub sort: CollectiveKind,
     pub count: usize,
-    /// How many of them it was the last to join.
+    /// How many of these collectives the rank was the last to join.
     pub last: usize,
     pub waiting: Duration,
-    /// This includes any waiting for ranks that were not recorded.
+    /// The time spent transferring, which includes any waiting for ranks that were not recorded.
     pub transfer: Duration,
 }
 

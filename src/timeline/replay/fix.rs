@@ -1,4 +1,4 @@
-//! What a cure changes in a run: a list of edits. The edits of any number of fixes compose.
+//! What a fix changes in a run: a list of edits. The edits of any number of fixes can be replayed together.
 
 use super::Stuck;
 use crate::base::{Column, Duration, IdRanges, Instant, SpanSet, id};
@@ -8,35 +8,37 @@ use crate::trace::{OpId, StreamId};
 use std::sync::{Arc, OnceLock};
 
 bitflags::bitflags! {
-    /// What can be taken from a step, or from the gap before it.
+    /// The time that a fix removes from a host call, or from the host gap before it. Cuts can be combined.
     #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
     pub struct CallCut: u16 {
-        /// The call costs no more than usual.
+        /// The call's self time is capped at its usual cost (see `DependencyGraph::usual`).
         const EXCESS = 1 << 0;
-        /// The call costs no more than a launch, however slow its kind usually is.
+        /// The call's self time is capped at the cost of a launch, however slow such calls usually are.
         const CAP_AT_LAUNCH_COST = 1 << 1;
-        /// The call costs nothing.
+        /// The call has no self time. Unless `WAITS` is cut too, it still waits for the GPU.
         const SELF_TIME = 1 << 2;
         /// The call returns without waiting for the GPU, at the cost of a launch.
         const WAITS = 1 << 3;
-        /// The gap holds no computation.
+        /// The gap before the call loses its computation.
         const CPU = 1 << 4;
-        /// The gap holds no wait for a turn.
+        /// The gap before the call loses its wait for a lock of the application.
         const LOCK = 1 << 5;
-        /// The gap holds no wait for Python's lock.
+        /// The gap before the call loses its waits for Python's interpreter lock.
         const GIL = 1 << 6;
-        /// The gap holds no sleep and no wait for input.
+        /// The gap before the call loses its sleeps and its wait for input.
         const INPUT = 1 << 7;
-        /// The gap holds no call that the profiler left out.
+        /// The gap before the call loses its time in the driver, for CUDA calls that were not recorded.
         const DRIVER = 1 << 8;
     }
 }
 
-/// What can be taken from the delay before an operation. The later takes more.
+/// What a fix removes from an operation's lag: the time from when it could start to when it did. Where several cuts
+/// apply, the greatest counts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum LagCut {
-    /// It is no longer than most.
+    /// The lag is capped at the run's usual lag.
     Excess,
+    /// The operation starts as soon as it can.
     All,
 }
 
@@ -48,15 +50,15 @@ pub enum TargetStream {
     NewStream(usize),
 }
 
-/// A host that is quicker from some moment on, and has no profiler overhead. Times are multiplied by these.
+/// A host that is faster from `from` on, and has no profiler overhead. Each factor multiplies one kind of host time.
 #[derive(Clone, Copy, Debug)]
 pub struct HostSpeedup {
     pub from: Instant,
-    /// Calls, and the framework's code between them: what tracing slows.
+    /// The factor for short calls and for the framework's code between them, which tracing slows.
     pub calls: f64,
-    /// Calls that allocate, free, create or load, and take no longer than a framework's dispatch.
+    /// The factor for calls that hold the driver's lock, and take no longer than a framework's dispatch.
     pub short_heavy_calls: f64,
-    /// Longer computation.
+    /// The factor for computation that takes longer than a framework's dispatch.
     pub host: f64,
 }
 
@@ -91,7 +93,7 @@ impl OpGroups {
     }
 }
 
-/// Faster kernels.
+/// Groups of kernels that a fix makes faster, and by how much.
 #[derive(Clone)]
 pub struct KernelSpeedup {
     pub groups: Arc<OpGroups>,
@@ -99,32 +101,37 @@ pub struct KernelSpeedup {
     pub left: Column<GroupId, f64>,
 }
 
+/// One change to the recorded run, which the replay applies.
 pub enum Edit {
+    /// Applies the cut to each of these calls.
     Calls(CallCut, Vec<HostCallId>),
+    /// Applies the cut to the lag of each of these operations.
     Lags(LagCut, Vec<OpId>),
-    /// Each operation has no more work than this.
+    /// Caps each operation's work, which is the time that it would take with the GPU to itself.
     Work(Vec<(OpId, Duration)>),
-    /// Each delay lasts no longer than this, whatever filled it.
+    /// Caps the length of each host gap, self time or lag, whatever filled it.
     Limit(Vec<(Delay, Duration)>),
+    /// Scales the work of groups of kernels. Several speedups of one kernel multiply.
     SpeedUpKernels(KernelSpeedup),
-    /// Where several edits move one operation, the last counts.
+    /// Runs each operation on another stream. Where several edits move one operation, the last counts.
     Move(Vec<(OpId, TargetStream)>),
-    /// No stream waits for the legacy default stream any more, nor that for them.
+    /// Makes all blocking streams non-blocking, so that they and the legacy default stream stop waiting for each other.
     UnblockStreams,
+    /// Scales the host's times. Of several host speedups, the last counts.
     SpeedUpHost(HostSpeedup),
-    /// Start-up work in these stretches goes. The replay leaves start-up as it is, so `Fix::direct_saving` prices this.
+    /// Removes start-up work in these stretches. The replay ignores this edit, and `Fix::direct_saving` prices it.
     RemoveStartUp(SpanSet),
 }
 
-/// What one cure changes in a run.
+/// What fixing one finding changes in a run.
 #[derive(Default)]
 pub struct Fix {
     pub(super) edits: Vec<Edit>,
     /// The time that the fix removes outright, where that is known. It is the saving wherever no replay can give one.
     pub direct_saving: Option<Duration>,
-    /// The links with this fix's edits alone. They take as long to work out as a replay, and ranking makes many.
+    /// Caches the links with this fix alone. They take as long to build as a replay, and ranking needs many replays.
     pub(super) links: OnceLock<Arc<Links>>,
-    /// When the run ends with this fix alone.
+    /// Caches when the run ends with this fix alone.
     pub(super) end: OnceLock<Result<Instant, Stuck>>,
 }
 
@@ -133,7 +140,7 @@ impl Fix {
         Self { edits: edits.into_iter().collect(), ..Self::default() }
     }
 
-    /// A fix of one edit, which takes the same from each of some steps.
+    /// A fix of one edit, which applies `cut` to each of `calls`.
     pub fn cutting(cut: CallCut, calls: impl IntoIterator<Item = HostCallId>) -> Self {
         Self::new([Edit::Calls(cut, calls.into_iter().collect())])
     }
@@ -152,17 +159,17 @@ impl Fix {
         if let [Edit::RemoveStartUp(stretches)] = &self.edits[..] { Some(stretches) } else { None }
     }
 
-    /// The fix explains some of the long delays before operations.
+    /// Whether the fix caps some operations' lags at the usual lag, and so explains their long ones.
     pub fn trims_lags(&self) -> bool {
         self.edits.iter().any(|edit| matches!(edit, Edit::Lags(LagCut::Excess, ops) if !ops.is_empty()))
     }
 
-    /// The fix makes this kernel faster.
+    /// Whether the fix makes this kernel faster.
     pub fn speeds_up(&self, op: OpId) -> bool {
         self.edits.iter().any(|edit| matches!(edit, Edit::SpeedUpKernels(speedup) if speedup.groups.get(op).is_some_and(|group| speedup.left[group] < 1.0)))
     }
 
-    /// The fix changes what waits for what.
+    /// Whether the fix changes what waits for what.
     pub(super) fn rewires(&self) -> bool {
         self.edits.iter().any(|edit| matches!(edit, Edit::Move(_) | Edit::UnblockStreams))
     }

@@ -76,12 +76,12 @@ impl Replay<'_> {
 
     fn start(&mut self, op: OpId, lane: LaneId) {
         let graph = self.graph;
-        let lag = match self.plan.lag_cut(op) {
+        let lag = match self.edits.lag_cut(op) {
             Some(LagCut::All) => Duration::ZERO,
             Some(LagCut::Excess) => graph.lag(op).min(graph.timing.usual_lag),
             None => self.recorded_lag(op),
         };
-        let lag = self.plan.limited(Delay::Lag(op), lag);
+        let lag = self.edits.limited(Delay::Lag(op), lag);
         let ready = self.lanes[lane].free.max(self.times.op_start[op]);
         // With no launch and nothing before it, an operation keeps its recorded start.
         let start = if ready == OPEN { graph.trace.ops.span[op].start } else { ready + lag };
@@ -102,7 +102,7 @@ impl Replay<'_> {
     fn recorded_lag(&self, op: OpId) -> Duration {
         let graph = self.graph;
         let lag = self.graph.lag(op);
-        if self.plan.speedup.is_some()
+        if self.edits.speedup.is_some()
             && let Some(call) = graph.host.launcher[op]
             && lag <= graph.latency.short_lag
         {

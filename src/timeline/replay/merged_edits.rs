@@ -1,4 +1,4 @@
-//! The edits of some fixes, made together and laid out for the replay to look up.
+//! The edits of several fixes, merged and laid out for the replay to look up.
 
 use super::{CallCut, Edit, Fix, HostSpeedup, KernelSpeedup, LagCut, TargetStream};
 use crate::base::{Column, Duration, Id};
@@ -9,14 +9,15 @@ use rustc_hash::FxHashMap;
 use std::sync::Arc;
 
 pub struct MergedEdits {
-    /// These two are empty while no edit touches them.
+    /// The cuts of each call. Empty if no edit cuts a call.
     calls: Column<HostCallId, CallCut>,
+    /// The cut of each operation's lag. Empty if no edit cuts a lag.
     lags: Column<OpId, Option<LagCut>>,
     limits: FxHashMap<Delay, Duration>,
     pub(super) work: Vec<(OpId, Duration)>,
     pub(super) speedups: Vec<KernelSpeedup>,
     pub(super) speedup: Option<HostSpeedup>,
-    /// In place of the recorded links.
+    /// The links that replace the recorded ones, if an edit changes what waits for what.
     pub(super) links: Option<Arc<Links>>,
 }
 
@@ -42,10 +43,10 @@ impl MergedEdits {
                         lags[*op] = Some(*cut).max(lags[*op]);
                     }
                 }
-                Edit::Work(less) => work.extend(less),
-                Edit::Limit(some) => limits.extend(some.iter().copied()),
+                Edit::Work(caps) => work.extend(caps),
+                Edit::Limit(caps) => limits.extend(caps.iter().copied()),
                 Edit::SpeedUpKernels(speedup) => speedups.push(speedup.clone()),
-                Edit::SpeedUpHost(savings) => speedup = Some(*savings),
+                Edit::SpeedUpHost(host_speedup) => speedup = Some(*host_speedup),
                 Edit::Move(_) | Edit::UnblockStreams | Edit::RemoveStartUp(_) => {}
             }
         }
@@ -68,10 +69,10 @@ impl MergedEdits {
 
     #[inline]
     pub(super) fn limited(&self, delay: Delay, time: Duration) -> Duration {
-        self.limits.get(&delay).map_or(time, |most| time.min(*most))
+        self.limits.get(&delay).map_or(time, |cap| time.min(*cap))
     }
 
-    /// Operations may run on other streams than they did, and so in another order.
+    /// Whether operations may run on other streams than they did, and so in another order.
     pub fn is_rewired(&self) -> bool {
         self.links.is_some()
     }

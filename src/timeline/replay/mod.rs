@@ -1,7 +1,7 @@
-//! The last stage: runs the graph again with fixes made, and says when everything would then happen.
+//! The replay: runs the dependency graph again with fixes applied, and says when everything would then happen.
 //!
-//! Only the events of a crowded GPU need to come in time order. A thread or a lane runs ahead until it needs
-//! something that is not over yet, and is woken when that is.
+//! Only the operations of an oversubscribed GPU need to be handled in time order. Otherwise a thread or a lane (see
+//! `LaneId`) runs ahead until it needs a time that is not known yet, and is woken once that time is known.
 
 mod collectives;
 mod engines;
@@ -27,16 +27,16 @@ use std::borrow::Cow;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use threads::ThreadCursor;
 
-/// Not known yet.
+/// Stands for a time that is not known yet.
 const OPEN: Instant = Instant::MIN;
-/// Not known yet, and somebody is waiting for it.
+/// Stands for a time that is not known yet, and that a thread or lane is waiting for.
 const WATCHED: Instant = Instant::from_nanos(i64::MIN + 1);
 
 /// The replay cannot finish: some of the recording's waits go in a circle, as skewed clocks or lost rows can make them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Stuck;
 
-/// When each step and operation happens.
+/// When each call and operation happens in a replay.
 #[derive(Default)]
 pub struct Schedule {
     /// Empty where only the run's end is wanted.
@@ -58,13 +58,13 @@ impl Schedule {
         Span::new(self.op_start[op], self.node_end[NodeId::from(op)])
     }
 
-    /// When a rank's kernel has done waiting.
+    /// When a rank's kernel stops waiting for the other ranks.
     pub fn transfer_start(&self, member: &Member) -> Instant {
         member.transfer.start + self.moved[member.collective]
     }
 }
 
-/// The schedules of replays that are over. A long trace's take hundreds of megabytes, which are slow to get anew.
+/// The schedules of finished replays, for reuse. For a long trace they are hundreds of megabytes, slow to allocate.
 #[derive(Default)]
 pub struct Spares(Mutex<Vec<Schedule>>);
 
@@ -121,34 +121,34 @@ enum Actor {
 struct Replay<'a> {
     graph: &'a DependencyGraph<'a>,
     gaps: &'a HostGaps,
-    plan: &'a MergedEdits,
+    edits: &'a MergedEdits,
     links: &'a Links,
     work: Cow<'a, Column<OpId, Duration>>,
-    /// By engine: its operations need not come in time order.
+    /// For each engine, whether it cannot be oversubscribed, so that its operations need not come in time order.
     has_room: Cow<'a, Column<EngineId, bool>>,
     times: Schedule,
     threads: Column<ThreadId, ThreadCursor>,
     lanes: Column<LaneId, LaneCursor>,
     engines: Engines<'a>,
-    /// How many ranks have come to each collective.
+    /// How many ranks have joined each collective.
     joined: Column<CollectiveId, usize>,
     watchers: FxHashMap<Awaited, Vec<Actor>>,
     runnable: Vec<Actor>,
 }
 
 impl<'a> Replay<'a> {
-    fn new(graph: &'a DependencyGraph, gaps: &'a HostGaps, plan: &'a MergedEdits, spare: Schedule) -> Self {
+    fn new(graph: &'a DependencyGraph, gaps: &'a HostGaps, edits: &'a MergedEdits, spare: Schedule) -> Self {
         let trace = graph.trace;
         let host = &graph.host;
-        let (links, has_room) = match plan.links.as_deref() {
+        let (links, has_room) = match edits.links.as_deref() {
             Some(links) => (links, Cow::Owned(graph.capacity.has_room(links))),
             None => (&graph.links, Cow::Borrowed(&graph.has_room)),
         };
         let mut work = Cow::Borrowed(&graph.capacity.work);
-        for &(op, less) in &plan.work {
-            work.to_mut()[op] = work[op].min(less);
+        for &(op, cap) in &edits.work {
+            work.to_mut()[op] = work[op].min(cap);
         }
-        for speedup in &plan.speedups {
+        for speedup in &edits.speedups {
             for (op, group) in speedup.groups.iter() {
                 work.to_mut()[op] = work[op].scaled(speedup.left[group]);
             }
@@ -169,7 +169,7 @@ impl<'a> Replay<'a> {
             runnable: trace.threads.ids().map(Actor::Thread).chain(links.lanes.owners().map(Actor::Lane)).collect(),
             graph,
             gaps,
-            plan,
+            edits,
             links,
             work,
             has_room,
@@ -199,7 +199,7 @@ impl<'a> Replay<'a> {
         }
     }
 
-    /// The time of something that is over. If it is not, `actor` is woken when it is.
+    /// When a call or node ended. If that is not known yet, returns `None` and has `actor` woken once it is.
     fn time_of(&mut self, awaited: Awaited, actor: Actor) -> Option<Instant> {
         let time = self.end_of(awaited);
         if *time > WATCHED {
@@ -210,6 +210,7 @@ impl<'a> Replay<'a> {
         None
     }
 
+    /// Sets when a call or node ends, and wakes the threads and lanes that wait for it.
     fn settle(&mut self, awaited: Awaited, time: Instant) {
         if std::mem::replace(self.end_of(awaited), time) == WATCHED {
             self.runnable.extend(self.watchers.remove(&awaited).unwrap_or_default());

@@ -27,7 +27,7 @@ impl Replay<'_> {
         let graph = self.graph;
         let actor = Actor::Thread(thread);
         for call in Ids::between(self.threads[thread].call, graph.host.of_thread(thread).end()) {
-            let cuts = self.plan.cuts(call);
+            let cuts = self.edits.cuts(call);
             let ops = graph.host.ops_of(call);
             // A call that waits for its own work hands it over first. Any other does so once its waits are over.
             let (issued_first, issued_last) =
@@ -35,7 +35,7 @@ impl Replay<'_> {
             if !self.threads[thread].has_begun {
                 let last_end = self.threads[thread].time;
                 let gap = self.call_start(call, cuts, last_end, actor)? - last_end;
-                let start = last_end + self.plan.limited(Delay::Gap(call), gap);
+                let start = last_end + self.edits.limited(Delay::Gap(call), gap);
                 self.threads[thread] = ThreadCursor { has_begun: true, time: start, ..ThreadCursor::before(call) };
                 if let Some(wanted) = self.times.call_start.get_mut(call) {
                     *wanted = start;
@@ -52,7 +52,7 @@ impl Replay<'_> {
                 cursor.waits_over += 1;
             }
             let from = self.threads[thread].time;
-            let self_time = self.plan.limited(Delay::Call(call), self.edited_self_time(call, cuts));
+            let self_time = self.edits.limited(Delay::Call(call), self.edited_self_time(call, cuts));
             for &op in issued_last {
                 // Work often starts before the call that launched it has returned.
                 let early = (graph.span(call).end - graph.trace.ops.span[op].start).or_zero();
@@ -79,7 +79,7 @@ impl Replay<'_> {
         } else {
             recorded
         };
-        match self.plan.speedup {
+        match self.edits.speedup {
             Some(speedup) if time <= graph.latency.dispatch_gap && graph.span(call).start >= speedup.from => {
                 let holds_lock = graph.kind(call).holds_driver_lock();
                 time.scaled(if holds_lock { speedup.short_heavy_calls } else { speedup.calls })
@@ -90,7 +90,7 @@ impl Replay<'_> {
 
     /// Applies the host speedup, if any, to some time in `call` or in the gap before it.
     pub(super) fn faster_host(&self, call: HostCallId, time: Duration) -> Duration {
-        match self.plan.speedup {
+        match self.edits.speedup {
             Some(speedup) if self.graph.span(call).start >= speedup.from => {
                 time.scaled(if time <= self.graph.latency.dispatch_gap { speedup.calls } else { speedup.host })
             }
@@ -100,9 +100,9 @@ impl Replay<'_> {
 
     /// The time that the edits take out of a host gap, apart from its blocked wait.
     fn cut_from(&self, gap: &HostGap) -> Duration {
-        let cuts = self.plan.cuts(gap.call);
+        let cuts = self.edits.cuts(gap.call);
         let computed = if cuts.contains(CallCut::CPU) { Duration::ZERO } else { self.faster_host(gap.call, gap.cpu()) };
-        let is_unprofiled = self.plan.speedup.is_some_and(|speedup| gap.span.start >= speedup.from);
+        let is_unprofiled = self.edits.speedup.is_some_and(|speedup| gap.span.start >= speedup.from);
         let parts = [
             (cuts.contains(CallCut::GIL), gap.gil),
             (cuts.contains(CallCut::INPUT), gap.sleep),
