@@ -28,13 +28,8 @@ impl<'a> Benchmark<'a> {
         if times.is_none() && trace.engine.is_none() {
             return None;
         }
-        Some(Self {
-            trace,
-            times,
-            engine: trace.engine.as_ref(),
-            has_dla_tasks: run.totals.dla_tasks.count > 0,
-            has_summary,
-        })
+        let has_dla_tasks = run.totals.dla_tasks.count > 0;
+        Some(Self { trace, times, engine: trace.engine.as_ref(), has_dla_tasks, has_summary })
     }
 }
 
@@ -49,11 +44,10 @@ fn typical_inference(trace: &Trace) -> Option<InferenceTimes> {
         upload: typical(|one| one.upload),
         compute: typical(|one| one.compute),
         download: typical(|one| one.download),
-        latency: None,
-        end_to_end: None,
         period: Some(whole.len().per(all.len())),
         load: Some(ratio(computing.total(), whole.len())),
         compute_range: computes().min().zip(computes().max()),
+        ..InferenceTimes::default()
     })
 }
 
@@ -71,28 +65,24 @@ impl Describe for Benchmark<'_> {
 
     fn headline_if_busy(&self, _: f64) -> Option<String> {
         let device = if self.engine.is_some_and(|engine| engine.dla_pieces > Some(0)) { "DLA" } else { "GPU" };
-        Some(format!(
-            "The {device} is the limit: an inference computes for {}",
-            words::time(self.times?.compute.unwrap_or_default())
-        ))
+        let compute = words::time(self.times?.compute.unwrap_or_default());
+        Some(format!("The {device} is the limit: an inference computes for {compute}"))
     }
 
     fn headline_if_unsure(&self, _: &Diagnosed) -> Option<String> {
         let times = self.times?;
-        Some(match (times.load.map(words::percent), times.compute.map(words::time)) {
-            (Some(load), _) => {
-                format!("The GPU computes for only {load} of the time, and trtexec's times cannot say why")
-            }
-            (None, _) if self.has_summary => return None,
-            (None, Some(compute)) => {
-                format!("An inference computes for {compute}; the paste leaves out whether the host keeps up")
-            }
-            (None, None) => "The paste leaves out how long the GPU computes".to_owned(),
+        if let Some(load) = times.load.map(words::percent) {
+            return Some(format!("The GPU computes for only {load} of the time, and trtexec's times cannot say why"));
+        }
+        Some(match times.compute.map(words::time) {
+            _ if self.has_summary => return None,
+            Some(time) => format!("An inference computes for {time}; the paste leaves out whether the host keeps up"),
+            None => "The paste leaves out how long the GPU computes".to_owned(),
         })
     }
 
     fn sentences(&self, _: &Diagnosed) -> Vec<String> {
-        let Some(times) = self.times else { return Vec::new() };
+        let Self { trace, times: Some(times), .. } = *self else { return Vec::new() };
         let parts = [(times.enqueue, "to enqueue"), (times.copying(), "to copy"), (times.compute, "to compute")];
         let parts: Vec<String> =
             parts.iter().filter_map(|(time, what)| Some(format!("{} {what}", words::time((*time)?)))).collect();
@@ -104,24 +94,16 @@ impl Describe for Benchmark<'_> {
         if let (Some(latency), None) = (times.latency, times.compute) {
             lines.push(format!("With its copies, an inference takes {}.", words::time(latency)));
         }
-        if let Some(end_to_end) = times.end_to_end
-            && times.latency.or(times.compute).is_some_and(|own| ratio(end_to_end, own) >= QUEUED)
-        {
+        let is_queued = |time| times.latency.or(times.compute).is_some_and(|latency| ratio(time, latency) >= QUEUED);
+        if let Some(end_to_end) = times.end_to_end.filter(|time| is_queued(*time)).map(words::time) {
             lines.push(format!(
-            "The end-to-end latency of {} is no overhead: trtexec enqueues the next query early, and it waits behind this one.",
-            words::time(end_to_end)
-        ));
-        }
-        if let Some((shortest, longest)) =
-            times.compute_range.filter(|(shortest, longest)| ratio(*longest, *shortest) >= UNEVEN)
-        {
-            let pin =
-                if self.trace.platform.is_jetson() { " `sudo jetson_clocks` holds the clocks still." } else { "" };
-            lines.push(format!(
-                "The compute time varies from {} to {}.{pin}",
-                words::time(shortest),
-                words::time(longest)
+                "The end-to-end latency of {end_to_end} is no overhead: trtexec enqueues the next query early, and it \
+                 waits behind this one."
             ));
+        }
+        if let Some((min, max)) = times.compute_range.filter(|(min, max)| ratio(*max, *min) >= UNEVEN) {
+            let pin = if trace.platform.is_jetson() { " `sudo jetson_clocks` holds the clocks still." } else { "" };
+            lines.push(format!("The compute time varies from {} to {}.{pin}", words::time(min), words::time(max)));
         }
         if times.enqueue.is_none() || times.compute.is_none() {
             lines.push("For a verdict, paste trtexec's whole performance summary.".to_owned());

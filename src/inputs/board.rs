@@ -15,10 +15,9 @@ const RAREST: usize = 4;
 /// People start tegrastats before their program, and stop it after.
 fn while_running(samples: &[BoardSample]) -> &[BoardSample] {
     let runs = |sample: &BoardSample| sample.gpu_load.is_some_and(|load| load >= RUNNING);
+    let min_samples = MIN_SAMPLES.max(samples.len() / RAREST);
     match (samples.iter().position(runs), samples.iter().rposition(runs)) {
-        (Some(first), Some(last)) if last + 1 - first >= MIN_SAMPLES.max(samples.len() / RAREST) => {
-            &samples[first..=last]
-        }
+        (Some(first), Some(last)) if last + 1 - first >= min_samples => &samples[first..=last],
         _ => samples,
     }
 }
@@ -90,15 +89,11 @@ impl Describe for Board<'_> {
         }
         let board = &self.stats;
         let mean_load = board.gpu_load_mean.map_or("not logged".to_owned(), words::percent);
-        let parts = [
-            board.cpu_load_mean.map(|load| format!("CPU load {}", words::percent(load))),
-            board.celsius_max.map(|celsius| format!("up to {celsius:.0} °C")),
-            board.watts_mean.map(|watts| format!("{watts:.1} W")),
-            board
-                .dla_on_share
-                .map(|share| format!("DLA powered in {} (its load is never logged)", words::percent(share))),
-        ];
-        let parts: Vec<String> = parts.into_iter().flatten().collect();
+        let mut parts = Vec::from_iter(board.cpu_load_mean.map(|load| format!("CPU load {}", words::percent(load))));
+        parts.extend(board.celsius_max.map(|celsius| format!("up to {celsius:.0} °C")));
+        parts.extend(board.watts_mean.map(|watts| format!("{watts:.1} W")));
+        let dla_share = board.dla_on_share.map(words::percent);
+        parts.extend(dla_share.map(|share| format!("DLA powered in {share} (its load is never logged)")));
         let samples = words::count(board.samples, "tegrastats sample");
         let mut lines = vec![format!("In {samples} the GPU's mean load is {mean_load}; {}.", parts.join(", "))];
         if let Some(running) = self.gpu_load().map(words::percent).filter(|running| *running != mean_load) {

@@ -189,8 +189,7 @@ impl<'a> Inputs<'a> {
 /// A headline about the loop, led by a warning if the loop is next to none of the run.
 pub fn headline_of_loop(headline: String, is_nearly_all_start_up: bool) -> String {
     if is_nearly_all_start_up {
-        format!("Nearly all start-up; then {}", words::uncapitalised(&headline))
-    } else {
-        headline
+        return format!("Nearly all start-up; then {}", words::uncapitalised(&headline));
     }
+    headline
 }

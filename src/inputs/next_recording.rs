@@ -41,13 +41,10 @@ impl NextRecording {
         // Each rank needs a file of its own.
         let has_ranks = inputs.timeline().is_some_and(|input| !input.phase.graph.collectives.ranks.is_empty());
         let name = if has_ranks { "run.%h.%p" } else { "run" };
-        let graphs =
-            if inputs.summary().is_some_and(|summary| summary.hides_graphs) { " --cuda-graph-trace=node" } else { "" };
-        Self::Nsys(format!(
-            "{}nsys profile --trace={}{graphs} --export=sqlite -o {name} ./your-program",
-            sudo(trace),
-            traced.join(",")
-        ))
+        let hides_graphs = inputs.summary().is_some_and(|summary| summary.hides_graphs);
+        let graphs = if hides_graphs { " --cuda-graph-trace=node" } else { "" };
+        let options = format!("--trace={}{graphs} --export=sqlite -o {name}", traced.join(","));
+        Self::Nsys(format!("{}nsys profile {options} ./your-program", sudo(trace)))
     }
 
     pub fn command(&self) -> &str {

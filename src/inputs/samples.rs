@@ -57,9 +57,8 @@ impl<'a> Samples<'a> {
         let whole = trace.python_samples.span.iter().copied().reduce(Span::hull)?;
         let mut at_work: Column<ThreadId, RunningSamples> = filled(trace.threads.len(), RunningSamples::default());
         let mut known = FxHashMap::default();
-        for Sample { thread, stack, .. } in
-            trace.python_samples.iter().filter(|sample| sample.state != ThreadState::Waiting)
-        {
+        let running = trace.python_samples.iter().filter(|sample| sample.state != ThreadState::Waiting);
+        for Sample { thread, stack, .. } in running {
             let (is_aside, is_in_framework) =
                 *known.entry(stack).or_insert_with(|| (is_aside(trace, stack), is_in_framework(trace, stack)));
             if !is_aside {
@@ -68,15 +67,12 @@ impl<'a> Samples<'a> {
             }
         }
         let feeder = trace.threads.ids().rev().max_by_key(|thread| at_work[*thread])?;
-        let is_rival = |thread: ThreadId| {
-            thread != feeder && at_work[thread].in_all as f64 > AT_WORK * trace.python_samples.of(feeder).len() as f64
-        };
+        let rival_samples = AT_WORK * trace.python_samples.of(feeder).len() as f64;
+        let is_rival = |thread: ThreadId| thread != feeder && at_work[thread].in_all as f64 > rival_samples;
         let is_sure = at_work[feeder].in_framework > 0 || !trace.threads.ids().any(is_rival);
         let after_imports = Span::new(end_of_imports(trace, feeder).unwrap_or(whole.start), whole.end);
-        let logged = |span: Span| {
-            let samples = trace.board.samples.iter().filter(|_| trace.board.tied || trace.clock.local.is_none());
-            samples.filter(move |sample| span.contains(sample.time))
-        };
+        let readings = if trace.board.tied || trace.clock.local.is_none() { &trace.board.samples[..] } else { &[] };
+        let logged = |span: Span| readings.iter().filter(move |sample| span.contains(sample.time));
         let is_loaded = |sample: &&BoardSample| sample.gpu_load.is_some_and(|load| load > 0.0);
         let loaded = logged(after_imports).filter(is_loaded).map(|sample| Span::at(sample.time)).reduce(Span::hull);
         let judged =
@@ -108,13 +104,10 @@ impl Describe for Samples<'_> {
         let Some(top) = self.places.first() else { return Vec::new() };
         let gpu = self.load.map_or("In it".to_owned(), |load| format!("The GPU is at {}, and", words::percent(load)));
         let after = self.start_up.map(|time| format!(", after {} of start-up", words::time(time))).unwrap_or_default();
-        vec![format!(
-            "Samples of {} cover {}{after}. {gpu} {} of the time is at {}.",
-            self.trace.thread_in_words(self.feeder),
-            words::time(self.judged.len()),
-            words::percent(top.time_s / self.judged.len().seconds()),
-            top.in_words()
-        )]
+        let thread = self.trace.thread_in_words(self.feeder);
+        let time = words::time(self.judged.len());
+        let share = words::percent(top.time_s / self.judged.len().seconds());
+        vec![format!("Samples of {thread} cover {time}{after}. {gpu} {share} of the time is at {}.", top.in_words())]
     }
 
     fn not_checked(&self) -> Option<Vec<String>> {

@@ -53,25 +53,20 @@ pub struct Untraced {
     /// Takes off the cost of tracing each launch.
     pub launches: Fix,
     /// A Python program may lose more than that: as much as a profiler has been measured to add.
-    python_at_worst: Option<Fix>,
+    pub at_worst: Fix,
 }
 
 impl Untraced {
     pub fn new(phase: &PhaseView) -> Self {
         let from = phase.extent().start;
-        let calls = left_of_calls(phase);
-        let fix = |speedup: HostSpeedup| Fix::new([Edit::SpeedUpHost(speedup), cap_graph_launches(phase)]);
-        let at_worst = calls.min(PYTHON_CALLS_AT_WORST);
-        let at_worst = HostSpeedup { from, calls: at_worst, short_heavy_calls: at_worst, host: PYTHON_HOST_AT_WORST };
-        Self {
-            launches: fix(HostSpeedup { from, calls, short_heavy_calls: 1.0, host: 1.0 }),
-            python_at_worst: phase.trace.platform.may_be_python().then(|| fix(at_worst)),
-        }
-    }
-
-    /// Takes off the most that the profiler may have added, which gives the low end of a saving.
-    pub fn at_worst(&self) -> &Fix {
-        self.python_at_worst.as_ref().unwrap_or(&self.launches)
+        let launches = HostSpeedup { from, calls: left_of_calls(phase), short_heavy_calls: 1.0, host: 1.0 };
+        let calls = launches.calls.min(PYTHON_CALLS_AT_WORST);
+        let python = HostSpeedup { from, calls, short_heavy_calls: calls, host: PYTHON_HOST_AT_WORST };
+        let at_worst = if phase.trace.platform.may_be_python() { python } else { launches };
+        // Tracing a graph's launch costs more the more nodes it has, and can be nearly all of the call.
+        let graphs: Vec<_> = phase.calls().filter(|call| phase.graph.kind(*call) == CallKind::GraphLaunch).collect();
+        let fix = |host| Fix::new([Edit::SpeedUpHost(host), Edit::Calls(CallCut::CAP_AT_LAUNCH_COST, graphs.clone())]);
+        Self { launches: fix(launches), at_worst: fix(at_worst) }
     }
 }
 
@@ -91,25 +86,16 @@ fn left_of_calls(phase: &PhaseView) -> f64 {
     (1.0 - traced).max(MIN_CALLS)
 }
 
-/// Tracing a graph's launch costs more the more nodes it has, and can be nearly all of the call.
-fn cap_graph_launches(phase: &PhaseView) -> Edit {
-    let graphs = phase.calls().filter(|call| phase.graph.kind(*call) == CallKind::GraphLaunch);
-    Edit::Calls(CallCut::CAP_AT_LAUNCH_COST, graphs.collect())
-}
-
 /// The most that timing each operator and Python function has cost, where the profiler did.
 fn cost_of_scopes(phase: &PhaseView) -> Duration {
-    let trace = phase.trace;
-    let launch = phase.graph.latency.launch;
+    let PhaseView { trace, graph, .. } = *phase;
     let cost = |scope: Scope| match trace.stacks.innermost(scope.stack).kind {
-        FrameKind::Operator => launch,
-        _ => launch.scaled(FUNCTION_COST_IN_LAUNCHES),
+        FrameKind::Operator => graph.latency.launch,
+        _ => graph.latency.launch.scaled(FUNCTION_COST_IN_LAUNCHES),
     };
     let is_issuing = |scope: &Scope| {
-        let next = phase.graph.host.during(scope.thread, Span::new(scope.span.start, Instant::MAX)).next();
-        next.is_some_and(|call| {
-            phase.has_call(call) && phase.graph.host.gap(call).len() <= phase.graph.latency.dispatch_gap
-        })
+        let next = graph.host.during(scope.thread, Span::new(scope.span.start, Instant::MAX)).next();
+        next.is_some_and(|call| phase.has_call(call) && graph.host.gap(call).len() <= graph.latency.dispatch_gap)
     };
     trace.scopes.iter().filter(is_issuing).map(cost).sum()
 }
@@ -122,9 +108,8 @@ fn helpers_aside(phase: &PhaseView) -> Fix {
     let is_main = |op: &OpId| graph.host.thread_of(*op).is_none_or(|thread| graph.timing.is_main[thread]);
     let (main, helping): (Vec<OpId>, Vec<OpId>) = ops.ids().partition(is_main);
     let shared: FxHashSet<StreamId> = main.into_iter().map(|op| ops.stream[op]).collect();
-    let aside =
-        helping.into_iter().filter(|op| shared.contains(&ops.stream[*op]) && phase.contains(ops.span[*op].start));
-    let moves: Vec<(OpId, TargetStream)> = aside.map(|op| (op, TargetStream::NewStream(0))).collect();
+    let is_aside = |op: &OpId| shared.contains(&ops.stream[*op]) && phase.contains(ops.span[*op].start);
+    let moves: Vec<_> = helping.into_iter().filter(is_aside).map(|op| (op, TargetStream::NewStream(0))).collect();
     if moves.is_empty() { Fix::default() } else { Fix::new([Edit::Move(moves)]) }
 }
 
@@ -148,12 +133,12 @@ impl Retimed {
             return Ok(Self { trace, outcome, recorded: None });
         };
         outcome.means = Some((mean, mean.scaled(share)));
-        let clocks = Clocks::new(&phase, &schedule);
+        let moved = time_map(&phase, &schedule);
         let ops = op_spans(&phase, &schedule);
         let from = phase.extent().start;
         let leaders = Some(trace.threads.ids().map(|thread| phase.graph.host.leader(thread)).collect());
         let recorded = Some((run.totals, run.tables));
-        let trace = Trace { leaders, ..trace.retimed(|thread, time| clocks.moved(thread, time), ops, from) };
+        let trace = Trace { leaders, ..trace.retimed(moved, ops, from) };
         Ok(Self { trace, outcome, recorded })
     }
 
@@ -218,31 +203,21 @@ fn op_spans(phase: &PhaseView, schedule: &Schedule) -> Column<OpId, Span> {
 }
 
 /// Where each thread's moments move to.
-struct Clocks {
-    /// By chain: the recorded and the new time of each step's start and end.
-    knots: Column<ThreadId, Vec<(Instant, Instant)>>,
-    /// The chain that each thread follows. One that launches nothing follows the busiest.
-    chain: Column<ThreadId, ThreadId>,
-}
-
-impl Clocks {
-    fn new(phase: &PhaseView, schedule: &Schedule) -> Self {
-        let graph = phase.graph;
-        let threads = phase.trace.threads.ids();
-        let busiest = graph.busiest_thread().unwrap_or_default();
-        let knots_of = |thread: ThreadId| {
-            let spans = graph.host.of_thread(thread).map(|call| (graph.span(call), schedule.call(call)));
-            spans.flat_map(|(was, is)| [(was.start, is.start), (was.end, is.end)]).collect()
-        };
-        let leaders = threads.clone().map(|thread| graph.host.leader(thread));
-        Self {
-            knots: threads.map(knots_of).collect(),
-            chain: leaders.map(|leader| if graph.launches(leader) { leader } else { busiest }).collect(),
-        }
-    }
-
-    fn moved(&self, thread: Option<ThreadId>, time: Instant) -> Instant {
-        let knots = &self.knots[self.chain[thread.unwrap_or_default()]];
+fn time_map(phase: &PhaseView, schedule: &Schedule) -> impl Fn(Option<ThreadId>, Instant) -> Instant + use<> {
+    let PhaseView { trace, graph, .. } = *phase;
+    // A knot is the recorded and the new time of the start or end of one of a thread's calls.
+    let knots_of = |thread: ThreadId| {
+        let spans = graph.host.of_thread(thread).map(|call| (graph.span(call), schedule.call(call)));
+        spans.flat_map(|(was, is)| [(was.start, is.start), (was.end, is.end)]).collect()
+    };
+    let knots: Column<ThreadId, Vec<(Instant, Instant)>> = trace.threads.ids().map(knots_of).collect();
+    // Each thread moves with the leader of the threads that it takes turns with. If that leader launches nothing, the
+    // thread moves with the busiest one.
+    let busiest = graph.busiest_thread().unwrap_or_default();
+    let or_busiest = |leader: ThreadId| if graph.launches(leader) { leader } else { busiest };
+    let followed: Column<ThreadId, _> = trace.threads.ids().map(|id| or_busiest(graph.host.leader(id))).collect();
+    move |thread, time| {
+        let knots = &knots[followed[thread.unwrap_or_default()]];
         let (before, after) = knots.split_at(knots.partition_point(|(was, _)| *was <= time));
         match (before.last(), after.first()) {
             (Some(&(was, is)), Some(&(next_was, next_is))) => {

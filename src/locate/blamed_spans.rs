@@ -34,10 +34,10 @@ impl BlamedSpan {
     /// The same with the framework's code before it, since few of Python's samples fall in the call alone.
     pub fn dispatch_of(phase: &PhaseView, op: OpId, time: Duration) -> Option<Self> {
         let launch = Self::launch_of(phase, op, time)?;
-        let gap = phase.graph.host.gap(phase.graph.host.launcher[op]?);
         if phase.trace.python_samples.is_empty() {
             return Some(launch);
         }
+        let gap = phase.graph.host.gap(phase.graph.host.launcher[op]?);
         let start = gap.end - gap.len().min(phase.graph.latency.short_gap);
         Some(Self { span: Span::new(start, launch.span.end), ..launch })
     }
@@ -57,9 +57,8 @@ impl BlamedSpan {
     /// The thread's recorded waits that begin in it.
     fn waits(self, trace: &Trace) -> impl Iterator<Item = Wait> {
         let starts = |wait: WaitId| trace.waits.span[wait].start;
-        let inside = trace
-            .waits_of(self.thread)
-            .narrowed(|wait| starts(wait) < self.span.start, |wait| starts(wait) >= self.span.end);
+        let Span { start, end } = self.span;
+        let inside = trace.waits_of(self.thread).narrowed(|wait| starts(wait) < start, |wait| starts(wait) >= end);
         inside.map(|wait| trace.waits.get(wait)).filter(|wait| wait.kind != WaitKind::Wake)
     }
 
@@ -112,15 +111,10 @@ impl FromIterator<BlamedSpan> for BlamedSpans {
         let mut list: Vec<BlamedSpan> = Vec::new();
         for blame in blamed.into_iter().filter(|blame| blame.time.is_positive()) {
             let is_plain = |blame: &BlamedSpan| blame.stack.is_none() && blame.time == blame.span.len();
-            match list.last_mut() {
-                Some(last)
-                    if (last.thread, last.span.end) == (blame.thread, blame.span.start)
-                        && is_plain(last)
-                        && is_plain(&blame) =>
-                {
-                    *last = BlamedSpan::stretch(blame.thread, last.span.hull(blame.span));
-                }
-                _ => list.push(blame),
+            let adjoins = |last: &BlamedSpan| last.thread == blame.thread && last.span.end == blame.span.start;
+            match list.last_mut().filter(|last| adjoins(last) && is_plain(last) && is_plain(&blame)) {
+                Some(last) => *last = BlamedSpan::stretch(blame.thread, last.span.hull(blame.span)),
+                None => list.push(blame),
             }
         }
         Self { list, of_gil_holders: false }
@@ -134,11 +128,9 @@ impl BlamedSpans {
 
     /// What lies in a stretch, of one thread or of any.
     pub fn within(&self, thread: Option<ThreadId>, span: Span) -> Self {
-        let own = self
-            .list
-            .iter()
-            .filter(|blame| thread.is_none_or(|thread| blame.thread == thread) && blame.span.touches(span));
-        Self { of_gil_holders: self.of_gil_holders, ..own.map(|blame| blame.part(span)).collect() }
+        let on_thread = self.list.iter().filter(|blame| thread.is_none_or(|thread| blame.thread == thread));
+        let parts = on_thread.filter(|blame| blame.span.touches(span)).map(|blame| blame.part(span));
+        Self { of_gil_holders: self.of_gil_holders, ..parts.collect() }
     }
 }
 

@@ -1,6 +1,7 @@
 //! The one frame of a stack that the user should look at, and what it called.
 
 use super::stack_times::StackTime;
+use crate::base::Duration;
 use crate::catalog::{CUDA, Owner, bare, is_gpu_framework};
 use crate::trace::{Frame, FrameKind, Name, TableEntry, Trace};
 use rustc_hash::FxHashSet;
@@ -20,11 +21,15 @@ pub enum LocationKey {
     Outside,
 }
 
-pub struct Placed {
+/// The time at one place.
+#[derive(Clone, Copy)]
+pub struct LocatedTime {
     pub key: LocationKey,
+    pub time: Duration,
     pub library: Option<Name>,
     /// The operator, or the library's function, that the time is in.
     pub callee: Option<Name>,
+    pub range: Option<Name>,
 }
 
 /// The names of a run's kernels, without their template arguments, which symbol tables spell in other ways.
@@ -37,7 +42,7 @@ impl KernelNames {
 }
 
 /// `None` where a hit shows only CUDA, the C runtime or the operating system.
-pub fn place(trace: &Trace, kernels: &KernelNames, found: &StackTime) -> Option<Placed> {
+pub fn place(trace: &Trace, kernels: &KernelNames, found: &StackTime) -> Option<LocatedTime> {
     let mut frames: Vec<Frame> = found.stack.into_iter().flat_map(|stack| trace.stacks.frames(stack)).collect();
     frames.reverse();
     let own = own_frame(trace, kernels, &frames);
@@ -46,30 +51,27 @@ pub fn place(trace: &Trace, kernels: &KernelNames, found: &StackTime) -> Option<
     let called = &called[called.iter().rposition(|frame| frame.owner == Owner::Interpreter).map_or(0, |at| at + 1)..];
     let library = library(called);
     let operator = operator(trace, called);
+    let is_stripped = |frame: &Frame| frame.owner == Owner::Program && frame.function.is_none();
     let key = match (own, operator, found.range, library) {
         (Some(at), ..) => LocationKey::Code(frames[at]),
         (None, Some(operator), ..) => LocationKey::Operator(operator),
         (None, None, Some(range), _) => LocationKey::Range(range),
         (None, None, None, Some(library)) if trace.recorded(library) != CUDA => LocationKey::Library(library),
-        _ if frames.iter().any(|frame| frame.owner == Owner::Program && frame.function.is_none()) => {
-            LocationKey::Stripped
-        }
+        _ if frames.iter().any(is_stripped) => LocationKey::Stripped,
         _ if frames.last().is_some_and(|frame| frame.owner == Owner::Interpreter) => LocationKey::Interpreter,
         _ if found.stack.is_none() => LocationKey::Outside,
         _ => return None,
     };
     let callee = if own.is_some() { callee(trace, called, library, operator) } else { None };
-    Some(Placed { key, library, callee })
+    Some(LocatedTime { key, time: found.time, library, callee, range: found.range })
 }
 
 /// The innermost frame of the user's own. A program that is itself a package, such as a server, has none, and then
 /// the package that was entered first stands in.
 fn own_frame(trace: &Trace, kernels: &KernelNames, frames: &[Frame]) -> Option<usize> {
     // The compiler writes a host function of each kernel's name, which only launches it.
-    let is_stub = |frame: &Frame| {
-        frame.kind == FrameKind::Native
-            && frame.function.is_none_or(|name| kernels.0.contains(&bare(trace.recorded(name))))
-    };
+    let is_kernel = |name: Name| kernels.0.contains(&bare(trace.recorded(name)));
+    let is_stub = |frame: &Frame| frame.kind == FrameKind::Native && frame.function.is_none_or(is_kernel);
     let is_own = |frame: &Frame| frame.owner == Owner::Program && !is_stub(frame);
     let mut in_python = frames.iter().rposition(|frame| is_own(frame) && frame.is_python());
     // A comprehension or a lambda on its caller's line is no place of its own.
@@ -113,12 +115,9 @@ fn callee(trace: &Trace, called: &[Frame], library: Option<Name>, operator: Opti
     if called.iter().any(|frame| frame.kind == FrameKind::Stage) {
         return operator;
     }
-    let first = called.iter().find(|frame| {
-        frame.library == library && (library.is_some() || frame.kind == FrameKind::Builtin) && frame.function.is_some()
-    })?;
-    let is_private = |name: &Name| {
-        let text = trace.recorded(*name);
-        text.starts_with(['_', '<']) || ["wrap", "decorate", "inner", "THP"].iter().any(|word| text.contains(word))
-    };
-    first.function.filter(|name| !is_private(name)).or(operator)
+    let is_inside = |frame: &Frame| frame.library == library && (library.is_some() || frame.kind == FrameKind::Builtin);
+    let function = called.iter().filter(|frame| is_inside(frame)).find_map(|frame| frame.function)?;
+    let name = trace.recorded(function);
+    let is_wrapper = ["wrap", "decorate", "inner", "THP"].iter().any(|word| name.contains(word));
+    if is_wrapper || name.starts_with(['_', '<']) { operator } else { Some(function) }
 }

@@ -2,7 +2,7 @@
 
 use super::key::called_operator;
 use crate::base::{Span, Tally};
-use crate::timeline::{DependencyGraph, Timeline};
+use crate::timeline::Timeline;
 use crate::trace::{Frame, FrameKind, Name, StackId, TableEntry, Tables, Trace, by_name, sort_by_cost};
 use anyhow::Result;
 use rustc_hash::FxHashMap;
@@ -57,38 +57,31 @@ impl Launched {
         Ok(table)
     }
 
-    fn main_launchers(&self, tables: &Tables) -> FxHashMap<Name, Name> {
-        let totals: FxHashMap<Name, _> = tables.ops.iter().map(|entry| (entry.name, entry.total)).collect();
-        let main =
-            self.times.iter().filter(|((work, _), sum)| totals.get(work).is_some_and(|total| 2 * sum.time > *total));
+    fn main_launchers(&self, totals: &Tally<Name>) -> FxHashMap<Name, Name> {
+        let main = self.times.iter().filter(|((work, _), sum)| 2 * sum.time > totals.get(*work).time);
         main.map(|(pair, _)| pair).collect()
     }
 }
 
 impl OperatorTables {
     pub fn new(timeline: Option<&Timeline>, tables: &Tables) -> Result<Self> {
-        let Some(Timeline { trace, graph: DependencyGraph { host, .. }, .. }) =
-            timeline.filter(|timeline| !timeline.trace.scopes.is_empty())
-        else {
+        let Some(Timeline { trace, graph, .. }) = timeline.filter(|timeline| !timeline.trace.scopes.is_empty()) else {
             return Ok(Self { operators: tables.operator_work.clone(), ..Self::default() });
         };
         let mut known = FxHashMap::default();
         let mut operators = Launched::default();
         let mut modules = Launched::default();
         for op in trace.ops.ids() {
-            let Some(stack) = host.launcher[op].and_then(|call| host.calls.stack[call]) else { continue };
+            let Some(stack) = graph.host.launcher[op].and_then(|call| graph.host.calls.stack[call]) else { continue };
             let launcher = *known.entry(stack).or_insert_with(|| Launcher::of(trace, stack));
             operators.add(launcher.operator, trace.ops.name[op], trace.ops.span[op]);
             modules.add(launcher.module, trace.ops.name[op], trace.ops.span[op]);
         }
-        let operator = operators.main_launchers(tables);
-        let module = modules.main_launchers(tables);
-        let launcher =
-            |work: Name| Launcher { operator: operator.get(&work).copied(), module: module.get(&work).copied() };
-        Ok(Self {
-            operators: operators.table(trace)?,
-            modules: modules.table(trace)?,
-            launchers: tables.ops.iter().map(|entry| (entry.name, launcher(entry.name))).collect(),
-        })
+        let totals: Tally<Name> = tables.ops.iter().map(|entry| (entry.name, entry.total)).collect();
+        let operator = operators.main_launchers(&totals);
+        let module = modules.main_launchers(&totals);
+        let launcher = |work| Launcher { operator: operator.get(&work).copied(), module: module.get(&work).copied() };
+        let launchers = tables.ops.iter().map(|entry| (entry.name, launcher(entry.name))).collect();
+        Ok(Self { operators: operators.table(trace)?, modules: modules.table(trace)?, launchers })
     }
 }

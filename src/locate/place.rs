@@ -1,7 +1,6 @@
 //! A place in the program and a tree of stacks, as `report.json` holds them and as people read them.
 
-use super::key::LocationKey;
-use super::table::LocatedTime;
+use super::key::{LocatedTime, LocationKey};
 use super::tree::Branch;
 use crate::base::{CountAndTime, words};
 use crate::catalog::{Directive, Owner, is_pytorch_stage, shorten};
@@ -100,17 +99,15 @@ impl Place {
             new.file = frame.file.map(|file| shown(trace, file));
             new.line = frame.line;
             new.line_begins_function = frame.kind == FrameKind::Function;
-            let in_callee = |name| function(trace, Frame { function: Some(name), ..Frame::default() });
-            new.calls = place
-                .callee
-                .and_then(|name| if frame.is_python() { Some(shown(trace, name)) } else { in_callee(name) });
+            let native = |name| function(trace, Frame { function: Some(name), ..Frame::default() });
+            let callee = |name| if frame.is_python() { Some(shown(trace, name)) } else { native(name) };
+            new.calls = place.callee.and_then(callee);
         }
         if matches!(place.key, LocationKey::Code(_) | LocationKey::Range(_)) {
             new.library = place.library.map(|library| shown(trace, library));
         }
         // PyTorch's own stages are both an operator and a range.
-        let is_stage = |name: &Name| is_pytorch_stage(trace.recorded(*name));
-        new.range = place.range.filter(|name| !is_stage(name)).map(range);
+        new.range = place.range.filter(|name| !is_pytorch_stage(trace.recorded(*name))).map(range);
         new
     }
 
@@ -141,7 +138,7 @@ impl Place {
 
     /// "app.py:27 in preprocess (NumPy)".
     pub fn in_words(&self) -> String {
-        let mut text = match (with_line(self.file.as_deref(), self.line), &self.range) {
+        let text = match (with_line(self.file.as_deref(), self.line), &self.range) {
             (Some(line), _) if self.line_begins_function => format!("{} defined at {line}", self.function),
             (Some(line), _) => format!("{line} in {}", self.function),
             (None, Some(range)) if *range == self.function => format!("the range \"{range}\""),
@@ -149,10 +146,7 @@ impl Place {
             (None, None) => self.function.clone(),
         };
         let called: Vec<&str> = [&self.library, &self.calls].into_iter().flatten().map(String::as_str).collect();
-        if !called.is_empty() {
-            text += &format!(" ({})", called.join(": "));
-        }
-        text
+        if called.is_empty() { text } else { format!("{text} ({})", called.join(": ")) }
     }
 }
 

@@ -1,9 +1,9 @@
 //! From the spans that a cause blames to the places in the program that a report names.
 
-use super::key::KernelNames;
+use super::key::{KernelNames, LocatedTime};
 use super::place::{Place, StackBranch};
 use super::stack_times::{StackTime, stack_times};
-use super::table::{LocatedTime, time_by_location};
+use super::table::time_by_location;
 use super::tree::tree;
 use super::{Blame, BlamedSpans, Launcher};
 use crate::base::{Duration, Span, Tally, ratio, words};
@@ -91,11 +91,8 @@ impl<'a> Locator<'a> {
 
 impl LocationGroup {
     fn time(&self) -> Duration {
-        if self.blamed.of_gil_holders {
-            self.places.iter().map(|place| place.time).sum()
-        } else {
-            self.blamed.time() - self.usual
-        }
+        let placed = self.places.iter().map(|place| place.time);
+        if self.blamed.of_gil_holders { placed.sum() } else { self.blamed.time() - self.usual }
     }
 
     fn first_place_holds(&self, share: f64) -> bool {
@@ -105,8 +102,8 @@ impl LocationGroup {
     fn subtract(&mut self, usual: &Self) {
         self.usual = usual.time();
         for place in &mut self.places {
-            place.time -=
-                usual.places.iter().find(|other| other.key == place.key).map(|other| other.time).unwrap_or_default();
+            let same = usual.places.iter().find(|other| other.key == place.key);
+            place.time -= same.map_or(Duration::ZERO, |same| same.time);
         }
         self.places.retain(|place| place.time.is_positive());
         self.places.sort_by_key(|place| -place.time);
@@ -129,26 +126,21 @@ impl SourceLocations {
     pub fn stacks(&self, trace: &Trace) -> Vec<StackBranch> {
         let mut stacks = Vec::new();
         for (group, holds) in [(&self.holders, true), (&self.stalled, false)] {
-            stacks.extend(
-                tree(&trace.stacks, &group.stack_times).iter().map(|branch| StackBranch::new(trace, branch, holds)),
-            );
+            let branches = tree(&trace.stacks, &group.stack_times);
+            stacks.extend(branches.iter().map(|branch| StackBranch::new(trace, branch, holds)));
         }
         stacks
     }
 
     /// "The kernels come from RMSNorm (45%) and Attention (35%)." The user's own line may only call a whole model.
     pub fn modules(&self, trace: &Trace) -> Option<String> {
-        let in_module =
-            |stack_time: &StackTime| Some((Launcher::of(trace, stack_time.stack?).module?, stack_time.time));
+        let in_module = |time: &StackTime| Some((Launcher::of(trace, time.stack?).module?, time.time));
         let times: Tally<Name> = self.stalled.stack_times.iter().filter_map(in_module).collect();
         let shares = times.ranked().into_iter().map(|(name, sum)| (name, ratio(sum.time, self.stalled.time())));
         let main = shares.filter(|(_, share)| *share >= SMALLEST_MODULE).take(MAX_MODULES);
         let named: Vec<String> =
             main.map(|(name, share)| format!("{} ({})", trace.short(name), words::percent(share))).collect();
-        if named.is_empty() {
-            None
-        } else {
-            Some(format!("The kernels come from {}.", words::list(&named, MAX_MODULES)))
-        }
+        let list = words::list(&named, MAX_MODULES);
+        if named.is_empty() { None } else { Some(format!("The kernels come from {list}.")) }
     }
 }

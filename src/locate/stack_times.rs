@@ -24,11 +24,10 @@ pub struct StackTime {
 }
 
 type Key = (Option<StackId>, Option<Name>);
-type Found = Tally<Key>;
 
 pub fn stack_times(graph: &DependencyGraph, blamed: &BlamedSpans) -> Vec<StackTime> {
     let trace = graph.trace;
-    let mut found = Found::default();
+    let mut found = Tally::default();
     // A line of Python says more than the native stack of a call, or than its operator.
     let is_enough =
         |stack: StackId| trace.python_samples.is_empty() || trace.stacks.frames(stack).any(Frame::is_python);
@@ -41,13 +40,10 @@ pub fn stack_times(graph: &DependencyGraph, blamed: &BlamedSpans) -> Vec<StackTi
     python.retain(|(sample, _)| !blamed.of_gil_holders || sample.state == ThreadState::Holding);
     let samples = if python.len() >= MIN_SAMPLES { python } else { native(graph, &rest, blamed.of_gil_holders) };
     if samples.len() >= MIN_SAMPLES {
-        let time: Duration = time_of(&rest, blamed.of_gil_holders);
+        let time = time_of(&rest, blamed.of_gil_holders);
         let weights: f64 = samples.iter().map(|(_, weight)| weight).sum();
-        for (sample, weight) in samples {
-            found.add(
-                (Some(sample.stack), range_at(graph, sample.thread, sample.span.start)),
-                time.scaled(weight / weights),
-            );
+        for (Sample { thread, span, stack, .. }, weight) in samples {
+            found.add((Some(stack), range_at(graph, thread, span.start)), time.scaled(weight / weights));
         }
     } else {
         probe(graph, &rest, &mut found);
@@ -74,12 +70,8 @@ fn sampled(graph: &DependencyGraph, samples: &StackSamples, blamed: &[BlamedSpan
     if samples.is_empty() {
         return found;
     }
-    let seen_through: Vec<Option<ThreadId>> = graph
-        .trace
-        .threads
-        .ids()
-        .map(|thread| team(graph, thread).find(|mate| !samples.of(*mate).is_empty()))
-        .collect();
+    let sampled_mate = |thread: ThreadId| team(graph, thread).find(|mate| !samples.of(*mate).is_empty());
+    let seen_through: Vec<Option<ThreadId>> = graph.trace.threads.ids().map(sampled_mate).collect();
     for blame in blamed {
         if let Some(thread) = seen_through[usize::from(blame.thread)] {
             let weight = ratio(blame.time, blame.span.len());
@@ -93,9 +85,8 @@ fn sampled(graph: &DependencyGraph, samples: &StackSamples, blamed: &[BlamedSpan
 fn native(graph: &DependencyGraph, blamed: &[BlamedSpan], of_gil_holders: bool) -> Vec<(Sample, f64)> {
     let stacks = &graph.trace.stacks;
     let mut all = sampled(graph, &graph.trace.samples, blamed);
-    all.retain(|(sample, _)| {
-        !of_gil_holders || stacks.frames(sample.stack).any(|frame| frame.owner == Owner::Interpreter)
-    });
+    let in_interpreter = |stack: StackId| stacks.frames(stack).any(|frame| frame.owner == Owner::Interpreter);
+    all.retain(|(sample, _)| !of_gil_holders || in_interpreter(sample.stack));
     let has_callers = |(sample, _): &(Sample, f64)| {
         let mut callers = stacks.frames(sample.stack).skip(1);
         callers.any(|frame| matches!(frame.owner, Owner::Program | Owner::Library | Owner::Interpreter))
@@ -108,13 +99,11 @@ fn native(graph: &DependencyGraph, blamed: &[BlamedSpan], of_gil_holders: bool) 
 
 /// A thread, then those that take turns with it.
 fn team(graph: &DependencyGraph, thread: ThreadId) -> impl Iterator<Item = ThreadId> {
-    let host = &graph.host;
-    let mates =
-        graph.trace.threads.ids().filter(move |mate| *mate != thread && host.leader(*mate) == host.leader(thread));
-    std::iter::once(thread).chain(mates)
+    let is_mate = move |other: &ThreadId| *other != thread && graph.host.leader(*other) == graph.host.leader(thread);
+    std::iter::once(thread).chain(graph.trace.threads.ids().filter(is_mate))
 }
 
-fn probe(graph: &DependencyGraph, blamed: &[BlamedSpan], found: &mut Found) {
+fn probe(graph: &DependencyGraph, blamed: &[BlamedSpan], found: &mut Tally<Key>) {
     let share = time_of(blamed, false).per(PROBES).max(nanos(1));
     let mut probes = 0;
     let mut passed = Duration::ZERO;
@@ -125,10 +114,8 @@ fn probe(graph: &DependencyGraph, blamed: &[BlamedSpan], found: &mut Found) {
                 break;
             }
             let time = blame.span.start + blame.span.len().scaled(ratio(next - passed, blame.time));
-            let stack = blame
-                .stack
-                .or_else(|| team(graph, blame.thread).find_map(|thread| graph.trace.scopes.stack_at(thread, time)));
-            found.add((stack, range_at(graph, blame.thread, time)), share);
+            let scope = || team(graph, blame.thread).find_map(|thread| graph.trace.scopes.stack_at(thread, time));
+            found.add((blame.stack.or_else(scope), range_at(graph, blame.thread, time)), share);
             probes += 1;
         }
         passed += blame.time;

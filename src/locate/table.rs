@@ -1,29 +1,15 @@
 //! Adds up the times of many stacks by the place in the program that each stands for.
 
-use super::key::{KernelNames, LocationKey, Placed, place};
+use super::key::{KernelNames, LocatedTime, LocationKey, place};
 use super::stack_times::StackTime;
-use crate::base::{Duration, nanos, sum_by};
+use crate::base::{nanos, sum_by};
 use crate::trace::{Name, Trace};
 use anyhow::Result;
 use rustc_hash::FxHashMap;
 
-/// The time at one place. Its library, callee and range are given only where they hold more than half of that time.
-#[derive(Clone, Copy)]
-pub struct LocatedTime {
-    pub key: LocationKey,
-    pub time: Duration,
-    pub library: Option<Name>,
-    pub callee: Option<Name>,
-    pub range: Option<Name>,
-}
-
 /// Returns the places, the costliest first.
 pub fn time_by_location(trace: &Trace, kernels: &KernelNames, stack_times: &[StackTime]) -> Result<Vec<LocatedTime>> {
-    let locate = |stack_time: &StackTime| {
-        let Placed { key, library, callee } = place(trace, kernels, stack_time)?;
-        Some(LocatedTime { key, time: stack_time.time, library, callee, range: stack_time.range })
-    };
-    let rows: Vec<LocatedTime> = stack_times.iter().filter_map(locate).collect();
+    let rows: Vec<LocatedTime> = stack_times.iter().filter_map(|time| place(trace, kernels, time)).collect();
     let totals = sum_by(rows.iter().map(|row| (row.key, [row.time.nanos() as f64])))?;
     let total_of: FxHashMap<LocationKey, [f64; 1]> = totals.iter().copied().collect();
     let main_values = |detail: fn(&LocatedTime) -> Option<Name>| -> Result<FxHashMap<LocationKey, Name>> {

@@ -21,14 +21,14 @@ pub struct Branch {
 /// The costliest branch first.
 pub fn tree(stacks: &Stacks, hits: &[StackTime]) -> Vec<Branch> {
     let mut times = Tally::default();
-    let mut total = Duration::ZERO;
+
     for found in hits {
         for stack in found.stack.into_iter().flat_map(|stack| stacks.outwards(stack)) {
             times.add(stack, found.time);
         }
-        total += found.time;
     }
-    let mut callees: Callees = FxHashMap::default();
+    let total: Duration = hits.iter().map(|found| found.time).sum();
+    let mut callees = Callees::default();
     for (stack, sum) in times.ranked().into_iter().filter(|(_, sum)| sum.time >= total / SMALLEST_BRANCH) {
         callees.entry(stacks.caller(stack)).or_default().push((stack, sum.time));
     }

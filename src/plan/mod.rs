@@ -76,9 +76,8 @@ impl<'a> FixPlan<'a> {
             run.trace.has(Captured::TRACED_CALLS) && !run.unprofiled.is_some_and(|outcome| outcome.was_used());
         let has_fixes = !to_replay.is_empty() || !to_estimate.is_empty();
         let untraced = run.replayable_loop().filter(|_| is_traced && has_fixes).map(|phase| Untraced::new(&phase));
-        let mut trusted = None;
-        match check {
-            Some(Ok(check)) => trusted = plan.add_replayed(check, to_replay, untraced.as_ref()),
+        match &check {
+            Some(Ok(check)) => plan.add_replayed(check, to_replay, untraced.as_ref()),
             Some(Err(Stuck)) => {
                 plan.unfinished.push(Unfinished::Recording);
                 to_replay.iter_mut().for_each(Finding::withhold_saving);
@@ -90,6 +89,8 @@ impl<'a> FixPlan<'a> {
         plan.lead = order::leading_stall(inputs, &plan.stalls);
 
         let stall = plan.lead.map(|lead| &plan.stalls[lead]).filter(|stall| stall.recurrence() == Recurrence::Steady);
+        let is_trusted = plan.self_check.is_some_and(|check| check.error <= UNRELIABLE_REPLAY);
+        let trusted = check.and_then(Result::ok).filter(|_| is_trusted).map(|check| check.baseline);
         plan.gpu_findings = estimate(run.gpu_work(), to_estimate, trusted, untraced.as_ref(), stall);
         order::sort_gpu_findings(&mut plan.gpu_findings);
         plan
@@ -100,12 +101,7 @@ impl<'a> FixPlan<'a> {
     }
 
     /// Prices and ranks some findings by replay. Returns the replay of the run as recorded, if that can be trusted.
-    fn add_replayed(
-        &mut self,
-        check: ReplayCheck<'a>,
-        findings: Vec<Finding<'a>>,
-        untraced: Option<&Untraced>,
-    ) -> Option<Baseline<'a>> {
+    fn add_replayed(&mut self, check: &ReplayCheck, findings: Vec<Finding<'a>>, untraced: Option<&Untraced>) {
         let mut ranked = self.rank(&check.baseline, findings);
         let self_check = check.against(&ranked);
         for finding in &mut ranked {
@@ -121,7 +117,6 @@ impl<'a> FixPlan<'a> {
         order::demote_uncertain(&mut ranked);
         self.stalls.extend(ranked);
         self.self_check = Some(self_check);
-        (self_check.error <= UNRELIABLE_REPLAY).then_some(check.baseline)
     }
 
     /// Returns the findings that are worth showing, each with its saving and its role among the others.
@@ -146,16 +141,24 @@ impl<'a> FixPlan<'a> {
         }
 
         let is_any_stuck = AtomicBool::new(false);
-        let replay = |set: &[usize]| {
-            saving_of(set.iter().filter_map(|at| finished[*at].fix()).collect()).unwrap_or_else(|Stuck| {
+        // The ranking asks for many sets of fixes twice.
+        let cache: Mutex<FxHashMap<Vec<usize>, Duration>> = Mutex::default();
+        let cached = || cache.lock().unwrap_or_else(PoisonError::into_inner);
+        let saving_of_set = |set: &[usize]| {
+            let mut set = set.to_vec();
+            set.sort_unstable();
+            if let Some(saving) = cached().get(&set) {
+                return *saving;
+            }
+            let saving = saving_of(set.iter().filter_map(|at| finished[*at].fix()).collect()).unwrap_or_else(|Stuck| {
                 is_any_stuck.store(true, Ordering::Relaxed);
                 // The best of the fixes alone is all that is known.
                 set.iter().map(|at| contenders[*at].alone).max().unwrap_or_default()
-            })
+            });
+            cached().insert(set, saving);
+            saving
         };
-        let cache = SavingsCache::default();
-        let times = LoopTimes { length: phase.time(), busy: phase.worked() };
-        let ranking = rank(&contenders, times, &|set| cache.saving_of(set, replay));
+        let ranking = rank(&contenders, LoopTimes { length: phase.time(), busy: phase.worked() }, &saving_of_set);
         if is_any_stuck.into_inner() {
             self.unfinished.push(Unfinished::Combination);
         } else if !ranking.placings.is_empty() {
@@ -177,29 +180,10 @@ fn apply<'a>(ranking: &Ranking, mut findings: Vec<Finding<'a>>) -> Vec<Finding<'
         findings[owner].symptoms.push(codes[symptom]);
     }
     let mut unplaced: Vec<Option<Finding>> = findings.into_iter().map(Some).collect();
-    let place = |placing: &Placing| {
-        let finding = unplaced[placing.contender].take().expect("a ranking places each contender once");
-        let price =
-            Price { saving: Saving::Known(placing.saving), after_others: placing.after_others, ..finding.price };
-        Finding { price, weight: placing.weight, role: placing.role.map(|other| codes[other]), ..finding }
+    let place = |&Placing { contender, role, saving, after_others, weight }: &Placing| {
+        let finding = unplaced[contender].take().expect("a ranking places each contender once");
+        let price = Price { saving: Saving::Known(saving), after_others, ..finding.price };
+        Finding { price, weight, role: role.map(|other| codes[other]), ..finding }
     };
     ranking.placings.iter().map(place).collect()
-}
-
-/// The savings of the sets of fixes that have been replayed. The ranking asks for many of them twice.
-#[derive(Default)]
-struct SavingsCache(Mutex<FxHashMap<Vec<usize>, Duration>>);
-
-impl SavingsCache {
-    fn saving_of(&self, set: &[usize], replay: impl Fn(&[usize]) -> Duration) -> Duration {
-        let savings = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let mut set = set.to_vec();
-        set.sort_unstable();
-        if let Some(known) = savings().get(&set) {
-            return *known;
-        }
-        let saving = replay(&set);
-        savings().insert(set, saving);
-        saving
-    }
 }

@@ -25,16 +25,14 @@ pub fn sort_gpu_findings(findings: &mut [Finding]) {
 /// Lowers the weight of each uncertain finding until it comes behind the surer ones that are worth fixing.
 pub fn demote_uncertain(findings: &mut [Finding]) {
     for at in 0..findings.len() {
-        let uncertain = &findings[at];
+        let Finding { code, price, detection, .. } = &findings[at];
         let is_surer = |other: &&Finding| {
-            let outlasts_tracing =
-                uncertain.price.without_tracing.is_some_and(|left| match other.price.without_tracing {
-                    None => other.weight > left,
-                    Some(left_of_other) => left_of_other > left.scaled(CLEARLY_MORE),
-                });
-            let stands_alone = other.role == Role::Primary || other.role == Role::AlternativeTo(uncertain.code);
-            let is_named =
-                matches!(uncertain.detection.rank_rule, RankRule::After(codes) if codes.contains(&other.code));
+            let outlasts_tracing = price.without_tracing.is_some_and(|left| match other.price.without_tracing {
+                None => other.weight > left,
+                Some(left_of_other) => left_of_other > left.scaled(CLEARLY_MORE),
+            });
+            let stands_alone = other.role == Role::Primary || other.role == Role::AlternativeTo(*code);
+            let is_named = matches!(detection.rank_rule, RankRule::After(codes) if codes.contains(&other.code));
             (outlasts_tracing && stands_alone || is_named) && other.share(other.weight) >= WORTH_FIXING
         };
         if let Some(least) = findings.iter().filter(is_surer).map(|other| other.weight).min() {
@@ -61,19 +59,16 @@ pub fn leading_stall(inputs: &Inputs, stalls: &[Finding]) -> Option<usize> {
     }
 
     let is_replayed = run.replayable_loop().is_some();
-    if run.main_loop().is_none_or(|phase| phase.is_real_loop())
-        && let Some(first) = steady.iter().position(is_worth_fixing)
-    {
+    let has_loop = run.main_loop().is_none_or(|phase| phase.is_real_loop());
+    if has_loop && let Some(first) = steady.iter().position(is_worth_fixing) {
         // Without a replay, the stall that takes the most time may be no more than a hint.
         candidates.push(if is_replayed { 0 } else { first });
     }
 
-    let lead = candidates
-        .into_iter()
-        .max_by_key(|at| if is_replayed { stalls[*at].price.worth() } else { stalls[*at].weight })?;
-    let is_dwarfed =
-        inputs.summary().is_some() && steady.iter().any(|stall| stall.weight > DWARFS_START_UP * stalls[lead].weight);
-    if is_dwarfed && lead == steady.len() { None } else { Some(lead) }
+    let worth = |at: &usize| if is_replayed { stalls[*at].price.worth() } else { stalls[*at].weight };
+    let lead = candidates.into_iter().max_by_key(worth)?;
+    let is_dwarfed = steady.iter().any(|stall| stall.weight > DWARFS_START_UP * stalls[lead].weight);
+    if inputs.summary().is_some() && lead == steady.len() && is_dwarfed { None } else { Some(lead) }
 }
 
 fn is_worth_fixing(stall: &Finding) -> bool {

@@ -18,7 +18,7 @@ pub fn weigh_tracing(recorded: &Baseline, untraced: &Untraced, findings: &mut [F
     if findings.is_empty() {
         return;
     }
-    let Ok(at_worst) = recorded.after(&[untraced.at_worst()]) else { return };
+    let Ok(at_worst) = recorded.after(&[&untraced.at_worst]) else { return };
     let low_end = |at: usize| low_end(recorded, &at_worst, findings, at);
     let low_ends: Vec<Option<Duration>> = (0..findings.len()).into_par_iter().with_max_len(1).map(low_end).collect();
     for (finding, low_end) in findings.iter_mut().zip(low_ends) {

@@ -87,7 +87,8 @@ pub fn rank(contenders: &[Contender], steady: LoopTimes, saving: &(dyn Fn(&[usiz
     let (specific, mut hidden) = ranker.split_by_worth(specific);
     let (general, faint) = ranker.split_by_worth(general);
 
-    ranker.place_specific(specific);
+    ranker.ranking.together = ranker.saving_of(&specific);
+    ranker.ranking.placings = specific.into_iter().map(|one| ranker.primary(one)).collect();
     ranker.place_masked(&mut hidden);
     ranker.place_general(general);
     // Where the GPU's own work would be the limit, nothing can be hiding.
@@ -139,8 +140,8 @@ impl Ranker<'_> {
 
     /// Those that are worth showing for what they save alone, the largest first; and the rest.
     fn split_by_worth(&self, some: Vec<usize>) -> (Vec<usize>, Vec<usize>) {
-        let (mut shown, rest): (Vec<usize>, Vec<usize>) =
-            some.into_iter().partition(|one| self.is_worth_showing(*one, self.alone(*one)));
+        let is_shown = |one: &usize| self.is_worth_showing(*one, self.alone(*one));
+        let (mut shown, rest): (Vec<usize>, Vec<usize>) = some.into_iter().partition(is_shown);
         shown.sort_by_key(|one| -self.alone(*one));
         (shown, rest)
     }
@@ -167,21 +168,16 @@ impl Ranker<'_> {
 
     /// The causes inside an enclosing one, each with what is left of it.
     fn enclosed(&mut self) -> Vec<Placing> {
-        let all = 0..self.contenders.len();
-        let is_shown = |one: usize| self.is_worth_showing(one, self.alone(one));
-        let Some(outer) = all
-            .clone()
-            .find(|one| matches!(self.contenders[*one].rank_rule, RankRule::Enclosing { .. }) && is_shown(*one))
-        else {
-            return Vec::new();
-        };
+        let shown = (0..self.contenders.len()).filter(|one| self.is_worth_showing(*one, self.alone(*one)));
+        let encloses = |one: &usize| matches!(self.contenders[*one].rank_rule, RankRule::Enclosing { .. });
+        let Some(outer) = shown.clone().find(encloses) else { return Vec::new() };
         let inside = |one: usize| {
             let left = self.left_after(one, outer).or_zero();
             let placing = Placing { role: Role::SymptomOf(outer), saving: left, weight: left, ..self.primary(one) };
             if left < self.alone(one).scaled(INSIDE) { Some(placing) } else { None }
         };
-        let others = all.into_par_iter().filter(|one| *one != outer && is_shown(*one));
-        let enclosed: Vec<Placing> = others.filter_map(inside).collect();
+        let others: Vec<usize> = shown.filter(|one| *one != outer).collect();
+        let enclosed: Vec<Placing> = others.into_par_iter().filter_map(inside).collect();
         let explains =
             |placing: &&Placing| self.alone(placing.contender) - placing.saving >= self.alone(outer).scaled(INSIDE);
         let by_worth = |one: &usize| (!self.contenders[*one].general, self.alone(*one));
@@ -197,11 +193,6 @@ impl Ranker<'_> {
             self.ranking.placings.extend(enclosed);
             self.ranking.together = self.saving_with(&[]);
         }
-    }
-
-    fn place_specific(&mut self, specific: Vec<usize>) {
-        self.ranking.together = self.saving_of(&specific);
-        self.ranking.placings = specific.into_iter().map(|one| self.primary(one)).collect();
     }
 
     /// Places the causes that save little alone, because another holds the run back just as much, but much after it.
@@ -246,7 +237,7 @@ impl Ranker<'_> {
             let with_all = if ahead.is_empty() { with_specifics } else { self.saving_with(&[one]) };
             let remainder = (with_all - self.ranking.together).or_zero();
             let mut placing = self.primary(one);
-            placing.role = self.role_of_general(one, remainder, with_specifics - after_specifics, ahead.first());
+            placing.role = self.role_of(one, remainder, with_specifics - after_specifics, ahead.first());
             if let Role::SymptomOf(owner) = placing.role {
                 self.ranking.symptoms.push((one, owner));
                 placing.saving = remainder;
@@ -260,22 +251,15 @@ impl Ranker<'_> {
     }
 
     /// `remainder` is what it saves after all the causes placed so far, and `first` the first general one among them.
-    fn role_of_general(
-        &self,
-        one: usize,
-        remainder: Duration,
-        after_specifics: Duration,
-        first: Option<&Placing>,
-    ) -> Role<usize> {
-        let alone = self.alone(one);
+    fn role_of(&self, one: usize, left: Duration, after_specific: Duration, first: Option<&Placing>) -> Role<usize> {
         let most_gone = self.alone(one).scaled(SURVIVES);
         let placed = self.placed();
-        if remainder >= most_gone || placed.is_empty() {
+        if left >= most_gone || placed.is_empty() {
             return Role::Primary;
         }
         if let Some(first) = first
-            && after_specifics >= most_gone
-            && alone >= first.saving.scaled(ALTERNATIVE)
+            && after_specific >= most_gone
+            && self.alone(one) >= first.saving.scaled(ALTERNATIVE)
         {
             return Role::AlternativeTo(first.contender);
         }

@@ -31,10 +31,8 @@ impl<'a> ReplayCheck<'a> {
     pub fn new(phase: PhaseView<'a>) -> Result<Self, Stuck> {
         let graph = phase.graph;
         let capped = || {
-            let queued = phase
-                .calls()
-                .filter(|call| !graph.links.blocks_on_itself(*call))
-                .flat_map(|call| graph.host.ops_of(call));
+            let async_calls = phase.calls().filter(|call| !graph.links.blocks_on_itself(*call));
+            let queued = async_calls.flat_map(|call| graph.host.ops_of(call));
             let delayed = queued.copied().filter(|op| graph.lag(*op) > graph.timing.usual_lag);
             phase.timeline.end_with(&[&Fix::new([Edit::Lags(LagCut::Excess, delayed.collect())])])
         };

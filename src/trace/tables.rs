@@ -86,14 +86,11 @@ impl Tables {
         }
         let timed: FxHashSet<Name> = ranges.iter().map(|entry| entry.name).collect();
         for row in &trace.summary {
+            let entry = TableEntry::from(row);
             match row.kind {
-                SummaryKind::Call if trace.calls.is_empty() => calls.push(row.into()),
-                SummaryKind::Kernel | SummaryKind::Copy | SummaryKind::Memset | SummaryKind::Migration
-                    if trace.ops.is_empty() =>
-                {
-                    ops.push(row.into())
-                }
-                SummaryKind::Range if !timed.contains(&row.name) => ranges.push(row.into()),
+                SummaryKind::Call if trace.calls.is_empty() => calls.push(entry),
+                SummaryKind::Range if !timed.contains(&row.name) => ranges.push(entry),
+                _ if entry.kind.is_some() && trace.ops.is_empty() => ops.push(entry),
                 _ => {}
             }
         }
@@ -114,14 +111,10 @@ pub fn sort_by_cost(trace: &Trace, table: &mut [TableEntry]) {
 
 /// One entry for each distinct name, in no order. `names` and `spans` are two columns of the same events.
 pub fn by_name(names: &[Name], spans: &[Span]) -> Result<Vec<TableEntry>> {
-    let entry = |(name, TimeStats { count, total, median, p99, max })| TableEntry {
-        name,
-        kind: None,
-        count,
-        total,
-        median: Some(median),
-        p99: Some(p99),
-        max: Some(max),
-    };
-    Ok(time_stats_by(names, spans.iter().map(|span| span.len()))?.into_iter().map(entry).collect())
+    let mut table = Vec::new();
+    let lengths = spans.iter().map(|span| span.len());
+    for (name, TimeStats { count, total, median, p99, max }) in time_stats_by(names, lengths)? {
+        table.push(TableEntry { name, kind: None, count, total, median: Some(median), p99: Some(p99), max: Some(max) });
+    }
+    Ok(table)
 }

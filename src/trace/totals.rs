@@ -1,6 +1,6 @@
 //! The plain sums of a run.
 
-use super::{Op, OpKind, SummaryKind, Trace};
+use super::{Op, OpKind, SummaryKind, TableEntry, Trace};
 use crate::base::{CountAndTime, Duration};
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -27,8 +27,7 @@ impl Totals {
         if !trace.ops.is_empty() {
             return totals;
         }
-        totals.kernels =
-            trace.summary_of(SummaryKind::Kernel).map(|row| CountAndTime { count: row.count, time: row.total }).sum();
+        totals.kernels = trace.summary_of(SummaryKind::Kernel).map(|row| TableEntry::from(row).sum()).sum();
         totals.copies = trace.summary_of(SummaryKind::Copy).map(|row| row.count).sum();
         if !trace.table_totals.is_cut(SummaryKind::Kernel) {
             let table_totals = [SummaryKind::Kernel, SummaryKind::Copy].map(|kind| trace.table_totals.time_of(kind));

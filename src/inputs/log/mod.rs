@@ -60,14 +60,12 @@ impl<'a> Log<'a> {
     }
 
     /// The least time in the first quarter of the iterations and in the last, if each quarter is slower than the one before.
-    fn rise(&self) -> Option<(Duration, Duration)> {
+    fn rise(&self) -> Option<[Duration; 2]> {
         let times = &plotted_times(self.iterations?)[1..];
         let quarter = |number: usize| &times[number * times.len() / QUARTERS..(number + 1) * times.len() / QUARTERS];
-        let least: Vec<Duration> =
-            (0..QUARTERS).map(|number| quarter(number).iter().copied().min()).collect::<Option<_>>()?;
-        let first = least[0];
-        let last = least[QUARTERS - 1];
-        if least.is_sorted_by(|a, b| a < b) && last >= first.scaled(RISEN) { Some((first, last)) } else { None }
+        let least: Option<Vec<Duration>> = (0..QUARTERS).map(|number| quarter(number).iter().copied().min()).collect();
+        let least = least.filter(|least| least.is_sorted_by(|a, b| a < b))?;
+        if least[QUARTERS - 1] >= least[0].scaled(RISEN) { Some([least[0], least[QUARTERS - 1]]) } else { None }
     }
 }
 
@@ -145,25 +143,17 @@ fn untimed(log: &Log) -> Option<(Name, Duration)> {
 
 /// For a run of which only the program's own times are known.
 fn headline(log: &Log) -> String {
-    if let Some((name, rest)) =
-        untimed(log).filter(|_| log.iterations.is_none() && log.trace.has(Captured::LENGTHS_ONLY))
-    {
-        return format!(
-            "{} of \"{}\" lies outside the stages that were timed",
-            words::time(rest),
-            log.trace.short(name)
-        );
+    let has_only_lengths = log.trace.has(Captured::LENGTHS_ONLY);
+    if let Some((name, rest)) = untimed(log).filter(|_| log.iterations.is_none() && has_only_lengths) {
+        let name = log.trace.short(name);
+        return format!("{} of \"{name}\" lies outside the stages that were timed", words::time(rest));
+    }
+    if let Some([first, last]) = log.rise().map(|ends| ends.map(words::time)) {
+        return format!("The times rise from {first} to {last} or more; timestamps cannot show why");
     }
     let each = if log.iterations.is_some() { " each time" } else { "" };
-    if let Some((first, last)) = log.rise() {
-        return format!(
-            "The times rise from {} to {} or more; timestamps cannot show why",
-            words::time(first),
-            words::time(last)
-        );
-    }
     let what = match (&stages(log)[..], log.iterations) {
-        ([(name, time), _, ..], _) if log.trace.has(Captured::LENGTHS_ONLY) => {
+        ([(name, time), _, ..], _) if has_only_lengths => {
             format!("\"{}\" takes the longest, {}{each}", log.trace.short(*name), words::time(*time))
         }
         (_, Some(iterations)) => format!("An iteration takes {}", words::time(median(iterations.lengths().skip(1)))),
@@ -180,26 +170,20 @@ fn stage_sentences(log: &Log) -> Vec<String> {
     if stages.len() < 2 && untimed(log).is_none() {
         return Vec::new();
     }
-    let mut lines = vec![
-        format!(
-            "The stages {}take: {}.",
-            if log.iterations.is_some() { "typically " } else { "" },
-            words::list(&stages, MAX_STAGES)
-        ),
-        "The GPU works on after a launch returns, so unless each stage ends with a sync, its time is charged to the \
-         next stage that waits."
-            .to_owned(),
-    ];
+    let typically = if log.iterations.is_some() { "typically " } else { "" };
+    let mut lines = vec![format!("The stages {typically}take: {}.", words::list(&stages, MAX_STAGES))];
     let each = log.stages_of_each_iteration();
     let is_iteration = |name: &Name| Some(*name) == log.iteration_label();
-    if each.iter().any(|(name, _)| is_iteration(name))
-        && each.iter().any(|(name, time)| !is_iteration(name) && time.is_positive())
-    {
+    let has_others = each.iter().any(|(name, time)| !is_iteration(name) && time.is_positive());
+    if has_others && each.iter().any(|(name, _)| is_iteration(name)) {
         lines[0] += &format!(" One after another, that is {}.", words::time(each.iter().map(|(_, time)| *time).sum()));
     }
     if let Some((name, rest)) = untimed(log) {
-        lines.insert(1, format!("That leaves {} of \"{}\" in no stage.", words::time(rest), log.trace.short(name)));
+        lines.push(format!("That leaves {} of \"{}\" in no stage.", words::time(rest), log.trace.short(name)));
     }
+    let caveat = "The GPU works on after a launch returns, so unless each stage ends with a sync, its time is charged \
+                  to the next stage that waits.";
+    lines.push(caveat.to_owned());
     if log.iterations.is_none() {
         lines.push("Nothing repeats, so these times may hold start-up. Time several passes.".to_owned());
     }

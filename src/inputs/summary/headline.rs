@@ -10,14 +10,11 @@ pub const MOST: f64 = 0.5;
 
 /// Where no finding leads.
 pub fn headline(summary: &Summary) -> String {
-    let of_gpu = || gpu_headline(summary).filter(|_| summary.is_of_the_gpu() || summary.host.is_none());
-    let headline = of_gpu()
-        .or_else(|| operator_headline(summary))
-        .or_else(|| host_headline(summary))
-        .or_else(|| gpu_headline(summary));
-    headline
-        .or_else(|| other_headline(summary))
-        .unwrap_or("The costliest rows are cut off, and the rest cannot say what is slow".into())
+    let gpu_leads = summary.is_of_the_gpu() || summary.host.is_none();
+    let leading = if gpu_leads { gpu_headline(summary) } else { None };
+    let fallbacks = [operator_headline, host_headline, gpu_headline, other_headline];
+    let headline = leading.or_else(|| fallbacks.iter().find_map(|fallback| fallback(summary)));
+    headline.unwrap_or("The costliest rows are cut off, and the rest cannot say what is slow".into())
 }
 
 /// A kernel's name as people say it, and any other as it stands.
@@ -27,14 +24,13 @@ pub fn name_of(trace: &Trace, entry: &TableEntry) -> String {
 
 /// The GPU's work by name, with what one of its rows is and what they all add up to.
 pub fn gpu_rows<'r>(summary: &'r Summary) -> Option<(&'r [TableEntry], &'static str, Duration)> {
-    let tables = &summary.tables;
-    let table_totals = &summary.trace.table_totals;
+    let Summary { trace, tables, .. } = *summary;
     let kernels = tables.ops.iter().filter(|entry| entry.kind == Some(WorkKind::Kernel));
     let of_kernels: Duration = kernels.map(|entry| entry.total).sum();
     // A graph's kernels, and those of an extension, have no operator.
     if 2 * tables.operator_work.iter().map(|entry| entry.total).sum::<Duration>() > of_kernels {
         let noun = if summary.is_pytorchs() { "operator" } else { "layer" };
-        return Some((&tables.operator_work, noun, table_totals.time_of(SummaryKind::OperatorWork)?));
+        return Some((&tables.operator_work, noun, trace.table_totals.time_of(SummaryKind::OperatorWork)?));
     }
     if of_kernels.is_positive() { Some((&tables.ops, "kernel", summary.gpu?)) } else { None }
 }
@@ -44,14 +40,11 @@ pub fn gpu_headline(summary: &Summary) -> Option<String> {
     let top = rows.iter().find(|entry| entry.kind.is_none_or(|kind| kind == WorkKind::Kernel))?;
     let name = name_of(summary.trace, top);
     let share = ratio(top.total, whole);
-    let listed: Duration = rows.iter().map(|entry| entry.total).sum();
+    let listed = ratio(rows.iter().map(|entry| entry.total).sum(), whole);
     Some(if share >= MOST {
         format!("One {noun}, {name}, takes {} of the GPU's time", words::percent(share))
-    } else if noun == "layer" && ratio(listed, whole) < MOST {
-        format!(
-            "The pasted layers are only {} of the time, and the rest may hold a slower one",
-            words::percent(ratio(listed, whole))
-        )
+    } else if noun == "layer" && listed < MOST {
+        format!("The pasted layers are only {} of the time, and the rest may hold a slower one", words::percent(listed))
     } else {
         format!("No {noun} takes half of the GPU's time: {name} has the most, {}", words::percent(share))
     })
@@ -59,14 +52,11 @@ pub fn gpu_headline(summary: &Summary) -> Option<String> {
 
 /// For operators whose table gives no total for the GPU.
 fn operator_headline(summary: &Summary) -> Option<String> {
-    if summary.trace.table_totals.is_cut(SummaryKind::OperatorWork) {
+    let top = summary.tables.operator_work.first()?;
+    let is_cut = summary.trace.table_totals.is_cut(SummaryKind::OperatorWork);
+    if is_cut || summary.gpu.is_some() || top.total < summary.steady_host() / 2 {
         return None;
     }
-    let top = summary
-        .tables
-        .operator_work
-        .first()
-        .filter(|top| summary.gpu.is_none() && top.total >= summary.steady_host() / 2)?;
     Some(format!("Of these rows, {} takes the most GPU time, {}", name_of(summary.trace, top), how_long(top)))
 }
 
@@ -76,11 +66,8 @@ fn host_headline(summary: &Summary) -> Option<String> {
     let calling = call.map(|call| call.recurring().time);
     let whole = summary.host_time_in_words();
     if let Some(operator) = summary.tables.host_operators.first().filter(|entry| Some(entry.total) > calling) {
-        return Some(format!(
-            "{} takes {} of {whole}",
-            name_of(summary.trace, operator),
-            words::percent(ratio(operator.total, host))
-        ));
+        let share = words::percent(ratio(operator.total, host));
+        return Some(format!("{} takes {share} of {whole}", name_of(summary.trace, operator)));
     }
     let call = call?;
     let share = words::percent(ratio(calling?, host));
@@ -96,22 +83,15 @@ fn host_headline(summary: &Summary) -> Option<String> {
 
 /// With neither calls nor kernels.
 fn other_headline(summary: &Summary) -> Option<String> {
-    let trace = summary.trace;
-    let tables = &summary.tables;
+    let Summary { trace, tables, .. } = *summary;
     let top = |rows: &[TableEntry], kind| rows.first().copied().filter(|_| trace.table_totals.time_of(kind).is_some());
     if let Some(copy) = top(&tables.ops, SummaryKind::Copy) {
-        return Some(format!(
-            "{} takes {}, but no kernel was pasted to set against it",
-            trace.short(copy.name),
-            words::time(copy.total)
-        ));
+        let time = words::time(copy.total);
+        return Some(format!("{} takes {time}, but no kernel was pasted to set against it", trace.short(copy.name)));
     }
     if let Some(range) = top(&tables.ranges, SummaryKind::Range) {
         return Some(format!("\"{}\" takes the most time, {}", name_of(trace, &range), how_long(&range)));
     }
-    let call = top(&tables.os_calls, SummaryKind::Os)?;
-    Some(format!(
-        "Threads spend most of their OS time in {}, which does not show what the GPU did",
-        trace.shown(call.name)
-    ))
+    let call = trace.shown(top(&tables.os_calls, SummaryKind::Os)?.name);
+    Some(format!("Threads spend most of their OS time in {call}, which does not show what the GPU did"))
 }

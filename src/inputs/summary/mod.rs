@@ -89,42 +89,23 @@ impl<'a> Summary<'a> {
         }
         let kernels =
             if trace.ops.is_empty() { table_totals.time_of(SummaryKind::Kernel) } else { Some(totals.kernels.time) };
-        let call = |entry: &TableEntry| CallRow {
-            entry: *entry,
-            kind: CallKind::of(trace.recorded(entry.name)),
-            once: Duration::ZERO,
-        };
-        let mut calls: Vec<CallRow> = tables.calls.iter().map(call).collect();
-        let graphs: usize =
-            calls.iter().filter(|call| call.kind == CallKind::GraphLaunch).map(|call| call.entry.count).sum();
-        let launched: usize =
-            calls.iter().filter(|call| call.kind == CallKind::Launch).map(|call| call.entry.count).sum();
+        let row = |entry| CallRow { entry, kind: CallKind::of(trace.recorded(entry.name)), once: Duration::ZERO };
+        let mut calls: Vec<CallRow> = tables.calls.iter().copied().map(row).collect();
+        let count = |kind| calls.iter().filter(|call| call.kind == kind).map(|call| call.entry.count).sum::<usize>();
         let is_whole = kernels == Some(totals.kernels.time) && table_totals.of(SummaryKind::Operator).is_none();
-        let hides_graphs = graphs >= MIN_CALLS && is_whole && totals.kernels.count <= launched;
+        let has_graphs = count(CallKind::GraphLaunch) >= MIN_CALLS;
+        let hides_graphs = has_graphs && is_whole && totals.kernels.count <= count(CallKind::Launch);
         let kernels = kernels.filter(|_| !hides_graphs);
+        let gpu = kernels.map(|_| totals.busy);
         let stall = stall(&calls);
+        let stalled = stall.map(|stall| [stall.blocker.entry.name, stall.launch.entry.name]);
         let unawaited = totals.busy - calls.iter().filter(|call| call.waits()).map(|call| call.entry.total).sum();
-        for call in &mut calls {
-            let is_stalled = stall
-                .is_some_and(|stall| [stall.blocker, stall.launch].iter().any(|one| one.entry.name == call.entry.name));
-            if !is_stalled {
-                call.once = once(trace, call, kernels.map(|_| totals.busy), unawaited);
-            }
+        for call in calls.iter_mut().filter(|call| stalled.is_none_or(|names| !names.contains(&call.entry.name))) {
+            call.once = once(trace, call, gpu, unawaited);
         }
         let host = table_totals.time_of(SummaryKind::Operator).or(table_totals.time_of(SummaryKind::Call));
         let groups = run.gpu_work().kernels;
-        Some(Self {
-            trace,
-            tables,
-            totals,
-            groups,
-            calls,
-            host,
-            kernels,
-            gpu: kernels.map(|_| totals.busy),
-            stall,
-            hides_graphs,
-        })
+        Some(Self { trace, tables, totals, groups, calls, host, kernels, gpu, stall, hides_graphs })
     }
 
     /// The tables are those of PyTorch's profiler, which also lists operators.
@@ -238,24 +219,13 @@ fn once(trace: &Trace, call: &CallRow, gpu: Option<Duration>, unawaited: Duratio
 }
 
 fn stall(calls: &[CallRow]) -> Option<BlockedLaunch> {
-    let recurs = |call: &&CallRow| call.entry.count >= MIN_CALLS;
-    let stalls = |launch: &&CallRow| {
-        launch.entry.max.is_some_and(|max| max >= SHORTEST_STALL.max(STALL_IN_LAUNCHES * launch.typical()))
-    };
-    let launches = calls.iter().filter(|call| call.kind.launches_kernels()).filter(recurs).filter(stalls);
-    launches.copied().find_map(|launch| {
-        let stalled = launch.entry.max?;
+    let recurring = calls.iter().copied().filter(|call| call.entry.count >= MIN_CALLS);
+    let blockers = recurring.clone().filter(|call| call.kind.holds_driver_lock() && call.kind != CallKind::Load);
+    recurring.filter(|call| call.kind.launches_kernels()).find_map(|launch| {
+        let stall = launch.entry.max.filter(|max| *max >= SHORTEST_STALL.max(STALL_IN_LAUNCHES * launch.typical()))?;
         // One long call of each may be two kinds of start-up that happen to be alike.
-        let matches = |call: &&CallRow| {
-            call.entry.max.is_some_and(|max| {
-                (max - stalled).abs() <= max.scaled(SAME_LENGTH) && call.entry.total >= max.scaled(1.5)
-            })
-        };
-        let blocker = calls
-            .iter()
-            .filter(|call| call.kind.holds_driver_lock() && call.kind != CallKind::Load)
-            .filter(recurs)
-            .find(matches)?;
-        Some(BlockedLaunch { blocker: *blocker, launch })
+        let fits = |max: Duration, total| (max - stall).abs() <= max.scaled(SAME_LENGTH) && total >= max.scaled(1.5);
+        let blocker = blockers.clone().find(|call| call.entry.max.is_some_and(|max| fits(max, call.entry.total)))?;
+        Some(BlockedLaunch { blocker, launch })
     })
 }

@@ -26,7 +26,7 @@ pub fn sentences(summary: &Summary, diagnosed: &Diagnosed) -> Vec<String> {
         ranges(summary),
         os_calls(summary),
     ];
-    lines.into_iter().flatten().chain(missing::tables(summary)).collect()
+    lines.into_iter().flatten().chain(missing::tables(summary).into_iter().map(String::from)).collect()
 }
 
 /// "4.40 s, or 324 µs each".
@@ -37,28 +37,20 @@ pub fn how_long(entry: &TableEntry) -> String {
 
 fn gpu_total(summary: &Summary) -> Option<String> {
     let gpu = summary.gpu.filter(|gpu| gpu.is_positive() && summary.trace.ops.is_empty())?;
-    let kernels = summary.kernels?;
-    let copies = gpu - kernels;
-    let parts = match summary.trace.table_totals.of(SummaryKind::Copy) {
-        Some(_) if copies.is_positive() => {
-            format!(", of which {} is in copies ({})", words::time(copies), words::percent(ratio(copies, gpu)))
-        }
-        _ => String::new(),
-    };
-    Some(format!("The GPU's work adds up to {}{parts}. Where streams overlap, it was busy for less.", words::time(gpu)))
+    let copies = gpu - summary.kernels?;
+    let mut total = words::time(gpu);
+    if copies.is_positive() && summary.trace.table_totals.of(SummaryKind::Copy).is_some() {
+        total += &format!(", of which {} is in copies ({})", words::time(copies), words::percent(ratio(copies, gpu)));
+    }
+    Some(format!("The GPU's work adds up to {total}. Where streams overlap, it was busy for less."))
 }
 
 fn shares(summary: &Summary, rows: &[TableEntry], whole: Duration) -> Option<String> {
-    let named = rows.iter().take(MAX_NAMED).filter(|entry| ratio(entry.total, whole) >= NOTABLE);
-    let in_words = |entry: &TableEntry| {
-        format!(
-            "{} ({}: {})",
-            name_of(summary.trace, entry),
-            words::percent(ratio(entry.total, whole)),
-            how_long(entry)
-        )
-    };
-    let named: Vec<String> = named.map(in_words).collect();
+    let mut named = Vec::new();
+    for entry in rows.iter().take(MAX_NAMED).filter(|entry| ratio(entry.total, whole) >= NOTABLE) {
+        let share = words::percent(ratio(entry.total, whole));
+        named.push(format!("{} ({share}: {})", name_of(summary.trace, entry), how_long(entry)));
+    }
     if named.is_empty() { None } else { Some(words::list(&named, MAX_NAMED)) }
 }
 
@@ -84,8 +76,7 @@ fn reformats(summary: &Summary) -> Option<String> {
 
 fn host_total(summary: &Summary) -> Option<String> {
     let host = summary.host.filter(|_| summary.is_pytorchs())?;
-    let mut rows: Vec<TableEntry> =
-        summary.tables.host_operators.iter().chain(&summary.tables.calls).copied().collect();
+    let mut rows = [&summary.tables.host_operators[..], &summary.tables.calls].concat();
     rows.sort_by_key(|entry| -entry.total);
     let parts = shares(summary, &rows, host).map(|parts| format!(", and goes to {parts}")).unwrap_or_default();
     Some(format!("The host's time adds up to {} over all threads{parts}.", words::time(host)))
@@ -123,11 +114,8 @@ fn blocked_launches(summary: &Summary) -> Option<String> {
     let launches = summary.launches();
     let api = summary.trace.platform.api();
     let is_explained = summary.kernels.is_none_or(|kernels| ratio(kernels, launches.time) >= MOST);
-    if launches.count < MIN_CALLS
-        || launches.mean() <= SLOW_LAUNCH
-        || summary.share(launches.time) < MOST
-        || !is_explained
-    {
+    let are_slow = launches.count >= MIN_CALLS && launches.mean() > SLOW_LAUNCH;
+    if !are_slow || summary.share(launches.time) < MOST || !is_explained {
         return None;
     }
     Some(format!(

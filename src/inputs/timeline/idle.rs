@@ -17,48 +17,35 @@ impl Idle {
             return None;
         }
 
-        let parts = time_account(phase, phase.spans());
-        let (activity, time) = parts
-            .into_iter()
-            .find(|(activity, _)| !matches!(activity, Activity::DeviceWork | Activity::Transferring))?;
+        let is_idle = |activity: &Activity| !matches!(activity, Activity::DeviceWork | Activity::Transferring);
+        let (activity, time) =
+            time_account(phase, phase.spans()).into_iter().find(|(activity, _)| is_idle(activity))?;
+        if activity == Activity::Unsettled {
+            let time = phase.timeline.mean_over_gpus(|gpu| phase.sum_over_spans(|span| gpu.in_collectives(span)));
+            let share = words::percent(phase.share(time));
+            let headline = format!("{share} of the time is in collectives: a late rank or the network");
+            return Some(Self { headline, sentence: unsettled(phase).to_owned() });
+        }
+        let is_in_calls = matches!(activity, Activity::Launching | Activity::Managing | Activity::OtherCalls);
         let (what, next) = match activity {
             Activity::Unseen => unseen(phase),
-            Activity::Launching | Activity::Managing | Activity::OtherCalls if 2 * idle_in_first_uses(phase) > time => {
-                (
-                    "one-time work in first calls".to_owned(),
-                    "Later passes will not pay that. Record several of them to judge the loop.",
-                )
-            }
+            _ if is_in_calls && 2 * idle_in_first_uses(phase) > time => (
+                "one-time work in first calls".to_owned(),
+                "Later passes will not pay that. Record several of them to judge the loop.",
+            ),
             Activity::Unexplained => (
                 "late starts of work that was ready".to_owned(),
                 "Something outside the trace may hold the GPU: another process, graphics, or a power state.",
             ),
             _ => (activity.names(&phase.trace.platform).1.to_owned(), next_step(activity)),
         };
-        if activity == Activity::Unsettled {
-            let share = words::percent(
-                phase.share(phase.timeline.mean_over_gpus(|gpu| phase.sum_over_spans(|span| gpu.in_collectives(span)))),
-            );
-            return Some(Self {
-                headline: format!("{share} of the time is in collectives: a late rank or the network"),
-                sentence: unsettled(phase).to_owned(),
-            });
-        }
-        let subject = match (phase.timeline.usage.len() > 1, activity == Activity::Unseen) {
-            (false, false) => "The GPU is",
-            (false, true) => "The GPU seems",
-            (true, false) => "The GPUs are",
-            (true, true) => "The GPUs seem",
-        };
-        let idle = if phase.timeline.usage.is_empty() { "nothing on the GPU" } else { "no work on the mean GPU" };
-        Some(Self {
-            headline: format!("{subject} idle {} of the time: {what}", words::percent(1.0 - phase.busy_share())),
-            sentence: format!(
-                "Of the {} with {idle}, {} goes to {what}. {next}",
-                words::time(phase.time() - phase.worked()),
-                words::time(time)
-            ),
-        })
+        let gpus = phase.timeline.usage.len();
+        let (is, seems) = if gpus > 1 { ("The GPUs are", "The GPUs seem") } else { ("The GPU is", "The GPU seems") };
+        let subject = if activity == Activity::Unseen { seems } else { is };
+        let headline = format!("{subject} idle {} of the time: {what}", words::percent(1.0 - phase.busy_share()));
+        let idle = if gpus == 0 { "nothing on the GPU" } else { "no work on the mean GPU" };
+        let [idle_time, time] = [phase.time() - phase.worked(), time].map(words::time);
+        Some(Self { headline, sentence: format!("Of the {idle_time} with {idle}, {time} goes to {what}. {next}") })
     }
 }
 

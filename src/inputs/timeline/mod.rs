@@ -49,10 +49,8 @@ impl<'a> TimelineInput<'a> {
             count => (words::count(count, if phase.lateness.is_some() { "rank" } else { "GPU" }), " on average"),
         };
         let start = if phase.tree.start_up.has_unseen_work {
-            format!(
-                "For {} the GPU ran work from before the capture (inferred). Then the",
-                words::time(phase.lead_up().len())
-            )
+            let lead_up = words::time(phase.lead_up().len());
+            format!("For {lead_up} the GPU ran work from before the capture (inferred). Then the")
         } else if let Some(start_up) = notable_start_up(self.run.extent, phase.extent().start) {
             format!("After {} of start-up, the", words::time(start_up))
         } else {
@@ -76,24 +74,21 @@ impl Describe for TimelineInput<'_> {
 
     fn headline_if_busy(&self, load: f64) -> Option<String> {
         let phase = &self.phase;
-        Some(if let Some(busiest) = self.busiest_gpu().filter(|_| phase.busy_share() < BUSY_ENOUGH) {
-            format!(
-                "The limit is {}: it works {} of the time, and the others less",
-                busiest.name(phase.graph),
-                words::percent(load)
-            )
+        if let Some(busiest) = self.busiest_gpu().filter(|_| phase.busy_share() < BUSY_ENOUGH) {
+            let name = busiest.name(phase.graph);
+            let load = words::percent(load);
+            return Some(format!("The limit is {name}: it works {load} of the time, and the others less"));
+        }
+        let limit = if self.run.totals.dla_tasks.time > self.run.totals.busy {
+            "The DLA is the limit: it or the GPU works"
+        } else if phase.is_limited_by_copies() {
+            "Copies are the limit: the GPU copies or computes"
+        } else if phase.timeline.usage.len() > 1 {
+            "The GPUs are the limit: they work"
         } else {
-            let limit = if self.run.totals.dla_tasks.time > self.run.totals.busy {
-                "The DLA is the limit: it or the GPU works"
-            } else if phase.is_limited_by_copies() {
-                "Copies are the limit: the GPU copies or computes"
-            } else if phase.timeline.usage.len() > 1 {
-                "The GPUs are the limit: they work"
-            } else {
-                "The GPU is the limit: it works"
-            };
-            format!("{limit} {} of the time", words::percent(phase.busy_share()))
-        })
+            "The GPU is the limit: it works"
+        };
+        Some(format!("{limit} {} of the time", words::percent(phase.busy_share())))
     }
 
     fn headline_if_unsure(&self, diagnosed: &Diagnosed) -> Option<String> {
@@ -158,20 +153,16 @@ fn scaled_host_time(unprofiled: Unprofiled) -> Option<String> {
 
 /// The OS call that most of a long start-up was spent in, if there is one.
 fn long_start_up(phase: &PhaseView) -> Option<String> {
-    let trace = phase.trace;
-    let start_up = phase.lead_up();
-    if !phase.tree.is_nearly_all_start_up {
+    let PhaseView { trace, graph, tree, .. } = *phase;
+    if !tree.is_nearly_all_start_up {
         return None;
     }
-    let main = phase.graph.busiest_thread()?;
-    let waits = trace.waits_of(main).map(|wait| trace.waits.get(wait)).filter(|wait| wait.kind != WaitKind::OffCpu);
-    let (call, sum) =
-        *waits.map(|wait| (wait.name, wait.span.overlap(start_up))).collect::<Tally<_>>().ranked().first()?;
-    let meaning =
-        if trace.recorded(call).starts_with("wait") { ", for a child process such as a compiler" } else { "" };
-    let sentence =
-        format!("For {} of the start-up, the program waited in {}{meaning}.", words::time(sum.time), trace.shown(call));
-    if 2 * sum.time > start_up.len() { Some(sentence) } else { None }
+    let start_up = phase.lead_up();
+    let waits = trace.waits_of(graph.busiest_thread()?).map(|wait| trace.waits.get(wait));
+    let times = waits.filter(|wait| wait.kind != WaitKind::OffCpu).map(|wait| (wait.name, wait.span.overlap(start_up)));
+    let (call, sum) = *times.collect::<Tally<_>>().ranked().first().filter(|(_, sum)| 2 * sum.time > start_up.len())?;
+    let why = if trace.recorded(call).starts_with("wait") { ", for a child process such as a compiler" } else { "" };
+    Some(format!("For {} of the start-up, the program waited in {}{why}.", words::time(sum.time), trace.shown(call)))
 }
 
 fn copies(phase: &PhaseView) -> Option<String> {
@@ -185,12 +176,8 @@ fn copies(phase: &PhaseView) -> Option<String> {
         let bytes = trace.bytes_of(phase.ops().filter(is_one));
         let time: Duration = phase.ops().filter(is_one).map(|op| trace.ops.span[op].len()).sum();
         if bytes > 0 && phase.share(time.per(phase.timeline.usage.len())) >= NOTABLE_COPIES / 2.0 {
-            clauses.push(format!(
-                "{verb} {} in {} ({})",
-                words::bytes(bytes),
-                words::time(time),
-                words::rate(bytes, time)
-            ));
+            let rate = words::rate(bytes, time);
+            clauses.push(format!("{verb} {} in {} ({rate})", words::bytes(bytes), words::time(time)));
         }
     }
     if clauses.is_empty() { None } else { Some(format!("The loop {}.", clauses.join(" and "))) }

@@ -4,8 +4,7 @@ use crate::timeline::Timeline;
 use crate::trace::{Captured, Recorder, Trace};
 
 pub fn sentences(timeline: &Timeline) -> Vec<String> {
-    let trace = timeline.trace;
-    let graph = &timeline.graph;
+    let Timeline { trace, graph, .. } = timeline;
     let mut notes = Vec::new();
     if trace.platform.recorder == Some(Recorder::PyTorch) {
         notes.push(beyond_pytorchs_profiler(trace));
@@ -40,8 +39,7 @@ pub fn sentences(timeline: &Timeline) -> Vec<String> {
 }
 
 fn beyond_pytorchs_profiler(trace: &Trace) -> String {
-    let has_functions = trace.stacks.has_timed_functions();
-    let (gil, waits) = match (trace.has(Captured::THREAD_STATES), has_functions) {
+    let (gil, waits) = match (trace.has(Captured::THREAD_STATES), trace.stacks.has_timed_functions()) {
         (true, _) => ("", ""),
         (false, true) => ("python-gil, ", " app-lock and input-wait were checked only in Python's own waits."),
         (false, false) => ("python-gil, ", " app-lock was checked only by timing, and input-wait only in DataLoaders."),
