@@ -56,12 +56,9 @@ impl CudaError {
     /// The last kernel that began before the root failure was reported.
     fn last_kernel(&self, trace: &Trace) -> Option<Op> {
         let root = self.root();
-        let is_earlier = |op: &Op| {
-            op.kind == OpKind::Kernel
-                && op.span.start < root.span.end
-                && trace.streams[op.stream].process == trace.process_of(root.thread)
-        };
-        trace.ops.iter().filter(is_earlier).max_by_key(|op| op.span.start)
+        let earlier = trace.ops.iter().filter(|op| op.kind == OpKind::Kernel && op.span.start < root.span.end);
+        let of_process = earlier.filter(|op| trace.streams[op.stream].process == trace.process_of(root.thread));
+        of_process.max_by_key(|op| op.span.start)
     }
 }
 
@@ -99,55 +96,45 @@ impl Evidence for CudaError {
     fn wording(&self, phase: &PhaseView, wording: &mut Wording) {
         let trace = phase.trace;
         let root = self.root();
-        wording.title = Some(format!("CUDA calls fail with {}", root.status.in_words()).into());
-        wording.say(format!(
-            "{} of {} failed, so their work was not done. The first with {} was {}, at {}.",
-            words::number(self.failures.len()),
-            words::count(trace.calls.len(), "CUDA call"),
-            root.status.in_words(),
-            trace.shown(root.name),
-            words::moment(root.span.start)
-        ));
+        let error = root.status.in_words();
+        let name = trace.shown(root.name);
+        wording.title = Some(format!("CUDA calls fail with {error}").into());
+        let failed = words::number(self.failures.len());
+        let calls = words::count(trace.calls.len(), "CUDA call");
+        let first = format!("The first with {error} was {name}, at {}.", words::moment(root.span.start));
+        wording.say(format!("{failed} of {calls} failed, so their work was not done. {first}"));
         if root.status.is_fatal() {
-            let suspect =
-                self.last_kernel(trace).map(|op| format!(" The last one recorded is {}.", trace.short(op.name)));
+            let last = self.last_kernel(trace).map(|op| format!(" The last one recorded is {}.", trace.short(op.name)));
             wording.say(format!(
                 "That call only reports the fault of a kernel launched before it, and every later call fails too.{}",
-                suspect.unwrap_or_default()
+                last.unwrap_or_default()
             ));
         }
         wording.say("Unless the program handles this, its results are wrong, and its times are not those of its work.");
-        let by_call_and_status: Tally<_> =
-            self.failures.iter().map(|call| ((call.name, call.status), call.span.len())).collect();
-        for ((name, status), sum) in by_call_and_status.ranked().into_iter().take(MAX_ROWS) {
+        let errors: Tally<_> = self.failures.iter().map(|call| ((call.name, call.status), call.span.len())).collect();
+        for ((name, status), sum) in errors.ranked().into_iter().take(MAX_ROWS) {
             wording.fact(format!("{} returns {}", trace.shown(name), status.in_words()), "", sum);
         }
-        let label = format!("{} returns error {}", trace.shown(root.name), root.status.0);
+        let label = format!("{name} returns error {}", root.status.0);
         wording.show(Mark::on_thread(root.thread, root.span, &label), None);
     }
 
     fn advice(&self, _: &PhaseView) -> Vec<Tip> {
-        let mut tips = Vec::new();
-        if self.root().status.is_fatal() {
-            tips.push(
-                Tip::new("Build with -lineinfo, and run `compute-sanitizer ./your-program`: it names the kernel and the line.")
-                    .unless(When::OnOldJetson),
-            );
-            tips.push(
-                Tip::new(
-                    "Build with -lineinfo, and run `cuda-memcheck ./your-program`: it names the kernel and the line.",
-                )
-                .when(When::OnOldJetson),
-            );
-            tips.push(Tip::of(
-                Software::Python,
-                "run once with CUDA_LAUNCH_BLOCKING=1, so that the traceback shows the call at fault.",
-            ));
-        }
-        tips.push(Tip::new(
+        let check_every_call = Tip::new(
             "Check the status of every CUDA call, and of cudaGetLastError() after each launch. Mend the first that \
              fails, and then record again.",
-        ));
-        tips
+        );
+        if !self.root().status.is_fatal() {
+            return vec![check_every_call];
+        }
+        let run =
+            |tool| format!("Build with -lineinfo, and run `{tool} ./your-program`: it names the kernel and the line.");
+        let in_python = "run once with CUDA_LAUNCH_BLOCKING=1, so that the traceback shows the call at fault.";
+        vec![
+            Tip::new(run("compute-sanitizer")).unless(When::OnOldJetson),
+            Tip::new(run("cuda-memcheck")).when(When::OnOldJetson),
+            Tip::of(Software::Python, in_python),
+            check_every_call,
+        ]
     }
 }

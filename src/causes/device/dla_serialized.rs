@@ -73,8 +73,7 @@ impl Evidence for DlaSerialized {
         let dla_streams: BTreeSet<StreamId> = tasks.iter().map(|op| ops.stream[*op]).collect();
         let on_dla: SpanSet = tasks.iter().map(|op| ops.span[*op]).collect();
         let rival = find_rival(phase, &dla_streams, &on_dla);
-        let inferences: Vec<Vec<OpId>> =
-            tasks.chunk_by(|a, b| is_one_inference(phase, *a, *b)).map(<[OpId]>::to_vec).collect();
+        let inferences: Vec<_> = tasks.chunk_by(|a, b| is_one_inference(phase, *a, *b)).map(<[_]>::to_vec).collect();
         let usual = median(inferences.iter().map(Vec::len));
         let mut from_middle = inferences[inferences.len() / 2..].iter().chain(&inferences);
         let typical = from_middle.find(|tasks| tasks.len() == usual)?.clone();
@@ -87,9 +86,8 @@ impl Evidence for DlaSerialized {
         if self.rival.is_none_or(|rival| rival.is_locked) {
             return None;
         }
-        let graph = phase.graph;
-        let drives_both: Column<ThreadId, bool> =
-            phase.trace.threads.ids().map(|thread| self.drives_both(phase, thread)).collect();
+        let PhaseView { trace, graph, .. } = *phase;
+        let drives_both: Column<ThreadId, bool> = trace.threads.ids().map(|id| self.drives_both(phase, id)).collect();
         let calls = phase.calls();
         let is_between = |call: &HostCallId| {
             graph.syncs(*call) && (drives_both[graph.thread(*call)] || graph.kind(*call) == CallKind::DeviceSync)
@@ -118,50 +116,36 @@ impl Evidence for DlaSerialized {
         let trace = phase.trace;
         let kernels = || trace.ops.iter().filter(|op| op.kind.computes());
         if let Some(rival) = self.rival {
-            wording.say(format!(
-                "A separate GPU engine worked for {}, almost never while the DLA did.",
-                words::time(rival.worked)
-            ));
+            let worked = words::time(rival.worked);
+            wording.say(format!("A separate GPU engine worked for {worked}, almost never while the DLA did."));
         }
-        let tasks = || self.inferences.iter().flatten();
-        wording.fact(
-            "DLA tasks (inferred)",
-            streams(trace, tasks()),
-            tasks().map(|op| trace.ops.span[*op].len()).collect(),
-        );
+        let tasks = self.inferences.iter().flatten();
+        let total = tasks.clone().map(|op| trace.ops.span[*op].len()).collect();
+        wording.fact("DLA tasks (inferred)", streams(trace, tasks), total);
         let mut label = "DLA task, the GPU idle".to_owned();
         if self.falls_back() {
             self.describe_fallback(phase, wording);
             label = format!("one inference: {} DLA tasks, GPU layers between", self.typical.len());
         }
+        let overlap = self.on_dla.shared_with(&kernels().map(|op| op.span).collect());
+        let [overlap, on_dla] = [overlap, self.on_dla.total()].map(words::time);
         wording.say(format!(
-            "DLA and GPU overlapped for {} of the DLA's {}. DLA times are inferred from the holes that its \
-                 tasks leave in the stream.",
-            words::time(self.on_dla.shared_with(&kernels().map(|op| op.span).collect())),
-            words::time(self.on_dla.total())
+            "DLA and GPU overlapped for {overlap} of the DLA's {on_dla}. DLA times are inferred from the holes that \
+             its tasks leave in the stream."
         ));
         if self.rival.is_some_and(|rival| rival.is_locked) {
             wording.say("Their threads wait for one lock (see app-lock), which is why.");
         }
-        let first = trace.ops.get(self.typical[0]);
-        let last = trace.ops.get(self.typical[self.typical.len() - 1]);
-        let follows =
-            |op: &Op| self.rival.is_some() && !self.dla_streams.contains(&op.stream) && op.span.start >= last.span.end;
-        let blocker = kernels().find(follows).map(|op| Mark::of_op(op, "GPU engine"));
+        let [first, last] = [0, self.typical.len() - 1].map(|at| trace.ops.get(self.typical[at]));
+        let follows = |op: &Op| !self.dla_streams.contains(&op.stream) && op.span.start >= last.span.end;
+        let blocker = self.rival.and_then(|_| kernels().find(follows)).map(|op| Mark::of_op(op, "GPU engine"));
         wording.show(Mark::on_stream(first.stream, first.span.hull(last.span), &label), blocker);
     }
 
     fn advice(&self, _: &PhaseView) -> Vec<Tip> {
-        let mut tips = Vec::new();
-        if self.falls_back() {
-            tips.push(advice(Case::LayersFallBack));
-        }
-        tips.push(advice(if self.rival.is_some_and(|rival| rival.is_locked) {
-            Case::Locked
-        } else {
-            Case::EnginesTakeTurns
-        }));
-        tips
+        let is_locked = self.rival.is_some_and(|rival| rival.is_locked);
+        let for_engines = advice(if is_locked { Case::Locked } else { Case::EnginesTakeTurns });
+        if self.falls_back() { vec![advice(Case::LayersFallBack), for_engines] } else { vec![for_engines] }
     }
 }
 
@@ -180,17 +164,16 @@ impl DlaSerialized {
 
     fn describe_fallback(&self, phase: &PhaseView, wording: &mut Wording) {
         let trace = phase.trace;
-        let ops = &phase.trace.ops;
         let between = self.inferences.iter().flat_map(|tasks| Ids::between(tasks[0], tasks[tasks.len() - 1]));
-        let kernels = between.filter(|op| ops.kind[*op] == OpKind::Kernel);
-        let layers: Tally<Name> = kernels.map(|op| (layer_of(phase, op), ops.span[op].len())).collect();
+        let kernels = between.filter(|op| trace.ops.kind[*op] == OpKind::Kernel);
+        let layers: Tally<Name> = kernels.map(|op| (layer_of(phase, op), trace.ops.span[op].len())).collect();
         let (reformats, fallen): (Vec<_>, Vec<_>) =
             layers.ranked().into_iter().partition(|(name, _)| is_tensorrt_reformat(trace.recorded(*name)));
         let named = if fallen.is_empty() { &reformats } else { &fallen };
         let names: Vec<String> = named.iter().map(|(name, _)| words::cut(trace.shown(*name), 48)).collect();
         wording.say(format!(
-            "Each of {} is a chain of {} DLA tasks with GPU work between them: {} hand-overs, and at each \
-                 return it queues for the GPU.",
+            "Each of {} is a chain of {} DLA tasks with GPU work between them: {} hand-overs, and at each return it \
+             queues for the GPU.",
             words::count(self.inferences.len(), "inference"),
             self.typical.len(),
             hand_overs(trace, &self.typical)
@@ -217,15 +200,13 @@ fn find_rival(phase: &PhaseView, dla_streams: &BTreeSet<StreamId>, on_dla: &Span
 
 /// Two tasks of a stream belong together if one enqueue submitted both: nothing but launches came between.
 fn is_one_inference(phase: &PhaseView, first: OpId, second: OpId) -> bool {
-    let trace = phase.trace;
-    let graph = phase.graph;
+    let PhaseView { trace, graph, .. } = *phase;
     let (Some(from), Some(to)) = (graph.host.launcher[first], graph.host.launcher[second]) else { return false };
     if trace.ops.stream[first] != trace.ops.stream[second] || graph.thread(from) != graph.thread(to) {
         return false;
     }
-    let is_boundary = |call: HostCallId| {
-        graph.syncs(call) || graph.host.first_op(call).is_some_and(|op| trace.ops.kind[op].is_transfer())
-    };
+    let is_transfer = |op: OpId| trace.ops.kind[op].is_transfer();
+    let is_boundary = |call: HostCallId| graph.syncs(call) || graph.host.first_op(call).is_some_and(is_transfer);
     let ranges = trace.ranges_around(graph.thread(to), graph.span(to));
     let enqueue = ranges.filter(|range| is_tensorrt_enqueue(trace.recorded(range.name))).last();
     !Ids::between(from, to).any(is_boundary) && enqueue.is_none_or(|range| range.span.contains(graph.span(from).start))
@@ -242,15 +223,12 @@ fn hand_overs(trace: &Trace, tasks: &[OpId]) -> usize {
 
 /// The layer that launched a kernel, from TensorRT's range around the launch. Without one, the kernel's name.
 fn layer_of(phase: &PhaseView, op: OpId) -> Name {
-    let trace = phase.trace;
-    if let Some(call) = phase.graph.host.launcher[op].map(|call_id| phase.graph.call(call_id))
-        && let Some(range) =
-            trace.ranges_around(call.thread, call.span).find(|range| range.span.overlap(call.span) == call.span.len())
-        && !is_tensorrt_enqueue(trace.recorded(range.name))
-    {
-        return range.name;
+    let PhaseView { trace, graph, .. } = *phase;
+    let Some(call) = graph.host.launcher[op].map(|call_id| graph.call(call_id)) else { return trace.ops.name[op] };
+    match trace.ranges_around(call.thread, call.span).find(|range| range.span.overlap(call.span) == call.span.len()) {
+        Some(range) if !is_tensorrt_enqueue(trace.recorded(range.name)) => range.name,
+        _ => trace.ops.name[op],
     }
-    trace.ops.name[op]
 }
 
 fn in_benchmark(benchmark: &Benchmark) -> Option<Hint> {
@@ -262,36 +240,32 @@ fn in_benchmark(benchmark: &Benchmark) -> Option<Hint> {
         return None;
     }
     let cost = benchmark.times.and_then(|times| times.compute).unwrap_or_default();
-    let (title, confidence, how) = match engine.dla_pieces {
-        Some(0) => ("No layer runs on the DLA", Confidence::Medium, "The DLA was asked for, but the whole engine runs on the GPU.".to_owned()),
-        Some(1) => (
-            "Some layers fall back from the DLA to the GPU",
-            Confidence::Low,
-            "The DLA runs the rest in one piece, so the hand-overs are few. They cost most when other work holds the GPU.".to_owned(),
-        ),
-        Some(pieces) => (
-            "The DLA and the GPU take turns",
-            Confidence::Medium,
-            format!("They split the DLA's work into {} pieces, and between any two an inference queues for the GPU.", words::number(pieces)),
-        ),
-        None => (
-            "Some layers fall back from the DLA to the GPU",
-            Confidence::Low,
-            "Each run of them in mid-network splits the DLA's work. The log's \"Layers Running on DLA\" says into how many pieces.".to_owned(),
-        ),
+    let mut hint = match engine.dla_pieces {
+        Some(0) => Hint::new("No layer runs on the DLA", cost, Confidence::Medium),
+        Some(1) | None => Hint::new("Some layers fall back from the DLA to the GPU", cost, Confidence::Low),
+        Some(_) => Hint::new("The DLA and the GPU take turns", cost, Confidence::Medium),
     };
-    let mut hint = Hint::new(title, cost, confidence);
+    let layers = words::count(names.len(), "layer");
     let verb = if names.len() == 1 { "falls" } else { "fall" };
-    hint.wording.say(format!(
-        "{} {verb} back to the GPU: {}.",
-        words::count(names.len(), "layer"),
-        words::list(&names, MAX_LAYERS)
-    ));
+    hint.wording.say(format!("{layers} {verb} back to the GPU: {}.", words::list(&names, MAX_LAYERS)));
+    let how = match engine.dla_pieces {
+        Some(0) => "The DLA was asked for, but the whole engine runs on the GPU.",
+        Some(1) => {
+            "The DLA runs the rest in one piece, so the hand-overs are few. They cost most when other work holds the \
+             GPU."
+        }
+        Some(pieces) => &format!(
+            "They split the DLA's work into {} pieces, and between any two an inference queues for the GPU.",
+            words::number(pieces)
+        ),
+        None => {
+            "Each run of them in mid-network splits the DLA's work. The log's \"Layers Running on DLA\" says into how \
+             many pieces."
+        }
+    };
     hint.wording.say(how);
-    if engine.dla_pieces == Some(1) {
-        return hint.advising(vec![advice(Case::OnePieceOnTheDla)]);
-    }
-    hint.advising(vec![advice(Case::LayersFallBack)])
+    let case = if engine.dla_pieces == Some(1) { Case::OnePieceOnTheDla } else { Case::LayersFallBack };
+    hint.advising(vec![advice(case)])
 }
 
 /// Which advice to give.

@@ -75,15 +75,13 @@ type Tenants = FxHashMap<(GpuId, Process), SpanSet>;
 
 impl Evidence for GpuShared {
     fn detect(phase: &PhaseView) -> Option<Self> {
-        if !phase.timeline.is_replayable() {
+        let PhaseView { trace, graph, timeline, .. } = *phase;
+        if !timeline.is_replayable() {
             return None;
         }
-        let trace = phase.trace;
-        let graph = phase.graph;
         let min_lag = LATE_IN_SHORT_LAGS * graph.latency.short_lag;
         let launched = phase.calls().flat_map(|call| graph.host.ops_of(call)).copied();
-        let mut late: Vec<OpId> =
-            launched.filter(|op| graph.lag(*op) > min_lag && starts_by_itself(phase, *op)).collect();
+        let mut late: Vec<_> = launched.filter(|op| graph.lag(*op) > min_lag && starts_by_itself(phase, *op)).collect();
         late.sort_unstable();
         let tenants = tenants(trace);
         if tenants.len() > 1 && run_side_by_side(phase) {
@@ -93,12 +91,12 @@ impl Evidence for GpuShared {
         let is_unexplained = |op: &OpId| {
             let stream = trace.op_stream(*op);
             let delay = delay(phase, *op);
-            let busy = tenants.get(&(stream.gpu, stream.process)).unwrap_or(&phase.timeline.busy.any);
+            let busy = tenants.get(&(stream.gpu, stream.process)).unwrap_or(&timeline.busy.any);
             2 * (busy.within(delay) + phase.gaps.overhead.within(delay)) < delay.len()
         };
         let mut unexplained: Vec<OpId> = late.iter().copied().filter(is_unexplained).collect();
         // Unseen DLA tasks also make kernels start late, but only a neighbour freezes them half-way.
-        let may_be_dla = phase.timeline.may_hide_dla() && stretched.len() < MIN_LATE;
+        let may_be_dla = timeline.may_hide_dla() && stretched.len() < MIN_LATE;
         if unexplained.len() < MIN_LATE || !is_worth_a_replay(phase, delayed(phase, &unexplained).time) || may_be_dla {
             unexplained.clear();
         }
@@ -113,12 +111,9 @@ impl Evidence for GpuShared {
 
     fn confidence(&self, _: &PhaseView) -> Confidence {
         if self.rivals > 0 {
-            Confidence::High
-        } else if self.unexplained.is_empty() {
-            Confidence::Low
-        } else {
-            Confidence::Medium
+            return Confidence::High;
         }
+        if self.unexplained.is_empty() { Confidence::Low } else { Confidence::Medium }
     }
 
     /// The cause is in another program.
@@ -128,32 +123,25 @@ impl Evidence for GpuShared {
 
     fn wording(&self, phase: &PhaseView, wording: &mut Wording) {
         let trace = phase.trace;
-        let frozen: CountAndTime =
-            self.stretched.iter().map(|(op, usual)| trace.ops.span[*op].len() - *usual).collect();
-        if let Some(&(op, usual)) = self.stretched.get(self.stretched.len() / 2) {
+        let Self { stretched, unexplained, .. } = self;
+        let frozen: CountAndTime = stretched.iter().map(|(op, usual)| trace.ops.span[*op].len() - *usual).collect();
+        if let Some(&(op, usual)) = stretched.get(stretched.len() / 2) {
             let kernels = words::count(frozen.count, "kernel");
             let longer = words::time(frozen.mean());
             wording.say(format!("{kernels} took about {longer} longer than others of the same name and size."));
-            wording.show(
-                Mark::of_op(trace.ops.get(op), &format!("a kernel of {} is stretched", words::time(usual))),
-                None,
-            );
+            let label = format!("a kernel of {} is stretched", words::time(usual));
+            wording.show(Mark::of_op(trace.ops.get(op), &label), None);
         }
-        if let Some(&op) = self.unexplained.get(self.unexplained.len() / 2) {
-            wording.say(format!(
-                "{} were ready and started about {} late, with nothing of their process running.",
-                words::count(self.unexplained.len(), "kernel"),
-                words::time(median(self.unexplained.iter().map(|op| phase.graph.lag(*op))))
-            ));
-            wording.fact(
-                "ready, but started late",
-                streams(trace, &self.unexplained),
-                delayed(phase, &self.unexplained),
-            );
+        if let Some(&op) = unexplained.get(unexplained.len() / 2) {
+            let kernels = words::count(unexplained.len(), "kernel");
+            let lag = words::time(median(unexplained.iter().map(|op| phase.graph.lag(*op))));
+            let started_late = format!("{kernels} were ready and started about {lag} late");
+            wording.say(format!("{started_late}, with nothing of their process running."));
+            wording.fact("ready, but started late", streams(trace, unexplained), delayed(phase, unexplained));
             wording.show(Mark::on_stream(trace.ops.stream[op], delay(phase, op), "ready, but not started"), None);
         }
         if frozen.count > 0 {
-            let on = streams(trace, self.stretched.iter().map(|(op, _)| op));
+            let on = streams(trace, stretched.iter().map(|(op, _)| op));
             wording.fact("time over the usual, in stretched kernels", on, frozen);
         }
         if self.rivals == 0 {
@@ -166,18 +154,16 @@ impl Evidence for GpuShared {
     }
 
     fn advice(&self, phase: &PhaseView) -> Vec<Tip> {
-        let find = |hint: &str, or_mps: &str| {
-            Tip::new(format!(
-                "Find the other user of the GPU ({hint}), and ask its owner to stop it or move it. If both are yours, \
-                 run them as threads of one process{or_mps}; a GPU fault in one then stops both. The saving assumes a \
-                 GPU to yourself."
-            ))
+        let (hint, or_mps) = match &phase.trace.platform {
+            platform if platform.is_jetson() => ("the desktop counts too", ""),
+            platform if platform.is_rocm => ("rocm-smi --showpids lists it", ""),
+            _ => ("nvidia-smi lists it", ", or under MPS"),
         };
-        vec![match &phase.trace.platform {
-            platform if platform.is_jetson() => find("the desktop counts too", ""),
-            platform if platform.is_rocm => find("rocm-smi --showpids lists it", ""),
-            _ => find("nvidia-smi lists it", ", or under MPS"),
-        }]
+        vec![Tip::new(format!(
+            "Find the other user of the GPU ({hint}), and ask its owner to stop it or move it. If both are yours, run \
+             them as threads of one process{or_mps}; a GPU fault in one then stops both. The saving assumes a GPU to \
+             yourself."
+        ))]
     }
 }
 
@@ -195,14 +181,12 @@ fn delayed(phase: &PhaseView, ops: &[OpId]) -> CountAndTime {
 /// Whether nothing that the dependency graph lacks, such as a semaphore, a host function or a first load, can have held
 /// the operation back.
 fn starts_by_itself(phase: &PhaseView, op: OpId) -> bool {
-    let graph = phase.graph;
-    let ops = &phase.trace.ops;
+    let PhaseView { trace: Trace { ops, .. }, graph, .. } = *phase;
     let Some(call) = graph.host.launcher[op] else { return false };
-    let earlier = graph.host.earlier(call).take(LOOK_BACK);
-    let mut since_last_launch =
-        earlier.take_while(|call| graph.host.first_op(*call).is_none_or(|other| ops.stream[other] != ops.stream[op]));
+    let is_since_last_launch = |call: &_| graph.host.first_op(*call).is_none_or(|id| ops.stream[id] != ops.stream[op]);
+    let mut earlier = graph.host.earlier(call).take(LOOK_BACK).take_while(is_since_last_launch);
     matches!(ops.kind[op], OpKind::Kernel | OpKind::Graph | OpKind::Memset)
-        && !since_last_launch.any(|call| graph.holds_stream(call))
+        && !earlier.any(|call| graph.holds_stream(call))
 }
 
 fn tenants(trace: &Trace) -> Tenants {
@@ -257,9 +241,8 @@ fn stretched(phase: &PhaseView) -> Vec<(OpId, Duration)> {
     let migrating: SpanSet = ops.iter().filter(|op| op.kind == OpKind::Migration).map(|op| op.span).collect();
     // A kernel that waits for pages or for other ranks is long for that reason.
     let is_kernel = |op: &OpId| {
-        ops.kind[*op].computes()
-            && phase.graph.collectives.member(*op).is_none()
-            && !migrating.within(ops.span[*op]).is_positive()
+        let is_collective = || phase.graph.collectives.member(*op).is_some();
+        ops.kind[*op].computes() && !is_collective() && !migrating.within(ops.span[*op]).is_positive()
     };
     let key = |op: OpId| (ops.name[op], ops.shape[op], phase.trace.op_stream(op).process);
     let long: Vec<OpId> = phase.ops().filter(|op| work[*op] > *SLICE.start() && is_kernel(op)).collect();
@@ -272,16 +255,10 @@ fn stretched(phase: &PhaseView) -> Vec<(OpId, Duration)> {
             times.push(work[op]);
         }
     }
-    let usual: FxHashMap<_, Duration> =
-        times.into_iter().map(|(key, times)| (key, quantile(times, UNDISTURBED))).collect();
-    let mut stretched = Vec::new();
-    for op in long {
-        let usual = usual[&key(op)];
-        // A long kernel varies by a slice on its own.
-        if work[op] - usual > (*SLICE.start()).max(usual / 4) {
-            stretched.push((op, usual));
-        }
-    }
+    let usual: FxHashMap<_, _> = times.into_iter().map(|(key, times)| (key, quantile(times, UNDISTURBED))).collect();
+    let mut stretched: Vec<(OpId, Duration)> = long.into_iter().map(|op| (op, usual[&key(op)])).collect();
+    // A long kernel varies by a slice on its own.
+    stretched.retain(|&(op, usual)| work[op] - usual > (*SLICE.start()).max(usual / 4));
     stretched.sort_by_key(|(op, _)| ops.span[*op].start);
     stretched
 }
@@ -291,10 +268,8 @@ fn stretched(phase: &PhaseView) -> Vec<(OpId, Duration)> {
 fn keeps_a_beat(phase: &PhaseView, stretched: &[(OpId, Duration)]) -> bool {
     let spans = &phase.trace.ops.span;
     let frozen: Vec<Duration> = stretched.iter().map(|(op, usual)| spans[*op].len() - *usual).collect();
-    let apart = stretched
-        .windows(2)
-        .zip(&frozen)
-        .map(|(pair, frozen)| spans[pair[1].0].start - spans[pair[0].0].start - *frozen);
+    let periods = stretched.windows(2).map(|pair| spans[pair[1].0].start - spans[pair[0].0].start);
+    let apart = periods.zip(&frozen).map(|(period, frozen)| period - *frozen);
     let apart: Vec<Duration> = apart.filter(|time| time.is_positive()).collect();
     let usual = |times: &[Duration]| median(times.iter().copied());
     let is_one_slice_to_a_part_in = |times: &[Duration], parts: i64| {
@@ -312,10 +287,10 @@ fn keeps_a_beat(phase: &PhaseView, stretched: &[(OpId, Duration)]) -> bool {
 fn follows_the_launches(phase: &PhaseView, stretched: &[(OpId, Duration)]) -> bool {
     let ops = &phase.trace.ops;
     let stream = ops.stream[stretched[stretched.len() / 2].0];
-    let places: FxHashSet<usize> =
-        stretched.iter().filter(|(op, _)| ops.stream[*op] == stream).map(|(op, _)| op.index()).collect();
+    let on_stream = stretched.iter().filter(|(op, _)| ops.stream[*op] == stream);
+    let places: FxHashSet<usize> = on_stream.map(|(op, _)| op.index()).collect();
     let last = places.iter().copied().max().unwrap_or(0);
-    let iteration = phase.iterations.map(|loops| (ops.len() as f64 / loops.list.len() as f64).round() as usize);
+    let iteration = phase.iterations.map(|passes| (ops.len() as f64 / passes.list.len() as f64).round() as usize);
     (2..=LONGEST_PATTERN).chain(iteration).any(|period| {
         let testable = || places.iter().filter(|place| **place + period <= last);
         let misses = testable().filter(|place| !places.contains(&(**place + period))).count();

@@ -58,176 +58,155 @@ const WARM_CELSIUS: f64 = 80.0;
 /// The board must be this many degrees warmer at a low clock than at a high one, or the link may be noise. A guess.
 const MIN_WARMING: f64 = 2.0;
 
+#[derive(Clone, Copy)]
 struct LowClocks {
+    case: Case,
+    /// The samples that show the cause: those at a low clock, or for `CoresOff`, all with the GPU loaded.
+    affected: Selection,
     /// How many samples have the GPU loaded.
     loaded: usize,
-    /// `None` where the only sign is cores that are off.
-    slow: Option<SlowSamples>,
-    cores_off: usize,
-    /// The longest run of slow samples, or else of loaded ones.
-    longest: Span,
-}
-
-/// The samples with the GPU loaded at a low clock.
-#[derive(Clone, Copy)]
-struct SlowSamples {
-    samples: usize,
-    mhz: f64,
+    /// The clock that the GPU is known to be able to reach.
     top_mhz: f64,
-    why: SlowClockReason,
 }
 
-#[derive(Clone, Copy)]
-enum SlowClockReason {
-    Heat {
-        celsius: f64,
-    },
+/// What holds the GPU back.
+#[derive(Clone, Copy, PartialEq)]
+enum Case {
+    Heat,
+    /// The clock reaches its top at times, but rises only after the load has come.
     Governor,
     /// The clock stays low under full load, and is high at other times.
     Capped,
+    /// The clock never comes near its top.
     PowerMode,
+    /// The only sign of a capped power mode is that CPU cores are off.
+    CoresOff,
+}
+
+/// The samples of a log that pass some test.
+#[derive(Clone, Copy)]
+struct Selection {
+    /// How many samples pass, and their share of the log's time.
+    sum: CountAndTime,
+    /// The longest unbroken run of the samples.
+    longest: Span,
+    mean_mhz: f64,
+    mean_load: f64,
+    mean_celsius: f64,
+}
+
+impl Selection {
+    /// Returns `None` if too few samples pass to mean anything.
+    fn of(board: &Board, passes: impl Fn(&BoardSample) -> bool) -> Option<Self> {
+        let passing = || board.samples.iter().filter(|sample| passes(sample));
+        let count = passing().count();
+        if count < MIN_REPEATS {
+            return None;
+        }
+        let time = board.trace.board.extent()?.len().scaled(fraction(count, board.samples.len()));
+        Some(Self {
+            sum: CountAndTime { count, time },
+            longest: longest_stretch(board.samples, &passes)?,
+            mean_mhz: mean(passing().filter_map(|sample| sample.gpu_mhz)).unwrap_or_default(),
+            mean_load: mean(passing().filter_map(|sample| sample.gpu_load)).unwrap_or_default(),
+            mean_celsius: mean(passing().filter_map(|sample| sample.celsius)).unwrap_or_default(),
+        })
+    }
 }
 
 fn in_board_log(board: &Board) -> Option<Hint> {
-    let low = LowClocks::detect(board)?;
-    let confidence = if low.slow.is_some() { Confidence::Medium } else { Confidence::Low };
-    Hint { confidence, wording: low.wording(board), ..Hint::default() }.advising(low.advice())
+    let evidence = LowClocks::detect(board)?;
+    let confidence = if evidence.case == Case::CoresOff { Confidence::Low } else { Confidence::Medium };
+    Hint { confidence, wording: evidence.wording(board), ..Hint::default() }.advising(vec![advice(evidence.case)])
 }
 
 impl LowClocks {
+    /// Looks for throttling, then for a low clock at any temperature, and last for cores that are off.
     fn detect(board: &Board) -> Option<Self> {
         let samples = board.samples;
-        // Cores that the power mode has turned off are never on.
-        let is_off = |core: &usize| samples.iter().all(|sample| sample.cores.get(*core).is_none_or(Option::is_none));
-        let cores_off = (0..samples.first()?.cores.len()).filter(is_off).count();
-        let loaded = samples.iter().filter(|sample| is_loaded(sample)).count();
-        let highest_mhz = samples.iter().filter_map(|sample| sample.gpu_mhz).fold(0.0, f64::max);
         let jetson = board.trace.platform.jetson();
+        let highest_mhz = samples.iter().filter_map(|sample| sample.gpu_mhz).fold(0.0, f64::max);
         let top_mhz = highest_mhz.max(jetson.map_or(MIN_TOP_MHZ, Jetson::least_top_mhz));
-        let is_under = |sample: &BoardSample, mhz: f64| {
-            is_loaded(sample) && sample.gpu_mhz.is_some_and(|clock| clock > 0.0 && clock < mhz)
-        };
-        let hot = hot_from(samples, jetson, highest_mhz);
-        let is_throttled = |sample: &BoardSample| {
-            is_under(sample, THROTTLED_CLOCK * top_mhz) && sample.celsius.is_some_and(|celsius| celsius >= hot)
-        };
-        let is_slow = |sample: &BoardSample| is_under(sample, LOW_CLOCK * top_mhz);
-        let why =
-            if highest_mhz >= LOW_CLOCK * top_mhz { SlowClockReason::Governor } else { SlowClockReason::PowerMode };
-        let found = |is_meant: &dyn Fn(&BoardSample) -> bool, why: Option<SlowClockReason>| {
-            let slow: Vec<&BoardSample> = samples.iter().filter(|sample| is_meant(sample)).collect();
-            let longest = longest_stretch(samples, is_meant)?;
-            let is_often = slow.len() >= samples.len() / RAREST_SLOW && fraction(slow.len(), loaded) >= MIN_SLOW_SHARE;
-            // Throttling comes and goes within its spell.
-            let in_all = board.trace.board.extent()?.len().scaled(fraction(slow.len(), samples.len()));
-            let is_long = if why.is_none() { in_all } else { longest.len() } >= LONG_SPELL;
-            if slow.len() < MIN_REPEATS || !is_often && !is_long {
-                return None;
-            }
-            let why = match why {
-                None => SlowClockReason::Heat { celsius: mean(slow.iter().filter_map(|sample| sample.celsius))? },
-                Some(SlowClockReason::Governor)
-                    if longest.len() >= MAX_RAMP
-                        && mean(slow.iter().filter_map(|sample| sample.gpu_load))? >= FULL_LOAD =>
-                {
-                    SlowClockReason::Capped
-                }
-                Some(why) => why,
-            };
-            let slow = SlowSamples {
-                samples: slow.len(),
-                mhz: mean(slow.iter().filter_map(|sample| sample.gpu_mhz))?,
-                top_mhz,
-                why,
-            };
-            Some(Self { loaded, slow: Some(slow), cores_off, longest })
-        };
-        if let Some(slow) = found(&is_throttled, None).or_else(|| found(&is_slow, Some(why))) {
-            return Some(slow);
-        }
-        // A Xavier NX has its top clock in modes with few cores too, so there they matter only if those are busy.
-        let has_spare_cores =
-            mean(samples.iter().filter_map(BoardSample::busiest_core)).is_some_and(|load| load < FULL_LOAD);
-        let is_at_top =
-            jetson == Some(Jetson::Xavier) && highest_mhz >= Jetson::Xavier.least_top_mhz() && has_spare_cores;
-        if cores_off > 0
-            && highest_mhz < UNCAPPED_MHZ
-            && !is_at_top
-            && loaded >= MIN_REPEATS.max(samples.len() / RAREST_LOADED)
+        let all_loaded = Selection::of(board, is_loaded)?;
+        let loaded = all_loaded.sum.count;
+        let is_often = |count: usize| count >= samples.len() / RAREST_SLOW && fraction(count, loaded) >= MIN_SLOW_SHARE;
+
+        let hot_celsius = hot_from(samples, jetson, highest_mhz);
+        let is_hot = |sample: &BoardSample| sample.celsius.is_some_and(|celsius| celsius >= hot_celsius);
+        let throttled = Selection::of(board, |sample| is_hot(sample) && is_slow(sample, THROTTLED_CLOCK * top_mhz));
+        // Throttling comes and goes within its spell, so its total time counts, and not its longest run.
+        if let Some(affected) = throttled
+            && (is_often(affected.sum.count) || affected.sum.time >= LONG_SPELL)
         {
-            return Some(Self { loaded, slow: None, cores_off, longest: longest_stretch(samples, is_loaded)? });
+            return Some(Self { case: Case::Heat, affected, loaded, top_mhz });
+        }
+
+        if let Some(affected) = Selection::of(board, |sample| is_slow(sample, LOW_CLOCK * top_mhz))
+            && (is_often(affected.sum.count) || affected.longest.len() >= LONG_SPELL)
+        {
+            let case = if highest_mhz < LOW_CLOCK * top_mhz {
+                Case::PowerMode
+            } else if affected.longest.len() >= MAX_RAMP && affected.mean_load >= FULL_LOAD {
+                Case::Capped
+            } else {
+                Case::Governor
+            };
+            return Some(Self { case, affected, loaded, top_mhz });
+        }
+
+        if cores_off(samples) > 0 && loaded >= samples.len() / RAREST_LOADED && !is_uncapped(board, highest_mhz) {
+            return Some(Self { case: Case::CoresOff, affected: all_loaded, loaded, top_mhz });
         }
         None
     }
 
-    fn wording(&self, board: &Board) -> Wording {
-        let board = &board.trace.board;
+    fn wording(self, board: &Board) -> Wording {
+        let Self { case, affected: Selection { sum, longest, mean_mhz, mean_celsius, .. }, loaded, top_mhz } = self;
         let mut wording = Wording { title: Some("The board runs in a capped power mode".into()), ..Wording::default() };
-        if let Some(SlowSamples { samples, mhz, top_mhz, why }) = self.slow {
+        if case != Case::CoresOff {
+            let how_many = format!("{} of {}", words::number(sum.count), words::count(loaded, "sample"));
             wording.say(format!(
-                "In {} of {} with the GPU loaded, its clock was about {mhz:.0} MHz; it can reach at least \
-                     {top_mhz:.0} MHz.",
-                words::number(samples),
-                words::count(self.loaded, "sample")
+                "In {how_many} with the GPU loaded, its clock was about {mean_mhz:.0} MHz; it can reach at least \
+                 {top_mhz:.0} MHz."
             ));
-            if self.longest.len() >= LONG_SPELL {
-                let length = words::long_time(self.longest.len());
-                let start = words::long_time(self.longest.start.since_zero());
+            if longest.len() >= LONG_SPELL {
+                let [length, start] = [longest.len(), longest.start.since_zero()].map(words::long_time);
                 wording.say(format!("The longest such stretch lasts {length}, from {start} into the log."));
             }
-            match why {
-                SlowClockReason::Heat { celsius } => {
-                    wording.title = Some("Heat holds the GPU's clock down".into());
-                    wording
-                        .say(format!("The board was at about {celsius:.0} °C then, so it is throttling (inferred)."));
-                }
-                SlowClockReason::Governor => {
-                    wording.title = Some("The GPU's clock lags behind its load".into());
-                    wording.say("It does get there at times, so the governor lowers it in each idle spell and raises it late (inferred).");
-                }
-                SlowClockReason::Capped => {
-                    wording.title = Some("The GPU's clock is held down under full load".into());
-                    wording.say("The board is not hot then, so a power limit or a change of mode held it (inferred).");
-                }
-                SlowClockReason::PowerMode => {}
-            }
         }
-        if self.cores_off > 0 {
-            wording.say(format!(
-                "{} of {} CPU cores are off throughout, which points to a power mode that may cap the GPU too (inferred).",
-                self.cores_off,
-                board.samples[0].cores.len()
-            ));
-        }
-        let (count, label) = match self.slow {
-            Some(slow) => (slow.samples, "GPU loaded at a low clock"),
-            None => (self.loaded, "GPU loaded, cores off"),
-        };
-        let time = board.extent().unwrap_or_default().len().scaled(fraction(count, board.samples.len()));
-        wording.fact(label, "", CountAndTime { count, time });
-        let gauge = if self.slow.is_some() { Gauge::GpuClock } else { Gauge::GpuLoad };
-        let heat = match self.slow {
-            Some(SlowSamples { why: SlowClockReason::Heat { celsius }, .. }) => {
-                Some(Mark::on_board(Gauge::Heat, self.longest, &format!("about {celsius:.0} °C")))
+        let mut heat = None;
+        match case {
+            Case::Heat => {
+                let temperature = format!("about {mean_celsius:.0} °C");
+                wording.title = Some("Heat holds the GPU's clock down".into());
+                wording.say(format!("The board was at {temperature} then, so it is throttling (inferred)."));
+                heat = Some(Mark::on_board(Gauge::Heat, longest, &temperature));
             }
-            _ => None,
+            Case::Governor => {
+                wording.title = Some("The GPU's clock lags behind its load".into());
+                wording.say(
+                    "It does get there at times, so the governor lowers it in each idle spell and raises it late \
+                     (inferred).",
+                );
+            }
+            Case::Capped => {
+                wording.title = Some("The GPU's clock is held down under full load".into());
+                wording.say("The board is not hot then, so a power limit or a change of mode held it (inferred).");
+            }
+            Case::PowerMode | Case::CoresOff => {}
+        }
+        let off = cores_off(board.samples);
+        if off > 0 {
+            let cores = format!("{off} of {} CPU cores are off throughout", board.samples[0].cores.len());
+            wording.say(format!("{cores}, which points to a power mode that may cap the GPU too (inferred)."));
+        }
+        let (gauge, label) = match case {
+            Case::CoresOff => (Gauge::GpuLoad, "GPU loaded, cores off"),
+            _ => (Gauge::GpuClock, "GPU loaded at a low clock"),
         };
-        wording.show(Mark::on_board(gauge, self.longest, label), heat);
+        wording.fact(label, "", sum);
+        wording.show(Mark::on_board(gauge, longest, label), heat);
         wording
-    }
-
-    fn advice(&self) -> Vec<Tip> {
-        if let Some(SlowSamples { why: SlowClockReason::Heat { .. }, .. }) = self.slow {
-            return vec![Tip::new(
-                "Cool the board: check the heat sink, the fan and the airflow. `sudo jetson_clocks --fan` runs the fan at \
-                 full speed. If it cannot be cooled, a lower mode of nvpmodel runs more evenly.",
-            )];
-        }
-        vec![Tip::new(
-            "List the power modes with `grep '^< POWER_MODEL' /etc/nvpmodel.conf`. Choose MAXN_SUPER, MAXN or else the \
-             one with the most watts and cores, with `sudo nvpmodel -m ID`. Then run `sudo jetson_clocks`. The power \
-             supply must carry that mode, and a change may need a reboot.",
-        )]
     }
 }
 
@@ -235,20 +214,47 @@ fn is_loaded(sample: &BoardSample) -> bool {
     sample.gpu_load.is_some_and(|load| load >= LOADED)
 }
 
+/// Whether the GPU is loaded at a known clock under `limit_mhz`.
+fn is_slow(sample: &BoardSample, limit_mhz: f64) -> bool {
+    is_loaded(sample) && sample.gpu_mhz.is_some_and(|mhz| mhz > 0.0 && mhz < limit_mhz)
+}
+
+/// How many CPU cores are off in every sample, as a power mode leaves them. A `Board` has at least one sample.
+fn cores_off(samples: &[BoardSample]) -> usize {
+    let is_off = |core: &usize| samples.iter().all(|sample| sample.cores.get(*core).is_none_or(Option::is_none));
+    (0..samples[0].cores.len()).filter(is_off).count()
+}
+
+/// Whether the log's highest clock shows that the power mode does no harm, though cores are off. A Xavier NX has its
+/// top clock in modes with few cores too, so there the mode matters only if those cores are busy.
+fn is_uncapped(board: &Board, highest_mhz: f64) -> bool {
+    let core_load = mean(board.samples.iter().filter_map(BoardSample::busiest_core));
+    let is_xavier = board.trace.platform.jetson() == Some(Jetson::Xavier);
+    let is_xavier_at_top = is_xavier && highest_mhz >= Jetson::Xavier.least_top_mhz();
+    highest_mhz >= UNCAPPED_MHZ || is_xavier_at_top && core_load.is_some_and(|load| load < FULL_LOAD)
+}
+
 /// The temperature from which a low clock is put down to heat. `highest_mhz` is the highest clock in the log.
 fn hot_from(samples: &[BoardSample], jetson: Option<Jetson>, highest_mhz: f64) -> f64 {
     let is_fast = |sample: &BoardSample| sample.gpu_mhz.is_some_and(|mhz| mhz >= THROTTLED_CLOCK * highest_mhz);
     let heat_when = |fast: bool| {
-        mean(
-            samples
-                .iter()
-                .filter(|sample| is_loaded(sample) && is_fast(sample) == fast)
-                .filter_map(|sample| sample.celsius),
-        )
+        let matching = samples.iter().filter(|sample| is_loaded(sample) && is_fast(sample) == fast);
+        mean(matching.filter_map(|sample| sample.celsius))
     };
     let limit = Jetson::hot_celsius(jetson);
     match (heat_when(true), heat_when(false)) {
         (Some(fast), Some(slow)) if slow >= fast + MIN_WARMING => (fast + MIN_WARMING).max(WARM_CELSIUS).min(limit),
         _ => limit,
     }
+}
+
+fn advice(case: Case) -> Tip {
+    Tip::new(if case == Case::Heat {
+        "Cool the board: check the heat sink, the fan and the airflow. `sudo jetson_clocks --fan` runs the fan at full \
+         speed. If it cannot be cooled, a lower mode of nvpmodel runs more evenly."
+    } else {
+        "List the power modes with `grep '^< POWER_MODEL' /etc/nvpmodel.conf`. Choose MAXN_SUPER, MAXN or else the one \
+         with the most watts and cores, with `sudo nvpmodel -m ID`. Then run `sudo jetson_clocks`. The power supply \
+         must carry that mode, and a change may need a reboot."
+    })
 }

@@ -1,6 +1,6 @@
 //! Kernels only convert tensors from one layout to another.
 
-use super::savings::{KernelSavings, example, saved_by};
+use super::savings::{KernelSavings, example, saved_by, share_of_gpu};
 use super::{KernelEvidence, in_kernels};
 use crate::base::{CountAndTime, ratio, words};
 use crate::catalog::{Family, KernelFlags, Software};
@@ -71,8 +71,7 @@ fn mostly_convolves(work: &GpuWork) -> bool {
 /// The share saved of a kernel for NCHW. Such a kernel has a block for each channel, and gains more if that is too few.
 fn saved_of_nchw_kernel(work: &GpuWork, group: &KernelGroup) -> Estimate<f64> {
     let speedups = group.gpu.and_then(|gpu| Fill::speedups(group, &work.trace.platform.gpus[gpu]));
-    let by_grid = speedups.map(|speedups| speedups.map(|speedup| saved_by(work, group, speedup)));
-    let [least, most] = by_grid.unwrap_or_default();
+    let [least, most] = speedups.map(|ends| ends.map(|speedup| saved_by(work, group, speedup))).unwrap_or_default();
     let Estimate { low, likely, high } = SAVED_OF_NCHW_KERNELS;
     Estimate::new(low.max(least), likely.max(least.midpoint(most)), high.max(most))
 }
@@ -84,8 +83,8 @@ impl KernelEvidence for LayoutConversion {
         counted.set(KernelFlags::RELAYOUT, is_for_cudnn);
         counted.set(KernelFlags::REFORMAT, share_of(work, KernelFlags::REFORMAT) >= MIN_CONVERSION_SHARE);
         counted.set(KernelFlags::TRANSPOSE, share_of(work, KernelFlags::TRANSPOSE) >= MIN_TRANSPOSE_SHARE);
-        let around_convolutions =
-            if mostly_convolves(work) { KernelFlags::RELAYOUT | KernelFlags::TRANSPOSE } else { KernelFlags::RELAYOUT };
+        let mut around_convolutions = KernelFlags::RELAYOUT;
+        around_convolutions.set(KernelFlags::TRANSPOSE, mostly_convolves(work));
         let savings = KernelSavings::by_group(work, |_, group| {
             if group.class.has(counted) {
                 Some(if group.class.has(around_convolutions) { SAVED_OF_RELAYOUTS } else { SAVED_OF_OTHERS })
@@ -112,24 +111,16 @@ impl KernelEvidence for LayoutConversion {
 
     fn wording(&self, work: &GpuWork, wording: &mut Wording) {
         let converts = |group: &KernelGroup| group.class.has(self.counted);
-        let converting: CountAndTime =
-            work.kernels.list.iter().filter(|group| converts(group)).map(|group| group.sum).sum();
+        let converters = work.kernels.list.iter().filter(|group| converts(group));
+        let CountAndTime { count, time } = converters.map(|group| group.sum).sum();
         let what = match self.main_flag(work) {
             KernelFlags::RELAYOUT => "convert tensors between NCHW and NHWC",
             KernelFlags::REFORMAT => "reformat tensors for TensorRT's layers",
             _ => "transpose tensors, or copy them into another order",
         };
-        wording.say(format!(
-            "{} do nothing but {what}. They take {} ({} of the GPU's time).",
-            work.phase.map_or(words::count(converting.count, "kernel"), |phase| how_often(
-                &phase,
-                converting.count,
-                "kernel"
-            )),
-            words::time(converting.time),
-            words::percent(ratio(converting.time, work.kernels.total()))
-        ));
-        let twins = self.savings.total().time - converting.time;
+        let kernels = work.phase.map_or(words::count(count, "kernel"), |phase| how_often(&phase, count, "kernel"));
+        wording.say(format!("{kernels} do nothing but {what}. They take {}.", share_of_gpu(work, time)));
+        let twins = self.savings.total().time - time;
         if twins.is_positive() {
             wording.say(format!(
                 "Normalisation and pooling for NCHW take {} more. Their twins for NHWC are often faster (inferred).",
@@ -137,8 +128,7 @@ impl KernelEvidence for LayoutConversion {
             ));
         }
         self.savings.tabulate(work, wording);
-        wording.example =
-            self.savings.costliest(work, converts).and_then(|group| example(work, group, "only converts"));
+        wording.example = self.savings.costliest(work, converts).and_then(|id| example(work, id, "only converts"));
     }
 
     fn advice(&self, work: &GpuWork) -> Vec<Tip> {

@@ -32,16 +32,13 @@ pub trait KernelEvidence: Sized + Send + Sync + 'static {
 pub fn in_kernels<E: KernelEvidence>(work: GpuWork) -> Option<Detection> {
     let evidence = E::detect(&work)?;
     let Estimate { low, likely, high } = evidence.savings().fixes(&work);
-    let range =
-        FixRange { low, high, has_ceiling: evidence.has_ceiling(&work), kernels: evidence.savings().kernels.clone() };
+    let kernels = evidence.savings().kernels.clone();
+    let range = FixRange { low, high, has_ceiling: evidence.has_ceiling(&work), kernels };
+    let phase_to_blame = move || work.phase.filter(|_| can_place(work.trace));
     let detection = Detection::new(evidence.confidence(), move || Explanation {
         wording: Wording::written_by(|wording| evidence.wording(&work, wording)),
         tips: evidence.advice(&work),
-        blame: work
-            .phase
-            .filter(|_| can_place(work.trace))
-            .map(|phase| evidence.savings().blame(&phase))
-            .unwrap_or_default(),
+        blame: phase_to_blame().map(|phase| evidence.savings().blame(&phase)).unwrap_or_default(),
     });
     Some(Detection { phase: work.phase, fix: Some(likely), range: Some(range), ..detection })
 }

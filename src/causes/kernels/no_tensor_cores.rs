@@ -108,19 +108,14 @@ impl KernelEvidence for NoTensorCores {
             }
             let is_plain = group.class.precision == Some(Precision::Fp32) && families.contains(&group.class.family);
             if !is_plain && !is_misaligned(group, units) {
-                return None;
+                return if is_bound_by_memory(group) { Some(HALF_THE_BYTES) } else { None };
             }
             let share = if group.class.family == Family::Convolution { FOR_CONVOLUTIONS } else { 1.0 };
             let peak = (share * tf32_first(units).unwrap_or(units.half)).max(2.0);
-            let speedups =
-                Estimate::new(1.0 + MIN_OF_PEAK * peak, 1.0 + LIKELY_OF_PEAK * peak, MAX_OF_PEAK * units.half);
-            Some(speedups.map(|speedup| saved_by(work, group, speedup)))
+            let gains = Estimate::new(1.0 + MIN_OF_PEAK * peak, 1.0 + LIKELY_OF_PEAK * peak, MAX_OF_PEAK * units.half);
+            Some(gains.map(|speedup| saved_by(work, group, speedup)))
         };
-        let with_others = |group: &KernelGroup| match saved(group) {
-            None if is_bound_by_memory(group) => Some(HALF_THE_BYTES),
-            share => share,
-        };
-        let savings = KernelSavings::by_group(work, |_, group| with_others(group)).if_worth_a_replay(work)?;
+        let savings = KernelSavings::by_group(work, |_, group| saved(group)).if_worth_a_replay(work)?;
         Some(Self { savings, units, is_gpu_described, families })
     }
 
@@ -177,27 +172,19 @@ fn factor(gain: f64) -> String {
 
 impl NoTensorCores {
     fn rates(&self) -> String {
-        if !self.is_gpu_described {
-            return "The input does not describe the GPU, but one that runs these kernels is faster in FP16."
-                .to_owned();
-        }
-        if !self.units.is_listed {
-            return "This GPU's rates are not listed, but every known one of its generation is faster in FP16."
-                .to_owned();
-        }
         let half = factor(self.units.half);
-        match self.units.tf32.filter(|gain| *gain > 1.0) {
-            Some(tf32) => {
-                format!(
-                    "At its peak this GPU is {} times as fast in TF32, and {half} times in FP16 or BF16.",
-                    factor(tf32)
-                )
-            }
-            None if self.units.has_tensor_cores => {
-                format!("At their peak this GPU's tensor cores are {half} times as fast in FP16.")
-            }
-            None => "This GPU has no tensor cores, but is up to twice as fast in FP16.".to_owned(),
-        }
+        let sentence = if !self.is_gpu_described {
+            "The input does not describe the GPU, but one that runs these kernels is faster in FP16."
+        } else if !self.units.is_listed {
+            "This GPU's rates are not listed, but every known one of its generation is faster in FP16."
+        } else if let Some(tf32) = self.units.tf32.filter(|gain| *gain > 1.0).map(factor) {
+            &format!("At its peak this GPU is {tf32} times as fast in TF32, and {half} times in FP16 or BF16.")
+        } else if self.units.has_tensor_cores {
+            &format!("At their peak this GPU's tensor cores are {half} times as fast in FP16.")
+        } else {
+            "This GPU has no tensor cores, but is up to twice as fast in FP16."
+        };
+        sentence.to_owned()
     }
 
     fn tf32_tips(&self) -> Vec<Tip> {
@@ -206,22 +193,22 @@ impl NoTensorCores {
             [Family::Convolution] => "set torch.backends.cudnn.allow_tf32 = True, as it is by default.",
             _ => "set torch.backends.cuda.matmul.allow_tf32 and torch.backends.cudnn.allow_tf32 to True.",
         };
+        let first =
+            "Allow TF32. That changes the results: inputs are rounded to about 3 digits, so check your accuracy.";
+        let in_jax = "drop precision=\"highest\", and set jax_default_matmul_precision to \"tensorfloat32\".";
+        let in_cublas = "Call cublasSetMathMode(handle, CUBLAS_TF32_TENSOR_OP_MATH); with cuDNN, do not ask for \
+                         CUDNN_FMA_MATH.";
+        let last = "BF16 or FP16 data is faster still, but BF16 is coarser, and FP16 overflows past 65,504. \
+                    NVIDIA_TF32_OVERRIDE=0 must not be set.";
         vec![
-            Tip::new("Allow TF32. That changes the results: inputs are rounded to about 3 digits, so check your accuracy."),
+            Tip::new(first),
             Tip::of(Software::TensorRt, "build the engine without --noTF32."),
             Tip::of(Software::PyTorch, in_pytorch),
             Tip::of(Software::TensorFlow, "call tf.config.experimental.enable_tensor_float_32_execution(True)."),
-            Tip::of(
-                Software::Jax,
-                "drop precision=\"highest\", and set jax_default_matmul_precision to \"tensorfloat32\".",
-            ),
+            Tip::of(Software::Jax, in_jax),
             Tip::of(Software::CuPy, "set CUPY_TF32=1 in the environment."),
-            Tip::new(
-                "Call cublasSetMathMode(handle, CUBLAS_TF32_TENSOR_OP_MATH); with cuDNN, do not ask for CUDNN_FMA_MATH.",
-            )
-            .when(When::Otherwise),
-            Tip::new("BF16 or FP16 data is faster still, but BF16 is coarser, and FP16 overflows past 65,504. \
-                      NVIDIA_TF32_OVERRIDE=0 must not be set."),
+            Tip::new(in_cublas).when(When::Otherwise),
+            Tip::new(last),
         ]
     }
 
@@ -232,30 +219,22 @@ impl NoTensorCores {
         } else {
             "Keep the matrices in __half, and call cublasHgemm. It sums in FP16 too, so long sums lose more."
         };
+        let first = "Compute in FP16. That changes the results: it keeps about 3 digits and overflows past 65,504, so \
+                     check your accuracy.";
+        let in_tensorrt =
+            "build the engine with --fp16 (BuilderFlag.FP16); from TensorRT 11, convert the model to FP16 first.";
+        let in_pytorch = "use torch.autocast, with a GradScaler for training, or for inference, call .half() on the \
+                          model and its inputs.";
+        let in_tensorflow = "call tf.keras.mixed_precision.set_global_policy(\"mixed_float16\"). A training loop of \
+                             your own must scale the loss.";
+        let in_jax = "cast the weights and inputs to jnp.float16. For training, keep FP32 weights to update, and scale \
+                      the loss.";
         let mut tips = vec![
-            Tip::new(
-                "Compute in FP16. That changes the results: it keeps about 3 digits and overflows past 65,504, so check \
-                 your accuracy.",
-            ),
-            Tip::of(
-                Software::TensorRt,
-                "build the engine with --fp16 (BuilderFlag.FP16); from TensorRT 11, convert the model to FP16 first.",
-            ),
-            Tip::of(
-                Software::PyTorch,
-                "use torch.autocast, with a GradScaler for training, or for inference, call .half() on the model and \
-                 its inputs.",
-            ),
-            Tip::of(
-                Software::TensorFlow,
-                "call tf.keras.mixed_precision.set_global_policy(\"mixed_float16\"). A training loop of your own must \
-                 scale the loss.",
-            ),
-            Tip::of(
-                Software::Jax,
-                "cast the weights and inputs to jnp.float16. For training, keep FP32 weights to update, and scale the \
-                 loss.",
-            ),
+            Tip::new(first),
+            Tip::of(Software::TensorRt, in_tensorrt),
+            Tip::of(Software::PyTorch, in_pytorch),
+            Tip::of(Software::TensorFlow, in_tensorflow),
+            Tip::of(Software::Jax, in_jax),
             Tip::of(Software::CuPy, "keep the matrices in cupy.float16."),
             Tip::new(in_cublas).when(When::Otherwise),
         ];

@@ -55,6 +55,11 @@ pub fn saved_by(work: &GpuWork, group: &KernelGroup, speedup: f64) -> f64 {
     working.max(0.0) * (1.0 - 1.0 / speedup)
 }
 
+/// "296 ms (72% of the GPU's time)".
+pub fn share_of_gpu(work: &GpuWork, time: Duration) -> String {
+    format!("{} ({} of the GPU's time)", words::time(time), words::percent(ratio(time, work.kernels.total())))
+}
+
 impl KernelSavings {
     /// Savings by kernel group. `saved` gives the share of its time that a group saves, if it gains at all.
     pub fn by_group(work: &GpuWork, saved: impl Fn(GroupId, &KernelGroup) -> Option<Estimate<f64>>) -> Self {
@@ -67,13 +72,8 @@ impl KernelSavings {
             }
             groups.push(saving);
         }
-        Self {
-            group_of: work.kernels.of_op.clone(),
-            groups,
-            unlaunched: Vec::new(),
-            unmade: Vec::new(),
-            kernels: kernels.ranked(),
-        }
+        let group_of = work.kernels.of_op.clone();
+        Self { group_of, groups, unlaunched: Vec::new(), unmade: Vec::new(), kernels: kernels.ranked() }
     }
 
     /// Savings from turning each list of kernels in `fused` into one kernel.
@@ -92,17 +92,13 @@ impl KernelSavings {
         debug_assert!(grouped.is_sorted(), "chains come in the order of their kernels' ids");
         let kernels: Tally<Name> = grouped.iter().map(|(op, _)| (ops.name[*op], ops.span[*op].len())).collect();
         let mut grouped = grouped.into_iter().peekable();
-        let group_of =
-            OpGroups::new(phase.ops_touching().clone(), |op| Some(grouped.next_if(|(next, _)| *next == op)?.1));
+        let group_of = OpGroups::new(phase.ops_touching().clone(), |op| Some(grouped.next_if(|(id, _)| *id == op)?.1));
         Self { group_of: Arc::new(group_of), groups, unlaunched, unmade, kernels: kernels.ranked() }
     }
 
     pub fn if_worth_a_replay(self, work: &GpuWork) -> Option<Self> {
-        if ratio(self.gain(RangeEnd::Likely), work.kernels.total()) >= KERNELS_WORTH_A_REPLAY {
-            Some(self)
-        } else {
-            None
-        }
+        let share = ratio(self.gain(RangeEnd::Likely), work.kernels.total());
+        if share >= KERNELS_WORTH_A_REPLAY { Some(self) } else { None }
     }
 
     /// The launches and the time of the kernels at fault.
@@ -110,10 +106,9 @@ impl KernelSavings {
         self.kernels.iter().map(|(_, sum)| *sum).sum()
     }
 
-    /// "296 ms (72% of the GPU's time)".
+    /// The time of the kernels at fault, in words.
     pub fn amount(&self, work: &GpuWork) -> String {
-        let time = self.total().time;
-        format!("{} ({} of the GPU's time)", words::time(time), words::percent(ratio(time, work.kernels.total())))
+        share_of_gpu(work, self.total().time)
     }
 
     /// The GPU time that the kernels gain. The run gains it only as far as the GPU is its limit.
@@ -148,9 +143,8 @@ impl KernelSavings {
         let one_in = self.total().count.div_ceil(MAX_BLAMED).max(1) as u64;
         let at_fault = self.group_of.iter().filter(|(_, group)| self.groups[*group].is_at_fault()).map(|(op, _)| op);
         let chosen = at_fault.filter(|op| ((op.index() as u64).wrapping_mul(SCATTER) >> 32).is_multiple_of(one_in));
-        chosen
-            .filter_map(|op| BlamedSpan::dispatch_of(phase, op, one_in as i64 * phase.trace.ops.span[op].len()))
-            .collect()
+        let scaled_time = |op: OpId| one_in as i64 * phase.trace.ops.span[op].len();
+        chosen.filter_map(|op| BlamedSpan::dispatch_of(phase, op, scaled_time(op))).collect()
     }
 
     /// Adds a row for each of the costliest kernels.
@@ -162,9 +156,8 @@ impl KernelSavings {
 
     /// The costliest wanted kernel group that is at fault. Only for savings that `by_group` made.
     pub fn costliest(&self, work: &GpuWork, is_wanted: impl Fn(&KernelGroup) -> bool) -> Option<GroupId> {
-        let at_fault =
-            self.groups.keys().filter(|id| self.groups[*id].is_at_fault() && is_wanted(&work.kernels.list[*id]));
-        at_fault.max_by_key(|id| self.groups[*id].time)
+        let at_fault = self.groups.keys().filter(|id| self.groups[*id].is_at_fault());
+        at_fault.filter(|id| is_wanted(&work.kernels.list[*id])).max_by_key(|id| self.groups[*id].time)
     }
 }
 
@@ -187,8 +180,8 @@ fn crowded_out(phase: &PhaseView) -> Vec<OpId> {
 fn calls_after_first(graph: &DependencyGraph, ops: &[OpId]) -> Option<Ids<HostCallId>> {
     let first = graph.host.launcher[*ops.first()?]?;
     let last = graph.host.launcher[*ops.last()?]?;
-    Some(Ids::between(first.following(), last.following()))
-        .filter(|_| first < last && graph.thread(first) == graph.thread(last))
+    let is_one_thread = first < last && graph.thread(first) == graph.thread(last);
+    if is_one_thread { Some(Ids::between(first.following(), last.following())) } else { None }
 }
 
 /// A launch of one kernel group from the middle of the run, among its neighbours.

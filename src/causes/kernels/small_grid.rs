@@ -112,25 +112,19 @@ impl KernelEvidence for SmallGrid {
         let grid = format!("{} of {}", words::count(blocks, "block"), words::count(threads as usize, "thread"));
         let sms = gpu_of(work, group).map_or(0, |gpu| gpu.sms as usize);
         let mut waste = Vec::new();
-        match sms {
-            0 => {}
-            _ if blocks < sms => waste.push(format!("{} of the GPU's {sms} SMs get no block", sms - blocks)),
-            _ if threads < WARP => {}
-            _ => {
-                let warps = gpu_of(work, group).and_then(|gpu| Fill::of(group, gpu)).map_or(0.0, |fill| fill.warps);
-                waste.push(format!("each SM gets only {}", words::count(warps.round() as usize, "warp")));
-            }
+        if blocks < sms {
+            waste.push(format!("{} of the GPU's {sms} SMs get no block", sms - blocks));
+        } else if sms > 0 && threads >= WARP {
+            let warps = gpu_of(work, group).and_then(|gpu| Fill::of(group, gpu)).map_or(0.0, |fill| fill.warps);
+            waste.push(format!("each SM gets only {}", words::count(warps.round() as usize, "warp")));
         }
         if threads < WARP {
             wording.title = Some("Blocks have too few threads to fill a warp".into());
             waste.push(format!("{} of each warp's 32 lanes idle", WARP - threads));
         }
         let waste = if waste.is_empty() { "that fills no GPU".to_owned() } else { words::list(&waste, 2) };
-        wording.say(format!(
-            "{} runs {grid} for {}: {waste}.",
-            work.trace.short(group.name),
-            words::time(group.sum.mean())
-        ));
+        let time = words::time(group.sum.mean());
+        wording.say(format!("{} runs {grid} for {time}: {waste}.", work.trace.short(group.name)));
         wording.say(format!(
             "Such kernels take {}, with little beside them. The saving assumes that their work can be split further.",
             self.savings.amount(work)
@@ -150,44 +144,28 @@ impl KernelEvidence for SmallGrid {
         } else {
             "Launch one thread for each element, in blocks of 128 to 256. A sum that is split changes by rounding."
         };
+        let in_openmp = "write `target teams distribute parallel for` with collapse(n), and drop any num_teams or \
+                         thread_limit.";
+        let in_openacc =
+            "write `parallel loop gang vector` with collapse(n); -Minfo=accel names the loops that stay sequential.";
+        let in_either =
+            "write `target teams distribute parallel for simd` or `parallel loop gang vector`, with collapse(n).";
+        let in_numba = "launch it as kernel[(n + 255) // 256, 256](...), with i = cuda.grid(1) and `if i < n`.";
+        let in_cupy = "call the RawKernel with ((n + 255) // 256,), (256,) and check the index against n, or use an \
+                       ElementwiseKernel.";
+        let in_triton = "give a Triton kernel the grid (triton.cdiv(n, BLOCK),), with a tile for each program and a \
+                         mask for the last.";
+        let in_cuda = "For example: kernel<<<(n + 255) / 256, 256>>>(...), with i = blockIdx.x * blockDim.x + \
+                       threadIdx.x and `if (i < n)`.";
         vec![
             Tip::new(first).with(RESIZED_GRID),
-            Tip::of(
-                Software::OpenMp,
-                "write `target teams distribute parallel for` with collapse(n), and drop any num_teams or \
-                 thread_limit.",
-            )
-            .with(caveat::INDEPENDENT_LOOPS),
-            Tip::of(
-                Software::OpenAcc,
-                "write `parallel loop gang vector` with collapse(n); -Minfo=accel names the loops that stay \
-                 sequential.",
-            )
-            .with(caveat::INDEPENDENT_LOOPS),
-            Tip::of(
-                Software::OpenMpOrAcc,
-                "write `target teams distribute parallel for simd` or `parallel loop gang vector`, with collapse(n).",
-            )
-            .with(caveat::INDEPENDENT_LOOPS),
-            Tip::of(
-                Software::Numba,
-                "launch it as kernel[(n + 255) // 256, 256](...), with i = cuda.grid(1) and `if i < n`.",
-            ),
-            Tip::of(
-                Software::CuPy,
-                "call the RawKernel with ((n + 255) // 256,), (256,) and check the index against n, or use an \
-                 ElementwiseKernel.",
-            ),
-            Tip::of(
-                Software::PyTorch,
-                "give a Triton kernel the grid (triton.cdiv(n, BLOCK),), with a tile for each program and a mask for \
-                 the last.",
-            ),
-            Tip::new(
-                "For example: kernel<<<(n + 255) / 256, 256>>>(...), with i = blockIdx.x * blockDim.x + threadIdx.x \
-                 and `if (i < n)`.",
-            )
-            .when(When::Otherwise),
+            Tip::of(Software::OpenMp, in_openmp).with(caveat::INDEPENDENT_LOOPS),
+            Tip::of(Software::OpenAcc, in_openacc).with(caveat::INDEPENDENT_LOOPS),
+            Tip::of(Software::OpenMpOrAcc, in_either).with(caveat::INDEPENDENT_LOOPS),
+            Tip::of(Software::Numba, in_numba),
+            Tip::of(Software::CuPy, in_cupy),
+            Tip::of(Software::PyTorch, in_triton),
+            Tip::new(in_cuda).when(When::Otherwise),
         ]
     }
 }
@@ -203,29 +181,19 @@ fn library_tips(group: &KernelGroup) -> Vec<Tip> {
                 .with(caveat::TRANSPOSE_TO_MATCH),
         ];
     }
+    let in_tensorrt = "build the engine for a larger batch, or run several contexts on their own streams.";
+    let with_compiler = "torch.compile can split a long reduction; otherwise stack independent inputs into one batch.";
+    let without_compiler = "stack independent inputs into one batch.";
+    let in_tensorflow = "use a larger batch, or tf.vectorized_map in place of a loop whose steps are independent.";
     vec![
         Tip::new(
             "The library sizes this grid by the number of results, which is small. Do more of them in one call, or \
              work on the long axis in pieces and combine those, which changes sums by rounding.",
         ),
-        Tip::of(
-            Software::TensorRt,
-            "build the engine for a larger batch, or run several contexts on their own streams.",
-        ),
-        Tip::of(
-            Software::PyTorch,
-            "torch.compile can split a long reduction; otherwise stack independent inputs into one batch.",
-        )
-        .with(caveat::TORCH_COMPILE)
-        .when(When::MayCompile),
-        Tip::of(Software::PyTorch, "stack independent inputs into one batch.")
-            .with(caveat::LARGER_BATCH)
-            .unless(When::MayCompile),
-        Tip::of(
-            Software::TensorFlow,
-            "use a larger batch, or tf.vectorized_map in place of a loop whose steps are independent.",
-        )
-        .with(caveat::LARGER_BATCH),
+        Tip::of(Software::TensorRt, in_tensorrt),
+        Tip::of(Software::PyTorch, with_compiler).with(caveat::TORCH_COMPILE).when(When::MayCompile),
+        Tip::of(Software::PyTorch, without_compiler).with(caveat::LARGER_BATCH).unless(When::MayCompile),
+        Tip::of(Software::TensorFlow, in_tensorflow).with(caveat::LARGER_BATCH),
         Tip::of(Software::Jax, "use jax.vmap in place of lax.map, or of a loop whose steps are independent."),
         Tip::of(Software::CuPy, "stack the inputs into one array, and work along an axis."),
     ]

@@ -89,8 +89,8 @@ pub fn suspect_unfused(phase: &PhaseView) -> Option<Suspect> {
     let gain: Duration = chains.iter().map(|chain| chain.time.scaled(fused(chain).saved.likely)).sum();
     let (chain, _) = typical(phase.trace, &chains).filter(|_| phase.share(gain) >= WORTH_FIXING)?;
     let check = format!(
-        "{} follow each other on one grid, and each takes about as long as one pass over an array. If each thread needs \
-         only its own element, one kernel could do all, and save about {} (inferred). {}",
+        "{} follow each other on one grid, and each takes about as long as one pass over an array. If each thread \
+         needs only its own element, one kernel could do all, and save about {} (inferred). {}",
         operators(phase.trace, chain),
         words::time(gain),
         advise(own_kernel_tips(), phase.trace).concat()
@@ -99,16 +99,14 @@ pub fn suspect_unfused(phase: &PhaseView) -> Option<Suspect> {
 }
 
 fn own_kernel_tips() -> Vec<Tip> {
-    vec![
-        Tip::of(Software::Numba, "make them device functions (device=True), and call them from one kernel.")
-            .with(caveat::SAME_ELEMENT),
-        Tip::of(Software::OpenMp, "merge the loops into one target region.").with(caveat::SAME_ELEMENT),
-        Tip::of(Software::OpenAcc, "merge the loops under one parallel loop directive.").with(caveat::SAME_ELEMENT),
-        Tip::of(Software::OpenMpOrAcc, "merge the loops under one directive.").with(caveat::SAME_ELEMENT),
-        Tip::new("Do all the steps in one kernel, or in one functor with Thrust.")
-            .with(caveat::SAME_ELEMENT)
-            .when(When::Otherwise),
-    ]
+    let tips = [
+        Tip::of(Software::Numba, "make them device functions (device=True), and call them from one kernel."),
+        Tip::of(Software::OpenMp, "merge the loops into one target region."),
+        Tip::of(Software::OpenAcc, "merge the loops under one parallel loop directive."),
+        Tip::of(Software::OpenMpOrAcc, "merge the loops under one directive."),
+        Tip::new("Do all the steps in one kernel, or in one functor with Thrust.").when(When::Otherwise),
+    ];
+    tips.map(|tip| tip.with(caveat::SAME_ELEMENT)).to_vec()
 }
 
 impl KernelEvidence for UnfusedKernels {
@@ -136,27 +134,21 @@ impl KernelEvidence for UnfusedKernels {
 
     fn wording(&self, work: &GpuWork, wording: &mut Wording) {
         let trace = work.trace;
+        let amount = self.savings.amount(work);
         self.savings.tabulate(work, wording);
         let Some((chain, alike)) = typical(trace, &self.chains) else {
-            wording.say(format!(
-                "{} take {}. A summary cannot show whether they follow each other; if they do, one kernel could do the \
-                 work of each such chain.",
-                words::count(self.savings.kernels.len(), "different elementwise kernel"),
-                self.savings.amount(work)
+            let kernels = words::count(self.savings.kernels.len(), "different elementwise kernel");
+            return wording.say(format!(
+                "{kernels} take {amount}. A summary cannot show whether they follow each other; if they do, one kernel \
+                 could do the work of each such chain."
             ));
-            return;
         };
+        let runs = format!("{}: {}", words::count(alike.count, "time"), operators(trace, chain));
+        wording.say(format!("Chains of elementwise kernels take {amount}. The costliest runs {runs}."));
+        let [time, longest] = [chain.time, chain.longest].map(words::time);
         wording.say(format!(
-            "Chains of elementwise kernels take {}. The costliest runs {}: {}.",
-            self.savings.amount(work),
-            words::count(alike.count, "time"),
-            operators(trace, chain)
-        ));
-        wording.say(format!(
-            "It takes {}, and its longest step {}. If all work on the same data (inferred), one fused kernel takes little \
-             more than that step.",
-            words::time(chain.time),
-            words::time(chain.longest)
+            "It takes {time}, and its longest step {longest}. If all work on the same data (inferred), one fused \
+             kernel takes little more than that step."
         ));
         let [first, last] = [0, chain.ops.len() - 1].map(|at| trace.ops.get(chain.ops[at]));
         let label = format!("{} that could be one", words::count(chain.ops.len(), "kernel"));
@@ -172,15 +164,12 @@ impl KernelEvidence for UnfusedKernels {
             "use a fused operator with the same formula (gelu, layer_norm, rms_norm, scaled_dot_product_attention, \
              Adam's fused=True), or wrap the code in torch.compile, which also changes random draws."
         };
+        let without_compiler = "use a fused operator with the same formula (gelu, layer_norm), or for inference, run \
+                                the model with TensorRT.";
         let mut tips = vec![
             Tip::new("Fuse each chain into one kernel. The results change only by rounding."),
             Tip::of(Software::PyTorch, in_pytorch).when(When::MayCompile),
-            Tip::of(
-                Software::PyTorch,
-                "use a fused operator with the same formula (gelu, layer_norm), or for inference, run the model with \
-                 TensorRT.",
-            )
-            .unless(When::MayCompile),
+            Tip::of(Software::PyTorch, without_compiler).unless(When::MayCompile),
             Tip::of(Software::TensorFlow, "wrap the step in tf.function(jit_compile=True).").with(caveat::XLA),
             Tip::of(Software::Jax, "put the whole formula under jax.jit.").with(caveat::JAX_JIT),
             Tip::of(Software::CuPy, "decorate the formula with @cupy.fuse(), or write it as one ElementwiseKernel."),

@@ -93,12 +93,9 @@ impl Evidence for Exposed {
     }
 
     fn wording(&self, phase: &PhaseView, wording: &mut Wording) {
-        let collectives = &phase.graph.collectives;
-        wording.say(format!(
-            "With all ranks there, transfers take {} of each rank's time, {} of the loop, and nothing runs beside them.",
-            words::time(self.time),
-            words::percent(phase.share(self.time))
-        ));
+        let time = words::time(self.time);
+        let amount = format!("{time} of each rank's time, {} of the loop", words::percent(phase.share(self.time)));
+        wording.say(format!("With all ranks there, transfers take {amount}, and nothing runs beside them."));
         let patterns = self.patterns(phase);
         for (pattern, sum) in patterns.ranked().into_iter().take(MAX_PATTERNS) {
             if sum.time >= patterns.total().time / MINOR_PARTS {
@@ -106,24 +103,20 @@ impl Evidence for Exposed {
             }
             wording.fact(format!("{} with nothing beside it", pattern.label()), "", sum);
         }
-        let waiting = phase.mean_time(|gpu| &gpu.waiting);
-        if MINOR_PARTS * waiting < self.time {
+        if MINOR_PARTS * phase.mean_time(|gpu| &gpu.waiting) < self.time {
             wording.evidence[0] += " No rank is to blame.";
         }
         let working = phase.mean_time(|gpu| &gpu.working);
         wording.say(if working < self.time {
-            format!(
-                "The saving is a ceiling, with all of it gone. Overlap alone can hide no more than the {} of compute.",
-                words::time(working)
-            )
+            let compute = format!("Overlap alone can hide no more than the {} of compute.", words::time(working));
+            format!("The saving is a ceiling, with all of it gone. {compute}")
         } else {
             "The saving is the most that overlap can give: work that needs a result cannot run beside it.".to_owned()
         });
         if !self.is_surely_whole(phase) {
-            wording.say(format!(
-                "The trace does not say how many ranks there are. With more than these {}, this may be waiting for one.",
-                collectives.ranks.len()
-            ));
+            let ranks = phase.graph.collectives.ranks.len();
+            let doubt = format!("With more than these {ranks}, this may be waiting for one.");
+            wording.say(format!("The trace does not say how many ranks there are. {doubt}"));
         }
         wording.example = self.example(phase);
     }
@@ -172,28 +165,18 @@ impl Exposed {
         let typical = self.typical(phase, pattern).unwrap_or_default();
         let Collective { bytes, ranks, .. } = collectives.list[typical];
         let members = collectives.members.get(typical);
-        let is_alike =
-            |id: &CollectiveId| (collectives.list[*id].pattern, collectives.list[*id].bytes) == (pattern, bytes);
+        let is_alike = |other: &Collective| other.pattern == pattern && other.bytes == bytes;
         let transfer = |id: CollectiveId| collectives.members.get(id).iter().map(|member| member.transfer.len()).max();
-        let times: Vec<Duration> =
-            self.exposed_times.iter().map(|(id, _)| *id).filter(is_alike).filter_map(transfer).collect();
-        let total: CountAndTime = times.iter().copied().collect();
-        let time: Duration = median(times);
+        let alike = self.exposed_times.iter().map(|(id, _)| *id).filter(|id| is_alike(&collectives.list[*id]));
+        let times: Vec<Duration> = alike.filter_map(transfer).collect();
+        let count = words::count(times.len(), pattern.label());
+        let time = median(times);
         let hosts: BTreeSet<_> = members.iter().filter_map(|member| collectives.ranks[member.rank].host).collect();
         let across = if hosts.len() > 1 { format!(" across {} hosts", hosts.len()) } else { String::new() };
-        let count = words::count(total.count, pattern.label());
-        let Some(bytes) = bytes else {
-            return format!(
-                "{count}{across} typically take {} each. Their sizes were not recorded.",
-                words::time(time)
-            );
-        };
-        format!(
-            "{count} of {}{across} typically take {} each: a bus bandwidth of {}.",
-            words::bytes(bytes),
-            words::time(time),
-            words::rate(pattern.bus_bytes(bytes, ranks.unwrap_or(members.len())), time)
-        )
+        let take = format!("{across} typically take {} each", words::time(time));
+        let Some(bytes) = bytes else { return format!("{count}{take}. Their sizes were not recorded.") };
+        let bandwidth = words::rate(pattern.bus_bytes(bytes, ranks.unwrap_or(members.len())), time);
+        format!("{count} of {}{take}: a bus bandwidth of {bandwidth}.", words::bytes(bytes))
     }
 
     fn example(&self, phase: &PhaseView) -> Option<Example> {
@@ -218,12 +201,8 @@ fn in_summary(summary: &Summary) -> Option<Hint> {
     }
     let title = format!("Communication between GPUs takes {} of the GPU's time", words::percent(share));
     let mut hint = Hint::in_summary(summary, title, total.time)?;
-    hint.wording.say(format!(
-        "{} take {}, or {} each.",
-        words::count(total.count, "collective"),
-        words::time(total.time),
-        words::time(total.mean())
-    ));
+    let [time, each] = [total.time, total.mean()].map(words::time);
+    hint.wording.say(format!("{} take {time}, or {each} each.", words::count(total.count, "collective")));
     hint.doubt(
         "That includes waiting for the other ranks, and a summary cannot show how much of it ran beside compute.",
     );
@@ -260,16 +239,15 @@ fn advice(case: Case) -> Vec<Tip> {
         }
         Case::Traced(Pattern::AllGather | Pattern::ReduceScatter) => {
             "with FSDP, wrap each layer by itself so that the next one's parameters are fetched ahead. \
-                 Communicating in bfloat16 halves the bytes, and changes the results."
+             Communicating in bfloat16 halves the bytes, and changes the results."
         }
         Case::Traced(Pattern::AllReduce) => {
             "DistributedDataParallel averages gradients during the backward pass; if you accumulate them, use \
-                 no_sync() for all but the last batch. bf16_compress_hook halves the bytes, and rounds the gradients. \
-                 Give your own calls async_op=True, and wait() before you touch their tensors."
+             no_sync() for all but the last batch. bf16_compress_hook halves the bytes, and rounds the gradients. \
+             Give your own calls async_op=True, and wait() before you touch their tensors."
         }
         Case::Traced(_) => {
-            "use async_op=True or batch_isend_irecv, and call wait() late, but before you read or change those \
-                 tensors."
+            "use async_op=True or batch_isend_irecv, and call wait() late, but before you read or change those tensors."
         }
     };
     vec![overlap, Tip::of(Software::PyTorch, in_pytorch), check_the_link]

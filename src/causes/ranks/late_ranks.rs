@@ -17,7 +17,7 @@ const MAX_LISTED: usize = 6;
 pub struct Late {
     /// The index of each step with a late rank, and the delay in it. There is at least one.
     pub steps: Vec<(usize, Duration)>,
-    pub all_steps: usize,
+    /// The number of all steps, late or not, and the delay in them.
     pub total: CountAndTime,
     /// The index of a round with a typical delay, and the rank that is late in it.
     typical: (usize, RankId),
@@ -42,18 +42,24 @@ impl Late {
         let (step, _) = steps[steps.len() / 2..].iter().min_by_key(|(_, time)| (*time - usual).abs())?;
         let of_step = lateness.rounds.iter().enumerate().filter(|(_, round)| round.step == *step);
         let (place, round) = of_step.max_by_key(|(_, round)| late(round))?;
-        Some(Self { typical: (place, latest(round)), all_steps: total.count, total, steps })
+        Some(Self { typical: (place, latest(round)), total, steps })
     }
 }
 
+/// "every step, typically by 5 ms", with the steps as `steps_in_words` gives them.
+pub fn late_in_words(phase: &PhaseView, late: &Late) -> String {
+    let usual = words::time(median(late.steps.iter().map(|(_, time)| *time)));
+    format!("{}, typically by {usual}", steps_in_words(phase, late))
+}
+
 /// "every step", "3 of 12 steps (no. 2, 6 and 10)" or "41 of 60 steps".
-pub fn steps_in_words(phase: &PhaseView, late: &Late) -> String {
+fn steps_in_words(phase: &PhaseView, late: &Late) -> String {
     let count = words::number(late.steps.len());
     let Some(iterations) = phase.iterations else {
-        return format!("{count} of {} between collectives", words::count(late.all_steps, "round"));
+        return format!("{count} of {} between collectives", words::count(late.total.count, "round"));
     };
     let all = words::count(iterations.list.len(), "step");
-    if late.steps.len() == late.all_steps && late.all_steps > 1 {
+    if late.steps.len() == late.total.count && late.total.count > 1 {
         "every step".to_owned()
     } else if late.steps.len() <= MAX_LISTED {
         let numbers: Vec<String> = late.steps.iter().map(|(place, _)| words::number(place + 1)).collect();
@@ -65,28 +71,24 @@ pub fn steps_in_words(phase: &PhaseView, late: &Late) -> String {
 
 /// The typical rank's longest wait in one round, and what the late rank was doing meanwhile.
 pub fn example(phase: &PhaseView, late: &Late, excess: &Excess, why: LateReason, label: &str) -> Option<Example> {
-    let graph = phase.graph;
+    let PhaseView { trace, graph, timeline, .. } = *phase;
     let (place, rank) = late.typical;
     let round = &phase.lateness?.rounds[place];
     let span = round.spans[rank];
-    let ops = &phase.trace.ops;
-    let of_rank = |rank: RankId| phase.timeline.usage_of(rank).ops_in(graph, round.spans[rank]).iter().copied();
-    let waiter = of_rank(round.typical[rank])
-        .filter_map(|op| graph.collectives.member(op))
-        .max_by_key(|member| member.waiting.len())?;
+    let ops = &trace.ops;
+    let typical = round.typical[rank];
+    let typical_ops = timeline.usage_of(typical).ops_in(graph, round.spans[typical]);
+    let members = typical_ops.iter().filter_map(|op| graph.collectives.member(*op));
+    let waiter = members.max_by_key(|member| member.waiting.len())?;
     let stall = Mark::on_stream(ops.stream[waiter.op], waiter.waiting, "waits");
 
     let owner = &graph.collectives.ranks[rank];
     let is_here = |op| {
-        let stream = phase.trace.op_stream(op);
+        let stream = trace.op_stream(op);
         span.contains(ops.span[op].start) && (stream.process, stream.gpu) == (owner.process, owner.gpu)
     };
-    let longest = excess
-        .charges
-        .iter()
-        .map(|(charge, _)| charge)
-        .filter(|charge| is_here(charge.next))
-        .max_by_key(|charge| charge.time);
+    let charges = excess.charges.iter().map(|(charge, _)| charge);
+    let longest = charges.filter(|charge| is_here(charge.next)).max_by_key(|charge| charge.time);
     let blocker = match longest.filter(|_| !why.is_on_the_gpu()).map(|charge| charge.delay) {
         Some(Delay::Gap(call)) => Some(Mark::on_thread(graph.host.caller(call), graph.host.gap(call), label)),
         Some(Delay::Call(call)) => Some(Mark::of_call(phase, call, "")),
@@ -96,14 +98,12 @@ pub fn example(phase: &PhaseView, late: &Late, excess: &Excess, why: LateReason,
         }
         None => {
             let longer = || excess.ops.iter().filter(|(op, _)| is_here(*op));
-            let all = longer().map(|(op, _)| ops.span[*op]).reduce(Span::hull);
-            longer()
-                .max_by_key(|(_, time)| *time)
-                .zip(all)
-                .map(|((op, _), all)| Mark::on_stream(ops.stream[*op], all, label))
+            let hull = longer().map(|(op, _)| ops.span[*op]).reduce(Span::hull);
+            let worst = longer().max_by_key(|(_, time)| *time);
+            worst.zip(hull).map(|((op, _), hull)| Mark::on_stream(ops.stream[*op], hull, label))
         }
     };
     let context = span.hull(waiter.span());
     let context = Some(context.widened(context.len() / 2).clip(phase.tree.extent));
-    Some(Example { stall, blocker, context, ranks: vec![rank, round.typical[rank]] })
+    Some(Example { stall, blocker, context, ranks: vec![rank, typical] })
 }

@@ -1,7 +1,7 @@
 //! Ranks wait in collectives for one that comes late.
 
-use super::late_ranks::{Late, example, steps_in_words};
-use crate::base::{CountAndTime, Duration, MIN_REPEATS, Tally, WORTH_FIXING, median, ratio, words};
+use super::late_ranks::{Late, example, late_in_words};
+use crate::base::{CountAndTime, Duration, MIN_REPEATS, Tally, WORTH_FIXING, ratio, words};
 use crate::catalog::Software;
 use crate::causes::{
     Cause, CauseFlags, Code, Confidence, Detector, Evidence, ManualPage, RankRule, Tip, When, Wording, capital,
@@ -59,7 +59,6 @@ struct SlowRank {
 impl Evidence for SlowRank {
     fn detect(phase: &PhaseView) -> Option<Self> {
         let lateness = phase.lateness?;
-
         let slow = lateness.slow.clone();
         let lost = lateness.lost();
         let waited = phase.timeline.usage.iter().map(|gpu| phase.overlap(&gpu.waiting)).max()?;
@@ -68,8 +67,8 @@ impl Evidence for SlowRank {
             return None;
         }
         let is_blamed = |rank: RankId| slow.is_empty() || slow.contains(&rank);
-        let excess =
-            Excess::new(phase, &lateness.rounds, |round, rank| is_blamed(rank) && round.late[rank].is_positive());
+        let is_late = |round: &Round, rank: RankId| is_blamed(rank) && round.late[rank].is_positive();
+        let excess = Excess::new(phase, &lateness.rounds, is_late);
         let reasons = Some(excess.reasons()).filter(|reasons| !reasons.is_empty())?;
         Some(Self { late: Late::new(lateness, &slow)?, slow, excess, reasons })
     }
@@ -79,8 +78,7 @@ impl Evidence for SlowRank {
     }
 
     fn confidence(&self, phase: &PhaseView) -> Confidence {
-        let is_settled = self.has_enough_steps(phase) && phase.graph.collectives.missing() == 0;
-        Confidence::recorded_if(is_settled)
+        Confidence::recorded_if(self.has_enough_steps(phase) && phase.graph.collectives.missing() == 0)
     }
 
     /// Without syncs a host runs ahead, which hides its delays outside CUDA. If those delays are what makes a rank
@@ -88,9 +86,8 @@ impl Evidence for SlowRank {
     fn rank_rule(&self) -> RankRule {
         let time = |(charge, share): &(Charge, f64)| charge.time.scaled(*share);
         let outside_cuda = self.excess.charges.iter().filter(|(charge, _)| matches!(charge.delay, Delay::Gap(_)));
-        let is_outside_cuda =
-            ratio(outside_cuda.map(time).sum(), self.excess.charges.iter().map(time).sum()) >= 1.0 - MINOR_SHARE;
-        RankRule::Enclosing { except: is_outside_cuda.then_some(Code::OverSync) }
+        let share_outside = ratio(outside_cuda.map(time).sum(), self.excess.charges.iter().map(time).sum());
+        RankRule::Enclosing { except: (share_outside >= 1.0 - MINOR_SHARE).then_some(Code::OverSync) }
     }
 
     fn has_a_line(&self) -> bool {
@@ -102,17 +99,12 @@ impl Evidence for SlowRank {
         match self.reasons[0].0 {
             LateReason::SlowerGpu | LateReason::Unexplained => {}
             LateReason::MoreWork | LateReason::Copies => {
-                blame.spans = self
-                    .excess
-                    .ops
-                    .iter()
-                    .filter_map(|(op, time)| BlamedSpan::dispatch_of(phase, *op, *time))
-                    .collect();
+                let ops = self.excess.ops.iter();
+                blame.spans = ops.filter_map(|(op, time)| BlamedSpan::dispatch_of(phase, *op, *time)).collect();
             }
             LateReason::Host | LateReason::Input => {
-                blame.spans = self.excess.charges.iter().filter_map(|(charge, _)| blamed_span(phase, charge)).collect();
-                blame.usual =
-                    self.excess.usual_charges.iter().filter_map(|charge| blamed_span(phase, charge)).collect();
+                blame.spans = self.excess.charges.iter().filter_map(|(charge, _)| blame_for(phase, charge)).collect();
+                blame.usual = self.excess.usual_charges.iter().filter_map(|charge| blame_for(phase, charge)).collect();
             }
         }
         blame
@@ -129,12 +121,7 @@ impl Evidence for SlowRank {
             let who = ranks.in_words(&self.slow);
             let is = if self.slow.len() > 1 { "are" } else { "is" };
             wording.title = Some(format!("The other ranks wait for {who}: {}", in_short(why)).into());
-            wording.say(format!(
-                "{} {is} late in {}, typically by {}.",
-                capital(&who),
-                steps_in_words(phase, &self.late),
-                words::time(median(self.late.steps.iter().map(|(_, time)| *time)))
-            ));
+            wording.say(format!("{} {is} late in {}.", capital(&who), late_in_words(phase, &self.late)));
         }
         for (why, share) in self.reasons.iter().filter(|(other, share)| *other == why || *share >= MINOR_SHARE) {
             wording.say(self.explain(phase, *why, *share));
@@ -144,8 +131,7 @@ impl Evidence for SlowRank {
         if !self.has_enough_steps(phase) {
             wording.say("So few steps cannot show whether it is always the same rank. Record ten or more.");
         }
-        let mut latest: Vec<(RankId, CountAndTime)> =
-            ranks.ranks.keys().map(|rank| (rank, lateness.of(rank))).collect();
+        let mut latest: Vec<_> = ranks.ranks.keys().map(|rank| (rank, lateness.of(rank))).collect();
         latest.retain(|(rank, sum)| sum.count > 0 && (self.slow.is_empty() || self.slow.contains(rank)));
         latest.sort_by_key(|(_, sum)| -sum.time);
         for (rank, sum) in latest.into_iter().take(MAX_LISTED) {
@@ -155,11 +141,8 @@ impl Evidence for SlowRank {
     }
 
     fn advice(&self, phase: &PhaseView) -> Vec<Tip> {
-        let monitor = if phase.trace.platform.is_rocm {
-            "rocm-smi"
-        } else {
-            "nvidia-smi -q -d CLOCK,POWER,TEMPERATURE,PERFORMANCE"
-        };
+        let on_nvidia = "nvidia-smi -q -d CLOCK,POWER,TEMPERATURE,PERFORMANCE";
+        let monitor = if phase.trace.platform.is_rocm { "rocm-smi" } else { on_nvidia };
         let has_slow_ranks = !self.slow.is_empty();
         match self.reasons[0].0 {
             LateReason::Host if has_slow_ranks => vec![Tip::new(
@@ -183,8 +166,8 @@ impl Evidence for SlowRank {
                  large, and on storage as fast.",
             )],
             LateReason::SlowerGpu if has_slow_ranks => vec![Tip::new(format!(
-                "Compare that GPU with the others under load: `{monitor}` shows throttling. Swap two ranks' GPUs: if the \
-                 delay stays with the GPU, take it out of the job; if it follows the rank, its data is at fault."
+                "Compare that GPU with the others under load: `{monitor}` shows throttling. Swap two ranks' GPUs: if \
+                 the delay stays with the GPU, take it out of the job; if it follows the rank, its data is at fault."
             ))],
             LateReason::SlowerGpu | LateReason::MoreWork => vec![Tip::new(
                 "Spread the work evenly: batch by tokens or pixels and not by samples, give all ranks batches of like \
@@ -192,10 +175,9 @@ impl Evidence for SlowRank {
                  rank's loss by its share of the data.",
             )],
             LateReason::Copies => {
-                vec![Tip::new(
-                "Check that the late rank moves no more bytes than the others, and that its GPU has its full PCIe \
-                 link (`nvidia-smi -q`) and runs on the CPU nearest to it (`nvidia-smi topo -m`).",
-            ).unless(When::OnRocm)]
+                let text = "Check that the late rank moves no more bytes than the others, and that its GPU has its \
+                            full PCIe link (`nvidia-smi -q`) and runs on the CPU nearest to it (`nvidia-smi topo -m`).";
+                vec![Tip::new(text).unless(When::OnRocm)]
             }
             LateReason::Unexplained => {
                 vec![Tip::new("Check with nvidia-smi that nothing else uses the late rank's GPU.").unless(When::OnRocm)]
@@ -214,7 +196,7 @@ fn surely_lost(phase: &PhaseView, lateness: &Lateness) -> Duration {
     lateness.rounds.iter().filter(is_sure).map(Round::lost).sum()
 }
 
-fn blamed_span(phase: &PhaseView, charge: &Charge) -> Option<BlamedSpan> {
+fn blame_for(phase: &PhaseView, charge: &Charge) -> Option<BlamedSpan> {
     match charge.delay {
         Delay::Gap(call) => Some(BlamedSpan::gap_before(phase, call, charge.time)),
         Delay::Call(call) => Some(BlamedSpan::call(phase, call, charge.time)),
@@ -235,36 +217,27 @@ fn in_short(why: LateReason) -> &'static str {
 
 impl SlowRank {
     fn has_enough_steps(&self, phase: &PhaseView) -> bool {
-        self.late.all_steps >= if phase.iterations.is_some() { MIN_REPEATS } else { MIN_ROUNDS }
+        self.late.total.count >= if phase.iterations.is_some() { MIN_REPEATS } else { MIN_ROUNDS }
     }
 
     fn in_turn(&self, phase: &PhaseView, lateness: &Lateness) -> String {
         let last: Tally<RankId> = lateness.rounds.iter().map(|round| (round.latest(), round.lost())).collect();
         let (first, sum) = last.ranked()[0];
-        format!(
-            "Some rank is late in {}, typically by {}. No one rank is to blame: the worst, {}, causes {} of the delay.",
-            steps_in_words(phase, &self.late),
-            words::time(median(self.late.steps.iter().map(|(_, time)| *time))),
-            phase.graph.collectives.ranks[first].name,
-            words::percent(ratio(sum.time, last.total().time))
-        )
+        let late = late_in_words(phase, &self.late);
+        let worst = &phase.graph.collectives.ranks[first].name;
+        let part = words::percent(ratio(sum.time, last.total().time));
+        format!("Some rank is late in {late}. No one rank is to blame: the worst, {worst}, causes {part} of the delay.")
     }
 
     fn explain(&self, phase: &PhaseView, why: LateReason, share: f64) -> String {
         let api = phase.trace.platform.api();
-        let part = if share >= 1.0 - MINOR_SHARE {
-            "That time".to_owned()
-        } else {
-            format!("{} of it", words::percent(share))
-        };
-        match why {
-            LateReason::Host => format!("{part} goes to host code and {api} calls, with the late rank's GPU idle."),
-            LateReason::Input => {
-                format!("{part} goes to sleeping or waiting for input, with the late rank's GPU idle.")
-            }
-            LateReason::SlowerGpu => format!(
-                "{part} goes to the same kernels with the same grids, which take {:.2} times as long as on a typical \
-                 rank. {}",
+        let is_most = share >= 1.0 - MINOR_SHARE;
+        let part = if is_most { "That time".to_owned() } else { format!("{} of it", words::percent(share)) };
+        let activity = match why {
+            LateReason::Host => &format!("host code and {api} calls, with the late rank's GPU idle."),
+            LateReason::Input => "sleeping or waiting for input, with the late rank's GPU idle.",
+            LateReason::SlowerGpu => &format!(
+                "the same kernels with the same grids, which take {:.2} times as long as on a typical rank. {}",
                 self.excess.slowdown().unwrap_or(1.0),
                 if self.slow.is_empty() {
                     "Their data or the GPUs' clocks may differ."
@@ -272,10 +245,11 @@ impl SlowRank {
                     "That points to a slower GPU (inferred)."
                 }
             ),
-            LateReason::MoreWork => format!("{part} goes to more or larger kernels{}.", self.main_extra(phase)),
-            LateReason::Copies => format!("{part} goes to copies that take longer than a typical rank's."),
-            LateReason::Unexplained => format!("{part} goes to an idle GPU, and the trace does not show why."),
-        }
+            LateReason::MoreWork => &format!("more or larger kernels{}.", self.main_extra(phase)),
+            LateReason::Copies => "copies that take longer than a typical rank's.",
+            LateReason::Unexplained => "an idle GPU, and the trace does not show why.",
+        };
+        format!("{part} goes to {activity}")
     }
 
     /// The end of a sentence: ", above all gemm: 36 launches in 1.2 s, against 12 in 0.4 s on a typical rank".
@@ -284,38 +258,28 @@ impl SlowRank {
         let Some(&(name, _)) = extra.ranked().first() else { return String::new() };
         let [late, usual] = [&self.excess.work, &self.excess.usual_work]
             .map(|work| work.iter().filter(|((other, _), _)| *other == name).map(|(_, sum)| sum).sum::<CountAndTime>());
-        format!(
-            ", above all {}: {} in {}, against {} in {} on a typical rank",
-            phase.trace.short(name),
-            words::count(late.count, "launch"),
-            words::time(late.time),
-            words::number(usual.count),
-            words::time(usual.time)
-        )
+        let on_late = format!("{} in {}", words::count(late.count, "launch"), words::time(late.time));
+        let on_usual = format!("{} in {}", words::number(usual.count), words::time(usual.time));
+        format!(", above all {}: {on_late}, against {on_usual} on a typical rank", phase.trace.short(name))
     }
 
     fn one_host(&self, phase: &PhaseView) -> Option<String> {
         let ranks = &phase.graph.collectives.ranks;
         let host = ranks[*self.slow.get(1)?].host?;
-        let is_whole_host =
-            ranks.iter_enumerated().all(|(id, rank)| self.slow.contains(&id) == (rank.host == Some(host)));
-        if is_whole_host { Some("These are all the ranks of one host, so look at that host.".to_owned()) } else { None }
+        let is_whole = ranks.iter_enumerated().all(|(id, rank)| self.slow.contains(&id) == (rank.host == Some(host)));
+        if is_whole { Some("These are all the ranks of one host, so look at that host.".to_owned()) } else { None }
     }
 
     fn not_the_network(&self, phase: &PhaseView) -> String {
-        let is_whole = phase.graph.collectives.missing() == 0;
-        let is_other = |rank: &RankId| !self.slow.contains(rank);
-        let others = phase.graph.collectives.ranks.keys().filter(is_other).map(|rank| phase.timeline.usage_of(rank));
-        let waiting: CountAndTime = others.map(|gpu| phase.overlap(&gpu.waiting)).collect();
-        let transfer =
-            phase.timeline.mean_over_gpus(|gpu| phase.overlap(&gpu.transferring) + phase.overlap(&gpu.unsettled));
-        format!(
-            "{} waits {} in collectives, {} of the loop. {} hold it up for {}.",
-            if self.slow.is_empty() { "The mean rank" } else { "On average each other rank" },
-            words::time(waiting.mean()),
-            words::percent(phase.share(waiting.mean())),
-            if is_whole { "The transfers themselves" } else { "Transfers, or ranks that were not given," },
-            words::time(transfer)
-        )
+        let PhaseView { graph, timeline, .. } = *phase;
+        let others = graph.collectives.ranks.keys().filter(|rank| !self.slow.contains(rank));
+        let waiting: CountAndTime = others.map(|rank| phase.overlap(&timeline.usage_of(rank).waiting)).collect();
+        let transfer = timeline.mean_over_gpus(|gpu| phase.overlap(&gpu.transferring) + phase.overlap(&gpu.unsettled));
+        let [waited, transfer] = [waiting.mean(), transfer].map(words::time);
+        let share = words::percent(phase.share(waiting.mean()));
+        let who = if self.slow.is_empty() { "The mean rank" } else { "On average each other rank" };
+        let is_whole = graph.collectives.missing() == 0;
+        let transfers = if is_whole { "The transfers themselves" } else { "Transfers, or ranks that were not given," };
+        format!("{who} waits {waited} in collectives, {share} of the loop. {transfers} hold it up for {transfer}.")
     }
 }
