@@ -27,13 +27,13 @@ pub fn with_failure(inputs: &Inputs, mut conclusion: Conclusion) -> Conclusion {
     let Some(status) = trace.exit_status else { return conclusion };
     let failed = in_words(status);
     let has_load = inputs.board().is_some_and(|board| board.stats.gpu_load_mean > Some(0.0));
-    let has_stall = conclusion.findings.iter().any(|finding| finding.price.estimate.is_none());
+    let has_stall = conclusion.findings.iter().any(|finding| finding.is_stall());
     if trace.ops.is_empty() && !has_load && !has_stall {
         conclusion.headline = format!("The program {failed}, and no GPU work was recorded");
         conclusion.record_next = None;
     } else {
-        conclusion.headline =
-            format!("The program {failed}; until then, {}", words::uncapitalised(&conclusion.headline));
+        let until_then = words::uncapitalised(&conclusion.headline);
+        conclusion.headline = format!("The program {failed}; until then, {until_then}");
     }
     let text = format!("The program {failed}, so this is not a whole run. Its own messages may say why.");
     conclusion.notes.insert(0, Note::new(NoteKind::Warning, text));

@@ -56,9 +56,8 @@ fn work_rows(run: &Run, tables: &OperatorTables) -> Vec<WorkRow> {
     let entries = run.tables.ops.iter().take(MAX_ROWS);
     let mut samples: FxHashMap<Name, Vec<OpId>> = entries.clone().map(|entry| (entry.name, Vec::new())).collect();
     for op in trace.ops.ids().filter(|op| capacity.is_some() && trace.op_shape(*op).blocks > 0) {
-        if let Some(sample) = samples.get_mut(&trace.ops.name[op])
-            && (sample.len() < FIRST_LAUNCHES || op.index() % SAMPLING_STRIDE == 0)
-        {
+        let Some(sample) = samples.get_mut(&trace.ops.name[op]) else { continue };
+        if sample.len() < FIRST_LAUNCHES || op.index() % SAMPLING_STRIDE == 0 {
             sample.push(op);
         }
     }

@@ -6,6 +6,7 @@ mod gpu_limit;
 mod headline;
 pub mod json;
 mod measures;
+mod next_step;
 mod notes;
 mod processes;
 mod verdict;
@@ -17,10 +18,7 @@ pub use verdict::{Cure, Verdict};
 use crate::causes::Example;
 use crate::inputs::{Inputs, Run};
 use anyhow::Result;
-use exit::with_failure;
 use json::Report;
-use processes::judge_each;
-use verdict::conclude;
 
 pub struct Diagnosis {
     pub report: Report,
@@ -40,8 +38,8 @@ pub struct Invocation {
 
 pub fn diagnose(run: &Run, invocation: Invocation) -> Result<Diagnosis> {
     let inputs = Inputs::of(run)?;
-    let (conclusion, measures) = conclude(&inputs)?;
-    let mut conclusion = with_failure(&inputs, judge_each(&inputs, conclusion)?);
+    let (conclusion, measures) = verdict::conclude(&inputs)?;
+    let mut conclusion = exit::with_failure(&inputs, processes::judge_each(&inputs, conclusion)?);
     let cure = conclusion.cure.take();
     let examples = conclusion.findings.iter().map(|finding| finding.example.clone()).collect();
     let report = Report::new(&inputs, conclusion, measures, invocation)?;

@@ -3,8 +3,7 @@
 //! The replay ends with the last work of any process, and the GPU's load is that of the busiest. So a process that
 //! keeps its GPU busy hides every stall of the others.
 
-use super::Verdict;
-use super::verdict::{Conclusion, conclude};
+use super::verdict::{Conclusion, Verdict, conclude};
 use super::worded::{ProcessLoop, WordedFinding};
 use crate::base::{Duration, Tally, WORTH_FIXING, words};
 use crate::causes::{CauseFlags, Recurrence};
@@ -29,9 +28,8 @@ struct JudgedProcess {
 
 /// Where the conclusion for the whole trace hides a process's stall, returns one with the stalls of each process.
 pub fn judge_each(inputs: &Inputs, whole: Conclusion) -> Result<Conclusion> {
-    let processes = unrelated_processes(inputs.run);
-    let mut jobs =
-        processes.par_iter().map(|process| JudgedProcess::new(inputs.run, *process)).collect::<Result<Vec<_>>>()?;
+    let judge = |process: Process| JudgedProcess::new(inputs.run, process);
+    let mut jobs = unrelated_processes(inputs.run).into_par_iter().map(judge).collect::<Result<Vec<_>>>()?;
     // A brief helper is no job.
     jobs.retain(|job| job.own_loop.steady_s >= WORTH_FIXING * inputs.steady_span().len().seconds());
     if jobs.iter().flat_map(JudgedProcess::stalls).any(|stall| is_hidden(stall, &whole)) {
@@ -42,13 +40,9 @@ pub fn judge_each(inputs: &Inputs, whole: Conclusion) -> Result<Conclusion> {
         return Ok(whole);
     }
     // The processes ran one after another, and the time between them looked idle.
-    Ok(Conclusion {
-        verdict: Verdict::GpuBound,
-        headline: "The GPU is the limit of each process".to_owned(),
-        summary: summary(&jobs),
-        record_next: jobs[0].conclusion.record_next.clone(),
-        ..whole
-    })
+    let headline = "The GPU is the limit of each process".to_owned();
+    let record_next = jobs[0].conclusion.record_next.clone();
+    Ok(Conclusion { verdict: Verdict::GpuBound, headline, summary: summary(&jobs), record_next, ..whole })
 }
 
 /// Empty for one process, and for the ranks of a job, which do wait for each other.
@@ -71,17 +65,16 @@ fn unrelated_processes(run: &Run) -> Vec<Process> {
 
 /// A stall in the loop that is priced, and lies in the program.
 fn is_own_stall(finding: &WordedFinding) -> bool {
-    let WordedFinding { code, recurrence, price, .. } = finding;
-    *recurrence == Recurrence::Steady
-        && price.known().is_some()
-        && price.estimate.is_none()
-        && !code.has(CauseFlags::OUTSIDE)
+    is_loop_stall(finding) && finding.price.known().is_some() && !finding.code.has(CauseFlags::OUTSIDE)
+}
+
+fn is_loop_stall(finding: &WordedFinding) -> bool {
+    finding.is_stall() && finding.recurrence == Recurrence::Steady
 }
 
 fn is_hidden(stall: &WordedFinding, whole: &Conclusion) -> bool {
-    let is_shown = |finding: &WordedFinding| {
-        finding.code == stall.code && finding.price.worth() >= stall.price.worth().scaled(HIDDEN_BELOW)
-    };
+    let least = stall.price.worth().scaled(HIDDEN_BELOW);
+    let is_shown = |finding: &WordedFinding| finding.code == stall.code && finding.price.worth() >= least;
     whole.verdict != Verdict::Stalled || !whole.findings.iter().any(is_shown)
 }
 
@@ -99,11 +92,10 @@ impl JudgedProcess {
 
     /// The process's stalls that are worth fixing, in its own order.
     fn stalls(&self) -> impl Iterator<Item = &WordedFinding> {
-        self.conclusion.findings.iter().filter(|finding| {
+        let Conclusion { verdict, findings, .. } = &self.conclusion;
+        findings.iter().filter(move |finding| {
             let is_minor = order::is_minor(finding.code, finding.price.worth().seconds(), self.own_loop.steady_s);
-            self.conclusion.verdict == Verdict::Stalled
-                && is_own_stall(finding)
-                && (!is_minor || finding.price.after_others.is_some())
+            *verdict == Verdict::Stalled && is_own_stall(finding) && (!is_minor || finding.price.after_others.is_some())
         })
     }
 
@@ -133,20 +125,14 @@ impl JudgedProcess {
 fn with_stalls_of(mut jobs: Vec<JudgedProcess>, mut whole: Conclusion) -> Conclusion {
     jobs.sort_by_key(|job| -job.largest_saving());
     // What the whole trace led with goes on leading if it is no process's own stall, and matters more.
-    let old_lead = whole.lead.map(|lead| &whole.findings[lead]).filter(|lead| {
-        !is_own_stall(lead)
-            && lead.price.estimate.is_none()
-            && lead.price.known().is_none_or(|saving| saving >= jobs[0].largest_saving())
-    });
+    let matters_more = |lead: &WordedFinding| lead.price.known().is_none_or(|saved| saved >= jobs[0].largest_saving());
+    let old_lead = whole.leader().filter(|lead| lead.is_stall() && !is_own_stall(lead) && matters_more(lead));
     let old_lead = old_lead.map(|lead| lead.code);
     whole.findings.retain(|finding| !is_own_stall(finding));
     for estimate in whole.findings.iter_mut().filter_map(|finding| finding.price.estimate.as_mut()) {
         estimate.after_stall = None;
     }
-    let shared = whole
-        .findings
-        .iter()
-        .take_while(|finding| finding.recurrence == Recurrence::Steady && finding.price.estimate.is_none());
+    let shared = whole.findings.iter().take_while(|finding| is_loop_stall(finding));
     let place = if old_lead.is_some() { shared.count() } else { 0 };
     whole.findings.splice(place..place, jobs.iter().flat_map(|job| job.stalls().map(|stall| job.listed(stall))));
     if old_lead.is_none() {

@@ -80,6 +80,11 @@ impl WordedFinding {
             example: wording.example,
         })
     }
+
+    /// False for a cause in the GPU's own work, whose saving is an estimate.
+    pub fn is_stall(&self) -> bool {
+        self.price.estimate.is_none()
+    }
 }
 
 /// Adds its place in the program to the label of each mark.
@@ -102,10 +107,9 @@ fn add_places_to_marks(locator: &Locator, locations: &SourceLocations, example: 
 fn doubt_in_words(price: &Price) -> Option<String> {
     let low = price.at_worst?;
     let low = if low.is_positive() { format!("as little as {}", words::time(low)) } else { "nothing".to_owned() };
-    let doubt = if price.without_tracing.is_some() {
-        format!("The profiler slows every call and may be the cause: without it this could save {low}.")
-    } else {
-        format!("The profiler slows the host, so without it this could save {low}.")
+    let doubt = match price.without_tracing {
+        Some(_) => format!("The profiler slows every call and may be the cause: without it this could save {low}."),
+        None => format!("The profiler slows the host, so without it this could save {low}."),
     };
     Some(format!("{doubt} To check, time one iteration with no profiler, and add --unprofiled TIME."))
 }

@@ -24,7 +24,8 @@ impl Count {
         (self.after - self.before).abs() / self.before.max(self.after)
     }
 
-    pub fn is_halved_or_doubled(&self) -> bool {
+    /// Whether the count was at least halved or doubled.
+    pub fn is_large_change(&self) -> bool {
         self.share_moved() >= 0.5
     }
 
@@ -41,14 +42,12 @@ impl Count {
     }
 }
 
-/// `scale` is how many times more work BEFORE did. AFTER's counts are for the work of one of BEFORE's iterations.
-pub fn changes(runs: Runs, scale: f64) -> Vec<Count> {
-    let (Some(old), Some(new)) = (runs.before.each_iteration(), runs.after.each_iteration()) else { return Vec::new() };
-    if !runs.have_as_many_ranks() {
-        return Vec::new();
-    }
+/// The counts that changed. AFTER's counts are for the work of one of BEFORE's iterations.
+pub fn changes(runs: Runs) -> Vec<Count> {
+    let both = runs.before.each_iteration().zip(runs.after.each_iteration());
+    let Some((old, new)) = both.filter(|_| runs.have_as_many_ranks()) else { return Vec::new() };
     let passes = |report: &Report| report.iterations.as_ref().map_or(1, |found| found.steady_count.max(1)) as f64;
-    let in_each = scale * passes(runs.after) / passes(runs.before);
+    let in_each = runs.scale * passes(runs.after) / passes(runs.before);
     let count = |what, before, after: f64| Count { what, before, after: after * in_each };
     let mut counts = vec![
         count("CUDA calls", old.calls, new.calls),
@@ -58,9 +57,7 @@ pub fn changes(runs: Runs, scale: f64) -> Vec<Count> {
         count(BYTES, old.copied_bytes, new.copied_bytes),
         Count { what: "streams", before: old.streams, after: new.streams },
     ];
-    counts.retain(|one| {
-        let least = if one.what == BYTES { MIN_BYTES } else { MIN_CHANGE };
-        (one.after - one.before).abs() >= least && one.share_moved() >= MIN_SHARE
-    });
+    let least = |count: &Count| if count.what == BYTES { MIN_BYTES } else { MIN_CHANGE };
+    counts.retain(|count| (count.after - count.before).abs() >= least(count) && count.share_moved() >= MIN_SHARE);
     counts
 }

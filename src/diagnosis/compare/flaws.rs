@@ -5,16 +5,13 @@ use crate::diagnosis::NoteKind;
 use crate::diagnosis::json::Report;
 
 /// A run that lost some of its work, or never did it, would look faster or slower for that alone.
-pub fn ruling_out_comparison(before: &Report, after: &Report) -> Option<String> {
-    for (side, report) in [("BEFORE", before), ("AFTER", after)] {
-        if report.cut_off {
-            return Some(format!("{side} is cut off or damaged"));
-        }
-    }
-    // Where the same calls fail in both, both skip the same work.
+pub fn ruling_out_comparison(before: &Report, after: &Report) -> Option<&'static str> {
     match (before.has(Code::CudaError), after.has(Code::CudaError)) {
-        (true, false) => Some("CUDA calls fail in BEFORE".to_owned()),
-        (false, true) => Some("CUDA calls fail in AFTER".to_owned()),
+        _ if before.cut_off => Some("BEFORE is cut off or damaged"),
+        _ if after.cut_off => Some("AFTER is cut off or damaged"),
+        (true, false) => Some("CUDA calls fail in BEFORE"),
+        (false, true) => Some("CUDA calls fail in AFTER"),
+        // Where the same calls fail in both, both skip the same work.
         _ => None,
     }
 }
@@ -29,8 +26,6 @@ pub fn warnings(before: &Report, after: &Report) -> Vec<String> {
         let side = if of_after.contains(text) { "both runs" } else { "BEFORE" };
         warnings.push(format!("In {side}: {text}"));
     }
-    for text in of_after.iter().filter(|text| !of_before.contains(text)) {
-        warnings.push(format!("In AFTER: {text}"));
-    }
+    warnings.extend(of_after.iter().filter(|text| !of_before.contains(text)).map(|text| format!("In AFTER: {text}")));
     warnings
 }

@@ -35,8 +35,10 @@ pub enum Pairing {
 pub struct Runs<'r> {
     pub before: &'r Report,
     pub after: &'r Report,
-    pub pairing: Pairing,
-    pub usable_counts: UsableCounts,
+    pairing: Pairing,
+    usable_counts: UsableCounts,
+    /// How many times more work BEFORE did than AFTER.
+    pub scale: f64,
 }
 
 /// The rows of one name. The profilers spell signatures differently, so the short name is what two runs share.
@@ -51,10 +53,8 @@ pub fn by_name(report: &Report) -> BTreeMap<String, NamedWork> {
     let mut all = BTreeMap::new();
     for row in &report.kernels {
         // A row's own name may have words that only tell it from other rows of its report.
-        let name = row
-            .full_name
-            .as_deref()
-            .map_or(row.name.clone(), |full| words::cut_middle(&brief(full), LONGEST_SHOWN_NAME));
+        let shortened = row.full_name.as_deref().map(|full| words::cut_middle(&brief(full), LONGEST_SHOWN_NAME));
+        let name = shortened.unwrap_or_else(|| row.name.clone());
         let work = all.entry(name).or_insert(NamedWork { kind: row.kind, count: 0, total_s: 0.0 });
         work.count = work.count.saturating_add(row.figures.count);
         work.total_s += row.figures.total_s;
@@ -63,17 +63,13 @@ pub fn by_name(report: &Report) -> BTreeMap<String, NamedWork> {
 }
 
 fn kernels(report: &Report) -> BTreeMap<String, NamedWork> {
-    let mut all = by_name(report);
-    all.retain(|_, work| work.kind == Some(WorkKind::Kernel));
-    all
+    by_name(report).into_iter().filter(|(_, work)| work.kind == Some(WorkKind::Kernel)).collect()
 }
 
 /// The length of the loop. A summary has only the GPU's time to offer, and a board's log nothing.
 pub fn loop_time(report: &Report) -> f64 {
-    if report.run.busy_share.is_some() {
-        return report.run.steady_s;
-    }
     match &report.iterations {
+        _ if report.run.busy_share.is_some() => report.run.steady_s,
         Some(found) if found.source == IterationSource::Timestamps && found.times_s.len() == found.count => {
             found.times_s.iter().skip(1).sum()
         }
@@ -107,13 +103,17 @@ pub fn has_all_ranks(report: &Report) -> bool {
     ranks(report) == job_size(report)
 }
 
-impl Runs<'_> {
+impl<'r> Runs<'r> {
+    pub fn new(before: &'r Report, after: &'r Report, pairing: Pairing) -> Self {
+        let unscaled = Self { before, after, pairing, usable_counts: UsableCounts::of(before, after), scale: 1.0 };
+        Self { scale: unscaled.work_ratio(), ..unscaled }
+    }
+
     /// Kernels can be paired: their names mean the same, their sums are of as many ranks, and neither run has most of
     /// them inside graphs.
     pub fn shows_kernels(self) -> bool {
-        self.pairing == Pairing::ByName
-            && self.have_as_many_ranks()
-            && graph_share(self.before).max(graph_share(self.after)) < SAME_PROGRAM
+        let in_graphs = graph_share(self.before).max(graph_share(self.after));
+        self.pairing == Pairing::ByName && self.have_as_many_ranks() && in_graphs < SAME_PROGRAM
     }
 
     /// A report with no table of ranks is taken to match any number of them.
@@ -122,7 +122,7 @@ impl Runs<'_> {
     }
 
     /// How many times more work BEFORE did than AFTER.
-    pub fn work_ratio(self) -> f64 {
+    fn work_ratio(self) -> f64 {
         // Work that is cut into more pieces, to overlap its copies, still moves the same bytes.
         if self.copy_as_much() {
             return 1.0;
@@ -138,21 +138,18 @@ impl Runs<'_> {
 
     /// One run repeats a chain of kernels several times, once for each tensor, where the other has one fused kernel.
     fn fuses_steps(self) -> bool {
-        let is_whole_multiple = |ratio: f64| ratio >= FAR_APART && ratio.fract() == 0.0;
-        let is_unfused = |report: &Report| report.has(Code::UnfusedKernels);
         let Some(ratio) = self.ratio_of_iterations().filter(|_| !self.mark_the_same_iterations()) else { return false };
-        self.ratio_of_kernels().is_none()
-            && (is_unfused(self.before) && is_whole_multiple(ratio)
-                || is_unfused(self.after) && is_whole_multiple(1.0 / ratio))
+        let is_whole_multiple = |ratio: f64| ratio >= FAR_APART && ratio.fract() == 0.0;
+        let repeats = |report: &Report, ratio: f64| report.has(Code::UnfusedKernels) && is_whole_multiple(ratio);
+        self.ratio_of_kernels().is_none() && (repeats(self.before, ratio) || repeats(self.after, 1.0 / ratio))
     }
 
     /// The counts of iterations are far apart, but the GPU's time is not: one graph replay holds many steps.
     fn packs_steps_into_graphs(self, ratio: f64) -> bool {
         let is_near = |ratio: f64| (1.0 / FAR_APART..FAR_APART).contains(&ratio);
         let with_graphs = if ratio > 1.0 { self.after } else { self.before };
-        graph_share(with_graphs) >= SAME_PROGRAM
-            && !is_near(ratio)
-            && is_near(self.before.work_s() / self.after.work_s())
+        let gpu_time_ratio = self.before.work_s() / self.after.work_s();
+        graph_share(with_graphs) >= SAME_PROGRAM && !is_near(ratio) && is_near(gpu_time_ratio)
     }
 
     pub fn copy_as_much(self) -> bool {
@@ -173,23 +170,18 @@ impl Runs<'_> {
         let old = self.before.iterations.as_ref()?;
         let new = self.after.iterations.as_ref()?;
         if old.steady_count == 0 || new.steady_count == 0 || self.usable_counts != UsableCounts::Both {
-            None
-        } else if old.count == new.count && old.steady_count.abs_diff(new.steady_count) <= old.count / SAME_STEADY_COUNT
-        {
-            Some(1.0)
-        } else {
-            Some(old.steady_count as f64 / new.steady_count as f64)
+            return None;
         }
+        let is_close = old.steady_count.abs_diff(new.steady_count) <= old.count / SAME_STEADY_COUNT;
+        Some(if old.count == new.count && is_close { 1.0 } else { old.steady_count as f64 / new.steady_count as f64 })
     }
 
     /// BEFORE's number of passes. Where it did not count them, AFTER's count stands in, scaled to its work.
-    pub fn passes(self, scale: f64) -> Option<f64> {
+    pub fn passes(self) -> Option<f64> {
         let old = self.before.iterations.as_ref()?;
-        if self.after.benchmark.is_some() && self.after.iterations.is_none() {
-            return None;
-        }
         let count = match &self.after.iterations {
-            Some(new) if self.usable_counts == UsableCounts::OnlyAfter => new.steady_count as f64 * scale,
+            None if self.after.benchmark.is_some() => return None,
+            Some(new) if self.usable_counts == UsableCounts::OnlyAfter => new.steady_count as f64 * self.scale,
             _ => old.steady_count as f64,
         };
         if count > 0.0 { Some(count) } else { None }
@@ -208,9 +200,7 @@ impl Runs<'_> {
         let after = kernels(self.after);
         let mut ratios = Vec::new();
         for (name, old) in kernels(self.before) {
-            if let Some(new) = after.get(&name)
-                && old.count.min(new.count) > 0
-            {
+            if let Some(new) = after.get(&name).filter(|new| old.count.min(new.count) > 0) {
                 ratios.push((old.count as f64 / new.count as f64, old.total_s));
             }
         }
@@ -227,13 +217,10 @@ impl Runs<'_> {
 
     fn seem_to_be_different_programs(self) -> bool {
         let Self { before, after, .. } = self;
-        if self.has_trials() {
-            return false;
-        }
         if before.totals.kernels > 0 && after.totals.kernels > 0 && self.shows_kernels() {
             // Another layout or precision takes other kernels for the heavy work, and keeps the rest of them.
             let of_both = |share: fn(&Report, &Report) -> f64| share(before, after).min(share(after, before));
-            return of_both(shared_time) < SAME_PROGRAM && of_both(shared_kinds) < SAME_KINDS;
+            return of_both(shared_time) < SAME_PROGRAM && of_both(shared_functions) < SAME_KINDS;
         }
         let labels = |report: &Report| report.spans.iter().map(|span| span.label.clone()).collect::<BTreeSet<_>>();
         !before.spans.is_empty() && !after.spans.is_empty() && labels(before).is_disjoint(&labels(after))
@@ -243,70 +230,61 @@ impl Runs<'_> {
     pub fn warnings(self, replaces_kernels: bool) -> Vec<String> {
         let Self { before, after, pairing, .. } = self;
         let mut warnings = Vec::new();
+        let mut warn = |text: &str| warnings.push(text.to_owned());
         if pairing == Pairing::Impossible {
-            warnings.push(
+            warn(
                 "An input was anonymized by itself, so kernels were not compared, and the runs may be of different \
-                 programs. Compare the two original traces with --anonymize for that."
-                    .to_owned(),
+                 programs. Compare the two original traces with --anonymize for that.",
             );
-        } else if self.seem_to_be_different_programs() {
-            let warning = if replaces_kernels {
-                "The runs share few kernels. This fix does replace them, but nothing else shows that both do the same work."
+        } else if !self.has_trials() && self.seem_to_be_different_programs() {
+            warn(if replaces_kernels {
+                "The runs share few kernels. This fix does replace them, but nothing else shows that both do the same \
+                 work."
             } else {
                 "The runs seem to be of different programs: they share few kernels or labels."
-            };
-            warnings.push(warning.to_owned());
+            });
         }
         if self.fuses_steps() {
-            warnings.push(
+            warn(
                 "Fusing changed what repeats, so both runs are taken to do the same amount. An NVTX range around each \
-                 iteration would settle it."
-                    .to_owned(),
+                 iteration would settle it.",
             );
         }
         if self.usable_counts != UsableCounts::Both && self.ratio_of_kernels().is_none() {
-            warnings.push(UsableCounts::WARNING.to_owned());
+            warn(UsableCounts::WARNING);
         }
         if before.unprofiled.is_some() != after.unprofiled.is_some() {
-            warnings
-                .push("Only one report was made with --unprofiled, so the other holds the profiler's cost.".to_owned());
+            warn("Only one report was made with --unprofiled, so the other holds the profiler's cost.");
         }
-        if let (Some(old), Some(new)) = (&before.platform.gpu_model, &after.platform.gpu_model)
-            && old != new
-        {
-            warnings.push(format!("The runs were on different GPUs: {old} and {new}."));
+        let gpus = before.platform.gpu_model.as_ref().zip(after.platform.gpu_model.as_ref());
+        if let Some((old, new)) = gpus.filter(|(old, new)| old != new) {
+            warn(&format!("The runs were on different GPUs: {old} and {new}."));
         }
-        if let (Some(old), Some(new)) = (before.platform.inputs.first(), after.platform.inputs.first())
-            && old != new
-        {
-            warnings.push(format!(
+        let formats = before.platform.inputs.first().zip(after.platform.inputs.first());
+        if let Some((old, new)) = formats.filter(|(old, new)| old != new) {
+            warn(&format!(
                 "The inputs differ in kind ({old}, {new}), and so in their overhead and in what they can show."
             ));
         }
         if !self.have_as_many_ranks() {
-            warnings.push(format!(
-                "The runs hold different numbers of ranks, {} and {}, so only the steps' times and causes were compared.",
-                ranks(before),
-                ranks(after)
+            let [old, new] = [before, after].map(ranks);
+            warn(&format!(
+                "The runs hold different numbers of ranks, {old} and {new}, so only the steps' times and causes were \
+                 compared."
             ));
         }
         if before.platform.os_calls != after.platform.os_calls {
-            warnings.push(
-                "Only one recording has OS calls, so a lock or a wait may have different names in the two.".to_owned(),
-            );
+            warn("Only one recording has OS calls, so a lock or a wait may have different names in the two.");
         }
         for (side, report) in [("BEFORE", before), ("AFTER", after)] {
             if !has_all_ranks(report) {
-                warnings.push(format!(
-                    "{side} holds only {} of its {} ranks, so a late rank or a slow link may go unseen in it.",
-                    ranks(report),
-                    job_size(report)
-                ));
+                let held = format!("{} of its {} ranks", ranks(report), job_size(report));
+                warn(&format!("{side} holds only {held}, so a late rank or a slow link may go unseen in it."));
             }
             if report.findings.iter().any(|finding| finding.saving_withheld) {
-                warnings.push(format!(
-                    "The replay of {side} did not finish or cannot be trusted, so the change may have a cause that \
-                     is not listed. `analyze` on that input says why."
+                warn(&format!(
+                    "The replay of {side} did not finish or cannot be trusted, so the change may have a cause that is \
+                     not listed. `analyze` on that input says why."
                 ));
             }
         }
@@ -315,19 +293,18 @@ impl Runs<'_> {
 }
 
 /// The share of one run's kernel time under names that the other has too.
-fn shared_time(ours: &Report, theirs: &Report) -> f64 {
-    let ours = kernels(ours);
-    let theirs = kernels(theirs);
-    let all: f64 = ours.values().map(|work| work.total_s).sum();
-    let shared: f64 = ours.iter().filter(|(name, _)| theirs.contains_key(*name)).map(|(_, work)| work.total_s).sum();
-    if all > 0.0 { shared / all } else { 1.0 }
+fn shared_time(report: &Report, other: &Report) -> f64 {
+    let [rows, other_rows] = [report, other].map(kernels);
+    let total: f64 = rows.values().map(|work| work.total_s).sum();
+    let shared = rows.iter().filter(|(name, _)| other_rows.contains_key(*name)).map(|(_, work)| work.total_s);
+    if total > 0.0 { shared.sum::<f64>() / total } else { 1.0 }
 }
 
-/// The share of one run's kinds of kernel that the other has too, whatever their template arguments.
-fn shared_kinds(ours: &Report, theirs: &Report) -> f64 {
-    let [ours, theirs] = [ours, theirs].map(|report| -> BTreeSet<String> {
-        kernels(report).into_keys().map(|name| name.split('<').take(1).collect()).collect()
-    });
-    let shared = ours.intersection(&theirs).count();
-    if shared >= MIN_SHARED_KINDS { fraction(shared, ours.len()) } else { 0.0 }
+/// The share of one run's kernel functions that the other has too, whatever their template arguments.
+fn shared_functions(report: &Report, other: &Report) -> f64 {
+    let function = |name: String| name.split('<').take(1).collect::<String>();
+    let functions = |report: &Report| kernels(report).into_keys().map(function).collect::<BTreeSet<_>>();
+    let in_report = functions(report);
+    let shared = in_report.intersection(&functions(other)).count();
+    if shared >= MIN_SHARED_KINDS { fraction(shared, in_report.len()) } else { 0.0 }
 }

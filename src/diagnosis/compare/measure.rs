@@ -2,19 +2,20 @@
 
 use super::likeness::{Runs, loop_time};
 use super::{MIN_NOISE, Share, ShareKind};
-use crate::base::words;
+use crate::base::words::time_s;
 use crate::catalog::is_whole;
 use crate::diagnosis::json::{BenchmarkJson, Report, SpanRowJson};
 
 /// Inferences run side by side if each computes for this many times as long as they are apart.
 const SIDE_BY_SIDE: f64 = 1.2;
 
-/// One time of each run, for the same work.
+/// One time of each run, for the same work. The default, with times of zero, is for inputs that hold no times.
+#[derive(Default)]
 pub struct Measure {
     /// It begins a sentence.
     pub what: String,
-    pub old: f64,
-    pub new: f64,
+    pub before_s: f64,
+    pub after_s: f64,
     /// Each stage's label, and its part of `old` and of `new`.
     stages: Vec<(String, f64, f64)>,
     pub remark: Option<String>,
@@ -23,38 +24,43 @@ pub struct Measure {
 }
 
 impl Measure {
-    fn new(what: impl Into<String>, old: f64, new: f64) -> Self {
-        Self { what: what.into(), old, new, stages: Vec::new(), remark: None, is_of_gpu_work: false }
+    fn new(what: impl Into<String>, before_s: f64, after_s: f64) -> Self {
+        Self { what: what.into(), before_s, after_s, ..Self::default() }
     }
 
-    /// `scale` is how many times more work BEFORE did. `None` where an input holds no times.
-    pub fn of(runs: Runs, scale: f64) -> Option<Self> {
-        let Runs { before, after, .. } = runs;
+    /// `None` where an input holds no times.
+    pub fn of(runs: Runs) -> Option<Self> {
+        let Runs { before, after, scale, .. } = runs;
         let is_logged = |report: &Report| report.benchmark.is_some() && report.iterations.is_none();
-        let of_loops = Self {
-            is_of_gpu_work: has_only_sums(before) || has_only_sums(after),
-            ..Self::new("The loop", loop_time(before), loop_time(after) * scale)
-        };
+        let is_of_gpu_work = has_only_sums(before) || has_only_sums(after);
+        let of_loops = |what| Self { is_of_gpu_work, ..Self::new(what, loop_time(before), loop_time(after) * scale) };
         let measure = if is_logged(before) || is_logged(after) {
             of_benchmarks(before.benchmark?, after.benchmark?)?
         } else if has_only_sums(before) && has_only_sums(after) {
-            let of_gpu = || Self { what: "The GPU's summed work".into(), ..of_loops };
-            of_ranges(before, after).unwrap_or_else(of_gpu)
+            of_ranges(before, after).unwrap_or_else(|| of_loops("The GPU's summed work"))
         } else {
-            with_stages(runs, of_loops)
+            with_stages(runs, of_loops("The loop"))
         };
-        if measure.old > 0.0 && measure.new > 0.0 { Some(measure) } else { None }
+        if measure.is_timed() { Some(measure) } else { None }
+    }
+
+    pub fn is_timed(&self) -> bool {
+        self.before_s > 0.0 && self.after_s > 0.0
+    }
+
+    /// "The loop went from 2 s to 1 s".
+    pub fn in_words(&self) -> String {
+        format!("{} went from {} to {}", self.what, time_s(self.before_s), time_s(self.after_s))
     }
 
     /// The stages that changed, the largest change first.
     pub fn shares(&self) -> Vec<Share> {
-        let changed = self.stages.iter().filter(|(_, old, new)| (new - old).abs() > MIN_NOISE * self.old);
-        let share = |(label, old, new): &(String, f64, f64)| Share {
-            kind: ShareKind::Other,
-            what: format!("{label}: {} to {}", words::time_s(*old), words::time_s(*new)),
-            change_s: new - old,
-        };
-        let mut shares: Vec<Share> = changed.map(share).collect();
+        let mut shares = Vec::new();
+        let least = MIN_NOISE * self.before_s;
+        for (label, old, new) in self.stages.iter().filter(|(_, old, new)| (new - old).abs() > least) {
+            let what = format!("{label}: {} to {}", time_s(*old), time_s(*new));
+            shares.push(Share { kind: ShareKind::Other, what, change_s: new - old });
+        }
         shares.sort_by(|a, b| b.change_s.abs().total_cmp(&a.change_s.abs()));
         shares
     }
@@ -75,11 +81,10 @@ fn of_benchmarks(old: BenchmarkJson, new: BenchmarkJson) -> Option<Measure> {
     let period = both(|one| one.period_s).map(|(was, is)| Measure::new("The time between inferences", was, is));
     let (Some(by_latency), Some(by_period)) = (&latency, &period) else { return latency.or(period) };
     let overlaps = |one: BenchmarkJson| one.compute_s > one.period_s.map(|period| SIDE_BY_SIDE * period);
-    let is_period_worse = by_period.new / by_period.old > (1.0 + MIN_NOISE) * by_latency.new / by_latency.old;
-    let (main, other) =
-        if overlaps(old) || overlaps(new) || is_period_worse { (period?, latency?) } else { (latency?, period?) };
-    let remark = format!("{} went from {} to {}.", other.what, words::time_s(other.old), words::time_s(other.new));
-    Some(Measure { remark: Some(remark), ..main })
+    let latency_limit = (1.0 + MIN_NOISE) * by_latency.after_s / by_latency.before_s;
+    let goes_by_period = overlaps(old) || overlaps(new) || by_period.after_s / by_period.before_s > latency_limit;
+    let (main, other) = if goes_by_period { (period?, latency?) } else { (latency?, period?) };
+    Some(Measure { remark: Some(format!("{}.", other.in_words())), ..main })
 }
 
 /// A summary's longest range if it repeats and outlasts the GPU's work, or a log's total.
@@ -108,8 +113,8 @@ fn with_stages(runs: Runs, mut measure: Measure) -> Measure {
     }
     // With no stage in common, the other stages of the two runs may be different work.
     if !measure.stages.is_empty() {
-        measure.old += passes * old.other_stages_s();
-        measure.new += passes * new.other_stages_s();
+        measure.before_s += passes * old.other_stages_s();
+        measure.after_s += passes * new.other_stages_s();
     }
     measure
 }

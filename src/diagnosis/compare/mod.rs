@@ -10,13 +10,13 @@ mod sentences;
 
 pub use likeness::Pairing;
 
-use super::json::{Report, SCHEMA, UsableCounts};
-use crate::causes::{CauseFlags, Code, Recurrence};
+use super::json::{Report, SCHEMA};
+use crate::causes::{CauseFlags, Code};
 use counts::Count;
 use gpu_work::EstimateOutcome;
-use likeness::{Runs, has_all_ranks, start_up};
+use likeness::{Runs, start_up};
 use measure::Measure;
-use parts::{CauseChange, kernel_changes};
+use parts::CauseChange;
 use serde::Serialize;
 
 /// No two runs repeat more exactly than this.
@@ -95,129 +95,84 @@ pub struct Share {
 }
 
 pub fn compare(before: Report, after: Report, pairing: Pairing) -> Comparison {
+    let mut comparison = Comparison { warnings: flaws::warnings(&before, &after), ..Comparison::default() };
     if let Some(flaw) = flaws::ruling_out_comparison(&before, &after) {
-        return not_compared(before, after, flaw);
-    }
-    let runs = Runs { before: &before, after: &after, pairing, usable_counts: UsableCounts::of(&before, &after) };
-    let scale = runs.work_ratio();
-    let measure = Measure::of(runs, scale);
-    let is_timed = measure.is_some();
-    let (old, new) = measure.as_ref().map_or((0.0, 0.0), |one| (one.old, one.new));
-    let steady_change_s = new - old;
-    let mut moves = parts::moves(runs, scale);
-    if sight(&before) != sight(&after) {
-        // A cause that one recording cannot show has not come or gone, unless the time moved with it.
-        let moved_with = |one: &CauseChange| {
-            steady_change_s * one.change_s > 0.0 && steady_change_s.abs() > one.change_s.abs() / 2.0
-        };
-        moves.retain(|one| is_timed && (one.phase == Recurrence::Startup || moved_with(one)));
-    }
-    moves.extend(gpu_work::moves(runs, scale));
-    parts::credit(&mut moves, steady_change_s);
-    let change_of =
-        |keep: fn(&CauseChange) -> bool| moves.iter().filter(|one| keep(one)).fold(0.0, |all, one| all + one.change_s);
-    let startup_change_s = change_of(|one| one.phase == Recurrence::Startup);
-    let change_s = steady_change_s + startup_change_s;
-    let counts = counts::changes(runs, scale);
-    let has_reason =
-        moves.iter().any(|one| one.phase == Recurrence::Steady) || counts.iter().any(Count::is_halved_or_doubled);
-    let noise_s = old * noise(runs, has_reason);
-    let outcome = if !is_timed && startup_change_s == 0.0 {
-        Outcome::Unknown
-    } else if steady_change_s.abs() <= noise_s && startup_change_s == 0.0 {
-        Outcome::Noise
-    } else if change_s < 0.0 {
-        Outcome::Faster
+        comparison.headline = format!("The runs cannot be compared: {flaw}");
+        comparison.gist = "Its times are not those of the whole work, so any change would be false.".to_owned();
+        comparison.summary.push(comparison.gist.clone());
     } else {
-        Outcome::Slower
-    };
-    let base = old + if startup_change_s == 0.0 { 0.0 } else { start_up(&before) };
-    let mut warnings = flaws::warnings(&before, &after);
-    warnings.extend(runs.warnings(moves.iter().any(|one| one.code.has(CauseFlags::GPU_WORK))));
-    if measure.as_ref().is_some_and(|measure| measure.is_of_gpu_work) {
-        warnings.push("An input has no timeline and no iterations, so only summed GPU time is compared.".to_owned());
+        let runs = Runs::new(&before, &after, pairing);
+        let measure = Measure::of(runs).unwrap_or_default();
+        let causes = parts::cause_changes(runs, &measure);
+        comparison.add_change(runs, &measure, &causes);
+        comparison.add_outcome(runs, &measure, &causes);
+        comparison.add_causes(runs, &measure, &causes);
+        comparison.add_warnings(runs, &measure, &causes);
+        comparison.put_in_words(runs, &measure);
     }
-    let predicted_saving_s = parts::predicted(&before, &moves, |finding| finding.saving_s);
-    let low_end =
-        parts::predicted(&before, &moves, |finding| finding.range.saving_low_s.or(finding.saving_s)).unwrap_or(0.0);
-    let mut comparison = Comparison {
-        schema: SCHEMA,
-        headline: String::new(),
-        summary: Vec::new(),
-        gist: String::new(),
-        cured: moves.iter().filter(|one| one.is_cured).map(|one| one.code).collect(),
-        new: moves.iter().filter(|one| !one.is_cured).map(|one| one.code).collect(),
-        change_share: if base > 0.0 { change_s / base } else { 0.0 },
-        per_iteration: runs.passes(scale).map(|count| PerIteration { before_s: old / count, after_s: new / count }),
-        counts,
-        predicted_saving_s,
-        predicted_saving_low_s: predicted_saving_s.is_some_and(|saving| low_end < saving).then_some(low_end),
-        estimates: gpu_work::estimated(&before, &moves, steady_change_s),
-        parts: shares(runs, scale, &moves, measure.as_ref(), change_s),
-        warnings,
-        outcome,
-        change_s,
-        steady_change_s,
-        startup_change_s,
-        noise_s,
-        before,
-        after,
-    };
-    comparison.put_in_words(measure.as_ref(), scale);
-    comparison
+    Comparison { schema: SCHEMA, before, after, ..comparison }
 }
 
-fn not_compared(before: Report, after: Report, flaw: String) -> Comparison {
-    let advice = "Its times are not those of the whole work, so any change would be false.";
-    Comparison {
-        schema: SCHEMA,
-        headline: format!("The runs cannot be compared: {flaw}"),
-        summary: vec![advice.to_owned()],
-        gist: advice.to_owned(),
-        warnings: flaws::warnings(&before, &after),
-        before,
-        after,
-        ..Comparison::default()
+impl Comparison {
+    /// Fills in how much the time and the counts of an iteration changed.
+    fn add_change(&mut self, runs: Runs, measure: &Measure, causes: &[CauseChange]) {
+        let Measure { before_s, after_s, .. } = *measure;
+        let of_start_up = causes.iter().filter(|cause| !cause.is_steady);
+        // `sum` would give -0.0 for no causes, and the JSON would show that.
+        self.startup_change_s = of_start_up.fold(0.0, |total, cause| total + cause.change_s);
+        self.steady_change_s = after_s - before_s;
+        self.change_s = self.steady_change_s + self.startup_change_s;
+        let whole = before_s + if self.startup_change_s == 0.0 { 0.0 } else { start_up(runs.before) };
+        self.change_share = if whole > 0.0 { self.change_s / whole } else { 0.0 };
+        let per_iteration = |count: f64| PerIteration { before_s: before_s / count, after_s: after_s / count };
+        self.per_iteration = runs.passes().map(per_iteration);
+        self.counts = counts::changes(runs);
+    }
+
+    /// Judges the change that `add_change` found against the noise.
+    fn add_outcome(&mut self, runs: Runs, measure: &Measure, causes: &[CauseChange]) {
+        let has_reason = causes.iter().any(|cause| cause.is_steady) || self.counts.iter().any(Count::is_large_change);
+        self.noise_s = measure.before_s * noise(runs, has_reason);
+        self.outcome = if !measure.is_timed() && self.startup_change_s == 0.0 {
+            Outcome::Unknown
+        } else if self.steady_change_s.abs() <= self.noise_s && self.startup_change_s == 0.0 {
+            Outcome::Noise
+        } else if self.change_s < 0.0 {
+            Outcome::Faster
+        } else {
+            Outcome::Slower
+        };
+    }
+
+    /// Fills in the causes that are cured or new, their parts of the change, and what BEFORE's report predicted.
+    fn add_causes(&mut self, runs: Runs, measure: &Measure, causes: &[CauseChange]) {
+        self.cured = causes.iter().filter(|cause| cause.is_cured).map(|cause| cause.code).collect();
+        self.new = causes.iter().filter(|cause| !cause.is_cured).map(|cause| cause.code).collect();
+        self.parts = parts::split_change(runs, measure, causes, self.change_s);
+        self.estimates = gpu_work::estimated(runs.before, causes, self.steady_change_s);
+        self.predicted_saving_s = parts::predicted(runs.before, causes, |finding| finding.saving_s);
+        let low = parts::predicted(runs.before, causes, |finding| finding.range.saving_low_s.or(finding.saving_s));
+        let low = low.unwrap_or(0.0);
+        self.predicted_saving_low_s = self.predicted_saving_s.is_some_and(|saving| low < saving).then_some(low);
+    }
+
+    fn add_warnings(&mut self, runs: Runs, measure: &Measure, causes: &[CauseChange]) {
+        self.warnings.extend(runs.warnings(causes.iter().any(|cause| cause.code.has(CauseFlags::GPU_WORK))));
+        if measure.is_of_gpu_work {
+            let warning = "An input has no timeline and no iterations, so only summed GPU time is compared.";
+            self.warnings.push(warning.to_owned());
+        }
     }
 }
 
-/// Which causes a recording can show: those of the replay, those of OS calls, those of a board's clocks, and those that
-/// take all ranks.
-fn sight(report: &Report) -> [bool; 4] {
-    let has_clocks = report.board.as_ref().is_some_and(|board| board.gpu_mhz_max.is_some());
-    [report.self_check.is_some(), report.platform.os_calls, has_clocks, has_all_ranks(report)]
-}
-
-/// The share by which the loop's time may differ with nothing changed. With `has_reason`, the loop does other things.
+/// The share by which the loop's time may differ with nothing changed. `has_reason` says that a cause in the loop is
+/// cured or new, or that a count was halved or doubled.
 fn noise(runs: Runs, has_reason: bool) -> f64 {
     let [before, after] = [runs.before, runs.after].map(|report| match &report.iterations {
-        Some(found) if found.median_s > 0.0 => found.spread_s / found.median_s,
+        Some(iterations) if iterations.median_s > 0.0 => iterations.spread_s / iterations.median_s,
         _ => 0.0,
     });
     // The spread of iterations that a cause made uneven says nothing of how well the run repeats.
     let noise = if has_reason { before.min(after).min(MAX_NOISE_BESIDE_A_CAUSE) } else { before.max(after) };
     noise.max(MIN_NOISE)
-}
-
-/// Parts that add up to `change_s`.
-fn shares(runs: Runs, scale: f64, moves: &[CauseChange], measure: Option<&Measure>, change_s: f64) -> Vec<Share> {
-    let mut shares = Vec::new();
-    for one in moves.iter().filter(|one| one.change_s != 0.0) {
-        let (kind, word) = if one.is_cured { (ShareKind::Cured, "cured") } else { (ShareKind::New, "new") };
-        shares.push(Share { kind, what: format!("{} ({word})", one.code), change_s: one.change_s });
-    }
-    shares.extend(kernel_changes(runs, scale, moves));
-    if shares.is_empty() {
-        shares.extend(measure.iter().flat_map(|measure| measure.shares()));
-    }
-    let rest = change_s - shares.iter().map(|share| share.change_s).sum::<f64>();
-    if rest.abs() >= 1e-9 {
-        let what = if shares.is_empty() {
-            "not tied to a cause or a kernel"
-        } else {
-            "other work, and overlap between the parts"
-        };
-        shares.push(Share { kind: ShareKind::Other, what: what.into(), change_s: rest });
-    }
-    shares
 }

@@ -1,7 +1,8 @@
 //! The parts of a change: causes that came or went, and kernels that changed.
 
-use super::likeness::{Runs, by_name, loop_time};
-use super::{MIN_NOISE, Share, ShareKind};
+use super::likeness::{Runs, by_name, has_all_ranks, loop_time};
+use super::measure::Measure;
+use super::{MIN_NOISE, Share, ShareKind, gpu_work};
 use crate::base::{ORDINARY_START_UP, words};
 use crate::causes::{CauseFlags, Code, Recurrence};
 use crate::diagnosis::json::{FindingJson, Report};
@@ -22,48 +23,66 @@ const MAX_KERNELS: usize = 5;
 #[derive(Clone, Copy)]
 pub struct CauseChange {
     pub code: Code,
-    pub phase: Recurrence,
+    /// The cause is in the loop, and not in start-up.
+    pub is_steady: bool,
     pub is_cured: bool,
     pub change_s: f64,
 }
 
-/// A report, and what its steady times are multiplied by to stand for BEFORE's amount of work.
+/// One of the two runs, with the factor that scales its steady times to BEFORE's amount of work.
 #[derive(Clone, Copy)]
-struct Scaled<'r>(&'r Report, f64);
+pub struct Side<'r> {
+    pub report: &'r Report,
+    pub scale: f64,
+}
 
-impl Scaled<'_> {
+impl Side<'_> {
     fn saving(self, finding: &FindingJson) -> Option<f64> {
-        finding.saving_s.map(|saving| if finding.phase == Recurrence::Steady { saving * self.1 } else { saving })
+        finding.saving_s.map(|saving| if finding.phase == Recurrence::Steady { saving * self.scale } else { saving })
     }
 }
 
-/// `scale` is how many times more work BEFORE did.
-pub fn moves(runs: Runs, scale: f64) -> Vec<CauseChange> {
-    let before = Scaled(runs.before, 1.0);
-    let after = Scaled(runs.after, scale);
-    let longer_loop = runs.before.run.steady_s.max(runs.after.run.steady_s * scale);
-    let cured = only_in(runs, before, after, longer_loop).into_iter().map(|one| CauseChange {
-        is_cured: true,
-        change_s: -one.change_s,
-        ..one
-    });
-    cured.chain(only_in(runs, after, before, longer_loop)).collect()
+/// The causes that are cured or new, each with its part of the change, the largest first.
+pub fn cause_changes(runs: Runs, measure: &Measure) -> Vec<CauseChange> {
+    let before = Side { report: runs.before, scale: 1.0 };
+    let after = Side { report: runs.after, scale: runs.scale };
+    let steady_change_s = measure.after_s - measure.before_s;
+    let cured = |cause: CauseChange| CauseChange { is_cured: true, change_s: -cause.change_s, ..cause };
+    let mut causes: Vec<CauseChange> = stalls_only_in(runs, before, after).into_iter().map(cured).collect();
+    causes.extend(stalls_only_in(runs, after, before));
+    if visible_causes(runs.before) != visible_causes(runs.after) {
+        // A cause that one recording cannot show has not come or gone, unless the time moved with it.
+        let moved_with = |part: f64| steady_change_s * part > 0.0 && steady_change_s.abs() > part.abs() / 2.0;
+        causes.retain(|cause| measure.is_timed() && (!cause.is_steady || moved_with(cause.change_s)));
+    }
+    causes.extend(gpu_work::only_in(before, after).into_iter().map(cured));
+    causes.extend(gpu_work::only_in(after, before));
+    credit(&mut causes, steady_change_s);
+    causes
 }
 
-/// The causes that one run has and the other has mostly not, as if they were new. The surest come first.
-fn only_in(runs: Runs, with: Scaled, without: Scaled, longer_loop: f64) -> Vec<CauseChange> {
-    let Scaled(report, scale) = with;
-    let copies_more = copies_more(runs, report, without.0);
+/// Which causes a recording can show: those that need the replay, OS calls, a board's clocks, and all the ranks.
+fn visible_causes(report: &Report) -> [bool; 4] {
+    let has_clocks = report.board.as_ref().is_some_and(|board| board.gpu_mhz_max.is_some());
+    [report.self_check.is_some(), report.platform.os_calls, has_clocks, has_all_ranks(report)]
+}
+
+/// The stalls that one run has and the other has mostly not, as if they were new. The surest come first.
+fn stalls_only_in(runs: Runs, with: Side, without: Side) -> Vec<CauseChange> {
+    let longer_loop = runs.before.run.steady_s.max(runs.after.run.steady_s * runs.scale);
+    // `None` if a report does not say how much it copies.
+    let counts = with.report.each_iteration().zip(without.report.each_iteration());
+    let copies_more = counts.map(|(with, without)| with.copied_bytes > without.copied_bytes && !runs.copy_as_much());
     let is_about_bytes = |finding: &FindingJson| finding.code.has(CauseFlags::NEEDLESS_BYTES);
-    let mut findings: Vec<&FindingJson> = report.findings.iter().collect();
+    let mut findings: Vec<&FindingJson> = with.report.findings.iter().collect();
     findings.retain(|finding| !is_about_bytes(finding) || copies_more != Some(false));
     findings.sort_by_key(|finding| {
         let is_proven = is_about_bytes(finding) && copies_more == Some(true);
         (!is_proven, finding.code.has(CauseFlags::GENERAL), finding.role.is_some_and(|role| role != Role::Primary))
     });
-    let mut moves = Vec::new();
+    let mut causes = Vec::new();
     for finding in findings {
-        let twin = without.0.findings.iter().find(|other| other.code == finding.code);
+        let twin = without.report.findings.iter().find(|other| other.code == finding.code);
         // A small cause shows only once a large one is gone, and has neither come nor gone itself.
         let least = match finding.phase {
             Recurrence::Steady => MIN_MOVE * longer_loop,
@@ -75,11 +94,12 @@ fn only_in(runs: Runs, with: Scaled, without: Scaled, longer_loop: f64) -> Vec<C
             (None, _) if twin.is_none() => 0.0,
             _ => continue,
         };
-        moves.push(CauseChange { code: finding.code, phase: finding.phase, is_cured: false, change_s });
+        let is_steady = finding.phase == Recurrence::Steady;
+        causes.push(CauseChange { code: finding.code, is_steady, is_cured: false, change_s });
     }
-    let together = saving_of_all(report).map_or(f64::MAX, |saving| saving * scale);
-    share_out(together, &mut moves, |one| one.phase == Recurrence::Steady && one.change_s > 0.0);
-    moves
+    let together = saving_of_all(with.report).map_or(f64::MAX, |saving| saving * with.scale);
+    share_out(together, &mut causes, |cause| cause.is_steady && cause.change_s > 0.0);
+    causes
 }
 
 /// Savings do not add, so the steady causes together get no more than this, which the replay of all their fixes gave.
@@ -87,24 +107,19 @@ fn saving_of_all(report: &Report) -> Option<f64> {
     Some(report.run.steady_s - report.all_fixes.as_ref()?.steady_s)
 }
 
-/// `None` if a report does not say how much it copies.
-fn copies_more(runs: Runs, ours: &Report, theirs: &Report) -> Option<bool> {
-    Some(ours.each_iteration()?.copied_bytes > theirs.each_iteration()?.copied_bytes && !runs.copy_as_much())
-}
-
 /// Gives some time to the moves that claim it, in their order. One that gets little of its claim only went along with
 /// those before it, and is dropped.
-pub fn share_out(time: f64, moves: &mut Vec<CauseChange>, claims: impl Fn(&CauseChange) -> bool) {
+pub fn share_out(time: f64, causes: &mut Vec<CauseChange>, claims: impl Fn(&CauseChange) -> bool) {
     let mut left = time;
-    moves.retain_mut(|one| {
-        if !claims(one) {
+    causes.retain_mut(|cause| {
+        if !claims(cause) {
             return true;
         }
-        let share = one.change_s.abs().min(left);
-        if left < time && share < MOSTLY_GONE * one.change_s.abs() {
+        let share = cause.change_s.abs().min(left);
+        if left < time && share < MOSTLY_GONE * cause.change_s.abs() {
             return false;
         }
-        one.change_s = share.copysign(one.change_s);
+        cause.change_s = share.copysign(cause.change_s);
         left -= share;
         true
     });
@@ -112,67 +127,88 @@ pub fn share_out(time: f64, moves: &mut Vec<CauseChange>, claims: impl Fn(&Cause
 
 /// Leaves the change to the causes that explain it, the largest first. None is credited with more than the loop
 /// changed by. One that shows only in the faster run, and is not needed for the sum, was hidden behind them.
-pub fn credit(moves: &mut Vec<CauseChange>, steady_change_s: f64) {
-    let explains = |one: &CauseChange| one.phase == Recurrence::Steady && one.change_s * steady_change_s > 0.0;
-    let offsets = |one: &CauseChange| one.phase == Recurrence::Steady && one.change_s * steady_change_s < 0.0;
-    let explained: f64 = moves.iter().filter(|one| explains(one)).map(|one| one.change_s.abs()).sum();
+fn credit(causes: &mut Vec<CauseChange>, steady_change_s: f64) {
+    let explains = |cause: &CauseChange| cause.is_steady && cause.change_s * steady_change_s > 0.0;
+    let offsets = |cause: &CauseChange| cause.is_steady && cause.change_s * steady_change_s < 0.0;
+    let explained: f64 = causes.iter().filter(|cause| explains(cause)).map(|cause| cause.change_s.abs()).sum();
     if explained > 0.0 {
         let room = explained - steady_change_s.abs();
-        let costs_time =
-            |one: &CauseChange| !one.code.has(CauseFlags::GENERAL) && room >= MOSTLY_GONE * one.change_s.abs();
-        moves.retain(|one| !offsets(one) || costs_time(one));
-        let against: f64 = moves.iter().filter(|one| offsets(one)).map(|one| one.change_s.abs()).sum();
-        share_out(steady_change_s.abs() + against, moves, explains);
+        let fits = |cause: &CauseChange| room >= MOSTLY_GONE * cause.change_s.abs();
+        causes.retain(|cause| !offsets(cause) || !cause.code.has(CauseFlags::GENERAL) && fits(cause));
+        let against: f64 = causes.iter().filter(|cause| offsets(cause)).map(|cause| cause.change_s.abs()).sum();
+        share_out(steady_change_s.abs() + against, causes, explains);
     }
-    moves.sort_by(|a, b| b.change_s.abs().total_cmp(&a.change_s.abs()));
+    causes.sort_by(|a, b| b.change_s.abs().total_cmp(&a.change_s.abs()));
 }
 
 /// What BEFORE's report said that the cured causes would save. A lesser cause that went with the first is left out,
 /// and several get no more than all its fixes together.
 /// `figure` picks the saving of a finding, or its low end.
-pub fn predicted(before: &Report, moves: &[CauseChange], figure: fn(&FindingJson) -> Option<f64>) -> Option<f64> {
-    let cured = |phase: Recurrence| moves.iter().filter(move |one| one.is_cured && one.phase == phase);
-    let saving = |one: &CauseChange| figure(before.findings.iter().find(|finding| finding.code == one.code)?);
-    let largest = cured(Recurrence::Steady).map(|one| one.change_s.abs()).fold(0.0, f64::max);
-    let main = cured(Recurrence::Steady).filter(|one| one.change_s.abs() > LESSER * largest);
+pub fn predicted(before: &Report, causes: &[CauseChange], figure: fn(&FindingJson) -> Option<f64>) -> Option<f64> {
+    let cured = causes.iter().filter(|cause| cause.is_cured);
+    let (in_loop, in_start_up): (Vec<&CauseChange>, Vec<&CauseChange>) = cured.partition(|cause| cause.is_steady);
+    let saving = |cause: &CauseChange| figure(before.findings.iter().find(|finding| finding.code == cause.code)?);
+    let largest = in_loop.iter().map(|cause| cause.change_s.abs()).fold(0.0, f64::max);
+    let main = in_loop.into_iter().filter(|cause| cause.change_s.abs() > LESSER * largest);
     let steady = match main.filter_map(saving).collect::<Vec<f64>>()[..] {
         [only] => only,
         ref several => several.iter().sum::<f64>().min(saving_of_all(before).unwrap_or(f64::MAX)),
     };
-    let predicted = steady + cured(Recurrence::Startup).filter_map(saving).sum::<f64>();
+    let predicted = steady + in_start_up.into_iter().filter_map(saving).sum::<f64>();
     if predicted > 0.0 { Some(predicted) } else { None }
+}
+
+/// Splits `change_s` into parts that add up to it: causes and kernels, or else stages, and then the rest.
+pub fn split_change(runs: Runs, measure: &Measure, causes: &[CauseChange], change_s: f64) -> Vec<Share> {
+    let mut shares = Vec::new();
+    for cause in causes.iter().filter(|cause| cause.change_s != 0.0) {
+        let (kind, word) = if cause.is_cured { (ShareKind::Cured, "cured") } else { (ShareKind::New, "new") };
+        shares.push(Share { kind, what: format!("{} ({word})", cause.code), change_s: cause.change_s });
+    }
+    shares.extend(kernel_changes(runs, causes));
+    if shares.is_empty() {
+        shares = measure.shares();
+    }
+    let rest = change_s - shares.iter().map(|share| share.change_s).sum::<f64>();
+    if rest.abs() >= 1e-9 {
+        let what = match shares[..] {
+            [] => "not tied to a cause or a kernel",
+            _ => "other work, and overlap between the parts",
+        };
+        shares.push(Share { kind: ShareKind::Other, what: what.into(), change_s: rest });
+    }
+    shares
 }
 
 /// A neighbour's time slices, an autotuner's trials, a slow copy and a DLA's waits show as longer work, which those
 /// causes already count.
-fn is_counted_by(one: &CauseChange, kind: Option<WorkKind>) -> bool {
-    one.code.has(CauseFlags::SLOWS_ALL_WORK)
-        || one.code.has(CauseFlags::SLOWS_COPIES) && kind == Some(WorkKind::Copy)
-        || one.phase == Recurrence::Steady && kind == Some(WorkKind::Dla)
+fn is_counted_by(cause: &CauseChange, kind: Option<WorkKind>) -> bool {
+    cause.code.has(CauseFlags::SLOWS_ALL_WORK)
+        || cause.code.has(CauseFlags::SLOWS_COPIES) && kind == Some(WorkKind::Copy)
+        || cause.is_steady && kind == Some(WorkKind::Dla)
 }
 
 /// The kernels whose time for the same work changed most, the largest change first.
-pub fn kernel_changes(runs: Runs, scale: f64, moves: &[CauseChange]) -> Vec<Share> {
-    let Runs { before, after, .. } = runs;
+fn kernel_changes(runs: Runs, causes: &[CauseChange]) -> Vec<Share> {
+    let Runs { before, after, scale, .. } = runs;
     if before.kernels.is_empty() || after.kernels.is_empty() || !runs.shows_kernels() {
         return Vec::new();
     }
-    let old = by_name(before);
-    let new = by_name(after);
+    let [old, new] = [before, after].map(by_name);
     // Kernels that overlap each other cost the run less than their sum.
     let overlap = (after.totals.busy_s / after.work_s()).min(1.0);
-    let mut all = old.clone();
-    all.extend(new.clone());
+    let mut in_either = old.clone();
+    in_either.extend(new.clone());
     // A collective's kernel is as long as its wait for the last rank.
     if before.has(Code::SlowRank) || after.has(Code::SlowRank) {
-        all.retain(|name, _| Pattern::of_kernel(name).is_none());
+        in_either.retain(|name, _| Pattern::of_kernel(name).is_none());
     }
     let mut changes = Vec::new();
-    for (name, work) in all {
+    for (name, work) in in_either {
         let was = old.get(&name).map_or(0.0, |work| work.total_s);
         let is = new.get(&name).map_or(0.0, |work| work.total_s) * scale;
         let matters = (is - was).abs() > (KERNEL_CHANGE * was).max(MIN_NOISE * loop_time(before));
-        if matters && !moves.iter().any(|one| is_counted_by(one, work.kind)) {
+        if matters && !causes.iter().any(|cause| is_counted_by(cause, work.kind)) {
             let what = format!("{name}: {} to {}", words::time_s(was), words::time_s(is));
             changes.push(Share { kind: ShareKind::Kernel, what, change_s: (is - was) * overlap });
         }

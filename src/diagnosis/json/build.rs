@@ -14,7 +14,7 @@ use crate::inputs::{Inputs, Log, Run, Unprofiled};
 use crate::phases::{FamilyEntry, IterationStats};
 use crate::plan::{Bounds, Saving};
 use crate::timeline::Activity;
-use crate::trace::{Captured, GpuId, InferenceTimes, Name, TableEntry, Totals, Trace};
+use crate::trace::{Captured, GpuId, InferenceTimes, TableEntry, Totals, Trace};
 use anyhow::Result;
 use std::collections::BTreeSet;
 
@@ -30,11 +30,9 @@ impl Report {
         let Run { trace, tables, .. } = run;
         let (gpu_findings, findings): (Vec<_>, Vec<_>) =
             conclusion.findings.into_iter().map(finding).partition(|finding| finding.gpu_work.is_some());
-        let span =
-            |entry: &TableEntry| SpanRowJson { label: trace.shown(entry.name).to_owned(), figures: figures_of(entry) };
-        let rows = |table: &[TableEntry]| {
-            table.iter().take(MAX_ROWS).map(|entry| row(trace, entry, plain_name(trace, entry.name))).collect()
-        };
+        let span = |range: &TableEntry| SpanRowJson { label: trace.shown(range.name).into(), figures: figures(range) };
+        let plain_row = |entry: &TableEntry| row(trace, entry, plain_name(trace, entry.name));
+        let rows = |table: &[TableEntry]| table.iter().take(MAX_ROWS).map(plain_row).collect();
         Ok(Self {
             schema: SCHEMA,
             version: env!("CARGO_PKG_VERSION").to_owned(),
@@ -79,31 +77,27 @@ impl Report {
 fn finding(finding: WordedFinding) -> FindingJson {
     let price = finding.price;
     let after_stall = price.estimate.and_then(|estimate| estimate.after_stall);
-    let after_others =
-        price.after_others.or(after_stall.filter(|after| after.high.is_some()).map(|after| after.likely));
-    let range = match (price.estimate, price.at_worst, price.known()) {
+    let likely_after_stall = after_stall.filter(|after| after.high.is_some()).map(|after| after.likely);
+    let range = match (price.estimate, price.at_worst, price.known(), price.after_others) {
         (Some(estimate), ..) => range_of(estimate.alone),
-        (None, Some(low), Some(saving)) if price.after_others.is_none() => {
-            range_of(Bounds { low, likely: saving, high: Some(saving) })
-        }
+        (None, Some(low), Some(likely), None) => range_of(Bounds { low, likely, high: Some(likely) }),
         _ => SavingRangeJson::default(),
     };
+    let gpu_time_s = price.estimate.map(|estimate| estimate.gpu_time.seconds());
+    let example = finding.example.map(|example| example.stall.span);
     let is_withheld = price.saving == Saving::Withheld;
     FindingJson {
         code: finding.code,
         phase: finding.recurrence,
         saving_s: price.known().map(Duration::seconds),
         range,
-        gpu_work: price.estimate.map(|estimate| GpuWorkJson {
-            gpu_time_s: estimate.gpu_time.seconds(),
-            after_stall: after_stall.map(range_of),
-        }),
+        gpu_work: gpu_time_s.map(|gpu_time_s| GpuWorkJson { gpu_time_s, after_stall: after_stall.map(range_of) }),
         process: finding.process,
         saving_per_iteration_s: finding.saving_per_iteration.map(Duration::seconds),
         saving_without_tracing_s: price.without_tracing.map(Duration::seconds),
         title: finding.title,
         confidence: finding.confidence,
-        saving_after_others_s: after_others.map(Duration::seconds),
+        saving_after_others_s: price.after_others.or(likely_after_stall).map(Duration::seconds),
         saving_after_others_low_s: price.after_others.and(price.at_worst).map(Duration::seconds),
         saving_withheld: is_withheld,
         role: if is_withheld { None } else { Some(finding.role) },
@@ -112,34 +106,24 @@ fn finding(finding: WordedFinding) -> FindingJson {
         facts: finding.facts,
         advice: finding.advice,
         symptoms: finding.symptoms,
-        example_s: finding
-            .example
-            .map(|example| [example.stall.span.start, example.stall.span.end].map(Instant::seconds)),
+        example_s: example.map(|span| [span.start, span.end].map(Instant::seconds)),
         stacks: finding.stacks,
     }
 }
 
 fn range_of(bounds: Bounds) -> SavingRangeJson {
-    let low = Some(bounds.low.seconds());
+    let saving_low_s = Some(bounds.low.seconds());
     match bounds.high {
-        Some(high) => {
-            SavingRangeJson { saving_low_s: low, saving_high_s: Some(high.seconds()), saving_at_least_s: None }
-        }
-        None => SavingRangeJson { saving_at_least_s: low.filter(|low| *low > 0.0), ..SavingRangeJson::default() },
+        Some(high) => SavingRangeJson { saving_low_s, saving_high_s: Some(high.seconds()), saving_at_least_s: None },
+        None => SavingRangeJson { saving_at_least_s: saving_low_s.filter(|low| *low > 0.0), ..Default::default() },
     }
 }
 
 fn totals(run: &Run) -> TotalsJson {
     let Totals { kernels, copies, busy, dla_tasks, .. } = run.totals;
-    TotalsJson {
-        kernels: kernels.count,
-        kernel_s: kernels.time.seconds(),
-        copies,
-        busy_s: busy.seconds(),
-        dla_tasks: dla_tasks.count,
-        dla_s: dla_tasks.time.seconds(),
-        calls: run.tables.calls.iter().map(|entry| entry.count).sum(),
-    }
+    let [kernel_s, busy_s, dla_s] = [kernels.time, busy, dla_tasks.time].map(Duration::seconds);
+    let calls = run.tables.calls.iter().map(|entry| entry.count).sum();
+    TotalsJson { kernels: kernels.count, kernel_s, copies, busy_s, dla_tasks: dla_tasks.count, dla_s, calls }
 }
 
 fn extent(inputs: &Inputs) -> RunJson {
@@ -167,8 +151,7 @@ fn account_row(trace: &Trace, (activity, time): (Activity, Duration)) -> Account
 }
 
 fn iterations(inputs: &Inputs, stats: IterationStats) -> IterationsJson {
-    let stage =
-        |(name, time): (Name, Duration)| StageJson { label: inputs.run.trace.short(name), median_s: time.seconds() };
+    let stage = |(name, time)| StageJson { label: inputs.run.trace.short(name), median_s: Duration::seconds(time) };
     IterationsJson {
         source: stats.source,
         label: stats.label,
@@ -188,21 +171,16 @@ fn iterations(inputs: &Inputs, stats: IterationStats) -> IterationsJson {
     }
 }
 
-fn figures_of(entry: &TableEntry) -> FiguresJson {
-    FiguresJson {
-        count: entry.count,
-        total_s: entry.total.seconds(),
-        median_s: entry.median.map(Duration::seconds),
-        p99_s: entry.p99.map(Duration::seconds),
-        max_s: entry.max.map(Duration::seconds),
-    }
+fn figures(entry: &TableEntry) -> FiguresJson {
+    let [median_s, p99_s, max_s] = [entry.median, entry.p99, entry.max].map(|time| time.map(Duration::seconds));
+    FiguresJson { count: entry.count, total_s: entry.total.seconds(), median_s, p99_s, max_s }
 }
 
 /// `name` is the entry's name, shortened.
 fn row(trace: &Trace, entry: &TableEntry, name: String) -> RowJson {
     let full = trace.shown(entry.name);
     let full_name = if name == full { None } else { Some(full.to_owned()) };
-    RowJson { name, full_name, kind: entry.kind, figures: figures_of(entry), ..RowJson::default() }
+    RowJson { name, full_name, kind: entry.kind, figures: figures(entry), ..RowJson::default() }
 }
 
 fn work_row(trace: &Trace, WorkRow { entry, fills, launcher }: &WorkRow) -> RowJson {
@@ -211,15 +189,9 @@ fn work_row(trace: &Trace, WorkRow { entry, fills, launcher }: &WorkRow) -> RowJ
 }
 
 fn family_row(entry: &FamilyEntry) -> FamilyRow {
-    FamilyRow {
-        family: entry.family,
-        precision: entry.precision,
-        label: entry.label(),
-        count: entry.sum.count,
-        total_s: entry.sum.time.seconds(),
-        share: entry.share,
-        tflops: entry.flops_per_second.map(|rate| rate / 1e12),
-    }
+    let FamilyEntry { family, precision, sum, share, .. } = *entry;
+    let tflops = entry.flops_per_second.map(|rate| rate / 1e12);
+    FamilyRow { family, precision, label: entry.label(), count: sum.count, total_s: sum.time.seconds(), share, tflops }
 }
 
 fn benchmark(times: InferenceTimes) -> BenchmarkJson {
@@ -231,21 +203,15 @@ fn benchmark(times: InferenceTimes) -> BenchmarkJson {
 
 fn unprofiled(outcome: Unprofiled) -> Option<UnprofiledJson> {
     let (recorded, modelled) = outcome.means?;
-    Some(UnprofiledJson {
-        given_s: outcome.given.seconds(),
-        recorded_s: recorded.seconds(),
-        modelled_s: modelled.seconds(),
-    })
+    let [given_s, recorded_s, modelled_s] = [outcome.given, recorded, modelled].map(Duration::seconds);
+    Some(UnprofiledJson { given_s, recorded_s, modelled_s })
 }
 
 fn platform(trace: &Trace) -> PlatformJson {
     let platform = &trace.platform;
     let used: BTreeSet<GpuId> = trace.streams.iter().map(|stream| stream.gpu).collect();
-    let listed = platform
-        .gpus
-        .iter_enumerated()
-        .filter(|(id, gpu)| !gpu.name.is_empty() && (used.is_empty() || used.contains(id)));
-    let mut gpus: Vec<&Gpu> = listed.map(|(_, gpu)| gpu).collect();
+    let listed = platform.gpus.iter_enumerated().filter(|(id, _)| used.is_empty() || used.contains(id));
+    let mut gpus: Vec<&Gpu> = listed.map(|(_, gpu)| gpu).filter(|gpu| !gpu.name.is_empty()).collect();
     gpus.sort_by_key(|gpu| gpu.number);
     let describe = |gpu: &&Gpu| match gpu.capability {
         (0, _) => gpu.name.clone(),
@@ -253,8 +219,7 @@ fn platform(trace: &Trace) -> PlatformJson {
     };
     let mut described: Vec<String> = gpus.iter().map(describe).collect();
     if described.len() > 2 {
-        let alike = described.chunk_by(|a, b| a == b);
-        described = alike.map(|same| format!("{} × {}", same.len(), same[0])).collect();
+        described = described.chunk_by(|a, b| a == b).map(|same| format!("{} × {}", same.len(), same[0])).collect();
     }
     described.truncate(MAX_GPUS);
     PlatformJson {

@@ -4,7 +4,7 @@ use super::{Report, SCHEMA};
 use crate::base::words::printable;
 use crate::phases::IterationSource;
 use crate::trace::WorkKind;
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail};
 use serde_json::Value;
 
 /// Release 0.1.0 said only in these warnings that its input was cut off.
@@ -16,14 +16,12 @@ impl Report {
         let mut value: Value =
             serde_json::from_str(text).context("is damaged JSON. If it was a report.json, make it again")?;
         let Some(schema) = value.get("schema").and_then(Value::as_u64) else { return Ok(None) };
-        ensure!(
-            schema <= SCHEMA.into(),
-            "is a report of schema {schema}, and this trace-lens reads up to {SCHEMA}. Upgrade it"
-        );
-        ensure!(
-            value.get("verdict").is_some(),
-            "is not the report of one run. Give compare the report.json that `analyze` wrote"
-        );
+        if schema > SCHEMA.into() {
+            bail!("is a report of schema {schema}, and this trace-lens reads up to {SCHEMA}. Upgrade it");
+        }
+        if value.get("verdict").is_none() {
+            bail!("is not the report of one run. Give compare the report.json that `analyze` wrote");
+        }
         make_printable(&mut value);
         // Two releases were numbered 0.1.0. The first lacks this field.
         let is_first_release = value.get("anonymized").is_none();
@@ -33,8 +31,8 @@ impl Report {
             if is_first_release {
                 report.recover_typed_fields();
             }
-            report.cut_off =
-                report.notes.iter().any(|note| CUT_OFF_IN_0_1.iter().any(|text| note.text.starts_with(text)));
+            let says_cut_off = |text: &str| CUT_OFF_IN_0_1.iter().any(|warning| text.starts_with(warning));
+            report.cut_off = report.notes.iter().any(|note| says_cut_off(&note.text));
         }
         Ok(Some(report))
     }
@@ -87,16 +85,8 @@ impl UsableCounts {
 fn make_printable(value: &mut Value) {
     match value {
         Value::String(text) => *text = printable(text),
-        Value::Array(items) => {
-            for item in items {
-                make_printable(item);
-            }
-        }
-        Value::Object(fields) => {
-            for field in fields.values_mut() {
-                make_printable(field);
-            }
-        }
+        Value::Array(items) => items.iter_mut().for_each(make_printable),
+        Value::Object(fields) => fields.values_mut().for_each(make_printable),
         _ => {}
     }
 }

@@ -137,7 +137,6 @@ pub struct FindingJson {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub process: Option<ProcessLoop>,
     /// `saving_s` over the steady iterations, for a steady finding.
-    #[serde(default)]
     pub saving_per_iteration_s: Option<f64>,
     /// What would be left of `saving_s` without the cost of tracing each launch, where that is little.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -147,7 +146,6 @@ pub struct FindingJson {
     #[serde(default)]
     pub confidence: Confidence,
     /// What it saves once the other fixes are made, where that is much more.
-    #[serde(default)]
     pub saving_after_others_s: Option<f64>,
     /// The least of that with no profiler, where tracing inflates it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -171,7 +169,6 @@ pub struct FindingJson {
     #[serde(default)]
     pub symptoms: Vec<Code>,
     /// The start and end of one typical instance, on the trace's clock.
-    #[serde(default)]
     pub example_s: Option<[f64; 2]>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub stacks: Vec<StackBranch>,
@@ -258,9 +255,9 @@ pub struct StageJson {
 impl IterationsJson {
     /// What a pass takes besides, where the iteration is only one of its stages.
     pub fn other_stages_s(&self) -> f64 {
-        let (own, others): (Vec<&StageJson>, Vec<&StageJson>) =
-            self.stages.iter().partition(|stage| Some(&stage.label) == self.label.as_ref());
-        if own.is_empty() { 0.0 } else { others.iter().map(|stage| stage.median_s).sum() }
+        let is_iteration = |stage: &StageJson| Some(&stage.label) == self.label.as_ref();
+        let others = self.stages.iter().filter(|stage| !is_iteration(stage));
+        if self.stages.iter().any(is_iteration) { others.map(|stage| stage.median_s).sum() } else { 0.0 }
     }
 }
 

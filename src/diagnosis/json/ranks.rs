@@ -1,8 +1,7 @@
 //! The table of a job's ranks in `report.json`.
 
-use crate::base::Id;
+use crate::base::{Duration, Id};
 use crate::phases::{PhaseView, RankCollectives, collective_table};
-use crate::trace::Host;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
@@ -49,8 +48,8 @@ pub struct CollectiveRow {
 
 pub fn table(phase: &PhaseView) -> Result<Option<RanksJson>> {
     let collectives = &phase.graph.collectives;
-
-    let (mut rows, mut hosts): (Vec<RankRow>, Vec<Host>) = Default::default();
+    let mut rows = Vec::new();
+    let mut hosts = Vec::new();
     for ((id, rank), load) in collectives.ranks.iter_enumerated().zip(&phase.timeline.usage) {
         hosts.extend(rank.host.filter(|host| !hosts.contains(host)));
         rows.push(RankRow {
@@ -67,14 +66,9 @@ pub fn table(phase: &PhaseView) -> Result<Option<RanksJson>> {
         });
     }
     for RankCollectives { rank, sort: (pattern, ranks), count, last, waiting, transfer } in collective_table(phase)? {
-        rows[rank.index()].collectives.push(CollectiveRow {
-            collective: pattern.label().to_owned(),
-            ranks,
-            count,
-            last,
-            waiting_s: waiting.seconds(),
-            transfer_s: transfer.seconds(),
-        });
+        let collective = pattern.label().to_owned();
+        let [waiting_s, transfer_s] = [waiting, transfer].map(Duration::seconds);
+        rows[rank.index()].collectives.push(CollectiveRow { collective, ranks, count, last, waiting_s, transfer_s });
     }
     Ok(if rows.is_empty() { None } else { Some(RanksJson { size: collectives.size, rows }) })
 }

@@ -1,7 +1,7 @@
 //! What every output needs to read off a report: the order of its findings, and their worth and places in words.
 
 use super::{FindingJson, GpuWorkJson, Report, SavingRangeJson};
-use crate::base::words;
+use crate::base::words::{self, time_s};
 use crate::causes::{CauseFlags, Code, Recurrence};
 use crate::diagnosis::Verdict;
 use crate::locate::place::places_in_words;
@@ -38,11 +38,10 @@ impl Report {
 
     /// The findings in the order to show them, each with its place in `all_findings`.
     pub fn in_order(&self) -> Vec<(usize, &FindingJson)> {
-        let all: Vec<&FindingJson> = self.all_findings().collect();
-        let is_major: Vec<bool> =
-            self.findings.iter().map(|stall| self.verdict == Verdict::Stalled && !self.is_minor(stall)).collect();
+        let is_major = |stall: &FindingJson| self.verdict == Verdict::Stalled && !self.is_minor(stall);
+        let is_major: Vec<bool> = self.findings.iter().map(is_major).collect();
         let places = order::shown_order(&is_major, self.gpu_findings.len(), self.lead_place());
-        places.into_iter().filter_map(|place| Some((place, *all.get(place)?))).collect()
+        places.into_iter().filter_map(|place| Some((place, self.all_findings().nth(place)?))).collect()
     }
 
     /// Its title, which says so if it is the step after a stall's fix.
@@ -59,12 +58,11 @@ impl Report {
     /// "saves 163 ms to 333 ms of 433 ms (estimate)".
     fn estimated_worth(&self, alone: SavingRangeJson, work: GpuWorkJson) -> String {
         let stall = self.lead.and_then(|lead| self.findings.get(lead));
+        let gpu_s = self.work_s().max(self.totals.busy_s);
         let (range, of) = match (work.after_stall, stall) {
             (Some(after), Some(stall)) => (after, format!("once {} is cured", stall.code)),
-            _ if self.run.busy_share.is_none() => {
-                (alone, format!("of the GPU's {}", words::time_s(self.work_s().max(self.totals.busy_s))))
-            }
-            _ => (alone, format!("of {}", words::time_s(self.run.steady_s))),
+            _ if self.run.busy_share.is_none() => (alone, format!("of the GPU's {}", time_s(gpu_s))),
+            _ => (alone, format!("of {}", time_s(self.run.steady_s))),
         };
         range.in_words().map_or("saving unknown".to_owned(), |amount| format!("saves {amount} {of} (estimate)"))
     }
@@ -78,51 +76,43 @@ impl Report {
             return "mend this before any tuning".to_owned();
         }
         let whole = if finding.phase == Recurrence::Startup { self.run.length_s } else { self.loop_s(finding) };
-        let of = if whole > 0.0 { format!(" of {}", words::time_s(whole)) } else { String::new() };
+        let of = if whole > 0.0 { format!(" of {}", time_s(whole)) } else { String::new() };
         let is_ceiling = finding.code.has(CauseFlags::CEILING);
         let about = if is_ceiling { "at most" } else { "about" };
-        match (finding.saving_s, finding.range.saving_low_s, finding.saving_after_others_s) {
-            (_, _, Some(later)) => match finding.saving_after_others_low_s {
-                Some(low) => format!("saves {} after the other fixes", between(low, later)),
-                None => format!("saves {about} {} after the other fixes", words::time_s(later)),
-            },
-            (Some(saving), Some(low), None) => {
-                let each = finding.saving_per_iteration_s.filter(|_| saving > 0.0);
-                let each = each.map(|each| format!(", {} an iteration", between(each * low / saving, each)));
-                format!("saves {}{of}{}", between(low, saving), each.unwrap_or_default())
-            }
-            (Some(saving), None, None) if finding.phase == Recurrence::Startup => {
-                format!("costs {}{of}, once", words::time_s(saving))
-            }
-            (Some(saving), None, None) => {
-                let each = finding.saving_per_iteration_s.map(|each| format!(", {} an iteration", words::time_s(each)));
-                let is_all = words::time_s(saving) == words::time_s(whole);
-                let amount = if is_all && !is_ceiling {
-                    "nearly all".to_owned()
-                } else {
-                    format!("{about} {}", words::time_s(saving))
-                };
-                format!("saves {amount}{of}{}", each.unwrap_or_default())
-            }
-            (None, _, None) if finding.saving_withheld => "saving withheld".to_owned(),
-            (None, _, None) => "saving unknown".to_owned(),
+        match (finding.saving_after_others_s, finding.saving_after_others_low_s) {
+            (Some(later), Some(low)) => return format!("saves {} after the other fixes", between(low, later)),
+            (Some(later), None) => return format!("saves {about} {} after the other fixes", time_s(later)),
+            (None, _) => {}
         }
+        let Some(saving) = finding.saving_s else {
+            return if finding.saving_withheld { "saving withheld" } else { "saving unknown" }.to_owned();
+        };
+        let amount = match finding.range.saving_low_s {
+            Some(low) => between(low, saving),
+            None if finding.phase == Recurrence::Startup => return format!("costs {}{of}, once", time_s(saving)),
+            None if time_s(saving) == time_s(whole) && !is_ceiling => "nearly all".to_owned(),
+            None => format!("{about} {}", time_s(saving)),
+        };
+        let each = match (finding.saving_per_iteration_s, finding.range.saving_low_s) {
+            (Some(each), Some(low)) if saving > 0.0 => format!(", {} an iteration", between(each * low / saving, each)),
+            (Some(each), None) => format!(", {} an iteration", time_s(each)),
+            _ => String::new(),
+        };
+        format!("saves {amount}{of}{each}")
     }
 
     /// "app.py:27 in preprocess (NumPy) 14 ms, app.py:24 in preprocess (OpenCV) 9 ms an iteration."
     pub fn whereabouts(&self, finding: &FindingJson) -> Option<String> {
-        let of_the_run = self.iterations.as_ref().map(|found| found.steady_count);
-        match finding.process.map(|own| own.steady_count).or(of_the_run) {
-            _ if !self.sampled.is_empty() => {
-                places_in_words(&finding.places, |time| words::percent(time / self.run.steady_s), " of the time")
-            }
-            Some(count @ 1..)
-                if finding.phase == Recurrence::Steady && !finding.code.has(CauseFlags::BREAKS_RESULTS) =>
-            {
-                places_in_words(&finding.places, |time| words::time_s(time / count as f64), " an iteration")
-            }
-            _ => places_in_words(&finding.places, words::time_s, ""),
+        let FindingJson { places, process, phase, code, .. } = finding;
+        if !self.sampled.is_empty() {
+            return places_in_words(places, |time| words::percent(time / self.run.steady_s), " of the time");
         }
+        let of_the_run = self.iterations.as_ref().map_or(0, |iterations| iterations.steady_count);
+        let count = process.map_or(of_the_run, |process| process.steady_count);
+        if count > 0 && *phase == Recurrence::Steady && !code.has(CauseFlags::BREAKS_RESULTS) {
+            return places_in_words(places, |time| time_s(time / count as f64), " an iteration");
+        }
+        places_in_words(places, time_s, "")
     }
 
     /// The finding saves too little to need more than its title.
@@ -134,15 +124,12 @@ impl Report {
 
 /// "163 ms to 333 ms".
 pub fn between(low_s: f64, high_s: f64) -> String {
-    let low = words::time_s(low_s);
-    let high = words::time_s(high_s);
+    let low = time_s(low_s);
+    let high = time_s(high_s);
     if low == high {
-        format!("about {low}")
-    } else if low_s > 0.0 {
-        format!("{low} to {high}")
-    } else {
-        format!("0 to {high}")
+        return format!("about {low}");
     }
+    if low_s > 0.0 { format!("{low} to {high}") } else { format!("0 to {high}") }
 }
 
 impl SavingRangeJson {
@@ -150,7 +137,7 @@ impl SavingRangeJson {
     pub fn in_words(self) -> Option<String> {
         match (self.saving_low_s, self.saving_high_s) {
             (Some(low), Some(high)) => Some(between(low, high)),
-            _ => Some(format!("at least {}", words::time_s(self.saving_at_least_s?))),
+            _ => Some(format!("at least {}", time_s(self.saving_at_least_s?))),
         }
     }
 }

@@ -11,7 +11,8 @@ pub fn notes(trace: &Trace, has_finding: bool) -> Vec<Note> {
     if !trace.platform.has_jetson_log {
         return notes;
     }
-    if !board.has_gpu_clock() {
+    let has_clock = board.has_gpu_clock();
+    if !has_clock {
         let what = if has_finding { "How far the clocks are held down" } else { "low-clocks" };
         let text = format!(
             "{what} was not checked: the log has no GPU clock. Run `sudo tegrastats`, since only root gets the clocks."
@@ -23,10 +24,10 @@ pub fn notes(trace: &Trace, has_finding: bool) -> Vec<Note> {
     }
     let hottest = board.samples.iter().filter_map(|sample| sample.celsius).fold(0.0, f64::max);
     if hottest >= Jetson::hot_celsius(trace.platform.jetson()) && !has_finding {
-        let seen =
-            if board.has_gpu_clock() { "The log does not show it throttling yet" } else { "It may be throttling" };
+        let seen = if has_clock { "The log does not show it throttling yet" } else { "It may be throttling" };
         let text = format!(
-            "The board reached {hottest:.0} °C, near where it lowers its clocks. {seen}: check the heat sink, the fan and the airflow."
+            "The board reached {hottest:.0} °C, near where it lowers its clocks. {seen}: check the heat sink, the fan \
+             and the airflow."
         );
         notes.push(Note::new(NoteKind::Observation, text));
     }

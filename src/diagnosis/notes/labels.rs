@@ -1,6 +1,6 @@
 //! What the user's own labels say about each other.
 
-use super::{Note, NoteKind};
+use super::{Note, NoteKind, of_kind};
 use crate::base::{SpanSet, ratio, words};
 use crate::causes::suspect_gil;
 use crate::inputs::{Inputs, Interference, Log, interference};
@@ -21,45 +21,38 @@ pub fn notes(inputs: &Inputs) -> Vec<Note> {
     let Some(log) = inputs.log().filter(|_| trace.inferences.is_empty()) else { return notes };
     let longest = log.tables.ranges.first().map(|entry| entry.name);
     if pairs.iter().all(|pair| Some(pair.slowed) != longest) {
-        notes.extend(log.iteration_label().and_then(|main| companion(log, main)));
+        notes.extend(of_kind(NoteKind::Observation, companion(log)));
     }
     if !notes.is_empty() {
         notes.push(suspect_gil().into());
     }
-    notes.extend(other_fields(log));
+    notes.extend(of_kind(NoteKind::Reading, other_fields(log)));
     notes
 }
 
 /// Which label is the iteration, where others could have been.
-fn other_fields(log: &Log) -> Option<Note> {
+fn other_fields(log: &Log) -> Option<String> {
     let main = log.iteration_label()?;
     let others = log.timed().filter(|entry| entry.name != main && entry.count > 1);
     let others: Vec<String> = others.map(|entry| format!("\"{}\"", log.trace.short(entry.name))).collect();
     if others.is_empty() || log.trace.iteration_label.is_some() {
         return None;
     }
-    let main = log.trace.short(main);
     let others = words::list(&others, MAX_LISTED);
-    Some(Note::new(
-        NoteKind::Reading,
-        format!("\"{main}\" was taken as the iteration. --field chooses another: {others}."),
-    ))
+    Some(format!("\"{}\" was taken as the iteration. --field chooses another: {others}.", log.trace.short(main)))
 }
 
 fn slowed(trace: &Trace, pair: &Interference) -> Note {
-    let slowed = trace.short(pair.slowed);
-    let beside = trace.short(pair.beside);
-    let together = words::time(pair.together);
-    let alone = words::time(pair.alone);
-    Note::new(
-        NoteKind::Observation,
-        format!("\"{slowed}\" is slower while \"{beside}\" runs: {together} against {alone} without it."),
-    )
+    let [slowed, beside] = [pair.slowed, pair.beside].map(|name| trace.short(name));
+    let [together, alone] = [pair.together, pair.alone].map(words::time);
+    let text = format!("\"{slowed}\" is slower while \"{beside}\" runs: {together} against {alone} without it.");
+    Note::new(NoteKind::Observation, text)
 }
 
 /// A label on another thread that runs during much of `main`, which never runs without it.
-fn companion(log: &Log, main: Name) -> Option<Note> {
+fn companion(log: &Log) -> Option<String> {
     let trace = log.trace;
+    let main = log.iteration_label()?;
     let ranges = |name: Name| trace.ranges.iter().filter(move |range| range.name == name);
     let cover = |name: Name| ranges(name).map(|range| range.span).collect::<SpanSet>();
     let thread = |name: Name| ranges(name).next().map(|range| range.thread);
@@ -67,14 +60,12 @@ fn companion(log: &Log, main: Name) -> Option<Note> {
     for other in log.tables.ranges.iter().take(MAX_LABELS).map(|entry| entry.name) {
         let share = ratio(ours.shared_with(&cover(other)), ours.total());
         if thread(other) != thread(main) && share >= BESIDE {
-            let main = trace.short(main);
-            let other = trace.short(other);
+            let [main, other] = [main, other].map(|name| trace.short(name));
             let share = words::percent(share);
-            let text = format!(
+            return Some(format!(
                 "\"{other}\" runs during {share} of \"{main}\". Whether that makes it slower needs a run of \
                  \"{main}\" alone, to compare."
-            );
-            return Some(Note::new(NoteKind::Observation, text));
+            ));
         }
     }
     None

@@ -34,7 +34,6 @@ const EARLY_PAUSE_SHARE: f64 = 0.1;
 pub fn all_notes(inputs: &Inputs, plan: &FixPlan, measures: &Measures) -> Vec<Note> {
     let trace = inputs.run.trace;
     let phase = inputs.timeline().map(|input| &input.phase);
-    let of_kind = |kind: NoteKind, texts: Vec<String>| texts.into_iter().map(move |text| Note::new(kind, text));
     let mut by_worth: Vec<&Finding> = plan.stalls.iter().collect();
     by_worth.sort_by_key(|stall| -stall.price.worth());
     let suspects = by_worth.into_iter().filter_map(|stall| stall.detection.suspect.clone());
@@ -53,15 +52,17 @@ pub fn all_notes(inputs: &Inputs, plan: &FixPlan, measures: &Measures) -> Vec<No
     notes.extend(board::notes(trace, plan.has(Code::LowClocks)));
     notes.extend(phase.into_iter().flat_map(ranks::notes));
     notes.extend(labels::notes(inputs));
-    notes.extend(of_kind(NoteKind::Distortion, phase.map(|phase| distortion(phase, plan)).unwrap_or_default()));
-    notes.extend(rare_stall.map(|text| Note::new(NoteKind::RareStall, text)));
-    notes.extend(phase.and_then(early_pause));
+    notes.extend(of_kind(NoteKind::Distortion, phase.into_iter().flat_map(|phase| distortion(phase, plan))));
+    notes.extend(of_kind(NoteKind::RareStall, rare_stall));
+    notes.extend(of_kind(NoteKind::Observation, phase.and_then(early_pause)));
     notes.extend(of_kind(NoteKind::NotChecked, not_checked));
-    notes.extend(trace.kernel_check.map(|check| Note::new(NoteKind::Reading, kernel_check(check))));
-    notes.extend(phase.and_then(teams));
-    notes.extend(phase.and_then(layers));
-    notes.extend(of_kind(NoteKind::Reading, trace.remarks.clone()));
+    let readings = [trace.kernel_check.map(kernel_check), phase.and_then(teams), phase.and_then(layers)];
+    notes.extend(of_kind(NoteKind::Reading, readings.into_iter().flatten().chain(trace.remarks.clone())));
     notes
+}
+
+fn of_kind(kind: NoteKind, texts: impl IntoIterator<Item = String>) -> impl Iterator<Item = Note> {
+    texts.into_iter().map(move |text| Note::new(kind, text))
 }
 
 pub fn kernel_check(KernelCheck { self_timed: own, profiled }: KernelCheck) -> String {
@@ -69,66 +70,59 @@ pub fn kernel_check(KernelCheck { self_timed: own, profiled }: KernelCheck) -> S
     format!("Kernel time by the reproducer's own timestamps: {}. By the profiler: {}.", amount(own), amount(profiled))
 }
 
-fn teams(phase: &PhaseView) -> Option<Note> {
-    let trace = phase.trace;
-    let host = &phase.graph.host;
-    let leader =
-        trace.threads.ids().find(|thread| host.leader(*thread) != *thread).map(|thread| host.leader(thread))?;
-    let team = trace.threads.ids().filter(|thread| host.leader(*thread) == leader);
+fn teams(phase: &PhaseView) -> Option<String> {
+    let PhaseView { trace, graph, .. } = *phase;
+    let follower = trace.threads.ids().find(|thread| graph.host.leader(*thread) != *thread)?;
+    let team = trace.threads.ids().filter(|thread| graph.host.leader(*thread) == graph.host.leader(follower));
     let labels: Vec<String> = team.map(|thread| trace.thread_label(thread)).collect();
-    let text =
-        format!("Threads {} take turns at one job and never overlap, so they count as one.", words::list(&labels, 4));
-    Some(Note::new(NoteKind::Reading, text))
+    Some(format!("Threads {} take turns at one job and never overlap, so they count as one.", words::list(&labels, 4)))
 }
 
-fn layers(phase: &PhaseView) -> Option<Note> {
-    phase
-        .iterations
-        .filter(|found| found.origin == IterationOrigin::Sequence && may_be_layers(phase.graph, &found.list))?;
+fn layers(phase: &PhaseView) -> Option<String> {
+    let iterations = phase.iterations?;
+    if iterations.origin != IterationOrigin::Sequence || !may_be_layers(phase.graph, &iterations.list) {
+        return None;
+    }
     let mark = match phase.trace.platform.recorder {
         Some(Recorder::PyTorch) => "Calling the profiler's step() after each of several iterations",
         _ => "An NVTX range around your own iteration",
     };
-    let text = format!(
+    Some(format!(
         "No sync, transfer or optimizer step ends the iterations, so they may be the layers of a longer pass. {mark} \
          would settle it."
-    );
-    Some(Note::new(NoteKind::Reading, text))
+    ))
 }
 
 fn distortion(phase: &PhaseView, plan: &FixPlan) -> Vec<String> {
-    let graph = phase.graph;
+    let PhaseView { trace, graph, .. } = *phase;
     let mut notes = Vec::new();
-    let graph_launches = graph.host.calls.ids().filter(|call| graph.kind(*call) == CallKind::GraphLaunch);
-    let by_node: CountAndTime =
-        graph_launches.filter(|call| graph.host.ops_of(*call).len() > 1).map(|call| graph.self_time(call)).collect();
-    if by_node.count > 0 && phase.trace.platform.recorder != Some(Recorder::PyTorch) {
+    let is_by_node = |call| graph.kind(call) == CallKind::GraphLaunch && graph.host.ops_of(call).len() > 1;
+    let launches = graph.host.calls.ids().filter(|call| is_by_node(*call));
+    let by_node: CountAndTime = launches.map(|call| graph.self_time(call)).collect();
+    if by_node.count > 0 && trace.platform.recorder != Some(Recorder::PyTorch) {
         notes.push(format!(
-            "The profiler traced CUDA graphs node by node, which slows them: their launches took {}. Record \
-                 with --cuda-graph-trace=graph (CUDA 11.7 on) for true times.",
+            "The profiler traced CUDA graphs node by node, which slows them: their launches took {}. Record with \
+             --cuda-graph-trace=graph (CUDA 11.7 on) for true times.",
             words::time(by_node.time)
         ));
     }
     let overhead = phase.share(phase.overlap(&phase.gaps.overhead));
-    if overhead > HEAVY_OVERHEAD && !phase.trace.ops.is_empty() {
+    if overhead > HEAVY_OVERHEAD && !trace.ops.is_empty() {
         let share = words::percent(overhead);
         notes.push(format!(
             "The profiler's own overhead fills {share} of the loop, so the program is faster without it."
         ));
     }
-    if phase.trace.has(Captured::GIL_DISTURBED) && plan.has(Code::PythonGil) {
-        notes.push(
-            "nsys took the interpreter lock for each of its Python samples, which shortens the waits for it: without \
-             the profiler python-gil may cost several times as much. --python-sampling-frequency=200 avoids that."
-                .into(),
-        );
+    if trace.has(Captured::GIL_DISTURBED) && plan.has(Code::PythonGil) {
+        let text = "nsys took the interpreter lock for each of its Python samples, which shortens the waits for it: \
+                    without the profiler python-gil may cost several times as much. --python-sampling-frequency=200 \
+                    avoids that.";
+        notes.push(text.into());
     }
-    if phase.trace.has(Captured::SERIALISED_KERNELS) {
-        notes.push(
-            "The profiler ran kernels one at a time, as it does to collect metrics. The timeline is not the \
-             program's own."
-                .into(),
-        );
+    if trace.has(Captured::SERIALISED_KERNELS) {
+        let text = "The profiler ran kernels one at a time, as it does to collect metrics. The timeline is not the \
+                    program's own.";
+        notes.push(text.into());
     }
     notes
 }
@@ -138,13 +132,10 @@ fn unseen_dla(phase: &PhaseView) -> Option<Suspect> {
     if !phase.timeline.may_hide_dla() {
         return None;
     }
-    let marked = phase
-        .iterations
-        .iter()
-        .filter(|found| matches!(found.origin, IterationOrigin::Marker(_)))
-        .flat_map(|found| &found.list);
+    let marked = phase.iterations.filter(|iterations| matches!(iterations.origin, IterationOrigin::Marker(_)));
+    let spans = marked.into_iter().flat_map(|iterations| &iterations.list).map(|iteration| iteration.span);
     let is_empty = |span: &Span| phase.timeline.busy.any.within(*span) < span.len().scaled(NEXT_TO_NOTHING);
-    let empty: Vec<Duration> = marked.map(|one| one.span).filter(is_empty).map(Span::len).collect();
+    let empty: Vec<Duration> = spans.filter(is_empty).map(Span::len).collect();
     let holes: Vec<Duration> = phase.graph.timing.lag.iter().copied().filter(|lag| *lag > SHORTEST_HOLE).collect();
     let seen = if !empty.is_empty() {
         let stretches = words::count(empty.len(), "stretch");
@@ -155,24 +146,20 @@ fn unseen_dla(phase: &PhaseView) -> Option<Suspect> {
     } else {
         return None;
     };
-    Some(Suspect {
-        code: Code::DlaSerialized,
-        check: format!("{seen}. They may be DLA tasks, which this recording cannot see."),
-    })
+    let check = format!("{seen}. They may be DLA tasks, which this recording cannot see.");
+    Some(Suspect { code: Code::DlaSerialized, check })
 }
 
 /// A long pause before the loop that no one-time call explains.
-fn early_pause(phase: &PhaseView) -> Option<Note> {
+fn early_pause(phase: &PhaseView) -> Option<String> {
     let before_loop = Span::new(phase.timeline.busy.any.extent()?.start, phase.extent().start);
     let pause = phase.timeline.busy.any.holes(before_loop).max_by_key(|hole| hole.len())?;
     let explained: Duration = phase.tree.start_up.first_uses.iter().map(|event| event.span.overlap(pause)).sum();
-    if pause.len() <= LONG_EARLY_PAUSE.max(phase.tree.extent.len().scaled(EARLY_PAUSE_SHARE))
-        || 2 * explained >= pause.len()
-    {
+    let least = LONG_EARLY_PAUSE.max(phase.tree.extent.len().scaled(EARLY_PAUSE_SHARE));
+    if pause.len() <= least || 2 * explained >= pause.len() {
         return None;
     }
     let length = words::time(pause.len());
     let start = words::moment(pause.start);
-    let text = format!("The GPU idled once for {length}, at {start}. That was so early that it counts as start-up.");
-    Some(Note::new(NoteKind::Observation, text))
+    Some(format!("The GPU idled once for {length}, at {start}. That was so early that it counts as start-up."))
 }

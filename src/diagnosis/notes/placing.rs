@@ -7,11 +7,8 @@ use crate::trace::{Captured, Frame, Recorder, Trace};
 
 pub fn how_to_place(trace: &Trace, lead: &WordedFinding) -> Option<Note> {
     let is_python = trace.platform.may_be_python();
-    let is_placed = match lead.places.first() {
-        Some(place) if !is_python && place.line.is_some() => true,
-        Some(_) if !is_python => !trace.stacks.is_empty(),
-        place => place.is_some_and(|place| place.line.is_some()),
-    };
+    let has_native_stacks = !is_python && !trace.stacks.is_empty();
+    let is_placed = lead.places.first().is_some_and(|place| place.line.is_some() || has_native_stacks);
     if is_placed || lead.code.has(CauseFlags::OUTSIDE) || !trace.has(Captured::TRACED_CALLS) {
         return None;
     }

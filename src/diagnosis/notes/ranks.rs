@@ -37,10 +37,8 @@ fn sharing(phase: &PhaseView) -> Option<Note> {
     let tenants: Counts<GpuId> = ranks.iter().map(|rank| rank.gpu).collect();
     let crowded = ranks.iter().find(|rank| tenants.of(&rank.gpu) > 1)?.gpu;
     let sharers: Vec<RankId> = ranks.keys().filter(|rank| ranks[*rank].gpu == crowded).collect();
-    let text = format!(
-        "One GPU serves {}. {they} take turns on it, which makes every collective slower.",
-        collectives.in_words(&sharers)
-    );
+    let sharers = collectives.in_words(&sharers);
+    let text = format!("One GPU serves {sharers}. {they} take turns on it, which makes every collective slower.");
     Some(Note::new(NoteKind::Observation, text))
 }
 
@@ -50,7 +48,7 @@ fn missing(phase: &PhaseView) -> Option<Note> {
     if count == 0 || collectives.missing() == 0 && (count > 1 || collectives.size == Some(1)) {
         return None;
     }
-    let (who, spends) = if count == 1 { ("It", "spends") } else { ("They", "spend") };
+    let they_spend = if count == 1 { "It spends" } else { "They spend" };
     let recorded = match (collectives.size, count) {
         (Some(size), 1) => format!("Only {} of {size} was given.", collectives.ranks.raw[0].name),
         (Some(size), _) => format!("Only {count} of {size} ranks were given."),
@@ -60,37 +58,25 @@ fn missing(phase: &PhaseView) -> Option<Note> {
     let time = words::time(unsettled);
     let share = phase.share(unsettled);
     let waited = phase.mean_time(|gpu| &gpu.waiting);
-    let mut seen = format!(
-        "{who} {spends} {time}, {} of the loop, in collectives with nothing beside them",
-        words::percent(share)
-    );
+    let percent = words::percent(share);
+    let mut seen = format!("{they_spend} {time}, {percent} of the loop, in collectives with nothing beside them");
     if phase.share(waited) >= NOTABLE {
         seen += &format!(" (besides {} of waiting for each other)", words::time(waited));
     }
-    let settle = files_to_add(phase);
+    let files = if phase.trace.platform.recorder == Some(Recorder::PyTorch) { "traces" } else { "profiles" };
+    let ranks = absent(collectives);
+    let settle = format!("To settle it, give `trace-lens analyze` the {files} of {ranks} too, from the same run.");
     if share < NOTABLE {
-        let text =
-            format!("{recorded} {seen}, so no missing rank is much later. The missing ones may be waiting. {settle}");
-        return Some(Note::new(NoteKind::NotChecked, text));
+        seen += ", so no missing rank is much later. The missing ones may be waiting.";
+        return Some(Note::new(NoteKind::NotChecked, format!("{recorded} {seen} {settle}")));
     }
     let waiting = surely_waiting(phase);
-    let varying = match phase.share(waiting) >= NOTABLE {
-        true => format!(
-            " At least {} looks like waiting, since the same messages also pass faster (inferred).",
-            words::time(waiting)
-        ),
-        false => String::new(),
-    };
-    let check = format!("{recorded} {seen}: that is a late rank or the network.{varying} {settle}");
-    Some(Suspect { code: Code::SlowRank, check: words::uncapitalised(&check) }.into())
-}
-
-fn files_to_add(phase: &PhaseView) -> String {
-    let files = if phase.trace.platform.recorder == Some(Recorder::PyTorch) { "traces" } else { "profiles" };
-    format!(
-        "To settle it, give `trace-lens analyze` the {files} of {} too, from the same run.",
-        absent(&phase.graph.collectives)
-    )
+    let mut check = format!("{recorded} {seen}: that is a late rank or the network.");
+    if phase.share(waiting) >= NOTABLE {
+        let time = words::time(waiting);
+        check += &format!(" At least {time} looks like waiting, since the same messages also pass faster (inferred).");
+    }
+    Some(Suspect { code: Code::SlowRank, check: words::uncapitalised(&format!("{check} {settle}")) }.into())
 }
 
 /// "ranks 1, 2 and 4 to 7".
@@ -99,9 +85,7 @@ fn absent(collectives: &Collectives) -> String {
     let (Some(present), Some(size)) = (present, collectives.size) else { return "the other ranks".to_owned() };
     let starts = std::iter::once(0).chain(present.iter().map(|number| number + 1));
     let ends = present.iter().copied().chain([size]);
-    let in_words = |(start, end): (usize, usize)| {
-        if start + 1 == end { start.to_string() } else { format!("{start} to {}", end - 1) }
-    };
+    let in_words = |(start, end)| if start + 1 == end { format!("{start}") } else { format!("{start} to {}", end - 1) };
     let stretches: Vec<String> = starts.zip(ends).filter(|(start, end)| start < end).map(in_words).collect();
     format!("{} {}", if collectives.missing() == 1 { "rank" } else { "ranks" }, words::list(&stretches, MAX_LISTED))
 }

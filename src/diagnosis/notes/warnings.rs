@@ -1,9 +1,9 @@
 //! Why a diagnosis may be wrong: damaged or lost rows, a replay that failed, or a given time that does not fit.
 
-use super::{Note, NoteKind};
+use super::{Note, NoteKind, of_kind};
 use crate::base::{DOUBTFUL_REPLAY, ratio, words};
 use crate::causes::Code;
-use crate::inputs::{Run, Unprofiled};
+use crate::inputs::Run;
 use crate::plan::{FixPlan, Unfinished};
 use crate::timeline::{HostCallId, Timeline};
 
@@ -14,65 +14,52 @@ const MIN_LOST_COPIES: usize = 10;
 
 pub fn notes(run: &Run, plan: &FixPlan) -> Vec<Note> {
     // Calls that fail leave no rows, and make nsys complain of dropped events. That is not the profiler's doing.
-    if plan.has(Code::CudaError) {
-        return warnings(run, plan, false);
-    }
-    let lost = run.replayable_loop().and_then(|phase| lost_launches(phase.timeline));
-    let has_lost_rows = lost.as_ref().is_some_and(|note| note.kind == NoteKind::Warning);
-    let warnings = warnings(run, plan, has_lost_rows || run.trace.ops.is_empty());
-    warnings
-        .into_iter()
-        .chain(lost)
-        .chain(run.replayable_loop().and_then(|phase| lost_copies(phase.timeline)))
-        .collect()
+    let has_failed_calls = plan.has(Code::CudaError);
+    let timeline = run.replayable_loop().filter(|_| !has_failed_calls).map(|phase| phase.timeline);
+    let lost = timeline.and_then(lost_launches);
+    let has_lost_rows = run.trace.ops.is_empty() || lost.as_ref().is_some_and(|note| note.kind == NoteKind::Warning);
+    let warnings = of_kind(NoteKind::Warning, warnings(run, plan, has_lost_rows && !has_failed_calls));
+    warnings.chain(lost).chain(of_kind(NoteKind::Warning, timeline.and_then(lost_copies))).collect()
 }
 
-fn warnings(run: &Run, plan: &FixPlan, blames_profiler: bool) -> Vec<Note> {
+fn warnings(run: &Run, plan: &FixPlan, blames_profiler: bool) -> Vec<String> {
     let trace = run.trace;
-    let mut warnings = run.trace.warnings.clone();
+    let mut warnings = trace.warnings.clone();
     if blames_profiler {
         warnings.extend(trace.complaints.iter().take(MAX_COMPLAINTS).cloned());
     }
     warnings.extend(unprofiled(run));
-    let damage: Vec<String> =
-        trace.damage.iter().map(|(what, rows)| format!("{what}: {}", words::number(*rows))).collect();
+    let damage: Vec<_> = trace.damage.iter().map(|(what, rows)| format!("{what}: {}", words::number(*rows))).collect();
     if !damage.is_empty() {
         warnings.push(format!("The input has {}.", damage.join("; ")));
     }
-    for unfinished in &plan.unfinished {
-        warnings.push(match unfinished {
-            Unfinished::Recording => {
-                "The replay could not finish: the trace has work that starts before the calls it must follow, as \
-                     when clocks are skewed or rows are lost. No saving in the loop is known, and the causes listed \
-                     may not matter. Record the run again."
-                    .to_owned()
-            }
-            Unfinished::Fix(code) => {
-                format!("The replay could not finish with the fix for {code}, so its saving is withheld.")
-            }
-            Unfinished::Combination => {
-                "The replay could not finish with some fixes made together, so their joint saving is not known, \
-                     and one cause may be another's symptom."
-                    .to_owned()
-            }
-        });
-    }
-    if let Some(check) = &plan.self_check
-        && check.error > DOUBTFUL_REPLAY
-    {
+    warnings.extend(plan.unfinished.iter().map(|replay| match replay {
+        Unfinished::Recording => String::from(
+            "The replay could not finish: the trace has work that starts before the calls it must follow, as when \
+             clocks are skewed or rows are lost. No saving in the loop is known, and the causes listed may not matter. \
+             Record the run again.",
+        ),
+        Unfinished::Fix(code) => {
+            format!("The replay could not finish with the fix for {code}, so its saving is withheld.")
+        }
+        Unfinished::Combination => String::from(
+            "The replay could not finish with some fixes made together, so their joint saving is not known, and one \
+             cause may be another's symptom.",
+        ),
+    }));
+    if let Some(check) = plan.self_check.filter(|check| check.error > DOUBTFUL_REPLAY) {
         warnings.push(format!(
-            "The replay cannot explain {} of the loop: something that the trace does not show delays the \
-                 GPU. Savings are less certain.",
+            "The replay cannot explain {} of the loop: something that the trace does not show delays the GPU. Savings \
+             are less certain.",
             words::percent(check.error)
         ));
     }
-    warnings.into_iter().map(|text| Note::new(NoteKind::Warning, text)).collect()
+    warnings
 }
 
 fn unprofiled(run: &Run) -> Option<String> {
     let outcome = run.unprofiled.as_ref()?;
-    let Unprofiled { given, means } = *outcome;
-    let Some((recorded, modelled)) = means else {
+    let Some((recorded, modelled)) = outcome.means else {
         return Some(format!(
             "--unprofiled was not used: it needs {} calls, their GPU work and iterations. Mark each iteration with \
              an NVTX range or --marker.",
@@ -81,16 +68,15 @@ fn unprofiled(run: &Run) -> Option<String> {
     };
     let why = if !outcome.was_used() {
         "that is longer than under the profiler, so nothing was scaled".to_owned()
-    } else if ratio(given, modelled) <= MET_FROM {
+    } else if ratio(outcome.given, modelled) <= MET_FROM {
         format!("with the quickest host that is plausible it still takes {}", words::time(modelled))
     } else {
         return None;
     };
+    let [given, recorded] = [outcome.given, recorded].map(words::time);
     Some(format!(
-        "--unprofiled gave {} for an iteration that was recorded at {}: {why}. Check that both mean the same \
-         iteration, and that your timing waits for the GPU.",
-        words::time(given),
-        words::time(recorded)
+        "--unprofiled gave {given} for an iteration that was recorded at {recorded}: {why}. Check that both mean the \
+         same iteration, and that your timing waits for the GPU."
     ))
 }
 
@@ -103,13 +89,10 @@ fn lost_launches(timeline: &Timeline) -> Option<Note> {
     }
     let launches = words::count(lost.len(), "launch");
     let end = timeline.busy.any.extent()?.end + graph.latency.short_gap;
-    let was_queued =
-        |call: &HostCallId| graph.span(*call).start <= end && graph.host.launched_by(&graph.host.later(*call)) == 0;
-    if lost.iter().all(was_queued) {
-        return Some(Note::new(
-            NoteKind::Reading,
-            format!("The capture ends before the kernels of its last {launches}."),
-        ));
+    let was_queued = |call| graph.span(call).start <= end && graph.host.launched_by(&graph.host.later(call)) == 0;
+    if lost.into_iter().all(was_queued) {
+        let text = format!("The capture ends before the kernels of its last {launches}.");
+        return Some(Note::new(NoteKind::Reading, text));
     }
     let text = format!(
         "The trace has no kernel row for {launches}: the profiler lost them, or they failed. The GPU was probably \
@@ -119,15 +102,14 @@ fn lost_launches(timeline: &Timeline) -> Option<Note> {
 }
 
 /// Some copies rightly have no row, but hardly all of a program's.
-fn lost_copies(timeline: &Timeline) -> Option<Note> {
+fn lost_copies(timeline: &Timeline) -> Option<String> {
     let calls = timeline.graph.host.calls.kind.iter().filter(|kind| kind.is_copy()).count();
     let has_rows = timeline.trace.ops.kind.iter().any(|kind| kind.is_copy());
     if calls < MIN_LOST_COPIES || has_rows {
         return None;
     }
-    let text = format!(
+    Some(format!(
         "The trace has {} but no row for any copy, so copies were not checked, and their time looks idle.",
         words::count(calls, "copy call")
-    );
-    Some(Note::new(NoteKind::Warning, text))
+    ))
 }
