@@ -6,7 +6,7 @@ use crate::trace::{Engine, Inference, InferenceTimes, Trace};
 
 /// An end-to-end latency of this many times the compute holds a wait behind the inference before. A guess.
 const QUEUED: f64 = 1.5;
-/// The longest compute is worth a word from this many times the shortest. A guess.
+/// The spread of compute times is mentioned if the longest is this many times the shortest. A guess.
 const UNEVEN: f64 = 2.0;
 
 pub struct Benchmark<'a> {
@@ -34,17 +34,17 @@ impl<'a> Benchmark<'a> {
 }
 
 fn typical_inference(trace: &Trace) -> Option<InferenceTimes> {
-    let all = &trace.inferences;
-    let Some(whole) = all.iter().map(Inference::span).reduce(Span::hull) else { return trace.benchmark };
-    let typical = |part: fn(&Inference) -> Span| Some(median(all.iter().map(|one| part(one).len())));
-    let computes = || all.iter().map(|one| one.compute.len());
-    let computing: SpanSet = all.iter().map(|one| one.compute).collect();
+    let inferences = &trace.inferences;
+    let Some(whole) = inferences.iter().map(Inference::span).reduce(Span::hull) else { return trace.benchmark };
+    let typical = |part: fn(&Inference) -> Span| Some(median(inferences.iter().map(|inference| part(inference).len())));
+    let computes = || inferences.iter().map(|inference| inference.compute.len());
+    let computing: SpanSet = inferences.iter().map(|inference| inference.compute).collect();
     Some(InferenceTimes {
-        enqueue: typical(|one| one.enqueue).filter(|enqueue| *enqueue > Duration::ZERO),
-        upload: typical(|one| one.upload),
-        compute: typical(|one| one.compute),
-        download: typical(|one| one.download),
-        period: Some(whole.len().per(all.len())),
+        enqueue: typical(|inference| inference.enqueue).filter(|enqueue| *enqueue > Duration::ZERO),
+        upload: typical(|inference| inference.upload),
+        compute: typical(|inference| inference.compute),
+        download: typical(|inference| inference.download),
+        period: Some(whole.len().per(inferences.len())),
         load: Some(ratio(computing.total(), whole.len())),
         compute_range: computes().min().zip(computes().max()),
         ..InferenceTimes::default()

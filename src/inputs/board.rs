@@ -6,16 +6,18 @@ use crate::catalog::Jetson;
 use crate::trace::{BoardSample, Trace};
 use serde::{Deserialize, Serialize};
 
-/// The program is taken to run from the first sample with this load to the last.
-const RUNNING: f64 = 0.5;
-/// That stretch stands for the log if it has this many samples, and one in this many of all.
+/// The program is taken to run from the first sample with at least this GPU load to the last. A guess.
+const RUNNING_LOAD: f64 = 0.5;
+/// The stretch in which the program runs stands for the whole log only if it has this many samples. A guess.
 const MIN_SAMPLES: usize = 3;
-const RAREST: usize = 4;
+/// The stretch in which the program runs stands for the whole log only if the log is at most about this many times as
+/// long. A guess.
+const LOG_LENGTH_DIVISOR: usize = 4;
 
-/// People start tegrastats before their program, and stop it after.
+/// The samples taken while the program ran. People start tegrastats before their program, and stop it after.
 fn while_running(samples: &[BoardSample]) -> &[BoardSample] {
-    let runs = |sample: &BoardSample| sample.gpu_load.is_some_and(|load| load >= RUNNING);
-    let min_samples = MIN_SAMPLES.max(samples.len() / RAREST);
+    let runs = |sample: &BoardSample| sample.gpu_load.is_some_and(|load| load >= RUNNING_LOAD);
+    let min_samples = MIN_SAMPLES.max(samples.len() / LOG_LENGTH_DIVISOR);
     match (samples.iter().position(runs), samples.iter().rposition(runs)) {
         (Some(first), Some(last)) if last + 1 - first >= min_samples => &samples[first..=last],
         _ => samples,
@@ -53,7 +55,7 @@ impl<'a> Board<'a> {
         if samples.is_empty() {
             return None;
         }
-        // NVML's load is logged only for the sake of Python's samples, so it is given for the stretch that they judge.
+        // NVML's load is logged only to go with Python's samples, so its mean is taken over the same stretch as theirs.
         let judged = python.filter(|_| !run.trace.platform.has_jetson_log).and_then(|python| python.load);
         let values = |field: fn(&BoardSample) -> Option<f64>| samples.iter().filter_map(field);
         let stats = BoardStats {

@@ -40,10 +40,10 @@ pub enum Input<'a> {
     Board(Board<'a>),
 }
 
-/// What one kind of input can say. Where a run has several, the first with a load or a headline gives it, and the last
-/// says what was not checked and what to record.
+/// What one kind of input can say. Where a run has several inputs, the first with a GPU load or a headline gives it,
+/// and the last says what was not checked and what to record.
 pub trait Describe {
-    /// The verdict goes by this input's GPU load, even where that is unknown, and not by a later input's.
+    /// Whether the verdict goes by this input's GPU load, even where that is unknown, and not by a later input's.
     fn measures_gpu_load(&self) -> bool {
         true
     }
@@ -74,7 +74,7 @@ pub trait Describe {
         None
     }
 
-    /// A hint at a cause that takes this long says more than the input's plain figures, and so makes the headline.
+    /// Whether a hint at a cause that takes `cost` says more than the input's plain figures, and so makes the headline.
     fn is_answered_by_hint(&self, _cost: Duration) -> bool {
         false
     }
@@ -103,7 +103,7 @@ pub struct Diagnosed {
 /// a table of layers.
 pub struct Inputs<'a> {
     pub run: &'a Run<'a>,
-    /// The most telling first, in the order of `Input`'s variants.
+    /// The inputs in the order of `Input`'s variants, which has the most informative first.
     pub list: Vec<Input<'a>>,
 }
 
@@ -186,7 +186,7 @@ impl<'a> Inputs<'a> {
     }
 }
 
-/// A headline about the loop, led by a warning if the loop is next to none of the run.
+/// A headline about the loop, led by a warning if the run is nearly all start-up.
 pub fn headline_of_loop(headline: String, is_nearly_all_start_up: bool) -> String {
     if is_nearly_all_start_up {
         return format!("Nearly all start-up; then {}", words::uncapitalised(&headline));

@@ -4,12 +4,12 @@ use super::{Describe, Inputs, Run};
 use crate::catalog::Jetson;
 use crate::trace::{Captured, Trace};
 
-/// A profiler needs root on a Jetson.
+/// The prefix for a profiler's command: "sudo " on a Jetson, where profiling needs root.
 pub fn sudo(trace: &Trace) -> &'static str {
     if trace.platform.is_jetson() { "sudo " } else { "" }
 }
 
-/// The command for nvprof. On a Jetson it needs root, whose path lacks CUDA's own.
+/// The command for nvprof. On a Jetson it needs root, whose PATH lacks CUDA's folder.
 pub fn nvprof(trace: &Trace) -> &'static str {
     if trace.platform.is_jetson() { "sudo /usr/local/cuda/bin/nvprof" } else { "nvprof" }
 }
@@ -30,7 +30,7 @@ impl NextRecording {
         }
         let trace = inputs.run.trace;
         let mut traced = vec!["cuda", "nvtx", "osrt"];
-        // An nsys refuses a value that it does not know, and those of nvprof's day do not know python-gil.
+        // nsys refuses a --trace value that it does not know, and the versions of nvprof's day do not know python-gil.
         let is_old = trace.platform.jetson().is_some_and(Jetson::ends_at_cuda_10) || trace.has(Captured::BY_NVPROF);
         if !is_old && (trace.platform.may_be_python() || suspects_gil) {
             traced.push("python-gil");
@@ -52,7 +52,8 @@ impl NextRecording {
         command
     }
 
-    /// A Nano, a TX1 or a TX2 may have only nvprof. That is of no more use to someone who gave its whole recording.
+    /// A sentence that offers nvprof in place of this nsys command, since a Nano, a TX1 or a TX2 may have only nvprof.
+    /// `None` if the run can be replayed already, as nvprof would then add nothing.
     pub fn without_nsys(&self, run: &Run) -> Option<String> {
         let platform = &run.trace.platform;
         let may_be_old = platform.is_jetson() && platform.jetson().is_none_or(Jetson::ends_at_cuda_10);

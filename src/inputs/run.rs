@@ -9,15 +9,15 @@ use anyhow::Result;
 
 pub struct Run<'t> {
     pub trace: &'t Trace,
-    /// From the first event or sample to the last.
+    /// The span from the first event or sample to the last.
     pub extent: Span,
     pub tables: Tables,
     pub totals: Totals,
     /// What became of the iteration time that the user gave with `--unprofiled`.
     pub unprofiled: Option<Unprofiled>,
-    /// `None` for a pasted table, which has no clock.
+    /// The timeline and its phases. `None` for a pasted table, which has no clock.
     phased: Option<(Timeline<'t>, PhaseTree)>,
-    /// The GPU's work by a pasted table, where no operation was recorded.
+    /// The GPU's work as a pasted table lists it, where no operation was recorded.
     listed_kernels: Option<KernelGroups>,
 }
 

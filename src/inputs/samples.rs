@@ -10,10 +10,13 @@ use crate::trace::{BoardSample, Frame, Name, Sample, StackId, ThreadId, ThreadSt
 use anyhow::Result;
 use rustc_hash::FxHashMap;
 
-/// A GPU that shows a load for less than this share of the run has only been set up, and says nothing of the loop.
-const LOADED_FOR: f64 = 0.25;
-/// Another thread is at work if it runs in this share of as many samples as the feeder has.
-const AT_WORK: f64 = 0.2;
+/// The stretch in which the GPU shows a load is taken for the loop only if it is this share of the time after the
+/// imports. A shorter one may be a blip at set-up. A guess.
+const MIN_LOADED_SHARE: f64 = 0.25;
+/// Another thread may be the GPU's real feeder if its running samples are more than this share of all the chosen
+/// feeder's samples. A guess.
+const RIVAL_SHARE: f64 = 0.2;
+/// The feeder needs this many samples in the judged stretch, so that no finding rests on a handful. A guess.
 const MIN_SAMPLES: usize = 50;
 
 pub struct Samples<'a> {
@@ -22,15 +25,15 @@ pub struct Samples<'a> {
     start_up: Option<Duration>,
     /// Where the feeding thread spent its time, the costliest first.
     pub places: Vec<Place>,
-    /// After the imports, and from the GPU's first load to its last.
+    /// The stretch that is taken for the loop: after the imports, and from the GPU's first load to its last.
     pub judged: Span,
     /// The thread that seems to give the GPU its work.
     pub feeder: ThreadId,
-    /// It was seen in a GPU framework, or no other thread is at work.
+    /// Whether the feeder was seen in a GPU framework, or no other thread is at work.
     pub is_sure: bool,
-    /// The GPU's mean load in the judged, from 0 to 1.
+    /// The GPU's mean load during `judged`, from 0 to 1.
     pub load: Option<f64>,
-    /// The judged holds too few samples to say anything.
+    /// Whether `judged` holds too few samples to say anything.
     pub is_brief: bool,
 }
 
@@ -56,18 +59,18 @@ impl<'a> Samples<'a> {
         }
         let whole = trace.python_samples.span.iter().copied().reduce(Span::hull)?;
         let mut at_work: Column<ThreadId, RunningSamples> = filled(trace.threads.len(), RunningSamples::default());
-        let mut known = FxHashMap::default();
+        let mut flags = FxHashMap::default();
         let running = trace.python_samples.iter().filter(|sample| sample.state != ThreadState::Waiting);
         for Sample { thread, stack, .. } in running {
             let (is_aside, is_in_framework) =
-                *known.entry(stack).or_insert_with(|| (is_aside(trace, stack), is_in_framework(trace, stack)));
+                *flags.entry(stack).or_insert_with(|| (is_aside(trace, stack), is_in_framework(trace, stack)));
             if !is_aside {
                 at_work[thread].in_framework += usize::from(is_in_framework);
                 at_work[thread].in_all += 1;
             }
         }
         let feeder = trace.threads.ids().rev().max_by_key(|thread| at_work[*thread])?;
-        let rival_samples = AT_WORK * trace.python_samples.of(feeder).len() as f64;
+        let rival_samples = RIVAL_SHARE * trace.python_samples.of(feeder).len() as f64;
         let is_rival = |thread: ThreadId| thread != feeder && at_work[thread].in_all as f64 > rival_samples;
         let is_sure = at_work[feeder].in_framework > 0 || !trace.threads.ids().any(is_rival);
         let after_imports = Span::new(end_of_imports(trace, feeder).unwrap_or(whole.start), whole.end);
@@ -76,7 +79,7 @@ impl<'a> Samples<'a> {
         let is_loaded = |sample: &&BoardSample| sample.gpu_load.is_some_and(|load| load > 0.0);
         let loaded = logged(after_imports).filter(is_loaded).map(|sample| Span::at(sample.time)).reduce(Span::hull);
         let judged =
-            loaded.filter(|span| span.len() >= after_imports.len().scaled(LOADED_FOR)).unwrap_or(after_imports);
+            loaded.filter(|span| span.len() >= after_imports.len().scaled(MIN_LOADED_SHARE)).unwrap_or(after_imports);
         let load = mean(logged(judged).filter_map(|sample| sample.gpu_load));
         let is_brief = trace.python_samples.within(feeder, judged).len() < MIN_SAMPLES;
         let start_up = notable_start_up(run.extent, judged.start);
@@ -126,7 +129,8 @@ fn is_in_framework(trace: &Trace, stack: StackId) -> bool {
     libraries.any(|library| is_gpu_framework(trace.recorded(library)))
 }
 
-/// nsys leaves importlib's frames out, and then only the body of a library's module, run from another's, shows it.
+/// Whether a stack is importing a module. nsys leaves importlib's frames out, and then the only sign is the body of a
+/// library's module that runs inside another module's body.
 fn is_import(trace: &Trace, stack: StackId) -> bool {
     let is = |name: Option<Name>, text: &str| name.is_some_and(|name| trace.recorded(name).contains(text));
     let is_body = |frame: &Frame| is(frame.function, "<module>");
@@ -136,7 +140,7 @@ fn is_import(trace: &Trace, stack: StackId) -> bool {
     inner.any(|frame| is(frame.file, "importlib") || runs_two_bodies && is_body(&frame))
 }
 
-/// Importing a framework feeds no GPU, and neither do a DataLoader's helpers.
+/// Whether a stack does work that feeds no GPU: an import, or the loop of a DataLoader's helper.
 fn is_aside(trace: &Trace, stack: StackId) -> bool {
     let mut functions = trace.stacks.frames(stack).filter_map(|frame| frame.function);
     functions.any(|name| ["_worker_loop", "_pin_memory_loop"].contains(&trace.recorded(name)))

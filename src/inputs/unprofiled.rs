@@ -9,30 +9,39 @@ use crate::trace::{FrameKind, OpId, Scope, StreamId, Tables, ThreadId, Totals, T
 use anyhow::Result;
 use rustc_hash::FxHashSet;
 
-/// Tracing makes calls at most four times as slow, and other host code twice.
-const MIN_CALLS: f64 = 0.25;
-const MIN_HOST: f64 = 0.5;
-/// A framework makes many calls that a trace does not list. Python loops that their launches limit were measured to
-/// take up to 2.6 times as long under a profiler, and Python's other host code up to 1.4 times.
+/// Taking out the profiler's cost leaves at least this share of the time in CUDA calls and the short gaps between them.
+/// A guess.
+const MIN_CALL_SCALE: f64 = 0.25;
+/// Taking out the profiler's cost leaves at least this share of the time in other host code. A guess.
+const MIN_HOST_SCALE: f64 = 0.5;
+/// For the low end of a saving, a Python program keeps at most this share of its time in calls, since a framework makes
+/// many calls that a trace does not list. Measured: launch-bound Python loops took up to 2.6 times as long under a
+/// profiler.
 const PYTHON_CALLS_AT_WORST: f64 = 1.0 / 3.0;
+/// For the low end of a saving, a Python program keeps this share of its other host code. Measured: such code took up
+/// to 1.4 times as long under a profiler.
 const PYTHON_HOST_AT_WORST: f64 = 0.7;
-/// Tracing can add this many times the length of a traced launch to each launch, in the call and around it.
+/// Tracing can add this many times the length of a traced launch to each launch, in the call and around it. Measured:
+/// nsys added 11 to 15 µs to each launch on a machine where a traced launch took about 10 µs.
 const MAX_COST_IN_LAUNCHES: i64 = 2;
-/// Timing an operator can cost as much as a launch, and timing a Python function this share of that.
+/// Timing a Python function can cost this share of a launch, where timing an operator can cost a whole one. A guess.
 const FUNCTION_COST_IN_LAUNCHES: f64 = 0.2;
-/// Two runs differ by this share with nothing changed.
+/// Two runs differ by this share with nothing changed, so `fit` stops this close to the shortest loop it can reach. A
+/// guess.
 const NOISE: f64 = 0.01;
-/// A given time past this multiple of the recorded one is of some other iteration, or of another run.
+/// A given iteration time of this many times the recorded one or more is taken to be of another loop or run. A guess.
 const LONGEST_GIVEN: f64 = 1.1;
+/// The number of steps in the search for the host speedup. Each costs a replay.
 const BISECTIONS: usize = 8;
-/// Above this share of the recorded time, a modelled one prints the same.
+/// A modelled iteration time is mentioned only under this share of the recorded one. Above it, both print about the
+/// same.
 const NOTABLY_LESS: f64 = 0.995;
 
 /// What became of the iteration time that the user gave.
 #[derive(Clone, Copy)]
 pub struct Unprofiled {
     pub given: Duration,
-    /// The mean iteration as recorded, and in the run that stands in for it. `None` with no iterations to replay.
+    /// The mean iteration as recorded, and as modelled with no profiler. `None` with no iterations to replay.
     pub means: Option<(Duration, Duration)>,
 }
 
@@ -42,7 +51,8 @@ impl Unprofiled {
         self.means.filter(|(recorded, modelled)| ratio(*modelled, *recorded) < NOTABLY_LESS)
     }
 
-    /// The given time is of the recorded iteration, or at least no longer, so the profiler's cost is accounted for.
+    /// Whether the given time is no longer than the recorded iteration, or only a little. The profiler's cost is then
+    /// accounted for.
     pub fn was_used(&self) -> bool {
         self.means.is_some_and(|(recorded, _)| ratio(self.given, recorded) < LONGEST_GIVEN)
     }
@@ -52,7 +62,8 @@ impl Unprofiled {
 pub struct Untraced {
     /// Takes off the cost of tracing each launch.
     pub launches: Fix,
-    /// A Python program may lose more than that: as much as a profiler has been measured to add.
+    /// Takes off the most that the profiler may have added, which gives the low end of a saving. This differs from
+    /// `launches` only for a program that may be Python.
     pub at_worst: Fix,
 }
 
@@ -83,7 +94,7 @@ fn left_of_calls(phase: &PhaseView) -> f64 {
         issuing += parts.into_iter().filter(|time| *time <= graph.latency.dispatch_gap).sum();
     }
     let traced = ratio(MAX_COST_IN_LAUNCHES * launching + cost_of_scopes(phase), issuing);
-    (1.0 - traced).max(MIN_CALLS)
+    (1.0 - traced).max(MIN_CALL_SCALE)
 }
 
 /// The most that timing each operator and Python function has cost, where the profiler did.
@@ -100,9 +111,9 @@ fn cost_of_scopes(phase: &PhaseView) -> Duration {
     trace.scopes.iter().filter(is_issuing).map(cost).sum()
 }
 
-/// A helper, such as a thread that saves a checkpoint, keeps its own time. The recorded order of a stream that it
-/// shares with the loop would make the quicker loop wait for it.
-fn helpers_aside(phase: &PhaseView) -> Fix {
+/// Moves the work of helper threads, such as one that saves a checkpoint, off the streams that they share with the main
+/// threads. A helper keeps its own timing, so the recorded stream order would make the quicker loop wait for it.
+fn move_helpers_aside(phase: &PhaseView) -> Fix {
     let graph = phase.graph;
     let ops = &phase.trace.ops;
     let is_main = |op: &OpId| graph.host.thread_of(*op).is_none_or(|thread| graph.timing.is_main[thread]);
@@ -152,24 +163,24 @@ impl Retimed {
     }
 }
 
-/// The least haste that brings the loop to `wanted` of its length, and the share that it does bring it to. Calls are
-/// hastened first, and other host code only for what they cannot explain.
+/// Finds the least host speedup that shortens the loop to the share `wanted` of its length. Returns the replay's
+/// schedule and the share reached. Calls are sped up first, and other host code only for what calls cannot explain.
 fn fit(phase: &PhaseView, wanted: f64) -> Option<(Schedule, f64)> {
     if wanted >= 1.0 {
         return None;
     }
-    let aside = &helpers_aside(phase);
+    let aside = &move_helpers_aside(phase);
     let unchanged = phase.timeline.end_with(&[]).ok()?;
     let share =
         |fix: &Fix| phase.timeline.end_with(&[aside, fix]).map_or(1.0, |end| 1.0 - phase.share(unchanged - end));
-    // From 0, as recorded, through 1, with the quickest calls, to 2.
+    // A speedup of 0 is the run as recorded, 1 has the quickest calls, and 2 has the quickest other host code too.
     let fix_at = |speedup: f64| {
         let towards = |least: f64, part: f64| 1.0 - (1.0 - least) * part.clamp(0.0, 1.0);
-        let calls = towards(MIN_CALLS, speedup);
-        let host = towards(MIN_HOST, speedup - 1.0);
+        let calls = towards(MIN_CALL_SCALE, speedup);
+        let host = towards(MIN_HOST_SCALE, speedup - 1.0);
         Fix::new([Edit::SpeedUpHost(HostSpeedup { from: phase.extent().start, calls, short_heavy_calls: 1.0, host })])
     };
-    // Once the GPU is the limit more haste gains nothing, and would only hide how close the host is to being it.
+    // Once the GPU is the limit, a faster host gains nothing, and would only hide how close the host is to the limit.
     let goal = wanted.max(share(&fix_at(2.0)) + NOISE);
     let mut too_slow = 0.0;
     let mut enough = 2.0;
@@ -186,7 +197,7 @@ fn fit(phase: &PhaseView, wanted: f64) -> Option<(Schedule, f64)> {
     Some((phase.timeline.schedule_with(&MergedEdits::new(phase.graph, &[aside, &fix])).ok()?, reached))
 }
 
-/// An operation with no launch, such as a migration, moves with the one before it.
+/// Each operation's span in `schedule`. An operation with no launch, such as a migration, moves with the one before it.
 fn op_spans(phase: &PhaseView, schedule: &Schedule) -> Column<OpId, Span> {
     let host = &phase.graph.host;
     let mut spans = phase.trace.ops.span.clone();
@@ -202,7 +213,8 @@ fn op_spans(phase: &PhaseView, schedule: &Schedule) -> Column<OpId, Span> {
     spans
 }
 
-/// Where each thread's moments move to.
+/// Returns a function that maps a recorded moment of a thread to its moment in `schedule`, by interpolating between the
+/// starts and ends of host calls.
 fn time_map(phase: &PhaseView, schedule: &Schedule) -> impl Fn(Option<ThreadId>, Instant) -> Instant + use<> {
     let PhaseView { trace, graph, .. } = *phase;
     // A knot is the recorded and the new time of the start or end of one of a thread's calls.

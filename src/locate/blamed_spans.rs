@@ -6,13 +6,14 @@ use crate::phases::PhaseView;
 use crate::timeline::HostCallId;
 use crate::trace::{OpId, StackId, ThreadId, Trace, Wait, WaitId};
 
+/// A stretch of one thread's time that a cause is blamed on.
 #[derive(Clone, Copy)]
 pub struct BlamedSpan {
     pub thread: ThreadId,
     pub span: Span,
-    /// What it costs, which need not be its length.
+    /// The time that the span costs the run, which need not be its length.
     pub time: Duration,
-    /// Where one was recorded for just this stretch.
+    /// The stack, if one was recorded for exactly this span.
     pub stack: Option<StackId>,
 }
 
@@ -31,7 +32,8 @@ impl BlamedSpan {
         Some(Self::call(phase, phase.graph.host.launcher[op]?, time))
     }
 
-    /// The same with the framework's code before it, since few of Python's samples fall in the call alone.
+    /// Like `launch_of`, but with the framework's code before the call, since few Python samples fall in the call
+    /// alone.
     pub fn dispatch_of(phase: &PhaseView, op: OpId, time: Duration) -> Option<Self> {
         let launch = Self::launch_of(phase, op, time)?;
         if phase.trace.python_samples.is_empty() {
@@ -48,13 +50,13 @@ impl BlamedSpan {
         Self { time, ..Self::stretch(host.caller(call), span) }
     }
 
-    /// The part of it that lies in `span`.
+    /// The part of this blamed span that lies in `span`, with its share of the time.
     fn part(self, span: Span) -> Self {
         let span = span.clip(self.span);
         Self { span, time: self.time.scaled(ratio(span.len(), self.span.len())), ..self }
     }
 
-    /// The thread's recorded waits that begin in it.
+    /// The thread's recorded OS waits that begin in this span.
     fn waits(self, trace: &Trace) -> impl Iterator<Item = Wait> {
         let starts = |wait: WaitId| trace.waits.span[wait].start;
         let Span { start, end } = self.span;
@@ -62,7 +64,8 @@ impl BlamedSpan {
         inside.map(|wait| trace.waits.get(wait)).filter(|wait| wait.kind != WaitKind::Wake)
     }
 
-    /// Its time, spread over those of its waits that pass. With none, the wait was inferred, and it stays whole.
+    /// Spreads this span's time over the OS waits in it that `is_meant` accepts. If there are none, the wait was
+    /// inferred, and the span stays whole.
     pub fn in_waits(self, trace: &Trace, is_meant: impl Fn(WaitKind) -> bool) -> Vec<Self> {
         let mut waits: Vec<Wait> = self.waits(trace).filter(|wait| is_meant(wait.kind)).collect();
         // The scheduler sees the sleep of an OS call again, with no stack. Waits come in the order of their starts.
@@ -76,7 +79,7 @@ impl BlamedSpan {
         self.spread_over(waits.into_iter().map(|wait| Self { stack: wait.stack, ..self.part(wait.span) }).collect())
     }
 
-    /// Its time, spread over what its waits leave.
+    /// Spreads this span's time over the stretches between its OS waits.
     pub fn between_waits(self, trace: &Trace) -> Vec<Self> {
         let mut parts = Vec::new();
         let mut from = self.span.start;
@@ -105,16 +108,16 @@ pub struct BlamedSpans {
     pub of_gil_holders: bool,
 }
 
-/// Joins neighbours that are alike, since a burst of launches has millions.
+/// Joins adjoining spans that have no stack and cost their own length, since a burst of launches has millions.
 impl FromIterator<BlamedSpan> for BlamedSpans {
-    fn from_iter<I: IntoIterator<Item = BlamedSpan>>(blamed: I) -> Self {
+    fn from_iter<I: IntoIterator<Item = BlamedSpan>>(spans: I) -> Self {
         let mut list: Vec<BlamedSpan> = Vec::new();
-        for blame in blamed.into_iter().filter(|blame| blame.time.is_positive()) {
-            let is_plain = |blame: &BlamedSpan| blame.stack.is_none() && blame.time == blame.span.len();
-            let adjoins = |last: &BlamedSpan| last.thread == blame.thread && last.span.end == blame.span.start;
-            match list.last_mut().filter(|last| adjoins(last) && is_plain(last) && is_plain(&blame)) {
-                Some(last) => *last = BlamedSpan::stretch(blame.thread, last.span.hull(blame.span)),
-                None => list.push(blame),
+        for blamed in spans.into_iter().filter(|blamed| blamed.time.is_positive()) {
+            let is_plain = |blamed: &BlamedSpan| blamed.stack.is_none() && blamed.time == blamed.span.len();
+            let adjoins = |last: &BlamedSpan| last.thread == blamed.thread && last.span.end == blamed.span.start;
+            match list.last_mut().filter(|last| adjoins(last) && is_plain(last) && is_plain(&blamed)) {
+                Some(last) => *last = BlamedSpan::stretch(blamed.thread, last.span.hull(blamed.span)),
+                None => list.push(blamed),
             }
         }
         Self { list, of_gil_holders: false }
@@ -123,13 +126,13 @@ impl FromIterator<BlamedSpan> for BlamedSpans {
 
 impl BlamedSpans {
     pub fn time(&self) -> Duration {
-        self.list.iter().map(|blame| blame.time).sum()
+        self.list.iter().map(|blamed| blamed.time).sum()
     }
 
-    /// What lies in a stretch, of one thread or of any.
+    /// The parts of the blamed spans that lie in `span`, on `thread` or, with `None`, on any thread.
     pub fn within(&self, thread: Option<ThreadId>, span: Span) -> Self {
-        let on_thread = self.list.iter().filter(|blame| thread.is_none_or(|thread| blame.thread == thread));
-        let parts = on_thread.filter(|blame| blame.span.touches(span)).map(|blame| blame.part(span));
+        let on_thread = self.list.iter().filter(|blamed| thread.is_none_or(|thread| blamed.thread == thread));
+        let parts = on_thread.filter(|blamed| blamed.span.touches(span)).map(|blamed| blamed.part(span));
         Self { of_gil_holders: self.of_gil_holders, ..parts.collect() }
     }
 }
@@ -140,7 +143,8 @@ pub struct Blame {
     pub spans: BlamedSpans,
     /// For a lock: where its holders were meanwhile.
     pub holders: BlamedSpans,
-    /// For a late rank: where a rank that is on time spends like time. Only what `spans` have over these is at fault.
+    /// For a late rank: the matching spans of a rank that is on time. Only the excess of `spans` over these is at
+    /// fault.
     pub usual: BlamedSpans,
     /// How many ranks the spans lie on, if not on all.
     pub ranks: Option<usize>,

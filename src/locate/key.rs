@@ -6,7 +6,7 @@ use crate::catalog::{CUDA, Owner, bare, is_gpu_framework};
 use crate::trace::{Frame, FrameKind, Name, TableEntry, Trace};
 use rustc_hash::FxHashSet;
 
-/// What a place is known by, the most telling first.
+/// What identifies a place in the program. The most informative variants come first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum LocationKey {
     /// A function, with its file and line if it is Python's.
@@ -17,7 +17,7 @@ pub enum LocationKey {
     Interpreter,
     /// The program's own native code, with no symbols.
     Stripped,
-    /// In no operator and no range.
+    /// Code that is in no operator and no range.
     Outside,
 }
 
@@ -41,45 +41,45 @@ impl KernelNames {
     }
 }
 
-/// `None` where a hit shows only CUDA, the C runtime or the operating system.
-pub fn place(trace: &Trace, kernels: &KernelNames, found: &StackTime) -> Option<LocatedTime> {
-    let mut frames: Vec<Frame> = found.stack.into_iter().flat_map(|stack| trace.stacks.frames(stack)).collect();
+/// Finds the place that one stack's time belongs to. `None` if the stack shows only CUDA, the C runtime or the OS.
+pub fn place(trace: &Trace, kernels: &KernelNames, stack_time: &StackTime) -> Option<LocatedTime> {
+    let mut frames: Vec<Frame> = stack_time.stack.into_iter().flat_map(|stack| trace.stacks.frames(stack)).collect();
     frames.reverse();
-    let own = own_frame(trace, kernels, &frames);
-    let called = &frames[own.map_or(0, |at| at + 1)..];
-    // What starts a thread or the program is no callee.
+    let user_frame = find_user_frame(trace, kernels, &frames);
+    let called = &frames[user_frame.map_or(0, |at| at + 1)..];
+    // The frames that start a thread or the program, up to the interpreter's last, are not callees.
     let called = &called[called.iter().rposition(|frame| frame.owner == Owner::Interpreter).map_or(0, |at| at + 1)..];
     let library = library(called);
     let operator = operator(trace, called);
     let is_stripped = |frame: &Frame| frame.owner == Owner::Program && frame.function.is_none();
-    let key = match (own, operator, found.range, library) {
+    let key = match (user_frame, operator, stack_time.range, library) {
         (Some(at), ..) => LocationKey::Code(frames[at]),
         (None, Some(operator), ..) => LocationKey::Operator(operator),
         (None, None, Some(range), _) => LocationKey::Range(range),
         (None, None, None, Some(library)) if trace.recorded(library) != CUDA => LocationKey::Library(library),
         _ if frames.iter().any(is_stripped) => LocationKey::Stripped,
         _ if frames.last().is_some_and(|frame| frame.owner == Owner::Interpreter) => LocationKey::Interpreter,
-        _ if found.stack.is_none() => LocationKey::Outside,
+        _ if stack_time.stack.is_none() => LocationKey::Outside,
         _ => return None,
     };
-    let callee = if own.is_some() { callee(trace, called, library, operator) } else { None };
-    Some(LocatedTime { key, time: found.time, library, callee, range: found.range })
+    let callee = if user_frame.is_some() { callee(trace, called, library, operator) } else { None };
+    Some(LocatedTime { key, time: stack_time.time, library, callee, range: stack_time.range })
 }
 
-/// The innermost frame of the user's own. A program that is itself a package, such as a server, has none, and then
-/// the package that was entered first stands in.
-fn own_frame(trace: &Trace, kernels: &KernelNames, frames: &[Frame]) -> Option<usize> {
+/// The index of the innermost frame of the user's code, in `frames` listed outermost first. A program that is itself a
+/// package, such as a server, has no such frame, and then the package that was entered first stands in.
+fn find_user_frame(trace: &Trace, kernels: &KernelNames, frames: &[Frame]) -> Option<usize> {
     // The compiler writes a host function of each kernel's name, which only launches it.
     let is_kernel = |name: Name| kernels.0.contains(&bare(trace.recorded(name)));
     let is_stub = |frame: &Frame| frame.kind == FrameKind::Native && frame.function.is_none_or(is_kernel);
-    let is_own = |frame: &Frame| frame.owner == Owner::Program && !is_stub(frame);
-    let mut in_python = frames.iter().rposition(|frame| is_own(frame) && frame.is_python());
+    let is_user_code = |frame: &Frame| frame.owner == Owner::Program && !is_stub(frame);
+    let mut in_python = frames.iter().rposition(|frame| is_user_code(frame) && frame.is_python());
     // A comprehension or a lambda on its caller's line is no place of its own.
     let line = |at: usize| (frames[at].file, frames[at].line);
     while let Some(at) = in_python.filter(|at| *at > 0 && line(at - 1) == line(*at)) {
         in_python = Some(at - 1);
     }
-    in_python.or_else(|| frames.iter().rposition(is_own)).or_else(|| {
+    in_python.or_else(|| frames.iter().rposition(is_user_code)).or_else(|| {
         let mut packages = frames.iter().filter(|frame| frame.is_python() && frame.owner == Owner::Library);
         // A framework's decorators and launchers wrap the packages that are built on it.
         let is_built_on_top =
@@ -91,18 +91,18 @@ fn own_frame(trace: &Trace, kernels: &KernelNames, frames: &[Frame]) -> Option<u
 
 /// The first library among some frames. The standard library and the driver count only where there is no other.
 fn library(called: &[Frame]) -> Option<Name> {
-    let of = |owner: Owner| called.iter().filter(|frame| frame.owner == owner).find_map(|frame| frame.library);
-    of(Owner::Library).or_else(|| of(Owner::Runtime)).or_else(|| of(Owner::Driver))
+    let first_of = |owner: Owner| called.iter().filter(|frame| frame.owner == owner).find_map(|frame| frame.library);
+    first_of(Owner::Library).or_else(|| first_of(Owner::Runtime)).or_else(|| first_of(Owner::Driver))
 }
 
-/// The stage that some frames are in, or else the operator that their code called.
+/// The framework's stage that the frames are in, or else the operator that their code called.
 fn operator(trace: &Trace, called: &[Frame]) -> Option<Name> {
     let stage = called.iter().find(|frame| frame.kind == FrameKind::Stage);
     stage.and_then(|frame| frame.function).or_else(|| called_operator(trace, called))
 }
 
-/// ATen's operators call each other, and the outermost is the one that was asked for. Others, such as a compiled
-/// region, only wrap those inside them.
+/// The operator that the program asked for. ATen and c10d operators call each other, so the outermost of them counts.
+/// Other operators, such as a compiled region, only wrap those inside them, so the innermost counts.
 pub fn called_operator(trace: &Trace, outermost_first: &[Frame]) -> Option<Name> {
     let mut operators =
         outermost_first.iter().filter(|frame| frame.kind == FrameKind::Operator).filter_map(|frame| frame.function);

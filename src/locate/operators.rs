@@ -7,10 +7,11 @@ use crate::trace::{Frame, FrameKind, Name, StackId, TableEntry, Tables, Trace, b
 use anyhow::Result;
 use rustc_hash::FxHashMap;
 
+/// The framework's operator and module that launched some GPU work.
 #[derive(Clone, Copy, Default)]
 pub struct Launcher {
     pub operator: Option<Name>,
-    /// The innermost one's class.
+    /// The class of the innermost module.
     pub module: Option<Name>,
 }
 
@@ -23,40 +24,41 @@ impl Launcher {
     }
 }
 
-/// All are empty for a trace with no operators.
+/// GPU time by the operator and by the module that launched it. The tables are empty for a trace with no operators.
 #[derive(Default)]
 pub struct OperatorTables {
-    /// Of GPU work, the most time first.
+    /// The GPU work of each operator, the most time first.
     pub operators: Vec<TableEntry>,
     pub modules: Vec<TableEntry>,
-    /// By the name of the work: what launched more than half of its time.
+    /// For each name of a kernel or copy, the operator and the module that launched more than half of its time.
     pub launchers: FxHashMap<Name, Launcher>,
 }
 
 /// The work that each operator or module launched.
 #[derive(Default)]
 struct Launched {
-    by: Vec<Name>,
+    launchers: Vec<Name>,
     spans: Vec<Span>,
-    /// By the work's name, then the launcher's.
+    /// GPU time for each pair of the work's name and the launcher's name.
     times: Tally<(Name, Name)>,
 }
 
 impl Launched {
     fn add(&mut self, launcher: Option<Name>, work: Name, span: Span) {
         if let Some(launcher) = launcher {
-            self.by.push(launcher);
+            self.launchers.push(launcher);
             self.spans.push(span);
             self.times.add((work, launcher), span.len());
         }
     }
 
     fn table(&self, trace: &Trace) -> Result<Vec<TableEntry>> {
-        let mut table = by_name(&self.by, &self.spans)?;
+        let mut table = by_name(&self.launchers, &self.spans)?;
         sort_by_cost(trace, &mut table);
         Ok(table)
     }
 
+    /// Maps each name of GPU work to the launcher, if any, that has more than half of its time in `totals`.
     fn main_launchers(&self, totals: &Tally<Name>) -> FxHashMap<Name, Name> {
         let main = self.times.iter().filter(|((work, _), sum)| 2 * sum.time > totals.get(*work).time);
         main.map(|(pair, _)| pair).collect()
@@ -68,12 +70,12 @@ impl OperatorTables {
         let Some(Timeline { trace, graph, .. }) = timeline.filter(|timeline| !timeline.trace.scopes.is_empty()) else {
             return Ok(Self { operators: tables.operator_work.clone(), ..Self::default() });
         };
-        let mut known = FxHashMap::default();
+        let mut launcher_of_stack = FxHashMap::default();
         let mut operators = Launched::default();
         let mut modules = Launched::default();
         for op in trace.ops.ids() {
             let Some(stack) = graph.host.launcher[op].and_then(|call| graph.host.calls.stack[call]) else { continue };
-            let launcher = *known.entry(stack).or_insert_with(|| Launcher::of(trace, stack));
+            let launcher = *launcher_of_stack.entry(stack).or_insert_with(|| Launcher::of(trace, stack));
             operators.add(launcher.operator, trace.ops.name[op], trace.ops.span[op]);
             modules.add(launcher.module, trace.ops.name[op], trace.ops.span[op]);
         }

@@ -8,19 +8,21 @@ use crate::phases::unnumbered;
 use crate::trace::{Frame, FrameKind, Name, Trace};
 use serde::{Deserialize, Serialize};
 
+/// Names of functions, files and ranges are cut to this many characters.
 const LONGEST_NAME: usize = 80;
-/// A sentence names at most this many places of a kind, each with at least one part in this many of the first's time.
+/// A sentence lists at most this many places.
 const MAX_IN_A_SENTENCE: usize = 3;
-const MINOR: f64 = 10.0;
-/// Kernels have long names, and a finding's table lists more.
+/// A sentence leaves out a place with less than the first place's time divided by this.
+const MINOR_PLACE_DIVISOR: f64 = 10.0;
+/// At most this many kernels stand in for places. Kernels have long names, and a finding's table lists more.
 const MAX_KERNELS: usize = 2;
-/// Longer runs of one library's frames are shown by their ends.
+/// A run of more frames than this from one library is shown by its first and last frame.
 const LONGEST_RUN: usize = 3;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Place {
-    /// With no source line, the operator, range or library.
+    /// The function's name or, with no source line, the name of the operator, range or library.
     pub function: String,
     pub file: Option<String>,
     pub line: Option<u32>,
@@ -30,7 +32,7 @@ pub struct Place {
     pub line_begins_function: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub library: Option<String>,
-    /// The function or operator of that library.
+    /// The function or operator of `library` that the line calls.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub calls: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -47,7 +49,7 @@ fn shown(trace: &Trace, name: Name) -> String {
     words::cut(trace.shown(name), LONGEST_NAME)
 }
 
-/// "run" in `std::_Function_handler<void (), run(int)::{lambda()#1}>::_M_invoke()`.
+/// The function that defines a lambda: "run" in `std::_Function_handler<void (), run(int)::{lambda()#1}>::_M_invoke()`.
 fn owner_of_lambda(function: &str) -> Option<&str> {
     let mut before = function.split_once("::{lambda")?.0.trim_end_matches(" const");
     let mut depth = 0;
@@ -59,7 +61,7 @@ fn owner_of_lambda(function: &str) -> Option<&str> {
     before.rsplit(|c: char| !c.is_alphanumeric() && !"_:".contains(c)).next().filter(|owner| !owner.is_empty())
 }
 
-/// A C++ function keeps its class or namespace, and loses its parameters.
+/// The name to show for a frame's function. A C++ function keeps its class or namespace, and loses its parameters.
 fn function(trace: &Trace, frame: Frame) -> Option<String> {
     let full = trace.shown(frame.function?);
     if frame.kind != FrameKind::Native {
@@ -111,7 +113,8 @@ impl Place {
         new
     }
 
-    /// Has some kernels stand for their places, where nothing else does or where their names give a source line.
+    /// Replaces `places` with the first few `kernels`, if there are no places or the first kernel's name gives a source
+    /// line.
     pub fn add_kernels(trace: &Trace, kernels: &[(Name, CountAndTime)], places: &mut Vec<Self>) {
         let of_kernel = |(name, sum): &(Name, CountAndTime)| {
             let (function, line) = match Directive::in_kernel(trace.shown(*name)) {
@@ -120,9 +123,9 @@ impl Place {
             };
             Self { function, line, time_s: sum.time.seconds(), is_kernel: line.is_none(), ..Self::default() }
         };
-        let own: Vec<Self> = kernels.iter().take(MAX_KERNELS).map(of_kernel).collect();
-        if places.is_empty() || own.first().is_some_and(|first| first.line.is_some()) {
-            *places = own;
+        let of_kernels: Vec<Self> = kernels.iter().take(MAX_KERNELS).map(of_kernel).collect();
+        if places.is_empty() || of_kernels.first().is_some_and(|first| first.line.is_some()) {
+            *places = of_kernels;
         }
     }
 
@@ -153,15 +156,15 @@ impl Place {
 /// The main places in a sentence or two. `amount` words the time of each.
 pub fn places_in_words(places: &[Place], amount: impl Fn(f64) -> String, each: &str) -> Option<String> {
     let list = |holds: bool| {
-        let own = || places.iter().filter(move |place| place.holds == holds);
-        let least = own().next()?.time_s / MINOR;
-        let main = own().filter(|place| place.time_s >= least).take(MAX_IN_A_SENTENCE);
+        let matching = || places.iter().filter(move |place| place.holds == holds);
+        let least = matching().next()?.time_s / MINOR_PLACE_DIVISOR;
+        let main = matching().filter(|place| place.time_s >= least).take(MAX_IN_A_SENTENCE);
         Some(main.map(|place| format!("{} {}", place.in_words(), amount(place.time_s))).collect::<Vec<_>>().join(", "))
     };
     match (list(true), list(false)) {
         (Some(holders), Some(waiters)) => Some(format!("Held at {holders}{each}. Waited for at {waiters}.")),
         (Some(holders), None) => Some(format!("Held at {holders}{each}.")),
-        (None, Some(own)) => Some(format!("{own}{each}.")),
+        (None, Some(stalled)) => Some(format!("{stalled}{each}.")),
         (None, None) => None,
     }
 }
@@ -182,7 +185,7 @@ pub struct StackBranch {
 #[serde(default)]
 pub struct StackFrame {
     pub text: String,
-    /// It is the user's code.
+    /// The frame is in the user's code.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub own: bool,
 }
@@ -204,10 +207,10 @@ pub fn frame_in_words(trace: &Trace, frame: Frame) -> String {
 
 impl StackBranch {
     pub fn new(trace: &Trace, branch: &Branch, holds: bool) -> Self {
-        let is_own = |frame: &Frame| frame.owner == Owner::Program && frame.function.is_some();
-        let shown = |frame: &Frame| StackFrame { text: frame_in_words(trace, *frame), own: is_own(frame) };
+        let is_user_code = |frame: &Frame| frame.owner == Owner::Program && frame.function.is_some();
+        let shown = |frame: &Frame| StackFrame { text: frame_in_words(trace, *frame), own: is_user_code(frame) };
         let mut frames: Vec<StackFrame> = Vec::new();
-        for run in branch.frames.chunk_by(|a, b| !is_own(a) && (a.owner, a.library) == (b.owner, b.library)) {
+        for run in branch.frames.chunk_by(|a, b| !is_user_code(a) && (a.owner, a.library) == (b.owner, b.library)) {
             match run {
                 [first, between @ .., last] if run.len() > LONGEST_RUN => {
                     let left_out = StackFrame { text: format!("… {} more frames", between.len()), own: false };

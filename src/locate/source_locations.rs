@@ -11,13 +11,16 @@ use crate::timeline::{DependencyGraph, Timeline};
 use crate::trace::{Name, Tables, ThreadId, Trace};
 use anyhow::Result;
 
+/// A finding lists at most this many places, and as many again where a lock was held.
 const MAX_PLACES: usize = 8;
-/// A place with less than one part in this many of a finding's time is left out.
-const SMALLEST_PLACE: i64 = 50;
+/// A place with less than a finding's time divided by this is not listed.
+const SMALL_PLACE_DIVISOR: i64 = 50;
 /// A module with less than this share of a finding's time is not named.
-const SMALLEST_MODULE: f64 = 0.1;
+const MIN_MODULE_SHARE: f64 = 0.1;
+/// A finding names at most this many modules.
 const MAX_MODULES: usize = 3;
-/// A place with this share of a finding's time is taken to be the place of any one instance. A guess.
+/// An instance of a finding that has no stack of its own is given the finding's first place, if that place has more
+/// than this share of the finding's time. A guess.
 const NEARLY_ALL: f64 = 0.8;
 
 /// Finds the places of spans in one run.
@@ -31,7 +34,7 @@ pub struct Locator<'a> {
 pub struct LocationGroup {
     blamed: BlamedSpans,
     stack_times: Vec<StackTime>,
-    /// The costliest first.
+    /// The time at each place, the costliest first.
     places: Vec<LocatedTime>,
     /// The part of the blamed time that a rank which is on time has too.
     usual: Duration,
@@ -47,7 +50,7 @@ pub struct SourceLocations {
     ranks: usize,
 }
 
-/// The trace has ranges or stacks. With neither, no span can be given a place.
+/// Whether the trace has ranges or stacks. With neither, no span can be given a place.
 pub fn can_place(trace: &Trace) -> bool {
     !trace.ranges.is_empty() || !trace.stacks.is_empty()
 }
@@ -110,7 +113,7 @@ impl LocationGroup {
     }
 
     fn listed(&self, trace: &Trace, holds: bool) -> impl Iterator<Item = Place> {
-        let least = self.time() / SMALLEST_PLACE;
+        let least = self.time() / SMALL_PLACE_DIVISOR;
         let large = self.places.iter().filter(move |place| place.time >= least).take(MAX_PLACES);
         large.map(move |place| Place::new(trace, place, holds))
     }
@@ -119,8 +122,8 @@ impl LocationGroup {
 impl SourceLocations {
     /// The costliest places, with those that hold a lock first.
     pub fn places(&self, trace: &Trace) -> Vec<Place> {
-        let all = self.holders.listed(trace, true).chain(self.stalled.listed(trace, false));
-        all.map(|place| Place { time_s: place.time_s / self.ranks.max(1) as f64, ..place }).collect()
+        let places = self.holders.listed(trace, true).chain(self.stalled.listed(trace, false));
+        places.map(|place| Place { time_s: place.time_s / self.ranks.max(1) as f64, ..place }).collect()
     }
 
     pub fn stacks(&self, trace: &Trace) -> Vec<StackBranch> {
@@ -132,12 +135,13 @@ impl SourceLocations {
         stacks
     }
 
-    /// "The kernels come from RMSNorm (45%) and Attention (35%)." The user's own line may only call a whole model.
+    /// A sentence such as "The kernels come from RMSNorm (45%) and Attention (35%)." It helps where the user's line
+    /// only calls a whole model.
     pub fn modules(&self, trace: &Trace) -> Option<String> {
         let in_module = |time: &StackTime| Some((Launcher::of(trace, time.stack?).module?, time.time));
         let times: Tally<Name> = self.stalled.stack_times.iter().filter_map(in_module).collect();
         let shares = times.ranked().into_iter().map(|(name, sum)| (name, ratio(sum.time, self.stalled.time())));
-        let main = shares.filter(|(_, share)| *share >= SMALLEST_MODULE).take(MAX_MODULES);
+        let main = shares.filter(|(_, share)| *share >= MIN_MODULE_SHARE).take(MAX_MODULES);
         let named: Vec<String> =
             main.map(|(name, share)| format!("{} ({})", trace.short(name), words::percent(share))).collect();
         let list = words::list(&named, MAX_MODULES);

@@ -7,7 +7,8 @@ use crate::trace::{Name, Trace};
 use anyhow::Result;
 use rustc_hash::FxHashMap;
 
-/// Returns the places, the costliest first.
+/// Returns the time at each place, the costliest first. A place's library, callee and range are given only where they
+/// hold more than half of its time.
 pub fn time_by_location(trace: &Trace, kernels: &KernelNames, stack_times: &[StackTime]) -> Result<Vec<LocatedTime>> {
     let rows: Vec<LocatedTime> = stack_times.iter().filter_map(|time| place(trace, kernels, time)).collect();
     let totals = sum_by(rows.iter().map(|row| (row.key, [row.time.nanos() as f64])))?;

@@ -11,11 +11,13 @@ use rayon::prelude::*;
 /// Where a range's high end is more than this many times its low end, only the low end counts towards a headline.
 /// The range itself is given as it is. A guess.
 const WIDEST_TRUSTED: f64 = 4.0;
-/// A saving under this share of the loop is as good as none. A guess.
-const NOTHING: f64 = 0.01;
-/// Where the host becomes the limit, both ends meet, but the replay itself can be out by this share.
+/// A range whose high end is under this share of the loop is given as zero. A guess.
+const NEGLIGIBLE_SAVING: f64 = 0.01;
+/// The share by which a replayed saving may be off. A range is widened by this around its likely saving, since both
+/// ends are equal where the host becomes the limit. A guess.
 const REPLAY_ERROR: f64 = 0.1;
 
+/// The range of what a fix saves, and the likely saving within it.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Bounds {
     pub low: Duration,
@@ -25,7 +27,7 @@ pub struct Bounds {
 }
 
 impl Bounds {
-    /// No figure is more than `whole`, the time that it comes from.
+    /// Caps each figure at `whole`, the time that the saving comes out of.
     fn new(estimate: Estimate<Duration>, has_ceiling: bool, whole: Duration) -> Self {
         let Estimate { low, likely, high } = estimate.map(|saving| saving.min(whole));
         Self { low, likely, high: if has_ceiling { Some(high) } else { None } }
@@ -35,7 +37,7 @@ impl Bounds {
         self.high.is_some_and(|high| high <= self.low.scaled(WIDEST_TRUSTED))
     }
 
-    /// What it is sure enough to save to be judged by.
+    /// The saving that the finding is judged by: the likely one if the range is narrow, and otherwise the low end.
     pub fn worth(self) -> Duration {
         if self.is_trusted() { self.likely } else { self.low }
     }
@@ -51,7 +53,7 @@ pub struct KernelEstimate {
     pub gpu_time: Duration,
 }
 
-/// What the savings are shares of: the loop, or for a table the GPU's time.
+/// The time that savings are given as shares of: the loop's, or for a pasted table the GPU's total.
 pub fn time_to_save_from(work: GpuWork) -> Duration {
     work.phase.map_or(work.kernels.total(), |phase| phase.time())
 }
@@ -86,10 +88,10 @@ pub fn estimate<'a>(
             None => without_replay(work, range, gains),
         };
         let after_stall = cured.as_ref().and_then(|cured| replayed(range, gains, cured, cured));
-        let is_next =
+        let matters_next =
             after_stall.zip(cured.as_ref()).is_some_and(|(after, cured)| cured.share(after.likely) >= WORTH_FIXING);
-        let least = if alone.is_trusted() && stall.is_none() { ESTIMATE_WORTH_SHOWING } else { WORTH_FIXING };
-        if !is_next && ratio(alone.likely, time_to_save_from(work)) < least {
+        let min_share = if alone.is_trusted() && stall.is_none() { ESTIMATE_WORTH_SHOWING } else { WORTH_FIXING };
+        if !matters_next && ratio(alone.likely, time_to_save_from(work)) < min_share {
             return None;
         }
         finding.price.saving = alone.high.map_or(Saving::Unknown, |_| Saving::Known(alone.likely));
@@ -109,7 +111,7 @@ fn replayed(range: &FixRange, gains: Estimate<Duration>, for_low: &Baseline, for
     let (low, high) = rayon::join(|| for_low.saving(&[&range.low]), || for_high.saving(&[&range.high]));
     let low = low.ok()?.or_zero();
     let high = high.ok()?.max(low);
-    if for_low.phase.share(high) < NOTHING {
+    if for_low.phase.share(high) < NEGLIGIBLE_SAVING {
         return Some(Bounds { low: Duration::ZERO, likely: Duration::ZERO, high: Some(Duration::ZERO) });
     }
     let likely = low + (high - low).scaled(ratio(gains.likely - gains.low, gains.high - gains.low));
@@ -118,7 +120,7 @@ fn replayed(range: &FixRange, gains: Estimate<Duration>, for_low: &Baseline, for
     Some(Bounds::new(Estimate::new(low, likely, high), range.has_ceiling, for_low.phase.time()))
 }
 
-/// The kernels' own gain is all that can be counted, less what they overlap.
+/// The range where no replay can be trusted: the time that the kernels gain, scaled down by how much they overlap.
 fn without_replay(work: GpuWork, range: &FixRange, gains: Estimate<Duration>) -> Bounds {
     let busy = work.phase.map_or(work.kernels.total(), |phase| phase.worked());
     let share = ratio(busy, work.kernels.total()).min(1.0);

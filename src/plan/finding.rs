@@ -9,12 +9,12 @@ pub struct Finding<'a> {
     pub code: Code,
     pub detection: Detection<'a>,
     pub price: Price,
-    /// What findings are sorted by: the saving, or with none, the time that the cause takes.
+    /// The key that findings are sorted by: the saving or, if there is none, the time that the cause takes.
     pub weight: Duration,
     pub role: Role<Code>,
-    /// What the fix saves by itself. A symptom's own saving is less.
+    /// What the fix saves with no other fix made. For a symptom, `price` holds less than this.
     pub alone: Duration,
-    /// The causes that are only this one's symptoms.
+    /// The causes that are only symptoms of this finding.
     pub symptoms: Vec<Code>,
     /// For a late rank: the cause that makes it late.
     pub inner: Option<(Code, Explain<'a>)>,
@@ -43,7 +43,7 @@ impl<'a> Finding<'a> {
         self.detection.fix.as_ref()
     }
 
-    /// The fix, if it is one that the replay makes.
+    /// The finding's fix, unless it is a start-up fix, which is priced without a replay.
     pub fn replayed_fix(&self) -> Option<&Fix> {
         self.fix().filter(|_| self.recurrence() == Recurrence::Steady)
     }
@@ -52,7 +52,7 @@ impl<'a> Finding<'a> {
         self.detection.confidence == Confidence::Low
     }
 
-    /// A length as a share of the phase that the cause was found in.
+    /// `time` as a share of the phase that the cause was found in, or 0 for an input that has no phases.
     pub fn share(&self, time: Duration) -> f64 {
         self.detection.phase.map_or(0.0, |phase| phase.share(time))
     }

@@ -29,13 +29,15 @@ use self_check::ReplayCheck;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, PoisonError};
 
+/// The findings of a run, priced and in order. A stall is a finding that delays the GPU's work, as opposed to one that
+/// makes the kernels themselves slow.
 #[derive(Default)]
 pub struct FixPlan<'a> {
     /// The stalls of the loop, then those of start-up. Within each, the most important comes first.
     pub stalls: Vec<Finding<'a>>,
     /// The causes in the GPU's own work, the most important first.
     pub gpu_findings: Vec<Finding<'a>>,
-    /// The place in `stalls` of the one that is worth fixing first, if any is.
+    /// The index in `stalls` of the stall to fix first, if any is worth fixing.
     pub lead: Option<usize>,
     /// What all the replayed fixes of `stalls` save together.
     pub together: Option<Duration>,
@@ -46,10 +48,11 @@ pub struct FixPlan<'a> {
 /// A replay that could not run to its end.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Unfinished {
-    /// With no fix made.
+    /// The replay of the run as recorded, with no fix made.
     Recording,
+    /// The replay with only this cause's fix made.
     Fix(Code),
-    /// With several fixes that each finish alone.
+    /// A replay with several fixes, each of which finishes alone.
     Combination,
 }
 
@@ -100,7 +103,7 @@ impl<'a> FixPlan<'a> {
         self.stalls.iter().any(|finding| finding.code == code)
     }
 
-    /// Prices and ranks some findings by replay. Returns the replay of the run as recorded, if that can be trusted.
+    /// Prices and ranks `findings` by replay, adds them to the stalls, and records how far the replay can be trusted.
     fn add_replayed(&mut self, check: &ReplayCheck, findings: Vec<Finding<'a>>, untraced: Option<&Untraced>) {
         let mut ranked = self.rank(&check.baseline, findings);
         let self_check = check.against(&ranked);
@@ -122,7 +125,8 @@ impl<'a> FixPlan<'a> {
     /// Returns the findings that are worth showing, each with its saving and its role among the others.
     fn rank(&mut self, baseline: &Baseline, findings: Vec<Finding<'a>>) -> Vec<Finding<'a>> {
         let phase = baseline.phase;
-        // The replay ends with the last GPU work, which may come after the loop; what is saved there is not the loop's.
+        // The replay ends with the last GPU work, which may come after the loop, so a saving is capped at the loop's
+        // time.
         let saving_of = |fixes: Vec<&Fix>| Ok(baseline.saving(&fixes)?.clamp(Duration::ZERO, phase.time()));
         let alone: Vec<Result<Duration, Stuck>> =
             findings.par_iter().with_max_len(1).map(|finding| saving_of(Vec::from_iter(finding.fix()))).collect();
@@ -168,7 +172,8 @@ impl<'a> FixPlan<'a> {
     }
 }
 
-/// The findings that a ranking placed, in its order. `findings` are its contenders.
+/// Gives each finding its saving and role from `ranking`, and returns those that the ranking kept, in its order.
+/// `findings` are in the order of the ranking's contenders.
 fn apply<'a>(ranking: &Ranking, mut findings: Vec<Finding<'a>>) -> Vec<Finding<'a>> {
     let codes: Vec<Code> = findings.iter().map(|finding| finding.code).collect();
     if let Some((outer, inner)) = ranking.inner

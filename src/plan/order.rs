@@ -1,6 +1,6 @@
 //! The order of the findings, and which one leads. No other file sorts them.
 //!
-//! `ranking` and the prices give each finding a weight; this file turns weights into places.
+//! `ranking` and the prices give each finding a weight; this file turns the weights into an order.
 
 use super::estimates::time_to_save_from;
 use super::{Finding, Role};
@@ -8,9 +8,11 @@ use crate::base::{BUSY_ENOUGH, Duration, ORDINARY_START_UP, STRONG_HINT, WORTH_F
 use crate::causes::{CauseFlags, Code, RankRule, Recurrence};
 use crate::inputs::{Inputs, Summary};
 
-/// Of two findings that tracing may have caused, one is the surer if this many times as much is left of it. A guess.
+/// Of two findings that tracing may have caused, one goes first if it saves more than this many times as much as the
+/// other without the cost of tracing. A guess.
 const CLEARLY_MORE: f64 = 1.5;
-/// Start-up does not lead a summary in which a hint at the loop takes more than this many times as long. A guess.
+/// In a summary, a start-up cause does not lead if a cause in the loop takes more than this many times as long. A
+/// guess.
 const DWARFS_START_UP: i64 = 2;
 
 /// Puts the loop's stalls before those of start-up, and failed calls before all. Otherwise the heaviest comes first.
@@ -41,11 +43,12 @@ pub fn demote_uncertain(findings: &mut [Finding]) {
     }
 }
 
-/// The place of the stall that leads the report, if one is worth a fix. `stalls` are sorted.
+/// The index of the stall that leads the report, if one is worth a fix. `stalls` must be sorted by `sort_stalls`.
 pub fn leading_stall(inputs: &Inputs, stalls: &[Finding]) -> Option<usize> {
     if stalls.first()?.code.has(CauseFlags::BREAKS_RESULTS) {
         return Some(0);
     }
+    debug_assert!(stalls.is_sorted_by_key(Finding::recurrence));
     let run = inputs.run;
     let (steady, start_up) = stalls.split_at(stalls.partition_point(|stall| stall.recurrence() == Recurrence::Steady));
     let mut candidates = Vec::new();
@@ -80,7 +83,7 @@ fn is_worth_fixing(stall: &Finding) -> bool {
     stall.share(stall.price.worth()) >= WORTH_FIXING && !(stall.price.without_tracing.is_some() && is_busy())
 }
 
-/// The first of the causes in the GPU's own work is sure and large enough to lead a report that no stall leads.
+/// Whether the first cause in the GPU's own work is sure and large enough to lead a report that no stall leads.
 pub fn gpu_finding_leads(inputs: &Inputs, gpu_findings: &[Finding]) -> bool {
     let Some(first) = gpu_findings.first().filter(|first| !first.is_only_a_hint()) else { return false };
     let worth = first.price.estimate.map(|estimate| estimate.alone.worth()).unwrap_or_default();
@@ -88,12 +91,12 @@ pub fn gpu_finding_leads(inputs: &Inputs, gpu_findings: &[Finding]) -> bool {
         && ratio(worth, time_to_save_from(inputs.run.gpu_work())) > WORTH_FIXING
 }
 
-/// The place of the stall to look at first, where the input can prove none.
+/// The index of the stall to look at first, for an input that cannot be replayed and so proves none.
 pub fn leading_hint(inputs: &Inputs, stalls: &[Finding]) -> Option<usize> {
     if inputs.run.replayable_loop().is_some() {
         return None;
     }
-    // An engine's hints are of one inference, and so no share of its table of layers.
+    // A TensorRT engine's hints are about one inference, so they cannot be compared with its table of layers.
     let Some(summary) = inputs.summary().filter(|_| inputs.run.trace.engine.is_none()) else {
         return (0..stalls.len()).rev().max_by_key(|at| stalls[*at].detection.confidence);
     };
@@ -104,13 +107,13 @@ pub fn leading_hint(inputs: &Inputs, stalls: &[Finding]) -> Option<usize> {
     (0..stalls.len()).filter(|at| is_large(&stalls[*at])).max_by_key(|at| stalls[*at].weight)
 }
 
-/// A finding that no other hides saves too little of a loop of `loop_s` to need more than its title.
+/// Whether a finding that no other hides saves so little of a loop of `loop_s` seconds that its title is enough.
 pub fn is_minor(code: Code, saving_s: f64, loop_s: f64) -> bool {
     code.has(CauseFlags::ORDINARY) && saving_s < ORDINARY_START_UP.seconds() || saving_s < WORTH_FIXING * loop_s
 }
 
-/// The order in which a report shows its findings, by their places in the list of stalls and then of the GPU's own work.
-/// The lead comes first, and the GPU's own work before the stalls that follow the last major one.
+/// The order in which a report shows its findings, as indices into the stalls followed by the GPU findings. The lead
+/// comes first, then the stalls up to the last major one, the GPU findings, and the remaining stalls.
 pub fn shown_order(is_major_stall: &[bool], gpu_findings: usize, lead: Option<usize>) -> Vec<usize> {
     let stalls = is_major_stall.len();
     let majors = is_major_stall.iter().rposition(|is_major| *is_major).map_or(0, |last| last + 1);

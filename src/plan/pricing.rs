@@ -26,7 +26,8 @@ pub struct Price {
     pub after_others: Option<Duration>,
     /// The least that the fix is worth with no profiler, where tracing may be a notable part of `worth`.
     pub at_worst: Option<Duration>,
-    /// What the fix would save without the cost of tracing each launch, if that is so little that tracing may be the cause.
+    /// What the fix would save without the cost of tracing each launch. Set only if that is so little that tracing may
+    /// be the cause.
     pub without_tracing: Option<Duration>,
     /// The range of savings, for a cause in the GPU's own work.
     pub estimate: Option<KernelEstimate>,
@@ -48,7 +49,7 @@ impl Price {
 pub struct Baseline<'a> {
     pub phase: PhaseView<'a>,
     made: Vec<&'a Fix>,
-    /// When the run then ends.
+    /// When the run ends with the fixes in `made`.
     pub end: Instant,
 }
 
@@ -57,19 +58,19 @@ impl<'a> Baseline<'a> {
         Ok(Self { phase, made: Vec::new(), end: phase.timeline.end_with(&[])? })
     }
 
-    /// The same run with more fixes made.
+    /// This baseline with `fixes` made too.
     pub fn after(&self, fixes: &[&'a Fix]) -> Result<Self, Stuck> {
         let made = [&self.made, fixes].concat();
         let end = if fixes.is_empty() { self.end } else { self.phase.timeline.end_with(&made)? };
         Ok(Self { phase: self.phase, made, end })
     }
 
-    /// How much sooner the run ends with `fixes` made too. It is negative if they slow the run down.
+    /// How much sooner the run ends with `fixes` made too. The saving is negative if the fixes slow the run down.
     pub fn saving(&self, fixes: &[&'a Fix]) -> Result<Duration, Stuck> {
         Ok(self.end - self.after(fixes)?.end)
     }
 
-    /// A saving as a share of what is left of the loop.
+    /// `saving` as a share of the time from the loop's start to this baseline's end.
     pub fn share(&self, saving: Duration) -> f64 {
         ratio(saving, self.end - self.phase.extent().start)
     }
@@ -86,7 +87,7 @@ pub fn price_directly<'a>(run: &Run, mut finding: Finding<'a>) -> Option<Finding
             phase.share(saving) >= WORTH_SHOWING
         }
         None => {
-            // A summary has no length to hold the saving to.
+            // A summary has no known length to cap the saving at.
             if run.trace.has_events() {
                 saving = saving.min(run.extent.len());
             }

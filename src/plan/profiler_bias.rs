@@ -8,12 +8,14 @@ use crate::inputs::Untraced;
 use crate::timeline::Fix;
 use rayon::prelude::*;
 
-/// A finding may be the profiler's doing if less than this share of its saving is left without the cost of tracing. A guess.
-const SURVIVES: f64 = 0.3;
-/// A saving is given as a range if tracing may be more than this share of it. Measured: with no profiler, the single
-/// figures that this leaves were within 20% of what their cures saved.
+/// A finding may be the profiler's doing if less than this share of its saving is left without the cost of tracing. A
+/// guess.
+const MIN_LEFT_UNTRACED: f64 = 0.3;
+/// A saving is given as a range if tracing may be more than this share of it. Measured: the 8 savings that this left as
+/// single figures were within 20% of what their cures saved with no profiler.
 const NOTABLE_TRACING: f64 = 0.2;
 
+/// Gives a low end to each saving that tracing may have inflated, and lowers that finding's confidence.
 pub fn weigh_tracing(recorded: &Baseline, untraced: &Untraced, findings: &mut [Finding]) {
     if findings.is_empty() {
         return;
@@ -34,7 +36,8 @@ pub fn weigh_tracing(recorded: &Baseline, untraced: &Untraced, findings: &mut [F
     }
 }
 
-/// The least that one of `findings` is worth with no profiler, if that is notably less than under it.
+/// The least that `findings[at]` is worth with no profiler, if that is notably less than it is worth under the
+/// profiler.
 fn low_end(recorded: &Baseline, at_worst: &Baseline, findings: &[Finding], at: usize) -> Option<Duration> {
     let finding = &findings[at];
     let notable = finding.price.worth().scaled(NOTABLE_TRACING);
@@ -61,8 +64,8 @@ fn left_if_tracing_is_the_cause(recorded: &Baseline, untraced: &Untraced, findin
     }
     let untraced = recorded.after(&[&untraced.launches]).ok()?;
     let worth = finding.price.worth();
-    let is_little = |left: Duration| untraced.share(left) < WORTH_FIXING || ratio(left, worth) < SURVIVES;
-    // A replay is slow, and of no use where the saving outweighs all the tracing.
+    let is_little = |left: Duration| untraced.share(left) < WORTH_FIXING || ratio(left, worth) < MIN_LEFT_UNTRACED;
+    // Skip the slow replay if the saving stays large even with the whole cost of tracing subtracted.
     if !is_little(worth - (recorded.end - untraced.end)) {
         return None;
     }

@@ -1,22 +1,24 @@
-//! Chooses between causes that explain the same time. It knows nothing of a run but what each set of fixes saves.
+//! Chooses between causes that explain the same time, knowing only what each set of fixes saves. A general cause, such
+//! as host-bound, is one that nearly any stall also looks like. The other causes are specific.
 
 use crate::base::{Duration, WORTH_FIXING, WORTH_SHOWING, ratio};
 use crate::causes::RankRule;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
-/// A general cause is a symptom if less than this share of its saving survives the other fixes.
-const SURVIVES: f64 = 0.3;
-/// Two general causes are two cures for the same idle time if the lesser saves this share of the greater.
-const ALTERNATIVE: f64 = 0.5;
+/// A general cause is a symptom if less than this share of its saving survives the other fixes. A guess.
+const SURVIVING_SHARE: f64 = 0.3;
+/// Two general causes are alternative cures for the same idle time if the later one saves at least this share of what
+/// the first does. A guess.
+const ALTERNATIVE_SHARE: f64 = 0.5;
+/// A cause lies inside an enclosing one, such as a late rank, if less than this share of its saving survives the
+/// enclosing cause's fix. It explains that cause if they have this share of the latter's saving in common. A guess.
+const ENCLOSED_SHARE: f64 = 0.5;
 
-/// A cause lies inside an enclosing one if less than this share of its saving survives that one's fix.
-const INSIDE: f64 = 0.5;
-
-/// A cause with a priced fix. The ranking knows it by its place in the list.
+/// A cause with a priced fix. The ranking refers to each contender by its index in the list.
 #[derive(Clone, Copy)]
 pub struct Contender {
-    /// What its fix saves by itself.
+    /// What the fix saves with no other fix made.
     pub alone: Duration,
     pub general: bool,
     pub rank_rule: RankRule,
@@ -26,7 +28,7 @@ pub struct Contender {
 #[derive(Clone, Copy)]
 pub struct LoopTimes {
     pub length: Duration,
-    /// The time that a GPU worked in it.
+    /// The time for which a GPU worked in the loop.
     pub busy: Duration,
 }
 
@@ -35,11 +37,11 @@ pub struct LoopTimes {
 #[serde(tag = "kind", content = "cause", rename_all = "kebab-case")]
 pub enum Role<Other> {
     Primary,
-    /// That cause's fix removes most of this one.
+    /// The other cause's fix removes most of this cause.
     SymptomOf(Other),
     /// Either fix recovers the same time.
     AlternativeTo(Other),
-    /// This fix saves little until that one is made.
+    /// This cause's fix saves little until the other cause's fix is made.
     MaskedBy(Other),
 }
 
@@ -54,15 +56,16 @@ impl<Other> Role<Other> {
     }
 }
 
+/// One contender's result in a ranking.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Placing {
     pub contender: usize,
     pub role: Role<usize>,
-    /// Its saving alone. For a symptom, what is left after the fixes ahead of it.
+    /// What the fix saves alone or, for a symptom, after the fixes ahead of it.
     pub saving: Duration,
     /// For a masked cause, what it saves after the other fixes.
     pub after_others: Option<Duration>,
-    /// What it is sorted by: its saving, unless it comes after a preferred cause that saves less.
+    /// The sort key: the saving, but no more than the weight of a preferred cause that must come first.
     pub weight: Duration,
 }
 
@@ -77,18 +80,19 @@ pub struct Ranking {
     pub together: Duration,
 }
 
-/// `saving` says what two or more contenders' fixes save together.
+/// Decides which contenders to report, with what role and in what order. `saving` gives what the fixes of two or more
+/// contenders save together.
 pub fn rank(contenders: &[Contender], steady: LoopTimes, saving: &(dyn Fn(&[usize]) -> Duration + Sync)) -> Ranking {
     let ranking = Ranking { placings: Vec::new(), symptoms: Vec::new(), inner: None, together: Duration::ZERO };
     let mut ranker = Ranker { contenders, steady, saving, ranking };
     let enclosed = ranker.enclosed();
-    let outside = (0..contenders.len()).filter(|one| enclosed.iter().all(|placing| placing.contender != *one));
-    let (general, specific): (Vec<usize>, Vec<usize>) = outside.partition(|one| contenders[*one].general);
+    let outside = (0..contenders.len()).filter(|cause| enclosed.iter().all(|placing| placing.contender != *cause));
+    let (general, specific): (Vec<usize>, Vec<usize>) = outside.partition(|cause| contenders[*cause].general);
     let (specific, mut hidden) = ranker.split_by_worth(specific);
     let (general, faint) = ranker.split_by_worth(general);
 
     ranker.ranking.together = ranker.saving_of(&specific);
-    ranker.ranking.placings = specific.into_iter().map(|one| ranker.primary(one)).collect();
+    ranker.ranking.placings = specific.into_iter().map(|cause| ranker.primary(cause)).collect();
     ranker.place_masked(&mut hidden);
     ranker.place_general(general);
     // Where the GPU's own work would be the limit, nothing can be hiding.
@@ -109,8 +113,8 @@ struct Ranker<'a> {
 }
 
 impl Ranker<'_> {
-    fn alone(&self, one: usize) -> Duration {
-        self.contenders[one].alone
+    fn alone(&self, cause: usize) -> Duration {
+        self.contenders[cause].alone
     }
 
     fn saving_of(&self, set: &[usize]) -> Duration {
@@ -125,7 +129,7 @@ impl Ranker<'_> {
         self.ranking.placings.iter().map(|placing| placing.contender).collect()
     }
 
-    /// What the causes placed so far save together with some more.
+    /// What the fixes placed so far save together with those of `more`.
     fn saving_with(&self, more: &[usize]) -> Duration {
         self.saving_of(&[&self.placed(), more].concat())
     }
@@ -134,15 +138,15 @@ impl Ranker<'_> {
         ratio(saving, self.steady.length)
     }
 
-    fn is_worth_showing(&self, one: usize, saving: Duration) -> bool {
-        self.share(saving) >= WORTH_SHOWING || self.contenders[one].rank_rule == RankRule::Always
+    fn is_worth_showing(&self, cause: usize, saving: Duration) -> bool {
+        self.share(saving) >= WORTH_SHOWING || self.contenders[cause].rank_rule == RankRule::Always
     }
 
-    /// Those that are worth showing for what they save alone, the largest first; and the rest.
-    fn split_by_worth(&self, some: Vec<usize>) -> (Vec<usize>, Vec<usize>) {
-        let is_shown = |one: &usize| self.is_worth_showing(*one, self.alone(*one));
-        let (mut shown, rest): (Vec<usize>, Vec<usize>) = some.into_iter().partition(is_shown);
-        shown.sort_by_key(|one| -self.alone(*one));
+    /// Splits `causes` into those whose saving alone is worth showing, the largest first, and the rest.
+    fn split_by_worth(&self, causes: Vec<usize>) -> (Vec<usize>, Vec<usize>) {
+        let is_shown = |cause: &usize| self.is_worth_showing(*cause, self.alone(*cause));
+        let (mut shown, rest): (Vec<usize>, Vec<usize>) = causes.into_iter().partition(is_shown);
+        shown.sort_by_key(|cause| -self.alone(*cause));
         (shown, rest)
     }
 
@@ -151,12 +155,12 @@ impl Ranker<'_> {
         Placing { contender, role: Role::Primary, saving, after_others: None, weight: saving }
     }
 
-    /// What `one` saves once the fix for `other` is made.
-    fn left_after(&self, one: usize, other: usize) -> Duration {
-        self.saving_of(&[other, one]) - self.alone(other)
+    /// What the fix for `cause` saves once the fix for `other` is made.
+    fn left_after(&self, cause: usize, other: usize) -> Duration {
+        self.saving_of(&[other, cause]) - self.alone(other)
     }
 
-    /// Of some other causes, the first with the least `key`. A key costs a replay, so a lone cause needs none.
+    /// The first of `others` with the least `key`. Each key costs a replay, so none is computed for a lone cause.
     fn least_by(others: &[usize], key: impl Fn(usize) -> Duration + Sync) -> usize {
         if let [only] = others {
             return *only;
@@ -166,21 +170,21 @@ impl Ranker<'_> {
         others[place]
     }
 
-    /// The causes inside an enclosing one, each with what is left of it.
+    /// Finds the causes that lie inside an enclosing one, each with the saving that is left after that one's fix.
     fn enclosed(&mut self) -> Vec<Placing> {
-        let shown = (0..self.contenders.len()).filter(|one| self.is_worth_showing(*one, self.alone(*one)));
-        let encloses = |one: &usize| matches!(self.contenders[*one].rank_rule, RankRule::Enclosing { .. });
+        let shown = (0..self.contenders.len()).filter(|cause| self.is_worth_showing(*cause, self.alone(*cause)));
+        let encloses = |cause: &usize| matches!(self.contenders[*cause].rank_rule, RankRule::Enclosing { .. });
         let Some(outer) = shown.clone().find(encloses) else { return Vec::new() };
-        let inside = |one: usize| {
-            let left = self.left_after(one, outer).or_zero();
-            let placing = Placing { role: Role::SymptomOf(outer), saving: left, weight: left, ..self.primary(one) };
-            if left < self.alone(one).scaled(INSIDE) { Some(placing) } else { None }
+        let inside = |cause: usize| {
+            let left = self.left_after(cause, outer).or_zero();
+            let placing = Placing { role: Role::SymptomOf(outer), saving: left, weight: left, ..self.primary(cause) };
+            if left < self.alone(cause).scaled(ENCLOSED_SHARE) { Some(placing) } else { None }
         };
-        let others: Vec<usize> = shown.filter(|one| *one != outer).collect();
+        let others: Vec<usize> = shown.filter(|cause| *cause != outer).collect();
         let enclosed: Vec<Placing> = others.into_par_iter().filter_map(inside).collect();
-        let explains =
-            |placing: &&Placing| self.alone(placing.contender) - placing.saving >= self.alone(outer).scaled(INSIDE);
-        let by_worth = |one: &usize| (!self.contenders[*one].general, self.alone(*one));
+        let min_shared = self.alone(outer).scaled(ENCLOSED_SHARE);
+        let explains = |placing: &&Placing| self.alone(placing.contender) - placing.saving >= min_shared;
+        let by_worth = |cause: &usize| (!self.contenders[*cause].general, self.alone(*cause));
         let inner = enclosed.iter().filter(explains).map(|placing| placing.contender).max_by_key(by_worth);
         self.ranking.inner = inner.map(|inner| (outer, inner));
         self.ranking.symptoms.extend(enclosed.iter().map(|placing| (placing.contender, outer)));
@@ -197,73 +201,74 @@ impl Ranker<'_> {
 
     /// Places the causes that save little alone, because another holds the run back just as much, but much after it.
     fn place_masked(&mut self, hidden: &mut Vec<usize>) {
-        let all = [&self.placed(), &hidden[..]].concat();
-        if hidden.is_empty() || all.len() < 2 {
+        let candidates = [&self.placed(), &hidden[..]].concat();
+        if hidden.is_empty() || candidates.len() < 2 {
             return;
         }
-        let with_all = self.saving_of(&all);
+        let with_all = self.saving_of(&candidates);
         if self.share(with_all - self.ranking.together) < WORTH_FIXING {
             return;
         }
-        let unmask = |&one: &usize| {
-            let others: Vec<usize> = all.iter().copied().filter(|other| *other != one).collect();
+        let unmask = |&cause: &usize| {
+            let others: Vec<usize> = candidates.iter().copied().filter(|other| *other != cause).collect();
             let gain = with_all - self.saving_of(&others);
             if self.share(gain) < WORTH_FIXING {
                 return None;
             }
-            let role = Role::MaskedBy(Self::least_by(&others, |other| -self.left_after(one, other)));
-            Some(Placing { role, after_others: Some(gain), ..self.primary(one) })
+            let role = Role::MaskedBy(Self::least_by(&others, |other| -self.left_after(cause, other)));
+            Some(Placing { role, after_others: Some(gain), ..self.primary(cause) })
         };
         let masked: Vec<Placing> = hidden.par_iter().filter_map(unmask).collect();
-        hidden.retain(|one| masked.iter().all(|placing| placing.contender != *one));
+        hidden.retain(|cause| masked.iter().all(|placing| placing.contender != *cause));
         self.ranking.placings.extend(masked);
         self.ranking.together = self.saving_with(&[]);
     }
 
     /// Each general cause counts for what is left after the specific ones, and after the general ones ahead of it.
     fn place_general(&mut self, mut general: Vec<usize>) {
-        let best = general.first().map_or(Duration::ZERO, |one| self.alone(*one));
-        let is_preferred = |one: usize| match self.contenders[one].rank_rule {
-            RankRule::PreferredFrom(share) => self.alone(one) >= best.scaled(share),
+        let best = general.first().map_or(Duration::ZERO, |cause| self.alone(*cause));
+        let is_preferred = |cause: usize| match self.contenders[cause].rank_rule {
+            RankRule::PreferredFrom(share) => self.alone(cause) >= best.scaled(share),
             _ => false,
         };
-        general.sort_by_key(|one| !is_preferred(*one));
+        general.sort_by_key(|cause| !is_preferred(*cause));
         let specifics = self.ranking.placings.len();
         let after_specifics = self.ranking.together;
         let with_specifics: Vec<Duration> =
-            general.par_iter().with_max_len(1).map(|one| self.saving_with(&[*one])).collect();
-        for (one, with_specifics) in general.into_iter().zip(with_specifics) {
+            general.par_iter().with_max_len(1).map(|cause| self.saving_with(&[*cause])).collect();
+        for (cause, with_specifics) in general.into_iter().zip(with_specifics) {
             let ahead = &self.ranking.placings[specifics..];
-            let with_all = if ahead.is_empty() { with_specifics } else { self.saving_with(&[one]) };
+            let with_all = if ahead.is_empty() { with_specifics } else { self.saving_with(&[cause]) };
             let remainder = (with_all - self.ranking.together).or_zero();
-            let mut placing = self.primary(one);
-            placing.role = self.role_of(one, remainder, with_specifics - after_specifics, ahead.first());
+            let mut placing = self.primary(cause);
+            placing.role = self.role_of(cause, remainder, with_specifics - after_specifics, ahead.first());
             if let Role::SymptomOf(owner) = placing.role {
-                self.ranking.symptoms.push((one, owner));
+                self.ranking.symptoms.push((cause, owner));
                 placing.saving = remainder;
             }
             placing.weight = ahead.last().map_or(placing.saving, |last| last.weight.min(placing.saving));
-            if self.is_worth_showing(one, placing.weight) {
+            if self.is_worth_showing(cause, placing.weight) {
                 self.ranking.together = self.ranking.together.max(with_all);
                 self.ranking.placings.push(placing);
             }
         }
     }
 
-    /// `remainder` is what it saves after all the causes placed so far, and `first` the first general one among them.
-    fn role_of(&self, one: usize, left: Duration, after_specific: Duration, first: Option<&Placing>) -> Role<usize> {
-        let most_gone = self.alone(one).scaled(SURVIVES);
+    /// The role of a general cause. `left` is what it saves after all the fixes placed so far, and `after_specific`
+    /// after only those of the specific causes. `first` is the first general cause that was placed.
+    fn role_of(&self, cause: usize, left: Duration, after_specific: Duration, first: Option<&Placing>) -> Role<usize> {
+        let min_left = self.alone(cause).scaled(SURVIVING_SHARE);
         let placed = self.placed();
-        if left >= most_gone || placed.is_empty() {
+        if left >= min_left || placed.is_empty() {
             return Role::Primary;
         }
         if let Some(first) = first
-            && after_specific >= most_gone
-            && self.alone(one) >= first.saving.scaled(ALTERNATIVE)
+            && after_specific >= min_left
+            && self.alone(cause) >= first.saving.scaled(ALTERNATIVE_SHARE)
         {
             return Role::AlternativeTo(first.contender);
         }
-        Role::SymptomOf(Self::least_by(&placed, |other| self.left_after(one, other)))
+        Role::SymptomOf(Self::least_by(&placed, |other| self.left_after(cause, other)))
     }
 }
 
@@ -286,8 +291,8 @@ mod tests {
         let contenders: Vec<Contender> = fixes
             .iter()
             .enumerate()
-            .map(|(one, (general, rank_rule, _))| Contender {
-                alone: saving(&[one]),
+            .map(|(cause, (general, rank_rule, _))| Contender {
+                alone: saving(&[cause]),
                 general: *general,
                 rank_rule: *rank_rule,
             })
@@ -358,7 +363,7 @@ mod tests {
             millis(1000 - length(1, 1000).max(length(2, 700)))
         };
         let contenders =
-            [0, 1, 2].map(|one| Contender { alone: saving(&[one]), general: false, rank_rule: RankRule::BySaving });
+            [0, 1, 2].map(|cause| Contender { alone: saving(&[cause]), general: false, rank_rule: RankRule::BySaving });
         let ranking = rank(&contenders, SECOND_LONG, &saving);
         assert_eq!(roles(&ranking), [(1, Role::Primary, millis(300)), (2, Role::MaskedBy(1), Duration::ZERO)]);
         assert_eq!((ranking.placings[1].after_others, ranking.together), (Some(millis(600)), millis(900)));

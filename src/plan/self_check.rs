@@ -23,7 +23,8 @@ pub struct ReplayCheck<'a> {
     pub baseline: Baseline<'a>,
     /// When the recording ends.
     recorded: Instant,
-    /// When the replay ends with the long delays before operations capped.
+    /// When the replay ends if each operation's lag, its delay from being ready to starting, is capped at the usual
+    /// lag.
     capped: Instant,
 }
 
@@ -41,7 +42,8 @@ impl<'a> ReplayCheck<'a> {
         Ok(Self { baseline: baseline?, recorded, capped: capped? })
     }
 
-    /// A finding whose fix trims long delays explains that much of them.
+    /// Measures how much of the run the replay leaves unexplained. A finding whose fix trims long lags explains as much
+    /// of them as it saves.
     pub fn against(&self, findings: &[Finding]) -> SelfCheck {
         let Baseline { phase, end, .. } = self.baseline;
         let trimming = findings.iter().filter(|finding| finding.fix().is_some_and(Fix::trims_lags));

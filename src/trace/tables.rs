@@ -36,7 +36,7 @@ pub struct TableEntry {
     pub kind: Option<WorkKind>,
     pub count: usize,
     pub total: Duration,
-    /// Not every summary table gives these.
+    /// `None`, like `p99` and `max`, for a row of a summary table that does not give the figure.
     pub median: Option<Duration>,
     pub p99: Option<Duration>,
     pub max: Option<Duration>,
@@ -60,14 +60,16 @@ impl From<&SummaryRow> for TableEntry {
     }
 }
 
-/// Each with the most time first.
+/// A run's figures by name. Each table has the row with the most time first.
 pub struct Tables {
     pub calls: Vec<TableEntry>,
     pub ops: Vec<TableEntry>,
     pub ranges: Vec<TableEntry>,
-    /// These three come only from a summary.
+    /// Calls to the operating system. Only a summary gives this table.
     pub os_calls: Vec<TableEntry>,
+    /// The host's time in each operator. Only a summary gives this table.
     pub host_operators: Vec<TableEntry>,
+    /// The GPU's time for each operator or TensorRT layer. Only a summary gives this table.
     pub operator_work: Vec<TableEntry>,
 }
 
@@ -104,13 +106,14 @@ impl Tables {
     }
 }
 
-/// The most time first.
+/// Sorts a table by total time, the most first, and then by name.
 pub fn sort_by_cost(trace: &Trace, table: &mut [TableEntry]) {
     table.sort_by_key(|entry| (-entry.total, trace.recorded(entry.name)));
 }
 
 /// One entry for each distinct name, in no order. `names` and `spans` are two columns of the same events.
 pub fn by_name(names: &[Name], spans: &[Span]) -> Result<Vec<TableEntry>> {
+    assert_eq!(names.len(), spans.len());
     let mut table = Vec::new();
     let lengths = spans.iter().map(|span| span.len());
     for (name, TimeStats { count, total, median, p99, max }) in time_stats_by(names, lengths)? {

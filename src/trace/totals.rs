@@ -14,7 +14,8 @@ pub struct Totals {
 }
 
 impl Totals {
-    /// `gpus` is how many GPUs worked, and their summed busy time. A pasted summary stands in for events that the input lacks.
+    /// `gpus` is how many GPUs worked, and their summed busy time. A pasted summary stands in for events that the input
+    /// lacks.
     pub fn new(trace: &Trace, gpus: CountAndTime) -> Self {
         let mut totals = Self { busy: gpus.time, gpus: gpus.count, ..Self::default() };
         for Op { kind, span, .. } in trace.counted_ops() {

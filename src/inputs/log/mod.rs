@@ -11,10 +11,12 @@ use crate::phases::{IterationOrigin, Iterations, plotted_times};
 use crate::trace::{Captured, Name, TableEntry, Tables, Trace};
 use rustc_hash::FxHashSet;
 
+/// A sentence lists at most this many stages.
 const MAX_STAGES: usize = 6;
+/// The iterations are cut into this many parts to see whether their times rise.
 const QUARTERS: usize = 4;
-/// Times have risen if they end at this many times what they began with.
-const RISEN: f64 = 1.5;
+/// Iteration times have risen if the least of the last quarter is this many times the least of the first. A guess.
+const MIN_RISE: f64 = 1.5;
 
 pub struct Log<'a> {
     pub trace: &'a Trace,
@@ -49,7 +51,8 @@ impl<'a> Log<'a> {
         if let IterationOrigin::Timestamps(label) = self.iterations?.origin { Some(label) } else { None }
     }
 
-    /// The stages that come about once in each iteration, with their median times. Empty where the user has chosen one.
+    /// The stages that come about once in each iteration, with their median times. Empty where the user has chosen the
+    /// label that marks the iterations.
     pub fn stages_of_each_iteration(&self) -> Vec<(Name, Duration)> {
         let iterations =
             self.iterations.filter(|_| self.trace.has(Captured::LENGTHS_ONLY) && self.trace.iteration_label.is_none());
@@ -59,13 +62,13 @@ impl<'a> Log<'a> {
         stages(self).into_iter().filter(|(name, _)| in_each.contains(name)).collect()
     }
 
-    /// The least time in the first quarter of the iterations and in the last, if each quarter is slower than the one before.
+    /// The shortest iteration of the first quarter and of the last, if each quarter is slower than the one before.
     fn rise(&self) -> Option<[Duration; 2]> {
         let times = &plotted_times(self.iterations?)[1..];
         let quarter = |number: usize| &times[number * times.len() / QUARTERS..(number + 1) * times.len() / QUARTERS];
         let least: Option<Vec<Duration>> = (0..QUARTERS).map(|number| quarter(number).iter().copied().min()).collect();
         let least = least.filter(|least| least.is_sorted_by(|a, b| a < b))?;
-        if least[QUARTERS - 1] >= least[0].scaled(RISEN) { Some([least[0], least[QUARTERS - 1]]) } else { None }
+        if least[QUARTERS - 1] >= least[0].scaled(MIN_RISE) { Some([least[0], least[QUARTERS - 1]]) } else { None }
     }
 }
 
@@ -81,8 +84,8 @@ impl Describe for Log<'_> {
     fn sentences(&self, _: &Diagnosed) -> Vec<String> {
         let mut lines = Vec::new();
         if self.trace.has(Captured::OWN_TIMES) && !self.has_totals && self.rise().is_some() {
-            let text = "If these are runs of growing size, they are no iterations. If they do the same work, something piles \
-                        up or the GPU gets hot: record a late stretch.";
+            let text = "If these are runs of growing size, they are no iterations. If they do the same work, \
+                        something piles up or the GPU gets hot: record a late stretch.";
             lines.push(text.to_owned());
         }
         if self.is_of_stages {
@@ -96,23 +99,24 @@ impl Describe for Log<'_> {
     }
 }
 
+/// A label with its typical time: the median where the log has iterations, and otherwise the total.
 fn typical(log: &Log, entry: &TableEntry) -> (Name, Duration) {
     (entry.name, if log.iterations.is_some() { entry.median.unwrap_or_default() } else { entry.total })
 }
 
-/// The labels that hold others.
+/// The labels whose ranges contain other ranges. Such a label is called a whole, and the labels inside it stages.
 fn wholes(trace: &Trace) -> FxHashSet<Name> {
     let parts = trace.ranges.iter().filter(|range| !range.span.is_empty());
     parts.filter_map(|range| Some(trace.ranges.name[range.parent?])).collect()
 }
 
-/// The longest of those, with its typical time.
+/// The longest label that contains others, with its typical time.
 fn whole(log: &Log) -> Option<(Name, Duration)> {
     let wholes = wholes(log.trace);
     log.timed().find(|entry| wholes.contains(&entry.name)).map(|entry| typical(log, entry))
 }
 
-/// Those that are no whole of others, each with its typical time, the longest first.
+/// The labels that contain no others, each with its typical time, the longest first.
 fn stages(log: &Log) -> Vec<(Name, Duration)> {
     let wholes = wholes(log.trace);
     let is_stage = |entry: &&TableEntry| !wholes.contains(&entry.name) && (log.iterations.is_none() || entry.count > 1);
@@ -129,7 +133,7 @@ fn stages(log: &Log) -> Vec<(Name, Duration)> {
     stages
 }
 
-/// A whole, and what its stages leave of it, if that is more than any of them takes.
+/// The longest whole and the time that its stages leave unaccounted for, if that is more than any stage takes.
 fn untimed(log: &Log) -> Option<(Name, Duration)> {
     let (name, whole) = whole(log)?;
     let ranges = &log.trace.ranges;
@@ -141,7 +145,7 @@ fn untimed(log: &Log) -> Option<(Name, Duration)> {
     if rest > *times.first()? { Some((name, rest)) } else { None }
 }
 
-/// For a run of which only the program's own times are known.
+/// The headline for a run of which only the program's own times are known.
 fn headline(log: &Log) -> String {
     let has_only_lengths = log.trace.has(Captured::LENGTHS_ONLY);
     if let Some((name, rest)) = untimed(log).filter(|_| log.iterations.is_none() && has_only_lengths) {

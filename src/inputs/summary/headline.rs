@@ -1,4 +1,4 @@
-//! What to say of a profiler's summary: what leads in it, what it adds up to, and which tables it lacks.
+//! The headline for a profiler's summary: which of its rows takes the most time.
 
 use super::Summary;
 use super::sentences::how_long;
@@ -6,9 +6,10 @@ use crate::base::{Duration, ratio, words};
 use crate::catalog::LONGEST_SHOWN_NAME;
 use crate::trace::{SummaryKind, TableEntry, Trace, WorkKind};
 
-pub const MOST: f64 = 0.5;
+/// A time dominates the total that it is compared with from this share on. The headlines call it "half". A guess.
+pub const DOMINANT_SHARE: f64 = 0.5;
 
-/// Where no finding leads.
+/// The headline for a summary in which no finding leads.
 pub fn headline(summary: &Summary) -> String {
     let gpu_leads = summary.is_of_the_gpu() || summary.host.is_none();
     let leading = if gpu_leads { gpu_headline(summary) } else { None };
@@ -17,12 +18,12 @@ pub fn headline(summary: &Summary) -> String {
     headline.unwrap_or("The costliest rows are cut off, and the rest cannot say what is slow".into())
 }
 
-/// A kernel's name as people say it, and any other as it stands.
+/// The name to show for a row: shortened for GPU work, and otherwise as recorded.
 pub fn name_of(trace: &Trace, entry: &TableEntry) -> String {
     if entry.kind.is_some() { trace.short(entry.name) } else { words::cut(trace.shown(entry.name), LONGEST_SHOWN_NAME) }
 }
 
-/// The GPU's work by name, with what one of its rows is and what they all add up to.
+/// The best table of the GPU's work, the noun for one of its rows ("operator", "layer" or "kernel"), and its total.
 pub fn gpu_rows<'r>(summary: &'r Summary) -> Option<(&'r [TableEntry], &'static str, Duration)> {
     let Summary { trace, tables, .. } = *summary;
     let kernels = tables.ops.iter().filter(|entry| entry.kind == Some(WorkKind::Kernel));
@@ -41,16 +42,16 @@ pub fn gpu_headline(summary: &Summary) -> Option<String> {
     let name = name_of(summary.trace, top);
     let share = ratio(top.total, whole);
     let listed = ratio(rows.iter().map(|entry| entry.total).sum(), whole);
-    Some(if share >= MOST {
+    Some(if share >= DOMINANT_SHARE {
         format!("One {noun}, {name}, takes {} of the GPU's time", words::percent(share))
-    } else if noun == "layer" && listed < MOST {
+    } else if noun == "layer" && listed < DOMINANT_SHARE {
         format!("The pasted layers are only {} of the time, and the rest may hold a slower one", words::percent(listed))
     } else {
         format!("No {noun} takes half of the GPU's time: {name} has the most, {}", words::percent(share))
     })
 }
 
-/// For operators whose table gives no total for the GPU.
+/// The headline for a table of operators that gives no total for the GPU.
 fn operator_headline(summary: &Summary) -> Option<String> {
     let top = summary.tables.operator_work.first()?;
     let is_cut = summary.trace.table_totals.is_cut(SummaryKind::OperatorWork);
@@ -81,7 +82,7 @@ fn host_headline(summary: &Summary) -> Option<String> {
     })
 }
 
-/// With neither calls nor kernels.
+/// The headline for a summary with neither calls nor kernels.
 fn other_headline(summary: &Summary) -> Option<String> {
     let Summary { trace, tables, .. } = *summary;
     let top = |rows: &[TableEntry], kind| rows.first().copied().filter(|_| trace.table_totals.time_of(kind).is_some());

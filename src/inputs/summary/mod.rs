@@ -12,15 +12,21 @@ use crate::catalog::{CallKind, Family};
 use crate::phases::KernelGroups;
 use crate::trace::{SummaryKind, TableEntry, Tables, Totals, Trace};
 
-/// It is alone if all the calls of its name take no more than this many times as long.
+/// A row's longest call counts as start-up only if the row's total is at most this many times as long. This keeps the
+/// longest of many slow calls from counting. A guess.
 const NAME_TOTAL_IN_LONGEST: i64 = 4;
-/// A call that is this many times as long as all the GPU's work was not waiting for it.
+/// A call that is more than this many times as long as all the GPU's work was not waiting for it. This keeps a sync
+/// that did wait from counting as start-up. A guess.
 const OUTLASTS_GPU: i64 = 2;
-/// Fewer calls of one name are no sign of a loop.
+/// Calls of one name are taken as a sign of a loop only if there are this many. A guess.
 pub const MIN_CALLS: usize = 10;
-/// A blocked launch lasts as long as its blocker to within this share, and this many times as long as the others.
+/// A blocked launch lasts as long as the call that blocks it, to within this share. This keeps an unrelated long launch
+/// and long allocation from being paired. A guess.
 const SAME_LENGTH: f64 = 0.1;
+/// A launch counts as blocked only if it takes this many times as long as a typical one, and is not just slightly slow.
+/// A guess.
 const STALL_IN_LAUNCHES: i64 = 20;
+/// A launch counts as blocked only if it takes at least this long. A guess.
 const SHORTEST_STALL: Duration = millis(1);
 
 /// One row of the table of calls.
@@ -28,17 +34,18 @@ const SHORTEST_STALL: Duration = millis(1);
 pub struct CallRow {
     pub entry: TableEntry,
     pub kind: CallKind,
-    /// The part of its time that is start-up: one call that stands out, or loads.
+    /// The part of the row's time that is start-up: one call that stands out, or all of a row of module loads.
     pub once: Duration,
 }
 
 impl CallRow {
+    /// The row's count and time without its start-up.
     pub fn recurring(&self) -> CountAndTime {
         let count = self.entry.count.saturating_sub(usize::from(self.once.is_positive()));
         CountAndTime { count, time: self.entry.total - self.once }
     }
 
-    /// The median, or else the mean without the longest.
+    /// The length of a typical call: the median, or else the mean without the longest.
     pub fn typical(&self) -> Duration {
         let TableEntry { count, total, median, max, .. } = self.entry;
         match (median, max) {
@@ -48,32 +55,34 @@ impl CallRow {
         }
     }
 
-    /// It returns when the GPU has done something.
+    /// Whether the call may wait for the GPU: a sync or a copy.
     pub fn waits(&self) -> bool {
         self.kind.waits_for_gpu() || self.kind == CallKind::CopyAsync
     }
 }
 
-/// A recurring heavy call whose longest is as long as the longest launch.
+/// A launch that seems to have waited for the driver's lock: a recurring call that holds the lock has a longest time
+/// that matches the longest launch.
 #[derive(Clone, Copy)]
 pub struct BlockedLaunch {
     pub blocker: CallRow,
     pub launch: CallRow,
 }
 
-/// Each total counts the rows that were left out too, and is `None` where its table is missing or lacks its top.
+/// A profiler's tables of totals by name. Each total here counts the rows that were left out too, and is `None` where
+/// its table is missing or its top is cut off.
 pub struct Summary<'a> {
     pub trace: &'a Trace,
     pub tables: &'a Tables,
     pub totals: Totals,
     /// The GPU's work by kernel.
     pub groups: &'a KernelGroups,
-    /// The most time first.
+    /// The rows of the table of calls, the most time first.
     pub calls: Vec<CallRow>,
-    /// All calls, and in PyTorch's table the operators too.
+    /// The total time of all CUDA calls, and in PyTorch's table of the operators too.
     pub host: Option<Duration>,
     pub kernels: Option<Duration>,
-    /// Kernels and copies.
+    /// The total time of kernels and copies.
     pub gpu: Option<Duration>,
     pub stall: Option<BlockedLaunch>,
     /// Graphs were launched, and their kernels are in no table.
@@ -97,18 +106,18 @@ impl<'a> Summary<'a> {
         let hides_graphs = has_graphs && is_whole && totals.kernels.count <= count(CallKind::Launch);
         let kernels = kernels.filter(|_| !hides_graphs);
         let gpu = kernels.map(|_| totals.busy);
-        let stall = stall(&calls);
+        let stall = blocked_launch(&calls);
         let stalled = stall.map(|stall| [stall.blocker.entry.name, stall.launch.entry.name]);
         let unawaited = totals.busy - calls.iter().filter(|call| call.waits()).map(|call| call.entry.total).sum();
         for call in calls.iter_mut().filter(|call| stalled.is_none_or(|names| !names.contains(&call.entry.name))) {
-            call.once = once(trace, call, gpu, unawaited);
+            call.once = start_up_time(trace, call, gpu, unawaited);
         }
         let host = table_totals.time_of(SummaryKind::Operator).or(table_totals.time_of(SummaryKind::Call));
         let groups = run.gpu_work().kernels;
         Some(Self { trace, tables, totals, groups, calls, host, kernels, gpu, stall, hides_graphs })
     }
 
-    /// The tables are those of PyTorch's profiler, which also lists operators.
+    /// Whether the tables come from PyTorch's profiler, which also lists operators.
     pub fn is_pytorchs(&self) -> bool {
         self.trace.table_totals.of(SummaryKind::Operator).is_some()
     }
@@ -118,7 +127,7 @@ impl<'a> Summary<'a> {
         if self.is_pytorchs() { "the host's time" } else { "the time in CUDA calls" }
     }
 
-    /// The GPU's work is a good part of all the time that the tables show.
+    /// Whether the GPU's work is a good part of the time that the tables show.
     pub fn is_of_the_gpu(&self) -> bool {
         self.gpu.is_some_and(|gpu| self.share(gpu) >= STRONG_HINT)
     }
@@ -127,7 +136,7 @@ impl<'a> Summary<'a> {
         self.calls.iter().map(|call| call.once).sum()
     }
 
-    /// The host's time after start-up. Of a table that lacks its top, that of the rows which are there.
+    /// The host's time after start-up. If the table's top is cut off, only the remaining rows count.
     pub fn steady_host(&self) -> Duration {
         let listed = || self.calls.iter().map(|call| call.entry.total).sum();
         (self.host.unwrap_or_else(listed) - self.start_up()).or_zero()
@@ -146,12 +155,12 @@ impl<'a> Summary<'a> {
         self.calls.iter().filter(move |call| is_wanted(call.kind))
     }
 
-    /// Of kernels, one by one.
+    /// The recurring launches of single kernels. Graph launches are left out.
     pub fn launches(&self) -> CountAndTime {
         self.of_kind(|kind| kind == CallKind::Launch).map(CallRow::recurring).sum()
     }
 
-    /// The GPU's time that no sync or copy has waited for, and so that the frees may have.
+    /// The part of the GPU's time that no sync or copy has waited for. Frees, which sync too, may have waited for it.
     pub fn unawaited(&self) -> Duration {
         let waited: Duration = self.calls.iter().filter(|call| call.waits()).map(|call| call.entry.total).sum();
         (self.gpu.unwrap_or_default() - waited).or_zero()
@@ -163,8 +172,9 @@ impl Describe for Summary<'_> {
         self.gpu_load().is_some()
     }
 
-    /// Only PyTorch's table sums all that the host does while it is profiled. Its older profiler, which lists no call or
-    /// kernel, counts the GPU's idle time as work. A collective may only be waiting.
+    /// Only PyTorch's table gives a load, since it sums all that the host does while profiled. PyTorch's older
+    /// profiler, which lists no call or kernel, counts the GPU's idle time as work. Collectives are left out, as they
+    /// may only wait.
     fn gpu_load(&self) -> Option<f64> {
         let is_recent = !self.calls.is_empty() || !self.tables.ops.is_empty();
         let collectives = self.groups.time(|group| group.class.family == Family::Collective);
@@ -202,8 +212,9 @@ impl Describe for Summary<'_> {
     }
 }
 
-/// One call stands out if it is a good part of its name's total, and too long to have waited for the GPU.
-fn once(trace: &Trace, call: &CallRow, gpu: Option<Duration>, unawaited: Duration) -> Duration {
+/// The part of a row's time that is start-up. The longest call counts if it is a good part of the row's total, and
+/// cannot have been waiting for the GPU.
+fn start_up_time(trace: &Trace, call: &CallRow, gpu: Option<Duration>, unawaited: Duration) -> Duration {
     let CallRow { entry, kind, .. } = *call;
     if kind == CallKind::Load && entry.total >= NOTICEABLE_START_UP {
         return entry.total;
@@ -211,19 +222,19 @@ fn once(trace: &Trace, call: &CallRow, gpu: Option<Duration>, unawaited: Duratio
     let longest = entry.max.unwrap_or(if entry.count > 0 { entry.sum().mean() } else { Duration::ZERO });
     let may_wait = call.waits() || kind == CallKind::Free && unawaited > longest / 2;
     let outlasts_gpu = gpu.is_some_and(|gpu| longest > OUTLASTS_GPU * gpu);
-    // Only cudaFree is ever the first call of a program.
+    // Among the calls that release something, only cudaFree is ever a program's first call, which creates the context.
     let tears_down = matches!(kind, CallKind::Unload | CallKind::Destroy)
         || kind == CallKind::Free && trace.recorded(entry.name) != "cudaFree";
     let stands_out = longest >= NOTICEABLE_START_UP && NAME_TOTAL_IN_LONGEST * longest >= entry.total;
     if stands_out && !tears_down && (!may_wait || outlasts_gpu) { longest.min(entry.total) } else { Duration::ZERO }
 }
 
-fn stall(calls: &[CallRow]) -> Option<BlockedLaunch> {
+fn blocked_launch(calls: &[CallRow]) -> Option<BlockedLaunch> {
     let recurring = calls.iter().copied().filter(|call| call.entry.count >= MIN_CALLS);
     let blockers = recurring.clone().filter(|call| call.kind.holds_driver_lock() && call.kind != CallKind::Load);
     recurring.filter(|call| call.kind.launches_kernels()).find_map(|launch| {
         let stall = launch.entry.max.filter(|max| *max >= SHORTEST_STALL.max(STALL_IN_LAUNCHES * launch.typical()))?;
-        // One long call of each may be two kinds of start-up that happen to be alike.
+        // The blocker's row must hold more than its one long call: a long call of each name may just be start-up.
         let fits = |max: Duration, total| (max - stall).abs() <= max.scaled(SAME_LENGTH) && total >= max.scaled(1.5);
         let blocker = blockers.clone().find(|call| call.entry.max.is_some_and(|max| fits(max, call.entry.total)))?;
         Some(BlockedLaunch { blocker, launch })

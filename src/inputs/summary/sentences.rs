@@ -1,17 +1,20 @@
 //! What a summary's tables add up to, and the usual misreadings of them put right.
 
-use super::headline::{MOST, gpu_rows, name_of};
+use super::headline::{DOMINANT_SHARE, gpu_rows, name_of};
 use super::{CallRow, MIN_CALLS, Summary, missing};
 use crate::base::{Duration, micros, ratio, words};
 use crate::catalog::{CallKind, WaitKind, is_tensorrt_reformat};
 use crate::inputs::Diagnosed;
 use crate::trace::{SummaryKind, TableEntry};
 
-/// A row under this share of its table is not named, and a part under the second is not explained.
-const NOTABLE: f64 = 0.03;
-const WORTH_A_WORD: f64 = 0.1;
+/// A row under this share of its table is not named.
+const MIN_NAMED_SHARE: f64 = 0.03;
+/// Waiting, reformatting or an OS call gets a sentence of its own from this share of the time, and allocations from
+/// twice this share. A guess.
+const MIN_EXPLAINED_SHARE: f64 = 0.1;
+/// A sentence names at most this many rows.
 const MAX_NAMED: usize = 3;
-/// A launch that takes longer on average has waited.
+/// Launches that take longer than this on average are taken to have waited, and not to be mere overhead. A guess.
 pub const SLOW_LAUNCH: Duration = micros(30);
 
 pub fn sentences(summary: &Summary, diagnosed: &Diagnosed) -> Vec<String> {
@@ -29,7 +32,7 @@ pub fn sentences(summary: &Summary, diagnosed: &Diagnosed) -> Vec<String> {
     lines.into_iter().flatten().chain(missing::tables(summary).into_iter().map(String::from)).collect()
 }
 
-/// "4.40 s, or 324 µs each".
+/// A row's time in words: "4.40 s, or 324 µs each".
 pub fn how_long(entry: &TableEntry) -> String {
     let each = if entry.count > 1 { format!(", or {} each", words::time(entry.sum().mean())) } else { String::new() };
     format!("{}{each}", words::time(entry.total))
@@ -47,7 +50,7 @@ fn gpu_total(summary: &Summary) -> Option<String> {
 
 fn shares(summary: &Summary, rows: &[TableEntry], whole: Duration) -> Option<String> {
     let mut named = Vec::new();
-    for entry in rows.iter().take(MAX_NAMED).filter(|entry| ratio(entry.total, whole) >= NOTABLE) {
+    for entry in rows.iter().take(MAX_NAMED).filter(|entry| ratio(entry.total, whole) >= MIN_NAMED_SHARE) {
         let share = words::percent(ratio(entry.total, whole));
         named.push(format!("{} ({share}: {})", name_of(summary.trace, entry), how_long(entry)));
     }
@@ -71,7 +74,7 @@ fn reformats(summary: &Summary) -> Option<String> {
         "{} goes to layers that only reformat. Each change of precision, layout or device between layers needs one.",
         words::percent(share)
     );
-    if share >= WORTH_A_WORD { Some(sentence) } else { None }
+    if share >= MIN_EXPLAINED_SHARE { Some(sentence) } else { None }
 }
 
 fn host_total(summary: &Summary) -> Option<String> {
@@ -82,7 +85,7 @@ fn host_total(summary: &Summary) -> Option<String> {
     Some(format!("The host's time adds up to {} over all threads{parts}.", words::time(host)))
 }
 
-/// Sorts the calls' time into what was only waiting, and what was not.
+/// A sentence on the time in calls that only wait for the GPU, which is easily taken for a cost of those calls.
 fn waiting(summary: &Summary) -> Option<String> {
     let mut waiting: Vec<&CallRow> = summary.calls.iter().filter(|call| call.waits()).collect();
     if waiting.is_empty() {
@@ -92,7 +95,7 @@ fn waiting(summary: &Summary) -> Option<String> {
     }
     let top = waiting.first()?;
     let time = waiting.iter().map(|call| call.recurring().time).sum();
-    if summary.share(time) < WORTH_A_WORD {
+    if summary.share(time) < MIN_EXPLAINED_SHARE {
         return None;
     }
     let like = if waiting.len() > 1 { " and its like" } else { "" };
@@ -109,13 +112,13 @@ fn waiting(summary: &Summary) -> Option<String> {
     })
 }
 
-/// Slow launches are easily taken for launch overhead.
+/// A sentence on slow launches that wait for the GPU, which are easily taken for launch overhead.
 fn blocked_launches(summary: &Summary) -> Option<String> {
     let launches = summary.launches();
     let api = summary.trace.platform.api();
-    let is_explained = summary.kernels.is_none_or(|kernels| ratio(kernels, launches.time) >= MOST);
+    let is_explained = summary.kernels.is_none_or(|kernels| ratio(kernels, launches.time) >= DOMINANT_SHARE);
     let are_slow = launches.count >= MIN_CALLS && launches.mean() > SLOW_LAUNCH;
-    if !are_slow || summary.share(launches.time) < MOST || !is_explained {
+    if !are_slow || summary.share(launches.time) < DOMINANT_SHARE || !is_explained {
         return None;
     }
     Some(format!(
@@ -126,16 +129,16 @@ fn blocked_launches(summary: &Summary) -> Option<String> {
     ))
 }
 
-/// Allocations that take long, and that few frees match.
+/// A sentence on allocations that take long, for a summary in which no finding explains them.
 fn growing_pool(summary: &Summary) -> Option<String> {
     let allocation = summary.of_kind(|kind| kind == CallKind::Allocate).find(|call| call.entry.count >= MIN_CALLS)?;
     let sentence = format!(
-        "Few frees match the {} of {}, so they are probably start-up, or a pool that is still growing (inferred). Profile \
-         after some warm-up passes.",
+        "Few frees match the {} of {}, so they are probably start-up, or a pool that is still growing (inferred). \
+         Profile after some warm-up passes.",
         words::count(allocation.entry.count, "call"),
         summary.trace.shown(allocation.entry.name)
     );
-    if summary.share(allocation.recurring().time) >= 2.0 * WORTH_A_WORD { Some(sentence) } else { None }
+    if summary.share(allocation.recurring().time) >= 2.0 * MIN_EXPLAINED_SHARE { Some(sentence) } else { None }
 }
 
 fn ranges(summary: &Summary) -> Option<String> {
@@ -143,14 +146,14 @@ fn ranges(summary: &Summary) -> Option<String> {
     let in_words = |entry: &TableEntry| format!("\"{}\" ({})", name_of(summary.trace, entry), how_long(entry));
     let named: Vec<String> = summary.tables.ranges.iter().take(MAX_NAMED).map(in_words).collect();
     let top = summary.tables.ranges.first()?;
-    let lone = top.max.filter(|max| top.count > 2 && ratio(*max, top.total) >= MOST);
+    let lone = top.max.filter(|max| top.count > 2 && ratio(*max, top.total) >= DOMINANT_SHARE);
     let lone = lone.map(|max| format!(" One instance of the first takes {}, as start-up would.", words::time(max)));
     let caveat =
         if summary.gpu.is_none() { " Ranges may nest, and hold GPU time only where they wait for it." } else { "" };
     Some(format!("The longest ranges are {}.{}{caveat}", words::list(&named, MAX_NAMED), lone.unwrap_or_default()))
 }
 
-/// Beside other tables, only a wait that idle threads do not make is worth a word.
+/// A sentence on the table of OS calls. Beside other tables, only a wait that idle threads do not make is mentioned.
 fn os_calls(summary: &Summary) -> Option<String> {
     let trace = summary.trace;
     let whole = summary.trace.table_totals.time_of(SummaryKind::Os)?;
@@ -160,7 +163,7 @@ fn os_calls(summary: &Summary) -> Option<String> {
         WaitKind::Input if trace.recorded(entry.name).contains("read") => Some("threads reading files or pipes"),
         _ => None,
     };
-    let notable = summary.tables.os_calls.iter().filter(|entry| ratio(entry.total, whole) >= WORTH_A_WORD);
+    let notable = summary.tables.os_calls.iter().filter(|entry| ratio(entry.total, whole) >= MIN_EXPLAINED_SHARE);
     if let Some((entry, meaning)) = notable.clone().find_map(|entry| Some((entry, meaning(entry)?))) {
         return Some(format!("The {} in {} is {meaning}.", words::time(entry.total), trace.shown(entry.name)));
     }
@@ -169,8 +172,8 @@ fn os_calls(summary: &Summary) -> Option<String> {
         return None;
     }
     Some(format!(
-        "The time in {} is summed over all threads, idle ones too: CUDA's own helpers wait in poll and sem_timedwait for \
-         the whole run, and the driver works in ioctl.",
+        "The time in {} is summed over all threads, idle ones too: CUDA's own helpers wait in poll and sem_timedwait \
+         for the whole run, and the driver works in ioctl.",
         words::list(&names, MAX_NAMED)
     ))
 }

@@ -1,4 +1,4 @@
-//! The best answer that the account allows, for a GPU whose idle time no priced cause explains.
+//! Says where the GPU's idle time goes, by the run's time account, when no priced cause explains it.
 
 use crate::base::{Duration, Tally, words};
 use crate::phases::{PhaseView, time_account};
@@ -7,7 +7,7 @@ use crate::trace::Name;
 
 pub struct Idle {
     pub headline: String,
-    /// How much it is, and what to do.
+    /// How much idle time there is, what it goes to, and what to do next.
     pub sentence: String,
 }
 
@@ -49,6 +49,7 @@ impl Idle {
     }
 }
 
+/// Says why the trace cannot tell a late rank from a slow network.
 fn unsettled(phase: &PhaseView) -> &'static str {
     let collectives = &phase.graph.collectives;
     if collectives.missing() > 0 || collectives.ranks.len() == 1 {
@@ -59,6 +60,7 @@ fn unsettled(phase: &PhaseView) -> &'static str {
     }
 }
 
+/// For how long the GPU is idle during one-time work, such as module loads, that falls inside the phase.
 fn idle_in_first_uses(phase: &PhaseView) -> Duration {
     let first_uses = phase.clip(phase.tree.start_up.first_uses.iter().map(|first_use| first_use.span));
     first_uses.total() - first_uses.shared_with(&phase.timeline.busy.any)
@@ -72,8 +74,8 @@ fn next_step(activity: Activity) -> &'static str {
         Activity::Copying => "Fewer and larger copies, from pinned or prefetched memory, would shorten that.",
         Activity::Managing => "Those calls do not repeat in this trace, so they may be set-up. Record more iterations.",
         Activity::OtherRank => {
-            "No rank is slower than the rest, so they seem to take turns, as a pipeline's stages do. More micro-batches \
-             in flight would fill those gaps."
+            "No rank is slower than the rest, so they seem to take turns, as a pipeline's stages do. More \
+             micro-batches in flight would fill those gaps."
         }
         Activity::OtherGpu => {
             "The GPUs take turns. Split each batch, so that one GPU starts on a part while the other works."
@@ -83,12 +85,13 @@ fn next_step(activity: Activity) -> &'static str {
     }
 }
 
-/// What holds the streams, by the calls before the waits that outlast the recorded work.
+/// Names the unrecorded work that holds the streams, and what to do next. The evidence is the call before each sync or
+/// operation that waits longer than the recorded work explains.
 fn unseen(phase: &PhaseView) -> (String, &'static str) {
     let graph = phase.graph;
-    let held = |call_id| {
-        let late = graph.host.first_op(call_id).map_or(graph.self_time(call_id), |op| graph.lag(op));
-        let holder = if late > graph.latency.short_lag { graph.holder_before(call_id)? } else { return None };
+    let held = |call| {
+        let late = graph.host.first_op(call).map_or(graph.self_time(call), |op| graph.lag(op));
+        let holder = if late > graph.latency.short_lag { graph.holder_before(call)? } else { return None };
         Some(((graph.host.calls.name[holder], graph.is_lost(holder)), late))
     };
     let holders: Tally<(Name, bool)> = phase.calls().filter_map(held).collect();

@@ -15,7 +15,8 @@ use crate::trace::{Captured, OpId, OpKind, TableEntry};
 
 /// A start-up under this share of the run is not mentioned. A guess.
 const NOTABLE_START_UP: f64 = 0.01;
-/// Copies are given in bytes from this share of the loop. A guess.
+/// The summary gives the bytes and rate of copies if they take this share of the loop, for each direction that takes
+/// half of that. A guess.
 const NOTABLE_COPIES: f64 = 0.1;
 pub const NO_GPU_WORK: &str = "The trace holds no GPU work";
 
@@ -151,7 +152,7 @@ fn scaled_host_time(unprofiled: Unprofiled) -> Option<String> {
     ))
 }
 
-/// The OS call that most of a long start-up was spent in, if there is one.
+/// A sentence on the OS call that most of a long start-up was spent in, if there is one.
 fn long_start_up(phase: &PhaseView) -> Option<String> {
     let PhaseView { trace, graph, tree, .. } = *phase;
     if !tree.is_nearly_all_start_up {
@@ -165,6 +166,7 @@ fn long_start_up(phase: &PhaseView) -> Option<String> {
     Some(format!("For {} of the start-up, the program waited in {}{why}.", words::time(sum.time), trace.shown(call)))
 }
 
+/// A sentence on how much the loop uploads and downloads, and how fast.
 fn copies(phase: &PhaseView) -> Option<String> {
     let trace = phase.trace;
     if phase.share(phase.time_in(OpKind::is_transfer)) < NOTABLE_COPIES {
@@ -172,9 +174,9 @@ fn copies(phase: &PhaseView) -> Option<String> {
     }
     let mut clauses = Vec::new();
     for (kind, verb) in [(OpKind::Upload, "uploads"), (OpKind::Download, "downloads")] {
-        let is_one = |op: &OpId| trace.ops.kind[*op] == kind;
-        let bytes = trace.bytes_of(phase.ops().filter(is_one));
-        let time: Duration = phase.ops().filter(is_one).map(|op| trace.ops.span[op].len()).sum();
+        let is_of_kind = |op: &OpId| trace.ops.kind[*op] == kind;
+        let bytes = trace.bytes_of(phase.ops().filter(is_of_kind));
+        let time: Duration = phase.ops().filter(is_of_kind).map(|op| trace.ops.span[op].len()).sum();
         if bytes > 0 && phase.share(time.per(phase.timeline.usage.len())) >= NOTABLE_COPIES / 2.0 {
             let rate = words::rate(bytes, time);
             clauses.push(format!("{verb} {} in {} ({rate})", words::bytes(bytes), words::time(time)));
