@@ -8,10 +8,10 @@ use crate::catalog::{Jetson, Software, WaitKind};
 use crate::trace::{Captured, Trace};
 use std::borrow::Cow;
 
-/// torch.compile needs Triton, which needs Volta. Jetsons' builds of PyTorch come without it.
+/// The first major compute capability that torch.compile supports: it needs Triton, which needs Volta.
 const FIRST_FOR_TRITON: u32 = 7;
 
-/// Conditions that the tips of several causes share. Each names its subject, so that it can follow any tip.
+/// Warnings that the tips of several causes share. A caveat names its subject, so that it can follow any tip.
 pub mod caveat {
     /// A copy from or to pinned memory returns before it has touched that memory.
     pub const PINNED: &str = "Wait for each copy before the host reads or refills its buffer.";
@@ -50,7 +50,7 @@ pub enum When {
     OnOldJetson,
     /// On an AMD GPU, where NVIDIA's tools are of no use.
     OnRocm,
-    /// The text may hold `{gencode}`, `{sm}` and `{capability}`, which are filled in for the GPU.
+    /// The GPU's compute capability is known, so the text may hold `{gencode}`, `{sm}` and `{capability}`.
     GpuKnown,
     /// The driver is known to support this version of CUDA. The program may be built with an older toolkit, so a tip
     /// that needs a newer call also names the version in its text.
@@ -61,6 +61,7 @@ pub enum When {
     Otherwise,
 }
 
+/// One piece of advice, with the platforms that it suits.
 #[derive(Clone)]
 pub struct Tip {
     text: Cow<'static, str>,
@@ -72,13 +73,14 @@ pub struct Tip {
 
 impl Tip {
     /// `{workers}` in the text stands for other threads, or for processes where threads would share Python's lock.
-    /// Such a tip gets the caveat for the one or the other. `{CUDA}`, `{cuda}` and `{cudaMallocHost}` become their twins
-    /// in HIP on an AMD GPU.
+    /// Such a tip gets the caveat for the one or the other. `{CUDA}`, `{cuda}` and `{cudaMallocHost}` become their
+    /// equivalents in HIP on an AMD GPU.
     pub fn new(text: impl Into<Cow<'static, str>>) -> Self {
         Self { text: text.into(), caveat: None, framework: None, when: None, unless: None }
     }
 
-    /// Its text follows "In PyTorch: ". Only the first framework that the trace shows gets its tips.
+    /// A tip for one framework, printed after a prefix such as "In PyTorch: ". Among the frameworks that a cause has
+    /// tips for, only the first that the trace shows gets its tips.
     pub const fn of(framework: Software, text: &'static str) -> Self {
         Self { text: Cow::Borrowed(text), caveat: None, framework: Some(framework), when: None, unless: None }
     }
@@ -132,6 +134,7 @@ pub fn advise(tips: Vec<Tip>, trace: &Trace) -> Vec<String> {
     let platform = &trace.platform;
     let capability = trace.capability();
     let framework = tips.iter().filter_map(|tip| tip.framework).find(|framework| platform.uses(*framework));
+    // Jetsons' builds of PyTorch come without Triton, however recent the GPU is.
     let is_recent = capability.map_or(trace.has(Captured::BY_RECENT_TOOLS), |(major, _)| major >= FIRST_FOR_TRITON);
     let holds = |when: When| match when {
         When::OnJetson => platform.is_jetson(),
@@ -156,7 +159,7 @@ pub fn advise(tips: Vec<Tip>, trace: &Trace) -> Vec<String> {
         }
         match tip.framework {
             None => advice.push(text),
-            Some(own) if Some(own) == framework => advice.push(format!("In {}: {text}", own.label())),
+            Some(software) if Some(software) == framework => advice.push(format!("In {}: {text}", software.label())),
             Some(_) => {}
         }
     }

@@ -9,13 +9,13 @@ use serde::{Deserialize, Serialize};
 pub struct Cause {
     pub code: &'static str,
     pub flags: CauseFlags,
-    /// One for each kind of input that can show the cause. The first to find it counts.
+    /// The detectors for the kinds of input that can show the cause. Only the first that finds it counts.
     pub detectors: &'static [Detector],
     pub page: ManualPage,
 }
 
 impl Cause {
-    /// When the manual says that the cause is paid: once, if it is sought in set-up.
+    /// How often the manual says that the cause is paid: once if a detector looks in set-up, and otherwise steadily.
     pub fn recurrence(&self) -> Recurrence {
         let is_in_set_up = |detector: &Detector| matches!(detector, Detector::Phase(PhaseKind::SetUp, _));
         if self.detectors.iter().any(is_in_set_up) { Recurrence::Startup } else { Recurrence::Steady }
@@ -40,24 +40,25 @@ bitflags::bitflags! {
     /// What the ranking and `compare` must know of a cause. Most causes have none of these.
     #[derive(Clone, Copy)]
     pub struct CauseFlags: u16 {
-        /// Nearly any stall shows up as this, so it counts only for what is left after the specific causes.
+        /// Nearly any stall shows up as this cause, so it counts only for what the specific causes leave.
         const GENERAL = 1 << 0;
-        /// Every program pays up to `ORDINARY_START_UP` of it, and that varies from run to run.
+        /// Every program pays up to `ORDINARY_START_UP` for this cause, and the amount varies from run to run.
         const ORDINARY = 1 << 1;
-        /// Its time shows as longer copies, or as more or longer work of any kind.
+        /// The cause's time shows as longer copies.
         const SLOWS_COPIES = 1 << 2;
+        /// The cause's time shows as more or longer GPU work of any kind.
         const SLOWS_ALL_WORK = 1 << 3;
-        /// It grows with the cost of a call, and so a profiler can cause it.
+        /// The cause grows with the cost of a CUDA call, so a profiler's overhead can create it.
         const TRACING_ADDS = 1 << 4;
-        /// Its cure copies fewer bytes, which shows whether it was made.
+        /// The cure copies fewer bytes, so the bytes copied show whether it was made.
         const NEEDLESS_BYTES = 1 << 5;
-        /// It lies outside the program, which has no line to change.
+        /// The cause lies outside the program, which has no line to change.
         const OUTSIDE = 1 << 6;
-        /// It lies in the GPU's own work, and its saving is an estimate. It is listed apart, and changes no verdict.
+        /// The cause lies in the GPU's own work. Its saving is an estimate, is listed apart, and changes no verdict.
         const GPU_WORK = 1 << 7;
-        /// Its saving is that of all of it gone, which a cure may not reach.
+        /// The saving assumes that all of the cause goes, which a real cure may not achieve.
         const CEILING = 1 << 8;
-        /// The program's results are wrong, so it leads the report, whatever the others save.
+        /// The program's results are wrong, so the cause leads the report, whatever the others save.
         const BREAKS_RESULTS = 1 << 9;
     }
 }
@@ -85,11 +86,11 @@ pub enum Recurrence {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Confidence {
-    /// The input hints at it.
+    /// The input only hints at the cause.
     Low,
-    /// Inferred from timing.
+    /// The cause is inferred from timing.
     Medium,
-    /// The trace records it.
+    /// The trace records the cause.
     #[default]
     High,
 }
@@ -101,7 +102,7 @@ impl Confidence {
     }
 }
 
-/// Something at each end of a range of savings, and in the likely case.
+/// A value at each end of a range of savings, and in the likely case.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Estimate<T> {
     pub low: T,
@@ -149,7 +150,7 @@ pub enum RankRule {
     Always,
     /// The cause is named ahead of the best general cause if it saves at least this share of what that one does.
     PreferredFrom(f64),
-    /// These surer causes are named ahead of it, if they are worth fixing.
+    /// The listed causes are surer, and are named ahead of this one if they are worth fixing.
     After(&'static [Code]),
     /// Another cause that this one's fix mostly removes is told as its inner cause, and is no finding beside it.
     /// `except` cannot be the inner cause, though its fix would save the same time.
@@ -160,6 +161,6 @@ pub enum RankRule {
 #[derive(Clone)]
 pub struct Suspect {
     pub code: Code,
-    /// What would tell, in words.
+    /// How the user can settle whether the cause is there.
     pub check: String,
 }

@@ -1,4 +1,4 @@
-//! Runs the detectors, and what they hand to the plan.
+//! Runs the detectors, and defines what they hand to the plan.
 
 use super::{Code, Confidence, Detector, RankRule, Suspect, Tip, Wording};
 use crate::base::{CountAndTime, Duration};
@@ -49,13 +49,13 @@ pub trait Evidence: Sized + Send + Sync + 'static {
 
 /// A cause that one detector found, whatever the kind of input.
 pub struct Detection<'a> {
-    /// `None` for an input that has no phases.
+    /// The phase that shows the cause. `None` for an input that has no phases.
     pub phase: Option<PhaseView<'a>>,
     pub confidence: Confidence,
-    /// For an estimate, this is the fix as it will likely turn out.
+    /// What the cure changes in the run. Where there is a `range`, this is the likely case.
     pub fix: Option<Fix>,
     pub range: Option<FixRange>,
-    /// With no fix to price, the time that the cause takes ranks it.
+    /// The time that the cause takes, which ranks a detection that has no fix to price.
     pub cost: Duration,
     pub rank_rule: RankRule,
     pub suspect: Option<Suspect>,
@@ -100,7 +100,7 @@ impl<'a> Detection<'a> {
     }
 }
 
-/// Makes a detector of a type of evidence.
+/// The detector for one type of evidence, as `Detector::Phase` takes it.
 pub fn in_phase<E: Evidence>(phase: PhaseView) -> Option<Detection> {
     let evidence = E::detect(&phase)?;
     Some(Detection {

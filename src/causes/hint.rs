@@ -16,7 +16,7 @@ pub struct Hint {
     pub tips: Vec<Tip>,
     pub blame: Blame,
     pub suspect: Option<Suspect>,
-    /// Only a cause in start-up has one.
+    /// Only a cause in start-up has a fix, since its saving needs no replay.
     pub fix: Option<Fix>,
 }
 
@@ -26,16 +26,16 @@ impl Hint {
         Self { cost, confidence, wording, ..Self::default() }
     }
 
-    /// A hint at a cost that is part of a summary's time, if it is enough of that.
+    /// A hint at a cost that a summary shows. `None` if the cost is under `WORTH_A_HINT` of the summary's time.
     pub fn in_summary(summary: &Summary, title: impl Into<String>, cost: Duration) -> Option<Self> {
         Self::from_share(WORTH_A_HINT, summary, title, cost)
     }
 
-    /// The same, for a cause that counts from another share of the summary's time.
-    pub fn from_share(least: f64, summary: &Summary, title: impl Into<String>, cost: Duration) -> Option<Self> {
+    /// Like `in_summary`, for a cause that counts from `min_share` of the summary's time.
+    pub fn from_share(min_share: f64, summary: &Summary, title: impl Into<String>, cost: Duration) -> Option<Self> {
         let share = summary.share(cost);
         let confidence = if share >= STRONG_HINT { Confidence::Medium } else { Confidence::Low };
-        if share >= least { Some(Self::new(title, cost, confidence)) } else { None }
+        if share >= min_share { Some(Self::new(title, cost, confidence)) } else { None }
     }
 
     /// Adds a sentence on why the hint may be wrong, and lowers its confidence.

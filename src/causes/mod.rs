@@ -30,7 +30,7 @@ pub use shared::phrases::{amount, capital, how_often, streams, threads};
 pub use shared::recurring::recurring;
 pub use shared::sampled::{sampled_hint, sampled_waits};
 pub use shared::summary_rows::{
-    MIN_HEAVY_SHARE, call_names, churning, is_download, is_pageable, is_tiny, is_upload, loader_in_table, of_host,
+    MIN_CHURN_SHARE, call_names, churning, is_download, is_pageable, is_tiny, is_upload, loader_in_table, of_host,
     recurring_total, show_inference_part, sum_of, tabulate_calls, tabulate_rows, transfers,
 };
 pub use shared::transfers::{LARGE_BYTES, Rates, is_scalar_read_back, is_staged, steady_transfers};
@@ -42,7 +42,7 @@ use serde::{Deserialize, Serialize};
 /// Declares `Code`, and ties each of its variants to the `CAUSE` of a file.
 macro_rules! causes {
     ($($variant:ident in $topic:ident::$file:ident,)+) => {
-        /// Which cause. It is printed and stored as its `Cause::code`.
+        /// Identifies a cause. A code is printed and stored as its `Cause::code`.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
         #[serde(into = "&'static str", try_from = "String")]
         pub enum Code {
@@ -61,7 +61,7 @@ macro_rules! causes {
     };
 }
 
-// Of two general causes that save the same, the earlier here is the better name.
+// When two general causes save the same, the one listed earlier here is the better name for the stall.
 causes! {
     StartupJit in startup::startup_jit,
     FirstUse in startup::first_use,

@@ -9,7 +9,7 @@ use std::borrow::Cow;
 
 #[derive(Clone, Default)]
 pub struct Wording {
-    /// In place of the page's.
+    /// A title to use in place of the manual page's.
     pub title: Option<Cow<'static, str>>,
     pub evidence: Vec<String>,
     pub facts: Vec<Fact>,
@@ -44,7 +44,7 @@ impl Wording {
 #[serde(default)]
 pub struct Fact {
     pub what: String,
-    /// The threads or streams.
+    /// The threads or streams that the row is about.
     pub who: String,
     pub count: usize,
     pub time_s: f64,
@@ -57,7 +57,8 @@ pub struct Example {
     pub blocker: Option<Mark>,
     /// The stretch to show, where a few times the stall's length would be too little.
     pub context: Option<Span>,
-    /// For a cause between ranks: those to show side by side, a late one first. Its places are then the blocker's.
+    /// For a cause between ranks, the ranks to show side by side. A late rank comes first. The finding's
+    /// source lines are then those of the blocker.
     pub ranks: Vec<RankId>,
 }
 
@@ -68,6 +69,7 @@ impl Example {
     }
 }
 
+/// A lane is one row of the drawn timeline.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum MarkLane {
     Thread(ThreadId),
@@ -119,7 +121,7 @@ impl Mark {
         Self::with_length(MarkLane::Copies(op.stream), op.span, label)
     }
 
-    /// A step, labelled with its call and what `remark` adds.
+    /// Marks a host call, labelled with its name and then `remark`.
     pub fn of_call(phase: &PhaseView, call: HostCallId, remark: &str) -> Self {
         let label = format!("{} {remark}", phase.graph.call_name(call));
         Self::on_thread(phase.graph.host.caller(call), phase.graph.span(call), label.trim_end())

@@ -3,7 +3,7 @@
 use crate::base::{Duration, SURELY_A_LOOP, WORTH_A_HINT, words};
 use crate::catalog::CallKind;
 use crate::causes::{
-    Cause, CauseFlags, Churn, Code, Detector, Evidence, Hint, Instance, MIN_HEAVY_SHARE, ManualPage, Mark, REUSE_TIPS,
+    Cause, CauseFlags, Churn, Code, Detector, Evidence, Hint, Instance, MIN_CHURN_SHARE, ManualPage, Mark, REUSE_TIPS,
     Tip, When, Wording, caveat, churning, in_phase, is_worth_a_replay, of_host, recurring_total, tabulate_calls,
 };
 use crate::inputs::{CallRow, Summary};
@@ -28,7 +28,8 @@ pub const CAUSE: Cause = Cause {
                wait inside each cudaFree goes too, so wait for a buffer's last use before the host or another stream \
                refills it.",
         language: "cpp",
-        before: "for (auto& request : requests) {\n    cudaMalloc(&buffer, size);\n    infer(request, buffer);\n    cudaFree(buffer);\n}",
+        before: "for (auto& request : requests) {\n    cudaMalloc(&buffer, size);\n    \
+                 infer(request, buffer);\n    cudaFree(buffer);\n}",
         after: "cudaMalloc(&buffer, largest);\n\
                 for (auto& request : requests) infer(request, buffer);   // all on one stream\n\
                 cudaFree(buffer);",
@@ -43,7 +44,7 @@ struct AllocationChurn {
 impl Evidence for AllocationChurn {
     fn detect(phase: &PhaseView) -> Option<Self> {
         let churn = Churn::detect(phase)?;
-        if churn.is_a_lock() { None } else { Some(Self { typical: churn.heavy.typical()?, churn }) }
+        if churn.is_a_lock() { None } else { Some(Self { typical: churn.lock_calls.typical()?, churn }) }
     }
 
     fn fix(&self, _: &PhaseView) -> Option<Fix> {
@@ -51,22 +52,22 @@ impl Evidence for AllocationChurn {
     }
 
     fn blame(&self, phase: &PhaseView) -> Blame {
-        self.churn.heavy.calls().map(|call| BlamedSpan::call(phase, call, phase.graph.span(call).len())).collect()
+        self.churn.lock_calls.calls().map(|call| BlamedSpan::call(phase, call, phase.graph.span(call).len())).collect()
     }
 
     fn wording(&self, phase: &PhaseView, wording: &mut Wording) {
         let Self { ref churn, typical } = *self;
         let trace = phase.trace;
-        let heavy = &churn.heavy;
+        let lock_calls = &churn.lock_calls;
         if !phase.graph.kind(typical.call).manages_memory() {
             wording.title = Some(format!("The loop creates and destroys {} objects", trace.platform.api()).into());
         }
-        wording.say(format!("Inside the loop, {} spent {}.", heavy.who(trace), heavy.in_calls(trace)));
-        let waited: Duration = heavy.list.iter().map(|call| phase.graph.span(call.call).len() - call.time).sum();
+        wording.say(format!("Inside the loop, {} spent {}.", lock_calls.who(trace), lock_calls.in_calls(trace)));
+        let waited: Duration = lock_calls.list.iter().map(|call| phase.graph.span(call.call).len() - call.time).sum();
         if is_worth_a_replay(phase, waited) {
             wording.say(format!("Each free also waits for the whole GPU: {} in all.", words::time(waited)));
         }
-        heavy.tabulate(trace, wording, |call| format!("{call} in the loop"));
+        lock_calls.tabulate(trace, wording, |call| format!("{call} in the loop"));
         wording.show(Mark::of_call(phase, typical.call, ""), None);
     }
 
@@ -88,7 +89,7 @@ fn in_summary(summary: &Summary) -> Option<Hint> {
     } else {
         format!("The program creates and destroys {} objects again and again", trace.platform.api())
     };
-    let mut hint = Hint::from_share(MIN_HEAVY_SHARE, summary, title, cost)?;
+    let mut hint = Hint::from_share(MIN_CHURN_SHARE, summary, title, cost)?;
     let counted =
         |call: &CallRow| format!("{} ({})", trace.shown(call.entry.name), words::count(call.entry.count, "call"));
     let names = words::list(&Vec::from_iter(calls.iter().map(counted)), 6);
@@ -109,6 +110,7 @@ fn in_summary(summary: &Summary) -> Option<Hint> {
     hint.advising(advice(Case::Summary))
 }
 
+/// What the advice is for: a trace's allocations, a trace's other objects, or a summary's calls of either kind.
 enum Case {
     Memory,
     Objects,
@@ -116,17 +118,16 @@ enum Case {
 }
 
 fn advice(case: Case) -> Vec<Tip> {
+    let allocate_once = "Allocate once, before the loop and at the largest size, and reuse.";
     let mut tips = vec![match case {
-        Case::Memory => {
-            Tip::new("Allocate once, before the loop and at the largest size, and reuse.").with(caveat::REUSE)
-        }
+        Case::Memory => Tip::new(allocate_once).with(caveat::REUSE),
         Case::Objects => Tip::new("Create or register each object once, before the loop, and reuse it."),
         Case::Summary => Tip::new("Create streams, contexts and buffers once, and reuse them.").with(caveat::REUSE),
     }];
     tips.extend(REUSE_TIPS);
     if matches!(case, Case::Memory) {
-        let pool = "Or, if you build with CUDA 11.2 or later, use cudaMallocAsync with a release threshold. Use and free \
-                    each buffer on the stream that allocated it.";
+        let pool = "Or, if you build with CUDA 11.2 or later, use cudaMallocAsync with a release threshold. Use and \
+                    free each buffer on the stream that allocated it.";
         tips.push(Tip::new(pool).when(When::Driver(11, 2)));
     }
     tips

@@ -28,10 +28,10 @@ pub const CAUSE: Cause = Cause {
         title: "The GPU waits for your CPU code",
         what: "Between its CUDA calls the launching thread decodes, resizes, post-processes or logs, and meanwhile the \
                GPU has nothing to do. GPU load stays low, and a faster model changes little.",
-        recognised: "Gaps on a launching thread that are longer than making a call needs, and that no wait explains. Without \
-                     OS or scheduler rows it means only that the thread was elsewhere. From Python samples alone: the \
-                     thread runs while the GPU's load is low. From tegrastats: one core is saturated while the GPU idles. \
-                     From a summary: a repeated range far outlasts the calls and the GPU's work.",
+        recognised: "Gaps on a launching thread that are longer than making a call needs, and that no wait explains. \
+                     Without OS or scheduler rows it means only that the thread was elsewhere. From Python samples \
+                     alone: the thread runs while the GPU's load is low. From tegrastats: one core is saturated while \
+                     the GPU idles. From a summary: a repeated range far outlasts the calls and the GPU's work.",
         cure: "Move that work to other threads or to the GPU, make it cheaper, or overlap it with the GPU's work on \
                the previous request. Give each item a buffer of its own, and keep their order if it matters.",
         language: "cpp",
@@ -41,13 +41,19 @@ pub const CAUSE: Cause = Cause {
     },
 };
 
-/// Fewer gaps are no sign of a loop by themselves.
+/// Where no iterations were found, fewer gaps than this may be one-time work, and get low confidence. A guess.
 const MIN_GAPS: usize = 5;
+/// Preemption is mentioned if it takes more than this share of the gaps' time. A guess.
 const NOTABLY_PREEMPTED: f64 = 0.2;
+/// A core is saturated from this load on. An idle GPU beside idle cores waits for input instead. A guess.
 const SATURATED_CORE: f64 = 0.9;
+/// The GPU is idle up to this load. A saturated core beside a busy GPU may only be spinning in a sync. A guess.
 const IDLE_GPU: f64 = 0.3;
-/// The share of a board's samples that must show both.
+/// This share of a board's samples must show a saturated core and an idle GPU. Fewer may be start-up. A guess.
 const MIN_STARVED_SHARE: f64 = 0.4;
+/// A summary's range holds host work if it is this many times as long as both the CUDA calls and the GPU's work.
+/// A guess.
+const FAR_LONGER: i64 = 2;
 
 struct HostBound {
     gaps: Instances,
@@ -112,7 +118,7 @@ impl Evidence for HostBound {
             wording.title = Some("The GPU waits while your thread is busy elsewhere".into());
             wording.say(
                 "No OS calls were recorded, so this says only that the thread was elsewhere: it may have been \
-             waiting for input or a lock.",
+                 waiting for input or a lock.",
             );
         }
         if may_be_once(phase, gaps) {
@@ -141,7 +147,7 @@ fn may_be_once(phase: &PhaseView, gaps: &Instances) -> bool {
     phase.iterations.is_none() && gaps.list.len() < MIN_GAPS
 }
 
-/// Most of the gaps' time is in a DataLoader that has no workers.
+/// Whether most of the gaps' time is in a DataLoader that has no workers.
 fn loads_inline(phase: &PhaseView, gaps: &Instances) -> bool {
     let trace = phase.trace;
     let loaders = trace.ranges.iter().filter(|range| is_inline_loader(trace.recorded(range.name)));
@@ -155,8 +161,8 @@ fn in_samples(samples: &Samples) -> Option<Hint> {
     let inside = || running.spans().iter().flat_map(|span| trace.python_samples.within(samples.feeder, *span));
     let libraries = inside().filter_map(|sample| trace.stacks.innermost(trace.python_samples.stack[sample]).library);
     if 2 * libraries.filter(|library| is_gpu_framework(trace.recorded(*library))).count() > inside().count() {
-        let remark = "Most of that is inside the framework. It may be launching short kernels, copying, waiting for its \
-                      own threads or computing on the CPU, which samples cannot tell apart.";
+        let remark = "Most of that is inside the framework. It may be launching short kernels, copying, waiting for \
+                      its own threads or computing on the CPU, which samples cannot tell apart.";
         let mut hint = sampled_hint(samples, &running, "runs", Some(remark))?;
         hint.wording.title = Some("The GPU idles while Python is inside its framework".into());
         hint.confidence = Confidence::Low;
@@ -195,9 +201,6 @@ fn loader_without_workers(summary: &Summary) -> Option<Hint> {
     loader_in_table(summary, true, title)?.advising(advice(Case::LoaderWithoutWorkers))
 }
 
-/// The range must take this many times as long as those.
-const FAR_LONGER: i64 = 2;
-
 fn range_outside_cuda(summary: &Summary) -> Option<Hint> {
     let trace = summary.trace;
     let gpu = summary.gpu.filter(|_| !summary.is_pytorchs())?;
@@ -222,6 +225,7 @@ fn range_outside_cuda(summary: &Summary) -> Option<Hint> {
     hint.advising(advice(Case::Summary))
 }
 
+/// What the advice is for: when a trace's host work comes, or which other input hinted at it.
 enum Case {
     LoaderWithoutWorkers,
     Occasional { saves_results: bool },
@@ -263,7 +267,7 @@ fn advice(case: Case) -> Vec<Tip> {
             Tip::of(
                 Software::PyTorch,
                 "if it is torch.save, copy the state with .to(\"cpu\", copy=True), write that copy in the background, \
-             and wait for the write before the program ends.",
+                 and wait for the write before the program ends.",
             ),
         ],
         Case::EachIteration { makes_batches: true } => vec![

@@ -24,11 +24,12 @@ pub const CAUSE: Cause = Cause {
     ],
     page: ManualPage {
         title: "The GPU waits while your thread waits for input",
-        what: "The thread that feeds the GPU is asleep, or blocked on a camera, a socket, a file or a queue. The GPU is \
-               idle because there is nothing to give it. If the source sets the pace on purpose, nothing is wrong.",
-        recognised: "Sleeps, reads, polls and EGL frame waits on a launching thread, time off the CPU at one place, and gaps that keep ending just \
-                     after a thread that launches nothing has written or signalled. The replay removes them, so the \
-                     saving assumes input that is always ready. From a log or PyTorch's table: data_time, or the DataLoader's row.",
+        what: "The thread that feeds the GPU is asleep, or blocked on a camera, a socket, a file or a queue. The GPU \
+               is idle because there is nothing to give it. If the source sets the pace on purpose, nothing is wrong.",
+        recognised: "Sleeps, reads, polls and EGL frame waits on a launching thread, time off the CPU at one place, \
+                     and gaps that keep ending just after a thread that launches nothing has written or signalled. The \
+                     replay removes them, so the saving assumes input that is always ready. From a log or PyTorch's \
+                     table: data_time, or the DataLoader's row.",
         cure: "Read ahead on other threads into a queue, speed up the source, or serve several sources from one GPU. \
                Give each item a buffer of its own, and keep their order if it matters.",
         language: "cpp",
@@ -41,9 +42,9 @@ pub const CAUSE: Cause = Cause {
 struct InputWait {
     waits: Instances,
     typical: Instance,
-    /// The pause that holds the typical wait.
+    /// The host gap that holds the typical wait.
     gap: HostGap,
-    /// What that wait's OS call does. `None` where it is inferred, or only the scheduler saw it.
+    /// What the typical wait's OS call does. `None` where the wait is inferred, or only the scheduler saw it.
     kind: Option<WaitKind>,
 }
 
@@ -116,7 +117,7 @@ fn in_summary(summary: &Summary) -> Option<Hint> {
     loader_in_table(summary, false, "The GPU waits for the DataLoader's workers")?.advising(advice(Case::LoaderWorkers))
 }
 
-/// The first batch waits for the workers to start, and is left out.
+/// Looks for a timer of data loading in a log. The first batch waits for the workers to start, and is left out.
 fn in_log(log: &Log) -> Option<Hint> {
     let trace = log.trace;
     if !trace.ops.is_empty() {
@@ -150,6 +151,7 @@ fn in_log(log: &Log) -> Option<Hint> {
     hint.advising(advice(Case::Log))
 }
 
+/// What the advice is for: what a trace's thread waits for, or which other input hinted at the wait.
 enum Case {
     LoaderWorkers,
     Sleep,
@@ -167,7 +169,7 @@ fn advice(case: Case) -> Vec<Tip> {
         Case::LoaderWorkers => vec![
             Tip::new(
                 "The DataLoader's workers cannot keep up. Raise num_workers if cores are free; otherwise make each \
-             sample cheaper, or decode and augment on the GPU.",
+                 sample cheaper, or decode and augment on the GPU.",
             )
             .with(caveat::LOADER_WORKERS),
         ],

@@ -20,16 +20,24 @@ pub const CAUSE: Cause = Cause {
         what: "Some calls look like reading a field, but go to the kernel driver or the hardware: \
                cudaGetDeviceProperties, cudaMemGetInfo, creating a texture object. A helper that makes one for every \
                launch can cost more than the kernels.",
-        recognised: "Calls that launch, allocate and wait for nothing, take several times as long as a launch, and keep \
-                     coming back in the steady state. nsys leaves some queries out; with OS calls recorded, the \
-                     driver's ioctl between two calls gives those away. The replay removes them. From a summary: such a call with a tenth of the time.",
+        recognised: "Calls that launch, allocate and wait for nothing, take several times as long as a launch, and \
+                     keep coming back in the steady state. nsys leaves some queries out; with OS calls recorded, the \
+                     driver's ioctl between two calls gives those away. The replay removes them. From a summary: such \
+                     a call with a tenth of the time.",
         cure: "Make the call once for each GPU, and keep its answer. If the answer can change, as free memory does, \
                ask less often.",
         language: "cpp",
-        before: "void launch() {\n    cudaGetDeviceProperties(&properties, 0);\n    kernel<<<properties.multiProcessorCount, 256>>>();\n}",
+        before: "void launch() {\n    cudaGetDeviceProperties(&properties, 0);\n    \
+                 kernel<<<properties.multiProcessorCount, 256>>>();\n}",
         after: "static const int sms = count_sms();   // once\nvoid launch() { kernel<<<sms, 256>>>(); }",
     },
 };
+
+/// A summary's query is slow from this typical length on. A plain look-up takes a microsecond or two. A guess.
+const SLOW_QUERY: Duration = micros(50);
+/// Fewer cuDevice* calls than this are start-up, in which the runtime asks for about a hundred attributes of each GPU.
+/// A guess.
+const MAX_QUERIES_AT_START: usize = 2000;
 
 struct SlowCall {
     calls: Instances,
@@ -102,7 +110,7 @@ impl Evidence for SlowCall {
     }
 }
 
-/// Neither another thread's heavy call nor the GPU explains its time.
+/// Whether a call that launches nothing is slow, though it waited neither for the driver's lock nor for the GPU.
 fn is_slow_by_itself(phase: &PhaseView, call: HostCallId) -> bool {
     let graph = phase.graph;
     let short_lag = phase.graph.latency.short_lag;
@@ -117,11 +125,6 @@ fn is_slow_by_itself(phase: &PhaseView, call: HostCallId) -> bool {
     graph.host.first_op(call).is_none() && !phase.timeline.blocked_time(call).is_positive() && !waited_for_gpu
 }
 
-/// A look-up takes a microsecond or two.
-const SLOW_QUERY: Duration = micros(50);
-/// The runtime asks for about a hundred attributes of each GPU as it starts.
-const MAX_QUERIES_AT_START: usize = 2000;
-
 fn in_summary(summary: &Summary) -> Option<Hint> {
     let trace = summary.trace;
     let is_slow = |call: &&CallRow| {
@@ -133,15 +136,15 @@ fn in_summary(summary: &Summary) -> Option<Hint> {
     let queries = summary.of_kind(|kind| matches!(kind, CallKind::Trivial | CallKind::Other));
     let calls: Vec<CallRow> = queries.filter(is_slow).copied().collect();
     let first = calls.first()?;
-    let all = recurring_total(&calls);
+    let total = recurring_total(&calls);
     let title = format!("The program repeats a slow call, {}", trace.shown(first.entry.name));
-    let mut hint = Hint::in_summary(summary, title, all.time)?;
+    let mut hint = Hint::in_summary(summary, title, total.time)?;
     hint.wording.say(format!(
         "{} of {} take {}. That is about {} each, for a call that launches nothing.",
-        words::count(all.count, "call"),
+        words::count(total.count, "call"),
         call_names(trace, &calls),
-        of_host(summary, all.time),
-        words::time(all.mean())
+        of_host(summary, total.time),
+        words::time(total.mean())
     ));
     if first.kind == CallKind::Other {
         hint.doubt("It may also be waiting for the GPU, which a summary cannot show.");

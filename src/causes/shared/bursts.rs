@@ -9,14 +9,17 @@ use crate::timeline::{CallCut, Edit, Fix, HostCallId, LagCut};
 use crate::trace::OpId;
 use rustc_hash::FxHashMap;
 
-/// Launches are the limit only if more than this share of them find the GPU waiting.
+/// Launching is the limit only if more than this share of the launches find the GPU waiting. A guess.
 const STARVED_SHARE: f64 = 0.1;
-/// They contend when more than this share of their time is excess beside other threads' launches.
+/// Launches contend if more than this share of their self time is excess that overlaps other threads' launches.
+/// A guess; a recording of contending threads measured about 0.86.
 const CONTENDED_SHARE: f64 = 0.5;
-/// A framework's longer gaps count as dispatch only in iterations of this many launches.
+/// Longer host gaps count as a framework's dispatch only with this many GPU operations in each iteration. Host work
+/// between fewer launches is `host-bound`. A guess.
 const MANY_LAUNCHES: usize = 20;
-/// Enough kernels for a steady median.
-const SAMPLE: usize = 10_000;
+/// About how many launches are sampled for a median.
+const LAUNCHES_SAMPLED: usize = 10_000;
+/// About how many calls `may_contend` samples.
 const CALLS_SAMPLED: usize = 100_000;
 
 pub const GRAPH_TIPS: [Tip; 7] = [
@@ -54,10 +57,11 @@ pub const GRAPH_TIPS: [Tip; 7] = [
     ),
 ];
 
+/// A burst is a run of calls that one CUDA graph could hold, with only the framework's code between them.
 pub struct Bursts {
-    /// Every launch of a burst but its first, each with its own time.
+    /// Every call of a burst but its first, each with its self time.
     pub launches: Instances,
-    /// The host code before them.
+    /// The total time of the host code before those calls.
     pub gaps: Duration,
     /// If the launches contend, the excess of those that overlap another thread's launch.
     pub contended: Option<Duration>,
@@ -68,25 +72,25 @@ impl Bursts {
     pub fn detect(phase: &PhaseView) -> Option<Self> {
         let graph = phase.graph;
         let calls = in_bursts(phase, phase.calls());
-        let mut own = Duration::ZERO;
+        let mut self_time = Duration::ZERO;
         let mut gaps = Duration::ZERO;
         let mut starved = 0;
         for &call in &calls {
-            own += graph.self_time(call);
+            self_time += graph.self_time(call);
             gaps += phase.gaps.before(call).map_or(graph.host.gap(call).len(), |gap| gap.cpu());
             starved += usize::from(graph.host.first_op(call).is_some_and(|op| found_no_queue(phase, op)));
         }
         let with_work = calls.iter().filter(|call| graph.host.first_op(**call).is_some()).count();
-        if fraction(starved, with_work) <= STARVED_SHARE || !is_worth_a_replay(phase, own + gaps) {
+        if fraction(starved, with_work) <= STARVED_SHARE || !is_worth_a_replay(phase, self_time + gaps) {
             return None;
         }
-        Some(Self { contended: contended(phase, &calls, own), launches: Instances::of_calls(phase, calls), gaps })
+        Some(Self { contended: contended(phase, &calls, self_time), launches: Instances::of_calls(phase, calls), gaps })
     }
 
-    /// A sample's word on whether `detect` could find contention, which spares a long trace most of that work.
+    /// Judges from a sample whether `detect` could find contention, which spares a long trace most of that work.
     pub fn may_contend(phase: &PhaseView) -> bool {
         let graph = phase.graph;
-        // An odd stride does not keep step with the commonest loops.
+        // An odd stride does not fall in with the periods of the commonest loops.
         let stride = (graph.host.calls.len() / CALLS_SAMPLED) | 1;
         let sample = in_bursts(phase, graph.host.calls.ids().step_by(stride).filter(|call| phase.has_call(*call)));
         let excess = sample.iter().map(|call| graph.excess(*call)).sum();
@@ -105,11 +109,11 @@ impl Bursts {
         ])
     }
 
-    /// Each launch, with the host code before it.
+    /// Blames each launch, with the host code before it.
     pub fn blame(&self, phase: &PhaseView) -> Blame {
         let graph = phase.graph;
         let with_gap = |call: HostCallId| {
-            // The time of a wait is another cause's.
+            // A gap that holds a sleep or a wait for the interpreter lock belongs to another cause.
             let waited = phase.gaps.before(call).is_some_and(|gap| gap.gil.is_positive() || gap.sleep.is_positive());
             let span = if waited { graph.span(call) } else { graph.host.gap(call).hull(graph.span(call)) };
             BlamedSpan { stack: graph.call(call).stack, ..BlamedSpan::stretch(graph.host.caller(call), span) }
@@ -117,9 +121,9 @@ impl Bursts {
         self.launches.calls().map(with_gap).collect()
     }
 
-    /// The median of some time that each kernel's launch has.
+    /// The median of `time` over a sample of the launches, each given with the first operation that it launched.
     pub fn usual(&self, phase: &PhaseView, time: impl Fn(HostCallId, OpId) -> Duration) -> Duration {
-        let sample = self.launches.calls().step_by(self.launches.list.len() / SAMPLE + 1);
+        let sample = self.launches.calls().step_by(self.launches.list.len() / LAUNCHES_SAMPLED + 1);
         median(sample.filter_map(|call| Some(time(call, phase.graph.host.first_op(call)?))))
     }
 
@@ -129,14 +133,16 @@ impl Bursts {
     }
 }
 
-/// A launch that waits for its kernel, or that the driver's lock held up, belongs to that cause.
+/// The calls that continue a burst. A launch that waits for its kernel, or that the driver's lock held up, belongs to
+/// another cause.
 fn in_bursts(phase: &PhaseView, calls: impl Iterator<Item = HostCallId>) -> Vec<HostCallId> {
     let is_dispatch = is_dispatch(phase);
     let is_held_up = |call| phase.graph.links.blocks_on_itself(call) || phase.timeline.blocked_time(call).is_positive();
     calls.filter(|call| is_dispatch(*call) && !is_held_up(*call)).collect()
 }
 
-/// The GPU was waiting for the operation, or about to. Kernels shorter than a launch's way to the GPU overlap that.
+/// Whether the GPU was waiting for an operation, or about to. A kernel that is shorter than a launch's way to the GPU
+/// may still be running when the next is issued, though nothing queues.
 fn found_no_queue(phase: &PhaseView, op: OpId) -> bool {
     let graph = phase.graph;
     let start = phase.trace.ops.span[op].start;
@@ -155,10 +161,10 @@ fn can_be_captured(phase: &PhaseView, call: HostCallId) -> bool {
     }
 }
 
-/// Tells whether one graph could hold a step and the one before it, with only the framework's code between them.
+/// Tells whether one graph could hold a call and the one before it, with only the framework's code between them.
 pub fn is_dispatch(phase: &PhaseView) -> impl Fn(HostCallId) -> bool {
     let graph = phase.graph;
-    let has_many = phase.iterations.is_some_and(|found| phase.trace.ops.len() >= MANY_LAUNCHES * found.list.len());
+    let has_many = phase.iterations.is_some_and(|passes| phase.trace.ops.len() >= MANY_LAUNCHES * passes.list.len());
     let longest = if has_many { graph.latency.dispatch_gap } else { graph.latency.short_gap };
     move |call| {
         can_be_captured(phase, call)
@@ -167,10 +173,10 @@ pub fn is_dispatch(phase: &PhaseView) -> impl Fn(HostCallId) -> bool {
     }
 }
 
-/// The excess of some launches beside other threads' launches, if it is enough of their `own` time to be contention.
-fn contended(phase: &PhaseView, launches: &[HostCallId], own: Duration) -> Option<Duration> {
+/// The time that launches lose beside other threads' launches, if it is enough of their `self_time` to be contention.
+fn contended(phase: &PhaseView, launches: &[HostCallId], self_time: Duration) -> Option<Duration> {
     let graph = phase.graph;
-    let is_enough = |time: Duration| ratio(time, own) > CONTENDED_SHARE;
+    let is_enough = |time: Duration| ratio(time, self_time) > CONTENDED_SHARE;
     // Finding the overlaps is slow, and of no use where all the excess would be too little.
     if !is_enough(launches.iter().map(|call| graph.excess(*call)).sum()) {
         return None;

@@ -1,4 +1,5 @@
-//! Heavy calls that a loop keeps making: `allocation-churn` by themselves, and `driver-lock` if they hold up others.
+//! Calls that hold the driver's lock (create, destroy, allocate, free, load) and that a loop keeps making. They are
+//! `allocation-churn` by themselves, and `driver-lock` if they hold up other threads.
 
 use crate::base::Duration;
 use crate::catalog::{CallKind, Software};
@@ -6,10 +7,12 @@ use crate::causes::{Instance, Instances, Tip, When, is_worth_a_replay, recurring
 use crate::phases::PhaseView;
 use crate::timeline::{CallCut, Edit, Fix, HostCallId};
 
-/// The calls are a lock when other threads lose at least this share of their time again.
+/// Churn is `driver-lock` if other threads lose more than this share of the churning calls' self time. A guess.
 const BLOCKS_OTHERS: f64 = 0.25;
-/// A pool gives its memory back in the next sync, if that comes within this many steps.
+/// A memory pool is taken to give memory back in the next sync, if that comes within this many calls of the free.
+/// A later sync is unrelated. A guess.
 const CALLS_TO_SYNC: usize = 8;
+/// In fewer iterations than this, PyTorch's allocations may only be filling its cache. A guess.
 const PASSES_TO_FILL: usize = 5;
 
 pub const REUSE_TIPS: [Tip; 5] = [
@@ -33,9 +36,9 @@ pub const REUSE_TIPS: [Tip; 5] = [
 ];
 
 pub struct Churn {
-    /// Each with its own time.
-    pub heavy: Instances,
-    /// The time that heavy calls cost other threads' calls.
+    /// The recurring calls that hold the driver's lock, each with its self time.
+    pub lock_calls: Instances,
+    /// The calls of launching threads that waited for the driver's lock, each with the time that it lost.
     pub blocked: Instances,
     /// The syncs in which a pool gave memory back, once for each free.
     trims: Vec<HostCallId>,
@@ -57,28 +60,28 @@ impl Churn {
         if candidates.is_empty() || only_fills_a_cache(phase, &candidates) {
             return None;
         }
-        let heavy = Instances::of_calls(phase, recurring(phase, candidates));
+        let lock_calls = Instances::of_calls(phase, recurring(phase, candidates));
         let launching = phase.calls().filter(|call| graph.launches(graph.thread(*call)));
         let blocked = launching.map(|call| Instance::in_call(phase, call, phase.timeline.blocked_time(call)));
         let blocked: Instances = blocked.filter(|call| call.time.is_positive()).collect();
         let next_sync = |free| graph.host.later(free).take(CALLS_TO_SYNC).find(|call| graph.kind(*call).is_sync());
-        let pool_frees = heavy.calls().filter(|call| graph.kind(*call) == CallKind::FreeAsync);
+        let pool_frees = lock_calls.calls().filter(|call| graph.kind(*call) == CallKind::FreeAsync);
         let trims: Vec<HostCallId> = pool_frees.filter_map(next_sync).collect();
 
-        let in_calls: Duration = heavy.calls().map(|call| graph.span(call).len()).sum();
+        let in_calls: Duration = lock_calls.calls().map(|call| graph.span(call).len()).sum();
         let in_trims: Duration = trims.iter().map(|sync| graph.self_time(*sync)).sum();
         let time = in_calls + blocked.total.time + in_trims;
-        if is_worth_a_replay(phase, time) { Some(Self { heavy, blocked, trims }) } else { None }
+        if is_worth_a_replay(phase, time) { Some(Self { lock_calls, blocked, trims }) } else { None }
     }
 
     pub fn is_a_lock(&self) -> bool {
-        self.blocked.total.time > self.heavy.total.time.scaled(BLOCKS_OTHERS)
+        self.blocked.total.time > self.lock_calls.total.time.scaled(BLOCKS_OTHERS)
     }
 
     /// The cure takes the calls out of the loop, and with them the stalls that they cause.
     pub fn fix(&self) -> Fix {
         Fix::new([
-            Edit::Calls(CallCut::SELF_TIME | CallCut::WAITS, self.heavy.calls().collect()),
+            Edit::Calls(CallCut::SELF_TIME | CallCut::WAITS, self.lock_calls.calls().collect()),
             Edit::Calls(CallCut::CAP_AT_LAUNCH_COST, self.trims.clone()),
             Edit::Calls(CallCut::EXCESS, self.blocked.calls().collect()),
         ])

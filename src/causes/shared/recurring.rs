@@ -6,11 +6,15 @@ use crate::timeline::HostCallId;
 use crate::trace::Name;
 use rustc_hash::FxHashMap;
 
+/// At least this share of the GPU's work must lie between the first and last call of a name. Calls that come closer
+/// together are a burst at one stage of the run. A guess.
 const MIN_SPREAD: f64 = 0.2;
+/// A name's calls must come at two or more places within this part of the GPU's work, which leaves out set-up and
+/// tear-down. A guess.
 const MIDDLE: std::ops::Range<f64> = 0.02..0.98;
 
-/// The calls whose name keeps coming back. The GPU's work so far says how far into the loop a call comes,
-/// so set-up calls all come at one place.
+/// The calls whose name keeps coming back. A call's place in the loop is the GPU's working time before it, so set-up
+/// calls all come at one place.
 pub fn recurring(phase: &PhaseView, calls: Vec<HostCallId>) -> impl Iterator<Item = HostCallId> {
     let names = &phase.graph.host.calls.name;
     let extent = phase.extent();

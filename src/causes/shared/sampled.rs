@@ -8,10 +8,10 @@ use crate::locate::BlamedSpan;
 
 /// From this GPU load on, the thread may well be waiting for the GPU, inside a call that looks like computing. A guess.
 const BUSY_GPU: f64 = 0.6;
-/// What the thread does for less than this share of the time is no finding. A guess.
+/// An activity that takes less than this share of the thread's time is no finding. A guess.
 const MIN_SHARE: f64 = 0.2;
 
-/// The stretches in which the thread that feeds the GPU waits in one of some ways.
+/// The stretches in which the thread that feeds the GPU is in a wait that `is_meant` accepts.
 pub fn sampled_waits(samples: &Samples, is_meant: fn(WaitKind) -> bool) -> SpanSet {
     let waits = samples.trace.waits_of(samples.feeder).map(|wait| samples.trace.waits.get(wait));
     waits.filter(|wait| is_meant(wait.kind)).map(|wait| wait.span.clip(samples.judged)).collect()

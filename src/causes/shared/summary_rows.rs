@@ -6,10 +6,13 @@ use crate::causes::{Hint, Mark};
 use crate::inputs::{CallRow, MIN_CALLS, Summary};
 use crate::trace::{Inference, SummaryKind, SummaryRow, Trace};
 
-/// Such calls hold the driver's lock, and so may cost more than their own share.
-pub const MIN_HEAVY_SHARE: f64 = 0.04;
-/// Memory comes and goes if there is a free for this many allocations.
+/// Calls that hold the driver's lock are worth a hint from this share of a summary's time. It is lower than for other
+/// causes, since they may also hold up other threads. A guess; a summary with another cause measured 2.5%.
+pub const MIN_CHURN_SHARE: f64 = 0.04;
+/// Allocations are churn if there is a free for every this many. Otherwise the buffers are kept. A guess.
 const MAX_ALLOCATIONS_PER_FREE: usize = 4;
+/// A copy that takes the GPU no longer than this moves next to nothing, so pinning would not help it. A guess.
+const TINY_COPY: Duration = micros(10);
 
 /// "3.00 s, 60% of the time in CUDA calls".
 pub fn of_host(summary: &Summary, time: Duration) -> String {
@@ -45,9 +48,6 @@ pub fn churning(summary: &Summary) -> Option<Vec<CallRow>> {
     if made <= MAX_ALLOCATIONS_PER_FREE * undone || made >= VERY_MANY_CALLS { Some(calls) } else { None }
 }
 
-/// A copy of this length on the GPU, or a call of the second, moves next to nothing.
-const TINY_COPY: Duration = micros(10);
-
 pub fn sum_of<'r>(rows: impl Iterator<Item = &'r SummaryRow>) -> CountAndTime {
     rows.map(|row| CountAndTime { count: row.count, time: row.total }).sum()
 }
@@ -68,7 +68,7 @@ pub fn is_tiny(row: &SummaryRow) -> bool {
     row.count >= VERY_MANY_CALLS && row.median.unwrap_or(row.total.per(row.count)) <= TINY_COPY
 }
 
-/// Only PyTorch's names say so.
+/// Whether a row holds pageable copies that are not tiny. Only PyTorch's names say that memory is pageable.
 pub fn is_pageable(trace: &Trace, row: &SummaryRow) -> bool {
     trace.recorded(row.name).contains("Pageable") && row.total.per(row.count) > TINY_COPY
 }
@@ -79,17 +79,19 @@ pub fn tabulate_rows<'r>(trace: &Trace, rows: impl Iterator<Item = &'r SummaryRo
     }
 }
 
-/// Adds one part of each inference to the table, and points at that of one from mid-run.
+/// Adds one part of each inference to the table, and shows that part of an inference from mid-run. Where single
+/// inferences were not recorded, the table gets the part's `usual` length.
 pub fn show_inference_part(trace: &Trace, part: fn(&Inference) -> Span, label: &str, usual: Duration, hint: &mut Hint) {
     let Some(middle) = trace.inferences.get(trace.inferences.len() / 2) else {
         return hint.wording.fact(format!("the typical {label}"), "", CountAndTime { count: 1, time: usual });
     };
-    hint.wording.fact(label, "", trace.inferences.iter().map(|one| part(one).len()).collect());
+    hint.wording.fact(label, "", trace.inferences.iter().map(|inference| part(inference).len()).collect());
     if let Some(range) = trace.ranges.iter().find(|range| range.span == part(middle)) {
         hint.wording.show(Mark::on_thread(range.thread, range.span, label), None);
     }
 }
 
+/// A hint from the DataLoader's row in PyTorch's table. `is_inline` asks for a loader that has no workers.
 pub fn loader_in_table(summary: &Summary, is_inline: bool, title: &str) -> Option<Hint> {
     let trace = summary.trace;
     let is_loader = |name: &str| name.starts_with("enumerate(DataLoader)") && is_inline_loader(name) == is_inline;

@@ -5,21 +5,23 @@ use crate::catalog::Gpu;
 use crate::phases::PhaseView;
 use crate::trace::{Captured, OpId, OpKind, Trace};
 
-/// A smaller copy travels with its command, and pinning would not speed it up.
+/// A copy counts as large from this size. A smaller one travels with its command, and pinning would not speed it up.
+/// A guess.
 pub const LARGE_BYTES: u64 = 64 << 10;
-/// A read-back of this many bytes is a loss, a count or a flag.
+/// A read-back of up to this many bytes is a loss, a count or a flag, and not a real result. A guess.
 const SCALAR_BYTES: u64 = 256;
-/// A smaller copy's time says more about latency than about the link's rate.
+/// The link's rate is measured from copies of at least this size. A smaller copy's time is mostly latency. A guess.
 const MIN_BYTES_FOR_RATE: u64 = 1 << 20;
-/// A quarter of the pinned copies are taken to have had the link to themselves.
+/// This quantile of the pinned copies' rates is the link's rate: the fastest had the link to themselves. A guess.
 const UNHINDERED: f64 = 0.75;
+/// What a pinned copy takes on top of moving its bytes. A guess.
 const COPY_LATENCY: Duration = micros(2);
 
 /// What pinned copies reach, in GB/s, which is bytes for each nanosecond.
 pub struct Rates {
     upload: f64,
     download: f64,
-    /// From the trace's own pinned copies.
+    /// The rates come from the trace's own pinned copies, and are not assumed.
     pub is_measured: bool,
 }
 
@@ -37,7 +39,7 @@ pub fn is_scalar_read_back(trace: &Trace, op: OpId) -> bool {
     trace.ops.kind[op] == OpKind::Download && trace.op_shape(op).bytes <= SCALAR_BYTES
 }
 
-/// A large copy to or from pageable memory.
+/// Whether an operation is a large copy to or from pageable memory, which the driver stages in a pinned buffer.
 pub fn is_staged(trace: &Trace, op: OpId) -> bool {
     trace.ops.kind[op].is_transfer() && trace.op_shape(op).pageable && trace.op_shape(op).bytes >= LARGE_BYTES
 }
@@ -59,6 +61,7 @@ impl Rates {
         if kind == OpKind::Upload { self.upload } else { self.download }
     }
 
+    /// How long a copy would take with pinned memory, which is never longer than it took.
     pub fn time_for(&self, trace: &Trace, op: OpId) -> Duration {
         let moving = nanos((trace.op_shape(op).bytes as f64 / self.of(trace.ops.kind[op])) as i64);
         (COPY_LATENCY + moving).min(trace.ops.span[op].len())
@@ -78,7 +81,8 @@ fn measured_rate(trace: &Trace, kind: OpKind) -> Option<f64> {
     if rate == 0 { None } else { Some(rate as f64 / 1e3) }
 }
 
-/// What the memory of a Jetson, or the PCIe link of a GPU's generation, gives pinned copies.
+/// What the memory of a Jetson, or the PCIe link of a GPU's generation, gives pinned copies, in GB/s. The 52 was
+/// measured in a recording of pinned copies, and the others are guesses.
 fn assumed_rate(trace: &Trace, gpu: &Gpu) -> f64 {
     match (gpu.is_jetson(), gpu.capability.0) {
         (true, ..=5) => 5.0,

@@ -8,15 +8,17 @@ use crate::timeline::HostCallId;
 use crate::trace::{Overhead, OverheadKind, Trace};
 use rustc_hash::FxHashSet;
 
-/// No compilation is quicker.
+/// No compilation is quicker than this, so shorter calls are not examined. A guess.
 const SHORTEST_COMPILATION: Duration = millis(1);
-/// Some drivers open the compiler while they create a context, and compile nothing. That takes under a second.
+/// A call other than a load counts as compiling only above this length. Some drivers open the compiler while they
+/// create a context, and compile nothing: on an Orin, such a first cudaFree was measured at 0.5 s.
 const LONG_FOR_OTHER_CALLS: Duration = secs(1);
-/// The compiler is opened once. A later load this long is taken to use it too.
+/// The compiler is opened only once. A later load that is longer than this is taken to use it too. A guess.
 const LONG_LATER_LOAD: Duration = millis(100);
+/// The major compute capability of Pascal GPUs.
 const PASCAL: u32 = 6;
 
-/// Each with the time that it spent on compiling.
+/// The calls that compiled PTX, each with the time that it spent compiling. A loop's recompiles are left out.
 pub fn compiles(phase: &PhaseView) -> Instances {
     let graph = phase.graph;
     let records = |kind: OverheadKind| phase.trace.overheads.iter().filter(move |row| row.kind == kind);
@@ -35,7 +37,7 @@ pub fn compiles(phase: &PhaseView) -> Instances {
     calls.filter(|call| call.time.is_positive()).collect()
 }
 
-/// Where only the opening of the compiler is recorded, a call compiled all along or not at all.
+/// A call's compiling time where only the opening of the compiler is recorded: all of the call, or none of it.
 fn inferred_time(phase: &PhaseView, opened: &[&Overhead], call_id: HostCallId) -> Duration {
     let call = phase.graph.call(call_id);
     let time = call.span.len() - phase.gaps.overhead.within(call.span);
@@ -51,7 +53,7 @@ fn inferred_time(phase: &PhaseView, opened: &[&Overhead], call_id: HostCallId) -
     if compiled { time } else { Duration::ZERO }
 }
 
-/// Puts the usual false lead to rest.
+/// A sentence for traces with maxwell_* kernels, which users often mistake for a sign of a wrong build.
 pub fn maxwell_is_normal(trace: &Trace) -> Option<String> {
     let has_maxwell = trace.names.iter().any(|(_, name)| name.contains("maxwell_"));
     let remark =

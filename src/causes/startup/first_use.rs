@@ -26,9 +26,9 @@ pub const CAUSE: Cause = Cause {
         what: "CUDA and its libraries set themselves up lazily: the context, cuDNN and cuBLAS, their kernels, and \
                autotuning. Whichever call comes first pays, so a profile blames cudaStreamCreateWithFlags, cudaFree or \
                cudaMemGetInfo, and the first inference takes seconds.",
-        recognised: "Loads, slow calls before the first kernel, slow first launches, and long early calls that wait for \
-                     nothing and do not come back. The profiler's own overhead is split off. From timestamps alone: a \
-                     first iteration far longer than the rest.",
+        recognised: "Loads, slow calls before the first kernel, slow first launches, and long early calls that wait \
+                     for nothing and do not come back. The profiler's own overhead is split off. From timestamps \
+                     alone: a first iteration far longer than the rest.",
         cure: "It is paid once for each process. Run one warm-up inference that changes no state before the first real \
                one, keep the process alive, and leave the first iteration out of benchmarks. On CUDA 11.7 to 12.1, \
                CUDA_MODULE_LOADING=LAZY loads only the kernels that are used, but can hang kernels that wait for each \
@@ -39,15 +39,16 @@ pub const CAUSE: Cause = Cause {
     },
 };
 
-/// Creating a context takes up to a second on a Jetson. A longer call is named, and may be compiling.
+/// A call of at least this length is named, and may be compiling. Creating a context takes up to a second on a Jetson,
+/// and was measured at 0.12 to 0.19 s on a fast GPU.
 const LONG_CALL: Duration = secs(1);
-/// A first iteration counts when it is this many times the median.
+/// A log's first iteration holds start-up if it is more than this many times the median of the others. A guess.
 const SLOW_FIRST: i64 = 3;
-/// The profiler's part of a call is mentioned from this share on.
+/// The profiler's overhead in a call is mentioned above this share of the call. A guess.
 const NOTABLE_OVERHEAD: f64 = 0.05;
 
 struct StartUpWork {
-    /// Each with its own time, less any that it spent compiling.
+    /// The calls that did one-time work, each with its self time less any that it spent compiling.
     calls: Instances,
     longest: Instance,
     /// All the one-time work, less compiling and the profiler's overhead.
@@ -94,7 +95,7 @@ impl Evidence for StartUpWork {
     }
 
     fn wording(&self, phase: &PhaseView, wording: &mut Wording) {
-        let graph = phase.graph;
+        let PhaseView { trace, graph, .. } = *phase;
         let events = &phase.tree.start_up.first_uses;
         if 2 * self.on_host > self.saving
             && let Some(lead) = events.iter().max_by_key(|event| event.span.len())
@@ -106,7 +107,7 @@ impl Evidence for StartUpWork {
                 words::count(loads, "load")
             ));
             let between = CountAndTime { count: loads, time: self.on_host };
-            wording.fact("host time between those calls", self.calls.who(phase.trace), between);
+            wording.fact("host time between those calls", self.calls.who(trace), between);
             let label = format!("host work ending in {}", graph.call_name(lead.call));
             wording.show(Mark::on_thread(graph.host.caller(lead.call), lead.span, &label), None);
         } else {
@@ -117,9 +118,9 @@ impl Evidence for StartUpWork {
         named.sort_by_key(|call| -call.time);
         let named = words::list(&Vec::from_iter(named.into_iter().map(|call| describe_call(phase, call))), 12);
         wording.say(format!("{named}. No GPU work was waited for: the call that comes first pays for setting up."));
-        self.calls.tabulate(phase.trace, wording, |call| format!("one-time work in {call}"));
+        self.calls.tabulate(trace, wording, |call| format!("one-time work in {call}"));
         if self.longest.time >= LONG_CALL {
-            wording.evidence.extend(maxwell_is_normal(phase.trace));
+            wording.evidence.extend(maxwell_is_normal(trace));
         }
     }
 
@@ -203,7 +204,7 @@ fn start_up_hint(trace: &Trace, mut hint: Hint, may_be_compiling: bool) -> Optio
     Hint { confidence: Confidence::Medium, ..hint }.advising(advice())
 }
 
-/// An AMD GPU has no PTX to compile.
+/// Names `startup-jit` as a suspect, with a way to check it. `None` on an AMD GPU, which has no PTX to compile.
 fn suspect_jit(trace: &Trace) -> Option<Suspect> {
     let checks = vec![
         Tip::new("The driver may be compiling PTX (JIT); this input has no proof either way."),
@@ -213,8 +214,8 @@ fn suspect_jit(trace: &Trace) -> Option<Suspect> {
         )
         .when(When::Driver(11, 2)),
         Tip::new(
-            "To settle it, move ~/.nv/ComputeCache away and run once: if the folder comes back with megabytes in it, the \
-             program was being compiled,",
+            "To settle it, move ~/.nv/ComputeCache away and run once: if the folder comes back with megabytes in it, \
+             the program was being compiled,",
         )
         .unless(When::Driver(11, 2)),
         Tip::new("and needs a build with {gencode}.").when(When::GpuKnown),
@@ -227,19 +228,19 @@ fn suspect_jit(trace: &Trace) -> Option<Suspect> {
 fn advice() -> Vec<Tip> {
     vec![
         Tip::new(
-            "Run one warm-up pass that changes no state at start-up, and keep the process alive: this is paid \
-                 once, not for each request.",
+            "Run one warm-up pass that changes no state at start-up, and keep the process alive: this is paid once, \
+             not for each request.",
         ),
         Tip::new(
-            "CUDA_MODULE_LOADING=LAZY shortens it for code built with CUDA 11.7 or later, but can hang kernels \
-                 that wait for each other.",
+            "CUDA_MODULE_LOADING=LAZY shortens it for code built with CUDA 11.7 or later, but can hang kernels that \
+             wait for each other.",
         )
         .when(When::Driver(11, 7))
         .unless(When::Driver(12, 2)),
         Tip::of(
             Software::PyTorch,
-            "run one dummy batch of each input shape first, in eval() and with no optimizer step, so that the \
-                 model learns nothing from it. With changing shapes, set torch.backends.cudnn.benchmark = False.",
+            "run one dummy batch of each input shape first, in eval() and with no optimizer step, so that the model \
+             learns nothing from it. With changing shapes, set torch.backends.cudnn.benchmark = False.",
         ),
         Tip::of(
             Software::Jax,
@@ -252,7 +253,7 @@ fn advice() -> Vec<Tip> {
         Tip::of(
             Software::TensorRt,
             "enqueue once after creating the context. An engine built without the cuDNN and cuBLAS tactic sources \
-                 loads neither, but a plugin may need them.",
+             loads neither, but a plugin may need them.",
         ),
     ]
 }

@@ -19,9 +19,10 @@ pub const CAUSE: Cause = Cause {
         what: "JAX, torch.compile, Triton, CuPy and cuDNN compile or autotune a kernel for each new shape, constant or \
                source text. That takes from tens of milliseconds to seconds. It is meant to happen once, but if \
                something changes in every iteration it never ends.",
-        recognised: "In three iterations after the first, or all of a shorter run, a long host gap leads into a module load, or kernels \
-                     that are new are timed between event records. The compiler itself is not recorded, so the gaps \
-                     are inferred to be its time. The replay removes the gaps, the loads and the trials.",
+        recognised: "In three iterations after the first, or all of a shorter run, a long host gap leads into a module \
+                     load, or kernels that are new are timed between event records. The compiler itself is not \
+                     recorded, so the gaps are inferred to be its time. The replay removes the gaps, the loads and the \
+                     trials.",
         cure: "Pass changing values as arguments, and define compiled functions outside the loop. Keep shapes the same \
                by padding to a few sizes, and mask the padding out of every sum, mean, normalisation and attention, or \
                the results change. With shapes that must vary, turn autotuning off.",
@@ -41,38 +42,38 @@ const CUDNN_ATTENTION: &str =
     "cuDNN's attention compiles for each length: torch.backends.cuda.enable_cudnn_sdp(False) avoids it.";
 
 struct Recompile {
-    /// The pauses around the loads and inside the searches.
+    /// The host gaps around the loads and inside the searches.
     gaps: Instances,
     loads: Instances,
-    /// Each search of an autotuner, at its first step.
+    /// Each search of an autotuner, at its first call and with its whole length.
     searches: Instances,
 }
 
 impl Evidence for Recompile {
     fn detect(phase: &PhaseView) -> Option<Self> {
-        let found = phase.recompiles?;
+        let recompiles = phase.recompiles?;
         let graph = phase.graph;
         let gap = |call: &HostCallId| Instance::in_gap(phase, *call, None, graph.host.gap(*call).len());
         let search = |calls: &Ids<HostCallId>| {
             let last = calls.end().preceding().unwrap_or_default();
             Instance::in_call(phase, calls.start(), graph.span(calls.start()).hull(graph.span(last)).len())
         };
-        let gaps = found.gaps.iter().map(gap).collect();
-        let loads = Instances::of_calls(phase, found.loads.iter().copied());
-        Some(Self { gaps, loads, searches: found.searches.iter().map(search).collect() })
+        let gaps = recompiles.gaps.iter().map(gap).collect();
+        let loads = Instances::of_calls(phase, recompiles.loads.iter().copied());
+        Some(Self { gaps, loads, searches: recompiles.searches.iter().map(search).collect() })
     }
 
-    /// A search also holds some of the program's own kernels, which stay.
+    /// Removes the gaps, the loads and the trials. A search also holds some of the program's own kernels, which stay.
     fn fix(&self, phase: &PhaseView) -> Option<Fix> {
-        let found = phase.recompiles?;
+        let recompiles = phase.recompiles?;
         let ops = &phase.trace.ops;
-        let was_tried = |op: OpId| found.tried.contains(&(ops.name[op], ops.shape[op]));
-        let launched = found.calls().flat_map(|call| phase.graph.host.ops_of(call)).copied();
+        let was_tried = |op: OpId| recompiles.tried.contains(&(ops.name[op], ops.shape[op]));
+        let launched = recompiles.calls().flat_map(|call| phase.graph.host.ops_of(call)).copied();
         let trials: Vec<OpId> = launched.filter(|op| ops.kind[*op] == OpKind::Memset || was_tried(*op)).collect();
         Some(Fix::new([
             // The compiler may be another process, which the thread waits for.
             Edit::Calls(CallCut::CPU | CallCut::INPUT, self.gaps.calls().collect()),
-            Edit::Calls(CallCut::SELF_TIME | CallCut::WAITS | CallCut::CPU, found.calls().collect()),
+            Edit::Calls(CallCut::SELF_TIME | CallCut::WAITS | CallCut::CPU, recompiles.calls().collect()),
             Edit::Work(trials.iter().map(|op| (*op, Duration::ZERO)).collect()),
             Edit::Lags(LagCut::All, trials),
         ]))
@@ -83,7 +84,7 @@ impl Evidence for Recompile {
     }
 
     fn blame(&self, phase: &PhaseView) -> Blame {
-        let searches = phase.recompiles.iter().flat_map(|found| &found.searches).flat_map(|calls| calls.clone());
+        let searches = phase.recompiles.iter().flat_map(|recompiles| &recompiles.searches).cloned().flatten();
         let trials = searches.map(|call| BlamedSpan::call(phase, call, phase.graph.span(call).len()));
         self.gaps.blame_gaps(phase).chain(self.loads.blame_calls(phase)).chain(trials).collect()
     }
@@ -92,8 +93,8 @@ impl Evidence for Recompile {
         let Self { gaps, loads, searches } = self;
         let trace = phase.trace;
         let Some(recompiles) = phase.recompiles else { return };
-        let all = phase.iterations.map_or(0, |found| found.list.len());
-        let when = format!("{} of {}", words::number(recompiles.iterations), words::count(all, "iteration"));
+        let total = phase.iterations.map_or(0, |iterations| iterations.list.len());
+        let when = format!("{} of {}", words::number(recompiles.iterations), words::count(total, "iteration"));
         if loads.list.is_empty() {
             wording.title = Some("The loop autotunes again and again".into());
         } else {

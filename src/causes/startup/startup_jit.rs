@@ -32,7 +32,7 @@ pub const CAUSE: Cause = Cause {
     },
 };
 
-/// A call that follows a load within this time is the one that made the runtime load.
+/// A call that follows a load within this time is named as the one that made the runtime load. A guess.
 const TRIGGERED_WITHIN: Duration = millis(1);
 
 struct StartupJit {
@@ -46,7 +46,7 @@ impl Evidence for StartupJit {
         Some(Self { longest: calls.longest()?, calls })
     }
 
-    /// Threads that wait for the same compilation do not make it longer.
+    /// The saving is at most the calls' wall time, since several threads may wait for the same compilation.
     fn fix(&self, phase: &PhaseView) -> Option<Fix> {
         let in_calls: SpanSet = self.calls.calls().map(|call| phase.graph.span(call)).collect();
         let saving = self.calls.total.time.min(in_calls.total());
@@ -59,7 +59,7 @@ impl Evidence for StartupJit {
 
     fn wording(&self, phase: &PhaseView, wording: &mut Wording) {
         let PhaseView { trace, graph, .. } = *phase;
-        let calls = &self.calls;
+        let Self { calls, longest } = self;
         let proof = if trace.overheads.iter().any(|row| row.kind == OverheadKind::Compiler) {
             "the driver's compiler is recorded at work there"
         } else {
@@ -67,8 +67,8 @@ impl Evidence for StartupJit {
         };
         let time = words::time(calls.total.time);
         wording.say(format!("{} took {time} on {}, and {proof}.", calls.call_names(trace), calls.who(trace)));
-        if graph.kind(self.longest.call) == CallKind::Load
-            && let Some(next) = graph.host.next(self.longest.call)
+        if graph.kind(longest.call) == CallKind::Load
+            && let Some(next) = graph.host.next(longest.call)
             && graph.kind(next) != CallKind::Load
             && graph.host.gap(next).len() < TRIGGERED_WITHIN
         {
@@ -77,7 +77,7 @@ impl Evidence for StartupJit {
         }
         wording.evidence.extend(maxwell_is_normal(trace));
         calls.tabulate(trace, wording, |call| format!("compiling PTX in {call}"));
-        wording.show(Mark::of_call(phase, self.longest.call, "compiles PTX"), None);
+        wording.show(Mark::of_call(phase, longest.call, "compiles PTX"), None);
     }
 
     fn advice(&self, _: &PhaseView) -> Vec<Tip> {

@@ -18,8 +18,8 @@ pub const CAUSE: Cause = Cause {
     detectors: &[Detector::Phase(PhaseKind::Loop, in_phase::<AppLock>)],
     page: ManualPage {
         title: "Your threads take turns on the GPU",
-        what: "A mutex, semaphore or condition variable is held while one thread launches and waits for its kernels, so \
-               the others cannot launch. The GPU can look busy all the time, and still be nearly empty.",
+        what: "A mutex, semaphore or condition variable is held while one thread launches and waits for its kernels, \
+               so the others cannot launch. The GPU can look busy all the time, and still be nearly empty.",
         recognised: "A launching thread waits outside CUDA, and goes on just after another launching thread's sync. \
                      Without OS calls in the trace, its gaps must end there more often than chance allows. The replay \
                      drops the waits, and the GPU's capacity decides the gain: none if each kernel fills it. The trace \
@@ -38,15 +38,15 @@ pub const CAUSE: Cause = Cause {
     },
 };
 
-/// Kernels that fill more of the GPU than this leave no room for another thread's.
-const FULL: f64 = 0.9;
+/// Kernels that fill less than this share of the GPU are said to leave room for another thread's. A guess.
+const FULL_GPU: f64 = 0.9;
 
 struct AppLock {
     waits: Instances,
-    /// The threads whose steps ended them.
+    /// The threads whose calls ended the waits.
     holders: BTreeSet<ThreadId>,
     typical: Instance,
-    /// The typical wait.
+    /// The wait behind `typical`.
     block: BlockedWait,
 }
 
@@ -100,7 +100,7 @@ impl Evidence for AppLock {
         }
         let kernels = trace.ops.ids().filter(|op| trace.ops.kind[*op].computes());
         if let Some(share) = phase.graph.capacity.mean_share(trace, kernels)
-            && share < FULL
+            && share < FULL_GPU
         {
             let share = words::percent(share);
             wording.say(format!("Those kernels fill about {share} of the GPU, so they could run side by side."));
@@ -140,7 +140,8 @@ impl Evidence for AppLock {
     }
 }
 
-/// From when the thread that ended a wait last went on after one of its own.
+/// The thread that ended a wait, and its turn with the lock: from the end of its own last wait, or from the start of
+/// this one if that is later, to the end of the call that let the waiter go on.
 fn holders_turn(phase: &PhaseView, block: BlockedWait) -> Option<(ThreadId, Span)> {
     let graph = phase.graph;
     let waker = block.waker?;

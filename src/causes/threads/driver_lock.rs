@@ -1,8 +1,8 @@
-//! One thread's heavy call blocks the launches of the others.
+//! One thread's call holds the driver's lock, and so blocks the launches of the others.
 
 use crate::base::{SpanSet, words};
 use crate::causes::{
-    Cause, CauseFlags, Churn, Detector, Evidence, Hint, Instance, Instances, MIN_HEAVY_SHARE, ManualPage, Mark,
+    Cause, CauseFlags, Churn, Detector, Evidence, Hint, Instance, Instances, MIN_CHURN_SHARE, ManualPage, Mark,
     REUSE_TIPS, Tip, Wording, amount, call_names, capital, caveat, churning, in_phase, of_host, recurring_total,
     tabulate_calls,
 };
@@ -20,14 +20,15 @@ pub const CAUSE: Cause = Cause {
         what: "Creating or destroying a stream or context, allocating or freeing memory, and loading a module all take \
                a lock in the driver. While one thread holds it, every other thread's launches wait. Twice the threads \
                then take twice the time, though the blocking calls look small in a summary.",
-        recognised: "A call takes far longer than it usually does, while another thread of the process is inside such a \
-                     call. Launches that are slow because the GPU's queue is full do not count. The replay removes the \
-                     stalls and the recurring calls together, as the cure does. From a summary: the longest launch is as \
-                     long as the longest such call.",
+        recognised: "A call takes far longer than it usually does, while another thread of the process is inside such \
+                     a call. Launches that are slow because the GPU's queue is full do not count. The replay removes \
+                     the stalls and the recurring calls together, as the cure does. From a summary: the longest launch \
+                     is as long as the longest such call.",
         cure: "Create a stream, a context, and device and pinned buffers for each thread before it starts, and reuse \
                them. Wait for a buffer's last use before you refill it: freeing it used to do that.",
         language: "cpp",
-        before: "void handle(Request r) {\n    cudaStreamCreate(&stream);\n    cudaMallocHost(&buffer, size);\n    infer(r, buffer, stream);\n    cudaFreeHost(buffer);\n    cudaStreamDestroy(stream);\n}",
+        before: "void handle(Request r) {\n    cudaStreamCreate(&stream);\n    cudaMallocHost(&buffer, size);\n    \
+                 infer(r, buffer, stream);\n    cudaFreeHost(buffer);\n    cudaStreamDestroy(stream);\n}",
         after: "thread_local Worker worker;   // owns one stream and one buffer\n\
                 void handle(Request r) {\n    \
                 infer(r, worker.buffer, worker.stream);\n    \
@@ -38,7 +39,7 @@ pub const CAUSE: Cause = Cause {
 
 struct DriverLock {
     churn: Churn,
-    /// The heavy calls that some blocked call waited during.
+    /// The calls that held the driver's lock while some blocked call waited.
     blockers: Instances,
     /// One of the blocked calls.
     typical: Instance,
@@ -49,8 +50,8 @@ impl Evidence for DriverLock {
         let graph = phase.graph;
         let churn = Churn::detect(phase).filter(Churn::is_a_lock)?;
         let stalls: SpanSet = churn.blocked.calls().map(|call| graph.self_span(call)).collect();
-        let heavy = graph.host.calls.ids().filter(|call| graph.kind(*call).holds_driver_lock());
-        let blocking = heavy.filter(|call| stalls.within(graph.span(*call)).is_positive());
+        let lock_calls = graph.host.calls.ids().filter(|call| graph.kind(*call).holds_driver_lock());
+        let blocking = lock_calls.filter(|call| stalls.within(graph.span(*call)).is_positive());
         let blockers = blocking.map(|call| Instance::in_call(phase, call, graph.span(call).len())).collect();
         Some(Self { typical: churn.blocked.typical()?, churn, blockers })
     }
@@ -97,7 +98,7 @@ fn in_summary(summary: &Summary) -> Option<Hint> {
     let lost = (launch.entry.total - launch.entry.count as i64 * launch.typical()).or_zero();
     let in_calls = recurring_total(&calls).time;
     let title = format!("Launches seem to wait for {blocking}");
-    let mut hint = Hint::from_share(MIN_HEAVY_SHARE, summary, title, in_calls + lost)?;
+    let mut hint = Hint::from_share(MIN_CHURN_SHARE, summary, title, in_calls + lost)?;
     let [longest, usual, held] = [launch.entry.max?, launch.typical(), blocker.entry.max?].map(words::time);
     hint.wording.say(format!(
         "The longest {launching} took {longest}, against a usual {usual}, and the longest {blocking} took {held}. So \

@@ -17,9 +17,9 @@ pub const CAUSE: Cause = Cause {
         title: "Your threads get in each other's way when they launch",
         what: "The driver takes the launches of one context one at a time. When many threads launch short kernels at \
                once, each launch waits for the others, and more threads bring no more throughput.",
-        recognised: "More than half of the time in launches is excess over the cost of a launch made alone, and overlaps \
-                     other threads' launches but no create, allocate or free call. The replay turns each burst of \
-                     launches into a CUDA graph.",
+        recognised: "More than half of the time in launches is excess over the cost of a launch made alone, and \
+                     overlaps other threads' launches but no create, allocate or free call. The replay turns each \
+                     burst of launches into a CUDA graph.",
         cure: "Launch less often: one CUDA graph for each request, or requests batched on one thread. A graph repeats \
                the addresses and arguments that it captured, so each thread needs its own graph and buffers. Capture \
                them before the threads start.",
@@ -32,6 +32,7 @@ pub const CAUSE: Cause = Cause {
 
 struct LaunchContention {
     bursts: Bursts,
+    /// The time that the launches spent behind other threads' launches.
     contended: Duration,
     typical: Instance,
 }

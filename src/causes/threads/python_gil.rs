@@ -23,10 +23,10 @@ pub const CAUSE: Cause = Cause {
         what: "Only one Python thread runs at a time. The thread that feeds the GPU gives the lock up in every CUDA \
                call, and must wait up to 5 ms to get it back while another thread computes: longer if that thread is \
                in an extension that keeps the lock.",
-        recognised: "nsys's own \"Waiting for GIL\" ranges, or timed condition waits of the interpreter, on a launching \
-                     thread and outside CUDA. The replay removes them. A trace without OS calls cannot show them, and \
-                     reports host-bound, with this cause as a suspect if the gaps last the lock's 5 ms or another \
-                     thread is at work.",
+        recognised: "nsys's own \"Waiting for GIL\" ranges, or timed condition waits of the interpreter, on a \
+                     launching thread and outside CUDA. The replay removes them. A trace without OS calls cannot show \
+                     them, and reports host-bound, with this cause as a suspect if the gaps last the lock's 5 ms or \
+                     another thread is at work.",
         cure: "Move the CPU work to another process, or have the extension release the lock around code that touches \
                no Python object. A process shares no variables, so the work must take arguments and return its \
                results. Start it with \"spawn\", since a forked process cannot use CUDA, and keep your main code under \
@@ -43,17 +43,18 @@ pub const CAUSE: Cause = Cause {
     },
 };
 
-/// For inputs that cannot show the lock.
+/// CPython's default switch interval: the interpreter takes its lock from a running thread after this long.
+const SWITCH_INTERVAL: Duration = millis(5);
+/// Gaps as long as `SWITCH_INTERVAL` point to the lock if they hold this share of all the gaps' time. A guess; a
+/// TensorFlow trace that raises the suspicion measured 0.47.
+const TELLING_SHARE: f64 = 0.4;
+
+/// Names the interpreter lock as a suspect, for inputs that cannot show it.
 pub fn suspect_gil() -> Suspect {
-    let check = "If another Python thread works on the CPU meanwhile, this may be the interpreter lock. To settle it, record with \
-                 `trace-lens record`, or move that work to another process and compare.";
+    let check = "If another Python thread works on the CPU meanwhile, this may be the interpreter lock. To settle it, \
+                 record with `trace-lens record`, or move that work to another process and compare.";
     Suspect { code: Code::PythonGil, check: check.into() }
 }
-
-/// The interpreter takes its lock from a running thread after this long.
-const SWITCH_INTERVAL: Duration = millis(5);
-/// Gaps of that length point to the lock if they hold this share of the time, and come more than once an iteration.
-const TELLING_SHARE: f64 = 0.4;
 
 /// With no OS calls recorded, some gaps may be waits for the lock if they last its switch interval, or if another
 /// thread is seen at work in the process.
@@ -79,7 +80,7 @@ pub fn suspect_in(phase: &PhaseView, gaps: &Instances) -> Option<Suspect> {
 struct PythonGil {
     waits: Instances,
     typical: Instance,
-    /// The pause that holds the typical wait.
+    /// The host gap that holds the typical wait.
     span: Span,
     /// The interpreter's other threads that use the lock.
     rivals: BTreeSet<ThreadId>,
@@ -121,12 +122,12 @@ impl Evidence for PythonGil {
         wording.say(format!("{who} waited for the interpreter lock for {time} ({calls}), between its {api} calls."));
         if !self.rivals.is_empty() {
             let rivals = threads(trace, self.rivals.iter().copied());
-            let inferred =
-                if trace.python_samples.is_empty() { ", which must have held it meanwhile (inferred)" } else { "" };
+            let is_sampled = !trace.python_samples.is_empty();
+            let inferred = if is_sampled { "" } else { ", which must have held it meanwhile (inferred)" };
             wording.say(format!("The lock is also used by {rivals}{inferred}."));
         }
         waits.tabulate(trace, wording, |call| format!("interpreter lock: {call}"));
-        // Where no sample shows the holder, it is the rival that was least waiting itself.
+        // Where no sample shows the holder, the rival that waited least is taken for it.
         let waited = |thread: &ThreadId| -> Duration {
             trace.waits_of(*thread).map(|wait| trace.waits.span[wait].overlap(self.span)).sum()
         };
@@ -169,7 +170,8 @@ fn in_samples(samples: &Samples) -> Option<Hint> {
     Hint { blame: with_gil_holders(samples.trace, hint.blame), ..hint }.advising(vec![tip])
 }
 
-/// Adds where the other threads were during the waits. Each wait comes once for each thread that was sampled. Only samples can show what a holder ran.
+/// Adds where the other threads were during the waits. Only samples can show what a holder ran, so each wait is listed
+/// once for each other thread that was sampled.
 fn with_gil_holders(trace: &Trace, waits: Blame) -> Blame {
     let samples = if trace.python_samples.is_empty() { &trace.samples } else { &trace.python_samples };
     let sampled: Vec<ThreadId> = trace.threads.ids().filter(|thread| !samples.of(*thread).is_empty()).collect();
