@@ -9,6 +9,7 @@ use signal_hook::low_level::signal_name;
 
 /// A shell, and nsys, give a program that a signal ended this status plus the signal's number.
 const SIGNALLED: u8 = 128;
+/// The signals that mean a fault in the program, and not a request to stop.
 const CRASHES: [i32; 5] = [SIGSEGV, SIGABRT, SIGBUS, SIGFPE, SIGILL];
 
 /// "failed (exit status 1)", or "crashed (SIGSEGV, exit status 139)".

@@ -8,7 +8,8 @@ use crate::inputs::{Inputs, Run};
 use crate::phases::FamilyEntry;
 
 /// A kernel or family under this share of the GPU's time is not mentioned. A guess.
-const NOTABLE: f64 = 0.03;
+const NOTABLE_SHARE: f64 = 0.03;
+/// A sentence names at most this many kernels or families.
 const MAX_NAMED: usize = 3;
 
 /// Adds the families and kernels that take the most time, if the GPU is the limit or a cause in its work leads.
@@ -23,7 +24,7 @@ pub fn add_to_summary(inputs: &Inputs, measures: &Measures, conclusion: &mut Con
 
 /// "GPU time by family: matrix products in FP32 70%, elementwise 20%."
 fn by_family(families: &[FamilyEntry]) -> Option<String> {
-    let named = || families.iter().take(MAX_NAMED).filter(|entry| entry.share >= NOTABLE);
+    let named = || families.iter().take(MAX_NAMED).filter(|entry| entry.share >= NOTABLE_SHARE);
     // The kernels' own names say as much as these families do.
     if named().all(|entry| matches!(entry.family, Family::Other | Family::Copy | Family::Graph | Family::Dla)) {
         return None;
@@ -46,7 +47,7 @@ fn by_kernel(run: &Run, rows: &[WorkRow]) -> Option<String> {
         let share = words::percent(ratio(entry.total, total.max(run.totals.busy)));
         format!("{}{from} ({share} of GPU time{fills})", run.trace.short(entry.name))
     };
-    let notable = rows.iter().take(MAX_NAMED).filter(|row| ratio(row.entry.total, total) >= NOTABLE);
+    let notable = rows.iter().take(MAX_NAMED).filter(|row| ratio(row.entry.total, total) >= NOTABLE_SHARE);
     let top: Vec<String> = notable.map(in_words).collect();
     if top.is_empty() { None } else { Some(format!("The time goes to {}.", words::list(&top, MAX_NAMED))) }
 }

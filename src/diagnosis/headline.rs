@@ -7,6 +7,7 @@ use crate::inputs::{Diagnosed, Inputs, NO_GPU_WORK, headline_of_loop};
 use crate::plan::FixPlan;
 use crate::trace::{Captured, Recorder};
 
+/// The headline for a conclusion whose verdict, findings and lead are set.
 pub fn choose(inputs: &Inputs, plan: &FixPlan, diagnosed: &Diagnosed, conclusion: &Conclusion) -> String {
     let is_start_up = inputs.is_nearly_all_start_up();
     let is_answer = |hint: usize| inputs.each().any(|input| input.is_answered_by_hint(plan.stalls[hint].weight));

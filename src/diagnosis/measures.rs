@@ -10,11 +10,11 @@ use crate::trace::{Name, OpId, TableEntry, Trace};
 use anyhow::Result;
 use rustc_hash::FxHashMap;
 
-/// A table keeps the rows with the most time.
+/// A table in the report keeps this many rows, those with the most time.
 pub const MAX_ROWS: usize = 500;
 /// How much of the GPU a kernel fills is taken from this many of its first launches, and from a sample of the rest.
 const FIRST_LAUNCHES: usize = 64;
-/// That sample is one operation in this many: a prime, so that it does not keep step with a loop.
+/// After a kernel's first launches, one operation in this many is sampled: a prime, so as not to keep step with a loop.
 const SAMPLING_STRIDE: usize = 97;
 
 /// All the launches of one kernel, or all the copies of one kind.

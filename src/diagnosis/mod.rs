@@ -22,7 +22,7 @@ use json::Report;
 
 pub struct Diagnosis {
     pub report: Report,
-    /// One for each of the report's findings, then for each of its `gpu_findings`.
+    /// A typical instance of each of the report's `findings`, and then of each of its `gpu_findings`.
     pub examples: Vec<Option<Example>>,
     pub cure: Option<Cure>,
     /// The note that sets a program's own kernel times beside the profiler's, if the run has both.

@@ -11,12 +11,12 @@ use crate::plan::FixPlan;
 use crate::trace::{Captured, Name, SummaryKind, WorkKind};
 
 /// A kernel that fills less of the GPU than this leaves room for more work beside it. A guess.
-const NARROW: f64 = 0.3;
-/// With this share of the GPU's time in collectives, in graphs or in FP64, that is what to look at. A guess.
+const NARROW_KERNEL: f64 = 0.3;
+/// Graphs, collectives or FP64 kernels are the thing to look at if they take this share of the GPU's time. A guess.
 const LARGE_FAMILY: f64 = 0.3;
 /// One kernel may be the limit if it takes this share of a summary's time. A guess.
 const DOMINANT_KERNEL: f64 = 0.5;
-/// Nsight Compute supports no GPU before Volta.
+/// The major compute capability of Volta. Nsight Compute supports no earlier GPU.
 const FIRST_FOR_NCU: u32 = 7;
 const NOT_EXAMINED: &str = "What happens inside the kernels was not examined: their memory access, occupancy and \
                             algorithm. They may be many times slower than they need be. A kernel profiler can tell.";
@@ -51,7 +51,7 @@ pub fn add(inputs: &Inputs, plan: &FixPlan, measures: &Measures, conclusion: &mu
     conclusion.notes.extend(without_nsys.map(|text| Note::new(NoteKind::Observation, text)));
 }
 
-/// The recording to make where this one gives no verdict, or only part of one.
+/// The recording to make where the input gives no verdict, or only part of one.
 fn fuller_recording(inputs: &Inputs, plan: &FixPlan, conclusion: &Conclusion) -> Option<NextRecording> {
     let Conclusion { verdict, notes, .. } = conclusion;
     let trace = inputs.run.trace;
@@ -64,7 +64,7 @@ fn fuller_recording(inputs: &Inputs, plan: &FixPlan, conclusion: &Conclusion) ->
     Some(NextRecording::of_everything(inputs, notes.iter().any(|note| note.cause == Some(Code::PythonGil))))
 }
 
-/// What to try on a GPU that is the limit where no finding says, and perhaps a command for that.
+/// What to try on a GPU that is the limit where no finding says, and perhaps a profiler command to go with it.
 fn for_busy_gpu(run: &Run, measures: &Measures) -> Option<(&'static str, Option<NextRecording>)> {
     let first = measures.work.first()?;
     let families = &measures.families;
@@ -85,7 +85,7 @@ fn for_busy_gpu(run: &Run, measures: &Measures) -> Option<(&'static str, Option<
     } else if in_fp64.map(|entry| entry.share).sum::<f64>() >= LARGE_FAMILY {
         let sentence = "Much of that is in FP64. If FP32 is precise enough, most GPUs are 2 to 64 times as fast in it.";
         (sentence, kernel_profile(run))
-    } else if first.fills.is_some_and(|share| share < NARROW) && !runs_side_by_side {
+    } else if first.fills.is_some_and(|share| share < NARROW_KERNEL) && !runs_side_by_side {
         let sentence = "The GPU is busy but not full: a larger inference batch, or independent work on several \
                         streams, would use the rest.";
         (sentence, kernel_profile(run))

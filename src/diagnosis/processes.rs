@@ -13,15 +13,15 @@ use crate::trace::Process;
 use anyhow::Result;
 use rayon::prelude::*;
 
-/// Each costs an analysis, so only those that launch the most work are judged.
-const MAX_JOBS: usize = 16;
-/// The summary names this many.
+/// Each process costs a whole analysis, so only this many are judged: those that launch the most operations.
+const MAX_PROCESSES: usize = 16;
+/// The summary names at most this many processes.
 const MAX_NAMED: usize = 4;
 /// A stall is hidden if the whole trace's report gives it less than this share of its saving. A guess.
 const HIDDEN_BELOW: f64 = 0.5;
 
 struct JudgedProcess {
-    own_loop: ProcessLoop,
+    main_loop: ProcessLoop,
     busy_share: f64,
     conclusion: Conclusion,
 }
@@ -30,8 +30,8 @@ struct JudgedProcess {
 pub fn judge_each(inputs: &Inputs, whole: Conclusion) -> Result<Conclusion> {
     let judge = |process: Process| JudgedProcess::new(inputs.run, process);
     let mut jobs = unrelated_processes(inputs.run).into_par_iter().map(judge).collect::<Result<Vec<_>>>()?;
-    // A brief helper is no job.
-    jobs.retain(|job| job.own_loop.steady_s >= WORTH_FIXING * inputs.steady_span().len().seconds());
+    // A process with only a brief loop is a helper, and not a job of its own.
+    jobs.retain(|job| job.main_loop.steady_s >= WORTH_FIXING * inputs.steady_span().len().seconds());
     if jobs.iter().flat_map(JudgedProcess::stalls).any(|stall| is_hidden(stall, &whole)) {
         return Ok(with_stalls_of(jobs, whole));
     }
@@ -45,7 +45,7 @@ pub fn judge_each(inputs: &Inputs, whole: Conclusion) -> Result<Conclusion> {
     Ok(Conclusion { verdict: Verdict::GpuBound, headline, summary: summary(&jobs), record_next, ..whole })
 }
 
-/// Empty for one process, and for the ranks of a job, which do wait for each other.
+/// The processes to judge apart. Empty for one process, and for the ranks of a job, which do wait for each other.
 fn unrelated_processes(run: &Run) -> Vec<Process> {
     let trace = run.trace;
     if run.main_loop().is_none_or(|phase| phase.graph.is_one_job()) || trace.processes_with_work().len() < 2 {
@@ -60,11 +60,11 @@ fn unrelated_processes(run: &Run) -> Vec<Process> {
     }
     let mut processes = launched.ranked();
     processes.sort_by_key(|(_, work)| std::cmp::Reverse(work.count));
-    processes.into_iter().take(MAX_JOBS).map(|(process, _)| process).collect()
+    processes.into_iter().take(MAX_PROCESSES).map(|(process, _)| process).collect()
 }
 
-/// A stall in the loop that is priced, and lies in the program.
-fn is_own_stall(finding: &WordedFinding) -> bool {
+/// Whether a finding belongs to one process: a stall in the loop that is priced, and lies in the program.
+fn is_process_stall(finding: &WordedFinding) -> bool {
     is_loop_stall(finding) && finding.price.known().is_some() && !finding.code.has(CauseFlags::OUTSIDE)
 }
 
@@ -86,16 +86,16 @@ impl JudgedProcess {
         let inputs = Inputs::of(&run)?;
         let (conclusion, measures) = conclude(&inputs)?;
         let steady_count = measures.iterations.map_or(0, |iterations| iterations.steady_count);
-        let own_loop = ProcessLoop { pid: process.pid, steady_s: inputs.steady_span().len().seconds(), steady_count };
-        Ok(Self { own_loop, busy_share: run.main_loop().map_or(0.0, |phase| phase.busy_share()), conclusion })
+        let main_loop = ProcessLoop { pid: process.pid, steady_s: inputs.steady_span().len().seconds(), steady_count };
+        Ok(Self { main_loop, busy_share: run.main_loop().map_or(0.0, |phase| phase.busy_share()), conclusion })
     }
 
     /// The process's stalls that are worth fixing, in its own order.
     fn stalls(&self) -> impl Iterator<Item = &WordedFinding> {
-        let Conclusion { verdict, findings, .. } = &self.conclusion;
-        findings.iter().filter(move |finding| {
-            let is_minor = order::is_minor(finding.code, finding.price.worth().seconds(), self.own_loop.steady_s);
-            *verdict == Verdict::Stalled && is_own_stall(finding) && (!is_minor || finding.price.after_others.is_some())
+        self.conclusion.findings.iter().filter(|finding| {
+            let is_minor = order::is_minor(finding.code, finding.price.worth().seconds(), self.main_loop.steady_s);
+            let is_worth_fixing = !is_minor || finding.price.after_others.is_some();
+            self.conclusion.verdict == Verdict::Stalled && is_process_stall(finding) && is_worth_fixing
         })
     }
 
@@ -105,8 +105,8 @@ impl JudgedProcess {
 
     /// One of the process's stalls, as the report of the whole trace lists it.
     fn listed(&self, stall: &WordedFinding) -> WordedFinding {
-        let title = format!("In process {}, {}", self.own_loop.pid, words::uncapitalised(&stall.title));
-        WordedFinding { title, process: Some(self.own_loop), ..stall.clone() }
+        let title = format!("In process {}, {}", self.main_loop.pid, words::uncapitalised(&stall.title));
+        WordedFinding { title, process: Some(self.main_loop), ..stall.clone() }
     }
 
     fn in_words(&self) -> String {
@@ -116,19 +116,19 @@ impl JudgedProcess {
             (None, _) => "has no stall of its own".to_owned(),
         };
         let busy = words::percent(self.busy_share);
-        let length = words::time_s(self.own_loop.steady_s);
-        format!("Process {} {verdict}: it keeps the GPU working for {busy} of its {length} loop.", self.own_loop.pid)
+        let length = words::time_s(self.main_loop.steady_s);
+        format!("Process {} {verdict}: it keeps the GPU working for {busy} of its {length} loop.", self.main_loop.pid)
     }
 }
 
 /// Puts the stalls of each process in place of those that the whole trace showed.
 fn with_stalls_of(mut jobs: Vec<JudgedProcess>, mut whole: Conclusion) -> Conclusion {
     jobs.sort_by_key(|job| -job.largest_saving());
-    // What the whole trace led with goes on leading if it is no process's own stall, and matters more.
+    // The whole trace's lead goes on leading if it belongs to no one process, and matters more than their stalls.
     let matters_more = |lead: &WordedFinding| lead.price.known().is_none_or(|saved| saved >= jobs[0].largest_saving());
-    let old_lead = whole.leader().filter(|lead| lead.is_stall() && !is_own_stall(lead) && matters_more(lead));
+    let old_lead = whole.leader().filter(|lead| lead.is_stall() && !is_process_stall(lead) && matters_more(lead));
     let old_lead = old_lead.map(|lead| lead.code);
-    whole.findings.retain(|finding| !is_own_stall(finding));
+    whole.findings.retain(|finding| !is_process_stall(finding));
     for estimate in whole.findings.iter_mut().filter_map(|finding| finding.price.estimate.as_mut()) {
         estimate.after_stall = None;
     }

@@ -34,14 +34,14 @@ pub struct AllFixes {
     pub limit: String,
 }
 
-/// What curing the finding that leads does to the run.
+/// The fix for the finding that leads the report, and its saving.
 pub struct Cure {
     /// What the report says that the fix saves, or saves at least.
     pub saving: Duration,
     pub fix: Fix,
 }
 
-/// All that a diagnosis concludes. It holds nothing of its trace.
+/// All that a diagnosis concludes. A conclusion borrows nothing from its trace, and so can outlive it.
 #[derive(Default)]
 pub struct Conclusion {
     pub verdict: Verdict,
@@ -49,7 +49,7 @@ pub struct Conclusion {
     pub summary: Vec<String>,
     /// The stalls, and then the causes in the GPU's own work.
     pub findings: Vec<WordedFinding>,
-    /// The place in `findings` of the one that the headline is about.
+    /// The index in `findings` of the finding that the headline is about.
     pub lead: Option<usize>,
     pub cure: Option<Cure>,
     pub all_fixes: Option<AllFixes>,
@@ -128,6 +128,7 @@ fn word_findings(run: &Run, plan: &FixPlan) -> Result<Vec<WordedFinding>> {
     (0..findings.len()).into_par_iter().map(word).collect()
 }
 
+/// The facts of the plan that each input needs to word its own sentences.
 fn diagnosed(inputs: &Inputs, plan: &FixPlan, verdict: Verdict) -> Diagnosed {
     Diagnosed {
         idle: inputs.timeline().filter(|_| verdict == Verdict::Inconclusive).and_then(|input| Idle::of(&input.phase)),
@@ -148,6 +149,7 @@ fn input_sentences(inputs: &Inputs, diagnosed: &Diagnosed, measures: &Measures) 
     sentences.concat()
 }
 
+/// The length of the loop with every fix made, and what limits it then. `None` if any saving is withheld.
 fn all_fixes(run: &Run, plan: &FixPlan, measures: &Measures) -> Option<AllFixes> {
     if plan.stalls.iter().any(|stall| stall.price.saving == Saving::Withheld) {
         return None;

@@ -17,7 +17,7 @@ pub struct ProcessLoop {
     pub steady_count: usize,
 }
 
-/// A finding as the user reads it. It holds nothing of the trace that it was found in.
+/// A finding as the user reads it, which borrows nothing from the trace that it was found in.
 #[derive(Clone)]
 pub struct WordedFinding {
     pub code: Code,
@@ -38,7 +38,8 @@ pub struct WordedFinding {
 }
 
 impl WordedFinding {
-    /// `above` is the cause that the report lists just before this one. `locator` is `None` where nothing can be placed.
+    /// `above` is the cause that the report lists just before this one. `locator` is `None` where the trace cannot tie
+    /// time to a place in the program.
     pub fn new(trace: &Trace, finding: &Finding, above: Option<Code>, locator: Option<&Locator>) -> Result<Self> {
         let Explanation { mut wording, tips, blame } = (finding.detection.explain)();
         let mut advice = advise(tips, trace);
@@ -87,7 +88,7 @@ impl WordedFinding {
     }
 }
 
-/// Adds its place in the program to the label of each mark.
+/// Adds to the label of each mark in an example the place in the program that the mark stands for.
 fn add_places_to_marks(locator: &Locator, locations: &SourceLocations, example: &mut Example) {
     let mut groups = [&locations.stalled, &locations.holders];
     // A late rank's places are those of the blocker, and not of the rank that waits.
@@ -104,6 +105,7 @@ fn add_places_to_marks(locator: &Locator, locations: &SourceLocations, example: 
     }
 }
 
+/// The sentences that say how much of a saving may be the profiler's own overhead.
 fn doubt_in_words(price: &Price) -> Option<String> {
     let low = price.at_worst?;
     let low = if low.is_positive() { format!("as little as {}", words::time(low)) } else { "nothing".to_owned() };
@@ -114,6 +116,7 @@ fn doubt_in_words(price: &Price) -> Option<String> {
     Some(format!("{doubt} To check, time one iteration with no profiler, and add --unprofiled TIME."))
 }
 
+/// How a finding relates to another: as its symptom, as an alternative fix, or hidden by it.
 fn role_in_words(finding: &Finding, above: Option<Code>) -> Option<String> {
     let name = |other: Code| if Some(other) == above { "the cause above" } else { other.as_str() };
     // A role rests on the same replays as the saving.

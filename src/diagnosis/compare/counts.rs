@@ -5,9 +5,11 @@ use crate::base::words;
 use crate::diagnosis::json::Report;
 use serde::Serialize;
 
-/// A count has changed if it moved by this share of the larger, and by this much.
+/// A count has changed only if it moved by this share of the larger of its two values. A guess.
 const MIN_SHARE: f64 = 0.1;
+/// A count of calls, copies or streams has changed only if it moved by this much. A guess.
 const MIN_CHANGE: f64 = 0.5;
+/// The bytes that an iteration copies have changed only if they moved by this many. A guess.
 const MIN_BYTES: f64 = 65_536.0;
 const BYTES: &str = "bytes copied";
 
@@ -19,7 +21,7 @@ pub struct Count {
 }
 
 impl Count {
-    /// The share of the larger that it moved by.
+    /// How far the count moved, as a share of the larger of its two values.
     pub fn share_moved(&self) -> f64 {
         (self.after - self.before).abs() / self.before.max(self.after)
     }
@@ -46,7 +48,7 @@ impl Count {
 pub fn changes(runs: Runs) -> Vec<Count> {
     let both = runs.before.each_iteration().zip(runs.after.each_iteration());
     let Some((old, new)) = both.filter(|_| runs.have_as_many_ranks()) else { return Vec::new() };
-    let passes = |report: &Report| report.iterations.as_ref().map_or(1, |found| found.steady_count.max(1)) as f64;
+    let passes = |report: &Report| report.iterations.as_ref().map_or(1, |stats| stats.steady_count.max(1)) as f64;
     let in_each = runs.scale * passes(runs.after) / passes(runs.before);
     let count = |what, before, after: f64| Count { what, before, after: after * in_each };
     let mut counts = vec![

@@ -4,7 +4,8 @@ use crate::causes::Code;
 use crate::diagnosis::NoteKind;
 use crate::diagnosis::json::Report;
 
-/// A run that lost some of its work, or never did it, would look faster or slower for that alone.
+/// Why the runs cannot be compared, if so. A run that lost some of its work, or never did it, would look faster or
+/// slower for that alone.
 pub fn ruling_out_comparison(before: &Report, after: &Report) -> Option<&'static str> {
     match (before.has(Code::CudaError), after.has(Code::CudaError)) {
         _ if before.cut_off => Some("BEFORE is cut off or damaged"),

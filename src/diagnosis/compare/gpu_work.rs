@@ -1,7 +1,7 @@
 //! The causes in the GPU's own work that came or went. Their savings are estimates, so the kernels' times decide.
 
 use super::likeness::loop_time;
-use super::parts::{CauseChange, MIN_MOVE, MOSTLY_GONE, Side, share_out};
+use super::parts::{CauseChange, MIN_CAUSE_SHARE, MOSTLY_GONE, Side, share_out};
 use crate::causes::Code;
 use crate::diagnosis::json::{FindingJson, Report, SavingRangeJson};
 use serde::Serialize;
@@ -26,7 +26,7 @@ pub fn only_in(with: Side, without: Side) -> Vec<CauseChange> {
     // A report with no families says nothing of the GPU's own work.
     let is_unknown = with.report.families.is_empty() || without.report.families.is_empty();
     let less_work = busy_s(with.report) * with.scale - busy_s(without.report) * without.scale;
-    if is_unknown || less_work < MIN_MOVE * loop_time(with.report) * with.scale {
+    if is_unknown || less_work < MIN_CAUSE_SHARE * loop_time(with.report) * with.scale {
         return Vec::new();
     }
     let mut causes = Vec::new();
@@ -43,6 +43,7 @@ pub fn only_in(with: Side, without: Side) -> Vec<CauseChange> {
     causes
 }
 
+/// Sets BEFORE's estimate beside the saving that came, for each cured cause in the GPU's own work.
 pub fn estimated(before: &Report, causes: &[CauseChange], steady_change_s: f64) -> Vec<EstimateOutcome> {
     let steady = || causes.iter().filter(|cause| cause.is_steady);
     let cured = || steady().filter(|cause| cause.is_cured);

@@ -8,29 +8,34 @@ use crate::phases::IterationSource;
 use crate::trace::WorkKind;
 use std::collections::{BTreeMap, BTreeSet};
 
-/// Two runs are of one program if this share of their GPU time is under the same names.
+/// Two runs are of one program if this share of each one's kernel time is under names that both have. A guess.
 const SAME_PROGRAM: f64 = 0.5;
-/// Or if this share of their kinds of kernel are the same, and it is more than a helper or two.
-const SAME_KINDS: f64 = 0.25;
-const MIN_SHARED_KINDS: usize = 3;
-/// Runs with as many iterations did as much work, if their steady ones differ by no more than one in this many.
+/// Two runs are also of one program if this share of each one's kernel functions is in both. A guess.
+const SAME_FUNCTIONS: f64 = 0.25;
+/// Fewer shared kernel functions than this may be common helpers, and say nothing of the program. A guess.
+const MIN_SHARED_FUNCTIONS: usize = 3;
+/// A run's kernels are hidden if graph replays take this share of its GPU time. A guess.
+const MOSTLY_GRAPHS: f64 = 0.5;
+/// Runs with as many iterations did as much work if their steady counts differ by at most one in this many. A guess.
 const SAME_STEADY_COUNT: usize = 50;
-/// The iterations and the kernels agree on how much work was done if they differ by less than this share.
-const AGREE: f64 = 0.1;
-/// Two figures are far apart from this factor.
+/// The iterations and the kernels agree on how much work was done if they differ by less than this share. A guess.
+const RATIOS_AGREE: f64 = 0.1;
+/// Two runs' counts of iterations, or their GPU times, are far apart from this factor. A guess.
 const FAR_APART: f64 = 2.0;
-/// Iterations that copy this many bytes do the same work in all if their sums differ by less than this share.
+/// The bytes copied are a measure of a run's work if each iteration copies this many. A guess.
 const LARGE_COPIES: f64 = 1e6;
+/// Two runs with large copies did the same work if their total bytes differ by less than this share. A guess.
 const SAME_BYTES: f64 = 0.02;
 
 /// Whether a name in one run means what it does in the other.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Pairing {
     ByName,
-    /// One was anonymized without the other, so its numbers stand for anything.
+    /// One run was anonymized without the other, so its numbers stand for anything.
     Impossible,
 }
 
+/// The two reports of a comparison, and how their work is matched.
 #[derive(Clone, Copy)]
 pub struct Runs<'r> {
     pub before: &'r Report,
@@ -50,16 +55,16 @@ pub struct NamedWork {
 }
 
 pub fn by_name(report: &Report) -> BTreeMap<String, NamedWork> {
-    let mut all = BTreeMap::new();
+    let mut named = BTreeMap::new();
     for row in &report.kernels {
         // A row's own name may have words that only tell it from other rows of its report.
         let shortened = row.full_name.as_deref().map(|full| words::cut_middle(&brief(full), LONGEST_SHOWN_NAME));
         let name = shortened.unwrap_or_else(|| row.name.clone());
-        let work = all.entry(name).or_insert(NamedWork { kind: row.kind, count: 0, total_s: 0.0 });
+        let work = named.entry(name).or_insert(NamedWork { kind: row.kind, count: 0, total_s: 0.0 });
         work.count = work.count.saturating_add(row.figures.count);
         work.total_s += row.figures.total_s;
     }
-    all
+    named
 }
 
 fn kernels(report: &Report) -> BTreeMap<String, NamedWork> {
@@ -70,15 +75,15 @@ fn kernels(report: &Report) -> BTreeMap<String, NamedWork> {
 pub fn loop_time(report: &Report) -> f64 {
     match &report.iterations {
         _ if report.run.busy_share.is_some() => report.run.steady_s,
-        Some(found) if found.source == IterationSource::Timestamps && found.times_s.len() == found.count => {
-            found.times_s.iter().skip(1).sum()
+        Some(stats) if stats.source == IterationSource::Timestamps && stats.times_s.len() == stats.count => {
+            stats.times_s.iter().skip(1).sum()
         }
         Some(_) => report.run.steady_s,
         None => report.totals.busy_s,
     }
 }
 
-/// A summary has no start-up phase, only its causes.
+/// The length of start-up. A summary has no such phase, so its start-up causes' savings stand in.
 pub fn start_up(report: &Report) -> f64 {
     let causes = report.findings.iter().filter(|finding| finding.phase == Recurrence::Startup);
     report.run.startup_s.max(causes.filter_map(|finding| finding.saving_s).sum())
@@ -94,7 +99,7 @@ fn ranks(report: &Report) -> usize {
     report.ranks.as_ref().map_or(1, |ranks| ranks.rows.len())
 }
 
-/// How many the job has.
+/// How many ranks the job has, in the report or not.
 fn job_size(report: &Report) -> usize {
     report.ranks.as_ref().and_then(|ranks| ranks.size).unwrap_or(0).max(ranks(report))
 }
@@ -109,11 +114,11 @@ impl<'r> Runs<'r> {
         Self { scale: unscaled.work_ratio(), ..unscaled }
     }
 
-    /// Kernels can be paired: their names mean the same, their sums are of as many ranks, and neither run has most of
-    /// them inside graphs.
+    /// Whether kernels can be paired: their names mean the same, their totals are of as many ranks, and neither run has
+    /// most of them inside graphs.
     pub fn shows_kernels(self) -> bool {
         let in_graphs = graph_share(self.before).max(graph_share(self.after));
-        self.pairing == Pairing::ByName && self.have_as_many_ranks() && in_graphs < SAME_PROGRAM
+        self.pairing == Pairing::ByName && self.have_as_many_ranks() && in_graphs < MOSTLY_GRAPHS
     }
 
     /// A report with no table of ranks is taken to match any number of them.
@@ -130,13 +135,13 @@ impl<'r> Runs<'r> {
         // A cure can move the syncs, and with them what looks like an iteration. The kernels' counts stay.
         match (self.ratio_of_iterations(), self.ratio_of_kernels()) {
             (Some(ratio), _) if ratio == 1.0 || self.mark_the_same_iterations() || self.has_trials() => ratio,
-            (Some(ratio), Some(kernels)) if (ratio / kernels - 1.0).abs() < AGREE && kernels != 1.0 => ratio,
+            (Some(ratio), Some(kernels)) if (ratio / kernels - 1.0).abs() < RATIOS_AGREE && kernels != 1.0 => ratio,
             (Some(ratio), None) if self.packs_steps_into_graphs(ratio) || self.fuses_steps() => 1.0,
             (ratio, kernels) => kernels.or(ratio).unwrap_or(1.0),
         }
     }
 
-    /// One run repeats a chain of kernels several times, once for each tensor, where the other has one fused kernel.
+    /// Whether one run repeats a sequence of kernels, once for each tensor, where the other has one fused kernel.
     fn fuses_steps(self) -> bool {
         let Some(ratio) = self.ratio_of_iterations().filter(|_| !self.mark_the_same_iterations()) else { return false };
         let is_whole_multiple = |ratio: f64| ratio >= FAR_APART && ratio.fract() == 0.0;
@@ -144,12 +149,12 @@ impl<'r> Runs<'r> {
         self.ratio_of_kernels().is_none() && (repeats(self.before, ratio) || repeats(self.after, 1.0 / ratio))
     }
 
-    /// The counts of iterations are far apart, but the GPU's time is not: one graph replay holds many steps.
+    /// Whether one graph replay holds many steps: the counts of iterations are far apart, but the GPU's times are not.
     fn packs_steps_into_graphs(self, ratio: f64) -> bool {
         let is_near = |ratio: f64| (1.0 / FAR_APART..FAR_APART).contains(&ratio);
         let with_graphs = if ratio > 1.0 { self.after } else { self.before };
         let gpu_time_ratio = self.before.work_s() / self.after.work_s();
-        graph_share(with_graphs) >= SAME_PROGRAM && !is_near(ratio) && is_near(gpu_time_ratio)
+        graph_share(with_graphs) >= MOSTLY_GRAPHS && !is_near(ratio) && is_near(gpu_time_ratio)
     }
 
     pub fn copy_as_much(self) -> bool {
@@ -161,7 +166,7 @@ impl<'r> Runs<'r> {
         copied(self.before).zip(copied(self.after)).is_some_and(|(old, new)| (old / new - 1.0).abs() < SAME_BYTES)
     }
 
-    /// An autotuner's kernels are not the program's work.
+    /// Whether either run holds an autotuner's trial kernels, which are not the program's work.
     fn has_trials(self) -> bool {
         self.before.has(Code::Recompile) || self.after.has(Code::Recompile)
     }
@@ -192,7 +197,7 @@ impl<'r> Runs<'r> {
         old.source != IterationSource::Sequence && (old.source, &old.label) == (new.source, &new.label)
     }
 
-    /// The middle one of the ratios of the shared kernels' counts, by their time.
+    /// The median ratio of BEFORE's launches to AFTER's, over the kernels that both have, weighted by BEFORE's time.
     fn ratio_of_kernels(self) -> Option<f64> {
         if !self.shows_kernels() {
             return None;
@@ -220,13 +225,13 @@ impl<'r> Runs<'r> {
         if before.totals.kernels > 0 && after.totals.kernels > 0 && self.shows_kernels() {
             // Another layout or precision takes other kernels for the heavy work, and keeps the rest of them.
             let of_both = |share: fn(&Report, &Report) -> f64| share(before, after).min(share(after, before));
-            return of_both(shared_time) < SAME_PROGRAM && of_both(shared_functions) < SAME_KINDS;
+            return of_both(shared_time) < SAME_PROGRAM && of_both(shared_functions) < SAME_FUNCTIONS;
         }
         let labels = |report: &Report| report.spans.iter().map(|span| span.label.clone()).collect::<BTreeSet<_>>();
         !before.spans.is_empty() && !after.spans.is_empty() && labels(before).is_disjoint(&labels(after))
     }
 
-    /// With `replaces_kernels`, a cause in the GPU's own work came or went.
+    /// The ways in which the runs are not alike. `replaces_kernels` says that a cause in the GPU's work came or went.
     pub fn warnings(self, replaces_kernels: bool) -> Vec<String> {
         let Self { before, after, pairing, .. } = self;
         let mut warnings = Vec::new();
@@ -306,5 +311,5 @@ fn shared_functions(report: &Report, other: &Report) -> f64 {
     let functions = |report: &Report| kernels(report).into_keys().map(function).collect::<BTreeSet<_>>();
     let in_report = functions(report);
     let shared = in_report.intersection(&functions(other)).count();
-    if shared >= MIN_SHARED_KINDS { fraction(shared, in_report.len()) } else { 0.0 }
+    if shared >= MIN_SHARED_FUNCTIONS { fraction(shared, in_report.len()) } else { 0.0 }
 }

@@ -6,18 +6,19 @@ use crate::base::words::time_s;
 use crate::catalog::is_whole;
 use crate::diagnosis::json::{BenchmarkJson, Report, SpanRowJson};
 
-/// Inferences run side by side if each computes for this many times as long as they are apart.
+/// Inferences run side by side if each computes for this many times as long as they are apart. A guess.
 const SIDE_BY_SIDE: f64 = 1.2;
 
 /// One time of each run, for the same work. The default, with times of zero, is for inputs that hold no times.
 #[derive(Default)]
 pub struct Measure {
-    /// It begins a sentence.
+    /// What was timed, worded to begin a sentence.
     pub what: String,
     pub before_s: f64,
     pub after_s: f64,
-    /// Each stage's label, and its part of `old` and of `new`.
+    /// Each stage's label, and its part of `before_s` and of `after_s`.
     stages: Vec<(String, f64, f64)>,
+    /// A sentence on the benchmark's other figure: throughput if latency is compared, or the reverse.
     pub remark: Option<String>,
     /// One of the times is only what the GPU's work adds up to.
     pub is_of_gpu_work: bool,
@@ -32,11 +33,11 @@ impl Measure {
     pub fn of(runs: Runs) -> Option<Self> {
         let Runs { before, after, scale, .. } = runs;
         let is_logged = |report: &Report| report.benchmark.is_some() && report.iterations.is_none();
-        let is_of_gpu_work = has_only_sums(before) || has_only_sums(after);
+        let is_of_gpu_work = has_only_totals(before) || has_only_totals(after);
         let of_loops = |what| Self { is_of_gpu_work, ..Self::new(what, loop_time(before), loop_time(after) * scale) };
         let measure = if is_logged(before) || is_logged(after) {
             of_benchmarks(before.benchmark?, after.benchmark?)?
-        } else if has_only_sums(before) && has_only_sums(after) {
+        } else if has_only_totals(before) && has_only_totals(after) {
             of_ranges(before, after).unwrap_or_else(|| of_loops("The GPU's summed work"))
         } else {
             with_stages(runs, of_loops("The loop"))
@@ -66,21 +67,21 @@ impl Measure {
     }
 }
 
-fn has_only_sums(report: &Report) -> bool {
+fn has_only_totals(report: &Report) -> bool {
     report.run.busy_share.is_none() && report.iterations.is_none()
 }
 
-/// Latency or throughput, whichever fared worse. Inferences that run side by side have only the second.
+/// Latency or throughput, whichever fared worse. Inferences that run side by side are always compared by throughput.
 fn of_benchmarks(old: BenchmarkJson, new: BenchmarkJson) -> Option<Measure> {
     let both = |figure: fn(&BenchmarkJson) -> Option<f64>| figure(&old).zip(figure(&new));
-    let latency = both(|one| one.latency_s).map(|(was, is)| {
-        let stages = [("compute", both(|one| one.compute_s)), ("copies", both(|one| one.copy_s))];
+    let latency = both(|run| run.latency_s).map(|(was, is)| {
+        let stages = [("compute", both(|run| run.compute_s)), ("copies", both(|run| run.copy_s))];
         let stages = stages.into_iter().filter_map(|(label, times)| times.map(|(was, is)| (label.to_owned(), was, is)));
         Measure { stages: stages.collect(), ..Measure::new("An inference's latency", was, is) }
     });
-    let period = both(|one| one.period_s).map(|(was, is)| Measure::new("The time between inferences", was, is));
+    let period = both(|run| run.period_s).map(|(was, is)| Measure::new("The time between inferences", was, is));
     let (Some(by_latency), Some(by_period)) = (&latency, &period) else { return latency.or(period) };
-    let overlaps = |one: BenchmarkJson| one.compute_s > one.period_s.map(|period| SIDE_BY_SIDE * period);
+    let overlaps = |run: BenchmarkJson| run.compute_s > run.period_s.map(|period| SIDE_BY_SIDE * period);
     let latency_limit = (1.0 + MIN_NOISE) * by_latency.after_s / by_latency.before_s;
     let goes_by_period = overlaps(old) || overlaps(new) || by_period.after_s / by_period.before_s > latency_limit;
     let (main, other) = if goes_by_period { (period?, latency?) } else { (latency?, period?) };

@@ -1,4 +1,4 @@
-//! What changed between two runs, and why. It works on reports, so saved ones compare like fresh ones.
+//! What changed between two runs, and why. Comparing needs only reports, so saved ones serve like fresh ones.
 
 mod counts;
 mod flaws;
@@ -19,9 +19,9 @@ use measure::Measure;
 use parts::CauseChange;
 use serde::Serialize;
 
-/// No two runs repeat more exactly than this.
+/// A change under this share of the time is always noise: no two runs repeat more exactly. A guess.
 const MIN_NOISE: f64 = 0.01;
-/// Nor less exactly than this, where a cause made the iterations uneven.
+/// Noise is at most this share of the time where a cause may have made the iterations uneven. A guess.
 const MAX_NOISE_BESIDE_A_CAUSE: f64 = 0.1;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
@@ -50,22 +50,22 @@ pub struct Comparison {
     pub change_s: f64,
     /// `change_s` as a share of BEFORE's time.
     pub change_share: f64,
-    /// Over BEFORE's number of iterations.
+    /// The change of the loop, over BEFORE's number of iterations.
     pub steady_change_s: f64,
-    /// Of the start-up causes that are cured or new.
+    /// The change that comes from the start-up causes that are cured or new.
     pub startup_change_s: f64,
     pub per_iteration: Option<PerIteration>,
     /// What each iteration does differently.
     pub counts: Vec<Count>,
     /// The steady change that the iterations' spread could explain.
     pub noise_s: f64,
-    /// They add up to `change_s`.
+    /// The parts of the change, which add up to `change_s`.
     pub parts: Vec<Share>,
     /// What BEFORE's report predicted for the cured stalls.
     pub predicted_saving_s: Option<f64>,
-    /// The low end of that, where it gave a range.
+    /// The low end of the predicted saving, where BEFORE's report gave a range.
     pub predicted_saving_low_s: Option<f64>,
-    /// The same for each cured cause in the GPU's own work.
+    /// The estimate and the real saving for each cured cause in the GPU's own work.
     pub estimates: Vec<EstimateOutcome>,
     pub warnings: Vec<String>,
     pub before: Report,

@@ -9,17 +9,18 @@ use crate::diagnosis::json::{FindingJson, Report};
 use crate::plan::Role;
 use crate::trace::{Pattern, WorkKind};
 
-/// A cause is cured when less than this share of its saving is left.
+/// A cause is cured when less than this share of its saving is left. A guess.
 pub const MOSTLY_GONE: f64 = 0.35;
-/// And what went must be this share of the longer loop.
-pub const MIN_MOVE: f64 = 0.05;
-/// A cause is a lesser part of a change if it is credited with under this share of what the largest is.
-const LESSER: f64 = 0.33;
-/// A kernel has changed if its mean time moved by this share.
+/// A cause in the loop is cured or new only if it changed by this share of the loop's time. A guess.
+pub const MIN_CAUSE_SHARE: f64 = 0.05;
+/// A cured cause is left out of the prediction if its part of the change is under this share of the largest. A guess.
+const LESSER_CAUSE: f64 = 0.33;
+/// A kernel has changed if its time for the same work moved by more than this share. A guess.
 const KERNEL_CHANGE: f64 = 0.05;
+/// A comparison lists at most this many changed kernels.
 const MAX_KERNELS: usize = 5;
 
-/// A cause that went or came.
+/// A cause that is cured or new in AFTER, with its part of the change.
 #[derive(Clone, Copy)]
 pub struct CauseChange {
     pub code: Code,
@@ -85,7 +86,7 @@ fn stalls_only_in(runs: Runs, with: Side, without: Side) -> Vec<CauseChange> {
         let twin = without.report.findings.iter().find(|other| other.code == finding.code);
         // A small cause shows only once a large one is gone, and has neither come nor gone itself.
         let least = match finding.phase {
-            Recurrence::Steady => MIN_MOVE * longer_loop,
+            Recurrence::Steady => MIN_CAUSE_SHARE * longer_loop,
             Recurrence::Startup if finding.code.has(CauseFlags::ORDINARY) => ORDINARY_START_UP.seconds(),
             Recurrence::Startup => 0.0,
         };
@@ -102,13 +103,13 @@ fn stalls_only_in(runs: Runs, with: Side, without: Side) -> Vec<CauseChange> {
     causes
 }
 
-/// Savings do not add, so the steady causes together get no more than this, which the replay of all their fixes gave.
+/// What the replay of all a report's fixes saved. Savings do not add, so its steady causes together get no more.
 fn saving_of_all(report: &Report) -> Option<f64> {
     Some(report.run.steady_s - report.all_fixes.as_ref()?.steady_s)
 }
 
-/// Gives some time to the moves that claim it, in their order. One that gets little of its claim only went along with
-/// those before it, and is dropped.
+/// Divides `time` among the causes for which `claims` holds, in their order. A cause that gets little of its claim only
+/// went along with those before it, and is dropped.
 pub fn share_out(time: f64, causes: &mut Vec<CauseChange>, claims: impl Fn(&CauseChange) -> bool) {
     let mut left = time;
     causes.retain_mut(|cause| {
@@ -125,8 +126,8 @@ pub fn share_out(time: f64, causes: &mut Vec<CauseChange>, claims: impl Fn(&Caus
     });
 }
 
-/// Leaves the change to the causes that explain it, the largest first. None is credited with more than the loop
-/// changed by. One that shows only in the faster run, and is not needed for the sum, was hidden behind them.
+/// Credits the loop's change to the causes that explain it, and sorts the causes by size. A cause that shows only in
+/// the faster run, and is not needed for the sum, was hidden behind the others before, and is dropped.
 fn credit(causes: &mut Vec<CauseChange>, steady_change_s: f64) {
     let explains = |cause: &CauseChange| cause.is_steady && cause.change_s * steady_change_s > 0.0;
     let offsets = |cause: &CauseChange| cause.is_steady && cause.change_s * steady_change_s < 0.0;
@@ -149,7 +150,7 @@ pub fn predicted(before: &Report, causes: &[CauseChange], figure: fn(&FindingJso
     let (in_loop, in_start_up): (Vec<&CauseChange>, Vec<&CauseChange>) = cured.partition(|cause| cause.is_steady);
     let saving = |cause: &CauseChange| figure(before.findings.iter().find(|finding| finding.code == cause.code)?);
     let largest = in_loop.iter().map(|cause| cause.change_s.abs()).fold(0.0, f64::max);
-    let main = in_loop.into_iter().filter(|cause| cause.change_s.abs() > LESSER * largest);
+    let main = in_loop.into_iter().filter(|cause| cause.change_s.abs() > LESSER_CAUSE * largest);
     let steady = match main.filter_map(saving).collect::<Vec<f64>>()[..] {
         [only] => only,
         ref several => several.iter().sum::<f64>().min(saving_of_all(before).unwrap_or(f64::MAX)),

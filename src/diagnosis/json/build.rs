@@ -18,8 +18,9 @@ use crate::trace::{Captured, GpuId, InferenceTimes, TableEntry, Totals, Trace};
 use anyhow::Result;
 use std::collections::BTreeSet;
 
-/// Labels are few, unless a program numbers them.
+/// The most range labels that a report lists. Labels are few, unless a program numbers them.
 const MAX_LABELS: usize = 10_000;
+/// The most GPUs, or groups of like GPUs, that a report describes.
 const MAX_GPUS: usize = 16;
 /// The GPU's load over the whole run is given in this many equal slices.
 const SLICES: usize = 200;

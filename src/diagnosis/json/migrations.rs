@@ -11,7 +11,7 @@ use serde_json::Value;
 const CUT_OFF_IN_0_1: [&str; 2] = ["The database is cut off or damaged", "The file is cut off, as when"];
 
 impl Report {
-    /// `None` for JSON that is something else.
+    /// Reads the text of a `report.json`. `None` for JSON that is not a report.
     pub fn from_json(text: &str) -> Result<Option<Self>> {
         let mut value: Value =
             serde_json::from_str(text).context("is damaged JSON. If it was a report.json, make it again")?;
@@ -37,7 +37,7 @@ impl Report {
         Ok(Some(report))
     }
 
-    /// The first release wrote these facts only into text. That text is frozen, so reading it back is safe here.
+    /// Recovers the fields that the first release wrote only into text. Its wording is frozen, so parsing it is safe.
     fn recover_typed_fields(&mut self) {
         self.anonymized = self.command.ends_with(" --anonymize");
         self.platform.gpu_model = self.platform.gpus.first().and_then(|gpu| gpu.split(" (").next()).map(str::to_owned);

@@ -33,17 +33,17 @@ pub struct Report {
     pub verdict: Verdict,
     /// The diagnosis in one line.
     pub headline: String,
-    /// A few sentences that go with it.
+    /// A few sentences that go with the headline.
     pub summary: Vec<String>,
     pub totals: TotalsJson,
     pub run: RunJson,
     pub findings: Vec<FindingJson>,
-    /// The place in `findings` of the one that the headline is about.
+    /// The index in `findings` of the finding that the headline is about.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub lead: Option<usize>,
-    /// Why the GPU's own work takes long. They change no verdict.
+    /// Why the GPU's own work takes long. These findings do not change the verdict.
     pub gpu_findings: Vec<FindingJson>,
-    /// The place in `gpu_findings` of the one that the headline is about, where there is no `lead`.
+    /// The index in `gpu_findings` of the finding that the headline is about, where there is no `lead`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub gpu_lead: Option<usize>,
     pub notes: Vec<Note>,
@@ -56,7 +56,7 @@ pub struct Report {
     pub self_check: Option<SelfCheck>,
     pub account: Vec<AccountRowJson>,
     pub iterations: Option<IterationsJson>,
-    /// For a run with collectives.
+    /// The table of ranks, for a run with collectives.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ranks: Option<RanksJson>,
     pub spans: Vec<SpanRowJson>,
@@ -64,14 +64,16 @@ pub struct Report {
     pub kernels: Vec<RowJson>,
     /// The GPU's work in the steady state.
     pub families: Vec<FamilyRow>,
-    /// The GPU's work by the operator that launched it, and by the class of its module.
+    /// The GPU's work by the operator that launched it.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub operators: Vec<RowJson>,
+    /// The GPU's work by the class of the module that launched it.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub modules: Vec<RowJson>,
-    /// From a pasted summary: each operator's own time on the host, and the time in OS calls.
+    /// From a pasted summary: each operator's self time on the host.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub host_operators: Vec<RowJson>,
+    /// From a pasted summary: the time in each OS call.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub os_calls: Vec<RowJson>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -85,7 +87,7 @@ pub struct Report {
     pub command: String,
     /// Kernels, ranges and functions have numbers in place of their names.
     pub anonymized: bool,
-    /// The input itself had such numbers, from `scrub --anonymize`.
+    /// The input itself had numbers in place of names, from `scrub --anonymize`.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub input_anonymized: bool,
     /// The recorded program failed with this status, as a shell gives it.
@@ -111,14 +113,14 @@ pub struct TotalsJson {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct RunJson {
-    /// On the trace's clock.
+    /// The start of the run, on the trace's clock.
     pub start_s: f64,
     pub length_s: f64,
     pub startup_s: f64,
     pub steady_s: f64,
     /// The share of the steady state in which a GPU or DLA worked: of several GPUs, the mean one.
     pub busy_share: Option<f64>,
-    /// That share in equal slices of the whole run.
+    /// The busy share in each of the equal slices that the whole run is cut into.
     pub busy_over_time: Vec<f64>,
 }
 
@@ -127,13 +129,13 @@ pub struct FindingJson {
     pub code: Code,
     pub phase: Recurrence,
     pub saving_s: Option<f64>,
-    /// Around `saving_s`, where one figure would mislead: for an estimate, or for a saving that tracing inflates.
+    /// A range around `saving_s`, where one figure would mislead: for an estimate, or a saving that tracing inflates.
     #[serde(flatten)]
     pub range: SavingRangeJson,
     /// Only in `gpu_findings`.
     #[serde(flatten)]
     pub gpu_work: Option<GpuWorkJson>,
-    /// Where a trace's processes were judged apart: the one that this is about.
+    /// Where a trace's processes were judged apart: the process that the finding is about.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub process: Option<ProcessLoop>,
     /// `saving_s` over the steady iterations, for a steady finding.
@@ -145,9 +147,9 @@ pub struct FindingJson {
     pub title: String,
     #[serde(default)]
     pub confidence: Confidence,
-    /// What it saves once the other fixes are made, where that is much more.
+    /// What the fix saves once the other fixes are made, where that is much more.
     pub saving_after_others_s: Option<f64>,
-    /// The least of that with no profiler, where tracing inflates it.
+    /// The least that `saving_after_others_s` would be with no profiler, where tracing inflates it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub saving_after_others_low_s: Option<f64>,
     /// `saving_s` is null because the replay did not finish or cannot be trusted.
@@ -156,7 +158,7 @@ pub struct FindingJson {
     /// `None` where the saving is withheld.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub role: Option<Role<Code>>,
-    /// The costliest first, but for the holders of a lock, which come before all.
+    /// The places in the program, the costliest first, but for the holders of a lock, which come before all.
     #[serde(default, rename = "where")]
     pub places: Vec<Place>,
     #[serde(default)]
@@ -165,7 +167,7 @@ pub struct FindingJson {
     pub facts: Vec<Fact>,
     #[serde(default)]
     pub advice: Vec<String>,
-    /// The causes that are only its symptoms here.
+    /// The causes that are only this finding's symptoms in this run.
     #[serde(default)]
     pub symptoms: Vec<Code>,
     /// The start and end of one typical instance, on the trace's clock.
@@ -176,7 +178,7 @@ pub struct FindingJson {
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct GpuWorkJson {
-    /// What it saves once the stall that leads the report is cured.
+    /// What the fix saves once the stall that leads the report is cured.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub after_stall: Option<SavingRangeJson>,
     /// What the kernels at fault take in the steady state.
@@ -188,7 +190,7 @@ pub struct GpuWorkJson {
 pub struct SavingRangeJson {
     pub saving_low_s: Option<f64>,
     pub saving_high_s: Option<f64>,
-    /// Where no honest range exists.
+    /// A lower bound, given where no honest range exists.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub saving_at_least_s: Option<f64>,
 }
@@ -201,9 +203,9 @@ pub struct FamilyRow {
     pub label: String,
     pub count: usize,
     pub total_s: f64,
-    /// Of the summed time of all families.
+    /// The family's share of the summed time of all families.
     pub share: f64,
-    /// Where the trace has its operators' shapes.
+    /// The rate achieved, where the trace has its operators' shapes.
     pub tflops: Option<f64>,
 }
 
@@ -224,23 +226,23 @@ pub struct IterationsJson {
     pub count: usize,
     /// One iteration is one pass of the loop, however many threads or ranks share it.
     pub counts_passes: bool,
-    /// Those that lie in the steady state.
+    /// How many iterations lie in the steady state.
     pub steady_count: usize,
     pub threads: usize,
     pub first_s: f64,
-    /// These four leave the first out.
+    /// The median, like the p99, the maximum and the spread, leaves the first iteration out.
     pub median_s: f64,
     pub p99_s: f64,
     pub max_s: f64,
     /// A robust standard deviation.
     pub spread_s: f64,
-    /// What the slowest had in common.
+    /// What the slowest iterations had in common.
     pub slowest: Option<String>,
-    /// In order. Of very many, the longest of each equal group.
+    /// The iterations' times, in order. Very many are cut into equal groups, and each group gives its longest.
     pub times_s: Vec<f64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub each: Option<IterationCounts>,
-    /// Of a timing log: those that each iteration has, the longest first.
+    /// The stages of a timing log that each iteration has, the longest first.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub stages: Vec<StageJson>,
 }
@@ -253,7 +255,7 @@ pub struct StageJson {
 }
 
 impl IterationsJson {
-    /// What a pass takes besides, where the iteration is only one of its stages.
+    /// The summed medians of a pass's other stages, where the iteration is only one of its stages.
     pub fn other_stages_s(&self) -> f64 {
         let is_iteration = |stage: &StageJson| Some(&stage.label) == self.label.as_ref();
         let others = self.stages.iter().filter(|stage| !is_iteration(stage));
@@ -267,7 +269,7 @@ impl IterationsJson {
 pub struct UnprofiledJson {
     pub given_s: f64,
     pub recorded_s: f64,
-    /// What the replay could bring it to.
+    /// The mean iteration that the replay reached in trying to meet `given_s`.
     pub modelled_s: f64,
 }
 
@@ -304,9 +306,10 @@ pub struct RowJson {
     /// The share of the GPU that a kernel fills while it runs.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fills: Option<f64>,
-    /// What launched most of this work, and the class of the module that did.
+    /// The operator that launched most of this work.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub operator: Option<String>,
+    /// The class of the module that launched most of this work.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub module: Option<String>,
 }
@@ -320,7 +323,7 @@ pub struct BenchmarkJson {
     pub compute_s: Option<f64>,
     /// The compute and the copies.
     pub latency_s: Option<f64>,
-    /// From one inference to the next.
+    /// The time from one inference to the next.
     pub period_s: Option<f64>,
 }
 

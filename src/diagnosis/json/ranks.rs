@@ -8,12 +8,12 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct RanksJson {
-    /// How many the job has, in the inputs or not.
+    /// How many ranks the job has, in the inputs or not.
     pub size: Option<usize>,
     pub rows: Vec<RankRow>,
 }
 
-/// Its first five times add up to the steady state.
+/// One rank's time. Working, transfer, waiting, unsettled and idle time add up to the steady state.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct RankRow {
@@ -24,15 +24,15 @@ pub struct RankRow {
     pub working_s: f64,
     pub transfer_s: f64,
     pub waiting_s: f64,
-    /// In collectives with ranks that were not recorded.
+    /// Time in collectives with ranks that were not recorded, where waiting cannot be told from transfer.
     pub unsettled_s: f64,
     pub idle_s: f64,
-    /// Behind the typical rank, summed over the steps.
+    /// How far the rank was behind the typical rank, summed over the steps.
     pub late_s: Option<f64>,
     pub collectives: Vec<CollectiveRow>,
 }
 
-/// One rank's kernels of one sort of collective, whatever ran beside them.
+/// One rank's kernels of one kind of collective, whatever ran beside them.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct CollectiveRow {
@@ -40,7 +40,7 @@ pub struct CollectiveRow {
     /// The size of the communicator.
     pub ranks: Option<usize>,
     pub count: usize,
-    /// How many of them this rank joined last.
+    /// How many of these collectives this rank joined last.
     pub last: usize,
     pub waiting_s: f64,
     pub transfer_s: f64,
@@ -50,17 +50,17 @@ pub fn table(phase: &PhaseView) -> Result<Option<RanksJson>> {
     let collectives = &phase.graph.collectives;
     let mut rows = Vec::new();
     let mut hosts = Vec::new();
-    for ((id, rank), load) in collectives.ranks.iter_enumerated().zip(&phase.timeline.usage) {
+    for ((id, rank), gpu) in collectives.ranks.iter_enumerated().zip(&phase.timeline.usage) {
         hosts.extend(rank.host.filter(|host| !hosts.contains(host)));
         rows.push(RankRow {
             name: rank.name.clone(),
             rank: rank.number,
             host: hosts.iter().position(|host| Some(*host) == rank.host).map(|place| place + 1),
-            working_s: phase.overlap(&load.working).seconds(),
-            transfer_s: phase.overlap(&load.transferring).seconds(),
-            waiting_s: phase.overlap(&load.waiting).seconds(),
-            unsettled_s: phase.overlap(&load.unsettled).seconds(),
-            idle_s: (phase.time() - phase.overlap(&load.occupied)).seconds(),
+            working_s: phase.overlap(&gpu.working).seconds(),
+            transfer_s: phase.overlap(&gpu.transferring).seconds(),
+            waiting_s: phase.overlap(&gpu.waiting).seconds(),
+            unsettled_s: phase.overlap(&gpu.unsettled).seconds(),
+            idle_s: (phase.time() - phase.overlap(&gpu.occupied)).seconds(),
             late_s: phase.lateness.map(|lateness| lateness.of(id).time.seconds()),
             collectives: Vec::new(),
         });

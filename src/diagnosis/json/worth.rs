@@ -9,7 +9,7 @@ use crate::phases::IterationCounts;
 use crate::plan::order;
 
 impl Report {
-    /// `findings`, then `gpu_findings`. A finding's place is its place in these.
+    /// `findings`, then `gpu_findings`. A finding's place is its index in this order.
     pub fn all_findings(&self) -> impl Iterator<Item = &FindingJson> + Clone {
         self.findings.iter().chain(&self.gpu_findings)
     }
@@ -44,7 +44,7 @@ impl Report {
         places.into_iter().filter_map(|place| Some((place, self.all_findings().nth(place)?))).collect()
     }
 
-    /// Its title, which says so if it is the step after a stall's fix.
+    /// A finding's title, led by "Next:" if it is the thing to fix after the leading stall.
     pub fn title(&self, finding: &FindingJson) -> String {
         let is_next = self.lead.is_some() && self.gpu_findings.first().is_some_and(|first| first.code == finding.code);
         if is_next { format!("Next: {}", words::uncapitalised(&finding.title)) } else { finding.title.clone() }
@@ -52,7 +52,7 @@ impl Report {
 
     /// The length of the loop that a steady finding's saving comes from.
     pub fn loop_s(&self, finding: &FindingJson) -> f64 {
-        finding.process.map_or(self.run.steady_s, |own| own.steady_s)
+        finding.process.map_or(self.run.steady_s, |process| process.steady_s)
     }
 
     /// "saves 163 ms to 333 ms of 433 ms (estimate)".
@@ -115,7 +115,7 @@ impl Report {
         places_in_words(places, time_s, "")
     }
 
-    /// The finding saves too little to need more than its title.
+    /// Whether the finding saves too little to need more than its title.
     pub fn is_minor(&self, finding: &FindingJson) -> bool {
         finding.saving_after_others_s.is_none()
             && finding.saving_s.is_some_and(|saving| order::is_minor(finding.code, saving, self.loop_s(finding)))

@@ -1,4 +1,4 @@
-//! What a Jetson's log leaves out, and heat that is no finding yet.
+//! What a Jetson's log leaves out, and heat that has not yet slowed the board.
 
 use super::{Note, NoteKind};
 use crate::catalog::Jetson;

@@ -6,12 +6,14 @@ use crate::causes::suspect_gil;
 use crate::inputs::{Inputs, Interference, Log, interference};
 use crate::trace::{Name, Trace};
 
+/// At most this many pairs of labels, of which one slows the other, get a note.
 const MAX_PAIRS: usize = 3;
+/// A note lists at most this many other labels that could be the iteration.
 const MAX_LISTED: usize = 6;
-/// This many labels are tried as the iterations' companion.
+/// This many of the longest labels are tried as a companion: work on another thread that runs beside the iterations.
 const MAX_LABELS: usize = 12;
-/// A companion runs during at least this share of the iterations' time. A guess.
-const BESIDE: f64 = 0.3;
+/// A label is a companion if it runs during at least this share of the iterations' time. A guess.
+const COMPANION_SHARE: f64 = 0.3;
 
 pub fn notes(inputs: &Inputs) -> Vec<Note> {
     let trace = inputs.run.trace;
@@ -49,17 +51,17 @@ fn slowed(trace: &Trace, pair: &Interference) -> Note {
     Note::new(NoteKind::Observation, text)
 }
 
-/// A label on another thread that runs during much of `main`, which never runs without it.
+/// Names a label on another thread that runs during much of the iterations, and so may slow them.
 fn companion(log: &Log) -> Option<String> {
     let trace = log.trace;
     let main = log.iteration_label()?;
     let ranges = |name: Name| trace.ranges.iter().filter(move |range| range.name == name);
-    let cover = |name: Name| ranges(name).map(|range| range.span).collect::<SpanSet>();
+    let spans = |name: Name| ranges(name).map(|range| range.span).collect::<SpanSet>();
     let thread = |name: Name| ranges(name).next().map(|range| range.thread);
-    let ours = cover(main);
+    let iterations = spans(main);
     for other in log.tables.ranges.iter().take(MAX_LABELS).map(|entry| entry.name) {
-        let share = ratio(ours.shared_with(&cover(other)), ours.total());
-        if thread(other) != thread(main) && share >= BESIDE {
+        let share = ratio(iterations.shared_with(&spans(other)), iterations.total());
+        if thread(other) != thread(main) && share >= COMPANION_SHARE {
             let [main, other] = [main, other].map(|name| trace.short(name));
             let share = words::percent(share);
             return Some(format!(

@@ -19,17 +19,20 @@ use crate::phases::{IterationOrigin, PhaseView, may_be_layers};
 use crate::plan::{Finding, FixPlan};
 use crate::trace::{Captured, KernelCheck, Recorder};
 
-/// The profiler distorts a run when its recorded overhead takes this share of the steady state.
+/// The profiler distorts a run when its recorded overhead takes more than this share of the loop. A guess.
 const HEAVY_OVERHEAD: f64 = 0.05;
-/// A marked stretch in which the GPU works for less than this share has next to nothing on it.
+/// A stretch between markers may be an unseen DLA task if the GPU works for less than this share of it. A guess.
 const NEXT_TO_NOTHING: f64 = 0.2;
-/// Holes in streams are worth a note when this many, each this long, fill this share of the steady state.
-const MIN_HOLES: usize = 3;
+/// A hole is a delay longer than this between when a GPU operation could start and when it did. A guess.
 const SHORTEST_HOLE: Duration = millis(1);
-const HOLES: f64 = 0.1;
-/// An idle stretch before the loop is worth a note if it is longer than this, and than this share of the run.
-const LONG_EARLY_PAUSE: Duration = secs(1);
-const EARLY_PAUSE_SHARE: f64 = 0.1;
+/// Holes in streams suggest unseen DLA tasks only if there are this many. A guess.
+const MIN_HOLES: usize = 3;
+/// Holes in streams suggest unseen DLA tasks only if they fill more than this share of the loop. A guess.
+const HOLES_SHARE: f64 = 0.1;
+/// An idle stretch of the GPU before the loop gets a note only if it is longer than this. A guess.
+const LONG_EARLY_IDLE: Duration = secs(1);
+/// An idle stretch of the GPU before the loop gets a note only if it takes more than this share of the run. A guess.
+const EARLY_IDLE_SHARE: f64 = 0.1;
 
 pub fn all_notes(inputs: &Inputs, plan: &FixPlan, measures: &Measures) -> Vec<Note> {
     let trace = inputs.run.trace;
@@ -54,7 +57,7 @@ pub fn all_notes(inputs: &Inputs, plan: &FixPlan, measures: &Measures) -> Vec<No
     notes.extend(labels::notes(inputs));
     notes.extend(of_kind(NoteKind::Distortion, phase.into_iter().flat_map(|phase| distortion(phase, plan))));
     notes.extend(of_kind(NoteKind::RareStall, rare_stall));
-    notes.extend(of_kind(NoteKind::Observation, phase.and_then(early_pause)));
+    notes.extend(of_kind(NoteKind::Observation, phase.and_then(early_idle)));
     notes.extend(of_kind(NoteKind::NotChecked, not_checked));
     let readings = [trace.kernel_check.map(kernel_check), phase.and_then(teams), phase.and_then(layers)];
     notes.extend(of_kind(NoteKind::Reading, readings.into_iter().flatten().chain(trace.remarks.clone())));
@@ -65,11 +68,13 @@ fn of_kind(kind: NoteKind, texts: impl IntoIterator<Item = String>) -> impl Iter
     texts.into_iter().map(move |text| Note::new(kind, text))
 }
 
-pub fn kernel_check(KernelCheck { self_timed: own, profiled }: KernelCheck) -> String {
+pub fn kernel_check(KernelCheck { self_timed, profiled }: KernelCheck) -> String {
     let amount = |sum: CountAndTime| format!("{} in {}", words::time(sum.time), words::count(sum.count, "kernel"));
-    format!("Kernel time by the reproducer's own timestamps: {}. By the profiler: {}.", amount(own), amount(profiled))
+    let [self_timed, profiled] = [self_timed, profiled].map(amount);
+    format!("Kernel time by the reproducer's own timestamps: {self_timed}. By the profiler: {profiled}.")
 }
 
+/// Names the first team: threads that take turns at one job, whose calls the timeline treats as one thread's.
 fn teams(phase: &PhaseView) -> Option<String> {
     let PhaseView { trace, graph, .. } = *phase;
     let follower = trace.threads.ids().find(|thread| graph.host.leader(*thread) != *thread)?;
@@ -78,6 +83,7 @@ fn teams(phase: &PhaseView) -> Option<String> {
     Some(format!("Threads {} take turns at one job and never overlap, so they count as one.", words::list(&labels, 4)))
 }
 
+/// Warns that iterations found only from repeating kernels may be the layers of one pass.
 fn layers(phase: &PhaseView) -> Option<String> {
     let iterations = phase.iterations?;
     if iterations.origin != IterationOrigin::Sequence || !may_be_layers(phase.graph, &iterations.list) {
@@ -93,6 +99,7 @@ fn layers(phase: &PhaseView) -> Option<String> {
     ))
 }
 
+/// The ways in which the profiler changed the run.
 fn distortion(phase: &PhaseView, plan: &FixPlan) -> Vec<String> {
     let PhaseView { trace, graph, .. } = *phase;
     let mut notes = Vec::new();
@@ -140,7 +147,7 @@ fn unseen_dla(phase: &PhaseView) -> Option<Suspect> {
     let seen = if !empty.is_empty() {
         let stretches = words::count(empty.len(), "stretch");
         format!("{stretches} between markers, of about {}, have next to nothing on the GPU", words::time(median(empty)))
-    } else if holes.len() >= MIN_HOLES && phase.share(holes.iter().copied().sum()) > HOLES {
+    } else if holes.len() >= MIN_HOLES && phase.share(holes.iter().copied().sum()) > HOLES_SHARE {
         let count = words::count(holes.len(), "hole");
         format!("{count}, of about {}, lie in a stream before work that was ready", words::time(median(holes)))
     } else {
@@ -150,16 +157,16 @@ fn unseen_dla(phase: &PhaseView) -> Option<Suspect> {
     Some(Suspect { code: Code::DlaSerialized, check })
 }
 
-/// A long pause before the loop that no one-time call explains.
-fn early_pause(phase: &PhaseView) -> Option<String> {
+/// Tells of a long idle stretch of the GPU before the loop that no one-time call explains.
+fn early_idle(phase: &PhaseView) -> Option<String> {
     let before_loop = Span::new(phase.timeline.busy.any.extent()?.start, phase.extent().start);
-    let pause = phase.timeline.busy.any.holes(before_loop).max_by_key(|hole| hole.len())?;
-    let explained: Duration = phase.tree.start_up.first_uses.iter().map(|event| event.span.overlap(pause)).sum();
-    let least = LONG_EARLY_PAUSE.max(phase.tree.extent.len().scaled(EARLY_PAUSE_SHARE));
-    if pause.len() <= least || 2 * explained >= pause.len() {
+    let idle = phase.timeline.busy.any.holes(before_loop).max_by_key(|hole| hole.len())?;
+    let explained: Duration = phase.tree.start_up.first_uses.iter().map(|event| event.span.overlap(idle)).sum();
+    let least = LONG_EARLY_IDLE.max(phase.tree.extent.len().scaled(EARLY_IDLE_SHARE));
+    if idle.len() <= least || 2 * explained >= idle.len() {
         return None;
     }
-    let length = words::time(pause.len());
-    let start = words::moment(pause.start);
+    let length = words::time(idle.len());
+    let start = words::moment(idle.start);
     Some(format!("The GPU idled once for {length}, at {start}. That was so early that it counts as start-up."))
 }

@@ -20,7 +20,7 @@ pub enum NoteKind {
 #[serde(default)]
 pub struct Note {
     pub kind: NoteKind,
-    /// The suspect, in a note of that kind.
+    /// The suspected cause, in a note of the kind `Suspect`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cause: Option<Code>,
     pub text: String,

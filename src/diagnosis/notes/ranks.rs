@@ -8,18 +8,18 @@ use crate::timeline::{Collectives, RankId};
 use crate::trace::{GpuId, Pattern, Recorder};
 use std::collections::{BTreeMap, BTreeSet};
 
-/// More stretches of missing ranks than this are not all listed.
+/// A note lists at most this many ranges of missing ranks.
 const MAX_LISTED: usize = 4;
-/// Time in collectives is worth a word from this share of the loop. A guess.
-const NOTABLE: f64 = 0.05;
-/// It takes this many collectives of one size to know how quick one can be.
+/// Time in collectives, or lateness at the first one, is mentioned from this share of the loop. A guess.
+const NOTABLE_SHARE: f64 = 0.05;
+/// The quickest collective of one size is a yardstick for the others if there are this many for each rank. A guess.
 const MIN_ALIKE: usize = 3;
 
 pub fn notes(phase: &PhaseView) -> Vec<Note> {
     let mut notes = Vec::from_iter(missing(phase));
     notes.extend(sharing(phase));
     let unproven = phase.lateness.map(|lateness| lateness.unproven).unwrap_or_default();
-    if phase.share(unproven) >= NOTABLE {
+    if phase.share(unproven) >= NOTABLE_SHARE {
         let text = format!(
             "The ranks come to their first collective up to {} apart. That is not counted as a slow rank: profilers \
              start at different moments. Record more steps to tell.",
@@ -60,19 +60,19 @@ fn missing(phase: &PhaseView) -> Option<Note> {
     let waited = phase.mean_time(|gpu| &gpu.waiting);
     let percent = words::percent(share);
     let mut seen = format!("{they_spend} {time}, {percent} of the loop, in collectives with nothing beside them");
-    if phase.share(waited) >= NOTABLE {
+    if phase.share(waited) >= NOTABLE_SHARE {
         seen += &format!(" (besides {} of waiting for each other)", words::time(waited));
     }
     let files = if phase.trace.platform.recorder == Some(Recorder::PyTorch) { "traces" } else { "profiles" };
     let ranks = absent(collectives);
     let settle = format!("To settle it, give `trace-lens analyze` the {files} of {ranks} too, from the same run.");
-    if share < NOTABLE {
+    if share < NOTABLE_SHARE {
         seen += ", so no missing rank is much later. The missing ones may be waiting.";
         return Some(Note::new(NoteKind::NotChecked, format!("{recorded} {seen} {settle}")));
     }
     let waiting = surely_waiting(phase);
     let mut check = format!("{recorded} {seen}: that is a late rank or the network.");
-    if phase.share(waiting) >= NOTABLE {
+    if phase.share(waiting) >= NOTABLE_SHARE {
         let time = words::time(waiting);
         check += &format!(" At least {time} looks like waiting, since the same messages also pass faster (inferred).");
     }
@@ -90,7 +90,7 @@ fn absent(collectives: &Collectives) -> String {
     format!("{} {}", if collectives.missing() == 1 { "rank" } else { "ranks" }, words::list(&stretches, MAX_LISTED))
 }
 
-/// On the mean rank: how much longer collectives took, with nothing beside them, than the quickest of their size.
+/// How much longer the mean rank's collectives took, with nothing beside them, than the quickest of their size.
 fn surely_waiting(phase: &PhaseView) -> Duration {
     let collectives = &phase.graph.collectives;
     let mut alike: BTreeMap<(Pattern, Option<usize>, u64), Vec<_>> = BTreeMap::new();
@@ -103,7 +103,7 @@ fn surely_waiting(phase: &PhaseView) -> Duration {
     let mut waiting = Duration::ZERO;
     for members in alike.values().filter(|members| members.len() >= MIN_ALIKE * collectives.ranks.len()) {
         let quickest = members.iter().map(|member| member.transfer.len()).min().unwrap_or_default();
-        // The first may only show when the profilers started.
+        // The run's first collective may only show when the profilers started.
         for member in members.iter().filter(|member| member.collective.index() > 0) {
             let over = Span::new(member.transfer.start, member.transfer.end - quickest);
             waiting += phase.timeline.usage_of(member.rank).unsettled.within(over);

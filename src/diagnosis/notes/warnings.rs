@@ -7,9 +7,11 @@ use crate::inputs::Run;
 use crate::plan::{FixPlan, Unfinished};
 use crate::timeline::{HostCallId, Timeline};
 
-/// The replay has met the unprofiled time if that is over this share of its own.
+/// The replay has met the time given with `--unprofiled` if that time is over this share of the replay's. A guess.
 const MET_FROM: f64 = 0.9;
+/// At most this many of the profiler's own complaints are passed on.
 const MAX_COMPLAINTS: usize = 2;
+/// A trace with no row for any copy gets a warning if it has this many copy calls. A guess.
 const MIN_LOST_COPIES: usize = 10;
 
 pub fn notes(run: &Run, plan: &FixPlan) -> Vec<Note> {
