@@ -57,9 +57,8 @@ impl Report {
 
     /// "saves 163 ms to 333 ms of 433 ms (estimate)".
     fn estimated_worth(&self, alone: SavingRangeJson, work: GpuWorkJson) -> String {
-        let stall = self.lead.and_then(|lead| self.findings.get(lead));
         let gpu_s = self.work_s().max(self.totals.busy_s);
-        let (range, of) = match (work.after_stall, stall) {
+        let (range, of) = match (work.after_stall, self.lead.and_then(|lead| self.findings.get(lead))) {
             (Some(after), Some(stall)) => (after, format!("once {} is cured", stall.code)),
             _ if self.run.busy_share.is_none() => (alone, format!("of the GPU's {}", time_s(gpu_s))),
             _ => (alone, format!("of {}", time_s(self.run.steady_s))),
