@@ -7,20 +7,14 @@ use crate::timeline::{Activity, Idling};
 /// Splits the time of `spans` by activity, the largest part first. With several GPUs, each part is their mean.
 /// Idle time before `phase` counts as start-up, and idle time after it as shut-down.
 pub fn time_account(phase: &PhaseView, spans: impl Iterator<Item = Span>) -> Vec<(Activity, Duration)> {
-    let PhaseView { timeline, graph, gaps, .. } = *phase;
+    let PhaseView { timeline, graph, .. } = *phase;
     let extent = phase.extent();
     let mut parts = Tally::default();
     let mut length = Duration::ZERO;
     for span in spans {
         length += span.len();
         if timeline.usage.is_empty() {
-            let idling = Idling {
-                graph,
-                gaps,
-                occupied: &timeline.busy.any,
-                ops: &graph.host.ops_by_start,
-                is_one_of_several: false,
-            };
+            let idling = Idling { timeline, occupied: &timeline.busy.any, ops: &graph.host.ops_by_start };
             parts.add(Activity::DeviceWork, idling.occupied.within(span));
             add_idle_time(idling, span, extent, &mut parts);
         }
@@ -42,12 +36,11 @@ pub fn time_account(phase: &PhaseView, spans: impl Iterator<Item = Span>) -> Vec
 
 /// Only idle time inside `steady` is charged to what the launching thread did.
 fn add_idle_time(idling: Idling, span: Span, steady: Span, parts: &mut Tally<Activity>) {
-    for (stretch, activity) in [
-        (Span::new(span.start, steady.start), Activity::StartUp),
-        (Span::new(steady.end, span.end), Activity::ShutDown),
-    ] {
+    let before = Span::new(span.start, steady.start);
+    let after = Span::new(steady.end, span.end);
+    for (stretch, activity) in [(before, Activity::StartUp), (after, Activity::ShutDown)] {
         for hole in idling.occupied.holes(stretch.clip(span)) {
-            let overhead = idling.gaps.overhead.within(hole);
+            let overhead = idling.timeline.gaps.overhead.within(hole);
             parts.add(Activity::Profiler, overhead);
             parts.add(activity, hole.len() - overhead);
         }

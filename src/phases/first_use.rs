@@ -47,7 +47,6 @@ struct SlowCallStats {
 
 impl FirstLaunches {
     pub fn new(graph: &DependencyGraph) -> Self {
-        let trace = graph.trace;
         let ops = &graph.trace.ops;
         // A program that only copies has no kernel to begin with.
         let computes = ops.kind.iter().any(|kind| kind.computes());
@@ -55,7 +54,7 @@ impl FirstLaunches {
         for op in ops.ids().filter(|op| !computes || ops.kind[*op].computes()) {
             if let Some(call) = graph.host.launcher[op] {
                 let launch = (graph.span(call).start, call);
-                let first = firsts.entry((trace.op_stream(op).process, ops.name[op])).or_insert(launch);
+                let first = firsts.entry((graph.trace.op_stream(op).process, ops.name[op])).or_insert(launch);
                 *first = launch.min(*first);
             }
         }
@@ -86,12 +85,9 @@ impl FirstLaunches {
         let late_unloads = unloads.map(|call| graph.span(*call).start).filter(|time| *time > last_new);
         let slow = candidates.iter().filter(|call| graph.self_time(**call) > SLOW_CALL);
         let slow = slow.map(|call| graph.host.calls.get(*call));
-        SlowCallStats {
-            last_new,
-            churns_from: late_unloads.min().unwrap_or(Instant::MAX),
-            slow_by_name: slow.clone().map(|call| (graph.trace.process_of(call.thread), call.name)).collect(),
-            held: slow.filter(|call| call.kind.holds_driver_lock()).map(|call| call.span).collect(),
-        }
+        let slow_by_name = slow.clone().map(|call| (graph.trace.process_of(call.thread), call.name)).collect();
+        let held = slow.filter(|call| call.kind.holds_driver_lock()).map(|call| call.span).collect();
+        SlowCallStats { last_new, churns_from: late_unloads.min().unwrap_or(Instant::MAX), slow_by_name, held }
     }
 
     fn is_first_use(&self, graph: &DependencyGraph, slow_calls: &SlowCallStats, call: HostCallId) -> bool {
@@ -116,26 +112,20 @@ impl FirstLaunches {
         }
         let is_victim = !kind.holds_driver_lock() && 2 * slow_calls.held.within(span) > self_time;
         if is_victim || kind.is_sync() || tears_down {
-            false
-        } else if self.new_kernels.contains(&call) {
-            self_time > SLOW_FIRST_LAUNCH
-        } else {
-            self_time > SLOW_ONE_OFF
-                && slow_calls.slow_by_name.of(&(process, name)) <= MAX_SLOW_OF_NAME
-                && span.start < slow_calls.last_new
+            return false;
         }
+        if self.new_kernels.contains(&call) {
+            return self_time > SLOW_FIRST_LAUNCH;
+        }
+        let is_rare = slow_calls.slow_by_name.of(&(process, name)) <= MAX_SLOW_OF_NAME;
+        self_time > SLOW_ONE_OFF && is_rare && span.start < slow_calls.last_new
     }
 }
 
 /// The one-time work of a call: its self time and, for a load, a long host gap that leads into it.
 fn with_lead(graph: &DependencyGraph, gaps: &HostGaps, call: HostCallId) -> FirstUse {
-    let mut span = graph.self_span(call);
-    if graph.kind(call) == CallKind::Load
-        && !graph.host.is_first(call)
-        && let Some(gap) = gaps.before(call)
-        && gap.cpu() > GAP_INTO_LOAD
-    {
-        span = span.hull(gap.span);
-    }
-    FirstUse { call, span }
+    let span = graph.self_span(call);
+    let has_lead = graph.kind(call) == CallKind::Load && !graph.host.is_first(call);
+    let lead = gaps.before(call).filter(|gap| has_lead && gap.cpu() > GAP_INTO_LOAD);
+    FirstUse { call, span: lead.map_or(span, |gap| span.hull(gap.span)) }
 }

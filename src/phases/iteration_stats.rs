@@ -77,10 +77,8 @@ impl IterationStats {
     pub fn in_words(&self) -> String {
         let label = self.label.as_ref().map_or(String::new(), |label| format!(" of \"{label}\""));
         let [first, median, p99, jitter] = [self.first, self.median, self.p99, self.spread].map(words::time);
-        format!(
-            "{}{label}: first {first}, median {median}, p99 {p99}, jitter {jitter}.",
-            words::count(self.count, "iteration")
-        )
+        let count = words::count(self.count, "iteration");
+        format!("{count}{label}: first {first}, median {median}, p99 {p99}, jitter {jitter}.")
     }
 }
 
@@ -105,19 +103,12 @@ pub fn iteration_stats(phase: &PhaseView) -> Option<IterationStats> {
     let mut rare_stall = None;
     if stalled > 0 && fraction(stalled, list.len()) <= MAX_STALLED_SHARE {
         let worst = by_length[0].span;
-        let mut text = format!(
-            "{} of {} stalled: up to {} against a median of {} (number {}, at {}).",
-            words::number(stalled),
-            words::count(list.len(), "iteration"),
-            words::time(worst.len()),
-            words::time(middle),
-            words::number(list.partition_point(|iteration| iteration.span < worst) + 1),
-            words::moment(worst.start),
-        );
-        if let Some(why) = &slowest {
-            text = format!("{text} {why}");
-        }
-        rare_stall = Some(text);
+        let number = words::number(list.partition_point(|iteration| iteration.span < worst) + 1);
+        let count = format!("{} of {}", words::number(stalled), words::count(list.len(), "iteration"));
+        let times = format!("up to {} against a median of {}", words::time(worst.len()), words::time(middle));
+        let why = slowest.as_ref().map_or(String::new(), |why| format!(" {why}"));
+        let start = words::moment(worst.start);
+        rare_stall = Some(format!("{count} stalled: {times} (number {number}, at {start}).{why}"));
     }
 
     let (source, label) = origin_in_words(phase.trace, iterations);
@@ -146,17 +137,15 @@ pub fn plotted_times(iterations: &Iterations) -> Vec<Duration> {
 }
 
 fn each_iteration(phase: &PhaseView) -> Option<IterationCounts> {
-    let trace = phase.trace;
-    let graph = phase.graph;
+    let PhaseView { trace, graph, .. } = *phase;
     if !phase.timeline.is_replayable() {
         return None;
     }
     let mut launches = 0;
     let mut syncs = 0;
-    for kind in graph.host.calls.iter().filter(|call_id| phase.contains(call_id.span.start)).map(|call_id| call_id.kind)
-    {
-        launches += usize::from(kind.launches_kernels());
-        syncs += usize::from(kind.waits_for_gpu());
+    for call in graph.host.calls.iter().filter(|call| phase.contains(call.span.start)) {
+        launches += usize::from(call.kind.launches_kernels());
+        syncs += usize::from(call.kind.waits_for_gpu());
     }
 
     let copies: Vec<OpId> = phase.ops().filter(|op| trace.ops.kind[*op].is_transfer()).collect();
@@ -198,13 +187,9 @@ enum TimeUse {
 /// Where the slow iterations spent the time that the typical ones did not.
 fn in_common(phase: &PhaseView, slow: &[Iteration], typical: &[Iteration]) -> Option<String> {
     let typical_uses = uses(phase, typical);
-    let excess = |(key, sum): (TimeUse, CountAndTime)| {
-        (sum.time.per(slow.len()) - typical_uses.get(key).time.per(typical.len()), key)
-    };
-    let (extra, key) = uses(phase, slow).iter().map(excess).max()?;
-    let length = |iterations: &[Iteration]| {
-        iterations.iter().map(|iteration| iteration.span.len()).collect::<CountAndTime>().mean()
-    };
+    let extra = |key: TimeUse, time: Duration| time.per(slow.len()) - typical_uses.get(key).time.per(typical.len());
+    let (extra, key) = uses(phase, slow).iter().map(|(key, sum)| (extra(key, sum.time), key)).max()?;
+    let length = |list: &[Iteration]| list.iter().map(|pass| pass.span.len()).collect::<CountAndTime>().mean();
     if !extra.is_positive() || extra <= (length(slow) - length(typical)).scaled(MIN_SHARE_OF_DIFFERENCE) {
         return None;
     }
@@ -222,7 +207,6 @@ fn in_common(phase: &PhaseView, slow: &[Iteration], typical: &[Iteration]) -> Op
 }
 
 fn uses(phase: &PhaseView, iterations: &[Iteration]) -> Tally<TimeUse> {
-    let graph = phase.graph;
     let host = &phase.graph.host;
     let mut tally = Tally::default();
     for &Iteration { span, thread } in iterations {
@@ -231,12 +215,9 @@ fn uses(phase: &PhaseView, iterations: &[Iteration]) -> Tally<TimeUse> {
         let inside = host.during(thread, span);
         for call_id in Ids::between(inside.start(), inside.end().following().min(host.chain_of(thread).end())) {
             let name = host.calls.name[call_id];
-            let call = if phase.timeline.blocked_time(call_id).is_positive() {
-                TimeUse::Blocked(name)
-            } else {
-                TimeUse::Call(name)
-            };
-            tally.add(call, graph.self_span(call_id).overlap(span));
+            let is_blocked = phase.timeline.blocked_time(call_id).is_positive();
+            let in_call = phase.graph.self_span(call_id).overlap(span);
+            tally.add(if is_blocked { TimeUse::Blocked(name) } else { TimeUse::Call(name) }, in_call);
             for op in host.ops_of(call_id).iter().map(|op| phase.trace.ops.get(*op)) {
                 tally.add(TimeUse::Gpu(op.name), op.span.overlap(span));
             }

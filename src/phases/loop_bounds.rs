@@ -113,10 +113,7 @@ pub fn without_set_up(graph: &DependencyGraph, busy: &SpanSet, window: Span) -> 
     let clean_up = tail.into_iter().filter(is_one_off).take(MAX_STALLS_TESTED).find(|hole| !loop_goes_on(graph, *hole));
     let set_ups: Vec<Span> = head.iter().copied().filter(is_one_off).collect();
     let is_a_phase = set_ups.len() > MAX_SET_UPS && set_ups.len() > head.len() / 2;
-    let start = match set_ups.last() {
-        Some(hole) if !is_a_phase => resumed(graph, *hole),
-        _ => None,
-    };
+    let start = if is_a_phase { None } else { set_ups.last().and_then(|hole| resumed(graph, *hole)) };
     Span::new(start.unwrap_or(window.start), clean_up.map_or(window.end, |hole| hole.start))
 }
 

@@ -28,7 +28,7 @@ use crate::base::{Column, IdRanges, Instant, NEARLY_ALL_START_UP, ORDINARY_START
 use crate::timeline::{DependencyGraph, HostCallId, Timeline};
 use crate::trace::OpId;
 use recompiles::Recompiles;
-use start_up::{FoundLoop, StartUp, split_run};
+use start_up::{StartUp, split_run};
 use std::collections::BTreeSet;
 
 id! { PhaseId }
@@ -65,31 +65,20 @@ struct Phase {
 impl Phase {
     /// A child of the root with all the calls that begin in `spans`.
     fn leaf(graph: &DependencyGraph, kind: PhaseKind, spans: Vec<Span>) -> Self {
-        let trace = graph.trace;
+        let DependencyGraph { trace, host, links, .. } = graph;
         let mut calls = Vec::new();
         let mut ops = Vec::new();
-        for span in &spans {
-            let start_of = |call: HostCallId| graph.span(call).start;
-            calls.extend(trace.threads.ids().map(|thread| {
-                graph
-                    .host
-                    .of_thread(thread)
-                    .narrowed(|call| start_of(call) < span.start, |call| start_of(call) >= span.end)
-            }));
-            ops.extend(trace.streams.ids().map(|stream| {
-                trace
-                    .ops_on(stream)
-                    .narrowed(|op| graph.links.finish_of(op) < span.start, |op| trace.ops.span[op].start > span.end)
-            }));
+        for &Span { start, end } in &spans {
+            for on_thread in trace.threads.ids().map(|thread| host.of_thread(thread)) {
+                calls.push(on_thread.narrowed(|id| graph.span(id).start < start, |id| graph.span(id).start >= end));
+            }
+            for on_stream in trace.streams.ids().map(|stream| trace.ops_on(stream)) {
+                ops.push(on_stream.narrowed(|op| links.finish_of(op) < start, |op| trace.ops.span[op].start > end));
+            }
         }
-        let mut phase = Self {
-            kind,
-            parent: Some(PhaseId::default()),
-            spans,
-            calls: calls.into_iter().collect(),
-            ops: ops.into_iter().collect(),
-            ..Self::default()
-        };
+        let calls = calls.into_iter().collect();
+        let ops = ops.into_iter().collect();
+        let mut phase = Self { kind, parent: Some(PhaseId::default()), spans, calls, ops, ..Self::default() };
         phase.kernels = KernelGroups::of_ops(graph, phase.ops.clone(), |op| phase.contains(op.middle()));
         phase
     }
@@ -113,7 +102,8 @@ pub struct PhaseTree {
 impl PhaseTree {
     pub fn new(timeline: &Timeline, extent: Span) -> Self {
         let graph = &timeline.graph;
-        let (start_up, FoundLoop { span, calls, iterations, recompiles, lateness }) = split_run(timeline, extent);
+        let (start_up, main_loop) = split_run(timeline, extent);
+        let span = main_loop.spans[0];
         // A loop may begin at the profiler's own start, which is no event.
         let run = extent.hull(span);
         let set_up = Span::new(run.start, span.start);
@@ -123,7 +113,7 @@ impl PhaseTree {
         let phases = vec![
             Phase { spans: vec![run], ..Phase::default() },
             Phase::leaf(graph, PhaseKind::SetUp, vec![set_up]),
-            Phase { calls, iterations, recompiles, lateness, ..Phase::leaf(graph, PhaseKind::Loop, vec![span]) },
+            main_loop,
             Phase::leaf(graph, PhaseKind::Exit, vec![Span::new(span.end, run.end)]),
         ];
         let tree = Self { phases: phases.into(), extent, start_up, is_nearly_all_start_up };

@@ -96,17 +96,15 @@ impl Recompiles {
 
 /// The calls after the long host gaps that lead into a load, or from it to the next launch.
 fn gaps_around(graph: &DependencyGraph, gaps: &HostGaps, load: HostCallId) -> Vec<HostCallId> {
-    let trace = graph.trace;
-    let host = &graph.host;
+    let DependencyGraph { trace, host, .. } = graph;
     let uploads_a_batch = |call: HostCallId| {
         let is_batch = |op| trace.ops.kind[op] == OpKind::Upload && trace.op_shape(op).bytes >= BATCH_BYTES;
         host.first_op(call).is_some_and(is_batch)
     };
-    let is_kernel = |call: HostCallId| graph.kind(call).launches_kernels();
     let mut near: Vec<HostCallId> = vec![load];
     let mut kernels = 0;
     for call in host.earlier(load).take(CALLS_TO_LOAD) {
-        kernels += usize::from(is_kernel(call));
+        kernels += usize::from(graph.kind(call).launches_kernels());
         if kernels > BUFFER_KERNELS || graph.kind(call) == CallKind::Load {
             break;
         }

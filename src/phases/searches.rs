@@ -37,9 +37,8 @@ pub fn searches(graph: &DependencyGraph, may_share: impl Fn(HostCallId, HostCall
             let names: FxHashSet<Name> = launched.map(|op| graph.trace.ops.name[op]).collect();
             names.len() <= WARM_UP_KERNELS && candidate(graph, b).is_some_and(|(name, _)| names.contains(&name))
         };
-        graph.thread(a.start()) == graph.thread(b.start())
-            && may_share(a.start(), b.start())
-            && (between.len() <= CALLS_BETWEEN_TRIALS || warms_up())
+        let are_related = graph.thread(a.start()) == graph.thread(b.start()) && may_share(a.start(), b.start());
+        are_related && (between.len() <= CALLS_BETWEEN_TRIALS || warms_up())
     };
     let trials = trials(graph);
     let groups = trials.chunk_by(belong_together).filter(|group| group.len() >= MIN_TRIALS);
@@ -77,12 +76,8 @@ fn search(graph: &DependencyGraph, trials: &[Ids<HostCallId>]) -> Option<Search>
     let mut candidates: Vec<(Name, u32)> = trials.iter().filter_map(|trial| candidate(graph, trial)).collect();
     candidates.dedup();
     let different = candidates.iter().collect::<FxHashSet<_>>().len();
-    Some(Search {
-        calls,
-        trials: trials.len(),
-        tried,
-        moves_on: different > 1 && 2 * different * different >= candidates.len(),
-    })
+    let moves_on = different > 1 && 2 * different * different >= candidates.len();
+    Some(Search { calls, trials: trials.len(), tried, moves_on })
 }
 
 /// The calls of each trial, from its first event record to its second, or to the sync after that. One sync may serve

@@ -2,7 +2,7 @@
 
 use super::first_use::FirstLaunches;
 use super::recompiles::Recompiles;
-use super::{FirstUse, IterationOrigin, Iterations, Lateness, loop_bounds};
+use super::{FirstUse, IterationOrigin, Iterations, Lateness, Phase, PhaseKind, loop_bounds};
 use crate::base::{Duration, Id, IdRanges, Ids, Instant, Span, ratio};
 use crate::timeline::{DependencyGraph, HostCallId, Timeline};
 use crate::trace::Process;
@@ -25,20 +25,9 @@ pub struct StartUp {
     pub has_unseen_work: bool,
 }
 
-/// The run's loop, or whatever follows start-up.
-pub struct FoundLoop {
-    pub span: Span,
-    /// The calls that the loop pays for: none that does one-time work or compiles.
-    pub calls: IdRanges<HostCallId>,
-    pub iterations: Option<Iterations>,
-    pub recompiles: Option<Recompiles>,
-    pub lateness: Option<Lateness>,
-}
-
-/// Finds a run's start-up and its loop. If no GPU work was recorded, all of `run` counts as the loop.
-pub fn split_run(timeline: &Timeline, run: Span) -> (StartUp, FoundLoop) {
-    let Timeline { graph, gaps, .. } = timeline;
-    let busy = &timeline.busy.any;
+/// Finds a run's start-up and its loop, a phase of one span. With no GPU work, all of `run` counts as the loop.
+pub(super) fn split_run(timeline: &Timeline, run: Span) -> (StartUp, Phase) {
+    let Timeline { graph, gaps, busy, .. } = timeline;
     let find_first_uses = || {
         let firsts = FirstLaunches::new(graph);
         (firsts.first_uses(graph, gaps), firsts)
@@ -62,15 +51,14 @@ pub fn split_run(timeline: &Timeline, run: Span) -> (StartUp, FoundLoop) {
         }
     }
     let warm_ups = if opening.is_some() { FxHashMap::default() } else { warm_ups(graph, &firsts, &first_uses) };
-    let working = busy.extent().unwrap_or_default();
+    let working = busy.any.extent().unwrap_or_default();
     let start = warm_ups.values().map(|span| span.end).min().unwrap_or(working.start);
-    let mut span = loop_bounds::without_set_up(graph, busy, Span::new(start.min(working.end), working.end));
-    if let Some(iterations) = iterations {
+    let mut span = loop_bounds::without_set_up(graph, &busy.any, Span::new(start.min(working.end), working.end));
+    if let Some(iterations @ Iterations { list, .. }) = iterations {
         span.start = opening.or_else(|| loop_bounds::after_loading(graph, iterations, span)).unwrap_or(span.start);
         // A compiler's gaps dwarf the GPU's work, and would pass for set-up or clean-up.
         if recompiles.is_some() {
-            span =
-                span.hull(Span::new(iterations.list[0].span.end, iterations.list[iterations.list.len() - 1].span.end));
+            span = span.hull(Span::new(list[0].span.end, list[list.len() - 1].span.end));
         }
     }
     let follows_unseen_work = span.start < working.start && loop_bounds::begins_behind_unseen_work(graph);
@@ -82,7 +70,7 @@ pub fn split_run(timeline: &Timeline, run: Span) -> (StartUp, FoundLoop) {
     span = loop_bounds::on_all_ranks(graph, groups, span);
 
     let start_up = StartUp { first_uses, warm_ups, has_unseen_work: follows_unseen_work };
-    let calls = loop_calls(graph, span, &start_up, recompiles.as_ref());
+    let calls = start_up.loop_calls(graph, span, recompiles.as_ref());
     let span = if graph.trace.ops.is_empty() { run } else { Span::new(span.start, span.end.max(span.start)) };
     if let Some(Iterations { origin: IterationOrigin::Sequence, list }) = &mut all_iterations {
         if opening.is_some() {
@@ -93,48 +81,41 @@ pub fn split_run(timeline: &Timeline, run: Span) -> (StartUp, FoundLoop) {
             all_iterations = None;
         }
     }
-    let lateness = Lateness::new(graph, &timeline.usage, groups, all_iterations.as_ref(), span);
-    (start_up, FoundLoop { span, calls, iterations: all_iterations, recompiles, lateness })
+    let lateness = Lateness::new(timeline, groups, all_iterations.as_ref(), span);
+    let leaf = Phase::leaf(graph, PhaseKind::Loop, vec![span]);
+    (start_up, Phase { calls, iterations: all_iterations, recompiles, lateness, ..leaf })
 }
 
-/// The calls that begin in `span` after their process's warm-up, less those that do one-time work or compile.
-fn loop_calls(
-    graph: &DependencyGraph,
-    span: Span,
-    start_up: &StartUp,
-    recompiles: Option<&Recompiles>,
-) -> IdRanges<HostCallId> {
-    let first_uses = start_up.first_uses.iter().map(|first_use| first_use.call);
-    let left_out: BTreeSet<HostCallId> = first_uses.chain(recompiles.into_iter().flat_map(Recompiles::calls)).collect();
-    let mut ranges = Vec::new();
-    for thread in graph.trace.threads.ids() {
-        let warm_up = start_up.warm_ups.get(&graph.trace.process_of(thread));
-        let from = warm_up.map_or(span.start, |warm_up| warm_up.end.max(span.start));
-        let start_of = |call: HostCallId| graph.span(call).start;
-        let calls =
-            graph.host.of_thread(thread).narrowed(|call| start_of(call) < from, |call| start_of(call) > span.end);
-        let mut next = calls.start();
-        for call in left_out.range(calls.start()..calls.end()) {
-            ranges.push(Ids::between(next, *call));
-            next = call.following();
+impl StartUp {
+    /// The calls that begin in `span` after their process's warm-up, less those that do one-time work or compile.
+    fn loop_calls(&self, graph: &DependencyGraph, span: Span, recompiles: Option<&Recompiles>) -> IdRanges<HostCallId> {
+        let first_uses = self.first_uses.iter().map(|first_use| first_use.call);
+        let left_out: BTreeSet<_> = first_uses.chain(recompiles.into_iter().flat_map(Recompiles::calls)).collect();
+        let mut ranges = Vec::new();
+        for thread in graph.trace.threads.ids() {
+            let warm_up = self.warm_ups.get(&graph.trace.process_of(thread));
+            let from = warm_up.map_or(span.start, |warm_up| warm_up.end.max(span.start));
+            let on_thread = graph.host.of_thread(thread);
+            let calls = on_thread.narrowed(|id| graph.span(id).start < from, |id| graph.span(id).start > span.end);
+            let mut next = calls.start();
+            for call in left_out.range(calls.start()..calls.end()) {
+                ranges.push(Ids::between(next, *call));
+                next = call.following();
+            }
+            ranges.push(Ids::between(next, calls.end()));
         }
-        ranges.push(Ids::between(next, calls.end()));
+        ranges.into_iter().collect()
     }
-    ranges.into_iter().collect()
 }
 
 /// Each process's warm-up, which lasts from its first kernel for as long as one-time work keeps filling the time.
 fn warm_ups(graph: &DependencyGraph, firsts: &FirstLaunches, first_uses: &[FirstUse]) -> FxHashMap<Process, Span> {
     // Each process's warm-up so far, and the one-time work that has come since it ended.
-    let mut warm_ups: FxHashMap<Process, (Span, Duration)> = firsts
-        .kernel_of_process
-        .iter()
-        .map(|(process, first)| (*process, (Span::at(*first), Duration::ZERO)))
-        .collect();
+    let empty = |(process, first): (&Process, &Instant)| (*process, (Span::at(*first), Duration::ZERO));
+    let mut warm_ups: FxHashMap<Process, (Span, Duration)> = firsts.kernel_of_process.iter().map(empty).collect();
     for first_use in first_uses {
-        let Some((warm_up, since)) = warm_ups.get_mut(&graph.trace.process_of(graph.thread(first_use.call))) else {
-            continue;
-        };
+        let process = graph.trace.process_of(graph.thread(first_use.call));
+        let Some((warm_up, since)) = warm_ups.get_mut(&process) else { continue };
         *since += first_use.span.overlap(Span::new(warm_up.end, Instant::MAX));
         if ratio(*since, first_use.span.end - warm_up.end) >= WARM_UP_FILL {
             warm_up.end = first_use.span.end;

@@ -27,18 +27,11 @@ pub struct PhaseView<'a> {
 
 impl<'a> PhaseView<'a> {
     pub(super) fn new(timeline: &'a Timeline, tree: &'a PhaseTree, phase: &'a Phase) -> Self {
-        Self {
-            trace: timeline.trace,
-            timeline,
-            graph: &timeline.graph,
-            gaps: &timeline.gaps,
-            tree,
-            kernels: &phase.kernels,
-            iterations: phase.iterations.as_ref(),
-            recompiles: phase.recompiles.as_ref(),
-            lateness: phase.lateness.as_ref(),
-            phase,
-        }
+        let Timeline { trace, graph, gaps, .. } = timeline;
+        let iterations = phase.iterations.as_ref();
+        let recompiles = phase.recompiles.as_ref();
+        let lateness = phase.lateness.as_ref();
+        Self { trace, timeline, graph, gaps, tree, kernels: &phase.kernels, iterations, recompiles, lateness, phase }
     }
 
     pub fn kind(&self) -> PhaseKind {
@@ -145,10 +138,8 @@ impl<'a> PhaseView<'a> {
 
     /// `count` divided by the number of steady iterations, or `None` if there are none.
     pub fn per_iteration(&self, count: usize) -> Option<f64> {
-        match self.steady_iterations().count() {
-            0 => None,
-            iterations => Some(fraction(count, iterations)),
-        }
+        let iterations = self.steady_iterations().count();
+        if iterations > 0 { Some(fraction(count, iterations)) } else { None }
     }
 
     /// Whether the phase counts as a loop. After a start-up that is nearly the whole run, something must repeat in it.

@@ -69,27 +69,22 @@ impl Activity {
             _ => Self::OtherCalls,
         }
     }
-
-    pub fn of_block(reason: WaitReason) -> Self {
-        match reason {
-            WaitReason::Lock => Self::Lock,
-            WaitReason::HandOff => Self::HandOff,
-            WaitReason::Gpu(_) => Self::Syncing,
-            WaitReason::Input => Self::Input,
-        }
-    }
 }
 
 /// A host gap's time by activity. The parts add up to the gap's length.
 pub fn parts_of(gap: &HostGap) -> impl Iterator<Item = (Activity, Duration)> + use<> {
-    let block = gap.block.map(|block| (Activity::of_block(block.reason), block.waited));
-    [
+    let block = gap.block.map(|block| match block.reason {
+        WaitReason::Lock => (Activity::Lock, block.waited),
+        WaitReason::HandOff => (Activity::HandOff, block.waited),
+        WaitReason::Gpu(_) => (Activity::Syncing, block.waited),
+        WaitReason::Input => (Activity::Input, block.waited),
+    });
+    let parts = [
         (Activity::Computing, gap.cpu()),
         (Activity::Profiler, gap.overhead),
         (Activity::Gil, gap.gil),
         (Activity::Input, gap.sleep),
         (Activity::OtherCalls, gap.driver),
-    ]
-    .into_iter()
-    .chain(block)
+    ];
+    parts.into_iter().chain(block)
 }

@@ -1,8 +1,8 @@
 //! When the GPUs and DLAs had any work.
 
-use crate::base::{CountAndTime, Span, SpanSet};
-use crate::trace::{GpuId, OpKind, Trace};
-use std::collections::BTreeMap;
+use super::span_sets;
+use crate::base::{CountAndTime, SpanSet};
+use crate::trace::{Op, OpKind, Trace};
 
 pub struct Busy {
     /// The time in which any GPU or DLA worked.
@@ -15,19 +15,13 @@ pub struct Busy {
 impl Busy {
     pub fn new(trace: &Trace) -> Self {
         // The key `None` holds the DLA's tasks.
-        let mut devices: BTreeMap<Option<GpuId>, Vec<Span>> = BTreeMap::new();
-        for op in trace.counted_ops() {
-            let gpu = if op.kind == OpKind::Dla { None } else { Some(trace.streams[op.stream].gpu) };
-            devices.entry(gpu).or_default().push(op.span);
-        }
+        let device = |op: Op| if op.kind == OpKind::Dla { None } else { Some(trace.streams[op.stream].gpu) };
+        let devices = span_sets(trace.counted_ops().map(|op| (device(op), op.span)));
         let has_dla_tasks = devices.contains_key(&None);
-        let mut of_each: Vec<(Option<GpuId>, SpanSet)> =
-            devices.into_iter().map(|(gpu, spans)| (gpu, spans.into_iter().collect())).collect();
-        let gpus: CountAndTime =
-            of_each.iter().filter(|(gpu, _)| gpu.is_some()).map(|(_, busy)| busy.total()).collect();
-        let any = match of_each.len() {
-            1 => of_each.remove(0).1,
-            _ => of_each.iter().flat_map(|(_, busy)| busy.spans()).copied().collect(),
+        let gpus = devices.iter().filter(|(gpu, _)| gpu.is_some()).map(|(_, busy)| busy.total()).collect();
+        let any = match devices.len() {
+            1 => devices.into_values().next().unwrap_or_default(),
+            _ => devices.values().flat_map(SpanSet::spans).copied().collect(),
         };
         Self { any, gpus, has_dla_tasks }
     }

@@ -62,12 +62,11 @@ impl GpuUsage {
         let collectives = &graph.collectives;
         ops.sort_by_key(|op| spans[*op].start);
         let members: Vec<&Member> = ops.iter().filter_map(|op| collectives.member(*op)).collect();
-        let transfers = |is_whole: bool| {
-            let wanted = members.iter().filter(move |member| collectives.list[member.collective].is_whole == is_whole);
-            wanted.map(|member| member.transfer)
-        };
-        let working: SpanSet =
-            ops.iter().filter(|op| collectives.member(**op).is_none()).map(|op| spans[*op]).collect();
+        let is_whole = |member: &Member| collectives.list[member.collective].is_whole;
+        let transfers =
+            |whole| members.iter().filter(move |part| is_whole(part) == whole).map(|member| member.transfer);
+        let local_ops = ops.iter().filter(|op| collectives.member(**op).is_none());
+        let working: SpanSet = local_ops.map(|op| spans[*op]).collect();
         let transferring = working.uncovered(transfers(true));
         let busy: SpanSet = working.spans().iter().copied().chain(transfers(true)).collect();
         let unsettled = busy.uncovered(transfers(false));
@@ -98,13 +97,11 @@ impl GpuUsage {
     }
 
     pub fn name(&self, graph: &DependencyGraph) -> String {
-        let number = graph.trace.platform.gpus[self.gpu].number;
-        match self.rank {
-            Some(rank) => graph.collectives.ranks[rank].name.clone(),
-            None => match graph.trace.job.rank_among_others(graph.trace.op_stream(self.ops[0]).process) {
-                Some(rank) => format!("rank {rank}"),
-                None => format!("GPU {number}"),
-            },
+        if let Some(rank) = self.rank {
+            return graph.collectives.ranks[rank].name.clone();
         }
+        let rank = graph.trace.job.rank_among_others(graph.trace.op_stream(self.ops[0]).process);
+        let number = graph.trace.platform.gpus[self.gpu].number;
+        rank.map_or(format!("GPU {number}"), |rank| format!("rank {rank}"))
     }
 }

@@ -1,6 +1,6 @@
 //! Charges each idle stretch of a GPU to what the thread that launched the next operation did during it.
 
-use super::{Activity, Delay, DependencyGraph, HostGaps, parts_of};
+use super::{Activity, Delay, Timeline, parts_of};
 use crate::base::{Duration, Span, SpanSet, ratio};
 use crate::trace::{OpId, OpKind};
 
@@ -17,13 +17,10 @@ pub struct Charge {
 /// What is needed to charge the idle stretches of one GPU, or of all devices taken as one.
 #[derive(Clone, Copy)]
 pub struct Idling<'a> {
-    pub graph: &'a DependencyGraph<'a>,
-    pub gaps: &'a HostGaps,
+    pub timeline: &'a Timeline<'a>,
     pub occupied: &'a SpanSet,
     /// Sorted by start.
     pub ops: &'a [OpId],
-    /// There are other GPUs, which this one may be waiting for.
-    pub is_one_of_several: bool,
 }
 
 impl Idling<'_> {
@@ -31,14 +28,16 @@ impl Idling<'_> {
     pub fn charge(self, span: Span, mut note: impl FnMut(Charge)) {
         let mut ops = self.ops.iter().copied().peekable();
         for hole in self.occupied.holes(span) {
-            while ops.next_if(|op| self.graph.trace.ops.span[*op].start < hole.end).is_some() {}
+            while ops.next_if(|op| self.timeline.trace.ops.span[*op].start < hole.end).is_some() {}
             let Some(&next) = ops.peek() else { return };
             self.charge_hole(hole, next, &mut |activity, time, delay| note(Charge { activity, time, delay, next }));
         }
     }
 
     fn charge_hole(self, mut hole: Span, op: OpId, note: &mut impl FnMut(Activity, Duration, Delay)) {
-        let Self { graph, gaps, is_one_of_several, .. } = self;
+        let Timeline { graph, gaps, usage, .. } = self.timeline;
+        // With several GPUs, this one may be waiting for another.
+        let is_one_of_several = usage.len() > 1;
         // The host touches managed memory, and waits for each page.
         if graph.trace.ops.kind[op] == OpKind::Migration {
             return note(Activity::Copying, hole.len(), Delay::Lag(op));

@@ -31,8 +31,11 @@ pub use replay::{
 use crate::base::{Column, Duration, Id, Span, SpanSet};
 use crate::trace::{Captured, Process, ThreadId, Trace};
 use busy::Busy;
-use replay::Spares;
+use calls::{HostLatencies, ThreadCalls};
+use links::{LaneId, Links, NodeId};
 use rustc_hash::FxHashMap;
+use std::hash::Hash;
+use std::sync::Mutex;
 
 /// A call counts as blocked by another thread if that thread held the driver's lock for one part in this many of the
 /// call's extra time. The queue at the lock outlasts the call that caused it. A guess.
@@ -53,7 +56,8 @@ pub struct Timeline<'t> {
     driver_locked: FxHashMap<Process, SpanSet>,
     /// For each thread, whether it launches a real share of the work or another thread waits for it.
     pub feeds_gpu: Column<ThreadId, bool>,
-    spares: Spares,
+    /// The schedules of finished replays, for reuse. For a long trace they are hundreds of megabytes, slow to allocate.
+    spares: Mutex<Vec<Schedule>>,
 }
 
 impl<'t> Timeline<'t> {
@@ -63,7 +67,7 @@ impl<'t> Timeline<'t> {
             rayon::join(|| HostGaps::new(&graph), || (GpuUsage::of_each(&graph), driver_locked(&graph)));
         assert!(usage.len() >= graph.collectives.ranks.len(), "a rank's id is also its place in `usage`");
         let feeds_gpu = feeding_threads(&graph, &gaps);
-        Self { trace, graph, gaps, busy, usage, driver_locked, feeds_gpu, spares: Spares::default() }
+        Self { trace, graph, gaps, busy, usage, driver_locked, feeds_gpu, spares: Mutex::default() }
     }
 
     /// Calls and the work that they launched are both recorded, so fixes can be priced by replay.
@@ -91,14 +95,7 @@ impl<'t> Timeline<'t> {
 
     /// Gets ready to charge the idle stretches that one GPU has in `span`.
     pub fn idling<'a>(&'a self, gpu: &'a GpuUsage, span: Span) -> Idling<'a> {
-        let ops = gpu.ops_from(&self.graph, span);
-        Idling {
-            graph: &self.graph,
-            gaps: &self.gaps,
-            occupied: &gpu.occupied,
-            ops,
-            is_one_of_several: self.usage.len() > 1,
-        }
+        Idling { timeline: self, occupied: &gpu.occupied, ops: gpu.ops_from(&self.graph, span) }
     }
 
     /// How much longer than usual a call took because another thread held the driver's lock.
@@ -107,32 +104,37 @@ impl<'t> Timeline<'t> {
         if graph.self_time(call) <= UNBLOCKED_LAUNCHES * graph.latency.launch || graph.kind(call).holds_driver_lock() {
             return Duration::ZERO;
         }
-        let Some(locked) = self.driver_locked.get(&self.trace.process_of(graph.thread(call))) else {
-            return Duration::ZERO;
-        };
-        let held = locked.within(graph.self_span(call));
+        let locked = self.driver_locked.get(&self.trace.process_of(graph.thread(call)));
+        let Some(held) = locked.map(|locked| locked.within(graph.self_span(call))) else { return Duration::ZERO };
         let excess = graph.excess(call);
         if LOCKED_ONE_PART_IN * held >= excess && excess > graph.usual(call) { excess } else { Duration::ZERO }
     }
 }
 
 fn driver_locked(graph: &DependencyGraph) -> FxHashMap<Process, SpanSet> {
-    let mut spans: FxHashMap<Process, Vec<Span>> = FxHashMap::default();
-    for call in graph.host.calls.ids().filter(|call| graph.kind(*call).holds_driver_lock()) {
-        spans.entry(graph.trace.process_of(graph.thread(call))).or_default().push(graph.span(call));
-    }
-    spans.into_iter().map(|(process, spans)| (process, spans.into_iter().collect())).collect()
+    let holders = graph.host.calls.ids().filter(|call| graph.kind(*call).holds_driver_lock());
+    span_sets(holders.map(|call| (graph.trace.process_of(graph.thread(call)), graph.span(call))))
 }
 
 fn feeding_threads(graph: &DependencyGraph, gaps: &HostGaps) -> Column<ThreadId, bool> {
     let mut feeds = graph.timing.is_main.clone();
-    for gap in &gaps.list {
-        // A thread that only starts another does not feed it.
-        if let Some(waker) = gap.waker()
-            && !graph.host.is_first(gap.call)
-        {
-            feeds[graph.thread(waker)] = true;
-        }
+    // A thread that only starts another does not feed it.
+    for waker in gaps.list.iter().filter(|gap| !graph.host.is_first(gap.call)).filter_map(HostGap::waker) {
+        feeds[graph.thread(waker)] = true;
     }
     feeds
+}
+
+/// The values of each key, in the order in which they come.
+fn grouped<K: Eq + Hash, V>(pairs: impl Iterator<Item = (K, V)>) -> FxHashMap<K, Vec<V>> {
+    let mut groups: FxHashMap<K, Vec<V>> = FxHashMap::default();
+    for (key, value) in pairs {
+        groups.entry(key).or_default().push(value);
+    }
+    groups
+}
+
+/// The time that the spans of each key cover.
+fn span_sets<K: Eq + Hash>(spans: impl Iterator<Item = (K, Span)>) -> FxHashMap<K, SpanSet> {
+    grouped(spans).into_iter().map(|(key, spans)| (key, spans.into_iter().collect())).collect()
 }

@@ -109,12 +109,9 @@ impl Level {
         let count = median(landmarks.iter().map(|landmark| landmark.places.len()));
         landmarks.sort_by_key(|landmark| (landmark.places.len() != count, landmark.word != Word::Sync));
         let is_update = |word: &Word| matches!(word, Word::Launch(_, name) if is_optimizer_step(trace.recorded(*name)));
-        Self {
-            mark: landmarks.swap_remove(0),
-            kernels: words.iter().filter(|word| word.computes()).count(),
-            meets_host: words.iter().any(|word| word.meets_host()),
-            updates_weights: words.iter().any(is_update),
-        }
+        let kernels = words.iter().filter(|word| word.computes()).count();
+        let meets_host = words.iter().any(|word| word.meets_host());
+        Self { mark: landmarks.swap_remove(0), kernels, meets_host, updates_weights: words.iter().any(is_update) }
     }
 
     fn count(&self) -> usize {

@@ -31,8 +31,7 @@ pub fn may_be_layers(graph: &DependencyGraph, repeats: &[Iteration]) -> bool {
 
 /// The calls of the outermost module, or else the `ProfilerStep` ranges, if the repeats are layers inside them.
 pub fn passes_around(graph: &DependencyGraph, repeats: &[Iteration]) -> Option<Vec<Iteration>> {
-    let trace = graph.trace;
-    let host = &graph.host;
+    let DependencyGraph { trace, host, .. } = graph;
     let step_name = trace.names.find(PROFILER_STEP);
     let steps = trace.ranges.iter().filter(|range| Some(range.name) == step_name);
     let steps: Vec<Iteration> = steps.map(|range| Iteration { span: range.span, thread: Some(range.thread) }).collect();
@@ -54,15 +53,11 @@ pub fn passes_around(graph: &DependencyGraph, repeats: &[Iteration]) -> Option<V
 fn outermost_modules(graph: &DependencyGraph) -> Vec<Iteration> {
     let stacks = &graph.trace.stacks;
     let class = |scope: &Scope| {
-        let module = Some(stacks.innermost(scope.stack)).filter(|frame| frame.kind == FrameKind::Module)?;
-        if stacks.frames(scope.stack).skip(1).any(|frame| frame.kind == FrameKind::Module) {
-            None
-        } else {
-            module.function
-        }
+        let frame = stacks.innermost(scope.stack);
+        let is_nested = || stacks.frames(scope.stack).skip(1).any(|frame| frame.kind == FrameKind::Module);
+        if frame.kind == FrameKind::Module && !is_nested() { frame.function } else { None }
     };
-    let calls: Vec<(Name, Scope)> =
-        graph.trace.scopes.iter().filter_map(|scope| Some((class(&scope)?, scope))).collect();
+    let calls: Vec<_> = graph.trace.scopes.iter().filter_map(|scope| Some((class(&scope)?, scope))).collect();
     let times: Tally<Name> = calls.iter().map(|(class, scope)| (*class, scope.span.len())).collect();
     let main = times.ranked().first().map(|(class, _)| *class);
     let main_calls = calls.into_iter().filter(|(class, _)| Some(*class) == main);

@@ -7,8 +7,7 @@ use crate::trace::OpId;
 
 /// The iterations that a marker kernel bounds. It is launched once in each iteration, or in pairs around the work.
 pub fn between_markers(graph: &DependencyGraph) -> Vec<Iteration> {
-    let trace = graph.trace;
-    let host = &graph.host;
+    let DependencyGraph { trace, host, .. } = graph;
     let start = |op: OpId| trace.ops.span[op].start;
     let mut marks: Vec<OpId> = trace.ops.ids().filter(|op| trace.markers.contains(&trace.ops.name[*op])).collect();
     marks.sort_by_key(|op| (host.thread_of(*op), start(*op)));
@@ -26,8 +25,7 @@ pub fn between_markers(graph: &DependencyGraph) -> Vec<Iteration> {
 }
 
 fn kernels_between(graph: &DependencyGraph, first: OpId, second: OpId) -> usize {
-    let host = &graph.host;
-    let (Some(from), Some(to)) = (host.launcher[first], host.launcher[second]) else { return 0 };
-    let launched = Ids::between(from.following(), to).filter_map(|call| host.first_op(call));
+    let (Some(from), Some(to)) = (graph.host.launcher[first], graph.host.launcher[second]) else { return 0 };
+    let launched = Ids::between(from.following(), to).filter_map(|call| graph.host.first_op(call));
     launched.filter(|op| !graph.trace.ops.kind[*op].is_copy()).count()
 }

@@ -56,14 +56,11 @@ pub struct Iterations {
 impl Iterations {
     pub fn find(graph: &DependencyGraph) -> Option<Self> {
         let trace = graph.trace;
-        if let Some(marker) = trace.markers.first()
-            && let Some(iterations) = Self::of(IterationOrigin::Marker(*marker), markers::between_markers(graph))
-        {
-            return Some(iterations);
-        }
+        let by_marker = |marker: &Name| Self::of(IterationOrigin::Marker(*marker), markers::between_markers(graph));
         let inferences =
             trace.inferences.iter().map(|run| Iteration { span: run.upload.hull(run.download), thread: None });
-        if let Some(iterations) = Self::of(IterationOrigin::Inferences, inferences.collect()) {
+        let by_inferences = || Self::of(IterationOrigin::Inferences, inferences.collect());
+        if let Some(iterations) = trace.markers.first().and_then(by_marker).or_else(by_inferences) {
             return Some(iterations);
         }
         let families = Families::new(graph);

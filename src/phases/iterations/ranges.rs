@@ -58,31 +58,27 @@ impl Families {
     /// The repeated range that holds most of the launches; among equals, the one that holds the most time. `user_timed`
     /// chooses between the user's timestamps and NVTX.
     pub fn best(&self, graph: &DependencyGraph, user_timed: bool) -> Option<Name> {
-        let host = &graph.host;
-        let is_marked = |step: &Name| {
-            graph.trace.ranges.name.iter().filter(|name| *name == step).count() >= MIN_MARKED * ranks_in(graph)
-        };
-        if let Some(step) = graph.trace.names.find(PROFILER_STEP).filter(is_marked)
-            && !user_timed
-        {
-            return Some(step);
+        let DependencyGraph { trace, host, .. } = graph;
+        let step = trace.names.find(PROFILER_STEP);
+        let uses = |step: Name| trace.ranges.name.iter().filter(|name| **name == step).count();
+        if !user_timed && step.is_some_and(|step| uses(step) >= MIN_MARKED * ranks_in(graph)) {
+            return step;
         }
         let mut launched = FxHashMap::<Name, usize>::default();
         let mut times = Tally::default();
-        for range in outermost(graph.trace, |range| range.user_timed == user_timed) {
+        for range in outermost(trace, |range| range.user_timed == user_timed) {
             let family = self.0[range.name];
             *launched.entry(family).or_default() += host.launched_by(&host.during(range.thread, range.span));
             times.add(family, range.span.len());
         }
         let min_count = if user_timed { MIN_MARKED } else { MIN_GUESSED * ranks_in(graph) };
-        let repeated: Vec<Name> =
-            times.ranked().into_iter().filter(|(_, sum)| sum.count >= min_count).map(|(name, _)| name).collect();
-        let max_launched = repeated.iter().map(|name| launched[name]).max()?;
+        let mut repeated = times.ranked().into_iter().filter(|(_, sum)| sum.count >= min_count).map(|(name, _)| name);
+        let max_launched = repeated.clone().map(|name| launched[&name]).max()?;
         let launches = host.launched_by(&host.calls.ids());
         if !user_timed && launches > 0 && fraction(max_launched, launches) < MIN_LAUNCH_SHARE {
             return None;
         }
-        repeated.into_iter().find(|name| launched[name] >= (max_launched as f64 * TIE_SHARE) as usize)
+        repeated.find(|name| launched[name] >= (max_launched as f64 * TIE_SHARE) as usize)
     }
 
     pub fn instances(&self, trace: &Trace, family: Name, user_timed: bool) -> Vec<Iteration> {
@@ -114,9 +110,8 @@ pub fn end_to_end(graph: &DependencyGraph, mut list: Vec<Iteration>) -> Vec<Iter
 fn outermost(trace: &Trace, is_chosen: impl Fn(&Range) -> bool) -> impl Iterator<Item = Range> {
     let mut last_of_name: FxHashMap<Name, Range> = FxHashMap::default();
     trace.ranges.iter().filter(is_chosen).filter(move |range| {
-        let is_nested = last_of_name.get(&range.name).is_some_and(|outer| {
-            outer.thread == range.thread && range.span.end <= outer.span.end && range.span.start < outer.span.end
-        });
+        let outer = last_of_name.get(&range.name).filter(|outer| outer.thread == range.thread).map(|outer| outer.span);
+        let is_nested = outer.is_some_and(|outer| range.span.end <= outer.end && range.span.start < outer.end);
         if !is_nested {
             last_of_name.insert(range.name, *range);
         }

@@ -42,9 +42,8 @@ pub fn repeats(graph: &DependencyGraph) -> Vec<Iteration> {
     }
     let main_threads = graph.trace.threads.ids().filter(|thread| graph.timing.is_main[*thread]);
     let autotuning = autotuner_calls(graph);
-    main_threads
-        .flat_map(|thread| cut_into_periods(graph.trace, &tokens_of(graph, thread, &autotuning), Some(thread)))
-        .collect()
+    let of_thread = |thread| cut_into_periods(graph.trace, &tokens_of(graph, thread, &autotuning), Some(thread));
+    main_threads.flat_map(of_thread).collect()
 }
 
 /// The calls of an autotuner, whose trials repeat too but are not passes of the program's loop.
@@ -93,9 +92,8 @@ fn cut_into_periods(trace: &Trace, tokens: &[Token], thread: Option<ThreadId>) -
     let exact = exact_repeats(tokens, probe);
     let levels = landmarks::levels(trace, tokens);
     let level = landmarks::pass_of_the_loop(&levels, exact.as_ref().map(|period| period.ends.len()));
-    let Some(Period { ends, period }) = level.map(|level| level.period(tokens.len())).or(exact) else {
-        return Vec::new();
-    };
+    let chosen = level.map(|level| level.period(tokens.len())).or(exact);
+    let Some(Period { ends, period }) = chosen else { return Vec::new() };
     let mut first = (ends[0] + 1).saturating_sub(period);
     let mut start = tokens[first].span.start;
     let mut list = Vec::with_capacity(ends.len());
@@ -125,8 +123,7 @@ fn exact_period<T: PartialEq>(items: &[T]) -> Option<usize> {
 /// Cuts the sequence into periods if the probe repeats exactly, and so does at least half of the sequence around it.
 fn exact_repeats(tokens: &[Token], probe: std::ops::Range<usize>) -> Option<Period> {
     let from = probe.start;
-    let on_streams: Vec<(Word, Option<StreamId>)> =
-        tokens[probe].iter().map(|token| (token.word, token.stream)).collect();
+    let on_streams: Vec<_> = tokens[probe].iter().map(|token| (token.word, token.stream)).collect();
     let period = match exact_period(&on_streams) {
         Some(period) if MIN_PERIODS_ON_STREAMS * period <= on_streams.len() => period,
         // A program that makes a stream for each request repeats in its names alone.

@@ -18,13 +18,11 @@ pub fn each_once(graph: &DependencyGraph, mut list: Vec<Iteration>) -> Vec<Itera
     let (Some(busiest), 2..) = (busiest, threads.len()) else { return list };
     let counts: Counts<ThreadId> = list.iter().filter_map(|iteration| iteration.thread).collect();
     let count = counts.of(&busiest);
-    let work = graph.work_of(host.leader(busiest));
-    let is_a_stage = |thread: ThreadId| {
-        counts.of(&thread).abs_diff(count) <= (count / COUNT_TOLERANCE_DIVISOR).max(1)
-            && graph.launches(host.leader(busiest))
-            && (host.leader(thread) == host.leader(busiest)
-                || work.likeness(&graph.work_of(host.leader(thread))) < SAME_WORK)
-    };
+    let leader = host.leader(busiest);
+    let work = graph.work_of(leader);
+    let keeps_pace = |thread| counts.of(&thread).abs_diff(count) <= (count / COUNT_TOLERANCE_DIVISOR).max(1);
+    let does_other_work = |other| other == leader || work.likeness(&graph.work_of(other)) < SAME_WORK;
+    let is_a_stage = |thread| keeps_pace(thread) && graph.launches(leader) && does_other_work(host.leader(thread));
     threads.retain(|thread| *thread == busiest || !graph.is_one_job() && !is_a_stage(*thread));
     list.retain(|iteration| iteration.thread.is_none_or(|thread| threads.contains(&thread)));
     list

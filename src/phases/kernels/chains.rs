@@ -1,11 +1,11 @@
 //! Finds chains that could be fused: kernels in a row on one stream, each passing over about as much memory.
 
-use super::{KernelGroup, KernelGroups};
+use super::{KernelGroup, KernelGroups, PhaseView};
 use crate::base::{Column, Duration, ratio};
 use crate::catalog::{Family, KernelFlags};
-use crate::phases::PhaseView;
 use crate::timeline::GroupId;
 use crate::trace::OpId;
+use rustc_hash::FxHashSet;
 
 /// A kernel that lasts this many times `least_kernel` is bound by its work, and not by its launch. A guess.
 const LARGE_KERNEL_RATIO: i64 = 3;
@@ -47,29 +47,20 @@ impl KernelGroup {
 
 impl Members {
     fn takes(self, phase: &PhaseView, group: &KernelGroup) -> bool {
+        let KernelGroup { class, shape, gpu, sum, .. } = *group;
         if self == Self::Known {
-            return group.is_one_operator()
-                || group.class.has(KernelFlags::JOINABLE) && !group.class.has(KernelFlags::FUSED);
+            return group.is_one_operator() || class.has(KernelFlags::JOINABLE) && !class.has(KernelFlags::FUSED);
         }
-        let shape = group.shape;
-        let bandwidth = group.gpu.map_or(0, |gpu| phase.trace.platform.gpus[gpu].bandwidth);
+        let bandwidth = gpu.map_or(0, |gpu| phase.trace.platform.gpus[gpu].bandwidth);
         let threads = shape.blocks as f64 * f64::from(shape.threads_per_block);
-        group.class.family == Family::Other
-            && shape.registers <= MAX_REGISTERS
-            && shape.shared_bytes == 0
-            && BYTES_OF_A_PASS.contains(&(group.sum.mean().seconds() * bandwidth as f64 / threads))
+        let is_simple = class.family == Family::Other && shape.registers <= MAX_REGISTERS && shape.shared_bytes == 0;
+        is_simple && BYTES_OF_A_PASS.contains(&(sum.mean().seconds() * bandwidth as f64 / threads))
     }
 
     fn joins(self, last: &KernelGroup, next: &KernelGroup) -> bool {
         let is_same_grid = last.shape.blocks == next.shape.blocks && next.shape.blocks > 0;
-        is_same_grid
-            || self == Self::Known
-                && (1.0 / MAX_TIME_RATIO..=MAX_TIME_RATIO).contains(&ratio(last.sum.mean(), next.sum.mean()))
-    }
-
-    /// Fewest different kernels in a chain, since one operator on many tensors is no chain. A guess.
-    fn min_names(self) -> usize {
-        if self == Self::Known { 2 } else { 3 }
+        let time_ratio = ratio(last.sum.mean(), next.sum.mean());
+        is_same_grid || self == Self::Known && (1.0 / MAX_TIME_RATIO..=MAX_TIME_RATIO).contains(&time_ratio)
     }
 }
 
@@ -94,9 +85,8 @@ pub fn chains(phase: &PhaseView, membership: Members) -> Vec<KernelChain> {
         if is_member[id] && !kernels.is_large(group) {
             continue;
         }
-        let breaks = |(last_op, last): &(OpId, GroupId)| {
-            streams[*last_op] != streams[op] || !membership.joins(&kernels.list[*last], group)
-        };
+        let joins = |last: GroupId| membership.joins(&kernels.list[last], group);
+        let breaks = |&(last_op, last): &(OpId, GroupId)| streams[last_op] != streams[op] || !joins(last);
         if !is_member[id] || open.last().is_some_and(breaks) {
             cut_up(phase, membership, &open, &mut chains);
             open.clear();
@@ -122,18 +112,16 @@ fn cut_up(phase: &PhaseView, membership: Members, mut rest: &[(OpId, GroupId)], 
 }
 
 fn chain(phase: &PhaseView, membership: Members, members: &[(OpId, GroupId)]) -> Option<KernelChain> {
-    let ops = &phase.trace.ops;
     let group = |member: &(OpId, GroupId)| &phase.kernels.list[member.1];
     let passes = members.iter().map(group).filter(|group| !group.class.has(KernelFlags::JOINABLE));
-    let mut names: Vec<_> = passes.map(|group| group.name).collect();
-    names.sort_unstable();
-    names.dedup();
-    if names.len() < membership.min_names() {
+    let names: FxHashSet<_> = passes.map(|group| group.name).collect();
+    // One operator on many tensors is no chain, and it takes more of the program's own kernels to suggest one. A guess.
+    let min_names = if membership == Members::Known { 2 } else { 3 };
+    if names.len() < min_names {
         return None;
     }
-    let time_of = |members: &[(OpId, GroupId)]| members.iter().map(|(op, _)| ops.span[*op].len()).sum::<Duration>();
-    let operations =
-        members.chunk_by(|a, b| group(a).name == group(b).name && group(a).class.has(KernelFlags::BATCHED));
-    let longest = operations.map(time_of).max()?;
+    let time_of = |run: &[(OpId, GroupId)]| run.iter().map(|(op, _)| phase.trace.ops.span[*op].len()).sum::<Duration>();
+    let operators = members.chunk_by(|a, b| group(a).name == group(b).name && group(a).class.has(KernelFlags::BATCHED));
+    let longest = operators.map(time_of).max()?;
     Some(KernelChain { ops: members.iter().map(|(op, _)| *op).collect(), time: time_of(members), longest })
 }

@@ -1,8 +1,7 @@
 //! How much of the load on a GPU comes from one kernel, while kernels on other streams run beside it.
 
-use super::KernelGroup;
-use crate::base::{Column, Id, filled, ratio};
-use crate::phases::PhaseView;
+use super::{KernelGroup, PhaseView};
+use crate::base::{Column, filled, ratio};
 use crate::timeline::GroupId;
 use crate::trace::OpId;
 
@@ -48,7 +47,7 @@ fn load_beside(phase: &PhaseView, op: OpId) -> f64 {
     for stream in trace.streams.ids().filter(|stream| *stream != ops.stream[op] && trace.streams[*stream].gpu == gpu) {
         let is_over = |other: OpId| phase.graph.links.finish_of(other) <= span.start;
         let beside = trace.ops_on(stream).narrowed(is_over, |other| ops.span[other].start >= span.end);
-        let stride = (beside.end().index() - beside.start().index()).div_ceil(MAX_BESIDE).max(1);
+        let stride = beside.len().div_ceil(MAX_BESIDE).max(1);
         for other in beside.step_by(stride).filter(|other| ops.kind[*other].computes()) {
             let share = f64::from(phase.graph.capacity.share[other]);
             load += stride as f64 * share * ratio(ops.span[other].overlap(span), span.len());

@@ -1,9 +1,8 @@
 //! GPU time by family and precision, and the arithmetic done in it.
 
-use super::{GpuWork, KernelGroup};
+use super::{GpuWork, PhaseView};
 use crate::base::{Column, CountAndTime, Duration, filled, nanos, ratio, sum_by};
 use crate::catalog::{Family, Precision};
-use crate::phases::PhaseView;
 use crate::timeline::GroupId;
 use anyhow::Result;
 use rustc_hash::FxHashMap;
@@ -60,26 +59,18 @@ fn arithmetic(work: &GpuWork) -> Column<GroupId, (f64, Duration)> {
 
 /// One entry for each family and precision, the one with the most time first.
 pub fn families(work: &GpuWork) -> Result<Vec<FamilyEntry>> {
-    let rows =
-        work.kernels.list.iter().zip(arithmetic(work)).map(|(KernelGroup { class, sum, .. }, (flops, counted))| {
-            (
-                (class.family, class.precision),
-                [sum.count as f64, sum.time.nanos() as f64, flops, counted.nanos() as f64],
-            )
-        });
+    let rows = work.kernels.list.iter().zip(arithmetic(work)).map(|(group, (flops, counted))| {
+        let numbers = [group.sum.count as f64, group.sum.time.nanos() as f64, flops, counted.nanos() as f64];
+        ((group.class.family, group.class.precision), numbers)
+    });
     let mut entries = Vec::new();
     for ((family, precision), [count, time, flops, counted]) in sum_by(rows)? {
         let sum = CountAndTime { count: count as usize, time: nanos(time as i64) };
         let counted = nanos(counted as i64);
-        let flops_per_second =
-            if ratio(counted, sum.time) >= MIN_KNOWN_SHARE { Some(flops / counted.seconds()) } else { None };
-        entries.push(FamilyEntry {
-            family,
-            precision,
-            sum,
-            share: ratio(sum.time, work.kernels.total()),
-            flops_per_second,
-        });
+        let is_known = ratio(counted, sum.time) >= MIN_KNOWN_SHARE;
+        let flops_per_second = if is_known { Some(flops / counted.seconds()) } else { None };
+        let share = ratio(sum.time, work.kernels.total());
+        entries.push(FamilyEntry { family, precision, sum, share, flops_per_second });
     }
     entries.sort_by_key(|entry| (-entry.sum.time, entry.family, entry.precision));
     Ok(entries)

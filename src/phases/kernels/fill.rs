@@ -32,13 +32,11 @@ pub struct Fill {
 
 impl Fill {
     fn new(shape: Shape, gpu: &Gpu) -> Self {
-        let warps = shape.threads_per_block.div_ceil(WARP);
+        let warps_per_block = f64::from(shape.threads_per_block.div_ceil(WARP));
         let blocks_per_sm = shape.blocks as f64 / f64::from(gpu.sms);
-        Self {
-            sms: blocks_per_sm.min(1.0),
-            warps: blocks_per_sm.clamp(1.0, resident_blocks(shape, gpu).into()) * f64::from(warps),
-            lanes: f64::from(shape.threads_per_block) / (f64::from(warps) * f64::from(WARP)),
-        }
+        let warps = blocks_per_sm.clamp(1.0, resident_blocks(shape, gpu).into()) * warps_per_block;
+        let lanes = f64::from(shape.threads_per_block) / (warps_per_block * f64::from(WARP));
+        Self { sms: blocks_per_sm.min(1.0), warps, lanes }
     }
 
     /// How a group's grid fills the GPU, or `None` where the trace lacks the grid.
@@ -65,10 +63,8 @@ impl Fill {
             Self::new(Shape { blocks: u64::MAX, ..shape }, &typical).warps
         };
         let share = |enough: f64| least_fill.sms * (least_fill.warps / enough.min(full)).min(1.0);
-        let headroom = match gpu.bandwidth {
-            0 => USUAL_HEADROOM,
-            bandwidth => (f64::from(gpu.sms) * SM_BANDWIDTH / bandwidth as f64).max(1.0),
-        };
+        let sm_bandwidth = f64::from(gpu.sms) * SM_BANDWIDTH;
+        let headroom = if gpu.bandwidth == 0 { USUAL_HEADROOM } else { (sm_bandwidth / gpu.bandwidth as f64).max(1.0) };
         let lanes = if is_narrow { least_fill.lanes } else { 1.0 };
         let used = lanes * share(WARPS_FOR_ARITHMETIC).max((headroom * share(WARPS_FOR_MEMORY)).min(1.0));
         let mut most = (full / fill.warps).max(1.0) / (fill.sms * lanes);

@@ -69,12 +69,10 @@ fn least_kernel(trace: &Trace) -> Duration {
 impl KernelGroups {
     /// Each row of a pasted table is a group. A table whose costliest rows are cut off gives none.
     pub fn of_table(trace: &Trace, rows: &[TableEntry]) -> Self {
+        let rows = if trace.table_totals.is_cut(SummaryKind::Kernel) { &[] } else { rows };
         let group =
             |row: &TableEntry| Some(KernelGroup { sum: row.sum(), ..KernelGroup::named(trace, row.name, row.kind?) });
-        let mut list: Column<GroupId, KernelGroup> = Column::new();
-        if !trace.table_totals.is_cut(SummaryKind::Kernel) {
-            list.extend(rows.iter().filter_map(group));
-        }
+        let list: Column<GroupId, KernelGroup> = rows.iter().filter_map(group).collect();
         let totals = [SummaryKind::Kernel, SummaryKind::Copy].map(|kind| trace.table_totals.time_of(kind));
         let listed: Duration = list.iter().map(|group| group.sum.time).sum();
         let unlisted = (totals.into_iter().flatten().sum::<Duration>() - listed).or_zero();

@@ -51,22 +51,17 @@ struct RankRound {
 
 impl RankRound {
     fn new(phase: &PhaseView, rank: RankId, span: Span) -> Self {
-        let ops = &phase.trace.ops;
-        let gpu = phase.timeline.usage_of(rank);
-        let mut local_ops = gpu.ops_in(phase.graph, span).to_vec();
-        local_ops.retain(|op| phase.graph.collectives.member(*op).is_none());
+        let PhaseView { trace, timeline, graph, .. } = *phase;
+        let gpu = timeline.usage_of(rank);
+        let mut ops = gpu.ops_in(graph, span).to_vec();
+        ops.retain(|op| graph.collectives.member(*op).is_none());
         let mut charges = Vec::new();
-        phase
-            .timeline
-            .idling(gpu, span)
-            .charge(span, |charge| charges.extend(Some(charge).filter(|charge| charge.time.is_positive())));
-        Self {
-            work: local_ops.iter().map(|op| (ops.name[*op], phase.graph.capacity.work[*op])).collect(),
-            idle: charges.iter().map(|charge| (idle_key(phase, charge), charge.time)).collect(),
-            uncharged: span.len() - gpu.occupied.within(span) - charges.iter().map(|charge| charge.time).sum(),
-            ops: local_ops,
-            charges,
-        }
+        let note = |charge: Charge| charges.extend(Some(charge).filter(|charge| charge.time.is_positive()));
+        timeline.idling(gpu, span).charge(span, note);
+        let work = ops.iter().map(|op| (trace.ops.name[*op], graph.capacity.work[*op])).collect();
+        let idle = charges.iter().map(|charge| (idle_key(phase, charge), charge.time)).collect();
+        let uncharged = span.len() - gpu.occupied.within(span) - charges.iter().map(|charge| charge.time).sum();
+        Self { ops, charges, work, idle, uncharged }
     }
 }
 
@@ -98,10 +93,9 @@ impl Excess {
             let mut excess = Self::default();
             let mut usual = FxHashMap::default();
             for rank in round.late.keys().filter(|rank| is_late(round, *rank)) {
-                let typical = round.typical[rank];
-                let usual =
-                    usual.entry(typical).or_insert_with(|| RankRound::new(phase, typical, round.spans[typical]));
-                excess.add(phase, &RankRound::new(phase, rank, round.spans[rank]), usual);
+                let of_rank = |rank: RankId| RankRound::new(phase, rank, round.spans[rank]);
+                let usual = usual.entry(round.typical[rank]).or_insert_with_key(|typical| of_rank(*typical));
+                excess.add(phase, &of_rank(rank), usual);
             }
             excess
         };
@@ -111,12 +105,10 @@ impl Excess {
     fn add(&mut self, phase: &PhaseView, late: &RankRound, usual: &RankRound) {
         let ops = &phase.trace.ops;
         let work = &phase.graph.capacity.work;
-        let too_much = |key| 1.0 - ratio(usual.idle.get(key).time, late.idle.get(key).time);
-        let is_over = |charge: &&Charge| {
-            late.idle.get(idle_key(phase, charge)).time > usual.idle.get(idle_key(phase, charge)).time
-        };
-        self.charges
-            .extend(late.charges.iter().filter(is_over).map(|charge| (*charge, too_much(idle_key(phase, charge)))));
+        let idle = |rank_round: &RankRound, charge: &Charge| rank_round.idle.get(idle_key(phase, charge)).time;
+        let is_over = |charge: &&Charge| idle(late, charge) > idle(usual, charge);
+        let with_share = |charge: &Charge| (*charge, 1.0 - ratio(idle(usual, charge), idle(late, charge)));
+        self.charges.extend(late.charges.iter().filter(is_over).map(with_share));
         self.usual_charges.extend(usual.charges.iter().filter(is_over));
         for &op in &late.ops {
             let left = ratio(usual.work.get(ops.name[op]).time, late.work.get(ops.name[op]).time);
@@ -127,10 +119,8 @@ impl Excess {
         for (rank_round, tally, sign) in [(late, &mut self.work, 1), (usual, &mut self.usual_work, -1)] {
             for &op in &rank_round.ops {
                 tally.add((ops.name[op], ops.shape[op]), work[op]);
-                self.net.add(
-                    if ops.kind[op].is_copy() { LateReason::Copies } else { LateReason::MoreWork },
-                    sign * work[op],
-                );
+                let reason = if ops.kind[op].is_copy() { LateReason::Copies } else { LateReason::MoreWork };
+                self.net.add(reason, sign * work[op]);
             }
             self.net.add(LateReason::Unexplained, sign * rank_round.uncharged);
             for ((reason, _), sum) in rank_round.idle.iter() {
@@ -177,12 +167,10 @@ impl Excess {
 
     /// The fix after which the late ranks take no longer over anything than the typical rank does.
     pub fn fix(&self, phase: &PhaseView) -> Fix {
-        let graph = phase.graph;
         let cuts: Tally<Delay> =
             self.charges.iter().map(|(charge, share)| (charge.delay, charge.time.scaled(*share))).collect();
-        Fix::new([
-            Edit::Limit(cuts.iter().map(|(delay, cut)| (delay, graph.length_of(delay) - cut.time)).collect()),
-            Edit::Work(self.ops.iter().map(|(op, cut)| (*op, graph.capacity.work[*op] - *cut)).collect()),
-        ])
+        let delays = cuts.iter().map(|(delay, cut)| (delay, phase.graph.length_of(delay) - cut.time));
+        let work = self.ops.iter().map(|(op, cut)| (*op, phase.graph.capacity.work[*op] - *cut));
+        Fix::new([Edit::Limit(delays.collect()), Edit::Work(work.collect())])
     }
 }

@@ -10,8 +10,8 @@ pub use excess::{Excess, LateReason};
 pub use table::{RankCollectives, collective_table};
 
 use super::Iterations;
-use crate::base::{Column, CountAndTime, Duration, Id, Span, filled, median, ratio};
-use crate::timeline::{DependencyGraph, GpuUsage, RankId};
+use crate::base::{Column, CountAndTime, Duration, Span, Tally, median, ratio};
+use crate::timeline::{GpuUsage, RankId, Timeline};
 use rayon::prelude::*;
 use std::collections::BTreeSet;
 
@@ -69,39 +69,24 @@ impl Round {
     pub fn latest(&self) -> RankId {
         self.late.keys().max_by_key(|rank| self.late[*rank]).unwrap_or_default()
     }
-
-    /// The ranks that share the blame for the round.
-    fn blamed(&self) -> impl Iterator<Item = RankId> {
-        let least = self.lost().scaled(BLAME_SHARE);
-        self.late.keys().filter(move |rank| self.late[*rank] > least)
-    }
 }
 
 impl Lateness {
     /// Returns `None` unless several ranks share a collective in `window`.
-    pub fn new(
-        graph: &DependencyGraph,
-        gpus: &[GpuUsage],
-        groups: &[Vec<RankId>],
-        iterations: Option<&Iterations>,
-        window: Span,
-    ) -> Option<Self> {
-        let gpus = &gpus[..graph.collectives.ranks.len()];
-        let cuts = rounds::cuts(graph, gpus, iterations, window)?;
+    pub fn new(timeline: &Timeline, groups: &[Vec<RankId>], steps: Option<&Iterations>, window: Span) -> Option<Self> {
+        let cuts = rounds::cuts(timeline, steps, window)?;
         let round = |(place, pair): (usize, &[rounds::Cut])| {
-            let spans: Column<RankId, Span> =
-                pair[0].iter().zip(&pair[1]).map(|(from, to)| Span::new(*from, *to)).collect();
-            let step = iterations.map_or(place, |iterations| iterations.number_at(spans.raw[0].middle()));
-            Round::new(gpus, groups, spans, step)
+            let spans: Column<_, _> = pair[0].iter().zip(&pair[1]).map(|(from, to)| Span::new(*from, *to)).collect();
+            let step = steps.map_or(place, |steps| steps.number_at(spans.raw[0].middle()));
+            Round::new(&timeline.usage, groups, spans, step)
         };
         let mut rounds: Vec<Round> = cuts.par_windows(2).enumerate().map(round).collect();
-        let first = &rounds[0];
-        let later = &rounds[1..];
-        let slow = slow_ranks(later, gpus.len());
+        let (first, later) = rounds.split_first()?;
+        let slow = slow_ranks(later);
         let as_late = later.iter().filter(|round| 2 * round.lost() >= first.lost());
         let comes_again = as_late.map(|round| round.step).collect::<BTreeSet<usize>>().len() >= MIN_REPEATS;
         let unproven = if comes_again { Duration::ZERO } else { first.lost() };
-        if !comes_again || iterations.is_none() || !slow.contains(&first.latest()) {
+        if !comes_again || steps.is_none() || !slow.contains(&first.latest()) {
             rounds.remove(0);
         }
         Some(Self { rounds, slow, unproven })
@@ -123,19 +108,18 @@ impl Lateness {
     }
 }
 
-fn slow_ranks(rounds: &[Round], ranks: usize) -> Vec<RankId> {
-    let mut blame: Column<RankId, (Duration, Duration)> = filled(ranks, Default::default());
+/// The ranks that are to blame for most of the lost time, the latest first.
+fn slow_ranks(rounds: &[Round]) -> Vec<RankId> {
+    let mut blamed = Tally::default();
+    let mut lateness = Tally::default();
     for round in rounds {
         let lost = round.lost();
-        for rank in round.blamed() {
-            blame[rank] = (blame[rank].0 + lost, blame[rank].1 + round.late[rank]);
+        for (rank, &late) in round.late.iter_enumerated().filter(|(_, late)| **late > lost.scaled(BLAME_SHARE)) {
+            blamed.add(rank, lost);
+            lateness.add(rank, late);
         }
     }
     let lost: Duration = rounds.iter().map(Round::lost).sum();
-    let is_slow = |(blamed, late): (Duration, Duration)| {
-        ratio(blamed, lost) >= SLOW_RANK_SHARE && ratio(late, lost) > BLAME_SHARE
-    };
-    let mut slow: Vec<RankId> = blame.keys().filter(|rank| is_slow(blame[*rank])).collect();
-    slow.sort_by_key(|rank| (-blame[*rank].1, rank.index()));
-    slow
+    let late_enough = lateness.ranked().into_iter().filter(|(_, late)| ratio(late.time, lost) > BLAME_SHARE);
+    late_enough.map(|(rank, _)| rank).filter(|rank| ratio(blamed.get(*rank).time, lost) >= SLOW_RANK_SHARE).collect()
 }

@@ -31,21 +31,14 @@ pub fn collective_table(phase: &PhaseView) -> Result<Vec<RankCollectives>> {
         let collective = collectives.list[member.collective];
         let came_last = member.waiting.is_empty() && collectives.members.get(member.collective).len() > 1;
         let [waiting, transfer] = [member.waiting, member.transfer].map(|span| span.len().nanos() as f64);
-        (
-            (member.rank, kinds.intern((collective.pattern, collective.ranks))),
-            [1.0, f64::from(came_last), waiting, transfer],
-        )
+        let kind = kinds.intern((collective.pattern, collective.ranks));
+        ((member.rank, kind), [1.0, f64::from(came_last), waiting, transfer])
     });
     let mut sums = sum_by(rows)?;
     sums.sort_by_key(|(key, _)| *key);
-    let row =
-        |((rank, kind), [count, last, waiting, transfer]): ((RankId, CollectiveKindId), [f64; 4])| RankCollectives {
-            rank,
-            sort: kinds[kind],
-            count: count as usize,
-            last: last as usize,
-            waiting: nanos(waiting as i64),
-            transfer: nanos(transfer as i64),
-        };
-    Ok(sums.into_iter().map(row).collect())
+    let rows = sums.into_iter().map(|((rank, kind), [count, last, waiting, transfer])| {
+        let [waiting, transfer] = [waiting, transfer].map(|time| nanos(time as i64));
+        RankCollectives { rank, sort: kinds[kind], count: count as usize, last: last as usize, waiting, transfer }
+    });
+    Ok(rows.collect())
 }

@@ -35,7 +35,7 @@ pub fn fold(trace: &Trace) -> (HostCalls, Launchers) {
     });
     owners.sort();
     let launcher = trace.ops.ids().par_map_with(0, |near, op| {
-        let call_id = owners.get(trace.op_stream(op).process, trace.ops.correlation[op], near)?;
+        let call_id = owners.get(trace.ops.stream[op], trace.ops.correlation[op], near)?;
         if calls.span[call_id].start <= trace.ops.span[op].end + LARGEST_SKEW { Some(call_id) } else { None }
     });
     (calls, launcher)
@@ -57,10 +57,8 @@ fn visit_all_calls(trace: &Trace, mut visit: impl FnMut(Call)) {
 /// Returns the host call that `call` became or was merged into, or `None` if it was dropped.
 fn add(trace: &Trace, calls: &mut HostCalls, call: Call, kind: CallKind) -> Option<HostCallId> {
     let last = if calls.thread.last() == Some(&call.thread) { calls.ids().next_back() } else { None };
-    if let Some(outer) = last
-        && call.span.start < calls.span[outer].end
-        && call.span.end <= calls.span[outer].end
-    {
+    let encloses = |outer: Span| call.span.start < outer.end && call.span.end <= outer.end;
+    if let Some(outer) = last.filter(|last| encloses(calls.span[*last])) {
         // A call whose name says nothing does what the call inside it does.
         if matches!(calls.kind[outer], CallKind::Other | CallKind::Trivial) && kind != CallKind::Trivial {
             calls.kind[outer] = kind;
@@ -84,14 +82,8 @@ fn add(trace: &Trace, calls: &mut HostCalls, call: Call, kind: CallKind) -> Opti
     }
     let start = last.map_or(call.span.start, |last| call.span.start.max(calls.span[last].end));
     let Call { thread, name, correlation, stack, .. } = call;
-    Some(calls.push(HostCall {
-        span: Span::new(start, call.span.end.max(start)),
-        thread,
-        name,
-        kind,
-        correlation,
-        stack,
-    }))
+    let span = Span::new(start, call.span.end.max(start));
+    Some(calls.push(HostCall { span, thread, name, kind, correlation, stack }))
 }
 
 /// Whether the gap between two queries is short, or mostly one sleep.
@@ -102,7 +94,6 @@ fn is_polling(trace: &Trace, thread: ThreadId, gap: Span) -> bool {
     }
     let waits = trace.waits_of(thread);
     let first = waits.partition_point(|wait| trace.waits.span[wait].start < gap.start);
-    waits.contains(first)
-        && trace.waits.kind[first] == WaitKind::Sleep
-        && 2 * trace.waits.span[first].overlap(gap) > gap.len()
+    let sleeps = waits.contains(first) && trace.waits.kind[first] == WaitKind::Sleep;
+    sleeps && 2 * trace.waits.span[first].overlap(gap) > gap.len()
 }

@@ -1,20 +1,19 @@
 //! Finds the host call that owns each correlation id. A process hands its ids out in order, so they often fit an array.
 
 use super::HostCallId;
-use crate::base::{Column, partition_near};
-use crate::trace::{Process, ThreadId, Trace};
-use rustc_hash::FxHashMap;
+use crate::base::{Column, Registry, filled, id, partition_near};
+use crate::trace::{Process, StreamId, ThreadId, Trace};
 
 /// Limit on the array's entries for each call, to save memory. PyTorch uses up more ids, in calls that are not
 /// recorded.
 const PLACES_PER_CALL: usize = 4;
 
+id! { TableId }
+
 /// The correlation ids of one process.
 enum CorrelationTable {
-    Dense {
-        first: u32,
-        calls: Vec<Option<HostCallId>>,
-    },
+    /// Indexed by how far an id lies above `first`.
+    Dense { first: u32, calls: Vec<Option<HostCallId>> },
     /// Ordered by id after `Owners::sort`.
     Sparse(Vec<(u32, HostCallId)>),
 }
@@ -27,20 +26,17 @@ struct SeenIds {
 }
 
 pub struct Owners {
-    tables: Vec<CorrelationTable>,
-    table_of_process: FxHashMap<Process, usize>,
-    table_of_thread: Column<ThreadId, usize>,
+    tables: Column<TableId, CorrelationTable>,
+    table_of_thread: Column<ThreadId, TableId>,
+    table_of_stream: Column<StreamId, TableId>,
 }
 
 impl Owners {
     pub fn new(trace: &Trace) -> Self {
-        let mut table_of_process = FxHashMap::default();
-        let mut table_of_thread = Column::new();
-        for thread in trace.threads.iter() {
-            let next = table_of_process.len();
-            table_of_thread.push(*table_of_process.entry(thread.process).or_insert(next));
-        }
-        let mut seen = vec![SeenIds { min: u32::MAX, max: 0, calls: 0 }; table_of_process.len()];
+        let mut processes: Registry<TableId, Process> = Registry::default();
+        let table_of_thread: Column<_, _> = trace.threads.iter().map(|row| processes.intern(row.process)).collect();
+        let table_of_stream = trace.streams.iter().map(|row| processes.intern(row.process)).collect();
+        let mut seen: Column<TableId, _> = filled(processes.len(), SeenIds { min: u32::MAX, max: 0, calls: 0 });
         let recorded = [&trace.calls, &trace.unlisted].into_iter();
         for (&thread, &id) in recorded.flat_map(|calls| calls.thread.iter().zip(&calls.correlation)) {
             if id != 0 {
@@ -54,7 +50,7 @@ impl Owners {
             }
             _ => CorrelationTable::Sparse(Vec::with_capacity(calls)),
         };
-        Self { tables: seen.into_iter().map(table).collect(), table_of_process, table_of_thread }
+        Self { tables: seen.into_iter().map(table).collect(), table_of_thread, table_of_stream }
     }
 
     pub fn set(&mut self, thread: ThreadId, id: u32, call: HostCallId) {
@@ -77,8 +73,8 @@ impl Owners {
     }
 
     /// `near` holds where the last search ended, which is usually close to where this one will.
-    pub fn get(&self, process: Process, id: u32, near: &mut usize) -> Option<HostCallId> {
-        match &self.tables[*self.table_of_process.get(&process)?] {
+    pub fn get(&self, stream: StreamId, id: u32, near: &mut usize) -> Option<HostCallId> {
+        match &self.tables[self.table_of_stream[stream]] {
             CorrelationTable::Dense { first, calls } => *calls.get(id.wrapping_sub(*first) as usize)?,
             CorrelationTable::Sparse(pairs) => {
                 *near = partition_near(pairs, *near, |(other, _)| *other <= id);

@@ -52,12 +52,9 @@ impl Teams {
         let caller = calls.thread.clone();
         for call in calls.ids() {
             calls.thread[call] = leader[caller[call]];
-            if let Some(before) = call.preceding()
-                && calls.thread[before] == calls.thread[call]
-            {
+            if let Some(before) = call.preceding().filter(|before| calls.thread[*before] == calls.thread[call]) {
                 let free = calls.span[before].end;
-                let span = calls.span[call];
-                calls.span[call] = Span::new(span.start.max(free), span.end.max(free));
+                calls.span[call] = Span::new(calls.span[call].start.max(free), calls.span[call].end.max(free));
             }
         }
         Self { leader, caller }
@@ -96,13 +93,11 @@ fn members(trace: &Trace, calls: &HostCalls, launcher: &Launchers) -> Vec<TeamMe
     let mut members: Vec<TeamMember> = trace.threads.ids().map(member).collect();
     let mut last = None;
     for (call, &stream) in launcher.iter().zip(&trace.ops.stream) {
-        let user = call.map(|call| (calls.thread[call], stream));
-        if user != last
-            && let Some((thread, stream)) = user
-        {
+        let Some(thread) = call.map(|call| calls.thread[call]) else { continue };
+        if last != Some((thread, stream)) {
             members[thread.index()].streams.insert(stream);
+            last = Some((thread, stream));
         }
-        last = user;
     }
     members.retain(|member| !member.streams.is_empty() && !waits_for_a_lock(trace, calls, member));
     members.sort_by_key(|member| (trace.process_of(member.thread), Reverse(member.calls.len())));
@@ -128,15 +123,12 @@ fn fits(calls: &HostCalls, member: &TeamMember, team: &[&TeamMember], candidates
     let turns = turns(calls, member, &others);
     let mostly = |holds: &dyn Fn(&Turn) -> bool| 2 * turns.iter().filter(|turn| holds(turn)).count() > turns.len();
     // Threads that each wait for their own work and then give way serve requests of their own, behind a lock.
-    let is_a_lock = mostly(&|turn| {
-        let before = latest_before(calls, &others, turn.first);
-        ends_in_sync(calls, turn.last) && before.is_some_and(|call| ends_in_sync(calls, call))
-    });
+    let synced = |call: Option<HostCallId>| call.is_some_and(|call| ends_in_sync(calls, call));
+    let is_a_lock =
+        mostly(&|turn| synced(turn.end().preceding()) && synced(latest_before(calls, &others, turn.start())));
     let shares_stream = team.iter().any(|other| !other.streams.is_disjoint(&member.streams));
-    let follows_events = mostly(&|turn| {
-        let mut opening = Ids::between(turn.first, turn.last.following()).take(EDGE_CALLS);
-        opening.any(|call| calls.kind[call] == CallKind::StreamWaitEvent)
-    });
+    let awaits_event = |call: HostCallId| calls.kind[call] == CallKind::StreamWaitEvent;
+    let follows_events = mostly(&|turn| turn.clone().take(EDGE_CALLS).any(awaits_event));
     let min_turns = if team.len() > 1 || candidates.len() == others.len() + 1 { 1 } else { MIN_TURNS };
     turns.len() >= min_turns && !is_a_lock && (shares_stream || follows_events)
 }
@@ -164,25 +156,18 @@ fn overlaps(calls: &HostCalls, member: &TeamMember, rival: &TeamMember) -> bool 
 }
 
 /// A run of one member's calls, with no teammate's call in between.
-struct Turn {
-    first: HostCallId,
-    last: HostCallId,
-}
+type Turn = Ids<HostCallId>;
 
 fn turns(calls: &HostCalls, member: &TeamMember, team: &[&TeamMember]) -> Vec<Turn> {
     let mut turns: Vec<Turn> = Vec::new();
     for call in member.calls.clone() {
         let last_end = if call > member.calls.start() { call.preceding().map(|id| calls.span[id].end) } else { None };
-        let mut after = None;
-        if last_end.is_none_or(|end| calls.span[call].start - end > BURST_GAP) {
-            after = latest_before(calls, team, call);
-        }
-        match (after, turns.last_mut()) {
-            (Some(after), _) if Some(calls.span[after].start) >= last_end => {
-                turns.push(Turn { first: call, last: call });
-            }
-            (_, Some(turn)) => turn.last = call,
-            (_, None) => {}
+        let opens_burst = last_end.is_none_or(|end| calls.span[call].start - end > BURST_GAP);
+        let follows_member = |other: HostCallId| Some(calls.span[other].start) >= last_end;
+        if opens_burst && latest_before(calls, team, call).is_some_and(follows_member) {
+            turns.push(Ids::between(call, call.following()));
+        } else if let Some(turn) = turns.last_mut() {
+            *turn = Ids::between(turn.start(), call.following());
         }
     }
     turns

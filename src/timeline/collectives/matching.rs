@@ -5,6 +5,7 @@
 
 use super::RankId;
 use crate::base::{Duration, Instant, Span, median, micros};
+use crate::timeline::grouped;
 use crate::trace::{Message, OpId, Pattern};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::BTreeMap;
@@ -85,10 +86,7 @@ fn pair_up(lone: Vec<RankKernel>, doubt: Duration) -> Vec<Vec<RankKernel>> {
 
 /// The median kernel length on the rank that waits least.
 pub fn usual_transfer(parts: &[RankKernel]) -> Duration {
-    let mut lengths: FxHashMap<RankId, Vec<Duration>> = FxHashMap::default();
-    for part in parts {
-        lengths.entry(part.rank).or_default().push(part.span.len());
-    }
+    let lengths = grouped(parts.iter().map(|part| (part.rank, part.span.len())));
     lengths.into_values().map(median).min().unwrap_or_default()
 }
 

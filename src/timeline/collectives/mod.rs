@@ -7,6 +7,7 @@ mod ranks;
 
 pub use ranks::RankId;
 
+use super::grouped;
 use crate::base::{Column, Duration, Instant, Lists, Span, id, words};
 use crate::trace::{Message, OpId, Pattern, Trace};
 use matching::RankKernel;
@@ -64,39 +65,26 @@ impl Collectives {
             let with_message = |op| Some((op, trace.message_of(trace.ops.get(op), &patterns)?));
             kernels.extend(trace.ops.ids().filter_map(with_message));
         }
-        let (ranks, rank_of) = ranks::find(trace, kernels.iter().map(|(op, _)| trace.ops.stream[*op]));
+        let (ranks, rank_of) = ranks::find(trace, kernels.iter().map(|(op, _)| trace.ops.stream[*op]).collect());
         let largest = kernels.iter().map(|(_, message)| message.ranks).max().filter(|ranks| *ranks > 0);
         let highest = ranks.iter().filter_map(|rank| rank.number).max().map(|number| number.saturating_add(1));
         let min_size = largest.max(highest).filter(|min_size| *min_size as usize > ranks.len());
         let size = trace.job.size.max(min_size).map(|size| size as usize);
-        let part = |(op, message): (OpId, Message)| RankKernel {
-            op,
-            message,
-            rank: rank_of[&trace.ops.stream[op]],
-            span: trace.ops.span[op],
-            kernel: patterns[trace.ops.name[op]].unwrap_or_default(),
+        let part = |(op, message): (OpId, Message)| {
+            let kernel = patterns[trace.ops.name[op]].unwrap_or_default();
+            RankKernel { op, rank: rank_of[&trace.ops.stream[op]], span: trace.ops.span[op], kernel, message }
         };
         let groups = matching::match_up(kernels.into_iter().map(part).collect(), ranks.len());
         let has_all = ranks.len() > 1 && size.is_none_or(|size| size <= ranks.len());
         let with_neighbours = groups.iter().zip(neighbours::awaited(&groups));
         let list: Column<CollectiveId, Collective> =
             with_neighbours.map(|(parts, neighbour)| Collective::of(parts, neighbour, has_all)).collect();
-        let mut awaiting: FxHashMap<OpId, Vec<CollectiveId>> = FxHashMap::default();
-        for (id, collective) in list.iter_enumerated() {
-            if let Some((op, _)) = collective.neighbour {
-                awaiting.entry(op).or_default().push(id);
-            }
-        }
+        let awaiting = grouped(list.iter_enumerated().filter_map(|(id, entry)| Some((entry.neighbour?.0, id))));
         let matched = list.iter_enumerated().zip(&groups);
         let members: Vec<Member> = matched.flat_map(|((id, entry), parts)| entry.members(id, parts)).collect();
-        Self {
-            members: Lists::group(list.len(), members.iter().map(|member| (member.collective, *member))),
-            of_op: members.iter().map(|member| (member.op, *member)).collect(),
-            awaiting,
-            ranks,
-            size,
-            list,
-        }
+        let of_op = members.iter().map(|member| (member.op, *member)).collect();
+        let members = Lists::group(list.len(), members.iter().map(|member| (member.collective, *member)));
+        Self { ranks, size, list, members, of_op, awaiting }
     }
 
     /// `None` for an operation that is no collective.
@@ -124,14 +112,12 @@ impl Collectives {
     pub fn in_words(&self, ranks: &[RankId]) -> String {
         let mut ranks = ranks.to_vec();
         ranks.sort_unstable();
-        let numbers: Option<Vec<String>> =
-            ranks.iter().map(|rank| Some(self.ranks[*rank].number?.to_string())).collect();
-        match (&ranks[..], numbers) {
-            ([only], _) => self.ranks[*only].name.clone(),
+        let names: Vec<String> = ranks.iter().map(|rank| self.ranks[*rank].name.clone()).collect();
+        let numbers: Option<Vec<_>> = ranks.iter().map(|rank| Some(self.ranks[*rank].number?.to_string())).collect();
+        match (&names[..], numbers) {
+            ([only], _) => only.clone(),
             (_, Some(numbers)) => format!("ranks {}", words::list(&numbers, MAX_NAMED)),
-            _ => {
-                words::list(&ranks.iter().map(|rank| self.ranks[*rank].name.clone()).collect::<Vec<_>>(), MAX_NAMED / 2)
-            }
+            _ => words::list(&names, MAX_NAMED / 2),
         }
     }
 
@@ -172,8 +158,7 @@ impl Collective {
         parts.iter().map(move |&RankKernel { op, rank, span, .. }| {
             let joined = if self.pattern.binds_all() { span.end - shortest } else { last_start.min(span.end) };
             let waiting = Span::new(span.start, joined);
-            let transfer = Span::new(joined, span.end);
-            Member { op, rank, collective, waiting, transfer }
+            Member { op, rank, collective, waiting, transfer: Span::new(joined, span.end) }
         })
     }
 }

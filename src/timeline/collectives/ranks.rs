@@ -1,7 +1,7 @@
 //! The ranks that take part in collectives, and what they are called.
 
 use crate::base::{Column, Counts, id};
-use crate::trace::{GpuId, Host, Process, StreamId, Trace};
+use crate::trace::{GpuId, Host, Process, Stream, StreamId, Trace};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeSet;
 
@@ -19,16 +19,11 @@ pub struct Rank {
 }
 
 /// Returns the ranks that own `streams`, and the rank of each stream.
-pub fn find(
-    trace: &Trace,
-    streams: impl Iterator<Item = StreamId>,
-) -> (Column<RankId, Rank>, FxHashMap<StreamId, RankId>) {
+pub fn find(trace: &Trace, streams: BTreeSet<StreamId>) -> (Column<RankId, Rank>, FxHashMap<StreamId, RankId>) {
     let owner = |stream: StreamId| {
-        let process = trace.streams[stream].process;
-        let gpu = trace.streams[stream].gpu;
+        let Stream { process, gpu, .. } = trace.streams[stream];
         (trace.job.ranks.get(&process).copied(), process, trace.platform.gpus[gpu].number, gpu)
     };
-    let streams: BTreeSet<StreamId> = streams.collect();
     let owners = Vec::from_iter(streams.iter().map(|stream| owner(*stream)).collect::<BTreeSet<_>>());
     let gpus: Counts<Process> = owners.iter().map(|(_, process, ..)| *process).collect();
     let processes: BTreeSet<Process> = owners.iter().map(|(_, process, ..)| *process).collect();

@@ -12,11 +12,9 @@ const LOOK_BACK: usize = 8;
 
 /// Each operation that a host function follows: its end, itself, and when the function was enqueued. Sorted by end.
 fn announced(graph: &DependencyGraph) -> Vec<(Instant, OpId, Instant)> {
-    let host = &graph.host;
     let mut ops = Vec::new();
-    for call in host.calls.ids().filter(|call| graph.kind(*call) == CallKind::HostFunction) {
-        let mut earlier = host.earlier(call).take(LOOK_BACK);
-        if let Some(&op) = earlier.find_map(|other| host.ops_of(other).last()) {
+    for call in graph.host.calls.ids().filter(|call| graph.kind(*call) == CallKind::HostFunction) {
+        if let Some(&op) = graph.host.earlier(call).take(LOOK_BACK).find_map(|other| graph.host.ops_of(other).last()) {
             ops.push((graph.trace.ops.span[op].end, op, graph.span(call).start));
         }
     }
@@ -28,13 +26,12 @@ fn announced(graph: &DependencyGraph) -> Vec<(Instant, OpId, Instant)> {
 /// gap lies before that operation's end.
 pub fn find_callback_waits(graph: &DependencyGraph, gaps: &mut [HostGap]) {
     let announced = announced(graph);
-    let trace = graph.trace;
     for gap in gaps {
         let before = &announced[..announced.partition_point(|(end, ..)| *end <= gap.span.end)];
         let Some(&(end, op, called)) = before.last() else { continue };
         let waited = end - gap.span.start;
         let after = gap.span.end - end;
-        let in_process = trace.op_stream(op).process == trace.process_of(graph.thread(gap.call));
+        let in_process = graph.trace.op_stream(op).process == graph.trace.process_of(graph.thread(gap.call));
         if !in_process || called > gap.span.start || waited <= after || after > graph.latency.dispatch_gap {
             continue;
         }

@@ -68,8 +68,7 @@ impl HostGap {
     }
 
     pub fn blocked(&self, reason: WaitReason) -> Option<BlockedWait> {
-        let block = self.block?;
-        if block.reason == reason { Some(block) } else { None }
+        self.block.filter(|block| block.reason == reason)
     }
 
     pub fn waker(&self) -> Option<HostCallId> {

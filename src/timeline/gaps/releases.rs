@@ -4,8 +4,7 @@
 use super::HostGap;
 use crate::base::{CountAndTime, Duration, Instant, Span, micros, millis, ratio};
 use crate::catalog::WaitKind;
-use crate::timeline::calls::HostLatencies;
-use crate::timeline::{DependencyGraph, HostCallId};
+use crate::timeline::{DependencyGraph, HostCallId, HostLatencies};
 use crate::trace::{Process, ThreadId, Wait};
 use rustc_hash::FxHashMap;
 
@@ -100,11 +99,8 @@ impl Releases {
         let delay = |span: Span| self.last_in(thread, span).map(|release| span.end - release.time);
         let cut_short =
             |probe: usize| Span::lasting(gap.start, gap.len().scaled((probe as f64 + PROBE_OFFSET) / probes as f64));
-        GapAfterRelease {
-            length: gap.len(),
-            delay: delay(gap),
-            by_chance: (0..probes).map(cut_short).map(delay).collect(),
-        }
+        let by_chance = (0..probes).map(cut_short).map(delay).collect();
+        GapAfterRelease { length: gap.len(), delay: delay(gap), by_chance }
     }
 }
 
@@ -131,8 +127,7 @@ fn prove(trials: &[GapAfterRelease], all_gaps: CountAndTime, window: Duration) -
 
 /// Collects each process's releases. `gaps` are sorted by call. Every process with a thread has an entry.
 pub fn by_process(graph: &DependencyGraph, gaps: &[HostGap]) -> FxHashMap<Process, ProcessReleases> {
-    let trace = graph.trace;
-    let host = &graph.host;
+    let DependencyGraph { trace, host, .. } = graph;
     debug_assert!(gaps.is_sorted_by_key(|gap| gap.call));
     let mut by_process: FxHashMap<Process, ProcessReleases> = FxHashMap::default();
     let mut calls_after_gaps = gaps.iter().map(|gap| gap.call).peekable();

@@ -1,12 +1,10 @@
 //! Splits each gap by the waits recorded in it. A blocked thread is taken to wait for input until its waker is found.
 
 use super::{BlockedWait, HostGap, WaitReason};
-use crate::base::{Column, Duration, Ids, Span, SpanSet, millis};
+use crate::base::{Column, Duration, Ids, Span, millis};
 use crate::catalog::WaitKind;
-use crate::timeline::calls::HostLatencies;
-use crate::timeline::{DependencyGraph, HostCallId};
+use crate::timeline::{DependencyGraph, HostCallId, HostLatencies, span_sets};
 use crate::trace::{OverheadKind, ThreadId, Trace, Wait};
-use rustc_hash::FxHashMap;
 
 /// How long the CUDA runtime takes to get a thread ready for its first call, on a server. A guess.
 const THREAD_SET_UP: Duration = millis(1);
@@ -15,13 +13,13 @@ const WAITS_AT_HAND_OVER: usize = 32;
 
 /// Returns the host gaps, sorted by call.
 pub fn split_gaps(graph: &DependencyGraph) -> Vec<HostGap> {
-    let trace = graph.trace;
-    let host = &graph.host;
-    let overheads = overheads_by_thread(trace);
+    let DependencyGraph { trace, host, .. } = graph;
+    // The key `None` holds the overhead that was recorded for a whole process.
+    let overheads = trace.overheads.iter().filter(|row| row.kind == OverheadKind::Profiler);
+    let overheads = span_sets(overheads.map(|row| (row.thread, row.span)));
     let mut gaps = Vec::new();
     let mut inside = Vec::new();
-    let mut to_come: Column<ThreadId, _> =
-        trace.threads.ids().map(|thread| trace.waits_of(thread).peekable()).collect();
+    let mut to_come: Column<ThreadId, _> = trace.threads.ids().map(|id| trace.waits_of(id).peekable()).collect();
     for call in host.calls.ids() {
         let mut gap = host.gap(call);
         let thread = host.caller(call);
@@ -74,15 +72,6 @@ fn waits_of_both(trace: &Trace, threads: [ThreadId; 2], gap: Span) -> Vec<Wait> 
     both
 }
 
-/// The profiler's overhead on each thread. The key `None` holds what was recorded for a whole process.
-fn overheads_by_thread(trace: &Trace) -> FxHashMap<Option<ThreadId>, SpanSet> {
-    let mut spans: FxHashMap<Option<ThreadId>, Vec<Span>> = FxHashMap::default();
-    for row in trace.overheads.iter().filter(|row| row.kind == OverheadKind::Profiler) {
-        spans.entry(row.thread).or_default().push(row.span);
-    }
-    spans.into_iter().map(|(thread, spans)| (thread, spans.into_iter().collect())).collect()
-}
-
 /// Whether a wait is a known call, and not just time that the scheduler saw the thread off the CPU.
 fn is_named(wait: &Wait) -> bool {
     wait.kind != WaitKind::OffCpu
@@ -90,14 +79,11 @@ fn is_named(wait: &Wait) -> bool {
 
 /// Drops the waits that came before the one that held back a thread's first call.
 fn keep_last_wait(waits: &mut Vec<Wait>, latency: HostLatencies) {
-    let Some(mut last) = waits.iter().rposition(is_named) else { return waits.clear() };
+    let Some(last) = waits.iter().rposition(is_named) else { return waits.clear() };
     // The runtime takes a few brief locks as it gets a thread ready, just after the real wait.
     let set_up_from = waits[waits.len() - 1].span.end - latency.here(THREAD_SET_UP);
-    if let Some(real) = waits.iter().rposition(|wait| is_named(wait) && wait.span.len() > latency.short_lag)
-        && waits[real].span.end >= set_up_from
-    {
-        last = real;
-    }
+    let last_long = waits.iter().rposition(|wait| is_named(wait) && wait.span.len() > latency.short_lag);
+    let last = last_long.filter(|long| waits[*long].span.end >= set_up_from).unwrap_or(last);
     if let Some(other) = waits[..last].iter().rposition(|wait| is_named(wait) && wait.kind != waits[last].kind) {
         waits.drain(..=other);
     }
@@ -105,9 +91,8 @@ fn keep_last_wait(waits: &mut Vec<Wait>, latency: HostLatencies) {
 
 fn split(call: HostCallId, gap: Span, waits: &[Wait], latency: HostLatencies) -> HostGap {
     let mut host_gap = HostGap { call, span: gap, ..HostGap::default() };
-    let time = |named: bool| {
-        waits.iter().filter(|wait| is_named(wait) == named).map(|wait| wait.span.overlap(gap)).sum::<Duration>()
-    };
+    let waits_if_named = |named: bool| waits.iter().filter(move |wait| is_named(wait) == named);
+    let time = |named: bool| waits_if_named(named).map(|wait| wait.span.overlap(gap)).sum::<Duration>();
     // The scheduler sees the same waits again, without their names. Its view counts only where it sees far more.
     let mut by_name = time(false) <= 2 * time(true);
     // A thread that waits leaves the CPU once, while a preempted thread comes and goes.
@@ -117,7 +102,7 @@ fn split(call: HostCallId, gap: Span, waits: &[Wait], latency: HostLatencies) ->
     }
     let mut free_from = gap.start;
     let mut longest = Duration::ZERO;
-    for wait in waits.iter().filter(|wait| is_named(wait) == by_name) {
+    for wait in waits_if_named(by_name) {
         let part = wait.span.clip(Span::new(free_from, gap.end));
         if part.is_empty() {
             continue;

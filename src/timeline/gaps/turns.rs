@@ -45,8 +45,7 @@ struct ThreadJudge<'g> {
 
 /// The gap's wait, if it is a hand-off that may yet turn out to be a lock.
 fn open_hand_off(gap: &HostGap) -> Option<BlockedWait> {
-    let block = gap.blocked(WaitReason::HandOff)?;
-    if block.kind == WaitKind::Join { None } else { Some(block) }
+    gap.blocked(WaitReason::HandOff).filter(|block| block.kind != WaitKind::Join)
 }
 
 impl ThreadJudge<'_> {
@@ -88,14 +87,11 @@ impl ThreadJudge<'_> {
         for gap in gaps {
             let thread = graph.thread(gap.call);
             computed.add(thread, gap.cpu());
-            if let Some(block) = open_hand_off(gap)
-                && let Some(waker) = block.waker
-            {
-                waited.add(thread, block.waited);
-                pairs.add((thread, graph.thread(waker)), block.waited);
-                if graph.syncs(waker) {
-                    after_sync.add(thread, block.waited);
-                }
+            let Some(block @ BlockedWait { waker: Some(waker), .. }) = open_hand_off(gap) else { continue };
+            waited.add(thread, block.waited);
+            pairs.add((thread, graph.thread(waker)), block.waited);
+            if graph.syncs(waker) {
+                after_sync.add(thread, block.waited);
             }
         }
         let follows_syncs = |thread: ThreadId| 2 * after_sync.get(thread).time > waited.get(thread).time;
@@ -123,12 +119,8 @@ impl ThreadJudge<'_> {
         let stops = graph.host.next(waker).is_none_or(|next| graph.host.gap(next).len() > 2 * soon);
         // The runtime takes about a millisecond to get a thread ready for its first call.
         let window = if graph.host.is_first(gap.call) { graph.latency.here(LATEST_WAKE_UP) } else { soon };
-        gap.span.end - graph.span(waker).end <= window
-            && graph.syncs(waker)
-            && stops
-            && self.loops(thread)
-            && self.loops(other)
-            && self.same_work(thread, other)
+        let hands_over = gap.span.end - graph.span(waker).end <= window && graph.syncs(waker) && stops;
+        hands_over && self.loops(thread) && self.loops(other) && self.same_work(thread, other)
     }
 
     /// Ties a thread's first call to what let it start, and a long gap to the thread whose end it waited for.
@@ -141,9 +133,7 @@ impl ThreadJudge<'_> {
             return;
         }
         let since = if is_first { Instant::MIN } else { gap.span.start };
-        let Some(release) = releases.last_in(graph.thread(gap.call), Span::new(since, gap.span.end)) else {
-            return;
-        };
+        let Some(release) = releases.last_in(graph.thread(gap.call), Span { start: since, ..gap.span }) else { return };
         let Some(waker) = release.call else { return };
         let is_lock = !graph.trace.has(Captured::OS_CALLS)
             && self.syncs_more_than(host.during(release.thread, Span::new(since, release.time)), TURN_SYNCS)

@@ -1,10 +1,10 @@
 //! Finds what ended each host gap of a thread, and so whether it waited for another launching thread or for input.
 
-use super::releases::{LATEST_WAKE_UP, ProcessReleases, Release, SCHEDULER_WAKE_UP};
+use super::releases::{LATEST_WAKE_UP, ProcessReleases, Release, Releases, SCHEDULER_WAKE_UP};
 use super::{BlockedWait, HostGap, WaitReason};
 use crate::base::{Counts, Duration, Span, Tally, quantile, ratio, spread};
 use crate::catalog::{WaitKind, waits_for_a_source};
-use crate::timeline::{DependencyGraph, HostCallId};
+use crate::timeline::{DependencyGraph, HostCallId, grouped};
 use crate::trace::{Name, Process, ThreadId};
 use rustc_hash::FxHashMap;
 
@@ -30,8 +30,8 @@ pub fn find_wakers(graph: &DependencyGraph, releases: &FxHashMap<Process, Proces
     for gaps in gaps.chunk_by_mut(|a, b| graph.thread(a.call) == graph.thread(b.call)) {
         let thread = graph.thread(gaps[0].call);
         if graph.launches(thread) {
-            let mut waiter =
-                WaitingThread { graph, releases: &releases[&graph.trace.process_of(thread)], thread, gaps };
+            let releases = &releases[&graph.trace.process_of(thread)];
+            let mut waiter = WaitingThread { graph, releases, thread, gaps };
             let is_fed = waiter.explain_recorded_waits();
             if !is_fed {
                 waiter.find_preemptions();
@@ -58,8 +58,7 @@ impl WaitingThread<'_> {
         let latency = self.graph.latency;
         let ProcessReleases { calls, feeds } = self.releases;
         let is_open = |block: &BlockedWait| matches!(block.kind, WaitKind::Signal | WaitKind::OffCpu | WaitKind::Input);
-        let open: Vec<Span> =
-            self.gaps.iter().filter_map(|gap| gap.block).filter(is_open).map(|block| block.span).collect();
+        let open: Vec<Span> = self.gaps.iter().filter_map(|gap| Some(gap.block.filter(is_open)?.span)).collect();
         let by_calls = calls.explain(thread, &open, latency).map(|proof| proof.margin);
         let by_feeds = feeds.explain(thread, &open, latency).map(|proof| proof.margin);
         for block in self.gaps.iter_mut().filter_map(|gap| gap.block.as_mut()) {
@@ -67,14 +66,13 @@ impl WaitingThread<'_> {
             let release = calls.last_in(thread, Span::new(block.span.start - latency.short_lag, block.span.end));
             let follows = release.is_some_and(is_near);
             let was_fed = by_feeds > by_calls && feeds.last_in(thread, block.span).is_some_and(is_near);
+            let follows_launches = follows || release.is_some() && feeds.is_empty();
             // With many threads behind one lock every moment follows some release, and timing proves nothing.
             // Then a signal is for input only if nobody else was launching as it came.
             block.reason = match block.kind {
                 WaitKind::Lock => WaitReason::Lock,
                 WaitKind::Join if release.is_some() => WaitReason::HandOff,
-                WaitKind::Signal if !was_fed && (follows || release.is_some() && feeds.is_empty()) => {
-                    WaitReason::HandOff
-                }
+                WaitKind::Signal if !was_fed && follows_launches => WaitReason::HandOff,
                 WaitKind::OffCpu | WaitKind::Input if !was_fed && follows && by_calls.is_some() => WaitReason::HandOff,
                 _ => WaitReason::Input,
             };
@@ -98,9 +96,8 @@ impl WaitingThread<'_> {
         let visits: Counts<CallPair> = graph.host.of_thread(self.thread).map(|call| call_pair(graph, call)).collect();
         for gap in self.gaps.iter_mut() {
             let call_pair = call_pair(graph, gap.call);
-            if let Some(block) = off_cpu(gap)
-                && (stops.of(&call_pair) < MIN_WAITS || 2 * stops.of(&call_pair) < visits.of(&call_pair))
-            {
+            let is_stray = || stops.of(&call_pair) < MIN_WAITS || 2 * stops.of(&call_pair) < visits.of(&call_pair);
+            if let Some(block) = off_cpu(gap).filter(|_| is_stray()) {
                 gap.preempted = block.waited;
                 gap.block = None;
             }
@@ -123,9 +120,8 @@ impl WaitingThread<'_> {
         for gap in self.gaps.iter_mut() {
             let Some(block) = gap.blocked(WaitReason::Input) else { continue };
             let alike = for_input.get(block.os_call);
-            let is_from_outside = is_fed
-                || block.kind == WaitKind::Signal
-                || block.os_call.is_some_and(|call| waits_for_a_source(graph.trace.recorded(call)));
+            let awaits_source = || block.os_call.is_some_and(|call| waits_for_a_source(graph.trace.recorded(call)));
+            let is_from_outside = is_fed || block.kind == WaitKind::Signal || awaits_source();
             if handed.get(block.os_call).time > 2 * alike.time {
                 // This OS call is mostly a hand-off. Here it was on its way to wake others, or was woken for nothing.
                 gap.block = Some(BlockedWait { reason: WaitReason::HandOff, ..block });
@@ -139,9 +135,8 @@ impl WaitingThread<'_> {
 
     /// Finds waits in gaps that look like computation, but keep ending just after another thread's release.
     fn find_unrecorded_waits(&mut self) {
-        let graph = self.graph;
-        let thread = self.thread;
-        let latency = self.graph.latency;
+        let Self { graph, thread, .. } = *self;
+        let latency = graph.latency;
         let is_blank =
             |gap: &HostGap| gap.block.is_none() && gap.cpu() > latency.short_gap && 2 * gap.cpu() > gap.span.len();
         // The gaps of the program's set-up would outweigh those of its loop.
@@ -149,16 +144,13 @@ impl WaitingThread<'_> {
         let in_loop = self.gaps.iter().filter(|gap| is_blank(gap) && Some(gap.call) > first_launch);
         let blanks: Vec<Span> = in_loop.map(|gap| gap.span).collect();
         let suspects = [(&self.releases.calls, WaitReason::HandOff), (&self.releases.feeds, WaitReason::Input)];
-        let proofs = suspects
-            .into_iter()
-            .filter_map(|(releases, reason)| Some((releases.explain(thread, &blanks, latency)?, releases, reason)));
+        let explain = |releases: &Releases| releases.explain(thread, &blanks, latency);
+        let proofs = suspects.into_iter().filter_map(|(releases, reason)| Some((explain(releases)?, releases, reason)));
         let Some((proof, releases, reason)) = proofs.max_by(|a, b| a.0.margin.total_cmp(&b.0.margin)) else { return };
-        let waker = |gap: &HostGap| {
-            let release = releases.last_in(thread, gap.span)?;
-            if gap.span.end - release.time <= SLOW_WAKE_UP * proof.window { Some(release) } else { None }
-        };
+        let limit = SLOW_WAKE_UP * proof.window;
+        let waker = |gap: &HostGap| releases.last_in(thread, gap.span).filter(|last| gap.span.end - last.time <= limit);
         let unhindered = self.gaps.iter().filter(|gap| is_blank(gap) && waker(gap).is_none());
-        let computes = computation_by_call_pair(graph, unhindered, &blanks);
+        let computes = computation(unhindered.map(|gap| (call_pair(graph, gap.call), gap.cpu())), &blanks);
         for gap in self.gaps.iter_mut().filter(|gap| is_blank(gap)) {
             let Some(release) = waker(gap) else { continue };
             let computed = computes.get(&call_pair(graph, gap.call)).copied().unwrap_or_default();
@@ -197,19 +189,9 @@ fn call_pair(graph: &DependencyGraph, call: HostCallId) -> CallPair {
 
 /// How long the thread computes at each place when it does not have to wait. A time that is long compared with its
 /// shortest blank gaps is left out, as it is more likely a wait whose waker was missed.
-fn computation_by_call_pair<'p>(
-    graph: &DependencyGraph,
-    unhindered: impl Iterator<Item = &'p HostGap>,
-    blanks: &[Span],
-) -> FxHashMap<CallPair, Duration> {
-    let mut times: FxHashMap<CallPair, Vec<Duration>> = FxHashMap::default();
-    for gap in unhindered {
-        times.entry(call_pair(graph, gap.call)).or_default().push(gap.cpu());
-    }
+fn computation(times: impl Iterator<Item = (CallPair, Duration)>, blanks: &[Span]) -> FxHashMap<CallPair, Duration> {
     let longest = MAX_TIMES_SHORT_BLANK * quantile(blanks.iter().map(|span| span.len()), SHORT_BLANK_QUANTILE);
-    let repeated = times.into_iter().filter(|(_, times)| times.len() >= MIN_WAITS);
-    repeated
-        .map(|(call_pair, times)| (call_pair, quantile(times, COMPUTATION_QUANTILE)))
-        .filter(|(_, time)| *time <= longest)
-        .collect()
+    let repeated = grouped(times).into_iter().filter(|(_, times)| times.len() >= MIN_WAITS);
+    let usual = repeated.map(|(call_pair, times)| (call_pair, quantile(times, COMPUTATION_QUANTILE)));
+    usual.filter(|(_, time)| *time <= longest).collect()
 }

@@ -4,9 +4,8 @@
 
 use crate::base::{Column, Duration, Instant, Registry, Span, SpanSet, filled, id, nanos, ratio};
 use crate::catalog::Gpu;
-use crate::timeline::Collectives;
-use crate::timeline::calls::ThreadCalls;
-use crate::timeline::links::{Links, finishes};
+use crate::timeline::links::finishes;
+use crate::timeline::{Collectives, Links, ThreadCalls};
 use crate::trace::{OpId, OpKind, Shape, Trace};
 use rustc_hash::FxHashMap;
 use std::cmp::Reverse;
@@ -90,12 +89,9 @@ pub fn or_typical(gpu: &Gpu) -> Gpu {
 /// How many of a kernel's blocks fit on one SM.
 pub fn resident_blocks(shape: Shape, gpu: &Gpu) -> u32 {
     let warps = shape.threads_per_block.div_ceil(WARP).max(1);
-    let limits = [
-        gpu.warps_per_sm / warps,
-        gpu.registers_per_sm / shape.registers.saturating_mul(warps).saturating_mul(WARP).max(1),
-        gpu.shared_bytes_per_sm / shape.shared_bytes.max(1),
-    ];
-    limits.into_iter().fold(gpu.blocks_per_sm, u32::min).max(1)
+    let by_registers = gpu.registers_per_sm / shape.registers.saturating_mul(warps).saturating_mul(WARP).max(1);
+    let by_shared_memory = gpu.shared_bytes_per_sm / shape.shared_bytes.max(1);
+    gpu.blocks_per_sm.min(gpu.warps_per_sm / warps).min(by_registers).min(by_shared_memory).max(1)
 }
 
 /// The larger of the room that a kernel's blocks take and the arithmetic that its warps can use.
@@ -104,10 +100,9 @@ fn kernel_share(shape: Shape, gpu: &Gpu) -> f64 {
         return 1.0;
     }
     let warps = shape.threads_per_block.div_ceil(WARP);
-    let resident = resident_blocks(shape, gpu);
     let blocks_per_sm = shape.blocks as f64 / f64::from(gpu.sms);
     let arithmetic = (blocks_per_sm.max(1.0) * f64::from(warps) / SATURATING_WARPS).min(1.0) * blocks_per_sm.min(1.0);
-    (blocks_per_sm / f64::from(resident)).max(arithmetic).min(1.0)
+    (blocks_per_sm / f64::from(resident_blocks(shape, gpu))).max(arithmetic).min(1.0)
 }
 
 /// The kind of engine that an operation runs on, and the share of it that the operation needs.
@@ -214,9 +209,7 @@ fn measure_work(trace: &Trace, host: &ThreadCalls, capacity: &Capacity) -> Colum
     loop {
         let next = waiting.next();
         let start = next.map_or(Instant::MAX, start_of);
-        while let Some(&Reverse((end, op, done_before))) = running.peek()
-            && end <= start
-        {
+        while let Some(&Reverse((end, op, done_before))) = running.peek().filter(|Reverse((end, ..))| *end <= start) {
             running.pop();
             let fluid = &mut fluids[capacity.engine[op]];
             fluid.end(end, capacity.share[op]);

@@ -6,9 +6,8 @@ mod unseen;
 
 pub use capacity::{Capacity, EngineId, Fluid, WARP, or_typical, resident_blocks};
 
-use super::calls::{HostLatencies, ThreadCalls};
 use super::links::{Links, Modes, Wiring};
-use super::{Collectives, HostCall, HostCallId};
+use super::{Collectives, HostCall, HostCallId, HostLatencies, ThreadCalls};
 use crate::base::{Column, Duration, Instant, Span, Tally, nanos};
 use crate::catalog::CallKind;
 use crate::trace::{Name, OpId, StreamMode, ThreadId, Trace};
@@ -54,8 +53,8 @@ impl<'t> DependencyGraph<'t> {
             || Links::new(trace, &host, latency, Wiring::as_recorded(trace, &modes)),
             || Capacity::new(trace, &host, &collectives),
         );
-        let (timing, has_room) =
-            rayon::join(|| Timing::new(trace, &host, &links, &collectives, latency), || capacity.has_room(&links));
+        let timing = || Timing::new(trace, &host, &links, &collectives, latency.short_lag);
+        let (timing, has_room) = rayon::join(timing, || capacity.has_room(&links));
         Self { trace, host, latency, modes, links, collectives, capacity, timing, has_room }
     }
 

@@ -1,9 +1,7 @@
 //! The time that each call and operation took by itself, once its waits are taken off.
 
 use crate::base::{Column, Duration, filled, micros, nanos, quantile};
-use crate::timeline::calls::{HostLatencies, ThreadCalls};
-use crate::timeline::links::Links;
-use crate::timeline::{Collectives, HostCallId};
+use crate::timeline::{Collectives, HostCallId, Links, ThreadCalls};
 use crate::trace::{Name, OpId, ThreadId, Trace};
 
 /// A thread with no more than this share of the busiest thread's GPU time is not a main thread. A guess.
@@ -33,20 +31,13 @@ pub struct Timing {
 }
 
 impl Timing {
-    pub fn new(
-        trace: &Trace,
-        host: &ThreadCalls,
-        links: &Links,
-        collectives: &Collectives,
-        latency: HostLatencies,
-    ) -> Self {
+    /// Lags above `max_lag` are left out of `usual_lag`.
+    pub fn new(trace: &Trace, host: &ThreadCalls, links: &Links, collectives: &Collectives, max_lag: Duration) -> Self {
         let self_time = host.calls.ids().par_map(|call| links.self_span(host, call).len());
-        let lag = trace.ops.ids().par_map(|op| match links.issued(trace, host, op).max(links.unblocked(trace, op)) {
-            Some(ready) => (trace.ops.span[op].start - ready).or_zero(),
-            None => Duration::ZERO,
-        });
-        let short_lags =
-            lag.iter().copied().step_by(lag.len() / LAGS_SAMPLED + 1).filter(|lag| *lag <= latency.short_lag);
+        let ready = |op: OpId| links.issued(trace, host, op).max(links.unblocked(trace, op));
+        let lag_of = |op: OpId| ready(op).map_or(Duration::ZERO, |ready| (trace.ops.span[op].start - ready).or_zero());
+        let lag = trace.ops.ids().par_map(lag_of);
+        let short_lags = lag.iter().copied().step_by(lag.len() / LAGS_SAMPLED + 1).filter(|lag| *lag <= max_lag);
         let usual_lag = quantile(short_lags, 0.9).max(MIN_LAG);
         let gpu_time = gpu_times(trace, host, collectives);
         let housekeeping = gpu_time.iter().copied().max().unwrap_or_default().scaled(HOUSEKEEPING_SHARE);

@@ -36,15 +36,12 @@ impl DependencyGraph<'_> {
     pub fn waits_for_unseen(&self, call: HostCallId) -> bool {
         let lag = self.host.first_op(call).map_or(Duration::ZERO, |op| self.lag(op));
         let late = self.self_time(call) + lag;
-        if late <= LATE_IN_SHORT_LAGS * self.latency.short_lag
-            || !self.syncs(call)
-            || self.kind(call).holds_driver_lock()
-        {
+        let short_lag = self.latency.short_lag;
+        if late <= LATE_IN_SHORT_LAGS * short_lag || !self.syncs(call) || self.kind(call).holds_driver_lock() {
             return false;
         }
         // A polling loop is late by its own sleeps.
         let is_plain_sync = || CallKind::of(self.trace.recorded(self.host.calls.name[call])).is_sync();
-        self.holder_before(call).is_some()
-            || late > FAR_TOO_LATE_IN_SHORT_LAGS * self.latency.short_lag && is_plain_sync()
+        self.holder_before(call).is_some() || late > FAR_TOO_LATE_IN_SHORT_LAGS * short_lag && is_plain_sync()
     }
 }

@@ -1,7 +1,7 @@
 //! The order that the legacy default stream forces on other streams.
 
 use crate::base::{Column, SpanSet};
-use crate::timeline::calls::ThreadCalls;
+use crate::timeline::ThreadCalls;
 use crate::trace::{Captured, OpId, OpKind, StreamId, StreamMode, Trace};
 use rustc_hash::FxHashMap;
 

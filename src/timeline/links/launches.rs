@@ -21,9 +21,7 @@ impl Sweep<'_> {
         let start = self.trace.ops.span[op].start;
         let awaited = self.awaited_blindly(call, op);
         for pending in std::mem::take(&mut self.lanes[lane_id].pending).into_iter().chain(awaited) {
-            if let Some(other) = self.over_by(pending, start)
-                && other != op
-            {
+            if let Some(other) = self.over_by(pending, start).filter(|other| *other != op) {
                 self.after.push((op.into(), Edge { node: other.into(), kind: EdgeKind::Event }));
             }
         }
@@ -52,21 +50,18 @@ impl Sweep<'_> {
         let kind = self.trace.ops.kind[op];
         let is_staged = kind.is_copy() && self.trace.op_shape(op).pageable;
         let may_block = is_staged || call.kind == CallKind::Copy && kind != OpKind::DeviceCopy;
-        if may_block && self.waited_for_copy(call, op) {
-            return Some(op);
-        }
-        let blocks = self.host.blocking.contains(&self.trace.process_of(call.thread));
-        if blocks && self.trace.ops.span[op].end <= call.span.end + CLOCK_SLACK {
+        let span = self.trace.ops.span[op];
+        let blocks = || self.host.blocking.contains(&self.trace.process_of(call.thread));
+        if may_block && self.waited_for_copy(call, op) || blocks() && span.end <= call.span.end + CLOCK_SLACK {
             return Some(op);
         }
         if call.span.len() <= PROMPT_LAUNCHES * self.latency.launch {
             return None;
         }
         let lane_id = self.wiring.lane_of[op];
-        let start = self.trace.ops.span[op].start;
         let lane = self.order.get(lane_id);
         let guess = self.lanes[lane_id].launched;
-        let ahead = partition_near(lane, guess, |other| self.trace.ops.span[*other].start < start);
+        let ahead = partition_near(lane, guess, |other| self.trace.ops.span[*other].start < span.start);
         let over = partition_near(&lane[..ahead], ahead, |other| self.finish_of(*other) <= call.span.end);
         let freed = *lane[..over].last()?;
         // A graph's first nodes run while its launch is still handing over the rest.
@@ -74,19 +69,15 @@ impl Sweep<'_> {
         let ended_in_call = self.finish_of(freed) > call.span.start && !is_same_launch;
         // Loading a kernel for its first launch waits for the work that is running.
         let loads = over == ahead && !self.was_launched[self.trace.ops.name[op]];
-        if ended_in_call && (may_block || loads || ahead - over >= DEEP_QUEUE || self.found_queue_full(call)) {
-            Some(freed)
-        } else {
-            None
-        }
+        let has_reason = || may_block || loads || ahead - over >= DEEP_QUEUE || self.found_queue_full(call);
+        if ended_in_call && has_reason() { Some(freed) } else { None }
     }
 
     fn waited_for_copy(&self, call: HostCall, op: OpId) -> bool {
         let copy = self.trace.ops.get(op);
         // An upload from pageable memory returns once it is staged; a small one that ends sooner is no wait.
-        let is_inline = copy.kind == OpKind::Upload
-            && call.kind != CallKind::Copy
-            && self.trace.op_shape(op).bytes <= INLINE_UPLOAD_BYTES;
+        let is_async_upload = copy.kind == OpKind::Upload && call.kind != CallKind::Copy;
+        let is_inline = is_async_upload && self.trace.op_shape(op).bytes <= INLINE_UPLOAD_BYTES;
         // A download must be over when its call is, so there a late end is the clocks' doing.
         let slack = if copy.kind == OpKind::Download { CLOCK_SLACK } else { Duration::ZERO };
         !is_inline && copy.span.end <= call.span.end + slack

@@ -11,8 +11,7 @@ mod tests;
 
 pub use barriers::Modes;
 
-use super::HostCallId;
-use super::calls::{HostLatencies, ThreadCalls};
+use super::{HostCallId, HostLatencies, ThreadCalls};
 use crate::base::{Column, Id, Instant, Lists, Span, id};
 use crate::trace::{OpId, StreamId, StreamMode, Trace};
 use sweep::Sweep;
@@ -73,10 +72,8 @@ pub struct Wiring {
 
 impl Wiring {
     pub fn as_recorded(trace: &Trace, modes: &Modes) -> Self {
-        Self {
-            lane_of: trace.ops.stream.iter().map(|stream| (*stream).into()).collect(),
-            modes: modes.of_stream.clone(),
-        }
+        let lane_of = trace.ops.stream.iter().map(|stream| (*stream).into()).collect();
+        Self { lane_of, modes: modes.of_stream.clone() }
     }
 }
 
@@ -139,10 +136,7 @@ impl Links {
     #[inline]
     pub fn self_span(&self, host: &ThreadCalls, call: HostCallId) -> Span {
         let span = host.calls.span[call];
-        match self.latest(self.waits.get(call)) {
-            Some(over) => Span::new(over.clamp(span.start, span.end), span.end),
-            None => span,
-        }
+        self.latest(self.waits.get(call)).map_or(span, |over| Span::new(over.clamp(span.start, span.end), span.end))
     }
 
     /// When the GPU was handed an operation.

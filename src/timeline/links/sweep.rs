@@ -3,8 +3,7 @@
 use super::{Edge, EdgeKind, LaneId, Links, NodeId, Wiring, barriers, finishes};
 use crate::base::{Column, Id, Instant, Lists, Registry, Span, filled, id};
 use crate::catalog::CallKind;
-use crate::timeline::calls::{HostLatencies, ThreadCalls};
-use crate::timeline::{CLOCK_SLACK, HostCallId};
+use crate::timeline::{CLOCK_SLACK, HostCallId, HostLatencies, ThreadCalls};
 use crate::trace::{Name, OpId, Process, StreamMode, ThreadId, Trace};
 use rustc_hash::FxHashMap;
 use std::collections::VecDeque;
@@ -122,9 +121,8 @@ impl<'a> Sweep<'a> {
             CallKind::StreamSync => self.wait(id, self.stream_sync(call), EdgeKind::Stream),
             CallKind::EventSync => self.wait(id, self.event_sync(call), EdgeKind::Event),
             CallKind::DeviceSync | CallKind::Free => {
-                if let Some(node) = self.fence(call) {
-                    self.waits.push((id, Edge { node, kind: EdgeKind::Device }));
-                }
+                let fence = self.fence(call);
+                self.waits.extend(fence.map(|node| (id, Edge { node, kind: EdgeKind::Device })));
             }
             CallKind::EventRecord => self.record_event(call),
             CallKind::StreamWaitEvent => self.wait_for_event(call),
@@ -150,14 +148,9 @@ impl<'a> Sweep<'a> {
                 lane_of[*fence] = lane;
             }
         }
-        Links {
-            after: Lists::group(lane_of.len(), self.after.iter().copied()),
-            waits: Lists::group(self.host.calls.len(), self.waits.iter().copied()),
-            finish: self.finish,
-            ops: self.trace.ops.len(),
-            lanes,
-            lane_of,
-        }
+        let after = Lists::group(lane_of.len(), self.after.iter().copied());
+        let waits = Lists::group(self.host.calls.len(), self.waits.iter().copied());
+        Links { lanes, lane_of, after, waits, finish: self.finish, ops: self.trace.ops.len() }
     }
 
     pub fn finish_of(&self, op: OpId) -> Instant {
@@ -181,8 +174,7 @@ impl<'a> Sweep<'a> {
     /// The latest work up to `op` on its lane that a sync lasting for `call` can have waited for.
     pub fn seen_by(&self, op: OpId, call: Span) -> Option<OpId> {
         // Skewed clocks can show the wait ending a little before the work does, but never before it is launched.
-        let was_launched =
-            self.host.launcher[op].is_none_or(|call_id| self.host.calls.span[call_id].start <= call.start);
+        let was_launched = self.host.launcher[op].is_none_or(|launch| self.host.calls.span[launch].start <= call.start);
         if was_launched && self.finish_of(op) <= call.end + CLOCK_SLACK { Some(op) } else { self.over_by(op, call.end) }
     }
 }

@@ -13,17 +13,11 @@ impl Sweep<'_> {
         self.trace.targets.get(&(self.trace.process_of(call.thread), call.correlation)).copied().unwrap_or_default()
     }
 
-    fn names_null_stream(&self, call: HostCall) -> bool {
-        self.target(call).stream.is_some_and(|stream| self.wiring.modes[stream] == StreamMode::Null)
-    }
-
     /// The lane of the stream that a call names. If a fix moved the thread's default-stream work, its syncs follow.
     fn target_lane(&self, call: HostCall) -> Option<LaneId> {
         let stream = self.target(call).stream?;
-        match self.history[call.thread].null_lane {
-            Some(moved) if self.wiring.modes[stream] == StreamMode::Null => Some(moved),
-            _ => Some(stream.into()),
-        }
+        let moved = self.history[call.thread].null_lane.filter(|_| self.wiring.modes[stream] == StreamMode::Null);
+        Some(moved.unwrap_or(stream.into()))
     }
 
     /// What must be over before the lane is idle.
@@ -53,11 +47,8 @@ impl Sweep<'_> {
         };
         let mut waited: Vec<OpId> = self.work_on(lane).filter_map(|op| self.seen_by(op, call.span)).collect();
         // A sync on the default stream also waits for the blocking streams.
-        if self.names_null_stream(call)
-            && let Some(op) = self.ended_during(call, thread_lanes)
-            && self.mode_of(op) == StreamMode::Blocking
-        {
-            waited.push(op);
+        if self.target(call).stream.is_some_and(|stream| self.wiring.modes[stream] == StreamMode::Null) {
+            waited.extend(self.ended_during(call, thread_lanes).filter(|op| self.mode_of(*op) == StreamMode::Blocking));
         }
         waited
     }

@@ -2,8 +2,7 @@
 
 use super::{Actor, Replay};
 use crate::base::Instant;
-use crate::timeline::links::NodeId;
-use crate::timeline::{CollectiveId, Member};
+use crate::timeline::{CollectiveId, Member, NodeId};
 use crate::trace::OpId;
 
 impl Replay<'_> {

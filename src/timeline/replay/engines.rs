@@ -1,6 +1,7 @@
 //! Replays the engines (see `EngineId`) that can be oversubscribed. Their operations slow each other, and so must start
 //! and end in time order.
 
+use super::Schedule;
 use crate::base::{Column, Duration, Instant, filled, nanos};
 use crate::timeline::graph::{Capacity, EngineId, Fluid};
 use crate::trace::OpId;
@@ -38,31 +39,23 @@ pub struct Engines<'a> {
 
 impl<'a> Engines<'a> {
     pub fn new(capacity: &'a Capacity) -> Self {
-        Self {
-            capacity,
-            states: filled(capacity.engines, EngineState::default()),
-            ends: BinaryHeap::new(),
-            starts: BinaryHeap::new(),
-        }
+        let states = filled(capacity.engines, EngineState::default());
+        Self { capacity, states, ends: BinaryHeap::new(), starts: BinaryHeap::new() }
     }
 
     pub fn queue(&mut self, op: OpId, start: Instant) {
         self.starts.push(Reverse((start, op)));
     }
 
-    /// Starts the operations that are due, noting when in `started`, until one ends. Returns that one and its end, or
+    /// Starts the operations that are due, noting when in `times`, until one ends. Returns that one and its end, or
     /// `None` if nothing is left to run.
-    pub fn run_to_next_end(
-        &mut self,
-        work: &Column<OpId, Duration>,
-        started: &mut Column<OpId, Instant>,
-    ) -> Option<(OpId, Instant)> {
+    pub fn run_to_next_end(&mut self, work: &Column<OpId, Duration>, times: &mut Schedule) -> Option<(OpId, Instant)> {
         loop {
             let ending = self.next_end();
             match self.starts.peek() {
                 Some(&Reverse((start, op))) if ending.is_none_or(|(end, _)| start < end) => {
                     self.starts.pop();
-                    started[op] = self.start(op, start, work[op]);
+                    times.op_start[op] = self.start(op, start, work[op]);
                 }
                 _ => return self.end(ending?.1),
             }

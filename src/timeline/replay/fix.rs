@@ -2,8 +2,7 @@
 
 use super::Stuck;
 use crate::base::{Column, Duration, IdRanges, Instant, SpanSet, id};
-use crate::timeline::links::Links;
-use crate::timeline::{Delay, HostCallId};
+use crate::timeline::{Delay, HostCallId, Links};
 use crate::trace::{OpId, StreamId};
 use std::sync::{Arc, OnceLock};
 
@@ -166,7 +165,8 @@ impl Fix {
 
     /// Whether the fix makes this kernel faster.
     pub fn speeds_up(&self, op: OpId) -> bool {
-        self.edits.iter().any(|edit| matches!(edit, Edit::SpeedUpKernels(speedup) if speedup.groups.get(op).is_some_and(|group| speedup.left[group] < 1.0)))
+        let is_faster = |speedup: &KernelSpeedup| speedup.groups.get(op).is_some_and(|group| speedup.left[group] < 1.0);
+        self.edits.iter().any(|edit| matches!(edit, Edit::SpeedUpKernels(speedup) if is_faster(speedup)))
     }
 
     /// Whether the fix changes what waits for what.

@@ -2,8 +2,7 @@
 
 use super::{Actor, Awaited, LagCut, OPEN, Replay};
 use crate::base::{Duration, Instant, micros};
-use crate::timeline::Delay;
-use crate::timeline::links::{LaneId, NodeId};
+use crate::timeline::{Delay, LaneId, NodeId};
 use crate::trace::OpId;
 
 /// A host speedup shortens no lag below this: about the time between queued kernels with no profiler. A guess.
@@ -52,11 +51,10 @@ impl Replay<'_> {
 
     /// Runs a lane until it has to wait or is done. Always returns `None`, so that `?` can stop it.
     pub(super) fn run_lane(&mut self, lane: LaneId) -> Option<()> {
-        let graph = self.graph;
         while self.lanes[lane].status != LaneStatus::Running {
             let node = self.next_node(lane)?;
             let op = self.links.op_of(node);
-            if op.is_some_and(|op| graph.host.launcher[op].is_some() && self.times.op_start[op] == OPEN) {
+            if op.is_some_and(|op| self.graph.host.launcher[op].is_some() && self.times.op_start[op] == OPEN) {
                 return None;
             }
             self.lanes[lane].status = LaneStatus::Waiting;
@@ -100,15 +98,11 @@ impl Replay<'_> {
     /// An operation's recorded lag, after any host speedup. A short lag is the launch's way to the GPU, which tracing
     /// lengthens too.
     fn recorded_lag(&self, op: OpId) -> Duration {
-        let graph = self.graph;
         let lag = self.graph.lag(op);
-        if self.edits.speedup.is_some()
-            && let Some(call) = graph.host.launcher[op]
-            && lag <= graph.latency.short_lag
-        {
-            return self.faster_host(call, lag).max(lag.min(QUICKEST_START));
+        if self.edits.speedup.is_none() || lag > self.graph.latency.short_lag {
+            return lag;
         }
-        lag
+        self.graph.host.launcher[op].map_or(lag, |call| self.faster_host(call, lag).max(lag.min(QUICKEST_START)))
     }
 
     #[inline]

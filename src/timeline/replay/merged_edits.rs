@@ -8,6 +8,7 @@ use crate::trace::{OpId, StreamMode};
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
 
+#[derive(Default)]
 pub struct MergedEdits {
     /// The cuts of each call. Empty if no edit cuts a call.
     calls: Column<HostCallId, CallCut>,
@@ -23,40 +24,35 @@ pub struct MergedEdits {
 
 impl MergedEdits {
     pub fn new(graph: &DependencyGraph, fixes: &[&Fix]) -> Self {
-        let mut calls = Column::new();
-        let mut lags = Column::new();
-        let mut work = Vec::new();
-        let mut speedups = Vec::new();
-        let mut speedup = None;
-        let mut limits = FxHashMap::default();
+        let mut merged = Self::default();
         for edit in fixes.iter().flat_map(|fix| &fix.edits) {
             match edit {
-                Edit::Calls(cut, cut_calls) => {
-                    calls.resize(graph.host.calls.len(), CallCut::empty());
-                    for call in cut_calls {
-                        calls[*call] |= *cut;
+                Edit::Calls(cut, calls) => {
+                    merged.calls.resize(graph.host.calls.len(), CallCut::empty());
+                    for call in calls {
+                        merged.calls[*call] |= *cut;
                     }
                 }
                 Edit::Lags(cut, ops) => {
-                    lags.resize(graph.trace.ops.len(), None);
+                    merged.lags.resize(graph.trace.ops.len(), None);
                     for op in ops {
-                        lags[*op] = Some(*cut).max(lags[*op]);
+                        merged.lags[*op] = Some(*cut).max(merged.lags[*op]);
                     }
                 }
-                Edit::Work(caps) => work.extend(caps),
-                Edit::Limit(caps) => limits.extend(caps.iter().copied()),
-                Edit::SpeedUpKernels(speedup) => speedups.push(speedup.clone()),
-                Edit::SpeedUpHost(host_speedup) => speedup = Some(*host_speedup),
+                Edit::Work(caps) => merged.work.extend(caps),
+                Edit::Limit(caps) => merged.limits.extend(caps.iter().copied()),
+                Edit::SpeedUpKernels(speedup) => merged.speedups.push(speedup.clone()),
+                Edit::SpeedUpHost(speedup) => merged.speedup = Some(*speedup),
                 Edit::Move(_) | Edit::UnblockStreams | Edit::RemoveStartUp(_) => {}
             }
         }
         let rewiring: Vec<&Fix> = fixes.iter().copied().filter(|fix| fix.rewires()).collect();
-        let links = match rewiring[..] {
+        merged.links = match rewiring[..] {
             [] => None,
             [only] => Some(only.links.get_or_init(|| rewire(graph, &rewiring)).clone()),
             _ => Some(rewire(graph, &rewiring)),
         };
-        Self { calls, lags, limits, work, speedups, speedup, links }
+        merged
     }
 
     pub fn cuts(&self, call: HostCallId) -> CallCut {

@@ -16,15 +16,14 @@ pub use fix::{CallCut, Edit, Fix, GroupId, HostSpeedup, KernelSpeedup, LagCut, O
 pub use merged_edits::MergedEdits;
 
 use super::graph::EngineId;
-use super::links::{LaneId, Links, NodeId};
-use super::{CollectiveId, DependencyGraph, HostCallId, HostGaps, Member, Timeline};
+use super::{CollectiveId, DependencyGraph, HostCallId, HostGaps, LaneId, Links, Member, NodeId, Timeline};
 use crate::base::{Column, Duration, Instant, Span, filled};
 use crate::trace::{OpId, ThreadId};
 use engines::Engines;
 use lanes::LaneCursor;
 use rustc_hash::FxHashMap;
 use std::borrow::Cow;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{MutexGuard, PoisonError};
 use threads::ThreadCursor;
 
 /// Stands for a time that is not known yet.
@@ -64,25 +63,19 @@ impl Schedule {
     }
 }
 
-/// The schedules of finished replays, for reuse. For a long trace they are hundreds of megabytes, slow to allocate.
-#[derive(Default)]
-pub struct Spares(Mutex<Vec<Schedule>>);
-
-impl Spares {
-    fn list(&self) -> MutexGuard<'_, Vec<Schedule>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
 impl Timeline<'_> {
+    fn spares(&self) -> MutexGuard<'_, Vec<Schedule>> {
+        self.spares.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     /// When the run's last operation would end with these fixes made together.
     pub fn end_with(&self, fixes: &[&Fix]) -> Result<Instant, Stuck> {
         let replayed = || {
             let edits = MergedEdits::new(&self.graph, fixes);
-            let spare = self.spares.list().pop().unwrap_or_default();
-            let times = Replay::new(&self.graph, &self.gaps, &edits, spare).run()?;
+            let spare = self.spares().pop().unwrap_or_default();
+            let times = Replay::new(self, &edits, spare).run()?;
             let end = self.graph.last_end(|op| times.op(op).end);
-            self.spares.list().push(times);
+            self.spares().push(times);
             end.ok_or(Stuck)
         };
         match fixes {
@@ -93,17 +86,17 @@ impl Timeline<'_> {
 
     /// When each call and operation would happen. This is the last replay of a run, so it frees the spare schedules.
     pub fn schedule_with(&self, edits: &MergedEdits) -> Result<Schedule, Stuck> {
-        let spare = std::mem::take(&mut *self.spares.list()).pop().unwrap_or_default();
+        let spare = std::mem::take(&mut *self.spares()).pop().unwrap_or_default();
         let call_start = filled(self.graph.host.calls.len(), Instant::ZERO);
-        Replay::new(&self.graph, &self.gaps, edits, Schedule { call_start, ..spare }).run()
+        Replay::new(self, edits, Schedule { call_start, ..spare }).run()
     }
 }
 
-fn reopened<I>(mut times: Column<I, Instant>, count: usize) -> Column<I, Instant> {
+/// Makes `times` hold `count` unknown times, in the memory that it already has.
+fn reopen<I>(times: &mut Column<I, Instant>, count: usize) {
     times.clear();
     times.reserve_exact(count);
     times.resize(count, OPEN);
-    times
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -137,8 +130,8 @@ struct Replay<'a> {
 }
 
 impl<'a> Replay<'a> {
-    fn new(graph: &'a DependencyGraph, gaps: &'a HostGaps, edits: &'a MergedEdits, spare: Schedule) -> Self {
-        let trace = graph.trace;
+    fn new(timeline: &'a Timeline, edits: &'a MergedEdits, mut times: Schedule) -> Self {
+        let Timeline { trace, graph, gaps, .. } = timeline;
         let host = &graph.host;
         let (links, has_room) = match edits.links.as_deref() {
             Some(links) => (links, Cow::Owned(graph.capacity.has_room(links))),
@@ -153,14 +146,12 @@ impl<'a> Replay<'a> {
                 work.to_mut()[op] = work[op].scaled(speedup.left[group]);
             }
         }
+        reopen(&mut times.call_end, host.calls.len());
+        reopen(&mut times.op_start, trace.ops.len());
+        reopen(&mut times.node_end, links.lane_of.len());
+        times.moved = filled(graph.collectives.list.len(), Duration::ZERO);
         Self {
-            times: Schedule {
-                call_start: spare.call_start,
-                call_end: reopened(spare.call_end, host.calls.len()),
-                op_start: reopened(spare.op_start, trace.ops.len()),
-                node_end: reopened(spare.node_end, links.lane_of.len()),
-                moved: filled(graph.collectives.list.len(), Duration::ZERO),
-            },
+            times,
             threads: trace.threads.ids().map(|thread| ThreadCursor::before(host.of_thread(thread).start())).collect(),
             lanes: links.lanes.owners().map(|_| LaneCursor::idle(0, OPEN)).collect(),
             engines: Engines::new(&graph.capacity),
@@ -184,7 +175,7 @@ impl<'a> Replay<'a> {
                     Actor::Lane(lane) => self.run_lane(lane),
                 };
             }
-            let Some((op, end)) = self.engines.run_to_next_end(&self.work, &mut self.times.op_start) else { break };
+            let Some((op, end)) = self.engines.run_to_next_end(&self.work, &mut self.times) else { break };
             self.finish(op.into(), end);
             self.run_lane(self.links.lane_of[NodeId::from(op)]);
         }
