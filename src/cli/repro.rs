@@ -44,8 +44,9 @@ pub struct ReproArgs {
 pub fn run(args: &ReproArgs) -> Result<()> {
     let screen = Screen::of_stdout();
     let Some(name) = &args.scenario else {
-        let rows: Vec<_> = SCENARIOS.iter().map(|scenario| screen.entry(scenario.name, scenario.about)).collect();
-        return print(&format!("{}\n\nRun `trace-lens repro SCENARIO`, or `trace-lens repro all`.\n", rows.join("\n")));
+        let rows: Vec<_> = SCENARIOS.iter().map(|scenario| (scenario.name, scenario.about)).collect();
+        let listing = screen.listing(&rows);
+        return print(&format!("{listing}\n\nRun `trace-lens repro SCENARIO`, or `trace-lens repro all`.\n"));
     };
     let folder = args.out.clone().unwrap_or_else(|| format!("repro-{name}").into());
     ensure_folder(&folder)?;

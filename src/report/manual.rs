@@ -6,8 +6,8 @@ use anyhow::Result;
 use serde_json::json;
 
 pub fn index(screen: &Screen) -> String {
-    let rows: Vec<String> = Code::ALL.iter().map(|code| screen.entry(code.as_str(), code.cause().page.title)).collect();
-    format!("{}\n\nRun `trace-lens explain CODE` for one cause.\n", rows.join("\n"))
+    let rows: Vec<_> = Code::ALL.iter().map(|code| (code.as_str(), code.cause().page.title)).collect();
+    format!("{}\n\nRun `trace-lens explain CODE` for one cause.\n", screen.listing(&rows))
 }
 
 pub fn page(cause: &Cause, screen: &Screen) -> String {

@@ -84,9 +84,11 @@ impl Screen {
         textwrap::wrap(&printable(text), options).into_iter().map(String::from).collect()
     }
 
-    /// One row of a list of codes, each with its description.
-    pub fn entry(&self, code: &str, about: &str) -> String {
-        self.wrap(about, &format!("{code:19}"), &" ".repeat(19)).join("\n")
+    /// A list of codes, each with its description in a second column.
+    pub fn listing(&self, rows: &[(&str, &str)]) -> String {
+        let width = rows.iter().map(|(code, _)| code.len() + 2).max().unwrap_or(0);
+        let lines = |(code, about): &(&str, &str)| self.wrap(about, &format!("{code:width$}"), &" ".repeat(width));
+        rows.iter().flat_map(lines).collect::<Vec<_>>().join("\n")
     }
 
     /// A command that still runs when its lines are pasted.

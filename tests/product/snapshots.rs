@@ -1,15 +1,73 @@
-//! Pins what each fixture's diagnosis says: the terminal text, `post.md` and the findings.
+//! Pins the wording: one finding for each cause, and the terminal's text and the post for each kind of input.
 //!
 //! After a change of wording, run `just snapshots` and read the diff before committing it.
 
+use crate::built::Run;
+use crate::programs;
 use crate::support::{Desk, fixture, items};
+use Sample::{Built, Fixture};
 use rayon::prelude::*;
 use serde_json::Value;
 use std::fmt::Write;
 
-/// The fields of a finding that schema 1 was released with.
+enum Sample {
+    /// A path under `fixtures`.
+    Fixture(&'static str),
+    /// A constructed run, for a cause of which there is no recording.
+    Built(fn() -> Run),
+}
+
+/// Each cause, and a run that has it.
+const CAUSES: &[(&str, Sample)] = &[
+    ("startup-jit", Fixture("recorded/jit_eager.sqlite.xz")),
+    ("first-use", Fixture("recorded/mutex_full.sqlite.xz")),
+    ("driver-lock", Fixture("recorded/one_blocker.sqlite.xz")),
+    ("launch-contention", Built(programs::contending)),
+    ("app-lock", Fixture("lines/semaphore.sqlite.xz")),
+    ("python-gil", Fixture("recorded/gil.sqlite.xz")),
+    ("dla-serialized", Built(|| programs::two_engines(true))),
+    ("default-stream", Fixture("recorded/default_stream.sqlite.xz")),
+    ("over-sync", Fixture("libraries/loss_logging.sqlite.xz")),
+    ("pageable-copy", Fixture("recorded/pageable.sqlite.xz")),
+    ("allocation-churn", Fixture("recorded/malloc_loop.sqlite.xz")),
+    ("launch-bound", Fixture("libraries/neox_sampling.sqlite.xz")),
+    ("host-bound", Fixture("lines/tracker.sqlite.xz")),
+    ("input-wait", Fixture("lines/camera.sqlite.xz")),
+    ("gpu-shared", Fixture("recorded/neighbour.sqlite.xz")),
+    ("low-clocks", Fixture("text/tegrastats_orin_hot.txt")),
+    ("blocking-launch", Fixture("libraries/stencil_blocking.sqlite.xz")),
+    ("recompile", Fixture("libraries/jit_in_loop.sqlite.xz")),
+    ("small-copies", Fixture("libraries/boxes_one_by_one.sqlite.xz")),
+    ("serial-copy", Fixture("libraries/masks_download.sqlite.xz")),
+    ("round-trip", Fixture("libraries/filters_via_host.sqlite.xz")),
+    ("page-faults", Fixture("text/managed_memory.txt")),
+    ("slow-call", Fixture("libraries/asks_clock_rate.sqlite.xz")),
+    ("copy-bound", Fixture("text/copies_dominate.txt")),
+    ("cuda-error", Fixture("recorded/failed_calls.sqlite.xz")),
+    ("slow-rank", Fixture("ranks/host.tar.xz")),
+    ("exposed-communication", Fixture("ranks/large_torch.tar.xz")),
+    ("no-tensor-cores", Fixture("busy/fp32_recommender.json.xz")),
+    ("layout-conversion", Fixture("busy/nchw_darknet.sqlite.xz")),
+    ("unfused-kernels", Fixture("busy/thrust_passes.sqlite.xz")),
+    ("small-grid", Fixture("busy/numba_lone_threads.sqlite.xz")),
+];
+
+/// Each kind of input, and a fixture of it. A timeline reads differently by what it holds, so it has several.
+const INPUTS: &[(&str, &str)] = &[
+    ("timeline", "lines/video.sqlite.xz"),
+    ("timeline-healthy", "libraries/fine_flax.sqlite.xz"),
+    ("timeline-pytorch", "pytorch/loss_logging.json.xz"),
+    ("timeline-ranks", "ranks/stages_torch.tar.xz"),
+    ("timeline-timestamps", "repro/launch-bound.timestamps.xz"),
+    ("benchmark", "text/trtexec_summary.txt"),
+    ("summary", "text/nvprof_summary.txt"),
+    ("log", "text/data_time.txt"),
+    ("samples", "lines/video_alone.samples.xz"),
+    ("board", "text/tegrastats_tx1.txt"),
+];
+
+/// The fields of a finding that are pinned. Each item of a list gets a line.
 const FIELDS: [&str; 11] = [
-    "code",
     "phase",
     "title",
     "confidence",
@@ -20,93 +78,49 @@ const FIELDS: [&str; 11] = [
     "evidence",
     "facts",
     "advice",
+    "where",
 ];
 
-fn findings(report: &Value) -> String {
+fn lines_of(finding: &Value) -> String {
     let mut text = String::new();
-    for finding in items(&report["findings"]).iter().chain(items(&report["gpu_findings"])) {
-        for field in FIELDS {
-            match &finding[field] {
-                Value::Array(rows) if ["evidence", "facts", "advice"].contains(&field) => {
-                    for row in rows {
-                        writeln!(text, "{field}: {row}").unwrap();
-                    }
-                }
-                value => writeln!(text, "{field}: {value}").unwrap(),
-            }
+    for field in FIELDS {
+        let value = &finding[field];
+        for row in value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice) {
+            writeln!(text, "{field}: {row}").unwrap();
         }
-        for place in finding["where"].as_array().into_iter().flatten() {
-            writeln!(text, "where: {place}").unwrap();
-        }
-        text.push('\n');
     }
     text
 }
 
-/// One snapshot for each file of a fixture folder whose name ends in one of `endings`.
-fn pin(folder: &str, endings: &[&str]) {
-    let entries = std::fs::read_dir(fixture(folder)).unwrap();
-    let mut files: Vec<String> = entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
-    files.retain(|file| endings.iter().any(|ending| file.ends_with(ending)));
-    assert!(!files.is_empty());
-    files.par_iter().for_each(|file| {
-        let desk = Desk::new();
-        let terminal = desk.ok(&["analyze", &fixture(&format!("{folder}/{file}")), "--out", "out"]);
-        let post = desk.read("out/post.md").replace(env!("CARGO_PKG_VERSION"), "[version]");
-        let findings = findings(&serde_json::from_str(&desk.read("out/report.json")).unwrap());
-        let said = format!("{terminal}\n======== post.md\n{post}\n======== findings\n{findings}");
-        insta::with_settings!({ prepend_module_to_snapshot => false, omit_expression => true }, {
-            insta::assert_snapshot!(format!("{folder}-{file}"), said);
-        });
+fn pin(name: String, text: String) {
+    insta::with_settings!({ prepend_module_to_snapshot => false, omit_expression => true }, {
+        insta::assert_snapshot!(name, text);
     });
 }
 
 #[test]
-fn recordings() {
-    pin("recorded", &[".xz", ".csv", ".txt"]);
+fn each_cause() {
+    let listing = Desk::new().ok(&["explain"]);
+    let codes = listing.lines().take_while(|line| !line.is_empty()).filter_map(|line| line.split(' ').next());
+    assert_eq!(CAUSES.iter().map(|(code, _)| *code).collect::<Vec<_>>(), codes.collect::<Vec<_>>());
+    CAUSES.par_iter().for_each(|(code, sample)| {
+        let desk = Desk::new();
+        let report = match sample {
+            Fixture(path) => desk.analyze(&[&fixture(path)]),
+            Built(program) => desk.analyze(&[program().nsys(&desk, "run")]),
+        };
+        let mut findings = items(&report["findings"]).iter().chain(items(&report["gpu_findings"]));
+        let finding = findings.find(|finding| finding["code"] == *code).unwrap_or_else(|| panic!("no {code}"));
+        pin(format!("cause-{code}"), lines_of(finding));
+    });
 }
 
 #[test]
-fn reproducer_runs() {
-    pin("repro", &[".xz"]);
-}
-
-#[test]
-fn pasted_texts() {
-    pin("text", &[".txt", ".csv", ".json"]);
-}
-
-#[test]
-fn programs_with_stacks() {
-    pin("lines", &[".sqlite.xz", "alone.samples.xz"]);
-}
-
-#[test]
-fn pytorchs_profiler() {
-    pin("pytorch", &["numpy.json.xz", "logging.json.xz", "download.json.xz"]);
-}
-
-#[test]
-fn programs_on_libraries() {
-    pin("libraries", &[".xz"]);
-}
-
-#[test]
-fn jobs_of_several_ranks() {
-    pin("ranks", &[".tar.xz"]);
-}
-
-#[test]
-fn busy_gpus() {
-    pin(
-        "busy",
-        &[
-            "centres.sqlite.xz",
-            "darknet.sqlite.xz",
-            "passes.sqlite.xz",
-            "threads.sqlite.xz",
-            "llama.sqlite.xz",
-            ".json.xz",
-        ],
-    );
+fn each_kind_of_input() {
+    INPUTS.par_iter().for_each(|(kind, path)| {
+        let desk = Desk::new();
+        let terminal = desk.ok(&["analyze", &fixture(path), "--out", "out"]);
+        let post = desk.read("out/post.md").replace(env!("CARGO_PKG_VERSION"), "[version]");
+        pin(format!("input-{kind}"), format!("{terminal}\n======== post.md\n{post}"));
+    });
 }

@@ -123,3 +123,27 @@ fn a_free_that_waits_for_the_gpu_is_not_start_up() {
     assert_eq!(codes(&report), [""; 0]);
     assert_says(&report["summary"], &["in cudaFree is the host waiting"]);
 }
+
+#[test]
+fn fragments_and_retyped_tables_name_what_they_were_built_to_show() {
+    let pastes: [(&str, &str, &[&str], &str); 13] = [
+        ("bare_numbers", "stalled", &["first-use"], "first iteration"),
+        ("costly_query_call", "stalled", &["slow-call"], "cudaGetDeviceProperties"),
+        ("cut_gpu_table", "stalled", &["first-use"], "start-up"),
+        ("gpu_table_only", "stalled", &["copy-bound"], "98%"),
+        ("gpu_trace_cut_device", "stalled", &["pageable-copy"], "pageable"),
+        ("grouped_digits", "inconclusive", &[], "smooth, takes 79%"),
+        ("jetpack7", "inconclusive", &[], "no GPU load"),
+        ("markdown_table", "stalled", &["first-use"], "start-up"),
+        ("polling", "inconclusive", &["over-sync"], "cuStreamQuery"),
+        ("stage_per_line", "inconclusive", &["first-use"], "first iteration"),
+        ("tiny_launches", "stalled", &["launch-bound"], "Launching"),
+        ("torch_table", "stalled", &["allocation-churn"], "allocates"),
+        ("trtexec_7", "gpu-bound", &[], "5.00 ms"),
+    ];
+    for (name, verdict, causes, headline) in pastes {
+        let report = read(&format!("{name}.txt"));
+        assert_eq!((&report["verdict"], &*codes(&report)), (&verdict.into(), causes), "{name}");
+        assert_says(&report["headline"], &[headline]);
+    }
+}
