@@ -54,7 +54,8 @@ bitflags::bitflags! {
         const NEEDLESS_BYTES = 1 << 5;
         /// The cause lies outside the program, which has no line to change.
         const OUTSIDE = 1 << 6;
-        /// The cause lies in the GPU's own work. Its saving is an estimate, is listed apart, and changes no verdict.
+        /// The cause lies inside the kernels, and is found by `Detector::Kernels`. Its saving is an estimate, is listed
+        /// apart, and changes no verdict. Needless copies or memsets are stalls, and do not have this flag.
         const GPU_WORK = 1 << 7;
         /// The saving assumes that all of the cause goes, which a real cure may not achieve.
         const CEILING = 1 << 8;

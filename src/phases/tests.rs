@@ -77,6 +77,7 @@ fn a_phase_of_several_spans_holds_only_what_lies_in_them() {
         let outer = Phase::leaf(whole.graph, PhaseKind::Loop, vec![rounds[0], rounds[2]]);
         let phase = PhaseView::new(whole.timeline, whole.tree, &outer);
         assert_eq!((phase.calls().count(), phase.ops().count()), (40, 20));
+        assert_eq!((phase.calls_by_start().count(), phase.ops_by_start().count()), (40, 20));
         assert_eq!((phase.worked(), phase.kernels.total()), (millis(20), millis(20)));
         assert_eq!(phase.time(), rounds[0].len() + rounds[2].len());
         assert_eq!(phase.clip([trace.extent().unwrap()]).spans(), [rounds[0], rounds[2]]);

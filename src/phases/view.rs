@@ -3,7 +3,7 @@
 use super::iterations::Iteration;
 use super::recompiles::Recompiles;
 use super::{GpuWork, Iterations, KernelGroups, Lateness, Phase, PhaseKind, PhaseTree};
-use crate::base::{Duration, IdRanges, Instant, Span, SpanSet, fraction, ratio};
+use crate::base::{Column, Duration, Id, IdRanges, Instant, Span, SpanSet, fraction, ratio};
 use crate::timeline::{BlockedWait, DependencyGraph, GpuUsage, HostCallId, HostGap, HostGaps, Timeline, WaitReason};
 use crate::trace::{OpId, OpKind, ThreadId, Trace};
 
@@ -89,7 +89,8 @@ impl<'a> PhaseView<'a> {
         spans.into_iter().flat_map(parts).collect()
     }
 
-    /// The calls that the phase pays for, by thread and then by start.
+    /// The calls that begin in the phase, by thread and then by start. In a loop, one-time work and compiling are left
+    /// out, since other causes account for those.
     pub fn calls(&self) -> impl Iterator<Item = HostCallId> + Clone + use<'a> {
         self.phase.calls.iter()
     }
@@ -113,13 +114,35 @@ impl<'a> PhaseView<'a> {
         self.phase.ops.iter().filter(|op| self.contains(self.trace.ops.span[*op].start))
     }
 
-    /// The gaps before the phase's calls, on the threads that the GPU depends on.
-    pub fn feeding_gaps(&self) -> impl Iterator<Item = &'a HostGap> + Clone {
+    /// The operations that start in the phase, by start.
+    pub fn ops_by_start(&self) -> impl Iterator<Item = OpId> + Clone {
+        self.starting_in(&self.graph.host.ops_by_start, &self.trace.ops.span)
+    }
+
+    /// The calls that start in the phase, by start, one-time work included.
+    pub fn calls_by_start(&self) -> impl Iterator<Item = HostCallId> + Clone {
+        self.starting_in(&self.graph.host.by_start, &self.graph.host.calls.span)
+    }
+
+    fn starting_in<I: Id>(&self, by_start: &'a [I], spans: &'a Column<I, Span>) -> impl Iterator<Item = I> + Clone {
+        self.spans().flat_map(move |span| {
+            let later = &by_start[by_start.partition_point(|id| spans[*id].start < span.start)..];
+            later[..later.partition_point(|id| spans[*id].start <= span.end)].iter().copied()
+        })
+    }
+
+    /// The gaps before the phase's calls, on every thread.
+    pub fn all_gaps(&self) -> impl Iterator<Item = &'a HostGap> + Clone {
         let all = &self.gaps.list.raw;
-        let before_calls = self.phase.calls.ranges().flat_map(|calls| {
+        self.phase.calls.ranges().flat_map(|calls| {
             &all[all.partition_point(|gap| gap.call < calls.start())..all.partition_point(|gap| gap.call < calls.end())]
-        });
-        before_calls.filter(|gap| {
+        })
+    }
+
+    /// The gaps in which the GPU may be kept waiting: those of threads that launch its work, or that such a thread
+    /// waits for.
+    pub fn feeding_gaps(&self) -> impl Iterator<Item = &'a HostGap> + Clone {
+        self.all_gaps().filter(|gap| {
             let began_in_phase = self.contains(gap.span.start) || gap.blocked(WaitReason::Lock).is_some();
             self.timeline.feeds_gpu[self.graph.thread(gap.call)] && began_in_phase
         })

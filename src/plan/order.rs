@@ -1,11 +1,11 @@
-//! The order of the findings, and which one leads. No other file sorts them.
+//! The order of the findings, and which one leads. No other file orders them for a report.
 //!
 //! `ranking` and the prices give each finding a weight; this file turns the weights into an order.
 
 use super::estimates::time_to_save_from;
 use super::{Finding, Role};
 use crate::base::{BUSY_ENOUGH, Duration, ORDINARY_START_UP, STRONG_HINT, WORTH_FIXING, nanos, ratio};
-use crate::causes::{CauseFlags, Code, RankRule, Recurrence};
+use crate::causes::{CauseFlags, Code, RankRule, Recurrence, Suspect};
 use crate::inputs::{Inputs, Summary};
 
 /// Of two findings that tracing may have caused, one goes first if it saves more than this many times as much as the
@@ -22,6 +22,13 @@ pub fn sort_stalls(stalls: &mut [Finding]) {
 
 pub fn sort_gpu_findings(findings: &mut [Finding]) {
     findings.sort_by_key(|finding| (finding.is_only_a_hint(), -finding.weight));
+}
+
+/// The causes that may hide behind the stalls, beginning with the stall that is worth most.
+pub fn suspects(stalls: &[Finding]) -> impl Iterator<Item = Suspect> {
+    let mut by_worth = Vec::from_iter(stalls);
+    by_worth.sort_by_key(|stall| -stall.price.worth());
+    by_worth.into_iter().filter_map(|stall| stall.detection.suspect.clone())
 }
 
 /// Lowers the weight of each uncertain finding until it comes behind the surer ones that are worth fixing.

@@ -33,7 +33,7 @@ use crate::trace::{Captured, Process, ThreadId, Trace};
 use busy::Busy;
 use calls::{HostLatencies, ThreadCalls};
 use links::{LaneId, Links, NodeId};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use std::hash::Hash;
 use std::sync::Mutex;
 
@@ -56,6 +56,8 @@ pub struct Timeline<'t> {
     driver_locked: FxHashMap<Process, SpanSet>,
     /// For each thread, whether it launches a real share of the work or another thread waits for it.
     pub feeds_gpu: Column<ThreadId, bool>,
+    /// The calls whose return let another thread, which was waiting, go on.
+    pub wakers: FxHashSet<HostCallId>,
     /// The schedules of finished replays, for reuse. For a long trace they are hundreds of megabytes, slow to allocate.
     spares: Mutex<Vec<Schedule>>,
 }
@@ -67,7 +69,10 @@ impl<'t> Timeline<'t> {
             rayon::join(|| HostGaps::new(&graph), || (GpuUsage::of_each(&graph), driver_locked(&graph)));
         assert!(usage.len() >= graph.collectives.ranks.len(), "a rank's id is also its place in `usage`");
         let feeds_gpu = feeding_threads(&graph, &gaps);
-        Self { trace, graph, gaps, busy, usage, driver_locked, feeds_gpu, spares: Mutex::default() }
+        // A thread's first gap is no wait for the thread that started it, unless it waited for a lock.
+        let is_wait = |gap: &&HostGap| !graph.host.is_first(gap.call) || gap.blocked(WaitReason::Lock).is_some();
+        let wakers = gaps.list.iter().filter(is_wait).filter_map(|gap| gap.waker()).collect();
+        Self { trace, graph, gaps, busy, usage, driver_locked, feeds_gpu, wakers, spares: Mutex::default() }
     }
 
     /// Calls and the work that they launched are both recorded, so fixes can be priced by replay.

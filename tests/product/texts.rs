@@ -147,3 +147,11 @@ fn fragments_and_retyped_tables_name_what_they_were_built_to_show() {
         assert_says(&report["headline"], &[headline]);
     }
 }
+
+#[test]
+fn a_copy_within_the_host_is_no_transfer() {
+    let desk = Desk::new();
+    let table = std::fs::read_to_string(fixture("text/gpu_trace_cut_device.txt")).unwrap();
+    let report = desk.analyze(&[desk.write("trace.txt", table.replace("HtoD", "HtoH").replace("DtoH", "HtoH"))]);
+    assert_eq!(codes(&report), [""; 0]);
+}

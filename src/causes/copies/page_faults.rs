@@ -65,7 +65,7 @@ impl Evidence for PageFaults {
             return None;
         }
         let mut by_gpu: BTreeMap<GpuId, Vec<OpId>> = BTreeMap::new();
-        for &op in phase.graph.host.ops_by_start.iter().filter(|op| ops.kind[**op] == OpKind::Migration) {
+        for op in phase.ops_by_start().filter(|op| ops.kind[*op] == OpKind::Migration) {
             by_gpu.entry(trace.op_stream(op).gpu).or_default().push(op);
         }
         let is_in_loop = |op: &OpId| ops.kind[*op].computes() && ops.span[*op].end > phase.extent().start;

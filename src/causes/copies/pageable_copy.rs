@@ -108,16 +108,17 @@ impl Evidence for PageableCopy {
         let Self { copies, calls, moved, pinned } = self;
         let trace = phase.trace;
         let bytes = trace.bytes_of(copies.iter().copied());
+        let is_mostly_downloads = self.is_mostly_downloads(phase);
         wording.say(format!(
             "{} of about {} each moved at {} and took {}. Pinned, they would reach {:.0} GB/s ({}).",
             words::count(copies.len(), "pageable copy"),
             words::bytes(bytes / copies.len() as u64),
             words::rate(bytes, moved.time),
             words::time(moved.time),
-            pinned.of(trace.ops.kind[copies[0]]),
+            pinned.of(if is_mostly_downloads { OpKind::Download } else { OpKind::Upload }),
             if pinned.is_measured { "as this trace's own pinned copies do" } else { "assumed for this kind of GPU" }
         ));
-        if self.is_mostly_downloads(phase) {
+        if is_mostly_downloads {
             wording.say("Most of that time is in downloads.");
         }
         if !calls.list.is_empty() {

@@ -187,7 +187,11 @@ impl DlaSerialized {
 }
 
 fn find_rival(phase: &PhaseView, dla_streams: &BTreeSet<StreamId>, on_dla: &SpanSet) -> Option<Rival> {
-    let kernels = phase.trace.ops.iter().filter(|op| op.kind.computes() && !dla_streams.contains(&op.stream));
+    let kernels = phase
+        .ops_touching()
+        .iter()
+        .map(|op| phase.trace.ops.get(op))
+        .filter(|op| op.kind.computes() && !dla_streams.contains(&op.stream));
     let elsewhere = phase.clip(kernels.map(|op| op.span));
     let lesser = on_dla.total().min(elsewhere.total());
     if !is_worth_a_replay(phase, elsewhere.total()) || ratio(on_dla.shared_with(&elsewhere), lesser) >= MAX_OVERLAP {

@@ -83,7 +83,7 @@ impl Evidence for GpuShared {
         let launched = phase.calls().flat_map(|call| graph.host.ops_of(call)).copied();
         let mut late: Vec<_> = launched.filter(|op| graph.lag(*op) > min_lag && starts_by_itself(phase, *op)).collect();
         late.sort_unstable();
-        let tenants = tenants(trace);
+        let tenants = tenants(phase);
         if tenants.len() > 1 && run_side_by_side(phase) {
             return None;
         }
@@ -189,11 +189,12 @@ fn starts_by_itself(phase: &PhaseView, op: OpId) -> bool {
         && !earlier.any(|call| graph.holds_stream(call))
 }
 
-fn tenants(trace: &Trace) -> Tenants {
+fn tenants(phase: &PhaseView) -> Tenants {
+    let trace = phase.trace;
     let tenant = |stream: &Stream| (stream.gpu, stream.process);
     let mut spans: FxHashMap<(GpuId, Process), Vec<Span>> = FxHashMap::default();
     if trace.streams.iter().map(tenant).collect::<BTreeSet<_>>().len() > 1 {
-        for op in trace.ops.iter().filter(|op| op.kind != OpKind::Dla) {
+        for op in phase.ops_touching().iter().map(|op| trace.ops.get(op)).filter(|op| op.kind != OpKind::Dla) {
             spans.entry(tenant(&trace.streams[op.stream])).or_default().push(op.span);
         }
     }
@@ -206,9 +207,9 @@ fn run_side_by_side(phase: &PhaseView) -> bool {
     let ops = &phase.trace.ops;
     let mut last = FxHashMap::<GpuId, OpId>::default();
     let mut overlaps = 0;
-    let is_short = |op: &&OpId| ops.kind[**op].computes() && ops.span[**op].len() < *SLICE.start();
+    let is_short = |op: &OpId| ops.kind[*op].computes() && ops.span[*op].len() < *SLICE.start();
     let mut short = 0;
-    for &op in phase.graph.host.ops_by_start.iter().filter(is_short) {
+    for op in phase.ops_by_start().filter(is_short) {
         let stream = phase.trace.op_stream(op);
         short += 1;
         if let Some(other) = last.insert(stream.gpu, op)
@@ -238,7 +239,7 @@ fn count_rivals(phase: &PhaseView, tenants: &Tenants) -> usize {
 fn stretched(phase: &PhaseView) -> Vec<(OpId, Duration)> {
     let ops = &phase.trace.ops;
     let work = &phase.graph.capacity.work;
-    let migrating: SpanSet = ops.iter().filter(|op| op.kind == OpKind::Migration).map(|op| op.span).collect();
+    let migrating = phase.spans_of(|kind| kind == OpKind::Migration);
     // A kernel that waits for pages or for other ranks is long for that reason.
     let is_kernel = |op: &OpId| {
         let is_collective = || phase.graph.collectives.member(*op).is_some();
@@ -250,7 +251,7 @@ fn stretched(phase: &PhaseView) -> Vec<(OpId, Duration)> {
         return Vec::new();
     }
     let mut times: FxHashMap<_, Vec<Duration>> = long.iter().map(|op| (key(*op), Vec::new())).collect();
-    for op in ops.ids().filter(is_kernel) {
+    for op in phase.ops().filter(is_kernel) {
         if let Some(times) = times.get_mut(&key(op)) {
             times.push(work[op]);
         }

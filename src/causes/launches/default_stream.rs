@@ -189,7 +189,7 @@ fn hold(phase: &PhaseView, op: OpId, blocker: OpId) -> Option<Hold> {
 /// Joins the threads that hand work to each other into teams, and returns each thread's leader.
 fn teams(phase: &PhaseView) -> Column<ThreadId, ThreadId> {
     let mut leaders: Column<ThreadId, ThreadId> = phase.trace.threads.ids().collect();
-    for gap in &phase.gaps.list {
+    for gap in phase.all_gaps() {
         if let Some(block) = gap.blocked(WaitReason::HandOff)
             && block.kind != WaitKind::Join
             && let Some(waker) = block.waker

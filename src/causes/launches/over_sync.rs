@@ -9,7 +9,7 @@ use crate::causes::{
 use crate::inputs::{CallRow, Summary};
 use crate::locate::Blame;
 use crate::phases::{PhaseKind, PhaseView};
-use crate::timeline::{CallCut, Edit, Fix, HostCallId, LagCut, WaitReason};
+use crate::timeline::{CallCut, Edit, Fix, HostCallId, LagCut};
 use crate::trace::{OpId, OpKind, ThreadId};
 use rustc_hash::FxHashSet;
 
@@ -76,10 +76,7 @@ impl Evidence for OverSync {
         let graph = phase.graph;
         let host = &graph.host;
         // A sync has to stay if another thread goes on only because it has returned.
-        let blocks =
-            phase.gaps.list.iter().filter(|gap| !host.is_first(gap.call) || gap.blocked(WaitReason::Lock).is_some());
-        let needed: FxHashSet<HostCallId> = blocks.filter_map(|gap| gap.waker()).collect();
-        let removable = phase.calls().filter(|call| only_waits(phase, *call) && !needed.contains(call));
+        let removable = phase.calls().filter(|call| only_waits(phase, *call) && !phase.timeline.wakers.contains(call));
         let syncs: Instances = removable.map(|call| Instance::in_call(phase, call, graph.span(call).len())).collect();
         if syncs.list.len() <= SYNCS_OF_ONE_PASS {
             return None;

@@ -91,8 +91,8 @@ impl Bursts {
     pub fn may_contend(phase: &PhaseView) -> bool {
         let graph = phase.graph;
         // An odd stride does not fall in with the periods of the commonest loops.
-        let stride = (graph.host.calls.len() / CALLS_SAMPLED) | 1;
-        let sample = in_bursts(phase, graph.host.calls.ids().step_by(stride).filter(|call| phase.has_call(*call)));
+        let stride = (phase.calls().count() / CALLS_SAMPLED) | 1;
+        let sample = in_bursts(phase, phase.calls().step_by(stride));
         let excess = sample.iter().map(|call| graph.excess(*call)).sum();
         let self_time = sample.iter().map(|call| graph.self_time(*call)).sum();
         ratio(excess, self_time) > CONTENDED_SHARE / 2.0
@@ -164,7 +164,7 @@ fn can_be_captured(phase: &PhaseView, call: HostCallId) -> bool {
 /// Tells whether one graph could hold a call and the one before it, with only the framework's code between them.
 pub fn is_dispatch(phase: &PhaseView) -> impl Fn(HostCallId) -> bool {
     let graph = phase.graph;
-    let has_many = phase.iterations.is_some_and(|passes| phase.trace.ops.len() >= MANY_LAUNCHES * passes.list.len());
+    let has_many = phase.per_iteration(phase.ops_touching().len()).is_some_and(|ops| ops >= MANY_LAUNCHES as f64);
     let longest = if has_many { graph.latency.dispatch_gap } else { graph.latency.short_gap };
     move |call| {
         can_be_captured(phase, call)
@@ -191,7 +191,7 @@ fn crowded(phase: &PhaseView) -> SpanSet {
     let graph = phase.graph;
     let mut busy_until = FxHashMap::default();
     let mut overlaps = Vec::new();
-    for &call in graph.host.by_start.iter().filter(|call| graph.kind(**call).is_launch()) {
+    for call in phase.calls_by_start().filter(|call| graph.kind(*call).is_launch()) {
         let span = graph.span(call);
         let until = busy_until.entry(phase.trace.process_of(graph.thread(call))).or_insert(Instant::MIN);
         if *until > span.start {

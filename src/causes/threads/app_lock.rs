@@ -98,7 +98,7 @@ impl Evidence for AppLock {
                  {with_nsys}Any host work in those gaps counts as waiting, so the saving is an upper bound."
             ));
         }
-        let kernels = trace.ops.ids().filter(|op| trace.ops.kind[*op].computes());
+        let kernels = phase.ops().filter(|op| trace.ops.kind[*op].computes());
         if let Some(share) = phase.graph.capacity.mean_share(trace, kernels)
             && share < FULL_GPU
         {

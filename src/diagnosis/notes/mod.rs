@@ -16,7 +16,7 @@ use crate::catalog::CallKind;
 use crate::causes::{Code, Suspect, suspect_unfused};
 use crate::inputs::{Describe, Inputs};
 use crate::phases::{IterationOrigin, PhaseView, may_be_layers};
-use crate::plan::FixPlan;
+use crate::plan::{FixPlan, order};
 use crate::trace::{Captured, KernelCheck, Recorder};
 
 /// The profiler distorts a run when its recorded overhead takes more than this share of the loop. A guess.
@@ -37,7 +37,7 @@ const EARLY_IDLE_SHARE: f64 = 0.1;
 pub fn all_notes(inputs: &Inputs, plan: &FixPlan, measures: &Measures) -> Vec<Note> {
     let trace = inputs.run.trace;
     let phase = inputs.timeline().map(|input| &input.phase);
-    let suspects = plan.stalls.iter().filter_map(|stall| stall.detection.suspect.clone());
+    let suspects = order::suspects(&plan.stalls);
     let suspects = suspects.chain(phase.and_then(unseen_dla)).chain(phase.and_then(suspect_unfused));
     let rare_stall = measures.iterations.as_ref().and_then(|stats| stats.rare_stall.clone());
     let not_checked = inputs.each().filter_map(Describe::not_checked).last().unwrap_or_else(|| {

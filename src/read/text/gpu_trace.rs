@@ -66,6 +66,8 @@ fn read(lines: &mut Lines, _: &Options, trace: &mut Builder) -> Result<bool> {
 fn add(trace: &mut Builder, entry: GpuTraceRow) {
     let lower = entry.name.to_lowercase();
     let kind = match lower.strip_prefix("[cuda memcpy ") {
+        // As in a database, a copy within the host's memory is neither an upload nor a download.
+        Some(direction) if direction.starts_with("htoh") || direction.starts_with("host-to-h") => OpKind::DeviceCopy,
         Some(direction) if direction.starts_with("hto") || direction.starts_with("host-to-d") => OpKind::Upload,
         Some(direction) if direction.contains("toh") || direction.contains("to-host") => OpKind::Download,
         Some(_) => OpKind::DeviceCopy,

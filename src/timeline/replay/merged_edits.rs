@@ -40,7 +40,11 @@ impl MergedEdits {
                     }
                 }
                 Edit::Work(caps) => merged.work.extend(caps),
-                Edit::Limit(caps) => merged.limits.extend(caps.iter().copied()),
+                Edit::Limit(caps) => {
+                    for &(delay, cap) in caps {
+                        merged.limits.insert(delay, merged.limited(delay, cap));
+                    }
+                }
                 Edit::SpeedUpKernels(speedup) => merged.speedups.push(speedup.clone()),
                 Edit::SpeedUpHost(speedup) => merged.speedup = Some(*speedup),
                 Edit::Move(_) | Edit::UnblockStreams | Edit::RemoveStartUp(_) => {}

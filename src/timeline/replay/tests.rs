@@ -4,7 +4,7 @@ use super::{CallCut, Edit, Fix, MergedEdits, Stuck, TargetStream};
 use crate::base::{Duration, Instant, millis, nanos};
 use crate::catalog::CallKind;
 use crate::timeline::built::{BEFORE_CALL, LAUNCH, MS, Mode, Run, US, end_of, trace_of};
-use crate::timeline::{HostCallId, Timeline};
+use crate::timeline::{Delay, HostCallId, Timeline};
 use crate::trace::{OpId, Trace};
 
 const NULL_STREAM: i64 = 7;
@@ -115,6 +115,16 @@ fn host_time_between_graph_replays_can_be_taken_out() {
     // The cut takes all host code between a sync and the next launch.
     let cured = end_of(|run| run.repeat(10, |run| run.graph(20, 2 * MS).sync(20).compute(-BEFORE_CALL)));
     assert_eq!(run.end_with(&[&fix]), Ok(cured));
+}
+
+#[test]
+fn of_two_limits_on_one_delay_the_shorter_counts() {
+    let trace = trace_of(|run| run.launch(20, "a", MS).compute(9 * MS).launch(20, "b", MS));
+    let run = Timeline::new(&trace);
+    let gap = Delay::Gap(calls_of(&run, CallKind::Launch)[1]);
+    let [short, long] = [2, 5].map(|length| Fix::new([Edit::Limit(vec![(gap, millis(length))])]));
+    let cured = end_of(|run| run.launch(20, "a", MS).compute(2 * MS - BEFORE_CALL).launch(20, "b", MS));
+    assert_eq!([run.end_with(&[&short, &long]), run.end_with(&[&long, &short])], [Ok(cured); 2]);
 }
 
 #[test]
