@@ -26,5 +26,5 @@ pub use policy::{
     WORTH_A_HINT, WORTH_A_REPLAY, WORTH_FIXING, WORTH_SHOWING,
 };
 pub use span::{Span, SpanSet};
-pub use stats::{Counts, Tally, fraction, mean, median, quantile, spread};
+pub use stats::{Counts, Tally, fraction, interpolated_median, mean, median, quantile, spread};
 pub use time::{Duration, Instant, days, micros, millis, nanos, ratio, read_clock, secs};

@@ -14,8 +14,16 @@ pub fn quantile<T: Copy + Default + Ord>(values: impl IntoIterator<Item = T>, sh
     *values.select_nth_unstable((last as f64 * share).round() as usize).1
 }
 
+/// The middle value. Of two middle values it is the upper, so the median is always one of the values.
 pub fn median<T: Copy + Default + Ord>(values: impl IntoIterator<Item = T>) -> T {
     quantile(values, 0.5)
+}
+
+/// The median as a user would work it out from a pasted log: of two middle values, their mean.
+pub fn interpolated_median(mut lengths: Vec<Duration>) -> Duration {
+    lengths.sort_unstable();
+    let lower = lengths.get(lengths.len().saturating_sub(1) / 2).copied().unwrap_or_default();
+    (lower + median(lengths)) / 2
 }
 
 pub fn mean(values: impl IntoIterator<Item = f64>) -> Option<f64> {

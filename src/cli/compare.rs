@@ -45,12 +45,12 @@ enum ComparedInput {
 }
 
 /// One of the two runs, diagnosed.
-enum Side<'a> {
+enum Operand<'a> {
     Saved(&'a Report),
     Recorded(Box<(Run<'a>, Diagnosis)>),
 }
 
-impl<'a> Side<'a> {
+impl<'a> Operand<'a> {
     fn new(input: &'a ComparedInput, path: &PathBuf, reading: &Reading) -> Result<Self> {
         let trace = match input {
             ComparedInput::Saved(report) => return Ok(Self::Saved(report)),
@@ -107,8 +107,8 @@ pub fn run(args: &CompareArgs) -> Result<Failures> {
     let before = open(&args.before, reading, &mut aliases)?;
     let after = open(&args.after, reading, &mut aliases)?;
     progress.stage("replaying");
-    let sides = [Side::new(&before, &args.before, reading)?, Side::new(&after, &args.after, reading)?];
-    let pairing = if sides.iter().any(Side::is_numbered_apart) { Pairing::Impossible } else { Pairing::ByName };
+    let sides = [Operand::new(&before, &args.before, reading)?, Operand::new(&after, &args.after, reading)?];
+    let pairing = if sides.iter().any(Operand::is_numbered_apart) { Pairing::Impossible } else { Pairing::ByName };
     let comparison = compare(sides[0].report().clone(), sides[1].report().clone(), pairing);
     ensure!(
         args.fail_if_slower.is_none() || comparison.outcome != Outcome::Unknown,
@@ -134,15 +134,15 @@ pub fn run(args: &CompareArgs) -> Result<Failures> {
 }
 
 /// Writes the comparison's files, and returns the line that tells the user where they are.
-fn write_files(args: &CompareArgs, comparison: &Comparison, sides: &[Side; 2], folder: &Path) -> Result<String> {
-    let scenes = sides.each_ref().map(Side::scene);
+fn write_files(args: &CompareArgs, comparison: &Comparison, sides: &[Operand; 2], folder: &Path) -> Result<String> {
+    let scenes = sides.each_ref().map(Operand::scene);
     let mut names = Names::default();
     let mut timelines = Vec::new();
     for (scene, title) in scenes.iter().zip(["Before", "After"]) {
         timelines.extend(scene.as_ref().and_then(|scene| scene.timeline(title, scenes.len())));
     }
     for side in sides {
-        if let Side::Recorded(recorded) = side {
+        if let Operand::Recorded(recorded) = side {
             names.hide_like(&recorded.0.trace.names);
         }
     }

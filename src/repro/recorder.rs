@@ -16,7 +16,7 @@ const LOG_BYTES: usize = 1 << 18;
 
 /// A CUDA stream, with the address of its log of ticks.
 #[derive(Clone, Copy, Default)]
-pub struct Stream {
+pub struct TimedStream {
     handle: Handle,
     /// The stream's number in the timestamps file. 0 is the default stream.
     number: u32,
@@ -43,7 +43,7 @@ enum GpuTask {
 
 enum LoggedEvent {
     /// A CUDA call. If it launches a kernel, the kernel's times are in slot `id`.
-    Call { name: &'static str, id: u32, stream: Option<Stream>, work: Option<GpuTask> },
+    Call { name: &'static str, id: u32, stream: Option<TimedStream>, work: Option<GpuTask> },
     /// The kind (`wait`, `range` or `compile`) and the name of an event that is no CUDA call.
     Other(&'static str, &'static str),
 }
@@ -54,7 +54,7 @@ pub struct WorkloadRun<'d> {
     first_tie: Tie,
     last_id: AtomicU32,
     /// Each stream that was created, and whether it is a blocking one.
-    streams: Mutex<Vec<(Stream, bool)>>,
+    streams: Mutex<Vec<(TimedStream, bool)>>,
     /// The events of the timers that were dropped, each with its thread's id.
     events: Mutex<Vec<(i32, Span, LoggedEvent)>>,
 }
@@ -81,10 +81,10 @@ impl<'d> WorkloadRun<'d> {
         Ok(Timer { recording: self, events: Vec::with_capacity(1 << 16) })
     }
 
-    pub fn stream(&self, blocking: bool) -> Result<Stream> {
+    pub fn stream(&self, blocking: bool) -> Result<TimedStream> {
         let mut streams = locked(&self.streams);
         let handle = self.device.stream(blocking)?;
-        let stream = Stream { handle, number: streams.len() as u32 + 1, log: self.device.zeroed(LOG_BYTES)? };
+        let stream = TimedStream { handle, number: streams.len() as u32 + 1, log: self.device.zeroed(LOG_BYTES)? };
         streams.push((stream, blocking));
         Ok(stream)
     }
@@ -96,7 +96,7 @@ impl<'d> WorkloadRun<'d> {
         Ok(HostBuffer { address, bytes, pageable })
     }
 
-    pub fn capture(&self, stream: Stream, kernel: &Kernel, count: usize) -> Result<Handle> {
+    pub fn capture(&self, stream: TimedStream, kernel: &Kernel, count: usize) -> Result<Handle> {
         let graph = self.device.capture(stream.handle, kernel, count, stream.log)?;
         // The first replay uploads the graph, and is no part of the run.
         self.device.replay(graph, stream.handle).and_then(|()| self.device.sync(None))?;
@@ -172,7 +172,7 @@ impl Timer<'_> {
     fn timed<T>(
         &mut self,
         name: &'static str,
-        stream: Option<Stream>,
+        stream: Option<TimedStream>,
         work: Option<GpuTask>,
         call: impl FnOnce(&Device, u32) -> Result<T>,
     ) -> Result<T> {
@@ -188,18 +188,18 @@ impl Timer<'_> {
         self.timed(name, None, None, |device, _| call(device))
     }
 
-    pub fn launch(&mut self, stream: Stream, kernel: &Kernel, count: usize) -> Result<()> {
+    pub fn launch(&mut self, stream: TimedStream, kernel: &Kernel, count: usize) -> Result<()> {
         let launch = |device: &Device, id: u32| device.launch(stream.handle, kernel, id.into());
         (0..count).try_for_each(|_| self.timed("cuLaunchKernel", Some(stream), Some(GpuTask::Kernel(*kernel)), launch))
     }
 
-    pub fn replay(&mut self, stream: Stream, graph: Handle) -> Result<()> {
+    pub fn replay(&mut self, stream: TimedStream, graph: Handle) -> Result<()> {
         self.timed("cuGraphLaunch", Some(stream), Some(GpuTask::Graph), |device, _| device.replay(graph, stream.handle))
     }
 
     /// Times an upload. `to` must have room for the whole buffer, and the stream must be synced before the buffer is
     /// dropped.
-    pub fn upload(&mut self, stream: Stream, to: Address, from: &HostBuffer) -> Result<()> {
+    pub fn upload(&mut self, stream: TimedStream, to: Address, from: &HostBuffer) -> Result<()> {
         let work = GpuTask::Upload { bytes: from.bytes, pageable: from.pageable.is_some() };
         self.timed("cuMemcpyHtoDAsync", Some(stream), Some(work), |device, _| {
             device.tick(stream.handle, stream.log)?;
@@ -209,7 +209,7 @@ impl Timer<'_> {
         })
     }
 
-    pub fn sync(&mut self, stream: Stream) -> Result<()> {
+    pub fn sync(&mut self, stream: TimedStream) -> Result<()> {
         self.timed("cuStreamSynchronize", Some(stream), None, |device, _| device.sync(Some(stream.handle)))
     }
 

@@ -2,7 +2,7 @@
 
 use super::device::{Kernel, now, timed};
 use super::ptx;
-use super::recorder::{Stream, Timer, WorkloadRun};
+use super::recorder::{TimedStream, Timer, WorkloadRun};
 use crate::base::{Duration, micros, millis, ratio, secs};
 use crate::causes::Code;
 use anyhow::{Result, anyhow};
@@ -123,7 +123,7 @@ impl Workload<'_> {
         (0..self.threads).map(|_| make()).collect()
     }
 
-    fn streams(&self) -> Result<Vec<Stream>> {
+    fn streams(&self) -> Result<Vec<TimedStream>> {
         self.per_thread(|| self.recording.stream(false))
     }
 
@@ -175,7 +175,7 @@ impl Workload<'_> {
     }
 }
 
-fn infer(timer: &mut Timer, stream: Stream, kernel: &Kernel, count: usize) -> Result<()> {
+fn infer(timer: &mut Timer, stream: TimedStream, kernel: &Kernel, count: usize) -> Result<()> {
     timer.launch(stream, kernel, count).and_then(|()| timer.sync(stream))
 }
 
@@ -224,7 +224,7 @@ fn driver_lock(workload: &Workload) -> Result<()> {
 fn tiny_kernels(workload: &Workload, count: usize, between: Duration, requests: usize) -> Result<()> {
     let streams = workload.streams()?;
     let kernel = workload.kernel(TINY, 0);
-    let capture = |stream: &Stream| workload.recording.capture(*stream, &kernel, count);
+    let capture = |stream: &TimedStream| workload.recording.capture(*stream, &kernel, count);
     let graphs = streams.iter().filter(|_| !workload.faulty).map(capture).collect::<Result<Vec<_>>>()?;
     workload.serve(requests, |timer, thread, _| {
         let stream = streams[thread];
@@ -266,7 +266,7 @@ fn default_stream(workload: &Workload) -> Result<()> {
     workload.serve(workload.requests(millis(250), 16 * workload.beat()), |timer, thread, _| {
         for stream in &streams[thread] {
             timer.launch(*stream, &kernel, 4)?;
-            timer.launch(if workload.faulty { Stream::default() } else { *stream }, &tiny, 1)?;
+            timer.launch(if workload.faulty { TimedStream::default() } else { *stream }, &tiny, 1)?;
         }
         streams[thread].iter().try_for_each(|stream| timer.sync(*stream))
     })

@@ -204,8 +204,8 @@ fn a_replay_that_cannot_finish_says_so_and_fails_the_gate() {
     // The last kernel seems to run before the one that its thread had already waited for.
     run.launch(20, "first", 100 * US).sync(20).launch(20, "second", 100 * US);
     let last = run.kernels.last_mut().unwrap();
-    last.start = last.start - 400 * US;
-    last.end = last.end - 400 * US;
+    last.start -= 400 * US;
+    last.end -= 400 * US;
     let report = desk.analyze(&[run.nsys(&desk, "run")]);
     let finding = entry(&report["findings"], "code", "host-bound");
     assert_eq!([&finding["saving_s"], &finding["saving_withheld"]], [&json!(null), &json!(true)]);

@@ -115,13 +115,13 @@ fn the_dialect_of_2021_and_packed_files_read_the_same() {
 
 #[test]
 fn rocm_gets_the_same_cause_and_no_advice_of_nvidias() {
-    for run in [uploading(true), debugging(true), allocating(), healthy()] {
+    for run in faults().into_iter().map(|(_, faulty, _)| faulty).chain([healthy()]) {
         let cuda = analyzed(run.kineto());
         let rocm = analyzed(run.kineto().replace("\"name\":\"cuda", "\"name\":\"hip"));
         assert_eq!(codes(&rocm).first(), codes(&cuda).first());
         let said =
             ["headline", "summary", "findings", "notes", "record_next"].map(|key| rocm[key].to_string()).concat();
-        for word in ["nsys", "Nsight", "cudaM", "CUDA_"] {
+        for word in ["nsys", "Nsight", "nvcc", "nvidia", "cuDNN", "MPS", "cudaM", "cudaS", "CUDA_"] {
             assert!(!said.contains(word), "{word} in {said}");
         }
     }

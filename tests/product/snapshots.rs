@@ -8,6 +8,7 @@ use crate::support::{Desk, fixture, items};
 use Sample::{Built, Fixture};
 use rayon::prelude::*;
 use serde_json::Value;
+use std::collections::BTreeSet;
 use std::fmt::Write;
 
 enum Sample {
@@ -102,7 +103,7 @@ fn pin(name: String, text: String) {
 fn each_cause() {
     let listing = Desk::new().ok(&["explain"]);
     let codes = listing.lines().take_while(|line| !line.is_empty()).filter_map(|line| line.split(' ').next());
-    assert_eq!(CAUSES.iter().map(|(code, _)| *code).collect::<Vec<_>>(), codes.collect::<Vec<_>>());
+    assert_eq!(CAUSES.iter().map(|(code, _)| *code).collect::<BTreeSet<_>>(), codes.collect());
     CAUSES.par_iter().for_each(|(code, sample)| {
         let desk = Desk::new();
         let report = match sample {

@@ -3,7 +3,7 @@
 
 use super::LONGEST_EVENT;
 use super::time_words::{is_average, is_countdown, is_extreme, may_be_a_clock};
-use crate::base::{CountAndTime, Duration, Instant, Span, words};
+use crate::base::{CountAndTime, Duration, Instant, Span, interpolated_median, words};
 use crate::catalog::is_whole;
 use crate::trace::{Builder, Captured, SummaryKind, SummaryRow};
 use std::collections::BTreeMap;
@@ -27,14 +27,6 @@ pub struct Timed {
 
 /// The labelled durations of one log line or table row.
 pub type LineFigures = Vec<Timed>;
-
-/// The median, as the mean of the two middle values if their count is even. `base::median` takes the upper of the two,
-/// which would turn a log of two times into the slower one.
-pub fn interpolated_median(mut lengths: Vec<Duration>) -> Duration {
-    lengths.sort_unstable();
-    let at = |place: usize| lengths.get(place).copied().unwrap_or_default();
-    (at(lengths.len() / 2) + at(lengths.len().saturating_sub(1) / 2)) / 2
-}
 
 fn by_label(rows: &[LineFigures]) -> BTreeMap<String, Vec<Duration>> {
     let mut labels: BTreeMap<String, Vec<Duration>> = BTreeMap::new();

@@ -2,8 +2,7 @@
 
 use super::cells::{Decimal, mark_in, split_unit};
 use super::clock_jumps::LONGEST_GAP;
-use super::lengths::interpolated_median;
-use crate::base::{Duration, Instant, Span, days, micros, millis, nanos, secs};
+use crate::base::{Duration, Instant, Span, days, interpolated_median, micros, millis, nanos, secs};
 use crate::read::{DecimalMark, Options, OwnClock};
 use crate::trace::{Builder, Captured, Clock};
 use anyhow::{Result, bail};

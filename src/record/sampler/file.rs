@@ -18,7 +18,7 @@ use std::time::Instant;
 pub const HEADER: &str = "# trace-lens samples ";
 const VERSION: u32 = 1;
 
-pub struct SamplesFile {
+pub struct SamplesWriter {
     out: BufWriter<File>,
     zero: Instant,
     /// Each thread's number in the file, from 1, by its id and whether it has a name. A thread gets a new number when
@@ -35,7 +35,7 @@ fn cell(text: &str) -> String {
     format!("\"{}\"", printable(text).replace('"', "\"\""))
 }
 
-impl SamplesFile {
+impl SamplesWriter {
     pub fn create(path: &Path) -> Result<Self> {
         let mut out = BufWriter::new(File::create(path)?);
         let zero = Instant::now();

@@ -8,7 +8,7 @@ mod python;
 pub use file::HEADER;
 
 use anyhow::{Context, Result, anyhow};
-use file::SamplesFile;
+use file::SamplesWriter;
 use nvml::Nvml;
 use processes::ProcessTree;
 use python::Pythons;
@@ -47,7 +47,7 @@ impl Sampler {
     pub fn start(path: &Path, with_load: bool) -> Result<Self> {
         // A profiler may start the program through a daemon, which stays our descendant only if we are its subreaper.
         _ = rustix::process::set_child_subreaper(Some(rustix::process::getpid()));
-        let mut file = SamplesFile::create(path).with_context(|| format!("cannot write {}", path.display()))?;
+        let mut file = SamplesWriter::create(path).with_context(|| format!("cannot write {}", path.display()))?;
         let gpus = if with_load { Nvml::open() } else { None };
         for (number, name) in gpus.iter().flat_map(Nvml::names) {
             file.gpu(number, &name)?;
@@ -63,7 +63,7 @@ impl Sampler {
     }
 }
 
-fn sample(mut file: SamplesFile, gpus: Option<Nvml>, stopped: &mpsc::Receiver<Option<u8>>) -> Result<SamplerOutcome> {
+fn sample(mut file: SamplesWriter, gpus: Option<Nvml>, stopped: &mpsc::Receiver<Option<u8>>) -> Result<SamplerOutcome> {
     let mut processes = ProcessTree::default();
     let mut pythons = Pythons::default();
     let mut has_forked_cuda = false;

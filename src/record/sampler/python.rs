@@ -1,6 +1,6 @@
 //! Reads the stacks of Python processes with py-spy.
 
-use super::file::SamplesFile;
+use super::file::SamplesWriter;
 use super::processes::{ChildProcess, has_python, is_in_timed_wait, is_running, numbers_in};
 use crate::trace::ThreadState;
 use anyhow::Result;
@@ -82,7 +82,7 @@ impl Pythons {
 
     /// Samples each process that uses CUDA, and one of the others in turn, so that many workers do not thin the samples
     /// out.
-    pub fn sample(&mut self, file: &mut SamplesFile) -> Result<()> {
+    pub fn sample(&mut self, file: &mut SamplesWriter) -> Result<()> {
         let (mut chosen, mut others): (Vec<&mut PythonProcess>, Vec<&mut PythonProcess>) =
             self.followed.iter_mut().partition(|python| python.uses_cuda);
         self.turn += 1;
@@ -98,7 +98,7 @@ impl Pythons {
 
 impl PythonProcess {
     /// Writes a sample of each thread, and says whether the process could be read.
-    fn sample(&mut self, file: &mut SamplesFile) -> Result<bool> {
+    fn sample(&mut self, file: &mut SamplesWriter) -> Result<bool> {
         let Ok(threads) = self.spy.get_stack_traces() else {
             self.torn_reads += 1;
             return Ok(false);

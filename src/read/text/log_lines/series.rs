@@ -1,8 +1,7 @@
 //! Where a log goes on with another run, as when someone pastes the fast one under the slow one.
 
 use super::{LineTimings, MIN_REPEATS, label_counts};
-use crate::base::{Duration, ratio, secs};
-use crate::read::text::lengths::interpolated_median;
+use crate::base::{Duration, interpolated_median, ratio, secs};
 use crate::read::text::time_words::is_average;
 use crate::read::text::{Lines, says_something};
 

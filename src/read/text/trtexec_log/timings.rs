@@ -1,9 +1,8 @@
 //! trtexec's running averages and its performance summary. In TensorRT 7, each figure of the summary has its own line.
 
-use crate::base::{Duration, ratio, words};
+use crate::base::{Duration, interpolated_median, ratio, words};
 use crate::read::text::LONGEST_EVENT;
 use crate::read::text::cells::{count, length};
-use crate::read::text::lengths::interpolated_median;
 use crate::trace::{Builder, InferenceTimes};
 use std::collections::BTreeMap;
 
