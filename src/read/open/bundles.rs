@@ -116,7 +116,6 @@ impl Opened {
             match outcome {
                 Ok(opened) => {
                     self.contents.extend(opened.contents);
-                    self.has_lost_files |= opened.has_lost_files;
                     for warning in opened.warnings {
                         self.warn(warning);
                     }
