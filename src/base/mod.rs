@@ -4,6 +4,7 @@ pub mod cleanup;
 pub mod columns;
 mod count_and_time;
 mod group_by;
+mod grouping;
 mod id_ranges;
 mod ids;
 mod lists;
@@ -16,6 +17,7 @@ pub mod words;
 
 pub use count_and_time::CountAndTime;
 pub use group_by::{TimeStats, sum_by, time_stats_by};
+pub use grouping::{grouped, span_sets};
 pub use id_ranges::IdRanges;
 pub(crate) use ids::id;
 pub use ids::{Column, Id, Ids, Registry, filled};

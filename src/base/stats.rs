@@ -22,8 +22,8 @@ pub fn median<T: Copy + Default + Ord>(values: impl IntoIterator<Item = T>) -> T
 /// The median as a user would work it out from a pasted log: of two middle values, their mean.
 pub fn interpolated_median(mut lengths: Vec<Duration>) -> Duration {
     lengths.sort_unstable();
-    let lower = lengths.get(lengths.len().saturating_sub(1) / 2).copied().unwrap_or_default();
-    (lower + median(lengths)) / 2
+    let at = |place: usize| lengths.get(place).copied().unwrap_or_default();
+    (at(lengths.len().saturating_sub(1) / 2) + at(lengths.len() / 2)) / 2
 }
 
 pub fn mean(values: impl IntoIterator<Item = f64>) -> Option<f64> {

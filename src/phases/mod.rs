@@ -35,7 +35,7 @@ id! { PhaseId }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum PhaseKind {
-    /// The root of the tree. Its calls and operations are those of its children.
+    /// The root of the tree. It lists no calls or operations itself, so its detectors read the whole trace.
     #[default]
     Run,
     /// What comes before the loop, and is paid once.

@@ -95,6 +95,11 @@ impl<'a> PhaseView<'a> {
         self.phase.calls.iter()
     }
 
+    /// How many `calls` there are, without walking them.
+    pub fn call_count(&self) -> usize {
+        self.phase.calls.len()
+    }
+
     pub fn has_call(&self, call: HostCallId) -> bool {
         self.phase.calls.position(call).is_some()
     }

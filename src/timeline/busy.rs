@@ -1,7 +1,6 @@
 //! When the GPUs and DLAs had any work.
 
-use super::span_sets;
-use crate::base::{CountAndTime, SpanSet};
+use crate::base::{CountAndTime, SpanSet, span_sets};
 use crate::trace::{Op, OpKind, Trace};
 
 pub struct Busy {

@@ -28,13 +28,12 @@ pub use replay::{
     TargetStream,
 };
 
-use crate::base::{Column, Duration, Id, Span, SpanSet};
+use crate::base::{Column, Duration, Id, Span, SpanSet, span_sets};
 use crate::trace::{Captured, Process, ThreadId, Trace};
 use busy::Busy;
 use calls::{HostLatencies, ThreadCalls};
 use links::{LaneId, Links, NodeId};
 use rustc_hash::{FxHashMap, FxHashSet};
-use std::hash::Hash;
 use std::sync::Mutex;
 
 /// A call counts as blocked by another thread if that thread held the driver's lock for one part in this many of the
@@ -128,18 +127,4 @@ fn feeding_threads(graph: &DependencyGraph, gaps: &HostGaps) -> Column<ThreadId,
         feeds[graph.thread(waker)] = true;
     }
     feeds
-}
-
-/// The values of each key, in the order in which they come.
-fn grouped<K: Eq + Hash, V>(pairs: impl Iterator<Item = (K, V)>) -> FxHashMap<K, Vec<V>> {
-    let mut groups: FxHashMap<K, Vec<V>> = FxHashMap::default();
-    for (key, value) in pairs {
-        groups.entry(key).or_default().push(value);
-    }
-    groups
-}
-
-/// The time that the spans of each key cover.
-fn span_sets<K: Eq + Hash>(spans: impl Iterator<Item = (K, Span)>) -> FxHashMap<K, SpanSet> {
-    grouped(spans).into_iter().map(|(key, spans)| (key, spans.into_iter().collect())).collect()
 }

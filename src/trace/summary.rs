@@ -79,6 +79,11 @@ impl TableTotals {
         self.of(kind)?.known()
     }
 
+    /// The time of the kernels and the copies together, as far as their totals are known.
+    pub fn gpu_time(&self) -> Duration {
+        [SummaryKind::Kernel, SummaryKind::Copy].into_iter().filter_map(|kind| self.time_of(kind)).sum()
+    }
+
     pub fn is_cut(&self, kind: SummaryKind) -> bool {
         self.of(kind) == Some(TableTotal::TopCut)
     }

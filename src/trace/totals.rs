@@ -31,8 +31,7 @@ impl Totals {
         totals.kernels = trace.summary_of(SummaryKind::Kernel).map(|row| TableEntry::from(row).sum()).sum();
         totals.copies = trace.summary_of(SummaryKind::Copy).map(|row| row.count).sum();
         if !trace.table_totals.is_cut(SummaryKind::Kernel) {
-            let table_totals = [SummaryKind::Kernel, SummaryKind::Copy].map(|kind| trace.table_totals.time_of(kind));
-            totals.busy = table_totals.into_iter().flatten().sum();
+            totals.busy = trace.table_totals.gpu_time();
         }
         totals
     }

@@ -1,6 +1,6 @@
 //! Managed memory migrates on demand, inside kernels.
 
-use crate::base::{CountAndTime, Duration, STRONG_HINT, SURELY_A_LOOP, Span, millis, nanos, ratio, words};
+use crate::base::{CountAndTime, Duration, STRONG_HINT, SURELY_A_LOOP, Span, grouped, millis, nanos, ratio, words};
 use crate::catalog::Software;
 use crate::causes::{
     Cause, CauseFlags, Confidence, Detector, Evidence, Hint, ManualPage, Mark, Rates, Tip, Wording, in_phase,
@@ -10,8 +10,7 @@ use crate::inputs::Summary;
 use crate::locate::{Blame, BlamedSpan};
 use crate::phases::{PhaseKind, PhaseView};
 use crate::timeline::{Edit, Fix};
-use crate::trace::{GpuId, OpId, OpKind, SummaryKind};
-use std::collections::BTreeMap;
+use crate::trace::{OpId, OpKind, SummaryKind};
 
 pub const CAUSE: Cause = Cause {
     code: "page-faults",
@@ -64,10 +63,8 @@ impl Evidence for PageFaults {
         if phase.ops_touching().iter().all(|op| ops.kind[op] != OpKind::Migration) {
             return None;
         }
-        let mut by_gpu: BTreeMap<GpuId, Vec<OpId>> = BTreeMap::new();
-        for op in phase.ops_by_start().filter(|op| ops.kind[*op] == OpKind::Migration) {
-            by_gpu.entry(trace.op_stream(op).gpu).or_default().push(op);
-        }
+        let migrations = phase.ops_by_start().filter(|op| ops.kind[*op] == OpKind::Migration);
+        let by_gpu = grouped(migrations.map(|op| (trace.op_stream(op).gpu, op)));
         let is_in_loop = |op: &OpId| ops.kind[*op].computes() && ops.span[*op].end > phase.extent().start;
         let find_faults = |op: OpId| faulting(phase, op, by_gpu.get(&trace.op_stream(op).gpu)?);
         let kernels: Vec<Faulting> = phase.ops_touching().iter().filter(is_in_loop).filter_map(find_faults).collect();

@@ -1,7 +1,8 @@
 //! Another process takes the GPU.
 
 use crate::base::{
-    CountAndTime, Duration, Id, Span, SpanSet, fraction, median, micros, millis, quantile, ratio, spread, words,
+    CountAndTime, Duration, Id, Span, SpanSet, fraction, median, micros, millis, quantile, ratio, span_sets, spread,
+    words,
 };
 use crate::causes::{
     Cause, CauseFlags, Confidence, Detector, Evidence, ManualPage, Mark, Tip, Wording, capital, in_phase,
@@ -192,13 +193,11 @@ fn starts_by_itself(phase: &PhaseView, op: OpId) -> bool {
 fn tenants(phase: &PhaseView) -> Tenants {
     let trace = phase.trace;
     let tenant = |stream: &Stream| (stream.gpu, stream.process);
-    let mut spans: FxHashMap<(GpuId, Process), Vec<Span>> = FxHashMap::default();
-    if trace.streams.iter().map(tenant).collect::<BTreeSet<_>>().len() > 1 {
-        for op in phase.ops_touching().iter().map(|op| trace.ops.get(op)).filter(|op| op.kind != OpKind::Dla) {
-            spans.entry(tenant(&trace.streams[op.stream])).or_default().push(op.span);
-        }
+    if trace.streams.iter().map(tenant).collect::<BTreeSet<_>>().len() <= 1 {
+        return Tenants::default();
     }
-    spans.into_iter().map(|(tenant, spans)| (tenant, spans.into_iter().collect())).collect()
+    let on_gpus = phase.ops_touching().iter().map(|op| trace.ops.get(op)).filter(|op| op.kind != OpKind::Dla);
+    span_sets(on_gpus.map(|op| (tenant(&trace.streams[op.stream]), op.span)))
 }
 
 /// Whether the processes share the GPU under MPS. A kernel shorter than a slice was never frozen, so short kernels of

@@ -91,7 +91,7 @@ impl Bursts {
     pub fn may_contend(phase: &PhaseView) -> bool {
         let graph = phase.graph;
         // An odd stride does not fall in with the periods of the commonest loops.
-        let stride = (phase.calls().count() / CALLS_SAMPLED) | 1;
+        let stride = (phase.call_count() / CALLS_SAMPLED) | 1;
         let sample = in_bursts(phase, phase.calls().step_by(stride));
         let excess = sample.iter().map(|call| graph.excess(*call)).sum();
         let self_time = sample.iter().map(|call| graph.self_time(*call)).sum();

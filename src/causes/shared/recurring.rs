@@ -1,10 +1,8 @@
 //! Tells calls that a loop keeps making from those that set it up.
 
-use crate::base::{Duration, Span, ratio};
+use crate::base::{Span, grouped, ratio};
 use crate::phases::PhaseView;
 use crate::timeline::HostCallId;
-use crate::trace::Name;
-use rustc_hash::FxHashMap;
 
 /// At least this share of the GPU's work must lie between the first and last call of a name. Calls that come closer
 /// together are a burst at one stage of the run. A guess.
@@ -18,11 +16,8 @@ const MIDDLE: std::ops::Range<f64> = 0.02..0.98;
 pub fn recurring(phase: &PhaseView, calls: Vec<HostCallId>) -> impl Iterator<Item = HostCallId> {
     let names = &phase.graph.host.calls.name;
     let extent = phase.extent();
-    let mut places: FxHashMap<Name, Vec<Duration>> = FxHashMap::default();
-    for &call in &calls {
-        let worked_before = phase.timeline.busy.any.within(Span::new(extent.start, phase.graph.span(call).start));
-        places.entry(names[call]).or_default().push(worked_before);
-    }
+    let worked_before = |call| phase.timeline.busy.any.within(Span::new(extent.start, phase.graph.span(call).start));
+    let mut places = grouped(calls.iter().map(|call| (names[*call], worked_before(*call))));
     let whole = phase.timeline.busy.any.within(extent);
     places.retain(|_, places| {
         places.sort_unstable();

@@ -108,7 +108,7 @@ impl<'a> Summary<'a> {
         let gpu = kernels.map(|_| totals.busy);
         let stall = blocked_launch(&calls);
         let stalled = stall.map(|stall| [stall.blocker.entry.name, stall.launch.entry.name]);
-        let unawaited = totals.busy - calls.iter().filter(|call| call.waits()).map(|call| call.entry.total).sum();
+        let unawaited = totals.busy - time_waiting(&calls);
         for call in calls.iter_mut().filter(|call| stalled.is_none_or(|names| !names.contains(&call.entry.name))) {
             call.once = start_up_time(trace, call, gpu, unawaited);
         }
@@ -162,8 +162,7 @@ impl<'a> Summary<'a> {
 
     /// The part of the GPU's time that no sync or copy has waited for. Frees, which sync too, may have waited for it.
     pub fn unawaited(&self) -> Duration {
-        let waited: Duration = self.calls.iter().filter(|call| call.waits()).map(|call| call.entry.total).sum();
-        (self.gpu.unwrap_or_default() - waited).or_zero()
+        (self.gpu.unwrap_or_default() - time_waiting(&self.calls)).or_zero()
     }
 }
 
@@ -210,6 +209,11 @@ impl Describe for Summary<'_> {
     fn is_nearly_all_start_up(&self) -> bool {
         ratio(self.start_up(), self.start_up() + self.steady()) >= NEARLY_ALL_START_UP
     }
+}
+
+/// The time in calls that may wait for the GPU.
+fn time_waiting(calls: &[CallRow]) -> Duration {
+    calls.iter().filter(|call| call.waits()).map(|call| call.entry.total).sum()
 }
 
 /// The part of a row's time that is start-up. The longest call counts if it is a good part of the row's total, and

@@ -1,7 +1,7 @@
 //! Iterations from a range that repeats.
 
 use super::{Iteration, MIN_GUESSED, MIN_MARKED};
-use crate::base::{Column, Counts, Instant, Span, Tally, fraction};
+use crate::base::{Column, Counts, Instant, Span, Tally, fraction, grouped};
 use crate::catalog::PROFILER_STEP;
 use crate::timeline::DependencyGraph;
 use crate::trace::{Name, Process, Range, Trace};
@@ -34,10 +34,8 @@ impl Families {
         let trace = graph.trace;
         let ranks = ranks_in(graph);
         let mut families: Column<Name, Name> = trace.names.iter().map(|(name, _)| name).collect();
-        let mut members: FxHashMap<&str, Vec<Name>> = FxHashMap::default();
-        for (name, text) in trace.names.iter().filter(|(_, text)| unnumbered(text) != *text) {
-            members.entry(unnumbered(text)).or_default().push(name);
-        }
+        let numbered = trace.names.iter().filter(|(_, text)| unnumbered(text) != *text);
+        let mut members = grouped(numbered.map(|(name, text)| (unnumbered(text), name)));
         members.retain(|_, names| names.len() >= MIN_NUMBERED);
         if members.is_empty() {
             return Self(families);

@@ -73,9 +73,8 @@ impl KernelGroups {
         let group =
             |row: &TableEntry| Some(KernelGroup { sum: row.sum(), ..KernelGroup::named(trace, row.name, row.kind?) });
         let list: Column<GroupId, KernelGroup> = rows.iter().filter_map(group).collect();
-        let totals = [SummaryKind::Kernel, SummaryKind::Copy].map(|kind| trace.table_totals.time_of(kind));
         let listed: Duration = list.iter().map(|group| group.sum.time).sum();
-        let unlisted = (totals.into_iter().flatten().sum::<Duration>() - listed).or_zero();
+        let unlisted = (trace.table_totals.gpu_time() - listed).or_zero();
         Self { list, of_op: Arc::default(), least_kernel: least_kernel(trace), unlisted }
     }
 

@@ -4,8 +4,7 @@
 //! last has begun, so the kernels of one collective share a moment, and they end at about the same time.
 
 use super::RankId;
-use crate::base::{Duration, Instant, Span, median, micros};
-use crate::timeline::grouped;
+use crate::base::{Duration, Instant, Span, grouped, median, micros};
 use crate::trace::{Message, OpId, Pattern};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::BTreeMap;

@@ -7,8 +7,7 @@ mod ranks;
 
 pub use ranks::RankId;
 
-use super::grouped;
-use crate::base::{Column, Duration, Instant, Lists, Span, id, words};
+use crate::base::{Column, Duration, Instant, Lists, Span, grouped, id, words};
 use crate::trace::{Message, OpId, Pattern, Trace};
 use matching::RankKernel;
 use ranks::Rank;

@@ -1,9 +1,9 @@
 //! Splits each gap by the waits recorded in it. A blocked thread is taken to wait for input until its waker is found.
 
 use super::{BlockedWait, HostGap, WaitReason};
-use crate::base::{Column, Duration, Ids, Span, millis};
+use crate::base::{Column, Duration, Ids, Span, millis, span_sets};
 use crate::catalog::WaitKind;
-use crate::timeline::{DependencyGraph, HostCallId, HostLatencies, span_sets};
+use crate::timeline::{DependencyGraph, HostCallId, HostLatencies};
 use crate::trace::{OverheadKind, ThreadId, Trace, Wait};
 
 /// How long the CUDA runtime takes to get a thread ready for its first call, on a server. A guess.

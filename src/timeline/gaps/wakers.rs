@@ -2,9 +2,9 @@
 
 use super::releases::{LATEST_WAKE_UP, ProcessReleases, Release, Releases, SCHEDULER_WAKE_UP};
 use super::{BlockedWait, HostGap, WaitReason};
-use crate::base::{Counts, Duration, Span, Tally, quantile, ratio, spread};
+use crate::base::{Counts, Duration, Span, Tally, grouped, quantile, ratio, spread};
 use crate::catalog::{WaitKind, waits_for_a_source};
-use crate::timeline::{DependencyGraph, HostCallId, grouped};
+use crate::timeline::{DependencyGraph, HostCallId};
 use crate::trace::{Name, Process, ThreadId};
 use rustc_hash::FxHashMap;
 
