@@ -123,6 +123,21 @@ impl SpanSet {
         if span.is_empty() { Duration::ZERO } else { self.before(span.end) - self.before(span.start) }
     }
 
+    pub fn contains(&self, time: Instant) -> bool {
+        self.spans.get(self.spans.partition_point(|span| span.end < time)).is_some_and(|span| span.start <= time)
+    }
+
+    /// The stretches of `span` that are covered.
+    pub fn parts_of(&self, span: Span) -> impl Iterator<Item = Span> + use<'_> {
+        let later = &self.spans[self.spans.partition_point(|part| part.end <= span.start)..];
+        later.iter().take_while(move |part| part.start < span.end).map(move |part| part.clip(span))
+    }
+
+    /// The time that this set or any of `spans` covers.
+    pub fn with(&self, spans: impl IntoIterator<Item = Span>) -> SpanSet {
+        self.spans.iter().copied().chain(spans).collect()
+    }
+
     /// How much time lies in both span sets.
     pub fn shared_with(&self, other: &SpanSet) -> Duration {
         self.spans.iter().map(|span| other.within(*span)).sum()

@@ -61,3 +61,13 @@ impl LoggedStage {
         }
     }
 }
+
+/// Whether a Python source file is the interpreter's own code for importing modules.
+pub fn is_import_machinery(file: &str) -> bool {
+    file.contains("importlib._bootstrap") || file.contains("importlib/_bootstrap")
+}
+
+/// Whether a function's name says only that it runs the whole program, or is the interpreter's for a nameless one.
+pub fn is_entry_point(function: &str) -> bool {
+    matches!(function, "main" | "_start") || function.starts_with('<')
+}

@@ -1,6 +1,7 @@
 //! Facts about CUDA calls, kernels, GPUs and libraries. Nothing here knows of any one trace.
 
 mod call_kind;
+mod compilers;
 mod gpu;
 mod jetson;
 mod kernel_labels;
@@ -14,17 +15,18 @@ mod units;
 mod wait_kind;
 
 pub use call_kind::{CAPTURE_BEGINS, CallKind, NEW_CODE, plain_call_name};
+pub use compilers::{CompileStage, Compiler, CompilerWork, NVRTC, PTX_JIT};
 pub use gpu::{Gpu, GpuIdentity};
 pub use jetson::Jetson;
 pub use kernel_labels::{brief, operation, tell_apart};
 pub use kernels::{Family, KernelClass, KernelFlags, Precision};
-pub use labels::{LoggedStage, is_data_loading, is_whole, words_of};
+pub use labels::{LoggedStage, is_data_loading, is_entry_point, is_import_machinery, is_whole, words_of};
 pub use provenance::{CUDA, Owner, PYTORCH, Provenance, is_gpu_framework, is_listed};
 pub use signatures::{LONGEST_SHOWN_NAME, bare, shorten};
 pub use software::{
     Directive, PROFILER_STEP, Software, is_inline_loader, is_optimizer_step, is_pytorch_stage, is_tensorrt_enqueue,
-    is_tensorrt_reformat, operator_of_range,
+    is_tensorrt_reformat, is_training_kernel, operator_of_range,
 };
 pub use status::Status;
 pub use units::Units;
-pub use wait_kind::{BATCH_WAIT, OFF_THE_CPU, WaitKind, waits_for_a_source};
+pub use wait_kind::{BATCH_WAIT, OFF_THE_CPU, WaitKind, reads_a_line, waits_for_a_source};

@@ -144,7 +144,7 @@ impl Provenance {
         let is_any = |starts: &[&str]| starts.iter().any(|start| base.starts_with(start));
         let is_shared = base.contains(".so");
         if is_any(&DRIVER_FILES) {
-            Self::new(base, Owner::Driver, Some(CUDA))
+            Self::new(base, Owner::Driver, listed(base).or(Some(CUDA)))
         } else if is_any(&RUNTIME_FILES) {
             Self::new(base, Owner::Runtime, None)
         } else if is_any(&["python", "libpython"]) {

@@ -144,6 +144,11 @@ pub fn is_optimizer_step(kernel: &str) -> bool {
     ["multi_tensor_apply_kernel", "ApplyAdam", "ApplyMomentum"].iter().any(|mark| kernel.contains(mark))
 }
 
+/// Whether a kernel belongs to an optimizer or a backward pass.
+pub fn is_training_kernel(kernel: &str) -> bool {
+    is_optimizer_step(kernel) || ["backward", "wgrad"].iter().any(|mark| kernel.contains(mark))
+}
+
 #[cfg(test)]
 mod tests {
     use super::Directive;

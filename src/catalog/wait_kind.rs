@@ -63,3 +63,9 @@ pub fn waits_for_a_source(call: &str) -> bool {
     ["poll", "select", "recv", "accept", "ioctl"].iter().any(|part| call.contains(part))
         || CallKind::of(call) == CallKind::AwaitFrame
 }
+
+/// Whether a call is one with which programs read what a person types.
+pub fn reads_a_line(call: &str) -> bool {
+    let call = call.trim_start_matches('_');
+    call == "read" || ["fgets", "getc", "getline", "getdelim"].iter().any(|start| call.starts_with(start))
+}

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 pub struct Cause {
     pub code: &'static str,
     pub flags: CauseFlags,
-    /// The detectors for the kinds of input that can show the cause. Only the first that finds it counts.
+    /// The detectors for the kinds of input that can show the cause. Only the first kind that finds it counts.
     pub detectors: &'static [Detector],
     pub page: ManualPage,
 }
@@ -27,7 +27,7 @@ impl Cause {
 pub enum Detector {
     /// Examines each phase of this kind in a timeline. Write `in_phase::<TheEvidence>`.
     Phase(PhaseKind, fn(PhaseView) -> Option<Detection>),
-    /// Examines the kernels of the main loop, or of a pasted table. Write `in_kernels::<TheEvidence>`.
+    /// Examines the kernels of the steady state, or of a pasted table. Write `in_kernels::<TheEvidence>`.
     Kernels(fn(GpuWork) -> Option<Detection>),
     Benchmark(fn(&Benchmark) -> Option<Hint>),
     Summary(fn(&Summary) -> Option<Hint>),

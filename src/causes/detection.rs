@@ -120,8 +120,12 @@ pub fn in_phase<E: Evidence>(phase: PhaseView) -> Option<Detection> {
 /// Looks for every cause, and returns what was found in the order of `Code::ALL`.
 pub fn detect_all<'a>(inputs: &'a Inputs) -> Vec<(Code, Detection<'a>)> {
     let look_for = |code: &Code| {
-        let mut results = code.cause().detectors.iter().map(|detector| detector.run(inputs));
-        let detections = results.find(|detections| !detections.is_empty()).unwrap_or_default();
+        let mut detections = Vec::new();
+        for detector in code.cause().detectors {
+            if detections.is_empty() || matches!(detector, Detector::Phase(..)) {
+                detections.extend(detector.run(inputs));
+            }
+        }
         detections.into_iter().map(|detection| (*code, detection)).collect::<Vec<_>>()
     };
     Code::ALL.par_iter().with_max_len(1).flat_map_iter(look_for).collect()

@@ -105,6 +105,7 @@ fn analyze(args: &AnalyzeArgs, folder: Option<&Path>) -> Result<(Diagnosis, Stri
         }
         None => Run::new(&trace)?,
     };
+    let run = args.reading.focus(run)?;
     progress.stage("replaying");
     let diagnosis = diagnose(&run, invocation)?;
     let Some(folder) = folder else { return Ok((diagnosis, String::new())) };

@@ -56,7 +56,7 @@ impl<'a> Operand<'a> {
             ComparedInput::Saved(report) => return Ok(Self::Saved(report)),
             ComparedInput::Recorded(trace) => trace,
         };
-        let run = Run::new(trace)?;
+        let run = reading.focus(Run::new(trace)?)?;
         let diagnosis = diagnose(&run, reading.invocation(std::slice::from_ref(path), &trace.names))?;
         Ok(Self::Recorded((run, diagnosis).into()))
     }

@@ -47,8 +47,8 @@ pub fn run(args: &ExportArgs) -> Result<()> {
     let no_timeline = || format!("{}: holds no timeline to export", crate::read::describe(&args.inputs[0]));
     ensure!(trace.has_timeline(), no_timeline());
     progress.stage("replaying");
-    let run = Run::new(&trace)?;
-    let phase = run.main_loop().with_context(no_timeline)?;
+    let run = args.reading.focus(Run::new(&trace)?)?;
+    let phase = run.steady().with_context(no_timeline)?;
     let diagnosis = diagnose(&run, Invocation::default())?;
     progress.stage("writing");
     let is_packed = destination.extension().as_deref() == Some("gz");

@@ -1,8 +1,10 @@
 //! The flags that say how to read inputs, shared by the commands that do.
 
+use super::named_part::named_part;
 use crate::base::{Duration, Instant, Span, Tally, words};
 use crate::catalog::bare;
 use crate::diagnosis::Invocation;
+use crate::inputs::Run;
 use crate::read::{self, DecimalMark, OwnClock};
 use crate::trace::{Aliases, Name, Names, Trace};
 use anyhow::{Result, bail, ensure};
@@ -11,9 +13,9 @@ use std::path::{Path, PathBuf};
 #[derive(clap::Args, Default)]
 #[command(next_help_heading = "Reading")]
 pub struct Reading {
-    /// Analyze only this stretch of the trace's clock, such as 10s..20s, 500ms.., ..2s, 90min..2h or 1h30m..1:45:00
-    #[arg(long, value_name = "FROM..TO", value_parser = stretch)]
-    range: Option<Span>,
+    /// Analyze only this stretch of the trace's clock, such as 10s..20s, 500ms.., ..2s, 90min..2h or 1h30m..1:45:00; or only the phase or NVTX range of this name
+    #[arg(long, value_name = "FROM..TO|NAME", value_parser = part)]
+    range: Option<Part>,
     /// An empty kernel that the program launches around each iteration, or once in each
     #[arg(long, value_name = "NAME")]
     marker: Option<String>,
@@ -63,6 +65,20 @@ fn length(text: &str) -> Result<Duration, String> {
     time.ok_or_else(|| format!("expected a time with its unit, such as 250ms, 10s, 5min or 1h30m, not {text:?}"))
 }
 
+/// The part of a run that `--range` chooses.
+#[derive(Clone)]
+enum Part {
+    Stretch(Span),
+    /// A phase's label, or a range's name.
+    Named(String),
+}
+
+fn part(text: &str) -> Result<Part, String> {
+    let is_a_time = text.split("..").any(|end| length(end.trim()).is_ok())
+        || text.contains("..") && text.starts_with(|c: char| !c.is_alphabetic());
+    if is_a_time { stretch(text).map(Part::Stretch) } else { Ok(Part::Named(text.to_owned())) }
+}
+
 fn stretch(text: &str) -> Result<Span, String> {
     let (from, to) = text.split_once("..").ok_or("expected FROM..TO, such as 10s..20s")?;
     let or = |text: &str, otherwise| if text.is_empty() { Ok(otherwise) } else { length(text) };
@@ -104,7 +120,7 @@ impl Reading {
     /// With `--anonymize`, the trace's names are shown as numbers from `aliases`.
     pub fn read(&self, inputs: &[PathBuf], aliases: &mut Aliases) -> Result<Trace> {
         let options = read::Options {
-            range: self.range,
+            range: if let Some(Part::Stretch(span)) = self.range { Some(span) } else { None },
             limit: self.max_events.map(read::Limit::of_events).unwrap_or_default(),
             unit: self.unit,
             clock: self.clock,
@@ -132,6 +148,19 @@ impl Reading {
         Ok(trace)
     }
 
+    fn part_name(&self) -> Option<&String> {
+        if let Some(Part::Named(name)) = &self.range { Some(name) } else { None }
+    }
+
+    /// Has the diagnosis be about the phase or range that `--range` names, if it names one.
+    pub fn focus<'t>(&self, mut run: Run<'t>) -> Result<Run<'t>> {
+        if let Some(name) = self.part_name() {
+            let spans = named_part(&run, name)?;
+            run.focus_on(&spans);
+        }
+        Ok(run)
+    }
+
     pub fn invocation(&self, inputs: &[PathBuf], names: &Names) -> Invocation {
         Invocation { command: self.command("analyze", inputs, names), is_anonymized: self.anonymize }
     }
@@ -145,13 +174,15 @@ impl Reading {
             let name = input.file_name().unwrap_or_default().to_string_lossy();
             words.push(if self.anonymize { format!("input{number}") } else { plain(&name) });
         }
-        if let Some(Span { start, end }) = self.range {
+        if let Some(Part::Stretch(Span { start, end })) = self.range {
             let end = if end == read::OPEN_END { String::new() } else { format!("{}s", end.seconds()) };
             words.push(format!("--range {}s..{end}", start.seconds()));
         }
-        for (flag, name) in [("--marker", &self.marker), ("--field", &self.field)] {
+        for (flag, name) in
+            [("--range", self.part_name()), ("--marker", self.marker.as_ref()), ("--field", self.field.as_ref())]
+        {
             let shown = |name: &String| if self.anonymize { "NAME".to_owned() } else { plain(name) };
-            words.extend(name.as_ref().map(|name| format!("{flag} {}", shown(name))));
+            words.extend(name.map(|name| format!("{flag} {}", shown(name))));
         }
         if self.anonymize {
             words.push("--anonymize".to_owned());

@@ -3,7 +3,7 @@
 use crate::base::{Duration, Id, words};
 use crate::catalog::LONGEST_SHOWN_NAME;
 use crate::inputs::Run;
-use crate::locate::{Launcher, OperatorTables};
+use crate::locate::{Launcher, Locator, NamedPhase, OperatorTables};
 use crate::phases::{FamilyEntry, IterationStats, families, iteration_stats, time_account};
 use crate::timeline::Activity;
 use crate::trace::{Name, OpId, TableEntry, Trace};
@@ -34,25 +34,28 @@ pub struct Measures {
     pub work: Vec<WorkRow>,
     pub families: Vec<FamilyEntry>,
     pub launchers: OperatorTables,
+    pub phases: Vec<NamedPhase>,
 }
 
 impl Measures {
     pub fn new(run: &Run) -> Result<Self> {
         let work = run.gpu_work();
         let launchers = OperatorTables::new(work.phase.map(|phase| phase.timeline), &run.tables)?;
+        let phases = run.steady().map(|steady| Locator::new(steady.timeline, &run.tables).name_phases(&steady));
         Ok(Self {
             iterations: run.main_loop().and_then(|phase| iteration_stats(&phase)),
             account: work.phase.map(|phase| time_account(&phase, [run.extent].into_iter())).unwrap_or_default(),
             work: work_rows(run, &launchers),
             families: families(&work)?,
             launchers,
+            phases: phases.transpose()?.unwrap_or_default(),
         })
     }
 }
 
 fn work_rows(run: &Run, tables: &OperatorTables) -> Vec<WorkRow> {
     let trace = run.trace;
-    let capacity = run.main_loop().map(|phase| &phase.graph.capacity).filter(|capacity| !capacity.assumed);
+    let capacity = run.steady().map(|phase| &phase.graph.capacity).filter(|capacity| !capacity.assumed);
     let entries = run.tables.ops.iter().take(MAX_ROWS);
     let mut samples: FxHashMap<Name, Vec<OpId>> = entries.clone().map(|entry| (entry.name, Vec::new())).collect();
     for op in trace.ops.ids().filter(|op| capacity.is_some() && trace.op_shape(*op).blocks > 0) {

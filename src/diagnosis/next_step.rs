@@ -74,7 +74,7 @@ fn for_busy_gpu(run: &Run, measures: &Measures) -> Option<(&'static str, Option<
     let kind = first.entry.kind;
     Some(if kind == Some(WorkKind::Dla) {
         ("Run the network in INT8, or spread the requests over the DLA cores and the GPU.", None)
-    } else if run.main_loop().is_some_and(|phase| phase.is_limited_by_copies()) || kind == Some(WorkKind::Copy) {
+    } else if run.steady().is_some_and(|phase| phase.is_limited_by_copies()) || kind == Some(WorkKind::Copy) {
         ("Move fewer bytes: keep data on the GPU between stages, or send a smaller type and convert it there.", None)
     } else if share_of(Family::Graph) >= LARGE_FAMILY {
         let command = "nsys profile --trace=cuda --cuda-graph-trace=node --export=sqlite -o run ./your-program";

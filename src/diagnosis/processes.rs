@@ -8,7 +8,7 @@ use super::worded::{ProcessLoop, WordedFinding};
 use crate::base::{Duration, Tally, WORTH_FIXING, words};
 use crate::causes::{CauseFlags, Recurrence};
 use crate::inputs::{Inputs, Run};
-use crate::plan::order;
+use crate::plan::{Step, order};
 use crate::trace::Process;
 use anyhow::Result;
 use rayon::prelude::*;
@@ -48,7 +48,7 @@ pub fn judge_each(inputs: &Inputs, whole: Conclusion) -> Result<Conclusion> {
 /// The processes to judge apart. Empty for one process, and for the ranks of a job, which do wait for each other.
 fn unrelated_processes(run: &Run) -> Vec<Process> {
     let trace = run.trace;
-    if run.main_loop().is_none_or(|phase| phase.graph.is_one_job()) || trace.processes_with_work().len() < 2 {
+    if run.steady().is_none_or(|phase| phase.graph.is_one_job()) || trace.processes_with_work().len() < 2 {
         return Vec::new();
     }
     let mut launched = Tally::default();
@@ -87,7 +87,7 @@ impl JudgedProcess {
         let (conclusion, measures) = conclude(&inputs)?;
         let steady_count = measures.iterations.map_or(0, |iterations| iterations.steady_count);
         let main_loop = ProcessLoop { pid: process.pid, steady_s: inputs.steady_span().len().seconds(), steady_count };
-        Ok(Self { main_loop, busy_share: run.main_loop().map_or(0.0, |phase| phase.busy_share()), conclusion })
+        Ok(Self { main_loop, busy_share: run.steady().map_or(0.0, |phase| phase.busy_share()), conclusion })
     }
 
     /// The process's stalls that are worth fixing, in its own order.
@@ -106,7 +106,8 @@ impl JudgedProcess {
     /// One of the process's stalls, as the report of the whole trace lists it.
     fn listed(&self, stall: &WordedFinding) -> WordedFinding {
         let title = format!("In process {}, {}", self.main_loop.pid, words::uncapitalised(&stall.title));
-        WordedFinding { title, process: Some(self.main_loop), ..stall.clone() }
+        let step = stall.step.clone().map(|step| Step { by_phase: Vec::new(), ..step });
+        WordedFinding { title, process: Some(self.main_loop), phases: Vec::new(), step, ..stall.clone() }
     }
 
     fn in_words(&self) -> String {
@@ -139,6 +140,9 @@ fn with_stalls_of(mut jobs: Vec<JudgedProcess>, mut whole: Conclusion) -> Conclu
         whole.headline = whole.findings[0].title.clone();
         whole.record_next = jobs[0].conclusion.record_next.clone();
         whole.cure = None;
+    }
+    for (number, step) in whole.findings.iter_mut().filter_map(|finding| finding.step.as_mut()).enumerate() {
+        step.number = number;
     }
     let lead = whole.findings.iter().position(|finding| old_lead.is_none_or(|code| finding.code == code));
     Conclusion { verdict: Verdict::Stalled, lead, all_fixes: None, summary: summary(&jobs), ..whole }

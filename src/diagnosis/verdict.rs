@@ -4,12 +4,12 @@ use super::measures::Measures;
 use super::notes::{all_notes, how_to_place};
 use super::worded::WordedFinding;
 use super::{Note, gpu_limit, headline, next_step};
-use crate::base::{BUSY_ENOUGH, Duration, ratio, words};
-use crate::causes::{CauseFlags, Code};
+use crate::base::{BUSY_ENOUGH, Duration, ratio};
+use crate::causes::{CauseFlags, Code, Recurrence};
 use crate::inputs::{Diagnosed, Idle, Inputs, NextRecording, Run};
-use crate::locate::{Locator, can_place};
+use crate::locate::{Locator, NamedPhase, can_place};
 use crate::phases::IterationStats;
-use crate::plan::{Finding, FixPlan, Saving, SelfCheck, Unfinished, order};
+use crate::plan::{Finding, FixPlan, SelfCheck, Step, Unfinished, order};
 use crate::timeline::Fix;
 use crate::trace::{Pattern, WorkKind};
 use anyhow::Result;
@@ -25,7 +25,7 @@ pub enum Verdict {
     Inconclusive,
 }
 
-/// The loop as it would be with every fix made.
+/// The steady state as it would be with every fix of the plan made, in the run as recorded.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct AllFixes {
@@ -34,11 +34,15 @@ pub struct AllFixes {
     pub limit: String,
 }
 
-/// The fix for the finding that leads the report, and its saving.
+/// The fixes of the plan, for a report to draw the run as it would be with them.
+#[derive(Default)]
 pub struct Cure {
-    /// What the report says that the fix saves, or saves at least.
+    /// What the fixes save together in the run as recorded.
     pub saving: Duration,
-    pub fix: Fix,
+    /// The fixes that are replayed, in the plan's order.
+    pub replayed: Vec<Fix>,
+    /// The fixes of start-up, each with its saving.
+    pub start_ups: Vec<(Fix, Duration)>,
 }
 
 /// All that a diagnosis concludes. A conclusion borrows nothing from its trace, and so can outlive it.
@@ -78,7 +82,7 @@ pub fn conclude(inputs: &Inputs) -> Result<(Conclusion, Measures)> {
     let diagnosed = diagnosed(inputs, &plan, verdict);
     let mut conclusion = Conclusion {
         verdict,
-        findings: word_findings(inputs.run, &plan)?,
+        findings: word_findings(inputs.run, &plan, &measures.phases)?,
         lead: choose_lead(inputs, &plan, &diagnosed),
         summary: input_sentences(inputs, &diagnosed, &measures),
         all_fixes: all_fixes(inputs.run, &plan, &measures),
@@ -88,13 +92,12 @@ pub fn conclude(inputs: &Inputs) -> Result<(Conclusion, Measures)> {
     };
     conclusion.headline = headline::choose(inputs, &plan, &diagnosed, &conclusion);
     gpu_limit::add_to_summary(inputs, &measures, &mut conclusion);
-    conclusion.summary.extend(all_fixes_in_words(inputs.run, &plan, conclusion.all_fixes.as_ref()));
     next_step::add(inputs, &plan, &measures, &mut conclusion);
-    let leader = conclusion.lead.and_then(|lead| plan.stalls.into_iter().chain(plan.gpu_findings).nth(lead));
-    if leader.as_ref().is_some_and(|leader| leader.detection.has_a_line) {
+    let leader = conclusion.lead.and_then(|lead| plan.stalls.iter().chain(&plan.gpu_findings).nth(lead));
+    if leader.is_some_and(|leader| leader.detection.has_a_line) {
         conclusion.notes.extend(conclusion.leader().and_then(|leader| how_to_place(inputs.run.trace, leader)));
     }
-    conclusion.cure = leader.and_then(cure);
+    conclusion.cure = cure(plan);
     Ok((conclusion, measures))
 }
 
@@ -115,16 +118,27 @@ fn choose_lead(inputs: &Inputs, plan: &FixPlan, diagnosed: &Diagnosed) -> Option
     plan.lead.or_else(|| order::leading_hint(inputs, &plan.stalls))
 }
 
-fn cure(Finding { price, detection, .. }: Finding) -> Option<Cure> {
-    Some(Cure { saving: price.known().or(price.estimate.map(|estimate| estimate.alone.low))?, fix: detection.fix? })
+fn cure(plan: FixPlan) -> Option<Cure> {
+    let findings = plan.stalls.into_iter().chain(plan.gpu_findings);
+    let mut steps: Vec<(Step, Fix)> = findings.filter_map(|finding| finding.step.zip(finding.detection.fix)).collect();
+    steps.sort_by_key(|(step, _)| step.number);
+    let mut cure = Cure::default();
+    for (step, fix) in steps.into_iter().filter(|(step, _)| step.saving.is_some()) {
+        cure.saving += step.recorded;
+        match fix.start_up_stretches() {
+            Some(_) => cure.start_ups.push((fix, step.recorded)),
+            None => cure.replayed.push(fix),
+        }
+    }
+    if cure.saving.is_positive() { Some(cure) } else { None }
 }
 
-fn word_findings(run: &Run, plan: &FixPlan) -> Result<Vec<WordedFinding>> {
-    let phase = run.main_loop().filter(|_| can_place(run.trace));
+fn word_findings(run: &Run, plan: &FixPlan, phases: &[NamedPhase]) -> Result<Vec<WordedFinding>> {
+    let phase = run.steady().filter(|_| can_place(run.trace));
     let locator = phase.map(|phase| Locator::new(phase.timeline, &run.tables));
     let findings: Vec<&Finding> = plan.stalls.iter().chain(&plan.gpu_findings).collect();
     let code_above = |at: usize| at.checked_sub(1).map(|above| findings[above].code);
-    let word = |at: usize| WordedFinding::new(run.trace, findings[at], code_above(at), locator.as_ref());
+    let word = |at: usize| WordedFinding::new(run.trace, findings[at], code_above(at), locator.as_ref(), phases);
     (0..findings.len()).into_par_iter().map(word).collect()
 }
 
@@ -149,15 +163,19 @@ fn input_sentences(inputs: &Inputs, diagnosed: &Diagnosed, measures: &Measures) 
     sentences.concat()
 }
 
-/// The length of the loop with every fix made, and what limits it then. `None` if any saving is withheld.
+/// The length of the steady state with the plan's fixes made, and what limits it then. `None` if none was replayed.
 fn all_fixes(run: &Run, plan: &FixPlan, measures: &Measures) -> Option<AllFixes> {
-    if plan.stalls.iter().any(|stall| stall.price.saving == Saving::Withheld) {
-        return None;
-    }
-    let phase = run.main_loop()?;
-    let steady = (phase.time() - plan.together?).or_zero();
+    let phase = run.replayable_loop()?;
+    let is_steady = |finding: &&Finding| finding.recurrence() == Recurrence::Steady && finding.fix().is_some();
+    let saving_of = |findings: &[Finding]| {
+        let steps = findings.iter().filter(is_steady).filter_map(|finding| finding.step.as_ref());
+        steps.map(|step| step.recorded).sum::<Duration>()
+    };
+    let in_kernels = saving_of(&plan.gpu_findings);
+    let saving = Some(saving_of(&plan.stalls) + in_kernels).filter(|saving| saving.is_positive())?;
+    let steady = (phase.time() - saving).or_zero();
     let transfers = phase.mean_time(|gpu| &gpu.transferring);
-    let computing = phase.worked() - transfers;
+    let computing = phase.worked() - transfers - in_kernels;
     let transfers = if plan.has(Code::ExposedCommunication) { Duration::ZERO } else { transfers };
     let is_gpu_bound = ratio(computing + transfers, steady) >= BUSY_ENOUGH;
     let speeds_up_copies = plan.stalls.iter().any(|stall| stall.code.has(CauseFlags::SLOWS_COPIES));
@@ -171,14 +189,4 @@ fn all_fixes(run: &Run, plan: &FixPlan, measures: &Measures) -> Option<AllFixes>
         _ => "the launches, waits and host time that are left".to_owned(),
     };
     Some(AllFixes { steady_s: steady.seconds(), limit })
-}
-
-/// The summary's sentence on all the fixes together, for a loop with several replayed fixes.
-fn all_fixes_in_words(run: &Run, plan: &FixPlan, all_fixes: Option<&AllFixes>) -> Option<String> {
-    let AllFixes { steady_s, limit } = all_fixes?;
-    if plan.stalls.iter().filter_map(Finding::replayed_fix).count() < 2 || !run.main_loop()?.is_real_loop() {
-        return None;
-    }
-    let steady = words::time_s(*steady_s);
-    Some(format!("Savings do not add. With all fixes the loop would take about {steady}, limited by {limit}."))
 }

@@ -1,10 +1,11 @@
 //! Puts a finding into words, once it has been priced and ranked.
 
-use crate::base::{CountAndTime, Duration, words};
+use crate::base::{CountAndTime, Duration, WORTH_SHOWING, ratio, words};
 use crate::causes::{Code, Confidence, Example, Explanation, Fact, MarkLane, Recurrence, advise};
 use crate::locate::place::{Place, StackBranch};
-use crate::locate::{Locator, SourceLocations};
-use crate::plan::{Finding, Price, Role};
+use crate::locate::{Locator, NamedPhase, SourceLocations};
+use crate::phases::{PhaseId, PhaseKind};
+use crate::plan::{Finding, Price, Role, Step};
 use crate::trace::Trace;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
@@ -28,6 +29,9 @@ pub struct WordedFinding {
     pub role: Role<Code>,
     pub symptoms: Vec<Code>,
     pub process: Option<ProcessLoop>,
+    /// The phases that show the cause, the costliest first.
+    pub phases: Vec<PhaseId>,
+    pub step: Option<Step>,
     pub title: String,
     pub evidence: Vec<String>,
     pub facts: Vec<Fact>,
@@ -40,8 +44,25 @@ pub struct WordedFinding {
 impl WordedFinding {
     /// `above` is the cause that the report lists just before this one. `locator` is `None` where the trace cannot tie
     /// time to a place in the program.
-    pub fn new(trace: &Trace, finding: &Finding, above: Option<Code>, locator: Option<&Locator>) -> Result<Self> {
-        let Explanation { mut wording, tips, blame } = (finding.detection.explain)();
+    pub fn new(
+        trace: &Trace,
+        finding: &Finding,
+        above: Option<Code>,
+        locator: Option<&Locator>,
+        named: &[NamedPhase],
+    ) -> Result<Self> {
+        let Explanation { mut wording, tips, mut blame } = (finding.detection.explain)();
+        let shown_in = savings_by_phase(finding);
+        for other in finding
+            .elsewhere
+            .iter()
+            .filter(|other| other.phase.is_some_and(|phase| shown_in.iter().any(|(id, _)| *id == phase.id)))
+        {
+            blame.add((other.explain)().blame);
+        }
+        if let Some(sentence) = phases_in_words(finding, &shown_in, named) {
+            wording.evidence.insert(wording.evidence.len().min(1), sentence);
+        }
         let mut advice = advise(tips, trace);
         if let Some((code, explain)) = &finding.inner {
             let inner = explain();
@@ -72,6 +93,8 @@ impl WordedFinding {
             role: finding.role,
             symptoms: finding.symptoms.clone(),
             process: None,
+            phases: shown_in.iter().map(|(id, _)| *id).collect(),
+            step: finding.step.clone(),
             title: wording.title.unwrap_or(finding.code.cause().page.title.into()).into_owned(),
             evidence: wording.evidence,
             facts: wording.facts,
@@ -86,6 +109,34 @@ impl WordedFinding {
     pub fn is_stall(&self) -> bool {
         self.price.estimate.is_none()
     }
+}
+
+/// The phases that show a finding, each with what the fix saves there. Those with next to nothing are left out.
+fn savings_by_phase(finding: &Finding) -> Vec<(PhaseId, Duration)> {
+    let replayed = finding.replayed_fix().filter(|_| !finding.elsewhere.is_empty());
+    let gains =
+        replayed.zip(finding.detection.phase).and_then(|(fix, phase)| phase.gains(&[fix]).ok()).unwrap_or_default();
+    let all = finding.phases().map(|phase| (phase.id, gains.of(&phase)));
+    all.filter(|(_, gain)| *gain >= gains.total().scaled(WORTH_SHOWING)).collect()
+}
+
+/// In a run of several loops: which of them the evidence is about, and what the fix saves in the others.
+fn phases_in_words(finding: &Finding, shown_in: &[(PhaseId, Duration)], named: &[NamedPhase]) -> Option<String> {
+    let phase = finding.phases().next().filter(|_| finding.replayed_fix().is_some())?;
+    if phase.is_judged() && phase.tree.of_kind(phase.timeline, PhaseKind::Loop).count() < 2 {
+        return None;
+    }
+    let label = |id: PhaseId| named.iter().find(|phase| phase.id == id).map(|phase| format!("\"{}\"", phase.label));
+    let with_saving = |(id, saving): &(PhaseId, Duration)| match label(*id)? {
+        label if saving.is_positive() && finding.price.at_worst.is_none() => {
+            Some(format!("{label} (by {})", words::time(*saving)))
+        }
+        label => Some(label),
+    };
+    let others: Vec<String> = shown_in.iter().skip(1).filter_map(with_saving).collect();
+    let also =
+        if others.is_empty() { String::new() } else { format!(" The same fix shortens {}.", words::list(&others, 3)) };
+    Some(format!("That is in {}.{also}", label(phase.id)?))
 }
 
 /// Adds to the label of each mark in an example the place in the program that the mark stands for.
@@ -143,6 +194,13 @@ fn role_in_words(finding: &Finding, above: Option<Code>) -> Option<String> {
 fn saving_per_iteration(finding: &Finding) -> Option<Duration> {
     let mut saving = finding.price.known()?;
     let phase = finding.detection.phase?;
+    // Only a part of the saving may come out of the loop whose iterations are counted.
+    let counted = if phase.kind() == PhaseKind::Run { phase.tree.main_loop(phase.timeline) } else { phase };
+    if phase.tree.of_kind(phase.timeline, PhaseKind::Loop).count() > 1
+        && let Some(Ok(gains)) = finding.replayed_fix().map(|fix| phase.gains(&[fix]))
+    {
+        saving = saving.scaled(ratio(gains.of(&counted), gains.total()));
+    }
     let iterations: CountAndTime = phase.steady_iterations().map(|iteration| iteration.span.len()).collect();
     // The loop may hold more than its iterations, and then they have only their share of the saving.
     if saving > iterations.time {

@@ -174,7 +174,7 @@ impl<'a> Inputs<'a> {
 
     /// The stretch that a report calls the steady state.
     pub fn steady_span(&self) -> Span {
-        let Some(phase) = self.run.main_loop() else { return self.run.extent };
+        let Some(phase) = self.run.steady() else { return self.run.extent };
         match (self.samples(), phase.iterations) {
             (Some(samples), _) => samples.judged,
             // With no GPU work to find the loop by, it is whatever follows the first iteration.

@@ -1,15 +1,15 @@
 //! A trace, and all that is worked out from it before any cause is sought.
 
 use super::Unprofiled;
-use crate::base::Span;
-use crate::phases::{GpuWork, KernelGroups, PhaseTree, PhaseView};
+use crate::base::{Span, SpanSet};
+use crate::phases::{GpuWork, KernelGroups, PhaseTree, PhaseView, unpaced_waits};
 use crate::timeline::Timeline;
 use crate::trace::{Tables, Totals, Trace};
 use anyhow::Result;
 
 pub struct Run<'t> {
     pub trace: &'t Trace,
-    /// The span from the first event or sample to the last.
+    /// The run from its launch to its exit, as far as it was recorded.
     pub extent: Span,
     pub tables: Tables,
     pub totals: Totals,
@@ -25,32 +25,46 @@ impl<'t> Run<'t> {
     pub fn new(trace: &'t Trace) -> Result<Self> {
         let extent = trace.extent().or(trace.board.extent());
         let phase = |extent: Span| {
-            let timeline = Timeline::new(trace);
+            let mut timeline = Timeline::new(trace);
             let phases = PhaseTree::new(&timeline, extent);
+            timeline.gaps.set_unpaced(unpaced_waits(&timeline, &phases));
             (timeline, phases)
         };
         let (phased, tables) = rayon::join(|| extent.map(phase), || Tables::new(trace));
         let tables = tables?;
         let totals = Totals::new(trace, phased.as_ref().map(|(timeline, _)| timeline.busy.gpus).unwrap_or_default());
         let listed_kernels = if trace.ops.is_empty() { Some(KernelGroups::of_table(trace, &tables.ops)) } else { None };
-        Ok(Self { trace, extent: extent.unwrap_or_default(), tables, totals, unprofiled: None, phased, listed_kernels })
+        let extent = phased.as_ref().map(|(_, phases)| phases.extent).unwrap_or_default();
+        Ok(Self { trace, extent, tables, totals, unprofiled: None, phased, listed_kernels })
     }
 
-    /// The loop that the verdict is about. `None` for a pasted table.
+    /// Has the verdict be about `spans` alone.
+    pub fn focus_on(&mut self, spans: &SpanSet) {
+        if let Some((timeline, phases)) = &mut self.phased {
+            phases.focus_on(timeline, spans);
+        }
+    }
+
+    /// The steady state, which the verdict is about: all the loops as one. `None` for a pasted table.
+    pub fn steady(&self) -> Option<PhaseView<'_>> {
+        self.phased.as_ref().map(|(timeline, phases)| phases.steady(timeline))
+    }
+
+    /// The loop that takes longest, whose iterations a report counts.
     pub fn main_loop(&self) -> Option<PhaseView<'_>> {
         self.phased.as_ref().map(|(timeline, phases)| phases.main_loop(timeline))
     }
 
-    /// The main loop, if fixes can be priced by replaying it.
+    /// The steady state, if fixes can be priced by replaying it.
     pub fn replayable_loop(&self) -> Option<PhaseView<'_>> {
-        self.main_loop().filter(|phase| phase.timeline.is_replayable())
+        self.steady().filter(|phase| phase.timeline.is_replayable())
     }
 
-    /// The kernels of the main loop, or else those of a pasted table.
+    /// The kernels of the steady state, or else those of a pasted table.
     pub fn gpu_work(&self) -> GpuWork<'_> {
         match &self.listed_kernels {
             Some(kernels) => GpuWork { trace: self.trace, kernels, phase: None },
-            None => self.main_loop().expect("operations lie on a clock").gpu_work(),
+            None => self.steady().expect("operations lie on a clock").gpu_work(),
         }
     }
 }

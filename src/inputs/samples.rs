@@ -46,7 +46,7 @@ struct RunningSamples {
 
 impl<'a> Samples<'a> {
     pub fn of(run: &'a Run) -> Result<Option<Self>> {
-        let (Some(mut samples), Some(phase)) = (Self::without_places(run), run.main_loop()) else { return Ok(None) };
+        let (Some(mut samples), Some(phase)) = (Self::without_places(run), run.steady()) else { return Ok(None) };
         let blame = [BlamedSpan::stretch(samples.feeder, samples.judged)].into_iter().collect();
         samples.places = Locator::new(phase.timeline, &run.tables).locate(blame)?.places(run.trace);
         Ok(Some(samples))

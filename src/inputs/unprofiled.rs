@@ -163,16 +163,16 @@ impl Retimed {
     }
 }
 
-/// Finds the least host speedup that shortens the loop to the share `wanted` of its length. Returns the replay's
+/// Finds the least host speedup that shortens the main loop to the share `wanted` of its length. Returns the replay's
 /// schedule and the share reached. Calls are sped up first, and other host code only for what calls cannot explain.
 fn fit(phase: &PhaseView, wanted: f64) -> Option<(Schedule, f64)> {
     if wanted >= 1.0 {
         return None;
     }
     let aside = &move_helpers_aside(phase);
-    let unchanged = phase.timeline.end_with(&[]).ok()?;
-    let share =
-        |fix: &Fix| phase.timeline.end_with(&[aside, fix]).map_or(1.0, |end| 1.0 - phase.share(unchanged - end));
+    phase.replayed_end().ok()?;
+    let main_loop = phase.tree.main_loop(phase.timeline);
+    let share = |fix: &Fix| phase.gains(&[aside, fix]).map_or(1.0, |gains| 1.0 - main_loop.share(gains.of(&main_loop)));
     // A speedup of 0 is the run as recorded, 1 has the quickest calls, and 2 has the quickest other host code too.
     let fix_at = |speedup: f64| {
         let towards = |least: f64, part: f64| 1.0 - (1.0 - least) * part.clamp(0.0, 1.0);

@@ -150,6 +150,15 @@ pub struct Blame {
     pub ranks: Option<usize>,
 }
 
+impl Blame {
+    /// Adds what another phase blames the same cause on.
+    pub fn add(&mut self, other: Self) {
+        self.spans.list.extend(other.spans.list);
+        self.holders.list.extend(other.holders.list);
+        self.usual.list.extend(other.usual.list);
+    }
+}
+
 impl FromIterator<BlamedSpan> for Blame {
     fn from_iter<I: IntoIterator<Item = BlamedSpan>>(spans: I) -> Self {
         Self { spans: spans.into_iter().collect(), ..Self::default() }

@@ -3,6 +3,7 @@
 mod blamed_spans;
 mod key;
 mod operators;
+mod phase_names;
 pub mod place;
 mod source_locations;
 mod stack_times;
@@ -11,4 +12,5 @@ mod tree;
 
 pub use blamed_spans::{Blame, BlamedSpan, BlamedSpans};
 pub use operators::{Launcher, OperatorTables};
+pub use phase_names::NamedPhase;
 pub use source_locations::{Locator, SourceLocations, can_place};

@@ -62,7 +62,7 @@ fn owner_of_lambda(function: &str) -> Option<&str> {
 }
 
 /// The name to show for a frame's function. A C++ function keeps its class or namespace, and loses its parameters.
-fn function(trace: &Trace, frame: Frame) -> Option<String> {
+pub(super) fn function_name(trace: &Trace, frame: Frame) -> Option<String> {
     let full = trace.shown(frame.function?);
     if frame.kind != FrameKind::Native {
         return Some(words::cut(full, LONGEST_NAME));
@@ -89,7 +89,7 @@ impl Place {
         let range = |name: Name| words::cut(unnumbered(trace.shown(name)), LONGEST_NAME);
         let mut new = Self { time_s: place.time.seconds(), holds, ..Self::default() };
         new.function = match place.key {
-            LocationKey::Code(frame) => function(trace, frame).unwrap_or_default(),
+            LocationKey::Code(frame) => function_name(trace, frame).unwrap_or_default(),
             LocationKey::Operator(name) | LocationKey::Library(name) => shown(trace, name),
             LocationKey::Range(name) => range(name),
             LocationKey::Interpreter => "Python code".to_owned(),
@@ -101,7 +101,7 @@ impl Place {
             new.file = frame.file.map(|file| shown(trace, file));
             new.line = frame.line;
             new.line_begins_function = frame.kind == FrameKind::Function;
-            let native = |name| function(trace, Frame { function: Some(name), ..Frame::default() });
+            let native = |name| function_name(trace, Frame { function: Some(name), ..Frame::default() });
             let callee = |name| if frame.is_python() { Some(shown(trace, name)) } else { native(name) };
             new.calls = place.callee.and_then(callee);
         }
@@ -194,7 +194,7 @@ pub struct StackFrame {
 pub fn frame_in_words(trace: &Trace, frame: Frame) -> String {
     let file = frame.file.map(|file| shown(trace, file));
     let library = frame.library.map(|library| shown(trace, library));
-    match (function(trace, frame), with_line(file.as_deref(), frame.line), library) {
+    match (function_name(trace, frame), with_line(file.as_deref(), frame.line), library) {
         (Some(class), ..) if frame.kind == FrameKind::Module => format!("module {class}"),
         (Some(function), Some(line), _) if frame.kind == FrameKind::Function => format!("{function} defined at {line}"),
         (Some(function), Some(line), _) => format!("{line} in {function}"),

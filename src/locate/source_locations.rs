@@ -33,9 +33,9 @@ pub struct Locator<'a> {
 #[derive(Default)]
 pub struct LocationGroup {
     blamed: BlamedSpans,
-    stack_times: Vec<StackTime>,
+    pub(super) stack_times: Vec<StackTime>,
     /// The time at each place, the costliest first.
-    places: Vec<LocatedTime>,
+    pub(super) places: Vec<LocatedTime>,
     /// The part of the blamed time that a rank which is on time has too.
     usual: Duration,
 }
@@ -60,7 +60,7 @@ impl<'a> Locator<'a> {
         Self { graph: &timeline.graph, kernels: KernelNames::new(timeline.trace, &tables.ops) }
     }
 
-    fn group(&self, blamed: BlamedSpans) -> Result<LocationGroup> {
+    pub(super) fn group(&self, blamed: BlamedSpans) -> Result<LocationGroup> {
         let stack_times = stack_times(self.graph, &blamed);
         let places = time_by_location(self.graph.trace, &self.kernels, &stack_times)?;
         Ok(LocationGroup { blamed, stack_times, places, usual: Duration::ZERO })

@@ -1,7 +1,7 @@
 //! Moves the steady state's ends to those of the loop: past loading, allocating after a warm-up and checking results.
 
-use super::Iterations;
-use crate::base::{Counts, Duration, Instant, Span, SpanSet, median};
+use super::{IterationOrigin, Iterations};
+use crate::base::{BUSY_ENOUGH, Counts, Duration, Instant, Span, SpanSet, median, ratio};
 use crate::catalog::CallKind;
 use crate::timeline::{DependencyGraph, RankId};
 use crate::trace::{Captured, Name, OpId, OpKind, Process};
@@ -41,6 +41,32 @@ pub fn begins_behind_unseen_work(graph: &DependencyGraph) -> bool {
     let before = host.by_start.iter().take_while(|call| graph.span(**call).start < graph.trace.ops.span[first].start);
     let syncs = before.filter(|call| graph.kind(**call).is_sync()).map(|call| graph.self_time(*call));
     syncs.chain([graph.lag(first)]).any(|wait| wait > UNSEEN_IN_SHORT_LAGS * graph.latency.short_lag)
+}
+
+/// Whether the GPU is kept busy until `until` by work that was launched before the capture began.
+pub fn begins_with_queued_work(graph: &DependencyGraph, busy: &SpanSet, until: Instant) -> bool {
+    let lead = Span::new(busy.extent().unwrap_or_default().start, until);
+    let is_queued = ops_starting_in(graph, lead).iter().all(|op| graph.host.launcher[*op].is_none());
+    is_queued && ratio(busy.within(lead), lead.len()) >= BUSY_ENOUGH
+}
+
+/// The operations that start in `span`, by start.
+pub fn ops_starting_in<'g>(graph: &'g DependencyGraph, span: Span) -> &'g [OpId] {
+    let order = &graph.host.ops_by_start;
+    let later = &order[order.partition_point(|op| graph.trace.ops.span[*op].start < span.start)..];
+    &later[..later.partition_point(|op| graph.trace.ops.span[*op].start < span.end)]
+}
+
+/// Whether a framework's repeats are a model being loaded: each uploads a tensor, and at most converts it.
+pub fn loads_a_model(graph: &DependencyGraph, iterations: &Iterations) -> bool {
+    let ops = &graph.trace.ops;
+    let extent = iterations.list[0].span.hull(iterations.list[iterations.list.len() - 1].span);
+    let of_kind = |kind: OpKind| ops_starting_in(graph, extent).iter().filter(move |op| ops.kind[**op] == kind);
+    let time_of = |kind: OpKind| of_kind(kind).map(|op| ops.span[*op].len()).sum::<Duration>();
+    graph.trace.platform.may_be_python()
+        && iterations.origin == IterationOrigin::Sequence
+        && of_kind(OpKind::Kernel).count() <= 2 * of_kind(OpKind::Upload).count()
+        && time_of(OpKind::Upload) > time_of(OpKind::Kernel) + time_of(OpKind::Download)
 }
 
 /// The start of the first iteration, if all before it in `window` is a model being loaded: uploads, and next to no
@@ -124,7 +150,7 @@ fn around<'g>(graph: &'g DependencyGraph, hole: Span) -> (&'g [OpId], &'g [OpId]
 }
 
 /// When the call began that ended an idle stretch.
-fn resumed(graph: &DependencyGraph, hole: Span) -> Option<Instant> {
+pub fn resumed(graph: &DependencyGraph, hole: Span) -> Option<Instant> {
     let call = graph.host.launcher[*around(graph, hole).1.first()?]?;
     Some(graph.span(call).start.clamp(hole.start, hole.end))
 }

@@ -1,12 +1,22 @@
-//! Cuts a run into phases: set-up, the loop and exit. A cause looks at one phase at a time, through a `PhaseView`.
+//! Cuts a run into phases, from its launch to its exit. A cause looks at one phase at a time, through a `PhaseView`.
+//!
+//! The loops are found first (`iterations`) and given their spans (`loop_phases`). The time that is left is then
+//! divided by what fills it (`outside_loops`).
 
 mod account;
+mod children;
 mod first_use;
+mod gains;
+mod host_stretches;
 mod iteration_stats;
 mod iterations;
 mod kernels;
 mod lateness;
 mod loop_bounds;
+mod loop_phases;
+mod outside_loops;
+mod pauses;
+mod phase;
 mod recompiles;
 mod searches;
 mod start_up;
@@ -16,126 +26,187 @@ mod view;
 
 pub use account::time_account;
 pub use first_use::FirstUse;
+pub use host_stretches::main_thread;
 pub use iteration_stats::{IterationCounts, IterationSource, IterationStats, iteration_stats, plotted_times};
 pub use iterations::{IterationOrigin, Iterations, may_be_layers, unnumbered};
 pub use kernels::{
     FamilyEntry, Fill, GpuWork, KernelChain, KernelGroup, KernelGroups, Members, chains, families, room_beside_others,
 };
 pub use lateness::{Excess, LateReason, Lateness, RankCollectives, Round, collective_table};
+pub use pauses::unpaced_waits;
+pub use phase::{PhaseId, PhaseKind, Purpose};
 pub use view::PhaseView;
 
-use crate::base::{Column, IdRanges, Instant, NEARLY_ALL_START_UP, ORDINARY_START_UP, Span, id, ratio};
-use crate::timeline::{DependencyGraph, HostCallId, Timeline};
-use crate::trace::OpId;
-use recompiles::Recompiles;
-use start_up::{StartUp, split_run};
-use std::collections::BTreeSet;
+use crate::base::{Column, Duration, NEARLY_ALL_START_UP, ORDINARY_START_UP, Span, SpanSet, ratio};
+use crate::timeline::Timeline;
+use crate::trace::OpKind;
+use gains::Stretches;
+use phase::Phase;
+use start_up::StartUp;
 
-id! { PhaseId }
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum PhaseKind {
-    /// The root of the tree. It lists no calls or operations itself, so its detectors read the whole trace.
-    #[default]
-    Run,
-    /// What comes before the loop, and is paid once.
-    SetUp,
-    /// What is paid in every iteration. In a run that repeats nothing, it is the GPU's work after set-up.
-    Loop,
-    /// What follows the loop: checking results and cleaning up.
-    Exit,
-}
-
-#[derive(Default)]
-struct Phase {
-    kind: PhaseKind,
-    parent: Option<PhaseId>,
-    /// At least one span, in order. A phase that the run lacks has one of no length.
-    spans: Vec<Span>,
-    /// The calls that the phase pays for. One-time work and compiling inside a loop are left out.
-    calls: IdRanges<HostCallId>,
-    /// The operations that run in the phase, in whole or in part.
-    ops: IdRanges<OpId>,
-    kernels: KernelGroups,
-    iterations: Option<Iterations>,
-    recompiles: Option<Recompiles>,
-    lateness: Option<Lateness>,
-}
-
-impl Phase {
-    /// A child of the root with all the calls that begin in `spans`.
-    fn leaf(graph: &DependencyGraph, kind: PhaseKind, spans: Vec<Span>) -> Self {
-        let DependencyGraph { trace, host, links, .. } = graph;
-        let mut calls = Vec::new();
-        let mut ops = Vec::new();
-        for &Span { start, end } in &spans {
-            for on_thread in trace.threads.ids().map(|thread| host.of_thread(thread)) {
-                calls.push(on_thread.narrowed(|id| graph.span(id).start < start, |id| graph.span(id).start >= end));
-            }
-            for on_stream in trace.streams.ids().map(|stream| trace.ops_on(stream)) {
-                ops.push(on_stream.narrowed(|op| links.finish_of(op) < start, |op| trace.ops.span[op].start > end));
-            }
-        }
-        let calls = calls.into_iter().collect();
-        let ops = ops.into_iter().collect();
-        let mut phase = Self { kind, parent: Some(PhaseId::default()), spans, calls, ops, ..Self::default() };
-        phase.kernels = KernelGroups::of_ops(graph, phase.ops.clone(), |op| phase.contains(op.middle()));
-        phase
-    }
-
-    fn contains(&self, time: Instant) -> bool {
-        self.spans.get(self.spans.partition_point(|span| span.end < time)).is_some_and(|span| span.start <= time)
-    }
-}
-
-/// A run's phases. The leaves cover the whole run, and do not overlap.
+/// A run's phases. Those with no parent cover the whole run and do not overlap, and a child lies inside its parent.
 pub struct PhaseTree {
-    /// The root comes first.
+    /// The whole run comes first, and is no parent. The phases that follow are in the order in which they begin, each
+    /// followed by its children.
     phases: Column<PhaseId, Phase>,
-    /// The span from the first event of the run to the last.
+    /// The phases that the verdict is about: the loops, and any one-off work that keeps the GPU as busy as they do.
+    judged: Vec<PhaseId>,
+    /// A phase that holds all of `judged`.
+    steady: PhaseId,
+    /// The loop that takes longest, or else `steady`.
+    main: PhaseId,
+    stretches: Stretches,
+    /// The run from its launch to its exit, as far as it was recorded.
     pub extent: Span,
     pub start_up: StartUp,
-    /// Whether set-up is longer than an ordinary start-up, and many times as long as the loop.
+    /// Whether CUDA's start-up is longer than an ordinary one, and many times as long as what follows.
     pub is_nearly_all_start_up: bool,
+    /// The user chose a part of the run, and causes are sought there alone.
+    pub is_focused: bool,
 }
 
 impl PhaseTree {
-    pub fn new(timeline: &Timeline, extent: Span) -> Self {
-        let graph = &timeline.graph;
-        let (start_up, main_loop) = split_run(timeline, extent);
-        let span = main_loop.spans[0];
+    /// `events` is the span of the run's calls, operations and ranges.
+    pub fn new(timeline: &Timeline, events: Span) -> Self {
+        let (start_up, loops) = loop_phases::find(timeline, events);
         // A loop may begin at the profiler's own start, which is no event.
-        let run = extent.hull(span);
-        let set_up = Span::new(run.start, span.start);
+        let spans = loops.phases.iter().flat_map(|(phase, _)| &phase.spans).copied();
+        let extent = spans.fold(timeline.trace.lifetime(events), Span::hull);
+        let others = outside_loops::phases(timeline, extent, &start_up, &loops);
+        let mut top: Vec<(Phase, Vec<Phase>)> = others.into_iter().map(|phase| (phase, Vec::new())).collect();
+        for (phase, inner) in loops.phases {
+            let children = children::of_loop(timeline, &phase, inner);
+            top.push((phase, children));
+        }
+        top.sort_by_key(|(phase, _)| phase.spans[0]);
+        let mut phases: Column<PhaseId, Phase> = vec![Phase::new(Purpose::WholeRun, vec![extent])].into();
+        for (phase, children) in top {
+            let mut parent = phases.push_and_get_key(phase);
+            for child in children {
+                let is_loop = child.purpose.kind() == PhaseKind::Loop;
+                let id = phases.push_and_get_key(Phase { parent: Some(parent), ..child });
+                parent = if is_loop { id } else { parent };
+            }
+        }
+        let whole = PhaseId::default();
+        let mut tree = Self {
+            phases,
+            judged: Vec::new(),
+            steady: whole,
+            main: whole,
+            stretches: Stretches::default(),
+            extent,
+            start_up,
+            is_nearly_all_start_up: false,
+            is_focused: false,
+        };
+        assert!(tree.is_covered(), "the phases with no parent cover the whole run");
+        let judged = tree.phases_to_judge(timeline);
+        tree.judge(timeline, judged, vec![events]);
+        let steady = tree.steady(timeline).extent();
+        let set_up = Span::new(events.start, steady.start);
         let unprofiled_set_up = set_up.len() - timeline.gaps.overhead.within(set_up);
-        let is_nearly_all_start_up = unprofiled_set_up > ORDINARY_START_UP
-            && ratio(unprofiled_set_up, unprofiled_set_up + span.len()) >= NEARLY_ALL_START_UP;
-        let phases = vec![
-            Phase { spans: vec![run], ..Phase::default() },
-            Phase::leaf(graph, PhaseKind::SetUp, vec![set_up]),
-            main_loop,
-            Phase::leaf(graph, PhaseKind::Exit, vec![Span::new(span.end, run.end)]),
-        ];
-        let tree = Self { phases: phases.into(), extent, start_up, is_nearly_all_start_up };
-        assert!(tree.leaves_cover(run), "the leaf phases cover the whole run");
+        tree.is_nearly_all_start_up = unprofiled_set_up > ORDINARY_START_UP
+            && ratio(unprofiled_set_up, unprofiled_set_up + steady.len()) >= NEARLY_ALL_START_UP;
         tree
     }
 
-    fn leaves_cover(&self, run: Span) -> bool {
-        let parents: BTreeSet<PhaseId> = self.phases.iter().filter_map(|phase| phase.parent).collect();
-        let leaves = self.phases.iter_enumerated().filter(|(id, _)| !parents.contains(id));
-        let mut spans: Vec<Span> = leaves.flat_map(|(_, phase)| phase.spans.clone()).collect();
+    fn is_covered(&self) -> bool {
+        let top = self.phases.iter().filter(|phase| phase.parent.is_none() && phase.purpose.kind() != PhaseKind::Run);
+        let mut spans: Vec<Span> = top.flat_map(|phase| phase.spans.clone()).collect();
         spans.sort_unstable();
+        let run = self.extent;
         spans.iter().try_fold(run.start, |end, span| (span.start == end).then_some(span.end)) == Some(run.end)
     }
 
-    /// The phases of one kind, in the order in which they first come.
-    pub fn of_kind<'a>(&'a self, timeline: &'a Timeline, kind: PhaseKind) -> impl Iterator<Item = PhaseView<'a>> {
-        self.phases.iter().filter(move |phase| phase.kind == kind).map(|phase| PhaseView::new(timeline, self, phase))
+    fn phases_to_judge(&self, timeline: &Timeline) -> Vec<PhaseId> {
+        let loops = || self.top_level(timeline).filter(|phase| phase.kind() == PhaseKind::Loop);
+        let looping: Duration = loops().map(|phase| phase.time()).sum();
+        let weighs_as_much = |phase: &PhaseView| 2 * phase.time_in(OpKind::computes) >= looping;
+        let one_offs = self.top_level(timeline).filter(|phase| phase.purpose() == Purpose::GpuWork);
+        loops().chain(one_offs.filter(weighs_as_much)).map(|phase| phase.id).collect()
     }
 
-    /// The loop that takes the most time. The verdict is about this one.
+    /// Makes the verdict about the phases in `judged` or, if there are none, about the time in `otherwise`.
+    fn judge(&mut self, timeline: &Timeline, judged: Vec<PhaseId>, otherwise: Vec<Span>) {
+        let graph = &timeline.graph;
+        let parts = || judged.iter().map(|id| &self.phases[*id]);
+        let main = judged
+            .iter()
+            .copied()
+            .max_by_key(|id| (self.phases[*id].purpose == Purpose::Loop, self.phases[*id].time()));
+        self.steady = match judged[..] {
+            [only] => only,
+            [] => {
+                let calls = self.start_up.paid_calls(graph, &otherwise, None);
+                self.phases.push_and_get_key(Phase::with_work(graph, Purpose::Judged, otherwise, calls))
+            }
+            _ => {
+                let spans: SpanSet = parts().flat_map(|phase| &phase.spans).copied().collect();
+                let calls = parts().flat_map(|phase| phase.calls.ranges()).collect();
+                self.phases.push_and_get_key(Phase::with_work(graph, Purpose::Judged, spans.spans().to_vec(), calls))
+            }
+        };
+        self.main = main.unwrap_or(self.steady);
+        self.judged = if judged.is_empty() { vec![self.steady] } else { judged };
+        let with_work = self.phases.iter().filter(|phase| phase.ops.len() > 0 && phase.parent.is_none());
+        let starts = with_work.flat_map(|phase| &phase.spans).map(|span| span.start);
+        let focus_ends = self.phases[self.steady].spans.iter().map(|span| span.end).filter(|_| self.is_focused);
+        self.stretches = Stretches::new(starts.chain(focus_ends));
+    }
+
+    /// Makes the verdict about `spans` alone: about the phases that fill them, or else about just that time.
+    pub fn focus_on(&mut self, timeline: &Timeline, spans: &SpanSet) {
+        let has_work = |phase: &PhaseView| phase.kind() == PhaseKind::Loop || phase.purpose() == Purpose::GpuWork;
+        let inside =
+            self.top_level(timeline).filter(|phase| has_work(phase) && 2 * phase.overlap(spans) > phase.time());
+        let (mut judged, times): (Vec<PhaseId>, Vec<Duration>) =
+            inside.map(|phase| (phase.id, phase.overlap(spans))).unzip();
+        if 2 * times.into_iter().sum::<Duration>() < spans.total() {
+            judged.clear();
+        }
+        self.is_focused = true;
+        self.is_nearly_all_start_up = false;
+        self.judge(timeline, judged, spans.spans().to_vec());
+    }
+
+    pub fn get<'a>(&'a self, timeline: &'a Timeline, id: PhaseId) -> PhaseView<'a> {
+        PhaseView::new(timeline, self, id)
+    }
+
+    /// The phases that a report lists, in the order in which they begin, each followed by its children.
+    pub fn listed<'a>(&'a self, timeline: &'a Timeline) -> impl Iterator<Item = PhaseView<'a>> {
+        self.phases.keys().map(|id| self.get(timeline, id)).filter(|phase| phase.kind() != PhaseKind::Run)
+    }
+
+    fn top_level<'a>(&'a self, timeline: &'a Timeline) -> impl Iterator<Item = PhaseView<'a>> {
+        self.listed(timeline).filter(|phase| phase.parent().is_none())
+    }
+
+    /// The phases that a detector for one kind of phase examines. One for loops gets all that the verdict is about. One
+    /// for set-up gets the whole run, since one-time work may come at any time.
+    pub fn of_kind<'a>(&'a self, timeline: &'a Timeline, kind: PhaseKind) -> impl Iterator<Item = PhaseView<'a>> {
+        let ids: Vec<PhaseId> = match kind {
+            PhaseKind::Loop => self.judged.clone(),
+            PhaseKind::Run => vec![PhaseId::default()],
+            _ if self.is_focused => Vec::new(),
+            PhaseKind::SetUp => vec![PhaseId::default()],
+            _ => self
+                .top_level(timeline)
+                .filter(|phase| phase.kind() == kind && !phase.is_judged())
+                .map(|phase| phase.id)
+                .collect(),
+        };
+        ids.into_iter().map(|id| self.get(timeline, id))
+    }
+
+    /// The loop that takes the most time. In a run with no loop, this is the steady state.
     pub fn main_loop<'a>(&'a self, timeline: &'a Timeline) -> PhaseView<'a> {
-        self.of_kind(timeline, PhaseKind::Loop).max_by_key(PhaseView::time).expect("every run has a loop phase")
+        self.get(timeline, self.main)
+    }
+
+    /// The steady state: all the phases that the verdict is about, as one. Its iterations are the main loop's.
+    pub fn steady<'a>(&'a self, timeline: &'a Timeline) -> PhaseView<'a> {
+        self.get(timeline, self.steady).counting_like(self.main_loop(timeline))
     }
 }

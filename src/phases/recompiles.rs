@@ -2,7 +2,7 @@
 
 use super::Iterations;
 use super::searches::searches;
-use crate::base::{Duration, Ids, Instant, millis};
+use crate::base::{Duration, IdRanges, Ids, Instant, millis};
 use crate::catalog::CallKind;
 use crate::timeline::{DependencyGraph, HostCallId, HostGaps};
 use crate::trace::{Name, OpKind, ShapeId};
@@ -41,18 +41,24 @@ pub struct Recompiles {
 }
 
 impl Recompiles {
-    /// Finds the compiling and autotuning from `from` on. `None` unless it recurs.
-    pub fn find(graph: &DependencyGraph, host_gaps: &HostGaps, iterations: &Iterations, from: Instant) -> Option<Self> {
+    /// Finds the compiling and autotuning among the `calls` of a loop, from `from` on. `None` unless it recurs.
+    pub fn find(
+        graph: &DependencyGraph,
+        host_gaps: &HostGaps,
+        iterations: &Iterations,
+        calls: &IdRanges<HostCallId>,
+        from: Instant,
+    ) -> Option<Self> {
         let mut recompiles = Self::default();
         let is_late = |call: &HostCallId| graph.span(*call).start >= from;
-        for load in graph.host.calls.ids().filter(|call| graph.kind(*call) == CallKind::Load).filter(is_late) {
+        for load in calls.iter().filter(|call| graph.kind(*call) == CallKind::Load).filter(is_late) {
             let gaps = gaps_around(graph, host_gaps, load);
             if !gaps.is_empty() || graph.self_time(load) >= SHORTEST_COMPILATION {
                 recompiles.loads.push(load);
                 recompiles.gaps.extend(gaps);
             }
         }
-        recompiles.add_searches(graph, host_gaps, iterations, from);
+        recompiles.add_searches(graph, host_gaps, iterations, calls, from);
 
         let events = recompiles.loads.iter().copied().chain(recompiles.searches.iter().map(Ids::start));
         let numbers: BTreeSet<usize> = events.map(|call| iterations.number_at(graph.span(call).start)).collect();
@@ -70,10 +76,17 @@ impl Recompiles {
 
     /// Adds the searches that try new kernels. A program that times its own work has trials too, but of the kernels
     /// that it always runs.
-    fn add_searches(&mut self, graph: &DependencyGraph, gaps: &HostGaps, iterations: &Iterations, from: Instant) {
+    fn add_searches(
+        &mut self,
+        graph: &DependencyGraph,
+        gaps: &HostGaps,
+        iterations: &Iterations,
+        calls: &IdRanges<HostCallId>,
+        from: Instant,
+    ) {
         let number = |call: HostCallId| iterations.number_at(graph.span(call).start);
         let mut first_tried: FxHashMap<(Name, ShapeId), usize> = FxHashMap::default();
-        let all_searches = searches(graph, |a, b| number(a) == number(b));
+        let all_searches = searches(graph, calls.iter(), |a, b| number(a) == number(b));
         // A candidate's grid may be one that an earlier size had too, so one new size makes it new for the iteration.
         let mut new: FxHashSet<(usize, Name)> = FxHashSet::default();
         for search in &all_searches {

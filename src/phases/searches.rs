@@ -28,8 +28,18 @@ pub struct Search {
     pub moves_on: bool,
 }
 
-/// Finds all searches. `may_share` says whether two calls can belong to one search.
-pub fn searches(graph: &DependencyGraph, may_share: impl Fn(HostCallId, HostCallId) -> bool) -> Vec<Search> {
+impl Search {
+    pub fn last_call(&self) -> HostCallId {
+        self.calls.end().preceding().unwrap_or_default()
+    }
+}
+
+/// Finds the searches among `calls`, which are in order. `may_share` says whether two calls can belong to one search.
+pub fn searches(
+    graph: &DependencyGraph,
+    calls: impl Iterator<Item = HostCallId>,
+    may_share: impl Fn(HostCallId, HostCallId) -> bool,
+) -> Vec<Search> {
     let belong_together = |a: &Ids<HostCallId>, b: &Ids<HostCallId>| {
         let between = Ids::between(a.end(), b.start());
         let warms_up = || {
@@ -40,7 +50,7 @@ pub fn searches(graph: &DependencyGraph, may_share: impl Fn(HostCallId, HostCall
         let are_related = graph.thread(a.start()) == graph.thread(b.start()) && may_share(a.start(), b.start());
         are_related && (between.len() <= CALLS_BETWEEN_TRIALS || warms_up())
     };
-    let trials = trials(graph);
+    let trials = trials(graph, calls);
     let groups = trials.chunk_by(belong_together).filter(|group| group.len() >= MIN_TRIALS);
     groups.filter_map(|group| search(graph, group)).collect()
 }
@@ -82,12 +92,12 @@ fn search(graph: &DependencyGraph, trials: &[Ids<HostCallId>]) -> Option<Search>
 
 /// The calls of each trial, from its first event record to its second, or to the sync after that. One sync may serve
 /// several trials of one candidate.
-fn trials(graph: &DependencyGraph) -> Vec<Ids<HostCallId>> {
+fn trials(graph: &DependencyGraph, calls: impl Iterator<Item = HostCallId>) -> Vec<Ids<HostCallId>> {
     let host = &graph.host;
     let mut trials = Vec::new();
     let mut unawaited = Vec::<Ids<HostCallId>>::new();
     let mut opened: Option<HostCallId> = None;
-    for call in host.calls.ids() {
+    for call in calls {
         let kind = graph.kind(call);
         if kind == CallKind::EventRecord {
             let timed = opened.replace(call).map(|record| Ids::between(record, call.following()));

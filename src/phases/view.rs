@@ -2,13 +2,14 @@
 
 use super::iterations::Iteration;
 use super::recompiles::Recompiles;
-use super::{GpuWork, Iterations, KernelGroups, Lateness, Phase, PhaseKind, PhaseTree};
+use super::{GpuWork, Iterations, KernelGroups, Lateness, Phase, PhaseId, PhaseKind, PhaseTree, Purpose};
 use crate::base::{Column, Duration, Id, IdRanges, Instant, Span, SpanSet, fraction, ratio};
 use crate::timeline::{BlockedWait, DependencyGraph, GpuUsage, HostCallId, HostGap, HostGaps, Timeline, WaitReason};
 use crate::trace::{OpId, OpKind, ThreadId, Trace};
 
 #[derive(Clone, Copy)]
 pub struct PhaseView<'a> {
+    pub id: PhaseId,
     pub trace: &'a Trace,
     pub timeline: &'a Timeline<'a>,
     pub graph: &'a DependencyGraph<'a>,
@@ -26,16 +27,52 @@ pub struct PhaseView<'a> {
 }
 
 impl<'a> PhaseView<'a> {
-    pub(super) fn new(timeline: &'a Timeline, tree: &'a PhaseTree, phase: &'a Phase) -> Self {
+    pub(super) fn new(timeline: &'a Timeline, tree: &'a PhaseTree, id: PhaseId) -> Self {
+        let phase = &tree.phases[id];
         let Timeline { trace, graph, gaps, .. } = timeline;
         let iterations = phase.iterations.as_ref();
         let recompiles = phase.recompiles.as_ref();
         let lateness = phase.lateness.as_ref();
-        Self { trace, timeline, graph, gaps, tree, kernels: &phase.kernels, iterations, recompiles, lateness, phase }
+        Self {
+            id,
+            trace,
+            timeline,
+            graph,
+            gaps,
+            tree,
+            kernels: &phase.kernels,
+            iterations,
+            recompiles,
+            lateness,
+            phase,
+        }
+    }
+
+    /// This view, with the iterations of `main_loop`.
+    pub(super) fn counting_like(self, main_loop: Self) -> Self {
+        Self {
+            iterations: main_loop.iterations,
+            recompiles: main_loop.recompiles,
+            lateness: main_loop.lateness,
+            ..self
+        }
     }
 
     pub fn kind(&self) -> PhaseKind {
-        self.phase.kind
+        self.phase.purpose.kind()
+    }
+
+    pub fn purpose(&self) -> Purpose {
+        self.phase.purpose
+    }
+
+    pub fn parent(&self) -> Option<PhaseId> {
+        self.phase.parent
+    }
+
+    /// Whether the verdict is about this phase.
+    pub fn is_judged(&self) -> bool {
+        self.id == self.tree.steady || self.tree.judged.contains(&self.id)
     }
 
     pub fn spans(&self) -> impl Iterator<Item = Span> + Clone + use<'a> {
@@ -148,7 +185,7 @@ impl<'a> PhaseView<'a> {
     /// waits for.
     pub fn feeding_gaps(&self) -> impl Iterator<Item = &'a HostGap> + Clone {
         self.all_gaps().filter(|gap| {
-            let began_in_phase = self.contains(gap.span.start) || gap.blocked(WaitReason::Lock).is_some();
+            let began_in_phase = self.contains(gap.span.middle()) || gap.blocked(WaitReason::Lock).is_some();
             self.timeline.feeds_gpu[self.graph.thread(gap.call)] && began_in_phase
         })
     }

@@ -33,6 +33,16 @@ impl Bounds {
         Self { low, likely, high: if has_ceiling { Some(high) } else { None } }
     }
 
+    pub fn exactly(saving: Duration) -> Self {
+        Self { low: saving, likely: saving, high: Some(saving) }
+    }
+
+    /// A range of the same proportions around another likely saving.
+    pub fn around(self, likely: Duration) -> Self {
+        let factor = ratio(likely, self.likely);
+        Self { low: self.low.scaled(factor), likely, high: self.high.map(|high| high.scaled(factor).max(likely)) }
+    }
+
     fn is_trusted(self) -> bool {
         self.high.is_some_and(|high| high <= self.low.scaled(WIDEST_TRUSTED))
     }

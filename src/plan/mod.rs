@@ -2,17 +2,20 @@
 
 mod estimates;
 mod finding;
+mod merging;
 pub mod order;
 mod pricing;
 mod profiler_bias;
 mod ranking;
 mod self_check;
+mod steps;
 
 pub use estimates::Bounds;
 pub use finding::Finding;
 pub use pricing::{Price, Saving};
 pub use ranking::Role;
 pub use self_check::SelfCheck;
+pub use steps::Step;
 
 use crate::base::{DOUBTFUL_REPLAY, Duration, UNRELIABLE_REPLAY};
 use crate::causes::{CauseFlags, Code, RankRule, Recurrence, detect_all};
@@ -20,14 +23,13 @@ use crate::inputs::{Inputs, Untraced};
 use crate::timeline::{Fix, Stuck};
 use crate::trace::Captured;
 use estimates::estimate;
-use pricing::{Baseline, price_directly};
+use pricing::{Baseline, price_directly, price_one_off};
 use profiler_bias::weigh_tracing;
 use ranking::{Contender, LoopTimes, Placing, Ranking, rank};
 use rayon::prelude::*;
-use rustc_hash::FxHashMap;
 use self_check::ReplayCheck;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Mutex, PoisonError};
+use steps::Progress;
 
 /// The findings of a run, priced and in order. A stall is a finding that delays the GPU's work, as opposed to one that
 /// makes the kernels themselves slow.
@@ -39,8 +41,6 @@ pub struct FixPlan<'a> {
     pub gpu_findings: Vec<Finding<'a>>,
     /// The index in `stalls` of the stall to fix first, if any is worth fixing.
     pub lead: Option<usize>,
-    /// What all the replayed fixes of `stalls` save together.
-    pub together: Option<Duration>,
     pub self_check: Option<SelfCheck>,
     pub unfinished: Vec<Unfinished>,
 }
@@ -63,10 +63,12 @@ impl<'a> FixPlan<'a> {
         let mut plan = Self::default();
         let mut to_replay = Vec::new();
         let mut to_estimate = Vec::new();
-        for (code, detection) in detections {
-            let finding = Finding::new(code, detection);
+        for finding in merging::findings(detections) {
             if finding.detection.range.is_some() {
                 to_estimate.push(finding);
+            } else if finding.replayed_fix().is_some() && finding.recurrence() == Recurrence::Startup {
+                let recorded = check.as_ref().and_then(|check| check.as_ref().ok());
+                plan.stalls.extend(recorded.and_then(|check| price_one_off(&check.baseline, finding)));
             } else if check.is_some() && finding.replayed_fix().is_some() {
                 to_replay.push(finding);
             } else {
@@ -94,9 +96,26 @@ impl<'a> FixPlan<'a> {
         let stall = plan.lead.map(|lead| &plan.stalls[lead]).filter(|stall| stall.recurrence() == Recurrence::Steady);
         let is_trusted = plan.self_check.is_some_and(|check| check.error <= UNRELIABLE_REPLAY);
         let trusted = check.and_then(Result::ok).filter(|_| is_trusted).map(|check| check.baseline);
-        plan.gpu_findings = estimate(run.gpu_work(), to_estimate, trusted, untraced.as_ref(), stall);
+        plan.gpu_findings = estimate(run.gpu_work(), to_estimate, trusted.clone(), untraced.as_ref(), stall);
         order::sort_gpu_findings(&mut plan.gpu_findings);
+        plan.add_steps(inputs, trusted, untraced.as_ref());
         plan
+    }
+
+    /// Gives each finding whose fix is worth making its step. `recorded` is `None` where no replay can be trusted.
+    fn add_steps(&mut self, inputs: &Inputs, recorded: Option<Baseline>, untraced: Option<&Untraced>) {
+        let findings: Vec<&Finding> = self.stalls.iter().chain(&self.gpu_findings).collect();
+        let gpu_lead = Some(self.stalls.len()).filter(|_| order::gpu_finding_leads(inputs, &self.gpu_findings));
+        let lead = self.lead.or(gpu_lead).or_else(|| order::leading_hint(inputs, &self.stalls));
+        let start = recorded.map(|recorded| {
+            let at_worst = untraced.and_then(|untraced| recorded.after(&[&untraced.at_worst]).ok());
+            Progress { recorded, at_worst, made: 0 }
+        });
+        for (at, step) in steps::plan(inputs.run, &findings, lead, start) {
+            if let Some(finding) = self.stalls.iter_mut().chain(&mut self.gpu_findings).nth(at) {
+                finding.step = Some(step);
+            }
+        }
     }
 
     pub fn has(&self, code: Code) -> bool {
@@ -145,28 +164,16 @@ impl<'a> FixPlan<'a> {
         }
 
         let is_any_stuck = AtomicBool::new(false);
-        // The ranking asks for many sets of fixes twice.
-        let cache: Mutex<FxHashMap<Vec<usize>, Duration>> = Mutex::default();
-        let cached = || cache.lock().unwrap_or_else(PoisonError::into_inner);
         let saving_of_set = |set: &[usize]| {
-            let mut set = set.to_vec();
-            set.sort_unstable();
-            if let Some(saving) = cached().get(&set) {
-                return *saving;
-            }
-            let saving = saving_of(set.iter().filter_map(|at| finished[*at].fix()).collect()).unwrap_or_else(|Stuck| {
+            saving_of(set.iter().filter_map(|at| finished[*at].fix()).collect()).unwrap_or_else(|Stuck| {
                 is_any_stuck.store(true, Ordering::Relaxed);
                 // The best of the fixes alone is all that is known.
                 set.iter().map(|at| contenders[*at].alone).max().unwrap_or_default()
-            });
-            cached().insert(set, saving);
-            saving
+            })
         };
         let ranking = rank(&contenders, LoopTimes { length: phase.time(), busy: phase.worked() }, &saving_of_set);
         if is_any_stuck.into_inner() {
             self.unfinished.push(Unfinished::Combination);
-        } else if !ranking.placings.is_empty() {
-            self.together = Some(ranking.together);
         }
         apply(&ranking, finished)
     }

@@ -4,7 +4,7 @@
 
 use super::estimates::time_to_save_from;
 use super::{Finding, Role};
-use crate::base::{BUSY_ENOUGH, Duration, ORDINARY_START_UP, STRONG_HINT, WORTH_FIXING, nanos, ratio};
+use crate::base::{BUSY_ENOUGH, Duration, ORDINARY_START_UP, STRONG_HINT, WORTH_FIXING, nanos, ratio, secs};
 use crate::causes::{CauseFlags, Code, RankRule, Recurrence, Suspect};
 use crate::inputs::{Inputs, Summary};
 
@@ -14,6 +14,11 @@ const CLEARLY_MORE: f64 = 1.5;
 /// In a summary, a start-up cause does not lead if a cause in the loop takes more than this many times as long. A
 /// guess.
 const DWARFS_START_UP: i64 = 2;
+/// What is paid once leads a report if it takes this many times as long as all the loops. A guess.
+const DWARFS_THE_LOOPS: i64 = 2;
+/// A framework warms up in less than this unless it compiles, and no healthy call takes as long. Measured: 0.3 to 1.8 s
+/// in five PyTorch and CuPy programs.
+const LONG_WARM_UP: Duration = secs(3);
 
 /// Puts the loop's stalls before those of start-up, and failed calls before all. Otherwise the heaviest comes first.
 pub fn sort_stalls(stalls: &mut [Finding]) {
@@ -60,16 +65,9 @@ pub fn leading_stall(inputs: &Inputs, stalls: &[Finding]) -> Option<usize> {
     let (steady, start_up) = stalls.split_at(stalls.partition_point(|stall| stall.recurrence() == Recurrence::Steady));
     let mut candidates = Vec::new();
 
-    let start_up_cost: Duration =
-        start_up.iter().filter(|stall| !stall.is_only_a_hint()).map(|stall| stall.price.worth()).sum();
-    let summed_host_time = inputs.summary().and_then(|summary| summary.host).unwrap_or_default();
-    let whole = run.extent.len().max(run.totals.busy).max(summed_host_time);
-    if start_up_cost > ORDINARY_START_UP && start_up_cost >= whole.scaled(WORTH_FIXING) {
-        candidates.push(steady.len());
-    }
-
+    candidates.extend(leading_start_up(inputs, start_up).map(|at| steady.len() + at));
     let is_replayed = run.replayable_loop().is_some();
-    let has_loop = run.main_loop().is_none_or(|phase| phase.is_real_loop());
+    let has_loop = run.steady().is_none_or(|phase| phase.is_real_loop());
     if has_loop && let Some(first) = steady.iter().position(is_worth_fixing) {
         // Without a replay, the stall that takes the most time may be no more than a hint.
         candidates.push(if is_replayed { 0 } else { first });
@@ -78,16 +76,59 @@ pub fn leading_stall(inputs: &Inputs, stalls: &[Finding]) -> Option<usize> {
     let worth = |at: &usize| if is_replayed { stalls[*at].price.worth() } else { stalls[*at].weight };
     let lead = candidates.into_iter().max_by_key(worth)?;
     let is_dwarfed = steady.iter().any(|stall| stall.weight > DWARFS_START_UP * stalls[lead].weight);
-    if inputs.summary().is_some() && lead == steady.len() && is_dwarfed { None } else { Some(lead) }
+    if inputs.summary().is_some() && lead >= steady.len() && is_dwarfed { None } else { Some(lead) }
+}
+
+/// The index of the costliest of the `findings` that are paid once, if it is more than a program's ordinary start.
+fn leading_start_up(inputs: &Inputs, findings: &[Finding]) -> Option<usize> {
+    let run = inputs.run;
+    let summed_host_time = inputs.summary().and_then(|summary| summary.host).unwrap_or_default();
+    let whole = run.extent.len().max(run.totals.busy).max(summed_host_time);
+    let is_of_cuda = |finding: &Finding| finding.phases().next().is_none();
+    let sure = || findings.iter().filter(|finding| !finding.is_only_a_hint());
+    let of_cuda: Duration = sure().filter(|finding| is_of_cuda(finding)).map(|finding| finding.price.worth()).sum();
+    let leads = |finding: &Finding| {
+        let cost = if is_of_cuda(finding) { of_cuda } else { finding.price.worth() };
+        let is_large =
+            cost >= whole.scaled(WORTH_FIXING) && (cost > ORDINARY_START_UP || finding.replayed_fix().is_some());
+        let Some(steady) = run.replayable_loop() else { return is_large };
+        let dwarfs_the_rest = cost >= DWARFS_THE_LOOPS * steady.time();
+        let mut calls = steady.tree.start_up.first_uses.iter().map(|first_use| steady.graph.self_time(first_use.call));
+        is_large
+            && match (is_of_cuda(finding), finding.code.has(CauseFlags::ORDINARY)) {
+                (true, true) => {
+                    dwarfs_the_rest && cost > LONG_WARM_UP
+                        || steady.tree.is_nearly_all_start_up && 2 * cost > steady.lead_up().len()
+                        || calls.any(|time| time > LONG_WARM_UP)
+                }
+                (true, false) => true,
+                (false, _) => dwarfs_the_rest,
+            }
+    };
+    findings.iter().position(|finding| !finding.is_only_a_hint() && leads(finding))
+}
+
+/// The indices of the findings that may enter the plan: the lead, and then the others by what they are worth.
+pub fn for_the_plan(findings: &[&Finding], lead: Option<usize>) -> Vec<usize> {
+    let may_enter = |finding: &Finding| !finding.is_only_a_hint() && !is_the_profilers(finding);
+    let mut order: Vec<usize> =
+        (0..findings.len()).filter(|at| Some(*at) == lead || may_enter(findings[*at])).collect();
+    let worth = |finding: &Finding| finding.weight.max(finding.price.after_others.unwrap_or_default());
+    order.sort_by_key(|at| (Some(*at) != lead, -worth(findings[*at])));
+    order
+}
+
+/// A GPU that is busy even under the profiler is the limit, unless the stall would be there with no profiler too.
+fn is_the_profilers(stall: &Finding) -> bool {
+    stall.price.without_tracing.is_some()
+        && stall.detection.phase.is_some_and(|phase| phase.busy_share() >= BUSY_ENOUGH)
 }
 
 fn is_worth_fixing(stall: &Finding) -> bool {
     if stall.price.known().is_none() {
         return !stall.is_only_a_hint();
     }
-    // A GPU that is busy even under the profiler is the limit, unless the stall would be there with no profiler too.
-    let is_busy = || stall.detection.phase.is_some_and(|phase| phase.busy_share() >= BUSY_ENOUGH);
-    stall.share(stall.price.worth()) >= WORTH_FIXING && !(stall.price.without_tracing.is_some() && is_busy())
+    stall.share(stall.price.worth()) >= WORTH_FIXING && !is_the_profilers(stall)
 }
 
 /// Whether the first cause in the GPU's own work is sure and large enough to lead a report that no stall leads.

@@ -47,6 +47,7 @@ impl Price {
 /// A replay of the run with some fixes made, against which further fixes are priced.
 #[derive(Clone)]
 pub struct Baseline<'a> {
+    /// The steady state.
     pub phase: PhaseView<'a>,
     made: Vec<&'a Fix>,
     /// When the run ends with the fixes in `made`.
@@ -55,25 +56,45 @@ pub struct Baseline<'a> {
 
 impl<'a> Baseline<'a> {
     pub fn as_recorded(phase: PhaseView<'a>) -> Result<Self, Stuck> {
-        Ok(Self { phase, made: Vec::new(), end: phase.timeline.end_with(&[])? })
+        Ok(Self { phase, made: Vec::new(), end: phase.replayed_end()? })
     }
 
     /// This baseline with `fixes` made too.
     pub fn after(&self, fixes: &[&'a Fix]) -> Result<Self, Stuck> {
         let made = [&self.made, fixes].concat();
-        let end = if fixes.is_empty() { self.end } else { self.phase.timeline.end_with(&made)? };
+        let end = self.phase.replayed_end()? - self.phase.gains(&made)?.total();
         Ok(Self { phase: self.phase, made, end })
     }
 
-    /// How much sooner the run ends with `fixes` made too. The saving is negative if the fixes slow the run down.
+    /// How much shorter `part` of the run is with `fixes` made too.
+    pub fn saving_in(&self, part: &PhaseView, fixes: &[&'a Fix]) -> Result<Duration, Stuck> {
+        let with_them = self.phase.gains(&[&self.made, fixes].concat())?;
+        Ok(with_them.of(part) - self.phase.gains(&self.made)?.of(part))
+    }
+
+    /// What is left of the steady state.
+    pub fn time_left(&self) -> Duration {
+        self.phase.time() - self.phase.replayed_end().map_or(Duration::ZERO, |recorded| recorded - self.end)
+    }
+
+    /// How much sooner the run ends with `fixes` made too. The saving is negative if they undo part of an earlier one.
     pub fn saving(&self, fixes: &[&'a Fix]) -> Result<Duration, Stuck> {
         Ok(self.end - self.after(fixes)?.end)
     }
 
-    /// `saving` as a share of the time from the loop's start to this baseline's end.
+    /// `saving` as a share of what is left of the steady state.
     pub fn share(&self, saving: Duration) -> f64 {
-        ratio(saving, self.end - self.phase.extent().start)
+        ratio(saving, self.time_left())
     }
+}
+
+/// Prices a finding in one-off GPU work beside the loops. `None` if it is not worth showing.
+pub fn price_one_off<'a>(recorded: &Baseline, mut finding: Finding<'a>) -> Option<Finding<'a>> {
+    let saving = recorded.saving(&[finding.fix()?]).ok()?;
+    finding.price.saving = Saving::Known(saving);
+    finding.weight = saving;
+    let weighs_on_the_run = ratio(saving, recorded.phase.tree.extent.len()) >= WORTH_SHOWING;
+    if weighs_on_the_run || saving >= recorded.phase.time() { Some(finding) } else { None }
 }
 
 /// Prices a finding that no replay can price. `None` if it is not worth showing.

@@ -36,6 +36,11 @@ pub fn weigh_tracing(recorded: &Baseline, untraced: &Untraced, findings: &mut [F
     }
 }
 
+/// Whether a saving that is only `low` with no profiler needs a range.
+pub fn is_notable(recorded: Duration, low: Duration) -> bool {
+    recorded - low > recorded.scaled(NOTABLE_TRACING)
+}
+
 /// The least that `findings[at]` is worth with no profiler, if that is notably less than it is worth under the
 /// profiler.
 fn low_end(recorded: &Baseline, at_worst: &Baseline, findings: &[Finding], at: usize) -> Option<Duration> {
@@ -53,7 +58,7 @@ fn low_end(recorded: &Baseline, at_worst: &Baseline, findings: &[Finding], at: u
     let others: Vec<&Fix> =
         made_first.iter().filter(|other| other.code != finding.code).filter_map(Finding::fix).collect();
     let low = at_worst.after(&others).ok()?.saving(&[finding.fix()?]).ok()?.or_zero();
-    if finding.price.worth() - low > notable { Some(low) } else { None }
+    if is_notable(finding.price.worth(), low) { Some(low) } else { None }
 }
 
 /// For a cause that grows with the cost of a call: what is left of its saving without the cost of tracing each launch,

@@ -35,10 +35,12 @@ impl<'a> ReplayCheck<'a> {
             let async_calls = phase.calls().filter(|call| !graph.links.blocks_on_itself(*call));
             let queued = async_calls.flat_map(|call| graph.host.ops_of(call));
             let delayed = queued.copied().filter(|op| graph.lag(*op) > graph.timing.usual_lag);
-            phase.timeline.end_with(&[&Fix::new([Edit::Lags(LagCut::Excess, delayed.collect())])])
+            let fix = Fix::new([Edit::Lags(LagCut::Excess, delayed.collect())]);
+            phase.timeline.work_with(&[&fix], &[])?[0].map(|work| work.end).ok_or(Stuck)
         };
         let (baseline, capped) = rayon::join(|| Baseline::as_recorded(phase), capped);
-        let recorded = graph.last_end(|op| graph.links.finish_of(op)).ok_or(Stuck)?;
+        let main_work = phase.trace.ops.ids().filter(|op| graph.is_main_work(*op));
+        let recorded = main_work.map(|op| graph.links.finish_of(op)).max().ok_or(Stuck)?;
         Ok(Self { baseline: baseline?, recorded, capped: capped? })
     }
 

@@ -8,6 +8,7 @@ pub mod built;
 mod busy;
 mod calls;
 mod collectives;
+mod compiling;
 mod gaps;
 mod gpu_usage;
 mod graph;
@@ -18,13 +19,14 @@ mod replay;
 pub use activity::{Activity, parts_of};
 pub use calls::{CLOCK_SLACK, HostCall, HostCallId};
 pub use collectives::{Collective, CollectiveId, Collectives, Member, RankId};
+pub use compiling::Compiling;
 pub use gaps::{BlockedWait, HostGap, HostGaps, WaitReason};
 pub use gpu_usage::GpuUsage;
 pub use graph::{Delay, DependencyGraph, SAME_WORK, WARP, or_typical, resident_blocks};
 pub use idling::{Charge, Idling};
 pub use links::EdgeKind;
 pub use replay::{
-    CallCut, Edit, Fix, GroupId, HostSpeedup, KernelSpeedup, LagCut, MergedEdits, OpGroups, Schedule, Stuck,
+    CallCut, Edit, Fix, FixId, GroupId, HostSpeedup, KernelSpeedup, LagCut, MergedEdits, OpGroups, Schedule, Stuck,
     TargetStream,
 };
 
@@ -49,6 +51,7 @@ pub struct Timeline<'t> {
     pub gaps: HostGaps,
     /// When anything ran on a GPU or DLA, including kernels that only waited for another rank.
     pub busy: Busy,
+    pub compiling: Compiling,
     /// What each GPU did, with the ranks first. Empty for one GPU with no collectives.
     pub usage: Vec<GpuUsage>,
     /// For each process, the time in which one of its calls held the driver's lock.
@@ -63,7 +66,8 @@ pub struct Timeline<'t> {
 
 impl<'t> Timeline<'t> {
     pub fn new(trace: &'t Trace) -> Self {
-        let (graph, busy) = rayon::join(|| DependencyGraph::new(trace), || Busy::new(trace));
+        let (graph, (busy, compiling)) =
+            rayon::join(|| DependencyGraph::new(trace), || (Busy::new(trace), Compiling::new(trace)));
         let (gaps, (usage, driver_locked)) =
             rayon::join(|| HostGaps::new(&graph), || (GpuUsage::of_each(&graph), driver_locked(&graph)));
         assert!(usage.len() >= graph.collectives.ranks.len(), "a rank's id is also its place in `usage`");
@@ -71,7 +75,7 @@ impl<'t> Timeline<'t> {
         // A thread's first gap is no wait for the thread that started it, unless it waited for a lock.
         let is_wait = |gap: &&HostGap| !graph.host.is_first(gap.call) || gap.blocked(WaitReason::Lock).is_some();
         let wakers = gaps.list.iter().filter(is_wait).filter_map(|gap| gap.waker()).collect();
-        Self { trace, graph, gaps, busy, usage, driver_locked, feeds_gpu, wakers, spares: Mutex::default() }
+        Self { trace, graph, gaps, busy, compiling, usage, driver_locked, feeds_gpu, wakers, spares: Mutex::default() }
     }
 
     /// Calls and the work that they launched are both recorded, so fixes can be priced by replay.

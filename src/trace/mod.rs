@@ -248,6 +248,17 @@ impl Trace {
         self.board.tied || !self.has_events()
     }
 
+    /// `events`, widened to all that shows the program alive: samples, OS waits and the profiler's own work. A wait may
+    /// reach outside a capture, so only its end counts towards the start, and its start towards the end.
+    pub fn lifetime(&self, events: Span) -> Span {
+        let spans = self.samples.span.iter().chain(&self.python_samples.span).copied();
+        let waits = self.waits.span.iter().map(|wait| Span::new(wait.end, wait.start));
+        // A capture that the program started holds the profiler's start, which is not the program's launch.
+        let is_whole_run = !self.has(Captured::MID_RUN) && !self.call_kinds().contains(&CallKind::ProfilerStart);
+        let signs = spans.chain(waits).chain(self.overheads.iter().map(|row| row.span));
+        if is_whole_run { signs.fold(events, Span::hull) } else { events }
+    }
+
     /// The span of all calls, operations and ranges. With none of those, the span of all scopes and Python samples.
     pub fn extent(&self) -> Option<Span> {
         let events = self.calls.span.iter().chain(&self.ops.span).chain(&self.ranges.span).copied().reduce(Span::hull);

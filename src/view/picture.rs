@@ -160,7 +160,7 @@ fn families(report: &Report, scene: Option<&Scene>) -> Option<Panel> {
 /// Whether the input has only totals to show, and no timeline that says more.
 fn is_of_totals(run: &Run) -> bool {
     let trace = run.trace;
-    let has_iterations = run.main_loop().is_some_and(|phase| phase.iterations.is_some());
+    let has_iterations = run.steady().is_some_and(|phase| phase.iterations.is_some());
     let has_only_lengths = trace.has(Captured::LENGTHS_ONLY) && !has_iterations;
     let has_totals = !trace.table_totals.is_empty() || trace.engine.is_some() || has_only_lengths;
     has_totals && trace.calls.is_empty() && trace.ops.is_empty() && trace.inferences.is_empty()

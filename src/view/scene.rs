@@ -1,25 +1,44 @@
 //! A diagnosed run, and where each of its events lies as recorded and as predicted.
 
 use super::heat_map::HeatMap;
-use crate::base::{Column, Id, Ids, Instant, Span, SpanSet, ratio};
+use crate::base::{Column, Duration, Id, Ids, Instant, Span, SpanSet, ratio};
 use crate::causes::{Code, MarkLane};
 use crate::diagnosis::{Cure, Diagnosis};
 use crate::inputs::Run;
 use crate::phases::PhaseView;
-use crate::timeline::{CallCut, HostCallId, Member, MergedEdits, Schedule};
+use crate::timeline::{CallCut, Fix, HostCallId, Member, MergedEdits, Schedule};
 use crate::trace::{OpId, RangeId, StreamId, ThreadId};
 
-enum Prediction {
-    /// The leading fix's edits, and the times that the replay gives with them.
-    Replayed(Box<MergedEdits>, Schedule),
-    /// For a fix of start-up: stretches of the recording, and the share of each that is cut out.
-    Cut(SpanSet, f64),
+/// The run with the plan's fixes made.
+struct Prediction {
+    /// The edits of the fixes that are replayed, and the times that the replay gives with them.
+    replay: Option<(MergedEdits, Schedule)>,
+    /// Moments of the recording, each with how much sooner all that follows comes than the replay has it.
+    catch_ups: Vec<(Instant, Duration)>,
+    /// For each fix of start-up: stretches of the recording, and the share of each that is cut out.
+    cuts: Vec<(SpanSet, f64)>,
+}
+
+impl Prediction {
+    /// How much sooner a moment of the recording comes than the replay, or else the recording, has it.
+    fn lead_at(&self, time: Instant) -> Duration {
+        let passed = &self.catch_ups[..self.catch_ups.partition_point(|(from, _)| *from <= time)];
+        let cut = |(stretches, share): &(SpanSet, f64)| stretches.within(Span::new(Instant::MIN, time)).scaled(*share);
+        self.cuts.iter().map(cut).sum::<Duration>() + passed.last().map_or(Duration::ZERO, |(_, lead)| *lead)
+    }
+
+    /// Where a stretch of the recording lands. `replayed` gives its span in a replay.
+    fn span_of(&self, recorded: Span, replayed: impl FnOnce(&Schedule) -> Span) -> Span {
+        let span = self.replay.as_ref().map_or(recorded, |(_, times)| replayed(times));
+        let start = span.start - self.lead_at(recorded.start);
+        Span::new(start, start.max(span.end - self.lead_at(recorded.end)))
+    }
 }
 
 /// A diagnosed run, ready to be drawn.
 pub struct Scene<'a> {
     pub run: &'a Run<'a>,
-    /// The main loop, which also leads to the whole timeline.
+    /// The steady state, which also leads to the whole timeline.
     pub phase: PhaseView<'a>,
     pub diagnosis: &'a Diagnosis,
     /// Whether a finding is about copies beside kernels, so that the two get lanes of their own.
@@ -41,17 +60,24 @@ impl<'a> Scene<'a> {
         Some(Self { prediction: diagnosis.cure.as_ref().and_then(|cure| scene.predict(cure)), ..scene })
     }
 
-    fn predict(&self, Cure { saving, fix }: &Cure) -> Option<Prediction> {
-        let Some(blamed) = fix.start_up_stretches() else {
-            let edits = MergedEdits::new(self.phase.graph, &[fix]);
+    fn predict(&self, cure: &Cure) -> Option<Prediction> {
+        let mut prediction = Prediction { replay: None, catch_ups: Vec::new(), cuts: Vec::new() };
+        if !cure.replayed.is_empty() {
+            let fixes: Vec<&Fix> = cure.replayed.iter().collect();
+            prediction.catch_ups = self.phase.gains(&fixes).ok()?.catch_ups();
+            let edits = MergedEdits::new(self.phase.graph, &fixes);
             let times = self.phase.timeline.schedule_with(&edits).ok()?;
-            return Some(Prediction::Replayed(Box::new(edits), times));
-        };
-        // A warm-up also holds host time between the calls that it blames.
-        let wider = [self.phase.lead_up(), self.run.extent].map(|span| SpanSet::from_iter([span]));
-        let stretches = [blamed.clone()].into_iter().chain(wider).find(|stretches| stretches.total() >= *saving)?;
-        let share = ratio(*saving, stretches.total());
-        Some(Prediction::Cut(stretches, share))
+            prediction.replay = Some((edits, times));
+        }
+        for (fix, saving) in &cure.start_ups {
+            // A warm-up also holds host time between the calls that it blames.
+            let wider = [self.phase.lead_up(), self.run.extent].map(|span| SpanSet::from_iter([span]));
+            let blamed = fix.start_up_stretches().cloned();
+            let stretches = blamed.into_iter().chain(wider).find(|stretches| stretches.total() >= *saving)?;
+            let share = ratio(*saving, stretches.total());
+            prediction.cuts.push((stretches, share));
+        }
+        Some(prediction)
     }
 
     /// A scene with no prediction, which saves a replay.
@@ -62,7 +88,7 @@ impl<'a> Scene<'a> {
         }
         let mut stalls = diagnosis.examples.iter().flatten().map(|example| example.stall.place);
         let shows_copies_apart = stalls.any(|place| matches!(place, MarkLane::Copies(_)));
-        Some(Self { run, phase: run.main_loop()?, diagnosis, shows_copies_apart, prediction: None, reach })
+        Some(Self { run, phase: run.steady()?, diagnosis, shows_copies_apart, prediction: None, reach })
     }
 
     /// The span of the predicted run, if there is one. Housekeeping threads would go on, but they end with the program.
@@ -76,46 +102,36 @@ impl<'a> Scene<'a> {
         if predicted { self.prediction.as_ref() } else { None }
     }
 
-    /// Whether the leading finding's fix makes this kernel faster.
+    fn edits(&self, predicted: bool) -> Option<&MergedEdits> {
+        self.prediction(predicted)?.replay.as_ref().map(|(edits, _)| edits)
+    }
+
+    /// Whether a fix of the plan makes this kernel faster.
     pub fn is_at_fault(&self, op: OpId) -> bool {
-        self.diagnosis.cure.as_ref().is_some_and(|cure| cure.fix.speeds_up(op))
+        self.diagnosis.cure.iter().flat_map(|cure| &cure.replayed).any(|fix| fix.speeds_up(op))
     }
 
-    /// What the fix takes from a host call and the gap before it. Nothing, in the recorded view.
+    /// What the fixes take from a host call and the gap before it. Nothing, in the recorded view.
     pub fn cuts(&self, call: HostCallId, predicted: bool) -> CallCut {
-        match self.prediction(predicted) {
-            Some(Prediction::Replayed(edits, _)) => edits.cuts(call),
-            _ => CallCut::empty(),
-        }
+        self.edits(predicted).map_or(CallCut::empty(), |edits| edits.cuts(call))
     }
 
-    fn after_cut(&self, span: Span, predicted: bool) -> Span {
-        let Some(Prediction::Cut(stretches, share)) = self.prediction(predicted) else { return span };
-        let moved = |time: Instant| time - stretches.within(Span::new(self.run.extent.start, time)).scaled(*share);
-        Span::new(moved(span.start), moved(span.end))
+    fn span_of(&self, recorded: Span, predicted: bool, replayed: impl FnOnce(&Schedule) -> Span) -> Span {
+        self.prediction(predicted).map_or(recorded, |prediction| prediction.span_of(recorded, replayed))
     }
 
     pub fn call_span(&self, call: HostCallId, predicted: bool) -> Span {
-        match self.prediction(predicted) {
-            Some(Prediction::Replayed(_, times)) => times.call(call),
-            _ => self.after_cut(self.phase.graph.span(call), predicted),
-        }
+        self.span_of(self.phase.graph.span(call), predicted, |times| times.call(call))
     }
 
     pub fn op_span(&self, op: OpId, predicted: bool) -> Span {
-        match self.prediction(predicted) {
-            Some(Prediction::Replayed(_, times)) => times.op(op),
-            _ => self.after_cut(self.run.trace.ops.span[op], predicted),
-        }
+        self.span_of(self.run.trace.ops.span[op], predicted, |times| times.op(op))
     }
 
     /// The parts of a collective's kernel: waiting for the last rank, then the transfer.
     pub fn member_spans(&self, member: &Member, predicted: bool) -> [Span; 2] {
         let whole = self.op_span(member.op, predicted);
-        let joined = match self.prediction(predicted) {
-            Some(Prediction::Replayed(_, times)) => times.transfer_start(member),
-            _ => self.after_cut(member.transfer, predicted).start,
-        };
+        let joined = self.span_of(member.transfer, predicted, |times| Span::at(times.transfer_start(member))).start;
         [Span::new(whole.start, joined), Span::new(joined, whole.end)]
     }
 
@@ -132,10 +148,17 @@ impl<'a> Scene<'a> {
     pub fn predicted_time(&self, thread: ThreadId, time: Instant) -> Instant {
         let host = &self.phase.graph.host;
         let last_call = host.chain_of(thread).next_back();
-        let (Some(last), Some(Prediction::Replayed(_, times))) = (last_call, &self.prediction) else {
-            return self.after_cut(Span::at(time), true).start;
+        let Some(prediction) = &self.prediction else { return time };
+        let (Some(last), Some((_, times))) = (last_call, &prediction.replay) else {
+            return time - prediction.lead_at(time);
         };
-        let call = host.during(thread, Span::at(time)).start().min(last);
+        self.replayed_time(times, host.during(thread, Span::at(time)).start().min(last), time)
+            - prediction.lead_at(time)
+    }
+
+    /// Where a moment in `call`, in the gap before it or after a thread's last call lands in a replay.
+    fn replayed_time(&self, times: &Schedule, call: HostCallId, time: Instant) -> Instant {
+        let host = &self.phase.graph.host;
         let was = host.calls.span[call];
         let is = times.call(call);
         let (was, is) = match host.previous(call) {
@@ -151,7 +174,7 @@ impl<'a> Scene<'a> {
         let ops = self.run.trace.ops_on(stream);
         let recorded = |op: OpId| Span::new(self.run.trace.ops.span[op].start, self.phase.graph.links.finish_of(op));
         match self.prediction(predicted) {
-            Some(Prediction::Replayed(edits, _)) if edits.is_rewired() => ops,
+            Some(_) if self.edits(true).is_some_and(MergedEdits::is_rewired) => ops,
             Some(_) => touching(ops, window, |op| self.op_span(op, true)),
             None => touching(ops, window, recorded),
         }

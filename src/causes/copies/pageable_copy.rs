@@ -16,7 +16,11 @@ use crate::trace::{OpId, OpKind};
 pub const CAUSE: Cause = Cause {
     code: "pageable-copy",
     flags: CauseFlags::SLOWS_COPIES,
-    detectors: &[Detector::Phase(PhaseKind::Loop, in_phase::<PageableCopy>), Detector::Summary(in_summary)],
+    detectors: &[
+        Detector::Phase(PhaseKind::Loop, in_phase::<PageableCopy>),
+        Detector::Phase(PhaseKind::Once, in_phase::<PageableCopy>),
+        Detector::Summary(in_summary),
+    ],
     page: ManualPage {
         title: "Your copies go through pageable memory",
         what: "The GPU can only reach pinned host memory. A copy from malloc or a std::vector is staged through a \

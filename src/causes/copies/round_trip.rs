@@ -1,6 +1,6 @@
 //! Data goes to the host and comes straight back.
 
-use crate::base::{CountAndTime, Duration, Id, Ids, MIN_REPEATS, Span, nanos, words};
+use crate::base::{CountAndTime, Duration, Id, Ids, MIN_REPEATS, Span, median, nanos, words};
 use crate::catalog::Software;
 use crate::causes::{
     Cause, CauseFlags, Code, Confidence, Detector, Evidence, LARGE_BYTES, ManualPage, Mark, RankRule, Tip, Wording,
@@ -37,6 +37,10 @@ pub const CAUSE: Cause = Cause {
 const HOST_NANOS_PER_BYTE: i64 = 1;
 /// The search for the kernels before and after a round trip goes at most this many calls each way. A guess.
 const NEARBY_CALLS: usize = 32;
+/// No core writes memory faster than this, in bytes for each nanosecond. A guess.
+const FASTEST_WRITE_BYTES_PER_NANO: u64 = 30;
+/// A program hardly makes this many frames before its loop, and keeps them all in memory. A guess.
+const TOO_MANY_TO_PREPARE: usize = 1000;
 
 /// A download, and a later upload of the same size with no kernel launched between them.
 #[derive(Clone, Copy)]
@@ -49,8 +53,8 @@ struct Trip {
 
 struct RoundTrip {
     trips: Vec<Trip>,
-    /// The run's first copy of the largest trip's size is an upload, so each upload may be a new input and each
-    /// download a result.
+    /// The run's first copy of the largest trip's size is an upload, and the host could have new data each time. So
+    /// each upload may be a new input, and each download a result.
     may_be_frames: bool,
 }
 
@@ -68,7 +72,8 @@ impl Evidence for RoundTrip {
         let bytes = trips.iter().map(|trip| trace.op_shape(trip.up).bytes).max()?;
         let alike = ops.ids().filter(|op| ops.kind[*op].is_transfer() && trace.op_shape(*op).bytes == bytes);
         let first = alike.min_by_key(|op| ops.span[*op].start)?;
-        Some(Self { trips, may_be_frames: ops.kind[first] == OpKind::Upload })
+        let may_be_frames = ops.kind[first] == OpKind::Upload && could_have_new_frames(phase, &trips, bytes);
+        Some(Self { trips, may_be_frames })
     }
 
     fn fix(&self, phase: &PhaseView) -> Option<Fix> {
@@ -167,6 +172,17 @@ impl RoundTrip {
     fn copies(&self) -> impl Iterator<Item = OpId> {
         self.trips.iter().flat_map(|trip| [trip.down, trip.up])
     }
+}
+
+/// Whether the host has the time to write a frame of `bytes` between two uploads, or could have made them all before.
+fn could_have_new_frames(phase: &PhaseView, trips: &[Trip], bytes: u64) -> bool {
+    let host = &phase.graph.host;
+    let on_host = |pair: &[Trip]| -> Duration {
+        let between = Ids::between(pair[0].calls[1].min(pair[1].calls[1]), pair[0].calls[1].max(pair[1].calls[1]));
+        between.take(NEARBY_CALLS).map(|call| host.gap(call.following()).len()).sum()
+    };
+    let writing = nanos((bytes / FASTEST_WRITE_BYTES_PER_NANO) as i64);
+    trips.len() < TOO_MANY_TO_PREPARE || median(trips.windows(2).map(on_host)) > writing
 }
 
 /// Pairs each large upload with the latest download of its size that the same thread made since its last kernel.

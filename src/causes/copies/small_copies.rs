@@ -16,7 +16,11 @@ use crate::trace::{OpId, OpKind, SummaryKind};
 pub const CAUSE: Cause = Cause {
     code: "small-copies",
     flags: CauseFlags::SLOWS_COPIES.union(CauseFlags::TRACING_ADDS),
-    detectors: &[Detector::Phase(PhaseKind::Loop, in_phase::<SmallCopies>), Detector::Summary(in_summary)],
+    detectors: &[
+        Detector::Phase(PhaseKind::Loop, in_phase::<SmallCopies>),
+        Detector::Phase(PhaseKind::Once, in_phase::<SmallCopies>),
+        Detector::Summary(in_summary),
+    ],
     page: ManualPage {
         title: "Many small copies, where one would do",
         what: "A copy costs the host ten microseconds or more whatever its size, and often a sync. In that time the \

@@ -1,5 +1,6 @@
 //! The GPU waits while the launching thread computes.
 
+use super::once::SlowStretch;
 use super::surroundings::Surroundings;
 use crate::base::{CountAndTime, Duration, SpanSet, fraction, ratio, words};
 use crate::catalog::{Software, is_gpu_framework, is_inline_loader};
@@ -19,6 +20,7 @@ pub const CAUSE: Cause = Cause {
     flags: CauseFlags::GENERAL,
     detectors: &[
         Detector::Phase(PhaseKind::Loop, in_phase::<HostBound>),
+        Detector::Phase(PhaseKind::Once, in_phase::<SlowStretch>),
         Detector::Samples(in_samples),
         Detector::Board(in_board_log),
         Detector::Summary(loader_without_workers),

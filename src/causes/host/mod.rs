@@ -3,5 +3,6 @@
 pub mod allocation_churn;
 pub mod host_bound;
 pub mod input_wait;
+mod once;
 pub mod slow_call;
 mod surroundings;

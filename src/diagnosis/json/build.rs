@@ -2,7 +2,8 @@
 
 use super::{
     AccountRowJson, BenchmarkJson, FamilyRow, FiguresJson, FindingJson, GpuWorkJson, IterationsJson, PlatformJson,
-    Report, RowJson, RunJson, SCHEMA, SavingRangeJson, SpanRowJson, StageJson, TotalsJson, UnprofiledJson, ranks,
+    Report, RowJson, RunJson, SCHEMA, SavingRangeJson, SpanRowJson, StageJson, TotalsJson, UnprofiledJson, phases,
+    plan, ranks,
 };
 use crate::base::{Duration, Instant, Span, ratio, words};
 use crate::catalog::Gpu;
@@ -11,6 +12,7 @@ use crate::diagnosis::measures::{MAX_ROWS, Measures, WorkRow, plain_name};
 use crate::diagnosis::verdict::Conclusion;
 use crate::diagnosis::worded::WordedFinding;
 use crate::inputs::{Inputs, Log, Run, Unprofiled};
+use crate::locate::NamedPhase;
 use crate::phases::{FamilyEntry, IterationStats};
 use crate::plan::{Bounds, Saving};
 use crate::timeline::Activity;
@@ -29,6 +31,8 @@ impl Report {
     pub fn new(inputs: &Inputs, conclusion: Conclusion, measures: Measures, invocation: Invocation) -> Result<Self> {
         let run = inputs.run;
         let Run { trace, tables, .. } = run;
+        let plan = plan::steps(run.extent, &conclusion.findings, &measures.phases);
+        let finding = |worded: WordedFinding| finding(worded, &measures.phases);
         let (gpu_findings, findings): (Vec<_>, Vec<_>) =
             conclusion.findings.into_iter().map(finding).partition(|finding| finding.gpu_work.is_some());
         let span = |range: &TableEntry| SpanRowJson { label: trace.shown(range.name).into(), figures: figures(range) };
@@ -42,6 +46,8 @@ impl Report {
             summary: conclusion.summary,
             totals: totals(run),
             run: extent(inputs),
+            phases: run.steady().map(|steady| phases::list(&steady, &measures.phases)).unwrap_or_default(),
+            plan,
             lead: conclusion.lead.filter(|lead| *lead < findings.len()),
             gpu_lead: conclusion.lead.and_then(|lead| lead.checked_sub(findings.len())),
             findings,
@@ -75,7 +81,7 @@ impl Report {
     }
 }
 
-fn finding(finding: WordedFinding) -> FindingJson {
+fn finding(finding: WordedFinding, named: &[NamedPhase]) -> FindingJson {
     let price = finding.price;
     let after_stall = price.estimate.and_then(|estimate| estimate.after_stall);
     let likely_after_stall = after_stall.filter(|after| after.high.is_some()).map(|after| after.likely);
@@ -94,6 +100,7 @@ fn finding(finding: WordedFinding) -> FindingJson {
         range,
         gpu_work: gpu_time_s.map(|gpu_time_s| GpuWorkJson { gpu_time_s, after_stall: after_stall.map(range_of) }),
         process: finding.process,
+        phases: finding.phases.iter().filter_map(|id| phases::index_of(named, *id)).collect(),
         saving_per_iteration_s: finding.saving_per_iteration.map(Duration::seconds),
         saving_without_tracing_s: price.without_tracing.map(Duration::seconds),
         title: finding.title,

@@ -4,10 +4,14 @@
 
 mod build;
 mod migrations;
+mod phases;
+mod plan;
 mod ranks;
 mod worth;
 
 pub use migrations::UsableCounts;
+pub use phases::{PhaseJson, PhaseWorkJson, PurposeJson};
+pub use plan::StepJson;
 pub use worth::between;
 
 use super::verdict::AllFixes;
@@ -37,6 +41,10 @@ pub struct Report {
     pub summary: Vec<String>,
     pub totals: TotalsJson,
     pub run: RunJson,
+    /// The run from its launch to its exit, in the order in which the phases begin. Each is followed by its children.
+    pub phases: Vec<PhaseJson>,
+    /// The fixes that are worth making, in the order in which to make them.
+    pub plan: Vec<StepJson>,
     pub findings: Vec<FindingJson>,
     /// The index in `findings` of the finding that the headline is about.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -138,7 +146,10 @@ pub struct FindingJson {
     /// Where a trace's processes were judged apart: the process that the finding is about.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub process: Option<ProcessLoop>,
-    /// `saving_s` over the steady iterations, for a steady finding.
+    /// The indices in `phases` of the phases that show the cause, the costliest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub phases: Vec<usize>,
+    /// What the fix saves in each steady iteration of the first of `phases`.
     pub saving_per_iteration_s: Option<f64>,
     /// What would be left of `saving_s` without the cost of tracing each launch, where that is little.
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -1,11 +1,11 @@
 //! What every output needs to read off a report: the order of its findings, and their worth and places in words.
 
-use super::{FindingJson, GpuWorkJson, Report, SavingRangeJson};
+use super::{FindingJson, GpuWorkJson, Report, SavingRangeJson, StepJson};
 use crate::base::words::{self, time_s};
 use crate::causes::{CauseFlags, Code, Recurrence};
 use crate::diagnosis::Verdict;
 use crate::locate::place::places_in_words;
-use crate::phases::IterationCounts;
+use crate::phases::{IterationCounts, PhaseKind};
 use crate::plan::order;
 
 impl Report {
@@ -50,9 +50,23 @@ impl Report {
         if is_next { format!("Next: {}", words::uncapitalised(&finding.title)) } else { finding.title.clone() }
     }
 
-    /// The length of the loop that a steady finding's saving comes from.
+    /// The time of the loops, or of the process's loop, that a steady finding is weighed against.
     pub fn loop_s(&self, finding: &FindingJson) -> f64 {
-        finding.process.map_or(self.run.steady_s, |process| process.steady_s)
+        let loops = self.phases.iter().filter(|phase| phase.kind == PhaseKind::Loop && phase.parent.is_none());
+        let in_loops: f64 = loops.map(|phase| phase.time_s).sum();
+        let is_in_a_loop = finding
+            .phases
+            .first()
+            .and_then(|at| self.phases.get(*at))
+            .is_some_and(|phase| phase.kind == PhaseKind::Loop);
+        let of_the_run = if is_in_a_loop { in_loops.min(self.run.steady_s) } else { self.run.steady_s };
+        finding.process.map_or(of_the_run, |process| process.steady_s)
+    }
+
+    /// The step of the plan that makes a finding's fix, and its number from 1.
+    pub fn step_of(&self, finding: &FindingJson) -> Option<(usize, &StepJson)> {
+        let place = self.all_findings().position(|other| std::ptr::eq(other, finding))?;
+        (1..).zip(&self.plan).find(|(_, step)| step.finding == place)
     }
 
     /// "saves 163 ms to 333 ms of 433 ms (estimate)".
@@ -92,11 +106,14 @@ impl Report {
             None if time_s(saving) == time_s(whole) && !is_ceiling => "nearly all".to_owned(),
             None => format!("{about} {}", time_s(saving)),
         };
-        let each = match (finding.saving_per_iteration_s, finding.range.saving_low_s) {
-            (Some(each), Some(low)) if saving > 0.0 => format!(", {} an iteration", between(each * low / saving, each)),
-            (Some(each), None) => format!(", {} an iteration", time_s(each)),
-            _ => String::new(),
-        };
+        let each =
+            match (finding.saving_per_iteration_s.filter(|_| finding.phases.len() < 2), finding.range.saving_low_s) {
+                (Some(each), Some(low)) if saving > 0.0 => {
+                    format!(", {} an iteration", between(each * low / saving, each))
+                }
+                (Some(each), None) => format!(", {} an iteration", time_s(each)),
+                _ => String::new(),
+            };
         format!("saves {amount}{of}{each}")
     }
 
@@ -107,7 +124,15 @@ impl Report {
             return places_in_words(places, |time| words::percent(time / self.run.steady_s), " of the time");
         }
         let of_the_run = self.iterations.as_ref().map_or(0, |iterations| iterations.steady_count);
-        let count = process.map_or(of_the_run, |process| process.steady_count);
+        let of_its_loop = match finding.phases[..] {
+            [] => of_the_run,
+            [only] => match self.phases.get(only).and_then(|phase| phase.iterations) {
+                count if count == self.iterations.as_ref().map(|iterations| iterations.count) => of_the_run,
+                count => count.unwrap_or(0),
+            },
+            _ => 0,
+        };
+        let count = process.map_or(of_its_loop, |process| process.steady_count);
         if count > 0 && *phase == Recurrence::Steady && !code.has(CauseFlags::BREAKS_RESULTS) {
             return places_in_words(places, |time| time_s(time / count as f64), " an iteration");
         }

@@ -35,7 +35,7 @@ impl<'a> Log<'a> {
         if !trace.calls.is_empty() || trace.ranges.is_empty() && !trace.has(Captured::OWN_TIMES) {
             return None;
         }
-        let iterations = run.main_loop().and_then(|phase| phase.iterations);
+        let iterations = run.steady().and_then(|phase| phase.iterations);
         let is_of_stages = trace.has(Captured::LENGTHS_ONLY) && !has_totals;
         Some(Self { trace, tables, extent, iterations, is_of_stages, has_totals })
     }

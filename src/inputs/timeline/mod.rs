@@ -9,7 +9,7 @@ pub use idle::Idle;
 use super::{Describe, Diagnosed, Run, Unprofiled, headline_of_loop};
 use crate::base::{BUSY_ENOUGH, Duration, Instant, Span, Tally, ratio, words};
 use crate::catalog::{CallKind, WaitKind};
-use crate::phases::PhaseView;
+use crate::phases::{PhaseKind, PhaseView};
 use crate::timeline::GpuUsage;
 use crate::trace::{Captured, OpId, OpKind, TableEntry};
 
@@ -21,7 +21,7 @@ const NOTABLE_COPIES: f64 = 0.1;
 pub const NO_GPU_WORK: &str = "The trace holds no GPU work";
 
 pub struct TimelineInput<'a> {
-    /// The main loop.
+    /// The steady state.
     pub phase: PhaseView<'a>,
     run: &'a Run<'a>,
 }
@@ -31,7 +31,7 @@ impl<'a> TimelineInput<'a> {
         if run.trace.calls.is_empty() && run.trace.ops.is_empty() {
             return None;
         }
-        Some(Self { phase: run.main_loop()?, run })
+        Some(Self { phase: run.steady()?, run })
     }
 
     fn busiest_gpu(&self) -> Option<&GpuUsage> {
@@ -59,7 +59,16 @@ impl<'a> TimelineInput<'a> {
         };
         let length = words::time(phase.time());
         let busy = words::percent(phase.busy_share());
-        let what = if phase.is_real_loop() { "loop" } else { "rest" };
+        let what = match phase
+            .tree
+            .of_kind(phase.timeline, PhaseKind::Loop)
+            .filter(|part| part.iterations.is_some())
+            .count()
+        {
+            0 => "GPU's work",
+            1 => "loop",
+            _ => "loops",
+        };
         Some(format!("{start} {what} ran for {length}, with the {device} working {busy} of that{mean}."))
     }
 }

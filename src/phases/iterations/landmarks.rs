@@ -5,11 +5,11 @@
 //! is only a small extra on top of a finer one that looks like a whole pass.
 
 use super::MIN_GUESSED;
-use super::sequence::{Period, Token, Word};
+use super::tokens::{Token, Word};
 use crate::base::{fraction, median};
-use crate::catalog::is_optimizer_step;
 use crate::trace::{OpKind, Trace};
 use rustc_hash::FxHashMap;
+use std::ops::Range;
 
 /// A distance counts as the usual one if it is within this factor of the median. A guess.
 const NEAR_FACTOR: f64 = 1.5;
@@ -27,6 +27,17 @@ const MIN_PASS_KERNELS: usize = 6;
 /// With no sync or transfer to show it, a whole pass also needs this many times the different kernels of the level
 /// above. A layer has fewer, compared with the embedding and the head around it. A guess.
 const MIN_KERNEL_RATIO: usize = 3;
+/// A level that comes this many times as often as the one above, and meets the host each time, is the step, and the
+/// one above is a chore. A guess.
+const CHORE_RATIO: usize = 8;
+/// With no sync to show it, a level is the step only if it comes this many times between two read-backs. A guess.
+const READ_BACK_RATIO: usize = 100;
+/// A level counts as an inner loop if it comes this many times in each pass of the level around it. A guess.
+const MIN_INNER_RATIO: usize = 3;
+/// At most this many levels of loops are kept inside a pass: micro-steps, and their layers.
+const MAX_INNER_LEVELS: usize = 2;
+/// About this many of a level's passes are examined for a sync or a transfer, to limit the cost.
+const PASSES_SAMPLED: usize = 32;
 
 struct Landmark {
     word: Word,
@@ -42,18 +53,12 @@ pub struct Level {
     kernels: usize,
     /// A sync, an upload or a download is on this level.
     meets_host: bool,
+    /// Each pass of this level holds a sync, though that may belong to another level.
+    syncs_each_time: bool,
+    /// The level fetches data from the GPU, and neither gives it any nor computes.
+    only_reads_back: bool,
     /// An optimizer's kernel is on this level.
     updates_weights: bool,
-}
-
-impl Word {
-    fn computes(self) -> bool {
-        matches!(self, Self::Launch(kind, _) if kind.computes() || kind == OpKind::Dla)
-    }
-
-    fn meets_host(self) -> bool {
-        matches!(self, Self::Sync | Self::Launch(OpKind::Upload | OpKind::Download, _))
-    }
 }
 
 fn are_equal(fewer: usize, more: usize) -> bool {
@@ -62,17 +67,18 @@ fn are_equal(fewer: usize, more: usize) -> bool {
 
 /// The levels of a sequence, the rarest first.
 pub fn levels(trace: &Trace, tokens: &[Token]) -> Vec<Level> {
-    let mut rest = landmarks(tokens);
+    let mut rest = landmarks(tokens, MIN_KERNEL_SHARE);
     rest.sort_by_key(|landmark| (landmark.places.len(), landmark.places[0]));
     let mut levels = Vec::new();
     while let Some(rarest) = rest.first().map(|landmark| landmark.places.len()) {
         let equals = rest.partition_point(|landmark| are_equal(rarest, landmark.places.len()));
-        levels.push(Level::of(trace, rest.drain(..equals).collect()));
+        levels.push(Level::of(trace, tokens, rest.drain(..equals).collect()));
     }
     levels
 }
 
-fn landmarks(tokens: &[Token]) -> Vec<Landmark> {
+/// The words that come at a steady distance over at least `min_share` of the kernels.
+fn landmarks(tokens: &[Token], min_share: f64) -> Vec<Landmark> {
     let only_copies = !tokens.iter().any(|token| token.word.computes());
     // For each word, its places and how many kernels had come by each.
     let mut seen: FxHashMap<Word, (Vec<usize>, Vec<usize>)> = FxHashMap::default();
@@ -87,11 +93,11 @@ fn landmarks(tokens: &[Token]) -> Vec<Landmark> {
         places.push(place);
         progress.push(kernels);
     }
-    let steady = seen.into_iter().filter(|(_, (_, progress))| is_steady(progress, kernels));
+    let steady = seen.into_iter().filter(|(_, (_, progress))| is_steady(progress, kernels, min_share));
     steady.map(|(word, (places, _))| Landmark { word, places }).collect()
 }
 
-fn is_steady(progress: &[usize], kernels: usize) -> bool {
+fn is_steady(progress: &[usize], kernels: usize, min_share: f64) -> bool {
     if progress.len() < MIN_GUESSED {
         return false;
     }
@@ -100,18 +106,31 @@ fn is_steady(progress: &[usize], kernels: usize) -> bool {
     let near =
         || distances().filter(|distance| (1.0 / NEAR_FACTOR..=NEAR_FACTOR).contains(&fraction(*distance, usual)));
     fraction(near().count(), progress.len() - 1) >= MIN_USUAL_SHARE
-        && fraction(near().sum::<usize>() + usual, kernels) >= MIN_KERNEL_SHARE
+        && fraction(near().sum::<usize>() + usual, kernels) >= min_share
 }
 
 impl Level {
-    fn of(trace: &Trace, mut landmarks: Vec<Landmark>) -> Self {
+    fn of(trace: &Trace, tokens: &[Token], mut landmarks: Vec<Landmark>) -> Self {
         let words: Vec<Word> = landmarks.iter().map(|landmark| landmark.word).collect();
         let count = median(landmarks.iter().map(|landmark| landmark.places.len()));
         landmarks.sort_by_key(|landmark| (landmark.places.len() != count, landmark.word != Word::Sync));
-        let is_update = |word: &Word| matches!(word, Word::Launch(_, name) if is_optimizer_step(trace.recorded(*name)));
+        let copies = |kind: OpKind| words.iter().any(|word| matches!(word, Word::Launch(own, _) if *own == kind));
         let kernels = words.iter().filter(|word| word.computes()).count();
-        let meets_host = words.iter().any(|word| word.meets_host());
-        Self { mark: landmarks.swap_remove(0), kernels, meets_host, updates_weights: words.iter().any(is_update) }
+        let mark = landmarks.swap_remove(0);
+        let mut sample = mark.places.windows(2).step_by(mark.places.len() / PASSES_SAMPLED + 1);
+        Self {
+            syncs_each_time: sample.all(|pair| tokens[pair[0]..pair[1]].iter().any(|token| token.word == Word::Sync)),
+            only_reads_back: kernels == 0 && copies(OpKind::Download) && !copies(OpKind::Upload),
+            meets_host: words.iter().any(|word| word.meets_host()),
+            updates_weights: words.iter().any(|word| word.updates_weights(trace)),
+            mark,
+            kernels,
+        }
+    }
+
+    /// The indices of the tokens at which this level's passes are cut.
+    pub fn places(&self) -> &[usize] {
+        &self.mark.places
     }
 
     fn count(&self) -> usize {
@@ -127,20 +146,12 @@ impl Level {
         }
         let ends_passes =
             self.mark.word == Word::Sync || self.meets_host && coarse.is_none_or(|level| !level.meets_host);
+        let comes = |times: usize| coarse.is_some_and(|level| self.count() >= times * level.count());
         self.updates_weights
+            || self.syncs_each_time && self.kernels > kernels.max(1) && comes(CHORE_RATIO)
+            || self.kernels > 0 && coarse.is_some_and(|level| level.only_reads_back) && comes(READ_BACK_RATIO)
             || ends_passes && kernels <= MAX_EXTRA_KERNELS.min(self.kernels)
             || self.kernels >= MIN_PASS_KERNELS.max(MIN_KERNEL_RATIO * (kernels + 1))
-    }
-
-    /// Cuts a sequence of `tokens` tokens at this level's mark. An iteration ends with the mark if that is a sync, and
-    /// otherwise as far past the mark as the whole sequence does.
-    pub fn period(&self, tokens: usize) -> Period {
-        let places = &self.mark.places;
-        let period = median(places.windows(2).map(|pair| pair[1] - pair[0]));
-        let tail = tokens - 1 - places[places.len() - 1];
-        let past = if self.mark.word == Word::Sync || tail > period { 0 } else { tail };
-        let limits = places.iter().skip(1).copied().chain([tokens]);
-        Period { ends: places.iter().zip(limits).map(|(place, next)| (place + past).min(next - 1)).collect(), period }
     }
 }
 
@@ -158,4 +169,53 @@ pub fn pass_of_the_loop(levels: &[Level], exact: Option<usize>) -> Option<&Level
         }
     }
     chosen
+}
+
+/// The levels that are loops inside each of `passes` passes, the rarest first.
+pub fn inside_passes(levels: Vec<Level>, mut passes: usize) -> Vec<Level> {
+    let mut inner = Vec::new();
+    for level in levels {
+        if level.kernels > 0 && level.count() >= MIN_INNER_RATIO * passes && inner.len() < MAX_INNER_LEVELS {
+            passes = level.count();
+            inner.push(level);
+        }
+    }
+    inner
+}
+
+/// For a sequence that no one loop fills: the stretches of each loop in it. No two loops share a token.
+pub fn side_by_side(tokens: &[Token]) -> Vec<Vec<Range<usize>>> {
+    let mut candidates: Vec<_> = landmarks(tokens, 0.0).iter().map(|mark| stretches_of(tokens, &mark.places)).collect();
+    let size = |stretches: &[Range<usize>]| stretches.iter().map(Range::len).sum::<usize>();
+    candidates
+        .sort_by_key(|stretches| (std::cmp::Reverse(size(stretches)), stretches.first().map(|first| first.start)));
+    let mut is_taken = vec![false; tokens.len()];
+    candidates.retain_mut(|stretches| {
+        if stretches.iter().any(|stretch| is_taken[stretch.start.midpoint(stretch.end)]) {
+            return false;
+        }
+        for stretch in stretches.iter_mut() {
+            let middle = stretch.start.midpoint(stretch.end);
+            let start = (stretch.start..middle).rfind(|at| is_taken[*at]).map_or(stretch.start, |taken| taken + 1);
+            *stretch = start..(middle..stretch.end).find(|at| is_taken[*at]).unwrap_or(stretch.end);
+            is_taken[stretch.clone()].fill(true);
+        }
+        true
+    });
+    candidates
+}
+
+/// The stretches in which a landmark comes at its usual distance, with the rest of their first and last passes.
+fn stretches_of(tokens: &[Token], places: &[usize]) -> Vec<Range<usize>> {
+    let usual = median(places.windows(2).map(|pair| pair[1] - pair[0]));
+    let is_usual = |a: &usize, b: &usize| (1.0 / NEAR_FACTOR..=NEAR_FACTOR).contains(&fraction(b - a, usual));
+    let widened = |run: &[usize]| {
+        let first = run[0];
+        let last = run[run.len() - 1];
+        let repeats = |at: usize| tokens.get(at + usual).is_some_and(|later| later.word == tokens[at].word);
+        let before = (first.saturating_sub(usual)..first).rev().take_while(|at| repeats(*at)).count();
+        let after = (last.saturating_sub(usual) + 1..last).take_while(|at| repeats(*at)).count();
+        first - before..(last + 1 + after).min(tokens.len())
+    };
+    places.chunk_by(is_usual).filter(|run| run.len() > 1).map(widened).collect()
 }

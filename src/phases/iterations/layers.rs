@@ -29,8 +29,8 @@ pub fn may_be_layers(graph: &DependencyGraph, repeats: &[Iteration]) -> bool {
     2 * ends.take(count / 2 + 1).count() < count
 }
 
-/// The calls of the outermost module, or else the `ProfilerStep` ranges, if the repeats are layers inside them.
-pub fn passes_around(graph: &DependencyGraph, repeats: &[Iteration]) -> Option<Vec<Iteration>> {
+/// The calls of the outermost module, or else the `ProfilerStep` ranges, if `repeats` repeats are layers in them.
+pub fn passes_around(graph: &DependencyGraph, repeats: usize) -> Option<Vec<Iteration>> {
     let DependencyGraph { trace, host, .. } = graph;
     let step_name = trace.names.find(PROFILER_STEP);
     let steps = trace.ranges.iter().filter(|range| Some(range.name) == step_name);
@@ -38,13 +38,13 @@ pub fn passes_around(graph: &DependencyGraph, repeats: &[Iteration]) -> Option<V
     let calls_of = |pass: &Iteration| Some(host.during(pass.thread?, pass.span));
     let holds_the_repeats = |passes: &Vec<Iteration>| {
         let launched = passes.iter().filter_map(calls_of).map(|calls| host.launched_by(&calls)).sum();
-        MIN_LAYERS * passes.len() <= repeats.len() && fraction(launched, trace.ops.len()) >= MIN_LAUNCH_SHARE
+        MIN_LAYERS * passes.len() <= repeats && fraction(launched, trace.ops.len()) >= MIN_LAUNCH_SHARE
     };
     // A loop that reads each result back is a loop, even inside one call.
     let has_results = |passes: &Vec<Iteration>| {
         let inside = passes.iter().filter_map(calls_of).flatten();
         let ends = inside.filter(|call| graph.syncs(*call) || graph.kind(*call) == CallKind::GraphLaunch).count();
-        ends >= repeats.len() - 1
+        ends + 1 >= repeats
     };
     [outermost_modules(graph), steps].into_iter().find(|passes| holds_the_repeats(passes) && !has_results(passes))
 }

@@ -1,10 +1,10 @@
 //! Iterations from a range that repeats.
 
 use super::{Iteration, MIN_GUESSED, MIN_MARKED};
-use crate::base::{Column, Counts, Instant, Span, Tally, fraction, grouped};
+use crate::base::{Column, CountAndTime, Counts, Duration, Instant, Span, SpanSet, Tally, fraction, grouped};
 use crate::catalog::PROFILER_STEP;
 use crate::timeline::DependencyGraph;
-use crate::trace::{Name, Process, Range, Trace};
+use crate::trace::{Name, Process, Range, ThreadId, Trace};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 /// Fewest names that differ only in a trailing number for that number to count as a counter. A guess.
@@ -13,6 +13,8 @@ const MIN_NUMBERED: usize = 5;
 const MIN_LAUNCH_SHARE: f64 = 0.5;
 /// A range that holds this share of the best range's launches ties with it, and the longer one wins. A guess.
 const TIE_SHARE: f64 = 0.9;
+/// A range that comes once on each thread marks requests from this many threads on. Fewer share out one job. A guess.
+const MIN_ONE_ON_EACH_THREAD: usize = 8;
 
 /// A label without the number that a program gives each instance: "frame" for "frame 12".
 pub fn unnumbered(label: &str) -> &str {
@@ -62,15 +64,13 @@ impl Families {
         if !user_timed && step.is_some_and(|step| uses(step) >= MIN_MARKED * ranks_in(graph)) {
             return step;
         }
+        let repeated = self.repeated(graph, user_timed, |_| true);
         let mut launched = FxHashMap::<Name, usize>::default();
-        let mut times = Tally::default();
         for range in outermost(trace, |range| range.user_timed == user_timed) {
-            let family = self.0[range.name];
-            *launched.entry(family).or_default() += host.launched_by(&host.during(range.thread, range.span));
-            times.add(family, range.span.len());
+            *launched.entry(self.0[range.name]).or_default() +=
+                host.launched_by(&host.during(range.thread, range.span));
         }
-        let min_count = if user_timed { MIN_MARKED } else { MIN_GUESSED * ranks_in(graph) };
-        let mut repeated = times.ranked().into_iter().filter(|(_, sum)| sum.count >= min_count).map(|(name, _)| name);
+        let mut repeated = repeated.into_iter().map(|(name, _)| name);
         let max_launched = repeated.clone().map(|name| launched[&name]).max()?;
         let launches = host.launched_by(&host.calls.ids());
         if !user_timed && launches > 0 && fraction(max_launched, launches) < MIN_LAUNCH_SHARE {
@@ -79,15 +79,54 @@ impl Families {
         repeated.find(|name| launched[name] >= (max_launched as f64 * TIE_SHARE) as usize)
     }
 
-    pub fn instances(&self, trace: &Trace, family: Name, user_timed: bool) -> Vec<Iteration> {
-        let ranges = outermost(trace, |range| self.0[range.name] == family && range.user_timed == user_timed);
+    /// The families that repeat among the wanted ranges, each with its time, the most time first.
+    pub fn repeated(
+        &self,
+        graph: &DependencyGraph,
+        user_timed: bool,
+        is_wanted: impl Fn(&Range) -> bool,
+    ) -> Vec<(Name, Duration)> {
+        let trace = graph.trace;
+        let mut times = Tally::default();
+        let mut threads: FxHashMap<Name, Vec<ThreadId>> = FxHashMap::default();
+        for range in outermost(trace, |range| range.user_timed == user_timed && is_wanted(range)) {
+            times.add(self.0[range.name], range.span.len());
+            let threads = threads.entry(self.0[range.name]).or_default();
+            if threads.last() != Some(&range.thread) {
+                threads.push(range.thread);
+            }
+        }
+        let marks_iterations = |family: Name, count: usize| {
+            let is_shared_out = count == threads[&family].len() && count < MIN_ONE_ON_EACH_THREAD;
+            count >= MIN_GUESSED * ranks_in(graph) && !is_shared_out && !is_library_range(trace.recorded(family))
+        };
+        let repeats = |(family, sum): &(Name, CountAndTime)| {
+            if user_timed { sum.count >= MIN_MARKED } else { marks_iterations(*family, sum.count) }
+        };
+        times.ranked().into_iter().filter(repeats).map(|(family, sum)| (family, sum.time)).collect()
+    }
+
+    pub fn instances(
+        &self,
+        trace: &Trace,
+        family: Name,
+        user_timed: bool,
+        is_wanted: impl Fn(&Range) -> bool,
+    ) -> Vec<Iteration> {
+        let is_instance = |range: &Range| self.0[range.name] == family && range.user_timed == user_timed;
+        let ranges = outermost(trace, |range| is_instance(range) && is_wanted(range));
         ranges.map(|range| Iteration { span: range.span, thread: Some(range.thread) }).collect()
     }
 }
 
+/// Whether CUB or Thrust marked a range around one of its own calls.
+fn is_library_range(label: &str) -> bool {
+    label.starts_with("cub::") || label.starts_with("thrust::")
+}
+
 /// Extends each iteration until the next one starts and its own GPU work is over, since a range may hold only the
-/// enqueueing. `list` is sorted by thread, then by start.
-pub fn end_to_end(graph: &DependencyGraph, mut list: Vec<Iteration>) -> Vec<Iteration> {
+/// enqueueing. None is extended over `other_loops`. `list` is sorted by thread, then by start.
+pub fn end_to_end(graph: &DependencyGraph, mut list: Vec<Iteration>, other_loops: &SpanSet) -> Vec<Iteration> {
     let host = &graph.host;
     for of_thread in list.chunk_by_mut(|a, b| a.thread == b.thread) {
         let mut free = Instant::MIN;
@@ -95,7 +134,9 @@ pub fn end_to_end(graph: &DependencyGraph, mut list: Vec<Iteration>) -> Vec<Iter
             let Iteration { span, thread } = of_thread[at];
             let calls = thread.into_iter().flat_map(|thread| host.during(thread, span));
             let work_ends = calls.flat_map(|call| host.ops_of(call)).map(|op| graph.trace.ops.span[*op].end);
-            let next_start = of_thread.get(at + 1).map_or(span.end, |next| next.span.start);
+            let next_start = of_thread.get(at + 1).map(|next| next.span.start);
+            let leads_to = |next: &Instant| !other_loops.within(Span::new(span.end, *next)).is_positive();
+            let next_start = next_start.filter(leads_to).unwrap_or(span.end);
             let start = span.start.max(free);
             free = work_ends.fold(next_start.max(start), Instant::max);
             of_thread[at].span = Span::new(start, free);

@@ -1,56 +1,80 @@
-//! Iterations from a sequence of launches that repeats.
+//! Finds the loops in each thread's sequence of launches.
+//!
+//! The loop that fills most of a sequence is found first. What interrupts it, precedes it or follows it is then searched
+//! in the same way, as a sequence of its own: evaluation in four epochs is so found as one loop.
 
-use super::{Iteration, MIN_GUESSED, landmarks};
-use crate::base::{Instant, Span};
-use crate::phases::searches::searches;
-use crate::timeline::{DependencyGraph, HostCallId};
-use crate::trace::{Name, Op, OpId, OpKind, StreamId, ThreadId, Trace};
+use super::content::{Content, sort_passes};
+use super::landmarks::{Level, side_by_side};
+use super::period::Period;
+use super::tokens::{Token, Word, select, tokens_of};
+use super::{InnerLoop, Iteration, IterationOrigin, Iterations, Loop, MIN_GUESSED, MIN_LOOP_SHARE};
+use crate::base::{Duration, Instant, Span, SpanSet, median, millis, nanos};
+use crate::phases::searches::{Search, searches};
+use crate::timeline::{DependencyGraph, HostCallId, Timeline};
+use crate::trace::{Name, OpId, OpKind, ThreadId};
 use rustc_hash::FxHashSet;
+use std::ops::Range;
 
-/// The period is sought in a probe of at most this many tokens, to limit the cost. The probe lies after the sequence's
-/// first third and before its last twentieth.
-const MAX_PROBE_TOKENS: usize = 100_000;
-/// A period of names and streams is used if the probe holds it this many times. Otherwise only names count. A guess.
-const MIN_PERIODS_ON_STREAMS: usize = 8;
+/// What is left beside a loop is searched again to this depth, which limits the cost.
+const MAX_DEPTH: usize = 6;
+/// Passes that share this much of their kernels with a loop's are irregular passes of that loop. A guess.
+const SAME_KERNELS: f64 = 0.8;
+/// How far the edges of a sampled stretch may be off: a few of the usual sampling periods.
+const SAMPLING_BLUR: Duration = millis(15);
+/// Where no one loop fills a sequence, repeats count as a loop from this many on. Fewer may be chance. A guess.
+const MIN_AMONG_OTHERS: usize = 5;
 
-/// What is compared to tell whether two tokens repeat each other.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Word {
-    Sync,
-    Launch(OpKind, Name),
+/// The loops among all the launches, each of one thread.
+pub fn loops(timeline: &Timeline) -> Vec<Loop> {
+    let always = SpanSet::from_iter([Span::new(Instant::MIN, Instant::MAX)]);
+    find(timeline, &always, |finder, tokens| finder.candidates(tokens, 0))
 }
 
-/// One launch of a sequence, or one or more syncs.
-#[derive(Clone, Copy)]
-pub struct Token {
-    pub word: Word,
-    stream: Option<StreamId>,
-    span: Span,
-}
-
-pub struct Period {
-    /// The index of the last token of each iteration.
-    pub ends: Vec<usize>,
-    /// How many tokens a typical iteration has.
-    pub period: usize,
-}
-
-pub fn repeats(graph: &DependencyGraph) -> Vec<Iteration> {
-    if graph.host.calls.is_empty() {
-        let tokens: Vec<Token> = graph.host.ops_by_start.iter().map(|op| launch(graph.trace.ops.get(*op))).collect();
-        return cut_into_periods(graph.trace, &tokens, None);
+/// The loops among the launches in the pauses of a loop that the program marked.
+pub fn beside_marked(timeline: &Timeline, pauses: &SpanSet) -> Vec<Loop> {
+    let working = timeline.busy.any.extent().unwrap_or_default();
+    if pauses.within(working) <= working.len().scaled(MIN_LOOP_SHARE) {
+        return Vec::new();
     }
-    let main_threads = graph.trace.threads.ids().filter(|thread| graph.timing.is_main[*thread]);
-    let autotuning = autotuner_calls(graph);
-    let of_thread = |thread| cut_into_periods(graph.trace, &tokens_of(graph, thread, &autotuning), Some(thread));
-    main_threads.flat_map(of_thread).collect()
+    find(timeline, pauses, |finder, tokens| {
+        finder.candidates(tokens, 1).into_iter().filter(|candidate| finder.is_a_loop(candidate)).collect()
+    })
+}
+
+/// Hands `search` the tokens that each thread has in `within`.
+fn find(timeline: &Timeline, within: &SpanSet, search: fn(&Finder, &[Token]) -> Vec<Candidate>) -> Vec<Loop> {
+    let graph = &timeline.graph;
+    let trace = graph.trace;
+    let min_time = timeline.busy.any.extent().unwrap_or_default().len().scaled(MIN_LOOP_SHARE);
+    let searches = searches(graph, graph.host.calls.ids(), |_, _| true);
+    let span_of = |search: &Search| graph.span(search.calls.start()).hull(graph.span(search.last_call()));
+    let timed = &searches.iter().map(span_of).collect();
+    let loops_in = |thread, tokens: Vec<Token>| {
+        search(&Finder { graph, thread, timed, min_time }, &tokens).into_iter().map(|candidate| candidate.found)
+    };
+    if graph.host.calls.is_empty() {
+        let ops = graph.host.ops_by_start.iter().filter(|op| within.contains(trace.ops.span[**op].start));
+        return loops_in(None, ops.map(|op| Token::of_op(trace, *op)).collect()).collect();
+    }
+    let mut left_out = autotuner_calls(graph, searches);
+    let main_threads = || trace.threads.ids().filter(|thread| graph.timing.is_main[*thread]);
+    for &span in timeline.compiling.spans.spans() {
+        left_out.extend(main_threads().flat_map(|thread| compiler_calls(graph, thread, span)));
+    }
+    let of_thread = |thread| loops_in(Some(thread), tokens_of(graph, thread, within, &left_out));
+    main_threads().flat_map(of_thread).collect()
+}
+
+/// The calls of a thread while a compiler works, less those at the edges, which sampling cannot place.
+fn compiler_calls(graph: &DependencyGraph, thread: ThreadId, span: Span) -> impl Iterator<Item = HostCallId> {
+    graph.host.during(thread, span.widened(-SAMPLING_BLUR))
 }
 
 /// The calls of an autotuner, whose trials repeat too but are not passes of the program's loop.
-fn autotuner_calls(graph: &DependencyGraph) -> FxHashSet<HostCallId> {
+fn autotuner_calls(graph: &DependencyGraph, searches: Vec<Search>) -> FxHashSet<HostCallId> {
     let ops = &graph.trace.ops;
     let mut calls = FxHashSet::default();
-    for search in searches(graph, |_, _| true).into_iter().filter(|search| search.moves_on) {
+    for search in searches.into_iter().filter(|search| search.moves_on) {
         let names: FxHashSet<Name> = search.tried.iter().map(|(name, _)| *name).collect();
         let is_trial = |op: OpId| ops.kind[op] == OpKind::Memset || names.contains(&ops.name[op]);
         calls.extend(search.calls.filter(|call| graph.host.first_op(*call).is_none_or(is_trial)));
@@ -58,88 +82,150 @@ fn autotuner_calls(graph: &DependencyGraph) -> FxHashSet<HostCallId> {
     calls
 }
 
-fn launch(op: Op) -> Token {
-    Token { word: Word::Launch(op.kind, op.name), stream: Some(op.stream), span: op.span }
+/// Finds the loops of one thread.
+struct Finder<'a> {
+    graph: &'a DependencyGraph<'a>,
+    /// `None` for a trace with no calls, whose operations are one sequence.
+    thread: Option<ThreadId>,
+    /// When kernels were timed one by one, by an autotuner or by the program.
+    timed: &'a SpanSet,
+    /// A loop beside another counts from this much time.
+    min_time: Duration,
 }
 
-fn tokens_of(graph: &DependencyGraph, thread: ThreadId, autotuning: &FxHashSet<HostCallId>) -> Vec<Token> {
-    let calls = graph.host.of_thread(thread);
-    let mut tokens: Vec<Token> = Vec::with_capacity(calls.len());
-    for call_id in calls.filter(|call_id| !autotuning.contains(call_id)) {
-        let call = graph.span(call_id);
-        if let Some(op) = graph.host.first_op(call_id) {
-            let token = launch(graph.trace.ops.get(op));
-            tokens.push(Token { span: Span::new(call.start, token.span.end), ..token });
-        } else if graph.kind(call_id).is_sync() {
-            match tokens.last_mut() {
-                // A sync that comes much later, as an autotuner's first does, belongs to the next iteration.
-                Some(last) if last.word == Word::Sync && call.start - last.span.end > graph.latency.dispatch_gap => {}
-                Some(last) if last.word == Word::Sync => last.span.end = call.end,
-                Some(_) => tokens.push(Token { word: Word::Sync, stream: None, span: call }),
-                None => {}
+/// A loop, with what is needed to tell it from the others in its sequence.
+struct Candidate {
+    found: Loop,
+    /// When the loop's launches were made, which may be well before the GPU ran them.
+    launched: SpanSet,
+    /// A typical pass has a sync, a transfer, a graph or an optimizer's step.
+    has_an_end: bool,
+}
+
+impl Finder<'_> {
+    fn candidates(&self, tokens: &[Token], depth: usize) -> Vec<Candidate> {
+        let trace = self.graph.trace;
+        // Copies beside a loop of kernels are weights being loaded or saved.
+        if depth > MAX_DEPTH || depth > 0 && !tokens.iter().any(|token| token.word.computes()) {
+            return Vec::new();
+        }
+        let Some(period) = Period::find(trace, tokens) else {
+            let parts = side_by_side(tokens).into_iter().map(|stretches| select(tokens, stretches));
+            let found =
+                parts.filter(|part| part.len() < tokens.len()).flat_map(|part| self.candidates(&part, depth + 1));
+            let is_many = |other: &Candidate| other.found.iterations.list.len() >= MIN_AMONG_OTHERS;
+            return found.filter(|other| is_many(other) && self.is_a_loop(other)).collect();
+        };
+        let strangers = select(tokens, period.strangers(tokens.len()));
+        let mut others = self.candidates(&strangers, depth + 1);
+        others.retain(|other| self.is_a_loop(other) && self.stands_apart(other, tokens, &period));
+        if others.is_empty() {
+            return self.by_content(tokens, &period);
+        }
+        let taken: SpanSet = others.iter().flat_map(|other| other.launched.spans()).copied().collect();
+        let place = |time: Instant| tokens.partition_point(|token| token.span.start < time);
+        let free = taken.holes(Span::new(Instant::MIN, Instant::MAX));
+        let own = select(tokens, free.map(|span| place(span.start)..place(span.end)));
+        others.extend(Period::find(trace, &own).into_iter().flat_map(|period| self.by_content(&own, &period)));
+        others
+    }
+
+    /// Whether repeats beside another loop are a loop of the program's, and not a framework's layers or trials.
+    fn is_a_loop(&self, candidate: &Candidate) -> bool {
+        let Candidate { found, launched, has_an_end } = candidate;
+        let is_framework = self.graph.trace.platform.may_be_python();
+        let are_trials = 2 * launched.shared_with(self.timed) > launched.total();
+        found.iterations.lengths().sum::<Duration>() >= self.min_time
+            && found.iterations.list.len() >= 2 * launched.spans().len()
+            && (*has_an_end || !is_framework)
+            && !(are_trials && (is_framework || launched.spans().len() > 1))
+    }
+
+    /// Whether `other` is no part of the passes of `period`.
+    fn stands_apart(&self, other: &Candidate, tokens: &[Token], period: &Period) -> bool {
+        let trace = self.graph.trace;
+        let own = Content::of(trace, self.thread, &tokens[period.typical_pass()]);
+        let kernels = &other.found.content.kernels;
+        let is_rare = 2 * other.launched.spans().len() <= period.count();
+        is_rare
+            && kernels.likeness(&own.kernels) < SAME_KERNELS
+            && (other.has_an_end || !kernels.lies_mostly_in(&own.kernels))
+    }
+
+    fn by_content(&self, tokens: &[Token], period: &Period) -> Vec<Candidate> {
+        let loops = sort_passes(self.graph.trace, self.thread, tokens, period, |span| span.len() >= self.min_time);
+        let is_alone = loops.len() == 1;
+        let candidate = |numbers: Vec<usize>| {
+            let typical = if is_alone { period.typical_pass() } else { period.pass(numbers[numbers.len() / 2]) };
+            let passes = numbers.into_iter().map(|number| unbroken(tokens, period.pass(number)));
+            let mut candidate = self.candidate(tokens, passes, &tokens[typical]);
+            let levels = period.inner.iter().filter(|_| is_alone);
+            candidate.found.inner = levels.filter_map(|level| self.inner_loop(tokens, level)).collect();
+            candidate
+        };
+        loops
+            .into_iter()
+            .map(candidate)
+            .filter(|candidate| candidate.found.iterations.list.len() >= MIN_GUESSED)
+            .collect()
+    }
+
+    /// Each pass lasts from the end of the one before, if that led straight to it, until its own work is over.
+    fn candidate(&self, tokens: &[Token], passes: impl Iterator<Item = Range<usize>>, typical: &[Token]) -> Candidate {
+        let trace = self.graph.trace;
+        let mut list: Vec<Iteration> = Vec::new();
+        let mut launched: Vec<Span> = Vec::new();
+        let mut next_token = None;
+        for pass in passes {
+            let goes_on = next_token.replace(pass.end) == Some(pass.start) && !tokens[pass.start].follows_a_break;
+            let pass = &tokens[pass];
+            let free = list.last().map_or(Instant::MIN, |last| last.span.end);
+            let start = if goes_on { free } else { pass[0].span.start.max(free) };
+            let end = pass.iter().map(|token| token.span.end).fold(start, Instant::max);
+            list.push(Iteration { span: Span::new(start, end), thread: self.thread });
+            let launches = Span::new(pass[0].span.start, pass[pass.len() - 1].span.start + nanos(1));
+            match launched.last_mut().filter(|_| goes_on) {
+                Some(last) => last.end = launches.end,
+                None => launched.push(launches),
             }
         }
+        let ends_a_pass = |word: Word| {
+            word.meets_host() || word.updates_weights(trace) || matches!(word, Word::Launch(OpKind::Graph, _))
+        };
+        let iterations = Iterations { origin: IterationOrigin::Sequence, list };
+        Candidate {
+            found: Loop { iterations, content: Content::of(trace, self.thread, typical), inner: Vec::new() },
+            launched: launched.into_iter().collect(),
+            has_an_end: typical.iter().any(|token| ends_a_pass(token.word)),
+        }
     }
-    tokens
+
+    /// An inner loop runs on the GPU from each of its marks to the next, where that follows at the usual distance.
+    fn inner_loop(&self, tokens: &[Token], level: &Level) -> Option<InnerLoop> {
+        let places = level.places();
+        let usual = median(places.windows(2).map(|pair| pair[1] - pair[0]));
+        let start_of = |place: usize| {
+            let token = tokens[place.min(tokens.len() - 1)];
+            token.op.map_or(token.span.end, |op| self.graph.trace.ops.span[op].start)
+        };
+        let runs = places.chunk_by(|a, b| b - a == usual && !tokens[*b].follows_a_break);
+        let spans = runs.map(|run| Span::new(start_of(run[0]), start_of(run[run.len() - 1] + usual))).collect();
+        let pass = tokens[places[places.len() / 2]..].iter().take(usual).filter(|token| token.word.computes());
+        let ops = &self.graph.trace.ops;
+        let longest = pass.filter_map(|token| token.op).max_by_key(|op| ops.span[*op].len())?;
+        Some(InnerLoop { count: places.len(), kernel: ops.name[longest], spans })
+    }
 }
 
-fn cut_into_periods(trace: &Trace, tokens: &[Token], thread: Option<ThreadId>) -> Vec<Iteration> {
-    if tokens.len() < 2 * MIN_GUESSED {
-        return Vec::new();
-    }
-    let from = tokens.len() / 3;
-    let probe = from..(tokens.len() - tokens.len() / 20).min(from + MAX_PROBE_TOKENS);
-    let exact = exact_repeats(tokens, probe);
-    let levels = landmarks::levels(trace, tokens);
-    let level = landmarks::pass_of_the_loop(&levels, exact.as_ref().map(|period| period.ends.len()));
-    let chosen = level.map(|level| level.period(tokens.len())).or(exact);
-    let Some(Period { ends, period }) = chosen else { return Vec::new() };
-    let mut first = (ends[0] + 1).saturating_sub(period);
-    let mut start = tokens[first].span.start;
-    let mut list = Vec::with_capacity(ends.len());
-    for last in ends {
-        let end = tokens[first..=last].iter().map(|token| token.span.end).fold(start, Instant::max);
-        list.push(Iteration { span: Span::new(start, end), thread });
-        first = last + 1;
+/// The longest part of a pass from which no tokens were left out.
+fn unbroken(tokens: &[Token], pass: Range<usize>) -> Range<usize> {
+    let mut longest = pass.start..pass.start;
+    let mut start = pass.start;
+    for end in (pass.start + 1..pass.end).filter(|at| tokens[*at].follows_a_break).chain([pass.end]) {
+        if end - start > longest.len() {
+            longest = start..end;
+        }
         start = end;
     }
-    list
-}
-
-/// The shortest period of a sequence that holds at least two whole ones, from the Knuth-Morris-Pratt prefix table.
-fn exact_period<T: PartialEq>(items: &[T]) -> Option<usize> {
-    let mut border = vec![0; items.len()];
-    for at in 1..items.len() {
-        let mut length = border[at - 1];
-        while length > 0 && items[at] != items[length] {
-            length = border[length - 1];
-        }
-        border[at] = length + usize::from(items[at] == items[length]);
-    }
-    let period = items.len() - border.last()?;
-    if 2 * period <= items.len() { Some(period) } else { None }
-}
-
-/// Cuts the sequence into periods if the probe repeats exactly, and so does at least half of the sequence around it.
-fn exact_repeats(tokens: &[Token], probe: std::ops::Range<usize>) -> Option<Period> {
-    let from = probe.start;
-    let on_streams: Vec<_> = tokens[probe].iter().map(|token| (token.word, token.stream)).collect();
-    let period = match exact_period(&on_streams) {
-        Some(period) if MIN_PERIODS_ON_STREAMS * period <= on_streams.len() => period,
-        // A program that makes a stream for each request repeats in its names alone.
-        _ => exact_period(&on_streams.iter().map(|(word, _)| *word).collect::<Vec<Word>>())?,
-    };
-    let repeats = |at: &usize| tokens[*at].word == tokens[at + period].word;
-    let first = (0..from).rev().take_while(repeats).last().unwrap_or(from);
-    let last = (from..tokens.len() - period).take_while(repeats).last().unwrap_or(from) + period;
-    if 2 * (last - first) < tokens.len() {
-        return None;
-    }
-    // An iteration ends with its sync, unless the loop itself begins and ends elsewhere.
-    let passes_to = |end: usize| (end + 1 - first) / period;
-    let sync = (last + 1 - period..=last).rfind(|at| tokens[*at].word == Word::Sync);
-    let end = sync.filter(|sync| passes_to(*sync) == passes_to(last)).unwrap_or(last);
-    let mut ends: Vec<usize> = (first + period - 1..=end).rev().step_by(period).collect();
-    ends.reverse();
-    Some(Period { ends, period })
+    longest
 }

@@ -10,7 +10,7 @@ pub use excess::{Excess, LateReason};
 pub use table::{RankCollectives, collective_table};
 
 use super::Iterations;
-use crate::base::{Column, CountAndTime, Duration, Span, Tally, median, ratio};
+use crate::base::{Column, CountAndTime, Duration, Span, SpanSet, Tally, median, ratio};
 use crate::timeline::{GpuUsage, RankId, Timeline};
 use rayon::prelude::*;
 use std::collections::BTreeSet;
@@ -72,15 +72,22 @@ impl Round {
 }
 
 impl Lateness {
-    /// Returns `None` unless several ranks share a collective in `window`.
-    pub fn new(timeline: &Timeline, groups: &[Vec<RankId>], steps: Option<&Iterations>, window: Span) -> Option<Self> {
-        let cuts = rounds::cuts(timeline, steps, window)?;
+    /// Returns `None` unless several ranks share a collective in `spans`.
+    pub fn new(
+        timeline: &Timeline,
+        groups: &[Vec<RankId>],
+        steps: Option<&Iterations>,
+        spans: &SpanSet,
+    ) -> Option<Self> {
+        let cuts = rounds::cuts(timeline, steps, spans.extent()?)?;
         let round = |(place, pair): (usize, &[rounds::Cut])| {
             let spans: Column<_, _> = pair[0].iter().zip(&pair[1]).map(|(from, to)| Span::new(*from, *to)).collect();
             let step = steps.map_or(place, |steps| steps.number_at(spans.raw[0].middle()));
             Round::new(&timeline.usage, groups, spans, step)
         };
         let mut rounds: Vec<Round> = cuts.par_windows(2).enumerate().map(round).collect();
+        // A round that reaches across another phase would charge this one with that phase's lateness.
+        rounds.retain(|round| spans.spans().len() == 1 || spans.within(round.spans.raw[0]) == round.spans.raw[0].len());
         let (first, later) = rounds.split_first()?;
         let slow = slow_ranks(later);
         let as_late = later.iter().filter(|round| 2 * round.lost() >= first.lost());

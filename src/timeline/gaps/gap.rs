@@ -12,7 +12,7 @@ pub enum WaitReason {
     Lock,
     /// The thread waited for another launching thread's result, which no fix removes.
     HandOff,
-    /// The thread waited for something from outside, which comes no sooner in a replay.
+    /// The thread waited for something from outside.
     Input,
     /// The thread waited for this operation, and a host function woke it.
     Gpu(OpId),
@@ -31,12 +31,14 @@ pub struct BlockedWait {
     pub kind: WaitKind,
     /// The waker: the call of another thread after which the wait ended.
     pub waker: Option<HostCallId>,
+    /// For a wait for input: the input comes at its own pace, and so no sooner in a replay.
+    pub is_paced: bool,
 }
 
 impl BlockedWait {
     /// A wait with no known OS call or waker.
     pub(super) fn new(reason: WaitReason, kind: WaitKind, span: Span, waited: Duration) -> Self {
-        Self { reason, span, waited, os_call: None, kind, waker: None }
+        Self { reason, span, waited, os_call: None, kind, waker: None, is_paced: true }
     }
 }
 

@@ -43,6 +43,15 @@ impl HostGaps {
         Self { list, of_call, overhead: overheads.map(|row| row.span).collect() }
     }
 
+    /// Says that the waits for input before these calls take as long whenever they begin.
+    pub fn set_unpaced(&mut self, calls: Vec<HostCallId>) {
+        for gap in calls.into_iter().filter_map(|call| self.of_call[call]) {
+            if let Some(block) = &mut self.list[gap].block {
+                block.is_paced = false;
+            }
+        }
+    }
+
     pub fn before(&self, call: HostCallId) -> Option<&HostGap> {
         self.of_call[call].map(|id| &self.list[id])
     }

@@ -151,6 +151,6 @@ impl ThreadJudge<'_> {
         }
         let reason = if is_lock { WaitReason::Lock } else { WaitReason::HandOff };
         let waited = span.len().min(gap.cpu());
-        gap.block = Some(BlockedWait { reason, span, waited, os_call: None, kind: WaitKind::Join, waker: Some(waker) });
+        gap.block = Some(BlockedWait { waker: Some(waker), ..BlockedWait::new(reason, WaitKind::Join, span, waited) });
     }
 }

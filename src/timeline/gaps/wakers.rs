@@ -158,7 +158,7 @@ impl WaitingThread<'_> {
             let span = Span::new((gap.span.start + computed).min(wake), wake);
             let waited = span.len().min(gap.cpu());
             gap.block =
-                Some(BlockedWait { reason, span, waited, os_call: None, kind: WaitKind::OffCpu, waker: release.call });
+                Some(BlockedWait { waker: release.call, ..BlockedWait::new(reason, WaitKind::OffCpu, span, waited) });
         }
     }
 

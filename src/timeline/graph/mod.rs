@@ -161,9 +161,8 @@ impl<'t> DependencyGraph<'t> {
         ops.map(|op| (self.trace.ops.name[*op], time(*op).max(nanos(1)))).collect()
     }
 
-    /// When the run ends: with the last operation of a main thread (see `Timing::is_main`).
-    pub fn last_end(&self, end_of: impl Fn(OpId) -> Instant) -> Option<Instant> {
-        let matters = |op: &OpId| self.host.thread_of(*op).is_some_and(|thread| self.timing.is_main[thread]);
-        self.trace.ops.ids().filter(matters).map(end_of).max()
+    /// Whether a main thread launched an operation (see `Timing::is_main`). The run is not over before such work is.
+    pub fn is_main_work(&self, op: OpId) -> bool {
+        self.host.thread_of(op).is_some_and(|thread| self.timing.is_main[thread])
     }
 }

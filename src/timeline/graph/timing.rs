@@ -1,6 +1,6 @@
 //! The time that each call and operation took by itself, once its waits are taken off.
 
-use crate::base::{Column, Duration, filled, micros, nanos, quantile};
+use crate::base::{Column, Duration, Span, SpanSet, filled, micros, nanos, quantile};
 use crate::timeline::{Collectives, HostCallId, Links, ThreadCalls};
 use crate::trace::{Name, OpId, ThreadId, Trace};
 
@@ -40,10 +40,24 @@ impl Timing {
         let short_lags = lag.iter().copied().step_by(lag.len() / LAGS_SAMPLED + 1).filter(|lag| *lag <= max_lag);
         let usual_lag = quantile(short_lags, 0.9).max(MIN_LAG);
         let gpu_time = gpu_times(trace, host, collectives);
-        let housekeeping = gpu_time.iter().copied().max().unwrap_or_default().scaled(HOUSEKEEPING_SHARE);
-        let is_main = gpu_time.iter().map(|time| *time > housekeeping).collect();
+        let is_main = main_threads(trace, host, &gpu_time);
         Self { usual: usual_times(trace, host, &self_time), self_time, lag, usual_lag, gpu_time, is_main }
     }
+}
+
+/// The threads that launch a real share of the work, and those that launch kernels for long while those others do not.
+fn main_threads(trace: &Trace, host: &ThreadCalls, gpu_time: &Column<ThreadId, Duration>) -> Column<ThreadId, bool> {
+    let housekeeping = gpu_time.iter().copied().max().unwrap_or_default().scaled(HOUSEKEEPING_SHARE);
+    let launching = |thread: ThreadId| {
+        let is_kernel = |call: &HostCallId| host.first_op(*call).is_some_and(|op| trace.ops.kind[op].computes());
+        let mut launches = host.of_thread(thread).filter(is_kernel).map(|call| host.calls.span[call]);
+        Some(launches.next()?.hull(launches.next_back()?))
+    };
+    let busy: SpanSet =
+        gpu_time.keys().filter(|thread| gpu_time[*thread] > housekeeping).filter_map(launching).collect();
+    let takes_over =
+        |span: Span| 2 * busy.within(span) < span.len() && span.len() > busy.total().scaled(HOUSEKEEPING_SHARE);
+    gpu_time.keys().map(|thread| gpu_time[thread] > housekeeping || launching(thread).is_some_and(takes_over)).collect()
 }
 
 fn usual_times(trace: &Trace, host: &ThreadCalls, self_time: &Column<HostCallId, Duration>) -> Column<Name, Duration> {

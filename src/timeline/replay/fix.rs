@@ -1,9 +1,9 @@
 //! What a fix changes in a run: a list of edits. The edits of any number of fixes can be replayed together.
 
-use super::Stuck;
 use crate::base::{Column, Duration, IdRanges, Instant, SpanSet, id};
 use crate::timeline::{Delay, HostCallId, Links};
 use crate::trace::{OpId, StreamId};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
 bitflags::bitflags! {
@@ -122,21 +122,38 @@ pub enum Edit {
     RemoveStartUp(SpanSet),
 }
 
+/// Tells a fix from all others, so that its replays can be kept. Each default value is a new one.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct FixId(u64);
+
+impl Default for FixId {
+    fn default() -> Self {
+        static MADE: AtomicU64 = AtomicU64::new(0);
+        Self(MADE.fetch_add(1, Ordering::Relaxed))
+    }
+}
+
 /// What fixing one finding changes in a run.
 #[derive(Default)]
 pub struct Fix {
+    pub id: FixId,
     pub(super) edits: Vec<Edit>,
     /// The time that the fix removes outright, where that is known. It is the saving wherever no replay can give one.
     pub direct_saving: Option<Duration>,
+    pub avoidable: Option<Duration>,
     /// Caches the links with this fix alone. They take as long to build as a replay, and ranking needs many replays.
     pub(super) links: OnceLock<Arc<Links>>,
-    /// Caches when the run ends with this fix alone.
-    pub(super) end: OnceLock<Result<Instant, Stuck>>,
 }
 
 impl Fix {
     pub fn new(edits: impl IntoIterator<Item = Edit>) -> Self {
         Self { edits: edits.into_iter().collect(), ..Self::default() }
+    }
+
+    /// One fix that makes all of `fixes`.
+    pub fn joining(fixes: Vec<Self>) -> Self {
+        let direct_saving = fixes.iter().map(|fix| fix.direct_saving).sum();
+        Self { direct_saving, ..Self::new(fixes.into_iter().flat_map(|fix| fix.edits)) }
     }
 
     /// A fix of one edit, which applies `cut` to each of `calls`.

@@ -12,12 +12,12 @@ mod merged_edits;
 mod tests;
 mod threads;
 
-pub use fix::{CallCut, Edit, Fix, GroupId, HostSpeedup, KernelSpeedup, LagCut, OpGroups, TargetStream};
+pub use fix::{CallCut, Edit, Fix, FixId, GroupId, HostSpeedup, KernelSpeedup, LagCut, OpGroups, TargetStream};
 pub use merged_edits::MergedEdits;
 
 use super::graph::EngineId;
 use super::{CollectiveId, DependencyGraph, HostCallId, HostGaps, LaneId, Links, Member, NodeId, Timeline};
-use crate::base::{Column, Duration, Instant, Span, filled};
+use crate::base::{Column, Duration, Instant, Span, filled, partition_near};
 use crate::trace::{OpId, ThreadId};
 use engines::Engines;
 use lanes::LaneCursor;
@@ -68,20 +68,21 @@ impl Timeline<'_> {
         self.spares.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// When the run's last operation would end with these fixes made together.
-    pub fn end_with(&self, fixes: &[&Fix]) -> Result<Instant, Stuck> {
-        let replayed = || {
-            let edits = MergedEdits::new(&self.graph, fixes);
-            let spare = self.spares().pop().unwrap_or_default();
-            let times = Replay::new(self, &edits, spare).run()?;
-            let end = self.graph.last_end(|op| times.op(op).end);
-            self.spares().push(times);
-            end.ok_or(Stuck)
-        };
-        match fixes {
-            [only] => *only.end.get_or_init(replayed),
-            _ => replayed(),
+    /// With these fixes made together: when the main threads' operations would begin and end in each stretch of the
+    /// run, or `None` for a stretch that has none. The stretches are cut at `cuts`, by the operations' recorded starts.
+    pub fn work_with(&self, fixes: &[&Fix], cuts: &[Instant]) -> Result<Vec<Option<Span>>, Stuck> {
+        let edits = MergedEdits::new(&self.graph, fixes);
+        let spare = self.spares().pop().unwrap_or_default();
+        let times = Replay::new(self, &edits, spare).run()?;
+        let mut work: Vec<Option<Span>> = vec![None; cuts.len() + 1];
+        let mut stretch = 0;
+        for op in self.trace.ops.ids().filter(|op| self.graph.is_main_work(*op)) {
+            let start = self.trace.ops.span[op].start;
+            stretch = partition_near(cuts, stretch, |cut| *cut <= start);
+            work[stretch] = Some(work[stretch].map_or(times.op(op), |so_far| so_far.hull(times.op(op))));
         }
+        self.spares().push(times);
+        Ok(work)
     }
 
     /// When each call and operation would happen. This is the last replay of a run, so it frees the spare schedules.

@@ -127,7 +127,8 @@ impl Replay<'_> {
         let woken = match (block.reason, block.waker) {
             (WaitReason::Lock, _) if cuts.contains(CallCut::LOCK) => return Some(arrival),
             (WaitReason::Input, _) if cuts.contains(CallCut::INPUT) => return Some(arrival),
-            (WaitReason::Input, _) => block.span.end,
+            (WaitReason::Input, _) if block.is_paced => block.span.end,
+            (WaitReason::Input, _) => return Some(unhindered),
             (WaitReason::Gpu(op), _) => {
                 let late = block.span.end - self.graph.trace.ops.span[op].end;
                 self.time_of(Awaited::Node(op.into()), actor)? + late

@@ -1,0 +1,143 @@
+//! The phases of a run in `report.json`.
+
+use crate::base::{Duration, Instant, Span, Tally, median};
+use crate::locate::NamedPhase;
+use crate::locate::place::Place;
+use crate::phases::{PhaseId, PhaseKind, PhaseView, Purpose};
+use crate::trace::Name;
+use serde::{Deserialize, Serialize};
+
+/// A phase lists at most this many of its spans: the longest.
+const MAX_SPANS: usize = 200;
+/// A phase lists at most this many kinds of GPU work: those with the most time.
+const MAX_WORK: usize = 12;
+
+/// What a phase is spent on, in more detail than its kind.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum PurposeJson {
+    Profiler,
+    Imports,
+    Compiling,
+    WarmUp,
+    Loop,
+    OtherLoops,
+    InnerLoop,
+    Chore,
+    GpuWork,
+    Range,
+    HostCode,
+    Typing,
+    #[default]
+    #[serde(other)]
+    Other,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct PhaseJson {
+    pub kind: PhaseKind,
+    pub purpose: PurposeJson,
+    /// No two phases of a run have the same label.
+    pub label: String,
+    /// The index of the loop that this phase lies in.
+    pub parent: Option<usize>,
+    pub time_s: f64,
+    /// `None` for an input that shows no GPU work.
+    pub busy_share: Option<f64>,
+    #[serde(rename = "where")]
+    pub places: Vec<Place>,
+    /// A loop's iterations over all its spans, with any that only warm it up.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub iterations: Option<usize>,
+    /// The median iteration.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub iteration_s: Option<f64>,
+    pub span_count: usize,
+    /// The start and end of each span on the trace's clock, in order. Of very many, only the longest.
+    pub spans_s: Vec<[f64; 2]>,
+    /// For a loop or one-off GPU work: its kernels and copies, the most time first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub work: Vec<PhaseWorkJson>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct PhaseWorkJson {
+    pub name: String,
+    pub count: usize,
+    pub total_s: f64,
+}
+
+/// A phase's index in the report's list.
+pub fn index_of(named: &[NamedPhase], id: PhaseId) -> Option<usize> {
+    named.iter().position(|phase| phase.id == id)
+}
+
+/// `steady` is any phase of the run.
+pub fn list(steady: &PhaseView, named: &[NamedPhase]) -> Vec<PhaseJson> {
+    let row = |NamedPhase { id, label, places }: &NamedPhase| {
+        let phase = steady.tree.get(steady.timeline, *id);
+        let (iterations, iteration) = match (phase.purpose(), phase.iterations) {
+            (Purpose::InnerLoop(count, _), _) => (Some(count), Some(phase.time().per(count))),
+            (_, Some(iterations)) => (Some(iterations.list.len()), Some(median(iterations.lengths().skip(1)))),
+            (_, None) => (None, None),
+        };
+        PhaseJson {
+            kind: phase.kind(),
+            purpose: purpose(phase.purpose()),
+            label: label.clone(),
+            parent: phase.parent().and_then(|parent| index_of(named, parent)),
+            time_s: phase.time().seconds(),
+            busy_share: if phase.trace.ops.is_empty() { None } else { Some(phase.busy_share()) },
+            places: places.clone(),
+            iterations,
+            iteration_s: iteration.map(Duration::seconds),
+            span_count: phase.spans().count(),
+            spans_s: longest_spans(&phase),
+            work: work(&phase),
+        }
+    };
+    named.iter().map(row).collect()
+}
+
+fn purpose(purpose: Purpose) -> PurposeJson {
+    match purpose {
+        Purpose::Profiler => PurposeJson::Profiler,
+        Purpose::Imports => PurposeJson::Imports,
+        Purpose::Compiling => PurposeJson::Compiling,
+        Purpose::WarmUp => PurposeJson::WarmUp,
+        Purpose::Loop => PurposeJson::Loop,
+        Purpose::OtherLoops(_) => PurposeJson::OtherLoops,
+        Purpose::InnerLoop(..) => PurposeJson::InnerLoop,
+        Purpose::Chore => PurposeJson::Chore,
+        Purpose::GpuWork => PurposeJson::GpuWork,
+        Purpose::Range(_) => PurposeJson::Range,
+        Purpose::HostCode(_) => PurposeJson::HostCode,
+        Purpose::Typing => PurposeJson::Typing,
+        Purpose::WholeRun | Purpose::Judged | Purpose::SetUp | Purpose::Between | Purpose::Exit => PurposeJson::Other,
+    }
+}
+
+fn longest_spans(phase: &PhaseView) -> Vec<[f64; 2]> {
+    let mut spans: Vec<Span> = phase.spans().collect();
+    spans.sort_by_key(|span| -span.len());
+    spans.truncate(MAX_SPANS);
+    spans.sort_unstable();
+    spans.into_iter().map(|span| [span.start, span.end].map(Instant::seconds)).collect()
+}
+
+fn work(phase: &PhaseView) -> Vec<PhaseWorkJson> {
+    let mut by_name: Tally<Name> = Tally::default();
+    for group in phase.kernels.list.iter() {
+        by_name.add_sum(group.name, group.sum);
+    }
+    let longest = by_name.ranked().into_iter().take(MAX_WORK);
+    longest
+        .map(|(name, sum)| PhaseWorkJson {
+            name: phase.trace.short(name),
+            count: sum.count,
+            total_s: sum.time.seconds(),
+        })
+        .collect()
+}

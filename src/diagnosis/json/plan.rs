@@ -1,0 +1,116 @@
+//! The plan in `report.json`: the fixes in the order in which to make them.
+
+use super::phases::index_of;
+use super::worth::between;
+use crate::base::words::time_s;
+use crate::base::{Duration, Span, ratio};
+use crate::causes::Code;
+use crate::diagnosis::worded::WordedFinding;
+use crate::locate::NamedPhase;
+use crate::locate::place::Place;
+use crate::plan::Step;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct StepJson {
+    pub code: Code,
+    /// The finding's index in `findings` followed by `gpu_findings`.
+    pub finding: usize,
+    /// The fix in a few words.
+    pub action: String,
+    pub advice: Vec<String>,
+    #[serde(rename = "where")]
+    pub places: Vec<Place>,
+    /// What the fix adds after those before it, with no profiler. `None` where the input cannot tell.
+    pub saving_s: Option<f64>,
+    /// A range around `saving_s`, where one figure would mislead. With no high end, `saving_s` is only the low one.
+    pub saving_low_s: Option<f64>,
+    pub saving_high_s: Option<f64>,
+    /// The recorded run's length, less the savings up to this one. `None` where one of them is not known.
+    pub after_s: Option<f64>,
+    pub after_low_s: Option<f64>,
+    pub after_high_s: Option<f64>,
+    /// The phases that the saving comes out of.
+    pub phases: Vec<PhaseSavingJson>,
+    /// What making the fix adds to each run, and from how many iterations it pays.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cost: Option<CostJson>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct PhaseSavingJson {
+    /// An index in `phases`.
+    pub phase: usize,
+    pub saving_s: f64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct CostJson {
+    pub low_s: f64,
+    pub high_s: f64,
+    /// `None` for a fix outside the loops.
+    pub pays_from_iterations: Option<usize>,
+    /// The cost as a sentence.
+    pub text: String,
+}
+
+impl StepJson {
+    /// "3.1 s", "0.9 s to 1.6 s", "up to 2 s", "at least 1 s" or "unknown".
+    pub fn saving_in_words(&self) -> String {
+        match (self.saving_s, self.saving_low_s, self.saving_high_s) {
+            (None, ..) => "unknown".to_owned(),
+            (_, Some(low), Some(high)) if low > 0.0 => between(low, high),
+            (_, Some(_), Some(high)) => format!("up to {}", time_s(high)),
+            (_, Some(low), None) => format!("at least {}", time_s(low)),
+            (Some(saving), None, _) => time_s(saving),
+        }
+    }
+
+    /// "7.5 s" or "5.9 s to 6.6 s".
+    pub fn after_in_words(&self) -> Option<String> {
+        self.after_low_s.zip(self.after_high_s).map(|(low, high)| between(low, high)).or(self.after_s.map(time_s))
+    }
+}
+
+/// `run` is the whole run, which has no length for an input with no clock.
+pub fn steps(run: Span, findings: &[WordedFinding], named: &[NamedPhase]) -> Vec<StepJson> {
+    let mut planned: Vec<(usize, &Step)> =
+        findings.iter().enumerate().filter_map(|(at, finding)| Some((at, finding.step.as_ref()?))).collect();
+    planned.sort_by_key(|(_, step)| step.number);
+    // The run's length after the steps so far: at best, likely and at worst.
+    let mut left = Some([run.len(); 3]).filter(|_| run.len().is_positive());
+    let mut steps = Vec::new();
+    for (at, step) in planned {
+        let finding = &findings[at];
+        let ends = step.saving.map(|saving| match saving.high {
+            Some(high) => [high, saving.likely, saving.low],
+            None => [saving.low; 3],
+        });
+        // Processes that were judged apart may run side by side, and then their savings do not add.
+        let adds = ends.filter(|_| finding.process.is_none());
+        left = left.zip(adds).map(|(left, saved)| std::array::from_fn(|end| (left[end] - saved[end]).or_zero()));
+        let range = step.saving.filter(|saving| saving.high != Some(saving.low));
+        let spread = left.filter(|[best, _, worst]| best != worst);
+        let saving = ends.map(|[_, likely, _]| likely);
+        let in_phase = |&(phase, time): &(_, Duration)| {
+            let saving_s = saving?.scaled(ratio(time, step.recorded)).seconds();
+            Some(PhaseSavingJson { phase: index_of(named, phase)?, saving_s })
+        };
+        steps.push(StepJson {
+            code: finding.code,
+            finding: at,
+            action: finding.code.to_string(),
+            advice: finding.advice.clone(),
+            places: finding.places.clone(),
+            saving_s: saving.map(Duration::seconds),
+            saving_low_s: range.map(|range| range.low.seconds()),
+            saving_high_s: range.and_then(|range| range.high).map(Duration::seconds),
+            after_s: left.map(|[_, likely, _]| likely.seconds()),
+            after_low_s: spread.map(|[best, ..]| best.seconds()),
+            after_high_s: spread.map(|[.., worst]| worst.seconds()),
+            phases: step.by_phase.iter().filter_map(in_phase).collect(),
+            cost: None,
+        });
+    }
+    steps
+}

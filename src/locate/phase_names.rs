@@ -1,0 +1,207 @@
+//! Names each phase as the program's author would, from its ranges, stacks or kernels, and finds its source lines.
+
+use super::key::LocationKey;
+use super::place::{Place, function_name};
+use super::stack_times::StackTime;
+use super::{BlamedSpan, Locator};
+use crate::base::{Duration, Span, Tally, ratio, words};
+use crate::catalog::{Owner, PROFILER_STEP, is_entry_point, is_pytorch_stage, is_training_kernel};
+use crate::phases::{IterationOrigin, PhaseId, PhaseKind, PhaseView, Purpose, main_thread, unnumbered};
+use crate::trace::{Frame, FrameKind, Name, OpKind, ThreadId, Trace};
+use anyhow::Result;
+use rayon::prelude::*;
+use rustc_hash::FxHashMap;
+use std::collections::BTreeSet;
+
+/// A function or a range names a phase if it holds this share of the phase's time. A guess.
+const HOLDS_SHARE: f64 = 0.85;
+/// A range names a loop only if this share of the range is the loop. A guess.
+const FILLED_SHARE: f64 = 0.7;
+/// A loop trains if it has a kernel of the backward pass or an optimizer in one of this many iterations. A guess.
+const MAX_STEPS_PER_UPDATE: usize = 16;
+/// A loop evaluates the model that another trains if the two spend this share of their GPU time alike. A guess.
+const MIN_SHARED_WORK: f64 = 0.15;
+/// A phase is located on at most this many of its threads, to limit the cost.
+const MAX_THREADS: usize = 4;
+/// A phase lists at most this many places.
+const MAX_PLACES: usize = 3;
+/// A name from the trace is cut to this many characters in a label.
+const LONGEST_NAME: usize = 40;
+
+pub struct NamedPhase {
+    pub id: PhaseId,
+    /// No two phases of a run have the same label.
+    pub label: String,
+    pub places: Vec<Place>,
+}
+
+impl Locator<'_> {
+    /// Names all the phases that a report lists. `steady` is any phase of the run.
+    pub fn name_phases(&self, steady: &PhaseView) -> Result<Vec<NamedPhase>> {
+        let phases: Vec<PhaseView> = steady.tree.listed(steady.timeline).collect();
+        let mut named = phases.par_iter().map(|phase| self.name(phase)).collect::<Result<Vec<_>>>()?;
+        let mut uses: FxHashMap<String, usize> = FxHashMap::default();
+        for phase in &mut named {
+            let count = uses.entry(phase.label.clone()).or_default();
+            *count += 1;
+            if *count > 1 {
+                phase.label += &format!(" {count}");
+            }
+        }
+        Ok(named)
+    }
+
+    fn name(&self, phase: &PhaseView) -> Result<NamedPhase> {
+        let trace = phase.trace;
+        let is_in_program = !matches!(phase.purpose(), Purpose::Profiler | Purpose::InnerLoop(..));
+        let threads = if is_in_program && !trace.stacks.is_empty() { threads_of(phase) } else { Vec::new() };
+        let on_thread = |thread: &ThreadId| {
+            let time = |span: Span| span.len().per(threads.len());
+            Vec::from_iter(
+                phase.spans().map(|span| BlamedSpan { time: time(span), ..BlamedSpan::stretch(*thread, span) }),
+            )
+        };
+        let group = self.group(threads.iter().flat_map(on_thread).collect())?;
+        let in_code = group.places.iter().filter(|place| matches!(place.key, LocationKey::Code(_)));
+        let places: Vec<Place> = in_code.take(MAX_PLACES).map(|place| Place::new(trace, place, false)).collect();
+        let function = enclosing_function(trace, &group.stack_times);
+        let callee = places
+            .first()
+            .filter(|first| 2.0 * first.time_s > phase.time().seconds())
+            .and_then(|first| first.calls.clone());
+        let label = match phase.purpose() {
+            Purpose::WholeRun | Purpose::Judged => "the run".to_owned(),
+            Purpose::Profiler => "the profiler".to_owned(),
+            Purpose::Imports => "imports".to_owned(),
+            Purpose::Compiling => match phase.timeline.compiling.main_compiler(phase.spans()) {
+                Some(compiler) => format!("compiling: {}", compiler.label()),
+                None => "compiling".to_owned(),
+            },
+            Purpose::WarmUp => format!("{} start-up", trace.platform.api()),
+            Purpose::SetUp if phase.tree.start_up.has_unseen_work => "work from before the capture".to_owned(),
+            Purpose::SetUp => "set-up".to_owned(),
+            Purpose::Loop => loop_label(phase, function),
+            Purpose::OtherLoops(count) => format!("{count} other loops"),
+            Purpose::InnerLoop(_, kernel) => format!("inner loop of {}", short(trace, kernel)),
+            Purpose::Chore => function.or(callee).unwrap_or("occasional host work".to_owned()),
+            Purpose::GpuWork => gpu_work_label(phase),
+            Purpose::Range(name) => range_label(trace, name),
+            Purpose::HostCode(frame) => own_function(trace, frame).or(callee).unwrap_or("host code".to_owned()),
+            Purpose::Typing => "waiting for input".to_owned(),
+            Purpose::Between => "other host work".to_owned(),
+            Purpose::Exit => "exit".to_owned(),
+        };
+        Ok(NamedPhase { id: phase.id, label, places })
+    }
+}
+
+fn threads_of(phase: &PhaseView) -> Vec<ThreadId> {
+    let looping = phase.parent().map_or(*phase, |parent| phase.tree.get(phase.timeline, parent));
+    let threads: BTreeSet<ThreadId> = looping.steady_iterations().filter_map(|iteration| iteration.thread).collect();
+    if threads.is_empty() {
+        Vec::from_iter(main_thread(phase.timeline))
+    } else {
+        threads.into_iter().take(MAX_THREADS).collect()
+    }
+}
+
+fn short(trace: &Trace, name: Name) -> String {
+    words::cut_middle(&trace.short(name), LONGEST_NAME)
+}
+
+fn range_label(trace: &Trace, name: Name) -> String {
+    words::cut(unnumbered(trace.shown(name)), LONGEST_NAME)
+}
+
+/// A function's name, unless that only says that it runs the program.
+fn own_function(trace: &Trace, frame: Frame) -> Option<String> {
+    let name = function_name(trace, frame)
+        .filter(|_| frame.function.is_some_and(|name| !is_entry_point(trace.recorded(name))))?;
+    Some(words::cut(&name, LONGEST_NAME))
+}
+
+/// The innermost function of the user's that nearly all of the time in their code lies in.
+fn enclosing_function(trace: &Trace, stack_times: &[StackTime]) -> Option<String> {
+    // For each function, its time and how deep it lies.
+    let mut functions: FxHashMap<Frame, (Duration, usize)> = FxHashMap::default();
+    let mut total = Duration::ZERO;
+    for StackTime { stack, time, .. } in stack_times {
+        let frames = stack.iter().flat_map(|stack| trace.stacks.frames(*stack));
+        let is_own = |frame: &Frame| {
+            frame.owner == Owner::Program
+                && frame.function.is_some()
+                && (frame.is_python() || frame.kind == FrameKind::Native)
+        };
+        let own: Vec<Frame> = frames.filter(is_own).map(|frame| Frame { line: None, ..frame }).collect();
+        total += if own.is_empty() { Duration::ZERO } else { *time };
+        for (at, frame) in own.iter().enumerate().filter(|(at, frame)| !own[at + 1..].contains(frame)) {
+            let (sum, depth) = functions.entry(*frame).or_default();
+            *sum += *time;
+            *depth = (*depth).max(own.len() - at);
+        }
+    }
+    let holders = functions.into_iter().filter(|(_, (time, _))| ratio(*time, total) >= HOLDS_SHARE);
+    own_function(trace, holders.max_by_key(|(frame, (_, depth))| (*depth, frame.function))?.0)
+}
+
+fn loop_label(phase: &PhaseView, function: Option<String>) -> String {
+    let trace = phase.trace;
+    let marked = phase.iterations.and_then(|iterations| match iterations.origin {
+        IterationOrigin::Nvtx(name) | IterationOrigin::Timestamps(name) => Some(name),
+        _ => None,
+    });
+    let is_own = |name: &Name| trace.recorded(*name) != PROFILER_STEP && !is_pytorch_stage(trace.recorded(*name));
+    if let Some(range) = range_around(phase).filter(is_own).or(marked.filter(is_own)) {
+        return range_label(trace, range);
+    }
+    if trains(phase) {
+        return "training".to_owned();
+    }
+    let kernels = kernel_times(phase);
+    let mut loops = phase.tree.listed(phase.timeline).filter(|other| other.purpose() == Purpose::Loop);
+    if loops.any(|other| trains(&other) && kernel_times(&other).likeness(&kernels) > MIN_SHARED_WORK) {
+        return "evaluation".to_owned();
+    }
+    let by_kernel = || kernels.ranked().first().map(|(kernel, _)| format!("loop of {}", short(trace, *kernel)));
+    function.or_else(by_kernel).unwrap_or("the loop".to_owned())
+}
+
+fn trains(phase: &PhaseView) -> bool {
+    let of_training = phase.kernels.list.iter().filter(|group| is_training_kernel(phase.trace.recorded(group.name)));
+    let most_launches = of_training.map(|group| group.sum.count).max().unwrap_or(0);
+    most_launches > 1
+        && MAX_STEPS_PER_UPDATE * most_launches >= phase.iterations.map_or(0, |iterations| iterations.list.len())
+}
+
+fn kernel_times(phase: &PhaseView) -> Tally<Name> {
+    phase.kernels.list.iter().filter(|group| group.is_kernel).map(|group| (group.name, group.sum.time)).collect()
+}
+
+/// The innermost range that the program put around many iterations of this loop, and little else.
+fn range_around(phase: &PhaseView) -> Option<Name> {
+    let list = &phase.iterations?.list;
+    let middle = list[list.len() / 2];
+    let holds_the_loop = |span: Span| {
+        let inside = list.partition_point(|iteration| iteration.span.middle() <= span.end)
+            - list.partition_point(|iteration| iteration.span.middle() < span.start);
+        let holds_many = inside > 2 && phase.spans().any(|part| ratio(span.overlap(part), part.len()) >= HOLDS_SHARE);
+        holds_many && ratio(phase.sum_over_spans(|part| span.overlap(part)), span.len()) >= FILLED_SHARE
+    };
+    let mut around = phase.trace.ranges_around(middle.thread?, Span::at(middle.span.start));
+    around.find(|range| holds_the_loop(range.span)).map(|range| range.name)
+}
+
+fn gpu_work_label(phase: &PhaseView) -> String {
+    let uploading = phase.time_in(|kind| kind == OpKind::Upload);
+    let downloading = phase.time_in(|kind| kind == OpKind::Download);
+    let kernels = kernel_times(phase);
+    let is_beside_a_loop = phase.tree.listed(phase.timeline).any(|other| other.kind() == PhaseKind::Loop);
+    match kernels.ranked().first() {
+        Some((kernel, _)) if !is_beside_a_loop || kernels.total().time > uploading.max(downloading) => {
+            format!("GPU work: {}", short(phase.trace, *kernel))
+        }
+        _ if uploading > downloading => "uploads".to_owned(),
+        _ if downloading.is_positive() => "downloads".to_owned(),
+        _ => "GPU work".to_owned(),
+    }
+}

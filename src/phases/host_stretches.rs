@@ -1,0 +1,143 @@
+//! What the program's main thread does outside the loops, from its stacks: imports, and its own slow functions.
+
+use crate::base::{Duration, Span, SpanSet, grouped, median};
+use crate::catalog::{Owner, is_entry_point, is_import_machinery};
+use crate::timeline::Timeline;
+use crate::trace::{Frame, FrameKind, StackId, StackSamples, ThreadId, Trace};
+use rustc_hash::FxHashMap;
+
+/// A sample stands for the time since the one before, up to this many sampling periods. A guess.
+const LONGEST_SAMPLE_IN_PERIODS: i64 = 20;
+/// Where each call of a function was timed, the stack is looked up at this many moments, to limit the cost.
+const PROBES: usize = 2000;
+
+/// The thread that starts the program, in the process that gives the GPU the most work.
+pub fn main_thread(timeline: &Timeline) -> Option<ThreadId> {
+    let trace = timeline.trace;
+    let busiest = timeline.graph.busiest_thread()?;
+    let is_main =
+        |thread: &ThreadId| trace.is_main_thread(*thread) && trace.process_of(*thread) == trace.process_of(busiest);
+    let most_sampled = || trace.threads.ids().max_by_key(|thread| trace.python_samples.of(*thread).len());
+    if timeline.graph.launches(busiest) { trace.threads.ids().find(is_main).or(Some(busiest)) } else { most_sampled() }
+}
+
+/// What one stack says of the program.
+#[derive(Default)]
+struct Site {
+    is_import: bool,
+    /// The frames in the user's own code, the outermost first.
+    own: Vec<Frame>,
+}
+
+impl Site {
+    fn of(trace: &Trace, stack: StackId) -> Self {
+        let is_own = |frame: &Frame| {
+            frame.owner == Owner::Program && frame.function.is_some() && frame.kind != FrameKind::Operator
+        };
+        let mut own: Vec<Frame> = trace.stacks.frames(stack).filter(is_own).collect();
+        own.reverse();
+        let mut files = trace.stacks.frames(stack).filter_map(|frame| frame.file);
+        Self { is_import: files.any(|file| is_import_machinery(trace.recorded(file))), own }
+    }
+}
+
+pub(super) struct HostStretches<'t> {
+    trace: &'t Trace,
+    /// The stack of each stretch of the main thread, in order.
+    stacks: Vec<(Span, StackId)>,
+    sites: FxHashMap<StackId, Site>,
+}
+
+impl<'t> HostStretches<'t> {
+    /// Looks only at the time in `free`.
+    pub fn new(timeline: &Timeline<'t>, free: &SpanSet) -> Self {
+        let trace = timeline.trace;
+        let of_thread = |thread: ThreadId| match (trace.python_samples.of(thread).is_empty(), trace.scopes.is_empty()) {
+            (false, _) => sampled(&trace.python_samples, thread, free),
+            (true, true) => sampled(&trace.samples, thread, free),
+            (true, false) => probed(trace, thread, free),
+        };
+        let stacks = main_thread(timeline).map(of_thread).unwrap_or_default();
+        let mut sites = FxHashMap::default();
+        for (_, stack) in &stacks {
+            sites.entry(*stack).or_insert_with(|| Site::of(trace, *stack));
+        }
+        Self { trace, stacks, sites }
+    }
+
+    fn each(&self) -> impl Iterator<Item = (Span, &Site)> {
+        self.stacks.iter().map(|(span, stack)| (*span, &self.sites[stack]))
+    }
+
+    pub fn imports(&self) -> impl Iterator<Item = Span> {
+        self.each().filter(|(_, site)| site.is_import).map(|(span, _)| span)
+    }
+
+    /// Whether stacks cover most of `span`, and some show the user's code.
+    pub fn can_name(&self, span: Span) -> bool {
+        let inside = || self.each().filter(|(part, _)| part.touches(span));
+        2 * inside().map(|(part, _)| part.overlap(span)).sum::<Duration>() > span.len()
+            && inside().any(|(_, site)| !site.own.is_empty())
+    }
+
+    /// The innermost functions that each hold `least` of the `free` time, with their stretches. The function that runs
+    /// the whole program says little, so there a line stands in, if lines are known.
+    pub fn functions(&self, free: &SpanSet, least: Duration) -> Vec<(Frame, Vec<Span>)> {
+        let free_parts: Vec<(Span, &Site)> = self.each().filter(|(span, _)| free.contains(span.middle())).collect();
+        let names =
+            |site: &Site| Vec::from_iter(site.own.iter().enumerate().map(|(depth, frame)| self.name_of(*frame, depth)));
+        // Most native samples have no callers, and lie in the C library. They belong with the samples around them.
+        let mut parts: Vec<(Span, Vec<Frame>)> = Vec::new();
+        let mut unnamed_since = None;
+        for (span, site) in free_parts {
+            if site.own.is_empty() {
+                unnamed_since.get_or_insert(span.start);
+                continue;
+            }
+            let names = names(site);
+            let goes_on =
+                parts.last().is_some_and(|(_, before)| before.last() == names.last()) && !site.own[0].is_python();
+            parts.push((Span::new(unnamed_since.take().filter(|_| goes_on).unwrap_or(span.start), span.end), names));
+        }
+        let mut times: FxHashMap<Frame, Duration> = FxHashMap::default();
+        for (span, names) in &parts {
+            for (_, name) in names.iter().enumerate().filter(|(depth, name)| !names[..*depth].contains(name)) {
+                *times.entry(*name).or_default() += free.within(*span);
+            }
+        }
+        let innermost =
+            |(span, names): &(Span, Vec<Frame>)| Some((*names.iter().rfind(|name| times[name] >= least)?, *span));
+        let mut functions = Vec::from_iter(grouped(parts.iter().filter_map(innermost)));
+        functions.sort_by_key(|(_, spans)| spans[0]);
+        functions
+    }
+
+    /// A frame as it names a phase: without its line, unless its function runs the whole program.
+    fn name_of(&self, frame: Frame, depth: usize) -> Frame {
+        let runs_the_program =
+            depth == 0 || frame.function.is_some_and(|name| is_entry_point(self.trace.recorded(name)));
+        if runs_the_program { frame } else { Frame { line: None, ..frame } }
+    }
+}
+
+fn sampled(samples: &StackSamples, thread: ThreadId, free: &SpanSet) -> Vec<(Span, StackId)> {
+    let times = samples.of(thread).of(&samples.span);
+    let longest = LONGEST_SAMPLE_IN_PERIODS * median(times.windows(2).map(|pair| pair[1].start - pair[0].start));
+    let stretches = times.windows(2).map(|pair| Span::new(pair[0].start.max(pair[1].start - longest), pair[1].start));
+    let stacks = samples.of(thread).skip(1).map(|sample| samples.stack[sample]);
+    stretches.zip(stacks).filter(|(span, _)| free.within(*span).is_positive()).collect()
+}
+
+fn probed(trace: &Trace, thread: ThreadId, free: &SpanSet) -> Vec<(Span, StackId)> {
+    let step = free.total().per(PROBES);
+    let mut stacks = Vec::new();
+    for span in free.spans() {
+        let mut start = span.start;
+        while start < span.end && step.is_positive() {
+            let part = Span::lasting(start, step).clip(*span);
+            stacks.extend(trace.scopes.stack_at(thread, part.middle()).map(|stack| (part, stack)));
+            start = part.end;
+        }
+    }
+    stacks
+}

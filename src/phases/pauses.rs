@@ -1,0 +1,50 @@
+//! Waits for input that are no part of a loop's pace.
+
+use super::{PhaseKind, PhaseTree};
+use crate::base::{Duration, Span, SpanSet, fraction, millis};
+use crate::catalog::reads_a_line;
+use crate::timeline::{HostCallId, Timeline, WaitReason};
+use std::collections::BTreeSet;
+
+/// A person takes at least this long to answer, and a file hardly ever does. A guess.
+const SHORTEST_TYPING: Duration = millis(300);
+/// A source sets a loop's pace only if the loop waits in this share of its iterations. A DataLoader with 16 workers that
+/// is too slow makes it wait in one of 16.
+const MIN_PACED_SHARE: f64 = 0.05;
+
+/// When the program's main threads waited long for a line of input.
+pub(super) fn typing(timeline: &Timeline) -> SpanSet {
+    let trace = timeline.trace;
+    let mains = trace.threads.ids().filter(|thread| trace.is_main_thread(*thread));
+    let long =
+        mains.flat_map(|thread| trace.waits_of(thread)).filter(|wait| trace.waits.span[*wait].len() >= SHORTEST_TYPING);
+    long.filter(|wait| reads_a_line(trace.recorded(trace.waits.name[*wait])))
+        .map(|wait| trace.waits.span[wait])
+        .collect()
+}
+
+/// The calls that follow a wait for input which would take as long if it began sooner: one outside the loops, the
+/// first of a loop's stretch, as for a DataLoader's workers to start, or one of a loop that seldom waits.
+pub fn unpaced_waits(timeline: &Timeline, tree: &PhaseTree) -> Vec<HostCallId> {
+    let waits = timeline.gaps.list.iter().filter_map(|gap| Some((gap.call, gap.blocked(WaitReason::Input)?.span)));
+    let waits: Vec<(HostCallId, Span)> = waits.collect();
+    let mut paced = BTreeSet::new();
+    for phase in tree.of_kind(timeline, PhaseKind::Loop) {
+        let openings: Vec<_> = phase.spans().map(|span| span.start).collect();
+        let own = || waits.iter().filter(|(_, wait)| phase.contains(wait.middle()));
+        let Some(iterations) = phase.iterations else {
+            paced.extend(own().map(|(call, _)| *call));
+            continue;
+        };
+        let waiting: BTreeSet<usize> = own().map(|(_, wait)| iterations.number_at(wait.end)).collect();
+        if fraction(waiting.len(), iterations.list.len()) >= MIN_PACED_SHARE {
+            let first_of_stretch = |wait: Span| {
+                let opening = openings[openings.partition_point(|opening| *opening <= wait.middle()) - 1];
+                let next = iterations.list.partition_point(|iteration| iteration.span.start < opening);
+                iterations.list.get(next).is_some_and(|first| wait.end <= first.span.start)
+            };
+            paced.extend(own().filter(|(_, wait)| !first_of_stretch(*wait)).map(|(call, _)| *call));
+        }
+    }
+    waits.into_iter().map(|(call, _)| call).filter(|call| !paced.contains(call)).collect()
+}
