@@ -138,6 +138,11 @@ impl SpanSet {
         self.spans.iter().copied().chain(spans).collect()
     }
 
+    /// The spans, joined wherever they are no further apart than `gap`.
+    pub fn joined_over(&self, gap: Duration) -> impl Iterator<Item = Span> {
+        self.spans.chunk_by(move |a, b| b.start - a.end <= gap).map(|run| run[0].hull(run[run.len() - 1]))
+    }
+
     /// How much time lies in both span sets.
     pub fn shared_with(&self, other: &SpanSet) -> Duration {
         self.spans.iter().map(|span| other.within(*span)).sum()

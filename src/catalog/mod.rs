@@ -20,7 +20,7 @@ pub use gpu::{Gpu, GpuIdentity};
 pub use jetson::Jetson;
 pub use kernel_labels::{brief, operation, tell_apart};
 pub use kernels::{Family, KernelClass, KernelFlags, Precision};
-pub use labels::{LoggedStage, is_data_loading, is_entry_point, is_import_machinery, is_whole, words_of};
+pub use labels::{LoggedStage, MODULE_BODY, is_in_data_loader, is_library_range, is_data_loading, is_entry_point, is_import_machinery, is_whole, words_of};
 pub use provenance::{CUDA, Owner, PYTORCH, Provenance, is_gpu_framework, is_listed};
 pub use signatures::{LONGEST_SHOWN_NAME, bare, shorten};
 pub use software::{

@@ -1,7 +1,7 @@
 //! Where the GPU's time goes, for the summary of a run that the GPU limits.
 
 use super::measures::{Measures, WorkRow, plain_name};
-use super::verdict::{Conclusion, Verdict};
+use super::verdict::Conclusion;
 use crate::base::{Duration, ratio, words};
 use crate::catalog::Family;
 use crate::inputs::{Inputs, Run};
@@ -16,7 +16,7 @@ const MAX_NAMED: usize = 3;
 pub fn add_to_summary(inputs: &Inputs, measures: &Measures, conclusion: &mut Conclusion) {
     // The sentences of a profiler's summary table list its kernels already.
     let lists_kernels = inputs.summary().is_some() && inputs.run.trace.ops.is_empty();
-    if conclusion.gpu_leads() || conclusion.verdict == Verdict::GpuBound && !lists_kernels {
+    if conclusion.gpu_leads() || conclusion.is_gpu_the_limit && !lists_kernels {
         conclusion.summary.extend(by_family(&measures.families));
         conclusion.summary.extend(by_kernel(inputs.run, &measures.work).filter(|_| !conclusion.gpu_leads()));
     }

@@ -24,7 +24,7 @@ const NOT_EXAMINED: &str = "What happens inside the kernels was not examined: th
 /// Sets `record_next`, and adds to the summary what to try on a GPU that is or may be the limit.
 pub fn add(inputs: &Inputs, plan: &FixPlan, measures: &Measures, conclusion: &mut Conclusion) {
     let run = inputs.run;
-    let is_gpu_bound = conclusion.verdict == Verdict::GpuBound;
+    let is_gpu_bound = conclusion.is_gpu_the_limit;
     conclusion.record_next = fuller_recording(inputs, plan, conclusion);
     if let Some(benchmark) = inputs.benchmark().filter(|_| is_gpu_bound && run.trace.ops.is_empty()) {
         if benchmark.engine.is_some_and(|engine| engine.is_fp32) {
@@ -33,6 +33,7 @@ pub fn add(inputs: &Inputs, plan: &FixPlan, measures: &Measures, conclusion: &mu
         conclusion.record_next = layer_profile(benchmark);
     } else if is_gpu_bound
         && !conclusion.gpu_leads()
+        && (conclusion.lead.is_none() || plan.gpu_findings.is_empty())
         && let Some((sentence, command)) = for_busy_gpu(run, measures)
     {
         conclusion.summary.push(sentence.to_owned());

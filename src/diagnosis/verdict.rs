@@ -49,6 +49,8 @@ pub struct Cure {
 #[derive(Default)]
 pub struct Conclusion {
     pub verdict: Verdict,
+    /// The GPU is the limit of the loops, whatever the run pays once.
+    pub is_gpu_the_limit: bool,
     pub headline: String,
     pub summary: Vec<String>,
     /// The stalls, and then the causes in the GPU's own work.
@@ -82,6 +84,7 @@ pub fn conclude(inputs: &Inputs) -> Result<(Conclusion, Measures)> {
     let diagnosed = diagnosed(inputs, &plan, verdict);
     let mut conclusion = Conclusion {
         verdict,
+        is_gpu_the_limit: verdict == Verdict::GpuBound || is_stalled_only_once(inputs, &plan),
         findings: word_findings(inputs.run, &plan, &measures.phases)?,
         lead: choose_lead(inputs, &plan, &diagnosed),
         summary: input_sentences(inputs, &diagnosed, &measures),
@@ -107,6 +110,14 @@ fn choose_verdict(inputs: &Inputs, plan: &FixPlan) -> Verdict {
         None if inputs.gpu_load().is_some_and(|load| load >= BUSY_ENOUGH) => Verdict::GpuBound,
         None => Verdict::Inconclusive,
     }
+}
+
+/// Whether what leads the report is paid once, and the loops then keep the GPU busy with no stall worth fixing.
+fn is_stalled_only_once(inputs: &Inputs, plan: &FixPlan) -> bool {
+    let leads_once = plan.lead.is_some_and(|lead| plan.stalls[lead].recurrence() == Recurrence::Startup);
+    let stalls_steadily = plan.stalls.iter().any(|stall| stall.recurrence() == Recurrence::Steady && stall.step.is_some());
+    let has_loop = inputs.run.replayable_loop().is_some_and(|steady| steady.iterations.is_some());
+    leads_once && has_loop && !stalls_steadily && inputs.gpu_load().is_some_and(|load| load >= BUSY_ENOUGH)
 }
 
 /// The index of the finding for the headline, counting the plan's stalls first and then its `gpu_findings`.

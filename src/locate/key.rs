@@ -39,6 +39,11 @@ impl KernelNames {
     pub fn new(trace: &Trace, gpu_work: &[TableEntry]) -> Self {
         Self(gpu_work.iter().map(|entry| bare(trace.recorded(entry.name))).collect())
     }
+
+    /// Whether a native frame has no name, or is the host function of a kernel's name, which only launches it.
+    pub fn is_stub(&self, trace: &Trace, frame: Frame) -> bool {
+        frame.kind == FrameKind::Native && frame.function.is_none_or(|name| self.0.contains(&bare(trace.recorded(name))))
+    }
 }
 
 /// Finds the place that one stack's time belongs to. `None` if the stack shows only CUDA, the C runtime or the OS.
@@ -69,10 +74,7 @@ pub fn place(trace: &Trace, kernels: &KernelNames, stack_time: &StackTime) -> Op
 /// The index of the innermost frame of the user's code, in `frames` listed outermost first. A program that is itself a
 /// package, such as a server, has no such frame, and then the package that was entered first stands in.
 fn find_user_frame(trace: &Trace, kernels: &KernelNames, frames: &[Frame]) -> Option<usize> {
-    // The compiler writes a host function of each kernel's name, which only launches it.
-    let is_kernel = |name: Name| kernels.0.contains(&bare(trace.recorded(name)));
-    let is_stub = |frame: &Frame| frame.kind == FrameKind::Native && frame.function.is_none_or(is_kernel);
-    let is_user_code = |frame: &Frame| frame.owner == Owner::Program && !is_stub(frame);
+    let is_user_code = |frame: &Frame| frame.owner == Owner::Program && !kernels.is_stub(trace, *frame);
     let mut in_python = frames.iter().rposition(|frame| is_user_code(frame) && frame.is_python());
     // A comprehension or a lambda on its caller's line is no place of its own.
     let line = |at: usize| (frames[at].file, frames[at].line);

@@ -1,6 +1,6 @@
 //! Names each phase as the program's author would, from its ranges, stacks or kernels, and finds its source lines.
 
-use super::key::LocationKey;
+use super::key::{KernelNames, LocationKey};
 use super::place::{Place, function_name};
 use super::stack_times::StackTime;
 use super::{BlamedSpan, Locator};
@@ -64,7 +64,7 @@ impl Locator<'_> {
         let group = self.group(threads.iter().flat_map(on_thread).collect())?;
         let in_code = group.places.iter().filter(|place| matches!(place.key, LocationKey::Code(_)));
         let places: Vec<Place> = in_code.take(MAX_PLACES).map(|place| Place::new(trace, place, false)).collect();
-        let function = enclosing_function(trace, &group.stack_times);
+        let function = enclosing_function(trace, &self.kernels, &group.stack_times);
         let callee = places
             .first()
             .filter(|first| 2.0 * first.time_s > phase.time().seconds())
@@ -86,7 +86,10 @@ impl Locator<'_> {
             Purpose::Chore => function.or(callee).unwrap_or("occasional host work".to_owned()),
             Purpose::GpuWork => gpu_work_label(phase),
             Purpose::Range(name) => range_label(trace, name),
-            Purpose::HostCode(frame) => own_function(trace, frame).or(callee).unwrap_or("host code".to_owned()),
+            Purpose::HostCode(frame) => match (own_function(trace, frame), places.first().and_then(|first| first.library.as_ref())) {
+                (Some(function), Some(library)) => format!("{function} ({library})"),
+                (function, _) => function.or(callee).unwrap_or("host code".to_owned()),
+            },
             Purpose::Typing => "waiting for input".to_owned(),
             Purpose::Between => "other host work".to_owned(),
             Purpose::Exit => "exit".to_owned(),
@@ -121,16 +124,14 @@ fn own_function(trace: &Trace, frame: Frame) -> Option<String> {
 }
 
 /// The innermost function of the user's that nearly all of the time in their code lies in.
-fn enclosing_function(trace: &Trace, stack_times: &[StackTime]) -> Option<String> {
+fn enclosing_function(trace: &Trace, kernels: &KernelNames, stack_times: &[StackTime]) -> Option<String> {
     // For each function, its time and how deep it lies.
     let mut functions: FxHashMap<Frame, (Duration, usize)> = FxHashMap::default();
     let mut total = Duration::ZERO;
     for StackTime { stack, time, .. } in stack_times {
         let frames = stack.iter().flat_map(|stack| trace.stacks.frames(*stack));
         let is_own = |frame: &Frame| {
-            frame.owner == Owner::Program
-                && frame.function.is_some()
-                && (frame.is_python() || frame.kind == FrameKind::Native)
+            frame.owner == Owner::Program && (frame.is_python() || frame.kind == FrameKind::Native && !kernels.is_stub(trace, *frame))
         };
         let own: Vec<Frame> = frames.filter(is_own).map(|frame| Frame { line: None, ..frame }).collect();
         total += if own.is_empty() { Duration::ZERO } else { *time };

@@ -26,7 +26,7 @@ const NEARLY_ALL: f64 = 0.8;
 /// Finds the places of spans in one run.
 pub struct Locator<'a> {
     graph: &'a DependencyGraph<'a>,
-    kernels: KernelNames,
+    pub(super) kernels: KernelNames,
 }
 
 /// Some blamed spans, with the stacks and places that were found in them.

@@ -10,13 +10,14 @@ const LONG_ITERATION: i64 = 3;
 /// What comes in more than this share of the iterations is no chore. A guess.
 const MAX_CHORE_SHARE: f64 = 0.2;
 
-/// The chores come first. Each inner loop lies inside the one before it.
+/// The chores come first. Each inner loop lies inside the one before it, and fills over half of it.
 pub(super) fn of_loop(timeline: &Timeline, phase: &Phase, inner: Vec<InnerLoop>) -> Vec<Phase> {
     let mut around: SpanSet = phase.spans.iter().copied().collect();
     let mut children = Vec::from_iter(chores(timeline, phase, &around));
     for InnerLoop { count, kernel, spans } in inner {
-        around = spans.into_iter().flat_map(|span| around.parts_of(span)).collect();
-        if around.total().is_positive() {
+        let inside: SpanSet = spans.into_iter().flat_map(|span| around.parts_of(span)).collect();
+        if 2 * inside.total() > around.total() {
+            around = inside;
             children.push(Phase::new(Purpose::InnerLoop(count, kernel), around.spans().to_vec()));
         }
     }

@@ -1,7 +1,7 @@
 //! What the program's main thread does outside the loops, from its stacks: imports, and its own slow functions.
 
 use crate::base::{Duration, Span, SpanSet, grouped, median};
-use crate::catalog::{Owner, is_entry_point, is_import_machinery};
+use crate::catalog::{MODULE_BODY, Owner, is_entry_point, is_import_machinery, is_in_data_loader};
 use crate::timeline::Timeline;
 use crate::trace::{Frame, FrameKind, StackId, StackSamples, ThreadId, Trace};
 use rustc_hash::FxHashMap;
@@ -37,7 +37,11 @@ impl Site {
         let mut own: Vec<Frame> = trace.stacks.frames(stack).filter(is_own).collect();
         own.reverse();
         let mut files = trace.stacks.frames(stack).filter_map(|frame| frame.file);
-        Self { is_import: files.any(|file| is_import_machinery(trace.recorded(file))), own }
+        // Profilers often leave out the importer's own frames, and then a library's module seems called by another.
+        let is_module = |frame: &Frame| frame.function.is_some_and(|name| trace.recorded(name) == MODULE_BODY);
+        let modules: Vec<Frame> = trace.stacks.frames(stack).filter(is_module).collect();
+        let runs_a_library = modules.len() > 1 && modules[0].owner != Owner::Program;
+        Self { is_import: runs_a_library || files.any(|file| is_import_machinery(trace.recorded(file))), own }
     }
 }
 
@@ -118,6 +122,17 @@ impl<'t> HostStretches<'t> {
             depth == 0 || frame.function.is_some_and(|name| is_entry_point(self.trace.recorded(name)));
         if runs_the_program { frame } else { Frame { line: None, ..frame } }
     }
+}
+
+/// Whether the main thread spends most of `span` getting a batch: inside a DataLoader, by its Python samples.
+pub(super) fn loads_a_batch(timeline: &Timeline, span: Span) -> bool {
+    let trace = timeline.trace;
+    let Some(thread) = main_thread(timeline).filter(|_| !trace.python_samples.is_empty()) else { return false };
+    let in_loader = |stack: StackId| {
+        trace.stacks.frames(stack).any(|frame| frame.file.is_some_and(|file| is_in_data_loader(trace.recorded(file))))
+    };
+    let samples = trace.python_samples.within(thread, span);
+    2 * samples.clone().filter(|sample| in_loader(trace.python_samples.stack[*sample])).count() > samples.len()
 }
 
 fn sampled(samples: &StackSamples, thread: ThreadId, free: &SpanSet) -> Vec<(Span, StackId)> {

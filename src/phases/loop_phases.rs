@@ -1,6 +1,7 @@
 //! Gives each loop the spans of its phase: its iterations less their warm-up, with the odd ends around them.
 
 use super::first_use::FirstLaunches;
+use super::host_stretches::loads_a_batch;
 use super::iterations::{InnerLoop, Loop, find_loops};
 use super::phase::{Phase, Purpose, calls_in};
 use super::recompiles::Recompiles;
@@ -168,7 +169,7 @@ fn add_odd_ends(timeline: &Timeline, drafts: &mut [Draft], window: Span, pauses:
     for piece in taken.holes(drafts.iter().fold(window, Draft::extend)) {
         let owner = |time: Instant| drafts.iter().position(|draft| draft.spans.contains(time));
         let before = owner(piece.start);
-        let leads_in = |at: &usize| before.is_some() && piece.len() <= LEAD_IN_PERIODS * drafts[*at].period;
+        let leads_in = |at: &usize| before.is_some() && (piece.len() <= LEAD_IN_PERIODS * drafts[*at].period || loads_a_batch(timeline, piece));
         let fits = |at: &usize| drafts[*at].takes_in(timeline, piece);
         if let Some(at) = owner(piece.end).filter(|at| leads_in(at) || fits(at)).or(before.filter(fits)) {
             added[at].push(piece);

@@ -3,11 +3,11 @@
 use super::host_stretches::HostStretches;
 use super::loop_bounds::{ops_starting_in, resumed};
 use super::loop_phases::Loops;
-use super::phase::{Phase, Purpose};
+use super::phase::{Phase, PhaseKind, Purpose};
 use super::start_up::StartUp;
 use super::{Lateness, pauses};
 use crate::base::{CountAndTime, Duration, Instant, Span, SpanSet, Tally, millis, ratio};
-use crate::catalog::PROFILER_STEP;
+use crate::catalog::{PROFILER_STEP, is_library_range};
 use crate::timeline::Timeline;
 use crate::trace::{Name, OpKind, OverheadKind};
 
@@ -19,6 +19,8 @@ const MIN_NAMED_SHARE: f64 = 0.05;
 const MAX_RANGES: usize = 20;
 /// One-off GPU work also gets a phase from this share of the loops' time, however long the rest of the run is. A guess.
 const MIN_SHARE_OF_LOOPS: f64 = 0.2;
+/// A stretch of start-up that is shorter than this is not told from those around it. A guess.
+const SLIVER: Duration = millis(10);
 /// Operations that are no further apart than this are one stretch of GPU work. A guess.
 const LONGEST_GAP_IN_WORK: Duration = millis(10);
 /// Uploads before the first kernel belong to its work if they fill this share of the time until then. A guess.
@@ -60,7 +62,7 @@ pub(super) fn phases(timeline: &Timeline, run: Span, start_up: &StartUp, loops: 
         claims.claim(Purpose::GpuWork, only_work(timeline, run, loops.window, &host), Duration::ZERO);
     }
     claims.claim(Purpose::Profiler, profiler(timeline), least);
-    claims.claim(Purpose::Imports, host.imports(), least);
+    claims.claim(Purpose::Imports, host.imports().collect::<SpanSet>().joined_over(2 * SLIVER), least);
     let first_uses = start_up.first_uses.iter().map(|first_use| first_use.span);
     claims.claim(
         Purpose::WarmUp,
@@ -84,7 +86,9 @@ pub(super) fn phases(timeline: &Timeline, run: Span, start_up: &StartUp, loops: 
         claims.phases.iter().filter(|phase| phase.purpose == Purpose::GpuWork).flat_map(|phase| &phase.spans);
     let work = looping.extent().or(gpu_work.copied().reduce(Span::hull)).unwrap_or(run);
     claims.claim(Purpose::SetUp, [Span::new(run.start, work.start)], Duration::ZERO);
-    claims.claim(Purpose::Exit, [Span::new(work.end, run.end)], Duration::ZERO);
+    let once = claims.phases.iter().filter(|phase| phase.purpose.kind() == PhaseKind::Once);
+    let last_work = once.flat_map(|phase| &phase.spans).map(|span| span.end).fold(work.end, Instant::max);
+    claims.claim(Purpose::Exit, [Span::new(last_work, run.end)], Duration::ZERO);
     claims.claim(Purpose::Between, [run], Duration::ZERO);
     claims.phases.into_iter().map(|phase| with_its_work(timeline, start_up, phase)).collect()
 }
@@ -100,11 +104,12 @@ fn with_its_work(timeline: &Timeline, start_up: &StartUp, phase: Phase) -> Phase
     Phase { lateness, ..Phase::with_work(graph, phase.purpose, phase.spans, calls) }
 }
 
-/// The profiler's overhead on the threads that launch, or on a whole process.
-fn profiler(timeline: &Timeline) -> impl Iterator<Item = Span> {
+/// The longer stretches of the profiler's overhead, on the threads that launch or on a whole process.
+fn profiler(timeline: &Timeline) -> Vec<Span> {
     let holds_up = |thread| timeline.graph.launches(thread) || timeline.trace.is_main_thread(thread);
     let rows = timeline.trace.overheads.iter().filter(|row| row.kind == OverheadKind::Profiler);
-    rows.filter(move |row| row.thread.is_none_or(holds_up)).map(|row| row.span)
+    let overhead: SpanSet = rows.filter(|row| row.thread.is_none_or(holds_up)).map(|row| row.span).collect();
+    overhead.joined_over(SLIVER / 10).filter(|span| span.len() >= SLIVER).collect()
 }
 
 /// The GPU's work in a run with no loop: `window` and the uploads that feed it. A long idle stretch is left out where
@@ -159,7 +164,7 @@ fn ranges(timeline: &Timeline, free: &SpanSet, least: Duration) -> Vec<(Name, Ve
     let lies_free = |span: Span| span.len() >= least / 10 && 2 * free.within(span) > span.len();
     let candidates: Vec<_> = trace.ranges.iter().filter(|range| lies_free(range.span)).collect();
     let times: Tally<Name> = candidates.iter().map(|range| (range.name, free.within(range.span))).collect();
-    let is_notable = |(name, sum): &(Name, CountAndTime)| sum.time >= least && trace.recorded(*name) != PROFILER_STEP;
+    let is_notable = |(name, sum): &(Name, CountAndTime)| sum.time >= least && trace.recorded(*name) != PROFILER_STEP && !is_library_range(trace.recorded(*name));
     let spans_of = |name: Name| candidates.iter().filter(|range| range.name == name).map(|range| range.span).collect();
     let notable: Vec<_> = times.ranked().into_iter().filter(is_notable).take(MAX_RANGES).collect();
     notable.into_iter().rev().map(|(name, _)| (name, spans_of(name))).collect()

@@ -1,26 +1,26 @@
 //! Waits for input that are no part of a loop's pace.
 
-use super::{PhaseKind, PhaseTree};
-use crate::base::{Duration, Span, SpanSet, fraction, millis};
+use super::{PhaseKind, PhaseTree, main_thread};
+use crate::base::{Duration, Span, SpanSet, fraction, millis, ratio};
 use crate::catalog::reads_a_line;
 use crate::timeline::{HostCallId, Timeline, WaitReason};
 use std::collections::BTreeSet;
 
 /// A person takes at least this long to answer, and a file hardly ever does. A guess.
 const SHORTEST_TYPING: Duration = millis(300);
+/// The GPU works for less than this share of a wait for a person. A guess.
+const MAX_LOAD_WHILE_TYPING: f64 = 0.01;
 /// A source sets a loop's pace only if the loop waits in this share of its iterations. A DataLoader with 16 workers that
 /// is too slow makes it wait in one of 16.
 const MIN_PACED_SHARE: f64 = 0.05;
 
-/// When the program's main threads waited long for a line of input.
+/// When the program's main thread waited long for a line of input, with the GPU idle.
 pub(super) fn typing(timeline: &Timeline) -> SpanSet {
     let trace = timeline.trace;
-    let mains = trace.threads.ids().filter(|thread| trace.is_main_thread(*thread));
-    let long =
-        mains.flat_map(|thread| trace.waits_of(thread)).filter(|wait| trace.waits.span[*wait].len() >= SHORTEST_TYPING);
-    long.filter(|wait| reads_a_line(trace.recorded(trace.waits.name[*wait])))
-        .map(|wait| trace.waits.span[wait])
-        .collect()
+    let waits = main_thread(timeline).into_iter().flat_map(|thread| trace.waits_of(thread));
+    let long = waits.filter(|wait| trace.waits.span[*wait].len() >= SHORTEST_TYPING).map(|wait| trace.waits.get(wait));
+    let reads = long.filter(|wait| reads_a_line(trace.recorded(wait.name))).map(|wait| wait.span);
+    reads.filter(|span| ratio(timeline.busy.any.within(*span), span.len()) < MAX_LOAD_WHILE_TYPING).collect()
 }
 
 /// The calls that follow a wait for input which would take as long if it began sooner: one outside the loops, the

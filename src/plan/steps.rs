@@ -16,6 +16,8 @@ use crate::phases::PhaseId;
 const LEAST_TRACING_IN_PYTHON: f64 = 0.33;
 /// A compiler's cache is taken to keep at least this share of the compiling. Tracing Python is done again. A guess.
 const LEAST_CACHED: f64 = 0.5;
+/// However much of a loop a fix saves, it is a step only from this share of the whole run. A guess.
+const MIN_SHARE_OF_RUN: f64 = 0.005;
 
 /// One fix of the plan.
 #[derive(Clone)]

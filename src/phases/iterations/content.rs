@@ -56,11 +56,17 @@ pub fn sort_passes(
     period: &Period,
     is_notable: impl Fn(Span) -> bool,
 ) -> Vec<Vec<usize>> {
+    // Each streak, with the content of its pass that has the fewest extras.
     let mut streaks: Vec<(Content, std::ops::Range<usize>)> = Vec::new();
     for number in 0..period.count() {
         let content = Content::of(trace, thread, &tokens[period.pass(number)]);
         match streaks.last_mut() {
-            Some((first, passes)) if first.is_like(&content, trace) => passes.end += 1,
+            Some((plainest, passes)) if plainest.is_like(&content, trace) => {
+                passes.end += 1;
+                if content.kernels.len() < plainest.kernels.len() {
+                    *plainest = content;
+                }
+            }
             Some(last) if last.1.len() < MIN_STREAK => *last = (content, number..number + 1),
             _ => streaks.push((content, number..number + 1)),
         }

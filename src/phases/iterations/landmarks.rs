@@ -175,7 +175,9 @@ pub fn pass_of_the_loop(levels: &[Level], exact: Option<usize>) -> Option<&Level
 pub fn inside_passes(levels: Vec<Level>, mut passes: usize) -> Vec<Level> {
     let mut inner = Vec::new();
     for level in levels {
-        if level.kernels > 0 && level.count() >= MIN_INNER_RATIO * passes && inner.len() < MAX_INNER_LEVELS {
+        let times = (level.count() + passes / 2) / passes;
+        let is_whole_number = are_equal(level.count().min(times * passes), level.count().max(times * passes));
+        if level.kernels > 0 && times >= MIN_INNER_RATIO && is_whole_number && inner.len() < MAX_INNER_LEVELS {
             passes = level.count();
             inner.push(level);
         }

@@ -2,7 +2,7 @@
 
 use super::{Iteration, MIN_GUESSED, MIN_MARKED};
 use crate::base::{Column, CountAndTime, Counts, Duration, Instant, Span, SpanSet, Tally, fraction, grouped};
-use crate::catalog::PROFILER_STEP;
+use crate::catalog::{PROFILER_STEP, is_library_range};
 use crate::timeline::DependencyGraph;
 use crate::trace::{Name, Process, Range, ThreadId, Trace};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -117,11 +117,6 @@ impl Families {
         let ranges = outermost(trace, |range| is_instance(range) && is_wanted(range));
         ranges.map(|range| Iteration { span: range.span, thread: Some(range.thread) }).collect()
     }
-}
-
-/// Whether CUB or Thrust marked a range around one of its own calls.
-fn is_library_range(label: &str) -> bool {
-    label.starts_with("cub::") || label.starts_with("thrust::")
 }
 
 /// Extends each iteration until the next one starts and its own GPU work is over, since a range may hold only the

@@ -136,7 +136,7 @@ impl Finder<'_> {
         let is_framework = self.graph.trace.platform.may_be_python();
         let are_trials = 2 * launched.shared_with(self.timed) > launched.total();
         found.iterations.lengths().sum::<Duration>() >= self.min_time
-            && found.iterations.list.len() >= 2 * launched.spans().len()
+            && found.iterations.list.len() >= MIN_GUESSED * launched.spans().len()
             && (*has_an_end || !is_framework)
             && !(are_trials && (is_framework || launched.spans().len() > 1))
     }

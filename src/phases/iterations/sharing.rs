@@ -1,9 +1,10 @@
 //! An iteration that several threads or ranks share counts once.
 
 use super::Iteration;
-use crate::base::Counts;
+use crate::base::{Counts, Span};
 use crate::timeline::{DependencyGraph, SAME_WORK};
 use crate::trace::ThreadId;
+use rustc_hash::FxHashMap;
 use std::collections::BTreeSet;
 
 /// Two threads make equally many passes if their counts differ by at most one, or by one part in this many. A guess.
@@ -22,7 +23,12 @@ pub fn each_once(graph: &DependencyGraph, mut list: Vec<Iteration>) -> Vec<Itera
     let work = graph.work_of(leader);
     let keeps_pace = |thread| counts.of(&thread).abs_diff(count) <= (count / COUNT_TOLERANCE_DIVISOR).max(1);
     let does_other_work = |other| other == leader || work.likeness(&graph.work_of(other)) < SAME_WORK;
-    let is_a_stage = |thread| keeps_pace(thread) && graph.launches(leader) && does_other_work(host.leader(thread));
+    let mut extents: FxHashMap<ThreadId, Span> = FxHashMap::default();
+    for (thread, span) in list.iter().filter_map(|iteration| Some((iteration.thread?, iteration.span))) {
+        extents.entry(thread).and_modify(|extent| *extent = extent.hull(span)).or_insert(span);
+    }
+    let runs_beside = |thread| extents[&thread].touches(extents[&busiest]);
+    let is_a_stage = |thread| keeps_pace(thread) && runs_beside(thread) && graph.launches(leader) && does_other_work(host.leader(thread));
     threads.retain(|thread| *thread == busiest || !graph.is_one_job() && !is_a_stage(*thread));
     list.retain(|iteration| iteration.thread.is_none_or(|thread| threads.contains(&thread)));
     list

@@ -140,6 +140,10 @@ impl Vocabulary {
         self.0[word] |= bit;
     }
 
+    pub fn len(&self) -> u32 {
+        self.0.iter().map(|word| word.count_ones()).sum()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0 == [0; VOCABULARY_WORDS]
     }
