@@ -112,3 +112,13 @@ impl CompilerWork {
         }
     }
 }
+
+/// Whether a kernel is one that cuDNN compiled for attention.
+pub fn is_cudnn_attention(kernel: &str) -> bool {
+    kernel.contains("cudnn_generated") && kernel.contains("sdpa")
+}
+
+/// Whether a kernel is one that torch.compile wrote.
+pub fn is_inductor_kernel(kernel: &str) -> bool {
+    ["triton_poi_", "triton_red_", "triton_per_", "triton_tem_"].iter().any(|start| kernel.starts_with(start))
+}

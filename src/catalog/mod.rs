@@ -1,5 +1,6 @@
 //! Facts about CUDA calls, kernels, GPUs and libraries. Nothing here knows of any one trace.
 
+mod activity;
 mod call_kind;
 mod compilers;
 mod gpu;
@@ -14,8 +15,9 @@ mod status;
 mod units;
 mod wait_kind;
 
+pub use activity::{LoaderWork, activity_in, calls_a_module, runs_the_loop};
 pub use call_kind::{CAPTURE_BEGINS, CallKind, NEW_CODE, plain_call_name};
-pub use compilers::{CompileStage, Compiler, CompilerWork, NVRTC, PTX_JIT};
+pub use compilers::{CompileStage, Compiler, CompilerWork, NVRTC, PTX_JIT, is_cudnn_attention, is_inductor_kernel};
 pub use gpu::{Gpu, GpuIdentity};
 pub use jetson::Jetson;
 pub use kernel_labels::{brief, operation, tell_apart};

@@ -29,6 +29,9 @@ const TORCH_FOLDERS: [&str; 7] = [
     "/torch/distributed/",
 ];
 
+/// The length of the hash in the name of a file that Inductor generates. From `torch/_inductor/codecache.py`.
+const INDUCTOR_HASH_CHARS: usize = 51;
+
 /// Each pattern in `libraries.txt`, with the label of its library.
 static MARKS: LazyLock<Vec<(&str, &str)>> = LazyLock::new(|| {
     let lines = include_str!("libraries.txt").lines().filter(|line| !line.starts_with('#'));
@@ -86,6 +89,12 @@ fn listed(path: &str) -> Option<&'static str> {
     MARKS.iter().find(|(mark, _)| fits(mark)).map(|(_, label)| *label)
 }
 
+/// Whether a file has a name that Inductor gives its generated code, wherever its cache is: "c" and a hash.
+fn is_named_by_inductor(base: &str) -> bool {
+    let is_hash = |hash: &str| hash.len() == INDUCTOR_HASH_CHARS && hash.bytes().all(|c| c.is_ascii_alphanumeric());
+    base.strip_prefix('c').and_then(|rest| rest.strip_suffix(".py")).is_some_and(is_hash)
+}
+
 fn inside_installed(path: &str) -> Option<&str> {
     Some(path.rsplit_once("site-packages/").or(path.rsplit_once("dist-packages/"))?.1)
 }
@@ -119,7 +128,7 @@ impl Provenance {
         let path = path.replace('\\', "/");
         let base = base_name(&path);
         let is_full_path = path.starts_with(['/', '.', '~']) || path.contains(":/");
-        if path.contains("torchinductor_") || base.starts_with("<eval_with_key>") {
+        if path.contains("torchinductor_") || is_named_by_inductor(base) || base.starts_with("<eval_with_key>") {
             Self::new("torch/generated.py", Owner::Library, Some(PYTORCH))
         } else if let Some(file) = inside_installed(&path) {
             Self::in_package(file)

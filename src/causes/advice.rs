@@ -1,15 +1,21 @@
 //! Chooses a finding's advice. A cause lists its tips, each with what it needs of the platform, and only this file
 //! looks at the platform to decide.
 //!
-//! A tip that is safe only on a condition, or that changes results, says so itself. A short terminal drops tips from
-//! the last to the first, so only what holds for all of a cause's tips may be left to the first.
+//! A tip is a fix or a note. The advice opens with one fix: the first for the framework in use, or else the first
+//! general one. The rest follow in their order. A short terminal drops tips from the last to the first, so a fix must
+//! stand alone, and say itself if it is safe only on a condition or changes results.
 
-use crate::catalog::{Jetson, Software, WaitKind};
-use crate::trace::{Captured, Trace};
+use super::FixCost;
+use crate::base::Column;
+use crate::catalog::{Jetson, Software, WaitKind, is_training_kernel};
+use crate::trace::{Captured, Name, Trace};
 use std::borrow::Cow;
 
 /// The first major compute capability that torch.compile supports: it needs Triton, which needs Volta.
 const FIRST_FOR_TRITON: u32 = 7;
+
+/// The action of advice that has no fix for this platform.
+const NO_ACTION: &str = "see the evidence";
 
 /// Warnings that the tips of several causes share. A caveat names its subject, so that it can follow any tip.
 pub mod caveat {
@@ -57,32 +63,67 @@ pub enum When {
     Driver(u32, u32),
     /// The GPU, or else the profiler, is recent enough for torch.compile.
     MayCompile,
+    /// The program trains a model.
+    Training,
     /// No tip for a framework is given.
     Otherwise,
+}
+
+/// What a finding tells the user to do.
+pub struct Advice {
+    /// The tips, with the fix that fits best first.
+    pub lines: Vec<String>,
+    /// The first tip in a few words, such as "raise num_workers".
+    pub action: String,
+    /// What following the first tip adds to each run.
+    pub cost: Option<FixCost>,
 }
 
 /// One piece of advice, with the platforms that it suits.
 #[derive(Clone)]
 pub struct Tip {
+    /// `None` for a note, which never comes first.
+    action: Option<&'static str>,
     text: Cow<'static, str>,
     caveat: Option<&'static str>,
+    cost: Option<FixCost>,
     framework: Option<Software>,
     when: Option<When>,
     unless: Option<When>,
 }
 
 impl Tip {
+    /// A fix. `action` names it in the plan's table: 2 to 5 words, and at most 26 characters.
+    ///
     /// `{workers}` in the text stands for other threads, or for processes where threads would share Python's lock.
     /// Such a tip gets the caveat for the one or the other. `{CUDA}`, `{cuda}` and `{cudaMallocHost}` become their
     /// equivalents in HIP on an AMD GPU.
-    pub fn new(text: impl Into<Cow<'static, str>>) -> Self {
-        Self { text: text.into(), caveat: None, framework: None, when: None, unless: None }
+    pub fn new(action: &'static str, text: impl Into<Cow<'static, str>>) -> Self {
+        Self::plain(Some(action), None, text.into())
     }
 
-    /// A tip for one framework, printed after a prefix such as "In PyTorch: ". Among the frameworks that a cause has
+    /// A fix for one framework, printed after a prefix such as "In PyTorch: ". Among the frameworks that a cause has
     /// tips for, only the first that the trace shows gets its tips.
-    pub const fn of(framework: Software, text: &'static str) -> Self {
-        Self { text: Cow::Borrowed(text), caveat: None, framework: Some(framework), when: None, unless: None }
+    pub const fn of(framework: Software, action: &'static str, text: &'static str) -> Self {
+        Self::plain(Some(action), Some(framework), Cow::Borrowed(text))
+    }
+
+    /// A tip that only adds to a fix before it.
+    pub fn note(text: impl Into<Cow<'static, str>>) -> Self {
+        Self::plain(None, None, text.into())
+    }
+
+    pub const fn note_for(framework: Software, text: &'static str) -> Self {
+        Self::plain(None, Some(framework), Cow::Borrowed(text))
+    }
+
+    const fn plain(action: Option<&'static str>, framework: Option<Software>, text: Cow<'static, str>) -> Self {
+        Self { action, text, caveat: None, cost: None, framework, when: None, unless: None }
+    }
+
+    pub const fn costing(mut self, cost: FixCost) -> Self {
+        self.cost = Some(cost);
+        self
     }
 
     /// Ends the tip with a shared caveat.
@@ -129,8 +170,13 @@ fn fill_in(text: &str, trace: &Trace) -> String {
         .replace("{cudaMallocHost}", if trace.platform.is_rocm { "hipHostMalloc" } else { "cudaMallocHost" })
 }
 
-/// The tips that suit the trace's platform, in their order.
-pub fn advise(tips: Vec<Tip>, trace: &Trace) -> Vec<String> {
+fn is_training(trace: &Trace) -> bool {
+    let shows: Column<Name, bool> = trace.names.iter().map(|(_, text)| is_training_kernel(text)).collect();
+    shows.contains(&true) && trace.ops.name.iter().any(|name| shows[*name])
+}
+
+/// The tips that suit the trace's platform.
+pub fn advise(mut tips: Vec<Tip>, trace: &Trace) -> Advice {
     let platform = &trace.platform;
     let capability = trace.capability();
     let framework = tips.iter().filter_map(|tip| tip.framework).find(|framework| platform.uses(*framework));
@@ -143,13 +189,20 @@ pub fn advise(tips: Vec<Tip>, trace: &Trace) -> Vec<String> {
         When::GpuKnown => capability.is_some(),
         When::Driver(major, minor) => !platform.is_rocm && least_driver(trace) >= (major, minor),
         When::MayCompile => platform.is_rocm || is_recent && !platform.is_jetson(),
+        When::Training => is_training(trace),
         When::Otherwise => framework.is_none(),
     };
     let has_gil = platform.may_be_python() || trace.waits.kind.contains(&WaitKind::Gil);
     let workers = if has_gil { "other processes" } else { "other threads" };
     let workers_caveat = if has_gil { caveat::PROCESSES } else { caveat::THREADS };
-    let mut advice = Vec::new();
-    for tip in tips.into_iter().filter(|tip| tip.when.is_none_or(holds) && !tip.unless.is_some_and(holds)) {
+    tips.retain(|tip| tip.framework.is_none() || tip.framework == framework);
+    tips.retain(|tip| tip.when.is_none_or(holds) && !tip.unless.is_some_and(holds));
+    let for_framework = tips.iter().position(|tip| tip.action.is_some() && tip.framework.is_some());
+    if let Some(first) = for_framework.or(tips.iter().position(|tip| tip.action.is_some())) {
+        tips[..=first].rotate_right(1);
+    }
+    let mut lines = Vec::new();
+    for tip in &tips {
         let mut text = fill_in(&tip.text, trace);
         if text.contains("{workers}") {
             text = format!("{} {workers_caveat}", text.replace("{workers}", workers));
@@ -157,42 +210,58 @@ pub fn advise(tips: Vec<Tip>, trace: &Trace) -> Vec<String> {
         if let Some(caveat) = tip.caveat {
             text = format!("{text} {caveat}");
         }
-        match tip.framework {
-            None => advice.push(text),
-            Some(software) if Some(software) == framework => advice.push(format!("In {}: {text}", software.label())),
-            Some(_) => {}
-        }
+        lines.push(match tip.framework {
+            Some(software) => format!("In {}: {text}", software.label()),
+            None => text,
+        });
     }
-    advice
+    let action = fill_in(tips.first().and_then(|tip| tip.action).unwrap_or(NO_ACTION), trace);
+    Advice { lines, action, cost: tips.first().and_then(|tip| tip.cost) }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::{Tip, When, advise};
+    use super::{Advice, Tip, When, advise};
     use crate::catalog::{Gpu, Software};
     use crate::trace::Builder;
 
-    fn advice_on(capability: (u32, u32), software: &[Software]) -> Vec<String> {
+    fn advice_on(capability: (u32, u32), software: &[Software]) -> Advice {
         let mut trace = Builder::default();
         trace.platform.describe_gpu(Gpu { capability, ..Gpu::default() });
         trace.platform.software.extend(software);
         let tips = vec![
-            Tip::new("build for sm_{sm}").when(When::GpuKnown),
-            Tip::new("build natively").unless(When::GpuKnown),
-            Tip::of(Software::PyTorch, "torch"),
-            Tip::of(Software::TensorRt, "engine"),
-            Tip::new("board").when(When::OnJetson),
+            Tip::note("board").when(When::OnJetson),
+            Tip::new("build for it", "build for sm_{sm}").when(When::GpuKnown),
+            Tip::new("build natively", "build natively").unless(When::GpuKnown),
+            Tip::of(Software::PyTorch, "use torch", "torch"),
+            Tip::note_for(Software::TensorRt, "engine"),
         ];
         advise(tips, &trace.finish())
     }
 
     #[test]
     fn tips_follow_the_gpu_the_board_and_the_first_framework() {
-        assert_eq!(advice_on((0, 0), &[]), ["build natively"]);
-        assert_eq!(advice_on((8, 7), &[Software::TensorRt]), ["build for sm_87", "In TensorRT: engine", "board"]);
-        assert_eq!(
-            advice_on((9, 0), &[Software::TensorRt, Software::PyTorch]),
-            ["build for sm_90", "In PyTorch: torch"]
-        );
+        assert_eq!(advice_on((0, 0), &[]).lines, ["build natively"]);
+        assert_eq!(advice_on((8, 7), &[Software::TensorRt]).lines, ["build for sm_87", "board", "In TensorRT: engine"]);
+        let in_both = advice_on((9, 0), &[Software::TensorRt, Software::PyTorch]);
+        assert_eq!(in_both.lines, ["In PyTorch: torch", "build for sm_90"]);
+        assert_eq!(in_both.action, "use torch");
+    }
+
+    #[test]
+    fn every_action_fits_the_plans_table() {
+        let topics = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/src/causes")).unwrap();
+        let files = topics.flat_map(|topic| std::fs::read_dir(topic.unwrap().path())).flatten();
+        let mut checked = 0;
+        for file in files {
+            let source = std::fs::read_to_string(file.unwrap().path()).unwrap();
+            for call in source.split("Tip::new(").skip(1).chain(source.split("Tip::of(").skip(1)) {
+                let action = call.split('"').nth(1).unwrap().replace(['{', '}'], "");
+                let fits = (2..=5).contains(&action.split(' ').count()) && action.len() <= 26;
+                assert!(fits && action.starts_with(char::is_lowercase), "{action:?}");
+                checked += 1;
+            }
+        }
+        assert!(checked > 0);
     }
 }

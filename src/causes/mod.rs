@@ -5,6 +5,7 @@ mod cause;
 mod copies;
 mod detection;
 mod device;
+mod fix_cost;
 mod hint;
 mod host;
 mod kernels;
@@ -15,11 +16,12 @@ mod startup;
 mod threads;
 mod wording;
 
-pub use advice::{Tip, When, advise, caveat};
+pub use advice::{Advice, Tip, When, advise, caveat};
 pub use cause::{
     Cause, CauseFlags, Confidence, Detector, Estimate, ManualPage, RangeEnd, RankRule, Recurrence, Suspect,
 };
 pub use detection::{Detection, Evidence, Explain, Explanation, FixRange, detect_all, in_phase};
+pub use fix_cost::FixCost;
 pub use hint::Hint;
 pub use kernels::unfused_kernels::suspect_unfused;
 pub use shared::board::longest_stretch;

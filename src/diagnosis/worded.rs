@@ -1,7 +1,7 @@
 //! Puts a finding into words, once it has been priced and ranked.
 
 use crate::base::{CountAndTime, Duration, WORTH_SHOWING, ratio, words};
-use crate::causes::{Code, Confidence, Example, Explanation, Fact, MarkLane, Recurrence, advise};
+use crate::causes::{Advice, Code, Confidence, Example, Explanation, Fact, FixCost, MarkLane, Recurrence, advise};
 use crate::locate::place::{Place, StackBranch};
 use crate::locate::{Locator, NamedPhase, SourceLocations};
 use crate::phases::{PhaseId, PhaseKind};
@@ -36,6 +36,10 @@ pub struct WordedFinding {
     pub evidence: Vec<String>,
     pub facts: Vec<Fact>,
     pub advice: Vec<String>,
+    /// The first line of `advice` in a few words.
+    pub action: String,
+    /// What following the first line of `advice` adds to each run, once.
+    pub cost: Option<FixCost>,
     pub places: Vec<Place>,
     pub stacks: Vec<StackBranch>,
     pub example: Option<Example>,
@@ -63,13 +67,13 @@ impl WordedFinding {
         if let Some(sentence) = phases_in_words(finding, &shown_in, named) {
             wording.evidence.insert(wording.evidence.len().min(1), sentence);
         }
-        let mut advice = advise(tips, trace);
+        let Advice { lines: mut advice, action, cost } = advise(tips, trace);
         if let Some((code, explain)) = &finding.inner {
             let inner = explain();
             let title = inner.wording.title.unwrap_or(code.cause().page.title.into());
             let sentence = format!("On the late rank, that is {code}: {}.", words::uncapitalised(&title));
             wording.evidence.insert(wording.evidence.len().min(2), sentence);
-            advice.extend(advise(inner.tips, trace));
+            advice.extend(advise(inner.tips, trace).lines);
         }
         wording.evidence.extend(role_in_words(finding, above));
         if let Some(doubt) = doubt_in_words(&finding.price) {
@@ -99,6 +103,8 @@ impl WordedFinding {
             evidence: wording.evidence,
             facts: wording.facts,
             advice,
+            action,
+            cost,
             places,
             stacks: locations.stacks(trace),
             example: wording.example,

@@ -2,7 +2,7 @@
 
 use super::stack_times::StackTime;
 use crate::base::Duration;
-use crate::catalog::{CUDA, Owner, bare, is_gpu_framework};
+use crate::catalog::{CUDA, Owner, activity_in, bare, calls_a_module, is_gpu_framework, runs_the_loop};
 use crate::trace::{Frame, FrameKind, Name, TableEntry, Trace};
 use rustc_hash::FxHashSet;
 
@@ -21,14 +21,22 @@ pub enum LocationKey {
     Outside,
 }
 
+/// What a place's time is in.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Callee {
+    /// An operator, or a library's function.
+    Function(Name),
+    /// A part of a framework whose functions' names would say nothing, such as "DataLoader".
+    Activity(&'static str),
+}
+
 /// The time at one place.
 #[derive(Clone, Copy)]
 pub struct LocatedTime {
     pub key: LocationKey,
     pub time: Duration,
     pub library: Option<Name>,
-    /// The operator, or the library's function, that the time is in.
-    pub callee: Option<Name>,
+    pub callee: Option<Callee>,
     pub range: Option<Name>,
 }
 
@@ -46,6 +54,11 @@ pub fn place(trace: &Trace, kernels: &KernelNames, stack_time: &StackTime) -> Op
     let mut frames: Vec<Frame> = stack_time.stack.into_iter().flat_map(|stack| trace.stacks.frames(stack)).collect();
     frames.reverse();
     let user_frame = find_user_frame(trace, kernels, &frames);
+    if let Some((frame, activity)) = user_frame.and_then(|at| under_loop_runner(trace, &frames[at + 1..])) {
+        let StackTime { time, range, .. } = *stack_time;
+        let callee = activity.map(Callee::Activity);
+        return Some(LocatedTime { key: LocationKey::Code(frame), time, library: frame.library, callee, range });
+    }
     let called = &frames[user_frame.map_or(0, |at| at + 1)..];
     // The frames that start a thread or the program, up to the interpreter's last, are not callees.
     let called = &called[called.iter().rposition(|frame| frame.owner == Owner::Interpreter).map_or(0, |at| at + 1)..];
@@ -62,7 +75,8 @@ pub fn place(trace: &Trace, kernels: &KernelNames, stack_time: &StackTime) -> Op
         _ if stack_time.stack.is_none() => LocationKey::Outside,
         _ => return None,
     };
-    let callee = if user_frame.is_some() { callee(trace, called, library, operator) } else { None };
+    let function = || callee(trace, called, library, operator).map(Callee::Function);
+    let callee = user_frame.and_then(|_| function().or_else(|| activity(trace, called).map(Callee::Activity)));
     Some(LocatedTime { key, time: stack_time.time, library, callee, range: stack_time.range })
 }
 
@@ -87,6 +101,36 @@ fn find_user_frame(trace: &Trace, kernels: &KernelNames, frames: &[Frame]) -> Op
         let first = packages.clone().find(is_built_on_top).or(packages.next())?.library;
         frames.iter().rposition(|frame| frame.is_python() && frame.library == first)
     })
+}
+
+/// The file and function of a frame in a Python library.
+fn in_python_library(trace: &Trace, frame: Frame) -> Option<(&str, &str)> {
+    if frame.owner != Owner::Library {
+        return None;
+    }
+    Some((trace.recorded(frame.file?), trace.recorded(frame.function?)))
+}
+
+/// Where the user's line only hands control to a framework that runs the loop, as `trainer.fit()` does: the frame that
+/// says what the time is, and its activity. That is the first frame below the framework's loop to have an activity or
+/// to be a model's `forward`, or else the innermost frame of the loop itself.
+fn under_loop_runner(trace: &Trace, called: &[Frame]) -> Option<(Frame, Option<&'static str>)> {
+    let is_runner = |frame: &Frame| in_python_library(trace, *frame).is_some_and(|(file, _)| runs_the_loop(file));
+    let runner = called.iter().rposition(is_runner)?;
+    let telling = called[runner + 1..].iter().find_map(|frame| {
+        let (file, function) = in_python_library(trace, *frame)?;
+        let activity = activity_in(file);
+        let is_wrapper = ["torch/nn/parallel/", "accelerate/"].iter().any(|start| file.starts_with(start));
+        if activity.is_some() || function == "forward" && !is_wrapper { Some((*frame, activity)) } else { None }
+    });
+    Some(telling.unwrap_or((called[runner], None)))
+}
+
+/// The activity of the outermost library frame that has one.
+fn activity(trace: &Trace, called: &[Frame]) -> Option<&'static str> {
+    let mut in_libraries = called.iter().filter_map(|frame| in_python_library(trace, *frame));
+    in_libraries
+        .find_map(|(file, function)| if calls_a_module(file, function) { Some("forward") } else { activity_in(file) })
 }
 
 /// The first library among some frames. The standard library and the driver count only where there is no other.
@@ -120,4 +164,33 @@ fn callee(trace: &Trace, called: &[Frame], library: Option<Name>, operator: Opti
     let name = trace.recorded(function);
     let is_wrapper = ["wrap", "decorate", "inner", "THP"].iter().any(|word| name.contains(word));
     if is_wrapper || name.starts_with(['_', '<']) { operator } else { Some(function) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{KernelNames, StackTime, place};
+    use crate::base::millis;
+    use crate::locate::place::Place;
+    use crate::trace::{Builder, FrameKind};
+
+    const FIT: [(&str, &str); 2] = [("/app/train.py", "main"), ("transformers/trainer.py", "train")];
+
+    fn place_of(frames: &[(&str, &str)]) -> String {
+        let mut trace = Builder::default();
+        let frames = frames.iter().map(|(file, function)| trace.python_frame(FrameKind::Line, function, file, 7));
+        let frames: Vec<_> = frames.collect();
+        let time = StackTime { stack: trace.stacks.add_calls(None, frames), range: None, time: millis(1) };
+        let trace = trace.finish();
+        Place::new(&trace, &place(&trace, &KernelNames::new(&trace, &[]), &time).unwrap(), false).in_words()
+    }
+
+    #[test]
+    fn under_a_trainer_the_place_is_the_frame_that_says_what_the_time_is() {
+        let loader = ("torch/utils/data/dataloader.py", "__next__");
+        let under_fit = |frames: &[(&str, &str)]| place_of(&[&FIT, frames].concat());
+        assert_eq!(under_fit(&[loader]), "torch/utils/data/dataloader.py:7 in __next__ (PyTorch: DataLoader)");
+        assert_eq!(under_fit(&[loader, ("/app/data.py", "__getitem__")]), "data.py:7 in __getitem__");
+        assert_eq!(under_fit(&[]), "transformers/trainer.py:7 in train (Transformers)");
+        assert_eq!(place_of(&[FIT[0], loader]), "train.py:7 in main (PyTorch: DataLoader)");
+    }
 }

@@ -14,3 +14,4 @@ pub use blamed_spans::{Blame, BlamedSpan, BlamedSpans};
 pub use operators::{Launcher, OperatorTables};
 pub use phase_names::NamedPhase;
 pub use source_locations::{Locator, SourceLocations, can_place};
+pub use stack_times::stack_times;

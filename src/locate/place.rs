@@ -1,6 +1,6 @@
 //! A place in the program and a tree of stacks, as `report.json` holds them and as people read them.
 
-use super::key::{LocatedTime, LocationKey};
+use super::key::{Callee, LocatedTime, LocationKey};
 use super::tree::Branch;
 use crate::base::{CountAndTime, words};
 use crate::catalog::{Directive, Owner, is_pytorch_stage, shorten};
@@ -32,7 +32,7 @@ pub struct Place {
     pub line_begins_function: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub library: Option<String>,
-    /// The function or operator of `library` that the line calls.
+    /// The function, operator or part of `library` that the line calls.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub calls: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -102,8 +102,11 @@ impl Place {
             new.line = frame.line;
             new.line_begins_function = frame.kind == FrameKind::Function;
             let native = |name| function_name(trace, Frame { function: Some(name), ..Frame::default() });
-            let callee = |name| if frame.is_python() { Some(shown(trace, name)) } else { native(name) };
-            new.calls = place.callee.and_then(callee);
+            new.calls = place.callee.and_then(|callee| match callee {
+                Callee::Activity(activity) => Some(activity.to_owned()),
+                Callee::Function(name) if frame.is_python() => Some(shown(trace, name)),
+                Callee::Function(name) => native(name),
+            });
         }
         if matches!(place.key, LocationKey::Code(_) | LocationKey::Range(_)) {
             new.library = place.library.map(|library| shown(trace, library));

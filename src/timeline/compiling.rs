@@ -2,7 +2,7 @@
 
 use crate::base::{Column, Counts, Duration, Instant, Span, SpanSet, median, span_sets};
 use crate::catalog::{CompileStage, Compiler, CompilerWork, NVRTC, Owner, PTX_JIT};
-use crate::trace::{Frame, Name, OverheadKind, SampleId, StackId, StackSamples, Trace};
+use crate::trace::{Frame, Name, OverheadKind, SampleId, StackId, StackSamples, ThreadId, Trace};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
 
@@ -12,6 +12,9 @@ const MAX_PERIODS_APART: i64 = 5;
 /// A stretch needs this many native samples. Merely opening a compiler's library gives one or two. A guess.
 const MIN_NATIVE_SAMPLES: usize = 3;
 
+/// A stretch in which one compiler was seen at work. The thread is `None` where only the process is recorded.
+type Seen = (CompilerWork, Span, Option<ThreadId>);
+
 #[derive(Default)]
 pub struct Compiling {
     /// When any compiler ran, its autotuning included. From samples, an edge may be off by half a sampling period.
@@ -20,6 +23,7 @@ pub struct Compiling {
     pub cacheable: SpanSet,
     /// `spans` by compiler. Where one compiler calls another, the time is the caller's.
     by_compiler: Vec<(Compiler, SpanSet)>,
+    by_thread: BTreeMap<ThreadId, SpanSet>,
 }
 
 impl Compiling {
@@ -27,18 +31,20 @@ impl Compiling {
         let mut seen = in_ranges(trace);
         seen.extend(in_stacks(trace));
         let in_driver = trace.overheads.iter().filter(|row| row.kind == OverheadKind::Compiler);
-        seen.extend(in_driver.map(|row| (generating(Compiler::PtxJit), row.span)));
+        seen.extend(in_driver.map(|row| (generating(Compiler::PtxJit), row.span, row.thread)));
 
         let mut compiling = Self::default();
         let callers_first: BTreeMap<Compiler, SpanSet> =
-            span_sets(seen.iter().map(|(work, span)| (work.compiler, *span))).into_iter().collect();
+            span_sets(seen.iter().map(|(work, span, _)| (work.compiler, *span))).into_iter().collect();
         for (compiler, spans) in callers_first {
             let own = compiling.spans.uncovered(spans.spans().iter().copied());
             compiling.spans = compiling.spans.spans().iter().chain(own.spans()).copied().collect();
             compiling.by_compiler.push((compiler, own));
         }
-        let generated = seen.iter().filter(|(work, _)| work.stage == CompileStage::Generating);
-        compiling.cacheable = generated.map(|(_, span)| *span).collect();
+        let generated = seen.iter().filter(|(work, ..)| work.stage == CompileStage::Generating);
+        compiling.cacheable = generated.map(|(_, span, _)| *span).collect();
+        let on_threads = seen.iter().filter_map(|(_, span, thread)| Some(((*thread)?, *span)));
+        compiling.by_thread = span_sets(on_threads).into_iter().collect();
         compiling
     }
 
@@ -54,6 +60,12 @@ impl Compiling {
         times
     }
 
+    /// The thread that compiled longest in `span`.
+    pub fn thread_in(&self, span: Span) -> Option<ThreadId> {
+        let times = self.by_thread.iter().map(|(thread, spans)| (spans.within(span), *thread));
+        times.filter(|(time, _)| time.is_positive()).max().map(|(_, thread)| thread)
+    }
+
     /// The compiler that ran longest in some spans.
     pub fn main_compiler(&self, within: impl Iterator<Item = Span>) -> Option<Compiler> {
         self.compilers(within).first().map(|(compiler, _)| *compiler)
@@ -64,27 +76,38 @@ fn generating(compiler: Compiler) -> CompilerWork {
     CompilerWork { compiler, stage: CompileStage::Generating }
 }
 
-fn in_ranges(trace: &Trace) -> Vec<(CompilerWork, Span)> {
+fn in_ranges(trace: &Trace) -> Vec<Seen> {
     let work: Column<Name, Option<CompilerWork>> =
         trace.names.iter().map(|(_, text)| CompilerWork::in_range(text)).collect();
     if work.iter().all(Option::is_none) {
         return Vec::new();
     }
     let ranges = &trace.ranges;
-    ranges.ids().filter_map(|range| Some((work[ranges.name[range]]?, ranges.span[range]))).collect()
+    ranges
+        .ids()
+        .filter_map(|range| Some((work[ranges.name[range]]?, ranges.span[range], Some(ranges.thread[range]))))
+        .collect()
 }
 
-fn in_stacks(trace: &Trace) -> Vec<(CompilerWork, Span)> {
+fn in_stacks(trace: &Trace) -> Vec<Seen> {
     let mut seen = Vec::new();
     if let Some(work) = python_work(trace) {
         seen.extend(sampled(&trace.python_samples, &work, SampleKind::Python));
         let scopes = &trace.scopes;
-        seen.extend(scopes.ids().filter_map(|scope| Some((work[scopes.stack[scope]]?, scopes.span[scope]))));
+        seen.extend(
+            scopes
+                .ids()
+                .filter_map(|scope| Some((work[scopes.stack[scope]]?, scopes.span[scope], Some(scopes.thread[scope])))),
+        );
     }
     if let Some(work) = native_work(trace) {
         seen.extend(sampled(&trace.samples, &work, SampleKind::Native));
         let waits = &trace.waits;
-        seen.extend(waits.ids().filter_map(|wait| Some((work[waits.stack[wait]?]?, waits.span[wait]))));
+        seen.extend(
+            waits
+                .ids()
+                .filter_map(|wait| Some((work[waits.stack[wait]?]?, waits.span[wait], Some(waits.thread[wait])))),
+        );
     }
     seen
 }
@@ -162,7 +185,7 @@ struct Sighting {
 
 /// The time that each sample of a compiler stands for: up to halfway to the next in its stretch, and half a period
 /// beyond the stretch's ends.
-fn sampled(samples: &StackSamples, work: &StackWork, kind: SampleKind) -> Vec<(CompilerWork, Span)> {
+fn sampled(samples: &StackSamples, work: &StackWork, kind: SampleKind) -> Vec<Seen> {
     let sighting =
         |sample| Some(Sighting { sample, time: samples.span[sample].start, work: work[samples.stack[sample]]? });
     let sightings: Vec<Sighting> = samples.ids().filter_map(sighting).collect();
@@ -176,9 +199,9 @@ fn sampled(samples: &StackSamples, work: &StackWork, kind: SampleKind) -> Vec<(C
         let is_enough = |stretch: &&[Sighting]| kind == SampleKind::Python || stretch.len() >= MIN_NATIVE_SAMPLES;
         for stretch in on_thread.chunk_by(joins).filter(is_enough) {
             let mut start = stretch[0].time - period / 2;
-            for (at, Sighting { time, work, .. }) in stretch.iter().copied().enumerate() {
+            for (at, Sighting { sample, time, work }) in stretch.iter().copied().enumerate() {
                 let end = time + stretch.get(at + 1).map_or(period, |next| next.time - time) / 2;
-                seen.push((work, Span::new(start, end)));
+                seen.push((work, Span::new(start, end), Some(samples.thread[sample])));
                 start = end;
             }
         }
@@ -190,4 +213,44 @@ fn sampled(samples: &StackSamples, work: &StackWork, kind: SampleKind) -> Vec<(C
 fn period_around(samples: &StackSamples, sample: SampleId) -> Duration {
     let times = samples.of(samples.thread[sample]).map(|sample| samples.span[sample].start);
     median(times.clone().zip(times.skip(1)).map(|(time, next)| next - time))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Compiling;
+    use crate::base::{Instant, Span, millis};
+    use crate::catalog::Compiler;
+    use crate::trace::{Builder, FrameKind, Process, Sample, ThreadState};
+
+    /// A thread that is sampled every 5 ms, and has each of these stacks for 100 ms.
+    fn compiling_in(stacks: &[&[(&str, &str)]]) -> Compiling {
+        let mut trace = Builder::default();
+        let thread = trace.thread(Process::new(1), 1);
+        let mut time = Instant::from_nanos(0);
+        for frames in stacks {
+            let mut frame = |(file, function): &(&str, &str)| trace.python_frame(FrameKind::Line, function, file, 1);
+            let frames: Vec<_> = frames.iter().map(&mut frame).collect();
+            let stack = trace.stacks.add_calls(None, frames).unwrap();
+            for _ in 0..20 {
+                trace.python_samples.push(Sample { span: Span::at(time), thread, stack, state: ThreadState::Running });
+                time += millis(5);
+            }
+        }
+        Compiling::new(&trace.finish())
+    }
+
+    #[test]
+    fn compiling_is_told_from_importing_the_compiler_and_from_running_its_code() {
+        let wrapper = ("torch/_dynamo/eval_frame.py", "compile_wrapper");
+        let dynamo = ("torch/_dynamo/convert_frame.py", "__call__");
+        let compiling = compiling_in(&[
+            &[("torch/_dynamo/convert_frame.py", "<module>")],
+            &[wrapper, dynamo],
+            &[wrapper, dynamo, ("triton/backends/nvidia/compiler.py", "make_cubin")],
+            &[wrapper, ("torch/_inductor/runtime/triton_heuristics.py", "run")],
+        ]);
+        let everywhere = compiling.spans.spans().iter().copied();
+        assert_eq!(compiling.compilers(everywhere), [(Compiler::TorchCompile, millis(200))]);
+        assert_eq!(compiling.cacheable.total(), millis(100));
+    }
 }

@@ -189,3 +189,36 @@ fn a_gpu_that_is_not_listed_gets_no_factor_and_only_a_least_saving() {
         assert!((0.005..0.020).contains(&number(&finding["saving_at_least_s"])), "{name}: {finding}");
     }
 }
+
+#[test]
+fn a_training_job_is_not_told_of_requests_or_inference() {
+    let tips_with = |kernel: &str| {
+        let mut run = Run::new();
+        run.call("cudaStreamCreateWithFlags", 3000 * MS);
+        run.repeat(20, |run| run.repeat(50, |run| run.launch(7, "layer", US)).launch(7, kernel, US).sync(7));
+        tips_in(&analyze(&run)).join(" ")
+    };
+    assert_says(tips_with("softmax"), &["keep the process alive", "For inference"]);
+    let in_training = tips_with("multi_tensor_apply_kernel");
+    assert!(!["alive", "request", "inference"].iter().any(|word| in_training.contains(word)), "{in_training}");
+}
+
+#[test]
+fn compiling_at_start_up_is_named_with_its_cache() {
+    let mut run = Run::new();
+    run.range("XlaCompile:#module=jit_step#", |run| run.compute(4000 * MS));
+    run.repeat(20, |run| run.launch(7, "fusion", 10 * MS).sync(7));
+    let report = analyze(&run);
+    let finding = entry(&report["findings"], "code", "first-use");
+    assert_near(&finding["saving_s"], 4.0, 0.02);
+    assert_says(&finding["title"], &["XLA"]);
+    assert_says(&finding["advice"][0], &["jax_compilation_cache_dir"]);
+}
+
+#[test]
+fn a_recompiling_loop_is_told_its_own_cure_first() {
+    for (name, cure) in [("jit_in_loop", "jax.jit once"), ("autotune_shapes", "cudnn.benchmark = False")] {
+        let report = Desk::new().analyze(&[&fixture(&format!("libraries/{name}.sqlite.xz"))]);
+        assert_says(&entry(&report["findings"], "code", "recompile")["advice"][0], &[cure]);
+    }
+}

@@ -233,3 +233,17 @@ fn events_whose_brackets_never_close_lose_only_themselves() {
     assert_eq!(report["totals"]["kernels"], 8 * REQUESTS);
     assert_says(&report["notes"], &["not valid JSON: 20,000"]);
 }
+
+#[test]
+fn a_trace_that_nsys_damaged_says_so_even_once_scrubbed() {
+    let desk = Desk::new();
+    desk.sql(
+        Run::new().repeat(20, |run| run.launch(7, "step", MS).sync(7)).nsys(&desk, "run"),
+        "CREATE TABLE DIAGNOSTIC_EVENT (text);
+         INSERT INTO DIAGNOSTIC_EVENT VALUES ('Error when processing events: Source ID=')",
+    );
+    desk.ok(&["scrub", "run", "--out", "clean"]);
+    for input in ["run", "clean"] {
+        assert_says(desk.ok(&["analyze", input]), &["Warning: This trace is damaged"]);
+    }
+}

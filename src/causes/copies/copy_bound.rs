@@ -134,20 +134,22 @@ enum Case {
 
 fn advice(case: Case) -> Vec<Tip> {
     let fewer_bytes = Tip::new(
+        "copy fewer bytes",
         "Move fewer bytes: keep data on the GPU between stages, send the smallest type that holds your values and \
          convert it there, and fetch only the result.",
     );
     if matches!(case, Case::Engine) {
         let in_engine = "Give the engine 8-bit or FP16 inputs if those hold your values, and write them in that type. \
                          Build the last step, such as the argmax or NMS, into it.";
-        return vec![fewer_bytes, Tip::new(in_engine)];
+        return vec![fewer_bytes, Tip::note(in_engine)];
     }
     let in_openacc = "put one data region around the whole loop, and mark the arrays inside it as present.";
     vec![
         fewer_bytes,
-        Tip::new("Copy the rest from buffers made once with {cudaMallocHost}.").with(caveat::PINNED),
-        Tip::of(Software::OpenAcc, in_openacc).with(caveat::HOST_UPDATES),
-        Tip::of(Software::OpenMp, "put one target data region around the whole loop.").with(caveat::HOST_UPDATES),
-        Tip::of(Software::TensorRt, "build the last step, such as the argmax or NMS, into the engine."),
+        Tip::note("Copy the rest from buffers made once with {cudaMallocHost}.").with(caveat::PINNED),
+        Tip::of(Software::OpenAcc, "use one data region", in_openacc).with(caveat::HOST_UPDATES),
+        Tip::of(Software::OpenMp, "use one target data region", "put one target data region around the whole loop.")
+            .with(caveat::HOST_UPDATES),
+        Tip::note_for(Software::TensorRt, "build the last step, such as the argmax or NMS, into the engine."),
     ]
 }

@@ -167,5 +167,5 @@ fn advice() -> Vec<Tip> {
     let general = "Call cudaMemPrefetchAsync on the kernel's stream before it, and keep the host away from that data \
                    between kernels. Or use cudaMalloc and explicit copies, if the data fits the GPU.";
     let in_cupy = "use the default allocator, not malloc_managed, unless the data cannot fit.";
-    vec![Tip::new(general), Tip::of(Software::CuPy, in_cupy)]
+    vec![Tip::new("prefetch managed memory", general), Tip::of(Software::CuPy, "use the default allocator", in_cupy)]
 }

@@ -3,9 +3,9 @@
 use crate::base::{CountAndTime, Duration, ratio, words};
 use crate::catalog::{CallKind, Software};
 use crate::causes::{
-    Cause, CauseFlags, Confidence, Detector, Evidence, Hint, Instance, Instances, ManualPage, Mark, Rates, Tip, When,
-    Wording, capital, caveat, in_phase, is_download, is_pageable, is_staged, is_worth_a_replay, steady_transfers,
-    streams, sum_of, tabulate_rows, transfers,
+    Cause, CauseFlags, Confidence, Detector, Evidence, FixCost, Hint, Instance, Instances, ManualPage, Mark, Rates,
+    Tip, When, Wording, capital, caveat, in_phase, is_download, is_pageable, is_staged, is_worth_a_replay,
+    steady_transfers, streams, sum_of, tabulate_rows, transfers,
 };
 use crate::inputs::Summary;
 use crate::locate::Blame;
@@ -139,7 +139,13 @@ impl Evidence for PageableCopy {
     }
 
     fn advice(&self, phase: &PhaseView) -> Vec<Tip> {
-        advice(self.is_mostly_downloads(phase))
+        // The trace holds no addresses: there may be one buffer, or one for each copy of an iteration.
+        let sizes = self.copies.iter().map(|op| phase.trace.op_shape(*op).bytes);
+        let largest = sizes.max().unwrap_or_default();
+        let iterations = phase.steady_iterations().count().max(1) as u64;
+        let cost =
+            FixCost::of_pinning(largest, largest.max(phase.trace.bytes_of(self.copies.iter().copied()) / iterations));
+        advice(self.is_mostly_downloads(phase)).into_iter().map(|tip| tip.costing(cost)).collect()
     }
 }
 
@@ -177,12 +183,12 @@ fn advice(is_of_downloads: bool) -> Vec<Tip> {
     let in_tf = "feed through tf.data, and end with .apply(tf.data.experimental.prefetch_to_device(\"/gpu:0\")).";
     let in_tensorrt = "use page-locked input and output buffers (pycuda: pagelocked_empty).";
     vec![
-        Tip::new(or_register).with(caveat::PINNED).when(When::Driver(11, 0)),
-        Tip::new(allocate).with(caveat::PINNED).unless(When::Driver(11, 0)),
-        Tip::of(Software::PyTorch, in_pytorch),
-        Tip::of(Software::CuPy, in_cupy),
-        Tip::of(Software::Numba, in_numba),
-        Tip::of(Software::TensorFlow, in_tf),
-        Tip::of(Software::TensorRt, in_tensorrt).with(caveat::PINNED),
+        Tip::new("pin the host buffers", or_register).with(caveat::PINNED).when(When::Driver(11, 0)),
+        Tip::new("pin the host buffers", allocate).with(caveat::PINNED).unless(When::Driver(11, 0)),
+        Tip::of(Software::PyTorch, "use pinned tensors", in_pytorch),
+        Tip::of(Software::CuPy, "use pinned arrays", in_cupy),
+        Tip::of(Software::Numba, "use pinned arrays", in_numba),
+        Tip::of(Software::TensorFlow, "prefetch to the device", in_tf),
+        Tip::of(Software::TensorRt, "pin the host buffers", in_tensorrt).with(caveat::PINNED),
     ]
 }

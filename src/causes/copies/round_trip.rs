@@ -3,8 +3,8 @@
 use crate::base::{CountAndTime, Duration, Id, Ids, MIN_REPEATS, Span, median, nanos, words};
 use crate::catalog::Software;
 use crate::causes::{
-    Cause, CauseFlags, Code, Confidence, Detector, Evidence, LARGE_BYTES, ManualPage, Mark, RankRule, Tip, Wording,
-    in_phase, is_worth_a_replay, steady_transfers, streams, threads,
+    Cause, CauseFlags, Code, Confidence, Detector, Evidence, LARGE_BYTES, ManualPage, Mark, RankRule, Tip, When,
+    Wording, in_phase, is_worth_a_replay, steady_transfers, streams, threads,
 };
 use crate::locate::{Blame, BlamedSpan};
 use crate::phases::{PhaseKind, PhaseView};
@@ -150,21 +150,29 @@ impl Evidence for RoundTrip {
 
     fn advice(&self, phase: &PhaseView) -> Vec<Tip> {
         let general = "If it is the same data, keep it on the GPU, and do any step between the two stages there.";
-        let pin = " If it is not, pin the host buffers, and wait for each copy before the host touches its buffer.";
+        let pin =
+            "If it is other data, pin the host buffers, and wait for each copy before the host touches its buffer.";
         let is_pageable = self.copies().any(|op| phase.trace.op_shape(op).pageable);
-        let in_pytorch = "look for .cpu() or .numpy() before a .cuda(), and keep any .detach(). DLPack hands a tensor \
-                          to CuPy or JAX in place, so clone it if either side writes to it.";
-        let in_jax = "look for np.asarray, device_get or a NumPy function on a result that goes into the next call.";
-        let in_cupy = "look for .get() or asnumpy before an asarray. cupyx.scipy has ndimage, signal, fft and sparse.";
+        let in_pytorch = "if it is the same data, keep it on the GPU: look for .cpu() or .numpy() before a .cuda(), and keep any \
+                          .detach(). DLPack hands a tensor to CuPy or JAX in place, so clone it if either side \
+                          writes to it.";
+        let in_jax = "if it is the same data, keep it on the GPU: look for np.asarray, device_get or a NumPy function \
+                      on a result that goes into the next call.";
+        let in_cupy = "if it is the same data, keep it on the GPU: look for .get() or asnumpy before an asarray. \
+                       cupyx.scipy has ndimage, signal, fft and sparse.";
         let in_numba = "a NumPy array given to a kernel is copied both ways. Use cuda.to_device once, and \
                         copy_to_host() where the host reads the result.";
-        vec![
-            if is_pageable { Tip::new(format!("{general}{pin}")) } else { Tip::new(general) },
-            Tip::of(Software::PyTorch, in_pytorch),
-            Tip::of(Software::Jax, in_jax),
-            Tip::of(Software::CuPy, in_cupy),
-            Tip::of(Software::Numba, in_numba),
-        ]
+        let mut tips = vec![
+            Tip::new("keep data on the GPU", general).when(When::Otherwise),
+            Tip::of(Software::PyTorch, "keep data on the GPU", in_pytorch),
+            Tip::of(Software::Jax, "keep data on the GPU", in_jax),
+            Tip::of(Software::CuPy, "keep data on the GPU", in_cupy),
+            Tip::of(Software::Numba, "keep data on the GPU", in_numba),
+        ];
+        if is_pageable {
+            tips.push(Tip::note(pin));
+        }
+        tips
     }
 }
 

@@ -155,12 +155,14 @@ impl SerialCopy {
 
 const UPLOAD_IN_PYTORCH: Tip = Tip::of(
     Software::PyTorch,
+    "overlap the uploads",
     "upload the next pinned batch with non_blocking=True under `with torch.cuda.stream(side)`. Before you use it, call \
      current.wait_stream(side) and batch.record_stream(current). Do not write to the pinned one until its copy is \
      over.",
 );
 const DOWNLOAD_IN_PYTORCH: Tip = Tip::of(
     Software::PyTorch,
+    "overlap the downloads",
     "call side.wait_stream(current) and result.record_stream(side), then copy to a pinned tensor with \
      non_blocking=True under `with torch.cuda.stream(side)`. Call side.synchronize() before you read the copy or \
      overwrite the result.",
@@ -172,11 +174,11 @@ fn tips_for_both_ways() -> Vec<Tip> {
                    is read or refilled too early, and wait for a download before the host reads it.";
     let in_jax = "jax.device_put the next batch early, and fetch results with copy_to_host_async().";
     vec![
-        Tip::new(general),
+        Tip::new("overlap copies and kernels", general),
         UPLOAD_IN_PYTORCH,
         DOWNLOAD_IN_PYTORCH,
-        Tip::of(Software::Jax, in_jax).with(caveat::JAX_PUT),
-        Tip::of(Software::TensorRt, "give each set of buffers its own stream and its own execution context."),
+        Tip::of(Software::Jax, "overlap copies and kernels", in_jax).with(caveat::JAX_PUT),
+        Tip::note_for(Software::TensorRt, "give each set of buffers its own stream and its own execution context."),
     ]
 }
 
@@ -185,10 +187,11 @@ fn tips_for_uploads() -> Vec<Tip> {
                    upload fewer bytes, and convert on the GPU.";
     let in_jax = "jax.device_put the next batch before you wait for this step's result.";
     vec![
-        Tip::new(general).with(caveat::TWO_STREAMS),
+        Tip::new("overlap the uploads", general).with(caveat::TWO_STREAMS),
         UPLOAD_IN_PYTORCH,
-        Tip::of(Software::Jax, in_jax).with(caveat::JAX_PUT),
-        Tip::of(Software::TensorRt, "use two sets of buffers, and a stream for the copies.").with(caveat::TWO_STREAMS),
+        Tip::of(Software::Jax, "overlap the uploads", in_jax).with(caveat::JAX_PUT),
+        Tip::note_for(Software::TensorRt, "use two sets of buffers, and a stream for the copies.")
+            .with(caveat::TWO_STREAMS),
     ]
 }
 
@@ -196,5 +199,9 @@ fn tips_for_downloads() -> Vec<Tip> {
     let general = "Download each result on a second stream, from a second buffer, while the next one's kernels run. \
                    Wait for the download before the host reads it.";
     let in_jax = "start the next step before you read this result, and use copy_to_host_async().";
-    vec![Tip::new(general).with(caveat::TWO_STREAMS), DOWNLOAD_IN_PYTORCH, Tip::of(Software::Jax, in_jax)]
+    vec![
+        Tip::new("overlap the downloads", general).with(caveat::TWO_STREAMS),
+        DOWNLOAD_IN_PYTORCH,
+        Tip::of(Software::Jax, "overlap the downloads", in_jax),
+    ]
 }

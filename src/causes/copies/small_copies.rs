@@ -217,24 +217,44 @@ pub fn in_summary(summary: &Summary) -> Option<Hint> {
 fn advice(are_uploads: Option<bool>) -> Vec<Tip> {
     let Some(are_uploads) = are_uploads else {
         return vec![Tip::new(
+            "copy whole arrays",
             "Copy whole arrays, not elements or rows: gather the pieces with one kernel or in one buffer, or use \
              {cuda}Memcpy2D.",
         )];
     };
     if are_uploads {
         return vec![
-            Tip::new("Gather the pieces in one host buffer, and upload that once."),
-            Tip::of(Software::PyTorch, "torch.stack or torch.cat on the CPU, then one .to(device)."),
-            Tip::of(Software::Jax, "np.stack first, then one jax.device_put."),
-            Tip::of(Software::CuPy, "np.stack first, then one cupy.asarray."),
-            Tip::of(Software::Numba, "np.stack first, then one cuda.to_device."),
+            Tip::new("upload in one copy", "Gather the pieces in one host buffer, and upload that once."),
+            Tip::of(
+                Software::PyTorch,
+                "upload in one copy",
+                "torch.stack or torch.cat on the CPU, then one .to(device).",
+            ),
+            Tip::of(Software::Jax, "upload in one copy", "np.stack first, then one jax.device_put."),
+            Tip::of(Software::CuPy, "upload in one copy", "np.stack first, then one cupy.asarray."),
+            Tip::of(Software::Numba, "upload in one copy", "np.stack first, then one cuda.to_device."),
         ];
     }
     vec![
-        Tip::new("Gather the values in one array on the GPU, download that once, and loop over the host's copy."),
-        Tip::of(Software::PyTorch, "torch.stack(values).tolist(), not .item() or .cpu() on each."),
-        Tip::of(Software::Jax, "one np.asarray of the whole array, not float() on each element."),
-        Tip::of(Software::CuPy, "one .get() of the whole array, not float() on each element."),
-        Tip::of(Software::Numba, "one copy_to_host() of the whole array: indexing a device array copies."),
+        Tip::new(
+            "read back in one copy",
+            "Gather the values in one array on the GPU, download that once, and loop over the host's copy.",
+        ),
+        Tip::of(
+            Software::PyTorch,
+            "read back in one copy",
+            "torch.stack(values).tolist(), not .item() or .cpu() on each.",
+        ),
+        Tip::of(
+            Software::Jax,
+            "read back in one copy",
+            "one np.asarray of the whole array, not float() on each element.",
+        ),
+        Tip::of(Software::CuPy, "read back in one copy", "one .get() of the whole array, not float() on each element."),
+        Tip::of(
+            Software::Numba,
+            "read back in one copy",
+            "one copy_to_host() of the whole array: indexing a device array copies.",
+        ),
     ]
 }

@@ -121,6 +121,7 @@ impl Evidence for CudaError {
 
     fn advice(&self, _: &PhaseView) -> Vec<Tip> {
         let check_every_call = Tip::new(
+            "check every call",
             "Check the status of every CUDA call, and of cudaGetLastError() after each launch. Mend the first that \
              fails, and then record again.",
         );
@@ -131,9 +132,9 @@ impl Evidence for CudaError {
             |tool| format!("Build with -lineinfo, and run `{tool} ./your-program`: it names the kernel and the line.");
         let in_python = "run once with CUDA_LAUNCH_BLOCKING=1, so that the traceback shows the call at fault.";
         vec![
-            Tip::new(run("compute-sanitizer")).unless(When::OnOldJetson),
-            Tip::new(run("cuda-memcheck")).when(When::OnOldJetson),
-            Tip::of(Software::Python, in_python),
+            Tip::new("run compute-sanitizer", run("compute-sanitizer")).unless(When::OnOldJetson),
+            Tip::new("run cuda-memcheck", run("cuda-memcheck")).when(When::OnOldJetson),
+            Tip::note_for(Software::Python, in_python),
             check_every_call,
         ]
     }

@@ -281,19 +281,24 @@ enum Case {
 }
 
 fn advice(case: Case) -> Tip {
-    Tip::new(match case {
-        Case::LayersFallBack => {
+    match case {
+        Case::LayersFallBack => Tip::new(
+            "replace fallback layers",
             "Replace the layers that fall back, or move them to the ends of the network (trtexec --verbose lists \
              them); that changes the model, so check its accuracy. Use the DLA's native input and output formats, and \
-             lay out your buffers to match."
+             lay out your buffers to match.",
+        ),
+        Case::OnePieceOnTheDla => {
+            Tip::new("move fallback layers out", "If the GPU must stay free, do those layers' work outside the engine.")
         }
-        Case::OnePieceOnTheDla => "If the GPU must stay free, do those layers' work outside the engine.",
-        Case::Locked => {
-            "If the lock between the two engines guards no shared data, remove it first, then record again."
-        }
-        Case::EnginesTakeTurns => {
+        Case::Locked => Tip::new(
+            "remove the engines' lock",
+            "If the lock between the two engines guards no shared data, remove it first, then record again.",
+        ),
+        Case::EnginesTakeTurns => Tip::new(
+            "run engines side by side",
             "Give each engine its own thread, stream and buffers, with no sync between their enqueues, and try \
-             CUDA_DEVICE_MAX_CONNECTIONS=32. If one reads the other's output, it must work a frame behind."
-        }
-    })
+             CUDA_DEVICE_MAX_CONNECTIONS=32. If one reads the other's output, it must work a frame behind.",
+        ),
+    }
 }

@@ -160,11 +160,14 @@ impl Evidence for GpuShared {
             platform if platform.is_rocm => ("rocm-smi --showpids lists it", ""),
             _ => ("nvidia-smi lists it", ", or under MPS"),
         };
-        vec![Tip::new(format!(
-            "Find the other user of the GPU ({hint}), and ask its owner to stop it or move it. If both are yours, run \
+        vec![Tip::new(
+            "stop sharing the GPU",
+            format!(
+                "Find the other user of the GPU ({hint}), and ask its owner to stop it or move it. If both are yours, run \
              them as threads of one process{or_mps}; a GPU fault in one then stops both. The saving assumes a GPU to \
              yourself."
-        ))]
+            ),
+        )]
     }
 }
 

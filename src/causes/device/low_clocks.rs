@@ -249,12 +249,18 @@ fn hot_from(samples: &[BoardSample], jetson: Option<Jetson>, highest_mhz: f64) -
 }
 
 fn advice(case: Case) -> Tip {
-    Tip::new(if case == Case::Heat {
-        "Cool the board: check the heat sink, the fan and the airflow. `sudo jetson_clocks --fan` runs the fan at full \
-         speed. If it cannot be cooled, a lower mode of nvpmodel runs more evenly."
+    if case == Case::Heat {
+        Tip::new(
+            "cool the board",
+            "Cool the board: check the heat sink, the fan and the airflow. `sudo jetson_clocks --fan` runs the fan at full \
+         speed. If it cannot be cooled, a lower mode of nvpmodel runs more evenly.",
+        )
     } else {
-        "List the power modes with `grep '^< POWER_MODEL' /etc/nvpmodel.conf`. Choose MAXN_SUPER, MAXN or else the one \
+        Tip::new(
+            "raise the power mode",
+            "List the power modes with `grep '^< POWER_MODEL' /etc/nvpmodel.conf`. Choose MAXN_SUPER, MAXN or else the one \
          with the most watts and cores, with `sudo nvpmodel -m ID`. Then run `sudo jetson_clocks`. The power supply \
-         must carry that mode, and a change may need a reboot."
-    })
+         must carry that mode, and a change may need a reboot.",
+        )
+    }
 }

@@ -120,15 +120,20 @@ enum Case {
 fn advice(case: Case) -> Vec<Tip> {
     let allocate_once = "Allocate once, before the loop and at the largest size, and reuse.";
     let mut tips = vec![match case {
-        Case::Memory => Tip::new(allocate_once).with(caveat::REUSE),
-        Case::Objects => Tip::new("Create or register each object once, before the loop, and reuse it."),
-        Case::Summary => Tip::new("Create streams, contexts and buffers once, and reuse them.").with(caveat::REUSE),
+        Case::Memory => Tip::new("allocate once and reuse", allocate_once).with(caveat::REUSE),
+        Case::Objects => {
+            Tip::new("create once and reuse", "Create or register each object once, before the loop, and reuse it.")
+        }
+        Case::Summary => {
+            Tip::new("create once and reuse", "Create streams, contexts and buffers once, and reuse them.")
+                .with(caveat::REUSE)
+        }
     }];
     tips.extend(REUSE_TIPS);
     if matches!(case, Case::Memory) {
         let pool = "Or, if you build with CUDA 11.2 or later, use cudaMallocAsync with a release threshold. Use and \
                     free each buffer on the stream that allocated it.";
-        tips.push(Tip::new(pool).when(When::Driver(11, 2)));
+        tips.push(Tip::note(pool).when(When::Driver(11, 2)));
     }
     tips
 }

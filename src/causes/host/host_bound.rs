@@ -1,13 +1,14 @@
 //! The GPU waits while the launching thread computes.
 
+use super::loader::{LOADER_TITLE, loader_sentence, loader_tip, loader_work, sampled_loader_work};
 use super::once::SlowStretch;
 use super::surroundings::Surroundings;
 use crate::base::{CountAndTime, Duration, SpanSet, fraction, ratio, words};
-use crate::catalog::{Software, is_gpu_framework, is_inline_loader};
+use crate::catalog::{LoaderWork, Software, is_gpu_framework};
 use crate::causes::{
-    Cause, CauseFlags, Confidence, Detector, Evidence, Gauge, Hint, Instance, Instances, ManualPage, Mark, Suspect,
-    Tip, Wording, amount, capital, caveat, in_phase, is_dispatch, loader_in_table, longest_stretch, sampled_hint,
-    sampled_waits, suspect_in,
+    Cause, CauseFlags, Confidence, Detector, Evidence, FixCost, Gauge, Hint, Instance, Instances, ManualPage, Mark,
+    Suspect, Tip, When, Wording, amount, capital, caveat, in_phase, is_dispatch, loader_in_table, longest_stretch,
+    sampled_hint, sampled_waits, suspect_in,
 };
 use crate::inputs::{Board, MIN_CALLS, Samples, Summary};
 use crate::locate::Blame;
@@ -101,9 +102,10 @@ impl Evidence for HostBound {
         let length = gaps.how_long();
         let busy = words::percent(phase.busy_share());
         wording.say(format!("{who} spent {time} outside {api}, {length}, and the GPU worked for {busy} of the loop."));
-        let is_loader = loads_inline(phase, gaps);
-        if is_loader {
-            wording.say("Most of that is in a DataLoader with no workers, which makes each batch on this thread.");
+        let loader = loader_work(phase, &self.blame(phase).spans);
+        if let Some(work) = loader {
+            wording.title = Some(LOADER_TITLE.into());
+            wording.say(loader_sentence(work));
         } else {
             Surroundings::of(phase, gaps, typical).describe(wording);
         }
@@ -116,7 +118,7 @@ impl Evidence for HostBound {
         }
         wording.fact(format!("between {api} calls"), gaps.who(trace), gaps.total);
         let sees_pythons_waits = trace.stacks.has_timed_functions();
-        if !sees_waits(trace) && !sees_pythons_waits && !is_loader {
+        if !sees_waits(trace) && !sees_pythons_waits && loader.is_none() {
             wording.title = Some("The GPU waits while your thread is busy elsewhere".into());
             wording.say(
                 "No OS calls were recorded, so this says only that the thread was elsewhere: it may have been \
@@ -130,8 +132,8 @@ impl Evidence for HostBound {
     }
 
     fn advice(&self, phase: &PhaseView) -> Vec<Tip> {
-        if loads_inline(phase, &self.gaps) {
-            return advice(Case::LoaderWithoutWorkers);
+        if let Some(work) = loader_work(phase, &self.blame(phase).spans) {
+            return vec![loader_tip(work)];
         }
         let around = Surroundings::of(phase, &self.gaps, self.typical);
         advice(match around.occasional {
@@ -149,19 +151,16 @@ fn may_be_once(phase: &PhaseView, gaps: &Instances) -> bool {
     phase.iterations.is_none() && gaps.list.len() < MIN_GAPS
 }
 
-/// Whether most of the gaps' time is in a DataLoader that has no workers.
-fn loads_inline(phase: &PhaseView, gaps: &Instances) -> bool {
-    let trace = phase.trace;
-    let loaders = trace.ranges.iter().filter(|range| is_inline_loader(trace.recorded(range.name)));
-    let loading: SpanSet = loaders.map(|range| range.span).collect();
-    2 * gaps.calls().map(|call| loading.within(phase.graph.host.gap(call))).sum::<Duration>() > gaps.total.time
-}
-
 fn in_samples(samples: &Samples) -> Option<Hint> {
     let trace = samples.trace;
     let running: SpanSet = sampled_waits(samples, |_| true).holes(samples.judged).collect();
     let inside = || running.spans().iter().flat_map(|span| trace.python_samples.within(samples.feeder, *span));
     let libraries = inside().filter_map(|sample| trace.stacks.innermost(trace.python_samples.stack[sample]).library);
+    if let Some(work) = sampled_loader_work(samples, &running) {
+        let mut hint = sampled_hint(samples, &running, "runs", Some(loader_sentence(work)))?;
+        hint.wording.title = Some(LOADER_TITLE.into());
+        return hint.advising(vec![loader_tip(work)]);
+    }
     if 2 * libraries.filter(|library| is_gpu_framework(trace.recorded(*library))).count() > inside().count() {
         let remark = "Most of that is inside the framework. It may be launching short kernels, copying, waiting for \
                       its own threads or computing on the CPU, which samples cannot tell apart.";
@@ -200,7 +199,7 @@ fn in_board_log(board: &Board) -> Option<Hint> {
 
 fn loader_without_workers(summary: &Summary) -> Option<Hint> {
     let title = "The GPU waits while a DataLoader with no workers makes each batch";
-    loader_in_table(summary, true, title)?.advising(advice(Case::LoaderWithoutWorkers))
+    loader_in_table(summary, true, title)?.advising(vec![loader_tip(LoaderWork::Fetching)])
 }
 
 fn range_outside_cuda(summary: &Summary) -> Option<Hint> {
@@ -229,7 +228,6 @@ fn range_outside_cuda(summary: &Summary) -> Option<Hint> {
 
 /// What the advice is for: when a trace's host work comes, or which other input hinted at it.
 enum Case {
-    LoaderWithoutWorkers,
     Occasional { saves_results: bool },
     EachIteration { makes_batches: bool },
     Samples,
@@ -239,62 +237,72 @@ enum Case {
 }
 
 fn advice(case: Case) -> Vec<Tip> {
-    let general = Tip::new(match case {
-        Case::LoaderWithoutWorkers => {
-            "Give the DataLoader workers (num_workers of about the number of cores), with pin_memory=True, and \
-             persistent_workers=True unless you change the dataset between epochs. The dataset must not use {CUDA}."
-        }
-        Case::Occasional { .. } => {
-            "Do that work less often, or hand a copy of its data to {workers} and let the loop go on."
-        }
-        Case::EachIteration { .. } => {
-            "Move that work to {workers} or to the GPU, or do it for the next request while the GPU runs this one."
-        }
-        Case::Samples => {
-            "Make that line cheaper, or move its work to other processes or to the GPU. If it reads values back one \
-             by one, fetch them together."
-        }
-        Case::SamplesInFramework => {
-            "Check that the model and its inputs are on the GPU, and try a larger inference batch. A trace would name \
-             the cause."
-        }
-        Case::Board => "Record a trace to see which code it is; then move that work to {workers} or to the GPU.",
-        Case::Summary => "Move that work to {workers} or to the GPU, or do it while the GPU runs the request before.",
-    });
+    let overlap = Tip::new(
+        "move or overlap host work",
+        "Move that work to {workers} or to the GPU, or do it for the next iteration while the GPU runs this one.",
+    );
+    let less_often = Tip::new(
+        "do it in the background",
+        "Do that work less often, or hand a copy of its data to {workers} and let the loop go on.",
+    );
     match case {
-        Case::LoaderWithoutWorkers => vec![general.with(caveat::LOADER_WORKERS)],
-        Case::Samples => vec![general.with(caveat::PROCESSES)],
+        Case::Occasional { saves_results: false } => vec![less_often],
         Case::Occasional { saves_results: true } => vec![
-            general,
-            Tip::of(
+            less_often,
+            Tip::note_for(
                 Software::PyTorch,
                 "if it is torch.save, copy the state with .to(\"cpu\", copy=True), write that copy in the background, \
                  and wait for the write before the program ends.",
             ),
         ],
-        Case::EachIteration { makes_batches: true } => vec![
-            general,
-            Tip::of(
-                Software::PyTorch,
-                "preprocess in DataLoader workers (raise num_workers), or on the GPU, where torchvision's and \
-                 torchaudio's transforms run too, with slightly different results.",
-            )
-            .with(caveat::LOADER_WORKERS),
-            Tip::of(Software::Jax, "prepare batches in worker processes, and jax.device_put the next one ahead.")
+        Case::EachIteration { makes_batches: false } | Case::Summary => vec![overlap],
+        Case::EachIteration { makes_batches: true } => {
+            let in_pytorch = "preprocess in DataLoader workers (raise num_workers), or on the GPU, where torchvision's \
+                              and torchaudio's transforms run too, with slightly different results.";
+            vec![
+                overlap,
+                // A program that only infers may have no dataset.
+                Tip::of(Software::PyTorch, "load batches in workers", in_pytorch)
+                    .with(caveat::LOADER_WORKERS)
+                    .costing(FixCost::LOADER_WORKERS)
+                    .when(When::Training),
+                Tip::note_for(Software::PyTorch, in_pytorch).with(caveat::LOADER_WORKERS).unless(When::Training),
+                Tip::of(
+                    Software::Jax,
+                    "load batches in workers",
+                    "prepare batches in worker processes, and jax.device_put the next one ahead.",
+                )
                 .with(caveat::JAX_PUT),
-            Tip::of(
-                Software::TensorFlow,
-                "preprocess with tf.data: .map(..., num_parallel_calls=tf.data.AUTOTUNE).prefetch(tf.data.AUTOTUNE).",
-            ),
-            Tip::of(
-                Software::TensorRt,
-                "resize and normalise on the GPU, and build NMS into the engine. Resizers differ, so check your \
-                 accuracy.",
-            ),
-        ],
-        Case::SamplesInFramework => {
-            vec![general, Tip::of(Software::PyTorch, "torch.profiler records one, and needs no other tool.")]
+                Tip::of(
+                    Software::TensorFlow,
+                    "prefetch with tf.data",
+                    "preprocess with tf.data: .map(..., num_parallel_calls=tf.data.AUTOTUNE).prefetch(tf.data.AUTOTUNE).",
+                ),
+                Tip::note_for(
+                    Software::TensorRt,
+                    "resize and normalise on the GPU, and build NMS into the engine. Resizers differ, so check your \
+                     accuracy.",
+                ),
+            ]
         }
-        _ => vec![general],
+        Case::Samples => vec![
+            Tip::new(
+                "make that line cheaper",
+                "Make that line cheaper, or move its work to other processes or to the GPU. If it reads values back \
+                 one by one, fetch them together.",
+            )
+            .with(caveat::PROCESSES),
+        ],
+        Case::SamplesInFramework => vec![
+            Tip::new(
+                "record a trace",
+                "Check that the model and its inputs are on the GPU. A trace would name the cause.",
+            ),
+            Tip::note_for(Software::PyTorch, "torch.profiler records one, and needs no other tool."),
+        ],
+        Case::Board => vec![Tip::new(
+            "record a trace",
+            "Record a trace to see which code it is; then move that work to {workers} or to the GPU.",
+        )],
     }
 }

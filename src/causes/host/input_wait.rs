@@ -1,11 +1,12 @@
 //! The launching thread sleeps, or waits for input.
 
+use super::loader::{LOADER_TITLE, loader_sentence, loader_tip, loader_work, sampled_loader_work};
 use super::surroundings::Surroundings;
 use crate::base::{CountAndTime, STRONG_HINT, Span, SpanSet, WORTH_A_HINT, ratio, words};
-use crate::catalog::{BATCH_WAIT, Software, WaitKind, is_data_loading};
+use crate::catalog::{BATCH_WAIT, LoaderWork, Software, WaitKind, is_data_loading};
 use crate::causes::{
-    Cause, CauseFlags, Confidence, Detector, Evidence, Hint, Instance, Instances, ManualPage, Mark, Tip, Wording,
-    amount, capital, caveat, in_phase, loader_in_table, sampled_hint, sampled_waits,
+    Cause, CauseFlags, Confidence, Detector, Evidence, FixCost, Hint, Instance, Instances, ManualPage, Mark, Tip, When,
+    Wording, amount, capital, caveat, in_phase, loader_in_table, sampled_hint, sampled_waits,
 };
 use crate::inputs::{Log, Samples, Summary};
 use crate::locate::Blame;
@@ -76,13 +77,19 @@ impl Evidence for InputWait {
     fn wording(&self, phase: &PhaseView, wording: &mut Wording) {
         let Self { waits, typical, gap, kind } = self;
         let trace = phase.trace;
-        if *kind == Some(WaitKind::Sleep) {
+        let loader = self.loader_work(phase);
+        if loader.is_some() {
+            wording.title = Some(LOADER_TITLE.into());
+        } else if *kind == Some(WaitKind::Sleep) {
             wording.title = Some("The GPU waits while your thread sleeps".into());
         }
         let time = amount(waits.total, "pause");
         let calls = waits.call_names_or(trace, "no call recorded");
         wording.say(format!("{} waited {time} ({calls}), {}.", capital(&waits.who(trace)), waits.how_long()));
-        Surroundings::of(phase, waits, *typical).describe(wording);
+        match loader {
+            Some(work) => wording.say(loader_sentence(work)),
+            None => Surroundings::of(phase, waits, *typical).describe(wording),
+        }
         if typical.call_name.is_none() {
             wording.say(
                 "The wait is inferred: each gap ends just after a thread that launches nothing writes or wakes, \
@@ -98,9 +105,10 @@ impl Evidence for InputWait {
     }
 
     fn advice(&self, phase: &PhaseView) -> Vec<Tip> {
-        advice(if self.typical.call_name.is_some_and(|call| phase.trace.recorded(call) == BATCH_WAIT) {
-            Case::LoaderWorkers
-        } else if self.kind == Some(WaitKind::Sleep) {
+        if let Some(work) = self.loader_work(phase) {
+            return vec![loader_tip(work)];
+        }
+        advice(if self.kind == Some(WaitKind::Sleep) {
             Case::Sleep
         } else {
             Case::Source { makes_batches: Surroundings::of(phase, &self.waits, self.typical).prepare_input() }
@@ -108,13 +116,26 @@ impl Evidence for InputWait {
     }
 }
 
+impl InputWait {
+    fn loader_work(&self, phase: &PhaseView) -> Option<LoaderWork> {
+        if self.typical.call_name.is_some_and(|call| phase.trace.recorded(call) == BATCH_WAIT) {
+            return Some(LoaderWork::AwaitingWorkers);
+        }
+        loader_work(phase, &self.blame(phase).spans)
+    }
+}
+
 fn in_samples(samples: &Samples) -> Option<Hint> {
     let waits = sampled_waits(samples, |kind| kind != WaitKind::Gil);
-    sampled_hint(samples, &waits, "is asleep or blocked", None)?.advising(advice(Case::Samples))
+    let hint = sampled_hint(samples, &waits, "is asleep or blocked", None)?;
+    let tips =
+        sampled_loader_work(samples, &waits).map_or_else(|| advice(Case::Samples), |work| vec![loader_tip(work)]);
+    hint.advising(tips)
 }
 
 fn in_summary(summary: &Summary) -> Option<Hint> {
-    loader_in_table(summary, false, "The GPU waits for the DataLoader's workers")?.advising(advice(Case::LoaderWorkers))
+    loader_in_table(summary, false, "The GPU waits for the DataLoader's workers")?
+        .advising(vec![loader_tip(LoaderWork::AwaitingWorkers)])
 }
 
 /// Looks for a timer of data loading in a log. The first batch waits for the workers to start, and is left out.
@@ -153,7 +174,6 @@ fn in_log(log: &Log) -> Option<Hint> {
 
 /// What the advice is for: what a trace's thread waits for, or which other input hinted at the wait.
 enum Case {
-    LoaderWorkers,
     Sleep,
     Source { makes_batches: bool },
     Samples,
@@ -161,43 +181,36 @@ enum Case {
 }
 
 fn advice(case: Case) -> Vec<Tip> {
-    let read_ahead = Tip::new(
-        "Read ahead in {workers}, or speed up the source. If the source sets the pace, as a camera does, the GPU has \
-         this much time to spare.",
-    );
+    let read_ahead = Tip::new("read input ahead", "Read ahead in {workers}, or speed up the source.");
+    let may_be_paced = Tip::note("If the source sets the pace, as a camera does, the GPU has this much time to spare.")
+        .unless(When::Training);
+    let more_workers = "if a DataLoader makes the batches, raise its num_workers, and then its prefetch_factor.";
+    let in_pytorch = Tip::of(Software::PyTorch, "raise num_workers", more_workers)
+        .with(caveat::LOADER_WORKERS)
+        .costing(FixCost::LOADER_WORKERS);
     match case {
-        Case::LoaderWorkers => vec![
-            Tip::new(
-                "The DataLoader's workers cannot keep up. Raise num_workers if cores are free; otherwise make each \
-                 sample cheaper, or decode and augment on the GPU.",
-            )
-            .with(caveat::LOADER_WORKERS),
-        ],
         Case::Sleep => vec![Tip::new(
+            "replace the sleep",
             "Replace the sleep with a wait on the event that it stands for. If it paces the program on purpose, the \
              GPU has this much time to spare.",
         )],
-        Case::Source { makes_batches: false } => vec![read_ahead],
+        Case::Source { makes_batches: false } | Case::Samples => vec![read_ahead, may_be_paced],
         Case::Source { makes_batches: true } => vec![
             read_ahead,
-            Tip::of(Software::PyTorch, "raise the DataLoader's num_workers, and with workers, its prefetch_factor.")
-                .with(caveat::LOADER_WORKERS),
-            Tip::of(Software::TensorFlow, "end the tf.data pipeline with .prefetch(tf.data.AUTOTUNE)."),
-        ],
-        Case::Samples => vec![
-            Tip::new(
-                "Read ahead in other threads or processes, or speed up what it waits for. If the source sets the pace, \
-                 as a camera does, the GPU has this much time to spare.",
-            )
-            .with(caveat::PROCESSES),
+            may_be_paced,
+            // A program that only infers may have no dataset.
+            in_pytorch.when(When::Training),
+            Tip::note_for(Software::PyTorch, more_workers).with(caveat::LOADER_WORKERS).unless(When::Training),
+            Tip::note_for(Software::TensorFlow, "end the tf.data pipeline with .prefetch(tf.data.AUTOTUNE)."),
         ],
         Case::Log => vec![
             Tip::new(
+                "load with more workers",
                 "Load with more worker processes if cores are free, keep the data on a local SSD, and make each sample \
                  cheaper: resize copies of the files once, or decode and augment on the GPU. Those two change the \
                  pixels slightly.",
             ),
-            Tip::of(Software::PyTorch, "raise the DataLoader's num_workers.").with(caveat::LOADER_WORKERS),
+            in_pytorch,
         ],
     }
 }

@@ -87,16 +87,20 @@ impl Evidence for SlowStretch {
     }
 
     fn advice(&self, _: &PhaseView) -> Vec<Tip> {
-        vec![Tip::new(match self.place {
-            Place::BeforeTheWork => {
+        vec![match self.place {
+            Place::BeforeTheWork => Tip::new(
+                "save or speed up set-up",
                 "If it prepares the same data in every run, save the result and load that. Otherwise make it cheaper, \
-                 or move it to the GPU. If it only makes test data or a CPU reference, leave it out of your timings."
-            }
-            Place::AfterResults => {
+                 or move it to the GPU. If it only makes test data or a CPU reference, leave it out of your timings.",
+            ),
+            Place::AfterResults => Tip::new(
+                "write or check less",
                 "If it saves the results, write fewer bytes, or in a binary format. If it checks them against the CPU, \
-                 make that check optional."
+                 make that check optional.",
+            ),
+            Place::Elsewhere => {
+                Tip::new("make that code cheaper", "Make that code cheaper, or move its work to the GPU.")
             }
-            Place::Elsewhere => "Make that code cheaper, or move its work to the GPU.",
-        })]
+        }]
     }
 }

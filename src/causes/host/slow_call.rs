@@ -157,16 +157,20 @@ fn in_summary(summary: &Summary) -> Option<Hint> {
 fn advice(calls: Option<String>) -> Vec<Tip> {
     let Some(calls) = calls else {
         return vec![Tip::new(
+            "make the query once",
             "Look for a query in the loop, such as cudaDeviceGetAttribute of a clock rate, and make it once. \
              `nsys profile --cuda-trace-all-apis=true` names it.",
         )];
     };
-    let mut tips = vec![Tip::new(format!(
-        "Call {calls} once before the loop and keep the result. If the answer can change, as free memory does, call it \
+    let mut tips = vec![Tip::new(
+        "make the call once",
+        format!(
+            "Call {calls} once before the loop and keep the result. If the answer can change, as free memory does, call it \
          far less often."
-    ))];
+        ),
+    )];
     if calls.contains("MemGetInfo") {
-        tips.push(Tip::of(
+        tips.push(Tip::note_for(
             Software::PyTorch,
             "torch.cuda.mem_get_info() asks the driver. memory_allocated() does not, but counts only this process's \
              tensors.",

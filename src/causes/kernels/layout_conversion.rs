@@ -5,7 +5,7 @@ use super::{KernelEvidence, in_kernels};
 use crate::base::{CountAndTime, ratio, words};
 use crate::catalog::{Family, KernelFlags, Software};
 use crate::causes::{
-    Cause, CauseFlags, Confidence, Detector, Estimate, ManualPage, Tip, When, Wording, caveat, how_often,
+    Cause, CauseFlags, Confidence, Detector, Estimate, FixCost, ManualPage, Tip, When, Wording, caveat, how_often,
 };
 use crate::phases::{Fill, GpuWork, KernelGroup};
 
@@ -135,46 +135,70 @@ impl KernelEvidence for LayoutConversion {
         match self.main_flag(work) {
             KernelFlags::REFORMAT => vec![
                 Tip::new(
+                    "match the engine's formats",
                     "Give the engine its inputs and outputs in the type and format of its first and last layers \
                      (setAllowedFormats, or trtexec's --inputIOFormats and --outputIOFormats).",
                 )
                 .with(caveat::ENGINE_FORMATS),
-                Tip::new(
+                Tip::note(
                     "Inside it, each change of precision or device needs a reformat; trtexec --dumpProfile lists them. \
                      Changing a layer's precision changes the results.",
                 ),
             ],
             KernelFlags::TRANSPOSE if !mostly_convolves(work) => vec![
-                Tip::new("Store the data in the order in which it is read, and transpose it once at most."),
+                Tip::new(
+                    "transpose at most once",
+                    "Store the data in the order in which it is read, and transpose it once at most.",
+                ),
                 Tip::of(
                     Software::PyTorch,
+                    "copy a permuted view once",
                     "a permuted tensor is copied by each operator that cannot take its strides. Call .contiguous() \
                      once, or not at all where it is read only once, or use torch.compile.",
                 )
                 .with(caveat::TORCH_COMPILE)
                 .when(When::MayCompile),
-                Tip::of(Software::PyTorch, "call .contiguous() once on a permuted tensor that several operators read.")
-                    .unless(When::MayCompile),
-                Tip::of(Software::Jax, "jit the whole step, so that XLA can choose the layouts.").with(caveat::JAX_JIT),
-            ],
-            _ => vec![
-                Tip::new("Keep images channels-last (NHWC) from end to end. The results change only by rounding."),
-                Tip::of(Software::TensorRt, "bind the inputs and outputs in an HWC format (--inputIOFormats).")
-                    .with(caveat::ENGINE_FORMATS),
                 Tip::of(
                     Software::PyTorch,
+                    "copy a permuted view once",
+                    "call .contiguous() once on a permuted tensor that several operators read.",
+                )
+                .unless(When::MayCompile),
+                Tip::of(Software::Jax, "jit the whole step", "jit the whole step, so that XLA can choose the layouts.")
+                    .with(caveat::JAX_JIT)
+                    .costing(FixCost::XLA),
+            ],
+            _ => vec![
+                Tip::new(
+                    "use channels-last",
+                    "Keep images channels-last (NHWC) from end to end. The results change only by rounding.",
+                ),
+                Tip::of(
+                    Software::TensorRt,
+                    "bind HWC formats",
+                    "bind the inputs and outputs in an HWC format (--inputIOFormats).",
+                )
+                .with(caveat::ENGINE_FORMATS),
+                Tip::of(
+                    Software::PyTorch,
+                    "use channels_last",
                     "call .to(memory_format=torch.channels_last) on the model and on its input (channels_last_3d for \
                      Conv3d; a Conv1d must become a Conv2d).",
                 )
                 .with(caveat::CHANNELS_LAST_VIEW),
-                Tip::of(Software::TensorFlow, "give Keras' convolutions data_format=\"channels_last\".")
-                    .with(caveat::TRANSPOSE_TO_MATCH),
+                Tip::of(
+                    Software::TensorFlow,
+                    "use channels_last",
+                    "give Keras' convolutions data_format=\"channels_last\".",
+                )
+                .with(caveat::TRANSPOSE_TO_MATCH),
                 Tip::of(
                     Software::Jax,
+                    "use NHWC throughout",
                     "use dimension_numbers=(\"NHWC\", \"HWIO\", \"NHWC\") throughout the jitted network.",
                 )
                 .with(caveat::TRANSPOSE_TO_MATCH),
-                Tip::new("Store the tensors and filters as NHWC, and describe them to cuDNN as CUDNN_TENSOR_NHWC.")
+                Tip::note("Store the tensors and filters as NHWC, and describe them to cuDNN as CUDNN_TENSOR_NHWC.")
                     .when(When::Otherwise),
             ],
         }

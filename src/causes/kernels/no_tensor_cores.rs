@@ -49,6 +49,9 @@ const HALF_THE_BYTES: Estimate<f64> = Estimate::new(0.0, 0.0, 0.45);
 const TF32_IS_ON: [(Family, f64); 2] = [(Family::Convolution, 0.1), (Family::Product, 1.0)];
 /// From this gain on, a factor is shown as a whole number, which is then within a tenth of it.
 const MIN_WHOLE_FACTOR: f64 = 5.0;
+const TF32_ROUNDS: &str = "That changes the results: inputs are rounded to about 3 digits, so check your accuracy.";
+const FP16_ROUNDS: &str =
+    "That changes the results: FP16 keeps about 3 digits and overflows past 65,504, so check your accuracy.";
 
 struct NoTensorCores {
     savings: KernelSavings,
@@ -156,6 +159,7 @@ impl KernelEvidence for NoTensorCores {
         }
         if work.kernels.list.iter().any(|group| is_misaligned(group, self.units)) {
             tips.push(Tip::new(
+                "pad to multiples of 8",
                 "Some 16-bit kernels run on the FP32 units. Pad their matrices' sizes and channels with zeros to \
                  multiples of 8, and cut the padding off the results.",
             ));
@@ -193,22 +197,26 @@ impl NoTensorCores {
             [Family::Convolution] => "set torch.backends.cudnn.allow_tf32 = True, as it is by default.",
             _ => "set torch.backends.cuda.matmul.allow_tf32 and torch.backends.cudnn.allow_tf32 to True.",
         };
-        let first =
-            "Allow TF32. That changes the results: inputs are rounded to about 3 digits, so check your accuracy.";
+        let first = "Allow TF32.";
         let in_jax = "drop precision=\"highest\", and set jax_default_matmul_precision to \"tensorfloat32\".";
         let in_cublas = "Call cublasSetMathMode(handle, CUBLAS_TF32_TENSOR_OP_MATH); with cuDNN, do not ask for \
                          CUDNN_FMA_MATH.";
         let last = "BF16 or FP16 data is faster still, but BF16 is coarser, and FP16 overflows past 65,504. \
                     NVIDIA_TF32_OVERRIDE=0 must not be set.";
         vec![
-            Tip::new(first),
-            Tip::of(Software::TensorRt, "build the engine without --noTF32."),
-            Tip::of(Software::PyTorch, in_pytorch),
-            Tip::of(Software::TensorFlow, "call tf.config.experimental.enable_tensor_float_32_execution(True)."),
-            Tip::of(Software::Jax, in_jax),
-            Tip::of(Software::CuPy, "set CUPY_TF32=1 in the environment."),
-            Tip::new(in_cublas).when(When::Otherwise),
-            Tip::new(last),
+            Tip::new("allow TF32", first).with(TF32_ROUNDS).when(When::Otherwise),
+            Tip::of(Software::TensorRt, "allow TF32", "build the engine without --noTF32.").with(TF32_ROUNDS),
+            Tip::of(Software::PyTorch, "allow TF32", in_pytorch).with(TF32_ROUNDS),
+            Tip::of(
+                Software::TensorFlow,
+                "allow TF32",
+                "call tf.config.experimental.enable_tensor_float_32_execution(True).",
+            )
+            .with(TF32_ROUNDS),
+            Tip::of(Software::Jax, "allow TF32", in_jax).with(TF32_ROUNDS),
+            Tip::of(Software::CuPy, "allow TF32", "set CUPY_TF32=1 in the environment.").with(TF32_ROUNDS),
+            Tip::note(in_cublas).when(When::Otherwise),
+            Tip::note(last),
         ]
     }
 
@@ -219,8 +227,7 @@ impl NoTensorCores {
         } else {
             "Keep the matrices in __half, and call cublasHgemm. It sums in FP16 too, so long sums lose more."
         };
-        let first = "Compute in FP16. That changes the results: it keeps about 3 digits and overflows past 65,504, so \
-                     check your accuracy.";
+        let first = "Compute in FP16.";
         let in_tensorrt =
             "build the engine with --fp16 (BuilderFlag.FP16); from TensorRT 11, convert the model to FP16 first.";
         let in_pytorch = "use torch.autocast, with a GradScaler for training, or for inference, call .half() on the \
@@ -230,16 +237,16 @@ impl NoTensorCores {
         let in_jax = "cast the weights and inputs to jnp.float16. For training, keep FP32 weights to update, and scale \
                       the loss.";
         let mut tips = vec![
-            Tip::new(first),
-            Tip::of(Software::TensorRt, in_tensorrt),
-            Tip::of(Software::PyTorch, in_pytorch),
-            Tip::of(Software::TensorFlow, in_tensorflow),
-            Tip::of(Software::Jax, in_jax),
-            Tip::of(Software::CuPy, "keep the matrices in cupy.float16."),
-            Tip::new(in_cublas).when(When::Otherwise),
+            Tip::new("compute in FP16", first).with(FP16_ROUNDS).when(When::Otherwise),
+            Tip::of(Software::TensorRt, "build with --fp16", in_tensorrt).with(FP16_ROUNDS),
+            Tip::of(Software::PyTorch, "use torch.autocast", in_pytorch).with(FP16_ROUNDS),
+            Tip::of(Software::TensorFlow, "use mixed_float16", in_tensorflow).with(FP16_ROUNDS),
+            Tip::of(Software::Jax, "compute in FP16", in_jax).with(FP16_ROUNDS),
+            Tip::of(Software::CuPy, "compute in FP16", "keep the matrices in cupy.float16.").with(FP16_ROUNDS),
+            Tip::note(in_cublas).when(When::Otherwise),
         ];
         if self.units.has_bf16 {
-            tips.push(Tip::new(
+            tips.push(Tip::note(
                 "BF16 is as fast and has FP32's range, but keeps only 2 digits. Allowing TF32 needs no new types, and \
                  gains less, or nothing.",
             ));

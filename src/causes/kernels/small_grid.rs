@@ -158,14 +158,14 @@ impl KernelEvidence for SmallGrid {
         let in_cuda = "For example: kernel<<<(n + 255) / 256, 256>>>(...), with i = blockIdx.x * blockDim.x + \
                        threadIdx.x and `if (i < n)`.";
         vec![
-            Tip::new(first).with(RESIZED_GRID),
-            Tip::of(Software::OpenMp, in_openmp).with(caveat::INDEPENDENT_LOOPS),
-            Tip::of(Software::OpenAcc, in_openacc).with(caveat::INDEPENDENT_LOOPS),
-            Tip::of(Software::OpenMpOrAcc, in_either).with(caveat::INDEPENDENT_LOOPS),
-            Tip::of(Software::Numba, in_numba),
-            Tip::of(Software::CuPy, in_cupy),
-            Tip::of(Software::PyTorch, in_triton),
-            Tip::new(in_cuda).when(When::Otherwise),
+            Tip::new("use more threads", first).with(RESIZED_GRID),
+            Tip::of(Software::OpenMp, "use more threads", in_openmp).with(caveat::INDEPENDENT_LOOPS),
+            Tip::of(Software::OpenAcc, "use more threads", in_openacc).with(caveat::INDEPENDENT_LOOPS),
+            Tip::of(Software::OpenMpOrAcc, "use more threads", in_either).with(caveat::INDEPENDENT_LOOPS),
+            Tip::note_for(Software::Numba, in_numba),
+            Tip::note_for(Software::CuPy, in_cupy),
+            Tip::note_for(Software::PyTorch, in_triton),
+            Tip::note(in_cuda).when(When::Otherwise),
         ]
     }
 }
@@ -174,11 +174,22 @@ impl KernelEvidence for SmallGrid {
 fn library_tips(group: &KernelGroup) -> Vec<Tip> {
     if group.class.has(KernelFlags::NCHW) {
         return vec![
-            Tip::new("This kernel has one block for each channel. Its twin for channels-last tensors has more."),
-            Tip::of(Software::PyTorch, "call .to(memory_format=torch.channels_last) on the model and on its input.")
-                .with(caveat::CHANNELS_LAST_VIEW),
-            Tip::of(Software::TensorFlow, "give Keras' convolutions data_format=\"channels_last\".")
-                .with(caveat::TRANSPOSE_TO_MATCH),
+            Tip::new(
+                "use channels-last",
+                "Use channels-last tensors: this kernel has one block for each channel, and its twin for those has more.",
+            ),
+            Tip::of(
+                Software::PyTorch,
+                "use channels_last",
+                "call .to(memory_format=torch.channels_last) on the model and on its input.",
+            )
+            .with(caveat::CHANNELS_LAST_VIEW),
+            Tip::of(
+                Software::TensorFlow,
+                "use channels_last",
+                "give Keras' convolutions data_format=\"channels_last\".",
+            )
+            .with(caveat::TRANSPOSE_TO_MATCH),
         ];
     }
     let in_tensorrt = "build the engine for a larger batch, or run several contexts on their own streams.";
@@ -187,14 +198,15 @@ fn library_tips(group: &KernelGroup) -> Vec<Tip> {
     let in_tensorflow = "use a larger batch, or tf.vectorized_map in place of a loop whose steps are independent.";
     vec![
         Tip::new(
+            "do more in each call",
             "The library sizes this grid by the number of results, which is small. Do more of them in one call, or \
              work on the long axis in pieces and combine those, which changes sums by rounding.",
         ),
-        Tip::of(Software::TensorRt, in_tensorrt),
-        Tip::of(Software::PyTorch, with_compiler).with(caveat::TORCH_COMPILE).when(When::MayCompile),
-        Tip::of(Software::PyTorch, without_compiler).with(caveat::LARGER_BATCH).unless(When::MayCompile),
-        Tip::of(Software::TensorFlow, in_tensorflow).with(caveat::LARGER_BATCH),
-        Tip::of(Software::Jax, "use jax.vmap in place of lax.map, or of a loop whose steps are independent."),
-        Tip::of(Software::CuPy, "stack the inputs into one array, and work along an axis."),
+        Tip::note_for(Software::TensorRt, in_tensorrt),
+        Tip::note_for(Software::PyTorch, with_compiler).with(caveat::TORCH_COMPILE).when(When::MayCompile),
+        Tip::note_for(Software::PyTorch, without_compiler).with(caveat::LARGER_BATCH).unless(When::MayCompile),
+        Tip::note_for(Software::TensorFlow, in_tensorflow).with(caveat::LARGER_BATCH),
+        Tip::note_for(Software::Jax, "use jax.vmap in place of lax.map, or of a loop whose steps are independent."),
+        Tip::note_for(Software::CuPy, "stack the inputs into one array, and work along an axis."),
     ]
 }

@@ -5,8 +5,8 @@ use super::{KernelEvidence, in_kernels};
 use crate::base::{CountAndTime, Duration, STRONG_HINT, Tally, WORTH_FIXING, ratio, words};
 use crate::catalog::{KernelFlags, Software};
 use crate::causes::{
-    Cause, CauseFlags, Code, Confidence, Detector, Estimate, ManualPage, Mark, Suspect, Tip, When, Wording, advise,
-    caveat,
+    Cause, CauseFlags, Code, Confidence, Detector, Estimate, FixCost, ManualPage, Mark, Suspect, Tip, When, Wording,
+    advise, caveat,
 };
 use crate::phases::{GpuWork, KernelChain, KernelGroup, Members, PhaseView, chains};
 use crate::trace::{Name, Trace};
@@ -93,18 +93,18 @@ pub fn suspect_unfused(phase: &PhaseView) -> Option<Suspect> {
          needs only its own element, one kernel could do all, and save about {} (inferred). {}",
         operators(phase.trace, chain),
         words::time(gain),
-        advise(own_kernel_tips(), phase.trace).concat()
+        advise(own_kernel_tips(), phase.trace).lines.concat()
     );
     Some(Suspect { code: Code::UnfusedKernels, check })
 }
 
 fn own_kernel_tips() -> Vec<Tip> {
     let tips = [
-        Tip::of(Software::Numba, "make them device functions (device=True), and call them from one kernel."),
-        Tip::of(Software::OpenMp, "merge the loops into one target region."),
-        Tip::of(Software::OpenAcc, "merge the loops under one parallel loop directive."),
-        Tip::of(Software::OpenMpOrAcc, "merge the loops under one directive."),
-        Tip::new("Do all the steps in one kernel, or in one functor with Thrust.").when(When::Otherwise),
+        Tip::note_for(Software::Numba, "make them device functions (device=True), and call them from one kernel."),
+        Tip::note_for(Software::OpenMp, "merge the loops into one target region."),
+        Tip::note_for(Software::OpenAcc, "merge the loops under one parallel loop directive."),
+        Tip::note_for(Software::OpenMpOrAcc, "merge the loops under one directive."),
+        Tip::note("Do all the steps in one kernel, or in one functor with Thrust.").when(When::Otherwise),
     ];
     tips.map(|tip| tip.with(caveat::SAME_ELEMENT)).to_vec()
 }
@@ -158,22 +158,43 @@ impl KernelEvidence for UnfusedKernels {
     fn advice(&self, work: &GpuWork) -> Vec<Tip> {
         let batched = work.kernels.time(|group| group.is_one_operator() && group.class.has(KernelFlags::BATCHED));
         let in_pytorch = if 2 * batched > self.savings.total().time {
-            "pass fused=True to Adam or AdamW, or from PyTorch 2.3 on, to SGD, and drop any foreach=True. Most other \
-             optimizers do not take it: wrap their step() in torch.compile."
+            Tip::of(
+                Software::PyTorch,
+                "use a fused optimizer",
+                "pass fused=True to Adam or AdamW, or from PyTorch 2.3 on, to SGD, and drop any foreach=True. Most \
+                 other optimizers do not take it: wrap their step() in torch.compile. The results change by rounding.",
+            )
         } else {
-            "use a fused operator with the same formula (gelu, layer_norm, rms_norm, scaled_dot_product_attention, \
-             Adam's fused=True), or wrap the code in torch.compile, which also changes random draws."
+            Tip::of(
+                Software::PyTorch,
+                "use torch.compile",
+                "wrap the code in torch.compile, or use a fused operator with the same formula (gelu, layer_norm, \
+                 rms_norm, scaled_dot_product_attention, Adam's fused=True).",
+            )
+            .with(caveat::TORCH_COMPILE)
+            .costing(FixCost::TORCH_COMPILE)
         };
         let without_compiler = "use a fused operator with the same formula (gelu, layer_norm), or for inference, run \
                                 the model with TensorRT.";
         let mut tips = vec![
-            Tip::new("Fuse each chain into one kernel. The results change only by rounding."),
-            Tip::of(Software::PyTorch, in_pytorch).when(When::MayCompile),
-            Tip::of(Software::PyTorch, without_compiler).unless(When::MayCompile),
-            Tip::of(Software::TensorFlow, "wrap the step in tf.function(jit_compile=True).").with(caveat::XLA),
-            Tip::of(Software::Jax, "put the whole formula under jax.jit.").with(caveat::JAX_JIT),
-            Tip::of(Software::CuPy, "decorate the formula with @cupy.fuse(), or write it as one ElementwiseKernel."),
-            Tip::of(Software::TensorRt, "export these steps as standard layers, since no fusion crosses a plugin."),
+            Tip::new("fuse the kernels", "Fuse each chain into one kernel. The results change only by rounding."),
+            in_pytorch.when(When::MayCompile),
+            Tip::of(Software::PyTorch, "use a fused operator", without_compiler).unless(When::MayCompile),
+            Tip::of(Software::TensorFlow, "compile with XLA", "wrap the step in tf.function(jit_compile=True).")
+                .with(caveat::XLA)
+                .costing(FixCost::XLA),
+            Tip::of(Software::Jax, "jit the whole formula", "put the whole formula under jax.jit.")
+                .with(caveat::JAX_JIT)
+                .costing(FixCost::XLA),
+            Tip::of(
+                Software::CuPy,
+                "use cupy.fuse",
+                "decorate the formula with @cupy.fuse(), or write it as one ElementwiseKernel.",
+            ),
+            Tip::note_for(
+                Software::TensorRt,
+                "export these steps as standard layers, since no fusion crosses a plugin.",
+            ),
         ];
         tips.extend(own_kernel_tips());
         tips

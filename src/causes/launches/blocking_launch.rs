@@ -81,6 +81,6 @@ impl Evidence for BlockingLaunch {
         let general = "Unset {CUDA}_LAUNCH_BLOCKING: it is for debugging. Look in the shell's profile, the Dockerfile \
                        and the job script. If results then change, it hid a missing sync.";
         let in_python = "search the code for os.environ[\"{CUDA}_LAUNCH_BLOCKING\"] too.";
-        vec![Tip::new(general), Tip::of(Software::Python, in_python)]
+        vec![Tip::new("unset LAUNCH_BLOCKING", general), Tip::note_for(Software::Python, in_python)]
     }
 }

@@ -166,9 +166,9 @@ impl Evidence for DefaultStream {
         let in_tensorrt = "pass each context a stream of its own, never 0, in enqueue and in plugins. Put its copies \
                            on that stream too, and sync it before you read the outputs.";
         vec![
-            Tip::new(general),
-            Tip::of(Software::PyTorch, in_pytorch).with(caveat::TORCH_STREAM),
-            Tip::of(Software::TensorRt, in_tensorrt),
+            Tip::new("leave the default stream", general),
+            Tip::of(Software::PyTorch, "give each thread a stream", in_pytorch).with(caveat::TORCH_STREAM),
+            Tip::of(Software::TensorRt, "give each context a stream", in_tensorrt),
         ]
     }
 }

@@ -5,8 +5,9 @@ use crate::base::{
 };
 use crate::catalog::{CallKind, Software};
 use crate::causes::{
-    Bursts, Cause, CauseFlags, Confidence, Detector, Evidence, GRAPH_TIPS, Hint, Instance, ManualPage, Mark, Tip, When,
-    Wording, capital, caveat, how_often, in_phase, is_scalar_read_back, of_host, show_inference_part, steady_transfers,
+    Bursts, Cause, CauseFlags, Confidence, Detector, Evidence, FixCost, GRAPH_TIPS, Hint, Instance, ManualPage, Mark,
+    Tip, When, Wording, capital, caveat, how_often, in_phase, is_scalar_read_back, of_host, show_inference_part,
+    steady_transfers,
 };
 use crate::inputs::{Benchmark, SLOW_LAUNCH, Summary};
 use crate::locate::Blame;
@@ -119,7 +120,8 @@ impl Evidence for LaunchBound {
     }
 
     fn advice(&self, phase: &PhaseView) -> Vec<Tip> {
-        advice(if read_backs_in_the_way(phase).is_some() { Case::ReadBacks } else { Case::Traced })
+        let iteration = median(phase.steady_iterations().map(|iteration| iteration.span.len()));
+        advice(if read_backs_in_the_way(phase).is_some() { Case::ReadBacks } else { Case::Traced { iteration } })
     }
 }
 
@@ -271,7 +273,10 @@ fn with_calls_alone(summary: &Summary) -> Option<Hint> {
 
 /// Which advice fits: by the kind of input, and by what stands in the way of a CUDA graph.
 enum Case {
-    Traced,
+    /// `iteration` is the usual length of one, or zero where none were found.
+    Traced {
+        iteration: Duration,
+    },
     ReadBacks,
     Summary,
     Benchmark,
@@ -280,32 +285,43 @@ enum Case {
 }
 
 fn advice(case: Case) -> Vec<Tip> {
-    let graph = |text: &'static str| [Tip::new(text).with(caveat::GRAPH)].into_iter().chain(GRAPH_TIPS).collect();
+    let larger_batch = Tip::note("For inference, a larger batch gives each kernel more work.").unless(When::Training);
+    let graph = |general: Tip| {
+        [general.with(caveat::GRAPH)].into_iter().chain(GRAPH_TIPS).chain([larger_batch.clone()]).collect()
+    };
     match case {
-        Case::Traced => graph(
-            "Capture each iteration's launches in a {CUDA} graph and replay it, or fuse the kernels, or use a larger \
-             inference batch.",
-        ),
-        Case::Summary => graph(
-            "Fuse the kernels, give each more work with a larger inference batch, or replay them as a {CUDA} graph.",
-        ),
-        Case::Benchmark => graph("Replay the launches as a CUDA graph, or use a larger batch."),
-        Case::GraphIsSlow => {
-            vec![Tip::new("Look in the log for a failed capture, and take such layers out of the engine.")]
+        Case::Traced { iteration } => {
+            let capture = Tip::new(
+                "use a {CUDA} graph",
+                "Capture each iteration's launches in a {CUDA} graph and replay it, or fuse the kernels.",
+            );
+            graph(if iteration.is_positive() { capture.costing(FixCost::of_capturing(iteration)) } else { capture })
         }
-        Case::CaptureFailed => vec![Tip::new("Take such layers out of the engine, or give them fixed shapes.")],
+        Case::Summary => graph(Tip::new("fuse, or use a graph", "Fuse the kernels, or replay them as a {CUDA} graph.")),
+        Case::Benchmark => graph(Tip::new("use a CUDA graph", "Replay the launches as a CUDA graph.")),
+        Case::GraphIsSlow => vec![Tip::new(
+            "remove layers that sync",
+            "Look in the log for a failed capture, and take such layers out of the engine.",
+        )],
+        Case::CaptureFailed => {
+            vec![Tip::new("remove layers that sync", "Take such layers out of the engine, or give them fixed shapes.")]
+        }
         Case::ReadBacks => {
             let general = "First keep the values that the loop reads back on the GPU, and fetch them together once an \
-                           iteration. Then fuse the kernels, use a larger inference batch, or capture what lies \
-                           between two read-backs in a {CUDA} graph.";
-            let compile = "torch.cuda.set_sync_debug_mode(1) finds each .item() and `if tensor`. Once they are out of \
-                           the step, use torch.compile(model, mode=\"reduce-overhead\"). Clone any output that you \
-                           keep.";
+                           iteration. Then fuse the kernels, or capture what lies between two read-backs in a {CUDA} \
+                           graph.";
+            let compile = "first take each .item() and `if tensor` out of the step; torch.cuda.set_sync_debug_mode(1) \
+                           finds them. Then use torch.compile(model, mode=\"reduce-overhead\"), and clone any output \
+                           that you keep.";
             vec![
-                Tip::new(general).with(caveat::GRAPH),
-                Tip::of(Software::PyTorch, compile).with(caveat::TORCH_COMPILE).when(When::MayCompile),
-                Tip::of(Software::PyTorch, "look for each .item() and `if tensor` in the step.")
+                Tip::new("drop reads, use a graph", general).with(caveat::GRAPH),
+                Tip::of(Software::PyTorch, "drop .item(), use a graph", compile)
+                    .with(caveat::TORCH_COMPILE)
+                    .costing(FixCost::TORCH_COMPILE)
+                    .when(When::MayCompile),
+                Tip::note_for(Software::PyTorch, "look for each .item() and `if tensor` in the step.")
                     .unless(When::MayCompile),
+                larger_batch,
             ]
         }
     }

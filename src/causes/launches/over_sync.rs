@@ -262,33 +262,42 @@ fn advice(case: Case) -> Vec<Tip> {
                            uses them. Wait for an upload only before you refill its host buffer.";
             let in_pytorch = "use .to(device, non_blocking=True) on pinned tensors, and do not write to one until its \
                               copy is over.";
-            return vec![Tip::new(general), Tip::of(Software::PyTorch, in_pytorch)];
+            return vec![
+                Tip::new("make uploads asynchronous", general),
+                Tip::of(Software::PyTorch, "use non_blocking=True", in_pytorch),
+            ];
         }
         Case::Polling => {
             return vec![Tip::new(
+                "wait without polling",
                 "Look at the GPU's work first. To free the core, wait with {cuda}EventSynchronize on an event made \
                  with {cuda}EventBlockingSync, and only where the result is needed.",
             )];
         }
         Case::Summary => {
             return vec![Tip::new(
+                "sync less often",
                 "Launch the kernels back to back on one stream, and wait only where the host reads a result or refills \
                  a buffer.",
             )];
         }
     };
-    let in_pytorch = "keep .item(), .cpu(), print(tensor) and `if tensor` out of the loop; \
-                      torch.cuda.set_sync_debug_mode(1) finds them. To sum a loss on the GPU, add loss.detach().";
+    let in_pytorch = "keep .item(), .cpu(), print(tensor), `if tensor` and needless synchronize() calls out of the \
+                      loop; torch.cuda.set_sync_debug_mode(1) finds most. To sum a loss on the GPU, add loss.detach().";
     let in_tensorflow = "keep .numpy() out of the loop, and run several steps for each call (steps_per_execution of \
                          Model.compile). Batch callbacks then run less often.";
     let in_tensorrt = "use enqueueV3 (enqueueV2 before TensorRT 8.5), not executeV2, and enqueue the next request on \
                        the same stream, with buffers of its own. Wait for a request before you read its outputs.";
     vec![
-        Tip::new(general),
-        Tip::of(Software::PyTorch, in_pytorch),
-        Tip::of(Software::Jax, "keep float(x), .item() and block_until_ready() out of the loop."),
-        Tip::of(Software::CuPy, "keep float(x), .item(), .get() and `if x` out of the loop."),
-        Tip::of(Software::TensorFlow, in_tensorflow),
-        Tip::of(Software::TensorRt, in_tensorrt),
+        Tip::new("sync less often", general),
+        Tip::of(Software::PyTorch, "sync less often", in_pytorch),
+        Tip::of(
+            Software::Jax,
+            "read back less often",
+            "keep float(x), .item() and block_until_ready() out of the loop.",
+        ),
+        Tip::of(Software::CuPy, "read back less often", "keep float(x), .item(), .get() and `if x` out of the loop."),
+        Tip::of(Software::TensorFlow, "read back less often", in_tensorflow),
+        Tip::note_for(Software::TensorRt, in_tensorrt),
     ]
 }

@@ -222,10 +222,12 @@ enum Case {
 
 fn advice(case: Case) -> Vec<Tip> {
     let overlap = Tip::new(
+        "overlap the collectives",
         "Run collectives on their own stream beside work that does not need them, ordered by events and in the same \
          order on all ranks. Or send fewer bytes, if the rounding is acceptable.",
     );
     let check_the_link = Tip::new(
+        "check the link",
         "Check the link: NCCL_DEBUG=INFO shows whether NCCL uses NVLink, InfiniBand or plain sockets, and nccl-tests \
          give the bus bandwidth to expect.",
     );
@@ -233,6 +235,7 @@ fn advice(case: Case) -> Vec<Tip> {
         Case::Summary => return vec![check_the_link, overlap],
         Case::SmallMessages => {
             return vec![Tip::new(
+                "join small messages",
                 "Messages this small cost their latency, not bandwidth. Join them into fewer and larger ones, or run \
                  them on their own stream beside compute, ordered by events. All ranks must make the same change.",
             )];
@@ -250,5 +253,5 @@ fn advice(case: Case) -> Vec<Tip> {
             "use async_op=True or batch_isend_irecv, and call wait() late, but before you read or change those tensors."
         }
     };
-    vec![overlap, Tip::of(Software::PyTorch, in_pytorch), check_the_link]
+    vec![overlap, Tip::of(Software::PyTorch, "overlap the collectives", in_pytorch), check_the_link]
 }

@@ -146,30 +146,37 @@ impl Evidence for SlowRank {
         let has_slow_ranks = !self.slow.is_empty();
         match self.reasons[0].0 {
             LateReason::Host if has_slow_ranks => vec![Tip::new(
+                "unburden the late rank",
                 "Take what only a late rank does (logging, checkpoints, evaluation) out of the step, or hand a copy of \
                  its data to {workers}; a collective must stay on all ranks. If all run the same code, check that it \
                  has as many free cores.",
             )],
             LateReason::Host => vec![
                 Tip::new(
+                    "even out host work",
                     "Each rank's pauses stall all ranks. Move uneven host work to {workers}, and give each rank cores \
                      of its own.",
                 ),
-                Tip::of(
+                Tip::note_for(
                     Software::PyTorch,
                     "if it is the garbage collector, call gc.disable(), then gc.collect() every so many steps, at the \
                      same step on all ranks. Memory grows in between.",
                 ),
             ],
             LateReason::Input => vec![Tip::new(
+                "read further ahead",
                 "Read further ahead, so that one slow sample stalls nobody. Check that every rank's shard is as \
                  large, and on storage as fast.",
             )],
-            LateReason::SlowerGpu if has_slow_ranks => vec![Tip::new(format!(
-                "Compare that GPU with the others under load: `{monitor}` shows throttling. Swap two ranks' GPUs: if \
+            LateReason::SlowerGpu if has_slow_ranks => vec![Tip::new(
+                "check the slow GPU",
+                format!(
+                    "Compare that GPU with the others under load: `{monitor}` shows throttling. Swap two ranks' GPUs: if \
                  the delay stays with the GPU, take it out of the job; if it follows the rank, its data is at fault."
-            ))],
+                ),
+            )],
             LateReason::SlowerGpu | LateReason::MoreWork => vec![Tip::new(
+                "spread the work evenly",
                 "Spread the work evenly: batch by tokens or pixels and not by samples, give all ranks batches of like \
                  length, and rebalance pipeline stages or experts. Other batches change the results: weight each \
                  rank's loss by its share of the data.",
@@ -177,10 +184,13 @@ impl Evidence for SlowRank {
             LateReason::Copies => {
                 let text = "Check that the late rank moves no more bytes than the others, and that its GPU has its \
                             full PCIe link (`nvidia-smi -q`) and runs on the CPU nearest to it (`nvidia-smi topo -m`).";
-                vec![Tip::new(text).unless(When::OnRocm)]
+                vec![Tip::new("check the rank's copies", text).unless(When::OnRocm)]
             }
             LateReason::Unexplained => {
-                vec![Tip::new("Check with nvidia-smi that nothing else uses the late rank's GPU.").unless(When::OnRocm)]
+                vec![
+                    Tip::new("check the late GPU", "Check with nvidia-smi that nothing else uses the late rank's GPU.")
+                        .unless(When::OnRocm),
+                ]
             }
         }
     }

@@ -2,7 +2,7 @@
 
 use crate::base::{Duration, Instant, Span, SpanSet, fraction, median, ratio};
 use crate::catalog::{CallKind, Software};
-use crate::causes::{Instances, Tip, When, caveat, is_worth_a_replay};
+use crate::causes::{FixCost, Instances, Tip, When, caveat, is_worth_a_replay};
 use crate::locate::{Blame, BlamedSpan};
 use crate::phases::PhaseView;
 use crate::timeline::{CallCut, Edit, Fix, HostCallId, LagCut};
@@ -22,39 +22,58 @@ const LAUNCHES_SAMPLED: usize = 10_000;
 /// About how many calls `may_contend` samples.
 const CALLS_SAMPLED: usize = 100_000;
 
-pub const GRAPH_TIPS: [Tip; 7] = [
+pub const GRAPH_TIPS: [Tip; 8] = [
+    Tip::of(
+        Software::TensorRt,
+        "use a CUDA graph",
+        "enqueue once, then capture the enqueue call in a CUDA graph, and again whenever a shape or an address changes \
+         (trtexec --useCudaGraph tries it, up to TensorRT 10).",
+    ),
     Tip::of(
         Software::PyTorch,
-        "use torch.compile(model, mode=\"reduce-overhead\"), or capture the step with torch.cuda.graph. Each run \
-         overwrites the last one's outputs, so clone those that you keep.",
+        "use a {CUDA} graph",
+        "replay the step as a {CUDA} graph, with torch.compile(model, mode=\"reduce-overhead\"). Each run overwrites \
+         the last one's outputs, so clone those that you keep.",
     )
     .with(caveat::TORCH_COMPILE)
+    .costing(FixCost::TORCH_COMPILE)
     .when(When::MayCompile),
+    Tip::note_for(Software::PyTorch, "with fixed shapes, torch.cuda.graph captures a step with no compiling.")
+        .with(caveat::GRAPH)
+        .when(When::MayCompile),
     Tip::of(
         Software::PyTorch,
+        "use a CUDA graph",
         "capture the step with torch.cuda.graph (PyTorch 1.10 on, built for CUDA 11). Each replay overwrites the last \
          one's outputs, so clone those that you keep.",
     )
+    .with(caveat::GRAPH)
     .when(When::Driver(11, 0))
     .unless(When::MayCompile),
     Tip::of(
         Software::PyTorch,
+        "run it with TensorRT",
         "for inference, export the model to ONNX and run it with TensorRT, which fuses its layers. The export fixes \
          each Python branch, so compare the outputs.",
     )
-    .when(When::OnOldJetson),
-    Tip::of(Software::Jax, "put the whole step under one jax.jit, and its loops in lax.scan.").with(caveat::JAX_JIT),
+    .when(When::OnOldJetson)
+    .unless(When::Training),
+    Tip::of(Software::Jax, "jit the whole step", "put the whole step under one jax.jit, and its loops in lax.scan.")
+        .with(caveat::JAX_JIT)
+        .costing(FixCost::XLA),
     Tip::of(
         Software::CuPy,
+        "fuse, or use a graph",
         "join elementwise steps with cupy.fuse, or from CuPy 11 on, capture the step with Stream.begin_capture.",
-    ),
-    Tip::of(Software::TensorFlow, "wrap the step in tf.function(jit_compile=True), so that XLA fuses it.")
-        .with(caveat::XLA),
+    )
+    .with(caveat::GRAPH),
     Tip::of(
-        Software::TensorRt,
-        "enqueue once, then capture the enqueue call in a CUDA graph, and again whenever a shape or an address changes \
-         (trtexec --useCudaGraph tries it, up to TensorRT 10).",
-    ),
+        Software::TensorFlow,
+        "compile with XLA",
+        "wrap the step in tf.function(jit_compile=True), so that XLA fuses it.",
+    )
+    .with(caveat::XLA)
+    .costing(FixCost::XLA),
 ];
 
 /// A burst is a run of calls that one CUDA graph could hold, with only the framework's code between them.

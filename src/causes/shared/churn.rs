@@ -16,21 +16,26 @@ const CALLS_TO_SYNC: usize = 8;
 const PASSES_TO_FILL: usize = 5;
 
 pub const REUSE_TIPS: [Tip; 5] = [
-    Tip::of(
+    Tip::note_for(
         Software::PyTorch,
         "do not call torch.cuda.empty_cache() in the loop. Reuse a pinned tensor once its last copy is over. For \
          changing shapes, set PYTORCH_{CUDA}_ALLOC_CONF=expandable_segments:True (PyTorch 2.1 on).",
     )
     .unless(When::OnJetson),
-    Tip::of(
+    Tip::note_for(
         Software::PyTorch,
         "do not call torch.cuda.empty_cache() in the loop. Reuse a pinned tensor once its last copy is over.",
     )
     .when(When::OnJetson),
-    Tip::of(Software::CuPy, "leave the memory pool on, and do not call free_all_blocks() in the loop."),
-    Tip::of(Software::TensorFlow, "keep one session or model alive, and leave the default allocator on."),
+    Tip::of(
+        Software::CuPy,
+        "keep the memory pool on",
+        "leave the memory pool on, and do not call free_all_blocks() in the loop.",
+    ),
+    Tip::note_for(Software::TensorFlow, "keep one session or model alive, and leave the default allocator on."),
     Tip::of(
         Software::TensorRt,
+        "create contexts once",
         "create an execution context, a stream and buffers once for each thread, not for each request.",
     ),
 ];

@@ -1,8 +1,9 @@
 //! One-time work hides in an innocent call or in the first iteration.
 
 use super::compiling::{compiles, maxwell_is_normal};
+use super::first_compiles::{FirstCompiles, cache_tip};
 use crate::base::{CountAndTime, Duration, Instant, Span, SpanSet, Tally, median, ratio, secs, words};
-use crate::catalog::{CallKind, Software, is_data_loading};
+use crate::catalog::{CallKind, Compiler, Software, is_data_loading};
 use crate::causes::{
     Cause, CauseFlags, Code, Confidence, Detector, Evidence, Hint, Instance, Instances, ManualPage, Mark, Suspect, Tip,
     When, Wording, advise, capital, in_phase,
@@ -27,12 +28,14 @@ pub const CAUSE: Cause = Cause {
                autotuning. Whichever call comes first pays, so a profile blames cudaStreamCreateWithFlags, cudaFree or \
                cudaMemGetInfo, and the first inference takes seconds.",
         recognised: "Loads, slow calls before the first kernel, slow first launches, and long early calls that wait \
-                     for nothing and do not come back. The profiler's own overhead is split off. From timestamps \
-                     alone: a first iteration far longer than the rest.",
-        cure: "It is paid once for each process. Run one warm-up inference that changes no state before the first real \
-               one, keep the process alive, and leave the first iteration out of benchmarks. On CUDA 11.7 to 12.1, \
-               CUDA_MODULE_LOADING=LAZY loads only the kernels that are used, but can hang kernels that wait for each \
-               other; later versions load lazily anyway.",
+                     for nothing and do not come back. Stacks and ranges show compilers at work: torch.compile, XLA, \
+                     Triton, Numba and NVRTC, which CuPy and cuDNN call. The profiler's own overhead is split off. \
+                     From timestamps alone: a first iteration far longer than the rest.",
+        cure: "It is paid once for each process. Keep a compiler's cache from run to run, and leave the first \
+               iteration out of benchmarks. In a service, run one warm-up inference that changes no state before the \
+               first real one, and keep the process alive. On CUDA 11.7 to 12.1, CUDA_MODULE_LOADING=LAZY loads only \
+               the kernels that are used, but can hang kernels that wait for each other; later versions load lazily \
+               anyway.",
         language: "cpp",
         before: "serve(first_request);   // takes 10 s",
         after: "infer(dummy_input);     // at start-up\nserve(first_request);   // takes 30 ms",
@@ -46,12 +49,16 @@ const LONG_CALL: Duration = secs(1);
 const SLOW_FIRST: i64 = 3;
 /// The profiler's overhead in a call is mentioned above this share of the call. A guess.
 const NOTABLE_OVERHEAD: f64 = 0.05;
+/// Compiling gives the finding its title and its first tip from this share of the one-time work. A guess.
+const MOSTLY_COMPILING: f64 = 0.3;
+/// Compiling is mentioned from this share of the one-time work. A guess.
+const NOTABLE_COMPILING: f64 = 0.05;
 
 struct StartUpWork {
-    /// The calls that did one-time work, each with its self time less any that it spent compiling.
+    /// The calls that did one-time work, each with its self time less any that it spent compiling PTX.
     calls: Instances,
-    longest: Instance,
-    /// All the one-time work, less compiling and the profiler's overhead.
+    first_compiles: FirstCompiles,
+    /// All the one-time work, less compiling PTX and the profiler's overhead.
     saving: Duration,
     /// The host time between the calls.
     on_host: Duration,
@@ -66,38 +73,67 @@ impl Evidence for StartUpWork {
         let less_compiling = |call| Instance::in_call(phase, call, graph.self_time(call) - compiling.get(call).time);
         let calls = events.iter().map(|event| less_compiling(event.call));
         let calls: Instances = calls.filter(|call| call.time.is_positive()).collect();
-        let warm_ups = phase.tree.start_up.warm_ups.values().copied();
+        let first_compiles = FirstCompiles::find(phase, &compiled);
+        if calls.list.is_empty() && first_compiles.compiler.is_none() {
+            return None;
+        }
+        let warm_ups = phase.tree.start_up.warm_ups.values().chain(first_compiles.spans.spans()).copied();
         let paid: SpanSet = events.iter().map(|event| event.span).chain(warm_ups).collect();
         let in_calls: SpanSet = events.iter().map(|event| graph.self_span(event.call)).collect();
         let saving = paid.total() - paid.shared_with(&phase.gaps.overhead) - compiled.total.time;
-        Some(Self { longest: calls.longest()?, saving, on_host: paid.total() - in_calls.total(), calls })
+        Some(Self { saving, on_host: paid.total() - in_calls.total(), calls, first_compiles })
     }
 
     fn fix(&self, phase: &PhaseView) -> Option<Fix> {
-        let stretches = self.blame(phase).spans.list.iter().map(|blamed| blamed.span).collect();
-        Some(Fix::of_start_up(stretches, self.saving.or_zero()))
+        let in_calls = first_use_spans(phase).map(|blamed| blamed.span);
+        let stretches = in_calls.chain(self.first_compiles.spans.spans().iter().copied()).collect();
+        let saving = self.saving.or_zero();
+        Some(Fix::of_start_up(stretches, saving).with_avoidable(self.avoidable(phase).min(saving)))
     }
 
     fn confidence(&self, phase: &PhaseView) -> Confidence {
-        if phase.trace.ops.is_empty() { Confidence::Low } else { Confidence::High }
+        if phase.trace.ops.is_empty() && self.main_compiler(phase).is_none() {
+            Confidence::Low
+        } else {
+            Confidence::High
+        }
     }
 
     fn suspect(&self, phase: &PhaseView) -> Option<Suspect> {
-        if self.longest.time >= LONG_CALL { suspect_jit(phase.trace) } else { None }
+        if self.has_long_call() { suspect_jit(phase.trace) } else { None }
     }
 
     fn blame(&self, phase: &PhaseView) -> Blame {
-        let with_lead = |first_use: &FirstUse| {
-            let call = BlamedSpan::call(phase, first_use.call, phase.graph.self_time(first_use.call));
-            [BlamedSpan::stretch(call.thread, Span::new(first_use.span.start, call.span.start)), call]
-        };
-        phase.tree.start_up.first_uses.iter().flat_map(with_lead).collect()
+        let compiling = &self.first_compiles.spans;
+        let outside = |blamed: &BlamedSpan| 2 * compiling.within(blamed.span) <= blamed.span.len();
+        let compiles = compiling
+            .spans()
+            .iter()
+            .filter_map(|span| Some(BlamedSpan::stretch(phase.timeline.compiling.thread_in(*span)?, *span)));
+        first_use_spans(phase).filter(outside).chain(compiles).collect()
     }
 
     fn wording(&self, phase: &PhaseView, wording: &mut Wording) {
         let PhaseView { trace, graph, .. } = *phase;
         let events = &phase.tree.start_up.first_uses;
-        if 2 * self.on_host > self.saving
+        let compiling = self.first_compiles.time(phase);
+        let longest = self.calls.longest();
+        if ratio(compiling, self.saving) >= NOTABLE_COMPILING {
+            wording.say(self.first_compiles.in_words(phase));
+            wording.fact(
+                "compiling",
+                "",
+                CountAndTime { count: self.first_compiles.spans.spans().len(), time: compiling },
+            );
+        }
+        if let Some(compiler) = self.main_compiler(phase) {
+            wording.title = Some(format!("Start-up goes to compiling with {}", compiler.label()).into());
+            if let Some(span) = self.first_compiles.spans.spans().iter().max_by_key(|span| span.len())
+                && let Some(thread) = phase.timeline.compiling.thread_in(*span)
+            {
+                wording.show(Mark::on_thread(thread, *span, "compiles"), None);
+            }
+        } else if 2 * self.on_host > self.saving
             && let Some(lead) = events.iter().max_by_key(|event| event.span.len())
         {
             let loads = events.iter().filter(|event| graph.kind(event.call) == CallKind::Load).count();
@@ -110,23 +146,67 @@ impl Evidence for StartUpWork {
             wording.fact("host time between those calls", self.calls.who(trace), between);
             let label = format!("host work ending in {}", graph.call_name(lead.call));
             wording.show(Mark::on_thread(graph.host.caller(lead.call), lead.span, &label), None);
-        } else {
-            wording.show(Mark::of_call(phase, self.longest.call, "sets up"), None);
+        } else if let Some(longest) = longest {
+            wording.show(Mark::of_call(phase, longest.call, "sets up"), None);
         }
-        let is_named = |call: &&Instance| call.time >= LONG_CALL || call.call == self.longest.call;
+        let longest = longest.filter(|_| self.main_compiler(phase).is_none()).map(|longest| longest.call);
+        let is_named = |call: &&Instance| call.time >= LONG_CALL || Some(call.call) == longest;
         let mut named: Vec<&Instance> = self.calls.list.iter().filter(is_named).collect();
         named.sort_by_key(|call| -call.time);
-        let named = words::list(&Vec::from_iter(named.into_iter().map(|call| describe_call(phase, call))), 12);
-        wording.say(format!("{named}. No GPU work was waited for: the call that comes first pays for setting up."));
+        if !named.is_empty() {
+            let named = words::list(&Vec::from_iter(named.into_iter().map(|call| describe_call(phase, call))), 12);
+            wording.say(format!("{named}. No GPU work was waited for: the call that comes first pays for setting up."));
+        }
         self.calls.tabulate(trace, wording, |call| format!("one-time work in {call}"));
-        if self.longest.time >= LONG_CALL {
+        if self.has_long_call() {
             wording.evidence.extend(maxwell_is_normal(trace));
         }
     }
 
-    fn advice(&self, _: &PhaseView) -> Vec<Tip> {
-        advice()
+    fn advice(&self, phase: &PhaseView) -> Vec<Tip> {
+        match self.main_compiler(phase) {
+            Some(compiler) => vec![cache_tip(compiler)],
+            None => advice(phase.trace),
+        }
     }
+}
+
+impl StartUpWork {
+    fn has_long_call(&self) -> bool {
+        self.calls.list.iter().any(|call| call.time >= LONG_CALL)
+    }
+
+    /// The compiler, if compiling is the main part of the one-time work.
+    fn main_compiler(&self, phase: &PhaseView) -> Option<Compiler> {
+        let time = self.first_compiles.time(phase);
+        let is_main =
+            ratio(time, self.saving) >= MOSTLY_COMPILING && self.calls.list.iter().all(|call| call.time < time);
+        self.first_compiles.compiler.filter(|_| is_main)
+    }
+
+    /// The compiling that a cache would keep, and what calls take beyond the ordinary.
+    fn avoidable(&self, phase: &PhaseView) -> Duration {
+        let outside_compilers = |call: &Instance| {
+            let span = phase.graph.self_span(call.call);
+            call.time - phase.gaps.overhead.within(span) - self.first_compiles.spans.within(span)
+        };
+        let in_calls: Duration = self.calls.list.iter().map(outside_compilers).map(beyond_ordinary).sum();
+        self.first_compiles.cacheable + in_calls
+    }
+}
+
+/// What one call, or one first iteration, takes beyond the set-up that any program may pay there.
+fn beyond_ordinary(time: Duration) -> Duration {
+    (time - LONG_CALL).or_zero()
+}
+
+/// The calls that did one-time work, and the host time that led into each.
+fn first_use_spans(phase: &PhaseView) -> impl Iterator<Item = BlamedSpan> {
+    let with_lead = |first_use: &FirstUse| {
+        let call = BlamedSpan::call(phase, first_use.call, phase.graph.self_time(first_use.call));
+        [BlamedSpan::stretch(call.thread, Span::new(first_use.span.start, call.span.start)), call]
+    };
+    phase.tree.start_up.first_uses.iter().flat_map(with_lead)
 }
 
 fn describe_call(phase: &PhaseView, call: &Instance) -> String {
@@ -163,7 +243,8 @@ fn in_summary(summary: &Summary) -> Option<Hint> {
         wording.say("Pinning host memory also takes time by the gigabyte, so a smaller buffer may shorten it.");
     }
 
-    let fix = Fix::of_start_up(SpanSet::default(), summary.start_up());
+    let avoidable = calls.iter().map(|call| beyond_ordinary(call.once)).sum();
+    let fix = Fix::of_start_up(SpanSet::default(), summary.start_up()).with_avoidable(avoidable);
     start_up_hint(trace, Hint { wording, fix: Some(fix), ..Hint::default() }, longest >= LONG_CALL)
 }
 
@@ -192,7 +273,8 @@ fn in_log(log: &Log) -> Option<Hint> {
         hint.wording.show(Mark::on_thread(thread, first.span, "first iteration"), None);
         hint.blame = [BlamedSpan::stretch(thread, first.span)].into_iter().collect();
     }
-    hint.fix = Some(Fix::of_start_up([first.span].into_iter().collect(), saving));
+    let avoidable = if is_loading { Duration::ZERO } else { beyond_ordinary(saving) };
+    hint.fix = Some(Fix::of_start_up([first.span].into_iter().collect(), saving).with_avoidable(avoidable));
     start_up_hint(trace, hint, saving >= LONG_CALL && !is_loading)
 }
 
@@ -201,56 +283,66 @@ fn start_up_hint(trace: &Trace, mut hint: Hint, may_be_compiling: bool) -> Optio
         hint.suspect = suspect_jit(trace);
         hint.wording.evidence.extend(maxwell_is_normal(trace));
     }
-    Hint { confidence: Confidence::Medium, ..hint }.advising(advice())
+    Hint { confidence: Confidence::Medium, ..hint }.advising(advice(trace))
 }
 
 /// Names `startup-jit` as a suspect, with a way to check it. `None` on an AMD GPU, which has no PTX to compile.
 fn suspect_jit(trace: &Trace) -> Option<Suspect> {
     let checks = vec![
-        Tip::new("The driver may be compiling PTX (JIT); this input has no proof either way."),
-        Tip::new(
+        Tip::note("The driver may be compiling PTX (JIT); this input has no proof either way."),
+        Tip::note(
             "To settle it, run once with CUDA_DISABLE_PTX_JIT=1: if the program then fails to load its kernels, it was \
              compiling,",
         )
         .when(When::Driver(11, 2)),
-        Tip::new(
+        Tip::note(
             "To settle it, move ~/.nv/ComputeCache away and run once: if the folder comes back with megabytes in it, \
              the program was being compiled,",
         )
         .unless(When::Driver(11, 2)),
-        Tip::new("and needs a build with {gencode}.").when(When::GpuKnown),
-        Tip::new("and needs a build for this GPU (nvcc -arch=sm_NN).").unless(When::GpuKnown),
+        Tip::note("and needs a build with {gencode}.").when(When::GpuKnown),
+        Tip::note("and needs a build for this GPU (nvcc -arch=sm_NN).").unless(When::GpuKnown),
     ];
-    let check = advise(checks, trace).join(" ");
+    let check = advise(checks, trace).lines.join(" ");
     if trace.platform.is_rocm { None } else { Some(Suspect { code: Code::StartupJit, check }) }
 }
 
-fn advice() -> Vec<Tip> {
+/// The advice where no compiler was seen to take most of the time.
+fn advice(trace: &Trace) -> Vec<Tip> {
+    // JAX compiles every kernel, and keeps none unless it is told to.
+    if trace.platform.uses(Software::Jax) {
+        return vec![cache_tip(Compiler::Xla)];
+    }
     vec![
         Tip::new(
+            "warm up at start",
             "Run one warm-up pass that changes no state at start-up, and keep the process alive: this is paid once, \
              not for each request.",
-        ),
+        )
+        .unless(When::Training),
         Tip::new(
+            "leave it out of timings",
+            "This is paid once in a run, however many steps follow. Leave the first steps out of your timings.",
+        )
+        .when(When::Training),
+        Tip::note(
             "CUDA_MODULE_LOADING=LAZY shortens it for code built with CUDA 11.7 or later, but can hang kernels that \
              wait for each other.",
         )
         .when(When::Driver(11, 7))
         .unless(When::Driver(12, 2)),
-        Tip::of(
+        Tip::note_for(
             Software::PyTorch,
             "run one dummy batch of each input shape first, in eval() and with no optimizer step, so that the model \
              learns nothing from it. With changing shapes, set torch.backends.cudnn.benchmark = False.",
-        ),
-        Tip::of(
-            Software::Jax,
-            "set jax_compilation_cache_dir, and jax_persistent_cache_min_compile_time_secs to 0, for later runs.",
-        ),
-        Tip::of(
+        )
+        .unless(When::Training),
+        Tip::note_for(
             Software::TensorFlow,
             "run one dummy batch first, with training=False. TF_CUDNN_USE_AUTOTUNE=0 skips the autotuning.",
-        ),
-        Tip::of(
+        )
+        .unless(When::Training),
+        Tip::note_for(
             Software::TensorRt,
             "enqueue once after creating the context. An engine built without the cuDNN and cuBLAS tactic sources \
              loads neither, but a plugin may need them.",

@@ -1,7 +1,7 @@
 //! The loop compiles or autotunes again and again.
 
-use crate::base::{CountAndTime, Duration, Id, Ids, Span, words};
-use crate::catalog::Software;
+use crate::base::{CountAndTime, Duration, Id, Ids, Span, ratio, words};
+use crate::catalog::{Compiler, Software, is_cudnn_attention, is_inductor_kernel};
 use crate::causes::{
     Cause, CauseFlags, Confidence, Detector, Evidence, Instance, Instances, ManualPage, Mark, Tip, Wording, in_phase,
 };
@@ -20,9 +20,9 @@ pub const CAUSE: Cause = Cause {
                source text. That takes from tens of milliseconds to seconds. It is meant to happen once, but if \
                something changes in every iteration it never ends.",
         recognised: "In three iterations after the first, or all of a shorter run, a long host gap leads into a module \
-                     load, or kernels that are new are timed between event records. The compiler itself is not \
-                     recorded, so the gaps are inferred to be its time. The replay removes the gaps, the loads and the \
-                     trials.",
+                     load, or kernels that are new are timed between event records. Stacks or ranges name the \
+                     compiler; without them the gaps are inferred to be its time. The replay removes the gaps, the \
+                     loads and the trials.",
         cure: "Pass changing values as arguments, and define compiled functions outside the loop. Keep shapes the same \
                by padding to a few sizes, and mask the padding out of every sum, mean, normalisation and attention, or \
                the results change. With shapes that must vary, turn autotuning off.",
@@ -38,8 +38,12 @@ pub const CAUSE: Cause = Cause {
     },
 };
 
-const CUDNN_ATTENTION: &str =
-    "cuDNN's attention compiles for each length: torch.backends.cuda.enable_cudnn_sdp(False) avoids it.";
+/// A compiler is named if stacks or ranges show it in this share of the time. Native samples miss its callers' part,
+/// and an autotuner may compile a little. A guess.
+const MIN_SEEN_SHARE: f64 = 0.3;
+/// The kernel that a load is for is launched within this many calls. A guess.
+const CALLS_TO_LAUNCH: usize = 32;
+const PADDING: &str = "Pad changing shapes to a few sizes, and mask the padding out of every sum, mean and attention.";
 
 struct Recompile {
     /// The host gaps around the loads and inside the searches.
@@ -79,8 +83,8 @@ impl Evidence for Recompile {
         ]))
     }
 
-    fn confidence(&self, _: &PhaseView) -> Confidence {
-        Confidence::Medium
+    fn confidence(&self, phase: &PhaseView) -> Confidence {
+        Confidence::recorded_if(self.seen_compiler(phase).is_some())
     }
 
     fn blame(&self, phase: &PhaseView) -> Blame {
@@ -98,8 +102,13 @@ impl Evidence for Recompile {
         if loads.list.is_empty() {
             wording.title = Some("The loop autotunes again and again".into());
         } else {
+            let whose = match (self.seen_compiler(phase), self.likely_compiler(phase)) {
+                (Some(compiler), _) => format!("the stacks show {} compiling", compiler.label()),
+                (None, Some(compiler)) => format!("{} at work (inferred)", compiler.label()),
+                (None, None) => "a compiler at work (inferred)".to_owned(),
+            };
             wording.say(format!(
-                "In {when}, new code was loaded ({}) with {} of host time around it: a compiler at work (inferred).",
+                "In {when}, new code was loaded ({}) with {} of host time around it: {whose}.",
                 words::count(loads.total.count, "load"),
                 words::time(gaps.total.time + loads.total.time)
             ));
@@ -132,24 +141,104 @@ impl Evidence for Recompile {
     }
 
     fn advice(&self, phase: &PhaseView) -> Vec<Tip> {
-        let in_pytorch = if self.searches.list.is_empty() {
-            "TORCH_LOGS=recompiles says why torch.compile starts again, and dynamic=True covers changing sizes. Make a \
-             changing Triton constexpr an argument."
-        } else {
-            "with shapes that vary, set torch.backends.cudnn.benchmark = False, give torch.compile dynamic=True, and \
-             keep changing sizes out of triton.autotune's key."
+        let mut tips = match self.seen_compiler(phase).or(self.likely_compiler(phase)) {
+            Some(Compiler::CuDnn) if self.loads_kernel(phase, is_cudnn_attention) => vec![Tip::of(
+                Software::PyTorch,
+                "turn off cuDNN attention",
+                "call torch.backends.cuda.enable_cudnn_sdp(False): cuDNN's attention compiles for each length, and \
+                 PyTorch's other kernels for it do not. The results change by rounding.",
+            )],
+            Some(Compiler::TorchCompile) => vec![Tip::of(
+                Software::PyTorch,
+                "compile with dynamic=True",
+                "give torch.compile dynamic=True if sizes change, and pass changing numbers as tensors. \
+                 TORCH_LOGS=recompiles says why it starts again.",
+            )],
+            Some(Compiler::Triton) => vec![Tip::new(
+                "pass values as arguments",
+                "Make a changing tl.constexpr a plain argument, and keep changing sizes out of triton.autotune's key.",
+            )],
+            Some(Compiler::Numba) => vec![Tip::new(
+                "define kernels only once",
+                "Define each Numba function once, outside the loop, and keep its arguments' types the same.",
+            )],
+            None | Some(Compiler::CuDnn) if !self.searches.list.is_empty() => vec![
+                Tip::of(
+                    Software::PyTorch,
+                    "turn off autotuning",
+                    "with shapes that vary, set torch.backends.cudnn.benchmark = False. For Triton kernels, keep \
+                     changing sizes out of triton.autotune's key.",
+                ),
+                Tip::of(
+                    Software::TensorFlow,
+                    "turn off autotuning",
+                    "with shapes that vary, set TF_CUDNN_USE_AUTOTUNE=0.",
+                ),
+            ],
+            None => vec![Tip::note_for(
+                Software::PyTorch,
+                "TORCH_LOGS=recompiles says why torch.compile starts again, and dynamic=True covers changing sizes. \
+                 Make a changing Triton constexpr an argument.",
+            )],
+            Some(Compiler::Xla) => vec![
+                Tip::of(
+                    Software::Jax,
+                    "jit once, for few shapes",
+                    "call jax.jit once, outside the loop, and keep shapes and static arguments the same: \
+                     JAX_EXPLAIN_CACHE_MISSES=1 says what changed.",
+                )
+                .with(PADDING),
+            ],
+            Some(Compiler::CuPy) => vec![Tip::of(
+                Software::CuPy,
+                "pass values as arguments",
+                "pass changing values to the kernel as arguments. Do not format them into its source: each new text \
+                 is compiled.",
+            )],
+            Some(Compiler::CuDnn | Compiler::Nvrtc | Compiler::PtxJit) => Vec::new(),
         };
-        let in_pytorch = Tip::of(Software::PyTorch, in_pytorch);
-        let may_be_cudnn = self.searches.list.is_empty() && !phase.trace.platform.is_rocm;
-        vec![
-            Tip::new(
-                "Find what changes between iterations. Pass changing values as arguments, not as constants or source \
-                 text. Pad changing shapes to a few sizes, and mask the padding out of every sum, mean and attention.",
-            ),
-            Tip::of(Software::Jax, "JAX_EXPLAIN_CACHE_MISSES=1 says why. Call jax.jit once, outside the loop."),
-            Tip::of(Software::CuPy, "do not format values into a kernel's source: each new text is compiled."),
-            if may_be_cudnn { in_pytorch.with(CUDNN_ATTENTION) } else { in_pytorch },
-            Tip::of(Software::TensorFlow, "give tf.function an input_signature, or set TF_CUDNN_USE_AUTOTUNE=0."),
-        ]
+        let general = "Find what changes between iterations. Pass changing values as arguments, not as constants or \
+                       source text.";
+        tips.push(Tip::new("keep shapes and code fixed", general).with(PADDING));
+        tips.push(Tip::note_for(Software::TensorFlow, "give tf.function an input_signature."));
+        tips
+    }
+}
+
+impl Recompile {
+    /// The compiler that stacks or ranges show in the gaps and loads.
+    fn seen_compiler(&self, phase: &PhaseView) -> Option<Compiler> {
+        let gaps = self.gaps.calls().map(|call| phase.graph.host.gap(call));
+        let loads = self.loads.calls().map(|call| phase.graph.span(call));
+        let compilers = phase.timeline.compiling.compilers(gaps.chain(loads));
+        let (compiler, time) = *compilers.first()?;
+        if ratio(time, self.gaps.total.time + self.loads.total.time) >= MIN_SEEN_SHARE { Some(compiler) } else { None }
+    }
+
+    /// The compiler that the new kernels' names, or else the framework, point to.
+    fn likely_compiler(&self, phase: &PhaseView) -> Option<Compiler> {
+        let platform = &phase.trace.platform;
+        if self.loads_kernel(phase, is_cudnn_attention) {
+            Some(Compiler::CuDnn)
+        } else if self.loads_kernel(phase, is_inductor_kernel) {
+            Some(Compiler::TorchCompile)
+        } else if platform.uses(Software::PyTorch) {
+            None
+        } else {
+            let frameworks =
+                [(Software::Jax, Compiler::Xla), (Software::Numba, Compiler::Numba), (Software::CuPy, Compiler::CuPy)];
+            frameworks.into_iter().find(|(software, _)| platform.uses(*software)).map(|(_, compiler)| compiler)
+        }
+    }
+
+    /// Whether the first kernel after most of the loads has such a name.
+    fn loads_kernel(&self, phase: &PhaseView, is_meant: fn(&str) -> bool) -> bool {
+        let PhaseView { trace, graph, .. } = *phase;
+        let next_kernel = |load: HostCallId| {
+            let mut ops = graph.host.later(load).take(CALLS_TO_LAUNCH).filter_map(|call| graph.host.first_op(call));
+            ops.find(|op| trace.ops.kind[*op].computes())
+        };
+        let kernels = self.loads.calls().filter_map(next_kernel);
+        2 * kernels.filter(|op| is_meant(trace.recorded(trace.ops.name[*op]))).count() > self.loads.list.len()
     }
 }

@@ -50,7 +50,7 @@ impl Evidence for StartupJit {
     fn fix(&self, phase: &PhaseView) -> Option<Fix> {
         let in_calls: SpanSet = self.calls.calls().map(|call| phase.graph.span(call)).collect();
         let saving = self.calls.total.time.min(in_calls.total());
-        Some(Fix::of_start_up(in_calls, saving))
+        Some(Fix::of_start_up(in_calls, saving).with_avoidable(saving))
     }
 
     fn blame(&self, phase: &PhaseView) -> Blame {
@@ -83,25 +83,27 @@ impl Evidence for StartupJit {
     fn advice(&self, _: &PhaseView) -> Vec<Tip> {
         vec![
             Tip::new(
+                "build for this GPU",
                 "Build the program and its CUDA libraries for this GPU too: add {gencode} to nvcc's flags (CMake 3.18 \
                  on: add {sm} to CMAKE_CUDA_ARCHITECTURES). The toolkit must be new enough to know it.",
             )
             .when(When::GpuKnown),
             Tip::new(
+                "build for this GPU",
                 "Build the program and its CUDA libraries for this GPU too: add -gencode arch=compute_NN,code=sm_NN to \
                  nvcc's flags, with its compute capability.",
             )
             .unless(When::GpuKnown),
-            Tip::of(
+            Tip::note_for(
                 Software::PyTorch,
                 "install a build for this GPU, and build extensions with {capability} added to TORCH_CUDA_ARCH_LIST.",
             )
             .when(When::GpuKnown),
-            Tip::of(Software::PyTorch, "install a build whose torch.cuda.get_arch_list() has this GPU.")
+            Tip::note_for(Software::PyTorch, "install a build whose torch.cuda.get_arch_list() has this GPU.")
                 .unless(When::GpuKnown),
-            Tip::of(Software::TensorFlow, "use a build that was made for this GPU."),
-            Tip::of(Software::TensorRt, "rebuild the plugins, and the engine, on this GPU."),
-            Tip::new(
+            Tip::note_for(Software::TensorFlow, "use a build that was made for this GPU."),
+            Tip::note_for(Software::TensorRt, "rebuild the plugins, and the engine, on this GPU."),
+            Tip::note(
                 "Until then, set CUDA_CACHE_MAXSIZE=4294967296 and keep CUDA_CACHE_PATH writable, so that only \
                  the first run pays.",
             ),

@@ -117,21 +117,22 @@ impl Evidence for AppLock {
     fn advice(&self, _: &PhaseView) -> Vec<Tip> {
         vec![
             Tip::new(
+                "narrow the lock",
                 "Give each thread its own stream and buffers, and hold the lock only around shared data. Check \
                  first that it guards nothing else.",
             ),
-            Tip::of(
+            Tip::note_for(
                 Software::TensorRt,
                 "an engine may be shared; create one IExecutionContext for each thread. Before TensorRT 10, dynamic \
                  shapes need an optimization profile for each.",
             ),
-            Tip::of(
+            Tip::note_for(
                 Software::PyTorch,
                 "a model in eval() that keeps no state, such as a cache, needs no lock. Run each thread under `with \
                  torch.cuda.stream(side)`, with a stream of its own.",
             )
             .with(caveat::TORCH_STREAM),
-            Tip::of(
+            Tip::note_for(
                 Software::TensorFlow,
                 "call the model once before the threads start; then model(x) needs no lock, unless it updates \
                  variables.",

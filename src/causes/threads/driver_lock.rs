@@ -115,5 +115,5 @@ fn in_summary(summary: &Summary) -> Option<Hint> {
 fn advice(blockers: Option<&str>) -> Vec<Tip> {
     let create = blockers.map_or("Create".into(), |calls| format!("Take {calls} out of the running phase: create"));
     let general = format!("{create} a stream and buffers for each thread before it starts, and reuse them.");
-    [Tip::new(general).with(caveat::REUSE)].into_iter().chain(REUSE_TIPS).collect()
+    [Tip::new("allocate before the loop", general).with(caveat::REUSE)].into_iter().chain(REUSE_TIPS).collect()
 }

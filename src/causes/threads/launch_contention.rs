@@ -77,8 +77,8 @@ impl Evidence for LaunchContention {
     }
 
     fn advice(&self, _: &PhaseView) -> Vec<Tip> {
-        let general = "Launch less often: replay each request as one {CUDA} graph, with a graph and buffers for each \
-                       thread, or batch the requests on one thread.";
-        [Tip::new(general).with(caveat::GRAPH)].into_iter().chain(GRAPH_TIPS).collect()
+        let general = "Launch less often: replay each iteration as one {CUDA} graph, with a graph and buffers for each \
+                       thread, or batch their work on one thread.";
+        [Tip::new("use a {CUDA} graph", general).with(caveat::GRAPH)].into_iter().chain(GRAPH_TIPS).collect()
     }
 }

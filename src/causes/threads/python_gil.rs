@@ -144,12 +144,13 @@ impl Evidence for PythonGil {
     fn advice(&self, _: &PhaseView) -> Vec<Tip> {
         vec![
             Tip::new(
+                "move work to a process",
                 "Move the other thread's CPU work to a process (multiprocessing, with \"spawn\"), or make its \
                  extension release the lock around code that touches no Python object (Py_BEGIN_ALLOW_THREADS, \
                  pybind11's gil_scoped_release).",
             )
             .with(caveat::PROCESSES),
-            Tip::of(
+            Tip::note_for(
                 Software::PyTorch,
                 "load and preprocess in DataLoader workers (num_workers > 0), which are processes.",
             )
@@ -166,7 +167,8 @@ fn share_a_gil(trace: &Trace, thread: ThreadId, waiter: ThreadId) -> bool {
 fn in_samples(samples: &Samples) -> Option<Hint> {
     let waits = sampled_waits(samples, |kind| kind == WaitKind::Gil);
     let hint = sampled_hint(samples, &waits, "waits while another thread holds the interpreter lock", None)?;
-    let tip = Tip::new("Move the other thread's CPU work to a process (multiprocessing).").with(caveat::PROCESSES);
+    let tip = Tip::new("move work to a process", "Move the other thread's CPU work to a process (multiprocessing).")
+        .with(caveat::PROCESSES);
     Hint { blame: with_gil_holders(samples.trace, hint.blame), ..hint }.advising(vec![tip])
 }
 

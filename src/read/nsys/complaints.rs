@@ -11,6 +11,10 @@ const CUPTI_ERROR: &str = "CUPTI_ERROR_";
 /// The name of a CUPTI error is cut to this many characters.
 const MAX_ERROR_CODE_CHARS: usize = 60;
 
+const DAMAGED: &str = "This trace is damaged: nsys reports errors while it imported the capture, and may have lost \
+                       most of the run's events. Counts and idle time cannot be trusted. Record again with a newer \
+                       nsys, or with --trace=cuda alone, which JAX needs with nsys 2025.3.";
+
 record! {
     DiagnosticRow {
         text: "text",
@@ -77,6 +81,10 @@ impl Export<'_> {
         self.db.scan::<DiagnosticRow>("DIAGNOSTIC_EVENT", |row| {
             complaints.extend(Complaint::in_message(&row.text.text()))
         });
+        // What a failed import leaves looks like a whole run, and no good capture has that message.
+        if !self.trace.ops.is_empty() && complaints.remove(&Complaint::FailedImport) {
+            self.trace.warnings.push(DAMAGED.to_owned());
+        }
         self.trace.complaints.extend(complaints.iter().map(Complaint::in_words));
     }
 }

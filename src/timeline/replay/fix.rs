@@ -140,6 +140,7 @@ pub struct Fix {
     pub(super) edits: Vec<Edit>,
     /// The time that the fix removes outright, where that is known. It is the saving wherever no replay can give one.
     pub direct_saving: Option<Duration>,
+    /// For a fix of start-up, the part of `direct_saving` that something can be done about. Every program pays the rest.
     pub avoidable: Option<Duration>,
     /// Caches the links with this fix alone. They take as long to build as a replay, and ranking needs many replays.
     pub(super) links: OnceLock<Arc<Links>>,
@@ -168,6 +169,10 @@ impl Fix {
 
     pub fn with_direct_saving(self, saving: Duration) -> Self {
         Self { direct_saving: Some(saving), ..self }
+    }
+
+    pub fn with_avoidable(self, avoidable: Duration) -> Self {
+        Self { avoidable: Some(avoidable), ..self }
     }
 
     /// The stretches that a fix of start-up shortens. `None` for any other fix.
