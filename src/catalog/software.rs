@@ -131,7 +131,8 @@ pub fn is_inline_loader(range: &str) -> bool {
 
 /// Whether a range is the one that TensorRT puts around an inference. The ranges inside it are the layers.
 pub fn is_tensorrt_enqueue(range: &str) -> bool {
-    range.contains("ExecutionContext::")
+    // XLA has a class of that name too.
+    range.contains("ExecutionContext::") && !range.contains("xla::")
 }
 
 /// Whether a layer is one that TensorRT adds to convert a tensor's format.

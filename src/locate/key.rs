@@ -2,7 +2,7 @@
 
 use super::stack_times::StackTime;
 use crate::base::Duration;
-use crate::catalog::{CUDA, Owner, activity_in, bare, calls_a_module, is_gpu_framework, runs_the_loop};
+use crate::catalog::{CUDA, CompilerWork, Owner, activity_in, bare, calls_a_module, is_gpu_framework, runs_the_loop};
 use crate::trace::{Frame, FrameKind, Name, TableEntry, Trace};
 use rustc_hash::FxHashSet;
 
@@ -126,9 +126,12 @@ fn under_loop_runner(trace: &Trace, called: &[Frame]) -> Option<(Frame, Option<&
     Some(telling.unwrap_or((called[runner], None)))
 }
 
-/// The activity of the outermost library frame that has one.
+/// Compiling, or else the activity of the outermost library frame that has one.
 fn activity(trace: &Trace, called: &[Frame]) -> Option<&'static str> {
     let mut in_libraries = called.iter().filter_map(|frame| in_python_library(trace, *frame));
+    if in_libraries.clone().any(|(file, function)| CompilerWork::in_function(file, function).is_some()) {
+        return Some("compiling");
+    }
     in_libraries
         .find_map(|(file, function)| if calls_a_module(file, function) { Some("forward") } else { activity_in(file) })
 }
@@ -162,7 +165,7 @@ fn callee(trace: &Trace, called: &[Frame], library: Option<Name>, operator: Opti
     let is_inside = |frame: &Frame| frame.library == library && (library.is_some() || frame.kind == FrameKind::Builtin);
     let function = called.iter().filter(|frame| is_inside(frame)).find_map(|frame| frame.function)?;
     let name = trace.recorded(function);
-    let is_wrapper = ["wrap", "decorate", "inner", "THP"].iter().any(|word| name.contains(word));
+    let is_wrapper = ["wrap", "decorate", "inner", "reraise", "THP"].iter().any(|word| name.contains(word));
     if is_wrapper || name.starts_with(['_', '<']) { operator } else { Some(function) }
 }
 

@@ -257,8 +257,8 @@ fn advice(case: Case) -> Vec<Tip> {
         ],
         Case::EachIteration { makes_batches: false } | Case::Summary => vec![overlap],
         Case::EachIteration { makes_batches: true } => {
-            let in_pytorch = "preprocess in DataLoader workers (raise num_workers), or on the GPU, where torchvision's \
-                              and torchaudio's transforms run too, with slightly different results.";
+            let in_pytorch = "make the batches in a DataLoader's worker processes (num_workers), or on the GPU, where \
+                              torchvision's and torchaudio's transforms run too, with slightly different results.";
             vec![
                 overlap,
                 // A program that only infers may have no dataset.

@@ -11,7 +11,7 @@ const NEARLY_ALL: f64 = 0.9;
 pub struct FirstCompiles {
     /// When compilers ran, less what `recompile` and `startup-jit` count.
     pub spans: SpanSet,
-    /// The time in `spans` that a cache would spare the next run, less the profiler's overhead.
+    /// The time in `spans` that a cache would spare the next run.
     pub cacheable: Duration,
     /// The compiler that ran longest.
     pub compiler: Option<Compiler>,
@@ -26,22 +26,13 @@ impl FirstCompiles {
         let counted: SpanSet = in_driver.calls().map(|call| phase.graph.span(call)).chain(recompiling).collect();
         let spans = counted.uncovered(compiling.spans.spans().iter().copied());
         let cacheable = counted.uncovered(compiling.cacheable.spans().iter().copied());
-        Self {
-            cacheable: cacheable.total() - cacheable.shared_with(&phase.gaps.overhead),
-            compiler: compiling.main_compiler(spans.spans().iter().copied()),
-            spans,
-        }
-    }
-
-    /// The time in `spans`, less the profiler's overhead.
-    pub fn time(&self, phase: &PhaseView) -> Duration {
-        self.spans.total() - self.spans.shared_with(&phase.gaps.overhead)
+        Self { cacheable: cacheable.total(), compiler: compiling.main_compiler(spans.spans().iter().copied()), spans }
     }
 
     pub fn in_words(&self, phase: &PhaseView) -> String {
         let compilers = phase.timeline.compiling.compilers(self.spans.spans().iter().copied());
         let labels: Vec<String> = compilers.iter().map(|(compiler, _)| compiler.label().to_owned()).collect();
-        let time = self.time(phase);
+        let time = self.spans.total();
         let kept = if self.cacheable >= time.scaled(NEARLY_ALL) {
             "A cache would keep nearly all of that for the next run.".to_owned()
         } else {

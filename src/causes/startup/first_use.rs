@@ -80,7 +80,9 @@ impl Evidence for StartUpWork {
         let warm_ups = phase.tree.start_up.warm_ups.values().chain(first_compiles.spans.spans()).copied();
         let paid: SpanSet = events.iter().map(|event| event.span).chain(warm_ups).collect();
         let in_calls: SpanSet = events.iter().map(|event| graph.self_span(event.call)).collect();
-        let saving = paid.total() - paid.shared_with(&phase.gaps.overhead) - compiled.total.time;
+        // While a compiler runs, the profiler's overhead is mostly in its child processes, side by side.
+        let overhead = paid.shared_with(&phase.gaps.overhead) - first_compiles.spans.shared_with(&phase.gaps.overhead);
+        let saving = paid.total() - overhead - compiled.total.time;
         Some(Self { saving, on_host: paid.total() - in_calls.total(), calls, first_compiles })
     }
 
@@ -92,11 +94,7 @@ impl Evidence for StartUpWork {
     }
 
     fn confidence(&self, phase: &PhaseView) -> Confidence {
-        if phase.trace.ops.is_empty() && self.main_compiler(phase).is_none() {
-            Confidence::Low
-        } else {
-            Confidence::High
-        }
+        if phase.trace.ops.is_empty() && self.main_compiler().is_none() { Confidence::Low } else { Confidence::High }
     }
 
     fn suspect(&self, phase: &PhaseView) -> Option<Suspect> {
@@ -116,7 +114,7 @@ impl Evidence for StartUpWork {
     fn wording(&self, phase: &PhaseView, wording: &mut Wording) {
         let PhaseView { trace, graph, .. } = *phase;
         let events = &phase.tree.start_up.first_uses;
-        let compiling = self.first_compiles.time(phase);
+        let compiling = self.first_compiles.spans.total();
         let longest = self.calls.longest();
         if ratio(compiling, self.saving) >= NOTABLE_COMPILING {
             wording.say(self.first_compiles.in_words(phase));
@@ -126,7 +124,7 @@ impl Evidence for StartUpWork {
                 CountAndTime { count: self.first_compiles.spans.spans().len(), time: compiling },
             );
         }
-        if let Some(compiler) = self.main_compiler(phase) {
+        if let Some(compiler) = self.main_compiler() {
             wording.title = Some(format!("Start-up goes to compiling with {}", compiler.label()).into());
             if let Some(span) = self.first_compiles.spans.spans().iter().max_by_key(|span| span.len())
                 && let Some(thread) = phase.timeline.compiling.thread_in(*span)
@@ -149,7 +147,7 @@ impl Evidence for StartUpWork {
         } else if let Some(longest) = longest {
             wording.show(Mark::of_call(phase, longest.call, "sets up"), None);
         }
-        let longest = longest.filter(|_| self.main_compiler(phase).is_none()).map(|longest| longest.call);
+        let longest = longest.filter(|_| self.main_compiler().is_none()).map(|longest| longest.call);
         let is_named = |call: &&Instance| call.time >= LONG_CALL || Some(call.call) == longest;
         let mut named: Vec<&Instance> = self.calls.list.iter().filter(is_named).collect();
         named.sort_by_key(|call| -call.time);
@@ -164,7 +162,7 @@ impl Evidence for StartUpWork {
     }
 
     fn advice(&self, phase: &PhaseView) -> Vec<Tip> {
-        match self.main_compiler(phase) {
+        match self.main_compiler() {
             Some(compiler) => vec![cache_tip(compiler)],
             None => advice(phase.trace),
         }
@@ -177,8 +175,8 @@ impl StartUpWork {
     }
 
     /// The compiler, if compiling is the main part of the one-time work.
-    fn main_compiler(&self, phase: &PhaseView) -> Option<Compiler> {
-        let time = self.first_compiles.time(phase);
+    fn main_compiler(&self) -> Option<Compiler> {
+        let time = self.first_compiles.spans.total();
         let is_main =
             ratio(time, self.saving) >= MOSTLY_COMPILING && self.calls.list.iter().all(|call| call.time < time);
         self.first_compiles.compiler.filter(|_| is_main)

@@ -175,11 +175,20 @@ impl Evidence for Recompile {
                     "with shapes that vary, set TF_CUDNN_USE_AUTOTUNE=0.",
                 ),
             ],
-            None => vec![Tip::note_for(
-                Software::PyTorch,
-                "TORCH_LOGS=recompiles says why torch.compile starts again, and dynamic=True covers changing sizes. \
-                 Make a changing Triton constexpr an argument.",
-            )],
+            None => vec![
+                Tip::of(
+                    Software::PyTorch,
+                    "pass values as arguments",
+                    "make a changing tl.constexpr of a Triton kernel a plain argument. If it is torch.compile, \
+                     TORCH_LOGS=recompiles says why it starts again, and dynamic=True covers changing sizes.",
+                ),
+                Tip::of(
+                    Software::Python,
+                    "pass values as arguments",
+                    "pass changing values to the kernel as arguments. Do not format them into its source, as for a \
+                     CuPy RawKernel: each new text is compiled.",
+                ),
+            ],
             Some(Compiler::Xla) => vec![
                 Tip::of(
                     Software::Jax,
@@ -200,7 +209,7 @@ impl Evidence for Recompile {
         let general = "Find what changes between iterations. Pass changing values as arguments, not as constants or \
                        source text.";
         tips.push(Tip::new("keep shapes and code fixed", general).with(PADDING));
-        tips.push(Tip::note_for(Software::TensorFlow, "give tf.function an input_signature."));
+        tips.insert(0, Tip::note_for(Software::TensorFlow, "give tf.function an input_signature."));
         tips
     }
 }
