@@ -62,3 +62,13 @@ impl LoaderWork {
         }
     }
 }
+
+/// Whether a library's file belongs to PyTorch's DataLoader.
+pub fn is_in_data_loader(file: &str) -> bool {
+    file == DATA_LOADER
+}
+
+/// Whether a library's file holds the loop with which Transformers generates text.
+pub fn is_text_generation(file: &str) -> bool {
+    file == "transformers/generation/utils.py"
+}

@@ -65,11 +65,6 @@ impl LoggedStage {
 /// The function that Python names for the top-level code of a module.
 pub const MODULE_BODY: &str = "<module>";
 
-/// Whether a Python source file belongs to PyTorch's DataLoader.
-pub fn is_in_data_loader(file: &str) -> bool {
-    file.starts_with("torch/utils/data/")
-}
-
 /// Whether a library marked a range around its own work: CUB and Thrust by their namespace, XLA by its annotations.
 pub fn is_library_range(label: &str) -> bool {
     ["cub::", "thrust::", "Xla", "Thunk"].iter().any(|start| label.starts_with(start)) || label.contains(":#")
@@ -77,7 +72,8 @@ pub fn is_library_range(label: &str) -> bool {
 
 /// Whether a Python source file is the interpreter's own code for importing modules.
 pub fn is_import_machinery(file: &str) -> bool {
-    file.contains("importlib._bootstrap") || ["importlib/_bootstrap", "importlib/__init__"].iter().any(|start| file.starts_with(start))
+    file.contains("importlib._bootstrap")
+        || ["importlib/_bootstrap", "importlib/__init__"].iter().any(|start| file.starts_with(start))
 }
 
 /// Whether a function's name says only that it runs the whole program, or is the interpreter's for a nameless one.

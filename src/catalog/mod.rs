@@ -15,14 +15,17 @@ mod status;
 mod units;
 mod wait_kind;
 
-pub use activity::{LoaderWork, activity_in, calls_a_module, runs_the_loop};
+pub use activity::{LoaderWork, activity_in, calls_a_module, is_in_data_loader, is_text_generation, runs_the_loop};
 pub use call_kind::{CAPTURE_BEGINS, CallKind, NEW_CODE, plain_call_name};
 pub use compilers::{CompileStage, Compiler, CompilerWork, NVRTC, PTX_JIT, is_cudnn_attention, is_inductor_kernel};
 pub use gpu::{Gpu, GpuIdentity};
 pub use jetson::Jetson;
 pub use kernel_labels::{brief, operation, tell_apart};
 pub use kernels::{Family, KernelClass, KernelFlags, Precision};
-pub use labels::{LoggedStage, MODULE_BODY, is_in_data_loader, is_library_range, is_data_loading, is_entry_point, is_import_machinery, is_whole, words_of};
+pub use labels::{
+    LoggedStage, MODULE_BODY, is_data_loading, is_entry_point, is_import_machinery, is_library_range, is_whole,
+    words_of,
+};
 pub use provenance::{CUDA, Owner, PYTORCH, Provenance, is_gpu_framework, is_listed};
 pub use signatures::{LONGEST_SHOWN_NAME, bare, shorten};
 pub use software::{

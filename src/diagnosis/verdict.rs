@@ -115,7 +115,8 @@ fn choose_verdict(inputs: &Inputs, plan: &FixPlan) -> Verdict {
 /// Whether what leads the report is paid once, and the loops then keep the GPU busy with no stall worth fixing.
 fn is_stalled_only_once(inputs: &Inputs, plan: &FixPlan) -> bool {
     let leads_once = plan.lead.is_some_and(|lead| plan.stalls[lead].recurrence() == Recurrence::Startup);
-    let stalls_steadily = plan.stalls.iter().any(|stall| stall.recurrence() == Recurrence::Steady && stall.step.is_some());
+    let stalls_steadily =
+        plan.stalls.iter().any(|stall| stall.recurrence() == Recurrence::Steady && stall.step.is_some());
     let has_loop = inputs.run.replayable_loop().is_some_and(|steady| steady.iterations.is_some());
     leads_once && has_loop && !stalls_steadily && inputs.gpu_load().is_some_and(|load| load >= BUSY_ENOUGH)
 }

@@ -50,7 +50,8 @@ impl KernelNames {
 
     /// Whether a native frame has no name, or is the host function of a kernel's name, which only launches it.
     pub fn is_stub(&self, trace: &Trace, frame: Frame) -> bool {
-        frame.kind == FrameKind::Native && frame.function.is_none_or(|name| self.0.contains(&bare(trace.recorded(name))))
+        frame.kind == FrameKind::Native
+            && frame.function.is_none_or(|name| self.0.contains(&bare(trace.recorded(name))))
     }
 }
 

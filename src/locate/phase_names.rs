@@ -5,7 +5,7 @@ use super::place::{Place, function_name};
 use super::stack_times::StackTime;
 use super::{BlamedSpan, Locator};
 use crate::base::{Duration, Span, Tally, ratio, words};
-use crate::catalog::{Owner, PROFILER_STEP, is_entry_point, is_pytorch_stage, is_training_kernel};
+use crate::catalog::{Owner, PROFILER_STEP, is_entry_point, is_pytorch_stage, is_text_generation, is_training_kernel};
 use crate::phases::{IterationOrigin, PhaseId, PhaseKind, PhaseView, Purpose, main_thread, unnumbered};
 use crate::trace::{Frame, FrameKind, Name, OpKind, ThreadId, Trace};
 use anyhow::Result;
@@ -80,16 +80,19 @@ impl Locator<'_> {
             Purpose::WarmUp => format!("{} start-up", trace.platform.api()),
             Purpose::SetUp if phase.tree.start_up.has_unseen_work => "work from before the capture".to_owned(),
             Purpose::SetUp => "set-up".to_owned(),
+            Purpose::Loop if generates_tokens(trace, &group.stack_times) => "generating tokens".to_owned(),
             Purpose::Loop => loop_label(phase, function),
             Purpose::OtherLoops(count) => format!("{count} other loops"),
             Purpose::InnerLoop(_, kernel) => format!("inner loop of {}", short(trace, kernel)),
             Purpose::Chore => function.or(callee).unwrap_or("occasional host work".to_owned()),
             Purpose::GpuWork => gpu_work_label(phase),
             Purpose::Range(name) => range_label(trace, name),
-            Purpose::HostCode(frame) => match (own_function(trace, frame), places.first().and_then(|first| first.library.as_ref())) {
-                (Some(function), Some(library)) => format!("{function} ({library})"),
-                (function, _) => function.or(callee).unwrap_or("host code".to_owned()),
-            },
+            Purpose::HostCode(frame) => {
+                match (own_function(trace, frame), places.first().and_then(|first| first.library.as_ref())) {
+                    (Some(function), Some(library)) => format!("{function} ({library})"),
+                    (function, _) => function.or(callee).unwrap_or("host code".to_owned()),
+                }
+            }
             Purpose::Typing => "waiting for input".to_owned(),
             Purpose::Between => "other host work".to_owned(),
             Purpose::Exit => "exit".to_owned(),
@@ -98,14 +101,22 @@ impl Locator<'_> {
     }
 }
 
+/// The threads that run a phase. The main thread stands for its team, since it has the user's lines.
 fn threads_of(phase: &PhaseView) -> Vec<ThreadId> {
+    let host = &phase.graph.host;
+    let main = main_thread(phase.timeline);
     let looping = phase.parent().map_or(*phase, |parent| phase.tree.get(phase.timeline, parent));
     let threads: BTreeSet<ThreadId> = looping.steady_iterations().filter_map(|iteration| iteration.thread).collect();
-    if threads.is_empty() {
-        Vec::from_iter(main_thread(phase.timeline))
-    } else {
-        threads.into_iter().take(MAX_THREADS).collect()
-    }
+    let or_main = |thread: ThreadId| main.filter(|main| host.leader(*main) == host.leader(thread)).unwrap_or(thread);
+    if threads.is_empty() { Vec::from_iter(main) } else { threads.into_iter().take(MAX_THREADS).map(or_main).collect() }
+}
+
+/// Whether most of the time is inside a library's text generation.
+fn generates_tokens(trace: &Trace, stack_times: &[StackTime]) -> bool {
+    let generates = |frame: Frame| frame.file.is_some_and(|file| is_text_generation(trace.recorded(file)));
+    let inside =
+        stack_times.iter().filter(|time| time.stack.is_some_and(|stack| trace.stacks.frames(stack).any(generates)));
+    2 * inside.map(|time| time.time).sum::<Duration>() > stack_times.iter().map(|time| time.time).sum()
 }
 
 fn short(trace: &Trace, name: Name) -> String {
@@ -131,7 +142,8 @@ fn enclosing_function(trace: &Trace, kernels: &KernelNames, stack_times: &[Stack
     for StackTime { stack, time, .. } in stack_times {
         let frames = stack.iter().flat_map(|stack| trace.stacks.frames(*stack));
         let is_own = |frame: &Frame| {
-            frame.owner == Owner::Program && (frame.is_python() || frame.kind == FrameKind::Native && !kernels.is_stub(trace, *frame))
+            frame.owner == Owner::Program
+                && (frame.is_python() || frame.kind == FrameKind::Native && !kernels.is_stub(trace, *frame))
         };
         let own: Vec<Frame> = frames.filter(is_own).map(|frame| Frame { line: None, ..frame }).collect();
         total += if own.is_empty() { Duration::ZERO } else { *time };

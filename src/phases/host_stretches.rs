@@ -88,8 +88,6 @@ impl<'t> HostStretches<'t> {
     /// the whole program says little, so there a line stands in, if lines are known.
     pub fn functions(&self, free: &SpanSet, least: Duration) -> Vec<(Frame, Vec<Span>)> {
         let free_parts: Vec<(Span, &Site)> = self.each().filter(|(span, _)| free.contains(span.middle())).collect();
-        let names =
-            |site: &Site| Vec::from_iter(site.own.iter().enumerate().map(|(depth, frame)| self.name_of(*frame, depth)));
         // Most native samples have no callers, and lie in the C library. They belong with the samples around them.
         let mut parts: Vec<(Span, Vec<Frame>)> = Vec::new();
         let mut unnamed_since = None;
@@ -98,7 +96,7 @@ impl<'t> HostStretches<'t> {
                 unnamed_since.get_or_insert(span.start);
                 continue;
             }
-            let names = names(site);
+            let names = self.names_of(site);
             let goes_on =
                 parts.last().is_some_and(|(_, before)| before.last() == names.last()) && !site.own[0].is_python();
             parts.push((Span::new(unnamed_since.take().filter(|_| goes_on).unwrap_or(span.start), span.end), names));
@@ -116,11 +114,18 @@ impl<'t> HostStretches<'t> {
         functions
     }
 
-    /// A frame as it names a phase: without its line, unless its function runs the whole program.
-    fn name_of(&self, frame: Frame, depth: usize) -> Frame {
-        let runs_the_program =
-            depth == 0 || frame.function.is_some_and(|name| is_entry_point(self.trace.recorded(name)));
-        if runs_the_program { frame } else { Frame { line: None, ..frame } }
+    /// The frames that could name a phase, the outermost first: each function, without its line. One that runs the whole
+    /// program keeps its line, and counts only if that calls no function of the user's.
+    fn names_of(&self, site: &Site) -> Vec<Frame> {
+        let mut names = Vec::new();
+        for (depth, frame) in site.own.iter().enumerate() {
+            if !frame.function.is_some_and(|name| is_entry_point(self.trace.recorded(name))) {
+                names.push(Frame { line: None, ..*frame });
+            } else if depth + 1 == site.own.len() || !frame.is_python() {
+                names.push(*frame);
+            }
+        }
+        names
     }
 }
 

@@ -2,7 +2,7 @@
 
 use super::first_use::FirstLaunches;
 use super::host_stretches::loads_a_batch;
-use super::iterations::{InnerLoop, Loop, find_loops};
+use super::iterations::{InnerLoop, Loop, MIN_LOOP_SHARE, find_loops};
 use super::phase::{Phase, Purpose, calls_in};
 use super::recompiles::Recompiles;
 use super::start_up::{StartUp, warm_up};
@@ -13,6 +13,8 @@ use rayon::prelude::*;
 
 /// A report tells this many loops apart. The shorter ones are examined and listed as one, which limits the cost.
 const MAX_LOOPS: usize = 10;
+/// A very short loop counts only if it holds this share of the GPU's work. A guess.
+const MIN_WORK_SHARE: f64 = 0.1;
 /// A capture that the program started has a warm-up if one-time work fills over this share of its first iteration. A
 /// guess.
 const COLD_START_SHARE: f64 = 0.2;
@@ -90,6 +92,7 @@ fn drafts(timeline: &Timeline, mut loops: Vec<Loop>) -> Vec<Draft> {
         loops.remove(0);
     }
     let mut drafts: Vec<Draft> = loops.into_iter().map(Draft::new).collect();
+    drafts.retain(|draft| !draft.is_incidental(timeline));
     drafts.sort_by_key(|draft| -draft.spans.total());
     if drafts.len() > MAX_LOOPS {
         let others = drafts.split_off(MAX_LOOPS);
@@ -169,7 +172,9 @@ fn add_odd_ends(timeline: &Timeline, drafts: &mut [Draft], window: Span, pauses:
     for piece in taken.holes(drafts.iter().fold(window, Draft::extend)) {
         let owner = |time: Instant| drafts.iter().position(|draft| draft.spans.contains(time));
         let before = owner(piece.start);
-        let leads_in = |at: &usize| before.is_some() && (piece.len() <= LEAD_IN_PERIODS * drafts[*at].period || loads_a_batch(timeline, piece));
+        let leads_in = |at: &usize| {
+            before.is_some() && (piece.len() <= LEAD_IN_PERIODS * drafts[*at].period || loads_a_batch(timeline, piece))
+        };
         let fits = |at: &usize| drafts[*at].takes_in(timeline, piece);
         if let Some(at) = owner(piece.end).filter(|at| leads_in(at) || fits(at)).or(before.filter(fits)) {
             added[at].push(piece);
@@ -232,6 +237,14 @@ impl Draft {
     fn starts_cold(&self, opening: Instant, start_up: &StartUp) -> bool {
         let first = Span::new(opening, self.found.iterations.list[0].span.end);
         ratio(start_up.one_time_work().within(first), first.len()) > COLD_START_SHARE
+    }
+
+    /// Whether the loop is a few repeats in the middle of far more GPU work that repeats nothing.
+    fn is_incidental(&self, timeline: &Timeline) -> bool {
+        let busy = &timeline.busy.any;
+        self.found.iterations.origin == IterationOrigin::Sequence
+            && ratio(self.spans.total(), busy.extent().unwrap_or_default().len()) < MIN_LOOP_SHARE
+            && ratio(self.spans.shared_with(busy), busy.total()) < MIN_WORK_SHARE
     }
 
     /// Launches that repeat only during start-up are no loop.

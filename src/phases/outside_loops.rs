@@ -64,11 +64,8 @@ pub(super) fn phases(timeline: &Timeline, run: Span, start_up: &StartUp, loops: 
     claims.claim(Purpose::Profiler, profiler(timeline), least);
     claims.claim(Purpose::Imports, host.imports().collect::<SpanSet>().joined_over(2 * SLIVER), least);
     let first_uses = start_up.first_uses.iter().map(|first_use| first_use.span);
-    claims.claim(
-        Purpose::WarmUp,
-        first_uses.chain(start_up.warm_ups.values().chain(&loops.later_warm_ups).copied()),
-        least,
-    );
+    let warm_ups = start_up.warm_ups.values().chain(&loops.later_warm_ups).copied();
+    claims.claim(Purpose::WarmUp, first_uses.chain(warm_ups).collect::<SpanSet>().joined_over(SLIVER), least);
     if let Some(all) = looping.extent() {
         let least = least.min(looping.total().scaled(MIN_SHARE_OF_LOOPS));
         for part in [Span::new(run.start, all.start), all, Span::new(all.end, run.end)] {
@@ -164,7 +161,9 @@ fn ranges(timeline: &Timeline, free: &SpanSet, least: Duration) -> Vec<(Name, Ve
     let lies_free = |span: Span| span.len() >= least / 10 && 2 * free.within(span) > span.len();
     let candidates: Vec<_> = trace.ranges.iter().filter(|range| lies_free(range.span)).collect();
     let times: Tally<Name> = candidates.iter().map(|range| (range.name, free.within(range.span))).collect();
-    let is_notable = |(name, sum): &(Name, CountAndTime)| sum.time >= least && trace.recorded(*name) != PROFILER_STEP && !is_library_range(trace.recorded(*name));
+    let is_notable = |(name, sum): &(Name, CountAndTime)| {
+        sum.time >= least && trace.recorded(*name) != PROFILER_STEP && !is_library_range(trace.recorded(*name))
+    };
     let spans_of = |name: Name| candidates.iter().filter(|range| range.name == name).map(|range| range.span).collect();
     let notable: Vec<_> = times.ranked().into_iter().filter(is_notable).take(MAX_RANGES).collect();
     notable.into_iter().rev().map(|(name, _)| (name, spans_of(name))).collect()

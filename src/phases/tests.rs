@@ -1,5 +1,5 @@
-use super::{Phase, PhaseKind, PhaseTree, PhaseView};
-use crate::base::{Instant, Span, millis, nanos, secs};
+use super::{PhaseKind, PhaseTree, PhaseView};
+use crate::base::{Duration, Instant, Span, SpanSet, millis, nanos, secs};
 use crate::timeline::Timeline;
 use crate::timeline::built::{BEFORE_CALL, MS, Run, START, trace_of};
 use crate::trace::Trace;
@@ -25,8 +25,8 @@ fn a_slow_call_before_the_first_kernel_is_start_up() {
         let first_launch = nanos(START + 2 * BEFORE_CALL) + secs(2);
         assert_eq!(phase.extent().start.since_zero(), first_launch);
         assert_eq!((phase.calls().count(), phase.ops().count()), (100, 50));
-        let set_up = phase.tree.of_kind(phase.timeline, PhaseKind::SetUp).next().unwrap();
-        assert_eq!((set_up.time(), set_up.calls().count(), set_up.ops().count()), (secs(2) + nanos(BEFORE_CALL), 1, 0));
+        let set_up = phase.tree.listed(phase.timeline).filter(|phase| phase.kind() == PhaseKind::SetUp);
+        assert_eq!(set_up.map(|phase| phase.time()).sum::<Duration>(), secs(2) + nanos(BEFORE_CALL));
     });
 }
 
@@ -73,14 +73,14 @@ fn a_phase_of_several_spans_holds_only_what_lies_in_them() {
         built.compute(50 * MS);
     }
     let trace = built.trace();
-    with_loop(&trace, |whole| {
-        let outer = Phase::leaf(whole.graph, PhaseKind::Loop, vec![rounds[0], rounds[2]]);
-        let phase = PhaseView::new(whole.timeline, whole.tree, &outer);
-        assert_eq!((phase.calls().count(), phase.ops().count()), (40, 20));
-        assert_eq!((phase.calls_by_start().count(), phase.ops_by_start().count()), (40, 20));
-        assert_eq!((phase.worked(), phase.kernels.total()), (millis(20), millis(20)));
-        assert_eq!(phase.time(), rounds[0].len() + rounds[2].len());
-        assert_eq!(phase.clip([trace.extent().unwrap()]).spans(), [rounds[0], rounds[2]]);
-        assert!(!phase.contains(rounds[1].middle()));
-    });
+    let timeline = Timeline::new(&trace);
+    let mut tree = PhaseTree::new(&timeline, trace.extent().unwrap());
+    tree.focus_on(&timeline, &SpanSet::from_iter([rounds[0], rounds[2]]));
+    let phase = tree.steady(&timeline);
+    assert_eq!((phase.calls().count(), phase.ops().count()), (40, 20));
+    assert_eq!((phase.calls_by_start().count(), phase.ops_by_start().count()), (40, 20));
+    assert_eq!((phase.worked(), phase.kernels.total()), (millis(20), millis(20)));
+    assert_eq!(phase.time(), rounds[0].len() + rounds[2].len());
+    assert_eq!(phase.clip([trace.extent().unwrap()]).spans(), [rounds[0], rounds[2]]);
+    assert!(!phase.contains(rounds[1].middle()));
 }

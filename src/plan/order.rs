@@ -7,6 +7,7 @@ use super::{Finding, Role};
 use crate::base::{BUSY_ENOUGH, Duration, ORDINARY_START_UP, STRONG_HINT, WORTH_FIXING, nanos, ratio, secs};
 use crate::causes::{CauseFlags, Code, RankRule, Recurrence, Suspect};
 use crate::inputs::{Inputs, Summary};
+use crate::phases::PhaseView;
 
 /// Of two findings that tracing may have caused, one goes first if it saves more than this many times as much as the
 /// other without the cost of tracing. A guess.
@@ -84,28 +85,32 @@ fn leading_start_up(inputs: &Inputs, findings: &[Finding]) -> Option<usize> {
     let run = inputs.run;
     let summed_host_time = inputs.summary().and_then(|summary| summary.host).unwrap_or_default();
     let whole = run.extent.len().max(run.totals.busy).max(summed_host_time);
+    // CUDA's own start-up lies in no one phase, and its causes count together.
     let is_of_cuda = |finding: &Finding| finding.phases().next().is_none();
     let sure = || findings.iter().filter(|finding| !finding.is_only_a_hint());
     let of_cuda: Duration = sure().filter(|finding| is_of_cuda(finding)).map(|finding| finding.price.worth()).sum();
     let leads = |finding: &Finding| {
         let cost = if is_of_cuda(finding) { of_cuda } else { finding.price.worth() };
-        let is_large =
-            cost >= whole.scaled(WORTH_FIXING) && (cost > ORDINARY_START_UP || finding.replayed_fix().is_some());
-        let Some(steady) = run.replayable_loop() else { return is_large };
-        let dwarfs_the_rest = cost >= DWARFS_THE_LOOPS * steady.time();
-        let mut calls = steady.tree.start_up.first_uses.iter().map(|first_use| steady.graph.self_time(first_use.call));
-        is_large
-            && match (is_of_cuda(finding), finding.code.has(CauseFlags::ORDINARY)) {
-                (true, true) => {
-                    dwarfs_the_rest && cost > LONG_WARM_UP
-                        || steady.tree.is_nearly_all_start_up && 2 * cost > steady.lead_up().len()
-                        || calls.any(|time| time > LONG_WARM_UP)
-                }
-                (true, false) => true,
-                (false, _) => dwarfs_the_rest,
-            }
+        let is_long = cost > ORDINARY_START_UP || finding.replayed_fix().is_some();
+        let is_unusual = run.replayable_loop().is_none_or(|steady| is_unusual(finding, cost, &steady));
+        is_long && cost >= whole.scaled(WORTH_FIXING) && is_unusual
     };
     findings.iter().position(|finding| !finding.is_only_a_hint() && leads(finding))
+}
+
+/// Whether a `cost` that is paid once matters beside the steady state, which a longer run has more of.
+fn is_unusual(finding: &Finding, cost: Duration, steady: &PhaseView) -> bool {
+    let factor = if steady.iterations.is_some() { DWARFS_THE_LOOPS } else { 1 };
+    let dwarfs_the_rest = cost >= factor * steady.time();
+    if finding.phases().next().is_some() {
+        return dwarfs_the_rest;
+    }
+    let mut calls = steady.tree.start_up.first_uses.iter().map(|first_use| steady.graph.self_time(first_use.call));
+    let is_nearly_all = steady.tree.is_nearly_all_start_up && 2 * cost > steady.lead_up().len();
+    !finding.code.has(CauseFlags::ORDINARY)
+        || dwarfs_the_rest && cost > LONG_WARM_UP
+        || is_nearly_all
+        || calls.any(|time| time > LONG_WARM_UP)
 }
 
 /// The indices of the findings that may enter the plan: the lead, and then the others by what they are worth.

@@ -101,7 +101,9 @@ fn next_step<'a>(finding: &'a Finding, progress: &mut Option<Progress<'a>>, is_l
     let steady = before.recorded.phase;
     let adds_enough = match finding.recurrence() {
         Recurrence::Steady => {
-            steady.share(recorded) >= WORTH_SHOWING && before.recorded.share(recorded) >= WORTH_FIXING
+            steady.share(recorded) >= WORTH_SHOWING
+                && before.recorded.share(recorded) >= WORTH_FIXING
+                && ratio(recorded, steady.tree.extent.len()) >= MIN_SHARE_OF_RUN
         }
         Recurrence::Startup => ratio(recorded, steady.tree.extent.len()) >= WORTH_SHOWING,
     };

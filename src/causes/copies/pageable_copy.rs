@@ -1,6 +1,6 @@
 //! Copies go through pageable memory.
 
-use crate::base::{CountAndTime, Duration, ratio, words};
+use crate::base::{CountAndTime, Duration, SpanSet, ratio, words};
 use crate::catalog::{CallKind, Software};
 use crate::causes::{
     Cause, CauseFlags, Confidence, Detector, Evidence, FixCost, Hint, Instance, Instances, ManualPage, Mark, Rates,
@@ -10,7 +10,7 @@ use crate::causes::{
 use crate::inputs::Summary;
 use crate::locate::Blame;
 use crate::phases::{PhaseKind, PhaseView};
-use crate::timeline::{CallCut, Edit, Fix, LagCut};
+use crate::timeline::{BlockedWait, CallCut, Delay, Edit, Fix, HostGap, LagCut};
 use crate::trace::{OpId, OpKind};
 
 pub const CAUSE: Cause = Cause {
@@ -59,6 +59,21 @@ struct PageableCopy {
 }
 
 impl PageableCopy {
+    /// The driver holds a reader-writer lock while it stages a copy, and so holds up other threads in calls that are
+    /// not recorded. Returns the gaps with such a wait, each with its length without it.
+    fn held_up_gaps(&self, phase: &PhaseView) -> Vec<(Delay, Duration)> {
+        let trace = phase.trace;
+        let staging: SpanSet = self.copies.iter().map(|op| trace.ops.span[*op]).collect();
+        let without_wait = |gap: &HostGap| {
+            let is_rwlock =
+                |wait: &BlockedWait| wait.os_call.is_some_and(|call| trace.recorded(call).contains("rwlock"));
+            let waited = gap.driver + gap.block.filter(is_rwlock).map_or(Duration::ZERO, |wait| wait.waited);
+            let is_behind_copies = 2 * waited.min(staging.within(gap.span)) > gap.span.len();
+            if is_behind_copies { Some((Delay::Gap(gap.call), gap.span.len() - waited)) } else { None }
+        };
+        phase.all_gaps().filter(|gap| !phase.graph.host.is_first(gap.call)).filter_map(without_wait).collect()
+    }
+
     fn is_mostly_downloads(&self, phase: &PhaseView) -> bool {
         let downloads = self.copies.iter().map(|op| phase.trace.ops.get(*op)).filter(|op| op.kind == OpKind::Download);
         2 * downloads.map(|op| op.span.len()).sum::<Duration>() > self.moved.time
@@ -97,7 +112,8 @@ impl Evidence for PageableCopy {
         let lags = Edit::Lags(LagCut::Excess, self.copies.clone());
         let unwaited = Edit::Calls(CallCut::WAITS, returning);
         let unstaged = Edit::Calls(CallCut::CAP_AT_LAUNCH_COST, awaited);
-        Some(Fix::new([Edit::Work(work), lags, unwaited, unstaged]).with_direct_saving(faster_by))
+        let freed = Edit::Limit(self.held_up_gaps(phase));
+        Some(Fix::new([Edit::Work(work), lags, unwaited, unstaged, freed]).with_direct_saving(faster_by))
     }
 
     fn confidence(&self, _: &PhaseView) -> Confidence {

@@ -43,6 +43,11 @@ impl Evidence for SlowStretch {
         if phase.share(elsewhere.max(phase.worked())) > MAX_OTHER_SHARE {
             return None;
         }
+        // The line that first uses the GPU has the framework open its libraries, which is ordinary start-up.
+        let first_call = phase.graph.span(*phase.graph.host.by_start.first()?).start;
+        if trace.platform.may_be_python() && phase.extent().contains(first_call) {
+            return None;
+        }
         let longest = phase.spans().max_by_key(|span| span.len())?;
         let order = &phase.graph.host.ops_by_start;
         let last_op = order[..order.partition_point(|op| trace.ops.span[*op].start < longest.start)].last();

@@ -31,7 +31,8 @@ impl Report {
     pub fn new(inputs: &Inputs, conclusion: Conclusion, measures: Measures, invocation: Invocation) -> Result<Self> {
         let run = inputs.run;
         let Run { trace, tables, .. } = run;
-        let plan = plan::steps(run.extent, &conclusion.findings, &measures.phases);
+        let phases = run.steady().map(|steady| phases::list(&steady, &measures.phases)).unwrap_or_default();
+        let plan = plan::steps(run.extent, &conclusion.findings, &measures.phases, &phases);
         let finding = |worded: WordedFinding| finding(worded, &measures.phases);
         let (gpu_findings, findings): (Vec<_>, Vec<_>) =
             conclusion.findings.into_iter().map(finding).partition(|finding| finding.gpu_work.is_some());
@@ -46,7 +47,7 @@ impl Report {
             summary: conclusion.summary,
             totals: totals(run),
             run: extent(inputs),
-            phases: run.steady().map(|steady| phases::list(&steady, &measures.phases)).unwrap_or_default(),
+            phases,
             plan,
             lead: conclusion.lead.filter(|lead| *lead < findings.len()),
             gpu_lead: conclusion.lead.and_then(|lead| lead.checked_sub(findings.len())),

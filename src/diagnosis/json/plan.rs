@@ -1,15 +1,18 @@
 //! The plan in `report.json`: the fixes in the order in which to make them.
 
-use super::phases::index_of;
+use super::phases::{PhaseJson, index_of};
 use super::worth::between;
-use crate::base::words::time_s;
+use crate::base::words::{self, time_s};
 use crate::base::{Duration, Span, ratio};
-use crate::causes::Code;
+use crate::causes::{Code, FixCost, capital};
 use crate::diagnosis::worded::WordedFinding;
 use crate::locate::NamedPhase;
 use crate::locate::place::Place;
 use crate::plan::Step;
 use serde::{Deserialize, Serialize};
+
+/// A fix's cost is given if it may reach this share of the saving. A guess.
+const NOTABLE_COST: f64 = 0.02;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct StepJson {
@@ -73,7 +76,7 @@ impl StepJson {
 }
 
 /// `run` is the whole run, which has no length for an input with no clock.
-pub fn steps(run: Span, findings: &[WordedFinding], named: &[NamedPhase]) -> Vec<StepJson> {
+pub fn steps(run: Span, findings: &[WordedFinding], named: &[NamedPhase], phases: &[PhaseJson]) -> Vec<StepJson> {
     let mut planned: Vec<(usize, &Step)> =
         findings.iter().enumerate().filter_map(|(at, finding)| Some((at, finding.step.as_ref()?))).collect();
     planned.sort_by_key(|(_, step)| step.number);
@@ -96,10 +99,11 @@ pub fn steps(run: Span, findings: &[WordedFinding], named: &[NamedPhase]) -> Vec
             let saving_s = saving?.scaled(ratio(time, step.recorded)).seconds();
             Some(PhaseSavingJson { phase: index_of(named, phase)?, saving_s })
         };
+        let looping = finding.phases.first().and_then(|phase| phases.get(index_of(named, *phase)?)?.iterations);
         steps.push(StepJson {
             code: finding.code,
             finding: at,
-            action: finding.code.to_string(),
+            action: finding.action.clone(),
             advice: finding.advice.clone(),
             places: finding.places.clone(),
             saving_s: saving.map(Duration::seconds),
@@ -109,8 +113,31 @@ pub fn steps(run: Span, findings: &[WordedFinding], named: &[NamedPhase]) -> Vec
             after_low_s: spread.map(|[best, ..]| best.seconds()),
             after_high_s: spread.map(|[.., worst]| worst.seconds()),
             phases: step.by_phase.iter().filter_map(in_phase).collect(),
-            cost: None,
+            cost: finding.cost.zip(saving).and_then(|(cost, saving)| cost_of(cost, saving, looping)),
         });
     }
     steps
+}
+
+/// `saving` is what the fix adds to this run, whose loop has `iterations` iterations. `None` for a cost that hardly
+/// takes anything off the saving.
+fn cost_of(cost: FixCost, saving: Duration, iterations: Option<usize>) -> Option<CostJson> {
+    let [low, high] = [cost.low, cost.high].map(|cost| ratio(cost, saving));
+    if high < NOTABLE_COST {
+        return None;
+    }
+    let [from_low, from_high] = [low, high].map(|share| (share * iterations.unwrap_or(1) as f64).ceil() as usize);
+    let from = if from_low == from_high {
+        words::number(from_high)
+    } else {
+        format!("{} to {}", words::number(from_low), words::number(from_high))
+    };
+    let pays = match iterations {
+        Some(count) => format!("so the fix pays from {from} iterations; this run has {}", words::number(count)),
+        None if high > 1.0 => format!("so the fix pays only where this work is done {from} times"),
+        None => "which comes off the saving".to_owned(),
+    };
+    let [low_s, high_s] = [cost.low, cost.high].map(Duration::seconds);
+    let text = format!("{} adds {} to each run, {pays}.", capital(cost.what), between(low_s, high_s));
+    Some(CostJson { low_s, high_s, pays_from_iterations: iterations.map(|_| from_high), text })
 }

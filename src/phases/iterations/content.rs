@@ -8,7 +8,7 @@ use crate::catalog::CallKind;
 use crate::trace::{Name, ThreadId, Trace};
 
 /// Passes are alike only if they share more than this share of their kernels. A guess.
-const MIN_LIKENESS: f64 = 0.5;
+pub const MIN_LIKENESS: f64 = 0.5;
 /// Another loop has begun when this many passes in a row are alike, and unlike those before. A guess.
 const MIN_STREAK: usize = 8;
 /// A range stands for a part of the program, and not of one pass, if it is this many times as long as a pass. A guess.

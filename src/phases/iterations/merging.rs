@@ -14,7 +14,6 @@ pub fn merge(graph: &DependencyGraph, mut loops: Vec<Loop>) -> Vec<Loop> {
     let has_kernels = graph.trace.ops.kind.iter().any(|kind| kind.computes() || *kind == OpKind::Dla);
     let only_copies = |found: &Loop| has_kernels && found.content.kernels.is_empty();
     loops.sort_by_cached_key(|found| (only_copies(found), -found.iterations.lengths().sum::<Duration>()));
-    if std::env::var("TLD").is_ok() { for l in &loops { eprintln!("loop {:?} n={} {:?} runs {} k={}", l.iterations.list[0].thread, l.iterations.list.len(), l.spans().extent(), l.spans().spans().len(), l.kernels().len()); } }
     // Each merged loop, with the time in which the longest of its members runs.
     let mut merged: Vec<(Loop, SpanSet)> = Vec::new();
     for found in loops {

@@ -27,7 +27,7 @@ use content::Content;
 use ranges::Families;
 
 /// A loop beside another counts from this share of the time from the GPU's first work to its last. A guess.
-const MIN_LOOP_SHARE: f64 = 0.01;
+pub const MIN_LOOP_SHARE: f64 = 0.01;
 /// Fewest iterations that count as a loop when the program marks them itself. A guess.
 const MIN_MARKED: usize = 2;
 /// Fewest repeats that count as a loop when it is inferred from launches or from the choice of an NVTX range. A guess.

@@ -3,12 +3,13 @@
 //! The loop that fills most of a sequence is found first. What interrupts it, precedes it or follows it is then searched
 //! in the same way, as a sequence of its own: evaluation in four epochs is so found as one loop.
 
-use super::content::{Content, sort_passes};
+use super::content::{Content, MIN_LIKENESS, sort_passes};
 use super::landmarks::{Level, side_by_side};
 use super::period::Period;
-use super::tokens::{Token, Word, select, tokens_of};
+use super::tokens::{Token, Vocabulary, Word, select, tokens_of};
 use super::{InnerLoop, Iteration, IterationOrigin, Iterations, Loop, MIN_GUESSED, MIN_LOOP_SHARE};
 use crate::base::{Duration, Instant, Span, SpanSet, median, millis, nanos};
+use crate::catalog::is_training_kernel;
 use crate::phases::searches::{Search, searches};
 use crate::timeline::{DependencyGraph, HostCallId, Timeline};
 use crate::trace::{Name, OpId, OpKind, ThreadId};
@@ -17,10 +18,10 @@ use std::ops::Range;
 
 /// What is left beside a loop is searched again to this depth, which limits the cost.
 const MAX_DEPTH: usize = 6;
-/// Passes that share this much of their kernels with a loop's are irregular passes of that loop. A guess.
-const SAME_KERNELS: f64 = 0.8;
 /// How far the edges of a sampled stretch may be off: a few of the usual sampling periods.
 const SAMPLING_BLUR: Duration = millis(15);
+/// Copies are no part of a first pass if a pause of this many typical passes follows them. A guess.
+const LOADING_PAUSE_IN_PASSES: i64 = 5;
 /// Where no one loop fills a sequence, repeats count as a loop from this many on. Fewer may be chance. A guess.
 const MIN_AMONG_OTHERS: usize = 5;
 
@@ -100,6 +101,8 @@ struct Candidate {
     launched: SpanSet,
     /// A typical pass has a sync, a transfer, a graph or an optimizer's step.
     has_an_end: bool,
+    /// A typical pass has a backward pass or an optimizer's step.
+    trains: bool,
 }
 
 impl Finder<'_> {
@@ -132,7 +135,7 @@ impl Finder<'_> {
 
     /// Whether repeats beside another loop are a loop of the program's, and not a framework's layers or trials.
     fn is_a_loop(&self, candidate: &Candidate) -> bool {
-        let Candidate { found, launched, has_an_end } = candidate;
+        let Candidate { found, launched, has_an_end, .. } = candidate;
         let is_framework = self.graph.trace.platform.may_be_python();
         let are_trials = 2 * launched.shared_with(self.timed) > launched.total();
         found.iterations.lengths().sum::<Duration>() >= self.min_time
@@ -141,15 +144,20 @@ impl Finder<'_> {
             && !(are_trials && (is_framework || launched.spans().len() > 1))
     }
 
-    /// Whether `other` is no part of the passes of `period`.
+    /// Whether `other` is no part of the passes of `period`. Evaluation has many of training's kernels, but so has a
+    /// pass with a chore of the passes without.
     fn stands_apart(&self, other: &Candidate, tokens: &[Token], period: &Period) -> bool {
-        let trace = self.graph.trace;
-        let own = Content::of(trace, self.thread, &tokens[period.typical_pass()]);
+        let pass = &tokens[period.typical_pass()];
+        let own = Vocabulary::of(pass);
         let kernels = &other.found.content.kernels;
         let is_rare = 2 * other.launched.spans().len() <= period.count();
-        is_rare
-            && kernels.likeness(&own.kernels) < SAME_KERNELS
-            && (other.has_an_end || !kernels.lies_mostly_in(&own.kernels))
+        let differs = kernels.likeness(&own) <= MIN_LIKENESS || other.trains != self.trains(pass);
+        is_rare && differs && (other.has_an_end || !kernels.lies_mostly_in(&own))
+    }
+
+    fn trains(&self, pass: &[Token]) -> bool {
+        let trace = self.graph.trace;
+        pass.iter().any(|token| matches!(token.word, Word::Launch(_, name) if is_training_kernel(trace.recorded(name))))
     }
 
     fn by_content(&self, tokens: &[Token], period: &Period) -> Vec<Candidate> {
@@ -178,7 +186,7 @@ impl Finder<'_> {
         let mut next_token = None;
         for pass in passes {
             let goes_on = next_token.replace(pass.end) == Some(pass.start) && !tokens[pass.start].follows_a_break;
-            let pass = &tokens[pass];
+            let pass = if goes_on { &tokens[pass] } else { without_loading(&tokens[pass], typical) };
             let free = list.last().map_or(Instant::MIN, |last| last.span.end);
             let start = if goes_on { free } else { pass[0].span.start.max(free) };
             let end = pass.iter().map(|token| token.span.end).fold(start, Instant::max);
@@ -196,6 +204,7 @@ impl Finder<'_> {
         Candidate {
             found: Loop { iterations, content: Content::of(trace, self.thread, typical), inner: Vec::new() },
             launched: launched.into_iter().collect(),
+            trains: self.trains(typical),
             has_an_end: typical.iter().any(|token| ends_a_pass(token.word)),
         }
     }
@@ -215,6 +224,14 @@ impl Finder<'_> {
         let longest = pass.filter_map(|token| token.op).max_by_key(|op| ops.span[*op].len())?;
         Some(InnerLoop { count: places.len(), kernel: ops.name[longest], spans })
     }
+}
+
+/// A loop's first pass, less any copies at its start that came long before the rest, as a model's weights do.
+fn without_loading<'t>(pass: &'t [Token], typical: &[Token]) -> &'t [Token] {
+    let longest_pause = LOADING_PAUSE_IN_PASSES * (typical[typical.len() - 1].span.end - typical[0].span.start);
+    let copies = pass.windows(2).take_while(|pair| !pair[0].word.computes());
+    let pauses = copies.enumerate().filter(|(_, pair)| pair[1].span.start - pair[0].span.end > longest_pause);
+    &pass[pauses.last().map_or(0, |(at, _)| at + 1)..]
 }
 
 /// The longest part of a pass from which no tokens were left out.

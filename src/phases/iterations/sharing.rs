@@ -28,7 +28,9 @@ pub fn each_once(graph: &DependencyGraph, mut list: Vec<Iteration>) -> Vec<Itera
         extents.entry(thread).and_modify(|extent| *extent = extent.hull(span)).or_insert(span);
     }
     let runs_beside = |thread| extents[&thread].touches(extents[&busiest]);
-    let is_a_stage = |thread| keeps_pace(thread) && runs_beside(thread) && graph.launches(leader) && does_other_work(host.leader(thread));
+    let is_a_stage = |thread| {
+        keeps_pace(thread) && runs_beside(thread) && graph.launches(leader) && does_other_work(host.leader(thread))
+    };
     threads.retain(|thread| *thread == busiest || !graph.is_one_job() && !is_a_stage(*thread));
     list.retain(|iteration| iteration.thread.is_none_or(|thread| threads.contains(&thread)));
     list

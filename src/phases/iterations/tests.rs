@@ -1,6 +1,6 @@
-use super::{IterationOrigin, Iterations};
+use super::{IterationOrigin, Iterations, find_loops};
 use crate::base::{median, nanos};
-use crate::timeline::DependencyGraph;
+use crate::timeline::Timeline;
 use crate::timeline::built::{BEFORE_CALL, LAG, LAUNCH, MS, Run, SYNC, trace_of};
 use crate::trace::{Aliases, Trace};
 
@@ -8,8 +8,14 @@ fn request(run: &mut Run) -> &mut Run {
     run.launch(20, "conv", 2 * MS).launch(20, "relu", MS).sync(20)
 }
 
+fn only_loop(trace: &Trace) -> Iterations {
+    let mut loops = find_loops(&Timeline::new(trace));
+    assert_eq!(loops.len(), 1);
+    loops.remove(0).iterations
+}
+
 fn found(trace: &Trace) -> (IterationOrigin, usize) {
-    let iterations = Iterations::find(&DependencyGraph::new(trace)).unwrap();
+    let iterations = only_loop(trace);
     (iterations.origin, iterations.list.len())
 }
 
@@ -17,7 +23,7 @@ fn found(trace: &Trace) -> (IterationOrigin, usize) {
 fn a_repeating_sequence_gives_its_count_and_period() {
     let trace = trace_of(|run| run.launch(21, "set up", 5 * MS).repeat(30, request));
     assert_eq!(found(&trace), (IterationOrigin::Sequence, 30));
-    let period = median(Iterations::find(&DependencyGraph::new(&trace)).unwrap().lengths());
+    let period = median(only_loop(&trace).lengths());
     assert_eq!(period, nanos(2 * BEFORE_CALL + LAUNCH + 2 * LAG + 3 * MS + SYNC));
 }
 
@@ -78,5 +84,5 @@ fn work_that_never_repeats_has_none() {
     for kernel in 0..30 {
         run.launch(20, &format!("k{kernel}"), MS);
     }
-    assert!(Iterations::find(&DependencyGraph::new(&run.trace())).is_none());
+    assert!(find_loops(&Timeline::new(&run.trace())).is_empty());
 }

@@ -48,6 +48,13 @@ fn random_program(run: &mut Run, seed: u64) -> &mut Run {
     })
 }
 
+impl Timeline<'_> {
+    /// When the last operation would end with these fixes.
+    fn end_with(&self, fixes: &[&Fix]) -> Result<Instant, Stuck> {
+        Ok(self.work_with(fixes, &[])?[0].unwrap().end)
+    }
+}
+
 #[test]
 fn an_empty_fix_gives_back_the_recording() {
     for seed in 0..40 {
