@@ -10,8 +10,8 @@ use std::collections::BTreeSet;
 const SHORTEST_TYPING: Duration = millis(300);
 /// The GPU works for less than this share of a wait for a person. A guess.
 const MAX_LOAD_WHILE_TYPING: f64 = 0.01;
-/// A source sets a loop's pace only if the loop waits in this share of its iterations. A DataLoader with 16 workers that
-/// is too slow makes it wait in one of 16.
+/// A source sets a loop's pace only if the loop waits in this share of its iterations or, with none, of its
+/// time. A DataLoader with 16 workers that is too slow makes it wait in one iteration of 16.
 const MIN_PACED_SHARE: f64 = 0.05;
 
 /// When the program's main thread waited long for a line of input, with the GPU idle.
@@ -33,7 +33,9 @@ pub fn unpaced_waits(timeline: &Timeline, tree: &PhaseTree) -> Vec<HostCallId> {
         let openings: Vec<_> = phase.spans().map(|span| span.start).collect();
         let own = || waits.iter().filter(|(_, wait)| phase.contains(wait.middle()));
         let Some(iterations) = phase.iterations else {
-            paced.extend(own().map(|(call, _)| *call));
+            if phase.share(own().map(|(_, wait)| wait.len()).sum()) >= MIN_PACED_SHARE {
+                paced.extend(own().map(|(call, _)| *call));
+            }
             continue;
         };
         let waiting: BTreeSet<usize> = own().map(|(_, wait)| iterations.number_at(wait.end)).collect();

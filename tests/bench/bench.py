@@ -80,6 +80,21 @@ def trace(repeats: int, shape: str = "", fixture: str = THREADS) -> Path:
     return path
 
 
+def phased(phases: int, repeats: int) -> Path:
+    """The training loop, with other kernels in each of `phases` equal parts of the run."""
+    path, partial = FOLDER / f"phases{phases}_{repeats}.sqlite", FOLDER / "partial_phases"
+    if not path.exists():
+        shutil.copyfile(trace(repeats, fixture=TRAINING), partial)
+        with closing(sqlite3.connect(partial, isolation_level=None)) as db:
+            first, last = db.execute(f"SELECT min(start), max(start) + 1 FROM {KERNELS}").fetchone()
+            db.executescript(f"""PRAGMA journal_mode = OFF;
+                UPDATE {KERNELS} SET demangledName = demangledName + 1000000 * ((start - {first}) * {phases} / {last - first});
+                INSERT INTO StringIds SELECT DISTINCT demangledName, 'part' || (demangledName / 1000000) || '_' || value
+                FROM {KERNELS} JOIN StringIds ON id = demangledName % 1000000 WHERE demangledName > 1000000;""")
+        partial.rename(path)
+    return path
+
+
 def job(ranks: int) -> Path:
     """A folder with one file for each rank of a recorded job of two: its late rank once, and the other for the rest.
 
@@ -176,6 +191,12 @@ def main() -> None:
         (small, _), (large, peak) = analyze(trace(9, shape)), analyze(trace(90, shape))
         size = trace(90, shape).stat().st_size / 1e6
         print(f"| {shape} | {small:.2f} s | {large:.2f} s | {large / small:.1f} | {size:.0f} MB | {peak:.0f} MB |", flush=True)
+    print("\n| Phases | Events | `analyze` | Against a tenth of the phases | Against the bare pass |\n" + "|--:" * 5 + "|")
+    for count in (10, 100):
+        path = phased(count, 5 * count)
+        (small, _), (large, _) = analyze(phased(count // 10, count // 2)), analyze(path)
+        bare = min(bare_pass(path) for _ in range(3))
+        print(f"| {count} | {events(path):,} | {large:.2f} s | {large / small:.1f} | {large / bare:.1f} |", flush=True)
     print("\n| Ranks | `analyze` | Against a tenth of the ranks | Peak memory | Headline |\n" + "|--:" * 4 + "|---|")
     for ranks in (51, 512):
         (small, _), (large, peak) = analyze(job(round(ranks / 10))), analyze(job(ranks))
