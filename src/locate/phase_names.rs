@@ -19,8 +19,8 @@ const HOLDS_SHARE: f64 = 0.85;
 const FILLED_SHARE: f64 = 0.7;
 /// A loop trains if it has a kernel of the backward pass or an optimizer in one of this many iterations. A guess.
 const MAX_STEPS_PER_UPDATE: usize = 16;
-/// A loop evaluates the model that another trains if the two spend this share of their GPU time alike. A guess.
-const MIN_SHARED_WORK: f64 = 0.15;
+/// A loop evaluates the model that another trains if this share of its GPU time is in that one's kernels. A guess.
+const MIN_SHARED_WORK: f64 = 0.3;
 /// A phase is located on at most this many of its threads, to limit the cost.
 const MAX_THREADS: usize = 4;
 /// A phase lists at most this many places.
@@ -172,11 +172,17 @@ fn loop_label(phase: &PhaseView, function: Option<String>) -> String {
     }
     let kernels = kernel_times(phase);
     let mut loops = phase.tree.listed(phase.timeline).filter(|other| other.purpose() == Purpose::Loop);
-    if loops.any(|other| trains(&other) && kernel_times(&other).likeness(&kernels) > MIN_SHARED_WORK) {
+    if loops.any(|other| trains(&other) && shares_its_kernels(&kernels, &kernel_times(&other))) {
         return "evaluation".to_owned();
     }
     let by_kernel = || kernels.ranked().first().map(|(kernel, _)| format!("loop of {}", short(trace, *kernel)));
     function.or_else(by_kernel).unwrap_or("the loop".to_owned())
+}
+
+/// Whether much of the time in `kernels` is in kernels that `others` has too.
+fn shares_its_kernels(kernels: &Tally<Name>, others: &Tally<Name>) -> bool {
+    let shared = kernels.iter().filter(|(name, _)| others.get(*name).count > 0).map(|(_, sum)| sum.time);
+    ratio(shared.sum(), kernels.total().time) > MIN_SHARED_WORK
 }
 
 fn trains(phase: &PhaseView) -> bool {

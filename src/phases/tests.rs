@@ -26,7 +26,7 @@ fn a_slow_call_before_the_first_kernel_is_start_up() {
         assert_eq!(phase.extent().start.since_zero(), first_launch);
         assert_eq!((phase.calls().count(), phase.ops().count()), (100, 50));
         let set_up = phase.tree.listed(phase.timeline).filter(|phase| phase.kind() == PhaseKind::SetUp);
-        assert_eq!(set_up.map(|phase| phase.time()).sum::<Duration>(), secs(2) + nanos(BEFORE_CALL));
+        assert_eq!(set_up.map(|phase| phase.time()).sum::<Duration>(), phase.extent().start - phase.tree.extent.start);
     });
 }
 
@@ -55,7 +55,7 @@ fn a_check_of_the_results_after_the_loop_is_left_out_and_a_late_stall_is_not() {
     let overrun = |last_kernel: &str| {
         let mut built = Run::new();
         let loop_end = Instant::from_nanos(serve(&mut built, 100).end());
-        built.compute(1000 * MS).launch(20, last_kernel, MS);
+        built.compute(1000 * MS).launch(20, last_kernel, MS).sync(20);
         with_loop(&built.trace(), |phase| phase.extent().end - loop_end)
     };
     assert_eq!(overrun("compare"), millis(0));

@@ -142,15 +142,18 @@ fn without_profiler(finding: &Finding, before: &Progress, recorded: Duration) ->
 fn start_up_step(run: &Run, finding: &Finding, is_lead: bool) -> Option<Step> {
     let cost = finding.price.known()?;
     let avoidable = finding.fix()?.avoidable.unwrap_or_default().min(cost);
+    let compiling = run.steady().map(|steady| steady.tree.start_up.compiling.total()).unwrap_or_default();
     let is_ordinary = finding.code.has(CauseFlags::ORDINARY);
     let is_long = |time: Duration| ratio(time, run.extent.len()) >= WORTH_FIXING;
     let saving = if finding.code.has(CauseFlags::GENERAL) {
         Bounds { low: Duration::ZERO, likely: cost / 2, high: Some(cost) }
-    } else if is_ordinary && avoidable > ORDINARY_START_UP && is_long(avoidable) {
+    } else if is_ordinary && avoidable > ORDINARY_START_UP && is_long(avoidable) && 2 * compiling > avoidable {
         let low = avoidable.scaled(LEAST_CACHED);
         Bounds { low, likely: (low + avoidable) / 2, high: Some(avoidable) }
     } else if !is_ordinary && is_long(cost) || is_lead {
         Bounds::exactly(cost)
+    } else if avoidable > ORDINARY_START_UP && is_long(avoidable) {
+        Bounds::exactly(avoidable)
     } else {
         return None;
     };

@@ -53,8 +53,7 @@ fn two_causes_are_ranked_and_priced_together() {
     let run = serve(|run, _| run.compute(6 * MS).call("cudaFree", 2 * MS).call("cudaMalloc", MS));
     let report = desk.analyze(&[run.nsys(&desk, "run")]);
     assert_eq!(codes(&report), ["host-bound", "allocation-churn"]);
-    assert_near(&report["all_fixes"]["steady_s"], healthy().end_s(), 0.05);
-    assert_says(&report["summary"], &["Savings do not add"]);
+    assert_near(&entry(&report["plan"], "code", "allocation-churn")["after_s"], healthy().end_s(), 0.05);
 }
 
 fn slow_start(overhead_kind: i64, overhead: i64) -> Run {

@@ -116,7 +116,7 @@ fn a_kernel_that_outlasts_later_ones_is_cut() {
     {
         let report = desk.analyze(&[input]);
         assert_near(&report["totals"]["busy_s"], number(&expected["totals"]["busy_s"]), 0.001);
-        assert_near(&report["run"]["length_s"], number(&expected["run"]["length_s"]), 0.001);
+        assert_near(&report["run"]["steady_s"], number(&expected["run"]["steady_s"]), 0.001);
         assert_says(&report["notes"][0], &["1 GPU operation", "impossible"]);
     }
 }

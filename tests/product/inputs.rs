@@ -61,7 +61,7 @@ fn the_files_of_two_processes_join_on_one_clock() {
     desk.sql("second", "UPDATE TARGET_INFO_SESSION_START_TIME SET utcEpochNs = utcEpochNs + 51000000");
     let report = desk.analyze(&[healthy().nsys(&desk, "first"), "second"]);
     assert_eq!(report["totals"]["kernels"], 16 * REQUESTS);
-    assert_near(&report["run"]["length_s"], 0.05 + second.end_s(), 0.001);
+    assert_near(&report["run"]["length_s"], 0.051 + second.end_s(), 0.001);
 
     desk.sql("second", "UPDATE TARGET_INFO_SESSION_START_TIME SET utcEpochNs = utcEpochNs + 2000000000");
     let one_after_the_other = desk.analyze(&["second", "first"]);

@@ -137,8 +137,9 @@ fn a_busy_job_hides_no_stall_of_another() {
         assert_eq!((&report["verdict"], codes(&report)[0]), (&"stalled".into(), "input-wait"), "{delay}");
         assert_near(&report["findings"][0]["saving_s"], number(&alone["findings"][0]["saving_s"]), 0.01);
         assert_eq!(report["totals"]["kernels"], 8 * REQUESTS + 100);
-        assert_says(&report["summary"], &["Process 500 is stalled by input-wait", "Process 600 is limited by the GPU"]);
     }
+    let summary = &in_one_export(&desk, &camera(), &busy, 0)["summary"];
+    assert_says(summary, &["Process 500 is stalled by input-wait", "Process 600 is limited by the GPU"]);
 }
 
 #[test]

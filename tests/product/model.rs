@@ -144,7 +144,7 @@ fn an_upload_of_the_weights_is_no_first_use() {
     let mut run = serve(|run, request| if request == 0 { run.upload(20, 700_000_000, 1500 * MS, true) } else { run });
     // A pageable upload returns once its last part is staged, just before it ends.
     run.calls[0].end -= 100 * US;
-    assert_eq!(codes(&desk.analyze(&[run.nsys(&desk, "run")])), [""; 0]);
+    assert_eq!(codes(&desk.analyze(&[run.nsys(&desk, "run")])), ["pageable-copy"]);
 }
 
 #[test]

@@ -6,6 +6,13 @@ use serde_json::Value;
 
 const OPTIMIZER: &str = "multi_tensor_apply_kernel<Adam>";
 
+/// A run whose kernels fill the GPU.
+pub fn with_full_grids() -> Run {
+    let mut run = Run::new();
+    run.grid = (10_000, 256);
+    run
+}
+
 fn forward(run: &mut Run) -> &mut Run {
     ["conv", "norm", "relu", "pool"]
         .iter()
@@ -23,13 +30,13 @@ pub fn evaluation_step(run: &mut Run, host_code: i64) -> &mut Run {
 
 /// 200 full steps, and then 80 batches that each follow `host_code`.
 pub fn starved_at_the_end(host_code: i64) -> Run {
-    let mut run = Run::new();
+    let mut run = with_full_grids();
     run.repeat(200, training_step).repeat(80, |run| evaluation_step(run, host_code));
     run
 }
 
 fn epochs() -> Run {
-    let mut run = Run::new();
+    let mut run = with_full_grids();
     run.repeat(4, |run| run.repeat(50, training_step).repeat(10, |run| evaluation_step(run, 8 * MS)));
     run
 }
@@ -74,7 +81,7 @@ fn evaluation_in_four_epochs_is_one_phase_of_four_spans() {
     assert_eq!(loops(&report), [("training", 200), ("evaluation", 40)]);
     let evaluation = entry(&report["phases"], "label", "evaluation");
     assert_eq!(evaluation["span_count"], 4);
-    let mut one = Run::new();
+    let mut one = with_full_grids();
     let start = one.now();
     assert_near(&evaluation["time_s"], 40.0 * (evaluation_step(&mut one, 8 * MS).now() - start) as f64 / 1e9, 0.02);
 }
@@ -82,13 +89,13 @@ fn evaluation_in_four_epochs_is_one_phase_of_four_spans() {
 #[test]
 fn ranges_name_the_loops_and_an_epochs_range_is_no_iteration() {
     let desk = Desk::new();
-    let mut by_step = Run::new();
+    let mut by_step = with_full_grids();
     by_step.repeat(3, |run| {
         run.repeat(40, |run| run.range("fit", training_step));
         run.repeat(12, |run| run.range("validate", |run| evaluation_step(run, MS)))
     });
     assert_eq!(loops(&desk.analyze(&[by_step.nsys(&desk, "steps.sqlite")])), [("fit", 120), ("validate", 36)]);
-    let mut by_epoch = Run::new();
+    let mut by_epoch = with_full_grids();
     by_epoch.repeat(3, |run| {
         run.range("fit", |run| run.repeat(40, |run| training_step(run.launch(20, "sgemm_128x64_nn", 10 * US))));
         run.range("validate", |run| run.repeat(12, |run| evaluation_step(run, MS)))
@@ -115,7 +122,7 @@ fn a_programs_own_timestamps_have_phases_too() {
 #[test]
 fn very_many_loops_are_all_examined_and_the_short_ones_listed_as_one() {
     let program = |host_code: i64| {
-        let mut run = Run::new();
+        let mut run = with_full_grids();
         for number in 0..30 {
             run.repeat(20, |run| run.compute(host_code).launch(20, &format!("stage{number}"), MS).sync(20));
         }
@@ -131,7 +138,7 @@ fn very_many_loops_are_all_examined_and_the_short_ones_listed_as_one() {
 
 #[test]
 fn a_pause_for_typing_is_no_fault() {
-    let mut run = Run::new();
+    let mut run = with_full_grids();
     run.repeat(3, |run| {
         let typed = run.now() + 1000 * MS;
         run.wait("read", typed).repeat(40, |run| run.launch(20, "attention", 4 * MS).launch(20, "sample", MS).sync(20))
@@ -145,7 +152,7 @@ fn a_pause_for_typing_is_no_fault() {
 #[test]
 fn range_takes_a_phases_or_a_ranges_name() {
     let desk = Desk::new();
-    let mut run = Run::new();
+    let mut run = with_full_grids();
     run.range("first half", |run| run.repeat(100, training_step)).repeat(80, |run| evaluation_step(run, 25 * MS));
     let input = run.nsys(&desk, "run.sqlite");
     assert_eq!(desk.analyze(&[input, "--range", "First half"])["verdict"], "gpu-bound");

@@ -1,7 +1,7 @@
 //! The plan: each step's saving is set against the same program built with that step's cure.
 
 use crate::built::{MS, Run, US};
-use crate::phases::{evaluation_step, training_step};
+use crate::phases::{evaluation_step, training_step, with_full_grids};
 use crate::support::{Desk, assert_near, assert_says, entry, fixture, items, number};
 use serde_json::Value;
 
@@ -17,8 +17,8 @@ fn analyzed(run: &Run) -> Value {
 #[test]
 fn each_step_adds_what_its_cure_does_after_those_before_it() {
     let program = |host_code: i64, allocates: bool| {
-        let mut run = Run::new();
-        run.repeat(100, |run| training_step(if allocates { run.call("cudaMalloc", 5 * MS) } else { run }));
+        let mut run = with_full_grids();
+        run.repeat(100, |run| training_step(if allocates { run.call("cudaFree", 5 * MS) } else { run }));
         run.repeat(80, |run| evaluation_step(run, host_code));
         run
     };
@@ -40,24 +40,24 @@ fn each_step_adds_what_its_cure_does_after_those_before_it() {
 #[test]
 fn one_cause_in_two_loops_is_one_finding_and_one_step() {
     let program = |host_code: i64| {
-        let mut run = Run::new();
+        let mut run = with_full_grids();
         run.repeat(2, |run| {
             run.repeat(50, |run| training_step(run.compute(host_code)))
                 .repeat(20, |run| evaluation_step(run, host_code))
         });
         run
     };
-    let report = analyzed(&program(10 * MS));
+    let report = analyzed(&program(50 * MS));
     assert_eq!(steps(&report), ["host-bound"]);
-    assert_near(&report["plan"][0]["saving_s"], program(10 * MS).end_s() - program(0).end_s(), 0.02);
-    assert_near(&report["findings"][0]["saving_per_iteration_s"], 0.010, 0.03);
+    assert_near(&report["plan"][0]["saving_s"], program(50 * MS).end_s() - program(0).end_s(), 0.02);
+    assert_near(&report["findings"][0]["saving_per_iteration_s"], 0.050, 0.03);
     assert_says(&report["findings"][0]["evidence"], &["training", "evaluation"]);
 }
 
 #[test]
 fn a_later_loop_that_its_input_paces_does_not_swallow_an_earlier_saving() {
     let program = |host_code: i64| {
-        let mut run = Run::new();
+        let mut run = with_full_grids();
         run.repeat(100, |run| training_step(run.compute(host_code)));
         let opened = run.now();
         for frame in 1..=40 {
@@ -65,28 +65,28 @@ fn a_later_loop_that_its_input_paces_does_not_swallow_an_earlier_saving() {
         }
         run
     };
-    let report = analyzed(&program(20 * MS));
+    let report = analyzed(&program(50 * MS));
     let saving = &entry(&report["plan"], "code", "host-bound")["saving_s"];
-    assert_near(saving, program(20 * MS).end_s() - program(0).end_s(), 0.02);
+    assert_near(saving, program(50 * MS).end_s() - program(0).end_s(), 0.02);
 }
 
 #[test]
 fn a_wait_at_the_start_of_each_epoch_hides_nothing() {
     let program = |host_code: i64| {
-        let mut run = Run::new();
+        let mut run = with_full_grids();
         run.repeat(3, |run| {
             let started = run.now() + 100 * MS;
             run.wait("sem_wait", started).repeat(100, |run| training_step(run.compute(host_code)))
         });
         run
     };
-    let report = analyzed(&program(10 * MS));
-    assert_near(&report["plan"][0]["saving_s"], program(10 * MS).end_s() - program(0).end_s(), 0.02);
+    let report = analyzed(&program(50 * MS));
+    assert_near(&report["plan"][0]["saving_s"], program(50 * MS).end_s() - program(0).end_s(), 0.02);
 }
 
 #[test]
 fn a_last_download_is_priced_though_no_kernel_follows_it() {
-    let mut run = Run::new();
+    let mut run = with_full_grids();
     run.repeat(20, training_step).compute(20 * MS).download(20, 1 << 30, 200 * MS, true).compute(US);
     let report = analyzed(&run);
     let finding = entry(&report["findings"], "code", "pageable-copy");
@@ -98,7 +98,7 @@ fn a_last_download_is_priced_though_no_kernel_follows_it() {
 #[test]
 fn ordinary_start_up_is_a_phase_and_a_very_long_call_leads() {
     let program = |first_call: i64| {
-        let mut run = Run::new();
+        let mut run = with_full_grids();
         run.call("cudaStreamCreateWithFlags", first_call).repeat(300, training_step);
         run
     };

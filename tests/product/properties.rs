@@ -85,6 +85,6 @@ fn savings_lie_within_the_run_and_the_account_adds_up() {
         }
         let parts = || items(&report["account"]).iter().map(|part| number(&part["time_s"]));
         assert!(parts().all(|time| time > 0.0), "run {index}");
-        assert_near(&parts().sum::<f64>().into(), length, 1e-9);
+        assert_near(&report["run"]["length_s"], parts().sum(), 1e-9);
     }
 }

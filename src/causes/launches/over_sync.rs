@@ -77,6 +77,9 @@ impl Evidence for OverSync {
         let host = &graph.host;
         // A sync has to stay if another thread goes on only because it has returned.
         let removable = phase.calls().filter(|call| only_waits(phase, *call) && !phase.timeline.wakers.contains(call));
+        // What follows a loop, or interrupts it, needs the loop's results.
+        let removable =
+            removable.filter(|call| host.next(*call).is_none_or(|next| phase.contains(host.gap(next).middle())));
         let syncs: Instances = removable.map(|call| Instance::in_call(phase, call, graph.span(call).len())).collect();
         if syncs.list.len() <= SYNCS_OF_ONE_PASS {
             return None;

@@ -2,7 +2,7 @@
 
 use super::ranges::{Families, end_to_end};
 use super::{Iteration, IterationOrigin, Loop, MIN_GUESSED, MIN_LOOP_SHARE, merging, sequence, sharing};
-use crate::base::{Duration, Instant, Span, SpanSet, median};
+use crate::base::{Duration, Span, SpanSet, median};
 use crate::catalog::{Family, KernelClass, is_optimizer_step};
 use crate::timeline::{DependencyGraph, Timeline};
 use crate::trace::{Name, Range};
@@ -36,12 +36,13 @@ pub fn loops(timeline: &Timeline, families: &Families) -> Option<Vec<Loop>> {
         return None;
     }
     let count = first.list.len();
-    let mut free = pauses(&first.list);
+    let run = trace.extent()?;
+    let mut free = pauses(&first.list, run);
     let mut marked = vec![first];
     while marked.len() < MAX_MARKED_LOOPS
         && let Some(next) = next_marked(graph, families, &free, &marked[0])
     {
-        let pauses = pauses(&next.list);
+        let pauses = pauses(&next.list, run);
         free = free.spans().iter().flat_map(|span| pauses.parts_of(*span)).collect();
         marked.push(next);
     }
@@ -72,11 +73,11 @@ impl Marked {
     }
 }
 
-/// The time before, after and between some instances, where it is long enough to hold another loop.
-fn pauses(list: &[Iteration]) -> SpanSet {
+/// The time of `run` before, after and between some instances, where it is long enough to hold another loop.
+fn pauses(list: &[Iteration], run: Span) -> SpanSet {
     let usual = median(list.iter().map(|instance| instance.span.len()));
     let covered: SpanSet = list.iter().map(|instance| instance.span).collect();
-    let holes = || covered.holes(Span::new(Instant::MIN, Instant::MAX));
+    let holes = || covered.holes(run);
     let usual_hole = if covered.spans().len() > MIN_GUESSED { median(holes().map(Span::len)) } else { Duration::ZERO };
     holes().filter(|hole| hole.len() > usual.max(2 * usual_hole)).collect()
 }

@@ -27,7 +27,7 @@ const MIN_AMONG_OTHERS: usize = 5;
 
 /// The loops among all the launches, each of one thread.
 pub fn loops(timeline: &Timeline) -> Vec<Loop> {
-    let always = SpanSet::from_iter([Span::new(Instant::MIN, Instant::MAX)]);
+    let always = SpanSet::from_iter(timeline.trace.extent().map(|run| run.widened(nanos(1))));
     find(timeline, &always, |finder, tokens| finder.candidates(tokens, 0))
 }
 
