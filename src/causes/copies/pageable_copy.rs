@@ -1,7 +1,7 @@
 //! Copies go through pageable memory.
 
 use crate::base::{CountAndTime, Duration, SpanSet, ratio, words};
-use crate::catalog::{CallKind, Software};
+use crate::catalog::{CallKind, Software, WaitKind};
 use crate::causes::{
     Cause, CauseFlags, Confidence, Detector, Evidence, FixCost, Hint, Instance, Instances, ManualPage, Mark, Rates,
     Tip, When, Wording, capital, caveat, in_phase, is_download, is_pageable, is_staged, is_worth_a_replay,
@@ -10,7 +10,7 @@ use crate::causes::{
 use crate::inputs::Summary;
 use crate::locate::Blame;
 use crate::phases::{PhaseKind, PhaseView};
-use crate::timeline::{BlockedWait, CallCut, Delay, Edit, Fix, HostGap, LagCut};
+use crate::timeline::{CallCut, Delay, Edit, Fix, HostGap, LagCut};
 use crate::trace::{OpId, OpKind};
 
 pub const CAUSE: Cause = Cause {
@@ -59,15 +59,14 @@ struct PageableCopy {
 }
 
 impl PageableCopy {
-    /// The driver holds a reader-writer lock while it stages a copy, and so holds up other threads in calls that are
+    /// The driver holds a lock while it stages a copy, and so holds up other threads in calls that are
     /// not recorded. Returns the gaps with such a wait, each with its length without it.
     fn held_up_gaps(&self, phase: &PhaseView) -> Vec<(Delay, Duration)> {
         let trace = phase.trace;
         let staging: SpanSet = self.copies.iter().map(|op| trace.ops.span[*op]).collect();
         let without_wait = |gap: &HostGap| {
-            let is_rwlock =
-                |wait: &BlockedWait| wait.os_call.is_some_and(|call| trace.recorded(call).contains("rwlock"));
-            let waited = gap.driver + gap.block.filter(is_rwlock).map_or(Duration::ZERO, |wait| wait.waited);
+            let off_the_cpu = gap.block.filter(|wait| wait.kind == WaitKind::OffCpu).map(|wait| wait.waited);
+            let waited = gap.driver + gap.preempted + off_the_cpu.unwrap_or_default();
             let is_behind_copies = 2 * waited.min(staging.within(gap.span)) > gap.span.len();
             if is_behind_copies { Some((Delay::Gap(gap.call), gap.span.len() - waited)) } else { None }
         };
