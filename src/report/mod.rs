@@ -13,6 +13,7 @@ pub mod picture;
 mod shown;
 mod templates;
 pub mod terminal;
+mod terminal_comparison;
 
 use anyhow::Result;
 

@@ -1,8 +1,7 @@
 //! The diagnosis on a terminal: one screen, wrapped to its width, in colour only where that is wanted.
 
-use crate::base::words::{self, printable};
+use crate::base::words::printable;
 use crate::causes::{Code, Confidence};
-use crate::diagnosis::compare::Comparison;
 use crate::diagnosis::json::{FindingJson, Report};
 use crate::diagnosis::{Note, NoteKind, Verdict};
 use anstyle::{AnsiColor, Style};
@@ -10,14 +9,14 @@ use std::io::IsTerminal;
 use std::os::fd::AsFd;
 
 pub struct Screen {
-    width: usize,
+    pub(super) width: usize,
     height: usize,
     colour: bool,
 }
 
 /// How much a paragraph matters. When the screen is full, the paragraphs of the last variant are left out first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Priority {
+pub(super) enum Priority {
     /// A paragraph that is never left out.
     Essential,
     High,
@@ -44,13 +43,13 @@ const LINES_KEPT_FREE: usize = 2;
 /// The fewest spaces between a title and the price beside it.
 const MIN_GAP: usize = 2;
 
-struct Paragraph {
-    priority: Priority,
-    lines: Vec<String>,
+pub(super) struct Paragraph {
+    pub(super) priority: Priority,
+    pub(super) lines: Vec<String>,
 }
 
 impl Paragraph {
-    fn blank(priority: Priority) -> Self {
+    pub(super) fn blank(priority: Priority) -> Self {
         Self { priority, lines: vec![String::new()] }
     }
 }
@@ -105,13 +104,13 @@ impl Screen {
         self.styled(text, Style::new().bold())
     }
 
-    fn paragraph(&self, priority: Priority, text: &str, indent: &str, style: Style) -> Paragraph {
+    pub(super) fn paragraph(&self, priority: Priority, text: &str, indent: &str, style: Style) -> Paragraph {
         let lines = self.wrap(text, indent, if indent.is_empty() { "" } else { "  " });
         Paragraph { priority, lines: lines.iter().map(|line| self.styled(line, style)).collect() }
     }
 
     /// Leaves out the least important paragraphs until the rest fit above `footer` and the prompt.
-    fn fill(&self, mut paragraphs: Vec<Paragraph>, footer: &str) -> String {
+    pub(super) fn fill(&self, mut paragraphs: Vec<Paragraph>, footer: &str) -> String {
         let footer = self.wrap(footer, "", "");
         let room = self.height.saturating_sub(footer.len() + LINES_KEPT_FREE);
         while paragraphs.iter().map(|paragraph| paragraph.lines.len()).sum::<usize>() > room
@@ -208,23 +207,5 @@ impl Screen {
         };
         let style = if priority == Priority::Aside { Style::new().dimmed() } else { Style::new() };
         self.paragraph(priority, &format!("{label}{}", note.text), "- ", style)
-    }
-
-    pub fn comparison(&self, comparison: &Comparison, footer: &str) -> String {
-        let plain = Style::new();
-        let mut paragraphs = vec![self.paragraph(Priority::Essential, &comparison.headline, "", plain.bold())];
-        for line in &comparison.summary {
-            paragraphs.push(self.paragraph(Priority::High, line, "", plain));
-        }
-        paragraphs.push(Paragraph::blank(Priority::Essential));
-        for part in &comparison.parts {
-            let change = format!("{}{}", if part.change_s > 0.0 { "+" } else { "" }, words::time_s(part.change_s));
-            let lines = self.wrap(&part.what, &format!("{change:>10}  "), &" ".repeat(12));
-            paragraphs.push(Paragraph { priority: Priority::Medium, lines });
-        }
-        for warning in &comparison.warnings {
-            paragraphs.push(self.paragraph(Priority::Essential, &format!("Warning: {warning}"), "- ", plain));
-        }
-        self.fill(paragraphs, footer)
     }
 }
