@@ -37,6 +37,11 @@ pub fn time_s(seconds: f64) -> String {
     format!("{value:.decimals$} {unit}")
 }
 
+/// A change of time in seconds, with its sign.
+pub fn change_s(seconds: f64) -> String {
+    format!("{}{}", if seconds > 0.0 { "+" } else { "" }, time_s(seconds))
+}
+
 /// A share from 0 to 1 as a percentage.
 pub fn percent(share: f64) -> String {
     let decimals = usize::from(share != 0.0 && share.abs() < 0.0095);

@@ -40,6 +40,8 @@ pub struct AnalyzeArgs {
     profiling: Profiling,
     #[command(flatten)]
     reading: Reading,
+    #[arg(skip)]
+    command_hash: Option<String>,
 }
 
 /// One value of `--fail-on`: a cause, or a share of the loop that no stall's saving may exceed.
@@ -86,8 +88,13 @@ pub fn run(args: &AnalyzeArgs) -> Result<Failures> {
 }
 
 /// Diagnoses inputs that another command has just made. Also returns where the reports went.
-pub fn plainly(inputs: Vec<PathBuf>, profiling: Profiling, folder: Option<&Path>) -> Result<(Diagnosis, String)> {
-    analyze(&AnalyzeArgs { inputs, profiling, ..AnalyzeArgs::default() }, folder)
+pub fn plainly(
+    inputs: Vec<PathBuf>,
+    profiling: Profiling,
+    command_hash: Option<String>,
+    folder: Option<&Path>,
+) -> Result<(Diagnosis, String)> {
+    analyze(&AnalyzeArgs { inputs, profiling, command_hash, ..AnalyzeArgs::default() }, folder)
 }
 
 fn analyze(args: &AnalyzeArgs, folder: Option<&Path>) -> Result<(Diagnosis, String)> {
@@ -95,6 +102,7 @@ fn analyze(args: &AnalyzeArgs, folder: Option<&Path>) -> Result<(Diagnosis, Stri
     progress.stage("reading");
     let trace = args.reading.read(&args.inputs, &mut Aliases::default())?;
     let mut invocation = args.reading.invocation(&args.inputs, &trace.names);
+    invocation.command_hash = args.command_hash.clone();
     progress.stage("linking calls and kernels");
     let mut retimed;
     let run = match args.profiling.unprofiled {

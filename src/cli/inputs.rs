@@ -162,7 +162,11 @@ impl Reading {
     }
 
     pub fn invocation(&self, inputs: &[PathBuf], names: &Names) -> Invocation {
-        Invocation { command: self.command("analyze", inputs, names), is_anonymized: self.anonymize }
+        Invocation {
+            command: self.command("analyze", inputs, names),
+            command_hash: None,
+            is_anonymized: self.anonymize,
+        }
     }
 
     /// The command for a report to quote. Inputs keep only their file names, and only plain characters of those.

@@ -7,6 +7,7 @@ mod earlier_recording;
 mod explain;
 mod export;
 mod inputs;
+mod last_recording;
 mod named_part;
 mod output;
 mod progress;

@@ -2,6 +2,7 @@
 
 use super::analyze;
 use super::inputs::Profiling;
+use super::last_recording;
 use super::output::{ensure_folder, tell_error};
 use super::recording_folder::RecordingFolder;
 use crate::record::{
@@ -22,6 +23,7 @@ Examples:
 
 The program keeps its input, its output and its exit status; the diagnosis goes to standard error.
 All in the folder is safe to attach. The recording that it held before moves to DIR.old.
+If that was of the same command, the last lines say what changed.
 Ctrl-C, SIGTERM or SIGHUP ends the recording and analyzes what there is; a second Ctrl-C gives up.")]
 pub struct RecordArgs {
     /// The folder for the trace and the reports
@@ -69,8 +71,11 @@ pub fn run(args: &RecordArgs) -> Result<u8> {
 }
 
 fn diagnose(args: &RecordArgs, folder: &RecordingFolder, recording: &Recording) -> Result<()> {
+    let command_hash = last_recording::command_hash(&args.command);
+    // Saving may remove an earlier report.
+    let earlier = last_recording::reports_of(&command_hash, &folder.with_earlier_recordings());
     let files = folder.save(recording)?;
-    let (diagnosis, footer) = analyze::plainly(files, args.profiling, Some(&args.out))?;
+    let (diagnosis, footer) = analyze::plainly(files, args.profiling, Some(command_hash), Some(&args.out))?;
     if !recording.databases.is_empty() && diagnosis.report.run.busy_share.is_none() {
         if recording.has_forked_cuda {
             tell(&format!("The profiler did not follow the forked workers that used the GPU. {}", FORKED_CURE));
@@ -78,7 +83,8 @@ fn diagnose(args: &RecordArgs, folder: &RecordingFolder, recording: &Recording) 
             tell(NOTHING_SEEN);
         }
     }
-    let footer = format!("{footer}. All that was written there is safe to attach.");
+    let difference = last_recording::difference(earlier, &diagnosis.report).map(|text| text + "\n").unwrap_or_default();
+    let footer = format!("{difference}{footer}. All that was written there is safe to attach.");
     tell(&format!("\n{}", Screen::of_stderr().diagnosis(&diagnosis.report, &footer).trim_end()));
     Ok(())
 }

@@ -37,6 +37,11 @@ impl<'a> RecordingFolder<'a> {
         Ok(Self { path, raw })
     }
 
+    /// The folders that may hold an earlier recording, the latest first.
+    pub fn with_earlier_recordings(&self) -> Vec<PathBuf> {
+        [Some(self.path.to_owned()), self.beside(".old"), Some(self.path.join(".old"))].into_iter().flatten().collect()
+    }
+
     /// Saves a recording's safe copies, and its raw files if they are wanted or have no safe copy. Returns the files to
     /// analyze.
     pub fn save(&self, recording: &Recording) -> Result<Vec<PathBuf>> {

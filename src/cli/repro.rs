@@ -90,7 +90,7 @@ fn trial(args: &ReproArgs, scenario: &'static Scenario, threads: Option<u32>, fo
     job(false).run(|| tell(&format!("Running {} on {on_threads}", scenario.name)))?;
     let [faulty, cured] = scenario.files();
     let diagnose =
-        |files, reports: Option<&Path>| anyhow::Ok(analyze::plainly(files, Profiling::default(), reports)?.0);
+        |files, reports: Option<&Path>| anyhow::Ok(analyze::plainly(files, Profiling::default(), None, reports)?.0);
     let faulty_run = diagnose(vec![keep(folder, faulty)?], Some(folder))?;
     let has_cured_run = scratch.file(cured).exists();
     let cured = if has_cured_run { Some(diagnose(vec![keep(folder, cured)?], None)?.report) } else { None };

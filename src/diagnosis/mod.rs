@@ -33,6 +33,8 @@ pub struct Diagnosis {
 #[derive(Default)]
 pub struct Invocation {
     pub command: String,
+    /// Stands for the command that `record` ran.
+    pub command_hash: Option<String>,
     pub is_anonymized: bool,
 }
 

@@ -64,6 +64,6 @@ pub fn comparison(comparison: &Comparison, timelines: &[PageTimeline], png: &[u8
     let Comparison { before, after, .. } = comparison;
     let side = |name, report: &Report| json!({ "name": name, "report": report, "findings": shown::findings(report) });
     let sides = [side("Before", before), side("After", after)];
-    let context = json!({ "comparison": comparison, "sides": sides, "command": command, "has_timeline": !timelines.is_empty(), "assets": assets(timelines, png)? });
+    let context = json!({ "comparison": comparison, "phases": comparison.shown_phases(), "sides": sides, "command": command, "has_timeline": !timelines.is_empty(), "assets": assets(timelines, png)? });
     render("compare.html", &context, &[before, after])
 }

@@ -23,6 +23,6 @@ pub fn post(report: &Report) -> Result<String> {
 }
 
 pub fn comparison(comparison: &Comparison, command: &str) -> Result<String> {
-    let context = json!({ "comparison": comparison, "command": command });
+    let context = json!({ "comparison": comparison, "phases": comparison.shown_phases(), "command": command });
     render("compare.md", &context, &[&comparison.before, &comparison.after])
 }

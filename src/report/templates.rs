@@ -25,6 +25,7 @@ pub fn render(template: &str, context: &impl serde::Serialize, reports: &[&Repor
         });
     }
     engine.add_filter("time", |seconds: Option<f64>| seconds.map_or("–".to_owned(), words::time_s));
+    engine.add_filter("change", words::change_s);
     engine.add_filter("percent", |share: Option<f64>| share.map_or("–".to_owned(), words::percent));
     engine.add_filter("tflops", |rate: Option<f64>| rate.map_or("–".to_owned(), words::tflops));
     engine.add_filter("number", words::number);

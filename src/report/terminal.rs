@@ -111,7 +111,7 @@ impl Screen {
 
     /// Leaves out the least important paragraphs until the rest fit above `footer` and the prompt.
     pub(super) fn fill(&self, mut paragraphs: Vec<Paragraph>, footer: &str) -> String {
-        let footer = self.wrap(footer, "", "");
+        let footer: Vec<String> = footer.split('\n').flat_map(|part| self.wrap(part, "", "")).collect();
         let room = self.height.saturating_sub(footer.len() + LINES_KEPT_FREE);
         while paragraphs.iter().map(|paragraph| paragraph.lines.len()).sum::<usize>() > room
             && let Some(least) = (0..paragraphs.len()).max_by_key(|at| paragraphs[*at].priority)

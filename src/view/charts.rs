@@ -2,6 +2,7 @@
 
 use crate::base::words;
 use crate::causes::Code;
+use crate::diagnosis::compare::{Comparison, PhaseChange};
 use crate::diagnosis::json::{FamilyRow, FiguresJson, Report, RowJson};
 use crate::trace::{SummaryKind, Trace};
 
@@ -11,6 +12,8 @@ const MIN_FAMILY_SHARE: f64 = 0.02;
 const MAX_FAMILIES: usize = 5;
 /// The most bars in one chart.
 const MAX_BARS: usize = 6;
+/// A phase's label is cut to this many characters, to leave room for its times.
+const LONGEST_PHASE_LABEL: usize = 22;
 
 pub struct Bars {
     pub heading: String,
@@ -81,6 +84,19 @@ pub fn families(report: &Report, at_fault: impl Fn(&FamilyRow) -> f64) -> Option
     let shown = || report.families.iter().filter(|row| row.share >= MIN_FAMILY_SHARE).take(MAX_FAMILIES);
     let bars = Bars { at_fault: shown().map(at_fault).collect(), ..Bars::new("GPU time by family", shown().map(bar)) };
     if bars.rows.len() > 1 { Some(bars) } else { None }
+}
+
+/// How each of the program's own phases changed, or `None` where it has only one. Of many, those that count most.
+pub fn phase_changes(comparison: &Comparison) -> Option<Bars> {
+    let mut phases = comparison.shown_phases();
+    phases.retain(|phase| phase.is_of_program());
+    phases.sort_by(|a, b| b.counted.cmp(&a.counted).then(b.change_s.abs().total_cmp(&a.change_s.abs())));
+    let bar = |phase: &&PhaseChange| {
+        let [before, after] = [phase.before_s(), phase.after_s()].map(words::time_s);
+        let times = if phase.counted { format!("{before} to {after}") } else { "not counted".to_owned() };
+        (format!("{}: {times}", words::cut(&phase.label, LONGEST_PHASE_LABEL)), phase.change_s)
+    };
+    if phases.len() > 1 { Some(Bars::new("Change in each phase", phases.iter().map(bar))) } else { None }
 }
 
 /// Where a sampled thread spent its time.

@@ -222,7 +222,13 @@ pub fn comparison(comparison: &Comparison, scenes: [Option<&Scene>; 2]) -> Pictu
         let on_scale = whole.map(|whole| Overview { axis: Span::lasting(whole.run.start, longest), ..whole });
         panels.extend(on_scale.map(Panel::Overview));
     }
-    if let [Some(before), Some(after)] = scenes.map(|scene| scene.filter(|scene| scene.run.trace.has_events())) {
+    let by_phase = charts::phase_changes(comparison);
+    // Close-ups of one loop say little of a run with several phases, and there is no room for both.
+    let has_close_ups = by_phase.is_none();
+    panels.extend(by_phase.map(Panel::Bars));
+    if let [Some(before), Some(after)] =
+        scenes.map(|scene| scene.filter(|scene| has_close_ups && scene.run.trace.has_events()))
+    {
         let windows = [before, after].map(|scene| scene.close_up(scene.diagnosis.lead_example()));
         let has_example = |scene: &Scene| scene.diagnosis.lead_example().is_some();
         let length = if has_example(before) || !has_example(after) { windows[0].len() } else { windows[1].len() };

@@ -249,3 +249,119 @@ fn a_cause_that_was_hidden_behind_the_cured_one_is_not_new() {
     assert_eq!(comparison["after"]["findings"][0]["code"], "serial-copy");
     assert_eq!((items(&comparison["cured"]), items(&comparison["new"])), (&["pageable-copy".into()][..], &[][..]));
 }
+
+/// A program that prepares its data on the host, trains, and then evaluates with other kernels.
+fn whole_program(preparing: i64, steps: usize, step: i64, batch: i64) -> Run {
+    let mut run = Run::new();
+    run.range("prepare", |run| run.compute(preparing));
+    run.repeat(steps, |run| run.launch(20, "forward", step / 2).launch(20, "update", step / 2).sync(20));
+    run.repeat(30, |run| run.launch(20, "predict", batch / 2).launch(20, "score", batch / 2).sync(20));
+    run
+}
+
+/// The change of the phase that has this many iterations in BEFORE.
+fn loop_of(comparison: &Value, iterations: usize) -> &Value {
+    let found = items(&comparison["phases"]).iter().find(|phase| phase["before"]["iterations"] == iterations);
+    found.unwrap_or_else(|| panic!("{}", comparison["phases"]))
+}
+
+#[test]
+fn a_host_phase_that_only_varies_neither_hides_nor_fakes_a_change() {
+    let desk = Desk::new();
+    let before = whole_program(3000 * MS, 50, 4 * MS, 4 * MS).nsys(&desk, "before");
+    // Preparing takes 10% longer, which is three times what the loop gains.
+    let faster = whole_program(3300 * MS, 50, 2 * MS, 4 * MS).nsys(&desk, "faster");
+    let comparison = desk.json("compare", &[before, faster, "--out", "out"]);
+    assert_near(&comparison["change_s"], -0.1, 0.05);
+    let prepare = entry(&comparison["phases"], "label", "prepare");
+    assert_near(&prepare["change_s"], 0.3, 0.01);
+    assert_eq!([&comparison["outcome"], &prepare["counted"]], [&json!("faster"), &json!(false)]);
+    for shown in [desk.read("out/post.md"), desk.read("out/report.html"), desk.ok(&["compare", before, faster])] {
+        assert_says(shown, &["prepare", "+300 ms", "within noise", "own"]);
+    }
+    let same = whole_program(3300 * MS, 50, 4 * MS, 4 * MS).nsys(&desk, "same");
+    assert_eq!(desk.json("compare", &[before, same, "--fail-if-slower", "1%"])["outcome"], "noise");
+}
+
+#[test]
+fn the_programs_own_host_code_counts_and_fails_the_gate() {
+    let desk = Desk::new();
+    let before = whole_program(1000 * MS, 50, 4 * MS, 4 * MS).nsys(&desk, "before");
+    let after = whole_program(1600 * MS, 50, 4 * MS, 4 * MS).nsys(&desk, "after");
+    let comparison = desk.json("compare", &[before, after]);
+    assert_near(&comparison["change_s"], 0.6, 0.01);
+    assert_near(&comparison["change_share"], 0.6 / 1.32, 0.02);
+    assert_eq!(desk.run(&["compare", before, after, "--fail-if-slower", "40%"]).status.code(), Some(1));
+}
+
+#[test]
+fn each_loop_is_scaled_by_its_own_iterations() {
+    let desk = Desk::new();
+    let before = whole_program(0, 50, 4 * MS, 4 * MS).nsys(&desk, "before");
+    let after = whole_program(0, 200, 4 * MS, 6 * MS).nsys(&desk, "after");
+    let comparison = desk.json("compare", &[before, after]);
+    assert_near(&loop_of(&comparison, 50)["scale"], 0.25, 0.03);
+    assert_eq!(loop_of(&comparison, 30)["scale"], 1.0);
+    assert_near(&comparison["change_s"], 30.0 * 0.002, 0.05);
+    let counted = items(&comparison["phases"]).iter().filter(|phase| phase["counted"] == true);
+    assert_near(&comparison["change_s"], counted.map(|phase| number(&phase["change_s"])).sum(), 1e-9);
+}
+
+#[test]
+fn the_same_work_in_larger_batches_is_not_scaled() {
+    let desk = Desk::new();
+    let batches = |count, length| Run::new().repeat(count, |run| run.launch(20, "conv", length).sync(20)).clone();
+    let [small, large] = [batches(400, MS), batches(40, 7 * MS)];
+    let comparison = desk.json("compare", &[small.nsys(&desk, "small"), large.nsys(&desk, "large")]);
+    assert_near(&comparison["change_s"], large.end_s() - small.end_s(), 0.02);
+    assert_eq!([&comparison["runs_match"], &loop_of(&comparison, 400)["same_loop"]], [false, false]);
+    assert_says(&comparison["summary"], &["do not have the same loops", "BEFORE took"]);
+}
+
+#[test]
+fn another_program_gets_only_the_wall_times() {
+    let desk = Desk::new();
+    let other = Run::new().repeat(90, |run| run.launch(20, "sort", 5 * MS).sync(20)).nsys(&desk, "other");
+    let comparison = desk.json("compare", &[requests(40, "conv", 4 * MS).nsys(&desk, "before"), other]);
+    assert_says(&comparison["headline"], &["The runs do not match: BEFORE took 20", "AFTER 45"]);
+}
+
+#[test]
+fn a_further_loop_is_more_work_and_not_a_longer_run() {
+    let desk = Desk::new();
+    let before = requests(40, "conv", 4 * MS);
+    let mut after = before.clone();
+    after.repeat(30, |run| run.launch(20, "check", 2 * MS).launch(20, "sum", MS).sync(20));
+    let comparison = desk.json("compare", &[before.nsys(&desk, "before"), after.nsys(&desk, "after")]);
+    assert_near(&comparison["change_s"], after.end_s() - before.end_s(), 0.02);
+}
+
+#[test]
+fn a_kernel_that_replaces_another_is_compared_with_it_however_uneven_the_iterations() {
+    let desk = Desk::new();
+    // A benchmark that goes through six sizes.
+    let sizes = |name: &str, length: i64| {
+        let mut run = Run::new();
+        for size in 0..6 {
+            run.range("size", |run| run.repeat(10, |run| run.launch(20, name, length << (2 * size))).sync(20));
+        }
+        run
+    };
+    let [naive, tiled] =
+        [("naive", 100 * US), ("tiled", 25 * US)].map(|(name, length)| sizes(name, length).nsys(&desk, name));
+    assert_says(&desk.json("compare", &[naive, tiled])["headline"], &["Faster", "4.0 times as fast"]);
+    assert_says(&desk.json("compare", &[tiled, naive])["headline"], &["Slower", "4.0 times as long"]);
+}
+
+#[test]
+fn ordinary_start_up_does_not_count_but_a_long_one_time_call_does() {
+    let desk = Desk::new();
+    let starting = |length: i64| {
+        let mut run = Run::new();
+        run.call("cudaFree", length).repeat(50, |run| run.launch(20, "step", 4 * MS).sync(20));
+        run
+    };
+    let before = starting(150 * MS).nsys(&desk, "before");
+    assert_eq!(desk.json("compare", &[before, starting(600 * MS).nsys(&desk, "cold")])["outcome"], "noise");
+    assert_near(&desk.json("compare", &[before, starting(5150 * MS).nsys(&desk, "slow")])["change_s"], 5.0, 0.01);
+}

@@ -354,6 +354,7 @@ fn a_report_that_counted_each_threads_passes_is_matched_by_its_kernels() {
     let slow = training(|run, _| run.compute(5 * MS));
     let fast = training(|run, _| run);
     let mut old = desk.analyze(&[slow.nsys(&desk, "slow")]);
+    old.as_object_mut().unwrap().remove("phases");
     old["iterations"].as_object_mut().unwrap().remove("counts_passes");
     old["iterations"]["count"] = 40.into();
     old["iterations"]["steady_count"] = 40.into();

@@ -29,6 +29,31 @@ fn record_passes_arguments_untouched_and_analyzes_with_tegrastats() {
 }
 
 #[test]
+fn a_recording_is_compared_with_the_last_one_of_the_same_command() {
+    const SINCE: &str = "Since the last recording of this command";
+    let desk = Desk::new();
+    desk.install("nsys", NSYS);
+    let record = |run: crate::built::Run, argument: &str| {
+        run.nsys(&desk, "canned");
+        desk.told(&["record", "--", "true", argument]).split_whitespace().collect::<Vec<_>>().join(" ")
+    };
+    assert!(!record(preprocessing(5 * MS), "canary").contains(SINCE));
+    // Each request but the first had waited 5 ms for the host.
+    assert_says(record(healthy(), "canary"), &[SINCE, "faster by 29", "host-bound cured"]);
+    assert!(!record(preprocessing(5 * MS), "other").contains(SINCE));
+    // The last recording of the first command is now in run-report.old.
+    assert_says(record(healthy(), "canary"), &[SINCE, "no change beyond noise"]);
+    for file in desk.list("run-report") {
+        assert!(!desk.read(&format!("run-report/{file}")).contains("canary"), "{file}");
+    }
+    let whole = desk.read("run-report/report.json");
+    for damaged in [&whole[..whole.len() / 2], "", "[]"] {
+        desk.write("run-report/report.json", damaged);
+        assert!(!record(healthy(), "canary").contains(SINCE));
+    }
+}
+
+#[test]
 fn record_reads_what_nvprof_leaves() {
     let desk = Desk::new();
     allocating().nvprof(&desk, "canned");

@@ -47,7 +47,9 @@ impl Count {
 /// The counts that changed. AFTER's counts are for the work of one of BEFORE's iterations.
 pub fn changes(runs: Runs) -> Vec<Count> {
     let both = runs.before.each_iteration().zip(runs.after.each_iteration());
-    let Some((old, new)) = both.filter(|_| runs.have_as_many_ranks()) else { return Vec::new() };
+    let Some((old, new)) = both.filter(|_| runs.have_as_many_ranks() && runs.have_same_main_loop) else {
+        return Vec::new();
+    };
     let passes = |report: &Report| report.iterations.as_ref().map_or(1, |stats| stats.steady_count.max(1)) as f64;
     let in_each = runs.scale * passes(runs.after) / passes(runs.before);
     let count = |what, before, after: f64| Count { what, before, after: after * in_each };

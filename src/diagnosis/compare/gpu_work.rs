@@ -1,6 +1,6 @@
 //! The causes in the GPU's own work that came or went. Their savings are estimates, so the kernels' times decide.
 
-use super::likeness::loop_time;
+use super::matching::{is_work, top_level};
 use super::parts::{CauseChange, MIN_CAUSE_SHARE, MOSTLY_GONE, Side, share_out};
 use crate::causes::Code;
 use crate::diagnosis::json::{FindingJson, Report, SavingRangeJson};
@@ -15,9 +15,11 @@ pub struct EstimateOutcome {
     pub came_s: f64,
 }
 
-/// The time that the GPU worked in the loop.
+/// The time that the GPU worked in the loops and in one-off work.
 fn busy_s(report: &Report) -> f64 {
-    report.run.busy_share.map_or(report.totals.busy_s, |share| share * report.run.steady_s)
+    let work = top_level(report).filter(|(_, phase)| is_work(phase));
+    let in_phases = work.filter_map(|(_, phase)| Some(phase.busy_share? * phase.time_s)).reduce(|a, b| a + b);
+    in_phases.unwrap_or(report.run.busy_share.map_or(report.totals.busy_s, |share| share * report.run.steady_s))
 }
 
 /// The causes in the GPU's work that one run has and the other has mostly not, as if they were new. A stall can hide
@@ -26,7 +28,7 @@ pub fn only_in(with: Side, without: Side) -> Vec<CauseChange> {
     // A report with no families says nothing of the GPU's own work.
     let is_unknown = with.report.families.is_empty() || without.report.families.is_empty();
     let less_work = busy_s(with.report) * with.scale - busy_s(without.report) * without.scale;
-    if is_unknown || less_work < MIN_CAUSE_SHARE * loop_time(with.report) * with.scale {
+    if is_unknown || less_work < MIN_CAUSE_SHARE * with.work_s {
         return Vec::new();
     }
     let mut causes = Vec::new();

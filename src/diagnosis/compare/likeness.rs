@@ -1,5 +1,8 @@
-//! Whether two runs did the same work, and how much of it.
+//! Whether two runs are of the same program, and recorded alike.
 
+use super::matching::main_work;
+use super::phase_changes::PhaseChanges;
+use super::workload::{Workload, work_ratio};
 use crate::base::{fraction, words};
 use crate::catalog::{LONGEST_SHOWN_NAME, brief};
 use crate::causes::{Code, Recurrence};
@@ -16,16 +19,8 @@ const SAME_FUNCTIONS: f64 = 0.25;
 const MIN_SHARED_FUNCTIONS: usize = 3;
 /// A run's kernels are hidden if graph replays take this share of its GPU time. A guess.
 const MOSTLY_GRAPHS: f64 = 0.5;
-/// Runs with as many iterations did as much work if their steady counts differ by at most one in this many. A guess.
-const SAME_STEADY_COUNT: usize = 50;
-/// The iterations and the kernels agree on how much work was done if they differ by less than this share. A guess.
-const RATIOS_AGREE: f64 = 0.1;
-/// Two runs' counts of iterations, or their GPU times, are far apart from this factor. A guess.
-const FAR_APART: f64 = 2.0;
-/// The bytes copied are a measure of a run's work if each iteration copies this many. A guess.
-const LARGE_COPIES: f64 = 1e6;
-/// Two runs with large copies did the same work if their total bytes differ by less than this share. A guess.
-const SAME_BYTES: f64 = 0.02;
+/// Two loops are scaled alike if their scales differ by less than this share. A guess.
+const SAME_SCALE: f64 = 0.05;
 
 /// Whether a name in one run means what it does in the other.
 #[derive(Clone, Copy, PartialEq)]
@@ -42,8 +37,16 @@ pub struct Runs<'r> {
     pub after: &'r Report,
     pairing: Pairing,
     usable_counts: UsableCounts,
-    /// How many times more work BEFORE did than AFTER.
+    /// How many times more work BEFORE did than AFTER, in its main loop.
     pub scale: f64,
+    /// Each run's loops are the same as the other's, or neither has one.
+    pub have_same_loops: bool,
+    /// The `iterations` of the two reports are of the same loop.
+    pub have_same_main_loop: bool,
+    /// `scale` holds for all the loops, and so for the totals of the runs' kernels.
+    pub has_one_scale: bool,
+    /// BEFORE's number of passes, where the main loop is the same.
+    pub passes: Option<f64>,
 }
 
 /// The rows of one name. The profilers spell signatures differently, so the short name is what two runs share.
@@ -109,9 +112,57 @@ pub fn has_all_ranks(report: &Report) -> bool {
 }
 
 impl<'r> Runs<'r> {
-    pub fn new(before: &'r Report, after: &'r Report, pairing: Pairing) -> Self {
-        let unscaled = Self { before, after, pairing, usable_counts: UsableCounts::of(before, after), scale: 1.0 };
-        Self { scale: unscaled.work_ratio(), ..unscaled }
+    pub fn new(before: &'r Report, after: &'r Report, pairing: Pairing, phases: &PhaseChanges) -> Self {
+        let mut runs = Self {
+            before,
+            after,
+            pairing,
+            usable_counts: UsableCounts::Both,
+            scale: 1.0,
+            have_same_loops: true,
+            have_same_main_loop: true,
+            has_one_scale: true,
+            passes: None,
+        };
+        match phases.main(before) {
+            Some(main) => {
+                let is_main_after = |phase: &usize| Some(*phase) == main_work(after);
+                let passes = main.before.as_ref().and_then(|phase| phase.steady_iterations);
+                runs.scale = main.scale;
+                runs.have_same_loops = phases.have_same_loops();
+                runs.have_same_main_loop = main.same_loop == Some(true) && main.after.iter().flat_map(|phase| &phase.phases).any(is_main_after);
+                let mut loops = phases.work().filter(|change| change.same_loop.is_some());
+                runs.has_one_scale = loops.all(|change| (change.scale / main.scale - 1.0).abs() < SAME_SCALE);
+                runs.passes = passes.filter(|_| main.same_loop == Some(true)).map(|count| count as f64);
+            }
+            None => runs.match_as_one_loop(),
+        }
+        runs.passes = runs.passes.filter(|count| *count > 0.0);
+        runs
+    }
+
+    /// Matches the work of runs that are not compared by their phases.
+    fn match_as_one_loop(&mut self) {
+        self.usable_counts = UsableCounts::of(self.before, self.after);
+        let [mut before, after] = [self.before, self.after].map(Workload::of_report);
+        let counted = before.passes;
+        if self.usable_counts != UsableCounts::Both {
+            before.passes = None;
+        }
+        let ratio =
+            work_ratio(&before, &after, if self.have_as_many_ranks() { self.pairing } else { Pairing::Impossible });
+        self.scale = ratio.unwrap_or(1.0);
+        self.have_same_loops = ratio.is_some();
+        self.have_same_main_loop = ratio.is_some();
+        // Where BEFORE did not count its passes, AFTER's count stands in, scaled to its work.
+        self.passes = match (counted, after.passes) {
+            _ if ratio.is_none() => None,
+            (_, None) if self.after.benchmark.is_some() => None,
+            (Some(_), Some(new)) if self.usable_counts == UsableCounts::OnlyAfter => {
+                Some(new.steady as f64 * self.scale)
+            }
+            (old, _) => old.map(|old| old.steady as f64),
+        };
     }
 
     /// Whether kernels can be paired: their names mean the same, their totals are of as many ranks, and neither run has
@@ -126,44 +177,8 @@ impl<'r> Runs<'r> {
         self.before.ranks.is_none() || self.after.ranks.is_none() || ranks(self.before) == ranks(self.after)
     }
 
-    /// How many times more work BEFORE did than AFTER.
-    fn work_ratio(self) -> f64 {
-        // Work that is cut into more pieces, to overlap its copies, still moves the same bytes.
-        if self.copy_as_much() {
-            return 1.0;
-        }
-        // A cure can move the syncs, and with them what looks like an iteration. The kernels' counts stay.
-        match (self.ratio_of_iterations(), self.ratio_of_kernels()) {
-            (Some(ratio), _) if ratio == 1.0 || self.mark_the_same_iterations() || self.has_trials() => ratio,
-            (Some(ratio), Some(kernels)) if (ratio / kernels - 1.0).abs() < RATIOS_AGREE && kernels != 1.0 => ratio,
-            (Some(ratio), None) if self.packs_steps_into_graphs(ratio) || self.fuses_steps() => 1.0,
-            (ratio, kernels) => kernels.or(ratio).unwrap_or(1.0),
-        }
-    }
-
-    /// Whether one run repeats a sequence of kernels, once for each tensor, where the other has one fused kernel.
-    fn fuses_steps(self) -> bool {
-        let Some(ratio) = self.ratio_of_iterations().filter(|_| !self.mark_the_same_iterations()) else { return false };
-        let is_whole_multiple = |ratio: f64| ratio >= FAR_APART && ratio.fract() == 0.0;
-        let repeats = |report: &Report, ratio: f64| report.has(Code::UnfusedKernels) && is_whole_multiple(ratio);
-        self.ratio_of_kernels().is_none() && (repeats(self.before, ratio) || repeats(self.after, 1.0 / ratio))
-    }
-
-    /// Whether one graph replay holds many steps: the counts of iterations are far apart, but the GPU's times are not.
-    fn packs_steps_into_graphs(self, ratio: f64) -> bool {
-        let is_near = |ratio: f64| (1.0 / FAR_APART..FAR_APART).contains(&ratio);
-        let with_graphs = if ratio > 1.0 { self.after } else { self.before };
-        let gpu_time_ratio = self.before.work_s() / self.after.work_s();
-        graph_share(with_graphs) >= MOSTLY_GRAPHS && !is_near(ratio) && is_near(gpu_time_ratio)
-    }
-
     pub fn copy_as_much(self) -> bool {
-        let copied = |report: &Report| {
-            let iterations = report.iterations.as_ref()?;
-            let bytes = iterations.each?.copied_bytes;
-            if bytes >= LARGE_COPIES { Some(bytes * iterations.steady_count as f64) } else { None }
-        };
-        copied(self.before).zip(copied(self.after)).is_some_and(|(old, new)| (old / new - 1.0).abs() < SAME_BYTES)
+        Workload::of_report(self.before).copies_as_much_as(&Workload::of_report(self.after))
     }
 
     /// Whether either run holds an autotuner's trial kernels, which are not the program's work.
@@ -171,57 +186,11 @@ impl<'r> Runs<'r> {
         self.before.has(Code::Recompile) || self.after.has(Code::Recompile)
     }
 
-    fn ratio_of_iterations(self) -> Option<f64> {
-        let old = self.before.iterations.as_ref()?;
-        let new = self.after.iterations.as_ref()?;
-        if old.steady_count == 0 || new.steady_count == 0 || self.usable_counts != UsableCounts::Both {
-            return None;
-        }
-        let is_close = old.steady_count.abs_diff(new.steady_count) <= old.count / SAME_STEADY_COUNT;
-        Some(if old.count == new.count && is_close { 1.0 } else { old.steady_count as f64 / new.steady_count as f64 })
-    }
-
-    /// BEFORE's number of passes. Where it did not count them, AFTER's count stands in, scaled to its work.
-    pub fn passes(self) -> Option<f64> {
-        let old = self.before.iterations.as_ref()?;
-        let count = match &self.after.iterations {
-            None if self.after.benchmark.is_some() => return None,
-            Some(new) if self.usable_counts == UsableCounts::OnlyAfter => new.steady_count as f64 * self.scale,
-            _ => old.steady_count as f64,
-        };
-        if count > 0.0 { Some(count) } else { None }
-    }
-
-    fn mark_the_same_iterations(self) -> bool {
-        let (Some(old), Some(new)) = (&self.before.iterations, &self.after.iterations) else { return false };
-        old.source != IterationSource::Sequence && (old.source, &old.label) == (new.source, &new.label)
-    }
-
-    /// The median ratio of BEFORE's launches to AFTER's, over the kernels that both have, weighted by BEFORE's time.
-    fn ratio_of_kernels(self) -> Option<f64> {
-        if !self.shows_kernels() {
-            return None;
-        }
-        let after = kernels(self.after);
-        let mut ratios = Vec::new();
-        for (name, old) in kernels(self.before) {
-            if let Some(new) = after.get(&name).filter(|new| old.count.min(new.count) > 0) {
-                ratios.push((old.count as f64 / new.count as f64, old.total_s));
-            }
-        }
-        ratios.sort_by(|a, b| a.0.total_cmp(&b.0));
-        let mut to_middle = ratios.iter().map(|(_, time)| time).sum::<f64>() / 2.0;
-        for (ratio, time) in ratios {
-            to_middle -= time;
-            if to_middle <= 0.0 {
-                return Some(ratio);
-            }
-        }
-        None
-    }
-
-    fn seem_to_be_different_programs(self) -> bool {
+    pub fn share_little(self) -> bool {
         let Self { before, after, .. } = self;
+        if self.pairing == Pairing::Impossible || self.has_trials() {
+            return false;
+        }
         if before.totals.kernels > 0 && after.totals.kernels > 0 && self.shows_kernels() {
             // Another layout or precision takes other kernels for the heavy work, and keeps the rest of them.
             let of_both = |share: fn(&Report, &Report) -> f64| share(before, after).min(share(after, before));
@@ -241,21 +210,18 @@ impl<'r> Runs<'r> {
                 "An input was anonymized by itself, so kernels were not compared, and the runs may be of different \
                  programs. Compare the two original traces with --anonymize for that.",
             );
-        } else if !self.has_trials() && self.seem_to_be_different_programs() {
+        } else if self.share_little() {
             warn(if replaces_kernels {
                 "The runs share few kernels. This fix does replace them, but nothing else shows that both do the same \
                  work."
+            } else if self.have_same_loops && self.passes.is_some() && before.totals.kernels > 0 {
+                "The runs share few kernels. Unless a fix replaced them, these are different programs."
             } else {
                 "The runs seem to be of different programs: they share few kernels or labels."
             });
         }
-        if self.fuses_steps() {
-            warn(
-                "Fusing changed what repeats, so both runs are taken to do the same amount. An NVTX range around each \
-                 iteration would settle it.",
-            );
-        }
-        if self.usable_counts != UsableCounts::Both && self.ratio_of_kernels().is_none() {
+        let shares_kernels = self.shows_kernels() && shared_time(before, after) > 0.0 && before.totals.kernels > 0;
+        if self.usable_counts != UsableCounts::Both && !shares_kernels {
             warn(UsableCounts::WARNING);
         }
         if before.unprofiled.is_some() != after.unprofiled.is_some() {

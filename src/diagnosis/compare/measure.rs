@@ -1,7 +1,9 @@
 //! Which time two runs are compared by, and how that splits into stages.
 
 use super::likeness::{Runs, loop_time};
-use super::{MIN_NOISE, Share, ShareKind};
+use super::noise::MIN_NOISE;
+use super::phase_changes::{PhaseChange, PhaseChanges};
+use super::{Share, ShareKind};
 use crate::base::words::time_s;
 use crate::catalog::is_whole;
 use crate::diagnosis::json::{BenchmarkJson, Report, SpanRowJson};
@@ -29,8 +31,23 @@ impl Measure {
         Self { what: what.into(), before_s, after_s, ..Self::default() }
     }
 
-    /// `None` where an input holds no times.
-    pub fn of(runs: Runs) -> Option<Self> {
+    /// One phase. `is_alone` says that the runs give the GPU no other work.
+    pub fn of_phase(change: &PhaseChange, is_alone: bool) -> Self {
+        let what = match (is_alone, change.same_loop) {
+            (true, Some(true)) => "The loop".to_owned(),
+            (true, _) => "The GPU's work".to_owned(),
+            (false, _) => format!("\"{}\"", change.label),
+        };
+        Self::new(what, change.before_s(), change.after_s())
+    }
+
+    /// All the time in which the runs give the GPU work. `None` where an input holds no times.
+    pub fn of(runs: Runs, phases: &PhaseChanges) -> Option<Self> {
+        if !phases.list.is_empty() {
+            let [before_s, after_s] =
+                [PhaseChange::before_s, PhaseChange::after_s].map(|time| phases.work().map(time).sum());
+            return Some(Self::new("The GPU's work", before_s, after_s));
+        }
         let Runs { before, after, scale, .. } = runs;
         let is_logged = |report: &Report| report.benchmark.is_some() && report.iterations.is_none();
         let is_of_gpu_work = has_only_totals(before) || has_only_totals(after);
@@ -51,7 +68,12 @@ impl Measure {
 
     /// "The loop went from 2 s to 1 s".
     pub fn in_words(&self) -> String {
-        format!("{} went from {} to {}", self.what, time_s(self.before_s), time_s(self.after_s))
+        let [before, after] = [self.before_s, self.after_s].map(time_s);
+        match (self.before_s > 0.0, self.after_s > 0.0) {
+            (true, false) => format!("{} took {before} in BEFORE, and AFTER has no such phase", self.what),
+            (false, true) => format!("{} takes {after} in AFTER, and BEFORE has no such phase", self.what),
+            _ => format!("{} went from {before} to {after}", self.what),
+        }
     }
 
     /// The stages that changed, the largest change first.

@@ -1,13 +1,14 @@
 //! The parts of a change: causes that came or went, and kernels that changed.
 
-use super::likeness::{Runs, by_name, has_all_ranks, loop_time};
+use super::kernel_changes::KernelChange;
+use super::likeness::{Runs, has_all_ranks};
 use super::measure::Measure;
-use super::{MIN_NOISE, Share, ShareKind, gpu_work};
-use crate::base::{ORDINARY_START_UP, words};
+use super::phase_changes::PhaseChanges;
+use super::{Share, ShareKind, gpu_work};
+use crate::base::ORDINARY_START_UP;
 use crate::causes::{CauseFlags, Code, Recurrence};
 use crate::diagnosis::json::{FindingJson, Report};
 use crate::plan::Role;
-use crate::trace::{Pattern, WorkKind};
 
 /// A cause is cured when less than this share of its saving is left. A guess.
 pub const MOSTLY_GONE: f64 = 0.35;
@@ -15,10 +16,6 @@ pub const MOSTLY_GONE: f64 = 0.35;
 pub const MIN_CAUSE_SHARE: f64 = 0.05;
 /// A cured cause is left out of the prediction if its part of the change is under this share of the largest. A guess.
 const LESSER_CAUSE: f64 = 0.33;
-/// A kernel has changed if its time for the same work moved by more than this share. A guess.
-const KERNEL_CHANGE: f64 = 0.05;
-/// A comparison lists at most this many changed kernels.
-const MAX_KERNELS: usize = 5;
 
 /// A cause that is cured or new in AFTER, with its part of the change.
 #[derive(Clone, Copy)]
@@ -35,18 +32,29 @@ pub struct CauseChange {
 pub struct Side<'r> {
     pub report: &'r Report,
     pub scale: f64,
+    /// The time in which the run gives the GPU work, scaled.
+    pub work_s: f64,
 }
 
 impl Side<'_> {
-    fn saving(self, finding: &FindingJson) -> Option<f64> {
-        finding.saving_s.map(|saving| if finding.phase == Recurrence::Steady { saving * self.scale } else { saving })
+    /// The saving of a cause wherever it recurs as `finding` does: zero if it does not, and `None` if it has no price.
+    fn saving_like(self, finding: &FindingJson) -> Option<f64> {
+        let alike = || findings_of(self.report, finding.code, finding.phase);
+        let scale = if finding.phase == Recurrence::Steady { self.scale } else { 1.0 };
+        let sum = alike().filter_map(|finding| finding.saving_s).reduce(|a, b| a + b);
+        if alike().next().is_none() { Some(0.0) } else { sum.map(|sum| sum * scale) }
     }
 }
 
+/// A cause has one finding for each place in the program.
+fn findings_of(report: &Report, code: Code, recurrence: Recurrence) -> impl Iterator<Item = &FindingJson> {
+    report.findings.iter().filter(move |finding| finding.code == code && finding.phase == recurrence)
+}
+
 /// The causes that are cured or new, each with its part of the change, the largest first.
-pub fn cause_changes(runs: Runs, measure: &Measure) -> Vec<CauseChange> {
-    let before = Side { report: runs.before, scale: 1.0 };
-    let after = Side { report: runs.after, scale: runs.scale };
+pub fn cause_changes(runs: Runs, measure: &Measure, phases: &PhaseChanges) -> Vec<CauseChange> {
+    let before = Side { report: runs.before, scale: 1.0, work_s: measure.before_s };
+    let after = Side { report: runs.after, scale: runs.scale, work_s: measure.after_s };
     let steady_change_s = measure.after_s - measure.before_s;
     let cured = |cause: CauseChange| CauseChange { is_cured: true, change_s: -cause.change_s, ..cause };
     let mut causes: Vec<CauseChange> = stalls_only_in(runs, before, after).into_iter().map(cured).collect();
@@ -58,8 +66,22 @@ pub fn cause_changes(runs: Runs, measure: &Measure) -> Vec<CauseChange> {
     }
     causes.extend(gpu_work::only_in(before, after).into_iter().map(cured));
     causes.extend(gpu_work::only_in(after, before));
+    if phases.list.is_empty() {
+        // A report with no phases does not show the program's own code outside the loop.
+        causes.retain(|cause| cause.is_steady || !cause.code.has(CauseFlags::GENERAL));
+    } else {
+        credit_one_offs(&mut causes, phases.one_off_change().0);
+    }
     credit(&mut causes, steady_change_s);
     causes
+}
+
+/// Keeps the start-up causes that explain the change outside the loops, and gives them no more than that change.
+fn credit_one_offs(causes: &mut Vec<CauseChange>, change_s: f64) {
+    let has_no_price = |cause: &CauseChange| cause.change_s == 0.0;
+    let explains = |part_s: f64| part_s * change_s > 0.0 && change_s.abs() >= MOSTLY_GONE * part_s.abs();
+    causes.retain(|cause| cause.is_steady || has_no_price(cause) || explains(cause.change_s));
+    share_out(change_s.abs(), causes, |cause| !cause.is_steady && !has_no_price(cause));
 }
 
 /// Which causes a recording can show: those that need the replay, OS calls, a board's clocks, and all the ranks.
@@ -70,7 +92,7 @@ fn visible_causes(report: &Report) -> [bool; 4] {
 
 /// The stalls that one run has and the other has mostly not, as if they were new. The surest come first.
 fn stalls_only_in(runs: Runs, with: Side, without: Side) -> Vec<CauseChange> {
-    let longer_loop = runs.before.run.steady_s.max(runs.after.run.steady_s * runs.scale);
+    let longer_loop = with.work_s.max(without.work_s);
     // `None` if a report does not say how much it copies.
     let counts = with.report.each_iteration().zip(without.report.each_iteration());
     let copies_more = counts.map(|(with, without)| with.copied_bytes > without.copied_bytes && !runs.copy_as_much());
@@ -81,21 +103,23 @@ fn stalls_only_in(runs: Runs, with: Side, without: Side) -> Vec<CauseChange> {
         let is_proven = is_about_bytes(finding) && copies_more == Some(true);
         (!is_proven, finding.code.has(CauseFlags::GENERAL), finding.role.is_some_and(|role| role != Role::Primary))
     });
-    let mut causes = Vec::new();
+    let mut causes: Vec<CauseChange> = Vec::new();
     for finding in findings {
-        let twin = without.report.findings.iter().find(|other| other.code == finding.code);
+        let is_steady = finding.phase == Recurrence::Steady;
+        if causes.iter().any(|cause| (cause.code, cause.is_steady) == (finding.code, is_steady)) {
+            continue;
+        }
         // A small cause shows only once a large one is gone, and has neither come nor gone itself.
         let least = match finding.phase {
             Recurrence::Steady => MIN_CAUSE_SHARE * longer_loop,
             Recurrence::Startup if finding.code.has(CauseFlags::ORDINARY) => ORDINARY_START_UP.seconds(),
             Recurrence::Startup => 0.0,
         };
-        let change_s = match (with.saving(finding), twin.map_or(Some(0.0), |twin| without.saving(twin))) {
+        let change_s = match (with.saving_like(finding), without.saving_like(finding)) {
             (Some(saving), Some(rest)) if rest < MOSTLY_GONE * saving && saving - rest >= least => saving - rest,
-            (None, _) if twin.is_none() => 0.0,
+            (None, _) if !without.report.has(finding.code) => 0.0,
             _ => continue,
         };
-        let is_steady = finding.phase == Recurrence::Steady;
         causes.push(CauseChange { code: finding.code, is_steady, is_cured: false, change_s });
     }
     let together = saving_of_all(with.report).map_or(f64::MAX, |saving| saving * with.scale);
@@ -148,7 +172,10 @@ fn credit(causes: &mut Vec<CauseChange>, steady_change_s: f64) {
 pub fn predicted(before: &Report, causes: &[CauseChange], figure: fn(&FindingJson) -> Option<f64>) -> Option<f64> {
     let cured = causes.iter().filter(|cause| cause.is_cured);
     let (in_loop, in_start_up): (Vec<&CauseChange>, Vec<&CauseChange>) = cured.partition(|cause| cause.is_steady);
-    let saving = |cause: &CauseChange| figure(before.findings.iter().find(|finding| finding.code == cause.code)?);
+    let saving = |cause: &CauseChange| {
+        let recurrence = if cause.is_steady { Recurrence::Steady } else { Recurrence::Startup };
+        findings_of(before, cause.code, recurrence).filter_map(figure).reduce(|a, b| a + b)
+    };
     let largest = in_loop.iter().map(|cause| cause.change_s.abs()).fold(0.0, f64::max);
     let main = in_loop.into_iter().filter(|cause| cause.change_s.abs() > LESSER_CAUSE * largest);
     let steady = match main.filter_map(saving).collect::<Vec<f64>>()[..] {
@@ -159,16 +186,29 @@ pub fn predicted(before: &Report, causes: &[CauseChange], figure: fn(&FindingJso
     if predicted > 0.0 { Some(predicted) } else { None }
 }
 
-/// Splits `change_s` into parts that add up to it: causes and kernels, or else stages, and then the rest.
-pub fn split_change(runs: Runs, measure: &Measure, causes: &[CauseChange], change_s: f64) -> Vec<Share> {
+/// Splits `change_s` into parts that add up to it: causes and `kernels`, or else stages, and then the rest.
+/// `one_off_s` is the part of the change that lies outside the loops and the GPU's work.
+pub fn split_change(
+    measure: &Measure,
+    causes: &[CauseChange],
+    kernels: &[KernelChange],
+    one_off_s: f64,
+    change_s: f64,
+) -> Vec<Share> {
     let mut shares = Vec::new();
     for cause in causes.iter().filter(|cause| cause.change_s != 0.0) {
         let (kind, word) = if cause.is_cured { (ShareKind::Cured, "cured") } else { (ShareKind::New, "new") };
         shares.push(Share { kind, what: format!("{} ({word})", cause.code), change_s: cause.change_s });
     }
-    shares.extend(kernel_changes(runs, causes));
+    shares.extend(kernels.iter().map(KernelChange::share));
     if shares.is_empty() {
         shares = measure.shares();
+    }
+    let other_one_offs =
+        one_off_s - causes.iter().filter(|cause| !cause.is_steady).map(|cause| cause.change_s).sum::<f64>();
+    if other_one_offs.abs() >= 1e-9 {
+        let what = "host work outside the loops".to_owned();
+        shares.push(Share { kind: ShareKind::Other, what, change_s: other_one_offs });
     }
     let rest = change_s - shares.iter().map(|share| share.change_s).sum::<f64>();
     if rest.abs() >= 1e-9 {
@@ -179,42 +219,4 @@ pub fn split_change(runs: Runs, measure: &Measure, causes: &[CauseChange], chang
         shares.push(Share { kind: ShareKind::Other, what: what.into(), change_s: rest });
     }
     shares
-}
-
-/// A neighbour's time slices, an autotuner's trials, a slow copy and a DLA's waits show as longer work, which those
-/// causes already count.
-fn is_counted_by(cause: &CauseChange, kind: Option<WorkKind>) -> bool {
-    cause.code.has(CauseFlags::SLOWS_ALL_WORK)
-        || cause.code.has(CauseFlags::SLOWS_COPIES) && kind == Some(WorkKind::Copy)
-        || cause.is_steady && kind == Some(WorkKind::Dla)
-}
-
-/// The kernels whose time for the same work changed most, the largest change first.
-fn kernel_changes(runs: Runs, causes: &[CauseChange]) -> Vec<Share> {
-    let Runs { before, after, scale, .. } = runs;
-    if before.kernels.is_empty() || after.kernels.is_empty() || !runs.shows_kernels() {
-        return Vec::new();
-    }
-    let [old, new] = [before, after].map(by_name);
-    // Kernels that overlap each other cost the run less than their sum.
-    let overlap = (after.totals.busy_s / after.work_s()).min(1.0);
-    let mut in_either = old.clone();
-    in_either.extend(new.clone());
-    // A collective's kernel is as long as its wait for the last rank.
-    if before.has(Code::SlowRank) || after.has(Code::SlowRank) {
-        in_either.retain(|name, _| Pattern::of_kernel(name).is_none());
-    }
-    let mut changes = Vec::new();
-    for (name, work) in in_either {
-        let was = old.get(&name).map_or(0.0, |work| work.total_s);
-        let is = new.get(&name).map_or(0.0, |work| work.total_s) * scale;
-        let matters = (is - was).abs() > (KERNEL_CHANGE * was).max(MIN_NOISE * loop_time(before));
-        if matters && !causes.iter().any(|cause| is_counted_by(cause, work.kind)) {
-            let what = format!("{name}: {} to {}", words::time_s(was), words::time_s(is));
-            changes.push(Share { kind: ShareKind::Kernel, what, change_s: (is - was) * overlap });
-        }
-    }
-    changes.sort_by(|a, b| b.change_s.abs().total_cmp(&a.change_s.abs()));
-    changes.truncate(MAX_KERNELS);
-    changes
 }

@@ -74,6 +74,7 @@ impl Report {
             board: inputs.board().map(|board| board.stats.clone()),
             platform: platform(trace),
             command: invocation.command,
+            command_hash: invocation.command_hash,
             anonymized: invocation.is_anonymized,
             input_anonymized: trace.has(Captured::NUMBERED_NAMES),
             exit_status: trace.exit_status,

@@ -10,7 +10,7 @@ mod ranks;
 mod worth;
 
 pub use migrations::UsableCounts;
-pub use phases::{PhaseJson, PhaseWorkJson, PurposeJson};
+pub use phases::{PhaseJson, PurposeJson};
 pub use plan::StepJson;
 pub use worth::between;
 
@@ -93,6 +93,9 @@ pub struct Report {
     pub board: Option<BoardStats>,
     pub platform: PlatformJson,
     pub command: String,
+    /// From `record`: a short hash by which it knows another recording of the same command.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub command_hash: Option<String>,
     /// Kernels, ranges and functions have numbers in place of their names.
     pub anonymized: bool,
     /// The input itself had numbers in place of names, from `scrub --anonymize`.

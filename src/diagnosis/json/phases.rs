@@ -1,10 +1,12 @@
 //! The phases of a run in `report.json`.
 
-use crate::base::{Duration, Instant, Span, Tally, median};
+use crate::base::{Duration, Instant, Span, Tally, median, spread};
+use crate::catalog::Family;
 use crate::locate::NamedPhase;
 use crate::locate::place::Place;
-use crate::phases::{PhaseId, PhaseKind, PhaseView, Purpose};
-use crate::trace::Name;
+use crate::phases::{KernelGroup, PhaseId, PhaseKind, PhaseView, Purpose};
+use crate::trace::{Name, WorkKind};
+use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
 /// A phase lists at most this many of its spans: the longest.
@@ -53,6 +55,15 @@ pub struct PhaseJson {
     /// The median iteration.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub iteration_s: Option<f64>,
+    /// For a loop with no parent: the iterations that lie in the phase, and not in its warm-up.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub steady_iterations: Option<usize>,
+    /// For a loop with no parent: a robust standard deviation of its iterations.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub spread_s: Option<f64>,
+    /// `--range` chose other phases.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub outside_range: bool,
     pub span_count: usize,
     /// The start and end of each span on the trace's clock, in order. Of very many, only the longest.
     pub spans_s: Vec<[f64; 2]>,
@@ -67,6 +78,9 @@ pub struct PhaseWorkJson {
     pub name: String,
     pub count: usize,
     pub total_s: f64,
+    pub kind: Option<WorkKind>,
+    /// The threads of all the launches. Zero for work that is no kernel.
+    pub threads: f64,
 }
 
 /// A phase's index in the report's list.
@@ -93,6 +107,9 @@ pub fn list(steady: &PhaseView, named: &[NamedPhase]) -> Vec<PhaseJson> {
             places: places.clone(),
             iterations,
             iteration_s: iteration.map(Duration::seconds),
+            steady_iterations: phase.iterations.map(|_| phase.steady_iterations().count()),
+            spread_s: phase.iterations.map(|iterations| spread(iterations.lengths().skip(1)).seconds()),
+            outside_range: phase.tree.is_focused && phase.parent().is_none() && !phase.is_judged(),
             span_count: phase.spans().count(),
             spans_s: longest_spans(&phase),
             work: work(&phase),
@@ -127,9 +144,22 @@ fn longest_spans(phase: &PhaseView) -> Vec<[f64; 2]> {
     spans.into_iter().map(|span| [span.start, span.end].map(Instant::seconds)).collect()
 }
 
+/// A memset is given as a copy, since a group does not tell them apart.
+fn kind_of(group: &KernelGroup) -> WorkKind {
+    match group.class.family {
+        _ if group.is_kernel => WorkKind::Kernel,
+        Family::Graph => WorkKind::Graph,
+        Family::Dla => WorkKind::Dla,
+        _ => WorkKind::Copy,
+    }
+}
+
 fn work(phase: &PhaseView) -> Vec<PhaseWorkJson> {
     let mut by_name: Tally<Name> = Tally::default();
+    let mut launches: FxHashMap<Name, (WorkKind, f64)> = FxHashMap::default();
     for group in phase.kernels.list.iter() {
+        let threads = group.shape.blocks as f64 * f64::from(group.shape.threads_per_block);
+        launches.entry(group.name).or_insert((kind_of(group), 0.0)).1 += threads * group.sum.count as f64;
         by_name.add_sum(group.name, group.sum);
     }
     let longest = by_name.ranked().into_iter().take(MAX_WORK);
@@ -138,6 +168,8 @@ fn work(phase: &PhaseView) -> Vec<PhaseWorkJson> {
             name: phase.trace.short(name),
             count: sum.count,
             total_s: sum.time.seconds(),
+            kind: Some(launches[&name].0),
+            threads: launches[&name].1,
         })
         .collect()
 }
