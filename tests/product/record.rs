@@ -1,5 +1,6 @@
 //! `record`, with shell scripts standing in for the profilers, and `repro` where there is no GPU.
 
+use crate::built::{MS, Run};
 use crate::programs::*;
 use crate::support::*;
 
@@ -33,7 +34,7 @@ fn a_recording_is_compared_with_the_last_one_of_the_same_command() {
     const SINCE: &str = "Since the last recording of this command";
     let desk = Desk::new();
     desk.install("nsys", NSYS);
-    let record = |run: crate::built::Run, argument: &str| {
+    let record = |run: Run, argument: &str| {
         run.nsys(&desk, "canned");
         desk.told(&["record", "--", "true", argument]).split_whitespace().collect::<Vec<_>>().join(" ")
     };
@@ -106,7 +107,7 @@ fn our_export_asks_for_pythons_frames() {
 #[test]
 fn a_capture_that_is_empty_after_a_fork_says_so() {
     let desk = Desk::new();
-    let mut run = crate::built::Run::new();
+    let mut run = Run::new();
     run.wait("fork", 2_000_000).wait("waitpid", 3_000_000_000);
     assert_says(desk.analyze(&[run.nsys(&desk, "run")]), &["does not follow forked workers", "set_start_method"]);
 }

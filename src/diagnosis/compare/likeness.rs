@@ -130,7 +130,8 @@ impl<'r> Runs<'r> {
                 let passes = main.before.as_ref().and_then(|phase| phase.steady_iterations);
                 runs.scale = main.scale;
                 runs.have_same_loops = phases.have_same_loops();
-                runs.have_same_main_loop = main.same_loop == Some(true) && main.after.iter().flat_map(|phase| &phase.phases).any(is_main_after);
+                runs.have_same_main_loop = main.same_loop == Some(true)
+                    && main.after.iter().flat_map(|phase| &phase.phases).any(is_main_after);
                 let mut loops = phases.work().filter(|change| change.same_loop.is_some());
                 runs.has_one_scale = loops.all(|change| (change.scale / main.scale - 1.0).abs() < SAME_SCALE);
                 runs.passes = passes.filter(|_| main.same_loop == Some(true)).map(|count| count as f64);

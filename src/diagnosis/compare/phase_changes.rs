@@ -172,7 +172,9 @@ impl PhaseChange {
         let passes = before.passes.zip(after.passes);
         let ratio = match passes {
             // The passes that one run spends in its warm-up are counted there.
-            Some((old, new)) if warm_up_counts && (old.all == new.all || launch_as_often(reports, pairing)) => Some(1.0),
+            Some((old, new)) if warm_up_counts && (old.all == new.all || launch_as_often(reports, pairing)) => {
+                Some(1.0)
+            }
             Some(_) => work_ratio(&before, &after, pairing),
             None => None,
         };
@@ -196,7 +198,9 @@ impl PhaseChange {
         let matched = match iterations {
             _ if self.scale != 1.0 => format!("AFTER scaled by {:.2}", self.scale),
             _ if self.same_loop != Some(false) => String::new(),
-            [Some(old), Some(new)] => format!("not the same loop: {} and {} iterations", words::number(old), words::number(new)),
+            [Some(old), Some(new)] => {
+                format!("not the same loop: {} and {} iterations", words::number(old), words::number(new))
+            }
             [Some(_), None] => "a loop only in BEFORE".to_owned(),
             [None, _] => "a loop only in AFTER".to_owned(),
         };
