@@ -37,9 +37,5 @@ pub fn difference(earlier: Vec<Report>, report: &Report) -> Option<String> {
     let mut comparisons = comparisons.filter(|comparison| comparison.outcome != Outcome::Unknown);
     let comparison = comparisons.next()?;
     let headline = words::uncapitalised(&comparison.headline);
-    let mut text = format!("Since the last recording of this command: {headline}. {}.", comparison.gist);
-    if !comparison.runs_match {
-        text += " The loops differ, so they are compared as recorded.";
-    }
-    Some(text)
+    Some(format!("Since the last recording of this command: {headline}. {}.", comparison.gist))
 }

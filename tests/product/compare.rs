@@ -348,9 +348,9 @@ fn a_kernel_that_replaces_another_is_compared_with_it_however_uneven_the_iterati
         run
     };
     let [naive, tiled] =
-        [("naive", 100 * US), ("tiled", 25 * US)].map(|(name, length)| sizes(name, length).nsys(&desk, name));
-    assert_says(&desk.json("compare", &[naive, tiled])["headline"], &["Faster", "4.0 times as fast"]);
-    assert_says(&desk.json("compare", &[tiled, naive])["headline"], &["Slower", "4.0 times as long"]);
+        [("naive", 100 * US), ("tiled", 40 * US)].map(|(name, length)| sizes(name, length).nsys(&desk, name));
+    assert_says(&desk.json("compare", &[naive, tiled])["headline"], &["Faster", "2.5 times as fast"]);
+    assert_says(&desk.json("compare", &[tiled, naive])["headline"], &["Slower", "2.5 times as long"]);
 }
 
 #[test]

@@ -2,7 +2,8 @@
 
 use super::likeness::{Runs, loop_time};
 use super::noise::MIN_NOISE;
-use super::phase_changes::{PhaseChange, PhaseChanges};
+use super::phase_change::PhaseChange;
+use super::phase_changes::PhaseChanges;
 use super::{Share, ShareKind};
 use crate::base::words::time_s;
 use crate::catalog::is_whole;

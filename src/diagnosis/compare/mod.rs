@@ -11,12 +11,13 @@ mod matching;
 mod measure;
 mod noise;
 mod parts;
+mod phase_change;
 mod phase_changes;
 mod sentences;
 mod workload;
 
 pub use likeness::Pairing;
-pub use phase_changes::PhaseChange;
+pub use phase_change::PhaseChange;
 
 use super::json::{Report, SCHEMA};
 use crate::causes::{CauseFlags, Code};

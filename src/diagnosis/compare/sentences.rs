@@ -6,7 +6,8 @@ use super::kernel_changes::KernelChange;
 use super::likeness::{Runs, start_up};
 use super::measure::Measure;
 use super::noise::MIN_NOISE;
-use super::phase_changes::{PhaseChange, PhaseChanges};
+use super::phase_change::PhaseChange;
+use super::phase_changes::PhaseChanges;
 use super::{Comparison, Outcome};
 use crate::base::words::{self, time_s};
 use crate::causes::Code;
@@ -59,6 +60,9 @@ impl Comparison {
         }
         self.summary.extend(start_up.map(|start_up| format!("{start_up}.")));
         self.summary.extend(self.whole_runs_in_words(runs, phases));
+        if self.are_too_unlike(runs) {
+            return;
+        }
         if let Some(predicted) = self.predicted_saving_s {
             let predicted = self.predicted_saving_low_s.map_or(time_s(predicted), |low| between(low, predicted));
             let came = time_s(-self.change_s - self.estimates.iter().map(|estimate| estimate.came_s).sum::<f64>());
@@ -87,18 +91,18 @@ impl Comparison {
         if sentences.is_empty() { None } else { Some(sentences.join(" ")) }
     }
 
-    /// Whether the runs do not match, and neither a clear change nor a cause makes up for that.
+    /// Whether the runs do not match, and either change little or seem to be of different programs.
     fn are_too_unlike(&self, runs: Runs) -> bool {
         let is_unclear = self.outcome == Outcome::Noise || self.change_share.abs() < CLEAR_CHANGE;
-        let has_cause = !self.cured.is_empty() || !self.new.is_empty();
-        !self.runs_match && self.outcome != Outcome::Unknown && (is_unclear || runs.share_little() && !has_cause)
+        !self.runs_match && self.outcome != Outcome::Unknown && (is_unclear || runs.share_little())
     }
 
     fn headline(&self, runs: Runs, phases: &PhaseChanges, kernels: &[KernelChange]) -> String {
         if self.are_too_unlike(runs) {
             return format!("The runs do not match: {}", wall_times(runs));
         }
-        let change = format!("{} ({})", time_s(self.change_s.abs()), words::percent(self.change_share.abs()));
+        let doubt = if self.runs_match { "" } else { ", though the loops differ" };
+        let change = format!("{} ({}){doubt}", time_s(self.change_s.abs()), words::percent(self.change_share.abs()));
         let outcome = match self.outcome {
             Outcome::Noise => "No change beyond noise".to_owned(),
             Outcome::Unknown => "These inputs hold no loop times to compare".to_owned(),
