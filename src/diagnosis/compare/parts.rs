@@ -198,7 +198,8 @@ pub fn split_change(
     let mut shares = Vec::new();
     for cause in causes.iter().filter(|cause| cause.change_s != 0.0) {
         let (kind, word) = if cause.is_cured { (ShareKind::Cured, "cured") } else { (ShareKind::New, "new") };
-        shares.push(Share { kind, what: format!("{} ({word})", cause.code), change_s: cause.change_s });
+        let place = if !cause.is_steady && cause.code.has(CauseFlags::GENERAL) { ", outside the loops" } else { "" };
+        shares.push(Share { kind, what: format!("{} ({word}{place})", cause.code), change_s: cause.change_s });
     }
     shares.extend(kernels.iter().map(KernelChange::share));
     if shares.is_empty() {
