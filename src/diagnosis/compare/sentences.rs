@@ -129,6 +129,9 @@ impl Comparison {
                 causes.push(format!("{} {word}", words::list(&names, 2)));
             }
         }
+        if self.outcome == Outcome::Slower {
+            causes.reverse();
+        }
         if !causes.is_empty() {
             return format!("{outcome}: {}", causes.join(", "));
         }
