@@ -62,6 +62,7 @@ fn a_report_of_schema_1_opens_whole() {
     let comparison = Desk::new().json("compare", &[&path, &recording("sync_each_cured")]);
     assert_holds(&comparison["before"], &saved, "");
     assert_eq!(comparison["before"]["kernels"][0]["kind"], "kernel");
+    assert_says(&comparison["warnings"], &["a release with no phases"]);
     assert_eq!(comparison["before"]["platform"]["gpu_model"], "NVIDIA H200");
     assert_near(&comparison["change_s"], -0.4806, 0.1);
 }

@@ -225,6 +225,13 @@ impl<'r> Runs<'r> {
         if self.usable_counts != UsableCounts::Both && !shares_kernels {
             warn(UsableCounts::WARNING);
         }
+        let are_traced = before.run.busy_share.is_some() && after.run.busy_share.is_some();
+        if are_traced && before.phases.is_empty() != after.phases.is_empty() {
+            warn(
+                "One report is from a release with no phases, which may have taken another stretch of the run as its \
+                 loop. Analyze its trace again.",
+            );
+        }
         if before.unprofiled.is_some() != after.unprofiled.is_some() {
             warn("Only one report was made with --unprofiled, so the other holds the profiler's cost.");
         }
