@@ -1,5 +1,6 @@
 //! `record`, with shell scripts standing in for the profilers, and `repro` where there is no GPU.
 
+use crate::built::{MS, Run};
 use crate::programs::*;
 use crate::support::*;
 
@@ -26,6 +27,31 @@ fn record_passes_arguments_untouched_and_analyzes_with_tegrastats() {
     assert_says(desk.read("out/report.json"), &["\"samples\": 4"]);
     assert!(!desk.read("out/report.json").contains("no usable time"));
     assert!(!std::path::Path::new("/proc").join(desk.read("board").trim()).exists());
+}
+
+#[test]
+fn a_recording_is_compared_with_the_last_one_of_the_same_command() {
+    const SINCE: &str = "Since the last recording of this command";
+    let desk = Desk::new();
+    desk.install("nsys", NSYS);
+    let record = |run: Run, argument: &str| {
+        run.nsys(&desk, "canned");
+        desk.told(&["record", "--", "true", argument]).split_whitespace().collect::<Vec<_>>().join(" ")
+    };
+    assert!(!record(preprocessing(5 * MS), "canary").contains(SINCE));
+    // Each request but the first had waited 5 ms for the host.
+    assert_says(record(healthy(), "canary"), &[SINCE, "faster by 29", "host-bound cured"]);
+    assert!(!record(preprocessing(5 * MS), "other").contains(SINCE));
+    // The last recording of the first command is now in run-report.old.
+    assert_says(record(healthy(), "canary"), &[SINCE, "no change beyond noise"]);
+    for file in desk.list("run-report") {
+        assert!(!desk.read(&format!("run-report/{file}")).contains("canary"), "{file}");
+    }
+    let whole = desk.read("run-report/report.json");
+    for damaged in [&whole[..whole.len() / 2], "", "[]"] {
+        desk.write("run-report/report.json", damaged);
+        assert!(!record(healthy(), "canary").contains(SINCE));
+    }
 }
 
 #[test]
@@ -81,7 +107,7 @@ fn our_export_asks_for_pythons_frames() {
 #[test]
 fn a_capture_that_is_empty_after_a_fork_says_so() {
     let desk = Desk::new();
-    let mut run = crate::built::Run::new();
+    let mut run = Run::new();
     run.wait("fork", 2_000_000).wait("waitpid", 3_000_000_000);
     assert_says(desk.analyze(&[run.nsys(&desk, "run")]), &["does not follow forked workers", "set_start_method"]);
 }
