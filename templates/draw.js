@@ -83,7 +83,7 @@ class Drawing {
     pen.fillRect(left, AXIS_HEIGHT, strip.width - left, this.height);
     pen.fillStyle = this.palette.ink;
     pen.fillRect(left, AXIS_HEIGHT, 2, this.height);
-    const text = `${strip.data.saving_range ?? lengthText(strip.recorded.end - strip.view.end)} saved`;
+    const text = `${lengthText(strip.recorded.end - strip.view.end)} saved${strip.data.saving_range ? " in this case" : ""}`;
     if (left + 8 + LETTER * text.length <= strip.width) pen.fillText(text, left + 8, AXIS_HEIGHT + LANE_HEIGHT / 2);
   }
 

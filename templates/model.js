@@ -3,7 +3,15 @@
 
 /** @typedef {[lane: number, start: number, end: number, label: string]} Mark */
 /** @typedef {{ window: [number, number], predicted_start: number | null, marks: Mark[] }} Evidence */
-/** @typedef {{ end: number, blocks: number[][], findable: number[][], counts: [name: number, count: number][] }} PackedView */
+/**
+ * @typedef {object} PackedView
+ * @property {number} end
+ * @property {number[][]} blocks
+ * @property {number[][]} findable
+ * @property {[name: number, count: number][]} counts
+ * @property {[phase: number, start: number, end: number][]} stretches
+ * @property {[start: number, end: number][][]} visits
+ */
 /**
  * A row of a table is referred to by one more than its index, and none by 0.
  * @typedef {object} Packed
@@ -13,7 +21,9 @@
  * @property {{ label: string, gauge: [full: number, unit: string] | null }[]} lanes
  * @property {PackedView} recorded
  * @property {PackedView | null} predicted
+ * @property {string | null} predicted_fixes
  * @property {string | null} saving_range
+ * @property {{ label: string, tint: number[], is_partial: boolean }[]} phases
  * @property {[recorded: number, predicted: number][]} anchors
  * @property {boolean} is_merged
  * @property {(Evidence | null)[]} evidence
@@ -153,6 +163,8 @@ class View {
   constructor(packed, data, mostRows) {
     this.end = packed.end;
     this.counts = packed.counts;
+    this.stretches = packed.stretches;
+    this.visits = packed.visits;
     this.lanes = packed.blocks.map(unpack);
     this.findable = packed.findable.map(unpack);
     const isOfRanges = (/** @type {Block[]} */ blocks) => blocks.length > 0 && data.classes[blocks[0].kind][0] === "range";

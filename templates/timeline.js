@@ -24,6 +24,7 @@ class Timeline {
     this.predict = element("#predict input", HTMLInputElement);
     this.details = new DetailsPanel(this);
     this.search = new Search(this);
+    this.phases = runs[0].phases.length ? new Phases(this) : null;
     this.section.hidden = false;
     element("#predict", HTMLElement).hidden = !runs.some((run) => run.predicted);
     element("#canvases", HTMLElement).append(...this.strips.map((strip) => strip.canvas));
@@ -90,10 +91,20 @@ class Timeline {
     this.show(this.from + share * this.length, this.length);
   }
 
-  showAll() {
+  /**
+   * Shows a stretch with no evidence standing out.
+   * @param {number} from
+   * @param {number} length
+   */
+  showPlainly(from, length) {
     this.evidence = null;
     this.strips[0].showEvidence(null);
-    this.show(0, this.whole);
+    this.show(from, length);
+  }
+
+  showAll() {
+    if (this.phases) this.phases.visit = null;
+    this.showPlainly(0, this.whole);
   }
 
   draw() {
@@ -107,6 +118,7 @@ class Timeline {
     element("#view", HTMLOutputElement).value = `${lengthText(this.length)} from ${momentText(from, this.length / 100)}.${merged}`;
     const unfold = { hidden: folded.size === 0, textContent: `Show ${folded.size} empty lane${folded.size === 1 ? "" : "s"}` };
     Object.assign(element("#unfold", HTMLButtonElement), unfold);
+    this.phases?.draw();
     this.writeCaption();
     this.describe();
   }
@@ -118,8 +130,8 @@ class Timeline {
       Object.assign(withText("span", `${data.lanes[lane].label}: ${label}`), { className: index ? "blocker" : "stall" }),
     );
     const [was, is] = [recorded.end - data.start, view.end - data.start];
-    const range = data.saving_range ? ` That is one case: the fix saves ${data.saving_range}.` : "";
-    const predicted = `Predicted: the run takes ${lengthText(is)}, not ${lengthText(was)}. That saves ${lengthText(was - is)}.${range}`;
+    const range = data.saving_range ? ` That is one case, at the recording's pace: with no profiler, the plan saves ${data.saving_range}.` : "";
+    const predicted = `After ${data.predicted_fixes}, the run would take ${lengthText(is)}, not ${lengthText(was)}. That saves ${lengthText(was - is)}.${range}`;
     element("#caption", HTMLElement).replaceChildren(...(view === recorded ? lines : [predicted]));
   }
 
@@ -145,6 +157,7 @@ class Timeline {
     const evidence = strip.data.evidence[finding];
     if (!evidence) return;
     this.evidence = evidence;
+    if (this.phases) this.phases.visit = null;
     this.predict.checked = false;
     this.search.box.value = "";
     this.useView(strip.recorded);

@@ -9,15 +9,16 @@ use crate::diagnosis::json::Report;
 use crate::locate::place::Place;
 use crate::trace::Trace;
 use crate::view::heat_map::HeatMap;
-use crate::view::plots;
+use crate::view::phase_rows::{self, ROWS_ON_THE_PAGE};
 use crate::view::timeline::PageTimeline;
+use crate::view::{plan_rows, plots};
 use anyhow::Result;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value, json};
 
 const STYLE: &str = include_str!("../../templates/report.css");
-const SCRIPTS: [&str; 10] = [
+const SCRIPTS: [&str; 11] = [
     include_str!("../../templates/model.js"),
     include_str!("../../templates/words.js"),
     include_str!("../../templates/strip.js"),
@@ -25,6 +26,7 @@ const SCRIPTS: [&str; 10] = [
     include_str!("../../templates/draw.js"),
     include_str!("../../templates/details.js"),
     include_str!("../../templates/search.js"),
+    include_str!("../../templates/phases.js"),
     include_str!("../../templates/timeline.js"),
     include_str!("../../templates/gestures.js"),
     include_str!("../../templates/page.js"),
@@ -50,7 +52,8 @@ pub fn page(
         "report": report,
         "findings": shown::findings(report),
         "sampled": report.sampled.iter().map(Place::in_words).collect::<Vec<_>>(),
-        "cured": report.leader().map(|lead| lead.code),
+        "phases": phase_rows::rows(report, ROWS_ON_THE_PAGE),
+        "plan": plan_rows::rows(report),
         "has_timeline": timeline.is_some(),
         "iterations": plots::iterations(report).as_ref().map(drawn),
         "heat_map": heat_map,

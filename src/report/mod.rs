@@ -13,6 +13,9 @@ pub mod picture;
 mod shown;
 mod templates;
 pub mod terminal;
+mod terminal_report;
+mod terminal_tables;
+mod whole_run;
 
 use anyhow::Result;
 

@@ -1,9 +1,9 @@
 //! Draws each kind of panel into the room that it is given.
 
-use super::pen::{ALARM, Area, BAND, BODY, Font, GRID, GUTTER, INK, LINE, Pen, SMALL, colour};
+use super::pen::{ALARM, Area, BAND, BODY, Font, GUTTER, INK, LINE, Pen, SMALL, colour};
 use crate::base::{Instant, Span, ratio, words};
 use crate::view::charts::Bars;
-use crate::view::picture::{Lanes, Overview, Pointer};
+use crate::view::picture::{Lanes, Pointer};
 use crate::view::plots::Axis;
 use crate::view::{Block, Class};
 use anyhow::Result;
@@ -19,28 +19,6 @@ impl<B: DrawingBackend> Pen<'_, B> {
         let style = Font { colour, ..SMALL };
         let text = style.fit(text, GUTTER - 10);
         self.text(&text, (area.left - 10 - style.width(&text), y), style)
-    }
-
-    pub fn overview(&self, panel: &Overview, area: Area) -> Result<()> {
-        let plot = self.begin(&panel.heading, area)?;
-        let x = |time: Instant| plot.x(ratio(time - panel.axis.start, panel.axis.len()));
-        let stretch = |span: Span| Area { left: x(span.start), right: x(span.end), ..plot };
-        self.axes(plot, &Axis::of_time(panel.axis), None)?;
-        self.fill(stretch(panel.run), BAND)?;
-        self.fill(stretch(panel.start_up), GRID)?;
-        if stretch(panel.start_up).width() > SMALL.width("start-up") + 16 {
-            self.text("start-up", (plot.left + 8, plot.top + 16), SMALL)?;
-        }
-        let whole = stretch(panel.run);
-        for (share, slice) in panel.busy.iter().zip(0..).filter(|(share, _)| **share > 0.0) {
-            let edge = |slice: i32| whole.x(f64::from(slice) / panel.busy.len() as f64);
-            let top = plot.y(*share).min(plot.bottom - 2);
-            self.fill(Area { left: edge(slice), right: edge(slice + 1), top, ..plot }, colour(Class::Kernel))?;
-        }
-        if let Some(window) = panel.close_up {
-            self.outline(stretch(window), ALARM)?;
-        }
-        self.in_gutter("0 to 100%", plot, plot.y(0.5), INK)
     }
 
     pub fn lanes(&self, panel: &Lanes, area: Area) -> Result<()> {

@@ -3,7 +3,7 @@
 use crate::base::{Column, Duration, Id, Ids, Instant, Span};
 use crate::catalog::Owner;
 use crate::diagnosis::Diagnosis;
-use crate::locate::place::frame_in_words;
+use crate::locate::place::{Place, frame_in_words};
 use crate::phases::PhaseView;
 use crate::timeline::HostCallId;
 use crate::trace::{Frame, Name, OpKind, Process, StackId, ThreadId, Trace};
@@ -83,6 +83,21 @@ impl<W: Write> Writer<'_, W> {
             self.out,
             ",\n{{\"ph\":\"X\",\"cat\":\"{category}\",\"name\":{name},\"pid\":{group},\"tid\":{row},\"ts\":{start},\"dur\":{length}{more}}}"
         )?)
+    }
+
+    /// Writes every span of every phase. A child lies under its loop.
+    fn phases(&mut self, phase: &PhaseView, diagnosis: &Diagnosis) -> Result<()> {
+        let mut slices = Vec::new();
+        for (listed, row) in phase.tree.listed(phase.timeline).zip(&diagnosis.report.phases) {
+            slices.extend(listed.spans().map(|span| (span, row)));
+        }
+        slices.sort_by_key(|(span, _)| (span.start, -span.len()));
+        self.begin_track("phases".to_owned());
+        for (span, row) in slices {
+            let args = json!({ "kind": row.kind, "where": row.places.first().map(Place::in_words) });
+            self.named_slice(FINDINGS, "phase", &json!(row.label).to_string(), span, &format!(",\"args\":{args}"))?;
+        }
+        Ok(())
     }
 
     fn findings(&mut self, phase: &PhaseView, diagnosis: &Diagnosis) -> Result<()> {
@@ -239,6 +254,7 @@ pub fn write(phase: &PhaseView, diagnosis: &Diagnosis, out: impl Write) -> Resul
     for (pid, name) in [(HOST, "Host threads"), (DEVICE, "GPU and DLA"), (BOARD, "Board")] {
         writer.event(&group(pid, name))?;
     }
+    writer.phases(phase, diagnosis)?;
     writer.findings(phase, diagnosis)?;
     writer.threads(phase)?;
     writer.streams(phase)?;

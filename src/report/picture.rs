@@ -12,8 +12,8 @@ const WIDTH: u32 = 1380;
 const MAX_HEIGHT: i32 = 1000;
 const MARGIN: i32 = 22;
 const BETWEEN_PANELS: i32 = 10;
-/// The height of the title and the line under it.
-const HEAD_HEIGHT: i32 = 112;
+const TITLE_HEIGHT: i32 = 70;
+const SUBTITLE_HEIGHT: i32 = 42;
 /// The most entries on one line of the legend.
 const KEYS_PER_LINE: usize = 7;
 
@@ -42,11 +42,18 @@ fn classes(picture: &Picture) -> BTreeSet<Class> {
     lanes.flatten().flat_map(|(_, blocks)| blocks).map(|(block, _)| block.class).collect()
 }
 
+fn head_height(picture: &Picture) -> i32 {
+    TITLE_HEIGHT + if picture.subtitle.is_empty() { 0 } else { SUBTITLE_HEIGHT }
+}
+
 /// Each panel's height, and the picture's. Rows shrink together until all fit.
 fn layout(picture: &Picture) -> (Vec<i32>, u32) {
     // For each panel: the height that cannot shrink, and the further height that it would like.
     let wishes = picture.panels.iter().map(|panel| match panel {
-        Panel::Overview(_) => (2 * LINE, 70),
+        Panel::Plan(rows) => (LINE * rows.len() as i32, 0),
+        Panel::Overview(panel) if panel.phases.is_empty() => (2 * LINE, 70),
+        Panel::Overview(panel) if panel.busy.is_empty() => (3 * LINE + 12, 0),
+        Panel::Overview(_) => (4 * LINE, 26),
         Panel::HeatMap(map) => (2 * LINE + (28 * map.rows.len() as i32).min(160), 0),
         Panel::Lanes(panel) => ((2 + i32::from(panel.has_captions())) * LINE, 64 * panel.lanes.len() as i32),
         Panel::Plot(_) => (2 * LINE, if picture.panels.len() == 1 { 560 } else { 190 }),
@@ -55,7 +62,7 @@ fn layout(picture: &Picture) -> (Vec<i32>, u32) {
     });
     let legend = classes(picture).len().div_ceil(KEYS_PER_LINE) as i32 * LINE;
     let fixed: i32 = wishes.clone().map(|(fixed, _)| fixed + BETWEEN_PANELS).sum();
-    let frame = HEAD_HEIGHT + MARGIN / 2 + legend + fixed;
+    let frame = head_height(picture) + MARGIN / 2 + legend + fixed;
     let wished: i32 = wishes.clone().map(|(_, wished)| wished).sum();
     let granted = wished.min(MAX_HEIGHT - frame).max(0);
     (wishes.map(|(fixed, wish)| fixed + wish * granted / wished.max(1)).collect(), (frame + granted) as u32)
@@ -75,10 +82,11 @@ fn draw<B: DrawingBackend>(backend: B, picture: &Picture, heights: &[i32]) -> Re
     let subtitle = Font { size: 29, ..SMALL };
     pen.text(&subtitle.fit(&picture.subtitle, page.width()), (page.left, 84), subtitle)?;
 
-    let mut top = HEAD_HEIGHT;
+    let mut top = head_height(picture);
     for (panel, height) in picture.panels.iter().zip(heights) {
         let area = Area { top, bottom: top + height, ..page };
         match panel {
+            Panel::Plan(rows) => pen.plan(rows, area)?,
             Panel::Overview(panel) => pen.overview(panel, area)?,
             Panel::HeatMap(map) => pen.heat_map(map, area)?,
             Panel::Lanes(panel) => pen.lanes(panel, area)?,

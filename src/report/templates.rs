@@ -13,7 +13,7 @@ macro_rules! templates {
 /// Fills in a template. `reports` are the reports whose text the template shows.
 pub fn render(template: &str, context: &impl serde::Serialize, reports: &[&Report]) -> Result<String> {
     let mut engine = Environment::new();
-    let pages = templates!("page.html", "parts.html", "ranks.html", "report.html", "compare.html");
+    let pages = templates!("page.html", "parts.html", "ranks.html", "phases.html", "report.html", "compare.html");
     for (name, source) in pages.into_iter().chain(templates!("post.md", "compare.md", "causes.md")) {
         engine.add_template(name, source)?;
     }
@@ -40,7 +40,8 @@ fn has_backtick_in_a_name(report: &Report) -> bool {
     let tables = [&report.kernels, &report.calls, &report.operators, &report.host_operators, &report.modules];
     let facts = report.all_findings().flat_map(|finding| &finding.facts).flat_map(|fact| [&fact.what, &fact.who]);
     let rows = tables.into_iter().flatten().map(|row| &row.name);
-    rows.chain(report.spans.iter().map(|span| &span.label)).chain(facts).any(|name| name.contains('`'))
+    let labels = report.spans.iter().map(|span| &span.label).chain(report.phases.iter().map(|phase| &phase.label));
+    rows.chain(labels).chain(facts).any(|name| name.contains('`'))
 }
 
 /// Escapes a sentence, and shows what stands between backticks as code.

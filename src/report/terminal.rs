@@ -1,25 +1,29 @@
-//! The diagnosis on a terminal: one screen, wrapped to its width, in colour only where that is wanted.
+//! A terminal's screen: text wrapped to its width and cut to its height, in colour only where that is wanted.
 
 use crate::base::words::{self, printable};
-use crate::causes::{Code, Confidence};
 use crate::diagnosis::compare::Comparison;
-use crate::diagnosis::json::{FindingJson, Report};
-use crate::diagnosis::{Note, NoteKind, Verdict};
-use anstyle::{AnsiColor, Style};
+use anstyle::Style;
 use std::io::IsTerminal;
 use std::os::fd::AsFd;
 
 pub struct Screen {
-    width: usize,
-    height: usize,
+    pub(super) width: usize,
+    pub(super) height: usize,
     colour: bool,
 }
 
 /// How much a paragraph matters. When the screen is full, the paragraphs of the last variant are left out first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Priority {
+pub(super) enum Priority {
     /// A paragraph that is never left out.
     Essential,
+    Warning,
+    Plan,
+    Phases,
+    /// The leading finding's first evidence.
+    Evidence,
+    /// What a fix of the plan costs.
+    Cost,
     High,
     Medium,
     /// The fix of a finding that does not lead.
@@ -35,22 +39,16 @@ enum Priority {
     Aside,
 }
 
-/// The priorities of the first, second and later sentences of the leading finding's evidence, and of its advice.
-const OF_LEAD: [Priority; 3] = [Priority::Essential, Priority::High, Priority::Low];
-/// The priorities of the first, second and later sentences of any other finding.
-const OF_OTHERS: [Priority; 3] = [Priority::OtherFirst, Priority::OtherSecond, Priority::OtherRest];
 /// The lines left for the blank line above the footer, and for the shell's prompt.
 const LINES_KEPT_FREE: usize = 2;
-/// The fewest spaces between a title and the price beside it.
-const MIN_GAP: usize = 2;
 
-struct Paragraph {
-    priority: Priority,
-    lines: Vec<String>,
+pub(super) struct Paragraph {
+    pub(super) priority: Priority,
+    pub(super) lines: Vec<String>,
 }
 
 impl Paragraph {
-    fn blank(priority: Priority) -> Self {
+    pub(super) fn blank(priority: Priority) -> Self {
         Self { priority, lines: vec![String::new()] }
     }
 }
@@ -92,7 +90,7 @@ impl Screen {
     }
 
     /// A command that still runs when its lines are pasted.
-    fn command(&self, command: &str) -> Vec<String> {
+    pub(super) fn command(&self, command: &str) -> Vec<String> {
         let lines = Self { width: self.width - 2, ..*self }.wrap(command, "  ", "    ");
         lines.join(" \\\n").lines().map(String::from).collect()
     }
@@ -105,15 +103,19 @@ impl Screen {
         self.styled(text, Style::new().bold())
     }
 
-    fn paragraph(&self, priority: Priority, text: &str, indent: &str, style: Style) -> Paragraph {
+    pub(super) fn paragraph(&self, priority: Priority, text: &str, indent: &str, style: Style) -> Paragraph {
         let lines = self.wrap(text, indent, if indent.is_empty() { "" } else { "  " });
         Paragraph { priority, lines: lines.iter().map(|line| self.styled(line, style)).collect() }
     }
 
+    /// The lines that are left above `footer` and the prompt.
+    pub(super) fn room_above(&self, footer: &str) -> usize {
+        self.height.saturating_sub(self.wrap(footer, "", "").len() + LINES_KEPT_FREE)
+    }
+
     /// Leaves out the least important paragraphs until the rest fit above `footer` and the prompt.
-    fn fill(&self, mut paragraphs: Vec<Paragraph>, footer: &str) -> String {
-        let footer = self.wrap(footer, "", "");
-        let room = self.height.saturating_sub(footer.len() + LINES_KEPT_FREE);
+    pub(super) fn fill(&self, mut paragraphs: Vec<Paragraph>, footer: &str) -> String {
+        let room = self.room_above(footer);
         while paragraphs.iter().map(|paragraph| paragraph.lines.len()).sum::<usize>() > room
             && let Some(least) = (0..paragraphs.len()).max_by_key(|at| paragraphs[*at].priority)
             && paragraphs[least].priority != Priority::Essential
@@ -122,92 +124,9 @@ impl Screen {
         }
         let mut lines: Vec<String> = paragraphs.into_iter().flat_map(|paragraph| paragraph.lines).collect();
         lines.push(String::new());
-        lines.extend(footer);
+        lines.extend(self.wrap(footer, "", ""));
         lines.dedup_by(|a, b| a.is_empty() && b.is_empty());
         lines.join("\n").trim_end().to_owned() + "\n"
-    }
-
-    /// One screen of a report. The headline's finding gets the most room.
-    pub fn diagnosis(&self, report: &Report, footer: &str) -> String {
-        let (word, colour) = match report.verdict {
-            Verdict::Stalled => ("stalled", AnsiColor::Red),
-            Verdict::GpuBound => ("gpu-bound", AnsiColor::Green),
-            Verdict::Inconclusive => ("inconclusive", AnsiColor::Yellow),
-        };
-        let headline = format!("{word}: {}", report.headline);
-        let mut paragraphs = vec![self.paragraph(Priority::Essential, &headline, "", colour.on_default().bold())];
-        let can_give_way = report.lead.is_some() && report.unprofiled.is_none();
-        let priority = if can_give_way { Priority::Low } else { Priority::High };
-        for line in &report.summary {
-            paragraphs.push(self.paragraph(priority, line, "", Style::new()));
-        }
-        for (place, finding) in report.in_order() {
-            paragraphs.extend(self.finding(report, finding, Some(place) == report.lead_place()));
-        }
-        paragraphs.push(Paragraph::blank(Priority::Spacing));
-        paragraphs.extend(report.notes.iter().map(|note| self.note(note)));
-        if let Some(command) = &report.record_next {
-            let mut lines = vec!["For a fuller answer, record this:".to_owned()];
-            lines.extend(self.command(command));
-            paragraphs.push(Paragraph { priority: Priority::Essential, lines });
-        }
-        self.fill(paragraphs, footer)
-    }
-
-    fn finding(&self, report: &Report, finding: &FindingJson, is_lead: bool) -> Vec<Paragraph> {
-        let space = if is_lead { Priority::Essential } else { Priority::Spacing };
-        let title = if is_lead { Priority::Essential } else { Priority::Medium };
-        let sentences = if is_lead { OF_LEAD } else { OF_OTHERS };
-        let mut paragraphs = vec![Paragraph::blank(space)];
-        paragraphs.push(Paragraph { priority: title, lines: self.title(report, finding) });
-        let is_minor = !is_lead && report.is_minor(finding);
-        if let Some(places) = report.whereabouts(finding) {
-            let priority = if is_minor { Priority::Low } else { title };
-            paragraphs.push(self.paragraph(priority, &places, "  Where: ", Style::new()));
-        }
-        if is_minor {
-            return paragraphs;
-        }
-        let priority = |place: usize| sentences[place.min(sentences.len() - 1)];
-        for (place, line) in finding.evidence.iter().enumerate() {
-            paragraphs.push(self.paragraph(priority(place), line, "  ", Style::new()));
-        }
-        for (place, line) in finding.advice.iter().enumerate() {
-            let indent = if place == 0 { "  Fix: " } else { "  " };
-            let priority = if place == 0 { priority(0).min(Priority::OtherFix) } else { priority(place) };
-            paragraphs.push(self.paragraph(priority, line, indent, Style::new()));
-        }
-        paragraphs
-    }
-
-    /// The title, with the code and the saving beside it or under it.
-    fn title(&self, report: &Report, finding: &FindingJson) -> Vec<String> {
-        let doubt = match finding.confidence {
-            Confidence::High => "",
-            Confidence::Medium => " · inferred",
-            Confidence::Low => " · low confidence",
-        };
-        let title = report.title(finding);
-        let price = format!("{} · {}{doubt}", finding.code, report.worth(finding));
-        let gap = self.width.saturating_sub(title.chars().count() + price.chars().count());
-        if gap >= MIN_GAP {
-            return vec![format!("{}{}{price}", self.bold(&title), " ".repeat(gap))];
-        }
-        let mut lines: Vec<String> = self.wrap(&title, "", "").iter().map(|line| self.bold(line)).collect();
-        lines.extend(self.wrap(&price, "  ", "  "));
-        lines
-    }
-
-    fn note(&self, note: &Note) -> Paragraph {
-        let (priority, label) = match note.kind {
-            NoteKind::Warning => (Priority::High, "Warning: "),
-            NoteKind::Suspect if note.cause == Some(Code::SlowRank) => (Priority::High, ""),
-            NoteKind::Suspect => (Priority::OtherFirst, ""),
-            NoteKind::RareStall | NoteKind::Distortion | NoteKind::Observation => (Priority::Low, "Note: "),
-            NoteKind::NotChecked | NoteKind::Reading => (Priority::Aside, "Note: "),
-        };
-        let style = if priority == Priority::Aside { Style::new().dimmed() } else { Style::new() };
-        self.paragraph(priority, &format!("{label}{}", note.text), "- ", style)
     }
 
     pub fn comparison(&self, comparison: &Comparison, footer: &str) -> String {

@@ -111,9 +111,12 @@ impl Scene<'_> {
         match (inside.next(), inside.last()) {
             (Some(first), Some(last)) if self.diagnosis.report.leader()?.phase == Recurrence::Steady => {
                 let lead = (trace.ops.span[first].start - window.start).min(window.len() / 50);
-                // Start-up does not move.
                 let has_start_up = window.start < self.phase.extent().start;
-                let start = if has_start_up { window.start } else { self.op_span(first, true).start - lead };
+                let start = if has_start_up {
+                    self.predicted_time(thread, window.start)
+                } else {
+                    self.op_span(first, true).start - lead
+                };
                 Some(Span::new(start, self.op_span(last, true).end))
             }
             _ => Some(self.predicted_span(thread, window)),

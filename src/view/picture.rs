@@ -1,8 +1,11 @@
-//! Composes the one picture that tells the story: an overview, a close-up of the top cause, and that stretch cured.
+//! Composes the one picture that tells the story: the plan, the phases, a close-up of the top cause, and it cured.
 
 use super::charts::{self, Bars};
 use super::heat_map::HeatMap;
 use super::lanes::Lane;
+use super::phase_rows::{self, PhaseRow};
+use super::phase_strip;
+use super::plan_rows::{self, PlanRow};
 use super::plots::{self, Plot};
 use super::{Block, Scene};
 use crate::base::{Duration, Instant, Span, Tally, words};
@@ -22,6 +25,12 @@ const MAX_PANELS: usize = 3;
 const MAX_NAMED_BLOCKS: i64 = 20;
 /// The most plots of a board's readings in one picture.
 const MAX_BOARD_PLOTS: usize = 4;
+/// The most phases that the strip tells apart. More names would not be legible at forum size.
+const MAX_PHASES: usize = 6;
+/// The most steps of the plan in a picture.
+const MAX_STEPS: usize = 4;
+/// Under both the phases and a chart, a close-up with more lanes than this leaves no room for a second one.
+const MAX_LANES_TWICE: usize = 3;
 
 pub struct Picture {
     pub title: String,
@@ -30,6 +39,7 @@ pub struct Picture {
 }
 
 pub enum Panel {
+    Plan(Vec<PlanRow>),
     Overview(Overview),
     HeatMap(HeatMap),
     Lanes(Lanes),
@@ -38,13 +48,17 @@ pub enum Panel {
     Text(Vec<String>),
 }
 
-/// How busy the GPU is over a whole run.
+/// A whole run: its phases, and how busy the GPU is.
 pub struct Overview {
     pub heading: String,
     /// The axis, which two runs may share.
     pub axis: Span,
     pub run: Span,
     pub busy: Vec<f64>,
+    /// Empty for a run that is nearly all one phase, which shows only its `start_up`.
+    pub phases: Vec<PhaseRow>,
+    /// Where the phases lie, each by its index in `phases`.
+    pub stretches: Vec<(usize, Span)>,
     pub start_up: Span,
     pub close_up: Option<Span>,
 }
@@ -67,14 +81,22 @@ pub struct Pointer {
 }
 
 fn overview(heading: &str, report: &Report, close_up: Option<Span>) -> Option<Overview> {
-    if report.run.busy_over_time.is_empty() {
+    let phases = phase_rows::rows(report, MAX_PHASES);
+    if report.run.busy_over_time.is_empty() && phases.is_empty() {
         return None;
     }
-    let start = Instant::ZERO + Duration::from_seconds(report.run.start_s);
-    let run = Span::lasting(start, Duration::from_seconds(report.run.length_s));
-    let start_up = Span::lasting(start, Duration::from_seconds(report.run.startup_s));
+    let run = phase_strip::whole_run(report);
+    let stretches = phase_strip::stretches(report, &phases);
+    let start_up = Span::lasting(run.start, Duration::from_seconds(report.run.startup_s));
     let busy = report.run.busy_over_time.clone();
-    Some(Overview { heading: heading.into(), axis: run, run, busy, start_up, close_up })
+    Some(Overview { heading: heading.into(), axis: run, run, busy, phases, stretches, start_up, close_up })
+}
+
+/// The overview for the picture of one run.
+fn whole_run(report: &Report, close_up: Option<Span>) -> Option<Overview> {
+    // The plan takes the place of the subtitle, which names the GPU.
+    let gpu = report.platform.gpu_model.as_ref().filter(|_| !plan_rows::rows(report).is_empty());
+    overview(&gpu.map_or("Whole run".to_owned(), |gpu| format!("Whole run, {gpu}")), report, close_up)
 }
 
 impl Scene<'_> {
@@ -113,9 +135,8 @@ impl Scene<'_> {
     }
 
     fn cured_close_up(&self, lanes: &[Lane], window: Span, example: Option<&Example>) -> Option<Lanes> {
-        self.predicted_run()?;
         let stretch = self.predicted_stretch(window, example?)?;
-        let heading = "The same stretch after the fix (predicted)".into();
+        let heading = format!("The same stretch after {} (predicted)", self.predicted_fixes()?);
         let shown = Span::lasting(stretch.start, window.len());
         let mut cured = self.panel(heading, &self.with_later_streams(lanes, shown), shown, true);
         if 10 * stretch.len() < 9 * window.len() {
@@ -128,18 +149,20 @@ impl Scene<'_> {
         let report = &self.diagnosis.report;
         let window = self.close_up(example);
         let lanes = self.lanes_for(window, example);
-        let whole = || overview("Whole run: GPU busy", report, Some(window)).map(Panel::Overview);
         let is_of_ranks = example.is_none_or(|example| !example.ranks.is_empty());
         let ranks = || self.heat_map().filter(|map| is_of_ranks && map.steps[0] < map.steps[1]).map(Panel::HeatMap);
-        let iterations = || plots::iterations(report).map(Panel::Plot);
-        let mut panels = Vec::from_iter(families(report, Some(self)).or_else(ranks).or_else(whole).or_else(iterations));
+        let iterations = || plots::iterations(report).filter(|_| report.run.busy_over_time.is_empty()).map(Panel::Plot);
+        let chart = families(report, Some(self)).or_else(ranks).or_else(iterations);
+        let whole = whole_run(report, Some(window)).filter(|whole| chart.is_none() || !whole.phases.is_empty());
+        let mut panels: Vec<Panel> = whole.map(Panel::Overview).into_iter().chain(chart).collect();
+        let has_room = panels.len() < 2 || lanes.len() <= MAX_LANES_TWICE;
         if !lanes.is_empty() {
             let is_estimate = self.run.unprofiled.is_some_and(|outcome| outcome.scaled_means().is_some());
             let heading = if is_estimate { "Close-up, estimated with no profiler" } else { "Close-up, as recorded" };
             panels.push(Panel::Lanes(self.recorded(heading, &lanes, window, example)));
         }
         let last = self.unpriced_close_up().or_else(|| self.cured_close_up(&lanes, window, example));
-        panels.extend(last.map(Panel::Lanes));
+        panels.extend(last.filter(|_| has_room).map(Panel::Lanes));
         panels
     }
 }
@@ -179,7 +202,8 @@ pub fn of_run(run: &Run, diagnosis: &Diagnosis, scene: Option<&Scene>) -> Pictur
     let is_of_board = example.is_some_and(|example| example.stall.is_on_board())
         || !trace.has_events() && !trace.board.samples.is_empty();
     let mut panels = if !report.sampled.is_empty() {
-        board_panels.take(1).chain([Panel::Bars(charts::places(report))]).collect()
+        let whole = whole_run(report, None).map(Panel::Overview);
+        whole.into_iter().chain(board_panels.take(1)).chain([Panel::Bars(charts::places(report))]).collect()
     } else if is_of_board {
         board_panels.collect()
     } else if is_of_totals(run) {
@@ -209,7 +233,13 @@ pub fn of_run(run: &Run, diagnosis: &Diagnosis, scene: Option<&Scene>) -> Pictur
     {
         panels.push(Panel::Text(vec!["To find out, record this:".into(), command.clone()]));
     }
-    Picture { title: report.headline.clone(), subtitle: subtitle.join(" · "), panels }
+    let mut plan = plan_rows::rows(report);
+    if plan.is_empty() {
+        return Picture { title: report.headline.clone(), subtitle: subtitle.join(" · "), panels };
+    }
+    plan.truncate(MAX_STEPS);
+    panels.insert(0, Panel::Plan(plan));
+    Picture { title: report.headline.clone(), subtitle: String::new(), panels }
 }
 
 /// Both runs on one scale. A saved report has no scene, and shows only its overview.
@@ -218,7 +248,7 @@ pub fn comparison(comparison: &Comparison, scenes: [Option<&Scene>; 2]) -> Pictu
     let longest = Duration::from_seconds(comparison.before.run.length_s.max(comparison.after.run.length_s));
     let mut panels = Vec::new();
     for (name, report) in reports {
-        let whole = overview(&format!("{name}, whole run: GPU busy"), report, None);
+        let whole = overview(&format!("{name}, whole run"), report, None);
         let on_scale = whole.map(|whole| Overview { axis: Span::lasting(whole.run.start, longest), ..whole });
         panels.extend(on_scale.map(Panel::Overview));
     }

@@ -98,6 +98,17 @@ impl<'a> Scene<'a> {
         Some(Span::lasting(run.start, (run.len() - cure.saving).or_zero()))
     }
 
+    /// The fixes that the prediction makes: "the fix", "both fixes" or "2 of the 3 fixes".
+    pub fn predicted_fixes(&self) -> Option<String> {
+        let cure = self.diagnosis.cure.as_ref().filter(|_| self.prediction.is_some())?;
+        Some(match (cure.replayed.len() + cure.start_ups.len(), self.diagnosis.report.plan.len()) {
+            (made, planned) if made < planned => format!("{made} of the {planned} fixes"),
+            (1, _) => "the fix".to_owned(),
+            (2, _) => "both fixes".to_owned(),
+            (made, _) => format!("all {made} fixes"),
+        })
+    }
+
     fn prediction(&self, predicted: bool) -> Option<&Prediction> {
         if predicted { self.prediction.as_ref() } else { None }
     }

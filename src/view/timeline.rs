@@ -4,9 +4,12 @@ use super::blocks::Merger;
 use super::findable::{Findable, Index};
 use super::lanes::Lane;
 use super::packing::{PackedTables, Packer};
+use super::phase_rows::{self, PhaseRow, ROWS_ON_THE_PAGE};
+use super::phase_strip;
 use super::{Block, Class, Scene};
 use crate::base::{Instant, Span};
 use crate::causes::Example;
+use crate::diagnosis::json::Amount;
 use rayon::prelude::*;
 use serde::Serialize;
 
@@ -32,8 +35,12 @@ pub struct PageTimeline {
     lanes: Vec<LaneHead>,
     recorded: View,
     predicted: Option<View>,
-    /// The saving that the prediction shows, in words, where it is a range.
-    saving_range: Option<String>,
+    /// The fixes that the prediction makes, in words.
+    predicted_fixes: Option<String>,
+    /// What the plan saves with no profiler, where that is no single figure.
+    saving_range: Option<Amount>,
+    /// The rows of the page's table of phases. Empty where several runs share the page.
+    phases: Vec<PhaseHead>,
     /// Moments of the recording, evenly apart, each with where it lands in the prediction.
     anchors: Vec<[i64; 2]>,
     is_merged: bool,
@@ -50,6 +57,23 @@ struct LaneHead {
     gauge: Option<(f64, &'static str)>,
 }
 
+#[derive(Serialize)]
+struct PhaseHead {
+    label: String,
+    tint: [u8; 3],
+    /// The report lists only the longest of the phase's spans.
+    is_partial: bool,
+}
+
+/// Where the phases lie in a view.
+#[derive(Serialize)]
+struct PhasePlaces {
+    /// The strip: the row, start and end of each stretch.
+    stretches: Vec<(usize, i64, i64)>,
+    /// For each row, the start and end of each part to zoom to.
+    visits: Vec<Vec<[i64; 2]>>,
+}
+
 /// The run as recorded or as predicted.
 #[derive(Serialize)]
 struct View {
@@ -60,6 +84,8 @@ struct View {
     findable: Vec<Vec<i64>>,
     /// Where blocks are merged: each name's number, and how many events have that name.
     counts: Vec<[usize; 2]>,
+    #[serde(flatten)]
+    phases: PhasePlaces,
 }
 
 #[derive(Serialize)]
@@ -79,7 +105,7 @@ struct Filled {
 }
 
 impl Filled {
-    fn pack(self, packer: &mut Packer) -> View {
+    fn pack(self, packer: &mut Packer, phases: PhasePlaces) -> View {
         let mut pack = |lanes: Vec<Vec<Block>>| -> Vec<Vec<i64>> {
             let inside = |block: Block| Block { span: block.span.clip(self.span), ..block };
             lanes.into_iter().map(|blocks| packer.pack(blocks.into_iter().map(inside).collect())).collect()
@@ -87,7 +113,8 @@ impl Filled {
         let blocks = pack(self.blocks);
         let findable = pack(self.index.blocks);
         let counts = self.index.counts.into_iter().map(|(name, count)| [packer.name(name), count]);
-        View { end: self.span.end.nanos(), blocks, findable, counts: counts.filter(|[name, _]| *name > 0).collect() }
+        let counts = counts.filter(|[name, _]| *name > 0).collect();
+        View { end: self.span.end.nanos(), blocks, findable, counts, phases }
     }
 }
 
@@ -115,19 +142,47 @@ impl Scene<'_> {
             label: lane.label.clone(),
             gauge: lane.tracks[0].gauge().map(|gauge| (gauge.full(&self.run.trace.board), gauge.unit())),
         };
+        let report = &self.diagnosis.report;
+        let rows = if views == 1 { phase_rows::rows(report, ROWS_ON_THE_PAGE) } else { Vec::new() };
+        let is_partial = |at: &usize| report.phases[*at].span_count > report.phases[*at].spans_s.len();
+        let phase_head = |row: &PhaseRow| PhaseHead {
+            label: row.label.clone(),
+            tint: row.tint,
+            is_partial: row.members.iter().any(is_partial),
+        };
         Some(PageTimeline {
             title: title.to_owned(),
             start: whole.start.nanos(),
             classes: Class::all().iter().map(|class| (class.label(), class.css_colours())).collect(),
             lanes: lanes.iter().map(head).collect(),
-            recorded: recorded.pack(&mut packer),
-            predicted: predicted.map(|filled| filled.pack(&mut packer)),
-            saving_range: self.diagnosis.report.leader().and_then(|lead| lead.range.in_words()),
+            recorded: recorded.pack(&mut packer, self.phase_places(&rows, false)),
+            predicted: predicted.map(|filled| filled.pack(&mut packer, self.phase_places(&rows, true))),
+            predicted_fixes: self.predicted_fixes(),
+            saving_range: Some(report.plans_saving()).filter(|saving| !matches!(saving, Amount::About(_))),
+            phases: rows.iter().map(phase_head).collect(),
             anchors: self.anchors().unwrap_or_default(),
             is_merged: slices.is_some(),
             evidence: examples().map(|example| Some(self.evidence(example?, &lanes))).collect(),
             tables: packer.finish(),
         })
+    }
+
+    /// In the prediction, the phases follow the busiest thread's work.
+    fn phase_places(&self, rows: &[PhaseRow], predicted: bool) -> PhasePlaces {
+        let report = &self.diagnosis.report;
+        let moved = self.predicted_run().zip(self.phase.graph.busiest_thread()).filter(|_| predicted);
+        let place = |span: Span| {
+            let span = moved.map_or(span, |(run, thread)| self.predicted_span(thread, span).clip(run));
+            [span.start.nanos(), span.end.max(span.start).nanos()]
+        };
+        let stretch = |(row, span): (usize, Span)| {
+            let [start, end] = place(span);
+            (row, start, end)
+        };
+        PhasePlaces {
+            stretches: phase_strip::stretches(report, rows).into_iter().map(stretch).collect(),
+            visits: rows.iter().map(|row| phase_strip::visits(report, row).into_iter().map(place).collect()).collect(),
+        }
     }
 
     fn fill(&self, lanes: &[Lane], span: Span, slices: Option<usize>, predicted: bool, views: usize) -> Filled {

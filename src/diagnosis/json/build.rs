@@ -45,6 +45,7 @@ impl Report {
             verdict: conclusion.verdict,
             headline: conclusion.headline,
             summary: conclusion.summary,
+            phases_in_brief: inputs.timeline().and_then(|timeline| timeline.the_loop()),
             totals: totals(run),
             run: extent(inputs),
             phases,

@@ -2,6 +2,7 @@
 //!
 //! Released files must keep opening: add fields, with defaults, and never rename or remove one.
 
+mod amount;
 mod build;
 mod migrations;
 mod phases;
@@ -9,6 +10,7 @@ mod plan;
 mod ranks;
 mod worth;
 
+pub use amount::Amount;
 pub use migrations::UsableCounts;
 pub use phases::{PhaseJson, PhaseWorkJson, PurposeJson};
 pub use plan::StepJson;
@@ -39,6 +41,9 @@ pub struct Report {
     pub headline: String,
     /// A few sentences that go with the headline.
     pub summary: Vec<String>,
+    /// The sentence of `summary` that a table of `phases` makes needless.
+    #[serde(skip)]
+    pub phases_in_brief: Option<String>,
     pub totals: TotalsJson,
     pub run: RunJson,
     /// The run from its launch to its exit, in the order in which the phases begin. Each is followed by its children.

@@ -57,24 +57,6 @@ pub struct CostJson {
     pub text: String,
 }
 
-impl StepJson {
-    /// "3.1 s", "0.9 s to 1.6 s", "up to 2 s", "at least 1 s" or "unknown".
-    pub fn saving_in_words(&self) -> String {
-        match (self.saving_s, self.saving_low_s, self.saving_high_s) {
-            (None, ..) => "unknown".to_owned(),
-            (_, Some(low), Some(high)) if low > 0.0 => between(low, high),
-            (_, Some(_), Some(high)) => format!("up to {}", time_s(high)),
-            (_, Some(low), None) => format!("at least {}", time_s(low)),
-            (Some(saving), None, _) => time_s(saving),
-        }
-    }
-
-    /// "7.5 s" or "5.9 s to 6.6 s".
-    pub fn after_in_words(&self) -> Option<String> {
-        self.after_low_s.zip(self.after_high_s).map(|(low, high)| between(low, high)).or(self.after_s.map(time_s))
-    }
-}
-
 /// `run` is the whole run, which has no length for an input with no clock.
 pub fn steps(run: Span, findings: &[WordedFinding], named: &[NamedPhase], phases: &[PhaseJson]) -> Vec<StepJson> {
     let mut planned: Vec<(usize, &Step)> =

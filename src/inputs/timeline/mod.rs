@@ -39,7 +39,7 @@ impl<'a> TimelineInput<'a> {
     }
 
     /// "After 2 s of start-up, the loop ran for 5 s, with the GPU working 40% of that."
-    fn the_loop(&self) -> Option<String> {
+    pub fn the_loop(&self) -> Option<String> {
         let phase = &self.phase;
         if phase.trace.ops.len() < 2 {
             return None;
