@@ -76,7 +76,7 @@ impl WordedFinding {
             advice.extend(advise(inner.tips, trace).lines);
         }
         wording.evidence.extend(role_in_words(finding, above));
-        if let Some(doubt) = doubt_in_words(&finding.price) {
+        if let Some(doubt) = doubt_in_words(finding) {
             wording.evidence.insert(wording.evidence.len().min(1), doubt);
         }
         let locations = locator.map(|locator| locator.locate(blame)).transpose()?.unwrap_or_default();
@@ -163,8 +163,10 @@ fn add_places_to_marks(locator: &Locator, locations: &SourceLocations, example: 
 }
 
 /// The sentences that say how much of a saving may be the profiler's own overhead.
-fn doubt_in_words(price: &Price) -> Option<String> {
-    let low = price.at_worst?;
+fn doubt_in_words(finding: &Finding) -> Option<String> {
+    let price = &finding.price;
+    // A step of the plan is shown with the plan's figure.
+    let low = finding.step.as_ref().and_then(|step| step.saving).map_or(price.at_worst?, |saving| saving.low);
     let low = if low.is_positive() { format!("as little as {}", words::time(low)) } else { "nothing".to_owned() };
     let doubt = match price.without_tracing {
         Some(_) => format!("The profiler slows every call and may be the cause: without it this could save {low}."),
@@ -187,6 +189,9 @@ fn role_in_words(finding: &Finding, above: Option<Code>) -> Option<String> {
         ),
         Role::AlternativeTo(other) => {
             format!("This is the same idle time as {}, seen from the other side: either fix recovers it.", name(other))
+        }
+        Role::MaskedBy(_) if finding.step.is_some() => {
+            "Alone this fix gains little, because another cause hides it.".to_owned()
         }
         Role::MaskedBy(_) => format!(
             "Alone this fix gains little, because another cause hides it. After the other fixes it saves {}{}.",

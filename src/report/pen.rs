@@ -63,6 +63,10 @@ impl Font {
     /// `text`, cut to fit `width`.
     pub fn fit(self, text: &str, width: i32) -> String {
         let lengths: Vec<usize> = (1..=text.chars().count().min(200)).collect();
+        // An ellipsis is wider than the last letter that it stands for.
+        if lengths.len() == text.chars().count() && self.width(text) <= width {
+            return text.to_owned();
+        }
         match lengths.partition_point(|length| self.width(&words::cut(text, *length)) <= width) {
             0 | 1 if text.chars().count() > 1 => String::new(),
             length => words::cut(text, length),

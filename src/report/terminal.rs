@@ -20,10 +20,10 @@ pub(super) enum Priority {
     Warning,
     Plan,
     Phases,
+    /// The cost of a fix that may not pay.
+    Cost,
     /// The leading finding's first evidence.
     Evidence,
-    /// What a fix of the plan costs.
-    Cost,
     High,
     Medium,
     /// The fix of a finding that does not lead.

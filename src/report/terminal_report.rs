@@ -33,7 +33,7 @@ struct Said {
 impl Screen {
     pub fn diagnosis(&self, report: &Report, footer: &str) -> String {
         let fits = |paragraphs: &Vec<Paragraph>| {
-            let needed = paragraphs.iter().filter(|paragraph| paragraph.priority <= Priority::Cost);
+            let needed = paragraphs.iter().filter(|paragraph| paragraph.priority <= Priority::Evidence);
             needed.map(|paragraph| paragraph.lines.len()).sum::<usize>() <= self.room_above(footer)
         };
         let mut roomiest_first = (MIN_ROWS..=self.height / LINES_FOR_A_ROW).rev().map(|rows| self.all(report, rows));
@@ -104,7 +104,8 @@ impl Screen {
         for row in rows {
             let lines = table.as_ref().map_or_else(|| self.step(row), |table| vec![table.lines[row.number].clone()]);
             paragraphs.push(Paragraph { priority: Priority::Plan, lines });
-            paragraphs.extend(row.cost.iter().map(|cost| self.paragraph(Priority::Cost, cost, "  ", Style::new())));
+            let priority = if row.may_not_pay { Priority::Cost } else { Priority::High };
+            paragraphs.extend(row.cost.iter().map(|cost| self.paragraph(priority, cost, "  ", Style::new())));
         }
         (paragraphs, Said { savings: true, places: table.is_some_and(|table| table.shows_places) })
     }
@@ -134,7 +135,8 @@ impl Screen {
         let adds_to_the_plan = finding.places.len() > 1 || finding.places.iter().any(|place| place.library.is_some());
         if let Some(places) = report.whereabouts(finding).filter(|_| !is_placed || adds_to_the_plan) {
             let of_places = match (is_lead, is_placed) {
-                (true, false) => Priority::Evidence,
+                (true, false) if number.is_none() => Priority::Evidence,
+                (true, false) => Priority::High,
                 (true, true) => Priority::Medium,
                 (false, _) if is_placed || is_minor => Priority::Low,
                 (false, _) => priority.max(Priority::OtherFirst),

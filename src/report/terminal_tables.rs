@@ -38,11 +38,27 @@ impl Column {
         self.cells.iter().map(|cell| display_width(cell)).max().unwrap_or(0)
     }
 
-    fn narrowed(&self, width: usize) -> Self {
+    /// The column with its cells cut by `cut`, which takes the most characters to keep.
+    fn narrowed(&self, width: usize, cut: fn(&str, usize) -> String) -> Self {
         // A character may be two columns wide.
         let fit = |cell: &String| (1..=width).rev().map(|most| cut(cell, most)).find(|cut| display_width(cut) <= width);
         Self { cells: self.cells.iter().map(|cell| fit(cell).unwrap_or_default()).collect(), ..*self }
     }
+
+    /// A column of places, cut to the room that `others` leave in `width`.
+    fn beside(&self, others: &[&Column], width: usize) -> Self {
+        self.narrowed(width.saturating_sub(total_width(others) + GAP).max(MIN_PLACE), cut_place)
+    }
+}
+
+/// Cuts a place in its middle, which keeps its line number whole.
+fn cut_place(place: &str, most: usize) -> String {
+    let count = place.chars().count();
+    if count <= most {
+        return place.to_owned();
+    }
+    let end = most / 2;
+    cut(place, most - end).chars().chain(place.chars().skip(count - end)).collect()
 }
 
 fn total_width(columns: &[&Column]) -> usize {
@@ -72,7 +88,7 @@ pub fn phases(rows: &[PhaseRow], width: usize) -> Vec<String> {
     let busy = Column::of_figures("GPU busy", rows, |row| row.busy.clone());
     let place = Column::of("Where", rows, |row| row.place.clone());
     let short_place = Column::of("Where", rows, |row| row.short_place.clone());
-    let cut_place = short_place.narrowed(MIN_PLACE);
+    let cut_place = short_place.beside(&[&label.narrowed(MIN_LABEL, cut), &time, &iterations, &busy], width);
     let choices = [
         (vec![&time, &iterations, &busy, &place], label.width()),
         (vec![&time, &iterations, &busy, &short_place], MIN_LABEL),
@@ -83,7 +99,7 @@ pub fn phases(rows: &[PhaseRow], width: usize) -> Vec<String> {
     let room = |others: &[&Column]| width.saturating_sub(total_width(others) + GAP);
     let fitting = choices.into_iter().find(|(others, least)| room(others) >= label.width().min(*least));
     let others = fitting.map(|(others, _)| others).unwrap_or_default();
-    lines(&[&[&label.narrowed(room(&others))], &others[..]].concat())
+    lines(&[&[&label.narrowed(room(&others), cut)], &others[..]].concat())
 }
 
 /// The plan as columns.
@@ -93,23 +109,25 @@ pub struct PlanTable {
     pub shows_places: bool,
 }
 
-/// As `width` shrinks, ranges are written tightly, and then places and codes go. `None` if the rest does not fit.
+/// As `width` shrinks, ranges are written tightly, and then codes and places go. `None` if the rest does not fit.
 pub fn plan(rows: &[PlanRow], width: usize) -> Option<PlanTable> {
     let code = Column::of("Fix", rows, |row| format!("{} {}", row.number, row.code));
     let action = Column::of("", rows, |row| row.action.clone());
     let numbered_action = Column::of("Fix", rows, |row| format!("{} {}", row.number, row.action));
     let place = Column::of("Where", rows, |row| row.place.clone());
-    let cut_place = place.narrowed(MIN_PLACE);
     let figures = |write: fn(Amount) -> String, heading: &str| {
         let after = |row: &PlanRow| if row.after == Amount::Unknown { String::new() } else { write(row.after) };
         [Column::of("Saves", rows, |row| write(row.saving)), Column::of(heading, rows, after)]
     };
     let [saving, after] = figures(|amount| amount.to_string(), "The run then takes");
     let [tight_saving, tight_after] = figures(Amount::tight, "Then takes");
+    let cut_place = place.beside(&[&code, &action, &tight_saving, &tight_after], width);
+    let uncoded_place = place.beside(&[&numbered_action, &tight_saving, &tight_after], width);
     let choices = [
         (vec![&code, &action, &place, &saving, &after], true),
         (vec![&code, &action, &place, &tight_saving, &tight_after], true),
         (vec![&code, &action, &cut_place, &tight_saving, &tight_after], true),
+        (vec![&numbered_action, &uncoded_place, &tight_saving, &tight_after], true),
         (vec![&code, &action, &tight_saving, &tight_after], false),
         (vec![&numbered_action, &tight_saving, &tight_after], false),
     ];

@@ -1,6 +1,6 @@
 //! Draws the picture's panels about the whole run: the strip of its phases, and its plan.
 
-use super::pen::{ALARM, Area, BAND, BODY, Font, GRID, HEADING, INK, LINE, Pen, SMALL, colour};
+use super::pen::{ALARM, Area, BAND, BODY, FAINT, Font, GRID, HEADING, INK, LINE, Pen, SMALL, colour};
 use crate::base::{Instant, Span, ratio};
 use crate::diagnosis::json::Amount;
 use crate::view::Class;
@@ -14,8 +14,8 @@ use plotters::prelude::{DrawingBackend, RGBColor, WHITE};
 const NAME: Font = Font { size: 22, bold: false, colour: INK };
 /// The pixels on each side of a phase's name.
 const PADDING: i32 = 6;
-/// A phase's name is cut to fit its stretch only if it keeps this many pixels: some twenty letters.
-const MIN_CUT_NAME: i32 = 220;
+/// A phase's name is cut to fit its stretch only if it keeps this many pixels: some fifteen letters.
+const MIN_CUT_NAME: i32 = 170;
 /// The pixels that an entry of a legend takes beside its text.
 const KEY_WIDTH: i32 = 50;
 /// The pixels between two columns of the plan.
@@ -45,6 +45,7 @@ impl<B: DrawingBackend> Pen<'_, B> {
         if let Some(window) = panel.close_up {
             self.outline(stretch(window), ALARM)?;
         }
+        self.in_gutter(&panel.gpu, plot, strip.top + LINE / 2, FAINT)?;
         if panel.busy.is_empty() { Ok(()) } else { self.in_gutter("GPU busy", plot, plot.y(0.5), INK) }
     }
 
@@ -86,11 +87,11 @@ impl<B: DrawingBackend> Pen<'_, B> {
     pub fn plan(&self, rows: &[PlanRow], area: Area) -> Result<()> {
         let saving = |row: &PlanRow| match row.saving {
             Amount::Unknown => "saving unknown".to_owned(),
-            amount => format!("saves {amount}"),
+            amount => format!("saves {}", amount.tight()),
         };
         let after = |row: &PlanRow| match row.after {
             Amount::Unknown => String::new(),
-            amount => format!("then takes {}", amount.tight()),
+            amount => format!("run then takes {}", amount.tight()),
         };
         let after_left = area.right - rows.iter().map(|row| BODY.width(&after(row))).max().unwrap_or(0);
         let saving_left =
@@ -100,9 +101,14 @@ impl<B: DrawingBackend> Pen<'_, B> {
             let action = format!("{}. {}", row.number, row.action);
             self.text(&action, (area.left, y), HEADING)?;
             let left = area.left + HEADING.width(&action) + COLUMNS_APART / 2;
-            let about =
-                if row.place.is_empty() { row.code.to_string() } else { format!("{} · {}", row.code, row.place) };
-            self.text(&SMALL.fit(&about, saving_left - COLUMNS_APART - left), (left, y), SMALL)?;
+            let room = saving_left - COLUMNS_APART - left;
+            let both = format!("{} · {}", row.code, row.place);
+            let about = match row.place.as_str() {
+                "" => row.code.as_str(),
+                place if SMALL.width(&both) > room => place,
+                _ => &both,
+            };
+            self.text(&SMALL.fit(about, room), (left, y), SMALL)?;
             self.text(&saving(row), (saving_left, y), BODY)?;
             self.text(&after(row), (after_left, y), BODY)?;
         }

@@ -78,7 +78,7 @@ impl Scene<'_> {
             {
                 let start = match host.previous(call) {
                     Some(previous) => self.call_span(previous, predicted).end,
-                    None if predicted => span.start,
+                    None if predicted => self.predicted_time(thread, gap.span.start),
                     None => gap.span.start,
                 };
                 if start < span.start {

@@ -11,14 +11,16 @@ const SLIVER: f64 = 0.01;
 const NEARLY_ALL: f64 = 0.97;
 /// A loop, or a phase that the plan shortens, keeps its row against others up to this many times as long. A guess.
 const WEIGHT_OF_WORK: f64 = 8.0;
+/// Where rows are short, a phase of set-up keeps its own only with this share of the run. A guess.
+const LONG_SET_UP: f64 = 0.2;
 /// "750 × 6.7 ms" is written only if that product is within this share of the loop's time. A guess.
 const MAX_PRODUCT_ERROR: f64 = 0.2;
-/// Outside the loops, a GPU load below this share is left blank. It would round to 0%.
-const MIN_SHOWN_LOAD: f64 = 0.005;
+/// Outside the loops, a GPU load below this share is left blank. A guess.
+const MIN_SHOWN_LOAD: f64 = 0.01;
 /// A row of several phases lists their labels if that takes at most this many characters. A guess.
 const MAX_LISTING: usize = 26;
-/// The fewest rows that a run can be folded into: its main phase, its set-up and the rest.
-pub const MIN_ROWS: usize = 3;
+/// The fewest rows that a run can be folded into: two main phases, its set-up and the rest.
+pub const MIN_ROWS: usize = 4;
 /// The most rows in the page's table, and so the most phases in its strip.
 pub const ROWS_ON_THE_PAGE: usize = 24;
 /// The rows' colours, in turn. They are pale, so that dark text reads on them and none is taken for an event's.
@@ -91,6 +93,11 @@ fn fold(report: &Report, most: usize) -> Vec<Vec<usize>> {
     let mut alone: Vec<usize> = (0..phases.len()).filter(|at| phases[*at].parent.is_none()).collect();
     alone.sort_by(|a, b| weight(*b).total_cmp(&weight(*a)));
     let mut set_up = Vec::new();
+    if alone.iter().filter(|at| !is_sliver(report, **at)).count() > most {
+        let is_short = |at: usize| phases[at].time_s < LONG_SET_UP * report.run.length_s;
+        set_up
+            .extend(alone.extract_if(.., |at| phases[*at].kind == PhaseKind::SetUp && is_short(*at) && !is_work(*at)));
+    }
     let mut rest = Vec::new();
     while let Some(&least) = alone.last() {
         let count = alone.len() + usize::from(!set_up.is_empty()) + usize::from(!rest.is_empty());
@@ -143,19 +150,20 @@ fn row(phases: &[PhaseJson], members: &[usize], tint: [u8; 3]) -> PhaseRow {
 }
 
 fn label(group: &[&PhaseJson]) -> String {
-    let labels: Vec<String> = group.iter().map(|phase| phase.label.clone()).collect();
-    let listing = words::list(&labels, labels.len());
-    if group.len() == 1 || listing.chars().count() <= MAX_LISTING {
-        return listing;
+    if let [only] = group {
+        return only.label.clone();
     }
     if group.iter().any(|phase| phase.kind != PhaseKind::SetUp) {
-        return words::count(group.len(), "other phase");
+        let labels: Vec<String> = group.iter().map(|phase| phase.label.clone()).collect();
+        let listing = words::list(&labels, labels.len());
+        return if listing.chars().count() <= MAX_LISTING { listing } else { words::count(group.len(), "other phase") };
     }
     let is_named = |phase: &&&PhaseJson| matches!(phase.purpose, PurposeJson::Imports | PurposeJson::Compiling);
     let longest = group.iter().filter(is_named).max_by(|a, b| a.time_s.total_cmp(&b.time_s));
     match longest.map(|phase| phase.purpose) {
         Some(PurposeJson::Imports) => "imports and set-up",
         Some(_) => "compiling and set-up",
+        None if group.iter().any(|phase| phase.purpose == PurposeJson::Other) => "set-up",
         None => "other set-up",
     }
     .to_owned()

@@ -11,7 +11,7 @@ use super::{Block, Scene};
 use crate::base::{Duration, Instant, Span, Tally, words};
 use crate::causes::{Example, Mark};
 use crate::diagnosis::compare::Comparison;
-use crate::diagnosis::json::Report;
+use crate::diagnosis::json::{Amount, Report};
 use crate::diagnosis::{Diagnosis, Verdict};
 use crate::inputs::Run;
 use crate::locate::place::Place;
@@ -51,6 +51,8 @@ pub enum Panel {
 /// A whole run: its phases, and how busy the GPU is.
 pub struct Overview {
     pub heading: String,
+    /// The GPU's model, or nothing.
+    pub gpu: String,
     /// The axis, which two runs may share.
     pub axis: Span,
     pub run: Span,
@@ -89,14 +91,24 @@ fn overview(heading: &str, report: &Report, close_up: Option<Span>) -> Option<Ov
     let stretches = phase_strip::stretches(report, &phases);
     let start_up = Span::lasting(run.start, Duration::from_seconds(report.run.startup_s));
     let busy = report.run.busy_over_time.clone();
-    Some(Overview { heading: heading.into(), axis: run, run, busy, phases, stretches, start_up, close_up })
+    Some(Overview {
+        heading: heading.into(),
+        gpu: String::new(),
+        axis: run,
+        run,
+        busy,
+        phases,
+        stretches,
+        start_up,
+        close_up,
+    })
 }
 
 /// The overview for the picture of one run.
 fn whole_run(report: &Report, close_up: Option<Span>) -> Option<Overview> {
     // The plan takes the place of the subtitle, which names the GPU.
-    let gpu = report.platform.gpu_model.as_ref().filter(|_| !plan_rows::rows(report).is_empty());
-    overview(&gpu.map_or("Whole run".to_owned(), |gpu| format!("Whole run, {gpu}")), report, close_up)
+    let gpu = report.platform.gpu_model.clone().filter(|_| !plan_rows::rows(report).is_empty());
+    Some(Overview { gpu: gpu.unwrap_or_default(), ..overview("Whole run", report, close_up)? })
 }
 
 impl Scene<'_> {
@@ -136,7 +148,9 @@ impl Scene<'_> {
 
     fn cured_close_up(&self, lanes: &[Lane], window: Span, example: Option<&Example>) -> Option<Lanes> {
         let stretch = self.predicted_stretch(window, example?)?;
-        let heading = format!("The same stretch after {} (predicted)", self.predicted_fixes()?);
+        let is_range = !matches!(self.diagnosis.report.plans_saving(), Amount::About(_));
+        let doubt = if is_range { ": one case in the range" } else { "" };
+        let heading = format!("The same stretch after {} (predicted{doubt})", self.predicted_fixes()?);
         let shown = Span::lasting(stretch.start, window.len());
         let mut cured = self.panel(heading, &self.with_later_streams(lanes, shown), shown, true);
         if 10 * stretch.len() < 9 * window.len() {

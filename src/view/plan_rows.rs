@@ -18,6 +18,8 @@ pub struct PlanRow {
     /// How long the run takes with this step and those before it.
     pub after: Amount,
     pub cost: Option<String>,
+    /// The fix may cost more than it saves in a run of this length.
+    pub may_not_pay: bool,
 }
 
 /// Empty if no step has a price: the table would then only repeat the findings.
@@ -34,6 +36,7 @@ pub fn rows(report: &Report) -> Vec<PlanRow> {
         saving: step.saving(),
         after: report.length_after(index),
         cost: step.cost.as_ref().map(|cost| cost.text.clone()),
+        may_not_pay: step.cost.as_ref().is_some_and(|cost| Some(cost.high_s) >= step.saving_low_s.or(step.saving_s)),
     };
     report.plan.iter().enumerate().map(row).collect()
 }

@@ -38,12 +38,12 @@ fn every_output_gives_that_range_and_unprofiled_settles_it() {
     let desk = Desk::new();
     let input = fixture("libraries/solver_steps.sqlite.xz");
     let terminal = desk.ok(&["analyze", &input, "--svg", "--out", "out"]);
-    let finding = &desk.analyze(&[&input])["findings"][0];
-    let range =
-        format!("{:.2} ms to {:.1} ms", 1e3 * number(&finding["saving_low_s"]), 1e3 * number(&finding["saving_s"]));
+    let step = &desk.analyze(&[&input])["plan"][0];
+    let low = format!("{:.2}", 1e3 * number(&step["saving_low_s"]));
+    let high = format!("{:.1} ms", 1e3 * number(&step["saving_high_s"]));
     let files = ["post.md", "report.html", "timeline.svg"].map(|name| desk.read(&format!("out/{name}")));
     for output in [terminal, desk.ok(&["export", &input, "--out", "-"])].into_iter().chain(files) {
-        assert_says(output, &[&format!("saves {range}")]);
+        assert!(output.contains(&format!("{low} ms to {high}")) || output.contains(&format!("{low}–{high}")));
     }
     assert!(desk.analyze(&[&input, "--unprofiled", "0.0102ms"])["findings"][0]["saving_low_s"].is_null());
     let waiting = &desk.analyze(&[camera().nsys(&desk, "run")])["findings"][0];

@@ -1,6 +1,6 @@
 //! The files and the terminal: what they hold, and that they are written whole or not at all.
 
-use crate::built::MS;
+use crate::built::{MS, Run};
 use crate::programs::*;
 use crate::support::*;
 use serde_json::Value;
@@ -39,6 +39,90 @@ fn the_terminal_diagnosis_fits_its_screen() {
     let screen = text(&command.env("COLUMNS", "60").env("LINES", "24").output().unwrap().stdout);
     assert!(screen.lines().count() < 24 && screen.lines().all(|line| line.chars().count() <= 60), "{screen}");
     assert!(screen.contains("startup-jit") && screen.contains("Fix:") && !screen.contains('\x1b'));
+}
+
+/// Loads for 0.5 s, and then twice trains for 100 steps that wait for input and tests for 40 batches.
+fn two_epochs() -> Run {
+    let mut run = Run::new();
+    run.call("cudaMalloc", MS).compute(500 * MS);
+    for _ in 0..2 {
+        run.repeat(100, |run| {
+            let ready = run.now() + 6 * MS;
+            run.wait("recvmsg", ready).launch(20, "forward", MS).launch(20, "backward", MS).sync(20)
+        });
+        run.repeat(40, |run| run.launch(20, "score", 4 * MS).launch(20, "rank", MS).sync(20));
+    }
+    run
+}
+
+fn screen(desk: &Desk, input: &str, columns: usize, lines: usize) -> String {
+    let mut command = desk.command(&["analyze", input]);
+    text(&command.env("COLUMNS", columns.to_string()).env("LINES", lines.to_string()).output().unwrap().stdout)
+}
+
+/// The times in the terminal's table of phases, in seconds, without the indented rows.
+fn times_of_phases(screen: &str) -> Vec<f64> {
+    let rows = screen.lines().skip_while(|line| !line.starts_with("Phase")).skip(1).take_while(|line| !line.is_empty());
+    let time = |row: &str| {
+        let (figure, unit) =
+            row.split("  ").filter(|cell| !cell.is_empty()).nth(1).unwrap().trim().split_once(' ').unwrap();
+        figure.parse::<f64>().unwrap()
+            * [("s", 1.0), ("ms", 1e-3)].iter().find(|known| known.0 == unit).map_or(0.0, |known| known.1)
+    };
+    rows.filter(|row| !row.starts_with(' ')).map(time).collect()
+}
+
+#[test]
+fn both_tables_fit_any_screen_and_the_phases_add_up_to_the_run() {
+    let desk = Desk::new();
+    for input in [two_epochs().nsys(&desk, "run"), &fixture("lines/video.sqlite.xz")] {
+        let report = desk.analyze(&[input]);
+        for (columns, lines) in [(40, 30), (80, 24), (120, 50)] {
+            let screen = screen(&desk, input, columns, lines);
+            assert!(screen.lines().count() < lines, "{screen}");
+            assert!(screen.lines().all(|line| line.chars().count() <= columns), "{screen}");
+            assert_near(&report["run"]["length_s"], times_of_phases(&screen).iter().sum(), 0.01);
+            assert_says(&screen, &[report["plan"][0]["action"].as_str().unwrap(), "Fix:"]);
+        }
+    }
+}
+
+#[test]
+fn every_output_names_the_phases_and_the_plan() {
+    let desk = Desk::new();
+    let terminal = screen(&desk, two_epochs().nsys(&desk, "run"), 120, 50);
+    desk.ok(&["analyze", "run", "--svg"]);
+    let report = desk.analyze(&["run"]);
+    let loops = items(&report["phases"]).iter().filter(|phase| phase["kind"] == "loop");
+    let labels: Vec<&str> = loops.map(|phase| phase["label"].as_str().unwrap()).collect();
+    assert_eq!(labels.len(), 2);
+    let [post, page, picture] =
+        ["post.md", "report.html", "timeline.svg"].map(|name| desk.read(&format!("run-report/{name}")));
+    for output in [&terminal, &post, &page, &picture] {
+        assert_says(output, &labels);
+        assert_says(output, &[report["plan"][0]["action"].as_str().unwrap()]);
+    }
+    for output in [&terminal, &post, &page] {
+        assert_says(output, &["200 × 8.0", "80 × 5.0"]);
+    }
+    assert_eq!(terminal.matches(report["headline"].as_str().unwrap()).count(), 1, "{terminal}");
+
+    let export: Value = serde_json::from_str(&desk.ok(&["export", "run", "--out", "-"])).unwrap();
+    let slices = || items(&export["traceEvents"]).iter().filter(|event| event["cat"] == "phase");
+    assert_near(&report["run"]["length_s"], slices().map(|slice| number(&slice["dur"]) / 1e6).sum(), 1e-6);
+    assert_eq!(slices().filter(|slice| slice["name"] == labels[0]).count(), 2);
+}
+
+#[test]
+fn a_table_that_would_say_nothing_is_left_out() {
+    let desk = Desk::new();
+    for input in [healthy().nsys(&desk, "run"), &fixture("text/nsys_stats.txt")] {
+        let terminal = desk.ok(&["analyze", input, "--out", "out"]);
+        for output in [terminal, desk.read("out/post.md")] {
+            assert!(!output.contains("Phase") && !output.contains("Saves"), "{output}");
+        }
+        assert!(!desk.read("out/report.html").contains("<table id=\"p"));
+    }
 }
 
 #[test]

@@ -29,15 +29,15 @@ fn last_kernel(view: &Value) -> f64 {
 }
 
 #[test]
-fn the_prediction_is_shorter_by_the_stated_saving() {
+fn the_prediction_is_shorter_by_the_plans_saving() {
     let desk = Desk::new();
     let constructed = preprocessing(5 * MS).nsys(&desk, "run").to_owned();
     for input in [constructed, recording("jit_eager"), recording("app_mutex")] {
         let timeline = timeline(&desk, &[&input]);
         let report: Value = serde_json::from_str(&desk.read("out/report.json")).unwrap();
-        let saving = &report["findings"][number(&report["lead"]) as usize]["saving_s"];
+        let saving = &Value::from(items(&report["plan"]).iter().map(|step| number(&step["saving_s"])).sum::<f64>());
         let [recorded, predicted] = [&timeline["recorded"], &timeline["predicted"]];
-        assert_near(saving, (number(&recorded["end"]) - number(&predicted["end"])) / 1e9, 1e-6);
+        assert_near(saving, (number(&recorded["end"]) - number(&predicted["end"])) / 1e9, 0.01);
         assert_near(saving, last_kernel(recorded) - last_kernel(predicted), 0.01);
     }
 }

@@ -2,7 +2,7 @@
 
 use super::phases::{PhaseJson, index_of};
 use super::worth::between;
-use crate::base::words::{self, time_s};
+use crate::base::words;
 use crate::base::{Duration, Span, ratio};
 use crate::causes::{Code, FixCost, capital};
 use crate::diagnosis::worded::WordedFinding;

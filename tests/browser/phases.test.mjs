@@ -1,0 +1,78 @@
+// The tables of phases and of the plan, and the strip of phases over the timeline.
+import assert from "node:assert/strict";
+import { readFileSync } from "node:fs";
+import { join } from "node:path";
+import { after, test } from "node:test";
+import MarkdownIt from "markdown-it";
+import { PHONE, finish, fixture, make, shown, visit } from "./support.mjs";
+
+after(finish);
+const video = make("video", "analyze", fixture("lines/video.sqlite.xz"));
+const figures = JSON.parse(readFileSync(join(video, "report.json")));
+const loop = figures.phases.find((phase) => phase.kind === "loop");
+const inner = figures.phases.find((phase) => phase.parent !== null && phase.span_count > 2);
+const named = (page, parent, { label }) => page.locator(parent).getByRole("button", { name: label, exact: true }).first();
+
+/** Checks that the view holds a span, in seconds, and little else. */
+async function assertShows(page, [start, end]) {
+  const [from, to] = await page.evaluate("[timeline.strips[0].from / 1e9, timeline.strips[0].to / 1e9]");
+  assert.ok(from <= start && to >= end && to - from < 1.1 * (end - start), `${from} to ${to} for ${start} to ${end}`);
+}
+
+for (const parent of ["#phases", "#phase-strip"]) {
+  for (const [way, options, press] of [
+    ["mouse", {}, (button) => button.click()],
+    ["touch", PHONE, (button) => button.tap()],
+    ["keyboard", {}, (button) => button.press("Enter")],
+  ]) {
+    test(`a phase in ${parent} zooms the timeline by ${way}`, () =>
+      visit(video, options, async (page) => {
+        await press(named(page, parent, loop));
+        await assertShows(page, loop.spans_s[0]);
+        assert.equal(await page.locator("#phase").innerText(), loop.label);
+        const { y } = await page.locator("#phase-strip").boundingBox();
+        assert.ok(y >= 0 && y < page.viewportSize().height);
+        assert.equal(await page.evaluate(() => document.documentElement.scrollWidth), page.viewportSize().width);
+      }));
+  }
+}
+
+test("a phase of several spans is stepped through", () =>
+  visit(video, {}, async (page) => {
+    await named(page, "#phases", inner).click();
+    await assertShows(page, inner.spans_s[0]);
+    await page.keyboard.press("Enter");
+    await assertShows(page, inner.spans_s[1]);
+    await named(page, "#phases", inner).click();
+    await assertShows(page, inner.spans_s[2]);
+    assert.equal(await page.locator("#phase").innerText(), `${inner.label}, part 3 of ${inner.span_count}`);
+    await page.getByRole("button", { name: "Whole run" }).click();
+    assert.ok(await page.locator("#next-part").isHidden());
+  }));
+
+test("in the prediction a phase is as much shorter as its fix saves", () =>
+  visit(video, {}, async (page) => {
+    await named(page, "#phase-strip", loop).click();
+    const recorded = await shown(page);
+    await page.locator("#predict input").check();
+    await named(page, "#phase-strip", loop).click();
+    const left = 1 - figures.findings[figures.lead].saving_s / loop.time_s;
+    assert.ok(Math.abs((await shown(page)) / recorded - left) < 0.05);
+    assert.match(await page.locator("#caption").innerText(), /one case.*with no profiler, the plan saves .* to /);
+  }));
+
+test("a step of the plan leads to its finding, which gives the same saving", () =>
+  visit(video, { javaScriptEnabled: false }, async (page) => {
+    const rows = await page.locator("#plan tbody tr").all();
+    assert.equal(rows.length, figures.plan.length);
+    for (const [index, row] of rows.entries()) {
+      await row.getByRole("link").click();
+      const finding = await page.locator("article:target").innerText();
+      assert.ok(finding.startsWith(`${index + 1}. `) && finding.includes(await row.locator("td").nth(1).innerText()), finding);
+    }
+  }));
+
+test("the post has both tables", () => {
+  const post = new MarkdownIt().render(readFileSync(join(video, "post.md"), "utf8"));
+  assert.match(post, /<th>Phase<[^]*<td>blur<[^]*<\/table>\s*<table>[^]*>The run then takes<[^]*<td>1\. /);
+});
