@@ -8,6 +8,7 @@ mod fill;
 mod findable;
 mod gauges;
 pub mod heat_map;
+mod landing;
 mod lanes;
 mod packing;
 pub mod phase_rows;

@@ -149,7 +149,7 @@ impl Scene<'_> {
     fn cured_close_up(&self, lanes: &[Lane], window: Span, example: Option<&Example>) -> Option<Lanes> {
         let stretch = self.predicted_stretch(window, example?)?;
         let is_range = !matches!(self.diagnosis.report.plans_saving(), Amount::About(_));
-        let doubt = if is_range { ": one case in the range" } else { "" };
+        let doubt = if is_range { ": one case, at the recording's pace" } else { "" };
         let heading = format!("The same stretch after {} (predicted{doubt})", self.predicted_fixes()?);
         let shown = Span::lasting(stretch.start, window.len());
         let mut cured = self.panel(heading, &self.with_later_streams(lanes, shown), shown, true);

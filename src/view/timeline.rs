@@ -2,6 +2,7 @@
 
 use super::blocks::Merger;
 use super::findable::{Findable, Index};
+use super::landing::Landing;
 use super::lanes::Lane;
 use super::packing::{PackedTables, Packer};
 use super::phase_rows::{self, PhaseRow, ROWS_ON_THE_PAGE};
@@ -150,30 +151,30 @@ impl Scene<'_> {
             tint: row.tint,
             is_partial: row.members.iter().any(is_partial),
         };
+        let landing = Landing::new(self);
         Some(PageTimeline {
             title: title.to_owned(),
             start: whole.start.nanos(),
             classes: Class::all().iter().map(|class| (class.label(), class.css_colours())).collect(),
             lanes: lanes.iter().map(head).collect(),
-            recorded: recorded.pack(&mut packer, self.phase_places(&rows, false)),
-            predicted: predicted.map(|filled| filled.pack(&mut packer, self.phase_places(&rows, true))),
+            recorded: recorded.pack(&mut packer, self.phase_places(&rows, None)),
+            predicted: predicted.map(|filled| filled.pack(&mut packer, self.phase_places(&rows, landing.as_ref()))),
             predicted_fixes: self.predicted_fixes(),
             saving_range: Some(report.plans_saving()).filter(|saving| !matches!(saving, Amount::About(_))),
             phases: rows.iter().map(phase_head).collect(),
-            anchors: self.anchors().unwrap_or_default(),
+            anchors: landing.map(|landing| self.anchors(&landing)).unwrap_or_default(),
             is_merged: slices.is_some(),
             evidence: examples().map(|example| Some(self.evidence(example?, &lanes))).collect(),
             tables: packer.finish(),
         })
     }
 
-    /// In the prediction, the phases follow the busiest thread's work.
-    fn phase_places(&self, rows: &[PhaseRow], predicted: bool) -> PhasePlaces {
+    /// With a `landing`, the places are those in the prediction.
+    fn phase_places(&self, rows: &[PhaseRow], landing: Option<&Landing>) -> PhasePlaces {
         let report = &self.diagnosis.report;
-        let moved = self.predicted_run().zip(self.phase.graph.busiest_thread()).filter(|_| predicted);
         let place = |span: Span| {
-            let span = moved.map_or(span, |(run, thread)| self.predicted_span(thread, span).clip(run));
-            [span.start.nanos(), span.end.max(span.start).nanos()]
+            let [start, end] = [span.start, span.end].map(|time| landing.map_or(time, |landing| landing.of(time)));
+            [start.nanos(), end.max(start).nanos()]
         };
         let stretch = |(row, span): (usize, Span)| {
             let [start, end] = place(span);
@@ -228,18 +229,16 @@ impl Scene<'_> {
         FindingView { window: [window.start.nanos(), window.end.nanos()], predicted_start, marks: marks.collect() }
     }
 
-    /// Evenly spaced moments of the recording, each with where it lands in the prediction by the busiest thread's work.
-    fn anchors(&self) -> Option<Vec<[i64; 2]>> {
+    /// Evenly spaced moments of the recording, each with where it lands in the prediction.
+    fn anchors(&self, landing: &Landing) -> Vec<[i64; 2]> {
         let whole = self.run.extent;
-        let predicted = self.predicted_run()?;
-        let thread = self.phase.graph.busiest_thread()?;
         let mut latest: Instant = whole.start;
         let anchor = |index: i64| {
             let time = whole.start + whole.len().scaled(index as f64 / ANCHORS as f64);
-            latest = latest.max(self.predicted_time(thread, time)).min(predicted.end);
+            latest = latest.max(landing.of(time));
             [time.nanos(), latest.nanos()]
         };
-        Some((0..=ANCHORS).map(anchor).collect())
+        (0..=ANCHORS).map(anchor).collect()
     }
 }
 
