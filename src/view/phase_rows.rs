@@ -7,6 +7,8 @@ use serde::Serialize;
 
 /// A phase with less than this share of the run is a sliver, and shares a row with others. A guess.
 const SLIVER: f64 = 0.01;
+/// A row with less than this share of the run is left out: the others' times, at three digits, add up without it.
+const ROUNDED_AWAY: f64 = 0.0005;
 /// A table says nothing if one row has this share of the run. A guess.
 const NEARLY_ALL: f64 = 0.97;
 /// A loop, or a phase that the plan shortens, keeps its row against others up to this many times as long. A guess.
@@ -57,7 +59,8 @@ pub struct PhaseRow {
 /// At most `most` rows, in the order in which they begin. Empty if the table would say nothing.
 pub fn rows(report: &Report, most: usize) -> Vec<PhaseRow> {
     let phases = &report.phases;
-    let groups = fold(report, most.max(MIN_ROWS));
+    let mut groups = fold(report, most.max(MIN_ROWS));
+    groups.retain(|group| group.iter().map(|at| phases[*at].time_s).sum::<f64>() >= ROUNDED_AWAY * report.run.length_s);
     let is_nearly_all = |at: &usize| phases[*at].time_s >= NEARLY_ALL * report.run.length_s;
     if groups.len() < 2 || groups.iter().flatten().any(is_nearly_all) {
         return Vec::new();

@@ -4,13 +4,12 @@ import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { after, test } from "node:test";
 import MarkdownIt from "markdown-it";
-import { PHONE, finish, fixture, make, shown, visit } from "./support.mjs";
+import { PHONE, finish, fixture, make, makeFrom, shown, visit } from "./support.mjs";
 
 after(finish);
 const video = make("video", "analyze", fixture("lines/video.sqlite.xz"));
 const figures = JSON.parse(readFileSync(join(video, "report.json")));
 const loop = figures.phases.find((phase) => phase.kind === "loop");
-const inner = figures.phases.find((phase) => phase.parent !== null && phase.span_count > 2);
 const named = (page, parent, { label }) => page.locator(parent).getByRole("button", { name: label, exact: true }).first();
 
 /** Checks that the view holds a span, in seconds, and little else. */
@@ -37,18 +36,26 @@ for (const parent of ["#phases", "#phase-strip"]) {
   }
 }
 
-test("a phase of several spans is stepped through", () =>
-  visit(video, {}, async (page) => {
-    await named(page, "#phases", inner).click();
-    await assertShows(page, inner.spans_s[0]);
+test("a phase of several spans is stepped through, from the table and from the strip", () => {
+  // Each second has 0.8 s of training and then 0.2 s of evaluation.
+  const steps = (label, start, count, length) =>
+    Array.from({ length: count }, (_, step) => `${label},main,${start + step * length}.0,${start + (step + 1) * length - 1}.9`);
+  const epochs = [0, 1000, 2000].flatMap((start) => [...steps("train", start, 100, 8), ...steps("evaluate", start + 800, 40, 5)]);
+  return visit(makeFrom("epochs", ["label,thread,start_ms,end_ms", ...epochs]), {}, async (page) => {
+    await named(page, "#phases", { label: "evaluate" }).click();
+    await assertShows(page, [0.8, 0.999]);
     await page.keyboard.press("Enter");
-    await assertShows(page, inner.spans_s[1]);
-    await named(page, "#phases", inner).click();
-    await assertShows(page, inner.spans_s[2]);
-    assert.equal(await page.locator("#phase").innerText(), `${inner.label}, part 3 of ${inner.span_count}`);
+    await assertShows(page, [1.8, 1.999]);
+    assert.equal(await page.locator("#phase").innerText(), "evaluate, part 2 of 3");
+    const last = page.locator("#phase-strip").getByRole("button", { name: "train" }).last();
+    await last.click();
+    await assertShows(page, [2, 2.799]);
+    await page.keyboard.press("Enter");
+    await assertShows(page, [0, 0.799]);
     await page.getByRole("button", { name: "Whole run" }).click();
     assert.ok(await page.locator("#next-part").isHidden());
-  }));
+  });
+});
 
 test("in the prediction a phase is as much shorter as its fix saves", () =>
   visit(video, {}, async (page) => {

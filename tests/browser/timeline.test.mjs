@@ -64,12 +64,13 @@ test("evidence stands out under its caption, with empty lanes folded", () =>
     assert.ok((await page.locator("canvas").boundingBox()).height > folded);
   }));
 
-test("the prediction states the finding's saving, and switching keeps the place", () =>
+test("the prediction states the plan's saving, and switching keeps the place", () =>
   visit(mutex, {}, async (page) => {
-    const { findings, run } = figures(mutex);
+    const { plan, run } = figures(mutex);
+    const left = plan.at(-1).after_s;
     await page.locator("#predict input").check();
     const [is, was, saved] = [...(await said(page, "#caption")).matchAll(/([\d.]+) (m?)s/g)].map(([, n, milli]) => n / (milli ? 1e3 : 1));
-    for (const [stated, expected] of [[saved, findings[0].saving_s], [was, run.length_s], [is, run.length_s - findings[0].saving_s]]) {
+    for (const [stated, expected] of [[saved, run.length_s - left], [was, run.length_s], [is, left]]) {
       assert.ok(Math.abs(stated / expected - 1) < 0.01, `${stated} for ${expected}`);
     }
     await page.locator("#predict input").uncheck();

@@ -371,6 +371,6 @@ fn the_first_card_is_the_headlines() {
     desk.ok(&["analyze", run.nsys(&desk, "run"), "--out", "out"]);
     for (file, mark) in [("out/report.html", "<h3>"), ("out/post.md", "### ")] {
         let page = desk.read(file);
-        assert!(page.split(mark).nth(1).unwrap().starts_with("One-time start-up"), "{file}");
+        assert!(page.split(mark).nth(1).unwrap().starts_with("1. One-time start-up"), "{file}");
     }
 }

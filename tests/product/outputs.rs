@@ -116,7 +116,7 @@ fn every_output_names_the_phases_and_the_plan() {
 #[test]
 fn a_table_that_would_say_nothing_is_left_out() {
     let desk = Desk::new();
-    for input in [healthy().nsys(&desk, "run"), &fixture("text/nsys_stats.txt")] {
+    for input in [&fixture("text/eta.txt"), &fixture("text/nsys_stats.txt")] {
         let terminal = desk.ok(&["analyze", input, "--out", "out"]);
         for output in [terminal, desk.read("out/post.md")] {
             assert!(!output.contains("Phase") && !output.contains("Saves"), "{output}");

@@ -14,18 +14,24 @@ fn timeline(desk: &Desk, args: &[&str]) -> Value {
 }
 
 /// When a view's last kernel ends, in seconds.
-fn last_kernel(view: &Value) -> f64 {
+fn last_kernel(timeline: &Value, view: &str) -> f64 {
     let mut last = 0.0f64;
-    for lane in items(&view["blocks"]) {
+    for lane in items(&timeline[view]["blocks"]) {
         let mut start = 0.0;
         for block in items(lane).chunks(8) {
             start += number(&block[0]);
-            if number(&block[2]) % 32.0 == 0.0 {
+            let class = &timeline["classes"][number(&block[2]) as usize % 32][0];
+            if class == "kernel" || class == "kernel to speed up" {
                 last = last.max(start + number(&block[1]));
             }
         }
     }
     last / 1e9
+}
+
+fn plans_saving(desk: &Desk) -> Value {
+    let report: Value = serde_json::from_str(&desk.read("out/report.json")).unwrap();
+    items(&report["plan"]).iter().map(|step| number(&step["saving_s"])).sum::<f64>().into()
 }
 
 #[test]
@@ -34,11 +40,10 @@ fn the_prediction_is_shorter_by_the_plans_saving() {
     let constructed = preprocessing(5 * MS).nsys(&desk, "run").to_owned();
     for input in [constructed, recording("jit_eager"), recording("app_mutex")] {
         let timeline = timeline(&desk, &[&input]);
-        let report: Value = serde_json::from_str(&desk.read("out/report.json")).unwrap();
-        let saving = &Value::from(items(&report["plan"]).iter().map(|step| number(&step["saving_s"])).sum::<f64>());
+        let saving = &plans_saving(&desk);
         let [recorded, predicted] = [&timeline["recorded"], &timeline["predicted"]];
         assert_near(saving, (number(&recorded["end"]) - number(&predicted["end"])) / 1e9, 0.01);
-        assert_near(saving, last_kernel(recorded) - last_kernel(predicted), 0.01);
+        assert_near(saving, last_kernel(&timeline, "recorded") - last_kernel(&timeline, "predicted"), 0.01);
     }
 }
 
@@ -50,8 +55,8 @@ fn a_start_up_cost_in_several_calls_is_cut_from_each() {
         _ => run,
     });
     let timeline = timeline(&desk, &[run.nsys(&desk, "run")]);
-    let saved = last_kernel(&timeline["recorded"]) - last_kernel(&timeline["predicted"]);
-    assert_near(&desk.analyze(&["run"])["findings"][0]["saving_s"], saved, 1e-3);
+    let saved = last_kernel(&timeline, "recorded") - last_kernel(&timeline, "predicted");
+    assert_near(&plans_saving(&desk), saved, 1e-3);
 }
 
 #[test]

@@ -12,7 +12,7 @@ fn with_stacks(name: &str) -> String {
 fn every_output_names_the_line() {
     let desk = Desk::new();
     let input = with_stacks("camera");
-    assert_says(desk.ok(&["analyze", &input, "--svg", "--out", "out"]), &["Where: lines.py:46 in step"]);
+    assert_says(desk.ok(&["analyze", &input, "--svg", "--out", "out"]), &["lines.py:46 in step"]);
     desk.ok(&["export", &input, "--out", "out/perfetto.json"]);
     for file in ["post.md", "report.html", "timeline.svg", "perfetto.json"] {
         assert_says(desk.read(&format!("out/{file}")), &["lines.py:46"]);
