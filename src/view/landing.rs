@@ -1,7 +1,8 @@
 //! Where a moment of the whole run, and not of one thread, lands in the prediction.
 
 use super::Scene;
-use crate::base::{Duration, Instant, Span};
+use crate::base::{Instant, Span};
+use crate::timeline::HostCallId;
 use crate::trace::ThreadId;
 use std::cmp::Reverse;
 
@@ -30,13 +31,23 @@ impl<'s> Landing<'s> {
 
     pub fn of(&self, time: Instant) -> Instant {
         let host = &self.scene.phase.graph.host;
-        let distance = |thread: &&ThreadId| -> Option<Duration> {
-            let next = host.during(**thread, Span::at(time)).start().min(host.chain_of(**thread).next_back()?);
-            let around = [Some(next), host.previous(next)].into_iter().flatten().map(|call| host.calls.span[call]);
-            around.map(|span| (span.start - time).max(time - span.end)).min()
+        let around = |thread: &ThreadId| {
+            let next =
+                host.chain_of(*thread).next_back().map(|last| host.during(*thread, Span::at(time)).start().min(last));
+            next.into_iter().chain(next.and_then(|next| host.previous(next)))
         };
-        let landed =
-            self.threads.iter().min_by_key(distance).map_or(time, |thread| self.scene.predicted_time(*thread, time));
+        let distance = |call: &HostCallId| (host.calls.span[*call].start - time).max(time - host.calls.span[*call].end);
+        let Some(call) = self.threads.iter().flat_map(around).min_by_key(distance) else {
+            return time.min(self.run.end);
+        };
+        let recorded = host.calls.span[call];
+        let predicted = self.scene.call_span(call, true);
+        // A thread that starts late catches up with the others only at its first work. The moment stays on its side.
+        let landed = match self.scene.predicted_time(host.calls.thread[call], time) {
+            landed if time < recorded.start => landed.min(predicted.start),
+            landed if time > recorded.end => landed.max(predicted.end),
+            landed => landed,
+        };
         landed.max(self.run.start).min(self.run.end)
     }
 }
