@@ -14,6 +14,9 @@ mod shown;
 mod templates;
 pub mod terminal;
 mod terminal_comparison;
+mod terminal_report;
+mod terminal_tables;
+mod whole_run;
 
 use anyhow::Result;
 
