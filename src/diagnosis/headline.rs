@@ -40,6 +40,8 @@ fn headline_if_unsure(inputs: &Inputs, diagnosed: &Diagnosed) -> String {
     let trace = inputs.run.trace;
     let headline = if trace.has(Captured::SERIALISED_KERNELS) {
         "This profile holds kernel metrics, not a timeline"
+    } else if trace.has(Captured::LOST_EVENTS) {
+        "The profiler lost events, so this trace cannot tell what limits the loops"
     } else if trace.ops.is_empty() && !trace.complaints.is_empty() {
         // PyTorch's profiler also complains when it was only asked for the CPU.
         let is_pytorch = trace.platform.recorder == Some(Recorder::PyTorch);

@@ -11,7 +11,7 @@ use crate::locate::{Locator, NamedPhase, can_place};
 use crate::phases::IterationStats;
 use crate::plan::{Finding, FixPlan, SelfCheck, Step, Unfinished, order};
 use crate::timeline::Fix;
-use crate::trace::{Pattern, WorkKind};
+use crate::trace::{Captured, Pattern, WorkKind};
 use anyhow::Result;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
@@ -107,6 +107,7 @@ pub fn conclude(inputs: &Inputs) -> Result<(Conclusion, Measures)> {
 fn choose_verdict(inputs: &Inputs, plan: &FixPlan) -> Verdict {
     match plan.lead {
         Some(_) => Verdict::Stalled,
+        None if inputs.run.trace.has(Captured::LOST_EVENTS) => Verdict::Inconclusive,
         None if inputs.gpu_load().is_some_and(|load| load >= BUSY_ENOUGH) => Verdict::GpuBound,
         None => Verdict::Inconclusive,
     }

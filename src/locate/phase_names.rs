@@ -11,6 +11,7 @@ use crate::trace::{Frame, FrameKind, Name, OpKind, ThreadId, Trace};
 use anyhow::Result;
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
+use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 /// A function or a range names a phase if it holds this share of the phase's time. A guess.
@@ -41,7 +42,10 @@ impl Locator<'_> {
         let phases: Vec<PhaseView> = steady.tree.listed(steady.timeline).collect();
         let mut named = phases.par_iter().map(|phase| self.name(phase)).collect::<Result<Vec<_>>>()?;
         let mut uses: FxHashMap<String, usize> = FxHashMap::default();
-        for phase in &mut named {
+        // Of the phases that would share a label, the longest keeps it, and the others are numbered.
+        let mut longest_first: Vec<(&PhaseView, &mut NamedPhase)> = phases.iter().zip(&mut named).collect();
+        longest_first.sort_by_key(|(phase, _)| Reverse(phase.time()));
+        for (_, phase) in longest_first {
             let count = uses.entry(phase.label.clone()).or_default();
             *count += 1;
             if *count > 1 {

@@ -63,7 +63,13 @@ impl<'a> FixPlan<'a> {
         let mut plan = Self::default();
         let mut to_replay = Vec::new();
         let mut to_estimate = Vec::new();
-        for finding in merging::findings(detections) {
+        // With events lost, a loop's gaps and counts mean nothing. A long call or a compiler's work is still seen.
+        let can_be_told = |finding: &Finding| {
+            !run.trace.has(Captured::LOST_EVENTS)
+                || finding.recurrence() == Recurrence::Startup
+                || [Code::Recompile, Code::CudaError].contains(&finding.code)
+        };
+        for finding in merging::findings(detections).into_iter().filter(can_be_told) {
             if finding.detection.range.is_some() {
                 to_estimate.push(finding);
             } else if finding.replayed_fix().is_some() && finding.recurrence() == Recurrence::Startup {

@@ -150,6 +150,9 @@ fn start_up_step(run: &Run, finding: &Finding, is_lead: bool) -> Option<Step> {
     } else if is_ordinary && avoidable > ORDINARY_START_UP && is_long(avoidable) && 2 * compiling > avoidable {
         let low = avoidable.scaled(LEAST_CACHED);
         Bounds { low, likely: (low + avoidable) / 2, high: Some(avoidable) }
+    } else if is_ordinary && is_lead {
+        // Some of a first use is always paid, and a trace cannot tell how much.
+        Bounds { low: Duration::ZERO, likely: cost, high: Some(cost) }
     } else if !is_ordinary && is_long(cost) || is_lead {
         Bounds::exactly(cost)
     } else if avoidable > ORDINARY_START_UP && is_long(avoidable) {

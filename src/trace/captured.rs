@@ -40,5 +40,7 @@ bitflags::bitflags! {
         const CUT_OFF = 1 << 17;
         /// nvprof made the recording, so the machine has nvprof, and its nsys may be old or absent.
         const BY_NVPROF = 1 << 18;
+        /// The profiler lost events all through the run, so what looks like idle time may be work with no rows.
+        const LOST_EVENTS = 1 << 19;
     }
 }

@@ -248,3 +248,18 @@ fn a_trace_that_nsys_damaged_says_so_even_once_scrubbed() {
         assert_says(desk.ok(&["analyze", input]), &["Warning: This trace is damaged"]);
     }
 }
+
+#[test]
+fn the_gaps_of_a_trace_that_nsys_damaged_are_no_finding() {
+    let desk = Desk::new();
+    let mut run = Run::new();
+    run.repeat(20, |run| run.launch(7, "step", MS).sync(7).compute(10 * MS));
+    assert_says(desk.ok(&["analyze", run.nsys(&desk, "whole")]), &["host-bound"]);
+    desk.sql(
+        run.nsys(&desk, "run"),
+        "CREATE TABLE DIAGNOSTIC_EVENT (text);
+         INSERT INTO DIAGNOSTIC_EVENT VALUES ('Error when processing events: Source ID=')",
+    );
+    let answer = desk.ok(&["analyze", "run"]);
+    assert!(answer.starts_with("The profiler lost events") && !answer.contains("host-bound"), "{answer}");
+}

@@ -33,7 +33,7 @@ const CHORE_RATIO: usize = 8;
 /// With no sync to show it, a level is the step only if it comes this many times between two read-backs. A guess.
 const READ_BACK_RATIO: usize = 100;
 /// A level counts as an inner loop if it comes this many times in each pass of the level around it. A guess.
-const MIN_INNER_RATIO: usize = 3;
+const MIN_INNER_RATIO: usize = 4;
 /// At most this many levels of loops are kept inside a pass: micro-steps, and their layers.
 const MAX_INNER_LEVELS: usize = 2;
 /// About this many of a level's passes are examined for a sync or a transfer, to limit the cost.

@@ -9,7 +9,7 @@ use super::period::Period;
 use super::tokens::{Token, Vocabulary, Word, select, tokens_of};
 use super::{InnerLoop, Iteration, IterationOrigin, Iterations, Loop, MIN_GUESSED, MIN_LOOP_SHARE};
 use crate::base::{Duration, Instant, Span, SpanSet, median, millis, nanos};
-use crate::catalog::is_training_kernel;
+use crate::catalog::{CallKind, is_training_kernel};
 use crate::phases::searches::{Search, searches};
 use crate::timeline::{DependencyGraph, HostCallId, Timeline};
 use crate::trace::{Name, OpId, OpKind, ThreadId};
@@ -142,6 +142,15 @@ impl Finder<'_> {
             && found.iterations.list.len() >= MIN_GUESSED * launched.spans().len()
             && (*has_an_end || !is_framework)
             && !(are_trials && (is_framework || launched.spans().len() > 1))
+            && !self.keeps_loading(found)
+    }
+
+    /// Whether most passes load new code. They are then another loop's passes at new shapes, or a program's start.
+    fn keeps_loading(&self, found: &Loop) -> bool {
+        let Some(thread) = self.thread else { return false };
+        let is_load = |call: HostCallId| self.graph.kind(call) == CallKind::Load;
+        let passes = &found.iterations.list;
+        2 * passes.iter().filter(|pass| self.graph.host.during(thread, pass.span).any(is_load)).count() >= passes.len()
     }
 
     /// Whether `other` is no part of the passes of `period`. Evaluation has many of training's kernels, but so has a

@@ -2,7 +2,7 @@
 
 use super::Export;
 use crate::read::database::record;
-use crate::trace::version;
+use crate::trace::{Captured, version};
 use std::collections::BTreeSet;
 
 const UNSUPPORTED_DRIVER: &str = "is not supported by this build of Nsight Systems";
@@ -84,6 +84,7 @@ impl Export<'_> {
         // What a failed import leaves looks like a whole run, and no good capture has that message.
         if !self.trace.ops.is_empty() && complaints.remove(&Complaint::FailedImport) {
             self.trace.warnings.push(DAMAGED.to_owned());
+            self.trace.captured |= Captured::LOST_EVENTS;
         }
         self.trace.complaints.extend(complaints.iter().map(Complaint::in_words));
     }
