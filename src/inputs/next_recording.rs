@@ -29,6 +29,12 @@ impl NextRecording {
             return Self::Other(command);
         }
         let trace = inputs.run.trace;
+        if trace.has(Captured::LOST_EVENTS) {
+            return Self::Nsys(format!(
+                "{}nsys profile --trace=cuda --export=sqlite -o run ./your-program",
+                sudo(trace)
+            ));
+        }
         let mut traced = vec!["cuda", "nvtx", "osrt"];
         // nsys refuses a --trace value that it does not know, and the versions of nvprof's day do not know python-gil.
         let is_old = trace.platform.jetson().is_some_and(Jetson::ends_at_cuda_10) || trace.has(Captured::BY_NVPROF);

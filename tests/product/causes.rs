@@ -53,7 +53,8 @@ fn two_causes_are_ranked_and_priced_together() {
     let run = serve(|run, _| run.compute(6 * MS).call("cudaFree", 2 * MS).call("cudaMalloc", MS));
     let report = desk.analyze(&[run.nsys(&desk, "run")]);
     assert_eq!(codes(&report), ["host-bound", "allocation-churn"]);
-    assert_near(&entry(&report["plan"], "code", "allocation-churn")["after_s"], healthy().end_s(), 0.05);
+    // The first request's 9 ms come before any launch, so they are set-up, and no fix of the loop takes them out.
+    assert_near(&entry(&report["plan"], "code", "allocation-churn")["after_s"], healthy().end_s() + 0.009, 0.01);
 }
 
 fn slow_start(overhead_kind: i64, overhead: i64) -> Run {

@@ -261,5 +261,6 @@ fn the_gaps_of_a_trace_that_nsys_damaged_are_no_finding() {
          INSERT INTO DIAGNOSTIC_EVENT VALUES ('Error when processing events: Source ID=')",
     );
     let answer = desk.ok(&["analyze", "run"]);
-    assert!(answer.starts_with("The profiler lost events") && !answer.contains("host-bound"), "{answer}");
+    assert_says(&answer, &["The profiler lost events"]);
+    assert!(!answer.contains("host-bound") && !answer.contains("host code"), "{answer}");
 }

@@ -97,7 +97,7 @@ fn ranges_name_the_loops_and_an_epochs_range_is_no_iteration() {
     assert_eq!(loops(&desk.analyze(&[by_step.nsys(&desk, "steps.sqlite")])), [("fit", 120), ("validate", 36)]);
     let mut by_epoch = with_full_grids();
     by_epoch.repeat(3, |run| {
-        run.range("fit", |run| run.repeat(40, |run| training_step(run.launch(20, "sgemm_128x64_nn", 10 * US))));
+        run.range("fit", |run| run.repeat(40, |run| training_step(run.launch(20, "volta_sgemm_128x64_nn", 10 * US))));
         run.range("validate", |run| run.repeat(12, |run| evaluation_step(run, MS)))
     });
     assert_eq!(loops(&desk.analyze(&[by_epoch.nsys(&desk, "epochs.sqlite")])), [("fit", 120), ("validate", 36)]);

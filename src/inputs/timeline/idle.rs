@@ -3,7 +3,7 @@
 use crate::base::{Duration, Tally, words};
 use crate::phases::{PhaseView, time_account};
 use crate::timeline::Activity;
-use crate::trace::Name;
+use crate::trace::{Captured, Name};
 
 pub struct Idle {
     pub headline: String,
@@ -13,7 +13,7 @@ pub struct Idle {
 
 impl Idle {
     pub fn of(phase: &PhaseView) -> Option<Self> {
-        if !phase.timeline.is_replayable() || !phase.is_real_loop() {
+        if !phase.timeline.is_replayable() || !phase.is_real_loop() || phase.trace.has(Captured::LOST_EVENTS) {
             return None;
         }
 
