@@ -26,13 +26,15 @@ impl<'t> Run<'t> {
         let extent = trace.extent().or(trace.board.extent());
         let phase = |extent: Span| {
             let mut timeline = Timeline::new(trace);
-            let phases = PhaseTree::new(&timeline, extent);
+            let (phases, totals) =
+                rayon::join(|| PhaseTree::new(&timeline, extent), || Totals::new(trace, timeline.busy.gpus));
             timeline.gaps.set_unpaced(unpaced_waits(&timeline, &phases));
-            (timeline, phases)
+            ((timeline, phases), totals)
         };
         let (phased, tables) = rayon::join(|| extent.map(phase), || Tables::new(trace));
         let tables = tables?;
-        let totals = Totals::new(trace, phased.as_ref().map(|(timeline, _)| timeline.busy.gpus).unwrap_or_default());
+        let (phased, totals) = phased.unzip();
+        let totals = totals.unwrap_or_else(|| Totals::new(trace, Default::default()));
         let listed_kernels = if trace.ops.is_empty() { Some(KernelGroups::of_table(trace, &tables.ops)) } else { None };
         let extent = phased.as_ref().map(|(_, phases)| phases.extent).unwrap_or_default();
         Ok(Self { trace, extent, tables, totals, unprofiled: None, phased, listed_kernels })

@@ -62,9 +62,8 @@ impl Unprofiled {
 pub struct Untraced {
     /// Takes off the cost of tracing each launch.
     pub launches: Fix,
-    /// Takes off the most that the profiler may have added, which gives the low end of a saving. This differs from
-    /// `launches` only for a program that may be Python.
-    pub at_worst: Fix,
+    /// For a program that may be Python: also takes off what tracing may have added to the interpreter's time.
+    python: Option<Fix>,
 }
 
 impl Untraced {
@@ -73,11 +72,16 @@ impl Untraced {
         let launches = HostSpeedup { from, calls: left_of_calls(phase), short_heavy_calls: 1.0, host: 1.0 };
         let calls = launches.calls.min(PYTHON_CALLS_AT_WORST);
         let python = HostSpeedup { from, calls, short_heavy_calls: calls, host: PYTHON_HOST_AT_WORST };
-        let at_worst = if phase.trace.platform.may_be_python() { python } else { launches };
         // Tracing a graph's launch costs more the more nodes it has, and can be nearly all of the call.
         let graphs: Vec<_> = phase.calls().filter(|call| phase.graph.kind(*call) == CallKind::GraphLaunch).collect();
         let fix = |host| Fix::new([Edit::SpeedUpHost(host), Edit::Calls(CallCut::CAP_AT_LAUNCH_COST, graphs.clone())]);
-        Self { launches: fix(launches), at_worst: fix(at_worst) }
+        let python = if phase.trace.platform.may_be_python() { Some(fix(python)) } else { None };
+        Self { launches: fix(launches), python }
+    }
+
+    /// Takes off the most that the profiler may have added, which gives the low end of a saving.
+    pub fn at_worst(&self) -> &Fix {
+        self.python.as_ref().unwrap_or(&self.launches)
     }
 }
 

@@ -93,11 +93,13 @@ pub fn estimate<'a>(
         if cured.as_ref().is_some_and(|cured| cured.share(gains.likely.scaled(1.0 + REPLAY_ERROR)) < WORTH_FIXING) {
             return None;
         }
-        let alone = match &recorded {
-            Some(recorded) => replayed(range, gains, recorded, untraced.as_ref().unwrap_or(recorded))?,
-            None => without_replay(work, range, gains),
+        let alone = || match &recorded {
+            Some(recorded) => replayed(range, gains, recorded, untraced.as_ref().unwrap_or(recorded)),
+            None => Some(without_replay(work, range, gains)),
         };
-        let after_stall = cured.as_ref().and_then(|cured| replayed(range, gains, cured, cured));
+        let after_stall = || cured.as_ref().and_then(|cured| replayed(range, gains, cured, cured));
+        let (alone, after_stall) = rayon::join(alone, after_stall);
+        let alone = alone?;
         let matters_next =
             after_stall.zip(cured.as_ref()).is_some_and(|(after, cured)| cured.share(after.likely) >= WORTH_FIXING);
         let min_share = if alone.is_trusted() && stall.is_none() { ESTIMATE_WORTH_SHOWING } else { WORTH_FIXING };

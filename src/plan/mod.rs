@@ -24,7 +24,7 @@ use crate::timeline::{Fix, Stuck};
 use crate::trace::Captured;
 use estimates::estimate;
 use pricing::{Baseline, price_directly, price_one_off};
-use profiler_bias::weigh_tracing;
+use profiler_bias::{replay_untraced, weigh_tracing};
 use ranking::{Contender, LoopTimes, Placing, Ranking, rank};
 use rayon::prelude::*;
 use self_check::ReplayCheck;
@@ -59,7 +59,12 @@ pub enum Unfinished {
 impl<'a> FixPlan<'a> {
     pub fn new(inputs: &'a Inputs) -> Self {
         let run = inputs.run;
-        let (detections, check) = rayon::join(|| detect_all(inputs), || run.replayable_loop().map(ReplayCheck::new));
+        // With --unprofiled, the profiler's cost is out of the trace already.
+        let is_traced =
+            run.trace.has(Captured::TRACED_CALLS) && !run.unprofiled.is_some_and(|outcome| outcome.was_used());
+        let check = || run.replayable_loop().map(ReplayCheck::new);
+        let untraced = || run.replayable_loop().filter(|_| is_traced).map(|phase| Untraced::new(&phase));
+        let (detections, (check, untraced)) = rayon::join(|| detect_all(inputs), || rayon::join(check, untraced));
         let mut plan = Self::default();
         let mut to_replay = Vec::new();
         let mut to_estimate = Vec::new();
@@ -82,11 +87,6 @@ impl<'a> FixPlan<'a> {
             }
         }
 
-        // With --unprofiled, the profiler's cost is out of the trace already.
-        let is_traced =
-            run.trace.has(Captured::TRACED_CALLS) && !run.unprofiled.is_some_and(|outcome| outcome.was_used());
-        let has_fixes = !to_replay.is_empty() || !to_estimate.is_empty();
-        let untraced = run.replayable_loop().filter(|_| is_traced && has_fixes).map(|phase| Untraced::new(&phase));
         match &check {
             Some(Ok(check)) => plan.add_replayed(check, to_replay, untraced.as_ref()),
             Some(Err(Stuck)) => {
@@ -113,10 +113,8 @@ impl<'a> FixPlan<'a> {
         let findings: Vec<&Finding> = self.stalls.iter().chain(&self.gpu_findings).collect();
         let gpu_lead = Some(self.stalls.len()).filter(|_| order::gpu_finding_leads(inputs, &self.gpu_findings));
         let lead = self.lead.or(gpu_lead).or_else(|| order::leading_hint(inputs, &self.stalls));
-        let start = recorded.map(|recorded| {
-            let at_worst = untraced.and_then(|untraced| recorded.after(&[&untraced.at_worst]).ok());
-            Progress { recorded, at_worst, made: 0 }
-        });
+        let at_worst = untraced.map(Untraced::at_worst);
+        let start = recorded.map(|recorded| Progress { recorded, at_worst, made: 0 });
         for (at, step) in steps::plan(inputs.run, &findings, lead, start) {
             if let Some(finding) = self.stalls.iter_mut().chain(&mut self.gpu_findings).nth(at) {
                 finding.step = Some(step);
@@ -130,7 +128,12 @@ impl<'a> FixPlan<'a> {
 
     /// Prices and ranks `findings` by replay, adds them to the stalls, and records how far the replay can be trusted.
     fn add_replayed(&mut self, check: &ReplayCheck, findings: Vec<Finding<'a>>, untraced: Option<&Untraced>) {
-        let mut ranked = self.rank(&check.baseline, findings);
+        let grows_with_tracing = findings.iter().any(|finding| finding.code.has(CauseFlags::TRACING_ADDS));
+        let untraced = untraced.filter(|_| !findings.is_empty());
+        let (mut ranked, _) = rayon::join(
+            || self.rank(&check.baseline, findings),
+            || untraced.map(|untraced| replay_untraced(&check.baseline, untraced, grows_with_tracing)),
+        );
         let self_check = check.against(&ranked);
         for finding in &mut ranked {
             if self_check.error > UNRELIABLE_REPLAY {

@@ -82,6 +82,12 @@ impl<'a> Baseline<'a> {
         Ok(self.end - self.after(fixes)?.end)
     }
 
+    /// What `fix` saves once `first` are made too. The two replays run side by side.
+    pub fn saving_after(&self, first: &[&'a Fix], fix: &'a Fix) -> Result<Duration, Stuck> {
+        let (without, with) = rayon::join(|| self.after(first), || self.after(&[first, &[fix]].concat()));
+        Ok(without?.end - with?.end)
+    }
+
     /// `saving` as a share of what is left of the steady state.
     pub fn share(&self, saving: Duration) -> f64 {
         ratio(saving, self.time_left())

@@ -15,17 +15,30 @@ const MIN_LEFT_UNTRACED: f64 = 0.3;
 /// single figures were within 20% of what their cures saved with no profiler.
 const NOTABLE_TRACING: f64 = 0.2;
 
+/// Makes the replays that `weigh_tracing` starts from, so that they can run beside the ranking. They are kept.
+pub fn replay_untraced(recorded: &Baseline, untraced: &Untraced, with_launches: bool) {
+    drop(recorded.after(&[untraced.at_worst()]));
+    if with_launches {
+        drop(recorded.after(&[&untraced.launches]));
+    }
+}
+
 /// Gives a low end to each saving that tracing may have inflated, and lowers that finding's confidence.
 pub fn weigh_tracing(recorded: &Baseline, untraced: &Untraced, findings: &mut [Finding]) {
     if findings.is_empty() {
         return;
     }
-    let Ok(at_worst) = recorded.after(&[&untraced.at_worst]) else { return };
-    let low_end = |at: usize| low_end(recorded, &at_worst, findings, at);
-    let low_ends: Vec<Option<Duration>> = (0..findings.len()).into_par_iter().with_max_len(1).map(low_end).collect();
-    for (finding, low_end) in findings.iter_mut().zip(low_ends) {
+    let Ok(at_worst) = recorded.after(&[untraced.at_worst()]) else { return };
+    let weigh = |at: usize| {
+        rayon::join(
+            || low_end(recorded, &at_worst, findings, at),
+            || left_if_tracing_is_the_cause(recorded, untraced, &findings[at]),
+        )
+    };
+    let weighed: Vec<_> = (0..findings.len()).into_par_iter().with_max_len(1).map(weigh).collect();
+    for (finding, (low_end, left)) in findings.iter_mut().zip(weighed) {
         finding.price.at_worst = low_end;
-        if let Some(left) = left_if_tracing_is_the_cause(recorded, untraced, finding) {
+        if let Some(left) = left {
             finding.price.without_tracing = Some(left);
             finding.price.at_worst = Some(low_end.unwrap_or(left).min(left).min(finding.price.worth()));
             finding.lower_confidence();
@@ -57,7 +70,7 @@ fn low_end(recorded: &Baseline, at_worst: &Baseline, findings: &[Finding], at: u
     };
     let others: Vec<&Fix> =
         made_first.iter().filter(|other| other.code != finding.code).filter_map(Finding::fix).collect();
-    let low = at_worst.after(&others).ok()?.saving(&[finding.fix()?]).ok()?.or_zero();
+    let low = at_worst.saving_after(&others, finding.fix()?).ok()?.or_zero();
     if is_notable(finding.price.worth(), low) { Some(low) } else { None }
 }
 

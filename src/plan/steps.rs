@@ -1,7 +1,7 @@
 //! The plan: the fixes that are worth making, in the order in which to make them, and what each adds.
 //!
-//! Each fix is replayed after those before it, twice: as recorded, and with the most that the profiler may have added
-//! taken off. What it adds with no profiler lies between the two.
+//! Each fix is replayed after those before it: as recorded, and with the most that the profiler may have added taken
+//! off. What it adds with no profiler lies between the two.
 
 use super::pricing::Baseline;
 use super::profiler_bias::is_notable;
@@ -10,6 +10,8 @@ use crate::base::{Duration, ORDINARY_START_UP, WORTH_FIXING, WORTH_SHOWING, rati
 use crate::causes::{CauseFlags, Recurrence};
 use crate::inputs::Run;
 use crate::phases::PhaseId;
+use crate::timeline::Fix;
+use rayon::prelude::*;
 
 /// Under a profiler, a Python loop that its launches limit loses at least this share of what it loses at worst.
 /// Measured: such loops took 1.3 to 2.6 times as long.
@@ -36,8 +38,8 @@ pub struct Step {
 #[derive(Clone)]
 pub struct Progress<'a> {
     pub recorded: Baseline<'a>,
-    /// `None` where the profiler's cost does not count.
-    pub at_worst: Option<Baseline<'a>>,
+    /// Takes off the most that the profiler may have added. `None` where its cost does not count.
+    pub at_worst: Option<&'a Fix>,
     /// How many fixes were replayed so far.
     pub made: usize,
 }
@@ -55,6 +57,9 @@ pub fn plan<'a>(
     let is_start_up = |at: &usize| findings[*at].fix().is_some_and(|fix| fix.start_up_stretches().is_some());
     let (start_ups, mut waiting): (Vec<usize>, Vec<usize>) =
         order::for_the_plan(findings, lead).into_iter().partition(is_start_up);
+    if let Some(progress) = &progress {
+        replay_ahead(&progress.recorded, waiting.iter().filter_map(|at| priced_fix(findings[*at])).collect());
+    }
     // A fix that adds too little is tried once more at the end: a later one may have been hiding it.
     for _ in 0..2 {
         let mut last_made = None;
@@ -84,6 +89,16 @@ pub fn plan<'a>(
     steps
 }
 
+/// Replays the first steps side by side, as if each will be made. The steps then find their replays kept.
+fn replay_ahead<'a>(recorded: &Baseline<'a>, fixes: Vec<&'a Fix>) {
+    let counts = 2..=fixes.len().min(rayon::current_num_threads() + 1);
+    counts.into_par_iter().for_each(|count| drop(recorded.after(&fixes[..count])));
+}
+
+fn priced_fix<'a>(finding: &'a Finding) -> Option<&'a Fix> {
+    finding.fix().filter(|_| finding.price.known().is_some() || finding.price.estimate.is_some())
+}
+
 fn unreplayed(saving: Option<Bounds>) -> Step {
     Step { number: 0, saving, recorded: saving.map(|saving| saving.likely).unwrap_or_default(), by_phase: Vec::new() }
 }
@@ -91,7 +106,7 @@ fn unreplayed(saving: Option<Bounds>) -> Step {
 /// The step for a fix of the GPU's or the host's work, if it adds enough. `progress` then includes it.
 fn next_step<'a>(finding: &'a Finding, progress: &mut Option<Progress<'a>>, is_lead: bool) -> Option<Step> {
     let price = finding.price;
-    let replayed = progress.as_ref().zip(finding.fix()).filter(|_| price.known().is_some() || price.estimate.is_some());
+    let replayed = progress.as_ref().zip(priced_fix(finding));
     let Some((before, fix, Ok(after))) = replayed.map(|(before, fix)| (before, fix, before.recorded.after(&[fix])))
     else {
         let saving = price.estimate.map(|estimate| estimate.alone).or(price.known().map(Bounds::exactly));
@@ -120,16 +135,18 @@ fn next_step<'a>(finding: &'a Finding, progress: &mut Option<Progress<'a>>, is_l
     let phases = steady.tree.listed(steady.timeline).filter(|phase| phase.parent().is_none());
     let by_phase = phases.filter_map(|phase| Some((phase.id, before.recorded.saving_in(&phase, &[fix]).ok()?)));
     let by_phase = by_phase.filter(|(_, saving)| saving.is_positive()).collect();
-    let at_worst = before.at_worst.as_ref().and_then(|at_worst| at_worst.after(&[fix]).ok());
-    *progress = Some(Progress { recorded: after, at_worst, made: before.made + 1 });
+    *progress = Some(Progress { recorded: after, at_worst: before.at_worst, made: before.made + 1 });
     Some(Step { number: 0, saving: Some(saving), recorded, by_phase })
 }
 
 /// What a stall's fix adds with no profiler, where it adds `recorded` under one.
 fn without_profiler(finding: &Finding, before: &Progress, recorded: Duration) -> Bounds {
-    let replayed = || before.at_worst.as_ref()?.saving(&[finding.fix()?]).ok();
-    let low =
-        if before.made == 0 && finding.price.after_others.is_none() { finding.price.at_worst } else { replayed() };
+    let replayed = || before.recorded.saving_after(&[before.at_worst?], finding.fix()?).ok();
+    let price = finding.price;
+    let is_as_priced = before.made == 0 && price.after_others.is_none();
+    // Where tracing is no notable part of a price, it is none of a saving that the earlier steps did not enlarge.
+    let needs_no_range = price.at_worst.is_none() && !is_notable(recorded, price.worth());
+    let low = if is_as_priced || needs_no_range { price.at_worst } else { replayed() };
     let Some(low) = low.map(Duration::or_zero).filter(|low| is_notable(recorded, *low)) else {
         return Bounds::exactly(recorded);
     };

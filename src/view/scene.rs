@@ -1,7 +1,7 @@
 //! A diagnosed run, and where each of its events lies as recorded and as predicted.
 
 use super::heat_map::HeatMap;
-use crate::base::{Column, Duration, Id, Ids, Instant, Span, SpanSet, ratio};
+use crate::base::{Column, Duration, Id, Ids, Instant, Span, SpanSet, filled, ratio};
 use crate::causes::{Code, MarkLane};
 use crate::diagnosis::{Cure, Diagnosis};
 use crate::inputs::Run;
@@ -20,6 +20,27 @@ struct Prediction {
 }
 
 impl Prediction {
+    fn new(run: &Run, cure: &Cure) -> Option<Self> {
+        let phase = run.steady()?;
+        let mut prediction = Self { replay: None, catch_ups: Vec::new(), cuts: Vec::new() };
+        if !cure.replayed.is_empty() {
+            let fixes: Vec<&Fix> = cure.replayed.iter().collect();
+            prediction.catch_ups = phase.gains(&fixes).ok()?.catch_ups();
+            let edits = MergedEdits::new(phase.graph, &fixes);
+            let times = phase.timeline.schedule_with(&edits).ok()?;
+            prediction.replay = Some((edits, times));
+        }
+        for (fix, saving) in &cure.start_ups {
+            // A warm-up also holds host time between the calls that it blames.
+            let wider = [phase.lead_up(), run.extent].map(|span| SpanSet::from_iter([span]));
+            let blamed = fix.start_up_stretches().cloned();
+            let stretches = blamed.into_iter().chain(wider).find(|stretches| stretches.total() >= *saving)?;
+            let share = ratio(*saving, stretches.total());
+            prediction.cuts.push((stretches, share));
+        }
+        Some(prediction)
+    }
+
     /// How much sooner a moment of the recording comes than the replay, or else the recording, has it.
     fn lead_at(&self, time: Instant) -> Duration {
         let passed = &self.catch_ups[..self.catch_ups.partition_point(|(from, _)| *from <= time)];
@@ -44,6 +65,8 @@ pub struct Scene<'a> {
     /// Whether a finding is about copies beside kernels, so that the two get lanes of their own.
     pub shows_copies_apart: bool,
     prediction: Option<Prediction>,
+    /// For each operation, whether a fix of the plan makes it faster.
+    at_fault: Column<OpId, bool>,
     /// For each range, the end of the outermost range around it. Unlike the ranges' own ends, a thread's are sorted.
     reach: Column<RangeId, Instant>,
 }
@@ -56,28 +79,9 @@ pub fn touching<I: Id>(ids: Ids<I>, window: Span, span: impl Fn(I) -> Span) -> I
 impl<'a> Scene<'a> {
     /// `None` for a pasted table, which has nothing to lay along a clock.
     pub fn new(run: &'a Run<'a>, diagnosis: &'a Diagnosis) -> Option<Self> {
-        let scene = Self::as_recorded(run, diagnosis)?;
-        Some(Self { prediction: diagnosis.cure.as_ref().and_then(|cure| scene.predict(cure)), ..scene })
-    }
-
-    fn predict(&self, cure: &Cure) -> Option<Prediction> {
-        let mut prediction = Prediction { replay: None, catch_ups: Vec::new(), cuts: Vec::new() };
-        if !cure.replayed.is_empty() {
-            let fixes: Vec<&Fix> = cure.replayed.iter().collect();
-            prediction.catch_ups = self.phase.gains(&fixes).ok()?.catch_ups();
-            let edits = MergedEdits::new(self.phase.graph, &fixes);
-            let times = self.phase.timeline.schedule_with(&edits).ok()?;
-            prediction.replay = Some((edits, times));
-        }
-        for (fix, saving) in &cure.start_ups {
-            // A warm-up also holds host time between the calls that it blames.
-            let wider = [self.phase.lead_up(), self.run.extent].map(|span| SpanSet::from_iter([span]));
-            let blamed = fix.start_up_stretches().cloned();
-            let stretches = blamed.into_iter().chain(wider).find(|stretches| stretches.total() >= *saving)?;
-            let share = ratio(*saving, stretches.total());
-            prediction.cuts.push((stretches, share));
-        }
-        Some(prediction)
+        let predict = || Prediction::new(run, diagnosis.cure.as_ref()?);
+        let (prediction, scene) = rayon::join(predict, || Self::as_recorded(run, diagnosis));
+        Some(Self { prediction, ..scene? })
     }
 
     /// A scene with no prediction, which saves a replay.
@@ -88,7 +92,11 @@ impl<'a> Scene<'a> {
         }
         let mut stalls = diagnosis.examples.iter().flatten().map(|example| example.stall.place);
         let shows_copies_apart = stalls.any(|place| matches!(place, MarkLane::Copies(_)));
-        Some(Self { run, phase: run.steady()?, diagnosis, shows_copies_apart, prediction: None, reach })
+        let mut at_fault = filled(run.trace.ops.len(), false);
+        for op in diagnosis.cure.iter().flat_map(|cure| &cure.replayed).flat_map(Fix::faster_kernels) {
+            at_fault[op] = true;
+        }
+        Some(Self { run, phase: run.steady()?, diagnosis, shows_copies_apart, prediction: None, at_fault, reach })
     }
 
     /// The span of the predicted run, if there is one. Housekeeping threads would go on, but they end with the program.
@@ -119,7 +127,7 @@ impl<'a> Scene<'a> {
 
     /// Whether a fix of the plan makes this kernel faster.
     pub fn is_at_fault(&self, op: OpId) -> bool {
-        self.diagnosis.cure.iter().flat_map(|cure| &cure.replayed).any(|fix| fix.speeds_up(op))
+        self.at_fault[op]
     }
 
     /// What the fixes take from a host call and the gap before it. Nothing, in the recorded view.

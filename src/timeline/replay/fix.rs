@@ -185,10 +185,14 @@ impl Fix {
         self.edits.iter().any(|edit| matches!(edit, Edit::Lags(LagCut::Excess, ops) if !ops.is_empty()))
     }
 
-    /// Whether the fix makes this kernel faster.
-    pub fn speeds_up(&self, op: OpId) -> bool {
-        let is_faster = |speedup: &KernelSpeedup| speedup.groups.get(op).is_some_and(|group| speedup.left[group] < 1.0);
-        self.edits.iter().any(|edit| matches!(edit, Edit::SpeedUpKernels(speedup) if is_faster(speedup)))
+    /// The kernels that the fix makes faster.
+    pub fn faster_kernels(&self) -> impl Iterator<Item = OpId> {
+        let speedups = self.edits.iter().filter_map(|edit| match edit {
+            Edit::SpeedUpKernels(speedup) => Some(speedup),
+            _ => None,
+        });
+        speedups
+            .flat_map(|speedup| speedup.groups.iter().filter(|(_, group)| speedup.left[*group] < 1.0).map(|(op, _)| op))
     }
 
     /// Whether the fix changes what waits for what.
