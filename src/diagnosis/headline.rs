@@ -1,6 +1,7 @@
 //! The diagnosis in one line. Where no finding leads, each kind of input words its own.
 
 use super::verdict::{Conclusion, Verdict};
+use super::worded::WordedFinding;
 use crate::base::words;
 use crate::causes::{CauseFlags, Recurrence};
 use crate::inputs::{Diagnosed, Inputs, NO_GPU_WORK, headline_of_loop};
@@ -17,7 +18,12 @@ pub fn choose(inputs: &Inputs, plan: &FixPlan, diagnosed: &Diagnosed, conclusion
                 return stall.title.clone();
             }
             let is_in_doubt = stall.price.without_tracing.is_some() && !is_start_up;
-            format!("{}{}", stall.title, if is_in_doubt { ", at least under the profiler" } else { "" })
+            let doubt = if is_in_doubt { ", at least under the profiler" } else { "" };
+            let is_first_step = |finding: &&WordedFinding| finding.step.as_ref().is_some_and(|step| step.number == 0);
+            match conclusion.findings.iter().find(is_first_step).filter(|first| !first.is_stall()) {
+                Some(first) => format!("{}, and {}{doubt}", first.title, words::uncapitalised(&stall.title)),
+                None => format!("{}{doubt}", stall.title),
+            }
         }
         (verdict, Some(finding)) if !finding.is_stall() => {
             let subject = if verdict == Verdict::GpuBound { "The GPU is the limit" } else { "On the GPU" };

@@ -10,7 +10,7 @@ use crate::phases::{IterationOrigin, PhaseId, PhaseKind, PhaseView, Purpose, mai
 use crate::trace::{Frame, FrameKind, Name, OpKind, ThreadId, Trace};
 use anyhow::Result;
 use rayon::prelude::*;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
@@ -20,6 +20,8 @@ const HOLDS_SHARE: f64 = 0.85;
 const FILLED_SHARE: f64 = 0.7;
 /// A loop trains if it has a kernel of the backward pass or an optimizer in one of this many iterations. A guess.
 const MAX_STEPS_PER_UPDATE: usize = 16;
+/// This many iterations from the middle of a loop are examined for that, to limit the cost.
+const ITERATIONS_SAMPLED: usize = 4 * MAX_STEPS_PER_UPDATE;
 /// A loop evaluates the model that another trains if this share of its GPU time is in that one's kernels. A guess.
 const MIN_SHARED_WORK: f64 = 0.3;
 /// A phase is located on at most this many of its threads, to limit the cost.
@@ -176,8 +178,11 @@ fn loop_label(phase: &PhaseView, function: Option<String>) -> String {
     }
     let kernels = kernel_times(phase);
     let mut loops = phase.tree.listed(phase.timeline).filter(|other| other.purpose() == Purpose::Loop);
-    if loops.any(|other| trains(&other) && shares_its_kernels(&kernels, &kernel_times(&other))) {
-        return "evaluation".to_owned();
+    if let Some(training) = loops.find(|other| trains(other) && shares_its_kernels(&kernels, &kernel_times(other))) {
+        // What comes first and more often than the training feeds it, as an agent's rollouts do.
+        let count = |phase: &PhaseView| phase.steady_iterations().count();
+        let feeds_it = phase.extent().start < training.extent().start && count(phase) > count(&training);
+        return if feeds_it { "forward passes" } else { "evaluation" }.to_owned();
     }
     let by_kernel = || kernels.ranked().first().map(|(kernel, _)| format!("loop of {}", short(trace, *kernel)));
     function.or_else(by_kernel).unwrap_or("the loop".to_owned())
@@ -190,10 +195,18 @@ fn shares_its_kernels(kernels: &Tally<Name>, others: &Tally<Name>) -> bool {
 }
 
 fn trains(phase: &PhaseView) -> bool {
+    let ops = &phase.trace.ops;
     let of_training = phase.kernels.list.iter().filter(|group| is_training_kernel(phase.trace.recorded(group.name)));
-    let most_launches = of_training.map(|group| group.sum.count).max().unwrap_or(0);
-    most_launches > 1
-        && MAX_STEPS_PER_UPDATE * most_launches >= phase.iterations.map_or(0, |iterations| iterations.list.len())
+    let names: FxHashSet<Name> = of_training.map(|group| group.name).collect();
+    let Some(iterations) = phase.iterations.filter(|_| !names.is_empty()) else { return false };
+    let by_start = &phase.graph.host.ops_by_start;
+    let has_training = |span: Span| {
+        let later = &by_start[by_start.partition_point(|op| ops.span[*op].start < span.start)..];
+        later.iter().take_while(|op| ops.span[**op].start < span.end).any(|op| names.contains(&ops.name[*op]))
+    };
+    let from = iterations.list.len().saturating_sub(ITERATIONS_SAMPLED) / 2;
+    let sample = || iterations.list[from..].iter().take(ITERATIONS_SAMPLED);
+    MAX_STEPS_PER_UPDATE * sample().filter(|iteration| has_training(iteration.span)).count() >= sample().count()
 }
 
 fn kernel_times(phase: &PhaseView) -> Tally<Name> {

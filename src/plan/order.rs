@@ -9,8 +9,7 @@ use crate::causes::{CauseFlags, Code, RankRule, Recurrence, Suspect};
 use crate::inputs::{Inputs, Summary};
 use crate::phases::PhaseView;
 
-/// Of two findings that tracing may have caused, one goes first if it saves more than this many times as much as the
-/// other without the cost of tracing. A guess.
+/// Of two findings whose savings are uncertain, one goes first if it saves more than this many times as much. A guess.
 const CLEARLY_MORE: f64 = 1.5;
 /// In a summary, a start-up cause does not lead if a cause in the loop takes more than this many times as long. A
 /// guess.
@@ -113,13 +112,22 @@ fn is_unusual(finding: &Finding, cost: Duration, steady: &PhaseView) -> bool {
         || calls.any(|time| time > LONG_WARM_UP)
 }
 
-/// The indices of the findings that may enter the plan: the lead, and then the others by what they are worth.
+/// The indices of the findings that may enter the plan: the lead, and then the others by what they are worth. Only a
+/// fix of the kernels that surely saves clearly more comes before a stall of the loops that leads.
 pub fn for_the_plan(findings: &[&Finding], lead: Option<usize>) -> Vec<usize> {
     let may_enter = |finding: &Finding| !finding.is_only_a_hint() && !is_the_profilers(finding);
     let mut order: Vec<usize> =
         (0..findings.len()).filter(|at| Some(*at) == lead || may_enter(findings[*at])).collect();
     let worth = |finding: &Finding| finding.weight.max(finding.price.after_others.unwrap_or_default());
-    order.sort_by_key(|at| (Some(*at) != lead, -worth(findings[*at])));
+    let stall = lead
+        .map(|lead| findings[lead])
+        .filter(|lead| lead.recurrence() == Recurrence::Steady && !lead.code.has(CauseFlags::BREAKS_RESULTS));
+    let of_stall = stall.filter(|stall| stall.price.estimate.is_none() && stall.price.known().is_some());
+    let outweighs_the_lead = |finding: &Finding| {
+        let both = finding.price.estimate.zip(of_stall);
+        both.is_some_and(|(estimate, stall)| estimate.alone.low > stall.price.worth().scaled(CLEARLY_MORE))
+    };
+    order.sort_by_key(|at| (!outweighs_the_lead(findings[*at]), Some(*at) != lead, -worth(findings[*at])));
     order
 }
 

@@ -59,7 +59,8 @@ impl Screen {
         let (plan, said) = self.plan(&plan_rows::rows(report));
         paragraphs.extend(plan);
         for (place, finding) in report.in_order() {
-            paragraphs.extend(self.finding(report, finding, Some(place) == report.lead_place(), said));
+            let comes_first = report.plan.first().is_some_and(|step| step.finding == place) && report.lead.is_some();
+            paragraphs.extend(self.finding(report, finding, comes_first || Some(place) == report.lead_place(), said));
         }
         paragraphs.push(Paragraph::blank(Priority::Spacing));
         paragraphs.extend(summary);

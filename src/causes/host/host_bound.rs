@@ -3,7 +3,7 @@
 use super::loader::{LOADER_TITLE, loader_sentence, loader_tip, loader_work, sampled_loader_work};
 use super::once::SlowStretch;
 use super::surroundings::Surroundings;
-use crate::base::{CountAndTime, Duration, SpanSet, fraction, ratio, words};
+use crate::base::{CountAndTime, Duration, SpanSet, fraction, median, ratio, words};
 use crate::catalog::{LoaderWork, Software, is_gpu_framework};
 use crate::causes::{
     Cause, CauseFlags, Confidence, Detector, Evidence, FixCost, Gauge, Hint, Instance, Instances, ManualPage, Mark,
@@ -13,7 +13,7 @@ use crate::causes::{
 use crate::inputs::{Board, MIN_CALLS, Samples, Summary};
 use crate::locate::Blame;
 use crate::phases::{PhaseKind, PhaseView};
-use crate::timeline::{CallCut, Fix};
+use crate::timeline::{CallCut, Fix, HostCallId, HostGap};
 use crate::trace::{BoardSample, Captured, TableEntry, Trace};
 
 pub const CAUSE: Cause = Cause {
@@ -46,6 +46,12 @@ pub const CAUSE: Cause = Cause {
 
 /// Where no iterations were found, fewer gaps than this may be one-time work, and get low confidence. A guess.
 const MIN_GAPS: usize = 5;
+/// A gap of this share of an iteration may be host code, however quick the loop is. A guess.
+const MUCH_OF_AN_ITERATION: f64 = 0.33;
+/// Such a gap is host code if it is this many times as long as the loop's median gap. A guess.
+const UNLIKE_OTHER_GAPS: i64 = 4;
+/// The median gap is taken from this many calls, to limit the cost.
+const GAPS_SAMPLED: usize = 10_000;
 /// Preemption is mentioned if it takes more than this share of the gaps' time. A guess.
 const NOTABLY_PREEMPTED: f64 = 0.2;
 /// A core is saturated from this load on. An idle GPU beside idle cores waits for input instead. A guess.
@@ -70,9 +76,9 @@ impl Evidence for HostBound {
         }
         let graph = phase.graph;
         let is_dispatch = is_dispatch(phase);
-        let long = phase.feeding_gaps().filter(|gap| gap.cpu() > graph.latency.short_gap);
-        let host_code = long.filter(|gap| !graph.host.is_first(gap.call) && !is_dispatch(gap.call));
-        let gaps: Instances = host_code.map(|gap| Instance::in_gap(phase, gap.call, None, gap.cpu())).collect();
+        let host_code =
+            long_gaps(phase).into_iter().filter(|(call, _)| !graph.host.is_first(*call) && !is_dispatch(*call));
+        let gaps: Instances = host_code.map(|(call, time)| Instance::in_gap(phase, call, None, time)).collect();
         let gaps = gaps.if_worth_a_replay(phase)?;
         Some(Self { typical: gaps.typical()?, gaps })
     }
@@ -141,6 +147,26 @@ impl Evidence for HostBound {
             None => Case::EachIteration { makes_batches: around.prepare_input() && phase.is_real_loop() },
         })
     }
+}
+
+/// The calls before which their thread computes for longer than making a call needs, each with that time. In a quick
+/// loop, a gap that Python could need for a call counts too, if it is much of an iteration and unlike the other gaps.
+fn long_gaps(phase: &PhaseView) -> Vec<(HostCallId, Duration)> {
+    let PhaseView { graph, gaps, timeline, .. } = *phase;
+    let short_gap = graph.latency.short_gap;
+    let iteration = median(phase.steady_iterations().map(|iteration| iteration.span.len()));
+    let mut least = iteration.scaled(MUCH_OF_AN_ITERATION).max(graph.latency.native_gap);
+    if iteration.is_positive() && least < short_gap {
+        let usual_gap = median(phase.calls().take(GAPS_SAMPLED).map(|call| graph.host.gap(call).len()));
+        least = least.max(UNLIKE_OTHER_GAPS * usual_gap);
+    }
+    if !iteration.is_positive() || least >= short_gap {
+        return phase.feeding_gaps().map(|gap| (gap.call, gap.cpu())).filter(|(_, time)| *time > short_gap).collect();
+    }
+    let feeds =
+        |call: &HostCallId| timeline.feeds_gpu[graph.thread(*call)] && phase.contains(graph.host.gap(*call).middle());
+    let with_time = |call: HostCallId| (call, gaps.before(call).map_or(graph.host.gap(call).len(), HostGap::cpu));
+    phase.calls().filter(feeds).map(with_time).filter(|(_, time)| *time > least).collect()
 }
 
 fn sees_waits(trace: &Trace) -> bool {

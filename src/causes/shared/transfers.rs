@@ -2,7 +2,8 @@
 
 use crate::base::{Duration, micros, nanos, quantile};
 use crate::catalog::Gpu;
-use crate::phases::PhaseView;
+use crate::phases::{PhaseKind, PhaseView};
+use crate::timeline::HostCallId;
 use crate::trace::{Captured, OpId, OpKind, Trace};
 
 /// A copy counts as large from this size. A smaller one travels with its command, and pinning would not speed it up.
@@ -25,12 +26,18 @@ pub struct Rates {
     pub is_measured: bool,
 }
 
-/// The uploads and downloads that a phase makes, by stream and then by start.
+/// The uploads and downloads that a phase makes, by stream and then by start. A host that runs ahead asks for a loop's
+/// results long before the loop is over: such a copy belongs to the phase in which it runs.
 pub fn steady_transfers(phase: &PhaseView) -> impl Iterator<Item = OpId> {
     let host = &phase.graph.host;
+    let ops = &phase.trace.ops;
+    let is_transfer = |op: &OpId| ops.kind[*op].is_transfer();
+    let extent = phase.extent();
     let launched = phase.calls().flat_map(|call| host.ops_of(call)).copied();
-    let unlaunched = phase.ops().filter(|op| host.launcher[*op].is_none());
-    let mut transfers = Vec::from_iter(launched.chain(unlaunched).filter(|op| phase.trace.ops.kind[*op].is_transfer()));
+    let launched = launched.filter(is_transfer).filter(|op| ops.span[*op].start < extent.end);
+    let was_queued = |call: HostCallId| phase.kind() == PhaseKind::Once && phase.graph.span(call).start < extent.start;
+    let others = phase.ops().filter(is_transfer).filter(|op| host.launcher[*op].is_none_or(was_queued));
+    let mut transfers = Vec::from_iter(launched.chain(others));
     transfers.sort_unstable();
     transfers.into_iter()
 }

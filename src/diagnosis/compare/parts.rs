@@ -64,8 +64,9 @@ pub fn cause_changes(runs: Runs, measure: &Measure, phases: &PhaseChanges) -> Ve
         let moved_with = |part: f64| steady_change_s * part > 0.0 && steady_change_s.abs() > part.abs() / 2.0;
         causes.retain(|cause| measure.is_timed() && (!cause.is_steady || moved_with(cause.change_s)));
     }
-    causes.extend(gpu_work::only_in(before, after).into_iter().map(cured));
-    causes.extend(gpu_work::only_in(after, before));
+    // The kernels' own times are measured, so they get their part of the change before any stall does.
+    let in_kernels = gpu_work::only_in(before, after).into_iter().map(cured).chain(gpu_work::only_in(after, before));
+    causes.splice(..0, in_kernels);
     if phases.list.is_empty() {
         // A report with no phases does not show the program's own code outside the loop.
         causes.retain(|cause| cause.is_steady || !cause.code.has(CauseFlags::GENERAL));

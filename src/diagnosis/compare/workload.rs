@@ -30,6 +30,7 @@ struct Launches {
     time_s: f64,
     /// The threads of all the launches. Zero where the grids are not known.
     threads: f64,
+    blocks: f64,
 }
 
 #[derive(Clone, Copy)]
@@ -55,7 +56,7 @@ impl<'r> Workload<'r> {
         let iterations = report.iterations.as_ref();
         let passes = iterations.map(|stats| Passes { all: stats.count, steady: stats.steady_count });
         let rows = by_name(report).into_iter().map(|(name, work)| {
-            (name, work.kind, Launches { count: work.count as f64, time_s: work.total_s, threads: 0.0 })
+            (name, work.kind, Launches { count: work.count as f64, time_s: work.total_s, ..Launches::default() })
         });
         Self { passes, iterations, ..Self::of_launches(rows) }
     }
@@ -71,7 +72,8 @@ impl<'r> Workload<'r> {
             steady: a.steady.saturating_add(b.steady),
         };
         let rows = phases.iter().flat_map(|phase| &phase.work).map(|work| {
-            let launches = Launches { count: work.count as f64, time_s: work.total_s, threads: work.threads };
+            let launches =
+                Launches { count: work.count as f64, time_s: work.total_s, threads: work.threads, blocks: work.blocks };
             (work.name.clone(), work.kind, launches)
         });
         Self { passes: passes.reduce(add), iterations, ..Self::of_launches(rows) }
@@ -89,6 +91,7 @@ impl<'r> Workload<'r> {
                 sum.count += launches.count;
                 sum.time_s += launches.time_s;
                 sum.threads += launches.threads;
+                sum.blocks += launches.blocks;
             }
         }
         workload.is_in_graphs = 2.0 * in_graphs_s > workload.kernel_s();
@@ -149,7 +152,7 @@ pub fn work_ratio(before: &Workload, after: &Workload, pairing: Pairing) -> Opti
         Some(passes) if is_marked => Some(passes),
         // A cure can move the syncs, and with them what looks like an iteration. The kernels' counts stay.
         _ if launches.count == 1.0 => Some(1.0),
-        _ if launches.have_other_lengths() => None,
+        _ if launches.have_other_lengths() || launches.have_other_blocks() => None,
         Some(passes) if agree(passes, launches.count) => Some(passes),
         Some(_) => agree(launches.count, 1.0).then_some(1.0),
         None => Some(launches.count),
@@ -183,6 +186,8 @@ struct LaunchRatios {
     count: f64,
     /// AFTER's threads in a launch over BEFORE's.
     grid: f64,
+    /// AFTER's threads in a block over BEFORE's.
+    block: f64,
     /// AFTER's time for a launch over BEFORE's.
     length: f64,
 }
@@ -201,13 +206,20 @@ impl LaunchRatios {
             weighted_median(known.map(|(old, new)| (each(new) / each(old), old.time_s))).unwrap_or(1.0)
         };
         let count = weighted_median(shared.iter().map(|(old, new)| (old.count / new.count, old.time_s)))?;
-        Some(Self { count, grid: growth(|launches| launches.threads), length: growth(|launches| launches.time_s) })
+        let grid = growth(|launches| launches.threads);
+        let block = grid / growth(|launches| launches.blocks);
+        Some(Self { count, grid, block, length: growth(|launches| launches.time_s) })
     }
 
     /// Whether fewer launches each have a larger grid, or the reverse, as with another batch size.
     fn have_other_grids(&self) -> bool {
         let grows_with_fewer = if self.count > 1.0 { self.grid } else { 1.0 / self.grid };
         !agree(self.count, 1.0) && (grows_with_fewer >= LARGER_GRID || makes_up_for(self.grid, self.count))
+    }
+
+    /// Whether the blocks changed size along with the count, as when a larger tile takes fewer steps over one matrix.
+    fn have_other_blocks(&self) -> bool {
+        !agree(self.count, 1.0) && !agree(self.block, 1.0)
     }
 
     /// Whether far fewer launches each take that much longer, or the reverse. A grid need not grow with its work.

@@ -1,6 +1,6 @@
 //! The phases of a run in `report.json`.
 
-use crate::base::{Duration, Instant, Span, Tally, median, spread};
+use crate::base::{CountAndTime, Duration, Instant, Span, Tally, median, spread};
 use crate::catalog::Family;
 use crate::locate::NamedPhase;
 use crate::locate::place::Place;
@@ -81,6 +81,8 @@ pub struct PhaseWorkJson {
     pub kind: Option<WorkKind>,
     /// The threads of all the launches. Zero for work that is no kernel.
     pub threads: f64,
+    /// The blocks of all the launches.
+    pub blocks: f64,
 }
 
 /// A phase's index in the report's list.
@@ -156,20 +158,19 @@ fn kind_of(group: &KernelGroup) -> WorkKind {
 
 fn work(phase: &PhaseView) -> Vec<PhaseWorkJson> {
     let mut by_name: Tally<Name> = Tally::default();
-    let mut launches: FxHashMap<Name, (WorkKind, f64)> = FxHashMap::default();
+    let mut launches: FxHashMap<Name, (WorkKind, f64, f64)> = FxHashMap::default();
     for group in phase.kernels.list.iter() {
-        let threads = group.shape.blocks as f64 * f64::from(group.shape.threads_per_block);
-        launches.entry(group.name).or_insert((kind_of(group), 0.0)).1 += threads * group.sum.count as f64;
+        let (_, threads, blocks) = launches.entry(group.name).or_insert((kind_of(group), 0.0, 0.0));
+        let in_group = group.shape.blocks as f64 * group.sum.count as f64;
+        *threads += in_group * f64::from(group.shape.threads_per_block);
+        *blocks += in_group;
         by_name.add_sum(group.name, group.sum);
     }
     let longest = by_name.ranked().into_iter().take(MAX_WORK);
-    longest
-        .map(|(name, sum)| PhaseWorkJson {
-            name: phase.trace.short(name),
-            count: sum.count,
-            total_s: sum.time.seconds(),
-            kind: Some(launches[&name].0),
-            threads: launches[&name].1,
-        })
-        .collect()
+    let row = |(name, sum): (Name, CountAndTime)| {
+        let (kind, threads, blocks) = launches[&name];
+        let name = phase.trace.short(name);
+        PhaseWorkJson { name, count: sum.count, total_s: sum.time.seconds(), kind: Some(kind), threads, blocks }
+    };
+    longest.map(row).collect()
 }

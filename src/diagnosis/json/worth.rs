@@ -36,20 +36,23 @@ impl Report {
         self.iterations.as_ref()?.each
     }
 
-    /// The findings in the order to show them, each with its place in `all_findings`: the leader, the plan, the rest.
+    /// The findings in the order to show them, each with its place in `all_findings`: the plan, then the rest. A
+    /// leader that is no step comes first.
     pub fn in_order(&self) -> Vec<(usize, &FindingJson)> {
         let is_major = |stall: &FindingJson| self.verdict == Verdict::Stalled && !self.is_minor(stall);
         let is_major: Vec<bool> = self.findings.iter().map(is_major).collect();
         let places = order::shown_order(&is_major, self.gpu_findings.len(), self.lead_place());
         let mut shown: Vec<_> = places.into_iter().filter_map(|at| Some((at, self.all_findings().nth(at)?))).collect();
         let number = |place: usize| self.plan.iter().position(|step| step.finding == place).unwrap_or(usize::MAX);
-        shown.sort_by_key(|(place, _)| (Some(*place) != self.lead_place(), number(*place)));
+        let is_unplanned_lead = |place: usize| Some(place) == self.lead_place() && number(place) == usize::MAX;
+        shown.sort_by_key(|(place, _)| (!is_unplanned_lead(*place), number(*place)));
         shown
     }
 
     /// A finding's title, led by "Next:" if it is the thing to fix after the leading stall.
     pub fn title(&self, finding: &FindingJson) -> String {
         let is_next = self.lead.is_some() && self.gpu_findings.first().is_some_and(|first| first.code == finding.code);
+        let is_next = is_next && self.step_of(finding).is_none_or(|(number, _)| number > 1);
         if is_next { format!("Next: {}", words::uncapitalised(&finding.title)) } else { finding.title.clone() }
     }
 

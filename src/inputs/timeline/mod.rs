@@ -191,5 +191,6 @@ fn copies(phase: &PhaseView) -> Option<String> {
             clauses.push(format!("{verb} {} in {} ({rate})", words::bytes(bytes), words::time(time)));
         }
     }
-    if clauses.is_empty() { None } else { Some(format!("The loop {}.", clauses.join(" and "))) }
+    let subject = if phase.iterations.is_some() { "The loop" } else { "The program" };
+    if clauses.is_empty() { None } else { Some(format!("{subject} {}.", clauses.join(" and "))) }
 }

@@ -57,6 +57,8 @@ pub struct Level {
     syncs_each_time: bool,
     /// The level fetches data from the GPU, and neither gives it any nor computes.
     only_reads_back: bool,
+    /// The level gives the GPU data and computes, as the start of a pass over a new input does.
+    takes_input: bool,
     /// An optimizer's kernel is on this level.
     updates_weights: bool,
 }
@@ -121,6 +123,7 @@ impl Level {
         Self {
             syncs_each_time: sample.all(|pair| tokens[pair[0]..pair[1]].iter().any(|token| token.word == Word::Sync)),
             only_reads_back: kernels == 0 && copies(OpKind::Download) && !copies(OpKind::Upload),
+            takes_input: kernels > 0 && copies(OpKind::Upload),
             meets_host: words.iter().any(|word| word.meets_host()),
             updates_weights: words.iter().any(|word| word.updates_weights(trace)),
             mark,
@@ -146,12 +149,13 @@ impl Level {
         }
         let ends_passes =
             self.mark.word == Word::Sync || self.meets_host && coarse.is_none_or(|level| !level.meets_host);
+        let is_a_layer = !self.meets_host && coarse.is_some_and(|level| level.takes_input);
         let comes = |times: usize| coarse.is_some_and(|level| self.count() >= times * level.count());
         self.updates_weights
             || self.syncs_each_time && self.kernels > kernels.max(1) && comes(CHORE_RATIO)
             || self.kernels > 0 && coarse.is_some_and(|level| level.only_reads_back) && comes(READ_BACK_RATIO)
             || ends_passes && kernels <= MAX_EXTRA_KERNELS.min(self.kernels)
-            || self.kernels >= MIN_PASS_KERNELS.max(MIN_KERNEL_RATIO * (kernels + 1))
+            || !is_a_layer && self.kernels >= MIN_PASS_KERNELS.max(MIN_KERNEL_RATIO * (kernels + 1))
     }
 }
 

@@ -55,6 +55,17 @@ impl Iteration {
     pub fn lies_mostly_in(&self, span: Span) -> bool {
         2 * self.span.overlap(span) >= self.span.len()
     }
+
+    /// The kernels that the iteration's thread launches in it.
+    fn kernels(&self, graph: &DependencyGraph) -> Vocabulary {
+        let ops = &graph.trace.ops;
+        let mut kernels = Vocabulary::default();
+        let calls = self.thread.into_iter().flat_map(|thread| graph.host.during(thread, self.span));
+        for op in calls.flat_map(|call| graph.host.ops_of(call)).filter(|op| ops.kind[**op].computes()) {
+            kernels.add(ops.name[*op]);
+        }
+        kernels
+    }
 }
 
 pub struct Iterations {
@@ -92,13 +103,7 @@ impl Loop {
 
     /// A loop whose iterations the program marked. `None` if they are too few.
     fn marked(graph: &DependencyGraph, origin: IterationOrigin, list: Vec<Iteration>) -> Option<Self> {
-        let Iteration { span, thread } = *list.get(list.len() / 2).filter(|_| list.len() >= MIN_MARKED)?;
-        let ops = &graph.trace.ops;
-        let mut kernels = Vocabulary::default();
-        let calls = thread.into_iter().flat_map(|thread| graph.host.during(thread, span));
-        for op in calls.flat_map(|call| graph.host.ops_of(call)).filter(|op| ops.kind[**op].computes()) {
-            kernels.add(ops.name[*op]);
-        }
+        let kernels = list.get(list.len() / 2).filter(|_| list.len() >= MIN_MARKED)?.kernels(graph);
         Some(Self { iterations: Iterations { origin, list }, content: Content::of_kernels(kernels), inner: Vec::new() })
     }
 }

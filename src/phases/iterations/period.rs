@@ -5,6 +5,7 @@ use super::landmarks::{self, Level};
 use super::tokens::{Token, Word};
 use crate::base::{Duration, fraction, median};
 use crate::trace::Trace;
+use rustc_hash::FxHashSet;
 use std::ops::Range;
 
 /// The period is sought in a probe of at most this many tokens, to limit the cost. The probe lies after the sequence's
@@ -28,7 +29,7 @@ pub struct Period {
 
 impl Period {
     pub fn find(trace: &Trace, tokens: &[Token]) -> Option<Self> {
-        if tokens.len() < 2 * MIN_GUESSED {
+        if tokens.len() < 2 * MIN_GUESSED || no_kernel_repeats(tokens) {
             return None;
         }
         let from = tokens.len() / 3;
@@ -81,6 +82,12 @@ impl Period {
         strangers.push(self.ends[self.count() - 1] + 1..tokens);
         strangers
     }
+}
+
+/// Whether there are kernels, and each is launched once. Syncs between them may repeat, but make no loop.
+fn no_kernel_repeats(tokens: &[Token]) -> bool {
+    let mut seen = FxHashSet::default();
+    tokens.iter().filter(|token| token.word.computes()).all(|token| seen.insert(token.word)) && !seen.is_empty()
 }
 
 /// How many tokens after its mark a pass ends. That shows where the loop begins and stops: as many tokens follow the

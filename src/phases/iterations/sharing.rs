@@ -1,7 +1,7 @@
 //! An iteration that several threads or ranks share counts once.
 
 use super::Iteration;
-use crate::base::{Counts, Span};
+use crate::base::{Counts, Span, grouped};
 use crate::timeline::{DependencyGraph, SAME_WORK};
 use crate::trace::ThreadId;
 use rustc_hash::FxHashMap;
@@ -22,15 +22,22 @@ pub fn each_once(graph: &DependencyGraph, mut list: Vec<Iteration>) -> Vec<Itera
     let leader = host.leader(busiest);
     let work = graph.work_of(leader);
     let keeps_pace = |thread| counts.of(&thread).abs_diff(count) <= (count / COUNT_TOLERANCE_DIVISOR).max(1);
-    let does_other_work = |other| other == leader || work.likeness(&graph.work_of(other)) < SAME_WORK;
+    let of_thread = grouped(list.iter().filter_map(|iteration| Some((iteration.thread?, *iteration))));
+    let typical = |thread: ThreadId| of_thread[&thread][of_thread[&thread].len() / 2].kernels(graph);
+    let pass = typical(busiest);
+    // What a thread does outside this loop does not make its passes differ.
+    let has_same_passes = |thread| !pass.is_empty() && pass.likeness(&typical(thread)) >= SAME_WORK;
+    let does_other_work = |thread| {
+        let other = host.leader(thread);
+        other == leader || work.likeness(&graph.work_of(other)) < SAME_WORK && !has_same_passes(thread)
+    };
     let mut extents: FxHashMap<ThreadId, Span> = FxHashMap::default();
     for (thread, span) in list.iter().filter_map(|iteration| Some((iteration.thread?, iteration.span))) {
         extents.entry(thread).and_modify(|extent| *extent = extent.hull(span)).or_insert(span);
     }
     let runs_beside = |thread| extents[&thread].touches(extents[&busiest]);
-    let is_a_stage = |thread| {
-        keeps_pace(thread) && runs_beside(thread) && graph.launches(leader) && does_other_work(host.leader(thread))
-    };
+    let is_a_stage =
+        |thread| keeps_pace(thread) && runs_beside(thread) && graph.launches(leader) && does_other_work(thread);
     threads.retain(|thread| *thread == busiest || !graph.is_one_job() && !is_a_stage(*thread));
     list.retain(|iteration| iteration.thread.is_none_or(|thread| threads.contains(&thread)));
     list
