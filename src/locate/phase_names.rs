@@ -68,7 +68,9 @@ impl Locator<'_> {
             )
         };
         let group = self.group(threads.iter().flat_map(on_thread).collect())?;
-        let in_code = group.places.iter().filter(|place| matches!(place.key, LocationKey::Code(_)));
+        // At exit, libraries run their own handlers, which no line of the program calls.
+        let is_a_place = |frame: Frame| phase.purpose() != Purpose::Exit || frame.owner == Owner::Program;
+        let in_code = group.places.iter().filter(|place| matches!(place.key, LocationKey::Code(at) if is_a_place(at)));
         let places: Vec<Place> = in_code.take(MAX_PLACES).map(|place| Place::new(trace, place, false)).collect();
         let function = enclosing_function(trace, &self.kernels, &group.stack_times);
         let callee = places
@@ -179,10 +181,10 @@ fn loop_label(phase: &PhaseView, function: Option<String>) -> String {
     let kernels = kernel_times(phase);
     let mut loops = phase.tree.listed(phase.timeline).filter(|other| other.purpose() == Purpose::Loop);
     if let Some(training) = loops.find(|other| trains(other) && shares_its_kernels(&kernels, &kernel_times(other))) {
-        // What comes first and more often than the training feeds it, as an agent's rollouts do.
+        // What comes first and more often than the training may feed it, as an agent's rollouts do.
         let count = |phase: &PhaseView| phase.steady_iterations().count();
-        let feeds_it = phase.extent().start < training.extent().start && count(phase) > count(&training);
-        return if feeds_it { "forward passes" } else { "evaluation" }.to_owned();
+        let may_feed_it = phase.extent().start < training.extent().start && count(phase) > count(&training);
+        return if may_feed_it { function.unwrap_or("forward passes".to_owned()) } else { "evaluation".to_owned() };
     }
     let by_kernel = || kernels.ranked().first().map(|(kernel, _)| format!("loop of {}", short(trace, *kernel)));
     function.or_else(by_kernel).unwrap_or("the loop".to_owned())

@@ -11,6 +11,8 @@ use crate::phases::PhaseView;
 
 /// Of two findings whose savings are uncertain, one goes first if it saves more than this many times as much. A guess.
 const CLEARLY_MORE: f64 = 1.5;
+/// A stall that saves this share of the loops stays first, since its saving is surer than any estimate. A guess.
+const SLIGHT_STALL: f64 = 0.2;
 /// In a summary, a start-up cause does not lead if a cause in the loop takes more than this many times as long. A
 /// guess.
 const DWARFS_START_UP: i64 = 2;
@@ -113,7 +115,7 @@ fn is_unusual(finding: &Finding, cost: Duration, steady: &PhaseView) -> bool {
 }
 
 /// The indices of the findings that may enter the plan: the lead, and then the others by what they are worth. Only a
-/// fix of the kernels that surely saves clearly more comes before a stall of the loops that leads.
+/// fix of the kernels that surely saves clearly more comes before a slight stall of the loops that leads.
 pub fn for_the_plan(findings: &[&Finding], lead: Option<usize>) -> Vec<usize> {
     let may_enter = |finding: &Finding| !finding.is_only_a_hint() && !is_the_profilers(finding);
     let mut order: Vec<usize> =
@@ -122,7 +124,8 @@ pub fn for_the_plan(findings: &[&Finding], lead: Option<usize>) -> Vec<usize> {
     let stall = lead
         .map(|lead| findings[lead])
         .filter(|lead| lead.recurrence() == Recurrence::Steady && !lead.code.has(CauseFlags::BREAKS_RESULTS));
-    let of_stall = stall.filter(|stall| stall.price.estimate.is_none() && stall.price.known().is_some());
+    let is_slight = |stall: &&Finding| stall.price.known().is_some() && stall.share(stall.price.worth()) < SLIGHT_STALL;
+    let of_stall = stall.filter(|stall| stall.price.estimate.is_none()).filter(is_slight);
     let outweighs_the_lead = |finding: &Finding| {
         let both = finding.price.estimate.zip(of_stall);
         both.is_some_and(|(estimate, stall)| estimate.alone.low > stall.price.worth().scaled(CLEARLY_MORE))

@@ -366,3 +366,17 @@ fn ordinary_start_up_does_not_count_but_a_long_one_time_call_does() {
     assert_eq!(desk.json("compare", &[before, starting(600 * MS).nsys(&desk, "cold")])["outcome"], "noise");
     assert_near(&desk.json("compare", &[before, starting(5150 * MS).nsys(&desk, "slow")])["change_s"], 5.0, 0.01);
 }
+
+#[test]
+fn fewer_steps_with_a_larger_tile_are_not_scaled() {
+    let tiled = |steps, grid, length| {
+        let mut run = Run::new();
+        run.grid = grid;
+        run.repeat(steps, |run| run.launch(20, "update", length).sync(20));
+        run
+    };
+    let [small, large] = [tiled(400, (4000, 256), 10 * MS), tiled(200, (1000, 1024), 13 * MS)];
+    let desk = Desk::new();
+    let comparison = desk.json("compare", &[small.nsys(&desk, "small"), large.nsys(&desk, "large")]);
+    assert_near(&comparison["change_s"], large.end_s() - small.end_s(), 0.02);
+}

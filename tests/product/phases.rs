@@ -214,3 +214,44 @@ fn one_read_back_is_not_spread_over_the_loop_before_it() {
 fn work_that_was_queued_before_a_capture_is_no_start_up() {
     assert!(number(&whole("busy_lead_in.json")["run"]["startup_s"]) < 1e-3);
 }
+
+#[test]
+fn kernels_that_each_run_once_are_no_loop() {
+    let mut run = with_full_grids();
+    for kernel in ["seed", "build", "prepare", "render", "tidy"] {
+        run.launch(20, kernel, 40 * MS).sync(20);
+    }
+    let desk = Desk::new();
+    assert_eq!(loops(&desk.analyze(&[run.nsys(&desk, "run.sqlite")])), []);
+}
+
+#[test]
+fn a_pass_over_a_new_input_is_the_iteration_and_its_layers_are_not() {
+    let layer = ["norm", "qkv", "permute", "softmax", "project", "gelu", "residual"];
+    let mut run = with_full_grids();
+    run.repeat(30, |run| {
+        run.upload(20, 1 << 14, 5 * US, false).launch(20, "embed", MS);
+        run.repeat(12, |run| layer.iter().fold(run, |run, kernel| run.launch(20, kernel, MS)))
+    });
+    let desk = Desk::new();
+    assert_eq!(desk.analyze(&[run.sync(20).nsys(&desk, "run.sqlite")])["iterations"]["count"], 30);
+}
+
+#[test]
+fn passes_that_feed_the_training_are_not_called_evaluation() {
+    let mut run = with_full_grids();
+    run.repeat(4, |run| run.repeat(60, |run| evaluation_step(run, MS)).repeat(20, training_step));
+    let desk = Desk::new();
+    assert_eq!(loops(&desk.analyze(&[run.nsys(&desk, "run.sqlite")])), [("forward passes", 240), ("training", 80)]);
+}
+
+#[test]
+fn what_one_thread_does_after_the_loop_does_not_make_the_others_its_stages() {
+    let mut run = with_full_grids();
+    for thread in [501, 502] {
+        run.on(thread).repeat(50, |run| run.launch(thread, "conv", MS).launch(thread, "pool", MS).sync(thread));
+    }
+    run.on(501).repeat(20, |run| run.launch(501, "sort", 3 * MS).sync(501));
+    let desk = Desk::new();
+    assert_eq!(desk.analyze(&[run.nsys(&desk, "run.sqlite")])["iterations"]["count"], 100);
+}

@@ -127,3 +127,38 @@ fn a_fix_says_what_it_costs_and_host_code_is_only_a_ceiling() {
     assert_says(&report["plan"][0]["cost"]["text"], &["Pinning adds", "pays only where"]);
     assert_eq!(entry(&report["plan"], "code", "host-bound")["saving_low_s"], 0.0);
 }
+
+#[test]
+fn a_read_back_that_waits_behind_the_whole_loop_is_no_part_of_it() {
+    let mut run = with_full_grids();
+    run.repeat(300, |run| run.launch(20, "diagonal", MS).launch(20, "inner", 2 * MS));
+    let report = analyzed(run.download(20, 1 << 30, 200 * MS, true));
+    assert_eq!(report["verdict"], "gpu-bound");
+    assert_eq!(entry(&report["findings"], "code", "pageable-copy")["phase"], "startup");
+}
+
+#[test]
+fn host_code_that_fills_a_quick_python_loop_is_found_however_short_it_is() {
+    let program = |host_code: i64| {
+        let mut run = with_full_grids();
+        run.repeat(500, |run| {
+            run.compute(host_code).launch(20, "relax", 20 * US).download(20, 1 << 12, 5 * US, false).sync(20)
+        });
+        run
+    };
+    let desk = Desk::new();
+    let report = desk.analyze(&[desk.write("run.json", program(200 * US).kineto())]);
+    let finding = &report["findings"][0];
+    assert_eq!(finding["code"], "host-bound");
+    assert_near(&finding["saving_s"], program(200 * US).end_s() - program(0).end_s(), 0.05);
+}
+
+#[test]
+fn a_fix_of_the_kernels_that_saves_far_more_comes_before_the_stall() {
+    let mut run = Run::new();
+    run.grid = (4, 1024);
+    run.repeat(200, |run| run.compute(MS).launch(20, "attend", 5 * MS).sync(20));
+    let report = analyzed(&run);
+    assert_eq!((steps(&report)[0], &report["verdict"]), ("small-grid", &"stalled".into()));
+    assert_says(&report["headline"], &["too few threads to fill the GPU, and the "]);
+}

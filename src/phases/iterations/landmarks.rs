@@ -27,6 +27,8 @@ const MIN_PASS_KERNELS: usize = 6;
 /// With no sync or transfer to show it, a whole pass also needs this many times the different kernels of the level
 /// above. A layer has fewer, compared with the embedding and the head around it. A guess.
 const MIN_KERNEL_RATIO: usize = 3;
+/// A layer has at most this many launches. Measured: 14 in GPT-2 in C, and 56 in Llama in eager PyTorch.
+const MAX_LAYER_TOKENS: usize = 100;
 /// A level that comes this many times as often as the one above, and meets the host each time, is the step, and the
 /// one above is a chore. A guess.
 const CHORE_RATIO: usize = 8;
@@ -140,6 +142,18 @@ impl Level {
         self.mark.places.len()
     }
 
+    /// How many tokens a pass in the middle has.
+    fn length(&self) -> usize {
+        let middle = self.count() / 2;
+        self.places()[middle] - self.places()[middle - 1]
+    }
+
+    /// Whether this level is a few kernels that come once in many passes of `finer`, each of which ends in a sync.
+    fn is_a_chore_of(&self, finer: &Level) -> bool {
+        let is_small = self.kernels <= MAX_EXTRA_KERNELS && !self.updates_weights && !self.takes_input;
+        is_small && finer.mark.word == Word::Sync && finer.count() >= CHORE_RATIO * self.count()
+    }
+
     /// Whether this finer level is a whole pass, and `coarse` only an extra on some passes. `coarse` is `None` for a
     /// period that has no landmark of its own.
     fn is_a_pass_under(&self, coarse: Option<&Level>) -> bool {
@@ -149,7 +163,8 @@ impl Level {
         }
         let ends_passes =
             self.mark.word == Word::Sync || self.meets_host && coarse.is_none_or(|level| !level.meets_host);
-        let is_a_layer = !self.meets_host && coarse.is_some_and(|level| level.takes_input);
+        let is_a_layer =
+            !self.meets_host && self.length() <= MAX_LAYER_TOKENS && coarse.is_some_and(|level| level.takes_input);
         let comes = |times: usize| coarse.is_some_and(|level| self.count() >= times * level.count());
         self.updates_weights
             || self.syncs_each_time && self.kernels > kernels.max(1) && comes(CHORE_RATIO)
@@ -165,8 +180,14 @@ pub fn pass_of_the_loop(levels: &[Level], exact: Option<usize>) -> Option<&Level
     let mut chosen = if exact.is_some() { None } else { levels.first() };
     let mut count = exact.or(chosen.map(Level::count))?;
     let mut current = levels.iter().find(|level| 3 * level.count() > 2 * count && 2 * level.count() < 3 * count);
+    // No level lies between the current one and the next.
+    let mut is_next = true;
     for finer in levels {
-        if 2 * finer.count() >= 3 * count && finer.is_a_pass_under(current) {
+        if 2 * finer.count() < 3 * count {
+            continue;
+        }
+        is_next = finer.is_a_pass_under(current) || is_next && current.is_some_and(|level| level.is_a_chore_of(finer));
+        if is_next {
             chosen = Some(finer);
             current = Some(finer);
             count = finer.count();

@@ -1,8 +1,9 @@
 //! Cuts a sequence of tokens into the passes of the one loop that fills most of it.
 
 use super::MIN_GUESSED;
+use super::content::MIN_LIKENESS;
 use super::landmarks::{self, Level};
-use super::tokens::{Token, Word};
+use super::tokens::{Token, Vocabulary, Word};
 use crate::base::{Duration, fraction, median};
 use crate::trace::Trace;
 use rustc_hash::FxHashSet;
@@ -69,17 +70,20 @@ impl Period {
         self.pass((middle..self.count()).chain(0..middle).find(|number| self.is_usual(*number)).unwrap_or(middle))
     }
 
-    /// The stretches of a sequence of `tokens` tokens that are no usual pass, and so may belong to other loops.
-    pub fn strangers(&self, tokens: usize) -> Vec<Range<usize>> {
+    /// The stretches of `tokens` that are no usual pass, and so may belong to other loops.
+    pub fn strangers(&self, tokens: &[Token]) -> Vec<Range<usize>> {
+        let usual = Vocabulary::of(&tokens[self.typical_pass()]);
         let mut strangers = Vec::new();
         strangers.push(0..self.pass(0).start);
         for number in (0..self.count()).filter(|number| !self.is_usual(*number)) {
             let Range { start, end } = self.pass(number);
             // What interrupts the loop comes before the mark of the pass with which it goes on.
             let goes_on = number + 1 < self.count() && self.is_usual(number + 1);
-            strangers.push(start..if goes_on && end - start > self.length { end - self.length } else { end });
+            let ends_with_a_pass = || Vocabulary::of(&tokens[end - self.length..end]).likeness(&usual) > MIN_LIKENESS;
+            let holds_a_pass = goes_on && end - start > self.length && ends_with_a_pass();
+            strangers.push(start..if holds_a_pass { end - self.length } else { end });
         }
-        strangers.push(self.ends[self.count() - 1] + 1..tokens);
+        strangers.push(self.ends[self.count() - 1] + 1..tokens.len());
         strangers
     }
 }

@@ -119,9 +119,15 @@ impl Finder<'_> {
             let is_many = |other: &Candidate| other.found.iterations.list.len() >= MIN_AMONG_OTHERS;
             return found.filter(|other| is_many(other) && self.is_a_loop(other)).collect();
         };
-        let strangers = select(tokens, period.strangers(tokens.len()));
+        let strangers = select(tokens, period.strangers(tokens));
         let mut others = self.candidates(&strangers, depth + 1);
-        others.retain(|other| self.is_a_loop(other) && self.stands_apart(other, tokens, &period));
+        let pass = &tokens[period.typical_pass()];
+        // Where neither loop has ends, the one with more launches is no likelier to be the program's than the longer.
+        let rivals_it = |other: &Candidate| {
+            let working = Span::new(tokens[0].span.start, tokens[tokens.len() - 1].span.end);
+            !self.has_an_end(pass) && 2 * other.found.iterations.lengths().sum::<Duration>() > working.len()
+        };
+        others.retain(|other| (self.is_a_loop(other) || rivals_it(other)) && self.stands_apart(other, tokens, &period));
         if others.is_empty() {
             return self.by_content(tokens, &period);
         }
@@ -129,7 +135,13 @@ impl Finder<'_> {
         let place = |time: Instant| tokens.partition_point(|token| token.span.start < time);
         let free = taken.holes(Span::new(Instant::MIN, Instant::MAX));
         let own = select(tokens, free.map(|span| place(span.start)..place(span.end)));
-        others.extend(Period::find(trace, &own).into_iter().flat_map(|period| self.by_content(&own, &period)));
+        let main = Period::find(trace, &own).map(|period| self.by_content(&own, &period)).unwrap_or_default();
+        // A loop that compiles for each new shape keeps changing its kernels, and is one loop all the same.
+        let compiles = |loops: &[Candidate]| loops.iter().all(|candidate| self.keeps_loading(&candidate.found));
+        if !main.is_empty() && compiles(&main) && compiles(&others) {
+            return self.by_content(tokens, &period);
+        }
+        others.extend(main);
         others
     }
 
@@ -142,10 +154,9 @@ impl Finder<'_> {
             && found.iterations.list.len() >= MIN_GUESSED * launched.spans().len()
             && (*has_an_end || !is_framework)
             && !(are_trials && (is_framework || launched.spans().len() > 1))
-            && !self.keeps_loading(found)
     }
 
-    /// Whether most passes load new code. They are then another loop's passes at new shapes, or a program's start.
+    /// Whether most of a loop's passes load new code.
     fn keeps_loading(&self, found: &Loop) -> bool {
         let Some(thread) = self.thread else { return false };
         let is_load = |call: HostCallId| self.graph.kind(call) == CallKind::Load;
@@ -167,6 +178,14 @@ impl Finder<'_> {
     fn trains(&self, pass: &[Token]) -> bool {
         let trace = self.graph.trace;
         pass.iter().any(|token| matches!(token.word, Word::Launch(_, name) if is_training_kernel(trace.recorded(name))))
+    }
+
+    fn has_an_end(&self, pass: &[Token]) -> bool {
+        let trace = self.graph.trace;
+        let is_an_end = |word: Word| {
+            word.meets_host() || word.updates_weights(trace) || matches!(word, Word::Launch(OpKind::Graph, _))
+        };
+        pass.iter().any(|token| is_an_end(token.word))
     }
 
     fn by_content(&self, tokens: &[Token], period: &Period) -> Vec<Candidate> {
@@ -206,15 +225,12 @@ impl Finder<'_> {
                 None => launched.push(launches),
             }
         }
-        let ends_a_pass = |word: Word| {
-            word.meets_host() || word.updates_weights(trace) || matches!(word, Word::Launch(OpKind::Graph, _))
-        };
         let iterations = Iterations { origin: IterationOrigin::Sequence, list };
         Candidate {
             found: Loop { iterations, content: Content::of(trace, self.thread, typical), inner: Vec::new() },
             launched: launched.into_iter().collect(),
             trains: self.trains(typical),
-            has_an_end: typical.iter().any(|token| ends_a_pass(token.word)),
+            has_an_end: self.has_an_end(typical),
         }
     }
 
