@@ -149,9 +149,12 @@ impl Finder<'_> {
     fn is_a_loop(&self, candidate: &Candidate) -> bool {
         let Candidate { found, launched, has_an_end, .. } = candidate;
         let is_framework = self.graph.trace.platform.may_be_python();
-        let are_trials = 2 * launched.shared_with(self.timed) > launched.total();
+        // Passes are counted, since the autotuning in a loop's first pass may outlast all the others.
+        let passes = &found.iterations.list;
+        let are_trials =
+            2 * passes.iter().filter(|pass| self.timed.contains(pass.span.middle())).count() > passes.len();
         found.iterations.lengths().sum::<Duration>() >= self.min_time
-            && found.iterations.list.len() >= MIN_GUESSED * launched.spans().len()
+            && passes.len() >= MIN_GUESSED * launched.spans().len()
             && (*has_an_end || !is_framework)
             && !(are_trials && (is_framework || launched.spans().len() > 1))
     }
