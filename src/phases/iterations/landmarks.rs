@@ -27,7 +27,7 @@ const MIN_PASS_KERNELS: usize = 6;
 /// With no sync or transfer to show it, a whole pass also needs this many times the different kernels of the level
 /// above. A layer has fewer, compared with the embedding and the head around it. A guess.
 const MIN_KERNEL_RATIO: usize = 3;
-/// A layer has at most this many launches. Measured: 14 in GPT-2 in C, and 56 in Llama in eager PyTorch.
+/// A layer has at most this many launches. Measured: about 15 in GPT-2 in C, and 56 in Llama in eager PyTorch.
 const MAX_LAYER_TOKENS: usize = 100;
 /// A level that comes this many times as often as the one above, and meets the host each time, is the step, and the
 /// one above is a chore. A guess.
