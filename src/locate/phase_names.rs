@@ -6,7 +6,9 @@ use super::stack_times::StackTime;
 use super::{BlamedSpan, Locator};
 use crate::base::{Duration, Span, Tally, ratio, words};
 use crate::catalog::{Owner, PROFILER_STEP, is_entry_point, is_pytorch_stage, is_text_generation, is_training_kernel};
-use crate::phases::{IterationOrigin, PhaseId, PhaseKind, PhaseView, Purpose, main_thread, unnumbered};
+use crate::phases::{
+    IterationOrigin, PhaseId, PhaseKind, PhaseView, Purpose, main_thread, ops_starting_in, unnumbered,
+};
 use crate::trace::{Frame, FrameKind, Name, OpKind, ThreadId, Trace};
 use anyhow::Result;
 use rayon::prelude::*;
@@ -201,11 +203,7 @@ fn trains(phase: &PhaseView) -> bool {
     let of_training = phase.kernels.list.iter().filter(|group| is_training_kernel(phase.trace.recorded(group.name)));
     let names: FxHashSet<Name> = of_training.map(|group| group.name).collect();
     let Some(iterations) = phase.iterations.filter(|_| !names.is_empty()) else { return false };
-    let by_start = &phase.graph.host.ops_by_start;
-    let has_training = |span: Span| {
-        let later = &by_start[by_start.partition_point(|op| ops.span[*op].start < span.start)..];
-        later.iter().take_while(|op| ops.span[**op].start < span.end).any(|op| names.contains(&ops.name[*op]))
-    };
+    let has_training = |span: Span| ops_starting_in(phase.graph, span).iter().any(|op| names.contains(&ops.name[*op]));
     let from = iterations.list.len().saturating_sub(ITERATIONS_SAMPLED) / 2;
     let sample = || iterations.list[from..].iter().take(ITERATIONS_SAMPLED);
     MAX_STEPS_PER_UPDATE * sample().filter(|iteration| has_training(iteration.span)).count() >= sample().count()

@@ -33,6 +33,7 @@ pub use kernels::{
     FamilyEntry, Fill, GpuWork, KernelChain, KernelGroup, KernelGroups, Members, chains, families, room_beside_others,
 };
 pub use lateness::{Excess, LateReason, Lateness, RankCollectives, Round, collective_table};
+pub use loop_bounds::ops_starting_in;
 pub use pauses::unpaced_waits;
 pub use phase::{PhaseId, PhaseKind, Purpose};
 pub use view::PhaseView;

@@ -3,7 +3,7 @@
 use super::iterations::Iteration;
 use super::recompiles::Recompiles;
 use super::{GpuWork, Iterations, KernelGroups, Lateness, Phase, PhaseId, PhaseKind, PhaseTree, Purpose};
-use crate::base::{Column, Duration, Id, IdRanges, Instant, Span, SpanSet, fraction, ratio};
+use crate::base::{Column, Duration, Id, IdRanges, Instant, Span, SpanSet, fraction, median, ratio};
 use crate::timeline::{BlockedWait, DependencyGraph, GpuUsage, HostCallId, HostGap, HostGaps, Timeline, WaitReason};
 use crate::trace::{OpId, OpKind, ThreadId, Trace};
 
@@ -199,6 +199,11 @@ impl<'a> PhaseView<'a> {
     pub fn steady_iterations(&self) -> impl Iterator<Item = &'a Iteration> {
         let extent = self.extent();
         self.iterations.into_iter().flat_map(|all| &all.list).filter(move |iteration| iteration.lies_mostly_in(extent))
+    }
+
+    /// The median length of the steady iterations. Zero if there are none.
+    pub fn median_iteration(&self) -> Duration {
+        median(self.steady_iterations().map(|iteration| iteration.span.len()))
     }
 
     /// `count` divided by the number of steady iterations, or `None` if there are none.

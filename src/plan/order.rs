@@ -121,17 +121,21 @@ pub fn for_the_plan(findings: &[&Finding], lead: Option<usize>) -> Vec<usize> {
     let mut order: Vec<usize> =
         (0..findings.len()).filter(|at| Some(*at) == lead || may_enter(findings[*at])).collect();
     let worth = |finding: &Finding| finding.weight.max(finding.price.after_others.unwrap_or_default());
-    let stall = lead
-        .map(|lead| findings[lead])
-        .filter(|lead| lead.recurrence() == Recurrence::Steady && !lead.code.has(CauseFlags::BREAKS_RESULTS));
-    let is_slight = |stall: &&Finding| stall.price.known().is_some() && stall.share(stall.price.worth()) < SLIGHT_STALL;
-    let of_stall = stall.filter(|stall| stall.price.estimate.is_none()).filter(is_slight);
+    let slight_stall = lead.map(|lead| findings[lead]).filter(|lead| is_a_slight_stall(lead));
     let outweighs_the_lead = |finding: &Finding| {
-        let both = finding.price.estimate.zip(of_stall);
+        let both = finding.price.estimate.zip(slight_stall);
         both.is_some_and(|(estimate, stall)| estimate.alone.low > stall.price.worth().scaled(CLEARLY_MORE))
     };
     order.sort_by_key(|at| (!outweighs_the_lead(findings[*at]), Some(*at) != lead, -worth(findings[*at])));
     order
+}
+
+fn is_a_slight_stall(finding: &Finding) -> bool {
+    finding.recurrence() == Recurrence::Steady
+        && !finding.code.has(CauseFlags::BREAKS_RESULTS)
+        && finding.price.estimate.is_none()
+        && finding.price.known().is_some()
+        && finding.share(finding.price.worth()) < SLIGHT_STALL
 }
 
 /// A GPU that is busy even under the profiler is the limit, unless the stall would be there with no profiler too.

@@ -149,20 +149,27 @@ impl Evidence for HostBound {
     }
 }
 
-/// The calls before which their thread computes for longer than making a call needs, each with that time. In a quick
-/// loop, a gap that Python could need for a call counts too, if it is much of an iteration and unlike the other gaps.
+/// In a quick loop, a gap that Python could need for a call is host code too, if it is much of an iteration and unlike
+/// the other gaps. Returns the length above which that holds, or `None` if that is no less than `short_gap`.
+fn threshold_in_a_quick_loop(phase: &PhaseView) -> Option<Duration> {
+    let graph = phase.graph;
+    let iteration = phase.median_iteration();
+    let least = iteration.scaled(MUCH_OF_AN_ITERATION).max(graph.latency.native_gap());
+    if !iteration.is_positive() || least >= graph.latency.short_gap {
+        return None;
+    }
+    let usual_gap = median(phase.calls().take(GAPS_SAMPLED).map(|call| graph.host.gap(call).len()));
+    Some(least.max(UNLIKE_OTHER_GAPS * usual_gap)).filter(|least| *least < graph.latency.short_gap)
+}
+
+/// The calls before which their thread computes for longer than making a call needs, each with that time.
 fn long_gaps(phase: &PhaseView) -> Vec<(HostCallId, Duration)> {
     let PhaseView { graph, gaps, timeline, .. } = *phase;
-    let short_gap = graph.latency.short_gap;
-    let iteration = median(phase.steady_iterations().map(|iteration| iteration.span.len()));
-    let mut least = iteration.scaled(MUCH_OF_AN_ITERATION).max(graph.latency.native_gap);
-    if iteration.is_positive() && least < short_gap {
-        let usual_gap = median(phase.calls().take(GAPS_SAMPLED).map(|call| graph.host.gap(call).len()));
-        least = least.max(UNLIKE_OTHER_GAPS * usual_gap);
-    }
-    if !iteration.is_positive() || least >= short_gap {
-        return phase.feeding_gaps().map(|gap| (gap.call, gap.cpu())).filter(|(_, time)| *time > short_gap).collect();
-    }
+    let Some(least) = threshold_in_a_quick_loop(phase) else {
+        let long = phase.feeding_gaps().filter(|gap| gap.cpu() > graph.latency.short_gap);
+        return long.map(|gap| (gap.call, gap.cpu())).collect();
+    };
+    // Gaps this short are not listed in `gaps`, so every call is looked at.
     let feeds =
         |call: &HostCallId| timeline.feeds_gpu[graph.thread(*call)] && phase.contains(graph.host.gap(*call).middle());
     let with_time = |call: HostCallId| (call, gaps.before(call).map_or(graph.host.gap(call).len(), HostGap::cpu));

@@ -120,7 +120,7 @@ impl Evidence for LaunchBound {
     }
 
     fn advice(&self, phase: &PhaseView) -> Vec<Tip> {
-        let iteration = median(phase.steady_iterations().map(|iteration| iteration.span.len()));
+        let iteration = phase.median_iteration();
         advice(if read_backs_in_the_way(phase).is_some() { Case::ReadBacks } else { Case::Traced { iteration } })
     }
 }

@@ -1,10 +1,9 @@
 //! An iteration that several threads or ranks share counts once.
 
 use super::Iteration;
-use crate::base::{Counts, Span, grouped};
+use crate::base::{Span, grouped};
 use crate::timeline::{DependencyGraph, SAME_WORK};
 use crate::trace::ThreadId;
-use rustc_hash::FxHashMap;
 use std::collections::BTreeSet;
 
 /// Two threads make equally many passes if their counts differ by at most one, or by one part in this many. A guess.
@@ -17,12 +16,11 @@ pub fn each_once(graph: &DependencyGraph, mut list: Vec<Iteration>) -> Vec<Itera
     let mut threads: BTreeSet<ThreadId> = list.iter().filter_map(|iteration| iteration.thread).collect();
     let busiest = threads.iter().rev().copied().max_by_key(|thread| graph.timing.gpu_time[host.leader(*thread)]);
     let (Some(busiest), 2..) = (busiest, threads.len()) else { return list };
-    let counts: Counts<ThreadId> = list.iter().filter_map(|iteration| iteration.thread).collect();
-    let count = counts.of(&busiest);
+    let of_thread = grouped(list.iter().filter_map(|iteration| Some((iteration.thread?, *iteration))));
+    let count = of_thread[&busiest].len();
     let leader = host.leader(busiest);
     let work = graph.work_of(leader);
-    let keeps_pace = |thread| counts.of(&thread).abs_diff(count) <= (count / COUNT_TOLERANCE_DIVISOR).max(1);
-    let of_thread = grouped(list.iter().filter_map(|iteration| Some((iteration.thread?, *iteration))));
+    let keeps_pace = |thread| of_thread[&thread].len().abs_diff(count) <= (count / COUNT_TOLERANCE_DIVISOR).max(1);
     let typical = |thread: ThreadId| of_thread[&thread][of_thread[&thread].len() / 2].kernels(graph);
     let pass = typical(busiest);
     // What a thread does outside this loop does not make its passes differ.
@@ -31,11 +29,9 @@ pub fn each_once(graph: &DependencyGraph, mut list: Vec<Iteration>) -> Vec<Itera
         let other = host.leader(thread);
         other == leader || work.likeness(&graph.work_of(other)) < SAME_WORK && !has_same_passes(thread)
     };
-    let mut extents: FxHashMap<ThreadId, Span> = FxHashMap::default();
-    for (thread, span) in list.iter().filter_map(|iteration| Some((iteration.thread?, iteration.span))) {
-        extents.entry(thread).and_modify(|extent| *extent = extent.hull(span)).or_insert(span);
-    }
-    let runs_beside = |thread| extents[&thread].touches(extents[&busiest]);
+    let extent_of = |thread| of_thread[&thread].iter().map(|pass| pass.span).reduce(Span::hull).unwrap_or_default();
+    let extent = extent_of(busiest);
+    let runs_beside = |thread| extent_of(thread).touches(extent);
     let is_a_stage =
         |thread| keeps_pace(thread) && runs_beside(thread) && graph.launches(leader) && does_other_work(thread);
     threads.retain(|thread| *thread == busiest || !graph.is_one_job() && !is_a_stage(*thread));

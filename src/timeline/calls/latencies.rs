@@ -34,8 +34,6 @@ pub struct HostLatencies {
     pub launch: Duration,
     /// The longest gap between two calls that is still part of making them.
     pub short_gap: Duration,
-    /// What `short_gap` is for a program that is not Python.
-    pub native_gap: Duration,
     /// The longest that a framework takes to get from one operator to the next.
     pub dispatch_gap: Duration,
     /// The longest delay before an operation starts that is still part of starting it.
@@ -51,14 +49,12 @@ impl HostLatencies {
         let gaps =
             if trace.platform.may_be_python() { [SHORT_GAP_IN_PYTHON, DISPATCH_IN_PYTHON] } else { [SHORT_GAP; 2] };
         let [short_gap, dispatch_gap] = gaps.map(|gap| gap.scaled(slowness));
-        Self {
-            launch,
-            short_gap,
-            native_gap: SHORT_GAP.scaled(slowness),
-            dispatch_gap,
-            short_lag: SHORT_LAG.scaled(slowness),
-            slowness,
-        }
+        Self { launch, short_gap, dispatch_gap, short_lag: SHORT_LAG.scaled(slowness), slowness }
+    }
+
+    /// What `short_gap` is for a program that is not Python.
+    pub fn native_gap(&self) -> Duration {
+        self.here(SHORT_GAP)
     }
 
     /// Scales a time that holds on a server to the recorded machine.
